@@ -1,0 +1,66 @@
+"""Audit predictive multiplicity in Keras classifiers, without retraining."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from diverse_tf.errors import DiverseError, DiverseWarning
+
+if TYPE_CHECKING:
+    from diverse_tf.engine.modulated import (
+        ModulatedModel,
+        modulate,
+        rebuild_mlp,
+        rebuild_resnet50,
+        rebuild_vgg16,
+        rebuild_vit,
+    )
+    from diverse_tf.film.layer import FiLM
+    from diverse_tf.multiplicity import metrics
+    from diverse_tf.multiplicity.rashomon_set import RashomonSet
+    from diverse_tf.pipeline import audit
+    from diverse_tf.result import Audit, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Audit",
+    "DiverseError",
+    "DiverseWarning",
+    "FiLM",
+    "ModulatedModel",
+    "RashomonSet",
+    "audit",
+    "load",
+    "metrics",
+    "modulate",
+    "rebuild_mlp",
+    "rebuild_resnet50",
+    "rebuild_vgg16",
+    "rebuild_vit",
+]
+
+# Keras takes seconds to import, so each name is loaded when it is first used.
+_HOMES = {
+    "Audit": "result",
+    "FiLM": "film.layer",
+    "ModulatedModel": "engine.modulated",
+    "RashomonSet": "multiplicity.rashomon_set",
+    "audit": "pipeline",
+    "load": "result",
+    "metrics": "multiplicity",
+    "modulate": "engine.modulated",
+    "rebuild_mlp": "engine.modulated",
+    "rebuild_resnet50": "engine.modulated",
+    "rebuild_vgg16": "engine.modulated",
+    "rebuild_vit": "engine.modulated",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

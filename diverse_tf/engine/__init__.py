@@ -1,0 +1,1 @@
+"""Compiled, batched evaluation of many modulations of one network."""

@@ -1,0 +1,205 @@
+"""The engine: rows stay on the device in equal chunks, and one kernel serves every candidate."""
+
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops, tree
+
+from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.inputs import take_rows
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.probe import to_tensors, tolerance
+
+CACHE_BYTES = 2**30
+# XLA must win clearly, so that noise in the timing rarely changes the choice.
+_XLA_MAX_TIME_SHARE = 0.9
+
+
+class Scores(NamedTuple):
+    """Means over rows, each of shape (candidates,)."""
+
+    loss: np.ndarray
+    accuracy: np.ndarray
+    tvd: np.ndarray
+    disagreement: np.ndarray
+
+
+class _Targets(NamedTuple):
+    labels: Any  # -1 marks padding
+    reference: Any
+    reference_classes: Any
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    start: int
+    targets: _Targets
+    hidden: Any  # None past the cache's budget: it is then recomputed once for each population
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A split that is ready to be evaluated, with the reference's results on it."""
+
+    inputs: Sequence[np.ndarray]
+    chunks: Sequence[_Chunk]
+    reference: np.ndarray
+    loss: float
+    accuracy: float
+
+    def __len__(self) -> int:
+        return len(self.reference)
+
+
+class Engine:
+    """Evaluates modulations, (candidates, 2, channels), of one network.
+
+    z and the gates enter only through the modulation, and the last chunk is padded, so nothing
+    is compiled twice. `traces` counts the compilations of the kernel.
+    """
+
+    def __init__(
+        self, network: FilmNetwork, chunk_rows: int, compiler: str, cache_bytes: int = CACHE_BYTES
+    ) -> None:
+        """`compiler` is "graph", "xla", or "auto" for a timed trial on the first rows."""
+        self.network, self.chunk_rows, self.compiler = network, chunk_rows, compiler
+        self.traces = 0
+        self._cache_bytes_left = cache_bytes
+        self._compiled = partial(backend.compiled, user_code=network.graph.has_user_code)
+        # The prefix is where strings, lookups and resizing live, which XLA rejects.
+        self._prefix = self._compiled(network.prefix, xla=False)
+        self._kernel = self._compiled(self._evaluate_chunk, xla=compiler == "xla")
+        self._identity = ops.convert_to_tensor(network.identity)
+
+    def load(self, inputs: Sequence[np.ndarray], labels: np.ndarray | None, name: str) -> Rows:
+        """Run the reference on a split, and keep what z cannot affect."""
+        count = len(inputs[0])
+        labels = np.zeros(count, int) if labels is None else labels
+        reference = np.empty((count, self.network.head.classes), np.float32)
+        chunks, totals = [], np.zeros(len(Scores._fields))
+        for chunk in self._unscored_chunks(inputs, labels, name):
+            sums, probs = self._kernel(chunk.hidden, self._identity, chunk.targets)
+            totals += ops.convert_to_numpy(sums)
+            self._store(reference, chunk, probs)
+            targets = _Targets(chunk.targets.labels, probs, ops.argmax(probs, axis=1))
+            chunks.append(replace(chunk, targets=targets, hidden=self._cached(chunk.hidden)))
+        if not np.isfinite(totals).all():
+            row = int(np.argmin(np.isfinite(reference).all(axis=1)))
+            raise DiverseError(f"The model predicts NaN or infinity on row {row} of {name}.")
+        return Rows(inputs, chunks, reference, float(totals[0] / count), float(totals[1] / count))
+
+    def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
+        """`out`, (candidates, rows, classes), also receives the probabilities."""
+        totals = self._run(rows.inputs, iter(rows.chunks), modulations, out)
+        return Scores(*(totals / len(rows)).T)
+
+    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+        """Probabilities, (candidates, rows, classes), for rows that are seen only once."""
+        count = len(inputs[0])
+        out = np.empty((len(modulations), count, self.network.head.classes), np.float32)
+        self._run(
+            inputs, self._unscored_chunks(inputs, np.zeros(count, int), "x"), modulations, out
+        )
+        return out
+
+    def _evaluate_chunk(self, hidden: Any, modulation: Any, targets: _Targets) -> tuple[Any, Any]:
+        self.traces += 1
+        log_probs = ops.log_softmax(self.network.suffix(hidden, modulation))
+        probs = ops.exp(log_probs)
+        classes = ops.argmax(probs, axis=1)
+        is_label = ops.equal(ops.arange(self.network.head.classes), targets.labels[:, None])
+        per_row = [
+            -ops.sum(ops.where(is_label, log_probs, 0.0), axis=1),
+            ops.equal(classes, targets.labels),
+            0.5 * ops.sum(ops.abs(probs - targets.reference), axis=1),  # Eq. 6
+            ops.not_equal(classes, targets.reference_classes),  # Eq. 5
+        ]
+        real = ops.cast(targets.labels >= 0, "float64")
+        return ops.stack([ops.sum(ops.cast(x, "float64") * real) for x in per_row]), probs
+
+    def _run(
+        self,
+        inputs: Sequence[np.ndarray],
+        chunks: Iterator[_Chunk],
+        modulations: np.ndarray,
+        out: np.ndarray | None,
+    ) -> np.ndarray:
+        tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
+        totals = np.zeros((len(tensors), len(Scores._fields)))
+        for chunk in chunks:
+            hidden = chunk.hidden or self._hidden(inputs, chunk.start)
+            # All calls are issued before any result is read, which keeps an accelerator busy.
+            results = [self._kernel(hidden, tensor, chunk.targets) for tensor in tensors]
+            for index, (sums, probs) in enumerate(results):
+                totals[index] += ops.convert_to_numpy(sums)
+                if out is not None:
+                    self._store(out[index], chunk, probs)
+        return totals
+
+    def _unscored_chunks(
+        self, inputs: Sequence[np.ndarray], labels: np.ndarray, name: str
+    ) -> Iterator[_Chunk]:
+        blank = ops.zeros((self.chunk_rows, self.network.head.classes), "float32")
+        for start in range(0, len(labels), self.chunk_rows):
+            padded = np.full(self.chunk_rows, -1, np.int32)
+            real = labels[start : start + self.chunk_rows]
+            padded[: len(real)] = real
+            targets = _Targets(ops.convert_to_tensor(padded), blank, ops.argmax(blank, axis=1))
+            try:
+                chunk = _Chunk(start, targets, self._hidden(inputs, start))
+                self._settle_compiler(chunk)
+            except backend.KernelError as error:
+                raise DiverseError(
+                    f"The model fails on rows {start} to {start + len(real) - 1} of {name} "
+                    f"({brief(error)})."
+                ) from error
+            yield chunk
+
+    def _hidden(self, inputs: Sequence[np.ndarray], start: int) -> Any:
+        rows = np.minimum(np.arange(start, start + self.chunk_rows), len(inputs[0]) - 1)
+        graph = self.network.graph
+        return self._prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
+
+    def _cached(self, hidden: Any) -> Any:
+        tensors = [x for x in tree.flatten(hidden) if x is not None]
+        self._cache_bytes_left -= sum(np.asarray(ops.convert_to_numpy(x)).nbytes for x in tensors)
+        return hidden if self._cache_bytes_left >= 0 else None
+
+    def _store(self, out: np.ndarray, chunk: _Chunk, probs: Any) -> None:
+        part = out[chunk.start : chunk.start + self.chunk_rows]
+        part[:] = ops.convert_to_numpy(probs)[: len(part)]
+
+    def _settle_compiler(self, chunk: _Chunk) -> None:
+        """Before the first evaluation: find out whether XLA runs, and whether it is faster."""
+        if self.traces or self.compiler == "graph":
+            return
+
+        def run(kernel: Callable[..., Any]) -> np.ndarray:
+            return ops.convert_to_numpy(kernel(chunk.hidden, self._identity, chunk.targets)[1])
+
+        def seconds(kernel: Callable[..., Any]) -> float:
+            return min(timeit.repeat(lambda: run(kernel), number=1, repeat=7))
+
+        forced = self.compiler == "xla"
+        xla = self._kernel if forced else self._compiled(self._evaluate_chunk, xla=True)
+        try:
+            probs = run(xla)
+        except backend.KernelError as error:
+            if forced:
+                raise DiverseError(
+                    f"XLA cannot compile this model ({brief(error)}). Use compile='graph'."
+                ) from error
+            self.compiler = "graph"
+            return
+        if forced:
+            return
+        same = np.allclose(probs, run(self._kernel), atol=10 * tolerance(self.network.graph))
+        if same and seconds(xla) < _XLA_MAX_TIME_SHARE * seconds(self._kernel):
+            self.compiler, self._kernel = "xla", xla
+        else:
+            self.compiler = "graph"

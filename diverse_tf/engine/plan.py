@@ -1,0 +1,86 @@
+"""How large a chunk of rows should be, and whether XLA is worth a trial."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from keras import ops, tree
+
+from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.engine.evaluation import Engine
+from diverse_tf.film.copies import CONVOLUTIONS
+from diverse_tf.film.graph import Step, infer
+from diverse_tf.film.inputs import take_rows
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.probe import to_tensors
+
+_CHUNK_FLOATS = 2**22
+_CHUNK_ROWS = (8, 4096)
+# About three seconds of one CPU core. Compiling takes a second, so less work cannot repay it.
+_XLA_LEAST_OPERATIONS = 5e10
+_OPERATIONS_PER_ACTIVATION = 20
+
+
+@dataclass(frozen=True)
+class RowCost:
+    """What one row costs: the widest activation, and rough arithmetic for one candidate."""
+
+    widest: int
+    operations: float
+
+    @property
+    def largest_chunk(self) -> int:
+        return int(np.clip(_CHUNK_FLOATS // self.widest, *_CHUNK_ROWS))
+
+
+def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
+    """Declared shapes may have free axes, so run two rows and look."""
+    sizes: list[int] = [1]
+    operations: list[float] = []
+
+    def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outputs = infer(step, args, kwargs)
+        shape = [size or 1 for size in getattr(tree.flatten(outputs)[0], "shape", ())][1:] or [1]
+        weights = sum(math.prod(weight.shape) for weight in step.weights)
+        sizes.append(math.prod(shape))
+        operations.append(sizes[-1] * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION))
+        return outputs
+
+    graph = network.graph
+    hidden = network.prefix(to_tensors(graph, take_rows(graph, inputs, [0, -1])), call)
+    operations.clear()
+    network.suffix(hidden, ops.convert_to_tensor(network.identity), call)
+    return RowCost(max(sizes), sum(operations))
+
+
+def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
+    """One size for all splits, so one compilation, with the least padding and call overhead."""
+    largest = cost.largest_chunk
+    overhead = largest / 8
+
+    def total(rows: int) -> float:
+        return sum(math.ceil(size / rows) * (rows + overhead) for size in split_sizes)
+
+    return min(range(8, largest + 1, 8), key=total)
+
+
+def _xla_may_pay(network: FilmNetwork, cost: RowCost, row_evaluations: int) -> bool:
+    """Settled without a clock where possible, so that most runs repeat bit for bit."""
+    if cost.operations * row_evaluations < _XLA_LEAST_OPERATIONS:
+        return False
+    convolutional = any(isinstance(step.op, CONVOLUTIONS) for step in network.graph.steps)
+    # On a CPU, XLA's convolutions are several times slower than TensorFlow's own.
+    return backend.has_accelerator() or not convolutional
+
+
+def engine_for(
+    network: FilmNetwork, splits: Sequence[Sequence[np.ndarray]], evaluations: int, compiler: str
+) -> Engine:
+    """An engine that suits `evaluations` passes over these splits' inputs."""
+    cost = measure_row(network, max(splits, key=lambda arrays: arrays[0][0].size))
+    sizes = [len(arrays[0]) for arrays in splits]
+    if compiler == "auto" and not _xla_may_pay(network, cost, evaluations * sum(sizes)):
+        compiler = "graph"
+    return Engine(network, _chunk_rows(cost, sizes), compiler)

@@ -1,0 +1,63 @@
+"""What the package raises and warns, and the argument checks that every part shares."""
+
+import difflib
+import math
+import re
+import warnings
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+# CMA-ES keeps a full covariance matrix, whose updates grow with the cube of this.
+MAX_LATENT_DIM = 1024
+MAX_SEED = 2**63 - 1
+
+
+class DiverseError(ValueError):
+    """A problem that the user can mend. The message says how."""
+
+
+class DiverseWarning(UserWarning):
+    """The work goes on, but its result may not mean what the user expects."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DiverseWarning, stacklevel=2)
+
+
+def listing(names: Iterable[object], limit: int = 8) -> str:
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + more if quoted else "nothing"
+
+
+def brief(error: BaseException) -> str:
+    """The telling line of a library's error; Keras and TensorFlow bury theirs in long dumps."""
+    text = str(error)
+    highlighted = re.findall(r"\x1b\[1m(.+?)(?:\x1b|\n)", text)
+    reasons = re.findall(r"Exception encountered: (.+)", text)
+    located = re.findall(r"^(.+)\n\s*\[\[\{\{node", text, flags=re.MULTILINE)
+    lines = (highlighted or reasons or located)[-1:] or text.strip().splitlines() or [repr(error)]
+    return lines[0].strip()[:240].rstrip(".")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    close = difflib.get_close_matches(str(value), list(choices), n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise DiverseError(f"Unknown {name} {value!r}: choose from {listing(choices, 12)}.{hint}")
+
+
+def check_integer(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise DiverseError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
+    return int(value)
+
+
+def check_number(name: str, value: Any, low: float, high: float = math.inf) -> float:
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or not low <= value <= high:
+        span = f"from {low:g} to {high:g}" if high < math.inf else f"of {low:g} or more"
+        raise DiverseError(f"{name} must be a number {span}, not {value!r}.")
+    return float(value)

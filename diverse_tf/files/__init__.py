@@ -1,0 +1,1 @@
+"""Reading data sets, and writing and reading runs. NumPy only."""

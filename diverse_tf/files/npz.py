@@ -1,0 +1,113 @@
+"""Data sets in `.npz` files, with Keras's or MedMNIST's key names."""
+
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
+from diverse_tf.errors import DiverseError, brief, listing, warn
+
+# All that NumPy and zipfile raise for a damaged file.
+UNREADABLE = (
+    OSError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+)
+
+_SPLIT = "(?P<split>train|validation|valid|val|test)"
+_PART = "(?P<part>x|y|images|labels)"
+_INPUT = "(?:_(?P<input>.+))?"
+_KEY_FORMS = (f"{_PART}_{_SPLIT}{_INPUT}", f"{_SPLIT}_{_PART}{_INPUT}")
+
+
+def read_dataset(path: Path) -> dict[str, tuple[Any, np.ndarray | None]]:
+    """(x, y) for "train", "test" and, if the file has it, "val".
+
+    x is a dict for keys such as `x_train_age`, which name a model's inputs.
+    """
+    with _opened(path) as archive:
+        keys = _classify(path, archive.files)
+        arrays = {role: _read(path, archive, key) for role, key in keys.items()}
+    splits = {}
+    for split in dict.fromkeys(split for split, _, _ in keys):
+        x = {name: a for (s, part, name), a in arrays.items() if (s, part) == (split, "x")}
+        splits[split] = x.get(None, x), arrays.get((split, "y", None))
+    return splits
+
+
+def _classify(path: Path, keys: list[str]) -> dict[tuple[str, str, str | None], str]:
+    """The key for each (split, "x" or "y", input name)."""
+    roles: dict[tuple[str, str, str | None], str] = {}
+    for key in keys:
+        matches = (re.fullmatch(form, key.strip(), flags=re.IGNORECASE) for form in _KEY_FORMS)
+        if (match := next(filter(None, matches), None)) is None:
+            continue
+        split = "val" if match["split"].lower().startswith("val") else match["split"].lower()
+        part = "x" if match["part"].lower() in ("x", "images") else "y"
+        if part == "y" and match["input"]:
+            continue
+        if (other := roles.setdefault((split, part, match["input"]), key)) != key:
+            raise DiverseError(f"{path} has both {other!r} and {key!r}. Keep one of them.")
+    # Beside x_train itself, x_train_raw is a spare copy and not an input.
+    roles = {
+        (split, part, name): key
+        for (split, part, name), key in roles.items()
+        if name is None or (split, part, None) not in roles
+    }
+    present = {(split, part) for split, part, _ in roles}
+    needed = [("train", "x"), ("train", "y"), ("test", "x")]
+    if any(split == "val" for split, _ in present):
+        needed += [("val", "x"), ("val", "y")]
+    if missing := [f"{part}_{split}" for split, part in needed if (split, part) not in present]:
+        raise DiverseError(
+            f"{path} lacks {listing(missing)}; it holds {listing(keys)}. Use Keras's key names "
+            "(x_train, y_train, x_val, ...) or MedMNIST's (train_images, train_labels, ...)."
+        )
+    if unused := [key for key in keys if key not in roles.values()]:
+        warn(f"Not used from {path}: {listing(unused)}.")
+    return roles
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if not path.is_file():
+        raise DiverseError(f"There is no data file at {path}.")
+    with ExitStack() as stack:
+        try:
+            archive = stack.enter_context(
+                NpzFile(stack.enter_context(path.open("rb")), allow_pickle=False)
+            )
+        except UNREADABLE as error:
+            raise DiverseError(
+                f"{path} is corrupt or not an .npz file ({brief(error)}). "
+                "Write one with np.savez(path, x_train=..., y_train=..., x_test=..., y_test=...)."
+            ) from error
+        yield archive
+
+
+def _read(path: Path, archive: Any, key: str) -> np.ndarray:
+    try:
+        array = archive[key]
+    except MemoryError as error:
+        raise DiverseError(f"{key!r} in {path} does not fit in memory. Use fewer rows.") from error
+    except UNREADABLE as error:
+        if "allow_pickle" in str(error):
+            raise DiverseError(
+                f"{key!r} in {path} holds pickled Python objects, which are never loaded. "
+                "Save it as numbers or text: array.astype('float32') or array.astype(str)."
+            ) from error
+        raise DiverseError(f"{key!r} in {path} is corrupt ({brief(error)}).") from error
+    if not isinstance(array, np.ndarray):
+        raise DiverseError(f"{key!r} in {path} is corrupt: it is not a NumPy array.")
+    return array

@@ -1,0 +1,228 @@
+"""The run folder. docs/runs.md describes the format; `summary.json` is written last."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import pandas as pd
+
+from diverse_tf.errors import DiverseError, brief, listing
+from diverse_tf.files.atomic import writing
+from diverse_tf.files.npz import UNREADABLE
+from diverse_tf.files.splits import Split, without_objects
+from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
+
+FORMAT = 1
+REFERENCE = "reference.keras"
+
+_PROVENANCE = "run.json"
+_SUMMARY = "summary.json"
+_CHECKPOINT = "checkpoint.npz"
+_SET = "set.npz"
+_PROBABILITIES = "probabilities.npy"
+_FILM = "film.npz"
+_VALIDATION = "validation.npz"
+_CANDIDATES = "candidates.csv"
+_SAMPLES = "samples.csv"
+_COLUMN = "candidates."
+_OWN_FILES = (
+    REFERENCE,
+    _SUMMARY,
+    _CHECKPOINT,
+    _SET,
+    _PROBABILITIES,
+    _FILM,
+    _VALIDATION,
+    _CANDIDATES,
+    _SAMPLES,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """All that a finished folder holds, apart from the Keras model.
+
+    Attributes:
+        projections: (2, latent_dim, channels), which turn the candidates' z into modulations.
+        modulations: (members, 2, channels), for a search that sets them directly; else None.
+    """
+
+    provenance: dict[str, Any]
+    summary: dict[str, Any]
+    rashomon_set: RashomonSet
+    validation: Split
+    projections: np.ndarray
+    modulations: np.ndarray | None = None
+
+
+def is_finished(folder: Path, provenance: Mapping[str, Any]) -> bool:
+    """Whether this very run is complete in `folder`. A folder in other use is refused."""
+    if folder.exists() and not folder.is_dir():
+        raise DiverseError(f"{folder} is a file. A run needs a folder.")
+    if not (folder / _PROVENANCE).exists():
+        if clashing := [name for name in _OWN_FILES if (folder / name).exists()]:
+            raise DiverseError(
+                f"{folder} already holds {listing(clashing)}, which the run would overwrite. "
+                "Choose another folder."
+            )
+        return False
+    stored = _read_provenance(folder)
+    differing = [
+        name
+        for section in ("settings", "sha256")
+        for name, value in provenance[section].items()
+        if stored[section].get(name) != value
+    ]
+    if differing or not same_outputs(stored["fingerprint"], provenance["fingerprint"]):
+        raise DiverseError(
+            f"{folder} holds another run, which differs in {listing(differing or ['model'])}. "
+            "Choose another folder, or delete that one."
+        )
+    return (folder / _SUMMARY).exists()
+
+
+@contextmanager
+def claiming(folder: Path, provenance: Mapping[str, Any]) -> Iterator[bool]:
+    """Hold `folder` for this run, and yield whether the run is already finished there."""
+    if is_finished(folder, provenance):
+        yield True
+        return
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise DiverseError(f"Another audit is writing to {folder} right now.") from error
+    except OSError as error:
+        raise DiverseError(f"Cannot write to {folder}: {error.strerror}.") from error
+    try:
+        finished = is_finished(folder, provenance)  # again: a rival may have just left
+        if not finished:
+            _write_json(folder / _PROVENANCE, {"format": FORMAT, **provenance})
+        yield finished
+    finally:
+        lock.release()
+
+
+def same_outputs(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Whether two fingerprints agree, up to the rounding of another machine."""
+    a, b = np.array(first["logits"]), np.array(second["logits"])
+    allowed = 10 * first["tolerance"] * max(1.0, np.abs(a).max())
+    return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=allowed)
+
+
+def write_checkpoint(folder: Path, arrays: Mapping[str, Any]) -> None:
+    _write_arrays(folder / _CHECKPOINT, arrays)
+
+
+def read_checkpoint(folder: Path) -> dict[str, np.ndarray]:
+    path = folder / _CHECKPOINT
+    return _read_arrays(path, "Delete it to start the search again.") if path.exists() else {}
+
+
+def write_run(folder: Path, run: Run) -> None:
+    """Finish a folder that is held by `claiming`."""
+    rashomon_set = run.rashomon_set
+    _write_arrays(
+        folder / _SET,
+        {
+            **{_COLUMN + str(name): c.to_numpy() for name, c in rashomon_set.candidates.items()},
+            "reference_loss": rashomon_set.rule.reference_loss,
+            "epsilon": rashomon_set.rule.epsilon,
+            "reference": rashomon_set.reference,
+            "labels": rashomon_set.labels,
+        },
+    )
+    with writing(folder / _PROBABILITIES) as path:
+        np.save(path, rashomon_set.probabilities, allow_pickle=False)
+    _write_arrays(folder / _FILM, {"projections": run.projections, "modulations": run.modulations})
+    inputs = {f"input_{i}": without_objects(x) for i, x in enumerate(run.validation.inputs)}
+    _write_arrays(folder / _VALIDATION, {**inputs, "labels": run.validation.labels})
+    write_table(folder / _CANDIDATES, rashomon_set.candidate_table())
+    write_table(folder / _SAMPLES, rashomon_set.samples)
+    _write_json(folder / _SUMMARY, run.summary)
+    (folder / _CHECKPOINT).unlink(missing_ok=True)
+
+
+def read_run(folder: Path) -> Run:
+    """The CSV files are for people, who may edit them, so they are never read."""
+    if not (folder / _PROVENANCE).is_file():
+        raise DiverseError(f"{folder} is not a run folder: it has no {_PROVENANCE}.")
+    provenance = _read_provenance(folder)
+    if not (folder / _SUMMARY).exists():
+        raise DiverseError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
+    stored, film, val = (_read_arrays(folder / name) for name in (_SET, _FILM, _VALIDATION))
+    with _reading(folder / _PROBABILITIES) as path:
+        probabilities = np.lib.format.open_memmap(path, mode="r")
+    summary = _read_json(folder / _SUMMARY)
+    with _reading(folder):
+        rashomon_set = RashomonSet(
+            candidates=pd.DataFrame(
+                {k.removeprefix(_COLUMN): c for k, c in stored.items() if k.startswith(_COLUMN)}
+            ),
+            rule=Rule(float(stored["reference_loss"]), float(stored["epsilon"])),
+            reference=stored["reference"],
+            probabilities=probabilities,
+            labels=stored.get("labels"),
+        )
+        validation = Split(tuple(val[f"input_{i}"] for i in range(len(val) - 1)), val["labels"])
+        projections, modulations = film["projections"], film.get("modulations")
+    return Run(provenance, summary, rashomon_set, validation, projections, modulations)
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    with writing(path) as partial:
+        table.to_csv(partial, index=False)
+
+
+def _read_provenance(folder: Path) -> dict[str, Any]:
+    provenance = _read_json(folder / _PROVENANCE)
+    version = provenance.pop("format", None)
+    if isinstance(version, int) and version > FORMAT:
+        raise DiverseError(
+            f"{folder} has run format {version}, and this version reads up to {FORMAT}. "
+            "Upgrade diverse_tf."
+        )
+    sections = ("settings", "sha256", "fingerprint", "network")
+    if version != FORMAT or not all(isinstance(provenance.get(name), dict) for name in sections):
+        raise DiverseError(f"{folder / _PROVENANCE} is damaged, or belongs to another program.")
+    return provenance
+
+
+@contextmanager
+def _reading(
+    path: Path, advice: str = "Restore it, or audit again into a new folder."
+) -> Iterator[Path]:
+    try:
+        yield path
+    except (*UNREADABLE, KeyError) as error:
+        raise DiverseError(f"{path} is missing or damaged ({brief(error)}). {advice}") from error
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    with _reading(path):
+        content = json.loads(path.read_bytes())
+        if not isinstance(content, dict):
+            raise ValueError("it is not a JSON object")
+    return content
+
+
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with writing(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def _read_arrays(path: Path, *advice: str) -> dict[str, np.ndarray]:
+    with _reading(path, *advice), path.open("rb") as file:
+        return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+
+
+def _write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    present = {name: array for name, array in arrays.items() if array is not None}
+    with writing(path) as partial:
+        np.savez(partial, allow_pickle=False, **present)

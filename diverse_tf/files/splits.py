@@ -1,0 +1,59 @@
+"""Checked rows of one split."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.errors import DiverseError, warn
+
+_HASH_ELEMENTS = 2**22
+_HELD_OUT_SHARE = 0.1
+_STREAM = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One array for each input of the model, and the class indices if they are known."""
+
+    inputs: tuple[np.ndarray, ...]
+    labels: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def take(self, rows: Any) -> "Split":
+        labels = None if self.labels is None else self.labels[rows]
+        return Split(tuple(array[rows] for array in self.inputs), labels)
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for array in (*self.inputs, *(() if self.labels is None else (self.labels,))):
+            array = without_objects(array)
+            digest.update(repr((array.shape, array.dtype.str)).encode())
+            block = max(1, _HASH_ELEMENTS // array[:1].size)
+            for start in range(0, len(array), block):
+                digest.update(array[start : start + block].tobytes())
+        return digest.hexdigest()
+
+
+def without_objects(array: np.ndarray) -> np.ndarray:
+    """Text as UTF-8 bytes, which NumPy stores without a pickle and Keras reads as it is."""
+    if array.dtype.kind != "O":
+        return array
+    encoded = [item.encode() if isinstance(item, str) else item for item in array.flat]
+    return np.array(encoded).reshape(array.shape)
+
+
+def hold_out(train: Split, seed: int) -> tuple[Split, Split]:
+    """A random tenth of the training rows as validation rows."""
+    if len(train) < 2:
+        raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
+    count = max(1, round(_HELD_OUT_SHARE * len(train)))
+    warn(
+        f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "
+        "membership. If the model was trained on them, members may do worse on new data."
+    )
+    order = np.random.default_rng([seed, _STREAM]).permutation(len(train))
+    return train.take(np.sort(order[count:])), train.take(np.sort(order[:count]))

@@ -1,0 +1,79 @@
+"""FiLM (Eq. 7) as serialisable Keras layers."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from diverse_tf.errors import MAX_LATENT_DIM, DiverseError, check_integer
+
+
+def scale_and_shift(hidden: Any, gamma: Any, beta: Any, axis: int) -> Any:
+    """Eq. 3, for `gamma` and `beta` of shape (channels,), in the dtype of `hidden`."""
+    rank = len(hidden.shape)
+    shape = [-1 if position == axis % rank else 1 for position in range(rank)]
+    gamma, beta = (ops.reshape(ops.cast(x, hidden.dtype), shape) for x in (gamma, beta))
+    return hidden * gamma + beta
+
+
+@keras.saving.register_keras_serializable("diverse_tf")
+class Latent(keras.Layer):
+    """Holds z. It is a node of the graph, so all FiLM layers still share it after a reload."""
+
+    def __init__(self, latent_dim: int, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs}, autocast=False)
+        self.latent_dim = check_integer("latent_dim", latent_dim, 1, MAX_LATENT_DIM)
+        self.supports_masking = True
+        self.z = self.add_weight(
+            name="z", shape=(self.latent_dim,), initializer="zeros", trainable=False
+        )
+
+    def call(self, ignored: Any) -> Any:
+        return ops.convert_to_tensor(self.z) + 0.0
+
+    def compute_output_shape(self, ignored_shape: Any) -> tuple[int]:
+        return (self.latent_dim,)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "latent_dim": self.latent_dim}
+
+
+@keras.saving.register_keras_serializable("diverse_tf")
+class FiLM(keras.Layer):
+    """`layer(hidden, z)` is γ(z) * hidden + β(z), per channel along `axis` (Eq. 7).
+
+    Attributes:
+        w_gamma, w_beta: the frozen projections, (latent_dim, channels). `modulate` fills them.
+        gate: 1 applies the modulation, 0 switches it off.
+    """
+
+    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs}, autocast=False)
+        self.axis = axis
+        self.supports_masking = True
+
+    def build(self, hidden_shape: tuple[int | None, ...], z_shape: tuple[int, ...]) -> None:
+        if hidden_shape[self.axis] is None or len(z_shape) != 1:
+            raise DiverseError(
+                f"FiLM needs a known size on axis {self.axis} and a z of shape (latent_dim,); "
+                f"it got {hidden_shape} and {z_shape}."
+            )
+        frozen = {"shape": (z_shape[0], hidden_shape[self.axis]), "trainable": False}
+        self.w_gamma = self.add_weight(name="w_gamma", initializer="zeros", **frozen)
+        self.w_beta = self.add_weight(name="w_beta", initializer="zeros", **frozen)
+        self.gate = self.add_weight(name="gate", shape=(), initializer="ones", trainable=False)
+
+    def call(self, hidden: Any, z: Any) -> Any:
+        z = ops.expand_dims(ops.cast(z, self.variable_dtype), 0)
+        gamma = 1 + self.gate * ops.tanh(ops.matmul(z, self.w_gamma))  # Eq. 7
+        beta = self.gate * ops.tanh(ops.matmul(z, self.w_beta))
+        return scale_and_shift(hidden, gamma, beta, self.axis)
+
+    def compute_output_spec(self, hidden: Any, z: Any) -> keras.KerasTensor:
+        return keras.KerasTensor(hidden.shape, dtype=hidden.dtype)
+
+    def compute_output_shape(self, hidden_shape: Any, z_shape: Any) -> Any:
+        return hidden_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "axis": self.axis}

@@ -1,0 +1,157 @@
+"""A frozen network with FiLM sites, as pure functions of a modulation.
+
+A *modulation* is an array (2, channels): γ, then β, for the channels of all sites side by side.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from diverse_tf.errors import DiverseError, check_choice
+from diverse_tf.film.graph import Call, Graph, Step, Value, infer, replay
+from diverse_tf.film.head import Head
+from diverse_tf.film.inputs import take_rows
+from diverse_tf.film.layer import scale_and_shift
+from diverse_tf.film.probe import run_graph, to_tensors, tolerance
+from diverse_tf.film.sites import Site, as_names, insert_sites
+
+# Keras carries a mask as this attribute of its tensor, so a cut in the graph would drop it.
+_MASK = "_keras_mask"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FilmNetwork:
+    """
+    Attributes:
+        projections: W_γ and W_β of all sites side by side, (2, latent_dim, channels).
+        probe: a few input rows, on which every derived model is checked.
+        sha256: of the architecture and weights when the network was wrapped.
+    """
+
+    graph: Graph
+    head: Head
+    sites: tuple[Site, ...]
+    projections: np.ndarray
+    probe: Sequence[np.ndarray]
+    sha256: str
+
+    @property
+    def latent_dim(self) -> int:
+        return self.projections.shape[1]
+
+    @cached_property
+    def channels(self) -> dict[str, slice]:
+        """Each site's part of a modulation."""
+        ends = np.cumsum([site.channels for site in self.sites]).tolist()
+        return {
+            s.name: slice(end - s.channels, end) for s, end in zip(self.sites, ends, strict=True)
+        }
+
+    @cached_property
+    def identity(self) -> np.ndarray:
+        """The modulation that changes nothing."""
+        return self.modulations(np.zeros((1, self.latent_dim)))[0]
+
+    def modulations(self, z: np.ndarray) -> np.ndarray:
+        """(candidates, latent_dim) -> (candidates, 2, channels)."""
+        # One product per candidate, so that its rounding does not depend on its neighbours.
+        projected = np.array([row @ self.projections for row in z.astype(np.float32)])
+        return np.tanh(projected) + np.array([[1], [0]], np.float32)  # Eq. 7
+
+    def without(self, modulations: np.ndarray, disabled: str | Iterable[str]) -> np.ndarray:
+        """The same modulations with some sites switched off."""
+        gated = modulations.copy()
+        for name in as_names(disabled):
+            part = self.channels[check_choice("site", name, self.channels)]
+            gated[..., part] = self.identity[:, part]
+        return gated
+
+    @cached_property
+    def modulated(self) -> Graph:
+        return insert_sites(self.graph, self.sites)
+
+    @cached_property
+    def _halves(self) -> tuple[list[Step], list[Value], list[Step]]:
+        """The steps that no site affects, the tensors that cross over, and the other steps."""
+        graph = self.modulated
+        affected = graph.ahead([step for step in graph.steps if isinstance(step.op, Site)])
+        steps = graph.behind([self.head.scores])
+        suffix = [step for step in steps if step in affected]
+        crossing = [
+            x for step in suffix for x in step.inputs if graph.producer.get(x) not in affected
+        ]
+        return [step for step in steps if step not in affected], [*dict.fromkeys(crossing)], suffix
+
+    def prefix(self, inputs: Sequence[Any], call: Call = infer) -> list[tuple[Any, Any]]:
+        """All that is the same for every modulation, as (tensor, mask) pairs for `suffix`."""
+        steps, crossing, _ = self._halves
+        known = dict(zip(self.graph.flat_inputs, inputs, strict=True))
+        return [(x, getattr(x, _MASK, None)) for x in replay(steps, known, crossing, call)]
+
+    def suffix(self, hidden: Sequence[tuple[Any, Any]], modulation: Any, call: Call = infer) -> Any:
+        """The logits, (rows, classes)."""
+        _, crossing, steps = self._halves
+        known = {value: _masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
+        [scores] = replay(steps, known, [self.head.scores], self._applying(modulation, call))
+        return self.head.logits(scores)
+
+    def probe_outputs(self, modulation: np.ndarray) -> list[np.ndarray]:
+        """Every output of the modulated model on the probe rows, uncompiled."""
+        call = self._applying(ops.convert_to_tensor(modulation), infer)
+        return run_graph(self.modulated, self.probe, self.graph.flat_outputs, call=call)
+
+    def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        """A few of the reference's logits on the first rows.
+
+        Unlike `sha256` it sees what lives in configs and code, such as a Rescaling or a Lambda.
+        """
+        tensors = to_tensors(self.graph, take_rows(self.graph, inputs, slice(4)))
+        logits = self.suffix(self.prefix(tensors), ops.convert_to_tensor(self.identity))
+        few = np.nan_to_num(ops.convert_to_numpy(logits)[:, :16])
+        return {"logits": few.ravel().tolist(), "tolerance": tolerance(self.graph)}
+
+    def check_unchanged(self) -> None:
+        """Custom layers are the user's own objects, so further training would reach them."""
+        if any(s.shared and s.weights for s in self.graph.steps) and self.sha256 != sha256(
+            self.graph
+        ):
+            raise DiverseError(
+                "The weights of the model's custom layers changed after it was wrapped, so its "
+                "members are no longer the ones that were measured. Restore them, or start anew."
+            )
+
+    def _applying(self, modulation: Any, call: Call) -> Call:
+        def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if not isinstance(step.op, Site):
+                return call(step, args, kwargs)
+            part = self.channels[step.op.name]
+            hidden = scale_and_shift(
+                args[0], modulation[0, part], modulation[1, part], step.op.axis
+            )
+            return _masked(hidden, getattr(args[0], _MASK, None))
+
+        return apply
+
+
+def sha256(graph: Graph) -> str:
+    """Of the kinds of layers, their wiring and their weights; not of names, which Keras numbers."""
+    digest = hashlib.sha256()
+    position = {value: index for index, value in enumerate([*graph.flat_inputs, *graph.producer])}
+    for step in graph.steps:
+        activation = getattr(getattr(step.op, "activation", None), "__name__", None)
+        wiring = [position[value] for value in step.inputs]
+        digest.update(repr((type(step.op).__name__, activation, wiring)).encode())
+        for weight in step.weights:
+            digest.update(np.ascontiguousarray(ops.convert_to_numpy(weight)).tobytes())
+    return digest.hexdigest()
+
+
+def _masked(tensor: Any, mask: Any) -> Any:
+    if mask is not None:
+        setattr(tensor, _MASK, mask)
+    return tensor

@@ -1,0 +1,109 @@
+"""The one rewriter: from a user's model to a `FilmNetwork` that is proved equal at z = 0."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from diverse_tf.errors import MAX_LATENT_DIM, MAX_SEED, DiverseError, check_integer, listing, warn
+from diverse_tf.film.head import find_head, refuse_regression
+from diverse_tf.film.network import FilmNetwork, sha256
+from diverse_tf.film.probe import agree, probe_original
+from diverse_tf.film.sites import Site, find_sites, select_sites, unseen_layers
+from diverse_tf.film.trace import trace
+
+PROJECTION_STD = 0.5
+
+
+def rebuild(
+    model: keras.Model,
+    *,
+    latent_dim: int,
+    seed: int,
+    sites: str | Iterable[str] | None = None,
+    embedding: bool = True,
+    output: str | int | None = None,
+    output_kind: str = "auto",
+    example: Any = None,
+    example_name: str = "example",
+) -> FilmNetwork:
+    latent_dim = check_integer("latent_dim", latent_dim, 1, MAX_LATENT_DIM)
+    seed = check_integer("seed", seed, 0, MAX_SEED)
+    graph = trace(model, example)
+    probe, outputs = probe_original(model, graph, example, example_name)
+    head = find_head(graph, probe, outputs, output, output_kind)
+    if output_kind == "auto":
+        refuse_regression(model, graph, head)
+    unseen = unseen_layers(graph, head.scores)
+    chosen = select_sites(find_sites(graph, head.scores, embedding=embedding), sites, unseen)
+    if unseen and sites is None:
+        warn(
+            f"FiLM cannot reach the layers inside {listing(unseen)}. They stay as they are, "
+            "so the audit may find less multiplicity than there is."
+        )
+    projections = _draw_projections(chosen, latent_dim, seed)
+    return _proved(FilmNetwork(graph, head, chosen, projections, probe, sha256(graph)), outputs)
+
+
+def describe(network: FilmNetwork) -> dict[str, Any]:
+    """What `restore` needs besides the model and the projections, as JSON."""
+    steps = network.graph.steps
+    position = {step.op.name: index for index, step in enumerate(steps) if not step.shared}
+    return {
+        "output": network.head.output,
+        "output_kind": network.head.kind,
+        "sites": [{**asdict(site), "position": position[site.layer]} for site in network.sites],
+    }
+
+
+def restore(
+    model: keras.Model,
+    description: Mapping[str, Any],
+    projections: np.ndarray,
+    inputs: Sequence[np.ndarray],
+    original_sha256: str | None,
+) -> FilmNetwork:
+    """A stored network, with its sites as stored, whatever today's placement would be.
+
+    `model` is the stored reference. With `original_sha256` it is the user's original instead,
+    whose layers Keras may have named anew, so they are found by position.
+    """
+    graph = trace(model, inputs[0] if len(inputs) == 1 else list(inputs))
+    digest = sha256(graph)
+    if original_sha256 not in (None, digest):
+        raise DiverseError("This is not the model that was audited: its layers or weights differ.")
+    sites = []
+    for stored in description["sites"]:
+        site = Site(**{field.name: stored[field.name] for field in fields(Site)})
+        if original_sha256:
+            site = replace(site, layer=graph.steps[stored["position"]].op.name)
+        sites.append(site)
+    example = tree.pack_sequence_as(graph.inputs, list(inputs))
+    probe, outputs = probe_original(model, graph, example, "the stored validation data")
+    head = find_head(graph, probe, outputs, description["output"], description["output_kind"])
+    return _proved(FilmNetwork(graph, head, tuple(sites), projections, probe, digest), outputs)
+
+
+def _draw_projections(sites: Sequence[Site], latent_dim: int, seed: int) -> np.ndarray:
+    """Each site has its own stream, so its projections do not depend on which others are chosen."""
+    draws = [
+        np.random.default_rng([seed, zlib.crc32(site.name.encode())]).normal(
+            0, PROJECTION_STD, (2, latent_dim, site.channels)
+        )
+        for site in sites
+    ]
+    return np.concatenate(draws, axis=2).astype(np.float32)
+
+
+def _proved(network: FilmNetwork, outputs: Sequence[np.ndarray]) -> FilmNetwork:
+    if not agree(network.graph, outputs, network.probe_outputs(network.identity)):
+        suspects = [s.op.name for s in network.graph.steps if s.shared or s.kwargs.get("training")]
+        raise DiverseError(
+            f"At z = 0 the rebuilt model differs from the original (suspects: {listing(suspects)})"
+            ". Its predictions must follow from its layers alone, with training=False."
+        )
+    return network

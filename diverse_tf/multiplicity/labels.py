@@ -1,0 +1,60 @@
+"""Labels as people hold them, turned into class indices."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diverse_tf.errors import DiverseError
+
+
+def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
+    """Integers, a column of them or one-hot rows, as (rows,) integers below `classes`."""
+    y = _numbers(labels, name)
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim not in (1, 2):
+        raise DiverseError(f"{name} must be (rows,), (rows, 1) or one-hot, not shaped {y.shape}.")
+    if (row := _first_row(~np.isfinite(y))) is not None:
+        raise DiverseError(f"{name}: row {row} is NaN or infinite. Drop or label that row.")
+    if y.ndim == 2:
+        return _from_one_hot(y, classes, name)
+    if (row := _first_row(y != np.round(y))) is not None:
+        raise DiverseError(
+            f"{name}: row {row} is {y[row]:g}, not a class index. "
+            "Only classifiers can be audited, not regression models."
+        )
+    if (row := _first_row((y < 0) | (y >= classes))) is not None:
+        hint = ""
+        if y.min() == 1 and y.max() == classes:
+            hint = " They seem to count from 1: subtract 1."
+        elif classes == 2 and y.max() > 2:
+            hint = " If the model predicts a quantity, it is a regression model, not a classifier."
+        raise DiverseError(
+            f"{name}: row {row} is {y[row]:g}, out of range for the model's {classes} classes "
+            f"(0 to {classes - 1}).{hint}"
+        )
+    return y.astype(np.int64)
+
+
+def _numbers(labels: ArrayLike, name: str) -> np.ndarray:
+    try:
+        y = np.asarray(labels)
+        return y if y.dtype.kind in "iuf" else y.astype(float)
+    except (TypeError, ValueError) as error:
+        raise DiverseError(
+            f"{name} must be numbers ({error}). Give each row its class's index in the model."
+        ) from error
+
+
+def _from_one_hot(y: np.ndarray, classes: int, name: str) -> np.ndarray:
+    if (row := _first_row(((y != 0) & (y != 1)).any(axis=1) | (y.sum(axis=1) != 1))) is not None:
+        raise DiverseError(
+            f"{name}: row {row} is not one-hot. Each row needs exactly one class: regression "
+            "and multi-label targets cannot be audited; for smoothed labels pass y.argmax(1)."
+        )
+    if y.shape[1] != classes:
+        raise DiverseError(f"{name} has {y.shape[1]} columns, but the model has {classes} classes.")
+    return y.argmax(axis=1)
+
+
+def _first_row(bad: np.ndarray) -> int | None:
+    return int(np.argwhere(bad)[0, 0]) if bad.any() else None

@@ -1,0 +1,101 @@
+"""Predictive multiplicity metrics (appendix A.1 of the DIVERSE paper).
+
+`probs` is always (members, rows, classes). A decision is the most probable class, and the
+lowest such class in a tie.
+
+>>> probs = [[[0.9, 0.1], [0.4, 0.6]], [[0.7, 0.3], [0.6, 0.4]]]
+>>> ambiguity(probs, reference=[0, 1])
+0.5
+>>> viable_prediction_range(probs, labels=[0, 1]).round(2)
+array([0.2, 0.2])
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.multiplicity.capacity import capacity_bits
+from diverse_tf.multiplicity.labels import class_indices
+
+__all__ = [
+    "ambiguity",
+    "discrepancy",
+    "rashomon_capacity",
+    "rashomon_ratio",
+    "viable_prediction_range",
+]
+
+# Wide enough for a softmax computed in 16 bits.
+_SUM_TOLERANCE = 0.02
+
+
+def rashomon_ratio(losses: ArrayLike, reference_loss: float, epsilon: float) -> float:
+    """The share of candidates whose loss is at most `epsilon` above the reference's (Eq. A.1)."""
+    losses = np.asarray(losses, dtype=float)
+    if losses.ndim != 1 or not losses.size:
+        raise DiverseError(f"losses must hold one loss per candidate; its shape is {losses.shape}.")
+    limit = check_number("reference_loss", reference_loss, 0) + check_number("epsilon", epsilon, 0)
+    return float(np.mean(losses <= limit))
+
+
+def ambiguity(probs: ArrayLike, reference: ArrayLike) -> float:
+    """The share of rows that some member decides differently from the reference (Eq. A.2).
+
+    `reference` is its probabilities, (rows, classes), or its decisions, (rows,).
+    """
+    return float(_disagreement(probs, reference).any(axis=0).mean())
+
+
+def discrepancy(probs: ArrayLike, reference: ArrayLike) -> float:
+    """The largest share of rows that a single member decides differently (Eq. A.3)."""
+    return float(_disagreement(probs, reference).mean(axis=1).max(initial=0.0))
+
+
+def viable_prediction_range(probs: ArrayLike, labels: ArrayLike) -> np.ndarray:
+    """For each row, how far the members' probabilities of its label spread (Eq. A.4). (rows,)."""
+    probs = _checked(probs)
+    members, rows, _ = probs.shape
+    of_label = probs[:, np.arange(rows), _classes_of("labels", labels, probs)]
+    return np.ptp(of_label.astype(float), axis=0) if members else np.zeros(rows)
+
+
+def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
+    """Each row's Rashomon capacity in bits (Eq. A.5), proved at most `gap` too low. (rows,).
+
+    >>> rashomon_capacity([[[1.0, 0.0]], [[0.0, 1.0]]])
+    array([1.])
+    """
+    return capacity_bits(_checked(probs), check_number("gap", gap, 1e-8, 1))
+
+
+def _disagreement(probs: ArrayLike, reference: ArrayLike) -> np.ndarray:
+    probs, reference = _checked(probs), np.asarray(reference)
+    if reference.shape == probs.shape[1:]:
+        if not np.isfinite(reference).all():
+            raise DiverseError("reference holds NaN or infinity.")
+        reference = reference.argmax(axis=1)
+    return probs.argmax(axis=2) != _classes_of("reference", reference, probs)
+
+
+def _classes_of(name: str, labels: ArrayLike, probs: np.ndarray) -> np.ndarray:
+    indices = class_indices(labels, probs.shape[2], name)
+    if len(indices) != probs.shape[1]:
+        raise DiverseError(f"{name} has {len(indices)} rows, but probs has {probs.shape[1]}.")
+    return indices
+
+
+def _checked(probs: ArrayLike) -> np.ndarray:
+    probs = np.asarray(probs)
+    if probs.ndim != 3 or not probs.shape[1] or probs.shape[2] < 2:
+        raise DiverseError(
+            "probs must be (members, rows, classes), with a row or more and two classes or more; "
+            f"its shape is {probs.shape}. For one sigmoid p, stack 1 - p and p."
+        )
+    ones = np.ones(probs.shape[2], np.float32)
+    for index, member in enumerate(probs):
+        if not (member.min() >= 0 and np.abs(member @ ones - 1).max() <= _SUM_TOLERANCE):
+            raise DiverseError(
+                f"probs[{index}] does not hold probabilities: each row must be free of NaN, "
+                "non-negative and sum to 1. Apply a softmax to logits."
+            )
+    return probs

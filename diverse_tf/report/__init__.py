@@ -1,0 +1,1 @@
+"""Results in words and pictures. It reads results only, and loads no Keras."""

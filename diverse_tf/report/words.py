@@ -1,0 +1,62 @@
+"""An audit's summary in plain words."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+_WIDTH = 88
+
+
+def describe(summary: Mapping[str, Any]) -> str:
+    paragraphs = [summary["message"]]
+    if summary["members"]:
+        paragraphs += _findings(summary)
+    paragraphs.append(
+        f"The search took {summary['search_seconds']:.1f} s, "
+        f"and the whole audit {summary['seconds']:.1f} s."
+    )
+    return "\n\n".join(textwrap.fill(paragraph, _WIDTH) for paragraph in paragraphs)
+
+
+def headline(members: int, candidates: int, epsilon: float) -> str:
+    return (
+        f"{members:,} of the {candidates:,} models tried fit as well as yours: their validation "
+        f"loss is at most {epsilon:g} above its own."
+    )
+
+
+def empty_set_advice(closest: float, settings: Mapping[str, Any]) -> str:
+    """`closest` is the smallest increase of the validation loss among the candidates."""
+    changes = []
+    if any(settings["z0"]):
+        changes.append("start from z0='zeros'")
+    changes.append("try more candidates" if settings["sigma0"] == "auto" else "use sigma0='auto'")
+    nearest = f"the closest was {closest:.3g} above" if np.isfinite(closest) else "all overflowed"
+    return (
+        f"The set is empty: no candidate came within epsilon = {settings['epsilon']:g} of the "
+        f"model's validation loss ({nearest}). That does not show that its decisions are stable. "
+        f"To find members, {', '.join(changes)}, or raise epsilon."
+    )
+
+
+def _findings(summary: Mapping[str, Any]) -> list[str]:
+    rows = summary["rows"]["test"]
+    contested, at_once = (round(summary[name] * rows) for name in ("ambiguity", "discrepancy"))
+    decisions = (
+        f"On {contested:,} of {rows:,} test rows (ambiguity {summary['ambiguity']:.2%}), at least "
+        "one of them decides differently from your model. A single one changes up to "
+        f"{at_once:,} (discrepancy {summary['discrepancy']:.2%})."
+        if contested
+        else f"They all decide the {rows:,} test rows as your model does (ambiguity 0%)."
+    )
+    labelled = summary["holding_on_test"] is not None
+    scores = (
+        f"The probability of the {'true' if labelled else 'predicted'} class varies among them by "
+        f"{summary['vpr']:.3f} on average (VPR), and the mean Rashomon capacity is "
+        f"{summary['capacity_bits']:.4f} bits."
+    )
+    if labelled:
+        scores += f" {summary['holding_on_test']:.0%} of them also fit as well on the test rows."
+    return [f"{decisions} These are lower bounds: a longer search can only find more.", scores]

@@ -1,0 +1,181 @@
+"""`Audit`: a finished audit, in memory or in a folder. Keras loads only when a member is run."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.errors import DiverseError, check_integer
+from diverse_tf.files import runs
+from diverse_tf.files.atomic import writing
+from diverse_tf.multiplicity.rashomon_set import RashomonSet
+from diverse_tf.report.progress import progress_bar
+from diverse_tf.report.words import describe
+
+if TYPE_CHECKING:
+    import keras
+
+    from diverse_tf.film.network import FilmNetwork
+
+
+@dataclass(frozen=True)
+class _StoredModel:
+    """Where a loaded run finds its network."""
+
+    path: Path
+    original: "keras.Model | None"
+    custom_objects: Mapping[str, Any] | None
+    safe_mode: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """The Rashomon set, its tables and its provenance. `audit` and `load` make one."""
+
+    _run: runs.Run
+    _source: "FilmNetwork | _StoredModel"
+
+    def __repr__(self) -> str:
+        return describe(self.summary)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        return self._run.summary
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The settings, library versions, and hashes of the model and the data."""
+        return self._run.provenance
+
+    @property
+    def rashomon_set(self) -> RashomonSet:
+        return self._run.rashomon_set
+
+    @property
+    def candidates(self) -> pd.DataFrame:
+        """A row per model that was tried."""
+        return self.rashomon_set.candidate_table()
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """A row per test row."""
+        return self.rashomon_set.samples.copy()
+
+    def export(self, member: int) -> "keras.Model":
+        """A member, counted from 0, as a Keras model that loads without this package."""
+        member = check_integer("member", member, 0, self._member_count() - 1)
+        from diverse_tf.film.export import export
+
+        return export(self._network, self._modulation(member))
+
+    def sensitivity(
+        self, *, members: int | None = None, progress: bool | None = None
+    ) -> pd.DataFrame:
+        """ΔTVD (Eq. 12) for each site, on the validation rows.
+
+        It takes one pass per member and site. `members` limits it to that many, evenly spaced.
+        """
+        total = self._member_count()
+        count = (
+            total if members is None else min(total, check_integer("members", members, 1, 10**9))
+        )
+        from diverse_tf.engine.plan import engine_for
+        from diverse_tf.sensitivity import layerwise_sensitivity
+
+        network, val = self._network, self._run.validation
+        network.check_unchanged()
+        passes = count * (len(network.sites) + 1)
+        engine = engine_for(network, [val.inputs], passes, self.provenance["settings"]["compile"])
+        rows = engine.load(val.inputs, val.labels, "val")
+        chosen = map(self._modulation, np.linspace(0, total - 1, count).round().astype(int))
+        with progress_bar("Switching sites off", count, progress, chosen) as modulations:
+            return layerwise_sensitivity(engine, rows, modulations)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the run to a folder. One that holds another run is refused."""
+        folder = Path(folder).expanduser()
+        with runs.claiming(folder, self.provenance) as finished:
+            if finished:
+                return
+            if not isinstance(self._source, _StoredModel):
+                save_reference(self._source, folder)
+            elif self._source.path.exists():
+                with writing(folder / runs.REFERENCE) as path:
+                    shutil.copyfile(self._source.path, path)
+            runs.write_run(folder, self._run)
+
+    def _member_count(self) -> int:
+        if not len(self.rashomon_set):
+            raise DiverseError(self.summary["message"])
+        return len(self.rashomon_set)
+
+    def _modulation(self, member: int) -> np.ndarray:
+        if self._run.modulations is not None:
+            return self._run.modulations[member]
+        row = self.rashomon_set.candidates.iloc[self.rashomon_set.members[member]]
+        z = row[latent_columns(self._network.latent_dim)].to_numpy(float)
+        return self._network.modulations(z[None])[0]
+
+    @cached_property
+    def _network(self) -> "FilmNetwork":
+        source, run = self._source, self._run
+        if not isinstance(source, _StoredModel):
+            return source
+        from diverse_tf.film.model_files import load_model
+        from diverse_tf.film.rebuild import restore
+
+        if source.original is not None:
+            model, sha256 = source.original, run.provenance["sha256"]["model"]
+        elif source.path.exists():
+            options: dict[str, Any] = {
+                "safe_mode": source.safe_mode,
+                "custom_objects": source.custom_objects,
+            }
+            model, sha256 = load_model(source.path, **options), None
+        else:
+            raise DiverseError(
+                f"There is no {source.path}. If the folder has moved, load it again; if Keras "
+                "could not save the model, pass the audited one: dv.load(folder, model=model)."
+            )
+        inputs = run.validation.inputs
+        network = restore(model, run.provenance["network"], run.projections, inputs, sha256)
+        if not runs.same_outputs(run.provenance["fingerprint"], network.fingerprint(inputs)):
+            raise DiverseError("This is not the model that was audited: its predictions differ.")
+        return network
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    custom_objects: Mapping[str, Any] | None = None,
+    safe_mode: bool = True,
+    model: "keras.Model | None" = None,
+) -> Audit:
+    """Open a run folder. The options matter only to `export` and `sensitivity`.
+
+    Args:
+        custom_objects, safe_mode: as for `keras.saving.load_model`.
+        model: the audited model, for a run that had to be saved without it.
+    """
+    folder = Path(folder).expanduser()
+    source = _StoredModel(folder.resolve() / runs.REFERENCE, model, custom_objects, safe_mode)
+    return Audit(runs.read_run(folder), source)
+
+
+def latent_columns(latent_dim: int) -> list[str]:
+    return [f"z_{index}" for index in range(latent_dim)]
+
+
+def save_reference(network: "FilmNetwork", folder: Path) -> None:
+    from diverse_tf.film.export import storable_reference
+
+    if (model := storable_reference(network)) is not None:
+        with writing(folder / runs.REFERENCE) as path:
+            model.save(path)

@@ -1,0 +1,27 @@
+"""The fitness that CMA-ES maximises (Eq. 8 to 11)."""
+
+import numpy as np
+
+_LEAST_DIVERSITY = 1e-300
+_LEAST_EPSILON = 1e-8
+_WORST = -1e300
+
+
+def log_fitness(
+    loss: np.ndarray,
+    tvd: np.ndarray,
+    disagreement: np.ndarray,
+    *,
+    reference_loss: float,
+    epsilon: float,
+    lam: float,
+) -> np.ndarray:
+    """The logarithm of Eq. 11. It ranks candidates the same way, and does not underflow to 0.
+
+    It is always finite: a candidate that overflowed ranks last.
+    """
+    increase = (loss - reference_loss) / (reference_loss + 1e-8)  # Eq. 8
+    log_penalty = -(increase**2) / (2 * max(epsilon, _LEAST_EPSILON) ** 2)  # Eq. 9
+    diversity = lam * tvd + (1 - lam) * disagreement  # Eq. 10
+    value = np.log(np.maximum(diversity, _LEAST_DIVERSITY)) + log_penalty  # Eq. 11
+    return np.nan_to_num(value, nan=_WORST, neginf=_WORST)

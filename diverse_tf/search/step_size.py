@@ -1,0 +1,39 @@
+"""`sigma0="auto"`: a first step that suits this network."""
+
+import math
+
+import numpy as np
+
+from diverse_tf.engine.evaluation import Engine, Rows
+
+# The largest step that the paper tries; beyond it tanh saturates and z stops mattering.
+_LARGEST = 0.5
+_SMALLEST = 1e-7
+_BISECTIONS = 6
+_DIRECTIONS = 2
+_STREAM = 1
+
+
+def find_step_size(engine: Engine, val: Rows, epsilon: float, seed: int) -> float:
+    """The largest σ at which a typical step from z = 0 uses half of ε, in 28 evaluations or fewer.
+
+    It reads validation rows because membership does: on the rows that a network was fitted to,
+    a step looks far cheaper than it is.
+    """
+    latent_dim = engine.network.latent_dim
+    directions = np.random.default_rng([seed, _STREAM]).normal(size=(_DIRECTIONS, latent_dim))
+    directions *= math.sqrt(latent_dim) / np.linalg.norm(directions, axis=1, keepdims=True)
+    # Opposite pairs cancel the slope of the loss, which leaves its curvature.
+    directions = np.concatenate([directions, -directions])
+
+    def fits(sigma: float) -> bool:
+        losses = engine.score(val, engine.network.modulations(sigma * directions)).loss
+        return bool(np.median(losses) - val.loss <= epsilon / 2)
+
+    if fits(_LARGEST):
+        return _LARGEST
+    low, high = _SMALLEST, _LARGEST
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    return low
