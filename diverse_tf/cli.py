@@ -1,7 +1,5 @@
 """The `diverse` command. Each command imports what it needs, so that `--help` is instant."""
 
-import logging
-import os
 import runpy
 import sys
 import warnings
@@ -13,6 +11,7 @@ import click
 
 from diverse_tf import __version__
 from diverse_tf.errors import DiverseError, brief, check_number
+from diverse_tf.quiet import start_keras
 
 if TYPE_CHECKING:
     from diverse_tf.result import Audit
@@ -22,8 +21,6 @@ PATH = click.Path(path_type=Path)
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        logging.getLogger("tensorflow").setLevel(logging.ERROR)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: click.echo(
                 f"Warning: {message}", err=True
@@ -68,6 +65,7 @@ def main() -> None:
 def demo(out: Path, progress: bool | None) -> None:
     """Train a small network on digits, audit it and save a picture."""
     click.echo("Training a small network on scikit-learn's digits, then auditing it.\n", err=True)
+    start_keras()
     from diverse_tf.demo import PICTURE, run_demo
 
     _report(run_demo(out.expanduser(), progress), out)
@@ -117,6 +115,7 @@ def audit(
         divisor = check_number("--divide-by", divide_by, 1e-12)
         splits = {name: (_divided(x, divisor), y) for name, (x, y) in splits.items()}
 
+    start_keras()
     from diverse_tf import pipeline
     from diverse_tf.film.model_files import load_model
 
@@ -196,6 +195,7 @@ def _report(result: "Audit", out: Path) -> None:
 def _load(run: Path, custom_objects: Sequence[Path], unsafe: bool) -> "Audit":
     from diverse_tf.result import load
 
+    start_keras()
     return load(run, custom_objects=_defined_in(custom_objects), safe_mode=not unsafe)
 
 

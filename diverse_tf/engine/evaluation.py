@@ -1,23 +1,24 @@
 """The engine: rows stay on the device in equal chunks, and one kernel serves every candidate."""
 
-import timeit
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops, tree
 
 from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.engine.compilers import infer_under_xla, settle
 from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.graph import Call, infer
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.probe import to_tensors, tolerance
+from diverse_tf.film.probe import to_tensors
 
 CACHE_BYTES = 2**30
-# XLA must win clearly, so that noise in the timing rarely changes the choice.
-_XLA_MAX_TIME_SHARE = 0.9
 
 
 class Scores(NamedTuple):
@@ -70,10 +71,12 @@ class Engine:
         self.network, self.chunk_rows, self.compiler = network, chunk_rows, compiler
         self.traces = 0
         self._cache_bytes_left = cache_bytes
-        self._compiled = partial(backend.compiled, user_code=network.graph.has_user_code)
         # The prefix is where strings, lookups and resizing live, which XLA rejects.
-        self._prefix = self._compiled(network.prefix, xla=False)
-        self._kernel = self._compiled(self._evaluate_chunk, xla=compiler == "xla")
+        self._prefix = backend.compiled(network.prefix, xla=False)
+        self._kernels = {
+            "graph": backend.compiled(partial(self._evaluate_chunk, infer), xla=False),
+            "xla": backend.compiled(partial(self._evaluate_chunk, infer_under_xla), xla=True),
+        }
         self._identity = ops.convert_to_tensor(network.identity)
 
     def load(self, inputs: Sequence[np.ndarray], labels: np.ndarray | None, name: str) -> Rows:
@@ -83,7 +86,7 @@ class Engine:
         reference = np.empty((count, self.network.head.classes), np.float32)
         chunks, totals = [], np.zeros(len(Scores._fields))
         for chunk in self._unscored_chunks(inputs, labels, name):
-            sums, probs = self._kernel(chunk.hidden, self._identity, chunk.targets)
+            sums, probs = self._kernels[self.compiler](chunk.hidden, self._identity, chunk.targets)
             totals += ops.convert_to_numpy(sums)
             self._store(reference, chunk, probs)
             targets = _Targets(chunk.targets.labels, probs, ops.argmax(probs, axis=1))
@@ -107,9 +110,11 @@ class Engine:
         )
         return out
 
-    def _evaluate_chunk(self, hidden: Any, modulation: Any, targets: _Targets) -> tuple[Any, Any]:
+    def _evaluate_chunk(
+        self, call: Call, hidden: Any, modulation: Any, targets: _Targets
+    ) -> tuple[Any, Any]:
         self.traces += 1
-        log_probs = ops.log_softmax(self.network.suffix(hidden, modulation))
+        log_probs = ops.log_softmax(self.network.suffix(hidden, modulation, call))
         probs = ops.exp(log_probs)
         classes = ops.argmax(probs, axis=1)
         is_label = ops.equal(ops.arange(self.network.head.classes), targets.labels[:, None])
@@ -131,14 +136,15 @@ class Engine:
     ) -> np.ndarray:
         tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
         totals = np.zeros((len(tensors), len(Scores._fields)))
-        for chunk in chunks:
-            hidden = chunk.hidden or self._hidden(inputs, chunk.start)
-            # All calls are issued before any result is read, which keeps an accelerator busy.
-            results = [self._kernel(hidden, tensor, chunk.targets) for tensor in tensors]
-            for index, (sums, probs) in enumerate(results):
-                totals[index] += ops.convert_to_numpy(sums)
-                if out is not None:
-                    self._store(out[index], chunk, probs)
+        with ThreadPoolExecutor(backend.parallel_calls()) as pool:
+            for chunk in chunks:
+                hidden = chunk.hidden or self._hidden(inputs, chunk.start)
+                kernel = partial(self._kernels[self.compiler], hidden)
+                results = pool.map(kernel, tensors, repeat(chunk.targets))
+                for index, (sums, probs) in enumerate(results):
+                    totals[index] += ops.convert_to_numpy(sums)
+                    if out is not None:
+                        self._store(out[index], chunk, probs)
         return totals
 
     def _unscored_chunks(
@@ -152,7 +158,7 @@ class Engine:
             targets = _Targets(ops.convert_to_tensor(padded), blank, ops.argmax(blank, axis=1))
             try:
                 chunk = _Chunk(start, targets, self._hidden(inputs, start))
-                self._settle_compiler(chunk)
+                self._prepare_kernel(chunk)
             except backend.KernelError as error:
                 raise DiverseError(
                     f"The model fails on rows {start} to {start + len(real) - 1} of {name} "
@@ -174,32 +180,13 @@ class Engine:
         part = out[chunk.start : chunk.start + self.chunk_rows]
         part[:] = ops.convert_to_numpy(probs)[: len(part)]
 
-    def _settle_compiler(self, chunk: _Chunk) -> None:
-        """Before the first evaluation: find out whether XLA runs, and whether it is faster."""
-        if self.traces or self.compiler == "graph":
+    def _prepare_kernel(self, chunk: _Chunk) -> None:
+        """Compile on the first chunk, in the calling thread, and settle "auto"."""
+        if self.traces:
             return
 
-        def run(kernel: Callable[..., Any]) -> np.ndarray:
-            return ops.convert_to_numpy(kernel(chunk.hidden, self._identity, chunk.targets)[1])
+        def run(name: str) -> np.ndarray:
+            _, probs = self._kernels[name](chunk.hidden, self._identity, chunk.targets)
+            return ops.convert_to_numpy(probs)
 
-        def seconds(kernel: Callable[..., Any]) -> float:
-            return min(timeit.repeat(lambda: run(kernel), number=1, repeat=7))
-
-        forced = self.compiler == "xla"
-        xla = self._kernel if forced else self._compiled(self._evaluate_chunk, xla=True)
-        try:
-            probs = run(xla)
-        except backend.KernelError as error:
-            if forced:
-                raise DiverseError(
-                    f"XLA cannot compile this model ({brief(error)}). Use compile='graph'."
-                ) from error
-            self.compiler = "graph"
-            return
-        if forced:
-            return
-        same = np.allclose(probs, run(self._kernel), atol=10 * tolerance(self.network.graph))
-        if same and seconds(xla) < _XLA_MAX_TIME_SHARE * seconds(self._kernel):
-            self.compiler, self._kernel = "xla", xla
-        else:
-            self.compiler = "graph"
+        self.compiler = settle(self.compiler, run, self.network, self.chunk_rows)

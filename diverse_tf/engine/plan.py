@@ -17,7 +17,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
 
 _CHUNK_FLOATS = 2**22
-_CHUNK_ROWS = (8, 4096)
+_CHUNK_ROWS = (8, 16384)
 # About three seconds of one CPU core. Compiling takes a second, so less work cannot repay it.
 _XLA_LEAST_OPERATIONS = 5e10
 _OPERATIONS_PER_ACTIVATION = 20

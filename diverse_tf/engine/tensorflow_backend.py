@@ -1,21 +1,19 @@
 """All that the package asks of TensorFlow itself; the rest is written in `keras.ops`."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, brief
 
 KernelError = tf.errors.OpError
 
 
-def compiled(function: Callable[..., Any], *, xla: bool, user_code: bool) -> Callable[..., Any]:
-    """Traced once for each set of argument shapes.
-
-    Only `user_code` may branch on a tensor, and so needs AutoGraph, which takes seconds.
-    """
+def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
+    """Traced once for each set of argument shapes."""
     if keras.config.backend() != "tensorflow":
         raise DiverseError(
             f"Keras is using {keras.config.backend()}, but the engine runs on TensorFlow. "
@@ -24,12 +22,29 @@ def compiled(function: Callable[..., Any], *, xla: bool, user_code: bool) -> Cal
     # A plain tf.function is slower to call, and warns of retracing after a few different engines.
     concrete: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
+    def trace(args: Any, tensors: list[Any]) -> Callable[..., Any]:
+        present = tf.nest.map_structure(lambda x: x is not None, args)
+
+        def nested(*flat: Any) -> Any:
+            leaves = iter(flat)
+            return function(*tf.nest.map_structure(lambda p: next(leaves) if p else None, present))
+
+        traceable = tf.function(nested, jit_compile=xla, autograph=False)
+        try:
+            return traceable.get_concrete_function(*tensors)
+        except (TypeError, AttributeError, NotImplementedError) as error:
+            raise DiverseError(
+                f"The model runs only eagerly ({brief(error)}). Write its custom layers in "
+                "keras.ops, with ops.cond in place of an `if` on a tensor, and without NumPy."
+            ) from error
+
     def call(*args: Any) -> Any:
-        shapes = tuple(tuple(x.shape) for x in tf.nest.flatten(args) if x is not None)
+        # Flat arguments: binding nested ones costs more than a small network's arithmetic.
+        tensors = [x for x in tf.nest.flatten(args) if x is not None]
+        shapes = tuple(tuple(x.shape) for x in tensors)
         if shapes not in concrete:
-            traceable = tf.function(lambda *a: function(*a), jit_compile=xla, autograph=user_code)
-            concrete[shapes] = traceable.get_concrete_function(*args)
-        return concrete[shapes](*args)
+            concrete[shapes] = trace(args, tensors)
+        return concrete[shapes](*tensors)
 
     return call
 
@@ -40,3 +55,8 @@ def versions() -> dict[str, str]:
 
 def has_accelerator() -> bool:
     return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
+
+
+def parallel_calls() -> int:
+    """On a CPU, one kernel leaves cores idle between its operations and during Python's part."""
+    return 1 if has_accelerator() else min(os.cpu_count() or 1, 4)

@@ -21,7 +21,7 @@ from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites
 
 # Keras carries a mask as this attribute of its tensor, so a cut in the graph would drop it.
-_MASK = "_keras_mask"
+MASK = "_keras_mask"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +91,7 @@ class FilmNetwork:
         """All that is the same for every modulation, as (tensor, mask) pairs for `suffix`."""
         steps, crossing, _ = self._halves
         known = dict(zip(self.graph.flat_inputs, inputs, strict=True))
-        return [(x, getattr(x, _MASK, None)) for x in replay(steps, known, crossing, call)]
+        return [(x, getattr(x, MASK, None)) for x in replay(steps, known, crossing, call)]
 
     def suffix(self, hidden: Sequence[tuple[Any, Any]], modulation: Any, call: Call = infer) -> Any:
         """The logits, (rows, classes)."""
@@ -133,7 +133,7 @@ class FilmNetwork:
             hidden = scale_and_shift(
                 args[0], modulation[0, part], modulation[1, part], step.op.axis
             )
-            return _masked(hidden, getattr(args[0], _MASK, None))
+            return _masked(hidden, getattr(args[0], MASK, None))
 
         return apply
 
@@ -153,5 +153,5 @@ def sha256(graph: Graph) -> str:
 
 def _masked(tensor: Any, mask: Any) -> Any:
     if mask is not None:
-        setattr(tensor, _MASK, mask)
+        setattr(tensor, MASK, mask)
     return tensor

@@ -1,0 +1,65 @@
+"""The choice between XLA and TensorFlow's graph executor."""
+
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.graph import Step, infer
+from diverse_tf.film.network import MASK, FilmNetwork
+from diverse_tf.film.probe import tolerance
+
+_TRIAL_ROUNDS = 9
+
+# The two round differently, so a process repeats its first verdict on a network.
+_verdicts: dict[tuple[Any, ...], str] = {}
+
+
+def settle(
+    compiler: str, run: Callable[[str], np.ndarray], network: FilmNetwork, chunk_rows: int
+) -> str:
+    """Compile, and return "xla" or "graph". `run(compiler)` gives one chunk's probabilities."""
+    if compiler == "auto":
+        key = network.sha256, network.sites, chunk_rows
+        if key not in _verdicts:
+            _verdicts[key] = _trial(run, 10 * tolerance(network.graph))
+        compiler = _verdicts[key]
+    try:
+        run(compiler)
+    except backend.KernelError as error:
+        if compiler != "xla":
+            raise
+        raise DiverseError(
+            f"XLA cannot compile this model ({brief(error)}). Use compile='graph'."
+        ) from error
+    return compiler
+
+
+def infer_under_xla(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`infer`, with ELU written out: XLA's expm1 is far slower than its exp."""
+    is_elu = step.unfused and step.op.activation is keras.activations.elu
+    is_masked = is_elu and getattr(args[0], MASK, None) is not None
+    if is_elu and not is_masked and args[0].dtype == "float32":
+        return ops.where(args[0] > 0, args[0], ops.exp(ops.minimum(args[0], 0.0)) - 1)
+    return infer(step, args, kwargs)
+
+
+def _trial(run: Callable[[str], np.ndarray], allowed_error: float) -> str:
+    expected = run("graph")
+    try:
+        if not np.allclose(run("xla"), expected, atol=allowed_error):
+            return "graph"
+    except backend.KernelError:
+        return "graph"
+    # Taking turns exposes both to the same changes in the machine's load.
+    rounds = [
+        (timeit.timeit(lambda: run("xla"), number=1), timeit.timeit(lambda: run("graph"), number=1))
+        for _ in range(_TRIAL_ROUNDS)
+    ]
+    xla_seconds, graph_seconds = np.min(rounds, axis=0)
+    return "xla" if xla_seconds < graph_seconds else "graph"
