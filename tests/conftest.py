@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def mlp():
+    from tests.digits import trained_mlp
+
+    return trained_mlp()
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("audit") / "run"
+
+
+@pytest.fixture(scope="session")
+def result(mlp, run_folder):
+    from tests.digits import small_audit
+
+    return small_audit(mlp, out=run_folder)

@@ -1,0 +1,88 @@
+import keras
+import numpy as np
+import pytest
+from keras import layers as L
+
+import diverse_tf as dv
+from diverse_tf.engine import compilers
+from diverse_tf.engine.evaluation import Engine
+from diverse_tf.engine.plan import engine_for
+from tests import naive, zoo
+from tests.digits import TEST, TRAIN, VAL
+
+Z = np.random.default_rng(0).normal(0, 0.4, (5, 3))
+
+
+@pytest.fixture(scope="module")
+def m(mlp):
+    return dv.modulate(mlp, latent_dim=3)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cache_bytes"), [("graph", 2**30), ("xla", 2**30), ("graph", 10_000)]
+)
+def test_scores_match_numpy_and_compile_once(mlp, m, compiler, cache_bytes):
+    network = m._network
+    engine = Engine(network, 64, compiler, cache_bytes)
+    for x, y in (TRAIN, VAL):
+        rows = engine.load([x], y, "rows")
+        reference = naive.forward(mlp, m, x, np.zeros(3))
+        for disabled in ((), ("film_2",)):
+            scores = engine.score(rows, network.without(network.modulations(Z), disabled))
+            expected = [
+                [
+                    naive.loss(p, y),
+                    np.mean(p.argmax(axis=1) == y),
+                    naive.tvd(p, reference),
+                    naive.disagreement(p, reference),
+                ]
+                for p in (naive.forward(mlp, m, x, z, disabled) for z in Z)
+            ]
+            np.testing.assert_allclose(np.transpose(scores), expected, atol=1e-5)
+    assert engine.traces == 1
+    assert all(chunk.hidden is None for chunk in rows.chunks) == (cache_bytes == 10_000)
+
+
+def test_predict_matches_numpy_for_one_z_or_many(mlp, m):
+    expected = [naive.forward(mlp, m, TEST[0], z) for z in Z]
+    np.testing.assert_allclose(m.predict(TEST[0], Z), expected, atol=1e-5)
+    np.testing.assert_allclose(m.predict(TEST[0][:1], Z[0]), expected[0][:1], atol=1e-5)
+
+
+@pytest.mark.parametrize("z", [[1, 2], [1, 2, np.nan], "abc", np.zeros((0, 3))])
+def test_a_bad_z_is_refused(m, z):
+    with pytest.raises(dv.DiverseError, match=r"z must be .*\(3,\)"):
+        m.predict(TEST[0], z)
+
+
+def test_the_loss_is_not_clipped_when_a_probability_underflows():
+    model = keras.Sequential([keras.Input((1,)), L.Dense(1), L.Dense(2, "softmax")])
+    model.set_weights([np.ones((1, 1)), np.zeros(1), np.array([[500, 0]]), np.zeros(2)])
+    engine = Engine(dv.modulate(model)._network, 8, "graph")
+    assert engine.load([np.ones((1, 1))], np.array([1]), "rows").loss == pytest.approx(500)
+
+
+def test_auto_avoids_xla_where_it_fails_and_xla_says_so():
+    resize = L.Resizing(5, 5, interpolation="bicubic")
+    stack = [keras.Input((4, 4, 2)), L.Dense(3), resize, L.Flatten(), L.Dense(3)]
+    network = dv.modulate(keras.Sequential(stack))._network
+    rows = [zoo.floats(4, 4, 2)], zoo.labels(), "rows"
+    engine = Engine(network, 16, "auto")
+    engine.load(*rows)
+    assert engine.compiler == "graph"
+    with pytest.raises(dv.DiverseError, match="compile='graph'"):
+        Engine(network, 16, "xla").load(*rows)
+
+
+@pytest.mark.parametrize(("xla_seconds", "verdict"), [(2.0, "graph"), (0.5, "xla")])
+def test_auto_takes_the_faster_compiler(monkeypatch, xla_seconds, verdict):
+    def run(name):
+        return np.array(xla_seconds if name == "xla" else 1.0)
+
+    monkeypatch.setattr(compilers.timeit, "timeit", lambda timed, number: timed())
+    assert compilers._trial(run, allowed_error=9) == verdict
+
+
+def test_auto_spares_small_work_the_trial(m):
+    assert engine_for(m._network, [[VAL[0]]], 100, "auto").compiler == "graph"
+    assert engine_for(m._network, [[VAL[0]]], 10**7, "auto").compiler == "auto"

@@ -1,0 +1,98 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import diverse_tf as dv
+from diverse_tf.cli import main
+from tests.digits import SETTINGS, TEST, TRAIN, VAL
+
+FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
+
+
+def python(*args, cwd=None):
+    return subprocess.run([sys.executable, *args], cwd=cwd, capture_output=True, text=True)
+
+
+def diverse(*args):
+    return CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+
+
+@pytest.fixture
+def files(mlp, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mlp.save("model.keras")
+    arrays = {}
+    for name, (x, y) in {"train": TRAIN, "val": VAL, "test": TEST}.items():
+        arrays |= {f"{name}_images": (16 * x).astype("uint8"), f"{name}_labels": y[:, None]}
+    np.savez("data.npz", **arrays)
+    (tmp_path / "broken.keras").write_text("not a model")
+    return tmp_path
+
+
+def test_the_demo_runs_quietly(tmp_path):
+    done = python("-m", "diverse_tf", "demo", "--out", "demo", cwd=tmp_path)
+    assert done.returncode == 0
+    assert len(done.stderr.strip().splitlines()) == 1, done.stderr
+    assert "ambiguity" in done.stdout
+    assert dv.load(tmp_path / "demo").summary["ambiguity"] > 0
+    assert (tmp_path / "demo/contested.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_audit_sensitivity_and_export(files, result):
+    command = "audit model.keras data.npz --out run --divide-by 16 --progress"
+    done = diverse(*command.split(), *FLAGS)
+    assert f"ambiguity {result.summary['ambiguity']:.2%}" in " ".join(done.stdout.split())
+    assert "Searching" in done.stderr
+    assert diverse("sensitivity", "run").exit_code == 0
+    pd.testing.assert_frame_equal(pd.read_csv("run/sensitivity.csv"), result.sensitivity())
+
+    assert diverse("export", "run", "--member", 3).exit_code == 0
+    np.save("x.npy", TEST[0])
+    plain = python(
+        "-c",
+        "import sys; sys.modules['diverse_tf'] = None; import keras, numpy as np;"
+        "np.save('p.npy', keras.saving.load_model('run/member_3.keras')(np.load('x.npy')))",
+    )
+    assert plain.returncode == 0, plain.stderr
+    np.testing.assert_allclose(np.load("p.npy"), result.rashomon_set.probabilities[3], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("audit broken.keras data.npz --out run", "corrupt"),
+        ("audit missing.keras data.npz --out run", "no model file"),
+        ("audit data.npz model.keras --out run", "lacks 'x_train'"),
+        ("audit model.keras broken.keras --out run", "not an .npz"),
+        ("audit model.keras data.npz --out run --epsilon -1", "epsilon"),
+        ("audit model.keras data.npz --out run --sites film_9", "Unknown site"),
+        ("audit model.keras data.npz --out data.npz", "is a file"),
+        ("sensitivity .", "not a run folder"),
+        ("export run --member 0 --out model.keras", "--overwrite"),
+    ],
+)
+def test_errors_are_one_line_and_exit_2(files, command, cause):
+    done = diverse(*command.split())
+    assert done.exit_code == 2
+    [line] = done.stderr.splitlines()
+    assert cause in line
+    assert not (files / "run").exists()
+
+
+def test_help_metrics_and_stored_tables_load_no_framework(result, run_folder):
+    code = """
+import sys
+import diverse_tf as dv
+from diverse_tf.cli import main
+import diverse_tf.report.figures
+
+main(["--help"], standalone_mode=False)
+dv.metrics.rashomon_capacity([[[1, 0]]])
+dv.load(sys.argv[1]).samples
+print(sorted({"keras", "tensorflow"} & set(sys.modules)))
+"""
+    assert python("-c", code, run_folder).stdout.splitlines()[-1] == "[]"
