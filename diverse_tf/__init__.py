@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from diverse_tf.multiplicity.rashomon_set import RashomonSet
     from diverse_tf.pipeline import audit
     from diverse_tf.result import Audit, load
+    from diverse_tf.sweeps import sweep
 
 __version__ = "0.1.0"
 
@@ -37,6 +38,7 @@ __all__ = [
     "rebuild_resnet50",
     "rebuild_vgg16",
     "rebuild_vit",
+    "sweep",
 ]
 
 # Keras takes seconds to import, so each name is loaded when it is first used.
@@ -53,6 +55,7 @@ _HOMES = {
     "rebuild_resnet50": "engine.modulated",
     "rebuild_vgg16": "engine.modulated",
     "rebuild_vit": "engine.modulated",
+    "sweep": "sweeps",
 }
 
 

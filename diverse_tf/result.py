@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -74,6 +74,19 @@ class Audit:
         from diverse_tf.film.export import export
 
         return export(self._network, self._modulation(member))
+
+    def on_validation(self) -> RashomonSet:
+        """The same members, measured on the validation rows. Choose settings by these figures."""
+        from diverse_tf.engine.plan import engine_for
+
+        network, val, count = self._network, self._run.validation, len(self.rashomon_set)
+        network.check_unchanged()
+        engine = engine_for(network, [val.inputs], count, self.provenance["settings"]["compile"])
+        modulations = np.array([network.identity, *map(self._modulation, range(count))])
+        probs = engine.predict(val.inputs, modulations)
+        return replace(
+            self.rashomon_set, reference=probs[0], probabilities=probs[1:], labels=val.labels
+        )
 
     def sensitivity(
         self, *, members: int | None = None, progress: bool | None = None

@@ -96,3 +96,12 @@ dv.load(sys.argv[1]).samples
 print(sorted({"keras", "tensorflow"} & set(sys.modules)))
 """
     assert python("-c", code, run_folder).stdout.splitlines()[-1] == "[]"
+
+
+def test_sweep(files, result):
+    command = "sweep model.keras data.npz --out swept --divide-by 16"
+    done = diverse(*command.split(), *FLAGS, "--sigma0", "0.4, auto")
+    assert done.stdout.split()[:4] == ["sigma0", "members", "rashomon_ratio", "ambiguity"]
+    table = pd.read_csv("swept/sweep.csv")
+    assert table["sigma0"].tolist() == ["0.4", "auto"]
+    assert table["ambiguity"][0] == pytest.approx(result.summary["ambiguity"])

@@ -29,6 +29,7 @@ class RowCost:
 
     widest: int
     operations: float
+    convolves: bool
 
     @property
     def largest_chunk(self) -> int:
@@ -38,21 +39,22 @@ class RowCost:
 def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
     """Declared shapes may have free axes, so run two rows and look."""
     sizes: list[int] = [1]
-    operations: list[float] = []
+    operations: list[tuple[Step, float]] = []
 
     def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outputs = infer(step, args, kwargs)
         shape = [size or 1 for size in getattr(tree.flatten(outputs)[0], "shape", ())][1:] or [1]
         weights = sum(math.prod(weight.shape) for weight in step.weights)
         sizes.append(math.prod(shape))
-        operations.append(sizes[-1] * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION))
+        operations.append((step, sizes[-1] * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION)))
         return outputs
 
     graph = network.graph
     hidden = network.prefix(to_tensors(graph, take_rows(graph, inputs, [0, -1])), call)
     operations.clear()
     network.suffix(hidden, ops.convert_to_tensor(network.identity), call)
-    return RowCost(max(sizes), sum(operations))
+    convolves = any(isinstance(step.op, CONVOLUTIONS) for step, _ in operations)
+    return RowCost(max(sizes), sum(count for _, count in operations), convolves)
 
 
 def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
@@ -66,13 +68,12 @@ def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
     return min(range(8, largest + 1, 8), key=total)
 
 
-def _xla_may_pay(network: FilmNetwork, cost: RowCost, row_evaluations: int) -> bool:
+def _xla_may_pay(cost: RowCost, row_evaluations: int) -> bool:
     """Settled without a clock where possible, so that most runs repeat bit for bit."""
     if cost.operations * row_evaluations < _XLA_LEAST_OPERATIONS:
         return False
-    convolutional = any(isinstance(step.op, CONVOLUTIONS) for step in network.graph.steps)
     # On a CPU, XLA's convolutions are several times slower than TensorFlow's own.
-    return backend.has_accelerator() or not convolutional
+    return backend.has_accelerator() or not cost.convolves
 
 
 def engine_for(
@@ -81,6 +82,6 @@ def engine_for(
     """An engine that suits `evaluations` passes over these splits' inputs."""
     cost = measure_row(network, max(splits, key=lambda arrays: arrays[0][0].size))
     sizes = [len(arrays[0]) for arrays in splits]
-    if compiler == "auto" and not _xla_may_pay(network, cost, evaluations * sum(sizes)):
+    if compiler == "auto" and not _xla_may_pay(cost, evaluations * sum(sizes)):
         compiler = "graph"
     return Engine(network, _chunk_rows(cost, sizes), compiler)

@@ -1,9 +1,9 @@
 """All that the package asks of TensorFlow itself; the rest is written in `keras.ops`."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
+import joblib
 import keras
 import tensorflow as tf
 
@@ -59,4 +59,4 @@ def has_accelerator() -> bool:
 
 def parallel_calls() -> int:
     """On a CPU, one kernel leaves cores idle between its operations and during Python's part."""
-    return 1 if has_accelerator() else min(os.cpu_count() or 1, 4)
+    return 1 if has_accelerator() else min(joblib.cpu_count(), 4)

@@ -103,7 +103,7 @@ def claiming(folder: Path, provenance: Mapping[str, Any]) -> Iterator[bool]:
     try:
         finished = is_finished(folder, provenance)  # again: a rival may have just left
         if not finished:
-            _write_json(folder / _PROVENANCE, {"format": FORMAT, **provenance})
+            write_json(folder / _PROVENANCE, {"format": FORMAT, **provenance})
         yield finished
     finally:
         lock.release()
@@ -145,7 +145,7 @@ def write_run(folder: Path, run: Run) -> None:
     _write_arrays(folder / _VALIDATION, {**inputs, "labels": run.validation.labels})
     write_table(folder / _CANDIDATES, rashomon_set.candidate_table())
     write_table(folder / _SAMPLES, rashomon_set.samples)
-    _write_json(folder / _SUMMARY, run.summary)
+    write_json(folder / _SUMMARY, run.summary)
     (folder / _CHECKPOINT).unlink(missing_ok=True)
 
 
@@ -159,7 +159,7 @@ def read_run(folder: Path) -> Run:
     stored, film, val = (_read_arrays(folder / name) for name in (_SET, _FILM, _VALIDATION))
     with _reading(folder / _PROBABILITIES) as path:
         probabilities = np.lib.format.open_memmap(path, mode="r")
-    summary = _read_json(folder / _SUMMARY)
+    summary = read_json(folder / _SUMMARY)
     with _reading(folder):
         rashomon_set = RashomonSet(
             candidates=pd.DataFrame(
@@ -181,7 +181,7 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def _read_provenance(folder: Path) -> dict[str, Any]:
-    provenance = _read_json(folder / _PROVENANCE)
+    provenance = read_json(folder / _PROVENANCE)
     version = provenance.pop("format", None)
     if isinstance(version, int) and version > FORMAT:
         raise DiverseError(
@@ -204,7 +204,7 @@ def _reading(
         raise DiverseError(f"{path} is missing or damaged ({brief(error)}). {advice}") from error
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     with _reading(path):
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict):
@@ -212,7 +212,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
     with writing(path) as partial:
         partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
 

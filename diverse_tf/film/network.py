@@ -125,14 +125,15 @@ class FilmNetwork:
                 "members are no longer the ones that were measured. Restore them, or start anew."
             )
 
+    def _at_site(self, site: Site, hidden: Any, modulation: Any) -> Any:
+        part = self.channels[site.name]
+        return scale_and_shift(hidden, modulation[0, part], modulation[1, part], site.axis)
+
     def _applying(self, modulation: Any, call: Call) -> Call:
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if not isinstance(step.op, Site):
                 return call(step, args, kwargs)
-            part = self.channels[step.op.name]
-            hidden = scale_and_shift(
-                args[0], modulation[0, part], modulation[1, part], step.op.axis
-            )
+            hidden = self._at_site(step.op, args[0], modulation)
             return _masked(hidden, getattr(args[0], MASK, None))
 
         return apply

@@ -1,16 +1,16 @@
 """The empirical Rashomon set (Eq. 2), whichever search produced it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, check_number
 from diverse_tf.multiplicity import metrics
 
-_METRICS = ("ambiguity", "discrepancy", "vpr", "capacity_bits", "capacity")
+METRICS = ("ambiguity", "discrepancy", "vpr", "capacity_bits", "capacity")
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,16 @@ class RashomonSet:
         """For each member, its row in `candidates`."""
         return np.flatnonzero(self.rule.admits(self.candidates["val_loss"]))
 
+    def within(self, epsilon: float) -> "RashomonSet":
+        """The set at a smaller `epsilon`, from the same candidates."""
+        rule = replace(self.rule, epsilon=check_number("epsilon", epsilon, 0, self.rule.epsilon))
+        kept = rule.admits(self.candidates["val_loss"])[self.members]
+        if not kept.all():
+            return replace(self, rule=rule, probabilities=self.probabilities[kept])
+        same = replace(self, rule=rule)
+        vars(same)["samples"] = self.samples  # spares solving for the capacities again
+        return same
+
     def candidate_table(self) -> pd.DataFrame:
         """`candidates`, led by whether each is a member and by its number among the members."""
         numbers = np.full(len(self.candidates), -1)
@@ -87,7 +97,7 @@ class RashomonSet:
             "rashomon_ratio": len(self) / len(self.candidates),  # Eq. A.1
         }
         if not len(self):
-            return {**size, **dict.fromkeys(_METRICS)}
+            return {**size, **dict.fromkeys(METRICS)}
         bits = self.samples["capacity_bits"]
         return {
             **size,

@@ -1,18 +1,24 @@
 """Figures. They are built without pyplot, so they need no display and leave no global state."""
 
 import math
+import textwrap
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from diverse_tf.files.atomic import writing
 from diverse_tf.multiplicity.rashomon_set import RashomonSet
 
 _GREEN, _RED, _GREY = "#2a9d6f", "#d1495b", "#9aa0a6"
 _COLUMNS = 3
+_EFFECTS = {"adds disagreement": _GREEN, "damps it": _RED}
+_CAPTION_CHARACTERS_PER_INCH = 15
 
 
 def contested_images(rashomon_set: RashomonSet, images: np.ndarray, count: int = 6) -> Figure:
@@ -26,33 +32,73 @@ def contested_images(rashomon_set: RashomonSet, images: np.ndarray, count: int =
         "(true class in green)"
     )
     grid = figure.add_gridspec(rows, 2 * _COLUMNS, width_ratios=[1, 1.8] * _COLUMNS)
-    classes = np.arange(votes.shape[1])
     for place, (row, decision) in enumerate(
         zip(shown["row"], shown["reference_class"], strict=True)
     ):
         picture, bars = figure.add_subplot(grid[2 * place]), figure.add_subplot(grid[2 * place + 1])
         picture.imshow(images[row], cmap="gray_r")
         picture.set(xticks=[], yticks=[], title=f"Row {row}", xlabel=f"reference: {decision}")
-        is_true = classes == (-1 if rashomon_set.labels is None else rashomon_set.labels[row])
-        palette = {True: _GREEN, False: _GREY}
-        sns.barplot(x=classes, y=votes[row], hue=is_true, palette=palette, legend=False, ax=bars)
-        bars.set(xlabel="class", ylabel="votes", ylim=(0, max(len(rashomon_set), 1)))
-        sns.despine(ax=bars)
+        _vote_bars(
+            bars, votes[row], -1 if rashomon_set.labels is None else rashomon_set.labels[row]
+        )
+    return figure
+
+
+def vote_panels(votes: pd.DataFrame, by: str, images: Mapping[str, np.ndarray]) -> Figure:
+    """An image and its `votes` for each value of `by`, from a table with a line per class."""
+    groups = list(votes.groupby(by, sort=False))
+    figure = Figure(figsize=(max(4.6 * len(groups), 9), 3), layout="constrained")
+    axes = figure.subplots(1, 2 * len(groups), width_ratios=[1, 1.5] * len(groups))
+    for picture, bars, (title, part) in zip(axes[::2], axes[1::2], groups, strict=True):
+        if str(title) in images:
+            picture.imshow(images[str(title)], cmap="gray")
+        else:
+            picture.text(0.5, 0.5, "no data", ha="center")
+        picture.set(xticks=[], yticks=[], xlabel=f"test row {part['row'].iloc[0]}", box_aspect=1)
+        _vote_bars(bars, part["votes"].to_numpy(), part["label"].iloc[0])
+        bars.set_title(f"{title}\n{part['votes'].sum():,} members", fontsize="medium")
     return figure
 
 
 def sensitivity_bars(table: pd.DataFrame) -> Figure:
-    """ΔTVD by site (Fig. 8)."""
-    figure = Figure(figsize=(7, 1.5 + 0.25 * len(table)), layout="constrained")
-    axes = figure.subplots()
-    palette = {"adds disagreement": _GREEN, "damps it": _RED}
-    effect = np.where(table["delta_tvd"] >= 0, *palette)
-    sns.barplot(table, x="delta_tvd", y="site", hue=effect, palette=palette, ax=axes)
-    sns.move_legend(axes, "lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set(xlabel="ΔTVD: with all sites on, minus with this one off", ylabel="")
-    sns.despine(ax=axes)
+    """ΔTVD by site (Fig. 8), from `Audit.sensitivity`."""
+    return sensitivity_panels(table.assign(network=""), "network")
+
+
+def sensitivity_panels(table: pd.DataFrame, by: str) -> Figure:
+    """ΔTVD by site, in order of execution, with a panel for each value of `by`."""
+    groups = list(table.groupby(by, sort=False))
+    width = max(7, 1.5 + 0.19 * max(len(part) for _, part in groups))
+    figure = Figure(figsize=(width, 0.6 + 2.9 * len(groups)), layout="constrained")
+    panels = figure.subplots(len(groups), squeeze=False)[:, 0]
+    for axes, (title, part) in zip(panels, groups, strict=True):
+        effect = np.where(part["delta_tvd"] >= 0, *_EFFECTS)
+        options = {"palette": _EFFECTS, "saturation": 1, "legend": False}
+        sns.barplot(part, x="site", y="delta_tvd", hue=effect, **options, ax=axes)
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel="", ylabel="ΔTVD\n(all on, minus this site off)")
+        axes.tick_params(axis="x", labelrotation=90 if len(part) > 6 else 0)
+        sns.despine(ax=axes)
+    patches = [Patch(color=colour, label=effect) for effect, colour in _EFFECTS.items()]
+    figure.legend(handles=patches, title="The site", loc="outside right upper", frameon=False)
     return figure
+
+
+def captioned(figure: Figure, title: str, notes: Iterable[str]) -> Figure:
+    """The figure grows to make room for the notes."""
+    width = round(figure.get_figwidth() * _CAPTION_CHARACTERS_PER_INCH)
+    lines = [line for note in notes for line in textwrap.wrap(note, width)]
+    figure.set_figheight(figure.get_figheight() + 0.3 + 0.15 * len(lines))
+    figure.suptitle(title, parse_math=False)
+    figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=8.5, parse_math=False)
+    return figure
+
+
+def _vote_bars(axes: Axes, votes: np.ndarray, label: int) -> None:
+    classes, palette = np.arange(len(votes)), {True: _GREEN, False: _GREY}
+    sns.barplot(x=classes, y=votes, hue=classes == label, palette=palette, legend=False, ax=axes)
+    axes.set(xlabel="class", ylabel="votes", ylim=(0, max(votes.sum(), 1)))
+    sns.despine(ax=axes)
 
 
 def save_figure(figure: Figure, path: Path) -> None:

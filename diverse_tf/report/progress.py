@@ -7,8 +7,12 @@ from tqdm import tqdm
 
 
 def progress_bar(
-    label: str, total: int, shown: bool | None, items: Iterable[Any] | None = None
+    label: str,
+    total: int,
+    shown: bool | None,
+    items: Iterable[Any] | None = None,
+    unit: str = "models",
 ) -> tqdm:
     """`shown=None` draws it only on a terminal."""
     hidden = None if shown is None else not shown
-    return tqdm(items, desc=label, total=total, unit=" models", disable=hidden, leave=False)
+    return tqdm(items, desc=label, total=total, unit=f" {unit}", disable=hidden, leave=False)

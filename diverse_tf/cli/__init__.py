@@ -1,0 +1,33 @@
+"""The `diverse` command. Each command imports what it needs, so that `--help` is instant."""
+
+import warnings
+from typing import Any
+
+import click
+
+from diverse_tf import __version__
+from diverse_tf.cli import auditing, stored
+from diverse_tf.errors import DiverseError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(
+                f"Warning: {message}", err=True
+            )
+            try:
+                return super().invoke(ctx)
+            except DiverseError as error:
+                click.echo(f"Error: {error}", err=True)
+                ctx.exit(2)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[auditing.demo, auditing.audit, auditing.sweep, stored.sensitivity, stored.export],
+    context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Find the decisions of a Keras classifier that equally good models make differently."""

@@ -1,0 +1,97 @@
+"""The commands that search."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from diverse_tf.cli.options import (
+    PATH,
+    listed,
+    loaded,
+    model_and_data,
+    number_or_name,
+    progress_option,
+)
+from diverse_tf.quiet import start_keras
+
+if TYPE_CHECKING:
+    from diverse_tf.result import Audit
+
+_SWEPT = {"epsilon": float, "method": str, "latent_dim": int, "sigma0": float, "z0": str}
+_SWEPT |= {"lam": float, "seed": int, "tighter": float}
+
+
+@click.command()
+@click.option("--out", type=PATH, default="diverse-demo", metavar="DIR", help="The run folder.")
+@progress_option
+def demo(out: Path, progress: bool | None) -> None:
+    """Train a small network on digits, audit it and save a picture."""
+    click.echo("Training a small network on scikit-learn's digits, then auditing it.\n", err=True)
+    start_keras()
+    from diverse_tf.demo import PICTURE, run_demo
+
+    _report(run_demo(out.expanduser(), progress), out)
+    click.echo(f"The most contested digits are drawn in {out / PICTURE}.")
+
+
+@click.command()
+@click.option("--out", type=PATH, required=True, metavar="DIR", help="The run folder.")
+@click.option("--epsilon", default=0.01, help="How far a member's validation loss may rise.")
+@click.option("--method", default="diverse", help="The search.")
+@click.option("--latent-dim", default=8, help="The size of z.")
+@click.option("--sigma0", default="auto", metavar="NUMBER|auto", help="The first step size.")
+@click.option("--z0", default="zeros", help="The start: zeros, ones, or seed_0 to seed_7.")
+@click.option("--lambda", "--lam", "lam", default=0.5, help="Weight of TVD in the fitness.")
+@click.option("--seed", default=0, help="Draws the projections and the candidates.")
+@model_and_data
+def audit(out: Path, sigma0: str, **options: Any) -> None:
+    """Audit MODEL (.keras or .h5) on DATA (.npz).
+
+    DATA has Keras's key names (x_train, y_train, x_val, y_val, x_test, y_test) or MedMNIST's
+    (train_images, train_labels, ...). Repeat an interrupted command to resume it.
+    """
+    arguments = loaded(**options)
+    from diverse_tf import pipeline
+
+    _report(pipeline.audit(**arguments, sigma0=number_or_name(sigma0, float), out=out), out)
+
+
+@click.command()
+@click.option("--out", type=PATH, required=True, metavar="DIR", help="The sweep's folder.")
+@click.option("--epsilon", default="0.01", metavar="LIST")
+@click.option("--method", default="diverse", metavar="LIST")
+@click.option("--latent-dim", default="8", metavar="LIST")
+@click.option("--sigma0", default="auto", metavar="LIST")
+@click.option("--z0", default="zeros", metavar="LIST")
+@click.option("--lambda", "--lam", "lam", default="0.5", metavar="LIST")
+@click.option("--seed", default="0", metavar="LIST")
+@click.option("--tighter", default="", metavar="LIST", help="Also report each run at these ε.")
+@click.option("--keep-runs/--no-keep-runs", default=True, help="Keep whole runs, or only metrics.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@model_and_data
+def sweep(out: Path, **options: Any) -> None:
+    """Audit MODEL on DATA for every combination of settings.
+
+    A LIST is separated by commas: --latent-dim 2,4,8. Repeat the command to go on with it;
+    finished runs are skipped. It exits with 1 if a run failed.
+    """
+    lists = {name: listed(options.pop(name), kind) for name, kind in _SWEPT.items()}
+    arguments = loaded(**options)
+    from diverse_tf import sweeps
+    from diverse_tf.files.sweep_folder import TABLE
+
+    table = sweeps.sweep(**arguments | lists, out=out)
+    varied = [name for name in ("search_epsilon", *_SWEPT) if name in table]
+    shown = [name for name in varied if table[name].nunique() > 1]
+    if table["search_epsilon"].equals(table["epsilon"]) and shown[:1] == ["search_epsilon"]:
+        shown.pop(0)
+    shown += ["members", "rashomon_ratio", "ambiguity", "discrepancy", "vpr", "capacity"]
+    click.echo(table[shown].to_string(index=False, na_rep="-", float_format="{:.4g}".format))
+    click.echo(f"\nSaved as {out / TABLE}.")
+    if table["error"].notna().any():
+        click.get_current_context().exit(1)
+
+
+def _report(result: "Audit", out: Path) -> None:
+    click.echo(f"{result}\n\nSaved in {out}; samples.csv there has a line for each test row.")

@@ -1,0 +1,74 @@
+"""The commands that work on a stored run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from diverse_tf.cli.options import PATH, defined_in, loading_options, progress_option
+from diverse_tf.errors import DiverseError
+from diverse_tf.quiet import start_keras
+
+if TYPE_CHECKING:
+    from diverse_tf.result import Audit
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--members", type=int, help="Use only this many members.  [default: all]")
+@loading_options
+@progress_option
+def sensitivity(
+    run: Path,
+    members: int | None,
+    custom_objects: Sequence[Path],
+    unsafe: bool,
+    progress: bool | None,
+) -> None:
+    """Show which FiLM sites cause the disagreement in RUN."""
+    from diverse_tf.files.runs import write_table
+    from diverse_tf.report.figures import save_figure, sensitivity_bars
+
+    table = _load(run, custom_objects, unsafe).sensitivity(members=members, progress=progress)
+    click.echo(table.to_string(index=False, float_format="{:.5f}".format))
+    write_table(run / "sensitivity.csv", table)
+    save_figure(sensitivity_bars(table), run / "sensitivity.png")
+    strongest = table["site"][table["delta_tvd"].idxmax()]
+    click.echo(f"\nSwitching off {strongest} brings the members closest to your model.")
+    click.echo(f"Saved sensitivity.csv and sensitivity.png in {run}.")
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--member", type=int, required=True, metavar="K", help="As numbered in samples.csv.")
+@click.option("--out", type=PATH, metavar="FILE", help="[default: RUN/member_K.keras]")
+@click.option("--overwrite", is_flag=True, help="Replace the file that --out names.")
+@loading_options
+def export(
+    run: Path,
+    member: int,
+    out: Path | None,
+    overwrite: bool,
+    custom_objects: Sequence[Path],
+    unsafe: bool,
+) -> None:
+    """Save one member of RUN as a plain Keras model."""
+    from diverse_tf.files.atomic import writing
+
+    if out is not None and out.suffix != ".keras":
+        raise DiverseError(f"--out must name a .keras file, not {out}.")
+    if out is not None and out.exists() and not overwrite:
+        raise DiverseError(f"{out} exists. Choose another name, or pass --overwrite.")
+    out = out or run / f"member_{member}.keras"
+    model = _load(run, custom_objects, unsafe).export(member)
+    with writing(out) as path:
+        model.save(path)
+    click.echo(f"Saved member {member} as {out}. keras.saving.load_model opens it.")
+
+
+def _load(run: Path, custom_objects: Sequence[Path], unsafe: bool) -> "Audit":
+    from diverse_tf.result import load
+
+    start_keras()
+    return load(run, custom_objects=defined_in(custom_objects), safe_mode=not unsafe)
