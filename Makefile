@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint bench
+SCALE ?= laptop
+NETWORKS := mnist pneumoniamnist cifar10 vit
+
+.PHONY: demo test lint bench data reproduce-table1 studies figures
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -18,6 +21,21 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m experiments.benchmarks.search_speed
+
+data: $(READY)
+	$(BIN)/pip install --quiet --editable ".[$$($(BIN)/python -m experiments.fetch --extras $(DATA))]"
+	$(BIN)/python -m experiments.fetch $(DATA)
+
+reproduce-table1: $(READY)
+	$(BIN)/python -m experiments.table1 --scale $(SCALE)
+
+studies: $(READY)
+	status=0; for network in $(NETWORKS); do \
+		$(BIN)/python -m experiments.$$network --scale $(SCALE) --study || status=1; \
+	done; exit $$status
+
+figures: $(READY)
+	$(BIN)/python -m experiments.figures --scale $(SCALE)
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv .venv

@@ -11,8 +11,8 @@ import numpy as np
 
 import diverse_tf as dv
 from diverse_tf.result import latent_columns
-from experiments.data import Data, load_images
-from experiments.references import mnist_mlp
+from experiments.data import Data
+from experiments.experiment import Experiment
 
 LATENT_DIM = 2
 
@@ -40,11 +40,12 @@ def peak_gigabytes() -> float:
 @click.command(help=__doc__)
 @click.option("--timed", default=162, show_default=True, help="Candidates to time in the loop.")
 def main(timed: int) -> None:
+    experiment = Experiment("mnist")
     try:
-        data = load_images("mnist")
+        data = experiment.data
     except dv.DiverseError as error:
         raise click.ClickException(str(error)) from error
-    model, audit = mnist_mlp(data), dv.audit  # the import is not part of the audit
+    model, audit = experiment.reference, dv.audit  # the import is not part of the audit
     with tempfile.TemporaryDirectory() as out:
         began = time.perf_counter()
         result = audit(

@@ -1,0 +1,6 @@
+"""VGG16 on CIFAR-10: train the reference, and run DIVERSE at d = 2."""
+
+from experiments.study import command
+
+if __name__ == "__main__":
+    command("cifar10", __doc__)()

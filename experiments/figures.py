@@ -1,0 +1,169 @@
+"""Figures 2 to 9 and Table 3, from the stored results."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from diverse_tf.errors import DiverseError
+from diverse_tf.report.figures import captioned, save_figure, sensitivity_panels, vote_panels
+from diverse_tf.report.sweep_figures import metric_lines
+from experiments import results
+from experiments.data import load_images
+from experiments.scales import BASE, SCALES
+
+MAIN_NETWORKS = ("mnist", "pneumoniamnist", "cifar10")
+
+_ON_VALIDATION = ["rashomon_ratio", "val_ambiguity", "val_discrepancy", "val_vpr"]
+_ON_VALIDATION += ["val_capacity_bits"]
+_SPREAD = "Medians and interquartile ranges over runs. An empty set has ratio 0 and no other mark."
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The results of some networks at one scale. Those that have none are left out."""
+
+    scale: str
+    names: Sequence[str]
+
+    @cached_property
+    def abouts(self) -> dict[str, dict[str, Any]]:
+        return results.read_abouts(self.scale, self.names)
+
+    def table(self, kind: str) -> pd.DataFrame:
+        parts = [
+            pd.read_csv(results.folder(self.scale, name, f"{kind}.csv")).assign(network=a["title"])
+            for name, a in self.abouts.items()
+        ]
+        return pd.concat(parts, ignore_index=True)
+
+    def grid(self, varied: str) -> pd.DataFrame:
+        table = self.table("sweep")
+        return table[table["grids"].str.split().map(lambda grids: varied in grids)]
+
+    def finished(self, figure: Figure, title: str, *notes: str) -> Figure:
+        return captioned(figure, title, [*notes, *results.provenance(self.abouts.values())])
+
+
+def best_settings(sweep: pd.DataFrame) -> pd.DataFrame:
+    """For each network and ε, the run with the best mean of five metrics on validation rows.
+
+    Each metric is divided by its largest value, or the ratio would outweigh the rest.
+    """
+    runs = sweep[sweep["grids"] != "lam"].reset_index(drop=True)
+    groups = [runs["network"], runs["epsilon"]]
+    metrics = runs[_ON_VALIDATION]
+    score = (metrics / metrics.groupby(groups).transform("max")).fillna(0).mean(axis=1)
+    return runs.loc[score.groupby(groups, sort=False).idxmax()]
+
+
+def budgets(table: pd.DataFrame, by: str = "network") -> str:
+    spans = table.groupby(by, sort=False)["candidates"].agg(["min", "max"])
+    parts = [f"{k} {a}" if a == b else f"{k} {a} to {b}" for k, a, b in spans.itertuples()]
+    return ", ".join(parts)
+
+
+def sweep_figure(stored: Stored, number: int, varied: str, subject: str) -> Figure:
+    runs = stored.grid(varied)
+    notes = [_SPREAD, f"Candidates in a run: {budgets(runs)}."]
+    if varied == "lam":
+        runs = runs[runs["epsilon"] == BASE["epsilon"]]
+        figure = metric_lines(runs, "method", x="lam", row="network")
+    else:
+        figure = metric_lines(runs, varied, row="network")
+    if (runs["epsilon"] != runs["search_epsilon"]).any():
+        notes[-1] += f" Each searched at ε = {BASE['epsilon']}, and is admitted again at each ε."
+    counts = runs.groupby(["network", "epsilon", varied]).size()
+    notes[-1] += f" Runs behind a mark: {counts.min()}."
+    return stored.finished(figure, f"Figure {number}: {subject}", *notes)
+
+
+def figure3(stored: Stored) -> Figure:
+    votes, images = stored.table("contested"), dict[str, np.ndarray]()
+    for name, about in stored.abouts.items():
+        try:
+            data = load_images(about["data"])
+        except DiverseError as error:
+            click.echo(f"Figure 3 has no image for {about['title']}. {error}", err=True)
+            continue
+        x, y = data.sample(None, None, about["rows"]["test"]).test
+        first = votes[votes["network"] == about["title"]].iloc[0]
+        if data.rows() == about["all_rows"] and y[first["row"]] == first["label"]:
+            images[about["title"]] = x[first["row"]]
+        else:
+            click.echo(
+                f"Figure 3 has no image for {name}: the results are of other rows.", err=True
+            )
+    title = "Figure 3: the test image on which the members disagree most (true class in green)"
+    return stored.finished(vote_panels(votes, "network", images), title)
+
+
+def figure4(stored: Stored) -> Figure:
+    best = best_settings(stored.table("sweep")).assign(method="DIVERSE")
+    table = pd.concat([best, stored.table("baselines")], ignore_index=True)
+    sizes = [
+        f"Candidates on {network}: {budgets(part, 'method')}."
+        for network, part in table.groupby("network", sort=False)
+    ]
+    title = "Figure 4: DIVERSE at the settings of Table 3, and the baselines"
+    note = "All metrics but the ratio grow with the number of candidates. An empty set has no mark."
+    return stored.finished(metric_lines(table, "method", row="network"), title, note, *sizes)
+
+
+def figure8(stored: Stored) -> Figure:
+    recipes = {about["title"]: SCALES[stored.scale][name] for name, about in stored.abouts.items()}
+    used = ", ".join(f"{title} {recipe.ablated or 'all'}" for title, recipe in recipes.items())
+    note = f"Means over the members of the run at d = 2, on validation rows. Members used: {used}."
+    figure = sensitivity_panels(stored.table("sensitivity"), "network")
+    return stored.finished(figure, "Figure 8: ΔTVD by FiLM site", note)
+
+
+def table3(stored: Stored) -> str:
+    best = best_settings(stored.table("sweep"))
+    form = "d = {latent_dim}, σ0 = {sigma0}, {z0}".format_map
+    best["setting"] = [form(r) if r["members"] else "no set" for r in best.to_dict("records")]
+    wide = best.pivot(index="epsilon", columns="network", values="setting").rename_axis("ε")
+    notes = [
+        "The best mean of the five metrics on validation rows, each divided by its largest value.",
+        *results.provenance(stored.abouts.values()),
+    ]
+    body = wide[best["network"].unique()].sort_index(ascending=False).to_markdown()
+    return f"# Table 3, at {stored.scale} scale\n\n{body}\n\n" + "\n".join(f"- {n}" for n in notes)
+
+
+def figures(networks: Stored, vit: Stored) -> Iterator[tuple[int, Figure]]:
+    if networks.abouts:
+        yield 2, sweep_figure(networks, 2, "latent_dim", "multiplicity by latent dimension")
+        yield 3, figure3(networks)
+        yield 4, figure4(networks)
+        yield 5, sweep_figure(networks, 5, "lam", "multiplicity by mixing weight, at ε = 0.05")
+        yield 6, sweep_figure(networks, 6, "sigma0", "multiplicity by first step size")
+        yield 7, sweep_figure(networks, 7, "z0", "multiplicity by starting point")
+        yield 8, figure8(networks)
+    if vit.abouts:
+        yield 9, sweep_figure(vit, 9, "z0", "the Vision Transformer at d = 2, by starting point")
+
+
+@click.command(help=__doc__)
+@results.scale_option
+def main(scale: str) -> None:
+    networks, vit = Stored(scale, MAIN_NETWORKS), Stored(scale, ["vit"])
+    for name in SCALES[scale].keys() - {*networks.abouts, *vit.abouts}:
+        script = f"python -m experiments.{name} --scale {scale} --study"
+        click.echo(f"{name} has no results, and is left out. Run: {script}", err=True)
+    if not (networks.abouts or vit.abouts):
+        raise click.ClickException("There is nothing to draw.")
+    for number, figure in figures(networks, vit):
+        save_figure(figure, results.folder(scale, f"figure{number}.png"))
+    if networks.abouts:
+        results.write_text(results.folder(scale, "table3.md"), table3(networks))
+    click.echo(f"Saved in {results.folder(scale)}.")
+
+
+if __name__ == "__main__":
+    main()
