@@ -35,14 +35,7 @@ def vgg16(shape: tuple[int, ...], classes: int, recipe: Recipe) -> keras.Model:
     else:
         for block, (filters, depth) in enumerate(_VGG_BLOCKS, 1):
             for number in range(1, depth + 1):
-                h = layers.Conv2D(
-                    round(filters * recipe.width),
-                    3,
-                    padding="same",
-                    activation="relu",
-                    kernel_initializer="he_normal",  # with the default, 13 layers do not train
-                    name=f"block{block}_conv{number}",
-                )(h)
+                h = _near_identity(h, round(filters * recipe.width), f"block{block}_conv{number}")
             h = layers.MaxPool2D(padding="same")(h)  # the padding admits images under 32 pixels
     h = layers.Dropout(0.5)(layers.Dense(256, activation="relu")(layers.Flatten()(h)))
     return keras.Model(inputs, layers.Dense(classes, activation="softmax")(h), name="vgg16")
@@ -124,6 +117,17 @@ def timm_resnet50(shape: tuple[int, ...], width: float, *, pretrained: bool) -> 
             h = conv_norm(h, (f"{at}.conv3", f"{at}.bn3"), 4 * filters, 1)
             h = layers.ReLU()(layers.Add()([skip, h]))
     return keras.Model(inputs, h, name="backbone")
+
+
+def _near_identity(h: Any, filters: int, name: str) -> Any:
+    """Thirteen random convolutions without BatchNorm take many more epochs to train."""
+    conv = layers.Conv2D(filters, 3, padding="same", activation="relu", name=name)
+    outputs = conv(h)
+    if h.shape[-1] > 3:
+        kernel = 0.5 * conv.kernel.numpy()
+        kernel[1, 1] += np.eye(*kernel.shape[2:], dtype=np.float32)
+        conv.kernel.assign(kernel)
+    return outputs
 
 
 def _timm_tensors() -> dict[str, np.ndarray]:

@@ -1,5 +1,6 @@
 """How each reference model is trained."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -20,19 +21,19 @@ class Network:
     title: str
     build: Callable[[tuple[int, ...], int, Recipe], keras.Model]
     sites: tuple[str, ...]
-    phases: Callable[[keras.Model, Recipe], Phases]
+    phases: Callable[[keras.Model, Recipe, int], Phases]
     patience: int = 5
     batch_size: int = 64
     jit_compile: bool | str = "auto"
 
 
-def _mlp_phases(model: keras.Model, recipe: Recipe) -> Phases:
+def _mlp_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
     yield Adam()
 
 
-def _vgg_phases(model: keras.Model, recipe: Recipe) -> Phases:
+def _vgg_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
     if not recipe.weights:
-        yield Adam(2e-4 / recipe.width)
+        yield Adam(keras.optimizers.schedules.CosineDecay(2e-4 / recipe.width, steps))
         return
     for prefix, rate in (("none", 1e-4), ("block5", 1e-5)):
         for layer in model.get_layer("backbone").layers:
@@ -40,14 +41,14 @@ def _vgg_phases(model: keras.Model, recipe: Recipe) -> Phases:
         yield Adam(rate)
 
 
-def _resnet_phases(model: keras.Model, recipe: Recipe) -> Phases:
+def _resnet_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
     if recipe.weights:
         for layer in model.get_layer("backbone").layers[:-30]:
             layer.trainable = False
     yield Adam(1e-3)
 
 
-def _vit_phases(model: keras.Model, recipe: Recipe) -> Phases:
+def _vit_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
     yield AdamW(1e-3, weight_decay=1e-4)
 
 
@@ -67,7 +68,8 @@ def train(network: Network, recipe: Recipe, data: Data, seed: int, verbose: int 
     # A script owns its process, and Keras offers no other seed for the order of the batches.
     keras.utils.set_random_seed(seed)
     model = network.build(data.train[0].shape[1:], int(data.train[1].max()) + 1, recipe)
-    for optimizer in network.phases(model, recipe):
+    steps = recipe.epochs * math.ceil(len(data.train[1]) / network.batch_size)
+    for optimizer in network.phases(model, recipe, steps):
         model.compile(
             optimizer,
             "sparse_categorical_crossentropy",

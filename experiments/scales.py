@@ -75,7 +75,7 @@ _LAPTOP_GRIDS: Grids = {
 _DEEP = Recipe(
     "cifar10_subset",
     pixels=16,
-    epochs=6,
+    epochs=4,
     grids=_LAPTOP_GRIDS,
     search_rows=256,
     val_rows=256,
