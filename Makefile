@@ -5,7 +5,7 @@ READY := .venv/.installed
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 
-.PHONY: demo test lint bench data reproduce-table1 studies figures
+.PHONY: demo test lint bench data reproduce-table1 studies figures reproduce-ranking bench-ranking
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -36,6 +36,14 @@ studies: $(READY)
 
 figures: $(READY)
 	$(BIN)/python -m experiments.figures --scale $(SCALE)
+
+reproduce-ranking: $(READY)
+	$(BIN)/python -m experiments.ranking
+
+# corankco is under the GPL, so it is no dependency: only this target installs it.
+bench-ranking: $(READY)
+	$(BIN)/pip install --quiet --target runs/corankco --upgrade corankco
+	$(BIN)/python -m experiments.benchmarks.aggregation --corankco runs/corankco
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv .venv

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from diverse_tf.errors import DiverseError, DiverseWarning
 
 if TYPE_CHECKING:
+    from diverse_tf import ranking
     from diverse_tf.engine.modulated import (
         ModulatedModel,
         modulate,
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
     )
     from diverse_tf.film.layer import FiLM
     from diverse_tf.multiplicity import metrics
+    from diverse_tf.multiplicity.admission import from_models
     from diverse_tf.multiplicity.rashomon_set import RashomonSet
     from diverse_tf.pipeline import audit
+    from diverse_tf.ranking import consensus
     from diverse_tf.result import Audit, load
     from diverse_tf.sweeps import sweep
 
@@ -31,9 +34,12 @@ __all__ = [
     "ModulatedModel",
     "RashomonSet",
     "audit",
+    "consensus",
+    "from_models",
     "load",
     "metrics",
     "modulate",
+    "ranking",
     "rebuild_mlp",
     "rebuild_resnet50",
     "rebuild_vgg16",
@@ -48,6 +54,8 @@ _HOMES = {
     "ModulatedModel": "engine.modulated",
     "RashomonSet": "multiplicity.rashomon_set",
     "audit": "pipeline",
+    "consensus": "ranking",
+    "from_models": "multiplicity.admission",
     "load": "result",
     "metrics": "multiplicity",
     "modulate": "engine.modulated",
@@ -60,6 +68,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ranking":
+        return import_module(f"{__name__}.ranking")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,14 +1,11 @@
 """One audit: check, rebuild, search on train, admit on validation, measure on test."""
 
-import hashlib
 import math
 import os
-import platform
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, replace
-from importlib.metadata import version
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +14,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from diverse_tf import __version__
-from diverse_tf.engine import tensorflow_backend as backend
 from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.engine.importance import MOST_MEMBERS, Features, choose_features, member_importances
 from diverse_tf.engine.modulated import ModulatedModel
 from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import MAX_LATENT_DIM, DiverseError, check_integer, warn
 from diverse_tf.files import runs
 from diverse_tf.files.splits import Split
-from diverse_tf.film.data import checked_splits, unpack
-from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.rebuild import describe, rebuild
-from diverse_tf.film.sites import unseen_layers
+from diverse_tf.film.data import checked_splits
+from diverse_tf.film.rebuild import rebuild
+from diverse_tf.multiplicity.labels import unpack
 from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
+from diverse_tf.ranking.features import Groups
+from diverse_tf.ranking.summary import FeatureRanking, summarise
+from diverse_tf.records import provenance_of, summary_of
 from diverse_tf.report.progress import progress_bar
-from diverse_tf.report.words import empty_set_advice, headline
-from diverse_tf.result import Audit, latent_columns, save_reference
+from diverse_tf.result import Audit, finish, latent_columns, save_reference
 from diverse_tf.search import cma_es
 from diverse_tf.search.checkpoint import Checkpoint, collect, read_checkpoint
 from diverse_tf.search.settings import Settings, checked_settings
@@ -61,6 +58,10 @@ def audit(
     sites: str | Iterable[str] | None = None,
     output: str | int | None = None,
     output_kind: str = "auto",
+    rank_features: bool | None = None,
+    feature_names: Sequence[str] | None = None,
+    feature_groups: Groups | None = None,
+    patch_size: int | None = None,
     compile: str = "auto",
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -81,6 +82,11 @@ def audit(
         candidates: how many models to try. Default: the paper's, about 80 * latent_dim.
         seed: draws the projections, the candidates and any held-out rows.
         sites, output, output_kind: as for `modulate`.
+        rank_features: whether to rank the features across the members. Default: for a table of
+            up to 100 columns, or if one of the next three is given.
+        feature_names: a name for each input column. Default: those of a DataFrame or the inputs.
+        feature_groups: columns that count as one feature: {"city": ["is_a", "is_b"]}.
+        patch_size: rank an image's square patches of this many pixels a side.
         compile: "xla", "graph", or "auto" for XLA only where it runs and is faster.
         out: a folder for the run. The same call resumes an interrupted run there.
         progress: whether to draw progress bars. Default: only on a terminal.
@@ -125,7 +131,16 @@ def audit(
     network.check_unchanged()
     splits = checked_splits(network, train, val, test, settings.seed)
     _check_size(settings.candidates, len(splits["test"]), network.head.classes)
-    provenance = _provenance(network, splits, settings)
+    features = choose_features(
+        network.graph,
+        splits["val"].inputs,
+        train[0],
+        rank_features,
+        feature_names,
+        feature_groups,
+        patch_size,
+    )
+    provenance = provenance_of(network, splits, settings, features)
     if provenance["sha256"]["val"] == provenance["sha256"]["test"]:
         warn("val and test are the same rows, so the results on test are not held out.")
 
@@ -150,12 +165,19 @@ def audit(
             save_reference(network, folder)
         found = _search(engine, rows, settings, start, folder, progress)
         rashomon_set = _admit(engine, rows, splits["test"], found, settings.epsilon, progress)
-        summary = _summary(rashomon_set, network, rows, settings, found)
+        summary = summary_of(rashomon_set, network, rows, settings, found)
+        ranking, summary["ranking"] = None, None
+        if features and len(rashomon_set):
+            ranking, summary["ranking"] = _rank(
+                engine, splits["val"], found, rashomon_set, features, settings.seed, progress
+            )
         summary["seconds"] = earlier_seconds + time.perf_counter() - began
         validation = splits["val"].take(np.arange(len(splits["val"])))  # a copy, safe from edits
-        run = runs.Run(provenance, summary, rashomon_set, validation, network.projections)
+        run = runs.Run(
+            provenance, summary, rashomon_set, validation, network.projections, None, ranking
+        )
         if folder:
-            runs.write_run(folder, run)
+            finish(folder, run)
     return Audit(run, network)
 
 
@@ -219,65 +241,22 @@ def _admit(
     )
 
 
-def _summary(
-    rashomon_set: RashomonSet,
-    network: FilmNetwork,
-    rows: Mapping[str, Rows],
-    settings: Settings,
+def _rank(
+    engine: Engine,
+    val: Split,
     found: Checkpoint,
-) -> dict[str, Any]:
-    table, labelled = rashomon_set.candidates, rashomon_set.labels is not None
-    holding = None
-    if len(rashomon_set) and labelled:
-        test_losses = table["test_loss"].to_numpy()[rashomon_set.members]
-        holding = float(Rule(rows["test"].loss, settings.epsilon).admits(test_losses).mean())
-    scored = [name for name in rows if labelled or name != "test"]
-    return {
-        "message": headline(len(rashomon_set), len(table), settings.epsilon)
-        if len(rashomon_set)
-        else empty_set_advice(table["val_loss_increase"].min(), asdict(settings)),
-        **rashomon_set.metrics(),
-        "holding_on_test": holding,
-        "method": settings.method,
-        "epsilon": settings.epsilon,
-        "latent_dim": settings.latent_dim,
-        "sigma0": found.sigma0,
-        "seed": settings.seed,
-        "compiler": found.compiler,
-        "sites": len(network.sites),
-        "unseen_layers": list(unseen_layers(network.graph, network.head.scores)),
-        "rows": {name: len(split) for name, split in rows.items()},
-        "reference_loss": {name: rows[name].loss for name in scored},
-        "reference_accuracy": {name: rows[name].accuracy for name in scored},
-        "search_seconds": found.seconds,
-    }
-
-
-def _provenance(
-    network: FilmNetwork, splits: Mapping[str, Split], settings: Settings
-) -> dict[str, Any]:
-    libraries = {name: version(name) for name in ("keras", "numpy", "cma")}
-    return {
-        "settings": {
-            **asdict(settings),
-            "sites": list(network.channels),
-            "output": network.head.output,
-            "output_kind": network.head.kind,
-        },
-        "sha256": {
-            "model": network.sha256,
-            "projections": hashlib.sha256(network.projections.tobytes()).hexdigest(),
-            **{name: split.sha256() for name, split in splits.items()},
-        },
-        "versions": {
-            "diverse_tf": __version__,
-            "python": platform.python_version(),
-            **backend.versions(),
-            **libraries,
-        },
-        "fingerprint": network.fingerprint(splits["val"].inputs),
-        "network": describe(network),
-    }
+    rashomon_set: RashomonSet,
+    features: Features,
+    seed: int,
+    progress: bool | None,
+) -> tuple[FeatureRanking, dict[str, Any]]:
+    count = len(rashomon_set)
+    used = np.linspace(0, count - 1, min(count, MOST_MEMBERS)).round().astype(int)
+    modulations = engine.network.modulations(found.columns["z"][rashomon_set.members[used]])
+    importances = member_importances(
+        engine.network, val, modulations, features, engine.compiler, seed, progress
+    )
+    return summarise(importances.set_axis(pd.Index(used, name="member")), features.patch_grid)
 
 
 def _check_size(candidates: int, rows: int, classes: int) -> None:

@@ -15,6 +15,7 @@ from diverse_tf.errors import DiverseError, check_integer
 from diverse_tf.files import runs
 from diverse_tf.files.atomic import writing
 from diverse_tf.multiplicity.rashomon_set import RashomonSet
+from diverse_tf.ranking.summary import COLUMNS
 from diverse_tf.report.progress import progress_bar
 from diverse_tf.report.words import describe
 
@@ -68,6 +69,18 @@ class Audit:
         """A row per test row."""
         return self.rashomon_set.samples.copy()
 
+    @property
+    def features(self) -> pd.DataFrame:
+        """A row per feature, in the members' consensus order. Empty if none were ranked."""
+        ranking = self._run.ranking
+        return ranking.table.copy() if ranking else pd.DataFrame(columns=list(COLUMNS))
+
+    @property
+    def importances(self) -> pd.DataFrame:
+        """The permutation importances behind `features`, (members, features)."""
+        ranking = self._run.ranking
+        return ranking.importances.copy() if ranking else pd.DataFrame()
+
     def export(self, member: int) -> "keras.Model":
         """A member, counted from 0, as a Keras model that loads without this package."""
         member = check_integer("member", member, 0, self._member_count() - 1)
@@ -85,7 +98,7 @@ class Audit:
         modulations = np.array([network.identity, *map(self._modulation, range(count))])
         probs = engine.predict(val.inputs, modulations)
         return replace(
-            self.rashomon_set, reference=probs[0], probabilities=probs[1:], labels=val.labels
+            self.rashomon_set, reference=probs[0], predictions=probs[1:], labels=val.labels
         )
 
     def sensitivity(
@@ -122,7 +135,7 @@ class Audit:
             elif self._source.path.exists():
                 with writing(folder / runs.REFERENCE) as path:
                     shutil.copyfile(self._source.path, path)
-            runs.write_run(folder, self._run)
+            finish(folder, self._run)
 
     def _member_count(self) -> int:
         if not len(self.rashomon_set):
@@ -192,3 +205,12 @@ def save_reference(network: "FilmNetwork", folder: Path) -> None:
     if (model := storable_reference(network)) is not None:
         with writing(folder / runs.REFERENCE) as path:
             model.save(path)
+
+
+def finish(folder: Path, run: runs.Run) -> None:
+    if run.ranking:
+        from diverse_tf.report.figures import save_figure
+        from diverse_tf.report.ranking_figures import audit_ranking
+
+        save_figure(audit_ranking(run.ranking), folder / runs.RANKING_FIGURE)
+    runs.write_run(folder, run)

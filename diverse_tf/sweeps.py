@@ -13,15 +13,17 @@ import pandas as pd
 from keras import tree
 
 from diverse_tf.errors import MAX_LATENT_DIM, DiverseError, brief, check_integer, check_number, warn
-from diverse_tf.files import runs, sweep_folder
+from diverse_tf.files import sweep_folder
 from diverse_tf.files.atomic import writing
 from diverse_tf.files.splits import Split
-from diverse_tf.film.data import checked_splits, unpack
+from diverse_tf.files.tables import write_table
+from diverse_tf.film.data import checked_splits
 from diverse_tf.film.export import storable_reference
 from diverse_tf.film.model_files import load_model
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.film.sites import as_names
+from diverse_tf.multiplicity.labels import unpack
 from diverse_tf.multiplicity.rashomon_set import METRICS, RashomonSet
 from diverse_tf.pipeline import audit
 from diverse_tf.report.progress import progress_bar
@@ -140,7 +142,7 @@ def sweep(
     if len(errors := table.drop_duplicates("run")["error"].dropna()):
         warn(f"{len(errors)} of {len(jobs)} runs failed. The first: {errors.iloc[0]}.")
     if folder:
-        runs.write_table(folder / sweep_folder.TABLE, table)
+        write_table(folder / sweep_folder.TABLE, table)
     return table
 
 
@@ -168,7 +170,8 @@ def _attempt(job: _Job, model: keras.Model, nesting: Any, splits: Mapping[str, S
     }
     out = job.folder / "runs" / job.name if job.folder and job.keep_run else None
     try:
-        result = audit(model, **pairs, **job.settings, **job.options, out=out, progress=False)  # type: ignore[arg-type]
+        arguments = {**pairs, **job.settings, **job.options}
+        result = audit(model, **arguments, rank_features=False, out=out, progress=False)
         lines = job.lines()
         levels = [line["epsilon"] for line in lines]
         on_test, on_val = (

@@ -10,7 +10,7 @@ import pandas as pd
 import diverse_tf as dv
 from diverse_tf.search.settings import paper_budget
 from experiments import results
-from experiments.experiment import Experiment
+from experiments.networks.experiment import Experiment
 from experiments.scales import BASE, EPSILONS
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 import diverse_tf as dv
 from experiments import results
-from experiments.experiment import Experiment
-from experiments.references import NETWORKS
+from experiments.networks.experiment import Experiment
+from experiments.networks.references import NETWORKS
 
 LATENT_DIMS = {162: 2, 640: 8}
 # As printed in the paper for m = 162 and 640, on an RTX 4090.

@@ -29,4 +29,7 @@ def trained_mlp():
 
 
 def small_audit(model, **options):
-    return dv.audit(model, **{"train": TRAIN, "val": VAL, "test": TEST, **SETTINGS, **options})
+    return dv.audit(
+        model,
+        **{"train": TRAIN, "val": VAL, "test": TEST, "rank_features": False, **SETTINGS, **options},
+    )

@@ -43,7 +43,7 @@ def test_the_demo_runs_quietly(tmp_path):
 
 
 def test_audit_sensitivity_and_export(files, result):
-    command = "audit model.keras data.npz --out run --divide-by 16 --progress"
+    command = "audit model.keras data.npz --out run --divide-by 16 --progress --no-rank-features"
     done = diverse(*command.split(), *FLAGS)
     assert f"ambiguity {result.summary['ambiguity']:.2%}" in " ".join(done.stdout.split())
     assert "Searching" in done.stderr
@@ -92,6 +92,8 @@ import diverse_tf.report.figures
 
 main(["--help"], standalone_mode=False)
 dv.metrics.rashomon_capacity([[[1, 0]]])
+dv.consensus([[1, 2]]), dv.ranking.linear_set, dv.from_models
+import diverse_tf.report.ranking_figures
 dv.load(sys.argv[1]).samples
 print(sorted({"keras", "tensorflow"} & set(sys.modules)))
 """

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from diverse_tf import __version__
-from diverse_tf.cli import auditing, stored
+from diverse_tf.cli import auditing, rank, stored
 from diverse_tf.errors import DiverseError
 
 
@@ -25,7 +25,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[auditing.demo, auditing.audit, auditing.sweep, stored.sensitivity, stored.export],
+    commands=[
+        auditing.demo,
+        auditing.audit,
+        auditing.sweep,
+        stored.sensitivity,
+        stored.export,
+        rank.rank,
+    ],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -44,6 +44,8 @@ def demo(out: Path, progress: bool | None) -> None:
 @click.option("--z0", default="zeros", help="The start: zeros, ones, or seed_0 to seed_7.")
 @click.option("--lambda", "--lam", "lam", default=0.5, help="Weight of TVD in the fitness.")
 @click.option("--seed", default=0, help="Draws the projections and the candidates.")
+@click.option("--rank-features/--no-rank-features", default=None, help="[default: for a table]")
+@click.option("--patch-size", type=int, help="Rank an image's patches of this many pixels a side.")
 @model_and_data
 def audit(out: Path, sigma0: str, **options: Any) -> None:
     """Audit MODEL (.keras or .h5) on DATA (.npz).
@@ -76,12 +78,12 @@ def sweep(out: Path, **options: Any) -> None:
     A LIST is separated by commas: --latent-dim 2,4,8. Repeat the command to go on with it;
     finished runs are skipped. It exits with 1 if a run failed.
     """
-    lists = {name: listed(options.pop(name), kind) for name, kind in _SWEPT.items()}
+    options |= {name: listed(options[name], kind) for name, kind in _SWEPT.items()}
     arguments = loaded(**options)
     from diverse_tf import sweeps
     from diverse_tf.files.sweep_folder import TABLE
 
-    table = sweeps.sweep(**arguments | lists, out=out)
+    table = sweeps.sweep(**arguments, out=out)
     varied = [name for name in ("search_epsilon", *_SWEPT) if name in table]
     shown = [name for name in varied if table[name].nunique() > 1]
     if table["search_epsilon"].equals(table["epsilon"]) and shown[:1] == ["search_epsilon"]:

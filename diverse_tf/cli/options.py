@@ -40,6 +40,11 @@ loading_options = together(
         "--unsafe", is_flag=True, help="Run Python code stored in the model file (Lambda layers)."
     ),
 )
+reading_options = together(
+    click.option("--decimal", default=".", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--skip-rows", type=click.IntRange(0), help="Lines above the header."),
+    click.option("--encoding", default="utf-8", help="The encoding of the text."),
+)
 model_and_data = together(
     click.argument("model", type=PATH),
     click.argument("data", type=PATH),

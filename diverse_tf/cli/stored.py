@@ -27,7 +27,7 @@ def sensitivity(
     progress: bool | None,
 ) -> None:
     """Show which FiLM sites cause the disagreement in RUN."""
-    from diverse_tf.files.runs import write_table
+    from diverse_tf.files.tables import write_table
     from diverse_tf.report.figures import save_figure, sensitivity_bars
 
     table = _load(run, custom_objects, unsafe).sensitivity(members=members, progress=progress)

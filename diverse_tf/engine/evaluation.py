@@ -101,6 +101,14 @@ class Engine:
         totals = self._run(rows.inputs, iter(rows.chunks), modulations, out)
         return Scores(*(totals / len(rows)).T)
 
+    def score_once(
+        self, inputs: Sequence[np.ndarray], labels: Any, modulations: np.ndarray
+    ) -> Scores:
+        """Loss and accuracy on rows that are seen only once. The reference is not run on them."""
+        totals = self._run(inputs, self._unscored_chunks(inputs, labels, "x"), modulations, None)
+        totals[:, 2:] = np.nan
+        return Scores(*(totals / len(labels)).T)
+
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
         """Probabilities, (candidates, rows, classes), for rows that are seen only once."""
         count = len(inputs[0])

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,13 @@ from diverse_tf.errors import DiverseError, brief, listing
 from diverse_tf.files.atomic import writing
 from diverse_tf.files.npz import UNREADABLE
 from diverse_tf.files.splits import Split, without_objects
+from diverse_tf.files.tables import write_table
 from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
+from diverse_tf.ranking.summary import FeatureRanking
 
 FORMAT = 1
 REFERENCE = "reference.keras"
+RANKING_FIGURE = "features.png"
 
 _PROVENANCE = "run.json"
 _SUMMARY = "summary.json"
@@ -29,7 +32,10 @@ _FILM = "film.npz"
 _VALIDATION = "validation.npz"
 _CANDIDATES = "candidates.csv"
 _SAMPLES = "samples.csv"
+_RANKING = "ranking.npz"
+_FEATURES = "features.csv"
 _COLUMN = "candidates."
+_TABLE = "table."
 _OWN_FILES = (
     REFERENCE,
     _SUMMARY,
@@ -40,6 +46,9 @@ _OWN_FILES = (
     _VALIDATION,
     _CANDIDATES,
     _SAMPLES,
+    _RANKING,
+    _FEATURES,
+    RANKING_FIGURE,
 )
 
 
@@ -58,6 +67,7 @@ class Run:
     validation: Split
     projections: np.ndarray
     modulations: np.ndarray | None = None
+    ranking: FeatureRanking | None = None
 
 
 def is_finished(folder: Path, provenance: Mapping[str, Any]) -> bool:
@@ -131,9 +141,8 @@ def write_run(folder: Path, run: Run) -> None:
     _write_arrays(
         folder / _SET,
         {
-            **{_COLUMN + str(name): c.to_numpy() for name, c in rashomon_set.candidates.items()},
-            "reference_loss": rashomon_set.rule.reference_loss,
-            "epsilon": rashomon_set.rule.epsilon,
+            **_table_arrays(rashomon_set.candidates, _COLUMN),
+            **asdict(rashomon_set.rule),
             "reference": rashomon_set.reference,
             "labels": rashomon_set.labels,
         },
@@ -145,6 +154,8 @@ def write_run(folder: Path, run: Run) -> None:
     _write_arrays(folder / _VALIDATION, {**inputs, "labels": run.validation.labels})
     write_table(folder / _CANDIDATES, rashomon_set.candidate_table())
     write_table(folder / _SAMPLES, rashomon_set.samples)
+    if run.ranking:
+        _write_ranking(folder, run.ranking)
     write_json(folder / _SUMMARY, run.summary)
     (folder / _CHECKPOINT).unlink(missing_ok=True)
 
@@ -162,22 +173,51 @@ def read_run(folder: Path) -> Run:
     summary = read_json(folder / _SUMMARY)
     with _reading(folder):
         rashomon_set = RashomonSet(
-            candidates=pd.DataFrame(
-                {k.removeprefix(_COLUMN): c for k, c in stored.items() if k.startswith(_COLUMN)}
-            ),
+            candidates=_table_from(stored, _COLUMN),
             rule=Rule(float(stored["reference_loss"]), float(stored["epsilon"])),
             reference=stored["reference"],
-            probabilities=probabilities,
+            predictions=probabilities,
             labels=stored.get("labels"),
         )
         validation = Split(tuple(val[f"input_{i}"] for i in range(len(val) - 1)), val["labels"])
         projections, modulations = film["projections"], film.get("modulations")
-    return Run(provenance, summary, rashomon_set, validation, projections, modulations)
+    ranking = _read_ranking(folder) if summary.get("ranking") else None
+    return Run(provenance, summary, rashomon_set, validation, projections, modulations, ranking)
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    with writing(path) as partial:
-        table.to_csv(partial, index=False)
+def _write_ranking(folder: Path, ranking: FeatureRanking) -> None:
+    importances = ranking.importances
+    arrays = {
+        **_table_arrays(ranking.table, _TABLE),
+        "importances": importances.to_numpy(),
+        "members": importances.index.to_numpy(),
+        "features": importances.columns.to_numpy(str),
+        "patch_grid": ranking.patch_grid,
+    }
+    _write_arrays(folder / _RANKING, arrays)
+    write_table(folder / _FEATURES, ranking.table)
+
+
+def _read_ranking(folder: Path) -> FeatureRanking:
+    stored = _read_arrays(folder / _RANKING)
+    with _reading(folder / _RANKING):
+        members = pd.Index(stored["members"], name="member")
+        importances = pd.DataFrame(stored["importances"], members, stored["features"].tolist())
+    grid = tuple(stored["patch_grid"].tolist()) if "patch_grid" in stored else None
+    return FeatureRanking(importances, _table_from(stored, _TABLE), grid)
+
+
+def _table_arrays(table: pd.DataFrame, prefix: str) -> dict[str, np.ndarray]:
+    return {
+        f"{prefix}{name}": column.to_numpy(str if column.dtype.kind == "O" else None)
+        for name, column in table.items()
+    }
+
+
+def _table_from(arrays: Mapping[str, np.ndarray], prefix: str) -> pd.DataFrame:
+    return pd.DataFrame(
+        {k.removeprefix(prefix): c for k, c in arrays.items() if k.startswith(prefix)}
+    )
 
 
 def _read_provenance(folder: Path) -> dict[str, Any]:

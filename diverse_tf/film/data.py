@@ -8,15 +8,7 @@ from diverse_tf.errors import DiverseError, listing
 from diverse_tf.files.splits import Split, hold_out
 from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.multiplicity.labels import class_indices
-
-
-def unpack(pair: Any, name: str) -> tuple[Any, Any]:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise DiverseError(f"{name} must be a pair of arrays (x, y), not {type(pair).__name__}.")
-    if pair[1] is None and name != "test":
-        raise DiverseError(f"{name} needs labels; only test may be (x, None).")
-    return pair[0], pair[1]
+from diverse_tf.multiplicity.labels import class_indices, unpack
 
 
 def checked_splits(

@@ -1,9 +1,19 @@
 """Labels as people hold them, turned into class indices."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from diverse_tf.errors import DiverseError
+
+
+def unpack(pair: Any, name: str) -> tuple[Any, Any]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise DiverseError(f"{name} must be a pair of arrays (x, y), not {type(pair).__name__}.")
+    if pair[1] is None and name != "test":
+        raise DiverseError(f"{name} needs labels; only test may be (x, None).")
+    return pair[0], pair[1]
 
 
 def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:

@@ -1,7 +1,10 @@
 """The empirical Rashomon set (Eq. 2), whichever search produced it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -17,6 +20,7 @@ METRICS = ("ambiguity", "discrepancy", "vpr", "capacity_bits", "capacity")
 class Rule:
     """A model is admitted if its loss is at most `epsilon` above the reference's."""
 
+    column: ClassVar[str] = "val_loss"
     reference_loss: float
     epsilon: float
 
@@ -24,30 +28,44 @@ class Rule:
         return np.asarray(losses) <= self.reference_loss + self.epsilon  # Eq. 2; NaN is refused
 
 
+@dataclass(frozen=True)
+class Threshold:
+    """A model is admitted if its score is at least `alpha`."""
+
+    column: ClassVar[str] = "val_score"
+    alpha: float
+
+    def admits(self, scores: ArrayLike) -> np.ndarray:
+        # 0.9 - 0.1 must admit an accuracy of 0.8.
+        return np.asarray(scores) >= self.alpha - 1e-12 * abs(self.alpha)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class RashomonSet:
     """The candidates of a search, the rule that admits some, and their predictions on test rows.
 
     Attributes:
-        candidates: a row per candidate. `rule` is applied to its `val_loss` column.
+        candidates: a row per candidate, with the column that `rule` reads.
         rule: the membership rule.
-        reference: the reference's probabilities, (rows, classes).
-        probabilities: the members', (members, rows, classes), in the candidates' order.
-        labels: the rows' classes, (rows,), or None if they are unknown.
+        reference: the reference's probabilities, (rows, classes), or a regressor's values, (rows,).
+        predictions: the same for each member, in the candidates' order.
+        labels: the rows' classes or values, (rows,), or None if they are unknown.
+        models: the members by name, for a set from `from_models`.
     """
 
     candidates: pd.DataFrame
-    rule: Rule
+    rule: Rule | Threshold
     reference: np.ndarray
-    probabilities: np.ndarray
+    predictions: np.ndarray
     labels: np.ndarray | None = None
+    models: Mapping[Any, Any] | None = None
 
     def __post_init__(self) -> None:
         expected = (len(self.members), *self.reference.shape)
-        if self.probabilities.shape != expected:
+        if self.predictions.shape != expected:
             raise DiverseError(
-                f"probabilities must be (members, rows, classes) = {expected}, "
-                f"not {self.probabilities.shape}."
+                f"predictions must hold one array for each member, {expected} in all, "
+                f"not {self.predictions.shape}."
             )
 
     def __len__(self) -> int:
@@ -56,17 +74,31 @@ class RashomonSet:
     def __repr__(self) -> str:
         return f"<RashomonSet: {len(self)} members of {len(self.candidates)} candidates>"
 
+    @property
+    def classifies(self) -> bool:
+        return self.reference.ndim == 2
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """The members' predictions, (members, rows, classes)."""
+        if not self.classifies:
+            raise DiverseError("A set of regressors has predictions, but no probabilities.")
+        return self.predictions
+
     @cached_property
     def members(self) -> np.ndarray:
         """For each member, its row in `candidates`."""
-        return np.flatnonzero(self.rule.admits(self.candidates["val_loss"]))
+        return np.flatnonzero(self.rule.admits(self.candidates[self.rule.column]))
 
     def within(self, epsilon: float) -> "RashomonSet":
         """The set at a smaller `epsilon`, from the same candidates."""
+        if not isinstance(self.rule, Rule):
+            raise DiverseError("This set was admitted by a score. Make another with from_models.")
         rule = replace(self.rule, epsilon=check_number("epsilon", epsilon, 0, self.rule.epsilon))
         kept = rule.admits(self.candidates["val_loss"])[self.members]
         if not kept.all():
-            return replace(self, rule=rule, probabilities=self.probabilities[kept])
+            models = self.models and dict(compress(self.models.items(), kept))
+            return replace(self, rule=rule, predictions=self.predictions[kept], models=models)
         same = replace(self, rule=rule)
         vars(same)["samples"] = self.samples  # spares solving for the capacities again
         return same
@@ -96,6 +128,9 @@ class RashomonSet:
             "members": len(self),
             "rashomon_ratio": len(self) / len(self.candidates),  # Eq. A.1
         }
+        if not self.classifies:
+            spread = float(self.samples["prediction_range"].mean()) if len(self) else None
+            return {**size, "prediction_range": spread}
         if not len(self):
             return {**size, **dict.fromkeys(METRICS)}
         bits = self.samples["capacity_bits"]
@@ -111,6 +146,8 @@ class RashomonSet:
     @cached_property
     def samples(self) -> pd.DataFrame:
         """A row per test row: the reference's decision, and how far the members depart from it."""
+        if not self.classifies:
+            return self._regression_samples()
         decisions = self.reference.argmax(axis=1)
         rows = np.arange(len(decisions))
         labels = decisions if self.labels is None else self.labels
@@ -131,6 +168,18 @@ class RashomonSet:
         if not len(self):
             table[["disagreement", "vpr", "capacity_bits"]] = np.nan
         return table
+
+    def _regression_samples(self) -> pd.DataFrame:
+        values = pd.DataFrame(self.predictions)
+        columns = {
+            "row": np.arange(len(self.reference)),
+            "label": np.nan if self.labels is None else self.labels,
+            "reference_prediction": self.reference,
+            "lowest": values.min(),
+            "highest": values.max(),
+            "prediction_range": values.max() - values.min(),
+        }
+        return pd.DataFrame(columns)
 
     def _flips(self, decisions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Per row: the member that flips it most firmly, its class, and how many members flip it.

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from diverse_tf.ranking.agreement import RankSpread
+
 _WIDTH = 88
 
 
@@ -13,6 +15,8 @@ def describe(summary: Mapping[str, Any]) -> str:
     paragraphs = [summary["message"]]
     if summary["members"]:
         paragraphs += _findings(summary)
+    if summary.get("ranking"):
+        paragraphs.append(_leaders(summary["ranking"]))
     paragraphs.append(
         f"The search took {summary['search_seconds']:.1f} s, "
         f"and the whole audit {summary['seconds']:.1f} s."
@@ -60,3 +64,22 @@ def _findings(summary: Mapping[str, Any]) -> list[str]:
     if labelled:
         scores += f" {summary['holding_on_test']:.0%} of them also fit as well on the test rows."
     return [f"{decisions} These are lower bounds: a longer search can only find more.", scores]
+
+
+def describe_agreement(spread: RankSpread) -> str:
+    pairs = len(spread.table) * (len(spread.table) - 1) // 2
+    return (
+        f"The models' rankings agree with Kendall's W = {spread.kendall_w:.2f}, where 1 is "
+        f"identical.\nAll of them order {len(spread.agreed_pairs):,} of the {pairs:,} pairs of "
+        "features the same way."
+    )
+
+
+def _leaders(ranking: Mapping[str, Any]) -> str:
+    if ranking["kendall_w"] is None:
+        return "No feature matters more than another to any member."
+    names = ", ".join(f"{name} ({rank:g})" for name, rank in ranking["leaders"].items())
+    return (
+        f"Across {ranking['members']:,} members, the features that matter most are, by rank: "
+        f"{names}. Their rankings agree with Kendall's W = {ranking['kendall_w']:.2f}."
+    )

@@ -1,25 +1,22 @@
 """The MNIST search at d = 2 against a `model.predict` loop over the same candidates."""
 
-import resource
-import sys
 import tempfile
 import time
 
 import click
-import keras
 import numpy as np
 
 import diverse_tf as dv
 from diverse_tf.result import latent_columns
-from experiments.data import Data
-from experiments.experiment import Experiment
+from experiments.benchmarks.memory import peak_gigabytes
+from experiments.networks.experiment import Experiment
 
 LATENT_DIM = 2
 
 
-def predict_loop(model: keras.Model, data: Data, latents: np.ndarray) -> tuple[float, np.ndarray]:
+def predict_loop(experiment: Experiment, latents: np.ndarray) -> tuple[float, np.ndarray]:
     """Seconds per candidate, after a warm-up, and each candidate's validation loss."""
-    modulated = dv.rebuild_mlp(model, LATENT_DIM)
+    modulated, data = dv.rebuild_mlp(experiment.reference, LATENT_DIM), experiment.data
     (x_train, _), (x_val, y_val) = data.train, data.val
     modulated.model.predict(x_val, verbose=0)
     losses = []
@@ -30,11 +27,6 @@ def predict_loop(model: keras.Model, data: Data, latents: np.ndarray) -> tuple[f
         probs = modulated.model.predict(x_val, verbose=0)
         losses.append(-np.log(probs[np.arange(len(y_val)), y_val].astype(float)).mean())
     return (time.perf_counter() - began) / len(latents), np.array(losses)
-
-
-def peak_gigabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 @click.command(help=__doc__)
@@ -62,7 +54,7 @@ def main(timed: int) -> None:
     click.echo(f"Compiler: {result.summary['compiler']}")
 
     sample = result.candidates.iloc[:timed]
-    each, losses = predict_loop(model, data, sample[latent_columns(LATENT_DIM)].to_numpy())
+    each, losses = predict_loop(experiment, sample[latent_columns(LATENT_DIM)].to_numpy())
     note = "" if len(sample) == count else f" (extrapolated from {len(sample)} candidates)"
     click.echo(f"model.predict loop: {each * count:.0f} s{note}")
     click.echo(

@@ -17,8 +17,8 @@ from baselines.dropout import dropout
 from baselines.retraining import retrain
 from diverse_tf.files.atomic import writing
 from diverse_tf.search.settings import paper_budget
-from experiments import references
 from experiments.data import Data, load_images
+from experiments.networks import references
 from experiments.scales import BASE, SCALES, Recipe
 
 

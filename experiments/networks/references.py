@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import keras
 from keras.optimizers import Adam, AdamW
 
-from experiments import architectures
 from experiments.data import Data
+from experiments.networks import architectures
 from experiments.scales import Recipe
 
 Phases = Iterator[keras.Optimizer]

@@ -1,0 +1,80 @@
+"""`diverse rank`."""
+
+from pathlib import Path
+
+import click
+
+from diverse_tf.cli.options import PATH, reading_options
+from diverse_tf.errors import DiverseError, check_choice, listing
+
+_PRINTED = 30
+
+
+@click.command()
+@click.argument("importances", type=PATH)
+@click.option("--method", default="kemeny", help="An aggregator, or 'all' to compare them.")
+@click.option("--out", type=PATH, metavar="DIR", help="[default: NAME-consensus, beside the table]")
+@click.option("--model-column", metavar="NAME|none", help="[default: the first, if it is text]")
+@click.option("--ranks", "are_ranks", is_flag=True, help="The cells are ranks, with 1 the best.")
+@click.option(
+    "--top", default=3, type=click.IntRange(1), help="The k of the share of top-k places."
+)
+@click.option("--time-limit", default=20.0, help="Seconds for the exact Kemeny order.")
+@reading_options
+def rank(
+    importances: Path,
+    method: str,
+    out: Path | None,
+    model_column: str | None,
+    are_ranks: bool,
+    top: int,
+    time_limit: float,
+    decimal: str,
+    skip_rows: int | None,
+    encoding: str,
+) -> None:
+    """One feature ranking from IMPORTANCES, a CSV file with a row per model.
+
+    The methods are comb_min, comb_max, comb_sum, borda, condorcet, copeland, kemeny, footrule,
+    mc4, mct and rra.
+    """
+    from diverse_tf import ranking
+    from diverse_tf.files.importances import importances_of
+    from diverse_tf.files.tables import read_table, write_table
+    from diverse_tf.report import ranking_figures
+    from diverse_tf.report.figures import save_figure
+    from diverse_tf.report.words import describe_agreement
+
+    method = check_choice("method", method.lower(), (*ranking.METHODS, "all"))
+    values = importances_of(read_table(importances, skip_rows, encoding), model_column, decimal)
+    ranks = values if are_ranks else ranking.to_ranks(values)
+    if not are_ranks and values.equals(ranking.to_ranks(-values)):
+        click.echo("Warning: each row looks like a ranking. If 1 is best, pass --ranks.", err=True)
+    out = out or importances.with_name(f"{importances.stem}-consensus")
+    if importances.resolve() in [(out / f"{n}.csv").resolve() for n in ("consensus", "methods")]:
+        raise DiverseError(f"The results would overwrite {importances}. Choose another --out.")
+
+    comparison = ranking.compare_methods(ranks, time_limit=time_limit) if method == "all" else None
+    if comparison:
+        found = comparison.results["kemeny"]
+    else:
+        found = ranking.consensus(ranks, method, time_limit=time_limit)
+    spread = ranking.rank_spread(ranks, top)
+    table = spread.beside(found)
+    title = f"Consensus of {len(ranks):,} models by {found.method}"
+    click.echo(f"{title}{', proved optimal' * bool(found.optimal)}:\n")
+    shown = table.head(_PRINTED).rename(columns={"top_share": f"top_{spread.top}_share"})
+    click.echo(shown.to_string(index=False, float_format="{:.4g}".format))
+    for tie in found.ties[:_PRINTED]:
+        click.echo(f"Tied: {listing(tie)}")
+    click.echo(f"\n{describe_agreement(spread)}")
+
+    write_table(out / "consensus.csv", table)
+    save_figure(ranking_figures.consensus_ranks(table, title), out / "consensus.png")
+    if comparison:
+        click.echo(f"\n{comparison.ranks.head(_PRINTED).to_string(float_format='{:g}'.format)}")
+        least = comparison.agreement.min().min()
+        click.echo(f"\nThe methods agree with Kendall's τ of {least:.2f} or more.")
+        write_table(out / "methods.csv", comparison.ranks.reset_index())
+        save_figure(ranking_figures.method_comparison(comparison), out / "methods.png")
+    click.echo(f"\nThe whole table and its plot are in {out}.")

@@ -1,0 +1,89 @@
+"""A `RashomonSet` from models that are already fitted."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.errors import DiverseError, check_choice, check_number, listing, warn
+from diverse_tf.multiplicity.fitted import LOSSES, Measure, Pool, loss_function
+from diverse_tf.multiplicity.labels import unpack
+from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule, Threshold
+
+_SCORES: dict[str, dict[str, Measure]] = {
+    "classification": {"accuracy": lambda y, probs: float(np.mean(probs.argmax(axis=1) == y))},
+    "regression": {"r2": lambda y, values: 1 - LOSSES["regression"]["mse"](y, values) / y.var()},
+}
+
+
+def from_models(
+    models: Any,
+    val: tuple[Any, Any],
+    test: tuple[Any, Any] | None = None,
+    *,
+    alpha: float | None = None,
+    epsilon: float | None = None,
+    score: Any = None,
+    reference: Any = None,
+    task: str = "auto",
+) -> RashomonSet:
+    """The models that do well enough on `val`, with their predictions on `test`.
+
+    Args:
+        models: a dict or list of fitted classifiers or regressors: scikit-learn, XGBoost,
+            LightGBM, Keras, or functions of x.
+        val: (x, y) that decides membership.
+        test: (x, y) or (x, None) on which multiplicity is measured. Default: `val`.
+        alpha: admit models whose score is at least this.
+        epsilon: or those within this of the best: in `score` if that is given, else in log loss
+            or mean squared error.
+        score: "accuracy", "r2", or a function of (y, predictions) for which higher is better.
+            A classifier's y is class indices, and its predictions are probabilities.
+        reference: the key of the model whose decisions the others are compared with.
+            Default: the best.
+        task: "classification" or "regression", where the models do not tell.
+    """
+    if (alpha is None) == (epsilon is None):
+        raise DiverseError("Pass one of alpha (the least score) and epsilon (from the best).")
+    epsilon = None if epsilon is None else check_number("epsilon", epsilon, 0)
+    alpha = None if alpha is None else check_number("alpha", alpha, -math.inf)
+    x, y = unpack(val, "val")
+    test_x, test_y = (x, y) if test is None else unpack(test, "test")
+    pool = Pool.of(models, x, y, task)
+    if reference is not None and reference not in pool.models:
+        raise DiverseError(f"reference {reference!r} is not among {listing(pool.models)}.")
+    table = _scored(pool, x, pool.targets(y), score)
+
+    rule: Rule | Threshold
+    if epsilon is not None and score is None:
+        best = table["val_loss"].idxmin()
+        rule = Rule(table["val_loss"][best], epsilon)
+    else:
+        best = table["val_score"].idxmax()
+        rule = Threshold(table["val_score"][best] - (epsilon or 0) if alpha is None else alpha)
+    names = list(pool.models)
+    members = [names[row] for row in np.flatnonzero(rule.admits(table[rule.column]))]
+    if not members:
+        warn(f"The set is empty: the best score is {table['val_score'][best]:.4g}. Lower alpha.")
+    of_reference = pool.predictors[names[best] if reference is None else reference](test_x)
+    labels = None if test_y is None else pool.targets(test_y)
+    if labels is not None and len(labels) != len(of_reference):
+        raise DiverseError(f"test has {len(of_reference):,} rows but {len(labels):,} labels.")
+    predictions = np.array([pool.predictors[name](test_x) for name in members])
+    predictions = predictions.reshape(-1, *of_reference.shape)
+    kept = {name: pool.models[name] for name in members}
+    return RashomonSet(table, rule, of_reference, predictions, labels, kept)
+
+
+def _scored(pool: Pool, x: Any, y: np.ndarray, score: Any) -> pd.DataFrame:
+    known, loss = _SCORES[pool.task], loss_function(None, pool.task)
+    if not callable(score):
+        score = known[check_choice(f"{pool.task} score", score or next(iter(known)), known)]
+    lines = []
+    for name, predict in pool.predictors.items():
+        predictions = predict(x)
+        lines.append((name, loss(y, predictions), float(score(y, predictions))))
+        if not math.isfinite(lines[-1][-1]):
+            raise DiverseError(f"The score of model {name!r} is not finite. Is y constant?")
+    return pd.DataFrame(lines, columns=["model", "val_loss", "val_score"])

@@ -1,0 +1,146 @@
+"""`consensus`, and the aggregators that give each feature a score."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.errors import check_choice, check_number, warn
+from diverse_tf.ranking.footrule import footrule
+from diverse_tf.ranking.kemeny import kemeny
+from diverse_tf.ranking.ranks import Rankings, checked_rankings, tied_ranks
+from diverse_tf.ranking.rra import log_rho
+
+_TIE = 1e-9
+
+
+def _normalised(given: Rankings) -> np.ndarray:
+    features = given.ranks.shape[1]
+    return (features + 1 - given.ranks) / features
+
+
+def _condorcet(given: Rankings) -> np.ndarray:
+    return (given.wins > given.wins.T).sum(axis=1).astype(float)
+
+
+def _copeland(given: Rankings) -> np.ndarray:
+    return _condorcet(given) + ((given.wins == given.wins.T).sum(axis=1) - 1) / 2
+
+
+_SCORES: dict[str, Callable[[Rankings], np.ndarray]] = {
+    "comb_min": lambda given: _normalised(given).min(axis=0),
+    "comb_max": lambda given: _normalised(given).max(axis=0),
+    "comb_sum": lambda given: _normalised(given).sum(axis=0),
+    "borda": lambda given: (given.ranks.shape[1] - given.ranks).sum(axis=0),
+    "condorcet": _condorcet,
+    "copeland": _copeland,
+}
+METHODS = (*_SCORES, "kemeny", "footrule", "mc4", "mct", "rra")
+
+
+@dataclass(frozen=True, eq=False)
+class Consensus:
+    """One ranking. The arrays other than `order` follow the input's columns.
+
+    Attributes:
+        order: feature indices, most important first. Within a tie it means nothing.
+        ranks: 1 is the most important; tied features share their mean rank.
+        scores: the method's own. Higher is better, except for "rra".
+        cost: for "footrule", its distance to the models' ranks; for every other method, how many
+            (model, pair)s it contradicts, which "kemeny" minimises.
+        optimal: for "kemeny" and "footrule", whether the result and its ties are proved.
+        log_rho: for "rra", the logarithm of the uncorrected score, by which it ranks.
+    """
+
+    method: str
+    features: pd.Index
+    order: np.ndarray
+    ranks: np.ndarray
+    scores: np.ndarray
+    cost: float
+    optimal: bool | None = None
+    log_rho: np.ndarray | None = None
+
+    @property
+    def ties(self) -> list[list[Any]]:
+        """The names of the features in each tie, from the top."""
+        levels, counts = np.unique(self.ranks, return_counts=True)
+        return [self.features[self.ranks == level].tolist() for level in levels[counts > 1]]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A line per feature, most important first."""
+        tied = pd.Series(self.ranks).duplicated(keep=False)
+        columns = {"feature": self.features, "rank": self.ranks, "tied": tied, "score": self.scores}
+        return pd.DataFrame(columns).iloc[self.order].reset_index(drop=True)
+
+    def __str__(self) -> str:
+        levels = [self.features[self.ranks == level] for level in np.unique(self.ranks)]
+        return " > ".join(" = ".join(map(str, names)) for names in levels)
+
+
+def consensus(
+    ranks: Any, method: str = "kemeny", *, time_limit: float = 20.0, damping: float = 0.15
+) -> Consensus:
+    """Aggregate `ranks`, (models, features), in which 1 is the most important.
+
+    Args:
+        method: one of `METHODS`.
+        time_limit: seconds after which "kemeny" returns its best order, with a warning.
+        damping: how often the chains of "mc4" and "mct" jump to a random feature.
+
+    >>> print(consensus(pd.DataFrame([[1, 2, 3], [1, 3, 2]], columns=["age", "debt", "rent"])))
+    age > debt = rent
+    """
+    return aggregate(checked_rankings(ranks), method, time_limit, damping)
+
+
+def aggregate(given: Rankings, method: str, time_limit: float, damping: float) -> Consensus:
+    check_choice("method", method, METHODS)
+    check_number("time_limit", time_limit, 0)
+    check_number("damping", damping, 1e-6, 1)
+    if method in ("kemeny", "footrule"):
+        return _optimised(given, method, time_limit)
+    logarithm = None
+    if method == "rra":
+        logarithm = log_rho(given.ranks)
+        scores, merit = np.minimum(1, np.exp(logarithm) * len(given.ranks)), -logarithm
+    elif method in _SCORES:
+        scores = merit = _SCORES[method](given)
+    else:
+        scores = merit = _stationary(given, method, damping)
+    order = np.argsort(-merit, kind="stable")
+    ranks = tied_ranks(order, -np.diff(merit[order], prepend=np.inf) > _TIE)
+    order = np.argsort(ranks, kind="stable")
+    cost = given.distance(ranks)
+    return Consensus(method, given.features, order, ranks, scores, cost, log_rho=logarithm)
+
+
+def _optimised(given: Rankings, method: str, time_limit: float) -> Consensus:
+    """Features tie where the best orders differ among themselves."""
+    if method == "footrule":
+        order, starts, cost = footrule(given.ranks)
+        optimal = True
+    else:
+        order, starts, optimal = kemeny(given.wins - given.wins.T, time_limit)
+        cost = given.distance(np.argsort(order))
+        if not optimal:
+            warn(
+                f"The Kemeny order is the best found in {time_limit:g} s, and is not proved "
+                "optimal. Allow more time, or use the footrule, which is always exact."
+            )
+    ranks = tied_ranks(order, starts)
+    return Consensus(method, given.features, order, ranks, len(ranks) - ranks, cost, optimal)
+
+
+def _stationary(given: Rankings, method: str, damping: float) -> np.ndarray:
+    """The chain moves toward a feature that models prefer. A model's tie counts half each way."""
+    models, features = given.ranks.shape
+    preferred = (models + given.wins.T - given.wins) / (2 * models)
+    moves = (preferred >= 0.5 if method == "mc4" else preferred) / features
+    np.fill_diagonal(moves, 0)
+    np.fill_diagonal(moves, 1 - moves.sum(axis=1))
+    jumps = np.full(features, damping / features)
+    return np.linalg.solve(np.eye(features) - (1 - damping) * moves.T, jumps)

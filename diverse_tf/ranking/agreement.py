@@ -1,0 +1,83 @@
+"""How far to trust a consensus: do the aggregators agree, and do the models?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+from diverse_tf.errors import check_integer
+from diverse_tf.ranking.aggregation import METHODS, Consensus, aggregate
+from diverse_tf.ranking.ranks import checked_rankings
+
+
+@dataclass(frozen=True, eq=False)
+class MethodComparison:
+    """
+    Attributes:
+        results: each method's consensus.
+        ranks: a line per feature, in Kemeny's order, and a column per method.
+        agreement: Kendall's τ-b between each two methods; NaN for one that ties everything.
+    """
+
+    results: dict[str, Consensus]
+    ranks: pd.DataFrame
+    agreement: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class RankSpread:
+    """The multiplicity of the explanations.
+
+    Attributes:
+        table: for each feature, its best, median and worst rank, and `top_share`, the share of
+            models that place it in their `top`. A tie across that line counts in part.
+        kendall_w: from 0, no agreement, to 1, one ranking; corrected for ties.
+        agreed_pairs: the pairs, `ahead` and `behind`, that every model orders the same way.
+    """
+
+    top: int
+    table: pd.DataFrame
+    kendall_w: float
+    agreed_pairs: pd.DataFrame
+
+    def beside(self, consensus: Consensus) -> pd.DataFrame:
+        """The consensus's table, with each feature's spread."""
+        spread = self.table.iloc[consensus.order].reset_index(drop=True)
+        return pd.concat([consensus.table, spread], axis=1)
+
+
+def compare_methods(
+    ranks: Any, *, time_limit: float = 20.0, damping: float = 0.15
+) -> MethodComparison:
+    """Every aggregator on the same `ranks`. The options are those of `consensus`."""
+    given = checked_rankings(ranks)
+    results = {method: aggregate(given, method, time_limit, damping) for method in METHODS}
+    table = pd.DataFrame({method: c.ranks for method, c in results.items()}, given.features)
+    table = table.iloc[results["kemeny"].order].rename_axis("feature")
+    agreement = table.corr("kendall") if len(table) > 1 else table.corr()
+    return MethodComparison(results, table, agreement)
+
+
+def rank_spread(ranks: Any, top: int = 3) -> RankSpread:
+    """How much the models' rankings differ. `top` is capped at the number of features."""
+    given = checked_rankings(ranks)
+    values, (models, features) = given.ranks, given.ranks.shape
+    top = min(check_integer("top", top, 1, 10**9), features)
+    first = rankdata(values, "min", axis=1)
+    tie_size = 2 * (values - first) + 1
+    table = pd.DataFrame(
+        {
+            "best_rank": values.min(axis=0),
+            "median_rank": np.median(values, axis=0),
+            "worst_rank": values.max(axis=0),
+            "top_share": np.clip((top + 1 - first) / tie_size, 0, 1).mean(axis=0),
+        },
+        given.features.rename("feature"),
+    )
+    # W is the share of the ranks' variance that lies between features.
+    kendall_w = values.mean(axis=0).var() / values.var() if values.var() else np.nan
+    ahead, behind = np.nonzero(given.wins == models)
+    pairs = pd.DataFrame({"ahead": given.features[ahead], "behind": given.features[behind]})
+    return RankSpread(top, table, float(kendall_w), pairs)

@@ -1,0 +1,89 @@
+"""What counts as one feature: a column, or a group of columns that is permuted as a whole."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.errors import DiverseError, check_integer, listing
+from diverse_tf.ranking.ranks import MAX_FEATURES
+
+Groups = Mapping[Any, Sequence[Any]]
+
+
+def image_patches(
+    shape: Sequence[int], size: int, *, channels_first: bool = False
+) -> dict[str, list[int]]:
+    """Groups for square patches of an image of `shape`, with or without channels.
+
+    >>> image_patches((2, 3), 2)
+    {'patch_0_0': [0, 1, 3, 4], 'patch_0_1': [2, 5]}
+    """
+    if len(shape) not in (2, 3):
+        raise DiverseError(f"Patches need images, but a row has the shape {tuple(shape)}.")
+    positions = np.arange(np.prod(shape)).reshape(shape)
+    if channels_first:
+        positions = np.moveaxis(positions, 0, -1)
+    shape = positions.shape
+    size = check_integer("The patch size", size, 1, max(shape[:2]))
+    return {
+        f"patch_{i}_{j}": positions[top : top + size, left : left + size].ravel().tolist()
+        for i, top in enumerate(range(0, shape[0], size))
+        for j, left in enumerate(range(0, shape[1], size))
+    }
+
+
+def grouped(columns: Sequence[Any], groups: Groups | None) -> dict[Any, list[int]]:
+    """Each feature's positions among `columns`. A column in no group is a feature by itself."""
+    position = {name: index for index, name in enumerate(columns)}
+    if len(position) < len(columns):
+        repeated = {name: None for index, name in enumerate(columns) if position[name] != index}
+        raise DiverseError(f"More than one column is named {listing(repeated)}.")
+
+    def find(group: Any, column: Any) -> int:
+        if column in position:
+            return position[column]
+        if isinstance(column, Integral) and 0 <= int(column) < len(columns):
+            return int(column)
+        raise DiverseError(f"Group {group!r} names {column!r}; the columns are {listing(columns)}.")
+
+    features = {}
+    for name, members in (groups or {}).items():
+        features[name] = [find(name, c) for c in ([members] if np.isscalar(members) else members)]
+        if not features[name]:
+            raise DiverseError(f"Group {name!r} is empty.")
+    taken = {index for members in features.values() for index in members}
+    for name, index in position.items():
+        if index not in taken and features.setdefault(name, [index]) != [index]:
+            raise DiverseError(f"Group {name!r} has the name of a column that is in no group.")
+    if len(features) > MAX_FEATURES:
+        raise DiverseError(
+            f"{len(features):,} features are past the limit of {MAX_FEATURES:,}. Group them."
+        )
+    return dict(sorted(features.items(), key=lambda feature: min(feature[1])))
+
+
+def column_names(inputs: Mapping[str, np.ndarray]) -> list[str]:
+    """A name for each flattened column of some named arrays."""
+    widths = {name: array[0].size for name, array in inputs.items()}
+    return [
+        name if width == 1 else f"{name}_{index}"
+        for name, width in widths.items()
+        for index in range(width)
+    ]
+
+
+def permuted(
+    inputs: Sequence[np.ndarray], columns: Sequence[int], donors: np.ndarray
+) -> list[np.ndarray]:
+    """The inputs in which row i has the `columns` of row donors[i]. They count across inputs."""
+    result, wanted = [], np.asarray(columns)
+    for array in inputs:
+        flat = array.reshape(len(array), -1)
+        if len(own := wanted[(wanted >= 0) & (wanted < flat.shape[1])]):
+            flat = flat.copy()
+            flat[:, own] = flat[np.ix_(donors, own)]
+        result.append(flat.reshape(array.shape))
+        wanted = wanted - flat.shape[1]
+    return result

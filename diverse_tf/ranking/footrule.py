@@ -1,0 +1,23 @@
+"""The order with the least Spearman footrule, as an assignment of features to positions."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from diverse_tf.ranking.ranks import uncrossed
+
+
+def footrule(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """An optimal order, the positions at which every optimal order can be cut, and the cost."""
+    size = ranks.shape[1]
+    halves = np.arange(2 * size + 1) / 2
+    counts = np.array([np.bincount((2 * r).astype(int), minlength=len(halves)) for r in ranks.T])
+    cost = counts @ np.abs(halves[:, None] - np.arange(1, size + 1))
+    _, order = linear_sum_assignment(cost.T)
+    cost = cost[order]
+
+    # A feature can take another's position for free if that closes a cycle of moves of cost 0.
+    move = cost - np.diag(cost)[:, None]
+    cheapest = move.copy()
+    for via in range(size):  # Floyd–Warshall; SciPy's would read a cost of 0 as no edge
+        np.minimum(cheapest, cheapest[:, via, None] + cheapest[via], out=cheapest)
+    return order, uncrossed(move + cheapest.T == 0), float(np.trace(cost))

@@ -1,0 +1,75 @@
+"""Permutation importance of any fitted models, with the same permutations for all of them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
+from diverse_tf.multiplicity.fitted import Pool, loss_function
+from diverse_tf.ranking.features import Groups, column_names, grouped, permuted
+
+_ALL_PAIRS_ROWS = 5_000
+
+
+def permutation_importance(
+    models: Any,
+    x: Any,
+    y: Any,
+    *,
+    groups: Groups | None = None,
+    loss: Any = None,
+    repeats: int | str = 5,
+    task: str = "auto",
+    seed: int = 0,
+) -> pd.DataFrame:
+    """How much each model's loss rises when a feature is shuffled, (models, features).
+
+    Args:
+        models: a set from `dv.from_models`, or what that function takes.
+        x: an array, a DataFrame, or a dict of arrays.
+        groups: columns to shuffle together, by name or position: {"city": ["is_a", "is_b"]}.
+        loss: "mse", "log_loss", "error", or a function of (y, predictions). Default: "mse" for
+            regressors and "log_loss" for classifiers.
+        repeats: how many permutations, or "all" for the exact mean over all pairs of rows.
+    """
+    pool = Pool.of(models, x, y, task)
+    targets, measure = pool.targets(y), loss_function(loss, pool.task)
+    if isinstance(x, pd.DataFrame):
+        columns = list(x.columns)
+    else:
+        x = {k: np.asarray(a) for k, a in x.items()} if isinstance(x, dict) else np.asarray(x)
+        columns = column_names(x if isinstance(x, dict) else {"x": x})
+    features = grouped(columns, groups)
+
+    def losses(rows: Any) -> np.ndarray:
+        return np.array([measure(targets, predict(rows)) for predict in pool.predictors.values()])
+
+    baseline, rises = losses(x), []
+    for donors in permutations(len(targets), repeats, seed):
+        rises.append([losses(_shuffled(x, part, donors)) - baseline for part in features.values()])
+    table = pd.DataFrame(np.mean(rises, axis=0).T, list(pool.predictors), list(features))
+    return table.rename_axis("model")
+
+
+def permutations(rows: int, repeats: int | str, seed: int) -> Iterator[np.ndarray]:
+    if repeats == "all":
+        if rows > _ALL_PAIRS_ROWS:
+            raise DiverseError(
+                f"repeats='all' takes at most {_ALL_PAIRS_ROWS:,} rows, not {rows:,}."
+            )
+        return (np.roll(np.arange(rows), shift) for shift in range(rows))
+    rng = np.random.default_rng(check_integer("seed", seed, 0, MAX_SEED))
+    return (rng.permutation(rows) for _ in range(check_integer("repeats", repeats, 1, 10_000)))
+
+
+def _shuffled(x: Any, columns: list[int], donors: np.ndarray) -> Any:
+    if isinstance(x, dict):
+        return dict(zip(x, permuted(list(x.values()), columns, donors), strict=True))
+    if not isinstance(x, pd.DataFrame):
+        return permuted([x], columns, donors)[0]
+    table = x.copy(deep=False)
+    for column in columns:
+        table.isetitem(column, x.iloc[donors, column].array)
+    return table

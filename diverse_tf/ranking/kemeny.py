@@ -1,0 +1,116 @@
+"""The Kemeny order, exactly: an integer program for each cycle of the majority graph.
+
+`margins[i, j]` is the number of models that put i ahead of j, minus those that put j ahead of i.
+"""
+
+import time
+
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from diverse_tf.ranking.ranks import uncrossed
+
+# A larger program does not finish in minutes, and its constraints take gigabytes.
+_LARGEST_PROGRAM = 200
+_NEW_TRIANGLES = 20_000
+
+
+def kemeny(margins: np.ndarray, time_limit: float) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The best order found, the positions at which every optimal order can be cut, and whether
+    both are proved."""
+    deadline = time.monotonic() + time_limit
+    # Every optimal order keeps these components apart, and in their order of strength.
+    _, labels = connected_components(margins >= 0, connection="strong")
+    strength = np.sign(margins).sum(axis=1)
+    parts = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    parts.sort(key=lambda part: -strength[part[0]])
+    solved = {}
+    for index in np.argsort([len(part) for part in parts]):  # a hard part must not starve the rest
+        solved[index] = _component(margins[np.ix_(parts[index], parts[index])], deadline)
+    orders, starts, proofs = zip(*(solved[index] for index in range(len(parts))), strict=True)
+    order = np.concatenate([part[inner] for part, inner in zip(parts, orders, strict=True)])
+    return order, np.concatenate(starts), all(proofs)
+
+
+def _component(margins: np.ndarray, deadline: float) -> tuple[np.ndarray, np.ndarray, bool]:
+    size = len(margins)
+    if not margins.any():
+        return np.arange(size), np.arange(size) == 0, True
+    program = _Program(size, deadline)
+    order = program.best_order(margins) if size <= _LARGEST_PROGRAM else None
+    if order is None:
+        order = _local_optimum(margins)
+        return order, np.concatenate([[True], margins[order[:-1], order[1:]] != 0]), False
+
+    # Solve again with a slight wish to cross the cuts, until no optimal order crosses another.
+    position, linked = np.argsort(order), np.eye(size, dtype=bool)
+    while (starts := uncrossed(linked))[1:].any():
+        block = np.cumsum(starts)[position]
+        other = program.best_order(size**2 * margins + np.sign(block[:, None] - block))
+        if other is None:
+            return order, starts, False
+        linked[np.arange(size), position[other]] = True
+        if np.array_equal(uncrossed(linked), starts):
+            break
+    return order, starts, True
+
+
+class _Program:
+    """A 0 or 1 for each pair. Transitivity is added only for the triangles that break it."""
+
+    def __init__(self, size: int, deadline: float) -> None:
+        self.size, self.deadline = size, deadline
+        self.pairs = np.triu_indices(size, 1)
+        self.variable = np.zeros((size, size), int)
+        self.variable[self.pairs] = np.arange(len(self.pairs[0]))
+        self.triangles = np.zeros((0, 3), int)
+
+    def best_order(self, gains: np.ndarray) -> np.ndarray | None:
+        """The order with the most gains[i, j] over i ahead of j, or None if time runs out."""
+        first = self._solve(gains) if len(self.triangles) else gains[self.pairs] >= 0
+        while first is not None:
+            ahead = np.zeros((self.size, self.size), bool)
+            ahead[self.pairs], ahead.T[self.pairs] = first, ~first
+            if not len(cycles := self._cycles(ahead)):
+                return np.argsort(-ahead.sum(axis=1))
+            self.triangles = np.concatenate([self.triangles, cycles])
+            first = self._solve(gains)
+        return None
+
+    def _cycles(self, ahead: np.ndarray) -> np.ndarray:
+        """For each cycle among i < j < k, the variables of ij, jk and ik."""
+        agree = ahead[:, :, None] == ahead[None, :, :]
+        i, j, k = np.nonzero(agree & (ahead[:, :, None] != ahead[:, None, :]))
+        cycles = np.column_stack([self.variable[i, j], self.variable[j, k], self.variable[i, k]])
+        cycles = cycles[(i < j) & (j < k)]
+        return cycles[:: 1 + len(cycles) // _NEW_TRIANGLES]
+
+    def _solve(self, gains: np.ndarray) -> np.ndarray | None:
+        if (seconds := self.deadline - time.monotonic()) <= 0:
+            return None
+        count, variables = len(self.triangles), len(self.pairs[0])
+        rows = (np.tile([1, 1, -1], count), self.triangles.ravel(), 3 * np.arange(count + 1))
+        result = milp(
+            -gains[self.pairs],
+            constraints=LinearConstraint(csr_array(rows, shape=(count, variables)), 0, 1),
+            integrality=np.ones(variables),
+            bounds=Bounds(0, 1),
+            options={"mip_rel_gap": 0, "time_limit": seconds},
+        )
+        return result.x > 0.5 if result.success else None
+
+
+def _local_optimum(margins: np.ndarray) -> np.ndarray:
+    """From Borda's order, move single features to their best place until none gains."""
+    order = np.argsort(-margins.sum(axis=1), kind="stable")
+    moved = True
+    while moved:
+        moved = False
+        for feature in order.copy():
+            place, others = np.argmax(order == feature), order[order != feature]
+            loss = np.concatenate([[0], np.cumsum(margins[feature, others])])
+            if loss.min() < loss[place]:
+                order, moved = np.insert(others, loss.argmin(), feature), True
+    return order

@@ -1,0 +1,33 @@
+"""Robust rank aggregation (Kolde et al., 2012), in logarithms."""
+
+import numpy as np
+from scipy.special import betainc
+from scipy.stats import binom
+
+_UNDERFLOW = 1e-280
+
+
+def log_rho(ranks: np.ndarray) -> np.ndarray:
+    """For each feature, the least log P(the k-th best of m uniform ranks is as good as its own)."""
+    models, features = ranks.shape
+    ordered = np.sort(ranks, axis=0)
+    # Among equal ranks the last is the least likely, so the others need no look.
+    position, feature = np.nonzero(np.diff(ordered, axis=0, append=np.inf))
+    k, share = position + 1, ordered[position, feature] / features
+    tail = betainc(k, models - k + 1, share)
+    logarithm = np.log(np.maximum(tail, _UNDERFLOW))
+    far = tail < _UNDERFLOW
+    logarithm[far] = _log_far_tail(k[far], models, share[far])
+    least = np.zeros(features)
+    np.minimum.at(least, feature, logarithm)
+    return least
+
+
+def _log_far_tail(k: np.ndarray, n: int, p: np.ndarray) -> np.ndarray:
+    """log P(Binomial(n, p) >= k). So far above the mean, its terms shrink geometrically."""
+    total, term, successes = np.ones(len(k)), np.ones(len(k)), k.copy()
+    while term.max(initial=0) > 1e-17:
+        term *= (n - successes) / (successes + 1) * p / (1 - p)
+        total += term
+        successes += 1
+    return binom.logpmf(k, n, p) + np.log(total)

@@ -1,0 +1,54 @@
+"""An audit's feature ranking: its members' importances, and their Kemeny consensus."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from diverse_tf.ranking.aggregation import consensus
+from diverse_tf.ranking.agreement import rank_spread
+from diverse_tf.ranking.ranks import to_ranks
+
+COLUMNS = (
+    *("feature", "rank", "tied", "importance", "importance_low", "importance_high"),
+    *("best_rank", "median_rank", "worst_rank", "top_share"),
+)
+
+_SECONDS = 10
+_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureRanking:
+    """
+    Attributes:
+        importances: (members, features), indexed by the members that were used.
+        table: a line per feature, most important first.
+        patch_grid: if the features are an image's patches, their rows and columns.
+    """
+
+    importances: pd.DataFrame
+    table: pd.DataFrame
+    patch_grid: tuple[int, ...] | None = None
+
+
+def summarise(
+    importances: pd.DataFrame, patch_grid: tuple[int, ...] | None
+) -> tuple[FeatureRanking, dict[str, Any]]:
+    """The ranking, and what an audit's summary says of it."""
+    ranks = to_ranks(importances)
+    found, spread = consensus(ranks, time_limit=_SECONDS), rank_spread(ranks)
+    values = importances.to_numpy()[:, found.order]
+    table = spread.beside(found).assign(
+        importance=values.mean(axis=0),
+        importance_low=values.min(axis=0),
+        importance_high=values.max(axis=0),
+    )
+    leaders = table.head(_NAMED)
+    facts = {
+        "members": len(importances),
+        "leaders": dict(zip(leaders["feature"], leaders["rank"], strict=True)),
+        "kendall_w": None if pd.isna(spread.kendall_w) else spread.kendall_w,
+        "optimal": found.optimal,
+    }
+    return FeatureRanking(importances, table[list(COLUMNS)], patch_grid), facts

@@ -1,0 +1,81 @@
+"""The 2-Wasserstein sensitivity index (Borgonovo et al., 2024), from equal-count bins."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
+from diverse_tf.multiplicity.rashomon_set import RashomonSet
+from diverse_tf.ranking.ranks import numeric_table
+
+_NOISE_DRAWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class WassersteinIndex:
+    """
+    Attributes:
+        index: (models, features), from 0 for no influence to 1 for a feature that decides alone.
+        noise_floor: for each model, the mean index of a feature of pure noise.
+    """
+
+    index: pd.DataFrame
+    noise_floor: pd.Series
+
+
+def wasserstein_index(x: Any, outputs: Any, *, bins: int = 20, seed: int = 0) -> WassersteinIndex:
+    """How far knowing a feature moves the distribution of each model's output.
+
+    `outputs` is (models, rows), (rows,), or a `RashomonSet` that was measured on the rows of `x`.
+    A set of binary classifiers gives its decisions.
+    """
+    features, outputs = numeric_table(x, "x"), _outputs(outputs)
+    rows = len(features)
+    if outputs.shape[1] != rows:
+        raise DiverseError(f"x has {rows:,} rows, but each model has {outputs.shape[1]:,} outputs.")
+    edges = np.arange(check_integer("bins", bins, 2, max(rows // 2, 2)) + 1) * rows // bins
+    rng = np.random.default_rng(check_integer("seed", seed, 0, MAX_SEED))
+    # Equal values fall into bins at random, or rows sorted by the outcome would fake an effect.
+    shuffle = rng.permutation(rows)
+    orders = [shuffle[np.argsort(c[shuffle], kind="stable")] for c in features.to_numpy().T]
+    orders += [rng.permutation(rows) for _ in range(_NOISE_DRAWS)]
+    found = np.array([_indices(y, orders, edges) for y in outputs.to_numpy()])
+    models = outputs.index.rename("model")
+    return WassersteinIndex(
+        pd.DataFrame(found[:, :-_NOISE_DRAWS], models, features.columns),
+        pd.Series(found[:, -_NOISE_DRAWS:].mean(axis=1), models, name="noise_floor"),
+    )
+
+
+def _indices(y: np.ndarray, orders: list[np.ndarray], edges: np.ndarray) -> np.ndarray:
+    """For standardised y, the index is 1 minus the mean product of the two quantile functions."""
+    if not np.ptp(y):
+        return np.zeros(len(orders))
+    y = (y - y.mean()) / y.std()
+    integral = np.concatenate([[0], np.cumsum(np.sort(y))])
+    sizes = np.diff(edges)
+    # The mean of the whole quantile function over each row's part of its bin.
+    cuts = [np.linspace(0, len(y), size + 1) for size in sizes]
+    means = np.concatenate(
+        [np.diff(np.interp(cut, np.arange(len(integral)), integral)) / cut[1] for cut in cuts]
+    )
+    within = (np.concatenate([np.sort(b) for b in np.split(y[o], edges[1:-1])]) for o in orders)
+    return np.array([1 - quantiles @ means / len(y) for quantiles in within])
+
+
+def _outputs(outputs: Any) -> pd.DataFrame:
+    if not isinstance(outputs, RashomonSet):
+        return numeric_table([outputs] if np.ndim(outputs) == 1 else outputs, "outputs")
+    values = outputs.predictions
+    if outputs.classifies:
+        if values.shape[2] > 2:
+            raise DiverseError(
+                "The index needs one number per row, and classes have no order. Pass one class's "
+                "probabilities: set.probabilities[:, :, k]."
+            )
+        values = values.argmax(axis=2)
+    return numeric_table(
+        pd.DataFrame(values, list(outputs.models or range(len(values)))), "outputs"
+    )

@@ -1,0 +1,5 @@
+"""The paper's networks, and the methods run on them."""
+
+from diverse_tf.quiet import start_keras
+
+start_keras()
