@@ -30,11 +30,13 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
 
 
 def by_corankco(ranks: np.ndarray) -> float:
+    """By its exact algorithm on PuLP; its other one needs a CPLEX licence."""
     import corankco
+    from corankco.algorithms.exact.exactalgorithmpulp import ExactAlgorithmPulp
 
     dataset = corankco.Dataset.from_raw_list([[{int(f)} for f in np.argsort(r)] for r in ranks])
     scheme = corankco.ScoringScheme.get_unifying_scoring_scheme()
-    return corankco.ExactAlgorithm().compute_consensus_rankings(dataset, scheme, True).kemeny_score
+    return ExactAlgorithmPulp().compute_consensus_rankings(dataset, scheme, True).kemeny_score
 
 
 @click.command(help=__doc__)
