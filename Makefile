@@ -5,7 +5,7 @@ READY := .venv/.installed
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 
-.PHONY: demo test lint bench data reproduce-table1 studies figures reproduce-ranking bench-ranking
+.PHONY: demo test lint bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -21,6 +21,10 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m experiments.benchmarks.search_speed
+
+bench-searches: $(READY)
+	$(BIN)/python -m experiments.benchmarks.searches $(or $(NETWORK),mnist)
+	$(BIN)/python -m experiments.benchmarks.flips
 
 data: $(READY)
 	$(BIN)/pip install --quiet --editable ".[$$($(BIN)/python -m experiments.fetch --extras $(DATA))]"

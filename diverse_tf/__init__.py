@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         rebuild_vit,
     )
     from diverse_tf.film.layer import FiLM
+    from diverse_tf.flipping import Flips, flip
     from diverse_tf.multiplicity import metrics
     from diverse_tf.multiplicity.admission import from_models
     from diverse_tf.multiplicity.rashomon_set import RashomonSet
@@ -31,10 +32,12 @@ __all__ = [
     "DiverseError",
     "DiverseWarning",
     "FiLM",
+    "Flips",
     "ModulatedModel",
     "RashomonSet",
     "audit",
     "consensus",
+    "flip",
     "from_models",
     "load",
     "metrics",
@@ -56,6 +59,8 @@ _HOMES = {
     "audit": "pipeline",
     "consensus": "ranking",
     "from_models": "multiplicity.admission",
+    "Flips": "flipping",
+    "flip": "flipping",
     "load": "result",
     "metrics": "multiplicity",
     "modulate": "engine.modulated",

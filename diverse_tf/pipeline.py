@@ -30,8 +30,8 @@ from diverse_tf.ranking.summary import FeatureRanking, summarise
 from diverse_tf.records import provenance_of, summary_of
 from diverse_tf.report.progress import progress_bar
 from diverse_tf.result import Audit, finish, latent_columns, save_reference
-from diverse_tf.search import cma_es
-from diverse_tf.search.checkpoint import Checkpoint, collect, read_checkpoint
+from diverse_tf.search import aimed, cma_es, rays
+from diverse_tf.search.checkpoint import Checkpoint, Columns, collect, read_checkpoint
 from diverse_tf.search.settings import Settings, checked_settings
 from diverse_tf.search.step_size import find_step_size
 
@@ -39,6 +39,7 @@ MAX_PROBABILITY_BYTES = 8 * 2**30
 
 _DEFAULT_LATENT_DIM = 8
 _MEMBERS_PER_PASS = 32
+_STORED_TRAIN_ROWS = 10_000
 
 
 def audit(
@@ -74,12 +75,13 @@ def audit(
         val: (x, y) that decides membership. Default: 10% of `train`, with a warning.
         test: (x, y) on which multiplicity is measured. Required; y may be None.
         epsilon: how far a member's validation cross-entropy may exceed the model's.
-        method: "diverse", the paper's CMA-ES search.
+        method: "diverse", the paper's CMA-ES search; "rays", random directions; or "aimed",
+            which follows gradients and finds the most. The next four options are for "diverse".
         latent_dim: the size of z. Default: 8, or that of the `ModulatedModel`.
         sigma0: CMA-ES's first step size, or "auto" to find one.
         z0: where it starts: "zeros", "ones", "seed_0" to "seed_7", or a vector.
         lam: λ, the weight of TVD against hard disagreement in the fitness.
-        candidates: how many models to try. Default: the paper's, about 80 * latent_dim.
+        candidates: how many models to try. Default: about 80 * latent_dim for "diverse", else 162.
         seed: draws the projections, the candidates and any held-out rows.
         sites, output, output_kind: as for `modulate`.
         rank_features: whether to rank the features across the members. Default: for a table of
@@ -173,8 +175,18 @@ def audit(
             )
         summary["seconds"] = earlier_seconds + time.perf_counter() - began
         validation = splits["val"].take(np.arange(len(splits["val"])))  # a copy, safe from edits
+        direct = found.columns.get("modulation")
+        direct = None if direct is None else direct[rashomon_set.members]
+        kept = splits["train"].stored_copy(_STORED_TRAIN_ROWS), splits["test"].stored_copy()
         run = runs.Run(
-            provenance, summary, rashomon_set, validation, network.projections, None, ranking
+            provenance,
+            summary,
+            rashomon_set,
+            validation,
+            network.projections,
+            direct,
+            ranking,
+            *kept,
         )
         if folder:
             finish(folder, run)
@@ -191,18 +203,22 @@ def _search(
 ) -> Checkpoint:
     began = time.perf_counter()
     with progress_bar("Searching", settings.candidates, progress) as bar:
-        sigma0 = start.sigma0
-        if isinstance(sigma0, str):
-            sigma0 = find_step_size(engine, rows["val"], settings.epsilon, settings.seed)
-        start = replace(start, sigma0=sigma0, seconds=start.seconds + time.perf_counter() - began)
-        search = cma_es.generations(
-            engine, rows["train"], rows["val"], settings, sigma0, start.columns
-        )
+        train, val = rows["train"], rows["val"]
+        if settings.method == "diverse":
+            sigma0 = start.sigma0
+            if isinstance(sigma0, str):
+                sigma0 = find_step_size(engine, val, settings.epsilon, settings.seed)
+            seconds = start.seconds + time.perf_counter() - began
+            start = replace(start, sigma0=sigma0, seconds=seconds)
+            search = cma_es.generations(engine, train, val, settings, sigma0, start.columns)
+        else:
+            method = {"rays": rays, "aimed": aimed}[settings.method]
+            search = method.generations(engine, train, val, settings, start.columns)
 
-        def counted() -> Iterator[cma_es.Columns]:
+        def counted() -> Iterator[Columns]:
             for generation in search:
                 yield generation
-                bar.update(len(generation["z"]))
+                bar.update(len(generation["generation"]))
 
         return collect(counted(), start, folder)
 
@@ -216,8 +232,8 @@ def _admit(
     progress: bool | None,
 ) -> RashomonSet:
     """Decide membership on validation rows; only then do the members see the test rows."""
-    columns = dict(found.columns)
-    z = columns.pop("z")
+    columns = {name: column for name, column in found.columns.items() if column.ndim == 1}
+    z = found.columns.get("z", np.zeros((len(columns["val_loss"]), 0)))
     rule = Rule(rows["val"].loss, epsilon)
     members = np.flatnonzero(rule.admits(columns["val_loss"]))
     probabilities = np.empty((len(members), *rows["test"].reference.shape), np.float32)
@@ -225,7 +241,7 @@ def _admit(
     with progress_bar("Predicting test rows", len(members), progress) as bar:
         for first in range(0, len(members), _MEMBERS_PER_PASS):
             part = slice(first, first + _MEMBERS_PER_PASS)
-            modulations = engine.network.modulations(z[members[part]])
+            modulations = found.modulations(engine.network, members[part])
             scores = engine.score(rows["test"], modulations, out=probabilities[part])
             if test.labels is not None:
                 test_loss[members[part]], test_accuracy[members[part]] = scores[:2]
@@ -252,7 +268,7 @@ def _rank(
 ) -> tuple[FeatureRanking, dict[str, Any]]:
     count = len(rashomon_set)
     used = np.linspace(0, count - 1, min(count, MOST_MEMBERS)).round().astype(int)
-    modulations = engine.network.modulations(found.columns["z"][rashomon_set.members[used]])
+    modulations = found.modulations(engine.network, rashomon_set.members[used])
     importances = member_importances(
         engine.network, val, modulations, features, engine.compiler, seed, progress
     )

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.errors import DiverseError, check_integer
+from diverse_tf.errors import DiverseError, check_integer, check_number
 from diverse_tf.files import runs
 from diverse_tf.files.atomic import writing
 from diverse_tf.multiplicity.rashomon_set import RashomonSet
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import keras
 
     from diverse_tf.film.network import FilmNetwork
+    from diverse_tf.flipping import Flips
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,24 @@ class Audit:
         from diverse_tf.film.export import export
 
         return export(self._network, self._modulation(member))
+
+    def flip(
+        self, rows: Iterable[int], *, epsilon: float | None = None, progress: bool | None = None
+    ) -> "Flips":
+        """`dv.flip` for some test rows, by default at the audit's ε. No metric here changes."""
+        train, test, settings = self._run.train_sample, self._run.test, self.provenance["settings"]
+        if train is None or test is None:
+            raise DiverseError("This run holds no test rows, as they were too large. Use dv.flip.")
+        chosen = [*dict.fromkeys(check_integer("row", row, 0, len(test) - 1) for row in rows)]
+        if not chosen:
+            raise DiverseError("Name a test row or more to flip.")
+        epsilon = check_number("epsilon", settings["epsilon"] if epsilon is None else epsilon, 0)
+        from diverse_tf.flipping import find_flips
+
+        self._network.check_unchanged()
+        splits = {"train": train, "val": self._run.validation, "test": test.take(chosen)}
+        options = settings["seed"], settings["compile"], progress
+        return find_flips(self._network, splits, chosen, epsilon, *options)
 
     def on_validation(self) -> RashomonSet:
         """The same members, measured on the validation rows. Choose settings by these figures."""
@@ -208,9 +227,11 @@ def save_reference(network: "FilmNetwork", folder: Path) -> None:
 
 
 def finish(folder: Path, run: runs.Run) -> None:
-    if run.ranking:
-        from diverse_tf.report.figures import save_figure
-        from diverse_tf.report.ranking_figures import audit_ranking
+    from diverse_tf.report.figures import growth_curves, save_figure
+    from diverse_tf.report.ranking_figures import audit_ranking
 
+    if len(run.rashomon_set):
+        save_figure(growth_curves(run.rashomon_set.growth()), folder / runs.GROWTH_FIGURE)
+    if run.ranking:
         save_figure(audit_ranking(run.ranking), folder / runs.RANKING_FIGURE)
     runs.write_run(folder, run)

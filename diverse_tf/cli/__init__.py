@@ -31,6 +31,7 @@ class _Commands(click.Group):
         auditing.sweep,
         stored.sensitivity,
         stored.export,
+        stored.flip,
         rank.rank,
     ],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},

@@ -38,7 +38,7 @@ def demo(out: Path, progress: bool | None) -> None:
 @click.command()
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="The run folder.")
 @click.option("--epsilon", default=0.01, help="How far a member's validation loss may rise.")
-@click.option("--method", default="diverse", help="The search.")
+@click.option("--method", default="diverse", help="The search: diverse, rays or aimed.")
 @click.option("--latent-dim", default=8, help="The size of z.")
 @click.option("--sigma0", default="auto", metavar="NUMBER|auto", help="The first step size.")
 @click.option("--z0", default="zeros", help="The start: zeros, ones, or seed_0 to seed_7.")
@@ -90,7 +90,7 @@ def sweep(out: Path, **options: Any) -> None:
         shown.pop(0)
     shown += ["members", "rashomon_ratio", "ambiguity", "discrepancy", "vpr", "capacity"]
     click.echo(table[shown].to_string(index=False, na_rep="-", float_format="{:.4g}".format))
-    click.echo(f"\nSaved as {out / TABLE}.")
+    click.echo(f"\nThe multiplicity figures are lower bounds. Saved as {out / TABLE}.")
     if table["error"].notna().any():
         click.get_current_context().exit(1)
 

@@ -48,7 +48,7 @@ reading_options = together(
 model_and_data = together(
     click.argument("model", type=PATH),
     click.argument("data", type=PATH),
-    click.option("--candidates", type=int, help="Models to try.  [default: about 80 * latent-dim]"),
+    click.option("--candidates", type=int, help="Models to try.  [default: by the method]"),
     click.option(
         "--sites", metavar="A,B", help="Kinds (dense, conv, res) or names.  [default: all]"
     ),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from diverse_tf.cli.options import PATH, defined_in, loading_options, progress_option
+from diverse_tf.cli.options import PATH, defined_in, listed, loading_options, progress_option
 from diverse_tf.errors import DiverseError
 from diverse_tf.quiet import start_keras
 
@@ -65,6 +65,39 @@ def export(
     with writing(out) as path:
         model.save(path)
     click.echo(f"Saved member {member} as {out}. keras.saving.load_model opens it.")
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--rows", required=True, metavar="A,B", help="Test rows, as numbered in samples.csv.")
+@click.option("--epsilon", type=float, help="[default: the run's]")
+@click.option("--export", "exported", is_flag=True, help="Save each model as flip_ROW.keras too.")
+@click.option("--out", type=PATH, metavar="DIR", help="[default: RUN/flips]")
+@loading_options
+@progress_option
+def flip(
+    run: Path,
+    rows: str,
+    epsilon: float | None,
+    exported: bool,
+    out: Path | None,
+    custom_objects: Sequence[Path],
+    unsafe: bool,
+    progress: bool | None,
+) -> None:
+    """Find the model that changes each chosen decision of RUN at the least cost."""
+    from diverse_tf.files.atomic import writing
+    from diverse_tf.files.tables import write_table
+
+    result, out = _load(run, custom_objects, unsafe), out or run / "flips"
+    flips = result.flip(listed(rows, int), epsilon=epsilon, progress=progress)
+    table = flips.table
+    click.echo(f"{table.to_string(index=False, float_format='{:.5f}'.format)}\n\n{flips}")
+    write_table(out / "flips.csv", table)
+    for row in table.query("flipped")["row"] if exported else ():
+        with writing(out / f"flip_{row}.keras") as path:
+            flips.export(row).save(path)
+    click.echo(f"\nSaved in {out}.")
 
 
 def _load(run: Path, custom_objects: Sequence[Path], unsafe: bool) -> "Audit":

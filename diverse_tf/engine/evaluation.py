@@ -22,18 +22,23 @@ CACHE_BYTES = 2**30
 
 
 class Scores(NamedTuple):
-    """Means over rows, each of shape (candidates,)."""
+    """Means over rows, each of shape (candidates,).
+
+    `loss_error` is the standard error of the loss minus the reference's, row by row.
+    """
 
     loss: np.ndarray
     accuracy: np.ndarray
     tvd: np.ndarray
     disagreement: np.ndarray
+    loss_error: np.ndarray
 
 
 class _Targets(NamedTuple):
     labels: Any  # -1 marks padding
     reference: Any
     reference_classes: Any
+    reference_losses: Any
 
 
 @dataclass(frozen=True)
@@ -86,10 +91,11 @@ class Engine:
         reference = np.empty((count, self.network.head.classes), np.float32)
         chunks, totals = [], np.zeros(len(Scores._fields))
         for chunk in self._unscored_chunks(inputs, labels, name):
-            sums, probs = self._kernels[self.compiler](chunk.hidden, self._identity, chunk.targets)
+            kernel = self._kernels[self.compiler]
+            sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
             totals += ops.convert_to_numpy(sums)
             self._store(reference, chunk, probs)
-            targets = _Targets(chunk.targets.labels, probs, ops.argmax(probs, axis=1))
+            targets = _Targets(chunk.targets.labels, probs, ops.argmax(probs, axis=1), losses)
             chunks.append(replace(chunk, targets=targets, hidden=self._cached(chunk.hidden)))
         if not np.isfinite(totals).all():
             row = int(np.argmin(np.isfinite(reference).all(axis=1)))
@@ -99,7 +105,9 @@ class Engine:
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
         """`out`, (candidates, rows, classes), also receives the probabilities."""
         totals = self._run(rows.inputs, iter(rows.chunks), modulations, out)
-        return Scores(*(totals / len(rows)).T)
+        loss, accuracy, tvd, disagreement, square = (totals / len(rows)).T
+        variance = np.maximum(square - (loss - rows.loss) ** 2, 0)
+        return Scores(loss, accuracy, tvd, disagreement, np.sqrt(variance / max(len(rows) - 1, 1)))
 
     def score_once(
         self, inputs: Sequence[np.ndarray], labels: Any, modulations: np.ndarray
@@ -118,22 +126,30 @@ class Engine:
         )
         return out
 
+    def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
+        """What no modulation affects, on some rows. Each number of rows is compiled once."""
+        graph = self.network.graph
+        return self._prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
+
     def _evaluate_chunk(
         self, call: Call, hidden: Any, modulation: Any, targets: _Targets
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Any, Any, Any]:
         self.traces += 1
         log_probs = ops.log_softmax(self.network.suffix(hidden, modulation, call))
         probs = ops.exp(log_probs)
         classes = ops.argmax(probs, axis=1)
         is_label = ops.equal(ops.arange(self.network.head.classes), targets.labels[:, None])
+        losses = -ops.sum(ops.where(is_label, log_probs, 0.0), axis=1)
         per_row = [
-            -ops.sum(ops.where(is_label, log_probs, 0.0), axis=1),
+            losses,
             ops.equal(classes, targets.labels),
             0.5 * ops.sum(ops.abs(probs - targets.reference), axis=1),  # Eq. 6
             ops.not_equal(classes, targets.reference_classes),  # Eq. 5
+            ops.square(losses - targets.reference_losses),
         ]
         real = ops.cast(targets.labels >= 0, "float64")
-        return ops.stack([ops.sum(ops.cast(x, "float64") * real) for x in per_row]), probs
+        sums = ops.stack([ops.sum(ops.cast(x, "float64") * real) for x in per_row])
+        return sums, probs, losses
 
     def _run(
         self,
@@ -149,7 +165,7 @@ class Engine:
                 hidden = chunk.hidden or self._hidden(inputs, chunk.start)
                 kernel = partial(self._kernels[self.compiler], hidden)
                 results = pool.map(kernel, tensors, repeat(chunk.targets))
-                for index, (sums, probs) in enumerate(results):
+                for index, (sums, probs, _) in enumerate(results):
                     totals[index] += ops.convert_to_numpy(sums)
                     if out is not None:
                         self._store(out[index], chunk, probs)
@@ -163,7 +179,9 @@ class Engine:
             padded = np.full(self.chunk_rows, -1, np.int32)
             real = labels[start : start + self.chunk_rows]
             padded[: len(real)] = real
-            targets = _Targets(ops.convert_to_tensor(padded), blank, ops.argmax(blank, axis=1))
+            targets = _Targets(
+                ops.convert_to_tensor(padded), blank, ops.argmax(blank, axis=1), blank[:, 0]
+            )
             try:
                 chunk = _Chunk(start, targets, self._hidden(inputs, start))
                 self._prepare_kernel(chunk)
@@ -176,8 +194,7 @@ class Engine:
 
     def _hidden(self, inputs: Sequence[np.ndarray], start: int) -> Any:
         rows = np.minimum(np.arange(start, start + self.chunk_rows), len(inputs[0]) - 1)
-        graph = self.network.graph
-        return self._prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
+        return self.prefix(inputs, rows)
 
     def _cached(self, hidden: Any) -> Any:
         tensors = [x for x in tree.flatten(hidden) if x is not None]
@@ -194,7 +211,7 @@ class Engine:
             return
 
         def run(name: str) -> np.ndarray:
-            _, probs = self._kernels[name](chunk.hidden, self._identity, chunk.targets)
+            _, probs, _ = self._kernels[name](chunk.hidden, self._identity, chunk.targets)
             return ops.convert_to_numpy(probs)
 
         self.compiler = settle(self.compiler, run, self.network, self.chunk_rows)

@@ -60,3 +60,11 @@ def has_accelerator() -> bool:
 def parallel_calls() -> int:
     """On a CPU, one kernel leaves cores idle between its operations and during Python's part."""
     return 1 if has_accelerator() else min(joblib.cpu_count(), 4)
+
+
+def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:
+    """The gradient of the first thing that `function` returns, and the second as it is."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(at)
+        value, other = function(at)
+    return tape.gradient(value, at, unconnected_gradients="zero"), other

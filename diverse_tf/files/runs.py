@@ -22,6 +22,7 @@ from diverse_tf.ranking.summary import FeatureRanking
 FORMAT = 1
 REFERENCE = "reference.keras"
 RANKING_FIGURE = "features.png"
+GROWTH_FIGURE = "growth.png"
 
 _PROVENANCE = "run.json"
 _SUMMARY = "summary.json"
@@ -30,6 +31,8 @@ _SET = "set.npz"
 _PROBABILITIES = "probabilities.npy"
 _FILM = "film.npz"
 _VALIDATION = "validation.npz"
+_TRAIN = "train_sample.npz"
+_TEST = "test_rows.npz"
 _CANDIDATES = "candidates.csv"
 _SAMPLES = "samples.csv"
 _RANKING = "ranking.npz"
@@ -49,6 +52,9 @@ _OWN_FILES = (
     _RANKING,
     _FEATURES,
     RANKING_FIGURE,
+    GROWTH_FIGURE,
+    _TRAIN,
+    _TEST,
 )
 
 
@@ -59,6 +65,7 @@ class Run:
     Attributes:
         projections: (2, latent_dim, channels), which turn the candidates' z into modulations.
         modulations: (members, 2, channels), for a search that sets them directly; else None.
+        train_sample, test: rows for a later search for flips; `test` is None if it was too large.
     """
 
     provenance: dict[str, Any]
@@ -68,6 +75,8 @@ class Run:
     projections: np.ndarray
     modulations: np.ndarray | None = None
     ranking: FeatureRanking | None = None
+    train_sample: Split | None = None
+    test: Split | None = None
 
 
 def is_finished(folder: Path, provenance: Mapping[str, Any]) -> bool:
@@ -150,8 +159,14 @@ def write_run(folder: Path, run: Run) -> None:
     with writing(folder / _PROBABILITIES) as path:
         np.save(path, rashomon_set.probabilities, allow_pickle=False)
     _write_arrays(folder / _FILM, {"projections": run.projections, "modulations": run.modulations})
-    inputs = {f"input_{i}": without_objects(x) for i, x in enumerate(run.validation.inputs)}
-    _write_arrays(folder / _VALIDATION, {**inputs, "labels": run.validation.labels})
+    for name, split in (
+        (_VALIDATION, run.validation),
+        (_TRAIN, run.train_sample),
+        (_TEST, run.test),
+    ):
+        if split is not None:
+            inputs = {f"input_{i}": without_objects(x) for i, x in enumerate(split.inputs)}
+            _write_arrays(folder / name, {**inputs, "labels": split.labels})
     write_table(folder / _CANDIDATES, rashomon_set.candidate_table())
     write_table(folder / _SAMPLES, rashomon_set.samples)
     if run.ranking:
@@ -167,7 +182,7 @@ def read_run(folder: Path) -> Run:
     provenance = _read_provenance(folder)
     if not (folder / _SUMMARY).exists():
         raise DiverseError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
-    stored, film, val = (_read_arrays(folder / name) for name in (_SET, _FILM, _VALIDATION))
+    stored, film = (_read_arrays(folder / name) for name in (_SET, _FILM))
     with _reading(folder / _PROBABILITIES) as path:
         probabilities = np.lib.format.open_memmap(path, mode="r")
     summary = read_json(folder / _SUMMARY)
@@ -179,10 +194,20 @@ def read_run(folder: Path) -> Run:
             predictions=probabilities,
             labels=stored.get("labels"),
         )
-        validation = Split(tuple(val[f"input_{i}"] for i in range(len(val) - 1)), val["labels"])
         projections, modulations = film["projections"], film.get("modulations")
     ranking = _read_ranking(folder) if summary.get("ranking") else None
-    return Run(provenance, summary, rashomon_set, validation, projections, modulations, ranking)
+    validation = _read_split(folder / _VALIDATION)
+    rows = [_read_split(folder / n) if (folder / n).exists() else None for n in (_TRAIN, _TEST)]
+    return Run(
+        provenance, summary, rashomon_set, validation, projections, modulations, ranking, *rows
+    )
+
+
+def _read_split(path: Path) -> Split:
+    stored = _read_arrays(path)
+    labels = stored.pop("labels", None)
+    with _reading(path):
+        return Split(tuple(stored[f"input_{i}"] for i in range(max(len(stored), 1))), labels)
 
 
 def _write_ranking(folder: Path, ranking: FeatureRanking) -> None:

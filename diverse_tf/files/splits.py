@@ -10,6 +10,7 @@ from diverse_tf.errors import DiverseError, warn
 
 _HASH_ELEMENTS = 2**22
 _HELD_OUT_SHARE = 0.1
+_STORED_BYTES = 2**27
 _STREAM = 3
 
 
@@ -26,6 +27,14 @@ class Split:
     def take(self, rows: Any) -> "Split":
         labels = None if self.labels is None else self.labels[rows]
         return Split(tuple(array[rows] for array in self.inputs), labels)
+
+    def stored_copy(self, most_rows: int | None = None) -> "Split | None":
+        """For a run to keep: evenly spaced rows up to `most_rows`, or else all or nothing."""
+        fitting = _STORED_BYTES // sum(max(array[:1].nbytes, 1) for array in self.inputs)
+        if most_rows is None and fitting < len(self):
+            return None
+        count = max(min(len(self), fitting, most_rows or fitting), 1)
+        return self.take(np.linspace(0, len(self) - 1, count).round().astype(int))
 
     def sha256(self) -> str:
         digest = hashlib.sha256()

@@ -9,11 +9,19 @@ from diverse_tf.errors import MAX_LATENT_DIM, DiverseError, check_integer
 
 
 def scale_and_shift(hidden: Any, gamma: Any, beta: Any, axis: int) -> Any:
-    """Eq. 3, for `gamma` and `beta` of shape (channels,), in the dtype of `hidden`."""
+    """Eq. 3, in the dtype of `hidden`.
+
+    `gamma` and `beta` are (channels,), or (members, channels) for a batch in equal parts.
+    """
     rank = len(hidden.shape)
     shape = [-1 if position == axis % rank else 1 for position in range(rank)]
+    stacked = hidden
+    if len(gamma.shape) == 2:
+        shape = [gamma.shape[0], *shape]
+        stacked = ops.reshape(hidden, (gamma.shape[0], -1, *ops.shape(hidden)[1:]))
     gamma, beta = (ops.reshape(ops.cast(x, hidden.dtype), shape) for x in (gamma, beta))
-    return hidden * gamma + beta
+    result = stacked * gamma + beta
+    return result if stacked is hidden else ops.reshape(result, ops.shape(hidden))
 
 
 @keras.saving.register_keras_serializable("diverse_tf")
@@ -67,7 +75,7 @@ class FiLM(keras.Layer):
         z = ops.expand_dims(ops.cast(z, self.variable_dtype), 0)
         gamma = 1 + self.gate * ops.tanh(ops.matmul(z, self.w_gamma))  # Eq. 7
         beta = self.gate * ops.tanh(ops.matmul(z, self.w_beta))
-        return scale_and_shift(hidden, gamma, beta, self.axis)
+        return scale_and_shift(hidden, gamma[0], beta[0], self.axis)
 
     def compute_output_spec(self, hidden: Any, z: Any) -> keras.KerasTensor:
         return keras.KerasTensor(hidden.shape, dtype=hidden.dtype)

@@ -127,7 +127,9 @@ class FilmNetwork:
 
     def _at_site(self, site: Site, hidden: Any, modulation: Any) -> Any:
         part = self.channels[site.name]
-        return scale_and_shift(hidden, modulation[0, part], modulation[1, part], site.axis)
+        return scale_and_shift(
+            hidden, modulation[..., 0, part], modulation[..., 1, part], site.axis
+        )
 
     def _applying(self, modulation: Any, call: Call) -> Call:
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

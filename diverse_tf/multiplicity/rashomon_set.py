@@ -121,6 +121,17 @@ class RashomonSet:
             votes[np.arange(len(votes)), member.argmax(axis=1)] += 1
         return votes
 
+    def growth(self) -> pd.DataFrame:
+        """Ambiguity and discrepancy of the first 1, 2, ... members. While they rise, search on."""
+        decisions = self.reference.argmax(axis=-1)
+        contested, lines, widest = np.zeros(len(self.reference), bool), [], 0.0
+        for count, member in enumerate(self.probabilities, 1):
+            flips = member.argmax(axis=1) != decisions
+            contested |= flips
+            widest = max(widest, flips.mean())
+            lines.append((count, contested.mean(), widest))
+        return pd.DataFrame(lines, columns=["members", "ambiguity", "discrepancy"])
+
     def metrics(self) -> dict[str, float | None]:
         """The set's size and multiplicity. An empty set measures nothing, so it gives None."""
         size = {

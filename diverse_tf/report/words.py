@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.ranking.agreement import RankSpread
 
@@ -15,6 +16,10 @@ def describe(summary: Mapping[str, Any]) -> str:
     paragraphs = [summary["message"]]
     if summary["members"]:
         paragraphs += _findings(summary)
+    if summary["method"] == "diverse":
+        paragraphs.append(
+            "This was the paper's search. The methods 'rays' and 'aimed' usually find much more."
+        )
     if summary.get("ranking"):
         paragraphs.append(_leaders(summary["ranking"]))
     paragraphs.append(
@@ -33,6 +38,8 @@ def headline(members: int, candidates: int, epsilon: float) -> str:
 
 def empty_set_advice(closest: float, settings: Mapping[str, Any]) -> str:
     """`closest` is the smallest increase of the validation loss among the candidates."""
+    if settings["method"] != "diverse":
+        return "The set is empty: every candidate exceeded epsilon. Raise it."
     changes = []
     if any(settings["z0"]):
         changes.append("start from z0='zeros'")
@@ -73,6 +80,18 @@ def describe_agreement(spread: RankSpread) -> str:
         f"identical.\nAll of them order {len(spread.agreed_pairs):,} of the {pairs:,} pairs of "
         "features the same way."
     )
+
+
+def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
+    flipped = table["flipped"].sum()
+    text = (
+        f"{flipped:,} of {len(table):,} rows are decided otherwise by a model whose validation "
+        f"loss is at most {epsilon:g} above yours. The lower a row's loss_increase, the more "
+        "arbitrary its decision."
+    )
+    if flipped < len(table):
+        text += " For the rest no such model was found, which does not show that they are stable."
+    return textwrap.fill(text, _WIDTH)
 
 
 def _leaders(ranking: Mapping[str, Any]) -> str:

@@ -7,10 +7,9 @@ import numpy as np
 
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.errors import DiverseError
+from diverse_tf.search.checkpoint import Columns, stored_generation
 from diverse_tf.search.fitness import log_fitness
 from diverse_tf.search.settings import Settings, population_size
-
-Columns = dict[str, np.ndarray]
 
 _STREAM = 2
 
@@ -33,8 +32,7 @@ def generations(
     for generation, first in enumerate(range(0, settings.candidates, size)):
         population = strategy.ask()
         z = np.array(population)[: settings.candidates - first]
-        if done and first < len(done["z"]):
-            columns = {name: column[first : first + size] for name, column in done.items()}
+        if columns := stored_generation(done, generation):
             if not np.allclose(columns["z"], z, rtol=1e-6, atol=0):
                 raise DiverseError(
                     "The interrupted run cannot be continued: this version of cma or NumPy "

@@ -8,7 +8,7 @@ import numpy as np
 
 from diverse_tf.errors import MAX_SEED, DiverseError, check_choice, check_integer, check_number
 
-METHODS = ("diverse",)
+METHODS = ("diverse", "rays", "aimed")
 COMPILERS = ("auto", "xla", "graph")
 STARTS = ("zeros", "ones", *(f"seed_{number}" for number in range(8)))
 MAX_CANDIDATES = 1_000_000
@@ -57,7 +57,7 @@ def checked_settings(
     if not (isinstance(sigma0, str) and sigma0 == "auto"):
         sigma0 = check_number("sigma0, unless 'auto',", sigma0, 1e-12, 100)
     if candidates is None:
-        candidates = paper_budget(latent_dim)
+        candidates = paper_budget(latent_dim if method == "diverse" else 2)
     return Settings(
         method=check_choice("method", method, METHODS),
         epsilon=check_number("epsilon", epsilon, 0),

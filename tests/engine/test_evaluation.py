@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers as L
+from scipy.stats import sem
 
 import diverse_tf as dv
 from diverse_tf.engine import compilers
@@ -35,6 +36,7 @@ def test_scores_match_numpy_and_compile_once(mlp, m, compiler, cache_bytes):
                     np.mean(p.argmax(axis=1) == y),
                     naive.tvd(p, reference),
                     naive.disagreement(p, reference),
+                    sem(np.log(p / reference)[np.arange(len(y)), y]),
                 ]
                 for p in (naive.forward(mlp, m, x, z, disabled) for z in Z)
             ]

@@ -1,0 +1,83 @@
+"""`method="aimed"`: each member is steered at training rows that no earlier one flips."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.engine.gradients import Aim, Gradients
+from diverse_tf.search.checkpoint import Columns, stored_generation
+from diverse_tf.search.edge import site_scales, to_edge
+from diverse_tf.search.settings import Settings
+from diverse_tf.search.steering import Steering, top_classes
+
+_MOST_ROWS = 12_000
+# One member in this many flips as many rows as it can, whatever the others flip.
+_WIDE_EVERY = 16
+_WIDE_SHARE = 0.25
+_START_NOISE = 0.1
+_STREAM = 7
+
+
+class _Targets:
+    """The training rows that are nearest to a decision boundary, and what became of each."""
+
+    def __init__(self, engine: Engine, train: Rows) -> None:
+        ranked = np.log(np.maximum(np.sort(train.reference, axis=1)[:, -2:], 1e-30))
+        margins = ranked[:, 1] - ranked[:, 0]
+        nearest = np.argsort(margins, kind="stable")[:_MOST_ROWS]
+        self.rows = engine.load([array[nearest] for array in train.inputs], None, "train")
+        self.margins, self.classes = margins[nearest], top_classes(self.rows.reference)
+        self.flipped, self.attempts = np.zeros(len(nearest), bool), np.zeros(len(nearest))
+
+    def choose(self, count: int) -> np.ndarray:
+        """The easiest row that is still unflipped, and the next ones between the same classes."""
+        if self.flipped.all():
+            self.flipped[:] = False
+        difficulty = (self.margins + 1) * (1 + self.attempts)
+        waiting = np.flatnonzero(~self.flipped)
+        waiting = waiting[np.argsort(difficulty[waiting], kind="stable")]
+        alike = (self.classes[:, waiting] == self.classes[:, waiting[:1]]).all(axis=0)
+        chosen = waiting[alike][:count]
+        self.attempts[chosen] += 1
+        return chosen
+
+    def wide(self) -> np.ndarray:
+        return np.arange(max(round(_WIDE_SHARE * len(self.rows)), 1))
+
+    def flips(self, engine: Engine, modulations: np.ndarray) -> np.ndarray:
+        probs = np.empty((len(modulations), *self.rows.reference.shape), np.float32)
+        engine.score(self.rows, modulations, out=probs)
+        return probs.argmax(axis=2) != self.classes[0]
+
+
+def generations(
+    engine: Engine, train: Rows, val: Rows, settings: Settings, done: Mapping[str, np.ndarray]
+) -> Iterator[Columns]:
+    """A generation keeps which rows its members flip, so a resumed search chooses the same."""
+    scales = site_scales(engine, train, val, settings.epsilon, settings.seed)
+    steering = Steering(Gradients(engine, scales), train, settings.epsilon)
+    targets, effort = _Targets(engine, train), steering.effort
+
+    def aims(pools: list[np.ndarray], wide: np.ndarray, rng: np.random.Generator) -> Iterator[Aim]:
+        count = effort.aimed_rows
+        while True:
+            rows = [rng.choice(p, count) if len(p) > count else np.resize(p, count) for p in pools]
+            yield steering.gradients.aim(targets.rows.inputs, np.array(rows), targets.classes, wide)
+
+    for generation, first in enumerate(range(0, settings.candidates, effort.members)):
+        # The last generation is as large as the others, so that nothing is compiled again.
+        wide = (first + np.arange(effort.members)) % _WIDE_EVERY == 0
+        pools = [targets.wide() if w else targets.choose(effort.aimed_rows) for w in wide]
+        if not (columns := stored_generation(done, generation)):
+            rng = np.random.default_rng([settings.seed, _STREAM, generation])
+            start = rng.normal(0, _START_NOISE, (effort.members, *scales.shape))
+            directions = steering.steer(start, aims(pools, wide, rng), rng, effort.steps)
+            count = min(effort.members, settings.candidates - first)
+            edge = to_edge(engine, val, scales * directions[:count], settings.epsilon)
+            columns = {"generation": np.full(count, generation), "wide": wide[:count]}
+            columns |= edge.columns()
+            columns["flips"] = np.packbits(targets.flips(engine, edge.modulations), axis=1)
+        flips = np.unpackbits(columns["flips"], axis=1, count=len(targets.flipped))
+        targets.flipped |= flips.any(axis=0)
+        yield columns

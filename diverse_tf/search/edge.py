@@ -1,0 +1,107 @@
+"""The edge of the set along a direction, and the scales that make all sites count alike.
+
+A *direction* is an array (2, channels). Its modulation is identity + tanh(scales * direction).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from diverse_tf.engine.evaluation import Engine, Rows, Scores
+
+# Stopping this many standard errors short of ε keeps most members within it on new rows.
+STANDARD_ERRORS = 1.5
+
+_CLOSE_ENOUGH = 0.9
+_EVALUATIONS = 8
+_LONGEST_STRIDE = 8.0
+_POWER = 1.7
+_PROBE = 0.02
+_PROBES = 64
+_PROBE_ROWS = 128
+_WIDEST_RATIO = 10
+_STREAM = 5
+
+
+class Edge(NamedTuple):
+    """For each direction: the length that was kept, with its modulation and its real scores."""
+
+    lengths: np.ndarray
+    modulations: np.ndarray
+    scores: Scores
+
+    def columns(self) -> dict[str, np.ndarray]:
+        scores = {f"val_{name}": column for name, column in self.scores._asdict().items()}
+        return {"length": self.lengths, **scores, "modulation": self.modulations}
+
+
+def modulations_of(engine: Engine, steps: np.ndarray) -> np.ndarray:
+    """`steps` are directions times their scales."""
+    return engine.network.identity + np.tanh(steps, dtype=np.float32)
+
+
+def to_edge(engine: Engine, val: Rows, steps: np.ndarray, epsilon: float) -> Edge:
+    """Stretch each step until its rise of the loss, plus a margin, nearly reaches `epsilon`.
+
+    The longest one that was evaluated and fits is kept; if none fits, the shortest.
+    """
+    count = len(steps)
+    lengths, kept = np.ones(count), np.ones(count)
+    # Each is (2, count): the nearest length on that side of the edge, and how much of ε it used.
+    inside, outside = np.zeros((2, count)), np.full((2, count), np.inf)
+    scores, pending = np.zeros((len(Scores._fields), count)), np.arange(count)
+    for _ in range(_EVALUATIONS):
+        tried = lengths[pending]
+        found = engine.score(val, modulations_of(engine, tried[:, None, None] * steps[pending]))
+        used = found.loss - val.loss + STANDARD_ERRORS * found.loss_error
+        fits = used <= epsilon
+        keep = fits | (inside[0, pending] == 0)
+        scores[:, pending[keep]], kept[pending[keep]] = np.array(found)[:, keep], tried[keep]
+        inside[:, pending[fits]] = tried[fits], used[fits]
+        outside[:, pending[~fits]] = tried[~fits], np.nan_to_num(used[~fits], nan=np.inf)
+        lengths = _next_lengths(inside, outside, (1 + _CLOSE_ENOUGH) / 2 * epsilon)
+        pending = pending[~(fits & (used >= _CLOSE_ENOUGH * epsilon))]
+        if not len(pending):
+            break
+    return Edge(kept, modulations_of(engine, kept[:, None, None] * steps), Scores(*scores))
+
+
+def site_scales(engine: Engine, train: Rows, val: Rows, epsilon: float, seed: int) -> np.ndarray:
+    """(2, channels). Under them, each site's γ and β move the predictions alike, and a standard
+    normal direction ends near the edge."""
+    network, rng = engine.network, np.random.default_rng([seed, _STREAM])
+    parts = [(which, part) for part in network.channels.values() for which in (0, 1)]
+    rows = np.sort(rng.permutation(len(train))[: max(engine.chunk_rows, _PROBE_ROWS)])
+    sample = engine.load([array[rows] for array in train.inputs], None, "train")
+    effects = []
+    for which, part in parts:
+        probes = np.zeros((min(max(_PROBES // len(parts), 1), 8), *network.identity.shape))
+        probes[:, which, part] = rng.choice([-_PROBE, _PROBE], probes[:, which, part].shape)
+        effects.append(engine.score(sample, modulations_of(engine, probes)).tvd.mean())
+    # A part with next to no effect would otherwise be driven until its tanh saturates.
+    floor = max(np.nanmedian(effects) / _WIDEST_RATIO, 1e-12)
+    scales = np.zeros(network.identity.shape)
+    for (which, part), effect in zip(parts, effects, strict=True):
+        scales[which, part] = floor / np.fmax(effect, floor)
+    scales /= math.sqrt(len(parts))
+    edge = to_edge(engine, val, scales * rng.standard_normal((4, *scales.shape)), epsilon)
+    return np.minimum(scales * np.median(edge.lengths), 1).astype(np.float32)
+
+
+def _next_lengths(inside: np.ndarray, outside: np.ndarray, wanted: float) -> np.ndarray:
+    """Interpolate between the two sides. With only one, follow a power law: the margin grows like
+    the length, and the loss like its square."""
+    (low, low_used), (high, high_used) = inside, outside
+    with np.errstate(all="ignore"):
+        longer = np.where(low_used > 0, (wanted / low_used) ** (1 / _POWER), 2)
+        shorter = (wanted / high_used) ** (1 / _POWER)
+        share = np.clip((wanted - low_used) / (high_used - low_used), 0.05, 0.95)
+        return np.select(
+            [np.isinf(high), low == 0],
+            [
+                low * np.minimum(longer, _LONGEST_STRIDE),
+                high * np.maximum(shorter, 1 / _LONGEST_STRIDE),
+            ],
+            np.sqrt(low**2 + share * (high**2 - low**2)),
+        )

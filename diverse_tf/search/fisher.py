@@ -1,0 +1,52 @@
+"""The ellipsoid of directions that keep the training predictions, from their Fisher matrix."""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from diverse_tf.engine.evaluation import Rows
+from diverse_tf.engine.gradients import Gradients
+
+_SAMPLES = (256, 8192)
+_SAMPLE_FLOATS = 2**25
+# In units of the mean curvature. Fewer samples than parameters leave most directions unmeasured.
+_DAMPING = {"full": 0.03, "low rank": 1.0}
+
+
+class Ellipsoid:
+    """H = GᵀG + δI, where each row of G is the slope of one sampled log-probability."""
+
+    def __init__(
+        self, gradients: Gradients, train: Rows, together: int, rng: np.random.Generator
+    ) -> None:
+        size = gradients.scales.size
+        count = together * -(-int(np.clip(_SAMPLE_FLOATS // size, *_SAMPLES)) // together)
+        probs = train.reference.astype(float)
+        # A confident row adds almost nothing, so draw by doubt and weigh accordingly.
+        chances = (probs * np.maximum(1 - probs, 0) + 1e-12).ravel()
+        chances /= chances.sum()
+        drawn = rng.choice(len(chances), count, p=chances)
+        rows, classes = np.unravel_index(drawn, probs.shape)
+        mix = -probs[rows]
+        mix[np.arange(count), classes] += 1
+        mix *= np.sqrt(probs[rows, classes] / (chances[drawn] * len(probs) * count))[:, None]
+
+        at_reference = np.zeros((together, *gradients.scales.shape))
+        self._samples = np.empty((count, size), np.float32)
+        for part in np.arange(count).reshape(-1, together):
+            hidden = gradients.engine.prefix(train.inputs, rows[part])
+            _, slopes = gradients.slopes(hidden, at_reference, mix[part])
+            self._samples[part] = slopes.reshape(together, -1)
+        self._is_full = count >= size
+        samples = self._samples
+        gram = (samples.T @ samples if self._is_full else samples @ samples.T).astype(float)
+        share = _DAMPING["full" if self._is_full else "low rank"]
+        self._damping = max(share * np.trace(gram) / size, 1e-20)
+        self._factor = cho_factor(gram + self._damping * np.eye(len(gram)))
+
+    def solve(self, slopes: np.ndarray) -> np.ndarray:
+        """H⁻¹ of each slope, (count, 2, channels): the cheapest way to move what it measures."""
+        flat = slopes.reshape(len(slopes), -1)
+        if self._is_full:
+            return cho_solve(self._factor, flat.T).T.reshape(slopes.shape)
+        weights = cho_solve(self._factor, self._samples @ flat.T).T.astype(np.float32)  # Woodbury
+        return ((flat - weights @ self._samples) / self._damping).reshape(slopes.shape)

@@ -1,0 +1,66 @@
+"""Steer members toward flipping chosen rows, while they stay close to the reference elsewhere."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from keras import ops
+
+from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.engine.gradients import Aim, Ascent, Gradients
+from diverse_tf.engine.plan import measure_row
+
+_BUDGET = 0.7  # of ε, as mean KL on training rows
+_RATE = 0.2  # in units of a random direction's size at the edge
+_MOST_MEMBERS = 16
+_COSTLY_ROW = 1e7
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Adam's steps, the rows that a member sees in each, and the members that step together."""
+
+    steps: int
+    aimed_rows: int
+    anchor_rows: int
+    members: int
+
+
+def effort_for(engine: Engine, train: Rows) -> Effort:
+    """By the network's arithmetic and not by a clock, so that a seed repeats."""
+    cost = measure_row(engine.network, train.inputs)
+    steps, aimed, anchors = (30, 32, 48) if cost.operations > _COSTLY_ROW else (100, 64, 192)
+    members = int(np.clip(cost.largest_chunk // (aimed + anchors), 1, _MOST_MEMBERS))
+    return Effort(steps, aimed, anchors, members)
+
+
+class Steering:
+    def __init__(self, gradients: Gradients, train: Rows, epsilon: float) -> None:
+        self.gradients, self.train = gradients, train
+        self.effort = effort_for(gradients.engine, train)
+        self.budget = _BUDGET * max(epsilon, 1e-6)
+        # Doubtful rows carry most of the KL, so draw them more often and weigh them less.
+        doubt = np.sqrt(np.maximum(1 - train.reference.max(axis=1).astype(float), 1e-12))
+        self.chances = (doubt / doubt.sum() + 1 / len(doubt)) / 2
+        self._cumulative = np.cumsum(self.chances)
+
+    def steer(
+        self, start: np.ndarray, aims: Iterable[Aim], rng: np.random.Generator, steps: int
+    ) -> np.ndarray:
+        """From the directions `start`. `aims` gives the rows for each step."""
+        state, count = Ascent.at(start), self.effort.anchor_rows
+        for step, aim in zip(range(steps), aims, strict=False):
+            rows = np.searchsorted(self._cumulative[:-1], rng.random(count))
+            weights = 1 / (self.chances[rows] * len(self.train) * count)
+            anchor = self.gradients.anchor(
+                self.train.inputs, rows, self.train.reference[rows], weights
+            )
+            rate = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
+            state = self.gradients.step(state, aim, anchor, self.budget, rate)
+        return np.nan_to_num(ops.convert_to_numpy(state.directions))
+
+
+def top_classes(probabilities: np.ndarray, count: int = 2) -> np.ndarray:
+    """The decision, the runner-up and so on, (count, rows)."""
+    return np.argsort(-probabilities, axis=1, kind="stable")[:, :count].T

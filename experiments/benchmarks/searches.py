@@ -1,0 +1,66 @@
+"""The three searches, and retraining, at equal m and ε: medians over seeds."""
+
+from functools import partial
+from typing import Any
+
+import click
+import pandas as pd
+
+import diverse_tf as dv
+from diverse_tf.multiplicity.rashomon_set import METRICS
+from experiments import results
+from experiments.networks import compas
+from experiments.networks.experiment import Experiment, hardware
+
+_COLUMNS = ["candidates", "members", *METRICS, "holding_on_test", "search_seconds"]
+# The paper's search runs at each, and the one with the most ambiguity on validation rows counts.
+_SETTINGS = [{"latent_dim": d, "sigma0": s} for d in (2, 8) for s in (0.1, "auto")]
+
+
+@click.command(help=__doc__)
+@click.argument("network", type=click.Choice(["mnist", "pneumoniamnist", "cifar10", "compas"]))
+@click.option("--candidates", default=162, show_default=True)
+@click.option("--epsilon", default=0.01, show_default=True)
+@click.option("--seeds", default=3, show_default=True)
+@click.option("--retrained", default=0, help="Also retrain this many models. They are kept.")
+def main(network: str, candidates: int, epsilon: float, seeds: int, retrained: int) -> None:
+    try:
+        table = compare(network, candidates, epsilon, seeds, retrained)
+    except dv.DiverseError as error:
+        raise click.ClickException(str(error)) from error
+    click.echo(table.to_string(index=False, float_format="{:.4g}".format))
+    table = table.assign(epsilon=epsilon, hardware=hardware())
+    results.write_table(results.folder("searches", f"{network}.csv"), table)
+
+
+def compare(network: str, count: int, epsilon: float, seeds: int, retrained: int) -> pd.DataFrame:
+    if network == "compas":
+        data = compas.load_compas()
+        model = compas.train_compas(data, 0)
+    else:
+        experiment = Experiment(network)
+        # Steering reads few training rows at a time, so it can have all of them.
+        data, model = experiment.data, experiment.reference
+    audit = partial(dv.audit, model, val=data.val, test=data.test, epsilon=epsilon)
+    audit = partial(audit, candidates=count, rank_features=False)
+    train = data.train if network == "compas" else experiment.all_data.train
+
+    def on_validation(result: dv.Audit) -> float:
+        return result.on_validation().metrics()["ambiguity"] or 0
+
+    lines: list[dict[str, Any]] = []
+    for seed in range(seeds):
+        papers = [audit(data.train, seed=seed, **setting) for setting in _SETTINGS]
+        ours = [audit(train, seed=seed, method=method) for method in ("rays", "aimed")]
+        lines += [result.summary for result in (max(papers, key=on_validation), *ours)]
+    table = pd.DataFrame(lines).astype(dict.fromkeys(_COLUMNS, float))
+    table = table.groupby("method", sort=False)[_COLUMNS].median().assign(seeds=seeds)
+    if retrained and network != "compas":
+        pool = experiment.retraining(retrained).within(epsilon)
+        timed = {"search_seconds": pool.candidates["seconds"].sum(), "seeds": 1}
+        table.loc["retraining"] = pd.Series(pool.metrics() | timed)
+    return table.reset_index()
+
+
+if __name__ == "__main__":
+    main()
