@@ -81,9 +81,11 @@ class _NoisyNetwork(FilmNetwork):
     def prefix(self, inputs: Sequence[Any], call: Call = infer) -> list[tuple[Any, Any]]:
         return [*super().prefix(inputs, call), (inputs[-1], None)]
 
-    def suffix(self, hidden: Sequence[tuple[Any, Any]], modulation: Any, call: Call = infer) -> Any:
+    def suffix(
+        self, hidden: Sequence[tuple[Any, Any]], modulation: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         *hidden, (row_numbers, _) = hidden
-        return super().suffix(hidden, (modulation, row_numbers[0]), call)
+        return super().suffix(hidden, (modulation, row_numbers[0]), *args, **kwargs)
 
     def _at_site(self, site: Site, hidden: Any, modulation: Any) -> Any:
         draw, first_row = modulation

@@ -12,8 +12,8 @@ from keras import ops, tree
 
 from diverse_tf.engine import tensorflow_backend as backend
 from diverse_tf.engine.compilers import infer_under_xla, settle
+from diverse_tf.engine.fusion import Fused
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.film.graph import Call, infer
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
@@ -79,8 +79,10 @@ class Engine:
         # The prefix is where strings, lookups and resizing live, which XLA rejects.
         self._prefix = backend.compiled(network.prefix, xla=False)
         self._kernels = {
-            "graph": backend.compiled(partial(self._evaluate_chunk, infer), xla=False),
-            "xla": backend.compiled(partial(self._evaluate_chunk, infer_under_xla), xla=True),
+            "graph": backend.compiled(partial(self._evaluate_chunk, Fused(network)), xla=False),
+            "xla": backend.compiled(
+                partial(self._evaluate_chunk, Fused(network, infer_under_xla)), xla=True
+            ),
         }
         self._identity = ops.convert_to_tensor(network.identity)
 
@@ -132,10 +134,10 @@ class Engine:
         return self._prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
 
     def _evaluate_chunk(
-        self, call: Call, hidden: Any, modulation: Any, targets: _Targets
+        self, fused: Fused, hidden: Any, modulation: Any, targets: _Targets
     ) -> tuple[Any, Any, Any]:
         self.traces += 1
-        log_probs = ops.log_softmax(self.network.suffix(hidden, modulation, call))
+        log_probs = ops.log_softmax(fused.logits(hidden, modulation))
         probs = ops.exp(log_probs)
         classes = ops.argmax(probs, axis=1)
         is_label = ops.equal(ops.arange(self.network.head.classes), targets.labels[:, None])

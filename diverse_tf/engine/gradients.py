@@ -11,6 +11,7 @@ from keras import ops, tree
 
 from diverse_tf.engine import tensorflow_backend as backend
 from diverse_tf.engine.evaluation import Engine
+from diverse_tf.engine.fusion import Fused
 from diverse_tf.errors import DiverseError, brief
 
 _ADAM = (0.9, 0.99, 1e-12)
@@ -59,6 +60,7 @@ class Gradients:
     def __init__(self, engine: Engine, scales: np.ndarray) -> None:
         self.engine, self.network, self.scales = engine, engine.network, scales
         self._constants = _tensors(self.network.identity, scales)
+        self._fused = Fused(self.network)
         xla = engine.compiler == "xla"
         self._step = backend.compiled(self._ascend, xla=xla)
         self._slopes = backend.compiled(self._value_and_slope, xla=xla)
@@ -90,7 +92,7 @@ class Gradients:
 
     def _stacked_logits(self, hidden: Any, directions: Any) -> Any:
         identity, scales = self._constants
-        logits = self.network.suffix(hidden, identity + ops.tanh(scales * directions))
+        logits = self._fused.logits(hidden, identity + ops.tanh(scales * directions))
         return ops.reshape(logits, (directions.shape[0], -1, self.network.head.classes))
 
     def _value_and_slope(self, hidden: Any, directions: Any, mix: Any) -> tuple[Any, Any]:

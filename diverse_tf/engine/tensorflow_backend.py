@@ -49,6 +49,11 @@ def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
     return call
 
 
+def add_bias(x: Any, bias: Any) -> Any:
+    """Unlike a plain sum, the graph executor fuses this into the product ahead of it."""
+    return tf.nn.bias_add(x, bias)
+
+
 def versions() -> dict[str, str]:
     return {"tensorflow": tf.__version__}
 

@@ -4,7 +4,7 @@ A *modulation* is an array (2, channels): γ, then β, for the channels of all s
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -93,12 +93,22 @@ class FilmNetwork:
         known = dict(zip(self.graph.flat_inputs, inputs, strict=True))
         return [(x, getattr(x, MASK, None)) for x in replay(steps, known, crossing, call)]
 
-    def suffix(self, hidden: Sequence[tuple[Any, Any]], modulation: Any, call: Call = infer) -> Any:
-        """The logits, (rows, classes)."""
+    @property
+    def suffix_steps(self) -> list[Step]:
+        return self._halves[2]
+
+    def suffix(
+        self,
+        hidden: Sequence[tuple[Any, Any]],
+        modulation: Any,
+        call: Call = infer,
+        folded: Collection[Site] = (),
+    ) -> Any:
+        """The logits, (rows, classes). `call` itself applies the sites in `folded`."""
         _, crossing, steps = self._halves
-        known = {value: _masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
-        [scores] = replay(steps, known, [self.head.scores], self._applying(modulation, call))
-        return self.head.logits(scores)
+        known = {value: masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
+        apply = self._applying(modulation, call, folded)
+        return self.head.logits(replay(steps, known, [self.head.scores], apply)[0])
 
     def probe_outputs(self, modulation: np.ndarray) -> list[np.ndarray]:
         """Every output of the modulated model on the probe rows, uncompiled."""
@@ -131,12 +141,14 @@ class FilmNetwork:
             hidden, modulation[..., 0, part], modulation[..., 1, part], site.axis
         )
 
-    def _applying(self, modulation: Any, call: Call) -> Call:
+    def _applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if not isinstance(step.op, Site):
                 return call(step, args, kwargs)
+            if step.op in folded:
+                return args[0]
             hidden = self._at_site(step.op, args[0], modulation)
-            return _masked(hidden, getattr(args[0], MASK, None))
+            return masked(hidden, getattr(args[0], MASK, None))
 
         return apply
 
@@ -154,7 +166,7 @@ def sha256(graph: Graph) -> str:
     return digest.hexdigest()
 
 
-def _masked(tensor: Any, mask: Any) -> Any:
+def masked(tensor: Any, mask: Any) -> Any:
     if mask is not None:
         setattr(tensor, MASK, mask)
     return tensor

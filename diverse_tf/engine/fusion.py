@@ -1,0 +1,141 @@
+"""A faster form of `FilmNetwork.suffix`: a bias, a BatchNorm and a site become one affine map."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from keras import layers, ops
+
+from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.film.graph import Call, Step, infer
+from diverse_tf.film.layer import scale_and_shift
+from diverse_tf.film.network import MASK, FilmNetwork, masked
+from diverse_tf.film.sites import Site
+
+# On maps this small most taps of a padded kernel meet only zeros, and TensorFlow's gradient of
+# the convolution can take a hundred times its forward pass.
+_SMALL_MAP = 4
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """Steps that follow each other directly. Any may be missing."""
+
+    linear: Any
+    norm: Any
+    site: Site | None
+
+
+class Fused:
+    def __init__(self, network: FilmNetwork, call: Call = infer) -> None:
+        """`call` runs the steps that are in no chain."""
+        self.network, self.call = network, call
+        self._chains: dict[Step, _Chain] = {}
+        self._absorbed: set[Step] = set()
+        for step in network.suffix_steps:
+            if step not in self._absorbed and (_is_linear(step) or _is_norm(step)):
+                self._chains[step] = self._chain_from(step)
+        self._sites = {chain.site for chain in self._chains.values() if chain.site}
+
+    def logits(self, hidden: Any, modulation: Any) -> Any:
+        def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if step in self._absorbed:
+                return args[0]
+            if step in self._chains:
+                return self._run(self._chains[step], args[0], modulation)
+            return self.call(step, args, kwargs)
+
+        return self.network.suffix(hidden, modulation, call, self._sites)
+
+    def _chain_from(self, step: Step) -> _Chain:
+        after = self.network.modulated.sole_consumer
+        linear, norm = (step.op, None) if _is_linear(step) else (None, step.op)
+        follower = after(step.outputs[0])
+        if linear is not None and follower and _is_norm(follower):
+            self._absorbed.add(follower)
+            norm, follower = follower.op, after(follower.outputs[0])
+        site = follower.op if follower and isinstance(follower.op, Site) else None
+        rank = len(step.outputs[0].shape)
+        fits = site and site.channels and site.axis % rank == rank - 1
+        return _Chain(linear, norm, site if fits else None)
+
+    def _run(self, chain: _Chain, x: Any, modulation: Any) -> Any:
+        linear, mask = chain.linear, getattr(x, MASK, None)
+        scale, shift = self._affine(chain, modulation)
+        x = ops.cast(x, "float32")
+        if linear is None:
+            return masked(scale_and_shift(x, scale, shift, -1), mask)
+        kernel = ops.convert_to_tensor(linear.kernel)
+        # Scale whichever is smaller, the weights or the result.
+        results = math.prod(size or 1 for size in x.shape[:-1]) * kernel.shape[-1]
+        if len(scale.shape) == 1 and math.prod(kernel.shape) <= results:
+            x = backend.add_bias(_product(linear, x, kernel * scale), shift)
+        else:
+            x = scale_and_shift(_product(linear, x, kernel), scale, shift, -1)
+        return masked(x, mask if linear.supports_masking else None)
+
+    def _affine(self, chain: _Chain, modulation: Any) -> tuple[Any, Any]:
+        linear, norm = chain.linear, chain.norm
+        scale = ops.ones((norm.moving_mean if linear is None else linear.kernel).shape[-1:])
+        shift = scale * (linear.bias if linear is not None and linear.use_bias else 0.0)
+        if norm is not None:
+            scale = ops.rsqrt(norm.moving_variance + norm.epsilon)
+            scale *= norm.gamma if norm.scale else 1.0
+            shift = (shift - norm.moving_mean) * scale + (norm.beta if norm.center else 0.0)
+        if chain.site:
+            part = self.network.channels[chain.site.name]
+            gamma, beta = modulation[..., 0, part], modulation[..., 1, part]
+            scale, shift = gamma * scale, gamma * shift + beta  # Eq. 3
+        return scale, shift
+
+
+def _is_plain(step: Step) -> bool:
+    layer = step.op
+    is_float32 = layer.dtype_policy.name == "float32" and not layer.quantization_mode
+    return is_float32 and not step.shared and len(step.args) == 1
+
+
+def _is_linear(step: Step) -> bool:
+    layer = step.op
+    if type(layer) is layers.Conv2D:
+        return _is_plain(step) and layer.data_format == "channels_last" and layer.groups == 1
+    return type(layer) is layers.Dense and _is_plain(step)
+
+
+def _is_norm(step: Step) -> bool:
+    if type(step.op) is not layers.BatchNormalization or not _is_plain(step):
+        return False
+    rank = len(step.outputs[0].shape)
+    return step.op.axis % rank == rank - 1
+
+
+def _product(layer: Any, x: Any, kernel: Any) -> Any:
+    if type(layer) is layers.Dense:
+        return ops.matmul(x, kernel)
+    height, width = x.shape[1:3]
+    is_padded = layer.padding == "same" and max(layer.kernel_size) > max(layer.dilation_rate) == 1
+    if is_padded and height and width and height * width <= _SMALL_MAP:
+        return _small_convolution(layer, x, kernel)
+    return layer.convolution_op(x, kernel)
+
+
+def _small_convolution(layer: Any, x: Any, kernel: Any) -> Any:
+    """One matrix product for each output position, over the taps that meet the map."""
+    rows, columns = map(_windows, x.shape[1:3], layer.kernel_size, layer.strides)
+    outputs = []
+    for x_rows, tap_rows in rows:
+        for x_columns, tap_columns in columns:
+            taps = ops.reshape(kernel[tap_rows, tap_columns], (-1, layer.filters))
+            window = ops.reshape(x[:, x_rows, x_columns], (-1, taps.shape[0]))
+            outputs.append(ops.matmul(window, taps))
+    return ops.reshape(ops.stack(outputs, axis=1), (-1, len(rows), len(columns), layer.filters))
+
+
+def _windows(size: int, taps: int, stride: int) -> list[tuple[slice, slice]]:
+    """Along one axis, under "same" padding: each output's input positions, and their taps."""
+    count = math.ceil(size / stride)
+    before = max((count - 1) * stride + taps - size, 0) // 2
+    return [
+        (slice(max(start, 0), start + taps), slice(max(-start, 0), size - start))
+        for start in range(-before, count * stride - before, stride)
+    ]
