@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from diverse_tf.errors import DiverseError
 from diverse_tf.report.figures import captioned, save_figure, sensitivity_panels, vote_panels
 from diverse_tf.report.sweep_figures import metric_lines
+from diverse_tf.search.settings import STARTS
 from experiments import results
 from experiments.data import load_images
 from experiments.scales import BASE, SCALES
@@ -21,7 +22,10 @@ MAIN_NETWORKS = ("mnist", "pneumoniamnist", "cifar10")
 
 _ON_VALIDATION = ["rashomon_ratio", "val_ambiguity", "val_discrepancy", "val_vpr"]
 _ON_VALIDATION += ["val_capacity_bits"]
-_SPREAD = "Medians and interquartile ranges over runs. An empty set has ratio 0 and no other mark."
+_SPREAD = (
+    "Medians and interquartile ranges over runs. An empty set has ratio 0 and no other mark. "
+    "All metrics but the ratio are lower bounds."
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ def budgets(table: pd.DataFrame, by: str = "network") -> str:
 
 def sweep_figure(stored: Stored, number: int, varied: str, subject: str) -> Figure:
     runs = stored.grid(varied)
+    if varied == "z0":  # so that a start has one colour in every figure
+        runs = runs.sort_values("z0", key=lambda z0: z0.map(STARTS.index), kind="stable")
     notes = [_SPREAD, f"Candidates in a run: {budgets(runs)}."]
     if varied == "lam":
         runs = runs[runs["epsilon"] == BASE["epsilon"]]
@@ -105,12 +111,17 @@ def figure3(stored: Stored) -> Figure:
 
 def figure4(stored: Stored) -> Figure:
     best = best_settings(stored.table("sweep")).assign(method="DIVERSE")
-    table = pd.concat([best, stored.table("baselines")], ignore_index=True)
+    ours = stored.table("stronger")
+    table = pd.concat([best, stored.table("baselines"), ours], ignore_index=True)
     sizes = [
         f"Candidates on {network}: {budgets(part, 'method')}."
         for network, part in table.groupby("network", sort=False)
     ]
-    title = "Figure 4: DIVERSE at the settings of Table 3, and the baselines"
+    for about in stored.abouts.values():
+        accuracy = ours["reference_accuracy"][ours["network"] == about["title"]].iloc[0]
+        if not np.isclose(accuracy, about["accuracy"]):
+            sizes.append(f"On {about['title']}, ours ran on a retrained reference: {accuracy:.1%}.")
+    title = "Figure 4: DIVERSE at the settings of Table 3, the baselines, and our two searches"
     note = "All metrics but the ratio grow with the number of candidates. An empty set has no mark."
     return stored.finished(metric_lines(table, "method", row="network"), title, note, *sizes)
 

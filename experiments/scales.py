@@ -7,6 +7,7 @@ from typing import Any
 from diverse_tf.search.settings import STARTS
 
 EPSILONS = (0.01, 0.02, 0.03, 0.04, 0.05)
+STRONGER = {"Rays (ours)": "rays", "Aimed (ours)": "aimed"}
 LATENT_DIMS = (2, 4, 8, 16, 32, 64)
 SIGMAS = (0.1, 0.2, 0.3, 0.4, 0.5)
 LAMBDAS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -29,6 +30,7 @@ class Recipe:
         timed_retrainings: the same for retraining.
         retrainings: the pool of Figure 4.
         swept: candidates in a run of a sweep, and of dropout in Figure 4.
+        stronger: candidates of rays and of aimed, timed for Table 1 and drawn in Figure 4.
         ablated: members in Figure 8.
         grids: for each setting that a figure varies, its runs.
     """
@@ -46,6 +48,7 @@ class Recipe:
     timed_retrainings: int | None = None
     retrainings: int = 640
     swept: int | None = None
+    stronger: int | None = None
     ablated: int | None = None
 
 
@@ -84,10 +87,13 @@ _DEEP = Recipe(
     timed_retrainings=1,
     retrainings=3,
     swept=60,
+    stronger=16,
     ablated=8,
 )
 LAPTOP = {
-    "mnist": Recipe("mnist", 28, 50, _LAPTOP_GRIDS, timed_retrainings=5, retrainings=20, swept=320),
+    "mnist": Recipe(
+        "mnist", 28, 50, _LAPTOP_GRIDS, timed_retrainings=5, retrainings=20, swept=320, stronger=162
+    ),
     "pneumoniamnist": replace(_DEEP, data="pneumoniamnist", pixels=28, epochs=4, weights="timm"),
     "cifar10": _DEEP,
     "vit": replace(_DEEP, pixels=24, epochs=18, grids={"z0": _LAPTOP_GRIDS["z0"]}, timed=None),
@@ -111,6 +117,7 @@ _TINY = Recipe(
     timed_retrainings=1,
     retrainings=2,
     swept=12,
+    stronger=2,
     ablated=2,
 )
 SMOKE = {

@@ -11,7 +11,7 @@ import diverse_tf as dv
 from diverse_tf.search.settings import paper_budget
 from experiments import results
 from experiments.networks.experiment import Experiment
-from experiments.scales import BASE, EPSILONS
+from experiments.scales import BASE, EPSILONS, STRONGER
 
 
 def command(name: str, description: str | None) -> click.Command:
@@ -38,7 +38,7 @@ def run_study(experiment: Experiment, scheduler: str | None) -> None:
     if experiment.name != "vit":  # the paper has only Figure 9 for it
         ablate = partial(experiment.audit().sensitivity, members=recipe.ablated)
         tables["sensitivity"] = _kept(experiment, f"sensitivity_{recipe.ablated}", ablate)
-        tables["baselines"] = baselines(experiment)
+        tables["baselines"], tables["stronger"] = baselines(experiment), stronger(experiment)
     for name, table in tables.items():
         results.write_table(out / f"{name}.csv", table)
     results.write_text(out / "about.json", json.dumps(experiment.about, indent=2))
@@ -83,6 +83,16 @@ def baselines(experiment: Experiment) -> pd.DataFrame:
         for method, (make, count) in pools.items()
     ]
     return pd.concat(tables)
+
+
+def stronger(experiment: Experiment) -> pd.DataFrame:
+    """Their members lie at the edge of the set, so each ε needs a search of its own."""
+    count, lines = experiment.recipe.stronger or experiment.recipe.retrainings, []
+    for title, method in STRONGER.items():
+        for epsilon in EPSILONS[::2]:
+            found = experiment.stronger(method, count, epsilon).rashomon_set
+            lines.append({"method": title, "epsilon": epsilon, **found.metrics()})
+    return pd.DataFrame(lines).assign(reference_accuracy=experiment.about["accuracy"])
 
 
 def contested(experiment: Experiment) -> pd.DataFrame:

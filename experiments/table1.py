@@ -9,8 +9,9 @@ import pandas as pd
 
 import diverse_tf as dv
 from experiments import results
-from experiments.networks.experiment import Experiment
+from experiments.networks.experiment import Experiment, hardware
 from experiments.networks.references import NETWORKS
+from experiments.scales import STRONGER
 
 LATENT_DIMS = {162: 2, 640: 8}
 # As printed in the paper for m = 162 and 640, on an RTX 4090.
@@ -35,6 +36,7 @@ PAPER = {
 _NOTES = (
     "Times are h:mm:ss to make and validate m candidates, with compilation and without "
     "predicting test rows. DIVERSE runs at σ0 = 0.1, ε = 0.05, z0 = zeros, and d = 2 or 8.",
+    "Rays and aimed are this project's searches, at the same ε; they are not in the paper.",
     "`~T [n]` is extrapolated from n timed candidates.",
     "The paper's times are at full scale on an RTX 4090.",
     "Retraining uses all training rows; the other methods use only the rows given below.",
@@ -44,21 +46,27 @@ _NOTES = (
 def measure(experiment: Experiment, method: str, m: int) -> dict[str, Any]:
     """One cell. Each timed sample is stored, so cells that share one measure it once."""
     recipe = experiment.recipe
-    timed = min(m, (recipe.timed_retrainings if method == "Retrain" else recipe.timed) or m)
+    samples = {"Retrain": recipe.timed_retrainings, **dict.fromkeys(STRONGER, recipe.stronger)}
+    timed = min(m, samples.get(method, recipe.timed) or m)
     sample = f"{method}_{timed}" + (f"_d{LATENT_DIMS[m]}" if method == "DIVERSE" else "")
     path = experiment.folder / "timings" / f"{sample}.json"
     if not path.exists():
         click.echo(f"{experiment.network.title}: timing {method}, {timed} of m = {m}", err=True)
-        if method == "DIVERSE":
+        if method in STRONGER:
+            result = experiment.stronger(STRONGER[method], timed)
+            found, seconds = result.rashomon_set, result.summary["search_seconds"]
+        elif method == "DIVERSE":
             result = experiment.audit(LATENT_DIMS[m])
             found, seconds = result.rashomon_set, result.summary["search_seconds"]
         else:
             found = (experiment.retraining if method == "Retrain" else experiment.dropout)(timed)
             seconds = float(found.candidates["seconds"].sum())
         facts = {name: found.metrics()[name] for name in ("members", "ambiguity")}
-        results.write_text(path, json.dumps({"timed": timed, "timed_seconds": seconds, **facts}))
+        timing = {"timed": timed, "timed_seconds": seconds, "hardware": hardware()}
+        results.write_text(path, json.dumps(timing | facts))
     cell = json.loads(path.read_bytes())
-    return {"seconds": cell["timed_seconds"] * m / timed, **cell}
+    moved = cell["hardware"] != experiment.about["hardware"]
+    return {"seconds": cell["timed_seconds"] * m / timed, **cell, "other_hardware": moved}
 
 
 def cells(experiment: Experiment, failures: dict[str, str]) -> Iterator[dict[str, Any]]:
@@ -67,7 +75,8 @@ def cells(experiment: Experiment, failures: dict[str, str]) -> Iterator[dict[str
         experiment.about  # noqa: B018 (reads the data and trains the reference)
     except dv.DiverseError as error:
         failures[experiment.name] = str(error)
-    for method, printed in PAPER[experiment.name].items():
+    ours = dict.fromkeys(STRONGER if experiment.name != "vit" else (), (None, None))
+    for method, printed in (PAPER[experiment.name] | ours).items():
         for m, paper in zip(LATENT_DIMS, printed, strict=True):
             cell = {"network": experiment.name, "method": method, "m": m, "paper": paper}
             yield cell if experiment.name in failures else cell | measure(experiment, method, m)
@@ -78,7 +87,9 @@ def clock(cell: Mapping[Any, Any]) -> str:
         return ""
     minutes, seconds = divmod(round(cell["seconds"]), 60)
     text = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return text if cell["timed"] == cell["m"] else f"~{text} [{cell['timed']:.0f}]"
+    if cell["timed"] != cell["m"]:
+        text = f"~{text} [{cell['timed']:.0f}]"
+    return text + " †" * bool(cell["other_hardware"])
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -102,13 +113,16 @@ def main(scale: str) -> None:
             abouts.append(experiment.about)
     table = pd.DataFrame(records)
     empty = [f"{NETWORKS[name].title} is empty. {cause}" for name, cause in failures.items()]
+    others = sorted({cell["hardware"] for cell in records if cell.get("other_hardware")})
+    moved = [f"† was timed on other hardware: {name}." for name in others]
+    notes = *_NOTES, *moved, *results.provenance(abouts), *empty
     text = "\n\n".join(
         [
             f"# Table 1, at {scale} scale",
             markdown(table[table["network"] != "vit"]),
             f"# Table 2, at {scale} scale",
             markdown(table[table["network"] == "vit"]),
-            "\n".join(f"- {note}" for note in (*_NOTES, *results.provenance(abouts), *empty)),
+            "\n".join(f"- {note}" for note in notes),
         ]
     )
     click.echo(text)

@@ -62,6 +62,9 @@ def _panel(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, levels: li
         ax=axes,
     )
     axes.set(xlabel=LABELS.get(x, x), ylabel=LABELS[y])
+    least = 1 if y == "capacity" else 0  # from the metric's floor, so that small changes look small
+    span = max(axes.get_ylim()[1] - least, 1e-3)
+    axes.set_ylim(least - 0.04 * span, least + 1.04 * span)
     axes.ticklabel_format(axis="y", useOffset=False)
     if table[y].isna().all():
         axes.text(0.5, 0.5, "every set is empty", ha="center", transform=axes.transAxes)

@@ -39,11 +39,11 @@ def compare(network: str, count: int, epsilon: float, seeds: int, retrained: int
         model = compas.train_compas(data, 0)
     else:
         experiment = Experiment(network)
-        # Steering reads few training rows at a time, so it can have all of them.
         data, model = experiment.data, experiment.reference
     audit = partial(dv.audit, model, val=data.val, test=data.test, epsilon=epsilon)
     audit = partial(audit, candidates=count, rank_features=False)
-    train = data.train if network == "compas" else experiment.all_data.train
+    if network != "compas":
+        audit = partial(audit, sites=experiment.network.sites)
 
     def on_validation(result: dv.Audit) -> float:
         return result.on_validation().metrics()["ambiguity"] or 0
@@ -51,7 +51,7 @@ def compare(network: str, count: int, epsilon: float, seeds: int, retrained: int
     lines: list[dict[str, Any]] = []
     for seed in range(seeds):
         papers = [audit(data.train, seed=seed, **setting) for setting in _SETTINGS]
-        ours = [audit(train, seed=seed, method=method) for method in ("rays", "aimed")]
+        ours = [audit(data.train, seed=seed, method=method) for method in ("rays", "aimed")]
         lines += [result.summary for result in (max(papers, key=on_validation), *ours)]
     table = pd.DataFrame(lines).astype(dict.fromkeys(_COLUMNS, float))
     table = table.groupby("method", sort=False)[_COLUMNS].median().assign(seeds=seeds)

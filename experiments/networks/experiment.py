@@ -98,6 +98,18 @@ class Experiment:
             out=self.folder / f"diverse_d{latent_dim}_m{count}",
         )
 
+    def stronger(self, method: str, count: int, epsilon: float = BASE["epsilon"]) -> dv.Audit:
+        """Rays or aimed, which are not in the paper."""
+        return dv.audit(
+            self.reference,
+            **vars(self.data),
+            method=method,
+            epsilon=epsilon,
+            candidates=count,
+            sites=self.network.sites,
+            out=self.folder / f"{method}_eps{epsilon}_m{count}",
+        )
+
     def dropout(self, count: int, **options: Any) -> dv.RashomonSet:
         model, data = self.reference, self.data
         return dropout(
@@ -117,6 +129,12 @@ class Experiment:
 
 
 def hardware() -> str:
-    cpu = f"{joblib.cpu_count()} cores of {cpuinfo.get_cpu_info().get('brand_raw', 'a CPU')}"
+    facts = cpuinfo.get_cpu_info()
+    cpu = f"{joblib.cpu_count()} cores of {facts.get('brand_raw', 'a CPU')}"
+    # Virtual machines give several generations of a processor the same name.
+    for flag, name in (("avx512f", "AVX-512"), ("avx2", "AVX2")):
+        if flag in facts.get("flags", ()):
+            cpu += f" ({name})"
+            break
     gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return ", ".join([*(gpu.get("device_name", "a GPU") for gpu in gpus), cpu])
