@@ -10,12 +10,13 @@ import pandas as pd
 
 from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import MAX_SEED, DiverseError, check_choice, check_integer, check_number
+from diverse_tf.files.datasets import dataset_pair, is_dataset
 from diverse_tf.files.splits import Split
 from diverse_tf.film.data import checked_splits
 from diverse_tf.film.export import export
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import rebuild
-from diverse_tf.multiplicity.labels import unpack
+from diverse_tf.intake import Roles, check_classes, take_in
 from diverse_tf.report.progress import progress_bar
 from diverse_tf.report.words import describe_flips
 from diverse_tf.search.flips import FlipSearch
@@ -58,6 +59,7 @@ def flip(
     val: tuple[Any, Any] | None = None,
     *,
     epsilon: float = 0.01,
+    threshold: float | None = None,
     seed: int = 0,
     sites: str | Iterable[str] | None = None,
     output: str | int | None = None,
@@ -72,6 +74,8 @@ def flip(
     """
     epsilon, seed = check_number("epsilon", epsilon, 0), check_integer("seed", seed, 0, MAX_SEED)
     check_choice("compile", compile, COMPILERS)
+    x = dataset_pair(x, "x")[0] if is_dataset(x) else x
+    pairs, notes = take_in(model, {"train": train, "val": val, "test": (x, None)}, Roles())
     network = rebuild(
         model,
         latent_dim=1,
@@ -79,10 +83,11 @@ def flip(
         sites=sites,
         output=output,
         output_kind=output_kind,
-        example=unpack(train, "train")[0],
+        example=pairs["train"][0],
         example_name="train x",
-    )
-    splits = checked_splits(network, train, val, (x, None), seed)
+    ).deciding_at(threshold)
+    check_classes(notes, network.head.classes)
+    splits = checked_splits(network, pairs["train"], pairs.get("val"), pairs["test"], seed)
     return find_flips(network, splits, range(len(splits["test"])), epsilon, seed, compile, progress)
 
 

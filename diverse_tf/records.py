@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
@@ -11,10 +12,14 @@ from diverse_tf import __version__
 from diverse_tf.engine import tensorflow_backend as backend
 from diverse_tf.engine.evaluation import Rows
 from diverse_tf.engine.importance import Features
+from diverse_tf.errors import listing, warn
+from diverse_tf.files.annotations import Annotations
 from diverse_tf.files.splits import Split
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import describe
 from diverse_tf.film.sites import unseen_layers
+from diverse_tf.multiplicity.curves import by_epsilon
+from diverse_tf.multiplicity.groups import SMALL
 from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
 from diverse_tf.report.words import empty_set_advice, headline
 from diverse_tf.search.checkpoint import Checkpoint
@@ -27,12 +32,16 @@ def summary_of(
     rows: Mapping[str, Rows],
     settings: Settings,
     found: Checkpoint,
+    notes: Annotations,
 ) -> dict[str, Any]:
     table, labelled = rashomon_set.candidates, rashomon_set.labels is not None
     holding = None
     if len(rashomon_set) and labelled:
         test_losses = table["test_loss"].to_numpy()[rashomon_set.members]
         holding = float(Rule(rows["test"].loss, settings.epsilon).admits(test_losses).mean())
+    accuracies = table["val_accuracy"].iloc[rashomon_set.members].tolist()
+    majority = (rashomon_set.samples["majority_class"] == rashomon_set.labels).mean()
+    smaller = by_epsilon(rashomon_set).iloc[[2, 4]].dropna()
     scored = [name for name in rows if labelled or name != "test"]
     return {
         "message": headline(len(rashomon_set), len(table), settings.epsilon)
@@ -40,6 +49,12 @@ def summary_of(
         else empty_set_advice(table["val_loss_increase"].min(), asdict(settings)),
         **rashomon_set.metrics(),
         "holding_on_test": holding,
+        "val_accuracy_range": [min(accuracies), max(accuracies)] if accuracies else None,
+        "majority_accuracy": float(majority) if holding is not None else None,
+        "at_smaller_epsilon": smaller[["epsilon", "members", "ambiguity"]].to_dict("records"),
+        "threshold": network.head.threshold,
+        "classes": notes.classes,
+        "columns": notes.columns,
         "method": settings.method,
         "epsilon": settings.epsilon,
         "latent_dim": settings.latent_dim if "z" in found.columns else None,
@@ -56,7 +71,11 @@ def summary_of(
 
 
 def provenance_of(
-    network: FilmNetwork, splits: Mapping[str, Split], settings: Settings, features: Features | None
+    network: FilmNetwork,
+    splits: Mapping[str, Split],
+    settings: Settings,
+    features: Features | None,
+    notes: Annotations,
 ) -> dict[str, Any]:
     libraries = {name: version(name) for name in ("keras", "numpy", "cma")}
     return {
@@ -65,10 +84,12 @@ def provenance_of(
             "sites": list(network.channels),
             "output": network.head.output,
             "output_kind": network.head.kind,
+            "threshold": network.head.threshold,
         },
         "sha256": {
             "model": network.sha256,
             "features": features and features.sha256(),
+            "annotations": notes.sha256(),
             "projections": hashlib.sha256(network.projections.tobytes()).hexdigest(),
             **{name: split.sha256() for name, split in splits.items()},
         },
@@ -81,3 +102,12 @@ def provenance_of(
         "fingerprint": network.fingerprint(splits["val"].inputs),
         "network": describe(network),
     }
+
+
+def warn_of_small_groups(notes: Annotations) -> None:
+    for name, values in notes.groups.items():
+        if small := sorted(value for value, rows in Counter(values).items() if rows < SMALL):
+            warn(
+                f"In {name!r}, {listing(small)} {'has' if len(small) == 1 else 'have'} fewer than "
+                f"{SMALL} test rows. Such groups are marked as small, and left out of the gaps."
+            )

@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,9 @@ import pandas as pd
 from diverse_tf.errors import DiverseError, check_integer, check_number
 from diverse_tf.files import runs
 from diverse_tf.files.atomic import writing
+from diverse_tf.files.tables import write_table
+from diverse_tf.multiplicity import curves
+from diverse_tf.multiplicity.groups import Decided, by_group, group_gaps
 from diverse_tf.multiplicity.rashomon_set import RashomonSet
 from diverse_tf.ranking.summary import COLUMNS
 from diverse_tf.report.progress import progress_bar
@@ -42,9 +45,15 @@ class Audit:
 
     _run: runs.Run
     _source: "FilmNetwork | _StoredModel"
+    _later: dict[str, pd.DataFrame | None] = field(default_factory=dict)  # measured on request
 
     def __repr__(self) -> str:
-        return describe(self.summary)
+        return describe(self.summary, self.groups)
+
+    def _repr_html_(self) -> str:
+        from diverse_tf.report.page import notebook_view
+
+        return notebook_view(self.summary, self.groups)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -68,7 +77,28 @@ class Audit:
     @property
     def samples(self) -> pd.DataFrame:
         """A row per test row."""
-        return self.rashomon_set.samples.copy()
+        notes = self._run.annotations
+        return notes.describing(self.rashomon_set.samples, notes.ids | notes.groups)
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """A row per group and intersection. Empty if no groups were named."""
+        return self._group_tables[0].copy()
+
+    @property
+    def gaps(self) -> pd.DataFrame:
+        """How far the groups' rates differ, and the `member` that narrows each gap the most."""
+        return self._group_tables[1].copy()
+
+    @property
+    def by_epsilon(self) -> pd.DataFrame:
+        """The set at smaller ε, from the same candidates."""
+        return curves.by_epsilon(self.rashomon_set)
+
+    @property
+    def abstention(self) -> pd.DataFrame:
+        """Coverage and accuracy, if rows above `max_disagreement` go to a person."""
+        return curves.abstention(self.rashomon_set)
 
     @property
     def features(self) -> pd.DataFrame:
@@ -89,6 +119,19 @@ class Audit:
 
         return export(self._network, self._modulation(member))
 
+    def score(self, x: Any, *, ids: str | None = None) -> pd.DataFrame:
+        """`samples` for new rows, given as the audit's were. `ids` names a column of a table."""
+        return pd.concat(self._scored([x], ids), ignore_index=True)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as one HTML file. It has ΔTVD once `sensitivity` has been called."""
+        from diverse_tf.report.page import page
+
+        tables = {name: getattr(self, name) for name in runs.TABLES}
+        text = page(self._run, tables, self._later.get("sensitivity"))
+        with writing(Path(path).expanduser()) as file:
+            file.write_text(text, encoding="utf-8")
+
     def flip(
         self, rows: Iterable[int], *, epsilon: float | None = None, progress: bool | None = None
     ) -> "Flips":
@@ -99,7 +142,9 @@ class Audit:
         chosen = [*dict.fromkeys(check_integer("row", row, 0, len(test) - 1) for row in rows)]
         if not chosen:
             raise DiverseError("Name a test row or more to flip.")
-        epsilon = check_number("epsilon", settings["epsilon"] if epsilon is None else epsilon, 0)
+        epsilon = check_number(
+            "epsilon", self.summary["epsilon"] if epsilon is None else epsilon, 0
+        )
         from diverse_tf.flipping import find_flips
 
         self._network.check_unchanged()
@@ -114,8 +159,7 @@ class Audit:
         network, val, count = self._network, self._run.validation, len(self.rashomon_set)
         network.check_unchanged()
         engine = engine_for(network, [val.inputs], count, self.provenance["settings"]["compile"])
-        modulations = np.array([network.identity, *map(self._modulation, range(count))])
-        probs = engine.predict(val.inputs, modulations)
+        probs = engine.predict(val.inputs, self._with_reference())
         return replace(
             self.rashomon_set, reference=probs[0], predictions=probs[1:], labels=val.labels
         )
@@ -141,12 +185,17 @@ class Audit:
         rows = engine.load(val.inputs, val.labels, "val")
         chosen = map(self._modulation, np.linspace(0, total - 1, count).round().astype(int))
         with progress_bar("Switching sites off", count, progress, chosen) as modulations:
-            return layerwise_sensitivity(engine, rows, modulations)
+            table = layerwise_sensitivity(engine, rows, modulations)
+        self._later["sensitivity"] = table.copy()
+        return table
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the run to a folder. One that holds another run is refused."""
         folder = Path(folder).expanduser()
         with runs.claiming(folder, self.provenance) as finished:
+            if (sensitivity := self._later.get("sensitivity")) is not None:
+                runs.write_sensitivity(folder, sensitivity)
+                self.report(folder / runs.REPORT)
             if finished:
                 return
             if not isinstance(self._source, _StoredModel):
@@ -154,7 +203,33 @@ class Audit:
             elif self._source.path.exists():
                 with writing(folder / runs.REFERENCE) as path:
                     shutil.copyfile(self._source.path, path)
-            finish(folder, self._run)
+            finish(folder, self)
+
+    def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
+        from diverse_tf.scoring import scored
+
+        self._member_count()
+        self._network.check_unchanged()
+        return scored(self._run, self._network, self._with_reference(), parts, ids)
+
+    def _with_reference(self) -> np.ndarray:
+        members = map(self._modulation, range(len(self.rashomon_set)))
+        return np.array([self._network.identity, *members])
+
+    @cached_property
+    def _group_tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        run, found = self._run, self.rashomon_set
+        notes, classes = run.annotations, found.reference.shape[1]
+        if not notes.groups:
+            columns = ["grouping", "group"], ["grouping", "measure"]
+            return pd.DataFrame(columns=columns[0]), pd.DataFrame(columns=columns[1])
+        models, kind = [found.reference, *found.probabilities], np.min_scalar_type(classes)
+        decisions = np.array([found.decide(probs).astype(kind) for probs in models])
+        test, val = Decided(decisions, found.labels, pd.DataFrame(notes.groups), classes), None
+        if run.val_decisions is not None:
+            groups = pd.DataFrame(notes.val_groups)
+            val = Decided(run.val_decisions, run.validation.labels, groups, classes)
+        return by_group(found, test), group_gaps(test, val)
 
     def _member_count(self) -> int:
         if not len(self.rashomon_set):
@@ -203,7 +278,7 @@ def load(
     safe_mode: bool = True,
     model: "keras.Model | None" = None,
 ) -> Audit:
-    """Open a run folder. The options matter only to `export` and `sensitivity`.
+    """Open a run folder. The options matter only to what runs the model.
 
     Args:
         custom_objects, safe_mode: as for `keras.saving.load_model`.
@@ -211,7 +286,11 @@ def load(
     """
     folder = Path(folder).expanduser()
     source = _StoredModel(folder.resolve() / runs.REFERENCE, model, custom_objects, safe_mode)
-    return Audit(runs.read_run(folder), source)
+    return read_audit(folder, source)
+
+
+def read_audit(folder: Path, source: "FilmNetwork | _StoredModel") -> Audit:
+    return Audit(runs.read_run(folder), source, {"sensitivity": runs.read_sensitivity(folder)})
 
 
 def latent_columns(latent_dim: int) -> list[str]:
@@ -226,12 +305,15 @@ def save_reference(network: "FilmNetwork", folder: Path) -> None:
             model.save(path)
 
 
-def finish(folder: Path, run: runs.Run) -> None:
-    from diverse_tf.report.figures import growth_curves, save_figure
+def finish(folder: Path, result: Audit) -> None:
+    """The files for people, and then those that reloading needs."""
+    from diverse_tf.report.figures import save_figure
     from diverse_tf.report.ranking_figures import audit_ranking
 
-    if len(run.rashomon_set):
-        save_figure(growth_curves(run.rashomon_set.growth()), folder / runs.GROWTH_FIGURE)
-    if run.ranking:
-        save_figure(audit_ranking(run.ranking), folder / runs.RANKING_FIGURE)
-    runs.write_run(folder, run)
+    for name in runs.TABLES:
+        if len(table := getattr(result, name)):
+            write_table(folder / f"{name}.csv", table)
+    if result._run.ranking:
+        save_figure(audit_ranking(result._run.ranking), folder / runs.RANKING_FIGURE)
+    result.report(folder / runs.REPORT)
+    runs.write_run(folder, result._run)

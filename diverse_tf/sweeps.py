@@ -23,7 +23,7 @@ from diverse_tf.film.model_files import load_model
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.film.sites import as_names
-from diverse_tf.multiplicity.labels import unpack
+from diverse_tf.intake import Roles, check_classes, take_in
 from diverse_tf.multiplicity.rashomon_set import METRICS, RashomonSet
 from diverse_tf.pipeline import audit
 from diverse_tf.report.progress import progress_bar
@@ -85,6 +85,7 @@ def sweep(
     seed: int | Iterable[int] = 0,
     candidates: int | None = None,
     tighter: Iterable[float] = (),
+    threshold: float | None = None,
     sites: str | Iterable[str] | None = None,
     output: str | int | None = None,
     output_kind: str = "auto",
@@ -105,8 +106,6 @@ def sweep(
         keep_runs: whether to keep each whole run, in `out/runs`, or only its lines of the table.
         scheduler: the address of a Dask scheduler, whose workers can all reach `out`.
     """
-    if test is None:
-        raise DiverseError("Pass test=(x, y) or (x, None): multiplicity is measured on those rows.")
     folder = None if out is None else Path(out).expanduser().resolve()
     if scheduler and not folder:
         raise DiverseError("A sweep on a cluster needs out=, a folder that every worker reaches.")
@@ -114,13 +113,16 @@ def sweep(
     grid = _grid(axes | {"seed": seed, "epsilon": epsilon}, candidates, compile)
     levels = sorted({check_number("tighter", level, 0) for level in as_names(tighter)})
     head: dict[str, Any] = {"output": output, "output_kind": output_kind}
-    example = unpack(train, "train")[0]
+    pairs, notes = take_in(model, {"train": train, "val": val, "test": test}, Roles())
+    example = pairs["train"][0]
     network = rebuild(
         model, latent_dim=1, seed=0, sites=sites, example=example, example_name="train x", **head
-    )
-    splits = checked_splits(network, train, val, test, seed=0)
+    ).deciding_at(threshold)
+    check_classes(notes, network.head.classes)
+    splits = checked_splits(network, pairs["train"], pairs.get("val"), pairs["test"], seed=0)
     head = {"output": network.head.output, "output_kind": network.head.kind}
     options = {"sites": list(network.channels), **head, "compile": compile}
+    options["threshold"] = network.head.threshold
     if folder:
         hashes = {"model": network.sha256} | {name: s.sha256() for name, s in splits.items()}
         identity = {**hashes, **options, "tighter": levels}

@@ -32,6 +32,8 @@ class _Commands(click.Group):
         stored.sensitivity,
         stored.export,
         stored.flip,
+        stored.score,
+        stored.report,
         rank.rank,
     ],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},

@@ -1,5 +1,6 @@
 """The commands that search."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,9 @@ def demo(out: Path, progress: bool | None) -> None:
 
 @click.command()
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="The run folder.")
-@click.option("--epsilon", default=0.01, help="How far a member's validation loss may rise.")
+@click.option(
+    "--epsilon", default="0.01", metavar="NUMBER|auto", help="How far the validation loss may rise."
+)
 @click.option("--method", default="diverse", help="The search: diverse, rays or aimed.")
 @click.option("--latent-dim", default=8, help="The size of z.")
 @click.option("--sigma0", default="auto", metavar="NUMBER|auto", help="The first step size.")
@@ -47,16 +50,18 @@ def demo(out: Path, progress: bool | None) -> None:
 @click.option("--rank-features/--no-rank-features", default=None, help="[default: for a table]")
 @click.option("--patch-size", type=int, help="Rank an image's patches of this many pixels a side.")
 @model_and_data
-def audit(out: Path, sigma0: str, **options: Any) -> None:
-    """Audit MODEL (.keras or .h5) on DATA (.npz).
+def audit(out: Path, **options: Any) -> None:
+    """Audit MODEL (.keras or .h5), and write a report.
 
-    DATA has Keras's key names (x_train, y_train, x_val, y_val, x_test, y_test) or MedMNIST's
+    The data is three tables (CSV, TSV, Parquet or Excel), or DATA: one table with a --split column,
+    or an .npz file with Keras's key names (x_train, y_train, x_val, ..., y_test) or MedMNIST's
     (train_images, train_labels, ...). Repeat an interrupted command to resume it.
     """
+    options |= {name: number_or_name(options[name], float) for name in ("epsilon", "sigma0")}
     arguments = loaded(**options)
     from diverse_tf import pipeline
 
-    _report(pipeline.audit(**arguments, sigma0=number_or_name(sigma0, float), out=out), out)
+    _report(pipeline.audit(**arguments, out=out), out)
 
 
 @click.command()
@@ -82,8 +87,12 @@ def sweep(out: Path, **options: Any) -> None:
     arguments = loaded(**options)
     from diverse_tf import sweeps
     from diverse_tf.files.sweep_folder import TABLE
+    from diverse_tf.intake import Roles, take_in
 
-    table = sweeps.sweep(**arguments, out=out)
+    roles = Roles(**{field.name: arguments.pop(field.name, None) for field in fields(Roles)})
+    given = {name: arguments.pop(name, None) for name in ("train", "val", "test")}
+    pairs, _ = take_in(arguments["model"], given, roles)
+    table = sweeps.sweep(**(arguments | pairs), out=out)
     varied = [name for name in ("search_epsilon", *_SWEPT) if name in table]
     shown = [name for name in varied if table[name].nunique() > 1]
     if table["search_epsilon"].equals(table["epsilon"]) and shown[:1] == ["search_epsilon"]:
@@ -96,4 +105,4 @@ def sweep(out: Path, **options: Any) -> None:
 
 
 def _report(result: "Audit", out: Path) -> None:
-    click.echo(f"{result}\n\nSaved in {out}; samples.csv there has a line for each test row.")
+    click.echo(f"{result}\n\nOpen {out / 'report.html'}. samples.csv beside it has every test row.")

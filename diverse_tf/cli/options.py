@@ -1,15 +1,20 @@
 """Options that several commands share, and what they load."""
 
+import csv
 import runpy
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from diverse_tf.errors import DiverseError, brief, check_number
+from diverse_tf.errors import DiverseError, brief
 from diverse_tf.quiet import start_keras
+
+if TYPE_CHECKING:
+    from diverse_tf.files.table_files import Reading
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -44,10 +49,28 @@ reading_options = together(
     click.option("--decimal", default=".", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--skip-rows", type=click.IntRange(0), help="Lines above the header."),
     click.option("--encoding", default="utf-8", help="The encoding of the text."),
+    click.option("--sheet", help="The sheet of a workbook.  [default: the first]"),
+)
+table_options = together(
+    click.option(
+        "--train", type=PATH, metavar="TABLE", help="In place of DATA: rows to search on."
+    ),
+    click.option("--val", type=PATH, metavar="TABLE", help="Rows that decide membership."),
+    click.option("--test", type=PATH, metavar="TABLE", help="Rows to measure on."),
+    click.option("--split", metavar="COLUMN", help="The column of DATA with train, val or test."),
+    click.option("--target", metavar="COLUMN", help="The labels."),
+    click.option("--id", "ids", metavar="COLUMN", help="What names a row."),
+    click.option(
+        "--group", "groups", multiple=True, metavar="COLUMN", help="Report by it. Repeat."
+    ),
+    click.option("--features", metavar="A,B", help="In the model's order.  [default: the rest]"),
+    click.option("--classes", metavar="A,B", help="In the model's order.  [default: sorted]"),
+    reading_options,
 )
 model_and_data = together(
     click.argument("model", type=PATH),
-    click.argument("data", type=PATH),
+    click.argument("data", type=PATH, required=False),
+    click.option("--threshold", type=float, help="Decide class 1 above this probability."),
     click.option("--candidates", type=int, help="Models to try.  [default: by the method]"),
     click.option(
         "--sites", metavar="A,B", help="Kinds (dense, conv, res) or names.  [default: all]"
@@ -56,6 +79,7 @@ model_and_data = together(
     click.option("--output-kind", default="auto", help="auto, logits or probabilities."),
     click.option("--compile", default="auto", help="auto, xla or graph."),
     click.option("--divide-by", type=float, help="Divide x by this first, such as 255 for pixels."),
+    table_options,
     loading_options,
     progress_option,
 )
@@ -63,21 +87,19 @@ model_and_data = together(
 
 def loaded(
     model: Path,
-    data: Path,
     sites: str | None,
     output: str | None,
-    divide_by: float | None,
     custom_objects: Sequence[Path],
     unsafe: bool,
     **others: Any,
 ) -> dict[str, Any]:
-    """The arguments of `audit` or `sweep`, from the options of `model_and_data` and any others."""
-    from diverse_tf.files.npz import read_dataset
+    """The arguments of `audit`, from the options of `model_and_data` and any others."""
+    from diverse_tf.files.table_files import Reading
 
-    splits = read_dataset(data)
-    if divide_by is not None:
-        divisor = check_number("--divide-by", divide_by, 1e-12)
-        splits = {name: (_divided(x, divisor), y) for name, (x, y) in splits.items()}
+    reading = Reading(**{field.name: others.pop(field.name) for field in fields(Reading)})
+    paths = {name: others.pop(name) for name in ("train", "val", "test")}
+    splits = _splits(others.pop("data"), paths, others["split"], reading)
+    lists = {"sites": sites, "features": others["features"], "classes": others["classes"]}
 
     start_keras()
     from diverse_tf.film.model_files import load_model
@@ -85,10 +107,41 @@ def loaded(
     return {
         "model": load_model(model, safe_mode=not unsafe, custom_objects=defined_in(custom_objects)),
         **splits,
-        "sites": None if sites is None else listed(sites),
-        "output": number_or_name(output, int),
         **others,
+        **{name: None if text is None else listed(text) for name, text in lists.items()},
+        "groups": _group_names(others["groups"], splits),
+        "output": number_or_name(output, int),
     }
+
+
+def _splits(
+    data: Path | None, paths: dict[str, Path | None], split: str | None, reading: "Reading"
+) -> dict[str, Any]:
+    from diverse_tf.files.npz import read_dataset
+    from diverse_tf.files.table_files import TABLE_SUFFIXES, read_table
+
+    if data is None and paths["train"] and paths["test"]:
+        return {name: read_table(path, reading) for name, path in paths.items() if path}
+    if data is None or any(paths.values()):
+        raise DiverseError("Give either DATA, or --train and --test, with --val if you have it.")
+    if split is not None:
+        return {"train": read_table(data, reading)}
+    if data.suffix.lower() in TABLE_SUFFIXES:
+        raise DiverseError(f"Name the column of {data} that says train, val or test with --split.")
+    return read_dataset(data)
+
+
+def _group_names(given: Sequence[str], splits: dict[str, Any]) -> list[str] | None:
+    """`--group race,sex` is two, unless a column has that very name."""
+    from diverse_tf.files.tables import Table
+
+    table = splits.get("test", splits["train"])
+    if not given:
+        return None
+    if not isinstance(table, Table):
+        raise DiverseError("--group names a column, so the data must be a table.")
+    names = [name for text in given for name in ([text] if table.get(text) else listed(text))]
+    return [name for name in names if table.find(name) is not None]
 
 
 def defined_in(files: Sequence[Path]) -> dict[str, Any]:
@@ -103,7 +156,9 @@ def defined_in(files: Sequence[Path]) -> dict[str, Any]:
 
 
 def listed(text: str, number: Callable[[str], Any] = str) -> list[Any]:
-    return [number_or_name(item.strip(), number) for item in text.split(",") if item.strip()]
+    """Separated by commas; an item that holds one goes in double quotes."""
+    [items] = csv.reader([text.replace("\n", " ")], skipinitialspace=True)
+    return [number_or_name(item.strip(), number) for item in items if item.strip()]
 
 
 def number_or_name(text: str | None, number: Callable[[str], Any]) -> Any:
@@ -111,11 +166,3 @@ def number_or_name(text: str | None, number: Callable[[str], Any]) -> Any:
         return text if text is None else number(text)
     except ValueError:
         return text
-
-
-def _divided(x: Any, divisor: float) -> Any:
-    if isinstance(x, dict) or x.dtype.kind not in "biuf":
-        raise DiverseError("--divide-by needs data with a single input of numbers.")
-    scaled = x.astype("float32")
-    scaled /= divisor
-    return scaled

@@ -1,6 +1,7 @@
 """`diverse rank`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -29,24 +30,23 @@ def rank(
     are_ranks: bool,
     top: int,
     time_limit: float,
-    decimal: str,
-    skip_rows: int | None,
-    encoding: str,
+    **reading: Any,
 ) -> None:
-    """One feature ranking from IMPORTANCES, a CSV file with a row per model.
+    """One feature ranking from IMPORTANCES, a table with a row per model.
 
     The methods are comb_min, comb_max, comb_sum, borda, condorcet, copeland, kemeny, footrule,
     mc4, mct and rra.
     """
     from diverse_tf import ranking
     from diverse_tf.files.importances import importances_of
-    from diverse_tf.files.tables import read_table, write_table
+    from diverse_tf.files.table_files import Reading, read_table
+    from diverse_tf.files.tables import write_table
     from diverse_tf.report import ranking_figures
     from diverse_tf.report.figures import save_figure
     from diverse_tf.report.words import describe_agreement
 
     method = check_choice("method", method.lower(), (*ranking.METHODS, "all"))
-    values = importances_of(read_table(importances, skip_rows, encoding), model_column, decimal)
+    values = importances_of(read_table(importances, Reading(**reading)), model_column)
     ranks = values if are_ranks else ranking.to_ranks(values)
     if not are_ranks and values.equals(ranking.to_ranks(-values)):
         click.echo("Warning: each row looks like a ranking. If 1 is best, pass --ranks.", err=True)

@@ -1,12 +1,20 @@
 """The commands that work on a stored run."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from diverse_tf.cli.options import PATH, defined_in, listed, loading_options, progress_option
+from diverse_tf.cli.options import (
+    PATH,
+    defined_in,
+    listed,
+    loading_options,
+    progress_option,
+    reading_options,
+)
 from diverse_tf.errors import DiverseError
 from diverse_tf.quiet import start_keras
 
@@ -30,13 +38,15 @@ def sensitivity(
     from diverse_tf.files.tables import write_table
     from diverse_tf.report.figures import save_figure, sensitivity_bars
 
-    table = _load(run, custom_objects, unsafe).sensitivity(members=members, progress=progress)
+    result = _load(run, custom_objects, unsafe)
+    table = result.sensitivity(members=members, progress=progress)
+    result.save(run)
     click.echo(table.to_string(index=False, float_format="{:.5f}".format))
     write_table(run / "sensitivity.csv", table)
     save_figure(sensitivity_bars(table), run / "sensitivity.png")
     strongest = table["site"][table["delta_tvd"].idxmax()]
     click.echo(f"\nSwitching off {strongest} brings the members closest to your model.")
-    click.echo(f"Saved sensitivity.csv and sensitivity.png in {run}.")
+    click.echo(f"Saved sensitivity.csv and sensitivity.png in {run}, and updated the report.")
 
 
 @click.command()
@@ -98,6 +108,69 @@ def flip(
         with writing(out / f"flip_{row}.keras") as path:
             flips.export(row).save(path)
     click.echo(f"\nSaved in {out}.")
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("data", type=PATH)
+@click.option("--id", "ids", metavar="COLUMN", help="What names a row.  [default: the run's]")
+@click.option("--out", type=PATH, metavar="FILE", help="[default: DATA-scores.csv, beside DATA]")
+@click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
+@reading_options
+@loading_options
+@progress_option
+def score(
+    run: Path,
+    data: Path,
+    ids: str | None,
+    out: Path | None,
+    overwrite: bool,
+    custom_objects: Sequence[Path],
+    unsafe: bool,
+    progress: bool | None,
+    **reading: Any,
+) -> None:
+    """Apply the members of RUN to the new rows in DATA: a table, an .npy or an .npz file."""
+    from diverse_tf.files.npz import read_rows
+    from diverse_tf.files.table_files import Reading, table_parts
+    from diverse_tf.files.tables import write_table
+    from diverse_tf.report.progress import progress_bar
+
+    out = out or data.with_name(f"{data.stem}-scores.csv")
+    if out.resolve() == data.resolve() or out.suffix.lower() != ".csv":
+        raise DiverseError(f"--out must name a .csv file other than the data, not {out}.")
+    if out.exists() and not overwrite:
+        raise DiverseError(f"{out} exists. Choose another name, or pass --overwrite.")
+    is_array = data.suffix.lower() in (".npy", ".npz")
+    parts = [read_rows(data)] if is_array else table_parts(data, Reading(**reading))
+    scored, counts = _load(run, custom_objects, unsafe)._scored(parts, ids), Counter[str]()
+
+    def counted() -> Iterator[Any]:
+        with progress_bar("Scoring", None, progress, unit="rows") as bar:
+            for table in scored:
+                counts.update(rows=len(table), contested=int((table["disagreement"] > 0).sum()))
+                bar.update(len(table))
+                yield table
+
+    write_table(out, counted())
+    rows, contested = counts["rows"], counts["contested"]
+    click.echo(f"At least {contested:,} of {rows:,} rows ({contested / rows:.1%}) are contested.")
+    click.echo(f"Saved as {out}.")
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--out", type=PATH, metavar="FILE", help="[default: RUN/report.html]")
+def report(run: Path, out: Path | None) -> None:
+    """Write the report of RUN again."""
+    from diverse_tf.files.runs import REPORT
+    from diverse_tf.result import load
+
+    out = out or run / REPORT
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise DiverseError(f"--out must name an .html file, not {out}.")
+    load(run).report(out)
+    click.echo(f"Open {out}.")
 
 
 def _load(run: Path, custom_objects: Sequence[Path], unsafe: bool) -> "Audit":

@@ -1,5 +1,6 @@
 """The engine: rows stay on the device in equal chunks, and one kernel serves every candidate."""
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -57,6 +58,7 @@ class Rows:
     reference: np.ndarray
     loss: float
     accuracy: float
+    loss_error: float  # the standard error of `loss`
 
     def __len__(self) -> int:
         return len(self.reference)
@@ -97,12 +99,14 @@ class Engine:
             sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
             totals += ops.convert_to_numpy(sums)
             self._store(reference, chunk, probs)
-            targets = _Targets(chunk.targets.labels, probs, ops.argmax(probs, axis=1), losses)
+            targets = _Targets(chunk.targets.labels, probs, self.network.head.decide(probs), losses)
             chunks.append(replace(chunk, targets=targets, hidden=self._cached(chunk.hidden)))
         if not np.isfinite(totals).all():
             row = int(np.argmin(np.isfinite(reference).all(axis=1)))
             raise DiverseError(f"The model predicts NaN or infinity on row {row} of {name}.")
-        return Rows(inputs, chunks, reference, float(totals[0] / count), float(totals[1] / count))
+        loss, accuracy, *_, square = (totals / count).tolist()
+        error = math.sqrt(max(square - loss**2, 0) / max(count - 1, 1))
+        return Rows(inputs, chunks, reference, loss, accuracy, error)
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
         """`out`, (candidates, rows, classes), also receives the probabilities."""
@@ -139,7 +143,7 @@ class Engine:
         self.traces += 1
         log_probs = ops.log_softmax(fused.logits(hidden, modulation))
         probs = ops.exp(log_probs)
-        classes = ops.argmax(probs, axis=1)
+        classes = self.network.head.decide(probs)
         is_label = ops.equal(ops.arange(self.network.head.classes), targets.labels[:, None])
         losses = -ops.sum(ops.where(is_label, log_probs, 0.0), axis=1)
         per_row = [

@@ -60,6 +60,7 @@ class Gradients:
     def __init__(self, engine: Engine, scales: np.ndarray) -> None:
         self.engine, self.network, self.scales = engine, engine.network, scales
         self._constants = _tensors(self.network.identity, scales)
+        self._offsets = np.log(self.network.head.class_weights)
         self._fused = Fused(self.network)
         xla = engine.compiler == "xla"
         self._step = backend.compiled(self._ascend, xla=xla)
@@ -82,8 +83,9 @@ class Gradients:
         return _checked(self._step, state, aim, anchor, *_tensors(budget, rate))
 
     def logits(self, hidden: Any, directions: np.ndarray) -> np.ndarray:
-        """(members, classes), for one row each."""
-        return ops.convert_to_numpy(self._logits(hidden, *_tensors(directions)))[:, 0]
+        """(members, classes), for one row each, offset so that the largest is the decision."""
+        logits = ops.convert_to_numpy(self._logits(hidden, *_tensors(directions)))
+        return logits[:, 0] + self._offsets
 
     def slopes(self, hidden: Any, directions: np.ndarray, mix: np.ndarray) -> tuple[Any, Any]:
         """For one row each: its logits weighted by `mix`, (members, classes), and their slope."""
@@ -97,7 +99,8 @@ class Gradients:
 
     def _value_and_slope(self, hidden: Any, directions: Any, mix: Any) -> tuple[Any, Any]:
         def mixed(directions: Any) -> tuple[Any, Any]:
-            values = ops.sum(self._stacked_logits(hidden, directions)[:, 0] * mix, axis=1)
+            logits = self._stacked_logits(hidden, directions)[:, 0] + self._offsets
+            values = ops.sum(logits * mix, axis=1)
             return ops.sum(values), values
 
         slope, values = backend.gradient(mixed, directions)
@@ -110,7 +113,7 @@ class Gradients:
         )
 
         def objective(directions: Any) -> tuple[Any, Any]:
-            logits = self._stacked_logits(aim.hidden, directions)
+            logits = self._stacked_logits(aim.hidden, directions) + self._offsets
             source, target = (
                 ops.sum(logits * ops.one_hot(c, logits.shape[2]), axis=2)
                 for c in (aim.source, aim.target)

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +39,7 @@ class Features:
 def choose_features(
     graph: Graph,
     inputs: Sequence[np.ndarray],
-    given_x: Any,
+    table_columns: Sequence[str] | None,
     wanted: bool | None,
     names: Sequence[str] | None,
     groups: Groups | None,
@@ -61,8 +60,7 @@ def choose_features(
         wanted or names is not None or groups or (is_table and width <= _MOST_UNASKED_FEATURES)
     ):
         return None
-    if names is None and isinstance(given_x, pd.DataFrame) and not isinstance(graph.inputs, dict):
-        names = list(given_x.columns) if len(inputs) == 1 else None
+    names = table_columns if names is None else names
     if names is None:
         keys = [spec.name for spec in graph.flat_inputs] if len(inputs) > 1 else ["x"]
         if isinstance(graph.inputs, dict) and len(graph.inputs) == len(inputs):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.files.tables import TextTable, parse_numbers
+from diverse_tf.files.tables import Table, parse_numbers
 
 NO_COLUMN = "none"
 
@@ -13,12 +13,12 @@ _MISSING = r"#?n/?a|nan|null|none"
 _SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
 
 
-def importances_of(table: TextTable, model_column: str | None, decimal: str) -> pd.DataFrame:
+def importances_of(table: Table, model_column: str | None) -> pd.DataFrame:
     """(models, features), indexed by the models' names."""
-    header = pd.Series(table.cells.columns)
+    header, decimal = pd.Series(table.cells.columns), table.decimal
     if (parse_numbers(header, decimal) % 1 > 0).any():
         raise DiverseError(
-            f"{table.path} has no header: its first row is {listing(header)}. Name the features."
+            f"{table.source} has no header: its first row is {listing(header)}. Name the features."
         )
     if model_column is None:
         names = _names_column(table, decimal)
@@ -27,19 +27,19 @@ def importances_of(table: TextTable, model_column: str | None, decimal: str) -> 
     features = [column for column in header if column != names]
     if len(features) < 2:
         raise DiverseError(
-            f"{table.path} needs two feature columns or more, but its header reads "
+            f"{table.source} needs two feature columns or more, but its header reads "
             f"{listing(header)}. Check that each row has the same separators; if that line is a "
             "title, pass --skip-rows."
         )
-    values = table.numbers(features, decimal)
+    values = table.numbers(features).reset_index(drop=True)
     if names is None:
         return values
     if (last := table.cells[names].iloc[-1]).casefold() in _SUMMARY_ROWS:
-        raise DiverseError(f"{table.path}: the last row, {last!r}, is not a model. Remove it.")
+        raise DiverseError(f"{table.source}: the last row, {last!r}, is not a model. Remove it.")
     return values.set_axis(table.cells[names].tolist())
 
 
-def _names_column(table: TextTable, decimal: str) -> str | None:
+def _names_column(table: Table, decimal: str) -> str | None:
     """The first column, if it is all text; or any that is headed as names are."""
     if headed := [name for name in table.cells if name.casefold() in _NAME_HEADERS]:
         return headed[0]
@@ -51,7 +51,7 @@ def _names_column(table: TextTable, decimal: str) -> str | None:
     numbers = parse_numbers(cells, decimal).astype(float).to_numpy()
     if len(numbers) > 2 and (np.diff(numbers) == 1).all():
         raise DiverseError(
-            f"{table.path}: column {name!r} counts up, as model numbers do. Pass "
+            f"{table.source}: column {name!r} counts up, as model numbers do. Pass "
             f"--model-column {name!r}, or --model-column {NO_COLUMN} if it is a feature."
         )
     return None

@@ -46,6 +46,24 @@ def read_dataset(path: Path) -> dict[str, tuple[Any, np.ndarray | None]]:
     return splits
 
 
+def read_rows(path: Path) -> Any:
+    """x alone: a mapped .npy file, or an archive's `x`, `x_NAME`s, test rows or only array."""
+    if path.suffix.lower() == ".npy":
+        try:
+            return np.lib.format.open_memmap(path, mode="r")
+        except UNREADABLE as error:
+            raise DiverseError(f"{path} cannot be read as an array ({brief(error)}).") from error
+    with _opened(path) as archive:
+        keys = archive.files
+        for form in ("(?:x_test|test_x|test_images)", "(?:x|images)", ".+" * (len(keys) == 1)):
+            matches = (re.fullmatch(form + _INPUT, key, flags=re.IGNORECASE) for key in keys)
+            if found := {match["input"]: match.string for match in matches if match}:
+                if None in found:
+                    return _read(path, archive, found[None])
+                return {name: _read(path, archive, key) for name, key in found.items()}
+    raise DiverseError(f"{path} holds {listing(keys)}. Save the new rows under the key 'x'.")
+
+
 def _classify(path: Path, keys: list[str]) -> dict[tuple[str, str, str | None], str]:
     """The key for each (split, "x" or "y", input name)."""
     roles: dict[tuple[str, str, str | None], str] = {}

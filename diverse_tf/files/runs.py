@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,18 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError, brief, listing
+from diverse_tf.files.annotations import Annotations
 from diverse_tf.files.atomic import writing
 from diverse_tf.files.npz import UNREADABLE
 from diverse_tf.files.splits import Split, without_objects
-from diverse_tf.files.tables import write_table
 from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
 from diverse_tf.ranking.summary import FeatureRanking
 
 FORMAT = 1
 REFERENCE = "reference.keras"
 RANKING_FIGURE = "features.png"
-GROWTH_FIGURE = "growth.png"
+REPORT = "report.html"
+TABLES = ("candidates", "samples", "features", "groups", "gaps", "by_epsilon", "abstention")
 
 _PROVENANCE = "run.json"
 _SUMMARY = "summary.json"
@@ -33,10 +34,11 @@ _FILM = "film.npz"
 _VALIDATION = "validation.npz"
 _TRAIN = "train_sample.npz"
 _TEST = "test_rows.npz"
-_CANDIDATES = "candidates.csv"
-_SAMPLES = "samples.csv"
+_EXAMPLES = "examples.npz"
+_ANNOTATIONS = "annotations.json"
+_DECISIONS = "val_decisions.npz"
+_SENSITIVITY = "sensitivity.npz"
 _RANKING = "ranking.npz"
-_FEATURES = "features.csv"
 _COLUMN = "candidates."
 _TABLE = "table."
 _OWN_FILES = (
@@ -47,12 +49,14 @@ _OWN_FILES = (
     _PROBABILITIES,
     _FILM,
     _VALIDATION,
-    _CANDIDATES,
-    _SAMPLES,
     _RANKING,
-    _FEATURES,
     RANKING_FIGURE,
-    GROWTH_FIGURE,
+    REPORT,
+    _ANNOTATIONS,
+    _DECISIONS,
+    _EXAMPLES,
+    _SENSITIVITY,
+    *(f"{name}.csv" for name in TABLES),
     _TRAIN,
     _TEST,
 )
@@ -66,6 +70,8 @@ class Run:
         projections: (2, latent_dim, channels), which turn the candidates' z into modulations.
         modulations: (members, 2, channels), for a search that sets them directly; else None.
         train_sample, test: rows for a later search for flips; `test` is None if it was too large.
+        examples: the most contested test rows, for the report.
+        val_decisions: the reference's and each member's, if the validation rows have groups.
     """
 
     provenance: dict[str, Any]
@@ -77,6 +83,9 @@ class Run:
     ranking: FeatureRanking | None = None
     train_sample: Split | None = None
     test: Split | None = None
+    examples: Split | None = None
+    annotations: Annotations = field(default_factory=Annotations)
+    val_decisions: np.ndarray | None = None
 
 
 def is_finished(folder: Path, provenance: Mapping[str, Any]) -> bool:
@@ -163,12 +172,14 @@ def write_run(folder: Path, run: Run) -> None:
         (_VALIDATION, run.validation),
         (_TRAIN, run.train_sample),
         (_TEST, run.test),
+        (_EXAMPLES, run.examples),
     ):
         if split is not None:
             inputs = {f"input_{i}": without_objects(x) for i, x in enumerate(split.inputs)}
             _write_arrays(folder / name, {**inputs, "labels": split.labels})
-    write_table(folder / _CANDIDATES, rashomon_set.candidate_table())
-    write_table(folder / _SAMPLES, rashomon_set.samples)
+    write_json(folder / _ANNOTATIONS, run.annotations.to_json())
+    if run.val_decisions is not None:
+        _write_arrays(folder / _DECISIONS, {"decisions": run.val_decisions})
     if run.ranking:
         _write_ranking(folder, run.ranking)
     write_json(folder / _SUMMARY, run.summary)
@@ -193,14 +204,28 @@ def read_run(folder: Path) -> Run:
             reference=stored["reference"],
             predictions=probabilities,
             labels=stored.get("labels"),
+            threshold=provenance["network"]["threshold"],
         )
         projections, modulations = film["projections"], film.get("modulations")
     ranking = _read_ranking(folder) if summary.get("ranking") else None
     validation = _read_split(folder / _VALIDATION)
-    rows = [_read_split(folder / n) if (folder / n).exists() else None for n in (_TRAIN, _TEST)]
-    return Run(
-        provenance, summary, rashomon_set, validation, projections, modulations, ranking, *rows
-    )
+    kept = [folder / name for name in (_TRAIN, _TEST, _EXAMPLES)]
+    train, test, examples = (_read_split(path) if path.exists() else None for path in kept)
+    stored_notes = read_json(folder / _ANNOTATIONS)
+    with _reading(folder / _ANNOTATIONS):
+        notes = Annotations.from_json(stored_notes)
+    decisions = _read_arrays(folder / _DECISIONS)["decisions"] if notes.val_groups else None
+    found = provenance, summary, rashomon_set, validation, projections, modulations, ranking
+    return Run(*found, train, test, examples, notes, decisions)
+
+
+def write_sensitivity(folder: Path, table: pd.DataFrame) -> None:
+    _write_arrays(folder / _SENSITIVITY, _table_arrays(table, _TABLE))
+
+
+def read_sensitivity(folder: Path) -> pd.DataFrame | None:
+    path = folder / _SENSITIVITY
+    return _table_from(_read_arrays(path, "Delete it."), _TABLE) if path.exists() else None
 
 
 def _read_split(path: Path) -> Split:
@@ -220,7 +245,6 @@ def _write_ranking(folder: Path, ranking: FeatureRanking) -> None:
         "patch_grid": ranking.patch_grid,
     }
     _write_arrays(folder / _RANKING, arrays)
-    write_table(folder / _FEATURES, ranking.table)
 
 
 def _read_ranking(folder: Path) -> FeatureRanking:
@@ -265,7 +289,7 @@ def _reading(
 ) -> Iterator[Path]:
     try:
         yield path
-    except (*UNREADABLE, KeyError) as error:
+    except (*UNREADABLE, KeyError, TypeError) as error:
         raise DiverseError(f"{path} is missing or damaged ({brief(error)}). {advice}") from error
 
 

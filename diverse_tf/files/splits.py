@@ -59,10 +59,15 @@ def hold_out(train: Split, seed: int) -> tuple[Split, Split]:
     """A random tenth of the training rows as validation rows."""
     if len(train) < 2:
         raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
-    count = max(1, round(_HELD_OUT_SHARE * len(train)))
+    held = held_out_rows(len(train), seed)
+    count = len(held)
     warn(
         f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "
         "membership. If the model was trained on them, members may do worse on new data."
     )
-    order = np.random.default_rng([seed, _STREAM]).permutation(len(train))
-    return train.take(np.sort(order[count:])), train.take(np.sort(order[:count]))
+    return train.take(np.delete(np.arange(len(train)), held)), train.take(held)
+
+
+def held_out_rows(rows: int, seed: int) -> np.ndarray:
+    order = np.random.default_rng([seed, _STREAM]).permutation(rows)
+    return np.sort(order[: max(1, round(_HELD_OUT_SHARE * rows))])

@@ -1,128 +1,136 @@
-"""Users' tables. DuckDB finds the dialect; every cell stays text until its column is known."""
+"""Users' tables, from a file or a DataFrame, and the tables that we write for them."""
 
-import tempfile
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pandas as pd
 
-from diverse_tf.errors import DiverseError, brief, check_choice, listing
+from diverse_tf.errors import DiverseError, listing
 from diverse_tf.files.atomic import writing
 
-MAX_BYTES = 2**30
-
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+_TRUTHS = {"false": "0", "true": "1"}
 
 
 @dataclass(frozen=True, eq=False)
-class TextTable:
-    """Stripped cells, "" where empty, under the header's names. Rows count from 1 below it."""
+class Table:
+    """Cells under unique names. A file's are stripped text, "" where empty.
 
-    path: Path
+    The index of `cells` is what messages call a row: for a file, 1 is the first below the header.
+    """
+
+    source: str
     cells: pd.DataFrame
+    decimal: str = "."
 
-    def find(self, name: str) -> str:
+    @classmethod
+    def of(cls, frame: pd.DataFrame, source: str) -> "Table":
+        names = unique_names(source, [str(name).strip() for name in frame.columns])
+        return cls(source, frame.set_axis(names, axis=1))
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def where(self, chosen: Any) -> "Table":
+        return replace(self, cells=self.cells[chosen])
+
+    def get(self, name: Any) -> str | None:
         """The column of that name, whatever its letter case and spacing."""
-        columns = {_key(column): column for column in self.cells}
-        if name in self.cells:
+        if (name := str(name).strip()) in self.cells:
             return name
-        return columns.get(_key(name)) or check_choice(
-            f"column of {self.path}", name, [*self.cells]
-        )
+        alike = [column for column in self.cells.columns if key_of(column) == key_of(name)]
+        if len(alike) > 1:
+            raise DiverseError(f"In {self.source}, {name!r} could be any of {listing(alike)}.")
+        return alike[0] if alike else None
 
-    def numbers(self, columns: list[str], decimal: str) -> pd.DataFrame:
-        cells = self.cells[columns]
-        values = cells.apply(lambda column: parse_numbers(column, decimal)).astype(float)
+    def find(self, name: Any) -> str:
+        if (column := self.get(name)) is None:
+            hint = ""
+            if self.cells.shape[1] == 1:
+                hint = " Give each row the same separators; if that is a title, pass --skip-rows."
+            raise DiverseError(
+                f"{self.source} has no column {name!r}; it has {listing(self.cells, 30)}.{hint}"
+            )
+        return column
+
+    def texts(self, name: Any) -> pd.Series:
+        return as_texts(self.cells[self.find(name)])
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether most of its cells are numbers, so that one typing error does not make it text."""
+        return bool(parse_numbers(self.cells[name], self.decimal).notna().mean() > 0.5)
+
+    def numbers(self, names: Iterable[Any]) -> pd.DataFrame:
+        cells = self.cells[[self.find(name) for name in names]]
+        values = cells.apply(parse_numbers, decimal=self.decimal).astype(float)
         if (bad := ~np.isfinite(values.to_numpy())).any():
             row, column = np.argwhere(bad)[0]
-            text, other = cells.iat[row, column], "." if decimal == "," else ","
+            text = as_texts(cells.iloc[row : row + 1, column]).iloc[0]
+            other = "." if self.decimal == "," else ","
             cause = f"holds {text[:40]!r}, not a finite number" if text else "is empty"
-            if np.isfinite(parse_numbers(pd.Series([text]), other)[0]):
+            if np.isfinite(parse_numbers(pd.Series([text]), other).iloc[0]):
                 cause += f". If {other!r} is the decimal mark, pass --decimal {other}"
-            raise DiverseError(f"{self.path}: row {row + 1}, column {columns[column]!r} {cause}.")
+            raise DiverseError(f"{self.cell(row, cells.columns[column])} {cause}.")
         return values
 
-
-def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
-    """NaN for what is not a number, such as one with the other decimal mark."""
-    marks = str.maketrans(",.−", ".,-") if decimal == "," else str.maketrans("−", "-")
-    return pd.to_numeric(column.str.translate(marks), errors="coerce")
+    def cell(self, position: int, column: str) -> str:
+        return f"{self.source}: row {self.cells.index[position]}, column {column!r}"
 
 
-def read_table(path: Path, skip_rows: int | None = None, encoding: str = "utf-8") -> TextTable:
-    if not path.is_file():
-        raise DiverseError(f"There is no table at {path}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise DiverseError(f"{path} is past the limit of {MAX_BYTES // 2**30} GiB for a table.")
-    with tempfile.TemporaryDirectory() as folder:
-        raw = _parsed(path, _plain_copy(path, encoding, Path(folder, "table.csv")), skip_rows)
-    cells = raw.astype("string").fillna("").apply(lambda column: column.str.strip())
-    filled = cells != ""
-    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
-    if len(cells) < 2:
-        raise DiverseError(f"{path} needs a header and a row or more below it.")
-    names = _checked_header(path, cells.iloc[0].tolist())
-    return TextTable(path, cells.iloc[1:].set_axis(names, axis=1).reset_index(drop=True))
-
-
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    """As CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = table.rename(columns=_as_text)
-    for position, dtype in enumerate(safe.dtypes):
-        if dtype.kind == "O":
-            safe.isetitem(position, safe.iloc[:, position].map(_as_text))
-    with writing(path) as partial:
-        safe.to_csv(partial, index=False)
-
-
-def _plain_copy(path: Path, encoding: str, copy: Path) -> Path:
-    """DuckDB reads few encodings, and gives up on mixed line ends and on lines of spaces."""
-    try:
-        with path.open(encoding=encoding) as given, copy.open("w", encoding="utf-8") as plain:
-            plain.writelines(line if line.strip(" \n") else "\n" for line in given)
-    except (UnicodeError, LookupError) as error:
-        raise DiverseError(
-            f"{path} is not {encoding} text ({brief(error)}). Save it as CSV in UTF-8, or name "
-            "its encoding, such as --encoding cp1252 or utf-16."
-        ) from error
-    except OSError as error:
-        raise DiverseError(f"Cannot read {path}: {error.strerror}.") from error
-    return copy
-
-
-def _parsed(path: Path, copy: Path, skip_rows: int | None) -> pd.DataFrame:
-    options: dict[str, Any] = {"header": False, "all_varchar": True, "comment": ""}
-    options |= {} if skip_rows is None else {"skiprows": skip_rows}
-    try:
-        with duckdb.connect() as connection:
-            return connection.read_csv(str(copy), **options).df()
-    except duckdb.Error as error:
-        cause = brief(error).replace(str(copy), path.name)
-        raise DiverseError(
-            f"{path} cannot be read as a table ({cause}). Give each row the same number of cells."
-        ) from error
-
-
-def _as_text(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-
-
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
-def _checked_header(path: Path, names: list[str]) -> list[str]:
-    """Only the first column may lack a name, as pandas and R save an index."""
-    if "" in names[1:]:
-        raise DiverseError(
-            f"{path}: column {names.index('', 1) + 1} has no name in the header, which reads "
-            f"{listing(names)}. Name it; or, if that line is a title, pass --skip-rows."
-        )
+def as_texts(column: pd.Series) -> pd.Series:
+    """Stripped text, "" where missing. A whole number has no ".0", however it was stored."""
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.fillna("").str.strip()
+    return column.astype(object).map(_text).astype(str)
+
+
+def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
+    """NaN for what is not a number, such as one with the other decimal mark. True is 1."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    marks = str.maketrans(",.−", ".,-") if decimal == "," else str.maketrans("−", "-")
+    codes, distinct = pd.factorize(as_texts(column))
+    plain = pd.Series(distinct).str.translate(marks).str.lower().replace(_TRUTHS)
+    return pd.Series(pd.to_numeric(plain, errors="coerce").to_numpy(float)[codes], column.index)
+
+
+def unique_names(source: str, names: list[str]) -> list[str]:
     first: dict[str, int] = {}
     for position, name in enumerate(names, 1):
         if (other := first.setdefault(name, position)) != position:
-            raise DiverseError(f"{path}: columns {other} and {position} are both named {name!r}.")
+            raise DiverseError(f"{source}: columns {other} and {position} are both named {name!r}.")
     return names
+
+
+def write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> None:
+    """As CSV, whole or in parts. Text that a spreadsheet would run gets a leading apostrophe."""
+    with writing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        for number, part in enumerate([table] if isinstance(table, pd.DataFrame) else table):
+            safe = part.rename(columns=_inert)
+            for position, dtype in enumerate(safe.dtypes):
+                if dtype.kind == "O":
+                    safe.isetitem(position, safe.iloc[:, position].map(_inert))
+            safe.to_csv(file, index=False, header=not number)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e16
+    return str(int(value) if is_whole else value).strip()
+
+
+def _inert(value: object) -> object:
+    is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(str(value)) else value

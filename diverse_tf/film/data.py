@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import pandas as pd
-
-from diverse_tf.errors import DiverseError, listing
+from diverse_tf.errors import DiverseError
 from diverse_tf.files.splits import Split, hold_out
 from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
@@ -19,8 +17,6 @@ def checked_splits(
     splits = {}
     for name, pair in given.items():
         x, y = unpack(pair, name)
-        if len(network.graph.flat_inputs) == 1 and not isinstance(network.graph.inputs, dict):
-            x = _in_training_order(x, train[0], name)
         inputs = flat_inputs(network.graph, x, f"{name} x")
         labels = (
             None
@@ -42,13 +38,3 @@ def _labels(network: FilmNetwork, y: Any) -> Any:
         return y[names[output]]
     is_per_output = isinstance(y, list | tuple) and len(y) == len(names) > 1
     return y[output] if is_per_output and hasattr(y[0], "__len__") else y
-
-
-def _in_training_order(x: Any, train_x: Any, name: str) -> Any:
-    if not (isinstance(x, pd.DataFrame) and isinstance(train_x, pd.DataFrame)):
-        return x
-    if odd := set(x.columns) ^ set(train_x.columns):
-        raise DiverseError(
-            f"{name} x and train x differ in the columns {listing(sorted(map(str, odd)))}."
-        )
-    return x if x.columns.equals(train_x.columns) else x[train_x.columns]

@@ -12,6 +12,7 @@ from diverse_tf.errors import DiverseError, check_choice, check_integer, listing
 from diverse_tf.film.copies import is_linear_layer
 from diverse_tf.film.graph import Graph, Step, Value
 from diverse_tf.film.probe import agree, run_graph
+from diverse_tf.multiplicity.decisions import class_weights
 
 OUTPUT_KINDS = ("auto", "logits", "probabilities")
 
@@ -39,10 +40,21 @@ class Head:
     scores: Value
     scores_are_logits: bool
     width: int
+    threshold: float | None = None
 
     @property
     def classes(self) -> int:
         return max(self.width, 2)
+
+    @property
+    def class_weights(self) -> np.ndarray:
+        return class_weights(self.classes, self.threshold)
+
+    def decide(self, probs: Any) -> Any:
+        """`multiplicity.decisions.decide`, on tensors."""
+        if self.threshold is None:
+            return ops.argmax(probs, axis=1)
+        return ops.cast(probs[:, 1] > self.threshold, "int32")
 
     def logits(self, scores: Any) -> Any:
         """(rows, classes), in float32."""

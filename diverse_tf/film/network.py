@@ -5,7 +5,7 @@ A *modulation* is an array (2, channels): γ, then β, for the channels of all s
 
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.layer import scale_and_shift
 from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites
+from diverse_tf.multiplicity.decisions import checked_threshold
 
 # Keras carries a mask as this attribute of its tensor, so a cut in the graph would drop it.
 MASK = "_keras_mask"
@@ -56,6 +57,10 @@ class FilmNetwork:
     def identity(self) -> np.ndarray:
         """The modulation that changes nothing."""
         return self.modulations(np.zeros((1, self.latent_dim)))[0]
+
+    def deciding_at(self, threshold: Any) -> "FilmNetwork":
+        threshold = checked_threshold(threshold, self.head.classes)
+        return replace(self, head=replace(self.head, threshold=threshold))
 
     def modulations(self, z: np.ndarray) -> np.ndarray:
         """(candidates, latent_dim) -> (candidates, 2, channels)."""

@@ -56,6 +56,7 @@ def describe(network: FilmNetwork) -> dict[str, Any]:
     return {
         "output": network.head.output,
         "output_kind": network.head.kind,
+        "threshold": network.head.threshold,
         "sites": [{**asdict(site), "position": position[site.layer]} for site in network.sites],
     }
 
@@ -85,6 +86,7 @@ def restore(
     example = tree.pack_sequence_as(graph.inputs, list(inputs))
     probe, outputs = probe_original(model, graph, example, "the stored validation data")
     head = find_head(graph, probe, outputs, description["output"], description["output_kind"])
+    head = replace(head, threshold=description["threshold"])
     return _proved(FilmNetwork(graph, head, tuple(sites), projections, probe, digest), outputs)
 
 

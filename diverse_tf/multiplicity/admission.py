@@ -7,14 +7,10 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError, check_choice, check_number, listing, warn
+from diverse_tf.multiplicity.decisions import checked_threshold, decide
 from diverse_tf.multiplicity.fitted import LOSSES, Measure, Pool, loss_function
 from diverse_tf.multiplicity.labels import unpack
 from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule, Threshold
-
-_SCORES: dict[str, dict[str, Measure]] = {
-    "classification": {"accuracy": lambda y, probs: float(np.mean(probs.argmax(axis=1) == y))},
-    "regression": {"r2": lambda y, values: 1 - LOSSES["regression"]["mse"](y, values) / y.var()},
-}
 
 
 def from_models(
@@ -27,6 +23,7 @@ def from_models(
     score: Any = None,
     reference: Any = None,
     task: str = "auto",
+    threshold: float | None = None,
 ) -> RashomonSet:
     """The models that do well enough on `val`, with their predictions on `test`.
 
@@ -43,6 +40,7 @@ def from_models(
         reference: the key of the model whose decisions the others are compared with.
             Default: the best.
         task: "classification" or "regression", where the models do not tell.
+        threshold: for two classes, the probability above which a model decides 1.
     """
     if (alpha is None) == (epsilon is None):
         raise DiverseError("Pass one of alpha (the least score) and epsilon (from the best).")
@@ -53,7 +51,7 @@ def from_models(
     pool = Pool.of(models, x, y, task)
     if reference is not None and reference not in pool.models:
         raise DiverseError(f"reference {reference!r} is not among {listing(pool.models)}.")
-    table = _scored(pool, x, pool.targets(y), score)
+    table = _scored(pool, x, pool.targets(y), score, threshold)
 
     rule: Rule | Threshold
     if epsilon is not None and score is None:
@@ -73,16 +71,24 @@ def from_models(
     predictions = np.array([pool.predictors[name](test_x) for name in members])
     predictions = predictions.reshape(-1, *of_reference.shape)
     kept = {name: pool.models[name] for name in members}
-    return RashomonSet(table, rule, of_reference, predictions, labels, kept)
+    return RashomonSet(table, rule, of_reference, predictions, labels, kept, threshold)
 
 
-def _scored(pool: Pool, x: Any, y: np.ndarray, score: Any) -> pd.DataFrame:
-    known, loss = _SCORES[pool.task], loss_function(None, pool.task)
+def _scored(pool: Pool, x: Any, y: np.ndarray, score: Any, threshold: Any) -> pd.DataFrame:
+    def accuracy(y: np.ndarray, probs: np.ndarray) -> float:
+        return float(np.mean(decide(probs, threshold) == y))
+
+    def r2(y: np.ndarray, values: np.ndarray) -> float:
+        return 1 - LOSSES["regression"]["mse"](y, values) / y.var()
+
+    known: dict[str, Measure] = {"r2": r2} if pool.task == "regression" else {"accuracy": accuracy}
+    loss = loss_function(None, pool.task)
     if not callable(score):
         score = known[check_choice(f"{pool.task} score", score or next(iter(known)), known)]
     lines = []
     for name, predict in pool.predictors.items():
         predictions = predict(x)
+        checked_threshold(threshold, predictions[0].size if predictions.ndim == 2 else 0)
         lines.append((name, loss(y, predictions), float(score(y, predictions))))
         if not math.isfinite(lines[-1][-1]):
             raise DiverseError(f"The score of model {name!r} is not finite. Is y constant?")

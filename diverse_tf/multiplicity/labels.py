@@ -35,7 +35,9 @@ def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
     if (row := _first_row((y < 0) | (y >= classes))) is not None:
         hint = ""
         if y.min() == 1 and y.max() == classes:
-            hint = " They seem to count from 1: subtract 1."
+            hint = " They seem to count from 1: subtract 1, or list them with --classes (classes=)."
+        elif classes == 2 and y.min() == -1:
+            hint = " List them in the model's order with --classes=-1,1 (classes=)."
         elif classes == 2 and y.max() > 2:
             hint = " If the model predicts a quantity, it is a regression model, not a classifier."
         raise DiverseError(

@@ -1,7 +1,7 @@
 """Predictive multiplicity metrics (appendix A.1 of the DIVERSE paper).
 
 `probs` is always (members, rows, classes). A decision is the most probable class, and the
-lowest such class in a tie.
+lowest such class in a tie. With a `threshold`, it is 1 where class 1's probability is above that.
 
 >>> probs = [[[0.9, 0.1], [0.4, 0.6]], [[0.7, 0.3], [0.6, 0.4]]]
 >>> ambiguity(probs, reference=[0, 1])
@@ -10,11 +10,15 @@ lowest such class in a tie.
 array([0.2, 0.2])
 """
 
+from collections.abc import Iterator
+from functools import reduce
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from diverse_tf.errors import DiverseError, check_number
 from diverse_tf.multiplicity.capacity import capacity_bits
+from diverse_tf.multiplicity.decisions import checked_threshold, decide
 from diverse_tf.multiplicity.labels import class_indices
 
 __all__ = [
@@ -38,17 +42,17 @@ def rashomon_ratio(losses: ArrayLike, reference_loss: float, epsilon: float) -> 
     return float(np.mean(losses <= limit))
 
 
-def ambiguity(probs: ArrayLike, reference: ArrayLike) -> float:
+def ambiguity(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
     """The share of rows that some member decides differently from the reference (Eq. A.2).
 
     `reference` is its probabilities, (rows, classes), or its decisions, (rows,).
     """
-    return float(_disagreement(probs, reference).any(axis=0).mean())
+    return float(np.mean(reduce(np.logical_or, _flips(probs, reference, threshold), False)))
 
 
-def discrepancy(probs: ArrayLike, reference: ArrayLike) -> float:
+def discrepancy(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
     """The largest share of rows that a single member decides differently (Eq. A.3)."""
-    return float(_disagreement(probs, reference).mean(axis=1).max(initial=0.0))
+    return float(max((row.mean() for row in _flips(probs, reference, threshold)), default=0.0))
 
 
 def viable_prediction_range(probs: ArrayLike, labels: ArrayLike) -> np.ndarray:
@@ -68,13 +72,15 @@ def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
     return capacity_bits(_checked(probs), check_number("gap", gap, 1e-8, 1))
 
 
-def _disagreement(probs: ArrayLike, reference: ArrayLike) -> np.ndarray:
+def _flips(probs: ArrayLike, reference: ArrayLike, threshold: float | None) -> Iterator[np.ndarray]:
     probs, reference = _checked(probs), np.asarray(reference)
+    threshold = checked_threshold(threshold, probs.shape[2])
     if reference.shape == probs.shape[1:]:
         if not np.isfinite(reference).all():
             raise DiverseError("reference holds NaN or infinity.")
-        reference = reference.argmax(axis=1)
-    return probs.argmax(axis=2) != _classes_of("reference", reference, probs)
+        reference = decide(reference, threshold)
+    decisions = _classes_of("reference", reference, probs)
+    return (decide(member, threshold) != decisions for member in probs)
 
 
 def _classes_of(name: str, labels: ArrayLike, probs: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from diverse_tf.errors import DiverseError, check_number
 from diverse_tf.multiplicity import metrics
+from diverse_tf.multiplicity.decisions import class_weights, decide
 
 METRICS = ("ambiguity", "discrepancy", "vpr", "capacity_bits", "capacity")
 
@@ -51,6 +52,7 @@ class RashomonSet:
         predictions: the same for each member, in the candidates' order.
         labels: the rows' classes or values, (rows,), or None if they are unknown.
         models: the members by name, for a set from `from_models`.
+        threshold: for two classes, the probability above which a model decides 1.
     """
 
     candidates: pd.DataFrame
@@ -59,6 +61,7 @@ class RashomonSet:
     predictions: np.ndarray
     labels: np.ndarray | None = None
     models: Mapping[Any, Any] | None = None
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         expected = (len(self.members), *self.reference.shape)
@@ -114,19 +117,23 @@ class RashomonSet:
         }
         return pd.concat([pd.DataFrame(leading, self.candidates.index), self.candidates], axis=1)
 
+    def decide(self, probs: np.ndarray) -> np.ndarray:
+        """The classes that these probabilities mean, under the set's threshold."""
+        return decide(probs, self.threshold)
+
     def votes(self) -> np.ndarray:
         """How many members decide each class, (rows, classes)."""
         votes = np.zeros(self.reference.shape, np.int64)
         for member in self.probabilities:
-            votes[np.arange(len(votes)), member.argmax(axis=1)] += 1
+            votes[np.arange(len(votes)), self.decide(member)] += 1
         return votes
 
     def growth(self) -> pd.DataFrame:
         """Ambiguity and discrepancy of the first 1, 2, ... members. While they rise, search on."""
-        decisions = self.reference.argmax(axis=-1)
+        decisions = self.decide(self.reference)
         contested, lines, widest = np.zeros(len(self.reference), bool), [], 0.0
         for count, member in enumerate(self.probabilities, 1):
-            flips = member.argmax(axis=1) != decisions
+            flips = self.decide(member) != decisions
             contested |= flips
             widest = max(widest, flips.mean())
             lines.append((count, contested.mean(), widest))
@@ -144,11 +151,11 @@ class RashomonSet:
             return {**size, "prediction_range": spread}
         if not len(self):
             return {**size, **dict.fromkeys(METRICS)}
-        bits = self.samples["capacity_bits"]
+        bits, last = self.samples["capacity_bits"], self.growth().iloc[-1]
         return {
             **size,
-            "ambiguity": metrics.ambiguity(self.probabilities, self.reference),
-            "discrepancy": metrics.discrepancy(self.probabilities, self.reference),
+            "ambiguity": float(last["ambiguity"]),
+            "discrepancy": float(last["discrepancy"]),
             "vpr": float(self.samples["vpr"].mean()),
             "capacity_bits": float(bits.mean()),
             "capacity": float(np.exp2(bits).mean()),
@@ -159,10 +166,12 @@ class RashomonSet:
         """A row per test row: the reference's decision, and how far the members depart from it."""
         if not self.classifies:
             return self._regression_samples()
-        decisions = self.reference.argmax(axis=1)
+        decisions = self.decide(self.reference)
         rows = np.arange(len(decisions))
         labels = decisions if self.labels is None else self.labels
         flipper, flipped_to, dissent = self._flips(decisions)
+        votes = 2 * self.votes()
+        votes[rows, decisions] += 1  # the reference settles a tie
         table = pd.DataFrame(
             {
                 "row": rows,
@@ -174,6 +183,7 @@ class RashomonSet:
                 "capacity_bits": metrics.rashomon_capacity(self.probabilities),
                 "flipping_member": _nullable(flipper),
                 "flipped_to": _nullable(flipped_to),
+                "majority_class": votes.argmax(axis=1),
             }
         )
         if not len(self):
@@ -201,8 +211,9 @@ class RashomonSet:
         flipper, flipped_to = np.full((2, len(rows)), -1)
         firmest, dissent = np.full(len(rows), -1.0), np.zeros(len(rows))
         for index, member in enumerate(self.probabilities):
-            choice = member.argmax(axis=1)
-            margin = member[rows, choice] - member[rows, decisions]
+            choice = self.decide(member)
+            weighted = member * class_weights(member.shape[1], self.threshold)
+            margin = weighted[rows, choice] - weighted[rows, decisions]
             flips = choice != decisions
             firmer = flips & (margin > firmest)
             flipper[firmer], flipped_to[firmer] = index, choice[firmer]

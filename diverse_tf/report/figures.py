@@ -11,7 +11,6 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
 from diverse_tf.files.atomic import writing
 from diverse_tf.multiplicity.rashomon_set import RashomonSet
@@ -42,21 +41,6 @@ def contested_images(rashomon_set: RashomonSet, images: np.ndarray, count: int =
         _vote_bars(
             bars, votes[row], -1 if rashomon_set.labels is None else rashomon_set.labels[row]
         )
-    return figure
-
-
-def growth_curves(growth: pd.DataFrame) -> Figure:
-    """From `RashomonSet.growth`."""
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for name, colour in (("ambiguity", _RED), ("discrepancy", _GREY)):
-        points = growth["members"], growth[name]
-        axes.step(*points, "o-", where="post", markevery=[-1], color=colour, label=name)
-    axes.set(xlabel="members, in the order found", ylabel="share of test rows", ylim=(0, None))
-    axes.set_title("Both are lower bounds: a longer search can only raise them")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False)
-    sns.despine(ax=axes)
     return figure
 
 

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 def progress_bar(
     label: str,
-    total: int,
+    total: int | None,
     shown: bool | None,
     items: Iterable[Any] | None = None,
     unit: str = "models",

@@ -7,32 +7,52 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.errors import listing
 from diverse_tf.ranking.agreement import RankSpread
 
 _WIDTH = 88
+_NAMED = 100
 
 
-def describe(summary: Mapping[str, Any]) -> str:
-    paragraphs = [summary["message"]]
-    if summary["members"]:
-        paragraphs += _findings(summary)
-    if summary["method"] == "diverse":
-        paragraphs.append(
-            "This was the paper's search. The methods 'rays' and 'aimed' usually find much more."
-        )
-    if summary.get("ranking"):
-        paragraphs.append(_leaders(summary["ranking"]))
+def describe(summary: Mapping[str, Any], groups: pd.DataFrame) -> str:
+    paragraphs = [*findings(summary, groups), *data_choices(summary)]
     paragraphs.append(
         f"The search took {summary['search_seconds']:.1f} s, "
         f"and the whole audit {summary['seconds']:.1f} s."
     )
-    return "\n\n".join(textwrap.fill(paragraph, _WIDTH) for paragraph in paragraphs)
+    return "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
+
+
+def findings(summary: Mapping[str, Any], groups: pd.DataFrame) -> list[str]:
+    paragraphs = [summary["message"]]
+    if summary["members"]:
+        paragraphs[0] += _in_accuracy(summary)
+        paragraphs += [*_multiplicity(summary), *_by_group(groups)]
+    if summary.get("ranking"):
+        paragraphs.append(_leaders(summary["ranking"]))
+    if summary["method"] == "diverse":
+        paragraphs.append(
+            "This was the paper's search. The methods 'rays' and 'aimed' usually find much more."
+        )
+    return paragraphs
+
+
+def data_choices(summary: Mapping[str, Any]) -> list[str]:
+    """What was made of the user's columns and labels, so that a wrong guess is seen."""
+    said = []
+    if summary["columns"]:
+        said.append(f"The model reads the columns {listing(summary['columns'], _NAMED)}.")
+    if summary["classes"]:
+        said.append(f"Its classes, from 0, are {listing(summary['classes'], _NAMED)}.")
+    if summary["threshold"] is not None:
+        said.append(f"It decides 1 above a probability of {summary['threshold']:g}.")
+    return [" ".join(said)] if said else []
 
 
 def headline(members: int, candidates: int, epsilon: float) -> str:
     return (
         f"{members:,} of the {candidates:,} models tried fit as well as yours: their validation "
-        f"loss is at most {epsilon:g} above its own."
+        f"loss is at most {epsilon:.3g} above its own."
     )
 
 
@@ -52,7 +72,31 @@ def empty_set_advice(closest: float, settings: Mapping[str, Any]) -> str:
     )
 
 
-def _findings(summary: Mapping[str, Any]) -> list[str]:
+def _in_accuracy(summary: Mapping[str, Any]) -> str:
+    low, high = summary["val_accuracy_range"]
+    return (
+        f" They are {low:.1%} to {high:.1%} accurate there, where yours is "
+        f"{summary['reference_accuracy']['val']:.1%}."
+    )
+
+
+def _by_group(groups: pd.DataFrame) -> list[str]:
+    if not len(groups):
+        return []
+    single, said = groups[~groups["small"] & ~groups["grouping"].str.contains(" × ")], []
+    for name, part in single.groupby("grouping", sort=False):
+        if part["ambiguity"].nunique() > 1:
+            low, *_, high = part.sort_values("ambiguity").to_dict("records")
+            overlap = low["ambiguity_high"] >= high["ambiguity_low"]
+            said.append(
+                f"By {name}, ambiguity runs from {low['ambiguity']:.1%} for {low['group']} to "
+                f"{high['ambiguity']:.1%} for {high['group']}"
+                f"{', but their intervals overlap' * overlap}."
+            )
+    return [" ".join(said)] if said else []
+
+
+def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
     rows = summary["rows"]["test"]
     contested, at_once = (round(summary[name] * rows) for name in ("ambiguity", "discrepancy"))
     decisions = (
@@ -62,6 +106,9 @@ def _findings(summary: Mapping[str, Any]) -> list[str]:
         if contested
         else f"They all decide the {rows:,} test rows as your model does (ambiguity 0%)."
     )
+    if contested and (smaller := summary["at_smaller_epsilon"]):
+        levels = (f"{at['ambiguity']:.2%} at epsilon {at['epsilon']:.3g}" for at in smaller[::-1])
+        decisions += f" The same models give an ambiguity of {' and '.join(levels)}."
     labelled = summary["holding_on_test"] is not None
     scores = (
         f"The probability of the {'true' if labelled else 'predicted'} class varies among them by "

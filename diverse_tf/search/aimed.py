@@ -6,6 +6,7 @@ import numpy as np
 
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.engine.gradients import Aim, Gradients
+from diverse_tf.multiplicity.decisions import decide
 from diverse_tf.search.checkpoint import Columns, stored_generation
 from diverse_tf.search.edge import site_scales, to_edge
 from diverse_tf.search.settings import Settings
@@ -23,11 +24,12 @@ class _Targets:
     """The training rows that are nearest to a decision boundary, and what became of each."""
 
     def __init__(self, engine: Engine, train: Rows) -> None:
-        ranked = np.log(np.maximum(np.sort(train.reference, axis=1)[:, -2:], 1e-30))
+        weighted = train.reference * engine.network.head.class_weights
+        ranked = np.log(np.maximum(np.sort(weighted, axis=1)[:, -2:], 1e-30))
         margins = ranked[:, 1] - ranked[:, 0]
         nearest = np.argsort(margins, kind="stable")[:_MOST_ROWS]
         self.rows = engine.load([array[nearest] for array in train.inputs], None, "train")
-        self.margins, self.classes = margins[nearest], top_classes(self.rows.reference)
+        self.margins, self.classes = margins[nearest], top_classes(weighted[nearest])
         self.flipped, self.attempts = np.zeros(len(nearest), bool), np.zeros(len(nearest))
 
     def choose(self, count: int) -> np.ndarray:
@@ -48,7 +50,7 @@ class _Targets:
     def flips(self, engine: Engine, modulations: np.ndarray) -> np.ndarray:
         probs = np.empty((len(modulations), *self.rows.reference.shape), np.float32)
         engine.score(self.rows, modulations, out=probs)
-        return probs.argmax(axis=2) != self.classes[0]
+        return decide(probs, engine.network.head.threshold) != self.classes[0]
 
 
 def generations(

@@ -52,7 +52,8 @@ class FlipSearch:
         self.ellipsoid = Ellipsoid(self.gradients, train, self.together, self.rng)
 
         identity, count = engine.network.identity, len(inputs[0])
-        self.classes = top_classes(engine.predict(inputs, identity[None])[0], 1 + _RIVALS)
+        weighted = engine.predict(inputs, identity[None])[0] * engine.network.head.class_weights
+        self.classes = top_classes(weighted, 1 + _RIVALS)
         self.directions = np.zeros((count, *identity.shape), np.float32)
         self.target = self.classes[1].copy()
         none, cost = np.full(count, -1), np.full(count, np.inf)
