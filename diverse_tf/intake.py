@@ -88,7 +88,7 @@ def take_in(
     return {name: (x[name], y[name]) for name in given}, annotations
 
 
-def check_annotations(notes: Annotations, val_rows: int, test_rows: int, classes: int) -> None:
+def check_annotations(notes: Annotations, val_rows: int, test_rows: int) -> None:
     for columns, rows in ((notes.ids | notes.groups, test_rows), (notes.val_groups, val_rows)):
         split = "validation" if columns is notes.val_groups else "test"
         for name, values in columns.items():
@@ -96,7 +96,6 @@ def check_annotations(notes: Annotations, val_rows: int, test_rows: int, classes
                 raise DiverseError(
                     f"{name!r} has {len(values):,} values for {rows:,} {split} rows."
                 )
-    check_classes(notes, classes)
 
 
 def check_classes(notes: Annotations, classes: int) -> None:

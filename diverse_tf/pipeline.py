@@ -20,7 +20,7 @@ from diverse_tf.errors import MAX_LATENT_DIM, DiverseError, check_integer, warn
 from diverse_tf.files import runs
 from diverse_tf.film.data import checked_splits
 from diverse_tf.film.rebuild import rebuild
-from diverse_tf.intake import Roles, check_annotations, take_in
+from diverse_tf.intake import Roles, check_annotations, check_classes, take_in
 from diverse_tf.multiplicity.curves import most_contested
 from diverse_tf.ranking.features import Groups
 from diverse_tf.records import provenance_of, summary_of, warn_of_small_groups
@@ -144,8 +144,9 @@ def audit(
     )
     network = network.deciding_at(threshold)
     network.check_unchanged()
+    check_classes(notes, network.head.classes)
     splits = checked_splits(network, pairs["train"], pairs.get("val"), pairs["test"], settings.seed)
-    check_annotations(notes, len(splits["val"]), len(splits["test"]), network.head.classes)
+    check_annotations(notes, len(splits["val"]), len(splits["test"]))
     warn_of_small_groups(notes)
     stages.check_size(settings.candidates, len(splits["test"]), network.head.classes)
     ranked = choose_features(

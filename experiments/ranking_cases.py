@@ -22,7 +22,7 @@ from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, Standar
 from xgboost import XGBClassifier, XGBRegressor
 
 import diverse_tf as dv
-from diverse_tf.files.tables import read_table
+from diverse_tf.files.table_files import Reading, read_table
 from experiments.data import data_folder
 
 HOOKER_COEFFICIENTS = (1, 1, 1, 1, 1, 0, 0.5, 0.8, 1.2, 1.5)
@@ -76,8 +76,8 @@ def boston() -> Case:
         raise dv.DiverseError(
             f"There is no {path}; docs/ranking-reproduction.md says how to get it."
         )
-    table = read_table(path)
-    x = table.numbers(list(table.cells), ".")
+    table = read_table(path, Reading())
+    x = table.numbers(table.cells)
     y = x.pop(table.find("MEDV"))
     x_train, x_test, y_train, y_test = train_test_split(x, y, test_size=0.2, random_state=42)
     models = {

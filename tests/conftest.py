@@ -25,3 +25,22 @@ def result(mlp, run_folder):
     from tests.digits import small_audit
 
     return small_audit(mlp, out=run_folder)
+
+
+@pytest.fixture(scope="session")
+def lender():
+    from tests.loans import matrix_model
+
+    return matrix_model()
+
+
+@pytest.fixture(scope="session")
+def loan_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("loans") / "run"
+
+
+@pytest.fixture(scope="session")
+def loans(lender, loan_folder):
+    from tests.loans import loan_audit
+
+    return loan_audit(lender, out=loan_folder)

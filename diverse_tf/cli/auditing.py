@@ -92,7 +92,8 @@ def sweep(out: Path, **options: Any) -> None:
     roles = Roles(**{field.name: arguments.pop(field.name, None) for field in fields(Roles)})
     given = {name: arguments.pop(name, None) for name in ("train", "val", "test")}
     pairs, _ = take_in(arguments["model"], given, roles)
-    table = sweeps.sweep(**(arguments | pairs), out=out)
+    arguments.update(pairs)
+    table = sweeps.sweep(**arguments, out=out)
     varied = [name for name in ("search_epsilon", *_SWEPT) if name in table]
     shown = [name for name in varied if table[name].nunique() > 1]
     if table["search_epsilon"].equals(table["epsilon"]) and shown[:1] == ["search_epsilon"]:

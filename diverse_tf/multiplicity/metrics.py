@@ -11,7 +11,6 @@ array([0.2, 0.2])
 """
 
 from collections.abc import Iterator
-from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,7 +46,7 @@ def ambiguity(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None
 
     `reference` is its probabilities, (rows, classes), or its decisions, (rows,).
     """
-    return float(np.mean(reduce(np.logical_or, _flips(probs, reference, threshold), False)))
+    return float(np.mean(sum(_flips(probs, reference, threshold), np.zeros(1)) > 0))
 
 
 def discrepancy(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:

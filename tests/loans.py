@@ -1,0 +1,78 @@
+"""A made-up table of loans, and two small networks for it."""
+
+import warnings
+
+import keras
+import numpy as np
+import pandas as pd
+from sklearn.neural_network import MLPClassifier
+
+import diverse_tf as dv
+
+NUMBERS = ["income", "debt", "years"]
+JOBS = ["clerk", "nurse", "café owner"]
+ROLES = {"target": "approved", "ids": "id", "groups": ["sex", "region"]}
+SETTINGS = {"epsilon": 0.03, "latent_dim": 2, "sigma0": 0.4, "candidates": 24}
+
+
+def _table(rows=1100):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 3)).round(3)
+    job, sex = rng.integers(3, size=rows), rng.choice(["F", "M"], rows)
+    x[sex == "F", 0] -= 0.5
+    score = 1.5 * x[:, 0] - x[:, 1] + 0.5 * job - 0.5 + rng.logistic(size=rows)
+    columns = {
+        "id": [f"{number:05}" for number in range(rows)],
+        **dict(zip(NUMBERS, x.round(3).T, strict=True)),
+        "job": np.array(JOBS)[job],
+        "sex": sex,
+        "region": rng.choice(["north", "south", "east"], rows),
+        "approved": np.where(score > 0, "yes", "no"),
+    }
+    return pd.DataFrame(columns)
+
+
+WITH_JOB = dict(
+    zip(
+        ("train", "val", "test"),
+        (_table()[a:b] for a, b in ((0, 400), (400, 700), (700, 1100))),
+        strict=True,
+    )
+)
+TABLES = {name: table.drop(columns="job") for name, table in WITH_JOB.items()}
+
+
+def _fitted(x, features):
+    with warnings.catch_warnings(action="ignore"):
+        fitted = MLPClassifier((8,), learning_rate_init=0.02, max_iter=40, random_state=0)
+        fitted.fit(x, TABLES["train"]["approved"])
+    hidden, last = keras.layers.Dense(8, "relu"), keras.layers.Dense(1, "sigmoid")
+    output = last(hidden(features))
+    for layer, *weights in zip((hidden, last), fitted.coefs_, fitted.intercepts_, strict=True):
+        layer.set_weights(weights)
+    return output
+
+
+def matrix_model():
+    features = keras.Input((3,))
+    return keras.Model(features, _fitted(TABLES["train"][NUMBERS].to_numpy(), features))
+
+
+def dict_model():
+    """An input for each column, with the encoding of `job` inside."""
+    inputs = {name: keras.Input((1,), name=name) for name in NUMBERS}
+    inputs["job"] = keras.Input((1,), dtype="string", name="job")
+    lookup = keras.layers.StringLookup(vocabulary=JOBS, output_mode="one_hot")
+    job = keras.ops.cast(lookup(inputs["job"]), "float32")
+    features = keras.layers.Concatenate()([*(inputs[name] for name in NUMBERS), job])
+    train = WITH_JOB["train"]
+    x = np.column_stack([train[NUMBERS], *(train["job"] == word for word in ["?", *JOBS])])
+    return keras.Model(inputs, _fitted(x, features))
+
+
+def loan_audit(model, **options):
+    return dv.audit(model, **{**TABLES, **ROLES, **SETTINGS, **options})
+
+
+def arrays(name):
+    return TABLES[name][NUMBERS].to_numpy(), (TABLES[name]["approved"] == "yes").to_numpy(int)

@@ -1,0 +1,76 @@
+"""The examples of the pages by task run as they are written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests import digits, loans
+from tests.test_cli import diverse
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_examples(page, names):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            if program == "diverse" and arguments[0] != "demo":  # the demo has its own test
+                done = diverse(*arguments)
+                assert done.exit_code == 0, (line, done.output)
+    return names
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_readme_and_audit_a_table(lender):
+    lender.save("model.keras")
+    for name, table in loans.TABLES.items():
+        table.to_csv(f"{name}.csv", index=False)
+    pd.concat(t.assign(part=name) for name, t in loans.TABLES.items()).to_excel("loans.xlsx")
+    assert len(run_examples("docs/tables.md", {"model": lender, **loans.TABLES})["result"].groups)
+    pairs = {name: loans.arrays(name) for name in loans.TABLES}
+    arrays = {f"{k}_{name}": a for name in pairs for k, a in zip("xy", pairs[name], strict=True)}
+    assert len(run_examples("README.md", {"model": lender, **arrays})["result"].features) == 3
+
+
+@pytest.mark.usefixtures("loans")
+def test_act_on_an_audit(loan_folder):
+    shutil.copytree(loan_folder, "run")
+    new = loans.TABLES["test"].drop(columns="approved")
+    new.to_csv("new.csv", index=False)
+    assert len(run_examples("docs/acting.md", {"new": new})["to_review"])
+    assert Path("fairer.keras").exists()
+
+
+def test_audit_an_image_model(mlp):
+    model = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten(), mlp])
+    model.save("model.keras")
+    names = {"model": model, "scanner": np.resize(["old", "new"], len(digits.TEST[1]))}
+    for name, (x, y) in {"train": digits.TRAIN, "val": digits.VAL, "test": digits.TEST}.items():
+        names |= {f"x_{name}": (255 * x).astype("uint8").reshape(-1, 8, 8), f"y_{name}": y}
+    run_examples("docs/images.md", names)
+    page = Path("run/report.html").read_text(encoding="utf-8")
+    assert '<img alt="Row' in page and 'class="patches"' in page and "film_1" in page
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+            target = page.parent / link if link else page
+            assert target.exists(), (page.name, link)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [title.lower().replace(" ", "-") for title in titles], page.name
