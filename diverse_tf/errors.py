@@ -61,3 +61,10 @@ def check_number(name: str, value: Any, low: float, high: float = math.inf) -> f
         span = f"from {low:g} to {high:g}" if high < math.inf else f"of {low:g} or more"
         raise DiverseError(f"{name} must be a number {span}, not {value!r}.")
     return float(value)
+
+
+def runs_only_eagerly(error: BaseException) -> DiverseError:
+    return DiverseError(
+        f"The model runs only eagerly ({brief(error)}). Write its custom layers in keras.ops, "
+        "with ops.cond in place of an `if` on a tensor, and without NumPy."
+    )

@@ -13,6 +13,7 @@ from diverse_tf.files.annotations import Annotations, Texts, checked_groups
 from diverse_tf.files.classes import encode_labels
 from diverse_tf.files.columns import Feed, choose_columns
 from diverse_tf.files.datasets import dataset_pair, is_dataset
+from diverse_tf.files.row_views import divided_rows
 from diverse_tf.files.splits import held_out_rows
 from diverse_tf.files.tables import Table, as_texts, key_of
 from diverse_tf.film.graph import Graph
@@ -107,9 +108,10 @@ def check_classes(notes: Annotations, classes: int) -> None:
 
 
 def divided(x: Any, divisor: float) -> np.ndarray:
-    if isinstance(x, dict | list | tuple) or np.asarray(x).dtype.kind not in "biuf":
+    is_numbers = not isinstance(x, dict | list | tuple) and np.asarray(x).dtype.kind in "biuf"
+    if not is_numbers or not np.ndim(x):
         raise DiverseError("--divide-by needs data with a single input of numbers.")
-    return np.divide(x, divisor, dtype=np.float32)
+    return divided_rows(np.asarray(x), divisor)
 
 
 def as_table(data: Any, name: str) -> Any:

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from diverse_tf import stages
 from diverse_tf.engine.importance import choose_features
 from diverse_tf.engine.modulated import ModulatedModel
-from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import MAX_LATENT_DIM, DiverseError, check_integer, warn
 from diverse_tf.files import runs
 from diverse_tf.film.data import checked_splits
@@ -63,6 +62,9 @@ def audit(
     feature_groups: Groups | None = None,
     patch_size: int | None = None,
     compile: str = "auto",
+    search_rows: int | None = None,
+    precision: str = "float32",
+    covariance: str = "full",
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Audit:
@@ -100,6 +102,10 @@ def audit(
         feature_groups: columns that count as one feature: {"city": ["is_a", "is_b"]}.
         patch_size: rank an image's square patches of this many pixels a side.
         compile: "xla", "graph", or "auto" for XLA only where it runs and is faster.
+        search_rows: guide the search by a stratified sample of this many training rows.
+        precision: "bfloat16" guides it in low precision. Under both options, membership and
+            the metrics still use all rows, in float32.
+        covariance: CMA-ES's: "full"; or, for a large latent_dim, "dd" or "diagonal".
         out: a folder for the run. The same call resumes an interrupted run there.
         progress: whether to draw progress bars. Default: only on a terminal.
     """
@@ -118,6 +124,9 @@ def audit(
         candidates=candidates,
         seed=seed,
         compile=compile,
+        search_rows=search_rows,
+        precision=precision,
+        covariance=covariance,
     )
     if wrapped and (latent_dim, sites, output, output_kind) != (
         wrapped.latent_dim,
@@ -170,9 +179,8 @@ def audit(
     resumed = read_checkpoint(folder)
     search_began = time.perf_counter()
     compiler = resumed.compiler if resumed else settings.compile
-    engine = engine_for(network, [s.inputs for s in splits.values()], settings.candidates, compiler)
     # This first pass finds the last faults in the data, so nothing is written before it.
-    rows = {name: engine.load(split.inputs, split.labels, name) for name, split in splits.items()}
+    engine, rows, guide = stages.load(network, splits, settings, compiler)
     stages.warn_near_chance(rows["val"], splits["val"])
     if is_auto:
         settings = replace(settings, epsilon=rows["val"].loss_error)
@@ -185,8 +193,10 @@ def audit(
             return read_audit(folder, network)
         if folder:
             save_reference(network, folder)
-        found = stages.search(engine, rows, settings, start, folder, progress)
-        rashomon_set = stages.admit(engine, rows, splits["test"], found, settings.epsilon, progress)
+        found = stages.search(engine, guide, rows["val"], settings, start, folder, progress)
+        rashomon_set = stages.admit(
+            engine, rows, splits["test"], found, settings.epsilon, folder, progress
+        )
         summary = summary_of(rashomon_set, network, rows, settings, found, notes)
         ranking, summary["ranking"] = None, None
         if ranked and len(rashomon_set):

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from diverse_tf import __version__
-from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.engine.backend import backend
 from diverse_tf.engine.evaluation import Rows
 from diverse_tf.engine.importance import Features
 from diverse_tf.errors import listing, warn

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from diverse_tf.files.tables import write_table
 from diverse_tf.multiplicity import curves
 from diverse_tf.multiplicity.groups import Decided, by_group, group_gaps
 from diverse_tf.multiplicity.rashomon_set import RashomonSet
+from diverse_tf.multiplicity.spill import each, stacked
 from diverse_tf.ranking.summary import COLUMNS
 from diverse_tf.report.progress import progress_bar
 from diverse_tf.report.words import describe
@@ -159,9 +161,11 @@ class Audit:
         network, val, count = self._network, self._run.validation, len(self.rashomon_set)
         network.check_unchanged()
         engine = engine_for(network, [val.inputs], count, self.provenance["settings"]["compile"])
-        probs = engine.predict(val.inputs, self._with_reference())
+        rows = engine.load(val.inputs, val.labels, "val")
+        parts = engine.probabilities(rows, map(self._modulation, range(count)))
+        probs = stacked((part for _, part in parts), (count, *rows.reference.shape), None)
         return replace(
-            self.rashomon_set, reference=probs[0], predictions=probs[1:], labels=val.labels
+            self.rashomon_set, reference=rows.reference, predictions=probs, labels=val.labels
         )
 
     def sensitivity(
@@ -223,7 +227,10 @@ class Audit:
         if not notes.groups:
             columns = ["grouping", "group"], ["grouping", "measure"]
             return pd.DataFrame(columns=columns[0]), pd.DataFrame(columns=columns[1])
-        models, kind = [found.reference, *found.probabilities], np.min_scalar_type(classes)
+        models, kind = (
+            chain([found.reference], each(found.probabilities)),
+            np.min_scalar_type(classes),
+        )
         decisions = np.array([found.decide(probs).astype(kind) for probs in models])
         test, val = Decided(decisions, found.labels, pd.DataFrame(notes.groups), classes), None
         if run.val_decisions is not None:

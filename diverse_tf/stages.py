@@ -4,16 +4,20 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.engine.evaluation import Engine, Rows, Scores
 from diverse_tf.engine.importance import MOST_MEMBERS, Features, member_importances
+from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import DiverseError, warn
-from diverse_tf.files.splits import Split
+from diverse_tf.files.splits import Split, stratified_sample
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.multiplicity import spill
 from diverse_tf.multiplicity.decisions import decide
 from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
 from diverse_tf.ranking.summary import FeatureRanking, summarise
@@ -27,12 +31,31 @@ from diverse_tf.search.step_size import find_step_size
 MAX_PROBABILITY_BYTES = 8 * 2**30
 MAX_CLASSES = 100_000
 
-_MEMBERS_PER_PASS = 32
+
+def load(
+    network: FilmNetwork, splits: Mapping[str, Split], settings: Settings, compiler: str
+) -> tuple[Engine, dict[str, Rows], Rows]:
+    """The reference on every split, and the training rows that guide the search."""
+    sample = stratified_sample(splits["train"], settings.search_rows, settings.seed)
+    used = sample, splits["val"], splits["test"]
+    engine = engine_for(network, [split.inputs for split in used], settings.candidates, compiler)
+    is_whole = sample is splits["train"] and settings.precision == "float32"
+    # The cache goes first to the rows that are passed over most.
+    val = engine.load(splits["val"].inputs, splits["val"].labels, "val")
+    whole = splits["train"].inputs, splits["train"].labels, "train"
+    is_passed_over = settings.method == "diverse"
+    train = guide = engine.load(*whole, cached=is_whole and is_passed_over)
+    if not is_whole:
+        part = sample.inputs, sample.labels, "train"
+        guide = engine.load(*part, settings.precision, cached=is_passed_over)
+    test = engine.load(splits["test"].inputs, splits["test"].labels, "test")
+    return engine, {"train": train, "val": val, "test": test}, guide
 
 
 def search(
     engine: Engine,
-    rows: Mapping[str, Rows],
+    train: Rows,
+    val: Rows,
     settings: Settings,
     start: Checkpoint,
     folder: Path | None,
@@ -40,7 +63,6 @@ def search(
 ) -> Checkpoint:
     began = time.perf_counter()
     with progress_bar("Searching", settings.candidates, progress) as bar:
-        train, val = rows["train"], rows["val"]
         if settings.method == "diverse":
             sigma0 = start.sigma0
             if isinstance(sigma0, str):
@@ -66,6 +88,7 @@ def admit(
     test: Split,
     found: Checkpoint,
     epsilon: float,
+    folder: Path | None,
     progress: bool | None,
 ) -> RashomonSet:
     """Decide membership on validation rows; only then do the members see the test rows."""
@@ -73,16 +96,20 @@ def admit(
     z = found.columns.get("z", np.zeros((len(columns["val_loss"]), 0)))
     rule = Rule(rows["val"].loss, epsilon)
     members = np.flatnonzero(rule.admits(columns["val_loss"]))
-    probabilities = np.empty((len(members), *rows["test"].reference.shape), np.float32)
     test_loss, test_accuracy = np.full((2, len(z)), np.nan)
-    with progress_bar("Predicting test rows", len(members), progress) as bar:
-        for first in range(0, len(members), _MEMBERS_PER_PASS):
-            part = slice(first, first + _MEMBERS_PER_PASS)
-            modulations = found.modulations(engine.network, members[part])
-            scores = engine.score(rows["test"], modulations, out=probabilities[part])
-            if test.labels is not None:
-                test_loss[members[part]], test_accuracy[members[part]] = scores[:2]
-            bar.update(len(modulations))
+
+    def predicted() -> Iterator[np.ndarray]:
+        done = 0
+        with progress_bar("Predicting test rows", len(members), progress) as bar:
+            for scores, probs in _predicted(engine, rows["test"], found, members):
+                part = members[done : (done := done + len(probs))]
+                if test.labels is not None:
+                    test_loss[part], test_accuracy[part] = scores[:2]
+                bar.update(len(part))
+                yield probs
+
+    shape = len(members), *rows["test"].reference.shape
+    probabilities = spill.stacked(predicted(), shape, folder)
     columns |= {
         "val_loss_increase": columns["val_loss"] - rule.reference_loss,
         "test_loss": test_loss,
@@ -96,14 +123,16 @@ def admit(
 def val_decisions(engine: Engine, val: Rows, found: Checkpoint, members: np.ndarray) -> np.ndarray:
     """The reference's and then each member's, (1 + members, rows)."""
     head = engine.network.head
-    decisions = np.empty((1 + len(members), len(val)), np.min_scalar_type(head.classes))
-    decisions[0] = decide(val.reference, head.threshold)
-    for first in range(0, len(members), _MEMBERS_PER_PASS):
-        part = members[first : first + _MEMBERS_PER_PASS]
-        probs = np.empty((len(part), *val.reference.shape), np.float32)
-        engine.score(val, found.modulations(engine.network, part), out=probs)
-        decisions[1 + first : 1 + first + len(part)] = decide(probs, head.threshold)
-    return decisions
+    parts = chain([val.reference[None]], (p for _, p in _predicted(engine, val, found, members)))
+    kind = np.min_scalar_type(head.classes)
+    return np.concatenate([decide(probs, head.threshold).astype(kind) for probs in parts])
+
+
+def _predicted(
+    engine: Engine, rows: Rows, found: Checkpoint, members: np.ndarray
+) -> Iterator[tuple[Scores, np.ndarray]]:
+    modulations = (found.modulations(engine.network, member[None])[0] for member in members)
+    return engine.probabilities(rows, modulations)
 
 
 def rank(

@@ -90,6 +90,9 @@ def sweep(
     output: str | int | None = None,
     output_kind: str = "auto",
     compile: str = "auto",
+    search_rows: int | None = None,
+    precision: str = "float32",
+    covariance: str = "full",
     out: str | os.PathLike[str] | None = None,
     keep_runs: bool = True,
     scheduler: str | None = None,
@@ -110,7 +113,9 @@ def sweep(
     if scheduler and not folder:
         raise DiverseError("A sweep on a cluster needs out=, a folder that every worker reaches.")
     axes = {"method": method, "latent_dim": latent_dim, "sigma0": sigma0, "z0": z0, "lam": lam}
-    grid = _grid(axes | {"seed": seed, "epsilon": epsilon}, candidates, compile)
+    fixed = {"search_rows": search_rows, "precision": precision, "covariance": covariance}
+    fixed["compile"] = compile
+    grid = _grid(axes | {"seed": seed, "epsilon": epsilon}, candidates, fixed)
     levels = sorted({check_number("tighter", level, 0) for level in as_names(tighter)})
     head: dict[str, Any] = {"output": output, "output_kind": output_kind}
     pairs, notes = take_in(model, {"train": train, "val": val, "test": test}, Roles())
@@ -121,7 +126,8 @@ def sweep(
     check_classes(notes, network.head.classes)
     splits = checked_splits(network, pairs["train"], pairs.get("val"), pairs["test"], seed=0)
     head = {"output": network.head.output, "output_kind": network.head.kind}
-    options = {"sites": list(network.channels), **head, "compile": compile}
+    options = {"sites": list(network.channels), **head, **fixed}
+    options["search_rows"] = search_rows and int(search_rows)
     options["threshold"] = network.head.threshold
     if folder:
         hashes = {"model": network.sha256} | {name: s.sha256() for name, s in splits.items()}
@@ -148,7 +154,7 @@ def sweep(
     return table
 
 
-def _grid(axes: Mapping[str, Any], candidates: int | None, compile: str) -> Lines:
+def _grid(axes: Mapping[str, Any], candidates: int | None, fixed: Mapping[str, Any]) -> Lines:
     values = {name: x if isinstance(x, range) else as_names(x) for name, x in axes.items()}
     if not 0 < (count := math.prod(map(len, values.values()))) <= MAX_RUNS:
         raise DiverseError(f"These lists give {count:,} runs; a sweep takes 1 to {MAX_RUNS:,}.")
@@ -156,7 +162,7 @@ def _grid(axes: Mapping[str, Any], candidates: int | None, compile: str) -> Line
     for combination in itertools.product(*values.values()):
         given = dict(zip(values, combination, strict=True))
         given["latent_dim"] = check_integer("latent_dim", given["latent_dim"], 1, MAX_LATENT_DIM)
-        checked = checked_settings(**given, candidates=candidates, compile=compile)
+        checked = checked_settings(**given, **fixed, candidates=candidates)
         if not isinstance(given["z0"], str):
             raise DiverseError(f"A sweep takes z0 by name, such as 'zeros', not {given['z0']!r}.")
         settings = {name: getattr(checked, name) for name in (*given, "candidates")}

@@ -8,10 +8,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.engine.backend import backend
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph import Step, infer
-from diverse_tf.film.network import MASK, FilmNetwork
+from diverse_tf.film.masks import mask_of
+from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import tolerance
 
 _TRIAL_ROUNDS = 9
@@ -43,7 +44,7 @@ def settle(
 def infer_under_xla(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`infer`, with ELU written out: XLA's expm1 is far slower than its exp."""
     is_elu = step.unfused and step.op.activation is keras.activations.elu
-    is_masked = is_elu and getattr(args[0], MASK, None) is not None
+    is_masked = is_elu and mask_of(args[0]) is not None
     if is_elu and not is_masked and args[0].dtype == "float32":
         return ops.where(args[0] > 0, args[0], ops.exp(ops.minimum(args[0], 0.0)) - 1)
     return infer(step, args, kwargs)

@@ -1,25 +1,30 @@
 """The engine: rows stay on the device in equal chunks, and one kernel serves every candidate."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 from keras import ops, tree
 
-from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.engine.backend import backend
 from diverse_tf.engine.compilers import infer_under_xla, settle
 from diverse_tf.engine.fusion import Fused
 from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.graph import infer
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
 
 CACHE_BYTES = 2**30
+
+_PASS_FLOATS = 2**25
+_PASS_MEMBERS = 32
 
 
 class Scores(NamedTuple):
@@ -59,6 +64,7 @@ class Rows:
     loss: float
     accuracy: float
     loss_error: float  # the standard error of `loss`
+    precision: str
 
     def __len__(self) -> int:
         return len(self.reference)
@@ -75,45 +81,73 @@ class Engine:
         self, network: FilmNetwork, chunk_rows: int, compiler: str, cache_bytes: int = CACHE_BYTES
     ) -> None:
         """`compiler` is "graph", "xla", or "auto" for a timed trial on the first rows."""
-        self.network, self.chunk_rows, self.compiler = network, chunk_rows, compiler
+        self.network, self.chunk_rows = network, chunk_rows
+        self.compiler = compiler if len(backend.COMPILERS) > 1 else backend.COMPILERS[0]
+        # On a CPU, one kernel leaves cores idle between its operations and during Python's part.
+        self._parallel_calls = 1 if backend.accelerators() else min(joblib.cpu_count(), 4)
         self.traces = 0
         self._cache_bytes_left = cache_bytes
         # The prefix is where strings, lookups and resizing live, which XLA rejects.
-        self._prefix = backend.compiled(network.prefix, xla=False)
+        self._prefix = backend.compiled(network.prefix, network.graph.weights, xla=False)
         self._kernels = {
-            "graph": backend.compiled(partial(self._evaluate_chunk, Fused(network)), xla=False),
-            "xla": backend.compiled(
-                partial(self._evaluate_chunk, Fused(network, infer_under_xla)), xla=True
-            ),
+            (name, precision): backend.compiled(
+                partial(self._evaluate_chunk, Fused(network, call, precision)),
+                network.graph.weights,
+                xla=name == "xla",
+            )
+            for name, call in (("graph", infer), ("xla", infer_under_xla))
+            for precision in ("float32", "bfloat16")
         }
         self._identity = ops.convert_to_tensor(network.identity)
 
-    def load(self, inputs: Sequence[np.ndarray], labels: np.ndarray | None, name: str) -> Rows:
-        """Run the reference on a split, and keep what z cannot affect."""
+    def load(
+        self,
+        inputs: Sequence[np.ndarray],
+        labels: np.ndarray | None,
+        name: str,
+        precision: str = "float32",
+        *,
+        cached: bool = True,
+    ) -> Rows:
+        """Run the reference on a split, and keep what z cannot affect.
+
+        Candidates are scored in the same `precision`, so that rounding is no disagreement.
+        """
         count = len(inputs[0])
         labels = np.zeros(count, int) if labels is None else labels
         reference = np.empty((count, self.network.head.classes), np.float32)
         chunks, totals = [], np.zeros(len(Scores._fields))
         for chunk in self._unscored_chunks(inputs, labels, name):
-            kernel = self._kernels[self.compiler]
+            kernel = self._kernels[self.compiler, precision]
             sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
             totals += ops.convert_to_numpy(sums)
             self._store(reference, chunk, probs)
             targets = _Targets(chunk.targets.labels, probs, self.network.head.decide(probs), losses)
-            chunks.append(replace(chunk, targets=targets, hidden=self._cached(chunk.hidden)))
+            hidden = self._cached(chunk.hidden) if cached else None
+            chunks.append(replace(chunk, targets=targets, hidden=hidden))
         if not np.isfinite(totals).all():
             row = int(np.argmin(np.isfinite(reference).all(axis=1)))
             raise DiverseError(f"The model predicts NaN or infinity on row {row} of {name}.")
         loss, accuracy, *_, square = (totals / count).tolist()
         error = math.sqrt(max(square - loss**2, 0) / max(count - 1, 1))
-        return Rows(inputs, chunks, reference, loss, accuracy, error)
+        return Rows(inputs, chunks, reference, loss, accuracy, error, precision)
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
         """`out`, (candidates, rows, classes), also receives the probabilities."""
-        totals = self._run(rows.inputs, iter(rows.chunks), modulations, out)
+        totals = self._run(rows.inputs, iter(rows.chunks), modulations, out, rows.precision)
         loss, accuracy, tvd, disagreement, square = (totals / len(rows)).T
         variance = np.maximum(square - (loss - rows.loss) ** 2, 0)
         return Scores(loss, accuracy, tvd, disagreement, np.sqrt(variance / max(len(rows) - 1, 1)))
+
+    def probabilities(
+        self, rows: Rows, modulations: Iterable[np.ndarray]
+    ) -> Iterator[tuple[Scores, np.ndarray]]:
+        """The scores and probabilities of a few members at a time."""
+        waiting = iter(modulations)
+        together = int(np.clip(_PASS_FLOATS // rows.reference.size, 1, _PASS_MEMBERS))
+        while part := list(islice(waiting, together)):
+            probs = np.empty((len(part), *rows.reference.shape), np.float32)
+            yield self.score(rows, np.array(part), out=probs), probs
 
     def score_once(
         self, inputs: Sequence[np.ndarray], labels: Any, modulations: np.ndarray
@@ -153,8 +187,8 @@ class Engine:
             ops.not_equal(classes, targets.reference_classes),  # Eq. 5
             ops.square(losses - targets.reference_losses),
         ]
-        real = ops.cast(targets.labels >= 0, "float64")
-        sums = ops.stack([ops.sum(ops.cast(x, "float64") * real) for x in per_row])
+        real = ops.cast(targets.labels >= 0, backend.SUM_DTYPE)
+        sums = ops.stack([ops.sum(ops.cast(x, backend.SUM_DTYPE) * real) for x in per_row])
         return sums, probs, losses
 
     def _run(
@@ -163,13 +197,14 @@ class Engine:
         chunks: Iterator[_Chunk],
         modulations: np.ndarray,
         out: np.ndarray | None,
+        precision: str = "float32",
     ) -> np.ndarray:
         tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
         totals = np.zeros((len(tensors), len(Scores._fields)))
-        with ThreadPoolExecutor(backend.parallel_calls()) as pool:
+        with ThreadPoolExecutor(self._parallel_calls) as pool:
             for chunk in chunks:
                 hidden = chunk.hidden or self._hidden(inputs, chunk.start)
-                kernel = partial(self._kernels[self.compiler], hidden)
+                kernel = partial(self._kernels[self.compiler, precision], hidden)
                 results = pool.map(kernel, tensors, repeat(chunk.targets))
                 for index, (sums, probs, _) in enumerate(results):
                     totals[index] += ops.convert_to_numpy(sums)
@@ -203,8 +238,9 @@ class Engine:
         return self.prefix(inputs, rows)
 
     def _cached(self, hidden: Any) -> Any:
-        tensors = [x for x in tree.flatten(hidden) if x is not None]
-        self._cache_bytes_left -= sum(np.asarray(ops.convert_to_numpy(x)).nbytes for x in tensors)
+        if self._cache_bytes_left >= 0:
+            arrays = [ops.convert_to_numpy(x) for x in tree.flatten(hidden) if x is not None]
+            self._cache_bytes_left -= sum(np.asarray(array).nbytes for array in arrays)
         return hidden if self._cache_bytes_left >= 0 else None
 
     def _store(self, out: np.ndarray, chunk: _Chunk, probs: Any) -> None:
@@ -217,7 +253,9 @@ class Engine:
             return
 
         def run(name: str) -> np.ndarray:
-            _, probs, _ = self._kernels[name](chunk.hidden, self._identity, chunk.targets)
+            _, probs, _ = self._kernels[name, "float32"](
+                chunk.hidden, self._identity, chunk.targets
+            )
             return ops.convert_to_numpy(probs)
 
         self.compiler = settle(self.compiler, run, self.network, self.chunk_rows)

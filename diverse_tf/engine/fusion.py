@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from keras import layers, ops
+from keras import layers, ops, tree
+from keras.utils import standardize_dtype
 
-from diverse_tf.engine import tensorflow_backend as backend
-from diverse_tf.film.graph import Call, Step, infer
+from diverse_tf.engine.backend import backend
+from diverse_tf.film.copies import is_keras
+from diverse_tf.film.graph import Call, Step, Value, infer
 from diverse_tf.film.layer import scale_and_shift
-from diverse_tf.film.network import MASK, FilmNetwork, masked
+from diverse_tf.film.masks import mask_of, masked
+from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.sites import Site
 
 # On maps this small most taps of a padded kernel meet only zeros, and TensorFlow's gradient of
@@ -27,9 +30,11 @@ class _Chain:
 
 
 class Fused:
-    def __init__(self, network: FilmNetwork, call: Call = infer) -> None:
-        """`call` runs the steps that are in no chain."""
-        self.network, self.call = network, call
+    def __init__(
+        self, network: FilmNetwork, call: Call = infer, precision: str = "float32"
+    ) -> None:
+        """`call` runs the steps that are in no chain. The chains' products are in `precision`."""
+        self.network, self.call, self.precision = network, call, precision
         self._chains: dict[Step, _Chain] = {}
         self._absorbed: set[Step] = set()
         for step in network.suffix_steps:
@@ -42,7 +47,16 @@ class Fused:
             if step in self._absorbed:
                 return args[0]
             if step in self._chains:
-                return self._run(self._chains[step], args[0], modulation)
+                # Rounding the logits themselves would make ties of close decisions.
+                is_last = step.outputs[0] is self.network.head.scores
+                dtype = "float32" if is_last else self.precision
+                return self._run(self._chains[step], args[0], modulation, dtype)
+            if self.precision != "float32":
+                if _keeps_precision(step) and mask_of(args[0]) is None:
+                    return step.op.call(*args)  # calling the layer would cast back to float32
+                args, kwargs = tree.map_structure(
+                    _as_wired, (step.args, step.kwargs), (args, kwargs)
+                )
             return self.call(step, args, kwargs)
 
         return self.network.suffix(hidden, modulation, call, self._sites)
@@ -59,17 +73,17 @@ class Fused:
         fits = site and site.channels and site.axis % rank == rank - 1
         return _Chain(linear, norm, site if fits else None)
 
-    def _run(self, chain: _Chain, x: Any, modulation: Any) -> Any:
-        linear, mask = chain.linear, getattr(x, MASK, None)
+    def _run(self, chain: _Chain, x: Any, modulation: Any, dtype: str) -> Any:
+        linear, mask = chain.linear, mask_of(x)
         scale, shift = self._affine(chain, modulation)
-        x = ops.cast(x, "float32")
+        x = ops.cast(x, dtype)
         if linear is None:
             return masked(scale_and_shift(x, scale, shift, -1), mask)
         kernel = ops.convert_to_tensor(linear.kernel)
         # Scale whichever is smaller, the weights or the result.
         results = math.prod(size or 1 for size in x.shape[:-1]) * kernel.shape[-1]
         if len(scale.shape) == 1 and math.prod(kernel.shape) <= results:
-            x = backend.add_bias(_product(linear, x, kernel * scale), shift)
+            x = backend.add_bias(_product(linear, x, kernel * scale), ops.cast(shift, dtype))
         else:
             x = scale_and_shift(_product(linear, x, kernel), scale, shift, -1)
         return masked(x, mask if linear.supports_masking else None)
@@ -109,7 +123,20 @@ def _is_norm(step: Step) -> bool:
     return step.op.axis % rank == rank - 1
 
 
+def _keeps_precision(step: Step) -> bool:
+    if type(step.op) is layers.Activation:
+        return is_keras(step.op.activation.__module__) and _is_plain(step)
+    return type(step.op) in (layers.ReLU, layers.MaxPool2D, layers.Dropout) and _is_plain(step)
+
+
+def _as_wired(wired: Any, given: Any) -> Any:
+    if not isinstance(wired, Value) or standardize_dtype(given.dtype) == wired.dtype:
+        return given
+    return masked(ops.cast(given, wired.dtype), mask_of(given))
+
+
 def _product(layer: Any, x: Any, kernel: Any) -> Any:
+    kernel = ops.cast(kernel, x.dtype)
     if type(layer) is layers.Dense:
         return ops.matmul(x, kernel)
     height, width = x.shape[1:3]

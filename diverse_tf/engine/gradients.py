@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops, tree
 
-from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.engine.backend import backend
 from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.fusion import Fused
 from diverse_tf.errors import DiverseError, brief
@@ -57,15 +57,15 @@ class Ascent(NamedTuple):
 class Gradients:
     """A member is a *direction* v, (2, channels). Its modulation is identity + tanh(scales * v)."""
 
-    def __init__(self, engine: Engine, scales: np.ndarray) -> None:
+    def __init__(self, engine: Engine, scales: np.ndarray, precision: str = "float32") -> None:
         self.engine, self.network, self.scales = engine, engine.network, scales
         self._constants = _tensors(self.network.identity, scales)
         self._offsets = np.log(self.network.head.class_weights)
-        self._fused = Fused(self.network)
-        xla = engine.compiler == "xla"
-        self._step = backend.compiled(self._ascend, xla=xla)
-        self._slopes = backend.compiled(self._value_and_slope, xla=xla)
-        self._logits = backend.compiled(self._stacked_logits, xla=xla)
+        self._fused = Fused(self.network, precision=precision)
+        self._step, self._slopes, self._logits = (
+            backend.compiled(function, self.network.graph.weights, xla=engine.compiler == "xla")
+            for function in (self._ascend, self._value_and_slope, self._stacked_logits)
+        )
 
     def aim(
         self, inputs: Sequence[np.ndarray], rows: np.ndarray, classes: np.ndarray, counting: Any

@@ -88,16 +88,17 @@ def member_importances(
     kept = np.random.default_rng([seed, _STREAM]).permutation(len(val))[:_MOST_ROWS]
     repeats = min(_MOST_REPEATS, _MOST_ROWS // len(kept))
     stacked = val.take(np.tile(np.sort(kept), repeats))
+    copies = [np.asarray(array) for array in stacked.inputs]
     donors = np.concatenate(list(permutations(len(kept), repeats, seed)))
     passes = len(modulations) * (len(features.columns) + 1)
-    engine = engine_for(network, [stacked.inputs], passes, compiler)
+    engine = engine_for(network, [copies], passes, compiler)
 
     def losses(inputs: Sequence[np.ndarray]) -> np.ndarray:
         return engine.score_once(inputs, stacked.labels, modulations).loss
 
-    baseline, parts = losses(stacked.inputs), features.columns.values()
+    baseline, parts = losses(copies), features.columns.values()
     with progress_bar("Ranking features", len(parts), progress, parts, unit="features") as bar:
-        rises = [losses(permuted(stacked.inputs, part, donors)) - baseline for part in bar]
+        rises = [losses(permuted(copies, part, donors)) - baseline for part in bar]
     return pd.DataFrame(np.transpose(rises), columns=list(features.columns))
 
 

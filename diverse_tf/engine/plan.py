@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from keras import ops, tree
 
-from diverse_tf.engine import tensorflow_backend as backend
+from diverse_tf.engine.backend import backend
 from diverse_tf.engine.evaluation import Engine
 from diverse_tf.film.copies import CONVOLUTIONS
 from diverse_tf.film.graph import Step, infer
@@ -73,7 +73,7 @@ def _xla_may_pay(cost: RowCost, row_evaluations: int) -> bool:
     if cost.operations * row_evaluations < _XLA_LEAST_OPERATIONS:
         return False
     # On a CPU, XLA's convolutions are several times slower than TensorFlow's own.
-    return backend.has_accelerator() or not cost.convolves
+    return bool(backend.accelerators()) or not cost.convolves
 
 
 def engine_for(

@@ -1,24 +1,22 @@
-"""All that the package asks of TensorFlow itself; the rest is written in `keras.ops`."""
+"""All that the package asks of TensorFlow itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import joblib
 import keras
 import tensorflow as tf
 
-from diverse_tf.errors import DiverseError, brief
+from diverse_tf.errors import runs_only_eagerly
 
 KernelError = tf.errors.OpError
+COMPILERS = ("graph", "xla")
+SUM_DTYPE = "float64"
 
 
-def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
-    """Traced once for each set of argument shapes."""
-    if keras.config.backend() != "tensorflow":
-        raise DiverseError(
-            f"Keras is using {keras.config.backend()}, but the engine runs on TensorFlow. "
-            "Set KERAS_BACKEND=tensorflow."
-        )
+def compiled(
+    function: Callable[..., Any], weights: Sequence[keras.Variable], *, xla: bool
+) -> Callable[..., Any]:
+    """Traced once for each set of argument shapes. TensorFlow finds the `weights` by itself."""
     # A plain tf.function is slower to call, and warns of retracing after a few different engines.
     concrete: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
@@ -33,10 +31,7 @@ def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
         try:
             return traceable.get_concrete_function(*tensors)
         except (TypeError, AttributeError, NotImplementedError) as error:
-            raise DiverseError(
-                f"The model runs only eagerly ({brief(error)}). Write its custom layers in "
-                "keras.ops, with ops.cond in place of an `if` on a tensor, and without NumPy."
-            ) from error
+            raise runs_only_eagerly(error) from error
 
     def call(*args: Any) -> Any:
         # Flat arguments: binding nested ones costs more than a small network's arithmetic.
@@ -58,13 +53,11 @@ def versions() -> dict[str, str]:
     return {"tensorflow": tf.__version__}
 
 
-def has_accelerator() -> bool:
-    return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
-
-
-def parallel_calls() -> int:
-    """On a CPU, one kernel leaves cores idle between its operations and during Python's part."""
-    return 1 if has_accelerator() else min(joblib.cpu_count(), 4)
+def accelerators() -> list[str]:
+    devices = [d for d in tf.config.get_visible_devices() if d.device_type != "CPU"]
+    return [
+        tf.config.experimental.get_device_details(d).get("device_name", d.name) for d in devices
+    ]
 
 
 def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""Data sets in `.npz` files, with Keras's or MedMNIST's key names."""
+"""Data sets in an `.npz` file or a folder of `.npy` files, with Keras's or MedMNIST's key names."""
 
 import re
 import tokenize
@@ -36,9 +36,14 @@ def read_dataset(path: Path) -> dict[str, tuple[Any, np.ndarray | None]]:
 
     x is a dict for keys such as `x_train_age`, which name a model's inputs.
     """
-    with _opened(path) as archive:
-        keys = _classify(path, archive.files)
-        arrays = {role: _read(path, archive, key) for role, key in keys.items()}
+    if path.is_dir():
+        files = {file.stem: file for file in sorted(path.glob("*.npy"))}
+        keys = _classify(path, list(files))
+        arrays = {role: read_rows(files[key]) for role, key in keys.items()}
+    else:
+        with _opened(path) as archive:
+            keys = _classify(path, archive.files)
+            arrays = {role: _read(path, archive, key) for role, key in keys.items()}
     splits = {}
     for split in dict.fromkeys(split for split, _, _ in keys):
         x = {name: a for (s, part, name), a in arrays.items() if (s, part) == (split, "x")}
@@ -118,7 +123,9 @@ def _read(path: Path, archive: Any, key: str) -> np.ndarray:
     try:
         array = archive[key]
     except MemoryError as error:
-        raise DiverseError(f"{key!r} in {path} does not fit in memory. Use fewer rows.") from error
+        raise DiverseError(
+            f"{key!r} in {path} does not fit in memory. Unzip it into a folder."
+        ) from error
     except UNREADABLE as error:
         if "allow_pickle" in str(error):
             raise DiverseError(

@@ -17,6 +17,7 @@ from diverse_tf.files.atomic import writing
 from diverse_tf.files.npz import UNREADABLE
 from diverse_tf.files.splits import Split, without_objects
 from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
+from diverse_tf.multiplicity.spill import each
 from diverse_tf.ranking.summary import FeatureRanking
 
 FORMAT = 1
@@ -165,8 +166,11 @@ def write_run(folder: Path, run: Run) -> None:
             "labels": rashomon_set.labels,
         },
     )
-    with writing(folder / _PROBABILITIES) as path:
-        np.save(path, rashomon_set.probabilities, allow_pickle=False)
+    probs = rashomon_set.probabilities
+    with writing(folder / _PROBABILITIES) as path, path.open("wb") as file:
+        header = {"descr": probs.dtype.str, "fortran_order": False, "shape": probs.shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(member.tobytes() for member in each(probs))
     _write_arrays(folder / _FILM, {"projections": run.projections, "modulations": run.modulations})
     for name, split in (
         (_VALIDATION, run.validation),

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.errors import DiverseError, warn
+from diverse_tf.files.row_views import picked
 
 _HASH_ELEMENTS = 2**22
 _HELD_OUT_SHARE = 0.1
 _STORED_BYTES = 2**27
 _STREAM = 3
+_SAMPLE_STREAM = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +27,9 @@ class Split:
         return len(self.inputs[0])
 
     def take(self, rows: Any) -> "Split":
+        """A copy of these rows, unless they are large."""
         labels = None if self.labels is None else self.labels[rows]
-        return Split(tuple(array[rows] for array in self.inputs), labels)
+        return Split(tuple(picked(array, np.asarray(rows)) for array in self.inputs), labels)
 
     def stored_copy(self, most_rows: int | None = None) -> "Split | None":
         """For a run to keep: evenly spaced rows up to `most_rows`, or else all or nothing."""
@@ -66,6 +69,15 @@ def hold_out(train: Split, seed: int) -> tuple[Split, Split]:
         "membership. If the model was trained on them, members may do worse on new data."
     )
     return train.take(np.delete(np.arange(len(train)), held)), train.take(held)
+
+
+def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
+    """`count` rows, in which each class has its share to within one row."""
+    if count is None or count >= len(split) or split.labels is None:
+        return split
+    shuffled = np.random.default_rng([seed, _SAMPLE_STREAM]).permutation(len(split))
+    by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
+    return split.take(np.sort(by_class[(2 * np.arange(count) + 1) * len(split) // (2 * count)]))
 
 
 def held_out_rows(rows: int, seed: int) -> np.ndarray:

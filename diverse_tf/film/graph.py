@@ -75,6 +75,10 @@ class Graph:
         return tuple(tree.flatten(self.outputs))
 
     @cached_property
+    def weights(self) -> list[keras.Variable]:
+        return list({id(w): w for step in self.steps for w in step.weights}.values())
+
+    @cached_property
     def has_user_code(self) -> bool:
         """Whether any layer or activation may be something other than Keras's own."""
         return any(

@@ -8,6 +8,7 @@ import pandas as pd
 from keras import tree
 
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.files.row_views import RowView
 from diverse_tf.film.graph import Graph, Value
 
 _CHECK_ELEMENTS = 2**22
@@ -53,7 +54,7 @@ def _parts(graph: Graph, x: Any, name: str) -> list[Any]:
 
 def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
     try:
-        array = np.asarray(part)
+        array: Any = part if isinstance(part, RowView) else np.asarray(part)
     except ValueError as error:
         raise DiverseError(f"The rows of {name} differ in length. Pad them.") from error
     if not array.ndim:

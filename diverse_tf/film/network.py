@@ -17,12 +17,10 @@ from diverse_tf.film.graph import Call, Graph, Step, Value, infer, replay
 from diverse_tf.film.head import Head
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.layer import scale_and_shift
+from diverse_tf.film.masks import mask_of, masked
 from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites
 from diverse_tf.multiplicity.decisions import checked_threshold
-
-# Keras carries a mask as this attribute of its tensor, so a cut in the graph would drop it.
-MASK = "_keras_mask"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +94,7 @@ class FilmNetwork:
         """All that is the same for every modulation, as (tensor, mask) pairs for `suffix`."""
         steps, crossing, _ = self._halves
         known = dict(zip(self.graph.flat_inputs, inputs, strict=True))
-        return [(x, getattr(x, MASK, None)) for x in replay(steps, known, crossing, call)]
+        return [(x, mask_of(x)) for x in replay(steps, known, crossing, call)]
 
     @property
     def suffix_steps(self) -> list[Step]:
@@ -153,7 +151,7 @@ class FilmNetwork:
             if step.op in folded:
                 return args[0]
             hidden = self._at_site(step.op, args[0], modulation)
-            return masked(hidden, getattr(args[0], MASK, None))
+            return masked(hidden, mask_of(args[0]))
 
         return apply
 
@@ -169,9 +167,3 @@ def sha256(graph: Graph) -> str:
         for weight in step.weights:
             digest.update(np.ascontiguousarray(ops.convert_to_numpy(weight)).tobytes())
     return digest.hexdigest()
-
-
-def masked(tensor: Any, mask: Any) -> Any:
-    if mask is not None:
-        setattr(tensor, MASK, mask)
-    return tensor

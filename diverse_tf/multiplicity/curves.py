@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
+from diverse_tf.multiplicity.spill import each
 
 _LEVELS = 9
 _SHOWN_ROWS = 12
@@ -25,8 +26,7 @@ def by_epsilon(found: RashomonSet) -> pd.DataFrame:
     lowest, highest, widest, lines = np.ones(len(rows)), np.zeros(len(rows)), 0.0, []
     for epsilon in np.linspace(0, found.rule.epsilon, _LEVELS):
         admitted = Rule(found.rule.reference_loss, epsilon).admits(members["val_loss"])
-        for index in np.flatnonzero(admitted & ~seen):
-            probs = found.probabilities[index]
+        for probs in each(found.probabilities, np.flatnonzero(admitted & ~seen)):
             flips, of_label = found.decide(probs) != decisions, probs[rows, labels]
             contested, widest = contested | flips, max(widest, flips.mean())
             lowest, highest = np.minimum(lowest, of_label), np.maximum(highest, of_label)

@@ -19,6 +19,7 @@ from diverse_tf.errors import DiverseError, check_number
 from diverse_tf.multiplicity.capacity import capacity_bits
 from diverse_tf.multiplicity.decisions import checked_threshold, decide
 from diverse_tf.multiplicity.labels import class_indices
+from diverse_tf.multiplicity.spill import each, slabs
 
 __all__ = [
     "ambiguity",
@@ -57,9 +58,12 @@ def discrepancy(probs: ArrayLike, reference: ArrayLike, *, threshold: float | No
 def viable_prediction_range(probs: ArrayLike, labels: ArrayLike) -> np.ndarray:
     """For each row, how far the members' probabilities of its label spread (Eq. A.4). (rows,)."""
     probs = _checked(probs)
-    members, rows, _ = probs.shape
-    of_label = probs[:, np.arange(rows), _classes_of("labels", labels, probs)]
-    return np.ptp(of_label.astype(float), axis=0) if members else np.zeros(rows)
+    rows, classes = np.arange(probs.shape[1]), _classes_of("labels", labels, probs)
+    lowest, highest = np.full(len(rows), np.inf), np.zeros(len(rows))
+    for member in each(probs):
+        of_label = member[rows, classes]
+        lowest, highest = np.minimum(lowest, of_label), np.maximum(highest, of_label)
+    return np.maximum(highest - lowest, 0)
 
 
 def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
@@ -68,7 +72,8 @@ def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
     >>> rashomon_capacity([[[1.0, 0.0]], [[0.0, 1.0]]])
     array([1.])
     """
-    return capacity_bits(_checked(probs), check_number("gap", gap, 1e-8, 1))
+    gap = check_number("gap", gap, 1e-8, 1)
+    return np.concatenate([capacity_bits(slab, gap) for slab in slabs(_checked(probs))])
 
 
 def _flips(probs: ArrayLike, reference: ArrayLike, threshold: float | None) -> Iterator[np.ndarray]:
@@ -79,7 +84,7 @@ def _flips(probs: ArrayLike, reference: ArrayLike, threshold: float | None) -> I
             raise DiverseError("reference holds NaN or infinity.")
         reference = decide(reference, threshold)
     decisions = _classes_of("reference", reference, probs)
-    return (decide(member, threshold) != decisions for member in probs)
+    return (decide(member, threshold) != decisions for member in each(probs))
 
 
 def _classes_of(name: str, labels: ArrayLike, probs: np.ndarray) -> np.ndarray:
@@ -97,7 +102,7 @@ def _checked(probs: ArrayLike) -> np.ndarray:
             f"its shape is {probs.shape}. For one sigmoid p, stack 1 - p and p."
         )
     ones = np.ones(probs.shape[2], np.float32)
-    for index, member in enumerate(probs):
+    for index, member in enumerate(each(probs)):
         if not (member.min() >= 0 and np.abs(member @ ones - 1).max() <= _SUM_TOLERANCE):
             raise DiverseError(
                 f"probs[{index}] does not hold probabilities: each row must be free of NaN, "

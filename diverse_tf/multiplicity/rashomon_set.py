@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from diverse_tf.errors import DiverseError, check_number
 from diverse_tf.multiplicity import metrics
 from diverse_tf.multiplicity.decisions import class_weights, decide
+from diverse_tf.multiplicity.spill import each, stacked
 
 METRICS = ("ambiguity", "discrepancy", "vpr", "capacity_bits", "capacity")
 
@@ -101,7 +102,12 @@ class RashomonSet:
         kept = rule.admits(self.candidates["val_loss"])[self.members]
         if not kept.all():
             models = self.models and dict(compress(self.models.items(), kept))
-            return replace(self, rule=rule, predictions=self.predictions[kept], models=models)
+            if isinstance(self.predictions, np.memmap):
+                members = (probs[None] for probs in each(self.predictions, np.flatnonzero(kept)))
+                predictions = stacked(members, (int(kept.sum()), *self.reference.shape), None)
+            else:
+                predictions = self.predictions[kept]
+            return replace(self, rule=rule, predictions=predictions, models=models)
         same = replace(self, rule=rule)
         vars(same)["samples"] = self.samples  # spares solving for the capacities again
         return same
@@ -124,7 +130,7 @@ class RashomonSet:
     def votes(self) -> np.ndarray:
         """How many members decide each class, (rows, classes)."""
         votes = np.zeros(self.reference.shape, np.int64)
-        for member in self.probabilities:
+        for member in each(self.probabilities):
             votes[np.arange(len(votes)), self.decide(member)] += 1
         return votes
 
@@ -132,7 +138,7 @@ class RashomonSet:
         """Ambiguity and discrepancy of the first 1, 2, ... members. While they rise, search on."""
         decisions = self.decide(self.reference)
         contested, lines, widest = np.zeros(len(self.reference), bool), [], 0.0
-        for count, member in enumerate(self.probabilities, 1):
+        for count, member in enumerate(each(self.probabilities), 1):
             flips = self.decide(member) != decisions
             contested |= flips
             widest = max(widest, flips.mean())
@@ -210,7 +216,7 @@ class RashomonSet:
         rows = np.arange(len(decisions))
         flipper, flipped_to = np.full((2, len(rows)), -1)
         firmest, dissent = np.full(len(rows), -1.0), np.zeros(len(rows))
-        for index, member in enumerate(self.probabilities):
+        for index, member in enumerate(each(self.probabilities)):
             choice = self.decide(member)
             weighted = member * class_weights(member.shape[1], self.threshold)
             margin = weighted[rows, choice] - weighted[rows, decisions]

@@ -98,10 +98,11 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _contested(run: Run, samples: pd.DataFrame) -> list[dict[str, Any]]:
     found, notes, rows = run.rashomon_set, run.annotations, most_contested(run.rashomon_set)
-    images = run.examples and pictures(run.examples.inputs)
+    images, every_vote = run.examples and pictures(run.examples.inputs), found.votes()
     lines = []
     for place, (row, line) in enumerate(zip(rows, _records(samples.iloc[rows]), strict=True)):
-        votes = pd.Series(found.decide(found.probabilities[:, row])).value_counts()
+        votes = pd.Series(every_vote[row]).sort_values(ascending=False, kind="stable")
+        votes = votes[votes > 0]
         lines.append(
             {
                 "name": next((f"{k} {v[row]}" for k, v in notes.ids.items()), f"Row {row}"),

@@ -43,7 +43,7 @@ def data_choices(summary: Mapping[str, Any]) -> list[str]:
     if summary["columns"]:
         said.append(f"The model reads the columns {listing(summary['columns'], _NAMED)}.")
     if summary["classes"]:
-        said.append(f"Its classes, from 0, are {listing(summary['classes'], _NAMED)}.")
+        said.append(f"The classes, from 0, are {listing(summary['classes'], _NAMED)}.")
     if summary["threshold"] is not None:
         said.append(f"It decides 1 above a probability of {summary['threshold']:g}.")
     return [" ".join(said)] if said else []
@@ -87,11 +87,16 @@ def _by_group(groups: pd.DataFrame) -> list[str]:
     for name, part in single.groupby("grouping", sort=False):
         if part["ambiguity"].nunique() > 1:
             low, *_, high = part.sort_values("ambiguity").to_dict("records")
-            overlap = low["ambiguity_high"] >= high["ambiguity_low"]
             said.append(
                 f"By {name}, ambiguity runs from {low['ambiguity']:.1%} for {low['group']} to "
-                f"{high['ambiguity']:.1%} for {high['group']}"
-                f"{', but their intervals overlap' * overlap}."
+                f"{high['ambiguity']:.1%} for {high['group']}."
+            )
+            above = part.loc[part["ambiguity_low"].idxmax()]
+            below = part.loc[part["ambiguity_high"].idxmin()]
+            said.append(
+                f"The interval for {above['group']} lies above that for {below['group']}."
+                if above["ambiguity_low"] > below["ambiguity_high"]
+                else "All their intervals overlap."
             )
     return [" ".join(said)] if said else []
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.engine.gradients import Aim, Gradients
+from diverse_tf.files.row_views import picked
 from diverse_tf.multiplicity.decisions import decide
 from diverse_tf.search.checkpoint import Columns, stored_generation
 from diverse_tf.search.edge import site_scales, to_edge
@@ -28,7 +29,9 @@ class _Targets:
         ranked = np.log(np.maximum(np.sort(weighted, axis=1)[:, -2:], 1e-30))
         margins = ranked[:, 1] - ranked[:, 0]
         nearest = np.argsort(margins, kind="stable")[:_MOST_ROWS]
-        self.rows = engine.load([array[nearest] for array in train.inputs], None, "train")
+        self.rows = engine.load(
+            [picked(array, nearest) for array in train.inputs], None, "train", train.precision
+        )
         self.margins, self.classes = margins[nearest], top_classes(weighted[nearest])
         self.flipped, self.attempts = np.zeros(len(nearest), bool), np.zeros(len(nearest))
 
@@ -58,7 +61,7 @@ def generations(
 ) -> Iterator[Columns]:
     """A generation keeps which rows its members flip, so a resumed search chooses the same."""
     scales = site_scales(engine, train, val, settings.epsilon, settings.seed)
-    steering = Steering(Gradients(engine, scales), train, settings.epsilon)
+    steering = Steering(Gradients(engine, scales, train.precision), train, settings.epsilon)
     targets, effort = _Targets(engine, train), steering.effort
 
     def aims(pools: list[np.ndarray], wide: np.ndarray, rng: np.random.Generator) -> Iterator[Aim]:

@@ -11,6 +11,11 @@ from diverse_tf.search.checkpoint import Columns, stored_generation
 from diverse_tf.search.fitness import log_fitness
 from diverse_tf.search.settings import Settings, population_size
 
+_COVARIANCES: dict[str, dict[str, int]] = {
+    "full": {},
+    "dd": {"CMA_diagonal_decoding": 1},  # Akimoto and Hansen's dd-CMA-ES
+    "diagonal": {"CMA_diagonal": True},  # separable CMA-ES
+}
 _STREAM = 2
 
 
@@ -74,5 +79,6 @@ def _strategy(settings: Settings, sigma0: float, size: int) -> cma.CMAEvolutionS
         "verbose": -10,
         "verb_log": 0,
         "signals_filename": "",
+        **_COVARIANCES[settings.covariance],
     }
     return cma.CMAEvolutionStrategy(settings.z0, sigma0, options)

@@ -10,6 +10,8 @@ from diverse_tf.errors import MAX_SEED, DiverseError, check_choice, check_intege
 
 METHODS = ("diverse", "rays", "aimed")
 COMPILERS = ("auto", "xla", "graph")
+PRECISIONS = ("float32", "bfloat16")
+COVARIANCES = ("full", "dd", "diagonal")
 STARTS = ("zeros", "ones", *(f"seed_{number}" for number in range(8)))
 MAX_CANDIDATES = 1_000_000
 
@@ -30,6 +32,9 @@ class Settings:
     candidates: int
     seed: int
     compile: str
+    search_rows: int | None
+    precision: str
+    covariance: str
 
 
 def population_size(latent_dim: int) -> int:
@@ -53,9 +58,14 @@ def checked_settings(
     candidates: Any,
     seed: Any,
     compile: Any,
+    search_rows: Any,
+    precision: Any,
+    covariance: Any,
 ) -> Settings:
     if not (isinstance(sigma0, str) and sigma0 == "auto"):
         sigma0 = check_number("sigma0, unless 'auto',", sigma0, 1e-12, 100)
+    if search_rows is not None:
+        search_rows = check_integer("search_rows", search_rows, 1, 10**12)
     if candidates is None:
         candidates = paper_budget(latent_dim if method == "diverse" else 2)
     return Settings(
@@ -68,6 +78,9 @@ def checked_settings(
         candidates=check_integer("candidates", candidates, 1, MAX_CANDIDATES),
         seed=check_integer("seed", seed, 0, MAX_SEED),
         compile=check_choice("compile", compile, COMPILERS),
+        search_rows=search_rows,
+        precision=check_choice("precision", precision, PRECISIONS),
+        covariance=check_choice("covariance", covariance, COVARIANCES),
     )
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import cpuinfo
 import joblib
 import keras
-import tensorflow as tf
 
 import diverse_tf as dv
 from baselines.dropout import dropout
 from baselines.retraining import retrain
+from diverse_tf.engine.backend import backend
 from diverse_tf.files.atomic import writing
 from diverse_tf.search.settings import paper_budget
 from experiments.data import Data, load_images
@@ -136,5 +136,4 @@ def hardware() -> str:
         if flag in facts.get("flags", ()):
             cpu += f" ({name})"
             break
-    gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    return ", ".join([*(gpu.get("device_name", "a GPU") for gpu in gpus), cpu])
+    return ", ".join([*backend.accelerators(), cpu])

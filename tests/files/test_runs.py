@@ -1,4 +1,5 @@
 import hashlib
+import io
 import json
 import shutil
 import signal
@@ -15,6 +16,7 @@ import pytest
 import diverse_tf as dv
 from diverse_tf.engine.evaluation import Engine
 from diverse_tf.files import runs
+from tests import loans
 from tests.digits import TEST, TRAIN, small_audit
 
 ROOT = Path(__file__).parents[2]
@@ -128,17 +130,20 @@ def test_the_format_holds_modulations_that_no_z_gives(mlp, copy):
     np.testing.assert_allclose(dv.load(copy).export(0)(TEST[0])[5], from_bias_alone, atol=1e-6)
 
 
+@pytest.mark.parametrize("method", ["diverse", "rays"])
 @pytest.mark.parametrize("version", range(1, runs.FORMAT + 1))
-def test_a_saved_run_of_each_format_opens_whole(version):
-    folder = Path(__file__).parent / f"format_{version}"
-    stored = dv.load(folder)
+def test_a_saved_run_of_each_format_opens_whole(version, method, tmp_path):
+    folder = Path(__file__).parent / f"format_{version}" / method
+    stored, new = dv.load(folder), loans.TABLES["test"][:120]
     measured = stored.rashomon_set.metrics()
     assert measured == pytest.approx({name: stored.summary[name] for name in measured}, abs=1e-4)
-    for name, table in (("samples", stored.samples), ("candidates", stored.candidates)):
+    for name in runs.TABLES:
         written = pd.read_csv(folder / f"{name}.csv")
-        np.testing.assert_allclose(
-            table[written.columns].astype(float), written.astype(float), atol=1e-4
-        )
-    expected = stored.rashomon_set.probabilities[1]
-    np.testing.assert_allclose(stored.export(1)(TEST[0][: len(expected)]), expected, atol=1e-5)
-    assert stored.sensitivity()["site"].tolist() == ["film_1", "film_2"]
+        again = pd.read_csv(io.StringIO(getattr(stored, name).to_csv(index=False)))
+        pd.testing.assert_frame_equal(again[written.columns], written, atol=1e-4)
+    expected = stored.rashomon_set.probabilities[1, :, 1:]
+    np.testing.assert_allclose(stored.export(1)(new[loans.NUMBERS].values), expected, atol=1e-5)
+    assert stored.score(new)["disagreement"].equals(stored.samples["disagreement"])
+    assert stored.flip([0]).table["row"].tolist() == [0]
+    stored.report(tmp_path / "report.html")
+    assert "film_1" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -1,0 +1,18 @@
+"""The few calls that differ between Keras's backends; the rest is written in `keras.ops`."""
+
+from typing import TYPE_CHECKING
+
+import keras
+
+from diverse_tf.errors import DiverseError
+
+if TYPE_CHECKING or keras.config.backend() == "tensorflow":
+    from diverse_tf.engine import tensorflow_backend as backend
+elif keras.config.backend() == "jax":
+    from diverse_tf.engine import jax_backend as backend
+else:
+    raise DiverseError(
+        f"Keras is using {keras.config.backend()}. Set KERAS_BACKEND to tensorflow or jax."
+    )
+
+__all__ = ["backend"]

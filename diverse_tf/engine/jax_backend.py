@@ -1,0 +1,53 @@
+"""All that the package asks of JAX itself. It mirrors `tensorflow_backend`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import keras
+
+from diverse_tf.errors import runs_only_eagerly
+
+KernelError = jax.errors.JaxRuntimeError
+COMPILERS = ("xla",)
+# JAX has no float64 unless the whole process asks for it. Chunks are still added up in float64.
+SUM_DTYPE = "float32"
+
+
+def compiled(
+    function: Callable[..., Any], weights: Sequence[keras.Variable], *, xla: bool
+) -> Callable[..., Any]:
+    """`weights` go in as arguments: as constants, XLA would copy them and be slow to compile."""
+
+    @jax.jit
+    def pure(values: list[Any], *args: Any) -> Any:
+        # On a GPU, the default would round float32 products to ten bits.
+        with (
+            keras.StatelessScope(list(zip(weights, values, strict=True))),
+            jax.default_matmul_precision("float32"),
+        ):
+            return function(*args)
+
+    def call(*args: Any) -> Any:
+        try:
+            return pure([weight.value for weight in weights], *args)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise runs_only_eagerly(error) from error
+
+    return call
+
+
+def add_bias(x: Any, bias: Any) -> Any:
+    return x + bias
+
+
+def versions() -> dict[str, str]:
+    return {"jax": jax.__version__}
+
+
+def accelerators() -> list[str]:
+    return [device.device_kind for device in jax.devices() if device.platform != "cpu"]
+
+
+def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:
+    return jax.grad(function, has_aux=True)(at)
