@@ -21,6 +21,11 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m experiments.benchmarks.search_speed
+	$(BIN)/python -m experiments.benchmarks.deep
+	$(BIN)/python -m experiments.benchmarks.capacity
+	$(BIN)/python -m experiments.benchmarks.scaling
+	$(BIN)/python -m experiments.benchmarks.less_work rows
+	$(BIN)/python -m experiments.benchmarks.less_work covariance
 
 bench-searches: $(READY)
 	$(BIN)/python -m experiments.benchmarks.searches $(or $(NETWORK),mnist)

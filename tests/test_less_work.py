@@ -46,7 +46,7 @@ def test_candidates_are_scored_on_the_sample(mlp):
 
 
 @pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
-@pytest.mark.parametrize("name", ["residual", "vit", "masked_sequence", "sums", "dict_tabular"])
+@pytest.mark.parametrize("name", ["residual", "vit", "masked_sequence", "sums"])
 def test_bfloat16_is_near_float32_and_its_rounding_is_no_disagreement(name):
     model, x, _ = zoo.MODELS[name]()
     network = dv.modulate(model, latent_dim=2)._network

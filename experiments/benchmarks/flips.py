@@ -5,21 +5,19 @@ import time
 import click
 
 import diverse_tf as dv
+from experiments.benchmarks import command
 from experiments.networks.experiment import Experiment
 
 _EPSILON = 0.01
 
 
-@click.command(help=__doc__)
+@command(__doc__)
 @click.option("--rows", default=200, show_default=True)
 def main(rows: int) -> None:
     from baselines.awp import awp
 
     experiment = Experiment("mnist")
-    try:
-        data, model = experiment.data, experiment.reference
-    except dv.DiverseError as error:
-        raise click.ClickException(str(error)) from error
+    data, model = experiment.data, experiment.reference
     x, flip = data.test[0][:rows], dv.flip
     began = time.perf_counter()
     table = flip(model, x, data.train, data.val, epsilon=_EPSILON).table

@@ -1,4 +1,4 @@
-"""The MNIST search at d = 2 against a `model.predict` loop over the same candidates."""
+"""The MNIST search at m = 640 against a `model.predict` loop, and against its floor."""
 
 import tempfile
 import time
@@ -7,11 +7,14 @@ import click
 import numpy as np
 
 import diverse_tf as dv
+from diverse_tf.film.rebuild import rebuild
 from diverse_tf.result import latent_columns
+from experiments.benchmarks import command
+from experiments.benchmarks.floor import floor_seconds, matrix_rate
 from experiments.benchmarks.memory import peak_gigabytes
 from experiments.networks.experiment import Experiment
 
-LATENT_DIM = 2
+LATENT_DIM = 8
 
 
 def predict_loop(experiment: Experiment, latents: np.ndarray) -> tuple[float, np.ndarray]:
@@ -29,14 +32,11 @@ def predict_loop(experiment: Experiment, latents: np.ndarray) -> tuple[float, np
     return (time.perf_counter() - began) / len(latents), np.array(losses)
 
 
-@click.command(help=__doc__)
-@click.option("--timed", default=162, show_default=True, help="Candidates to time in the loop.")
+@command(__doc__)
+@click.option("--timed", default=20, show_default=True, help="Candidates to time in the loop.")
 def main(timed: int) -> None:
     experiment = Experiment("mnist")
-    try:
-        data = experiment.data
-    except dv.DiverseError as error:
-        raise click.ClickException(str(error)) from error
+    data = experiment.data
     model, audit = experiment.reference, dv.audit  # the import is not part of the audit
     with tempfile.TemporaryDirectory() as out:
         began = time.perf_counter()
@@ -52,6 +52,12 @@ def main(timed: int) -> None:
     click.echo(f"Search of {count} candidates, compilation included: {search:.1f} s")
     click.echo(f"Whole audit, saved: {whole:.1f} s; peak memory of the process: {memory:.2f} GB")
     click.echo(f"Compiler: {result.summary['compiler']}")
+    rows = len(data.train[1]) + len(data.val[1])
+    floor = count * floor_seconds(rebuild(model, latent_dim=LATENT_DIM), data.val[0], rows)
+    click.echo(
+        f"Floor at {matrix_rate() / 1e9:.0f} GFLOP/s: {floor:.1f} s; "
+        f"the search takes {search / floor:.2f} times that"
+    )
 
     sample = result.candidates.iloc[:timed]
     each, losses = predict_loop(experiment, sample[latent_columns(LATENT_DIM)].to_numpy())

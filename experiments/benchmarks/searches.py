@@ -9,6 +9,7 @@ import pandas as pd
 import diverse_tf as dv
 from diverse_tf.multiplicity.rashomon_set import METRICS
 from experiments import results
+from experiments.benchmarks import command
 from experiments.networks import compas
 from experiments.networks.experiment import Experiment, hardware
 
@@ -17,17 +18,14 @@ _COLUMNS = ["candidates", "members", *METRICS, "holding_on_test", "search_second
 _SETTINGS = [{"latent_dim": d, "sigma0": s} for d in (2, 8) for s in (0.1, "auto")]
 
 
-@click.command(help=__doc__)
+@command(__doc__)
 @click.argument("network", type=click.Choice(["mnist", "pneumoniamnist", "cifar10", "compas"]))
 @click.option("--candidates", default=162, show_default=True)
 @click.option("--epsilon", default=0.01, show_default=True)
 @click.option("--seeds", default=3, show_default=True)
 @click.option("--retrained", default=0, help="Also retrain this many models. They are kept.")
 def main(network: str, candidates: int, epsilon: float, seeds: int, retrained: int) -> None:
-    try:
-        table = compare(network, candidates, epsilon, seeds, retrained)
-    except dv.DiverseError as error:
-        raise click.ClickException(str(error)) from error
+    table = compare(network, candidates, epsilon, seeds, retrained)
     click.echo(table.to_string(index=False, float_format="{:.4g}".format))
     table = table.assign(epsilon=epsilon, hardware=hardware())
     results.write_table(results.folder("searches", f"{network}.csv"), table)
