@@ -4,14 +4,19 @@ READY := .venv/.installed
 
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
+CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
+	tests/test_pipeline.py tests/test_flipping.py tests/test_less_work.py tests/files/test_runs.py
 
-.PHONY: demo test lint bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
+.PHONY: demo test test-jax lint bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-jax: $(READY)
+	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist worksteal $(CORE_TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

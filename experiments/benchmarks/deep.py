@@ -41,7 +41,7 @@ def measure(name: str) -> str:
     x = rng.random((_ROWS, pixels, pixels, 3), np.float32)
     recipe = replace(PAPER[name], pixels=pixels, weights=None)
     model = NETWORKS[name].build(x.shape[1:], 10, recipe)
-    network = rebuild(model, latent_dim=2, sites=NETWORKS[name].sites)
+    network = rebuild(model, latent_dim=2, seed=0, sites=NETWORKS[name].sites)
     engine = engine_for(network, [[x]], _CANDIDATES, "auto")
     rows = engine.load([x], None, "x")
     modulations = network.modulations(rng.normal(0, 0.1, (_POPULATION, 2)))

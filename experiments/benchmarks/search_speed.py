@@ -53,7 +53,7 @@ def main(timed: int) -> None:
     click.echo(f"Whole audit, saved: {whole:.1f} s; peak memory of the process: {memory:.2f} GB")
     click.echo(f"Compiler: {result.summary['compiler']}")
     rows = len(data.train[1]) + len(data.val[1])
-    floor = count * floor_seconds(rebuild(model, latent_dim=LATENT_DIM), data.val[0], rows)
+    floor = count * floor_seconds(rebuild(model, latent_dim=2, seed=0), data.val[0], rows)
     click.echo(
         f"Floor at {matrix_rate() / 1e9:.0f} GFLOP/s: {floor:.1f} s; "
         f"the search takes {search / floor:.2f} times that"
