@@ -102,8 +102,9 @@ def check_annotations(notes: Annotations, val_rows: int, test_rows: int) -> None
 def check_classes(notes: Annotations, classes: int) -> None:
     if notes.classes and len(notes.classes) != classes:
         raise DiverseError(
-            f"The labels are {listing(notes.classes)}, but the model has {classes} classes. Mend "
-            "the labels, or name all its classes in order with --classes (in Python, classes=)."
+            f"There are {len(notes.classes):,} different labels ({listing(notes.classes)}), but "
+            f"the model has {classes} classes. Mend the labels, or name all its classes in order "
+            "with --classes (in Python, classes=)."
         )
 
 

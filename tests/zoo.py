@@ -11,6 +11,7 @@ from unittest import mock
 
 import keras
 import numpy as np
+import pytest
 from keras import layers as L
 from keras import ops
 
@@ -288,7 +289,9 @@ def bicubic_uint8():
 
 @form
 def string_input():
-    """Raw strings with TextVectorization inside the model (TensorFlow backend only)."""
+    """Raw strings with TextVectorization inside the model."""
+    if keras.config.backend() != "tensorflow":
+        pytest.skip("only TensorFlow has string tensors")
     vec = L.TextVectorization(vocabulary=["good", "bad", "film"], output_sequence_length=3)
     i = keras.Input((1,), dtype="string")
     h = L.GlobalAveragePooling1D()(L.Embedding(5, 4)(vec(i)))

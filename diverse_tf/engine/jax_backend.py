@@ -31,10 +31,19 @@ def compiled(
     def call(*args: Any) -> Any:
         try:
             return pure([weight.value for weight in weights], *args)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise runs_only_eagerly(error) from error
+        except (TypeError, IndexError, RuntimeError) as error:
+            if _is_from_tracing(error):
+                raise runs_only_eagerly(error) from error
+            raise
 
     return call
+
+
+def _is_from_tracing(error: BaseException | None) -> bool:
+    """Keras wraps JAX's error in a RuntimeError, once for each layer around it."""
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        return True
+    return error is not None and _is_from_tracing(error.__context__)
 
 
 def add_bias(x: Any, bias: Any) -> Any:

@@ -12,6 +12,7 @@ from tests import naive, zoo
 from tests.digits import TEST, TRAIN, VAL
 
 Z = np.random.default_rng(0).normal(0, 0.4, (5, 3))
+two_compilers = pytest.mark.skipif(keras.config.backend() == "jax", reason="JAX has only XLA")
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,7 @@ def test_the_loss_is_not_clipped_when_a_probability_underflows():
     assert engine.load([np.ones((1, 1))], np.array([1]), "rows").loss == pytest.approx(500)
 
 
+@two_compilers
 def test_auto_avoids_xla_where_it_fails_and_xla_says_so():
     resize = L.Resizing(5, 5, interpolation="bicubic")
     stack = [keras.Input((4, 4, 2)), L.Dense(3), resize, L.Flatten(), L.Dense(3)]
@@ -85,6 +87,7 @@ def test_auto_takes_the_faster_compiler(monkeypatch, xla_seconds, verdict):
     assert compilers._trial(run, allowed_error=9) == verdict
 
 
+@two_compilers
 def test_auto_spares_small_work_the_trial(m):
     assert engine_for(m._network, [[VAL[0]]], 100, "auto").compiler == "graph"
     assert engine_for(m._network, [[VAL[0]]], 10**7, "auto").compiler == "auto"

@@ -32,7 +32,7 @@ def test_exported_members_end_at_the_edge_less_the_margin(mlp, found, method):
     used = []
     for member in (0, 13, 26):
         model = result.export(member)
-        rises = np.log(np.asarray(mlp(VAL[0]), float) / model(VAL[0]).numpy())[rows, VAL[1]]
+        rises = np.log(np.asarray(mlp(VAL[0]), float) / np.asarray(model(VAL[0])))[rows, VAL[1]]
         used.append(rises.mean() + 1.5 * sem(rises))
         assert rises.mean() == pytest.approx(
             result.candidates["val_loss_increase"][member], abs=1e-5
