@@ -17,7 +17,7 @@ from keras import ops
 from diverse_tf.engine.backend import backend
 from diverse_tf.engine.plan import engine_for
 from diverse_tf.film.rebuild import rebuild
-from experiments.benchmarks.floor import floor_seconds, matrix_rate
+from experiments.benchmarks.floor import matrix_rates, operations
 from experiments.networks.references import NETWORKS
 from experiments.scales import PAPER
 
@@ -31,12 +31,13 @@ _ROUNDS = 3
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(_PIXELS)))
 def main(names: tuple[str, ...]) -> None:
-    click.echo(f"Matrix rate: {matrix_rate() / 1e9:.0f} GFLOP/s")
+    rate = matrix_rates().peak  # since the passes, too, are timed at their fastest
+    click.echo(f"Peak matrix rate: {rate / 1e9:.0f} GFLOP/s")
     for name in names or _PIXELS:
-        click.echo(measure(name))
+        click.echo(measure(name, rate))
 
 
-def measure(name: str) -> str:
+def measure(name: str, rate: float) -> str:
     pixels, rng = _PIXELS[name], np.random.default_rng(0)
     x = rng.random((_ROWS, pixels, pixels, 3), np.float32)
     recipe = replace(PAPER[name], pixels=pixels, weights=None)
@@ -63,7 +64,7 @@ def measure(name: str) -> str:
     return (
         f"{NETWORKS[name].title}, {_ROWS} rows at {pixels} px: a candidate takes {ours:.2f} s "
         f"({engine.compiler}), {ours / plain:.2f} times a plain pass ({fastest}) and "
-        f"{ours / floor_seconds(network, x, _ROWS):.1f} times its floor"
+        f"{ours * rate / (_ROWS * operations(network, x)):.1f} times its floor"
     )
 
 

@@ -2,8 +2,7 @@
 
 import math
 import timeit
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import layers, ops
@@ -13,19 +12,23 @@ from diverse_tf.film.graph import Step, infer
 from diverse_tf.film.network import FilmNetwork
 
 _SIDE = 2048
+_PRODUCTS = 40
 
 
-def floor_seconds(network: FilmNetwork, x: np.ndarray, rows: int) -> float:
-    return rows * operations(network, x) / matrix_rate()
+class Rates(NamedTuple):
+    """Floating-point operations a second. On a shared machine the two can be far apart."""
+
+    peak: float
+    sustained: float
 
 
-@cache
-def matrix_rate() -> float:
-    """Floating-point operations a second in a large float32 product, by the faster library."""
+def matrix_rates() -> Rates:
+    """Of the fastest of many large float32 products, and of them all, by the faster library."""
     matrix = np.random.default_rng(0).random((_SIDE, _SIDE), np.float32)
     tensor, product = ops.convert_to_tensor(matrix), backend.compiled(ops.matmul, [], xla=False)
     products = lambda: ops.convert_to_numpy(product(tensor, tensor)[0]), lambda: matrix @ matrix
-    return 2 * _SIDE**3 / min(min(timeit.repeat(p, number=1, repeat=12)) for p in products)
+    seconds = np.array([timeit.repeat(p, number=1, repeat=1 + _PRODUCTS)[1:] for p in products])
+    return Rates(2 * _SIDE**3 / seconds.min(), 2 * _SIDE**3 / seconds.mean(axis=1).min())
 
 
 def operations(network: FilmNetwork, x: np.ndarray) -> int:

@@ -10,7 +10,7 @@ import diverse_tf as dv
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.result import latent_columns
 from experiments.benchmarks import command
-from experiments.benchmarks.floor import floor_seconds, matrix_rate
+from experiments.benchmarks.floor import matrix_rates, operations
 from experiments.benchmarks.memory import peak_gigabytes
 from experiments.networks.experiment import Experiment
 
@@ -53,11 +53,12 @@ def main(timed: int) -> None:
     click.echo(f"Whole audit, saved: {whole:.1f} s; peak memory of the process: {memory:.2f} GB")
     click.echo(f"Compiler: {result.summary['compiler']}")
     rows = len(data.train[1]) + len(data.val[1])
-    floor = count * floor_seconds(rebuild(model, latent_dim=2, seed=0), data.val[0], rows)
-    click.echo(
-        f"Floor at {matrix_rate() / 1e9:.0f} GFLOP/s: {floor:.1f} s; "
-        f"the search takes {search / floor:.2f} times that"
-    )
+    work = count * rows * operations(rebuild(model, latent_dim=2, seed=0), data.val[0])
+    for name, rate in matrix_rates()._asdict().items():
+        click.echo(
+            f"Floor at the {name} rate of {rate / 1e9:.0f} GFLOP/s: {work / rate:.1f} s; "
+            f"the search takes {search * rate / work:.2f} times that"
+        )
 
     sample = result.candidates.iloc[:timed]
     each, losses = predict_loop(experiment, sample[latent_columns(LATENT_DIM)].to_numpy())
