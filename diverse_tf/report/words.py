@@ -121,7 +121,7 @@ def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
         f"{summary['capacity_bits']:.4f} bits."
     )
     if labelled:
-        scores += f" {summary['holding_on_test']:.0%} of them also fit as well on the test rows."
+        scores += f" {summary['holding_on_test']:.1%} of them also fit as well on the test rows."
     return [f"{decisions} These are lower bounds: a longer search can only find more.", scores]
 
 
