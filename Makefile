@@ -33,7 +33,12 @@ bench: $(READY)
 	$(BIN)/python -m experiments.benchmarks.less_work covariance
 
 bench-searches: $(READY)
-	$(BIN)/python -m experiments.benchmarks.searches $(or $(NETWORK),mnist)
+	$(BIN)/python -m experiments.benchmarks.searches mnist --retrained $(or $(RETRAINED),0)
+	$(BIN)/python -m experiments.benchmarks.searches compas
+	for network in pneumoniamnist cifar10; do \
+		$(BIN)/python -m experiments.benchmarks.searches $$network \
+			--candidates 16 --epsilon 0.03 --seeds 1 || exit; \
+	done
 	$(BIN)/python -m experiments.benchmarks.flips
 
 data: $(READY)

@@ -1,5 +1,6 @@
 """The three searches, and retraining, at equal m and ε: medians over seeds."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,22 +25,27 @@ _SETTINGS = [{"latent_dim": d, "sigma0": s} for d in (2, 8) for s in (0.1, "auto
 @click.option("--epsilon", default=0.01, show_default=True)
 @click.option("--seeds", default=3, show_default=True)
 @click.option("--retrained", default=0, help="Also retrain this many models. They are kept.")
-def main(network: str, candidates: int, epsilon: float, seeds: int, retrained: int) -> None:
-    table = compare(network, candidates, epsilon, seeds, retrained)
+@click.option("--train-rows", default=2000, show_default=True, help="For the deep networks.")
+def main(network: str, epsilon: float, **options: int) -> None:
+    table = compare(network, epsilon, **options)
     click.echo(table.to_string(index=False, float_format="{:.4g}".format))
     table = table.assign(epsilon=epsilon, hardware=hardware())
     results.write_table(results.folder("searches", f"{network}.csv"), table)
 
 
-def compare(network: str, count: int, epsilon: float, seeds: int, retrained: int) -> pd.DataFrame:
+def compare(
+    network: str, epsilon: float, *, candidates: int, seeds: int, retrained: int, train_rows: int
+) -> pd.DataFrame:
     if network == "compas":
         data = compas.load_compas()
         model = compas.train_compas(data, 0)
     else:
         experiment = Experiment(network)
         data, model = experiment.data, experiment.reference
+        if experiment.recipe.search_rows:
+            data = replace(data, train=experiment.all_data.sample(train_rows, None, None).train)
     audit = partial(dv.audit, model, val=data.val, test=data.test, epsilon=epsilon)
-    audit = partial(audit, candidates=count, rank_features=False)
+    audit = partial(audit, candidates=candidates, rank_features=False)
     if network != "compas":
         audit = partial(audit, sites=experiment.network.sites)
 
