@@ -5,6 +5,8 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Importing `experiments` sets this. Set it first, so that child processes round as this one does.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 if os.environ.get("KERAS_BACKEND") == "jax":
     sys.modules["tensorflow"] = None  # so that any use of it fails
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
