@@ -122,7 +122,10 @@ def figure4(stored: Stored) -> Figure:
         if not np.isclose(accuracy, about["accuracy"]):
             sizes.append(f"On {about['title']}, ours ran on a retrained reference: {accuracy:.1%}.")
     title = "Figure 4: DIVERSE at the settings of Table 3, the baselines, and our two searches"
-    note = "All metrics but the ratio grow with the number of candidates. An empty set has no mark."
+    note = (
+        "All metrics but the ratio grow with the number of candidates. An empty set has no mark. "
+        "Ours ran at every second ε."
+    )
     return stored.finished(metric_lines(table, "method", row="network"), title, note, *sizes)
 
 
