@@ -1,0 +1,27 @@
+import json
+
+from tests.released import surface
+
+RELEASED = json.loads(surface.RECORD.read_bytes())
+FLAGS = {name: facts for name, facts in RELEASED.items() if " " in name}
+
+
+def test_every_released_name_takes_its_arguments_as_it_did():
+    today = dict(surface.names())
+    for name in RELEASED.keys() - FLAGS.keys():
+        released, now = RELEASED[name], today[name]
+        by_position = [argument for argument in released if argument[1] != "KEYWORD_ONLY"]
+        if by_position[-1:] and by_position[-1][1] == "VAR_KEYWORD":
+            by_position.pop()
+        assert now[: len(by_position)] == by_position, name
+        assert all(argument in now for argument in released), name
+        added = [argument for argument in now if argument not in released]
+        assert all(default or kind == "VAR_KEYWORD" for _, kind, default in added), name
+
+
+def test_every_released_flag_means_what_it_did():
+    today = dict(surface.flags())
+    assert {name: today.get(name) for name in FLAGS} == FLAGS
+    commands = {name.split()[0] for name in FLAGS}
+    added = {k: v for k, v in today.items() if k not in FLAGS and k.split()[0] in commands}
+    assert not [name for name, (_, required, *_) in added.items() if required]
