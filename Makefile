@@ -5,7 +5,7 @@ READY := .venv/.installed
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
-	tests/test_pipeline.py tests/test_flipping.py tests/test_less_work.py tests/files/test_runs.py
+	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs tests/released
 
 .PHONY: demo test test-jax lint bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
 

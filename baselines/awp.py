@@ -14,7 +14,7 @@ from diverse_tf.errors import check_choice, check_integer, check_number
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
-from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
+from diverse_tf.sets.rashomon_set import RashomonSet, Rule
 
 _MOMENTUM = 0.9
 

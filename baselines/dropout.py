@@ -12,13 +12,13 @@ import tensorflow as tf
 from keras import ops
 
 from baselines.judging import Candidate, Judge, Pair, admit, prepared
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import check_choice, check_integer, check_number
-from diverse_tf.files.splits import Split
 from diverse_tf.film.copies import is_linear_layer
 from diverse_tf.film.graph import Call, Step, Value, infer
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.sites import Site
-from diverse_tf.multiplicity.rashomon_set import RashomonSet
+from diverse_tf.sets.rashomon_set import RashomonSet
 
 LARGEST_RATES = {"gaussian": 0.1, "bernoulli": 0.008}
 

@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.splits import Split
 from diverse_tf.engine.evaluation import Rows
 from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import check_number
-from diverse_tf.files.splits import Split
 from diverse_tf.film.data import checked_splits
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import rebuild
-from diverse_tf.multiplicity.rashomon_set import RashomonSet, Rule
+from diverse_tf.sets.rashomon_set import RashomonSet, Rule
 
 Pair = tuple[Any, Any]
 

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from baselines.judging import Candidate, Judge, Pair, admit, prepared
-from diverse_tf.files.atomic import writing
-from diverse_tf.multiplicity.rashomon_set import RashomonSet
+from diverse_tf.data.atomic import writing
+from diverse_tf.sets.rashomon_set import RashomonSet
 
 
 def retrain(

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
         rebuild_vit,
     )
     from diverse_tf.film.layer import FiLM
-    from diverse_tf.flipping import Flips, flip
-    from diverse_tf.multiplicity import metrics
-    from diverse_tf.multiplicity.admission import from_models
-    from diverse_tf.multiplicity.rashomon_set import RashomonSet
-    from diverse_tf.pipeline import audit
     from diverse_tf.ranking import consensus
-    from diverse_tf.result import Audit, load
-    from diverse_tf.sweeps import sweep
+    from diverse_tf.sets import metrics
+    from diverse_tf.sets.rashomon_set import RashomonSet
+    from diverse_tf.workflows.audit import audit
+    from diverse_tf.workflows.flip import Flips, flip
+    from diverse_tf.workflows.from_models import from_models
+    from diverse_tf.workflows.result import Audit, load
+    from diverse_tf.workflows.sweep import sweep
 
 __version__ = "0.1.0"
 
@@ -52,23 +52,23 @@ __all__ = [
 
 # Keras takes seconds to import, so each name is loaded when it is first used.
 _HOMES = {
-    "Audit": "result",
+    "Audit": "workflows.result",
     "FiLM": "film.layer",
     "ModulatedModel": "engine.modulated",
-    "RashomonSet": "multiplicity.rashomon_set",
-    "audit": "pipeline",
+    "RashomonSet": "sets.rashomon_set",
+    "audit": "workflows.audit",
     "consensus": "ranking",
-    "from_models": "multiplicity.admission",
-    "Flips": "flipping",
-    "flip": "flipping",
-    "load": "result",
-    "metrics": "multiplicity",
+    "from_models": "workflows.from_models",
+    "Flips": "workflows.flip",
+    "flip": "workflows.flip",
+    "load": "workflows.result",
+    "metrics": "sets",
     "modulate": "engine.modulated",
     "rebuild_mlp": "engine.modulated",
     "rebuild_resnet50": "engine.modulated",
     "rebuild_vgg16": "engine.modulated",
     "rebuild_vit": "engine.modulated",
-    "sweep": "sweeps",
+    "sweep": "workflows.sweep",
 }
 
 

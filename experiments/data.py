@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
+from diverse_tf.data.npz import read_dataset
 from diverse_tf.errors import DiverseError
-from diverse_tf.files.npz import read_dataset
 
 Pair = tuple[np.ndarray, np.ndarray]
 

@@ -6,8 +6,8 @@ from functools import partial
 import click
 import numpy as np
 
+from diverse_tf.data.atomic import writing
 from diverse_tf.errors import brief
-from diverse_tf.files.atomic import writing
 from experiments.data import data_folder
 
 Arrays = dict[str, np.ndarray]

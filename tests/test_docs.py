@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from tests import digits, loans
-from tests.test_cli import diverse
+from tests.cli.test_commands import diverse
 
 ROOT = Path(__file__).parents[1]
 

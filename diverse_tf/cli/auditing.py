@@ -14,10 +14,10 @@ from diverse_tf.cli.options import (
     number_or_name,
     progress_option,
 )
-from diverse_tf.quiet import start_keras
+from diverse_tf.cli.quiet import start_keras
 
 if TYPE_CHECKING:
-    from diverse_tf.result import Audit
+    from diverse_tf.workflows.result import Audit
 
 _SWEPT = {"epsilon": float, "method": str, "latent_dim": int, "sigma0": float, "z0": str}
 _SWEPT |= {"lam": float, "seed": int, "tighter": float}
@@ -30,7 +30,7 @@ def demo(out: Path, progress: bool | None) -> None:
     """Train a small network on digits, audit it and save a picture."""
     click.echo("Training a small network on scikit-learn's digits, then auditing it.\n", err=True)
     start_keras()
-    from diverse_tf.demo import PICTURE, run_demo
+    from diverse_tf.workflows.demo import PICTURE, run_demo
 
     _report(run_demo(out.expanduser(), progress), out)
     click.echo(f"The most contested digits are drawn in {out / PICTURE}.")
@@ -60,7 +60,7 @@ def audit(out: Path, **options: Any) -> None:
     """
     options |= {name: number_or_name(options[name], float) for name in ("epsilon", "sigma0")}
     arguments = loaded(**options)
-    from diverse_tf import pipeline
+    from diverse_tf.workflows import audit as pipeline
 
     _report(pipeline.audit(**arguments, out=out), out)
 
@@ -86,9 +86,9 @@ def sweep(out: Path, **options: Any) -> None:
     """
     options |= {name: listed(options[name], kind) for name, kind in _SWEPT.items()}
     arguments = loaded(**options)
-    from diverse_tf import sweeps
-    from diverse_tf.files.sweep_folder import TABLE
-    from diverse_tf.intake import Roles, take_in
+    from diverse_tf.runs.sweep_folder import TABLE
+    from diverse_tf.workflows import sweep as sweeps
+    from diverse_tf.workflows.intake import Roles, take_in
 
     roles = Roles(**{field.name: arguments.pop(field.name, None) for field in fields(Roles)})
     given = {name: arguments.pop(name, None) for name in ("train", "val", "test")}

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from diverse_tf.cli.quiet import start_keras
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.quiet import start_keras
 
 if TYPE_CHECKING:
-    from diverse_tf.files.table_files import Reading
+    from diverse_tf.data.table_files import Reading
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -97,7 +97,7 @@ def loaded(
     **others: Any,
 ) -> dict[str, Any]:
     """The arguments of `audit`, from the options of `model_and_data` and any others."""
-    from diverse_tf.files.table_files import Reading
+    from diverse_tf.data.table_files import Reading
 
     reading = Reading(**{field.name: others.pop(field.name) for field in fields(Reading)})
     paths = {name: others.pop(name) for name in ("train", "val", "test")}
@@ -120,8 +120,8 @@ def loaded(
 def _splits(
     data: Path | None, paths: dict[str, Path | None], split: str | None, reading: "Reading"
 ) -> dict[str, Any]:
-    from diverse_tf.files.npz import read_dataset
-    from diverse_tf.files.table_files import TABLE_SUFFIXES, read_table
+    from diverse_tf.data.npz import read_dataset
+    from diverse_tf.data.table_files import TABLE_SUFFIXES, read_table
 
     if data is None and paths["train"] and paths["test"]:
         return {name: read_table(path, reading) for name, path in paths.items() if path}
@@ -136,7 +136,7 @@ def _splits(
 
 def _group_names(given: Sequence[str], splits: dict[str, Any]) -> list[str] | None:
     """`--group race,sex` is two, unless a column has that very name."""
-    from diverse_tf.files.tables import Table
+    from diverse_tf.data.tables import Table
 
     table = splits.get("test", splits["train"])
     if not given:

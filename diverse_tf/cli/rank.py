@@ -38,9 +38,9 @@ def rank(
     mc4, mct and rra.
     """
     from diverse_tf import ranking
-    from diverse_tf.files.importances import importances_of
-    from diverse_tf.files.table_files import Reading, read_table
-    from diverse_tf.files.tables import write_table
+    from diverse_tf.data.importances import importances_of
+    from diverse_tf.data.table_files import Reading, read_table
+    from diverse_tf.data.tables import write_table
     from diverse_tf.report import ranking_figures
     from diverse_tf.report.figures import save_figure
     from diverse_tf.report.words import describe_agreement

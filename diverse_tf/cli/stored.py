@@ -15,11 +15,11 @@ from diverse_tf.cli.options import (
     progress_option,
     reading_options,
 )
+from diverse_tf.cli.quiet import start_keras
 from diverse_tf.errors import DiverseError
-from diverse_tf.quiet import start_keras
 
 if TYPE_CHECKING:
-    from diverse_tf.result import Audit
+    from diverse_tf.workflows.result import Audit
 
 
 @click.command()
@@ -35,7 +35,7 @@ def sensitivity(
     progress: bool | None,
 ) -> None:
     """Show which FiLM sites cause the disagreement in RUN."""
-    from diverse_tf.files.tables import write_table
+    from diverse_tf.data.tables import write_table
     from diverse_tf.report.figures import save_figure, sensitivity_bars
 
     result = _load(run, custom_objects, unsafe)
@@ -64,7 +64,7 @@ def export(
     unsafe: bool,
 ) -> None:
     """Save one member of RUN as a plain Keras model."""
-    from diverse_tf.files.atomic import writing
+    from diverse_tf.data.atomic import writing
 
     if out is not None and out.suffix != ".keras":
         raise DiverseError(f"--out must name a .keras file, not {out}.")
@@ -96,8 +96,8 @@ def flip(
     progress: bool | None,
 ) -> None:
     """Find the model that changes each chosen decision of RUN at the least cost."""
-    from diverse_tf.files.atomic import writing
-    from diverse_tf.files.tables import write_table
+    from diverse_tf.data.atomic import writing
+    from diverse_tf.data.tables import write_table
 
     result, out = _load(run, custom_objects, unsafe), out or run / "flips"
     flips = result.flip(listed(rows, int), epsilon=epsilon, progress=progress)
@@ -131,9 +131,9 @@ def score(
     **reading: Any,
 ) -> None:
     """Apply the members of RUN to the new rows in DATA: a table, an .npy or an .npz file."""
-    from diverse_tf.files.npz import read_rows
-    from diverse_tf.files.table_files import Reading, table_parts
-    from diverse_tf.files.tables import write_table
+    from diverse_tf.data.npz import read_rows
+    from diverse_tf.data.table_files import Reading, table_parts
+    from diverse_tf.data.tables import write_table
     from diverse_tf.report.progress import progress_bar
 
     out = out or data.with_name(f"{data.stem}-scores.csv")
@@ -163,8 +163,8 @@ def score(
 @click.option("--out", type=PATH, metavar="FILE", help="[default: RUN/report.html]")
 def report(run: Path, out: Path | None) -> None:
     """Write the report of RUN again."""
-    from diverse_tf.files.runs import REPORT
-    from diverse_tf.result import load
+    from diverse_tf.runs.folder import REPORT
+    from diverse_tf.workflows.result import load
 
     out = out or run / REPORT
     if out.suffix.lower() not in (".html", ".htm"):
@@ -174,7 +174,7 @@ def report(run: Path, out: Path | None) -> None:
 
 
 def _load(run: Path, custom_objects: Sequence[Path], unsafe: bool) -> "Audit":
-    from diverse_tf.result import load
+    from diverse_tf.workflows.result import load
 
     start_keras()
     return load(run, custom_objects=defined_in(custom_objects), safe_mode=not unsafe)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.splits import Split
 from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import DiverseError
-from diverse_tf.files.splits import Split
 from diverse_tf.film.graph import Graph
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.ranking.features import Groups, column_names, grouped, image_patches, permuted

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from diverse_tf.data.splits import Split, hold_out
 from diverse_tf.errors import DiverseError
-from diverse_tf.files.splits import Split, hold_out
 from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.multiplicity.labels import class_indices, unpack
+from diverse_tf.tasks.labels import class_indices, unpack
 
 
 def checked_splits(

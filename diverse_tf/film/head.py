@@ -12,7 +12,7 @@ from diverse_tf.errors import DiverseError, check_choice, check_integer, listing
 from diverse_tf.film.copies import is_linear_layer
 from diverse_tf.film.graph import Graph, Step, Value
 from diverse_tf.film.probe import agree, run_graph
-from diverse_tf.multiplicity.decisions import class_weights
+from diverse_tf.tasks.classification import class_weights
 
 OUTPUT_KINDS = ("auto", "logits", "probabilities")
 

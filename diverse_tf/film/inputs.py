@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from keras import tree
 
+from diverse_tf.data.row_views import RowView
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.files.row_views import RowView
 from diverse_tf.film.graph import Graph, Value
 
 _CHECK_ELEMENTS = 2**22

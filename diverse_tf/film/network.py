@@ -20,7 +20,7 @@ from diverse_tf.film.layer import scale_and_shift
 from diverse_tf.film.masks import mask_of, masked
 from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites
-from diverse_tf.multiplicity.decisions import checked_threshold
+from diverse_tf.tasks.classification import checked_threshold
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 from keras import tree
 
+from diverse_tf.data.columns import Feed, Slot
 from diverse_tf.errors import DiverseError, listing, warn
-from diverse_tf.files.columns import Feed, Slot
 from diverse_tf.film.graph import Graph
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
-from diverse_tf.multiplicity.fitted import Pool, loss_function
 from diverse_tf.ranking.features import Groups, column_names, grouped, permuted
+from diverse_tf.sets.fitted import Pool, loss_function
 
 _ALL_PAIRS_ROWS = 5_000
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
-from diverse_tf.multiplicity.rashomon_set import RashomonSet
 from diverse_tf.ranking.ranks import numeric_table
+from diverse_tf.sets.rashomon_set import RashomonSet
 
 _NOISE_DRAWS = 20
 

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from diverse_tf.files.atomic import writing
-from diverse_tf.multiplicity.rashomon_set import RashomonSet
+from diverse_tf.data.atomic import writing
+from diverse_tf.sets.rashomon_set import RashomonSet
 
 _GREEN, _RED, _GREY = "#2a9d6f", "#d1495b", "#9aa0a6"
 _COLUMNS = 3

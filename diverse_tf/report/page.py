@@ -7,11 +7,11 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from diverse_tf.files.runs import Run
-from diverse_tf.multiplicity.curves import most_contested
-from diverse_tf.multiplicity.groups import SMALL
 from diverse_tf.report.page_figures import curves, pictures
 from diverse_tf.report.words import data_choices, findings
+from diverse_tf.runs.folder import Run
+from diverse_tf.sets.curves import most_contested
+from diverse_tf.sets.groups import SMALL
 
 _GROUPS = 25
 _FEATURES = 25

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from diverse_tf.data.row_views import picked
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.engine.gradients import Aim, Gradients
-from diverse_tf.files.row_views import picked
-from diverse_tf.multiplicity.decisions import decide
 from diverse_tf.search.checkpoint import Columns, stored_generation
 from diverse_tf.search.edge import site_scales, to_edge
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import Steering, top_classes
+from diverse_tf.tasks.classification import decide
 
 _MOST_ROWS = 12_000
 # One member in this many flips as many rows as it can, whatever the others flip.

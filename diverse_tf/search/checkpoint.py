@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from diverse_tf.files import runs
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.runs import folder as runs
 
 Columns = dict[str, np.ndarray]
 

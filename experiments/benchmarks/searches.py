@@ -8,7 +8,7 @@ import click
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.multiplicity.rashomon_set import METRICS
+from diverse_tf.sets.rashomon_set import METRICS
 from experiments import results
 from experiments.benchmarks import command
 from experiments.networks import compas

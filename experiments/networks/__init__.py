@@ -1,5 +1,5 @@
 """The paper's networks, and the methods run on them."""
 
-from diverse_tf.quiet import start_keras
+from diverse_tf.cli.quiet import start_keras
 
 start_keras()

@@ -14,8 +14,8 @@ import keras
 import diverse_tf as dv
 from baselines.dropout import dropout
 from baselines.retraining import retrain
+from diverse_tf.data.atomic import writing
 from diverse_tf.engine.backend import backend
-from diverse_tf.files.atomic import writing
 from diverse_tf.search.settings import paper_budget
 from experiments.data import Data, load_images
 from experiments.networks import references

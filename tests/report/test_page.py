@@ -5,8 +5,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import diverse_tf as dv
+from tests.cli.test_commands import diverse
 from tests.loans import TABLES, loan_audit
-from tests.test_cli import diverse
 
 SCRIPT = "<script>document.title = 'ran'</script>"
 PICTURE = "<img src='elsewhere.png'>"

@@ -1,0 +1,1 @@
+"""Users' files and objects, read and checked. `prepare` turns them into `Data`."""

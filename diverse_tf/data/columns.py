@@ -1,0 +1,107 @@
+"""Which columns of a table feed which inputs of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.tables import Table
+from diverse_tf.errors import DiverseError, listing
+
+_INDEX_NAMES = ("", "Unnamed: 0", "__index_level_0__")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An input of the model. `width` is None if the model does not say."""
+
+    name: str
+    width: int | None
+    is_text: bool
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The columns that make up one input."""
+
+    columns: list[str]
+    is_text: bool
+
+    def read(self, table: Table) -> np.ndarray:
+        if not self.is_text:
+            return table.numbers(self.columns).to_numpy()
+        cells = table.cells[[table.find(column) for column in self.columns]]
+        return cells.astype(object).fillna("").map(str).to_numpy(object)
+
+
+def choose_columns(
+    slots: Sequence[Slot],
+    table: Table,
+    features: Sequence[Any] | None,
+    taken: Sequence[str],
+    groups: Sequence[str],
+) -> list[Feed]:
+    """An input of width 1 reads the column of its name; one other input takes a matrix.
+
+    `taken` are the columns that are no features, and `groups` those that may be.
+    """
+    free = [name for name in table.cells.columns if name not in (*taken, *_INDEX_NAMES)]
+    if features is not None:
+        free = [table.find(name) for name in features]
+        if clash := [name for name in free if name in taken or free.count(name) > 1]:
+            raise DiverseError(f"The features name {listing(clash)} twice, or as target or id too.")
+    named = {slot: table.get(slot.name) for slot in slots if slot.width == 1}
+    if len(slots) > 1 and (missing := [slot.name for slot, found in named.items() if not found]):
+        raise DiverseError(
+            f"{table.source} has no column for the model's input {listing(missing)}; "
+            f"it has {listing(table.cells, 30)}."
+        )
+    others = [slot for slot in slots if not named.get(slot)]
+    if len(others) > 1:
+        raise DiverseError(
+            f"The inputs {listing(slot.name for slot in others)} each take several columns, and a "
+            "table does not say which. Pass arrays, or an .npz file."
+        )
+    free = [name for name in free if name not in named.values()]
+    optional = groups if features is None else ()
+    return [
+        Feed([name] if (name := named.get(s)) else _matrix(s, table, free, optional), s.is_text)
+        for s in slots
+    ]
+
+
+def _matrix(slot: Slot, table: Table, free: list[str], groups: Sequence[str]) -> list[str]:
+    """Group columns count only if the width needs them: all, or else those of the right kind."""
+    fitting = [name for name in groups if slot.is_text or table.is_numeric(name)]
+    for extra in ((), fitting):
+        columns = [name for name in free if name not in groups or name in extra]
+        if columns and slot.width in (None, len(columns)):
+            break
+    else:
+        columns = [name for name in free if name not in groups]
+        spare = [name for name in free if name in groups]
+        besides = f", besides the groups {listing(spare)}" if spare else ""
+        raise DiverseError(
+            f"The model takes {slot.width} columns, but {table.source} offers {len(columns)}: "
+            f"{listing(columns, 60)}{besides}. Name the features in the model's order, or the id "
+            f"column.{_encoding_advice(slot, table, columns)}"
+        )
+    if advice := _encoding_advice(slot, table, columns):
+        raise DiverseError(f"{table.source} does not fit the model.{advice}")
+    return columns
+
+
+def _encoding_advice(slot: Slot, table: Table, columns: list[str]) -> str:
+    first = table.where(slice(200))
+    words = [
+        name
+        for name in columns
+        if not first.is_numeric(name) and first.texts(name).str.match(r"[^\W\d_]").mean() > 0.5
+    ]
+    if slot.is_text or not words:
+        return ""
+    return (
+        f" It reads numbers, and there is text in {listing(words)}. Save the columns as they were "
+        "encoded for training, or put the encoding in the model."
+    )

@@ -1,0 +1,85 @@
+"""Checked rows of one split."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.row_views import picked
+from diverse_tf.errors import DiverseError, warn
+
+_HASH_ELEMENTS = 2**22
+_HELD_OUT_SHARE = 0.1
+_STORED_BYTES = 2**27
+_STREAM = 3
+_SAMPLE_STREAM = 9
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One array for each input of the model, and the class indices if they are known."""
+
+    inputs: tuple[np.ndarray, ...]
+    labels: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def take(self, rows: Any) -> "Split":
+        """A copy of these rows, unless they are large."""
+        labels = None if self.labels is None else self.labels[rows]
+        return Split(tuple(picked(array, np.asarray(rows)) for array in self.inputs), labels)
+
+    def stored_copy(self, most_rows: int | None = None) -> "Split | None":
+        """For a run to keep: evenly spaced rows up to `most_rows`, or else all or nothing."""
+        fitting = _STORED_BYTES // sum(max(array[:1].nbytes, 1) for array in self.inputs)
+        if most_rows is None and fitting < len(self):
+            return None
+        count = max(min(len(self), fitting, most_rows or fitting), 1)
+        return self.take(np.linspace(0, len(self) - 1, count).round().astype(int))
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for array in (*self.inputs, *(() if self.labels is None else (self.labels,))):
+            array = without_objects(array)
+            digest.update(repr((array.shape, array.dtype.str)).encode())
+            block = max(1, _HASH_ELEMENTS // array[:1].size)
+            for start in range(0, len(array), block):
+                digest.update(array[start : start + block].tobytes())
+        return digest.hexdigest()
+
+
+def without_objects(array: np.ndarray) -> np.ndarray:
+    """Text as UTF-8 bytes, which NumPy stores without a pickle and Keras reads as it is."""
+    if array.dtype.kind != "O":
+        return array
+    encoded = [item.encode() if isinstance(item, str) else item for item in array.flat]
+    return np.array(encoded).reshape(array.shape)
+
+
+def hold_out(train: Split, seed: int) -> tuple[Split, Split]:
+    """A random tenth of the training rows as validation rows."""
+    if len(train) < 2:
+        raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
+    held = held_out_rows(len(train), seed)
+    count = len(held)
+    warn(
+        f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "
+        "membership. If the model was trained on them, members may do worse on new data."
+    )
+    return train.take(np.delete(np.arange(len(train)), held)), train.take(held)
+
+
+def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
+    """`count` rows, in which each class has its share to within one row."""
+    if count is None or count >= len(split) or split.labels is None:
+        return split
+    shuffled = np.random.default_rng([seed, _SAMPLE_STREAM]).permutation(len(split))
+    by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
+    return split.take(np.sort(by_class[(2 * np.arange(count) + 1) * len(split) // (2 * count)]))
+
+
+def held_out_rows(rows: int, seed: int) -> np.ndarray:
+    order = np.random.default_rng([seed, _STREAM]).permutation(rows)
+    return np.sort(order[: max(1, round(_HELD_OUT_SHARE * rows))])

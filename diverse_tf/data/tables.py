@@ -1,0 +1,136 @@
+"""Users' tables, from a file or a DataFrame, and the tables that we write for them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.atomic import writing
+from diverse_tf.errors import DiverseError, listing
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+_TRUTHS = {"false": "0", "true": "1"}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Cells under unique names. A file's are stripped text, "" where empty.
+
+    The index of `cells` is what messages call a row: for a file, 1 is the first below the header.
+    """
+
+    source: str
+    cells: pd.DataFrame
+    decimal: str = "."
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, source: str) -> "Table":
+        names = unique_names(source, [str(name).strip() for name in frame.columns])
+        return cls(source, frame.set_axis(names, axis=1))
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def where(self, chosen: Any) -> "Table":
+        return replace(self, cells=self.cells[chosen])
+
+    def get(self, name: Any) -> str | None:
+        """The column of that name, whatever its letter case and spacing."""
+        if (name := str(name).strip()) in self.cells:
+            return name
+        alike = [column for column in self.cells.columns if key_of(column) == key_of(name)]
+        if len(alike) > 1:
+            raise DiverseError(f"In {self.source}, {name!r} could be any of {listing(alike)}.")
+        return alike[0] if alike else None
+
+    def find(self, name: Any) -> str:
+        if (column := self.get(name)) is None:
+            hint = ""
+            if self.cells.shape[1] == 1:
+                hint = " Give each row the same separators; if that is a title, pass --skip-rows."
+            raise DiverseError(
+                f"{self.source} has no column {name!r}; it has {listing(self.cells, 30)}.{hint}"
+            )
+        return column
+
+    def texts(self, name: Any) -> pd.Series:
+        return as_texts(self.cells[self.find(name)])
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether most of its cells are numbers, so that one typing error does not make it text."""
+        return bool(parse_numbers(self.cells[name], self.decimal).notna().mean() > 0.5)
+
+    def numbers(self, names: Iterable[Any]) -> pd.DataFrame:
+        cells = self.cells[[self.find(name) for name in names]]
+        values = cells.apply(parse_numbers, decimal=self.decimal).astype(float)
+        if (bad := ~np.isfinite(values.to_numpy())).any():
+            row, column = np.argwhere(bad)[0]
+            text = as_texts(cells.iloc[row : row + 1, column]).iloc[0]
+            other = "." if self.decimal == "," else ","
+            cause = f"holds {text[:40]!r}, not a finite number" if text else "is empty"
+            if np.isfinite(parse_numbers(pd.Series([text]), other).iloc[0]):
+                cause += f". If {other!r} is the decimal mark, pass --decimal {other}"
+            raise DiverseError(f"{self.cell(row, cells.columns[column])} {cause}.")
+        return values
+
+    def cell(self, position: int, column: str) -> str:
+        return f"{self.source}: row {self.cells.index[position]}, column {column!r}"
+
+
+def key_of(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def as_texts(column: pd.Series) -> pd.Series:
+    """Stripped text, "" where missing. A whole number has no ".0", however it was stored."""
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.fillna("").str.strip()
+    return column.astype(object).map(_text).astype(str)
+
+
+def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
+    """NaN for what is not a number, such as one with the other decimal mark. True is 1."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    marks = str.maketrans(",.−", ".,-") if decimal == "," else str.maketrans("−", "-")
+    codes, distinct = pd.factorize(as_texts(column))
+    plain = pd.Series(distinct).str.translate(marks).str.lower().replace(_TRUTHS)
+    return pd.Series(pd.to_numeric(plain, errors="coerce").to_numpy(float)[codes], column.index)
+
+
+def unique_names(source: str, names: list[str]) -> list[str]:
+    first: dict[str, int] = {}
+    for position, name in enumerate(names, 1):
+        if (other := first.setdefault(name, position)) != position:
+            raise DiverseError(f"{source}: columns {other} and {position} are both named {name!r}.")
+    return names
+
+
+def write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> None:
+    """As CSV, whole or in parts. Text that a spreadsheet would run gets a leading apostrophe."""
+    with writing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        for number, part in enumerate([table] if isinstance(table, pd.DataFrame) else table):
+            safe = part.rename(columns=_inert)
+            for position, dtype in enumerate(safe.dtypes):
+                if dtype.kind == "O":
+                    safe.isetitem(position, safe.iloc[:, position].map(_inert))
+            safe.to_csv(file, index=False, header=not number)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e16
+    return str(int(value) if is_whole else value).strip()
+
+
+def _inert(value: object) -> object:
+    is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(str(value)) else value

@@ -1,1 +1,0 @@
-"""Reading data sets, and writing and reading runs. NumPy only."""

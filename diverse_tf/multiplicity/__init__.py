@@ -1,5 +1,0 @@
-"""The Rashomon set as a value, and what can be measured from its predictions. NumPy only."""
-
-from diverse_tf.multiplicity import metrics
-
-__all__ = ["metrics"]

@@ -1,0 +1,1 @@
+"""What an audit holds, and its folder."""

@@ -1,0 +1,63 @@
+"""The folder of a sweep: what it belongs to, each finished run's rows, and inputs for workers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.atomic import writing
+from diverse_tf.data.splits import Split, without_objects
+from diverse_tf.errors import DiverseError, listing
+from diverse_tf.runs import folder as runs
+
+FORMAT = 1
+TABLE = "sweep.csv"
+MODEL = "inputs/model.keras"
+
+_IDENTITY = "sweep.json"
+
+
+def claim(folder: Path, identity: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> None:
+    """Sweeps may share a folder, and its finished runs, if they agree on `identity`."""
+    path = folder / _IDENTITY
+    if not path.exists():
+        if clashing := [name for name in (TABLE, "inputs", "rows") if (folder / name).exists()]:
+            raise DiverseError(f"{folder} already holds {listing(clashing)}. Choose another.")
+        runs.write_json(path, {"format": FORMAT, **identity, "fingerprint": fingerprint})
+        return
+    stored = runs.read_json(path)
+    if stored.get("format") != FORMAT:
+        raise DiverseError(f"{path} is damaged, or from a later version. Upgrade diverse_tf.")
+    differing = [name for name, value in identity.items() if stored.get(name) != value]
+    if differing or not runs.same_outputs(stored["fingerprint"], fingerprint):
+        raise DiverseError(
+            f"{folder} holds another sweep, which differs in {listing(differing or ['model'])}. "
+            "Choose another folder, or delete that one."
+        )
+
+
+def read_rows(folder: Path, run: str) -> list[dict[str, Any]] | None:
+    """None if the run has not finished."""
+    path = folder / "rows" / f"{run}.json"
+    return runs.read_json(path)["rows"] if path.exists() else None
+
+
+def write_rows(folder: Path, run: str, rows: list[dict[str, Any]]) -> None:
+    runs.write_json(folder / "rows" / f"{run}.json", {"rows": rows})
+
+
+def write_splits(folder: Path, splits: Mapping[str, Split]) -> None:
+    for name, split in splits.items():
+        arrays = {f"input_{index:04}": x for index, x in enumerate(split.inputs)}
+        for part, array in {**arrays, "labels": split.labels}.items():
+            if array is not None:
+                with writing(folder / "inputs" / name / f"{part}.npy") as path:
+                    np.save(path, without_objects(array), allow_pickle=False)
+
+
+def read_split(folder: Path, name: str) -> Split:
+    """Mapped into memory, so that the workers of one machine share it."""
+    labels = folder / "inputs" / name / "labels.npy"
+    inputs = [np.load(path, mmap_mode="r") for path in sorted(labels.parent.glob("input_*.npy"))]
+    return Split(tuple(inputs), np.load(labels) if labels.exists() else None)

@@ -1,0 +1,5 @@
+"""The Rashomon set as a value, and what can be measured from its predictions. NumPy only."""
+
+from diverse_tf.sets import metrics
+
+__all__ = ["metrics"]

@@ -1,0 +1,111 @@
+"""Predictive multiplicity metrics (appendix A.1 of the DIVERSE paper).
+
+`probs` is always (members, rows, classes). A decision is the most probable class, and the
+lowest such class in a tie. With a `threshold`, it is 1 where class 1's probability is above that.
+
+>>> probs = [[[0.9, 0.1], [0.4, 0.6]], [[0.7, 0.3], [0.6, 0.4]]]
+>>> ambiguity(probs, reference=[0, 1])
+0.5
+>>> viable_prediction_range(probs, labels=[0, 1]).round(2)
+array([0.2, 0.2])
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.sets.capacity import capacity_bits
+from diverse_tf.sets.spill import each, slabs
+from diverse_tf.tasks.classification import checked_threshold, decide
+from diverse_tf.tasks.labels import class_indices
+
+__all__ = [
+    "ambiguity",
+    "discrepancy",
+    "rashomon_capacity",
+    "rashomon_ratio",
+    "viable_prediction_range",
+]
+
+# Wide enough for a softmax computed in 16 bits.
+_SUM_TOLERANCE = 0.02
+
+
+def rashomon_ratio(losses: ArrayLike, reference_loss: float, epsilon: float) -> float:
+    """The share of candidates whose loss is at most `epsilon` above the reference's (Eq. A.1)."""
+    losses = np.asarray(losses, dtype=float)
+    if losses.ndim != 1 or not losses.size:
+        raise DiverseError(f"losses must hold one loss per candidate; its shape is {losses.shape}.")
+    limit = check_number("reference_loss", reference_loss, 0) + check_number("epsilon", epsilon, 0)
+    return float(np.mean(losses <= limit))
+
+
+def ambiguity(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
+    """The share of rows that some member decides differently from the reference (Eq. A.2).
+
+    `reference` is its probabilities, (rows, classes), or its decisions, (rows,).
+    """
+    return float(np.mean(sum(_flips(probs, reference, threshold), np.zeros(1)) > 0))
+
+
+def discrepancy(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
+    """The largest share of rows that a single member decides differently (Eq. A.3)."""
+    return float(max((row.mean() for row in _flips(probs, reference, threshold)), default=0.0))
+
+
+def viable_prediction_range(probs: ArrayLike, labels: ArrayLike) -> np.ndarray:
+    """For each row, how far the members' probabilities of its label spread (Eq. A.4). (rows,)."""
+    probs = _checked(probs)
+    rows, classes = np.arange(probs.shape[1]), _classes_of("labels", labels, probs)
+    lowest, highest = np.full(len(rows), np.inf), np.zeros(len(rows))
+    for member in each(probs):
+        of_label = member[rows, classes]
+        lowest, highest = np.minimum(lowest, of_label), np.maximum(highest, of_label)
+    return np.maximum(highest - lowest, 0)
+
+
+def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
+    """Each row's Rashomon capacity in bits (Eq. A.5), proved at most `gap` too low. (rows,).
+
+    >>> rashomon_capacity([[[1.0, 0.0]], [[0.0, 1.0]]])
+    array([1.])
+    """
+    gap = check_number("gap", gap, 1e-8, 1)
+    return np.concatenate([capacity_bits(slab, gap) for slab in slabs(_checked(probs))])
+
+
+def _flips(probs: ArrayLike, reference: ArrayLike, threshold: float | None) -> Iterator[np.ndarray]:
+    probs, reference = _checked(probs), np.asarray(reference)
+    threshold = checked_threshold(threshold, probs.shape[2])
+    if reference.shape == probs.shape[1:]:
+        if not np.isfinite(reference).all():
+            raise DiverseError("reference holds NaN or infinity.")
+        reference = decide(reference, threshold)
+    decisions = _classes_of("reference", reference, probs)
+    return (decide(member, threshold) != decisions for member in each(probs))
+
+
+def _classes_of(name: str, labels: ArrayLike, probs: np.ndarray) -> np.ndarray:
+    indices = class_indices(labels, probs.shape[2], name)
+    if len(indices) != probs.shape[1]:
+        raise DiverseError(f"{name} has {len(indices)} rows, but probs has {probs.shape[1]}.")
+    return indices
+
+
+def _checked(probs: ArrayLike) -> np.ndarray:
+    probs = np.asarray(probs)
+    if probs.ndim != 3 or not probs.shape[1] or probs.shape[2] < 2:
+        raise DiverseError(
+            "probs must be (members, rows, classes), with a row or more and two classes or more; "
+            f"its shape is {probs.shape}. For one sigmoid p, stack 1 - p and p."
+        )
+    ones = np.ones(probs.shape[2], np.float32)
+    for index, member in enumerate(each(probs)):
+        if not (member.min() >= 0 and np.abs(member @ ones - 1).max() <= _SUM_TOLERANCE):
+            raise DiverseError(
+                f"probs[{index}] does not hold probabilities: each row must be free of NaN, "
+                "non-negative and sum to 1. Apply a softmax to logits."
+            )
+    return probs

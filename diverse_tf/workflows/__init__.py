@@ -1,0 +1,1 @@
+"""One file for each verb, and the steps that the verbs share."""
