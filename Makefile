@@ -2,21 +2,34 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
+WORKERS ?= 2
+PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs tests/released
 
-.PHONY: demo test test-jax lint bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
+.PHONY: demo test test-all test-slow test-marked-slow test-jax lint
+.PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: test test-slow
+
+# The smoke run mostly builds graphs on one core, so the other tests run beside it.
+test-slow: $(READY)
+	$(MAKE) --jobs 2 --output-sync reproduce-table1 test-marked-slow test-jax SCALE=smoke WORKERS=0
+
+test-marked-slow: $(READY)
+	$(PYTEST) -m slow
 
 test-jax: $(READY)
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --dist worksteal $(CORE_TESTS)
+	KERAS_BACKEND=jax $(PYTEST) -m "not slow" $(CORE_TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

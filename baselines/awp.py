@@ -9,12 +9,13 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from baselines.judging import Candidate, Judge, Pair, admit, prepared
+from baselines.judging import Candidate, Judge, Pair, prepared, timed_set
 from diverse_tf.errors import check_choice, check_integer, check_number
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
-from diverse_tf.sets.rashomon_set import RashomonSet, Rule
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import Rule
 
 _MOMENTUM = 0.9
 
@@ -57,7 +58,7 @@ def awp(
                     steps += 1
                 yield judge.candidate(row=row, target=int(target), steps=steps)
 
-    return admit(judge, candidates(), epsilon, began)
+    return timed_set(judge, candidates(), epsilon, began)
 
 
 class _Ascent:

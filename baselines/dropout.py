@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from baselines.judging import Candidate, Judge, Pair, admit, prepared
+from baselines.judging import Candidate, Judge, Pair, prepared, timed_set
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import check_choice, check_integer, check_number
 from diverse_tf.film.copies import is_linear_layer
@@ -62,10 +62,10 @@ def dropout(
     network, *splits = prepared(model, val, test)
     if check_choice("on", on, ("activations", "weights")) == "weights":
         judge = Judge(network, splits[0], splits[1], count)
-        return admit(judge, _on_weights(judge, draws, noise), epsilon, began)
+        return timed_set(judge, _on_weights(judge, draws, noise), epsilon, began)
     numbered = _numbered(splits[0], 0), _numbered(splits[1], len(splits[0]))
     judge = Judge(_noisy(network, noise), *numbered, count)
-    return admit(judge, _on_activations(judge, draws), epsilon, began)
+    return timed_set(judge, _on_activations(judge, draws), epsilon, began)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

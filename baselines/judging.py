@@ -1,4 +1,4 @@
-"""What the baselines share: the compiled engine, and admission on validation rows."""
+"""What the baselines share: the compiled engine, and the timing of candidates."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -8,14 +8,16 @@ import keras
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.prepare import prepare
+from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import Split
 from diverse_tf.engine.evaluation import Rows
 from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import check_number
-from diverse_tf.film.data import checked_splits
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.rebuild import rebuild
-from diverse_tf.sets.rashomon_set import RashomonSet, Rule
+from diverse_tf.film.reader import KerasReader
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import Rule
 
 Pair = tuple[Any, Any]
 
@@ -48,12 +50,12 @@ class Judge:
 
 def prepared(model: keras.Model, val: Pair, test: Pair) -> tuple[FilmNetwork, Split, Split]:
     """A copy of the model, and the splits checked as an audit checks them."""
-    network = rebuild(model, latent_dim=1, seed=0, sites=("dense", "conv"), example=val[0])
-    splits = checked_splits(network, val, val, test, seed=0)
-    return network, splits["val"], splits["test"]
+    reader = KerasReader(model, sites=("dense", "conv"))
+    data, network = prepare(reader, {"val": val, "test": test}, Roles())
+    return network, data.splits["val"], data.splits["test"]
 
 
-def admit(
+def timed_set(
     judge: Judge, candidates: Iterable[Candidate], epsilon: float, began: float
 ) -> RashomonSet:
     """`judge` still holds the reference. The time since `began` is charged to the first candidate.

@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from baselines.judging import Candidate, Judge, Pair, admit, prepared
+from baselines.judging import Candidate, Judge, Pair, prepared, timed_set
 from diverse_tf.data.atomic import writing
 from diverse_tf.sets.rashomon_set import RashomonSet
 
@@ -47,4 +47,6 @@ def retrain(
             predict = partial(np.asarray, found.pop("test"))
             yield Candidate({name: np.asarray(x).item() for name, x in found.items()}, predict)
 
-    return admit(Judge(*prepared(model, val, test), 1), candidates(), epsilon, time.perf_counter())
+    return timed_set(
+        Judge(*prepared(model, val, test), 1), candidates(), epsilon, time.perf_counter()
+    )

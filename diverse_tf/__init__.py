@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from diverse_tf.sets import metrics
     from diverse_tf.sets.rashomon_set import RashomonSet
     from diverse_tf.workflows.audit import audit
-    from diverse_tf.workflows.flip import Flips, flip
+    from diverse_tf.workflows.compare import compare
+    from diverse_tf.workflows.flip import flip
+    from diverse_tf.workflows.flips import Flips
     from diverse_tf.workflows.from_models import from_models
     from diverse_tf.workflows.result import Audit, load
     from diverse_tf.workflows.sweep import sweep
@@ -36,6 +38,7 @@ __all__ = [
     "ModulatedModel",
     "RashomonSet",
     "audit",
+    "compare",
     "consensus",
     "flip",
     "from_models",
@@ -57,9 +60,10 @@ _HOMES = {
     "ModulatedModel": "engine.modulated",
     "RashomonSet": "sets.rashomon_set",
     "audit": "workflows.audit",
+    "compare": "workflows.compare",
     "consensus": "ranking",
     "from_models": "workflows.from_models",
-    "Flips": "workflows.flip",
+    "Flips": "workflows.flips",
     "flip": "workflows.flip",
     "load": "workflows.result",
     "metrics": "sets",

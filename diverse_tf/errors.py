@@ -1,16 +1,21 @@
 """What the package raises and warns, and the argument checks that every part shares."""
 
+import dataclasses
 import difflib
 import math
 import re
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, cast
 
 # CMA-ES keeps a full covariance matrix, whose updates grow with the cube of this.
 MAX_LATENT_DIM = 1024
 MAX_SEED = 2**63 - 1
+
+_Options = TypeVar("_Options")
 
 
 class DiverseError(ValueError):
@@ -21,8 +26,47 @@ class DiverseWarning(UserWarning):
     """The work goes on, but its result may not mean what the user expects."""
 
 
+class Caveat(NamedTuple):
+    """A doubt about a result, which is stored with it. docs/auditing.md lists the codes."""
+
+    code: str
+    message: str
+
+
+# Doubts arise on every floor, so they gather here and not in each function's result.
+_caveats: ContextVar[list[Caveat] | None] = ContextVar("caveats", default=None)
+
+
+@contextmanager
+def noting(earlier: Iterable[Caveat] = ()) -> Iterator[None]:
+    """Gather caveats for one result. It has those of an enclosing block and `earlier` too."""
+    token = _caveats.set([*dict.fromkeys([*noted(), *earlier])])
+    try:
+        yield
+    finally:
+        _caveats.reset(token)
+
+
+def noted() -> tuple[Caveat, ...]:
+    return tuple(_caveats.get() or ())
+
+
+def caveat(code: str, message: str) -> None:
+    """Warn once, and keep it for the result that is being made."""
+    if (found := Caveat(code, message)) not in noted():
+        warn(message)
+        if (gathered := _caveats.get()) is not None:
+            gathered.append(found)
+
+
 def warn(message: str) -> None:
     warnings.warn(message, DiverseWarning, stacklevel=2)
+
+
+def options_of(kind: type[_Options], options: Mapping[str, Any]) -> _Options:
+    """A dataclass of options, from those of a verb's arguments that it declares."""
+    names = [field.name for field in dataclasses.fields(cast(Any, kind))]
+    return kind(**{name: options[name] for name in names if name in options})
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

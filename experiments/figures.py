@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from diverse_tf.errors import DiverseError
 from diverse_tf.report.figures import captioned, save_figure, sensitivity_panels, vote_panels
 from diverse_tf.report.sweep_figures import metric_lines
-from diverse_tf.search.settings import STARTS
+from diverse_tf.search.cma_es import STARTS
 from experiments import results
 from experiments.data import load_images
 from experiments.scales import BASE, SCALES

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diverse_tf.search.settings import STARTS
+from diverse_tf.search.cma_es import STARTS
 
 EPSILONS = (0.01, 0.02, 0.03, 0.04, 0.05)
 STRONGER = {"Rays (ours)": "rays", "Aimed (ours)": "aimed"}

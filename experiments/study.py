@@ -8,7 +8,7 @@ import click
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.search.settings import paper_budget
+from diverse_tf.search.cma_es import paper_budget
 from experiments import results
 from experiments.networks.experiment import Experiment
 from experiments.scales import BASE, EPSILONS, STRONGER

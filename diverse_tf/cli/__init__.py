@@ -6,13 +6,14 @@ from typing import Any
 import click
 
 from diverse_tf import __version__
-from diverse_tf.cli import auditing, rank, stored
-from diverse_tf.errors import DiverseError
+from diverse_tf.cli import auditing, compare, rank, stored
+from diverse_tf.errors import DiverseError, noting
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        # A doubt that arises while a file is read belongs to the result too.
+        with warnings.catch_warnings(), noting():
             warnings.showwarning = lambda message, *_, **__: click.echo(
                 f"Warning: {message}", err=True
             )
@@ -28,6 +29,7 @@ class _Commands(click.Group):
     commands=[
         auditing.demo,
         auditing.audit,
+        compare.compare,
         auditing.sweep,
         stored.sensitivity,
         stored.export,
@@ -40,4 +42,4 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__)
 def main() -> None:
-    """Find the decisions of a Keras classifier that equally good models make differently."""
+    """Find the decisions of a classifier that equally good models make differently."""

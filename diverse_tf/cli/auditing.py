@@ -1,8 +1,7 @@
 """The commands that search."""
 
-from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,11 +12,10 @@ from diverse_tf.cli.options import (
     model_and_data,
     number_or_name,
     progress_option,
+    ranking_options,
 )
+from diverse_tf.cli.output import emit, json_option, say, show_audit
 from diverse_tf.cli.quiet import start_keras
-
-if TYPE_CHECKING:
-    from diverse_tf.workflows.result import Audit
 
 _SWEPT = {"epsilon": float, "method": str, "latent_dim": int, "sigma0": float, "z0": str}
 _SWEPT |= {"lam": float, "seed": int, "tighter": float}
@@ -26,14 +24,15 @@ _SWEPT |= {"lam": float, "seed": int, "tighter": float}
 @click.command()
 @click.option("--out", type=PATH, default="diverse-demo", metavar="DIR", help="The run folder.")
 @progress_option
+@json_option
 def demo(out: Path, progress: bool | None) -> None:
     """Train a small network on digits, audit it and save a picture."""
     click.echo("Training a small network on scikit-learn's digits, then auditing it.\n", err=True)
     start_keras()
     from diverse_tf.workflows.demo import PICTURE, run_demo
 
-    _report(run_demo(out.expanduser(), progress), out)
-    click.echo(f"The most contested digits are drawn in {out / PICTURE}.")
+    show_audit(run_demo(out.expanduser(), progress), out)
+    say(f"The most contested digits are drawn in {out / PICTURE}.")
 
 
 @click.command()
@@ -47,8 +46,7 @@ def demo(out: Path, progress: bool | None) -> None:
 @click.option("--z0", default="zeros", help="The start: zeros, ones, or seed_0 to seed_7.")
 @click.option("--lambda", "--lam", "lam", default=0.5, help="Weight of TVD in the fitness.")
 @click.option("--seed", default=0, help="Draws the projections and the candidates.")
-@click.option("--rank-features/--no-rank-features", default=None, help="[default: for a table]")
-@click.option("--patch-size", type=int, help="Rank an image's patches of this many pixels a side.")
+@ranking_options
 @model_and_data
 def audit(out: Path, **options: Any) -> None:
     """Audit MODEL (.keras or .h5), and write a report.
@@ -60,9 +58,9 @@ def audit(out: Path, **options: Any) -> None:
     """
     options |= {name: number_or_name(options[name], float) for name in ("epsilon", "sigma0")}
     arguments = loaded(**options)
-    from diverse_tf.workflows import audit as pipeline
+    from diverse_tf.workflows import audit
 
-    _report(pipeline.audit(**arguments, out=out), out)
+    show_audit(audit.audit(**arguments, out=out), out)
 
 
 @click.command()
@@ -87,24 +85,15 @@ def sweep(out: Path, **options: Any) -> None:
     options |= {name: listed(options[name], kind) for name, kind in _SWEPT.items()}
     arguments = loaded(**options)
     from diverse_tf.runs.sweep_folder import TABLE
-    from diverse_tf.workflows import sweep as sweeps
-    from diverse_tf.workflows.intake import Roles, take_in
+    from diverse_tf.workflows import sweep
 
-    roles = Roles(**{field.name: arguments.pop(field.name, None) for field in fields(Roles)})
-    given = {name: arguments.pop(name, None) for name in ("train", "val", "test")}
-    pairs, _ = take_in(arguments["model"], given, roles)
-    arguments.update(pairs)
-    table = sweeps.sweep(**arguments, out=out)
+    emit(table := sweep.sweep(**arguments, out=out))
     varied = [name for name in ("search_epsilon", *_SWEPT) if name in table]
     shown = [name for name in varied if table[name].nunique() > 1]
     if table["search_epsilon"].equals(table["epsilon"]) and shown[:1] == ["search_epsilon"]:
         shown.pop(0)
     shown += ["members", "rashomon_ratio", "ambiguity", "discrepancy", "vpr", "capacity"]
-    click.echo(table[shown].to_string(index=False, na_rep="-", float_format="{:.4g}".format))
-    click.echo(f"\nThe multiplicity figures are lower bounds. Saved as {out / TABLE}.")
+    say(table[shown].to_string(index=False, na_rep="-", float_format="{:.4g}".format))
+    say(f"\nThe multiplicity figures are lower bounds. Saved as {out / TABLE}.")
     if table["error"].notna().any():
         click.get_current_context().exit(1)
-
-
-def _report(result: "Audit", out: Path) -> None:
-    click.echo(f"{result}\n\nOpen {out / 'report.html'}. samples.csv beside it has every test row.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from diverse_tf.cli.output import json_option
 from diverse_tf.cli.quiet import start_keras
 from diverse_tf.errors import DiverseError, brief
 
@@ -51,10 +52,7 @@ reading_options = together(
     click.option("--encoding", default="utf-8", help="The encoding of the text."),
     click.option("--sheet", help="The sheet of a workbook.  [default: the first]"),
 )
-table_options = together(
-    click.option(
-        "--train", type=PATH, metavar="TABLE", help="In place of DATA: rows to search on."
-    ),
+data_options = together(
     click.option("--val", type=PATH, metavar="TABLE", help="Rows that decide membership."),
     click.option("--test", type=PATH, metavar="TABLE", help="Rows to measure on."),
     click.option("--split", metavar="COLUMN", help="The column of DATA with train, val or test."),
@@ -63,14 +61,23 @@ table_options = together(
     click.option(
         "--group", "groups", multiple=True, metavar="COLUMN", help="Report by it. Repeat."
     ),
-    click.option("--features", metavar="A,B", help="In the model's order.  [default: the rest]"),
     click.option("--classes", metavar="A,B", help="In the model's order.  [default: sorted]"),
+    click.option("--divide-by", type=float, help="Divide x by this first, such as 255 for pixels."),
+    click.option("--threshold", type=float, help="Decide class 1 above this probability."),
     reading_options,
+    loading_options,
+    progress_option,
+    json_option,
+)
+ranking_options = together(
+    click.option("--rank-features/--no-rank-features", default=None, help="[default: for a table]"),
+    click.option(
+        "--patch-size", type=int, help="Rank an image's patches of this many pixels a side."
+    ),
 )
 model_and_data = together(
     click.argument("model", type=PATH),
     click.argument("data", type=PATH, required=False),
-    click.option("--threshold", type=float, help="Decide class 1 above this probability."),
     click.option("--candidates", type=int, help="Models to try.  [default: by the method]"),
     click.option(
         "--sites", metavar="A,B", help="Kinds (dense, conv, res) or names.  [default: all]"
@@ -81,40 +88,50 @@ model_and_data = together(
     click.option("--search-rows", type=int, help="Guide the search by a sample of train."),
     click.option("--precision", default="float32", help="The search's: float32 or bfloat16."),
     click.option("--covariance", default="full", help="CMA-ES's: full, dd or diagonal."),
-    click.option("--divide-by", type=float, help="Divide x by this first, such as 255 for pixels."),
-    table_options,
-    loading_options,
-    progress_option,
+    click.option(
+        "--train", type=PATH, metavar="TABLE", help="In place of DATA: rows to search on."
+    ),
+    click.option("--features", metavar="A,B", help="In the model's order.  [default: the rest]"),
+    data_options,
 )
 
 
-def loaded(
-    model: Path,
-    sites: str | None,
-    output: str | None,
-    custom_objects: Sequence[Path],
-    unsafe: bool,
-    **others: Any,
-) -> dict[str, Any]:
+def loaded(model: Path, sites: str | None, output: str | None, **options: Any) -> dict[str, Any]:
     """The arguments of `audit`, from the options of `model_and_data` and any others."""
+    reading = taken_reading(options)
+    paths = {name: options.pop(name) for name in ("train", "val", "test")}
+    splits = _splits(options.pop("data"), paths, options["split"], reading)
+    roles = listed_roles(options, splits.get("test", splits["train"]))
+    [model] = taken_models([model], options)
+    head = {
+        "sites": None if sites is None else listed(sites),
+        "output": number_or_name(output, int),
+    }
+    return {"model": model, **splits, **options, **roles, **head}
+
+
+def taken_reading(options: dict[str, Any]) -> "Reading":
+    """It takes the `reading_options` out of `options`."""
     from diverse_tf.data.table_files import Reading
 
-    reading = Reading(**{field.name: others.pop(field.name) for field in fields(Reading)})
-    paths = {name: others.pop(name) for name in ("train", "val", "test")}
-    splits = _splits(others.pop("data"), paths, others["split"], reading)
-    lists = {"sites": sites, "features": others["features"], "classes": others["classes"]}
+    return Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
 
+
+def taken_models(paths: Sequence[Path], options: dict[str, Any]) -> list[Any]:
+    """It takes the `loading_options` out of `options`."""
+    files, safe_mode = options.pop("custom_objects"), not options.pop("unsafe")
     start_keras()
     from diverse_tf.film.model_files import load_model
 
-    return {
-        "model": load_model(model, safe_mode=not unsafe, custom_objects=defined_in(custom_objects)),
-        **splits,
-        **others,
-        **{name: None if text is None else listed(text) for name, text in lists.items()},
-        "groups": _group_names(others["groups"], splits),
-        "output": number_or_name(output, int),
-    }
+    custom_objects = defined_in(files)
+    return [load_model(path, safe_mode=safe_mode, custom_objects=custom_objects) for path in paths]
+
+
+def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
+    """The flags that list columns or classes, as Python takes them."""
+    lists = {name: options[name] for name in ("features", "classes")}
+    roles = {name: None if text is None else listed(text) for name, text in lists.items()}
+    return roles | {"groups": _group_names(options["groups"], test)}
 
 
 def _splits(
@@ -134,11 +151,10 @@ def _splits(
     return read_dataset(data)
 
 
-def _group_names(given: Sequence[str], splits: dict[str, Any]) -> list[str] | None:
+def _group_names(given: Sequence[str], table: Any) -> list[str] | None:
     """`--group race,sex` is two, unless a column has that very name."""
     from diverse_tf.data.tables import Table
 
-    table = splits.get("test", splits["train"])
     if not given:
         return None
     if not isinstance(table, Table):

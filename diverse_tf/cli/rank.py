@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from diverse_tf.cli.options import PATH, reading_options
+from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.errors import DiverseError, check_choice, listing
 
 _PRINTED = 30
@@ -22,6 +23,7 @@ _PRINTED = 30
 )
 @click.option("--time-limit", default=20.0, help="Seconds for the exact Kemeny order.")
 @reading_options
+@json_option
 def rank(
     importances: Path,
     method: str,
@@ -60,21 +62,21 @@ def rank(
     else:
         found = ranking.consensus(ranks, method, time_limit=time_limit)
     spread = ranking.rank_spread(ranks, top)
-    table = spread.beside(found)
+    emit(table := spread.beside(found))
     title = f"Consensus of {len(ranks):,} models by {found.method}"
-    click.echo(f"{title}{', proved optimal' * bool(found.optimal)}:\n")
+    say(f"{title}{', proved optimal' * bool(found.optimal)}:\n")
     shown = table.head(_PRINTED).rename(columns={"top_share": f"top_{spread.top}_share"})
-    click.echo(shown.to_string(index=False, float_format="{:.4g}".format))
+    say(shown.to_string(index=False, float_format="{:.4g}".format))
     for tie in found.ties[:_PRINTED]:
-        click.echo(f"Tied: {listing(tie)}")
-    click.echo(f"\n{describe_agreement(spread)}")
+        say(f"Tied: {listing(tie)}")
+    say(f"\n{describe_agreement(spread)}")
 
     write_table(out / "consensus.csv", table)
     save_figure(ranking_figures.consensus_ranks(table, title), out / "consensus.png")
     if comparison:
-        click.echo(f"\n{comparison.ranks.head(_PRINTED).to_string(float_format='{:g}'.format)}")
+        say(f"\n{comparison.ranks.head(_PRINTED).to_string(float_format='{:g}'.format)}")
         least = comparison.agreement.min().min()
-        click.echo(f"\nThe methods agree with Kendall's τ of {least:.2f} or more.")
+        say(f"\nThe methods agree with Kendall's τ of {least:.2f} or more.")
         write_table(out / "methods.csv", comparison.ranks.reset_index())
         save_figure(ranking_figures.method_comparison(comparison), out / "methods.png")
-    click.echo(f"\nThe whole table and its plot are in {out}.")
+    say(f"\nThe whole table and its plot are in {out}.")

@@ -15,6 +15,7 @@ from diverse_tf.cli.options import (
     progress_option,
     reading_options,
 )
+from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.quiet import start_keras
 from diverse_tf.errors import DiverseError
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 @click.option("--members", type=int, help="Use only this many members.  [default: all]")
 @loading_options
 @progress_option
+@json_option
 def sensitivity(
     run: Path,
     members: int | None,
@@ -41,12 +43,13 @@ def sensitivity(
     result = _load(run, custom_objects, unsafe)
     table = result.sensitivity(members=members, progress=progress)
     result.save(run)
-    click.echo(table.to_string(index=False, float_format="{:.5f}".format))
+    emit(table)
+    say(table.to_string(index=False, float_format="{:.5f}".format))
     write_table(run / "sensitivity.csv", table)
     save_figure(sensitivity_bars(table), run / "sensitivity.png")
     strongest = table["site"][table["delta_tvd"].idxmax()]
-    click.echo(f"\nSwitching off {strongest} brings the members closest to your model.")
-    click.echo(f"Saved sensitivity.csv and sensitivity.png in {run}, and updated the report.")
+    say(f"\nSwitching off {strongest} brings the members closest to your model.")
+    say(f"Saved sensitivity.csv and sensitivity.png in {run}, and updated the report.")
 
 
 @click.command()
@@ -85,6 +88,7 @@ def export(
 @click.option("--out", type=PATH, metavar="DIR", help="[default: RUN/flips]")
 @loading_options
 @progress_option
+@json_option
 def flip(
     run: Path,
     rows: str,
@@ -101,13 +105,13 @@ def flip(
 
     result, out = _load(run, custom_objects, unsafe), out or run / "flips"
     flips = result.flip(listed(rows, int), epsilon=epsilon, progress=progress)
-    table = flips.table
-    click.echo(f"{table.to_string(index=False, float_format='{:.5f}'.format)}\n\n{flips}")
+    emit(table := flips.table)
+    say(f"{table.to_string(index=False, float_format='{:.5f}'.format)}\n\n{flips}")
     write_table(out / "flips.csv", table)
     for row in table.query("flipped")["row"] if exported else ():
         with writing(out / f"flip_{row}.keras") as path:
             flips.export(row).save(path)
-    click.echo(f"\nSaved in {out}.")
+    say(f"\nSaved in {out}.")
 
 
 @click.command()
@@ -119,6 +123,7 @@ def flip(
 @reading_options
 @loading_options
 @progress_option
+@json_option
 def score(
     run: Path,
     data: Path,
@@ -134,7 +139,7 @@ def score(
     from diverse_tf.data.npz import read_rows
     from diverse_tf.data.table_files import Reading, table_parts
     from diverse_tf.data.tables import write_table
-    from diverse_tf.report.progress import progress_bar
+    from diverse_tf.workflows.progress import progress_bar
 
     out = out or data.with_name(f"{data.stem}-scores.csv")
     if out.resolve() == data.resolve() or out.suffix.lower() != ".csv":
@@ -146,16 +151,17 @@ def score(
     scored, counts = _load(run, custom_objects, unsafe)._scored(parts, ids), Counter[str]()
 
     def counted() -> Iterator[Any]:
-        with progress_bar("Scoring", None, progress, unit="rows") as bar:
+        with progress_bar("Scoring", None, progress, unit="rows") as advance:
             for table in scored:
                 counts.update(rows=len(table), contested=int((table["disagreement"] > 0).sum()))
-                bar.update(len(table))
+                advance(len(table))
                 yield table
 
     write_table(out, counted())
+    emit(counts)
     rows, contested = counts["rows"], counts["contested"]
-    click.echo(f"At least {contested:,} of {rows:,} rows ({contested / rows:.1%}) are contested.")
-    click.echo(f"Saved as {out}.")
+    say(f"At least {contested:,} of {rows:,} rows ({contested / rows:.1%}) are contested.")
+    say(f"Saved as {out}.")
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -10,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.columns import Feed
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, caveat, listing
 
 MAX_GROUP_COLUMNS = 8
 MAX_GROUPS = 1000
 MISSING = "(missing)"
+SMALL = 30  # a group with fewer rows says little
 
 Texts = dict[str, list[str]]
 
@@ -51,6 +53,27 @@ class Annotations:
     @property
     def columns(self) -> list[str] | None:
         return None if self.feeds is None else [c for feed in self.feeds for c in feed.columns]
+
+    def check_rows(self, val_rows: int, test_rows: int) -> None:
+        for split, rows, columns in (
+            ("test", test_rows, self.ids | self.groups),
+            ("validation", val_rows, self.val_groups),
+        ):
+            for name, values in columns.items():
+                if len(values) != rows:
+                    raise DiverseError(
+                        f"{name!r} has {len(values):,} values for {rows:,} {split} rows."
+                    )
+
+    def note_small_groups(self) -> None:
+        for name, values in self.groups.items():
+            if small := sorted(value for value, rows in Counter(values).items() if rows < SMALL):
+                caveat(
+                    "small_groups",
+                    f"In {name!r}, {listing(small)} {'has' if len(small) == 1 else 'have'} fewer "
+                    f"than {SMALL} test rows. Such groups are marked as small, and left out of "
+                    "the gaps.",
+                )
 
     def describing(self, samples: pd.DataFrame, columns: Texts) -> pd.DataFrame:
         """`samples` with these columns after `row`, and with the name of the decision."""

@@ -1,4 +1,4 @@
-"""Labels as a table holds them, turned into class indices by one rule."""
+"""Labels as people hold them, turned into class indices by one rule."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +8,33 @@ import pandas as pd
 
 from diverse_tf.data.tables import Table, as_texts, key_of, parse_numbers
 from diverse_tf.errors import DiverseError, listing
+
+
+def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[str] | None]:
+    """Each split's labels, and the classes' names if they have any.
+
+    Numbers in arrays stay as they are. Their `classes` name them, or list the values used.
+    """
+    labels = {name: part for name, part in y.items() if part is not None}
+    if not any(isinstance(part, Table) or _is_text(part) for part in labels.values()):
+        names = None if classes is None else as_texts(pd.Series(list(classes), dtype=object))
+        are_values = names is not None and names.str.fullmatch(r"-?\d+").all()
+        if not (labels and are_values and _is_flat(next(iter(labels.values())))):
+            return dict(y), None if names is None else names.tolist()
+    for name, part in labels.items():
+        if not isinstance(part, Table):
+            labels[name] = Table(name, pd.DataFrame({"y": np.asarray(part, object).ravel()}))
+    indices, class_names = encode_labels(labels, classes)
+    return {**y, **indices}, class_names
+
+
+def check_class_count(names: Sequence[str] | None, classes: int) -> None:
+    if names and len(names) != classes:
+        raise DiverseError(
+            f"There are {len(names):,} different labels ({listing(names)}), but the model has "
+            f"{classes} classes. Mend the labels, or name all its classes in order with "
+            "--classes (in Python, classes=)."
+        )
 
 
 def encode_labels(
@@ -22,8 +49,8 @@ def encode_labels(
         if (empty := (texts[name] == "").to_numpy()).any():
             cell = table.cell(int(empty.argmax()), table.cells.columns[0])
             raise DiverseError(f"{cell} is empty. Label every row, or, for the test rows, none.")
-    train = labels["train"]
-    if classes is None and train.is_numeric(train.cells.columns[0]):
+    first = next(iter(labels.values()))
+    if classes is None and first.is_numeric(first.cells.columns[0]):
         return {name: t.numbers(t.cells).to_numpy()[:, 0] for name, t in labels.items()}, None
     if classes is None:
         spellings = pd.Series(pd.concat(texts.values()).unique())
@@ -33,7 +60,7 @@ def encode_labels(
     index = {key: position for position, key in enumerate(_keys(pd.Series(names), "."))}
     if classes is not None and len(index) < len(names):
         raise DiverseError(f"The classes must all differ, unlike {listing(names)}.")
-    encoded = {}
+    indices = {}
     for name, table in labels.items():
         found = _keys(texts[name], table.decimal).map(index)
         if found.isna().any():
@@ -42,8 +69,18 @@ def encode_labels(
                 f"{table.cell(row, table.cells.columns[0])} is {texts[name].iloc[row][:40]!r}, "
                 f"which is not among the classes {listing(names)}."
             )
-        encoded[name] = found.to_numpy(np.int64)
-    return encoded, names
+        indices[name] = found.to_numpy(np.int64)
+    return indices, names
+
+
+def _is_flat(y: Any) -> bool:
+    first = y[0] if isinstance(y, list | tuple) and len(y) else 0
+    return not isinstance(y, dict) and np.size(first) == 1 and np.shape(y)[1:] in ((), (1,))
+
+
+def _is_text(y: Any) -> bool:
+    is_flat = _is_flat(y) and np.size(y) > 0
+    return is_flat and isinstance(np.asarray(y).flat[0], str | bytes)
 
 
 def _keys(texts: pd.Series, decimal: str) -> pd.Series:

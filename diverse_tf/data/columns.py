@@ -1,5 +1,6 @@
 """Which columns of a table feed which inputs of a model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,21 +32,45 @@ class Feed:
     def read(self, table: Table) -> np.ndarray:
         if not self.is_text:
             return table.numbers(self.columns).to_numpy()
-        cells = table.cells[[table.find(column) for column in self.columns]]
+        cells = table.only(self.columns).cells
         return cells.astype(object).fillna("").map(str).to_numpy(object)
 
 
-def choose_columns(
-    slots: Sequence[Slot],
-    table: Table,
-    features: Sequence[Any] | None,
-    taken: Sequence[str],
-    groups: Sequence[str],
-) -> list[Feed]:
-    """An input of width 1 reads the column of its name; one other input takes a matrix.
+@dataclass(frozen=True)
+class ColumnRoles:
+    """`taken` are the columns that are no features, and `groups` those that may be."""
 
-    `taken` are the columns that are no features, and `groups` those that may be.
-    """
+    features: Sequence[Any] | None = None
+    taken: Sequence[str] = ()
+    groups: Sequence[str] = ()
+
+
+def slots_of(nest: Any, specs: Sequence[Any]) -> list[Slot]:
+    """For a Keras model's inputs, as it nests them and flat. Each has a name, shape and dtype."""
+    by_key = isinstance(nest, dict) and len(nest) == len(specs)
+    slots = []
+    for name, spec in zip(sorted(nest) if by_key else [s.name for s in specs], specs, strict=True):
+        sizes = [size or 0 for size in spec.shape[1:]]
+        if sum(size != 1 for size in sizes) > 1:
+            raise DiverseError(
+                f"The model takes rows of shape {spec.shape[1:]}, which a table cannot give. "
+                "Pass arrays, or an .npz file."
+            )
+        slots.append(Slot(name, math.prod(sizes) or None, spec.dtype == "string"))
+    return slots
+
+
+def shaped(arrays: Sequence[np.ndarray], specs: Sequence[Any]) -> list[np.ndarray]:
+    """The feeds' (rows, columns) arrays, in the shapes of those inputs."""
+    return [
+        array.reshape(len(array), *(size or -1 for size in spec.shape[1:]))
+        for array, spec in zip(arrays, specs, strict=True)
+    ]
+
+
+def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> list[Feed]:
+    """An input of width 1 reads the column of its name; one other input takes a matrix."""
+    features, taken = roles.features, roles.taken
     free = [name for name in table.cells.columns if name not in (*taken, *_INDEX_NAMES)]
     if features is not None:
         free = [table.find(name) for name in features]
@@ -64,7 +89,7 @@ def choose_columns(
             "table does not say which. Pass arrays, or an .npz file."
         )
     free = [name for name in free if name not in named.values()]
-    optional = groups if features is None else ()
+    optional = roles.groups if features is None else ()
     return [
         Feed([name] if (name := named.get(s)) else _matrix(s, table, free, optional), s.is_text)
         for s in slots

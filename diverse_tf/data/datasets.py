@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from diverse_tf.errors import DiverseError, warn
+from diverse_tf.errors import DiverseError, caveat
 
 MAX_BYTES = 8 * 2**30
 
@@ -40,7 +40,9 @@ def dataset_pair(dataset: Any, name: str) -> tuple[Any, Any]:
     if not isinstance(spec, tuple):
         return whole, None
     if len(whole) > 2:
-        warn(f"The sample weights of {name} are not used: every row counts alike.")
+        caveat(
+            "unused_weights", f"The sample weights of {name} are not used: every row counts alike."
+        )
     return whole[0], whole[1] if len(whole) > 1 else None
 
 

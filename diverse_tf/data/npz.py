@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from diverse_tf.errors import DiverseError, brief, listing, warn
+from diverse_tf.errors import DiverseError, brief, caveat, listing
 
 # All that NumPy and zipfile raise for a damaged file.
 UNREADABLE = (
@@ -31,18 +31,20 @@ _INPUT = "(?:_(?P<input>.+))?"
 _KEY_FORMS = (f"{_PART}_{_SPLIT}{_INPUT}", f"{_SPLIT}_{_PART}{_INPUT}")
 
 
-def read_dataset(path: Path) -> dict[str, tuple[Any, np.ndarray | None]]:
-    """(x, y) for "train", "test" and, if the file has it, "val".
+def read_dataset(
+    path: Path, *, with_train: bool = True
+) -> dict[str, tuple[Any, np.ndarray | None]]:
+    """(x, y) for "test", for "train" if it is wanted, and for "val" if the file has it.
 
     x is a dict for keys such as `x_train_age`, which name a model's inputs.
     """
     if path.is_dir():
         files = {file.stem: file for file in sorted(path.glob("*.npy"))}
-        keys = _classify(path, list(files))
+        keys = _classify(path, list(files), with_train)
         arrays = {role: read_rows(files[key]) for role, key in keys.items()}
     else:
         with _opened(path) as archive:
-            keys = _classify(path, archive.files)
+            keys = _classify(path, archive.files, with_train)
             arrays = {role: _read(path, archive, key) for role, key in keys.items()}
     splits = {}
     for split in dict.fromkeys(split for split, _, _ in keys):
@@ -69,7 +71,9 @@ def read_rows(path: Path) -> Any:
     raise DiverseError(f"{path} holds {listing(keys)}. Save the new rows under the key 'x'.")
 
 
-def _classify(path: Path, keys: list[str]) -> dict[tuple[str, str, str | None], str]:
+def _classify(
+    path: Path, keys: list[str], with_train: bool
+) -> dict[tuple[str, str, str | None], str]:
     """The key for each (split, "x" or "y", input name)."""
     roles: dict[tuple[str, str, str | None], str] = {}
     for key in keys:
@@ -89,7 +93,7 @@ def _classify(path: Path, keys: list[str]) -> dict[tuple[str, str, str | None], 
         if name is None or (split, part, None) not in roles
     }
     present = {(split, part) for split, part, _ in roles}
-    needed = [("train", "x"), ("train", "y"), ("test", "x")]
+    needed = [("train", "x"), ("train", "y")] * with_train + [("test", "x")]
     if any(split == "val" for split, _ in present):
         needed += [("val", "x"), ("val", "y")]
     if missing := [f"{part}_{split}" for split, part in needed if (split, part) not in present]:
@@ -98,8 +102,8 @@ def _classify(path: Path, keys: list[str]) -> dict[tuple[str, str, str | None], 
             "(x_train, y_train, x_val, ...) or MedMNIST's (train_images, train_labels, ...)."
         )
     if unused := [key for key in keys if key not in roles.values()]:
-        warn(f"Not used from {path}: {listing(unused)}.")
-    return roles
+        caveat("unused_arrays", f"Not used from {path}: {listing(unused)}.")
+    return {role: key for role, key in roles.items() if with_train or role[0] != "train"}
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from diverse_tf.errors import DiverseError
+
 LARGEST_COPY_BYTES = 2**28
 
 
@@ -48,8 +50,11 @@ def picked(array: Any, rows: np.ndarray) -> Any:
     return _or_copy(replace(array, rows=array.rows[rows]) if is_view else RowView(array, rows))
 
 
-def divided_rows(array: np.ndarray, divisor: float) -> Any:
-    return _or_copy(RowView(array, np.arange(len(array)), divisor))
+def divided(x: Any, divisor: float) -> Any:
+    is_numbers = not isinstance(x, dict | list | tuple) and np.asarray(x).dtype.kind in "biuf"
+    if not is_numbers or not np.ndim(x):
+        raise DiverseError("--divide-by needs data with a single input of numbers.")
+    return _or_copy(RowView(np.asarray(x), np.arange(len(x)), divisor))
 
 
 def _or_copy(view: RowView) -> Any:

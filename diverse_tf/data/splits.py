@@ -1,13 +1,15 @@
 """Checked rows of one split."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.data.row_views import picked
-from diverse_tf.errors import DiverseError, warn
+from diverse_tf.errors import DiverseError, caveat
 
 _HASH_ELEMENTS = 2**22
 _HELD_OUT_SHARE = 0.1
@@ -50,11 +52,29 @@ class Split:
         return digest.hexdigest()
 
 
+def arrays_of(x: Any) -> tuple[np.ndarray, ...]:
+    """The `inputs` for any model's x: an array, a DataFrame or a dict of arrays. Else none."""
+    if isinstance(x, pd.DataFrame):
+        columns = (column.to_numpy() for _, column in x.items())
+        return tuple(c if c.dtype.kind in "biuf" else c.astype(object) for c in columns)
+    arrays = tuple(x.values()) if isinstance(x, dict) else (x,)
+    are_rows = all(isinstance(array, np.ndarray) and array.ndim and array.size for array in arrays)
+    return arrays if are_rows and len({len(array) for array in arrays}) == 1 else ()
+
+
+def like(x: Any, arrays: Sequence[np.ndarray]) -> Any:
+    """The reverse of `arrays_of`: these arrays, in the form and the dtypes of `x`."""
+    if isinstance(x, pd.DataFrame):
+        columns = (pd.Series(array).astype(t) for array, t in zip(arrays, x.dtypes, strict=True))
+        return pd.concat(columns, axis=1).set_axis(x.columns, axis=1)
+    return dict(zip(x, arrays, strict=True)) if isinstance(x, dict) else arrays[0]
+
+
 def without_objects(array: np.ndarray) -> np.ndarray:
     """Text as UTF-8 bytes, which NumPy stores without a pickle and Keras reads as it is."""
     if array.dtype.kind != "O":
         return array
-    encoded = [item.encode() if isinstance(item, str) else item for item in array.flat]
+    encoded = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
     return np.array(encoded).reshape(array.shape)
 
 
@@ -64,9 +84,10 @@ def hold_out(train: Split, seed: int) -> tuple[Split, Split]:
         raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
     held = held_out_rows(len(train), seed)
     count = len(held)
-    warn(
+    caveat(
+        "held_out_val",
         f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "
-        "membership. If the model was trained on them, members may do worse on new data."
+        "membership. If the model was trained on them, members may do worse on new data.",
     )
     return train.take(np.delete(np.arange(len(train)), held)), train.take(held)
 

@@ -14,7 +14,7 @@ import pandas as pd
 import python_calamine
 
 from diverse_tf.data.tables import Table, as_texts, unique_names
-from diverse_tf.errors import DiverseError, brief, check_choice, listing, warn
+from diverse_tf.errors import DiverseError, brief, caveat, check_choice, listing
 
 MAX_BYTES = 2**30
 MAX_WORKBOOK_BYTES = 2**26
@@ -128,7 +128,10 @@ def _sheet(path: Path, reading: Reading) -> Any:
             names = book.sheet_names
             name = check_choice("sheet", reading.sheet or names[0], names)
             if len(names) > 1 and not reading.sheet:
-                warn(f"{path} has the sheets {listing(names)}. The first is read; see --sheet.")
+                caveat(
+                    "first_sheet",
+                    f"{path} has the sheets {listing(names)}. The first is read; see --sheet.",
+                )
             sheet = book.get_sheet_by_name(name)
             _check_size(path, sheet.total_height, sheet.total_width)
             rows = sheet.to_python(skip_empty_area=False)[reading.skip_rows :]

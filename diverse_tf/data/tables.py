@@ -1,7 +1,7 @@
 """Users' tables, from a file or a DataFrame, and the tables that we write for them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,22 +22,33 @@ class Table:
     """Cells under unique names. A file's are stripped text, "" where empty.
 
     The index of `cells` is what messages call a row: for a file, 1 is the first below the header.
+    `headers` are a DataFrame's own names for the columns, which a model may have learnt.
     """
 
     source: str
     cells: pd.DataFrame
     decimal: str = "."
+    headers: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: str) -> "Table":
         names = unique_names(source, [str(name).strip() for name in frame.columns])
-        return cls(source, frame.set_axis(names, axis=1))
+        headers = dict(zip(names, frame.columns, strict=True))
+        return cls(source, frame.set_axis(names, axis=1), headers=headers)
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def where(self, chosen: Any) -> "Table":
         return replace(self, cells=self.cells[chosen])
+
+    def only(self, names: Iterable[Any]) -> "Table":
+        return replace(self, cells=self.cells[[self.find(name) for name in names]])
+
+    def frame(self, names: Iterable[Any]) -> pd.DataFrame:
+        """These columns, as the user headed them."""
+        cells, headers = self.only(names).cells, self.headers or {}
+        return cells.set_axis([headers.get(name, name) for name in cells.columns], axis=1)
 
     def get(self, name: Any) -> str | None:
         """The column of that name, whatever its letter case and spacing."""
@@ -66,7 +77,7 @@ class Table:
         return bool(parse_numbers(self.cells[name], self.decimal).notna().mean() > 0.5)
 
     def numbers(self, names: Iterable[Any]) -> pd.DataFrame:
-        cells = self.cells[[self.find(name) for name in names]]
+        cells = self.only(names).cells
         values = cells.apply(parse_numbers, decimal=self.decimal).astype(float)
         if (bad := ~np.isfinite(values.to_numpy())).any():
             row, column = np.argwhere(bad)[0]
@@ -80,6 +91,11 @@ class Table:
 
     def cell(self, position: int, column: str) -> str:
         return f"{self.source}: row {self.cells.index[position]}, column {column!r}"
+
+
+def as_table(data: Any, source: str) -> Any:
+    """A `Table` for a DataFrame; anything else as it is."""
+    return Table.of(data, source) if isinstance(data, pd.DataFrame) else data
 
 
 def key_of(name: str) -> str:

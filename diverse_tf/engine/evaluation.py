@@ -39,6 +39,10 @@ class Scores(NamedTuple):
     disagreement: np.ndarray
     loss_error: np.ndarray
 
+    def columns(self, split: str) -> dict[str, np.ndarray]:
+        """For the candidate table."""
+        return {f"{split}_{name}": column for name, column in self._asdict().items()}
+
 
 class _Targets(NamedTuple):
     labels: Any  # -1 marks padding
@@ -115,14 +119,16 @@ class Engine:
         """
         count = len(inputs[0])
         labels = np.zeros(count, int) if labels is None else labels
-        reference = np.empty((count, self.network.head.classes), np.float32)
+        reference = np.empty((count, self.network.task.classes), np.float32)
         chunks, totals = [], np.zeros(len(Scores._fields))
         for chunk in self._unscored_chunks(inputs, labels, name):
             kernel = self._kernels[self.compiler, precision]
             sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
             totals += ops.convert_to_numpy(sums)
             self._store(reference, chunk, probs)
-            targets = _Targets(chunk.targets.labels, probs, self.network.head.decide(probs), losses)
+            targets = _Targets(
+                chunk.targets.labels, probs, self.network.task.decide(probs, ops), losses
+            )
             hidden = self._cached(chunk.hidden) if cached else None
             chunks.append(replace(chunk, targets=targets, hidden=hidden))
         if not np.isfinite(totals).all():
@@ -160,7 +166,7 @@ class Engine:
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
         """Probabilities, (candidates, rows, classes), for rows that are seen only once."""
         count = len(inputs[0])
-        out = np.empty((len(modulations), count, self.network.head.classes), np.float32)
+        out = np.empty((len(modulations), count, self.network.task.classes), np.float32)
         self._run(
             inputs, self._unscored_chunks(inputs, np.zeros(count, int), "x"), modulations, out
         )
@@ -177,9 +183,8 @@ class Engine:
         self.traces += 1
         log_probs = ops.log_softmax(fused.logits(hidden, modulation))
         probs = ops.exp(log_probs)
-        classes = self.network.head.decide(probs)
-        is_label = ops.equal(ops.arange(self.network.head.classes), targets.labels[:, None])
-        losses = -ops.sum(ops.where(is_label, log_probs, 0.0), axis=1)
+        classes = self.network.task.decide(probs, ops)
+        losses = self.network.task.row_losses(log_probs, targets.labels, ops)
         per_row = [
             losses,
             ops.equal(classes, targets.labels),
@@ -215,7 +220,7 @@ class Engine:
     def _unscored_chunks(
         self, inputs: Sequence[np.ndarray], labels: np.ndarray, name: str
     ) -> Iterator[_Chunk]:
-        blank = ops.zeros((self.chunk_rows, self.network.head.classes), "float32")
+        blank = ops.zeros((self.chunk_rows, self.network.task.classes), "float32")
         for start in range(0, len(labels), self.chunk_rows):
             padded = np.full(self.chunk_rows, -1, np.int32)
             real = labels[start : start + self.chunk_rows]

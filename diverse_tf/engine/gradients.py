@@ -60,7 +60,7 @@ class Gradients:
     def __init__(self, engine: Engine, scales: np.ndarray, precision: str = "float32") -> None:
         self.engine, self.network, self.scales = engine, engine.network, scales
         self._constants = _tensors(self.network.identity, scales)
-        self._offsets = np.log(self.network.head.class_weights)
+        self._offsets = np.log(self.network.task.class_weights)
         self._fused = Fused(self.network, precision=precision)
         self._step, self._slopes, self._logits = (
             backend.compiled(function, self.network.graph.weights, xla=engine.compiler == "xla")
@@ -95,7 +95,7 @@ class Gradients:
     def _stacked_logits(self, hidden: Any, directions: Any) -> Any:
         identity, scales = self._constants
         logits = self._fused.logits(hidden, identity + ops.tanh(scales * directions))
-        return ops.reshape(logits, (directions.shape[0], -1, self.network.head.classes))
+        return ops.reshape(logits, (directions.shape[0], -1, self.network.task.classes))
 
     def _value_and_slope(self, hidden: Any, directions: Any, mix: Any) -> tuple[Any, Any]:
         def mixed(directions: Any) -> tuple[Any, Any]:

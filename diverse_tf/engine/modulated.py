@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.plan import measure_row
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import Caveat, DiverseError, noted, noting
 from diverse_tf.film.export import LATENT_LAYER, export, with_film_layers
 from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
@@ -27,6 +27,7 @@ class ModulatedModel:
     """A frozen network with named FiLM sites. Make one with `modulate`."""
 
     _network: FilmNetwork
+    _caveats: tuple[Caveat, ...] = ()  # for its audits
     _engines: dict[Any, Engine] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -110,16 +111,17 @@ def modulate(
         output_kind: "logits" or "probabilities", if the last layer does not tell.
         example: a batch of inputs for the check. Default: made-up inputs.
     """
-    network = rebuild(
-        model,
-        latent_dim=latent_dim,
-        seed=seed,
-        sites=sites,
-        output=output,
-        output_kind=output_kind,
-        example=example,
-    )
-    return ModulatedModel(network)
+    with noting():
+        network = rebuild(
+            model,
+            latent_dim=latent_dim,
+            seed=seed,
+            sites=sites,
+            output=output,
+            output_kind=output_kind,
+            example=example,
+        )
+        return ModulatedModel(network, noted())
 
 
 def rebuild_mlp(model: keras.Model, latent_dim: int = 8, seed: int = 0) -> ModulatedModel:

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.sets.members import Advance
 
 
 def layerwise_sensitivity(
-    engine: Engine, rows: Rows, members: Iterable[np.ndarray]
+    engine: Engine, rows: Rows, members: Iterable[np.ndarray], advance: Advance
 ) -> pd.DataFrame:
     """A row per site, averaged over `members`, which are modulations.
 
@@ -23,6 +24,7 @@ def layerwise_sensitivity(
         scores = engine.score(rows, np.stack([modulation, *one_off]))
         tvd.append(scores.tvd[0] - scores.tvd[1:])  # Eq. 12
         disagreement.append(scores.disagreement[0] - scores.disagreement[1:])
+        advance(1)
     return pd.DataFrame(
         {
             "site": [site.name for site in network.sites],

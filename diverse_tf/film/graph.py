@@ -74,6 +74,19 @@ class Graph:
     def flat_outputs(self) -> tuple[Value, ...]:
         return tuple(tree.flatten(self.outputs))
 
+    @property
+    def input_names(self) -> list[str]:
+        """What users call each of `flat_inputs`."""
+        if isinstance(self.inputs, dict) and len(self.inputs) == len(self.flat_inputs):
+            return sorted(self.inputs)
+        return [spec.name for spec in self.flat_inputs] if len(self.flat_inputs) > 1 else ["x"]
+
+    @property
+    def channels_first(self) -> bool:
+        """As the first convolution has it."""
+        layouts = (step.op.data_format for step in self.steps if hasattr(step.op, "kernel_size"))
+        return next(layouts, None) == "channels_first"
+
     @cached_property
     def weights(self) -> list[keras.Variable]:
         return list({id(w): w for step in self.steps for w in step.weights}.values())

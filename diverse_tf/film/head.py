@@ -12,7 +12,8 @@ from diverse_tf.errors import DiverseError, check_choice, check_integer, listing
 from diverse_tf.film.copies import is_linear_layer
 from diverse_tf.film.graph import Graph, Step, Value
 from diverse_tf.film.probe import agree, run_graph
-from diverse_tf.tasks.classification import class_weights
+from diverse_tf.tasks import Classification
+from diverse_tf.tasks.labels import SUM_TOLERANCE
 
 OUTPUT_KINDS = ("auto", "logits", "probabilities")
 
@@ -40,21 +41,10 @@ class Head:
     scores: Value
     scores_are_logits: bool
     width: int
-    threshold: float | None = None
 
     @property
-    def classes(self) -> int:
-        return max(self.width, 2)
-
-    @property
-    def class_weights(self) -> np.ndarray:
-        return class_weights(self.classes, self.threshold)
-
-    def decide(self, probs: Any) -> Any:
-        """`multiplicity.decisions.decide`, on tensors."""
-        if self.threshold is None:
-            return ops.argmax(probs, axis=1)
-        return ops.cast(probs[:, 1] > self.threshold, "int32")
+    def task(self) -> Classification:
+        return Classification(max(self.width, 2))
 
     def logits(self, scores: Any) -> Any:
         """(rows, classes), in float32."""
@@ -182,7 +172,7 @@ def _is_row_of_scores(observed: np.ndarray) -> bool:
 
 
 def _are_probabilities(scores: np.ndarray) -> bool:
-    sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(axis=1), 1, atol=0.02)
+    sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(axis=1), 1, atol=SUM_TOLERANCE)
     return bool(sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-6)
 
 

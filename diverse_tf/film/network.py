@@ -20,7 +20,7 @@ from diverse_tf.film.layer import scale_and_shift
 from diverse_tf.film.masks import mask_of, masked
 from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites
-from diverse_tf.tasks.classification import checked_threshold
+from diverse_tf.tasks import Classification
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +34,7 @@ class FilmNetwork:
 
     graph: Graph
     head: Head
+    task: Classification
     sites: tuple[Site, ...]
     projections: np.ndarray
     probe: Sequence[np.ndarray]
@@ -56,9 +57,14 @@ class FilmNetwork:
         """The modulation that changes nothing."""
         return self.modulations(np.zeros((1, self.latent_dim)))[0]
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of `audit` that give this network again."""
+        head = {"output": self.head.output, "output_kind": self.head.kind}
+        return {"sites": list(self.channels), **head, "threshold": self.task.threshold}
+
     def deciding_at(self, threshold: Any) -> "FilmNetwork":
-        threshold = checked_threshold(threshold, self.head.classes)
-        return replace(self, head=replace(self.head, threshold=threshold))
+        return replace(self, task=self.task.deciding_at(threshold))
 
     def modulations(self, z: np.ndarray) -> np.ndarray:
         """(candidates, latent_dim) -> (candidates, 2, channels)."""

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from diverse_tf.errors import MAX_LATENT_DIM, MAX_SEED, DiverseError, check_integer, listing, warn
+from diverse_tf.errors import MAX_LATENT_DIM, MAX_SEED, DiverseError, caveat, check_integer, listing
 from diverse_tf.film.head import find_head, refuse_regression
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.probe import agree, probe_original
@@ -41,12 +41,14 @@ def rebuild(
     unseen = unseen_layers(graph, head.scores)
     chosen = select_sites(find_sites(graph, head.scores, embedding=embedding), sites, unseen)
     if unseen and sites is None:
-        warn(
+        caveat(
+            "unseen_layers",
             f"FiLM cannot reach the layers inside {listing(unseen)}. They stay as they are, "
-            "so the audit may find less multiplicity than there is."
+            "so the audit may find less multiplicity than there is.",
         )
     projections = _draw_projections(chosen, latent_dim, seed)
-    return _proved(FilmNetwork(graph, head, chosen, projections, probe, sha256(graph)), outputs)
+    network = FilmNetwork(graph, head, head.task, chosen, projections, probe, sha256(graph))
+    return _proved(network, outputs)
 
 
 def describe(network: FilmNetwork) -> dict[str, Any]:
@@ -56,7 +58,7 @@ def describe(network: FilmNetwork) -> dict[str, Any]:
     return {
         "output": network.head.output,
         "output_kind": network.head.kind,
-        "threshold": network.head.threshold,
+        "threshold": network.task.threshold,
         "sites": [{**asdict(site), "position": position[site.layer]} for site in network.sites],
     }
 
@@ -86,8 +88,10 @@ def restore(
     example = tree.pack_sequence_as(graph.inputs, list(inputs))
     probe, outputs = probe_original(model, graph, example, "the stored validation data")
     head = find_head(graph, probe, outputs, description["output"], description["output_kind"])
-    head = replace(head, threshold=description["threshold"])
-    return _proved(FilmNetwork(graph, head, tuple(sites), projections, probe, digest), outputs)
+    task = head.task.deciding_at(description["threshold"])
+    return _proved(
+        FilmNetwork(graph, head, task, tuple(sites), projections, probe, digest), outputs
+    )
 
 
 def _draw_projections(sites: Sequence[Site], latent_dim: int, seed: int) -> np.ndarray:

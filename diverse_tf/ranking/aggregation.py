@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.errors import check_choice, check_number, warn
+from diverse_tf.errors import caveat, check_choice, check_number
 from diverse_tf.ranking.footrule import footrule
 from diverse_tf.ranking.kemeny import kemeny
 from diverse_tf.ranking.ranks import Rankings, checked_rankings, tied_ranks
@@ -88,7 +88,7 @@ def consensus(
 
     Args:
         method: one of `METHODS`.
-        time_limit: seconds after which "kemeny" returns its best order, with a warning.
+        time_limit: seconds after which "kemeny" returns its best order, with a caveating.
         damping: how often the chains of "mc4" and "mct" jump to a random feature.
 
     >>> print(consensus(pd.DataFrame([[1, 2, 3], [1, 3, 2]], columns=["age", "debt", "rent"])))
@@ -127,9 +127,10 @@ def _optimised(given: Rankings, method: str, time_limit: float) -> Consensus:
         order, starts, optimal = kemeny(given.wins - given.wins.T, time_limit)
         cost = given.distance(np.argsort(order))
         if not optimal:
-            warn(
+            caveat(
+                "ranking_not_proved",
                 f"The Kemeny order is the best found in {time_limit:g} s, and is not proved "
-                "optimal. Allow more time, or use the footrule, which is always exact."
+                "optimal. Allow more time, or use the footrule, which is always exact.",
             )
     ranks = tied_ranks(order, starts)
     return Consensus(method, given.features, order, ranks, len(ranks) - ranks, cost, optimal)

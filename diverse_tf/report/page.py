@@ -1,58 +1,69 @@
 """`report.html`: one file, with no script and no request. The templates escape all text."""
 
-from collections.abc import Mapping
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.annotations import SMALL
+from diverse_tf.report.comparison_words import class_name
 from diverse_tf.report.page_figures import curves, pictures
-from diverse_tf.report.words import data_choices, findings
-from diverse_tf.runs.folder import Run
+from diverse_tf.report.words import data_choices, doubts, findings, other_members, reference_name
+from diverse_tf.runs.run import Run
 from diverse_tf.sets.curves import most_contested
-from diverse_tf.sets.groups import SMALL
 
 _GROUPS = 25
 _FEATURES = 25
 _SITES = 20
+_MODELS = 25
+_TRANSITIONS = 10
 _CELLS = 6
 _VOTED_CLASSES = 4
 _SHARES = {"ambiguity": "ambiguity", "discrepancy": "discrepancy"}
 
 
-def page(run: Run, tables: Mapping[str, pd.DataFrame], sensitivity: pd.DataFrame | None) -> str:
-    """`tables` are the audit's, by the names in `runs.TABLES`."""
-    summary, ranking, groups = run.summary, run.ranking, tables["groups"]
+def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
+    """base.html is the page. Each kind of source has a template that fills in its blocks."""
+    summary, ranking, yours = run.summary, run.ranking, reference_name(run.summary)
     found: dict[str, Any] = {}
-    if summary["members"]:
+    if other_members(summary):
         found = {
-            "curves": _curves(run, tables),
-            "groupings": _groupings(groups),
-            "gaps": _records(tables["gaps"]),
-            "contested": _contested(run, tables["samples"]),
-            "referral": _records(tables["abstention"].head(1))[0],
-            "features": _records(tables["features"].head(_FEATURES)),
-            "feature_count": len(tables["features"]),
+            "curves": _curves(run),
+            "groupings": _groupings(run.groups),
+            "gaps": _records(run.gaps),
+            "contested": _contested(run),
+            "referral": _records(run.abstention.head(1))[0],
+            "features": _records(run.features.head(_FEATURES)),
+            "feature_count": len(run.features),
             "patch_map": ranking and ranking.patch_grid and _patch_map(run),
             "sites": [] if sensitivity is None else _strongest(sensitivity),
         }
-    return _template("report.html").render(
+    return _template("searched.html" if summary["source"] == "search" else "compared.html").render(
         summary=summary,
         provenance=run.provenance,
-        findings=findings(summary, groups),
+        others=other_members(summary),
+        runnable=run.provenance["members"]["kind"] != "none",
+        yours=yours,
+        Yours=yours[0].upper() + yours[1:],
+        findings=findings(run),
         choices=data_choices(summary),
-        classes=[_class_name(run, index) for index in range(2)],
+        classes=[class_name(summary, index) for index in range(2)],
         small=SMALL,
+        models=_records(run.candidates.head(_MODELS)) if summary["models"] else [],
+        **_changes(run),
         **found,
     )
 
 
-def notebook_view(summary: Mapping[str, Any], groups: pd.DataFrame) -> str:
+def notebook_view(run: Run) -> str:
     return _template("notebook.html").render(
-        summary=summary,
-        findings=findings(summary, groups) + data_choices(summary),
-        groups=_records(groups.head(_GROUPS)),
+        summary=run.summary,
+        others=other_members(run.summary),
+        findings=findings(run) + data_choices(run.summary) + doubts(run.summary),
+        groups=_records(run.groups.head(_GROUPS)),
     )
 
 
@@ -73,15 +84,38 @@ def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
-def _curves(run: Run, tables: Mapping[str, pd.DataFrame]) -> dict[str, str | None]:
-    growth, rows, kept = run.rashomon_set.growth(), "share of test rows", tables["abstention"]
-    ways = {"accuracy": "contested rows referred", "accuracy_by_confidence": "least sure referred"}
-    axes = "coverage: share of rows that the model decides", "accuracy on those"
-    has_curve = len(kept) > 1 and kept["accuracy"].notna().all()
+def _curves(run: Run) -> dict[str, str | None]:
+    """Two models make no curve."""
+    rows, kept, drawn = (
+        "share of test rows",
+        run.abstention,
+        dict.fromkeys(("epsilon", "members", "abstention")),
+    )
+    if run.summary["changes"]:
+        return drawn
+    if len(run.by_epsilon):
+        drawn["epsilon"] = curves(run.by_epsilon, "epsilon", _SHARES, ("ε", rows), True)
+    growth, order = run.rashomon_set.growth(), "members, in their order"
+    drawn["members"] = curves(growth, "members", _SHARES, (order, rows), True)
+    if len(kept) > 1 and kept["accuracy"].notna().all():
+        ways = {
+            "accuracy": "contested rows referred",
+            "accuracy_by_confidence": "least sure referred",
+        }
+        axes = "coverage: share of rows that the model decides", "accuracy on those"
+        drawn["abstention"] = curves(kept, "coverage", ways, axes, False)
+    return drawn
+
+
+def _changes(run: Run) -> dict[str, Any]:
+    if not (facts := run.summary["changes"]):
+        return {"changes": []}
+    name, table = partial(class_name, run.summary), run.changes
+    largest = table.sort_values("rows", ascending=False).groupby("grouping").head(_GROUPS)
+    ways = facts["transitions"][:_TRANSITIONS]
     return {
-        "epsilon": curves(tables["by_epsilon"], "epsilon", _SHARES, ("ε", rows), True),
-        "members": curves(growth, "members", _SHARES, ("members, in the order found", rows), True),
-        "abstention": curves(kept, "coverage", ways, axes, False) if has_curve else None,
+        "changes": _records(largest.sort_index()),
+        "transitions": [(name(w["from_class"]), name(w["to_class"]), w["rows"]) for w in ways],
     }
 
 
@@ -96,9 +130,13 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
-def _contested(run: Run, samples: pd.DataFrame) -> list[dict[str, Any]]:
+def _contested(run: Run) -> list[dict[str, Any]]:
     found, notes, rows = run.rashomon_set, run.annotations, most_contested(run.rashomon_set)
-    images, every_vote = run.examples and pictures(run.examples.inputs), found.votes()
+    examples, samples, every_vote = run.rows.get("examples"), found.samples, found.votes()
+    images, name = examples and pictures(examples.inputs), partial(class_name, run.summary)
+    members = [f"Member {number}" for number in range(len(found))]
+    if run.summary["models"]:
+        members = [repr(run.summary["models"][candidate]) for candidate in found.members]
     lines = []
     for place, (row, line) in enumerate(zip(rows, _records(samples.iloc[rows]), strict=True)):
         votes = pd.Series(every_vote[row]).sort_values(ascending=False, kind="stable")
@@ -107,11 +145,11 @@ def _contested(run: Run, samples: pd.DataFrame) -> list[dict[str, Any]]:
             {
                 "name": next((f"{k} {v[row]}" for k, v in notes.ids.items()), f"Row {row}"),
                 "image": images[place] if images else None,
-                "decision": _class_name(run, line["reference_class"]),
+                "decision": name(line["reference_class"]),
                 "probability": line["reference_probability"],
-                "label": None if line["label"] is None else _class_name(run, line["label"]),
-                "member": line["flipping_member"],
-                "votes": [(_class_name(run, c), n) for c, n in votes.head(_VOTED_CLASSES).items()],
+                "label": None if line["label"] is None else name(line["label"]),
+                "member": members[line["flipping_member"]],
+                "votes": [(name(c), n) for c, n in votes.head(_VOTED_CLASSES).items()],
                 "cells": {k: v[row] for k, v in notes.groups.items()} | _cells(run, place),
             }
         )
@@ -120,10 +158,10 @@ def _contested(run: Run, samples: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _cells(run: Run, place: int) -> dict[str, str]:
     """A table row's values in the features that matter most."""
-    ranking, names = run.ranking, run.annotations.columns
-    if run.examples is None or any(array.ndim > 2 for array in run.examples.inputs):
+    ranking, names, examples = run.ranking, run.annotations.columns, run.rows.get("examples")
+    if examples is None or any(array.ndim > 2 for array in examples.inputs):
         return {}
-    values = [x for array in run.examples.inputs for x in np.ravel(array[place]).tolist()]
+    values = [x for array in examples.inputs for x in np.ravel(array[place]).tolist()]
     if names is None and ranking and ranking.importances.shape[1] == len(values):
         names = list(ranking.importances.columns)
     cells = dict(zip(names, values, strict=True)) if names else {}
@@ -134,11 +172,7 @@ def _cells(run: Run, place: int) -> dict[str, str]:
 def _cell_text(value: Any) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    return value[:80] if isinstance(value, str) else f"{value:.7g}"
-
-
-def _class_name(run: Run, index: Any) -> str:
-    return run.annotations.classes[index] if run.annotations.classes else f"class {index}"
+    return f"{value:.7g}" if isinstance(value, Real) else str(value)[:80]
 
 
 def _patch_map(run: Run) -> list[list[dict[str, float]]]:

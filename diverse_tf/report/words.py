@@ -4,30 +4,56 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import listing
 from diverse_tf.ranking.agreement import RankSpread
+from diverse_tf.report.comparison_words import comparison_headline, describe_changes
+from diverse_tf.runs.run import Run
+from diverse_tf.sets.groups import JOINER
+from diverse_tf.sets.rules import AnyRule
 
 _WIDTH = 88
 _NAMED = 100
+_NAMED_MODELS = 12
 
 
-def describe(summary: Mapping[str, Any], groups: pd.DataFrame) -> str:
-    paragraphs = [*findings(summary, groups), *data_choices(summary)]
-    paragraphs.append(
-        f"The search took {summary['search_seconds']:.1f} s, "
-        f"and the whole audit {summary['seconds']:.1f} s."
-    )
+def describe(run: Run) -> str:
+    summary = run.summary
+    paragraphs = [*findings(run), *data_choices(summary), *doubts(summary)]
+    if summary["search_seconds"] is not None:
+        paragraphs.append(
+            f"The search took {summary['search_seconds']:.1f} s, "
+            f"and the whole audit {summary['seconds']:.1f} s."
+        )
     return "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
 
 
-def findings(summary: Mapping[str, Any], groups: pd.DataFrame) -> list[str]:
-    paragraphs = [summary["message"]]
-    if summary["members"]:
-        paragraphs[0] += _in_accuracy(summary)
-        paragraphs += [*_multiplicity(summary), *_by_group(groups)]
+def reference_name(summary: Mapping[str, Any]) -> str:
+    if summary["source"] == "search":
+        return "your model"
+    return repr(summary["reference"]) if summary["reference"] else "the reference"
+
+
+def other_members(summary: Mapping[str, Any]) -> int:
+    """A comparison counts its reference as a member. Alone, that shows nothing."""
+    return summary["members"] - (summary["reference"] is not None)
+
+
+def doubts(summary: Mapping[str, Any]) -> list[str]:
+    return [f"Caveat: {caveat['message']}" for caveat in summary["caveats"]]
+
+
+def findings(run: Run) -> list[str]:
+    summary = run.summary
+    paragraphs = [summary["message"] + _in_accuracy(summary)]
+    if summary["changes"]:
+        paragraphs += describe_changes(summary, run.changes, SMALL)
+    elif other_members(summary):
+        paragraphs += [*_multiplicity(summary), *_by_group(run.groups)]
+    elif summary["source"] != "search":
+        paragraphs.append("So nothing was measured. A looser rule would admit more models.")
     if summary.get("ranking"):
         paragraphs.append(_leaders(summary["ranking"]))
     if summary["method"] == "diverse":
@@ -40,50 +66,40 @@ def findings(summary: Mapping[str, Any], groups: pd.DataFrame) -> list[str]:
 def data_choices(summary: Mapping[str, Any]) -> list[str]:
     """What was made of the user's columns and labels, so that a wrong guess is seen."""
     said = []
+    if summary["models"]:
+        said.append(f"The models are {listing(summary['models'], _NAMED_MODELS)}.")
     if summary["columns"]:
-        said.append(f"The model reads the columns {listing(summary['columns'], _NAMED)}.")
+        who = "They read" if summary["models"] else "The model reads"
+        said.append(f"{who} the columns {listing(summary['columns'], _NAMED)}.")
     if summary["classes"]:
         said.append(f"The classes, from 0, are {listing(summary['classes'], _NAMED)}.")
     if summary["threshold"] is not None:
-        said.append(f"It decides 1 above a probability of {summary['threshold']:g}.")
+        said.append(f"Class 1 is decided above a probability of {summary['threshold']:g}.")
     return [" ".join(said)] if said else []
 
 
-def headline(members: int, candidates: int, epsilon: float) -> str:
+def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
+    if summary["source"] != "search":
+        return comparison_headline(summary, rule)
     return (
-        f"{members:,} of the {candidates:,} models tried fit as well as yours: their validation "
-        f"loss is at most {epsilon:.3g} above its own."
-    )
-
-
-def empty_set_advice(closest: float, settings: Mapping[str, Any]) -> str:
-    """`closest` is the smallest increase of the validation loss among the candidates."""
-    if settings["method"] != "diverse":
-        return "The set is empty: every candidate exceeded epsilon. Raise it."
-    changes = []
-    if any(settings["z0"]):
-        changes.append("start from z0='zeros'")
-    changes.append("try more candidates" if settings["sigma0"] == "auto" else "use sigma0='auto'")
-    nearest = f"the closest was {closest:.3g} above" if np.isfinite(closest) else "all overflowed"
-    return (
-        f"The set is empty: no candidate came within epsilon = {settings['epsilon']:g} of the "
-        f"model's validation loss ({nearest}). That does not show that its decisions are stable. "
-        f"To find members, {', '.join(changes)}, or raise epsilon."
+        f"{summary['members']:,} of the {summary['candidates']:,} models tried fit as well as "
+        f"yours: their validation loss is at most {summary['epsilon']:.3g} above its own."
     )
 
 
 def _in_accuracy(summary: Mapping[str, Any]) -> str:
+    if not summary["val_accuracy_range"] or not other_members(summary):
+        return ""
     low, high = summary["val_accuracy_range"]
-    return (
-        f" They are {low:.1%} to {high:.1%} accurate there, where yours is "
-        f"{summary['reference_accuracy']['val']:.1%}."
-    )
+    said = f" The members are {low:.1%} to {high:.1%} accurate on the validation rows"
+    own = summary["reference_accuracy"].get("val")
+    return f"{said}." if own is None else f"{said}, where {reference_name(summary)} is {own:.1%}."
 
 
 def _by_group(groups: pd.DataFrame) -> list[str]:
     if not len(groups):
         return []
-    single, said = groups[~groups["small"] & ~groups["grouping"].str.contains(" × ")], []
+    single, said = groups[~groups["small"] & ~groups["grouping"].str.contains(JOINER)], []
     for name, part in single.groupby("grouping", sort=False):
         if part["ambiguity"].nunique() > 1:
             low, *_, high = part.sort_values("ambiguity").to_dict("records")
@@ -102,27 +118,31 @@ def _by_group(groups: pd.DataFrame) -> list[str]:
 
 
 def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
-    rows = summary["rows"]["test"]
+    rows, yours = summary["rows"]["test"], reference_name(summary)
     contested, at_once = (round(summary[name] * rows) for name in ("ambiguity", "discrepancy"))
     decisions = (
         f"On {contested:,} of {rows:,} test rows (ambiguity {summary['ambiguity']:.2%}), at least "
-        "one of them decides differently from your model. A single one changes up to "
+        f"one of them decides differently from {yours}. A single one changes up to "
         f"{at_once:,} (discrepancy {summary['discrepancy']:.2%})."
         if contested
-        else f"They all decide the {rows:,} test rows as your model does (ambiguity 0%)."
+        else f"They all decide the {rows:,} test rows as {yours} does (ambiguity 0%)."
     )
     if contested and (smaller := summary["at_smaller_epsilon"]):
         levels = (f"{at['ambiguity']:.2%} at epsilon {at['epsilon']:.3g}" for at in smaller[::-1])
         decisions += f" The same models give an ambiguity of {' and '.join(levels)}."
-    labelled = summary["holding_on_test"] is not None
+    if summary["source"] == "search":
+        decisions += " These are lower bounds: a longer search can only find more."
+    if contested and (pairwise := summary["pairwise_disagreement"]) is not None:
+        decisions += f" Two members differ on {pairwise:.2%} of the rows, on average."
+    labelled = "test" in summary["reference_loss"]
     scores = (
         f"The probability of the {'true' if labelled else 'predicted'} class varies among them by "
         f"{summary['vpr']:.3f} on average (VPR), and the mean Rashomon capacity is "
         f"{summary['capacity_bits']:.4f} bits."
     )
-    if labelled:
+    if summary["holding_on_test"] is not None:
         scores += f" {summary['holding_on_test']:.1%} of them also fit as well on the test rows."
-    return [f"{decisions} These are lower bounds: a longer search can only find more.", scores]
+    return [decisions, scores]
 
 
 def describe_agreement(spread: RankSpread) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.splits import Split, without_objects
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.runs import folder as runs
+from diverse_tf.runs.identity import same_outputs
+from diverse_tf.runs.storage import read_json, write_json
 
 FORMAT = 1
 TABLE = "sweep.csv"
@@ -24,13 +25,13 @@ def claim(folder: Path, identity: Mapping[str, Any], fingerprint: Mapping[str, A
     if not path.exists():
         if clashing := [name for name in (TABLE, "inputs", "rows") if (folder / name).exists()]:
             raise DiverseError(f"{folder} already holds {listing(clashing)}. Choose another.")
-        runs.write_json(path, {"format": FORMAT, **identity, "fingerprint": fingerprint})
+        write_json(path, {"format": FORMAT, **identity, "fingerprint": fingerprint})
         return
-    stored = runs.read_json(path)
+    stored = read_json(path)
     if stored.get("format") != FORMAT:
         raise DiverseError(f"{path} is damaged, or from a later version. Upgrade diverse_tf.")
     differing = [name for name, value in identity.items() if stored.get(name) != value]
-    if differing or not runs.same_outputs(stored["fingerprint"], fingerprint):
+    if differing or not same_outputs(stored["fingerprint"], fingerprint):
         raise DiverseError(
             f"{folder} holds another sweep, which differs in {listing(differing or ['model'])}. "
             "Choose another folder, or delete that one."
@@ -40,11 +41,11 @@ def claim(folder: Path, identity: Mapping[str, Any], fingerprint: Mapping[str, A
 def read_rows(folder: Path, run: str) -> list[dict[str, Any]] | None:
     """None if the run has not finished."""
     path = folder / "rows" / f"{run}.json"
-    return runs.read_json(path)["rows"] if path.exists() else None
+    return read_json(path)["rows"] if path.exists() else None
 
 
 def write_rows(folder: Path, run: str, rows: list[dict[str, Any]]) -> None:
-    runs.write_json(folder / "rows" / f"{run}.json", {"rows": rows})
+    write_json(folder / "rows" / f"{run}.json", {"rows": rows})
 
 
 def write_splits(folder: Path, splits: Mapping[str, Split]) -> None:

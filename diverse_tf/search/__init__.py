@@ -1,1 +1,6 @@
-"""Searches for modulations that disagree with the reference and fit as well as it does."""
+"""The searches, found by name. docs/architecture.md shows how to add one."""
+
+from diverse_tf.search.base import Columns, Search, SearchData
+from diverse_tf.search.registry import SEARCHES, register
+
+__all__ = ["SEARCHES", "Columns", "Search", "SearchData", "register"]

@@ -1,17 +1,16 @@
 """`method="aimed"`: each member is steered at training rows that no earlier one flips."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from diverse_tf.data.row_views import picked
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.engine.gradients import Aim, Gradients
-from diverse_tf.search.checkpoint import Columns, stored_generation
+from diverse_tf.search.base import Columns, Search, SearchData
 from diverse_tf.search.edge import site_scales, to_edge
-from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import Steering, top_classes
-from diverse_tf.tasks.classification import decide
+from diverse_tf.sets.rules import Rule
 
 _MOST_ROWS = 12_000
 # One member in this many flips as many rows as it can, whatever the others flip.
@@ -25,7 +24,7 @@ class _Targets:
     """The training rows that are nearest to a decision boundary, and what became of each."""
 
     def __init__(self, engine: Engine, train: Rows) -> None:
-        weighted = train.reference * engine.network.head.class_weights
+        weighted = train.reference * engine.network.task.class_weights
         ranked = np.log(np.maximum(np.sort(weighted, axis=1)[:, -2:], 1e-30))
         margins = ranked[:, 1] - ranked[:, 0]
         nearest = np.argsort(margins, kind="stable")[:_MOST_ROWS]
@@ -53,36 +52,41 @@ class _Targets:
     def flips(self, engine: Engine, modulations: np.ndarray) -> np.ndarray:
         probs = np.empty((len(modulations), *self.rows.reference.shape), np.float32)
         engine.score(self.rows, modulations, out=probs)
-        return decide(probs, engine.network.head.threshold) != self.classes[0]
+        return engine.network.task.decide(probs) != self.classes[0]
 
 
-def generations(
-    engine: Engine, train: Rows, val: Rows, settings: Settings, done: Mapping[str, np.ndarray]
-) -> Iterator[Columns]:
-    """A generation keeps which rows its members flip, so a resumed search chooses the same."""
-    scales = site_scales(engine, train, val, settings.epsilon, settings.seed)
-    steering = Steering(Gradients(engine, scales, train.precision), train, settings.epsilon)
-    targets, effort = _Targets(engine, train), steering.effort
+class Aimed(Search):
+    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        """A generation keeps which rows it flips, so a resumed search chooses the same."""
+        train, val = data.train, data.val
+        scales = site_scales(engine, train, val, rule.epsilon, self.seed)
+        steering = Steering(Gradients(engine, scales, train.precision), train, rule.epsilon)
+        targets, effort = _Targets(engine, train), steering.effort
 
-    def aims(pools: list[np.ndarray], wide: np.ndarray, rng: np.random.Generator) -> Iterator[Aim]:
-        count = effort.aimed_rows
-        while True:
-            rows = [rng.choice(p, count) if len(p) > count else np.resize(p, count) for p in pools]
-            yield steering.gradients.aim(targets.rows.inputs, np.array(rows), targets.classes, wide)
+        def aims(
+            pools: list[np.ndarray], wide: np.ndarray, rng: np.random.Generator
+        ) -> Iterator[Aim]:
+            count = effort.aimed_rows
+            while True:
+                rows = [
+                    rng.choice(p, count) if len(p) > count else np.resize(p, count) for p in pools
+                ]
+                yield steering.gradients.aim(
+                    targets.rows.inputs, np.array(rows), targets.classes, wide
+                )
 
-    for generation, first in enumerate(range(0, settings.candidates, effort.members)):
-        # The last generation is as large as the others, so that nothing is compiled again.
-        wide = (first + np.arange(effort.members)) % _WIDE_EVERY == 0
-        pools = [targets.wide() if w else targets.choose(effort.aimed_rows) for w in wide]
-        if not (columns := stored_generation(done, generation)):
-            rng = np.random.default_rng([settings.seed, _STREAM, generation])
-            start = rng.normal(0, _START_NOISE, (effort.members, *scales.shape))
-            directions = steering.steer(start, aims(pools, wide, rng), rng, effort.steps)
-            count = min(effort.members, settings.candidates - first)
-            edge = to_edge(engine, val, scales * directions[:count], settings.epsilon)
-            columns = {"generation": np.full(count, generation), "wide": wide[:count]}
-            columns |= edge.columns()
-            columns["flips"] = np.packbits(targets.flips(engine, edge.modulations), axis=1)
-        flips = np.unpackbits(columns["flips"], axis=1, count=len(targets.flipped))
-        targets.flipped |= flips.any(axis=0)
-        yield columns
+        for generation, first in enumerate(range(0, self.candidates, effort.members)):
+            # The last generation is as large as the others, so that nothing is compiled again.
+            wide = (first + np.arange(effort.members)) % _WIDE_EVERY == 0
+            pools = [targets.wide() if w else targets.choose(effort.aimed_rows) for w in wide]
+            if not (columns := data.stored(generation)):
+                rng = np.random.default_rng([self.seed, _STREAM, generation])
+                start = rng.normal(0, _START_NOISE, (effort.members, *scales.shape))
+                directions = steering.steer(start, aims(pools, wide, rng), rng, effort.steps)
+                count = min(effort.members, self.candidates - first)
+                edge = to_edge(engine, val, scales * directions[:count], rule.epsilon)
+                columns = {"wide": wide[:count], **edge.columns()}
+                columns["flips"] = np.packbits(targets.flips(engine, edge.modulations), axis=1)
+            flips = np.unpackbits(columns["flips"], axis=1, count=len(targets.flipped))
+            targets.flipped |= flips.any(axis=0)
+            yield columns

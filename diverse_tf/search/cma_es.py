@@ -1,84 +1,156 @@
-"""The paper's search: CMA-ES over z, scored on training rows (section 3)."""
+"""`method="diverse"`, the paper's search: CMA-ES over z, scored on training rows (section 3)."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import cma
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine, Rows
-from diverse_tf.errors import DiverseError
-from diverse_tf.search.checkpoint import Columns, stored_generation
+from diverse_tf.engine.evaluation import Engine
+from diverse_tf.errors import (
+    MAX_LATENT_DIM,
+    DiverseError,
+    check_choice,
+    check_integer,
+    check_number,
+)
+from diverse_tf.search.base import Columns, Search, SearchData
 from diverse_tf.search.fitness import log_fitness
-from diverse_tf.search.settings import Settings, population_size
+from diverse_tf.search.step_size import find_step_size
+from diverse_tf.sets.rules import Rule
 
-_COVARIANCES: dict[str, dict[str, int]] = {
+STARTS = ("zeros", "ones", *(f"seed_{number}" for number in range(8)))
+COVARIANCES: dict[str, dict[str, int]] = {
     "full": {},
     "dd": {"CMA_diagonal_decoding": 1},  # Akimoto and Hansen's dd-CMA-ES
     "diagonal": {"CMA_diagonal": True},  # separable CMA-ES
 }
+
+_EVALUATIONS_PER_DIMENSION = 80
+_START_NOISE = 0.1
 _STREAM = 2
 
 
-def generations(
-    engine: Engine,
-    train: Rows,
-    val: Rows,
-    settings: Settings,
-    sigma0: float,
-    done: Mapping[str, np.ndarray],
-) -> Iterator[Columns]:
-    """Each generation's candidates and their scores, until the budget is spent.
+@dataclass(frozen=True, kw_only=True)
+class CmaEs(Search):
+    """`audit` describes the settings."""
 
-    `done` holds the generations of an interrupted run. Telling them to a fresh strategy brings
-    it to the same state, so that no optimiser has to be stored.
-    """
-    size = population_size(settings.latent_dim)
-    strategy = _strategy(settings, sigma0, size)
-    for generation, first in enumerate(range(0, settings.candidates, size)):
-        population = strategy.ask()
-        z = np.array(population)[: settings.candidates - first]
-        if columns := stored_generation(done, generation):
+    candidates: Any = None  # by default, the paper's budget for `latent_dim`
+    latent_dim: int = 8
+    sigma0: float | str = "auto"
+    z0: Any = "zeros"
+    lam: float = 0.5
+    covariance: str = "full"
+
+    scores_on_train = True
+
+    def checked(self) -> Self:
+        latent_dim = check_integer("latent_dim", self.latent_dim, 1, MAX_LATENT_DIM)
+        if not (isinstance(sigma0 := self.sigma0, str) and sigma0 == "auto"):
+            sigma0 = check_number("sigma0, unless 'auto',", sigma0, 1e-12, 100)
+        own = replace(
+            self,
+            candidates=paper_budget(latent_dim) if self.candidates is None else self.candidates,
+            latent_dim=latent_dim,
+            sigma0=sigma0,
+            z0=_start(self.z0, latent_dim).tolist(),
+            lam=check_number("lam (λ)", self.lam, 0, 1),
+            covariance=check_choice("covariance", self.covariance, COVARIANCES),
+        )
+        return Search.checked(own)
+
+    def choose(self, engine: Engine, data: SearchData, rule: Rule) -> dict[str, Any]:
+        if self.sigma0 != "auto":
+            return {}
+        return {"sigma0": find_step_size(engine, data.val, rule.epsilon, self.seed)}
+
+    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        """Telling an interrupted run's generations to a fresh strategy brings it to the same
+        state, so that no optimiser has to be stored."""
+        size = population_size(self.latent_dim)
+        strategy = self._strategy(size)
+        for generation, first in enumerate(range(0, self.candidates, size)):
+            population = strategy.ask()
+            z = np.array(population)[: self.candidates - first]
+            columns = data.stored(generation) or _evaluate(engine, data, z, rule, self.lam)
             if not np.allclose(columns["z"], z, rtol=1e-6, atol=0):
                 raise DiverseError(
                     "The interrupted run cannot be continued: this version of cma or NumPy "
                     "draws other candidates. Use the versions in its run.json, or a new folder."
                 )
-        else:
-            columns = {"generation": np.full(len(z), generation), "z": z}
-            columns |= _evaluate(engine, train, val, z, settings)
-        yield columns
-        if len(z) == size:
-            strategy.tell(population, (-columns["log_fitness"]).tolist())
+            yield columns
+            if len(z) == size:
+                strategy.tell(population, (-columns["log_fitness"]).tolist())
+
+    def facts(self) -> dict[str, Any]:
+        return {"latent_dim": self.latent_dim, "sigma0": self.sigma0}
+
+    def advice(self, closest: float, rule: Rule) -> str:
+        changes = ["start from z0='zeros'"] if any(self.z0) else []
+        changes.append("try more candidates" if self.sigma0 == "auto" else "use sigma0='auto'")
+        nearest = "all overflowed"
+        if np.isfinite(closest):
+            nearest = f"the closest was {closest:.3g} above"
+        return (
+            f"The set is empty: no candidate came within epsilon = {rule.epsilon:g} of the "
+            f"model's validation loss ({nearest}). That does not show that its decisions are "
+            f"stable. To find members, {', '.join(changes)}, or raise epsilon."
+        )
+
+    def _strategy(self, size: int) -> cma.CMAEvolutionStrategy:
+        rng = np.random.default_rng([self.seed, _STREAM])
+        options = {
+            "popsize": size,
+            # Any numeric seed would make pycma reseed NumPy's global generator.
+            "seed": np.nan,
+            "randn": lambda *shape: rng.standard_normal(shape),
+            "verbose": -10,
+            "verb_log": 0,
+            "signals_filename": "",
+            **COVARIANCES[self.covariance],
+        }
+        return cma.CMAEvolutionStrategy(self.z0, self.sigma0, options)
 
 
-def _evaluate(engine: Engine, train: Rows, val: Rows, z: np.ndarray, settings: Settings) -> Columns:
+def population_size(latent_dim: int) -> int:
+    return 4 + math.floor(3 * math.log(latent_dim))
+
+
+def paper_budget(latent_dim: int) -> int:
+    """80 evaluations per dimension, rounded up to whole generations."""
+    size = population_size(latent_dim)
+    return size * math.ceil(_EVALUATIONS_PER_DIMENSION * latent_dim / size)
+
+
+def _evaluate(engine: Engine, data: SearchData, z: np.ndarray, rule: Rule, lam: float) -> Columns:
     modulations = engine.network.modulations(z)
-    on_train, on_val = engine.score(train, modulations), engine.score(val, modulations)
+    on_train, on_val = engine.score(data.train, modulations), engine.score(data.val, modulations)
     fitness = log_fitness(
         on_train.loss,
         on_train.tvd,
         on_train.disagreement,
-        reference_loss=train.loss,
-        epsilon=settings.epsilon,
-        lam=settings.lam,
+        reference_loss=data.train.loss,
+        epsilon=rule.epsilon,
+        lam=lam,
     )
-    return {
-        "log_fitness": fitness,
-        **{f"train_{name}": column for name, column in on_train._asdict().items()},
-        **{f"val_{name}": column for name, column in on_val._asdict().items()},
-    }
+    return {"z": z, "log_fitness": fitness, **on_train.columns("train"), **on_val.columns("val")}
 
 
-def _strategy(settings: Settings, sigma0: float, size: int) -> cma.CMAEvolutionStrategy:
-    rng = np.random.default_rng([settings.seed, _STREAM])
-    options = {
-        "popsize": size,
-        # Any numeric seed would make pycma reseed NumPy's global generator.
-        "seed": np.nan,
-        "randn": lambda *shape: rng.standard_normal(shape),
-        "verbose": -10,
-        "verb_log": 0,
-        "signals_filename": "",
-        **_COVARIANCES[settings.covariance],
-    }
-    return cma.CMAEvolutionStrategy(settings.z0, sigma0, options)
+def _start(z0: Any, latent_dim: int) -> np.ndarray:
+    """One of the paper's ten starts, with or without its `z0_` prefix, or the user's own."""
+    if isinstance(z0, str):
+        name = check_choice("z0", z0.removeprefix("z0_"), STARTS)
+        if not name.startswith("seed_"):
+            return np.full(latent_dim, float(name == "ones"))
+        number = int(name.removeprefix("seed_"))
+        return np.random.default_rng(number).normal(1 - number % 2, _START_NOISE, latent_dim)
+    start = np.asarray(z0)
+    if (
+        start.shape != (latent_dim,)
+        or start.dtype.kind not in "iuf"
+        or not np.isfinite(start).all()
+    ):
+        raise DiverseError(f"z0 must be a name or {latent_dim} finite numbers, not {z0!r}.")
+    return start.astype(float)

@@ -32,8 +32,11 @@ class Edge(NamedTuple):
     scores: Scores
 
     def columns(self) -> dict[str, np.ndarray]:
-        scores = {f"val_{name}": column for name, column in self.scores._asdict().items()}
-        return {"length": self.lengths, **scores, "modulation": self.modulations}
+        return {
+            "length": self.lengths,
+            **self.scores.columns("val"),
+            "modulation": self.modulations,
+        }
 
 
 def modulations_of(engine: Engine, steps: np.ndarray) -> np.ndarray:

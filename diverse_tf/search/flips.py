@@ -1,19 +1,27 @@
 """For each given row, the model that changes its decision at the least cost that we can find."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from diverse_tf.data.splits import Split
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.engine.gradients import Gradients
-from diverse_tf.engine.plan import measure_row
+from diverse_tf.engine.plan import engine_for, measure_row
+from diverse_tf.errors import DiverseError
+from diverse_tf.film.network import FilmNetwork
 from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.fisher import Ellipsoid
 from diverse_tf.search.steering import Steering, top_classes
+from diverse_tf.sets.members import Advance
 
+MAX_MODULATION_BYTES = 2**30
+
+_SETUP_PASSES = 100
 _RIVALS = 3
 _LINEARISATIONS = 6
 _LENGTHS = 2.0 ** np.arange(-3, 3.5, 0.5)
@@ -22,6 +30,36 @@ _BISECTIONS = 8
 _FIRM = 2e-3
 _MOST_TOGETHER = 128
 _STREAM = 8
+
+
+def find_flips(
+    network: FilmNetwork,
+    train: Split,
+    val: Split,
+    rows: Split,
+    epsilon: float,
+    seed: int,
+    compiler: str,
+    advance: Advance,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """A line and a modulation for each of `rows`."""
+    if len(rows) > (most := MAX_MODULATION_BYTES // network.identity.nbytes):
+        raise DiverseError(f"With this model, flip takes {most:,} rows at once, not {len(rows):,}.")
+    engine = engine_for(network, [train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
+    on_train = engine.load(train.inputs, train.labels, "train")
+    on_val = engine.load(val.inputs, val.labels, "val")
+    found = FlipSearch(engine, on_train, on_val, rows.inputs, epsilon, seed).run(advance)
+    missing, within = found.to_class < 0, found.loss_increase <= epsilon
+    columns = {
+        "flipped": within,
+        "status": np.select(
+            [within, missing], ["flipped", "not found"], "not found within epsilon"
+        ),
+        "loss_increase": np.where(missing, np.nan, found.loss_increase),
+        "from_class": found.from_class,
+        "to_class": pd.arrays.IntegerArray(found.to_class, missing),
+    }
+    return pd.DataFrame(columns), found.modulations
 
 
 @dataclass
@@ -52,14 +90,14 @@ class FlipSearch:
         self.ellipsoid = Ellipsoid(self.gradients, train, self.together, self.rng)
 
         identity, count = engine.network.identity, len(inputs[0])
-        weighted = engine.predict(inputs, identity[None])[0] * engine.network.head.class_weights
+        weighted = engine.predict(inputs, identity[None])[0] * engine.network.task.class_weights
         self.classes = top_classes(weighted, 1 + _RIVALS)
         self.directions = np.zeros((count, *identity.shape), np.float32)
         self.target = self.classes[1].copy()
         none, cost = np.full(count, -1), np.full(count, np.inf)
         self.found = Found(self.classes[0], none, cost, self.directions.copy())
 
-    def run(self, finished: Callable[[int], Any]) -> Found:
+    def run(self, finished: Advance) -> Found:
         """`finished` is told how many rows have just been settled."""
         every = np.arange(len(self.target))
         for rows in np.array_split(every, -(-len(every) // self.together)):
@@ -87,7 +125,7 @@ class FlipSearch:
         self, hidden: Any, directions: np.ndarray, rows: np.ndarray, target: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The point of the linearised boundary that is nearest in the ellipsoid, and its cost."""
-        unit = np.eye(self.engine.network.head.classes)
+        unit = np.eye(self.engine.network.task.classes)
         mix = unit[self.classes[0, rows]] - unit[target]
         margin, slope = self.gradients.slopes(hidden, directions, mix)
         way = self.ellipsoid.solve(slope)

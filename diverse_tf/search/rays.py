@@ -1,28 +1,26 @@
 """`method="rays"`: random directions over all channels, each taken to the edge of the set."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine, Rows
-from diverse_tf.search.checkpoint import Columns, stored_generation
+from diverse_tf.engine.evaluation import Engine
+from diverse_tf.search.base import Columns, Search, SearchData
 from diverse_tf.search.edge import site_scales, to_edge
-from diverse_tf.search.settings import Settings
+from diverse_tf.sets.rules import Rule
 
 _TOGETHER = 8
 _STREAM = 6
 
 
-def generations(
-    engine: Engine, train: Rows, val: Rows, settings: Settings, done: Mapping[str, np.ndarray]
-) -> Iterator[Columns]:
-    scales = site_scales(engine, train, val, settings.epsilon, settings.seed)
-    for generation, first in enumerate(range(0, settings.candidates, _TOGETHER)):
-        if columns := stored_generation(done, generation):
-            yield columns
-            continue
-        count = min(_TOGETHER, settings.candidates - first)
-        rng = np.random.default_rng([settings.seed, _STREAM, generation])
-        steps = scales * rng.standard_normal((count, *scales.shape))
-        edge = to_edge(engine, val, steps, settings.epsilon)
-        yield {"generation": np.full(count, generation), **edge.columns()}
+class Rays(Search):
+    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        scales = site_scales(engine, data.train, data.val, rule.epsilon, self.seed)
+        for generation, first in enumerate(range(0, self.candidates, _TOGETHER)):
+            if columns := data.stored(generation):
+                yield columns
+                continue
+            count = min(_TOGETHER, self.candidates - first)
+            rng = np.random.default_rng([self.seed, _STREAM, generation])
+            steps = scales * rng.standard_normal((count, *scales.shape))
+            yield to_edge(engine, data.val, steps, rule.epsilon).columns()

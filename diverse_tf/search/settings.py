@@ -1,102 +1,68 @@
-"""The search's options, checked before any work starts."""
+"""The settings of an audit: its search, and those that hold for any search."""
 
-import math
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-import numpy as np
+from diverse_tf.errors import DiverseError, check_choice, check_integer, check_number, options_of
+from diverse_tf.search.base import Search
+from diverse_tf.search.cma_es import CmaEs
+from diverse_tf.search.registry import SEARCHES
 
-from diverse_tf.errors import MAX_SEED, DiverseError, check_choice, check_integer, check_number
-
-METHODS = ("diverse", "rays", "aimed")
 COMPILERS = ("auto", "xla", "graph")
 PRECISIONS = ("float32", "bfloat16")
-COVARIANCES = ("full", "dd", "diagonal")
-STARTS = ("zeros", "ones", *(f"seed_{number}" for number in range(8)))
-MAX_CANDIDATES = 1_000_000
-
-_EVALUATIONS_PER_DIMENSION = 80
-_START_NOISE = 0.1
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Plain JSON values, as a run folder records them. Make one with `checked_settings`."""
+    """Make one with `of`. `audit` describes the options.
 
-    method: str
-    epsilon: float
-    latent_dim: int
-    sigma0: float | str
-    z0: list[float]
-    lam: float
-    candidates: int
-    seed: int
-    compile: str
-    search_rows: int | None
-    precision: str
-    covariance: str
+    The `paper`'s settings are kept for every search, since `latent_dim` also shapes the network.
+    """
 
+    search: Search
+    paper: CmaEs
+    method: str = "diverse"
+    epsilon: float | str = 0.01
+    compile: str = "auto"
+    search_rows: int | None = None
+    precision: str = "float32"
 
-def population_size(latent_dim: int) -> int:
-    return 4 + math.floor(3 * math.log(latent_dim))
+    @classmethod
+    def of(cls, options: Mapping[str, Any], own: Mapping[str, Any] = {}) -> "Settings":
+        """Each part takes its fields from `options`. `own` are those of a registered search."""
+        kind = SEARCHES[check_choice("method", options["method"], SEARCHES)]
+        for name in own:
+            check_choice("option", name, [*options, *(field.name for field in fields(kind))])
+        # These two are None where the search is to decide.
+        unset = [name for name in ("candidates", "latent_dim") if options[name] is None]
+        given = {name: value for name, value in {**options, **own}.items() if name not in unset}
+        search, paper = options_of(kind, given).checked(), options_of(CmaEs, given).checked()
+        return options_of(cls, given | {"search": search, "paper": paper})._checked()
 
+    def recorded(self) -> dict[str, Any]:
+        """As run.json holds them."""
+        shared = {
+            name: value for name, value in vars(self).items() if not isinstance(value, Search)
+        }
+        try:
+            return json.loads(json.dumps(shared | asdict(self.paper) | asdict(self.search)))
+        except TypeError as error:
+            raise DiverseError(
+                f"A run cannot record the settings of {self.method!r}: {error}."
+            ) from error
 
-def paper_budget(latent_dim: int) -> int:
-    """80 evaluations per dimension, rounded up to whole generations."""
-    size = population_size(latent_dim)
-    return size * math.ceil(_EVALUATIONS_PER_DIMENSION * latent_dim / size)
+    def defaults(self) -> dict[str, Any]:
+        """What a setting was in a run from before it existed."""
+        return {field.name: field.default for part in (self, self.search) for field in fields(part)}
 
-
-def checked_settings(
-    *,
-    method: Any,
-    epsilon: Any,
-    latent_dim: int,
-    sigma0: Any,
-    z0: Any,
-    lam: Any,
-    candidates: Any,
-    seed: Any,
-    compile: Any,
-    search_rows: Any,
-    precision: Any,
-    covariance: Any,
-) -> Settings:
-    if not (isinstance(sigma0, str) and sigma0 == "auto"):
-        sigma0 = check_number("sigma0, unless 'auto',", sigma0, 1e-12, 100)
-    if search_rows is not None:
-        search_rows = check_integer("search_rows", search_rows, 1, 10**12)
-    if candidates is None:
-        candidates = paper_budget(latent_dim if method == "diverse" else 2)
-    return Settings(
-        method=check_choice("method", method, METHODS),
-        epsilon=check_number("epsilon", epsilon, 0),
-        latent_dim=latent_dim,
-        sigma0=sigma0,
-        z0=_start(z0, latent_dim).tolist(),
-        lam=check_number("lam (λ)", lam, 0, 1),
-        candidates=check_integer("candidates", candidates, 1, MAX_CANDIDATES),
-        seed=check_integer("seed", seed, 0, MAX_SEED),
-        compile=check_choice("compile", compile, COMPILERS),
-        search_rows=search_rows,
-        precision=check_choice("precision", precision, PRECISIONS),
-        covariance=check_choice("covariance", covariance, COVARIANCES),
-    )
-
-
-def _start(z0: Any, latent_dim: int) -> np.ndarray:
-    """One of the paper's ten starts, with or without its `z0_` prefix, or the user's own."""
-    if isinstance(z0, str):
-        name = check_choice("z0", z0.removeprefix("z0_"), STARTS)
-        if not name.startswith("seed_"):
-            return np.full(latent_dim, float(name == "ones"))
-        number = int(name.removeprefix("seed_"))
-        return np.random.default_rng(number).normal(1 - number % 2, _START_NOISE, latent_dim)
-    start = np.asarray(z0)
-    if (
-        start.shape != (latent_dim,)
-        or start.dtype.kind not in "iuf"
-        or not np.isfinite(start).all()
-    ):
-        raise DiverseError(f"z0 must be a name or {latent_dim} finite numbers, not {z0!r}.")
-    return start.astype(float)
+    def _checked(self) -> "Settings":
+        is_auto, rows = isinstance(self.epsilon, str) and self.epsilon == "auto", self.search_rows
+        return replace(
+            self,
+            epsilon=self.epsilon if is_auto else check_number("epsilon", self.epsilon, 0),
+            compile=check_choice("compile", self.compile, COMPILERS),
+            search_rows=None if rows is None else check_integer("search_rows", rows, 1, 10**12),
+            precision=check_choice("precision", self.precision, PRECISIONS),
+        )

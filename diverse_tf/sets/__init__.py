@@ -1,4 +1,4 @@
-"""The Rashomon set as a value, and what can be measured from its predictions. NumPy only."""
+"""The Rashomon set as a value, and what can be measured from its predictions."""
 
 from diverse_tf.sets import metrics
 

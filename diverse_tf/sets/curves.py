@@ -1,13 +1,26 @@
 """A set's figures against ε, and against the share of rows that are left to a person."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from diverse_tf.sets.rashomon_set import RashomonSet, Rule
+from diverse_tf.sets.dissent import Dissent
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import Rule, admitted
 from diverse_tf.sets.spill import each
 
 _LEVELS = 9
 _SHOWN_ROWS = 12
+_BY_EPSILON = [
+    "epsilon",
+    "members",
+    "rashomon_ratio",
+    "ambiguity",
+    "discrepancy",
+    "vpr",
+    "lowest_val_accuracy",
+]
 
 
 def most_contested(found: RashomonSet) -> np.ndarray:
@@ -18,25 +31,27 @@ def most_contested(found: RashomonSet) -> np.ndarray:
 
 
 def by_epsilon(found: RashomonSet) -> pd.DataFrame:
-    """The set at even steps from 0 to its own ε, in one pass over the members."""
-    assert isinstance(found.rule, Rule)
-    members, decisions = found.candidates.iloc[found.members], found.decide(found.reference)
+    """The set at even steps from 0 to its own ε, if it has one, in one pass over the members."""
+    if not isinstance(found.rule, Rule):
+        return pd.DataFrame(columns=_BY_EPSILON)
+    members = found.candidates.iloc[found.members]
+    accuracies = members.reindex(columns=["val_accuracy"])["val_accuracy"]
+    dissent = Dissent(decisions := found.decide(found.reference))
     rows, labels = np.arange(len(decisions)), decisions if found.labels is None else found.labels
-    contested, seen = np.zeros(len(rows), bool), np.zeros(len(found), bool)
-    lowest, highest, widest, lines = np.ones(len(rows)), np.zeros(len(rows)), 0.0, []
+    lowest, highest = np.ones(len(rows)), np.zeros(len(rows))
+    seen, lines = np.zeros(len(found), bool), []
     for epsilon in np.linspace(0, found.rule.epsilon, _LEVELS):
-        admitted = Rule(found.rule.reference_loss, epsilon).admits(members["val_loss"])
-        for probs in each(found.probabilities, np.flatnonzero(admitted & ~seen)):
-            flips, of_label = found.decide(probs) != decisions, probs[rows, labels]
-            contested, widest = contested | flips, max(widest, flips.mean())
+        within = admitted(replace(found.rule, epsilon=epsilon), members)
+        for probs in each(found.probabilities, np.flatnonzero(within & ~seen)):
+            dissent.add(found.decide(probs))
+            of_label = probs[rows, labels]
             lowest, highest = np.minimum(lowest, of_label), np.maximum(highest, of_label)
-        seen = admitted
-        measured = [contested.mean(), widest, (highest - lowest).mean()]
-        measured.append(members["val_accuracy"][seen].min())
+        seen = within
+        measured = [dissent.ambiguity, dissent.discrepancy, (highest - lowest).mean()]
+        measured.append(accuracies[seen].min())
         size = [epsilon, seen.sum(), seen.sum() / len(found.candidates)]
         lines.append(size + (measured if seen.any() else [np.nan] * len(measured)))
-    names = ["epsilon", "members", "rashomon_ratio", "ambiguity", "discrepancy", "vpr"]
-    return pd.DataFrame(lines, columns=[*names, "lowest_val_accuracy"])
+    return pd.DataFrame(lines, columns=_BY_EPSILON)
 
 
 def abstention(found: RashomonSet) -> pd.DataFrame:
@@ -48,9 +63,7 @@ def abstention(found: RashomonSet) -> pd.DataFrame:
     correct = (samples["label"] == samples["reference_class"]).astype(float)
     levels = correct.groupby(samples["disagreement"].rename("max_disagreement"))
     kept = levels.size().cumsum()
-    doubt = 1 - samples["reference_probability"]
-    if found.threshold is not None:
-        doubt = -np.abs(found.reference[:, 1] - found.threshold)
+    doubt = found._classification.doubt(found.reference)
     by_confidence = np.cumsum(correct.to_numpy()[np.argsort(doubt, kind="stable")])
     columns = {
         "referred": len(samples) - kept,

@@ -8,13 +8,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.annotations import SMALL
+from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
 
-SMALL = 30
 MEASURES = ("selection_rate", "error_rate", "false_positive_rate", "false_negative_rate")
 
 _Z = 1.959964  # for 95%
-_JOINER = " × "
+JOINER = " × "
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Decided:
 
     def gaps(self, measure: str, columns: list[str]) -> np.ndarray | None:
         """Each model's highest rate minus its lowest, over the groups that are not small."""
-        found = self.rates(measure, _codes(self.groups, columns)[0])
+        found = self.rates(measure, group_codes(self.groups, columns)[0])
         if found is None or (large := found[1] >= SMALL).sum() < 2:
             return None
         return np.ptp(found[0][:, large], axis=1)
@@ -52,14 +53,14 @@ class Decided:
 def by_group(found: RashomonSet, test: Decided) -> pd.DataFrame:
     """A line per group and intersection. `_low` and `_high` bound 95% intervals over the draw of
     the rows; `_min` and `_max` are over the reference and the members."""
-    tables = [_grouped(found, test, name, columns) for name, columns in _groupings(test.groups)]
+    tables = [_grouped(found, test, name, columns) for name, columns in groupings(test.groups)]
     return pd.concat(tables, ignore_index=True)
 
 
 def group_gaps(test: Decided, val: Decided | None) -> pd.DataFrame:
     """A line per grouping and measure. The member with the least gap is chosen on `val` alone."""
     lines = []
-    for name, columns in _groupings(test.groups):
+    for name, columns in groupings(test.groups):
         for measure in MEASURES:
             if (gaps := test.gaps(measure, columns)) is None:
                 continue
@@ -74,30 +75,29 @@ def group_gaps(test: Decided, val: Decided | None) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=names).astype({"member": "Int64"})
 
 
-def _groupings(groups: pd.DataFrame) -> Iterator[tuple[str, list[str]]]:
+def groupings(groups: pd.DataFrame) -> Iterator[tuple[str, list[str]]]:
     """Each column, each pair, and all of them together."""
-    for size in sorted({1, 2, groups.shape[1]}):
+    for size in sorted({1, 2, groups.shape[1]} - {0}):
         for columns in combinations(groups.columns, size):
-            yield _JOINER.join(columns), list(columns)
+            yield JOINER.join(columns), list(columns)
 
 
-def _codes(groups: pd.DataFrame, columns: list[str]) -> tuple[np.ndarray, list[str]]:
+def group_codes(groups: pd.DataFrame, columns: list[str]) -> tuple[np.ndarray, list[str]]:
     codes = groups.groupby(columns).ngroup().to_numpy()
     firsts = groups[columns].iloc[np.unique(codes, return_index=True)[1]]
-    return codes, [_JOINER.join(values) for values in firsts.itertuples(index=False)]
+    return codes, [JOINER.join(values) for values in firsts.itertuples(index=False)]
 
 
 def _grouped(found: RashomonSet, test: Decided, name: str, columns: list[str]) -> pd.DataFrame:
-    codes, names = _codes(test.groups, columns)
-    count, samples = partial(np.bincount, codes), found.samples
-    rows = count()
+    codes, names = group_codes(test.groups, columns)
+    dissent, samples = Dissent(test.decisions[0], codes).after(test.decisions[1:]), found.samples
+    rows = dissent.rows
     table = {"grouping": name, "group": names, "rows": rows, "small": rows < SMALL}
     nothing = np.full(len(rows), np.nan)
-    contested = count(samples["disagreement"] > 0) if len(found) else nothing
-    flips = [count(member != test.decisions[0]) for member in test.decisions[1:]]
-    table["contested"] = pd.array(contested, "Int64")
-    for metric, hits in (("ambiguity", contested), ("discrepancy", np.max(flips or [nothing], 0))):
-        table |= _interval(metric, hits / rows, *_wilson(hits / rows, rows))
+    table["contested"] = pd.array(dissent.contested if len(found) else nothing, "Int64")
+    for metric in ("ambiguity", "discrepancy"):
+        share = getattr(dissent, metric) if len(found) else nothing
+        table |= _interval(metric, share, *_wilson(share, rows))
     values = samples[["vpr", "capacity_bits"]].assign(capacity=np.exp2(samples["capacity_bits"]))
     means, errors = values.groupby(codes).mean(), _Z * values.groupby(codes).sem()
     for metric, least in (("vpr", 0), ("capacity_bits", 0), ("capacity", 1)):

@@ -10,16 +10,16 @@ lowest such class in a tie. With a `threshold`, it is 1 where class 1's probabil
 array([0.2, 0.2])
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from diverse_tf.errors import DiverseError, check_number
 from diverse_tf.sets.capacity import capacity_bits
+from diverse_tf.sets.dissent import Dissent
+from diverse_tf.sets.rules import Rule
 from diverse_tf.sets.spill import each, slabs
-from diverse_tf.tasks.classification import checked_threshold, decide
-from diverse_tf.tasks.labels import class_indices
+from diverse_tf.tasks import Classification
+from diverse_tf.tasks.labels import SUM_TOLERANCE, class_indices
 
 __all__ = [
     "ambiguity",
@@ -29,17 +29,14 @@ __all__ = [
     "viable_prediction_range",
 ]
 
-# Wide enough for a softmax computed in 16 bits.
-_SUM_TOLERANCE = 0.02
-
 
 def rashomon_ratio(losses: ArrayLike, reference_loss: float, epsilon: float) -> float:
     """The share of candidates whose loss is at most `epsilon` above the reference's (Eq. A.1)."""
     losses = np.asarray(losses, dtype=float)
     if losses.ndim != 1 or not losses.size:
         raise DiverseError(f"losses must hold one loss per candidate; its shape is {losses.shape}.")
-    limit = check_number("reference_loss", reference_loss, 0) + check_number("epsilon", epsilon, 0)
-    return float(np.mean(losses <= limit))
+    reference_loss = check_number("reference_loss", reference_loss, 0)
+    return float(Rule(reference_loss, check_number("epsilon", epsilon, 0)).admits(losses).mean())
 
 
 def ambiguity(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
@@ -47,12 +44,12 @@ def ambiguity(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None
 
     `reference` is its probabilities, (rows, classes), or its decisions, (rows,).
     """
-    return float(np.mean(sum(_flips(probs, reference, threshold), np.zeros(1)) > 0))
+    return float(_dissent(probs, reference, threshold).ambiguity)
 
 
 def discrepancy(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
     """The largest share of rows that a single member decides differently (Eq. A.3)."""
-    return float(max((row.mean() for row in _flips(probs, reference, threshold)), default=0.0))
+    return float(_dissent(probs, reference, threshold).discrepancy)
 
 
 def viable_prediction_range(probs: ArrayLike, labels: ArrayLike) -> np.ndarray:
@@ -76,15 +73,14 @@ def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
     return np.concatenate([capacity_bits(slab, gap) for slab in slabs(_checked(probs))])
 
 
-def _flips(probs: ArrayLike, reference: ArrayLike, threshold: float | None) -> Iterator[np.ndarray]:
+def _dissent(probs: ArrayLike, reference: ArrayLike, threshold: float | None) -> Dissent:
     probs, reference = _checked(probs), np.asarray(reference)
-    threshold = checked_threshold(threshold, probs.shape[2])
+    task = Classification(probs.shape[2]).deciding_at(threshold)
     if reference.shape == probs.shape[1:]:
         if not np.isfinite(reference).all():
             raise DiverseError("reference holds NaN or infinity.")
-        reference = decide(reference, threshold)
-    decisions = _classes_of("reference", reference, probs)
-    return (decide(member, threshold) != decisions for member in each(probs))
+        reference = task.decide(reference)
+    return Dissent(_classes_of("reference", reference, probs)).after(map(task.decide, each(probs)))
 
 
 def _classes_of(name: str, labels: ArrayLike, probs: np.ndarray) -> np.ndarray:
@@ -103,7 +99,7 @@ def _checked(probs: ArrayLike) -> np.ndarray:
         )
     ones = np.ones(probs.shape[2], np.float32)
     for index, member in enumerate(each(probs)):
-        if not (member.min() >= 0 and np.abs(member @ ones - 1).max() <= _SUM_TOLERANCE):
+        if not (member.min() >= 0 and np.abs(member @ ones - 1).max() <= SUM_TOLERANCE):
             raise DiverseError(
                 f"probs[{index}] does not hold probabilities: each row must be free of NaN, "
                 "non-negative and sum to 1. Apply a softmax to logits."

@@ -1,50 +1,34 @@
-"""The empirical Rashomon set (Eq. 2), whichever search produced it."""
+"""The empirical Rashomon set (Eq. 2), whichever source produced it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from diverse_tf.errors import DiverseError, check_number
-from diverse_tf.sets import metrics
+from diverse_tf.sets.dissent import Dissent
+from diverse_tf.sets.rules import AnyRule, Rule, admitted
+from diverse_tf.sets.samples import SAMPLES, nullable
 from diverse_tf.sets.spill import each, stacked
-from diverse_tf.tasks.classification import class_weights, decide
+from diverse_tf.tasks import Classification, Regression, Task
 
-METRICS = ("ambiguity", "discrepancy", "vpr", "capacity_bits", "capacity")
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A model is admitted if its loss is at most `epsilon` above the reference's."""
-
-    column: ClassVar[str] = "val_loss"
-    reference_loss: float
-    epsilon: float
-
-    def admits(self, losses: ArrayLike) -> np.ndarray:
-        return np.asarray(losses) <= self.reference_loss + self.epsilon  # Eq. 2; NaN is refused
-
-
-@dataclass(frozen=True)
-class Threshold:
-    """A model is admitted if its score is at least `alpha`."""
-
-    column: ClassVar[str] = "val_score"
-    alpha: float
-
-    def admits(self, scores: ArrayLike) -> np.ndarray:
-        # 0.9 - 0.1 must admit an accuracy of 0.8.
-        return np.asarray(scores) >= self.alpha - 1e-12 * abs(self.alpha)
+_METRICS: dict[str, Callable[["RashomonSet"], Any]] = {
+    "ambiguity": lambda found: found._dissent.ambiguity,
+    "discrepancy": lambda found: found._dissent.discrepancy,
+    "vpr": lambda found: found.samples["vpr"].mean(),
+    "capacity_bits": lambda found: found.samples["capacity_bits"].mean(),
+    "capacity": lambda found: np.exp2(found.samples["capacity_bits"]).mean(),
+    "prediction_range": lambda found: found.samples["prediction_range"].mean(),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RashomonSet:
-    """The candidates of a search, the rule that admits some, and their predictions on test rows.
+    """The candidates, the rule that admits some, and their predictions on test rows.
 
     Attributes:
         candidates: a row per candidate, with the column that `rule` reads.
@@ -57,7 +41,7 @@ class RashomonSet:
     """
 
     candidates: pd.DataFrame
-    rule: Rule | Threshold
+    rule: AnyRule
     reference: np.ndarray
     predictions: np.ndarray
     labels: np.ndarray | None = None
@@ -83,6 +67,11 @@ class RashomonSet:
         return self.reference.ndim == 2
 
     @property
+    def task(self) -> Task:
+        """What the predictions mean."""
+        return self._classification if self.classifies else Regression()
+
+    @property
     def probabilities(self) -> np.ndarray:
         """The members' predictions, (members, rows, classes)."""
         if not self.classifies:
@@ -92,14 +81,16 @@ class RashomonSet:
     @cached_property
     def members(self) -> np.ndarray:
         """For each member, its row in `candidates`."""
-        return np.flatnonzero(self.rule.admits(self.candidates[self.rule.column]))
+        return np.flatnonzero(admitted(self.rule, self.candidates))
 
     def within(self, epsilon: float) -> "RashomonSet":
         """The set at a smaller `epsilon`, from the same candidates."""
         if not isinstance(self.rule, Rule):
-            raise DiverseError("This set was admitted by a score. Make another with from_models.")
+            raise DiverseError(
+                "This set was not admitted by a loss. Make another with from_models."
+            )
         rule = replace(self.rule, epsilon=check_number("epsilon", epsilon, 0, self.rule.epsilon))
-        kept = rule.admits(self.candidates["val_loss"])[self.members]
+        kept = admitted(rule, self.candidates)[self.members]
         if not kept.all():
             models = self.models and dict(compress(self.models.items(), kept))
             if isinstance(self.predictions, np.memmap):
@@ -119,114 +110,57 @@ class RashomonSet:
         leading = {
             "candidate": np.arange(len(numbers)),
             "member": numbers >= 0,
-            "member_index": _nullable(numbers),
+            "member_index": nullable(numbers),
         }
         return pd.concat([pd.DataFrame(leading, self.candidates.index), self.candidates], axis=1)
 
     def decide(self, probs: np.ndarray) -> np.ndarray:
         """The classes that these probabilities mean, under the set's threshold."""
-        return decide(probs, self.threshold)
+        return Classification(probs.shape[-1], self.threshold).decide(probs)
 
     def votes(self) -> np.ndarray:
         """How many members decide each class, (rows, classes)."""
         votes = np.zeros(self.reference.shape, np.int64)
-        for member in each(self.probabilities):
-            votes[np.arange(len(votes)), self.decide(member)] += 1
+        for decisions in self._decisions():
+            votes[np.arange(len(votes)), decisions] += 1
         return votes
+
+    def pairwise_disagreement(self) -> float | None:
+        """The mean share of rows on which two members differ. None with fewer than two."""
+        if (count := len(self)) < 2:
+            return None
+        differing = count**2 - np.square(self.votes()).sum(axis=1)
+        return float(differing.mean() / (count * (count - 1)))
 
     def growth(self) -> pd.DataFrame:
         """Ambiguity and discrepancy of the first 1, 2, ... members. While they rise, search on."""
-        decisions = self.decide(self.reference)
-        contested, lines, widest = np.zeros(len(self.reference), bool), [], 0.0
-        for count, member in enumerate(each(self.probabilities), 1):
-            flips = self.decide(member) != decisions
-            contested |= flips
-            widest = max(widest, flips.mean())
-            lines.append((count, contested.mean(), widest))
+        dissent, lines = Dissent(self.decide(self.reference)), []
+        for count, decisions in enumerate(self._decisions(), 1):
+            dissent.add(decisions)
+            lines.append((count, dissent.ambiguity, dissent.discrepancy))
         return pd.DataFrame(lines, columns=["members", "ambiguity", "discrepancy"])
 
     def metrics(self) -> dict[str, float | None]:
         """The set's size and multiplicity. An empty set measures nothing, so it gives None."""
-        size = {
+        return {
             "candidates": len(self.candidates),
             "members": len(self),
             "rashomon_ratio": len(self) / len(self.candidates),  # Eq. A.1
-        }
-        if not self.classifies:
-            spread = float(self.samples["prediction_range"].mean()) if len(self) else None
-            return {**size, "prediction_range": spread}
-        if not len(self):
-            return {**size, **dict.fromkeys(METRICS)}
-        bits, last = self.samples["capacity_bits"], self.growth().iloc[-1]
-        return {
-            **size,
-            "ambiguity": float(last["ambiguity"]),
-            "discrepancy": float(last["discrepancy"]),
-            "vpr": float(self.samples["vpr"].mean()),
-            "capacity_bits": float(bits.mean()),
-            "capacity": float(np.exp2(bits).mean()),
+            **{k: float(_METRICS[k](self)) if len(self) else None for k in self.task.metrics},
         }
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         """A row per test row: the reference's decision, and how far the members depart from it."""
-        if not self.classifies:
-            return self._regression_samples()
-        decisions = self.decide(self.reference)
-        rows = np.arange(len(decisions))
-        labels = decisions if self.labels is None else self.labels
-        flipper, flipped_to, dissent = self._flips(decisions)
-        votes = 2 * self.votes()
-        votes[rows, decisions] += 1  # the reference settles a tie
-        table = pd.DataFrame(
-            {
-                "row": rows,
-                "label": _nullable(np.full(len(rows), -1) if self.labels is None else labels),
-                "reference_class": decisions,
-                "reference_probability": self.reference[rows, decisions].astype(float),
-                "disagreement": dissent / max(len(self), 1),
-                "vpr": metrics.viable_prediction_range(self.probabilities, labels),
-                "capacity_bits": metrics.rashomon_capacity(self.probabilities),
-                "flipping_member": _nullable(flipper),
-                "flipped_to": _nullable(flipped_to),
-                "majority_class": votes.argmax(axis=1),
-            }
-        )
-        if not len(self):
-            table[["disagreement", "vpr", "capacity_bits"]] = np.nan
-        return table
+        return SAMPLES[self.task.kind](self)
 
-    def _regression_samples(self) -> pd.DataFrame:
-        values = pd.DataFrame(self.predictions)
-        columns = {
-            "row": np.arange(len(self.reference)),
-            "label": np.nan if self.labels is None else self.labels,
-            "reference_prediction": self.reference,
-            "lowest": values.min(),
-            "highest": values.max(),
-            "prediction_range": values.max() - values.min(),
-        }
-        return pd.DataFrame(columns)
+    @property
+    def _classification(self) -> Classification:
+        return Classification(self.probabilities.shape[2], self.threshold)
 
-    def _flips(self, decisions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Per row: the member that flips it most firmly, its class, and how many members flip it.
+    @cached_property
+    def _dissent(self) -> Dissent:
+        return Dissent(self.decide(self.reference)).after(self._decisions())
 
-        The firmest flip is the one that survives rounding when the member is exported.
-        """
-        rows = np.arange(len(decisions))
-        flipper, flipped_to = np.full((2, len(rows)), -1)
-        firmest, dissent = np.full(len(rows), -1.0), np.zeros(len(rows))
-        for index, member in enumerate(each(self.probabilities)):
-            choice = self.decide(member)
-            weighted = member * class_weights(member.shape[1], self.threshold)
-            margin = weighted[rows, choice] - weighted[rows, decisions]
-            flips = choice != decisions
-            firmer = flips & (margin > firmest)
-            flipper[firmer], flipped_to[firmer] = index, choice[firmer]
-            firmest[firmer] = margin[firmer]
-            dissent += flips
-        return flipper, flipped_to, dissent
-
-
-def _nullable(indices: np.ndarray) -> pd.arrays.IntegerArray:
-    return pd.arrays.IntegerArray(indices.astype(np.int64), mask=indices < 0)
+    def _decisions(self) -> Iterator[np.ndarray]:
+        return map(self.decide, each(self.probabilities))

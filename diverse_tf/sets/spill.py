@@ -11,6 +11,19 @@ import numpy as np
 from diverse_tf.errors import DiverseError
 
 IN_MEMORY_BYTES = 2**26
+MAX_BYTES = 8 * 2**30
+MAX_CLASSES = 100_000
+
+
+def check_size(models: int, rows: int, classes: int, dtype: type = np.float32) -> None:
+    if classes > MAX_CLASSES:
+        raise DiverseError(f"{classes:,} classes are past the limit of {MAX_CLASSES:,}.")
+    if (needed := np.dtype(dtype).itemsize * models * rows * classes) > MAX_BYTES:
+        raise DiverseError(
+            f"{models:,} candidates on {rows:,} rows and {classes:,} classes could need "
+            f"{needed / 2**30:,.1f} GiB of probabilities; the limit is {MAX_BYTES // 2**30} GiB. "
+            "Use fewer test rows or candidates."
+        )
 
 
 def stacked(parts: Iterable[np.ndarray], shape: tuple[int, ...], folder: Path | None) -> np.ndarray:

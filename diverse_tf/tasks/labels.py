@@ -7,6 +7,9 @@ from numpy.typing import ArrayLike
 
 from diverse_tf.errors import DiverseError
 
+# How far probabilities may miss a sum of 1: enough for a softmax computed in 16 bits.
+SUM_TOLERANCE = 0.02
+
 
 def unpack(pair: Any, name: str) -> tuple[Any, Any]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:

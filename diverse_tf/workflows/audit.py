@@ -1,34 +1,25 @@
-"""One audit: check, rebuild, search on train, admit on validation, measure on test."""
+"""`audit`: search around a Keras model on train, admit on validation, measure on test."""
 
 import os
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from numpy.typing import ArrayLike
 
-from diverse_tf.engine.importance import choose_features
+from diverse_tf.data.prepare import prepare
+from diverse_tf.data.roles import Roles
 from diverse_tf.engine.modulated import ModulatedModel
-from diverse_tf.errors import MAX_LATENT_DIM, DiverseError, check_integer, warn
-from diverse_tf.film.data import checked_splits
-from diverse_tf.film.rebuild import rebuild
+from diverse_tf.errors import DiverseError, noting, options_of
+from diverse_tf.film.reader import KerasReader
 from diverse_tf.ranking.features import Groups
-from diverse_tf.runs import folder as runs
-from diverse_tf.search.checkpoint import Checkpoint, read_checkpoint
-from diverse_tf.search.settings import checked_settings
-from diverse_tf.sets.curves import most_contested
-from diverse_tf.workflows import stages
-from diverse_tf.workflows.intake import Roles, check_annotations, check_classes, take_in
-from diverse_tf.workflows.records import provenance_of, summary_of, warn_of_small_groups
-from diverse_tf.workflows.result import Audit, finish, read_audit, save_reference
-
-_DEFAULT_LATENT_DIM = 8
-_STORED_TRAIN_ROWS = 10_000
+from diverse_tf.ranking.members import FeatureOptions
+from diverse_tf.search.settings import Settings
+from diverse_tf.sets.spill import check_size
+from diverse_tf.workflows.measure import measure
+from diverse_tf.workflows.result import Audit
+from diverse_tf.workflows.searched import Searched
 
 
 def audit(
@@ -67,6 +58,7 @@ def audit(
     covariance: str = "full",
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
+    **search_settings: Any,
 ) -> Audit:
     """Find models that fit as well as `model`, and measure how differently they decide.
 
@@ -108,121 +100,32 @@ def audit(
         covariance: CMA-ES's: "full"; or, for a large latent_dim, "dd" or "diagonal".
         out: a folder for the run. The same call resumes an interrupted run there.
         progress: whether to draw progress bars. Default: only on a terminal.
+        search_settings: those of a search that was added with `diverse_tf.search.register`.
     """
-    began = time.perf_counter()
-    is_auto = isinstance(epsilon, str) and epsilon == "auto"
-    wrapped = model._network if isinstance(model, ModulatedModel) else None
-    if latent_dim is None:
-        latent_dim = wrapped.latent_dim if wrapped else _DEFAULT_LATENT_DIM
-    settings = checked_settings(
-        method=method,
-        epsilon=0 if is_auto else epsilon,
-        latent_dim=check_integer("latent_dim", latent_dim, 1, MAX_LATENT_DIM),
-        sigma0=sigma0,
-        z0=z0,
-        lam=lam,
-        candidates=candidates,
-        seed=seed,
-        compile=compile,
-        search_rows=search_rows,
-        precision=precision,
-        covariance=covariance,
-    )
-    if wrapped and (latent_dim, sites, output, output_kind) != (
-        wrapped.latent_dim,
-        None,
-        None,
-        "auto",
-    ):
+    options, began = dict(locals()), time.perf_counter()
+    is_wrapped = isinstance(model, ModulatedModel)
+    if is_wrapped:
+        options |= _as_wrapped(model, options)
+    settings = Settings.of(options, options.pop("search_settings"))
+    reader = options_of(KerasReader, options | {"latent_dim": settings.paper.latent_dim})
+    with noting(model._caveats if is_wrapped else ()):
+        given = {"train": train, "val": val, "test": test}
+        data, network = prepare(reader, given, options_of(Roles, options), settings.search.seed)
+        check_size(settings.search.candidates, len(data.splits["test"]), network.task.classes)
+        ranked = options_of(FeatureOptions, options).choose(
+            data.splits["val"].inputs,
+            network.graph.input_names,
+            data.annotations.columns,
+            network.graph.channels_first,
+        )
+        return measure(Searched(data, ranked, network, settings), out, progress, began)
+
+
+def _as_wrapped(model: ModulatedModel, options: Mapping[str, Any]) -> dict[str, Any]:
+    others = options["sites"], options["output"], options["output_kind"]
+    if options["latent_dim"] not in (None, model.latent_dim) or others != (None, None, "auto"):
         raise DiverseError(
             "A ModulatedModel has its latent_dim, sites and output already. "
             "Pass them to modulate, or pass the Keras model here."
         )
-    roles = Roles(target, features, split, ids, groups, val_groups, classes, divide_by)
-    given = {"train": train, "val": val, "test": test}
-    pairs, notes = take_in(wrapped.graph if wrapped else model, given, roles, settings.seed)
-    network = wrapped or rebuild(
-        model,
-        latent_dim=latent_dim,
-        seed=seed,
-        sites=sites,
-        output=output,
-        output_kind=output_kind,
-        example=pairs["train"][0],
-        example_name="train x",
-    )
-    network = network.deciding_at(threshold)
-    network.check_unchanged()
-    check_classes(notes, network.head.classes)
-    splits = checked_splits(network, pairs["train"], pairs.get("val"), pairs["test"], settings.seed)
-    check_annotations(notes, len(splits["val"]), len(splits["test"]))
-    warn_of_small_groups(notes)
-    stages.check_size(settings.candidates, len(splits["test"]), network.head.classes)
-    ranked = choose_features(
-        network.graph,
-        splits["val"].inputs,
-        notes.columns,
-        rank_features,
-        feature_names,
-        feature_groups,
-        patch_size,
-    )
-    provenance = provenance_of(network, splits, settings, ranked, notes)
-    if is_auto:
-        provenance["settings"]["epsilon"] = "auto"
-    if provenance["sha256"]["val"] == provenance["sha256"]["test"]:
-        warn("val and test are the same rows, so the results on test are not held out.")
-
-    folder = None if out is None else Path(out).expanduser()
-    if folder and runs.is_finished(folder, provenance):
-        return read_audit(folder, network)
-    resumed = read_checkpoint(folder)
-    search_began = time.perf_counter()
-    compiler = resumed.compiler if resumed else settings.compile
-    # This first pass finds the last faults in the data, so nothing is written before it.
-    engine, rows, guide = stages.load(network, splits, settings, compiler)
-    stages.warn_near_chance(rows["val"], splits["val"])
-    if is_auto:
-        settings = replace(settings, epsilon=rows["val"].loss_error)
-    start = resumed or Checkpoint(engine.compiler, settings.sigma0)
-    earlier_seconds = start.seconds
-    start = replace(start, seconds=earlier_seconds + time.perf_counter() - search_began)
-
-    with runs.claiming(folder, provenance) if folder else nullcontext(False) as finished:
-        if folder and finished:
-            return read_audit(folder, network)
-        if folder:
-            save_reference(network, folder)
-        found = stages.search(engine, guide, rows["val"], settings, start, folder, progress)
-        rashomon_set = stages.admit(
-            engine, rows, splits["test"], found, settings.epsilon, folder, progress
-        )
-        summary = summary_of(rashomon_set, network, rows, settings, found, notes)
-        ranking, summary["ranking"] = None, None
-        if ranked and len(rashomon_set):
-            ranking, summary["ranking"] = stages.rank(
-                engine, splits["val"], found, rashomon_set, ranked, settings.seed, progress
-            )
-        decisions = None
-        if notes.val_groups:
-            decisions = stages.val_decisions(engine, rows["val"], found, rashomon_set.members)
-        summary["seconds"] = earlier_seconds + time.perf_counter() - began
-        direct = found.columns.get("modulation")
-        run = runs.Run(
-            provenance,
-            summary,
-            rashomon_set,
-            validation=splits["val"].take(np.arange(len(splits["val"]))),  # a copy, safe from edits
-            projections=network.projections,
-            modulations=None if direct is None else direct[rashomon_set.members],
-            ranking=ranking,
-            train_sample=splits["train"].stored_copy(_STORED_TRAIN_ROWS),
-            test=splits["test"].stored_copy(),
-            examples=splits["test"].take(most_contested(rashomon_set)),
-            annotations=notes,
-            val_decisions=decisions,
-        )
-        result = Audit(run, network)
-        if folder:
-            finish(folder, result)
-    return result
+    return {"model": model._network, "latent_dim": model.latent_dim}

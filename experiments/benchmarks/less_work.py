@@ -7,7 +7,7 @@ import click
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.search.settings import COVARIANCES
+from diverse_tf.search.cma_es import COVARIANCES
 from experiments.benchmarks import command
 from experiments.data import Data
 from experiments.networks.experiment import Experiment

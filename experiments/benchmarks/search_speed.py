@@ -8,7 +8,7 @@ import numpy as np
 
 import diverse_tf as dv
 from diverse_tf.film.rebuild import rebuild
-from diverse_tf.workflows.result import latent_columns
+from diverse_tf.search.members import latent_columns
 from experiments.benchmarks import command
 from experiments.benchmarks.floor import matrix_rates, operations
 from experiments.benchmarks.memory import peak_gigabytes

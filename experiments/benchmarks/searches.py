@@ -8,13 +8,13 @@ import click
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.sets.rashomon_set import METRICS
+from diverse_tf.tasks import Classification
 from experiments import results
 from experiments.benchmarks import command
 from experiments.networks import compas
 from experiments.networks.experiment import Experiment, hardware
 
-_COLUMNS = ["candidates", "members", *METRICS, "holding_on_test", "search_seconds"]
+_COLUMNS = ["candidates", "members", *Classification.metrics, "holding_on_test", "search_seconds"]
 # The paper's search runs at each, and the one with the most ambiguity on validation rows counts.
 _SETTINGS = [{"latent_dim": d, "sigma0": s} for d in (2, 8) for s in (0.1, "auto")]
 

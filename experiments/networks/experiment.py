@@ -16,7 +16,7 @@ from baselines.dropout import dropout
 from baselines.retraining import retrain
 from diverse_tf.data.atomic import writing
 from diverse_tf.engine.backend import backend
-from diverse_tf.search.settings import paper_budget
+from diverse_tf.search.cma_es import paper_budget
 from experiments.data import Data, load_images
 from experiments.networks import references
 from experiments.scales import BASE, SCALES, Recipe

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import diverse_tf as dv
 from tests.digits import TEST
@@ -12,6 +13,7 @@ ON_JAX = """
 import sys
 sys.modules["tensorflow"] = None
 import numpy as np
+import pytest
 import diverse_tf as dv
 from tests.digits import TEST, small_audit, trained_mlp
 
@@ -23,6 +25,7 @@ small_audit(trained_mlp(), out=sys.argv[2])
 """
 
 
+@pytest.mark.slow
 def test_a_run_saved_on_either_backend_loads_on_the_other(result, run_folder, tmp_path):
     environment, root = os.environ | {"KERAS_BACKEND": "jax"}, Path(__file__).parents[2]
     command = [sys.executable, "-c", ON_JAX, run_folder, tmp_path]

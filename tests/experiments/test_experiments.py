@@ -41,6 +41,7 @@ def run(main, *args):
         ("vit", dv.rebuild_vit, {"film": 18}),
     ],
 )
+@pytest.mark.slow
 def test_each_network_has_the_papers_sites(name, rebuild, sites):
     network = references.NETWORKS[name]
     found = rebuild(network.build((8, 8, 1), 3, SMOKE[name]))._network.sites
@@ -56,6 +57,7 @@ def test_a_dense_patch_embedding_gets_no_site_in_the_papers_vit():
     )
 
 
+@pytest.mark.slow
 def test_the_paper_scale_feeds_keras_backbones_as_keras_does_and_thaws_block_5(monkeypatch):
     vgg16, x = keras.applications.VGG16, np.random.default_rng(0).random((2, 32, 32, 3), "float32")
     monkeypatch.setattr(keras.applications, "VGG16", lambda **kw: vgg16(weights=None, **kw))
@@ -67,6 +69,7 @@ def test_the_paper_scale_feeds_keras_backbones_as_keras_does_and_thaws_block_5(m
     assert [len(model.trainable_weights) for _ in phases] == [4, 4 + 6]
 
 
+@pytest.mark.slow
 def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
     monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], epochs=3, timed=162))
     for name in ("pneumoniamnist", "cifar10", "vit"):
@@ -81,6 +84,7 @@ def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
     assert (again.stderr, again.stdout in first.stdout) == ("", True)
 
 
+@pytest.mark.slow
 def test_a_study_gives_every_figure_of_its_network():
     assert run(command("mnist", ""), "--scale", "smoke", "--study").exit_code == 0
     assert "vit has no results" in run(figures.main, "--scale", "smoke").stderr
@@ -116,6 +120,7 @@ def test_one_failed_download_leaves_the_others(monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
+@pytest.mark.slow
 def test_notebooks_run_and_draw(path):
     notebook = read(path, as_version=4)
     NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()

@@ -8,6 +8,7 @@ from experiments import ranking
     ("name", "first"),
     [("hooker_0.94", "X10 > X9 > "), ("hooker_0.89", "X10 > X9 > "), ("friedman", "X4 > ")],
 )
+@pytest.mark.slow
 def test_the_consensus_finds_the_known_order(name, first):
     case = ranking.CASES[name]()
     order = str(dv.consensus(dv.ranking.to_ranks(case.importances)))

@@ -19,6 +19,7 @@ from tests.zoo import floats, randomised
         ("EfficientNetB0", dv.modulate, {"film_conv": 81, "film_res": 4}),
     ],
 )
+@pytest.mark.slow
 def test_wraps_matches_and_exports(name, rebuild, sites):
     keras.utils.set_random_seed(0)
     options = {"weights": None, "include_top": False, "pooling": "avg", "input_shape": (32, 32, 3)}

@@ -1,5 +1,4 @@
 import hashlib
-import io
 import json
 import shutil
 import signal
@@ -16,7 +15,7 @@ import pytest
 import diverse_tf as dv
 from diverse_tf.engine.evaluation import Engine
 from diverse_tf.runs import folder as runs
-from tests import loans
+from diverse_tf.runs.identity import claiming
 from tests.digits import TEST, TRAIN, small_audit
 
 ROOT = Path(__file__).parents[2]
@@ -103,7 +102,7 @@ def test_a_users_own_file_is_not_overwritten(result, tmp_path):
 
 
 def test_two_audits_cannot_share_a_folder(result, tmp_path):
-    with runs.claiming(tmp_path, result.provenance), pytest.raises(dv.DiverseError, match="now"):
+    with claiming(tmp_path, result.provenance), pytest.raises(dv.DiverseError, match="now"):
         result.save(tmp_path)
 
 
@@ -125,25 +124,6 @@ def test_a_newer_format_asks_for_an_upgrade(copy):
 def test_the_format_holds_modulations_that_no_z_gives(mlp, copy):
     run = runs.read_run(copy)
     direct = np.zeros((len(run.rashomon_set), 2, 24 + 16), np.float32)
-    runs.write_run(copy, replace(run, modulations=direct))
+    runs.write_run(copy, replace(run, member_arrays=run.member_arrays | {"modulations": direct}))
     from_bias_alone = keras.ops.softmax(mlp.get_weights()[-1])
     np.testing.assert_allclose(dv.load(copy).export(0)(TEST[0])[5], from_bias_alone, atol=1e-6)
-
-
-@pytest.mark.parametrize("method", ["diverse", "rays"])
-@pytest.mark.parametrize("version", range(1, runs.FORMAT + 1))
-def test_a_saved_run_of_each_format_opens_whole(version, method, tmp_path):
-    folder = Path(__file__).parent / f"format_{version}" / method
-    stored, new = dv.load(folder), loans.TABLES["test"][:120]
-    measured = stored.rashomon_set.metrics()
-    assert measured == pytest.approx({name: stored.summary[name] for name in measured}, abs=1e-4)
-    for name in runs.TABLES:
-        written = pd.read_csv(folder / f"{name}.csv")
-        again = pd.read_csv(io.StringIO(getattr(stored, name).to_csv(index=False)))
-        pd.testing.assert_frame_equal(again[written.columns], written, atol=1e-4)
-    expected = stored.rashomon_set.probabilities[1, :, 1:]
-    np.testing.assert_allclose(stored.export(1)(new[loans.NUMBERS].values), expected, atol=1e-5)
-    assert stored.score(new)["disagreement"].equals(stored.samples["disagreement"])
-    assert stored.flip([0]).table["row"].tolist() == [0]
-    stored.report(tmp_path / "report.html")
-    assert "film_1" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import diverse_tf as dv
+from diverse_tf.search.cma_es import paper_budget
 from diverse_tf.search.fitness import log_fitness
-from diverse_tf.search.settings import paper_budget
 from tests import naive
 from tests.digits import SETTINGS, TEST, TRAIN, VAL, small_audit
 

@@ -74,7 +74,7 @@ def test_a_resumed_search_is_the_same_whatever_the_test_rows(
     options = {"method": method, "test": (TEST[0][::-1], None), "out": tmp_path}
     with pytest.raises(KeyboardInterrupt):
         small_audit(mlp, **options)
-    assert len(checkpoint.read_checkpoint(tmp_path).columns["modulation"]) == calls[0]
+    assert len(checkpoint.Checkpoint.read(tmp_path).columns["modulation"]) == calls[0]
     resumed = small_audit(mlp, **options).candidates.filter(regex="^(?!test_)")
     assert sum(calls) - calls[1] == 27
     pd.testing.assert_frame_equal(

@@ -7,7 +7,7 @@ from scipy.special import rel_entr, softmax
 from scipy.stats import entropy
 
 import diverse_tf as dv
-from diverse_tf.sets.rashomon_set import Rule
+from diverse_tf.sets.rules import Rule
 
 
 @st.composite

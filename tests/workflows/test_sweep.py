@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import diverse_tf as dv
-from diverse_tf.workflows import sweep as sweeps
+from diverse_tf.workflows import sweep_jobs
 from tests.digits import SETTINGS, TEST, TRAIN, VAL
 
 
@@ -47,7 +47,7 @@ def test_a_failed_run_stops_nothing_and_alone_is_repeated(mlp, tmp_path, monkeyp
             raise MemoryError("out of memory")
         return dv.audit(*args, seed=seed, **options)
 
-    monkeypatch.setattr(sweeps, "audit", failing_once)
+    monkeypatch.setattr(sweep_jobs, "audit", failing_once)
     options = {"seed": range(3), "candidates": 6, "out": tmp_path, "keep_runs": False}
     with pytest.warns(dv.DiverseWarning, match="1 of 3 runs failed.*out of memory"):
         assert small_sweep(mlp, **options)["error"].notna().tolist() == [False, True, False]
@@ -74,6 +74,7 @@ def test_a_bad_setting_is_refused_before_any_run(mlp, tmp_path, options, cause):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_table(mlp, tmp_path):
     grid = {"sigma0": [0.2, 0.4], "seed": range(4), "compile": "graph"}
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}

@@ -22,7 +22,7 @@ def test_the_engine_gives_what_the_exported_members_give(mlp, tmp_path):
     groups = {"middle": names[8:60]}
     options = {"rank_features": None, "feature_groups": groups, "epsilon": 9, "candidates": 3}
     result = small_audit(mlp, **splits, **options, out=tmp_path)
-    members = [result.export(k) for k in range(3)]
+    members = [lambda x, model=model: model(x.to_numpy()) for model in map(result.export, range(3))]
     expected = dv.ranking.permutation_importance(members, *splits["val"], groups=groups)
     # The relative tolerance allows for the few probabilities that the slow path clips.
     options = {"check_names": False, "atol": 1e-4, "rtol": 2e-3}

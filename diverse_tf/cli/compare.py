@@ -1,0 +1,98 @@
+"""`diverse compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from diverse_tf.cli.options import (
+    PATH,
+    data_options,
+    listed_roles,
+    ranking_options,
+    taken_models,
+    taken_reading,
+)
+from diverse_tf.cli.output import show_audit
+from diverse_tf.errors import DiverseError, listing
+
+if TYPE_CHECKING:
+    from diverse_tf.data.table_files import Reading
+
+_MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
+
+
+@click.command()
+@click.argument("files", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, metavar="DIR", help="The run folder, with the report.")
+@click.option(
+    "--reference", metavar="NAME", help="A file's or column's name.  [default: the first]"
+)
+@click.option("--epsilon", type=float, help="How far behind the best on val.  [default: 0.01]")
+@click.option("--alpha", type=float, help="Or the least accuracy on val.")
+@click.option("--score", type=click.Choice(["accuracy"]), help="Take --epsilon in it, not in loss.")
+@click.option(
+    "--features",
+    "--columns",
+    "features",
+    metavar="A,B",
+    help="What the models read, or the columns of predictions.  [default: the rest]",
+)
+@click.option("--seed", default=0, help="Draws the permutations of the feature ranking.")
+@ranking_options
+@data_options
+def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
+    """Compare the decisions of Keras models, or predictions that were made elsewhere.
+
+    FILES are two or more models (.keras or .h5), with --test or with a data file as for `diverse
+    audit`. Or they are one table with a column per model, of classes or of the probability of
+    class 1; its --val is a table like it. Without validation rows, all count as equally good.
+    """
+    reading = taken_reading(options)
+    paths = [file for file in files if file.suffix.lower() in _MODEL_SUFFIXES]
+    data = [file for file in files if file not in paths]
+    given = {name: options.pop(name) for name in ("val", "test")}
+    if len(data) > 1:
+        raise DiverseError(
+            f"{listing(map(str, data))} are not Keras models. For other libraries, give one "
+            "table with a column of predictions per model, or use dv.compare in Python."
+        )
+    if len(set(paths)) < len(paths):
+        raise DiverseError("The same model file is given twice.")
+    if paths and bool(data) == bool(given["test"]):
+        raise DiverseError("Give the models' rows either as --test, or as a data file.")
+    splits = _splits(given, reading)
+    if paths:
+        splits |= _data_file(data[0], reading, splits) if data else {}
+        roles = listed_roles(options, splits["test"])
+        models = dict(zip(_names(paths), taken_models(paths, options), strict=True))
+    else:
+        models = _splits({"test": data[0]}, reading)["test"]
+        roles = listed_roles(options, splits.get("test", models))
+        del options["custom_objects"], options["unsafe"]
+    from diverse_tf.workflows import compare
+
+    show_audit(compare.compare(models, **splits, **options | roles, out=out), out)
+
+
+def _splits(paths: dict[str, Path | None], reading: "Reading") -> dict[str, Any]:
+    from diverse_tf.data.table_files import read_table
+
+    return {name: read_table(path, reading) for name, path in paths.items() if path}
+
+
+def _data_file(path: Path, reading: "Reading", others: dict[str, Any]) -> dict[str, Any]:
+    from diverse_tf.data.npz import read_dataset
+    from diverse_tf.data.table_files import TABLE_SUFFIXES
+
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return _splits({"test": path}, reading)
+    if others:
+        raise DiverseError(f"Put the validation rows in {path}, and leave out --val.")
+    return read_dataset(path, with_train=False)
+
+
+def _names(paths: list[Path]) -> list[str]:
+    """old.keras is "old", but v1/model.keras and v2/model.keras keep their paths."""
+    stems = [path.stem for path in paths]
+    return stems if len(set(stems)) == len(stems) else [*map(str, paths)]

@@ -1,0 +1,44 @@
+"""Printing a command's result, for people or as JSON."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from diverse_tf.workflows.result import Audit
+
+_AS_JSON = "diverse_tf.json"
+
+json_option = click.option(
+    "--json",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, value: context.meta.update({_AS_JSON: value}),
+    help="Print the result as JSON.",
+)
+
+
+def say(text: str) -> None:
+    """For people. Under --json it goes to standard error, so that the output stays JSON."""
+    click.echo(text, err=click.get_current_context().meta[_AS_JSON])
+
+
+def emit(result: "Mapping[str, Any] | pd.DataFrame") -> None:
+    """For programs, under --json. A table becomes a list of its lines."""
+    if click.get_current_context().meta[_AS_JSON]:
+        if not isinstance(result, Mapping):
+            result = result.astype(object).where(result.notna(), None).to_dict("records")
+        click.echo(json.dumps(result, indent=2))
+
+
+def show_audit(result: "Audit", out: Path | None) -> None:
+    emit(result.summary)
+    where = "Pass --out DIR for a report, and a table of the rows."
+    if out:
+        where = f"Open {out / 'report.html'}. samples.csv beside it has every test row."
+    say(f"{result}\n\n{where}")

@@ -1,0 +1,151 @@
+"""What is what in the user's data: the labels, the splits, the ids and the groups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.annotations import Texts, checked_groups
+from diverse_tf.data.columns import ColumnRoles
+from diverse_tf.data.datasets import dataset_pair, is_dataset
+from diverse_tf.data.splits import held_out_rows
+from diverse_tf.data.tables import Table, as_table, as_texts, key_of
+from diverse_tf.errors import DiverseError, check_choice, listing
+from diverse_tf.tasks.labels import unpack
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The options that every verb has for its data. `audit` describes them."""
+
+    target: Any = None
+    features: Sequence[Any] | None = None
+    split: Any = None
+    ids: Any = None
+    groups: Any = None
+    val_groups: Any = None
+    classes: Sequence[Any] | None = None
+    divide_by: float | None = None
+
+    @classmethod
+    def named(cls, options: Mapping[str, Any]) -> "Roles":
+        """From a verb's `**roles`."""
+        for name in options:
+            check_choice("option", name, vars(cls()))
+        return cls(**options)
+
+    def pairs(self, given: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+        """(x, y) for each split that the verb takes and was given. Either part may be a `Table`."""
+        present = {name: data for name, data in given.items() if data is not None}
+        needed = [name for name in given if name != "val"]
+        if self.split is not None:
+            present = self._divided_by_column(present, needed)
+        if not all(name in present for name in needed):
+            raise DiverseError(
+                f"Pass {'train, and ' * ('train' in needed)}test=(x, y) or (x, None): "
+                "multiplicity is measured on those rows."
+            )
+        names = [name for name in given if name in present]
+        return {name: self._pair(present[name], name, is_alone=len(names) == 1) for name in names}
+
+    def of_columns(self, table: Table, test: Table | None) -> ColumnRoles:
+        """Which columns of `table` a model may read."""
+
+        def present(*names: Any) -> list[str]:
+            return [column for name in names if name is not None and (column := table.get(name))]
+
+        taken = present(self.target, self.split, *_names(self.ids, test))
+        features = [self.features] if isinstance(self.features, str) else self.features
+        return ColumnRoles(features, taken, present(*_names(self.groups, test)))
+
+    def of_test_rows(self, test: Table | None) -> tuple[Texts, Texts]:
+        """Their ids and their groups."""
+        ids = _columns(self.ids, _names(self.ids, test), test, "id")
+        if len(ids) > 1:
+            raise DiverseError(f"The id is one column, not {listing(ids)}.")
+        groups = checked_groups(_columns(self.groups, _names(self.groups, test), test, "group"))
+        return {name: values.tolist() for name, values in ids.items()}, groups
+
+    def of_val_rows(
+        self, tables: Mapping[str, Table], wanted: list[str], has_val: bool, seed: int
+    ) -> Texts:
+        """Their groups, under the `wanted` names. Without val, the rows are held out of train."""
+        if self.val_groups is not None:
+            found = checked_groups(_columns(self.val_groups, [], None, "group"))
+            if len(found) == len(wanted) == 1:
+                return dict(zip(wanted, found.values(), strict=True))
+            if set(found) != set(wanted):
+                raise DiverseError(
+                    f"val_groups has {listing(found)}, and groups {listing(wanted)}."
+                )
+            return found
+        names = _names(self.groups, tables.get("test"))
+        table = tables.get("val" if has_val else "train")
+        if not names or table is None or any(table.get(name) is None for name in names):
+            return {}
+        if not has_val:
+            table = table.where(np.isin(np.arange(len(table)), held_out_rows(len(table), seed)))
+        return checked_groups(_columns(None, names, table, "group"))
+
+    def _pair(self, data: Any, name: str, is_alone: bool) -> tuple[Any, Any]:
+        data, target = dataset_pair(data, name) if is_dataset(data) else data, self.target
+        if not isinstance(data := as_table(data, name), Table):
+            x, y = unpack(data, name)
+            return as_table(x, f"{name} x"), y
+        if target is None:
+            if is_alone:
+                return data, None
+            raise DiverseError(
+                f"Name the column of labels in {data.source} with --target (target=)."
+            )
+        # Only another table can show that the target's name is spelt right.
+        is_absent = not is_alone and data.get(target) is None
+        if name == "test" and (is_absent or (data.texts(target) == "").all()):
+            return data, None
+        return data, data.only([target])
+
+    def _divided_by_column(self, given: Mapping[str, Any], needed: list[str]) -> dict[str, Table]:
+        table = as_table(given.get(needed[0]), "the table")
+        if len(given) > 1 or not isinstance(table, Table):
+            raise DiverseError("With a split column, pass one table, and no val or test.")
+        words = table.texts(self.split)
+        names = words.map(key_of).map(_SPLIT_WORDS)
+        if names.isna().any():
+            row = int(names.isna().argmax())
+            cell = table.cell(row, table.find(self.split))
+            raise DiverseError(f"{cell} is {words.iloc[row][:40]!r}, not train, val or test.")
+        if missing := sorted(set(needed) - set(names)):
+            raise DiverseError(f"No row of {table.source} has the split {listing(missing)}.")
+        return {name: table.where(names == name) for name in names.unique()}
+
+
+def _names(given: Any, test: Table | None) -> list[Any]:
+    """The columns that `given` names; none if it holds the values themselves."""
+    if isinstance(given, str):
+        if test is None:
+            raise DiverseError(f"{given!r} names a column, but test is no table. Pass its values.")
+        return [given]
+    if test is None or not isinstance(given, list | tuple):
+        return []
+    return list(given) if len(given) != len(test) or all(map(test.get, given)) else []
+
+
+def _columns(given: Any, names: list[Any], table: Table | None, default: str) -> dict[str, Any]:
+    if names and table is not None:
+        return {str(name).strip(): table.texts(name) for name in names}
+    if given is None or (isinstance(given, list | tuple) and not given):
+        return {}
+    if isinstance(given, pd.DataFrame | Mapping):
+        return {str(name): as_texts(pd.Series(list(v))) for name, v in given.items()}
+    if np.shape(given)[1:] not in ((), (1,)) or not np.ndim(given):
+        raise DiverseError(f"Pass the {default}s as one column, a dict of columns or a DataFrame.")
+    values = pd.Series(np.asarray(given, object).ravel())
+    return {str(getattr(given, "name", None) or default): as_texts(values)}

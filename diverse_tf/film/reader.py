@@ -1,0 +1,108 @@
+"""How a Keras model that is to be searched takes data: `prepare` asks it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import keras
+import numpy as np
+from keras import tree
+
+from diverse_tf.data.classes import check_class_count, encoded
+from diverse_tf.data.columns import ColumnRoles, Feed, choose_columns, shaped, slots_of
+from diverse_tf.data.prepare import Settled
+from diverse_tf.data.splits import Split
+from diverse_tf.data.tables import Table
+from diverse_tf.errors import DiverseError, caveat, listing
+from diverse_tf.film.graph import Graph
+from diverse_tf.film.inputs import flat_inputs
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.rebuild import rebuild
+from diverse_tf.film.trace import trace
+
+
+@dataclass(frozen=True, eq=False)
+class KerasReader:
+    """`model` is rebuilt with these options once its inputs are known, unless it is a network."""
+
+    model: keras.Model | FilmNetwork
+    latent_dim: int = 1
+    seed: int = 0
+    sites: str | Iterable[str] | None = None
+    output: str | int | None = None
+    output_kind: str = "auto"
+    threshold: float | None = None
+    feeds: list[Feed] | None = None
+    traced: Graph | None = None
+
+    def for_table(self, table: Table, roles: ColumnRoles) -> Self:
+        graph = self.model.graph if isinstance(self.model, FilmNetwork) else self._trace(table)
+        feeds = choose_columns(slots_of(graph.inputs, graph.flat_inputs), table, roles)
+        return replace(self, feeds=feeds, traced=graph)
+
+    def read(self, table: Table, quiet: bool) -> Any:
+        if self.feeds is None or (graph := self.traced) is None:
+            return table.cells
+        arrays = [feed.read(table) for feed in self.feeds]
+        if not quiet:
+            _note_unknown_words(graph, self.feeds, arrays)
+        return tree.pack_sequence_as(graph.inputs, shaped(arrays, graph.flat_inputs))
+
+    def settle(
+        self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
+    ) -> Settled[FilmNetwork]:
+        y, names = encoded(y, classes)
+        network = self._network(*next(iter(x.items()))).deciding_at(self.threshold)
+        network.check_unchanged()
+        check_class_count(names, network.task.classes)
+        splits = {
+            name: Split(flat_inputs(network.graph, x[name], f"{name} x"), _labels(network, y, name))
+            for name in x
+        }
+        return Settled(network, splits, names)
+
+    def _network(self, split: str, example: Any) -> FilmNetwork:
+        if isinstance(self.model, FilmNetwork):
+            return self.model
+        return rebuild(
+            self.model,
+            latent_dim=self.latent_dim,
+            seed=self.seed,
+            sites=self.sites,
+            output=self.output,
+            output_kind=self.output_kind,
+            example=example,
+            example_name=f"{split} x",
+        )
+
+    def _trace(self, table: Table) -> Graph:
+        """A subclassed model may declare no inputs; then it gets the table as one matrix."""
+        try:
+            return trace(self.model)
+        except DiverseError:
+            return trace(self.model, np.zeros((1, table.cells.shape[1]), np.float32))
+
+
+def _labels(network: FilmNetwork, by_split: Mapping[str, Any], split: str) -> np.ndarray | None:
+    """The audited output's, if the user has labels for every output as `fit` takes them."""
+    y, names, output = by_split[split], network.graph.output_names, network.head.output
+    if isinstance(y, dict) and names[output] in y:
+        y = y[names[output]]
+    elif isinstance(y, list | tuple) and len(y) == len(names) > 1 and hasattr(y[0], "__len__"):
+        y = y[output]
+    return None if y is None else network.task.targets(y, f"{split} y")
+
+
+def _note_unknown_words(graph: Graph, feeds: Sequence[Feed], arrays: Sequence[np.ndarray]) -> None:
+    """A lookup reads a word that it does not know as "other", without a sign."""
+    for spec, feed, array in zip(graph.flat_inputs, feeds, arrays, strict=True):
+        step = graph.sole_consumer(spec)
+        if step is None or type(step.op) is not keras.layers.StringLookup:
+            continue
+        known = [str(word) for word in step.op.get_vocabulary(include_special_tokens=False)]
+        if unknown := sorted(set(array.flat) - set(known)):
+            caveat(
+                "unknown_words",
+                f"The model does not know {listing(unknown, 4)} in column {feed.columns[0]!r}. "
+                f"It knows {listing(known, 4)}.",
+            )

@@ -1,0 +1,107 @@
+"""`Run`: all that an audit holds apart from its models, and the tables that follow from it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.splits import Split
+from diverse_tf.ranking.summary import COLUMNS, FeatureRanking
+from diverse_tf.sets import curves
+from diverse_tf.sets.changes import changes_by_group
+from diverse_tf.sets.groups import Decided, by_group, group_gaps
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.spill import each
+
+TABLES = (
+    *("candidates", "samples", "features", "groups", "gaps"),
+    *("by_epsilon", "abstention", "changes"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """
+    Attributes:
+        rows: those that are kept, by their names in `folder.ROWS`.
+        member_arrays: what makes the members, together with their model files.
+        on_val: the set on the validation rows, for a source that cannot measure it again.
+        val_decisions: the reference's and each member's, if the validation rows have groups.
+        other_version: in a comparison of two models, the second one's decisions, member or not.
+    """
+
+    provenance: dict[str, Any]
+    summary: dict[str, Any]
+    rashomon_set: RashomonSet
+    annotations: Annotations = field(default_factory=Annotations)
+    rows: dict[str, Split] = field(default_factory=dict)
+    member_arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    ranking: FeatureRanking | None = None
+    on_val: RashomonSet | None = None
+    val_decisions: np.ndarray | None = None
+    other_version: np.ndarray | None = None
+
+    @property
+    def candidates(self) -> pd.DataFrame:
+        return self.rashomon_set.candidate_table()
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        notes, table = self.annotations, self.rashomon_set.samples
+        if self.other_version is not None:
+            table = table.assign(other_class=self.other_version)
+        return notes.describing(table, notes.ids | notes.groups)
+
+    @property
+    def features(self) -> pd.DataFrame:
+        return self.ranking.table if self.ranking else pd.DataFrame(columns=list(COLUMNS))
+
+    @property
+    def importances(self) -> pd.DataFrame:
+        return self.ranking.importances if self.ranking else pd.DataFrame()
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        if not self.annotations.groups:
+            return pd.DataFrame(columns=["grouping", "group"])
+        return by_group(self.rashomon_set, self._on_test)
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        if not self.annotations.groups:
+            return pd.DataFrame(columns=["grouping", "measure"])
+        if self.val_decisions is None:
+            return group_gaps(self._on_test, None)
+        labels = (self.rows["validation"] if self.on_val is None else self.on_val).labels
+        groups, classes = pd.DataFrame(self.annotations.val_groups), self._on_test.classes
+        return group_gaps(self._on_test, Decided(self.val_decisions, labels, groups, classes))
+
+    @cached_property
+    def by_epsilon(self) -> pd.DataFrame:
+        return curves.by_epsilon(self.rashomon_set)
+
+    @cached_property
+    def abstention(self) -> pd.DataFrame:
+        return curves.abstention(self.rashomon_set)
+
+    @cached_property
+    def changes(self) -> pd.DataFrame:
+        if self.other_version is None:
+            return pd.DataFrame(columns=["grouping", "group"])
+        groups = pd.DataFrame(self.annotations.groups)
+        return changes_by_group(self.rashomon_set, self.other_version, groups)
+
+    @cached_property
+    def _on_test(self) -> Decided:
+        found, groups = self.rashomon_set, pd.DataFrame(self.annotations.groups)
+        return Decided(all_decisions(found), found.labels, groups, found.reference.shape[1])
+
+
+def all_decisions(found: RashomonSet) -> np.ndarray:
+    """The reference's and then each member's, (1 + members, rows)."""
+    models = chain([found.reference], each(found.probabilities))
+    return np.array([found._classification.compact_decisions(probs) for probs in models])

@@ -1,0 +1,72 @@
+"""What a search is given, and what it has to do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.errors import MAX_SEED, check_integer
+from diverse_tf.sets.rules import Rule
+
+MAX_CANDIDATES = 1_000_000
+
+# Arrays with one entry for each candidate. Those of one dimension join the candidate table.
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class SearchData:
+    """The rows that a search may see, and the candidates of its interrupted run, if any."""
+
+    train: Rows
+    val: Rows
+    done: Mapping[str, np.ndarray]
+
+    def stored(self, generation: int) -> Columns:
+        """Its columns in the interrupted run; empty if the run did not get that far."""
+        if not self.done or generation > self.done["generation"][-1]:
+            return {}
+        chosen = self.done["generation"] == generation
+        return {name: column[chosen] for name, column in self.done.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search(ABC):
+    """Its fields are its settings: plain JSON values, which `audit` takes and a run records."""
+
+    candidates: int = 162  # the paper's least budget
+    seed: int = 0
+
+    # Whether each candidate passes over the training rows, which are then worth caching.
+    scores_on_train: ClassVar[bool] = False
+
+    @abstractmethod
+    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        """One generation after another, from the first, until `candidates` are made.
+
+        Each has "modulation", (candidates, 2, channels), or "z". Validation scores are added
+        to one that has none. The same settings must give the same candidates.
+        """
+
+    def checked(self) -> Self:
+        """The settings as they are recorded. Bad ones are refused here, before any work."""
+        return replace(
+            self,
+            candidates=check_integer("candidates", self.candidates, 1, MAX_CANDIDATES),
+            seed=check_integer("seed", self.seed, 0, MAX_SEED),
+        )
+
+    def choose(self, engine: Engine, data: SearchData, rule: Rule) -> dict[str, Any]:
+        """Settings that are found from the rows. A resumed run gets the same again."""
+        return {}
+
+    def facts(self) -> dict[str, Any]:
+        """What the summary says of this search."""
+        return {}
+
+    def advice(self, closest: float, rule: Rule) -> str:
+        """For an empty set. `closest` is the least rise of the loss among the candidates."""
+        return "The set is empty: every candidate exceeded epsilon. Raise it."

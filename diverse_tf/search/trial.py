@@ -1,0 +1,185 @@
+"""One search on one network: propose on train, admit on validation, and only then predict test."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.prepare import Data
+from diverse_tf.data.splits import stratified_sample
+from diverse_tf.engine.evaluation import Engine, Rows, Scores
+from diverse_tf.engine.plan import engine_for
+from diverse_tf.errors import caveat
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.sites import unseen_layers
+from diverse_tf.search.base import Columns, Search, SearchData
+from diverse_tf.search.checkpoint import Checkpoint, collect
+from diverse_tf.search.members import latent_columns
+from diverse_tf.search.settings import Settings
+from diverse_tf.sets import spill
+from diverse_tf.sets.members import Advance
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import Rule, admitted
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """
+    Attributes:
+        rows: the reference on each split.
+        guide: the training rows that the search sees.
+        start: an interrupted run's progress, or none, with the time that loading took.
+    """
+
+    settings: Settings
+    data: Data
+    engine: Engine
+    rows: dict[str, Rows]
+    guide: Rows
+    start: Checkpoint
+
+    @classmethod
+    def load(
+        cls, network: FilmNetwork, data: Data, settings: Settings, resumed: Checkpoint | None
+    ) -> "Trial":
+        """This first pass finds the last faults in the data."""
+        began, search = time.perf_counter(), settings.search
+        train, val, test = (data.splits[name] for name in ("train", "val", "test"))
+        sample = stratified_sample(train, settings.search_rows, search.seed)
+        start = resumed or Checkpoint(settings.compile)
+        used = [split.inputs for split in (sample, val, test)]
+        engine = engine_for(network, used, search.candidates, start.compiler)
+        is_whole, cached = (
+            sample is train and settings.precision == "float32",
+            search.scores_on_train,
+        )
+        # The cache goes first to the rows that are passed over most.
+        on_val = engine.load(val.inputs, val.labels, "val")
+        on_train = guide = engine.load(
+            train.inputs, train.labels, "train", cached=is_whole and cached
+        )
+        if not is_whole:
+            part = sample.inputs, sample.labels, "train"
+            guide = engine.load(*part, settings.precision, cached=cached)
+        rows = {
+            "train": on_train,
+            "val": on_val,
+            "test": engine.load(test.inputs, test.labels, "test"),
+        }
+        if network.task.is_near_chance(np.asarray(val.labels), on_val.reference, on_val.loss):
+            _note_near_chance(on_val, network.task.classes)
+        seconds = start.seconds + time.perf_counter() - began
+        start = replace(start, compiler=engine.compiler, seconds=seconds)
+        return cls(settings, data, engine, rows, guide, start)
+
+    @property
+    def rule(self) -> Rule:
+        val, epsilon = self.rows["val"], self.settings.epsilon
+        return Rule(val.loss, val.loss_error if isinstance(epsilon, str) else epsilon)
+
+    def search(self, folder: Path | None, advance: Advance) -> Checkpoint:
+        began, start = time.perf_counter(), self.start
+        data = SearchData(self.guide, self.rows["val"], start.columns)
+        if not start.columns:
+            choices = self.settings.search.choose(self.engine, data, self.rule)
+            seconds = start.seconds + time.perf_counter() - began
+            start = replace(start, choices=choices, seconds=seconds)
+
+        def generations() -> Iterator[Columns]:
+            for number, columns in enumerate(self._chosen(start).run(self.engine, data, self.rule)):
+                if "val_loss" not in columns:
+                    scores = self.engine.score(data.val, self._modulations(columns, slice(None)))
+                    columns = columns | scores.columns("val")
+                yield {"generation": np.full(len(columns["val_loss"]), number), **columns}
+                advance(len(columns["val_loss"]))
+
+        return collect(generations(), start, folder)
+
+    def candidates(self, found: Checkpoint) -> pd.DataFrame:
+        table = pd.DataFrame({k: column for k, column in found.columns.items() if column.ndim == 1})
+        z = found.columns.get("z", np.zeros((len(table), 0)))
+        rise = table["val_loss"] - self.rule.reference_loss
+        table = table.assign(val_loss_increase=rise, test_loss=np.nan, test_accuracy=np.nan)
+        return pd.concat([table, pd.DataFrame(z, columns=latent_columns(z.shape[1]))], axis=1)
+
+    def admit(
+        self, found: Checkpoint, table: pd.DataFrame, folder: Path | None, advance: Advance
+    ) -> RashomonSet:
+        """`table` is that of `candidates`."""
+        members, test = np.flatnonzero(admitted(self.rule, table)), self.rows["test"]
+        labels, measured = self.data.splits["test"].labels, np.full((2, len(table)), np.nan)
+
+        def predicted() -> Iterator[np.ndarray]:
+            done = 0
+            for scores, probs in self._predicted(test, found, members):
+                part = members[done : (done := done + len(probs))]
+                if labels is not None:
+                    measured[:, part] = scores[:2]
+                advance(len(part))
+                yield probs
+
+        probs = spill.stacked(predicted(), (len(members), *test.reference.shape), folder)
+        table = table.assign(test_loss=measured[0], test_accuracy=measured[1])
+        threshold = self.engine.network.task.threshold
+        return RashomonSet(table, self.rule, test.reference, probs, labels, None, threshold)
+
+    def val_decisions(self, found: Checkpoint, members: np.ndarray) -> np.ndarray:
+        """The reference's and then each member's, (1 + members, rows)."""
+        val, task = self.rows["val"], self.engine.network.task
+        parts = chain([val.reference[None]], (p for _, p in self._predicted(val, found, members)))
+        return np.concatenate([task.compact_decisions(probs) for probs in parts])
+
+    def facts(self, found: Checkpoint, rashomon_set: RashomonSet) -> dict[str, Any]:
+        """The part of the summary that only a search has."""
+        network, table = self.engine.network, rashomon_set.candidates
+        scored = {k: r for k, r in self.rows.items() if self.data.splits[k].labels is not None}
+        facts = {
+            "source": "search",
+            "method": self.settings.method,
+            **self._chosen(found).facts(),
+            "compiler": found.compiler,
+            "sites": len(network.sites),
+            "unseen_layers": list(unseen_layers(network.graph, network.head.scores)),
+            "reference_loss": {name: rows.loss for name, rows in scored.items()},
+            "reference_accuracy": {name: rows.accuracy for name, rows in scored.items()},
+            "search_seconds": found.seconds,
+        }
+        if not len(rashomon_set):
+            closest = table["val_loss_increase"].min()
+            facts["message"] = self.settings.search.advice(closest, self.rule)
+        elif "test" in scored:
+            on_test = replace(self.rule, reference_loss=scored["test"].loss)
+            holding = on_test.admits(table["test_loss"].iloc[rashomon_set.members])
+            facts["holding_on_test"] = float(holding.mean())
+        return facts
+
+    def _chosen(self, state: Checkpoint) -> Search:
+        own = {field.name for field in fields(self.settings.search)}
+        return replace(self.settings.search, **{k: v for k, v in state.choices.items() if k in own})
+
+    def _modulations(self, columns: Columns, candidates: Any) -> np.ndarray:
+        if "modulation" in columns:
+            return columns["modulation"][candidates].astype(np.float32, copy=False)
+        return self.engine.network.modulations(columns["z"][candidates])
+
+    def _predicted(
+        self, rows: Rows, found: Checkpoint, members: np.ndarray
+    ) -> Iterator[tuple[Scores, np.ndarray]]:
+        modulations = (self._modulations(found.columns, member[None])[0] for member in members)
+        return self.engine.probabilities(rows, modulations)
+
+
+def _note_near_chance(val: Rows, classes: int) -> None:
+    caveat(
+        "near_chance",
+        f"The model does little better than chance on the validation rows (accuracy "
+        f"{val.accuracy:.1%}, loss {val.loss:.3g}; guessing gives {1 / classes:.1%} and "
+        f"{math.log(classes):.3g}). Check that the data has the preprocessing and the class "
+        "order of training: see --divide-by, --features and --classes.",
+    )

@@ -1,0 +1,88 @@
+"""Models that were fitted elsewhere, or their predictions, on the way to a `RashomonSet`."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.errors import DiverseError, check_number, listing
+from diverse_tf.sets.fitted import Pool
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import AnyRule, Rule, Threshold, admitted
+from diverse_tf.tasks import Task
+
+
+@dataclass(frozen=True)
+class Bar:
+    """How well a model has to do on the validation rows. `from_models` describes the options."""
+
+    alpha: float | None
+    epsilon: float | None
+    score: Any
+
+    def __post_init__(self) -> None:
+        if (self.alpha is None) == (self.epsilon is None):
+            raise DiverseError("Pass one of alpha (the least score) and epsilon (from the best).")
+        if self.alpha is None:
+            check_number("epsilon", self.epsilon, 0)
+        else:
+            check_number("alpha", self.alpha, -math.inf)
+
+    def rule(self, candidates: pd.DataFrame) -> tuple[AnyRule, int]:
+        """The rule for these candidates, and the position of the best."""
+        if self.epsilon is not None and self.score is None:
+            best = int(candidates["val_loss"].argmin())
+            return Rule(float(candidates["val_loss"].iloc[best]), float(self.epsilon)), best
+        best = int(candidates["val_score"].argmax())
+        least = candidates["val_score"].iloc[best] - (self.epsilon or 0)
+        return Threshold(float(least if self.alpha is None else self.alpha)), best
+
+
+@dataclass(frozen=True, eq=False)
+class Contenders:
+    """
+    Attributes:
+        predict: a model's predictions on a split, both by name.
+        pool, x: the models, and each split as they take it. Stored predictions have neither.
+    """
+
+    names: list[Any]
+    task: Task
+    predict: Callable[[Any, str], np.ndarray]
+    pool: Pool | None = None
+    x: Mapping[str, Any] = field(default_factory=dict)
+
+    def check_name(self, reference: Any) -> None:
+        if reference not in self.names:
+            raise DiverseError(f"reference {reference!r} is not among {listing(self.names)}.")
+
+    def scored(self, split: str, y: Any, score: Any = None) -> pd.DataFrame:
+        """A line per model: its loss, its `score`, and the task's own score, named by the split."""
+        own = next(iter(self.task.scores))
+        measures = {
+            "loss": self.task.loss(),
+            "score": self.task.score(score),
+            own: self.task.score(),
+        }
+        lines = []
+        for name in self.names:
+            predictions = self.predict(name, split)
+            lines.append({key: float(measure(y, predictions)) for key, measure in measures.items()})
+            if not math.isfinite(lines[-1]["score"]):
+                raise DiverseError(f"The score of model {name!r} is not finite. Is y constant?")
+        return pd.DataFrame(lines).add_prefix(f"{split}_")
+
+    def admit(
+        self, candidates: pd.DataFrame, rule: AnyRule, reference: Any, split: str, labels: Any
+    ) -> RashomonSet:
+        """The set, measured on `split`."""
+        members = [self.names[row] for row in np.flatnonzero(admitted(rule, candidates))]
+        of_reference = self.predict(reference, split)
+        predictions = np.array([self.predict(name, split) for name in members])
+        predictions = predictions.reshape(-1, *of_reference.shape)
+        models = {name: self.pool.models[name] for name in members} if self.pool else None
+        threshold = getattr(self.task, "threshold", None)
+        return RashomonSet(candidates, rule, of_reference, predictions, labels, models, threshold)

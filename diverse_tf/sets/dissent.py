@@ -1,0 +1,48 @@
+"""Ambiguity and discrepancy, counted one member at a time so that memory stays that of one."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+
+class Dissent:
+    """How the members added so far depart from the `reference`'s decisions.
+
+    With `groups`, a code from 0 for each row, every figure is an array with one value per group.
+    """
+
+    def __init__(self, reference: np.ndarray, groups: np.ndarray | None = None) -> None:
+        self.reference, self._groups = reference, groups
+        self.against = np.zeros(len(reference), np.int64)  # members, for each row
+        self.rows = self._count(np.ones(len(reference), bool))
+        self._most_by_one = 0 * self.rows
+
+    def add(self, decisions: np.ndarray) -> np.ndarray:
+        """Count one more member, and return which rows it flips."""
+        flips = decisions != self.reference
+        self.against += flips
+        self._most_by_one = np.maximum(self._most_by_one, self._count(flips))
+        return flips
+
+    def after(self, members: Iterable[np.ndarray]) -> Self:
+        for decisions in members:
+            self.add(decisions)
+        return self
+
+    @property
+    def contested(self) -> Any:
+        return self._count(self.against > 0)
+
+    @property
+    def ambiguity(self) -> Any:
+        return self.contested / self.rows  # Eq. A.2
+
+    @property
+    def discrepancy(self) -> Any:
+        return self._most_by_one / self.rows  # Eq. A.3
+
+    def _count(self, chosen: np.ndarray) -> Any:
+        if self._groups is None:
+            return np.count_nonzero(chosen)
+        return np.bincount(self._groups, chosen).astype(np.int64)

@@ -1,0 +1,100 @@
+"""Members that are the user's own fitted models."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.atomic import writing
+from diverse_tf.data.columns import Feed
+from diverse_tf.data.row_views import divided
+from diverse_tf.data.splits import Split, like
+from diverse_tf.errors import DiverseError, brief, warn
+from diverse_tf.sets.fitted import Pool
+from diverse_tf.sets.fitted_reader import FittedReader
+from diverse_tf.sets.members import Members
+from diverse_tf.sets.outputs import is_keras
+
+MODEL_FILE = "compared_{}.keras"
+
+
+@dataclass(frozen=True, eq=False)
+class FittedMembers(Members):
+    """`weights` is a hash of them as they were measured, if all the members are Keras models."""
+
+    pool: Pool
+    names: list[str]
+    reference: str
+    weights: str | None = None
+
+    @classmethod
+    def of(cls, pool: Pool, names: list[str], reference: str) -> "FittedMembers":
+        return cls(pool, names, reference, _weights([pool.models[name] for name in names]))
+
+    @classmethod
+    def restored(cls, described: Mapping[str, Any], models: Sequence[Any]) -> "FittedMembers":
+        names, classes = list(described["forms"]), pd.Index(described["classes"])
+        feeds = {name: [Feed(**feed) for feed in own] for name, own in described["feeds"].items()}
+        pool = Pool(dict(zip(names, models, strict=True)), described["forms"], classes, feeds)
+        return cls(pool, names, described["reference"])
+
+    def described(self) -> dict[str, Any]:
+        """For run.json: what `restored` needs besides the models."""
+        if self.weights is None or (pool := self.pool).classes is None:
+            return {"kind": "none"}
+        return {
+            "kind": "keras",
+            "reference": self.reference,
+            "classes": pool.classes.tolist(),
+            "forms": {name: pool.forms[name] for name in self.names},
+            "feeds": {name: [*map(asdict, own)] for name, own in pool.feeds.items()},
+        }
+
+    def save(self, folder: Path) -> None:
+        if self.weights is None:
+            return
+        models = [self.pool.models[name] for name in self.names]
+        if _weights(models) != self.weights:
+            warn("The models were trained further since, so the run is saved without them.")
+            return
+        for number, (name, model) in enumerate(zip(self.names, models, strict=True)):
+            try:
+                with writing(folder / MODEL_FILE.format(number)) as path:
+                    model.save(path)
+            except (TypeError, NotImplementedError) as error:
+                warn(f"Keras cannot save {name!r} ({brief(error)}). The run is saved without it.")
+
+    def reader(self, annotations: Annotations) -> FittedReader:
+        return FittedReader(self.pool.models, own_feeds=self.pool.feeds)
+
+    def predict(self, x: Any, divide_by: float | None = None) -> Iterator[np.ndarray]:
+        x = x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
+        probs = [self.pool.predict(name, x) for name in self.names]
+        if len({len(part) for part in probs}) > 1:
+            raise DiverseError("The models give different numbers of rows for the new data.")
+        yield np.array([probs[self.names.index(self.reference)], *probs])
+
+    def export(self, member: int) -> Any:
+        return self.pool.models[self.names[member]]
+
+    def losses_on(
+        self, template: Any, split: Split, chosen: np.ndarray, passes: int
+    ) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
+        """The chosen members' losses, for inputs with the labels of `split`. `template` is an x."""
+        loss, names = self.pool.task.loss(), [self.names[member] for member in chosen]
+        labels = np.asarray(split.labels)
+
+        def losses(inputs: Sequence[np.ndarray]) -> np.ndarray:
+            x = like(template, inputs)
+            return np.array([loss(labels, self.pool.predict(name, x)) for name in names])
+
+        return losses
+
+
+def _weights(models: Sequence[Any]) -> str | None:
+    return joblib.hash([m.get_weights() for m in models]) if all(map(is_keras, models)) else None

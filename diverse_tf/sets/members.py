@@ -1,0 +1,71 @@
+"""`Members`: the models behind a set, as far as they can still be run."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.prepare import TableReader
+from diverse_tf.data.splits import Split
+from diverse_tf.errors import DiverseError
+from diverse_tf.sets.rashomon_set import RashomonSet
+
+# Is told how many more items of the work are done.
+Advance = Callable[[int], Any]
+
+
+class Members:
+    """This class stands for predictions without models. Each source overrides what it can do."""
+
+    def opened(self) -> "Members":
+        """Ready to run. Only those of a loaded run have anything to do for that."""
+        return self
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a run has to hold to make them again, besides the files of `save`."""
+        return {}
+
+    def save(self, folder: Path) -> None:
+        """Write the models, if they can be stored without a pickle."""
+
+    def reader(self, annotations: Annotations) -> TableReader:
+        """What turns a table of new rows into the x of `predict`."""
+        _no_models()
+
+    def predict(self, x: Any, divide_by: float | None = None) -> Iterator[np.ndarray]:
+        """The reference and then each member, on one run of rows after another."""
+        _no_models()
+
+    def export(self, member: int) -> Any:
+        _no_models()
+
+    def on_validation(self, found: RashomonSet, val: Split | None) -> RashomonSet:
+        raise DiverseError("This audit holds no validation rows.")
+
+    def sensitivity(self, val: Split | None, chosen: np.ndarray, advance: Advance) -> pd.DataFrame:
+        _not_searched("Sensitivity")
+
+    def flip(
+        self,
+        splits: Mapping[str, Split | None],
+        rows: Sequence[int],
+        epsilon: Any,
+        seed: int,
+        advance: Advance,
+    ) -> tuple[pd.DataFrame, "Members"]:
+        """A line and a model for each of these test rows."""
+        _not_searched("Flipping")
+
+
+def _no_models() -> NoReturn:
+    raise DiverseError(
+        "This audit holds predictions, but no models to run: a run stores only Keras models. "
+        "Pass the models to dv.compare, and use its result."
+    )
+
+
+def _not_searched(what: str) -> NoReturn:
+    raise DiverseError(f"{what} needs the result of a search around a Keras model: use dv.audit.")

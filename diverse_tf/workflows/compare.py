@@ -1,0 +1,191 @@
+"""`compare`: the audit of models that were fitted elsewhere, or of their predictions."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.prepare import Data, prepare
+from diverse_tf.data.roles import Roles
+from diverse_tf.data.splits import arrays_of
+from diverse_tf.data.tables import Table, as_table
+from diverse_tf.errors import MAX_SEED, DiverseError, check_integer, listing, noting, options_of
+from diverse_tf.ranking.features import Groups
+from diverse_tf.ranking.members import FeatureOptions, Features
+from diverse_tf.sets.contenders import Bar, Contenders
+from diverse_tf.sets.fitted import named
+from diverse_tf.sets.fitted_reader import FittedReader
+from diverse_tf.sets.outputs import is_model
+from diverse_tf.sets.predictions_reader import PredictionsReader
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.spill import check_size
+from diverse_tf.tasks import Classification
+from diverse_tf.workflows.compared import Compared, among, as_it_is
+from diverse_tf.workflows.measure import Found, measure
+from diverse_tf.workflows.result import Audit
+
+_DEFAULT_EPSILON = 0.01
+_REGRESSORS = "Only classifiers can be compared. For regressors, use dv.from_models."
+
+
+def compare(
+    models: Any,
+    test: Any = None,
+    val: Any = None,
+    *,
+    reference: Any = None,
+    epsilon: float | None = None,
+    alpha: float | None = None,
+    score: Any = None,
+    threshold: float | None = None,
+    target: str | None = None,
+    features: Sequence[str] | None = None,
+    split: str | None = None,
+    ids: Any = None,
+    groups: Any = None,
+    val_groups: Any = None,
+    classes: Sequence[Any] | None = None,
+    divide_by: float | None = None,
+    rank_features: bool | None = None,
+    feature_names: Sequence[str] | None = None,
+    feature_groups: Groups | None = None,
+    patch_size: int | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Audit:
+    """Measure how differently some classifiers decide. The other options are those of `audit`.
+
+    Args:
+        models: a dict or list of two or more fitted models, as for `from_models`; or of their
+            predictions on the test rows, each probabilities or labels; or a DataFrame with a
+            column of predictions per model; or a `RashomonSet`.
+        test: the rows on which they are measured, as for `audit`. With predictions it is
+            (None, y), or None if the labels are the DataFrame's `target` or unknown.
+        val: the rows that decide which models are equally good; with predictions, its x holds
+            them. Default: all the models count.
+        reference: the name of the model that the others are compared with. It is always a
+            member. Default: the first.
+        epsilon, alpha, score: the rule on `val`, as for `from_models`. Default: epsilon = 0.01.
+        features: the columns that the models read, or those that hold predictions.
+        seed: draws the permutations of the feature ranking.
+    """
+    options, began = dict(locals()), time.perf_counter()
+    roles, ranked = options_of(Roles, options), options_of(FeatureOptions, options)
+    seed = check_integer("seed", seed, 0, MAX_SEED)
+    with noting():
+        if isinstance(models, RashomonSet):
+            _refuse_options(
+                "A set has its rule and reference already",
+                options,
+                "val",
+                "split",
+                "reference",
+                "epsilon",
+                "alpha",
+                "score",
+                "threshold",
+            )
+            data, found = _of_a_set(models, test, roles)
+            chosen = _features(ranked, data, None)
+        else:
+            data, contenders = _prepared(models, test, val, roles, threshold)
+            reference = contenders.names[0] if reference is None else str(reference)
+            contenders.check_name(reference)
+            chosen = _features(ranked, data, contenders)
+            found = among(contenders, data, reference, _bar(data, options))
+        return measure(Compared(data, chosen, found, seed), out, progress, began)
+
+
+def _prepared(
+    models: Any, test: Any, val: Any, roles: Roles, threshold: float | None
+) -> tuple[Data, Contenders]:
+    models = as_table(models, "the predictions")
+    given = {} if isinstance(models, Table | np.ndarray) else _by_name(models)
+    reader: FittedReader | PredictionsReader
+    if any(map(is_model, given.values())):
+        if others := [name for name, model in given.items() if not is_model(model)]:
+            raise DiverseError(
+                f"Pass only models or only predictions: {listing(others)} is no model."
+            )
+        if isinstance(test, tuple | list) and test and test[0] is None:
+            raise DiverseError("The models need rows to predict: pass test=(x, y) or (x, None).")
+        reader = FittedReader(given, threshold=threshold)
+    else:
+        test, on_test = _with_predictions(given or models, test)
+        reader = PredictionsReader(on_test, threshold)
+    data, contenders = prepare(reader, {"val": val, "test": test}, roles)
+    if not isinstance(task := contenders.task, Classification):
+        raise DiverseError(_REGRESSORS)
+    if len(contenders.names) < 2:
+        raise DiverseError(
+            f"A comparison needs two models or more, not {listing(contenders.names)}."
+        )
+    rows = sum(map(len, data.splits.values()))
+    check_size(len(contenders.names), rows, task.classes, np.float64)
+    return data, replace(contenders, predict=cache(contenders.predict))
+
+
+def _by_name(models: Any) -> dict[str, Any]:
+    """Names are text, as a run stores them."""
+    given = named(models)
+    if len(by_name := {str(name): model for name, model in given.items()}) < len(given):
+        raise DiverseError(f"The models' names must differ as text, unlike {listing(given)}.")
+    return by_name
+
+
+def _with_predictions(predictions: Any, test: Any) -> tuple[Any, Any]:
+    """The test split, and the predictions if that has an x of its own and cannot hold them."""
+    if test is None:
+        return predictions if isinstance(predictions, Table) else (predictions, None), None
+    if isinstance(test, tuple | list) and len(test) == 2 and test[0] is None:
+        return (predictions, test[1]), None
+    return test, predictions
+
+
+def _of_a_set(found: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]:
+    if not found.classifies:
+        raise DiverseError(_REGRESSORS)
+    test, on_test = _with_predictions({"reference": found.reference}, test)
+    data, _ = prepare(PredictionsReader(on_test), {"test": test}, roles)
+    if (labels := data.splits["test"].labels) is not None:
+        if found.labels is not None and not np.array_equal(labels, found.labels):
+            raise DiverseError("The labels of test are not those of the rows that the set holds.")
+        found = replace(found, labels=labels)
+    return data, as_it_is(found)
+
+
+def _bar(data: Data, options: Mapping[str, Any]) -> Bar | None:
+    if "val" not in data.splits:
+        _refuse_options(
+            "There are no validation rows to judge on", options, "epsilon", "alpha", "score"
+        )
+        return None
+    is_default = options["epsilon"] is None and options["alpha"] is None
+    return options_of(Bar, {**options, "epsilon": _DEFAULT_EPSILON} if is_default else options)
+
+
+def _features(
+    options: FeatureOptions, data: Data, contenders: Contenders | None
+) -> Features | None:
+    """The ranking shuffles the validation rows, or else the test rows."""
+    name, split = next(iter(data.splits.items()))
+    x = contenders.x.get(name) if contenders else None
+    if split.labels is None or not arrays_of(x):
+        if options.asked:
+            raise DiverseError(
+                "Ranking features needs fitted models, labels, and x as an array, a DataFrame or "
+                "a dict of arrays."
+            )
+        return None
+    names = list(x) if isinstance(x, dict) else ["x"]
+    return options.choose(split.inputs, names, data.annotations.columns)
+
+
+def _refuse_options(cause: str, options: Mapping[str, Any], *names: str) -> None:
+    if given := [name for name in names if options[name] is not None]:
+        raise DiverseError(f"{cause}. Leave out {listing(given)}.")

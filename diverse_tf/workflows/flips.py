@@ -1,0 +1,67 @@
+"""`Flips`: what `flip` and `Audit.flip` return."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.splits import Split
+from diverse_tf.errors import DiverseError, check_integer
+from diverse_tf.report.words import describe_flips
+from diverse_tf.runs.run import Run
+from diverse_tf.sets.members import Members
+from diverse_tf.workflows.progress import progress_bar
+
+if TYPE_CHECKING:
+    import keras
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flips:
+    """The cheapest flip that was found for each row. `flip` makes one."""
+
+    epsilon: float
+    _table: pd.DataFrame
+    _models: Members
+
+    def __repr__(self) -> str:
+        return describe_flips(self._table, self.epsilon)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A line per row of x. `flipped` means within ε; a dearer flip still has its cost."""
+        return self._table.copy()
+
+    def export(self, row: int) -> "keras.Model":
+        """The plain Keras model that flips this `row` of the table, within ε or not."""
+        found = np.flatnonzero((self._table["row"] == row) & self._table["to_class"].notna())
+        if not len(found):
+            raise DiverseError(f"The table has no model that flips row {row!r}.")
+        return self._models.export(found[0])
+
+
+def flip_rows(
+    members: Members,
+    splits: Mapping[str, Split | None],
+    rows: list[int],
+    epsilon: Any,
+    seed: int,
+    progress: bool | None,
+) -> Flips:
+    with progress_bar("Flipping", len(rows), progress, unit="rows") as advance:
+        found = members.flip(splits, rows, epsilon, seed, advance)
+    return Flips(float(epsilon), *found)
+
+
+def flip_in_run(
+    run: Run, members: Members, rows: Iterable[int], epsilon: Any, progress: bool | None
+) -> Flips:
+    last = run.summary["rows"]["test"] - 1
+    if not (chosen := [*dict.fromkeys(check_integer("row", row, 0, last) for row in rows)]):
+        raise DiverseError("Name a test row or more to flip.")
+    kept = {"train": "train_sample", "val": "validation", "test": "test_rows"}
+    splits = {name: run.rows.get(stored) for name, stored in kept.items()}
+    epsilon = run.summary["epsilon"] if epsilon is None else epsilon
+    return flip_rows(members.opened(), splits, chosen, epsilon, run.summary["seed"], progress)

@@ -1,0 +1,139 @@
+"""From any source of models to an `Audit`, in memory or in a folder."""
+
+import os
+import platform
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diverse_tf import __version__
+from diverse_tf.data.prepare import Data
+from diverse_tf.data.splits import Split
+from diverse_tf.errors import noted
+from diverse_tf.ranking.members import Features, LossesOn, member_importances
+from diverse_tf.ranking.summary import summarise
+from diverse_tf.report.words import headline
+from diverse_tf.runs.folder import read_run, read_sensitivity
+from diverse_tf.runs.identity import claiming, is_finished
+from diverse_tf.runs.run import Run
+from diverse_tf.runs.summary import summary_of
+from diverse_tf.sets.curves import most_contested
+from diverse_tf.sets.members import Members
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.workflows.progress import progress_bar
+from diverse_tf.workflows.result import Audit
+from diverse_tf.workflows.saving import finish
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """What a source hands over. `Run` describes the last four.
+
+    Attributes:
+        facts: its part of the summary.
+        losses_on: for the feature ranking, if the members can be run.
+        earlier_seconds: those of an interrupted call.
+    """
+
+    rashomon_set: RashomonSet
+    members: Members
+    facts: dict[str, Any]
+    losses_on: LossesOn | None = None
+    earlier_seconds: float = 0.0
+    rows: dict[str, Split] = field(default_factory=dict)
+    on_val: RashomonSet | None = None
+    val_decisions: np.ndarray | None = None
+    other_version: np.ndarray | None = None
+
+
+class Source(ABC):
+    """One way to get equally good models. `features` are those to rank, if any."""
+
+    data: Data
+    features: Features | None
+
+    @abstractmethod
+    def provenance(self) -> dict[str, Any]:
+        """Its part of run.json. Two runs are the same if "settings" and "sha256" agree."""
+
+    def defaults(self) -> Mapping[str, Any]:
+        """What each setting was in a run from before it existed."""
+        return {}
+
+    @abstractmethod
+    def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
+        """Make the last checks, writing nothing, and return the long work."""
+
+    @abstractmethod
+    def members(self, run: Run) -> Members:
+        """Those of a finished run of this same source."""
+
+
+def measure(
+    source: Source, out: str | os.PathLike[str] | None, progress: bool | None, began: float
+) -> Audit:
+    """Call it inside `noting`. `began` is the clock at the start of the user's call."""
+    source.data.note_doubts()
+    provenance, defaults = _provenance(source), source.defaults()
+    folder = None if out is None else Path(out).expanduser()
+    if folder and is_finished(folder, provenance, defaults):
+        return _stored(folder, source)
+    find = source.begin(folder, progress)
+    with claiming(folder, provenance, defaults) if folder else nullcontext(False) as finished:
+        if folder and finished:
+            return _stored(folder, source)
+        found = find()
+        run = _run(found, source, provenance, progress)
+        run.summary["caveats"] = [doubt._asdict() for doubt in noted()]
+        run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began
+        if folder:
+            finish(folder, run, found.members, None)
+    return Audit(run, found.members)
+
+
+def _provenance(source: Source) -> dict[str, Any]:
+    own, data, features = source.provenance(), source.data, source.features
+    hashes = {"features": features and features.sha256(), "annotations": data.annotations.sha256()}
+    versions = {"diverse_tf": __version__, "python": platform.python_version()}
+    return own | {
+        "sha256": own["sha256"] | hashes | data.sha256,
+        "versions": versions | {"numpy": version("numpy")} | own.get("versions", {}),
+    }
+
+
+def _run(found: Found, source: Source, provenance: dict[str, Any], progress: bool | None) -> Run:
+    rashomon_set, data, features = found.rashomon_set, source.data, source.features
+    seed = provenance["settings"]["seed"]
+    summary = summary_of(rashomon_set, data, seed, found.facts)
+    summary["message"] = summary["message"] or headline(summary, rashomon_set.rule)
+    ranking, summary["ranking"] = None, None
+    if features and found.losses_on and len(rashomon_set):
+        rows = data.splits.get("val", data.splits["test"])
+        with progress_bar("Ranking features", len(features.columns), progress, "features") as step:
+            measured = found.losses_on, len(rashomon_set), rows, features, seed, step
+            importances = member_importances(*measured)
+        ranking, summary["ranking"] = summarise(importances, features.patch_grid)
+    return Run(
+        provenance,
+        summary,
+        rashomon_set,
+        data.annotations,
+        found.rows | {"examples": data.splits["test"].take(most_contested(rashomon_set))},
+        found.members.arrays(),
+        ranking,
+        found.on_val,
+        found.val_decisions,
+        found.other_version,
+    )
+
+
+def _stored(folder: Path, source: Source) -> Audit:
+    run = read_run(folder)
+    return Audit(run, source.members(run), {"sensitivity": read_sensitivity(folder)})

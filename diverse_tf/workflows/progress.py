@@ -1,0 +1,18 @@
+"""Progress bars, on standard error. The floors below are given only a callback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from diverse_tf.sets.members import Advance
+
+
+@contextmanager
+def progress_bar(
+    label: str, total: int | None, shown: bool | None, unit: str = "models"
+) -> Iterator[Advance]:
+    """`shown=None` draws it only on a terminal."""
+    hidden = None if shown is None else not shown
+    with tqdm(desc=label, total=total, unit=f" {unit}", disable=hidden, leave=False) as bar:
+        yield bar.update

@@ -1,0 +1,88 @@
+"""The source of `audit`: a search for modulations of one Keras model."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.prepare import Data
+from diverse_tf.engine.backend import backend
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.rebuild import describe
+from diverse_tf.ranking.members import Features
+from diverse_tf.runs.run import Run
+from diverse_tf.search.checkpoint import Checkpoint
+from diverse_tf.search.members import FilmMembers
+from diverse_tf.search.settings import Settings
+from diverse_tf.search.trial import Trial
+from diverse_tf.sets.rules import admitted
+from diverse_tf.workflows.measure import Found, Source
+from diverse_tf.workflows.progress import progress_bar
+
+_STORED_TRAIN_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Searched(Source):
+    data: Data
+    features: Features | None
+    network: FilmNetwork
+    settings: Settings
+
+    def provenance(self) -> dict[str, Any]:
+        network = self.network
+        projections = hashlib.sha256(network.projections.tobytes()).hexdigest()
+        return {
+            "settings": self.settings.recorded() | network.options,
+            "sha256": {"model": network.sha256, "projections": projections},
+            "versions": backend.versions() | {name: version(name) for name in ("keras", "cma")},
+            "task": network.task.kind,
+            "members": {"kind": "film"},
+            "fingerprint": network.fingerprint(self.data.splits["val"].inputs),
+            "network": describe(network),
+        }
+
+    def defaults(self) -> Mapping[str, Any]:
+        return self.settings.defaults()
+
+    def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
+        resumed = Checkpoint.read(folder)
+        trial = Trial.load(self.network, self.data, self.settings, resumed)
+        return partial(self._find, trial, resumed.seconds if resumed else 0.0, folder, progress)
+
+    def members(self, run: Run) -> FilmMembers:
+        direct = run.member_arrays.get("modulations")
+        return FilmMembers.of(self.network, run.rashomon_set, direct, self.settings.compile)
+
+    def _find(
+        self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
+    ) -> Found:
+        with progress_bar("Searching", self.settings.search.candidates, progress) as advance:
+            tried = trial.search(folder, advance)
+        table = trial.candidates(tried)
+        chosen = np.flatnonzero(admitted(trial.rule, table))
+        with progress_bar("Predicting test rows", len(chosen), progress) as advance:
+            rashomon_set = trial.admit(tried, table, folder, advance)
+        direct = tried.columns["modulation"][chosen] if "modulation" in tried.columns else None
+        members = FilmMembers.of(self.network, rashomon_set, direct, self.settings.compile)
+        train, val, test = self.data.splits.values()
+        rows = {
+            "validation": val.take(np.arange(len(val))),  # a copy, safe from edits
+            "train_sample": train.stored_copy(_STORED_TRAIN_ROWS),
+            "test_rows": test.stored_copy(),
+        }
+        has_groups = bool(self.data.annotations.val_groups)
+        return Found(
+            rashomon_set,
+            members,
+            trial.facts(tried, rashomon_set),
+            replace(members, compiler=tried.compiler).losses_on,
+            earlier_seconds,
+            {name: split for name, split in rows.items() if split is not None},
+            val_decisions=trial.val_decisions(tried, chosen) if has_groups else None,
+        )

@@ -1,0 +1,123 @@
+"""One run of a sweep, in this process or on a Dask worker."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+from keras import tree
+
+from diverse_tf.data.atomic import writing
+from diverse_tf.data.splits import Split
+from diverse_tf.errors import Caveat, DiverseError, brief, noting
+from diverse_tf.film.export import storable_reference
+from diverse_tf.film.model_files import load_model
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.runs import sweep_folder
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.tasks import Classification
+from diverse_tf.workflows.audit import audit
+
+METRICS = Classification.metrics
+
+_SPLITS = ("train", "val", "test")
+
+Lines = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker is sent. `settings` are swept; `options` are the same for every job."""
+
+    settings: dict[str, Any]
+    options: dict[str, Any]
+    tighter: list[float]
+    folder: Path | None
+    keep_run: bool
+    caveats: tuple[Caveat, ...]
+
+    @property
+    def name(self) -> str:
+        form = "{method}_d{latent_dim}_sigma{sigma0}_{z0}_eps{epsilon}_lam{lam}_m{candidates}"
+        return f"{form}_seed{{seed}}".format(**self.settings)
+
+    def lines(self) -> Lines:
+        """Its lines of the table, before anything is measured."""
+        own = self.settings["epsilon"]
+        return [
+            {"run": self.name, **self.settings, "search_epsilon": own, "epsilon": epsilon}
+            for epsilon in [*(e for e in self.tighter if e < own), own]
+        ]
+
+    def failed(self, error: BaseException) -> Lines:
+        return [
+            {**line, "error": f"{type(error).__name__}: {brief(error)}"} for line in self.lines()
+        ]
+
+
+def attempt(job: Job, model: keras.Model, nesting: Any, splits: Mapping[str, Split]) -> Lines:
+    pairs = {
+        name: (tree.pack_sequence_as(nesting, list(split.inputs)), split.labels)
+        for name, split in splits.items()
+    }
+    out = job.folder / "runs" / job.name if job.folder and job.keep_run else None
+    try:
+        arguments = {**pairs, **job.settings, **job.options}
+        with noting(job.caveats):
+            result = audit(model, **arguments, rank_features=False, out=out, progress=False)
+        lines = job.lines()
+        levels = [line["epsilon"] for line in lines]
+        on_test, on_val = (
+            _metrics(s, levels) for s in (result.rashomon_set, result.on_validation())
+        )
+        for line, test, val in zip(lines, on_test, on_val, strict=True):
+            line |= test | {f"val_{name}": val[name] for name in METRICS}
+            line["search_seconds"] = result.summary["search_seconds"]
+        if job.folder:
+            sweep_folder.write_rows(job.folder, job.name, lines)
+    except Exception as error:
+        return job.failed(error)
+    return lines
+
+
+def _metrics(rashomon_set: RashomonSet, levels: Sequence[float]) -> Lines:
+    return [rashomon_set.within(epsilon).metrics() for epsilon in levels]
+
+
+def _on_worker(job: Job, folder: Path) -> Lines:
+    # The client has just written this file from the model that it holds.
+    model = load_model(folder / sweep_folder.MODEL, safe_mode=False)
+    splits = {name: sweep_folder.read_split(folder, name) for name in _SPLITS}
+    return attempt(job, model, model.input, splits)
+
+
+def on_cluster(
+    jobs: Sequence[Job],
+    scheduler: str,
+    folder: Path,
+    network: FilmNetwork,
+    splits: Mapping[str, Split],
+) -> Iterator[Lines]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise DiverseError(
+            "A scheduler needs Dask. In the clone: pip install '.[dask]'."
+        ) from error
+    try:
+        client = distributed.Client(scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DiverseError(f"No Dask scheduler at {scheduler} ({brief(error)}).") from error
+    with client:
+        if (model := storable_reference(network)) is None:
+            raise DiverseError("Workers need a model that Keras can save. Sweep in one process.")
+        with writing(folder / sweep_folder.MODEL) as path:
+            model.save(path)
+        sweep_folder.write_splits(folder, splits)
+        futures = {client.submit(_on_worker, job, folder, pure=False): job for job in jobs}
+        for future in distributed.as_completed(futures, loop=client.loop):
+            try:
+                yield future.result()
+            except Exception as error:
+                yield futures[future].failed(error)
