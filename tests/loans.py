@@ -1,10 +1,14 @@
 """A made-up table of loans, and two small networks for it."""
 
 import warnings
+from functools import cache
 
 import keras
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 
 import diverse_tf as dv
@@ -76,3 +80,23 @@ def loan_audit(model, **options):
 
 def arrays(name):
     return TABLES[name][NUMBERS].to_numpy(), (TABLES[name]["approved"] == "yes").to_numpy(int)
+
+
+@cache
+def fitted_models():
+    kinds = {
+        "linear": LogisticRegression(),
+        "bayes": GaussianNB(),
+        "forest": RandomForestClassifier(10, min_samples_leaf=8, random_state=0),
+    }
+    train = TABLES["train"]
+    return {name: model.fit(train[NUMBERS], train["approved"]) for name, model in kinds.items()}
+
+
+def versions(model, count=3):
+    """`model`, and copies of it whose weights have moved."""
+    models, rng = {"v0": model}, np.random.default_rng(0)
+    for number in range(1, count):
+        copy = models[f"v{number}"] = keras.models.clone_model(model)
+        copy.set_weights([w + rng.normal(0, 0.1, w.shape) for w in model.get_weights()])
+    return models

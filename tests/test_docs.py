@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import diverse_tf as dv
 from tests import digits, loans
 from tests.cli.test_commands import diverse
+from tests.cli.test_compare import predictions
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,8 +23,7 @@ def run_examples(page, names):
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "python":
             exec(code, names)
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
+        for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
             program, *arguments = shlex.split(line, comments=True)
             if program == "diverse" and arguments[0] != "demo":  # the demo has its own test
                 done = diverse(*arguments)
@@ -39,6 +40,7 @@ def test_the_readme_and_audit_a_table(lender):
     lender.save("model.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)
+    predictions("test").to_csv("predictions.csv", index=False)
     pd.concat(t.assign(part=name) for name, t in loans.TABLES.items()).to_excel("loans.xlsx")
     assert len(run_examples("docs/tables.md", {"model": lender, **loans.TABLES})["result"].groups)
     pairs = {name: loans.arrays(name) for name in loans.TABLES}
@@ -64,6 +66,24 @@ def test_audit_an_image_model(mlp):
     run_examples("docs/images.md", names)
     page = Path("run/report.html").read_text(encoding="utf-8")
     assert '<img alt="Row' in page and 'class="patches"' in page and "film_1" in page
+
+
+@pytest.mark.filterwarnings("ignore:There are no validation rows")
+def test_compare_models(lender):
+    (old, new), table = loans.versions(lender, 2).values(), predictions("test")
+    old.save("old.keras"), new.save("new.keras")
+    loans.TABLES["test"].to_csv("test.csv", index=False)
+    table.to_csv("predictions.csv", index=False)
+    names = {"old": old, "new": new, "test": loans.TABLES["test"], "predictions": table}
+    names |= {"p_a": table["linear"], "p_b": table["bayes"], "p_c": table["forest"]}
+    result = run_examples("docs/comparing.md", names | {"y": table["approved"]})["result"]
+    assert result.summary["ambiguity"] == dv.load("seeds").summary["ambiguity"] > 0
+    assert len(dv.load("versions").changes) == 1 + 2 + 3 + 6
+
+
+def test_add_a_search(lender):
+    names = {"model": lender, "__name__": __name__, **{n: loans.arrays(n) for n in loans.TABLES}}
+    assert run_examples("docs/architecture.md", names)["result"].summary["members"] > 0
 
 
 def test_links_lead_somewhere():

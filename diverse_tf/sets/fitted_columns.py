@@ -30,9 +30,9 @@ def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
     if not (specs := _keras_inputs(model)):
         return table.frame(feeds[0].columns)
     arrays, nest = shaped([feed.read(table) for feed in feeds], specs), getattr(model, "input", 0)
-    if isinstance(nest, dict):
-        return dict(zip(sorted(nest), arrays, strict=True))
-    return arrays if len(arrays) > 1 else arrays[0]
+    if len(arrays) == 1 and not isinstance(nest, dict):
+        return arrays[0]
+    return {slot.name: array for slot, array in zip(slots_of(nest, specs), arrays, strict=True)}
 
 
 def _keras_inputs(model: Any) -> list[Any]:

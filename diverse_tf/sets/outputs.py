@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
+from diverse_tf.data.splits import arrays_of, like
 from diverse_tf.errors import DiverseError, brief, caveat, listing
 from diverse_tf.tasks.labels import SUM_TOLERANCE
+
+_BATCH_ROWS = 1024
 
 
 def is_keras(model: Any) -> bool:
@@ -24,7 +27,7 @@ def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
         if hasattr(model, "predict_proba"):
             output = model.predict_proba(x)
         elif is_keras(model):
-            output = model.predict(x, batch_size=1024, verbose=0)
+            output = _keras_output(model, x)
         else:
             output = getattr(model, "predict", model)(x)
         array = np.asarray(output)
@@ -33,6 +36,18 @@ def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
     if array.ndim not in (1, 2) or (array.dtype.kind == "f" and not np.isfinite(array).all()):
         raise DiverseError(f"Model {name!r} must give one finite value or vector per row.")
     return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _keras_output(model: Any, x: Any) -> Any:
+    """`predict` refuses arrays of text, which `predict_on_batch` takes."""
+    arrays = arrays_of(x)
+    if not any(array.dtype.kind in "OSU" for array in arrays):
+        return model.predict(x, batch_size=_BATCH_ROWS, verbose=0)
+    starts = range(0, len(arrays[0]), _BATCH_ROWS)
+    batches = (
+        like(x, [array[start : start + _BATCH_ROWS] for array in arrays]) for start in starts
+    )
+    return np.concatenate([model.predict_on_batch(batch) for batch in batches])
 
 
 def form_of(name: Any, model: Any, sample: np.ndarray, classes: pd.Index | None) -> str:

@@ -66,7 +66,7 @@ def audit(
         model: a trained Keras classifier, which is not changed, or a `ModulatedModel`.
         train: the rows that guide the search: (x, y), a `tf.data` set, or a DataFrame with
             `target`. y is class indices, one-hot rows or text.
-        val: the rows that decide membership. Default: 10% of `train`, with a warning.
+        val: the rows that decide membership. Default: 10% of `train`, with a caveat.
         test: the rows on which multiplicity is measured. Their labels are optional.
         target: the column of labels in the DataFrames.
         features: the columns of a model that takes one matrix. Default: the remaining ones.

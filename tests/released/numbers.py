@@ -24,10 +24,10 @@ def model_and_splits():
     return model, list(zip(np.split(x, 3), np.split(y, 3), strict=True))
 
 
-def figures(method):
+def figures(method, **out):
     model, splits = model_and_splits()
     options = {"epsilon": 0.02, "latent_dim": 3, "candidates": 16, "seed": 7}
-    result = dv.audit(model, *splits, method=method, **options)
+    result = dv.audit(model, *splits, method=method, **options, **out)
     kept = ("members", "ambiguity", "discrepancy", "vpr", "capacity_bits", "holding_on_test")
     return {
         **{name: result.summary[name] for name in kept},

@@ -1,0 +1,108 @@
+"""Runs as each format saved them. The folders here are never written again."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+import diverse_tf as dv
+from diverse_tf.engine.evaluation import Engine
+from diverse_tf.runs.migrations import FORMAT
+from tests import loans
+from tests.released import numbers
+from tests.runs.test_folder import contents
+
+HERE = Path(__file__).parent
+TABLES = {name: table[:120].drop(columns="region") for name, table in loans.TABLES.items()}
+SEARCHES = ["format_1/diverse", "format_1/rays", "format_2/rays"]
+COMPARISONS = ["format_2/keras", "format_2/predictions"]
+
+
+def test_there_is_a_saved_run_of_each_format():
+    saved = {json.loads((HERE / name / "run.json").read_bytes())["format"] for name in SEARCHES}
+    assert saved == set(range(1, FORMAT + 1))
+
+
+@pytest.mark.parametrize("name", SEARCHES + COMPARISONS)
+def test_its_summary_and_tables_are_those_that_it_wrote(name, loans, tmp_path):
+    dv.load(HERE / name).save(tmp_path)
+    for stored in (dv.load(HERE / name), dv.load(tmp_path)):
+        assert (
+            json.loads((HERE / name / "summary.json").read_bytes()).items()
+            <= stored.summary.items()
+        )
+        assert stored.summary.keys() == loans.summary.keys()
+        measured = stored.rashomon_set.metrics()
+        assert measured == pytest.approx({key: stored.summary[key] for key in measured}, abs=1e-4)
+        for path in (HERE / name).glob("*.csv"):
+            written = pd.read_csv(path)
+            again = pd.read_csv(io.StringIO(getattr(stored, path.stem).to_csv(index=False)))
+            pd.testing.assert_frame_equal(again[written.columns], written, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", [*SEARCHES, "format_2/keras"])
+def test_its_members_run(name, tmp_path):
+    stored, new = dv.load(HERE / name), TABLES["test"]
+    expected = stored.rashomon_set.probabilities[1, :, 1:]
+    np.testing.assert_allclose(stored.export(1)(new[loans.NUMBERS].values), expected, atol=1e-5)
+    assert stored.score(new)["disagreement"].equals(stored.samples["disagreement"])
+    if name in SEARCHES:
+        assert stored.flip([0]).table["row"].tolist() == [0]
+        stored.report(tmp_path / "report.html")
+        assert "film_1" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_format_1_says_that_its_caveats_were_not_kept():
+    summary = dv.load(HERE / "format_1/rays").summary
+    assert [caveat["code"] for caveat in summary["caveats"]] == ["unrecorded"]
+    assert summary["pairwise_disagreement"] > 0
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_repeating_its_call_returns_it_untouched(name, tmp_path):
+    folder = shutil.copytree(HERE / name, tmp_path / "run")
+    model, before = keras.saving.load_model(folder / "reference.keras"), contents(folder)
+    options = {"groups": "sex", "candidates": 5, "method": Path(name).name, "out": folder}
+    assert loans.loan_audit(model, **TABLES, **options).summary == dv.load(folder).summary
+    assert contents(folder) == before
+
+
+def unfinished(method, tmp_path):
+    folder = shutil.copytree(HERE / f"format_1/unfinished_{method}", tmp_path / "run")
+    return folder, dict(np.load(folder / "checkpoint.npz"))
+
+
+@pytest.mark.parametrize("method", ["diverse", "rays"])
+def test_an_interrupted_format_1_run_resumes_to_the_released_figures(method, tmp_path):
+    folder, done = unfinished(method, tmp_path)
+    found = numbers.figures(method, out=folder)
+    for name, released in json.loads(numbers.RECORD.read_bytes())[method].items():
+        assert found[name] == pytest.approx(released, abs=1e-4), name
+    stored = dv.load(folder)
+    assert stored.candidates["val_loss"].tolist()[: len(done["val_loss"])] == [*done["val_loss"]]
+    assert stored.summary["search_seconds"] > done["seconds"]
+    assert stored.summary["caveats"] == []
+
+
+def test_a_run_that_other_versions_must_finish_is_left_as_it_was(tmp_path):
+    folder, done = unfinished("diverse", tmp_path)
+    np.savez(folder / "checkpoint.npz", **done | {"z": -done["z"]})
+    before = contents(folder)
+    with pytest.raises(dv.DiverseError, match=r"versions in its run\.json"):
+        numbers.figures("diverse", out=folder)
+    assert before.items() <= contents(folder).items()
+
+
+def test_a_newer_format_is_refused_before_any_work(result, tmp_path, monkeypatch):
+    (tmp_path / "run.json").write_text(json.dumps({"format": FORMAT + 1}))
+    monkeypatch.delattr(Engine, "load")
+    before = contents(tmp_path)
+    for write in (result.save, lambda out: numbers.figures("rays", out=out)):
+        with pytest.raises(dv.DiverseError, match="Upgrade"):
+            write(tmp_path)
+    assert contents(tmp_path) == before

@@ -1,0 +1,55 @@
+"""An option's argument, its field, its flag and its line in the docs agree."""
+
+import inspect
+import re
+from dataclasses import MISSING, fields
+from pathlib import Path
+
+import pytest
+
+import diverse_tf as dv
+from diverse_tf.cli import main
+from diverse_tf.data.roles import Roles
+from diverse_tf.film.reader import KerasReader
+from diverse_tf.ranking.members import FeatureOptions
+from diverse_tf.search.cma_es import CmaEs
+from diverse_tf.search.settings import Settings
+
+DOCS = Path(__file__).parents[2] / "docs"
+WITHOUT_A_FLAG = {"val_groups", "feature_names", "feature_groups"}
+
+
+def options_of(verb):
+    parameters = inspect.signature(verb).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def test_each_option_of_audit_is_a_field_with_the_same_default():
+    kinds = KerasReader, Roles, FeatureOptions, Settings, CmaEs
+    declared = {
+        f.name: f.default for kind in kinds for f in fields(kind) if f.default is not MISSING
+    }
+    options = options_of(dv.audit) | {"latent_dim": 8}  # None leaves it to a ModulatedModel
+    del options["out"], options["progress"]
+    assert options == {name: declared.get(name, MISSING) for name in options}
+
+
+@pytest.mark.parametrize("verb", ["audit", "compare"])
+def test_each_has_a_flag_with_the_same_default(verb):
+    flags = {flag.name: flag.to_info_dict()["default"] for flag in main.commands[verb].params}
+    options = options_of(getattr(dv, verb)) | ({"latent_dim": 8} if verb == "audit" else {})
+    assert options.keys() - flags.keys() == WITHOUT_A_FLAG
+    for name in options.keys() & flags.keys():
+        assert str(flags[name]) == str(options[name]), name
+
+
+def test_compare_gives_the_shared_options_the_defaults_of_audit():
+    of_audit, own = options_of(dv.audit), {"reference", "alpha", "score", "epsilon"}
+    shared = {name: value for name, value in options_of(dv.compare).items() if name not in own}
+    assert shared.items() <= of_audit.items()
+
+
+def test_the_docs_list_each_option_of_audit():
+    section = (DOCS / "auditing.md").read_text("utf-8").partition("## Options")[2]
+    cells = re.findall(r"^\|(.*?)\|", section.partition("\n## ")[0], re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", "".join(cells))) == options_of(dv.audit).keys()
