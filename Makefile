@@ -8,7 +8,8 @@ PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
-	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs tests/released
+	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs \
+	tests/released tests/ranking/test_members.py
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
@@ -21,9 +22,9 @@ test: $(READY)
 
 test-all: test test-slow
 
-# The smoke run mostly builds graphs on one core, so the other tests run beside it.
+# Each part mostly builds graphs on one core, so two run side by side.
 test-slow: $(READY)
-	$(MAKE) --jobs 2 --output-sync reproduce-table1 test-marked-slow test-jax SCALE=smoke WORKERS=0
+	$(MAKE) --jobs 2 --output-sync test-jax test-marked-slow reproduce-table1 SCALE=smoke WORKERS=0
 
 test-marked-slow: $(READY)
 	$(PYTEST) -m slow

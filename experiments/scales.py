@@ -25,6 +25,7 @@ class Recipe:
         data: the name of a file in the data folder, or of a bundled set.
         weights: "keras" or "timm" for ImageNet weights, or None to train from scratch.
         width: a factor on the number of channels.
+        blocks: the most blocks in a stage of the ResNet, and in the ViT.
         search_rows, val_rows, test_rows: what the methods see. Training always uses every row.
         timed: candidates timed for a cell of Table 1, past which it is extrapolated.
         timed_retrainings: the same for retraining.
@@ -41,6 +42,7 @@ class Recipe:
     grids: Grids
     weights: str | None = None
     width: float = 1.0
+    blocks: int | None = None
     search_rows: int | None = None
     val_rows: int | None = None
     test_rows: int | None = None
@@ -110,6 +112,7 @@ _TINY = Recipe(
         "lam": {"lam": [0.0, 0.5]},
     },
     width=1 / 8,
+    blocks=1,
     search_rows=64,
     val_rows=64,
     test_rows=64,

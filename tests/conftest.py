@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -7,10 +8,24 @@ from hypothesis import settings
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Importing `experiments` sets this. Set it first, so that child processes round as this one does.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# Tests run side by side on tiny networks, so more threads would only wait for each other.
+for variable in ("OMP", "OPENBLAS"):
+    os.environ.setdefault(f"{variable}_NUM_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+gc.set_threshold(50_000)  # tracing makes objects by the million, and each sweep visits them all
 if os.environ.get("KERAS_BACKEND") == "jax":
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling outweighs running
     sys.modules["tensorflow"] = None  # so that any use of it fails
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests that look at no plot. Drawing takes longer than a small audit."""
+    monkeypatch.setattr("diverse_tf.report.page.curves", lambda *_: "")
+    monkeypatch.setattr("diverse_tf.report.ranking_figures.audit_ranking", lambda _: None)
+    monkeypatch.setattr("diverse_tf.report.figures.save_figure", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -34,6 +34,7 @@ def run_examples(page, names):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("diverse_tf.search.cma_es._EVALUATIONS_PER_DIMENSION", 3)
 
 
 def test_the_readme_and_audit_a_table(lender):

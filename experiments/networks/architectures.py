@@ -47,7 +47,7 @@ def resnet50(shape: tuple[int, ...], classes: int, recipe: Recipe) -> keras.Mode
     if recipe.weights == "keras":
         h = _application(keras.applications.ResNet50, h)
     else:
-        h = timm_resnet50(h.shape[1:], recipe.width, pretrained=recipe.weights == "timm")(h)
+        h = timm_resnet50(h.shape[1:], recipe)(h)
     h = layers.Dropout(0.5)(layers.GlobalAveragePooling2D()(h))
     return keras.Model(inputs, layers.Dense(classes, activation="softmax")(h), name="resnet")
 
@@ -62,7 +62,7 @@ def vit(shape: tuple[int, ...], classes: int, recipe: Recipe) -> keras.Model:
     h = layers.RandomFlip("horizontal")(_prepared(inputs, recipe))
     # A convolution with the patch as its stride is the Dense embedding of each patch.
     h = Positions()(layers.Reshape((-1, width))(layers.Conv2D(width, _PATCH, _PATCH)(h)))
-    for _ in range(8):
+    for _ in range(8)[: recipe.blocks]:
         normed = layers.LayerNormalization(epsilon=1e-6)(h)
         h = layers.Add()([h, layers.MultiHeadAttention(4, width, dropout=0.1)(normed, normed)])
         normed = layers.LayerNormalization(epsilon=1e-6)(h)
@@ -83,9 +83,9 @@ class Positions(keras.Layer):
         return patches + self.table
 
 
-def timm_resnet50(shape: tuple[int, ...], width: float, *, pretrained: bool) -> keras.Model:
+def timm_resnet50(shape: tuple[int, ...], recipe: Recipe) -> keras.Model:
     """ResNet-50 as timm has it: unlike Keras's, it takes its strides in the 3×3 convolutions."""
-    tensors = _timm_tensors() if pretrained else None
+    tensors, width = _timm_tensors() if recipe.weights == "timm" else None, recipe.width
 
     def conv_norm(h: Any, names: tuple[str, str], filters: int, size: int, stride: int = 1) -> Any:
         # Keras's "same" pads unevenly at stride 2, and the weights expect even padding.
@@ -106,7 +106,7 @@ def timm_resnet50(shape: tuple[int, ...], width: float, *, pretrained: bool) -> 
     h = layers.ReLU()(conv_norm(inputs, ("conv1", "bn1"), 64, 7, 2))
     h = layers.MaxPool2D(3, 2)(layers.ZeroPadding2D(1)(h))
     for stage, (filters, depth) in enumerate(_RESNET_STAGES, 1):
-        for block in range(depth):
+        for block in range(depth)[: recipe.blocks]:
             at, skip = f"layer{stage}.{block}", h
             stride = 2 if stage > 1 and block == 0 else 1
             if block == 0:

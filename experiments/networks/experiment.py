@@ -39,7 +39,7 @@ class Experiment:
     def folder(self) -> Path:
         """Work in progress. Another recipe or other data gets another, so nothing is stale."""
         recipe = self.recipe
-        training = recipe.pixels, recipe.epochs, recipe.weights, recipe.width
+        training = recipe.pixels, recipe.epochs, recipe.weights, recipe.width, recipe.blocks
         key = zlib.crc32(repr((training, self.data.rows())).encode())
         for x, y in vars(self.all_data).values():
             key = zlib.crc32(y.tobytes(), zlib.crc32(x[:100].tobytes(), key))

@@ -33,6 +33,7 @@ def files(mlp, tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_demo_runs_quietly(tmp_path):
     done = python("-m", "diverse_tf", "demo", "--out", "demo", cwd=tmp_path)
     assert done.returncode == 0

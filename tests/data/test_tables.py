@@ -45,7 +45,7 @@ WITH_AN_OPTION = {
 
 
 @pytest.fixture(autouse=True)
-def folder(lender, tmp_path, monkeypatch):
+def folder(lender, tmp_path, monkeypatch, undrawn):
     monkeypatch.chdir(tmp_path)
     lender.save("model.keras")
     for name, table in TABLES.items():

@@ -44,7 +44,7 @@ def run(main, *args):
 @pytest.mark.slow
 def test_each_network_has_the_papers_sites(name, rebuild, sites):
     network = references.NETWORKS[name]
-    found = rebuild(network.build((8, 8, 1), 3, SMOKE[name]))._network.sites
+    found = rebuild(network.build((8, 8, 1), 3, replace(SMOKE[name], blocks=None)))._network.sites
     assert Counter(site.name.rpartition("_")[0] for site in found) == sites
     assert {site.kind for site in found} == set(network.sites)
 
@@ -70,6 +70,7 @@ def test_the_paper_scale_feeds_keras_backbones_as_keras_does_and_thaws_block_5(m
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
 def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
     monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], epochs=3, timed=162))
     for name in ("pneumoniamnist", "cifar10", "vit"):
@@ -85,7 +86,8 @@ def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_study_gives_every_figure_of_its_network():
+def test_a_study_gives_every_figure_of_its_network(monkeypatch):
+    monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], timed=12))
     assert run(command("mnist", ""), "--scale", "smoke", "--study").exit_code == 0
     assert "vit has no results" in run(figures.main, "--scale", "smoke").stderr
     made = {path.name for path in Path("results/smoke").iterdir()}

@@ -69,6 +69,7 @@ def test_engine_film_layers_and_export_agree(name, tmp_path):
         "user_code",
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_a_stored_run_exports_the_member_that_was_measured(name, tmp_path):
     model, x, y = zoo.MODELS[name]()
     pair = x, y

@@ -29,6 +29,7 @@ def test_there_is_a_saved_run_of_each_format():
 
 
 @pytest.mark.parametrize("name", SEARCHES + COMPARISONS)
+@pytest.mark.usefixtures("undrawn")
 def test_its_summary_and_tables_are_those_that_it_wrote(name, loans, tmp_path):
     dv.load(HERE / name).save(tmp_path)
     for stored in (dv.load(HERE / name), dv.load(tmp_path)):
@@ -78,6 +79,7 @@ def unfinished(method, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["diverse", "rays"])
+@pytest.mark.usefixtures("undrawn")
 def test_an_interrupted_format_1_run_resumes_to_the_released_figures(method, tmp_path):
     folder, done = unfinished(method, tmp_path)
     found = numbers.figures(method, out=folder)

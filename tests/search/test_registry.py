@@ -23,6 +23,7 @@ def test_a_search_from_outside_is_admitted_saved_reloaded_and_reported(mlp, tmp_
     assert "nudges, 12 candidates" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_it_resumes_without_knowing_of_checkpoints(mlp, tmp_path, monkeypatch):
     run = toy.Nudges.run
 
@@ -37,6 +38,7 @@ def test_it_resumes_without_knowing_of_checkpoints(mlp, tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(resumed.candidates, small_audit(mlp, **NUDGES).candidates)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_setting_that_a_run_lacks_counts_as_its_default(mlp, tmp_path):
     first = small_audit(mlp, **NUDGES, out=tmp_path)
     record = json.loads((tmp_path / "run.json").read_bytes())

@@ -35,6 +35,7 @@ def test_one_from_wrapping_the_model_reaches_its_audit():
     assert summary["caveats"][0]["code"] == "unseen_layers"
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_those_from_reading_files_reach_each_run_of_a_sweep(mlp, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mlp.save("model.keras")

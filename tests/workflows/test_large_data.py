@@ -49,6 +49,7 @@ def test_a_users_edits_to_a_mapped_array_survive(tmp_path, little_memory):
 
 
 @pytest.mark.filterwarnings("ignore:There is no validation split")
+@pytest.mark.usefixtures("undrawn")
 def test_mapped_rows_are_scaled_and_held_out_without_a_copy(mlp, tmp_path, monkeypatch):
     expected = small_audit(mlp, val=None)
     monkeypatch.chdir(tmp_path)
@@ -69,6 +70,7 @@ def test_mapped_rows_are_scaled_and_held_out_without_a_copy(mlp, tmp_path, monke
 
 
 @pytest.mark.parametrize("spills", [False, True])
+@pytest.mark.usefixtures("undrawn")
 def test_a_full_disk_leaves_a_run_that_resumes(mlp, result, tmp_path, monkeypatch, spills):
     if spills:
         monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 30_000)

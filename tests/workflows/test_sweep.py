@@ -17,6 +17,7 @@ def small_sweep(model, **options):
     return dv.sweep(model, TRAIN, VAL, TEST, **{**SETTINGS, **options})
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_each_line_is_what_an_audit_gives(mlp, result, tmp_path):
     table = small_sweep(mlp, lam=[0.5, 1], z0=["zeros", "z0_zeros"], tighter=[0.01], out=tmp_path)
     assert table[["lam", "epsilon"]].to_numpy().tolist() == [
@@ -38,6 +39,7 @@ def test_each_line_is_what_an_audit_gives(mlp, result, tmp_path):
     assert pd.read_csv(tmp_path / "sweep.csv")["run"].tolist() == table["run"].tolist()
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_failed_run_stops_nothing_and_alone_is_repeated(mlp, tmp_path, monkeypatch):
     seeds = []
 
