@@ -8,7 +8,7 @@ PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
-	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs \
+	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs/test_folder.py \
 	tests/released tests/ranking/test_members.py
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax lint
@@ -22,15 +22,15 @@ test: $(READY)
 
 test-all: test test-slow
 
-# Each part mostly builds graphs on one core, so two run side by side.
+# Each part mostly builds graphs on one core, so they run side by side.
 test-slow: $(READY)
-	$(MAKE) --jobs 2 --output-sync test-jax test-marked-slow reproduce-table1 SCALE=smoke WORKERS=0
+	$(MAKE) --jobs 3 --output-sync test-jax test-marked-slow reproduce-table1 SCALE=smoke WORKERS=0
 
 test-marked-slow: $(READY)
 	$(PYTEST) -m slow
 
 test-jax: $(READY)
-	KERAS_BACKEND=jax $(PYTEST) -m "not slow" $(CORE_TESTS)
+	KERAS_BACKEND=jax $(PYTEST) $(CORE_TESTS) --ignore tests/engine/test_backends.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

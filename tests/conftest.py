@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -8,13 +9,12 @@ from hypothesis import settings
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Importing `experiments` sets this. Set it first, so that child processes round as this one does.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-# Tests run side by side on tiny networks, so more threads would only wait for each other.
-for variable in ("OMP", "OPENBLAS"):
-    os.environ.setdefault(f"{variable}_NUM_THREADS", "1")
-os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 gc.set_threshold(50_000)  # tracing makes objects by the million, and each sweep visits them all
 if os.environ.get("KERAS_BACKEND") == "jax":
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling outweighs running
+    compiled = tempfile.TemporaryDirectory()  # many tests compile the same few programs
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", compiled.name)
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     sys.modules["tensorflow"] = None  # so that any use of it fails
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

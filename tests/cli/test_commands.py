@@ -43,6 +43,7 @@ def test_the_demo_runs_quietly(tmp_path):
     assert (tmp_path / "demo/contested.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_audit_sensitivity_and_export(files, result):
     command = "audit model.keras data.npz --out run --divide-by 16 --progress --no-rank-features"
     done = diverse(*command.split(), *FLAGS)

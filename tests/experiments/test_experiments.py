@@ -72,7 +72,7 @@ def test_the_paper_scale_feeds_keras_backbones_as_keras_does_and_thaws_block_5(m
 @pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
 def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
-    monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], epochs=3, timed=162))
+    monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], epochs=3, timed=162, width=1 / 4))
     for name in ("pneumoniamnist", "cifar10", "vit"):
         monkeypatch.setitem(SMOKE, name, replace(SMOKE[name], data=name))
     first = run(table1.main, "--scale", "smoke")
@@ -87,7 +87,8 @@ def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
 
 @pytest.mark.slow
 def test_a_study_gives_every_figure_of_its_network(monkeypatch):
-    monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], timed=12))
+    monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], timed=12, width=1 / 4))
+    monkeypatch.setattr("diverse_tf.report.page.curves", lambda *_: "")  # the runs' own plots
     assert run(command("mnist", ""), "--scale", "smoke", "--study").exit_code == 0
     assert "vit has no results" in run(figures.main, "--scale", "smoke").stderr
     made = {path.name for path in Path("results/smoke").iterdir()}

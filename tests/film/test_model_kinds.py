@@ -28,6 +28,7 @@ def probabilities(name, model, x):
 
 
 @pytest.mark.parametrize("name", sorted(zoo.MODELS.keys() - zoo.REFUSED))
+@pytest.mark.slow
 def test_engine_film_layers_and_export_agree(name, tmp_path):
     model, x, _ = zoo.MODELS[name]()
     atol, weights = ROUNDED.get(name, 1e-5), model.get_weights()
@@ -70,6 +71,7 @@ def test_engine_film_layers_and_export_agree(name, tmp_path):
     ],
 )
 @pytest.mark.usefixtures("undrawn")
+@pytest.mark.slow
 def test_a_stored_run_exports_the_member_that_was_measured(name, tmp_path):
     model, x, y = zoo.MODELS[name]()
     pair = x, y
@@ -100,6 +102,7 @@ def test_sites(name, sites):
 
 
 @pytest.mark.parametrize("name", ["masked_sequence", "bicubic_uint8", "channels_first"])
+@pytest.mark.slow
 def test_xla_gives_what_the_graph_gives(name):
     model, *pair = zoo.MODELS[name]()
     options = {"epsilon": 9, "sigma0": 0.5, "candidates": 2}

@@ -63,6 +63,7 @@ def test_a_loaded_run_saves_again(result, copy, tmp_path):
     np.testing.assert_allclose(exported(TEST[0]), result.rashomon_set.probabilities[2], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_result(mlp, result, tmp_path, monkeypatch):
     killed = subprocess.run([sys.executable, "-c", KILLED_MIDWAY, tmp_path], cwd=ROOT)
     assert killed.returncode == -signal.SIGKILL

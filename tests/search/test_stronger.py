@@ -101,6 +101,7 @@ def test_scales_balance_sites_of_unequal_reach(mlp):
 
 
 @pytest.mark.parametrize("name", ["residual", "channels_first", "masked_sequence", "vit"])
+@pytest.mark.slow
 def test_stacked_members_and_their_slopes_match_one_at_a_time(name):
     model, x, _ = zoo.MODELS[name]()
     engine = Engine(dv.modulate(model)._network, 16, "graph")
@@ -122,6 +123,7 @@ def test_stacked_members_and_their_slopes_match_one_at_a_time(name):
 @pytest.mark.parametrize(
     "name", ["single_sigmoid", "dict_tabular", "string_input", "mixed_precision"]
 )
+@pytest.mark.slow
 def test_other_kinds_of_model_are_aimed_at(name):
     model, *pair = zoo.MODELS[name]()
     result = dv.audit(model, *[pair] * 3, method="aimed", epsilon=0.5, candidates=3)
