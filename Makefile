@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+OLDEST := .venv-oldest
 
 WORKERS ?= 2
 PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
@@ -11,7 +12,7 @@ CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/te
 	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs/test_folder.py \
 	tests/released tests/ranking/test_members.py
 
-.PHONY: demo test test-all test-slow test-marked-slow test-jax lint
+.PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
 
 demo: $(READY)
@@ -31,6 +32,11 @@ test-marked-slow: $(READY)
 
 test-jax: $(READY)
 	KERAS_BACKEND=jax $(PYTEST) $(CORE_TESTS) --ignore tests/engine/test_backends.py
+
+# The quick tier, and the zoo of networks, on the oldest version of each dependency.
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest -q -n $(WORKERS) --dist worksteal -m "not slow"
+	$(OLDEST)/bin/python -m pytest -q -n $(WORKERS) -m slow tests/film/test_model_kinds.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -81,4 +87,10 @@ bench-ranking: $(READY)
 $(READY): setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(OLDEST)/.installed: setup.cfg
+	$(PYTHON) -m venv --clear $(OLDEST)
+	sed -n '/^install_requires/,/^$$/s/^ *\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2.*/p' $< > $(OLDEST)/pins.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable ".[test]"
 	touch $@

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from baselines.judging import Candidate, Judge, Pair, prepared, timed_set
-from diverse_tf.data.atomic import writing
+from diverse_tf.runs.storage import write_arrays
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 
@@ -36,8 +36,7 @@ def retrain(
 
     def cached(seed: int, path: Path) -> dict[str, np.ndarray]:
         if not path.exists():
-            with writing(path) as file:
-                np.savez(file, allow_pickle=False, **trained(seed))
+            write_arrays(path, trained(seed))
         with np.load(path) as stored:
             return dict(stored)
 

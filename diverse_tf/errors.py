@@ -3,18 +3,21 @@
 import dataclasses
 import difflib
 import math
+import os
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 # CMA-ES keeps a full covariance matrix, whose updates grow with the cube of this.
 MAX_LATENT_DIM = 1024
 MAX_SEED = 2**63 - 1
 
+_LARGEST = 1e300
 _Options = TypeVar("_Options")
 
 
@@ -100,11 +103,24 @@ def check_integer(name: str, value: Any, low: int, high: int) -> int:
 
 
 def check_number(name: str, value: Any, low: float, high: float = math.inf) -> float:
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_number or not low <= value <= high:
-        span = f"from {low:g} to {high:g}" if high < math.inf else f"of {low:g} or more"
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not max(low, -_LARGEST) <= value <= min(high, _LARGEST):
+        span = f"from {max(low, -_LARGEST):g} to {min(high, _LARGEST):g}"
         raise DiverseError(f"{name} must be a number {span}, not {value!r}.")
     return float(value)
+
+
+def checked_path(given: str | os.PathLike[str]) -> Path:
+    """One that the system can look up, whether or not it exists."""
+    path = Path(given).expanduser()
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise DiverseError(f"Cannot use the path {str(path)[:80]!r}: {cause}.") from error
+    return path
 
 
 def runs_only_eagerly(error: BaseException) -> DiverseError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, cast
 
 import click
 import numpy as np
@@ -78,7 +79,7 @@ def main(names: tuple[str, ...], extras: bool) -> None:
             failures.append(f"{name}: the download failed ({brief(error)}).")
         else:
             with writing(data_folder() / f"{name}.npz") as path:
-                np.savez_compressed(path, allow_pickle=False, **arrays)
+                np.savez_compressed(path, **cast(Any, arrays))
             click.echo(f"Wrote {data_folder() / name}.npz")
     if failures:
         raise click.ClickException("\n".join(failures))

@@ -55,6 +55,13 @@ def lender():
 
 
 @pytest.fixture(scope="session")
+def network(lender):
+    import diverse_tf as dv
+
+    return dv.modulate(lender)._network
+
+
+@pytest.fixture(scope="session")
 def loan_folder(tmp_path_factory):
     return tmp_path_factory.mktemp("loans") / "run"
 

@@ -12,6 +12,10 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 
 import diverse_tf as dv
+from diverse_tf.data.prepare import prepare
+from diverse_tf.data.roles import Roles
+from diverse_tf.errors import noting
+from diverse_tf.film.reader import KerasReader
 
 NUMBERS = ["income", "debt", "years"]
 JOBS = ["clerk", "nurse", "café owner"]
@@ -80,6 +84,21 @@ def loan_audit(model, **options):
 
 def arrays(name):
     return TABLES[name][NUMBERS].to_numpy(), (TABLES[name]["approved"] == "yes").to_numpy(int)
+
+
+def prepared(network, train=None, val=None, test=None, **roles):
+    """The `Data` alone, which needs no search. A split that is not given is the usual arrays."""
+    given = {"train": train, "val": val, "test": test}
+    given = {name: arrays(name) if split is None else split for name, split in given.items()}
+    with noting(), warnings.catch_warnings(action="ignore", category=dv.DiverseWarning):
+        return prepare(KerasReader(network), given, Roles(**roles))[0]
+
+
+def codes(result):
+    """Of the caveats of an audit, or of `Data`."""
+    if isinstance(result, dv.Audit):
+        return [caveat["code"] for caveat in result.summary["caveats"]]
+    return [caveat.code for caveat in result.caveats]
 
 
 @cache

@@ -1,5 +1,7 @@
 """The `diverse` command. Each command imports what it needs, so that `--help` is instant."""
 
+import io
+import sys
 import warnings
 from typing import Any
 
@@ -11,6 +13,11 @@ from diverse_tf.errors import DiverseError, noting
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe has no ε
+        return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         # A doubt that arises while a file is read belongs to the result too.
         with warnings.catch_warnings(), noting():

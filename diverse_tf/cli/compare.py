@@ -17,7 +17,7 @@ from diverse_tf.cli.output import show_audit
 from diverse_tf.errors import DiverseError, listing
 
 if TYPE_CHECKING:
-    from diverse_tf.data.table_files import Reading
+    from diverse_tf.data.reading import Reading
 
 _MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
 

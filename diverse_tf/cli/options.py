@@ -12,14 +12,20 @@ import click
 
 from diverse_tf.cli.output import json_option
 from diverse_tf.cli.quiet import start_keras
-from diverse_tf.errors import DiverseError, brief
+from diverse_tf.errors import DiverseError, brief, checked_path
 
 if TYPE_CHECKING:
-    from diverse_tf.data.table_files import Reading
+    from diverse_tf.data.reading import Reading
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-PATH = click.Path(path_type=Path)
+
+class _UsablePath(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return super().convert(checked_path(value), param, ctx)
+
+
+PATH = _UsablePath(path_type=Path)
 
 
 def together(*options: Decorator) -> Decorator:
@@ -50,7 +56,12 @@ reading_options = together(
     click.option("--decimal", default=".", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--skip-rows", type=click.IntRange(0), help="Lines above the header."),
     click.option("--encoding", default="utf-8", help="The encoding of the text."),
-    click.option("--sheet", help="The sheet of a workbook.  [default: the first]"),
+    click.option("--sheet", help="The sheet of a workbook.  [default: the first visible]"),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Without one, the columns are 0, 1, ...  [default: one that is not data]",
+    ),
 )
 data_options = together(
     click.option("--val", type=PATH, metavar="TABLE", help="Rows that decide membership."),
@@ -83,7 +94,7 @@ model_and_data = together(
         "--sites", metavar="A,B", help="Kinds (dense, conv, res) or names.  [default: all]"
     ),
     click.option("--output", metavar="NAME|INDEX", help="The class output, if there are several."),
-    click.option("--output-kind", default="auto", help="auto, logits or probabilities."),
+    click.option("--output-kind", default="auto", help="auto, logits, probabilities or sigmoids."),
     click.option("--compile", default="auto", help="auto, xla or graph."),
     click.option("--search-rows", type=int, help="Guide the search by a sample of train."),
     click.option("--precision", default="float32", help="The search's: float32 or bfloat16."),
@@ -112,7 +123,7 @@ def loaded(model: Path, sites: str | None, output: str | None, **options: Any) -
 
 def taken_reading(options: dict[str, Any]) -> "Reading":
     """It takes the `reading_options` out of `options`."""
-    from diverse_tf.data.table_files import Reading
+    from diverse_tf.data.reading import Reading
 
     return Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from diverse_tf.cli.options import PATH, reading_options
+from diverse_tf.cli.options import PATH, listed, reading_options
 from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.errors import DiverseError, check_choice, listing
 
@@ -17,6 +17,7 @@ _PRINTED = 30
 @click.option("--method", default="kemeny", help="An aggregator, or 'all' to compare them.")
 @click.option("--out", type=PATH, metavar="DIR", help="[default: NAME-consensus, beside the table]")
 @click.option("--model-column", metavar="NAME|none", help="[default: the first, if it is text]")
+@click.option("--ignore", default="", metavar="A,B", help="Columns that are no features.")
 @click.option("--ranks", "are_ranks", is_flag=True, help="The cells are ranks, with 1 the best.")
 @click.option(
     "--top", default=3, type=click.IntRange(1), help="The k of the share of top-k places."
@@ -29,6 +30,7 @@ def rank(
     method: str,
     out: Path | None,
     model_column: str | None,
+    ignore: str,
     are_ranks: bool,
     top: int,
     time_limit: float,
@@ -41,14 +43,16 @@ def rank(
     """
     from diverse_tf import ranking
     from diverse_tf.data.importances import importances_of
-    from diverse_tf.data.table_files import Reading, read_table
+    from diverse_tf.data.reading import Reading
+    from diverse_tf.data.table_files import read_table
     from diverse_tf.data.tables import write_table
     from diverse_tf.report import ranking_figures
     from diverse_tf.report.figures import save_figure
     from diverse_tf.report.words import describe_agreement
 
     method = check_choice("method", method.lower(), (*ranking.METHODS, "all"))
-    values = importances_of(read_table(importances, Reading(**reading)), model_column)
+    given = read_table(importances, Reading(**reading))
+    values = importances_of(given, model_column, listed(ignore))
     ranks = values if are_ranks else ranking.to_ranks(values)
     if not are_ranks and values.equals(ranking.to_ranks(-values)):
         click.echo("Warning: each row looks like a ranking. If 1 is best, pass --ranks.", err=True)

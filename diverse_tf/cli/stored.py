@@ -137,11 +137,12 @@ def score(
 ) -> None:
     """Apply the members of RUN to the new rows in DATA: a table, an .npy or an .npz file."""
     from diverse_tf.data.npz import read_rows
-    from diverse_tf.data.table_files import Reading, table_parts
+    from diverse_tf.data.reading import Reading
+    from diverse_tf.data.table_files import table_parts
     from diverse_tf.data.tables import write_table
     from diverse_tf.workflows.progress import progress_bar
 
-    out = out or data.with_name(f"{data.stem}-scores.csv")
+    out = out or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-scores.csv")
     if out.resolve() == data.resolve() or out.suffix.lower() != ".csv":
         raise DiverseError(f"--out must name a .csv file other than the data, not {out}.")
     if out.exists() and not overwrite:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.columns import Feed
+from diverse_tf.data.tables import key_of
 from diverse_tf.errors import DiverseError, caveat, listing
 
 MAX_GROUP_COLUMNS = 8
@@ -30,6 +32,7 @@ class Annotations:
         classes: their names, in the model's order.
         feeds: for a table, the columns of each input.
         divide_by: what x was divided by, which new rows need too.
+        keeps_spaces: whether the model reads a file's text with the spaces around it.
     """
 
     ids: Texts = field(default_factory=dict)
@@ -38,6 +41,7 @@ class Annotations:
     classes: list[str] | None = None
     feeds: list[Feed] | None = None
     divide_by: float | None = None
+    keeps_spaces: bool = False
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Annotations":
@@ -45,7 +49,11 @@ class Annotations:
         return cls(**{**stored, "feeds": feeds})
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "feeds": self.feeds and [asdict(feed) for feed in self.feeds]}
+        feeds = None if self.feeds is None else [asdict(feed) for feed in self.feeds]
+        stored = {**vars(self), "feeds": feeds}
+        if not self.keeps_spaces:  # so that earlier runs keep their hash
+            del stored["keeps_spaces"]
+        return stored
 
     def sha256(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()
@@ -65,7 +73,14 @@ class Annotations:
                         f"{name!r} has {len(values):,} values for {rows:,} {split} rows."
                     )
 
-    def note_small_groups(self) -> None:
+    def note_doubts(self) -> None:
+        for name, values in self.ids.items():
+            if repeated := [value for value, rows in Counter(values).items() if rows > 1]:
+                caveat(
+                    "repeated_ids",
+                    f"In {name!r}, several test rows have the same id: {listing(repeated, 4)}. If "
+                    "they are one case, it counts more than once; `row` tells them apart.",
+                )
         for name, values in self.groups.items():
             if small := sorted(value for value, rows in Counter(values).items() if rows < SMALL):
                 caveat(
@@ -98,4 +113,19 @@ def checked_groups(columns: Mapping[str, pd.Series]) -> Texts:
             raise DiverseError(
                 f"Group column {name!r} has {count:,} values; the limit is {MAX_GROUPS:,}. Bin it."
             )
-    return {name: values.replace("", MISSING).tolist() for name, values in columns.items()}
+    return {name: _spelt_alike(name, values).tolist() for name, values in columns.items()}
+
+
+def _spelt_alike(name: str, values: pd.Series) -> pd.Series:
+    """Spellings that differ only in case, spacing or coding become the commonest of them."""
+    usual: dict[str, str] = {"": MISSING}
+    spellings = sorted(Counter(values).items(), key=lambda item: (-item[1], item[0]))
+    shown = {spelling: unicodedata.normalize("NFC", spelling) for spelling, _ in spellings}
+    merged = {
+        spelling: usual.setdefault(key_of(spelling), text) for spelling, text in shown.items()
+    }
+    if others := [
+        f"{text!r} as {merged[s]!r}" for s, text in shown.items() if s and text != merged[s]
+    ]:
+        caveat("merged_groups", f"In {name!r}, these count as one group: {', '.join(others[:6])}.")
+    return values.map(merged)

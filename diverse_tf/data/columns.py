@@ -1,16 +1,19 @@
 """Which columns of a table feed which inputs of a model."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from diverse_tf.data.tables import Table
-from diverse_tf.errors import DiverseError, listing
+from diverse_tf.data.tables import Table, parse_numbers
+from diverse_tf.errors import DiverseError, caveat, listing
 
 _INDEX_NAMES = ("", "Unnamed: 0", "__index_level_0__")
+_ID_NAME = re.compile(r"(^|[\W_])(?i:id|key|no|nr|number|index)$|[a-z]I[dD]$")
+_LEAST_ID_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,25 @@ def _matrix(slot: Slot, table: Table, free: list[str], groups: Sequence[str]) ->
         )
     if advice := _encoding_advice(slot, table, columns):
         raise DiverseError(f"{table.source} does not fit the model.{advice}")
+    if slot.width and (left_out := [name for name in fitting if name not in columns]):
+        _check_for_an_id(table, columns, [name for name in left_out if table.is_numeric(name)])
     return columns
+
+
+def _check_for_an_id(table: Table, columns: list[str], groups: list[str]) -> None:
+    """An id that was not named fills the width, and the feature that is a group drops out."""
+    for name in columns if groups and len(table) >= _LEAST_ID_ROWS else ():
+        values = parse_numbers(table.cells[name], table.decimal)
+        if not values.is_unique or (values % 1 != 0).any():
+            continue
+        doubt = (
+            f"In {table.source}, {name!r} has another whole number in each row, as an id does, "
+            f"and the model would read it, but not {listing(groups)}. Name the id with --id, or "
+            "the model's columns with --features."
+        )
+        if _ID_NAME.search(name) or values.max() - values.min() < 10 * len(values):
+            raise DiverseError(doubt)
+        caveat("id_as_feature", doubt)
 
 
 def _encoding_advice(slot: Slot, table: Table, columns: list[str]) -> str:

@@ -1,49 +1,161 @@
-"""A `tf.data` pipeline, read once into arrays. Only its public methods are used."""
+"""Rows that come in batches, read once into arrays: `tf.data`, a `PyDataset`, a PyTorch
+`DataLoader` or a generator. None of their libraries is imported."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from diverse_tf.errors import DiverseError, caveat
+from diverse_tf.errors import DiverseError, brief, caveat
 
 MAX_BYTES = 8 * 2**30
+MAX_BATCHES = 1_000_000
 
 _ENDLESS = -1
+_BATCH_ROWS = 256
 
 
 def is_dataset(data: Any) -> bool:
-    return hasattr(data, "as_numpy_iterator") and hasattr(data, "element_spec")
+    is_loader = hasattr(data, "batch_sampler")
+    return _is_tf_data(data) or _is_py_dataset(data) or is_loader or isinstance(data, Iterator)
 
 
-def dataset_pair(dataset: Any, name: str) -> tuple[Any, Any]:
-    """(x, y) from batches of x or of (x, y). One pass keeps them in step, shuffled or not."""
-    if int(dataset.cardinality()) == _ENDLESS:
-        raise DiverseError(f"{name} repeats for ever. Pass the data set without .repeat().")
-    spec = dataset.element_spec
-    if any(len(leaf.shape) == 0 for leaf in _leaves(spec)):
-        dataset = dataset.batch(256)
-    batches, size = [], 0
-    for batch in dataset.as_numpy_iterator():
-        batches.append(batch)
-        size += sum(getattr(leaf, "nbytes", 0) for leaf in _leaves(batch))
-        if size > MAX_BYTES:
-            raise DiverseError(
-                f"{name} is past the limit of {MAX_BYTES // 2**30} GiB for tf.data. Pass a part "
-                "of it with .take(), or memory-mapped arrays."
-            )
-    if not batches:
-        raise DiverseError(f"{name} is empty.")
-    try:
-        whole = _joined(batches)
-    except ValueError as error:
-        raise DiverseError(f"The batches of {name} differ in shape. Pad them alike.") from error
-    if not isinstance(spec, tuple):
-        return whole, None
-    if len(whole) > 2:
+def dataset_pair(dataset: Any, name: str, *, in_order: bool = False) -> tuple[Any, Any]:
+    """(x, y) from batches of x or of (x, y). One pass keeps them in step, shuffled or not.
+
+    `in_order` is for rows that something outside the data set refers to by position.
+    """
+    whole = _read(dataset, name)
+    x, y, *weights = (*whole, None)[: max(len(whole), 2)] if type(whole) is tuple else (whole, None)
+    if weights:
         caveat(
             "unused_weights", f"The sample weights of {name} are not used: every row counts alike."
         )
-    return whole[0], whole[1] if len(whole) > 1 else None
+    if in_order:
+        _check_order(dataset, name, x, y)
+    return x, y
+
+
+def rows_of(x: Any, name: str) -> Any:
+    """The x of a data set, in its order; anything else as it is."""
+    return dataset_pair(x, name, in_order=True)[0] if is_dataset(x) else x
+
+
+def _is_tf_data(data: Any) -> bool:
+    return hasattr(data, "as_numpy_iterator") and hasattr(data, "element_spec")
+
+
+def _is_py_dataset(data: Any) -> bool:
+    return hasattr(data, "on_epoch_end") and hasattr(data, "__getitem__")
+
+
+def _read(dataset: Any, name: str) -> Any:
+    batches, size = [], 0
+    try:
+        for batch in _batches(dataset, name):
+            batches.append(batch := _as_arrays(batch))
+            size += sum(leaf.nbytes for leaf in _leaves(batch))
+            if size > MAX_BYTES or len(batches) > MAX_BATCHES:
+                raise DiverseError(
+                    f"{name} is past the limit of {MAX_BYTES // 2**30} GiB or {MAX_BATCHES:,} "
+                    "batches. Pass a part of it, or memory-mapped arrays."
+                )
+    except DiverseError:
+        raise
+    except Exception as error:
+        raise DiverseError(
+            f"{name} fails after {len(batches):,} batches ({brief(error)})."
+        ) from error
+    if not batches:
+        raise DiverseError(f"{name} is empty.")
+    try:
+        return _joined(batches)
+    except ValueError as error:
+        raise DiverseError(f"The batches of {name} differ in shape. Pad them alike.") from error
+
+
+def _batches(dataset: Any, name: str) -> Iterable[Any]:
+    if _is_tf_data(dataset):
+        steps = _steps(dataset, until="Take")
+        repeats = any(type(s).__name__ == "_RepeatDataset" and int(s._count) < 0 for s in steps)
+        if int(size := dataset.cardinality()) == _ENDLESS or (size < 0 and repeats):
+            raise DiverseError(f"{name} repeats for ever. Pass the data set without .repeat().")
+        return dataset if _is_batched(dataset) else dataset.batch(_BATCH_ROWS)
+    if _is_py_dataset(dataset):
+        if (count := dataset.num_batches) is None:
+            raise DiverseError(f"{name} has no end. Give the PyDataset a length.")
+        return map(dataset.__getitem__, range(count))
+    return _until_it_repeats(dataset, name) if isinstance(dataset, Iterator) else dataset
+
+
+def _until_it_repeats(batches: Iterator[Any], name: str) -> Iterator[Any]:
+    """A generator for `fit` often starts again at its end."""
+    opening: list[Any] = []
+    seen: list[Any] = []
+    for batch in map(_as_arrays, batches):
+        seen = [*seen[-2:], batch]
+        if len(opening) < 3:
+            opening.append(batch)
+        elif _same(tuple(seen), tuple(opening)):
+            raise DiverseError(
+                f"{name} starts again at its end. Pass one that stops after an epoch."
+            )
+        yield batch
+
+
+def _steps(dataset: Any, until: str = "\0") -> list[Any]:
+    """The pipeline's steps from the last to the first. tf.data has no public way to list them."""
+    earlier: list[Any] = (
+        [] if until in type(dataset).__name__ else getattr(dataset, "_inputs", list)()
+    )
+    return [dataset, *(step for source in earlier for step in _steps(source, until))]
+
+
+def _is_batched(dataset: Any) -> bool:
+    first = next(iter(dataset), ())
+    lengths = {tuple(leaf.shape[:1]) for leaf in _leaves(first)}
+    if () in lengths or len(lengths) > 1:
+        return False
+    kinds = [type(step).__name__ for step in _steps(dataset)]
+    latest = next((kind for kind in kinds if "atch" in kind or "TensorSlice" in kind), "")
+    return "Unbatch" not in latest and "TensorSlice" not in latest
+
+
+def _check_order(dataset: Any, name: str, x: Any, y: Any) -> None:
+    if isinstance(dataset, Iterator):
+        return
+    again = _read(dataset, name)
+    x_again, y_again = (*again, None)[:2] if type(again) is tuple else (again, None)
+    # Random augmentation changes x, but not the order of the labels.
+    shows_order = y is not None and any((leaf != leaf[0]).any() for leaf in _leaves(y))
+    is_same = _same(y, y_again) if shows_order else _same(x, x_again)
+    if not is_same or (_is_py_dataset(dataset) and getattr(dataset, "shuffle", False) is True):
+        raise DiverseError(
+            f"{name} gives its rows in another order on each pass, so they cannot be matched with "
+            "ids, groups, labels or results. Make it without shuffling."
+        )
+    if _is_tf_data(dataset) and any("Shuffle" in type(s).__name__ for s in _steps(dataset)):
+        caveat(
+            "shuffled_rows",
+            f"{name} is shuffled, though alike on each pass. Ids, groups and row numbers go by "
+            "the shuffled order.",
+        )
+
+
+def _as_arrays(nest: Any) -> Any:
+    if isinstance(nest, dict):
+        return {key: _as_arrays(part) for key, part in nest.items()}
+    is_nested = isinstance(nest, list) and all(
+        hasattr(p, "shape") or type(p) in (dict, list, tuple) for p in nest
+    )
+    if isinstance(nest, tuple) or is_nested:
+        return tuple(_as_arrays(part) for part in nest if part is not None)
+    if hasattr(nest, "dense_shape"):  # a tf.SparseTensor
+        dense = np.zeros(np.asarray(nest.dense_shape), np.asarray(nest.values).dtype)
+        dense[tuple(np.asarray(nest.indices).T)] = nest.values
+        return dense
+    return nest.toarray() if sparse.issparse(nest) else np.array(nest)
 
 
 def _leaves(nest: Any) -> list[Any]:
@@ -51,6 +163,11 @@ def _leaves(nest: Any) -> list[Any]:
         parts = nest.values() if isinstance(nest, dict) else nest
         return [leaf for part in parts for leaf in _leaves(part)]
     return [nest]
+
+
+def _same(first: Any, second: Any) -> bool:
+    pairs = zip(_leaves(first), _leaves(second), strict=False)
+    return all(np.array_equal(a, b, equal_nan=a.dtype.kind == "f") for a, b in pairs)
 
 
 def _joined(batches: list[Any]) -> Any:

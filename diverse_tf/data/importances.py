@@ -13,10 +13,12 @@ _MISSING = r"#?n/?a|nan|null|none"
 _SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
 
 
-def importances_of(table: Table, model_column: str | None) -> pd.DataFrame:
+def importances_of(table: Table, model_column: str | None, ignored: list[str]) -> pd.DataFrame:
     """(models, features), indexed by the models' names."""
+    left_out = {table.find(name) for name in ignored}
+    table = table.only(name for name in table.cells.columns if name not in left_out)
     header, decimal = pd.Series(table.cells.columns), table.decimal
-    if (parse_numbers(header, decimal) % 1 > 0).any():
+    if (parse_numbers(header, decimal) % 1 > 0).any():  # sorted importances pass for a series
         raise DiverseError(
             f"{table.source} has no header: its first row is {listing(header)}. Name the features."
         )
@@ -31,6 +33,11 @@ def importances_of(table: Table, model_column: str | None) -> pd.DataFrame:
             f"{listing(header)}. Check that each row has the same separators; if that line is a "
             "title, pass --skip-rows."
         )
+    if words := [name for name in features if _is_text(table.cells[name], decimal)]:
+        raise DiverseError(
+            f"{table.source}: {listing(words)} holds text, not importances. Leave it out with "
+            "--ignore."
+        )
     values = table.numbers(features).reset_index(drop=True)
     if names is None:
         return values
@@ -39,14 +46,20 @@ def importances_of(table: Table, model_column: str | None) -> pd.DataFrame:
     return values.set_axis(table.cells[names].tolist())
 
 
+def _is_text(cells: pd.Series, decimal: str) -> bool:
+    """Words throughout, or where it is not empty, as in a column of remarks."""
+    cells = cells[cells != ""]
+    is_word = cells.str.contains(r"[^\W\d_]") & ~cells.str.fullmatch(_MISSING, case=False)
+    return bool(len(cells) and (is_word & parse_numbers(cells, decimal).isna()).all())
+
+
 def _names_column(table: Table, decimal: str) -> str | None:
     """The first column, if it is all text; or any that is headed as names are."""
     if headed := [name for name in table.cells if name.casefold() in _NAME_HEADERS]:
         return headed[0]
     name = table.cells.columns[0]
     cells = table.cells[name]
-    is_word = cells.str.contains(r"[^\W\d_]") & ~cells.str.fullmatch(_MISSING, case=False)
-    if (is_word & parse_numbers(cells, decimal).isna()).all():
+    if _is_text(cells, decimal):
         return name
     numbers = parse_numbers(cells, decimal).astype(float).to_numpy()
     if len(numbers) > 2 and (np.diff(numbers) == 1).all():

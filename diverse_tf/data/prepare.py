@@ -1,19 +1,25 @@
 """`prepare`: the one way from data as users hold it to checked `Data`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+import numpy as np
+
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.overlap import note_shared_rows
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split, hold_out
 from diverse_tf.data.tables import Table
-from diverse_tf.errors import Caveat, DiverseError, caveat, check_number, noted
+from diverse_tf.errors import Caveat, DiverseError, caveat, check_number, listing, noted
 
 Model = TypeVar("Model", covariant=True)
+
+_TRIAL_ROWS = 1_000
+_TELLING_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,21 +36,21 @@ class Data:
 
     def note_doubts(self) -> None:
         """Those that matter once multiplicity is measured on the test rows and their groups."""
-        if self.sha256.get("val") == self.sha256["test"]:
-            caveat(
-                "same_rows",
-                "val and test are the same rows, so the results on test are not held out.",
-            )
-        self.annotations.note_small_groups()
+        note_shared_rows(self.splits)
+        self.annotations.note_doubts()
 
 
 @dataclass(frozen=True, eq=False)
 class Settled(Generic[Model]):
-    """The model once it has seen the data, the splits as it takes them, and the classes' names."""
+    """The model once it has seen the data, the splits as it takes them, and the classes' names.
+
+    `prefers` says whether it fits the labels better on the first of two versions of some rows.
+    """
 
     model: Model
     splits: dict[str, Split]
     classes: list[str] | None
+    prefers: Callable[[Any, Any, np.ndarray | None], bool] = lambda *_: False
 
 
 class TableReader(Protocol):
@@ -75,25 +81,62 @@ def prepare(
     """`given` has each of train, val and test that the verb takes, in that order. Only val may
     be None; where there is a train, a part of it that `seed` draws then takes its place."""
     pairs = roles.pairs(given)
+    roles = roles.in_step_with(pairs)
     x, y = ({name: pair[part] for name, pair in pairs.items()} for part in (0, 1))
-    tables = {name: part for name, part in x.items() if isinstance(part, Table)}
+    tables = _in_one_order({name: part for name, part in x.items() if isinstance(part, Table)})
     if (first := next(iter(x))) in tables:
         columns = roles.of_columns(tables[first], tables.get("test"))
         reader = reader.for_table(tables[first], columns)
     elif roles.features is not None:
         raise DiverseError(f"features names the columns of a table, but {first} is not one.")
-    x |= {name: reader.read(table, quiet=name != "test") for name, table in tables.items()}
-    if (divisor := roles.divide_by) is not None:
-        divisor = check_number("divide_by", divisor, 1e-12)
-        x = {name: divided(part, divisor) for name, part in x.items()}
+    divisor = None if roles.divide_by is None else check_number("divide_by", roles.divide_by, 1e-12)
     ids, groups = roles.of_test_rows(tables.get("test"))
     val_groups = roles.of_val_rows(tables, list(groups), "val" in x, seed)
 
-    settled = reader.settle(x, y, roles.classes)
+    def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Model]:
+        read = x | {name: reader.read(t, quiet or name != "test") for name, t in tables.items()}
+        if divisor is not None:
+            read = {name: divided(part, divisor) for name, part in read.items()}
+        return reader.settle(read, y, roles.classes)
+
+    keeps_spaces = False
+    if any(_has_padded_text(reader, table) for table in tables.values()):
+        keeps_spaces = _reads_spaces(reader, settle(tables, quiet=True), tables)
+    settled = settle({k: t.as_written() if keeps_spaces else t for k, t in tables.items()}, False)
     splits = _checked(settled.splits, seed)
-    annotations = Annotations(ids, groups, val_groups, settled.classes, reader.feeds, divisor)
-    annotations.check_rows(len(splits.get("val", ())), len(splits["test"]))
+    known = ids, groups, val_groups, settled.classes, reader.feeds, divisor, keeps_spaces
+    (annotations := Annotations(*known)).check_rows(len(splits.get("val", ())), len(splits["test"]))
+    _note_missing_classes(splits, settled.classes)
     return Data(splits, annotations, noted()), settled.model
+
+
+def _in_one_order(tables: dict[str, Table]) -> dict[str, Table]:
+    """Tables with the same columns get the first one's order, even if none is read by name."""
+    order = next((list(table.cells.columns) for table in tables.values()), [])
+    return {
+        k: t.only(order) if set(t.cells.columns) == set(order) else t for k, t in tables.items()
+    }
+
+
+def _has_padded_text(reader: TableReader, table: Table) -> bool:
+    text = table.only(c for feed in reader.feeds or () if feed.is_text for c in feed.columns)
+    return text.unstripped is not None and not text.as_written().cells.equals(text.cells)
+
+
+def _reads_spaces(reader: TableReader, settled: Settled[Any], tables: Mapping[str, Table]) -> bool:
+    """Whether the model learnt a file's text with the spaces around it, as pandas leaves them."""
+    name = "val" if "val" in tables else next(iter(tables))
+    rows = np.unique(np.linspace(0, len(tables[name]) - 1, _TRIAL_ROWS).astype(int))
+    sample = replace(tables[name], cells=tables[name].cells.iloc[rows])
+    labels: Any = settled.splits[name].labels
+    written, stripped = (reader.read(table, quiet=True) for table in (sample.as_written(), sample))
+    if is_better := settled.prefers(written, stripped, None if labels is None else labels[rows]):
+        caveat(
+            "kept_spaces",
+            f"The model fits the text of {sample.source} better with the spaces around it, so "
+            "they are kept. It will not know the same words without them.",
+        )
+    return is_better
 
 
 def _checked(splits: dict[str, Split], seed: int) -> dict[str, Split]:
@@ -104,3 +147,21 @@ def _checked(splits: dict[str, Split], seed: int) -> dict[str, Split]:
         return splits
     train, val = hold_out(splits["train"], seed)
     return {"train": train, "val": val, "test": splits["test"]}
+
+
+def _note_missing_classes(splits: Mapping[str, Split], names: list[str] | None) -> None:
+    """Membership is judged on val alone, so it puts no bound on a class that val lacks."""
+    labels = {k: s.labels for k, s in splits.items() if s.labels is not None}
+    if "val" not in labels or labels["val"].dtype.kind != "i":
+        return
+    present, every = np.unique(labels["val"]), np.concatenate(list(labels.values()))
+    missing = every[~np.isin(every, present)]
+    if len(present) == 1 or len(missing) >= _TELLING_SHARE * len(every):
+        shown = present if len(present) == 1 else np.unique(missing)
+        classes = listing(names[index] if names else index for index in shown.tolist())
+        caveat(
+            "missing_classes",
+            f"The validation rows have {'only' if len(present) == 1 else 'none of'} the class "
+            f"{classes}. So a model that is worse on the classes that they lack still counts as "
+            "equally good, which overstates the multiplicity. Draw them at random.",
+        )

@@ -1,15 +1,16 @@
 """What is what in the user's data: the labels, the splits, the ids and the groups."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.annotations import Texts, checked_groups
 from diverse_tf.data.columns import ColumnRoles
-from diverse_tf.data.datasets import dataset_pair, is_dataset
+from diverse_tf.data.datasets import dataset_pair, is_dataset, rows_of
 from diverse_tf.data.splits import held_out_rows
 from diverse_tf.data.tables import Table, as_table, as_texts, key_of
 from diverse_tf.errors import DiverseError, check_choice, listing
@@ -56,6 +57,16 @@ class Roles:
         names = [name for name in given if name in present]
         return {name: self._pair(present[name], name, is_alone=len(names) == 1) for name in names}
 
+    def in_step_with(self, pairs: Mapping[str, tuple[Any, Any]]) -> "Roles":
+        """With the ids and groups in the order of their rows."""
+        test, val = index_of(*pairs["test"]), index_of(*pairs.get("val", ()))
+        return replace(
+            self,
+            ids=aligned(self.ids, test, "ids"),
+            groups=aligned(self.groups, test, "groups"),
+            val_groups=aligned(self.val_groups, val, "val_groups"),
+        )
+
     def of_columns(self, table: Table, test: Table | None) -> ColumnRoles:
         """Which columns of `table` a model may read."""
 
@@ -96,10 +107,15 @@ class Roles:
         return checked_groups(_columns(None, names, table, "group"))
 
     def _pair(self, data: Any, name: str, is_alone: bool) -> tuple[Any, Any]:
-        data, target = dataset_pair(data, name) if is_dataset(data) else data, self.target
+        beside = {"test": (self.ids, self.groups), "val": (self.val_groups,)}.get(name, ())
+        if is_dataset(data):
+            data = dataset_pair(data, name, in_order=any(part is not None for part in beside))
         if not isinstance(data := as_table(data, name), Table):
             x, y = unpack(data, name)
-            return as_table(x, f"{name} x"), y
+            x = as_table(rows_of(x, f"{name} x"), f"{name} x")
+            rows = index_of(x, y)
+            return aligned(x, rows, f"{name} x"), aligned(y, rows, f"{name} y")
+        target = self.target
         if target is None:
             if is_alone:
                 return data, None

@@ -1,10 +1,11 @@
-"""Rows of a large array, picked or scaled only as they are read, so that it is never copied."""
+"""Rows of a large array, picked, scaled or made dense only as they are read: never copied."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from diverse_tf.errors import DiverseError
 
@@ -15,7 +16,7 @@ LARGEST_COPY_BYTES = 2**28
 class RowView:
     """As much of an array as the engine asks for: its shape, and rows by a slice or indices."""
 
-    array: np.ndarray
+    array: Any
     rows: np.ndarray
     divisor: float | None = None
 
@@ -36,8 +37,13 @@ class RowView:
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, tuple):  # a last axis of size 1 comes or goes
-            return replace(self, array=self.array[index])
-        part = self.array[self.rows[index]]
+            is_sparse = sparse.issparse(self.array)
+            return self[:][index] if is_sparse else replace(self, array=self.array[index])
+        if sparse.issparse(self.array):
+            rows = self.rows[index]
+            part = self.array[np.atleast_1d(rows)].toarray().reshape(*rows.shape, self.shape[1])
+        else:
+            part = self.array[self.rows[index]]
         return part if self.divisor is None else np.divide(part, self.divisor, dtype=np.float32)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
@@ -50,7 +56,14 @@ def picked(array: Any, rows: np.ndarray) -> Any:
     return _or_copy(replace(array, rows=array.rows[rows]) if is_view else RowView(array, rows))
 
 
+def dense(x: Any) -> Any:
+    """A SciPy sparse matrix as rows; anything else as it is."""
+    return _or_copy(RowView(x.tocsr(), np.arange(x.shape[0]))) if sparse.issparse(x) else x
+
+
 def divided(x: Any, divisor: float) -> Any:
+    if sparse.issparse(x):
+        return x.astype(np.float32) / np.float32(divisor)
     is_numbers = not isinstance(x, dict | list | tuple) and np.asarray(x).dtype.kind in "biuf"
     if not is_numbers or not np.ndim(x):
         raise DiverseError("--divide-by needs data with a single input of numbers.")

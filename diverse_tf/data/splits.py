@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,14 @@ _SAMPLE_STREAM = 9
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """One array for each input of the model, and the class indices if they are known."""
+    """One array for each input of the model, and the class indices if they are known.
+
+    `origin` is for messages: the user's split that these rows were picked from, and their places.
+    """
 
     inputs: tuple[np.ndarray, ...]
     labels: np.ndarray | None
+    origin: tuple[str, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -33,9 +37,18 @@ class Split:
         labels = None if self.labels is None else self.labels[rows]
         return Split(tuple(picked(array, np.asarray(rows)) for array in self.inputs), labels)
 
+    def part(self, rows: np.ndarray, name: str) -> "Split":
+        """`take`, for rows that messages should still number as the user's `name` does."""
+        name, places = self.origin or (name, np.arange(len(self)))
+        return replace(self.take(rows), origin=(name, places[rows]))
+
+    @property
+    def most_stored_rows(self) -> int:
+        return _STORED_BYTES // sum(max(array[:1].nbytes, 1) for array in self.inputs)
+
     def stored_copy(self, most_rows: int | None = None) -> "Split | None":
         """For a run to keep: evenly spaced rows up to `most_rows`, or else all or nothing."""
-        fitting = _STORED_BYTES // sum(max(array[:1].nbytes, 1) for array in self.inputs)
+        fitting = self.most_stored_rows
         if most_rows is None and fitting < len(self):
             return None
         count = max(min(len(self), fitting, most_rows or fitting), 1)
@@ -89,7 +102,7 @@ def hold_out(train: Split, seed: int) -> tuple[Split, Split]:
         f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "
         "membership. If the model was trained on them, members may do worse on new data.",
     )
-    return train.take(np.delete(np.arange(len(train)), held)), train.take(held)
+    return train.part(np.delete(np.arange(len(train)), held), "train"), train.part(held, "train")
 
 
 def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
@@ -98,7 +111,8 @@ def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
         return split
     shuffled = np.random.default_rng([seed, _SAMPLE_STREAM]).permutation(len(split))
     by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
-    return split.take(np.sort(by_class[(2 * np.arange(count) + 1) * len(split) // (2 * count)]))
+    chosen = by_class[(2 * np.arange(count) + 1) * len(split) // (2 * count)]
+    return split.part(np.sort(chosen), "train")
 
 
 def held_out_rows(rows: int, seed: int) -> np.ndarray:

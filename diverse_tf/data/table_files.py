@@ -1,165 +1,154 @@
-"""Reading tables. DuckDB parses CSV and Parquet, and calamine workbooks; cells stay text."""
+"""Reading a table from a file of any of the formats. Its cells stay text."""
 
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from itertools import dropwhile
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import duckdb
+import numpy as np
 import pandas as pd
-import python_calamine
 
+from diverse_tf.data import reading as limits
+from diverse_tf.data.csv_files import csv_rows
+from diverse_tf.data.reading import Reading, check_cells, is_number
 from diverse_tf.data.tables import Table, as_texts, unique_names
-from diverse_tf.errors import DiverseError, brief, caveat, check_choice, listing
+from diverse_tf.data.workbooks import sheet_cells
+from diverse_tf.errors import DiverseError, brief, listing
 
-MAX_BYTES = 2**30
-MAX_WORKBOOK_BYTES = 2**26
-MAX_CELLS = 50_000_000
-MAX_COLUMNS = 10_000
+_BY_SUFFIX = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    ".gz": "gzip",
+}
+# Files get renamed, so their first bytes count for more.
+_BY_START = {b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook", b"\x1f\x8b\x08": "gzip"}
+TABLE_SUFFIXES = tuple(_BY_SUFFIX)
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS, *_PARQUET)
 _PART_CELLS = 500_000
+_LEAST_SERIES = 5
 
-
-@dataclass(frozen=True)
-class Reading:
-    """What a file cannot tell for itself."""
-
-    decimal: str = "."
-    skip_rows: int | None = None
-    encoding: str = "utf-8"
-    sheet: str | None = None
+Frames = Generator[pd.DataFrame, None, None]  # of raw cells, the first row first
 
 
 def read_table(path: Path, reading: Reading) -> Table:
-    if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise DiverseError(f"{path} is past the limit of {MAX_BYTES // 2**30} GiB for a table.")
+    if path.is_file() and path.stat().st_size > limits.MAX_BYTES:
+        limit = limits.MAX_BYTES // 2**30
+        raise DiverseError(f"{path} is past the limit of {limit} GiB for a table.")
     parts = list(table_parts(path, reading, whole=True))
-    return replace(parts[0], cells=pd.concat([part.cells for part in parts]))
+    table = replace(parts[0], cells=pd.concat([part.cells for part in parts]))
+    if all(part.unstripped is None for part in parts):
+        return table
+    return replace(table, unstripped=pd.concat([part.as_written().cells for part in parts]))
 
 
 def table_parts(path: Path, reading: Reading, *, whole: bool = False) -> Iterator[Table]:
     """The table in runs of rows. Unless it is wanted `whole`, it may be of any length."""
-    if not path.is_file():
-        raise DiverseError(f"There is no table at {path}.")
-    suffix = path.suffix.lower()
-    decimal = "." if suffix in _PARQUET else reading.decimal
-    raw = _sheet(path, reading) if suffix in _WORKBOOKS else _scanned(path, reading, whole)
-    header, row = None, 1
-    with closing(raw):
-        for part in raw:
-            cells = part.apply(as_texts)
+    kind, header, row = _format(path), None, 1
+    if kind == "parquet":  # it has its own names and numbers
+        reading = Reading(header=True)
+    with closing(_frames(path, kind, reading, whole)) as frames:
+        for frame in frames:
+            cells = frame.apply(as_texts)
             cells = cells[(cells != "").any(axis=1)]
             if header is None and len(cells):
                 filled = cells.columns[(cells != "").any(axis=0)]
-                header, cells = _checked_header(path, cells.iloc[0][filled]), cells.iloc[1:]
+                header = _header(path, cells.iloc[0][filled], reading)
+                cells = cells if reading.header is False else cells.iloc[1:]
             if header is None or not len(cells):
                 continue
-            if (cells.drop(columns=header.index) != "").any(axis=None):
-                raise DiverseError(f"{path} has cells in a column that the header does not name.")
+            if (stray := (cells.drop(columns=header.index) != "").any(axis=1)).any():
+                raise DiverseError(
+                    f"{path}: row {row + stray.argmax()} has a cell in a column that the header "
+                    "does not name."
+                )
             numbers = pd.RangeIndex(row, row := row + len(cells))
-            cells = cells[header.index].set_axis(header.tolist(), axis=1).set_axis(numbers)
-            yield Table(str(path), cells, decimal)
+            check_cells(path, (row - 1) * whole, len(header))
+            written = frame.loc[cells.index, header.index].apply(as_texts, stripped=False)
+            cells, written = (
+                part.set_axis(header.tolist(), axis=1).set_axis(numbers)
+                for part in (cells[header.index], written)
+            )
+            unstripped = None if written.equals(cells) else written
+            yield Table(str(path), cells, reading.decimal, unstripped=unstripped)
     if row == 1:
         raise DiverseError(f"{path} needs a header and a row or more below it.")
 
 
-def _scanned(path: Path, reading: Reading, whole: bool) -> Any:
-    """Frames of raw cells; the first row is the header."""
-    is_parquet = path.suffix.lower() in _PARQUET
-    with ExitStack() as stack:
+def _format(path: Path) -> str:
+    if not path.is_file():
+        raise DiverseError(f"There is no table at {path}.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+    except OSError as error:
+        raise DiverseError(f"Cannot read {path}: {error.strerror}.") from error
+    known = (kind for mark, kind in _BY_START.items() if start.startswith(mark))
+    return next(known, _BY_SUFFIX.get(path.suffix.lower(), "csv"))
+
+
+def _frames(path: Path, kind: str, reading: Reading, whole: bool) -> Frames:
+    if kind == "workbook":
+        yield sheet_cells(path, reading)
+    elif kind == "parquet":
+        yield from _parquet_frames(path, whole)
+    else:
+        rows = csv_rows(path, reading, zipped=kind == "gzip")
+        for first in rows:
+            check_cells(path, 0, len(first))
+            yield pd.DataFrame(chain([first], islice(rows, _PART_CELLS // len(first))), dtype=str)
+
+
+def _parquet_frames(path: Path, whole: bool) -> Frames:
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
         # DuckDB reads a name as a pattern or an address, so it is given a copy.
-        copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "table")
-        connection = stack.enter_context(duckdb.connect())
+        copy, plain = Path(folder, "table"), Path(folder, "plain.csv")
         try:
-            if is_parquet:
-                rows = connection.read_parquet(str(shutil.copyfile(path, copy)))
-            else:
-                rows = _csv(connection, _plain_copy(path, reading.encoding, copy), reading)
-            _check_size(path, len(rows) if whole else 0, width := len(rows.columns))
+            rows = connection.read_parquet(str(shutil.copyfile(path, copy)))
+            check_cells(path, len(rows) if whole else 0, width := len(rows.columns))
             # DuckDB streams to a file, but holds all of a result that is fetched.
-            rows.write_csv(str(plain := copy.with_name("plain.csv")), header=is_parquet)
-            options: dict[str, Any] = {"header": None, "dtype": str, "na_filter": False}
-            if plain.stat().st_size:
-                with pd.read_csv(
-                    plain, names=range(width), chunksize=_PART_CELLS // width, **options
-                ) as parts:
-                    yield from parts
+            rows.write_csv(str(plain), header=True)
         except OSError as error:
             raise DiverseError(f"Cannot read {path}: {error.strerror}.") from error
         except duckdb.Error as error:
             cause = brief(error).replace(str(copy), path.name)
-            advice = "Save it again." if is_parquet else "Give each row the same number of cells."
-            raise DiverseError(f"{path} cannot be read as a table ({cause}). {advice}") from error
+            raise DiverseError(f"{path} cannot be read as Parquet ({cause}).") from error
+        size = _PART_CELLS // width
+        with pd.read_csv(plain, header=None, dtype=str, na_filter=False, chunksize=size) as parts:
+            yield from parts
 
 
-def _csv(connection: Any, copy: Path, reading: Reading) -> Any:
-    options: dict[str, Any] = {"header": False, "all_varchar": True, "comment": ""}
-    options |= {} if reading.skip_rows is None else {"skiprows": reading.skip_rows}
-    # The dialect is found from the first rows, and the first quote may come later.
-    return connection.read_csv(str(copy), quotechar='"', escapechar='"', **options)
-
-
-def _plain_copy(path: Path, encoding: str, copy: Path) -> Path:
-    """DuckDB reads few encodings, and gives up on mixed line ends and on lines of spaces."""
-    try:
-        with path.open(encoding=encoding) as given, copy.open("w", encoding="utf-8") as plain:
-            plain.writelines(line if line.strip(" \n") else "\n" for line in given)
-    except (UnicodeError, LookupError) as error:
-        raise DiverseError(
-            f"{path} is not {encoding} text ({brief(error)}). Save it as CSV in UTF-8, or name "
-            "its encoding, such as --encoding cp1252 or utf-16."
-        ) from error
-    return copy
-
-
-def _sheet(path: Path, reading: Reading) -> Any:
-    if path.stat().st_size > MAX_WORKBOOK_BYTES:
-        limit = MAX_WORKBOOK_BYTES // 2**20
-        raise DiverseError(f"{path} is past the limit of {limit} MiB for a workbook. Use CSV.")
-    try:
-        with python_calamine.CalamineWorkbook.from_path(path) as book:
-            names = book.sheet_names
-            name = check_choice("sheet", reading.sheet or names[0], names)
-            if len(names) > 1 and not reading.sheet:
-                caveat(
-                    "first_sheet",
-                    f"{path} has the sheets {listing(names)}. The first is read; see --sheet.",
-                )
-            sheet = book.get_sheet_by_name(name)
-            _check_size(path, sheet.total_height, sheet.total_width)
-            rows = sheet.to_python(skip_empty_area=False)[reading.skip_rows :]
-    except (python_calamine.CalamineError, OSError) as error:
-        raise DiverseError(f"{path} cannot be read as a workbook ({brief(error)}).") from error
-    if reading.skip_rows is None:  # a title fills one cell
-        rows = list(dropwhile(lambda row: sum(cell != "" for cell in row) < 2, rows)) or rows
-    cells = pd.DataFrame(rows, dtype=object)
-    if reading.decimal == ",":  # it is meant for the numbers that were typed as text
-        cells = cells.map(lambda x: str(x).replace(".", ",") if type(x) is float and x % 1 else x)
-    yield cells
-
-
-def _check_size(path: Path, rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise DiverseError(
-            f"{path} is past the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. "
-            "Use a sample of its rows, or arrays."
-        )
-
-
-def _checked_header(path: Path, header: pd.Series) -> pd.Series:
+def _header(path: Path, first: pd.Series, reading: Reading) -> pd.Series:
     """Only the first column may lack a name, as pandas and R save an index."""
-    names = header.tolist()
+    names = first.tolist()
+    if reading.header is False:
+        return pd.Series([*map(str, range(len(names)))], first.index)
+    if reading.header is None and _looks_like_data(names):
+        raise DiverseError(
+            f"{path} seems to have no header: its first row is {listing(names)}. Add one, or pass "
+            "--no-header to number the columns from 0. If those are their names, pass --header."
+        )
     if "" in names[1:]:
         raise DiverseError(
             f"{path}: column {names.index('', 1) + 1} has no name in the header, which reads "
             f"{listing(names)}. Name it; or, if that line is a title, pass --skip-rows 1."
         )
     unique_names(str(path), names)
-    return header
+    return first
+
+
+def _looks_like_data(names: list[str]) -> bool:
+    """Numbers are names where they count the columns, or run in order as years and bands do."""
+    plain = [name.replace(",", ".").replace("−", "-") for name in names if is_number(name)]
+    numbers = np.array(plain, float)
+    are_whole, steps = all(name.isdigit() for name in plain), np.diff(numbers)
+    if are_whole and len(numbers) < 2:
+        return False
+    are_positions = are_whole and len({*numbers}) == len(numbers) and numbers.max() < len(names)
+    run_in_order = (steps > 0).all() or (steps < 0).all()
+    are_years = are_whole and numbers.min() >= 1000
+    return not (are_positions or (run_in_order and (are_years or len(numbers) >= _LEAST_SERIES)))

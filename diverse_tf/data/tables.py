@@ -1,6 +1,7 @@
 """Users' tables, from a file or a DataFrame, and the tables that we write for them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.atomic import writing
+from diverse_tf.data.reading import is_number
 from diverse_tf.errors import DiverseError, listing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -23,12 +25,14 @@ class Table:
 
     The index of `cells` is what messages call a row: for a file, 1 is the first below the header.
     `headers` are a DataFrame's own names for the columns, which a model may have learnt.
+    `unstripped` are a file's cells as they were written, if any has spaces around it.
     """
 
     source: str
     cells: pd.DataFrame
     decimal: str = "."
     headers: Mapping[str, Any] | None = None
+    unstripped: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: str) -> "Table":
@@ -41,6 +45,12 @@ class Table:
 
     def where(self, chosen: Any) -> "Table":
         return replace(self, cells=self.cells[chosen])
+
+    def as_written(self) -> "Table":
+        if self.unstripped is None:
+            return self
+        cells = self.unstripped.loc[self.cells.index, self.cells.columns]
+        return replace(self, cells=cells, unstripped=None)
 
     def only(self, names: Iterable[Any]) -> "Table":
         return replace(self, cells=self.cells[[self.find(name) for name in names]])
@@ -63,7 +73,9 @@ class Table:
         if (column := self.get(name)) is None:
             hint = ""
             if self.cells.shape[1] == 1:
-                hint = " Give each row the same separators; if that is a title, pass --skip-rows."
+                hint = " Its columns must be separated by commas, semicolons, tabs or bars."
+            elif self.headers is None and any(map(is_number, self.cells.columns)):
+                hint = " If its first row is no header, pass --no-header."
             raise DiverseError(
                 f"{self.source} has no column {name!r}; it has {listing(self.cells, 30)}.{hint}"
             )
@@ -99,14 +111,15 @@ def as_table(data: Any, source: str) -> Any:
 
 
 def key_of(name: str) -> str:
-    return " ".join(name.casefold().split())
+    """The same for texts that differ only in case, spacing or the coding of their letters."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def as_texts(column: pd.Series) -> pd.Series:
-    """Stripped text, "" where missing. A whole number has no ".0", however it was stored."""
-    if isinstance(column.dtype, pd.StringDtype):
-        return column.fillna("").str.strip()
-    return column.astype(object).map(_text).astype(str)
+def as_texts(column: pd.Series, stripped: bool = True) -> pd.Series:
+    """Text, "" where missing. A whole number has no ".0", however it was stored."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        column = column.astype(object).map(_text).astype(str)
+    return column.fillna("").str.strip() if stripped else column.fillna("")
 
 
 def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
@@ -144,7 +157,7 @@ def _text(value: Any) -> str:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e16
-    return str(int(value) if is_whole else value).strip()
+    return str(int(value) if is_whole else value)
 
 
 def _inert(value: object) -> object:

@@ -1,12 +1,13 @@
 """The choice between XLA and TensorFlow's graph executor."""
 
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
+from scipy.special import softmax
 
 from diverse_tf.engine.backend import backend
 from diverse_tf.errors import DiverseError, brief
@@ -16,6 +17,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import tolerance
 
 _TRIAL_ROUNDS = 9
+_PROVED_ROWS = 4
 
 # The two round differently, so a process repeats its first verdict on a network.
 _verdicts: dict[tuple[Any, ...], str] = {}
@@ -23,22 +25,37 @@ _verdicts: dict[tuple[Any, ...], str] = {}
 
 def settle(
     compiler: str, run: Callable[[str], np.ndarray], network: FilmNetwork, chunk_rows: int
-) -> str:
-    """Compile, and return "xla" or "graph". `run(compiler)` gives one chunk's probabilities."""
+) -> tuple[str, np.ndarray]:
+    """Compile, and return "xla" or "graph" with `run(compiler)`, one chunk's probabilities."""
     if compiler == "auto":
         key = network.sha256, network.sites, chunk_rows
         if key not in _verdicts:
             _verdicts[key] = _trial(run, 10 * tolerance(network.graph))
         compiler = _verdicts[key]
     try:
-        run(compiler)
+        return compiler, run(compiler)
     except backend.KernelError as error:
         if compiler != "xla":
             raise
         raise DiverseError(
             f"XLA cannot compile this model ({brief(error)}). Use compile='graph'."
         ) from error
-    return compiler
+
+
+def prove(
+    compiler: str, probs: np.ndarray, network: FilmNetwork, inputs: Sequence[np.ndarray]
+) -> None:
+    """The network is proved equal to the model at z = 0. This holds the kernel's `probs` to it."""
+    logits = network.reference_logits(inputs, slice(_PROVED_ROWS))
+    if not np.isfinite(logits).all():
+        return  # loading the rows names the one at fault
+    allowed = 10 * tolerance(network.graph) * max(1.0, np.abs(logits).max())
+    if not (error := np.abs(probs[: len(logits)] - softmax(logits, axis=1)).max()) <= allowed:
+        way_out = " Use compile='graph'." * (compiler == "xla" and len(backend.COMPILERS) > 1)
+        raise DiverseError(
+            f"Compiled, the model's probabilities differ from its own by up to {error:.2g}. A "
+            f"layer must compute the same when it is traced.{way_out}"
+        )
 
 
 def infer_under_xla(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

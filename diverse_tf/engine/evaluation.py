@@ -12,8 +12,9 @@ import joblib
 import numpy as np
 from keras import ops, tree
 
+from diverse_tf.data.splits import Split
 from diverse_tf.engine.backend import backend
-from diverse_tf.engine.compilers import infer_under_xla, settle
+from diverse_tf.engine.compilers import infer_under_xla, prove, settle
 from diverse_tf.engine.fusion import Fused
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph import infer
@@ -112,10 +113,12 @@ class Engine:
         precision: str = "float32",
         *,
         cached: bool = True,
+        origin: tuple[str, np.ndarray] | None = None,
     ) -> Rows:
         """Run the reference on a split, and keep what z cannot affect.
 
         Candidates are scored in the same `precision`, so that rounding is no disagreement.
+        `origin` is that of a `Split`.
         """
         count = len(inputs[0])
         labels = np.zeros(count, int) if labels is None else labels
@@ -125,18 +128,24 @@ class Engine:
             kernel = self._kernels[self.compiler, precision]
             sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
             totals += ops.convert_to_numpy(sums)
+            if not np.isfinite(totals).all():
+                _refuse_overflow(chunk.start, probs, losses, origin or (name, np.arange(count)))
             self._store(reference, chunk, probs)
             targets = _Targets(
                 chunk.targets.labels, probs, self.network.task.decide(probs, ops), losses
             )
             hidden = self._cached(chunk.hidden) if cached else None
             chunks.append(replace(chunk, targets=targets, hidden=hidden))
-        if not np.isfinite(totals).all():
-            row = int(np.argmin(np.isfinite(reference).all(axis=1)))
-            raise DiverseError(f"The model predicts NaN or infinity on row {row} of {name}.")
         loss, accuracy, *_, square = (totals / count).tolist()
         error = math.sqrt(max(square - loss**2, 0) / max(count - 1, 1))
         return Rows(inputs, chunks, reference, loss, accuracy, error, precision)
+
+    def load_split(
+        self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
+    ) -> Rows:
+        return self.load(
+            split.inputs, split.labels, name, precision, cached=cached, origin=split.origin
+        )
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
         """`out`, (candidates, rows, classes), also receives the probabilities."""
@@ -230,7 +239,7 @@ class Engine:
             )
             try:
                 chunk = _Chunk(start, targets, self._hidden(inputs, start))
-                self._prepare_kernel(chunk)
+                self._prepare_kernel(chunk, inputs)
             except backend.KernelError as error:
                 raise DiverseError(
                     f"The model fails on rows {start} to {start + len(real) - 1} of {name} "
@@ -252,8 +261,8 @@ class Engine:
         part = out[chunk.start : chunk.start + self.chunk_rows]
         part[:] = ops.convert_to_numpy(probs)[: len(part)]
 
-    def _prepare_kernel(self, chunk: _Chunk) -> None:
-        """Compile on the first chunk, in the calling thread, and settle "auto"."""
+    def _prepare_kernel(self, chunk: _Chunk, inputs: Sequence[np.ndarray]) -> None:
+        """Compile on the first chunk, in the calling thread, settle "auto", and prove it."""
         if self.traces:
             return
 
@@ -263,4 +272,17 @@ class Engine:
             )
             return ops.convert_to_numpy(probs)
 
-        self.compiler = settle(self.compiler, run, self.network, self.chunk_rows)
+        self.compiler, probs = settle(self.compiler, run, self.network, self.chunk_rows)
+        prove(self.compiler, probs, self.network, inputs)
+
+
+def _refuse_overflow(start: int, probs: Any, losses: Any, origin: tuple[str, np.ndarray]) -> None:
+    probs, losses = ops.convert_to_numpy(probs), ops.convert_to_numpy(losses)
+    is_number = np.isfinite(probs).all(axis=1) & np.isfinite(losses)
+    row = int(np.argmax(losses) if is_number.all() else np.argmin(is_number))
+    fault = f"has a loss of {losses[row]:.3g}" if is_number.all() else "predicts NaN or infinity"
+    name, places = origin
+    raise DiverseError(
+        f"The model {fault} on row {places[min(start + row, len(places) - 1)]} of {name}, "
+        "counted from 0. Check that row's values."
+    )

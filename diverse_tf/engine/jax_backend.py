@@ -7,6 +7,7 @@ import jax
 import keras
 
 from diverse_tf.errors import runs_only_eagerly
+from diverse_tf.film.precision import full_precision
 
 KernelError = jax.errors.JaxRuntimeError
 COMPILERS = ("xla",)
@@ -21,11 +22,7 @@ def compiled(
 
     @jax.jit
     def pure(values: list[Any], *args: Any) -> Any:
-        # On a GPU, the default would round float32 products to ten bits.
-        with (
-            keras.StatelessScope(list(zip(weights, values, strict=True))),
-            jax.default_matmul_precision("float32"),
-        ):
+        with keras.StatelessScope(list(zip(weights, values, strict=True))), full_precision():
             return function(*args)
 
     def call(*args: Any) -> Any:

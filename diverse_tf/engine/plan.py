@@ -21,6 +21,7 @@ _CHUNK_ROWS = (8, 16384)
 # About three seconds of one CPU core. Compiling takes a second, so less work cannot repay it.
 _XLA_LEAST_OPERATIONS = 5e10
 _OPERATIONS_PER_ACTIVATION = 20
+_MOST_CALLS_MORE = 4
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,16 @@ def _xla_may_pay(cost: RowCost, row_evaluations: int) -> bool:
         return False
     # On a CPU, XLA's convolutions are several times slower than TensorFlow's own.
     return bool(backend.accelerators()) or not cost.convolves
+
+
+def engine_beside(engine: Engine, inputs: Sequence[np.ndarray]) -> Engine:
+    """For rows that had no say in the plan of `engine`: that one, unless it suits them badly."""
+    cost = measure_row(engine.network, inputs)
+    rows = _chunk_rows(cost, [len(inputs[0])])
+    is_fair = (
+        rows <= _MOST_CALLS_MORE * engine.chunk_rows and engine.chunk_rows <= cost.largest_chunk
+    )
+    return engine if is_fair else Engine(engine.network, rows, engine.compiler)
 
 
 def engine_for(

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from diverse_tf.errors import runs_only_eagerly
+from diverse_tf.film.precision import full_precision
 
 KernelError = tf.errors.OpError
 COMPILERS = ("graph", "xla")
@@ -37,9 +38,10 @@ def compiled(
         # Flat arguments: binding nested ones costs more than a small network's arithmetic.
         tensors = [x for x in tf.nest.flatten(args) if x is not None]
         shapes = tuple(tuple(x.shape) for x in tensors)
-        if shapes not in concrete:
-            concrete[shapes] = trace(args, tensors)
-        return concrete[shapes](*tensors)
+        with full_precision():
+            if shapes not in concrete:
+                concrete[shapes] = trace(args, tensors)
+            return concrete[shapes](*tensors)
 
     return call
 

@@ -59,7 +59,18 @@ def call_copy(
 ) -> tuple[Any, Any]:
     """Build a copy of `op` by calling it on symbolic tensors. It does not have the weights yet."""
     copy = type(op).from_config(config)
+    _carry_over(op, copy)
     return copy, copy(*args, **kwargs)
+
+
+def _carry_over(op: Any, copy: Any) -> None:
+    """Keras leaves these choices of a kernel out of a layer's config."""
+    for name in ("use_cudnn", "_flash_attention"):
+        if hasattr(op, name):
+            setattr(copy, name, getattr(op, name))
+    for name in ("layer", "forward_layer", "backward_layer"):
+        if hasattr(op, name):
+            _carry_over(getattr(op, name), getattr(copy, name))
 
 
 @contextmanager

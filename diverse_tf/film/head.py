@@ -8,27 +8,18 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from diverse_tf.errors import DiverseError, check_choice, check_integer, listing
+from diverse_tf.errors import DiverseError, caveat, check_choice, check_integer, listing
 from diverse_tf.film.copies import is_linear_layer
 from diverse_tf.film.graph import Graph, Step, Value
 from diverse_tf.film.probe import agree, run_graph
 from diverse_tf.tasks import Classification
 from diverse_tf.tasks.labels import SUM_TOLERANCE
+from diverse_tf.tasks.trained_loss import is_for_one_class_per_row, is_for_quantities, loss_name
 
-OUTPUT_KINDS = ("auto", "logits", "probabilities")
+OUTPUT_KINDS = ("auto", "logits", "probabilities", "sigmoids")
 
 _SQUASHING = ("softmax", "sigmoid", "log_softmax", "logsoftmax")
 _RESHAPING = ("linear", "identity", "flatten", "reshape", "squeeze", "cast", "dropout")
-_REGRESSION_LOSSES = (
-    "mse",
-    "mae",
-    "mape",
-    "msle",
-    "meansquared",
-    "meanabsolute",
-    "huber",
-    "logcosh",
-)
 _LEAST_PROBABILITY = 1e-30
 
 
@@ -78,6 +69,16 @@ def find_head(
         raise DiverseError("The model predicts NaN or infinity. Check its weights and inputs.")
     scores = observed.reshape(len(observed), -1).astype(float)
     width, last = scores.shape[1], _last_step(graph, value)
+    if kind == "sigmoids":
+        if last is None or not _are_sigmoids(last, width):
+            raise DiverseError(f"Output {name!r} does not end in several sigmoids.")
+        return Head(index, kind, last.inputs[0], True, width)
+    if kind != "logits" and _are_sigmoids(last, width):
+        raise DiverseError(
+            f"Output {name!r} has {width} independent sigmoids, as a multi-label model does. "
+            "Audit one label at a time, keras.Model(model.input, model.output[:, k]). If each "
+            "row has one class, pass --output-kind sigmoids (output_kind='sigmoids')."
+        )
     if kind == "auto":
         kind = _guess_kind(name, scores, last)
     elif kind == "probabilities" and not _are_probabilities(scores):
@@ -94,16 +95,42 @@ def find_head(
     return head
 
 
-def refuse_regression(model: keras.Model, graph: Graph, head: Head) -> None:
-    """A linear output is logits or a quantity; only the loss it was trained with tells which."""
-    loss = getattr(model, "loss", None)
-    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-    if head.kind == "logits" and name.lower().replace("_", "").startswith(_REGRESSION_LOSSES):
-        raise DiverseError(
-            f"Model {graph.name!r} has a linear output and the loss {name!r}, so it is a "
-            "regression model. Only classifiers can be audited. If its outputs are logits, "
-            "say so with output_kind='logits'."
+def head_as_trained(
+    model: keras.Model,
+    graph: Graph,
+    rows: Sequence[np.ndarray],
+    outputs: Sequence[np.ndarray],
+    output: str | int | None,
+    kind: str,
+) -> Head:
+    """`find_head`, with what the model's loss and last layer add to the user's `kind`."""
+    index = _choose_output(graph, outputs, output)
+    name, last = graph.output_names[index], _last_step(graph, graph.flat_outputs[index])
+    loss, asked = loss_name(getattr(model, "loss", None), index, name), kind
+    is_one_class = kind == "logits" or is_for_one_class_per_row(loss)
+    if is_one_class and _are_sigmoids(last, outputs[index][:1].size):
+        kind = "sigmoids"
+    elif kind == "logits" and _function_name(last) in ("softmax", "sigmoid"):
+        kind = "probabilities"  # squashing them a second time would give a wrong loss
+    head = find_head(graph, rows, outputs, index, check_choice("output_kind", kind, OUTPUT_KINDS))
+    if head.kind == "sigmoids":
+        caveat(
+            "sigmoids",
+            f"Output {name!r} is several sigmoids. They are read as one class per row, by a "
+            "softmax of their logits, so the loss may differ from that of training.",
         )
+    # A linear output is logits or a quantity; only the loss it was trained with tells which.
+    if asked == "auto" and head.kind == "logits" and is_for_quantities(loss):
+        raise DiverseError(
+            f"Model {graph.name!r} has a linear output and the loss {loss!r}, so it is a "
+            "regression model. Only classifiers can be audited. If its outputs are logits, "
+            "say so with --output-kind logits (output_kind='logits')."
+        )
+    return head
+
+
+def _are_sigmoids(last: Step | None, width: int) -> bool:
+    return width > 1 and _function_name(last) == "sigmoid"
 
 
 def _choose_output(graph: Graph, outputs: Sequence[np.ndarray], output: str | int | None) -> int:
@@ -131,12 +158,6 @@ def _guess_kind(name: str, scores: np.ndarray, last: Step | None) -> str:
         return "logits"
     if width == 1 and function == "softmax":
         raise DiverseError(f"Output {name!r} is a softmax of one unit, always 1. Use a sigmoid.")
-    if width > 1 and function == "sigmoid":
-        raise DiverseError(
-            f"Output {name!r} has {width} independent sigmoids, as a multi-label model does. "
-            "Audit one label at a time, keras.Model(model.input, model.output[:, k]), "
-            "or end the model in a softmax."
-        )
     if width == 1 and last is not None and _is_activation(last) and "sigmoid" not in function:
         raise DiverseError(
             f"Output {name!r} is one unit after {function}, as in a regression model. Only "

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from keras import tree
 
-from diverse_tf.data.row_views import RowView
+from diverse_tf.data.datasets import rows_of
+from diverse_tf.data.row_views import RowView, dense
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.film.graph import Graph, Value
 
@@ -16,7 +17,7 @@ _CHECK_ELEMENTS = 2**22
 
 def flat_inputs(graph: Graph, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
     """One checked array for each of `graph.flat_inputs`. Large arrays are not copied."""
-    parts = _parts(graph, x, name)
+    parts = _parts(graph, rows_of(x, name), name)
     arrays = tuple(
         _checked(part, spec, name if len(parts) == 1 else f"{name} (input {spec.name!r})")
         for part, spec in zip(parts, graph.flat_inputs, strict=True)
@@ -53,6 +54,7 @@ def _parts(graph: Graph, x: Any, name: str) -> list[Any]:
 
 
 def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
+    part = dense(part)
     try:
         array: Any = part if isinstance(part, RowView) else np.asarray(part)
     except ValueError as error:

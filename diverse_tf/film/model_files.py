@@ -2,16 +2,27 @@
 
 import re
 import tempfile
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 
+from diverse_tf.data.npz import UNREADABLE
 from diverse_tf.errors import DiverseError, brief, listing
-from diverse_tf.film.copies import leaving_no_trace
+from diverse_tf.film.copies import is_keras, leaving_no_trace
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import agree, run_model
+from diverse_tf.film.saved_config import SavedConfig
+
+_ONLY_IN_KERAS_2 = (
+    "TFOpLambda",
+    "SlicingOpLambda",
+    "TensorFlowOpLayer",
+    "Functional",
+    "KerasLayer",
+)
 
 
 def load_model(
@@ -30,12 +41,27 @@ def load_model(
             "Save one with model.save('model.keras')."
         )
     try:
-        with leaving_no_trace():
-            return keras.saving.load_model(
-                path, custom_objects=custom_objects, compile=False, safe_mode=safe_mode
+        saved = SavedConfig.read(path)
+    except (*UNREADABLE, KeyError) as error:
+        raise DiverseError(
+            f"{path} is corrupt or not a whole Keras model ({brief(error)}). Save or copy it again."
+        ) from error
+    if not saved.config:
+        raise DiverseError(f"{path} holds only weights. Save the model with model.save().")
+    options = {"custom_objects": custom_objects, "compile": False, "safe_mode": safe_mode}
+    with leaving_no_trace(), tempfile.TemporaryDirectory() as folder:
+        try:
+            is_as_saved = saved.version == keras.__version__ and saved.is_hdf5 != (
+                path.suffix == ".keras"
             )
-    except Exception as error:
-        raise DiverseError(_explain(path, error)) from error
+            model = keras.saving.load_model(
+                path if is_as_saved else saved.mended_copy(Path(folder)), **options
+            )
+        except Exception as error:
+            raise DiverseError(_explain(saved, error)) from error
+    # Compiling needs the user's own losses and metrics, but the loss's name tells the task.
+    object.__setattr__(model, "loss", saved.loss)
+    return model
 
 
 def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
@@ -62,18 +88,55 @@ def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
     return copy
 
 
-def _explain(path: Path, error: Exception) -> str:
-    text = str(error)
+def _explain(saved: SavedConfig, error: Exception) -> str:
+    path, text, is_old = saved.path, str(error), saved.version[:2] in ("1.", "2.")
     if "safe_mode" in text or "enable_unsafe_deserialization" in text:
         return (
             f"{path} holds Python code, such as a Lambda layer, which safe mode does not run. "
             "If you trust the file, pass --unsafe (in Python, safe_mode=False)."
         )
-    if unknown := re.search(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)'", text):
+    unknown = re.search(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)'", text)
+    if unknown and not (is_old and unknown[1] in _ONLY_IN_KERAS_2):
         return (
             f"{path} uses the custom object {unknown[1]!r}. Name the file that defines it with "
             "--custom-objects FILE.py (in Python, import it or pass custom_objects=)."
         )
-    # Keras reports a broken archive as a missing file.
-    cause = "it is not a zip archive" if text.startswith("File not found") else brief(error)
-    return f"{path} is corrupt or not a whole Keras model ({cause}). Save or copy it again."
+    if own := _in_users_code(error):
+        return f"{path} cannot be loaded, as your own code fails: {own}."
+    cause = f"Unknown layer {unknown[1]!r}" if unknown else brief(error)
+    if is_old:
+        return (
+            f"{path} is a Keras 2 file (version {saved.version}) that Keras 3 cannot load "
+            f"({cause}). Build the same model in Keras 3, copy the weights with set_weights from "
+            "tf_keras.models.load_model(path).get_weights(), and save it as .keras."
+        )
+    if _numbers(saved.version) > _numbers(keras.__version__):
+        return (
+            f"{path} was saved by Keras {saved.version}, and {keras.__version__} cannot load it "
+            f"({cause}). Upgrade Keras."
+        )
+    return f"Keras cannot load {path} ({cause})."
+
+
+def _in_users_code(error: BaseException) -> str | None:
+    """Where the first error of the chain arose, if the user's own code raised or called it."""
+    if (earlier := error.__cause__ or error.__context__) and (found := _in_users_code(earlier)):
+        return found
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_code.co_qualname)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _is_layer(frame.f_locals.get("self", frame.f_locals.get("cls")))
+        and not is_keras(frame.f_globals.get("__name__"))
+    ]
+    if not frames:
+        return None
+    file, line, function = frames[-1]
+    return f"{type(error).__name__} in {function}, {Path(file).name} line {line} ({brief(error)})"
+
+
+def _is_layer(owner: Any) -> bool:
+    return issubclass(owner if isinstance(owner, type) else type(owner), keras.Layer)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]

@@ -18,6 +18,7 @@ from diverse_tf.film.head import Head
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.layer import scale_and_shift
 from diverse_tf.film.masks import mask_of, masked
+from diverse_tf.film.precision import full_precision
 from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites
 from diverse_tf.tasks import Classification
@@ -124,14 +125,19 @@ class FilmNetwork:
         call = self._applying(ops.convert_to_tensor(modulation), infer)
         return run_graph(self.modulated, self.probe, self.graph.flat_outputs, call=call)
 
+    def reference_logits(self, inputs: Sequence[np.ndarray], rows: Any) -> np.ndarray:
+        """On some rows, uncompiled."""
+        tensors = to_tensors(self.graph, take_rows(self.graph, inputs, rows))
+        with full_precision():
+            logits = self.suffix(self.prefix(tensors), ops.convert_to_tensor(self.identity))
+            return ops.convert_to_numpy(logits)
+
     def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
         """A few of the reference's logits on the first rows.
 
         Unlike `sha256` it sees what lives in configs and code, such as a Rescaling or a Lambda.
         """
-        tensors = to_tensors(self.graph, take_rows(self.graph, inputs, slice(4)))
-        logits = self.suffix(self.prefix(tensors), ops.convert_to_tensor(self.identity))
-        few = np.nan_to_num(ops.convert_to_numpy(logits)[:, :16])
+        few = np.nan_to_num(self.reference_logits(inputs, slice(4))[:, :16])
         return {"logits": few.ravel().tolist(), "tolerance": tolerance(self.graph)}
 
     def check_unchanged(self) -> None:

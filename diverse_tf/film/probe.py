@@ -10,6 +10,7 @@ from keras import ops, tree
 from diverse_tf.errors import DiverseError, brief, listing
 from diverse_tf.film.graph import Graph, Value, replay
 from diverse_tf.film.inputs import flat_inputs, take_rows
+from diverse_tf.film.precision import full_precision
 
 _PROBE_ELEMENTS = 2**15
 _FREE_AXIS_SIZES = (32, 128)
@@ -44,14 +45,16 @@ def probe_original(
 
 def run_model(model: keras.Model, graph: Graph, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
     inputs = tree.pack_sequence_as(graph.inputs, to_tensors(graph, rows))
-    return [ops.convert_to_numpy(x) for x in tree.flatten(model(inputs, training=False))]
+    with full_precision():
+        return [ops.convert_to_numpy(x) for x in tree.flatten(model(inputs, training=False))]
 
 
 def run_graph(
     graph: Graph, rows: Sequence[np.ndarray], wanted: Sequence[Value], **options: Any
 ) -> list[np.ndarray]:
     known = dict(zip(graph.flat_inputs, to_tensors(graph, rows), strict=True))
-    return [ops.convert_to_numpy(x) for x in replay(graph.steps, known, wanted, **options)]
+    with full_precision():
+        return [ops.convert_to_numpy(x) for x in replay(graph.steps, known, wanted, **options)]
 
 
 def to_tensors(graph: Graph, rows: Sequence[np.ndarray]) -> list[Any]:

@@ -1,12 +1,14 @@
 """How a Keras model that is to be searched takes data: `prepare` asks it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import tree
+from scipy.special import softmax
 
 from diverse_tf.data.classes import check_class_count, encoded
 from diverse_tf.data.columns import ColumnRoles, Feed, choose_columns, shaped, slots_of
@@ -19,6 +21,9 @@ from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.film.trace import trace
+from diverse_tf.sets.fit_checks import fits_better
+
+_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,18 +57,18 @@ class KerasReader:
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[FilmNetwork]:
         y, names = encoded(y, classes)
-        network = self._network(*next(iter(x.items()))).deciding_at(self.threshold)
+        network = self.network(*next(iter(x.items())))
         network.check_unchanged()
         check_class_count(names, network.task.classes)
         splits = {
             name: Split(flat_inputs(network.graph, x[name], f"{name} x"), _labels(network, y, name))
             for name in x
         }
-        return Settled(network, splits, names)
+        return Settled(network, splits, names, partial(_prefers, network))
 
-    def _network(self, split: str, example: Any) -> FilmNetwork:
+    def network(self, split: str, example: Any) -> FilmNetwork:
         if isinstance(self.model, FilmNetwork):
-            return self.model
+            return self.model.deciding_at(self.threshold)
         return rebuild(
             self.model,
             latent_dim=self.latent_dim,
@@ -73,7 +78,7 @@ class KerasReader:
             output_kind=self.output_kind,
             example=example,
             example_name=f"{split} x",
-        )
+        ).deciding_at(self.threshold)
 
     def _trace(self, table: Table) -> Graph:
         """A subclassed model may declare no inputs; then it gets the table as one matrix."""
@@ -93,16 +98,37 @@ def _labels(network: FilmNetwork, by_split: Mapping[str, Any], split: str) -> np
     return None if y is None else network.task.targets(y, f"{split} y")
 
 
+def _prefers(network: FilmNetwork, first: Any, second: Any, labels: np.ndarray | None) -> bool:
+    """Its vocabularies decide; where they see no difference, the loss does."""
+    graph = network.graph
+    versions = [flat_inputs(graph, x) for x in (first, second)]
+    unknown = [sum(len(words) for _, words, _ in _unknown_words(graph, x)) for x in versions]
+    if unknown[0] != unknown[1] or labels is None:
+        return unknown[0] < unknown[1]
+    runs = np.array_split(np.arange(len(labels)), -(-len(labels) // _ROWS_AT_ONCE))
+    logits = (
+        np.concatenate([network.reference_logits(x, rows) for rows in runs]) for x in versions
+    )
+    return fits_better(network.task, labels, *(softmax(part, axis=1) for part in logits))
+
+
 def _note_unknown_words(graph: Graph, feeds: Sequence[Feed], arrays: Sequence[np.ndarray]) -> None:
-    """A lookup reads a word that it does not know as "other", without a sign."""
-    for spec, feed, array in zip(graph.flat_inputs, feeds, arrays, strict=True):
+    for position, unknown, known in _unknown_words(graph, arrays):
+        caveat(
+            "unknown_words",
+            f"The model does not know {listing(unknown, 4)} in column "
+            f"{feeds[position].columns[0]!r}. It knows {listing(known, 4)}.",
+        )
+
+
+def _unknown_words(
+    graph: Graph, arrays: Sequence[np.ndarray]
+) -> Iterator[tuple[int, list[str], list[str]]]:
+    """A lookup reads a word that it does not know as "other", without a sign. For each input that
+    has any: its position, those words, and the ones that are known."""
+    for position, (spec, array) in enumerate(zip(graph.flat_inputs, arrays, strict=True)):
         step = graph.sole_consumer(spec)
-        if step is None or type(step.op) is not keras.layers.StringLookup:
-            continue
-        known = [str(word) for word in step.op.get_vocabulary(include_special_tokens=False)]
-        if unknown := sorted(set(array.flat) - set(known)):
-            caveat(
-                "unknown_words",
-                f"The model does not know {listing(unknown, 4)} in column {feed.columns[0]!r}. "
-                f"It knows {listing(known, 4)}.",
-            )
+        if step is not None and type(step.op) is keras.layers.StringLookup:
+            known = [str(word) for word in step.op.get_vocabulary(include_special_tokens=False)]
+            if unknown := sorted(set(array.flat) - set(known)):
+                yield position, unknown, known

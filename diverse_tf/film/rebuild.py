@@ -9,8 +9,9 @@ import keras
 import numpy as np
 from keras import tree
 
+from diverse_tf.data.datasets import dataset_pair, is_dataset
 from diverse_tf.errors import MAX_LATENT_DIM, MAX_SEED, DiverseError, caveat, check_integer, listing
-from diverse_tf.film.head import find_head, refuse_regression
+from diverse_tf.film.head import find_head, head_as_trained
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.probe import agree, probe_original
 from diverse_tf.film.sites import Site, find_sites, select_sites, unseen_layers
@@ -33,11 +34,10 @@ def rebuild(
 ) -> FilmNetwork:
     latent_dim = check_integer("latent_dim", latent_dim, 1, MAX_LATENT_DIM)
     seed = check_integer("seed", seed, 0, MAX_SEED)
+    example = dataset_pair(example, example_name)[0] if is_dataset(example) else example
     graph = trace(model, example)
     probe, outputs = probe_original(model, graph, example, example_name)
-    head = find_head(graph, probe, outputs, output, output_kind)
-    if output_kind == "auto":
-        refuse_regression(model, graph, head)
+    head = head_as_trained(model, graph, probe, outputs, output, output_kind)
     unseen = unseen_layers(graph, head.scores)
     chosen = select_sites(find_sites(graph, head.scores, embedding=embedding), sites, unseen)
     if unseen and sites is None:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import layers, ops, tree
+from scipy import sparse
 
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.copies import call_copy, copy_config, is_linear_layer, leaving_no_trace
@@ -62,7 +63,7 @@ def _symbolic_inputs(model: keras.Model, example: Any) -> Any:
 
 
 def _input_for_array(array: Any, name: str | None = None) -> keras.KerasTensor:
-    array = np.asarray(array)
+    array = array if sparse.issparse(array) else np.asarray(array)
     dtypes = {"f": "float32", "O": "string", "U": "string", "S": "string"}
     dtype = dtypes.get(array.dtype.kind, array.dtype.name)
     return keras.Input(array.shape[1:], dtype=dtype, name=name)
@@ -121,9 +122,9 @@ class _Tracer:
     def flatten(self, view: keras.Model, name: str) -> Graph:
         inputs = []
         for declared in view.inputs:
-            if getattr(declared, "sparse", False) or getattr(declared, "ragged", False):
+            if getattr(declared, "ragged", False):
                 raise DiverseError(
-                    f"Input {declared.name!r} is sparse or ragged. Give the model a dense Input."
+                    f"Input {declared.name!r} is ragged. Give the model a dense Input."
                 )
             inputs.append(keras.Input(declared.shape[1:], dtype=declared.dtype))
             self._new_value(inputs[-1], unique_name(declared.name, self.names))

@@ -5,7 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from diverse_tf.data.alignment import aligned, index_of
+from diverse_tf.data.datasets import rows_of
+from diverse_tf.data.row_views import dense
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
 from diverse_tf.ranking.features import Groups, column_names, grouped, permuted
 from diverse_tf.sets.fitted import Pool
@@ -35,6 +39,8 @@ def permutation_importance(
             regressors and "log_loss" for classifiers.
         repeats: how many permutations, or "all" for the exact mean over all pairs of rows.
     """
+    x = np.asarray(dense(x)) if sparse.issparse(x) else rows_of(x, "x")
+    y = aligned(y, index_of(x), "y")
     pool = Pool.of(models, x, y, task)
     targets, measure = pool.targets(y), pool.task.loss(loss)
     if isinstance(x, pd.DataFrame):

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from diverse_tf.data.datasets import rows_of
+from diverse_tf.data.row_views import dense
 from diverse_tf.errors import DiverseError, listing
 
 MAX_FEATURES = 2_000
@@ -64,6 +66,7 @@ def checked_rankings(ranks: Any) -> Rankings:
 
 def numeric_table(given: Any, name: str) -> pd.DataFrame:
     """Finite floats under distinct column names."""
+    given = dense(rows_of(given, name))
     try:
         table = given if isinstance(given, pd.DataFrame) else pd.DataFrame(np.asarray(given))
     except ValueError as error:

@@ -75,7 +75,7 @@ def _outputs(outputs: Any) -> pd.DataFrame:
                 "The index needs one number per row, and classes have no order. Pass one class's "
                 "probabilities: set.probabilities[:, :, k]."
             )
-        values = values.argmax(axis=2)
+        values = outputs.decide(values)
     return numeric_table(
         pd.DataFrame(values, list(outputs.models or range(len(values)))), "outputs"
     )

@@ -1,7 +1,9 @@
 """Figures. They are built without pyplot, so they need no display and leave no global state."""
 
 import math
+import re
 import textwrap
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from diverse_tf.data.atomic import writing
+from diverse_tf.errors import warn
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 _GREEN, _RED, _GREY = "#2a9d6f", "#d1495b", "#9aa0a6"
@@ -102,5 +105,15 @@ def _vote_bars(axes: Axes, votes: np.ndarray, label: int) -> None:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    with writing(path) as partial:
+    with writing(path) as partial, warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
         figure.savefig(partial, dpi=120)
+    # matplotlib warns once for each letter, and each time that it lays the text out.
+    others = [w for w in warned if not re.match("Glyph|Matplotlib currently", str(w.message))]
+    for other in others:
+        warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    if len(others) < len(warned):
+        warn(
+            f"The font lacks some letters in {path.name}, which show as boxes. The tables have "
+            "the names. To draw them, set matplotlib's font.family to a font that has them."
+        )

@@ -48,9 +48,9 @@ def method_comparison(comparison: MethodComparison, title: str = "The aggregator
     sns.heatmap(
         shown.to_numpy(), fmt="g", cmap="Blues_r", xticklabels=list(shown), ax=left, **style
     )
-    _name_rows(left, np.arange(len(shown)) + 0.5, shown.index)
     left.set_title("Rank by each method" + _cut(len(comparison.ranks)))
     sns.heatmap(comparison.agreement, fmt=".2f", cmap="Greens", vmin=0, vmax=1, ax=right, **style)
+    _name_rows(left, np.arange(len(shown)) + 0.5, shown.index)  # after seaborn's own drawing
     right.set_title("Agreement between methods (Kendall's τ-b)")
     for axes in (left, right):
         axes.tick_params(axis="x", labelrotation=90)

@@ -134,6 +134,11 @@ def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
         decisions += " These are lower bounds: a longer search can only find more."
     if contested and (pairwise := summary["pairwise_disagreement"]) is not None:
         decisions += f" Two members differ on {pairwise:.2%} of the rows, on average."
+    if contested and (distinct := summary["distinct_members"]) < summary["members"]:
+        decisions += (
+            f" Only {distinct:,} of the {summary['members']:,} members are distinct in their "
+            "decisions."
+        )
     labelled = "test" in summary["reference_loss"]
     scores = (
         f"The probability of the {'true' if labelled else 'predicted'} class varies among them by "

@@ -11,7 +11,7 @@ import pandas as pd
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.splits import Split, without_objects
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, listing
 from diverse_tf.ranking.summary import FeatureRanking
 from diverse_tf.runs import migrations
 from diverse_tf.runs.migrations import FORMAT
@@ -25,6 +25,7 @@ from diverse_tf.runs.storage import (
     write_arrays,
     write_json,
 )
+from diverse_tf.runs.summary import ALWAYS_THERE
 from diverse_tf.sets.fitted_members import MODEL_FILE
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import RULES, Rule
@@ -117,6 +118,8 @@ def read_run(folder: Path) -> Run:
     if not (folder / SUMMARY).exists():
         raise DiverseError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
     summary, is_film = read_json(folder / SUMMARY), provenance["members"].get("kind") == "film"
+    if missing := [key for key in ALWAYS_THERE if key not in summary]:
+        raise DiverseError(f"{folder / SUMMARY} is damaged: it lacks {listing(missing, 4)}.")
     found, other_version = _read_set(folder, provenance)
     stored_notes = read_json(folder / _ANNOTATIONS)
     with reading(folder / _ANNOTATIONS):

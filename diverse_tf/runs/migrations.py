@@ -33,6 +33,7 @@ def run_from(stored: Run, version: int) -> Run:
         return stored
     added = {
         "source": "search",
+        "distinct_members": stored.rashomon_set.distinct_members(),
         "pairwise_disagreement": stored.rashomon_set.pairwise_disagreement(),
         "caveats": [_UNRECORDED._asdict()],
     }

@@ -44,8 +44,10 @@ def read_arrays(path: Path, *advice: str) -> dict[str, np.ndarray]:
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     present = {name: array for name, array in arrays.items() if array is not None}
+    # NumPy would pickle these, and before 2.2 cannot be told not to.
+    assert not any(np.dtype(getattr(array, "dtype", int)).hasobject for array in present.values())
     with writing(path) as partial:
-        np.savez(partial, allow_pickle=False, **present)
+        np.savez(partial, **present)
 
 
 def table_arrays(table: pd.DataFrame, prefix: str) -> dict[str, np.ndarray]:

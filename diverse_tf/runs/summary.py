@@ -13,6 +13,11 @@ FROM_THE_SOURCE = (
     *("latent_dim", "sigma0", "compiler", "sites", "unseen_layers", "search_seconds"),
     *("reference_loss", "reference_accuracy"),
 )
+# Every format has had these.
+ALWAYS_THERE = (
+    *("message", "candidates", "members", "ambiguity", "threshold", "classes", "columns"),
+    *("epsilon", "seed", "rows", "reference_loss", "reference_accuracy", "ranking", "seconds"),
+)
 
 
 def summary_of(
@@ -29,6 +34,7 @@ def summary_of(
     return {
         "message": None,
         **found.metrics(),
+        "distinct_members": found.distinct_members(),
         "pairwise_disagreement": found.pairwise_disagreement(),
         "val_accuracy_range": [min(accuracies), max(accuracies)] if accuracies else None,
         "majority_accuracy": majority,

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.atomic import writing
+from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split, without_objects
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.runs.folder import PROVENANCE, SUMMARY
 from diverse_tf.runs.identity import same_outputs
 from diverse_tf.runs.storage import read_json, write_json
 
@@ -17,6 +20,7 @@ TABLE = "sweep.csv"
 MODEL = "inputs/model.keras"
 
 _IDENTITY = "sweep.json"
+_ANNOTATIONS = "inputs/annotations.json"
 
 
 def claim(folder: Path, identity: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> None:
@@ -27,7 +31,7 @@ def claim(folder: Path, identity: Mapping[str, Any], fingerprint: Mapping[str, A
             raise DiverseError(f"{folder} already holds {listing(clashing)}. Choose another.")
         write_json(path, {"format": FORMAT, **identity, "fingerprint": fingerprint})
         return
-    stored = read_json(path)
+    stored = {"annotations": identity["annotations"], **read_json(path)}  # the first had none
     if stored.get("format") != FORMAT:
         raise DiverseError(f"{path} is damaged, or from a later version. Upgrade diverse_tf.")
     differing = [name for name, value in identity.items() if stored.get(name) != value]
@@ -48,8 +52,20 @@ def write_rows(folder: Path, run: str, rows: list[dict[str, Any]]) -> None:
     write_json(folder / "rows" / f"{run}.json", {"rows": rows})
 
 
-def write_splits(folder: Path, splits: Mapping[str, Split]) -> None:
-    for name, split in splits.items():
+def annotate(run: Path, annotations: Annotations) -> None:
+    """The first sweeps kept runs without their columns and divisor. One that is taken up again
+    gets them, and is finished anew."""
+    if (run / PROVENANCE).exists():
+        record = read_json(run / PROVENANCE)
+        hashes, own = record.get("sha256", {}), annotations.sha256()
+        if record.get("format") == 1 and hashes.get("annotations") == Annotations().sha256() != own:
+            (run / SUMMARY).unlink(missing_ok=True)
+            write_json(run / PROVENANCE, record | {"sha256": hashes | {"annotations": own}})
+
+
+def write_data(folder: Path, data: Data) -> None:
+    write_json(folder / _ANNOTATIONS, data.annotations.to_json())
+    for name, split in data.splits.items():
         arrays = {f"input_{index:04}": x for index, x in enumerate(split.inputs)}
         for part, array in {**arrays, "labels": split.labels}.items():
             if array is not None:
@@ -57,7 +73,12 @@ def write_splits(folder: Path, splits: Mapping[str, Split]) -> None:
                     np.save(path, without_objects(array), allow_pickle=False)
 
 
-def read_split(folder: Path, name: str) -> Split:
+def read_data(folder: Path) -> tuple[dict[str, Split], Annotations]:
+    splits = {name: _read_split(folder, name) for name in ("train", "val", "test")}
+    return splits, Annotations.from_json(read_json(folder / _ANNOTATIONS))
+
+
+def _read_split(folder: Path, name: str) -> Split:
     """Mapped into memory, so that the workers of one machine share it."""
     labels = folder / "inputs" / name / "labels.npy"
     inputs = [np.load(path, mmap_mode="r") for path in sorted(labels.parent.glob("input_*.npy"))]

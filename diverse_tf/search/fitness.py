@@ -3,7 +3,7 @@
 import numpy as np
 
 _LEAST_DIVERSITY = 1e-300
-_LEAST_EPSILON = 1e-8
+_EPSILONS = 1e-8, 1e100  # whose squares are neither 0 nor infinite
 _WORST = -1e300
 
 
@@ -21,7 +21,7 @@ def log_fitness(
     It is always finite: a candidate that overflowed ranks last.
     """
     increase = (loss - reference_loss) / (reference_loss + 1e-8)  # Eq. 8
-    log_penalty = -(increase**2) / (2 * max(epsilon, _LEAST_EPSILON) ** 2)  # Eq. 9
+    log_penalty = -(increase**2) / (2 * np.clip(epsilon, *_EPSILONS) ** 2)  # Eq. 9
     diversity = lam * tvd + (1 - lam) * disagreement  # Eq. 10
     value = np.log(np.maximum(diversity, _LEAST_DIVERSITY)) + log_penalty  # Eq. 11
     return np.nan_to_num(value, nan=_WORST, neginf=_WORST)

@@ -17,6 +17,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.fisher import Ellipsoid
 from diverse_tf.search.steering import Steering, top_classes
+from diverse_tf.sets.fit_checks import note_misfit
 from diverse_tf.sets.members import Advance
 
 MAX_MODULATION_BYTES = 2**30
@@ -46,8 +47,9 @@ def find_flips(
     if len(rows) > (most := MAX_MODULATION_BYTES // network.identity.nbytes):
         raise DiverseError(f"With this model, flip takes {most:,} rows at once, not {len(rows):,}.")
     engine = engine_for(network, [train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
-    on_train = engine.load(train.inputs, train.labels, "train")
-    on_val = engine.load(val.inputs, val.labels, "val")
+    on_train = engine.load_split(train, "train")
+    on_val = engine.load_split(val, "val")
+    note_misfit(network.task, "val", val.labels, on_val.reference, None, on_val.loss)
     found = FlipSearch(engine, on_train, on_val, rows.inputs, epsilon, seed).run(advance)
     missing, within = found.to_class < 0, found.loss_increase <= epsilon
     columns = {

@@ -1,6 +1,6 @@
 """The members that a search finds: modulations of one network."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from diverse_tf.data.splits import Split
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.engine.plan import engine_for
 from diverse_tf.engine.sensitivity import layerwise_sensitivity
-from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.errors import check_number
 from diverse_tf.film.export import export, storable_reference
 from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
@@ -100,15 +100,13 @@ class FilmMembers(Members):
 
     def flip(
         self,
-        splits: Mapping[str, Split | None],
+        splits: Callable[[str], Split],
         rows: Sequence[int],
         epsilon: Any,
         seed: int,
         advance: Advance,
     ) -> tuple[pd.DataFrame, "FilmMembers"]:
-        train, val, test = (splits[name] for name in ("train", "val", "test"))
-        if train is None or val is None or test is None:
-            raise DiverseError("This run holds no test rows, as they were too large. Use dv.flip.")
+        train, val, test = (splits(name) for name in ("train", "val", "test"))
         self.network.check_unchanged()
         options = check_number("epsilon", epsilon, 0), seed, self.compiler, advance
         table, modulations = find_flips(self.network, train, val, test.take(rows), *options)
@@ -131,4 +129,4 @@ class FilmMembers(Members):
         assert val is not None, "a search always keeps its validation rows"
         self.network.check_unchanged()
         engine = engine_for(self.network, [val.inputs], passes, self.compiler)
-        return engine, engine.load(val.inputs, val.labels, "val")
+        return engine, engine.load_split(val, "val")

@@ -39,7 +39,7 @@ class Steering:
     def __init__(self, gradients: Gradients, train: Rows, epsilon: float) -> None:
         self.gradients, self.train = gradients, train
         self.effort = effort_for(gradients.engine, train)
-        self.budget = _BUDGET * max(epsilon, 1e-6)
+        self.budget = _BUDGET * float(np.clip(epsilon, 1e-6, 1e6))
         # Doubtful rows carry most of the KL, so draw them more often and weigh them less.
         doubt = np.sqrt(np.maximum(1 - train.reference.max(axis=1).astype(float), 1e-12))
         self.chances = (doubt / doubt.sum() + 1 / len(doubt)) / 2

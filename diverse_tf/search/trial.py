@@ -1,6 +1,5 @@
 """One search on one network: propose on train, admit on validation, and only then predict test."""
 
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -14,8 +13,7 @@ import pandas as pd
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import stratified_sample
 from diverse_tf.engine.evaluation import Engine, Rows, Scores
-from diverse_tf.engine.plan import engine_for
-from diverse_tf.errors import caveat
+from diverse_tf.engine.plan import engine_beside, engine_for
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.sites import unseen_layers
 from diverse_tf.search.base import Columns, Search, SearchData
@@ -23,6 +21,7 @@ from diverse_tf.search.checkpoint import Checkpoint, collect
 from diverse_tf.search.members import latent_columns
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets import spill
+from diverse_tf.sets.fit_checks import note_misfit
 from diverse_tf.sets.members import Advance
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule, admitted
@@ -32,6 +31,7 @@ from diverse_tf.sets.rules import Rule, admitted
 class Trial:
     """
     Attributes:
+        tester: the engine for the test rows.
         rows: the reference on each split.
         guide: the training rows that the search sees.
         start: an interrupted run's progress, or none, with the time that loading took.
@@ -40,6 +40,7 @@ class Trial:
     settings: Settings
     data: Data
     engine: Engine
+    tester: Engine
     rows: dict[str, Rows]
     guide: Rows
     start: Checkpoint
@@ -53,30 +54,25 @@ class Trial:
         train, val, test = (data.splits[name] for name in ("train", "val", "test"))
         sample = stratified_sample(train, settings.search_rows, search.seed)
         start = resumed or Checkpoint(settings.compile)
-        used = [split.inputs for split in (sample, val, test)]
-        engine = engine_for(network, used, search.candidates, start.compiler)
-        is_whole, cached = (
-            sample is train and settings.precision == "float32",
-            search.scores_on_train,
-        )
+        # The test rows have no say in the plan, whose chunks and rounding shape the search.
+        engine = engine_for(network, [sample.inputs, val.inputs], search.candidates, start.compiler)
+        is_whole = sample is train and settings.precision == "float32"
         # The cache goes first to the rows that are passed over most.
-        on_val = engine.load(val.inputs, val.labels, "val")
-        on_train = guide = engine.load(
-            train.inputs, train.labels, "train", cached=is_whole and cached
+        on_val = engine.load_split(val, "val")
+        on_train = guide = engine.load_split(
+            train, "train", cached=is_whole and search.scores_on_train
         )
         if not is_whole:
-            part = sample.inputs, sample.labels, "train"
-            guide = engine.load(*part, settings.precision, cached=cached)
-        rows = {
-            "train": on_train,
-            "val": on_val,
-            "test": engine.load(test.inputs, test.labels, "test"),
-        }
-        if network.task.is_near_chance(np.asarray(val.labels), on_val.reference, on_val.loss):
-            _note_near_chance(on_val, network.task.classes)
+            guide = engine.load_split(
+                sample, "train", settings.precision, cached=search.scores_on_train
+            )
+        tester = engine_beside(engine, test.inputs)
+        rows = {"train": on_train, "val": on_val, "test": tester.load_split(test, "test")}
+        names = data.annotations.classes
+        note_misfit(network.task, "val", val.labels, on_val.reference, names, on_val.loss)
         seconds = start.seconds + time.perf_counter() - began
         start = replace(start, compiler=engine.compiler, seconds=seconds)
-        return cls(settings, data, engine, rows, guide, start)
+        return cls(settings, data, engine, tester, rows, guide, start)
 
     @property
     def rule(self) -> Rule:
@@ -172,14 +168,5 @@ class Trial:
         self, rows: Rows, found: Checkpoint, members: np.ndarray
     ) -> Iterator[tuple[Scores, np.ndarray]]:
         modulations = (self._modulations(found.columns, member[None])[0] for member in members)
-        return self.engine.probabilities(rows, modulations)
-
-
-def _note_near_chance(val: Rows, classes: int) -> None:
-    caveat(
-        "near_chance",
-        f"The model does little better than chance on the validation rows (accuracy "
-        f"{val.accuracy:.1%}, loss {val.loss:.3g}; guessing gives {1 / classes:.1%} and "
-        f"{math.log(classes):.3g}). Check that the data has the preprocessing and the class "
-        "order of training: see --divide-by, --features and --classes.",
-    )
+        engine = self.tester if rows is self.rows["test"] else self.engine
+        return engine.probabilities(rows, modulations)

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.errors import DiverseError, check_number, listing
-from diverse_tf.sets.fitted import Pool
+from diverse_tf.data.prepare import Data
+from diverse_tf.errors import DiverseError, check_number, listing, noted
+from diverse_tf.sets.fit_checks import note_misfit
+from diverse_tf.sets.fitted import Pool, PooledModels
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, Threshold, admitted
 from diverse_tf.tasks import Task
+
+_MOST_MISFITS = 4
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,14 @@ class Contenders:
         if reference not in self.names:
             raise DiverseError(f"reference {reference!r} is not among {listing(self.names)}.")
 
+    def note_misfit(self, data: Data, names: list[Any]) -> None:
+        """Of these models, on the first split. Past a few, more caveats would add nothing."""
+        (split, rows), before = next(iter(data.splits.items())), len(noted())
+        for name in names:
+            if len(noted()) - before < _MOST_MISFITS:
+                probs, classes = self.predict(name, split), data.annotations.classes
+                note_misfit(self.task, split, rows.labels, probs, classes, model=f"Model {name!r}")
+
     def scored(self, split: str, y: Any, score: Any = None) -> pd.DataFrame:
         """A line per model: its loss, its `score`, and the task's own score, named by the split."""
         own = next(iter(self.task.scores))
@@ -83,6 +95,6 @@ class Contenders:
         of_reference = self.predict(reference, split)
         predictions = np.array([self.predict(name, split) for name in members])
         predictions = predictions.reshape(-1, *of_reference.shape)
-        models = {name: self.pool.models[name] for name in members} if self.pool else None
+        models = PooledModels.of(self.pool, members) if self.pool else None
         threshold = getattr(self.task, "threshold", None)
         return RashomonSet(candidates, rule, of_reference, predictions, labels, models, threshold)

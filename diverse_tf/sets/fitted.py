@@ -2,18 +2,20 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.columns import Feed
+from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, check_choice, listing
-from diverse_tf.sets.fitted_columns import as_taken
-from diverse_tf.sets.outputs import converted, form_of, note_only_decisions, output_of
+from diverse_tf.sets.fitted_columns import as_taken, feeds_of
+from diverse_tf.sets.outputs import converted, form_of, is_keras, note_only_decisions, output_of
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks import KINDS, Classification, Regression, Task
+from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name
 
 Samples = Mapping[Any, np.ndarray]  # each model's output on the same rows
 
@@ -25,19 +27,27 @@ class Pool:
         forms: what each model's output is.
         classes: the labels that the predictions' columns stand for, or None for regression.
         feeds: the columns that each model reads of a DataFrame, if they were chosen.
+        threshold: for two classes, the probability above which a model decides 1.
     """
 
     models: dict[Any, Any]
     forms: dict[Any, str]
     classes: pd.Index | None
     feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
+    threshold: float | None = None
 
     @classmethod
     def of(cls, models: Any, x: Any, y: Any, task: str) -> "Pool":
-        if isinstance(models, RashomonSet):
-            task = models.task.kind
-        models = named(models)
-        return cls.seeing(models, {n: output_of(n, m, x) for n, m in models.items()}, y, task)
+        """A set's models keep the columns, classes and threshold that they were admitted with."""
+        if isinstance(models, RashomonSet) and isinstance(models.models, PooledModels):
+            return replace(models.models.pool, models=named(models), threshold=models.threshold)
+        task = models.task.kind if isinstance(models, RashomonSet) else task
+        threshold = models.threshold if isinstance(models, RashomonSet) else None
+        models, feeds = named(models), {}
+        if isinstance(x, pd.DataFrame):
+            feeds = {n: feeds_of(m, Table.of(x, "x"), ColumnRoles()) for n, m in models.items()}
+        samples = {n: output_of(n, m, as_taken(m, x, feeds.get(n))) for n, m in models.items()}
+        return replace(cls.seeing(models, samples, y, task), feeds=feeds, threshold=threshold)
 
     @classmethod
     def seeing(cls, models: dict[Any, Any], samples: Samples, y: Any, task: str) -> "Pool":
@@ -59,7 +69,11 @@ class Pool:
 
     @property
     def task(self) -> Task:
-        return Regression() if self.classes is None else Classification(len(self.classes))
+        return (
+            Regression()
+            if self.classes is None
+            else Classification(len(self.classes), self.threshold)
+        )
 
     def predict(self, name: Any, x: Any) -> np.ndarray:
         model = self.models[name]
@@ -81,6 +95,18 @@ class Pool:
             unknown = listing(dict.fromkeys(y[indices < 0].tolist()))
             raise DiverseError(f"{name} holds {unknown}; the models know {listing(self.classes)}.")
         return indices
+
+
+class PooledModels(dict[Any, Any]):
+    """A set's `models`, which remember how they were read."""
+
+    pool: Pool
+
+    @classmethod
+    def of(cls, pool: Pool, names: list[Any]) -> "PooledModels":
+        models = cls((name, pool.models[name]) for name in names)
+        models.pool = pool
+        return models
 
 
 def named(models: Any) -> dict[Any, Any]:
@@ -119,7 +145,14 @@ def _task(models: Mapping[Any, Any], samples: Samples, y: Any) -> str:
             return "classification"
         if hasattr(model, "get_params"):  # scikit-learn's interface, without classes
             return "regression"
-        if labels <= {0, 1}:
+        is_probability = sample.min() >= 0 and sample.max() <= 1
+        if (
+            is_keras(model)
+            and is_for_quantities(loss_name(getattr(model, "loss", None)))
+            and not is_probability
+        ):
+            return "regression"
+        if labels <= {0, 1} or labels == {-1, 1} or (len(labels) == 2 and is_probability):
             return "classification"
         if set(np.unique(sample).tolist()) <= labels and np.all(sample % 1 == 0):
             raise DiverseError(
@@ -141,6 +174,8 @@ def _classes(models: Mapping[Any, Any], samples: Samples, y: Any) -> pd.Index:
     if (declared := declared_classes(models)) is not None:
         return declared
     widths = [sample.shape[1] for sample in samples.values() if sample.ndim == 2]
+    if widths[:1] == [2] and np.array_equal(np.unique(y), [-1, 1]):
+        return pd.Index([-1, 1])
     if widths or np.ndim(y) == 2 < np.shape(y)[-1] + 1:
         return pd.RangeIndex((widths or [np.shape(y)[-1]])[0])
     labels = np.unique(y)

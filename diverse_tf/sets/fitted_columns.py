@@ -14,8 +14,10 @@ def feeds_of(model: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
     if specs := _keras_inputs(model):
         return choose_columns(slots_of(getattr(model, "input", specs), specs), table, roles)
     declared = list(getattr(model, "feature_names_in_", ()))
-    if declared and all(map(table.get, declared)):
-        return [Feed([table.find(name) for name in declared], is_text=True)]
+    joined = {name.replace(" ", "_"): name for name in table.cells.columns}  # as LightGBM has them
+    found = [table.get(name) or joined.get(name, "") for name in declared]
+    if found and all(found):
+        return [Feed(found, is_text=True)]
     if roles.features is None and not roles.taken and not roles.groups:
         return [Feed(list(table.cells.columns), is_text=True)]
     slot = Slot("", getattr(model, "n_features_in_", None), is_text=not is_keras(model))

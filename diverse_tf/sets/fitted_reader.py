@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import Table, as_texts
 from diverse_tf.errors import DiverseError, caveat, listing
 from diverse_tf.sets.contenders import Contenders
+from diverse_tf.sets.fit_checks import fits_better
 from diverse_tf.sets.fitted import Pool, Samples, are_positions, declared_classes
 from diverse_tf.sets.fitted_columns import as_taken, feeds_of
 from diverse_tf.sets.outputs import output_of
@@ -73,7 +75,13 @@ class FittedReader:
         }
         task = pool.task.deciding_at(self.threshold)
         contenders = Contenders(list(self.models), task, predict, pool, x)
-        return Settled(contenders, splits, _class_names(pool, names))
+        _note_own_thresholds(self.models, self.threshold)
+
+        def prefers(first: Any, second: Any, labels: np.ndarray | None) -> bool:
+            versions = ([pool.predict(name, x) for x in (first, second)] for name in self.models)
+            return labels is not None and any(fits_better(task, labels, *v) for v in versions)
+
+        return Settled(contenders, splits, _class_names(pool, names), prefers)
 
     def _labels(
         self, y: Mapping[str, Any], classes: Sequence[Any] | None, samples: Samples
@@ -100,6 +108,18 @@ def _class_names(pool: Pool, from_labels: list[str] | None) -> list[str] | None:
     return (
         from_labels if are_positions(pool.classes) else as_texts(pd.Series(pool.classes)).tolist()
     )
+
+
+def _note_own_thresholds(models: Mapping[Any, Any], threshold: float | None) -> None:
+    """scikit-learn's threshold wrappers change `predict`, but not the probabilities."""
+    for name, model in models.items():
+        own = getattr(model, "best_threshold_", getattr(model, "threshold", None))
+        if hasattr(model, "predict_proba") and isinstance(own, Real) and own != (threshold or 0.5):
+            caveat(
+                "own_threshold",
+                f"Model {name!r} has a threshold of its own, {float(own):g}, but here all decide "
+                f"at {threshold or 0.5:g}. Pass it as threshold=, or pass the model's `predict`.",
+            )
 
 
 def _note_unchecked_logits(pool: Pool, samples: Samples) -> None:

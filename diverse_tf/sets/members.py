@@ -1,6 +1,6 @@
 """`Members`: the models behind a set, as far as they can still be run."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -50,13 +50,13 @@ class Members:
 
     def flip(
         self,
-        splits: Mapping[str, Split | None],
+        splits: Callable[[str], Split],
         rows: Sequence[int],
         epsilon: Any,
         seed: int,
         advance: Advance,
     ) -> tuple[pd.DataFrame, "Members"]:
-        """A line and a model for each of these test rows."""
+        """A line and a model for each of these test rows. `splits` gives a split by name."""
         _not_searched("Flipping")
 
 

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import expit, softmax
 
+from diverse_tf.data.row_views import dense
 from diverse_tf.data.splits import arrays_of, like
 from diverse_tf.errors import DiverseError, brief, caveat, listing
 from diverse_tf.tasks.labels import SUM_TOLERANCE
@@ -39,9 +41,11 @@ def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
 
 
 def _keras_output(model: Any, x: Any) -> Any:
-    """`predict` refuses arrays of text, which `predict_on_batch` takes."""
+    """`predict` refuses arrays of text, and sparse ones for a dense input."""
     arrays = arrays_of(x)
-    if not any(array.dtype.kind in "OSU" for array in arrays):
+    if sparse.issparse(x):
+        arrays = (dense(x),)
+    elif not any(array.dtype.kind in "OSU" for array in arrays):
         return model.predict(x, batch_size=_BATCH_ROWS, verbose=0)
     starts = range(0, len(arrays[0]), _BATCH_ROWS)
     batches = (

@@ -1,6 +1,8 @@
 """The empirical Rashomon set (Eq. 2), whichever source produced it."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -92,7 +94,9 @@ class RashomonSet:
         rule = replace(self.rule, epsilon=check_number("epsilon", epsilon, 0, self.rule.epsilon))
         kept = admitted(rule, self.candidates)[self.members]
         if not kept.all():
-            models = self.models and dict(compress(self.models.items(), kept))
+            models: Any = copy(self.models)  # of its own kind, which may know more than a dict
+            for name in list(compress(self.models or (), ~kept)):
+                del models[name]
             if isinstance(self.predictions, np.memmap):
                 members = (probs[None] for probs in each(self.predictions, np.flatnonzero(kept)))
                 predictions = stacked(members, (int(kept.sum()), *self.reference.shape), None)
@@ -131,6 +135,10 @@ class RashomonSet:
             return None
         differing = count**2 - np.square(self.votes()).sum(axis=1)
         return float(differing.mean() / (count * (count - 1)))
+
+    def distinct_members(self) -> int:
+        """How many different sets of decisions the members make."""
+        return len({hashlib.sha256(own.tobytes()).digest() for own in self._decisions()})
 
     def growth(self) -> pd.DataFrame:
         """Ambiguity and discrepancy of the first 1, 2, ... members. While they rise, search on."""

@@ -12,6 +12,8 @@ SUM_TOLERANCE = 0.02
 
 
 def unpack(pair: Any, name: str) -> tuple[Any, Any]:
+    if isinstance(pair, tuple | list) and len(pair) == 3:
+        raise DiverseError(f"{name} must be a pair (x, y). Sample weights are not supported.")
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise DiverseError(f"{name} must be a pair of arrays (x, y), not {type(pair).__name__}.")
     if pair[1] is None and name != "test":

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.prepare import Data, prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import arrays_of
@@ -144,7 +145,14 @@ def _with_predictions(predictions: Any, test: Any) -> tuple[Any, Any]:
         return predictions if isinstance(predictions, Table) else (predictions, None), None
     if isinstance(test, tuple | list) and len(test) == 2 and test[0] is None:
         return (predictions, test[1]), None
-    return test, predictions
+    rows = index_of(*test) if isinstance(test, tuple | list) else index_of(test)
+    if isinstance(predictions, Table) and predictions.headers is not None:
+        predictions = replace(
+            predictions, cells=aligned(predictions.cells, rows, "the predictions")
+        )
+    return test, aligned(
+        predictions, rows if rows is not None else index_of(predictions), "the predictions"
+    )
 
 
 def _of_a_set(found: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]:

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from diverse_tf.data.prepare import Data
-from diverse_tf.errors import caveat, listing
+from diverse_tf.errors import caveat
 from diverse_tf.ranking.members import Features
 from diverse_tf.runs.run import Run, all_decisions
 from diverse_tf.sets.changes import change_facts
@@ -20,7 +20,6 @@ from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Everyone
 from diverse_tf.sets.spill import each
-from diverse_tf.tasks import Classification
 from diverse_tf.workflows.measure import Found, Source
 
 
@@ -98,7 +97,7 @@ def _judged(
             score = bar.score if bar and name == "val" else None
             table = table.join(contenders.scored(name, split.labels, score))
     table = table.drop(columns="test_score", errors="ignore")
-    _note_near_chance(contenders, data)
+    contenders.note_misfit(data, contenders.names)
     if bar is None:
         caveat(
             "no_validation",
@@ -114,20 +113,6 @@ def _judged(
             f"reference. The best model on the validation rows is {contenders.names[best]!r}.",
         )
     return table, rule
-
-
-def _note_near_chance(contenders: Contenders, data: Data) -> None:
-    (name, split), task = next(iter(data.splits.items())), contenders.task
-    if split.labels is None or not isinstance(task, Classification):
-        return
-    # The loss is left out, since a forest's probability of 0 makes it huge.
-    is_weak = partial(task.is_near_chance, split.labels, loss=None)
-    if weak := [model for model in contenders.names if is_weak(contenders.predict(model, name))]:
-        caveat(
-            "near_chance",
-            f"On the {name} rows, little better than chance: {listing(weak)}. Check the order of "
-            "the rows and of the classes (--classes).",
-        )
 
 
 def _reference_facts(sets: dict[str, RashomonSet]) -> dict[str, Any]:

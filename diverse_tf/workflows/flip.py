@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from diverse_tf.data.datasets import dataset_pair, is_dataset
+from diverse_tf.data.overlap import note_shared_rows
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.errors import MAX_SEED, check_choice, check_integer, check_number, options_of
@@ -40,9 +40,9 @@ def flip(
     reader = options_of(KerasReader, locals())
     epsilon, seed = check_number("epsilon", epsilon, 0), check_integer("seed", seed, 0, MAX_SEED)
     check_choice("compile", compile, COMPILERS)
-    x = dataset_pair(x, "x")[0] if is_dataset(x) else x
     given = {"train": train, "val": val, "test": (x, None)}
     data, network = prepare(reader, given, Roles.named(roles), seed)
+    note_shared_rows({name: data.splits[name] for name in ("train", "val")})  # x may be any rows
     none_yet = FilmMembers(network, np.zeros((0, network.latent_dim)), compile)
     rows = list(range(len(data.splits["test"])))
-    return flip_rows(none_yet, data.splits, rows, epsilon, seed, progress)
+    return flip_rows(none_yet, data.splits.__getitem__, rows, epsilon, seed, progress)

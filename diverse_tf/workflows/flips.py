@@ -1,7 +1,8 @@
 """`Flips`: what `flip` and `Audit.flip` return."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Flips:
 
 def flip_rows(
     members: Members,
-    splits: Mapping[str, Split | None],
+    splits: Callable[[str], Split],
     rows: list[int],
     epsilon: Any,
     seed: int,
@@ -61,7 +62,16 @@ def flip_in_run(
     last = run.summary["rows"]["test"] - 1
     if not (chosen := [*dict.fromkeys(check_integer("row", row, 0, last) for row in rows)]):
         raise DiverseError("Name a test row or more to flip.")
-    kept = {"train": "train_sample", "val": "validation", "test": "test_rows"}
-    splits = {name: run.rows.get(stored) for name, stored in kept.items()}
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
-    return flip_rows(members.opened(), splits, chosen, epsilon, run.summary["seed"], progress)
+    return flip_rows(
+        members.opened(), partial(_kept, run), chosen, epsilon, run.summary["seed"], progress
+    )
+
+
+def _kept(run: Run, split: str) -> Split:
+    name = {"train": "train_sample", "val": "validation", "test": "test_rows"}[split]
+    if name in run.rows:
+        return run.rows[name]
+    if split == "test" and run.summary["rows"]["test"] > run.rows["validation"].most_stored_rows:
+        raise DiverseError("This run holds no test rows, as they were too large. Use dv.flip.")
+    raise DiverseError(f"{name}.npz is missing from the run's folder. Restore it, or use dv.flip.")

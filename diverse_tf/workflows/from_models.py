@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from diverse_tf.data.datasets import dataset_pair, is_dataset
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.errors import DiverseError, warn
@@ -47,6 +48,7 @@ def from_models(
     bar = Bar(alpha, epsilon, score)
     task = models.task.kind if isinstance(models, RashomonSet) else task
     reader = FittedReader(named(models), task, threshold)
+    val = dataset_pair(val, "val") if is_dataset(val) else val  # once, even if it serves twice
     given = {"val": val, "test": val if test is None else test}
     data, contenders = prepare(reader, given, Roles.named(roles))
     if "val" not in data.splits:
@@ -57,6 +59,9 @@ def from_models(
     table = pd.DataFrame({"model": contenders.names}).join(scores[["val_loss", "val_score"]])
     rule, best = bar.rule(table)
     reference = contenders.names[best] if reference is None else reference
+    if test is not None:
+        data.note_doubts()
+    contenders.note_misfit(data, [contenders.names[best]])  # the rule deals with weaker ones
     found = contenders.admit(table, rule, reference, "test", data.splits["test"].labels)
     if not len(found):
         warn(f"The set is empty: the best score is {table['val_score'][best]:.4g}. Lower alpha.")

@@ -16,7 +16,7 @@ import numpy as np
 from diverse_tf import __version__
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import noted
+from diverse_tf.errors import checked_path, noted
 from diverse_tf.ranking.members import Features, LossesOn, member_importances
 from diverse_tf.ranking.summary import summarise
 from diverse_tf.report.words import headline
@@ -29,7 +29,7 @@ from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.result import Audit
-from diverse_tf.workflows.saving import finish
+from diverse_tf.workflows.saving import finish, restore_missing
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ def measure(
     """Call it inside `noting`. `began` is the clock at the start of the user's call."""
     source.data.note_doubts()
     provenance, defaults = _provenance(source), source.defaults()
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else checked_path(out)
     if folder and is_finished(folder, provenance, defaults):
         return _stored(folder, source)
     find = source.begin(folder, progress)
@@ -135,5 +135,6 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
 
 
 def _stored(folder: Path, source: Source) -> Audit:
-    run = read_run(folder)
-    return Audit(run, source.members(run), {"sensitivity": read_sensitivity(folder)})
+    run, sensitivity = read_run(folder), read_sensitivity(folder)
+    restore_missing(folder, run, sensitivity)
+    return Audit(run, source.members(run), {"sensitivity": sensitivity})

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from diverse_tf.errors import DiverseError, check_integer
+from diverse_tf.errors import DiverseError, check_integer, checked_path
 from diverse_tf.ranking.members import evenly_spaced
 from diverse_tf.report.page import notebook_view
 from diverse_tf.report.words import describe
@@ -110,7 +109,7 @@ class Audit:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file. It has ΔTVD once `sensitivity` has been called."""
-        saving.write_report(Path(path).expanduser(), self._run, self._later.get("sensitivity"))
+        saving.write_report(checked_path(path), self._run, self._later.get("sensitivity"))
 
     def flip(
         self, rows: Iterable[int], *, epsilon: float | None = None, progress: bool | None = None
@@ -141,7 +140,7 @@ class Audit:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the run to a folder. One that holds another run is refused."""
-        path, sensitivity = Path(folder).expanduser(), self._later.get("sensitivity")
+        path, sensitivity = checked_path(folder), self._later.get("sensitivity")
         saving.save(path, self._run, self._members, sensitivity)
 
     def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
@@ -167,7 +166,7 @@ def load(
         custom_objects, safe_mode: as for `keras.saving.load_model`.
         model: the audited model, for a search that had to be saved without it.
     """
-    folder = Path(folder).expanduser()
+    folder = checked_path(folder)
     run = read_run(folder)
     if model is not None and run.summary["source"] != "search":
         raise DiverseError("model= is for the run of a search. Pass the models to dv.compare.")

@@ -1,11 +1,14 @@
 """Writing a run's folder and its report."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.tables import write_table
+from diverse_tf.errors import DiverseError, warn
 from diverse_tf.report.page import page
 from diverse_tf.runs.folder import RANKING_FIGURE, REPORT, write_run, write_sensitivity
 from diverse_tf.runs.identity import claiming
@@ -20,23 +23,45 @@ def save(folder: Path, run: Run, members: Members, sensitivity: pd.DataFrame | N
             write_sensitivity(folder, sensitivity)
         if not finished:
             finish(folder, run, members, sensitivity)
-        elif sensitivity is not None:
+            return
+        if sensitivity is not None:
             write_report(folder / REPORT, run, sensitivity)
+        restore_missing(folder, run, sensitivity)
 
 
 def finish(folder: Path, run: Run, members: Members, sensitivity: pd.DataFrame | None) -> None:
     """The models, the files for people, and then those that reloading needs."""
     members.save(folder)
-    for name in TABLES:
-        if len(table := getattr(run, name)):
-            write_table(folder / f"{name}.csv", table)
-    if run.ranking:
-        # seaborn takes a second to import, which a run without a ranking is spared.
-        from diverse_tf.report import figures, ranking_figures
-
-        figures.save_figure(ranking_figures.audit_ranking(run.ranking), folder / RANKING_FIGURE)
-    write_report(folder / REPORT, run, sensitivity)
+    for name, write in _for_people(run, sensitivity).items():
+        write(folder / name)
     write_run(folder, run)
+
+
+def restore_missing(folder: Path, run: Run, sensitivity: pd.DataFrame | None) -> None:
+    """Write again the files for people that were deleted. Those that are there may be edited."""
+    for name, write in _for_people(run, sensitivity).items():
+        if not (folder / name).exists():
+            try:
+                write(folder / name)
+            except DiverseError as error:  # an archive may be read-only
+                warn(str(error))
+                return
+
+
+def _for_people(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Callable[[Path], None]]:
+    def table(path: Path) -> None:
+        if len(lines := getattr(run, path.stem)):
+            write_table(path, lines)
+
+    def figure(path: Path) -> None:
+        if run.ranking:
+            # seaborn takes a second to import, which a run without a ranking is spared.
+            from diverse_tf.report import figures, ranking_figures
+
+            figures.save_figure(ranking_figures.audit_ranking(run.ranking), path)
+
+    report = partial(write_report, run=run, sensitivity=sensitivity)
+    return {f"{name}.csv": table for name in TABLES} | {RANKING_FIGURE: figure, REPORT: report}
 
 
 def write_report(path: Path, run: Run, sensitivity: pd.DataFrame | None) -> None:

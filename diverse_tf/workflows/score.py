@@ -8,7 +8,7 @@ import pandas as pd
 
 from diverse_tf.data.annotations import Annotations, Texts
 from diverse_tf.data.columns import ColumnRoles
-from diverse_tf.data.datasets import dataset_pair, is_dataset
+from diverse_tf.data.datasets import rows_of
 from diverse_tf.data.prepare import TableReader
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
@@ -38,7 +38,7 @@ def scored(
 def _new_rows(
     reader: TableReader, notes: Annotations, data: Any, id_column: Any, quiet: bool
 ) -> tuple[Any, Texts]:
-    table = dataset_pair(data, "x")[0] if is_dataset(data) else as_table(data, "x")
+    table = as_table(rows_of(data, "x"), "x")
     if not isinstance(table, Table):
         if id_column is not None:
             raise DiverseError("An id column needs a table.")
@@ -48,4 +48,5 @@ def _new_rows(
         reader = reader.for_table(table, ColumnRoles(taken=[*map(table.find, names)]))
         if not quiet and any(len(feed.columns) > 1 for feed in reader.feeds or ()):
             warn("The audit was given arrays, so these columns are taken in the order they come.")
-    return reader.read(table, quiet), {name: table.texts(name).tolist() for name in names}
+    x = reader.read(table.as_written() if notes.keeps_spaces else table, quiet)
+    return x, {name: table.texts(name).tolist() for name in names}

@@ -41,6 +41,7 @@ class Searched(Source):
             "settings": self.settings.recorded() | network.options,
             "sha256": {"model": network.sha256, "projections": projections},
             "versions": backend.versions() | {name: version(name) for name in ("keras", "cma")},
+            "devices": backend.accelerators() or ["CPU"],
             "task": network.task.kind,
             "members": {"kind": "film"},
             "fingerprint": network.fingerprint(self.data.splits["val"].inputs),

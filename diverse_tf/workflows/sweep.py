@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,19 @@ import pandas as pd
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.tables import write_table
-from diverse_tf.errors import DiverseError, check_number, noting, options_of, warn
+from diverse_tf.errors import (
+    DiverseError,
+    check_number,
+    checked_path,
+    noted,
+    noting,
+    options_of,
+    warn,
+)
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.film.sites import as_names
 from diverse_tf.runs import sweep_folder
+from diverse_tf.search.registry import SEARCHES
 from diverse_tf.search.settings import Settings
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.sweep_jobs import METRICS, Job, Lines, attempt, on_cluster
@@ -74,7 +84,7 @@ def sweep(
         roles: `target`, `features`, `split`, `classes` and `divide_by`, as for `audit`.
     """
     options = dict(locals())
-    folder = None if out is None else Path(out).expanduser().resolve()
+    folder = None if out is None else checked_path(out).resolve()
     if scheduler and not folder:
         raise DiverseError("A sweep on a cluster needs out=, a folder that every worker reaches.")
     grid = _grid(options)
@@ -83,19 +93,22 @@ def sweep(
     with noting():
         given = {"train": train, "val": val, "test": test}
         data, network = prepare(reader, given, Roles.named(roles))
+        data.note_doubts()
+        data = replace(data, caveats=noted())
     fixed = network.options | {name: options[name] for name in _FIXED}
     fixed["search_rows"] = search_rows and int(search_rows)
     if folder:
         identity = {"model": network.sha256, **data.sha256, **fixed, "tighter": levels}
+        identity["annotations"] = data.annotations.sha256()
         sweep_folder.claim(folder, identity, network.fingerprint(data.splits["val"].inputs))
 
-    jobs = [Job(settings, fixed, levels, folder, keep_runs, data.caveats) for settings in grid]
+    jobs = [Job(settings, fixed, levels, folder, keep_runs) for settings in grid]
     done = {job.name: sweep_folder.read_rows(folder, job.name) for job in jobs if folder}
     waiting = [job for job in jobs if not done.get(job.name)]
     if scheduler and folder and waiting:
-        finishing = on_cluster(waiting, scheduler, folder, network, data.splits)
+        finishing = on_cluster(waiting, scheduler, folder, network, data)
     else:
-        finishing = (attempt(job, model, network.graph.inputs, data.splits) for job in waiting)
+        finishing = (attempt(job, model, network.graph.inputs, data) for job in waiting)
     with progress_bar("Sweeping", len(waiting), progress, unit="runs") as advance:
         for lines in finishing:
             done[lines[0]["run"]] = lines
@@ -119,7 +132,7 @@ def _grid(options: Mapping[str, Any]) -> Lines:
     values = {name: x if isinstance(x, range) else as_names(x) for name, x in axes.items()}
     if not 0 < (count := math.prod(map(len, values.values()))) <= MAX_RUNS:
         raise DiverseError(f"These lists give {count:,} runs; a sweep takes 1 to {MAX_RUNS:,}.")
-    grid = {}
+    grid: dict[Any, dict[str, Any]] = {}
     for combination in itertools.product(*values.values()):
         given = dict(zip(values, combination, strict=True))
         check_number("epsilon", given["epsilon"], 0)  # a run's name needs the number
@@ -128,5 +141,7 @@ def _grid(options: Mapping[str, Any]) -> Lines:
             raise DiverseError(f"A sweep takes z0 by name, such as 'zeros', not {given['z0']!r}.")
         settings = {name: checked[name] for name in (*given, "candidates")}
         settings["z0"] = given["z0"].removeprefix("z0_")
-        grid[tuple(settings.values())] = settings
+        # A search runs once for all the values of a setting that it does not have.
+        own = {"method", "epsilon", *(field.name for field in fields(SEARCHES[checked["method"]]))}
+        grid.setdefault(tuple(value for name, value in settings.items() if name in own), settings)
     return list(grid.values())

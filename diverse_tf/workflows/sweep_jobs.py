@@ -1,6 +1,7 @@
 """One run of a sweep, in this process or on a Dask worker."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,23 @@ import keras
 from keras import tree
 
 from diverse_tf.data.atomic import writing
-from diverse_tf.data.splits import Split
-from diverse_tf.errors import Caveat, DiverseError, brief, noting
+from diverse_tf.data.prepare import Data
+from diverse_tf.errors import Caveat, DiverseError, brief, noting, options_of
 from diverse_tf.film.export import storable_reference
 from diverse_tf.film.model_files import load_model
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.reader import KerasReader
 from diverse_tf.runs import sweep_folder
+from diverse_tf.search.settings import Settings
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.spill import check_size
 from diverse_tf.tasks import Classification
-from diverse_tf.workflows.audit import audit
+from diverse_tf.workflows.measure import measure
+from diverse_tf.workflows.result import Audit
+from diverse_tf.workflows.searched import Searched
 
 METRICS = Classification.metrics
 
-_SPLITS = ("train", "val", "test")
 
 Lines = list[dict[str, Any]]
 
@@ -35,7 +40,6 @@ class Job:
     tighter: list[float]
     folder: Path | None
     keep_run: bool
-    caveats: tuple[Caveat, ...]
 
     @property
     def name(self) -> str:
@@ -56,16 +60,12 @@ class Job:
         ]
 
 
-def attempt(job: Job, model: keras.Model, nesting: Any, splits: Mapping[str, Split]) -> Lines:
-    pairs = {
-        name: (tree.pack_sequence_as(nesting, list(split.inputs)), split.labels)
-        for name, split in splits.items()
-    }
+def attempt(job: Job, model: keras.Model, nesting: Any, data: Data) -> Lines:
+    """`nesting` is how the model nests its inputs."""
     out = job.folder / "runs" / job.name if job.folder and job.keep_run else None
     try:
-        arguments = {**pairs, **job.settings, **job.options}
-        with noting(job.caveats):
-            result = audit(model, **arguments, rank_features=False, out=out, progress=False)
+        with noting(data.caveats):
+            result = _audit(job, model, nesting, data, out)
         lines = job.lines()
         levels = [line["epsilon"] for line in lines]
         on_test, on_val = (
@@ -81,15 +81,25 @@ def attempt(job: Job, model: keras.Model, nesting: Any, splits: Mapping[str, Spl
     return lines
 
 
+def _audit(job: Job, model: keras.Model, nesting: Any, data: Data, out: Path | None) -> Audit:
+    began, options = time.perf_counter(), {"model": model, **job.settings, **job.options}
+    example = tree.pack_sequence_as(nesting, list(data.splits["train"].inputs))
+    network = options_of(KerasReader, options).network("train", example)
+    settings = Settings.of(options)
+    check_size(settings.search.candidates, len(data.splits["test"]), network.task.classes)
+    if out:
+        sweep_folder.annotate(out, data.annotations)
+    return measure(Searched(data, None, network, settings), out, False, began)
+
+
 def _metrics(rashomon_set: RashomonSet, levels: Sequence[float]) -> Lines:
     return [rashomon_set.within(epsilon).metrics() for epsilon in levels]
 
 
-def _on_worker(job: Job, folder: Path) -> Lines:
+def _on_worker(job: Job, folder: Path, caveats: tuple[Caveat, ...]) -> Lines:
     # The client has just written this file from the model that it holds.
     model = load_model(folder / sweep_folder.MODEL, safe_mode=False)
-    splits = {name: sweep_folder.read_split(folder, name) for name in _SPLITS}
-    return attempt(job, model, model.input, splits)
+    return attempt(job, model, model.input, Data(*sweep_folder.read_data(folder), caveats))
 
 
 def on_cluster(
@@ -97,7 +107,7 @@ def on_cluster(
     scheduler: str,
     folder: Path,
     network: FilmNetwork,
-    splits: Mapping[str, Split],
+    data: Data,
 ) -> Iterator[Lines]:
     try:
         import distributed
@@ -114,8 +124,10 @@ def on_cluster(
             raise DiverseError("Workers need a model that Keras can save. Sweep in one process.")
         with writing(folder / sweep_folder.MODEL) as path:
             model.save(path)
-        sweep_folder.write_splits(folder, splits)
-        futures = {client.submit(_on_worker, job, folder, pure=False): job for job in jobs}
+        sweep_folder.write_data(folder, data)
+        futures = {
+            client.submit(_on_worker, job, folder, data.caveats, pure=False): job for job in jobs
+        }
         for future in distributed.as_completed(futures, loop=client.loop):
             try:
                 yield future.result()

@@ -73,6 +73,7 @@ def test_audit_sensitivity_and_export(files, result):
         ("audit model.keras data.npz --out run --epsilon -1", "epsilon"),
         ("audit model.keras data.npz --out run --sites film_9", "Unknown site"),
         ("audit model.keras data.npz --out data.npz", "is a file"),
+        ("audit model.keras data.npz --out " + "x" * 300, "too long"),
         ("sensitivity .", "not a run folder"),
         ("export run --member 0 --out model.keras", "--overwrite"),
     ],

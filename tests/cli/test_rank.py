@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -83,3 +87,27 @@ def test_all_methods_with_names_that_look_like_code(rank, tmp_path):
     assert "Tied: " in done.stdout
     assert pd.read_csv("o/methods.csv")["feature"][0] == "'=cmd()"
     assert {"consensus.png", "methods.png"} <= {path.name for path in (tmp_path / "o").iterdir()}
+
+
+def test_a_column_of_text_can_be_left_out(rank):
+    noted = "model,a,library,b\nm1,.1,sklearn,.2\nm2,.1,keras,.3\n"
+    assert "'library' holds text, not importances. Leave it out with --ignore" in rank(noted).stderr
+    assert rank(noted, "--ignore", "library").exit_code == 0
+    assert pd.read_csv("o/consensus.csv")["feature"].tolist() == ["b", "a"]
+
+
+def test_letters_that_the_font_lacks_get_one_plain_warning_for_each_figure(rank):
+    done = rank("年龄,收入,c\n.3,.2,.1\n.3,.1,.2\n", "--method", "all")
+    assert [line[:39] for line in done.stderr.splitlines()] == [
+        "Warning: The font lacks some letters in"
+    ] * 2
+
+
+@pytest.mark.parametrize("command", ["rank t.csv --method all", "sweep --help"])
+def test_a_pipe_that_lacks_greek_letters_is_no_crash(rank, command):
+    rank(CLEAN)
+    arguments = [sys.executable, "-m", "diverse_tf", *command.split()]
+    done = subprocess.run(
+        arguments, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True
+    )
+    assert (done.returncode, b"\\u03" in done.stdout) == (0, True), done.stderr

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diverse_tf.data import table_files
+from diverse_tf.data import reading, table_files
 from tests.cli.test_commands import diverse
 from tests.loans import SETTINGS, TABLES, WITH_JOB, dict_model, loan_audit
 
@@ -132,7 +132,7 @@ def test_a_faulty_table_is_refused_by_cause(change, cause):
 
 
 def test_a_table_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(table_files, "MAX_CELLS", 100)
+    monkeypatch.setattr(reading, "MAX_CELLS", 100)
     assert "past the limit" in audit().stderr
 
 

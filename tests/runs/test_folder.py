@@ -128,3 +128,34 @@ def test_the_format_holds_modulations_that_no_z_gives(mlp, copy):
     runs.write_run(copy, replace(run, member_arrays=run.member_arrays | {"modulations": direct}))
     from_bias_alone = keras.ops.softmax(mlp.get_weights()[-1])
     np.testing.assert_allclose(dv.load(copy).export(0)(TEST[0])[5], from_bias_alone, atol=1e-6)
+
+
+def test_repeating_a_call_writes_again_what_was_deleted_and_nothing_else(mlp, copy):
+    before = contents(copy)
+    (copy / "report.html").unlink(), (copy / "samples.csv").unlink()
+    (copy / "candidates.csv").write_text("edited")
+    small_audit(mlp, out=copy)
+    assert {name for name, held in contents(copy).items() if held != before[name]} == {
+        "candidates.csv"
+    }
+
+
+def test_a_summary_or_rows_that_are_missing_are_named(copy, monkeypatch):
+    (copy / "test_rows.npz").unlink()
+    with pytest.raises(dv.DiverseError, match=r"test_rows\.npz is missing"):
+        dv.load(copy).flip([0])
+    monkeypatch.setattr("diverse_tf.data.splits._STORED_BYTES", 1000)
+    with pytest.raises(dv.DiverseError, match="too large"):
+        dv.load(copy).flip([0])
+    (copy / "summary.json").write_text("{}")
+    with pytest.raises(dv.DiverseError, match=r"summary\.json is damaged"):
+        dv.load(copy)
+
+
+@pytest.mark.parametrize(
+    "name", ["x" * 300, "new/" + "x" * 300, "a\0b"], ids=["long", "nested", "nul"]
+)
+def test_a_path_that_cannot_exist_is_refused(mlp, result, tmp_path, name):
+    for use in (result.save, result.report, dv.load, lambda out: small_audit(mlp, out=out)):
+        with pytest.raises(dv.DiverseError, match=r"Cannot|not a run folder"):
+            use(tmp_path / name)

@@ -82,6 +82,15 @@ def test_a_resumed_search_is_the_same_whatever_the_test_rows(
     )
 
 
+@pytest.mark.parametrize("copies", [0.03, 30])
+def test_the_number_of_test_rows_does_not_change_the_members(mlp, found, copies):
+    x = np.resize(TEST[0], (round(copies * len(TEST[0])), 64))
+    other = small_audit(mlp, method="rays", test=(x, None))
+    assert other.candidates["val_loss"].equals(found["rays"].candidates["val_loss"])
+    expected = found["rays"].rashomon_set.probabilities[:, :9]
+    np.testing.assert_allclose(other.rashomon_set.probabilities[:, :9], expected, atol=1e-5)
+
+
 def test_scales_balance_sites_of_unequal_reach(mlp):
     odd = keras.models.clone_model(mlp)
     k1, b1, k2, *rest = mlp.get_weights()

@@ -102,3 +102,29 @@ def test_sensitivity_matches_numpy(mlp, result):
     for column, distance in (("delta_tvd", naive.tvd), ("delta_disagreement", naive.disagreement)):
         expected = {site: mean(distance) - mean(distance, site) for site in m.sites}
         assert table[column].to_dict() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:There is no validation split")
+@pytest.mark.parametrize("value", [1e30, 3e38])
+@pytest.mark.parametrize(("split", "options"), [("test", {}), ("train", {"val": None})])
+def test_a_huge_value_is_blamed_on_its_own_row(mlp, value, split, options):
+    x = X.astype(float)
+    x[507] = value
+    with pytest.raises(dv.DiverseError, match=f"on row 507 of {split}"):
+        small_audit(mlp, **{split: (x, Y)}, **options)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("method", ["diverse", "rays"])
+def test_a_huge_epsilon_admits_every_candidate(mlp, method, tmp_path):
+    result = small_audit(mlp, epsilon=1e160, method=method, candidates=7, out=tmp_path)
+    assert result.summary["members"] == 7
+    with pytest.raises(dv.DiverseError, match="epsilon must be"):
+        small_audit(mlp, epsilon=10**400)
+
+
+def test_members_that_decide_alike_are_counted_once(mlp):
+    result = small_audit(mlp, sigma0=0.05)
+    distinct = len(np.unique(result.rashomon_set.probabilities.argmax(axis=2), axis=0))
+    assert 1 < result.summary["distinct_members"] == distinct < 27
+    assert f"Only {distinct} of the 27 members" in " ".join(repr(result).split())

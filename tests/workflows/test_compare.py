@@ -17,6 +17,7 @@ from tests.loans import (
     TABLES,
     WITH_JOB,
     arrays,
+    codes,
     dict_model,
     fitted_models,
     versions,
@@ -36,10 +37,6 @@ def scores(split):
 
 P = scores("test")
 DECIDED = {name: (p > 0.5).astype(int) for name, p in P.items()}
-
-
-def codes(result):
-    return [caveat["code"] for caveat in result.summary["caveats"]]
 
 
 @only_decisions
@@ -199,7 +196,7 @@ def test_other_predictions_do_not_pass_for_a_stored_run(tmp_path):
 
 @only_decisions
 def test_a_model_near_chance_is_named():
-    with pytest.warns(dv.DiverseWarning, match="chance: 'forest'"):
+    with pytest.warns(dv.DiverseWarning, match="'forest' does little better than chance"):
         dv.compare({**P, "forest": 1 - P["forest"]}, (None, Y))
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import diverse_tf as dv
+from diverse_tf.data.annotations import Annotations
+from diverse_tf.runs.storage import read_json, write_json
 from diverse_tf.workflows import sweep_jobs
 from tests.digits import SETTINGS, TEST, TRAIN, VAL
 
@@ -43,13 +46,15 @@ def test_each_line_is_what_an_audit_gives(mlp, result, tmp_path):
 def test_a_failed_run_stops_nothing_and_alone_is_repeated(mlp, tmp_path, monkeypatch):
     seeds = []
 
-    def failing_once(*args, seed, **options):
-        seeds.append(seed)
+    measure = sweep_jobs.measure
+
+    def failing_once(source, *args):
+        seeds.append(source.settings.search.seed)
         if seeds == [0, 1]:
             raise MemoryError("out of memory")
-        return dv.audit(*args, seed=seed, **options)
+        return measure(source, *args)
 
-    monkeypatch.setattr(sweep_jobs, "audit", failing_once)
+    monkeypatch.setattr(sweep_jobs, "measure", failing_once)
     options = {"seed": range(3), "candidates": 6, "out": tmp_path, "keep_runs": False}
     with pytest.warns(dv.DiverseWarning, match="1 of 3 runs failed.*out of memory"):
         assert small_sweep(mlp, **options)["error"].notna().tolist() == [False, True, False]
@@ -58,6 +63,28 @@ def test_a_failed_run_stops_nothing_and_alone_is_repeated(mlp, tmp_path, monkeyp
     assert not (tmp_path / "runs").exists()
     with pytest.raises(dv.DiverseError, match=r"another sweep.*sites"):
         small_sweep(mlp, sites="film_1", **options)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_kept_run_scores_new_rows_as_they_were_given(mlp, result, tmp_path):
+    splits = [(16 * x, y) for x, y in (TRAIN, VAL, TEST)]
+    options = {**SETTINGS, "divide_by": 16, "out": tmp_path}
+    run = tmp_path / "runs" / dv.sweep(mlp, *splits, **options)["run"][0]
+    assert dv.load(run).score(splits[2][0])["disagreement"].equals(result.samples["disagreement"])
+
+    # As the first release left a sweep that it had not finished.
+    record, sweep = (read_json(path) for path in (run / "run.json", tmp_path / "sweep.json"))
+    record["sha256"]["annotations"] = Annotations().sha256()
+    write_json(run / "run.json", record | {"format": 1})
+    write_json(tmp_path / "sweep.json", {k: v for k, v in sweep.items() if k != "annotations"})
+    shutil.rmtree(tmp_path / "rows")
+    assert dv.sweep(mlp, *splits, **options)["error"].isna().all()
+    assert dv.load(run).provenance["sha256"]["annotations"] != Annotations().sha256()
+
+
+def test_a_search_runs_once_for_the_settings_that_it_lacks(mlp):
+    grid = {"method": ["diverse", "rays"], "latent_dim": [2, 3], "candidates": 2}
+    assert small_sweep(mlp, **grid)["method"].tolist() == ["diverse", "diverse", "rays"]
 
 
 @pytest.mark.parametrize(

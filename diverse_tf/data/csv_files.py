@@ -1,0 +1,141 @@
+"""The rows of a CSV file, header first. A line that does not fit is named, never dropped."""
+
+import csv
+import gzip
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from diverse_tf.data.reading import Reading, is_number
+from diverse_tf.errors import DiverseError, brief, caveat
+
+_SAMPLE_LINES = 60
+_MOST_TITLES = 3
+_LONGEST_CELL = 2**24
+# Of two that fit equally well, the comma loses: it may be the decimal mark.
+_DELIMITERS = "\t;|,"
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def csv_rows(path: Path, reading: Reading, *, zipped: bool) -> Iterator[list[str]]:
+    """All as wide as the header."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    try:
+        with (gzip.open if zipped else open)(
+            path, "rt", encoding=reading.encoding, newline=""
+        ) as file:
+            skipped = reading.skip_rows or 0
+            lines = islice(file, skipped, None)
+            first = [line.removeprefix("\ufeff") for line in islice(lines, _SAMPLE_LINES)]
+            rows = _parsed(path, chain(first, lines), dialect := _dialect(first), skipped)
+            # With commas and no quotes, a row that is one cell too long may hold a decimal comma.
+            may_be_from_r = dialect["delimiter"] != "," or "".join(first[:1]).startswith('"')
+            yield from _below_the_header(path, rows, reading, may_be_from_r)
+    except (UnicodeError, LookupError) as error:
+        raise DiverseError(
+            f"{path} is not {reading.encoding} text ({brief(error)}). Save it as CSV in UTF-8, or "
+            "name its encoding, such as --encoding cp1252 or utf-16."
+        ) from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise DiverseError(f"Cannot read {path}: {brief(error)}.") from error
+
+
+def _dialect(lines: list[str]) -> dict[str, Any]:
+    """The delimiter that splits the largest share of the rows into one number of cells."""
+
+    def agreeing(delimiter: str) -> float:
+        widths = Counter(len(cells) for cells in csv.reader(lines, delimiter=delimiter) if cells)
+        return max(
+            (rows / widths.total() for width, rows in widths.items() if width > 1), default=0
+        )
+
+    delimiter = max(_DELIMITERS, key=agreeing)
+    if not agreeing(delimiter):
+        delimiter = " " if lines and '" "' in lines[0] else ","  # R's own is the space
+    # Spaces belong to the cell, except where they stand between a delimiter and a quote.
+    is_padded = any(re.search(f'{re.escape(delimiter)} +"', line) for line in lines)
+    return {"delimiter": delimiter, "skipinitialspace": is_padded}
+
+
+def _parsed(
+    path: Path, lines: Iterator[str], dialect: dict[str, Any], skipped: int
+) -> Iterator[_Row]:
+    reader, line = csv.reader(lines, strict=True, **dialect), skipped + 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield _Row(line, cells)
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise DiverseError(
+            f"{path}: the row that starts on line {line} cannot be read ({error}). "
+            "Check its quotes."
+        ) from error
+
+
+def _below_the_header(
+    path: Path, rows: Iterator[_Row], reading: Reading, may_be_from_r: bool
+) -> Iterator[list[str]]:
+    sample = list(islice(rows, _SAMPLE_LINES))
+    if reading.skip_rows is None:
+        sample = sample[_titles(path, sample) :]
+    if not sample:
+        return
+    (line, header), below = sample[0], sample[1:]
+    names = header
+    if reading.header is not False and may_be_from_r and _have_row_names(header, below):
+        names = ["", *header]
+    width = len(names)
+    while reading.header is not False and not names[width - 1].strip():
+        width -= 1  # after a delimiter at the end of the line
+    yield names
+    for row in chain(below, rows):
+        cells = row.cells
+        if cells == header and reading.header is not False:
+            continue  # two exports, one after the other
+        if len(cells) < width or "".join(cells[len(names) :]).strip():
+            raise DiverseError(
+                f"{path}: line {row.line} has {len(cells)} cells, but the header on line {line} "
+                f"has {width}. Give each row the same number, with quotes around a cell that holds "
+                "the delimiter. If the header is further down, pass --skip-rows."
+            )
+        yield cells if len(cells) == len(names) else (cells + [""] * len(names))[: len(names)]
+
+
+def _titles(path: Path, rows: list[_Row]) -> int:
+    """How many rows stand above the header. Anything that may be a table itself is kept."""
+    widths = [len(row.cells) for row in rows]
+    usual = Counter(width for width in widths if width > 1).most_common(1)
+    if not usual:
+        return 0
+    first = next(index for index, width in enumerate(widths) if width > 1)
+    full = next(index for index, width in enumerate(widths) if width >= usual[0][0])
+    has_numbers = [any(map(is_number, row.cells)) for row in rows[full:]]
+    split = [width for width in widths[first:full] if width > 1]
+    if has_numbers[0] or not any(has_numbers) or (len(split) > 1 and max(split) > 2):
+        full, split = first, []
+    if len(split) > 1 or full > _MOST_TITLES:
+        caveat(
+            "skipped_lines",
+            f"{path}: line {rows[full].line} is taken as the header, and the lines above it are "
+            "not read. To say so yourself, pass --skip-rows.",
+        )
+    return full
+
+
+def _have_row_names(header: list[str], below: list[_Row]) -> bool:
+    """R writes them in a first column that the header leaves out."""
+    firsts = [row.cells[0].strip() for row in below]
+    are_names = len(set(firsts)) == len(firsts) and all(
+        n.isdigit() or not is_number(n) for n in firsts
+    )
+    are_longer = all(len(row.cells) == len(header) + 1 for row in below)
+    return are_names and are_longer and any(row.cells[-1].strip() for row in below)

@@ -1,0 +1,60 @@
+"""Rows that two splits share, beyond what duplicates in the data explain."""
+
+import math
+from collections.abc import Mapping
+from itertools import combinations
+
+import numpy as np
+
+from diverse_tf.data.splits import Split, without_objects
+from diverse_tf.errors import caveat
+
+_BLOCK_ELEMENTS = 2**22
+_STANDARD_ERRORS = 5
+_LEAST_SHARE = 0.01
+
+
+def note_shared_rows(splits: Mapping[str, Split]) -> None:
+    keys = {name: _row_keys(split) for name, split in splits.items()}
+    for first, second in combinations(keys, 2):
+        if np.array_equal(keys[first], keys[second]):
+            caveat(
+                "same_rows",
+                f"{first} and {second} are the same rows, so the results on {second} are not "
+                "held out.",
+            )
+            continue
+        small, large = sorted((first, second), key=lambda name: len(keys[name]))
+        shared, rows = int(np.isin(keys[small], keys[large]).sum()), len(keys[small])
+        if shared > _explained(keys[large], rows):
+            caveat(
+                "shared_rows",
+                f"{shared:,} of the {rows:,} {small} rows are in {large} too, which is more than "
+                f"duplicates in the data explain. The results on {second} are not held out.",
+            )
+
+
+def _explained(keys: np.ndarray, rows: int) -> float:
+    """How many of `rows` fresh ones may meet these by chance: as often as these meet each other."""
+    _, counts = np.unique(keys, return_counts=True)
+    chance = (counts[counts > 1].sum() + 0.5) / (len(keys) + 1)
+    # The estimate of the chance is about as unsure as the count itself.
+    error = math.sqrt(3 * rows * chance * (1 - chance))
+    return rows * chance + max(_STANDARD_ERRORS * error, _LEAST_SHARE * rows)
+
+
+def _row_keys(split: Split) -> np.ndarray:
+    """A number for each row, which is the same in whatever dtype its values come."""
+    keys = np.zeros(len(split), np.int64)
+    for array in split.inputs:
+        block = max(1, _BLOCK_ELEMENTS // max(array[:1].size, 1))
+        for start in range(0, len(array), block):
+            part = array[start : start + block]
+            if part.dtype.kind in "biuf":
+                with np.errstate(over="ignore"):
+                    rows = map(np.ndarray.tobytes, part.astype(np.float32).reshape(len(part), -1))
+            else:
+                rows = map(b"\0".join, without_objects(part.astype(object)).reshape(len(part), -1))
+            earlier = keys[start : start + block].tolist()
+            keys[start : start + block] = list(map(hash, zip(earlier, rows, strict=True)))
+    return keys
