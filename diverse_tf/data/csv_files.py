@@ -101,13 +101,17 @@ def _below_the_header(
         cells = row.cells
         if cells == header and reading.header is not False:
             continue  # two exports, one after the other
+        if len(cells) == len(names):
+            yield cells
+            continue
         if len(cells) < width or "".join(cells[len(names) :]).strip():
+            count = f"{len(cells)} cells" if len(cells) > 1 else "1 cell"
             raise DiverseError(
-                f"{path}: line {row.line} has {len(cells)} cells, but the header on line {line} "
-                f"has {width}. Give each row the same number, with quotes around a cell that holds "
-                "the delimiter. If the header is further down, pass --skip-rows."
+                f"{path}: line {row.line} has {count}, but the header on line {line} has {width}. "
+                "Give each row the same number, with quotes around a cell that holds the "
+                "delimiter. If the header is further down, pass --skip-rows."
             )
-        yield cells if len(cells) == len(names) else (cells + [""] * len(names))[: len(names)]
+        yield (cells + [""] * len(names))[: len(names)]
 
 
 def _titles(path: Path, rows: list[_Row]) -> int:

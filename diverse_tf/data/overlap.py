@@ -10,7 +10,7 @@ from diverse_tf.data.splits import Split, without_objects
 from diverse_tf.errors import caveat
 
 _BLOCK_ELEMENTS = 2**22
-_STANDARD_ERRORS = 5
+_STANDARD_ERRORS = 4
 _LEAST_SHARE = 0.01
 
 
@@ -38,9 +38,9 @@ def _explained(keys: np.ndarray, rows: int) -> float:
     """How many of `rows` fresh ones may meet these by chance: as often as these meet each other."""
     _, counts = np.unique(keys, return_counts=True)
     chance = (counts[counts > 1].sum() + 0.5) / (len(keys) + 1)
-    # The estimate of the chance is about as unsure as the count itself.
-    error = math.sqrt(3 * rows * chance * (1 - chance))
-    return rows * chance + max(_STANDARD_ERRORS * error, _LEAST_SHARE * rows)
+    # The chance is an estimate too, from duplicates that come in pairs.
+    error = math.sqrt(rows * chance * (1 - chance) * (1 + 2 * rows / len(keys)))
+    return rows * chance + max(_STANDARD_ERRORS * error + 1, _LEAST_SHARE * rows)
 
 
 def _row_keys(split: Split) -> np.ndarray:

@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -32,7 +33,9 @@ TABLE_SUFFIXES = tuple(_BY_SUFFIX)
 _PART_CELLS = 500_000
 _LEAST_SERIES = 5
 
-Frames = Generator[pd.DataFrame, None, None]  # of raw cells, the first row first
+Frames = Generator[np.ndarray, None, None]  # of cells as they were written, in runs of rows
+
+_strip = np.frompyfunc(str.strip, 1, 1)
 
 
 def read_table(path: Path, reading: Reading) -> Table:
@@ -52,29 +55,27 @@ def table_parts(path: Path, reading: Reading, *, whole: bool = False) -> Iterato
     if kind == "parquet":  # it has its own names and numbers
         reading = Reading(header=True)
     with closing(_frames(path, kind, reading, whole)) as frames:
-        for frame in frames:
-            cells = frame.apply(as_texts)
-            cells = cells[(cells != "").any(axis=1)]
-            if header is None and len(cells):
-                filled = cells.columns[(cells != "").any(axis=0)]
-                header = _header(path, cells.iloc[0][filled], reading)
-                cells = cells if reading.header is False else cells.iloc[1:]
-            if header is None or not len(cells):
+        for written in frames:
+            cells: np.ndarray = np.asarray(_strip(written))
+            filled = cells.astype(bool)
+            rows = np.flatnonzero(filled.any(axis=1))
+            if header is None and len(rows):
+                columns = np.flatnonzero(filled.any(axis=0))
+                header = _header(path, cells[rows[0], columns].tolist(), reading)
+                rows = rows if reading.header is False else rows[1:]
+            if header is None or not len(rows):
                 continue
-            if (stray := (cells.drop(columns=header.index) != "").any(axis=1)).any():
+            if (stray := np.delete(filled[rows], columns, axis=1).any(axis=1)).any():
                 raise DiverseError(
                     f"{path}: row {row + stray.argmax()} has a cell in a column that the header "
                     "does not name."
                 )
-            numbers = pd.RangeIndex(row, row := row + len(cells))
+            numbers = pd.RangeIndex(row, row := row + len(rows))
             check_cells(path, (row - 1) * whole, len(header))
-            written = frame.loc[cells.index, header.index].apply(as_texts, stripped=False)
-            cells, written = (
-                part.set_axis(header.tolist(), axis=1).set_axis(numbers)
-                for part in (cells[header.index], written)
-            )
-            unstripped = None if written.equals(cells) else written
-            yield Table(str(path), cells, reading.decimal, unstripped=unstripped)
+            cells, written = cells[np.ix_(rows, columns)], written[np.ix_(rows, columns)]
+            framed = partial(pd.DataFrame, index=numbers, columns=header, dtype=str)
+            unstripped = None if (cells == written).all() else framed(written)
+            yield Table(str(path), framed(cells), reading.decimal, unstripped=unstripped)
     if row == 1:
         raise DiverseError(f"{path} needs a header and a row or more below it.")
 
@@ -93,14 +94,14 @@ def _format(path: Path) -> str:
 
 def _frames(path: Path, kind: str, reading: Reading, whole: bool) -> Frames:
     if kind == "workbook":
-        yield sheet_cells(path, reading)
+        yield sheet_cells(path, reading).apply(as_texts, stripped=False).to_numpy(object)
     elif kind == "parquet":
         yield from _parquet_frames(path, whole)
     else:
         rows = csv_rows(path, reading, zipped=kind == "gzip")
         for first in rows:
             check_cells(path, 0, len(first))
-            yield pd.DataFrame(chain([first], islice(rows, _PART_CELLS // len(first))), dtype=str)
+            yield np.array([first, *islice(rows, _PART_CELLS // len(first))], object)
 
 
 def _parquet_frames(path: Path, whole: bool) -> Frames:
@@ -119,14 +120,13 @@ def _parquet_frames(path: Path, whole: bool) -> Frames:
             raise DiverseError(f"{path} cannot be read as Parquet ({cause}).") from error
         size = _PART_CELLS // width
         with pd.read_csv(plain, header=None, dtype=str, na_filter=False, chunksize=size) as parts:
-            yield from parts
+            yield from (part.to_numpy(object) for part in parts)
 
 
-def _header(path: Path, first: pd.Series, reading: Reading) -> pd.Series:
+def _header(path: Path, names: list[str], reading: Reading) -> list[str]:
     """Only the first column may lack a name, as pandas and R save an index."""
-    names = first.tolist()
     if reading.header is False:
-        return pd.Series([*map(str, range(len(names)))], first.index)
+        return [*map(str, range(len(names)))]
     if reading.header is None and _looks_like_data(names):
         raise DiverseError(
             f"{path} seems to have no header: its first row is {listing(names)}. Add one, or pass "
@@ -137,8 +137,7 @@ def _header(path: Path, first: pd.Series, reading: Reading) -> pd.Series:
             f"{path}: column {names.index('', 1) + 1} has no name in the header, which reads "
             f"{listing(names)}. Name it; or, if that line is a title, pass --skip-rows 1."
         )
-    unique_names(str(path), names)
-    return first
+    return unique_names(str(path), names)
 
 
 def _looks_like_data(names: list[str]) -> bool:

@@ -4,6 +4,7 @@ import re
 import tempfile
 import traceback
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,15 +49,15 @@ def load_model(
         ) from error
     if not saved.config:
         raise DiverseError(f"{path} holds only weights. Save the model with model.save().")
-    options = {"custom_objects": custom_objects, "compile": False, "safe_mode": safe_mode}
+    load = partial(
+        keras.saving.load_model, custom_objects=custom_objects, compile=False, safe_mode=safe_mode
+    )
     with leaving_no_trace(), tempfile.TemporaryDirectory() as folder:
         try:
-            is_as_saved = saved.version == keras.__version__ and saved.is_hdf5 != (
-                path.suffix == ".keras"
-            )
-            model = keras.saving.load_model(
-                path if is_as_saved else saved.mended_copy(Path(folder)), **options
-            )
+            try:
+                model = load(path)
+            except Exception:
+                model = load(saved.mended_copy(Path(folder)))
         except Exception as error:
             raise DiverseError(_explain(saved, error)) from error
     # Compiling needs the user's own losses and metrics, but the loss's name tells the task.
@@ -89,7 +90,7 @@ def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
 
 
 def _explain(saved: SavedConfig, error: Exception) -> str:
-    path, text, is_old = saved.path, str(error), saved.version[:2] in ("1.", "2.")
+    path, text, is_old = saved.path, str(error), saved.is_keras_2
     if "safe_mode" in text or "enable_unsafe_deserialization" in text:
         return (
             f"{path} holds Python code, such as a Lambda layer, which safe mode does not run. "

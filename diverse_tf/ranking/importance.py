@@ -42,6 +42,8 @@ def permutation_importance(
     x = np.asarray(dense(x)) if sparse.issparse(x) else rows_of(x, "x")
     y = aligned(y, index_of(x), "y")
     pool = Pool.of(models, x, y, task)
+    if (rows := len(next(iter(x.values())) if isinstance(x, dict) else x)) != len(y):
+        raise DiverseError(f"x has {rows:,} rows, but there are {len(y):,} labels.")
     targets, measure = pool.targets(y), pool.task.loss(loss)
     if isinstance(x, pd.DataFrame):
         columns = list(x.columns)

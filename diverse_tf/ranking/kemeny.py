@@ -91,7 +91,9 @@ class _Program:
         if (seconds := self.deadline - time.monotonic()) <= 0:
             return None
         count, variables = len(self.triangles), len(self.pairs[0])
-        rows = (np.tile([1, 1, -1], count), self.triangles.ravel(), 3 * np.arange(count + 1))
+        # The solver of SciPy 1.13 takes only 32-bit indices.
+        columns, starts = self.triangles.ravel(), 3 * np.arange(count + 1)
+        rows = np.tile([1, 1, -1], count), columns.astype(np.int32), starts.astype(np.int32)
         result = milp(
             -gains[self.pairs],
             constraints=LinearConstraint(csr_array(rows, shape=(count, variables)), 0, 1),

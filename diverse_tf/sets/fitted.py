@@ -105,7 +105,7 @@ class PooledModels(dict[Any, Any]):
     @classmethod
     def of(cls, pool: Pool, names: list[Any]) -> "PooledModels":
         models = cls((name, pool.models[name]) for name in names)
-        models.pool = pool
+        models.pool = replace(pool, models={})
         return models
 
 

@@ -30,6 +30,7 @@ from diverse_tf.workflows.measure import Found, measure
 from diverse_tf.workflows.result import Audit
 
 _DEFAULT_EPSILON = 0.01
+_NOT_FOR_A_SET = ("val", "split", "reference", "epsilon", "alpha", "score", "threshold")
 _REGRESSORS = "Only classifiers can be compared. For regressors, use dv.from_models."
 
 
@@ -80,17 +81,7 @@ def compare(
     seed = check_integer("seed", seed, 0, MAX_SEED)
     with noting():
         if isinstance(models, RashomonSet):
-            _refuse_options(
-                "A set has its rule and reference already",
-                options,
-                "val",
-                "split",
-                "reference",
-                "epsilon",
-                "alpha",
-                "score",
-                "threshold",
-            )
+            _refuse_options("A set has its rule and reference already", options, *_NOT_FOR_A_SET)
             data, found = _of_a_set(models, test, roles)
             chosen = _features(ranked, data, None)
         else:
@@ -117,7 +108,7 @@ def _prepared(
             raise DiverseError("The models need rows to predict: pass test=(x, y) or (x, None).")
         reader = FittedReader(given, threshold=threshold)
     else:
-        test, on_test = _with_predictions(given or models, test)
+        test, on_test = _with_predictions(given or models, test, roles)
         reader = PredictionsReader(on_test, threshold)
     data, contenders = prepare(reader, {"val": val, "test": test}, roles)
     if not isinstance(task := contenders.task, Classification):
@@ -139,26 +130,32 @@ def _by_name(models: Any) -> dict[str, Any]:
     return by_name
 
 
-def _with_predictions(predictions: Any, test: Any) -> tuple[Any, Any]:
+def _with_predictions(predictions: Any, test: Any, roles: Roles) -> tuple[Any, Any]:
     """The test split, and the predictions if that has an x of its own and cannot hold them."""
     if test is None:
         return predictions if isinstance(predictions, Table) else (predictions, None), None
     if isinstance(test, tuple | list) and len(test) == 2 and test[0] is None:
         return (predictions, test[1]), None
-    rows = index_of(*test) if isinstance(test, tuple | list) else index_of(test)
-    if isinstance(predictions, Table) and predictions.headers is not None:
-        predictions = replace(
-            predictions, cells=aligned(predictions.cells, rows, "the predictions")
+    parts = test if isinstance(test, tuple | list) else [test]
+    rows, name = index_of(*parts, predictions), "the predictions"
+    if not isinstance(predictions, Table):
+        return test, aligned(predictions, rows, name)
+    if predictions.headers is not None:
+        predictions = replace(predictions, cells=aligned(predictions.cells, rows, name))
+    table, column = as_table(parts[0], "test"), roles.ids if isinstance(roles.ids, str) else ""
+    in_both = column and isinstance(table, Table) and predictions.get(column) and table.get(column)
+    if in_both and predictions.texts(column).tolist() != table.texts(column).tolist():
+        raise DiverseError(
+            f"{predictions.source} and {table.source} differ in their column {column!r}, or in "
+            "its order. Join them into one table by it."
         )
-    return test, aligned(
-        predictions, rows if rows is not None else index_of(predictions), "the predictions"
-    )
+    return test, predictions
 
 
 def _of_a_set(found: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]:
     if not found.classifies:
         raise DiverseError(_REGRESSORS)
-    test, on_test = _with_predictions({"reference": found.reference}, test)
+    test, on_test = _with_predictions({"reference": found.reference}, test, roles)
     data, _ = prepare(PredictionsReader(on_test), {"test": test}, roles)
     if (labels := data.splits["test"].labels) is not None:
         if found.labels is not None and not np.array_equal(labels, found.labels):

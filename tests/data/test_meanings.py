@@ -39,6 +39,12 @@ def test_fitted_models_read_their_columns_in_any_order(lender):
     )
 
 
+def test_an_importance_needs_a_label_for_each_row():
+    found = dv.from_models([LogisticRegression().fit(X, Y)], (X, Y), alpha=0)
+    with pytest.raises(dv.DiverseError, match="300 rows, but there are 299 labels"):
+        dv.ranking.permutation_importance(found, X, Y[1:])
+
+
 def test_tables_beside_an_array_share_one_order(network):
     data = prepared(network, val=(FRAME, Y), test=(TEST[NUMBERS[::-1]], None))
     np.testing.assert_array_equal(data.splits["test"].inputs[0], arrays("test")[0])

@@ -104,7 +104,7 @@ def test_lines_of_metadata_are_skipped_with_a_word(read):
         (CLEAN + "\nid,a\n" + "m,1\n" * 9, "line 6 has 2 cells"),
         (CLEAN.replace("m2", "m,2"), "line 3 has 4 cells"),
         (MANY + "m,1\n", "line 102 has 2 cells"),
-        (MANY + "Exported today\n", "line 102 has 1 cells"),
+        (MANY + "Exported today\n", "line 102 has 1 cell,"),
         ('id,a,b\n"two\nlines",1,2\nm,1\nm,1,2\n', "line 4 has 2 cells"),
         (CLEAN.replace("m2", '"m2'), "starts on line 3.*quotes"),
         (CLEAN.partition("\n")[2], "no header"),

@@ -70,6 +70,21 @@ def test_a_keras_2_file_loads_without_the_keys_that_mean_nothing(layer, keys, tm
     np.testing.assert_array_equal(load_model(path.rename(tmp_path / "old.keras"))(X), model(X))
 
 
+def test_so_does_one_around_a_pretrained_model(tmp_path):
+    inner, inputs = keras.Input(X.shape[1:]), keras.Input(X.shape[1:])
+    base = keras.Model(inner, L.BatchNormalization()(L.Conv2D(2, 2)(inner)), name="base")
+    model = keras.Model(inputs, L.Dense(3)(L.Flatten()(L.SpatialDropout2D(0.1)(base(inputs)))))
+    model.save(path := tmp_path / "old.h5")
+    with h5py.File(path, "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        layers = config["config"]["layers"]
+        layers[1]["config"]["layers"][2]["config"]["axis"] = [3]
+        layers[2]["config"]["trainable"] = True
+        layers[2]["inbound_nodes"] = [[["base", 1, 0, {}]]]
+        file.attrs.update(model_config=json.dumps(config), keras_version="2.15.0")
+    np.testing.assert_array_equal(load_model(path)(X), model(X))
+
+
 def test_a_newer_file_loads_if_its_new_settings_are_unset(tmp_path):
     model = around(L.Dense(2))
     path = saved_as(model, tmp_path / "new.keras", "3.99.0", setting(invented=None))
@@ -177,6 +192,7 @@ def test_copies_of_layers_keep_their_choice_of_kernel():
     hidden = (attention := L.MultiHeadAttention(1, 2, flash_attention=False))(hidden, hidden)
     attention._flash_attention = False  # the constructor follows the global setting instead
     model = keras.Model(inputs, L.Dense(2)(L.LSTM(2, use_cudnn=False)(hidden)))
+    model.layers[2].backward_layer.use_cudnn = False  # an older Bidirectional drops it itself
     kinds = {type(layer): layer for layer in dv.modulate(model, 1).export([0]).layers}
     assert kinds[L.LSTM].use_cudnn is kinds[L.Bidirectional].backward_layer.use_cudnn is False
     assert kinds[L.MultiHeadAttention]._flash_attention is False

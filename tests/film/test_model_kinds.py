@@ -83,8 +83,11 @@ def test_a_stored_run_exports_the_member_that_was_measured(name, tmp_path):
 
 @pytest.mark.parametrize("name", zoo.REFUSED)
 def test_what_cannot_be_audited_is_refused_with_its_cause(name):
+    model, x, _ = zoo.MODELS[name]()
+    if name == "mc_dropout" and np.array_equal(*(model(x, training=False) for _ in range(2))):
+        pytest.skip("In this Keras, training=False overrides the wiring, so the model is sound.")
     with pytest.raises(dv.DiverseError, match=zoo.REFUSED[name]):
-        dv.modulate(zoo.MODELS[name]()[0])
+        dv.modulate(model)
 
 
 @pytest.mark.parametrize(

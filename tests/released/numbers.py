@@ -4,10 +4,13 @@
 """
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
+from packaging.version import Version
 
 import diverse_tf as dv
 
@@ -34,6 +37,14 @@ def figures(method, **out):
         "val_loss_increase": result.candidates["val_loss_increase"].round(7).tolist(),
         "importance": result.importances.mean().round(7).tolist(),
     }
+
+
+def check(method, **out):
+    found = figures(method, **out)
+    for name, released in json.loads(RECORD.read_bytes())[method].items():
+        # Processors round differently, and older versions of cma take slightly other steps.
+        is_old = method == "diverse" and Version(version("cma")) < Version("4.6")
+        assert found[name] == pytest.approx(released, abs=2e-3 if is_old else 1e-4), name
 
 
 if __name__ == "__main__":

@@ -5,13 +5,13 @@ import json
 import shutil
 from pathlib import Path
 
-import keras
 import numpy as np
 import pandas as pd
 import pytest
 
 import diverse_tf as dv
 from diverse_tf.engine.evaluation import Engine
+from diverse_tf.film.model_files import load_model
 from diverse_tf.runs.migrations import FORMAT
 from tests import loans
 from tests.released import numbers
@@ -68,7 +68,7 @@ def test_format_1_says_that_its_caveats_were_not_kept():
 @pytest.mark.parametrize("name", SEARCHES)
 def test_repeating_its_call_returns_it_untouched(name, tmp_path):
     folder = shutil.copytree(HERE / name, tmp_path / "run")
-    model, before = keras.saving.load_model(folder / "reference.keras"), contents(folder)
+    model, before = load_model(folder / "reference.keras"), contents(folder)
     options = {"groups": "sex", "candidates": 5, "method": Path(name).name, "out": folder}
     assert loans.loan_audit(model, **TABLES, **options).summary == dv.load(folder).summary
     assert before.items() <= contents(folder).items()
@@ -83,9 +83,7 @@ def unfinished(method, tmp_path):
 @pytest.mark.usefixtures("undrawn")
 def test_an_interrupted_format_1_run_resumes_to_the_released_figures(method, tmp_path):
     folder, done = unfinished(method, tmp_path)
-    found = numbers.figures(method, out=folder)
-    for name, released in json.loads(numbers.RECORD.read_bytes())[method].items():
-        assert found[name] == pytest.approx(released, abs=1e-4), name
+    numbers.check(method, out=folder)
     stored = dv.load(folder)
     assert stored.candidates["val_loss"].tolist()[: len(done["val_loss"])] == [*done["val_loss"]]
     assert stored.summary["search_seconds"] > done["seconds"]

@@ -215,6 +215,11 @@ def test_a_model_near_chance_is_named():
         ({**DECIDED, "id": np.arange(400)}, {}, "'id' has 400 different values"),
         (np.transpose(list(P.values())), {}, "pass a DataFrame"),
         (pd.DataFrame(P).assign(y=Y), {"target": "why"}, "no column 'why'"),
+        (
+            pd.DataFrame(P).assign(id=TEST["id"].to_numpy()[::-1]),
+            {"test": TEST, **ROLES},
+            "differ in their column 'id', or in its order",
+        ),
         (P, {"reference": "tree"}, "'tree' is not among"),
         (P, {"epsilon": 0.1}, "no validation rows to judge on. Leave out 'epsilon'"),
         (P, {"val": ({"bayes": P["bayes"]}, Y)}, "no predictions of 'linear', 'forest'"),
