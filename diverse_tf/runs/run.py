@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from diverse_tf.sets import curves
 from diverse_tf.sets.changes import changes_by_group
 from diverse_tf.sets.groups import Decided, by_group, group_gaps
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.sets.spill import each
 
 TABLES = (
     *("candidates", "samples", "features", "groups", "gaps"),
@@ -103,5 +101,4 @@ class Run:
 
 def all_decisions(found: RashomonSet) -> np.ndarray:
     """The reference's and then each member's, (1 + members, rows)."""
-    models = chain([found.reference], each(found.probabilities))
-    return np.array([found._classification.compact_decisions(probs) for probs in models])
+    return np.array([found._classification.compact_decisions(found.reference), *found._decisions()])

@@ -1,7 +1,7 @@
 """The empirical Rashomon set (Eq. 2), whichever source produced it."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.sets import spill
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rules import AnyRule, Rule, admitted
 from diverse_tf.sets.samples import SAMPLES, nullable
@@ -170,5 +171,14 @@ class RashomonSet:
     def _dissent(self) -> Dissent:
         return Dissent(self.decide(self.reference)).after(self._decisions())
 
-    def _decisions(self) -> Iterator[np.ndarray]:
-        return map(self.decide, each(self.probabilities))
+    def _decisions(self) -> Iterable[np.ndarray]:
+        """Each member's. They are kept unless they are large, since many figures read them."""
+        is_small = len(self) * len(self.reference) <= spill.IN_MEMORY_BYTES // 4
+        return self._kept_decisions if is_small else self._decide_each()
+
+    @cached_property
+    def _kept_decisions(self) -> list[np.ndarray]:
+        return list(self._decide_each())
+
+    def _decide_each(self) -> Iterator[np.ndarray]:
+        return map(self._classification.compact_decisions, each(self.probabilities))

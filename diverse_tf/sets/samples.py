@@ -49,15 +49,17 @@ def _firmest_flips(found: "RashomonSet", dissent: Dissent) -> tuple[np.ndarray, 
 
     The firmest flip is the one that survives rounding when the member is exported.
     """
-    task, rows = found._classification, np.arange(len(dissent.reference))
-    flipper, flipped_to = np.full((2, len(rows)), -1)
-    firmest = np.full(len(rows), -1.0)
-    for index, member in enumerate(each(found.probabilities)):
-        choice, weighted = task.decide(member), member * task.class_weights
-        margin = weighted[rows, choice] - weighted[rows, dissent.reference]
-        firmer = dissent.add(choice) & (margin > firmest)
+    weights, count = found._classification.class_weights, len(dissent.reference)
+    flipper, flipped_to = np.full((2, count), -1)
+    firmest = np.full(count, -1.0)
+    members = zip(each(found.probabilities), found._decisions(), strict=True)
+    for index, (member, choice) in enumerate(members):
+        rows = np.flatnonzero(dissent.add(choice))
+        weighted, own = member[rows] * weights, np.arange(len(rows))
+        margin = weighted[own, choice[rows]] - weighted[own, dissent.reference[rows]]
+        firmer = rows[is_firmer := margin > firmest[rows]]
         flipper[firmer], flipped_to[firmer] = index, choice[firmer]
-        firmest[firmer] = margin[firmer]
+        firmest[firmer] = margin[is_firmer]
     return flipper, flipped_to
 
 
