@@ -117,6 +117,9 @@ def _is_batched(dataset: Any) -> bool:
     lengths = {tuple(leaf.shape[:1]) for leaf in _leaves(first)}
     if () in lengths or len(lengths) > 1:
         return False
+    if all(spec.shape.rank and spec.shape[0] is None for spec in _leaves(dataset.element_spec)):
+        return True
+    # The shapes fit both, as with ten one-hot classes and ten features, so the last step decides.
     kinds = [type(step).__name__ for step in _steps(dataset)]
     latest = next((kind for kind in kinds if "atch" in kind or "TensorSlice" in kind), "")
     return "Unbatch" not in latest and "TensorSlice" not in latest

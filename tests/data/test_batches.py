@@ -45,6 +45,7 @@ FORMS = {
     "unbatched again": lambda: slices((X, np.eye(2)[Y])).batch(7).unbatch(),
     "cached, filtered": lambda: slices((X, Y)).filter(lambda *_: True).cache().batch(9).prefetch(2),
     "cut from an endless one": lambda: slices((X, Y)).repeat().filter(lambda *_: True).take(400),
+    "buckets": lambda: slices((X, Y)).bucket_by_sequence_length(lambda x, _: 1, [9], [64, 64]),
     "zipped": lambda: tf.data.Dataset.zip(slices(X).batch(64), slices(Y).batch(64)),
     "no shapes": lambda: slices((X, Y)).batch(64).map(without_shapes),
     "rows with no shapes": lambda: slices((X, Y)).map(without_shapes),
