@@ -51,10 +51,11 @@ def prove(
         return  # loading the rows names the one at fault
     allowed = 10 * tolerance(network.graph) * max(1.0, np.abs(logits).max())
     if not (error := np.abs(probs[: len(logits)] - softmax(logits, axis=1)).max()) <= allowed:
-        way_out = " Use compile='graph'." * (compiler == "xla" and len(backend.COMPILERS) > 1)
+        way_out = " Or try compile='graph'." * (compiler == "xla" and len(backend.COMPILERS) > 1)
         raise DiverseError(
-            f"Compiled, the model's probabilities differ from its own by up to {error:.2g}. A "
-            f"layer must compute the same when it is traced.{way_out}"
+            f"Compiled, the model's probabilities differ from its own by up to {error:.2g}. Check "
+            "that `predict` agrees with calling the model: a layer may compute otherwise when it "
+            f"is traced, and an older backend may compile it wrongly.{way_out}"
         )
 
 

@@ -53,5 +53,5 @@ def test_so_is_a_layer_that_computes_otherwise_when_it_is_traced(mlp):
         def call(self, x):
             return x if tf.executing_eagerly() else -x
 
-    with pytest.raises(dv.DiverseError, match="compute the same when it is traced"):
+    with pytest.raises(dv.DiverseError, match="compute otherwise when it is traced"):
         small_audit(keras.Sequential([keras.Input((64,)), Moody(), mlp]))

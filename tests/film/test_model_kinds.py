@@ -16,6 +16,15 @@ ROUNDED = {"mixed_precision": 1e-2, "int8_quantized": 1e-2}
 Z = np.array([0.5, -0.4])
 
 
+def is_miscompiled(name, model, x):
+    """TensorFlow 2.19 gets channels-first convolutions wrong on a CPU. That must be refused."""
+    if name != "channels_first" or np.allclose(model.predict_on_batch(x), model(x), atol=1e-4):
+        return False
+    with pytest.raises(dv.DiverseError, match="Compiled, the model's probabilities differ"):
+        dv.modulate(model, latent_dim=2).predict(x, Z)
+    return True
+
+
 def probabilities(name, model, x):
     if name == "string_input":
         x = ops.convert_to_tensor(x, "string")
@@ -31,6 +40,8 @@ def probabilities(name, model, x):
 @pytest.mark.slow
 def test_engine_film_layers_and_export_agree(name, tmp_path):
     model, x, _ = zoo.MODELS[name]()
+    if is_miscompiled(name, model, x):
+        return
     atol, weights = ROUNDED.get(name, 1e-5), model.get_weights()
     original = probabilities(name, model, x)
 
@@ -108,6 +119,8 @@ def test_sites(name, sites):
 @pytest.mark.slow
 def test_xla_gives_what_the_graph_gives(name):
     model, *pair = zoo.MODELS[name]()
+    if is_miscompiled(name, model, pair[0]):
+        return
     options = {"epsilon": 9, "sigma0": 0.5, "candidates": 2}
     xla, graph = (dv.audit(model, *[pair] * 3, compile=c, **options) for c in ("xla", "graph"))
     assert xla.summary["compiler"] == "xla"
