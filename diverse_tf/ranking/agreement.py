@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy
 
 from diverse_tf.errors import check_integer
 from diverse_tf.ranking.aggregation import METHODS, Consensus, aggregate
@@ -65,7 +65,7 @@ def rank_spread(ranks: Any, top: int = 3) -> RankSpread:
     given = checked_rankings(ranks)
     values, (models, features) = given.ranks, given.ranks.shape
     top = min(check_integer("top", top, 1, 10**9), features)
-    first = rankdata(values, "min", axis=1)
+    first = scipy.stats.rankdata(values, "min", axis=1)
     tie_size = 2 * (values - first) + 1
     table = pd.DataFrame(
         {

@@ -1,7 +1,7 @@
 """The order with the least Spearman footrule, as an assignment of features to positions."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from diverse_tf.ranking.ranks import uncrossed
 
@@ -12,7 +12,7 @@ def footrule(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     halves = np.arange(2 * size + 1) / 2
     counts = np.array([np.bincount((2 * r).astype(int), minlength=len(halves)) for r in ranks.T])
     cost = counts @ np.abs(halves[:, None] - np.arange(1, size + 1))
-    _, order = linear_sum_assignment(cost.T)
+    _, order = scipy.optimize.linear_sum_assignment(cost.T)
     cost = cost[order]
 
     # A feature can take another's position for free if that closes a cycle of moves of cost 0.

@@ -6,7 +6,7 @@
 import time
 
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, milp
+import scipy
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
@@ -94,11 +94,13 @@ class _Program:
         # The solver of SciPy 1.13 takes only 32-bit indices.
         columns, starts = self.triangles.ravel(), 3 * np.arange(count + 1)
         rows = np.tile([1, 1, -1], count), columns.astype(np.int32), starts.astype(np.int32)
-        result = milp(
+        result = scipy.optimize.milp(
             -gains[self.pairs],
-            constraints=LinearConstraint(csr_array(rows, shape=(count, variables)), 0, 1),
+            constraints=scipy.optimize.LinearConstraint(
+                csr_array(rows, shape=(count, variables)), 0, 1
+            ),
             integrality=np.ones(variables),
-            bounds=Bounds(0, 1),
+            bounds=scipy.optimize.Bounds(0, 1),
             options={"mip_rel_gap": 0, "time_limit": seconds},
         )
         return result.x > 0.5 if result.success else None

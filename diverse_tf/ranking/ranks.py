@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy  # it loads `stats` and `optimize`, a second's work, only on first use
 
 from diverse_tf.data.datasets import rows_of
 from diverse_tf.data.row_views import dense
@@ -47,7 +47,7 @@ def to_ranks(importances: Any) -> pd.DataFrame:
     """
     table = numeric_table(importances, "importances")
     _check_size(table)
-    return pd.DataFrame(rankdata(-table.to_numpy(), axis=1), table.index, table.columns)
+    return pd.DataFrame(scipy.stats.rankdata(-table.to_numpy(), axis=1), table.index, table.columns)
 
 
 def checked_rankings(ranks: Any) -> Rankings:
@@ -61,7 +61,7 @@ def checked_rankings(ranks: Any) -> Rankings:
             f"ranks: {_cell(table, bad)}, but ranks run from 1 to {values.shape[1]}. "
             "For importances, use dv.ranking.to_ranks first."
         )
-    return Rankings(rankdata(values, axis=1), table.columns)
+    return Rankings(scipy.stats.rankdata(values, axis=1), table.columns)
 
 
 def numeric_table(given: Any, name: str) -> pd.DataFrame:
@@ -87,7 +87,7 @@ def numeric_table(given: Any, name: str) -> pd.DataFrame:
 def tied_ranks(order: np.ndarray, starts_block: np.ndarray) -> np.ndarray:
     """Mid-ranks, for an order cut into blocks of tied features."""
     ranks = np.empty(len(order))
-    ranks[order] = rankdata(np.cumsum(starts_block))
+    ranks[order] = scipy.stats.rankdata(np.cumsum(starts_block))
     return ranks
 
 

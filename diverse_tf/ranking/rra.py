@@ -1,8 +1,8 @@
 """Robust rank aggregation (Kolde et al., 2012), in logarithms."""
 
 import numpy as np
+import scipy
 from scipy.special import betainc
-from scipy.stats import binom
 
 _UNDERFLOW = 1e-280
 
@@ -30,4 +30,4 @@ def _log_far_tail(k: np.ndarray, n: int, p: np.ndarray) -> np.ndarray:
         term *= (n - successes) / (successes + 1) * p / (1 - p)
         total += term
         successes += 1
-    return binom.logpmf(k, n, p) + np.log(total)
+    return scipy.stats.binom.logpmf(k, n, p) + np.log(total)

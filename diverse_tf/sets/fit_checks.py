@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from diverse_tf.errors import caveat, listing
 from diverse_tf.tasks import Classification, Task
@@ -64,8 +64,12 @@ def better_order(labels: np.ndarray, decisions: np.ndarray) -> Mapping[int, int]
     counts = np.zeros((size, size))  # by output, then by label
     np.add.at(counts, (codes[: len(labels)], codes[len(labels) :]), 1)
     recalls = counts / np.maximum(counts.sum(axis=0), 1)
+    if (recalls.diagonal() >= recalls.max(axis=0)).all():
+        return None
     # The small bonus keeps a class in its place where nothing speaks for moving it.
-    outputs, meant = linear_sum_assignment(recalls + 1e-9 * np.eye(size), maximize=True)
+    outputs, meant = scipy.optimize.linear_sum_assignment(
+        recalls + 1e-9 * np.eye(size), maximize=True
+    )
     outputs, meant = outputs[outputs != meant], meant[outputs != meant]
     if not len(outputs):
         return None
