@@ -61,7 +61,7 @@ def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
 def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
     """One size for all splits, so one compilation, with the least padding and call overhead."""
     largest = cost.largest_chunk
-    overhead = largest / 8
+    overhead = largest / 16
 
     def total(rows: int) -> float:
         return sum(math.ceil(size / rows) * (rows + overhead) for size in split_sizes)
