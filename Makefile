@@ -10,7 +10,7 @@ SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs/test_folder.py \
-	tests/released tests/ranking/test_members.py
+	tests/released tests/ranking/test_members.py tests/tasks
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
@@ -46,6 +46,7 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m experiments.benchmarks.search_speed
+	$(BIN)/python -m experiments.benchmarks.guards speed
 	$(BIN)/python -m experiments.benchmarks.deep
 	$(BIN)/python -m experiments.benchmarks.capacity
 	$(BIN)/python -m experiments.benchmarks.scaling
@@ -60,6 +61,7 @@ bench-searches: $(READY)
 			--candidates 16 --epsilon 0.03 --seeds 1 || exit; \
 	done
 	$(BIN)/python -m experiments.benchmarks.flips
+	$(BIN)/python -m experiments.benchmarks.guards sets
 
 data: $(READY)
 	$(BIN)/pip install --quiet --editable ".[$$($(BIN)/python -m experiments.fetch --extras $(DATA))]"

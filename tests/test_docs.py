@@ -44,6 +44,8 @@ def test_the_readme_and_audit_a_table(lender):
     predictions("test").to_csv("predictions.csv", index=False)
     pd.concat(t.assign(part=name) for name, t in loans.TABLES.items()).to_excel("loans.xlsx")
     assert len(run_examples("docs/tables.md", {"model": lender, **loans.TABLES})["result"].groups)
+    named = run_examples("docs/equally-good.md", {"model": lender, "dv": dv, **loans.TABLES})
+    assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
     pairs = {name: loans.arrays(name) for name in loans.TABLES}
     arrays = {f"{k}_{name}": a for name in pairs for k, a in zip("xy", pairs[name], strict=True)}
     assert len(run_examples("README.md", {"model": lender, **arrays})["result"].features) == 3

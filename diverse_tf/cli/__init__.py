@@ -49,4 +49,4 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__)
 def main() -> None:
-    """Find the decisions of a classifier that equally good models make differently."""
+    """Find the decisions of a model that equally good models make differently."""

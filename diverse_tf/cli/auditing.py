@@ -92,7 +92,8 @@ def sweep(out: Path, **options: Any) -> None:
     shown = [name for name in varied if table[name].nunique() > 1]
     if table["search_epsilon"].equals(table["epsilon"]) and shown[:1] == ["search_epsilon"]:
         shown.pop(0)
-    shown += ["members", "rashomon_ratio", "ambiguity", "discrepancy", "vpr", "capacity"]
+    metrics = ("ambiguity", "discrepancy", "vpr", "capacity", "prediction_range")
+    shown += ["members", "rashomon_ratio", *(name for name in metrics if name in table)]
     say(table[shown].to_string(index=False, na_rep="-", float_format="{:.4g}".format))
     say(f"\nThe multiplicity figures are lower bounds. Saved as {out / TABLE}.")
     if table["error"].notna().any():

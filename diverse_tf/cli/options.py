@@ -67,14 +67,25 @@ data_options = together(
     click.option("--val", type=PATH, metavar="TABLE", help="Rows that decide membership."),
     click.option("--test", type=PATH, metavar="TABLE", help="Rows to measure on."),
     click.option("--split", metavar="COLUMN", help="The column of DATA with train, val or test."),
-    click.option("--target", metavar="COLUMN", help="The labels."),
+    click.option("--target", metavar="COLUMN", help="The labels; or A,B,C for several per row."),
     click.option("--id", "ids", metavar="COLUMN", help="What names a row."),
     click.option(
         "--group", "groups", multiple=True, metavar="COLUMN", help="Report by it. Repeat."
     ),
     click.option("--classes", metavar="A,B", help="In the model's order.  [default: sorted]"),
     click.option("--divide-by", type=float, help="Divide x by this first, such as 255 for pixels."),
-    click.option("--threshold", type=float, help="Decide class 1 above this probability."),
+    click.option("--bins", multiple=True, metavar="AGE=25,45", help="Cut a numeric group. Repeat."),
+    click.option("--weights", metavar="COLUMN", help="How much each row counts in the loss."),
+    click.option("--class-weight", metavar="NO=1,YES=8", help="The same by class."),
+    click.option("--task", default="auto", help="auto, classification, regression or multilabel."),
+    click.option("--threshold", type=float, help="Decide 1 above this probability or quantity."),
+    click.option("--top-k", metavar="COUNT|SHARE", help="Or select the highest scores: 50 or 5%."),
+    click.option(
+        "--guards",
+        metavar="auto|A=0.02,B",
+        help="What else a member must keep: accuracy, auc, selection_rate, balanced_accuracy, "
+        "recall or precision, with how far it may fall.",
+    ),
     reading_options,
     loading_options,
     progress_option,
@@ -93,8 +104,11 @@ model_and_data = together(
     click.option(
         "--sites", metavar="A,B", help="Kinds (dense, conv, res) or names.  [default: all]"
     ),
-    click.option("--output", metavar="NAME|INDEX", help="The class output, if there are several."),
+    click.option(
+        "--output", metavar="NAME|INDEX", help="The audited output, if there are several."
+    ),
     click.option("--output-kind", default="auto", help="auto, logits, probabilities or sigmoids."),
+    click.option("--loss", help="For a regression: mse or mae.  [default: the model's]"),
     click.option("--compile", default="auto", help="auto, xla or graph."),
     click.option("--search-rows", type=int, help="Guide the search by a sample of train."),
     click.option("--precision", default="float32", help="The search's: float32 or bfloat16."),
@@ -139,10 +153,46 @@ def taken_models(paths: Sequence[Path], options: dict[str, Any]) -> list[Any]:
 
 
 def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
-    """The flags that list columns or classes, as Python takes them."""
+    """The flags that are lists or mappings, as Python takes them."""
     lists = {name: options[name] for name in ("features", "classes")}
     roles = {name: None if text is None else listed(text) for name, text in lists.items()}
-    return roles | {"groups": _group_names(options["groups"], test)}
+    guards, top_k = options["guards"], options["top_k"]
+    return roles | {
+        "groups": _group_names(options["groups"], test),
+        "bins": dict(map(_bins, options["bins"])) or None,
+        "class_weight": _mapping(options["class_weight"], "--class-weight", None),
+        "guards": guards if guards == "auto" else _mapping(guards, "--guards", "auto"),
+        "top_k": None if top_k is None else _count_or_share(top_k),
+    }
+
+
+def _mapping(text: str | None, flag: str, bare: Any) -> dict[str, Any] | None:
+    """From A=1,B=2. A name alone has the value `bare`."""
+    if text is None:
+        return None
+    found = {}
+    for item in listed(text):
+        name, _, value = map(str.strip, item.rpartition("=") if "=" in item else (item, "", ""))
+        if name in found or not (value or bare) or (bare and name.isdigit()):
+            raise DiverseError(
+                f"{flag} takes NAME=NUMBER once for each name, with commas between and a decimal "
+                f"point, not {text!r}."
+            )
+        found[name] = number_or_name(value, float) if value else bare
+    return found
+
+
+def _bins(text: str) -> tuple[str, Any]:
+    name, is_split, edges = text.rpartition("=")
+    if not is_split:
+        raise DiverseError(f"--bins takes a group and its edges, as in age=25,45, not {text!r}.")
+    return name, None if edges.strip().lower() == "none" else listed(edges, float)
+
+
+def _count_or_share(text: str) -> Any:
+    if text.strip().endswith("%"):
+        return number_or_name(text, lambda text: float(text.strip()[:-1]) / 100)
+    return number_or_name(text, int if text.strip().isdigit() else float)
 
 
 def _splits(

@@ -154,14 +154,19 @@ def score(
     def counted() -> Iterator[Any]:
         with progress_bar("Scoring", None, progress, unit="rows") as advance:
             for table in scored:
-                counts.update(rows=len(table), contested=int((table["disagreement"] > 0).sum()))
+                counts.update(rows=len(table))
+                if "disagreement" in table:
+                    counts.update(contested=int((table["disagreement"] > 0).sum()))
                 advance(len(table))
                 yield table
 
     write_table(out, counted())
     emit(counts)
     rows, contested = counts["rows"], counts["contested"]
-    say(f"At least {contested:,} of {rows:,} rows ({contested / rows:.1%}) are contested.")
+    if "contested" in counts:
+        say(f"At least {contested:,} of {rows:,} rows ({contested / rows:.1%}) are contested.")
+    else:
+        say(f"Each of the {rows:,} rows has its lowest and highest prediction.")
     say(f"Saved as {out}.")
 
 

@@ -5,20 +5,24 @@ import json
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.bins import MISSING, binned
 from diverse_tf.data.columns import Feed
 from diverse_tf.data.tables import key_of
 from diverse_tf.errors import DiverseError, caveat, listing
+from diverse_tf.tasks import Task
 
 MAX_GROUP_COLUMNS = 8
 MAX_GROUPS = 1000
-MISSING = "(missing)"
 SMALL = 30  # a group with fewer rows says little
+
+# Left out while they are empty, so that earlier runs keep their hash.
+_LATER = ("keeps_spaces", "bins", "asked_for_bins")
 
 Texts = dict[str, list[str]]
 
@@ -33,6 +37,8 @@ class Annotations:
         feeds: for a table, the columns of each input.
         divide_by: what x was divided by, which new rows need too.
         keeps_spaces: whether the model reads a file's text with the spaces around it.
+        bins: the edges for each group column that is binned.
+        asked_for_bins: whether the user said which are.
     """
 
     ids: Texts = field(default_factory=dict)
@@ -42,6 +48,8 @@ class Annotations:
     feeds: list[Feed] | None = None
     divide_by: float | None = None
     keeps_spaces: bool = False
+    bins: dict[str, list[float]] = field(default_factory=dict)
+    asked_for_bins: bool = False
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Annotations":
@@ -51,12 +59,28 @@ class Annotations:
     def to_json(self) -> dict[str, Any]:
         feeds = None if self.feeds is None else [asdict(feed) for feed in self.feeds]
         stored = {**vars(self), "feeds": feeds}
-        if not self.keeps_spaces:  # so that earlier runs keep their hash
-            del stored["keeps_spaces"]
-        return stored
+        return {name: value for name, value in stored.items() if value or name not in _LATER}
 
     def sha256(self) -> str:
-        return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()
+        own = self if self.asked_for_bins else replace(self, bins={})  # they follow from the rest
+        return hashlib.sha256(json.dumps(own.to_json()).encode()).hexdigest()
+
+    def grouped(self, groups: Texts) -> pd.DataFrame:
+        """The test or validation `groups` as they are reported: a binned column as its ranges."""
+        return pd.DataFrame(
+            dict(
+                (f"{name} range", binned(values, self.bins[name]))
+                if name in self.bins
+                else (name, values)
+                for name, values in groups.items()
+            )
+        )
+
+    @property
+    def has_values_too(self) -> bool:
+        """Whether the tables also list each value of a binned column, as it may be a code."""
+        few = all(len(set(self.groups[name])) <= MAX_GROUPS for name in self.bins)
+        return bool(self.bins) and few and not self.asked_for_bins
 
     @property
     def columns(self) -> list[str] | None:
@@ -72,6 +96,12 @@ class Annotations:
                     raise DiverseError(
                         f"{name!r} has {len(values):,} values for {rows:,} {split} rows."
                     )
+        for name, values in [*self.groups.items(), *self.val_groups.items()]:
+            if name not in self.bins and (count := len(set(values))) > MAX_GROUPS:
+                raise DiverseError(
+                    f"Group column {name!r} has {count:,} values; the limit is {MAX_GROUPS:,}. "
+                    "Merge some, or if they are numbers, pass --bins (bins=)."
+                )
 
     def note_doubts(self) -> None:
         for name, values in self.ids.items():
@@ -81,7 +111,7 @@ class Annotations:
                     f"In {name!r}, several test rows have the same id: {listing(repeated, 4)}. If "
                     "they are one case, it counts more than once; `row` tells them apart.",
                 )
-        for name, values in self.groups.items():
+        for name, values in self.grouped(self.groups).items():
             if small := sorted(value for value, rows in Counter(values).items() if rows < SMALL):
                 caveat(
                     "small_groups",
@@ -90,11 +120,11 @@ class Annotations:
                     "the gaps.",
                 )
 
-    def describing(self, samples: pd.DataFrame, columns: Texts) -> pd.DataFrame:
+    def describing(self, samples: pd.DataFrame, columns: Texts, task: Task) -> pd.DataFrame:
         """`samples` with these columns after `row`, and with the name of the decision."""
         table = samples.copy()
-        if self.classes:
-            decision = np.array(self.classes, object)[table["reference_class"]]
+        if (names := task.decision_names or self.classes) and "reference_class" in table:
+            decision = np.array(names, object)[table["reference_class"]]
             table.insert(list(table).index("reference_class") + 1, "decision", decision)
         for position, (name, values) in enumerate(columns.items(), 1):
             while name in table:
@@ -108,11 +138,6 @@ def checked_groups(columns: Mapping[str, pd.Series]) -> Texts:
         raise DiverseError(
             f"{len(columns)} group columns are past the limit of {MAX_GROUP_COLUMNS}."
         )
-    for name, values in columns.items():
-        if (count := values.nunique()) > MAX_GROUPS:
-            raise DiverseError(
-                f"Group column {name!r} has {count:,} values; the limit is {MAX_GROUPS:,}. Bin it."
-            )
     return {name: _spelt_alike(name, values).tolist() for name, values in columns.items()}
 
 

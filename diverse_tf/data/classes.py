@@ -8,6 +8,7 @@ import pandas as pd
 
 from diverse_tf.data.tables import Table, as_texts, key_of, parse_numbers
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.tasks import Task
 
 
 def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[str] | None]:
@@ -16,6 +17,9 @@ def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[st
     Numbers in arrays stay as they are. Their `classes` name them, or list the values used.
     """
     labels = {name: part for name, part in y.items() if part is not None}
+    if wide := [t for t in labels.values() if isinstance(t, Table) and t.cells.shape[1] > 1]:
+        flags = {k: _flags(t) if isinstance(t, Table) else t for k, t in labels.items()}
+        return {**y, **flags}, [*map(str, wide[0].cells.columns if classes is None else classes)]
     if not any(isinstance(part, Table) or _is_text(part) for part in labels.values()):
         names = None if classes is None else as_texts(pd.Series(list(classes), dtype=object))
         are_values = names is not None and names.str.fullmatch(r"-?\d+").all()
@@ -28,8 +32,13 @@ def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[st
     return {**y, **indices}, class_names
 
 
-def check_class_count(names: Sequence[str] | None, classes: int) -> None:
-    if names and len(names) != classes:
+def check_class_count(names: Sequence[str] | None, task: Task) -> None:
+    if names and not task.shape:
+        raise DiverseError(
+            f"The model predicts a quantity, but the labels are the classes {listing(names)}. If "
+            "it is a classifier, pass --task classification (task='classification')."
+        )
+    if names and len(names) != (classes := task.width):
         raise DiverseError(
             f"There are {len(names):,} different labels ({listing(names)}), but the model has "
             f"{classes} classes. Mend the labels, or name all its classes in order with "
@@ -71,6 +80,16 @@ def encode_labels(
             )
         indices[name] = found.to_numpy(np.int64)
     return indices, names
+
+
+def _flags(table: Table) -> np.ndarray:
+    """Several labels per row, a column for each."""
+    values = table.numbers(table.cells).to_numpy()
+    if len(odd := np.argwhere((values != 0) & (values != 1))):
+        row, column = odd[0]
+        cell = table.cell(row, table.cells.columns[column])
+        raise DiverseError(f"{cell} is {values[row, column]:g}. Each of several labels is 0 or 1.")
+    return values
 
 
 def _is_flat(y: Any) -> bool:

@@ -21,25 +21,25 @@ def is_dataset(data: Any) -> bool:
     return _is_tf_data(data) or _is_py_dataset(data) or is_loader or isinstance(data, Iterator)
 
 
-def dataset_pair(dataset: Any, name: str, *, in_order: bool = False) -> tuple[Any, Any]:
-    """(x, y) from batches of x or of (x, y). One pass keeps them in step, shuffled or not.
+def dataset_parts(dataset: Any, name: str, *, in_order: bool = False) -> tuple[Any, Any, Any]:
+    """x, y and the weights, from batches that hold the first, two or all. One pass keeps them in
+    step, shuffled or not.
 
     `in_order` is for rows that something outside the data set refers to by position.
     """
     whole = _read(dataset, name)
-    x, y, *weights = (*whole, None)[: max(len(whole), 2)] if type(whole) is tuple else (whole, None)
-    if weights:
-        caveat(
-            "unused_weights", f"The sample weights of {name} are not used: every row counts alike."
-        )
+    parts = whole if type(whole) is tuple else (whole,)
+    if len(parts) > 3:
+        raise DiverseError(f"The batches of {name} have {len(parts)} parts, not (x, y, weights).")
+    x, y, weights = (*parts, None, None)[:3]
     if in_order:
         _check_order(dataset, name, x, y)
-    return x, y
+    return x, y, weights
 
 
 def rows_of(x: Any, name: str) -> Any:
     """The x of a data set, in its order; anything else as it is."""
-    return dataset_pair(x, name, in_order=True)[0] if is_dataset(x) else x
+    return dataset_parts(x, name, in_order=True)[0] if is_dataset(x) else x
 
 
 def _is_tf_data(data: Any) -> bool:

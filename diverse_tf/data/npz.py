@@ -26,15 +26,14 @@ UNREADABLE = (
 )
 
 _SPLIT = "(?P<split>train|validation|valid|val|test)"
-_PART = "(?P<part>x|y|images|labels)"
+_PART = "(?P<part>x|y|images|labels|weights|sample_weight)"
+_PARTS = {"images": "x", "labels": "y", "sample_weight": "weights"}
 _INPUT = "(?:_(?P<input>.+))?"
 _KEY_FORMS = (f"{_PART}_{_SPLIT}{_INPUT}", f"{_SPLIT}_{_PART}{_INPUT}")
 
 
-def read_dataset(
-    path: Path, *, with_train: bool = True
-) -> dict[str, tuple[Any, np.ndarray | None]]:
-    """(x, y) for "test", for "train" if it is wanted, and for "val" if the file has it.
+def read_dataset(path: Path, *, with_train: bool = True) -> dict[str, tuple[Any, ...]]:
+    """(x, y), with any weights, for "test", "train" if it is wanted and "val" if the file has it.
 
     x is a dict for keys such as `x_train_age`, which name a model's inputs.
     """
@@ -46,10 +45,12 @@ def read_dataset(
         with _opened(path) as archive:
             keys = _classify(path, archive.files, with_train)
             arrays = {role: _read(path, archive, key) for role, key in keys.items()}
-    splits = {}
+    splits: dict[str, tuple[Any, ...]] = {}
     for split in dict.fromkeys(split for split, _, _ in keys):
         x = {name: a for (s, part, name), a in arrays.items() if (s, part) == (split, "x")}
         splits[split] = x.get(None, x), arrays.get((split, "y", None))
+        if (split, "weights", None) in arrays:
+            splits[split] += (arrays[split, "weights", None],)
     return splits
 
 
@@ -74,15 +75,15 @@ def read_rows(path: Path) -> Any:
 def _classify(
     path: Path, keys: list[str], with_train: bool
 ) -> dict[tuple[str, str, str | None], str]:
-    """The key for each (split, "x" or "y", input name)."""
+    """The key for each (split, part, input name)."""
     roles: dict[tuple[str, str, str | None], str] = {}
     for key in keys:
         matches = (re.fullmatch(form, key.strip(), flags=re.IGNORECASE) for form in _KEY_FORMS)
         if (match := next(filter(None, matches), None)) is None:
             continue
         split = "val" if match["split"].lower().startswith("val") else match["split"].lower()
-        part = "x" if match["part"].lower() in ("x", "images") else "y"
-        if part == "y" and match["input"]:
+        part = _PARTS.get(word := match["part"].lower(), word)
+        if part != "x" and match["input"]:
             continue
         if (other := roles.setdefault((split, part, match["input"]), key)) != key:
             raise DiverseError(f"{path} has both {other!r} and {key!r}. Keep one of them.")

@@ -8,18 +8,21 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 
 from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.bins import chosen_edges
 from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.label_checks import note_doubtful_labels
 from diverse_tf.data.overlap import note_shared_rows
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split, hold_out
 from diverse_tf.data.tables import Table
-from diverse_tf.errors import Caveat, DiverseError, caveat, check_number, listing, noted
+from diverse_tf.data.weights import check_total, class_weights, weighted
+from diverse_tf.errors import Caveat, DiverseError, caveat, check_number, noted
+from diverse_tf.tasks import Task
 
 Model = TypeVar("Model", covariant=True)
 
 _TRIAL_ROWS = 1_000
-_TELLING_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,7 @@ class Settled(Generic[Model]):
     """
 
     model: Model
+    task: Task
     splits: dict[str, Split]
     classes: list[str] | None
     prefers: Callable[[Any, Any, np.ndarray | None], bool] = lambda *_: False
@@ -80,9 +84,9 @@ def prepare(
 ) -> tuple[Data, Model]:
     """`given` has each of train, val and test that the verb takes, in that order. Only val may
     be None; where there is a train, a part of it that `seed` draws then takes its place."""
-    pairs = roles.pairs(given)
-    roles = roles.in_step_with(pairs)
-    x, y = ({name: pair[part] for name, pair in pairs.items()} for part in (0, 1))
+    parts = roles.parts(given)
+    roles = roles.in_step_with(parts)
+    x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
     tables = _in_one_order({name: part for name, part in x.items() if isinstance(part, Table)})
     if (first := next(iter(x))) in tables:
         columns = roles.of_columns(tables[first], tables.get("test"))
@@ -92,6 +96,7 @@ def prepare(
     divisor = None if roles.divide_by is None else check_number("divide_by", roles.divide_by, 1e-12)
     ids, groups = roles.of_test_rows(tables.get("test"))
     val_groups = roles.of_val_rows(tables, list(groups), "val" in x, seed)
+    edges = chosen_edges(groups, roles.bins, getattr(tables.get("test"), "decimal", "."))
 
     def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Model]:
         read = x | {name: reader.read(t, quiet or name != "test") for name, t in tables.items()}
@@ -103,10 +108,11 @@ def prepare(
     if any(_has_padded_text(reader, table) for table in tables.values()):
         keeps_spaces = _reads_spaces(reader, settle(tables, quiet=True), tables)
     settled = settle({k: t.as_written() if keeps_spaces else t for k, t in tables.items()}, False)
-    splits = _checked(settled.splits, seed)
+    splits = _checked(settled, weights, roles.class_weight, seed)
     known = ids, groups, val_groups, settled.classes, reader.feeds, divisor, keeps_spaces
-    (annotations := Annotations(*known)).check_rows(len(splits.get("val", ())), len(splits["test"]))
-    _note_missing_classes(splits, settled.classes)
+    annotations = Annotations(*known, edges, roles.bins is not None)
+    annotations.check_rows(len(splits.get("val", ())), len(splits["test"]))
+    note_doubtful_labels(splits, settled.task, settled.classes)
     return Data(splits, annotations, noted()), settled.model
 
 
@@ -139,29 +145,17 @@ def _reads_spaces(reader: TableReader, settled: Settled[Any], tables: Mapping[st
     return is_better
 
 
-def _checked(splits: dict[str, Split], seed: int) -> dict[str, Split]:
-    for name, split in splits.items():
+def _checked(
+    settled: Settled[Any], weights: Mapping[str, Any], class_weight: Any, seed: int
+) -> dict[str, Split]:
+    for name, split in settled.splits.items():
         if split.labels is not None and len(split.labels) != len(split):
             raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
-    if "val" in splits or "train" not in splits:
-        return splits
-    train, val = hold_out(splits["train"], seed)
-    return {"train": train, "val": val, "test": splits["test"]}
-
-
-def _note_missing_classes(splits: Mapping[str, Split], names: list[str] | None) -> None:
-    """Membership is judged on val alone, so it puts no bound on a class that val lacks."""
-    labels = {k: s.labels for k, s in splits.items() if s.labels is not None}
-    if "val" not in labels or labels["val"].dtype.kind != "i":
-        return
-    present, every = np.unique(labels["val"]), np.concatenate(list(labels.values()))
-    missing = every[~np.isin(every, present)]
-    if len(present) == 1 or len(missing) >= _TELLING_SHARE * len(every):
-        shown = present if len(present) == 1 else np.unique(missing)
-        classes = listing(names[index] if names else index for index in shown.tolist())
-        caveat(
-            "missing_classes",
-            f"The validation rows have {'only' if len(present) == 1 else 'none of'} the class "
-            f"{classes}. So a model that is worse on the classes that they lack still counts as "
-            "equally good, which overstates the multiplicity. Draw them at random.",
-        )
+    by_class = class_weights(class_weight, settled.task, settled.classes)
+    splits = weighted(settled.splits, weights, by_class)
+    if "val" not in splits and "train" in splits:
+        train, val = hold_out(splits["train"], seed)
+        splits = {"train": train, "val": val, "test": splits["test"]}
+    for name, split in splits.items():
+        check_total(split, name)
+    return splits

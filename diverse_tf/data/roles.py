@@ -10,7 +10,7 @@ import pandas as pd
 from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.annotations import Texts, checked_groups
 from diverse_tf.data.columns import ColumnRoles
-from diverse_tf.data.datasets import dataset_pair, is_dataset, rows_of
+from diverse_tf.data.datasets import dataset_parts, is_dataset, rows_of
 from diverse_tf.data.splits import held_out_rows
 from diverse_tf.data.tables import Table, as_table, as_texts, key_of
 from diverse_tf.errors import DiverseError, check_choice, listing
@@ -35,6 +35,9 @@ class Roles:
     val_groups: Any = None
     classes: Sequence[Any] | None = None
     divide_by: float | None = None
+    weights: Any = None
+    class_weight: Any = None
+    bins: Any = None
 
     @classmethod
     def named(cls, options: Mapping[str, Any]) -> "Roles":
@@ -43,8 +46,8 @@ class Roles:
             check_choice("option", name, vars(cls()))
         return cls(**options)
 
-    def pairs(self, given: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-        """(x, y) for each split that the verb takes and was given. Either part may be a `Table`."""
+    def parts(self, given: Mapping[str, Any]) -> dict[str, tuple[Any, Any, Any]]:
+        """x, y and the weights of each split that the verb was given. Each may be a `Table`."""
         present = {name: data for name, data in given.items() if data is not None}
         needed = [name for name in given if name != "val"]
         if self.split is not None:
@@ -55,11 +58,11 @@ class Roles:
                 "multiplicity is measured on those rows."
             )
         names = [name for name in given if name in present]
-        return {name: self._pair(present[name], name, is_alone=len(names) == 1) for name in names}
+        return {name: self._parts(present[name], name, is_alone=len(names) == 1) for name in names}
 
-    def in_step_with(self, pairs: Mapping[str, tuple[Any, Any]]) -> "Roles":
+    def in_step_with(self, parts: Mapping[str, tuple[Any, Any, Any]]) -> "Roles":
         """With the ids and groups in the order of their rows."""
-        test, val = index_of(*pairs["test"]), index_of(*pairs.get("val", ()))
+        test, val = index_of(*parts["test"]), index_of(*parts.get("val", ()))
         return replace(
             self,
             ids=aligned(self.ids, test, "ids"),
@@ -73,7 +76,7 @@ class Roles:
         def present(*names: Any) -> list[str]:
             return [column for name in names if name is not None and (column := table.get(name))]
 
-        taken = present(self.target, self.split, *_names(self.ids, test))
+        taken = present(*self._targets(table), self.split, self.weights, *_names(self.ids, test))
         features = [self.features] if isinstance(self.features, str) else self.features
         return ColumnRoles(features, taken, present(*_names(self.groups, test)))
 
@@ -106,27 +109,48 @@ class Roles:
             table = table.where(np.isin(np.arange(len(table)), held_out_rows(len(table), seed)))
         return checked_groups(_columns(None, names, table, "group"))
 
-    def _pair(self, data: Any, name: str, is_alone: bool) -> tuple[Any, Any]:
+    def _targets(self, table: Table) -> list[Any]:
+        """Several labels are a list of columns, or their names with commas between."""
+        if isinstance(self.target, list | tuple):
+            return list(self.target)
+        names = [self.target] if table.get(self.target) else str(self.target).split(",")
+        return names if all(map(table.get, names)) else [self.target]
+
+    def _weights_in(self, x: Any, own: Any, name: str) -> Any:
+        if self.weights is None:
+            return own
+        if not isinstance(self.weights, str | int) or not isinstance(x, Table) or own is not None:
+            raise DiverseError(
+                "weights= names a column of the tables. Other weights go with their rows, as "
+                "(x, y, weights)."
+            )
+        is_optional = name == "test" and not (x.get(self.weights) and any(x.texts(self.weights)))
+        return None if is_optional else x.only([self.weights])
+
+    def _parts(self, data: Any, name: str, is_alone: bool) -> tuple[Any, Any, Any]:
         beside = {"test": (self.ids, self.groups), "val": (self.val_groups,)}.get(name, ())
         if is_dataset(data):
-            data = dataset_pair(data, name, in_order=any(part is not None for part in beside))
+            data = dataset_parts(data, name, in_order=any(part is not None for part in beside))
         if not isinstance(data := as_table(data, name), Table):
-            x, y = unpack(data, name)
+            x, y, weights = unpack(data, name)
             x = as_table(rows_of(x, f"{name} x"), f"{name} x")
-            rows = index_of(x, y)
-            return aligned(x, rows, f"{name} x"), aligned(y, rows, f"{name} y")
-        target = self.target
-        if target is None:
+            rows = index_of(x, y, weights)
+            x, y = aligned(x, rows, f"{name} x"), aligned(y, rows, f"{name} y")
+            return x, y, self._weights_in(x, aligned(weights, rows, f"{name} weights"), name)
+        if self.target is None:
             if is_alone:
-                return data, None
+                return data, None, None
             raise DiverseError(
                 f"Name the column of labels in {data.source} with --target (target=)."
             )
-        # Only another table can show that the target's name is spelt right.
-        is_absent = not is_alone and data.get(target) is None
-        if name == "test" and (is_absent or (data.texts(target) == "").all()):
-            return data, None
-        return data, data.only([target])
+        # Only another table can show that a column's name is spelt right.
+        targets = self._targets(data)
+        is_absent = not is_alone and not any(map(data.get, targets))
+        if name == "test" and (is_absent or all((data.texts(t) == "").all() for t in targets)):
+            return data, None, None
+        if is_alone and isinstance(self.weights, str):
+            data.find(self.weights)
+        return data, data.only(targets), self._weights_in(data, None, name)
 
     def _divided_by_column(self, given: Mapping[str, Any], needed: list[str]) -> dict[str, Table]:
         table = as_table(given.get(needed[0]), "the table")

@@ -1,7 +1,7 @@
 """Checked rows of one split."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,13 +20,14 @@ _SAMPLE_STREAM = 9
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """One array for each input of the model, and the class indices if they are known.
+    """One array for each input of the model, and the labels and weights if there are any.
 
     `origin` is for messages: the user's split that these rows were picked from, and their places.
     """
 
     inputs: tuple[np.ndarray, ...]
     labels: np.ndarray | None
+    weights: np.ndarray | None = None
     origin: tuple[str, np.ndarray] | None = None
 
     def __len__(self) -> int:
@@ -34,8 +35,21 @@ class Split:
 
     def take(self, rows: Any) -> "Split":
         """A copy of these rows, unless they are large."""
-        labels = None if self.labels is None else self.labels[rows]
-        return Split(tuple(picked(array, np.asarray(rows)) for array in self.inputs), labels)
+        labels, weights = (None if a is None else a[rows] for a in (self.labels, self.weights))
+        inputs = tuple(picked(array, np.asarray(rows)) for array in self.inputs)
+        return Split(inputs, labels, weights)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """By the names under which they are stored."""
+        inputs = {f"input_{index}": without_objects(x) for index, x in enumerate(self.inputs)}
+        named = {"labels": self.labels, "weights": self.weights}
+        return inputs | {name: array for name, array in named.items() if array is not None}
+
+    @classmethod
+    def of_arrays(cls, stored: Mapping[str, np.ndarray]) -> "Split":
+        count = max(sum(name.startswith("input_") for name in stored), 1)
+        inputs = tuple(stored[f"input_{index}"] for index in range(count))
+        return cls(inputs, stored.get("labels"), stored.get("weights"))
 
     def part(self, rows: np.ndarray, name: str) -> "Split":
         """`take`, for rows that messages should still number as the user's `name` does."""
@@ -56,8 +70,7 @@ class Split:
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
-        for array in (*self.inputs, *(() if self.labels is None else (self.labels,))):
-            array = without_objects(array)
+        for array in self.arrays().values():
             digest.update(repr((array.shape, array.dtype.str)).encode())
             block = max(1, _HASH_ELEMENTS // array[:1].size)
             for start in range(0, len(array), block):
@@ -110,7 +123,7 @@ def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
     if count is None or count >= len(split) or split.labels is None:
         return split
     shuffled = np.random.default_rng([seed, _SAMPLE_STREAM]).permutation(len(split))
-    by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
+    by_class = shuffled[np.lexsort(split.labels[shuffled].reshape(len(split), -1).T)]
     chosen = by_class[(2 * np.arange(count) + 1) * len(split) // (2 * count)]
     return split.part(np.sort(chosen), "train")
 

@@ -7,7 +7,6 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
-from scipy.special import softmax
 
 from diverse_tf.engine.backend import backend
 from diverse_tf.errors import DiverseError, brief
@@ -50,10 +49,11 @@ def prove(
     if not np.isfinite(logits).all():
         return  # loading the rows names the one at fault
     allowed = 10 * tolerance(network.graph) * max(1.0, np.abs(logits).max())
-    if not (error := np.abs(probs[: len(logits)] - softmax(logits, axis=1)).max()) <= allowed:
+    expected = ops.convert_to_numpy(network.task.predict(logits, ops))
+    if not (error := np.abs(probs[: len(logits)] - expected).max()) <= allowed:
         way_out = " Or try compile='graph'." * (compiler == "xla" and len(backend.COMPILERS) > 1)
         raise DiverseError(
-            f"Compiled, the model's probabilities differ from its own by up to {error:.2g}. Check "
+            f"Compiled, the model's predictions differ from its own by up to {error:.2g}. Check "
             "that `predict` agrees with calling the model: a layer may compute otherwise when it "
             f"is traced, and an older backend may compile it wrongly.{way_out}"
         )

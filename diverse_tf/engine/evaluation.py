@@ -1,6 +1,5 @@
 """The engine: rows stay on the device in equal chunks, and one kernel serves every candidate."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import numpy as np
 from keras import ops, tree
 
 from diverse_tf.data.splits import Split
+from diverse_tf.data.weights import error_of_mean, normalised
 from diverse_tf.engine.backend import backend
 from diverse_tf.engine.compilers import infer_under_xla, prove, settle
 from diverse_tf.engine.fusion import Fused
@@ -21,17 +21,21 @@ from diverse_tf.film.graph import infer
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
+from diverse_tf.tasks.task import differing
 
 CACHE_BYTES = 2**30
 
 _PASS_FLOATS = 2**25
 _PASS_MEMBERS = 32
+_SUMS = 6
+_ABSURD = 1e38  # as the square of a log loss
 
 
 class Scores(NamedTuple):
-    """Means over rows, each of shape (candidates,).
+    """Means over rows, each of shape (candidates,). Only the loss is weighted.
 
-    `loss_error` is the standard error of the loss minus the reference's, row by row.
+    `loss_error` is the standard error of the loss minus the reference's, row by row. For a
+    quantity, `tvd` is the mean absolute change.
     """
 
     loss: np.ndarray
@@ -46,7 +50,9 @@ class Scores(NamedTuple):
 
 
 class _Targets(NamedTuple):
-    labels: Any  # -1 marks padding
+    labels: Any
+    truth: Any
+    weights: Any  # -1 marks padding
     reference: Any
     reference_classes: Any
     reference_losses: Any
@@ -64,6 +70,8 @@ class Rows:
     """A split that is ready to be evaluated, with the reference's results on it."""
 
     inputs: Sequence[np.ndarray]
+    labels: np.ndarray
+    weights: np.ndarray  # with a mean of 1
     chunks: Sequence[_Chunk]
     reference: np.ndarray
     loss: float
@@ -86,7 +94,7 @@ class Engine:
         self, network: FilmNetwork, chunk_rows: int, compiler: str, cache_bytes: int = CACHE_BYTES
     ) -> None:
         """`compiler` is "graph", "xla", or "auto" for a timed trial on the first rows."""
-        self.network, self.chunk_rows = network, chunk_rows
+        self.network, self.task, self.chunk_rows = network, network.task, chunk_rows
         self.compiler = compiler if len(backend.COMPILERS) > 1 else backend.COMPILERS[0]
         # On a CPU, one kernel leaves cores idle between its operations and during Python's part.
         self._parallel_calls = 1 if backend.accelerators() else min(joblib.cpu_count(), 4)
@@ -114,45 +122,57 @@ class Engine:
         *,
         cached: bool = True,
         origin: tuple[str, np.ndarray] | None = None,
+        weights: np.ndarray | None = None,
     ) -> Rows:
         """Run the reference on a split, and keep what z cannot affect.
 
         Candidates are scored in the same `precision`, so that rounding is no disagreement.
-        `origin` is that of a `Split`.
+        `origin` and `weights` are those of a `Split`.
         """
-        count = len(inputs[0])
-        labels = np.zeros(count, int) if labels is None else labels
-        reference = np.empty((count, self.network.task.classes), np.float32)
-        chunks, totals = [], np.zeros(len(Scores._fields))
-        for chunk in self._unscored_chunks(inputs, labels, name):
+        count, task = len(inputs[0]), self.task
+        labels = task.blank_targets(count) if labels is None else labels
+        weights = normalised(weights, count)
+        reference = np.empty((count, *task.shape), np.float32)
+        chunks, totals = [], np.zeros(_SUMS)
+        for chunk in self._unscored_chunks(inputs, name, labels, weights):
             kernel = self._kernels[self.compiler, precision]
             sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
             totals += ops.convert_to_numpy(sums)
-            if not np.isfinite(totals).all():
+            if not (np.abs(totals) < (np.inf if task.has_relative_epsilon else _ABSURD)).all():
                 _refuse_overflow(chunk.start, probs, losses, origin or (name, np.arange(count)))
             self._store(reference, chunk, probs)
-            targets = _Targets(
-                chunk.targets.labels, probs, self.network.task.decide(probs, ops), losses
+            targets = chunk.targets._replace(
+                reference=probs,
+                reference_classes=task.decide_each(probs, ops),
+                reference_losses=losses,
             )
             hidden = self._cached(chunk.hidden) if cached else None
             chunks.append(replace(chunk, targets=targets, hidden=hidden))
-        loss, accuracy, *_, square = (totals / count).tolist()
-        error = math.sqrt(max(square - loss**2, 0) / max(count - 1, 1))
-        return Rows(inputs, chunks, reference, loss, accuracy, error, precision)
+        loss, *_, linear, square = (totals / count).tolist()
+        error = float(error_of_mean(loss, linear, square, weights))
+        accuracy = task.accuracy(labels, reference)
+        return Rows(inputs, labels, weights, chunks, reference, loss, accuracy, error, precision)
 
     def load_split(
         self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
     ) -> Rows:
-        return self.load(
-            split.inputs, split.labels, name, precision, cached=cached, origin=split.origin
-        )
+        options: dict[str, Any] = {"origin": split.origin, "weights": split.weights}
+        return self.load(split.inputs, split.labels, name, precision, cached=cached, **options)
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
-        """`out`, (candidates, rows, classes), also receives the probabilities."""
+        """`out`, (candidates, rows, ...), also receives the predictions."""
+        task = self.task
+        if out is None and task.top_share is not None:
+            parts = [scores for scores, _ in self.probabilities(rows, modulations)]
+            return Scores(*np.concatenate([np.zeros((len(Scores._fields), 0)), *parts], axis=1))
         totals = self._run(rows.inputs, iter(rows.chunks), modulations, out, rows.precision)
-        loss, accuracy, tvd, disagreement, square = (totals / len(rows)).T
-        variance = np.maximum(square - (loss - rows.loss) ** 2, 0)
-        return Scores(loss, accuracy, tvd, disagreement, np.sqrt(variance / max(len(rows) - 1, 1)))
+        loss, accuracy, tvd, disagreement, linear, square = (totals / len(rows)).T
+        if out is not None and task.top_share is not None:  # no chunk sees a row's rank
+            decisions = task.decide(out)
+            accuracy = (decisions == task.truth(rows.labels)).mean(axis=1)
+            disagreement = (decisions != task.decide(rows.reference)).mean(axis=1)
+        error = error_of_mean(loss - rows.loss, linear, square, rows.weights)
+        return Scores(loss, accuracy, tvd, disagreement, error)
 
     def probabilities(
         self, rows: Rows, modulations: Iterable[np.ndarray]
@@ -164,21 +184,18 @@ class Engine:
             probs = np.empty((len(part), *rows.reference.shape), np.float32)
             yield self.score(rows, np.array(part), out=probs), probs
 
-    def score_once(
-        self, inputs: Sequence[np.ndarray], labels: Any, modulations: np.ndarray
-    ) -> Scores:
-        """Loss and accuracy on rows that are seen only once. The reference is not run on them."""
-        totals = self._run(inputs, self._unscored_chunks(inputs, labels, "x"), modulations, None)
-        totals[:, 2:] = np.nan
-        return Scores(*(totals / len(labels)).T)
+    def losses_once(self, split: Split, modulations: np.ndarray) -> np.ndarray:
+        """On rows that are seen only once. The reference is not run on them."""
+        weights = normalised(split.weights, len(split))
+        chunks = self._unscored_chunks(split.inputs, "x", split.labels, weights)
+        return self._run(split.inputs, chunks, modulations, None)[:, 0] / len(split)
 
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
-        """Probabilities, (candidates, rows, classes), for rows that are seen only once."""
+        """Predictions, (candidates, rows, ...), for rows that are seen only once."""
         count = len(inputs[0])
-        out = np.empty((len(modulations), count, self.network.task.classes), np.float32)
-        self._run(
-            inputs, self._unscored_chunks(inputs, np.zeros(count, int), "x"), modulations, out
-        )
+        out = np.empty((len(modulations), count, *self.task.shape), np.float32)
+        chunks = self._unscored_chunks(inputs, "x", self.task.blank_targets(count), np.ones(count))
+        self._run(inputs, chunks, modulations, out)
         return out
 
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
@@ -190,18 +207,24 @@ class Engine:
         self, fused: Fused, hidden: Any, modulation: Any, targets: _Targets
     ) -> tuple[Any, Any, Any]:
         self.traces += 1
-        log_probs = ops.log_softmax(fused.logits(hidden, modulation))
-        probs = ops.exp(log_probs)
-        classes = self.network.task.decide(probs, ops)
-        losses = self.network.task.row_losses(log_probs, targets.labels, ops)
+        task, logits = self.task, fused.logits(hidden, modulation)
+        probs, losses = task.predict(logits, ops), task.kernel_losses(logits, targets.labels, ops)
+        decisions = task.decide_each(probs, ops)
+        is_right = ops.cast(ops.equal(decisions, targets.truth), backend.SUM_DTYPE)
+        weights, loss, before = (
+            ops.cast(x, backend.SUM_DTYPE)
+            for x in (targets.weights, losses, targets.reference_losses)
+        )
+        rise = weights * (loss - before)
         per_row = [
-            losses,
-            ops.equal(classes, targets.labels),
-            0.5 * ops.sum(ops.abs(probs - targets.reference), axis=1),  # Eq. 6
-            ops.not_equal(classes, targets.reference_classes),  # Eq. 5
-            ops.square(losses - targets.reference_losses),
+            weights * loss,
+            ops.mean(is_right, axis=1) if len(is_right.shape) > 1 else is_right,
+            task.distances(probs, targets.reference, ops),
+            differing(decisions, targets.reference_classes, ops),  # Eq. 5
+            weights * rise,
+            ops.square(rise),
         ]
-        real = ops.cast(targets.labels >= 0, backend.SUM_DTYPE)
+        real = ops.cast(targets.weights >= 0, backend.SUM_DTYPE)
         sums = ops.stack([ops.sum(ops.cast(x, backend.SUM_DTYPE) * real) for x in per_row])
         return sums, probs, losses
 
@@ -214,7 +237,7 @@ class Engine:
         precision: str = "float32",
     ) -> np.ndarray:
         tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
-        totals = np.zeros((len(tensors), len(Scores._fields)))
+        totals = np.zeros((len(tensors), _SUMS))
         with ThreadPoolExecutor(self._parallel_calls) as pool:
             for chunk in chunks:
                 hidden = chunk.hidden or self._hidden(inputs, chunk.start)
@@ -227,23 +250,23 @@ class Engine:
         return totals
 
     def _unscored_chunks(
-        self, inputs: Sequence[np.ndarray], labels: np.ndarray, name: str
+        self, inputs: Sequence[np.ndarray], name: str, labels: Any, weights: np.ndarray
     ) -> Iterator[_Chunk]:
-        blank = ops.zeros((self.chunk_rows, self.network.task.classes), "float32")
-        for start in range(0, len(labels), self.chunk_rows):
-            padded = np.full(self.chunk_rows, -1, np.int32)
-            real = labels[start : start + self.chunk_rows]
-            padded[: len(real)] = real
-            targets = _Targets(
-                ops.convert_to_tensor(padded), blank, ops.argmax(blank, axis=1), blank[:, 0]
-            )
+        task, size = self.task, self.chunk_rows
+        blank = ops.zeros((size, *task.shape), "float32")
+        unscored = blank, task.decide_each(blank, ops), ops.zeros((size,), "float32")
+        columns = labels.astype(task.blank_targets(0).dtype), task.truth(labels).astype(np.int32)
+        for start in range(0, len(labels), size):
+            rows = np.minimum(wanted := np.arange(start, start + size), len(labels) - 1)
+            own = np.where(rows == wanted, weights[rows], -1).astype(np.float32)
+            given = map(ops.convert_to_tensor, (columns[0][rows], columns[1][rows], own))
+            targets = _Targets._make([*given, *unscored])
             try:
                 chunk = _Chunk(start, targets, self._hidden(inputs, start))
                 self._prepare_kernel(chunk, inputs)
             except backend.KernelError as error:
                 raise DiverseError(
-                    f"The model fails on rows {start} to {start + len(real) - 1} of {name} "
-                    f"({brief(error)})."
+                    f"The model fails on rows {start} to {rows[-1]} of {name} ({brief(error)})."
                 ) from error
             yield chunk
 
@@ -278,7 +301,7 @@ class Engine:
 
 def _refuse_overflow(start: int, probs: Any, losses: Any, origin: tuple[str, np.ndarray]) -> None:
     probs, losses = ops.convert_to_numpy(probs), ops.convert_to_numpy(losses)
-    is_number = np.isfinite(probs).all(axis=1) & np.isfinite(losses)
+    is_number = np.isfinite(probs).reshape(len(probs), -1).all(axis=1) & np.isfinite(losses)
     row = int(np.argmax(losses) if is_number.all() else np.argmin(is_number))
     fault = f"has a loss of {losses[row]:.3g}" if is_number.all() else "predicts NaN or infinity"
     name, places = origin

@@ -10,17 +10,19 @@ import numpy as np
 from keras import ops, tree
 
 from diverse_tf.engine.backend import backend
-from diverse_tf.engine.evaluation import Engine
+from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.engine.fusion import Fused
 from diverse_tf.errors import DiverseError, brief
+from diverse_tf.tasks.task import Boundaries
 
 _ADAM = (0.9, 0.99, 1e-12)
 _PENALTY_RATE = 0.15
 _PAST_THE_BOUNDARY = 0.5
+_ROWS_AT_THE_CUT = 64
 
 
 class Aim(NamedTuple):
-    """Rows to flip, (members, rows), from the class `source` to `target`.
+    """Rows to flip, (members, rows), each across one of its `Boundaries`.
 
     Where `counting`, (members,), is 1, a row that is out of reach stops pulling.
     """
@@ -28,11 +30,12 @@ class Aim(NamedTuple):
     hidden: Any
     source: Any
     target: Any
+    offset: Any
     counting: Any
 
 
 class Anchor(NamedTuple):
-    """Rows that all members should keep, with the reference's probabilities and their weights."""
+    """Rows that all members should keep, with the reference's predictions and their weights."""
 
     hidden: Any
     reference: Any
@@ -55,75 +58,101 @@ class Ascent(NamedTuple):
 
 
 class Gradients:
-    """A member is a *direction* v, (2, channels). Its modulation is identity + tanh(scales * v)."""
+    """A member is a *direction* v, (2, channels). Its modulation is identity + tanh(scales * v).
 
-    def __init__(self, engine: Engine, scales: np.ndarray, precision: str = "float32") -> None:
-        self.engine, self.network, self.scales = engine, engine.network, scales
-        self._constants = _tensors(self.network.identity, scales)
-        self._offsets = np.log(self.network.task.class_weights)
-        self._fused = Fused(self.network, precision=precision)
-        self._step, self._slopes, self._logits = (
-            backend.compiled(function, self.network.graph.weights, xla=engine.compiler == "xla")
-            for function in (self._ascend, self._value_and_slope, self._stacked_logits)
+    Logits count in the task's `unit`.
+    """
+
+    def __init__(self, engine: Engine, scales: np.ndarray, train: Rows, unit: float) -> None:
+        self.engine, self.task, self.scales, self.unit = engine, engine.task, scales, unit
+        self._constants = _tensors(engine.network.identity, scales)
+        self._fused = Fused(engine.network, precision=train.precision)
+        self._step, self._slopes, self._options = (
+            backend.compiled(function, engine.network.graph.weights, xla=engine.compiler == "xla")
+            for function in (self._ascend, self._value_and_slope, self._stacked_options)
         )
+        [self._drift] = _tensors(np.zeros(scales.shape))
+        if self.task.top_share is not None:
+            [self._drift] = _tensors(self._slope_of_the_cut(train))
 
     def aim(
-        self, inputs: Sequence[np.ndarray], rows: np.ndarray, classes: np.ndarray, counting: Any
+        self, inputs: Sequence[np.ndarray], rows: np.ndarray, ways: Boundaries, counting: Any
     ) -> Aim:
-        """`rows` is (members, rows); `classes` is (2, all rows): the source, then the target."""
+        """`rows` is (members, rows), and `ways` has one for each of all the rows."""
         hidden = self.engine.prefix(inputs, rows.ravel())
-        source, target = (ops.convert_to_tensor(c[rows], "int32") for c in classes)
-        return Aim(hidden, source, target, *_tensors(counting))
+        source, target = (ops.convert_to_tensor(option[rows], "int32") for option in ways[:2])
+        return Aim(hidden, source, target, *_tensors(ways.offset[rows], counting))
 
-    def anchor(self, inputs: Sequence[np.ndarray], rows: np.ndarray, *arrays: np.ndarray) -> Anchor:
-        return Anchor(self.engine.prefix(inputs, rows), *_tensors(*arrays))
+    def anchor(self, rows: Rows, chosen: np.ndarray, weights: np.ndarray) -> Anchor:
+        hidden = self.engine.prefix(rows.inputs, chosen)
+        return Anchor(hidden, *_tensors(rows.reference[chosen] / self.unit, weights))
 
     def step(self, state: Ascent, aim: Aim, anchor: Anchor, budget: float, rate: float) -> Ascent:
-        """One step toward flipping `aim`, while the mean KL on `anchor` is held near `budget`."""
-        return _checked(self._step, state, aim, anchor, *_tensors(budget, rate))
+        """One step toward flipping `aim`, with the divergence on `anchor` held near `budget`."""
+        return _checked(self._step, state, aim, anchor, *_tensors(budget, rate), self._drift)
 
-    def logits(self, hidden: Any, directions: np.ndarray) -> np.ndarray:
-        """(members, classes), for one row each, offset so that the largest is the decision."""
-        logits = ops.convert_to_numpy(self._logits(hidden, *_tensors(directions)))
-        return logits[:, 0] + self._offsets
+    def options(self, hidden: Any, directions: np.ndarray) -> np.ndarray:
+        """The task's, (members, options), for one row each."""
+        options = self._options(hidden, *_tensors(directions), self._drift)
+        return ops.convert_to_numpy(options)[:, 0]
 
-    def slopes(self, hidden: Any, directions: np.ndarray, mix: np.ndarray) -> tuple[Any, Any]:
-        """For one row each: its logits weighted by `mix`, (members, classes), and their slope."""
-        found = _checked(self._slopes, hidden, *_tensors(directions, mix))
+    def slopes(
+        self, hidden: Any, directions: np.ndarray, mix: np.ndarray, *, against_the_cut: bool = True
+    ) -> tuple[Any, Any]:
+        """For one row each: its options weighted by `mix`, (members, options), and their slope."""
+        drift = self._drift * float(against_the_cut)
+        found = _checked(self._slopes, hidden, *_tensors(directions, mix), drift)
         return ops.convert_to_numpy(found[0]), ops.convert_to_numpy(found[1])
+
+    def _slope_of_the_cut(self, train: Rows) -> np.ndarray:
+        """Under top k, raising all scores changes nothing. A score counts only as far as it moves
+        more than those around the cut, whose mean is taken to be linear in the direction."""
+        rows = np.argsort(-self.task.doubt(train.reference), kind="stable")[:_ROWS_AT_THE_CUT]
+        at_reference, mix = np.zeros((len(rows), *self.scales.shape)), [[-1, 1]] * len(rows)
+        hidden = self.engine.prefix(train.inputs, rows)
+        return self.slopes(hidden, at_reference, np.array(mix))[1].mean(axis=0)
 
     def _stacked_logits(self, hidden: Any, directions: Any) -> Any:
         identity, scales = self._constants
         logits = self._fused.logits(hidden, identity + ops.tanh(scales * directions))
-        return ops.reshape(logits, (directions.shape[0], -1, self.network.task.classes))
+        return ops.reshape(logits, (directions.shape[0], -1, self.task.width)) / self.unit
 
-    def _value_and_slope(self, hidden: Any, directions: Any, mix: Any) -> tuple[Any, Any]:
+    def _stacked_options(self, hidden: Any, directions: Any, drift: Any) -> Any:
+        options = self.task.options(self._stacked_logits(hidden, directions), ops)
+        if self.task.top_share is None:
+            return options
+        moved = ops.sum(directions * drift, axis=(1, 2))[:, None, None]
+        return options - moved * np.array([0, 1], np.float32)
+
+    def _value_and_slope(
+        self, hidden: Any, directions: Any, mix: Any, drift: Any
+    ) -> tuple[Any, Any]:
         def mixed(directions: Any) -> tuple[Any, Any]:
-            logits = self._stacked_logits(hidden, directions)[:, 0] + self._offsets
-            values = ops.sum(logits * mix, axis=1)
+            values = ops.sum(self._stacked_options(hidden, directions, drift)[:, 0] * mix, axis=1)
             return ops.sum(values), values
 
         slope, values = backend.gradient(mixed, directions)
         return values, slope
 
-    def _ascend(self, state: Ascent, aim: Aim, anchor: Anchor, budget: Any, rate: Any) -> Ascent:
+    def _ascend(
+        self, state: Ascent, aim: Aim, anchor: Anchor, budget: Any, rate: Any, drift: Any
+    ) -> Ascent:
         members = state.directions.shape[0]
         shared = tree.map_structure(
             lambda x: x if x is None else ops.concatenate([x] * members), anchor.hidden
         )
 
         def objective(directions: Any) -> tuple[Any, Any]:
-            logits = self._stacked_logits(aim.hidden, directions) + self._offsets
+            options = self._stacked_options(aim.hidden, directions, drift)
             source, target = (
-                ops.sum(logits * ops.one_hot(c, logits.shape[2]), axis=2)
+                ops.sum(options * ops.one_hot(c, options.shape[2]), axis=2)
                 for c in (aim.source, aim.target)
             )
-            margin = source - target
+            margin = source - target + aim.offset
             hinge, count = ops.relu(margin + _PAST_THE_BOUNDARY), 8 * ops.sigmoid(margin)
             pull = ops.mean(ops.where(aim.counting[:, None] > 0, count, hinge), axis=1)
-            log_probs = ops.log_softmax(self._stacked_logits(shared, directions))
-            log_ratio = ops.log(ops.maximum(anchor.reference, 1e-30)) - log_probs
-            divergence = ops.sum(anchor.reference * log_ratio, axis=2)
+            logits = self._stacked_logits(shared, directions)
+            divergence = self.task.divergences(anchor.reference, logits, ops)
             spent = ops.sum(divergence * anchor.weights, axis=1) / budget
             return ops.sum(pull + ops.exp(state.log_penalty) * spent), spent
 

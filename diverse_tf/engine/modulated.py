@@ -61,6 +61,7 @@ class ModulatedModel:
     def predict(self, x: Any, z: ArrayLike, disabled: str | Iterable[str] = ()) -> np.ndarray:
         """Probabilities: (rows, classes), or (candidates, rows, classes) for a 2-D `z`.
 
+        A regression's values have no last axis.
         The sites named in `disabled` are switched off. `model`'s variables play no part.
         """
         latents = self._latents(z, ranks=(1, 2))
@@ -98,17 +99,22 @@ def modulate(
     sites: str | Iterable[str] | None = None,
     output: str | int | None = None,
     output_kind: str = "auto",
+    task: str = "auto",
+    loss: str | None = None,
     example: Any = None,
 ) -> ModulatedModel:
-    """Put FiLM sites on a trained classifier, and check that z = 0 predicts as it does.
+    """Put FiLM sites on a trained model, and check that z = 0 predicts as it does.
 
     Args:
-        model: a Keras classifier. It is not changed.
+        model: a Keras model. It is not changed.
         latent_dim: the size of z.
         seed: draws the projections.
         sites: kinds ("dense", "conv", "res") or names of the sites to keep. Default: all.
-        output: the name or position of the class output, if the model has several.
+        output: the name or position of the audited output, if the model has several.
         output_kind: "logits" or "probabilities", if the last layer does not tell.
+        task: "classification", "regression" or "multilabel", if the last layer and the loss that
+            the model was compiled with do not tell.
+        loss: for a regression, "mse" or "mae". Default: the model's own, or else "mse".
         example: a batch of inputs for the check. Default: made-up inputs.
     """
     with noting():
@@ -119,6 +125,8 @@ def modulate(
             sites=sites,
             output=output,
             output_kind=output_kind,
+            task=task,
+            loss=loss,
             example=example,
         )
         return ModulatedModel(network, noted())

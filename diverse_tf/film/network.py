@@ -5,7 +5,7 @@ A *modulation* is an array (2, channels): γ, then β, for the channels of all s
 
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,7 @@ from diverse_tf.film.masks import mask_of, masked
 from diverse_tf.film.precision import full_precision
 from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites
-from diverse_tf.tasks import Classification
+from diverse_tf.tasks import Task
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +35,7 @@ class FilmNetwork:
 
     graph: Graph
     head: Head
-    task: Classification
+    task: Task
     sites: tuple[Site, ...]
     projections: np.ndarray
     probe: Sequence[np.ndarray]
@@ -61,11 +61,11 @@ class FilmNetwork:
     @property
     def options(self) -> dict[str, Any]:
         """Those of `audit` that give this network again."""
-        head = {"output": self.head.output, "output_kind": self.head.kind}
-        return {"sites": list(self.channels), **head, "threshold": self.task.threshold}
+        rule = {"threshold": self.task.threshold, "top_k": self.task.top_share}
+        return {"sites": list(self.channels), **asdict(self.head.options), **rule}
 
-    def deciding_at(self, threshold: Any) -> "FilmNetwork":
-        return replace(self, task=self.task.deciding_at(threshold))
+    def deciding_at(self, threshold: Any, top_k: Any, test_rows: int | None) -> "FilmNetwork":
+        return replace(self, task=self.task.deciding_at(threshold, top_k, test_rows))
 
     def modulations(self, z: np.ndarray) -> np.ndarray:
         """(candidates, latent_dim) -> (candidates, 2, channels)."""
@@ -114,7 +114,7 @@ class FilmNetwork:
         call: Call = infer,
         folded: Collection[Site] = (),
     ) -> Any:
-        """The logits, (rows, classes). `call` itself applies the sites in `folded`."""
+        """The logits, (rows, width). `call` itself applies the sites in `folded`."""
         _, crossing, steps = self._halves
         known = {value: masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
         apply = self._applying(modulation, call, folded)

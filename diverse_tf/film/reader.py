@@ -7,8 +7,7 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-from keras import tree
-from scipy.special import softmax
+from keras import ops, tree
 
 from diverse_tf.data.classes import check_class_count, encoded
 from diverse_tf.data.columns import ColumnRoles, Feed, choose_columns, shaped, slots_of
@@ -36,7 +35,10 @@ class KerasReader:
     sites: str | Iterable[str] | None = None
     output: str | int | None = None
     output_kind: str = "auto"
+    task: str = "auto"
+    loss: str | None = None
     threshold: float | None = None
+    top_k: float | None = None
     feeds: list[Feed] | None = None
     traced: Graph | None = None
 
@@ -59,16 +61,25 @@ class KerasReader:
         y, names = encoded(y, classes)
         network = self.network(*next(iter(x.items())))
         network.check_unchanged()
-        check_class_count(names, network.task.classes)
+        check_class_count(names, network.task)
         splits = {
             name: Split(flat_inputs(network.graph, x[name], f"{name} x"), _labels(network, y, name))
             for name in x
         }
-        return Settled(network, splits, names, partial(_prefers, network))
+        network = network.deciding_at(self.threshold, self.top_k, len(splits["test"]))
+        if not network.task.decides and _are_zeros_and_ones(splits.values()):
+            network = network.deciding_at(0.5, None, None)
+            caveat(
+                "two_values",
+                "The model is audited as a regression. Its labels are all 0 or 1, so it decides 1 "
+                "above 0.5. If its output is a logit, pass --task classification.",
+            )
+        return Settled(network, network.task, splits, names, partial(_prefers, network))
 
     def network(self, split: str, example: Any) -> FilmNetwork:
+        """Under the task's own decision rule."""
         if isinstance(self.model, FilmNetwork):
-            return self.model.deciding_at(self.threshold)
+            return self.model
         return rebuild(
             self.model,
             latent_dim=self.latent_dim,
@@ -76,9 +87,11 @@ class KerasReader:
             sites=self.sites,
             output=self.output,
             output_kind=self.output_kind,
+            task=self.task,
+            loss=self.loss,
             example=example,
             example_name=f"{split} x",
-        ).deciding_at(self.threshold)
+        )
 
     def _trace(self, table: Table) -> Graph:
         """A subclassed model may declare no inputs; then it gets the table as one matrix."""
@@ -98,6 +111,10 @@ def _labels(network: FilmNetwork, by_split: Mapping[str, Any], split: str) -> np
     return None if y is None else network.task.targets(y, f"{split} y")
 
 
+def _are_zeros_and_ones(splits: Iterable[Split]) -> bool:
+    return all(split.labels is None or np.isin(split.labels, (0, 1)).all() for split in splits)
+
+
 def _prefers(network: FilmNetwork, first: Any, second: Any, labels: np.ndarray | None) -> bool:
     """Its vocabularies decide; where they see no difference, the loss does."""
     graph = network.graph
@@ -109,7 +126,8 @@ def _prefers(network: FilmNetwork, first: Any, second: Any, labels: np.ndarray |
     logits = (
         np.concatenate([network.reference_logits(x, rows) for rows in runs]) for x in versions
     )
-    return fits_better(network.task, labels, *(softmax(part, axis=1) for part in logits))
+    predictions = (ops.convert_to_numpy(network.task.predict(part, ops)) for part in logits)
+    return fits_better(network.task, labels, *predictions)
 
 
 def _note_unknown_words(graph: Graph, feeds: Sequence[Feed], arrays: Sequence[np.ndarray]) -> None:

@@ -9,9 +9,18 @@ import keras
 import numpy as np
 from keras import tree
 
-from diverse_tf.data.datasets import dataset_pair, is_dataset
-from diverse_tf.errors import MAX_LATENT_DIM, MAX_SEED, DiverseError, caveat, check_integer, listing
-from diverse_tf.film.head import find_head, head_as_trained
+from diverse_tf.data.datasets import dataset_parts, is_dataset
+from diverse_tf.errors import (
+    MAX_LATENT_DIM,
+    MAX_SEED,
+    DiverseError,
+    caveat,
+    check_integer,
+    listing,
+    options_of,
+)
+from diverse_tf.film.as_trained import as_trained
+from diverse_tf.film.head import HeadOptions, find_head
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.probe import agree, probe_original
 from diverse_tf.film.sites import Site, find_sites, select_sites, unseen_layers
@@ -29,15 +38,18 @@ def rebuild(
     embedding: bool = True,
     output: str | int | None = None,
     output_kind: str = "auto",
+    task: str = "auto",
+    loss: str | None = None,
     example: Any = None,
     example_name: str = "example",
 ) -> FilmNetwork:
     latent_dim = check_integer("latent_dim", latent_dim, 1, MAX_LATENT_DIM)
     seed = check_integer("seed", seed, 0, MAX_SEED)
-    example = dataset_pair(example, example_name)[0] if is_dataset(example) else example
+    example = dataset_parts(example, example_name)[0] if is_dataset(example) else example
     graph = trace(model, example)
     probe, outputs = probe_original(model, graph, example, example_name)
-    head = head_as_trained(model, graph, probe, outputs, output, output_kind)
+    asked = HeadOptions(output, output_kind, task, loss)
+    head = find_head(graph, probe, outputs, as_trained(model, graph, outputs, asked))
     unseen = unseen_layers(graph, head.scores)
     chosen = select_sites(find_sites(graph, head.scores, embedding=embedding), sites, unseen)
     if unseen and sites is None:
@@ -56,9 +68,7 @@ def describe(network: FilmNetwork) -> dict[str, Any]:
     steps = network.graph.steps
     position = {step.op.name: index for index, step in enumerate(steps) if not step.shared}
     return {
-        "output": network.head.output,
-        "output_kind": network.head.kind,
-        "threshold": network.task.threshold,
+        **network.options,
         "sites": [{**asdict(site), "position": position[site.layer]} for site in network.sites],
     }
 
@@ -87,8 +97,8 @@ def restore(
         sites.append(site)
     example = tree.pack_sequence_as(graph.inputs, list(inputs))
     probe, outputs = probe_original(model, graph, example, "the stored validation data")
-    head = find_head(graph, probe, outputs, description["output"], description["output_kind"])
-    task = head.task.deciding_at(description["threshold"])
+    head = find_head(graph, probe, outputs, options_of(HeadOptions, description))
+    task = head.task.deciding_at(description["threshold"], description.get("top_k"))
     return _proved(
         FilmNetwork(graph, head, task, tuple(sites), projections, probe, digest), outputs
     )

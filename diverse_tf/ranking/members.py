@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -96,7 +96,7 @@ def member_importances(
     copies = [np.asarray(array) for array in stacked.inputs]
     donors = np.concatenate(list(permutations(len(kept), repeats, seed)))
     passes = len(chosen) * (len(features.columns) + 1)
-    losses = losses_on(Split(tuple(copies), stacked.labels), chosen, passes)
+    losses = losses_on(replace(stacked, inputs=tuple(copies)), chosen, passes)
     rises = loss_rises(losses, copies, features.columns.values(), [donors], advance)
     return pd.DataFrame(rises, pd.Index(chosen, name="member"), list(features.columns))
 

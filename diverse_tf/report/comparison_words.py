@@ -5,6 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from diverse_tf.data.annotations import SMALL
+from diverse_tf.report.rule_words import allowance, decision_name, loss_name
+from diverse_tf.runs.run import Run
 from diverse_tf.sets.changes import OVERALL
 from diverse_tf.sets.groups import JOINER
 from diverse_tf.sets.rules import AnyRule, Rule, Threshold
@@ -12,15 +15,11 @@ from diverse_tf.sets.rules import AnyRule, Rule, Threshold
 _TRANSITIONS = 4
 
 
-def class_name(summary: Mapping[str, Any], index: Any) -> str:
-    return summary["classes"][index] if summary["classes"] else f"class {index}"
-
-
 def comparison_headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
     members, models, reference = summary["members"], summary["candidates"], summary["reference"]
     if isinstance(rule, Rule):
         anchor = "the best one's" if reference else f"{rule.reference_loss:.3g}"
-        test = f"a validation loss at most {rule.epsilon:.3g} above {anchor}"
+        test = f"a validation {loss_name(summary)} at most {allowance(rule)} above {anchor}"
     elif isinstance(rule, Threshold):
         test = f"a validation score of at least {rule.alpha:.4g}"
     else:
@@ -30,14 +29,14 @@ def comparison_headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
     return f"{said} The reference, {reference!r}, always counts." if reference else said
 
 
-def describe_changes(summary: Mapping[str, Any], by_group: pd.DataFrame, small: int) -> list[str]:
-    facts, rows = summary["changes"], summary["rows"]["test"]
+def describe_changes(run: Run) -> list[str]:
+    facts, rows, by_group = run.summary["changes"], run.summary["rows"]["test"], run.changes
     step = f"From {facts['from']!r} to {facts['to']!r}"
     if not (changed := facts["changed"]):
         return [f"{step}, none of the {rows:,} test decisions changes."]
     ways = [
-        f"{way['rows']:,} from {class_name(summary, way['from_class'])} to "
-        f"{class_name(summary, way['to_class'])}"
+        f"{way['rows']:,} from {decision_name(run, way['from_class'])} to "
+        f"{decision_name(run, way['to_class'])}"
         for way in facts["transitions"][:_TRANSITIONS]
     ]
     if others := changed - sum(way["rows"] for way in facts["transitions"][:_TRANSITIONS]):
@@ -49,7 +48,7 @@ def describe_changes(summary: Mapping[str, Any], by_group: pd.DataFrame, small: 
             f" Of them, {facts['right_to_wrong']:,} go from right to wrong, and "
             f"{facts['wrong_to_right']:,} from wrong to right."
         )
-    return [said, *_changes_by_group(by_group[by_group["rows"] >= small])]
+    return [said, *_changes_by_group(by_group[by_group["rows"] >= SMALL])]
 
 
 def _changes_by_group(table: pd.DataFrame) -> list[str]:

@@ -1,7 +1,6 @@
 """`report.html`: one file, with no script and no request. The templates escape all text."""
 
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import jinja2
@@ -9,19 +8,22 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import SMALL
-from diverse_tf.report.comparison_words import class_name
-from diverse_tf.report.page_figures import curves, pictures
+from diverse_tf.report.cases import contested_cases
+from diverse_tf.report.page_figures import curves
+from diverse_tf.report.rule_words import allowance, decision_name, loss_name, quantity
 from diverse_tf.report.words import data_choices, doubts, findings, other_members, reference_name
 from diverse_tf.runs.run import Run
-from diverse_tf.sets.curves import most_contested
+from diverse_tf.sets.differences import LEVEL
+from diverse_tf.sets.rules import Rule
 
 _GROUPS = 25
 _FEATURES = 25
 _SITES = 20
 _MODELS = 25
 _TRANSITIONS = 10
-_CELLS = 6
-_VOTED_CLASSES = 4
+_LABELS = 50
+_METRICS = {"ambiguity": "Ambiguity", "discrepancy": "Discrepancy", "vpr": "VPR"}
+_METRICS |= {"capacity_bits": "Capacity (bits)", "prediction_range": "Prediction range"}
 _SHARES = {"ambiguity": "ambiguity", "discrepancy": "discrepancy"}
 
 
@@ -32,10 +34,11 @@ def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
     if other_members(summary):
         found = {
             "curves": _curves(run),
-            "groupings": _groupings(run.groups),
-            "gaps": _records(run.gaps),
-            "contested": _contested(run),
-            "referral": _records(run.abstention.head(1))[0],
+            "groupings": _groupings(_reported(run, run.groups)),
+            "gaps": _records(_reported(run, run.gaps).query("measure != 'false_negative_rate'")),
+            "by_label": _records(run.by_label.head(_LABELS)),
+            "contested": contested_cases(run),
+            "referral": next(iter(_records(run.abstention.head(1))), None),
             "features": _records(run.features.head(_FEATURES)),
             "feature_count": len(run.features),
             "patch_map": ranking and ranking.patch_grid and _patch_map(run),
@@ -49,8 +52,12 @@ def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
         yours=yours,
         Yours=yours[0].upper() + yours[1:],
         findings=findings(run),
-        choices=data_choices(summary),
-        classes=[class_name(summary, index) for index in range(2)],
+        choices=data_choices(run),
+        classes=[decision_name(run, index) for index in range(2)],
+        decides=run.rashomon_set.task.decides,
+        loss=loss_name(summary),
+        allowance=allowance(rule) if isinstance(rule := run.rashomon_set.rule, Rule) else None,
+        level=LEVEL,
         small=SMALL,
         models=_records(run.candidates.head(_MODELS)) if summary["models"] else [],
         **_changes(run),
@@ -62,8 +69,9 @@ def notebook_view(run: Run) -> str:
     return _template("notebook.html").render(
         summary=run.summary,
         others=other_members(run.summary),
-        findings=findings(run) + data_choices(run.summary) + doubts(run.summary),
-        groups=_records(run.groups.head(_GROUPS)),
+        findings=findings(run) + data_choices(run) + doubts(run.summary),
+        metrics={key: name for key, name in _METRICS.items() if run.summary[key] is not None},
+        groups=_records(_reported(run, run.groups).head(_GROUPS)),
     )
 
 
@@ -77,11 +85,17 @@ def _template(name: str) -> jinja2.Template:
     )
     for key, form in (("share", ".1%"), ("count", ",.0f"), ("fixed", ".3f"), ("brief", ".3g")):
         environment.filters[key] = lambda x, form=form: "–" if x is None else format(x, form)
+    environment.filters["quantity"] = lambda x: "–" if x is None else quantity(x)
     return environment.get_template(name)
 
 
 def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _reported(run: Run, table: pd.DataFrame) -> pd.DataFrame:
+    """Without the single values of binned columns."""
+    return table[~table["grouping"].isin([name for name, *_ in run.groupings[1]])]
 
 
 def _curves(run: Run) -> dict[str, str | None]:
@@ -92,6 +106,11 @@ def _curves(run: Run) -> dict[str, str | None]:
         dict.fromkeys(("epsilon", "members", "abstention")),
     )
     if run.summary["changes"]:
+        return drawn
+    if not run.rashomon_set.task.decides:
+        if len(run.by_epsilon):
+            lines, axes = {"prediction_range": "mean range"}, ("ε", "in the target's units")
+            drawn["epsilon"] = curves(run.by_epsilon, "epsilon", lines, axes, True, False)
         return drawn
     if len(run.by_epsilon):
         drawn["epsilon"] = curves(run.by_epsilon, "epsilon", _SHARES, ("ε", rows), True)
@@ -110,7 +129,7 @@ def _curves(run: Run) -> dict[str, str | None]:
 def _changes(run: Run) -> dict[str, Any]:
     if not (facts := run.summary["changes"]):
         return {"changes": []}
-    name, table = partial(class_name, run.summary), run.changes
+    name, table = partial(decision_name, run), _reported(run, run.changes)
     largest = table.sort_values("rows", ascending=False).groupby("grouping").head(_GROUPS)
     ways = facts["transitions"][:_TRANSITIONS]
     return {
@@ -123,56 +142,13 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "lines": _records(part.nlargest(_GROUPS, "rows")),
+            "lines": _records(
+                part.sort_values(["differs", "rows"], ascending=False).head(_GROUPS).sort_index()
+            ),
             "hidden": max(len(part) - _GROUPS, 0),
         }
         for name, part in groups.groupby("grouping", sort=False)
     ]
-
-
-def _contested(run: Run) -> list[dict[str, Any]]:
-    found, notes, rows = run.rashomon_set, run.annotations, most_contested(run.rashomon_set)
-    examples, samples, every_vote = run.rows.get("examples"), found.samples, found.votes()
-    images, name = examples and pictures(examples.inputs), partial(class_name, run.summary)
-    members = [f"Member {number}" for number in range(len(found))]
-    if run.summary["models"]:
-        members = [repr(run.summary["models"][candidate]) for candidate in found.members]
-    lines = []
-    for place, (row, line) in enumerate(zip(rows, _records(samples.iloc[rows]), strict=True)):
-        votes = pd.Series(every_vote[row]).sort_values(ascending=False, kind="stable")
-        votes = votes[votes > 0]
-        lines.append(
-            {
-                "name": next((f"{k} {v[row]}" for k, v in notes.ids.items()), f"Row {row}"),
-                "image": images[place] if images else None,
-                "decision": name(line["reference_class"]),
-                "probability": line["reference_probability"],
-                "label": None if line["label"] is None else name(line["label"]),
-                "member": members[line["flipping_member"]],
-                "votes": [(name(c), n) for c, n in votes.head(_VOTED_CLASSES).items()],
-                "cells": {k: v[row] for k, v in notes.groups.items()} | _cells(run, place),
-            }
-        )
-    return lines
-
-
-def _cells(run: Run, place: int) -> dict[str, str]:
-    """A table row's values in the features that matter most."""
-    ranking, names, examples = run.ranking, run.annotations.columns, run.rows.get("examples")
-    if examples is None or any(array.ndim > 2 for array in examples.inputs):
-        return {}
-    values = [x for array in examples.inputs for x in np.ravel(array[place]).tolist()]
-    if names is None and ranking and ranking.importances.shape[1] == len(values):
-        names = list(ranking.importances.columns)
-    cells = dict(zip(names, values, strict=True)) if names else {}
-    leading = [name for name in (ranking.table["feature"] if ranking else ()) if name in cells]
-    return {name: _cell_text(cells[name]) for name in (leading or list(cells))[:_CELLS]}
-
-
-def _cell_text(value: Any) -> str:
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    return f"{value:.7g}" if isinstance(value, Real) else str(value)[:80]
 
 
 def _patch_map(run: Run) -> list[list[dict[str, float]]]:

@@ -15,9 +15,14 @@ _LONGEST_SIDE = 256
 
 
 def curves(
-    table: pd.DataFrame, x: str, lines: Mapping[str, str], labels: tuple[str, str], from_zero: bool
+    table: pd.DataFrame,
+    x: str,
+    lines: Mapping[str, str],
+    labels: tuple[str, str],
+    from_zero: bool,
+    in_shares: bool = True,
 ) -> str:
-    """`lines` gives the legend's name for each column, which holds shares."""
+    """`lines` gives the legend's name for each column."""
     figure = Figure(figsize=(4.3, 3), layout="constrained")
     axes = figure.subplots()
     for (column, name), colour, dashes in zip(lines.items(), _COLOURS, ("-", "--"), strict=False):
@@ -25,11 +30,12 @@ def curves(
         axes.plot(table[x], table[column], dashes + marker, markersize=4, color=colour, label=name)
     axes.set(xlabel=labels[0], ylabel=labels[1])
     if from_zero:
-        axes.set(xlim=(0, None), ylim=(0, None))
+        axes.set(xlim=(0, None), ylim=(0, 1.05 * axes.get_ylim()[1]))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=x == "members"))
     if x == "coverage":
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if in_shares:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     file = io.BytesIO()

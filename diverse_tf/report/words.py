@@ -6,13 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import listing
 from diverse_tf.ranking.agreement import RankSpread
 from diverse_tf.report.comparison_words import comparison_headline, describe_changes
+from diverse_tf.report.group_words import describe_groups
+from diverse_tf.report.rule_words import (
+    allowance,
+    describe_decisions,
+    describe_guards,
+    loss_name,
+    quantity,
+)
 from diverse_tf.runs.run import Run
-from diverse_tf.sets.groups import JOINER
-from diverse_tf.sets.rules import AnyRule
+from diverse_tf.sets.rules import AnyRule, Rule
 
 _WIDTH = 88
 _NAMED = 100
@@ -21,7 +27,7 @@ _NAMED_MODELS = 12
 
 def describe(run: Run) -> str:
     summary = run.summary
-    paragraphs = [*findings(run), *data_choices(summary), *doubts(summary)]
+    paragraphs = [*findings(run), *data_choices(run), *doubts(summary)]
     if summary["search_seconds"] is not None:
         paragraphs.append(
             f"The search took {summary['search_seconds']:.1f} s, "
@@ -47,11 +53,12 @@ def doubts(summary: Mapping[str, Any]) -> list[str]:
 
 def findings(run: Run) -> list[str]:
     summary = run.summary
-    paragraphs = [summary["message"] + _in_accuracy(summary)]
+    paragraphs = [summary["message"] + _in_accuracy(summary), *describe_guards(run)]
     if summary["changes"]:
-        paragraphs += describe_changes(summary, run.changes, SMALL)
+        paragraphs += describe_changes(run)
     elif other_members(summary):
-        paragraphs += [*_multiplicity(summary), *_by_group(run.groups)]
+        paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
+        paragraphs += [*_probabilities(summary), *_ranges(run), *describe_groups(run.groups)]
     elif summary["source"] != "search":
         paragraphs.append("So nothing was measured. A looser rule would admit more models.")
     if summary.get("ranking"):
@@ -63,27 +70,24 @@ def findings(run: Run) -> list[str]:
     return paragraphs
 
 
-def data_choices(summary: Mapping[str, Any]) -> list[str]:
+def data_choices(run: Run) -> list[str]:
     """What was made of the user's columns and labels, so that a wrong guess is seen."""
-    said = []
+    summary, said = run.summary, []
     if summary["models"]:
         said.append(f"The models are {listing(summary['models'], _NAMED_MODELS)}.")
     if summary["columns"]:
         who = "They read" if summary["models"] else "The model reads"
         said.append(f"{who} the columns {listing(summary['columns'], _NAMED)}.")
-    if summary["classes"]:
-        said.append(f"The classes, from 0, are {listing(summary['classes'], _NAMED)}.")
-    if summary["threshold"] is not None:
-        said.append(f"Class 1 is decided above a probability of {summary['threshold']:g}.")
+    said += describe_decisions(run)
     return [" ".join(said)] if said else []
 
 
 def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
-    if summary["source"] != "search":
+    if summary["source"] != "search" or not isinstance(rule, Rule):
         return comparison_headline(summary, rule)
     return (
         f"{summary['members']:,} of the {summary['candidates']:,} models tried fit as well as "
-        f"yours: their validation loss is at most {summary['epsilon']:.3g} above its own."
+        f"yours: their validation {loss_name(summary)} is at most {allowance(rule)} above its own."
     )
 
 
@@ -96,28 +100,65 @@ def _in_accuracy(summary: Mapping[str, Any]) -> str:
     return f"{said}." if own is None else f"{said}, where {reference_name(summary)} is {own:.1%}."
 
 
-def _by_group(groups: pd.DataFrame) -> list[str]:
-    if not len(groups):
+def _selection(summary: Mapping[str, Any]) -> list[str]:
+    if not (facts := summary["selection"]):
         return []
-    single, said = groups[~groups["small"] & ~groups["grouping"].str.contains(JOINER)], []
-    for name, part in single.groupby("grouping", sort=False):
-        if part["ambiguity"].nunique() > 1:
-            low, *_, high = part.sort_values("ambiguity").to_dict("records")
-            said.append(
-                f"By {name}, ambiguity runs from {low['ambiguity']:.1%} for {low['group']} to "
-                f"{high['ambiguity']:.1%} for {high['group']}."
-            )
-            above = part.loc[part["ambiguity_low"].idxmax()]
-            below = part.loc[part["ambiguity_high"].idxmin()]
-            said.append(
-                f"The interval for {above['group']} lies above that for {below['group']}."
-                if above["ambiguity_low"] > below["ambiguity_high"]
-                else "All their intervals overlap."
-            )
-    return [" ".join(said)] if said else []
+    return [
+        f"Each model selects its {facts['selected']:,} highest scores. Of the rows that "
+        f"{reference_name(summary)} selects, {facts['drop_out']:,} drop out under some member, and "
+        f"{facts['get_in']:,} other rows get in. A single member replaces up to "
+        f"{facts['most_replaced']:,}."
+    ]
+
+
+def _ranges(run: Run) -> list[str]:
+    if (mean := run.summary["prediction_range"]) is None:
+        return []
+    samples = run.rashomon_set.samples
+    said = (
+        f"The members' predictions for a test row span {quantity(mean)} on average, in the "
+        f"target's units, and up to {quantity(samples['prediction_range'].max())}."
+    )
+    if run.rashomon_set.labels is not None:
+        error = (samples["reference_prediction"] - samples["label"]).abs().mean()
+        said += f" For scale, {reference_name(run.summary)} is off by {quantity(error)} on average."
+    if not run.rashomon_set.task.decides:
+        said += " With a threshold or top_k, the audit also counts the decisions that change."
+    return [said + _holding(run.summary)]
+
+
+def _labels(summary: Mapping[str, Any]) -> list[str]:
+    if not summary["by_label"]:
+        return []
+    low, *_, high = sorted(summary["by_label"], key=lambda line: line["ambiguity"])
+    return [
+        f"A row counts if any of its {len(summary['by_label']):,} labels changes. By label, "
+        f"ambiguity runs from {low['ambiguity']:.1%} for {low['name']} to "
+        f"{high['ambiguity']:.1%} for {high['name']}."
+    ]
+
+
+def _probabilities(summary: Mapping[str, Any]) -> list[str]:
+    if summary["vpr"] is None:
+        return []
+    of = f"the {'true' if 'test' in summary['reference_loss'] else 'predicted'} class"
+    return [
+        f"The probability of {'a label' if summary['by_label'] else of} varies among the members "
+        f"by {summary['vpr']:.3f} on average (VPR), and the mean Rashomon capacity is "
+        f"{summary['capacity_bits']:.4f} bits.{_holding(summary)}"
+    ]
+
+
+def _holding(summary: Mapping[str, Any]) -> str:
+    share = summary["holding_on_test"]
+    return (
+        "" if share is None else f" {share:.1%} of the members also fit as well on the test rows."
+    )
 
 
 def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
+    if summary["ambiguity"] is None:
+        return []
     rows, yours = summary["rows"]["test"], reference_name(summary)
     contested, at_once = (round(summary[name] * rows) for name in ("ambiguity", "discrepancy"))
     decisions = (
@@ -139,15 +180,7 @@ def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
             f" Only {distinct:,} of the {summary['members']:,} members are distinct in their "
             "decisions."
         )
-    labelled = "test" in summary["reference_loss"]
-    scores = (
-        f"The probability of the {'true' if labelled else 'predicted'} class varies among them by "
-        f"{summary['vpr']:.3f} on average (VPR), and the mean Rashomon capacity is "
-        f"{summary['capacity_bits']:.4f} bits."
-    )
-    if summary["holding_on_test"] is not None:
-        scores += f" {summary['holding_on_test']:.1%} of them also fit as well on the test rows."
-    return [decisions, scores]
+    return [decisions]
 
 
 def describe_agreement(spread: RankSpread) -> str:
@@ -162,8 +195,8 @@ def describe_agreement(spread: RankSpread) -> str:
 def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
     flipped = table["flipped"].sum()
     text = (
-        f"{flipped:,} of {len(table):,} rows are decided otherwise by a model whose validation "
-        f"loss is at most {epsilon:g} above yours. The lower a row's loss_increase, the more "
+        f"{flipped:,} of {len(table):,} rows are decided otherwise by a model that is as good "
+        f"as yours, at epsilon {epsilon:g}. The lower a row's loss_increase, the more "
         "arbitrary its decision."
     )
     if flipped < len(table):

@@ -1,7 +1,8 @@
 """The files of a run. docs/runs.md describes the format; `summary.json` is written last."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.atomic import writing
-from diverse_tf.data.splits import Split, without_objects
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.ranking.summary import FeatureRanking
 from diverse_tf.runs import migrations
@@ -28,8 +29,9 @@ from diverse_tf.runs.storage import (
 from diverse_tf.runs.summary import ALWAYS_THERE
 from diverse_tf.sets.fitted_members import MODEL_FILE
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.sets.rules import RULES, Rule
+from diverse_tf.sets.rules import rule_from_json, rule_to_json
 from diverse_tf.sets.spill import each
+from diverse_tf.tasks import task_from_json, task_to_json
 
 PROVENANCE = "run.json"
 SUMMARY = "summary.json"
@@ -95,8 +97,7 @@ def write_run(folder: Path, run: Run) -> None:
     if run.member_arrays:
         write_arrays(folder / _MEMBERS, run.member_arrays)
     for name, split in run.rows.items():
-        inputs = {f"input_{i}": without_objects(x) for i, x in enumerate(split.inputs)}
-        write_arrays(folder / f"{name}.npz", {**inputs, "labels": split.labels})
+        write_arrays(folder / f"{name}.npz", split.arrays())
     write_json(folder / _ANNOTATIONS, run.annotations.to_json())
     if run.on_val is not None:
         parts = ("reference", "predictions", "labels")
@@ -120,7 +121,7 @@ def read_run(folder: Path) -> Run:
     summary, is_film = read_json(folder / SUMMARY), provenance["members"].get("kind") == "film"
     if missing := [key for key in ALWAYS_THERE if key not in summary]:
         raise DiverseError(f"{folder / SUMMARY} is damaged: it lacks {listing(missing, 4)}.")
-    found, other_version = _read_set(folder, provenance)
+    found, other_version = _read_set(folder, provenance, version)
     stored_notes = read_json(folder / _ANNOTATIONS)
     with reading(folder / _ANNOTATIONS):
         notes = Annotations.from_json(stored_notes)
@@ -142,7 +143,9 @@ def read_run(folder: Path) -> Run:
         else {},
         ranking=_read_ranking(folder) if summary.get("ranking") else None,
         on_val=on_val,
-        val_decisions=read_arrays(folder / _DECISIONS)["decisions"] if notes.val_groups else None,
+        val_decisions=read_arrays(folder / _DECISIONS)["decisions"]
+        if notes.val_groups and found.task.decides
+        else None,
         other_version=other_version,
     )
     return migrations.run_from(run, version)
@@ -170,8 +173,8 @@ def _write_set(folder: Path, run: Run) -> None:
     found, probs = run.rashomon_set, run.rashomon_set.predictions
     arrays = {
         **table_arrays(found.candidates, _COLUMN),
-        "rule": found.rule.kind,
-        **asdict(found.rule),
+        "rule": json.dumps(rule_to_json(found.rule)),
+        "task": json.dumps(task_to_json(found.task)),
         "reference": found.reference,
         "labels": found.labels,
         "other_version": run.other_version,
@@ -183,28 +186,28 @@ def _write_set(folder: Path, run: Run) -> None:
         file.writelines(member.tobytes() for member in each(probs))
 
 
-def _read_set(folder: Path, provenance: Mapping[str, Any]) -> tuple[RashomonSet, Any]:
+def _read_set(folder: Path, provenance: Mapping[str, Any], version: int) -> tuple[RashomonSet, Any]:
     stored = read_arrays(folder / _SET)
     with reading(folder / _PROBABILITIES) as path:
         probabilities = np.lib.format.open_memmap(path, mode="r")
     with reading(folder):
-        rule = RULES[str(stored.get("rule", Rule.kind))]  # format 1 has only the one
+        stored = migrations.set_from(stored, version)
         found = RashomonSet(
             candidates=table_from(stored, _COLUMN),
-            rule=rule(*(stored[field.name].item() for field in fields(rule))),
+            rule=rule_from_json(json.loads(str(stored["rule"]))),
             reference=stored["reference"],
             predictions=probabilities,
             labels=stored.get("labels"),
             threshold=provenance["settings"]["threshold"],
+            task=task_from_json(json.loads(str(stored["task"]))),
         )
     return found, stored.get("other_version")
 
 
 def _read_split(path: Path) -> Split:
     stored = read_arrays(path)
-    labels = stored.pop("labels", None)
     with reading(path):
-        return Split(tuple(stored[f"input_{i}"] for i in range(max(len(stored), 1))), labels)
+        return Split.of_arrays(stored)
 
 
 def _write_ranking(folder: Path, ranking: FeatureRanking) -> None:

@@ -1,12 +1,20 @@
 """Earlier formats, brought up to date as they are read. No file is changed."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from diverse_tf.errors import Caveat
 from diverse_tf.runs.run import Run
-from diverse_tf.runs.summary import FROM_THE_SOURCE
+from diverse_tf.runs.summary import FROM_THE_SOURCE, task_facts
+from diverse_tf.sets.figures import FIGURES, Outcome
+from diverse_tf.sets.guards import PASSES_GUARDS, guards_for
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import Rule, rule_to_json
+from diverse_tf.tasks import Classification, task_to_json
 
 FORMAT = 2
 
@@ -28,13 +36,39 @@ def provenance_from(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     return dict(stored)
 
 
+def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
+    """The arrays of set.npz."""
+    if version > 1:
+        return stored
+    rule = Rule(stored["reference_loss"].item(), stored["epsilon"].item())
+    task = Classification(stored["reference"].shape[1])
+    return stored | {"rule": json.dumps(rule_to_json(rule)), "task": json.dumps(task_to_json(task))}
+
+
 def run_from(stored: Run, version: int) -> Run:
     if version > 1:
         return stored
     added = {
         "source": "search",
+        **task_facts(stored.rashomon_set, None),
+        "weighted": [],
+        "prediction_range": None,
         "distinct_members": stored.rashomon_set.distinct_members(),
         "pairwise_disagreement": stored.rashomon_set.pairwise_disagreement(),
         "caveats": [_UNRECORDED._asdict()],
     }
-    return replace(stored, summary=dict.fromkeys(FROM_THE_SOURCE) | stored.summary | added)
+    summary = dict.fromkeys(FROM_THE_SOURCE) | stored.summary | added
+    return replace(stored, summary=summary, rashomon_set=_marked(stored))
+
+
+def _marked(stored: Run) -> RashomonSet:
+    """Which members may be offered as fairer. Format 1 kept only their decisions on the validation
+    rows, so that AUC is not guarded."""
+    found, truth = stored.rashomon_set, stored.rows["validation"].labels
+    if stored.val_decisions is None or truth is None:
+        return found
+    own, *members = (Outcome(decisions, truth, None) for decisions in stored.val_decisions)
+    passes = np.isin(np.arange(len(found.candidates)), found.members)
+    for guard in guards_for("auto", own, found.task.is_binary, None):
+        passes[found.members] &= guard.holds([FIGURES[guard.figure](m)[0] for m in members])
+    return replace(found, candidates=found.candidates.assign(**{PASSES_GUARDS: passes}))

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.annotations import Annotations, Texts
 from diverse_tf.data.splits import Split
 from diverse_tf.ranking.summary import COLUMNS, FeatureRanking
 from diverse_tf.sets import curves
+from diverse_tf.sets.breakdown import by_label
 from diverse_tf.sets.changes import changes_by_group
-from diverse_tf.sets.groups import Decided, by_group, group_gaps
+from diverse_tf.sets.gaps import OnValidation, group_gaps
+from diverse_tf.sets.groups import Decided, Grouping, by_group, groupings
+from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 TABLES = (
     *("candidates", "samples", "features", "groups", "gaps"),
-    *("by_epsilon", "abstention", "changes"),
+    *("by_epsilon", "abstention", "changes", "by_label"),
 )
 
 
@@ -52,7 +55,7 @@ class Run:
         notes, table = self.annotations, self.rashomon_set.samples
         if self.other_version is not None:
             table = table.assign(other_class=self.other_version)
-        return notes.describing(table, notes.ids | notes.groups)
+        return notes.describing(table, notes.ids | notes.groups, self.rashomon_set.task)
 
     @property
     def features(self) -> pd.DataFrame:
@@ -66,17 +69,18 @@ class Run:
     def groups(self) -> pd.DataFrame:
         if not self.annotations.groups:
             return pd.DataFrame(columns=["grouping", "group"])
-        return by_group(self.rashomon_set, self._on_test)
+        test = self._on_test if self.rashomon_set.task.decides else None
+        return by_group(self.rashomon_set, test, *self.groupings)
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
-        if not self.annotations.groups:
+        if not self.annotations.groups or not self.rashomon_set.task.decides:
             return pd.DataFrame(columns=["grouping", "measure"])
-        if self.val_decisions is None:
-            return group_gaps(self._on_test, None)
-        labels = (self.rows["validation"] if self.on_val is None else self.on_val).labels
-        groups, classes = pd.DataFrame(self.annotations.val_groups), self._on_test.classes
-        return group_gaps(self._on_test, Decided(self.val_decisions, labels, groups, classes))
+        return group_gaps(self._on_test, self._on_validation(), *self.groupings)
+
+    @cached_property
+    def by_label(self) -> pd.DataFrame:
+        return by_label(self.rashomon_set, self.annotations.classes)
 
     @cached_property
     def by_epsilon(self) -> pd.DataFrame:
@@ -90,15 +94,36 @@ class Run:
     def changes(self) -> pd.DataFrame:
         if self.other_version is None:
             return pd.DataFrame(columns=["grouping", "group"])
-        groups = pd.DataFrame(self.annotations.groups)
-        return changes_by_group(self.rashomon_set, self.other_version, groups)
+        tested, others = self.groupings
+        return changes_by_group(self.rashomon_set, self.other_version, tested + others)
+
+    @cached_property
+    def groupings(self) -> tuple[list[Grouping], list[Grouping]]:
+        """Those that are tested and reported, and those by the single values of binned columns."""
+        return self._groupings(self.annotations.groups)
+
+    def _groupings(self, groups: Texts) -> tuple[list[Grouping], list[Grouping]]:
+        tested = list(groupings(self.annotations.grouped(groups)))
+        by_value = groupings(pd.DataFrame(groups)) if self.annotations.has_values_too else ()
+        return tested, [own for own in by_value if own[0] not in [name for name, *_ in tested]]
 
     @cached_property
     def _on_test(self) -> Decided:
-        found, groups = self.rashomon_set, pd.DataFrame(self.annotations.groups)
-        return Decided(all_decisions(found), found.labels, groups, found.reference.shape[1])
+        found = self.rashomon_set
+        return Decided(all_decisions(found), found._truth, found.task.is_binary)
+
+    def _on_validation(self) -> OnValidation | None:
+        found, task = self.rashomon_set, self.rashomon_set.task
+        if self.val_decisions is None or not len(found):
+            return None
+        labels: Any = (self.rows["validation"] if self.on_val is None else self.on_val).labels
+        in_order = {name: self.annotations.val_groups[name] for name in self.annotations.groups}
+        codes = {name: own for part in self._groupings(in_order) for name, own, _ in part}
+        offered = found.candidates[PASSES_GUARDS].to_numpy()[found.members]
+        decided = Decided(self.val_decisions, task.truth(labels), task.is_binary)
+        return OnValidation(decided, codes, offered)
 
 
 def all_decisions(found: RashomonSet) -> np.ndarray:
     """The reference's and then each member's, (1 + members, rows)."""
-    return np.array([found._classification.compact_decisions(found.reference), *found._decisions()])
+    return np.array([found.task.compact_decisions(found.reference), *found._decisions()])

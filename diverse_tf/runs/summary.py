@@ -1,11 +1,15 @@
 """The summary of an audit. It has the same keys whatever the source."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from diverse_tf.data.prepare import Data
+from diverse_tf.sets.breakdown import by_label, selection
 from diverse_tf.sets.curves import by_epsilon
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.tasks.task import METRICS
 
 # A source fills in those that apply to it.
 FROM_THE_SOURCE = (
@@ -20,20 +24,43 @@ ALWAYS_THERE = (
 )
 
 
+def task_facts(found: RashomonSet, names: Sequence[str] | None) -> dict[str, Any]:
+    """What was decided, and what counted as equally good."""
+    labels, tests = by_label(found, names), found.rule.tests(found.candidates)
+    guards = [
+        {"figure": guard.figure, "label": guard.label, "reference": guard.reference}
+        | dict(zip(("lowest", "highest"), guard.bounds, strict=True))
+        | {"failed_by": int((~tests[guard.name]).sum())}
+        for guard in found.rule.guards
+    ]
+    return {
+        "task": found.task.kind,
+        "loss": found.task.loss_name,
+        "guards": guards,
+        "selection": selection(found),
+        "by_label": labels.astype(object).where(labels.notna(), None).to_dict("records") or None,
+    }
+
+
 def summary_of(
     found: RashomonSet, data: Data, seed: int, facts: Mapping[str, Any]
 ) -> dict[str, Any]:
     """All but the ranking, the caveats and the time, which come last. `facts` are the source's."""
     members = found.candidates.iloc[found.members]
     accuracies = list(members.get("val_accuracy", ()))
+    task, rule = found.task, found.rule
+    majorities = found.samples.filter(regex="^majority_class").to_numpy()
     majority = None
-    if len(found) and found.labels is not None:
-        majority = float((found.samples["majority_class"] == found.labels).mean())
+    if len(found) and found._truth is not None and task.decides:
+        majority = float(np.mean(majorities == found._truth.reshape(majorities.shape)))
     # A quarter and a half of ε.
-    smaller = by_epsilon(found).reindex([2, 4])[["epsilon", "members", "ambiguity"]].dropna()
+    headline = "ambiguity" if task.decides else task.spread
+    smaller = by_epsilon(found).reindex([2, 4])[["epsilon", "members", headline]].dropna()
     return {
         "message": None,
-        **found.metrics(),
+        **dict.fromkeys(METRICS) | found.metrics(),
+        **task_facts(found, data.annotations.classes),
+        "weighted": [name for name, split in data.splits.items() if split.weights is not None],
         "distinct_members": found.distinct_members(),
         "pairwise_disagreement": found.pairwise_disagreement(),
         "val_accuracy_range": [min(accuracies), max(accuracies)] if accuracies else None,
@@ -42,7 +69,7 @@ def summary_of(
         "threshold": found.threshold,
         "classes": data.annotations.classes,
         "columns": data.annotations.columns,
-        "epsilon": getattr(found.rule, "epsilon", None),
+        "epsilon": getattr(rule, "epsilon", None),
         "seed": seed,
         "rows": {name: len(split) for name, split in data.splits.items()},
         **dict.fromkeys(FROM_THE_SOURCE),

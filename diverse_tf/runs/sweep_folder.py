@@ -9,7 +9,7 @@ import numpy as np
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.prepare import Data
-from diverse_tf.data.splits import Split, without_objects
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.runs.folder import PROVENANCE, SUMMARY
 from diverse_tf.runs.identity import same_outputs
@@ -31,7 +31,8 @@ def claim(folder: Path, identity: Mapping[str, Any], fingerprint: Mapping[str, A
             raise DiverseError(f"{folder} already holds {listing(clashing)}. Choose another.")
         write_json(path, {"format": FORMAT, **identity, "fingerprint": fingerprint})
         return
-    stored = {"annotations": identity["annotations"], **read_json(path)}  # the first had none
+    # The first sweeps recorded neither.
+    stored = {"annotations": identity["annotations"], "task": "classification", **read_json(path)}
     if stored.get("format") != FORMAT:
         raise DiverseError(f"{path} is damaged, or from a later version. Upgrade diverse_tf.")
     differing = [name for name, value in identity.items() if stored.get(name) != value]
@@ -66,11 +67,11 @@ def annotate(run: Path, annotations: Annotations) -> None:
 def write_data(folder: Path, data: Data) -> None:
     write_json(folder / _ANNOTATIONS, data.annotations.to_json())
     for name, split in data.splits.items():
-        arrays = {f"input_{index:04}": x for index, x in enumerate(split.inputs)}
-        for part, array in {**arrays, "labels": split.labels}.items():
-            if array is not None:
-                with writing(folder / "inputs" / name / f"{part}.npy") as path:
-                    np.save(path, without_objects(array), allow_pickle=False)
+        for earlier in (folder / "inputs" / name).glob("input_0???.npy"):  # as first numbered
+            earlier.unlink()
+        for part, array in split.arrays().items():
+            with writing(folder / "inputs" / name / f"{part}.npy") as path:
+                np.save(path, array, allow_pickle=False)
 
 
 def read_data(folder: Path) -> tuple[dict[str, Split], Annotations]:
@@ -80,6 +81,5 @@ def read_data(folder: Path) -> tuple[dict[str, Split], Annotations]:
 
 def _read_split(folder: Path, name: str) -> Split:
     """Mapped into memory, so that the workers of one machine share it."""
-    labels = folder / "inputs" / name / "labels.npy"
-    inputs = [np.load(path, mmap_mode="r") for path in sorted(labels.parent.glob("input_*.npy"))]
-    return Split(tuple(inputs), np.load(labels) if labels.exists() else None)
+    files = (folder / "inputs" / name).glob("*.npy")
+    return Split.of_arrays({file.stem: np.load(file, mmap_mode="r") for file in files})

@@ -9,20 +9,19 @@ import numpy as np
 
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.errors import MAX_SEED, check_integer
+from diverse_tf.search.judge import Columns, Judge
 from diverse_tf.sets.rules import Rule
 
 MAX_CANDIDATES = 1_000_000
 
-# Arrays with one entry for each candidate. Those of one dimension join the candidate table.
-Columns = dict[str, np.ndarray]
-
 
 @dataclass(frozen=True)
 class SearchData:
-    """The rows that a search may see, and the candidates of its interrupted run, if any."""
+    """The training rows, the judge of the validation rows, and the candidates of the search's
+    interrupted run, if any."""
 
     train: Rows
-    val: Rows
+    judge: Judge
     done: Mapping[str, np.ndarray]
 
     def stored(self, generation: int) -> Columns:

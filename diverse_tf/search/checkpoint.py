@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.runs.folder import read_checkpoint, write_checkpoint
-from diverse_tf.search.base import Columns
+from diverse_tf.search.judge import Columns
 
 _SECONDS_BETWEEN_WRITES = 1.0
 

@@ -16,8 +16,9 @@ from diverse_tf.errors import (
     check_integer,
     check_number,
 )
-from diverse_tf.search.base import Columns, Search, SearchData
+from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.fitness import log_fitness
+from diverse_tf.search.judge import Columns
 from diverse_tf.search.step_size import find_step_size
 from diverse_tf.sets.rules import Rule
 
@@ -64,7 +65,7 @@ class CmaEs(Search):
     def choose(self, engine: Engine, data: SearchData, rule: Rule) -> dict[str, Any]:
         if self.sigma0 != "auto":
             return {}
-        return {"sigma0": find_step_size(engine, data.val, rule.epsilon, self.seed)}
+        return {"sigma0": find_step_size(data.judge, self.seed)}
 
     def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
         """Telling an interrupted run's generations to a fresh strategy brings it to the same
@@ -126,16 +127,16 @@ def paper_budget(latent_dim: int) -> int:
 
 def _evaluate(engine: Engine, data: SearchData, z: np.ndarray, rule: Rule, lam: float) -> Columns:
     modulations = engine.network.modulations(z)
-    on_train, on_val = engine.score(data.train, modulations), engine.score(data.val, modulations)
+    on_train, on_val = engine.score(data.train, modulations), data.judge.columns(modulations)
     fitness = log_fitness(
         on_train.loss,
-        on_train.tvd,
+        on_train.tvd / data.judge.unit,
         on_train.disagreement,
         reference_loss=data.train.loss,
         epsilon=rule.epsilon,
         lam=lam,
     )
-    return {"z": z, "log_fitness": fitness, **on_train.columns("train"), **on_val.columns("val")}
+    return {"z": z, "log_fitness": fitness, **on_train.columns("train"), **on_val}
 
 
 def _start(z0: Any, latent_dim: int) -> np.ndarray:

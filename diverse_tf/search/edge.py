@@ -4,11 +4,11 @@ A *direction* is an array (2, channels). Its modulation is identity + tanh(scale
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine, Rows, Scores
+from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.search.judge import Columns, Judge
 
 # Stopping this many standard errors short of ε keeps most members within it on new rows.
 STANDARD_ERRORS = 1.5
@@ -24,55 +24,45 @@ _WIDEST_RATIO = 10
 _STREAM = 5
 
 
-class Edge(NamedTuple):
-    """For each direction: the length that was kept, with its modulation and its real scores."""
-
-    lengths: np.ndarray
-    modulations: np.ndarray
-    scores: Scores
-
-    def columns(self) -> dict[str, np.ndarray]:
-        return {
-            "length": self.lengths,
-            **self.scores.columns("val"),
-            "modulation": self.modulations,
-        }
-
-
 def modulations_of(engine: Engine, steps: np.ndarray) -> np.ndarray:
     """`steps` are directions times their scales."""
     return engine.network.identity + np.tanh(steps, dtype=np.float32)
 
 
-def to_edge(engine: Engine, val: Rows, steps: np.ndarray, epsilon: float) -> Edge:
-    """Stretch each step until its rise of the loss, plus a margin, nearly reaches `epsilon`.
+def to_edge(judge: Judge, steps: np.ndarray) -> Columns:
+    """Stretch each step until it nearly reaches a limit of the rule: ε less a margin, or a guard.
 
     The longest one that was evaluated and fits is kept; if none fits, the shortest.
     """
-    count = len(steps)
+    engine, slack, count = judge.engine, judge.rule.slack, len(steps)
     lengths, kept = np.ones(count), np.ones(count)
-    # Each is (2, count): the nearest length on that side of the edge, and how much of ε it used.
+    # Each is (2, count): the nearest length on that side of the edge, and how much it used.
     inside, outside = np.zeros((2, count)), np.full((2, count), np.inf)
-    scores, pending = np.zeros((len(Scores._fields), count)), np.arange(count)
+    scores: Columns = {}
+    pending = np.arange(count)
     for _ in range(_EVALUATIONS):
         tried = lengths[pending]
-        found = engine.score(val, modulations_of(engine, tried[:, None, None] * steps[pending]))
-        used = found.loss - val.loss + STANDARD_ERRORS * found.loss_error
-        fits = used <= epsilon
+        found = judge.columns(modulations_of(engine, tried[:, None, None] * steps[pending]))
+        used = judge.used(found, STANDARD_ERRORS)
+        fits = used <= slack
         keep = fits | (inside[0, pending] == 0)
-        scores[:, pending[keep]], kept[pending[keep]] = np.array(found)[:, keep], tried[keep]
+        kept[pending[keep]] = tried[keep]
+        for name, column in found.items():
+            scores.setdefault(name, np.zeros(count))[pending[keep]] = column[keep]
         inside[:, pending[fits]] = tried[fits], used[fits]
         outside[:, pending[~fits]] = tried[~fits], np.nan_to_num(used[~fits], nan=np.inf)
-        lengths = _next_lengths(inside, outside, (1 + _CLOSE_ENOUGH) / 2 * epsilon)
-        pending = pending[~(fits & (used >= _CLOSE_ENOUGH * epsilon))]
+        lengths = _next_lengths(inside, outside, (1 + _CLOSE_ENOUGH) / 2 * slack)
+        pending = pending[~(fits & (used >= _CLOSE_ENOUGH * slack))]
         if not len(pending):
             break
-    return Edge(kept, modulations_of(engine, kept[:, None, None] * steps), Scores(*scores))
+    modulations = modulations_of(engine, kept[:, None, None] * steps)
+    return {"length": kept, **scores, "modulation": modulations}
 
 
-def site_scales(engine: Engine, train: Rows, val: Rows, epsilon: float, seed: int) -> np.ndarray:
+def site_scales(judge: Judge, train: Rows, seed: int) -> np.ndarray:
     """(2, channels). Under them, each site's γ and β move the predictions alike, and a standard
     normal direction ends near the edge."""
+    engine = judge.engine
     network, rng = engine.network, np.random.default_rng([seed, _STREAM])
     parts = [(which, part) for part in network.channels.values() for which in (0, 1)]
     rows = np.sort(rng.permutation(len(train))[: max(engine.chunk_rows, _PROBE_ROWS)])
@@ -81,15 +71,15 @@ def site_scales(engine: Engine, train: Rows, val: Rows, epsilon: float, seed: in
     for which, part in parts:
         probes = np.zeros((min(max(_PROBES // len(parts), 1), 8), *network.identity.shape))
         probes[:, which, part] = rng.choice([-_PROBE, _PROBE], probes[:, which, part].shape)
-        effects.append(engine.score(sample, modulations_of(engine, probes)).tvd.mean())
+        effects.append(engine.score(sample, modulations_of(engine, probes)).tvd.mean() / judge.unit)
     # A part with next to no effect would otherwise be driven until its tanh saturates.
     floor = max(np.nanmedian(effects) / _WIDEST_RATIO, 1e-12)
     scales = np.zeros(network.identity.shape)
     for (which, part), effect in zip(parts, effects, strict=True):
         scales[which, part] = floor / np.fmax(effect, floor)
     scales /= math.sqrt(len(parts))
-    edge = to_edge(engine, val, scales * rng.standard_normal((4, *scales.shape)), epsilon)
-    return np.minimum(scales * np.median(edge.lengths), 1).astype(np.float32)
+    edge = to_edge(judge, scales * rng.standard_normal((4, *scales.shape)))
+    return np.minimum(scales * np.median(edge["length"]), 1).astype(np.float32)
 
 
 def _next_lengths(inside: np.ndarray, outside: np.ndarray, wanted: float) -> np.ndarray:

@@ -20,21 +20,19 @@ class Ellipsoid:
     ) -> None:
         size = gradients.scales.size
         count = together * -(-int(np.clip(_SAMPLE_FLOATS // size, *_SAMPLES)) // together)
-        probs = train.reference.astype(float)
         # A confident row adds almost nothing, so draw by doubt and weigh accordingly.
-        chances = (probs * np.maximum(1 - probs, 0) + 1e-12).ravel()
+        chances = gradients.task.curvatures(train.reference) * train.weights[:, None] + 1e-12
         chances /= chances.sum()
-        drawn = rng.choice(len(chances), count, p=chances)
-        rows, classes = np.unravel_index(drawn, probs.shape)
-        mix = -probs[rows]
-        mix[np.arange(count), classes] += 1
-        mix *= np.sqrt(probs[rows, classes] / (chances[drawn] * len(probs) * count))[:, None]
+        drawn = rng.choice(chances.size, count, p=chances.ravel())
+        rows, outputs = np.unravel_index(drawn, chances.shape)
+        weights = train.weights[rows] / (chances[rows, outputs] * len(train) * count)
+        mix = gradients.task.fisher_mix(train.reference[rows], outputs) * np.sqrt(weights[:, None])
 
         at_reference = np.zeros((together, *gradients.scales.shape))
         self._samples = np.empty((count, size), np.float32)
         for part in np.arange(count).reshape(-1, together):
             hidden = gradients.engine.prefix(train.inputs, rows[part])
-            _, slopes = gradients.slopes(hidden, at_reference, mix[part])
+            _, slopes = gradients.slopes(hidden, at_reference, mix[part], against_the_cut=False)
             self._samples[part] = slopes.reshape(together, -1)
         self._is_full = count >= size
         samples = self._samples

@@ -3,27 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from diverse_tf.data.splits import Split
-from diverse_tf.engine.evaluation import Engine, Rows
-from diverse_tf.engine.gradients import Gradients
+from diverse_tf.engine.evaluation import Rows
 from diverse_tf.engine.plan import engine_for, measure_row
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.fisher import Ellipsoid
-from diverse_tf.search.steering import Steering, top_classes
+from diverse_tf.search.judge import Judge
+from diverse_tf.search.steering import Steering
 from diverse_tf.sets.fit_checks import note_misfit
 from diverse_tf.sets.members import Advance
+from diverse_tf.sets.rules import admitted
+from diverse_tf.tasks.task import Boundaries
+from diverse_tf.tasks.top_k import count_of
 
 MAX_MODULATION_BYTES = 2**30
 
 _SETUP_PASSES = 100
 _RIVALS = 3
+_WATCHED_WAYS = 32
 _LINEARISATIONS = 6
 _LENGTHS = 2.0 ** np.arange(-3, 3.5, 0.5)
 _BISECTIONS = 8
@@ -33,79 +37,94 @@ _MOST_TOGETHER = 128
 _STREAM = 8
 
 
+class Asked(NamedTuple):
+    """The options of `flip`."""
+
+    epsilon: float
+    guards: Any
+    seed: int
+
+
 def find_flips(
     network: FilmNetwork,
-    train: Split,
-    val: Split,
-    rows: Split,
-    epsilon: float,
-    seed: int,
+    splits: Sequence[Split],
+    rows: np.ndarray,
+    asked: Asked,
     compiler: str,
     advance: Advance,
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """A line and a modulation for each of `rows`."""
+    """A line and a modulation for each of `rows`. The `splits` are train, val, and theirs."""
+    (train, val, test), task = splits, network.task
+    if not task.decides:
+        raise DiverseError("A quantity has no decision to flip. Pass a threshold or top_k.")
     if len(rows) > (most := MAX_MODULATION_BYTES // network.identity.nbytes):
         raise DiverseError(f"With this model, flip takes {most:,} rows at once, not {len(rows):,}.")
+    if task.top_share is None:  # else the other rows compete with these
+        test, rows = test.take(rows), np.arange(len(rows))
+    elif count_of(task.top_share, len(test)) == len(test):
+        raise DiverseError("top_k selects every row of x. Pass all the rows that compete.")
     engine = engine_for(network, [train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
     on_train = engine.load_split(train, "train")
-    on_val = engine.load_split(val, "val")
-    note_misfit(network.task, "val", val.labels, on_val.reference, None, on_val.loss)
-    found = FlipSearch(engine, on_train, on_val, rows.inputs, epsilon, seed).run(advance)
-    missing, within = found.to_class < 0, found.loss_increase <= epsilon
+    judge = Judge.of(engine, engine.load_split(val, "val"), asked.epsilon, asked.guards)
+    note_misfit(task, "val", val, judge.val.reference, None, judge.val.loss)
+    search = FlipSearch(judge, on_train, test, rows, asked.seed)
+    found = search.run(advance)
+    missing, within = found.way < 0, found.loss_increase <= asked.epsilon
+    statuses = {
+        "flipped": found.admitted,
+        "not found": missing,
+        "not found within the guards": within,
+    }
+    named = task.flips_named(search.ways.at(np.maximum(found.way, 0), np.arange(len(rows))))
     columns = {
-        "flipped": within,
-        "status": np.select(
-            [within, missing], ["flipped", "not found"], "not found within epsilon"
-        ),
+        "flipped": found.admitted,
+        "status": np.select([*statuses.values()], [*statuses], "not found within epsilon"),
         "loss_increase": np.where(missing, np.nan, found.loss_increase),
-        "from_class": found.from_class,
-        "to_class": pd.arrays.IntegerArray(found.to_class, missing),
+        **named,
+        "to_class": pd.arrays.IntegerArray(named["to_class"].astype(np.int64), missing),
     }
     return pd.DataFrame(columns), found.modulations
 
 
 @dataclass
 class Found:
-    """The best verified flip of each row so far. Where there is none, the cost is infinite."""
+    """The best verified flip of each row so far. Where there is none, the `way` is -1."""
 
-    from_class: np.ndarray
-    to_class: np.ndarray
+    way: np.ndarray
+    admitted: np.ndarray
     loss_increase: np.ndarray
     modulations: np.ndarray
 
 
 class FlipSearch:
+    """For the `chosen` rows of `test`. Below, `rows` count among those."""
+
     def __init__(
-        self,
-        engine: Engine,
-        train: Rows,
-        val: Rows,
-        inputs: Sequence[np.ndarray],
-        epsilon: float,
-        seed: int,
+        self, judge: Judge, train: Rows, test: Split, chosen: np.ndarray, seed: int
     ) -> None:
-        self.engine, self.val, self.inputs, self.epsilon = engine, val, inputs, epsilon
+        self.engine = engine = judge.engine
+        self.judge, self.chosen, self.inputs = judge, chosen, test.take(chosen).inputs
         self.rng = np.random.default_rng([seed, _STREAM])
-        self.gradients = Gradients(engine, site_scales(engine, train, val, epsilon, seed))
-        self.steering = Steering(self.gradients, train, epsilon)
+        self.steering = Steering(judge, train, site_scales(judge, train, seed))
+        self.gradients = self.steering.gradients
         self.together = min(measure_row(engine.network, train.inputs).largest_chunk, _MOST_TOGETHER)
         self.ellipsoid = Ellipsoid(self.gradients, train, self.together, self.rng)
 
-        identity, count = engine.network.identity, len(inputs[0])
-        weighted = engine.predict(inputs, identity[None])[0] * engine.network.task.class_weights
-        self.classes = top_classes(weighted, 1 + _RIVALS)
-        self.directions = np.zeros((count, *identity.shape), np.float32)
-        self.target = self.classes[1].copy()
+        self.test = engine.load(test.inputs, None, "x", cached=engine.task.top_share is not None)
+        ways = engine.task.boundaries(self.test.reference, judge.unit, _WATCHED_WAYS)
+        self.ways, count = ways.at(slice(None), chosen), len(chosen)
+        self.directions = np.zeros((count, *engine.network.identity.shape), np.float32)
+        self.way = np.zeros(count, int)  # the one that each row is aimed along
         none, cost = np.full(count, -1), np.full(count, np.inf)
-        self.found = Found(self.classes[0], none, cost, self.directions.copy())
+        self.found = Found(none, np.zeros(count, bool), cost, self.directions.copy())
 
     def run(self, finished: Advance) -> Found:
         """`finished` is told how many rows have just been settled."""
-        every = np.arange(len(self.target))
+        every = np.arange(len(self.way))
         for rows in np.array_split(every, -(-len(every) // self.together)):
             self._along_the_ellipsoid(rows)
             for rounds in (1, 3):
-                self._refine(rows[self.found.loss_increase[rows] > self.epsilon], rounds)
+                self._refine(rows[~self.found.admitted[rows]], rounds)
             finished(len(rows))
         return self.found
 
@@ -113,35 +132,34 @@ class FlipSearch:
         """Choose the rival that looks cheapest, then follow its boundary, linearised anew."""
         padded = np.resize(rows, self.together)
         hidden, start = self.engine.prefix(self.inputs, padded), self.directions[padded]
-        rivals = self.classes[1:, padded]
-        costs = [self._cheapest(hidden, start, padded, rival)[1] for rival in rivals]
-        target = rivals[np.argmin(costs, axis=0), np.arange(len(padded))]
-        directions = start
+        rivals = range(min(_RIVALS, len(self.ways.source)))
+        costs = [self._cheapest(hidden, start, self.ways.at(way, padded))[1] for way in rivals]
+        way, directions = np.argmin(costs, axis=0), start
         for step in range(_LINEARISATIONS):
-            better = self._cheapest(hidden, directions, padded, target)[0]
+            better = self._cheapest(hidden, directions, self.ways.at(way, padded))[0]
             directions = (directions + better) / 2 if step else better
-        self.target[rows], self.directions[rows] = target[: len(rows)], directions[: len(rows)]
+        self.way[rows], self.directions[rows] = way[: len(rows)], directions[: len(rows)]
         self._verify(rows)
 
     def _cheapest(
-        self, hidden: Any, directions: np.ndarray, rows: np.ndarray, target: np.ndarray
+        self, hidden: Any, directions: np.ndarray, boundary: Boundaries
     ) -> tuple[np.ndarray, np.ndarray]:
         """The point of the linearised boundary that is nearest in the ellipsoid, and its cost."""
-        unit = np.eye(self.engine.network.task.classes)
-        mix = unit[self.classes[0, rows]] - unit[target]
-        margin, slope = self.gradients.slopes(hidden, directions, mix)
+        options = np.arange(self.engine.task.options(np.zeros(self.engine.task.width), np).size)
+        mix = 1.0 * (options == boundary.source[:, None]) - (options == boundary.target[:, None])
+        lead, slope = self.gradients.slopes(hidden, directions, mix)
         way = self.ellipsoid.solve(slope)
         reach = np.maximum((slope * way).sum(axis=(1, 2)), 1e-30)
-        gap = margin + _FIRM - (slope * directions).sum(axis=(1, 2))
+        gap = lead + boundary.offset + _FIRM - (slope * directions).sum(axis=(1, 2))
         return np.nan_to_num(-(gap / reach)[:, None, None] * way), gap**2 / (2 * reach)
 
     def _refine(self, rows: np.ndarray, rounds: int) -> None:
         effort = self.steering.effort
-        classes = np.array([self.classes[0], self.target])
+        ways = self.ways.at(self.way, np.arange(len(self.way)))
         for first in range(0, len(rows), effort.members):
             part = rows[first : first + effort.members]
             padded = np.resize(part, effort.members)
-            aim = self.gradients.aim(self.inputs, padded[:, None], classes, np.zeros(len(padded)))
+            aim = self.gradients.aim(self.inputs, padded[:, None], ways, np.zeros(len(padded)))
             start = self.directions[padded] * (rounds > 1)
             steered = self.steering.steer(start, repeat(aim), self.rng, rounds * effort.steps)
             self.directions[part] = steered[: len(part)]
@@ -153,25 +171,43 @@ class FlipSearch:
         padded = np.resize(rows, self.together)
         hidden, directions = self.engine.prefix(self.inputs, padded), self.directions[padded]
 
-        def decisions(lengths: np.ndarray) -> np.ndarray:
-            """The new class, or -1 if the row is not firmly flipped."""
-            logits = self.gradients.logits(hidden, lengths[:, None, None] * directions)
-            own = logits[np.arange(len(padded)), self.classes[0, padded]]
-            return np.where(logits.max(axis=1) - own >= _FIRM, logits.argmax(axis=1), -1)
+        def crossed(lengths: np.ndarray) -> np.ndarray:
+            """The way that is crossed farthest, or -1 if the row is not firmly flipped."""
+            margins = self._margins(hidden, lengths[:, None, None] * directions, rows)
+            return np.resize(np.where(margins.min(0) <= -_FIRM, margins.argmin(0), -1), len(padded))
 
-        flips = np.array([decisions(np.full(len(padded), length)) >= 0 for length in _LENGTHS])
+        flips = np.array([crossed(np.full(len(padded), length)) >= 0 for length in _LENGTHS])
         first = flips.argmax(axis=0)
         low, high = np.where(first > 0, _LENGTHS[first - 1], 0), _LENGTHS[first]
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            flipped = decisions(middle) >= 0
+            flipped = crossed(middle) >= 0
             low, high = np.where(flipped, low, middle), np.where(flipped, middle, high)
 
-        classes = decisions(high)[: len(rows)]
+        ways = crossed(high)[: len(rows)]
         steps = (high[:, None, None] * directions * self.gradients.scales)[: len(rows)]
-        rows, modulations = rows[classes >= 0], modulations_of(self.engine, steps[classes >= 0])
-        cost, found = self.engine.score(self.val, modulations).loss - self.val.loss, self.found
-        better = cost < found.loss_increase[rows]
+        if (flips := ways >= 0).any():
+            self._keep(rows[flips], ways[flips], modulations_of(self.engine, steps[flips]))
+
+    def _margins(self, hidden: Any, directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """(ways, rows). Under top k, a row has to pass the k-th of the others."""
+        task, ways, own = self.engine.task, self.ways.at(slice(None), rows), np.arange(len(rows))
+        if task.top_share is None:
+            options = self.gradients.options(hidden, directions)
+            return options[own, ways.source] - options[own, ways.target] + ways.offset
+        modulations = modulations_of(self.engine, (directions * self.gradients.scales)[own])
+        parts = self.engine.probabilities(self.test, modulations)
+        members, leads = (task.ranking_scores(one) for _, part in parts for one in part), []
+        for row, scores in zip(self.chosen[rows], members, strict=True):
+            place = -count_of(task.top_share, len(scores))
+            leads.append(scores[row] - np.partition(np.delete(scores, row), place)[place])
+        return np.where(ways.source, 1, -1) * np.array(leads) / self.judge.unit
+
+    def _keep(self, rows: np.ndarray, ways: np.ndarray, modulations: np.ndarray) -> None:
+        """A flip that the rule admits is better than one that it does not, and then the cheaper."""
+        found, rule, table = self.found, self.judge.rule, self.judge.columns(modulations)
+        cost, fits = rule.rise(table[rule.column]), admitted(rule, table)
+        better = np.where(fits == found.admitted[rows], cost < found.loss_increase[rows], fits)
         rows = rows[better]
+        found.way[rows], found.admitted[rows] = ways[better], fits[better]
         found.loss_increase[rows], found.modulations[rows] = cost[better], modulations[better]
-        found.to_class[rows] = classes[classes >= 0][better]

@@ -22,7 +22,7 @@ from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.runs.folder import REFERENCE
-from diverse_tf.search.flips import find_flips
+from diverse_tf.search.flips import Asked, find_flips
 from diverse_tf.sets.members import Advance, Members
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.spill import stacked
@@ -71,9 +71,7 @@ class FilmMembers(Members):
         network.check_unchanged()
         inputs = flat_inputs(network.graph, x, "The new data")
         modulations = np.array([network.identity, *map(self._modulation, range(len(self.given)))])
-        most = int(
-            np.clip(_PART_FLOATS // (len(modulations) * network.task.classes), 1, _PART_ROWS)
-        )
+        most = int(np.clip(_PART_FLOATS // (len(modulations) * network.task.width), 1, _PART_ROWS))
         for start in range(0, len(inputs[0]), most):
             some = [array[start : start + most] for array in inputs]
             some = some if divide_by is None else [divided(some[0], divide_by)]
@@ -103,13 +101,14 @@ class FilmMembers(Members):
         splits: Callable[[str], Split],
         rows: Sequence[int],
         epsilon: Any,
+        guards: Any,
         seed: int,
         advance: Advance,
     ) -> tuple[pd.DataFrame, "FilmMembers"]:
-        train, val, test = (splits(name) for name in ("train", "val", "test"))
+        given = [splits(name) for name in ("train", "val", "test")]
         self.network.check_unchanged()
-        options = check_number("epsilon", epsilon, 0), seed, self.compiler, advance
-        table, modulations = find_flips(self.network, train, val, test.take(rows), *options)
+        options = Asked(check_number("epsilon", epsilon, 0), guards, seed), self.compiler, advance
+        table, modulations = find_flips(self.network, given, np.array(rows), *options)
         table.insert(0, "row", rows)
         return table, FilmMembers(self.network, modulations, self.compiler)
 
@@ -119,7 +118,7 @@ class FilmMembers(Members):
         """The chosen members' losses, for inputs with the labels of `split`."""
         engine = engine_for(self.network, [split.inputs], passes, self.compiler)
         modulations = np.array([self._modulation(member) for member in chosen])
-        return lambda inputs: engine.score_once(inputs, split.labels, modulations).loss
+        return lambda inputs: engine.losses_once(replace(split, inputs=tuple(inputs)), modulations)
 
     def _modulation(self, member: int) -> np.ndarray:
         given = self.given[member]

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from diverse_tf.engine.evaluation import Engine
-from diverse_tf.search.base import Columns, Search, SearchData
+from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import site_scales, to_edge
+from diverse_tf.search.judge import Columns
 from diverse_tf.sets.rules import Rule
 
 _TOGETHER = 8
@@ -15,7 +16,7 @@ _STREAM = 6
 
 class Rays(Search):
     def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        scales = site_scales(engine, data.train, data.val, rule.epsilon, self.seed)
+        scales = site_scales(data.judge, data.train, self.seed)
         for generation, first in enumerate(range(0, self.candidates, _TOGETHER)):
             if columns := data.stored(generation):
                 yield columns
@@ -23,4 +24,4 @@ class Rays(Search):
             count = min(_TOGETHER, self.candidates - first)
             rng = np.random.default_rng([self.seed, _STREAM, generation])
             steps = scales * rng.standard_normal((count, *scales.shape))
-            yield to_edge(engine, data.val, steps, rule.epsilon).columns()
+            yield to_edge(data.judge, steps)

@@ -9,6 +9,7 @@ from diverse_tf.errors import DiverseError, check_choice, check_integer, check_n
 from diverse_tf.search.base import Search
 from diverse_tf.search.cma_es import CmaEs
 from diverse_tf.search.registry import SEARCHES
+from diverse_tf.sets.guards import checked_guards
 
 COMPILERS = ("auto", "xla", "graph")
 PRECISIONS = ("float32", "bfloat16")
@@ -25,6 +26,7 @@ class Settings:
     paper: CmaEs
     method: str = "diverse"
     epsilon: float | str = 0.01
+    guards: str | Mapping[str, Any] | None = None
     compile: str = "auto"
     search_rows: int | None = None
     precision: str = "float32"
@@ -62,6 +64,7 @@ class Settings:
         return replace(
             self,
             epsilon=self.epsilon if is_auto else check_number("epsilon", self.epsilon, 0),
+            guards=checked_guards(self.guards),
             compile=check_choice("compile", self.compile, COMPILERS),
             search_rows=None if rows is None else check_integer("search_rows", rows, 1, 10**12),
             precision=check_choice("precision", self.precision, PRECISIONS),

@@ -10,6 +10,7 @@ from keras import ops
 from diverse_tf.engine.evaluation import Engine, Rows
 from diverse_tf.engine.gradients import Aim, Ascent, Gradients
 from diverse_tf.engine.plan import measure_row
+from diverse_tf.search.judge import Judge
 
 _BUDGET = 0.7  # of ε, as mean KL on training rows
 _RATE = 0.2  # in units of a random direction's size at the edge
@@ -36,13 +37,15 @@ def effort_for(engine: Engine, train: Rows) -> Effort:
 
 
 class Steering:
-    def __init__(self, gradients: Gradients, train: Rows, epsilon: float) -> None:
-        self.gradients, self.train = gradients, train
-        self.effort = effort_for(gradients.engine, train)
-        self.budget = _BUDGET * float(np.clip(epsilon, 1e-6, 1e6))
+    def __init__(self, judge: Judge, train: Rows, scales: np.ndarray) -> None:
+        self.gradients, self.train = Gradients(judge.engine, scales, train, judge.unit), train
+        self.effort = effort_for(judge.engine, train)
+        self.budget = _BUDGET * float(np.clip(judge.rule.epsilon, 1e-6, 1e6))
         # Doubtful rows carry most of the KL, so draw them more often and weigh them less.
-        doubt = np.sqrt(np.maximum(1 - train.reference.max(axis=1).astype(float), 1e-12))
-        self.chances = (doubt / doubt.sum() + 1 / len(doubt)) / 2
+        pull = (
+            np.sqrt(np.maximum(judge.engine.task.softness(train.reference), 1e-12)) * train.weights
+        )
+        self.chances = (pull / pull.sum() + 1 / len(pull)) / 2
         self._cumulative = np.cumsum(self.chances)
 
     def steer(
@@ -52,15 +55,8 @@ class Steering:
         state, count = Ascent.at(start), self.effort.anchor_rows
         for step, aim in zip(range(steps), aims, strict=False):
             rows = np.searchsorted(self._cumulative[:-1], rng.random(count))
-            weights = 1 / (self.chances[rows] * len(self.train) * count)
-            anchor = self.gradients.anchor(
-                self.train.inputs, rows, self.train.reference[rows], weights
-            )
+            weights = self.train.weights[rows] / (self.chances[rows] * len(self.train) * count)
+            anchor = self.gradients.anchor(self.train, rows, weights)
             rate = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
             state = self.gradients.step(state, aim, anchor, self.budget, rate)
         return np.nan_to_num(ops.convert_to_numpy(state.directions))
-
-
-def top_classes(probabilities: np.ndarray, count: int = 2) -> np.ndarray:
-    """The decision, the runner-up and so on, (count, rows)."""
-    return np.argsort(-probabilities, axis=1, kind="stable")[:, :count].T

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.search.judge import Judge
 
 # The largest step that the paper tries; beyond it tanh saturates and z stops mattering.
 _LARGEST = 0.5
@@ -14,21 +14,23 @@ _DIRECTIONS = 2
 _STREAM = 1
 
 
-def find_step_size(engine: Engine, val: Rows, epsilon: float, seed: int) -> float:
-    """The largest σ at which a typical step from z = 0 uses half of ε, in 28 evaluations or fewer.
+def find_step_size(judge: Judge, seed: int) -> float:
+    """The largest σ at which a typical step from z = 0 uses half of what the rule allows, in 28
+    evaluations or fewer.
 
     It reads validation rows because membership does: on the rows that a network was fitted to,
     a step looks far cheaper than it is.
     """
-    latent_dim = engine.network.latent_dim
+    network = judge.engine.network
+    latent_dim = network.latent_dim
     directions = np.random.default_rng([seed, _STREAM]).normal(size=(_DIRECTIONS, latent_dim))
     directions *= math.sqrt(latent_dim) / np.linalg.norm(directions, axis=1, keepdims=True)
     # Opposite pairs cancel the slope of the loss, which leaves its curvature.
     directions = np.concatenate([directions, -directions])
 
     def fits(sigma: float) -> bool:
-        losses = engine.score(val, engine.network.modulations(sigma * directions)).loss
-        return bool(np.median(losses) - val.loss <= epsilon / 2)
+        used = judge.used(judge.columns(network.modulations(sigma * directions)), 0)
+        return bool(np.median(used) <= judge.rule.slack / 2)
 
     if fits(_LARGEST):
         return _LARGEST

@@ -16,8 +16,9 @@ from diverse_tf.engine.evaluation import Engine, Rows, Scores
 from diverse_tf.engine.plan import engine_beside, engine_for
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.sites import unseen_layers
-from diverse_tf.search.base import Columns, Search, SearchData
+from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.checkpoint import Checkpoint, collect
+from diverse_tf.search.judge import Columns, Judge
 from diverse_tf.search.members import latent_columns
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets import spill
@@ -25,6 +26,12 @@ from diverse_tf.sets.fit_checks import note_misfit
 from diverse_tf.sets.members import Advance
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule, admitted
+
+_ALL_FAIL_GUARDS = (
+    "The set is empty: every candidate within epsilon fails a guard, which the candidate table "
+    "names. That does not show that the decisions are stable. The methods 'rays' and 'aimed' stop "
+    "short of the guards; or loosen those."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +50,7 @@ class Trial:
     tester: Engine
     rows: dict[str, Rows]
     guide: Rows
+    judge: Judge
     start: Checkpoint
 
     @classmethod
@@ -69,19 +77,19 @@ class Trial:
         tester = engine_beside(engine, test.inputs)
         rows = {"train": on_train, "val": on_val, "test": tester.load_split(test, "test")}
         names = data.annotations.classes
-        note_misfit(network.task, "val", val.labels, on_val.reference, names, on_val.loss)
+        note_misfit(network.task, "val", val, on_val.reference, names, on_val.loss)
+        judge = Judge.of(engine, on_val, settings.epsilon, settings.guards)
         seconds = start.seconds + time.perf_counter() - began
         start = replace(start, compiler=engine.compiler, seconds=seconds)
-        return cls(settings, data, engine, tester, rows, guide, start)
+        return cls(settings, data, engine, tester, rows, guide, judge, start)
 
     @property
     def rule(self) -> Rule:
-        val, epsilon = self.rows["val"], self.settings.epsilon
-        return Rule(val.loss, val.loss_error if isinstance(epsilon, str) else epsilon)
+        return self.judge.rule
 
     def search(self, folder: Path | None, advance: Advance) -> Checkpoint:
         began, start = time.perf_counter(), self.start
-        data = SearchData(self.guide, self.rows["val"], start.columns)
+        data = SearchData(self.guide, self.judge, start.columns)
         if not start.columns:
             choices = self.settings.search.choose(self.engine, data, self.rule)
             seconds = start.seconds + time.perf_counter() - began
@@ -89,9 +97,9 @@ class Trial:
 
         def generations() -> Iterator[Columns]:
             for number, columns in enumerate(self._chosen(start).run(self.engine, data, self.rule)):
-                if "val_loss" not in columns:
-                    scores = self.engine.score(data.val, self._modulations(columns, slice(None)))
-                    columns = columns | scores.columns("val")
+                if not self.judge.names <= columns.keys():
+                    judged = self.judge.columns(self._modulations(columns, slice(None)))
+                    columns = columns | {k: c for k, c in judged.items() if k not in columns}
                 yield {"generation": np.full(len(columns["val_loss"]), number), **columns}
                 advance(len(columns["val_loss"]))
 
@@ -100,8 +108,9 @@ class Trial:
     def candidates(self, found: Checkpoint) -> pd.DataFrame:
         table = pd.DataFrame({k: column for k, column in found.columns.items() if column.ndim == 1})
         z = found.columns.get("z", np.zeros((len(table), 0)))
-        rise = table["val_loss"] - self.rule.reference_loss
-        table = table.assign(val_loss_increase=rise, test_loss=np.nan, test_accuracy=np.nan)
+        table["val_loss_increase"] = self.rule.rise(table["val_loss"])
+        table = self.judge.yardstick.marked(table, admitted(self.rule, table))
+        table = table.assign(test_loss=np.nan, test_accuracy=np.nan)
         return pd.concat([table, pd.DataFrame(z, columns=latent_columns(z.shape[1]))], axis=1)
 
     def admit(
@@ -122,8 +131,11 @@ class Trial:
 
         probs = spill.stacked(predicted(), (len(members), *test.reference.shape), folder)
         table = table.assign(test_loss=measured[0], test_accuracy=measured[1])
-        threshold = self.engine.network.task.threshold
-        return RashomonSet(table, self.rule, test.reference, probs, labels, None, threshold)
+        if not (task := self.engine.task).decides:
+            table = table.drop(columns=table.filter(regex="_accuracy$|_disagreement$").columns)
+        return RashomonSet(
+            table, self.rule, test.reference, probs, labels, None, task.threshold, task
+        )
 
     def val_decisions(self, found: Checkpoint, members: np.ndarray) -> np.ndarray:
         """The reference's and then each member's, (1 + members, rows)."""
@@ -143,12 +155,16 @@ class Trial:
             "sites": len(network.sites),
             "unseen_layers": list(unseen_layers(network.graph, network.head.scores)),
             "reference_loss": {name: rows.loss for name, rows in scored.items()},
-            "reference_accuracy": {name: rows.accuracy for name, rows in scored.items()},
+            "reference_accuracy": {
+                k: r.accuracy for k, r in scored.items() if network.task.decides
+            },
             "search_seconds": found.seconds,
         }
         if not len(rashomon_set):
             closest = table["val_loss_increase"].min()
             facts["message"] = self.settings.search.advice(closest, self.rule)
+            if self.rule.admits(table["val_loss"]).any():
+                facts["message"] = _ALL_FAIL_GUARDS
         elif "test" in scored:
             on_test = replace(self.rule, reference_loss=scored["test"].loss)
             holding = on_test.admits(table["test_loss"].iloc[rashomon_set.members])

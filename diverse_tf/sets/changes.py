@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.sets.dissent import Dissent
-from diverse_tf.sets.groups import group_codes, groupings
+from diverse_tf.sets.groups import Grouping
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 OVERALL = "all rows"
@@ -14,14 +14,13 @@ OVERALL = "all rows"
 _MOST_TRANSITIONS = 100
 
 
-def changes_by_group(found: RashomonSet, after: np.ndarray, groups: pd.DataFrame) -> pd.DataFrame:
+def changes_by_group(found: RashomonSet, after: np.ndarray, coded: list[Grouping]) -> pd.DataFrame:
     """A line for all rows, and then one for each group and intersection. The set's reference
     decided first, and `after` are the other version's decisions."""
     before, parts = found.decide(found.reference), []
-    kinds = _kinds(before, after, found.labels)
-    if found.reference.shape[1] == 2:
+    kinds = _kinds(before, after, found._truth)
+    if found.task.is_binary:
         kinds |= {"0_to_1": after > before, "1_to_0": after < before}
-    coded = [(name, *group_codes(groups, columns)) for name, columns in groupings(groups)]
     for name, codes, names in [(OVERALL, np.zeros(len(after), int), [OVERALL]), *coded]:
         dissent = Dissent(before, codes).after([after])
         table = {"grouping": name, "group": names, "rows": dissent.rows}
@@ -34,7 +33,7 @@ def changes_by_group(found: RashomonSet, after: np.ndarray, groups: pd.DataFrame
 def change_facts(found: RashomonSet, after: np.ndarray) -> dict[str, Any]:
     """For the summary: the counts over all rows, and the commonest changes of class."""
     before = found.decide(found.reference)
-    changed, kinds = before != after, _kinds(before, after, found.labels)
+    changed, kinds = before != after, _kinds(before, after, found._truth)
     pairs = pd.DataFrame({"from_class": before, "to_class": after})[changed]
     commonest = pairs.value_counts().head(_MOST_TRANSITIONS).reset_index(name="rows")
     return {

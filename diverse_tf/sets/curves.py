@@ -12,46 +12,40 @@ from diverse_tf.sets.spill import each
 
 _LEVELS = 9
 _SHOWN_ROWS = 12
-_BY_EPSILON = [
-    "epsilon",
-    "members",
-    "rashomon_ratio",
-    "ambiguity",
-    "discrepancy",
-    "vpr",
-    "lowest_val_accuracy",
-]
 
 
 def most_contested(found: RashomonSet) -> np.ndarray:
-    """The rows that the most members decide otherwise; a report shows these."""
-    disagreement = found.samples["disagreement"].to_numpy()
-    order = np.argsort(-disagreement, kind="stable")[:_SHOWN_ROWS]
-    return order[disagreement[order] > 0]
+    """The rows that the most members decide otherwise, or predict most variously."""
+    column = "disagreement" if found.task.decides else found.task.spread
+    order = np.argsort(-(values := found.samples[column].to_numpy()), kind="stable")[:_SHOWN_ROWS]
+    return order[values[order] > 0]
 
 
 def by_epsilon(found: RashomonSet) -> pd.DataFrame:
     """The set at even steps from 0 to its own ε, if it has one, in one pass over the members."""
+    task = found.task
+    names = ["epsilon", "members", "rashomon_ratio", "ambiguity", "discrepancy", task.spread]
+    names.append("lowest_val_accuracy")
     if not isinstance(found.rule, Rule):
-        return pd.DataFrame(columns=_BY_EPSILON)
+        return pd.DataFrame(columns=names)
     members = found.candidates.iloc[found.members]
     accuracies = members.reindex(columns=["val_accuracy"])["val_accuracy"]
-    dissent = Dissent(decisions := found.decide(found.reference))
-    rows, labels = np.arange(len(decisions)), decisions if found.labels is None else found.labels
-    lowest, highest = np.ones(len(rows)), np.zeros(len(rows))
+    dissent = Dissent(decisions := task.decide(found.reference))
+    labels = decisions if found.labels is None else found.labels
+    lowest, highest = np.array(np.inf), np.array(-np.inf)
     seen, lines = np.zeros(len(found), bool), []
     for epsilon in np.linspace(0, found.rule.epsilon, _LEVELS):
         within = admitted(replace(found.rule, epsilon=epsilon), members)
-        for probs in each(found.probabilities, np.flatnonzero(within & ~seen)):
-            dissent.add(found.decide(probs))
-            of_label = probs[rows, labels]
-            lowest, highest = np.minimum(lowest, of_label), np.maximum(highest, of_label)
+        for predictions in each(found.predictions, np.flatnonzero(within & ~seen)):
+            dissent.add(task.decide(predictions))
+            values = task.tracked(predictions, labels)
+            lowest, highest = np.minimum(lowest, values), np.maximum(highest, values)
         seen = within
-        measured = [dissent.ambiguity, dissent.discrepancy, (highest - lowest).mean()]
-        measured.append(accuracies[seen].min())
+        measured = [dissent.ambiguity, dissent.discrepancy] if task.decides else [np.nan] * 2
+        measured += [np.mean(highest - lowest, dtype=float), accuracies[seen].min()]
         size = [epsilon, seen.sum(), seen.sum() / len(found.candidates)]
         lines.append(size + (measured if seen.any() else [np.nan] * len(measured)))
-    return pd.DataFrame(lines, columns=_BY_EPSILON)
+    return pd.DataFrame(lines, columns=names)
 
 
 def abstention(found: RashomonSet) -> pd.DataFrame:
@@ -59,11 +53,14 @@ def abstention(found: RashomonSet) -> pd.DataFrame:
 
     `accuracy_by_confidence` keeps as many rows, but those that the reference is surest of.
     """
-    samples = found.samples
-    correct = (samples["label"] == samples["reference_class"]).astype(float)
+    if not found.task.decides:
+        return pd.DataFrame(columns=["max_disagreement", "coverage"])
+    samples, truth = found.samples, found._truth
+    is_right = (found._reference_decisions == truth).reshape(len(samples), -1).mean(axis=1)
+    correct = pd.Series(np.nan if truth is None else is_right, samples.index)
     levels = correct.groupby(samples["disagreement"].rename("max_disagreement"))
     kept = levels.size().cumsum()
-    doubt = found._classification.doubt(found.reference)
+    doubt = found.task.doubt(found.reference)
     by_confidence = np.cumsum(correct.to_numpy()[np.argsort(doubt, kind="stable")])
     columns = {
         "referred": len(samples) - kept,

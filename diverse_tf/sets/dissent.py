@@ -1,9 +1,12 @@
 """Ambiguity and discrepancy, counted one member at a time so that memory stays that of one."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+
+from diverse_tf.tasks.task import differing
 
 
 class Dissent:
@@ -20,7 +23,7 @@ class Dissent:
 
     def add(self, decisions: np.ndarray) -> np.ndarray:
         """Count one more member, and return which rows it flips."""
-        flips = decisions != self.reference
+        flips = differing(decisions, self.reference)
         self.against += flips
         self._most_by_one = np.maximum(self._most_by_one, self._count(flips))
         return flips
@@ -46,3 +49,14 @@ class Dissent:
         if self._groups is None:
             return np.count_nonzero(chosen)
         return np.bincount(self._groups, chosen).astype(np.int64)
+
+
+def differing_pairs(members: Iterable[np.ndarray]) -> np.ndarray:
+    """For each row, the ordered pairs of members that differ in any of its several labels."""
+    rows = np.array([np.packbits(decisions, axis=1) for decisions in members])
+    ordered = np.sort(rows.view(f"V{rows.shape[2]}")[..., 0], axis=0)
+    run, alike = np.ones((2, rows.shape[1]), np.int64)
+    for before, after in pairwise(ordered):
+        run = np.where(before == after, run + 1, 1)
+        alike += 2 * run - 1  # which adds up to the square of each run's length
+    return len(rows) ** 2 - alike

@@ -3,16 +3,19 @@ for reading the data can."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import scipy
 
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import caveat, listing
 from diverse_tf.tasks import Classification, Task
 
 _MOST_REORDERED_CLASSES = 2_000
 _FAR_BETTER = 0.3  # in the mean recall of the classes that move
 _STANDARD_ERRORS = 4
+_NEAR_A_GUESS = 0.95
 
 _SPLITS = {"val": "validation"}
 _ADVICE = (
@@ -24,17 +27,28 @@ _ADVICE = (
 def note_misfit(
     task: Task,
     split: str,
-    labels: np.ndarray | None,
+    given: Split,
     probs: np.ndarray,
     names: list[str] | None,
     loss: float | None = None,
     model: str = "The model",
 ) -> None:
     """`loss` is left out for models such as forests, whose probability of 0 makes it huge."""
-    if labels is None or not isinstance(task, Classification):
+    if (labels := given.labels) is None:
         return
     rows = f"the {_SPLITS.get(split, split)} rows"
-    accuracy = task.score()(labels, probs)
+    if not isinstance(task, Classification):
+        guess = np.broadcast_to(np.average(labels, axis=0, weights=given.weights), probs.shape)
+        fitted, blind = (task.mean_loss(labels, part, given.weights) for part in (probs, guess))
+        if fitted > _NEAR_A_GUESS * blind:
+            caveat(
+                "near_chance",
+                f"{model} does little better than the labels' mean on {rows} (loss {fitted:.3g}, "
+                f"against {blind:.3g}). Check that x and the labels are scaled and ordered as in "
+                "training.",
+            )
+        return
+    accuracy = replace(task, top_share=None).accuracy(labels, probs)
     if task.is_near_chance(labels, probs, loss):
         own, guessed = f"accuracy {accuracy:.1%}", f"{1 / task.classes:.1%}"
         if loss is not None:
@@ -46,7 +60,7 @@ def note_misfit(
         )
     if (order := better_order(labels, probs.argmax(axis=1))) is not None:
         listed = [order.get(index, index) for index in range(task.classes)]
-        better = np.mean(np.array(listed)[task.decide(probs)] == labels)
+        better = np.mean(np.array(listed)[task.decide_each(probs, np)] == labels)
         caveat(
             "class_order",
             f"{model} fits {rows} far better with the classes in another order (accuracy "
@@ -83,9 +97,8 @@ def better_order(labels: np.ndarray, decisions: np.ndarray) -> Mapping[int, int]
 
 
 def fits_better(task: Task, labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether the `first` probabilities have the lower loss, by more than two standard errors."""
-    if not isinstance(task, Classification) or len(labels) < 2:
+    """Whether the `first` predictions have the lower loss, by more than two standard errors."""
+    if len(labels) < 2:
         return False
-    own = [np.maximum(probs[np.arange(len(labels)), labels], 1e-15) for probs in (first, second)]
-    gains = np.log(own[0] / own[1])
+    gains = task.row_losses(labels, second) - task.row_losses(labels, first)
     return bool(gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains)))

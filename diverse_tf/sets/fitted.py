@@ -14,7 +14,7 @@ from diverse_tf.errors import DiverseError, check_choice, listing
 from diverse_tf.sets.fitted_columns import as_taken, feeds_of
 from diverse_tf.sets.outputs import converted, form_of, is_keras, note_only_decisions, output_of
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.tasks import KINDS, Classification, Regression, Task
+from diverse_tf.tasks import Classification, Regression, Task
 from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name
 
 Samples = Mapping[Any, np.ndarray]  # each model's output on the same rows
@@ -27,7 +27,7 @@ class Pool:
         forms: what each model's output is.
         classes: the labels that the predictions' columns stand for, or None for regression.
         feeds: the columns that each model reads of a DataFrame, if they were chosen.
-        threshold: for two classes, the probability above which a model decides 1.
+        threshold, top_share: those of the `task`.
     """
 
     models: dict[Any, Any]
@@ -35,12 +35,13 @@ class Pool:
     classes: pd.Index | None
     feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
     threshold: float | None = None
+    top_share: float | None = None
 
     @classmethod
     def of(cls, models: Any, x: Any, y: Any, task: str) -> "Pool":
         """A set's models keep the columns, classes and threshold that they were admitted with."""
         if isinstance(models, RashomonSet) and isinstance(models.models, PooledModels):
-            return replace(models.models.pool, models=named(models), threshold=models.threshold)
+            return replace(models.models.pool, models=named(models)).deciding_as(models.task)
         task = models.task.kind if isinstance(models, RashomonSet) else task
         threshold = models.threshold if isinstance(models, RashomonSet) else None
         models, feeds = named(models), {}
@@ -52,7 +53,7 @@ class Pool:
     @classmethod
     def seeing(cls, models: dict[Any, Any], samples: Samples, y: Any, task: str) -> "Pool":
         """What each model's output means is settled here, once. `y` may be None."""
-        check_choice("task", task, ("auto", *KINDS))
+        check_choice("task", task, ("auto", Classification.kind, Regression.kind))
         rows = {len(sample) for sample in samples.values()}
         if y is None and len(rows) > 1:
             raise DiverseError(f"The models give different numbers of rows: {rows}.")
@@ -69,11 +70,11 @@ class Pool:
 
     @property
     def task(self) -> Task:
-        return (
-            Regression()
-            if self.classes is None
-            else Classification(len(self.classes), self.threshold)
-        )
+        task = Regression() if self.classes is None else Classification(len(self.classes))
+        return replace(task, threshold=self.threshold, top_share=self.top_share)
+
+    def deciding_as(self, task: Task) -> "Pool":
+        return replace(self, threshold=task.threshold, top_share=task.top_share)
 
     def predict(self, name: Any, x: Any) -> np.ndarray:
         model = self.models[name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,19 +39,23 @@ class FittedMembers(Members):
 
     @classmethod
     def restored(cls, described: Mapping[str, Any], models: Sequence[Any]) -> "FittedMembers":
-        names, classes = list(described["forms"]), pd.Index(described["classes"])
+        names, classes = (
+            list(described["forms"]),
+            described["classes"] and pd.Index(described["classes"]),
+        )
         feeds = {name: [Feed(**feed) for feed in own] for name, own in described["feeds"].items()}
         pool = Pool(dict(zip(names, models, strict=True)), described["forms"], classes, feeds)
         return cls(pool, names, described["reference"])
 
     def described(self) -> dict[str, Any]:
         """For run.json: what `restored` needs besides the models."""
-        if self.weights is None or (pool := self.pool).classes is None:
+        if self.weights is None:
             return {"kind": "none"}
+        pool = self.pool
         return {
             "kind": "keras",
             "reference": self.reference,
-            "classes": pool.classes.tolist(),
+            "classes": None if pool.classes is None else pool.classes.tolist(),
             "forms": {name: pool.forms[name] for name in self.names},
             "feeds": {name: [*map(asdict, own)] for name, own in pool.feeds.items()},
         }
@@ -86,12 +91,12 @@ class FittedMembers(Members):
         self, template: Any, split: Split, chosen: np.ndarray, passes: int
     ) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
         """The chosen members' losses, for inputs with the labels of `split`. `template` is an x."""
-        loss, names = self.pool.task.loss(), [self.names[member] for member in chosen]
-        labels = np.asarray(split.labels)
+        loss = partial(self.pool.task.mean_loss, np.asarray(split.labels), weights=split.weights)
+        names = [self.names[member] for member in chosen]
 
         def losses(inputs: Sequence[np.ndarray]) -> np.ndarray:
             x = like(template, inputs)
-            return np.array([loss(labels, self.pool.predict(name, x)) for name in names])
+            return np.array([loss(self.pool.predict(name, x)) for name in names])
 
         return losses
 

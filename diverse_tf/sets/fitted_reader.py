@@ -28,6 +28,7 @@ class FittedReader:
     models: dict[Any, Any]
     task: str = "auto"
     threshold: float | None = None
+    top_k: float | None = None
     own_feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
 
     @property
@@ -73,7 +74,7 @@ class FittedReader:
             )
             for split in x
         }
-        task = pool.task.deciding_at(self.threshold)
+        task = pool.task.deciding_at(self.threshold, self.top_k, len(splits["test"]))
         contenders = Contenders(list(self.models), task, predict, pool, x)
         _note_own_thresholds(self.models, self.threshold)
 
@@ -81,7 +82,7 @@ class FittedReader:
             versions = ([pool.predict(name, x) for x in (first, second)] for name in self.models)
             return labels is not None and any(fits_better(task, labels, *v) for v in versions)
 
-        return Settled(contenders, splits, _class_names(pool, names), prefers)
+        return Settled(contenders, task, splits, _class_names(pool, names), prefers)
 
     def _labels(
         self, y: Mapping[str, Any], classes: Sequence[Any] | None, samples: Samples
@@ -102,9 +103,9 @@ class FittedReader:
 
 
 def _class_names(pool: Pool, from_labels: list[str] | None) -> list[str] | None:
+    check_class_count(from_labels, pool.task)
     if pool.classes is None:
         return None
-    check_class_count(from_labels, len(pool.classes))
     return (
         from_labels if are_positions(pool.classes) else as_texts(pd.Series(pool.classes)).tolist()
     )

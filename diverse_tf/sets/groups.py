@@ -1,115 +1,138 @@
-"""Multiplicity by group, and the gaps between groups that the choice of a member can open."""
+"""Multiplicity by group, and each model's rates in the groups."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import SMALL
+from diverse_tf.sets.differences import LEVEL, corrected, shares_differ, values_differ
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.tasks.task import OF_DECISIONS
 
-MEASURES = ("selection_rate", "error_rate", "false_positive_rate", "false_negative_rate")
+# For each rate of a binary task: the right decisions that it is among, and the one that it counts.
+_OF_TWO = {
+    "selection_rate": (None, 1),
+    "false_positive_rate": (0, 1),
+    "false_negative_rate": (1, 0),
+    "true_positive_rate": (1, 1),
+}
+MEASURES = ("selection_rate", "error_rate", *list(_OF_TWO)[1:])
+JOINER = " × "
 
 _Z = 1.959964  # for 95%
-JOINER = " × "
+
+Grouping = tuple[str, np.ndarray, list[str]]  # its name, each row's code, and the groups' names
 
 
 @dataclass(frozen=True, eq=False)
 class Decided:
-    """The reference's decisions and then each member's, (1 + members, rows), on grouped rows."""
+    """The reference's decisions and then each member's, (1 + members, rows, ...)."""
 
     decisions: np.ndarray
-    labels: np.ndarray | None
-    groups: pd.DataFrame
-    classes: int
+    truth: np.ndarray | None
+    is_binary: bool
 
     def rates(self, measure: str, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Each model's rate in each group, and the rows behind it; None if it is not defined."""
-        labels, size = self.labels, codes.max() + 1
-        if measure != "error_rate" and self.classes != 2:
+        among, counted = _OF_TWO.get(measure, (None, None))
+        needs_truth = among is not None or counted is None
+        if (needs_truth and self.truth is None) or (counted is not None and not self.is_binary):
             return None
-        if measure == "selection_rate":
-            labels = np.zeros(len(codes), int)  # so that each decision of 1 counts
-        if labels is None:
-            return None
-        among = {"false_positive_rate": labels == 0, "false_negative_rate": labels == 1}
-        rows = np.flatnonzero(among.get(measure, labels >= 0))
-        count = partial(np.bincount, codes[rows], minlength=size)
-        hits = [count(model[rows] != labels[rows]) for model in self.decisions]
-        return np.array(hits) / np.where(count() > 0, count(), np.nan), count()
+        rows: Any = slice(None) if among is None else np.flatnonzero(self.truth == among)
 
-    def gaps(self, measure: str, columns: list[str]) -> np.ndarray | None:
-        """Each model's highest rate minus its lowest, over the groups that are not small."""
-        found = self.rates(measure, group_codes(self.groups, columns)[0])
-        if found is None or (large := found[1] >= SMALL).sum() < 2:
-            return None
-        return np.ptp(found[0][:, large], axis=1)
+        def hits(model: np.ndarray) -> np.ndarray:
+            if counted is not None:
+                return model[rows] == counted
+            return (model != self.truth).reshape(len(model), -1).mean(axis=1)
+
+        count = partial(np.bincount, codes[rows], minlength=codes.max() + 1)
+        totals = [count(hits(model)) for model in self.decisions]
+        return np.array(totals) / np.where(count() > 0, count(), np.nan), count()
 
 
-def by_group(found: RashomonSet, test: Decided) -> pd.DataFrame:
-    """A line per group and intersection. `_low` and `_high` bound 95% intervals over the draw of
-    the rows; `_min` and `_max` are over the reference and the members."""
-    tables = [_grouped(found, test, name, columns) for name, columns in groupings(test.groups)]
-    return pd.concat(tables, ignore_index=True)
-
-
-def group_gaps(test: Decided, val: Decided | None) -> pd.DataFrame:
-    """A line per grouping and measure. The member with the least gap is chosen on `val` alone."""
-    lines = []
-    for name, columns in groupings(test.groups):
-        for measure in MEASURES:
-            if (gaps := test.gaps(measure, columns)) is None:
-                continue
-            line = [name, measure, gaps[0], gaps.min(), gaps.max()]
-            on_val = val.gaps(measure, columns) if val and len(gaps) > 1 else None
-            if on_val is not None:
-                member = int(on_val[1:].argmin())
-                line += [member, on_val[0], on_val[1 + member], gaps[1 + member]]
-            lines.append(line + [np.nan] * (9 - len(line)))
-    names = ["grouping", "measure", "gap", "gap_min", "gap_max"]
-    names += ["member", "val_gap", "member_val_gap", "member_gap"]
-    return pd.DataFrame(lines, columns=names).astype({"member": "Int64"})
-
-
-def groupings(groups: pd.DataFrame) -> Iterator[tuple[str, list[str]]]:
+def groupings(groups: pd.DataFrame) -> Iterator[Grouping]:
     """Each column, each pair, and all of them together."""
     for size in sorted({1, 2, groups.shape[1]} - {0}):
-        for columns in combinations(groups.columns, size):
-            yield JOINER.join(columns), list(columns)
+        for columns in map(list, combinations(groups.columns, size)):
+            codes = groups.groupby(columns, observed=True).ngroup().to_numpy()
+            firsts = groups[columns].iloc[np.unique(codes, return_index=True)[1]]
+            names = [JOINER.join(values) for values in firsts.itertuples(index=False)]
+            yield JOINER.join(columns), codes, names
 
 
-def group_codes(groups: pd.DataFrame, columns: list[str]) -> tuple[np.ndarray, list[str]]:
-    codes = groups.groupby(columns).ngroup().to_numpy()
-    firsts = groups[columns].iloc[np.unique(codes, return_index=True)[1]]
-    return codes, [JOINER.join(values) for values in firsts.itertuples(index=False)]
+def by_group(
+    found: RashomonSet, test: Decided | None, tested: list[Grouping], others: list[Grouping]
+) -> pd.DataFrame:
+    """A line per group and intersection. `_low` and `_high` bound 95% intervals over the draw of
+    the rows; `_min` and `_max` are over the reference and the members."""
+    tables = [_grouped(found, test, *grouping) for grouping in tested + others]
+    table = pd.concat(tables, ignore_index=True)
+    is_tested = table["grouping"].isin([name for name, *_ in tested]) & ~table["small"]
+    table["p_value"] = corrected(table["p_value"].where(is_tested).to_numpy())
+    return table.assign(differs=table["p_value"] < LEVEL)
 
 
-def _grouped(found: RashomonSet, test: Decided, name: str, columns: list[str]) -> pd.DataFrame:
-    codes, names = group_codes(test.groups, columns)
-    dissent, samples = Dissent(test.decisions[0], codes).after(test.decisions[1:]), found.samples
-    rows = dissent.rows
-    table = {"grouping": name, "group": names, "rows": rows, "small": rows < SMALL}
-    nothing = np.full(len(rows), np.nan)
-    table["contested"] = pd.array(dissent.contested if len(found) else nothing, "Int64")
-    for metric in ("ambiguity", "discrepancy"):
+def _grouped(
+    found: RashomonSet, test: Decided | None, name: str, codes: np.ndarray, names: list[str]
+) -> pd.DataFrame:
+    rows, samples = np.bincount(codes), found.samples
+    table: dict[str, Any] = {"grouping": name, "group": names, "rows": rows, "small": rows < SMALL}
+    if test:
+        table |= _contested(found, test, codes)
+    if "capacity_bits" in samples:
+        samples = samples.assign(capacity=np.exp2(samples["capacity_bits"]))
+    for metric in (metric for metric in found.task.metrics if metric not in OF_DECISIONS):
+        mean, error = (
+            samples[metric].groupby(codes).mean(),
+            _Z * samples[metric].groupby(codes).sem(),
+        )
+        table |= _interval(
+            metric, mean, (mean - error).clip(int(metric == "capacity")), mean + error
+        )
+    if test:
+        table |= _rates(test, codes)
+        contested = table["contested"].to_numpy(float, na_value=np.nan)
+        rest, p_value = contested, shares_differ(contested, rows)
+    else:
+        values = samples[found.task.spread]
+        errors = (samples["reference_prediction"] - samples["label"]).abs()
+        table["mean_absolute_error"] = errors.groupby(codes).mean()
+        rest, p_value = np.bincount(codes, values), values_differ(values, codes)
+    rest = (rest.sum() - rest) / np.where(rows < len(codes), len(codes) - rows, np.nan)
+    return pd.DataFrame(table | {"among_the_rest": rest, "p_value": p_value})
+
+
+def _contested(found: RashomonSet, test: Decided, codes: np.ndarray) -> dict[str, Any]:
+    dissent = Dissent(test.decisions[0], codes).after(test.decisions[1:])
+    counts, nothing = {"contested": dissent.contested}, np.full(len(dissent.rows), np.nan)
+    if found.task.top_share is not None:
+        drop_out = np.bincount(codes, test.decisions[0] * (dissent.against > 0))
+        counts |= {"drop_out": drop_out, "get_in": dissent.contested - drop_out}
+    table: dict[str, Any] = {
+        name: pd.array(count if len(found) else nothing, "Int64") for name, count in counts.items()
+    }
+    for metric in OF_DECISIONS:
         share = getattr(dissent, metric) if len(found) else nothing
-        table |= _interval(metric, share, *_wilson(share, rows))
-    values = samples[["vpr", "capacity_bits"]].assign(capacity=np.exp2(samples["capacity_bits"]))
-    means, errors = values.groupby(codes).mean(), _Z * values.groupby(codes).sem()
-    for metric, least in (("vpr", 0), ("capacity_bits", 0), ("capacity", 1)):
-        mean, error = means[metric], errors[metric]
-        table |= _interval(metric, mean, (mean - error).clip(least), mean + error)
-    for measure in MEASURES[:2]:
-        rates = (test.rates(measure, codes) or [nothing[None]])[0]
+        table |= _interval(metric, share, *_wilson(share, dissent.rows))
+    return table
+
+
+def _rates(test: Decided, codes: np.ndarray) -> dict[str, np.ndarray]:
+    table: dict[str, np.ndarray] = {}
+    nothing = np.full((1, codes.max() + 1), np.nan)
+    for measure in ("selection_rate", "error_rate", "true_positive_rate", "false_positive_rate"):
+        rates = (test.rates(measure, codes) or [nothing])[0]
         table |= {measure: rates[0], f"{measure}_min": rates.min(0), f"{measure}_max": rates.max(0)}
-    return pd.DataFrame(table)
+    return table
 
 
-def _interval(name: str, *values: np.ndarray) -> dict[str, np.ndarray]:
+def _interval(name: str, *values: Any) -> dict[str, Any]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 

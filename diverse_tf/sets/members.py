@@ -53,6 +53,7 @@ class Members:
         splits: Callable[[str], Split],
         rows: Sequence[int],
         epsilon: Any,
+        guards: Any,
         seed: int,
         advance: Advance,
     ) -> tuple[pd.DataFrame, "Members"]:

@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 from diverse_tf.data.row_views import dense
 from diverse_tf.data.splits import arrays_of, like
 from diverse_tf.errors import DiverseError, brief, caveat, listing
+from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE
 
 _BATCH_ROWS = 1024
@@ -85,7 +86,7 @@ def converted(
             raise DiverseError(f"Model {name!r} gives a class other than {listing(classes)}.")
         return one_hot(found, len(classes))
     if output.ndim == 1:
-        return both_classes(expit(output) if form == "logits" else output)
+        return both_classes(expit(output) if form == "logits" else output).astype(float)
     probs = np.zeros((len(output), len(classes)))
     own = classes.get_indexer(getattr(model, "classes_", classes))
     probs[:, own] = softmax(output.astype(float), axis=1) if form == "logits" else output
@@ -94,10 +95,6 @@ def converted(
 
 def one_hot(decisions: np.ndarray, classes: int) -> np.ndarray:
     return (decisions[:, None] == np.arange(classes)).astype(float)
-
-
-def both_classes(of_class_1: np.ndarray) -> np.ndarray:
-    return np.column_stack([1 - of_class_1, of_class_1]).astype(float)
 
 
 def note_only_decisions(names: list[Any]) -> None:

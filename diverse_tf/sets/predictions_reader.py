@@ -12,16 +12,18 @@ from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns
 from diverse_tf.data.prepare import Settled
 from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import Table, as_texts, parse_numbers
-from diverse_tf.errors import DiverseError, listing
+from diverse_tf.errors import DiverseError, check_choice, listing
 from diverse_tf.sets.contenders import Contenders
-from diverse_tf.sets.outputs import both_classes, note_only_decisions, one_hot
-from diverse_tf.tasks import Classification
+from diverse_tf.sets.outputs import note_only_decisions, one_hot
+from diverse_tf.tasks import Classification, Regression, Task
+from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE
 
 # Probabilities (rows, classes), or a table of one column that holds classes.
 Prediction = np.ndarray | Table
 
 _NOT_A_MODEL = "If that column is no model, name those that are with --columns (features=)."
+_IF_QUANTITIES = "For quantities, pass --task regression (task='regression')."
 _FEW_CLASSES = 10
 _SAMPLE_ROWS = 200
 
@@ -33,6 +35,8 @@ class PredictionsReader:
 
     on_test: Any = None
     threshold: float | None = None
+    top_k: float | None = None
+    task: str = "auto"
     roles: ColumnRoles = field(default_factory=ColumnRoles)
     feeds: list[Feed] | None = None  # no model is there to read a column
 
@@ -49,18 +53,24 @@ class PredictionsReader:
             {**x, "test": x["test"] if self.on_test is None else self.on_test}
         )
         decided = {key: part for key, part in given.items() if isinstance(part, Table)}
-        widths = {part.shape[1] for part in given.values() if not isinstance(part, Table)}
+        widths = {p.shape[1] for p in given.values() if not isinstance(p, Table) and p.ndim > 1}
         if len(widths) > 1:
             raise DiverseError(f"The models differ in their numbers of classes: {sorted(widths)}.")
-        labels, names, count = _classes(y, decided, classes, next(iter(widths), None))
-        task = Classification(count).deciding_at(self.threshold)
-        indices = {key: _indices(table, names, count) for key, table in decided.items()}
         models = [name for name, split in given if split == "test"]
+        if self.task == Regression.kind:
+            task: Task = Regression()
+            labels, names = encoded(y, classes)
+            check_class_count(names, task)
+        else:
+            labels, names, count = _classes(y, decided, classes, next(iter(widths), None))
+            task = Classification(count)
+        task = task.deciding_at(self.threshold, self.top_k, len(given[models[0], "test"]))
+        indices = {key: _indices(table, names, task.width) for key, table in decided.items()}
         note_only_decisions([name for name in models if all((name, s) in decided for s in x)])
 
         def predict(name: Any, split: str) -> np.ndarray:
             part = given[name, split]
-            return one_hot(indices[name, split], count) if isinstance(part, Table) else part
+            return one_hot(indices[name, split], task.width) if isinstance(part, Table) else part
 
         splits = {}
         for split in x:
@@ -70,7 +80,7 @@ class PredictionsReader:
             targets = None if y[split] is None else task.targets(labels[split], f"{split} y")
             own: Any = indices.get((models[0], split), given[models[0], split])
             splits[split] = Split(shown or (own,), targets)
-        return Settled(Contenders(models, task, predict), splits, names)
+        return Settled(Contenders(models, task, predict), task, splits, names)
 
     def _predictions(self, by_split: Mapping[str, Any]) -> dict[tuple[Any, str], Prediction]:
         """By (model, split)."""
@@ -78,7 +88,9 @@ class PredictionsReader:
         models = list(columns["test"])
         if missing := [name for name in models if name not in columns.get("val", models)]:
             raise DiverseError(f"val has no predictions of {listing(missing)}.")
-        return {(m, split): _read(m, columns[split][m], split) for split in columns for m in models}
+        task = check_choice("task", self.task, ("auto", Classification.kind, Regression.kind))
+        read = _quantities if task == Regression.kind else _read
+        return {(m, split): read(m, columns[split][m], split) for split in columns for m in models}
 
     def _by_model(self, part: Any, split: str) -> dict[Any, Any]:
         if isinstance(part, Table):
@@ -94,6 +106,11 @@ class PredictionsReader:
                 f"not {part.shape}. For a column per model, pass a DataFrame."
             )
         return {str(name): values for name, values in enumerate(part)}
+
+
+def _quantities(name: Any, values: Any, split: str) -> Prediction:
+    values = values.numbers([name]) if isinstance(values, Table) else values
+    return Regression().targets(values, f"The {split} predictions of model {name!r}")
 
 
 def _read(name: Any, values: Any, split: str) -> Prediction:
@@ -114,7 +131,8 @@ def _read(name: Any, values: Any, split: str) -> Prediction:
         row = int(outside.argmax())
         raise DiverseError(
             f"{values.cell(row, name)} is {numbers[row]:g}: neither a class nor a probability "
-            f"from 0 to 1. Turn logits or percentages into probabilities. {_NOT_A_MODEL}"
+            f"from 0 to 1. Turn logits or percentages into probabilities. {_IF_QUANTITIES} "
+            + _NOT_A_MODEL
         )
     return both_classes(numbers)
 
@@ -145,7 +163,7 @@ def _classes(
         classes = _numbers_among(list(known.values()))
     labels, names = encoded(known, classes)
     count = width or len(names or ())
-    check_class_count(names, count)
+    check_class_count(names, Classification(count))
     if count < 2:
         raise DiverseError(
             f"There is only the class {listing(names or ())}. List all with --classes (classes=)."
@@ -172,7 +190,7 @@ def _numbers_among(labels: list[Any]) -> list[Any] | None:
     if numbers.isna().any():
         return None
     if (numbers % 1 != 0).any():
-        raise DiverseError("The labels are quantities, but only classifiers can be compared.")
+        raise DiverseError(f"The labels are not whole numbers. {_IF_QUANTITIES}")
     return [0, 1] if numbers.isin([0, 1]).all() else sorted(set(numbers))
 
 

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.errors import DiverseError, check_integer, check_number
 from diverse_tf.sets import spill
-from diverse_tf.sets.dissent import Dissent
-from diverse_tf.sets.rules import AnyRule, Rule, admitted
-from diverse_tf.sets.samples import SAMPLES, nullable
+from diverse_tf.sets.dissent import Dissent, differing_pairs
+from diverse_tf.sets.rules import AnyRule, Rule, admitted, rejections
+from diverse_tf.sets.samples import nullable, samples_of
 from diverse_tf.sets.spill import each, stacked
-from diverse_tf.tasks import Classification, Regression, Task
+from diverse_tf.tasks import Classification, MultiLabel, Regression, Task
+from diverse_tf.tasks.classification import both_classes
 
 _METRICS: dict[str, Callable[["RashomonSet"], Any]] = {
     "ambiguity": lambda found: found._dissent.ambiguity,
@@ -27,6 +28,7 @@ _METRICS: dict[str, Callable[["RashomonSet"], Any]] = {
     "capacity": lambda found: np.exp2(found.samples["capacity_bits"]).mean(),
     "prediction_range": lambda found: found.samples["prediction_range"].mean(),
 }
+_AS_SHAPED = Regression()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,10 +39,12 @@ class RashomonSet:
         candidates: a row per candidate, with the column that `rule` reads.
         rule: the membership rule.
         reference: the reference's probabilities, (rows, classes), or a regressor's values, (rows,).
+            With several labels per row, the probability of each, (rows, labels).
         predictions: the same for each member, in the candidates' order.
         labels: the rows' classes or values, (rows,), or None if they are unknown.
         models: the members by name, for a set from `from_models`.
-        threshold: for two classes, the probability above which a model decides 1.
+        threshold: the probability or the value above which a model decides 1.
+        task: what the predictions mean. Default: classes, or a quantity if there is one per row.
     """
 
     candidates: pd.DataFrame
@@ -50,8 +54,13 @@ class RashomonSet:
     labels: np.ndarray | None = None
     models: Mapping[Any, Any] | None = None
     threshold: float | None = None
+    task: Task = _AS_SHAPED
 
     def __post_init__(self) -> None:
+        task = self.task
+        if task.shape != (shape := self.reference.shape[1:]):
+            task = Classification(shape[0]) if shape else Regression()
+        object.__setattr__(self, "task", replace(task, threshold=self.threshold))
         expected = (len(self.members), *self.reference.shape)
         if self.predictions.shape != expected:
             raise DiverseError(
@@ -68,11 +77,6 @@ class RashomonSet:
     @property
     def classifies(self) -> bool:
         return self.reference.ndim == 2
-
-    @property
-    def task(self) -> Task:
-        """What the predictions mean."""
-        return self._classification if self.classifies else Regression()
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -109,41 +113,65 @@ class RashomonSet:
         return same
 
     def candidate_table(self) -> pd.DataFrame:
-        """`candidates`, led by whether each is a member and by its number among the members."""
+        """`candidates`, led by whether each is a member, by its number, or by why it is none."""
         numbers = np.full(len(self.candidates), -1)
         numbers[self.members] = np.arange(len(self))
         leading = {
             "candidate": np.arange(len(numbers)),
             "member": numbers >= 0,
             "member_index": nullable(numbers),
+            "rejected_by": rejections(self.rule, self.candidates),
         }
         return pd.concat([pd.DataFrame(leading, self.candidates.index), self.candidates], axis=1)
 
+    def for_label(self, label: int) -> "RashomonSet":
+        """For several labels per row: the same members as classifiers of one, counted from 0."""
+        if not isinstance(self.task, MultiLabel):
+            raise DiverseError("This set has one decision per row, not several labels.")
+        label = check_integer("label", label, 0, self.task.labels - 1)
+        members = (both_classes(own[None, :, label]) for own in each(self.predictions))
+        return replace(
+            self,
+            reference=(reference := both_classes(self.reference[:, label])),
+            predictions=stacked(members, (len(self), *reference.shape), None),
+            labels=None if self.labels is None else self.labels[:, label].astype(np.int64),
+            task=self.task.of_one_label,
+        )
+
     def decide(self, probs: np.ndarray) -> np.ndarray:
-        """The classes that these probabilities mean, under the set's threshold."""
-        return Classification(probs.shape[-1], self.threshold).decide(probs)
+        """The decisions that these predictions mean, under the set's threshold or top k."""
+        if not self.task.decides:
+            raise DiverseError("A quantity is no decision. Audit it with a threshold or top_k.")
+        return self.task.decide(probs)
 
     def votes(self) -> np.ndarray:
-        """How many members decide each class, (rows, classes)."""
-        votes = np.zeros(self.reference.shape, np.int64)
-        for decisions in self._decisions():
-            votes[np.arange(len(votes)), decisions] += 1
+        """How many members decide each class, (rows, classes); or for each of several labels."""
+        votes = np.zeros((len(self._reference_decisions), max(self.task.width, 2)), np.int64)
+        for own in self._decisions():
+            if own.ndim > 1:
+                votes += own
+            else:
+                votes[np.arange(len(votes)), own] += 1
         return votes
 
     def pairwise_disagreement(self) -> float | None:
         """The mean share of rows on which two members differ. None with fewer than two."""
-        if (count := len(self)) < 2:
+        if (count := len(self)) < 2 or not self.task.decides:
             return None
-        differing = count**2 - np.square(self.votes()).sum(axis=1)
+        if isinstance(self.task, MultiLabel):
+            differing = differing_pairs(self._decisions())
+        else:
+            differing = count**2 - np.square(self.votes()).sum(axis=1)
         return float(differing.mean() / (count * (count - 1)))
 
     def distinct_members(self) -> int:
-        """How many different sets of decisions the members make."""
-        return len({hashlib.sha256(own.tobytes()).digest() for own in self._decisions()})
+        """How many different sets of decisions the members make, or else of predictions."""
+        members = self._decisions() if self.task.decides else each(self.predictions)
+        return len({hashlib.sha256(own.tobytes()).digest() for own in members})
 
     def growth(self) -> pd.DataFrame:
         """Ambiguity and discrepancy of the first 1, 2, ... members. While they rise, search on."""
-        dissent, lines = Dissent(self.decide(self.reference)), []
+        dissent, lines = Dissent(self._reference_decisions), []
         for count, decisions in enumerate(self._decisions(), 1):
             dissent.add(decisions)
             lines.append((count, dissent.ambiguity, dissent.discrepancy))
@@ -161,19 +189,23 @@ class RashomonSet:
     @cached_property
     def samples(self) -> pd.DataFrame:
         """A row per test row: the reference's decision, and how far the members depart from it."""
-        return SAMPLES[self.task.kind](self)
+        return samples_of(self)
 
     @property
-    def _classification(self) -> Classification:
-        return Classification(self.probabilities.shape[2], self.threshold)
+    def _truth(self) -> np.ndarray | None:
+        return None if self.labels is None else self.task.truth(self.labels)
+
+    @cached_property
+    def _reference_decisions(self) -> np.ndarray:
+        return self.decide(self.reference)
 
     @cached_property
     def _dissent(self) -> Dissent:
-        return Dissent(self.decide(self.reference)).after(self._decisions())
+        return Dissent(self._reference_decisions).after(self._decisions())
 
     def _decisions(self) -> Iterable[np.ndarray]:
         """Each member's. They are kept unless they are large, since many figures read them."""
-        is_small = len(self) * len(self.reference) <= spill.IN_MEMORY_BYTES // 4
+        is_small = len(self) * self._reference_decisions.size <= spill.IN_MEMORY_BYTES // 4
         return self._kept_decisions if is_small else self._decide_each()
 
     @cached_property
@@ -181,4 +213,4 @@ class RashomonSet:
         return list(self._decide_each())
 
     def _decide_each(self) -> Iterator[np.ndarray]:
-        return map(self._classification.compact_decisions, each(self.probabilities))
+        return map(self.task.compact_decisions, each(self.predictions))

@@ -1,35 +1,86 @@
 """Admission: which candidates count as equally good."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from diverse_tf.sets.guards import TEMPERED_LOSS, Guard, Yardstick
+
 # A column of the candidate table, for a source whose reference is one of the candidates.
 IS_REFERENCE = "is_reference"
 
+Candidates: TypeAlias = pd.DataFrame | Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Guarded:
+    """A rule `admits` the values of one `column`, and may have guards besides."""
+
+    kind: ClassVar[str]
+    column: ClassVar[str]
+    guards: tuple[Guard, ...] = ()
+
+    def admits(self, values: ArrayLike, /) -> np.ndarray:
+        return np.ones(np.shape(values), bool)
+
+    def under(self, yardstick: Yardstick) -> Self:
+        return replace(self, guards=yardstick.guards if yardstick.is_enforced else ())
+
+    def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
+        """Whether each candidate passes each part of the rule, by that part's name."""
+        guarded = {guard.name: guard.holds(candidates[guard.column]) for guard in self.guards}
+        return {self.kind: self.admits(candidates[self.column]), **guarded}
+
 
 @dataclass(frozen=True)
-class Rule:
-    """A model is admitted if its loss is at most `epsilon` above `reference_loss`."""
+class Rule(_Guarded):
+    """A model is admitted if its loss is at most `epsilon` above `reference_loss`.
 
-    kind: ClassVar[str] = "loss"
-    column: ClassVar[str] = "val_loss"
+    Attributes:
+        relative: whether `epsilon` is a share of that loss.
+        tempered_loss: the reference's at its best temperature, if the same holds for that loss.
+    """
+
+    kind = "loss"
+    column = "val_loss"
     reference_loss: float
     epsilon: float
+    relative: bool = False
+    tempered_loss: float | None = None
+
+    @property
+    def slack(self) -> float:
+        return self.epsilon * self.reference_loss if self.relative else self.epsilon
+
+    def rise(self, losses: ArrayLike) -> np.ndarray:
+        """In the terms of `epsilon`."""
+        scale = (self.reference_loss or 1) if self.relative else 1
+        return (np.asarray(losses) - self.reference_loss) / scale
 
     def admits(self, losses: ArrayLike) -> np.ndarray:
-        return np.asarray(losses) <= self.reference_loss + self.epsilon  # Eq. 2; NaN is refused
+        return np.asarray(losses) <= self.reference_loss + self.slack  # Eq. 2; NaN is refused
+
+    def under(self, yardstick: Yardstick) -> Self:
+        return replace(super().under(yardstick), tempered_loss=yardstick.tempered_loss)
+
+    def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
+        tests = super().tests(candidates)
+        if self.tempered_loss is not None:
+            tempered = replace(self, reference_loss=self.tempered_loss)
+            tests["tempered_loss"] = tempered.admits(candidates[TEMPERED_LOSS])
+        return tests
 
 
 @dataclass(frozen=True)
-class Threshold:
+class Threshold(_Guarded):
     """A model is admitted if its score is at least `alpha`."""
 
-    kind: ClassVar[str] = "score"
-    column: ClassVar[str] = "val_score"
+    kind = "score"
+    column = "val_score"
     alpha: float
 
     def admits(self, scores: ArrayLike) -> np.ndarray:
@@ -38,21 +89,35 @@ class Threshold:
 
 
 @dataclass(frozen=True)
-class Everyone:
+class Everyone(_Guarded):
     """With no validation rows to judge them on, all the models are admitted."""
 
-    kind: ClassVar[str] = "everyone"
-    column: ClassVar[str] = "model"
-
-    def admits(self, names: ArrayLike) -> np.ndarray:
-        return np.ones(np.shape(names), bool)
+    kind = "everyone"
+    column = "model"
 
 
 AnyRule = Rule | Threshold | Everyone
 
-RULES = {rule.kind: rule for rule in (Rule, Threshold, Everyone)}
+_RULES: dict[str, Any] = {rule.kind: rule for rule in (Rule, Threshold, Everyone)}
 
 
-def admitted(rule: AnyRule, candidates: pd.DataFrame) -> np.ndarray:
+def admitted(rule: AnyRule, candidates: Candidates) -> np.ndarray:
     """Whether each candidate is a member. A reference that is among them always is."""
-    return rule.admits(candidates[rule.column]) | np.asarray(candidates.get(IS_REFERENCE, False))
+    passes = np.all(list(rule.tests(candidates).values()), axis=0)
+    return passes | np.asarray(candidates.get(IS_REFERENCE, False))
+
+
+def rejections(rule: AnyRule, candidates: pd.DataFrame) -> list[str | None]:
+    """For each candidate that is no member, the parts of the rule that it fails."""
+    names, passes = zip(*rule.tests(candidates).items(), strict=True)
+    lines = zip(admitted(rule, candidates), np.transpose(passes), strict=True)
+    return [None if ok else ", ".join(np.array(names)[~own]) for ok, own in lines]
+
+
+def rule_to_json(rule: AnyRule) -> dict[str, Any]:
+    return {"rule": rule.kind, **asdict(rule), "guards": [*map(asdict, rule.guards)]}
+
+
+def rule_from_json(stored: Mapping[str, Any]) -> AnyRule:
+    fields = {**stored, "guards": tuple(Guard(**guard) for guard in stored["guards"])}
+    return _RULES[fields.pop("rule")](**fields)

@@ -1,6 +1,6 @@
 """The table with a line per test row, for each kind of task."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -8,72 +8,108 @@ import pandas as pd
 from diverse_tf.sets import metrics
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.spill import each
-from diverse_tf.tasks import Classification, Regression
+from diverse_tf.tasks import Classification, MultiLabel, Regression
+from diverse_tf.tasks.top_k import ranks
 
 if TYPE_CHECKING:
     from diverse_tf.sets.rashomon_set import RashomonSet
+
+Columns = dict[str, Any]
 
 
 def nullable(indices: np.ndarray) -> pd.arrays.IntegerArray:
     return pd.arrays.IntegerArray(indices.astype(np.int64), mask=indices < 0)
 
 
-def _of_classifiers(found: "RashomonSet") -> pd.DataFrame:
-    dissent = Dissent(decisions := found.decide(found.reference))
-    rows = np.arange(len(decisions))
-    labels = decisions if found.labels is None else found.labels
-    flipper, flipped_to = _firmest_flips(found, dissent)
-    votes = 2 * found.votes()
-    votes[rows, decisions] += 1  # the reference settles a tie
-    table = pd.DataFrame(
-        {
-            "row": rows,
-            "label": nullable(np.full(len(rows), -1) if found.labels is None else labels),
-            "reference_class": decisions,
-            "reference_probability": found.reference[rows, decisions].astype(float),
-            "disagreement": dissent.against / max(len(found), 1),
-            "vpr": metrics.viable_prediction_range(found.probabilities, labels),
-            "capacity_bits": metrics.rashomon_capacity(found.probabilities),
-            "flipping_member": nullable(flipper),
-            "flipped_to": nullable(flipped_to),
-            "majority_class": votes.argmax(axis=1),
-        }
-    )
+def samples_of(found: "RashomonSet") -> pd.DataFrame:
+    columns = {"row": np.arange(len(found.reference)), **_BY_KIND[found.task.kind](found)}
+    table = pd.DataFrame(columns | _ranks(found))
     if not len(found):
-        table[["disagreement", "vpr", "capacity_bits"]] = np.nan
+        table[table.filter(regex="^(disagreement|vpr|capacity_bits)").columns] = np.nan
     return table
 
 
-def _firmest_flips(found: "RashomonSet", dissent: Dissent) -> tuple[np.ndarray, np.ndarray]:
-    """Per row, the member that flips it most firmly and its class. Each is added to `dissent`.
+def _of_classes(found: "RashomonSet") -> Columns:
+    decisions, flips = found._reference_decisions, _flips(found)
+    rows, labels = np.arange(len(decisions)), decisions if found.labels is None else found.labels
+    return {
+        "label": nullable(np.full(len(rows), -1) if found.labels is None else labels),
+        "reference_class": decisions,
+        "reference_probability": found.reference[rows, decisions].astype(float),
+        "disagreement": flips.pop("disagreement"),
+        "vpr": metrics.viable_prediction_range(found.probabilities, labels),
+        "capacity_bits": metrics.rashomon_capacity(found.probabilities),
+        **flips,
+    }
 
-    The firmest flip is the one that survives rounding when the member is exported.
-    """
-    weights, count = found._classification.class_weights, len(dissent.reference)
-    flipper, flipped_to = np.full((2, count), -1)
-    firmest = np.full(count, -1.0)
-    members = zip(each(found.probabilities), found._decisions(), strict=True)
+
+def _of_a_quantity(found: "RashomonSet") -> Columns:
+    lowest, highest = np.full((2, len(found.reference)), np.nan)
+    for values in each(found.predictions):
+        lowest, highest = np.fmin(lowest, values), np.fmax(highest, values)
+    columns = {
+        "label": np.nan if found.labels is None else found.labels,
+        "reference_prediction": found.reference,
+        "lowest": lowest,
+        "highest": highest,
+        "prediction_range": highest - lowest,
+    }
+    if found.task.decides:
+        columns |= {"reference_class": found._reference_decisions, **_flips(found)}
+    return columns
+
+
+def _of_several_labels(found: "RashomonSet") -> Columns:
+    """A row is contested if any label is. Its VPR and capacity are the means over the labels."""
+    tables = [found.for_label(label).samples for label in range(found.task.width)]
+    means = {name: np.mean([t[name] for t in tables], axis=0) for name in ("vpr", "capacity_bits")}
+    flips = _flips(found)
+    columns = {"disagreement": flips.pop("disagreement"), **means, **flips}
+    for label, table in enumerate(tables):
+        own = table.drop(columns=["row", "flipping_member", "flipped_to"])
+        columns |= own.add_suffix(f"_{label}").to_dict("series")
+    return columns
+
+
+def _flips(found: "RashomonSet") -> Columns:
+    """Of the members that flip a row, the firmest is named: its flip survives an export."""
+    dissent, count = Dissent(before := found._reference_decisions), len(found.reference)
+    flipper, flipped_to, firmest = (
+        np.full(count, -1),
+        np.full(before.shape, -1),
+        np.full(count, -1.0),
+    )
+    members = zip(each(found.predictions), found._decisions(), strict=True)
     for index, (member, choice) in enumerate(members):
         rows = np.flatnonzero(dissent.add(choice))
-        weighted, own = member[rows] * weights, np.arange(len(rows))
-        margin = weighted[own, choice[rows]] - weighted[own, dissent.reference[rows]]
+        margin = found.task.firmness(member, rows, before)
         firmer = rows[is_firmer := margin > firmest[rows]]
         flipper[firmer], flipped_to[firmer] = index, choice[firmer]
         firmest[firmer] = margin[is_firmer]
-    return flipper, flipped_to
-
-
-def _of_regressors(found: "RashomonSet") -> pd.DataFrame:
-    values = pd.DataFrame(found.predictions)
     columns = {
-        "row": np.arange(len(found.reference)),
-        "label": np.nan if found.labels is None else found.labels,
-        "reference_prediction": found.reference,
-        "lowest": values.min(),
-        "highest": values.max(),
-        "prediction_range": values.max() - values.min(),
+        "disagreement": dissent.against / max(len(found), 1),
+        "flipping_member": nullable(flipper),
     }
-    return pd.DataFrame(columns)
+    if before.ndim > 1:
+        return columns
+    votes = 2 * found.votes()
+    votes[np.arange(count), before] += 1  # the reference settles a tie
+    return columns | {"flipped_to": nullable(flipped_to), "majority_class": votes.argmax(axis=1)}
 
 
-SAMPLES = {Classification.kind: _of_classifiers, Regression.kind: _of_regressors}
+def _ranks(found: "RashomonSet") -> Columns:
+    """Under top k. The best and the worst are over the reference and the members."""
+    if found.task.top_share is None:
+        return {}
+    best = worst = own = ranks(found.task.ranking_scores(found.reference))
+    for member in each(found.predictions):
+        places = ranks(found.task.ranking_scores(member))
+        best, worst = np.minimum(best, places), np.maximum(worst, places)
+    return {"rank": own, "best_rank": best, "worst_rank": worst}
+
+
+_BY_KIND = {
+    Classification.kind: _of_classes,
+    Regression.kind: _of_a_quantity,
+    MultiLabel.kind: _of_several_labels,
+}

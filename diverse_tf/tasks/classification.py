@@ -1,81 +1,72 @@
-"""One class per row. Predictions are probabilities, (rows, classes).
-
-Methods that take `xp` run on arrays, or inside the compiled kernel with `xp=keras.ops`.
-"""
+"""One class per row. Predictions are probabilities, (rows, classes)."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from diverse_tf.errors import DiverseError, check_number
 from diverse_tf.tasks.labels import class_indices
-from diverse_tf.tasks.task import Measure, Task
+from diverse_tf.tasks.task import Boundaries, Task
 
 _LEAST_PROBABILITY = 1e-15
+_LEAST_FLOAT32 = 1e-37
+_LOG_SHARPNESS = (-6.0, 3.0)  # temperatures from 400 down to 0.05
 
 
 @dataclass(frozen=True)
 class Classification(Task):
     classes: int
-    threshold: float | None = None
 
     kind = "classification"
-    metrics = ("ambiguity", "discrepancy", "vpr", "capacity_bits", "capacity")
+    loss_name = "log_loss"
 
     @property
-    def losses(self) -> Mapping[str, Measure]:
-        return {
-            "log_loss": _log_loss,
-            "error": lambda y, probs: float(np.mean(self.decide(probs) != y)),
-        }
-
-    @property
-    def scores(self) -> Mapping[str, Measure]:
-        return {"accuracy": lambda y, probs: float(np.mean(self.decide(probs) == y))}
-
-    @property
-    def class_weights(self) -> np.ndarray:
-        """Times these, the class that is decided has the largest probability."""
-        if self.threshold is None:
-            return np.ones(self.classes, np.float32)
-        return np.array([2 * self.threshold, 2 - 2 * self.threshold], np.float32)
+    def shape(self) -> tuple[int, ...]:
+        return (self.classes,)
 
     def targets(self, y: Any, name: str) -> np.ndarray:
         return class_indices(y, self.classes, name)
 
-    def deciding_at(self, threshold: Any) -> Self:
-        if threshold is not None:
-            if self.classes != 2:
-                raise DiverseError(
-                    f"A threshold is for two classes, but the model has {self.classes}."
-                )
-            threshold = check_number("threshold", threshold, 1e-6, 1 - 1e-6)
-        return replace(self, threshold=threshold)
+    def blank_targets(self, rows: int) -> np.ndarray:
+        return np.zeros(rows, np.int32)
 
-    def decide(self, probs: Any, xp: Any = np) -> Any:
-        """The most probable class; or, with a threshold, 1 where its probability is above that."""
-        if self.threshold is None:
-            return xp.argmax(probs, axis=-1)
-        return xp.where(probs[..., 1] > self.threshold, 1, 0)
+    def predict(self, logits: Any, ops: Any) -> Any:
+        return ops.exp(ops.log_softmax(logits))
 
-    def compact_decisions(self, probs: np.ndarray) -> np.ndarray:
-        """`decide`, small enough to hold for every member at once."""
-        return self.decide(probs).astype(np.min_scalar_type(self.classes))
+    def tracked(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return predictions[np.arange(len(y)), y, None]
 
-    def row_losses(self, log_probs: Any, labels: Any, xp: Any) -> Any:
-        """The cross-entropy of each row. Unlike `log_loss`, it needs no floor."""
-        is_label = xp.equal(xp.arange(self.classes), labels[:, None])
-        return -xp.sum(xp.where(is_label, log_probs, 0.0), axis=1)
+    def distances(self, predictions: Any, reference: Any, ops: Any) -> Any:
+        return 0.5 * ops.sum(ops.abs(predictions - reference), axis=1)  # Eq. 6
 
-    def doubt(self, probs: np.ndarray) -> np.ndarray:
-        """Higher for a row whose decision is nearer to changing."""
-        if self.threshold is None:
-            return 1 - probs.max(axis=1).astype(float)
-        return -np.abs(probs[:, 1] - self.threshold)
+    def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return -np.log(np.maximum(predictions[np.arange(len(y)), y], _LEAST_PROBABILITY))
+
+    def kernel_losses(self, logits: Any, y: Any, ops: Any) -> Any:
+        is_label = ops.equal(ops.arange(self.classes), y[:, None])
+        return -ops.sum(ops.where(is_label, ops.log_softmax(logits), 0.0), axis=1)
+
+    def tempered_losses(self, y: np.ndarray, predictions: np.ndarray, weights: Any) -> np.ndarray:
+        # Classes first, since NumPy sums a short last axis slowly.
+        logs = np.log(np.maximum(predictions.T, _LEAST_FLOAT32, order="C", dtype=np.float32))
+        logs -= logs.max(axis=0)
+        own = logs[y, np.arange(len(y))]
+
+        def losses(log_sharpness: float) -> np.ndarray:
+            sharpness = math.exp(log_sharpness)
+            scaled = np.maximum(sharpness * logs, -80)  # subnormal results are slow
+            return (np.log(np.exp(scaled).sum(axis=0)) - sharpness * own).astype(float)
+
+        best = scipy.optimize.minimize_scalar(
+            lambda at: np.average(losses(at), weights=weights),
+            bounds=_LOG_SHARPNESS,
+            options={"xatol": 0.01},
+        )
+        return losses(best.x)
 
     def is_near_chance(self, labels: np.ndarray, probs: np.ndarray, loss: float | None) -> bool:
         """Recall is averaged over the classes, so that always guessing the commonest is chance."""
@@ -83,6 +74,74 @@ class Classification(Task):
         recall = pd.Series(probs.argmax(axis=1) == labels).groupby(labels).mean().mean()
         return bool(recall < chance + 0.1 * (1 - chance) or (loss or 0) > math.log(self.classes))
 
+    @property
+    def is_binary(self) -> bool:
+        return self.classes == 2
 
-def _log_loss(y: np.ndarray, probs: np.ndarray) -> float:
-    return float(-np.log(np.maximum(probs[np.arange(len(y)), y], _LEAST_PROBABILITY)).mean())
+    @property
+    def _tilt(self) -> np.ndarray:
+        """Times these, the class that is decided has the largest probability."""
+        if self.threshold is None:
+            return np.ones(self.classes, np.float32)
+        return np.array([2 * self.threshold, 2 - 2 * self.threshold], np.float32)
+
+    def checked_threshold(self, threshold: Any) -> float:
+        if self.classes != 2:
+            raise DiverseError(f"A threshold is for two classes, but the model has {self.classes}.")
+        return check_number("threshold", threshold, 1e-6, 1 - 1e-6)
+
+    def decide_each(self, predictions: Any, xp: Any) -> Any:
+        """The most probable class; or, with a threshold, 1 where its probability is above that."""
+        if self.threshold is None:
+            return xp.argmax(predictions, axis=-1)
+        return xp.where(predictions[..., 1] > self.threshold, 1, 0)
+
+    def ranking_scores(self, predictions: np.ndarray) -> np.ndarray:
+        """Log-odds, which still differ where a probability has rounded to 1."""
+        logs = np.log(np.maximum(predictions, _LEAST_FLOAT32, dtype=float))
+        return logs[..., 1] - logs[..., 0]
+
+    def doubt(self, predictions: np.ndarray) -> np.ndarray:
+        if self.top_share is not None:
+            return super().doubt(predictions)
+        if self.threshold is None:
+            return 1 - predictions.max(axis=1).astype(float)
+        return -np.abs(predictions[:, 1] - self.threshold)
+
+    def firmness(self, predictions: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
+        if self.top_share is not None:
+            return super().firmness(predictions, rows, before)
+        tilted = predictions[rows] * self._tilt
+        return tilted.max(axis=1) - tilted[np.arange(len(rows)), before[rows]]
+
+    def options(self, logits: Any, ops: Any) -> Any:
+        return logits
+
+    def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
+        if self.top_share is not None:
+            return super().boundaries(predictions, unit, ways)
+        tilted, offsets = predictions * self._tilt, np.log(self._tilt)
+        order = np.argsort(-tilted, axis=1, kind="stable")[:, : 1 + ways]
+        logs = np.log(np.maximum(np.take_along_axis(tilted, order, axis=1), 1e-30)).T
+        source, target = np.broadcast_arrays(order.T[:1], order.T[1:])
+        return Boundaries(source, target, offsets[source] - offsets[target], logs[0] - logs[1:])
+
+    def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
+        log_ratio = ops.log(ops.maximum(reference, 1e-30)) - ops.log_softmax(logits)
+        return ops.sum(reference * log_ratio, axis=-1)
+
+    def curvatures(self, predictions: np.ndarray) -> np.ndarray:
+        probs = predictions.astype(float)
+        return probs * np.maximum(1 - probs, 0)
+
+    def softness(self, predictions: np.ndarray) -> np.ndarray:
+        return 1 - predictions.max(axis=1).astype(float)
+
+    def fisher_mix(self, predictions: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        rows, mix = np.arange(len(outputs)), -predictions.astype(float)
+        mix[rows, outputs] += 1
+        return mix * np.sqrt(predictions[rows, outputs, None].astype(float))
+
+
+def both_classes(of_class_1: np.ndarray) -> np.ndarray:
+    return np.stack([1 - of_class_1, of_class_1], axis=-1)

@@ -10,15 +10,19 @@ from diverse_tf.errors import DiverseError
 # How far probabilities may miss a sum of 1: enough for a softmax computed in 16 bits.
 SUM_TOLERANCE = 0.02
 
+_IF_A_QUANTITY = " If the model predicts a quantity, pass --task regression (task='regression')."
 
-def unpack(pair: Any, name: str) -> tuple[Any, Any]:
-    if isinstance(pair, tuple | list) and len(pair) == 3:
-        raise DiverseError(f"{name} must be a pair (x, y). Sample weights are not supported.")
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise DiverseError(f"{name} must be a pair of arrays (x, y), not {type(pair).__name__}.")
-    if pair[1] is None and name != "test":
+
+def unpack(given: Any, name: str) -> tuple[Any, Any, Any]:
+    """x, y and the weights."""
+    if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+        raise DiverseError(
+            f"{name} must be a pair of arrays (x, y), or (x, y, weights), "
+            f"not {type(given).__name__}."
+        )
+    if given[1] is None and name != "test":
         raise DiverseError(f"{name} needs labels; only test may be (x, None).")
-    return pair[0], pair[1]
+    return given[0], given[1], given[2] if len(given) == 3 else None
 
 
 def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
@@ -33,10 +37,7 @@ def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
     if y.ndim == 2:
         return _from_one_hot(y, classes, name)
     if (row := _first_row(y != np.round(y))) is not None:
-        raise DiverseError(
-            f"{name}: row {row} is {y[row]:g}, not a class index. "
-            "Only classifiers can be audited, not regression models."
-        )
+        raise DiverseError(f"{name}: row {row} is {y[row]:g}, not a class index.{_IF_A_QUANTITY}")
     if (row := _first_row((y < 0) | (y >= classes))) is not None:
         hint = ""
         if y.min() == 1 and y.max() == classes:
@@ -44,12 +45,26 @@ def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
         elif classes == 2 and y.min() == -1:
             hint = " List them in the model's order with --classes=-1,1 (classes=)."
         elif classes == 2 and y.max() > 2:
-            hint = " If the model predicts a quantity, it is a regression model, not a classifier."
+            hint = _IF_A_QUANTITY
         raise DiverseError(
             f"{name}: row {row} is {y[row]:g}, out of range for the model's {classes} classes "
             f"(0 to {classes - 1}).{hint}"
         )
     return y.astype(np.int64)
+
+
+def label_matrix(labels: ArrayLike, count: int, name: str) -> np.ndarray:
+    """A 0 or a 1 for each row and label."""
+    y = _numbers(labels, name)
+    if y.shape[1:] != (count,):
+        raise DiverseError(
+            f"The model has {count} independent sigmoids, so {name} needs a column of 0 and 1 for "
+            f"each, but its shape is {y.shape}. If each row has one class, pass --output-kind "
+            "sigmoids (output_kind='sigmoids')."
+        )
+    if (row := _first_row((y != 0) & (y != 1))) is not None:
+        raise DiverseError(f"{name}: row {row} has a label other than 0 and 1.")
+    return y.astype(np.uint8)
 
 
 def _numbers(labels: ArrayLike, name: str) -> np.ndarray:
@@ -65,8 +80,8 @@ def _numbers(labels: ArrayLike, name: str) -> np.ndarray:
 def _from_one_hot(y: np.ndarray, classes: int, name: str) -> np.ndarray:
     if (row := _first_row(((y != 0) & (y != 1)).any(axis=1) | (y.sum(axis=1) != 1))) is not None:
         raise DiverseError(
-            f"{name}: row {row} is not one-hot. Each row needs exactly one class: regression "
-            "and multi-label targets cannot be audited; for smoothed labels pass y.argmax(1)."
+            f"{name}: row {row} is not one-hot. For smoothed labels pass y.argmax(1), and for "
+            "several labels per row --task multilabel (task='multilabel')."
         )
     if y.shape[1] != classes:
         raise DiverseError(f"{name} has {y.shape[1]} columns, but the model has {classes} classes.")

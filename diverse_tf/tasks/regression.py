@@ -1,40 +1,115 @@
-"""One quantity per row. Only fitted models have this task: no search takes it."""
+"""One quantity per row. Predictions are (rows,). A threshold or top k makes decisions of them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.errors import DiverseError
-from diverse_tf.tasks.task import Measure, Task
+from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.tasks.task import OF_DECISIONS, Boundaries, Measure, Task
+
+ERRORS = ("mse", "mae")
+
+# A shift Δ raises the mean absolute error L by about Δ² / (2.5 L): between the figures for normal
+# and for Laplace residuals.
+_MAE_CURVATURE = 2.5
+_OUT_OF_REACH = 1e3
 
 
 @dataclass(frozen=True)
 class Regression(Task):
+    error: str = "mse"
+
     kind = "regression"
-    metrics = ("prediction_range",)
+    spread = "prediction_range"
+    has_relative_epsilon = True
+    shape = ()
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return (*OF_DECISIONS * self.decides, self.spread)
+
+    def targets(self, y: Any, name: str) -> np.ndarray:
+        if np.shape(y)[1:] not in ((), (1,)):
+            raise DiverseError(f"{name} must be one finite number per row, not {np.shape(y)}.")
+        values = pd.to_numeric(np.ravel(y), errors="coerce").astype(float)
+        if not (is_finite := np.isfinite(values)).all():
+            raise DiverseError(
+                f"{name} must be one finite number per row, unlike row {is_finite.argmin()}."
+            )
+        return values
+
+    def blank_targets(self, rows: int) -> np.ndarray:
+        return np.zeros(rows, np.float32)
+
+    def predict(self, logits: Any, ops: Any) -> Any:
+        return logits[:, 0]
+
+    def distances(self, predictions: Any, reference: Any, ops: Any) -> Any:
+        return ops.abs(predictions - reference)
+
+    @property
+    def loss_name(self) -> str:
+        return self.error
+
+    def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return self.kernel_losses(predictions[:, None], y, np)
+
+    def kernel_losses(self, logits: Any, y: Any, ops: Any) -> Any:
+        return (ops.square if self.error == "mse" else ops.abs)(logits[:, 0] - y)
 
     @property
     def losses(self) -> Mapping[str, Measure]:
-        return {"mse": _mse}
+        return {self.error: self.mean_loss} | {e: Regression(e).mean_loss for e in ERRORS}
 
     @property
     def scores(self) -> Mapping[str, Measure]:
-        return {"r2": lambda y, values: 1 - _mse(y, values) / y.var()}
+        return {"r2": lambda y, values: 1 - Regression().mean_loss(y, values) / y.var()}
 
-    def targets(self, y: Any, name: str) -> np.ndarray:
-        values = pd.to_numeric(np.ravel(y), errors="coerce").astype(float)
-        if np.shape(y)[1:] not in ((), (1,)) or not np.isfinite(values).all():
-            raise DiverseError(f"{name} must be one finite number per row.")
-        return values
+    @property
+    def decides(self) -> bool:
+        return self.threshold is not None or self.top_share is not None
 
-    def deciding_at(self, threshold: Any) -> Self:
-        if threshold is not None:
-            raise DiverseError("A threshold is for two classes, but the models regress.")
-        return self
+    @property
+    def is_binary(self) -> bool:
+        return self.decides
 
+    @property
+    def decision_names(self) -> list[str] | None:
+        if self.threshold is None:
+            return super().decision_names
+        return [f"at most {self.threshold:.10g}", f"above {self.threshold:.10g}"]
 
-def _mse(y: np.ndarray, values: np.ndarray) -> float:
-    return float(np.mean((y - values) ** 2))
+    def checked_threshold(self, threshold: Any) -> float:
+        return check_number("threshold", threshold, -1e37, 1e37)
+
+    def decide_each(self, predictions: Any, xp: Any) -> Any:
+        return xp.where(
+            predictions > (math.inf if self.threshold is None else self.threshold), 1, 0
+        )
+
+    def truth(self, y: np.ndarray) -> np.ndarray:
+        return self.decide(y)
+
+    def unit(self, loss: float) -> float:
+        """Half the shift that would double the loss. The odds that the target is past a threshold
+        then rise by about e for each unit."""
+        shift = math.sqrt(loss) if self.error == "mse" else math.sqrt(_MAE_CURVATURE) * loss
+        return max(shift / 2, 1e-12)
+
+    def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
+        """With no decision to change, each row gets a mark far above or below it, in any order."""
+        if self.decides:
+            return super().boundaries(predictions, unit, ways)
+        draws, scores = np.random.default_rng(0).random((2, len(predictions))), predictions / unit
+        marks = scores + np.where(draws[0] < 0.5, -1, 1) * (_OUT_OF_REACH + draws[1])
+        return Boundaries.at_cut(scores, marks, scores > marks)
+
+    def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
+        return ops.square(logits[..., 0] - reference) / 4
+
+    def curvatures(self, predictions: np.ndarray) -> np.ndarray:
+        return np.ones((len(predictions), 1))

@@ -25,5 +25,11 @@ def is_for_quantities(name: str) -> bool:
     return name.lower().replace("_", "").startswith(_OF_QUANTITIES)
 
 
+def regression_error(name: str) -> str | None:
+    """Its name in `Regression`, if it has one there."""
+    errors = {"mse": "mse", "meansquarederror": "mse", "mae": "mae", "meanabsoluteerror": "mae"}
+    return errors.get(name.lower().replace("_", ""))
+
+
 def is_for_one_class_per_row(name: str) -> bool:
     return "categorical" in name.lower()

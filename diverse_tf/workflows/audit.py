@@ -12,6 +12,7 @@ from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.engine.modulated import ModulatedModel
 from diverse_tf.errors import DiverseError, noting, options_of
+from diverse_tf.film.head import HeadOptions
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions
@@ -28,7 +29,7 @@ def audit(
     val: Any = None,
     test: Any = None,
     *,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     features: Sequence[str] | None = None,
     split: str | None = None,
     ids: Any = None,
@@ -36,8 +37,13 @@ def audit(
     val_groups: Any = None,
     classes: Sequence[Any] | None = None,
     divide_by: float | None = None,
+    weights: str | None = None,
+    class_weight: Mapping[Any, float] | None = None,
+    bins: Mapping[str, Any] | None = None,
     threshold: float | None = None,
+    top_k: float | None = None,
     epsilon: float | str = 0.01,
+    guards: str | Mapping[str, Any] | None = None,
     method: str = "diverse",
     latent_dim: int | None = None,
     sigma0: float | str = "auto",
@@ -48,6 +54,8 @@ def audit(
     sites: str | Iterable[str] | None = None,
     output: str | int | None = None,
     output_kind: str = "auto",
+    task: str = "auto",
+    loss: str | None = None,
     rank_features: bool | None = None,
     feature_names: Sequence[str] | None = None,
     feature_groups: Groups | None = None,
@@ -63,12 +71,13 @@ def audit(
     """Find models that fit as well as `model`, and measure how differently they decide.
 
     Args:
-        model: a trained Keras classifier, which is not changed, or a `ModulatedModel`.
-        train: the rows that guide the search: (x, y), a `tf.data` set, or a DataFrame with
-            `target`. y is class indices, one-hot rows or text.
+        model: a trained Keras model, which is not changed, or a `ModulatedModel`.
+        train: the rows that guide the search: (x, y), (x, y, weights), a `tf.data` set, or a
+            DataFrame with `target`. y is class indices, one-hot rows or text; a quantity; or a
+            column of 0 and 1 for each of several labels.
         val: the rows that decide membership. Default: 10% of `train`, with a caveat.
         test: the rows on which multiplicity is measured. Their labels are optional.
-        target: the column of labels in the DataFrames.
+        target: the column of labels in the DataFrames, or a column for each of several labels.
         features: the columns of a model that takes one matrix. Default: the remaining ones.
         split: a column of `train` that says "train", "val" or "test", if that is the only table.
         ids: the column that names the test rows, or those names.
@@ -76,9 +85,15 @@ def audit(
         val_groups: the validation rows' groups, if `groups` holds values and not names.
         classes: the labels in the model's order. Default: text is sorted, and numbers are indices.
         divide_by: what to divide x by, such as 255 for pixels.
-        threshold: for two classes, the probability above which a model decides 1.
-        epsilon: how far a member's validation cross-entropy may exceed the model's; or "auto" for
-            one standard error of it.
+        weights: the column that says how much each row counts in the loss.
+        class_weight: the same by class, as for `fit`: {0: 1, 1: 8}.
+        bins: for numeric groups, edges or a number of bins: {"age": [25, 45]}. Default: quartiles.
+        threshold: the probability of class 1, or the quantity, above which a model decides 1.
+        top_k: or each model selects its highest scores: this many test rows, or this share.
+        epsilon: how far a member's validation loss may exceed the model's, for a regression as a
+            share of that loss; or "auto" for one standard error of it.
+        guards: "auto" also holds accuracy, AUC and the selection rate near the model's. A mapping
+            says how far each figure may fall: {"recall": 0.02, "accuracy": "auto"}.
         method: "diverse", the paper's CMA-ES search; "rays", random directions; or "aimed",
             which follows gradients and finds the most. The next four options are for "diverse".
         latent_dim: the size of z. Default: 8, or that of the `ModulatedModel`.
@@ -87,7 +102,7 @@ def audit(
         lam: λ, the weight of TVD against hard disagreement in the fitness.
         candidates: how many models to try. Default: about 80 * latent_dim for "diverse", else 162.
         seed: draws the projections, the candidates and any held-out rows.
-        sites, output, output_kind: as for `modulate`.
+        sites, output, output_kind, task, loss: as for `modulate`.
         rank_features: whether to rank the features across the members. Default: for a table of
             up to 100 columns, or if one of the next three is given.
         feature_names: a name for each input column. Default: those of a DataFrame or the inputs.
@@ -111,7 +126,7 @@ def audit(
     with noting(model._caveats if is_wrapped else ()):
         given = {"train": train, "val": val, "test": test}
         data, network = prepare(reader, given, options_of(Roles, options), settings.search.seed)
-        check_size(settings.search.candidates, len(data.splits["test"]), network.task.classes)
+        check_size(settings.search.candidates, len(data.splits["test"]), network.task.width)
         ranked = options_of(FeatureOptions, options).choose(
             data.splits["val"].inputs,
             network.graph.input_names,
@@ -122,10 +137,10 @@ def audit(
 
 
 def _as_wrapped(model: ModulatedModel, options: Mapping[str, Any]) -> dict[str, Any]:
-    others = options["sites"], options["output"], options["output_kind"]
-    if options["latent_dim"] not in (None, model.latent_dim) or others != (None, None, "auto"):
+    is_default = options["sites"] is None and options_of(HeadOptions, options) == HeadOptions()
+    if options["latent_dim"] not in (None, model.latent_dim) or not is_default:
         raise DiverseError(
-            "A ModulatedModel has its latent_dim, sites and output already. "
+            "A ModulatedModel has its latent_dim, sites, output and task already. "
             "Pass them to modulate, or pass the Keras model here."
         )
     return {"model": model._network, "latent_dim": model.latent_dim}

@@ -24,14 +24,23 @@ from diverse_tf.sets.outputs import is_model
 from diverse_tf.sets.predictions_reader import PredictionsReader
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.spill import check_size
-from diverse_tf.tasks import Classification
+from diverse_tf.tasks import MultiLabel
 from diverse_tf.workflows.compared import Compared, among, as_it_is
 from diverse_tf.workflows.measure import Found, measure
 from diverse_tf.workflows.result import Audit
 
 _DEFAULT_EPSILON = 0.01
-_NOT_FOR_A_SET = ("val", "split", "reference", "epsilon", "alpha", "score", "threshold")
-_REGRESSORS = "Only classifiers can be compared. For regressors, use dv.from_models."
+_NOT_FOR_A_SET = (
+    "val",
+    "split",
+    "reference",
+    "epsilon",
+    "alpha",
+    "score",
+    "guards",
+    "threshold",
+    "top_k",
+)
 
 
 def compare(
@@ -44,6 +53,9 @@ def compare(
     alpha: float | None = None,
     score: Any = None,
     threshold: float | None = None,
+    top_k: float | None = None,
+    guards: str | Mapping[str, Any] | None = None,
+    task: str = "auto",
     target: str | None = None,
     features: Sequence[str] | None = None,
     split: str | None = None,
@@ -52,6 +64,9 @@ def compare(
     val_groups: Any = None,
     classes: Sequence[Any] | None = None,
     divide_by: float | None = None,
+    weights: str | None = None,
+    class_weight: Mapping[Any, float] | None = None,
+    bins: Mapping[str, Any] | None = None,
     rank_features: bool | None = None,
     feature_names: Sequence[str] | None = None,
     feature_groups: Groups | None = None,
@@ -60,7 +75,7 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Audit:
-    """Measure how differently some classifiers decide. The other options are those of `audit`.
+    """Measure how differently some models decide. The other options are those of `audit`.
 
     Args:
         models: a dict or list of two or more fitted models, as for `from_models`; or of their
@@ -73,6 +88,8 @@ def compare(
         reference: the name of the model that the others are compared with. It is always a
             member. Default: the first.
         epsilon, alpha, score: the rule on `val`, as for `from_models`. Default: epsilon = 0.01.
+            For regressors it is a share of the best loss, as in `audit`.
+        task: "classification" or "regression", where the models or predictions do not tell.
         features: the columns that the models read, or those that hold predictions.
         seed: draws the permutations of the feature ranking.
     """
@@ -85,7 +102,7 @@ def compare(
             data, found = _of_a_set(models, test, roles)
             chosen = _features(ranked, data, None)
         else:
-            data, contenders = _prepared(models, test, val, roles, threshold)
+            data, contenders = _prepared(models, test, val, roles, options)
             reference = contenders.names[0] if reference is None else str(reference)
             contenders.check_name(reference)
             chosen = _features(ranked, data, contenders)
@@ -94,7 +111,7 @@ def compare(
 
 
 def _prepared(
-    models: Any, test: Any, val: Any, roles: Roles, threshold: float | None
+    models: Any, test: Any, val: Any, roles: Roles, options: Mapping[str, Any]
 ) -> tuple[Data, Contenders]:
     models = as_table(models, "the predictions")
     given = {} if isinstance(models, Table | np.ndarray) else _by_name(models)
@@ -106,19 +123,17 @@ def _prepared(
             )
         if isinstance(test, tuple | list) and test and test[0] is None:
             raise DiverseError("The models need rows to predict: pass test=(x, y) or (x, None).")
-        reader = FittedReader(given, threshold=threshold)
+        reader = options_of(FittedReader, {**options, "models": given})
     else:
         test, on_test = _with_predictions(given or models, test, roles)
-        reader = PredictionsReader(on_test, threshold)
+        reader = options_of(PredictionsReader, {**options, "on_test": on_test})
     data, contenders = prepare(reader, {"val": val, "test": test}, roles)
-    if not isinstance(task := contenders.task, Classification):
-        raise DiverseError(_REGRESSORS)
     if len(contenders.names) < 2:
         raise DiverseError(
             f"A comparison needs two models or more, not {listing(contenders.names)}."
         )
     rows = sum(map(len, data.splits.values()))
-    check_size(len(contenders.names), rows, task.classes, np.float64)
+    check_size(len(contenders.names), rows, contenders.task.width, np.float64)
     return data, replace(contenders, predict=cache(contenders.predict))
 
 
@@ -134,8 +149,8 @@ def _with_predictions(predictions: Any, test: Any, roles: Roles) -> tuple[Any, A
     """The test split, and the predictions if that has an x of its own and cannot hold them."""
     if test is None:
         return predictions if isinstance(predictions, Table) else (predictions, None), None
-    if isinstance(test, tuple | list) and len(test) == 2 and test[0] is None:
-        return (predictions, test[1]), None
+    if isinstance(test, tuple | list) and len(test) > 1 and test[0] is None:
+        return (predictions, *test[1:]), None
     parts = test if isinstance(test, tuple | list) else [test]
     rows, name = index_of(*parts, predictions), "the predictions"
     if not isinstance(predictions, Table):
@@ -153,21 +168,26 @@ def _with_predictions(predictions: Any, test: Any, roles: Roles) -> tuple[Any, A
 
 
 def _of_a_set(found: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]:
-    if not found.classifies:
-        raise DiverseError(_REGRESSORS)
+    if isinstance(found.task, MultiLabel):
+        raise DiverseError("Compare one of several labels at a time: pass found.for_label(k).")
     test, on_test = _with_predictions({"reference": found.reference}, test, roles)
-    data, _ = prepare(PredictionsReader(on_test), {"test": test}, roles)
+    data, _ = prepare(PredictionsReader(on_test, task=found.task.kind), {"test": test}, roles)
     if (labels := data.splits["test"].labels) is not None:
         if found.labels is not None and not np.array_equal(labels, found.labels):
             raise DiverseError("The labels of test are not those of the rows that the set holds.")
         found = replace(found, labels=labels)
-    return data, as_it_is(found)
+    return data, as_it_is(found, data)
 
 
 def _bar(data: Data, options: Mapping[str, Any]) -> Bar | None:
     if "val" not in data.splits:
         _refuse_options(
-            "There are no validation rows to judge on", options, "epsilon", "alpha", "score"
+            "There are no validation rows to judge on",
+            options,
+            "epsilon",
+            "alpha",
+            "score",
+            "guards",
         )
         return None
     is_default = options["epsilon"] is None and options["alpha"] is None

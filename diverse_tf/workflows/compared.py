@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from diverse_tf.sets.contenders import Bar, Contenders
 from diverse_tf.sets.fitted_members import FittedMembers
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Everyone
+from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Everyone, rule_to_json
 from diverse_tf.sets.spill import each
 from diverse_tf.workflows.measure import Found, Source
 
@@ -35,8 +35,8 @@ class Compared(Source):
     def provenance(self) -> dict[str, Any]:
         found, members = self.found.rashomon_set, self.found.members
         settings = {"method": "compare", "reference": self.found.facts.get("reference")}
-        settings |= {"rule": found.rule.kind, **asdict(found.rule)}
-        settings |= {"threshold": found.threshold, "seed": self.seed}
+        settings |= rule_to_json(found.rule)
+        settings |= {"threshold": found.threshold, "top_k": found.task.top_share, "seed": self.seed}
         # Without the columns that time a baseline, which differ from one making to the next.
         table = found.candidates.filter(["model", found.rule.column, "test_loss"]).to_csv()
         digest = hashlib.sha256(table.encode())
@@ -65,11 +65,11 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
     sets = {name: contenders.admit(table, rule, reference, name, labels[name]) for name in labels}
     found, on_val, pool = sets["test"], sets.get("val"), contenders.pool
     facts: dict[str, Any] = {"source": "models" if pool else "predictions", "reference": reference}
-    facts |= {"models": contenders.names, **_reference_facts(sets)}
+    facts |= {"models": contenders.names, **_reference_facts(sets, data)}
     result = Found(found, Members(), facts, on_val=on_val)
-    if on_val is not None and data.annotations.val_groups:
+    if on_val is not None and data.annotations.val_groups and found.task.decides:
         result = replace(result, val_decisions=all_decisions(on_val))
-    if len(contenders.names) == 2:
+    if len(contenders.names) == 2 and found.task.decides:
         [other] = set(contenders.names) - {reference}
         after = found.decide(contenders.predict(other, "test"))
         facts["changes"] = {"from": reference, "to": other, **change_facts(found, after)}
@@ -81,9 +81,9 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
     return result
 
 
-def as_it_is(found: RashomonSet) -> Found:
+def as_it_is(found: RashomonSet, data: Data) -> Found:
     """A set from `from_models` or a baseline, with its own rule and reference."""
-    facts = {"source": "set", **_reference_facts({"test": found})}
+    facts = {"source": "set", **_reference_facts({"test": found}, data)}
     return Found(found, Members(), facts)
 
 
@@ -95,7 +95,7 @@ def _judged(
     for name, split in data.splits.items():
         if split.labels is not None:
             score = bar.score if bar and name == "val" else None
-            table = table.join(contenders.scored(name, split.labels, score))
+            table = table.join(contenders.scored(name, split, score))
     table = table.drop(columns="test_score", errors="ignore")
     contenders.note_misfit(data, contenders.names)
     if bar is None:
@@ -105,7 +105,8 @@ def _judged(
             "one among them overstates the multiplicity.",
         )
         return table, Everyone()
-    rule, best = bar.rule(table)
+    rule, best = bar.rule(table, contenders.task.has_relative_epsilon)
+    table, rule = contenders.guarded(table, rule, data.splits["val"], reference, bar.guards)
     if not rule.admits(table[rule.column])[contenders.names.index(reference)]:
         caveat(
             "weak_reference",
@@ -115,9 +116,11 @@ def _judged(
     return table, rule
 
 
-def _reference_facts(sets: dict[str, RashomonSet]) -> dict[str, Any]:
-    labelled = [(k, s.task, s.labels, s.reference) for k, s in sets.items() if s.labels is not None]
-    return {
-        "reference_loss": {k: task.loss()(y, probs) for k, task, y, probs in labelled},
-        "reference_accuracy": {k: task.score()(y, probs) for k, task, y, probs in labelled},
-    }
+def _reference_facts(sets: dict[str, RashomonSet], data: Data) -> dict[str, Any]:
+    losses, accuracies = {}, {}
+    for name, found in sets.items():
+        if (y := found.labels) is not None:
+            losses[name] = found.task.mean_loss(y, found.reference, data.splits[name].weights)
+            if found.task.decides:
+                accuracies[name] = found.task.accuracy(y, found.reference)
+    return {"reference_loss": losses, "reference_accuracy": accuracies}

@@ -1,6 +1,6 @@
 """`flip`: for chosen rows, the equally good model that decides each of them otherwise."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
@@ -13,6 +13,7 @@ from diverse_tf.errors import MAX_SEED, check_choice, check_integer, check_numbe
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.search.members import FilmMembers
 from diverse_tf.search.settings import COMPILERS
+from diverse_tf.sets.guards import checked_guards
 from diverse_tf.workflows.flips import Flips, flip_rows
 
 
@@ -24,10 +25,14 @@ def flip(
     *,
     epsilon: float = 0.01,
     threshold: float | None = None,
+    top_k: float | None = None,
+    guards: str | Mapping[str, Any] | None = None,
     seed: int = 0,
     sites: str | Iterable[str] | None = None,
     output: str | int | None = None,
     output_kind: str = "auto",
+    task: str = "auto",
+    loss: str | None = None,
     compile: str = "auto",
     progress: bool | None = None,
     **roles: Any,
@@ -35,14 +40,16 @@ def flip(
     """For each row of `x`, look for the model that changes its decision at the least rise of the
     validation loss. The other arguments are those of `audit`.
 
-    These models aim at the rows of `x`, so they say nothing about other rows.
+    These models aim at the rows of `x`, so they say nothing about other rows. Under `top_k`,
+    the rows of `x` compete with each other.
     """
     reader = options_of(KerasReader, locals())
     epsilon, seed = check_number("epsilon", epsilon, 0), check_integer("seed", seed, 0, MAX_SEED)
+    checked_guards(guards)
     check_choice("compile", compile, COMPILERS)
     given = {"train": train, "val": val, "test": (x, None)}
     data, network = prepare(reader, given, Roles.named(roles), seed)
     note_shared_rows({name: data.splits[name] for name in ("train", "val")})  # x may be any rows
     none_yet = FilmMembers(network, np.zeros((0, network.latent_dim)), compile)
     rows = list(range(len(data.splits["test"])))
-    return flip_rows(none_yet, data.splits.__getitem__, rows, epsilon, seed, progress)
+    return flip_rows(none_yet, data.splits.__getitem__, rows, epsilon, guards, seed, progress)

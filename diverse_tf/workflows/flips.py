@@ -32,7 +32,7 @@ class Flips:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A line per row of x. `flipped` means within ε; a dearer flip still has its cost."""
+        """A line per row of x. `flipped` means within ε and any guards; any flip has its cost."""
         return self._table.copy()
 
     def export(self, row: int) -> "keras.Model":
@@ -48,11 +48,12 @@ def flip_rows(
     splits: Callable[[str], Split],
     rows: list[int],
     epsilon: Any,
+    guards: Any,
     seed: int,
     progress: bool | None,
 ) -> Flips:
     with progress_bar("Flipping", len(rows), progress, unit="rows") as advance:
-        found = members.flip(splits, rows, epsilon, seed, advance)
+        found = members.flip(splits, rows, epsilon, guards, seed, advance)
     return Flips(float(epsilon), *found)
 
 
@@ -63,9 +64,8 @@ def flip_in_run(
     if not (chosen := [*dict.fromkeys(check_integer("row", row, 0, last) for row in rows)]):
         raise DiverseError("Name a test row or more to flip.")
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
-    return flip_rows(
-        members.opened(), partial(_kept, run), chosen, epsilon, run.summary["seed"], progress
-    )
+    rule = epsilon, run.provenance["settings"].get("guards"), run.summary["seed"]
+    return flip_rows(members.opened(), partial(_kept, run), chosen, *rule, progress)
 
 
 def _kept(run: Run, split: str) -> Split:

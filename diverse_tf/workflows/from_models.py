@@ -1,10 +1,11 @@
 """A `RashomonSet` from models that are already fitted."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from diverse_tf.data.datasets import dataset_pair, is_dataset
+from diverse_tf.data.datasets import dataset_parts, is_dataset
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.errors import DiverseError, warn
@@ -16,8 +17,8 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 
 def from_models(
     models: Any,
-    val: tuple[Any, Any],
-    test: tuple[Any, Any] | None = None,
+    val: tuple[Any, ...],
+    test: tuple[Any, ...] | None = None,
     *,
     alpha: float | None = None,
     epsilon: float | None = None,
@@ -25,6 +26,8 @@ def from_models(
     reference: Any = None,
     task: str = "auto",
     threshold: float | None = None,
+    top_k: float | None = None,
+    guards: str | Mapping[str, Any] | None = None,
     **roles: Any,
 ) -> RashomonSet:
     """The models that do well enough on `val`, with their predictions on `test`.
@@ -42,23 +45,25 @@ def from_models(
         reference: the key of the model whose decisions the others are compared with.
             Default: the best.
         task: "classification" or "regression", where the models do not tell.
-        threshold: for two classes, the probability above which a model decides 1.
-        roles: `target`, `features`, `classes` and `divide_by`, as for `audit`.
+        threshold, top_k, guards: as for `audit`. The guards are around the reference.
+        roles: `target`, `features`, `classes`, `divide_by` and the weights, as for `audit`.
     """
-    bar = Bar(alpha, epsilon, score)
+    bar = Bar(alpha, epsilon, score, guards)
     task = models.task.kind if isinstance(models, RashomonSet) else task
-    reader = FittedReader(named(models), task, threshold)
-    val = dataset_pair(val, "val") if is_dataset(val) else val  # once, even if it serves twice
+    reader = FittedReader(named(models), task, threshold, top_k)
+    val = dataset_parts(val, "val") if is_dataset(val) else val  # once, even if it serves twice
     given = {"val": val, "test": val if test is None else test}
     data, contenders = prepare(reader, given, Roles.named(roles))
     if "val" not in data.splits:
         raise DiverseError("Pass val=(x, y): membership is decided on those rows.")
     if reference is not None:
         contenders.check_name(reference)
-    scores = contenders.scored("val", data.splits["val"].labels, score)
+    scores = contenders.scored("val", data.splits["val"], score)
     table = pd.DataFrame({"model": contenders.names}).join(scores[["val_loss", "val_score"]])
     rule, best = bar.rule(table)
     reference = contenders.names[best] if reference is None else reference
+    if guards:
+        table, rule = contenders.guarded(table, rule, data.splits["val"], reference, guards)
     if test is not None:
         data.note_doubts()
     contenders.note_misfit(data, [contenders.names[best]])  # the rule deals with weaker ones

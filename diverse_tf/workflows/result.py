@@ -79,6 +79,11 @@ class Audit:
         return self._run.changes.copy()
 
     @property
+    def by_label(self) -> pd.DataFrame:
+        """For several labels per row: the figures of each. Otherwise empty."""
+        return self._run.by_label.copy()
+
+    @property
     def by_epsilon(self) -> pd.DataFrame:
         """The set at smaller ε, from the same candidates. Empty if no ε admitted them."""
         return self._run.by_epsilon.copy()
@@ -104,7 +109,10 @@ class Audit:
         return self._members.opened().export(member)
 
     def score(self, x: Any, *, ids: str | None = None) -> pd.DataFrame:
-        """`samples` for new rows, given as the audit's were. `ids` names a column of a table."""
+        """`samples` for new rows, given as the audit's were. `ids` names a column of a table.
+
+        Under `top_k` they compete with each other, for the same share of places.
+        """
         return pd.concat(self._scored([x], ids), ignore_index=True)
 
     def report(self, path: str | os.PathLike[str]) -> None:

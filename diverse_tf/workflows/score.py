@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import Annotations, Texts
@@ -14,25 +15,45 @@ from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.members import Members
+from diverse_tf.sets.spill import check_size
 
 
 def scored(
     run: Run, members: Members, parts: Iterable[Any], id_column: Any
 ) -> Iterator[pd.DataFrame]:
     """The lines of `samples` for each of `parts`."""
-    notes, first = run.annotations, 0
+    found, first = run.rashomon_set, 0
+    runs = _predicted(run.annotations, members, parts, id_column)
+    for predictions, ids in runs if found.task.top_share is None else [_together(runs)]:
+        own = replace(found, reference=predictions[0], predictions=predictions[1:], labels=None)
+        table = own.samples.drop(columns=own.samples.filter(regex="^label").columns)
+        table["row"] += first
+        first += len(table)
+        yield run.annotations.describing(table, ids, found.task)
+
+
+def _predicted(
+    notes: Annotations, members: Members, parts: Iterable[Any], id_column: Any
+) -> Iterator[tuple[np.ndarray, Texts]]:
     reader = members.reader(notes)
-    for part in parts:
-        x, ids = _new_rows(reader, notes, part, id_column, quiet=first > 0)
-        start = first
-        for probs in members.predict(x, notes.divide_by):
-            found = replace(
-                run.rashomon_set, reference=probs[0], predictions=probs[1:], labels=None
-            )
-            table = found.samples.drop(columns="label")
-            table["row"] += first
-            own = slice(first - start, (first := first + len(table)) - start)
-            yield notes.describing(table, {name: values[own] for name, values in ids.items()})
+    for number, part in enumerate(parts):
+        x, ids = _new_rows(reader, notes, part, id_column, quiet=number > 0)
+        end = 0
+        for predictions in members.predict(x, notes.divide_by):
+            own = slice(end, end := end + predictions.shape[1])
+            yield predictions, {name: values[own] for name, values in ids.items()}
+
+
+def _together(runs: Iterable[tuple[np.ndarray, Texts]]) -> tuple[np.ndarray, Texts]:
+    """A row's rank depends on all the others."""
+    parts: list[np.ndarray] = []
+    ids: Texts = {}
+    for predictions, own in runs:
+        parts.append(predictions)
+        check_size(len(predictions), sum(part.shape[1] for part in parts), predictions[0, 0].size)
+        for name, values in own.items():
+            ids.setdefault(name, []).extend(values)
+    return np.concatenate(parts, axis=1), ids
 
 
 def _new_rows(

@@ -21,6 +21,7 @@ from diverse_tf.search.members import FilmMembers
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.trial import Trial
 from diverse_tf.sets.rules import admitted
+from diverse_tf.tasks import Classification
 from diverse_tf.workflows.measure import Found, Source
 from diverse_tf.workflows.progress import progress_bar
 
@@ -49,7 +50,7 @@ class Searched(Source):
         }
 
     def defaults(self) -> Mapping[str, Any]:
-        return self.settings.defaults()
+        return {**self.settings.defaults(), "task": Classification.kind}
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         resumed = Checkpoint.read(folder)
@@ -77,7 +78,7 @@ class Searched(Source):
             "train_sample": train.stored_copy(_STORED_TRAIN_ROWS),
             "test_rows": test.stored_copy(),
         }
-        has_groups = bool(self.data.annotations.val_groups)
+        has_groups = bool(self.data.annotations.val_groups) and self.network.task.decides
         return Found(
             rashomon_set,
             members,

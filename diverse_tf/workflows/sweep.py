@@ -28,18 +28,19 @@ from diverse_tf.film.sites import as_names
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.registry import SEARCHES
 from diverse_tf.search.settings import Settings
+from diverse_tf.sets.guards import checked_guards
+from diverse_tf.tasks import Task
 from diverse_tf.workflows.progress import progress_bar
-from diverse_tf.workflows.sweep_jobs import METRICS, Job, Lines, attempt, on_cluster
+from diverse_tf.workflows.sweep_jobs import Job, Lines, attempt, on_cluster
 
 MAX_RUNS = 100_000
 
 _AXES = ("method", "latent_dim", "sigma0", "z0", "lam", "seed", "epsilon")
 _FIXED = ("search_rows", "precision", "covariance", "compile")
-_COLUMNS = [
+_SETTINGS = (
     *("run", "method", "latent_dim", "sigma0", "z0", "lam", "seed", "search_epsilon", "epsilon"),
-    *("candidates", "members", "rashomon_ratio", *METRICS, *(f"val_{name}" for name in METRICS)),
-    *("search_seconds", "error"),
-]
+    "candidates",
+)
 
 
 def sweep(
@@ -58,9 +59,13 @@ def sweep(
     candidates: int | None = None,
     tighter: Iterable[float] = (),
     threshold: float | None = None,
+    top_k: float | None = None,
+    guards: str | Mapping[str, Any] | None = None,
     sites: str | Iterable[str] | None = None,
     output: str | int | None = None,
     output_kind: str = "auto",
+    task: str = "auto",
+    loss: str | None = None,
     compile: str = "auto",
     search_rows: int | None = None,
     precision: str = "float32",
@@ -81,7 +86,8 @@ def sweep(
         out: a folder in which finished runs are kept, and skipped by later calls.
         keep_runs: whether to keep each whole run, in `out/runs`, or only its lines of the table.
         scheduler: the address of a Dask scheduler, whose workers can all reach `out`.
-        roles: `target`, `features`, `split`, `classes` and `divide_by`, as for `audit`.
+        roles: `target`, `features`, `split`, `classes`, `divide_by` and the weights, as for
+            `audit`.
     """
     options = dict(locals())
     folder = None if out is None else checked_path(out).resolve()
@@ -96,6 +102,7 @@ def sweep(
         data.note_doubts()
         data = replace(data, caveats=noted())
     fixed = network.options | {name: options[name] for name in _FIXED}
+    fixed["guards"] = checked_guards(guards)
     fixed["search_rows"] = search_rows and int(search_rows)
     if folder:
         identity = {"model": network.sha256, **data.sha256, **fixed, "tighter": levels}
@@ -113,12 +120,14 @@ def sweep(
         for lines in finishing:
             done[lines[0]["run"]] = lines
             advance(1)
-    return _table([line for job in jobs for line in done[job.name] or []], len(jobs), folder)
+    lines = [line for job in jobs for line in done[job.name] or []]
+    return _table(lines, len(jobs), network.task, folder)
 
 
-def _table(lines: Lines, runs: int, folder: Path | None) -> pd.DataFrame:
-    table = pd.DataFrame(lines, columns=_COLUMNS)
-    table = table.astype(dict.fromkeys(_COLUMNS[_COLUMNS.index("members") : -1], float))
+def _table(lines: Lines, runs: int, task: Task, folder: Path | None) -> pd.DataFrame:
+    metrics = [*task.metrics, *(f"val_{name}" for name in task.metrics)]
+    measured = dict.fromkeys(["members", "rashomon_ratio", *metrics, "search_seconds"], float)
+    table = pd.DataFrame(lines, columns=[*_SETTINGS, *measured, "error"]).astype(measured)
     table = table.astype({"members": "Int64", "error": "string"})
     if len(errors := table.drop_duplicates("run")["error"].dropna()):
         warn(f"{len(errors)} of {runs} runs failed. The first: {errors.iloc[0]}.")

@@ -20,13 +20,9 @@ from diverse_tf.runs import sweep_folder
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.spill import check_size
-from diverse_tf.tasks import Classification
 from diverse_tf.workflows.measure import measure
 from diverse_tf.workflows.result import Audit
 from diverse_tf.workflows.searched import Searched
-
-METRICS = Classification.metrics
-
 
 Lines = list[dict[str, Any]]
 
@@ -72,7 +68,7 @@ def attempt(job: Job, model: keras.Model, nesting: Any, data: Data) -> Lines:
             _metrics(s, levels) for s in (result.rashomon_set, result.on_validation())
         )
         for line, test, val in zip(lines, on_test, on_val, strict=True):
-            line |= test | {f"val_{name}": val[name] for name in METRICS}
+            line |= test | {f"val_{name}": val[name] for name in result.rashomon_set.task.metrics}
             line["search_seconds"] = result.summary["search_seconds"]
         if job.folder:
             sweep_folder.write_rows(job.folder, job.name, lines)
@@ -85,8 +81,9 @@ def _audit(job: Job, model: keras.Model, nesting: Any, data: Data, out: Path | N
     began, options = time.perf_counter(), {"model": model, **job.settings, **job.options}
     example = tree.pack_sequence_as(nesting, list(data.splits["train"].inputs))
     network = options_of(KerasReader, options).network("train", example)
+    network = network.deciding_at(options["threshold"], options["top_k"], None)
     settings = Settings.of(options)
-    check_size(settings.search.candidates, len(data.splits["test"]), network.task.classes)
+    check_size(settings.search.candidates, len(data.splits["test"]), network.task.width)
     if out:
         sweep_folder.annotate(out, data.annotations)
     return measure(Searched(data, None, network, settings), out, False, began)

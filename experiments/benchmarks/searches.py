@@ -11,10 +11,16 @@ import diverse_tf as dv
 from diverse_tf.tasks import Classification
 from experiments import results
 from experiments.benchmarks import command
-from experiments.networks import compas
+from experiments.networks import tables
 from experiments.networks.experiment import Experiment, hardware
 
-_COLUMNS = ["candidates", "members", *Classification.metrics, "holding_on_test", "search_seconds"]
+_COLUMNS = [
+    "candidates",
+    "members",
+    *Classification(2).metrics,
+    "holding_on_test",
+    "search_seconds",
+]
 # The paper's search runs at each, and the one with the most ambiguity on validation rows counts.
 _SETTINGS = [{"latent_dim": d, "sigma0": s} for d in (2, 8) for s in (0.1, "auto")]
 
@@ -37,8 +43,8 @@ def compare(
     network: str, epsilon: float, *, candidates: int, seeds: int, retrained: int, train_rows: int
 ) -> pd.DataFrame:
     if network == "compas":
-        data = compas.load_compas()
-        model = compas.train_compas(data, 0)
+        data = tables.load_table(network, (0.6, 0.2))
+        model = tables.train_until_best(data, 0)
     else:
         experiment = Experiment(network)
         data, model = experiment.data, experiment.reference

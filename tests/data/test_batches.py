@@ -77,7 +77,7 @@ def test_each_form_gives_the_same_rows(network, form):
         (lambda: cycle(batches()), "starts again"),
         (type("Endless", (keras.utils.PyDataset,), {"num_batches": None}), "no end"),
         (lambda: (1 / n for n in (1, 0)), r"fails after 1 batches \(division by zero"),
-        (lambda: (X, Y, np.ones(400)), "weights are not supported"),
+        (lambda: (X, Y, Y, Y), r"or \(x, y, weights\)"),
     ],
 )
 def test_what_cannot_be_read_is_refused(network, make, cause):

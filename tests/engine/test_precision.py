@@ -40,7 +40,7 @@ def test_products_are_not_rounded_to_tf32_and_the_users_choice_is_kept(mlp, resu
 def test_a_kernel_that_differs_from_the_model_is_refused(mlp, monkeypatch):
     logits = Fused.logits
     monkeypatch.setattr(Fused, "logits", lambda *args: 0.5 * logits(*args))
-    with pytest.raises(dv.DiverseError, match="Compiled, the model's probabilities differ"):
+    with pytest.raises(dv.DiverseError, match="Compiled, the model's predictions differ"):
         small_audit(mlp)
 
 

@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 
 import diverse_tf as dv
 from diverse_tf.film.model_files import load_model
+from diverse_tf.tasks import Regression
 from tests.digits import TEST, TRAIN, VAL, small_audit
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
@@ -131,23 +132,32 @@ def test_a_failure_in_the_users_own_layer_is_named(method, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
 @pytest.mark.parametrize(
-    "loss", ["mse", keras.losses.Huber(), keras.losses.mean_absolute_error, ["mse"], {"out": "mae"}]
+    ("loss", "error"),
+    [
+        ("mse", "mse"),
+        (keras.losses.Huber(), "mse"),
+        (keras.losses.mean_absolute_error, "mae"),
+        (["mse"], "mse"),
+        ({"out": "mae"}, "mae"),
+    ],
 )
-def test_a_regression_is_refused_from_its_file_as_in_python(loss, suffix, tmp_path):
+def test_a_regression_is_known_from_its_file_as_in_python(loss, error, suffix, tmp_path):
     inputs = keras.Input((2,))
     model = keras.Model(inputs, L.Dense(1, name="out")(L.Dense(2)(inputs)))
     model.compile(loss=loss)
     model.save(tmp_path / f"m.{suffix}")
     for given in (model, load_model(tmp_path / f"m.{suffix}")):
-        with pytest.raises(dv.DiverseError, match="regression model"):
-            dv.modulate(given)
+        wrapped = dv.modulate(given)
+        assert wrapped._network.task == Regression(error)
+        assert bool(wrapped._caveats) == isinstance(loss, keras.losses.Huber)
 
 
 def test_a_regression_on_labels_of_0_and_1_is_not_compared_as_logits():
     model = keras.Sequential([keras.Input((64,)), L.Dense(1, bias_initializer="ones")])
     model.compile(loss="mse")
-    with pytest.raises(dv.DiverseError, match="Only classifiers"):
-        dv.compare([model, model], (VAL[0], VAL[1] % 2))
+    with pytest.warns(dv.DiverseWarning, match="labels are all 0 or 1"):
+        result = dv.compare([model, model], (VAL[0], VAL[1] % 2), rank_features=False)
+    assert result.summary["task"] == "regression"
 
 
 def ending_in(mlp, activation):
@@ -176,13 +186,13 @@ def test_a_squashed_output_is_never_taken_for_logits(
     stored, logits = dv.load(tmp_path), np.asarray(ending_in(mlp, None)(VAL[0]), float)
     expected = -log_softmax(logits, axis=1)[np.arange(len(logits)), VAL[1]].mean()
     assert stored.summary["reference_loss"]["val"] == pytest.approx(expected, rel=1e-5)
-    assert bool(stored.summary["caveats"]) == (activation == "sigmoid")
+    assert ("sigmoids" in str(stored.summary["caveats"])) == (activation == "sigmoid")
     assert stored.score(TEST[0])["disagreement"].equals(stored.samples["disagreement"])
 
 
 @pytest.mark.parametrize("kind", ["auto", "probabilities"])
 def test_several_sigmoids_of_unknown_meaning_get_advice_that_is_right(mlp, kind):
-    with pytest.raises(dv.DiverseError, match=r"multi-label.*output_kind='sigmoids'"):
+    with pytest.raises(dv.DiverseError, match=r"independent sigmoids.*output_kind='sigmoids'"):
         dv.audit(ending_in(mlp, "sigmoid"), TRAIN, VAL, TEST, output_kind=kind)
 
 

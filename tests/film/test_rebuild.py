@@ -70,7 +70,7 @@ def test_hidden_layers_are_reported():
 
 
 def compiled_regression():
-    model = stack(L.Dense(4), L.Dense(1))
+    model = stack(L.Dense(4), L.Dense(2))
     model.compile(loss="mse")
     return model
 
@@ -89,9 +89,8 @@ def stateful():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (compiled_regression, "regression"),
+        (compiled_regression, "regression of 2 quantities"),
         (lambda: stack(L.Dense(4), L.Dense(1, "relu")), "regression"),
-        (lambda: stack(L.Dense(4), L.Dense(3, "sigmoid")), "multi-label"),
         (lambda: stack(L.Dense(4), L.Dense(3), shape=(2, 5)), "per token"),
         (lambda: keras.Sequential([L.Dense(4), L.Dense(3)]), "no weights"),
         (two_heads, "'of_2', 'of_3'.*output="),

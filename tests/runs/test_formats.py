@@ -43,7 +43,12 @@ def test_its_summary_and_tables_are_those_that_it_wrote(name, loans, tmp_path):
         for path in (HERE / name).glob("*.csv"):
             written = pd.read_csv(path)
             again = pd.read_csv(io.StringIO(getattr(stored, path.stem).to_csv(index=False)))
-            pd.testing.assert_frame_equal(again[written.columns], written, atol=1e-4)
+            if path.stem == "gaps":  # format 1 offered members that were not fairer, or not as good
+                again = written[["grouping", "measure"]].merge(again)
+                written.loc[again["member"].isna(), written.filter(like="member").columns] = np.nan
+            pd.testing.assert_frame_equal(
+                again[written.columns], written, atol=1e-4, check_dtype=False
+            )
 
 
 @pytest.mark.parametrize("name", [*SEARCHES, "format_2/keras"])

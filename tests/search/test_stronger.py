@@ -11,6 +11,7 @@ from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.gradients import Gradients
 from diverse_tf.search import aimed, checkpoint, rays
 from diverse_tf.search.edge import modulations_of, site_scales
+from diverse_tf.search.judge import Judge
 from tests import more_zoo, zoo  # noqa: F401
 from tests.digits import TEST, TRAIN, VAL, small_audit
 
@@ -65,7 +66,7 @@ def test_a_resumed_search_is_the_same_whatever_the_test_rows(
     method, to_edge, calls = module.__name__.rpartition(".")[2], module.to_edge, []
 
     def interrupted(*args):
-        calls.append(len(args[2]))
+        calls.append(len(args[1]))
         if len(calls) == 2:
             raise KeyboardInterrupt
         return to_edge(*args)
@@ -97,7 +98,7 @@ def test_scales_balance_sites_of_unequal_reach(mlp):
     odd.set_weights([k1 / 5, b1 / 5, k2 * 5, *rest])
     engine = Engine(dv.modulate(odd)._network, 256, "graph")
     train, val = (engine.load([x], y, "rows") for x, y in (TRAIN, VAL))
-    scales, effects = site_scales(engine, train, val, EPSILON, 0), []
+    scales, effects = site_scales(Judge.of(engine, val, EPSILON, None), train, 0), []
     for part in engine.network.channels.values():
         for which in (0, 1):
             steps = np.zeros((40, *scales.shape))
@@ -115,7 +116,7 @@ def test_stacked_members_and_their_slopes_match_one_at_a_time(name):
     model, x, _ = zoo.MODELS[name]()
     engine = Engine(dv.modulate(model)._network, 16, "graph")
     rng, shape = np.random.default_rng(0), engine.network.identity.shape
-    gradients = Gradients(engine, np.full(shape, 0.3, np.float32))
+    gradients = Gradients(engine, np.full(shape, 0.3, np.float32), engine.load([x], None, "x"), 1)
     (directions, nudges), mix = rng.normal(size=(2, 3, *shape)), np.tile([1, -1, 0], (3, 1))
 
     def margins(directions):

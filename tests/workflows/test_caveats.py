@@ -40,7 +40,18 @@ def test_those_from_reading_files_reach_each_run_of_a_sweep(mlp, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     mlp.save("model.keras")
     np.savez("d.npz", x_train=TRAIN[0], y_train=TRAIN[1], x_test=TEST[0], w_train=TRAIN[1])
-    done = diverse("sweep", "model.keras", "d.npz", "--out", "swept", *FLAGS, "--seed", "0,1")
+    done = diverse(
+        "sweep",
+        "model.keras",
+        "d.npz",
+        "--out",
+        "swept",
+        *FLAGS,
+        "--seed",
+        "0,1",
+        "--guards",
+        "auto",
+    )
     assert done.stderr.count("Warning") == 2
     found = [dv.load(run).summary["caveats"] for run in Path("swept/runs").iterdir()]
     assert [[c["code"] for c in run] for run in found] == [["unused_arrays", "held_out_val"]] * 2

@@ -226,7 +226,7 @@ def test_a_model_near_chance_is_named():
         (P, {"test": (None, Y), "rank_features": True}, "needs fitted models"),
         ({**P, "forest": len}, {}, "only models or only predictions"),
         ([len, len], {"test": (None, Y)}, "need rows to predict"),
-        ([LinearRegression().fit(X, Y)] * 2, {"test": (X, Y)}, "Only classifiers"),
+        ([LinearRegression().fit(X, Y)] * 2, {"test": (X, Y), "top_k": 0}, "top_k must be"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(models, options, cause, tmp_path):

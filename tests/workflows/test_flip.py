@@ -58,8 +58,8 @@ def test_a_row_that_no_modulation_can_flip_is_not_found():
 def test_the_ellipsoid_solves_with_the_fisher_matrix(mlp, monkeypatch, samples):
     monkeypatch.setattr(fisher, "_SAMPLES", (samples, samples))
     engine = Engine(dv.modulate(mlp)._network, 256, "graph")
-    gradients, rng = Gradients(engine, np.ones((2, 40), np.float32)), np.random.default_rng(0)
-    train = engine.load([TRAIN[0]], TRAIN[1], "train")
+    train, rng = engine.load([TRAIN[0]], TRAIN[1], "train"), np.random.default_rng(0)
+    gradients = Gradients(engine, np.ones((2, 40), np.float32), train, 1)
     ellipsoid, slopes = fisher.Ellipsoid(gradients, train, 40, rng), rng.normal(size=(3, 2, 40))
     matrix = ellipsoid._samples.T.astype(float) @ ellipsoid._samples
     solved = ellipsoid.solve(slopes).reshape(3, -1) @ (matrix + ellipsoid._damping * np.eye(80))

@@ -1,0 +1,71 @@
+"""Ranges for a group column that holds a number, such as an age."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.tables import key_of, parse_numbers
+from diverse_tf.errors import DiverseError, check_choice, check_integer, check_number
+
+MISSING = "(missing)"
+
+_MOST_UNBINNED = 20
+_USUAL_BINS = 4
+_MOST_BINS = 100
+
+
+def chosen_edges(groups: Mapping[str, list[str]], asked: Any, decimal: str) -> dict[str, Any]:
+    """Where each binned column is cut. `asked` has, by column, edges, a count of bins or None."""
+    if not isinstance(asked := {} if asked is None else asked, Mapping):
+        raise DiverseError(f"bins must be a mapping such as {{'age': [25, 45]}}, not {asked!r}.")
+    columns = {key_of(name): name for name in groups}
+    wishes = {columns[check_choice("group", key_of(str(k)), columns)]: v for k, v in asked.items()}
+    edges = {}
+    for name, values in groups.items():
+        texts = pd.Series([value for value in values if value != MISSING], dtype=object)
+        numbers = parse_numbers(texts, decimal).to_numpy()
+        wish = wishes.get(name, _USUAL_BINS if _is_a_quantity(texts, numbers) else None)
+        if wish is None:
+            continue
+        if not len(texts) or not np.isfinite(numbers).all():
+            odd = next(iter(texts[~np.isfinite(numbers)]), "")
+            raise DiverseError(f"Group {name!r} holds {odd[:40]!r}, but bins need numbers.")
+        edges[name] = _edges(name, wish, numbers)
+    return edges
+
+
+def binned(values: Sequence[str], edges: Sequence[float]) -> pd.Categorical:
+    """In the order of the ranges. A value that is no number counts as missing."""
+    texts = [f"{edge:.10g}" for edge in edges]
+    between = [f"{low} to under {high}" for low, high in pairwise(texts)]
+    names = [f"under {texts[0]}", *between, f"{texts[-1]} or more", MISSING]
+    numbers = parse_numbers(pd.Series(values).str.replace(",", "."), ".").to_numpy()
+    codes = np.where(np.isnan(numbers), len(names) - 1, np.searchsorted(edges, numbers, "right"))
+    return pd.Categorical.from_codes(codes, pd.Index(names), ordered=True)
+
+
+def _is_a_quantity(texts: pd.Series, numbers: np.ndarray) -> bool:
+    """Many numbers, unless they look like codes: padded with zeros, or counting up from 0 or 1."""
+    distinct = np.unique(numbers)
+    if len(distinct) <= _MOST_UNBINNED or not np.isfinite(distinct).all():
+        return False
+    counts_up = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    return not counts_up and not texts.str.match(r"0\d").any()
+
+
+def _edges(name: str, wish: Any, numbers: np.ndarray) -> list[float]:
+    if isinstance(wish, Integral):
+        count = check_integer(f"The number of bins for {name!r}", wish, 2, _MOST_BINS)
+        cuts = np.quantile(numbers, np.arange(1, count) / count, method="higher")
+        # Where most rows have the least value, the next one starts the second bin.
+        above = numbers[numbers > numbers.min()]
+        return np.unique(np.maximum(cuts, above.min() if len(above) else cuts)).tolist()
+    if isinstance(wish, str) or not 0 < np.size(wish) < _MOST_BINS or np.ndim(wish) != 1:
+        raise DiverseError(
+            f"The bins of {name!r} must be a count, or up to {_MOST_BINS - 1} edges, not {wish!r}."
+        )
+    return sorted({check_number(f"An edge of {name!r}", edge, -np.inf) for edge in wish})

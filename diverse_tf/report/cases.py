@@ -1,0 +1,110 @@
+"""The most contested rows, as the page's cards show them."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.report.page_figures import pictures
+from diverse_tf.report.rule_words import class_name, decision_name, quantity
+from diverse_tf.runs.run import Run
+from diverse_tf.sets.curves import most_contested
+from diverse_tf.tasks import Classification, MultiLabel, Regression
+
+_CELLS = 6
+_VOTES = 4
+
+
+def contested_cases(run: Run) -> list[dict[str, Any]]:
+    """Each has what the reference `said`, a `note` on it, the `truth`, and bars of `votes`."""
+    found, notes, rows = run.rashomon_set, run.annotations, most_contested(run.rashomon_set)
+    examples = run.rows.get("examples")
+    images, votes = examples and pictures(examples.inputs), found.task.decides and found.votes()
+    members = [f"Member {number}" for number in range(len(found))]
+    if run.summary["models"]:
+        members = [repr(run.summary["models"][candidate]) for candidate in found.members]
+    cases = []
+    for place, line in enumerate(found.samples.iloc[rows].to_dict("records")):
+        row = line["row"]
+        case = _BY_KIND[found.task.kind](run, line, votes is not False and votes[row])
+        if "rank" in line:
+            case["note"] = (
+                f"rank {line['rank']:,}, from {line['best_rank']:,} to {line['worst_rank']:,}"
+            )
+        case |= {
+            "name": next((f"{k} {v[row]}" for k, v in notes.ids.items()), f"Row {row}"),
+            "image": images[place] if images else None,
+            "member": members[line["flipping_member"]] if found.task.decides else None,
+            "cells": {k: v[row] for k, v in notes.groups.items()} | _cells(run, place),
+        }
+        cases.append(case)
+    return cases
+
+
+def _bars(run: Run, line: dict[Any, Any], votes: np.ndarray) -> list[tuple[str, int, bool]]:
+    """A name, its votes, and whether they are against the reference."""
+    counts = pd.Series(votes).sort_values(ascending=False, kind="stable").head(_VOTES)
+    own = line["reference_class"]
+    return [(decision_name(run, c), count, c != own) for c, count in counts[counts > 0].items()]
+
+
+def _of_classes(run: Run, line: dict[Any, Any], votes: Any) -> dict[str, Any]:
+    return {
+        "said": decision_name(run, line["reference_class"]),
+        "note": f"p = {line['reference_probability']:.2f}",
+        "truth": None if pd.isna(line["label"]) else class_name(run.summary, line["label"]),
+        "votes": _bars(run, line, votes),
+    }
+
+
+def _of_a_quantity(run: Run, line: dict[Any, Any], votes: Any) -> dict[str, Any]:
+    said = quantity(line["reference_prediction"])
+    decides = run.rashomon_set.task.decides
+    return {
+        "said": f"{said}, {decision_name(run, line['reference_class'])}" if decides else said,
+        "note": f"members: {quantity(line['lowest'])} to {quantity(line['highest'])}",
+        "truth": None if pd.isna(line["label"]) else quantity(line["label"]),
+        "votes": _bars(run, line, votes) if decides else [],
+    }
+
+
+def _of_several_labels(run: Run, line: dict[Any, Any], votes: Any) -> dict[str, Any]:
+    """The bars are the members that add or drop a label."""
+    found, names = run.rashomon_set, np.array(run.by_label["name"], object)
+    given = found._reference_decisions[line["row"]] == 1
+    against = np.where(given, len(found) - votes, votes)
+    shown = [label for label in np.argsort(-against, kind="stable")[:_VOTES] if against[label]]
+    truth = None if found.labels is None else found.labels[line["row"]] == 1
+    return {
+        "said": ", ".join(names[given]) or "no label",
+        "note": None,
+        "truth": None if truth is None else ", ".join(names[truth]) or "no label",
+        "votes": [(f"{'drop' if given[k] else 'add'} {names[k]}", against[k], True) for k in shown],
+    }
+
+
+_BY_KIND = {
+    Classification.kind: _of_classes,
+    Regression.kind: _of_a_quantity,
+    MultiLabel.kind: _of_several_labels,
+}
+
+
+def _cells(run: Run, place: int) -> dict[str, str]:
+    """A table row's values in the features that matter most."""
+    ranking, names, examples = run.ranking, run.annotations.columns, run.rows.get("examples")
+    if examples is None or any(array.ndim > 2 for array in examples.inputs):
+        return {}
+    values = [x for array in examples.inputs for x in np.ravel(array[place]).tolist()]
+    if names is None and ranking and ranking.importances.shape[1] == len(values):
+        names = list(ranking.importances.columns)
+    cells = dict(zip(names, values, strict=True)) if names else {}
+    leading = [name for name in (ranking.table["feature"] if ranking else ()) if name in cells]
+    return {name: _cell_text(cells[name]) for name in (leading or list(cells))[:_CELLS]}
+
+
+def _cell_text(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    return f"{value:.7g}" if isinstance(value, Real) else str(value)[:80]

@@ -1,0 +1,67 @@
+"""Candidates on the validation rows: all that the rule reads, and how much of it each uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.engine.evaluation import Engine, Rows, Scores
+from diverse_tf.sets.guards import TEMPERED_LOSS, Yardstick
+from diverse_tf.sets.rules import Rule
+
+# Arrays with one entry for each candidate. Those of one dimension join the candidate table.
+Columns = dict[str, np.ndarray]
+
+_IN_THE_KERNEL = tuple(f"val_{name}" for name in Scores._fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    engine: Engine
+    val: Rows
+    rule: Rule
+    yardstick: Yardstick
+
+    @classmethod
+    def of(cls, engine: Engine, val: Rows, epsilon: float | str, guards: Any) -> "Judge":
+        """An `epsilon` of "auto" is one standard error of the loss."""
+        is_relative = engine.task.has_relative_epsilon
+        if isinstance(epsilon, str):
+            epsilon = val.loss_error / (val.loss if is_relative and val.loss else 1)
+        yardstick = Yardstick.of(engine.task, val.labels, val.weights, val.reference, guards)
+        rule = Rule(val.loss, epsilon, relative=is_relative).under(yardstick)
+        return cls(engine, val, rule, yardstick)
+
+    @property
+    def names(self) -> set[str]:
+        """Of the `columns`."""
+        return {*_IN_THE_KERNEL, *self.yardstick.columns}
+
+    @property
+    def unit(self) -> float:
+        return self.engine.task.unit(self.val.loss)
+
+    def columns(self, modulations: np.ndarray) -> Columns:
+        if self.names == set(_IN_THE_KERNEL):
+            return self.engine.score(self.val, modulations).columns("val")
+        lines = []
+        for scores, predictions in self.engine.probabilities(self.val, modulations):
+            for own, *known in zip(predictions, *scores, strict=True):
+                line = dict(zip(_IN_THE_KERNEL, known, strict=True))
+                lines.append(line | self.yardstick.figures(own, skip=line))
+        return {name: np.array([line[name] for line in lines]) for name in lines[0]}
+
+    def used(self, columns: Mapping[str, np.ndarray], standard_errors: float) -> np.ndarray:
+        """As a rise of the loss, which may reach the rule's `slack`: the most that a candidate
+        uses of any limit. A loss counts with this many of its standard errors."""
+        rule = self.rule
+        losses = {rule.column: rule.reference_loss, TEMPERED_LOSS: rule.tempered_loss}
+        uses = [
+            columns[name] - own + standard_errors * columns[f"{name}_error"]
+            for name, own in losses.items()
+            if own is not None
+        ]
+        slack = max(rule.slack, 1e-12)
+        uses += [slack * guard.used(columns[guard.column]) for guard in rule.guards]
+        return np.max(uses, axis=0)

@@ -1,0 +1,31 @@
+"""Whether a group differs from the other rows by more than chance."""
+
+import numpy as np
+import pandas as pd
+import scipy
+
+LEVEL = 0.05
+
+
+def shares_differ(hits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each group's counts: Fisher's exact test against the rest, as twice the smaller tail."""
+    drawn = hits, rows.sum(), hits.sum(), rows
+    lower = scipy.stats.hypergeom.cdf(*drawn)
+    upper = scipy.stats.hypergeom.sf(hits - 1, *drawn[1:])
+    return np.where(rows < rows.sum(), np.minimum(2 * np.minimum(lower, upper), 1), np.nan)
+
+
+def values_differ(values: pd.Series, codes: np.ndarray) -> np.ndarray:
+    """For each group: the rank-sum test against the rest, in its normal approximation."""
+    ranks, total = values.rank(), len(values)
+    rows, lead = np.bincount(codes), ranks.groupby(codes).mean().to_numpy() - ranks.mean()
+    error = np.sqrt(ranks.var() * (total - rows) / (rows * total))
+    return 2 * scipy.special.ndtr(-np.abs(lead) / np.where(error > 0, error, np.nan))
+
+
+def corrected(p_values: np.ndarray) -> np.ndarray:
+    """For the number of tests, by Benjamini and Hochberg. NaN is a test that was not made."""
+    adjusted, made = p_values.copy(), ~np.isnan(p_values)
+    if made.any():
+        adjusted[made] = scipy.stats.false_discovery_control(p_values[made])
+    return adjusted

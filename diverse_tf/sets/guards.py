@@ -1,0 +1,203 @@
+"""Guards: what a member must keep besides its loss. docs/equally-good.md gives the reasons."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from diverse_tf.data.weights import error_of_mean, normalised
+from diverse_tf.errors import DiverseError, caveat, check_choice, check_number
+from diverse_tf.sets.figures import FIGURES, FOR_ANY_CLASSES, Outcome
+from diverse_tf.tasks import Task
+
+# Columns of the candidate table.
+TEMPERED_LOSS = "val_tempered_loss"
+PASSES_GUARDS = "passes_guards"
+
+_SELECTION_RATE = "selection_rate"
+_AUTOMATIC = dict.fromkeys(("accuracy", "auc", _SELECTION_RATE), "auto")
+_LEAST_FALL = 0.01
+_MOST_FALL = 0.5
+_SELECTION_CHANGE = 0.2
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A `figure` on the validation rows may fall by `tolerance` from the `reference`'s. The
+    selection rate may not rise by more either. `label` is one of several."""
+
+    figure: str
+    reference: float
+    tolerance: float
+    label: int | None = None
+
+    @classmethod
+    def around(cls, figure: str, allowed: Any, outcome: Outcome, label: int | None) -> "Guard":
+        value, error = map(float, FIGURES[figure](outcome))
+        if figure == _SELECTION_RATE:
+            allowed = value * (_SELECTION_CHANGE if allowed == "auto" else allowed)
+        return cls(figure, value, max(_LEAST_FALL, error) if allowed == "auto" else allowed, label)
+
+    @property
+    def name(self) -> str:
+        return self.figure if self.label is None else f"{self.figure}_{self.label}"
+
+    @property
+    def column(self) -> str:
+        return f"val_{self.name}"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        highest = self.reference + self.tolerance if self.figure == _SELECTION_RATE else 1.0
+        return max(self.reference - self.tolerance, 0.0), min(highest, 1.0)
+
+    def used(self, values: ArrayLike) -> np.ndarray:
+        """As a share of the tolerance. A figure that is not defined stays NaN."""
+        fall = self.reference - np.asarray(values)
+        fall = np.abs(fall) if self.figure == _SELECTION_RATE else fall
+        return fall / (self.tolerance + _ROUNDING)
+
+    def holds(self, values: ArrayLike) -> np.ndarray:
+        return self.used(values) <= 1
+
+
+def checked_guards(given: Any) -> Any:
+    """The option as a run records it: None, "auto", or a dict."""
+    if given is None or (isinstance(given, str) and given == "auto"):
+        return given
+    if not isinstance(given, Mapping):
+        raise DiverseError(
+            f"guards must be 'auto', or a mapping such as {{'recall': 0.02}}, not {given!r}."
+        )
+    checked: dict[str, Any] = {}
+    for figure, allowed in given.items():
+        check_choice("guard", figure, FIGURES)
+        if not (isinstance(allowed, str) and allowed == "auto"):
+            allowed = check_number(f"The guard {figure!r}, unless 'auto',", allowed, 0)
+            if allowed >= _MOST_FALL and figure != _SELECTION_RATE:
+                raise DiverseError(
+                    f"A guard says how far {figure} may fall from the model's, such as 0.02, and "
+                    f"not its least value. It must be below {_MOST_FALL}, unlike {allowed:g}."
+                )
+        checked[figure] = allowed
+    return checked or None
+
+
+def guards_for(asked: Any, outcome: Outcome, is_binary: bool, label: int | None) -> Iterator[Guard]:
+    """Of the automatic ones, those that apply. A named one that does not is refused."""
+    for figure, allowed in (asked if (is_named := isinstance(asked, dict)) else _AUTOMATIC).items():
+        if not is_binary and figure not in FOR_ANY_CLASSES:
+            cause = "it is for two classes"
+        elif math.isnan((guard := Guard.around(figure, allowed, outcome, label)).reference):
+            cause = "it is not defined on the validation rows, where a class is missing from "
+            cause += "the model's decisions" if figure == "precision" else "the labels"
+        else:
+            yield guard
+            continue
+        if is_named:
+            whose = "" if label is None else f" for label {label}"
+            raise DiverseError(f"There can be no guard on {figure}{whose}: {cause}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Yardstick:
+    """Measures candidates on the validation rows for the `guards`.
+
+    Attributes:
+        is_enforced: if not, the guards are the automatic ones, and only watched.
+        tempered: under guards, the reference's losses at its own best temperature.
+    """
+
+    task: Task
+    labels: np.ndarray
+    weights: np.ndarray
+    guards: tuple[Guard, ...]
+    is_enforced: bool
+    tempered: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls, task: Task, labels: np.ndarray, weights: Any, reference: np.ndarray, asked: Any
+    ) -> "Yardstick":
+        asked, weights = checked_guards(asked), normalised(weights, len(labels))
+        if isinstance(asked, dict) and not task.decides:
+            raise DiverseError("These guards are on decisions. Pass a threshold or top_k too.")
+        guards = tuple(
+            guard
+            for label, outcome in _outcomes(task, reference, labels).items()
+            for guard in guards_for(asked, outcome, outcome.scores is not None, label)
+        )
+        tempered = task.tempered_losses(labels, reference, weights) if asked else None
+        return cls(task, labels, weights, guards, asked is not None, tempered)
+
+    @property
+    def tempered_loss(self) -> float | None:
+        return None if self.tempered is None else float(np.mean(self.weights * self.tempered))
+
+    @property
+    def columns(self) -> list[str]:
+        losses = [] if self.tempered is None else [TEMPERED_LOSS, f"{TEMPERED_LOSS}_error"]
+        return [guard.column for guard in self.guards] + losses
+
+    def figures(self, predictions: np.ndarray, skip: Collection[str] = ()) -> dict[str, float]:
+        """One candidate's `columns`."""
+        names = [name for name in self.columns if name not in skip]
+        if not np.isfinite(predictions).all():
+            return dict.fromkeys(names, math.nan)
+        wanted = [guard for guard in self.guards if guard.column in names]
+        outcomes = _outcomes(self.task, predictions, self.labels) if wanted else {}
+        values = [FIGURES[guard.figure](outcomes[guard.label])[0] for guard in wanted]
+        if self.tempered is not None:
+            losses = self.task.tempered_losses(self.labels, predictions, self.weights)
+            rise = self.weights * (losses - self.tempered)
+            means = rise.mean(), np.mean(self.weights * rise), np.mean(rise**2)
+            values += [np.mean(self.weights * losses), error_of_mean(*means, self.weights)]
+        return dict(zip(names, map(float, values), strict=True))
+
+    def marked(self, candidates: pd.DataFrame, is_member: np.ndarray) -> pd.DataFrame:
+        """With whether each passes the guards, and with a caveat if a member does not."""
+        if not self.guards:
+            return candidates
+        holds = np.array([guard.holds(candidates[guard.column]) for guard in self.guards])
+        if failing := np.count_nonzero(is_member & ~holds.all(axis=0)):
+            worst = [
+                _worst(guard, candidates[guard.column].to_numpy()[is_member])
+                for guard, own in zip(self.guards, holds, strict=True)
+                if not own[is_member].all()
+            ]
+            caveat(
+                "unguarded",
+                f"{failing:,} of the {is_member.sum():,} members would fail the usual guards: on "
+                f"the validation rows, {'; '.join(worst[:3])}. To leave such models out, pass "
+                "--guards auto (guards='auto').",
+            )
+        return candidates.assign(**{PASSES_GUARDS: holds.all(axis=0)})
+
+
+def in_words(figure: str, label: Any = None) -> str:
+    words = "AUC" if figure == "auc" else figure.replace("_", " ")
+    return words if label is None else f"{words} for label {label}"
+
+
+def _worst(guard: Guard, values: np.ndarray) -> str:
+    value = values[guard.used(values).argmax()]
+    moves = "falls" if value < guard.reference else "rises"
+    return (
+        f"{in_words(guard.figure, guard.label)} {moves} from {guard.reference:.1%} to {value:.1%}"
+    )
+
+
+def _outcomes(task: Task, predictions: np.ndarray, labels: np.ndarray) -> dict[int | None, Outcome]:
+    """By label, or under None for a task with one decision per row."""
+    return {
+        None if part is task else label: Outcome(
+            part.decide(own), part.truth(y), part.ranking_scores(own) if part.is_binary else None
+        )
+        for label, (part, own, y) in enumerate(task.parts(predictions, labels))
+        if part.decides
+    }
