@@ -10,10 +10,11 @@ SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs/test_folder.py \
-	tests/released tests/ranking/test_members.py tests/tasks
+	tests/released tests/ranking/test_members.py tests/tasks tests/workflows/test_forecast.py
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
+.PHONY: bench-forecast
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -62,6 +63,10 @@ bench-searches: $(READY)
 	done
 	$(BIN)/python -m experiments.benchmarks.flips
 	$(BIN)/python -m experiments.benchmarks.guards sets
+
+bench-forecast: $(READY)
+	$(BIN)/python -m experiments.benchmarks.forecast quality
+	$(BIN)/python -m experiments.benchmarks.forecast speed
 
 data: $(READY)
 	$(BIN)/pip install --quiet --editable ".[$$($(BIN)/python -m experiments.fetch --extras $(DATA))]"

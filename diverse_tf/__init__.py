@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from diverse_tf.workflows.compare import compare
     from diverse_tf.workflows.flip import flip
     from diverse_tf.workflows.flips import Flips
+    from diverse_tf.workflows.forecast import forecast
     from diverse_tf.workflows.from_models import from_models
     from diverse_tf.workflows.result import Audit, load
     from diverse_tf.workflows.sweep import sweep
@@ -41,6 +42,7 @@ __all__ = [
     "compare",
     "consensus",
     "flip",
+    "forecast",
     "from_models",
     "load",
     "metrics",
@@ -62,6 +64,7 @@ _HOMES = {
     "audit": "workflows.audit",
     "compare": "workflows.compare",
     "consensus": "ranking",
+    "forecast": "workflows.forecast",
     "from_models": "workflows.from_models",
     "Flips": "workflows.flips",
     "flip": "workflows.flip",

@@ -66,6 +66,17 @@ def matrix_model():
     return keras.Model(features, _fitted(TABLES["train"][NUMBERS].to_numpy(), features))
 
 
+@cache
+def compiled_lender():
+    """Trained by `fit`, so that its recipe is known."""
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(8, "relu"), keras.layers.Dense(1, "sigmoid")]
+    model = keras.Sequential([keras.Input((3,)), *layers])
+    model.compile(keras.optimizers.Adam(0.03), "binary_crossentropy")
+    model.fit(*arrays("train"), batch_size=50, epochs=8, verbose=0)
+    return model
+
+
 def dict_model():
     """An input for each column, with the encoding of `job` inside."""
     inputs = {name: keras.Input((1,), name=name) for name in NUMBERS}

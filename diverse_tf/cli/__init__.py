@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from diverse_tf import __version__
-from diverse_tf.cli import auditing, compare, rank, stored
+from diverse_tf.cli import auditing, compare, forecast, rank, stored
 from diverse_tf.errors import DiverseError, noting
 
 
@@ -36,6 +36,7 @@ class _Commands(click.Group):
     commands=[
         auditing.demo,
         auditing.audit,
+        forecast.forecast,
         compare.compare,
         auditing.sweep,
         stored.sensitivity,

@@ -7,12 +7,13 @@ import click
 
 from diverse_tf.cli.options import (
     PATH,
+    for_a_search,
     listed,
-    loaded,
     model_and_data,
     number_or_name,
     progress_option,
     ranking_options,
+    search_options,
 )
 from diverse_tf.cli.output import emit, json_option, say, show_audit
 from diverse_tf.cli.quiet import start_keras
@@ -47,6 +48,7 @@ def demo(out: Path, progress: bool | None) -> None:
 @click.option("--lambda", "--lam", "lam", default=0.5, help="Weight of TVD in the fitness.")
 @click.option("--seed", default=0, help="Draws the projections and the candidates.")
 @ranking_options
+@search_options
 @model_and_data
 def audit(out: Path, **options: Any) -> None:
     """Audit MODEL (.keras or .h5), and write a report.
@@ -57,7 +59,7 @@ def audit(out: Path, **options: Any) -> None:
     larger than memory. Repeat an interrupted command to resume it.
     """
     options |= {name: number_or_name(options[name], float) for name in ("epsilon", "sigma0")}
-    arguments = loaded(**options)
+    arguments = for_a_search(**options)
     from diverse_tf.workflows import audit
 
     show_audit(audit.audit(**arguments, out=out), out)
@@ -75,6 +77,7 @@ def audit(out: Path, **options: Any) -> None:
 @click.option("--tighter", default="", metavar="LIST", help="Also report each run at these ε.")
 @click.option("--keep-runs/--no-keep-runs", default=True, help="Keep whole runs, or only metrics.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@search_options
 @model_and_data
 def sweep(out: Path, **options: Any) -> None:
     """Audit MODEL on DATA for every combination of settings.
@@ -83,7 +86,7 @@ def sweep(out: Path, **options: Any) -> None:
     finished runs are skipped. It exits with 1 if a run failed.
     """
     options |= {name: listed(options[name], kind) for name, kind in _SWEPT.items()}
-    arguments = loaded(**options)
+    arguments = for_a_search(**options)
     from diverse_tf.runs.sweep_folder import TABLE
     from diverse_tf.workflows import sweep
 

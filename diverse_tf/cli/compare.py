@@ -8,6 +8,7 @@ import click
 from diverse_tf.cli.options import (
     PATH,
     data_options,
+    guards_option,
     listed_roles,
     ranking_options,
     taken_models,
@@ -39,6 +40,7 @@ _MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
     help="What the models read, or the columns of predictions.  [default: the rest]",
 )
 @click.option("--seed", default=0, help="Draws the permutations of the feature ranking.")
+@guards_option
 @ranking_options
 @data_options
 def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:

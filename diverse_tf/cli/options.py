@@ -80,12 +80,6 @@ data_options = together(
     click.option("--task", default="auto", help="auto, classification, regression or multilabel."),
     click.option("--threshold", type=float, help="Decide 1 above this probability or quantity."),
     click.option("--top-k", metavar="COUNT|SHARE", help="Or select the highest scores: 50 or 5%."),
-    click.option(
-        "--guards",
-        metavar="auto|A=0.02,B",
-        help="What else a member must keep: accuracy, auc, selection_rate, balanced_accuracy, "
-        "recall or precision, with how far it may fall.",
-    ),
     reading_options,
     loading_options,
     progress_option,
@@ -97,9 +91,26 @@ ranking_options = together(
         "--patch-size", type=int, help="Rank an image's patches of this many pixels a side."
     ),
 )
+guards_option = click.option(
+    "--guards",
+    metavar="auto|A=0.02,B",
+    help="What else a member must keep: accuracy, auc, selection_rate, balanced_accuracy, "
+    "recall or precision, with how far it may fall.",
+)
 model_and_data = together(
     click.argument("model", type=PATH),
     click.argument("data", type=PATH, required=False),
+    click.option("--output-kind", default="auto", help="auto, logits, probabilities or sigmoids."),
+    click.option("--loss", help="For a regression: mse or mae.  [default: the model's]"),
+    click.option("--compile", default="auto", help="auto, xla or graph."),
+    click.option(
+        "--train", type=PATH, metavar="TABLE", help="In place of DATA: the training rows."
+    ),
+    click.option("--features", metavar="A,B", help="In the model's order.  [default: the rest]"),
+    data_options,
+)
+search_options = together(
+    guards_option,
     click.option("--candidates", type=int, help="Models to try.  [default: by the method]"),
     click.option(
         "--sites", metavar="A,B", help="Kinds (dense, conv, res) or names.  [default: all]"
@@ -107,32 +118,29 @@ model_and_data = together(
     click.option(
         "--output", metavar="NAME|INDEX", help="The audited output, if there are several."
     ),
-    click.option("--output-kind", default="auto", help="auto, logits, probabilities or sigmoids."),
-    click.option("--loss", help="For a regression: mse or mae.  [default: the model's]"),
-    click.option("--compile", default="auto", help="auto, xla or graph."),
     click.option("--search-rows", type=int, help="Guide the search by a sample of train."),
     click.option("--precision", default="float32", help="The search's: float32 or bfloat16."),
     click.option("--covariance", default="full", help="CMA-ES's: full, dd or diagonal."),
-    click.option(
-        "--train", type=PATH, metavar="TABLE", help="In place of DATA: rows to search on."
-    ),
-    click.option("--features", metavar="A,B", help="In the model's order.  [default: the rest]"),
-    data_options,
 )
 
 
-def loaded(model: Path, sites: str | None, output: str | None, **options: Any) -> dict[str, Any]:
-    """The arguments of `audit`, from the options of `model_and_data` and any others."""
-    reading = taken_reading(options)
-    paths = {name: options.pop(name) for name in ("train", "val", "test")}
-    splits = _splits(options.pop("data"), paths, options["split"], reading)
-    roles = listed_roles(options, splits.get("test", splits["train"]))
-    [model] = taken_models([model], options)
+def for_a_search(sites: str | None, output: str | None, **options: Any) -> dict[str, Any]:
+    """`loaded`, with the `search_options`."""
     head = {
         "sites": None if sites is None else listed(sites),
         "output": number_or_name(output, int),
     }
-    return {"model": model, **splits, **options, **roles, **head}
+    return loaded(**options) | head
+
+
+def loaded(model: Path, compiled: bool = False, **options: Any) -> dict[str, Any]:
+    """A verb's arguments, from the options of `model_and_data` and any others."""
+    reading = taken_reading(options)
+    paths = {name: options.pop(name) for name in ("train", "val", "test")}
+    splits = _splits(options.pop("data"), paths, options["split"], reading)
+    roles = listed_roles(options, splits.get("test", splits["train"]))
+    [model] = taken_models([model], options, compiled)
+    return {"model": model, **splits, **options, **roles}
 
 
 def taken_reading(options: dict[str, Any]) -> "Reading":
@@ -142,26 +150,31 @@ def taken_reading(options: dict[str, Any]) -> "Reading":
     return Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
 
 
-def taken_models(paths: Sequence[Path], options: dict[str, Any]) -> list[Any]:
+def taken_models(
+    paths: Sequence[Path], options: dict[str, Any], compiled: bool = False
+) -> list[Any]:
     """It takes the `loading_options` out of `options`."""
     files, safe_mode = options.pop("custom_objects"), not options.pop("unsafe")
     start_keras()
     from diverse_tf.film.model_files import load_model
 
-    custom_objects = defined_in(files)
-    return [load_model(path, safe_mode=safe_mode, custom_objects=custom_objects) for path in paths]
+    loading: dict[str, Any] = {"safe_mode": safe_mode, "custom_objects": defined_in(files)}
+    return [load_model(path, compiled=compiled, **loading) for path in paths]
 
 
 def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
     """The flags that are lists or mappings, as Python takes them."""
     lists = {name: options[name] for name in ("features", "classes")}
-    roles = {name: None if text is None else listed(text) for name, text in lists.items()}
-    guards, top_k = options["guards"], options["top_k"]
+    roles: dict[str, Any] = {
+        name: None if text is None else listed(text) for name, text in lists.items()
+    }
+    if (guards := options.get("guards")) not in (None, "auto"):
+        roles["guards"] = _mapping(guards, "--guards", "auto")
+    top_k = options["top_k"]
     return roles | {
         "groups": _group_names(options["groups"], test),
         "bins": dict(map(_bins, options["bins"])) or None,
         "class_weight": _mapping(options["class_weight"], "--class-weight", None),
-        "guards": guards if guards == "auto" else _mapping(guards, "--guards", "auto"),
         "top_k": None if top_k is None else _count_or_share(top_k),
     }
 

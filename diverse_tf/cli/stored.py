@@ -155,7 +155,9 @@ def score(
         with progress_bar("Scoring", None, progress, unit="rows") as advance:
             for table in scored:
                 counts.update(rows=len(table))
-                if "disagreement" in table:
+                if "flip_probability" in table:
+                    counts.update(expected_flips=table["flip_probability"].sum())
+                elif "disagreement" in table:
                     counts.update(contested=int((table["disagreement"] > 0).sum()))
                 advance(len(table))
                 yield table
@@ -163,7 +165,12 @@ def score(
     write_table(out, counted())
     emit(counts)
     rows, contested = counts["rows"], counts["contested"]
-    if "contested" in counts:
+    if "expected_flips" in counts:
+        flips = counts["expected_flips"]
+        say(
+            f"Retraining will change about {flips:,.0f} of {rows:,} decisions ({flips / rows:.1%})."
+        )
+    elif "contested" in counts:
         say(f"At least {contested:,} of {rows:,} rows ({contested / rows:.1%}) are contested.")
     else:
         say(f"Each of the {rows:,} rows has its lowest and highest prediction.")

@@ -17,6 +17,8 @@ _LEAST_SHARE = 0.01
 def note_shared_rows(splits: Mapping[str, Split]) -> None:
     keys = {name: _row_keys(split) for name, split in splits.items()}
     for first, second in combinations(keys, 2):
+        if first == "train" and splits[second].origin and not splits[first].origin:
+            continue  # drawn from train on purpose, with a caveat of its own
         if np.array_equal(keys[first], keys[second]):
             caveat(
                 "same_rows",

@@ -80,10 +80,16 @@ class Reader(TableReader, Protocol[Model]):
 
 
 def prepare(
-    reader: Reader[Model], given: Mapping[str, Any], roles: Roles, seed: int = 0
+    reader: Reader[Model],
+    given: Mapping[str, Any],
+    roles: Roles,
+    seed: int = 0,
+    *,
+    keeps_train: bool = False,
 ) -> tuple[Data, Model]:
     """`given` has each of train, val and test that the verb takes, in that order. Only val may
-    be None; where there is a train, a part of it that `seed` draws then takes its place."""
+    be None; where there is a train, a part of it that `seed` draws then takes its place. With
+    `keeps_train` those rows stay in train as well."""
     parts = roles.parts(given)
     roles = roles.in_step_with(parts)
     x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
@@ -108,7 +114,7 @@ def prepare(
     if any(_has_padded_text(reader, table) for table in tables.values()):
         keeps_spaces = _reads_spaces(reader, settle(tables, quiet=True), tables)
     settled = settle({k: t.as_written() if keeps_spaces else t for k, t in tables.items()}, False)
-    splits = _checked(settled, weights, roles.class_weight, seed)
+    splits = _checked(settled, weights, roles.class_weight, seed, keeps_train)
     known = ids, groups, val_groups, settled.classes, reader.feeds, divisor, keeps_spaces
     annotations = Annotations(*known, edges, roles.bins is not None)
     annotations.check_rows(len(splits.get("val", ())), len(splits["test"]))
@@ -146,7 +152,11 @@ def _reads_spaces(reader: TableReader, settled: Settled[Any], tables: Mapping[st
 
 
 def _checked(
-    settled: Settled[Any], weights: Mapping[str, Any], class_weight: Any, seed: int
+    settled: Settled[Any],
+    weights: Mapping[str, Any],
+    class_weight: Any,
+    seed: int,
+    keeps_train: bool,
 ) -> dict[str, Split]:
     for name, split in settled.splits.items():
         if split.labels is not None and len(split.labels) != len(split):
@@ -154,7 +164,7 @@ def _checked(
     by_class = class_weights(class_weight, settled.task, settled.classes)
     splits = weighted(settled.splits, weights, by_class)
     if "val" not in splits and "train" in splits:
-        train, val = hold_out(splits["train"], seed)
+        train, val = hold_out(splits["train"], seed, keeps_train)
         splits = {"train": train, "val": val, "test": splits["test"]}
     for name, split in splits.items():
         check_total(split, name)

@@ -104,12 +104,19 @@ def without_objects(array: np.ndarray) -> np.ndarray:
     return np.array(encoded).reshape(array.shape)
 
 
-def hold_out(train: Split, seed: int) -> tuple[Split, Split]:
+def hold_out(train: Split, seed: int, keeps_train: bool = False) -> tuple[Split, Split]:
     """A random tenth of the training rows as validation rows."""
     if len(train) < 2:
         raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
     held = held_out_rows(len(train), seed)
     count = len(held)
+    if keeps_train:
+        caveat(
+            "no_held_out_val",
+            f"There is no validation split, so the validation figures are from {count:,} of the "
+            "training rows, and flatter every model.",
+        )
+        return train, train.part(held, "train")
     caveat(
         "held_out_val",
         f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "

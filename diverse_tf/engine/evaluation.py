@@ -72,6 +72,7 @@ class Rows:
     inputs: Sequence[np.ndarray]
     labels: np.ndarray
     weights: np.ndarray  # with a mean of 1
+    mean_weight: float  # as they were given
     chunks: Sequence[_Chunk]
     reference: np.ndarray
     loss: float
@@ -97,7 +98,7 @@ class Engine:
         self.network, self.task, self.chunk_rows = network, network.task, chunk_rows
         self.compiler = compiler if len(backend.COMPILERS) > 1 else backend.COMPILERS[0]
         # On a CPU, one kernel leaves cores idle between its operations and during Python's part.
-        self._parallel_calls = 1 if backend.accelerators() else min(joblib.cpu_count(), 4)
+        self.parallel_calls = 1 if backend.accelerators() else min(joblib.cpu_count(), 4)
         self.traces = 0
         self._cache_bytes_left = cache_bytes
         # The prefix is where strings, lookups and resizing live, which XLA rejects.
@@ -131,7 +132,7 @@ class Engine:
         """
         count, task = len(inputs[0]), self.task
         labels = task.blank_targets(count) if labels is None else labels
-        weights = normalised(weights, count)
+        scale, weights = 1.0 if weights is None else weights.mean(), normalised(weights, count)
         reference = np.empty((count, *task.shape), np.float32)
         chunks, totals = [], np.zeros(_SUMS)
         for chunk in self._unscored_chunks(inputs, name, labels, weights):
@@ -151,7 +152,8 @@ class Engine:
         loss, *_, linear, square = (totals / count).tolist()
         error = float(error_of_mean(loss, linear, square, weights))
         accuracy = task.accuracy(labels, reference)
-        return Rows(inputs, labels, weights, chunks, reference, loss, accuracy, error, precision)
+        measured = chunks, reference, loss, accuracy, error
+        return Rows(inputs, labels, weights, scale, *measured, precision)
 
     def load_split(
         self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
@@ -203,6 +205,14 @@ class Engine:
         graph = self.network.graph
         return self._prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
 
+    def hidden(self, rows: Rows) -> Any:
+        """The `prefix` of all the rows, from the cache as far as it goes."""
+        chunks = [chunk.hidden or self._hidden(rows.inputs, chunk.start) for chunk in rows.chunks]
+        return tree.map_structure(
+            lambda *parts: None if parts[0] is None else ops.concatenate(parts)[: len(rows)],
+            *chunks,
+        )
+
     def _evaluate_chunk(
         self, fused: Fused, hidden: Any, modulation: Any, targets: _Targets
     ) -> tuple[Any, Any, Any]:
@@ -238,7 +248,7 @@ class Engine:
     ) -> np.ndarray:
         tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
         totals = np.zeros((len(tensors), _SUMS))
-        with ThreadPoolExecutor(self._parallel_calls) as pool:
+        with ThreadPoolExecutor(self.parallel_calls) as pool:
             for chunk in chunks:
                 hidden = chunk.hidden or self._hidden(inputs, chunk.start)
                 kernel = partial(self._kernels[self.compiler, precision], hidden)

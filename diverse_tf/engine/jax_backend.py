@@ -13,6 +13,7 @@ KernelError = jax.errors.JaxRuntimeError
 COMPILERS = ("xla",)
 # JAX has no float64 unless the whole process asks for it. Chunks are still added up in float64.
 SUM_DTYPE = "float32"
+NOT_STATELESS: tuple[str, ...] = ()
 
 
 def compiled(
@@ -47,6 +48,10 @@ def add_bias(x: Any, bias: Any) -> Any:
     return x + bias
 
 
+def gather(x: Any, rows: Any) -> Any:
+    return x[rows]
+
+
 def versions() -> dict[str, str]:
     return {"jax": jax.__version__}
 
@@ -57,3 +62,7 @@ def accelerators() -> list[str]:
 
 def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:
     return jax.grad(function, has_aux=True)(at)
+
+
+def stateless(optimizer: type) -> Any:
+    return optimizer

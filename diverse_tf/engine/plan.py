@@ -26,11 +26,13 @@ _MOST_CALLS_MORE = 4
 
 @dataclass(frozen=True)
 class RowCost:
-    """What one row costs: the widest activation, and rough arithmetic for one candidate."""
+    """What one row costs: the widest activation, rough arithmetic for one candidate, and the size
+    of what the prefix makes of it."""
 
     widest: int
     operations: float
     convolves: bool
+    hidden: int
 
     @property
     def largest_chunk(self) -> int:
@@ -55,7 +57,8 @@ def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
     operations.clear()
     network.suffix(hidden, ops.convert_to_tensor(network.identity), call)
     convolves = any(isinstance(step.op, CONVOLUTIONS) for step, _ in operations)
-    return RowCost(max(sizes), sum(count for _, count in operations), convolves)
+    kept = sum(math.prod(x.shape[1:]) for x, _ in hidden if x is not None)
+    return RowCost(max(sizes), sum(count for _, count in operations), convolves, kept)
 
 
 def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:

@@ -12,6 +12,8 @@ from diverse_tf.film.precision import full_precision
 KernelError = tf.errors.OpError
 COMPILERS = ("graph", "xla")
 SUM_DTYPE = "float64"
+# An optimizer's settings that update in a branch, whose values cannot leave it here.
+NOT_STATELESS = ("gradient_accumulation_steps", "ema_overwrite_frequency")
 
 
 def compiled(
@@ -51,6 +53,11 @@ def add_bias(x: Any, bias: Any) -> Any:
     return tf.nn.bias_add(x, bias)
 
 
+def gather(x: Any, rows: Any) -> Any:
+    """Unlike `ops.take`, it does not look for negative indices first."""
+    return tf.gather(x, rows)
+
+
 def versions() -> dict[str, str]:
     return {"tensorflow": tf.__version__}
 
@@ -67,4 +74,14 @@ def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, 
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(at)
         value, other = function(at)
-    return tape.gradient(value, at, unconnected_gradients="zero"), other
+    slopes = tape.gradient(value, at, unconnected_gradients="zero")
+    return tf.nest.map_structure(tf.convert_to_tensor, slopes), other  # an embedding's is sparse
+
+
+def stateless(optimizer: type) -> Any:
+    """That class without what Keras adds to it for tf.distribute, which rules out
+    `stateless_apply`."""
+    for_tensorflow, base = keras.optimizers.Optimizer.__bases__
+    names = [name for name in vars(for_tensorflow) if name in vars(base) and name[:2] != "__"]
+    plain = type("Plain", (keras.optimizers.Optimizer,), {name: vars(base)[name] for name in names})
+    return type(optimizer.__name__, (optimizer, plain), {})

@@ -1,6 +1,6 @@
 """Turn a `FilmNetwork` into Keras models: with FiLM layers, or with a modulation folded in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -14,6 +14,7 @@ from diverse_tf.film.layer import FiLM, Latent
 from diverse_tf.film.model_files import reloaded
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import agree, run_model
+from diverse_tf.film.retrained import RetrainedNetwork
 from diverse_tf.film.sites import Site
 
 LATENT_LAYER = "latent_z"
@@ -65,6 +66,8 @@ def storable_reference(network: FilmNetwork) -> keras.Model | None:
 def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
     """A model that needs nothing from this package, checked against the modulated network."""
     network.check_unchanged()
+    if isinstance(network, RetrainedNetwork):
+        return _with_weights(network, modulation)
     model = _folded(network.modulated, lambda site: modulation[:, network.channels[site.name]])
     expected = network.probe_outputs(modulation)
     if not agree(network.graph, expected, run_model(model, network.graph, network.probe)):
@@ -79,6 +82,20 @@ def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
             return reloaded(model, network)
         except DiverseError as error:
             warn(f"{error} The exported model shares those layers: training it changes yours.")
+    return model
+
+
+def _with_weights(network: RetrainedNetwork, modulation: np.ndarray) -> keras.Model:
+    graph, weights = network.graph, network.weights_of(modulation)
+    model = _folded(graph, lambda site: modulation, weights)
+    if shared := [step for step in weights if step.shared and step not in network.front]:
+        own = [id(weight) for weight in model.weights]
+        model = reloaded(model, network)  # so that the user's layers keep their weights
+        for step in shared:
+            for weight, values in zip(step.weights, weights[step], strict=True):
+                model.weights[own.index(id(weight))].assign(values)
+    if not agree(graph, network.probe_outputs(modulation), run_model(model, graph, network.probe)):
+        raise DiverseError("Saved and reloaded, the model's custom layers take other weights.")
     return model
 
 
@@ -117,8 +134,13 @@ def _assemble(
         )
 
 
-def _folded(graph: Graph, modulation_of: Callable[[Site], np.ndarray]) -> keras.Model:
-    """Fresh copies of the layers, each taking in the site and the activation that follow it."""
+def _folded(
+    graph: Graph, modulation_of: Callable[[Site], np.ndarray], given: Mapping[Step, list[Any]] = {}
+) -> keras.Model:
+    """Fresh copies of the layers, each taking in the site and the activation that follow it.
+
+    A step gets its own weights, unless others are `given`.
+    """
     absorbed: set[Step] = set()
 
     def wire(inputs: list[Any], attach: Call) -> Call:
@@ -129,7 +151,7 @@ def _folded(graph: Graph, modulation_of: Callable[[Site], np.ndarray]) -> keras.
                 return _affine_layer(step.op, args[0], *modulation_of(step.op))
             if (config := None if step.shared else copy_config(step.op)) is None:
                 return attach(step, args, kwargs)
-            weights = step.op.get_weights() if step.weights else []
+            weights = given.get(step) or (step.op.get_weights() if step.weights else [])
             follower = graph.sole_consumer(step.outputs[0])
             if follower and isinstance(follower.op, Site) and _folds(step.op, follower.op):
                 switches, weights = _fold(step.op, *modulation_of(follower.op))

@@ -28,6 +28,7 @@ class Step:
     Attributes:
         shared: `op` is the user's own object, not a private copy.
         unfused: `op` is the activation that was taken out of the previous step's layer.
+        original: the user's own object, of which `op` may be a copy. None for what has none.
     """
 
     op: Any
@@ -36,6 +37,7 @@ class Step:
     outputs: tuple[Value, ...]
     shared: bool = False
     unfused: bool = False
+    original: Any = None
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:

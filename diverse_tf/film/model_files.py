@@ -27,7 +27,11 @@ _ONLY_IN_KERAS_2 = (
 
 
 def load_model(
-    path: Path, *, safe_mode: bool = True, custom_objects: Mapping[str, Any] | None = None
+    path: Path,
+    *,
+    safe_mode: bool = True,
+    custom_objects: Mapping[str, Any] | None = None,
+    compiled: bool = False,
 ) -> keras.Model:
     """Keras's loader, with errors that name the way out."""
     if not path.is_file():
@@ -50,7 +54,10 @@ def load_model(
     if not saved.config:
         raise DiverseError(f"{path} holds only weights. Save the model with model.save().")
     load = partial(
-        keras.saving.load_model, custom_objects=custom_objects, compile=False, safe_mode=safe_mode
+        keras.saving.load_model,
+        custom_objects=custom_objects,
+        compile=compiled,
+        safe_mode=safe_mode,
     )
     with leaving_no_trace(), tempfile.TemporaryDirectory() as folder:
         try:
@@ -61,7 +68,8 @@ def load_model(
         except Exception as error:
             raise DiverseError(_explain(saved, error)) from error
     # Compiling needs the user's own losses and metrics, but the loss's name tells the task.
-    object.__setattr__(model, "loss", saved.loss)
+    if not compiled:
+        object.__setattr__(model, "loss", saved.loss)
     return model
 
 

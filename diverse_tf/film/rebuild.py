@@ -23,6 +23,7 @@ from diverse_tf.film.as_trained import as_trained
 from diverse_tf.film.head import HeadOptions, find_head
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.probe import agree, probe_original
+from diverse_tf.film.retrained import RetrainedNetwork
 from diverse_tf.film.sites import Site, find_sites, select_sites, unseen_layers
 from diverse_tf.film.trace import trace
 
@@ -45,11 +46,9 @@ def rebuild(
 ) -> FilmNetwork:
     latent_dim = check_integer("latent_dim", latent_dim, 1, MAX_LATENT_DIM)
     seed = check_integer("seed", seed, 0, MAX_SEED)
-    example = dataset_parts(example, example_name)[0] if is_dataset(example) else example
-    graph = trace(model, example)
-    probe, outputs = probe_original(model, graph, example, example_name)
     asked = HeadOptions(output, output_kind, task, loss)
-    head = find_head(graph, probe, outputs, as_trained(model, graph, outputs, asked))
+    plain = without_sites(model, asked, example, example_name)
+    graph, head = plain.graph, plain.head
     unseen = unseen_layers(graph, head.scores)
     chosen = select_sites(find_sites(graph, head.scores, embedding=embedding), sites, unseen)
     if unseen and sites is None:
@@ -58,9 +57,17 @@ def rebuild(
             f"FiLM cannot reach the layers inside {listing(unseen)}. They stay as they are, "
             "so the audit may find less multiplicity than there is.",
         )
-    projections = _draw_projections(chosen, latent_dim, seed)
-    network = FilmNetwork(graph, head, head.task, chosen, projections, probe, sha256(graph))
-    return _proved(network, outputs)
+    network = replace(plain, sites=chosen, projections=_draw_projections(chosen, latent_dim, seed))
+    return _proved(network, plain.probe_outputs(plain.identity))
+
+
+def without_sites(model: keras.Model, asked: HeadOptions, example: Any, name: str) -> FilmNetwork:
+    example = dataset_parts(example, name)[0] if is_dataset(example) else example
+    graph = trace(model, example)
+    probe, outputs = probe_original(model, graph, example, name)
+    head = find_head(graph, probe, outputs, as_trained(model, graph, outputs, asked))
+    none = np.zeros((2, 1, 0), np.float32)
+    return _proved(FilmNetwork(graph, head, head.task, (), none, probe, sha256(graph)), outputs)
 
 
 def describe(network: FilmNetwork) -> dict[str, Any]:
@@ -69,6 +76,7 @@ def describe(network: FilmNetwork) -> dict[str, Any]:
     position = {step.op.name: index for index, step in enumerate(steps) if not step.shared}
     return {
         **network.options,
+        **({"changing": network.places()} if isinstance(network, RetrainedNetwork) else {}),
         "sites": [{**asdict(site), "position": position[site.layer]} for site in network.sites],
     }
 
@@ -99,9 +107,10 @@ def restore(
     probe, outputs = probe_original(model, graph, example, "the stored validation data")
     head = find_head(graph, probe, outputs, options_of(HeadOptions, description))
     task = head.task.deciding_at(description["threshold"], description.get("top_k"))
-    return _proved(
-        FilmNetwork(graph, head, task, tuple(sites), projections, probe, digest), outputs
-    )
+    network = FilmNetwork(graph, head, task, tuple(sites), projections, probe, digest)
+    if "changing" in description:
+        network = RetrainedNetwork.restored(network, description, bool(original_sha256))
+    return _proved(network, outputs)
 
 
 def _draw_projections(sites: Sequence[Site], latent_dim: int, seed: int) -> np.ndarray:

@@ -148,12 +148,12 @@ class _Tracer:
             return self._inline(view, args[0], kwargs.get("training"))
         config = copy_config(op)
         if config is None:
-            return self._record(op, args, kwargs, op(*args, **kwargs), shared=True)
+            return self._record(op, args, kwargs, op(*args, **kwargs), shared=True, original=op)
         name = unique_name(op.name, self.names)
         copy, outputs = call_copy(op, {**config, "name": name}, args, kwargs)
         if isinstance(op, keras.Layer):
             copy.set_weights(op.get_weights())
-        self._record(copy, args, kwargs, outputs)
+        self._record(copy, args, kwargs, outputs, original=op)
         return self._activate(op, copy, outputs) if is_linear_layer(op) else outputs
 
     def _activate(self, layer: keras.Layer, copy: keras.Layer, hidden: Any) -> Any:
@@ -186,7 +186,7 @@ class _Tracer:
             end = ops.expand_dims(end, -1) if end.ndim < declared.ndim else ops.squeeze(end, -1)
         return tensor if end is start else _walk(keras.Model(start, end), [tensor], self._call)
 
-    def _record(self, op: Any, args: Any, kwargs: Any, outputs: Any, **flags: bool) -> Any:
+    def _record(self, op: Any, args: Any, kwargs: Any, outputs: Any, **flags: Any) -> Any:
         args, kwargs = self._values_of((args, kwargs))
         values = tuple(self._new_value(tensor) for tensor in tree.flatten(outputs))
         self.steps.append(Step(op, args, kwargs, values, **flags))

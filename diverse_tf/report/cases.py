@@ -9,6 +9,7 @@ import pandas as pd
 from diverse_tf.report.page_figures import pictures
 from diverse_tf.report.rule_words import class_name, decision_name, quantity
 from diverse_tf.runs.run import Run
+from diverse_tf.sets.churn import with_forecast
 from diverse_tf.sets.curves import most_contested
 from diverse_tf.tasks import Classification, MultiLabel, Regression
 
@@ -18,14 +19,15 @@ _VOTES = 4
 
 def contested_cases(run: Run) -> list[dict[str, Any]]:
     """Each has what the reference `said`, a `note` on it, the `truth`, and bars of `votes`."""
-    found, notes, rows = run.rashomon_set, run.annotations, most_contested(run.rashomon_set)
+    found, notes = run.rashomon_set, run.annotations
+    samples = with_forecast(found.samples, found, run.summary)
     examples = run.rows.get("examples")
     images, votes = examples and pictures(examples.inputs), found.task.decides and found.votes()
     members = [f"Member {number}" for number in range(len(found))]
     if run.summary["models"]:
         members = [repr(run.summary["models"][candidate]) for candidate in found.members]
     cases = []
-    for place, line in enumerate(found.samples.iloc[rows].to_dict("records")):
+    for place, line in enumerate(samples.iloc[most_contested(samples)].to_dict("records")):
         row = line["row"]
         case = _BY_KIND[found.task.kind](run, line, votes is not False and votes[row])
         if "rank" in line:
@@ -35,7 +37,8 @@ def contested_cases(run: Run) -> list[dict[str, Any]]:
         case |= {
             "name": next((f"{k} {v[row]}" for k, v in notes.ids.items()), f"Row {row}"),
             "image": images[place] if images else None,
-            "member": members[line["flipping_member"]] if found.task.decides else None,
+            "member": None if pd.isna(flipper := line.get("flipping_member")) else members[flipper],
+            "chance": line.get("flip_probability"),
             "cells": {k: v[row] for k, v in notes.groups.items()} | _cells(run, place),
         }
         cases.append(case)

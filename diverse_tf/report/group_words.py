@@ -1,21 +1,28 @@
 """What is said of the groups. A difference is announced only if its test says so."""
 
+from collections.abc import Callable
+
 import pandas as pd
 
 from diverse_tf.report.rule_words import quantity
 from diverse_tf.sets.groups import JOINER
 
 _NAMED = 4
+# The first that a table has is the one that it tests.
+_METRICS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "expected_churn": ("the churn", "{:.1%}".format),
+    "expected_change": ("the mean change", quantity),
+    "ambiguity": ("ambiguity", "{:.1%}".format),
+    "prediction_range": ("the mean span", quantity),
+}
 
 
 def describe_groups(groups: pd.DataFrame) -> list[str]:
     """`groups` is the table of `by_group`."""
     if not len(groups) or not len(tested := groups[groups["p_value"].notna()]):
         return []
-    metric = "ambiguity" if "ambiguity" in tested else "prediction_range"
-    name, shown = (
-        ("ambiguity", "{:.1%}".format) if metric == "ambiguity" else ("the mean span", quantity)
-    )
+    metric = next(metric for metric in _METRICS if metric in tested)
+    name, shown = _METRICS[metric]
     said = []
     for grouping, part in tested.groupby("grouping", sort=False):
         if JOINER not in str(grouping) and part[metric].nunique() > 1:

@@ -22,7 +22,9 @@ _SITES = 20
 _MODELS = 25
 _TRANSITIONS = 10
 _LABELS = 50
-_METRICS = {"ambiguity": "Ambiguity", "discrepancy": "Discrepancy", "vpr": "VPR"}
+_TEMPLATES = {"search": "searched.html", "retraining": "retrained.html"}
+_METRICS = {"expected_churn": "Expected churn", "expected_change": "Expected change"}
+_METRICS |= {"ambiguity": "Ambiguity", "discrepancy": "Discrepancy", "vpr": "VPR"}
 _METRICS |= {"capacity_bits": "Capacity (bits)", "prediction_range": "Prediction range"}
 _SHARES = {"ambiguity": "ambiguity", "discrepancy": "discrepancy"}
 
@@ -44,14 +46,14 @@ def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
             "patch_map": ranking and ranking.patch_grid and _patch_map(run),
             "sites": [] if sensitivity is None else _strongest(sensitivity),
         }
-    return _template("searched.html" if summary["source"] == "search" else "compared.html").render(
+    return _template(_TEMPLATES.get(summary["source"], "compared.html")).render(
         summary=summary,
         provenance=run.provenance,
         others=other_members(summary),
         runnable=run.provenance["members"]["kind"] != "none",
         yours=yours,
         Yours=yours[0].upper() + yours[1:],
-        findings=findings(run),
+        findings=[p for p in findings(run) if p not in [c["message"] for c in summary["caveats"]]],
         choices=data_choices(run),
         classes=[decision_name(run, index) for index in range(2)],
         decides=run.rashomon_set.task.decides,
@@ -99,13 +101,13 @@ def _reported(run: Run, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _curves(run: Run) -> dict[str, str | None]:
-    """Two models make no curve."""
+    """Two models make no curve, and a forecast does not grow with its runs."""
     rows, kept, drawn = (
         "share of test rows",
         run.abstention,
         dict.fromkeys(("epsilon", "members", "abstention")),
     )
-    if run.summary["changes"]:
+    if run.summary["changes"] or run.summary["forecast"]:
         return drawn
     if not run.rashomon_set.task.decides:
         if len(run.by_epsilon):

@@ -9,6 +9,7 @@ import pandas as pd
 from diverse_tf.errors import listing
 from diverse_tf.ranking.agreement import RankSpread
 from diverse_tf.report.comparison_words import comparison_headline, describe_changes
+from diverse_tf.report.forecast_words import describe_forecast, forecast_headline
 from diverse_tf.report.group_words import describe_groups
 from diverse_tf.report.rule_words import (
     allowance,
@@ -28,16 +29,17 @@ _NAMED_MODELS = 12
 def describe(run: Run) -> str:
     summary = run.summary
     paragraphs = [*findings(run), *data_choices(run), *doubts(summary)]
+    work = "The retrainings" if summary["forecast"] else "The search"
     if summary["search_seconds"] is not None:
         paragraphs.append(
-            f"The search took {summary['search_seconds']:.1f} s, "
+            f"{work} took {summary['search_seconds']:.1f} s, "
             f"and the whole audit {summary['seconds']:.1f} s."
         )
     return "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
 
 
 def reference_name(summary: Mapping[str, Any]) -> str:
-    if summary["source"] == "search":
+    if summary["source"] in ("search", "retraining"):
         return "your model"
     return repr(summary["reference"]) if summary["reference"] else "the reference"
 
@@ -48,13 +50,16 @@ def other_members(summary: Mapping[str, Any]) -> int:
 
 
 def doubts(summary: Mapping[str, Any]) -> list[str]:
-    return [f"Caveat: {caveat['message']}" for caveat in summary["caveats"]]
+    """But for the one that `findings` opens with."""
+    return [f"Caveat: {c['message']}" for c in summary["caveats"] if c["code"] != "wrong_recipe"]
 
 
 def findings(run: Run) -> list[str]:
     summary = run.summary
     paragraphs = [summary["message"] + _in_accuracy(summary), *describe_guards(run)]
-    if summary["changes"]:
+    if summary["forecast"]:
+        paragraphs = [*describe_forecast(run), *describe_groups(run.groups)]
+    elif summary["changes"]:
         paragraphs += describe_changes(run)
     elif other_members(summary):
         paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
@@ -83,6 +88,8 @@ def data_choices(run: Run) -> list[str]:
 
 
 def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
+    if summary["forecast"]:
+        return forecast_headline(summary)
     if summary["source"] != "search" or not isinstance(rule, Rule):
         return comparison_headline(summary, rule)
     return (

@@ -13,6 +13,7 @@ from diverse_tf.ranking.summary import COLUMNS, FeatureRanking
 from diverse_tf.sets import curves
 from diverse_tf.sets.breakdown import by_label
 from diverse_tf.sets.changes import changes_by_group
+from diverse_tf.sets.churn import with_forecast
 from diverse_tf.sets.gaps import OnValidation, group_gaps
 from diverse_tf.sets.groups import Decided, Grouping, by_group, groupings
 from diverse_tf.sets.guards import PASSES_GUARDS
@@ -52,10 +53,11 @@ class Run:
 
     @property
     def samples(self) -> pd.DataFrame:
-        notes, table = self.annotations, self.rashomon_set.samples
+        notes, found = self.annotations, self.rashomon_set
+        table = with_forecast(found.samples, found, self.summary)
         if self.other_version is not None:
             table = table.assign(other_class=self.other_version)
-        return notes.describing(table, notes.ids | notes.groups, self.rashomon_set.task)
+        return notes.describing(table, notes.ids | notes.groups, found.task)
 
     @property
     def features(self) -> pd.DataFrame:
@@ -70,7 +72,7 @@ class Run:
         if not self.annotations.groups:
             return pd.DataFrame(columns=["grouping", "group"])
         test = self._on_test if self.rashomon_set.task.decides else None
-        return by_group(self.rashomon_set, test, *self.groupings)
+        return by_group(self.rashomon_set, test, *self.groupings, bool(self.summary["forecast"]))
 
     @cached_property
     def gaps(self) -> pd.DataFrame:

@@ -15,7 +15,8 @@ from diverse_tf.tasks.task import METRICS
 FROM_THE_SOURCE = (
     *("source", "message", "reference", "models", "changes", "holding_on_test", "method"),
     *("latent_dim", "sigma0", "compiler", "sites", "unseen_layers", "search_seconds"),
-    *("reference_loss", "reference_accuracy"),
+    *("reference_loss", "reference_accuracy", "forecast"),
+    *("expected_churn", "expected_churn_interval", "expected_change", "expected_change_interval"),
 )
 # Every format has had these.
 ALWAYS_THERE = (

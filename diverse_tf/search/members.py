@@ -1,4 +1,4 @@
-"""The members that a search finds: modulations of one network."""
+"""The members that a search or a forecast finds: modulations of one network."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.runs.folder import REFERENCE
 from diverse_tf.search.flips import Asked, find_flips
-from diverse_tf.sets.members import Advance, Members
+from diverse_tf.sets.members import Advance, Members, not_searched
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.spill import stacked
 
@@ -93,6 +93,8 @@ class FilmMembers(Members):
         return replace(found, reference=rows.reference, predictions=probs, labels=labels)
 
     def sensitivity(self, val: Split | None, chosen: np.ndarray, advance: Advance) -> pd.DataFrame:
+        if not self.network.sites:
+            not_searched("Sensitivity")
         engine, rows = self._loaded(val, len(chosen) * (len(self.network.sites) + 1))
         return layerwise_sensitivity(engine, rows, map(self._modulation, chosen), advance)
 
@@ -105,6 +107,8 @@ class FilmMembers(Members):
         seed: int,
         advance: Advance,
     ) -> tuple[pd.DataFrame, "FilmMembers"]:
+        if not self.network.sites:
+            not_searched("Flipping")
         given = [splits(name) for name in ("train", "val", "test")]
         self.network.check_unchanged()
         options = Asked(check_number("epsilon", epsilon, 0), guards, seed), self.compiler, advance

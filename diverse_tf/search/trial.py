@@ -25,7 +25,7 @@ from diverse_tf.sets import spill
 from diverse_tf.sets.fit_checks import note_misfit
 from diverse_tf.sets.members import Advance
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.sets.rules import Rule, admitted
+from diverse_tf.sets.rules import AnyRule, Rule, admitted
 
 _ALL_FAIL_GUARDS = (
     "The set is empty: every candidate within epsilon fails a guard, which the candidate table "
@@ -105,19 +105,25 @@ class Trial:
 
         return collect(generations(), start, folder)
 
-    def candidates(self, found: Checkpoint) -> pd.DataFrame:
+    def candidates(self, found: Checkpoint, is_judged: bool = True) -> pd.DataFrame:
+        """Unless `is_judged`, no caveat speaks of the guards."""
         table = pd.DataFrame({k: column for k, column in found.columns.items() if column.ndim == 1})
         z = found.columns.get("z", np.zeros((len(table), 0)))
         table["val_loss_increase"] = self.rule.rise(table["val_loss"])
-        table = self.judge.yardstick.marked(table, admitted(self.rule, table))
+        table = self.judge.yardstick.marked(table, admitted(self.rule, table) & is_judged)
         table = table.assign(test_loss=np.nan, test_accuracy=np.nan)
         return pd.concat([table, pd.DataFrame(z, columns=latent_columns(z.shape[1]))], axis=1)
 
     def admit(
-        self, found: Checkpoint, table: pd.DataFrame, folder: Path | None, advance: Advance
+        self,
+        found: Checkpoint,
+        table: pd.DataFrame,
+        rule: AnyRule,
+        folder: Path | None,
+        advance: Advance,
     ) -> RashomonSet:
         """`table` is that of `candidates`."""
-        members, test = np.flatnonzero(admitted(self.rule, table)), self.rows["test"]
+        members, test = np.flatnonzero(admitted(rule, table)), self.rows["test"]
         labels, measured = self.data.splits["test"].labels, np.full((2, len(table)), np.nan)
 
         def predicted() -> Iterator[np.ndarray]:
@@ -133,9 +139,7 @@ class Trial:
         table = table.assign(test_loss=measured[0], test_accuracy=measured[1])
         if not (task := self.engine.task).decides:
             table = table.drop(columns=table.filter(regex="_accuracy$|_disagreement$").columns)
-        return RashomonSet(
-            table, self.rule, test.reference, probs, labels, None, task.threshold, task
-        )
+        return RashomonSet(table, rule, test.reference, probs, labels, None, task.threshold, task)
 
     def val_decisions(self, found: Checkpoint, members: np.ndarray) -> np.ndarray:
         """The reference's and then each member's, (1 + members, rows)."""

@@ -12,12 +12,13 @@ from diverse_tf.sets.spill import each
 
 _LEVELS = 9
 _SHOWN_ROWS = 12
+_CONTESTED_BY = ("flip_probability", "expected_change", "disagreement", "prediction_range")
 
 
-def most_contested(found: RashomonSet) -> np.ndarray:
+def most_contested(samples: pd.DataFrame) -> np.ndarray:
     """The rows that the most members decide otherwise, or predict most variously."""
-    column = "disagreement" if found.task.decides else found.task.spread
-    order = np.argsort(-(values := found.samples[column].to_numpy()), kind="stable")[:_SHOWN_ROWS]
+    column = next(name for name in _CONTESTED_BY if name in samples)
+    order = np.argsort(-(values := samples[column].to_numpy()), kind="stable")[:_SHOWN_ROWS]
     return order[values[order] > 0]
 
 

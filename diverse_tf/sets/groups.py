@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import SMALL
+from diverse_tf.sets import churn
 from diverse_tf.sets.differences import LEVEL, corrected, shares_differ, values_differ
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -67,11 +68,18 @@ def groupings(groups: pd.DataFrame) -> Iterator[Grouping]:
 
 
 def by_group(
-    found: RashomonSet, test: Decided | None, tested: list[Grouping], others: list[Grouping]
+    found: RashomonSet,
+    test: Decided | None,
+    tested: list[Grouping],
+    others: list[Grouping],
+    is_forecast: bool = False,
 ) -> pd.DataFrame:
     """A line per group and intersection. `_low` and `_high` bound 95% intervals over the draw of
     the rows; `_min` and `_max` are over the reference and the members."""
     tables = [_grouped(found, test, *grouping) for grouping in tested + others]
+    if is_forecast:
+        pairs = zip(tables, tested + others, strict=True)
+        tables = [table.assign(**_churn(found, codes)) for table, (_, codes, _) in pairs]
     table = pd.concat(tables, ignore_index=True)
     is_tested = table["grouping"].isin([name for name, *_ in tested]) & ~table["small"]
     table["p_value"] = corrected(table["p_value"].where(is_tested).to_numpy())
@@ -104,8 +112,20 @@ def _grouped(
         errors = (samples["reference_prediction"] - samples["label"]).abs()
         table["mean_absolute_error"] = errors.groupby(codes).mean()
         rest, p_value = np.bincount(codes, values), values_differ(values, codes)
-    rest = (rest.sum() - rest) / np.where(rows < len(codes), len(codes) - rows, np.nan)
-    return pd.DataFrame(table | {"among_the_rest": rest, "p_value": p_value})
+    return pd.DataFrame(table | {"among_the_rest": _rest(rest, rows), "p_value": p_value})
+
+
+def _churn(found: RashomonSet, codes: np.ndarray) -> dict[str, Any]:
+    """In a forecast, the groups are tested on this."""
+    values = pd.Series(churn.row_means(found))
+    rest = _rest(np.bincount(codes, values), np.bincount(codes))
+    tested = {"among_the_rest": rest, "p_value": values_differ(values, codes)}
+    return {**churn.expectations(found, codes), **tested}
+
+
+def _rest(totals: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each group, the mean over all other rows."""
+    return (totals.sum() - totals) / np.where(rows < rows.sum(), rows.sum() - rows, np.nan)
 
 
 def _contested(found: RashomonSet, test: Decided, codes: np.ndarray) -> dict[str, Any]:

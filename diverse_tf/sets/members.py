@@ -46,7 +46,7 @@ class Members:
         raise DiverseError("This audit holds no validation rows.")
 
     def sensitivity(self, val: Split | None, chosen: np.ndarray, advance: Advance) -> pd.DataFrame:
-        _not_searched("Sensitivity")
+        not_searched("Sensitivity")
 
     def flip(
         self,
@@ -58,7 +58,7 @@ class Members:
         advance: Advance,
     ) -> tuple[pd.DataFrame, "Members"]:
         """A line and a model for each of these test rows. `splits` gives a split by name."""
-        _not_searched("Flipping")
+        not_searched("Flipping")
 
 
 def _no_models() -> NoReturn:
@@ -68,5 +68,5 @@ def _no_models() -> NoReturn:
     )
 
 
-def _not_searched(what: str) -> NoReturn:
+def not_searched(what: str) -> NoReturn:
     raise DiverseError(f"{what} needs the result of a search around a Keras model: use dv.audit.")

@@ -108,6 +108,14 @@ class Classification(Task):
             return 1 - predictions.max(axis=1).astype(float)
         return -np.abs(predictions[:, 1] - self.threshold)
 
+    def margins(self, predictions: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        if self.top_share is not None:
+            return super().margins(predictions, decisions)
+        tilted = np.maximum(predictions * self._tilt, _LEAST_FLOAT32, dtype=float)
+        own = tilted[rows := np.arange(len(tilted)), decisions]
+        tilted[rows, decisions] = 0
+        return np.log(own / tilted.max(axis=1))[:, None]
+
     def firmness(self, predictions: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
         if self.top_share is not None:
             return super().firmness(predictions, rows, before)

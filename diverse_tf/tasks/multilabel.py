@@ -74,6 +74,9 @@ class MultiLabel(Task):
     def doubt(self, predictions: np.ndarray) -> np.ndarray:
         return -np.abs(predictions - self._cut).min(axis=1)
 
+    def margins(self, predictions: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        return np.where(decisions, 1, -1) * (logit(_unsure(predictions)) - logit(self._cut))
+
     def firmness(self, predictions: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
         return ((predictions[rows] - self._cut) * np.where(before[rows], -1, 1)).max(axis=1)
 

@@ -202,6 +202,12 @@ class Task(ABC):
         scores = self.ranking_scores(predictions)
         return -np.abs(scores - self.cut(scores))
 
+    def margins(self, predictions: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        """By how much these predictions keep another model's `decisions`, (rows, labels or 1).
+        Below 0 they change one."""
+        scores = self.ranking_scores(predictions)
+        return (np.where(decisions, 1, -1) * (scores - self.cut(scores)))[:, None]
+
     def firmness(self, predictions: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
         """How clearly these predictions decide some rows otherwise than `before`."""
         return -self.doubt(predictions)[rows]

@@ -20,7 +20,7 @@ from diverse_tf.search.settings import Settings
 from diverse_tf.sets.spill import check_size
 from diverse_tf.workflows.measure import measure
 from diverse_tf.workflows.result import Audit
-from diverse_tf.workflows.searched import Searched
+from diverse_tf.workflows.searched import Searched, features_of
 
 
 def audit(
@@ -127,12 +127,7 @@ def audit(
         given = {"train": train, "val": val, "test": test}
         data, network = prepare(reader, given, options_of(Roles, options), settings.search.seed)
         check_size(settings.search.candidates, len(data.splits["test"]), network.task.width)
-        ranked = options_of(FeatureOptions, options).choose(
-            data.splits["val"].inputs,
-            network.graph.input_names,
-            data.annotations.columns,
-            network.graph.channels_first,
-        )
+        ranked = features_of(options_of(FeatureOptions, options), data, network)
         return measure(Searched(data, ranked, network, settings), out, progress, began)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from diverse_tf import __version__
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import checked_path, noted
+from diverse_tf.errors import Caveat, checked_path, noted
 from diverse_tf.ranking.members import Features, LossesOn, member_importances
 from diverse_tf.ranking.summary import summarise
 from diverse_tf.report.words import headline
@@ -24,6 +24,7 @@ from diverse_tf.runs.folder import read_run, read_sensitivity
 from diverse_tf.runs.identity import claiming, is_finished
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.summary import summary_of
+from diverse_tf.sets.churn import with_forecast
 from diverse_tf.sets.curves import most_contested
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -91,11 +92,16 @@ def measure(
             return _stored(folder, source)
         found = find()
         run = _run(found, source, provenance, progress)
-        run.summary["caveats"] = [doubt._asdict() for doubt in noted()]
+        run.summary["caveats"] = [doubt._asdict() for doubt in sorted(noted(), key=_is_lesser)]
         run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began
         if folder:
             finish(folder, run, found.members, None)
     return Audit(run, found.members)
+
+
+def _is_lesser(doubt: Caveat) -> bool:
+    """A wrong recipe undoes a whole forecast, so it comes first."""
+    return doubt.code != "wrong_recipe"
 
 
 def _provenance(source: Source) -> dict[str, Any]:
@@ -120,12 +126,13 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
             measured = found.losses_on, len(rashomon_set), rows, features, seed, step
             importances = member_importances(*measured)
         ranking, summary["ranking"] = summarise(importances, features.patch_grid)
+    shown = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))
     return Run(
         provenance,
         summary,
         rashomon_set,
         data.annotations,
-        found.rows | {"examples": data.splits["test"].take(most_contested(rashomon_set))},
+        found.rows | {"examples": data.splits["test"].take(shown)},
         found.members.arrays(),
         ranking,
         found.on_val,

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """The Rashomon set, its tables and its provenance. `audit`, `compare` and `load` make one."""
+    """The Rashomon set, its tables and its provenance. The verbs and `load` make one."""
 
     _run: Run
     _members: Members
@@ -176,7 +176,9 @@ def load(
     """
     folder = checked_path(folder)
     run = read_run(folder)
-    if model is not None and run.summary["source"] != "search":
-        raise DiverseError("model= is for the run of a search. Pass the models to dv.compare.")
+    if model is not None and run.provenance["members"]["kind"] != "film":
+        raise DiverseError(
+            "model= is for the run of a search or a forecast. Pass the models to dv.compare."
+        )
     members = StoredMembers(folder.resolve(), run, model, custom_objects, safe_mode)
     return Audit(run, members, {"sensitivity": read_sensitivity(folder)})

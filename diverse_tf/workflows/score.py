@@ -14,6 +14,7 @@ from diverse_tf.data.prepare import TableReader
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.runs.run import Run
+from diverse_tf.sets.churn import with_forecast
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.spill import check_size
 
@@ -26,7 +27,8 @@ def scored(
     runs = _predicted(run.annotations, members, parts, id_column)
     for predictions, ids in runs if found.task.top_share is None else [_together(runs)]:
         own = replace(found, reference=predictions[0], predictions=predictions[1:], labels=None)
-        table = own.samples.drop(columns=own.samples.filter(regex="^label").columns)
+        table = with_forecast(own.samples, own, run.summary)
+        table = table.drop(columns=table.filter(regex="^label").columns)
         table["row"] += first
         first += len(table)
         yield run.annotations.describing(table, ids, found.task)

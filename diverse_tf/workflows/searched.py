@@ -6,26 +6,33 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.data.prepare import Data
 from diverse_tf.engine.backend import backend
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import describe
-from diverse_tf.ranking.members import Features
+from diverse_tf.ranking.members import FeatureOptions, Features
 from diverse_tf.runs.run import Run
 from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.members import FilmMembers
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.trial import Trial
-from diverse_tf.sets.rules import admitted
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import AnyRule, admitted
 from diverse_tf.tasks import Classification
 from diverse_tf.workflows.measure import Found, Source
 from diverse_tf.workflows.progress import progress_bar
 
 _STORED_TRAIN_ROWS = 10_000
+
+
+def features_of(options: FeatureOptions, data: Data, network: FilmNetwork) -> Features | None:
+    graph, inputs = network.graph, data.splits["val"].inputs
+    return options.choose(inputs, graph.input_names, data.annotations.columns, graph.channels_first)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +42,14 @@ class Searched(Source):
     network: FilmNetwork
     settings: Settings
 
+    doing: ClassVar[str] = "Searching"
+    keeps_rows_for_flips: ClassVar[bool] = True
+
     def provenance(self) -> dict[str, Any]:
         network = self.network
         projections = hashlib.sha256(network.projections.tobytes()).hexdigest()
         return {
-            "settings": self.settings.recorded() | network.options,
+            "settings": self._recorded() | network.options,
             "sha256": {"model": network.sha256, "projections": projections},
             "versions": backend.versions() | {name: version(name) for name in ("keras", "cma")},
             "devices": backend.accelerators() or ["CPU"],
@@ -48,6 +58,9 @@ class Searched(Source):
             "fingerprint": network.fingerprint(self.data.splits["val"].inputs),
             "network": describe(network),
         }
+
+    def _recorded(self) -> dict[str, Any]:
+        return self.settings.recorded()
 
     def defaults(self) -> Mapping[str, Any]:
         return {**self.settings.defaults(), "task": Classification.kind}
@@ -61,28 +74,33 @@ class Searched(Source):
         direct = run.member_arrays.get("modulations")
         return FilmMembers.of(self.network, run.rashomon_set, direct, self.settings.compile)
 
+    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
+        return trial.candidates(tried), trial.rule
+
+    def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
+        return trial.facts(tried, found)
+
     def _find(
         self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
     ) -> Found:
-        with progress_bar("Searching", self.settings.search.candidates, progress) as advance:
+        with progress_bar(self.doing, self.settings.search.candidates, progress) as advance:
             tried = trial.search(folder, advance)
-        table = trial.candidates(tried)
-        chosen = np.flatnonzero(admitted(trial.rule, table))
+        table, rule = self._judged(trial, tried)
+        chosen = np.flatnonzero(admitted(rule, table))
         with progress_bar("Predicting test rows", len(chosen), progress) as advance:
-            rashomon_set = trial.admit(tried, table, folder, advance)
+            rashomon_set = trial.admit(tried, table, rule, folder, advance)
         direct = tried.columns["modulation"][chosen] if "modulation" in tried.columns else None
         members = FilmMembers.of(self.network, rashomon_set, direct, self.settings.compile)
         train, val, test = self.data.splits.values()
-        rows = {
-            "validation": val.take(np.arange(len(val))),  # a copy, safe from edits
-            "train_sample": train.stored_copy(_STORED_TRAIN_ROWS),
-            "test_rows": test.stored_copy(),
-        }
+        rows: dict[str, Any] = {"validation": val.take(np.arange(len(val)))}  # safe from edits
+        if self.keeps_rows_for_flips:
+            rows["train_sample"] = train.stored_copy(_STORED_TRAIN_ROWS)
+            rows["test_rows"] = test.stored_copy()
         has_groups = bool(self.data.annotations.val_groups) and self.network.task.decides
         return Found(
             rashomon_set,
             members,
-            trial.facts(tried, rashomon_set),
+            self._facts(trial, tried, rashomon_set),
             replace(members, compiler=tried.compiler).losses_on,
             earlier_seconds,
             {name: split for name, split in rows.items() if split is not None},

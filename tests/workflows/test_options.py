@@ -34,7 +34,7 @@ def test_each_option_of_audit_is_a_field_with_the_same_default():
     assert options == {name: declared.get(name, MISSING) for name in options}
 
 
-@pytest.mark.parametrize("verb", ["audit", "compare"])
+@pytest.mark.parametrize("verb", ["audit", "compare", "forecast"])
 def test_each_has_a_flag_with_the_same_default(verb):
     flags = {flag.name: flag.to_info_dict()["default"] for flag in main.commands[verb].params}
     options = options_of(getattr(dv, verb)) | ({"latent_dim": 8} if verb == "audit" else {})
@@ -47,6 +47,12 @@ def test_compare_gives_the_shared_options_the_defaults_of_audit():
     of_audit, own = options_of(dv.audit), {"reference", "alpha", "score", "epsilon"}
     shared = {name: value for name, value in options_of(dv.compare).items() if name not in own}
     assert shared.items() <= of_audit.items()
+
+
+def test_forecast_gives_the_shared_options_the_defaults_of_audit():
+    own = {"retrainings", "epochs", "batch_size", "patience", "learning_rate", "resample"}
+    shared = {name: value for name, value in options_of(dv.forecast).items() if name not in own}
+    assert shared.items() <= options_of(dv.audit).items()
 
 
 def test_the_docs_list_each_option_of_audit():

@@ -13,7 +13,16 @@ import diverse_tf as dv
 from baselines.dropout import dropout
 from diverse_tf.runs.run import TABLES as RUN_TABLES
 from tests import toy  # noqa: F401
-from tests.loans import NUMBERS, ROLES, TABLES, arrays, fitted_models, loan_audit, versions
+from tests.loans import (
+    NUMBERS,
+    ROLES,
+    TABLES,
+    arrays,
+    compiled_lender,
+    fitted_models,
+    loan_audit,
+    versions,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 
@@ -38,6 +47,11 @@ def of_a_baseline(lender, **out):
     return dv.compare(found, TEST, **ROLES, **out)
 
 
+def of_a_forecast(_, **out):
+    options = {"retrainings": 4, "compile": "graph", "rank_features": True}
+    return dv.forecast(compiled_lender(), **TABLES, **ROLES, **options, **out)
+
+
 def of_a_set(_, **out):
     roles = {"target": "approved", "features": NUMBERS}
     found = dv.from_models(fitted_models(), TABLES["val"], TEST, alpha=0.5, **roles)
@@ -46,6 +60,7 @@ def of_a_set(_, **out):
 
 SOURCES = {
     **{method: searched(method) for method in ("diverse", "rays", "aimed", "nudges")},
+    "forecast": of_a_forecast,
     "keras": lambda lender, **out: dv.compare(versions(lender), TEST, **RULE, **ROLES, **out),
     "fitted": lambda _, **out: dv.compare(fitted_models(), TEST, **RULE, **ROLES, **out),
     "probabilities": of_predictions(lambda model: model.predict_proba(TEST[NUMBERS])[:, 1]),
@@ -53,7 +68,7 @@ SOURCES = {
     "baseline": of_a_baseline,
     "set": of_a_set,
 }
-STORE_MODELS = ["diverse", "rays", "aimed", "nudges", "keras"]
+STORE_MODELS = ["diverse", "rays", "aimed", "nudges", "forecast", "keras"]
 HAVE_MODELS = [*STORE_MODELS, "fitted"]
 
 
@@ -112,12 +127,14 @@ def test_it_reloads_whole_and_saves_again_without_a_pickle(made, source, tmp_pat
 @pytest.mark.parametrize("source", SOURCES)
 def test_it_reports_its_figures_and_caveats(made, source):
     result, folder = made(source)
-    page, share = (folder / "report.html").read_text("utf-8"), result.summary["ambiguity"]
+    page = (folder / "report.html").read_text("utf-8")
+    share = result.summary["expected_churn"] or result.summary["ambiguity"]
     assert f"({share:.1%})" in page.partition("<h1>")[2].partition("</h1>")[0]
     assert "By sex" in page and page.count("<li>") > len(result.summary["caveats"])
     assert ("diverse score" in page) == (source in STORE_MODELS)
     assert ("search" in page) == (result.summary["source"] == "search")
-    assert f"{share:.2%}" in repr(result) and f"{share:.1%}" in result._repr_html_()
+    assert f"{share:.{1 if source == 'forecast' else 2}%}" in repr(result)
+    assert f"{share:.1%}" in result._repr_html_()
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -1,0 +1,148 @@
+"""`forecast`: which decisions the next retraining will change."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import keras
+
+from diverse_tf.data.prepare import Data, prepare
+from diverse_tf.data.roles import Roles
+from diverse_tf.engine.plan import measure_row
+from diverse_tf.errors import DiverseError, noting, options_of
+from diverse_tf.film.head import HeadOptions
+from diverse_tf.film.learner import Learner, check_trainable
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.reader import KerasReader
+from diverse_tf.film.rebuild import without_sites
+from diverse_tf.ranking.features import Groups
+from diverse_tf.ranking.members import FeatureOptions
+from diverse_tf.search.budget import Budget, usual_retrainings
+from diverse_tf.search.recipe import Recipe
+from diverse_tf.search.retraining import Retraining, compilers_for
+from diverse_tf.search.settings import Settings
+from diverse_tf.sets.spill import check_size
+from diverse_tf.workflows.measure import measure
+from diverse_tf.workflows.result import Audit
+from diverse_tf.workflows.retrained import Retrained
+from diverse_tf.workflows.searched import features_of
+
+MAX_WEIGHT_BYTES = 2**32
+MAX_ROW_BYTES = 2**33
+
+_RECIPE = ("epochs", "batch_size", "patience", "learning_rate", "resample")
+
+
+def forecast(
+    model: keras.Model,
+    train: Any,
+    val: Any = None,
+    test: Any = None,
+    *,
+    retrainings: float | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    patience: int | None = None,
+    learning_rate: float | None = None,
+    resample: bool = False,
+    target: str | Sequence[str] | None = None,
+    features: Sequence[str] | None = None,
+    split: str | None = None,
+    ids: Any = None,
+    groups: Any = None,
+    val_groups: Any = None,
+    classes: Sequence[Any] | None = None,
+    divide_by: float | None = None,
+    weights: str | None = None,
+    class_weight: Mapping[Any, float] | None = None,
+    bins: Mapping[str, Any] | None = None,
+    threshold: float | None = None,
+    top_k: float | None = None,
+    epsilon: float | str = 0.01,
+    output_kind: str = "auto",
+    task: str = "auto",
+    loss: str | None = None,
+    rank_features: bool | None = None,
+    feature_names: Sequence[str] | None = None,
+    feature_groups: Groups | None = None,
+    patch_size: int | None = None,
+    compile: str = "auto",
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Audit:
+    """Train `model` again by its own recipe, and forecast which test decisions that changes.
+
+    `samples` gains `flip_probability`, and the summary and the groups `expected_churn`. The options
+    that are not listed here are those of `audit`.
+
+    Args:
+        model: a trained Keras model, compiled as it was for training. It is not changed.
+        train: the rows that it was trained on, with their weights.
+        val: the rows for early stopping, and on which the runs are compared with the model.
+        retrainings: the budget, in full trainings. Below 4 it goes to shortened runs. Default:
+            about half a minute's worth, and at most 32.
+        epochs, batch_size: as for `fit`. Default: what the model's optimizer and history tell.
+        patience: that of early stopping on the validation loss, with the best weights restored.
+        learning_rate: the one at the start, if a callback has changed the optimizer's since.
+        resample: whether each run also draws the training rows anew, with replacement.
+        epsilon: only marks the runs that fit as well as the model. Every run counts.
+        rank_features: whether to rank the features across the runs. Default: only if they are
+            described.
+    """
+    options, began = dict(locals()), time.perf_counter()
+    check_trainable(model)
+    settings = Settings.of(options | {"method": "rays", "candidates": None, "latent_dim": None})
+    if retrainings is not None:
+        Budget.of(retrainings)
+    with noting():
+        given, roles = {"train": train, "val": val, "test": test}, options_of(Roles, options)
+        reader = options_of(_Reader, options)
+        data, plain = prepare(reader, given, roles, seed, keeps_train=patience is None)
+        learner = Learner.of(model, plain)
+        network = learner.network(plain)
+        retraining = _planned(learner, network, data, options)
+        ranking = options_of(FeatureOptions, options)
+        ranked = features_of(ranking, data, network) if ranking.asked else None
+        settings = replace(settings, search=retraining, method="retraining")
+        return measure(Retrained(data, ranked, network, settings, retraining), out, progress, began)
+
+
+class _Reader(KerasReader):
+    def network(self, split: str, example: Any) -> FilmNetwork:
+        asked = options_of(HeadOptions, vars(self))
+        return without_sites(self.model, asked, example, f"{split} x")
+
+
+def _planned(
+    learner: Learner, network: FilmNetwork, data: Data, options: Mapping[str, Any]
+) -> Retraining:
+    train, size = data.splits["train"], network.identity.nbytes
+    recipe = Recipe.of(learner.model, len(train), **{name: options[name] for name in _RECIPE})
+    cost = measure_row(network, train.inputs)
+    if (retrainings := options["retrainings"]) is None:
+        xla = compilers_for(cost, options["compile"])[0] == "xla"
+        batch, steps = min(recipe.batch_size, len(train)), recipe.steps(len(train))
+        retrainings = usual_retrainings(cost, network.identity.size, batch, steps, xla)
+    budget = Budget.of(retrainings)
+    for what, needed, most in (
+        (f"The weights of {budget.runs:,} runs", budget.runs * size, MAX_WEIGHT_BYTES),
+        ("The training rows", 4 * cost.hidden * len(train), MAX_ROW_BYTES),
+    ):
+        if needed > most:
+            raise DiverseError(
+                f"{what} need {needed / 2**30:,.1f} GiB; the limit is {most // 2**30} GiB. Use "
+                "fewer, or retrain the model yourself and pass the models to dv.compare."
+            )
+    check_size(budget.runs, len(data.splits["test"]), network.task.width)
+    budget.note_shortening()
+    return Retraining(
+        candidates=budget.runs,
+        seed=int(options["seed"]),
+        learner=learner,
+        recipe=recipe,
+        budget=budget,
+        compile=options["compile"],
+    )

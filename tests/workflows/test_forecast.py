@@ -1,0 +1,260 @@
+import json
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from keras import layers as L
+from scipy.special import expit
+
+import diverse_tf as dv
+from diverse_tf.cli import main
+from diverse_tf.engine.trainer import Trainer
+from diverse_tf.errors import noted, noting
+from diverse_tf.search.budget import Budget
+from diverse_tf.search.recipe import Recipe
+from diverse_tf.sets.churn import Calibration, expectations
+from diverse_tf.sets.rules import Everyone
+from diverse_tf.tasks.classification import both_classes
+from tests import made
+from tests.loans import NUMBERS, ROLES, TABLES, WITH_JOB, arrays, codes, compiled_lender, dict_model
+
+pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
+
+QUICK = {"compile": "graph", "retrainings": 4}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return compiled_lender()
+
+
+def forecast(model, **options):
+    return dv.forecast(model, **{**TABLES, **ROLES, **QUICK, "batch_size": 50, **options})
+
+
+@pytest.fixture(scope="module")
+def result(model, tmp_path_factory):
+    return forecast(model, retrainings=6, out=tmp_path_factory.mktemp("forecast"))
+
+
+def test_its_figures_are_those_of_its_exported_runs(model, result):
+    (x, _), summary = arrays("test"), result.summary
+    flips = np.array([made.outputs(result.export(k), x) > 0.5 for k in range(6)])
+    flips = flips != (made.outputs(model, x) > 0.5)
+    low, high = summary["expected_churn_interval"]
+    assert low < summary["expected_churn"] == pytest.approx(flips.mean()) and flips.mean() < high
+    assert result.samples["flip_probability"].mean() == pytest.approx(flips.mean())
+    by_sex = pd.Series(flips.mean(axis=0)).groupby(TABLES["test"]["sex"].to_numpy()).mean()
+    assert result.groups["expected_churn"][:2].tolist() == pytest.approx(by_sex.tolist())
+    assert summary["members"] == 6 and summary["forecast"]["epochs"] == 8
+    assert summary["forecast"]["derived"] == ["epochs"] and not codes(result)
+    new = result.score(TABLES["test"][:50])["flip_probability"]
+    np.testing.assert_allclose(new, result.samples["flip_probability"][:50], atol=1e-4)
+    assert f"about {summary['expected_churn']:.1%} of the decisions" in repr(result)
+
+
+def simulated(runs, rng, means):
+    probs = both_classes(expit(means + 0.6 * rng.normal(size=(1 + runs, len(means)))))
+    return dv.RashomonSet(pd.DataFrame({"model": range(runs)}), Everyone(), probs[0], probs[1:])
+
+
+def test_the_probabilities_are_calibrated_and_the_interval_covers():
+    rng = np.random.default_rng(0)
+    found = simulated(8, rng, means := rng.normal(0, 2, 20_000))
+    chances = Calibration.of(found).probabilities(found)
+    flips = (means + 0.6 * rng.normal(size=(20, len(means))) > 0) != (found.reference[:, 1] > 0.5)
+    table = (
+        pd.DataFrame({"said": chances, "true": flips.mean(axis=0)})
+        .groupby((5 * chances).astype(int))
+        .mean()
+    )
+    np.testing.assert_allclose(table["said"], table["true"], atol=0.03)
+    lines = pd.concat(
+        expectations(simulated(4, rng, rng.normal(0, 2, 500)), None) for _ in range(100)
+    )
+    low, high = lines["expected_churn_low"], lines["expected_churn_high"]
+    assert ((low < flips.mean()) & (flips.mean() < high)).mean() >= 0.93
+
+
+def test_an_interrupted_forecast_resumes_to_the_same_runs(
+    model, result, tmp_path, monkeypatch, undrawn
+):
+    train, calls = Trainer.train, []
+
+    def interrupted(*args):
+        calls.append(None)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return train(*args)
+
+    monkeypatch.setattr(Trainer, "train", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        forecast(model, retrainings=6, out=tmp_path)
+    before = len(calls)
+    pd.testing.assert_frame_equal(
+        forecast(model, retrainings=6, out=tmp_path).samples, result.samples
+    )
+    assert len(calls) - before < 6
+    with pytest.raises(dv.DiverseError, match="differs in 'resample'"):
+        forecast(model, retrainings=6, resample=True, out=tmp_path)
+
+
+def test_a_wrong_recipe_is_said_first(model):
+    result = forecast(
+        model, epochs=1, learning_rate=1e-4, groups=["rare"] * 5 + ["usual"] * 395, features=NUMBERS
+    )
+    assert codes(result)[0] == "wrong_recipe" and "small_groups" in codes(result)
+    assert repr(result).startswith("The retrainings fit the validation rows clearly worse")
+
+
+def test_new_rows_change_more_and_early_stopping_ends_the_runs(model, result):
+    other = forecast(model, resample=True, epochs=50, patience=1)
+    assert other.summary["expected_churn"] > result.summary["expected_churn"]
+    assert other.candidates["epochs"].between(2, 49).all()
+
+
+@pytest.mark.parametrize(
+    ("retrainings", "runs", "share", "continued"),
+    [
+        (8.5, 8, 1, False),
+        (3, 4, 0.75, False),
+        (1, 4, 0.25, False),
+        (0.5, 2, 0.25, False),
+        (0.1, 8, 0.0125, True),
+    ],
+)
+def test_a_budget_is_never_overspent(retrainings, runs, share, continued):
+    budget = Budget.of(retrainings)
+    assert budget == Budget(runs, share, continued)
+    places, boosts = budget.schedule(8000)
+    assert runs * len(places) <= retrainings * 8000 and places[-1] >= 7900
+    assert boosts[-1] == pytest.approx(1, abs=0.02)
+    assert continued or boosts.sum() == pytest.approx(8000)
+
+
+@pytest.mark.parametrize("retrainings", [1, 0.4])
+def test_a_small_budget_goes_to_shortened_runs_with_a_caveat(model, retrainings):
+    result = forecast(model, retrainings=retrainings, val=None)
+    assert codes(result) == ["no_held_out_val", "shortened_runs"]
+    assert result.summary["rows"]["train"] == 400 and 0 < result.summary["expected_churn"] < 0.15
+
+
+@pytest.mark.parametrize(
+    ("given", "found", "is_sure"),
+    [
+        ({}, (8, 50), True),
+        ({"epochs": 8}, (8, 50), True),
+        ({"epochs": 3}, (3, 32), False),
+        ({"epochs": 3, "batch_size": 7}, (3, 7), True),
+    ],
+)
+def test_the_recipe_is_derived_as_far_as_the_model_tells(model, given, found, is_sure):
+    unset = dict.fromkeys(("epochs", "batch_size", "patience", "learning_rate"))
+    with noting():
+        recipe = Recipe.of(model, 400, **unset | given, resample=False)
+        assert ((recipe.epochs, recipe.batch_size), not noted()) == (found, is_sure)
+
+
+@pytest.mark.parametrize(
+    ("make", "rule"),
+    [
+        (made.friedman, {}),
+        (made.friedman, {"threshold": 15}),
+        (made.tagged, {}),
+        (made.imbalanced, {"top_k": 56}),
+    ],
+)
+def test_every_task_and_decision_rule_is_forecast(make, rule, tmp_path, undrawn):
+    own, *parts = make()
+    model = keras.models.clone_model(own)
+    model.set_weights(own.get_weights())
+    model.compile(keras.optimizers.Adam(0.05), getattr(own, "loss", None) or "binary_crossentropy")
+    options = {"epochs": 12, "batch_size": 200, "groups": parts[2][0][:, 0] > 0, "out": tmp_path}
+    dv.forecast(model, *parts, **QUICK, **rule, **options)
+    found, samples = (result := dv.load(tmp_path)).rashomon_set, result.samples
+    np.testing.assert_allclose(
+        result.score(parts[2][0]).iloc[:, -1], samples.iloc[:, -1], atol=1e-3
+    )
+    assert "Retraining will" in result._repr_html_()
+    if not found.task.decides:
+        change = np.abs(found.predictions - found.reference).mean()
+        assert result.summary["expected_change"] == pytest.approx(change)
+        return
+    flips = found.decide(found.predictions) != found.decide(found.reference)
+    flips = flips.reshape(4, len(samples), -1).any(axis=2)
+    assert samples["flip_probability"].mean() == pytest.approx(flips.mean())
+    assert np.corrcoef(samples["flip_probability"], flips.mean(axis=0))[0, 1] > 0.8
+
+
+@keras.saving.register_keras_serializable("tests")
+class Gate(L.Layer):
+    def build(self, shape):
+        self.slope = self.add_weight(shape=shape[-1:], initializer="ones")
+
+    def call(self, x):
+        return x * self.slope
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(keras.config.backend() == "jax", reason="Text needs TensorFlow")
+def test_text_inputs_a_custom_layer_and_no_hidden_layer_are_retrained(tmp_path, undrawn):
+    text = dict_model()
+    gated = keras.Model(text.input, L.Dense(1, "sigmoid")((gate := Gate())(text.layers[-3].output)))
+    gated.compile(keras.optimizers.Adam(0.05), "binary_crossentropy")
+    options = {"epochs": 3, "batch_size": 50, "retrainings": 4, "out": tmp_path}
+    result = dv.forecast(gated, **WITH_JOB, **ROLES, **options)
+    x = {k: WITH_JOB["test"][[k]].to_numpy(object if k == "job" else float) for k in text.input}
+    for audit in (result, dv.load(tmp_path), dv.load(tmp_path, model=gated)):
+        given = audit.export(2).predict_on_batch(x)[:, 0]
+        np.testing.assert_allclose(given, result.rashomon_set.probabilities[2, :, 1], atol=1e-5)
+    assert (gate.slope.numpy() == 1).all()
+
+
+class Distilled(keras.Sequential):
+    def train_step(self, *data):
+        return super().train_step(*data)
+
+
+def test_what_cannot_be_followed_is_refused_before_anything_is_written(model, lender, tmp_path):
+    untrained = keras.models.clone_model(lender)
+    untrained.compile("adam", "binary_crossentropy")
+    for given, options, cause in [
+        (Distilled(), {}, r"Distilled has its own train_step\(\).*dv.compare"),
+        (lender, {}, "not compiled"),
+        (untrained, {}, "counted no steps. Pass --epochs"),
+        (model, {"batch_size": 90}, "no whole epochs of 400 rows in batches of 90"),
+        (model, {"patience": 3}, "pass epochs too"),
+        (model, {"retrainings": 0}, "retrainings must be"),
+        (model, {"epochs": 2.5}, "epochs must be"),
+    ]:
+        with pytest.raises(dv.DiverseError, match=cause):
+            forecast(given, **options, out=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_diverges_is_an_error(model):
+    linear = made.as_keras(*(model.get_weights()[part::2] for part in (0, 1)))
+    linear.compile(keras.optimizers.SGD(1e6), "mse")
+    with pytest.raises(dv.DiverseError, match="diverged"):
+        forecast(
+            linear,
+            **{name: arrays(name) for name in TABLES},
+            target=None,
+            ids=None,
+            groups=None,
+            epochs=3,
+        )
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_the_command_gives_the_same_from_a_file(model, result, suffix, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.save(f"m.{suffix}")
+    pd.concat(t.assign(part=name) for name, t in TABLES.items()).to_csv("d.csv", index=False)
+    flags = "--split part --target approved --id id --group sex,region --compile graph --json "
+    flags += "--retrainings 6 --batch-size 50 --epochs 8"
+    done = CliRunner().invoke(main, ["forecast", f"m.{suffix}", "d.csv", *flags.split()])
+    assert done.exit_code == 0, done.output
+    assert json.loads(done.stdout)["expected_churn"] == result.summary["expected_churn"]
