@@ -1,9 +1,6 @@
-"""Figures 2 to 9 and Table 3, from the stored results."""
+"""Figures 2 to 9, Table 3 and the verdicts on the paper's claims, from the stored results."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator
 
 import click
 import numpy as np
@@ -11,59 +8,21 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from diverse_tf.errors import DiverseError
-from diverse_tf.report.figures import captioned, save_figure, sensitivity_panels, vote_panels
+from diverse_tf.report.figures import save_figure, sensitivity_panels, vote_panels
 from diverse_tf.report.sweep_figures import metric_lines
 from diverse_tf.search.cma_es import STARTS
 from experiments import results
+from experiments.claims import claims_table
 from experiments.data import load_images
 from experiments.scales import BASE, SCALES
+from experiments.stored import Stored, best_settings
 
 MAIN_NETWORKS = ("mnist", "pneumoniamnist", "cifar10")
 
-_ON_VALIDATION = ["rashomon_ratio", "val_ambiguity", "val_discrepancy", "val_vpr"]
-_ON_VALIDATION += ["val_capacity_bits"]
 _SPREAD = (
     "Medians and interquartile ranges over runs. An empty set has ratio 0 and no other mark. "
     "All metrics but the ratio are lower bounds."
 )
-
-
-@dataclass(frozen=True)
-class Stored:
-    """The results of some networks at one scale. Those that have none are left out."""
-
-    scale: str
-    names: Sequence[str]
-
-    @cached_property
-    def abouts(self) -> dict[str, dict[str, Any]]:
-        return results.read_abouts(self.scale, self.names)
-
-    def table(self, kind: str) -> pd.DataFrame:
-        parts = [
-            pd.read_csv(results.folder(self.scale, name, f"{kind}.csv")).assign(network=a["title"])
-            for name, a in self.abouts.items()
-        ]
-        return pd.concat(parts, ignore_index=True)
-
-    def grid(self, varied: str) -> pd.DataFrame:
-        table = self.table("sweep")
-        return table[table["grids"].str.split().map(lambda grids: varied in grids)]
-
-    def finished(self, figure: Figure, title: str, *notes: str) -> Figure:
-        return captioned(figure, title, [*notes, *results.provenance(self.abouts.values())])
-
-
-def best_settings(sweep: pd.DataFrame) -> pd.DataFrame:
-    """For each network and ε, the run with the best mean of five metrics on validation rows.
-
-    Each metric is divided by its largest value, or the ratio would outweigh the rest.
-    """
-    runs = sweep[sweep["grids"] != "lam"].reset_index(drop=True)
-    groups = [runs["network"], runs["epsilon"]]
-    metrics = runs[_ON_VALIDATION]
-    score = (metrics / metrics.groupby(groups).transform("max")).fillna(0).mean(axis=1)
-    return runs.loc[score.groupby(groups, sort=False).idxmax()]
 
 
 def budgets(table: pd.DataFrame, by: str = "network") -> str:
@@ -176,6 +135,7 @@ def main(scale: str) -> None:
         save_figure(figure, results.folder(scale, f"figure{number}.png"))
     if networks.abouts:
         results.write_text(results.folder(scale, "table3.md"), table3(networks))
+        results.write_text(results.folder(scale, "claims.md"), claims_table(scale))
     click.echo(f"Saved in {results.folder(scale)}.")
 
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 
 from diverse_tf.data.atomic import writing
 from diverse_tf.runs.storage import write_arrays
-from experiments.data import Data, load_images
+from experiments.data import Data, Pair, load_images
 from experiments.networks.tables import load_table, table_mlp
 
 EPOCHS = {"bank": 10, "wine": 30, "compas": 10, "adult": 5, "mnist": 10, "cnn": 8}
-BATCH_SIZE = 32
+BATCH_SIZE = 32  # as `fit` has it
 RETRAININGS = 40
 
 _FIRST_SEED = 1000  # of the retrainings; the models' own count from 0
@@ -24,7 +25,11 @@ _STEPS_PER_EXECUTION = 64  # which changes only the time
 
 @dataclass(frozen=True)
 class Case:
+    """Each epoch has a new order of the rows. With `same_order`, `fit` is given the arrays, which
+    Keras 3.16 on TensorFlow puts in one order for every epoch and seed."""
+
     name: str
+    same_order: bool = False
 
     @cached_property
     def data(self) -> Data:
@@ -34,7 +39,7 @@ class Case:
 
     @property
     def folder(self) -> Path:
-        return Path("runs", "retrainings", self.name)
+        return Path("runs", "retrainings" + "_same_order" * self.same_order, self.name)
 
     def untrained(self, seed: int, **compiling: Any) -> keras.Model:
         keras.utils.set_random_seed(seed)
@@ -54,7 +59,8 @@ class Case:
 
     def trained(self, seed: int, **compiling: Any) -> keras.Model:
         model = self.untrained(seed, **compiling)
-        model.fit(*self.data.train, batch_size=BATCH_SIZE, epochs=EPOCHS[self.name], verbose=0)
+        given = self.data.train if self.same_order else [reshuffled(self.data.train, BATCH_SIZE)]
+        model.fit(*given, epochs=EPOCHS[self.name], shuffle=self.same_order, verbose=0)
         return model
 
     def model(self, seed: int) -> keras.Model:
@@ -72,6 +78,13 @@ class Case:
                 splits = {"val": self.data.val, "test": self.data.test}
                 write_arrays(path, {k: decisions(model(x)) for k, (x, _) in splits.items()})
         return np.array([np.load(path)[split] for path in paths])
+
+
+def reshuffled(pair: Pair, batch_size: int) -> tf.data.Dataset:
+    """Batches for `fit`, in a new order each epoch, under the global seed."""
+    (x, y), rows = map(tf.constant, pair), len(pair[1])
+    batches = tf.data.Dataset.range(rows).shuffle(rows).batch(batch_size)
+    return batches.map(lambda chosen: (tf.gather(x, chosen), tf.gather(y, chosen))).prefetch(8)
 
 
 def decisions(outputs: Any) -> np.ndarray:

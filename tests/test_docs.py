@@ -37,8 +37,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr("diverse_tf.search.cma_es._EVALUATIONS_PER_DIMENSION", 3)
 
 
-def test_the_readme_and_audit_a_table(lender):
-    lender.save("model.keras")
+def test_the_readme_and_the_pages_on_tables(undrawn):
+    (lender := loans.compiled_lender()).save("model.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)
     predictions("test").to_csv("predictions.csv", index=False)
@@ -46,6 +46,8 @@ def test_the_readme_and_audit_a_table(lender):
     assert len(run_examples("docs/tables.md", {"model": lender, **loans.TABLES})["result"].groups)
     named = run_examples("docs/equally-good.md", {"model": lender, "dv": dv, **loans.TABLES})
     assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
+    named = run_examples("docs/forecasting.md", {"model": lender, "dv": dv, **loans.TABLES})
+    assert named["result"].summary["expected_churn"] == dv.load("next").summary["expected_churn"]
     pairs = {name: loans.arrays(name) for name in loans.TABLES}
     arrays = {f"{k}_{name}": a for name in pairs for k, a in zip("xy", pairs[name], strict=True)}
     assert len(run_examples("README.md", {"model": lender, **arrays})["result"].features) == 3

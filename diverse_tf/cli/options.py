@@ -86,7 +86,11 @@ data_options = together(
     json_option,
 )
 ranking_options = together(
-    click.option("--rank-features/--no-rank-features", default=None, help="[default: for a table]"),
+    click.option(
+        "--rank-features/--no-rank-features",
+        default=None,
+        help="[default: for a table, but not in a forecast]",
+    ),
     click.option(
         "--patch-size", type=int, help="Rank an image's patches of this many pixels a side."
     ),

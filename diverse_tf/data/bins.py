@@ -9,13 +9,21 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.tables import key_of, parse_numbers
-from diverse_tf.errors import DiverseError, check_choice, check_integer, check_number
+from diverse_tf.errors import (
+    DiverseError,
+    caveat,
+    check_choice,
+    check_integer,
+    check_number,
+    listing,
+)
 
 MISSING = "(missing)"
 
 _MOST_UNBINNED = 20
 _USUAL_BINS = 4
 _MOST_BINS = 100
+_LEAST_NUMBERS = 0.9
 
 
 def chosen_edges(groups: Mapping[str, list[str]], asked: Any, decimal: str) -> dict[str, Any]:
@@ -28,13 +36,16 @@ def chosen_edges(groups: Mapping[str, list[str]], asked: Any, decimal: str) -> d
     for name, values in groups.items():
         texts = pd.Series([value for value in values if value != MISSING], dtype=object)
         numbers = parse_numbers(texts, decimal).to_numpy()
-        wish = wishes.get(name, _USUAL_BINS if _is_a_quantity(texts, numbers) else None)
-        if wish is None:
+        if (
+            wish := wishes.get(name, _USUAL_BINS if _is_a_quantity(texts, numbers) else None)
+        ) is None:
             continue
-        if not len(texts) or not np.isfinite(numbers).all():
-            odd = next(iter(texts[~np.isfinite(numbers)]), "")
-            raise DiverseError(f"Group {name!r} holds {odd[:40]!r}, but bins need numbers.")
-        edges[name] = _edges(name, wish, numbers)
+        odd = listing(texts[~np.isfinite(numbers)].str[:40].unique(), 4)
+        if not _are_mostly_numbers(numbers):
+            raise DiverseError(f"Group {name!r} holds {odd}, but bins need numbers.")
+        if not np.isfinite(numbers).all():
+            caveat("merged_groups", f"In {name!r}, what is no number counts as {MISSING}: {odd}.")
+        edges[name] = _edges(name, wish, numbers[np.isfinite(numbers)])
     return edges
 
 
@@ -43,15 +54,20 @@ def binned(values: Sequence[str], edges: Sequence[float]) -> pd.Categorical:
     texts = [f"{edge:.10g}" for edge in edges]
     between = [f"{low} to under {high}" for low, high in pairwise(texts)]
     names = [f"under {texts[0]}", *between, f"{texts[-1]} or more", MISSING]
-    numbers = parse_numbers(pd.Series(values).str.replace(",", "."), ".").to_numpy()
-    codes = np.where(np.isnan(numbers), len(names) - 1, np.searchsorted(edges, numbers, "right"))
+    # The decimal mark is the one under which `chosen_edges` found nearly all to be numbers.
+    numbers = max((parse_numbers(pd.Series(values), mark) for mark in ".,"), key=pd.Series.count)
+    codes = np.where(np.isfinite(numbers), np.searchsorted(edges, numbers, "right"), len(names) - 1)
     return pd.Categorical.from_codes(codes, pd.Index(names), ordered=True)
+
+
+def _are_mostly_numbers(numbers: np.ndarray) -> bool:
+    return bool(len(numbers) and np.isfinite(numbers).mean() >= _LEAST_NUMBERS)
 
 
 def _is_a_quantity(texts: pd.Series, numbers: np.ndarray) -> bool:
     """Many numbers, unless they look like codes: padded with zeros, or counting up from 0 or 1."""
-    distinct = np.unique(numbers)
-    if len(distinct) <= _MOST_UNBINNED or not np.isfinite(distinct).all():
+    distinct = np.unique(numbers[np.isfinite(numbers)])
+    if len(distinct) <= _MOST_UNBINNED or not _are_mostly_numbers(numbers):
         return False
     counts_up = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
     return not counts_up and not texts.str.match(r"0\d").any()

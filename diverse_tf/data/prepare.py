@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.bins import chosen_edges
@@ -94,6 +95,7 @@ def prepare(
     roles = roles.in_step_with(parts)
     x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
     tables = _in_one_order({name: part for name, part in x.items() if isinstance(part, Table)})
+    y = _labels_in_one_order(y)
     if (first := next(iter(x))) in tables:
         columns = roles.of_columns(tables[first], tables.get("test"))
         reader = reader.for_table(tables[first], columns)
@@ -128,6 +130,14 @@ def _in_one_order(tables: dict[str, Table]) -> dict[str, Table]:
     return {
         k: t.only(order) if set(t.cells.columns) == set(order) else t for k, t in tables.items()
     }
+
+
+def _labels_in_one_order(y: dict[str, Any]) -> dict[str, Any]:
+    """Likewise for DataFrames with a column for each class or label."""
+    frames = {name: part for name, part in y.items() if isinstance(part, pd.DataFrame)}
+    order = next((list(frame.columns) for frame in frames.values()), [])
+    is_unique = len(set(order)) == len(order)
+    return y | {k: f[order] for k, f in frames.items() if is_unique and set(f) == set(order)}
 
 
 def _has_padded_text(reader: TableReader, table: Table) -> bool:

@@ -117,7 +117,7 @@ class Roles:
         return names if all(map(table.get, names)) else [self.target]
 
     def _weights_in(self, x: Any, own: Any, name: str) -> Any:
-        if self.weights is None:
+        if self.weights is None or (name == "test" and not isinstance(x, Table)):
             return own
         if not isinstance(self.weights, str | int) or not isinstance(x, Table) or own is not None:
             raise DiverseError(

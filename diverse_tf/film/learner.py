@@ -27,8 +27,9 @@ _MOST_GROWTH = 16
 def check_trainable(model: keras.Model) -> None:
     if not isinstance(model, keras.Model):
         return  # reading the model says so
-    for name in ("train_step", "fit"):
-        if getattr(type(model), name) is not getattr(keras.Model, name) or name in vars(model):
+    for name in ("train_step", "compute_loss_and_updates", "fit"):  # the second is JAX's
+        usual = getattr(keras.Model, name, None)
+        if getattr(type(model), name, None) is not usual or name in vars(model):
             raise DiverseError(
                 f"{type(model).__name__} has its own {name}(), which a forecast cannot follow. "
                 + WAY_OUT

@@ -21,6 +21,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.film.trace import trace
 from diverse_tf.sets.fit_checks import fits_better
+from diverse_tf.tasks import MultiLabel
 
 _ROWS_AT_ONCE = 256
 
@@ -61,6 +62,8 @@ class KerasReader:
         y, names = encoded(y, classes)
         network = self.network(*next(iter(x.items())))
         network.check_unchanged()
+        if isinstance(network.task, MultiLabel) and names is None:
+            names = [*map(str, getattr(next(iter(y.values())), "columns", ()))] or None
         check_class_count(names, network.task)
         splits = {
             name: Split(flat_inputs(network.graph, x[name], f"{name} x"), _labels(network, y, name))

@@ -37,9 +37,10 @@ def main() -> None:
 @command("How well each method names the decisions that change.")
 @click.argument("names", nargs=-1, type=click.Choice(list(EPOCHS)))
 @click.option("--seeds", default=3, show_default=True, help="Models of each data set.")
-def quality(names: tuple[str, ...], seeds: int) -> None:
+@click.option("--same-order", is_flag=True, help="A truth whose runs share one order of the rows.")
+def quality(names: tuple[str, ...], seeds: int, same_order: bool) -> None:
     for name in names or EPOCHS:
-        case, lines = Case(name), []
+        case, lines = Case(name, same_order), []
         for seed in range(seeds):
             model = case.model(seed)
             flips = case.truth("test") != decisions(model(case.data.test[0]))
@@ -50,7 +51,7 @@ def quality(names: tuple[str, ...], seeds: int) -> None:
         table = pd.DataFrame(lines)
         shown = table.drop(columns="seed").groupby("method", sort=False).median()
         click.echo(f"{name}\n{shown.to_string(float_format='{:.3f}'.format)}")
-        path = results.folder("forecast", f"{name}.csv")
+        path = results.folder("forecast", f"{name}{'_same_order' * same_order}.csv")
         results.write_table(path, table.assign(hardware=hardware()))
 
 
@@ -82,6 +83,10 @@ def methods(case: Case, model: keras.Model, seed: int) -> Iterator[tuple[str, Me
     """To judge another method, yield it here."""
     data = case.data
     yield "confidence", partial(_doubt, model, data.test[0])
+    for budget in _BUDGETS:
+        yield f"forecast {budget}", partial(_forecast, case, model, budget, seed)
+    if case.same_order:
+        return
     yield "MC dropout", partial(_dropped, model, data.test[0], seed)
 
     def search(method: str) -> np.ndarray:
@@ -96,8 +101,6 @@ def methods(case: Case, model: keras.Model, seed: int) -> Iterator[tuple[str, Me
 
     for method in _SEARCHES:
         yield method, partial(search, method)
-    for budget in _BUDGETS:
-        yield f"forecast {budget}", partial(_forecast, case, model, budget, seed)
 
 
 def judged(chances: np.ndarray, flips: np.ndarray) -> dict[str, float]:

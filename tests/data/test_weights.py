@@ -107,6 +107,19 @@ def test_a_column_is_no_feature_and_class_weights_multiply_it(network):
     assert set(data.splits["test"].weights) == {1, 8}
 
 
+def test_test_rows_need_be_no_table_for_a_column_of_weights(network):
+    data = prepared(
+        network,
+        WEIGHTED["train"],
+        WEIGHTED["val"],
+        (X, None),
+        target="approved",
+        features=NUMBERS,
+        weights="w",
+    )
+    assert data.splits["val"].weights.tolist() == W.tolist()
+
+
 def test_held_out_rows_keep_their_weights(lender, tmp_path):
     np.savez(tmp_path / "d.npz", x_train=X, y_train=Y, sample_weight_train=1 + Y, x_test=X[:9])
     given = read_dataset(tmp_path / "d.npz")

@@ -197,5 +197,5 @@ def test_initial_weights_come_from_each_layers_own_initialiser_with_a_new_seed()
 def test_other_kinds_of_network_train_as_fit_does(name):
     model, x, y = zoo.MODELS[name]()
     is_logits = not np.allclose(np.sum(model(x), axis=1), 1, atol=1e-3)
-    model.compile(optimizers.SGD(0.02), keras.losses.SparseCategoricalCrossentropy(is_logits))
+    model.compile(optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(is_logits))
     assert_trains_as_fit(model, x, y)

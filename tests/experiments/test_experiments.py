@@ -13,10 +13,12 @@ from nbformat import read
 
 import diverse_tf as dv
 from experiments import fetch, figures, table1
+from experiments.claims import claims_table
 from experiments.data import load_images
 from experiments.networks import references
 from experiments.scales import PAPER, SMOKE
 from experiments.study import command
+from experiments.verdicts import FAILS, HOLDS, OPEN, Above, Side, verdict_of
 from tests import zoo
 
 ROOT = Path(__file__).parents[2]
@@ -92,7 +94,12 @@ def test_a_study_gives_every_figure_of_its_network(monkeypatch):
     assert run(command("mnist", ""), "--scale", "smoke", "--study").exit_code == 0
     assert "vit has no results" in run(figures.main, "--scale", "smoke").stderr
     made = {path.name for path in Path("results/smoke").iterdir()}
-    assert made == {"mnist", "table3.md", *(f"figure{number}.png" for number in range(2, 9))}
+    assert made == {
+        "mnist",
+        "table3.md",
+        "claims.md",
+        *(f"figure{number}.png" for number in range(2, 9)),
+    }
 
 
 def test_the_best_setting_is_chosen_on_validation_rows():
@@ -108,6 +115,29 @@ def test_the_committed_table_3_follows_from_the_committed_results():
     shutil.copytree(ROOT / "results/laptop", "results/laptop")
     made = figures.table3(figures.Stored("laptop", figures.MAIN_NETWORKS))
     assert made == Path("results/laptop/table3.md").read_text(encoding="utf-8").rstrip()
+
+
+def test_the_committed_verdicts_follow_from_the_committed_results():
+    shutil.copytree(ROOT / "results/laptop", "results/laptop")
+    made = claims_table("laptop")
+    assert made == Path("results/laptop/claims.md").read_text(encoding="utf-8").rstrip()
+    assert all("Likely" in line for line in made.splitlines() if f"**{FAILS}" in line)
+
+
+@pytest.mark.parametrize(
+    ("high", "low", "options", "verdict"),
+    [
+        ([3, 4], [1, 2], {}, HOLDS),
+        ([1, 2], [2, 4], {}, FAILS),
+        ([2, 4], [1, 3], {}, OPEN),
+        ([9], [1, 2], {}, OPEN),
+        ([9], [1], {"is_one_run_enough": True}, HOLDS),
+        ([3, 4], [1, 2], {"obstacle": "m = 3 against 60"}, OPEN),
+    ],
+)
+def test_a_verdict_needs_ranges_that_lie_apart(high, low, options, verdict):
+    part = Above(Side("a", high), Side("b", low), **options)
+    assert verdict_of([part, Above(Side("c", [1, 2]), Side.bound(0))]) == verdict
 
 
 def test_one_failed_download_leaves_the_others(monkeypatch):

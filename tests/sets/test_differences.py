@@ -96,12 +96,12 @@ def test_an_age_is_binned_by_quartiles_or_as_asked(tmp_path, undrawn):
     assert len(table.loc["age"]) == 40 and table.loc["age", "p_value"].isna().all()
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "By age range" in page and "By age<" not in page
-    with_a_gap = {"age": np.where(np.arange(400) < 399, age, np.nan)}
+    with_a_gap = {"age": [*age[:398], None, "n/a"]}
     table = compared(contested, groups=with_a_gap, bins={"Age": [23]}).groups
     assert table.set_index("group")["rows"].to_dict() == {
         "under 23": 50,
-        "23 or more": 349,
-        "(missing)": 1,
+        "23 or more": 348,
+        "(missing)": 2,
     }
 
 

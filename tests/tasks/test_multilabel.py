@@ -86,6 +86,14 @@ def test_the_command_takes_a_column_for_each_label(tmp_path):
         )
 
 
+def test_labels_in_dataframes_go_by_their_names():
+    model, *parts = made.tagged()
+    train, val, (x, y) = [(x, pd.DataFrame(y, columns=NAMES)) for x, y in parts]
+    result = dv.audit(model, train, val, (x, y.iloc[:, ::-1]), candidates=1, rank_features=False)
+    assert result.by_label["name"].tolist() == NAMES
+    np.testing.assert_array_equal(result.rashomon_set.labels, y)
+
+
 def test_logits_give_the_same_set_as_sigmoids():
     model, *parts = made.tagged()
     weights, options = model.get_weights(), {"candidates": 6, "rank_features": False}
