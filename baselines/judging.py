@@ -11,8 +11,8 @@ import pandas as pd
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import Split
-from diverse_tf.engine.evaluation import Rows
 from diverse_tf.engine.plan import engine_for
+from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import check_number
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.reader import KerasReader

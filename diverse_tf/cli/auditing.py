@@ -8,15 +8,14 @@ import click
 from diverse_tf.cli.options import (
     PATH,
     for_a_search,
-    listed,
     model_and_data,
-    number_or_name,
     progress_option,
     ranking_options,
     search_options,
 )
 from diverse_tf.cli.output import emit, json_option, say, show_audit
 from diverse_tf.cli.quiet import start_keras
+from diverse_tf.cli.values import listed, number_or_name
 
 _SWEPT = {"epsilon": float, "method": str, "latent_dim": int, "sigma0": float, "z0": str}
 _SWEPT |= {"lam": float, "seed": int, "tighter": float}

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from diverse_tf.cli.options import PATH, loaded, model_and_data, number_or_name, ranking_options
+from diverse_tf.cli.options import PATH, loaded, model_and_data, ranking_options
 from diverse_tf.cli.output import show_audit
+from diverse_tf.cli.values import number_or_name
 
 
 @click.command()

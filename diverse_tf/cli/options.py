@@ -1,6 +1,5 @@
 """Options that several commands share, and what they load."""
 
-import csv
 import runpy
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ import click
 
 from diverse_tf.cli.output import json_option
 from diverse_tf.cli.quiet import start_keras
+from diverse_tf.cli.values import bins_of, count_or_share, listed, mapping, number_or_name
 from diverse_tf.errors import DiverseError, brief, checked_path
 
 if TYPE_CHECKING:
@@ -173,43 +173,14 @@ def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
         name: None if text is None else listed(text) for name, text in lists.items()
     }
     if (guards := options.get("guards")) not in (None, "auto"):
-        roles["guards"] = _mapping(guards, "--guards", "auto")
+        roles["guards"] = mapping(guards, "--guards", "auto")
     top_k = options["top_k"]
     return roles | {
         "groups": _group_names(options["groups"], test),
-        "bins": dict(map(_bins, options["bins"])) or None,
-        "class_weight": _mapping(options["class_weight"], "--class-weight", None),
-        "top_k": None if top_k is None else _count_or_share(top_k),
+        "bins": dict(map(bins_of, options["bins"])) or None,
+        "class_weight": mapping(options["class_weight"], "--class-weight", None),
+        "top_k": None if top_k is None else count_or_share(top_k),
     }
-
-
-def _mapping(text: str | None, flag: str, bare: Any) -> dict[str, Any] | None:
-    """From A=1,B=2. A name alone has the value `bare`."""
-    if text is None:
-        return None
-    found = {}
-    for item in listed(text):
-        name, _, value = map(str.strip, item.rpartition("=") if "=" in item else (item, "", ""))
-        if name in found or not (value or bare) or (bare and name.isdigit()):
-            raise DiverseError(
-                f"{flag} takes NAME=NUMBER once for each name, with commas between and a decimal "
-                f"point, not {text!r}."
-            )
-        found[name] = number_or_name(value, float) if value else bare
-    return found
-
-
-def _bins(text: str) -> tuple[str, Any]:
-    name, is_split, edges = text.rpartition("=")
-    if not is_split:
-        raise DiverseError(f"--bins takes a group and its edges, as in age=25,45, not {text!r}.")
-    return name, None if edges.strip().lower() == "none" else listed(edges, float)
-
-
-def _count_or_share(text: str) -> Any:
-    if text.strip().endswith("%"):
-        return number_or_name(text, lambda text: float(text.strip()[:-1]) / 100)
-    return number_or_name(text, int if text.strip().isdigit() else float)
 
 
 def _splits(
@@ -250,16 +221,3 @@ def defined_in(files: Sequence[Path]) -> dict[str, Any]:
         except Exception as error:
             raise DiverseError(f"Cannot run {file}: {brief(error)}.") from error
     return {name: value for name, value in found.items() if callable(value)}
-
-
-def listed(text: str, number: Callable[[str], Any] = str) -> list[Any]:
-    """Separated by commas; an item that holds one goes in double quotes."""
-    [items] = csv.reader([text.replace("\n", " ")], skipinitialspace=True)
-    return [number_or_name(item.strip(), number) for item in items if item.strip()]
-
-
-def number_or_name(text: str | None, number: Callable[[str], Any]) -> Any:
-    try:
-        return text if text is None else number(text)
-    except ValueError:
-        return text

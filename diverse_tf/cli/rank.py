@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from diverse_tf.cli.options import PATH, listed, reading_options
+from diverse_tf.cli.options import PATH, reading_options
 from diverse_tf.cli.output import emit, json_option, say
+from diverse_tf.cli.values import listed
 from diverse_tf.errors import DiverseError, check_choice, listing
 
 _PRINTED = 30

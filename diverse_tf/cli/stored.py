@@ -10,13 +10,13 @@ import click
 from diverse_tf.cli.options import (
     PATH,
     defined_in,
-    listed,
     loading_options,
     progress_option,
     reading_options,
 )
 from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.quiet import start_keras
+from diverse_tf.cli.values import listed
 from diverse_tf.errors import DiverseError
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import joblib
 import numpy as np
@@ -16,6 +16,7 @@ from diverse_tf.data.weights import error_of_mean, normalised
 from diverse_tf.engine.backend import backend
 from diverse_tf.engine.compilers import infer_under_xla, prove, settle
 from diverse_tf.engine.fusion import Fused
+from diverse_tf.engine.rows import Chunk, Rows, Scores, Targets
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph import infer
 from diverse_tf.film.inputs import take_rows
@@ -29,59 +30,6 @@ _PASS_FLOATS = 2**25
 _PASS_MEMBERS = 32
 _SUMS = 6
 _ABSURD = 1e38  # as the square of a log loss
-
-
-class Scores(NamedTuple):
-    """Means over rows, each of shape (candidates,). Only the loss is weighted.
-
-    `loss_error` is the standard error of the loss minus the reference's, row by row. For a
-    quantity, `tvd` is the mean absolute change.
-    """
-
-    loss: np.ndarray
-    accuracy: np.ndarray
-    tvd: np.ndarray
-    disagreement: np.ndarray
-    loss_error: np.ndarray
-
-    def columns(self, split: str) -> dict[str, np.ndarray]:
-        """For the candidate table."""
-        return {f"{split}_{name}": column for name, column in self._asdict().items()}
-
-
-class _Targets(NamedTuple):
-    labels: Any
-    truth: Any
-    weights: Any  # -1 marks padding
-    reference: Any
-    reference_classes: Any
-    reference_losses: Any
-
-
-@dataclass(frozen=True)
-class _Chunk:
-    start: int
-    targets: _Targets
-    hidden: Any  # None past the cache's budget: it is then recomputed once for each population
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A split that is ready to be evaluated, with the reference's results on it."""
-
-    inputs: Sequence[np.ndarray]
-    labels: np.ndarray
-    weights: np.ndarray  # with a mean of 1
-    mean_weight: float  # as they were given
-    chunks: Sequence[_Chunk]
-    reference: np.ndarray
-    loss: float
-    accuracy: float
-    loss_error: float  # the standard error of `loss`
-    precision: str
-
-    def __len__(self) -> int:
-        return len(self.reference)
 
 
 class Engine:
@@ -214,7 +162,7 @@ class Engine:
         )
 
     def _evaluate_chunk(
-        self, fused: Fused, hidden: Any, modulation: Any, targets: _Targets
+        self, fused: Fused, hidden: Any, modulation: Any, targets: Targets
     ) -> tuple[Any, Any, Any]:
         self.traces += 1
         task, logits = self.task, fused.logits(hidden, modulation)
@@ -241,7 +189,7 @@ class Engine:
     def _run(
         self,
         inputs: Sequence[np.ndarray],
-        chunks: Iterator[_Chunk],
+        chunks: Iterator[Chunk],
         modulations: np.ndarray,
         out: np.ndarray | None,
         precision: str = "float32",
@@ -261,7 +209,7 @@ class Engine:
 
     def _unscored_chunks(
         self, inputs: Sequence[np.ndarray], name: str, labels: Any, weights: np.ndarray
-    ) -> Iterator[_Chunk]:
+    ) -> Iterator[Chunk]:
         task, size = self.task, self.chunk_rows
         blank = ops.zeros((size, *task.shape), "float32")
         unscored = blank, task.decide_each(blank, ops), ops.zeros((size,), "float32")
@@ -270,9 +218,9 @@ class Engine:
             rows = np.minimum(wanted := np.arange(start, start + size), len(labels) - 1)
             own = np.where(rows == wanted, weights[rows], -1).astype(np.float32)
             given = map(ops.convert_to_tensor, (columns[0][rows], columns[1][rows], own))
-            targets = _Targets._make([*given, *unscored])
+            targets = Targets._make([*given, *unscored])
             try:
-                chunk = _Chunk(start, targets, self._hidden(inputs, start))
+                chunk = Chunk(start, targets, self._hidden(inputs, start))
                 self._prepare_kernel(chunk, inputs)
             except backend.KernelError as error:
                 raise DiverseError(
@@ -290,11 +238,11 @@ class Engine:
             self._cache_bytes_left -= sum(np.asarray(array).nbytes for array in arrays)
         return hidden if self._cache_bytes_left >= 0 else None
 
-    def _store(self, out: np.ndarray, chunk: _Chunk, probs: Any) -> None:
+    def _store(self, out: np.ndarray, chunk: Chunk, probs: Any) -> None:
         part = out[chunk.start : chunk.start + self.chunk_rows]
         part[:] = ops.convert_to_numpy(probs)[: len(part)]
 
-    def _prepare_kernel(self, chunk: _Chunk, inputs: Sequence[np.ndarray]) -> None:
+    def _prepare_kernel(self, chunk: Chunk, inputs: Sequence[np.ndarray]) -> None:
         """Compile on the first chunk, in the calling thread, settle "auto", and prove it."""
         if self.traces:
             return

@@ -10,8 +10,9 @@ import numpy as np
 from keras import ops, tree
 
 from diverse_tf.engine.backend import backend
-from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.fusion import Fused
+from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.tasks.task import Boundaries
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.engine.evaluation import Engine
+from diverse_tf.engine.rows import Rows
 from diverse_tf.sets.members import Advance
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from keras import ops, tree
 
 from diverse_tf.engine.backend import backend
-from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.optimizer import Optimizer
+from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.learner import Learner
 from diverse_tf.film.retrained import joined

@@ -54,7 +54,7 @@ class Budget:
             return
         start, bias = "from fresh weights", "The churn is then less sure than its interval shows"
         if self.continued:
-            start, bias = "onward from your model", "They understate the churn, often by half"
+            start, bias = "onward from your model", "The churn may then be off by half"
         caveat(
             "shortened_runs",
             f"The budget allows fewer than {_LEAST_FULL_RUNS} full retrainings, so it went to "

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.splits import Split
-from diverse_tf.engine.evaluation import Rows
 from diverse_tf.engine.plan import engine_for, measure_row
+from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.search.edge import modulations_of, site_scales

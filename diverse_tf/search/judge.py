@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine, Rows, Scores
+from diverse_tf.engine.evaluation import Engine
+from diverse_tf.engine.rows import Rows, Scores
 from diverse_tf.sets.guards import TEMPERED_LOSS, Yardstick
 from diverse_tf.sets.rules import Rule
 

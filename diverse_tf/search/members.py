@@ -13,8 +13,9 @@ from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split
-from diverse_tf.engine.evaluation import Engine, Rows
+from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.plan import engine_for
+from diverse_tf.engine.rows import Rows
 from diverse_tf.engine.sensitivity import layerwise_sensitivity
 from diverse_tf.errors import check_number
 from diverse_tf.film.export import export, storable_reference

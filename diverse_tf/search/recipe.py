@@ -21,7 +21,8 @@ _BATCHES = (_USUAL_BATCH, 64, 128, 256, 16, 512, 1024, 8, 100, 50, 200, 500, 100
 
 @dataclass(frozen=True)
 class Recipe:
-    """`forecast` describes the options. `derived` names those that came from the model."""
+    """`forecast` describes the options. `derived` names those that came from the model, and
+    `stopped_after` is the steps that early stopping left it, if that is known."""
 
     epochs: int
     batch_size: int
@@ -29,6 +30,7 @@ class Recipe:
     learning_rate: float | None
     resample: bool
     derived: tuple[str, ...] = ()
+    stopped_after: int | None = None
 
     @classmethod
     def of(
@@ -60,10 +62,17 @@ class Recipe:
         derived = tuple(name for name, value in given.items() if value is None)
         if derived:
             epochs, batch_size = _completed(model, rows, epochs, batch_size, patience is not None)
-        return cls(epochs, batch_size, patience, learning_rate, bool(resample), derived)
+        stopped_after = None if patience is None else _steps_done(model) or None
+        given_too = patience, learning_rate, bool(resample)
+        return cls(epochs, batch_size, *given_too, derived, stopped_after)
 
     def steps(self, rows: int) -> int:
+        """The most that a run takes."""
         return self.epochs * math.ceil(rows / self.batch_size)
+
+    def usual_steps(self, rows: int) -> int:
+        """What a budget counts as one training."""
+        return min(self.steps(rows), self.stopped_after or self.steps(rows))
 
 
 def compiled_as(model: keras.Model) -> dict[str, Any]:
@@ -86,11 +95,15 @@ def _check_optimizer(optimizer: Any) -> None:
             )
 
 
+def _steps_done(model: keras.Model) -> int:
+    return int(ops.convert_to_numpy(unwrapped(model.optimizer).iterations))
+
+
 def _completed(
     model: keras.Model, rows: int, epochs: int | None, batch_size: int | None, stops_early: bool
 ) -> tuple[int, int]:
     """From the steps that the optimizer has counted, and the `history` of the last `fit`."""
-    done = int(ops.convert_to_numpy(unwrapped(model.optimizer).iterations))
+    done = _steps_done(model)
     each = getattr(getattr(model, "history", None), "params", {}).get("steps")
     fitting = {}
     for size in [batch_size] if batch_size else _BATCHES:

@@ -88,7 +88,8 @@ class Retraining(Search):
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, int]:
         rows = rng.integers(count, size=count) if self.recipe.resample else np.arange(count)
-        places, boosts = self.budget.schedule(self.recipe.steps(count))
+        steps = self.recipe.steps(count) if stopping else self.recipe.usual_steps(count)
+        places, boosts = self.budget.schedule(steps)
 
         def passes(boosts: np.ndarray) -> Iterator[Pass]:
             for first in range(0, len(places), trainer.steps):

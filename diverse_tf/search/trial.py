@@ -12,8 +12,9 @@ import pandas as pd
 
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import stratified_sample
-from diverse_tf.engine.evaluation import Engine, Rows, Scores
+from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.plan import engine_beside, engine_for
+from diverse_tf.engine.rows import Rows, Scores
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.sites import unseen_layers
 from diverse_tf.search.base import Search, SearchData

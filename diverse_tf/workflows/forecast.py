@@ -124,7 +124,7 @@ def _planned(
     cost = measure_row(network, train.inputs)
     if (retrainings := options["retrainings"]) is None:
         xla = compilers_for(cost, options["compile"])[0] == "xla"
-        batch, steps = min(recipe.batch_size, len(train)), recipe.steps(len(train))
+        batch, steps = min(recipe.batch_size, len(train)), recipe.usual_steps(len(train))
         retrainings = usual_retrainings(cost, network.identity.size, batch, steps, xla)
     budget = Budget.of(retrainings)
     for what, needed, most in (

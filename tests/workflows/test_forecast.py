@@ -113,6 +113,8 @@ def test_new_rows_change_more_and_early_stopping_ends_the_runs(model, result):
     other = forecast(model, resample=True, epochs=50, patience=1)
     assert other.summary["expected_churn"] > result.summary["expected_churn"]
     assert other.candidates["epochs"].between(2, 49).all()
+    short = forecast(model, epochs=500, patience=1, retrainings=1)
+    assert short.candidates["epochs"].tolist() == [2] * 4  # a quarter of the model's own 8
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,49 @@
+"""Lists, mappings and numbers, as they are typed after a flag."""
+
+import csv
+from collections.abc import Callable
+from typing import Any
+
+from diverse_tf.errors import DiverseError
+
+
+def listed(text: str, number: Callable[[str], Any] = str) -> list[Any]:
+    """Separated by commas; an item that holds one goes in double quotes."""
+    [items] = csv.reader([text.replace("\n", " ")], skipinitialspace=True)
+    return [number_or_name(item.strip(), number) for item in items if item.strip()]
+
+
+def number_or_name(text: str | None, number: Callable[[str], Any]) -> Any:
+    try:
+        return text if text is None else number(text)
+    except ValueError:
+        return text
+
+
+def mapping(text: str | None, flag: str, bare: Any) -> dict[str, Any] | None:
+    """From A=1,B=2. A name alone has the value `bare`."""
+    if text is None:
+        return None
+    found = {}
+    for item in listed(text):
+        name, _, value = map(str.strip, item.rpartition("=") if "=" in item else (item, "", ""))
+        if name in found or not (value or bare) or (bare and name.isdigit()):
+            raise DiverseError(
+                f"{flag} takes NAME=NUMBER once for each name, with commas between and a decimal "
+                f"point, not {text!r}."
+            )
+        found[name] = number_or_name(value, float) if value else bare
+    return found
+
+
+def bins_of(text: str) -> tuple[str, Any]:
+    name, is_split, edges = text.rpartition("=")
+    if not is_split:
+        raise DiverseError(f"--bins takes a group and its edges, as in age=25,45, not {text!r}.")
+    return name, None if edges.strip().lower() == "none" else listed(edges, float)
+
+
+def count_or_share(text: str) -> Any:
+    if text.strip().endswith("%"):
+        return number_or_name(text, lambda text: float(text.strip()[:-1]) / 100)
+    return number_or_name(text, int if text.strip().isdigit() else float)
