@@ -1,5 +1,6 @@
 """The commands that search."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def demo(out: Path, progress: bool | None) -> None:
     start_keras()
     from diverse_tf.workflows.demo import PICTURE, run_demo
 
+    warnings.filterwarnings("ignore", ".*would fail the usual guards")  # the result says so too
     show_audit(run_demo(out.expanduser(), progress), out)
     say(f"The most contested digits are drawn in {out / PICTURE}.")
 

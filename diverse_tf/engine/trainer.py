@@ -140,10 +140,10 @@ class Trainer:
             self.learner.loss(*start[:2], (*_taken(self._data, own), _as_tensor(weights)))
             for own, weights in ((rows, self._weights[rows]), self._padded(rows))
         )
-        pairs = zip(tree.flatten(short), tree.flatten(padded), strict=True)
-        return all(
-            np.allclose(*map(ops.convert_to_numpy, pair), rtol=2e-6, atol=0) for pair in pairs
+        pairs = zip(
+            *(map(ops.convert_to_numpy, tree.flatten(x)) for x in (short, padded)), strict=True
         )
+        return all(np.allclose(first, second, rtol=2e-6, atol=0) for first, second in pairs)
 
     def _run(self, state: State, *by_step: np.ndarray) -> State:
         """`by_step` are the rows, weights, positions and boosts. They get one length."""
