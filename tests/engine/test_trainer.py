@@ -135,7 +135,7 @@ def test_a_backbone_that_is_wired_for_inference_stays_so_while_its_top_is_tuned(
     stack = [L.Dense(5, "relu", trainable=False), L.Dense(5), L.BatchNormalization()]
     base, inputs = keras.Sequential([keras.Input((4,)), *stack]), keras.Input((4,))
     model = keras.Model(inputs, L.Dense(1, "sigmoid")(base(inputs, training=False)))
-    model.compile(optimizers.Adam(0.02), "binary_crossentropy")
+    model.compile(optimizers.SGD(0.1), "binary_crossentropy")
     assert len(assert_trains_as_fit(model).learner.front) == 2
 
 
