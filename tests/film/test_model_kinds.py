@@ -20,7 +20,7 @@ def is_miscompiled(name, model, x):
     """TensorFlow 2.19 gets channels-first convolutions wrong on a CPU. That must be refused."""
     if name != "channels_first" or np.allclose(model.predict_on_batch(x), model(x), atol=1e-4):
         return False
-    with pytest.raises(dv.DiverseError, match="Compiled, the model's probabilities differ"):
+    with pytest.raises(dv.DiverseError, match="Compiled, the model's predictions differ"):
         dv.modulate(model, latent_dim=2).predict(x, Z)
     return True
 
