@@ -8,16 +8,13 @@ from keras import layers, ops, tree
 from keras.utils import standardize_dtype
 
 from diverse_tf.engine.backend import backend
+from diverse_tf.film import small_maps
 from diverse_tf.film.copies import is_keras
 from diverse_tf.film.graph import Call, Step, Value, infer
 from diverse_tf.film.layer import scale_and_shift
 from diverse_tf.film.masks import mask_of, masked
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.sites import Site
-
-# On maps this small most taps of a padded kernel meet only zeros, and TensorFlow's gradient of
-# the convolution can take a hundred times its forward pass.
-_SMALL_MAP = 4
 
 
 @dataclass(frozen=True)
@@ -139,30 +136,7 @@ def _product(layer: Any, x: Any, kernel: Any) -> Any:
     kernel = ops.cast(kernel, x.dtype)
     if type(layer) is layers.Dense:
         return ops.matmul(x, kernel)
-    height, width = x.shape[1:3]
     is_padded = layer.padding == "same" and max(layer.kernel_size) > max(layer.dilation_rate) == 1
-    if is_padded and height and width and height * width <= _SMALL_MAP:
-        return _small_convolution(layer, x, kernel)
+    if is_padded and small_maps.is_small(x.shape):
+        return small_maps.convolved(layer, x, kernel)
     return layer.convolution_op(x, kernel)
-
-
-def _small_convolution(layer: Any, x: Any, kernel: Any) -> Any:
-    """One matrix product for each output position, over the taps that meet the map."""
-    rows, columns = map(_windows, x.shape[1:3], layer.kernel_size, layer.strides)
-    outputs = []
-    for x_rows, tap_rows in rows:
-        for x_columns, tap_columns in columns:
-            taps = ops.reshape(kernel[tap_rows, tap_columns], (-1, layer.filters))
-            window = ops.reshape(x[:, x_rows, x_columns], (-1, taps.shape[0]))
-            outputs.append(ops.matmul(window, taps))
-    return ops.reshape(ops.stack(outputs, axis=1), (-1, len(rows), len(columns), layer.filters))
-
-
-def _windows(size: int, taps: int, stride: int) -> list[tuple[slice, slice]]:
-    """Along one axis, under "same" padding: each output's input positions, and their taps."""
-    count = math.ceil(size / stride)
-    before = max((count - 1) * stride + taps - size, 0) // 2
-    return [
-        (slice(max(start, 0), start + taps), slice(max(-start, 0), size - start))
-        for start in range(-before, count * stride - before, stride)
-    ]

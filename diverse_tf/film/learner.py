@@ -11,6 +11,8 @@ from keras import ops, tree
 from keras.src.random.seed_generator import global_seed_generator
 
 from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film import small_maps
+from diverse_tf.film.copies import CONVOLUTIONS
 from diverse_tf.film.graph import Graph, Step, replay
 from diverse_tf.film.initial import WAY_OUT, drawn, initialisers
 from diverse_tf.film.masks import mask_of, masked
@@ -59,7 +61,9 @@ class Learner:
     initialisers: Sequence[Any] = ()
 
     @classmethod
-    def of(cls, model: keras.Model, plain: FilmNetwork) -> "Learner":
+    def of(
+        cls, model: keras.Model, plain: FilmNetwork, most_growth: float = _MOST_GROWTH
+    ) -> "Learner":
         graph = plain.graph
         if len(graph.flat_outputs) > 1:
             raise DiverseError(f"A forecast needs a model with one output. {WAY_OUT}")
@@ -76,7 +80,7 @@ class Learner:
             s for s in graph.steps if moving & set(map(id, getattr(s.original, "variables", ())))
         ]
         shortened = replace(whole, front=set(graph.steps) - graph.ahead(own))
-        learner = shortened if shortened._trains_as(whole, inputs) else whole
+        learner = shortened if shortened._trains_as(whole, inputs, most_growth) else whole
         return replace(learner, initialisers=initialisers(graph, learner.changing))
 
     @cached_property
@@ -88,6 +92,16 @@ class Learner:
         """The weights that make one run another model."""
         weights = set(map(id, self.model.weights))
         return self.trainable + [variable for variable in self.carried if id(variable) in weights]
+
+    @cached_property
+    def convolves(self) -> bool:
+        """Whether a step of training runs the backend's own convolution."""
+        return any(
+            isinstance(step.op, CONVOLUTIONS)
+            and not (self.front and small_maps.trains_as_products(step))
+            for step in self.graph.steps
+            if step not in self.front
+        )
 
     def network(self, plain: FilmNetwork) -> RetrainedNetwork:
         copies: dict[int, dict[int, Any]] = {id(weight): {} for weight in self.changing}
@@ -138,6 +152,8 @@ class Learner:
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step.unfused:
                 return args[0]  # the original has its activation
+            if small_maps.trains_as_products(step):
+                return small_maps.called(step.original, args[0])
             if not isinstance(layer := step.original, keras.Layer):
                 return layer(*args, **kwargs)
             # One whose statistics or seed stay as they are is wired with training=False.
@@ -150,7 +166,7 @@ class Learner:
         outputs = replay(rest, known, self.graph.flat_outputs, call)
         return tree.pack_sequence_as(self.graph.outputs, outputs)
 
-    def _trains_as(self, whole: "Learner", inputs: list[Any]) -> bool:
+    def _trains_as(self, whole: "Learner", inputs: list[Any], most_growth: float) -> bool:
         """Whether leaving out the front changes neither the outputs nor the added losses."""
         graph, is_usual = self.graph, type(self.model).compute_loss is keras.Model.compute_loss
         if not self.front or not is_usual:
@@ -160,7 +176,7 @@ class Learner:
         if any(x is None or x.shape[:1] != inputs[0].shape[:1] for x in tensors):
             return False
         has_text = any(spec.dtype == "string" for spec in graph.flat_inputs)
-        if _size(tensors) > _MOST_GROWTH * _size(inputs) and not has_text:
+        if _size(tensors) > most_growth * _size(inputs) and not has_text:
             return False
 
         def results(learner: Learner, given: list[Any]) -> list[np.ndarray]:

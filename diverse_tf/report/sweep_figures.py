@@ -21,9 +21,9 @@ _MARKERS = "osD^vP<>Xh"
 
 
 def metric_lines(
-    table: pd.DataFrame, hue: str, x: str = "epsilon", row: str | None = None
+    table: pd.DataFrame, hue: str, x: str = "epsilon", row: str | None = None, covered: int = 50
 ) -> Figure:
-    """The median and interquartile range over runs, with a line per `hue` (Fig. 2 and 4 to 9).
+    """The median and the middle `covered` percent of runs, a line per `hue` (Fig. 2 and 4 to 9).
 
     An empty set counts as a ratio of 0 and has no other metric. Lines are set a little apart.
     """
@@ -32,7 +32,7 @@ def metric_lines(
     levels = list(table[hue].unique())
     for axes, (title, part) in zip(figure.subplots(len(rows), 5, squeeze=False), rows, strict=True):
         for panel, metric in zip(axes, _METRICS, strict=True):
-            _panel(panel, part, x, metric, hue, levels)
+            _panel(panel, part, x, metric, hue, levels, covered)
         axes[0].set_ylabel(f"{title}\n{LABELS[_METRICS[0]]}".strip())
         axes[0].set_ylim(-0.05, 1.05)
     handles, names = figure.axes[0].get_legend_handles_labels()
@@ -45,7 +45,9 @@ def metric_lines(
     return figure
 
 
-def _panel(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, levels: list) -> None:
+def _panel(
+    axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, levels: list, covered: int
+) -> None:
     sns.pointplot(
         table.astype({hue: str, y: float}),
         x=x,
@@ -53,7 +55,7 @@ def _panel(axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, levels: li
         hue=hue,
         hue_order=[str(level) for level in levels],
         estimator="median",
-        errorbar=("pi", 50),
+        errorbar=("pi", covered),
         dodge=0.4 if len(levels) > 1 else False,
         palette=sns.color_palette("colorblind", len(levels)),
         markers=[_MARKERS[index % len(_MARKERS)] for index in range(len(levels))],

@@ -11,7 +11,6 @@ from keras import ops
 from diverse_tf.engine.backend import backend
 from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.optimizer import Optimizer
-from diverse_tf.engine.plan import RowCost, measure_row
 from diverse_tf.engine.trainer import Pass, State, Stopping, Trainer
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.learner import Learner
@@ -24,11 +23,11 @@ from diverse_tf.sets.rules import Rule
 _STREAM = 10
 
 
-def compilers_for(cost: RowCost, asked: str) -> tuple[str, ...]:
+def compilers_for(learner: Learner, asked: str) -> tuple[str, ...]:
     """To try in turn. XLA's loop is far faster, except for its convolutions on a CPU."""
     if len(backend.COMPILERS) == 1 or asked != "auto":
         return backend.COMPILERS if len(backend.COMPILERS) == 1 else (asked,)
-    return ("graph",) if cost.convolves and not backend.accelerators() else ("xla", "graph")
+    return ("graph",) if learner.convolves and not backend.accelerators() else ("xla", "graph")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,7 +50,7 @@ class Retraining(Search):
         model, recipe = self.learner.model, self.recipe
         optimizer = Optimizer(model.optimizer, self.learner.trainable, recipe.learning_rate)
         trainer = Trainer(self.learner, engine, data.train, optimizer, recipe.batch_size)
-        trainer.compile(compilers_for(measure_row(engine.network, data.train.inputs), self.compile))
+        trainer.compile(compilers_for(self.learner, self.compile))
         stopping = None
         if recipe.patience is not None and self.budget.share == 1:
             stopping = trainer.stopping(data.judge.val, recipe.patience)

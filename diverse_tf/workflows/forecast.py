@@ -123,7 +123,7 @@ def _planned(
     recipe = Recipe.of(learner.model, len(train), **{name: options[name] for name in _RECIPE})
     cost = measure_row(network, train.inputs)
     if (retrainings := options["retrainings"]) is None:
-        xla = compilers_for(cost, options["compile"])[0] == "xla"
+        xla = compilers_for(learner, options["compile"])[0] == "xla"
         batch, steps = min(recipe.batch_size, len(train)), recipe.usual_steps(len(train))
         retrainings = usual_retrainings(cost, network.identity.size, batch, steps, xla)
     budget = Budget.of(retrainings)

@@ -139,6 +139,15 @@ def test_a_backbone_that_is_wired_for_inference_stays_so_while_its_top_is_tuned(
     assert len(assert_trains_as_fit(model).learner.front) == 2
 
 
+def test_convolutions_on_small_maps_train_as_products():
+    keras.utils.set_random_seed(0)
+    front = [L.Reshape((2, 2, 1)), L.Conv2D(3, 1, trainable=False)]
+    tuned = L.Conv2D(2, 3, padding="same", activation="tanh", kernel_regularizer="l2")
+    model = keras.Sequential([keras.Input((4,)), *front, tuned, L.Flatten(), L.Dense(1, "sigmoid")])
+    model.compile(optimizers.SGD(0.1), "binary_crossentropy")
+    assert not assert_trains_as_fit(model).learner.convolves
+
+
 def test_a_random_layer_ends_the_front():
     model = keras.Sequential(
         [keras.Input((4,)), L.GaussianNoise(0.5), L.Dense(5, trainable=False), L.Dense(2)]
