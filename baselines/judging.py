@@ -48,9 +48,14 @@ class Judge:
         return Candidate(facts | scores, self.predict)
 
 
-def prepared(model: keras.Model, val: Pair, test: Pair) -> tuple[FilmNetwork, Split, Split]:
-    """A copy of the model, and the splits checked as an audit checks them."""
-    reader = KerasReader(model, sites=("dense", "conv"))
+def prepared(
+    model: keras.Model, val: Pair, test: Pair, **options: Any
+) -> tuple[FilmNetwork, Split, Split]:
+    """A copy of the model, and the splits checked as an audit checks them.
+
+    `options` are those of `modulate`.
+    """
+    reader = KerasReader(model, **{"sites": ("dense", "conv"), **options})
     data, network = prepare(reader, {"val": val, "test": test}, Roles())
     return network, data.splits["val"], data.splits["test"]
 

@@ -1,9 +1,10 @@
 """Retraining: the reference's recipe, with new seeds."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -29,22 +30,38 @@ def retrain(
     recipe and data set.
     """
 
-    def trained(seed: int) -> dict[str, np.ndarray]:
-        began = time.perf_counter()
-        facts, predict = Judge(*prepared(train(seed), val, test), 1).candidate(seed=seed)
-        return {**facts, "seconds": np.array(time.perf_counter() - began), "test": predict()}
+    def judged(seeds: Sequence[int]) -> Iterator[dict[str, Any]]:
+        for seed in seeds:
+            began = time.perf_counter()
+            facts, predict = Judge(*prepared(train(seed), val, test), 1).candidate(seed=seed)
+            yield {**facts, "seconds": time.perf_counter() - began, "test": predict()}
 
-    def cached(seed: int, path: Path) -> dict[str, np.ndarray]:
-        if not path.exists():
-            write_arrays(path, trained(seed))
-        with np.load(path) as stored:
-            return dict(stored)
+    return pooled(model, judged, val, test, list(seeds), epsilon, cache)
+
+
+def pooled(
+    model: keras.Model,
+    judged: Callable[[Sequence[int]], Iterable[Mapping[str, Any]]],
+    val: Pair,
+    test: Pair,
+    seeds: Sequence[int],
+    epsilon: float,
+    cache: Path | None,
+) -> RashomonSet:
+    """`judged` trains the seeds that are not in `cache`. It gives each one's line in the candidate
+    table, with its probabilities as "test"."""
+    paths = {seed: cache / f"seed_{seed}.npz" for seed in seeds if cache}
+    found = {seed: dict(np.load(path)) for seed, path in paths.items() if path.exists()}
+    missing = [seed for seed in seeds if seed not in found]
 
     def candidates() -> Iterator[Candidate]:
+        for seed, own in zip(missing, judged(missing) if missing else (), strict=True):
+            found[seed] = {name: np.asarray(value) for name, value in own.items()}
+            if cache:
+                write_arrays(paths[seed], found[seed])
         for seed in seeds:
-            found = cached(seed, cache / f"seed_{seed}.npz") if cache else trained(seed)
-            predict = partial(np.asarray, found.pop("test"))
-            yield Candidate({name: np.asarray(x).item() for name, x in found.items()}, predict)
+            facts = {name: x.item() for name, x in found[seed].items() if name != "test"}
+            yield Candidate(facts, partial(np.asarray, found[seed]["test"]))
 
     return timed_set(
         Judge(*prepared(model, val, test), 1), candidates(), epsilon, time.perf_counter()
