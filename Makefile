@@ -14,7 +14,7 @@ CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/te
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-forecast
+.PHONY: bench-forecast rehearsal
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -57,10 +57,6 @@ bench: $(READY)
 bench-searches: $(READY)
 	$(BIN)/python -m experiments.benchmarks.searches mnist --retrained $(or $(RETRAINED),0)
 	$(BIN)/python -m experiments.benchmarks.searches compas
-	for network in pneumoniamnist cifar10; do \
-		$(BIN)/python -m experiments.benchmarks.searches $$network \
-			--candidates 16 --epsilon 0.03 --seeds 1 || exit; \
-	done
 	$(BIN)/python -m experiments.benchmarks.flips
 	$(BIN)/python -m experiments.benchmarks.guards sets
 
@@ -82,6 +78,9 @@ studies: $(READY)
 
 figures: $(READY)
 	$(BIN)/python -m experiments.figures --scale $(SCALE)
+
+rehearsal: $(READY)
+	$(BIN)/python -m experiments.rehearsal
 
 reproduce-ranking: $(READY)
 	$(BIN)/python -m experiments.ranking

@@ -82,10 +82,10 @@ def _step_size(on: Evidence, net: str) -> Iterator[Above]:
 
 
 def _mixing(on: Evidence, net: str) -> Iterator[Above]:
-    values = on.runs(net, "lam", "lam >= 0", "ambiguity", "").values
+    runs = on.grid(net, "lam").fillna({"ambiguity": 0}).groupby(["seed", "z0"])["ambiguity"]
+    spread = (runs.max() / runs.min()).dropna()
     name = f"{NAMES[net]}, highest ambiguity over lowest:"
-    spread = Side.of(name, max(values) / min(values) if min(values) else [])
-    yield Above(Side.bound(1.25), spread, ".2f", is_one_run_enough=True)
+    yield Above(Side.bound(1.25), Side.of(name, spread), ".2f")
 
 
 def _leading(*comparisons: tuple[str, str, str]) -> Callable[[Evidence, str], Iterator[Above]]:
@@ -103,11 +103,12 @@ def _dropout_is_faster(on: Evidence, net: str) -> Iterator[Above]:
 
 
 def _sites(on: Evidence, net: str) -> Iterator[Above]:
-    effects = on.table(net, "sensitivity")["delta_tvd"]
+    effects = on.table(net, "sensitivity").filter(like="seed_")
     depth, (first, last) = (effects.index + 0.5) / len(effects), _DEPTHS[net]
     there = (depth > first) & (depth < last)
-    named = Side.of(f"{NAMES[net]}, largest ΔTVD there:", effects[there].max())
-    yield Above(named, Side.of("elsewhere", effects[~there].max()), ".3f")
+    lead = effects[there].max() - effects[~there].max()
+    name = f"{NAMES[net]}, the largest ΔTVD there less that elsewhere:"
+    yield Above(Side.of(name, lead), Side.bound(0), ".4f")
 
 
 def _any_set(on: Evidence, net: str) -> Iterator[Above]:
@@ -214,11 +215,14 @@ def claims_table(scale: str) -> str:
         "Each line under *Here* compares the range of some runs with another range, or with a "
         "bound that is our reading of the paper's words. It holds if the ranges lie apart as "
         "claimed, and does not if they lie the other way round. A claim needs all its lines.",
-        f"It is not decided if they overlap, if a range has fewer than {LEAST_RUNS} runs, or if "
-        "two methods had unequal numbers of candidates. For times and for λ, one run counts.",
+        f"It is not decided if they overlap, or if a range has fewer than {LEAST_RUNS} runs. For "
+        "times, one run counts.",
+        "In Figure 4 all methods have the same m, and the range of DIVERSE covers both its forms. "
+        "Sets of fewer than two members have no VPR.",
         f"Figures are at ε = {BASE['epsilon']} unless another is named, and times are seconds for "
         "m = 162. An empty set counts as 0. Where the paper has only a plot, that is named.",
-        *results.provenance(known.values()),
+        "The rows below are those of the sweeps. Figure 4 and Table 1 give their own.",
+        *results.provenance(known.values(), "swept_rows"),
     ]
     cells = [lines[0].keys(), ["---"] * len(lines[0]), *(line.values() for line in lines)]
     body = "\n".join(f"| {' | '.join(line)} |" for line in cells)

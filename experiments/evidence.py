@@ -7,7 +7,7 @@ import pandas as pd
 
 from experiments import results
 from experiments.scales import BASE
-from experiments.stored import Stored, best_settings
+from experiments.stored import Stored
 from experiments.verdicts import Above, Side
 
 NAMES = {"mnist": "MLP", "pneumoniamnist": "ResNet50", "cifar10": "VGG16", "vit": "ViT"}
@@ -24,25 +24,27 @@ class Evidence:
     def table(self, network: str, kind: str) -> pd.DataFrame:
         return Stored(self.scale, [network]).table(kind)
 
+    def grid(self, network: str, varied: str, epsilon: float = BASE["epsilon"]) -> pd.DataFrame:
+        """The runs of the figure on `varied`."""
+        runs = Stored(self.scale, [network]).grid(varied)
+        return runs[runs["epsilon"] == epsilon]
+
     def runs(
         self, network: str, varied: str, where: str, metric: str, name: str, **at: float
     ) -> Side:
-        """Of the figure on `varied`, at the largest ε unless another is named."""
-        runs = Stored(self.scale, [network]).grid(varied).query(where)
-        runs = runs[runs["epsilon"] == at.get("epsilon", BASE["epsilon"])]
+        runs = self.grid(network, varied, **at).query(where)
         return Side.of(f"{NAMES[network]}, {name}:", runs[metric].fillna(0))
 
     def leads(self, network: str, metric: str, high: str, low: str) -> Above:
-        """In Figure 4, at the largest ε."""
-        best = best_settings(self.table(network, "sweep")).assign(method="DIVERSE")
-        table = pd.concat([best, self.table(network, "baselines")])
+        """In Figure 4, at the largest ε. The range of DIVERSE covers both its forms."""
+        table = self.table(network, "comparison")
         table = table[table["epsilon"] == BASE["epsilon"]]
-        first, second = (table[table["method"] == method] for method in (high, low))
-        counts = [int(part["candidates"].iloc[0]) for part in (first, second)]
-        obstacle = "" if counts[0] == counts[1] else f"m = {counts[0]} against {counts[1]}"
+        if metric == "vpr":  # or a search that finds nothing would have the lowest
+            table = table[table["members"] > 1]
+        methods = table["method"].str.partition(",")[0]
+        first, second = (table.loc[methods == method, metric].fillna(0) for method in (high, low))
         name = f"{NAMES[network]}, {METRICS[metric]}: {high}"
-        sides = Side.of(name, first[metric].fillna(0)), Side.of(low, second[metric].fillna(0))
-        return Above(*sides, _FORMS.get(metric, ".1%"), obstacle)
+        return Above(Side.of(name, first), Side.of(low, second), _FORMS.get(metric, ".1%"))
 
     @cached_property
     def _times(self) -> pd.DataFrame:

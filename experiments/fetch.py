@@ -1,19 +1,22 @@
 """Download data sets into the folder that DIVERSE_DATA names. Files already there are kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from hashlib import blake2b
+from pathlib import Path
 from typing import Any, cast
 
 import click
 import numpy as np
 
 from diverse_tf.data.atomic import writing
-from diverse_tf.errors import brief
+from diverse_tf.errors import DiverseError, brief
 from experiments.data import data_folder
 
 Arrays = dict[str, np.ndarray]
 
-_SUBSET_ROWS_PER_CLASS = {"train": 1100, "test": 300}
+# The digests of a class-balanced random draw, in its order.
+SUBSET = Path(__file__).with_name("cifar10_subset_digests.npz")
 
 
 def from_tfds(name: str) -> Arrays:
@@ -25,7 +28,7 @@ def from_tfds(name: str) -> Arrays:
     arrays: Arrays = {}
     for split in ("train", "test"):
         x, y = tfds.as_numpy(loaded[split])
-        arrays |= {f"x_{split}": x[..., 0] if x.shape[-1] == 1 else x, f"y_{split}": y}
+        arrays |= {f"x_{split}": x, f"y_{split}": y}
     return arrays
 
 
@@ -41,18 +44,40 @@ def from_medmnist(pixels: int) -> Arrays:
     return arrays
 
 
+def from_keras_mnist() -> Arrays:
+    """In the published order, which decides the validation rows. tensorflow-datasets shuffles."""
+    from keras.datasets import mnist
+
+    (x_train, y_train), (x_test, y_test) = mnist.load_data()
+    return {"x_train": x_train, "y_train": y_train, "x_test": x_test, "y_test": y_test}
+
+
 def cifar10_subset() -> Arrays:
-    """The first rows of each class."""
-    arrays = from_tfds("cifar10")
-    for split, count in _SUBSET_ROWS_PER_CLASS.items():
-        y = arrays[f"y_{split}"]
-        rows = np.sort(np.concatenate([np.flatnonzero(y == k)[:count] for k in np.unique(y)]))
-        arrays |= {f"{part}_{split}": arrays[f"{part}_{split}"][rows] for part in "xy"}
-    return arrays
+    with np.load(SUBSET) as wanted:
+        return picked(from_tfds("cifar10"), wanted)
+
+
+def picked(arrays: Arrays, wanted: Mapping[str, np.ndarray]) -> Arrays:
+    """For each split, the rows with these `digests`, whatever order the source has."""
+    chosen: Arrays = {}
+    for split, own in wanted.items():
+        x, y = arrays[f"x_{split}"], arrays[f"y_{split}"]
+        places = {digest: row for row, digest in enumerate(digests(x, y).tolist())}
+        if missing := set(own.tolist()) - places.keys():
+            raise DiverseError(f"{len(missing):,} images of the subset are not in {split}")
+        rows = [places[digest] for digest in own.tolist()]
+        chosen |= {f"x_{split}": x[rows], f"y_{split}": y[rows]}
+    return chosen
+
+
+def digests(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    pairs = zip(images, labels.ravel().tolist(), strict=True)
+    own = (blake2b(image.tobytes() + bytes([label]), digest_size=8) for image, label in pairs)
+    return np.frombuffer(b"".join(digest.digest() for digest in own), "<u8")
 
 
 SOURCES: dict[str, tuple[str, Callable[[], Arrays]]] = {
-    "mnist": ("tfds", partial(from_tfds, "mnist")),
+    "mnist": ("experiments", from_keras_mnist),
     "cifar10": ("tfds", partial(from_tfds, "cifar10")),
     "cifar10_subset": ("tfds", cifar10_subset),
     "pneumoniamnist": ("medmnist", partial(from_medmnist, 28)),

@@ -56,9 +56,11 @@ def figure3(stored: Stored) -> Figure:
         except DiverseError as error:
             click.echo(f"Figure 3 has no image for {about['title']}. {error}", err=True)
             continue
-        x, y = data.sample(None, None, about["rows"]["test"]).test
+        x, y = (
+            data.sample(*SCALES[stored.scale][name].rows).sample(*about["swept_rows"].values()).test
+        )
         first = votes[votes["network"] == about["title"]].iloc[0]
-        if data.rows() == about["all_rows"] and y[first["row"]] == first["label"]:
+        if len(y) > first["row"] and y[first["row"]] == first["label"]:
             images[about["title"]] = x[first["row"]]
         else:
             click.echo(
@@ -69,29 +71,23 @@ def figure3(stored: Stored) -> Figure:
 
 
 def figure4(stored: Stored) -> Figure:
-    best = best_settings(stored.table("sweep")).assign(method="DIVERSE")
-    ours = stored.table("stronger")
-    table = pd.concat([best, stored.table("baselines"), ours], ignore_index=True)
-    sizes = [
-        f"Candidates on {network}: {budgets(part, 'method')}."
-        for network, part in table.groupby("network", sort=False)
+    table = stored.table("comparison")
+    notes = [
+        f"Medians and ranges over {table['seed'].nunique()} seeds. Every method has the same "
+        f"number of candidates, m: {budgets(table)}. An empty set has ratio 0 and no other mark. "
+        f"Ours ran at ε = {BASE['epsilon']} alone.",
+        "A search of so few candidates has hardly adapted, so DIVERSE is also shown by m that are "
+        "drawn at random from a search as long as the sweep's.",
     ]
-    for about in stored.abouts.values():
-        accuracy = ours["reference_accuracy"][ours["network"] == about["title"]].iloc[0]
-        if not np.isclose(accuracy, about["accuracy"]):
-            sizes.append(f"On {about['title']}, ours ran on a retrained reference: {accuracy:.1%}.")
     title = "Figure 4: DIVERSE at the settings of Table 3, the baselines, and our two searches"
-    note = (
-        "All metrics but the ratio grow with the number of candidates. An empty set has no mark. "
-        "Ours ran at every second ε."
-    )
-    return stored.finished(metric_lines(table, "method", row="network"), title, note, *sizes)
+    figure = metric_lines(table, "method", row="network", covered=100)
+    return stored.finished(figure, title, *notes, rows="compared_rows")
 
 
 def figure8(stored: Stored) -> Figure:
     recipes = {about["title"]: SCALES[stored.scale][name] for name, about in stored.abouts.items()}
     used = ", ".join(f"{title} {recipe.ablated or 'all'}" for title, recipe in recipes.items())
-    note = f"Means over the members of the run at d = 2, on validation rows. Members used: {used}."
+    note = f"Means over the seeds at d = 2, on validation rows. Members of each: {used}."
     figure = sensitivity_panels(stored.table("sensitivity"), "network")
     return stored.finished(figure, "Figure 8: ΔTVD by FiLM site", note)
 
@@ -99,11 +95,12 @@ def figure8(stored: Stored) -> Figure:
 def table3(stored: Stored) -> str:
     best = best_settings(stored.table("sweep"))
     form = "d = {latent_dim}, σ0 = {sigma0}, {z0}".format_map
-    best["setting"] = [form(r) if r["members"] else "no set" for r in best.to_dict("records")]
+    best["setting"] = [form(r) if r["score"] else "no set" for r in best.to_dict("records")]
     wide = best.pivot(index="epsilon", columns="network", values="setting").rename_axis("ε")
     notes = [
-        "The best mean of the five metrics on validation rows, each divided by its largest value.",
-        *results.provenance(stored.abouts.values()),
+        "The best mean of the five metrics on validation rows, each divided by its largest value. "
+        "A setting has the mean of its seeds.",
+        *results.provenance(stored.abouts.values(), "swept_rows"),
     ]
     body = wide[best["network"].unique()].sort_index(ascending=False).to_markdown()
     return f"# Table 3, at {stored.scale} scale\n\n{body}\n\n" + "\n".join(f"- {n}" for n in notes)

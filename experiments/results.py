@@ -34,13 +34,13 @@ def read_abouts(scale: str, names: Iterable[str]) -> dict[str, dict[str, Any]]:
     return {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
 
 
-def provenance(abouts: Iterable[Mapping[str, Any]]) -> list[str]:
-    """A line for each network, with its scale, rows, hardware and reference accuracy."""
+def provenance(abouts: Iterable[Mapping[str, Any]], rows: str = "rows") -> list[str]:
+    """A line for each network, with its scale, reference accuracy, `rows` and hardware."""
     return [
         f"{about['title']}: {about['scale']} scale, {about['data']} at {about['pixels']} px. "
-        f"Trained on {about['all_rows']['train']:,} rows, {about['accuracy']:.1%} accurate on "
-        f"{about['all_rows']['test']:,}. Search / validation / test rows: "
-        f"{' / '.join(format(count, ',') for count in about['rows'].values())}. "
+        f"Trained on {about['rows']['train']:,} rows, {about['accuracy']:.1%} accurate on "
+        f"{about['rows']['test']:,}. Search / validation / test rows: "
+        f"{' / '.join(format(count, ',') for count in about[rows].values())}. "
         f"On {about['hardware']}."
         for about in abouts
     ]

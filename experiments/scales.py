@@ -1,4 +1,4 @@
-"""The three scales. Everything else in `experiments` is the same code for all of them."""
+"""The scales. Everything else in `experiments` is the same code for all of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,9 @@ LAMBDAS = (0.0, 0.25, 0.5, 0.75, 1.0)
 BASE: dict[str, Any] = {"latent_dim": 2, "sigma0": 0.1, "z0": "zeros", "epsilon": 0.05}
 
 Grids = Mapping[str, Mapping[str, Sequence[Any]]]
+Counts = tuple[int | None, int | None, int | None]  # of the training, validation and test rows
+
+_ALL: Counts = None, None, None
 
 
 @dataclass(frozen=True)
@@ -23,17 +26,24 @@ class Recipe:
 
     Attributes:
         data: the name of a file in the data folder, or of a bundled set.
-        weights: "keras" or "timm" for ImageNet weights, or None to train from scratch.
+        epochs: the most in each stage of training.
+        grids: for each setting that a figure varies, its runs.
+        weights: "keras" for its network with ImageNet weights, or "keras_random" without. Or
+            timm's network, with the weights of this repository on Hugging Face, or with None.
         width: a factor on the number of channels.
         blocks: the most blocks in a stage of the ResNet, and in the ViT.
-        search_rows, val_rows, test_rows: what the methods see. Training always uses every row.
+        rows: what is read of the data. Training uses it all.
+        compared_rows: what Figure 4 searches, admits and measures on. Table 1 times those.
+        swept_rows: the same for the other figures.
+        seeds: the runs of each method in Figure 4, and of each site in Figure 8.
+        compared: m in Figure 4, for every method.
+        swept: the most candidates in a run of a sweep.
         timed: candidates timed for a cell of Table 1, past which it is extrapolated.
+        timed_dropout: the same for dropout.
+        timed_stronger: the same for rays and aimed. With 0 they are left out, of Figure 4 too.
         timed_retrainings: the same for retraining.
-        retrainings: the pool of Figure 4.
-        swept: candidates in a run of a sweep, and of dropout in Figure 4.
-        stronger: candidates of rays and of aimed, timed for Table 1 and drawn in Figure 4.
-        ablated: members in Figure 8.
-        grids: for each setting that a figure varies, its runs.
+        timed_epochs: those of each stage that are timed of `fit`, in place of whole trainings.
+        ablated: members of each run in Figure 8.
     """
 
     data: str
@@ -43,15 +53,22 @@ class Recipe:
     weights: str | None = None
     width: float = 1.0
     blocks: int | None = None
-    search_rows: int | None = None
-    val_rows: int | None = None
-    test_rows: int | None = None
-    timed: int | None = None
-    timed_retrainings: int | None = None
-    retrainings: int = 640
+    rows: Counts = _ALL
+    compared_rows: Counts = _ALL
+    swept_rows: Counts = _ALL
+    seeds: int = 3
+    compared: int = 162
     swept: int | None = None
-    stronger: int | None = None
+    timed: int | None = None
+    timed_dropout: int | None = None
+    timed_stronger: int | None = None
+    timed_retrainings: int | None = None
+    timed_epochs: int | None = None
     ablated: int | None = None
+
+    @property
+    def stronger(self) -> Mapping[str, str]:
+        return {} if self.timed_stronger == 0 else STRONGER
 
 
 _FULL: dict[str, Sequence[Any]] = {
@@ -71,63 +88,76 @@ PAPER = {
     "vit": Recipe("cifar10", 72, 75, {"z0": {**_FULL, "latent_dim": [2]}}),
 }
 
-_LAPTOP_GRIDS: Grids = {
-    "latent_dim": {"latent_dim": LATENT_DIMS, "z0": ["zeros", "seed_1"]},
-    "sigma0": {"sigma0": SIGMAS, "z0": ["zeros", "seed_1"]},
-    "z0": {"z0": ["zeros", "ones", "seed_0", "seed_1"], "sigma0": [0.1, 0.3]},
-    "lam": {"lam": LAMBDAS},
-}
+
+def _one_at_a_time(seeds: int, **varied: Sequence[Any]) -> Grids:
+    return {name: {name: values, "seed": range(seeds)} for name, values in varied.items()}
+
+
+_ENDS = {"sigma0": (0.1, 0.5), "z0": ("zeros", "ones"), "lam": (0.0, 0.5, 1.0)}
 _DEEP = Recipe(
     "cifar10_subset",
-    pixels=16,
-    epochs=4,
-    grids=_LAPTOP_GRIDS,
-    search_rows=256,
-    val_rows=256,
-    test_rows=384,
-    timed=162,
-    timed_retrainings=1,
-    retrainings=3,
-    swept=60,
-    stronger=16,
-    ablated=8,
-)
-LAPTOP = {
-    "mnist": Recipe(
-        "mnist", 28, 50, _LAPTOP_GRIDS, timed_retrainings=5, retrainings=20, swept=320, stronger=162
-    ),
-    "pneumoniamnist": replace(_DEEP, data="pneumoniamnist", pixels=28, epochs=4, weights="timm"),
-    "cifar10": _DEEP,
-    "vit": replace(_DEEP, pixels=24, epochs=18, grids={"z0": _LAPTOP_GRIDS["z0"]}, timed=None),
-}
-
-_TINY = Recipe(
-    "digits",
-    pixels=8,
-    epochs=2,
-    grids={
-        "latent_dim": {"latent_dim": [2, 4]},
-        "sigma0": {"sigma0": [0.1, 0.3]},
-        "z0": {"z0": ["zeros", "seed_1"]},
-        "lam": {"lam": [0.0, 0.5]},
-    },
-    width=1 / 8,
-    blocks=1,
-    search_rows=64,
-    val_rows=64,
-    test_rows=64,
+    pixels=32,
+    epochs=30,
+    grids=_one_at_a_time(3, latent_dim=LATENT_DIMS[:4], **_ENDS),
+    weights="timm/vgg16.tv_in1k",
+    compared_rows=(256, None, 1000),
+    swept_rows=(256, 256, 256),
+    compared=8,
+    swept=48,
     timed=12,
-    timed_retrainings=1,
-    retrainings=2,
-    swept=12,
-    stronger=2,
+    timed_dropout=4,
+    timed_stronger=0,
+    timed_retrainings=2,
+    timed_epochs=2,
     ablated=2,
 )
+LAPTOP = {
+    "mnist": replace(
+        PAPER["mnist"],
+        grids=_one_at_a_time(3, latent_dim=LATENT_DIMS, **_ENDS),
+        compared=48,
+        swept=320,
+        timed_stronger=162,
+        timed_retrainings=4,
+        ablated=32,
+    ),
+    "pneumoniamnist": replace(
+        _DEEP, data="pneumoniamnist", pixels=64, epochs=25, weights="timm/resnet50.tv_in1k"
+    ),
+    "cifar10": _DEEP,
+    "vit": replace(
+        _DEEP, pixels=24, epochs=18, weights=None, grids={"z0": _DEEP.grids["z0"]}, swept=None
+    ),
+}
+
+_FEW: dict[str, Any] = {
+    "grids": _one_at_a_time(1, latent_dim=[2, 4], sigma0=[0.1], z0=["zeros"], lam=[0.5]),
+    "seeds": 1,
+    **dict.fromkeys(("compared", "timed_stronger"), 2),
+    **dict.fromkeys(("swept", "timed", "timed_dropout"), 6),
+    **dict.fromkeys(("timed_retrainings", "ablated"), 1),
+}
+_TINY = Recipe("digits", 8, 2, width=1 / 8, blocks=1, rows=(512, 64, 64), **_FEW)
 SMOKE = {
-    "mnist": replace(_TINY, epochs=10, width=1.0, timed=None),
-    "pneumoniamnist": replace(_TINY, data="digits_parity", epochs=3),
-    "cifar10": replace(_TINY, epochs=6),
+    "mnist": replace(_TINY, epochs=10, width=1.0),
+    "pneumoniamnist": replace(_TINY, data="digits_parity", epochs=4, timed_stronger=0),
+    "cifar10": replace(_TINY, epochs=12, timed_stronger=0),
     "vit": replace(_TINY, pixels=12, grids={"z0": _TINY.grids["z0"]}),
 }
 
-SCALES = {"paper": PAPER, "laptop": LAPTOP, "smoke": SMOKE}
+# The paper's networks at their full size, on a few rows of the laptop's data.
+REHEARSAL = {
+    name: replace(
+        recipe,
+        **_FEW | {"grids": SMOKE[name].grids},
+        data=LAPTOP[name].data,
+        weights=recipe.weights and "keras_random",
+        epochs=1,
+        rows=(64, 8, 8),
+        compared_rows=(8, None, None),
+        swept_rows=(8, None, None),
+    )
+    for name, recipe in PAPER.items()
+}
+
+SCALES = {"paper": PAPER, "laptop": LAPTOP, "smoke": SMOKE, "rehearsal": REHEARSAL}

@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from diverse_tf.report.figures import captioned
 from experiments import results
 
+SETTING = ["latent_dim", "sigma0", "z0"]
+
 _ON_VALIDATION = ["rashomon_ratio", "val_ambiguity", "val_discrepancy", "val_vpr"]
 _ON_VALIDATION += ["val_capacity_bits"]
 
@@ -37,17 +39,18 @@ class Stored:
         table = self.table("sweep")
         return table[table["grids"].str.split().map(lambda grids: varied in grids)]
 
-    def finished(self, figure: Figure, title: str, *notes: str) -> Figure:
-        return captioned(figure, title, [*notes, *results.provenance(self.abouts.values())])
+    def finished(self, figure: Figure, title: str, *notes: str, rows: str = "swept_rows") -> Figure:
+        return captioned(figure, title, [*notes, *results.provenance(self.abouts.values(), rows)])
 
 
 def best_settings(sweep: pd.DataFrame) -> pd.DataFrame:
-    """For each network and ε, the run with the best mean of five metrics on validation rows.
+    """For each network and ε, the setting with the best mean of five metrics on validation rows.
 
-    Each metric is divided by its largest value, or the ratio would outweigh the rest.
+    Each metric is divided by its largest value, or the ratio would outweigh the rest. An empty set
+    scores 0, and a setting has the mean of its seeds.
     """
-    runs = sweep[sweep["grids"] != "lam"].reset_index(drop=True)
-    groups = [runs["network"], runs["epsilon"]]
-    metrics = runs[_ON_VALIDATION]
-    score = (metrics / metrics.groupby(groups).transform("max")).fillna(0).mean(axis=1)
-    return runs.loc[score.groupby(groups, sort=False).idxmax()]
+    runs, groups = sweep[sweep["grids"] != "lam"].reset_index(drop=True), ["network", "epsilon"]
+    largest = runs.groupby(groups)[_ON_VALIDATION].transform("max")
+    runs["score"] = (runs[_ON_VALIDATION] / largest).astype(float).fillna(0).mean(axis=1)
+    means = runs.groupby([*groups, *SETTING], sort=False, as_index=False)["score"].mean()
+    return means.loc[means.groupby(groups, sort=False)["score"].idxmax()]

@@ -1,8 +1,8 @@
 """All that the figures need from one network, and the command that each network's script is."""
 
 import json
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import click
 import pandas as pd
@@ -10,8 +10,9 @@ import pandas as pd
 import diverse_tf as dv
 from diverse_tf.search.cma_es import paper_budget
 from experiments import results
+from experiments.comparison import comparison
 from experiments.networks.experiment import Experiment
-from experiments.scales import BASE, EPSILONS, STRONGER
+from experiments.scales import BASE, EPSILONS
 
 
 def command(name: str, description: str | None) -> click.Command:
@@ -31,14 +32,13 @@ def command(name: str, description: str | None) -> click.Command:
     return main
 
 
-def run_study(experiment: Experiment, scheduler: str | None) -> None:
+def run_study(experiment: Experiment, scheduler: str | None = None) -> None:
     """Each part is kept with the experiment's work, so that a second call goes on from there."""
-    recipe, out = experiment.recipe, results.folder(experiment.scale, experiment.name)
+    out = results.folder(experiment.scale, experiment.name)
     tables = {"sweep": sweeps(experiment, scheduler), "contested": contested(experiment)}
     if experiment.name != "vit":  # the paper has only Figure 9 for it
-        ablate = partial(experiment.audit().sensitivity, members=recipe.ablated)
-        tables["sensitivity"] = _kept(experiment, f"sensitivity_{recipe.ablated}", ablate)
-        tables["baselines"], tables["stronger"] = baselines(experiment), stronger(experiment)
+        tables["sensitivity"] = sensitivity(experiment)
+        tables["comparison"] = comparison(experiment, tables["sweep"])
     for name, table in tables.items():
         results.write_table(out / f"{name}.csv", table)
     results.write_text(out / "about.json", json.dumps(experiment.about, indent=2))
@@ -50,11 +50,11 @@ def sweeps(experiment: Experiment, scheduler: str | None) -> pd.DataFrame:
     recipe, tables = experiment.recipe, []
     for varied, grid in recipe.grids.items():
         for latent_dim in grid.get("latent_dim", [BASE["latent_dim"]]):
-            click.echo(f"Sweeping for the figure on {varied}, at d = {latent_dim}", err=True)
+            experiment.say(f"sweeping for the figure on {varied}, at d = {latent_dim}")
             budget = paper_budget(latent_dim)
             table = dv.sweep(
                 experiment.reference,
-                **vars(experiment.data),
+                **vars(experiment.swept),
                 **{**BASE, **grid, "latent_dim": latent_dim},
                 candidates=min(budget, recipe.swept or budget),
                 tighter=() if "epsilon" in grid else EPSILONS,
@@ -70,51 +70,29 @@ def sweeps(experiment: Experiment, scheduler: str | None) -> pd.DataFrame:
     return table.drop_duplicates(["run", "epsilon"]).drop(columns=["run", "search_seconds"])
 
 
-def baselines(experiment: Experiment) -> pd.DataFrame:
-    recipe = experiment.recipe
-    draws = recipe.swept or recipe.retrainings
-    pools: dict[str, tuple[Callable[[int], dv.RashomonSet], int]] = {
-        "Retraining": (experiment.retraining, recipe.retrainings),
-        "Dropout": (experiment.dropout, draws),
-        "Dropout on weights": (partial(experiment.dropout, on="weights"), draws),
-    }
-    tables = [
-        _kept(experiment, f"{method}_{count}", partial(_by_epsilon, method, make, count))
-        for method, (make, count) in pools.items()
-    ]
-    return pd.concat(tables)
-
-
-def stronger(experiment: Experiment) -> pd.DataFrame:
-    """Their members lie at the edge of the set, so each ε needs a search of its own."""
-    count, lines = experiment.recipe.stronger or experiment.recipe.retrainings, []
-    for title, method in STRONGER.items():
-        for epsilon in EPSILONS[::2]:
-            found = experiment.stronger(method, count, epsilon).rashomon_set
-            lines.append({"method": title, "epsilon": epsilon, **found.metrics()})
-    return pd.DataFrame(lines).assign(reference_accuracy=experiment.about["accuracy"])
-
-
 def contested(experiment: Experiment) -> pd.DataFrame:
     """The votes on the test row that splits the members most evenly (Figure 3)."""
     found = experiment.audit().rashomon_set
     votes = found.votes()
     row = int(votes.max(axis=1).argmin())
-    facts = {"row": row, "label": experiment.data.test[1][row]}
+    facts = {"row": row, "label": experiment.swept.test[1][row]}
     return pd.DataFrame({**facts, "class": range(votes.shape[1]), "votes": votes[row]})
 
 
-def _by_epsilon(method: str, make: Callable[[int], dv.RashomonSet], count: int) -> pd.DataFrame:
-    found = make(count)
-    return pd.DataFrame(
-        {"method": method, "epsilon": epsilon, **found.within(epsilon).metrics()}
-        for epsilon in EPSILONS
+def sensitivity(experiment: Experiment) -> pd.DataFrame:
+    """The mean over the seeds whose set is not empty, and the ΔTVD of each."""
+    members = experiment.recipe.ablated
+
+    def ablated(seed: int) -> Any:
+        experiment.say(f"switching sites off, seed {seed}")
+        result = experiment.audit(seed=seed)
+        return result.sensitivity(members=members).to_dict("list") if result.rashomon_set else {}
+
+    kept = (
+        experiment.kept(f"sensitivity/{members}_{seed}", partial(ablated, seed))
+        for seed in range(experiment.recipe.seeds)
     )
-
-
-def _kept(experiment: Experiment, name: str, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    path = experiment.folder / "tables" / f"{name}.csv"
-    if not path.exists():
-        click.echo(f"Measuring {name}", err=True)
-        results.write_table(path, make())
-    return pd.read_csv(path)
+    if not (runs := {seed: pd.DataFrame(run) for seed, run in enumerate(kept) if run}):
+        return pd.DataFrame(columns=["site", "kind", "delta_tvd"])
+    mean = pd.concat(runs).groupby(["site", "kind"], sort=False).mean().reset_index()
+    return mean.assign(**{f"seed_{seed}": run["delta_tvd"] for seed, run in runs.items()})

@@ -1,6 +1,5 @@
 """Tables 1 and 2: the time to obtain m candidates, beside the paper's. It resumes if stopped."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,11 +8,10 @@ import pandas as pd
 
 import diverse_tf as dv
 from experiments import results
-from experiments.networks.experiment import Experiment, hardware
+from experiments.networks.experiment import Experiment
 from experiments.networks.references import NETWORKS
-from experiments.scales import STRONGER
+from experiments.timings import AS_THE_PAPER, COMPILED, LATENT_DIMS, methods, timing
 
-LATENT_DIMS = {162: 2, 640: 8}
 # As printed in the paper for m = 162 and 640, on an RTX 4090.
 PAPER = {
     "mnist": {
@@ -33,40 +31,22 @@ PAPER = {
     },
     "vit": {"DIVERSE": ("0:02:16", "0:08:52")},
 }
+_TIMES = ("seconds", "paper")
 _NOTES = (
     "Times are h:mm:ss to make and validate m candidates, with compilation and without "
-    "predicting test rows. DIVERSE runs at σ0 = 0.1, ε = 0.05, z0 = zeros, and d = 2 or 8.",
+    "predicting test rows. DIVERSE runs "
+    "at σ0 = 0.1, ε = 0.05, z0 = zeros, and d = 2 or 8.",
+    "Retrain is `model.fit` on the whole network, as the paper ran it. The compiled trainer "
+    "follows the same recipe, and runs a frozen front once for all epochs and models.",
     "Rays and aimed are this project's searches, at the same ε; they are not in the paper.",
-    "`~T [n]` is extrapolated from n timed candidates.",
+    "`~T [n]` is extrapolated from n timed candidates. The reference's own pass and the trainer's "
+    "setup count once. Other fixed costs are scaled up too, which overstates a short sample.",
+    "All times are for all the training and validation rows. Where DIVERSE was timed on the fewer "
+    "search rows given below, it is scaled up by the rows.",
+    "`~T [n epochs]` is one `fit` of n epochs in each stage, scaled to the mean epochs of the "
+    "compiled retrainings, and then to m.",
     "The paper's times are at full scale on an RTX 4090.",
-    "Retraining uses all training rows; the other methods use only the rows given below.",
 )
-
-
-def measure(experiment: Experiment, method: str, m: int) -> dict[str, Any]:
-    """One cell. Each timed sample is stored, so cells that share one measure it once."""
-    recipe = experiment.recipe
-    samples = {"Retrain": recipe.timed_retrainings, **dict.fromkeys(STRONGER, recipe.stronger)}
-    timed = min(m, samples.get(method, recipe.timed) or m)
-    sample = f"{method}_{timed}" + (f"_d{LATENT_DIMS[m]}" if method == "DIVERSE" else "")
-    path = experiment.folder / "timings" / f"{sample}.json"
-    if not path.exists():
-        click.echo(f"{experiment.network.title}: timing {method}, {timed} of m = {m}", err=True)
-        if method in STRONGER:
-            result = experiment.stronger(STRONGER[method], timed)
-            found, seconds = result.rashomon_set, result.summary["search_seconds"]
-        elif method == "DIVERSE":
-            result = experiment.audit(LATENT_DIMS[m])
-            found, seconds = result.rashomon_set, result.summary["search_seconds"]
-        else:
-            found = (experiment.retraining if method == "Retrain" else experiment.dropout)(timed)
-            seconds = float(found.candidates["seconds"].sum())
-        facts = {name: found.metrics()[name] for name in ("members", "ambiguity")}
-        timing = {"timed": timed, "timed_seconds": seconds, "hardware": hardware()}
-        results.write_text(path, json.dumps(timing | facts))
-    cell = json.loads(path.read_bytes())
-    moved = cell["hardware"] != experiment.about["hardware"]
-    return {"seconds": cell["timed_seconds"] * m / timed, **cell, "other_hardware": moved}
 
 
 def cells(experiment: Experiment, failures: dict[str, str]) -> Iterator[dict[str, Any]]:
@@ -75,11 +55,15 @@ def cells(experiment: Experiment, failures: dict[str, str]) -> Iterator[dict[str
         experiment.about  # noqa: B018 (reads the data and trains the reference)
     except dv.DiverseError as error:
         failures[experiment.name] = str(error)
-    ours = dict.fromkeys(STRONGER if experiment.name != "vit" else (), (None, None))
-    for method, printed in (PAPER[experiment.name] | ours).items():
-        for m, paper in zip(LATENT_DIMS, printed, strict=True):
+    printed = PAPER[experiment.name]
+    for method in methods(experiment.recipe) if experiment.name != "vit" else printed:
+        for m, paper in zip(LATENT_DIMS, printed.get(method, (None, None)), strict=True):
             cell = {"network": experiment.name, "method": method, "m": m, "paper": paper}
-            yield cell if experiment.name in failures else cell | measure(experiment, method, m)
+            if experiment.name not in failures:
+                found = timing(experiment, method, m)
+                cell |= {"seconds": found.scaled_to(m), "timed": found.timed}
+                cell |= {"timed_epochs": found.epochs}
+            yield cell
 
 
 def clock(cell: Mapping[Any, Any]) -> str:
@@ -87,9 +71,9 @@ def clock(cell: Mapping[Any, Any]) -> str:
         return ""
     minutes, seconds = divmod(round(cell["seconds"]), 60)
     text = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    if cell["timed"] != cell["m"]:
-        text = f"~{text} [{cell['timed']:.0f}]"
-    return text + " †" * bool(cell["other_hardware"])
+    if pd.notna(cell["timed_epochs"]):
+        return f"~{text} [{cell['timed_epochs']:.0f} epochs]"
+    return text if cell["timed"] == cell["m"] else f"~{text} [{cell['timed']:.0f}]"
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -99,7 +83,22 @@ def markdown(table: pd.DataFrame) -> str:
         lines.setdefault(cell["method"], {})[column] = clock(cell)
         if pd.notna(cell["paper"]):
             lines.setdefault(f"{cell['method']} (paper)", {})[column] = cell["paper"]
-    return pd.DataFrame(lines).T.rename_axis("Method").to_markdown()
+    return pd.DataFrame(lines).T.fillna("").rename_axis("Method").to_markdown()
+
+
+def advantages(table: pd.DataFrame) -> str:
+    """How many times faster DIVERSE is than retraining, at m = 162."""
+    first = table[table["m"] == min(LATENT_DIMS)]
+    first = first.assign(paper=pd.to_timedelta(first["paper"]).dt.total_seconds())
+    ours, theirs = (first.pivot(index="network", columns="method", values=v) for v in _TIMES)
+    ratios = {
+        "In the paper": theirs[AS_THE_PAPER] / theirs["DIVERSE"],
+        "Here, against `fit`": ours[AS_THE_PAPER] / ours["DIVERSE"],
+        "Here, against the compiled trainer": ours[COMPILED] / ours["DIVERSE"],
+    }
+    shown = pd.DataFrame(ratios).reindex(list(PAPER)).dropna().T
+    shown = shown.rename(columns=lambda name: NETWORKS[name].title)
+    return shown.rename_axis("Times faster than retraining, m = 162").to_markdown(floatfmt=".1f")
 
 
 @click.command(help=__doc__)
@@ -111,23 +110,22 @@ def main(scale: str) -> None:
         records += cells(experiment, failures)
         if name not in failures:
             abouts.append(experiment.about)
-    table = pd.DataFrame(records)
     empty = [f"{NETWORKS[name].title} is empty. {cause}" for name, cause in failures.items()]
-    others = sorted({cell["hardware"] for cell in records if cell.get("other_hardware")})
-    moved = [f"† was timed on other hardware: {name}." for name in others]
-    notes = *_NOTES, *moved, *results.provenance(abouts), *empty
+    if not abouts:
+        raise click.ClickException("\n".join([*empty, "Nothing was measured or saved."]))
+    table = pd.DataFrame(records)
+    notes = *_NOTES, *results.provenance(abouts, "compared_rows"), *empty
     text = "\n\n".join(
         [
             f"# Table 1, at {scale} scale",
             markdown(table[table["network"] != "vit"]),
+            advantages(table),
             f"# Table 2, at {scale} scale",
             markdown(table[table["network"] == "vit"]),
             "\n".join(f"- {note}" for note in notes),
         ]
     )
     click.echo(text)
-    if not abouts:
-        raise click.ClickException("Nothing could be measured, so nothing was saved.")
     results.write_text(results.folder(scale, "table1.md"), text)
     results.write_table(results.folder(scale, "table1.csv"), table)
     click.echo(f"\nSaved as {results.folder(scale, 'table1.md')} and table1.csv.")

@@ -36,26 +36,22 @@ class Above:
     """That every run of `high` lies above every run of `low`.
 
     Attributes:
-        obstacle: why the two cannot be compared, if so.
         is_one_run_enough: for a figure that a seed hardly moves, such as a time.
     """
 
     high: Side
     low: Side
     form: str = ".1%"
-    obstacle: str = ""
     is_one_run_enough: bool = False
 
     @property
-    def cause(self) -> str:
-        """Of a verdict that is open whatever the figures."""
+    def is_thin(self) -> bool:
         least = 1 if self.is_one_run_enough else LEAST_RUNS
-        is_thin = any(len(side.values) < least for side in (self.high, self.low) if side.name)
-        return self.obstacle or ("too few runs" if is_thin else "")
+        return any(len(side.values) < least for side in (self.high, self.low) if side.name)
 
     @property
     def verdict(self) -> str:
-        if self.cause:
+        if self.is_thin:
             return OPEN
         if min(self.high.values) > max(self.low.values):
             return HOLDS
@@ -64,7 +60,7 @@ class Above:
     def __str__(self) -> str:
         sign = {HOLDS: ">", FAILS: "≤", OPEN: "against"}[self.verdict]
         text = f"{self.high.shown(self.form)} {sign} {self.low.shown(self.form)}"
-        return f"{text} ({self.cause})" if self.cause else text
+        return f"{text} (too few runs)" if self.is_thin else text
 
 
 def verdict_of(parts: Iterable[Above]) -> str:

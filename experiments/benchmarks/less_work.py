@@ -43,11 +43,11 @@ def main(study: str, seeds: int) -> None:
         experiment = Experiment("cifar10")
         ways = {
             "all rows": {},
-            "search_rows=500": {"search_rows": 500},
+            "search_rows=250": {"search_rows": 250},
             "bfloat16": {"precision": "bfloat16"},
         }
-        data = experiment.all_data.sample(None, None, 1000)
-        click.echo(compare(experiment, data, ways, seeds, **BASE, candidates=60))
+        data = experiment.data.sample(2500, 256, 512)
+        click.echo(compare(experiment, data, ways, seeds, **BASE, candidates=24))
     else:
         experiment = Experiment("mnist")
         ways = {name: {"covariance": name} for name in COVARIANCES}

@@ -1,6 +1,5 @@
 """The three searches, and retraining, at equal m and ε: medians over seeds."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,12 +25,11 @@ _SETTINGS = [{"latent_dim": d, "sigma0": s} for d in (2, 8) for s in (0.1, "auto
 
 
 @command(__doc__)
-@click.argument("network", type=click.Choice(["mnist", "pneumoniamnist", "cifar10", "compas"]))
+@click.argument("network", type=click.Choice(["mnist", "compas"]))
 @click.option("--candidates", default=162, show_default=True)
 @click.option("--epsilon", default=0.01, show_default=True)
 @click.option("--seeds", default=3, show_default=True)
 @click.option("--retrained", default=0, help="Also retrain this many models. They are kept.")
-@click.option("--train-rows", default=2000, show_default=True, help="For the deep networks.")
 def main(network: str, epsilon: float, **options: int) -> None:
     table = compare(network, epsilon, **options)
     click.echo(table.to_string(index=False, float_format="{:.4g}".format))
@@ -40,7 +38,7 @@ def main(network: str, epsilon: float, **options: int) -> None:
 
 
 def compare(
-    network: str, epsilon: float, *, candidates: int, seeds: int, retrained: int, train_rows: int
+    network: str, epsilon: float, *, candidates: int, seeds: int, retrained: int
 ) -> pd.DataFrame:
     if network == "compas":
         data = tables.load_table(network, (0.6, 0.2))
@@ -48,12 +46,8 @@ def compare(
     else:
         experiment = Experiment(network)
         data, model = experiment.data, experiment.reference
-        if experiment.recipe.search_rows:
-            data = replace(data, train=experiment.all_data.sample(train_rows, None, None).train)
     audit = partial(dv.audit, model, val=data.val, test=data.test, epsilon=epsilon)
     audit = partial(audit, candidates=candidates, rank_features=False)
-    if network != "compas":
-        audit = partial(audit, sites=experiment.network.sites)
 
     def on_validation(result: dv.Audit) -> float:
         return result.on_validation().metrics()["ambiguity"] or 0

@@ -14,7 +14,7 @@ _RESNET_STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225])
 _KERAS_BGR_MEAN = [103.939, 116.779, 123.68]
-_TIMM_REPOSITORY = "timm/resnet50.a1_in1k"
+_AS_KERAS = ("keras", "keras_random")
 _PATCH = 6
 
 
@@ -30,13 +30,10 @@ def mlp(shape: tuple[int, ...], classes: int, recipe: Recipe) -> keras.Model:
 def vgg16(shape: tuple[int, ...], classes: int, recipe: Recipe) -> keras.Model:
     inputs = keras.Input(shape)
     h = _prepared(inputs, recipe)
-    if recipe.weights == "keras":
-        h = _application(keras.applications.VGG16, h)
+    if recipe.weights in _AS_KERAS:
+        h = _application(keras.applications.VGG16, h, recipe)
     else:
-        for block, (filters, depth) in enumerate(_VGG_BLOCKS, 1):
-            for number in range(1, depth + 1):
-                h = _near_identity(h, round(filters * recipe.width), f"block{block}_conv{number}")
-            h = layers.MaxPool2D(padding="same")(h)  # the padding admits images under 32 pixels
+        h = timm_vgg16(h.shape[1:], recipe)(h)
     h = layers.Dropout(0.5)(layers.Dense(256, activation="relu")(layers.Flatten()(h)))
     return keras.Model(inputs, layers.Dense(classes, activation="softmax")(h), name="vgg16")
 
@@ -44,8 +41,8 @@ def vgg16(shape: tuple[int, ...], classes: int, recipe: Recipe) -> keras.Model:
 def resnet50(shape: tuple[int, ...], classes: int, recipe: Recipe) -> keras.Model:
     inputs = keras.Input(shape)
     h = _prepared(inputs, recipe)
-    if recipe.weights == "keras":
-        h = _application(keras.applications.ResNet50, h)
+    if recipe.weights in _AS_KERAS:
+        h = _application(keras.applications.ResNet50, h, recipe)
     else:
         h = timm_resnet50(h.shape[1:], recipe)(h)
     h = layers.Dropout(0.5)(layers.GlobalAveragePooling2D()(h))
@@ -83,9 +80,30 @@ class Positions(keras.Layer):
         return patches + self.table
 
 
+def timm_vgg16(shape: tuple[int, ...], recipe: Recipe) -> keras.Model:
+    """Under the names of Keras's VGG16."""
+    h = inputs = keras.Input(shape)
+    tensors = _timm_tensors(recipe.weights) if recipe.weights else None
+    place = 0  # timm numbers the activations and the poolings too
+    for block, (filters, depth) in enumerate(_VGG_BLOCKS, 1):
+        for number in range(1, depth + 1):
+            width, name = round(filters * recipe.width), f"block{block}_conv{number}"
+            conv = layers.Conv2D(width, 3, padding="same", activation="relu", name=name)
+            channels, h = h.shape[-1], conv(h)
+            if tensors:
+                kernel, bias = (tensors[f"features.{place}.{part}"] for part in ("weight", "bias"))
+                conv.set_weights([kernel.transpose(2, 3, 1, 0), bias])
+            elif channels > 3:
+                _move_toward_identity(conv)
+            place += 2
+        h = layers.MaxPool2D(padding="same")(h)  # the padding admits images under 32 pixels
+        place += 1
+    return keras.Model(inputs, h, name="backbone")
+
+
 def timm_resnet50(shape: tuple[int, ...], recipe: Recipe) -> keras.Model:
     """ResNet-50 as timm has it: unlike Keras's, it takes its strides in the 3×3 convolutions."""
-    tensors, width = _timm_tensors() if recipe.weights == "timm" else None, recipe.width
+    tensors, width = _timm_tensors(recipe.weights) if recipe.weights else None, recipe.width
 
     def conv_norm(h: Any, names: tuple[str, str], filters: int, size: int, stride: int = 1) -> Any:
         # Keras's "same" pads unevenly at stride 2, and the weights expect even padding.
@@ -119,32 +137,31 @@ def timm_resnet50(shape: tuple[int, ...], recipe: Recipe) -> keras.Model:
     return keras.Model(inputs, h, name="backbone")
 
 
-def _near_identity(h: Any, filters: int, name: str) -> Any:
+def _move_toward_identity(conv: layers.Conv2D) -> None:
     """Thirteen random convolutions without BatchNorm take many more epochs to train."""
-    conv = layers.Conv2D(filters, 3, padding="same", activation="relu", name=name)
-    outputs = conv(h)
-    if h.shape[-1] > 3:
-        kernel = 0.5 * conv.kernel.numpy()
-        kernel[1, 1] += np.eye(*kernel.shape[2:], dtype=np.float32)
-        conv.kernel.assign(kernel)
-    return outputs
+    kernel = 0.5 * conv.kernel.numpy()
+    kernel[1, 1] += np.eye(*kernel.shape[2:], dtype=np.float32)
+    conv.kernel.assign(kernel)
 
 
-def _timm_tensors() -> dict[str, np.ndarray]:
+def _timm_tensors(repository: str) -> dict[str, np.ndarray]:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
     try:
-        return load_file(hf_hub_download(_TIMM_REPOSITORY, "model.safetensors"))
+        return load_file(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:
         raise DiverseError(
-            f"Cannot get {_TIMM_REPOSITORY} from Hugging Face ({brief(error)})."
+            f"Cannot get {repository} from Hugging Face ({brief(error)})."
         ) from error
 
 
-def _application(build: Any, h: Any) -> Any:
+def _application(build: Any, h: Any, recipe: Recipe) -> Any:
+    weights = "imagenet" if recipe.weights == "keras" else None
     try:
-        backbone = build(include_top=False, input_shape=h.shape[1:], name="backbone")
+        backbone = build(
+            include_top=False, weights=weights, input_shape=h.shape[1:], name="backbone"
+        )
     except Exception as error:
         raise DiverseError(f"Cannot get Keras's ImageNet weights ({brief(error)}).") from error
     return backbone(h)
@@ -156,7 +173,7 @@ def _prepared(h: Any, recipe: Recipe) -> Any:
         h = layers.Resizing(recipe.pixels, recipe.pixels)(h)
     if h.shape[-1] == 1:
         h = layers.Concatenate()([h, h, h])
-    if recipe.weights == "keras":
+    if recipe.weights in _AS_KERAS:
         return layers.Rescaling(255.0, [-mean for mean in _KERAS_BGR_MEAN])(ops.flip(h, -1))
     scale, offset = 1 / _IMAGENET_STD, -_IMAGENET_MEAN / _IMAGENET_STD
     return layers.Rescaling(scale.tolist(), offset.tolist())(h)

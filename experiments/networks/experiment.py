@@ -1,19 +1,24 @@
 """One network at one scale: its data, its cached reference, and each method run on them."""
 
 import json
+import time
+import warnings
 import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import click
 import cpuinfo
 import joblib
 import keras
 
 import diverse_tf as dv
+from baselines.compiled import CompiledRecipe
 from baselines.dropout import dropout
-from baselines.retraining import retrain
+from baselines.retraining import pooled
 from diverse_tf.data.atomic import writing
 from diverse_tf.engine.backend import backend
 from diverse_tf.search.cma_es import paper_budget
@@ -40,92 +45,103 @@ class Experiment:
         """Work in progress. Another recipe or other data gets another, so nothing is stale."""
         recipe = self.recipe
         training = recipe.pixels, recipe.epochs, recipe.weights, recipe.width, recipe.blocks
-        key = zlib.crc32(repr((training, self.data.rows())).encode())
-        for x, y in vars(self.all_data).values():
+        rows = [data.rows() for data in (self.data, self.compared, self.swept)]
+        key = zlib.crc32(repr((training, rows)).encode())
+        for x, y in vars(self.data).values():
             key = zlib.crc32(y.tobytes(), zlib.crc32(x[:100].tobytes(), key))
         return Path("runs", self.scale, f"{self.name}-{key:08x}")
 
     @cached_property
-    def all_data(self) -> Data:
-        return load_images(self.recipe.data)
+    def data(self) -> Data:
+        return load_images(self.recipe.data).sample(*self.recipe.rows)
 
     @cached_property
-    def data(self) -> Data:
-        """The rows that the methods search, admit and measure on."""
-        recipe = self.recipe
-        return self.all_data.sample(recipe.search_rows, recipe.val_rows, recipe.test_rows)
+    def compared(self) -> Data:
+        return self.data.sample(*self.recipe.compared_rows)
+
+    @cached_property
+    def swept(self) -> Data:
+        return self.data.sample(*self.recipe.swept_rows)
+
+    @cached_property
+    def compiled(self) -> CompiledRecipe:
+        self.say("compiling the training")
+        return references.compiled(self.network, self.recipe, self.data)
 
     @cached_property
     def reference(self) -> keras.Model:
         path = self.folder / "reference.keras"
         if not path.exists():
-            model = references.train(self.network, self.recipe, self.all_data, seed=0, verbose=2)
+            training = self.compiled
+            self.say("training the reference")
             with writing(path) as file:
-                model.save(file)
+                training.as_model(training.train(seed=0)[0]).save(file)
         return keras.saving.load_model(path, compile=False)
 
     @cached_property
     def about(self) -> dict[str, Any]:
         """What every table and figure states. The accuracy is on the whole test split."""
-        path = self.folder / "about.json"
-        if not path.exists():
-            x, y = self.all_data.test
+
+        def measure() -> dict[str, Any]:
+            x, y = self.data.test
             decisions = self.reference.predict(x, batch_size=128, verbose=0).argmax(axis=1)
-            about = {
+            return {
                 "title": self.network.title,
                 "scale": self.scale,
                 "data": self.recipe.data,
                 "pixels": self.recipe.pixels,
                 "weights": self.recipe.weights,
-                "all_rows": self.all_data.rows(),
                 "rows": self.data.rows(),
+                "compared_rows": self.compared.rows(),
+                "swept_rows": self.swept.rows(),
                 "accuracy": float((decisions == y).mean()),
                 "hardware": hardware(),
             }
-            with writing(path) as file:
-                file.write_text(json.dumps(about))
-        return json.loads(path.read_text())
 
-    def audit(self, latent_dim: int = 2) -> dv.Audit:
-        """DIVERSE at the paper's setting for timings."""
+        return self.kept("about", measure)
+
+    def kept(self, name: str, make: Callable[[], Any]) -> Any:
+        """What `make` returns, as JSON, so that a second call goes on from there."""
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            made = make()
+            with writing(path) as file:
+                file.write_text(json.dumps(made, default=float))
+        return json.loads(path.read_bytes())
+
+    def say(self, doing: str) -> None:
+        click.echo(f"{time.strftime('%H:%M:%S')} {self.network.title}: {doing}", err=True)
+
+    def search(self, data: Data, **options: Any) -> dv.Audit:
+        """By default, DIVERSE at the paper's setting for timings."""
+        usual = BASE if "method" not in options else {"epsilon": BASE["epsilon"]}
+        options = usual | options | {"sites": self.network.sites}
+        with warnings.catch_warnings(action="ignore", category=dv.DiverseWarning):
+            return dv.audit(self.reference, **vars(data), **options)
+
+    def audit(self, latent_dim: int = 2, seed: int = 0) -> dv.Audit:
+        """That search as a saved run."""
         budget = paper_budget(latent_dim)
         count = min(budget, self.recipe.timed or budget)
-        return dv.audit(
-            self.reference,
-            **{**vars(self.data), **BASE, "latent_dim": latent_dim},
-            candidates=count,
-            sites=self.network.sites,
-            out=self.folder / f"diverse_d{latent_dim}_m{count}",
-        )
+        out = self.folder / f"diverse_d{latent_dim}_m{count}_seed{seed}"
+        return self.search(self.swept, latent_dim=latent_dim, candidates=count, seed=seed, out=out)
 
-    def stronger(self, method: str, count: int, epsilon: float = BASE["epsilon"]) -> dv.Audit:
-        """Rays or aimed, which are not in the paper."""
-        return dv.audit(
-            self.reference,
-            **vars(self.data),
-            method=method,
-            epsilon=epsilon,
-            candidates=count,
-            sites=self.network.sites,
-            out=self.folder / f"{method}_eps{epsilon}_m{count}",
-        )
+    def dropout(self, data: Data, count: int, **options: Any) -> dv.RashomonSet:
+        options |= {"candidates": count, "epsilon": BASE["epsilon"]}
+        return dropout(self.reference, data.val, data.test, **options)
 
-    def dropout(self, count: int, **options: Any) -> dv.RashomonSet:
-        model, data = self.reference, self.data
-        return dropout(
-            model, data.val, data.test, candidates=count, epsilon=BASE["epsilon"], **options
-        )
+    def retraining(self, count: int, pool: int = 0) -> dv.RashomonSet:
+        """On the compiled trainer. No two pools of one size share a seed."""
+        val, test = self.compared.val, self.compared.test
 
-    def retraining(self, count: int) -> dv.RashomonSet:
-        return retrain(
-            self.reference,
-            partial(references.train, self.network, self.recipe, self.all_data),
-            self.data.val,
-            self.data.test,
-            seeds=range(1, count + 1),
-            epsilon=BASE["epsilon"],
-            cache=self.folder / "retrained",
-        )
+        def judged(seeds: Sequence[int]) -> Iterator[dict[str, Any]]:
+            for done, found in enumerate(self.compiled.judged(seeds, test), 1):
+                self.say(f"retrained {done} of {len(seeds)}")
+                yield found
+
+        seeds = range(1 + pool * count, 1 + (pool + 1) * count)
+        cache = self.folder / "retrained"
+        return pooled(self.reference, judged, val, test, seeds, BASE["epsilon"], cache)
 
 
 def hardware() -> str:

@@ -1,39 +1,40 @@
 """How each reference model is trained."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 from keras.optimizers import Adam, AdamW
 
+from baselines.compiled import CompiledRecipe
 from experiments.data import Data
 from experiments.networks import architectures
+from experiments.retrainings import reshuffled
 from experiments.scales import Recipe
 
-Phases = Iterator[keras.Optimizer]
+Stages = Iterator[keras.Optimizer]
 
 
 @dataclass(frozen=True)
 class Network:
-    """`phases` yields an optimiser for each phase of training, after freezing what it must."""
+    """`stages` yields an optimiser for each stage of training, after freezing what it must."""
 
     title: str
     build: Callable[[tuple[int, ...], int, Recipe], keras.Model]
     sites: tuple[str, ...]
-    phases: Callable[[keras.Model, Recipe, int], Phases]
+    stages: Callable[[keras.Model, Recipe], Stages]
     patience: int = 5
     batch_size: int = 64
-    jit_compile: bool | str = "auto"
 
 
-def _mlp_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
+def _mlp_stages(model: keras.Model, recipe: Recipe) -> Stages:
     yield Adam()
 
 
-def _vgg_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
+def _vgg_stages(model: keras.Model, recipe: Recipe) -> Stages:
     if not recipe.weights:
-        yield Adam(keras.optimizers.schedules.CosineDecay(2e-4 / recipe.width, steps))
+        yield Adam(1e-3)
         return
     for prefix, rate in (("none", 1e-4), ("block5", 1e-5)):
         for layer in model.get_layer("backbone").layers:
@@ -41,49 +42,66 @@ def _vgg_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
         yield Adam(rate)
 
 
-def _resnet_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
-    if recipe.weights:
-        for layer in model.get_layer("backbone").layers[:-30]:
-            layer.trainable = False
+def _resnet_stages(model: keras.Model, recipe: Recipe) -> Stages:
+    for layer in model.get_layer("backbone").layers[:-30]:
+        layer.trainable = not recipe.weights
     yield Adam(1e-3)
 
 
-def _vit_phases(model: keras.Model, recipe: Recipe, steps: int) -> Phases:
+def _vit_stages(model: keras.Model, recipe: Recipe) -> Stages:
     yield AdamW(1e-3, weight_decay=1e-4)
 
 
 NETWORKS = {
-    # XLA trains the MLP faster even on a CPU, and retraining deserves that as the search does.
-    "mnist": Network("MNIST (MLP)", architectures.mlp, ("dense",), _mlp_phases, 3, 64, True),
+    "mnist": Network("MNIST (MLP)", architectures.mlp, ("dense",), _mlp_stages, 3),
     "pneumoniamnist": Network(
-        "PneumoniaMNIST (ResNet50)", architectures.resnet50, ("conv", "res"), _resnet_phases
+        "PneumoniaMNIST (ResNet50)", architectures.resnet50, ("conv", "res"), _resnet_stages
     ),
-    "cifar10": Network("CIFAR-10 (VGG16)", architectures.vgg16, ("conv", "dense"), _vgg_phases),
-    "vit": Network("CIFAR-10 (ViT)", architectures.vit, ("dense",), _vit_phases, 75, 256),
+    "cifar10": Network("CIFAR-10 (VGG16)", architectures.vgg16, ("conv", "dense"), _vgg_stages),
+    "vit": Network("CIFAR-10 (ViT)", architectures.vit, ("dense",), _vit_stages, 75, 256),
 }
 
 
-def train(network: Network, recipe: Recipe, data: Data, seed: int, verbose: int = 0) -> keras.Model:
-    """With early stopping on the validation loss, and the best weights restored."""
-    # A script owns its process, and Keras offers no other seed for the order of the batches.
-    keras.utils.set_random_seed(seed)
-    model = network.build(data.train[0].shape[1:], int(data.train[1].max()) + 1, recipe)
-    steps = recipe.epochs * math.ceil(len(data.train[1]) / network.batch_size)
-    for optimizer in network.phases(model, recipe, steps):
-        model.compile(
-            optimizer,
-            "sparse_categorical_crossentropy",
-            metrics=["accuracy"],
-            jit_compile=network.jit_compile,
-            steps_per_execution=64 if network.jit_compile is True else 1,
-        )
+def compiled(network: Network, recipe: Recipe, data: Data) -> CompiledRecipe:
+    model = _untrained(network, recipe, data, seed=0)
+    backbones = [layer for layer in model.layers if layer.name == "backbone" and recipe.weights]
+    return CompiledRecipe(
+        model,
+        _stages(network, recipe, model),
+        data.train,
+        data.val,
+        epochs=recipe.epochs,
+        batch_size=network.batch_size,
+        patience=network.patience,
+        pretrained=[weight for backbone in backbones for weight in backbone.weights],
+    )
+
+
+def fit(
+    network: Network, recipe: Recipe, data: Data, seed: int, callbacks: Sequence[Any] = ()
+) -> keras.Model:
+    """The same training as the paper ran it: `model.fit` on the whole network."""
+    model = _untrained(network, recipe, data, seed)
+    for _ in _stages(network, recipe, model):
         stop = keras.callbacks.EarlyStopping(patience=network.patience, restore_best_weights=True)
         model.fit(
-            *data.train,
+            reshuffled(data.train, network.batch_size),
             validation_data=data.val,
-            batch_size=network.batch_size,
+            validation_batch_size=network.batch_size,
             epochs=recipe.epochs,
-            callbacks=[stop],
-            verbose=verbose,
+            shuffle=False,
+            callbacks=[stop, *callbacks],
+            verbose=0,
         )
-    return keras.Model(model.inputs[0], model.outputs[0], name=model.name)  # drops the optimiser
+    return model
+
+
+def _untrained(network: Network, recipe: Recipe, data: Data, seed: int) -> keras.Model:
+    keras.utils.set_random_seed(seed)  # a script owns its process
+    return network.build(data.train[0].shape[1:], int(data.train[1].max()) + 1, recipe)
+
+
+def _stages(network: Network, recipe: Recipe, model: keras.Model) -> Iterator[None]:
+    for optimizer in network.stages(model, recipe):
+        model.compile(optimizer, "sparse_categorical_crossentropy")
+        yield

@@ -12,10 +12,11 @@ from nbclient import NotebookClient
 from nbformat import read
 
 import diverse_tf as dv
-from experiments import fetch, figures, table1
+from experiments import comparison, fetch, figures, rehearsal, table1
 from experiments.claims import claims_table
 from experiments.data import load_images
 from experiments.networks import references
+from experiments.networks.experiment import Experiment
 from experiments.scales import PAPER, SMOKE
 from experiments.study import command
 from experiments.verdicts import FAILS, HOLDS, OPEN, Above, Side, verdict_of
@@ -62,53 +63,79 @@ def test_a_dense_patch_embedding_gets_no_site_in_the_papers_vit():
 @pytest.mark.slow
 def test_the_paper_scale_feeds_keras_backbones_as_keras_does_and_thaws_block_5(monkeypatch):
     vgg16, x = keras.applications.VGG16, np.random.default_rng(0).random((2, 32, 32, 3), "float32")
-    monkeypatch.setattr(keras.applications, "VGG16", lambda **kw: vgg16(weights=None, **kw))
+    monkeypatch.setattr(keras.applications, "VGG16", lambda **kw: vgg16(**kw | {"weights": None}))
     network = references.NETWORKS["cifar10"]
     model = network.build(x.shape[1:], 10, PAPER["cifar10"])
     fed = keras.Model(model.input, model.layers[1].output)(x)
     np.testing.assert_allclose(fed, keras.applications.vgg16.preprocess_input(255 * x), atol=1e-4)
-    phases = network.phases(model, PAPER["cifar10"], 1)
-    assert [len(model.trainable_weights) for _ in phases] == [4, 4 + 6]
+    stages = network.stages(model, PAPER["cifar10"])
+    assert [len(model.trainable_weights) for _ in stages] == [4, 4 + 6]
+
+
+@pytest.fixture(scope="module")
+def shared_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("experiments")
+
+
+@pytest.fixture
+def small_mlp(monkeypatch, shared_folder, undrawn):
+    """The tests that use it train one reference between them."""
+    monkeypatch.chdir(shared_folder)
+    grids = {name: {name: grid[name][:1]} for name, grid in SMOKE["mnist"].grids.items()}
+    small = replace(SMOKE["mnist"], width=1 / 4, grids=grids, timed_stronger=0, timed_epochs=2)
+    monkeypatch.setitem(SMOKE, "mnist", small)
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("small_mlp")
 def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
-    monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], epochs=3, timed=162, width=1 / 4))
     for name in ("pneumoniamnist", "cifar10", "vit"):
         monkeypatch.setitem(SMOKE, name, replace(SMOKE[name], data=name))
     first = run(table1.main, "--scale", "smoke")
     assert "CIFAR-10 (VGG16) is empty. There is no data/cifar10.npz. Fetch it with" in first.stdout
     cells = pd.read_csv("results/smoke/table1.csv").dropna(subset="seconds")
     assert set(cells["network"]) == {"mnist"}
-    assert cells["timed"].tolist() == [1, 1, 162, 162, 162, 162, 2, 2, 2, 2]
-    assert first.stdout.count(" [1] ") == first.stdout.count(" [162] ") == 2
+    assert cells["timed"].tolist() == [1, 1, 1, 1, 6, 6, 6, 6]
+    assert [first.stdout.count(mark) for mark in ("[2 epochs]", "[1]", "[6]")] == [2, 2, 4]
+    small, large = cells.groupby("m")["seconds"].apply(np.array)
+    scales = large / small * 162 / 640
+    assert scales[1:].max() < 0.999 < scales[0]  # only `fit` has no setup that counts once
+    assert "MNIST (MLP): timing Dropout" in first.stderr
     again = run(table1.main, "--scale", "smoke")
     assert (again.stderr, again.stdout in first.stdout) == ("", True)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("small_mlp")
 def test_a_study_gives_every_figure_of_its_network(monkeypatch):
-    monkeypatch.setitem(SMOKE, "mnist", replace(SMOKE["mnist"], timed=12, width=1 / 4))
-    monkeypatch.setattr("diverse_tf.report.page.curves", lambda *_: "")  # the runs' own plots
+    drawn = []
+    monkeypatch.setattr(figures, "save_figure", lambda figure, path: drawn.append(path.name))
     assert run(command("mnist", ""), "--scale", "smoke", "--study").exit_code == 0
     assert "vit has no results" in run(figures.main, "--scale", "smoke").stderr
-    made = {path.name for path in Path("results/smoke").iterdir()}
-    assert made == {
-        "mnist",
-        "table3.md",
-        "claims.md",
-        *(f"figure{number}.png" for number in range(2, 9)),
-    }
+    assert drawn == [f"figure{number}.png" for number in range(2, 9)]
+    assert {"table3.md", "claims.md"} < {path.name for path in Path("results/smoke").iterdir()}
+    compared = pd.read_csv("results/smoke/mnist/comparison.csv")
+    assert (compared["method"].nunique(), set(compared["candidates"])) == (5, {2})
 
 
-def test_the_best_setting_is_chosen_on_validation_rows():
-    runs = pd.DataFrame({"network": "a", "epsilon": 0.01, "grids": ["z0", "z0", "lam"]})
-    runs = runs.assign(rashomon_ratio=[1, 0.8, 1], ambiguity=[0.9, 0.1, 0.1])
+@pytest.mark.slow
+@pytest.mark.usefixtures("small_mlp")
+def test_drawn_candidates_are_judged_as_the_whole_search_judges_them():
+    experiment, options = Experiment("mnist", "smoke"), {"seed": 1, "epsilon": 9.0}
+    drawn = comparison.drawn_from(experiment, 12, options)
+    whole = experiment.search(experiment.compared, candidates=12, **options).rashomon_set
+    rows = whole.candidates.sample(2, random_state=1)
+    np.testing.assert_allclose(drawn.candidates["val_loss"], rows["val_loss"], rtol=1e-5)
+    np.testing.assert_allclose(drawn.probabilities, whole.probabilities[rows.index], atol=1e-5)
+
+
+def test_the_best_setting_is_chosen_on_validation_rows_by_the_mean_of_its_seeds():
+    runs = pd.DataFrame({"latent_dim": [2, 2, 4, 4, 8], "grids": [*["z0"] * 4, "lam"]})
+    runs = runs.assign(network="a", epsilon=0.01, sigma0=0.1, z0="zeros")
+    runs = runs.assign(rashomon_ratio=[1, 0, 0.8, 0.8, 1], ambiguity=[0.9, None, 0.1, 0.1, 0.9])
     for name in ("ambiguity", "discrepancy", "vpr", "capacity_bits"):
-        runs[f"val_{name}"] = [0.01, 0.02, 0.03]
-    assert figures.best_settings(runs)["ambiguity"].tolist() == [0.1]
-    assert figures.best_settings(runs)["grids"].tolist() == ["z0"]
+        runs[f"val_{name}"] = [0.03, None, 0.02, 0.02, 0.04]
+    assert figures.best_settings(runs)["latent_dim"].tolist() == [4]
 
 
 def test_the_committed_table_3_follows_from_the_committed_results():
@@ -132,12 +159,28 @@ def test_the_committed_verdicts_follow_from_the_committed_results():
         ([2, 4], [1, 3], {}, OPEN),
         ([9], [1, 2], {}, OPEN),
         ([9], [1], {"is_one_run_enough": True}, HOLDS),
-        ([3, 4], [1, 2], {"obstacle": "m = 3 against 60"}, OPEN),
     ],
 )
 def test_a_verdict_needs_ranges_that_lie_apart(high, low, options, verdict):
     part = Above(Side("a", high), Side("b", low), **options)
     assert verdict_of([part, Above(Side("c", [1, 2]), Side.bound(0))]) == verdict
+
+
+def test_the_subset_is_the_same_rows_in_whatever_order_the_source_has():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(256, size=(50, 2, 2, 3), dtype=np.uint8), np.arange(50) % 10
+    wanted, order = {"test": fetch.digests(x[[7, 3]], y[[7, 3], None])}, rng.permutation(50)
+    found = fetch.picked({"x_test": x[order], "y_test": y[order]}, wanted)
+    np.testing.assert_equal(found, {"x_test": x[[7, 3]], "y_test": [7, 3]})
+    with pytest.raises(dv.DiverseError, match="1 images of the subset are not in test"):
+        fetch.picked({"x_test": x[:5], "y_test": y[:5]}, wanted)
+    sizes = {split: len(set(own)) for split, own in np.load(fetch.SUBSET).items()}
+    assert sizes == {"train": 11_000, "test": 3_000}
+
+
+def test_the_papers_sweep_has_its_budget():
+    each = 162 + 320 + 640 + 1284 + 2562 + 5120
+    assert rehearsal.swept_candidates(PAPER["mnist"]) == 5 * 10 * 5 * each + 4 * 10 * 162
 
 
 def test_one_failed_download_leaves_the_others(monkeypatch):
@@ -146,7 +189,7 @@ def test_one_failed_download_leaves_the_others(monkeypatch):
 
     images = {"x": np.full((20, 4, 4), 255, np.uint8), "y": np.arange(20) % 2}
     arrays = {f"{part}_{split}": a for part, a in images.items() for split in ("train", "test")}
-    monkeypatch.setitem(fetch.SOURCES, "mnist", ("tfds", lambda: arrays))
+    monkeypatch.setitem(fetch.SOURCES, "mnist", ("experiments", lambda: arrays))
     monkeypatch.setitem(fetch.SOURCES, "cifar10", ("tfds", unreachable))
     assert "cifar10: the download failed (no route)" in run(fetch.main, "cifar10", "mnist").stderr
     assert load_images("mnist").rows() == {"train": 18, "val": 2, "test": 20}
