@@ -45,7 +45,7 @@ def _gains_little(on: Evidence, net: str) -> Iterator[Above]:
 
 def _lower_ratio(on: Evidence, net: str) -> Iterator[Above]:
     shallow, deep = (
-        on.runs(own, "latent_dim", "latent_dim <= 8", "rashomon_ratio", "ratio to d = 8")
+        on.runs(own, "latent_dim", "latent_dim <= 4", "rashomon_ratio", "ratio to d = 4")
         for own in ("mnist", net)
     )
     yield Above(shallow, deep, ".2f")

@@ -98,7 +98,7 @@ _DEEP = Recipe(
     "cifar10_subset",
     pixels=32,
     epochs=30,
-    grids=_one_at_a_time(3, latent_dim=LATENT_DIMS[:4], **_ENDS),
+    grids=_one_at_a_time(3, latent_dim=(2, 4, 16), **_ENDS),
     weights="timm/vgg16.tv_in1k",
     compared_rows=(256, None, 1000),
     swept_rows=(256, 256, 256),
@@ -115,7 +115,7 @@ LAPTOP = {
     "mnist": replace(
         PAPER["mnist"],
         grids=_one_at_a_time(3, latent_dim=LATENT_DIMS, **_ENDS),
-        compared=48,
+        compared=24,
         swept=320,
         timed_stronger=162,
         timed_retrainings=4,
