@@ -39,7 +39,6 @@ class Recipe:
         compared: m in Figure 4, for every method.
         swept: the most candidates in a run of a sweep.
         timed: candidates timed for a cell of Table 1, past which it is extrapolated.
-        timed_dropout: the same for dropout.
         timed_stronger: the same for rays and aimed. With 0 they are left out, of Figure 4 too.
         timed_retrainings: the same for retraining.
         timed_epochs: those of each stage that are timed of `fit`, in place of whole trainings.
@@ -60,7 +59,6 @@ class Recipe:
     compared: int = 162
     swept: int | None = None
     timed: int | None = None
-    timed_dropout: int | None = None
     timed_stronger: int | None = None
     timed_retrainings: int | None = None
     timed_epochs: int | None = None
@@ -105,7 +103,6 @@ _DEEP = Recipe(
     compared=8,
     swept=48,
     timed=12,
-    timed_dropout=4,
     timed_stronger=0,
     timed_retrainings=2,
     timed_epochs=2,
@@ -134,7 +131,7 @@ _FEW: dict[str, Any] = {
     "grids": _one_at_a_time(1, latent_dim=[2, 4], sigma0=[0.1], z0=["zeros"], lam=[0.5]),
     "seeds": 1,
     **dict.fromkeys(("compared", "timed_stronger"), 2),
-    **dict.fromkeys(("swept", "timed", "timed_dropout"), 6),
+    **dict.fromkeys(("swept", "timed"), 6),
     **dict.fromkeys(("timed_retrainings", "ablated"), 1),
 }
 _TINY = Recipe("digits", 8, 2, width=1 / 8, blocks=1, rows=(512, 64, 64), **_FEW)

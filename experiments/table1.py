@@ -39,8 +39,8 @@ _NOTES = (
     "Retrain is `model.fit` on the whole network, as the paper ran it. The compiled trainer "
     "follows the same recipe, and runs a frozen front once for all epochs and models.",
     "Rays and aimed are this project's searches, at the same ε; they are not in the paper.",
-    "`~T [n]` is extrapolated from n timed candidates. The reference's own pass and the trainer's "
-    "setup count once. Other fixed costs are scaled up too, which overstates a short sample.",
+    "`~T [n]` is extrapolated from n timed candidates. Fixed costs, such as compiling, count once; "
+    "for dropout and DIVERSE, a run of one candidate tells them apart.",
     "All times are for all the training and validation rows. Where DIVERSE was timed on the fewer "
     "search rows given below, it is scaled up by the rows.",
     "`~T [n epochs]` is one `fit` of n epochs in each stage, scaled to the mean epochs of the "

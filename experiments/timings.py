@@ -1,6 +1,7 @@
 """The time that each method takes to make and validate m candidates, for Table 1."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,7 +43,7 @@ def timing(experiment: Experiment, method: str, m: int) -> Timing:
     """Each timed sample is kept, so cells that share one measure it once."""
     recipe = experiment.recipe
     samples = dict.fromkeys((AS_THE_PAPER, COMPILED), recipe.timed_retrainings)
-    samples |= {"Dropout": recipe.timed_dropout, **dict.fromkeys(STRONGER, recipe.timed_stronger)}
+    samples |= dict.fromkeys(STRONGER, recipe.timed_stronger)
     count = min(m, samples.get(method, recipe.timed) or m)
 
     def measure() -> Timing:
@@ -54,14 +55,24 @@ def timing(experiment: Experiment, method: str, m: int) -> Timing:
             result = experiment.search(data, candidates=count, method=STRONGER[method])
             return Timing(count, result.summary["search_seconds"])
         if method == "Dropout":
-            seconds = experiment.dropout(data, count).candidates["seconds"].sum()
-        else:
-            result = experiment.search(data, candidates=count, latent_dim=LATENT_DIMS[m])
-            seconds = result.summary["search_seconds"] * _seen(experiment.data) / _seen(data)
-        own = seconds / (count + 1)  # the reference's pass
-        return Timing(count, seconds - own, own)
+            return _sampled(
+                lambda n: experiment.dropout(data, n).candidates["seconds"].sum(), count, m
+            )
+        search = partial(experiment.search, data, latent_dim=LATENT_DIMS[m])
+        growth = _seen(experiment.data) / _seen(data)
+        return _sampled(lambda n: search(candidates=n).summary["search_seconds"], count, m, growth)
 
     return Timing(*experiment.kept(f"timings/{method} {count}", measure))
+
+
+def _sampled(seconds_for: Callable[[int], float], count: int, m: int, growth: float = 1) -> Timing:
+    """A run of one candidate tells the fixed costs apart. The rest takes `growth` times as long."""
+    whole = seconds_for(count)
+    if (count, growth) == (m, 1):
+        return Timing(count, whole)
+    each = max(whole - seconds_for(1), 0) / (count - 1)
+    fixed = max(whole - each * (count + 1), 0)  # the reference has a pass too
+    return Timing(count, each * growth * count, fixed + each * growth)
 
 
 def _seen(data: Data) -> int:

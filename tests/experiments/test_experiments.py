@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 from nbformat import read
 
 import diverse_tf as dv
-from experiments import comparison, fetch, figures, rehearsal, table1
+from experiments import comparison, fetch, figures, rehearsal, table1, timings
 from experiments.claims import claims_table
 from experiments.data import load_images
 from experiments.networks import references
@@ -127,6 +127,11 @@ def test_drawn_candidates_are_judged_as_the_whole_search_judges_them():
     rows = whole.candidates.sample(2, random_state=1)
     np.testing.assert_allclose(drawn.candidates["val_loss"], rows["val_loss"], rtol=1e-5)
     np.testing.assert_allclose(drawn.probabilities, whole.probabilities[rows.index], atol=1e-5)
+
+
+def test_a_short_sample_scales_only_what_grows_with_candidates_and_rows():
+    found = timings._sampled(lambda candidates: 40 + 3 * (candidates + 1), 12, 162, growth=5)
+    assert found.scaled_to(162) == pytest.approx(40 + 5 * 3 * 163)
 
 
 def test_the_best_setting_is_chosen_on_validation_rows_by_the_mean_of_its_seeds():
