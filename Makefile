@@ -9,6 +9,7 @@ PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
+	tests/film/test_further_sites.py \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs/test_folder.py \
 	tests/released tests/ranking/test_members.py tests/tasks tests/workflows/test_forecast.py
 
@@ -49,6 +50,7 @@ bench: $(READY)
 	$(BIN)/python -m experiments.benchmarks.search_speed
 	$(BIN)/python -m experiments.benchmarks.guards speed
 	$(BIN)/python -m experiments.benchmarks.deep
+	$(BIN)/python -m experiments.benchmarks.transfer
 	$(BIN)/python -m experiments.benchmarks.capacity
 	$(BIN)/python -m experiments.benchmarks.scaling
 	$(BIN)/python -m experiments.benchmarks.less_work rows

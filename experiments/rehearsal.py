@@ -74,7 +74,7 @@ def _per_row(experiment: Experiment) -> dict[str, float]:
 
 
 def swept_candidates(recipe: Recipe) -> int:
-    runs = set()
+    runs: set[tuple[Any, ...]] = set()
     for grid in recipe.grids.values():
         axes = {name: [value] for name, value in (BASE | {"lam": 0.5}).items()} | dict(grid)
         runs |= set(product(*axes.values()))

@@ -146,7 +146,7 @@ SMOKE = {
 REHEARSAL = {
     name: replace(
         recipe,
-        **_FEW | {"grids": SMOKE[name].grids},
+        **dict[str, Any](_FEW, grids=SMOKE[name].grids),
         data=LAPTOP[name].data,
         weights=recipe.weights and "keras_random",
         epochs=1,

@@ -1,5 +1,6 @@
 """The examples of the pages by task run as they are written."""
 
+import html
 import re
 import shlex
 import shutil
@@ -14,6 +15,7 @@ import diverse_tf as dv
 from tests import digits, loans
 from tests.cli.test_commands import diverse
 from tests.cli.test_compare import predictions
+from tests.data.test_folders import write_digits
 
 ROOT = Path(__file__).parents[1]
 
@@ -43,7 +45,9 @@ def test_the_readme_and_the_pages_on_tables(undrawn):
         table.to_csv(f"{name}.csv", index=False)
     predictions("test").to_csv("predictions.csv", index=False)
     pd.concat(t.assign(part=name) for name, t in loans.TABLES.items()).to_excel("loans.xlsx")
-    assert len(run_examples("docs/tables.md", {"model": lender, **loans.TABLES})["result"].groups)
+    Path("steps.py").write_text(f"encode = lambda table: table[{loans.NUMBERS}]")
+    names = {"model": lender, "encode": lambda table: table[loans.NUMBERS], **loans.TABLES}
+    assert len(run_examples("docs/tables.md", names)["result"].features) == 5
     named = run_examples("docs/equally-good.md", {"model": lender, "dv": dv, **loans.TABLES})
     assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
     named = run_examples("docs/forecasting.md", {"model": lender, "dv": dv, **loans.TABLES})
@@ -68,9 +72,33 @@ def test_audit_an_image_model(mlp):
     names = {"model": model, "scanner": np.resize(["old", "new"], len(digits.TEST[1]))}
     for name, (x, y) in {"train": digits.TRAIN, "val": digits.VAL, "test": digits.TEST}.items():
         names |= {f"x_{name}": (255 * x).astype("uint8").reshape(-1, 8, 8), f"y_{name}": y}
+    write_digits(Path("scans"))
     run_examples("docs/images.md", names)
     page = Path("run/report.html").read_text(encoding="utf-8")
     assert '<img alt="Row' in page and 'class="patches"' in page and "film_1" in page
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_audit_a_text_model():
+    words = np.random.default_rng(0).choice(["good", "poor", "<b>film", "a", "plot"], (160, 5))
+    table = pd.DataFrame({"source": "made up", "text": [" ".join(own) for own in words]})
+    table.assign(positive=(words == "good").any(axis=1) * 1).to_csv("sentences.csv", index=False)
+    assert run_examples("docs/text.md", {})["result"].summary["sites"] == 2
+    quotes = re.findall("<blockquote.*?>(.*)</blockquote>", Path("run/report.html").read_text())
+    assert quotes and {*map(html.unescape, quotes)} <= {*table["text"]}
+    assert "<b>" not in "".join(quotes)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_audit_transfer_learning(monkeypatch):
+    layers = keras.layers.Conv2D(32, 28, 28), keras.layers.Flatten()
+    monkeypatch.setattr(keras.applications, "ResNet50V2", lambda **_: keras.Sequential([*layers]))
+    for folder in write_digits(Path("xrays"), 100).glob("*/[2-9]"):
+        shutil.rmtree(folder)
+    result = run_examples("docs/transfer.md", {})["result"]
+    assert result.summary["sites"] == 1 and result.samples["file"][0].startswith("0/")
 
 
 @pytest.mark.filterwarnings("ignore:There are no validation rows")

@@ -17,7 +17,7 @@ from keras import ops
 
 N, K = 12, 3
 MODELS = {}
-REFUSED = {"lstm_only": "no FiLM site", "mc_dropout": "training=True"}
+REFUSED = {"mc_dropout": "training=True"}
 
 
 def randomised(model):
@@ -203,7 +203,7 @@ def multi_output():
 
 @form
 def lstm_only():
-    """An LSTM straight into the output layer, so there is no FiLM site at all."""
+    """An LSTM straight into the output layer."""
     return keras.Sequential([keras.Input((5, 2)), L.LSTM(4), L.Dense(K)]), floats(5, 2), labels()
 
 

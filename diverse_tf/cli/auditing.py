@@ -57,7 +57,8 @@ def audit(out: Path, **options: Any) -> None:
     The data is three tables (CSV, TSV, Parquet or Excel), or DATA: one table with a --split column,
     or an .npz file with Keras's key names (x_train, y_train, x_val, ..., y_test) or MedMNIST's
     (train_images, train_labels, ...), or a folder of .npy files with those names, which may be
-    larger than memory. Repeat an interrupted command to resume it.
+    larger than memory. Images are a folder for each split with a folder for each class, or DATA
+    with those of train, val and test. Repeat an interrupted command to resume it.
     """
     options |= {name: number_or_name(options[name], float) for name in ("epsilon", "sigma0")}
     arguments = for_a_search(**options)

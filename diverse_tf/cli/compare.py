@@ -9,8 +9,10 @@ from diverse_tf.cli.options import (
     PATH,
     data_options,
     guards_option,
+    holds_images,
     listed_roles,
     ranking_options,
+    read_splits,
     taken_models,
     taken_reading,
 )
@@ -63,13 +65,13 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
         raise DiverseError("The same model file is given twice.")
     if paths and bool(data) == bool(given["test"]):
         raise DiverseError("Give the models' rows either as --test, or as a data file.")
-    splits = _splits(given, reading)
+    splits = read_splits(given, reading)
     if paths:
         splits |= _data_file(data[0], reading, splits) if data else {}
         roles = listed_roles(options, splits["test"])
         models = dict(zip(_names(paths), taken_models(paths, options), strict=True))
     else:
-        models = _splits({"test": data[0]}, reading)["test"]
+        models = read_splits({"test": data[0]}, reading)["test"]
         roles = listed_roles(options, splits.get("test", models))
         del options["custom_objects"], options["unsafe"]
     from diverse_tf.workflows import compare
@@ -77,18 +79,12 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     show_audit(compare.compare(models, **splits, **options | roles, out=out), out)
 
 
-def _splits(paths: dict[str, Path | None], reading: "Reading") -> dict[str, Any]:
-    from diverse_tf.data.table_files import read_table
-
-    return {name: read_table(path, reading) for name, path in paths.items() if path}
-
-
 def _data_file(path: Path, reading: "Reading", others: dict[str, Any]) -> dict[str, Any]:
     from diverse_tf.data.npz import read_dataset
     from diverse_tf.data.table_files import TABLE_SUFFIXES
 
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return _splits({"test": path}, reading)
+    if path.suffix.lower() in TABLE_SUFFIXES or holds_images(path):
+        return read_splits({"test": path}, reading)
     if others:
         raise DiverseError(f"Put the validation rows in {path}, and leave out --val.")
     return read_dataset(path, with_train=False)

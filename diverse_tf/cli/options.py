@@ -12,7 +12,7 @@ import click
 from diverse_tf.cli.output import json_option
 from diverse_tf.cli.quiet import start_keras
 from diverse_tf.cli.values import bins_of, count_or_share, listed, mapping, number_or_name
-from diverse_tf.errors import DiverseError, brief, checked_path
+from diverse_tf.errors import DiverseError, brief, check_choice, checked_path
 
 if TYPE_CHECKING:
     from diverse_tf.data.reading import Reading
@@ -63,9 +63,14 @@ reading_options = together(
         help="Without one, the columns are 0, 1, ...  [default: one that is not data]",
     ),
 )
+preprocess_option = click.option(
+    "--preprocess",
+    metavar="FILE.py:NAME",
+    help="Run this file for its function or fitted transformer from the table to the input.",
+)
 data_options = together(
-    click.option("--val", type=PATH, metavar="TABLE", help="Rows that decide membership."),
-    click.option("--test", type=PATH, metavar="TABLE", help="Rows to measure on."),
+    click.option("--val", type=PATH, metavar="TABLE|DIR", help="Rows that decide membership."),
+    click.option("--test", type=PATH, metavar="TABLE|DIR", help="Rows to measure on."),
     click.option("--split", metavar="COLUMN", help="The column of DATA with train, val or test."),
     click.option("--target", metavar="COLUMN", help="The labels; or A,B,C for several per row."),
     click.option("--id", "ids", metavar="COLUMN", help="What names a row."),
@@ -73,6 +78,8 @@ data_options = together(
         "--group", "groups", multiple=True, metavar="COLUMN", help="Report by it. Repeat."
     ),
     click.option("--classes", metavar="A,B", help="In the model's order.  [default: sorted]"),
+    preprocess_option,
+    click.option("--image-size", metavar="SIDE|H,W", help="If the model takes any size of image."),
     click.option("--divide-by", type=float, help="Divide x by this first, such as 255 for pixels."),
     click.option("--bins", multiple=True, metavar="AGE=25,45", help="Cut a numeric group. Repeat."),
     click.option("--weights", metavar="COLUMN", help="How much each row counts in the loss."),
@@ -108,7 +115,7 @@ model_and_data = together(
     click.option("--loss", help="For a regression: mse or mae.  [default: the model's]"),
     click.option("--compile", default="auto", help="auto, xla or graph."),
     click.option(
-        "--train", type=PATH, metavar="TABLE", help="In place of DATA: the training rows."
+        "--train", type=PATH, metavar="TABLE|DIR", help="In place of DATA: the training rows."
     ),
     click.option("--features", metavar="A,B", help="In the model's order.  [default: the rest]"),
     data_options,
@@ -117,7 +124,9 @@ search_options = together(
     guards_option,
     click.option("--candidates", type=int, help="Models to try.  [default: by the method]"),
     click.option(
-        "--sites", metavar="A,B", help="Kinds (dense, conv, res) or names.  [default: all]"
+        "--sites",
+        metavar="A,B",
+        help="all, trainable, kinds, or names of sites or layers.  [default: dense,conv,res]",
     ),
     click.option(
         "--output", metavar="NAME|INDEX", help="The audited output, if there are several."
@@ -174,8 +183,10 @@ def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
     }
     if (guards := options.get("guards")) not in (None, "auto"):
         roles["guards"] = mapping(guards, "--guards", "auto")
-    top_k = options["top_k"]
+    top_k, size = options["top_k"], listed(options["image_size"] or "", int)
     return roles | {
+        "preprocess": named_in(options["preprocess"]),
+        "image_size": size[0] if len(size) == 1 else size or None,
         "groups": _group_names(options["groups"], test),
         "bins": dict(map(bins_of, options["bins"])) or None,
         "class_weight": mapping(options["class_weight"], "--class-weight", None),
@@ -190,14 +201,26 @@ def _splits(
     from diverse_tf.data.table_files import TABLE_SUFFIXES, read_table
 
     if data is None and paths["train"] and paths["test"]:
-        return {name: read_table(path, reading) for name, path in paths.items() if path}
+        return read_splits(paths, reading)
     if data is None or any(paths.values()):
         raise DiverseError("Give either DATA, or --train and --test, with --val if you have it.")
     if split is not None:
         return {"train": read_table(data, reading)}
     if data.suffix.lower() in TABLE_SUFFIXES:
         raise DiverseError(f"Name the column of {data} that says train, val or test with --split.")
-    return read_dataset(data)
+    return {"train": data} if holds_images(data) else read_dataset(data)
+
+
+def read_splits(paths: dict[str, Path | None], reading: "Reading") -> dict[str, Any]:
+    """A folder of images is read later, at the size that the model takes."""
+    from diverse_tf.data.table_files import read_table
+
+    given = {name: path for name, path in paths.items() if path}
+    return {name: p if p.is_dir() else read_table(p, reading) for name, p in given.items()}
+
+
+def holds_images(path: Path) -> bool:
+    return path.is_dir() and not any(path.glob("*.npy"))
 
 
 def _group_names(given: Sequence[str], table: Any) -> list[str] | None:
@@ -213,11 +236,30 @@ def _group_names(given: Sequence[str], table: Any) -> list[str] | None:
 
 
 def defined_in(files: Sequence[Path]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for file in files:
-        sys.path.append(str(file.resolve().parent))  # for the file's own imports
-        try:
-            found |= runpy.run_path(str(file), run_name=file.stem)
-        except Exception as error:
-            raise DiverseError(f"Cannot run {file}: {brief(error)}.") from error
+    found = {name: value for file in files for name, value in _run(file).items()}
     return {name: value for name, value in found.items() if callable(value)}
+
+
+def named_in(given: str | None) -> Any:
+    """What FILE.py:NAME stands for."""
+    if given is None:
+        return None
+    file, _, name = given.strip().rpartition(":")
+    if not file.endswith(".py") or not name.strip().isidentifier():
+        raise DiverseError(
+            f"--preprocess takes FILE.py:NAME, not {given!r}. A pickle is never opened; if you "
+            "trust one, load it in that file."
+        )
+    defined = _run(checked_path(file))
+    return defined[
+        check_choice(f"name in {file}", name.strip(), [n for n in defined if n[:2] != "__"])
+    ]
+
+
+def _run(file: Path) -> dict[str, Any]:
+    start_keras()  # the file may import it
+    sys.path.append(str(file.resolve().parent))  # for the file's own imports
+    try:
+        return runpy.run_path(str(file), run_name=file.stem)
+    except Exception as error:
+        raise DiverseError(f"Cannot run {file}: {brief(error)}.") from error

@@ -1,7 +1,7 @@
 """The commands that work on a stored run."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,8 @@ from diverse_tf.cli.options import (
     PATH,
     defined_in,
     loading_options,
+    named_in,
+    preprocess_option,
     progress_option,
     reading_options,
 )
@@ -47,8 +49,8 @@ def sensitivity(
     say(table.to_string(index=False, float_format="{:.5f}".format))
     write_table(run / "sensitivity.csv", table)
     save_figure(sensitivity_bars(table), run / "sensitivity.png")
-    strongest = table["site"][table["delta_tvd"].idxmax()]
-    say(f"\nSwitching off {strongest} brings the members closest to your model.")
+    site, layer = table.loc[table["delta_tvd"].idxmax(), ["site", "layer"]]
+    say(f"\nSwitching off {site}, at {layer}, brings the members closest to your model.")
     say(f"Saved sensitivity.csv and sensitivity.png in {run}, and updated the report.")
 
 
@@ -120,6 +122,7 @@ def flip(
 @click.option("--id", "ids", metavar="COLUMN", help="What names a row.  [default: the run's]")
 @click.option("--out", type=PATH, metavar="FILE", help="[default: DATA-scores.csv, beside DATA]")
 @click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
+@preprocess_option
 @reading_options
 @loading_options
 @progress_option
@@ -133,23 +136,31 @@ def score(
     custom_objects: Sequence[Path],
     unsafe: bool,
     progress: bool | None,
+    preprocess: str | None,
     **reading: Any,
 ) -> None:
-    """Apply the members of RUN to the new rows in DATA: a table, an .npy or an .npz file."""
+    """Apply the members of RUN to the new rows in DATA.
+
+    That is a table, an .npy or .npz file, or a folder of images.
+    """
     from diverse_tf.data.npz import read_rows
     from diverse_tf.data.reading import Reading
     from diverse_tf.data.table_files import table_parts
     from diverse_tf.data.tables import write_table
     from diverse_tf.workflows.progress import progress_bar
 
+    data = data.resolve() if data.is_dir() else data  # so that "." has a name
     out = out or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-scores.csv")
     if out.resolve() == data.resolve() or out.suffix.lower() != ".csv":
         raise DiverseError(f"--out must name a .csv file other than the data, not {out}.")
     if out.exists() and not overwrite:
         raise DiverseError(f"{out} exists. Choose another name, or pass --overwrite.")
     is_array = data.suffix.lower() in (".npy", ".npz")
-    parts = [read_rows(data)] if is_array else table_parts(data, Reading(**reading))
-    scored, counts = _load(run, custom_objects, unsafe)._scored(parts, ids), Counter[str]()
+    parts: Iterable[Any] = [data]
+    if not data.is_dir():
+        parts = [read_rows(data)] if is_array else table_parts(data, Reading(**reading))
+    result = _load(run, custom_objects, unsafe, preprocess)
+    scored, counts = result._scored(parts, ids), Counter[str]()
 
     def counted() -> Iterator[Any]:
         with progress_bar("Scoring", None, progress, unit="rows") as advance:
@@ -192,8 +203,11 @@ def report(run: Path, out: Path | None) -> None:
     click.echo(f"Open {out}.")
 
 
-def _load(run: Path, custom_objects: Sequence[Path], unsafe: bool) -> "Audit":
+def _load(
+    run: Path, custom_objects: Sequence[Path], unsafe: bool, preprocess: str | None = None
+) -> "Audit":
     from diverse_tf.workflows.result import load
 
     start_keras()
-    return load(run, custom_objects=defined_in(custom_objects), safe_mode=not unsafe)
+    objects, step = defined_in(custom_objects), named_in(preprocess)
+    return load(run, custom_objects=objects, safe_mode=not unsafe, preprocess=step)

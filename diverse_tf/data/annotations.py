@@ -22,7 +22,7 @@ MAX_GROUPS = 1000
 SMALL = 30  # a group with fewer rows says little
 
 # Left out while they are empty, so that earlier runs keep their hash.
-_LATER = ("keeps_spaces", "bins", "asked_for_bins")
+_LATER = ("keeps_spaces", "bins", "asked_for_bins", "is_preprocessed")
 
 Texts = dict[str, list[str]]
 
@@ -39,6 +39,7 @@ class Annotations:
         keeps_spaces: whether the model reads a file's text with the spaces around it.
         bins: the edges for each group column that is binned.
         asked_for_bins: whether the user said which are.
+        is_preprocessed: whether a function of the user's stands between the feeds and the model.
     """
 
     ids: Texts = field(default_factory=dict)
@@ -50,6 +51,7 @@ class Annotations:
     keeps_spaces: bool = False
     bins: dict[str, list[float]] = field(default_factory=dict)
     asked_for_bins: bool = False
+    is_preprocessed: bool = False
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Annotations":

@@ -71,14 +71,20 @@ def shaped(arrays: Sequence[np.ndarray], specs: Sequence[Any]) -> list[np.ndarra
     ]
 
 
-def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> list[Feed]:
-    """An input of width 1 reads the column of its name; one other input takes a matrix."""
+def free_columns(table: Table, roles: ColumnRoles) -> list[str]:
+    """Those that may be features."""
     features, taken = roles.features, roles.taken
     free = [name for name in table.cells.columns if name not in (*taken, *_INDEX_NAMES)]
     if features is not None:
         free = [table.find(name) for name in features]
         if clash := [name for name in free if name in taken or free.count(name) > 1]:
             raise DiverseError(f"The features name {listing(clash)} twice, or as target or id too.")
+    return free
+
+
+def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> list[Feed]:
+    """An input of width 1 reads the column of its name; one other input takes a matrix."""
+    features, free = roles.features, free_columns(table, roles)
     named = {slot: table.get(slot.name) for slot in slots if slot.width == 1}
     if len(slots) > 1 and (missing := [slot.name for slot, found in named.items() if not found]):
         raise DiverseError(

@@ -1,6 +1,7 @@
 """`prepare`: the one way from data as users hold it to checked `Data`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -11,11 +12,13 @@ import pandas as pd
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.bins import chosen_edges
 from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.folders import ReadImages, with_images
 from diverse_tf.data.label_checks import note_doubtful_labels
 from diverse_tf.data.overlap import note_shared_rows
+from diverse_tf.data.preprocess import Preprocess, PreprocessError
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
-from diverse_tf.data.splits import Split, hold_out
+from diverse_tf.data.splits import Split, arrays_of, hold_out, like
 from diverse_tf.data.tables import Table
 from diverse_tf.data.weights import check_total, class_weights, weighted
 from diverse_tf.errors import Caveat, DiverseError, caveat, check_number, noted
@@ -28,11 +31,16 @@ _TRIAL_ROWS = 1_000
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """The splits by name, what else is known of their rows, and the caveats met on the way."""
+    """The splits by name, what else is known of their rows, and the caveats met on the way.
+
+    `inputs_of` makes a split's inputs of its `columns`, by the user's `preprocess`.
+    """
 
     splits: dict[str, Split]
     annotations: Annotations
     caveats: tuple[Caveat, ...]
+    inputs_of: Callable[[Sequence[np.ndarray]], tuple[np.ndarray, ...]] = tuple
+    preprocess: Any = None
 
     @cached_property
     def sha256(self) -> dict[str, str]:
@@ -49,6 +57,7 @@ class Settled(Generic[Model]):
     """The model once it has seen the data, the splits as it takes them, and the classes' names.
 
     `prefers` says whether it fits the labels better on the first of two versions of some rows.
+    `inputs_of` makes a split's inputs of another x.
     """
 
     model: Model
@@ -56,6 +65,7 @@ class Settled(Generic[Model]):
     splits: dict[str, Split]
     classes: list[str] | None
     prefers: Callable[[Any, Any, np.ndarray | None], bool] = lambda *_: False
+    inputs_of: Callable[[Any], tuple[np.ndarray, ...]] = arrays_of
 
 
 class TableReader(Protocol):
@@ -74,6 +84,9 @@ class TableReader(Protocol):
 class Reader(TableReader, Protocol[Model]):
     """All that `prepare` has to ask of the model."""
 
+    @property
+    def read_images(self) -> ReadImages: ...
+
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Model]:
@@ -91,37 +104,69 @@ def prepare(
     """`given` has each of train, val and test that the verb takes, in that order. Only val may
     be None; where there is a train, a part of it that `seed` draws then takes its place. With
     `keeps_train` those rows stay in train as well."""
+    given, roles = with_images(given, roles, reader.read_images)
     parts = roles.parts(given)
     roles = roles.in_step_with(parts)
     x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
     tables = _in_one_order({name: part for name, part in x.items() if isinstance(part, Table)})
     y = _labels_in_one_order(y)
-    if (first := next(iter(x))) in tables:
-        columns = roles.of_columns(tables[first], tables.get("test"))
-        reader = reader.for_table(tables[first], columns)
-    elif roles.features is not None:
-        raise DiverseError(f"features names the columns of a table, but {first} is not one.")
+    reader, of_tables = _for_tables(reader, tables, list(x), roles)
     divisor = None if roles.divide_by is None else check_number("divide_by", roles.divide_by, 1e-12)
     ids, groups = roles.of_test_rows(tables.get("test"))
     val_groups = roles.of_val_rows(tables, list(groups), "val" in x, seed)
     edges = chosen_edges(groups, roles.bins, getattr(tables.get("test"), "decimal", "."))
 
-    def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Model]:
-        read = x | {name: reader.read(t, quiet or name != "test") for name, t in tables.items()}
-        if divisor is not None:
-            read = {name: divided(part, divisor) for name, part in read.items()}
-        return reader.settle(read, y, roles.classes)
+    def scaled(part: Any) -> Any:
+        return part if divisor is None else divided(part, divisor)
 
-    keeps_spaces = False
-    if any(_has_padded_text(reader, table) for table in tables.values()):
-        keeps_spaces = _reads_spaces(reader, settle(tables, quiet=True), tables)
-    settled = settle({k: t.as_written() if keeps_spaces else t for k, t in tables.items()}, False)
+    def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Model]:
+        read = x | {k: of_tables.read(table, quiet or k != "test") for k, table in tables.items()}
+        return reader.settle({name: scaled(part) for name, part in read.items()}, y, roles.classes)
+
+    is_padded = any(_has_padded_text(of_tables, table) for table in tables.values())
+    if keeps_spaces := is_padded and _reads_spaces(of_tables, settle, tables):
+        tables = {name: table.as_written() for name, table in tables.items()}
+    settled = settle(tables, quiet=False)
+    inputs_of: Any = tuple
+    if is_preprocessed := isinstance(of_tables, Preprocess):
+        settled, inputs_of = _with_columns(settled, of_tables, tables, scaled)
     splits = _checked(settled, weights, roles.class_weight, seed, keeps_train)
-    known = ids, groups, val_groups, settled.classes, reader.feeds, divisor, keeps_spaces
-    annotations = Annotations(*known, edges, roles.bins is not None)
+    known = ids, groups, val_groups, settled.classes, of_tables.feeds, divisor, keeps_spaces
+    annotations = Annotations(*known, edges, roles.bins is not None, is_preprocessed)
     annotations.check_rows(len(splits.get("val", ())), len(splits["test"]))
     note_doubtful_labels(splits, settled.task, settled.classes)
-    return Data(splits, annotations, noted()), settled.model
+    return Data(splits, annotations, noted(), inputs_of, roles.preprocess), settled.model
+
+
+def _for_tables(
+    reader: Reader[Model], tables: Mapping[str, Table], names: list[str], roles: Roles
+) -> tuple[Reader[Model], Any]:
+    """The model's reader, and the `TableReader`: the same, unless there is a `preprocess`."""
+    if roles.preprocess is not None and (others := [name for name in names if name not in tables]):
+        raise DiverseError(f"preprocess takes a table, but {others[0]} is not one.")
+    if names[0] not in tables:
+        if roles.features is not None:
+            raise DiverseError(f"features names the columns of a table, but {names[0]} is not one.")
+        return reader, reader
+    columns = roles.of_columns(table := tables[names[0]], tables.get("test"))
+    if roles.preprocess is not None:
+        return reader, Preprocess(roles.preprocess).for_table(table, columns)
+    return (chosen := reader.for_table(table, columns)), chosen
+
+
+def _with_columns(
+    settled: Settled[Model], step: Preprocess, tables: Mapping[str, Table], scaled: Any
+) -> tuple[Settled[Model], Any]:
+    """With the real columns beside the inputs, and the `inputs_of` for `Data`."""
+    frames = {name: step.frame(table) for name, table in tables.items()}
+    splits = {k: replace(s, columns=arrays_of(frames[k])) for k, s in settled.splits.items()}
+    # Rows are shuffled on val, or else on the first split.
+    template = frames.get("val", next(iter(frames.values())))[:0]
+
+    def inputs_of(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        return settled.inputs_of(scaled(step.apply(like(template, columns))))
+
+    return replace(settled, splits=splits), inputs_of
 
 
 def _in_one_order(tables: dict[str, Table]) -> dict[str, Table]:
@@ -145,14 +190,23 @@ def _has_padded_text(reader: TableReader, table: Table) -> bool:
     return text.unstripped is not None and not text.as_written().cells.equals(text.cells)
 
 
-def _reads_spaces(reader: TableReader, settled: Settled[Any], tables: Mapping[str, Table]) -> bool:
+def _reads_spaces(
+    reader: TableReader, settle: Callable[..., Settled[Any]], tables: Mapping[str, Table]
+) -> bool:
     """Whether the model learnt a file's text with the spaces around it, as pandas leaves them."""
     name = "val" if "val" in tables else next(iter(tables))
     rows = np.unique(np.linspace(0, len(tables[name]) - 1, _TRIAL_ROWS).astype(int))
     sample = replace(tables[name], cells=tables[name].cells.iloc[rows])
-    labels: Any = settled.splits[name].labels
-    written, stripped = (reader.read(table, quiet=True) for table in (sample.as_written(), sample))
-    if is_better := settled.prefers(written, stripped, None if labels is None else labels[rows]):
+    versions = {}
+    for is_written, table in ((True, sample.as_written()), (False, sample)):
+        with suppress(PreprocessError):  # an encoder may know only one of the two
+            versions[is_written] = reader.read(table, quiet=True)
+    is_better = list(versions) == [True]
+    if len(versions) == 2:
+        settled = settle(tables, quiet=True)
+        labels = None if (own := settled.splits[name].labels) is None else own[rows]
+        is_better = settled.prefers(versions[True], versions[False], labels)
+    if is_better:
         caveat(
             "kept_spaces",
             f"The model fits the text of {sample.source} better with the spaces around it, so "

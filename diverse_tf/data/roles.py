@@ -16,7 +16,7 @@ from diverse_tf.data.tables import Table, as_table, as_texts, key_of
 from diverse_tf.errors import DiverseError, check_choice, listing
 from diverse_tf.tasks.labels import unpack
 
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -38,6 +38,8 @@ class Roles:
     weights: Any = None
     class_weight: Any = None
     bins: Any = None
+    preprocess: Any = None
+    image_size: Any = None
 
     @classmethod
     def named(cls, options: Mapping[str, Any]) -> "Roles":
@@ -157,7 +159,7 @@ class Roles:
         if len(given) > 1 or not isinstance(table, Table):
             raise DiverseError("With a split column, pass one table, and no val or test.")
         words = table.texts(self.split)
-        names = words.map(key_of).map(_SPLIT_WORDS)
+        names = words.map(key_of).map(SPLIT_WORDS)
         if names.isna().any():
             row = int(names.isna().argmax())
             cell = table.cell(row, table.find(self.split))

@@ -23,12 +23,14 @@ class Split:
     """One array for each input of the model, and the labels and weights if there are any.
 
     `origin` is for messages: the user's split that these rows were picked from, and their places.
+    `columns` are those of the user's table, if `preprocess` made the inputs of them.
     """
 
     inputs: tuple[np.ndarray, ...]
     labels: np.ndarray | None
     weights: np.ndarray | None = None
     origin: tuple[str, np.ndarray] | None = None
+    columns: tuple[np.ndarray, ...] = ()
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -37,11 +39,17 @@ class Split:
         """A copy of these rows, unless they are large."""
         labels, weights = (None if a is None else a[rows] for a in (self.labels, self.weights))
         inputs = tuple(picked(array, np.asarray(rows)) for array in self.inputs)
-        return Split(inputs, labels, weights)
+        return Split(inputs, labels, weights, None, tuple(own[rows] for own in self.columns))
+
+    @property
+    def as_given(self) -> "Split":
+        """With inputs that the user would recognise."""
+        return replace(self, inputs=self.columns or self.inputs, columns=())
 
     def arrays(self) -> dict[str, np.ndarray]:
         """By the names under which they are stored."""
         inputs = {f"input_{index}": without_objects(x) for index, x in enumerate(self.inputs)}
+        inputs |= {f"column_{index}": without_objects(x) for index, x in enumerate(self.columns)}
         named = {"labels": self.labels, "weights": self.weights}
         return inputs | {name: array for name, array in named.items() if array is not None}
 
@@ -49,7 +57,9 @@ class Split:
     def of_arrays(cls, stored: Mapping[str, np.ndarray]) -> "Split":
         count = max(sum(name.startswith("input_") for name in stored), 1)
         inputs = tuple(stored[f"input_{index}"] for index in range(count))
-        return cls(inputs, stored.get("labels"), stored.get("weights"))
+        width = sum(name.startswith("column_") for name in stored)
+        columns = tuple(stored[f"column_{index}"] for index in range(width))
+        return cls(inputs, stored.get("labels"), stored.get("weights"), None, columns)
 
     def part(self, rows: np.ndarray, name: str) -> "Split":
         """`take`, for rows that messages should still number as the user's `name` does."""

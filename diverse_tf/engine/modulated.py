@@ -16,7 +16,6 @@ from diverse_tf.film.export import LATENT_LAYER, export, with_film_layers
 from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import rebuild
-from diverse_tf.film.sites import unseen_layers
 
 # `predict` pads every call to one chunk size, so a large one would tax calls on a few rows.
 _PREDICT_CHUNK_ROWS = 1024
@@ -40,13 +39,18 @@ class ModulatedModel:
         return tuple(self._network.channels)
 
     @property
+    def site_layers(self) -> dict[str, str]:
+        """For each site, your own name for its layer."""
+        return self._network.site_layers
+
+    @property
     def latent_dim(self) -> int:
         return self._network.latent_dim
 
     @property
     def unseen_layers(self) -> tuple[str, ...]:
-        """Custom layers and wrappers whose inner weights FiLM cannot reach."""
-        return unseen_layers(self._network.graph, self._network.head.scores)
+        """Custom layers and wrappers that hold weight matrices, and none of the sites."""
+        return self._network.unseen_layers
 
     @cached_property
     def model(self) -> keras.Model:
@@ -109,7 +113,9 @@ def modulate(
         model: a Keras model. It is not changed.
         latent_dim: the size of z.
         seed: draws the projections.
-        sites: kinds ("dense", "conv", "res") or names of the sites to keep. Default: all.
+        sites: "all"; "trainable", for those in layers that are not frozen; or kinds, names of
+            sites or names of your layers. Default: the paper's kinds ("dense", "conv" and
+            "res"), or all if the model has none of those.
         output: the name or position of the audited output, if the model has several.
         output_kind: "logits" or "probabilities", if the last layer does not tell.
         task: "classification", "regression" or "multilabel", if the last layer and the loss that

@@ -22,17 +22,19 @@ _CHUNK_ROWS = (8, 16384)
 _XLA_LEAST_OPERATIONS = 5e10
 _OPERATIONS_PER_ACTIVATION = 20
 _MOST_CALLS_MORE = 4
+_LOOKED_UP = "embeddings"
 
 
 @dataclass(frozen=True)
 class RowCost:
-    """What one row costs: the widest activation, rough arithmetic for one candidate, and the size
-    of what the prefix makes of it."""
+    """What one row costs: the widest activation, rough arithmetic for one candidate, the size
+    of what the prefix makes of it, and the arithmetic of that."""
 
     widest: int
     operations: float
     convolves: bool
     hidden: int
+    front_operations: float
 
     @property
     def largest_chunk(self) -> int:
@@ -47,18 +49,21 @@ def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
     def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outputs = infer(step, args, kwargs)
         shape = [size or 1 for size in getattr(tree.flatten(outputs)[0], "shape", ())][1:] or [1]
-        weights = sum(math.prod(weight.shape) for weight in step.weights)
+        weights = sum(
+            math.prod(weight.shape) for weight in step.weights if weight.name != _LOOKED_UP
+        )
         sizes.append(math.prod(shape))
         operations.append((step, sizes[-1] * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION)))
         return outputs
 
     graph = network.graph
     hidden = network.prefix(to_tensors(graph, take_rows(graph, inputs, [0, -1])), call)
+    front = sum(count for _, count in operations)
     operations.clear()
     network.suffix(hidden, ops.convert_to_tensor(network.identity), call)
     convolves = any(isinstance(step.op, CONVOLUTIONS) for step, _ in operations)
     kept = sum(math.prod(x.shape[1:]) for x, _ in hidden if x is not None)
-    return RowCost(max(sizes), sum(count for _, count in operations), convolves, kept)
+    return RowCost(max(sizes), sum(count for _, count in operations), convolves, kept, front)
 
 
 def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:

@@ -29,6 +29,7 @@ def layerwise_sensitivity(
     return pd.DataFrame(
         {
             "site": [site.name for site in network.sites],
+            "layer": list(network.site_layers.values()),
             "kind": [site.kind for site in network.sites],
             "delta_tvd": np.mean(tvd, axis=0),
             "delta_tvd_std": np.std(tvd, axis=0),

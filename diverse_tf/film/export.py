@@ -1,47 +1,55 @@
 """Turn a `FilmNetwork` into Keras models: with FiLM layers, or with a modulation folded in."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import keras
 import numpy as np
 from keras import layers, tree
 
 from diverse_tf.errors import DiverseError, warn
-from diverse_tf.film.copies import call_copy, copy_config, is_linear_layer, leaving_no_trace
+from diverse_tf.film.copies import call_copy, copy_config, leaving_no_trace
+from diverse_tf.film.folding import folded, folds
 from diverse_tf.film.graph import Call, Graph, Step, replay, unique_name
-from diverse_tf.film.layer import FiLM, Latent
+from diverse_tf.film.layer import FiLM, InnerFiLM, Latent, ModulatedBlock
 from diverse_tf.film.model_files import reloaded
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import agree, run_model
-from diverse_tf.film.retrained import RetrainedNetwork
 from diverse_tf.film.sites import Site
 
 LATENT_LAYER = "latent_z"
 
-_TRANSPOSED = (layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTranspose)
-_DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
-
 
 def with_film_layers(network: FilmNetwork) -> keras.Model:
     """The original's inputs and outputs, with a `FiLM` layer at every site."""
+    films = {site: _film_layer(site) for site in network.sites}
 
     def wire(inputs: list[Any], attach: Call) -> Call:
         z = Latent(network.latent_dim, name=LATENT_LAYER)(inputs[0])
 
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            if not isinstance(step.op, Site):
+            if isinstance(step.op, Site):
+                return films[step.op](args[0], z)
+            if not (sites := network.blocks.get(step)):
                 return attach(step, args, kwargs)
-            film = FiLM(step.op.axis, name=step.op.name)
-            hidden = film(args[0], z)
-            w_gamma, w_beta = network.projections[..., network.channels[step.op.name]]
-            film.w_gamma.assign(w_gamma)
-            film.w_beta.assign(w_beta)
-            return hidden
+            alone, tensors = _alone(step, args, kwargs)
+            block = ModulatedBlock(alone, [cast(int, site.inner) for site in sites])
+            return block(tensors, [films[site](z) for site in sites])
 
         return call
 
-    return _assemble(network.modulated, wire, reserved={LATENT_LAYER, *network.channels})
+    model = _assemble(network.modulated, wire, reserved={LATENT_LAYER, *network.channels})
+    for site, film in films.items():
+        w_gamma, w_beta = network.projections[..., network.channels[site.name]]
+        film.w_gamma.assign(w_gamma)
+        film.w_beta.assign(w_beta)
+    return model
+
+
+def _film_layer(site: Site) -> FiLM:
+    if site.inner is None:
+        return FiLM(site.axis, name=site.name)
+    return InnerFiLM(site.channels, name=site.name)
 
 
 def storable_reference(network: FilmNetwork) -> keras.Model | None:
@@ -66,18 +74,22 @@ def storable_reference(network: FilmNetwork) -> keras.Model | None:
 def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
     """A model that needs nothing from this package, checked against the modulated network."""
     network.check_unchanged()
-    if isinstance(network, RetrainedNetwork):
-        return _with_weights(network, modulation)
-    model = _folded(network.modulated, lambda site: modulation[:, network.channels[site.name]])
-    expected = network.probe_outputs(modulation)
-    if not agree(network.graph, expected, run_model(model, network.graph, network.probe)):
+    graph, weights = network.modulated, network.weights_of(modulation)
+    model = _folded(graph, lambda site: modulation[:, network.channels[site.name]], weights)
+    if changed := {step: own for step, own in weights.items() if step.shared}:
+        places = {id(weight): place for place, weight in enumerate(model.weights)}
+        model = reloaded(model, network)  # so that the user's layers keep their weights
+        for step, own in changed.items():
+            for weight, values in zip(step.weights, own, strict=True):
+                model.weights[places[id(weight)]].assign(values)
+    if not agree(graph, network.probe_outputs(modulation), run_model(model, graph, network.probe)):
         raise DiverseError(
-            "Folding this modulation into the weights changes the predictions beyond rounding. "
-            "Export a member with a smaller modulation, or hold the model in float32."
+            "Saved and reloaded, the model's custom layers take other weights."
+            if changed
+            else "Folding this modulation into the weights changes the predictions beyond "
+            "rounding. Export a member with a smaller modulation, or hold the model in float32."
         )
-    if any(
-        step.shared and step.op.trainable_weights for step in network.graph.steps if step.weights
-    ):
+    if not changed and any(s.shared and s.op.trainable_weights for s in graph.steps if s.weights):
         try:
             return reloaded(model, network)
         except DiverseError as error:
@@ -85,18 +97,15 @@ def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
     return model
 
 
-def _with_weights(network: RetrainedNetwork, modulation: np.ndarray) -> keras.Model:
-    graph, weights = network.graph, network.weights_of(modulation)
-    model = _folded(graph, lambda site: modulation, weights)
-    if shared := [step for step in weights if step.shared and step not in network.front]:
-        own = [id(weight) for weight in model.weights]
-        model = reloaded(model, network)  # so that the user's layers keep their weights
-        for step in shared:
-            for weight, values in zip(step.weights, weights[step], strict=True):
-                model.weights[own.index(id(weight))].assign(values)
-    if not agree(graph, network.probe_outputs(modulation), run_model(model, graph, network.probe)):
-        raise DiverseError("Saved and reloaded, the model's custom layers take other weights.")
-    return model
+def _alone(
+    step: Step, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None = None
+) -> tuple[keras.Model, list[Any]]:
+    """A model of this one step, and the tensors among the arguments as it takes them."""
+    inner = {x: keras.Input(batch_shape=x.shape, dtype=x.dtype) for x in step.inputs}
+    outputs = replay([step], inner, step.outputs, lambda s, a, k: s.op(*a, **k))
+    given = [x for x in tree.flatten((args, kwargs)) if isinstance(x, keras.KerasTensor)]
+    tensors = dict(zip(step.inputs, given, strict=True))
+    return keras.Model([*inner.values()], outputs, name=name), [*tensors.values()]
 
 
 def _assemble(
@@ -117,11 +126,8 @@ def _assemble(
             return step.op(*args, **kwargs)
         name = unique_name(step.op.name, set(owners))
         owners[name] = None
-        inner = {x: keras.Input(batch_shape=x.shape, dtype=x.dtype) for x in step.inputs}
-        outputs = replay([step], inner, step.outputs, lambda s, a, k: s.op(*a, **k))
-        given = [x for x in tree.flatten((args, kwargs)) if isinstance(x, keras.KerasTensor)]
-        tensors = dict(zip(step.inputs, given, strict=True))
-        return keras.Model([*inner.values()], outputs, name=name)([*tensors.values()])
+        alone, tensors = _alone(step, args, kwargs, name)
+        return alone(tensors)
 
     with leaving_no_trace():
         inputs = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in graph.flat_inputs]
@@ -142,19 +148,24 @@ def _folded(
     A step gets its own weights, unless others are `given`.
     """
     absorbed: set[Step] = set()
+    carriers: set[str] = set()
 
     def wire(inputs: list[Any], attach: Call) -> Call:
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step in absorbed:
                 return args[0]
             if isinstance(step.op, Site):
-                return _affine_layer(step.op, args[0], *modulation_of(step.op))
+                name = unique_name(f"{step.op.layer}.affine", carriers)
+                return _affine_layer(name, step.op.axis, args[0], *modulation_of(step.op))
             if (config := None if step.shared else copy_config(step.op)) is None:
                 return attach(step, args, kwargs)
-            weights = given.get(step) or (step.op.get_weights() if step.weights else [])
+            weights: Sequence[Any] = given.get(step) or (
+                step.op.get_weights() if step.weights else []
+            )
             follower = graph.sole_consumer(step.outputs[0])
-            if follower and isinstance(follower.op, Site) and _folds(step.op, follower.op):
-                switches, weights = _fold(step.op, *modulation_of(follower.op))
+            site = follower.op if follower and isinstance(follower.op, Site) else None
+            if follower and site and site.operand is None and folds(step.op):
+                switches, weights = folded(step.op, *modulation_of(site))
                 config.update(switches)
                 absorbed.add(follower)
                 follower = graph.sole_consumer(follower.outputs[0])
@@ -171,37 +182,7 @@ def _folded(
     return _assemble(graph, wire, reserved=set())
 
 
-def _folds(layer: Any, site: Site) -> bool:
-    if site.operand is not None or layer.quantization_mode or getattr(layer, "lora_enabled", False):
-        return False
-    if type(layer) is layers.BatchNormalization:
-        return not getattr(layer, "renorm", False)
-    return is_linear_layer(layer) and type(layer) is not layers.EinsumDense
-
-
-def _fold(layer: Any, gamma: np.ndarray, beta: np.ndarray) -> tuple[dict[str, bool], list[Any]]:
-    """The config switches and the weights of a layer that computes γ * layer(x) + β."""
-    weights = layer.get_weights()
-    if type(layer) is layers.BatchNormalization:
-        scale = layer.gamma.numpy() if layer.scale else 1
-        centre = layer.beta.numpy() if layer.center else 0
-        return {"scale": True, "center": True}, [
-            gamma * scale,
-            gamma * centre + beta,
-            *weights[-2:],
-        ]
-    bias = weights.pop() if layer.use_bias else 0
-    kernel = weights.pop()  # of a separable convolution, the pointwise one
-    if type(layer) in _TRANSPOSED:  # (..., out, in)
-        kernel = kernel * gamma[:, None]
-    elif type(layer) in _DEPTHWISE:  # (..., in, multiplier)
-        kernel = kernel * gamma.reshape(kernel.shape[-2:])
-    else:
-        kernel = kernel * gamma
-    return {"use_bias": True}, [*weights, kernel, gamma * bias + beta]
-
-
-def _affine_layer(site: Site, hidden: Any, gamma: np.ndarray, beta: np.ndarray) -> Any:
+def _affine_layer(name: str, axis: int, hidden: Any, gamma: np.ndarray, beta: np.ndarray) -> Any:
     """Where there are no weights to fold into, a frozen BatchNormalization carries γ and β.
 
     Unlike Rescaling it keeps masks, takes any channel axis and stores its values as weights.
@@ -209,7 +190,7 @@ def _affine_layer(site: Site, hidden: Any, gamma: np.ndarray, beta: np.ndarray) 
     policy = f"mixed_{hidden.dtype}" if hidden.dtype in ("float16", "bfloat16") else hidden.dtype
     epsilon = 2**-10  # exact in binary, so that variance + epsilon is exactly 1
     layer = layers.BatchNormalization(
-        site.axis, epsilon=epsilon, trainable=False, dtype=policy, name=f"{site.layer}.affine"
+        axis, epsilon=epsilon, trainable=False, dtype=policy, name=name
     )
     outputs = layer(hidden)
     layer.set_weights([gamma, beta, np.zeros_like(beta), np.full_like(beta, 1 - epsilon)])

@@ -1,5 +1,6 @@
 """A Keras model as one flat list of calls, which can be cut, edited and replayed."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import keras
+import numpy as np
 from keras import tree
 
 from diverse_tf.film.copies import is_keras
@@ -46,6 +48,17 @@ class Step:
     @property
     def weights(self) -> list[keras.Variable]:
         return getattr(self.op, "weights", [])
+
+    @cached_property
+    def key(self) -> str:
+        """What finds it again in a stored model. A copy has a unique name. The user's own layer
+        may not, and may lose it in a file, so it goes by its weights."""
+        if not self.shared:
+            return self.op.name
+        digest = zlib.crc32(type(self.op).__name__.encode())
+        for weight in self.weights:
+            digest = zlib.crc32(np.ascontiguousarray(weight.numpy()).view("u1").data, digest)
+        return f"custom_{digest:08x}"
 
     @cached_property
     def mixes_channels(self) -> bool:
@@ -118,6 +131,10 @@ class Graph:
     def sole_consumer(self, value: Value) -> Step | None:
         consumers = self._consumers[value]
         return consumers[0] if len(consumers) == 1 else None
+
+    def main_output(self, step: Step) -> Value:
+        """The first that is read, of a layer that also returns its state, say."""
+        return next((value for value in step.outputs if self._consumers[value]), step.outputs[0])
 
     def behind(self, values: Iterable[Value]) -> list[Step]:
         """The steps that `values` depend on, in order."""

@@ -1,11 +1,13 @@
 """FiLM (Eq. 7) as serialisable Keras layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
 from diverse_tf.errors import MAX_LATENT_DIM, DiverseError, check_integer
+from diverse_tf.film.inner import holding
 
 
 def scale_and_shift(hidden: Any, gamma: Any, beta: Any, axis: int) -> Any:
@@ -72,10 +74,13 @@ class FiLM(keras.Layer):
         self.gate = self.add_weight(name="gate", shape=(), initializer="ones", trainable=False)
 
     def call(self, hidden: Any, z: Any) -> Any:
+        return scale_and_shift(hidden, *self._gamma_and_beta(z), self.axis)
+
+    def _gamma_and_beta(self, z: Any) -> tuple[Any, Any]:
         z = ops.expand_dims(ops.cast(z, self.variable_dtype), 0)
         gamma = 1 + self.gate * ops.tanh(ops.matmul(z, self.w_gamma))  # Eq. 7
         beta = self.gate * ops.tanh(ops.matmul(z, self.w_beta))
-        return scale_and_shift(hidden, gamma[0], beta[0], self.axis)
+        return gamma[0], beta[0]
 
     def compute_output_spec(self, hidden: Any, z: Any) -> keras.KerasTensor:
         return keras.KerasTensor(hidden.shape, dtype=hidden.dtype)
@@ -85,3 +90,48 @@ class FiLM(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "axis": self.axis}
+
+
+@keras.saving.register_keras_serializable("diverse_tf")
+class InnerFiLM(FiLM):
+    """`layer(z)` is γ(z) and β(z), (2, channels), for a `ModulatedBlock` to apply."""
+
+    def __init__(self, channels: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.channels = channels
+
+    def build(self, z_shape: tuple[int, ...]) -> None:  # type: ignore[override]
+        super().build((self.channels,), z_shape)
+
+    def call(self, z: Any) -> Any:  # type: ignore[override]
+        return ops.stack(self._gamma_and_beta(z))
+
+    def compute_output_spec(self, z: Any) -> keras.KerasTensor:  # type: ignore[override]
+        return keras.KerasTensor((2, self.channels), dtype=self.variable_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "channels": self.channels}
+
+
+@keras.saving.register_keras_serializable("diverse_tf")
+class ModulatedBlock(keras.Layer):
+    """`layer(inputs, parts)` runs `block` with a γ and β for each inner layer in `places`."""
+
+    def __init__(self, block: keras.Model, places: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs}, autocast=False)
+        self.block = keras.saving.deserialize_keras_object(block) if type(block) is dict else block
+        self.places, self.built = tuple(places), True
+
+    def call(self, inputs: Any, parts: Any, training: bool | None = None) -> Any:
+        with holding(self.block, zip(self.places, parts, strict=True)):
+            return self.block(inputs, training=training)
+
+    def compute_output_spec(self, inputs: Any, *_: Any, **__: Any) -> Any:
+        return self.block.compute_output_spec(inputs)
+
+    def compute_mask(self, *_: Any) -> None:
+        """The block has set those of its outputs."""
+
+    def get_config(self) -> dict[str, Any]:
+        block = keras.saving.serialize_keras_object(self.block)
+        return {**super().get_config(), "block": block, "places": self.places}

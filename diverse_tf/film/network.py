@@ -6,7 +6,7 @@ A *modulation* is an array (2, channels): γ, then β, for the channels of all s
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from keras import ops
 from diverse_tf.errors import DiverseError, check_choice
 from diverse_tf.film.graph import Call, Graph, Step, Value, infer, replay
 from diverse_tf.film.head import Head
+from diverse_tf.film.inner import holding, member_by_member
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.layer import scale_and_shift
 from diverse_tf.film.masks import mask_of, masked
 from diverse_tf.film.precision import full_precision
 from diverse_tf.film.probe import run_graph, to_tensors, tolerance
-from diverse_tf.film.sites import Site, as_names, insert_sites
+from diverse_tf.film.sites import Site, as_names, insert_sites, unseen_layers
 from diverse_tf.tasks import Task
 
 
@@ -52,6 +53,11 @@ class FilmNetwork:
         return {
             s.name: slice(end - s.channels, end) for s, end in zip(self.sites, ends, strict=True)
         }
+
+    @property
+    def site_layers(self) -> dict[str, str]:
+        """The user's name for the layer of each site."""
+        return {site.name: site.shown or site.layer for site in self.sites}
 
     @cached_property
     def identity(self) -> np.ndarray:
@@ -86,10 +92,27 @@ class FilmNetwork:
         return insert_sites(self.graph, self.sites)
 
     @cached_property
+    def blocks(self) -> dict[Step, list[Site]]:
+        """The steps of `modulated` that have sites inside, and those."""
+        inner = [site for site in self.sites if site.inner is not None]
+        steps = (step for step in self.modulated.steps if inner and step.weights)
+        found = {step: [site for site in inner if site.layer == step.key] for step in steps}
+        return {step: sites for step, sites in found.items() if sites}
+
+    def weights_of(self, modulation: np.ndarray) -> dict[Step, list[np.ndarray]]:
+        """Of each step whose weights it changes."""
+
+        def weights(step: Step) -> list[np.ndarray]:
+            with self._holding(step, modulation):
+                return [ops.convert_to_numpy(weight.value) for weight in step.weights]
+
+        return {step: weights(step) for step in self.blocks}
+
+    @cached_property
     def _halves(self) -> tuple[list[Step], list[Value], list[Step]]:
         """The steps that no site affects, the tensors that cross over, and the other steps."""
         graph = self.modulated
-        affected = graph.ahead([step for step in graph.steps if isinstance(step.op, Site)])
+        affected = graph.ahead({*self.blocks, *(s for s in graph.steps if isinstance(s.op, Site))})
         steps = graph.behind([self.head.scores])
         suffix = [step for step in steps if step in affected]
         crossing = [
@@ -140,6 +163,10 @@ class FilmNetwork:
         few = np.nan_to_num(self.reference_logits(inputs, slice(4))[:, :16])
         return {"logits": few.ravel().tolist(), "tolerance": tolerance(self.graph)}
 
+    @property
+    def unseen_layers(self) -> tuple[str, ...]:
+        return unseen_layers(self.graph, self.head.scores, self.sites)
+
     def check_unchanged(self) -> None:
         """Custom layers are the user's own objects, so further training would reach them."""
         if any(s.shared and s.weights for s in self.graph.steps) and self.sha256 != sha256(
@@ -156,8 +183,21 @@ class FilmNetwork:
             hidden, modulation[..., 0, part], modulation[..., 1, part], site.axis
         )
 
+    def _holding(self, block: Step, modulation: Any) -> Any:
+        sites: list[Any] = self.blocks[block]
+        return holding(block.op, ((s.inner, modulation[:, self.channels[s.name]]) for s in sites))
+
+    def _in_block(self, step: Step, call: Call, modulation: Any, given: Any) -> Any:
+        if len(modulation.shape) == 3:
+            each = partial(self._in_block, step, call)
+            return member_by_member(step, given, ops.unstack(modulation), each)
+        with self._holding(step, modulation):
+            return call(step, *given)
+
     def _applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if step in self.blocks:
+                return self._in_block(step, call, modulation, (args, kwargs))
             if not isinstance(step.op, Site):
                 return call(step, args, kwargs)
             if step.op in folded:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import keras
@@ -16,6 +17,7 @@ from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, caveat, listing
 from diverse_tf.film.graph import Graph
+from diverse_tf.film.images import ImageForm, input_shapes
 from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import rebuild
@@ -56,6 +58,11 @@ class KerasReader:
             _note_unknown_words(graph, self.feeds, arrays)
         return tree.pack_sequence_as(graph.inputs, shaped(arrays, graph.flat_inputs))
 
+    def read_images(self, folder: Path, size: Any) -> tuple[np.ndarray, list[str]]:
+        graph = self.model.graph if isinstance(self.model, FilmNetwork) else None
+        shapes = [spec.shape for spec in graph.flat_inputs] if graph else input_shapes(self.model)
+        return ImageForm.of(shapes, size).whole(folder)
+
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[FilmNetwork]:
@@ -77,7 +84,8 @@ class KerasReader:
                 "The model is audited as a regression. Its labels are all 0 or 1, so it decides 1 "
                 "above 0.5. If its output is a logit, pass --task classification.",
             )
-        return Settled(network, network.task, splits, names, partial(_prefers, network))
+        asked = partial(_prefers, network), partial(flat_inputs, network.graph)
+        return Settled(network, network.task, splits, names, *asked)
 
     def network(self, split: str, example: Any) -> FilmNetwork:
         """Under the task's own decision rule."""

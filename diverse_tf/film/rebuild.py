@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import keras
@@ -14,7 +14,6 @@ from diverse_tf.errors import (
     MAX_LATENT_DIM,
     MAX_SEED,
     DiverseError,
-    caveat,
     check_integer,
     listing,
     options_of,
@@ -22,9 +21,10 @@ from diverse_tf.errors import (
 from diverse_tf.film.as_trained import as_trained
 from diverse_tf.film.head import HeadOptions, find_head
 from diverse_tf.film.network import FilmNetwork, sha256
+from diverse_tf.film.placement import find_sites
 from diverse_tf.film.probe import agree, probe_original
 from diverse_tf.film.retrained import RetrainedNetwork
-from diverse_tf.film.sites import Site, find_sites, select_sites, unseen_layers
+from diverse_tf.film.sites import Site, select_sites
 from diverse_tf.film.trace import trace
 
 PROJECTION_STD = 0.5
@@ -48,15 +48,7 @@ def rebuild(
     seed = check_integer("seed", seed, 0, MAX_SEED)
     asked = HeadOptions(output, output_kind, task, loss)
     plain = without_sites(model, asked, example, example_name)
-    graph, head = plain.graph, plain.head
-    unseen = unseen_layers(graph, head.scores)
-    chosen = select_sites(find_sites(graph, head.scores, embedding=embedding), sites, unseen)
-    if unseen and sites is None:
-        caveat(
-            "unseen_layers",
-            f"FiLM cannot reach the layers inside {listing(unseen)}. They stay as they are, "
-            "so the audit may find less multiplicity than there is.",
-        )
+    chosen = select_sites(find_sites(plain.graph, plain.head.scores, embedding=embedding), sites)
     network = replace(plain, sites=chosen, projections=_draw_projections(chosen, latent_dim, seed))
     return _proved(network, plain.probe_outputs(plain.identity))
 
@@ -72,8 +64,7 @@ def without_sites(model: keras.Model, asked: HeadOptions, example: Any, name: st
 
 def describe(network: FilmNetwork) -> dict[str, Any]:
     """What `restore` needs besides the model and the projections, as JSON."""
-    steps = network.graph.steps
-    position = {step.op.name: index for index, step in enumerate(steps) if not step.shared}
+    position = {step.key: index for index, step in enumerate(network.graph.steps)}
     return {
         **network.options,
         **({"changing": network.places()} if isinstance(network, RetrainedNetwork) else {}),
@@ -99,9 +90,9 @@ def restore(
         raise DiverseError("This is not the model that was audited: its layers or weights differ.")
     sites = []
     for stored in description["sites"]:
-        site = Site(**{field.name: stored[field.name] for field in fields(Site)})
+        site = options_of(Site, stored)
         if original_sha256:
-            site = replace(site, layer=graph.steps[stored["position"]].op.name)
+            site = replace(site, layer=graph.steps[stored["position"]].key)
         sites.append(site)
     example = tree.pack_sequence_as(graph.inputs, list(inputs))
     probe, outputs = probe_original(model, graph, example, "the stored validation data")

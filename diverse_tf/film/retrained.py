@@ -93,9 +93,8 @@ class RetrainedNetwork(FilmNetwork):
             return super().probe_outputs(modulation)
 
     def weights_of(self, modulation: np.ndarray) -> dict[Step, list[np.ndarray]]:
-        """Of each step that has any."""
         with self.holding(modulation):
-            steps = (step for step in self.graph.steps if step.weights)
+            steps = (step for step in self.graph.steps if step.weights and step not in self.front)
             return {s: [ops.convert_to_numpy(w.value) for w in s.weights] for s in steps}
 
 

@@ -1,22 +1,30 @@
-"""Where FiLM goes (Fig. 1 of the DIVERSE paper)."""
+"""The sites of FiLM: choosing among them, and putting them into a graph."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from keras import layers, tree
 
-from diverse_tf.errors import DiverseError, check_choice, listing
-from diverse_tf.film.copies import CONVOLUTIONS, DENSE, is_linear_layer
+from diverse_tf.errors import DiverseError, caveat, check_choice, listing
 from diverse_tf.film.graph import Graph, Step, Value
 
-PREFIXES = {"dense": "film", "conv": "film_conv", "res": "film_res"}
+PAPER_KINDS = ("dense", "conv", "res")
+_FURTHER_KINDS = ("embedding", "recurrent", "attention", "norm", "inner", "block", "input")
+PREFIXES = {kind: f"film_{kind}" for kind in PAPER_KINDS + _FURTHER_KINDS} | {"dense": "film"}
 
 
 @dataclass(frozen=True)
 class Site:
-    """FiLM over `channels` along `axis`, on the output of `layer` or on one of its operands."""
+    """FiLM over `channels` along `axis`, on the output of a layer or on one of its operands.
+
+    Attributes:
+        layer: the `key` of its step.
+        inner: or it is on this one of that step's `inner_layers`.
+        shown: the name that the user knows the layer by.
+        is_trained: whether training would change that layer.
+    """
 
     name: str
     kind: str
@@ -24,143 +32,99 @@ class Site:
     operand: int | None
     axis: int
     channels: int
+    inner: int | None = None
+    shown: str = ""
+    is_trained: bool = True
 
 
-def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[Site]:
-    """Every site that can move `scores`, numbered by kind in order of execution.
-
-    `embedding=False` leaves out the layers that are the first to weigh the input.
-    """
-    steps = graph.behind([scores])
-    mixing = [step for step in steps if step.mixes_channels]
-    # What no weight matrix reads belongs to the output layer.
-    hidden = set(graph.behind(value for step in mixing for value in step.inputs))
-    placed: dict[tuple[Step, int | None], tuple[str, int]] = {}
-    for step in steps:
-        if step.shared or step not in hidden:
-            continue
-        if is_linear_layer(step.op) and (embedding or _mixing_behind(graph, step.inputs)):
-            kind = "dense" if type(step.op) in DENSE else "conv"
-            anchor = _batch_norm_after(graph, step) if kind == "conv" else None
-            placed[anchor or step, None] = kind, _channel_axis(step.op)
-        elif (skip := _skip_operand(graph, step)) is not None:
-            operand, axis = skip
-            source = graph.producer.get(step.inputs[operand])
-            if source is None or (source, None) not in placed:
-                placed[step, operand] = "res", axis
-            elif graph.sole_consumer(step.inputs[operand]):  # a projection shortcut
-                placed[source, None] = "res", placed.pop((source, None))[1]
-
-    sites, counts = [], Counter[str]()
-    for (step, position), (kind, axis) in placed.items():
-        if channels := step.outputs[0].shape[axis]:
-            counts[kind] += 1
-            name = f"{PREFIXES[kind]}_{counts[kind]}"
-            sites.append(Site(name, kind, step.op.name, position, axis, channels))
-    return sites
+def unseen_layers(graph: Graph, scores: Value, sites: Iterable[Site]) -> tuple[str, ...]:
+    """Custom layers and wrappers that hold weight matrices, and none of the `sites`."""
+    reached = {site.layer for site in sites if site.operand is None}
+    steps = (s for s in graph.behind([scores]) if s.mixes_channels and s.key not in reached)
+    closed = (s for s in steps if s.shared or isinstance(s.op, layers.TimeDistributed))
+    return tuple(dict.fromkeys(step.op.name for step in closed))
 
 
-def unseen_layers(graph: Graph, scores: Value) -> tuple[str, ...]:
-    """Layers whose inner Dense layers or convolutions are out of the graph's sight."""
-    return tuple(
-        dict.fromkeys(
-            step.op.name
-            for step in graph.behind([scores])
-            if step.mixes_channels and (step.shared or isinstance(step.op, layers.TimeDistributed))
+def select_sites(sites: Sequence[Site], wanted: str | Iterable[str] | None) -> tuple[Site, ...]:
+    """They keep the names they have among all sites. `modulate` says what may be `wanted`."""
+    if not sites:
+        raise DiverseError(
+            "The model has no FiLM site: it needs a layer with a weight matrix that reads numbers."
         )
+    if wanted is None:
+        return _usual(sites)
+    groups: dict[str, list[Site]] = defaultdict(list)
+    for site in sites:
+        path = site.shown.split("/")
+        for depth in range(len(path)):
+            groups["/".join(path[: depth + 1])].append(site)
+    # Where a layer has one of these names, they come first.
+    own = {"all": _hidden(sites), "trainable": _hidden([s for s in sites if s.is_trained])}
+    own |= {kind: [site for site in sites if site.kind == kind] for kind in PREFIXES}
+    own |= {site.name: [site] for site in sites}
+    choices = own | groups | own
+    names = [check_choice("site", name, choices) for name in as_names(wanted)]
+    if chosen := {site for name in names for site in choices[name]}:
+        return tuple(site for site in sites if site in chosen)
+    if "trainable" in names:
+        raise DiverseError("Every layer that has a site is frozen. Leave out sites='trainable'.")
+    raise DiverseError(
+        f"The model has no site of kind {listing(names)}. "
+        f"Its sites are {listing(site.name for site in sites)}."
     )
 
 
-def select_sites(
-    sites: Sequence[Site], wanted: str | Iterable[str] | None, unseen: Sequence[str]
-) -> tuple[Site, ...]:
-    """The sites whose kind or name is `wanted`. They keep the names they have among all sites."""
-    if not sites:
-        inside = f" The layers inside {listing(unseen)} cannot be reached." if unseen else ""
-        raise DiverseError(
-            "The model has no FiLM site: it needs a Dense layer or a convolution ahead of its "
-            f"output layer.{inside} Build it with such a layer directly in its graph."
+def _usual(sites: Sequence[Site]) -> tuple[Site, ...]:
+    """The paper's if there are any, with a caveat where another choice may serve better."""
+    chosen = [site for site in sites if site.kind in PAPER_KINDS] or _hidden(sites)
+    left_out = [s for s in _hidden(sites) if s not in chosen and s.kind != "norm"]
+    if left_out:
+        names = dict.fromkeys(site.shown.partition("/")[0] for site in left_out)
+        caveat(
+            "unseen_layers",
+            f"By default the search leaves {listing(names)} unchanged, so it may find less "
+            "multiplicity than there is. --sites all (sites='all') adds them.",
         )
-    if wanted is None:
-        return tuple(sites)
-    choices = [*PREFIXES, *(site.name for site in sites)]
-    names = [check_choice("site", name, choices) for name in as_names(wanted)]
-    chosen = tuple(site for site in sites if site.kind in names or site.name in names)
-    if not chosen:
-        raise DiverseError(
-            f"The model has no site of kind {listing(names)}. "
-            f"Its sites are {listing(site.name for site in sites)}."
+    frozen = sum(not site.is_trained for site in chosen)
+    if frozen and any(site.is_trained for site in sites):
+        caveat(
+            "frozen_backbone",
+            f"{frozen} of the {len(chosen)} sites are in frozen layers, which retraining would "
+            "not change. --sites trainable (sites='trainable') searches only the part that you "
+            "trained, and runs a frozen front only once.",
         )
-    return chosen
+    return tuple(chosen)
+
+
+def _hidden(sites: Sequence[Site]) -> list[Site]:
+    """What the output layer reads serves only where there is nothing else."""
+    return [site for site in sites if site.kind != "input"] or list(sites)
 
 
 def as_names(names: Any) -> list[Any]:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
-def insert_sites(graph: Graph, sites: Iterable[Site]) -> Graph:
-    """The graph with a step for each site, whose `op` is the `Site` itself."""
-    at_layer = {site.layer: site for site in sites}
+def insert_sites(graph: Graph, sites: Sequence[Site]) -> Graph:
+    """The graph with a step for each site on a tensor, whose `op` is the `Site` itself."""
+    if missing := {site.layer for site in sites} - {step.key for step in graph.steps}:
+        raise DiverseError(f"The model lacks the layers {listing(missing)} that its sites name.")
+    at_layer = {site.layer: site for site in sites if site.inner is None}
     steps: list[Step] = []
     for step in graph.steps:
-        site = None if step.shared else at_layer.pop(step.op.name, None)
-        if site is None:
+        if (site := at_layer.get(step.key)) is None:
             steps.append(step)
         elif site.operand is None:
-            inner = replace(step.outputs[0])
-            steps += [replace(step, outputs=(inner,)), Step(site, (inner,), {}, step.outputs)]
+            inner = replace(output := graph.main_output(step))
+            outputs = tuple(inner if value is output else value for value in step.outputs)
+            steps += [replace(step, outputs=outputs), Step(site, (inner,), {}, (output,))]
         else:
             skip = step.inputs[site.operand]
             modulated = replace(skip)
             steps += [Step(site, (skip,), {}, (modulated,)), _reading(step, skip, modulated)]
-    if at_layer:
-        raise DiverseError(f"The model lacks the layers {listing(at_layer)} that its sites name.")
     return replace(graph, steps=tuple(steps))
 
 
 def _reading(step: Step, old: Value, new: Value) -> Step:
     args, kwargs = tree.map_structure(lambda x: new if x is old else x, (step.args, step.kwargs))
     return replace(step, args=args, kwargs=kwargs)
-
-
-def _channel_axis(op: Any) -> int:
-    return 1 if type(op) in CONVOLUTIONS and op.data_format == "channels_first" else -1
-
-
-def _batch_norm_after(graph: Graph, conv: Step) -> Step | None:
-    step = graph.sole_consumer(conv.outputs[0])
-    if step is None or step.shared or type(step.op) is not layers.BatchNormalization:
-        return None
-    rank = len(conv.outputs[0].shape)
-    return step if step.op.axis % rank == _channel_axis(conv.op) % rank else None
-
-
-def _mixing_behind(graph: Graph, values: Iterable[Value]) -> list[Step]:
-    return [step for step in graph.behind(values) if step.mixes_channels]
-
-
-def _skip_operand(graph: Graph, step: Step) -> tuple[int, int] | None:
-    """The position and channel axis of the skip, if `step` is a residual sum.
-
-    Its operands fork from one tensor, and one of them, the skip, passes fewer weight matrices
-    than the others: none, or a single projection.
-    """
-    if type(step.op).__name__ != "Add" or len(step.inputs) < 2:  # layers.Add, or `a + b`
-        return None
-    if len({len(value.shape) for value in step.inputs}) > 1:
-        return None
-    branches = [graph.behind([value]) for value in step.inputs]
-    tensors = [
-        {value, *(x for earlier in branch for x in earlier.inputs)}
-        for value, branch in zip(step.inputs, branches, strict=True)
-    ]
-    if not set.intersection(*tensors):
-        return None
-    trunk = set.intersection(*map(set, branches))
-    own = [[s for s in branch if s.mixes_channels and s not in trunk] for branch in branches]
-    skip, residual = sorted(range(len(own)), key=lambda operand: len(own[operand]))[:2]
-    if len(own[skip]) > 1 or len(own[skip]) == len(own[residual]):
-        return None
-    axis = _channel_axis(own[residual][-1].op)
-    broadcasts = step.inputs[skip].shape[axis] != step.outputs[0].shape[axis]
-    return None if broadcasts else (skip, axis)

@@ -15,6 +15,8 @@ from diverse_tf.tasks import Classification, MultiLabel, Regression
 
 _CELLS = 6
 _VOTES = 4
+_LEAST_WORDS = 4
+_CHARACTERS = 400
 
 
 def contested_cases(run: Run) -> list[dict[str, Any]]:
@@ -39,6 +41,7 @@ def contested_cases(run: Run) -> list[dict[str, Any]]:
             "image": images[place] if images else None,
             "member": None if pd.isna(flipper := line.get("flipping_member")) else members[flipper],
             "chance": line.get("flip_probability"),
+            "texts": _texts(run, place),
             "cells": {k: v[row] for k, v in notes.groups.items()} | _cells(run, place),
         }
         cases.append(case)
@@ -94,20 +97,40 @@ _BY_KIND = {
 }
 
 
+def _values(run: Run, place: int) -> list[Any]:
+    """Of a row as the user gave it, unless that is an image or the like."""
+    examples = run.rows.get("examples")
+    arrays = examples.as_given.inputs if examples else ()
+    if any(array.ndim > 2 for array in arrays):
+        return []
+    values = (x for array in arrays for x in np.ravel(array[place]).tolist())
+    return [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values]
+
+
+def _prose(values: list[Any]) -> list[str]:
+    """A row's sentences; or its one value, if that is text."""
+    texts = [x for x in values if isinstance(x, str)]
+    return texts if len(values) == 1 else [x for x in texts if len(x.split()) >= _LEAST_WORDS]
+
+
+def _texts(run: Run, place: int) -> list[str]:
+    texts = _prose(_values(run, place))
+    return [x[:_CHARACTERS] + "…" * (len(x) > _CHARACTERS) for x in texts[:_CELLS]]
+
+
 def _cells(run: Run, place: int) -> dict[str, str]:
     """A table row's values in the features that matter most."""
-    ranking, names, examples = run.ranking, run.annotations.columns, run.rows.get("examples")
-    if examples is None or any(array.ndim > 2 for array in examples.inputs):
+    ranking, names = run.ranking, run.annotations.columns
+    if not (values := _values(run, place)):
         return {}
-    values = [x for array in examples.inputs for x in np.ravel(array[place]).tolist()]
     if names is None and ranking and ranking.importances.shape[1] == len(values):
         names = list(ranking.importances.columns)
     cells = dict(zip(names, values, strict=True)) if names else {}
+    quoted = _prose(values)
+    cells = {name: value for name, value in cells.items() if value not in quoted}
     leading = [name for name in (ranking.table["feature"] if ranking else ()) if name in cells]
     return {name: _cell_text(cells[name]) for name in (leading or list(cells))[:_CELLS]}
 
 
 def _cell_text(value: Any) -> str:
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
     return f"{value:.7g}" if isinstance(value, Real) else str(value)[:80]

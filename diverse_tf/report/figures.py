@@ -65,6 +65,8 @@ def vote_panels(votes: pd.DataFrame, by: str, images: Mapping[str, np.ndarray]) 
 
 def sensitivity_bars(table: pd.DataFrame) -> Figure:
     """ΔTVD by site (Fig. 8), from `Audit.sensitivity`."""
+    if "layer" in table:  # a dollar sign would start a formula
+        table = table.assign(site=table["site"] + ": " + table["layer"].str.replace("$", r"\$"))
     return sensitivity_panels(table.assign(network=""), "network")
 
 

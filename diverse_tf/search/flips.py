@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.splits import Split
+from diverse_tf.engine.front import past_the_front
 from diverse_tf.engine.plan import engine_for, measure_row
 from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import DiverseError
@@ -63,6 +64,7 @@ def find_flips(
         test, rows = test.take(rows), np.arange(len(rows))
     elif count_of(task.top_share, len(test)) == len(test):
         raise DiverseError("top_k selects every row of x. Pass all the rows that compete.")
+    network, (train, val, test) = past_the_front(network, [train, val, test])
     engine = engine_for(network, [train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
     on_train = engine.load_split(train, "train")
     judge = Judge.of(engine, engine.load_split(val, "val"), asked.epsilon, asked.guards)

@@ -13,10 +13,10 @@ import pandas as pd
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import stratified_sample
 from diverse_tf.engine.evaluation import Engine
+from diverse_tf.engine.front import past_the_front
 from diverse_tf.engine.plan import engine_beside, engine_for
 from diverse_tf.engine.rows import Rows, Scores
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.sites import unseen_layers
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.checkpoint import Checkpoint, collect
 from diverse_tf.search.judge import Columns, Judge
@@ -60,7 +60,8 @@ class Trial:
     ) -> "Trial":
         """This first pass finds the last faults in the data."""
         began, search = time.perf_counter(), settings.search
-        train, val, test = (data.splits[name] for name in ("train", "val", "test"))
+        splits = [data.splits[name] for name in ("train", "val", "test")]
+        network, (train, val, test) = past_the_front(network, splits)
         sample = stratified_sample(train, settings.search_rows, search.seed)
         start = resumed or Checkpoint(settings.compile)
         # The test rows have no say in the plan, whose chunks and rounding shape the search.
@@ -158,7 +159,7 @@ class Trial:
             **self._chosen(found).facts(),
             "compiler": found.compiler,
             "sites": len(network.sites),
-            "unseen_layers": list(unseen_layers(network.graph, network.head.scores)),
+            "unseen_layers": list(network.unseen_layers),
             "reference_loss": {name: rows.loss for name, rows in scored.items()},
             "reference_accuracy": {
                 k: r.accuracy for k, r in scored.items() if network.task.decides

@@ -10,6 +10,7 @@ import pandas as pd
 
 from diverse_tf.data.classes import check_class_count, encode_labels, encoded
 from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.folders import ReadImages, no_images
 from diverse_tf.data.prepare import Settled
 from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import Table, as_texts
@@ -30,6 +31,7 @@ class FittedReader:
     threshold: float | None = None
     top_k: float | None = None
     own_feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
+    read_images: ReadImages = no_images
 
     @property
     def feeds(self) -> list[Feed] | None:

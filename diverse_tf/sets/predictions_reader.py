@@ -9,6 +9,7 @@ import pandas as pd
 
 from diverse_tf.data.classes import check_class_count, encode_labels, encoded
 from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns
+from diverse_tf.data.folders import ReadImages, no_images
 from diverse_tf.data.prepare import Settled
 from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import Table, as_texts, parse_numbers
@@ -39,6 +40,7 @@ class PredictionsReader:
     task: str = "auto"
     roles: ColumnRoles = field(default_factory=ColumnRoles)
     feeds: list[Feed] | None = None  # no model is there to read a column
+    read_images: ReadImages = no_images
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
         return replace(self, roles=roles)

@@ -36,6 +36,8 @@ def audit(
     groups: Any = None,
     val_groups: Any = None,
     classes: Sequence[Any] | None = None,
+    preprocess: Any = None,
+    image_size: int | Sequence[int] | None = None,
     divide_by: float | None = None,
     weights: str | None = None,
     class_weight: Mapping[Any, float] | None = None,
@@ -72,9 +74,10 @@ def audit(
 
     Args:
         model: a trained Keras model, which is not changed, or a `ModulatedModel`.
-        train: the rows that guide the search: (x, y), (x, y, weights), a `tf.data` set, or a
-            DataFrame with `target`. y is class indices, one-hot rows or text; a quantity; or a
-            column of 0 and 1 for each of several labels.
+        train: the rows that guide the search: (x, y), (x, y, weights), a `tf.data` set, a
+            DataFrame with `target`, or a folder of images with a folder for each class. y is
+            class indices, one-hot rows or text; a quantity; or a column of 0 and 1 for each of
+            several labels.
         val: the rows that decide membership. Default: 10% of `train`, with a caveat.
         test: the rows on which multiplicity is measured. Their labels are optional.
         target: the column of labels in the DataFrames, or a column for each of several labels.
@@ -84,6 +87,9 @@ def audit(
         groups: the columns to report by; or the test rows' groups, as one column or several.
         val_groups: the validation rows' groups, if `groups` holds values and not names.
         classes: the labels in the model's order. Default: text is sorted, and numbers are indices.
+        preprocess: a fitted transformer, or a function from a DataFrame to the model's input. It
+            is not stored: pass it to `load` again in order to score new rows.
+        image_size: for folders of images, if the model takes any size: a side, or (height, width).
         divide_by: what to divide x by, such as 255 for pixels.
         weights: the column that says how much each row counts in the loss.
         class_weight: the same by class, as for `fit`: {0: 1, 1: 8}.

@@ -4,7 +4,8 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from diverse_tf.ranking.members import FeatureOptions, Features
 from diverse_tf.sets.contenders import Bar, Contenders
 from diverse_tf.sets.fitted import named
 from diverse_tf.sets.fitted_reader import FittedReader
-from diverse_tf.sets.outputs import is_model
+from diverse_tf.sets.outputs import is_keras, is_model
 from diverse_tf.sets.predictions_reader import PredictionsReader
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.spill import check_size
@@ -33,6 +34,7 @@ _DEFAULT_EPSILON = 0.01
 _NOT_FOR_A_SET = (
     "val",
     "split",
+    "preprocess",
     "reference",
     "epsilon",
     "alpha",
@@ -63,6 +65,8 @@ def compare(
     groups: Any = None,
     val_groups: Any = None,
     classes: Sequence[Any] | None = None,
+    preprocess: Any = None,
+    image_size: int | Sequence[int] | None = None,
     divide_by: float | None = None,
     weights: str | None = None,
     class_weight: Mapping[Any, float] | None = None,
@@ -124,7 +128,10 @@ def _prepared(
         if isinstance(test, tuple | list) and test and test[0] is None:
             raise DiverseError("The models need rows to predict: pass test=(x, y) or (x, None).")
         reader = options_of(FittedReader, {**options, "models": given})
+        if all(map(is_keras, given.values())):
+            reader = replace(reader, read_images=partial(_read_images, given))
     else:
+        _refuse_options("Predictions have no input to make", options, "preprocess")
         test, on_test = _with_predictions(given or models, test, roles)
         reader = options_of(PredictionsReader, {**options, "on_test": on_test})
     data, contenders = prepare(reader, {"val": val, "test": test}, roles)
@@ -135,6 +142,15 @@ def _prepared(
     rows = sum(map(len, data.splits.values()))
     check_size(len(contenders.names), rows, contenders.task.width, np.float64)
     return data, replace(contenders, predict=cache(contenders.predict))
+
+
+def _read_images(models: Mapping[str, Any], folder: Path, size: Any) -> Any:
+    from diverse_tf.film.images import ImageForm, input_shapes
+
+    form, *others = {ImageForm.of(input_shapes(model), size) for model in models.values()}
+    if others:
+        raise DiverseError("The models take images of different shapes. Compare their predictions.")
+    return form.whole(folder)
 
 
 def _by_name(models: Any) -> dict[str, Any]:
@@ -208,7 +224,7 @@ def _features(
             )
         return None
     names = list(x) if isinstance(x, dict) else ["x"]
-    return options.choose(split.inputs, names, data.annotations.columns)
+    return options.choose(split.as_given.inputs, names, data.annotations.columns)
 
 
 def _refuse_options(cause: str, options: Mapping[str, Any], *names: str) -> None:

@@ -54,6 +54,8 @@ def forecast(
     groups: Any = None,
     val_groups: Any = None,
     classes: Sequence[Any] | None = None,
+    preprocess: Any = None,
+    image_size: int | Sequence[int] | None = None,
     divide_by: float | None = None,
     weights: str | None = None,
     class_weight: Mapping[Any, float] | None = None,

@@ -6,7 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,7 @@ def measure(
         run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began
         if folder:
             finish(folder, run, found.members, None)
-    return Audit(run, found.members)
+    return Audit(run, found.members, source.data.preprocess)
 
 
 def _is_lesser(doubt: Caveat) -> bool:
@@ -123,7 +124,8 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
     if features and found.losses_on and len(rashomon_set):
         rows = data.splits.get("val", data.splits["test"])
         with progress_bar("Ranking features", len(features.columns), progress, "features") as step:
-            measured = found.losses_on, len(rashomon_set), rows, features, seed, step
+            losses_on = partial(_on_columns, found.losses_on, data)
+            measured = losses_on, len(rashomon_set), rows.as_given, features, seed, step
             importances = member_importances(*measured)
         ranking, summary["ranking"] = summarise(importances, features.patch_grid)
     shown = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))
@@ -141,7 +143,13 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
     )
 
 
+def _on_columns(losses_on: LossesOn, data: Data, rows: Split, *others: Any) -> Any:
+    """So that a real column is shuffled as one, whatever `preprocess` makes of it."""
+    losses = losses_on(replace(rows, inputs=data.inputs_of(rows.inputs)), *others)
+    return lambda columns: losses(data.inputs_of(columns))
+
+
 def _stored(folder: Path, source: Source) -> Audit:
     run, sensitivity = read_run(folder), read_sensitivity(folder)
     restore_missing(folder, run, sensitivity)
-    return Audit(run, source.members(run), {"sensitivity": sensitivity})
+    return Audit(run, source.members(run), source.data.preprocess, {"sensitivity": sensitivity})

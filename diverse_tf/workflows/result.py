@@ -31,6 +31,7 @@ class Audit:
 
     _run: Run
     _members: Members
+    _preprocess: Any = None
     _later: dict[str, pd.DataFrame | None] = field(default_factory=dict)  # measured on request
 
     def __repr__(self) -> str:
@@ -109,7 +110,8 @@ class Audit:
         return self._members.opened().export(member)
 
     def score(self, x: Any, *, ids: str | None = None) -> pd.DataFrame:
-        """`samples` for new rows, given as the audit's were. `ids` names a column of a table.
+        """`samples` for new rows, given as the audit's were. `ids` names a column of a table;
+        the images of a folder go by their file names.
 
         Under `top_k` they compete with each other, for the same share of places.
         """
@@ -153,7 +155,7 @@ class Audit:
 
     def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
         self._member_count()
-        return scored(self._run, self._members.opened(), parts, ids)
+        return scored(self._run, self._members.opened(), parts, ids, self._preprocess)
 
     def _member_count(self) -> int:
         if not len(self.rashomon_set):
@@ -167,12 +169,14 @@ def load(
     custom_objects: Mapping[str, Any] | None = None,
     safe_mode: bool = True,
     model: "keras.Model | None" = None,
+    preprocess: Any = None,
 ) -> Audit:
     """Open a run folder. The options matter only to what runs the model.
 
     Args:
         custom_objects, safe_mode: as for `keras.saving.load_model`.
         model: the audited model, for a search that had to be saved without it.
+        preprocess: the audit's, if it had one. Only `score` needs it.
     """
     folder = checked_path(folder)
     run = read_run(folder)
@@ -180,5 +184,7 @@ def load(
         raise DiverseError(
             "model= is for the run of a search or a forecast. Pass the models to dv.compare."
         )
+    if preprocess is not None and not run.annotations.is_preprocessed:
+        raise DiverseError("This audit had no preprocess. Leave it out.")
     members = StoredMembers(folder.resolve(), run, model, custom_objects, safe_mode)
-    return Audit(run, members, {"sensitivity": read_sensitivity(folder)})
+    return Audit(run, members, preprocess, {"sensitivity": read_sensitivity(folder)})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import pandas as pd
 from diverse_tf.data.annotations import Annotations, Texts
 from diverse_tf.data.columns import ColumnRoles
 from diverse_tf.data.datasets import rows_of
+from diverse_tf.data.folders import ID, checked_folder, is_path
 from diverse_tf.data.prepare import TableReader
+from diverse_tf.data.preprocess import Preprocess
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.runs.run import Run
@@ -20,11 +23,12 @@ from diverse_tf.sets.spill import check_size
 
 
 def scored(
-    run: Run, members: Members, parts: Iterable[Any], id_column: Any
+    run: Run, members: Members, parts: Iterable[Any], id_column: Any, preprocess: Any
 ) -> Iterator[pd.DataFrame]:
     """The lines of `samples` for each of `parts`."""
     found, first = run.rashomon_set, 0
-    runs = _predicted(run.annotations, members, parts, id_column)
+    rows = _read(run, _reader(run, members, preprocess), parts, id_column)
+    runs = _predicted(members, rows, run.annotations.divide_by)
     for predictions, ids in runs if found.task.top_share is None else [_together(runs)]:
         own = replace(found, reference=predictions[0], predictions=predictions[1:], labels=None)
         table = with_forecast(own.samples, own, run.summary)
@@ -34,14 +38,47 @@ def scored(
         yield run.annotations.describing(table, ids, found.task)
 
 
-def _predicted(
-    notes: Annotations, members: Members, parts: Iterable[Any], id_column: Any
-) -> Iterator[tuple[np.ndarray, Texts]]:
-    reader = members.reader(notes)
+def _reader(run: Run, members: Members, preprocess: Any) -> TableReader:
+    if not run.annotations.is_preprocessed:
+        return members.reader(run.annotations)
+    if preprocess is None:
+        raise DiverseError(
+            "This audit had a preprocess, which a run does not store. Give it again: "
+            "--preprocess FILE.py:NAME, or dv.load(folder, preprocess=...)."
+        )
+    return Preprocess(preprocess, run.annotations.feeds)
+
+
+def _read(
+    run: Run, reader: TableReader, parts: Iterable[Any], id_column: Any
+) -> Iterator[tuple[Any, Texts]]:
     for number, part in enumerate(parts):
-        x, ids = _new_rows(reader, notes, part, id_column, quiet=number > 0)
+        if is_path(part) and not run.annotations.is_preprocessed:
+            yield from _images(run, checked_folder(part, "x"), id_column)
+            continue
+        if isinstance(reader, Preprocess) and not number:
+            reader.check_against(run.rows.get("examples"), part, run.annotations.divide_by)
+        yield _new_rows(reader, run.annotations, part, id_column, quiet=number > 0)
+
+
+def _images(run: Run, folder: Path, id_column: Any) -> Iterator[tuple[Any, Texts]]:
+    """At the size of the audit's own."""
+    from diverse_tf.film.images import ImageForm
+
+    if id_column is not None:
+        raise DiverseError("An id column needs a table. Images go by their file names.")
+    if (rows := run.rows.get("examples", run.rows.get("validation"))) is None:
+        raise DiverseError("examples.npz is missing from the run's folder. Restore it.")
+    for x, files in ImageForm.of([array.shape for array in rows.inputs]).parts(folder):
+        yield x, {ID: files}
+
+
+def _predicted(
+    members: Members, rows: Iterable[tuple[Any, Texts]], divide_by: float | None
+) -> Iterator[tuple[np.ndarray, Texts]]:
+    for x, ids in rows:
         end = 0
-        for predictions in members.predict(x, notes.divide_by):
+        for predictions in members.predict(x, divide_by):
             own = slice(end, end := end + predictions.shape[1])
             yield predictions, {name: values[own] for name, values in ids.items()}
 

@@ -31,7 +31,7 @@ _STORED_TRAIN_ROWS = 10_000
 
 
 def features_of(options: FeatureOptions, data: Data, network: FilmNetwork) -> Features | None:
-    graph, inputs = network.graph, data.splits["val"].inputs
+    graph, inputs = network.graph, data.splits["val"].as_given.inputs
     return options.choose(inputs, graph.input_names, data.annotations.columns, graph.channels_first)
 
 

@@ -86,8 +86,8 @@ def sweep(
         out: a folder in which finished runs are kept, and skipped by later calls.
         keep_runs: whether to keep each whole run, in `out/runs`, or only its lines of the table.
         scheduler: the address of a Dask scheduler, whose workers can all reach `out`.
-        roles: `target`, `features`, `split`, `classes`, `divide_by` and the weights, as for
-            `audit`.
+        roles: `target`, `features`, `split`, `classes`, `preprocess`, `image_size`, `divide_by`
+            and the weights, as for `audit`.
     """
     options = dict(locals())
     folder = None if out is None else checked_path(out).resolve()

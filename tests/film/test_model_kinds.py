@@ -7,11 +7,13 @@ from keras import ops, tree
 from scipy.special import expit, softmax
 
 import diverse_tf as dv
-from tests import more_zoo, zoo  # noqa: F401
+from tests import block_zoo, more_zoo, zoo  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 
 LOGITS = {"deferred_logits", "vit", "subclassed", "user_code", "einsum_and_log_softmax"}
+LOGITS |= {"lstm_only"}
+SITES = dict.fromkeys(("vit", "hidden_in_layers"), "all")
 ROUNDED = {"mixed_precision": 1e-2, "int8_quantized": 1e-2}
 Z = np.array([0.5, -0.4])
 
@@ -45,7 +47,7 @@ def test_engine_film_layers_and_export_agree(name, tmp_path):
     atol, weights = ROUNDED.get(name, 1e-5), model.get_weights()
     original = probabilities(name, model, x)
 
-    m = dv.modulate(model, latent_dim=2)
+    m = dv.modulate(model, latent_dim=2, sites=SITES.get(name))
     at_zero, at_z = m.predict(x, [np.zeros(2), Z])
     np.testing.assert_allclose(at_zero, original, atol=atol)
     assert np.abs(at_z - at_zero).max() > 0.01
@@ -70,6 +72,7 @@ def test_engine_film_layers_and_export_agree(name, tmp_path):
         "hidden_in_layers",
         "masked_sequence",
         "multi_output",
+        "own_transformer",
         "repeated_names",
         "separate_softmax",
         "siamese",

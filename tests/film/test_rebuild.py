@@ -65,7 +65,7 @@ def test_the_users_model_and_global_generators_are_left_alone(mlp):
 
 
 def test_hidden_layers_are_reported():
-    with pytest.warns(dv.DiverseWarning, match="cannot reach.*time_distributed.*block"):
+    with pytest.warns(dv.DiverseWarning, match="leaves.*time_distributed.*block.*--sites all"):
         assert len(dv.modulate(zoo.hidden_in_layers()[0]).unseen_layers) == 2
 
 

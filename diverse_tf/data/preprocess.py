@@ -1,0 +1,156 @@
+"""`preprocess=`: the user's own step from a table to the model's input. It is never stored."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from diverse_tf.data.columns import ColumnRoles, Feed, free_columns
+from diverse_tf.data.splits import Split
+from diverse_tf.data.tables import Table, as_table
+from diverse_tf.errors import DiverseError, brief, caveat
+
+_TRIAL_ROWS = 32
+_MISSING = ("nan", "None", "<NA>")
+
+
+class PreprocessError(DiverseError):
+    """The user's function has raised."""
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocess:
+    """Reads a table as a model's own reader would. `feeds` are its columns, one in each."""
+
+    step: Any
+    feeds: list[Feed] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.step, type) or not callable(self._function):
+            raise DiverseError(
+                "preprocess must be a fitted transformer or a function of a DataFrame, not "
+                f"{str(self.step)[:60]!r}."
+            )
+
+    @property
+    def _function(self) -> Callable[[pd.DataFrame], Any]:
+        is_transformer = hasattr(self.step, "transform") and not hasattr(self.step, "shape")
+        return self.step.transform if is_transformer else self.step
+
+    def for_table(self, table: Table, roles: ColumnRoles) -> Self:
+        """A transformer that knows its columns gets those. It never gets the labels or the ids."""
+        columns = free_columns(table, roles)
+        declared = [*getattr(self.step, "feature_names_in_", ())]
+        if declared and roles.features is None:
+            columns = [name for name in map(table.get, declared) if name in columns]
+        if not columns:
+            raise DiverseError(f"{table.source} has no column for preprocess to read.")
+        typed = _typed(table, columns, texts=())
+        feeds = [Feed([name], typed[name].dtype.kind not in "biuf") for name in columns]
+        return replace(self, feeds=feeds)
+
+    def frame(self, table: Table) -> pd.DataFrame:
+        """Its columns, typed and headed as the function knows them."""
+        feeds = self.feeds or []
+        names = [table.find(feed.columns[0]) for feed in feeds]
+        texts = [name for name, feed in zip(names, feeds, strict=True) if feed.is_text]
+        typed = _typed(table, names, texts)
+        for name in names if table.headers is None else ():
+            if name not in texts and typed[name].dtype.kind not in "biuf":
+                table.where(typed[name].notna().to_numpy()).numbers([name])  # it names the cell
+        headers = {name: feed.columns[0] for name, feed in zip(names, feeds, strict=True)}
+        own = {name: h for name, h in (table.headers or {}).items() if headers.get(name) == name}
+        declared = {table.get(name): name for name in getattr(self.step, "feature_names_in_", ())}
+        return typed.rename(columns=headers | own | declared)
+
+    def read(self, table: Table, quiet: bool) -> Any:
+        x = self.apply(frame := self.frame(table), table.source)
+        if counts := {array.shape[0] for array in arrays_in(x) if array.ndim} - {len(frame)}:
+            raise DiverseError(
+                f"preprocess made {min(counts):,} rows of the {len(frame):,} in {table.source}. "
+                "It must keep every row, in order."
+            )
+        if not quiet:
+            self._note_other_rows_count(frame, x, table.source)
+        return x
+
+    def apply(self, frame: pd.DataFrame, source: str = "the shuffled rows") -> Any:
+        try:
+            x = self._function(frame.copy())
+        except Exception as error:
+            cause = f"{type(error).__name__}: {brief(error)}"
+            raise PreprocessError(f"preprocess fails on {source} ({cause}).") from error
+        if x is None:
+            raise DiverseError("preprocess returned None. It must return the model's input.")
+        if isinstance(x, pd.DataFrame | pd.Series) and _is_reordered(x.index, frame.index):
+            raise DiverseError("preprocess changes the order of the rows. It must keep it.")
+        return dict(x) if isinstance(x, Mapping) else x
+
+    def check_against(self, kept: Split | None, new: Any, divide_by: float | None) -> None:
+        """Before `new` rows are read: it must make of the audit's `kept` rows what it made then."""
+        if not isinstance(table := as_table(new, "x"), Table):
+            raise DiverseError("This audit had a preprocess, so the new rows must be a table.")
+        if kept is None:
+            return
+        template = self.frame(table)[:0]
+        # A run keeps text as bytes, in which a missing value is a word like any other.
+        texts = [np.char.decode(c) if c.dtype.kind == "S" else c for c in kept.columns]
+        frame = pd.DataFrame(dict(zip(template.columns, texts, strict=True)))
+        whole = ~frame.isin(_MISSING).any(axis=1).to_numpy()
+        has_plain_types = all(t.kind in "biufO" and t != "category" for t in template.dtypes)
+        if whole.any() and has_plain_types:
+            made = arrays_in(self.apply(frame[whole], "the audit's rows"))
+            if differ(made, [a[whole] * divide_by if divide_by else a[whole] for a in kept.inputs]):
+                raise DiverseError(
+                    "This is not the audit's preprocess: it makes other inputs of the same rows."
+                )
+
+    def _note_other_rows_count(self, frame: pd.DataFrame, x: Any, source: str) -> None:
+        count = min(_TRIAL_ROWS, len(frame) // 2) or 1
+        if differ(arrays_in(self.apply(frame[:count], source)), arrays_in(x, count)):
+            caveat(
+                "unfitted_preprocess",
+                "preprocess makes something else of a row when it gets other rows with it, as "
+                "when it fits a scaler on each call. Pass it as it was fitted for training.",
+            )
+
+
+def arrays_in(x: Any, rows: int | None = None) -> list[Any]:
+    """Those of an x, cut to its first `rows`."""
+    if isinstance(x, Mapping):
+        return [array for key in sorted(x) for array in arrays_in(x[key], rows)]
+    if isinstance(x, list | tuple) and all(np.ndim(part) and hasattr(part, "shape") for part in x):
+        return [array for part in x for array in arrays_in(part, rows)]
+    if sparse.issparse(x):
+        return [x if rows is None else x.tocsr()[:rows].toarray()]
+    array = np.asarray(x, object if isinstance(x, list) else None)
+    return [array[:rows] if array.ndim else array]
+
+
+def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """In their numbers. Those of another shape, as when padded to the longest, are not compared."""
+    dense = [[a.toarray() if sparse.issparse(a) else a for a in own] for own in (first, second)]
+    return any(
+        not np.allclose(a, b, 1e-4, 1e-5, equal_nan=True)
+        for a, b in zip(*dense, strict=False)
+        if a.shape == b.shape and {a.dtype.kind, b.dtype.kind} <= set("biuf")
+    )
+
+
+def _is_reordered(made: pd.Index, given: pd.Index) -> bool:
+    is_new = made.equals(pd.RangeIndex(len(made)))
+    return not is_new and len(made) == len(given) and not made.equals(given)
+
+
+def _typed(table: Table, names: list[str], texts: Sequence[str]) -> pd.DataFrame:
+    """A file's cells become what `pd.read_csv` makes of them."""
+    if table.headers is not None:
+        return table.cells[names]
+    text = io.StringIO(table.cells[names].to_csv(sep="\t", header=False))
+    kinds = dict.fromkeys(texts, str)
+    options: dict[str, Any] = {"decimal": table.decimal, "dtype": kinds, "low_memory": False}
+    return pd.read_csv(text, sep="\t", names=names, index_col=0, **options).reset_index(drop=True)

@@ -1,0 +1,149 @@
+"""Where FiLM can go: the paper's places (its Fig. 1), and wherever else there are channels."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from keras import layers
+
+from diverse_tf.film.copies import CONVOLUTIONS, DENSE, is_linear_layer
+from diverse_tf.film.folding import channels_of
+from diverse_tf.film.graph import Graph, Step, Value
+from diverse_tf.film.inner import inner_layers
+from diverse_tf.film.sites import PREFIXES, Site
+
+_NORMS = (layers.LayerNormalization, layers.GroupNormalization, layers.RMSNormalization)
+_KINDS = {
+    "embedding": (layers.Embedding,),
+    "recurrent": (layers.RNN, layers.Bidirectional),
+    "attention": (layers.MultiHeadAttention, layers.GroupQueryAttention),
+    "norm": _NORMS,
+}
+
+
+def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[Site]:
+    """Every site that can move `scores`, numbered by kind in order of execution.
+
+    `embedding=False` leaves out the linear layers that are the first to weigh the input.
+    """
+    steps = graph.behind([scores])
+    mixing = [step for step in steps if step.mixes_channels]
+    # What no weight matrix reads belongs to the output layer.
+    hidden = set(graph.behind(value for step in mixing for value in step.inputs))
+    holders = Counter(id(w) for s in {id(s.op): s for s in steps}.values() for w in s.weights)
+    tied = {weight for weight, count in holders.items() if count > 1}
+
+    placed: dict[Any, Site] = {}  # the paper's are keyed by their step and operand
+    for step in steps:
+        if step not in hidden or step.shared:
+            pass
+        elif is_linear_layer(step.op):
+            if embedding or _mixing_behind(graph, step.inputs):
+                kind = "dense" if type(step.op) in DENSE else "conv"
+                anchor = (_batch_norm_after(graph, step) if kind == "conv" else None) or step
+                placed[anchor, None] = _at(anchor, kind, _channel_axis(step.op), [step, anchor])
+        elif skip := _skip(graph, step):
+            operand, last = skip
+            source = graph.producer.get(step.inputs[operand])
+            if source is None or (source, None) not in placed:
+                placed[step, operand] = _at(step, "res", _channel_axis(last.op), [last], operand)
+            elif graph.sole_consumer(step.inputs[operand]):  # a projection shortcut
+                placed[source, None] = replace(placed.pop((source, None)), kind="res")
+        for site in _further_sites(graph, step, scores, step in hidden, tied):
+            placed.setdefault((site.layer, site.operand, site.inner), site)
+
+    sites, counts = [], Counter[str]()
+    for site in placed.values():
+        if site.channels:
+            counts[site.kind] += 1
+            sites.append(replace(site, name=f"{PREFIXES[site.kind]}_{counts[site.kind]}"))
+    return sites
+
+
+def _further_sites(
+    graph: Graph, step: Step, scores: Value, is_hidden: bool, tied: set[int]
+) -> Iterator[Site]:
+    if not step.mixes_channels and not isinstance(step.op, _NORMS):
+        return
+    if step.mixes_channels and not is_hidden and _has_channels(first := step.inputs[0]):
+        axis = _channel_axis(step.op)
+        yield replace(_at(step, "input", axis, [step], 0), channels=first.shape[axis] or 0)
+    if is_linear_layer(step.op) and not step.shared:
+        return
+    kind = next((kind for kind, types in _KINDS.items() if isinstance(step.op, types)), "block")
+    inner = [*_inner_sites(step, tied)] if kind == "block" else []
+    # In a block that gives the scores, a layer as wide as they are is taken for the output layer.
+    yield from (site for site in inner if is_hidden or site.channels != scores.shape[-1])
+    if is_hidden and not inner and _has_channels(output := graph.main_output(step)):
+        axis = step.op.axis if isinstance(step.op, layers.GroupNormalization) else -1
+        yield replace(_at(step, kind, axis, [step]), channels=output.shape[axis] or 0)
+
+
+def _inner_sites(step: Step, tied: set[int]) -> Iterator[Site]:
+    """A weight that another layer holds too could not be exported for this one alone."""
+    if any(value.shape and value.shape[0] for value in step.outputs):  # they are not rows
+        return
+    # A copy keeps the order of its layers, but not always their names.
+    pairs = zip(inner_layers(step.op), inner_layers(step.original), strict=True)
+    for place, ((_, layer), (path, original)) in enumerate(pairs):
+        if tied.isdisjoint(map(id, layer.weights)):
+            shown, is_trained = f"{step.original.name}/{path}", bool(original.trainable_weights)
+            yield Site(
+                "", "inner", step.key, None, -1, channels_of(layer), place, shown, is_trained
+            )
+
+
+def _at(step: Step, kind: str, axis: int, owners: list[Step], operand: int | None = None) -> Site:
+    """Still without a name. It counts as trained if any of the `owners` is."""
+    is_trained = any(owner.original.trainable_weights for owner in owners)
+    shape = step.outputs[0].shape
+    channels = (shape and shape[axis]) or 0
+    return Site("", kind, step.key, operand, axis, channels, None, step.original.name, is_trained)
+
+
+def _has_channels(value: Value) -> bool:
+    return len(value.shape) > 1 and value.shape[0] is None and "float" in value.dtype
+
+
+def _channel_axis(op: Any) -> int:
+    return 1 if type(op) in CONVOLUTIONS and op.data_format == "channels_first" else -1
+
+
+def _batch_norm_after(graph: Graph, conv: Step) -> Step | None:
+    step = graph.sole_consumer(conv.outputs[0])
+    if step is None or step.shared or type(step.op) is not layers.BatchNormalization:
+        return None
+    rank = len(conv.outputs[0].shape)
+    return step if step.op.axis % rank == _channel_axis(conv.op) % rank else None
+
+
+def _mixing_behind(graph: Graph, values: Iterable[Value]) -> list[Step]:
+    return [step for step in graph.behind(values) if step.mixes_channels]
+
+
+def _skip(graph: Graph, step: Step) -> tuple[int, Step] | None:
+    """If `step` is a residual sum: the skip's position, and the other branch's last matrix.
+
+    Its operands fork from one tensor, and one of them, the skip, passes fewer weight matrices
+    than the others: none, or a single projection.
+    """
+    if type(step.op).__name__ != "Add" or len(step.inputs) < 2:  # layers.Add, or `a + b`
+        return None
+    if len({len(value.shape) for value in step.inputs}) > 1:
+        return None
+    branches = [graph.behind([value]) for value in step.inputs]
+    tensors = [
+        {value, *(x for earlier in branch for x in earlier.inputs)}
+        for value, branch in zip(step.inputs, branches, strict=True)
+    ]
+    if not set.intersection(*tensors):
+        return None
+    trunk = set.intersection(*map(set, branches))
+    own = [[s for s in branch if s.mixes_channels and s not in trunk] for branch in branches]
+    skip, residual = sorted(range(len(own)), key=lambda operand: len(own[operand]))[:2]
+    if len(own[skip]) > 1 or len(own[skip]) == len(own[residual]):
+        return None
+    axis = _channel_axis(own[residual][-1].op)
+    broadcasts = step.inputs[skip].shape[axis] != step.outputs[0].shape[axis]
+    return None if broadcasts else (skip, own[residual][-1])
