@@ -6,7 +6,7 @@ from typing import NamedTuple
 from experiments import results
 from experiments.evidence import METRICS, NAMES, Evidence
 from experiments.scales import BASE, EPSILONS
-from experiments.verdicts import FAILS, LEAST_RUNS, Above, Side, verdict_of
+from experiments.verdicts import FAILS, LEAST_RUNS, OPEN, Above, Side, verdict_of
 
 _DEEP = ("pneumoniamnist", "cifar10")
 _ALL = ("mnist", *_DEEP)
@@ -197,17 +197,20 @@ CLAIMS = (
 
 
 def claims_table(scale: str) -> str:
-    """A claim about a network without results is judged on the others."""
+    """While one of its networks has no results, a claim can fail but cannot hold."""
     on, lines = Evidence(scale), []
     known = results.read_abouts(scale, NAMES)
     has_times = results.folder(scale, "table1.csv").exists()
     for claim in CLAIMS:
         needs_times = claim.parts in (_far_faster, _dropout_is_faster)
-        networks = [n for n in claim.networks if n in known and "mnist" in known]
-        parts = [p for n in networks if has_times or not needs_times for p in claim.parts(on, n)]
-        verdict = verdict_of(parts)
+        networks = [
+            n for n in claim.networks if (has_times if needs_times else {n, "mnist"} <= {*known})
+        ]
+        parts = [part for network in networks for part in claim.parts(on, network)]
+        missing = [f"{NAMES[n]}: no results" for n in claim.networks if n not in networks]
+        verdict = OPEN if missing and verdict_of(parts) != FAILS else verdict_of(parts)
         shown = f"**{verdict}.** {claim.cause}" if verdict == FAILS else verdict
-        measured = "<br>".join(map(str, parts))
+        measured = "<br>".join(map(str, [*parts, *missing]))
         lines.append(
             {"Claim": claim.text, "The paper": claim.paper, "Here": measured, "Verdict": shown}
         )

@@ -94,5 +94,7 @@ def sensitivity(experiment: Experiment) -> pd.DataFrame:
     )
     if not (runs := {seed: pd.DataFrame(run) for seed, run in enumerate(kept) if run}):
         return pd.DataFrame(columns=["site", "kind", "delta_tvd"])
-    mean = pd.concat(runs).groupby(["site", "kind"], sort=False).mean().reset_index()
+    mean = (
+        pd.concat(runs).groupby(["site", "kind"], sort=False).mean(numeric_only=True).reset_index()
+    )
     return mean.assign(**{f"seed_{seed}": run["delta_tvd"] for seed, run in runs.items()})

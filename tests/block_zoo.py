@@ -4,7 +4,7 @@ import keras
 from keras import layers as L
 from keras import ops
 
-from tests.zoo import K, floats, form, head, labels, tokens
+from tests.zoo import K, floats, form, head, labels, string_input, tokens
 
 
 @keras.saving.register_keras_serializable("zoo")
@@ -70,6 +70,15 @@ def frames():
     i = keras.Input((2, 4, 4, 1))
     h = L.TimeDistributed(L.Conv2D(2, 3, activation="relu"))(i)
     return keras.Model(i, head(h)), floats(2, 4, 4, 1), labels()
+
+
+@form
+def sentences():
+    """A row is one string, with no axis of its own."""
+    _, x, y = string_input()
+    words = L.TextVectorization(vocabulary=["good", "bad", "film"], output_sequence_length=3)
+    i = keras.Input((), dtype="string")
+    return keras.Model(i, head(L.Embedding(5, 4)(words(i)))), x[:, 0], y
 
 
 @form

@@ -84,7 +84,8 @@ def test_audit_a_text_model():
     words = np.random.default_rng(0).choice(["good", "poor", "<b>film", "a", "plot"], (160, 5))
     table = pd.DataFrame({"source": "made up", "text": [" ".join(own) for own in words]})
     table.assign(positive=(words == "good").any(axis=1) * 1).to_csv("sentences.csv", index=False)
-    assert run_examples("docs/text.md", {})["result"].summary["sites"] == 2
+    summary = run_examples("docs/text.md", {})["result"].summary
+    assert (summary["sites"], summary["ranking"]) == (2, None)
     quotes = re.findall("<blockquote.*?>(.*)</blockquote>", Path("run/report.html").read_text())
     assert quotes and {*map(html.unescape, quotes)} <= {*table["text"]}
     assert "<b>" not in "".join(quotes)

@@ -99,7 +99,7 @@ def engine_for(
     network: FilmNetwork, splits: Sequence[Sequence[np.ndarray]], evaluations: int, compiler: str
 ) -> Engine:
     """An engine that suits `evaluations` passes over these splits' inputs."""
-    cost = measure_row(network, max(splits, key=lambda arrays: arrays[0][0].size))
+    cost = measure_row(network, max(splits, key=lambda arrays: arrays[0][:1].size))
     sizes = [len(arrays[0]) for arrays in splits]
     if compiler == "auto" and not _xla_may_pay(cost, evaluations * sum(sizes)):
         compiler = "graph"

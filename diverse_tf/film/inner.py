@@ -40,28 +40,38 @@ def holding(block: keras.Layer, parts: Parts) -> keras.StatelessScope:
 
 
 def member_by_member(
-    step: Step, given: Any, members: Sequence[Any], call: Callable[[Any, Any], Any]
+    step: Step, given: Any, members: Any, call: Callable[[Any, Any], Any]
 ) -> list[Any]:
     """`call(member, share)` for each member's equal share of the rows in the step's arguments.
 
-    Members differ in their weights here, so they cannot share one product.
+    Members differ in their weights here. A loop would put a copy of the block into the graph for
+    each, which takes minutes to compile.
     """
+    flat, wired = tree.flatten(given), tree.flatten((step.args, step.kwargs))
+    are_rows = (isinstance(value, Value) and value.shape[:1] == (None,) for value in wired)
+    rows = _apart([x if is_rows else None for x, is_rows in zip(flat, are_rows, strict=True)])
 
-    def shares(wired: Any, tensor: Any) -> list[Any]:
-        if not isinstance(wired, Value) or wired.shape[:1] != (None,):
-            return [tensor] * len(members)
-        parts, mask = ops.split(tensor, len(members)), mask_of(tensor)
-        return parts if mask is None else [*map(masked, parts, ops.split(mask, len(members)))]
+    def one(arguments: Any) -> Any:
+        member, share = arguments
+        return _apart(tree.flatten(call(member, tree.pack_sequence_as(given, _into(flat, share)))))
 
-    def joined(*parts: Any) -> Any:
-        if parts[0] is None:
-            return None
-        masks = [mask_of(part) for part in parts]
-        return masked(ops.concatenate(parts), None if masks[0] is None else ops.concatenate(masks))
+    def divided(x: Any) -> Any:
+        return ops.reshape(x, (members.shape[0], -1, *ops.shape(x)[1:]))
 
-    divided = map(shares, tree.flatten((step.args, step.kwargs)), tree.flatten(given))
-    each = (tree.pack_sequence_as(given, list(share)) for share in zip(*divided, strict=True))
-    return [*map(joined, *(tree.flatten(call(*pair)) for pair in zip(members, each, strict=True)))]
+    made = ops.vectorized_map(one, (members, tree.map_structure(divided, rows)))
+    joined = tree.map_structure(lambda x: ops.reshape(x, (-1, *ops.shape(x)[2:])), made)
+    return _into([None] * len(step.outputs), joined)
+
+
+def _apart(tensors: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Any]]:
+    """The tensors and their masks by place, since a map passes neither None nor a mask on."""
+    present = {place: x for place, x in enumerate(tensors) if x is not None}
+    return present, {k: mask for k, x in present.items() if (mask := mask_of(x)) is not None}
+
+
+def _into(others: Sequence[Any], parts: Any) -> list[Any]:
+    tensors, masks = parts
+    return [masked(tensors[k], masks.get(k)) if k in tensors else x for k, x in enumerate(others)]
 
 
 def _descendants(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:

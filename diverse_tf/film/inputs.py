@@ -97,7 +97,7 @@ def _reshaped(array: np.ndarray, spec: Value, name: str) -> np.ndarray:
 def _check_values(array: np.ndarray, dtype: np.dtype, name: str) -> None:
     if array.dtype.kind != "f" and np.can_cast(array.dtype, dtype):
         return
-    block = max(1, _CHECK_ELEMENTS // array[0].size)
+    block = max(1, _CHECK_ELEMENTS // array[:1].size)
     for start in range(0, len(array), block):
         given = array[start : start + block]
         with np.errstate(all="ignore"):

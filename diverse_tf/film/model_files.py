@@ -80,7 +80,13 @@ def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
     known = [type(step.op) for step in steps if step.shared] + activations
     by_name = {x.__name__: x for x in known if hasattr(x, "__name__")}
     custom = listing(dict.fromkeys(step.op.name for step in steps if step.shared))
-    advice = "Give each custom layer a get_config() with all its arguments, and **kwargs."
+    advice = "A custom layer needs a get_config() with all its arguments, and **kwargs."
+    words = _words(model)
+    if split := [word for word in words if len(f"{word}.".splitlines()) > 1]:
+        advice = (
+            f"Keras's files take part of {listing(split, 3)} in the vocabulary for a line break. "
+            "Take such characters out of the text before adapt()."
+        )
     try:
         with tempfile.TemporaryDirectory() as folder, leaving_no_trace():
             path = Path(folder, "model.keras")
@@ -92,9 +98,14 @@ def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
         raise DiverseError(
             f"Keras cannot save and reload {custom} ({brief(error)}). {advice}"
         ) from error
-    if not agree(network.graph, *outputs):
+    if not agree(network.graph, *outputs) or _words(copy) != words:
         raise DiverseError(f"Saved and reloaded, {custom} predicts differently. {advice}")
     return copy
+
+
+def _words(model: keras.Model) -> list[str]:
+    lookups = (x for x in model._flatten_layers() if isinstance(x, keras.layers.StringLookup))
+    return [str(word) for lookup in lookups for word in lookup.get_vocabulary()]
 
 
 def _explain(saved: SavedConfig, error: Exception) -> str:

@@ -190,7 +190,7 @@ class FilmNetwork:
     def _in_block(self, step: Step, call: Call, modulation: Any, given: Any) -> Any:
         if len(modulation.shape) == 3:
             each = partial(self._in_block, step, call)
-            return member_by_member(step, given, ops.unstack(modulation), each)
+            return member_by_member(step, given, modulation, each)
         with self._holding(step, modulation):
             return call(step, *given)
 

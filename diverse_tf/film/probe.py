@@ -28,7 +28,7 @@ def probe_original(
         attempts = [flat_inputs(graph, example, name)]
         advice = f"Check that {name} is prepared as it was for training."
     for arrays in attempts:
-        count = np.clip(_PROBE_ELEMENTS // sum(array[0].size for array in arrays), 4, 64)
+        count = np.clip(_PROBE_ELEMENTS // sum(array[:1].size for array in arrays), 4, 64)
         rows = take_rows(graph, arrays, np.linspace(0, len(arrays[0]) - 1, count).astype(int))
         try:
             # The scope drops every update, so even a model wired to train is left as it was.

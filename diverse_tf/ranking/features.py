@@ -66,7 +66,7 @@ def grouped(columns: Sequence[Any], groups: Groups | None) -> dict[Any, list[int
 
 def column_names(inputs: Mapping[str, np.ndarray]) -> list[str]:
     """A name for each flattened column of some named arrays."""
-    widths = {name: array[0].size for name, array in inputs.items()}
+    widths = {name: array[:1].size for name, array in inputs.items()}
     return [
         name if width == 1 else f"{name}_{index}"
         for name, width in widths.items()

@@ -61,7 +61,8 @@ class FeatureOptions:
         """None if nothing is to be ranked. Unasked, only the columns of a modest table are."""
         width = sum(array[:1].size for array in inputs)
         is_modest = all(array.ndim <= 2 for array in inputs) and width <= _MOST_UNASKED_FEATURES
-        if self.rank_features is False or not (self.asked or is_modest):
+        is_one_text = width == 1 and inputs[0].dtype.kind in "OSU"
+        if self.rank_features is False or not (self.asked or (is_modest and not is_one_text)):
             return None
         if self.patch_size is not None:
             if len(inputs) > 1 or self.feature_names is not None or self.feature_groups is not None:

@@ -27,7 +27,9 @@ def test_running_the_front_once_changes_no_member(make, sites, monkeypatch):
     once = dv.audit(model, *[(x, y)] * 3, **options)
     expected = plain.rashomon_set.probabilities
     np.testing.assert_allclose(once.rashomon_set.probabilities, expected, atol=1e-5)
-    assert once.score(x)["disagreement"].to_numpy() == pytest.approx(plain.samples["disagreement"], abs=1e-5)
+    assert once.score(x)["disagreement"].to_numpy() == pytest.approx(
+        plain.samples["disagreement"], abs=1e-5
+    )
 
 
 def test_a_front_whose_results_would_not_fit_is_left_in_place(monkeypatch):

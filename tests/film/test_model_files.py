@@ -11,6 +11,7 @@ from keras import layers as L
 from scipy.special import log_softmax
 
 import diverse_tf as dv
+from diverse_tf.film.export import storable_reference
 from diverse_tf.film.model_files import load_model
 from diverse_tf.tasks import Regression
 from tests.digits import TEST, TRAIN, VAL, small_audit
@@ -206,3 +207,13 @@ def test_copies_of_layers_keep_their_choice_of_kernel():
     kinds = {type(layer): layer for layer in dv.modulate(model, 1).export([0]).layers}
     assert kinds[L.LSTM].use_cudnn is kinds[L.Bidirectional].backward_layer.use_cudnn is False
     assert kinds[L.MultiHeadAttention]._flash_attention is False
+
+
+@pytest.mark.filterwarnings("ignore:Skipping")
+def test_a_vocabulary_that_keras_would_split_is_not_stored():
+    words = keras.layers.TextVectorization(output_sequence_length=2)
+    words.adapt(["a a", "is\x85was"])
+    stack = [words, keras.layers.Embedding(9, 2), keras.layers.Flatten(), keras.layers.Dense(2)]
+    network = dv.modulate(keras.Sequential([keras.Input((), dtype="string"), *stack]))._network
+    with pytest.warns(dv.DiverseWarning, match="was' in the vocabulary for a line break"):
+        assert storable_reference(network) is None

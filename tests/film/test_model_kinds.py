@@ -28,7 +28,7 @@ def is_miscompiled(name, model, x):
 
 
 def probabilities(name, model, x):
-    if name == "string_input":
+    if name in ("string_input", "sentences"):
         x = ops.convert_to_tensor(x, "string")
     out = model(tree.map_structure(ops.convert_to_tensor, x), training=False)
     out = np.asarray(out["label"] if isinstance(out, dict) else out, float)
@@ -74,6 +74,7 @@ def test_engine_film_layers_and_export_agree(name, tmp_path):
         "multi_output",
         "own_transformer",
         "repeated_names",
+        "sentences",
         "separate_softmax",
         "siamese",
         "single_logit",
