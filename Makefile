@@ -8,10 +8,13 @@ PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
-CORE_TESTS := tests/engine tests/search tests/film/test_rebuild.py tests/film/test_model_kinds.py \
-	tests/film/test_further_sites.py \
-	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/runs/test_folder.py \
-	tests/released tests/ranking/test_members.py tests/tasks tests/workflows/test_forecast.py
+# What the slow tier repeats on JAX. `make test-jax` adds the rest of the core.
+ON_JAX := tests/engine/test_evaluation.py tests/search/test_cma_es.py tests/search/test_stronger.py \
+	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/workflows/test_forecast.py \
+	tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
+CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/engine tests/search tests/released tests/tasks \
+	tests/film/test_rebuild.py tests/film/test_model_kinds.py tests/film/test_further_sites.py \
+	tests/runs/test_folder.py tests/ranking/test_members.py
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
@@ -27,7 +30,8 @@ test-all: test test-slow
 
 # Each part mostly builds graphs on one core, so they run side by side.
 test-slow: $(READY)
-	$(MAKE) --jobs 3 --output-sync test-jax test-marked-slow reproduce-table1 SCALE=smoke WORKERS=0
+	$(MAKE) --jobs 3 --output-sync test-marked-slow test-jax reproduce-table1 \
+		SCALE=smoke WORKERS=0 CORE_TESTS="$(ON_JAX)"
 
 test-marked-slow: $(READY)
 	$(PYTEST) -m slow

@@ -137,7 +137,6 @@ CLAIMS = (
         "Members down to ε = 0.01",
         _DEEP,
         _small_d,
-        "Likely the budget, a fifth of the paper's at d = 4",
     ),
     Claim("z0 = 0 always gives members, at d = 2", "Fig. 7", _ALL, _from_zero),
     Claim("z0 near 1 mostly fails, except on MNIST", "Fig. 7", _ALL, _from_one),
@@ -175,6 +174,8 @@ CLAIMS = (
         "Fig. 4",
         _ALL,
         _leading(*(("vpr", other, "DIVERSE") for other in _BASELINES)),
+        "Likely the setting: on MNIST, Table 3 picks d = 64, where DIVERSE exceeds dropout on "
+        "every metric, and so on this one",
     ),
     Claim("It is far faster than retraining", "36, 71 and 90 times", _ALL, _far_faster),
     Claim(
@@ -182,8 +183,6 @@ CLAIMS = (
         "30 s against 50, 92 against 109, and 118 against 131",
         _ALL,
         _dropout_is_faster,
-        "Likely the rows: at this scale the search passes over few training rows, and dropout "
-        "draws noise for every activation on a CPU",
     ),
     Claim(
         "The strongest site is early in the MLP, in the middle of VGG16, and in the first two "

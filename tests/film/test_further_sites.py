@@ -74,15 +74,6 @@ def test_padding_stays_masked_past_the_sites():
     np.testing.assert_allclose(padded.predict(x[:1], Z), plain.predict(x[:1, :2], Z), atol=1e-6)
 
 
-@pytest.mark.slow
-def test_members_that_are_steered_together_flip_their_rows_alone():
-    model, x, _ = block_zoo.own_transformer()
-    pair = x, np.argmax(model(x), axis=1)
-    found = dv.audit(model, pair, pair, pair, epsilon=0.5, method="aimed", candidates=2)
-    np.testing.assert_allclose(found.export(1)(x), found.rashomon_set.probabilities[1], atol=1e-4)
-    assert found.summary["ambiguity"] > 0
-
-
 def test_a_frozen_backbone_is_pointed_out():
     model = zoo.nested_transfer()[0]
     with pytest.warns(dv.DiverseWarning, match="of the . sites are in frozen.*trainable"):

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 
 LOGITS = {"deferred_logits", "vit", "subclassed", "user_code", "einsum_and_log_softmax"}
 LOGITS |= {"lstm_only"}
-SITES = dict.fromkeys(("vit", "hidden_in_layers"), "all")
+FURTHER = {name for name, make in zoo.MODELS.items() if make.__module__ == block_zoo.__name__}
+FURTHER |= {"vit", "hidden_in_layers", "lstm_only"}
 ROUNDED = {"mixed_precision": 1e-2, "int8_quantized": 1e-2}
 Z = np.array([0.5, -0.4])
 
@@ -38,16 +39,26 @@ def probabilities(name, model, x):
     return softmax(out, axis=1) if name in LOGITS else out
 
 
-@pytest.mark.parametrize("name", sorted(zoo.MODELS.keys() - zoo.REFUSED))
+@pytest.mark.parametrize("name", sorted(zoo.MODELS.keys() - zoo.REFUSED.keys() - FURTHER))
 @pytest.mark.slow
-def test_engine_film_layers_and_export_agree(name, tmp_path):
+def test_the_papers_sites_in_every_form(name, tmp_path):
+    assert_engine_film_layers_and_export_agree(name, tmp_path)
+
+
+@pytest.mark.parametrize("name", sorted(FURTHER))
+@pytest.mark.slow
+def test_the_further_sites_in_every_form(name, tmp_path):
+    assert_engine_film_layers_and_export_agree(name, tmp_path, sites="all")
+
+
+def assert_engine_film_layers_and_export_agree(name, tmp_path, sites=None):
     model, x, _ = zoo.MODELS[name]()
     if is_miscompiled(name, model, x):
         return
     atol, weights = ROUNDED.get(name, 1e-5), model.get_weights()
     original = probabilities(name, model, x)
 
-    m = dv.modulate(model, latent_dim=2, sites=SITES.get(name))
+    m = dv.modulate(model, latent_dim=2, sites=sites)
     at_zero, at_z = m.predict(x, [np.zeros(2), Z])
     np.testing.assert_allclose(at_zero, original, atol=atol)
     assert np.abs(at_z - at_zero).max() > 0.01

@@ -12,7 +12,7 @@ from diverse_tf.engine.gradients import Gradients
 from diverse_tf.search import aimed, checkpoint, rays
 from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.judge import Judge
-from tests import more_zoo, zoo  # noqa: F401
+from tests import block_zoo, more_zoo, zoo  # noqa: F401
 from tests.digits import TEST, TRAIN, VAL, small_audit
 
 EPSILON = 0.03
@@ -110,7 +110,9 @@ def test_scales_balance_sites_of_unequal_reach(mlp):
     assert scales.max() > 4 * scales.min()
 
 
-@pytest.mark.parametrize("name", ["residual", "channels_first", "masked_sequence", "vit"])
+@pytest.mark.parametrize(
+    "name", ["residual", "channels_first", "masked_sequence", "vit", "own_transformer", "frames"]
+)
 @pytest.mark.slow
 def test_stacked_members_and_their_slopes_match_one_at_a_time(name):
     model, x, _ = zoo.MODELS[name]()
