@@ -1,6 +1,7 @@
 """`preprocess=`: the user's own step from a table to the model's input. It is never stored."""
 
 import io
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -68,7 +69,11 @@ class Preprocess:
         return typed.rename(columns=headers | own | declared)
 
     def read(self, table: Table, quiet: bool) -> Any:
-        x = self.apply(frame := self.frame(table), table.source)
+        try:
+            x = self.apply(frame := self.frame(table), table.source)
+        except PreprocessError as error:
+            _name_the_cell(table, f"{error.__cause__}")
+            raise
         if counts := {array.shape[0] for array in arrays_in(x) if array.ndim} - {len(frame)}:
             raise DiverseError(
                 f"preprocess made {min(counts):,} rows of the {len(frame):,} in {table.source}. "
@@ -139,6 +144,14 @@ def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
         for a, b in zip(*dense, strict=False)
         if a.shape == b.shape and {a.dtype.kind, b.dtype.kind} <= set("biuf")
     )
+
+
+def _name_the_cell(table: Table, failure: str) -> None:
+    """If it is one of a file that is no number. The reader may know an option for it."""
+    if table.headers is None and (found := re.search("string to float: '(.+)'", failure)):
+        for name in table.cells.columns:
+            if (rows := table.cells[name] == found[1]).any():
+                table.where(rows.to_numpy()).numbers([name])
 
 
 def _is_reordered(made: pd.Index, given: pd.Index) -> bool:

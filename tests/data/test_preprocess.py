@@ -119,6 +119,8 @@ def test_the_command_runs_a_file_for_it(model, audited, tmp_path, monkeypatch):
     command += f"--target approved --id id --out run {' '.join(FLAGS[:3])} --candidates 24"
     assert "never opened" in diverse(*command.split(), "--preprocess", "steps.pkl").output
     assert "encode" in diverse(*command.split(), "--preprocess", "steps.py:encod").output
+    with_points = command.replace("--decimal ,", "--preprocess steps.py:encode")
+    assert "--decimal ," in " ".join(diverse(*with_points.split()).output.split())
     assert diverse(*command.split(), "--preprocess", "steps.py:encode").exit_code == 0
     pd.testing.assert_frame_equal(dv.load("run").importances, audited.importances)
     command = "score run test.csv --decimal , --preprocess steps.py:encode"
