@@ -9,7 +9,8 @@ PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 # What the slow tier repeats on JAX. `make test-jax` adds the rest of the core.
-ON_JAX := tests/engine/test_evaluation.py tests/search/test_cma_es.py tests/search/test_stronger.py \
+ON_JAX := tests/engine/test_evaluation.py tests/search/test_cma_es.py \
+	tests/search/test_stronger.py::test_exported_members_end_at_the_edge_less_the_margin \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/workflows/test_forecast.py \
 	tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
 CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/engine tests/search tests/released tests/tasks \

@@ -210,10 +210,15 @@ def test_copies_of_layers_keep_their_choice_of_kernel():
 
 
 @pytest.mark.filterwarnings("ignore:Skipping")
-def test_a_vocabulary_that_keras_would_split_is_not_stored():
+def test_a_vocabulary_that_keras_would_split_is_not_stored(tmp_path):
     words = keras.layers.TextVectorization(output_sequence_length=2)
     words.adapt(["a a", "is\x85was"])
     stack = [words, keras.layers.Embedding(9, 2), keras.layers.Flatten(), keras.layers.Dense(2)]
-    network = dv.modulate(keras.Sequential([keras.Input((), dtype="string"), *stack]))._network
+    (model := keras.Sequential([keras.Input((), dtype="string"), *stack])).save(
+        tmp_path / "m.keras"
+    )
+    if "was" not in keras.saving.load_model(tmp_path / "m.keras").layers[0].get_vocabulary():
+        pytest.skip("This Keras keeps the word whole.")
+    network = dv.modulate(model)._network
     with pytest.warns(dv.DiverseWarning, match="was' in the vocabulary for a line break"):
         assert storable_reference(network) is None
