@@ -41,6 +41,8 @@ _NOTES = (
     "Memory is the peak of the rehearsal, with two copies of the images and of what the frozen "
     "front makes of them.",
     "ResNet50 and VGG16 are Keras's, with random weights. The 28 px X-rays are enlarged to 224.",
+    "Rays and aimed, which are not the paper's, are rehearsed on the MLP alone. On ResNet50, two "
+    "aimed members had not ended after 8 minutes.",
 )
 
 

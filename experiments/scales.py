@@ -146,7 +146,7 @@ SMOKE = {
 REHEARSAL = {
     name: replace(
         recipe,
-        **dict[str, Any](_FEW, grids=SMOKE[name].grids),
+        **dict[str, Any](_FEW, grids=SMOKE[name].grids, timed_stronger=SMOKE[name].timed_stronger),
         data=LAPTOP[name].data,
         weights=recipe.weights and "keras_random",
         epochs=1,
