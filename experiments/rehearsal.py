@@ -36,6 +36,8 @@ _WHOLE = {
 _NOTES = (
     "Only the first two columns are measured. The others are extrapolated from the time of one "
     "row, and leave out fixed costs and test rows.",
+    "That time is from 64 rows, where the cost of a call swamps a small network. So the MLP's "
+    "times are far too high: Table 1 at laptop scale measures it on all rows.",
     "A retraining is taken to use all its epochs, which early stopping rarely allows. Table 1 has "
     f"{max(LATENT_DIMS)} of them by `fit`; its other methods add little to that.",
     "Memory is the peak of the rehearsal, with two copies of the images and of what the frozen "
