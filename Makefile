@@ -15,11 +15,11 @@ ON_JAX := tests/engine/test_evaluation.py tests/search/test_cma_es.py \
 	tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
 CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/engine tests/search tests/released tests/tasks \
 	tests/film/test_rebuild.py tests/film/test_model_kinds.py tests/film/test_further_sites.py \
-	tests/runs/test_folder.py tests/ranking/test_members.py
+	tests/workflows/test_improve.py tests/runs/test_folder.py tests/ranking/test_members.py
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-forecast rehearsal
+.PHONY: bench-forecast bench-improve rehearsal
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -66,10 +66,17 @@ bench-searches: $(READY)
 	$(BIN)/python -m experiments.benchmarks.searches compas
 	$(BIN)/python -m experiments.benchmarks.flips
 	$(BIN)/python -m experiments.benchmarks.guards sets
+	$(BIN)/python -m experiments.benchmarks.intervals
 
 bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.forecast quality
 	$(BIN)/python -m experiments.benchmarks.forecast speed
+
+bench-improve: $(READY)
+	$(BIN)/pip install --quiet --editable ".[fairlearn]"
+	$(BIN)/python -m experiments.benchmarks.improve methods
+	$(BIN)/python -m experiments.benchmarks.improve churn
+	$(BIN)/python -m experiments.benchmarks.improve shuffled
 
 data: $(READY)
 	$(BIN)/pip install --quiet --editable ".[$$($(BIN)/python -m experiments.fetch --extras $(DATA))]"

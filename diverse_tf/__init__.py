@@ -20,11 +20,15 @@ if TYPE_CHECKING:
     from diverse_tf.sets import metrics
     from diverse_tf.sets.rashomon_set import RashomonSet
     from diverse_tf.workflows.audit import audit
+    from diverse_tf.workflows.check import Check
     from diverse_tf.workflows.compare import compare
+    from diverse_tf.workflows.explain import Explanation
     from diverse_tf.workflows.flip import flip
     from diverse_tf.workflows.flips import Flips
     from diverse_tf.workflows.forecast import forecast
     from diverse_tf.workflows.from_models import from_models
+    from diverse_tf.workflows.improve import improve
+    from diverse_tf.workflows.improvement import Improvement
     from diverse_tf.workflows.result import Audit, load
     from diverse_tf.workflows.sweep import sweep
 
@@ -32,10 +36,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Audit",
+    "Check",
     "DiverseError",
     "DiverseWarning",
+    "Explanation",
     "FiLM",
     "Flips",
+    "Improvement",
     "ModulatedModel",
     "RashomonSet",
     "audit",
@@ -44,6 +51,7 @@ __all__ = [
     "flip",
     "forecast",
     "from_models",
+    "improve",
     "load",
     "metrics",
     "modulate",
@@ -58,6 +66,8 @@ __all__ = [
 # Keras takes seconds to import, so each name is loaded when it is first used.
 _HOMES = {
     "Audit": "workflows.result",
+    "Check": "workflows.check",
+    "Explanation": "workflows.explain",
     "FiLM": "film.layer",
     "ModulatedModel": "engine.modulated",
     "RashomonSet": "sets.rashomon_set",
@@ -68,6 +78,8 @@ _HOMES = {
     "from_models": "workflows.from_models",
     "Flips": "workflows.flips",
     "flip": "workflows.flip",
+    "improve": "workflows.improve",
+    "Improvement": "workflows.improvement",
     "load": "workflows.result",
     "metrics": "sets",
     "modulate": "engine.modulated",

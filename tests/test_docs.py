@@ -63,7 +63,26 @@ def test_act_on_an_audit(loan_folder):
     new = loans.TABLES["test"].drop(columns="approved")
     new.to_csv("new.csv", index=False)
     assert len(run_examples("docs/acting.md", {"new": new})["to_review"])
-    assert Path("fairer.keras").exists()
+    assert Path("run/member_3.keras").exists()
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_find_a_better_model_and_gate_a_release(lender):
+    lender.save("model.keras"), lender.save("old.keras")
+    for name, table in loans.TABLES.items():
+        table.to_csv(f"{name}.csv", index=False)
+    named = run_examples("docs/improving.md", {"model": lender, "old": lender, **loans.TABLES})
+    assert len(named["better"].trade_off) == 12 and Path("fairer/record.html").exists()
+    job = (ROOT / "docs/checking.md").read_text(encoding="utf-8").partition("```yaml")[2]
+    commands = re.findall(r"^ +(diverse .*)", job.replace("\\\n", ""), re.MULTILINE)
+    assert len(commands) == 3
+    for command in commands:
+        if "--baseline" in command:
+            shutil.copytree("audit", "released/audit")
+        done = diverse(*shlex.split(command)[1:], *["--candidates=16"] * ("--target" in command))
+        assert done.exit_code == 0, done.output
+    assert "<testcase" in Path("audit.xml").read_text(encoding="utf-8")
+    run_examples("docs/checking.md", {"dv": dv})
 
 
 def test_audit_an_image_model(mlp):

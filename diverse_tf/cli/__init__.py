@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from diverse_tf import __version__
-from diverse_tf.cli import auditing, compare, forecast, rank, stored
+from diverse_tf.cli import auditing, check, compare, forecast, improve, rank, stored
 from diverse_tf.errors import DiverseError, noting
 
 
@@ -37,11 +37,14 @@ class _Commands(click.Group):
         auditing.demo,
         auditing.audit,
         forecast.forecast,
+        improve.improve,
         compare.compare,
         auditing.sweep,
         stored.sensitivity,
         stored.export,
+        stored.explain,
         stored.flip,
+        check.check,
         stored.score,
         stored.report,
         rank.rank,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from diverse_tf.cli.options import (
+    MODEL_SUFFIXES,
     PATH,
     data_options,
     guards_option,
@@ -21,8 +22,6 @@ from diverse_tf.errors import DiverseError, listing
 
 if TYPE_CHECKING:
     from diverse_tf.data.reading import Reading
-
-_MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
 
 
 @click.command()
@@ -42,7 +41,7 @@ _MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
     help="What the models read, or the columns of predictions.  [default: the rest]",
 )
 @click.option("--seed", default=0, help="Draws the permutations of the feature ranking.")
-@guards_option
+@guards_option()
 @ranking_options
 @data_options
 def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
@@ -53,7 +52,7 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     class 1; its --val is a table like it. Without validation rows, all count as equally good.
     """
     reading = taken_reading(options)
-    paths = [file for file in files if file.suffix.lower() in _MODEL_SUFFIXES]
+    paths = [file for file in files if file.suffix.lower() in MODEL_SUFFIXES]
     data = [file for file in files if file not in paths]
     given = {name: options.pop(name) for name in ("val", "test")}
     if len(data) > 1:

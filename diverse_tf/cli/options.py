@@ -26,6 +26,7 @@ class _UsablePath(click.Path):
 
 
 PATH = _UsablePath(path_type=Path)
+MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
 
 
 def together(*options: Decorator) -> Decorator:
@@ -35,6 +36,16 @@ def together(*options: Decorator) -> Decorator:
         return command
 
     return decorate
+
+
+def guards_option(**settings: Any) -> Decorator:
+    return click.option(
+        "--guards",
+        metavar="auto|none|A=0.02,B",
+        help="What else a member must keep: accuracy, auc, selection_rate, balanced_accuracy, "
+        "recall or precision, with how far it may fall.",
+        **settings,
+    )
 
 
 progress_option = click.option(
@@ -102,12 +113,6 @@ ranking_options = together(
         "--patch-size", type=int, help="Rank an image's patches of this many pixels a side."
     ),
 )
-guards_option = click.option(
-    "--guards",
-    metavar="auto|A=0.02,B",
-    help="What else a member must keep: accuracy, auc, selection_rate, balanced_accuracy, "
-    "recall or precision, with how far it may fall.",
-)
 model_and_data = together(
     click.argument("model", type=PATH),
     click.argument("data", type=PATH, required=False),
@@ -120,9 +125,7 @@ model_and_data = together(
     click.option("--features", metavar="A,B", help="In the model's order.  [default: the rest]"),
     data_options,
 )
-search_options = together(
-    guards_option,
-    click.option("--candidates", type=int, help="Models to try.  [default: by the method]"),
+site_options = together(
     click.option(
         "--sites",
         metavar="A,B",
@@ -131,6 +134,11 @@ search_options = together(
     click.option(
         "--output", metavar="NAME|INDEX", help="The audited output, if there are several."
     ),
+)
+search_options = together(
+    guards_option(),
+    click.option("--candidates", type=int, help="Models to try.  [default: by the method]"),
+    site_options,
     click.option("--search-rows", type=int, help="Guide the search by a sample of train."),
     click.option("--precision", default="float32", help="The search's: float32 or bfloat16."),
     click.option("--covariance", default="full", help="CMA-ES's: full, dd or diagonal."),
@@ -138,7 +146,7 @@ search_options = together(
 
 
 def for_a_search(sites: str | None, output: str | None, **options: Any) -> dict[str, Any]:
-    """`loaded`, with the `search_options`."""
+    """`loaded`, with the `site_options`."""
     head = {
         "sites": None if sites is None else listed(sites),
         "output": number_or_name(output, int),
@@ -182,7 +190,7 @@ def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
         name: None if text is None else listed(text) for name, text in lists.items()
     }
     if (guards := options.get("guards")) not in (None, "auto"):
-        roles["guards"] = mapping(guards, "--guards", "auto")
+        roles["guards"] = None if guards == "none" else mapping(guards, "--guards", "auto")
     top_k, size = options["top_k"], listed(options["image_size"] or "", int)
     return roles | {
         "preprocess": named_in(options["preprocess"]),

@@ -31,9 +31,12 @@ def say(text: str) -> None:
 def emit(result: "Mapping[str, Any] | pd.DataFrame") -> None:
     """For programs, under --json. A table becomes a list of its lines."""
     if click.get_current_context().meta[_AS_JSON]:
+        shown: Any = result
         if not isinstance(result, Mapping):
-            result = result.astype(object).where(result.notna(), None).to_dict("records")
-        click.echo(json.dumps(result, indent=2))
+            from diverse_tf.data.tables import records
+
+            shown = records(result)
+        click.echo(json.dumps(shown, indent=2))
 
 
 def show_audit(result: "Audit", out: Path | None) -> None:

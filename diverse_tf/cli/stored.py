@@ -84,7 +84,8 @@ def export(
 
 @click.command()
 @click.argument("run", type=PATH)
-@click.option("--rows", required=True, metavar="A,B", help="Test rows, as numbered in samples.csv.")
+@click.option("--ids", metavar="A,B", help="Test rows, by the audit's --id column.")
+@click.option("--rows", metavar="A,B", help="Or by their row in samples.csv, from 0.")
 @click.option("--epsilon", type=float, help="[default: the run's]")
 @click.option("--export", "exported", is_flag=True, help="Save each model as flip_ROW.keras too.")
 @click.option("--out", type=PATH, metavar="DIR", help="[default: RUN/flips]")
@@ -93,7 +94,8 @@ def export(
 @json_option
 def flip(
     run: Path,
-    rows: str,
+    ids: str | None,
+    rows: str | None,
     epsilon: float | None,
     exported: bool,
     out: Path | None,
@@ -106,7 +108,10 @@ def flip(
     from diverse_tf.data.tables import write_table
 
     result, out = _load(run, custom_objects, unsafe), out or run / "flips"
-    flips = result.flip(listed(rows, int), epsilon=epsilon, progress=progress)
+    numbers, names = (
+        None if x is None else listed(x, kind) for x, kind in ((rows, int), (ids, str))
+    )
+    flips = result.flip(numbers, ids=names, epsilon=epsilon, progress=progress)
     emit(table := flips.table)
     say(f"{table.to_string(index=False, float_format='{:.5f}'.format)}\n\n{flips}")
     write_table(out / "flips.csv", table)
@@ -114,6 +119,30 @@ def flip(
         with writing(out / f"flip_{row}.keras") as path:
             flips.export(row).save(path)
     say(f"\nSaved in {out}.")
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--id", "given", metavar="ID", help="A test row, by the audit's --id column.")
+@click.option("--row", type=int, help="Or by its row in samples.csv, from 0.")
+@click.option("--flip/--no-flip", default=True, help="Run the model to find the cheapest change.")
+@loading_options
+@json_option
+def explain(
+    run: Path,
+    given: str | None,
+    row: int | None,
+    flip: bool,
+    custom_objects: Sequence[Path],
+    unsafe: bool,
+) -> None:
+    """Say how arbitrary one decision of RUN is."""
+    from diverse_tf.workflows.result import load
+
+    result = _load(run, custom_objects, unsafe) if flip else load(run)
+    explanation = result.explain(given, row=row, flip=flip)
+    emit(explanation.data)
+    say(str(explanation))
 
 
 @click.command()

@@ -20,7 +20,9 @@ def number_or_name(text: str | None, number: Callable[[str], Any]) -> Any:
         return text
 
 
-def mapping(text: str | None, flag: str, bare: Any) -> dict[str, Any] | None:
+def mapping(
+    text: str | None, flag: str, bare: Any, number: Callable[[str], Any] = float
+) -> dict[str, Any] | None:
     """From A=1,B=2. A name alone has the value `bare`."""
     if text is None:
         return None
@@ -32,7 +34,7 @@ def mapping(text: str | None, flag: str, bare: Any) -> dict[str, Any] | None:
                 f"{flag} takes NAME=NUMBER once for each name, with commas between and a decimal "
                 f"point, not {text!r}."
             )
-        found[name] = number_or_name(value, float) if value else bare
+        found[name] = number_or_name(value, number) if value else bare
     return found
 
 
@@ -43,7 +45,9 @@ def bins_of(text: str) -> tuple[str, Any]:
     return name, None if edges.strip().lower() == "none" else listed(edges, float)
 
 
+def number_or_share(text: str) -> float:
+    return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+
+
 def count_or_share(text: str) -> Any:
-    if text.strip().endswith("%"):
-        return number_or_name(text, lambda text: float(text.strip()[:-1]) / 100)
-    return number_or_name(text, int if text.strip().isdigit() else float)
+    return number_or_name(text, int if text.strip().isdigit() else number_or_share)

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import unicodedata
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import pandas as pd
 
 from diverse_tf.data.bins import MISSING, binned
 from diverse_tf.data.columns import Feed
-from diverse_tf.data.tables import key_of
+from diverse_tf.data.tables import as_texts, key_of
 from diverse_tf.errors import DiverseError, caveat, listing
 from diverse_tf.tasks import Task
 
@@ -128,11 +128,36 @@ class Annotations:
         if (names := task.decision_names or self.classes) and "reference_class" in table:
             decision = np.array(names, object)[table["reference_class"]]
             table.insert(list(table).index("reference_class") + 1, "decision", decision)
-        for position, (name, values) in enumerate(columns.items(), 1):
-            while name in table:
-                name += "_given"
-            table.insert(position, name, values)
-        return table
+        return with_columns(table, columns)
+
+    def rows_of(self, ids: Iterable[Any]) -> list[int]:
+        """The test row that has each id. Ids are text, so 7 is "7", and not "007"."""
+        if not self.ids:
+            raise DiverseError("This audit has no ids, so name rows by their number, from 0.")
+        [(name, known)], found = self.ids.items(), defaultdict(list)
+        for row, text in enumerate(known):
+            found[unicodedata.normalize("NFC", text)].append(row)
+        rows = []
+        for text in as_texts(pd.Series(list(ids), dtype=object)):
+            if len(own := found.get(unicodedata.normalize("NFC", text), [])) > 1:
+                raise DiverseError(
+                    f"The rows {listing(own)} all have the {name} {text!r}. Name one by its number."
+                )
+            if not own:
+                alike = [k for k in found if key_of(k).lstrip("0") == key_of(text).lstrip("0")]
+                hint = f"Did you mean {alike[0]!r}?" if alike else f"There are {listing(found, 3)}."
+                raise DiverseError(f"No test row has the {name} {text[:80]!r}. {hint}")
+            rows += own
+        return rows
+
+
+def with_columns(table: pd.DataFrame, columns: Texts) -> pd.DataFrame:
+    """The user's columns go in after the first one."""
+    for position, (name, values) in enumerate(columns.items(), 1):
+        while name in table:
+            name += "_given"
+        table.insert(position, name, values)
+    return table
 
 
 def checked_groups(columns: Mapping[str, pd.Series]) -> Texts:

@@ -46,6 +46,17 @@ class Data:
     def sha256(self) -> dict[str, str]:
         return {name: split.sha256() for name, split in self.splits.items()}
 
+    def check_one_for_each_row(self, given: str, count: int, what: str) -> None:
+        """`given` is a split as the user made it."""
+        rows = sum(len(s) for k, s in self.splits.items() if (s.origin or (k,))[0] == given)
+        if count != rows:
+            raise DiverseError(f"{what} has {count:,} values for the {rows:,} rows of {given}.")
+
+    def by_split(self, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Values for the rows as the user split them, for the rows as they are split here."""
+        origins = {k: split.origin or (k, slice(None)) for k, split in self.splits.items()}
+        return {k: given[name][rows] for k, (name, rows) in origins.items() if name in given}
+
     def note_doubts(self) -> None:
         """Those that matter once multiplicity is measured on the test rows and their groups."""
         note_shared_rows(self.splits)
@@ -93,6 +104,23 @@ class Reader(TableReader, Protocol[Model]):
         """Both are by split. A y is None, the user's own, or a table of one column."""
 
 
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """What the user gave, by split. It has been read once, so that several readers can take it."""
+
+    x: dict[str, Any]
+    y: dict[str, Any]
+    weights: dict[str, Any]
+    roles: Roles
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], roles: Roles, read_images: ReadImages) -> "Parts":
+        given, roles = with_images(given, roles, read_images)
+        parts = roles.parts(given)
+        x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
+        return cls(x, y, weights, roles.in_step_with(parts))
+
+
 def prepare(
     reader: Reader[Model],
     given: Mapping[str, Any],
@@ -104,12 +132,14 @@ def prepare(
     """`given` has each of train, val and test that the verb takes, in that order. Only val may
     be None; where there is a train, a part of it that `seed` draws then takes its place. With
     `keeps_train` those rows stay in train as well."""
-    given, roles = with_images(given, roles, reader.read_images)
-    parts = roles.parts(given)
-    roles = roles.in_step_with(parts)
-    x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
+    return prepare_parts(reader, Parts.of(given, roles, reader.read_images), seed, keeps_train)
+
+
+def prepare_parts(
+    reader: Reader[Model], parts: Parts, seed: int, keeps_train: bool = False
+) -> tuple[Data, Model]:
+    x, y, weights, roles = parts.x, _labels_in_one_order(parts.y), parts.weights, parts.roles
     tables = _in_one_order({name: part for name, part in x.items() if isinstance(part, Table)})
-    y = _labels_in_one_order(y)
     reader, of_tables = _for_tables(reader, tables, list(x), roles)
     divisor = None if roles.divide_by is None else check_number("divide_by", roles.divide_by, 1e-12)
     ids, groups = roles.of_test_rows(tables.get("test"))

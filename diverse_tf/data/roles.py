@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -62,7 +62,7 @@ class Roles:
         names = [name for name in given if name in present]
         return {name: self._parts(present[name], name, is_alone=len(names) == 1) for name in names}
 
-    def in_step_with(self, parts: Mapping[str, tuple[Any, Any, Any]]) -> "Roles":
+    def in_step_with(self, parts: Mapping[str, tuple[Any, Any, Any]]) -> Self:
         """With the ids and groups in the order of their rows."""
         test, val = index_of(*parts["test"]), index_of(*parts.get("val", ()))
         return replace(
@@ -94,22 +94,30 @@ class Roles:
         self, tables: Mapping[str, Table], wanted: list[str], has_val: bool, seed: int
     ) -> Texts:
         """Their groups, under the `wanted` names. Without val, the rows are held out of train."""
-        if self.val_groups is not None:
-            found = checked_groups(_columns(self.val_groups, [], None, "group"))
+        table = tables.get("val" if has_val else "train")
+        if table is not None and not has_val:
+            table = table.where(np.isin(np.arange(len(table)), held_out_rows(len(table), seed)))
+        return self.groups_like_test("val_groups", table, tables.get("test"), wanted)
+
+    def groups_like_test(
+        self, option: str, table: Table | None, test: Table | None, wanted: list[str]
+    ) -> Texts:
+        """The values of that option, or else the columns of `table`, if it has them all."""
+        if (values := getattr(self, option)) is not None:
+            found = checked_groups(_columns(values, [], None, "group"))
             if len(found) == len(wanted) == 1:
                 return dict(zip(wanted, found.values(), strict=True))
             if set(found) != set(wanted):
-                raise DiverseError(
-                    f"val_groups has {listing(found)}, and groups {listing(wanted)}."
-                )
+                raise DiverseError(f"{option} has {listing(found)}, and groups {listing(wanted)}.")
             return found
-        names = _names(self.groups, tables.get("test"))
-        table = tables.get("val" if has_val else "train")
+        names = _names(self.groups, test)
         if not names or table is None or any(table.get(name) is None for name in names):
             return {}
-        if not has_val:
-            table = table.where(np.isin(np.arange(len(table)), held_out_rows(len(table), seed)))
         return checked_groups(_columns(None, names, table, "group"))
+
+    def beside(self, split: str) -> tuple[Any, ...]:
+        """What goes with the rows of a split by their position."""
+        return {"test": (self.ids, self.groups), "val": (self.val_groups,)}.get(split, ())
 
     def _targets(self, table: Table) -> list[Any]:
         """Several labels are a list of columns, or their names with commas between."""
@@ -130,9 +138,9 @@ class Roles:
         return None if is_optional else x.only([self.weights])
 
     def _parts(self, data: Any, name: str, is_alone: bool) -> tuple[Any, Any, Any]:
-        beside = {"test": (self.ids, self.groups), "val": (self.val_groups,)}.get(name, ())
         if is_dataset(data):
-            data = dataset_parts(data, name, in_order=any(part is not None for part in beside))
+            in_order = any(part is not None for part in self.beside(name))
+            data = dataset_parts(data, name, in_order=in_order)
         if not isinstance(data := as_table(data, name), Table):
             x, y, weights = unpack(data, name)
             x = as_table(rows_of(x, f"{name} x"), f"{name} x")

@@ -140,6 +140,11 @@ def unique_names(source: str, names: list[str]) -> list[str]:
     return names
 
 
+def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Its lines as JSON takes them, with None for what is missing."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
 def write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> None:
     """As CSV, whole or in parts. Text that a spreadsheet would run gets a leading apostrophe."""
     with writing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:

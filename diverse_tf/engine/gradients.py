@@ -55,7 +55,15 @@ class Ascent(NamedTuple):
     @classmethod
     def at(cls, directions: np.ndarray) -> "Ascent":
         zeros = np.zeros_like(directions)
-        return cls(*_tensors(directions, zeros, zeros, 0.0, np.zeros(len(directions))))
+        return cls(*tensors(directions, zeros, zeros, 0.0, np.zeros(len(directions))))
+
+    def moved(self, slope: Any, rate: Any) -> "Ascent":
+        first, second, tiny = _ADAM
+        steps = self.steps + 1
+        mean = first * self.mean + (1 - first) * slope
+        square = second * self.square + (1 - second) * slope**2
+        move = mean / (1 - first**steps) / ops.sqrt(square / (1 - second**steps) + tiny)
+        return Ascent(self.directions - rate * move, mean, square, steps, self.log_penalty)
 
 
 class Gradients:
@@ -66,15 +74,15 @@ class Gradients:
 
     def __init__(self, engine: Engine, scales: np.ndarray, train: Rows, unit: float) -> None:
         self.engine, self.task, self.scales, self.unit = engine, engine.task, scales, unit
-        self._constants = _tensors(engine.network.identity, scales)
+        self._constants = tensors(engine.network.identity, scales)
         self._fused = Fused(engine.network, precision=train.precision)
         self._step, self._slopes, self._options = (
             backend.compiled(function, engine.network.graph.weights, xla=engine.compiler == "xla")
             for function in (self._ascend, self._value_and_slope, self._stacked_options)
         )
-        [self._drift] = _tensors(np.zeros(scales.shape))
+        [self._drift] = tensors(np.zeros(scales.shape))
         if self.task.top_share is not None:
-            [self._drift] = _tensors(self._slope_of_the_cut(train))
+            [self._drift] = tensors(self._slope_of_the_cut(train))
 
     def aim(
         self, inputs: Sequence[np.ndarray], rows: np.ndarray, ways: Boundaries, counting: Any
@@ -82,19 +90,19 @@ class Gradients:
         """`rows` is (members, rows), and `ways` has one for each of all the rows."""
         hidden = self.engine.prefix(inputs, rows.ravel())
         source, target = (ops.convert_to_tensor(option[rows], "int32") for option in ways[:2])
-        return Aim(hidden, source, target, *_tensors(ways.offset[rows], counting))
+        return Aim(hidden, source, target, *tensors(ways.offset[rows], counting))
 
     def anchor(self, rows: Rows, chosen: np.ndarray, weights: np.ndarray) -> Anchor:
         hidden = self.engine.prefix(rows.inputs, chosen)
-        return Anchor(hidden, *_tensors(rows.reference[chosen] / self.unit, weights))
+        return Anchor(hidden, *tensors(rows.reference[chosen] / self.unit, weights))
 
     def step(self, state: Ascent, aim: Aim, anchor: Anchor, budget: float, rate: float) -> Ascent:
         """One step toward flipping `aim`, with the divergence on `anchor` held near `budget`."""
-        return _checked(self._step, state, aim, anchor, *_tensors(budget, rate), self._drift)
+        return with_gradient(self._step, state, aim, anchor, *tensors(budget, rate), self._drift)
 
     def options(self, hidden: Any, directions: np.ndarray) -> np.ndarray:
         """The task's, (members, options), for one row each."""
-        options = self._options(hidden, *_tensors(directions), self._drift)
+        options = self._options(hidden, *tensors(directions), self._drift)
         return ops.convert_to_numpy(options)[:, 0]
 
     def slopes(
@@ -102,7 +110,7 @@ class Gradients:
     ) -> tuple[Any, Any]:
         """For one row each: its options weighted by `mix`, (members, options), and their slope."""
         drift = self._drift * float(against_the_cut)
-        found = _checked(self._slopes, hidden, *_tensors(directions, mix), drift)
+        found = with_gradient(self._slopes, hidden, *tensors(directions, mix), drift)
         return ops.convert_to_numpy(found[0]), ops.convert_to_numpy(found[1])
 
     def _slope_of_the_cut(self, train: Rows) -> np.ndarray:
@@ -113,13 +121,13 @@ class Gradients:
         hidden = self.engine.prefix(train.inputs, rows)
         return self.slopes(hidden, at_reference, np.array(mix))[1].mean(axis=0)
 
-    def _stacked_logits(self, hidden: Any, directions: Any) -> Any:
+    def stacked_logits(self, hidden: Any, directions: Any) -> Any:
         identity, scales = self._constants
         logits = self._fused.logits(hidden, identity + ops.tanh(scales * directions))
         return ops.reshape(logits, (directions.shape[0], -1, self.task.width)) / self.unit
 
     def _stacked_options(self, hidden: Any, directions: Any, drift: Any) -> Any:
-        options = self.task.options(self._stacked_logits(hidden, directions), ops)
+        options = self.task.options(self.stacked_logits(hidden, directions), ops)
         if self.task.top_share is None:
             return options
         moved = ops.sum(directions * drift, axis=(1, 2))[:, None, None]
@@ -138,10 +146,7 @@ class Gradients:
     def _ascend(
         self, state: Ascent, aim: Aim, anchor: Anchor, budget: Any, rate: Any, drift: Any
     ) -> Ascent:
-        members = state.directions.shape[0]
-        shared = tree.map_structure(
-            lambda x: x if x is None else ops.concatenate([x] * members), anchor.hidden
-        )
+        shared = for_each_member(anchor.hidden, state)
 
         def objective(directions: Any) -> tuple[Any, Any]:
             options = self._stacked_options(aim.hidden, directions, drift)
@@ -152,30 +157,30 @@ class Gradients:
             margin = source - target + aim.offset
             hinge, count = ops.relu(margin + _PAST_THE_BOUNDARY), 8 * ops.sigmoid(margin)
             pull = ops.mean(ops.where(aim.counting[:, None] > 0, count, hinge), axis=1)
-            logits = self._stacked_logits(shared, directions)
+            logits = self.stacked_logits(shared, directions)
             divergence = self.task.divergences(anchor.reference, logits, ops)
             spent = ops.sum(divergence * anchor.weights, axis=1) / budget
             return ops.sum(pull + ops.exp(state.log_penalty) * spent), spent
 
         slope, spent = backend.gradient(objective, state.directions)
-        first, second, tiny = _ADAM
-        steps = state.steps + 1
-        mean = first * state.mean + (1 - first) * slope
-        square = second * state.square + (1 - second) * slope**2
-        move = mean / (1 - first**steps) / ops.sqrt(square / (1 - second**steps) + tiny)
         log_penalty = state.log_penalty + _PENALTY_RATE * ops.clip(spent - 1, -1, 1)
-        return Ascent(state.directions - rate * move, mean, square, steps, log_penalty)
+        return state.moved(slope, rate)._replace(log_penalty=log_penalty)
 
 
-def _tensors(*arrays: Any) -> list[Any]:
+def for_each_member(hidden: Any, state: Ascent) -> Any:
+    members = state.directions.shape[0]
+    return tree.map_structure(lambda x: x if x is None else ops.concatenate([x] * members), hidden)
+
+
+def tensors(*arrays: Any) -> list[Any]:
     return [ops.convert_to_tensor(np.asarray(array, np.float32)) for array in arrays]
 
 
-def _checked(kernel: Any, *args: Any) -> Any:
+def with_gradient(kernel: Any, *args: Any) -> Any:
     try:
         return kernel(*args)
     except (LookupError, backend.KernelError) as error:
         raise DiverseError(
-            f"The model has no gradient ({brief(error)}). Use method='rays', which needs none; "
-            "or, if XLA is the cause, compile='graph'."
+            f"The model has no gradient ({brief(error)}). An audit with method='rays' needs none. "
+            "If XLA is the cause, use compile='graph'."
         ) from error

@@ -1,4 +1,4 @@
-"""The most contested rows, as the page's cards show them."""
+"""Test rows as the page's cards, and an explanation, show them."""
 
 from numbers import Real
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.splits import Split
 from diverse_tf.report.page_figures import pictures
 from diverse_tf.report.rule_words import class_name, decision_name, quantity
 from diverse_tf.runs.run import Run
@@ -20,17 +21,23 @@ _CHARACTERS = 400
 
 
 def contested_cases(run: Run) -> list[dict[str, Any]]:
-    """Each has what the reference `said`, a `note` on it, the `truth`, and bars of `votes`."""
+    found, examples = run.rashomon_set, run.rows.get("examples")
+    rows = most_contested(with_forecast(found.samples, found, run.summary))
+    return cases(run, rows, examples)
+
+
+def cases(run: Run, rows: Any, given: Split | None) -> list[dict[str, Any]]:
+    """Each has what the reference `said`, a `note` on it, the `truth`, and bars of `votes`.
+    `given` holds these same test rows, if they were kept."""
     found, notes = run.rashomon_set, run.annotations
     samples = with_forecast(found.samples, found, run.summary)
-    examples = run.rows.get("examples")
-    images, votes = examples and pictures(examples.inputs), found.task.decides and found.votes()
+    images, votes = given and pictures(given.inputs), found.task.decides and found.votes()
     members = [f"Member {number}" for number in range(len(found))]
     if run.summary["models"]:
         members = [repr(run.summary["models"][candidate]) for candidate in found.members]
-    cases = []
-    for place, line in enumerate(samples.iloc[most_contested(samples)].to_dict("records")):
-        row = line["row"]
+    shown = []
+    for place, line in enumerate(samples.iloc[rows].to_dict("records")):
+        row, values = line["row"], shown_values(run, values_of(given, place))
         case = _BY_KIND[found.task.kind](run, line, votes is not False and votes[row])
         if "rank" in line:
             case["note"] = (
@@ -41,11 +48,11 @@ def contested_cases(run: Run) -> list[dict[str, Any]]:
             "image": images[place] if images else None,
             "member": None if pd.isna(flipper := line.get("flipping_member")) else members[flipper],
             "chance": line.get("flip_probability"),
-            "texts": _texts(run, place),
-            "cells": {k: v[row] for k, v in notes.groups.items()} | _cells(run, place),
+            "texts": values["texts"],
+            "cells": {k: v[row] for k, v in notes.groups.items()} | values["cells"],
         }
-        cases.append(case)
-    return cases
+        shown.append(case)
+    return shown
 
 
 def _bars(run: Run, line: dict[Any, Any], votes: np.ndarray) -> list[tuple[str, int, bool]]:
@@ -97,14 +104,23 @@ _BY_KIND = {
 }
 
 
-def _values(run: Run, place: int) -> list[Any]:
+def values_of(rows: Split | None, place: int) -> list[Any]:
     """Of a row as the user gave it, unless that is an image or the like."""
-    examples = run.rows.get("examples")
-    arrays = examples.as_given.inputs if examples else ()
+    arrays = rows.as_given.inputs if rows else ()
     if any(array.ndim > 2 for array in arrays):
         return []
     values = (x for array in arrays for x in np.ravel(array[place]).tolist())
     return [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values]
+
+
+def named_values(run: Run, values: list[Any]) -> dict[str, Any]:
+    """By column, where those have names; the features that matter most come first."""
+    ranking, names = run.ranking, run.annotations.columns
+    if names is None and ranking and ranking.importances.shape[1] == len(values):
+        names = list(ranking.importances.columns)
+    cells = dict(zip(names, values, strict=True)) if names and values else {}
+    leading = [name for name in (ranking.table["feature"] if ranking else ()) if name in cells]
+    return {name: cells[name] for name in leading} | cells
 
 
 def _prose(values: list[Any]) -> list[str]:
@@ -113,23 +129,14 @@ def _prose(values: list[Any]) -> list[str]:
     return texts if len(values) == 1 else [x for x in texts if len(x.split()) >= _LEAST_WORDS]
 
 
-def _texts(run: Run, place: int) -> list[str]:
-    texts = _prose(_values(run, place))
-    return [x[:_CHARACTERS] + "…" * (len(x) > _CHARACTERS) for x in texts[:_CELLS]]
-
-
-def _cells(run: Run, place: int) -> dict[str, str]:
-    """A table row's values in the features that matter most."""
-    ranking, names = run.ranking, run.annotations.columns
-    if not (values := _values(run, place)):
-        return {}
-    if names is None and ranking and ranking.importances.shape[1] == len(values):
-        names = list(ranking.importances.columns)
-    cells = dict(zip(names, values, strict=True)) if names else {}
+def shown_values(run: Run, values: list[Any]) -> dict[str, Any]:
+    """A row's `texts` to quote, and its first `cells`."""
     quoted = _prose(values)
-    cells = {name: value for name, value in cells.items() if value not in quoted}
-    leading = [name for name in (ranking.table["feature"] if ranking else ()) if name in cells]
-    return {name: _cell_text(cells[name]) for name in (leading or list(cells))[:_CELLS]}
+    cells = [(name, x) for name, x in named_values(run, values).items() if x not in quoted]
+    return {
+        "texts": [x[:_CHARACTERS] + "…" * (len(x) > _CHARACTERS) for x in quoted[:_CELLS]],
+        "cells": {name: _cell_text(value) for name, value in cells[:_CELLS]},
+    }
 
 
 def _cell_text(value: Any) -> str:

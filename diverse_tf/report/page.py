@@ -1,18 +1,19 @@
-"""`report.html`: one file, with no script and no request. The templates escape all text."""
+"""`report.html`: one file, with no script and no request."""
 
 from functools import partial
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import SMALL
+from diverse_tf.data.tables import records
 from diverse_tf.report.cases import contested_cases
 from diverse_tf.report.page_figures import curves
-from diverse_tf.report.rule_words import allowance, decision_name, loss_name, quantity
-from diverse_tf.report.words import data_choices, doubts, findings, other_members, reference_name
-from diverse_tf.runs.run import Run
+from diverse_tf.report.rule_words import allowance, decision_name, loss_name
+from diverse_tf.report.templating import template
+from diverse_tf.report.words import data_choices, doubts, findings, reference_name
+from diverse_tf.runs.run import Run, other_members
 from diverse_tf.sets.differences import LEVEL
 from diverse_tf.sets.rules import Rule
 
@@ -37,16 +38,16 @@ def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
         found = {
             "curves": _curves(run),
             "groupings": _groupings(_reported(run, run.groups)),
-            "gaps": _records(_reported(run, run.gaps).query("measure != 'false_negative_rate'")),
-            "by_label": _records(run.by_label.head(_LABELS)),
+            "gaps": records(_reported(run, run.gaps).query("measure != 'false_negative_rate'")),
+            "by_label": records(run.by_label.head(_LABELS)),
             "contested": contested_cases(run),
-            "referral": next(iter(_records(run.abstention.head(1))), None),
-            "features": _records(run.features.head(_FEATURES)),
+            "referral": next(iter(records(run.abstention.head(1))), None),
+            "features": records(run.features.head(_FEATURES)),
             "feature_count": len(run.features),
             "patch_map": ranking and ranking.patch_grid and _patch_map(run),
             "sites": [] if sensitivity is None else _strongest(sensitivity),
         }
-    return _template(_TEMPLATES.get(summary["source"], "compared.html")).render(
+    return template(_TEMPLATES.get(summary["source"], "compared.html")).render(
         summary=summary,
         provenance=run.provenance,
         others=other_members(summary),
@@ -61,38 +62,20 @@ def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
         allowance=allowance(rule) if isinstance(rule := run.rashomon_set.rule, Rule) else None,
         level=LEVEL,
         small=SMALL,
-        models=_records(run.candidates.head(_MODELS)) if summary["models"] else [],
+        models=records(run.candidates.head(_MODELS)) if summary["models"] else [],
         **_changes(run),
         **found,
     )
 
 
 def notebook_view(run: Run) -> str:
-    return _template("notebook.html").render(
+    return template("notebook.html").render(
         summary=run.summary,
         others=other_members(run.summary),
         findings=findings(run) + data_choices(run) + doubts(run.summary),
         metrics={key: name for key, name in _METRICS.items() if run.summary[key] is not None},
-        groups=_records(_reported(run, run.groups).head(_GROUPS)),
+        groups=records(_reported(run, run.groups).head(_GROUPS)),
     )
-
-
-def _template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("diverse_tf.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    for key, form in (("share", ".1%"), ("count", ",.0f"), ("fixed", ".3f"), ("brief", ".3g")):
-        environment.filters[key] = lambda x, form=form: "–" if x is None else format(x, form)
-    environment.filters["quantity"] = lambda x: "–" if x is None else quantity(x)
-    return environment.get_template(name)
-
-
-def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
-    return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 def _reported(run: Run, table: pd.DataFrame) -> pd.DataFrame:
@@ -135,7 +118,7 @@ def _changes(run: Run) -> dict[str, Any]:
     largest = table.sort_values("rows", ascending=False).groupby("grouping").head(_GROUPS)
     ways = facts["transitions"][:_TRANSITIONS]
     return {
-        "changes": _records(largest.sort_index()),
+        "changes": records(largest.sort_index()),
         "transitions": [(name(w["from_class"]), name(w["to_class"]), w["rows"]) for w in ways],
     }
 
@@ -144,7 +127,7 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "lines": _records(
+            "lines": records(
                 part.sort_values(["differs", "rows"], ascending=False).head(_GROUPS).sort_index()
             ),
             "hidden": max(len(part) - _GROUPS, 0),
@@ -157,11 +140,11 @@ def _patch_map(run: Run) -> list[list[dict[str, float]]]:
     assert run.ranking and run.ranking.patch_grid
     table = run.ranking.table.set_index("feature").loc[run.ranking.importances.columns]
     heat = table["importance"].clip(0) / max(table["importance"].max(), 1e-12)
-    cells = np.array(_records(table[["rank"]].assign(heat=heat)))
+    cells = np.array(records(table[["rank"]].assign(heat=heat)))
     return cells.reshape(run.ranking.patch_grid).tolist()
 
 
 def _strongest(sensitivity: pd.DataFrame) -> list[dict[str, Any]]:
     size = sensitivity["delta_tvd"].abs()
     shown = sensitivity.assign(length=size / (size.max() or 1))
-    return _records(shown.loc[size.nlargest(_SITES).index.sort_values()])
+    return records(shown.loc[size.nlargest(_SITES).index.sort_values()])

@@ -42,7 +42,7 @@ def describe_guards(run: Run) -> list[str]:
         figures = ", ".join(dict.fromkeys(in_words(guard["figure"]) for guard in guards))
         said = f"On the validation rows, guards hold each label's {figures}."
     else:
-        said = f"On the validation rows, guards hold {', '.join(map(_bounds, guards))}."
+        said = f"On the validation rows, guards hold {', '.join(map(bounds_of, guards))}."
     if getattr(rule, "tempered_loss", None) is not None:
         said += " The loss must also hold once each model's confidence is calibrated."
     within = rule.admits(run.rashomon_set.candidates[rule.column])
@@ -66,7 +66,7 @@ def describe_decisions(run: Run) -> list[str]:
     return said
 
 
-def _bounds(guard: Mapping[str, Any]) -> str:
+def bounds_of(guard: Mapping[str, Any]) -> str:
     name = in_words(guard["figure"])
     if guard["figure"] == "selection_rate":
         return f"the {name} between {guard['lowest']:.1%} and {guard['highest']:.1%}"

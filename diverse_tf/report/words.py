@@ -1,7 +1,7 @@
 """An audit's summary in plain words."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -18,8 +18,10 @@ from diverse_tf.report.rule_words import (
     loss_name,
     quantity,
 )
-from diverse_tf.runs.run import Run
+from diverse_tf.runs.run import Run, other_members
+from diverse_tf.sets.intervals import FEW_MEMBERS
 from diverse_tf.sets.rules import AnyRule, Rule
+from diverse_tf.tasks.task import OF_DECISIONS
 
 _WIDTH = 88
 _NAMED = 100
@@ -35,6 +37,10 @@ def describe(run: Run) -> str:
             f"{work} took {summary['search_seconds']:.1f} s, "
             f"and the whole audit {summary['seconds']:.1f} s."
         )
+    return wrapped(paragraphs)
+
+
+def wrapped(paragraphs: Iterable[str]) -> str:
     return "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
 
 
@@ -42,11 +48,6 @@ def reference_name(summary: Mapping[str, Any]) -> str:
     if summary["source"] in ("search", "retraining"):
         return "your model"
     return repr(summary["reference"]) if summary["reference"] else "the reference"
-
-
-def other_members(summary: Mapping[str, Any]) -> int:
-    """A comparison counts its reference as a member. Alone, that shows nothing."""
-    return summary["members"] - (summary["reference"] is not None)
 
 
 def doubts(summary: Mapping[str, Any]) -> list[str]:
@@ -63,7 +64,8 @@ def findings(run: Run) -> list[str]:
         paragraphs += describe_changes(run)
     elif other_members(summary):
         paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
-        paragraphs += [*_probabilities(summary), *_ranges(run), *describe_groups(run.groups)]
+        paragraphs += [*_probabilities(summary), *_ranges(run), *_certainty(run)]
+        paragraphs += describe_groups(run.groups)
     elif summary["source"] != "search":
         paragraphs.append("So nothing was measured. A looser rule would admit more models.")
     if summary.get("ranking"):
@@ -188,6 +190,27 @@ def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
             "decisions."
         )
     return [decisions]
+
+
+def _certainty(run: Run) -> list[str]:
+    summary, decides = run.summary, run.rashomon_set.task.decides
+    form, names = ("{:.1%}".format, OF_DECISIONS) if decides else (quantity, ["prediction_range"])
+    spans = (" to ".join(map(form, summary[f"{name}_interval"])) for name in names)
+    names = [name.replace("_", " ") for name in names]
+    listed = " and ".join(f"{span} for {name}" for name, span in zip(names, spans, strict=True))
+    if summary["levelled_off"] is None:
+        return [f"With other test rows, expect {listed} (95% intervals)."]
+    said = f"With other test rows and members, expect {listed} (95% intervals)."
+    if summary["method"] == "diverse":
+        said += " Another seed also draws other projections, and may well fall outside."
+    if not summary["levelled_off"]:
+        cause = f"the later half of the members gave {summary['late_share']:.0%} of the {names[0]}"
+        said += (
+            " The search has not levelled off: "
+            f"{cause if summary['members'] >= FEW_MEMBERS else 'it has too few members to tell'}. "
+            "Try more candidates."
+        )
+    return [said]
 
 
 def describe_agreement(spread: RankSpread) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from diverse_tf.errors import Caveat
 from diverse_tf.runs.run import Run
-from diverse_tf.runs.summary import FROM_THE_SOURCE, task_facts
+from diverse_tf.runs.summary import FROM_THE_SOURCE, interval_facts, task_facts
 from diverse_tf.sets.figures import FIGURES, Outcome
 from diverse_tf.sets.guards import PASSES_GUARDS, guards_for
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -46,6 +46,9 @@ def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def run_from(stored: Run, version: int) -> Run:
+    if "levelled_off" not in stored.summary:
+        intervals = interval_facts(stored.rashomon_set, stored.summary.get("source", "search"))
+        stored = replace(stored, summary=stored.summary | intervals)
     if version > 1:
         return stored
     added = {

@@ -1,5 +1,6 @@
 """`Run`: all that an audit holds apart from its models, and the tables that follow from it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -124,6 +125,11 @@ class Run:
         offered = found.candidates[PASSES_GUARDS].to_numpy()[found.members]
         decided = Decided(self.val_decisions, task.truth(labels), task.is_binary)
         return OnValidation(decided, codes, offered)
+
+
+def other_members(summary: Mapping[str, Any]) -> int:
+    """A comparison counts its reference as a member. Alone, that shows nothing."""
+    return summary["members"] - (summary["reference"] is not None)
 
 
 def all_decisions(found: RashomonSet) -> np.ndarray:

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.data.prepare import Data
+from diverse_tf.data.tables import records
 from diverse_tf.sets.breakdown import by_label, selection
 from diverse_tf.sets.curves import by_epsilon
+from diverse_tf.sets.intervals import intervals
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import AnyRule
 from diverse_tf.tasks.task import METRICS
 
 # A source fills in those that apply to it.
@@ -25,22 +29,30 @@ ALWAYS_THERE = (
 )
 
 
-def task_facts(found: RashomonSet, names: Sequence[str] | None) -> dict[str, Any]:
-    """What was decided, and what counted as equally good."""
-    labels, tests = by_label(found, names), found.rule.tests(found.candidates)
-    guards = [
+def guard_facts(rule: AnyRule, candidates: pd.DataFrame) -> list[dict[str, Any]]:
+    tests = rule.tests(candidates)
+    return [
         {"figure": guard.figure, "label": guard.label, "reference": guard.reference}
         | dict(zip(("lowest", "highest"), guard.bounds, strict=True))
         | {"failed_by": int((~tests[guard.name]).sum())}
-        for guard in found.rule.guards
+        for guard in rule.guards
     ]
+
+
+def task_facts(found: RashomonSet, names: Sequence[str] | None) -> dict[str, Any]:
+    """What was decided, and what counted as equally good."""
     return {
         "task": found.task.kind,
         "loss": found.task.loss_name,
-        "guards": guards,
+        "guards": guard_facts(found.rule, found.candidates),
         "selection": selection(found),
-        "by_label": labels.astype(object).where(labels.notna(), None).to_dict("records") or None,
+        "by_label": records(by_label(found, names)) or None,
     }
+
+
+def interval_facts(found: RashomonSet, source: str) -> dict[str, Any]:
+    """Models that the user chose are no sample of anything, and cannot level off."""
+    return intervals(found, are_drawn=source in ("search", "retraining"))
 
 
 def summary_of(
@@ -60,6 +72,7 @@ def summary_of(
     return {
         "message": None,
         **dict.fromkeys(METRICS) | found.metrics(),
+        **interval_facts(found, facts["source"]),
         **task_facts(found, data.annotations.classes),
         "weighted": [name for name, split in data.splits.items() if split.weights is not None],
         "distinct_members": found.distinct_members(),

@@ -14,6 +14,7 @@ from diverse_tf.engine.plan import engine_for, measure_row
 from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.ranking.members import evenly_spaced
 from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.fisher import Ellipsoid
 from diverse_tf.search.judge import Judge
@@ -35,6 +36,7 @@ _BISECTIONS = 8
 # In logits: enough that a flip survives the rounding of an export.
 _FIRM = 2e-3
 _MOST_TOGETHER = 128
+_OTHER_ROWS = 256
 _STREAM = 8
 
 
@@ -82,6 +84,7 @@ def find_flips(
         "flipped": found.admitted,
         "status": np.select([*statuses.values()], [*statuses], "not found within epsilon"),
         "loss_increase": np.where(missing, np.nan, found.loss_increase),
+        "cheaper_than": search.cheaper_than(),
         **named,
         "to_class": pd.arrays.IntegerArray(named["to_class"].astype(np.int64), missing),
     }
@@ -117,6 +120,7 @@ class FlipSearch:
         self.ways, count = ways.at(slice(None), chosen), len(chosen)
         self.directions = np.zeros((count, *engine.network.identity.shape), np.float32)
         self.way = np.zeros(count, int)  # the one that each row is aimed along
+        self.estimates = np.zeros(count)
         none, cost = np.full(count, -1), np.full(count, np.inf)
         self.found = Found(none, np.zeros(count, bool), cost, self.directions.copy())
 
@@ -134,14 +138,31 @@ class FlipSearch:
         """Choose the rival that looks cheapest, then follow its boundary, linearised anew."""
         padded = np.resize(rows, self.together)
         hidden, start = self.engine.prefix(self.inputs, padded), self.directions[padded]
-        rivals = range(min(_RIVALS, len(self.ways.source)))
-        costs = [self._cheapest(hidden, start, self.ways.at(way, padded))[1] for way in rivals]
+        costs = self._estimates(hidden, self.ways.at(slice(None), padded))
         way, directions = np.argmin(costs, axis=0), start
+        self.estimates[rows] = costs.min(axis=0)[: len(rows)]
         for step in range(_LINEARISATIONS):
             better = self._cheapest(hidden, directions, self.ways.at(way, padded))[0]
             directions = (directions + better) / 2 if step else better
         self.way[rows], self.directions[rows] = way[: len(rows)], directions[: len(rows)]
         self._verify(rows)
+
+    def cheaper_than(self) -> np.ndarray:
+        """For each row, the share of validation rows that look costlier to flip. It goes by the
+        ellipsoid, since a search for each would take too long."""
+        val, costs = self.judge.val, []
+        ways = self.engine.task.boundaries(val.reference, self.judge.unit, _RIVALS)
+        others = evenly_spaced(len(val), _OTHER_ROWS)
+        for rows in np.array_split(others, -(-len(others) // self.together)):
+            hidden = self.engine.prefix(val.inputs, padded := np.resize(rows, self.together))
+            costs += [*self._estimates(hidden, ways.at(slice(None), padded)).min(0)[: len(rows)]]
+        return 1 - np.searchsorted(np.sort(costs), self.estimates, "right") / len(costs)
+
+    def _estimates(self, hidden: Any, ways: Boundaries) -> np.ndarray:
+        """The cost of each of the nearest ways, seen from the reference."""
+        start = np.zeros((self.together, *self.directions.shape[1:]), np.float32)
+        rivals = range(min(_RIVALS, len(ways.source)))
+        return np.array([self._cheapest(hidden, start, ways.at(way))[1] for way in rivals])
 
     def _cheapest(
         self, hidden: Any, directions: np.ndarray, boundary: Boundaries

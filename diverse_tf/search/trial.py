@@ -123,10 +123,11 @@ class Trial:
         rule: AnyRule,
         folder: Path | None,
         advance: Advance,
+        split: str = "test",
     ) -> RashomonSet:
         """`table` is that of `candidates`."""
-        members, test = np.flatnonzero(admitted(rule, table)), self.rows["test"]
-        labels, measured = self.data.splits["test"].labels, np.full((2, len(table)), np.nan)
+        members, test = np.flatnonzero(admitted(rule, table)), self.rows[split]
+        labels, measured = self.data.splits[split].labels, np.full((2, len(table)), np.nan)
 
         def predicted() -> Iterator[np.ndarray]:
             done = 0
@@ -138,7 +139,7 @@ class Trial:
                 yield probs
 
         probs = spill.stacked(predicted(), (len(members), *test.reference.shape), folder)
-        table = table.assign(test_loss=measured[0], test_accuracy=measured[1])
+        table = table.assign(**{f"{split}_loss": measured[0], f"{split}_accuracy": measured[1]})
         if not (task := self.engine.task).decides:
             table = table.drop(columns=table.filter(regex="_accuracy$|_disagreement$").columns)
         return RashomonSet(table, rule, test.reference, probs, labels, None, task.threshold, task)

@@ -10,13 +10,13 @@ import pandas as pd
 import scipy
 from scipy.special import ndtr, stdtrit
 
+from diverse_tf.sets.differences import Z
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.spill import each
 from diverse_tf.tasks.task import differing
 
 _NEAR_SHARE = 0.2
 _POOLED_RUNS = 6  # how many runs' worth the pooled variance counts in a row's own
-_Z = 1.959964
 _LOG_SCALES = (-12.0, 6.0)
 
 
@@ -90,7 +90,7 @@ def expectations(found: RashomonSet, codes: np.ndarray | None) -> pd.DataFrame:
     of_runs = stdtrit(len(found) - 1, 0.975) * by_run.std(axis=0, ddof=1) / math.sqrt(len(found))
     # A group in which nothing changed is not known to be stable: count half a row more.
     variance = by_row.var(ddof=0).to_numpy() + found.task.decides * 0.25 / rows
-    mean, half = by_run.mean(axis=0), np.hypot(of_runs, _Z * np.sqrt(variance / rows))
+    mean, half = by_run.mean(axis=0), np.hypot(of_runs, Z * np.sqrt(variance / rows))
     high = np.minimum(mean + half, 1 if found.task.decides else np.inf)
     return pd.DataFrame(
         {name: mean, f"{name}_low": np.maximum(mean - half, 0), f"{name}_high": high}

@@ -1,10 +1,20 @@
 """Whether a group differs from the other rows by more than chance."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import scipy
 
 LEVEL = 0.05
+Z = 1.959964  # for 95% intervals
+
+
+def wilson(share: Any, rows: Any) -> tuple[Any, Any]:
+    """The 95% interval of a share."""
+    centre = (rows * share + Z**2 / 2) / (rows + Z**2)
+    half = Z * np.sqrt(rows * share * (1 - share) + Z**2 / 4) / (rows + Z**2)
+    return np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)
 
 
 def shares_differ(hits: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.sets import churn
-from diverse_tf.sets.differences import LEVEL, corrected, shares_differ, values_differ
+from diverse_tf.sets.differences import LEVEL, Z, corrected, shares_differ, values_differ, wilson
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks.task import OF_DECISIONS
@@ -25,8 +25,6 @@ _OF_TWO = {
 }
 MEASURES = ("selection_rate", "error_rate", *list(_OF_TWO)[1:])
 JOINER = " × "
-
-_Z = 1.959964  # for 95%
 
 Grouping = tuple[str, np.ndarray, list[str]]  # its name, each row's code, and the groups' names
 
@@ -98,7 +96,7 @@ def _grouped(
     for metric in (metric for metric in found.task.metrics if metric not in OF_DECISIONS):
         mean, error = (
             samples[metric].groupby(codes).mean(),
-            _Z * samples[metric].groupby(codes).sem(),
+            Z * samples[metric].groupby(codes).sem(),
         )
         table |= _interval(
             metric, mean, (mean - error).clip(int(metric == "capacity")), mean + error
@@ -139,7 +137,7 @@ def _contested(found: RashomonSet, test: Decided, codes: np.ndarray) -> dict[str
     }
     for metric in OF_DECISIONS:
         share = getattr(dissent, metric) if len(found) else nothing
-        table |= _interval(metric, share, *_wilson(share, dissent.rows))
+        table |= _interval(metric, share, *wilson(share, dissent.rows))
     return table
 
 
@@ -154,9 +152,3 @@ def _rates(test: Decided, codes: np.ndarray) -> dict[str, np.ndarray]:
 
 def _interval(name: str, *values: Any) -> dict[str, Any]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
-
-
-def _wilson(share: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centre = (rows * share + _Z**2 / 2) / (rows + _Z**2)
-    half = _Z * np.sqrt(rows * share * (1 - share) + _Z**2 / 4) / (rows + _Z**2)
-    return np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)

@@ -110,7 +110,22 @@ class PredictionsReader:
         return {str(name): values for name, values in enumerate(part)}
 
 
-def _quantities(name: Any, values: Any, split: str) -> Prediction:
+def decisions_in(name: str, values: Any, split: str, task: Task, names: Any) -> np.ndarray:
+    """One model's decisions, or its predictions, as the decisions of a task that is known."""
+    if isinstance(task, Classification):
+        read = _read(name, values, split)
+    else:
+        read = numbers = _quantities(name, values, split)
+        if np.isin(numbers, (0, 1)).all():
+            return numbers.astype(int)
+    if isinstance(read, Table):
+        return _indices(read, names, task.width)
+    if read.shape[1:] != task.shape:
+        raise DiverseError(f"{name!r} has {read.shape[1]} classes, but the model {task.width}.")
+    return task.decide(read)
+
+
+def _quantities(name: Any, values: Any, split: str) -> np.ndarray:
     values = values.numbers([name]) if isinstance(values, Table) else values
     return Regression().targets(values, f"The {split} predictions of model {name!r}")
 

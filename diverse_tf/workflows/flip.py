@@ -52,4 +52,5 @@ def flip(
     note_shared_rows({name: data.splits[name] for name in ("train", "val")})  # x may be any rows
     none_yet = FilmMembers(network, np.zeros((0, network.latent_dim)), compile)
     rows = list(range(len(data.splits["test"])))
-    return flip_rows(none_yet, data.splits.__getitem__, rows, epsilon, guards, seed, progress)
+    asked = epsilon, guards, seed, progress
+    return flip_rows(none_yet, data.splits.__getitem__, rows, data.annotations.ids, *asked)

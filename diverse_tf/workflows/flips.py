@@ -1,6 +1,6 @@
 """`Flips`: what `flip` and `Audit.flip` return."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.annotations import Texts, with_columns
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, check_integer
 from diverse_tf.report.words import describe_flips
@@ -47,25 +48,38 @@ def flip_rows(
     members: Members,
     splits: Callable[[str], Split],
     rows: list[int],
+    ids: Texts,
     epsilon: Any,
     guards: Any,
     seed: int,
     progress: bool | None,
 ) -> Flips:
     with progress_bar("Flipping", len(rows), progress, unit="rows") as advance:
-        found = members.flip(splits, rows, epsilon, guards, seed, advance)
-    return Flips(float(epsilon), *found)
+        table, models = members.flip(splits, rows, epsilon, guards, seed, advance)
+    own = {name: [values[row] for row in rows] for name, values in ids.items()}
+    return Flips(float(epsilon), with_columns(table, own), models)
 
 
 def flip_in_run(
-    run: Run, members: Members, rows: Iterable[int], epsilon: Any, progress: bool | None
+    run: Run, members: Members, rows: Any, ids: Any, epsilon: Any, progress: bool | None
 ) -> Flips:
+    if (rows is None) == (ids is None):
+        raise DiverseError("Name the test rows either by number (--rows), or by id (--ids).")
+    if ids is not None:
+        rows = run.annotations.rows_of([ids] if np.isscalar(ids) else ids)
     last = run.summary["rows"]["test"] - 1
     if not (chosen := [*dict.fromkeys(check_integer("row", row, 0, last) for row in rows)]):
         raise DiverseError("Name a test row or more to flip.")
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
     rule = epsilon, run.provenance["settings"].get("guards"), run.summary["seed"]
-    return flip_rows(members.opened(), partial(_kept, run), chosen, *rule, progress)
+    return flip_rows(
+        members.opened(), partial(_kept, run), chosen, run.annotations.ids, *rule, progress
+    )
+
+
+def can_flip(run: Run) -> bool:
+    is_search = run.summary["source"] == "search" and run.rashomon_set.task.decides
+    return is_search and {"train_sample", "test_rows"} <= run.rows.keys()
 
 
 def _kept(run: Run, split: str) -> Split:

@@ -83,7 +83,7 @@ def measure(
 ) -> Audit:
     """Call it inside `noting`. `began` is the clock at the start of the user's call."""
     source.data.note_doubts()
-    provenance, defaults = _provenance(source), source.defaults()
+    provenance, defaults = provenance_of(source), source.defaults()
     folder = None if out is None else checked_path(out)
     if folder and is_finished(folder, provenance, defaults):
         return _stored(folder, source)
@@ -105,7 +105,7 @@ def _is_lesser(doubt: Caveat) -> bool:
     return doubt.code != "wrong_recipe"
 
 
-def _provenance(source: Source) -> dict[str, Any]:
+def provenance_of(source: Source) -> dict[str, Any]:
     own, data, features = source.provenance(), source.data, source.features
     hashes = {"features": features and features.sha256(), "annotations": data.annotations.sha256()}
     versions = {"diverse_tf": __version__, "python": platform.python_version()}
@@ -129,12 +129,15 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
             importances = member_importances(*measured)
         ranking, summary["ranking"] = summarise(importances, features.patch_grid)
     shown = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))
+    kept = {"examples": data.splits["test"].take(shown)}
+    if (every := data.splits["test"].stored_copy()) is not None:
+        kept["test_rows"] = every
     return Run(
         provenance,
         summary,
         rashomon_set,
         data.annotations,
-        found.rows | {"examples": data.splits["test"].take(shown)},
+        found.rows | kept,
         found.members.arrays(),
         ranking,
         found.on_val,

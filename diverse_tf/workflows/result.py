@@ -16,6 +16,8 @@ from diverse_tf.runs.run import Run
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows import saving
+from diverse_tf.workflows.check import Check, checked
+from diverse_tf.workflows.explain import Explanation, explained
 from diverse_tf.workflows.flips import Flips, flip_in_run
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.score import scored
@@ -122,10 +124,44 @@ class Audit:
         saving.write_report(checked_path(path), self._run, self._later.get("sensitivity"))
 
     def flip(
-        self, rows: Iterable[int], *, epsilon: float | None = None, progress: bool | None = None
+        self,
+        rows: Iterable[int] | None = None,
+        *,
+        ids: Iterable[Any] | None = None,
+        epsilon: float | None = None,
+        progress: bool | None = None,
     ) -> Flips:
-        """`dv.flip` for some test rows, by default at the audit's ε. No metric here changes."""
-        return flip_in_run(self._run, self._members, rows, epsilon, progress)
+        """`dv.flip` for some test rows, by their numbers or their `ids`, and by default at the
+        audit's ε. No metric here changes."""
+        return flip_in_run(self._run, self._members, rows, ids, epsilon, progress)
+
+    def explain(self, id: Any = None, *, row: int | None = None, flip: bool = True) -> Explanation:
+        """One test decision, by its `id` or its `row`. Without ids, the id is the row.
+
+        With `flip`, the model is run to find the cheapest change, where the audit allows that.
+        """
+        return explained(self._run, self._members, id, row, flip)
+
+    def check(
+        self,
+        *,
+        max: Mapping[str, float] | None = None,
+        min: Mapping[str, float] | None = None,
+        baseline: "Audit | str | os.PathLike[str] | None" = None,
+        allow: str | Iterable[str] = (),
+    ) -> Check:
+        """Hold figures to limits: `assert result.check(max={"ambiguity": 0.1})`.
+
+        Args:
+            max, min: limits by figure. That is a key of `summary`, with a dot for one inside
+                another; "worst_group." and a column of `groups`; or "gap." and a measure of `gaps`.
+            baseline: an earlier audit or its folder. The limits are then on the rise since.
+            allow: codes of caveats that would otherwise fail the check.
+        """
+        if baseline is not None and not isinstance(baseline, Audit):
+            baseline = load(baseline)
+        limits = {"max": max, "min": min}
+        return checked(self._run, limits, None if baseline is None else baseline._run, allow)
 
     def on_validation(self) -> RashomonSet:
         """The same members, measured on the validation rows. Choose settings by these figures."""

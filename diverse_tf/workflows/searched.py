@@ -91,11 +91,10 @@ class Searched(Source):
             rashomon_set = trial.admit(tried, table, rule, folder, advance)
         direct = tried.columns["modulation"][chosen] if "modulation" in tried.columns else None
         members = FilmMembers.of(self.network, rashomon_set, direct, self.settings.compile)
-        train, val, test = self.data.splits.values()
+        train, val = self.data.splits["train"], self.data.splits["val"]
         rows: dict[str, Any] = {"validation": val.take(np.arange(len(val)))}  # safe from edits
         if self.keeps_rows_for_flips:
             rows["train_sample"] = train.stored_copy(_STORED_TRAIN_ROWS)
-            rows["test_rows"] = test.stored_copy()
         has_groups = bool(self.data.annotations.val_groups) and self.network.task.decides
         return Found(
             rashomon_set,
@@ -103,6 +102,6 @@ class Searched(Source):
             self._facts(trial, tried, rashomon_set),
             replace(members, compiler=tried.compiler).losses_on,
             earlier_seconds,
-            {name: split for name, split in rows.items() if split is not None},
+            rows,
             val_decisions=trial.val_decisions(tried, chosen) if has_groups else None,
         )

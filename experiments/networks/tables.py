@@ -33,12 +33,17 @@ TABLES = {
 }
 
 
-def load_table(name: str, shares: tuple[float, float] = (0.6, 0.15)) -> Data:
-    """One-hot and standardised. `shares` are those of train and val; the rest is test."""
+def read_table(name: str) -> pd.DataFrame:
+    """In the order that `load_table` splits."""
     source = TABLES[name]
     if not (path := data_folder() / "tables" / source.file).is_file():
         raise DiverseError(f"There is no {path}; docs/reproduction.md says what it must hold.")
-    table = pd.read_csv(path, sep=source.separator).sample(frac=1, random_state=0)
+    return pd.read_csv(path, sep=source.separator).sample(frac=1, random_state=0)
+
+
+def load_table(name: str, shares: tuple[float, float] = (0.6, 0.15)) -> Data:
+    """One-hot and standardised. `shares` are those of train and val; the rest is test."""
+    source, table = TABLES[name], read_table(name)
     y = source.is_positive(table.pop(source.target)).to_numpy(int)
     x = pd.get_dummies(table.drop(columns=list(source.left_out))).to_numpy("float32")
     cuts = [round(shares[0] * len(y)), round(sum(shares) * len(y))]

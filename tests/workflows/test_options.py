@@ -16,7 +16,7 @@ from diverse_tf.search.cma_es import CmaEs
 from diverse_tf.search.settings import Settings
 
 DOCS = Path(__file__).parents[2] / "docs"
-WITHOUT_A_FLAG = {"val_groups", "feature_names", "feature_groups"}
+WITHOUT_A_FLAG = {"val_groups", "train_groups", "feature_names", "feature_groups"}
 
 
 def options_of(verb):
@@ -34,12 +34,12 @@ def test_each_option_of_audit_is_a_field_with_the_same_default():
     assert options == {name: declared.get(name, MISSING) for name in options}
 
 
-@pytest.mark.parametrize("verb", ["audit", "compare", "forecast"])
+@pytest.mark.parametrize("verb", ["audit", "compare", "forecast", "improve"])
 def test_each_has_a_flag_with_the_same_default(verb):
     flags = {flag.name: flag.to_info_dict()["default"] for flag in main.commands[verb].params}
     options = options_of(getattr(dv, verb)) | ({"latent_dim": 8} if verb == "audit" else {})
-    assert options.keys() - flags.keys() == WITHOUT_A_FLAG
-    for name in options.keys() & flags.keys():
+    assert options.keys() - flags.keys() == WITHOUT_A_FLAG & options.keys()
+    for name in options.keys() & flags.keys() - {"goal"}:
         assert str(flags[name]) == str(options[name]), name
 
 
@@ -52,6 +52,12 @@ def test_compare_gives_the_shared_options_the_defaults_of_audit():
 def test_forecast_gives_the_shared_options_the_defaults_of_audit():
     own = {"retrainings", "epochs", "batch_size", "patience", "learning_rate", "resample"}
     shared = {name: value for name, value in options_of(dv.forecast).items() if name not in own}
+    assert shared.items() <= options_of(dv.audit).items()
+
+
+def test_improve_gives_the_shared_options_the_defaults_of_audit():
+    own = {"goal", "previous", "strengths", "train_groups", "guards"}
+    shared = {name: value for name, value in options_of(dv.improve).items() if name not in own}
     assert shared.items() <= options_of(dv.audit).items()
 
 

@@ -105,6 +105,26 @@ def test_it_measures_what_numpy_measures(made, loans, source):
 
 
 @pytest.mark.parametrize("source", SOURCES)
+def test_it_explains_a_row_and_is_checked(made, source):
+    result = dv.load(made(source)[1])
+    line = result.samples.loc[result.samples["disagreement"].idxmax()]
+    explanation, given = result.explain(line["id"], flip=False), TEST.iloc[line["row"]]
+    data, scores = explanation.data, result.rashomon_set.probabilities[:, line["row"], 1]
+    assert json.loads(json.dumps(data, allow_nan=False)) == data
+    assert (
+        data["score_range"] == [scores.min(), scores.max()] and data["truth"] == given["approved"]
+    )
+    assert data["disagreement"] == line["disagreement"] and data["decision"] == line["decision"]
+    assert data["features"] == (given[NUMBERS].to_dict() if source in HAVE_MODELS else None)
+    assert data["flip_probability"] == line.get("flip_probability")
+    assert line["id"] in str(explanation) and "<circle" in explanation._repr_html_()
+    (low, high), found = result.summary["ambiguity_interval"], result.summary["ambiguity"]
+    assert low < found < high
+    assert result.check(max={"ambiguity": found}, baseline=result)
+    assert not result.check(max={"ambiguity_interval": found})
+
+
+@pytest.mark.parametrize("source", SOURCES)
 def test_it_reloads_whole_and_saves_again_without_a_pickle(made, source, tmp_path):
     result, folder = made(source)
     dv.load(folder).save(tmp_path)

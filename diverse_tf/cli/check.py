@@ -1,0 +1,50 @@
+"""`diverse check`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from diverse_tf.cli.options import PATH
+from diverse_tf.cli.output import emit, json_option, say
+from diverse_tf.cli.values import listed, mapping, number_or_share
+from diverse_tf.errors import DiverseError
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.option("--max", "most", multiple=True, metavar="FIGURE=LIMIT", help="At most. Repeat.")
+@click.option("--min", "least", multiple=True, metavar="FIGURE=LIMIT", help="At least. Repeat.")
+@click.option("--baseline", type=PATH, metavar="RUN", help="Put the limits on the rise since it.")
+@click.option("--allow", multiple=True, metavar="CODE", help="Accept a caveat that would fail.")
+@click.option("--junit", type=PATH, metavar="FILE.xml", help="Also write the result as JUnit XML.")
+@json_option
+def check(
+    run: Path,
+    most: Sequence[str],
+    least: Sequence[str],
+    baseline: Path | None,
+    allow: Sequence[str],
+    junit: Path | None,
+) -> None:
+    """Hold the figures of RUN to limits. Exits with 0 if all hold, 1 if not, and 2 on an error.
+
+    A FIGURE is a key of summary.json, such as ambiguity or reference_accuracy.test; a column of
+    groups.csv, as in worst_group.ambiguity; or a measure of gaps.csv, as in gap.selection_rate.
+    """
+    from diverse_tf.data.tables import records
+    from diverse_tf.workflows.result import load
+
+    if junit and junit.suffix.lower() != ".xml":
+        raise DiverseError(f"--junit must name an .xml file, not {junit}.")
+    found = load(run).check(
+        max=mapping(",".join(most), "--max", None, number_or_share),
+        min=mapping(",".join(least), "--min", None, number_or_share),
+        baseline=baseline,
+        allow=listed(",".join(allow)),
+    )
+    if junit:
+        found.junit(junit)
+    emit({"passed": found.passed, "checks": records(found.table)})
+    say(str(found))
+    click.get_current_context().exit(0 if found.passed else 1)

@@ -1,0 +1,92 @@
+"""What is said of one test row."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from diverse_tf.report.rule_words import allowance, class_name, decision_name, quantity
+from diverse_tf.report.words import reference_name
+from diverse_tf.runs.run import Run
+from diverse_tf.sets.rules import Rule
+
+
+def explanation_words(run: Run, case: Mapping[str, Any], data: Mapping[str, Any]) -> list[str]:
+    """`case` is the row's card, and `data` its explanation."""
+    shown = [*map(repr, case["texts"]), *(f"{k} = {v}" for k, v in case["cells"].items())]
+    more = len(data["features"] or ()) > len(shown) - len(data["groups"])
+    who = f"{case['name']} (test row {data['row']})" if data["id"] is not None else case["name"]
+    said = [f"{who}: {', '.join(shown)}{', and more' * more}."] if shown else [f"{who}."]
+    said.append(" ".join([_decision(run, data), *_members(run, data), *_forecast(data)]))
+    return said + _flip(run, data) + [f"Caveat: {c['message']}" for c in data["caveats"]]
+
+
+def _score_text(run: Run, score: float) -> str:
+    return f"{score:.3f}" if run.rashomon_set.task.shape else quantity(score)
+
+
+def _decision(run: Run, data: Mapping[str, Any]) -> str:
+    yours, task = reference_name(run.summary), run.rashomon_set.task
+    said = f"{yours[0].upper()}{yours[1:]} predicts {data['decision']}"
+    if task.shape:
+        said = f"{yours[0].upper()}{yours[1:]} decides {data['decision']!r}"
+        said += f", and its {data['score_of']} is {data['score']:.3f}"
+    if data["rank"]:
+        said += f", at rank {data['rank']:,}"
+    truth = data["truth"]
+    return (
+        f"{said}."
+        if truth is None
+        else f"{said}. The label is {repr(truth) if task.shape else truth}."
+    )
+
+
+def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
+    if data["score_range"] is None:
+        return ["The audit admitted no other model, which says nothing about this decision."]
+    count, (low, high) = data["members"], (_score_text(run, x) for x in data["score_range"])
+    kinds = {"search": "equally good models that were found", "retraining": "retrainings"}
+    among = f"Among the {count:,} {kinds.get(run.summary['source'], 'models that count')}"
+    said = [f"{among}, the {data['score_of']} runs from {low} to {high}."]
+    if data["rank"]:
+        said.append(f"The rank runs from {data['best_rank']:,} to {data['worst_rank']:,}.")
+    if share := data["disagreement"]:
+        against = round(share * count)
+        said.append(
+            f"{against:,} of them ({share:.1%}) {'decide' + 's' * (against == 1)} otherwise."
+        )
+    elif share is not None:
+        is_search = run.summary["source"] == "search"
+        doubt = " But they were not aimed at this row, so that does not make it safe." * is_search
+        said.append(f"None decides otherwise.{doubt}")
+    return said
+
+
+def _forecast(data: Mapping[str, Any]) -> list[str]:
+    if (chance := data["flip_probability"]) is not None:
+        shown = (
+            "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"about {chance:.0%}"
+        )
+        return [f"The chance that the next retraining changes the decision is {shown}."]
+    if (change := data["expected_change"]) is not None:
+        return [f"Expect the next retraining to move it by {quantity(change)}."]
+    return []
+
+
+def _flip(run: Run, data: Mapping[str, Any]) -> list[str]:
+    if not (flip := data["flip"]) or not isinstance(rule := run.rashomon_set.rule, Rule):
+        return []
+    rank = f"It is easier to flip than about {flip['cheaper_than']:.0%} of other rows."
+    if flip["to_class"] is None:
+        return [f"A search aimed at this row found no model that changes it. {rank}"]
+    change = f"decides {decision_name(run, flip['to_class'])!r}"
+    if "label" in flip:
+        label = class_name(run.summary, flip["label"])
+        change = f"{'adds' if flip['to_class'] else 'drops'} {label!r}"
+    rise = flip["loss_increase"]
+    cost = f"a rise of {f'{rise:.2%}' if rule.relative else f'{rise:.2g}'} in"
+    said = f"A model aimed at this row {change}, at {cost if rise > 0 else 'no cost in'}"
+    verdicts = {
+        "flipped": f"That is within epsilon ({allowance(rule)}), so it is as good as yours.",
+        "not found within the guards": "But it fails a guard, so it is not as good as yours.",
+    }
+    past = f"That is past epsilon ({allowance(rule)}), and no cheaper one was found."
+    return [f"{said} validation loss. {verdicts.get(flip['status'], past)} {rank}"]

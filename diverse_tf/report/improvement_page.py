@@ -1,0 +1,40 @@
+"""The record of `improve` as one HTML file, and in a notebook."""
+
+from typing import Any
+
+from diverse_tf.data.tables import records
+from diverse_tf.report.improvement_words import (
+    decision_names,
+    figure_name,
+    improvement_findings,
+    points,
+)
+from diverse_tf.report.templating import template
+from diverse_tf.runs.record import Record
+
+_GROUPS = 50
+
+
+def improvement_page(record: Record) -> str:
+    return template("improvement.html").render(_values(record))
+
+
+def improvement_view(record: Record) -> str:
+    return template("improvement_tables.html").render(_values(record))
+
+
+def _values(record: Record) -> dict[str, Any]:
+    table, groups = record.table, record.groups
+    shown = groups.sort_values("rows", ascending=False, kind="stable").head(_GROUPS).sort_index()
+    return {
+        "summary": record.summary,
+        "provenance": record.provenance,
+        "findings": improvement_findings(record),
+        "lines": {split: records(table[table["split"] == split]) for split in ("test", "val")},
+        "strengths": records(record.trade_off),
+        "groups": records(shown),
+        "hidden_groups": len(groups) - len(shown),
+        "decisions": decision_names(record.summary),
+        "figure_name": figure_name,
+        "points": points,
+    }

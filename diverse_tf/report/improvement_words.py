@@ -1,0 +1,138 @@
+"""What `improve` found, in plain words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from diverse_tf.data.tables import key_of, records
+from diverse_tf.errors import listing
+from diverse_tf.report.rule_words import bounds_of, loss_name, quantity
+from diverse_tf.runs.record import Record
+from diverse_tf.sets.changes import OVERALL
+from diverse_tf.sets.goals import GOALS
+from diverse_tf.sets.trade_off import NO_GAIN, NOISE
+
+_NAMED = 4
+
+
+def figure_name(figure: str, grouping: str | None = None) -> str:
+    words = GOALS[figure].words if figure in GOALS else figure.replace("_", " ")
+    return words if grouping in (None, OVERALL) else f"{words} by {grouping}"
+
+
+def points(share: float) -> str:
+    return f"{100 * share:+.1f}"
+
+
+def decision_names(summary: Mapping[str, Any]) -> list[str]:
+    names = summary["decisions"]
+    return [repr(name) for name in names] if names else ["class 0", "class 1"]
+
+
+def improvement_headline(record: Record) -> str:
+    summary = record.summary
+    name, line = figure_name(summary["goal"], summary["grouping"]), record.line(summary["goal"])
+    assert line
+    if not summary["found"]:
+        return (
+            f"None found: no model that was tried is as good as yours and has a clearly lower "
+            f"{name}. On the test rows, yours has {line['before']:.1%} (95% interval "
+            f"{line['before_low']:.1%} to {line['before_high']:.1%})."
+        )
+    said = f"On the test rows, the {name} goes {_moves(line)}."
+    if line["change_high"] < 0:
+        return f"A model was found that is as good as yours on the validation rows. {said}"
+    return f"A model was chosen on the validation rows, but its gain is not confirmed. {said}"
+
+
+def improvement_findings(record: Record) -> list[str]:
+    if not record.summary["found"]:
+        return [record.summary["message"], _why_none(record), _search(record)]
+    return [record.summary["message"], _costs(record), *_side_effects(record), _search(record)]
+
+
+def _moves(line: Mapping[str, Any]) -> str:
+    return (
+        f"from {line['before']:.1%} to {line['after']:.1%} ({points(line['change'])} points, 95% "
+        f"interval {points(line['change_low'])} to {points(line['change_high'])})"
+    )
+
+
+def _costs(record: Record) -> str:
+    said, [counts, *_] = [], records(record.groups)
+    if line := record.line("accuracy"):
+        said.append(f"Accuracy goes {_moves(line)}.")
+    zero, one, *_ = decision_names(record.summary)
+    if line := record.line("selection_rate"):
+        said.append(
+            f"The share decided as {one} goes from {line['before']:.1%} to {line['after']:.1%}."
+        )
+    said.append(f"{counts['changed']:,} of the {counts['rows']:,} test decisions change.")
+    if "0_to_1" in counts:
+        said.append(f"{counts['0_to_1']:,} become {one}, and {counts['1_to_0']:,} become {zero}.")
+    if "wrong_to_right" in counts:
+        said.append(
+            f"{counts['wrong_to_right']:,} become right, and {counts['right_to_wrong']:,} wrong."
+        )
+    return " ".join(said)
+
+
+def _side_effects(record: Record) -> list[str]:
+    summary, table = record.summary, record.table
+    is_goal = (table["figure"] == summary["goal"]) & (
+        table["grouping"] == (summary["grouping"] or OVERALL)
+    )
+    others = table[(table["split"] == "test") & table["figure"].isin(list(GOALS)) & ~is_goal]
+    worse = others[others["change_low"] > 0].sort_values("change", ascending=False)
+    said = []
+    if len(worse):
+        named = (
+            f"the {figure_name(line['figure'], line['grouping'])}, from {line['before']:.1%} to "
+            f"{line['after']:.1%}"
+            for line in records(worse.head(_NAMED))
+        )
+        more = f"; and {len(worse) - _NAMED} more" * (len(worse) > _NAMED)
+        said.append(f"These get clearly worse: {'; '.join(named)}{more}.")
+    elif len(others):
+        said.append("No other gap or group figure gets clearly worse.")
+    if summary["groups"]:
+        said.append(_needs(summary))
+    return [" ".join(said)] if said else []
+
+
+def _needs(summary: Mapping[str, Any]) -> str:
+    groups = [*map(key_of, summary["groups"])]
+    if read := [name for name in summary["columns"] or () if key_of(name) in groups]:
+        return f"The new model takes the same inputs as yours, which include {listing(read)}."
+    return "The new model takes the same inputs as yours. The groups served only to find it."
+
+
+def _why_none(record: Record) -> str:
+    table = record.trade_off
+    failing, said = table[table["outcome"].str.startswith("fails")], []
+    if len(noisy := table[table["outcome"] == NOISE]):
+        [best] = records(noisy.nlargest(1, "val_gain"))
+        said.append(
+            f"{len(noisy)} gained no more than noise explains: at best "
+            f"{100 * best['val_gain']:.1f} points, where it takes "
+            f"{100 * best['val_gain_needed']:.1f}. More validation rows would lower that bar."
+        )
+    if level := (table["outcome"] == NO_GAIN).sum():
+        said.append(f"{level} gained nothing on the validation rows.")
+    if len(failing):
+        said.append(f"{len(failing)} were not as good as yours.")
+        if (failing["val_gain"] > failing["val_gain_needed"]).any():
+            said.append("Some of those gain clearly, so a looser epsilon or guard would find one.")
+    return f"Of the {len(table)} models, {' '.join(said)} That does not show that none exists."
+
+
+def _search(record: Record) -> str:
+    summary, rows = record.summary, record.summary["rows"]
+    rise = quantity(summary["epsilon"])
+    if summary["task"] == "regression":
+        rise = f"{100 * summary['epsilon']:.3g}%"
+    guards = ", ".join(map(bounds_of, summary["guards"]))
+    return (
+        f"{len(record.trade_off)} strengths were steered on {rows['train']:,} training rows, and "
+        f"judged on {rows['val']:,} validation rows. There, as good means a {loss_name(summary)} "
+        f"at most {rise} above your model's{guards and f', with {guards}'}."
+    )

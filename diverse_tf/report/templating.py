@@ -1,0 +1,19 @@
+"""The templates, which escape all text."""
+
+import jinja2
+
+from diverse_tf.report.rule_words import quantity
+
+
+def template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("diverse_tf.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for key, form in (("share", ".1%"), ("count", ",.0f"), ("fixed", ".3f"), ("brief", ".3g")):
+        environment.filters[key] = lambda x, form=form: "–" if x is None else format(x, form)
+    environment.filters["quantity"] = lambda x: "–" if x is None else quantity(x)
+    return environment.get_template(name)

@@ -1,0 +1,136 @@
+"""Limits on a run's figures. What cannot be shown to hold, fails."""
+
+from collections.abc import Collection, Iterator, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from diverse_tf.errors import DiverseError, check_choice, check_number, listing
+from diverse_tf.runs.run import Run, other_members
+from diverse_tf.sets.groups import MEASURES
+from diverse_tf.tasks.task import METRICS
+
+# With any of these, the figures are not those of the model on new rows.
+INVALIDATING = (
+    *("near_chance", "class_order", "same_rows", "shared_rows", "missing_classes"),
+    *("shuffled_rows", "unfitted_preprocess", "wrong_recipe"),
+)
+
+_SHARES = (
+    *("ambiguity", "discrepancy", "vpr", "rashomon_ratio", "pairwise_disagreement"),
+    *("holding_on_test", "expected_churn", "reference_accuracy", "majority_accuracy", *MEASURES),
+)
+_OF_GROUPS = (*METRICS, "expected_churn", "expected_change", "mean_absolute_error", *MEASURES)
+# A weaker search finds less, which would pass for a fall.
+_ALIKE = ("method", "epsilon", "guards", "candidates", "latent_dim", "runs", "resample")
+
+
+class Line(NamedTuple):
+    """One thing that was checked. Under a baseline, `value` is the rise."""
+
+    check: str
+    passed: bool
+    message: str
+    value: float | None = None
+    limit: float | None = None
+
+
+class Limit(NamedTuple):
+    figure: str
+    side: str  # "max" or "min"
+    limit: float
+
+    @classmethod
+    def of(cls, figure: Any, side: str, limit: Any, run: Run) -> "Limit":
+        root, _, rest = (figure := str(figure).strip()).partition(".")
+        check_choice("figure", root, ["worst_group", "gap", *run.summary])
+        if root in ("worst_group", "gap"):
+            known = MEASURES if root == "gap" else [*dict.fromkeys([*_OF_GROUPS, *_numeric(run)])]
+            check_choice(f"figure after {root!r}", rest, known)
+        limit = check_number(f"The limit on {figure}", limit, -float("inf"))
+        if abs(limit) > 1 and any(part.startswith(_SHARES) for part in (root, rest)):
+            raise DiverseError(
+                f"{figure} is a share, so write a limit of 10% as 0.1, not {limit:g}."
+            )
+        return cls(figure, side, limit)
+
+    def held(self, run: Run, baseline: Run | None) -> Line:
+        name = f"{'rise of ' * bool(baseline)}{self.figure} {self._sign} {self.limit:g}"
+        value, where = self._value(run)
+        if value is None:
+            return Line(name, False, f"The figure is missing: {where}.", None, self.limit)
+        said = f"It is {value:.4g}{where}"
+        if baseline:
+            earlier, where = self._value(baseline)
+            if earlier is None:
+                return Line(name, False, f"The baseline lacks it: {where}.", None, self.limit)
+            value -= earlier
+            said += f", and was {earlier:.4g}{where}: {value:+.4g}"
+        excess = value - self.limit if self.side == "max" else self.limit - value
+        return Line(name, excess <= 1e-12, f"{said}.", value, self.limit)
+
+    @property
+    def _sign(self) -> str:
+        return "<=" if self.side == "max" else ">="
+
+    def _value(self, run: Run) -> tuple[float | None, str]:
+        """With where it is found, or else why it is missing."""
+        root, _, rest = self.figure.partition(".")
+        if root in ("worst_group", "gap"):
+            return self._worst(run, root, rest)
+        found: Any = run.summary
+        for key in self.figure.split("."):
+            if not isinstance(found, Mapping) or key not in found:
+                has = f", only {listing(found)}" if isinstance(found, Mapping) else ""
+                return None, f"there is no {key!r} in it{has}"
+            found = found[key]
+        if found is None or (root.startswith(METRICS) and not other_members(run.summary)):
+            return None, "this audit did not measure it"
+        values = found if isinstance(found, list) else [found]
+        if not values or not all(isinstance(value, Real) for value in values):
+            inside = (
+                f" Add a dot and one of {listing(found)}." if isinstance(found, Mapping) else ""
+            )
+            raise DiverseError(f"{self.figure} is no number.{inside}")
+        return float(max(values) if self.side == "max" else min(values)), ""
+
+    def _worst(self, run: Run, root: str, name: str) -> tuple[float | None, str]:
+        if not run.annotations.groups:
+            return None, "the audit has no groups"
+        table, column = (run.gaps, "gap") if root == "gap" else (run.groups, name)
+        is_kept = table["measure"] == name if root == "gap" else ~table["small"]
+        table = table[is_kept & table["grouping"].isin([own for own, *_ in run.groupings[0]])]
+        if column not in table or not len(values := table[column].dropna().astype(float)):
+            return None, "no group that is large enough has it"
+        line = table.loc[values.idxmax() if self.side == "max" else values.idxmin()]
+        whose = f" for {line['group']!r}" if "group" in line else ""
+        return float(line[column]), f"{whose} by {line['grouping']!r}"
+
+
+def validity(run: Run, allowed: Collection[str], whose: str = "the audit") -> Iterator[Line]:
+    causes = [
+        f"{doubt['message']} To accept that, pass --allow {doubt['code']} (allow=)."
+        for doubt in run.summary["caveats"]
+        if doubt["code"] in INVALIDATING and doubt["code"] not in allowed
+    ]
+    yield Line(f"{whose} is valid", not causes, " ".join(causes) or "No caveat undoes it.")
+    if not other_members(run.summary):
+        yield Line(f"{whose} has members", False, "It admitted no other model, so shows nothing.")
+
+
+def comparability(run: Run, baseline: Run) -> Line:
+    now, then = (
+        {name: own.summary[name] for name in ("source", "task")}
+        | {name: own.provenance["settings"].get(name) for name in _ALIKE}
+        for own in (run, baseline)
+    )
+    if run.summary["source"] not in ("search", "retraining"):
+        del now["guards"]  # a comparison's hold its reference's own figures
+    differing = [f"{k} is {now[k]!r} and was {then[k]!r}" for k in now if now[k] != then[k]]
+    said = f"They differ: {'; '.join(differing)}." if differing else "They are."
+    return Line("the settings are the baseline's", not differing, said)
+
+
+def _numeric(run: Run) -> list[str]:
+    return [name for name, own in run.groups.items() if pd.api.types.is_numeric_dtype(own)]

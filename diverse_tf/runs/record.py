@@ -1,0 +1,68 @@
+"""`Record`: what `improve` tried and found, and its folder. docs/improving.md lists the files."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from diverse_tf.data.tables import records
+from diverse_tf.errors import DiverseError, listing
+from diverse_tf.runs.storage import read_json
+from diverse_tf.sets.changes import OVERALL
+from diverse_tf.sets.trade_off import CHOSEN
+
+FORMAT = 1
+RECORD = "record.json"
+PAGE = "record.html"
+MODEL = "improved.keras"
+TABLES = ("table", "trade_off", "groups")
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """`Improvement` describes its parts."""
+
+    provenance: dict[str, Any]
+    summary: dict[str, Any]
+    table: pd.DataFrame
+    trade_off: pd.DataFrame
+    groups: pd.DataFrame
+
+    @property
+    def chosen(self) -> int | None:
+        return next(iter(self.trade_off.index[self.trade_off["outcome"] == CHOSEN].tolist()), None)
+
+    def line(self, figure: str, split: str = "test") -> dict[str, Any] | None:
+        """Of `table`; for a figure of groups, over those of the goal."""
+        own = self.table[(self.table["figure"] == figure) & (self.table["split"] == split)]
+        own = own[own["grouping"].isin([OVERALL, self.summary["grouping"]])]
+        return next(iter(records(own)), None)
+
+    def to_json(self) -> dict[str, Any]:
+        tables = {name: records(getattr(self, name)) for name in TABLES}
+        return {"record_format": FORMAT, **self.summary, "provenance": self.provenance, **tables}
+
+
+def check_folder(folder: Path, provenance: Mapping[str, Any]) -> None:
+    """Only the record of this same search may be written over."""
+    if folder.exists() and not folder.is_dir():
+        raise DiverseError(f"{folder} is a file. The record needs a folder.")
+    if (folder / RECORD).exists():
+        stored = read_json(folder / RECORD).get("provenance")
+        stored, own = stored if isinstance(stored, dict) else {}, json.loads(json.dumps(provenance))
+        sections = [(own[name], stored.get(name, {})) for name in ("settings", "sha256")]
+        if differing := [k for new, old in sections for k in new if old.get(k) != new[k]]:
+            raise DiverseError(
+                f"{folder} holds the record of another search, which differs in "
+                f"{listing(differing)}. Choose another folder, or delete that one."
+            )
+    elif clashing := [
+        name for name in (PAGE, MODEL, *(f"{t}.csv" for t in TABLES)) if (folder / name).exists()
+    ]:
+        raise DiverseError(
+            f"{folder} already holds {listing(clashing)}, which the record would overwrite. "
+            "Choose another folder."
+        )

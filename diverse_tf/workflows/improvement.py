@@ -1,0 +1,84 @@
+"""`Improvement`: what `improve` returns."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from diverse_tf.data.atomic import writing
+from diverse_tf.data.tables import write_table
+from diverse_tf.errors import checked_path
+from diverse_tf.report.improvement_page import improvement_page, improvement_view
+from diverse_tf.report.improvement_words import improvement_findings
+from diverse_tf.report.words import doubts, wrapped
+from diverse_tf.runs.record import MODEL, PAGE, RECORD, TABLES, Record, check_folder
+from diverse_tf.runs.storage import write_json
+
+if TYPE_CHECKING:
+    import keras
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Improvement:
+    """A search for a better model. `model` is plain Keras, or None if none was found."""
+
+    model: "keras.Model | None"
+    _record: Record
+
+    def __repr__(self) -> str:
+        return wrapped([*improvement_findings(self._record), *doubts(self.summary)])
+
+    def _repr_html_(self) -> str:
+        return improvement_view(self._record)
+
+    @property
+    def found(self) -> bool:
+        return self.model is not None
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The goal, the rule, the finding in words, and the caveats."""
+        return self._record.summary
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The settings, library versions, and hashes of the model and the data."""
+        return self._record.provenance
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each figure before and after, on val and test, with 95% intervals."""
+        return self._record.table.copy()
+
+    @property
+    def trade_off(self) -> pd.DataFrame:
+        """A row per strength that was tried, with its `outcome`."""
+        return self._record.trade_off.copy()
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """For all test rows and each group: its rates, and the decisions that change each way."""
+        return self._record.groups.copy()
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model and the record. A folder that holds another record is refused."""
+        check_folder(folder := checked_path(folder), self.provenance)
+        if self.model is None:
+            self._write_record(folder, {})
+            (folder / MODEL).unlink(missing_ok=True)
+            return
+        with writing(folder / MODEL) as path:
+            self.model.save(path)
+            self._write_record(folder, {MODEL: hashlib.sha256(path.read_bytes()).hexdigest()})
+
+    def _write_record(self, folder: Path, files: dict[str, str]) -> None:
+        """The JSON first, since it marks the other files as this record's."""
+        record = replace(self._record, provenance=self.provenance | {"file_sha256": files})
+        write_json(folder / RECORD, record.to_json())
+        for name in TABLES:
+            write_table(folder / f"{name}.csv", getattr(record, name))
+        with writing(folder / PAGE) as path:
+            path.write_text(improvement_page(record), encoding="utf-8")

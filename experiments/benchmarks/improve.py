@@ -1,0 +1,186 @@
+"""`dv.improve` beside fairlearn, on churn, and on groups that mean nothing."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import keras
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+import diverse_tf as dv
+from experiments import results
+from experiments.benchmarks import command
+from experiments.data import Data
+from experiments.networks import tables
+from experiments.networks.experiment import hardware
+
+# The column, and the value that is set against the rest.
+_GROUPS = {"adult": ("sex", "Female"), "compas": ("race", "African-American")}
+_GOALS = ("selection_gap", "tpr_gap")
+_SEEDS = 3
+_BATCH_ROWS = 256
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@command("Each method's gap, accuracy and time, on the test rows.")
+@click.argument("names", nargs=-1)
+@click.option(
+    "--reductions", default=_SEEDS, help="Seeds for ExponentiatedGradient, which is slow."
+)
+def methods(names: tuple[str, ...], reductions: int) -> None:
+    lines = []
+    for name in names or _GROUPS:
+        data = tables.load_table(name)
+        groups = _groups(name, data)
+        for seed in range(_SEEDS):
+            model = tables.train_until_best(data, seed)
+            for goal in _GOALS:
+                ways = _ways(model, data, groups, goal, seed, seed < reductions)
+                for method, needs_group, decide in ways:
+                    began = time.perf_counter()
+                    decisions, seconds = decide(), time.perf_counter() - began
+                    line = {"data": name, "goal": goal, "method": method, "seed": seed}
+                    line |= {"needs_group": needs_group, "seconds": seconds}
+                    lines.append(line | _figures(decisions, data.test[1], groups[2], goal))
+                    click.echo(lines[-1])
+    table = _saved("methods", lines).drop(columns=["seed", "hardware"])
+    click.echo(table.groupby(["data", "goal", "method", "needs_group"]).median().round(3))
+
+
+@command("Churn on COMPAS, against a model from another seed.")
+def churn() -> None:
+    data, lines = tables.load_table("compas"), []
+    for seed in range(_SEEDS):
+        model, previous = (tables.train_until_best(data, own) for own in (seed, seed + _SEEDS))
+        better = dv.improve(model, *vars(data).values(), goal="churn", previous=previous, seed=seed)
+        earlier, line = _decided(previous, data), {"seed": seed, "found": better.found}
+        for when, own in (("before", model), ("after", better.model or model)):
+            line[when] = np.mean((decisions := _decided(own, data)) != earlier)
+            line[f"accuracy_{when}"] = np.mean(decisions == data.test[1])
+        lines.append(line | {"fall": 1 - line["after"] / line["before"]})
+    click.echo(_saved("churn", lines).round(3).to_string(index=False))
+
+
+@command("How often a gain is claimed for groups that are shuffled at random.")
+@click.option("--trials", default=20, show_default=True)
+def shuffled(trials: int) -> None:
+    data, lines = tables.load_table("adult"), []
+    model, groups = tables.train_until_best(data, 0), _groups("adult", data)
+    for trial in range(trials):
+        drawn = [*map(np.random.default_rng(trial).permutation, groups)]
+        found = {goal: _improved(model, data, drawn, goal, trial).found for goal in _GOALS}
+        lines.append({"trial": trial, **found})
+    click.echo(f"Found, in {trials} trials:\n{_saved('shuffled', lines)[[*_GOALS]].sum()}")
+
+
+class _Network(ClassifierMixin, BaseEstimator):
+    """The benchmark's MLP, as fairlearn takes it. Unless it is `trained`, `fit` makes it anew."""
+
+    def __init__(self, trained: Any = None, seed: int = 0, epochs: int = 10) -> None:
+        self.trained, self.seed, self.epochs = trained, seed, epochs
+
+    def fit(self, x: np.ndarray, y: Any, sample_weight: Any = None) -> "_Network":
+        self.classes_, self.model_ = np.arange(2), self.trained
+        if self.model_ is None:
+            y, weights = np.asarray(y), np.asarray(sample_weight)
+            self.model_ = tables.table_mlp(Data(*[(x, y)] * 3), self.seed)
+            options = {"epochs": self.epochs, "batch_size": _BATCH_ROWS, "verbose": 0}
+            self.model_.fit(x, y, sample_weight=weights / weights.mean(), **options)
+        return self
+
+    def predict_proba(self, x: np.ndarray) -> np.ndarray:
+        scores = np.asarray(self.model_(x), float)
+        return np.hstack([1 - scores, scores])
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self.predict_proba(x).argmax(axis=1)
+
+
+def _ways(
+    model: keras.Model, data: Data, groups: list[np.ndarray], goal: str, seed: int, reduces: bool
+) -> Iterator[tuple[str, bool, Callable[[], np.ndarray]]]:
+    """Each method, whether it needs the group to decide, and its decisions on the test rows."""
+    from fairlearn import postprocessing, reductions
+
+    is_selection, x = goal == "selection_gap", data.test[0]
+
+    def improved() -> np.ndarray:
+        better = _improved(model, data, groups, goal, seed)
+        if not better.found:
+            return _decided(model, data)
+        with tempfile.TemporaryDirectory() as folder:
+            better.save(folder)
+            decisions = _decided(keras.saving.load_model(Path(folder, "improved.keras")), data)
+        reported = better.table.query("split == 'test'").set_index("figure")["after"]
+        figures = _figures(decisions, data.test[1], groups[2], goal)
+        np.testing.assert_allclose([*figures.values()], reported[[goal, *[*figures][1:]]])
+        return decisions
+
+    def thresholds() -> np.ndarray:
+        parity = "demographic_parity" if is_selection else "true_positive_rate_parity"
+        fitted = postprocessing.ThresholdOptimizer(
+            estimator=_Network(model).fit(*data.train), constraints=parity, prefit=True
+        ).fit(*data.train, sensitive_features=groups[0])
+        return fitted.predict(x, sensitive_features=groups[2], random_state=seed)
+
+    def reduced() -> np.ndarray:
+        parity = reductions.DemographicParity if is_selection else reductions.TruePositiveRateParity
+        fitted = reductions.ExponentiatedGradient(_Network(seed=seed), parity())
+        fitted.fit(*data.train, sensitive_features=groups[0])
+        return fitted.predict(x, random_state=seed)
+
+    yield "the model", False, partial(_decided, model, data)
+    yield "dv.improve", False, improved
+    yield "ThresholdOptimizer", True, thresholds
+    if reduces:
+        yield "ExponentiatedGradient", False, reduced
+
+
+def _groups(name: str, data: Data) -> list[np.ndarray]:
+    column, value = _GROUPS[name]
+    groups = np.where(tables.read_table(name)[column] == value, value, "other")
+    return np.split(groups, np.cumsum([len(data.train[1]), len(data.val[1])]))
+
+
+def _improved(model: keras.Model, data: Data, groups: Any, goal: str, seed: int) -> dv.Improvement:
+    given = dict(zip(("train_groups", "val_groups", "groups"), groups, strict=True))
+    return dv.improve(model, data.train, data.val, data.test, goal=goal, seed=seed, **given)
+
+
+def _decided(model: keras.Model, data: Data) -> np.ndarray:
+    return (np.asarray(model(data.test[0]))[:, 0] > 0.5).astype(int)
+
+
+def _figures(decisions: np.ndarray, y: np.ndarray, groups: np.ndarray, goal: str) -> dict[str, Any]:
+    from fairlearn import metrics
+
+    rate = metrics.selection_rate if goal == "selection_gap" else metrics.true_positive_rate
+    frame = metrics.MetricFrame(metrics=rate, y_true=y, y_pred=decisions, sensitive_features=groups)
+    return {
+        "gap": frame.difference(),
+        "accuracy": np.mean(decisions == y),
+        "selection_rate": np.mean(decisions),
+    }
+
+
+def _saved(name: str, lines: list[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(lines).assign(hardware=hardware())
+    results.write_table(results.folder("improve", f"{name}.csv"), table)
+    return table
+
+
+for own in (methods, churn, shuffled):
+    main.add_command(own)
+
+if __name__ == "__main__":
+    main()
