@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from diverse_tf.data.tables import records
 from diverse_tf.report.improvement_words import (
     decision_names,
@@ -24,7 +26,10 @@ def improvement_view(record: Record) -> str:
 
 
 def _values(record: Record) -> dict[str, Any]:
-    table, groups = record.table, record.groups
+    table, groups = (
+        pd.concat([record.table[record.is_goal], record.table[~record.is_goal]]),
+        record.groups,
+    )
     shown = groups.sort_values("rows", ascending=False, kind="stable").head(_GROUPS).sort_index()
     return {
         "summary": record.summary,

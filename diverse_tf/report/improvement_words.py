@@ -78,10 +78,7 @@ def _costs(record: Record) -> str:
 
 def _side_effects(record: Record) -> list[str]:
     summary, table = record.summary, record.table
-    is_goal = (table["figure"] == summary["goal"]) & (
-        table["grouping"] == (summary["grouping"] or OVERALL)
-    )
-    others = table[(table["split"] == "test") & table["figure"].isin(list(GOALS)) & ~is_goal]
+    others = table[(table["split"] == "test") & table["figure"].isin(list(GOALS)) & ~record.is_goal]
     worse = others[others["change_low"] > 0].sort_values("change", ascending=False)
     said = []
     if len(worse):

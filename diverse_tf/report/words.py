@@ -202,7 +202,7 @@ def _certainty(run: Run) -> list[str]:
         return [f"With other test rows, expect {listed} (95% intervals)."]
     said = f"With other test rows and members, expect {listed} (95% intervals)."
     if summary["method"] == "diverse":
-        said += " Another seed also draws other projections, and may well fall outside."
+        said += " Another seed also draws other projections, and may fall outside."
     if not summary["levelled_off"]:
         cause = f"the later half of the members gave {summary['late_share']:.0%} of the {names[0]}"
         said += (

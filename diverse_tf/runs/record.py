@@ -35,6 +35,12 @@ class Record:
     def chosen(self) -> int | None:
         return next(iter(self.trade_off.index[self.trade_off["outcome"] == CHOSEN].tolist()), None)
 
+    @property
+    def is_goal(self) -> pd.Series:
+        """For each line of `table`."""
+        is_grouping = self.table["grouping"] == (self.summary["grouping"] or OVERALL)
+        return is_grouping & (self.table["figure"] == self.summary["goal"])
+
     def line(self, figure: str, split: str = "test") -> dict[str, Any] | None:
         """Of `table`; for a figure of groups, over those of the goal."""
         own = self.table[(self.table["figure"] == figure) & (self.table["split"] == split)]

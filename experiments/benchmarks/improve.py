@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,8 @@ import keras
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
 
 import diverse_tf as dv
 from experiments import results
@@ -24,7 +27,6 @@ from experiments.networks.experiment import hardware
 _GROUPS = {"adult": ("sex", "Female"), "compas": ("race", "African-American")}
 _GOALS = ("selection_gap", "tpr_gap")
 _SEEDS = 3
-_BATCH_ROWS = 256
 
 
 @click.group(help=__doc__)
@@ -34,10 +36,7 @@ def main() -> None:
 
 @command("Each method's gap, accuracy and time, on the test rows.")
 @click.argument("names", nargs=-1)
-@click.option(
-    "--reductions", default=_SEEDS, help="Seeds for ExponentiatedGradient, which is slow."
-)
-def methods(names: tuple[str, ...], reductions: int) -> None:
+def methods(names: tuple[str, ...]) -> None:
     lines = []
     for name in names or _GROUPS:
         data = tables.load_table(name)
@@ -45,8 +44,7 @@ def methods(names: tuple[str, ...], reductions: int) -> None:
         for seed in range(_SEEDS):
             model = tables.train_until_best(data, seed)
             for goal in _GOALS:
-                ways = _ways(model, data, groups, goal, seed, seed < reductions)
-                for method, needs_group, decide in ways:
+                for method, needs_group, decide in _ways(model, data, groups, goal, seed):
                     began = time.perf_counter()
                     decisions, seconds = decide(), time.perf_counter() - began
                     line = {"data": name, "goal": goal, "method": method, "seed": seed}
@@ -54,7 +52,8 @@ def methods(names: tuple[str, ...], reductions: int) -> None:
                     lines.append(line | _figures(decisions, data.test[1], groups[2], goal))
                     click.echo(lines[-1])
     table = _saved("methods", lines).drop(columns=["seed", "hardware"])
-    click.echo(table.groupby(["data", "goal", "method", "needs_group"]).median().round(3))
+    medians = table.groupby(["data", "goal", "method", "needs_group"]).median()
+    click.echo(medians.round(3).to_string())
 
 
 @command("Churn on COMPAS, against a model from another seed.")
@@ -83,23 +82,18 @@ def shuffled(trials: int) -> None:
     click.echo(f"Found, in {trials} trials:\n{_saved('shuffled', lines)[[*_GOALS]].sum()}")
 
 
-class _Network(ClassifierMixin, BaseEstimator):
-    """The benchmark's MLP, as fairlearn takes it. Unless it is `trained`, `fit` makes it anew."""
+class _Trained(ClassifierMixin, BaseEstimator):
+    """A Keras model, as fairlearn takes it."""
 
-    def __init__(self, trained: Any = None, seed: int = 0, epochs: int = 10) -> None:
-        self.trained, self.seed, self.epochs = trained, seed, epochs
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
 
-    def fit(self, x: np.ndarray, y: Any, sample_weight: Any = None) -> "_Network":
-        self.classes_, self.model_ = np.arange(2), self.trained
-        if self.model_ is None:
-            y, weights = np.asarray(y), np.asarray(sample_weight)
-            self.model_ = tables.table_mlp(Data(*[(x, y)] * 3), self.seed)
-            options = {"epochs": self.epochs, "batch_size": _BATCH_ROWS, "verbose": 0}
-            self.model_.fit(x, y, sample_weight=weights / weights.mean(), **options)
+    def fit(self, *_: Any) -> "_Trained":
+        self.classes_ = np.arange(2)
         return self
 
     def predict_proba(self, x: np.ndarray) -> np.ndarray:
-        scores = np.asarray(self.model_(x), float)
+        scores = np.asarray(self.model(x), float)
         return np.hstack([1 - scores, scores])
 
     def predict(self, x: np.ndarray) -> np.ndarray:
@@ -107,7 +101,7 @@ class _Network(ClassifierMixin, BaseEstimator):
 
 
 def _ways(
-    model: keras.Model, data: Data, groups: list[np.ndarray], goal: str, seed: int, reduces: bool
+    model: keras.Model, data: Data, groups: list[np.ndarray], goal: str, seed: int
 ) -> Iterator[tuple[str, bool, Callable[[], np.ndarray]]]:
     """Each method, whether it needs the group to decide, and its decisions on the test rows."""
     from fairlearn import postprocessing, reductions
@@ -129,21 +123,24 @@ def _ways(
     def thresholds() -> np.ndarray:
         parity = "demographic_parity" if is_selection else "true_positive_rate_parity"
         fitted = postprocessing.ThresholdOptimizer(
-            estimator=_Network(model).fit(*data.train), constraints=parity, prefit=True
+            estimator=_Trained(model).fit(), constraints=parity, prefit=True
         ).fit(*data.train, sensitive_features=groups[0])
         return fitted.predict(x, sensitive_features=groups[2], random_state=seed)
 
     def reduced() -> np.ndarray:
         parity = reductions.DemographicParity if is_selection else reductions.TruePositiveRateParity
-        fitted = reductions.ExponentiatedGradient(_Network(seed=seed), parity())
-        fitted.fit(*data.train, sensitive_features=groups[0])
+        # The same layers in scikit-learn, which starts its many short trainings sooner than Keras.
+        length = {"max_iter": 10, "batch_size": len(data.train[1]) // 100}
+        mlp = MLPClassifier((64, 32), **length, random_state=seed)
+        fitted = reductions.ExponentiatedGradient(mlp, parity())
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fitted.fit(*data.train, sensitive_features=groups[0])
         return fitted.predict(x, random_state=seed)
 
     yield "the model", False, partial(_decided, model, data)
     yield "dv.improve", False, improved
     yield "ThresholdOptimizer", True, thresholds
-    if reduces:
-        yield "ExponentiatedGradient", False, reduced
+    yield "ExponentiatedGradient", False, reduced
 
 
 def _groups(name: str, data: Data) -> list[np.ndarray]:

@@ -16,7 +16,7 @@ _METRICS = ("ambiguity", "discrepancy", "vpr", "capacity_bits")
 
 
 @command(__doc__)
-@click.option("--seeds", default=12, show_default=True)
+@click.option("--seeds", default=10, show_default=True)
 def main(seeds: int) -> None:
     warnings.simplefilter("ignore", dv.DiverseWarning)
     data, lines = tables.load_table("adult"), []
