@@ -67,7 +67,8 @@ def test_act_on_an_audit(loan_folder):
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_find_a_better_model_and_gate_a_release(lender):
+def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
+    monkeypatch.setattr("diverse_tf.search.improving._EFFORTS", {np.inf: (10, 128)})
     lender.save("model.keras"), lender.save("old.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)

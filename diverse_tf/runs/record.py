@@ -1,6 +1,7 @@
 """`Record`: what `improve` tried and found, and its folder. docs/improving.md lists the files."""
 
 import json
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,10 +53,15 @@ class Record:
         return {"record_format": FORMAT, **self.summary, "provenance": self.provenance, **tables}
 
 
-def check_folder(folder: Path, provenance: Mapping[str, Any]) -> None:
-    """Only the record of this same search may be written over."""
+def claim_folder(folder: Path, provenance: Mapping[str, Any]) -> None:
+    """Make it, and refuse it unless it is free or holds the record of this same search."""
     if folder.exists() and not folder.is_dir():
         raise DiverseError(f"{folder} is a file. The record needs a folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise DiverseError(f"Cannot write to {folder}: {error.strerror}.") from error
     if (folder / RECORD).exists():
         stored = read_json(folder / RECORD).get("provenance")
         stored, own = stored if isinstance(stored, dict) else {}, json.loads(json.dumps(provenance))

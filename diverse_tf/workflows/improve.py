@@ -18,7 +18,7 @@ from diverse_tf.data.prepare import Parts, prepare_parts
 from diverse_tf.errors import check_integer, checked_path, noted, noting, options_of
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.report.improvement_words import improvement_headline
-from diverse_tf.runs.record import Record, check_folder
+from diverse_tf.runs.record import Record, claim_folder
 from diverse_tf.runs.summary import guard_facts
 from diverse_tf.search.improving import Improving
 from diverse_tf.search.members import FilmMembers
@@ -102,7 +102,7 @@ def improve(
         search = Improving(candidates=count, seed=settings.search.seed, goal=aim.on_train())
         provenance = _provenance(Searched(data, None, network, settings), aim)
         if folder:
-            check_folder(folder, provenance)
+            claim_folder(folder, provenance)
         trial = Trial.load(network, data, replace(settings, search=search), None)
         record, modulations = _tried(trial, aim, provenance, progress)
         better = None

@@ -14,7 +14,7 @@ from diverse_tf.errors import checked_path
 from diverse_tf.report.improvement_page import improvement_page, improvement_view
 from diverse_tf.report.improvement_words import improvement_findings
 from diverse_tf.report.words import doubts, wrapped
-from diverse_tf.runs.record import MODEL, PAGE, RECORD, TABLES, Record, check_folder
+from diverse_tf.runs.record import MODEL, PAGE, RECORD, TABLES, Record, claim_folder
 from diverse_tf.runs.storage import write_json
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Improvement:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and the record. A folder that holds another record is refused."""
-        check_folder(folder := checked_path(folder), self.provenance)
+        claim_folder(folder := checked_path(folder), self.provenance)
         if self.model is None:
             self._write_record(folder, {})
             (folder / MODEL).unlink(missing_ok=True)

@@ -105,13 +105,14 @@ def test_the_record_names_its_model_keeps_text_as_text_and_is_not_written_over(s
 
 
 def test_neither_the_test_rows_nor_the_form_of_the_data_change_the_model(saved):
-    tables = {**world()[1], "test": world()[1]["test"][:200].assign(y="no")}
-    splits = {name: (t[COLUMNS], t["y"]) for name, t in tables.items()}
+    tables = {**world()[1], "test": world()[1]["test"][:200].drop(columns="y")}
+    splits = {name: (t[COLUMNS], t.get("y")) for name, t in tables.items()}
     groups = {"groups": tables["test"]["sex"], "val_groups": tables["val"]["sex"].str.lower()}
     groups["train_groups"] = tables["train"]["sex"].to_numpy()
     groups["val_groups"] = groups["val_groups"][::-1]  # matched by its index
     again = improved(**splits, **groups, target=None)
     np.testing.assert_array_equal(again.trade_off["val_gain"], saved[0].trade_off["val_gain"])
+    assert "Accuracy goes" not in again._repr_html_()
 
 
 def test_groups_that_mean_nothing_give_none_found(tmp_path):
@@ -177,6 +178,7 @@ def test_many_classes_and_a_quantity(mlp):
     previous = {name: scores.argmax(axis=1) for name, scores in tilted.items()}
     better = dv.improve(mlp, **splits, goal="churn", previous=previous, strengths=3)
     assert better.trade_off["test_churn"].min() < 0.7 * figure(better, "churn")["before"]
+    assert "churn against the previous model" in better._repr_html_()
     model, *parts = made.friedman()
     names = ("train_groups", "val_groups", "groups")
     groups = {name: x[:, 2] + x[:, 4] > 0 for name, (x, _) in zip(names, parts, strict=True)}
@@ -195,6 +197,7 @@ def test_many_classes_and_a_quantity(mlp):
         ({"goal": "churn", "previous": "olde"}, "olde"),
         ({"previous": dict.fromkeys(("train", "val", "test"), (0, 1))}, "2 values for the 1,500"),
         ({"train": lambda t: t.drop(columns="sex")}, "groups of the train rows"),
+        ({"out": f"{__file__}/fairer"}, "Cannot write to"),
         ({"train_groups": ["M", "F"]}, "2 values for the 1,500 rows of train"),
         ({"val": lambda t: t[:80], "goal": "tpr_gap"}, "30 rows or more of class 1"),
         ({"test": lambda t: t.drop(columns="y"), "goal": "fpr_gap"}, "labels of the test rows"),
