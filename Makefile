@@ -19,10 +19,16 @@ CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/engine tests/search te
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-forecast bench-improve rehearsal
+.PHONY: bench-forecast bench-improve bench-review rehearsal docs
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
+
+# The manual as a site, in build/site. A broken link or docstring fails it.
+docs: $(READY)
+	rm -rf build/manual && mkdir -p build/manual
+	cp -R README.md docs notebooks results build/manual
+	$(BIN)/mkdocs build
 
 test: $(READY)
 	$(PYTEST) -m "not slow"
@@ -45,7 +51,7 @@ test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/python -m pytest -q -n $(WORKERS) --dist worksteal -m "not slow"
 	$(OLDEST)/bin/python -m pytest -q -n $(WORKERS) -m slow tests/film/test_model_kinds.py
 
-lint: $(READY)
+lint: $(READY) docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -77,6 +83,10 @@ bench-improve: $(READY)
 	$(BIN)/python -m experiments.benchmarks.improve methods
 	$(BIN)/python -m experiments.benchmarks.improve churn
 	$(BIN)/python -m experiments.benchmarks.improve shuffled
+
+bench-review: $(READY)
+	$(BIN)/python -m experiments.benchmarks.review whole
+	$(BIN)/python -m experiments.benchmarks.review page
 
 data: $(READY)
 	$(BIN)/pip install --quiet --editable ".[$$($(BIN)/python -m experiments.fetch --extras $(DATA))]"

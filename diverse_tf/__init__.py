@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from diverse_tf.workflows.improve import improve
     from diverse_tf.workflows.improvement import Improvement
     from diverse_tf.workflows.result import Audit, load
+    from diverse_tf.workflows.review import review
     from diverse_tf.workflows.sweep import sweep
 
 __version__ = "0.1.0"
@@ -60,6 +61,7 @@ __all__ = [
     "rebuild_resnet50",
     "rebuild_vgg16",
     "rebuild_vit",
+    "review",
     "sweep",
 ]
 
@@ -87,6 +89,7 @@ _HOMES = {
     "rebuild_resnet50": "engine.modulated",
     "rebuild_vgg16": "engine.modulated",
     "rebuild_vit": "engine.modulated",
+    "review": "workflows.review",
     "sweep": "workflows.sweep",
 }
 

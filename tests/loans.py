@@ -93,6 +93,11 @@ def loan_audit(model, **options):
     return dv.audit(model, **{**TABLES, **ROLES, **SETTINGS, **options})
 
 
+def small_review(model=None, **options):
+    quick = {"candidates": 6, "retrainings": 4, "compile": "graph", "epsilon": 0.03}
+    return dv.review(model or compiled_lender(), **{**TABLES, **ROLES, **quick, **options})
+
+
 def arrays(name):
     return TABLES[name][NUMBERS].to_numpy(), (TABLES[name]["approved"] == "yes").to_numpy(int)
 

@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 def run_examples(page, names):
     text = (ROOT / page).read_text(encoding="utf-8")
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if language == "python":
+        if language == "python" and "dask_jobqueue" not in code:  # the page says so too
             exec(code, names)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
             program, *arguments = shlex.split(line, comments=True)
@@ -39,11 +39,10 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr("diverse_tf.search.cma_es._EVALUATIONS_PER_DIMENSION", 3)
 
 
-def test_the_readme_and_the_pages_on_tables(undrawn):
+def test_the_pages_on_tables(undrawn):
     (lender := loans.compiled_lender()).save("model.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)
-    predictions("test").to_csv("predictions.csv", index=False)
     pd.concat(t.assign(part=name) for name, t in loans.TABLES.items()).to_excel("loans.xlsx")
     Path("steps.py").write_text(f"encode = lambda table: table[{loans.NUMBERS}]")
     names = {"model": lender, "encode": lambda table: table[loans.NUMBERS], **loans.TABLES}
@@ -52,9 +51,71 @@ def test_the_readme_and_the_pages_on_tables(undrawn):
     assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
     named = run_examples("docs/forecasting.md", {"model": lender, "dv": dv, **loans.TABLES})
     assert named["result"].summary["expected_churn"] == dv.load("next").summary["expected_churn"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_the_readme_and_the_page_on_reviews(monkeypatch):
+    monkeypatch.setattr("diverse_tf.search.improving._EFFORTS", {np.inf: (10, 128)})
+    monkeypatch.setattr("diverse_tf.search.budget._MOST_UNASKED", 4)
+    monkeypatch.setattr("diverse_tf.workflows.review.COSTLY_ROW", 0)
+    monkeypatch.setattr("diverse_tf.workflows.review._COSTLY_CANDIDATES", 4)
+    (lender := loans.compiled_lender()).save("model.keras")
+    tables = {name: table.drop(columns="region") for name, table in loans.TABLES.items()}
+    for name, table in tables.items():
+        table.to_csv(f"{name}.csv", index=False)
+    result = run_examples("README.md", {"model": lender, **tables})["result"]
+    assert len(result.features) == len(result.steps) == 3 and Path("review.html").exists()
+    assert len(run_examples("docs/reviewing.md", {})["result"].steps) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_the_pages_for_researchers(lender, monkeypatch):
+    monkeypatch.setattr("diverse_tf.search.cma_es._EVALUATIONS_PER_DIMENSION", 2)
+    lender.save("model.keras")
     pairs = {name: loans.arrays(name) for name in loans.TABLES}
     arrays = {f"{k}_{name}": a for name in pairs for k, a in zip("xy", pairs[name], strict=True)}
-    assert len(run_examples("README.md", {"model": lender, **arrays})["result"].features) == 3
+    np.savez("data.npz", **arrays)
+    names = {"dv": dv, "model": lender, **pairs, **arrays}
+    assert len(run_examples("docs/sweeps.md", {**names})["table"]) == 6
+    np.savez("data.npz", **{k: 255 * a if k[0] == "x" else a for k, a in arrays.items()})
+    loans.TABLES["test"][loans.NUMBERS].to_csv("new.csv", index=False)
+    assert run_examples("docs/auditing.md", {**names})["result"].summary["members"]
+    names |= {
+        "x": arrays["x_test"][[np.argmin(abs(lender(arrays["x_test"]) - 0.5))]],
+        "z": np.ones(8),
+    }
+    assert run_examples("docs/searches.md", {**names})["flips"].table["flipped"].all()
+    assert run_examples("docs/models.md", {**names})["m"].sites
+    renamed = {"debt": "is_a", "years": "is_b"}
+    names |= {
+        k: (t[loans.NUMBERS].rename(columns=renamed), pairs[k][1]) for k, t in loans.TABLES.items()
+    }
+    models = dict(zip(("forest", "boost", "net"), loans.fitted_models().values(), strict=True))
+    val = loans.TABLES["val"]
+    pd.DataFrame({"a": [3, 2], "b": [1, 2.5]}).to_csv("importances.csv", index=False)
+    named = run_examples(
+        "docs/ranking.md", names | models | {"x": val[loans.NUMBERS], "y": val["approved"]}
+    )
+    assert set(named["result"].features["feature"]) == {"income", "city"}
+
+
+def test_every_page_is_in_the_site_and_has_its_examples_run():
+    tests, site, rules = (
+        path.read_text("utf-8") for path in (Path(__file__), ROOT / "mkdocs.yml", ROOT / "Makefile")
+    )
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        name, text = page.relative_to(ROOT).as_posix(), page.read_text("utf-8")
+        assert f"- {name}\n" in site
+        if re.search("^(```python|diverse )", text, re.MULTILINE):
+            assert re.search(rf'run_examples\(\s*"{name}"', tests), name
+        for target in re.findall(r"(?:^|`)make ([a-z][\w-]+)", text, re.MULTILINE):
+            assert f"\n{target}:" in rules, (name, target)
+    listed = re.findall(
+        r"^::: diverse_tf\.(\w+)", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE
+    )
+    assert sorted(listed) == sorted(dv.__all__)
 
 
 @pytest.mark.usefixtures("loans")
@@ -95,7 +156,7 @@ def test_audit_an_image_model(mlp):
     write_digits(Path("scans"))
     run_examples("docs/images.md", names)
     page = Path("run/report.html").read_text(encoding="utf-8")
-    assert '<img alt="Row' in page and 'class="patches"' in page and "film_1" in page
+    assert '<img alt="The test image' in page and 'class="patches"' in page and "film_1" in page
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from diverse_tf import __version__
-from diverse_tf.cli import auditing, check, compare, forecast, improve, rank, stored
+from diverse_tf.cli import auditing, check, compare, forecast, improve, rank, review, stored
 from diverse_tf.errors import DiverseError, noting
 
 
@@ -34,7 +34,8 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        auditing.demo,
+        review.demo,
+        review.review,
         auditing.audit,
         forecast.forecast,
         improve.improve,

@@ -1,6 +1,5 @@
 """The commands that search."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +9,14 @@ from diverse_tf.cli.options import (
     PATH,
     for_a_search,
     model_and_data,
-    progress_option,
     ranking_options,
     search_options,
 )
-from diverse_tf.cli.output import emit, json_option, say, show_audit
-from diverse_tf.cli.quiet import start_keras
+from diverse_tf.cli.output import emit, say, show_audit
 from diverse_tf.cli.values import listed, number_or_name
 
 _SWEPT = {"epsilon": float, "method": str, "latent_dim": int, "sigma0": float, "z0": str}
 _SWEPT |= {"lam": float, "seed": int, "tighter": float}
-
-
-@click.command()
-@click.option("--out", type=PATH, default="diverse-demo", metavar="DIR", help="The run folder.")
-@progress_option
-@json_option
-def demo(out: Path, progress: bool | None) -> None:
-    """Train a small network on digits, audit it and save a picture."""
-    click.echo("Training a small network on scikit-learn's digits, then auditing it.\n", err=True)
-    start_keras()
-    from diverse_tf.workflows.demo import PICTURE, run_demo
-
-    warnings.filterwarnings("ignore", ".*would fail the usual guards")  # the result says so too
-    show_audit(run_demo(out.expanduser(), progress), out)
-    say(f"The most contested digits are drawn in {out / PICTURE}.")
 
 
 @click.command()

@@ -5,20 +5,14 @@ from typing import Any
 
 import click
 
-from diverse_tf.cli.options import PATH, loaded, model_and_data, ranking_options
+from diverse_tf.cli.options import PATH, loaded, model_and_data, ranking_options, recipe_options
 from diverse_tf.cli.output import show_audit
 from diverse_tf.cli.values import number_or_name
 
 
 @click.command()
 @click.option("--out", type=PATH, metavar="DIR", help="The run folder, with the report.")
-@click.option(
-    "--retrainings", type=float, help="The budget, in full trainings.  [default: half a minute]"
-)
-@click.option("--epochs", type=int, help="[default: what the model's optimizer tells]")
-@click.option("--batch-size", type=int, help="[default: what the model's optimizer tells]")
-@click.option("--patience", type=int, help="That of early stopping on the validation loss.")
-@click.option("--learning-rate", type=float, help="At the start.  [default: the optimizer's]")
+@recipe_options
 @click.option("--resample", is_flag=True, help="Also draw the training rows anew.")
 @click.option(
     "--epsilon", default="0.01", metavar="NUMBER|auto", help="Marks the runs that fit as well."

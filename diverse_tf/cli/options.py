@@ -12,7 +12,7 @@ import click
 from diverse_tf.cli.output import json_option
 from diverse_tf.cli.quiet import start_keras
 from diverse_tf.cli.values import bins_of, count_or_share, listed, mapping, number_or_name
-from diverse_tf.errors import DiverseError, brief, check_choice, checked_path
+from diverse_tf.errors import DiverseError, brief, check_choice, checked_path, warn
 
 if TYPE_CHECKING:
     from diverse_tf.data.reading import Reading
@@ -125,6 +125,15 @@ model_and_data = together(
     click.option("--features", metavar="A,B", help="In the model's order.  [default: the rest]"),
     data_options,
 )
+recipe_options = together(
+    click.option(
+        "--retrainings", type=float, help="The budget, in full trainings.  [default: half a minute]"
+    ),
+    click.option("--epochs", type=int, help="[default: what the model's optimizer tells]"),
+    click.option("--batch-size", type=int, help="[default: what the model's optimizer tells]"),
+    click.option("--patience", type=int, help="That of early stopping on the validation loss."),
+    click.option("--learning-rate", type=float, help="At the start.  [default: the optimizer's]"),
+)
 site_options = together(
     click.option(
         "--sites",
@@ -154,7 +163,7 @@ def for_a_search(sites: str | None, output: str | None, **options: Any) -> dict[
     return loaded(**options) | head
 
 
-def loaded(model: Path, compiled: bool = False, **options: Any) -> dict[str, Any]:
+def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[str, Any]:
     """A verb's arguments, from the options of `model_and_data` and any others."""
     reading = taken_reading(options)
     paths = {name: options.pop(name) for name in ("train", "val", "test")}
@@ -172,15 +181,26 @@ def taken_reading(options: dict[str, Any]) -> "Reading":
 
 
 def taken_models(
-    paths: Sequence[Path], options: dict[str, Any], compiled: bool = False
+    paths: Sequence[Path], options: dict[str, Any], compiled: bool | None = False
 ) -> list[Any]:
-    """It takes the `loading_options` out of `options`."""
+    """It takes the `loading_options` out of `options`. `compiled=None` is where that works."""
     files, safe_mode = options.pop("custom_objects"), not options.pop("unsafe")
     start_keras()
     from diverse_tf.film.model_files import load_model
 
     loading: dict[str, Any] = {"safe_mode": safe_mode, "custom_objects": defined_in(files)}
-    return [load_model(path, compiled=compiled, **loading) for path in paths]
+
+    def load(path: Path) -> Any:
+        try:
+            return load_model(path, compiled=compiled is not False, **loading)
+        except DiverseError as error:
+            if compiled is not None:
+                raise
+            model = load_model(path, compiled=False, **loading)
+            warn(f"The model is loaded without its optimizer and loss. {error}")
+            return model
+
+    return [*map(load, paths)]
 
 
 def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:

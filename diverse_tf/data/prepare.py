@@ -33,7 +33,8 @@ _TRIAL_ROWS = 1_000
 class Data:
     """The splits by name, what else is known of their rows, and the caveats met on the way.
 
-    `inputs_of` makes a split's inputs of its `columns`, by the user's `preprocess`.
+    `inputs_of` makes a split's inputs of its `columns`, by the user's `preprocess`. `target` is the
+    name of the labels, if they are one column that has one.
     """
 
     splits: dict[str, Split]
@@ -41,6 +42,7 @@ class Data:
     caveats: tuple[Caveat, ...]
     inputs_of: Callable[[Sequence[np.ndarray]], tuple[np.ndarray, ...]] = tuple
     preprocess: Any = None
+    target: str | None = None
 
     @cached_property
     def sha256(self) -> dict[str, str]:
@@ -165,7 +167,14 @@ def prepare_parts(
     annotations = Annotations(*known, edges, roles.bins is not None, is_preprocessed)
     annotations.check_rows(len(splits.get("val", ())), len(splits["test"]))
     note_doubtful_labels(splits, settled.task, settled.classes)
-    return Data(splits, annotations, noted(), inputs_of, roles.preprocess), settled.model
+    target = next(filter(None, map(_name_of, y.values())), None)
+    return Data(splits, annotations, noted(), inputs_of, roles.preprocess, target), settled.model
+
+
+def _name_of(labels: Any) -> str | None:
+    labels = labels.cells if isinstance(labels, Table) else labels
+    names = labels.columns if isinstance(labels, pd.DataFrame) else [getattr(labels, "name", None)]
+    return names[0] if len(names) == 1 and isinstance(names[0], str) else None
 
 
 def _for_tables(

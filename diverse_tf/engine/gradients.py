@@ -14,6 +14,8 @@ from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.fusion import Fused
 from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.probe import to_tensors
 from diverse_tf.tasks.task import Boundaries
 
 _ADAM = (0.9, 0.99, 1e-12)
@@ -174,6 +176,21 @@ def for_each_member(hidden: Any, state: Ascent) -> Any:
 
 def tensors(*arrays: Any) -> list[Any]:
     return [ops.convert_to_tensor(np.asarray(array, np.float32)) for array in arrays]
+
+
+def has_gradient(network: FilmNetwork) -> bool:
+    """Whether the logits of the probe rows have a slope in the modulation."""
+    hidden = network.prefix(to_tensors(network.graph, network.probe))
+
+    def size(modulation: Any) -> tuple[Any, Any]:
+        logits = network.suffix(hidden, modulation)
+        return ops.sum(logits**2), logits
+
+    try:
+        slope, _ = backend.gradient(size, *tensors(network.identity))
+    except (LookupError, ValueError, backend.KernelError):
+        return False
+    return bool(ops.convert_to_numpy(slope).any())
 
 
 def with_gradient(kernel: Any, *args: Any) -> Any:

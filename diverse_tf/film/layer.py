@@ -53,7 +53,8 @@ class FiLM(keras.Layer):
     """`layer(hidden, z)` is γ(z) * hidden + β(z), per channel along `axis` (Eq. 7).
 
     Attributes:
-        w_gamma, w_beta: the frozen projections, (latent_dim, channels). `modulate` fills them.
+        w_gamma: the frozen projection for γ, (latent_dim, channels). `modulate` fills it.
+        w_beta: the same for β.
         gate: 1 applies the modulation, 0 switches it off.
     """
 

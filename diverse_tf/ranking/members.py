@@ -31,6 +31,7 @@ class Features:
 
     columns: dict[str, list[int]]
     patch_grid: tuple[int, ...] | None = None
+    patch_size: int | None = None
 
     def sha256(self) -> str:
         return hashlib.sha256(repr(self.columns).encode()).hexdigest()
@@ -106,4 +107,4 @@ def _patches(shape: tuple[int, ...], size: int, channels_first: bool) -> Feature
     first = channels_first and len(shape) == 3
     columns = image_patches(shape, size, channels_first=first)
     grid = tuple(math.ceil(side / size) for side in (shape[1:] if first else shape[:2]))
-    return Features(grouped(range(math.prod(shape)), columns), grid)
+    return Features(grouped(range(math.prod(shape)), columns), grid, int(size))

@@ -1,107 +1,112 @@
-"""Test rows as the page's cards, and an explanation, show them."""
+"""Test rows in words: what was decided, what is true, and the user's own values."""
 
+from collections.abc import Iterator
+from itertools import chain
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from diverse_tf.data.splits import Split
-from diverse_tf.report.page_figures import pictures
 from diverse_tf.report.rule_words import class_name, decision_name, quantity
 from diverse_tf.runs.run import Run
-from diverse_tf.sets.churn import with_forecast
-from diverse_tf.sets.curves import most_contested
-from diverse_tf.tasks import Classification, MultiLabel, Regression
+from diverse_tf.sets.spill import each
 
-_CELLS = 6
-_VOTES = 4
+_DISSENTS = 4
 _LEAST_WORDS = 4
 _CHARACTERS = 400
+_QUOTES = 6
 
 
-def contested_cases(run: Run) -> list[dict[str, Any]]:
-    found, examples = run.rashomon_set, run.rows.get("examples")
-    rows = most_contested(with_forecast(found.samples, found, run.summary))
-    return cases(run, rows, examples)
+def decisions_of(run: Run, rows: np.ndarray) -> list[str]:
+    """The reference's; for a quantity, with that."""
+    found = run.rashomon_set
+    if found.task.shape:
+        return decision_names(run, found._reference_decisions[rows])
+    values = [*map(quantity, found.reference[rows].tolist())]
+    if not found.task.decides:
+        return values
+    names = decision_names(run, found._reference_decisions[rows])
+    return [f"{value}, {name}" for value, name in zip(values, names, strict=True)]
 
 
-def cases(run: Run, rows: Any, given: Split | None) -> list[dict[str, Any]]:
-    """Each has what the reference `said`, a `note` on it, the `truth`, and bars of `votes`.
-    `given` holds these same test rows, if they were kept."""
-    found, notes = run.rashomon_set, run.annotations
-    samples = with_forecast(found.samples, found, run.summary)
-    images, votes = given and pictures(given.inputs), found.task.decides and found.votes()
-    members = [f"Member {number}" for number in range(len(found))]
-    if run.summary["models"]:
-        members = [repr(run.summary["models"][candidate]) for candidate in found.members]
-    shown = []
-    for place, line in enumerate(samples.iloc[rows].to_dict("records")):
-        row, values = line["row"], shown_values(run, values_of(given, place))
-        case = _BY_KIND[found.task.kind](run, line, votes is not False and votes[row])
-        if "rank" in line:
-            case["note"] = (
-                f"rank {line['rank']:,}, from {line['best_rank']:,} to {line['worst_rank']:,}"
-            )
-        case |= {
-            "name": next((f"{k} {v[row]}" for k, v in notes.ids.items()), f"Row {row}"),
-            "image": images[place] if images else None,
-            "member": None if pd.isna(flipper := line.get("flipping_member")) else members[flipper],
-            "chance": line.get("flip_probability"),
-            "texts": values["texts"],
-            "cells": {k: v[row] for k, v in notes.groups.items()} | values["cells"],
-        }
-        shown.append(case)
-    return shown
+def decision_names(run: Run, decisions: np.ndarray) -> list[str]:
+    if decisions.ndim == 1:
+        return [decision_name(run, own) for own in decisions.tolist()]
+    names = np.array(run.by_label["name"], object)
+    return [", ".join(names[own == 1]) or "no label" for own in decisions]
 
 
-def _bars(run: Run, line: dict[Any, Any], votes: np.ndarray) -> list[tuple[str, int, bool]]:
-    """A name, its votes, and whether they are against the reference."""
-    counts = pd.Series(votes).sort_values(ascending=False, kind="stable").head(_VOTES)
-    own = line["reference_class"]
-    return [(decision_name(run, c), count, c != own) for c, count in counts[counts > 0].items()]
+def labels_of(run: Run, rows: np.ndarray) -> list[str] | None:
+    if (labels := run.rashomon_set.labels) is None:
+        return None
+    if not run.rashomon_set.task.shape:
+        return [*map(quantity, labels[rows].tolist())]
+    if labels.ndim > 1:
+        return decision_names(run, labels[rows])
+    return [class_name(run.summary, own) for own in labels[rows].tolist()]
 
 
-def _of_classes(run: Run, line: dict[Any, Any], votes: Any) -> dict[str, Any]:
-    return {
-        "said": decision_name(run, line["reference_class"]),
-        "note": f"p = {line['reference_probability']:.2f}",
-        "truth": None if pd.isna(line["label"]) else class_name(run.summary, line["label"]),
-        "votes": _bars(run, line, votes),
-    }
+def dissents_of(run: Run, rows: np.ndarray) -> list[dict[str, int]]:
+    """What members decide in the reference's place, the commonest first, and how many do. With
+    two classes that goes without saying."""
+    found = run.rashomon_set
+    if not found.task.decides or found.task.is_binary:
+        return [{} for _ in rows]
+    given, dissents = found._reference_decisions[rows], []
+
+    def name(own: Any, option: int) -> str:
+        if given.ndim == 1:
+            return decision_name(run, option)
+        return f"{'drop' if own[option] else 'add'} {run.by_label['name'][option]}"
+
+    for own, votes in zip(given, _against(run, rows), strict=True):
+        commonest = np.argsort(-votes, kind="stable")[:_DISSENTS].tolist()
+        dissents.append({name(own, k): int(votes[k]) for k in commonest if votes[k]})
+    return dissents
 
 
-def _of_a_quantity(run: Run, line: dict[Any, Any], votes: Any) -> dict[str, Any]:
-    said = quantity(line["reference_prediction"])
-    decides = run.rashomon_set.task.decides
-    return {
-        "said": f"{said}, {decision_name(run, line['reference_class'])}" if decides else said,
-        "note": f"members: {quantity(line['lowest'])} to {quantity(line['highest'])}",
-        "truth": None if pd.isna(line["label"]) else quantity(line["label"]),
-        "votes": _bars(run, line, votes) if decides else [],
-    }
+def _against(run: Run, rows: np.ndarray) -> np.ndarray:
+    found = run.rashomon_set
+    given, votes = found._reference_decisions[rows], found.votes()[rows]
+    if given.ndim > 1:
+        return np.where(given, len(found) - votes, votes)
+    votes[np.arange(len(rows)), given] = 0
+    return votes
 
 
-def _of_several_labels(run: Run, line: dict[Any, Any], votes: Any) -> dict[str, Any]:
-    """The bars are the members that add or drop a label."""
-    found, names = run.rashomon_set, np.array(run.by_label["name"], object)
-    given = found._reference_decisions[line["row"]] == 1
-    against = np.where(given, len(found) - votes, votes)
-    shown = [label for label in np.argsort(-against, kind="stable")[:_VOTES] if against[label]]
-    truth = None if found.labels is None else found.labels[line["row"]] == 1
-    return {
-        "said": ", ".join(names[given]) or "no label",
-        "note": None,
-        "truth": None if truth is None else ", ".join(names[truth]) or "no label",
-        "votes": [(f"{'drop' if given[k] else 'add'} {names[k]}", against[k], True) for k in shown],
-    }
+def score_columns(run: Run, rows: np.ndarray) -> np.ndarray | None:
+    """Of the predictions: class 1 of two, the decided one of more, or the most doubtful label."""
+    found = run.rashomon_set
+    if not found.task.shape:
+        return None
+    if found.task.is_binary:
+        return np.ones(len(rows), int)
+    if (decisions := found._reference_decisions[rows]).ndim == 1:
+        return decisions
+    margins = found.task.margins(found.reference[rows], decisions)
+    return np.lexsort([margins, -_against(run, rows)])[:, 0]
 
 
-_BY_KIND = {
-    Classification.kind: _of_classes,
-    Regression.kind: _of_a_quantity,
-    MultiLabel.kind: _of_several_labels,
-}
+def scores_of(run: Run, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """The reference's, and then each member's."""
+    found, columns = run.rashomon_set, score_columns(run, rows)
+    place = (rows,) if columns is None else (rows, columns)
+    return (own[place] for own in chain([found.reference], each(found.predictions)))
+
+
+def score_spans(run: Run, rows: np.ndarray) -> np.ndarray:
+    """(3, rows): the reference's score, and the members' lowest and highest, or NaN."""
+    scores, spans = scores_of(run, rows), np.full((3, len(rows)), np.nan)
+    spans[0] = next(scores)
+    for own in scores:
+        spans[1:] = np.fmin(spans[1], own), np.fmax(spans[2], own)
+    return spans
+
+
+def kept_rows(run: Run, name: str = "test_rows") -> Split | None:
+    """A comparison of predictions has no features."""
+    return None if run.summary["source"] in ("predictions", "set") else run.rows.get(name)
 
 
 def values_of(rows: Split | None, place: int) -> list[Any]:
@@ -129,14 +134,12 @@ def _prose(values: list[Any]) -> list[str]:
     return texts if len(values) == 1 else [x for x in texts if len(x.split()) >= _LEAST_WORDS]
 
 
-def shown_values(run: Run, values: list[Any]) -> dict[str, Any]:
-    """A row's `texts` to quote, and its first `cells`."""
+def shown_values(run: Run, values: list[Any], most: int) -> tuple[list[str], dict[str, str], int]:
+    """A row's texts to quote, its first cells, and how many cells that leaves out."""
     quoted = _prose(values)
     cells = [(name, x) for name, x in named_values(run, values).items() if x not in quoted]
-    return {
-        "texts": [x[:_CHARACTERS] + "…" * (len(x) > _CHARACTERS) for x in quoted[:_CELLS]],
-        "cells": {name: _cell_text(value) for name, value in cells[:_CELLS]},
-    }
+    texts = [x[:_CHARACTERS] + "…" * (len(x) > _CHARACTERS) for x in quoted[:_QUOTES]]
+    return texts, {name: _cell_text(x) for name, x in cells[:most]}, len(cells[most:])
 
 
 def _cell_text(value: Any) -> str:

@@ -3,24 +3,48 @@
 from collections.abc import Mapping
 from typing import Any
 
-from diverse_tf.report.rule_words import allowance, class_name, decision_name, quantity
-from diverse_tf.report.words import reference_name
+from diverse_tf.report import cases
+from diverse_tf.report.rule_words import (
+    allowance,
+    class_name,
+    decision_name,
+    quantity,
+    reference_name,
+)
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.rules import Rule
 
-
-def explanation_words(run: Run, case: Mapping[str, Any], data: Mapping[str, Any]) -> list[str]:
-    """`case` is the row's card, and `data` its explanation."""
-    shown = [*map(repr, case["texts"]), *(f"{k} = {v}" for k, v in case["cells"].items())]
-    more = len(data["features"] or ()) > len(shown) - len(data["groups"])
-    who = f"{case['name']} (test row {data['row']})" if data["id"] is not None else case["name"]
-    said = [f"{who}: {', '.join(shown)}{', and more' * more}."] if shown else [f"{who}."]
-    said.append(" ".join([_decision(run, data), *_members(run, data), *_forecast(data)]))
-    return said + _flip(run, data) + [f"Caveat: {c['message']}" for c in data["caveats"]]
+_CELLS = 6
 
 
-def _score_text(run: Run, score: float) -> str:
+def explanation_words(run: Run, data: Mapping[str, Any]) -> list[str]:
+    values = cases.values_of(cases.kept_rows(run), data["row"])
+    texts, cells, more = cases.shown_values(run, values, _CELLS)
+    shown = [*map(repr, texts), *(f"{k} = {v}" for k, v in (data["groups"] | cells).items())]
+    named = (f"{name} {data['id']} (test row {data['row']})" for name in run.annotations.ids)
+    who = next(named, f"Row {data['row']}")
+    said = f"{who}: {', '.join(shown)}{', and more' * bool(more)}." if shown else f"{who}."
+    doubts = [f"Caveat: {caveat['message']}" for caveat in data["caveats"]]
+    return [said, decision_words(run, data), *_flip(run, data), *doubts]
+
+
+def decision_words(run: Run, data: Mapping[str, Any]) -> str:
+    others = _members(run, data) if run.other_version is None else _new_version(run, data)
+    return " ".join([_decision(run, data), *others, *_forecast(data)])
+
+
+def score_text(run: Run, score: float) -> str:
     return f"{score:.3f}" if run.rashomon_set.task.shape else quantity(score)
+
+
+def chance_text(chance: float) -> str:
+    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+
+
+def _new_version(run: Run, data: Mapping[str, Any]) -> list[str]:
+    assert run.other_version is not None
+    decision = decision_name(run, run.other_version[data["row"]])
+    return [f"{run.summary['changes']['to']!r} decides {decision!r}."]
 
 
 def _decision(run: Run, data: Mapping[str, Any]) -> str:
@@ -42,7 +66,7 @@ def _decision(run: Run, data: Mapping[str, Any]) -> str:
 def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
     if data["score_range"] is None:
         return ["The audit admitted no other model, which says nothing about this decision."]
-    count, (low, high) = data["members"], (_score_text(run, x) for x in data["score_range"])
+    count, (low, high) = data["members"], (score_text(run, x) for x in data["score_range"])
     kinds = {"search": "equally good models that were found", "retraining": "retrainings"}
     among = f"Among the {count:,} {kinds.get(run.summary['source'], 'models that count')}"
     said = [f"{among}, the {data['score_of']} runs from {low} to {high}."]
@@ -62,9 +86,7 @@ def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
 
 def _forecast(data: Mapping[str, Any]) -> list[str]:
     if (chance := data["flip_probability"]) is not None:
-        shown = (
-            "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"about {chance:.0%}"
-        )
+        shown = "about " * (0.01 <= chance <= 0.99) + chance_text(chance)
         return [f"The chance that the next retraining changes the decision is {shown}."]
     if (change := data["expected_change"]) is not None:
         return [f"Expect the next retraining to move it by {quantity(change)}."]

@@ -18,14 +18,14 @@ _GROUPS = 50
 
 
 def improvement_page(record: Record) -> str:
-    return template("improvement.html").render(_values(record))
+    return template("improvement.html").render(record_values(record))
 
 
 def improvement_view(record: Record) -> str:
-    return template("improvement_tables.html").render(_values(record))
+    return template("improvement_tables.html").render(record_values(record))
 
 
-def _values(record: Record) -> dict[str, Any]:
+def record_values(record: Record) -> dict[str, Any]:
     table, groups = (
         pd.concat([record.table[record.is_goal], record.table[~record.is_goal]]),
         record.groups,
@@ -34,6 +34,7 @@ def _values(record: Record) -> dict[str, Any]:
     return {
         "summary": record.summary,
         "provenance": record.provenance,
+        "is_confirmed": record.is_confirmed,
         "findings": improvement_findings(record),
         "lines": {split: records(table[table["split"] == split]) for split in ("test", "val")},
         "strengths": records(record.trade_off),

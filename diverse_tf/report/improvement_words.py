@@ -5,7 +5,7 @@ from typing import Any
 
 from diverse_tf.data.tables import key_of, records
 from diverse_tf.errors import listing
-from diverse_tf.report.rule_words import bounds_of, loss_name, quantity
+from diverse_tf.report.rule_words import bounds_of, class_name, loss_name, quantity
 from diverse_tf.runs.record import Record
 from diverse_tf.sets.changes import OVERALL
 from diverse_tf.sets.goals import GOALS
@@ -25,7 +25,7 @@ def points(share: float) -> str:
 
 def decision_names(summary: Mapping[str, Any]) -> list[str]:
     names = summary["decisions"]
-    return [repr(name) for name in names] if names else ["class 0", "class 1"]
+    return [repr(name) for name in names] if names else [class_name(summary, k) for k in (0, 1)]
 
 
 def improvement_headline(record: Record) -> str:
@@ -39,7 +39,7 @@ def improvement_headline(record: Record) -> str:
             f"{line['before_low']:.1%} to {line['before_high']:.1%})."
         )
     said = f"On the test rows, the {name} goes {_moves(line)}."
-    if line["change_high"] < 0:
+    if record.is_confirmed:
         return f"A model was found that is as good as yours on the validation rows. {said}"
     return f"A model was chosen on the validation rows, but its gain is not confirmed. {said}"
 
@@ -91,13 +91,13 @@ def _side_effects(record: Record) -> list[str]:
         said.append(f"These get clearly worse: {'; '.join(named)}{more}.")
     elif len(others):
         said.append("No other gap or group figure gets clearly worse.")
-    if summary["groups"]:
+    if summary["group_columns"]:
         said.append(_needs(summary))
     return [" ".join(said)] if said else []
 
 
 def _needs(summary: Mapping[str, Any]) -> str:
-    groups = [*map(key_of, summary["groups"])]
+    groups = [*map(key_of, summary["group_columns"])]
     if read := [name for name in summary["columns"] or () if key_of(name) in groups]:
         return f"The new model takes the same inputs as yours, which include {listing(read)}."
     return "The new model takes the same inputs as yours. The groups served only to find it."

@@ -1,6 +1,9 @@
-"""`report.html`: one file, with no script and no request."""
+"""`report.html`: one file that makes no request. Only looking up a case needs its script."""
 
+import base64
+import hashlib
 from functools import partial
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -8,13 +11,22 @@ import pandas as pd
 
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.data.tables import records
-from diverse_tf.report.cases import contested_cases
-from diverse_tf.report.page_figures import curves
-from diverse_tf.report.rule_words import allowance, decision_name, loss_name
+from diverse_tf.report.advice import advice
+from diverse_tf.report.case_table import case_table, score_meaning
+from diverse_tf.report.cases import kept_rows
+from diverse_tf.report.doubts import all_doubts
+from diverse_tf.report.forecast_words import describe_forecast
+from diverse_tf.report.group_words import describe_each_grouping, describe_gaps, tested_metric
+from diverse_tf.report.headlines import headlines, shown
+from diverse_tf.report.improvement_page import record_values
+from diverse_tf.report.page_figures import curves, images_of, patch_map
+from diverse_tf.report.review_words import review_findings
+from diverse_tf.report.rule_words import allowance, decision_name, loss_name, reference_name
 from diverse_tf.report.templating import template
-from diverse_tf.report.words import data_choices, doubts, findings, reference_name
+from diverse_tf.report.words import data_choices, doubts, findings
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.sets.differences import LEVEL
+from diverse_tf.sets.groups import JOINER
 from diverse_tf.sets.rules import Rule
 
 _GROUPS = 25
@@ -23,75 +35,109 @@ _SITES = 20
 _MODELS = 25
 _TRANSITIONS = 10
 _LABELS = 50
+_AVERAGED_IMAGES = 200
 _TEMPLATES = {"search": "searched.html", "retraining": "retrained.html"}
 _METRICS = {"expected_churn": "Expected churn", "expected_change": "Expected change"}
 _METRICS |= {"ambiguity": "Ambiguity", "discrepancy": "Discrepancy", "vpr": "VPR"}
 _METRICS |= {"capacity_bits": "Capacity (bits)", "prediction_range": "Prediction range"}
+_OF_PATCHES = ("importance", "rank")
 _SHARES = {"ambiguity": "ambiguity", "discrepancy": "discrepancy"}
 
 
 def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
-    """base.html is the page. Each kind of source has a template that fills in its blocks."""
-    summary, ranking, yours = run.summary, run.ranking, reference_name(run.summary)
-    found: dict[str, Any] = {}
-    if other_members(summary):
-        found = {
-            "curves": _curves(run),
-            "groupings": _groupings(_reported(run, run.groups)),
-            "gaps": records(_reported(run, run.gaps).query("measure != 'false_negative_rate'")),
-            "by_label": records(run.by_label.head(_LABELS)),
-            "contested": contested_cases(run),
-            "referral": next(iter(records(run.abstention.head(1))), None),
-            "features": records(run.features.head(_FEATURES)),
-            "feature_count": len(run.features),
-            "patch_map": ranking and ranking.patch_grid and _patch_map(run),
-            "sites": [] if sensitivity is None else _strongest(sensitivity),
-        }
+    summary, task = run.summary, run.rashomon_set.task
     return template(_TEMPLATES.get(summary["source"], "compared.html")).render(
         summary=summary,
         provenance=run.provenance,
+        model_name=run.provenance.get("model_name"),
+        yours=reference_name(summary),
+        Yours=(yours := reference_name(summary))[0].upper() + yours[1:],
+        rows=summary["rows"]["test"],
         others=other_members(summary),
-        runnable=run.provenance["members"]["kind"] != "none",
-        yours=yours,
-        Yours=yours[0].upper() + yours[1:],
-        findings=[p for p in findings(run) if p not in [c["message"] for c in summary["caveats"]]],
-        choices=data_choices(run),
+        labelled=run.rashomon_set.labels is not None,
+        decides=task.decides,
         classes=[decision_name(run, index) for index in range(2)],
-        decides=run.rashomon_set.task.decides,
-        loss=loss_name(summary),
-        allowance=allowance(rule) if isinstance(rule := run.rashomon_set.rule, Rule) else None,
-        level=LEVEL,
-        small=SMALL,
-        models=records(run.candidates.head(_MODELS)) if summary["models"] else [],
+        retrained=run.retrained is not None,
+        skipped=run.skipped,
+        shown=partial(shown, run),
+        headlines=headlines(run),
+        doubts=all_doubts(run),
+        advice=advice(run),
+        better={goal: record_values(record) for goal, record in run.records.items()},
         **_changes(run),
-        **found,
+        **_for_whom(run),
+        **_cases(run),
+        **_features(run),
+        **_method(run, sensitivity),
     )
 
 
 def notebook_view(run: Run) -> str:
+    own = findings(run) + data_choices(run) + doubts(run.summary)
     return template("notebook.html").render(
         summary=run.summary,
         others=other_members(run.summary),
-        findings=findings(run) + data_choices(run) + doubts(run.summary),
+        findings=review_findings(run) if run.summary["review"] else own,
         metrics={key: name for key, name in _METRICS.items() if run.summary[key] is not None},
-        groups=records(_reported(run, run.groups).head(_GROUPS)),
+        groups=records(run.reported(run.groups).head(_GROUPS)),
     )
 
 
-def _reported(run: Run, table: pd.DataFrame) -> pd.DataFrame:
-    """Without the single values of binned columns."""
-    return table[~table["grouping"].isin([name for name, *_ in run.groupings[1]])]
+def _for_whom(run: Run) -> dict[str, Any]:
+    known = {"grouped_by": list(run.annotations.groups), "small": SMALL, "level": LEVEL}
+    if not other_members(run.summary):
+        return known | {"groupings": [], "by_label": []}
+    return known | {
+        "groupings": _groupings(run.reported(run.groups)),
+        "group_metric": tested_metric(run),
+        "group_findings": describe_each_grouping(run),
+        "gaps": records(run.reported(run.gaps).query("measure != 'false_negative_rate'")),
+        "gap_findings": describe_gaps(run),
+        "by_label": records(run.by_label.head(_LABELS)),
+    }
 
 
-def _curves(run: Run) -> dict[str, str | None]:
+def _cases(run: Run) -> dict[str, Any]:
+    if not (other_members(run.summary) or run.summary["changes"] or run.retrained):
+        return {"cases": None}
+    script = files(__package__).joinpath("templates/cases.js").read_text("utf-8")
+    return {
+        "cases": case_table(run),
+        "score_meaning": score_meaning(run),
+        "script": script,
+        # The page's policy lets this script run, and no other.
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
+
+
+def _features(run: Run) -> dict[str, Any]:
+    return {
+        "features": records(run.features.head(_FEATURES)),
+        "feature_count": len(run.features),
+        "patch_map": run.ranking and run.ranking.patch_grid and _patch_map(run),
+    }
+
+
+def _method(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Any]:
+    summary, rule, forecast = run.summary, run.rashomon_set.rule, run.retrained
+    said = findings(run) + (describe_forecast(forecast) if forecast and summary["review"] else [])
+    return {
+        "findings": [p for p in said if p not in [c["message"] for c in summary["caveats"]]],
+        "curves": _curves(run) if other_members(summary) else {},
+        "sites": [] if sensitivity is None else _strongest(sensitivity),
+        "models": records(run.candidates.head(_MODELS)) if summary["models"] else [],
+        "choices": data_choices(run),
+        "loss": loss_name(summary),
+        "allowance": allowance(rule) if isinstance(rule, Rule) else None,
+        "runnable": run.provenance["members"]["kind"] != "none",
+    }
+
+
+def _curves(run: Run) -> dict[str, str]:
     """Two models make no curve, and a forecast does not grow with its runs."""
-    rows, kept, drawn = (
-        "share of test rows",
-        run.abstention,
-        dict.fromkeys(("epsilon", "members", "abstention")),
-    )
+    rows, kept, drawn = "share of test rows", run.abstention, {}
     if run.summary["changes"] or run.summary["forecast"]:
-        return drawn
+        return {}
     if not run.rashomon_set.task.decides:
         if len(run.by_epsilon):
             lines, axes = {"prediction_range": "mean range"}, ("ε", "in the target's units")
@@ -114,7 +160,7 @@ def _curves(run: Run) -> dict[str, str | None]:
 def _changes(run: Run) -> dict[str, Any]:
     if not (facts := run.summary["changes"]):
         return {"changes": []}
-    name, table = partial(decision_name, run), _reported(run, run.changes)
+    name, table = partial(decision_name, run), run.reported(run.changes)
     largest = table.sort_values("rows", ascending=False).groupby("grouping").head(_GROUPS)
     ways = facts["transitions"][:_TRANSITIONS]
     return {
@@ -127,6 +173,7 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
+            "is_intersection": JOINER in str(name),
             "lines": records(
                 part.sort_values(["differs", "rows"], ascending=False).head(_GROUPS).sort_index()
             ),
@@ -136,12 +183,13 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
-def _patch_map(run: Run) -> list[list[dict[str, float]]]:
+def _patch_map(run: Run) -> str:
     assert run.ranking and run.ranking.patch_grid
     table = run.ranking.table.set_index("feature").loc[run.ranking.importances.columns]
-    heat = table["importance"].clip(0) / max(table["importance"].max(), 1e-12)
-    cells = np.array(records(table[["rank"]].assign(heat=heat)))
-    return cells.reshape(run.ranking.patch_grid).tolist()
+    heat, ranks = (table[k].to_numpy().reshape(run.ranking.patch_grid) for k in _OF_PATCHES)
+    kept = kept_rows(run) or kept_rows(run, "examples")
+    images = images_of(kept.take(np.arange(len(kept))[:_AVERAGED_IMAGES]).inputs) if kept else None
+    return patch_map(heat, ranks, images, run.provenance.get("patch_size"))
 
 
 def _strongest(sensitivity: pd.DataFrame) -> list[dict[str, Any]]:

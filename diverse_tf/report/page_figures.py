@@ -3,15 +3,18 @@
 import base64
 import io
 from collections.abc import Mapping
+from typing import Any
 
 import matplotlib.image
 import numpy as np
 import pandas as pd
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 _COLOURS = ("#b3362b", "#1f6fb2", "#6b7280")
-_LONGEST_SIDE = 256
+_LONGEST_SIDE = 128
+_NUMBERED_PATCHES = 10
 
 
 def curves(
@@ -43,24 +46,63 @@ def curves(
     return _address(file)
 
 
-def pictures(inputs: tuple[np.ndarray, ...]) -> list[str] | None:
-    """One for each row, if the rows are images. All are scaled alike, from their own range."""
-    images = inputs[0]
+def images_of(inputs: tuple[np.ndarray, ...]) -> np.ndarray | None:
+    """(rows, height, width, channels), if the rows are images."""
+    images = np.asarray(inputs[0])
     if len(inputs) > 1 or images.dtype.kind not in "biuf" or not len(images):
         return None
     if images.ndim == 4 and images.shape[3] not in (1, 3, 4) and images.shape[1] in (1, 3):
         images = np.moveaxis(images, 1, -1)
     images = images[..., None] if images.ndim == 3 else images
-    if images.ndim != 4 or images.shape[3] not in (1, 3, 4) or min(images.shape[1:3]) < 4:
+    is_image = images.ndim == 4 and images.shape[3] in (1, 3, 4) and min(images.shape[1:3]) >= 4
+    return images if is_image else None
+
+
+def pictures(inputs: tuple[np.ndarray, ...]) -> list[str] | None:
+    """One for each row, if the rows are images. All are scaled alike, from their own range."""
+    if (images := images_of(inputs)) is None:
         return None
-    stride = -(-max(images.shape[1:3]) // _LONGEST_SIDE)
-    images = images[:, ::stride, ::stride, :3].astype(float)
-    addresses = []
-    for image in (images - images.min()) / (np.ptp(images) or 1):
-        file = io.BytesIO()
-        matplotlib.image.imsave(file, np.repeat(image, 3 // image.shape[2], axis=2), format="png")
+    stride, addresses = -(-max(images.shape[1:3]) // _LONGEST_SIDE), []
+    for image in _in_colour(images[:, ::stride, ::stride]):
+        matplotlib.image.imsave(file := io.BytesIO(), image, format="png")
         addresses.append(_address(file))
     return addresses
+
+
+def patch_map(heat: np.ndarray, ranks: np.ndarray, images: Any, size: int | None) -> str:
+    """Both are (patch rows, patch columns). They are drawn over the mean of `images`, if any."""
+    figure = Figure(figsize=(8, 3.8), layout="constrained")
+    panels = figure.subplots(1, 1 + (images is not None), sharex=True, sharey=True, squeeze=False)[
+        0
+    ]
+    axes, (height, width) = panels[-1], heat.shape
+    if images is not None:
+        sides = np.array(images.shape[1:3])
+        height, width = sides / (size or np.ceil(sides / heat.shape).max())
+        mean = _in_colour(images.mean(axis=0, dtype=float, keepdims=True))[0]
+        for panel, opacity in zip(panels, (1, 0.3), strict=True):
+            panel.imshow(mean, extent=(-0.5, width - 0.5, height - 0.5, -0.5), alpha=opacity)
+    reds = ListedColormap([(0.85, 0.1, 0.05, opacity) for opacity in np.linspace(0, 0.75, 64)])
+    drawn = axes.imshow(heat, cmap=reds, vmin=0, vmax=max(heat.max(), 1e-12))
+    figure.colorbar(drawn, label="rise of the loss when it is shuffled")
+    if max(heat.shape) <= _NUMBERED_PATCHES:
+        for (row, column), rank in np.ndenumerate(ranks):
+            # The last patches may be cut short.
+            x, y = min(column, (column + width - 1) / 2), min(row, (row + height - 1) / 2)
+            axes.text(x, y, f"{rank:g}", ha="center", va="center", fontsize=9)
+    axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
+    panels[0].set(ylabel="patch row")
+    for panel in panels:
+        panel.set(xlabel="patch column")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    figure.savefig(file := io.BytesIO(), format="png", dpi=130)
+    return _address(file)
+
+
+def _in_colour(images: np.ndarray) -> np.ndarray:
+    images = images[..., :3].astype(float)
+    return np.repeat((images - images.min()) / (np.ptp(images) or 1), 3 // images.shape[3], axis=3)
 
 
 def _address(png: io.BytesIO) -> str:

@@ -12,6 +12,12 @@ _LOSSES = {"log_loss": "loss", "mse": "mean squared error", "mae": "mean absolut
 _NAMED = 100
 
 
+def reference_name(summary: Mapping[str, Any]) -> str:
+    if summary["source"] in ("search", "retraining"):
+        return "your model"
+    return repr(summary["reference"]) if summary["reference"] else "the reference"
+
+
 def loss_name(summary: Mapping[str, Any]) -> str:
     return "weighted " * ("val" in summary["weighted"]) + _LOSSES[summary["loss"]]
 
@@ -31,7 +37,9 @@ def decision_name(run: Run, index: Any) -> str:
 
 
 def class_name(summary: Mapping[str, Any], index: Any) -> str:
-    return summary["classes"][index] if summary["classes"] else f"class {index}"
+    if summary["classes"]:
+        return summary["classes"][index]
+    return f"{summary['target']} = {index}" if summary["target"] else f"class {index}"
 
 
 def describe_guards(run: Run) -> list[str]:

@@ -17,6 +17,7 @@ from diverse_tf.report.rule_words import (
     describe_guards,
     loss_name,
     quantity,
+    reference_name,
 )
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.sets.intervals import FEW_MEMBERS
@@ -44,12 +45,6 @@ def wrapped(paragraphs: Iterable[str]) -> str:
     return "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
 
 
-def reference_name(summary: Mapping[str, Any]) -> str:
-    if summary["source"] in ("search", "retraining"):
-        return "your model"
-    return repr(summary["reference"]) if summary["reference"] else "the reference"
-
-
 def doubts(summary: Mapping[str, Any]) -> list[str]:
     """But for the one that `findings` opens with."""
     return [f"Caveat: {c['message']}" for c in summary["caveats"] if c["code"] != "wrong_recipe"]
@@ -59,13 +54,13 @@ def findings(run: Run) -> list[str]:
     summary = run.summary
     paragraphs = [summary["message"] + _in_accuracy(summary), *describe_guards(run)]
     if summary["forecast"]:
-        paragraphs = [*describe_forecast(run), *describe_groups(run.groups)]
+        paragraphs = [*describe_forecast(run), *describe_groups(run)]
     elif summary["changes"]:
         paragraphs += describe_changes(run)
     elif other_members(summary):
         paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
         paragraphs += [*_probabilities(summary), *_ranges(run), *_certainty(run)]
-        paragraphs += describe_groups(run.groups)
+        paragraphs += describe_groups(run)
     elif summary["source"] != "search":
         paragraphs.append("So nothing was measured. A looser rule would admit more models.")
     if summary.get("ranking"):

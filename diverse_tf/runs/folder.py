@@ -16,7 +16,8 @@ from diverse_tf.errors import DiverseError, listing
 from diverse_tf.ranking.summary import FeatureRanking
 from diverse_tf.runs import migrations
 from diverse_tf.runs.migrations import FORMAT
-from diverse_tf.runs.run import TABLES, Run
+from diverse_tf.runs.record import Record, read_record
+from diverse_tf.runs.run import FORECAST, TABLES, Run
 from diverse_tf.runs.storage import (
     read_arrays,
     read_json,
@@ -28,6 +29,7 @@ from diverse_tf.runs.storage import (
 )
 from diverse_tf.runs.summary import ALWAYS_THERE
 from diverse_tf.sets.fitted_members import MODEL_FILE
+from diverse_tf.sets.goals import GOALS
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import rule_from_json, rule_to_json
 from diverse_tf.sets.spill import each
@@ -39,6 +41,7 @@ REFERENCE = "reference.keras"
 RANKING_FIGURE = "features.png"
 REPORT = "report.html"
 ROWS = ("validation", "train_sample", "test_rows", "examples")
+STEPS = (FORECAST, *GOALS)  # a review has a folder for each that ran
 
 _CHECKPOINT = "checkpoint.npz"
 _SET = "set.npz"
@@ -147,8 +150,15 @@ def read_run(folder: Path) -> Run:
         if notes.val_groups and found.task.decides
         else None,
         other_version=other_version,
+        steps=_read_steps(folder, summary.get("review")),
     )
     return migrations.run_from(run, version)
+
+
+def _read_steps(folder: Path, review: Any) -> dict[str, Run | Record]:
+    with reading(folder / SUMMARY):
+        ran = [name for name in STEPS if review and name in review["steps"]]
+    return {k: read_run(folder / k) if k == FORECAST else read_record(folder / k) for k in ran}
 
 
 def write_checkpoint(folder: Path, arrays: Mapping[str, Any]) -> None:

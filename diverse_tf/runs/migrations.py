@@ -46,6 +46,7 @@ def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def run_from(stored: Run, version: int) -> Run:
+    stored = replace(stored, summary=stored.summary | _absent(stored, "target", "review"))
     if "levelled_off" not in stored.summary:
         intervals = interval_facts(stored.rashomon_set, stored.summary.get("source", "search"))
         stored = replace(stored, summary=stored.summary | intervals)
@@ -62,6 +63,10 @@ def run_from(stored: Run, version: int) -> Run:
     }
     summary = dict.fromkeys(FROM_THE_SOURCE) | stored.summary | added
     return replace(stored, summary=summary, rashomon_set=_marked(stored))
+
+
+def _absent(stored: Run, *keys: str) -> dict[str, None]:
+    return {key: None for key in keys if key not in stored.summary}
 
 
 def _marked(stored: Run) -> RashomonSet:

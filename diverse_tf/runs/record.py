@@ -11,7 +11,7 @@ import pandas as pd
 
 from diverse_tf.data.tables import records
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.runs.storage import read_json
+from diverse_tf.runs.storage import read_json, reading
 from diverse_tf.sets.changes import OVERALL
 from diverse_tf.sets.trade_off import CHOSEN
 
@@ -42,6 +42,12 @@ class Record:
         is_grouping = self.table["grouping"] == (self.summary["grouping"] or OVERALL)
         return is_grouping & (self.table["figure"] == self.summary["goal"])
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the test rows show the chosen model's gain too."""
+        line = self.line(self.summary["goal"])
+        return bool(self.summary["found"] and line and line["change_high"] < 0)
+
     def line(self, figure: str, split: str = "test") -> dict[str, Any] | None:
         """Of `table`; for a figure of groups, over those of the goal."""
         own = self.table[(self.table["figure"] == figure) & (self.table["split"] == split)]
@@ -51,6 +57,23 @@ class Record:
     def to_json(self) -> dict[str, Any]:
         tables = {name: records(getattr(self, name)) for name in TABLES}
         return {"record_format": FORMAT, **self.summary, "provenance": self.provenance, **tables}
+
+
+def holds_record(folder: Path) -> bool:
+    """Whether one was written there to its end."""
+    if not (folder / PAGE).exists():
+        return False
+    return not read_json(folder / RECORD).get("found") or (folder / MODEL).exists()
+
+
+def read_record(folder: Path) -> Record:
+    stored = read_json(folder / RECORD)
+    with reading(folder / RECORD):
+        if stored.pop("record_format") != FORMAT:
+            raise ValueError(f"this version reads the record format {FORMAT}")
+        tables = [pd.DataFrame(stored.pop(name)) for name in TABLES]
+        typed = (t.astype(dict.fromkeys(t.columns[t.isna().all()], float)) for t in tables)
+        return Record(stored.pop("provenance"), stored, *typed)
 
 
 def claim_folder(folder: Path, provenance: Mapping[str, Any]) -> None:

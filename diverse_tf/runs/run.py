@@ -11,6 +11,7 @@ import pandas as pd
 from diverse_tf.data.annotations import Annotations, Texts
 from diverse_tf.data.splits import Split
 from diverse_tf.ranking.summary import COLUMNS, FeatureRanking
+from diverse_tf.runs.record import Record
 from diverse_tf.sets import curves
 from diverse_tf.sets.breakdown import by_label
 from diverse_tf.sets.changes import changes_by_group
@@ -20,6 +21,7 @@ from diverse_tf.sets.groups import Decided, Grouping, by_group, groupings
 from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
+FORECAST = "forecast"
 TABLES = (
     *("candidates", "samples", "features", "groups", "gaps"),
     *("by_epsilon", "abstention", "changes", "by_label"),
@@ -35,6 +37,7 @@ class Run:
         on_val: the set on the validation rows, for a source that cannot measure it again.
         val_decisions: the reference's and each member's, if the validation rows have groups.
         other_version: in a comparison of two models, the second one's decisions, member or not.
+        steps: a review's forecast and its searches for a better model, by their folders' names.
     """
 
     provenance: dict[str, Any]
@@ -47,15 +50,41 @@ class Run:
     on_val: RashomonSet | None = None
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
+    steps: dict[str, "Run | Record"] = field(default_factory=dict)
+
+    @property
+    def retrained(self) -> "Run | None":
+        """The run that holds the forecast: this one, or a step of it."""
+        step = self if self.summary["forecast"] else self.steps.get(FORECAST)
+        return step if isinstance(step, Run) else None
+
+    @property
+    def records(self) -> dict[str, Record]:
+        return {goal: step for goal, step in self.steps.items() if isinstance(step, Record)}
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """Why each step of a review did not run."""
+        return self.summary["review"]["skipped"] if self.summary["review"] else {}
+
+    def has_caveat(self, code: str) -> bool:
+        return any(caveat["code"] == code for caveat in self.summary["caveats"])
 
     @property
     def candidates(self) -> pd.DataFrame:
         return self.rashomon_set.candidate_table()
 
+    @cached_property
+    def measured_rows(self) -> pd.DataFrame:
+        """`samples` without the user's columns, which may have the same names."""
+        found, step = self.rashomon_set, self.retrained
+        if step is None or step is self:
+            return with_forecast(found.samples, found, self.summary)
+        return found.samples.join(step.measured_rows.iloc[:, -1])
+
     @property
     def samples(self) -> pd.DataFrame:
-        notes, found = self.annotations, self.rashomon_set
-        table = with_forecast(found.samples, found, self.summary)
+        notes, found, table = self.annotations, self.rashomon_set, self.measured_rows
         if self.other_version is not None:
             table = table.assign(other_class=self.other_version)
         return notes.describing(table, notes.ids | notes.groups, found.task)
@@ -73,7 +102,14 @@ class Run:
         if not self.annotations.groups:
             return pd.DataFrame(columns=["grouping", "group"])
         test = self._on_test if self.rashomon_set.task.decides else None
-        return by_group(self.rashomon_set, test, *self.groupings, bool(self.summary["forecast"]))
+        table = by_group(self.rashomon_set, test, *self.groupings, bool(self.summary["forecast"]))
+        if (step := self.retrained) is None or step is self:
+            return table
+        return table.join(step.groups.filter(regex="^expected_"))
+
+    def reported(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A table by grouping, without the single values of binned columns."""
+        return table[~table["grouping"].isin([name for name, *_ in self.groupings[1]])]
 
     @cached_property
     def gaps(self) -> pd.DataFrame:

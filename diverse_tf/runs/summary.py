@@ -15,12 +15,15 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule
 from diverse_tf.tasks.task import METRICS
 
+OF_A_FORECAST = (
+    *("expected_churn", "expected_churn_interval"),
+    *("expected_change", "expected_change_interval"),
+)
 # A source fills in those that apply to it.
 FROM_THE_SOURCE = (
     *("source", "message", "reference", "models", "changes", "holding_on_test", "method"),
     *("latent_dim", "sigma0", "compiler", "sites", "unseen_layers", "search_seconds"),
-    *("reference_loss", "reference_accuracy", "forecast"),
-    *("expected_churn", "expected_churn_interval", "expected_change", "expected_change_interval"),
+    *("reference_loss", "reference_accuracy", "forecast", "review", *OF_A_FORECAST),
 )
 # Every format has had these.
 ALWAYS_THERE = (
@@ -58,7 +61,7 @@ def interval_facts(found: RashomonSet, source: str) -> dict[str, Any]:
 def summary_of(
     found: RashomonSet, data: Data, seed: int, facts: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """All but the ranking, the caveats and the time, which come last. `facts` are the source's."""
+    """The verdict, the ranking, the caveats and the time come last. `facts` are the source's."""
     members = found.candidates.iloc[found.members]
     accuracies = list(members.get("val_accuracy", ()))
     task, rule = found.task, found.rule
@@ -70,6 +73,7 @@ def summary_of(
     headline = "ambiguity" if task.decides else task.spread
     smaller = by_epsilon(found).reindex([2, 4])[["epsilon", "members", headline]].dropna()
     return {
+        "verdict": None,
         "message": None,
         **dict.fromkeys(METRICS) | found.metrics(),
         **interval_facts(found, facts["source"]),
@@ -81,6 +85,7 @@ def summary_of(
         "majority_accuracy": majority,
         "at_smaller_epsilon": smaller.to_dict("records"),
         "threshold": found.threshold,
+        "target": data.target,
         "classes": data.annotations.classes,
         "columns": data.annotations.columns,
         "epsilon": getattr(rule, "epsilon", None),

@@ -46,18 +46,11 @@ class Recipe:
     ) -> "Recipe":
         """`rows` are those of training."""
         _check_optimizer(unwrapped(model.optimizer))
-        if epochs is not None:
-            epochs = check_integer("epochs", epochs, 1, MAX_EPOCHS)
-        if batch_size is not None:
-            batch_size = check_integer("batch_size", batch_size, 1, 10**9)
-        if patience is not None:
-            patience = check_integer("patience", patience, 0, MAX_EPOCHS)
-        if learning_rate is not None:
-            learning_rate = check_number("learning_rate", learning_rate, 1e-30, 1e6)
+        epochs, batch_size, patience, learning_rate = checked_recipe(
+            epochs, batch_size, patience, learning_rate
+        )
         if resample not in (True, False):
             raise DiverseError(f"resample must be True or False, not {resample!r}.")
-        if patience is not None and epochs is None:
-            raise DiverseError("With patience, pass epochs too: the most that training may take.")
         given = {"epochs": epochs, "batch_size": batch_size}
         derived = tuple(name for name, value in given.items() if value is None)
         if derived:
@@ -73,6 +66,21 @@ class Recipe:
     def usual_steps(self, rows: int) -> int:
         """What a budget counts as one training."""
         return min(self.steps(rows), self.stopped_after or self.steps(rows))
+
+
+def checked_recipe(epochs: Any, batch_size: Any, patience: Any, learning_rate: Any) -> Any:
+    """The same four, of which any may be None."""
+    if epochs is not None:
+        epochs = check_integer("epochs", epochs, 1, MAX_EPOCHS)
+    if batch_size is not None:
+        batch_size = check_integer("batch_size", batch_size, 1, 10**9)
+    if patience is not None:
+        patience = check_integer("patience", patience, 0, MAX_EPOCHS)
+    if learning_rate is not None:
+        learning_rate = check_number("learning_rate", learning_rate, 1e-30, 1e6)
+    if patience is not None and epochs is None:
+        raise DiverseError("With patience, pass epochs too: the most that training may take.")
+    return epochs, batch_size, patience, learning_rate
 
 
 def compiled_as(model: keras.Model) -> dict[str, Any]:

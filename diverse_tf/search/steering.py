@@ -16,7 +16,7 @@ from diverse_tf.search.judge import Judge
 _BUDGET = 0.7  # of ε, as mean KL on training rows
 _RATE = 0.2  # in units of a random direction's size at the edge
 _MOST_MEMBERS = 16
-_COSTLY_ROW = 1e7
+COSTLY_ROW = 1e7
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Effort:
 def effort_for(engine: Engine, train: Rows) -> Effort:
     """By the network's arithmetic and not by a clock, so that a seed repeats."""
     cost = measure_row(engine.network, train.inputs)
-    steps, aimed, anchors = (30, 32, 48) if cost.operations > _COSTLY_ROW else (100, 64, 192)
+    steps, aimed, anchors = (30, 32, 48) if cost.operations > COSTLY_ROW else (100, 64, 192)
     members = int(np.clip(cost.largest_chunk // (aimed + anchors), 1, _MOST_MEMBERS))
     return Effort(steps, aimed, anchors, members)
 

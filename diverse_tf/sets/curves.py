@@ -15,11 +15,18 @@ _SHOWN_ROWS = 12
 _CONTESTED_BY = ("flip_probability", "expected_change", "disagreement", "prediction_range")
 
 
+def by_contest(samples: pd.DataFrame) -> np.ndarray:
+    """The rows, from those that the most members decide otherwise, or predict most variously."""
+    return np.argsort(-_contest(samples), kind="stable")
+
+
 def most_contested(samples: pd.DataFrame) -> np.ndarray:
-    """The rows that the most members decide otherwise, or predict most variously."""
-    column = next(name for name in _CONTESTED_BY if name in samples)
-    order = np.argsort(-(values := samples[column].to_numpy()), kind="stable")[:_SHOWN_ROWS]
-    return order[values[order] > 0]
+    order = by_contest(samples)[:_SHOWN_ROWS]
+    return order[_contest(samples)[order] > 0]
+
+
+def _contest(samples: pd.DataFrame) -> np.ndarray:
+    return samples[next(name for name in _CONTESTED_BY if name in samples)].to_numpy()
 
 
 def by_epsilon(found: RashomonSet) -> pd.DataFrame:

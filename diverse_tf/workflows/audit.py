@@ -108,7 +108,7 @@ def audit(
         lam: λ, the weight of TVD against hard disagreement in the fitness.
         candidates: how many models to try. Default: about 80 * latent_dim for "diverse", else 162.
         seed: draws the projections, the candidates and any held-out rows.
-        sites, output, output_kind, task, loss: as for `modulate`.
+        sites: as for `modulate`, and so are `output`, `output_kind`, `task` and `loss`.
         rank_features: whether to rank the features across the members. Default: for a table of
             up to 100 columns, or if one of the next three is given.
         feature_names: a name for each input column. Default: those of a DataFrame or the inputs.
@@ -121,7 +121,7 @@ def audit(
         covariance: CMA-ES's: "full"; or, for a large latent_dim, "dd" or "diagonal".
         out: a folder for the run. The same call resumes an interrupted run there.
         progress: whether to draw progress bars. Default: only on a terminal.
-        search_settings: those of a search that was added with `diverse_tf.search.register`.
+        **search_settings: those of a search that was added with `diverse_tf.search.register`.
     """
     options, began = dict(locals()), time.perf_counter()
     is_wrapped = isinstance(model, ModulatedModel)

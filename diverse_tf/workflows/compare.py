@@ -91,7 +91,7 @@ def compare(
             them. Default: all the models count.
         reference: the name of the model that the others are compared with. It is always a
             member. Default: the first.
-        epsilon, alpha, score: the rule on `val`, as for `from_models`. Default: epsilon = 0.01.
+        epsilon: with `alpha` and `score`, the rule on `val`, as for `from_models`. Default: 0.01.
             For regressors it is a share of the best loss, as in `audit`.
         task: "classification" or "regression", where the models or predictions do not tell.
         features: the columns that the models read, or those that hold predictions.

@@ -1,66 +1,125 @@
-"""`diverse demo`: train a small network on scikit-learn's digits, audit it, draw the result."""
+"""`diverse demo`. Its models and data are saved too, to try other commands on."""
 
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from sklearn.datasets import load_digits
 
 from diverse_tf.data.atomic import writing
-from diverse_tf.report.figures import contested_images, save_figure
+from diverse_tf.data.tables import write_table
 from diverse_tf.workflows.audit import audit
 from diverse_tf.workflows.result import Audit
+from diverse_tf.workflows.review import review
 
 PICTURE = "contested.png"
 
-_EPSILON = 0.03
+_APPLICANTS = {"train": 4000, "val": 2000, "test": 2000}
+_FEATURES = ["income", "debt_ratio", "years_employed", "late_payments", "savings", "amount"]
+_RECIPE = {"epochs": 15, "batch_size": 100}
+_DIGITS_EPSILON = 0.03
 _MAX_PIXEL = 16
 
+Splits = dict[str, tuple[np.ndarray, np.ndarray]]
 
-def run_demo(out: Path, progress: bool | None) -> Audit:
-    """The model and the data are saved too, so that `diverse audit` can be tried on them."""
-    digits = load_digits()
-    order = np.random.default_rng(0).permutation(len(digits.target))
-    parts = dict(zip(("train", "val", "test"), np.split(order, [1000, 1350]), strict=True))
-    splits = {
-        name: (digits.images[rows].astype("float32"), digits.target[rows])
-        for name, rows in parts.items()
-    }
-    model = _trained_model(*splits["train"])
+
+def review_loans(out: Path, progress: bool | None) -> Audit:
+    table = _applicants()
+    train = table[table["split"] == "train"]
+    x, y = train[_FEATURES].to_numpy("float32"), (train["outcome"] == "repaid").to_numpy(int)
+    scaling = keras.layers.Normalization(mean=x.mean(axis=0), variance=x.var(axis=0))
+    model = _trained("loans", [scaling], 2, x, y)
+    result = review(
+        model,
+        table,
+        name="demo on synthetic loans",
+        split="split",
+        target="outcome",
+        ids="id",
+        groups=["sex", "age"],
+        retrainings=8,
+        epochs=_RECIPE["epochs"],
+        batch_size=_RECIPE["batch_size"],
+        out=out,
+        progress=progress,
+    )
+    write_table(out / "loans.csv", table)
+    _save(out, model)
+    _save_digits(out, *_digits())
+    return result
+
+
+def audit_digits(out: Path, progress: bool | None) -> Audit:
+    from diverse_tf.report.figures import contested_images, save_figure  # seaborn loads slowly
+
+    model, splits = _digits()
     train, val, test = splits.values()
-    result = audit(model, train, val, test, epsilon=_EPSILON, out=out, progress=progress)
-    with writing(out / "digits.keras") as path:
-        model.save(path)
-    with writing(out / "digits.npz") as path:
-        np.savez(
-            path,
-            **{
-                f"{part}_{name}": a
-                for name, pair in splits.items()
-                for part, a in zip("xy", pair, strict=True)
-            },
-        )
+    result = audit(model, train, val, test, epsilon=_DIGITS_EPSILON, out=out, progress=progress)
+    _save_digits(out, model, splits)
     save_figure(contested_images(result.rashomon_set, test[0]), out / PICTURE)
     return result
 
 
-def _trained_model(x: np.ndarray, y: np.ndarray) -> keras.Model:
-    def dense(units: int, activation: str, seed: int) -> keras.Layer:
-        initializer = keras.initializers.GlorotUniform(seed)
-        return keras.layers.Dense(units, activation, kernel_initializer=initializer)
-
-    model = keras.Sequential(
-        [
-            keras.Input(x.shape[1:]),
-            keras.layers.Rescaling(1 / _MAX_PIXEL),
-            keras.layers.Flatten(),
-            dense(64, "relu", seed=1),
-            dense(32, "relu", seed=2),
-            dense(10, "softmax", seed=3),
-        ],
-        name="digits",
+def _applicants() -> pd.DataFrame:
+    """No one here is real. The young have shorter records, and women are drawn lower incomes."""
+    rng, rows = np.random.default_rng(0), sum(_APPLICANTS.values())
+    is_woman, is_young = rng.random(rows) < 0.45, rng.random(rows) < 0.3
+    income = rng.lognormal(np.log(42) - 0.1 * is_woman - 0.15 * is_young, 0.35)
+    years, late = rng.gamma(2, np.where(is_young, 1.5, 5)), rng.poisson(0.7, rows)
+    debt, savings, amount = (
+        rng.beta(2, 5, rows),
+        income * rng.gamma(1.5, 0.2, rows),
+        rng.gamma(4, 3, rows),
     )
+    merit = 2.5 * np.log(income / 38) - 6 * debt + 0.3 * np.log1p(years) - 0.8 * late + 2.7
+    merit += 0.04 * savings - 2.5 * amount / income + rng.logistic(scale=0.7, size=rows)
+    numbers = np.column_stack([income, debt, years, late, savings, amount]).round(2)
+    return pd.DataFrame(
+        {
+            "id": [f"A-{number:04}" for number in range(rows)],
+            **dict(zip(_FEATURES, numbers.T, strict=True)),
+            "sex": np.where(is_woman, "female", "male"),
+            "age": np.where(is_young, "under 30", "30 or over"),
+            "outcome": np.where(merit > 0, "repaid", "defaulted"),
+            "split": np.repeat([*_APPLICANTS], [*_APPLICANTS.values()]),
+        }
+    )
+
+
+def _digits() -> tuple[keras.Model, Splits]:
+    digits = load_digits()
+    order = np.random.default_rng(0).permutation(len(digits.target))
+    parts = zip(("train", "val", "test"), np.split(order, [1000, 1350]), strict=True)
+    splits = {k: (digits.images[rows].astype("float32"), digits.target[rows]) for k, rows in parts}
+    front = [keras.layers.Rescaling(1 / _MAX_PIXEL), keras.layers.Flatten()]
+    return _trained("digits", front, 10, *splits["train"]), splits
+
+
+def _trained(
+    name: str, front: list[keras.Layer], classes: int, x: np.ndarray, y: np.ndarray
+) -> keras.Model:
+    dense = [
+        keras.layers.Dense(*layer, kernel_initializer=keras.initializers.GlorotUniform(seed))
+        for seed, layer in enumerate([(64, "relu"), (32, "relu"), (classes, "softmax")], 1)
+    ]
+    model = keras.Sequential([keras.Input(x.shape[1:]), *front, *dense], name=name)
     model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy")
     # Without shuffling the weights come out the same, so a second demo finds its own run.
-    model.fit(x, y, batch_size=100, epochs=15, shuffle=False, verbose=0)
+    model.fit(x, y, **_RECIPE, shuffle=False, verbose=0)
     return model
+
+
+def _save(out: Path, model: keras.Model) -> None:
+    with writing(out / f"{model.name}.keras") as path:
+        model.save(path)
+
+
+def _save_digits(out: Path, model: keras.Model, splits: Splits) -> None:
+    _save(out, model)
+    arrays: dict[str, Any] = {
+        f"{k}_{name}": own["xy".index(k)] for name, own in splits.items() for k in "xy"
+    }
+    with writing(out / "digits.npz") as path:
+        np.savez(path, **arrays)

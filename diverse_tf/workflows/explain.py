@@ -6,7 +6,7 @@ from typing import Any
 
 from diverse_tf.data.tables import records
 from diverse_tf.errors import DiverseError, check_integer
-from diverse_tf.report.explanation import case_of, explanation_of, explanation_view
+from diverse_tf.report.explanation import explanation_of, explanation_view
 from diverse_tf.report.explanation_words import explanation_words
 from diverse_tf.report.words import wrapped
 from diverse_tf.runs.run import Run
@@ -22,8 +22,7 @@ class Explanation:
     _data: dict[str, Any]
 
     def __repr__(self) -> str:
-        case = case_of(self._run, self._data["row"])
-        return wrapped(explanation_words(self._run, case, self._data))
+        return wrapped(explanation_words(self._run, self._data))
 
     def _repr_html_(self) -> str:
         return explanation_view(self._run, self._data)

@@ -86,7 +86,8 @@ def forecast(
         val: the rows for early stopping, and on which the runs are compared with the model.
         retrainings: the budget, in full trainings. Below 4 it goes to shortened runs. Default:
             about half a minute's worth, and at most 32.
-        epochs, batch_size: as for `fit`. Default: what the model's optimizer and history tell.
+        epochs: as for `fit`. Default: what the model's optimizer and history tell.
+        batch_size: likewise.
         patience: that of early stopping on the validation loss, with the best weights restored.
         learning_rate: the one at the start, if a callback has changed the optimizer's since.
         resample: whether each run also draws the training rows anew, with replacement.

@@ -45,8 +45,8 @@ def from_models(
         reference: the key of the model whose decisions the others are compared with.
             Default: the best.
         task: "classification" or "regression", where the models do not tell.
-        threshold, top_k, guards: as for `audit`. The guards are around the reference.
-        roles: `target`, `features`, `classes`, `divide_by` and the weights, as for `audit`.
+        guards: as for `audit`, around the reference. So are `threshold` and `top_k`.
+        **roles: `target`, `features`, `classes`, `divide_by` and the weights, as for `audit`.
     """
     bar = Bar(alpha, epsilon, score, guards)
     task = models.task.kind if isinstance(models, RashomonSet) else task

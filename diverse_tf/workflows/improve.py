@@ -110,7 +110,7 @@ def improve(
             better = FilmMembers(network, modulations, compile).export(record.chosen)
         record.summary["caveats"] = [doubt._asdict() for doubt in noted()]
     record.summary["seconds"] = time.perf_counter() - began
-    result = Improvement(better, record)
+    result = Improvement(record, lambda: better)
     if folder:
         result.save(folder)
     return result
@@ -176,9 +176,10 @@ def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) 
         "epsilon": rule.epsilon,
         "guards": guard_facts(rule, table),
         "weighted": [name for name, split in data.splits.items() if split.weights is not None],
+        "target": data.target,
         "classes": notes.classes,
         "decisions": task.decision_names or notes.classes,
         "columns": notes.columns,
-        "groups": list(notes.groups),
+        "group_columns": list(notes.groups),
         "rows": {name: len(split) for name, split in data.splits.items()},
     }

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +25,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Improvement:
-    """A search for a better model. `model` is plain Keras, or None if none was found."""
+    """A search for a better model. `improve` makes one."""
 
-    model: "keras.Model | None"
     _record: Record
+    _open: Callable[[], "keras.Model | None"]
 
     def __repr__(self) -> str:
         return wrapped([*improvement_findings(self._record), *doubts(self.summary)])
@@ -34,9 +36,15 @@ class Improvement:
     def _repr_html_(self) -> str:
         return improvement_view(self._record)
 
+    @cached_property
+    def model(self) -> "keras.Model | None":
+        """Plain Keras, or None if none was found."""
+        return self._open() if self.found else None
+
     @property
     def found(self) -> bool:
-        return self.model is not None
+        """Whether a model was as good, and better beyond noise, on the validation rows."""
+        return self.summary["found"]
 
     @property
     def summary(self) -> dict[str, Any]:

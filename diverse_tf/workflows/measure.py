@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -17,31 +18,34 @@ import numpy as np
 from diverse_tf import __version__
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import Caveat, checked_path, noted
+from diverse_tf.errors import checked_path, noted
 from diverse_tf.ranking.members import Features, LossesOn, member_importances
 from diverse_tf.ranking.summary import summarise
+from diverse_tf.report.verdict import verdict
 from diverse_tf.report.words import headline
-from diverse_tf.runs.folder import read_run, read_sensitivity
+from diverse_tf.runs.folder import read_sensitivity
 from diverse_tf.runs.identity import claiming, is_finished
-from diverse_tf.runs.run import Run
+from diverse_tf.runs.run import FORECAST, Run
 from diverse_tf.runs.summary import summary_of
 from diverse_tf.sets.churn import with_forecast
 from diverse_tf.sets.curves import most_contested
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.workflows.improvement import Improvement
 from diverse_tf.workflows.progress import progress_bar
-from diverse_tf.workflows.result import Audit
+from diverse_tf.workflows.result import Audit, opened_run, stored_step
 from diverse_tf.workflows.saving import finish, restore_missing
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """What a source hands over. `Run` describes the last four.
+    """What a source hands over. `Run` describes `rows` and the next three.
 
     Attributes:
         facts: its part of the summary.
         losses_on: for the feature ranking, if the members can be run.
         earlier_seconds: those of an interrupted call.
+        steps: the results of the other verbs that a review ran.
     """
 
     rashomon_set: RashomonSet
@@ -53,6 +57,7 @@ class Found:
     on_val: RashomonSet | None = None
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
+    steps: dict[str, Audit | Improvement] = field(default_factory=dict)
 
 
 class Source(ABC):
@@ -93,16 +98,19 @@ def measure(
             return _stored(folder, source)
         found = find()
         run = _run(found, source, provenance, progress)
-        run.summary["caveats"] = [doubt._asdict() for doubt in sorted(noted(), key=_is_lesser)]
+        run.summary["caveats"] = _caveats(run)
+        run.summary["verdict"] = verdict(run)
         run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began
         if folder:
             finish(folder, run, found.members, None)
-    return Audit(run, found.members, source.data.preprocess)
+    return Audit(run, found.members, source.data.preprocess, {}, found.steps)
 
 
-def _is_lesser(doubt: Caveat) -> bool:
-    """A wrong recipe undoes a whole forecast, so it comes first."""
-    return doubt.code != "wrong_recipe"
+def _caveats(run: Run) -> list[dict[str, str]]:
+    """With those of a review's forecast. A wrong recipe undoes a forecast, so it comes first."""
+    own, step = [doubt._asdict() for doubt in noted()], run.steps.get(FORECAST)
+    more = [doubt for doubt in step.summary["caveats"] if doubt not in own] if step else []
+    return sorted(own + more, key=lambda doubt: doubt["code"] != "wrong_recipe")
 
 
 def provenance_of(source: Source) -> dict[str, Any]:
@@ -110,6 +118,8 @@ def provenance_of(source: Source) -> dict[str, Any]:
     hashes = {"features": features and features.sha256(), "annotations": data.annotations.sha256()}
     versions = {"diverse_tf": __version__, "python": platform.python_version()}
     return own | {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "patch_size": features and features.patch_size,
         "sha256": own["sha256"] | hashes | data.sha256,
         "versions": versions | {"numpy": version("numpy")} | own.get("versions", {}),
     }
@@ -143,6 +153,7 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
         found.on_val,
         found.val_decisions,
         found.other_version,
+        {k: own._run if isinstance(own, Audit) else own._record for k, own in found.steps.items()},
     )
 
 
@@ -153,6 +164,8 @@ def _on_columns(losses_on: LossesOn, data: Data, rows: Split, *others: Any) -> A
 
 
 def _stored(folder: Path, source: Source) -> Audit:
-    run, sensitivity = read_run(folder), read_sensitivity(folder)
+    run, sensitivity = opened_run(folder), read_sensitivity(folder)
     restore_missing(folder, run, sensitivity)
-    return Audit(run, source.members(run), source.data.preprocess, {"sensitivity": sensitivity})
+    preprocess = source.data.preprocess
+    steps = {k: stored_step(folder / k, step, None, preprocess) for k, step in run.steps.items()}
+    return Audit(run, source.members(run), preprocess, {"sensitivity": sensitivity}, steps)

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -10,8 +12,11 @@ import pandas as pd
 from diverse_tf.errors import DiverseError, check_integer, checked_path
 from diverse_tf.ranking.members import evenly_spaced
 from diverse_tf.report.page import notebook_view
-from diverse_tf.report.words import describe
+from diverse_tf.report.review_words import review_findings
+from diverse_tf.report.verdict import verdict
+from diverse_tf.report.words import describe, wrapped
 from diverse_tf.runs.folder import read_run, read_sensitivity
+from diverse_tf.runs.record import MODEL, Record
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -19,9 +24,10 @@ from diverse_tf.workflows import saving
 from diverse_tf.workflows.check import Check, checked
 from diverse_tf.workflows.explain import Explanation, explained
 from diverse_tf.workflows.flips import Flips, flip_in_run
+from diverse_tf.workflows.improvement import Improvement
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.score import scored
-from diverse_tf.workflows.stored import StoredMembers
+from diverse_tf.workflows.stored import StoredMembers, stored_model
 
 if TYPE_CHECKING:
     import keras
@@ -35,9 +41,11 @@ class Audit:
     _members: Members
     _preprocess: Any = None
     _later: dict[str, pd.DataFrame | None] = field(default_factory=dict)  # measured on request
+    _steps: dict[str, "Audit | Improvement"] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        return describe(self._run)
+        run = self._run
+        return wrapped(review_findings(run)) if run.summary["review"] else describe(run)
 
     def _repr_html_(self) -> str:
         return notebook_view(self._run)
@@ -54,6 +62,7 @@ class Audit:
 
     @property
     def rashomon_set(self) -> RashomonSet:
+        """The members' predictions, and the rule that admitted them."""
         return self._run.rashomon_set
 
     @property
@@ -106,6 +115,11 @@ class Audit:
         """The permutation importances behind `features`, (members, features)."""
         return self._run.importances.copy()
 
+    @property
+    def steps(self) -> dict[str, "Audit | Improvement"]:
+        """Of a review: the `Audit` of its "forecast", and an `Improvement` for each goal."""
+        return dict(self._steps)
+
     def export(self, member: int) -> Any:
         """A member, counted from 0: a search's as a plain Keras model, a compared one as it is."""
         member = check_integer("member", member, 0, self._member_count() - 1)
@@ -153,8 +167,9 @@ class Audit:
         """Hold figures to limits: `assert result.check(max={"ambiguity": 0.1})`.
 
         Args:
-            max, min: limits by figure. That is a key of `summary`, with a dot for one inside
+            max: upper limits by figure. That is a key of `summary`, with a dot for one inside
                 another; "worst_group." and a column of `groups`; or "gap." and a measure of `gaps`.
+            min: lower limits, likewise.
             baseline: an earlier audit or its folder. The limits are then on the rise since.
             allow: codes of caveats that would otherwise fail the check.
         """
@@ -187,7 +202,7 @@ class Audit:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the run to a folder. One that holds another run is refused."""
         path, sensitivity = checked_path(folder), self._later.get("sensitivity")
-        saving.save(path, self._run, self._members, sensitivity)
+        saving.save(path, self._run, self._members, sensitivity, self._steps)
 
     def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
         self._member_count()
@@ -210,12 +225,12 @@ def load(
     """Open a run folder. The options matter only to what runs the model.
 
     Args:
-        custom_objects, safe_mode: as for `keras.saving.load_model`.
+        custom_objects: as for `keras.saving.load_model`, and so is `safe_mode`.
         model: the audited model, for a search that had to be saved without it.
         preprocess: the audit's, if it had one. Only `score` needs it.
     """
     folder = checked_path(folder)
-    run = read_run(folder)
+    run = opened_run(folder)
     if model is not None and run.provenance["members"]["kind"] != "film":
         raise DiverseError(
             "model= is for the run of a search or a forecast. Pass the models to dv.compare."
@@ -223,4 +238,26 @@ def load(
     if preprocess is not None and not run.annotations.is_preprocessed:
         raise DiverseError("This audit had no preprocess. Leave it out.")
     members = StoredMembers(folder.resolve(), run, model, custom_objects, safe_mode)
-    return Audit(run, members, preprocess, {"sensitivity": read_sensitivity(folder)})
+    steps = {
+        name: stored_step(folder / name, step, members, preprocess)
+        for name, step in run.steps.items()
+    }
+    return Audit(run, members, preprocess, {"sensitivity": read_sensitivity(folder)}, steps)
+
+
+def opened_run(folder: Path) -> Run:
+    run = read_run(folder)
+    if "verdict" not in run.summary:
+        run.summary["verdict"] = verdict(run)
+    return run
+
+
+def stored_step(
+    folder: Path, step: Run | Record, like: StoredMembers | None = None, preprocess: Any = None
+) -> Audit | Improvement:
+    """Its model is opened when it is needed, under the options of `like`."""
+    folder, given = folder.resolve(), like.model if like else None
+    loading = (like.custom_objects, like.safe_mode) if like else (None, True)
+    if isinstance(step, Run):
+        return Audit(step, StoredMembers(folder, step, given, *loading), preprocess)
+    return Improvement(step, partial(stored_model, folder / MODEL, "improve again", *loading))

@@ -1,8 +1,9 @@
 """Writing a run's folder and its report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,12 +17,20 @@ from diverse_tf.runs.run import TABLES, Run
 from diverse_tf.sets.members import Members
 
 
-def save(folder: Path, run: Run, members: Members, sensitivity: pd.DataFrame | None) -> None:
+def save(
+    folder: Path,
+    run: Run,
+    members: Members,
+    sensitivity: pd.DataFrame | None,
+    steps: Mapping[str, Any],
+) -> None:
     """A folder that holds this run already gains only the sensitivity."""
     with claiming(folder, run.provenance) as finished:
         if sensitivity is not None:
             write_sensitivity(folder, sensitivity)
         if not finished:
+            for name, step in steps.items():
+                step.save(folder / name)
             finish(folder, run, members, sensitivity)
             return
         if sensitivity is not None:

@@ -53,6 +53,7 @@ class Searched(Source):
             "sha256": {"model": network.sha256, "projections": projections},
             "versions": backend.versions() | {name: version(name) for name in ("keras", "cma")},
             "devices": backend.accelerators() or ["CPU"],
+            "model_name": network.graph.name,
             "task": network.task.kind,
             "members": {"kind": "film"},
             "fingerprint": network.fingerprint(self.data.splits["val"].inputs),

@@ -61,11 +61,17 @@ class StoredMembers(Members):
         return FittedMembers.restored(self.run.provenance["members"], models)
 
     def _load(self, name: str, advice: str) -> Any:
-        from diverse_tf.film.model_files import load_model
+        return stored_model(self.folder / name, advice, self.custom_objects, self.safe_mode)
 
-        if not (path := self.folder / name).exists():
-            raise DiverseError(
-                f"There is no {path}. If the folder has moved, load it again; if Keras could not "
-                f"save the model, {advice}."
-            )
-        return load_model(path, safe_mode=self.safe_mode, custom_objects=self.custom_objects)
+
+def stored_model(
+    path: Path, advice: str, custom_objects: Mapping[str, Any] | None, safe_mode: bool
+) -> Any:
+    from diverse_tf.film.model_files import load_model
+
+    if not path.exists():
+        raise DiverseError(
+            f"There is no {path}. If the folder has moved, load it again; if Keras could not "
+            f"save the model, {advice}."
+        )
+    return load_model(path, safe_mode=safe_mode, custom_objects=custom_objects)

@@ -38,9 +38,18 @@ def test_the_demo_runs_quietly(tmp_path):
     done = python("-m", "diverse_tf", "demo", "--out", "demo", cwd=tmp_path)
     assert done.returncode == 0
     assert len(done.stderr.strip().splitlines()) == 1, done.stderr
-    assert "ambiguity" in done.stdout
-    assert dv.load(tmp_path / "demo").summary["ambiguity"] > 0
-    assert (tmp_path / "demo/contested.png").read_bytes().startswith(b"\x89PNG")
+    summary = dv.load(tmp_path / "demo").summary
+    assert summary["verdict"] in " ".join(done.stdout.split())
+    assert summary["ambiguity"] > summary["expected_churn"] > 0 and not summary["review"]["skipped"]
+    assert "synthetic" in (tmp_path / "demo/report.html").read_text("utf-8")
+    assert {"digits.keras", "digits.npz"} <= {path.name for path in (tmp_path / "demo").iterdir()}
+
+
+@pytest.mark.slow
+def test_the_digits_are_an_option_and_their_folder_stays_theirs(tmp_path):
+    for flags in (["--digits"], []):
+        assert "ambiguity" in diverse("demo", "--out", tmp_path, *flags).stdout
+    assert (tmp_path / "contested.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow

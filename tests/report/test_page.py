@@ -2,7 +2,6 @@ import shutil
 
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import diverse_tf as dv
 from tests.cli.test_commands import diverse
@@ -10,7 +9,6 @@ from tests.loans import TABLES, loan_audit
 
 SCRIPT = "<script>document.title = 'ran'</script>"
 PICTURE = "<img src='elsewhere.png'>"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.fixture(scope="module")
@@ -25,22 +23,13 @@ def marked_up(lender, tmp_path_factory):
     return loan_audit(lender, **tables, classes=["no", PICTURE], out=folder), folder
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="It needs Chromium on the PATH.")
-def test_the_page_makes_no_request_and_shows_markup_as_text(marked_up):
-    address, requests = (marked_up[1] / "report.html").as_uri(), []
-    with sync_playwright() as playwright:
-        # Without the page's own policy, which would hide a request that it tried to make.
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(bypass_csp=True)
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-        text = page.inner_text("body")
-        assert SCRIPT in text and PICTURE in text and "<b>$debt^$" in text
-        assert page.locator("script").count() == 0
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        for width in (1200, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert [url for url in requests if not url.startswith("data:")] == [address]
+def test_markup_is_shown_as_text(marked_up, opened):
+    page = opened(marked_up[1] / "report.html")
+    page.fill("#find", f"{PICTURE}00700")
+    text = page.inner_text("body")
+    assert SCRIPT in text and f"{PICTURE}00700" in text and "<b>$debt^$" in text
+    assert page.title() != "ran" and page.locator("script").count() == 2
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
 
 
 def test_markup_stays_text_in_a_notebook_and_a_spreadsheet(marked_up):
@@ -53,7 +42,7 @@ def test_markup_stays_text_in_a_notebook_and_a_spreadsheet(marked_up):
 def test_the_report_is_written_again_and_gains_the_sites(loans, loan_folder, tmp_path):
     run = shutil.copytree(loan_folder, tmp_path / "run")
     first = (run / "report.html").read_text(encoding="utf-8")
-    assert f"({loans.summary['ambiguity']:.1%}) change" in first and "film_1" not in first
+    assert f"({loans.summary['ambiguity']:.1%}) depend on" in first and "film_1" not in first
     (run / "report.html").unlink()
     diverse("report", run)
     assert (run / "report.html").read_text(encoding="utf-8") == first

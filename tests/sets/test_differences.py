@@ -45,9 +45,9 @@ def test_a_real_difference_is_named_and_one_that_only_an_intersection_has():
         rng.random(2000) < np.where((a == "x") == (b == "u"), 0.2, 0.1), groups={"a": a, "b": b}
     )
     assert set(result.groups.query("differs")["grouping"]) == {"a × b"}
-    assert ANNOUNCED in describe_groups(result.groups)[0]
+    assert ANNOUNCED in describe_groups(result._run)[0]
     result = compared(rng.random(2000) < 0.15, groups=noise)
-    assert "No group differs from the rest" in describe_groups(result.groups)[0]
+    assert "No group differs from the rest" in describe_groups(result._run)[0]
 
 
 def test_gaps_in_true_and_false_positives_and_the_ratio_of_selection_rates():

@@ -30,7 +30,7 @@ def test_friedmans_five_true_features_rank_first_and_rows_get_their_range(tmp_pa
     assert result.groups["prediction_range"].tolist() == pytest.approx(by_group.tolist())
     np.testing.assert_allclose(result.score(x)["highest"], samples["highest"], rtol=1e-5)
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert "at most 5% above" in page and "widest range" in page and "ccuracy" not in page
+    assert "at most 5% above" in page and "Which cases" in page and "ccuracy" not in page
     assert "Prediction range" in result._repr_html_() and len(result.sensitivity()) == 1
     with pytest.raises(dv.DiverseError, match="no decision to flip"):
         result.flip([0])

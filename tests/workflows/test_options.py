@@ -34,7 +34,7 @@ def test_each_option_of_audit_is_a_field_with_the_same_default():
     assert options == {name: declared.get(name, MISSING) for name in options}
 
 
-@pytest.mark.parametrize("verb", ["audit", "compare", "forecast", "improve"])
+@pytest.mark.parametrize("verb", ["audit", "compare", "forecast", "improve", "review"])
 def test_each_has_a_flag_with_the_same_default(verb):
     flags = {flag.name: flag.to_info_dict()["default"] for flag in main.commands[verb].params}
     options = options_of(getattr(dv, verb)) | ({"latent_dim": 8} if verb == "audit" else {})
@@ -59,6 +59,21 @@ def test_improve_gives_the_shared_options_the_defaults_of_audit():
     own = {"goal", "previous", "strengths", "train_groups", "guards"}
     shared = {name: value for name, value in options_of(dv.improve).items() if name not in own}
     assert shared.items() <= options_of(dv.audit).items()
+
+
+def test_review_gives_each_option_the_default_of_its_verb():
+    theirs = options_of(dv.audit) | options_of(dv.forecast) | options_of(dv.improve)
+    assert {
+        k: v for k, v in options_of(dv.review).items() if k not in ("name", "goals")
+    }.items() <= theirs.items()
+
+
+def test_the_docs_name_each_option_without_a_flag():
+    text = (DOCS / "auditing.md").read_text("utf-8").partition("## Options")[2].partition("|")[0]
+    flags = {flag.name: flag.opts for flag in main.commands["audit"].params}
+    for name in options_of(dv.audit):
+        if f"--{name.replace('_', '-')}" not in flags.get(name, ()):
+            assert f"`{name}`" in text and all(f"`{flag}`" in text for flag in flags.get(name, ()))
 
 
 def test_the_docs_list_each_option_of_audit():

@@ -1,5 +1,6 @@
 """What every source of models has to give. A new source joins `SOURCES`."""
 
+import html
 import json
 import shutil
 from itertools import combinations
@@ -21,6 +22,7 @@ from tests.loans import (
     compiled_lender,
     fitted_models,
     loan_audit,
+    small_review,
     versions,
 )
 
@@ -61,6 +63,7 @@ def of_a_set(_, **out):
 SOURCES = {
     **{method: searched(method) for method in ("diverse", "rays", "aimed", "nudges")},
     "forecast": of_a_forecast,
+    "review": lambda _, **out: small_review(goals=[], **out),
     "keras": lambda lender, **out: dv.compare(versions(lender), TEST, **RULE, **ROLES, **out),
     "fitted": lambda _, **out: dv.compare(fitted_models(), TEST, **RULE, **ROLES, **out),
     "probabilities": of_predictions(lambda model: model.predict_proba(TEST[NUMBERS])[:, 1]),
@@ -68,7 +71,7 @@ SOURCES = {
     "baseline": of_a_baseline,
     "set": of_a_set,
 }
-STORE_MODELS = ["diverse", "rays", "aimed", "nudges", "forecast", "keras"]
+STORE_MODELS = ["diverse", "rays", "aimed", "nudges", "forecast", "review", "keras"]
 HAVE_MODELS = [*STORE_MODELS, "fitted"]
 
 
@@ -149,11 +152,13 @@ def test_it_reports_its_figures_and_caveats(made, source):
     result, folder = made(source)
     page = (folder / "report.html").read_text("utf-8")
     share = result.summary["expected_churn"] or result.summary["ambiguity"]
-    assert f"({share:.1%})" in page.partition("<h1>")[2].partition("</h1>")[0]
+    assert f"({share:.1%})" in result.summary["verdict"]
+    assert result.summary["verdict"] in html.unescape(page) and "“approved”" in page
+    assert page.count('<details class="case') == len(TEST)
     assert "By sex" in page and page.count("<li>") > len(result.summary["caveats"])
     assert ("diverse score" in page) == (source in STORE_MODELS)
     assert ("search" in page) == (result.summary["source"] == "search")
-    assert f"{share:.{1 if source == 'forecast' else 2}%}" in repr(result)
+    assert f"{share:.{1 if source in ('forecast', 'review') else 2}%}" in repr(result)
     assert f"{share:.1%}" in result._repr_html_()
 
 

@@ -1,0 +1,179 @@
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+import diverse_tf as dv
+from diverse_tf.engine.gradients import has_gradient
+from diverse_tf.report.advice import advice
+from diverse_tf.report.verdict import verdict
+from tests import loans
+from tests.cli.test_commands import diverse
+from tests.loans import NUMBERS, ROLES, TABLES, small_review
+from tests.report.made import changed
+
+pytestmark = pytest.mark.usefixtures("undrawn")
+
+OPTIONS = {
+    "groups": "income",
+    "bins": {"income": [0]},
+    "features": NUMBERS,
+    "epsilon": 0.1,
+    "guards": None,
+}
+UNCHANGED = {"rank_features": False, "candidates": 2}
+
+
+class Interrupt(Exception):
+    pass
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_steps():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("diverse_tf.search.improving._EFFORTS", {np.inf: (40, 256)})
+        yield
+
+
+@pytest.fixture(scope="module")
+def reviewed(tmp_path_factory, few_steps):
+    """It is cut off in its last step, and then resumed."""
+    folder, calls = tmp_path_factory.mktemp("review"), []
+
+    def improve(model, train, val, test, *, goal, **options):
+        calls.append(goal)
+        if len(calls) == 2:
+            raise Interrupt
+        return dv.improve(model, train, val, test, goal=goal, **options)
+
+    improve.__signature__ = inspect.signature(dv.improve)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("diverse_tf.workflows.review.improve", improve)
+        with pytest.raises(Interrupt):
+            small_review(**OPTIONS, out=folder)
+        patch.setattr("diverse_tf.search.steering.Steering.steer", None)
+        patch.setattr("diverse_tf.search.retraining.Retraining.run", None)
+        return small_review(**OPTIONS, out=folder), folder, calls
+
+
+def test_it_resumes_at_the_step_that_was_cut_off(reviewed):
+    result, _, calls = reviewed
+    assert calls == ["selection_gap", "equalized_odds", "equalized_odds"]
+    assert result.summary["review"] == {"steps": ["forecast", *calls[:2]], "skipped": {}}
+
+
+def test_its_parts_are_what_the_other_verbs_give(reviewed):
+    result, given = reviewed[0], TABLES | ROLES | OPTIONS | {"compile": "graph"}
+    own = {"method": "aimed", "sites": "trainable", "candidates": 6, "rank_features": False}
+    searched = dv.audit(loans.compiled_lender(), **given, **own)
+    del given["guards"]
+    forecast = dv.forecast(loans.compiled_lender(), **given, retrainings=4)
+    assert result.summary["ambiguity"] == searched.summary["ambiguity"] > 0
+    assert result.summary["expected_churn"] == forecast.summary["expected_churn"] > 0
+    chances = forecast.samples["flip_probability"]
+    pd.testing.assert_frame_equal(result.samples, searched.samples.join(chances))
+    assert result.groups["expected_churn"].equals(forecast.groups["expected_churn"])
+    assert result.groups["p_value"].equals(searched.groups["p_value"])
+    assert result.check(max={"expected_churn": 0.5, "worst_group.expected_churn": 0.5})
+    explained = result.explain(row=chances.idxmax()).data
+    assert explained["flip_probability"] == chances.max() and explained["flip"]
+
+
+def test_it_opens_and_is_saved_again_with_its_steps(reviewed, tmp_path):
+    result, folder, _ = reviewed
+    dv.load(shutil.copytree(folder, tmp_path / "moved")).save(tmp_path / "copy")
+    shutil.rmtree(tmp_path / "moved")
+    stored = dv.load(tmp_path / "copy")
+    assert repr(stored) == repr(result) and stored.steps.keys() == result.steps.keys()
+    pages = ((own / "report.html").read_text("utf-8") for own in (tmp_path / "copy", folder))
+    assert len({page.partition("<h2>Method")[0] for page in pages}) == 1
+    pd.testing.assert_frame_equal(
+        stored.steps["equalized_odds"].table, result.steps["equalized_odds"].table
+    )
+    chances = stored.steps["forecast"].score(TABLES["test"])["flip_probability"]
+    np.testing.assert_allclose(chances, result.samples["flip_probability"], atol=1e-3)
+    better = stored.steps["selection_gap"]
+    selected = pd.Series(np.ravel(better.model(loans.arrays("test")[0]) > 0.5))
+    gap = np.ptp(selected.groupby(TABLES["test"]["income"].to_numpy() >= 0).mean().to_numpy())
+    line = better.table.query("split == 'test' and figure == 'selection_gap'").iloc[0]
+    assert line["after"] == pytest.approx(gap) and gap < line["before"]
+
+
+def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
+    result, folder, _ = reviewed
+    page = (folder / "report.html").read_text("utf-8")
+    order = ["For whom", "Which cases", "Better models", "Which features", "Method"]
+    assert sorted(order, key=lambda title: page.index(f"<h2>{title}")) == order
+    assert "Rashomon" not in page.partition("<h2>Method")[0]
+    assert result.provenance["date"][:10] in page and "selection_gap/improved.keras" in page
+    lines = [record.line(goal) for goal, record in result._run.records.items()]
+    confirmed = [
+        line for line in lines if line["change_high"] is not None and line["change_high"] < 0
+    ]
+    assert sum("better model" in piece.step for piece in advice(result._run)) == len(confirmed)
+    assert "next retraining will change" in result.summary["verdict"]
+    doubted = changed(result, caveats=[{"code": "wrong_recipe", "message": "It is another."}])
+    assert verdict(doubted).startswith("At least") and "retraining" not in verdict(doubted)
+
+
+def test_a_step_that_cannot_run_is_skipped_with_its_reason(lender):
+    frozen = keras.models.clone_model(lender)
+    frozen.set_weights(lender.get_weights())
+    frozen.trainable = False
+    once = (batch for batch in [loans.arrays("train")])
+    splits = once, loans.arrays("val"), loans.arrays("test")
+    result = dv.review(frozen, *splits, groups=TABLES["test"]["sex"].to_numpy(), **UNCHANGED)
+    skipped = result.summary["review"]["skipped"]
+    assert "not compiled" in skipped["forecast"] and "train_groups" in skipped["improve"]
+    assert len(skipped) == 2 and result.summary["expected_churn"] is None and not result.steps
+    assert result.summary["method"] == "aimed" and result.summary["guards"]
+    assert all(reason in " ".join(repr(result).split()) for reason in skipped.values())
+
+
+def test_a_model_without_a_gradient_gets_rays(lender, network):
+    stopped = keras.layers.Lambda(keras.ops.stop_gradient)(lender.layers[1](lender.input))
+    model = keras.Model(lender.input, lender.layers[2](stopped))
+    assert has_gradient(network) and not has_gradient(dv.modulate(model)._network)
+    summary = small_review(model, groups=None, features=NUMBERS, **UNCHANGED).summary
+    assert summary["method"] == "rays" and summary["members"] == 2
+    assert summary["review"]["skipped"].keys() == {"aimed", "forecast", "improve"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"epochs": 0}, "epochs must be"),
+        ({"retrainings": "many"}, "retrainings must be"),
+        ({"goals": "selection"}, "Did you mean 'selection_gap'"),
+        ({"target": "aproved"}, "aproved"),
+        ({}, "already holds 'forecast'"),
+    ],
+)
+def test_bad_input_is_an_error_before_anything_is_written(fault, message, tmp_path):
+    (tmp_path / "forecast").mkdir()
+    with pytest.raises(dv.DiverseError, match=message):
+        small_review(**fault, out=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["forecast"]
+
+
+def test_the_command_needs_only_the_data_and_survives_an_unknown_loss(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = loans.matrix_model()
+
+    def own_loss(y, p):
+        return keras.ops.abs(y - p)
+
+    model.compile("adam", own_loss)
+    model.save("my model.keras")
+    pd.concat(t.assign(part=k) for k, t in TABLES.items())[[*NUMBERS, "approved", "part"]].to_csv(
+        "d.csv", index=False
+    )
+    flags = ["--split=part", "--target=approved", "--candidates=2", "--no-rank-features", "--json"]
+    done = diverse("review", "my model.keras", "d.csv", *flags)
+    assert "without its optimizer" in done.stderr and json.loads(done.stdout)["verdict"]
+    assert "“my model.keras”" in Path("my model-review/report.html").read_text("utf-8")
