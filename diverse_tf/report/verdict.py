@@ -72,14 +72,14 @@ def _of_a_forecast(run: Run) -> list[str]:
     if change := estimate_of(run, "expected_change"):
         return [
             f"Retraining will move a prediction by about {quantity(change.value)} on average"
-            f"{_beside_errors(run, change)}.",
+            f"{_beside_errors(run, change)}{_if_assumed(run)}.",
             f"{runs}, a row's predictions span {quantity(summary['prediction_range'])} on average.",
         ]
     churn = estimate_of(run, "expected_churn")
     assert churn
     return [
         f"Retraining will change about {churn.value * rows:,.0f} of the {rows:,} test decisions "
-        f"({churn.value:.1%}){_beside_errors(run, churn)}.",
+        f"({churn.value:.1%}){_beside_errors(run, churn)}{_if_assumed(run)}.",
         f"{runs}, {summary['ambiguity']:.1%} changed at least once.",
     ]
 
@@ -114,6 +114,12 @@ def _and_retraining(run: Run) -> str:
     if run.retrained is None or run.has_caveat("wrong_recipe"):
         return ""
     if (churn := run.summary["expected_churn"]) is None:
-        return f", and retraining will move them by {quantity(run.summary['expected_change'])}"
-    count = churn * run.summary["rows"]["test"]
-    return f", and the next retraining will change about {count:,.0f} ({churn:.1%})"
+        said = f"retraining will move them by {quantity(run.summary['expected_change'])}"
+    else:
+        count = churn * run.summary["rows"]["test"]
+        said = f"the next retraining will change about {count:,.0f} ({churn:.1%})"
+    return f", and {said}{_if_assumed(run)}"
+
+
+def _if_assumed(run: Run) -> str:
+    return ", if the training was as a caveat assumes" * run.has_caveat("assumed_recipe")

@@ -28,7 +28,7 @@ def test_there_is_a_saved_run_of_each_format():
     assert saved == set(range(1, FORMAT + 1))
 
 
-@pytest.mark.parametrize("name", SEARCHES + COMPARISONS)
+@pytest.mark.parametrize("name", [*SEARCHES, *COMPARISONS, "format_2/review"])
 @pytest.mark.usefixtures("undrawn")
 def test_its_summary_and_tables_are_those_that_it_wrote(name, loans, tmp_path):
     dv.load(HERE / name).save(tmp_path)
@@ -61,6 +61,14 @@ def test_its_members_run(name, tmp_path):
         assert stored.flip([0]).table["row"].tolist() == [0]
         stored.report(tmp_path / "report.html")
         assert "film_1" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_review_opens_with_its_steps():
+    forecast, better = (stored := dv.load(HERE / "format_2/review")).steps.values()
+    chances = forecast.score(TABLES["test"])["flip_probability"]
+    np.testing.assert_allclose(chances, stored.samples["flip_probability"], atol=1e-3)
+    selected = np.mean(np.asarray(better.model(TABLES["test"][loans.NUMBERS].values)) > 0.5)
+    assert selected == pytest.approx(better.groups["selection_rate_after"][0])
 
 
 def test_format_1_says_that_its_caveats_were_not_kept():

@@ -117,6 +117,10 @@ def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
     ]
     assert sum("better model" in piece.step for piece in advice(result._run)) == len(confirmed)
     assert "next retraining will change" in result.summary["verdict"]
+    assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
+    assert "as a caveat assumes" in verdict(assumed) and "assumes" not in verdict(
+        changed(result, caveats=[])
+    )
     doubted = changed(result, caveats=[{"code": "wrong_recipe", "message": "It is another."}])
     assert verdict(doubted).startswith("At least") and "retraining" not in verdict(doubted)
 
