@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -126,6 +127,10 @@ def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
     """NaN for what is not a number, such as one with the other decimal mark. True is 1."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
+    if decimal == "." and isinstance(column.dtype, pd.StringDtype):
+        with suppress(ValueError, OverflowError):  # plain numbers need none of the steps below
+            numbers = pd.to_numeric(column.to_numpy(object, na_value=np.nan))
+            return pd.Series(numbers.astype(float), column.index)
     marks = str.maketrans(",.−", ".,-") if decimal == "," else str.maketrans("−", "-")
     codes, distinct = pd.factorize(as_texts(column))
     plain = pd.Series(distinct).str.translate(marks).str.lower().replace(_TRUTHS)

@@ -17,12 +17,17 @@ def wilson(share: Any, rows: Any) -> tuple[Any, Any]:
     return np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)
 
 
-def shares_differ(hits: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For each group's counts: Fisher's exact test against the rest, as twice the smaller tail."""
-    drawn = hits, rows.sum(), hits.sum(), rows
+def shares_differ(hits: np.ndarray, rows: np.ndarray, tested: Any = True) -> np.ndarray:
+    """For each group's counts: Fisher's exact test against the rest, as twice the smaller tail.
+
+    Groups that are not `tested` get NaN, and cost nothing.
+    """
+    made, p_values = tested & (rows < rows.sum()), np.full(len(rows), np.nan)
+    drawn = hits[made], rows.sum(), hits.sum(), rows[made]
     lower = scipy.stats.hypergeom.cdf(*drawn)
-    upper = scipy.stats.hypergeom.sf(hits - 1, *drawn[1:])
-    return np.where(rows < rows.sum(), np.minimum(2 * np.minimum(lower, upper), 1), np.nan)
+    upper = scipy.stats.hypergeom.sf(hits[made] - 1, *drawn[1:])
+    p_values[made] = np.minimum(2 * np.minimum(lower, upper), 1)
+    return p_values
 
 
 def values_differ(values: pd.Series, codes: np.ndarray) -> np.ndarray:

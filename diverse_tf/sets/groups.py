@@ -57,12 +57,14 @@ class Decided:
 
 def groupings(groups: pd.DataFrame) -> Iterator[Grouping]:
     """Each column, each pair, and all of them together."""
+    coded = groups.apply(lambda column: pd.factorize(column, sort=True)[0])
+    texts = {name: column.to_numpy(object) for name, column in groups.items()}
     for size in sorted({1, 2, groups.shape[1]} - {0}):
         for columns in map(list, combinations(groups.columns, size)):
-            codes = groups.groupby(columns, observed=True).ngroup().to_numpy()
-            firsts = groups[columns].iloc[np.unique(codes, return_index=True)[1]]
-            names = [JOINER.join(values) for values in firsts.itertuples(index=False)]
-            yield JOINER.join(columns), codes, names
+            codes = coded.groupby(columns).ngroup().to_numpy()
+            firsts = np.unique(codes, return_index=True)[1]
+            parts = zip(*(texts[name][firsts] for name in columns), strict=True)
+            yield JOINER.join(columns), codes, [*map(JOINER.join, parts)]
 
 
 def by_group(
@@ -104,7 +106,7 @@ def _grouped(
     if test:
         table |= _rates(test, codes)
         contested = table["contested"].to_numpy(float, na_value=np.nan)
-        rest, p_value = contested, shares_differ(contested, rows)
+        rest, p_value = contested, shares_differ(contested, rows, rows >= SMALL)
     else:
         values = samples[found.task.spread]
         errors = (samples["reference_prediction"] - samples["label"]).abs()
