@@ -23,7 +23,7 @@ from diverse_tf.report.page_figures import curves, images_of, patch_map
 from diverse_tf.report.review_words import review_findings
 from diverse_tf.report.rule_words import allowance, decision_name, loss_name, reference_name
 from diverse_tf.report.templating import template
-from diverse_tf.report.words import data_choices, doubts, findings
+from diverse_tf.report.words import audit_findings, data_choices, findings
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.sets.differences import LEVEL
 from diverse_tf.sets.groups import JOINER
@@ -51,7 +51,6 @@ def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
         provenance=run.provenance,
         model_name=run.provenance.get("model_name"),
         yours=reference_name(summary),
-        Yours=(yours := reference_name(summary))[0].upper() + yours[1:],
         rows=summary["rows"]["test"],
         others=other_members(summary),
         labelled=run.rashomon_set.labels is not None,
@@ -73,11 +72,10 @@ def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
 
 
 def notebook_view(run: Run) -> str:
-    own = findings(run) + data_choices(run) + doubts(run.summary)
     return template("notebook.html").render(
         summary=run.summary,
         others=other_members(run.summary),
-        findings=review_findings(run) if run.summary["review"] else own,
+        findings=(review_findings if run.summary["review"] else audit_findings)(run),
         metrics={key: name for key, name in _METRICS.items() if run.summary[key] is not None},
         groups=records(run.reported(run.groups).head(_GROUPS)),
     )

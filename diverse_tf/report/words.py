@@ -30,8 +30,7 @@ _NAMED_MODELS = 12
 
 
 def describe(run: Run) -> str:
-    summary = run.summary
-    paragraphs = [*findings(run), *data_choices(run), *doubts(summary)]
+    summary, paragraphs = run.summary, audit_findings(run)
     work = "The retrainings" if summary["forecast"] else "The search"
     if summary["search_seconds"] is not None:
         paragraphs.append(
@@ -39,6 +38,10 @@ def describe(run: Run) -> str:
             f"and the whole audit {summary['seconds']:.1f} s."
         )
     return wrapped(paragraphs)
+
+
+def audit_findings(run: Run) -> list[str]:
+    return [*findings(run), *data_choices(run), *doubts(run.summary)]
 
 
 def wrapped(paragraphs: Iterable[str]) -> str:
