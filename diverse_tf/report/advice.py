@@ -27,8 +27,16 @@ def advice(run: Run) -> list[Advice]:
         return [changed] * bool(run.summary["changes"]["changed"])
     if not other_members(run.summary):
         return [Advice("Run it again with other settings.", run.summary["message"]), *_better(run)]
-    pieces = (_groups, _better, _referral, _decision, _majority, _retraining, _longer_search)
+    pieces = (
+        *(_groups, _better, _fairer_search, _referral),
+        *(_decision, _majority, _retraining, _longer_search),
+    )
     return [own for piece in pieces for own in piece(run)]
+
+
+def _is_only_a_search(run: Run) -> bool:
+    """A review has tried the other verbs already."""
+    return run.summary["source"] == "search" and not run.summary["review"]
 
 
 def _groups(run: Run) -> Iterator[Advice]:
@@ -48,8 +56,10 @@ def _better(run: Run) -> Iterator[Advice]:
                 f"It takes the {figure_name(record.summary['goal'], record.summary['grouping'])} "
                 f"from {line['before']:.1%} to {line['after']:.1%}{cost or ''}.",
             )
-    is_open = run.summary["source"] == "search" and not run.summary["review"]
-    if is_open and len(run.rashomon_set) and len(run.gaps) and (run.gaps["p_value"] < LEVEL).any():
+
+
+def _fairer_search(run: Run) -> Iterator[Advice]:
+    if _is_only_a_search(run) and len(run.gaps) and (run.gaps["p_value"] < LEVEL).any():
         yield Advice(
             "Look for a fairer model with diverse improve.",
             "The groups' rates differ beyond chance.",
@@ -115,7 +125,7 @@ def _retraining(run: Run) -> Iterator[Advice]:
             "Before you retrain, read the cases that are likely to change.",
             "The table of cases sorts by that chance.",
         )
-    elif run.summary["source"] == "search" and not run.summary["review"]:
+    elif _is_only_a_search(run):
         yield Advice("Run diverse forecast", "to learn what retraining will change.")
 
 

@@ -69,9 +69,10 @@ def _changed(run: Run) -> np.ndarray | None:
 def _order(run: Run) -> np.ndarray:
     """Unless two versions are compared, it begins with the rows of "examples"."""
     order = by_contest(run.measured_rows if run.summary["forecast"] else run.rashomon_set.samples)
-    if run.other_version is None or (changed := _changed(run)) is None:
+    if run.other_version is None:
         return order
-    return order[np.argsort(~changed[order], kind="stable")]
+    is_same = run.other_version == run.rashomon_set._reference_decisions
+    return order[np.argsort(is_same[order], kind="stable")]
 
 
 def _written(run: Run, order: np.ndarray) -> tuple[np.ndarray, Split | None]:

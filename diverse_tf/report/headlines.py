@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from diverse_tf.report.rule_words import quantity, reference_name
-from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.sets.yardsticks import Estimate, largest_change, own_error
 
 _OTHERS = {"search": "equally good model", "retraining": "retraining"}
@@ -98,7 +98,7 @@ def _retraining(run: Run) -> Headline:
     title, decides = "Changed by the next retraining", run.rashomon_set.task.decides
     if (estimate := estimate_of(run, "expected_churn" if decides else "expected_change")) is None:
         why = "A forecast measures it, by training the model again."
-        return Headline(title, None, run.skipped.get("forecast", why))
+        return Headline(title, None, run.skipped.get(FORECAST, why))
     size = f"About {estimate.value * run.summary['rows']['test']:,.0f} decisions"
     said = f"{size if decides else 'A prediction, on average'}, with another random seed."
     if run.has_caveat("wrong_recipe"):

@@ -14,6 +14,7 @@ from diverse_tf.errors import DiverseError, caveat, check_integer, check_number
 from diverse_tf.tasks.trained_loss import loss_name
 
 MAX_EPOCHS = 100_000
+RECIPE_NUMBERS = ("epochs", "batch_size", "patience", "learning_rate")
 
 _USUAL_BATCH = 32  # that of `fit`
 _BATCHES = (_USUAL_BATCH, 64, 128, 256, 16, 512, 1024, 8, 100, 50, 200, 500, 1000, 10, 20)
@@ -69,7 +70,7 @@ class Recipe:
 
 
 def checked_recipe(epochs: Any, batch_size: Any, patience: Any, learning_rate: Any) -> Any:
-    """The same four, of which any may be None."""
+    """The `RECIPE_NUMBERS`, of which any may be None."""
     if epochs is not None:
         epochs = check_integer("epochs", epochs, 1, MAX_EPOCHS)
     if batch_size is not None:

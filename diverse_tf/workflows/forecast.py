@@ -20,7 +20,7 @@ from diverse_tf.film.rebuild import without_sites
 from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions
 from diverse_tf.search.budget import Budget, usual_retrainings
-from diverse_tf.search.recipe import Recipe
+from diverse_tf.search.recipe import RECIPE_NUMBERS, Recipe
 from diverse_tf.search.retraining import Retraining, compilers_for
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.spill import check_size
@@ -32,7 +32,7 @@ from diverse_tf.workflows.searched import features_of
 MAX_WEIGHT_BYTES = 2**32
 MAX_ROW_BYTES = 2**33
 
-_RECIPE = ("epochs", "batch_size", "patience", "learning_rate", "resample")
+_RECIPE = (*RECIPE_NUMBERS, "resample")
 
 
 def forecast(

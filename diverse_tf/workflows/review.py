@@ -22,7 +22,7 @@ from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.search.budget import Budget
-from diverse_tf.search.recipe import checked_recipe
+from diverse_tf.search.recipe import RECIPE_NUMBERS, checked_recipe
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
 from diverse_tf.sets.goals import GOALS
@@ -35,7 +35,6 @@ from diverse_tf.workflows.reviewed import Plan, Reviewed
 from diverse_tf.workflows.searched import features_of
 
 _COSTLY_CANDIDATES = 32
-_RECIPE = ("epochs", "batch_size", "patience", "learning_rate")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
 _NO_RANKING = (
@@ -122,7 +121,7 @@ def review(
 def _checked(options: dict[str, Any]) -> dict[str, Any]:
     """A mistyped option is an error at once, and no reason to skip a step later."""
     Settings.of(options | {"method": "aimed", "latent_dim": None})
-    own = dict(zip(_RECIPE, checked_recipe(*map(options.get, _RECIPE)), strict=True))
+    own = dict(zip(RECIPE_NUMBERS, checked_recipe(*map(options.get, RECIPE_NUMBERS)), strict=True))
     if options["retrainings"] is not None:
         Budget.of(options["retrainings"])
         own["retrainings"] = float(options["retrainings"])
@@ -163,6 +162,8 @@ def _plan(
         "improve": not data.annotations.groups and _NO_GROUPS,
         "ranking": not is_ranked and options["rank_features"] is None and _NO_RANKING,
     }
-    settings = {name: options[name] for name in ("retrainings", *_RECIPE)} | {"steps": [*calls]}
+    settings = {name: options[name] for name in ("retrainings", *RECIPE_NUMBERS)} | {
+        "steps": [*calls]
+    }
     name = None if options["name"] is None else str(options["name"])
     return Plan(calls, {step: why for step, why in reasons.items() if why}, settings, name)
