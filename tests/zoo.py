@@ -161,8 +161,9 @@ def relu_before_bn():
 def residual():
     """ResNet with an identity and a projection shortcut, in opposite operand orders."""
     i = keras.Input((8, 8, 3))
-    h = L.ReLU()(conv_bn(i, 4))
-    h = L.ReLU()(L.Add()([h, conv_bn(L.ReLU()(conv_bn(h, 4)), 4)]))
+    # On AVX2, oneDNN gets the gradient of a strided 1×1 kernel wrong below 8 input channels.
+    h = L.ReLU()(conv_bn(i, 8))
+    h = L.ReLU()(L.Add()([h, conv_bn(L.ReLU()(conv_bn(h, 4)), 8)]))
     h = L.ReLU()(
         L.Add()([conv_bn(L.ReLU()(conv_bn(h, 6, strides=2)), 6), conv_bn(h, 6, 1, strides=2)])
     )
