@@ -174,7 +174,7 @@ def score(
     """
     from diverse_tf.data.npz import read_rows
     from diverse_tf.data.reading import Reading
-    from diverse_tf.data.table_files import table_parts
+    from diverse_tf.data.table_files import TableFile
     from diverse_tf.data.tables import write_table
     from diverse_tf.workflows.progress import progress_bar
 
@@ -187,7 +187,7 @@ def score(
     is_array = data.suffix.lower() in (".npy", ".npz")
     parts: Iterable[Any] = [data]
     if not data.is_dir():
-        parts = [read_rows(data)] if is_array else table_parts(data, Reading(**reading))
+        parts = [read_rows(data) if is_array else TableFile(data, Reading(**reading))]
     result = _load(run, custom_objects, unsafe, preprocess)
     scored, counts = result._scored(parts, ids), Counter[str]()
 

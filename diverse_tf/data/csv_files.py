@@ -5,12 +5,18 @@ import gzip
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from diverse_tf.data.reading import Reading, is_number
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.plain_lines import PlainLines, Typing
+from diverse_tf.data.reading import Reading, check_cells, is_number
 from diverse_tf.errors import DiverseError, brief, caveat
 
 _SAMPLE_LINES = 60
@@ -25,8 +31,10 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def csv_rows(path: Path, reading: Reading, *, zipped: bool) -> Iterator[list[str]]:
-    """All as wide as the header."""
+def csv_frames(
+    path: Path, reading: Reading, part_cells: int, typing: Typing, *, zipped: bool
+) -> Iterator[np.ndarray | pd.DataFrame]:
+    """Runs of rows, all as wide as the header: arrays of text, or what `PlainLines` makes."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     try:
         with (gzip.open if zipped else open)(
@@ -35,10 +43,10 @@ def csv_rows(path: Path, reading: Reading, *, zipped: bool) -> Iterator[list[str
             skipped = reading.skip_rows or 0
             lines = islice(file, skipped, None)
             first = [line.removeprefix("\ufeff") for line in islice(lines, _SAMPLE_LINES)]
-            rows = _parsed(path, chain(first, lines), dialect := _dialect(first), skipped)
+            source = _Source(path, chain(first, lines), dialect := _dialect(first), skipped)
             # With commas and no quotes, a row that is one cell too long may hold a decimal comma.
             may_be_from_r = dialect["delimiter"] != "," or "".join(first[:1]).startswith('"')
-            yield from _below_the_header(path, rows, reading, may_be_from_r)
+            yield from _frames(source, reading, may_be_from_r, part_cells, typing)
     except (UnicodeError, LookupError) as error:
         raise DiverseError(
             f"{path} is not {reading.encoding} text ({brief(error)}). Save it as CSV in UTF-8, or "
@@ -65,41 +73,70 @@ def _dialect(lines: list[str]) -> dict[str, Any]:
     return {"delimiter": delimiter, "skipinitialspace": is_padded}
 
 
-def _parsed(
-    path: Path, lines: Iterator[str], dialect: dict[str, Any], skipped: int
-) -> Iterator[_Row]:
-    reader, line = csv.reader(lines, strict=True, **dialect), skipped + 1
-    try:
-        for cells in reader:
-            if "".join(cells).strip():
-                yield _Row(line, cells)
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise DiverseError(
-            f"{path}: the row that starts on line {line} cannot be read ({error}). "
-            "Check its quotes."
-        ) from error
+@dataclass
+class _Source:
+    """`done` counts the lines that have been dealt with."""
+
+    path: Path
+    lines: Iterator[str]
+    dialect: dict[str, Any]
+    done: int
+
+    def take(self, count: int) -> list[str]:
+        return list(islice(self.lines, count))
+
+    def rows(self, taken: list[str]) -> Iterator[_Row]:
+        """Those that start in these lines. A cell in quotes may go on past them."""
+        before = self.done
+        reader = csv.reader(chain(taken, self.lines), strict=True, **self.dialect)
+        try:
+            while reader.line_num < len(taken):
+                row = _Row(self.done + 1, next(reader))
+                self.done = before + reader.line_num
+                if "".join(row.cells).strip():
+                    yield row
+        except csv.Error as error:
+            raise DiverseError(
+                f"{self.path}: the row that starts on line {self.done + 1} cannot be read "
+                f"({error}). Check its quotes."
+            ) from error
 
 
-def _below_the_header(
-    path: Path, rows: Iterator[_Row], reading: Reading, may_be_from_r: bool
-) -> Iterator[list[str]]:
-    sample = list(islice(rows, _SAMPLE_LINES))
+def _frames(
+    source: _Source, reading: Reading, may_be_from_r: bool, part_cells: int, typing: Typing
+) -> Iterator[np.ndarray | pd.DataFrame]:
+    path, sample = source.path, list[_Row]()
+    while taken := source.take(_SAMPLE_LINES - len(sample)):
+        sample += source.rows(taken)
     if reading.skip_rows is None:
         sample = sample[_titles(path, sample) :]
     if not sample:
         return
-    (line, header), below = sample[0], sample[1:]
-    names = header
-    if reading.header is not False and may_be_from_r and _have_row_names(header, below):
-        names = ["", *header]
+    header, *below = sample
+    names, has_header = header.cells, reading.header is not False
+    if has_header and may_be_from_r and _have_row_names(names, below):
+        names = ["", *names]
+    check_cells(path, 0, len(names))
+    fitted, count = partial(_fitted, path, header, names, has_header), part_cells // len(names) + 1
+    rows = chain(below, source.rows(source.take(max(count - len(below), 0))))
+    yield np.array([names, *fitted(rows)], object)
+    plain = PlainLines(source.dialect, reading.decimal, names, typing)
+    while taken := source.take(count):
+        if (typed := plain.parsed(taken)) is not None:
+            source.done += len(taken)
+            yield typed
+        elif cells := list(fitted(source.rows(taken))):
+            yield np.array(cells, object)
+
+
+def _fitted(
+    path: Path, header: _Row, names: list[str], has_header: bool, rows: Iterable[_Row]
+) -> Iterator[list[str]]:
     width = len(names)
-    while reading.header is not False and not names[width - 1].strip():
+    while has_header and not names[width - 1].strip():
         width -= 1  # after a delimiter at the end of the line
-    yield names
-    for row in chain(below, rows):
-        cells = row.cells
-        if cells == header and reading.header is not False:
+    for line, cells in rows:
+        if cells == header.cells and has_header:
             continue  # two exports, one after the other
         if len(cells) == len(names):
             yield cells
@@ -107,9 +144,9 @@ def _below_the_header(
         if len(cells) < width or "".join(cells[len(names) :]).strip():
             count = f"{len(cells)} cells" if len(cells) > 1 else "1 cell"
             raise DiverseError(
-                f"{path}: line {row.line} has {count}, but the header on line {line} has {width}. "
-                "Give each row the same number, with quotes around a cell that holds the "
-                "delimiter. If the header is further down, pass --skip-rows."
+                f"{path}: line {line} has {count}, but the header on line {header.line} has "
+                f"{width}. Give each row the same number, with quotes around a cell that holds "
+                "the delimiter. If the header is further down, pass --skip-rows."
             )
         yield (cells + [""] * len(names))[: len(names)]
 

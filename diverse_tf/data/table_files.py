@@ -1,20 +1,21 @@
-"""Reading a table from a file of any of the formats. Its cells stay text."""
+"""Reading a table from a file of any of the formats."""
 
 import shutil
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
 import pandas as pd
 
 from diverse_tf.data import reading as limits
-from diverse_tf.data.csv_files import csv_rows
+from diverse_tf.data.csv_files import csv_frames
+from diverse_tf.data.plain_lines import Typing
 from diverse_tf.data.reading import Reading, check_cells, is_number
 from diverse_tf.data.tables import Table, as_texts, unique_names
 from diverse_tf.data.workbooks import sheet_cells
@@ -33,9 +34,15 @@ TABLE_SUFFIXES = tuple(_BY_SUFFIX)
 _PART_CELLS = 500_000
 _LEAST_SERIES = 5
 
-Frames = Generator[np.ndarray, None, None]  # of cells as they were written, in runs of rows
+Frames = Generator[np.ndarray | pd.DataFrame, None, None]  # runs of rows, as they were written
+Part = tuple[pd.DataFrame, pd.DataFrame | None]  # a `Table`'s cells, and those unstripped
 
 _strip = np.frompyfunc(str.strip, 1, 1)
+
+
+class TableFile(NamedTuple):
+    path: Path
+    reading: Reading
 
 
 def read_table(path: Path, reading: Reading) -> Table:
@@ -49,35 +56,76 @@ def read_table(path: Path, reading: Reading) -> Table:
     return replace(table, unstripped=pd.concat([part.as_written().cells for part in parts]))
 
 
-def table_parts(path: Path, reading: Reading, *, whole: bool = False) -> Iterator[Table]:
-    """The table in runs of rows. Unless it is wanted `whole`, it may be of any length."""
-    kind, header, row = _format(path), None, 1
+def table_parts(
+    path: Path,
+    reading: Reading,
+    numeric: Callable[[Table], Collection[str]] = lambda _: (),
+    *,
+    whole: bool = False,
+) -> Iterator[Table]:
+    """The table in runs of rows. Unless it is wanted `whole`, it may be of any length.
+
+    `numeric` is shown the first run, and names the columns that will be read only as numbers. Later
+    runs of a CSV file may then hold those as floats.
+    """
+    kind, typing, row = _format(path), Typing(), 1
     if kind == "parquet":  # it has its own names and numbers
         reading = Reading(header=True)
-    with closing(_frames(path, kind, reading, whole)) as frames:
-        for written in frames:
-            cells: np.ndarray = np.asarray(_strip(written))
-            filled = cells.astype(bool)
-            rows = np.flatnonzero(filled.any(axis=1))
-            if header is None and len(rows):
-                columns = np.flatnonzero(filled.any(axis=0))
-                header = _header(path, cells[rows[0], columns].tolist(), reading)
-                rows = rows if reading.header is False else rows[1:]
-            if header is None or not len(rows):
+    cleaning = _Cleaning(path, reading)
+    with closing(_frames(path, kind, reading, whole, typing)) as frames:
+        for frame in frames:
+            if (found := cleaning.part(frame, row)) is None:
                 continue
-            if (stray := np.delete(filled[rows], columns, axis=1).any(axis=1)).any():
-                raise DiverseError(
-                    f"{path}: row {row + stray.argmax()} has a cell in a column that the header "
-                    "does not name."
-                )
-            numbers = pd.RangeIndex(row, row := row + len(rows))
-            check_cells(path, (row - 1) * whole, len(header))
-            cells, written = cells[np.ix_(rows, columns)], written[np.ix_(rows, columns)]
-            framed = partial(pd.DataFrame, index=numbers, columns=header, dtype=str)
-            unstripped = None if (cells == written).all() else framed(written)
-            yield Table(str(path), framed(cells), reading.decimal, unstripped=unstripped)
+            cells, written = found
+            check_cells(path, (row - 1 + len(cells)) * whole, cells.shape[1])
+            yield (table := Table(str(path), cells, reading.decimal, unstripped=written))
+            if row == 1:
+                names = numeric(table)
+                typing |= {k: float if n in names else str for k, n in cleaning.header.items()}
+            row += len(cells)
     if row == 1:
         raise DiverseError(f"{path} needs a header and a row or more below it.")
+
+
+@dataclass
+class _Cleaning:
+    """`header` has the columns' names by position, from the first row that holds anything."""
+
+    path: Path
+    reading: Reading
+    header: dict[int, str] = field(default_factory=dict)
+
+    def part(self, frame: np.ndarray | pd.DataFrame, row: int) -> Part | None:
+        """Its rows are numbered from `row`. None if all are blank."""
+        if isinstance(frame, pd.DataFrame):
+            return self._typed(frame.set_axis(pd.RangeIndex(row, row + len(frame))))
+        cells: np.ndarray = np.asarray(_strip(frame))
+        filled = cells.astype(bool)
+        rows = np.flatnonzero(filled.any(axis=1))
+        if not self.header and len(rows):
+            columns = np.flatnonzero(filled.any(axis=0)).tolist()
+            names = _header(self.path, cells[rows[0], columns].tolist(), self.reading)
+            self.header = dict(zip(columns, names, strict=True))
+            rows = rows if self.reading.header is False else rows[1:]
+        if not len(rows):
+            return None
+        named, names = np.array([*self.header]), [*self.header.values()]
+        if (stray := np.delete(filled[rows], named, axis=1).any(axis=1)).any():
+            raise DiverseError(
+                f"{self.path}: row {row + stray.argmax()} has a cell in a column that the header "
+                "does not name."
+            )
+        cells, written = cells[np.ix_(rows, named)], frame[np.ix_(rows, named)]
+        numbers = pd.RangeIndex(row, row + len(rows))
+        framed = partial(pd.DataFrame, index=numbers, columns=names, dtype=str)
+        return framed(cells), None if (cells == written).all() else framed(written)
+
+    def _typed(self, frame: pd.DataFrame) -> Part:
+        written = frame.rename(columns=self.header)
+        cells = written.copy(deep=False)
+        for name, texts in written.select_dtypes(exclude=float).items():
+            cells[name] = pd.Series(_strip(texts.to_numpy(object)), written.index, str)
+        return cells, None if cells.equals(written) else written
 
 
 def _format(path: Path) -> str:
@@ -92,16 +140,13 @@ def _format(path: Path) -> str:
     return next(known, _BY_SUFFIX.get(path.suffix.lower(), "csv"))
 
 
-def _frames(path: Path, kind: str, reading: Reading, whole: bool) -> Frames:
+def _frames(path: Path, kind: str, reading: Reading, whole: bool, typing: Typing) -> Frames:
     if kind == "workbook":
         yield sheet_cells(path, reading).apply(as_texts, stripped=False).to_numpy(object)
     elif kind == "parquet":
         yield from _parquet_frames(path, whole)
     else:
-        rows = csv_rows(path, reading, zipped=kind == "gzip")
-        for first in rows:
-            check_cells(path, 0, len(first))
-            yield np.array([first, *islice(rows, _PART_CELLS // len(first))], object)
+        yield from csv_frames(path, reading, _PART_CELLS, typing, zipped=kind == "gzip")
 
 
 def _parquet_frames(path: Path, whole: bool) -> Frames:

@@ -22,7 +22,7 @@ _TRUTHS = {"false": "0", "true": "1"}
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Cells under unique names. A file's are stripped text, "" where empty.
+    """Cells under unique names. A file's are stripped text, "" where empty; see `table_parts`.
 
     The index of `cells` is what messages call a row: for a file, 1 is the first below the header.
     `headers` are a DataFrame's own names for the columns, which a model may have learnt.

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from diverse_tf.data.datasets import rows_of
 from diverse_tf.data.folders import ID, checked_folder, is_path
 from diverse_tf.data.prepare import TableReader
 from diverse_tf.data.preprocess import Preprocess
+from diverse_tf.data.table_files import TableFile, table_parts
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.runs.run import Run
@@ -52,7 +55,11 @@ def _reader(run: Run, members: Members, preprocess: Any) -> TableReader:
 def _read(
     run: Run, reader: TableReader, parts: Iterable[Any], id_column: Any
 ) -> Iterator[tuple[Any, Texts]]:
-    for number, part in enumerate(parts):
+    def in_runs(part: Any) -> Iterable[Any]:
+        numeric = partial(_numeric, reader, run.annotations, id_column)
+        return table_parts(*part, numeric) if isinstance(part, TableFile) else [part]
+
+    for number, part in enumerate(chain.from_iterable(map(in_runs, parts))):
         if is_path(part) and not run.annotations.is_preprocessed:
             yield from _images(run, checked_folder(part, "x"), id_column)
             continue
@@ -103,10 +110,29 @@ def _new_rows(
         if id_column is not None:
             raise DiverseError("An id column needs a table.")
         return table, {}
+    chosen, names = _for_table(reader, notes, id_column, table)
+    if chosen is not reader and not quiet and any(len(f.columns) > 1 for f in chosen.feeds or ()):
+        warn("The audit was given arrays, so these columns are taken in the order they come.")
+    x = chosen.read(table.as_written() if notes.keeps_spaces else table, quiet)
+    return x, {name: table.texts(name).tolist() for name in names}
+
+
+def _for_table(
+    reader: TableReader, notes: Annotations, id_column: Any, table: Table
+) -> tuple[TableReader, list[Any]]:
+    """With its feeds, and the table's id column if it has one."""
     names = [name for name in notes.ids if table.get(name)] if id_column is None else [id_column]
     if reader.feeds is None:
         reader = reader.for_table(table, ColumnRoles(taken=[*map(table.find, names)]))
-        if not quiet and any(len(feed.columns) > 1 for feed in reader.feeds or ()):
-            warn("The audit was given arrays, so these columns are taken in the order they come.")
-    x = reader.read(table.as_written() if notes.keeps_spaces else table, quiet)
-    return x, {name: table.texts(name).tolist() for name in names}
+    return reader, names
+
+
+def _numeric(reader: TableReader, notes: Annotations, id_column: Any, table: Table) -> set[str]:
+    """The columns whose text does not matter. A preprocess tells 1 from 1.0, so it has none."""
+    reader, ids = _for_table(reader, notes, id_column, table)
+    feeds = [] if isinstance(reader, Preprocess) else reader.feeds or []
+    texts, numbers = (
+        {table.find(name) for feed in feeds if feed.is_text == is_text for name in feed.columns}
+        for is_text in (True, False)
+    )
+    return numbers - texts - {*map(table.find, ids)}
