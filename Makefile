@@ -19,7 +19,7 @@ CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/engine tests/search te
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-forecast bench-improve bench-review rehearsal docs
+.PHONY: bench-commands bench-forecast bench-improve bench-review rehearsal docs
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -57,7 +57,7 @@ lint: $(READY) docs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: bench-commands
 	$(BIN)/python -m experiments.benchmarks.search_speed
 	$(BIN)/python -m experiments.benchmarks.guards speed
 	$(BIN)/python -m experiments.benchmarks.deep
@@ -66,6 +66,9 @@ bench: $(READY)
 	$(BIN)/python -m experiments.benchmarks.scaling
 	$(BIN)/python -m experiments.benchmarks.less_work rows
 	$(BIN)/python -m experiments.benchmarks.less_work covariance
+
+bench-commands: $(READY)
+	$(BIN)/python -m experiments.benchmarks.commands
 
 bench-searches: $(READY)
 	$(BIN)/python -m experiments.benchmarks.searches mnist --retrained $(or $(RETRAINED),0)

@@ -10,6 +10,7 @@ import click
 from diverse_tf import __version__
 from diverse_tf.cli import auditing, check, compare, forecast, improve, rank, review, stored
 from diverse_tf.errors import DiverseError, noting
+from diverse_tf.workflows import clock
 
 
 class _Commands(click.Group):
@@ -20,7 +21,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         # A doubt that arises while a file is read belongs to the result too.
-        with warnings.catch_warnings(), noting():
+        with warnings.catch_warnings(), noting(), clock.command():
             warnings.showwarning = lambda message, *_, **__: click.echo(
                 f"Warning: {message}", err=True
             )

@@ -112,6 +112,7 @@ ranking_options = together(
     click.option(
         "--patch-size", type=int, help="Rank an image's patches of this many pixels a side."
     ),
+    click.option("--exhaustive-ranking", is_flag=True, help="Rank by every member on every row."),
 )
 model_and_data = together(
     click.argument("model", type=PATH),

@@ -15,4 +15,11 @@ else:
         f"Keras is using {keras.config.backend()}. Set KERAS_BACKEND to tensorflow or jax."
     )
 
-__all__ = ["backend"]
+__all__ = ["backend", "room"]
+
+_USUAL_BYTES = 2**32
+
+
+def room() -> float:
+    """How many times larger than on a CPU a chunk or a cache may be, by the device's memory."""
+    return (backend.device_bytes() or _USUAL_BYTES) / _USUAL_BYTES

@@ -68,6 +68,9 @@ def infer_under_xla(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return infer(step, args, kwargs)
 
 
+CALLS = {"graph": infer, "xla": infer_under_xla}
+
+
 def _trial(run: Callable[[str], np.ndarray], allowed_error: float) -> str:
     expected = run("graph")
     try:

@@ -1,34 +1,35 @@
 """The engine: rows stay on the device in equal chunks, and one kernel serves every candidate."""
 
+import math
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 import joblib
 import numpy as np
 from keras import ops, tree
+from keras.utils import standardize_dtype
 
 from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import error_of_mean, normalised
-from diverse_tf.engine.backend import backend
-from diverse_tf.engine.compilers import infer_under_xla, prove, settle
-from diverse_tf.engine.fusion import Fused
+from diverse_tf.engine.backend import backend, room
+from diverse_tf.engine.compilers import prove, settle
+from diverse_tf.engine.kernels import SUMS, Evaluated, kernels_of
 from diverse_tf.engine.rows import Chunk, Rows, Scores, Targets
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.film.graph import infer
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
-from diverse_tf.tasks.task import differing
 
 CACHE_BYTES = 2**30
 
 _PASS_FLOATS = 2**25
 _PASS_MEMBERS = 32
-_SUMS = 6
+_BYTES = {"float16": 2, "bfloat16": 2, "float64": 8, "int64": 8, "bool": 1, "string": 64}
 _ABSURD = 1e38  # as the square of a log loss
 
 
@@ -36,7 +37,7 @@ class Engine:
     """Evaluates modulations, (candidates, 2, channels), of one network.
 
     z and the gates enter only through the modulation, and the last chunk is padded, so nothing
-    is compiled twice. `traces` counts the compilations of the kernel.
+    is compiled twice.
     """
 
     def __init__(
@@ -47,19 +48,8 @@ class Engine:
         self.compiler = compiler if len(backend.COMPILERS) > 1 else backend.COMPILERS[0]
         # On a CPU, one kernel leaves cores idle between its operations and during Python's part.
         self.parallel_calls = 1 if backend.accelerators() else min(joblib.cpu_count(), 4)
-        self.traces = 0
-        self._cache_bytes_left = cache_bytes
-        # The prefix is where strings, lookups and resizing live, which XLA rejects.
-        self._prefix = backend.compiled(network.prefix, network.graph.weights, xla=False)
-        self._kernels = {
-            (name, precision): backend.compiled(
-                partial(self._evaluate_chunk, Fused(network, call, precision)),
-                network.graph.weights,
-                xla=name == "xla",
-            )
-            for name, call in (("graph", infer), ("xla", infer_under_xla))
-            for precision in ("float32", "bfloat16")
-        }
+        self.kernels, self._is_proved = kernels_of(network), False
+        self._cache_bytes_left = cache_bytes * room()
         self._identity = ops.convert_to_tensor(network.identity)
 
     def load(
@@ -82,11 +72,11 @@ class Engine:
         labels = task.blank_targets(count) if labels is None else labels
         scale, weights = 1.0 if weights is None else weights.mean(), normalised(weights, count)
         reference = np.empty((count, *task.shape), np.float32)
-        chunks, totals = [], np.zeros(_SUMS)
+        chunks, totals = [], np.zeros(SUMS)
         for chunk in self._unscored_chunks(inputs, name, labels, weights):
-            kernel = self._kernels[self.compiler, precision]
+            kernel = self.kernels.evaluate[self.compiler, precision]
             sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
-            totals += ops.convert_to_numpy(sums)
+            totals += backend.to_host([sums])[0]
             if not (np.abs(totals) < (np.inf if task.has_relative_epsilon else _ABSURD)).all():
                 _refuse_overflow(chunk.start, probs, losses, origin or (name, np.arange(count)))
             self._store(reference, chunk, probs)
@@ -115,7 +105,13 @@ class Engine:
         if out is None and task.top_share is not None:
             parts = [scores for scores, _ in self.probabilities(rows, modulations)]
             return Scores(*np.concatenate([np.zeros((len(Scores._fields), 0)), *parts], axis=1))
-        totals = self._run(rows.inputs, iter(rows.chunks), modulations, out, rows.precision)
+        sums = []
+        for chunk, index, own in self._run(rows.inputs, rows.chunks, modulations, rows.precision):
+            sums.append(own.sums)
+            if out is not None:
+                self._store(out[index], chunk, own.predictions)
+        by_chunk = backend.to_host(sums).reshape(len(rows.chunks), len(modulations), SUMS)
+        totals = by_chunk.sum(axis=0, dtype=float)
         loss, accuracy, tvd, disagreement, linear, square = (totals / len(rows)).T
         if out is not None and task.top_share is not None:  # no chunk sees a row's rank
             decisions = task.decide(out)
@@ -134,78 +130,58 @@ class Engine:
             probs = np.empty((len(part), *rows.reference.shape), np.float32)
             yield self.score(rows, np.array(part), out=probs), probs
 
-    def losses_once(self, split: Split, modulations: np.ndarray) -> np.ndarray:
-        """On rows that are seen only once. The reference is not run on them."""
-        weights = normalised(split.weights, len(split))
-        chunks = self._unscored_chunks(split.inputs, "x", split.labels, weights)
-        return self._run(split.inputs, chunks, modulations, None)[:, 0] / len(split)
+    def row_losses(self, split: Split, modulations: np.ndarray) -> np.ndarray:
+        """(candidates, rows), on rows that are seen only once. The reference is not run on them."""
+        out = np.empty((len(modulations), len(split)), np.float32)
+        chunks = self._unscored_chunks(split.inputs, "x", split.labels, np.ones(len(split)))
+        for chunk, index, own in self._run(split.inputs, chunks, modulations):
+            self._store(out[index], chunk, own.losses)
+        return out
 
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
         """Predictions, (candidates, rows, ...), for rows that are seen only once."""
         count = len(inputs[0])
         out = np.empty((len(modulations), count, *self.task.shape), np.float32)
         chunks = self._unscored_chunks(inputs, "x", self.task.blank_targets(count), np.ones(count))
-        self._run(inputs, chunks, modulations, out)
+        for chunk, index, own in self._run(inputs, chunks, modulations):
+            self._store(out[index], chunk, own.predictions)
         return out
 
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
         """What no modulation affects, on some rows. Each number of rows is compiled once."""
         graph = self.network.graph
-        return self._prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
+        return self.kernels.prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
 
     def hidden(self, rows: Rows) -> Any:
         """The `prefix` of all the rows, from the cache as far as it goes."""
-        chunks = [chunk.hidden or self._hidden(rows.inputs, chunk.start) for chunk in rows.chunks]
+        chunks = [self.hidden_in(rows.inputs, chunk) for chunk in rows.chunks]
         return tree.map_structure(
             lambda *parts: None if parts[0] is None else ops.concatenate(parts)[: len(rows)],
             *chunks,
         )
 
-    def _evaluate_chunk(
-        self, fused: Fused, hidden: Any, modulation: Any, targets: Targets
-    ) -> tuple[Any, Any, Any]:
-        self.traces += 1
-        task, logits = self.task, fused.logits(hidden, modulation)
-        probs, losses = task.predict(logits, ops), task.kernel_losses(logits, targets.labels, ops)
-        decisions = task.decide_each(probs, ops)
-        is_right = ops.cast(ops.equal(decisions, targets.truth), backend.SUM_DTYPE)
-        weights, loss, before = (
-            ops.cast(x, backend.SUM_DTYPE)
-            for x in (targets.weights, losses, targets.reference_losses)
-        )
-        rise = weights * (loss - before)
-        per_row = [
-            weights * loss,
-            ops.mean(is_right, axis=1) if len(is_right.shape) > 1 else is_right,
-            task.distances(probs, targets.reference, ops),
-            differing(decisions, targets.reference_classes, ops),  # Eq. 5
-            weights * rise,
-            ops.square(rise),
-        ]
-        real = ops.cast(targets.weights >= 0, backend.SUM_DTYPE)
-        sums = ops.stack([ops.sum(ops.cast(x, backend.SUM_DTYPE) * real) for x in per_row])
-        return sums, probs, losses
+    def hidden_in(self, inputs: Sequence[np.ndarray], chunk: Chunk) -> Any:
+        return chunk.hidden or self._hidden(inputs, chunk.start)
 
     def _run(
         self,
         inputs: Sequence[np.ndarray],
-        chunks: Iterator[Chunk],
+        chunks: Iterable[Chunk],
         modulations: np.ndarray,
-        out: np.ndarray | None,
         precision: str = "float32",
-    ) -> np.ndarray:
+    ) -> Iterator[tuple[Chunk, int, Evaluated]]:
+        """Every candidate on each chunk in turn. The next chunk is under way before one is read."""
         tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
-        totals = np.zeros((len(tensors), _SUMS))
+        started: deque[Iterator[tuple[Chunk, int, Evaluated]]] = deque()
         with ThreadPoolExecutor(self.parallel_calls) as pool:
             for chunk in chunks:
-                hidden = chunk.hidden or self._hidden(inputs, chunk.start)
-                kernel = partial(self._kernels[self.compiler, precision], hidden)
-                results = pool.map(kernel, tensors, repeat(chunk.targets))
-                for index, (sums, probs, _) in enumerate(results):
-                    totals[index] += ops.convert_to_numpy(sums)
-                    if out is not None:
-                        self._store(out[index], chunk, probs)
-        return totals
+                kernel = self.kernels.evaluate[self.compiler, precision]
+                on_chunk = partial(kernel, self.hidden_in(inputs, chunk))
+                results = pool.map(on_chunk, tensors, repeat(chunk.targets))
+                started.append(zip(repeat(chunk), range(len(tensors)), results))
+                if len(started) > 1:
+                    yield from started.popleft()
+            yield from chain(*started)
 
     def _unscored_chunks(
         self, inputs: Sequence[np.ndarray], name: str, labels: Any, weights: np.ndarray
@@ -233,28 +209,27 @@ class Engine:
         return self.prefix(inputs, rows)
 
     def _cached(self, hidden: Any) -> Any:
-        if self._cache_bytes_left >= 0:
-            arrays = [ops.convert_to_numpy(x) for x in tree.flatten(hidden) if x is not None]
-            self._cache_bytes_left -= sum(np.asarray(array).nbytes for array in arrays)
+        for x in (x for x in tree.flatten(hidden) if x is not None):
+            self._cache_bytes_left -= math.prod(x.shape) * _BYTES.get(standardize_dtype(x.dtype), 4)
         return hidden if self._cache_bytes_left >= 0 else None
 
-    def _store(self, out: np.ndarray, chunk: Chunk, probs: Any) -> None:
+    def _store(self, out: np.ndarray, chunk: Chunk, by_row: Any) -> None:
         part = out[chunk.start : chunk.start + self.chunk_rows]
-        part[:] = ops.convert_to_numpy(probs)[: len(part)]
+        part[:] = ops.convert_to_numpy(by_row)[: len(part)]
 
     def _prepare_kernel(self, chunk: Chunk, inputs: Sequence[np.ndarray]) -> None:
         """Compile on the first chunk, in the calling thread, settle "auto", and prove it."""
-        if self.traces:
+        if self._is_proved:
             return
 
         def run(name: str) -> np.ndarray:
-            _, probs, _ = self._kernels[name, "float32"](
-                chunk.hidden, self._identity, chunk.targets
-            )
-            return ops.convert_to_numpy(probs)
+            kernel = self.kernels.evaluate[name, "float32"]
+            found = kernel(chunk.hidden, self._identity, chunk.targets)
+            return ops.convert_to_numpy(found.predictions)
 
         self.compiler, probs = settle(self.compiler, run, self.network, self.chunk_rows)
         prove(self.compiler, probs, self.network, inputs)
+        self._is_proved = True
 
 
 def _refuse_overflow(start: int, probs: Any, losses: Any, origin: tuple[str, np.ndarray]) -> None:

@@ -40,6 +40,23 @@ class Fused:
         self._sites = {chain.site for chain in self._chains.values() if chain.site}
 
     def logits(self, hidden: Any, modulation: Any) -> Any:
+        return self.network.suffix(hidden, modulation, self._call(modulation), self._sites)
+
+    def applying(self, modulation: Any) -> Call:
+        """What `logits` does at each step."""
+        return self.network.applying(modulation, self._call(modulation), self._sites)
+
+    def first_positions(self) -> dict[str, int]:
+        """By site, the first of the network's `suffix_steps` that its modulation reaches."""
+        found: dict[str, int] = {}
+        for position, step in enumerate(self.network.suffix_steps):
+            own = self._chains[step].site if step in self._chains else step.op
+            for site in self.network.blocks.get(step, [own]):
+                if isinstance(site, Site):
+                    found.setdefault(site.name, position)
+        return found
+
+    def _call(self, modulation: Any) -> Call:
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step in self._absorbed:
                 return args[0]
@@ -56,7 +73,7 @@ class Fused:
                 )
             return self.call(step, args, kwargs)
 
-        return self.network.suffix(hidden, modulation, call, self._sites)
+        return call
 
     def _chain_from(self, step: Step) -> _Chain:
         after = self.network.modulated.sole_consumer

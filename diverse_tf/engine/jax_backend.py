@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import keras
+import numpy as np
 
 from diverse_tf.errors import runs_only_eagerly
 from diverse_tf.film.precision import full_precision
@@ -58,6 +59,15 @@ def versions() -> dict[str, str]:
 
 def accelerators() -> list[str]:
     return [device.device_kind for device in jax.devices() if device.platform != "cpu"]
+
+
+def device_bytes() -> int | None:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def to_host(tensors: Sequence[Any]) -> np.ndarray:
+    """Their copies start together. Stacking them first would compile for each count."""
+    return np.array(jax.device_get(list(tensors)))
 
 
 def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:

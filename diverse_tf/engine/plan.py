@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from keras import ops, tree
 
-from diverse_tf.engine.backend import backend
+from diverse_tf.engine.backend import backend, room
 from diverse_tf.engine.evaluation import Engine
 from diverse_tf.film.copies import CONVOLUTIONS
 from diverse_tf.film.graph import Step, infer
@@ -17,7 +17,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
 
 _CHUNK_FLOATS = 2**22
-_CHUNK_ROWS = (8, 16384)
+_LEAST_ROWS, _MOST_ROWS = 8, 16384
 # About three seconds of one CPU core. Compiling takes a second, so less work cannot repay it.
 _XLA_LEAST_OPERATIONS = 5e10
 _OPERATIONS_PER_ACTIVATION = 20
@@ -38,7 +38,7 @@ class RowCost:
 
     @property
     def largest_chunk(self) -> int:
-        return int(np.clip(_CHUNK_FLOATS // self.widest, *_CHUNK_ROWS))
+        return max(int(min(_CHUNK_FLOATS // self.widest, _MOST_ROWS) * room()), _LEAST_ROWS)
 
 
 def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:

@@ -1,10 +1,13 @@
 """All that the package asks of TensorFlow itself."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.client.device_lib import list_local_devices
 
 from diverse_tf.errors import runs_only_eagerly
 from diverse_tf.film.precision import full_precision
@@ -67,6 +70,19 @@ def accelerators() -> list[str]:
     return [
         tf.config.experimental.get_device_details(d).get("device_name", d.name) for d in devices
     ]
+
+
+@cache
+def device_bytes() -> int | None:
+    """What the first accelerator offers this process."""
+    if not accelerators():
+        return None
+    return next((d.memory_limit for d in list_local_devices() if d.device_type == "GPU"), None)
+
+
+def to_host(tensors: Sequence[Any]) -> np.ndarray:
+    """Tensors of one shape, in one transfer."""
+    return tf.stack(tensors).numpy()
 
 
 def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:

@@ -71,7 +71,8 @@ class FilmNetwork:
         return {"sites": list(self.channels), **asdict(self.head.options), **rule}
 
     def deciding_at(self, threshold: Any, top_k: Any, test_rows: int | None) -> "FilmNetwork":
-        return replace(self, task=self.task.deciding_at(threshold, top_k, test_rows))
+        task = self.task.deciding_at(threshold, top_k, test_rows)
+        return self if task == self.task else replace(self, task=task)  # and keeps its kernels
 
     def modulations(self, z: np.ndarray) -> np.ndarray:
         """(candidates, latent_dim) -> (candidates, 2, channels)."""
@@ -130,6 +131,10 @@ class FilmNetwork:
     def suffix_steps(self) -> list[Step]:
         return self._halves[2]
 
+    @property
+    def suffix_inputs(self) -> list[Value]:
+        return self._halves[1]
+
     def suffix(
         self,
         hidden: Sequence[tuple[Any, Any]],
@@ -140,12 +145,12 @@ class FilmNetwork:
         """The logits, (rows, width). `call` itself applies the sites in `folded`."""
         _, crossing, steps = self._halves
         known = {value: masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
-        apply = self._applying(modulation, call, folded)
+        apply = self.applying(modulation, call, folded)
         return self.head.logits(replay(steps, known, [self.head.scores], apply)[0])
 
     def probe_outputs(self, modulation: np.ndarray) -> list[np.ndarray]:
         """Every output of the modulated model on the probe rows, uncompiled."""
-        call = self._applying(ops.convert_to_tensor(modulation), infer)
+        call = self.applying(ops.convert_to_tensor(modulation), infer)
         return run_graph(self.modulated, self.probe, self.graph.flat_outputs, call=call)
 
     def reference_logits(self, inputs: Sequence[np.ndarray], rows: Any) -> np.ndarray:
@@ -194,7 +199,9 @@ class FilmNetwork:
         with self._holding(step, modulation):
             return call(step, *given)
 
-    def _applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:
+    def applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:
+        """`call`, and the modulation at every site that is not `folded` into it."""
+
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step in self.blocks:
                 return self._in_block(step, call, modulation, (args, kwargs))

@@ -1,6 +1,6 @@
 """Permutation importance of any fitted models, with the same permutations for all of them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from diverse_tf.data.row_views import dense
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
 from diverse_tf.ranking.features import Groups, column_names, grouped, permuted
 from diverse_tf.sets.fitted import Pool
-from diverse_tf.sets.members import Advance
 
 _ALL_PAIRS_ROWS = 5_000
 
@@ -55,25 +54,13 @@ def permutation_importance(
     def losses(rows: Any) -> np.ndarray:
         return np.array([measure(targets, pool.predict(name, rows)) for name in pool.models])
 
-    rises = loss_rises(losses, x, features.values(), permutations(len(targets), repeats, seed))
-    return pd.DataFrame(rises, list(pool.models), list(features)).rename_axis("model")
-
-
-def loss_rises(
-    losses: Callable[[Any], np.ndarray],
-    x: Any,
-    features: Collection[list[int]],
-    orders: Iterable[np.ndarray],
-    advance: Advance = lambda count: None,
-) -> np.ndarray:
-    """Permutation importance, (models, features): the mean rise of the models' `losses` when a
-    feature's columns of `x` are put in each of the `orders`."""
-    baseline, rises = losses(x), []
-    for donors in orders:
-        for columns in features:
-            rises.append(losses(_shuffled(x, columns, donors)) - baseline)
-            advance(1)
-    return np.reshape(rises, (-1, len(features), len(baseline))).mean(axis=0).T
+    orders, baseline = permutations(len(targets), repeats, seed), losses(x)
+    rises = [
+        [losses(_shuffled(x, own, donors)) - baseline for own in features.values()]
+        for donors in orders
+    ]
+    means = np.mean(rises, axis=0).T
+    return pd.DataFrame(means, list(pool.models), list(features)).rename_axis("model")
 
 
 def permutations(rows: int, repeats: int | str, seed: int) -> Iterator[np.ndarray]:
@@ -88,8 +75,6 @@ def permutations(rows: int, repeats: int | str, seed: int) -> Iterator[np.ndarra
 
 
 def _shuffled(x: Any, columns: list[int], donors: np.ndarray) -> Any:
-    if isinstance(x, list):
-        return permuted(x, columns, donors)
     if isinstance(x, dict):
         return dict(zip(x, permuted(list(x.values()), columns, donors), strict=True))
     if not isinstance(x, pd.DataFrame):

@@ -4,24 +4,30 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError
+from diverse_tf.ranking import racing
 from diverse_tf.ranking.features import Groups, column_names, grouped, image_patches
-from diverse_tf.ranking.importance import loss_rises, permutations
-from diverse_tf.sets.members import Advance
+from diverse_tf.ranking.importance import permutations
+from diverse_tf.ranking.rises import Rises, evenly_spaced
+from diverse_tf.ranking.summary import FeatureRanking, summarise
+from diverse_tf.sets.members import Advance, RowLosses
 
-# Given rows, some members and the passes to come: those members' losses on such inputs.
-LossesOn = Callable[[Split, np.ndarray, int], Callable[[Sequence[np.ndarray]], np.ndarray]]
+# Is told what the rows are like, and about how many passes of one member there will be.
+LossesOn = Callable[[Split, int], RowLosses]
 
-# These keep a ranking about as cheap as the search, since its cost is their product.
+# The work of an exhaustive ranking is their product.
 _MOST_MEMBERS = 200
 _MOST_UNASKED_FEATURES = 100
 _MOST_ROWS = 4_000
 _MOST_REPEATS = 5
+_RACED_UP_TO = 0.5  # of that work; a smaller saving is not worth an estimate
 _STREAM = 4
 
 
@@ -32,9 +38,10 @@ class Features:
     columns: dict[str, list[int]]
     patch_grid: tuple[int, ...] | None = None
     patch_size: int | None = None
+    exhaustive: bool = False
 
     def sha256(self) -> str:
-        return hashlib.sha256(repr(self.columns).encode()).hexdigest()
+        return hashlib.sha256(repr(self.columns).encode() + b"!" * self.exhaustive).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -45,11 +52,12 @@ class FeatureOptions:
     feature_names: Sequence[str] | None = None
     feature_groups: Groups | None = None
     patch_size: int | None = None
+    exhaustive_ranking: bool = False
 
     @property
     def asked(self) -> bool:
         described = self.feature_names is not None or self.patch_size is not None
-        wanted = self.rank_features or described or self.feature_groups
+        wanted = self.rank_features or described or self.feature_groups or self.exhaustive_ranking
         return self.rank_features is not False and bool(wanted)
 
     def choose(
@@ -70,37 +78,51 @@ class FeatureOptions:
                 raise DiverseError(
                     "patch_size is for one image input, without feature names or groups."
                 )
-            return _patches(inputs[0].shape[1:], self.patch_size, channels_first)
+            patches = _patches(inputs[0].shape[1:], self.patch_size, channels_first)
+            return replace(patches, exhaustive=bool(self.exhaustive_ranking))
         names = table_columns if self.feature_names is None else self.feature_names
         if names is None:
             names = column_names(dict(zip(input_names, inputs, strict=True)))
         if isinstance(names, str) or len(names) != width:
             raise DiverseError(f"feature_names must list the model's {width:,} input columns.")
-        columns = grouped([str(name) for name in names], self.feature_groups)
-        return Features({str(name): part for name, part in columns.items()})
+        groups = grouped([str(name) for name in names], self.feature_groups)
+        columns = {str(name): part for name, part in groups.items()}
+        return Features(columns, exhaustive=bool(self.exhaustive_ranking))
 
 
-def evenly_spaced(members: int, most: int) -> np.ndarray:
-    return np.linspace(0, members - 1, min(members, most)).round().astype(int)
-
-
-def member_importances(
-    losses_on: LossesOn, members: int, rows: Split, features: Features, seed: int, advance: Advance
-) -> pd.DataFrame:
-    """The rise of each member's loss, (members, features).
+def ranked(
+    losses_on: LossesOn, members: int, data: Data, features: Features, seed: int, advance: Advance
+) -> tuple[FeatureRanking, dict[str, Any]]:
+    """By the rise of each member's loss, and its part of an audit's summary.
 
     The repeats are stacked into one copy of the rows, so that a feature takes a single pass.
     """
     chosen = evenly_spaced(members, _MOST_MEMBERS)
+    rows = data.splits.get("val", data.splits["test"])
     kept = np.random.default_rng([seed, _STREAM]).permutation(len(rows))[:_MOST_ROWS]
     repeats = min(_MOST_REPEATS, _MOST_ROWS // len(kept))
     stacked = rows.take(np.tile(np.sort(kept), repeats))
-    copies = [np.asarray(array) for array in stacked.inputs]
+    given = replace(stacked, inputs=tuple(map(np.asarray, stacked.as_given.inputs)))
     donors = np.concatenate(list(permutations(len(kept), repeats, seed)))
-    passes = len(chosen) * (len(features.columns) + 1)
-    losses = losses_on(replace(stacked, inputs=tuple(copies)), chosen, passes)
-    rises = loss_rises(losses, copies, features.columns.values(), [donors], advance)
-    return pd.DataFrame(rises, pd.Index(chosen, name="member"), list(features.columns))
+    shape = len(chosen), len(features.columns), len(stacked)
+    share = 1 if features.exhaustive else racing.share_of_the_work(*shape)
+    is_raced = share <= _RACED_UP_TO
+    losses = losses_on(stacked, round(shape[0] * (shape[1] + 1) * (share if is_raced else 1)))
+    rises = Rises(losses, chosen, [*features.columns.values()], given, donors, data.inputs_of)
+    found, errors = racing.raced(rises, seed, advance) if is_raced else _exhaustive(rises, advance)
+    importances = pd.DataFrame(found, pd.Index(chosen, name="member"), list(features.columns))
+    ranking, facts = summarise(importances, errors, features.patch_grid)
+    return ranking, {"ranking": facts, "ranking_measured": rises.measured / math.prod(shape)}
+
+
+def _exhaustive(rises: Rises, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
+    members, features, rows = rises.shape
+    found = np.empty((members, features))
+    for feature in range(features):
+        [own] = rises.of(np.arange(members), {feature: np.arange(rows)})
+        found[:, feature] = own.mean(axis=1, dtype=float)
+        advance(1)
+    return found, np.zeros(features)
 
 
 def _patches(shape: tuple[int, ...], size: int, channels_first: bool) -> Features:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from diverse_tf.ranking.aggregation import consensus
@@ -11,7 +12,7 @@ from diverse_tf.ranking.ranks import to_ranks
 
 COLUMNS = (
     *("feature", "rank", "tied", "importance", "importance_low", "importance_high"),
-    *("best_rank", "median_rank", "worst_rank", "top_share"),
+    *("best_rank", "median_rank", "worst_rank", "top_share", "importance_error"),
 )
 
 _SECONDS = 10
@@ -33,7 +34,7 @@ class FeatureRanking:
 
 
 def summarise(
-    importances: pd.DataFrame, patch_grid: tuple[int, ...] | None
+    importances: pd.DataFrame, errors: np.ndarray, patch_grid: tuple[int, ...] | None
 ) -> tuple[FeatureRanking, dict[str, Any]]:
     """The ranking, and what an audit's summary says of it."""
     ranks = to_ranks(importances)
@@ -43,6 +44,7 @@ def summarise(
         importance=values.mean(axis=0),
         importance_low=values.min(axis=0),
         importance_high=values.max(axis=0),
+        importance_error=errors[found.order],
     )
     leaders = table.head(_NAMED)
     facts = {

@@ -26,7 +26,7 @@ from diverse_tf.report.templating import template
 from diverse_tf.report.words import audit_findings, data_choices, findings
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.sets.differences import LEVEL
-from diverse_tf.sets.groups import JOINER
+from diverse_tf.sets.groups import JOINER, crossings
 from diverse_tf.sets.rules import Rule
 
 _GROUPS = 25
@@ -87,6 +87,7 @@ def _for_whom(run: Run) -> dict[str, Any]:
         return known | {"groupings": [], "by_label": []}
     return known | {
         "groupings": _groupings(run.reported(run.groups)),
+        "scattered": len(crossings(run.annotations.groups)) - len(run.groupings[0]),
         "group_metric": tested_metric(run),
         "group_findings": describe_each_grouping(run),
         "gaps": records(run.reported(run.gaps).query("measure != 'false_negative_rate'")),

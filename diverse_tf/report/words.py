@@ -67,7 +67,7 @@ def findings(run: Run) -> list[str]:
     elif summary["source"] != "search":
         paragraphs.append("So nothing was measured. A looser rule would admit more models.")
     if summary.get("ranking"):
-        paragraphs.append(_leaders(summary["ranking"]))
+        paragraphs.append(_leaders(summary["ranking"], summary["ranking_measured"]))
     if summary["method"] == "diverse":
         paragraphs.append(
             "This was the paper's search. The methods 'rays' and 'aimed' usually find much more."
@@ -232,11 +232,12 @@ def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
     return textwrap.fill(text, _WIDTH)
 
 
-def _leaders(ranking: Mapping[str, Any]) -> str:
+def _leaders(ranking: Mapping[str, Any], measured: float) -> str:
     if ranking["kendall_w"] is None:
         return "No feature matters more than another to any member."
     names = ", ".join(f"{name} ({rank:g})" for name, rank in ranking["leaders"].items())
+    sampled = " Most members were run on a sample of the rows." * (measured < 1)
     return (
         f"Across {ranking['members']:,} members, the features that matter most are, by rank: "
-        f"{names}. Their rankings agree with Kendall's W = {ranking['kendall_w']:.2f}."
+        f"{names}. Their rankings agree with Kendall's W = {ranking['kendall_w']:.2f}.{sampled}"
     )

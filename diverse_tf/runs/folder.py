@@ -1,7 +1,7 @@
 """The files of a run. docs/runs.md describes the format; `summary.json` is written last."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -94,7 +94,7 @@ def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
     raise DiverseError(f"{folder / PROVENANCE} is damaged, or belongs to another program.")
 
 
-def write_run(folder: Path, run: Run) -> None:
+def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambda: None) -> None:
     """Finish a folder that is held by `claiming`."""
     _write_set(folder, run)
     if run.member_arrays:
@@ -110,6 +110,7 @@ def write_run(folder: Path, run: Run) -> None:
     if run.ranking:
         _write_ranking(folder, run.ranking)
     write_provenance(folder, run.provenance)
+    stop_the_clock()
     write_json(folder / SUMMARY, run.summary)
     (folder / _CHECKPOINT).unlink(missing_ok=True)
 

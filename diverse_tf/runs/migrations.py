@@ -50,6 +50,8 @@ def run_from(stored: Run, version: int) -> Run:
     if "levelled_off" not in stored.summary:
         intervals = interval_facts(stored.rashomon_set, stored.summary.get("source", "search"))
         stored = replace(stored, summary=stored.summary | intervals)
+    if "ranking_measured" not in stored.summary:
+        stored = _ranked_exhaustively(stored)
     if version > 1:
         return stored
     added = {
@@ -67,6 +69,12 @@ def run_from(stored: Run, version: int) -> Run:
 
 def _absent(stored: Run, *keys: str) -> dict[str, None]:
     return {key: None for key in keys if key not in stored.summary}
+
+
+def _ranked_exhaustively(stored: Run) -> Run:
+    ranking, summary = stored.ranking, stored.summary | {"ranking_measured": stored.ranking and 1.0}
+    ranking = ranking and replace(ranking, table=ranking.table.assign(importance_error=0.0))
+    return replace(stored, summary=summary, ranking=ranking)
 
 
 def _marked(stored: Run) -> RashomonSet:

@@ -1,7 +1,7 @@
 """`Run`: all that an audit holds apart from its models, and the tables that follow from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,7 @@ class Run:
         val_decisions: the reference's and each member's, if the validation rows have groups.
         other_version: in a comparison of two models, the second one's decisions, member or not.
         steps: a review's forecast and its searches for a better model, by their folders' names.
+        lists_scattered: whether its tables have the intersections that `groupings` calls so.
     """
 
     provenance: dict[str, Any]
@@ -51,6 +52,13 @@ class Run:
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
     steps: dict[str, "Run | Record"] = field(default_factory=dict)
+    lists_scattered: bool = False
+
+    @cached_property
+    def in_full(self) -> "Run":
+        """With every intersection, at up to 29 lines for each test row."""
+        steps = {k: own.in_full if isinstance(own, Run) else own for k, own in self.steps.items()}
+        return replace(self, steps=steps, lists_scattered=True)
 
     @property
     def retrained(self) -> "Run | None":
@@ -142,8 +150,10 @@ class Run:
         return self._groupings(self.annotations.groups)
 
     def _groupings(self, groups: Texts) -> tuple[list[Grouping], list[Grouping]]:
-        tested = list(groupings(self.annotations.grouped(groups)))
-        by_value = groupings(pd.DataFrame(groups)) if self.annotations.has_values_too else ()
+        notes = self.annotations
+        tested = list(groupings(notes.grouped(groups), scattered=self.lists_scattered))
+        values = pd.DataFrame(groups) if notes.has_values_too else pd.DataFrame()
+        by_value = groupings(values, scattered=self.lists_scattered) if len(values) else ()
         return tested, [own for own in by_value if own[0] not in [name for name, *_ in tested]]
 
     @cached_property

@@ -1,7 +1,9 @@
 """The members that a search or a forecast finds: modulations of one network."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.runs.folder import REFERENCE
 from diverse_tf.search.flips import Asked, find_flips
-from diverse_tf.sets.members import Advance, Members, not_searched
+from diverse_tf.sets.members import Advance, Members, RowLosses, not_searched
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.spill import stacked
 
@@ -73,6 +75,7 @@ class FilmMembers(Members):
         inputs = flat_inputs(network.graph, x, "The new data")
         modulations = np.array([network.identity, *map(self._modulation, range(len(self.given)))])
         most = int(np.clip(_PART_FLOATS // (len(modulations) * network.task.width), 1, _PART_ROWS))
+        most = math.ceil(len(inputs[0]) / math.ceil(len(inputs[0]) / most))  # so none is padding
         for start in range(0, len(inputs[0]), most):
             some = [array[start : start + most] for array in inputs]
             some = some if divide_by is None else [divided(some[0], divide_by)]
@@ -97,7 +100,8 @@ class FilmMembers(Members):
         if not self.network.sites:
             not_searched("Sensitivity")
         engine, rows = self._loaded(val, len(chosen) * (len(self.network.sites) + 1))
-        return layerwise_sensitivity(engine, rows, map(self._modulation, chosen), advance)
+        members = map(self._modulation, chosen)
+        return layerwise_sensitivity(engine, rows, members, len(chosen), advance)
 
     def flip(
         self,
@@ -117,13 +121,11 @@ class FilmMembers(Members):
         table.insert(0, "row", rows)
         return table, FilmMembers(self.network, modulations, self.compiler)
 
-    def losses_on(
-        self, split: Split, chosen: np.ndarray, passes: int
-    ) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
-        """The chosen members' losses, for inputs with the labels of `split`."""
-        engine = engine_for(self.network, [split.inputs], passes, self.compiler)
-        modulations = np.array([self._modulation(member) for member in chosen])
-        return lambda inputs: engine.losses_once(replace(split, inputs=tuple(inputs)), modulations)
+    def losses_on(self, like: Split, passes: int) -> RowLosses:
+        """For about `passes` passes over rows like these."""
+        engine = engine_for(self.network, [like.inputs], passes, self.compiler)
+        modulation = cache(self._modulation)
+        return lambda rows, chosen: engine.row_losses(rows, np.array([*map(modulation, chosen)]))
 
     def _modulation(self, member: int) -> np.ndarray:
         given = self.given[member]

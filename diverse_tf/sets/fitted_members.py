@@ -1,8 +1,7 @@
 """Members that are the user's own fitted models."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,18 +86,11 @@ class FittedMembers(Members):
     def export(self, member: int) -> Any:
         return self.pool.models[self.names[member]]
 
-    def losses_on(
-        self, template: Any, split: Split, chosen: np.ndarray, passes: int
-    ) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
-        """The chosen members' losses, for inputs with the labels of `split`. `template` is an x."""
-        loss = partial(self.pool.task.mean_loss, np.asarray(split.labels), weights=split.weights)
-        names = [self.names[member] for member in chosen]
-
-        def losses(inputs: Sequence[np.ndarray]) -> np.ndarray:
-            x = like(template, inputs)
-            return np.array([loss(self.pool.predict(name, x)) for name in names])
-
-        return losses
+    def row_losses(self, template: Any, rows: Split, chosen: np.ndarray) -> np.ndarray:
+        """`RowLosses`, once it is given an x as the `template`."""
+        x, y = like(template, rows.inputs), np.asarray(rows.labels)
+        predictions = (self.pool.predict(self.names[member], x) for member in chosen)
+        return np.array([self.pool.task.row_losses(y, own) for own in predictions])
 
 
 def _weights(models: Sequence[Any]) -> str | None:

@@ -32,6 +32,8 @@ def group_gaps(
     """A line per grouping and measure, over the groups that are not small."""
     lines: list[dict[str, Any]] = []
     for place, (name, codes, _) in enumerate(tested + others):
+        if (np.bincount(codes) >= SMALL).sum() < 2:
+            continue
         for measure in MEASURES:
             if (found := _large_groups(test, measure, codes)) is None:
                 continue
@@ -42,7 +44,8 @@ def group_gaps(
                 line |= _span("ratio", rates.min(axis=1) / highest)
             if place < len(tested) and test.decisions.ndim == 2:
                 line["p_value"] = corrected(shares_differ(np.round(rates[0] * rows), rows)).min()
-            if val and (on_val := _large_groups(val.decided, measure, val.codes[name])):
+            val_codes = val.codes.get(name) if val else None  # they may be scattered there
+            if val and (on_val := _large_groups(val.decided, measure, val_codes)):
                 line |= _fairest(np.ptp(on_val[0], axis=1), np.ptp(rates, axis=1), val.offered)
             lines.append(line)
     table = pd.DataFrame(lines, columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[2:], float))
@@ -50,9 +53,9 @@ def group_gaps(
 
 
 def _large_groups(
-    decided: Decided, measure: str, codes: np.ndarray
+    decided: Decided, measure: str, codes: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    found = decided.rates(measure, codes)
+    found = None if codes is None else decided.rates(measure, codes)
     if found is None or (large := found[1] >= SMALL).sum() < 2:
         return None
     return found[0][:, large], found[1][large]

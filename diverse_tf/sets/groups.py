@@ -1,6 +1,6 @@
 """Multiplicity by group, and each model's rates in the groups."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.annotations import SMALL
+from diverse_tf.data.annotations import MAX_GROUPS, SMALL
 from diverse_tf.sets import churn
 from diverse_tf.sets.differences import LEVEL, Z, corrected, shares_differ, values_differ, wilson
 from diverse_tf.sets.dissent import Dissent
@@ -55,14 +55,21 @@ class Decided:
         return np.array(totals) / np.where(count() > 0, count(), np.nan), count()
 
 
-def groupings(groups: pd.DataFrame) -> Iterator[Grouping]:
+def crossings(columns: Collection[str]) -> list[list[str]]:
     """Each column, each pair, and all of them together."""
+    sizes = sorted({1, 2, len(columns)} - {0})
+    return [list(some) for size in sizes for some in combinations(columns, size)]
+
+
+def groupings(groups: pd.DataFrame, *, scattered: bool = True) -> Iterator[Grouping]:
+    """One for each of the `crossings`. A `scattered` one has more groups than a column may have,
+    and none that is large enough to say anything."""
     coded = groups.apply(lambda column: pd.factorize(column, sort=True)[0])
     texts = {name: column.to_numpy(object) for name, column in groups.items()}
-    for size in sorted({1, 2, groups.shape[1]} - {0}):
-        for columns in map(list, combinations(groups.columns, size)):
-            codes = coded.groupby(columns).ngroup().to_numpy()
-            firsts = np.unique(codes, return_index=True)[1]
+    for columns in crossings(groups.columns):
+        codes = coded.groupby(columns).ngroup().to_numpy()
+        _, firsts, rows = np.unique(codes, return_index=True, return_counts=True)
+        if scattered or len(rows) <= MAX_GROUPS or rows.max() >= SMALL:
             parts = zip(*(texts[name][firsts] for name in columns), strict=True)
             yield JOINER.join(columns), codes, [*map(JOINER.join, parts)]
 

@@ -15,6 +15,8 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 
 # Is told how many more items of the work are done.
 Advance = Callable[[int], Any]
+# Given labelled rows and some members: their unweighted losses, (members, rows).
+RowLosses = Callable[[Split, np.ndarray], np.ndarray]
 
 
 class Members:

@@ -1,7 +1,6 @@
 """`audit`: search around a Keras model on train, admit on validation, measure on test."""
 
 import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.spill import check_size
+from diverse_tf.workflows import clock
 from diverse_tf.workflows.measure import measure
 from diverse_tf.workflows.result import Audit
 from diverse_tf.workflows.searched import Searched, features_of
@@ -62,6 +62,7 @@ def audit(
     feature_names: Sequence[str] | None = None,
     feature_groups: Groups | None = None,
     patch_size: int | None = None,
+    exhaustive_ranking: bool = False,
     compile: str = "auto",
     search_rows: int | None = None,
     precision: str = "float32",
@@ -110,10 +111,12 @@ def audit(
         seed: draws the projections, the candidates and any held-out rows.
         sites: as for `modulate`, and so are `output`, `output_kind`, `task` and `loss`.
         rank_features: whether to rank the features across the members. Default: for a table of
-            up to 100 columns, or if one of the next three is given.
+            up to 100 columns, or if one of the next four is given.
         feature_names: a name for each input column. Default: those of a DataFrame or the inputs.
         feature_groups: columns that count as one feature: {"city": ["is_a", "is_b"]}.
         patch_size: rank an image's square patches of this many pixels a side.
+        exhaustive_ranking: run every member on every row of every feature. Default: most members
+            see a sample of the rows, where that saves half the work or more.
         compile: "xla", "graph", or "auto" for XLA only where it runs and is faster.
         search_rows: guide the search by a stratified sample of this many training rows.
         precision: "bfloat16" guides it in low precision. Under both options, membership and
@@ -123,7 +126,7 @@ def audit(
         progress: whether to draw progress bars. Default: only on a terminal.
         **search_settings: those of a search that was added with `diverse_tf.search.register`.
     """
-    options, began = dict(locals()), time.perf_counter()
+    options, began = dict(locals()), clock.start()
     is_wrapped = isinstance(model, ModulatedModel)
     if is_wrapped:
         options |= _as_wrapped(model, options)

@@ -1,7 +1,6 @@
 """`compare`: the audit of models that were fitted elsewhere, or of their predictions."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -26,6 +25,7 @@ from diverse_tf.sets.predictions_reader import PredictionsReader
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.spill import check_size
 from diverse_tf.tasks import MultiLabel
+from diverse_tf.workflows import clock
 from diverse_tf.workflows.compared import Compared, among, as_it_is
 from diverse_tf.workflows.measure import Found, measure
 from diverse_tf.workflows.result import Audit
@@ -75,6 +75,7 @@ def compare(
     feature_names: Sequence[str] | None = None,
     feature_groups: Groups | None = None,
     patch_size: int | None = None,
+    exhaustive_ranking: bool = False,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -97,7 +98,7 @@ def compare(
         features: the columns that the models read, or those that hold predictions.
         seed: draws the permutations of the feature ranking.
     """
-    options, began = dict(locals()), time.perf_counter()
+    options, began = dict(locals()), clock.start()
     roles, ranked = options_of(Roles, options), options_of(FeatureOptions, options)
     seed = check_integer("seed", seed, 0, MAX_SEED)
     with noting():

@@ -77,7 +77,8 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
     if pool:
         members = FittedMembers.of(pool, list(found.models or ()), reference)
         x = contenders.x[next(iter(data.splits))]
-        result = replace(result, members=members, losses_on=partial(members.losses_on, x))
+        losses = partial(members.row_losses, x)
+        result = replace(result, members=members, losses_on=lambda *_: losses)
     return result
 
 

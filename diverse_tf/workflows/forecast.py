@@ -1,7 +1,6 @@
 """`forecast`: which decisions the next retraining will change."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,6 +23,7 @@ from diverse_tf.search.recipe import RECIPE_NUMBERS, Recipe
 from diverse_tf.search.retraining import Retraining, compilers_for
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.spill import check_size
+from diverse_tf.workflows import clock
 from diverse_tf.workflows.measure import measure
 from diverse_tf.workflows.result import Audit
 from diverse_tf.workflows.retrained import Retrained
@@ -70,6 +70,7 @@ def forecast(
     feature_names: Sequence[str] | None = None,
     feature_groups: Groups | None = None,
     patch_size: int | None = None,
+    exhaustive_ranking: bool = False,
     compile: str = "auto",
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
@@ -95,7 +96,7 @@ def forecast(
         rank_features: whether to rank the features across the runs. Default: only if they are
             described.
     """
-    options, began = dict(locals()), time.perf_counter()
+    options, began = dict(locals()), clock.start()
     check_trainable(model)
     settings = Settings.of(options | {"method": "rays", "candidates": None, "latent_dim": None})
     if retrainings is not None:

@@ -27,6 +27,7 @@ from diverse_tf.search.trial import Trial
 from diverse_tf.sets.goals import GOALS
 from diverse_tf.sets.rules import Everyone, rejections
 from diverse_tf.sets.trade_off import CHOSEN, Tried
+from diverse_tf.workflows import clock
 from diverse_tf.workflows.goal import Goal, check_goal
 from diverse_tf.workflows.improvement import Improvement
 from diverse_tf.workflows.measure import provenance_of
@@ -88,7 +89,7 @@ def improve(
         guards: as for `audit`, but on by default.
         out: a folder for the model and the record of the search.
     """
-    options, began = dict(locals()), time.perf_counter()
+    options, began = dict(locals()), clock.start()
     check_goal(options)
     count = check_integer("strengths", strengths, 2, MAX_STRENGTHS)
     settings = Settings.of(options | {"method": "rays", "candidates": count, "latent_dim": None})
@@ -109,10 +110,14 @@ def improve(
         if record.chosen is not None:
             better = FilmMembers(network, modulations, compile).export(record.chosen)
         record.summary["caveats"] = [doubt._asdict() for doubt in noted()]
-    record.summary["seconds"] = time.perf_counter() - began
+
+    def stop_the_clock() -> None:
+        record.summary["seconds"] = time.perf_counter() - began
+
+    stop_the_clock()
     result = Improvement(record, lambda: better)
     if folder:
-        result.save(folder)
+        result._save(folder, stop_the_clock)
     return result
 
 

@@ -73,20 +73,28 @@ class Improvement:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and the record. A folder that holds another record is refused."""
-        claim_folder(folder := checked_path(folder), self.provenance)
+        self._save(checked_path(folder), lambda: None)
+
+    def _save(self, folder: Path, stop_the_clock: Callable[[], None]) -> None:
+        claim_folder(folder, self.provenance)
         if self.model is None:
-            self._write_record(folder, {})
+            self._write_record(folder, {}, stop_the_clock)
             (folder / MODEL).unlink(missing_ok=True)
             return
         with writing(folder / MODEL) as path:
             self.model.save(path)
-            self._write_record(folder, {MODEL: hashlib.sha256(path.read_bytes()).hexdigest()})
+            files = {MODEL: hashlib.sha256(path.read_bytes()).hexdigest()}
+            self._write_record(folder, files, stop_the_clock)
 
-    def _write_record(self, folder: Path, files: dict[str, str]) -> None:
-        """The JSON first, since it marks the other files as this record's."""
+    def _write_record(
+        self, folder: Path, files: dict[str, str], stop_the_clock: Callable[[], None]
+    ) -> None:
+        """The JSON first, since it marks the other files as this record's, and again last."""
         record = replace(self._record, provenance=self.provenance | {"file_sha256": files})
         write_json(folder / RECORD, record.to_json())
         for name in TABLES:
             write_table(folder / f"{name}.csv", getattr(record, name))
         with writing(folder / PAGE) as path:
             path.write_text(improvement_page(record), encoding="utf-8")
+        stop_the_clock()
+        write_json(folder / RECORD, record.to_json())

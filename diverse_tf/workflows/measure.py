@@ -6,9 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,7 @@ from diverse_tf import __version__
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import checked_path, noted
-from diverse_tf.ranking.members import Features, LossesOn, member_importances
-from diverse_tf.ranking.summary import summarise
+from diverse_tf.ranking.members import Features, LossesOn, ranked
 from diverse_tf.report.verdict import verdict
 from diverse_tf.report.words import headline
 from diverse_tf.runs.folder import read_sensitivity
@@ -100,9 +98,14 @@ def measure(
         run = _run(found, source, provenance, progress)
         run.summary["caveats"] = _caveats(run)
         run.summary["verdict"] = verdict(run)
-        run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began
+
+        def stop_the_clock() -> None:
+            run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began
+
         if folder:
-            finish(folder, run, found.members, None)
+            finish(folder, run, found.members, None, stop_the_clock)
+        else:
+            stop_the_clock()
     return Audit(run, found.members, source.data.preprocess, {}, found.steps)
 
 
@@ -130,14 +133,12 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
     seed = provenance["settings"]["seed"]
     summary = summary_of(rashomon_set, data, seed, found.facts)
     summary["message"] = summary["message"] or headline(summary, rashomon_set.rule)
-    ranking, summary["ranking"] = None, None
+    ranking, facts = None, dict.fromkeys(("ranking", "ranking_measured"))
     if features and found.losses_on and len(rashomon_set):
-        rows = data.splits.get("val", data.splits["test"])
         with progress_bar("Ranking features", len(features.columns), progress, "features") as step:
-            losses_on = partial(_on_columns, found.losses_on, data)
-            measured = losses_on, len(rashomon_set), rows.as_given, features, seed, step
-            importances = member_importances(*measured)
-        ranking, summary["ranking"] = summarise(importances, features.patch_grid)
+            members = found.losses_on, len(rashomon_set)
+            ranking, facts = ranked(*members, data, features, seed, step)
+    summary |= facts
     shown = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))
     kept = {"examples": data.splits["test"].take(shown)}
     if (every := data.splits["test"].stored_copy()) is not None:
@@ -155,12 +156,6 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
         found.other_version,
         {k: own._run if isinstance(own, Audit) else own._record for k, own in found.steps.items()},
     )
-
-
-def _on_columns(losses_on: LossesOn, data: Data, rows: Split, *others: Any) -> Any:
-    """So that a real column is shuffled as one, whatever `preprocess` makes of it."""
-    losses = losses_on(replace(rows, inputs=data.inputs_of(rows.inputs)), *others)
-    return lambda columns: losses(data.inputs_of(columns))
 
 
 def _stored(folder: Path, source: Source) -> Audit:

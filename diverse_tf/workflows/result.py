@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from diverse_tf.errors import DiverseError, check_integer, checked_path
-from diverse_tf.ranking.members import evenly_spaced
+from diverse_tf.ranking.rises import evenly_spaced
 from diverse_tf.report.page import notebook_view
 from diverse_tf.report.review_words import review_findings
 from diverse_tf.report.verdict import verdict
@@ -78,7 +78,7 @@ class Audit:
     @property
     def groups(self) -> pd.DataFrame:
         """A row per group and intersection. Empty if no groups were named."""
-        return self._run.groups.copy()
+        return self._run.in_full.groups.copy()
 
     @property
     def gaps(self) -> pd.DataFrame:
@@ -88,7 +88,7 @@ class Audit:
     @property
     def changes(self) -> pd.DataFrame:
         """For a comparison of two models: the decisions that change, overall and by group."""
-        return self._run.changes.copy()
+        return self._run.in_full.changes.copy()
 
     @property
     def by_label(self) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +26,7 @@ from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
 from diverse_tf.sets.goals import GOALS
 from diverse_tf.sets.spill import check_size
+from diverse_tf.workflows import clock
 from diverse_tf.workflows.forecast import forecast
 from diverse_tf.workflows.improve import improve
 from diverse_tf.workflows.measure import measure
@@ -84,6 +84,7 @@ def review(
     feature_names: Sequence[str] | None = None,
     feature_groups: Groups | None = None,
     patch_size: int | None = None,
+    exhaustive_ranking: bool = False,
     compile: str = "auto",
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
@@ -105,7 +106,7 @@ def review(
         sites: as for `audit`. Default: "trainable", or "all" if every layer is frozen.
         out: a folder for the page and the tables. The same call resumes there.
     """
-    options, began = dict(locals()), time.perf_counter()
+    options, began = dict(locals()), clock.start()
     options = _checked(options)
     with noting():
         given = {split: options[split] for split in ("train", "val", "test")}
@@ -156,7 +157,9 @@ def _plan(
         is_binary = network.task.is_binary
         goals = ["selection_gap", "equalized_odds"] if is_binary else ["worst_group_error"]
     calls = {FORECAST: call(forecast, rank_features=False)}
-    calls |= {goal: call(improve, goal=goal) for goal in goals if data.annotations.groups}
+    steered = goals if data.annotations.groups else ()
+    # With the search's own network, nothing of it is rebuilt or traced again.
+    calls |= {goal: call(improve, goal=goal, model=network) for goal in steered}
     reasons = {
         "aimed": method != "aimed" and _NO_GRADIENT,
         "improve": not data.annotations.groups and _NO_GROUPS,

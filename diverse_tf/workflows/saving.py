@@ -38,12 +38,18 @@ def save(
         restore_missing(folder, run, sensitivity)
 
 
-def finish(folder: Path, run: Run, members: Members, sensitivity: pd.DataFrame | None) -> None:
+def finish(
+    folder: Path,
+    run: Run,
+    members: Members,
+    sensitivity: pd.DataFrame | None,
+    stop_the_clock: Callable[[], None] = lambda: None,
+) -> None:
     """The models, the files for people, and then those that reloading needs."""
     members.save(folder)
     for name, write in _for_people(run, sensitivity).items():
         write(folder / name)
-    write_run(folder, run)
+    write_run(folder, run, stop_the_clock)
 
 
 def restore_missing(folder: Path, run: Run, sensitivity: pd.DataFrame | None) -> None:

@@ -1,5 +1,6 @@
 """One run of a sweep, in this process or on a Dask worker."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -94,6 +95,9 @@ def _metrics(rashomon_set: RashomonSet, levels: Sequence[float]) -> Lines:
 
 
 def _on_worker(job: Job, folder: Path, caveats: tuple[Caveat, ...]) -> Lines:
+    # Left alone, the first worker on a card would claim nearly all of its memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # The client has just written this file from the model that it holds.
     model = load_model(folder / sweep_folder.MODEL, safe_mode=False)
     return attempt(job, model, model.input, Data(*sweep_folder.read_data(folder), caveats))

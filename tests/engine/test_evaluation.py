@@ -1,3 +1,8 @@
+import gc
+import weakref
+from dataclasses import replace
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -6,8 +11,9 @@ from scipy.stats import sem
 
 import diverse_tf as dv
 from diverse_tf.engine import compilers
+from diverse_tf.engine.backend import backend
 from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.plan import engine_for
+from diverse_tf.engine.plan import engine_for, measure_row
 from tests import naive, zoo
 from tests.digits import TEST, TRAIN, VAL
 
@@ -24,7 +30,7 @@ def m(mlp):
     ("compiler", "cache_bytes"), [("graph", 2**30), ("xla", 2**30), ("graph", 10_000)]
 )
 def test_scores_match_numpy_and_compile_once(mlp, m, compiler, cache_bytes):
-    network = m._network
+    network = replace(m._network)  # with no kernels yet
     engine = Engine(network, 64, compiler, cache_bytes)
     for x, y in (TRAIN, VAL):
         rows = engine.load([x], y, "rows")
@@ -42,8 +48,43 @@ def test_scores_match_numpy_and_compile_once(mlp, m, compiler, cache_bytes):
                 for p in (naive.forward(mlp, m, x, z, disabled) for z in Z)
             ]
             np.testing.assert_allclose(np.transpose(scores), expected, atol=1e-5)
-    assert engine.traces == 1
+    Engine(network, 64, compiler).load([x], y, "rows")
+    assert engine.kernels.traces == 1
     assert all(chunk.hidden is None for chunk in rows.chunks) == (cache_bytes == 10_000)
+
+
+@pytest.mark.parametrize("chunk_rows", [16, 256])
+def test_a_pass_sends_each_candidate_once_and_fetches_once(m, chunk_rows):
+    engine, ops = Engine(m._network, chunk_rows, "graph"), keras.ops
+    rows = engine.load([TRAIN[0]], TRAIN[1], "rows")
+    traces = engine.kernels.traces
+    with (
+        mock.patch.object(ops, "convert_to_tensor", wraps=ops.convert_to_tensor) as sent,
+        mock.patch.object(ops, "convert_to_numpy", wraps=ops.convert_to_numpy) as fetched,
+        mock.patch.object(backend, "to_host", wraps=backend.to_host) as fetched_together,
+    ):
+        engine.score(rows, m._network.modulations(Z))
+    assert (sent.call_count, fetched.call_count, fetched_together.call_count) == (len(Z), 0, 1)
+    assert engine.kernels.traces == traces
+
+
+def test_chunks_and_the_cache_follow_the_memory_of_the_device(m, monkeypatch):
+    cost, sizes, cached = measure_row(m._network, [VAL[0]]), [], []
+    for gibibytes in (2, 80):
+        monkeypatch.setattr(backend, "device_bytes", lambda own=gibibytes: own * 2**30)
+        rows = Engine(m._network, 256, "graph", 30_000).load([TRAIN[0]], TRAIN[1], "rows")
+        sizes.append(cost.largest_chunk)
+        cached.append(rows.chunks[-1].hidden is not None)
+    assert (sizes[1] / sizes[0], cached) == (40, [False, True])
+
+
+def test_the_kernels_go_with_their_network(m):
+    engine = Engine(replace(m._network), 256, "graph")
+    engine.load([VAL[0]], VAL[1], "rows")
+    kernels, engine = weakref.ref(engine.kernels), None
+    gc.collect()
+    gc.collect()
+    assert kernels() is None
 
 
 def test_predict_matches_numpy_for_one_z_or_many(mlp, m):

@@ -10,6 +10,7 @@ import pytest
 
 import diverse_tf as dv
 from diverse_tf.engine.gradients import has_gradient
+from diverse_tf.engine.kernels import Kernels
 from diverse_tf.report.advice import advice
 from diverse_tf.report.verdict import verdict
 from tests import loans
@@ -123,6 +124,19 @@ def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
     )
     doubted = changed(result, caveats=[{"code": "wrong_recipe", "message": "It is another."}])
     assert verdict(doubted).startswith("At least") and "retraining" not in verdict(doubted)
+
+
+def test_the_steps_trace_nothing_of_the_searched_network_again(monkeypatch):
+    made, init = [], Kernels.__init__
+
+    def remembered(kernels, network):
+        init(kernels, network)
+        made.extend([kernels] if network.sites else [])
+
+    monkeypatch.setattr(Kernels, "__init__", remembered)
+    result = small_review(**OPTIONS | UNCHANGED, goals="selection_gap")
+    assert "selection_gap" in result.steps
+    assert [kernels.traces for kernels in made] == [1]
 
 
 def test_a_step_that_cannot_run_is_skipped_with_its_reason(lender):

@@ -121,6 +121,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(mlp, tmp_path):
         os.kill(pids[busy], signal.SIGKILL)
         assert len(list(tmp_path.glob("rows/[!.]*.json"))) < 8
         on_cluster = running.result(timeout=300)
+        growth = client.run(os.getenv, "TF_FORCE_GPU_ALLOW_GROWTH")
+    assert "true" in growth.values()
     timeless = (t.drop(columns="search_seconds") for t in (on_cluster, small_sweep(mlp, **grid)))
     pd.testing.assert_frame_equal(*timeless)
     assert on_cluster["members"].sum() > 0
