@@ -39,7 +39,8 @@ def write(folder: Path) -> None:
     _trained(usual, 1).save(folder / "b.keras")
     (model := _trained(usual, 0)).save(folder / "a.keras")
     roles: dict[str, Any] = {"split": "part", "target": "y", "ids": "id", "rank_features": False}
-    dv.audit(model, usual, **roles, candidates=160, out=folder / "audited")
+    # With few members, reading is a large part of scoring.
+    dv.audit(model, usual, **roles, candidates=32, out=folder / "audited")
 
 
 def _table(rows: int, features: int) -> pd.DataFrame:
