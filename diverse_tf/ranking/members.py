@@ -116,11 +116,10 @@ def ranked(
 
 
 def _exhaustive(rises: Rises, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
-    members, features, rows = rises.shape
+    members, features, _ = rises.shape
     found = np.empty((members, features))
     for feature in range(features):
-        [own] = rises.of(np.arange(members), {feature: np.arange(rows)})
-        found[:, feature] = own.mean(axis=1, dtype=float)
+        found[:, feature] = rises.of(np.arange(members), feature).mean(axis=1, dtype=float)
         advance(1)
     return found, np.zeros(features)
 

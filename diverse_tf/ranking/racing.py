@@ -32,7 +32,6 @@ class _Lane:
         sampled: (other members, the first rows).
     """
 
-    feature: int
     order: np.ndarray
     sizes: np.ndarray
     priorities: np.ndarray
@@ -40,12 +39,12 @@ class _Lane:
     sampled: np.ndarray
 
     @classmethod
-    def of(cls, feature: int, scouted: np.ndarray, others: int, draws: np.ndarray) -> "_Lane":
+    def of(cls, scouted: np.ndarray, others: int, draws: np.ndarray) -> "_Lane":
         spread = scouted.std(axis=0, dtype=float)
         sizes = spread + (_FLOOR * spread.mean() or 1)
         order = np.argsort(-(priorities := sizes / draws), kind="stable")
         in_order = sizes[order], priorities[order], scouted[:, order]
-        return cls(feature, order, *in_order, np.zeros((others, 0), scouted.dtype))
+        return cls(order, *in_order, np.zeros((others, 0), scouted.dtype))
 
     def next_rows(self, count: int) -> np.ndarray:
         return self.order[self.sampled.shape[1] :][:count]
@@ -53,6 +52,8 @@ class _Lane:
     def estimate(self) -> tuple[np.ndarray, float]:
         """The other members' mean rises, by regression on the scouts', and their standard error."""
         seen, rows = self.sampled.shape[1], len(self.order)
+        if not (np.isfinite(self.scouted).all() and np.isfinite(self.sampled).all()):
+            return self.sampled.mean(axis=1) + self.scouted.mean(), 0.0  # as unbounded as they are
         threshold = self.priorities[seen] if seen < rows else 0.0
         stand_for = np.maximum(threshold / self.sizes[:seen], 1)
         usual = self.scouted.mean(axis=0, dtype=float)
@@ -76,15 +77,14 @@ def raced(rises: Rises, seed: int, advance: Advance) -> tuple[np.ndarray, np.nda
     others = np.delete(np.arange(members), scouts)
     draws, lanes = 1 - np.random.default_rng([seed, _STREAM]).random(rows), []
     for feature in range(features):
-        scouted = rises.of(scouts, {feature: np.arange(rows)})[0]
-        lanes.append(_Lane.of(feature, scouted, len(others), draws))
+        lanes.append(_Lane.of(rises.of(scouts, feature), len(others), draws))
         advance(1)
     found, errors = np.empty((members, features)), np.empty(features)
     found[scouts] = np.transpose([lane.scouted.mean(axis=1, dtype=float) for lane in lanes])
 
     def share_a_pass(among: Sequence[int]) -> None:
         wanted = {feature: lanes[feature].next_rows(rows // len(among)) for feature in among}
-        for feature, more in zip(wanted, rises.of(others, wanted), strict=True):
+        for feature, more in zip(wanted, rises.of_samples(others, wanted), strict=True):
             lanes[feature].sampled = np.hstack([lanes[feature].sampled, more])
             found[others, feature], errors[feature] = lanes[feature].estimate()
 

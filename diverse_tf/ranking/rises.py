@@ -1,6 +1,7 @@
 """How far members' losses rise on each row when a feature is shuffled."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,20 +35,28 @@ class Rises:
         self._before = losses(Split(inputs_of(rows.inputs), self._labels), members)
         self._usual = np.median(self._before, axis=1, keepdims=True)
 
-    def of(self, members: np.ndarray, rows: Mapping[int, np.ndarray]) -> list[np.ndarray]:
-        """(members, rows) for each feature's own `rows`, weighted. They make one pass together."""
+    def of(self, members: np.ndarray, feature: int) -> np.ndarray:
+        """(members, rows), weighted."""
+        return self._on(members, self._shuffled(feature), slice(None))
+
+    def of_samples(self, members: np.ndarray, rows: Mapping[int, np.ndarray]) -> list[np.ndarray]:
+        """The same for each feature's own `rows`, which make one pass together."""
         # A preprocess sees all the rows, since it may make other columns of a few.
         parts = [[array[own] for array in self._shuffled(at)] for at, own in rows.items()]
-        inputs = tuple(map(np.concatenate, zip(*parts, strict=True)))
-        places = np.concatenate([*rows.values()])
-        after = self._losses(Split(inputs, self._labels[places]), self._members[members])
-        rises = after - self._before[np.ix_(members, places)]
+        if len({tuple(array.shape[1:] for array in part) for part in parts}) > 1:  # padded texts
+            return [self._on(members, *own) for own in zip(parts, rows.values(), strict=True)]
+        inputs = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+        rises = self._on(members, inputs, np.concatenate([*rows.values()]))
+        return np.split(rises, np.cumsum([*map(len, rows.values())])[:-1], axis=1)
+
+    def _on(self, members: np.ndarray, inputs: Sequence[np.ndarray], rows: Any) -> np.ndarray:
+        after = self._losses(Split(tuple(inputs), self._labels[rows]), self._members[members])
+        rises = after - self._before[members][:, rows]
         # A row may round otherwise at another place in a batch, which must not break ties.
         rises[np.abs(rises) < _ROUNDINGS * np.spacing(after + self._usual[members])] = 0
-        rises *= self._weights[places]
+        rises *= self._weights[rows]
         self.measured += rises.size
-        ends = np.cumsum([len(own) for own in rows.values()])
-        return np.split(rises, ends[:-1], axis=1)
+        return rises
 
 
 def evenly_spaced(members: int, most: int) -> np.ndarray:

@@ -50,6 +50,25 @@ def test_the_estimates_are_as_close_as_their_errors_say(dimensions, weights):
     assert share < racing.share_of_the_work(*rises.shape) < 0.3
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_inputs_of_other_widths_and_a_loss_that_overflows():
+    x = np.random.default_rng(0).random((400, 3))
+
+    def padded(columns):
+        [own] = columns
+        return (np.pad(own, [(0, 0), (0, int(own[0, 1] != x[0, 1]))]),)
+
+    def losses(rows, members):
+        moved = rows.inputs[0][:, :3] - x[rows.labels]
+        return (1 + members[:, None]) * np.where(moved[:, 2], np.inf, np.abs(moved).sum(axis=1))
+
+    members, places = np.arange(20), np.arange(400)
+    rises = Rises(losses, members, [[0], [1], [2]], Split((x,), places), places[::-1], padded)
+    found, _ = racing.raced(rises, 0, lambda _: None)
+    np.testing.assert_allclose(found[:, :2], np.outer(1 + members, np.abs(x - x[::-1]).mean(0)[:2]))
+    assert np.isposinf(found[:, 2]).all()
+
+
 def test_only_leaders_that_may_change_places_get_more_rows():
     levels = np.array([9, 8, 7.9, 7, 6, 5, 4, 3, 2, 1, 0.9, 0.1, 0.09])
     assert racing._in_doubt(levels, np.full(13, 0.05)) == [1, 2, 9, 10]

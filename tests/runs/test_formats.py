@@ -38,6 +38,8 @@ def test_its_summary_and_tables_are_those_that_it_wrote(name, loans, tmp_path):
             <= stored.summary.items()
         )
         assert stored.summary.keys() == loans.summary.keys()
+        assert stored.summary["ranking_measured"] == (1 if len(stored.features) else None)
+        assert not stored.features["importance_error"].any()
         measured = stored.rashomon_set.metrics()
         assert measured == pytest.approx({key: stored.summary[key] for key in measured}, abs=1e-4)
         for path in (HERE / name).glob("*.csv"):
