@@ -76,7 +76,7 @@ class Split:
         if most_rows is None and fitting < len(self):
             return None
         count = max(min(len(self), fitting, most_rows or fitting), 1)
-        return self.take(np.linspace(0, len(self) - 1, count).round().astype(int))
+        return self.take(evenly_spaced(len(self), count))
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
@@ -143,6 +143,10 @@ def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
     by_class = shuffled[np.lexsort(split.labels[shuffled].reshape(len(split), -1).T)]
     chosen = by_class[(2 * np.arange(count) + 1) * len(split) // (2 * count)]
     return split.part(np.sort(chosen), "train")
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def held_out_rows(rows: int, seed: int) -> np.ndarray:

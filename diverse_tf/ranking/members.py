@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.prepare import Data
-from diverse_tf.data.splits import Split
+from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError
 from diverse_tf.ranking import racing
 from diverse_tf.ranking.features import Groups, column_names, grouped, image_patches
 from diverse_tf.ranking.importance import permutations
-from diverse_tf.ranking.rises import Rises, evenly_spaced
+from diverse_tf.ranking.rises import Rises
 from diverse_tf.ranking.summary import FeatureRanking, summarise
 from diverse_tf.sets.members import Advance, RowLosses
 

@@ -57,7 +57,3 @@ class Rises:
         rises *= self._weights[rows]
         self.measured += rises.size
         return rises
-
-
-def evenly_spaced(members: int, most: int) -> np.ndarray:
-    return np.linspace(0, members - 1, min(members, most)).round().astype(int)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,11 @@ class Run:
     def in_full(self) -> "Run":
         """With every intersection, at up to 29 lines for each test row."""
         steps = {k: own.in_full if isinstance(own, Run) else own for k, own in self.steps.items()}
-        return replace(self, steps=steps, lists_scattered=True)
+        full = replace(self, steps=steps, lists_scattered=True)
+        if not self.annotations.groups:
+            return self
+        listed, every = (sum(map(len, run.groupings)) for run in (self, full))
+        return full if every > listed else self  # whose tables may be made already
 
     @property
     def retrained(self) -> "Run | None":
@@ -147,13 +151,14 @@ class Run:
     @cached_property
     def groupings(self) -> tuple[list[Grouping], list[Grouping]]:
         """Those that are tested and reported, and those by the single values of binned columns."""
-        return self._groupings(self.annotations.groups)
+        return self._groupings(self.annotations.groups, scattered=self.lists_scattered)
 
-    def _groupings(self, groups: Texts) -> tuple[list[Grouping], list[Grouping]]:
-        notes = self.annotations
-        tested = list(groupings(notes.grouped(groups), scattered=self.lists_scattered))
-        values = pd.DataFrame(groups) if notes.has_values_too else pd.DataFrame()
-        by_value = groupings(values, scattered=self.lists_scattered) if len(values) else ()
+    def _groupings(
+        self, groups: Texts, *, scattered: bool
+    ) -> tuple[list[Grouping], list[Grouping]]:
+        notes, coded = self.annotations, partial(groupings, scattered=scattered)
+        tested = list(coded(notes.grouped(groups)))
+        by_value = coded(pd.DataFrame(groups)) if notes.has_values_too else ()
         return tested, [own for own in by_value if own[0] not in [name for name, *_ in tested]]
 
     @cached_property
@@ -167,7 +172,8 @@ class Run:
             return None
         labels: Any = (self.rows["validation"] if self.on_val is None else self.on_val).labels
         in_order = {name: self.annotations.val_groups[name] for name in self.annotations.groups}
-        codes = {name: own for part in self._groupings(in_order) for name, own, _ in part}
+        every = self._groupings(in_order, scattered=True)
+        codes = {name: own for part in every for name, own, _ in part}
         offered = found.candidates[PASSES_GUARDS].to_numpy()[found.members]
         decided = Decided(self.val_decisions, task.truth(labels), task.is_binary)
         return OnValidation(decided, codes, offered)

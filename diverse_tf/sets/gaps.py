@@ -44,8 +44,7 @@ def group_gaps(
                 line |= _span("ratio", rates.min(axis=1) / highest)
             if place < len(tested) and test.decisions.ndim == 2:
                 line["p_value"] = corrected(shares_differ(np.round(rates[0] * rows), rows)).min()
-            val_codes = val.codes.get(name) if val else None  # they may be scattered there
-            if val and (on_val := _large_groups(val.decided, measure, val_codes)):
+            if val and (on_val := _large_groups(val.decided, measure, val.codes[name])):
                 line |= _fairest(np.ptp(on_val[0], axis=1), np.ptp(rates, axis=1), val.offered)
             lines.append(line)
     table = pd.DataFrame(lines, columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[2:], float))
@@ -53,9 +52,9 @@ def group_gaps(
 
 
 def _large_groups(
-    decided: Decided, measure: str, codes: np.ndarray | None
+    decided: Decided, measure: str, codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    found = None if codes is None else decided.rates(measure, codes)
+    found = decided.rates(measure, codes)
     if found is None or (large := found[1] >= SMALL).sum() < 2:
         return None
     return found[0][:, large], found[1][large]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import DiverseError, check_integer, checked_path
-from diverse_tf.ranking.rises import evenly_spaced
 from diverse_tf.report.page import notebook_view
 from diverse_tf.report.review_words import review_findings
 from diverse_tf.report.verdict import verdict

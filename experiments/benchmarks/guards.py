@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import diverse_tf as dv
-from diverse_tf.ranking.members import evenly_spaced
+from diverse_tf.data.splits import evenly_spaced
 from experiments import results
 from experiments.benchmarks import command
 from experiments.data import Data
