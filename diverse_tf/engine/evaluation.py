@@ -173,7 +173,8 @@ class Engine:
         """Every candidate on each chunk in turn. The next chunk is under way before one is read."""
         tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
         started: deque[Iterator[tuple[Chunk, int, Evaluated]]] = deque()
-        with ThreadPoolExecutor(self.parallel_calls) as pool:
+        # The calls are short, so one more stands ready while another waits for Python.
+        with ThreadPoolExecutor(self.parallel_calls + 1) as pool:
             for chunk in chunks:
                 kernel = self.kernels.evaluate[self.compiler, precision]
                 on_chunk = partial(kernel, self.hidden_in(inputs, chunk))

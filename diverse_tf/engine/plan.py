@@ -17,7 +17,10 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
 
 _CHUNK_FLOATS = 2**22
+_FRONT_FLOATS = 2**24  # the prefix runs once for all candidates, so only its memory matters
 _LEAST_ROWS, _MOST_ROWS = 8, 16384
+# Whatever its rows, a call reads all the weights, and spends 0.4 ms outside the kernel.
+_CALL_ROWS, _CALL_OPERATIONS = 4, 1.5e7
 # About three seconds of one CPU core. Compiling takes a second, so less work cannot repay it.
 _XLA_LEAST_OPERATIONS = 5e10
 _OPERATIONS_PER_ACTIVATION = 20
@@ -27,18 +30,20 @@ _LOOKED_UP = "embeddings"
 
 @dataclass(frozen=True)
 class RowCost:
-    """What one row costs: the widest activation, rough arithmetic for one candidate, the size
-    of what the prefix makes of it, and the arithmetic of that."""
+    """What one row costs a candidate: the widest activation, and rough arithmetic. Then the size
+    of what the prefix makes of it, and the arithmetic and widest activation of that."""
 
     widest: int
     operations: float
     convolves: bool
     hidden: int
     front_operations: float
+    front_widest: int
 
     @property
     def largest_chunk(self) -> int:
-        return max(int(min(_CHUNK_FLOATS // self.widest, _MOST_ROWS) * room()), _LEAST_ROWS)
+        rows = min(_CHUNK_FLOATS // self.widest, _FRONT_FLOATS // self.front_widest, _MOST_ROWS)
+        return max(int(rows * room()), _LEAST_ROWS)
 
 
 def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
@@ -58,23 +63,23 @@ def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
 
     graph = network.graph
     hidden = network.prefix(to_tensors(graph, take_rows(graph, inputs, [0, -1])), call)
-    front = sum(count for _, count in operations)
+    front = sum(count for _, count in operations), max(sizes)
     operations.clear()
+    kept = [math.prod(x.shape[1:]) for x, _ in hidden if x is not None]
+    sizes[:] = [1, *kept]
     network.suffix(hidden, ops.convert_to_tensor(network.identity), call)
     convolves = any(isinstance(step.op, CONVOLUTIONS) for step, _ in operations)
-    kept = sum(math.prod(x.shape[1:]) for x, _ in hidden if x is not None)
-    return RowCost(max(sizes), sum(count for _, count in operations), convolves, kept, front)
+    return RowCost(max(sizes), sum(count for _, count in operations), convolves, sum(kept), *front)
 
 
 def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
     """One size for all splits, so one compilation, with the least padding and call overhead."""
-    largest = cost.largest_chunk
-    overhead = largest / 16
+    overhead = room() * (_CALL_ROWS + _CALL_OPERATIONS / max(cost.operations, 1))
 
     def total(rows: int) -> float:
         return sum(math.ceil(size / rows) * (rows + overhead) for size in split_sizes)
 
-    return min(range(8, largest + 1, 8), key=total)
+    return min(range(8, cost.largest_chunk + 1, 8), key=total)
 
 
 def _xla_may_pay(cost: RowCost, row_evaluations: int) -> bool:

@@ -2,16 +2,18 @@
 
 import tempfile
 import time
+from typing import Any
 
 import click
 import numpy as np
+import pandas as pd
 
 import diverse_tf as dv
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.search.members import latent_columns
 from experiments.benchmarks import command
 from experiments.benchmarks.floor import matrix_rates, operations
-from experiments.benchmarks.memory import peak_gigabytes
+from experiments.benchmarks.memory import in_own_process, peak_gigabytes
 from experiments.networks.experiment import Experiment
 
 LATENT_DIM = 8
@@ -32,9 +34,7 @@ def predict_loop(experiment: Experiment, latents: np.ndarray) -> tuple[float, np
     return (time.perf_counter() - began) / len(latents), np.array(losses)
 
 
-@command(__doc__)
-@click.option("--timed", default=20, show_default=True, help="Candidates to time in the loop.")
-def main(timed: int) -> None:
+def turn(timed: int) -> dict[str, Any]:
     experiment = Experiment("mnist")
     data = experiment.data
     model, audit = experiment.reference, dv.audit  # the import is not part of the audit
@@ -44,30 +44,34 @@ def main(timed: int) -> None:
             model, data.train, data.val, data.test, latent_dim=LATENT_DIM, sigma0=0.2, out=out
         )
         whole = time.perf_counter() - began
-    memory, search, count = (
-        peak_gigabytes(),
-        result.summary["search_seconds"],
-        len(result.candidates),
-    )
-    click.echo(f"Search of {count} candidates, compilation included: {search:.1f} s")
-    click.echo(f"Whole audit, saved: {whole:.1f} s; peak memory of the process: {memory:.2f} GB")
-    click.echo(f"Compiler: {result.summary['compiler']}")
+    memory, search = peak_gigabytes(), result.summary["search_seconds"]
+    count, sample = len(result.candidates), result.candidates.iloc[:timed]
     rows = len(data.train[1]) + len(data.val[1])
     work = count * rows * operations(rebuild(model, latent_dim=2, seed=0), data.val[0])
-    for name, rate in matrix_rates()._asdict().items():
-        click.echo(
-            f"Floor at the {name} rate of {rate / 1e9:.0f} GFLOP/s: {work / rate:.1f} s; "
-            f"the search takes {search * rate / work:.2f} times that"
-        )
-
-    sample = result.candidates.iloc[:timed]
+    rates = matrix_rates()
     each, losses = predict_loop(experiment, sample[latent_columns(LATENT_DIM)].to_numpy())
-    note = "" if len(sample) == count else f" (extrapolated from {len(sample)} candidates)"
-    click.echo(f"model.predict loop: {each * count:.0f} s{note}")
-    click.echo(
-        f"Largest difference in validation loss: {np.abs(losses - sample['val_loss']).max():.1e}"
-    )
-    click.echo(f"Speed-up: {each * count / search:.1f} times")
+    return {
+        "Compiler": result.summary["compiler"],
+        "Members": result.summary["members"],
+        f"Search of {count} candidates, compilation included, s": search,
+        "Whole audit, saved, s": whole,
+        "Peak memory of the process, GB": memory,
+        "Peak matrix rate, GFLOP/s": rates.peak / 1e9,
+        "The search against its floor": search * rates.peak / work,
+        "The same at the sustained rate": search * rates.sustained / work,
+        f"model.predict loop, from {len(sample)} candidates, s": each * count,
+        "Speed-up over that loop": each * count / search,
+        "Largest difference from it in validation loss": np.abs(losses - sample["val_loss"]).max(),
+    }
+
+
+@command(__doc__)
+@click.option("--timed", default=10, show_default=True, help="Candidates to time in the loop.")
+@click.option("--repeats", default=3, show_default=True, type=click.IntRange(1))
+def main(timed: int, repeats: int) -> None:
+    turns = pd.DataFrame([in_own_process(turn, timed) for _ in range(repeats)])
+    turns.loc["median"] = turns.median(numeric_only=True)
+    click.echo(turns.T.to_string(float_format="{:.4g}".format, na_rep=""))
 
 
 if __name__ == "__main__":

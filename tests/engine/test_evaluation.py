@@ -78,6 +78,28 @@ def test_chunks_and_the_cache_follow_the_memory_of_the_device(m, monkeypatch):
     assert (sizes[1] / sizes[0], cached) == (40, [False, True])
 
 
+@pytest.mark.parametrize(
+    ("front", "behind", "rows"), [(1024, 64, 2**14), (4096, 64, 2**12), (64, 4096, 2**10)]
+)
+def test_a_wide_front_shrinks_the_chunks_less_than_a_wide_layer_behind_it(
+    monkeypatch, front, behind, rows
+):
+    monkeypatch.setattr(backend, "device_bytes", lambda: None)
+    hidden = [L.Dense(width, "relu") for width in (8, behind)]
+    model = keras.Sequential([keras.Input((front, 1)), L.Flatten(), *hidden, L.Dense(2, "softmax")])
+    cost = measure_row(dv.modulate(model)._network, [np.ones((2, front, 1), np.float32)])
+    assert cost.largest_chunk == rows
+
+
+@pytest.mark.parametrize(("width", "rows"), [(4, 14000), (128, 6000)])
+def test_padding_is_worth_fewer_calls_only_where_rows_are_cheap(monkeypatch, width, rows):
+    monkeypatch.setattr(backend, "device_bytes", lambda: None)
+    hidden = [L.Dense(width, "relu") for _ in range(3)]
+    model = keras.Sequential([keras.Input((1,)), *hidden, L.Dense(2, "softmax")])
+    splits = [[np.ones((count, 1), np.float32)] for count in (42_000, 6_000)]
+    assert engine_for(dv.modulate(model)._network, splits, 1, "graph").chunk_rows == rows
+
+
 def test_the_kernels_go_with_their_network(m):
     engine = Engine(replace(m._network), 256, "graph")
     engine.load([VAL[0]], VAL[1], "rows")
