@@ -1,4 +1,4 @@
-"""A candidate against the fastest plain forward pass, and against its floor.
+"""A candidate against the fastest plain forward pass and its floor, and ΔTVD in stages or whole.
 
 Pixels and weights are random, which is sound for timing only.
 """
@@ -15,7 +15,9 @@ import numpy as np
 from keras import ops
 
 from diverse_tf.engine.backend import backend
+from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.plan import engine_for
+from diverse_tf.engine.stages import Stages
 from diverse_tf.film.rebuild import rebuild
 from experiments.benchmarks.floor import matrix_rates, operations
 from experiments.networks.references import NETWORKS
@@ -64,8 +66,19 @@ def measure(name: str, rate: float) -> str:
     return (
         f"{NETWORKS[name].title}, {_ROWS} rows at {pixels} px: a candidate takes {ours:.2f} s "
         f"({engine.compiler}), {ours / plain:.2f} times a plain pass ({fastest}) and "
-        f"{ours * rate / (_ROWS * operations(network, x)):.1f} times its floor"
+        f"{ours * rate / (_ROWS * operations(network, x)):.1f} times its floor. "
+        f"In stages, ΔTVD is {_gain_of_stages(engine, x, modulations[0]):.1f} times as fast"
     )
+
+
+def _gain_of_stages(engine: Engine, x: np.ndarray, modulation: np.ndarray) -> float:
+    """For one member on one chunk, once both ways are traced."""
+    network, rows = engine.network, engine.load([x[: engine.chunk_rows]], None, "x")
+    each = np.stack([modulation, *(network.without(modulation, s) for s in network.channels)])
+    in_stages = partial(Stages(engine).without_each_site, rows, modulation)
+    in_stages()
+    whole = timeit.timeit(lambda: engine.score(rows, each), number=1)
+    return whole / timeit.timeit(in_stages, number=1)
 
 
 def _plain_pass(model: keras.Model, x: np.ndarray, compiler: str, batch: int) -> Callable[[], Any]:
