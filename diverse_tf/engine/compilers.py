@@ -2,6 +2,7 @@
 
 import timeit
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -15,21 +16,24 @@ from diverse_tf.film.masks import mask_of
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import tolerance
 
-_TRIAL_ROUNDS = 9
+_TRIAL_ROUNDS = 5
 _PROVED_ROWS = 4
+
+# From a compiler's name to one chunk's probabilities.
+Run = Callable[[str], np.ndarray]
 
 # The two round differently, so a process repeats its first verdict on a network.
 _verdicts: dict[tuple[Any, ...], str] = {}
 
 
 def settle(
-    compiler: str, run: Callable[[str], np.ndarray], network: FilmNetwork, chunk_rows: int
+    compiler: str, run: Run, network: FilmNetwork, chunk_rows: int, parallel_calls: int
 ) -> tuple[str, np.ndarray]:
-    """Compile, and return "xla" or "graph" with `run(compiler)`, one chunk's probabilities."""
+    """Compile, and return "xla" or "graph" with `run(compiler)`."""
     if compiler == "auto":
         key = network.sha256, network.sites, chunk_rows
         if key not in _verdicts:
-            _verdicts[key] = _trial(run, 10 * tolerance(network.graph))
+            _verdicts[key] = _trial(run, 10 * tolerance(network.graph), parallel_calls)
         compiler = _verdicts[key]
     try:
         return compiler, run(compiler)
@@ -71,17 +75,20 @@ def infer_under_xla(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 CALLS = {"graph": infer, "xla": infer_under_xla}
 
 
-def _trial(run: Callable[[str], np.ndarray], allowed_error: float) -> str:
+def _trial(run: Run, allowed_error: float, parallel_calls: int) -> str:
     expected = run("graph")
     try:
         if not np.allclose(run("xla"), expected, atol=allowed_error):
             return "graph"
     except backend.KernelError:
         return "graph"
-    # Taking turns exposes both to the same changes in the machine's load.
-    rounds = [
-        (timeit.timeit(lambda: run("xla"), number=1), timeit.timeit(lambda: run("graph"), number=1))
-        for _ in range(_TRIAL_ROUNDS)
-    ]
+    # Side by side, as in a search: a lone call under XLA leaves more of the cores idle.
+    with ThreadPoolExecutor(parallel_calls) as pool:
+
+        def seconds(name: str) -> float:
+            return timeit.timeit(lambda: list(pool.map(run, [name] * parallel_calls)), number=1)
+
+        # Taking turns exposes both to the same changes in the machine's load.
+        rounds = [(seconds("xla"), seconds("graph")) for _ in range(_TRIAL_ROUNDS)]
     xla_seconds, graph_seconds = np.min(rounds, axis=0)
     return "xla" if xla_seconds < graph_seconds else "graph"

@@ -228,7 +228,9 @@ class Engine:
             found = kernel(chunk.hidden, self._identity, chunk.targets)
             return ops.convert_to_numpy(found.predictions)
 
-        self.compiler, probs = settle(self.compiler, run, self.network, self.chunk_rows)
+        self.compiler, probs = settle(
+            self.compiler, run, self.network, self.chunk_rows, self.parallel_calls
+        )
         prove(self.compiler, probs, self.network, inputs)
         self._is_proved = True
 

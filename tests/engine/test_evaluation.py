@@ -1,4 +1,5 @@
 import gc
+import threading
 import weakref
 from dataclasses import replace
 from unittest import mock
@@ -142,12 +143,16 @@ def test_auto_avoids_xla_where_it_fails_and_xla_says_so():
 
 
 @pytest.mark.parametrize(("xla_seconds", "verdict"), [(2.0, "graph"), (0.5, "xla")])
-def test_auto_takes_the_faster_compiler(monkeypatch, xla_seconds, verdict):
+def test_auto_takes_the_compiler_that_is_faster_side_by_side(monkeypatch, xla_seconds, verdict):
+    meeting, caller = threading.Barrier(3, timeout=30), threading.current_thread()
+
     def run(name):
+        if threading.current_thread() is not caller:
+            meeting.wait()
         return np.array(xla_seconds if name == "xla" else 1.0)
 
-    monkeypatch.setattr(compilers.timeit, "timeit", lambda timed, number: timed())
-    assert compilers._trial(run, allowed_error=9) == verdict
+    monkeypatch.setattr(compilers.timeit, "timeit", lambda timed, number: timed()[2])
+    assert compilers._trial(run, allowed_error=9, parallel_calls=3) == verdict
 
 
 @two_compilers
