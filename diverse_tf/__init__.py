@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from diverse_tf.workflows.review import review
     from diverse_tf.workflows.sweep import sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Audit",

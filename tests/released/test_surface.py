@@ -3,8 +3,6 @@ import json
 from tests.released import surface
 
 RELEASED = json.loads(surface.RECORD.read_bytes())
-# What was required may become optional.
-RELEASED["dv.Audit.flip"][1][2], RELEASED["flip --rows"][1] = "None", False
 FLAGS = {name: facts for name, facts in RELEASED.items() if " " in name}
 
 

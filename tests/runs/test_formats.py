@@ -73,6 +73,17 @@ def test_a_review_opens_with_its_steps():
     assert selected == pytest.approx(better.groups["selection_rate_after"][0])
 
 
+def test_a_raced_ranking_opens_with_what_it_measured():
+    stored = dv.load(folder := HERE / "format_2/raced")
+    assert stored.summary == stored.summary | json.loads((folder / "summary.json").read_bytes())
+    assert stored.summary["ranking_measured"] < 0.5
+    assert stored.features["importance_error"].any()
+    written = pd.read_csv(folder / "features.csv")
+    pd.testing.assert_frame_equal(
+        stored.features[written.columns], written, atol=1e-4, check_dtype=False
+    )
+
+
 def test_format_1_says_that_its_caveats_were_not_kept():
     summary = dv.load(HERE / "format_1/rays").summary
     assert [caveat["code"] for caveat in summary["caveats"]] == ["unrecorded"]
