@@ -1,10 +1,8 @@
 """Every step of the paper's scale, at full size on a few rows, and what the whole would take."""
 
 import math
-import multiprocessing
 import time
 import timeit
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -16,7 +14,7 @@ from baselines.judging import Judge, prepared
 from diverse_tf.engine.plan import measure_row
 from diverse_tf.search.cma_es import paper_budget
 from experiments import figures, results, table1
-from experiments.benchmarks.memory import peak_gigabytes
+from experiments.benchmarks.memory import in_own_process, peak_gigabytes
 from experiments.networks import references
 from experiments.networks.experiment import Experiment, hardware
 from experiments.scales import BASE, PAPER, Recipe
@@ -112,10 +110,7 @@ def _duration(seconds: float) -> str:
 @click.command(help=__doc__)
 @click.pass_context
 def main(context: click.Context) -> None:
-    # A process for each network, so that each has its own peak of memory.
-    spawning = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawning, max_tasks_per_child=1) as pool:
-        lines = list(map(estimate, PAPER, pool.map(rehearsed, PAPER)))
+    lines = [estimate(name, in_own_process(rehearsed, name)) for name in PAPER]
     for step in (table1.main, figures.main):
         context.invoke(step, scale=SCALE)
     table = pd.DataFrame(lines).to_markdown(index=False)

@@ -20,14 +20,14 @@ _TRIAL_ROUNDS = 5
 _PROVED_ROWS = 4
 
 # From a compiler's name to one chunk's probabilities.
-Run = Callable[[str], np.ndarray]
+OnChunk = Callable[[str], np.ndarray]
 
 # The two round differently, so a process repeats its first verdict on a network.
 _verdicts: dict[tuple[Any, ...], str] = {}
 
 
 def settle(
-    compiler: str, run: Run, network: FilmNetwork, chunk_rows: int, parallel_calls: int
+    compiler: str, run: OnChunk, network: FilmNetwork, chunk_rows: int, parallel_calls: int
 ) -> tuple[str, np.ndarray]:
     """Compile, and return "xla" or "graph" with `run(compiler)`."""
     if compiler == "auto":
@@ -75,7 +75,7 @@ def infer_under_xla(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 CALLS = {"graph": infer, "xla": infer_under_xla}
 
 
-def _trial(run: Run, allowed_error: float, parallel_calls: int) -> str:
+def _trial(run: OnChunk, allowed_error: float, parallel_calls: int) -> str:
     expected = run("graph")
     try:
         if not np.allclose(run("xla"), expected, atol=allowed_error):
