@@ -14,6 +14,7 @@ from diverse_tf.errors import check_choice, check_integer, check_number
 from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import to_tensors
+from diverse_tf.film.strided import unstrided
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule
 
@@ -88,7 +89,7 @@ class _Ascent:
     def _step(self, x: list[Any], target: Any) -> list[Any]:
         """Returns the weights as they were."""
         network, before = self.network, [tf.identity(weight) for weight in self.weights]
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, unstrided(step.op for step in network.graph.steps):
             tape.watch(self.weights)
             logits = network.suffix(network.prefix(x), ops.convert_to_tensor(network.identity))[0]
             # With one output unit, the other class's logit is a constant 0.

@@ -45,6 +45,10 @@ def _is_from_tracing(error: BaseException | None) -> bool:
     return error is not None and _is_from_tracing(error.__context__)
 
 
+def loop(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
+    return jax.lax.fori_loop(0, count, step, state)
+
+
 def add_bias(x: Any, bias: Any) -> Any:
     return x + bias
 

@@ -1,5 +1,6 @@
 """All that the package asks of TensorFlow itself."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.client.device_lib import list_local_devices
 
+from diverse_tf.engine import onednn
 from diverse_tf.errors import runs_only_eagerly
 from diverse_tf.film.precision import full_precision
 
@@ -25,6 +27,7 @@ def compiled(
     """Traced once for each set of argument shapes. TensorFlow finds the `weights` by itself."""
     # A plain tf.function is slower to call, and warns of retracing after a few different engines.
     concrete: dict[tuple[Any, ...], Callable[..., Any]] = {}
+    tracing = threading.Lock()
 
     def trace(args: Any, tensors: list[Any]) -> Callable[..., Any]:
         present = tf.nest.map_structure(lambda x: x is not None, args)
@@ -35,20 +38,42 @@ def compiled(
 
         traceable = tf.function(nested, jit_compile=xla, autograph=False)
         try:
-            return traceable.get_concrete_function(*tensors)
+            traced = traceable.get_concrete_function(*tensors)
         except (TypeError, AttributeError, NotImplementedError) as error:
             raise runs_only_eagerly(error) from error
+        return _in_turns(traced) if not xla and onednn.needs_turns(traced.graph) else traced
 
     def call(*args: Any) -> Any:
         # Flat arguments: binding nested ones costs more than a small network's arithmetic.
         tensors = [x for x in tf.nest.flatten(args) if x is not None]
         shapes = tuple(tuple(x.shape) for x in tensors)
         with full_precision():
-            if shapes not in concrete:
-                concrete[shapes] = trace(args, tensors)
+            with tracing:
+                if shapes not in concrete:
+                    concrete[shapes] = trace(args, tensors)
             return concrete[shapes](*tensors)
 
     return call
+
+
+def _in_turns(function: Callable[..., Any]) -> Callable[..., Any]:
+    turn = threading.Lock()
+
+    def call(*args: Any) -> Any:
+        with turn:
+            return function(*args)
+
+    return call
+
+
+def loop(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
+    """`ops.fori_loop`, whose steps never overlap: see `onednn`."""
+    return tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, state: (index + 1, step(index, state)),
+        (0, state),
+        parallel_iterations=1,
+    )[1]
 
 
 def add_bias(x: Any, bias: Any) -> Any:

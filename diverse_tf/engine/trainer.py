@@ -172,7 +172,7 @@ class Trainer:
             trainable, after = self.optimizer.step(state.optimizer, slopes, state.trainable, rate)
             return State(trainable, carried, after)
 
-        return ops.fori_loop(0, count, step, state)
+        return backend.loop(count, step, state)
 
 
 class Stopping(NamedTuple):

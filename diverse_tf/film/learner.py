@@ -19,6 +19,7 @@ from diverse_tf.film.masks import mask_of, masked
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import agree, to_tensors
 from diverse_tf.film.retrained import RetrainedNetwork, cut
+from diverse_tf.film.strided import unstrided
 
 Hidden = Sequence[tuple[Any, Any]]  # tensors with their masks, as `FilmNetwork.prefix` gives them
 
@@ -131,7 +132,7 @@ class Learner:
     ) -> tuple[Any, list[Any]]:
         """What `fit` minimises on (hidden, y, weights), and the `carried` values after it."""
         hidden, y, weights = batch
-        with self._scope(trainable, carried) as scope:
+        with self._scope(trainable, carried) as scope, unstrided([self.model]):
             x, outputs = self._forward(hidden, training)
             loss = self.model._compute_loss(x, y, outputs, weights, training)
         return loss, [scope.get_current_value(variable) for variable in self.carried]

@@ -22,6 +22,7 @@ from diverse_tf.film.masks import mask_of, masked
 from diverse_tf.film.precision import full_precision
 from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites, unseen_layers
+from diverse_tf.film.strided import unstrided
 from diverse_tf.tasks import Task
 
 
@@ -196,7 +197,7 @@ class FilmNetwork:
         if len(modulation.shape) == 3:
             each = partial(self._in_block, step, call)
             return member_by_member(step, given, modulation, each)
-        with self._holding(step, modulation):
+        with self._holding(step, modulation), unstrided([step.op]):
             return call(step, *given)
 
     def applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:

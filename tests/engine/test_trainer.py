@@ -148,6 +148,25 @@ def test_convolutions_on_small_maps_train_as_products():
     assert not assert_trains_as_fit(model).learner.convolves
 
 
+@pytest.mark.parametrize("front", [[], [L.Rescaling(2.0)]])
+def test_a_strided_1x1_convolution_trains_as_a_plain_one_on_the_positions_that_it_reads(front):
+    """With three channels, `fit` itself may be wrong under oneDNN, so it is no oracle."""
+    x = np.random.default_rng(0).normal(size=(len(Y), 8, 8, 3)).astype("float32")
+
+    def model(side, strides):
+        keras.utils.set_random_seed(0)
+        ahead = [type(layer).from_config(layer.get_config()) for layer in front]
+        stack = [*ahead, L.Conv2D(16, 1, strides), L.Flatten(), L.Dense(1, "sigmoid")]
+        built = keras.Sequential([keras.Input((side, side, 3)), *stack])
+        built.compile(optimizers.SGD(0.05), "binary_crossentropy")
+        return built
+
+    ours, _ = Run(strided := model(8, 2), x).from_its_own_weights()
+    (plain := model(4, 1)).fit(x[:, ::2, ::2], Y, BATCH, EPOCHS, shuffle=False, verbose=0)
+    np.testing.assert_allclose(ours, joined(plain.weights), atol=2e-5)
+    assert not any("convolution_op" in vars(layer) for layer in strided.layers)
+
+
 def test_a_random_layer_ends_the_front():
     model = keras.Sequential(
         [keras.Input((4,)), L.GaussianNoise(0.5), L.Dense(5, trainable=False), L.Dense(2)]
