@@ -80,6 +80,7 @@ bench-searches: $(READY)
 bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.forecast quality
 	$(BIN)/python -m experiments.benchmarks.forecast speed
+	$(BIN)/python -m experiments.benchmarks.recipes
 
 bench-improve: $(READY)
 	$(BIN)/pip install --quiet --editable ".[fairlearn]"
@@ -90,6 +91,7 @@ bench-improve: $(READY)
 bench-review: $(READY)
 	$(BIN)/python -m experiments.benchmarks.review whole
 	$(BIN)/python -m experiments.benchmarks.review page
+	$(BIN)/python -m experiments.benchmarks.strict
 
 data: $(READY)
 	$(BIN)/pip install --quiet --editable ".[$$($(BIN)/python -m experiments.fetch --extras $(DATA))]"

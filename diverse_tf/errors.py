@@ -25,6 +25,10 @@ class DiverseError(ValueError):
     """A problem that the user can mend. The message says how."""
 
 
+class FileError(DiverseError):
+    """One of a run's own files cannot be read or written, or belongs to another run."""
+
+
 class DiverseWarning(UserWarning):
     """The work goes on, but its result may not mean what the user expects."""
 

@@ -46,7 +46,7 @@ def test_the_pages_on_tables(undrawn):
     pd.concat(t.assign(part=name) for name, t in loans.TABLES.items()).to_excel("loans.xlsx")
     Path("steps.py").write_text(f"encode = lambda table: table[{loans.NUMBERS}]")
     names = {"model": lender, "encode": lambda table: table[loans.NUMBERS], **loans.TABLES}
-    assert len(run_examples("docs/tables.md", names)["result"].features) == 5
+    assert len(run_examples("docs/tables.md", names)["result"].features) == 3
     named = run_examples("docs/equally-good.md", {"model": lender, "dv": dv, **loans.TABLES})
     assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
     named = run_examples("docs/forecasting.md", {"model": lender, "dv": dv, **loans.TABLES})
@@ -137,12 +137,13 @@ def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
     assert len(named["better"].trade_off) == 12 and Path("fairer/record.html").exists()
     job = (ROOT / "docs/checking.md").read_text(encoding="utf-8").partition("```yaml")[2]
     commands = re.findall(r"^ +(diverse .*)", job.replace("\\\n", ""), re.MULTILINE)
-    assert len(commands) == 3
+    assert len(commands) == 4
     for command in commands:
         if "--baseline" in command:
             shutil.copytree("audit", "released/audit")
         done = diverse(*shlex.split(command)[1:], *["--candidates=16"] * ("--target" in command))
         assert done.exit_code == 0, done.output
+    assert "00712" not in Path("shared.html").read_text(encoding="utf-8")
     assert "<testcase" in Path("audit.xml").read_text(encoding="utf-8")
     run_examples("docs/checking.md", {"dv": dv})
 

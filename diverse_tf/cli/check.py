@@ -16,7 +16,9 @@ from diverse_tf.errors import DiverseError
 @click.option("--max", "most", multiple=True, metavar="FIGURE=LIMIT", help="At most. Repeat.")
 @click.option("--min", "least", multiple=True, metavar="FIGURE=LIMIT", help="At least. Repeat.")
 @click.option("--baseline", type=PATH, metavar="RUN", help="Put the limits on the rise since it.")
-@click.option("--allow", multiple=True, metavar="CODE", help="Accept a caveat that would fail.")
+@click.option(
+    "--allow", multiple=True, metavar="CODE", help="Accept a caveat, or a setting that differs."
+)
 @click.option("--junit", type=PATH, metavar="FILE.xml", help="Also write the result as JUnit XML.")
 @json_option
 def check(

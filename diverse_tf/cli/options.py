@@ -41,9 +41,9 @@ def together(*options: Decorator) -> Decorator:
 def guards_option(**settings: Any) -> Decorator:
     return click.option(
         "--guards",
-        metavar="auto|none|A=0.02,B",
+        metavar="auto|strict|none|A=0.02,B",
         help="What else a member must keep: accuracy, auc, selection_rate, balanced_accuracy, "
-        "recall or precision, with how far it may fall.",
+        "expected_accuracy, recall or precision, with how far it may fall.",
         **settings,
     )
 
@@ -130,8 +130,8 @@ recipe_options = together(
     click.option(
         "--retrainings", type=float, help="The budget, in full trainings.  [default: half a minute]"
     ),
-    click.option("--epochs", type=int, help="[default: what the model's optimizer tells]"),
-    click.option("--batch-size", type=int, help="[default: what the model's optimizer tells]"),
+    click.option("--epochs", type=int, help="As for fit; with --patience, the most."),
+    click.option("--batch-size", type=int, help="As for fit."),
     click.option("--patience", type=int, help="That of early stopping on the validation loss."),
     click.option("--learning-rate", type=float, help="At the start.  [default: the optimizer's]"),
 )
@@ -210,7 +210,7 @@ def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
     roles: dict[str, Any] = {
         name: None if text is None else listed(text) for name, text in lists.items()
     }
-    if (guards := options.get("guards")) not in (None, "auto"):
+    if (guards := options.get("guards")) not in (None, "auto", "strict"):
         roles["guards"] = None if guards == "none" else mapping(guards, "--guards", "auto")
     top_k, size = options["top_k"], listed(options["image_size"] or "", int)
     return roles | {

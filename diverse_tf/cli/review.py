@@ -31,7 +31,7 @@ from diverse_tf.cli.values import listed, number_or_name
 )
 @click.option("--seed", default=0, help="Draws the candidates and the retrainings.")
 @recipe_options
-@guards_option(default="auto")
+@guards_option(default="strict")
 @site_options
 @ranking_options
 @model_and_data

@@ -220,7 +220,8 @@ def score(
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--out", type=PATH, metavar="FILE", help="[default: RUN/report.html]")
-def report(run: Path, out: Path | None) -> None:
+@click.option("--rows/--no-rows", default=True, help="Without, it shows no case and can be shared.")
+def report(run: Path, out: Path | None, rows: bool) -> None:
     """Write the report of RUN again."""
     from diverse_tf.runs.folder import REPORT
     from diverse_tf.workflows.result import load
@@ -228,7 +229,7 @@ def report(run: Path, out: Path | None) -> None:
     out = out or run / REPORT
     if out.suffix.lower() not in (".html", ".htm"):
         raise DiverseError(f"--out must name an .html file, not {out}.")
-    load(run).report(out)
+    load(run).report(out, rows=rows)
     click.echo(f"Open {out}.")
 
 

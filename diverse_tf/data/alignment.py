@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from diverse_tf.data.tables import Table
-from diverse_tf.errors import DiverseError, caveat
+from diverse_tf.errors import DiverseError
 
 
 def index_of(*parts: Any) -> pd.Index | None:
@@ -43,10 +43,10 @@ def aligned(values: Any, rows: pd.Index | None, name: str) -> Any:
             "them by index, pass it with .loc[x.index]; to match by position, with .to_numpy()."
         )
     if known.any() and is_as_long and is_telling:
-        caveat(
-            "index_differs",
+        raise DiverseError(
             f"The pandas index of {name} has only {known.sum():,} of the {len(rows):,} labels of "
-            "its rows, so they are matched by position.",
+            "its rows. Check that they belong together; to match by position, pass it with "
+            ".to_numpy()."
         )
     return values
 

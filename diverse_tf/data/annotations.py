@@ -22,7 +22,7 @@ MAX_GROUPS = 1000
 SMALL = 30  # a group with fewer rows says little
 
 # Left out while they are empty, so that earlier runs keep their hash.
-_LATER = ("keeps_spaces", "bins", "asked_for_bins", "is_preprocessed")
+_LATER = ("keeps_spaces", "bins", "asked_for_bins", "is_preprocessed", "unread")
 
 Texts = dict[str, list[str]]
 
@@ -40,6 +40,7 @@ class Annotations:
         bins: the edges for each group column that is binned.
         asked_for_bins: whether the user said which are.
         is_preprocessed: whether a function of the user's stands between the feeds and the model.
+        unread: the feeds, by position, that this function must be given but does not read.
     """
 
     ids: Texts = field(default_factory=dict)
@@ -52,6 +53,7 @@ class Annotations:
     bins: dict[str, list[float]] = field(default_factory=dict)
     asked_for_bins: bool = False
     is_preprocessed: bool = False
+    unread: list[int] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Annotations":
@@ -86,7 +88,12 @@ class Annotations:
 
     @property
     def columns(self) -> list[str] | None:
-        return None if self.feeds is None else [c for feed in self.feeds for c in feed.columns]
+        """Those that the model reads."""
+        if self.feeds is None:
+            return None
+        return [
+            c for at, feed in enumerate(self.feeds) if at not in self.unread for c in feed.columns
+        ]
 
     def check_rows(self, val_rows: int, test_rows: int) -> None:
         for split, rows, columns in (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import FileError
 
 
 @contextmanager
@@ -23,4 +23,4 @@ def writing(path: Path) -> Iterator[Path]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise DiverseError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.tables import Table, as_texts, key_of, parse_numbers
+from diverse_tf.data.tables import EXACT_UP_TO, Table, as_texts, key_of, parse_numbers
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.tasks import Task
 
@@ -105,4 +105,4 @@ def _is_text(y: Any) -> bool:
 def _keys(texts: pd.Series, decimal: str) -> pd.Series:
     """Letter case is ignored, and 1.0 is 1."""
     numbers = parse_numbers(texts, decimal)
-    return as_texts(numbers).where(numbers.notna(), texts.map(key_of))
+    return as_texts(numbers).where(numbers.abs() < EXACT_UP_TO, texts.map(key_of))

@@ -34,7 +34,7 @@ class Feed:
 
     def read(self, table: Table) -> np.ndarray:
         if not self.is_text:
-            return table.numbers(self.columns).to_numpy()
+            return table.exact_numbers(self.columns)
         cells = table.only(self.columns).cells
         return cells.astype(object).fillna("").map(str).to_numpy(object)
 
@@ -74,7 +74,8 @@ def shaped(arrays: Sequence[np.ndarray], specs: Sequence[Any]) -> list[np.ndarra
 def free_columns(table: Table, roles: ColumnRoles) -> list[str]:
     """Those that may be features."""
     features, taken = roles.features, roles.taken
-    free = [name for name in table.cells.columns if name not in (*taken, *_INDEX_NAMES)]
+    free = [k for k in table.cells if table.repeats.get(k, k) not in (*taken, *_INDEX_NAMES)]
+    free = [name for name in free if name not in taken]
     if features is not None:
         free = [table.find(name) for name in features]
         if clash := [name for name in free if name in taken or free.count(name) > 1]:
@@ -86,6 +87,7 @@ def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> l
     """An input of width 1 reads the column of its name; one other input takes a matrix."""
     features, free = roles.features, free_columns(table, roles)
     named = {slot: table.get(slot.name) for slot in slots if slot.width == 1}
+    table.check_one_of(slot.name for slot in named)
     if len(slots) > 1 and (missing := [slot.name for slot, found in named.items() if not found]):
         raise DiverseError(
             f"{table.source} has no column for the model's input {listing(missing)}; "

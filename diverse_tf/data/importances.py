@@ -17,6 +17,8 @@ def importances_of(table: Table, model_column: str | None, ignored: list[str]) -
     """(models, features), indexed by the models' names."""
     left_out = {table.find(name) for name in ignored}
     table = table.only(name for name in table.cells.columns if name not in left_out)
+    if repeated := [first for later, first in table.repeats.items() if later in table.cells]:
+        raise DiverseError(f"{table.source}: two columns are both named {repeated[0]!r}.")
     header, decimal = pd.Series(table.cells.columns), table.decimal
     if (parse_numbers(header, decimal) % 1 > 0).any():  # sorted importances pass for a series
         raise DiverseError(

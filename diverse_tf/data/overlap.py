@@ -36,6 +36,12 @@ def note_shared_rows(splits: Mapping[str, Split]) -> None:
             )
 
 
+def shared_rows(part: Split, whole: Split) -> bool:
+    """Whether more of `part` is in `whole` than duplicates explain."""
+    keys = _row_keys(whole)
+    return bool(np.isin(_row_keys(part), keys).sum() > _explained(keys, len(part)))
+
+
 def _explained(keys: np.ndarray, rows: int) -> float:
     """How many of `rows` fresh ones may meet these by chance: as often as these meet each other."""
     _, counts = np.unique(keys, return_counts=True)
@@ -53,10 +59,16 @@ def _row_keys(split: Split) -> np.ndarray:
         for start in range(0, len(array), block):
             part = array[start : start + block]
             if part.dtype.kind in "biuf":
-                with np.errstate(over="ignore"):
-                    rows = map(np.ndarray.tobytes, part.astype(np.float32).reshape(len(part), -1))
+                rows = map(np.ndarray.tobytes, _rounded(part).reshape(len(part), -1))
             else:
                 rows = map(b"\0".join, without_objects(part.astype(object)).reshape(len(part), -1))
             earlier = keys[start : start + block].tolist()
             keys[start : start + block] = list(map(hash, zip(earlier, rows, strict=True)))
     return keys
+
+
+def _rounded(part: np.ndarray) -> np.ndarray:
+    """As float32, unless that would merge whole numbers such as ids."""
+    is_large = part.dtype.kind in "iu" and np.abs(part).max(initial=0) > np.int64(2**24)
+    with np.errstate(over="ignore"):
+        return part.astype(np.int64 if is_large else np.float32)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.tables import parse_numbers
+from diverse_tf.data.tables import EXACT_UP_TO, parse_numbers
 
 # By position, `float` or `str` for each column that has a name. The reader fills it in once it has
 # seen the first rows; while it is empty, all cells are text.
@@ -46,7 +46,9 @@ class PlainLines:
         numbers, names = cells[numeric].to_numpy(), pd.Series(self.header, dtype=str)[numeric]
         may_be_header = (numbers == parse_numbers(names, self.decimal).to_numpy()).all(axis=1)
         has_strays = cells.drop(columns=[*self.typing]).ne("").to_numpy().any()
-        is_plain = np.isfinite(numbers).all() and not may_be_header.any() and not has_strays
+        is_plain = (
+            (np.abs(numbers) < EXACT_UP_TO).all() and not may_be_header.any() and not has_strays
+        )
         return cells[[*self.typing]] if is_plain else None
 
     def _are_whole_rows(self, text: str, lines: int) -> bool:

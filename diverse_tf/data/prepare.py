@@ -1,6 +1,7 @@
 """`prepare`: the one way from data as users hold it to checked `Data`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,8 +19,9 @@ from diverse_tf.data.overlap import note_shared_rows
 from diverse_tf.data.preprocess import Preprocess, PreprocessError
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
-from diverse_tf.data.splits import Split, arrays_of, hold_out, like
+from diverse_tf.data.splits import Split, arrays_of, hold_out
 from diverse_tf.data.tables import Table
+from diverse_tf.data.unread import Narrowed
 from diverse_tf.data.weights import check_total, class_weights, weighted
 from diverse_tf.errors import Caveat, DiverseError, caveat, check_number, noted
 from diverse_tf.tasks import Task
@@ -34,7 +36,8 @@ class Data:
     """The splits by name, what else is known of their rows, and the caveats met on the way.
 
     `inputs_of` makes a split's inputs of its `columns`, by the user's `preprocess`. `target` is the
-    name of the labels, if they are one column that has one.
+    name of the labels, if they are one column that has one. Unless `knows_class_order`, that
+    follows from the labels alone.
     """
 
     splits: dict[str, Split]
@@ -43,10 +46,19 @@ class Data:
     inputs_of: Callable[[Sequence[np.ndarray]], tuple[np.ndarray, ...]] = tuple
     preprocess: Any = None
     target: str | None = None
+    knows_class_order: bool = False
 
     @cached_property
     def sha256(self) -> dict[str, str]:
         return {name: split.sha256() for name, split in self.splits.items()}
+
+    def weights_sha256(self) -> str | None:
+        """Of the weights that judge and measure. Class weights give the same on any rows."""
+        digest, judged = hashlib.sha256(), (s for k, s in self.splits.items() if k != "train")
+        weighted: list[Any] = [(s.labels, s.weights) for s in judged if s.weights is not None]
+        for labels, weights in weighted:
+            digest.update(np.unique(np.column_stack([labels, weights]), axis=0).tobytes())
+        return digest.hexdigest() if weighted else None
 
     def check_one_for_each_row(self, given: str, count: int, what: str) -> None:
         """`given` is a split as the user made it."""
@@ -70,7 +82,8 @@ class Settled(Generic[Model]):
     """The model once it has seen the data, the splits as it takes them, and the classes' names.
 
     `prefers` says whether it fits the labels better on the first of two versions of some rows.
-    `inputs_of` makes a split's inputs of another x.
+    `inputs_of` makes a split's inputs of another x, and leaves out its `unread` columns.
+    A model that `names_its_classes` cannot have them in another order.
     """
 
     model: Model
@@ -79,6 +92,8 @@ class Settled(Generic[Model]):
     classes: list[str] | None
     prefers: Callable[[Any, Any, np.ndarray | None], bool] = lambda *_: False
     inputs_of: Callable[[Any], tuple[np.ndarray, ...]] = arrays_of
+    unread: Collection[int] = ()
+    names_its_classes: bool = False
 
 
 class TableReader(Protocol):
@@ -114,13 +129,15 @@ class Parts:
     y: dict[str, Any]
     weights: dict[str, Any]
     roles: Roles
+    has_named_classes: bool
 
     @classmethod
     def of(cls, given: Mapping[str, Any], roles: Roles, read_images: ReadImages) -> "Parts":
+        has_named_classes = roles.classes is not None  # and not just those of the folders
         given, roles = with_images(given, roles, read_images)
         parts = roles.parts(given)
         x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
-        return cls(x, y, weights, roles.in_step_with(parts))
+        return cls(x, y, weights, roles.in_step_with(parts), has_named_classes)
 
 
 def prepare(
@@ -160,15 +177,21 @@ def prepare_parts(
         tables = {name: table.as_written() for name, table in tables.items()}
     settled = settle(tables, quiet=False)
     inputs_of: Any = tuple
+    feeds = of_tables.feeds and [
+        f for at, f in enumerate(of_tables.feeds) if at not in settled.unread
+    ]
+    unread: list[int] = []
     if is_preprocessed := isinstance(of_tables, Preprocess):
-        settled, inputs_of = _with_columns(settled, of_tables, tables, scaled)
+        settled, step, inputs_of = _with_columns(settled, of_tables, tables, scaled)
+        feeds, unread = step.feeds, list(step.unread)
     splits = _checked(settled, weights, roles.class_weight, seed, keeps_train)
-    known = ids, groups, val_groups, settled.classes, of_tables.feeds, divisor, keeps_spaces
-    annotations = Annotations(*known, edges, roles.bins is not None, is_preprocessed)
+    known = ids, groups, val_groups, settled.classes, feeds, divisor, keeps_spaces
+    annotations = Annotations(*known, edges, roles.bins is not None, is_preprocessed, unread)
     annotations.check_rows(len(splits.get("val", ())), len(splits["test"]))
     note_doubtful_labels(splits, settled.task, settled.classes)
     target = next(filter(None, map(_name_of, y.values())), None)
-    return Data(splits, annotations, noted(), inputs_of, roles.preprocess, target), settled.model
+    more = roles.preprocess, target, parts.has_named_classes or settled.names_its_classes
+    return Data(splits, annotations, noted(), inputs_of, *more), settled.model
 
 
 def _name_of(labels: Any) -> str | None:
@@ -195,17 +218,22 @@ def _for_tables(
 
 def _with_columns(
     settled: Settled[Model], step: Preprocess, tables: Mapping[str, Table], scaled: Any
-) -> tuple[Settled[Model], Any]:
-    """With the real columns beside the inputs, and the `inputs_of` for `Data`."""
+) -> tuple[Settled[Model], Preprocess, Any]:
+    """With the columns that are read beside the inputs, and the `inputs_of` for `Data`."""
+
+    def used(frame: pd.DataFrame) -> Any:
+        return settled.inputs_of(x := scaled(step.apply(frame))) or x
+
+    step = step.narrowed(used, list(tables.values()))
     frames = {name: step.frame(table) for name, table in tables.items()}
-    splits = {k: replace(s, columns=arrays_of(frames[k])) for k, s in settled.splits.items()}
     # Rows are shuffled on val, or else on the first split.
-    template = frames.get("val", next(iter(frames.values())))[:0]
+    narrowed = Narrowed(frames.get("val", next(iter(frames.values())))[:1], step.unread)
+    splits = {k: replace(s, columns=narrowed.arrays(frames[k])) for k, s in settled.splits.items()}
 
     def inputs_of(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        return settled.inputs_of(scaled(step.apply(like(template, columns))))
+        return settled.inputs_of(scaled(step.apply(narrowed.whole(columns))))
 
-    return replace(settled, splits=splits), inputs_of
+    return replace(settled, splits=splits), step, inputs_of
 
 
 def _in_one_order(tables: dict[str, Table]) -> dict[str, Table]:

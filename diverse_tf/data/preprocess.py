@@ -13,7 +13,8 @@ from scipy import sparse
 from diverse_tf.data.columns import ColumnRoles, Feed, free_columns
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_table
-from diverse_tf.errors import DiverseError, brief, caveat
+from diverse_tf.data.unread import Narrowed, Used, dropping, keeps
+from diverse_tf.errors import DiverseError, brief
 
 _TRIAL_ROWS = 32
 _MISSING = ("nan", "None", "<NA>")
@@ -25,10 +26,12 @@ class PreprocessError(DiverseError):
 
 @dataclass(frozen=True, eq=False)
 class Preprocess:
-    """Reads a table as a model's own reader would. `feeds` are its columns, one in each."""
+    """Reads a table as a model's own reader would. `feeds` are its columns, one in each, and
+    `Annotations` describes `unread`."""
 
     step: Any
     feeds: list[Feed] | None = None
+    unread: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.step, type) or not callable(self._function):
@@ -54,13 +57,27 @@ class Preprocess:
         feeds = [Feed([name], typed[name].dtype.kind not in "biuf") for name in columns]
         return replace(self, feeds=feeds)
 
+    def narrowed(self, used: Used, tables: Sequence[Table]) -> Self:
+        """Without the columns that it can do without, or else with those marked as `unread`."""
+        frames = [self.frame(table) for table in tables]
+        if not (unread := list(Narrowed.of(used, frames).unread)):
+            return self
+        is_kept = keeps(used, frames)
+        spare = unread if is_kept(dropping(unread)) else []
+        if not spare and len(unread) > 1:
+            spare = [at for at in unread if is_kept(dropping([at]))]
+            spare = spare if is_kept(dropping(spare)) else []
+        left = [at for at in range(len(self.feeds or ())) if at not in spare]
+        feeds = [feed for at, feed in enumerate(self.feeds or ()) if at in left]
+        return replace(self, feeds=feeds, unread=[left.index(at) for at in unread if at in left])
+
     def frame(self, table: Table) -> pd.DataFrame:
         """Its columns, typed and headed as the function knows them."""
         feeds = self.feeds or []
         names = [table.find(feed.columns[0]) for feed in feeds]
         texts = [name for name, feed in zip(names, feeds, strict=True) if feed.is_text]
         typed = _typed(table, names, texts)
-        for name in names if table.headers is None else ():
+        for name in () if table.is_typed else names:
             if name not in texts and typed[name].dtype.kind not in "biuf":
                 table.where(typed[name].notna().to_numpy()).numbers([name])  # it names the cell
         headers = {name: feed.columns[0] for name, feed in zip(names, feeds, strict=True)}
@@ -80,7 +97,7 @@ class Preprocess:
                 "It must keep every row, in order."
             )
         if not quiet:
-            self._note_other_rows_count(frame, x, table.source)
+            self._check_row_by_row(frame, x, table.source)
         return x
 
     def apply(self, frame: pd.DataFrame, source: str = "the shuffled rows") -> Any:
@@ -101,26 +118,28 @@ class Preprocess:
             raise DiverseError("This audit had a preprocess, so the new rows must be a table.")
         if kept is None:
             return
-        template = self.frame(table)[:0]
+        template = dropping(self.unread)(first := self.frame(table)[:1])
         # A run keeps text as bytes, in which a missing value is a word like any other.
         texts = [np.char.decode(c) if c.dtype.kind == "S" else c for c in kept.columns]
         frame = pd.DataFrame(dict(zip(template.columns, texts, strict=True)))
         whole = ~frame.isin(_MISSING).any(axis=1).to_numpy()
         has_plain_types = all(t.kind in "biufO" and t != "category" for t in template.dtypes)
         if whole.any() and has_plain_types:
-            made = arrays_in(self.apply(frame[whole], "the audit's rows"))
+            rows = frame[whole].reset_index(drop=True)
+            for at in self.unread:
+                rows.insert(at, first.columns[at], first.iloc[0, at], allow_duplicates=True)
+            made = arrays_in(self.apply(rows, "the audit's rows"))
             if differ(made, [a[whole] * divide_by if divide_by else a[whole] for a in kept.inputs]):
                 raise DiverseError(
                     "This is not the audit's preprocess: it makes other inputs of the same rows."
                 )
 
-    def _note_other_rows_count(self, frame: pd.DataFrame, x: Any, source: str) -> None:
+    def _check_row_by_row(self, frame: pd.DataFrame, x: Any, source: str) -> None:
         count = min(_TRIAL_ROWS, len(frame) // 2) or 1
         if differ(arrays_in(self.apply(frame[:count], source)), arrays_in(x, count)):
-            caveat(
-                "unfitted_preprocess",
+            raise DiverseError(
                 "preprocess makes something else of a row when it gets other rows with it, as "
-                "when it fits a scaler on each call. Pass it as it was fitted for training.",
+                "when it fits a scaler on each call. Pass it as it was fitted for training."
             )
 
 
@@ -148,7 +167,7 @@ def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
 
 def _name_the_cell(table: Table, failure: str) -> None:
     """If it is one of a file that is no number. The reader may know an option for it."""
-    if table.headers is None and (found := re.search("string to float: '(.+)'", failure)):
+    if not table.is_typed and (found := re.search("string to float: '(.+)'", failure)):
         for name in table.cells.columns:
             if (rows := table.cells[name] == found[1]).any():
                 table.where(rows.to_numpy()).numbers([name])
@@ -161,7 +180,7 @@ def _is_reordered(made: pd.Index, given: pd.Index) -> bool:
 
 def _typed(table: Table, names: list[str], texts: Sequence[str]) -> pd.DataFrame:
     """A file's cells become what `pd.read_csv` makes of them."""
-    if table.headers is not None:
+    if table.is_typed:
         return table.cells[names]
     text = io.StringIO(table.cells[names].to_csv(sep="\t", header=False))
     kinds = dict.fromkeys(texts, str)

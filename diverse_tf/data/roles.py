@@ -13,6 +13,7 @@ from diverse_tf.data.columns import ColumnRoles
 from diverse_tf.data.datasets import dataset_parts, is_dataset, rows_of
 from diverse_tf.data.splits import held_out_rows
 from diverse_tf.data.tables import Table, as_table, as_texts, key_of
+from diverse_tf.data.totals import check_for_totals
 from diverse_tf.errors import DiverseError, check_choice, listing
 from diverse_tf.tasks.labels import unpack
 
@@ -50,7 +51,9 @@ class Roles:
 
     def parts(self, given: Mapping[str, Any]) -> dict[str, tuple[Any, Any, Any]]:
         """x, y and the weights of each split that the verb was given. Each may be a `Table`."""
-        present = {name: data for name, data in given.items() if data is not None}
+        present = {name: as_table(data, name) for name, data in given.items() if data is not None}
+        for table in (data for data in present.values() if isinstance(data, Table)):
+            check_for_totals(table)
         needed = [name for name in given if name != "val"]
         if self.split is not None:
             present = self._divided_by_column(present, needed)
@@ -80,7 +83,10 @@ class Roles:
 
         taken = present(*self._targets(table), self.split, self.weights, *_names(self.ids, test))
         features = [self.features] if isinstance(self.features, str) else self.features
-        return ColumnRoles(features, taken, present(*_names(self.groups, test)))
+        groups = present(*_names(self.groups, test))
+        for own in (table, test) if test else (table,):
+            own.check_one_of([*taken, *groups, *([] if features is None else features)])
+        return ColumnRoles(features, taken, groups)
 
     def of_test_rows(self, test: Table | None) -> tuple[Texts, Texts]:
         """Their ids and their groups."""

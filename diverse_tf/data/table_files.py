@@ -1,7 +1,5 @@
 """Reading a table from a file of any of the formats."""
 
-import shutil
-import tempfile
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -9,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
 import pandas as pd
 
 from diverse_tf.data import reading as limits
 from diverse_tf.data.csv_files import csv_frames
+from diverse_tf.data.parquet import parquet_parts
 from diverse_tf.data.plain_lines import Typing
 from diverse_tf.data.reading import Reading, check_cells, is_number
 from diverse_tf.data.tables import Table, as_texts, unique_names
 from diverse_tf.data.workbooks import sheet_cells
-from diverse_tf.errors import DiverseError, brief, listing
+from diverse_tf.errors import DiverseError, listing
 
 _BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),
@@ -69,16 +67,21 @@ def table_parts(
     runs of a CSV file may then hold those as floats.
     """
     kind, typing, row = _format(path), Typing(), 1
-    if kind == "parquet":  # it has its own names and numbers
-        reading = Reading(header=True)
+    if kind == "parquet":
+        yield from parquet_parts(path, _PART_CELLS, whole=whole)
+        return
     cleaning = _Cleaning(path, reading)
-    with closing(_frames(path, kind, reading, whole, typing)) as frames:
+    with closing(_frames(path, kind, reading, typing)) as frames:
         for frame in frames:
             if (found := cleaning.part(frame, row)) is None:
                 continue
             cells, written = found
             check_cells(path, (row - 1 + len(cells)) * whole, cells.shape[1])
-            yield (table := Table(str(path), cells, reading.decimal, unstripped=written))
+            yield (
+                table := Table(
+                    str(path), cells, reading.decimal, unstripped=written, repeats=cleaning.repeats
+                )
+            )
             if row == 1:
                 names = numeric(table)
                 typing |= {k: float if n in names else str for k, n in cleaning.header.items()}
@@ -94,6 +97,7 @@ class _Cleaning:
     path: Path
     reading: Reading
     header: dict[int, str] = field(default_factory=dict)
+    repeats: dict[str, str] = field(default_factory=dict)
 
     def part(self, frame: np.ndarray | pd.DataFrame, row: int) -> Part | None:
         """Its rows are numbered from `row`. None if all are blank."""
@@ -104,7 +108,8 @@ class _Cleaning:
         rows = np.flatnonzero(filled.any(axis=1))
         if not self.header and len(rows):
             columns = np.flatnonzero(filled.any(axis=0)).tolist()
-            names = _header(self.path, cells[rows[0], columns].tolist(), self.reading)
+            given = _header(self.path, cells[rows[0], columns].tolist(), self.reading)
+            names, self.repeats = unique_names(given)
             self.header = dict(zip(columns, names, strict=True))
             rows = rows if self.reading.header is False else rows[1:]
         if not len(rows):
@@ -140,32 +145,11 @@ def _format(path: Path) -> str:
     return next(known, _BY_SUFFIX.get(path.suffix.lower(), "csv"))
 
 
-def _frames(path: Path, kind: str, reading: Reading, whole: bool, typing: Typing) -> Frames:
+def _frames(path: Path, kind: str, reading: Reading, typing: Typing) -> Frames:
     if kind == "workbook":
         yield sheet_cells(path, reading).apply(as_texts, stripped=False).to_numpy(object)
-    elif kind == "parquet":
-        yield from _parquet_frames(path, whole)
     else:
         yield from csv_frames(path, reading, _PART_CELLS, typing, zipped=kind == "gzip")
-
-
-def _parquet_frames(path: Path, whole: bool) -> Frames:
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
-        # DuckDB reads a name as a pattern or an address, so it is given a copy.
-        copy, plain = Path(folder, "table"), Path(folder, "plain.csv")
-        try:
-            rows = connection.read_parquet(str(shutil.copyfile(path, copy)))
-            check_cells(path, len(rows) if whole else 0, width := len(rows.columns))
-            # DuckDB streams to a file, but holds all of a result that is fetched.
-            rows.write_csv(str(plain), header=True)
-        except OSError as error:
-            raise DiverseError(f"Cannot read {path}: {error.strerror}.") from error
-        except duckdb.Error as error:
-            cause = brief(error).replace(str(copy), path.name)
-            raise DiverseError(f"{path} cannot be read as Parquet ({cause}).") from error
-        size = _PART_CELLS // width
-        with pd.read_csv(plain, header=None, dtype=str, na_filter=False, chunksize=size) as parts:
-            yield from (part.to_numpy(object) for part in parts)
 
 
 def _header(path: Path, names: list[str], reading: Reading) -> list[str]:
@@ -182,7 +166,7 @@ def _header(path: Path, names: list[str], reading: Reading) -> list[str]:
             f"{path}: column {names.index('', 1) + 1} has no name in the header, which reads "
             f"{listing(names)}. Name it; or, if that line is a title, pass --skip-rows 1."
         )
-    return unique_names(str(path), names)
+    return names
 
 
 def _looks_like_data(names: list[str]) -> bool:

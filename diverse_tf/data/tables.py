@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from diverse_tf.data.atomic import writing
 from diverse_tf.data.reading import is_number
 from diverse_tf.errors import DiverseError, listing
 
+EXACT_UP_TO = 2.0**53  # for whole numbers in a float
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 _TRUTHS = {"false": "0", "true": "1"}
@@ -22,11 +25,13 @@ _TRUTHS = {"false": "0", "true": "1"}
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Cells under unique names. A file's are stripped text, "" where empty; see `table_parts`.
+    """Cells under unique names. Unless it `is_typed`, as a DataFrame and a Parquet file are, they
+    are stripped text, "" where empty; see `table_parts`.
 
     The index of `cells` is what messages call a row: for a file, 1 is the first below the header.
     `headers` are a DataFrame's own names for the columns, which a model may have learnt.
     `unstripped` are a file's cells as they were written, if any has spaces around it.
+    `repeats` has, for each column whose header came earlier too, that earlier column.
     """
 
     source: str
@@ -34,12 +39,15 @@ class Table:
     decimal: str = "."
     headers: Mapping[str, Any] | None = None
     unstripped: pd.DataFrame | None = None
+    is_typed: bool = False
+    repeats: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, source: str) -> "Table":
-        names = unique_names(source, [str(name).strip() for name in frame.columns])
-        headers = dict(zip(names, frame.columns, strict=True))
-        return cls(source, frame.set_axis(names, axis=1), headers=headers)
+        names, repeats = unique_names([str(name).strip() for name in frame.columns])
+        headers = {k: h for k, h in zip(names, frame.columns, strict=True) if k not in repeats}
+        cells = frame.set_axis(names, axis=1)
+        return cls(source, cells, headers=headers, is_typed=True, repeats=repeats)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -75,12 +83,26 @@ class Table:
             hint = ""
             if self.cells.shape[1] == 1:
                 hint = " Its columns must be separated by commas, semicolons, tabs or bars."
-            elif self.headers is None and any(map(is_number, self.cells.columns)):
+            elif not self.is_typed and any(map(is_number, self.cells.columns)):
                 hint = " If its first row is no header, pass --no-header."
             raise DiverseError(
                 f"{self.source} has no column {name!r}; it has {listing(self.cells, 30)}.{hint}"
             )
         return column
+
+    def check_one_of(self, names: Iterable[Any]) -> None:
+        """A name that the user asks for must not head columns that differ."""
+        asked = {self.get(name) for name in names} if self.repeats else ()
+        for later, first in self.repeats.items():
+            if (
+                first in asked
+                and later in self.cells
+                and not self.cells[first].equals(self.cells[later])
+            ):
+                raise DiverseError(
+                    f"{self.source}: two columns are named {first!r}, and they differ. Rename one; "
+                    f"the later one may also be asked for as {later!r}."
+                )
 
     def texts(self, name: Any) -> pd.Series:
         return as_texts(self.cells[self.find(name)])
@@ -100,6 +122,15 @@ class Table:
             if np.isfinite(parse_numbers(pd.Series([text]), other).iloc[0]):
                 cause += f". If {other!r} is the decimal mark, pass --decimal {other}"
             raise DiverseError(f"{self.cell(row, cells.columns[column])} {cause}.")
+        return values
+
+    def exact_numbers(self, names: Iterable[Any]) -> np.ndarray:
+        """`numbers`, but as integers where all are whole and a float would round some."""
+        values = self.numbers(names := list(names)).to_numpy()
+        if not EXACT_UP_TO <= np.abs(values).max(initial=0) <= 2.0**63 or (values % 1).any():
+            return values
+        with suppress(ValueError, OverflowError):  # as for 1e17
+            return np.column_stack([self.texts(name).map(int).to_numpy(np.int64) for name in names])
         return values
 
     def cell(self, position: int, column: str) -> str:
@@ -137,12 +168,20 @@ def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
     return pd.Series(pd.to_numeric(plain, errors="coerce").to_numpy(float)[codes], column.index)
 
 
-def unique_names(source: str, names: list[str]) -> list[str]:
-    first: dict[str, int] = {}
-    for position, name in enumerate(names, 1):
-        if (other := first.setdefault(name, position)) != position:
-            raise DiverseError(f"{source}: columns {other} and {position} are both named {name!r}.")
-    return names
+def unique_names(names: list[str]) -> tuple[list[str], dict[str, str]]:
+    """A second "a" becomes "a.1", as in pandas. With them, the `repeats` of a `Table`."""
+    unique, repeats, taken, count = [], {}, set(names), Counter[str]()
+    for name in names:
+        own = name
+        while count[name] and own in taken:
+            own = f"{name}.{count[name]}"
+            count[name] += 1
+        if own != name:
+            repeats[own] = name
+        count[name] = max(count[name], 1)
+        taken.add(own)
+        unique.append(own)
+    return unique, repeats
 
 
 def records(table: pd.DataFrame) -> list[dict[Any, Any]]:

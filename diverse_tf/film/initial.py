@@ -29,12 +29,12 @@ def initialisers(graph: Graph, weights: Sequence[keras.Variable]) -> list[Any]:
 
 
 def drawn(initialiser: Any, weight: keras.Variable, rng: np.random.Generator) -> Any:
-    """With a new seed, even if the layer names one."""
+    """With a new seed, unless the layer names one: a retraining keeps that too."""
     seed = int(rng.integers(2**31 - 1))
     config = initialiser.get_config() if isinstance(initialiser, keras.Initializer) else {}
     with leaving_no_trace():
         random.seed(seed)  # for a function that makes an initialiser of its own
-        if "seed" in config:
+        if config.get("seed", 0) is None:
             initialiser = type(initialiser).from_config(config | {"seed": seed})
         return initialiser(weight.shape, dtype=weight.dtype)
 

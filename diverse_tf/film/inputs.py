@@ -1,6 +1,7 @@
 """Match a user's `x` to a model's inputs, and refuse what Keras would misread."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,10 @@ def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
         return array
     if array.dtype.kind not in "biuf":
         try:
-            array = array.astype(object).astype(float)
-        except (TypeError, ValueError) as error:
+            cells = array.astype(object)
+            are_whole = "int" in spec.dtype and all(isinstance(x, Integral) for x in cells.flat)
+            array = cells.astype(np.int64 if are_whole else float)
+        except (TypeError, ValueError, OverflowError) as error:
             raise DiverseError(f"The model reads numbers, but {name} does not: {error}") from error
     _check_values(array, np.dtype(spec.dtype), name)
     return array

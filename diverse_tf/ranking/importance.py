@@ -52,7 +52,13 @@ def permutation_importance(
     features = grouped(columns, groups)
 
     def losses(rows: Any) -> np.ndarray:
-        return np.array([measure(targets, pool.predict(name, rows)) for name in pool.models])
+        return np.array([of_one(name, rows) for name in pool.models])
+
+    def of_one(name: Any, rows: Any) -> float:
+        predictions = pool.predict(name, rows)
+        if loss == "error" and pool.classes is not None:
+            return float(np.mean(pool.decide(name, rows, predictions) != targets))
+        return measure(targets, predictions)
 
     orders, baseline = permutations(len(targets), repeats, seed), losses(x)
     rises = [

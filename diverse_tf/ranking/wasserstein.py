@@ -75,7 +75,8 @@ def _outputs(outputs: Any) -> pd.DataFrame:
                 "The index needs one number per row, and classes have no order. Pass one class's "
                 "probabilities: set.probabilities[:, :, k]."
             )
-        values = outputs.decide(values)
+        own = outputs.own_decisions
+        values = outputs.decide(values) if own is None else own[1:]
     return numeric_table(
         pd.DataFrame(values, list(outputs.models or range(len(values)))), "outputs"
     )

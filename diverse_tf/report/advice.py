@@ -54,7 +54,9 @@ def _better(run: Run) -> Iterator[Advice]:
             yield Advice(
                 "Weigh a better model against its side effects.",
                 f"It takes the {figure_name(record.summary['goal'], record.summary['grouping'])} "
-                f"from {line['before']:.1%} to {line['after']:.1%}{cost or ''}.",
+                f"from {line['before']:.1%} to {line['after']:.1%}{cost or ''}."
+                + " On the test rows its loss is past epsilon."
+                * record.leaves_epsilon,
             )
 
 
@@ -118,9 +120,7 @@ def _majority(run: Run) -> Iterator[Advice]:
 
 
 def _retraining(run: Run) -> Iterator[Advice]:
-    if run.has_caveat("wrong_recipe"):
-        yield Advice("Check the training recipe.", "The forecast does not follow yours.")
-    elif run.summary["expected_churn"]:
+    if run.summary["expected_churn"]:
         yield Advice(
             "Before you retrain, read the cases that are likely to change.",
             "The table of cases sorts by that chance.",

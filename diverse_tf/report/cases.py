@@ -9,7 +9,7 @@ import numpy as np
 
 from diverse_tf.data.splits import Split
 from diverse_tf.report.rule_words import class_name, decision_name, quantity
-from diverse_tf.runs.run import Run
+from diverse_tf.runs.run import WITHOUT_FEATURES, Run
 from diverse_tf.sets.spill import each
 
 _DISSENTS = 4
@@ -106,7 +106,7 @@ def score_spans(run: Run, rows: np.ndarray) -> np.ndarray:
 
 def kept_rows(run: Run, name: str = "test_rows") -> Split | None:
     """A comparison of predictions has no features."""
-    return None if run.summary["source"] in ("predictions", "set") else run.rows.get(name)
+    return None if run.summary["source"] in WITHOUT_FEATURES else run.rows.get(name)
 
 
 def values_of(rows: Split | None, place: int) -> list[Any]:
@@ -143,4 +143,6 @@ def shown_values(run: Run, values: list[Any], most: int) -> tuple[list[str], dic
 
 
 def _cell_text(value: Any) -> str:
+    if isinstance(value, int | float) and 1e7 <= abs(value) < 1e19 and value % 1 == 0:
+        return str(int(value))
     return f"{value:.7g}" if isinstance(value, Real) else str(value)[:80]

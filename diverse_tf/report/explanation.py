@@ -93,6 +93,8 @@ def _plain(value: Any) -> Any:
 
 def _cut(run: Run) -> float | None:
     """Where the score changes the decision, if it alone does."""
+    if run.rashomon_set.own_decisions is not None:
+        return None
     task = run.rashomon_set.task
     is_even = task.shape and (task.is_binary or run.summary["by_label"]) and task.top_share is None
     return task.threshold if task.threshold is not None else 0.5 if is_even else None

@@ -15,6 +15,10 @@ from diverse_tf.runs.run import Run
 from diverse_tf.sets.rules import Rule
 
 _CELLS = 6
+_NO_EVIDENCE = (
+    " One row hardly moves a mean loss, so such a model can be built for many firm decisions. It "
+    "is no sign that this one could have gone the other way."
+)
 
 
 def explanation_words(run: Run, data: Mapping[str, Any]) -> list[str]:
@@ -78,9 +82,7 @@ def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
             f"{against:,} of them ({share:.1%}) {'decide' + 's' * (against == 1)} otherwise."
         )
     elif share is not None:
-        is_search = run.summary["source"] == "search"
-        doubt = " But they were not aimed at this row, so that does not make it safe." * is_search
-        said.append(f"None decides otherwise.{doubt}")
+        said.append("None decides otherwise, so this decision is not contested.")
     return said
 
 
@@ -105,10 +107,12 @@ def _flip(run: Run, data: Mapping[str, Any]) -> list[str]:
         change = f"{'adds' if flip['to_class'] else 'drops'} {label!r}"
     rise = flip["loss_increase"]
     cost = f"a rise of {f'{rise:.2%}' if rule.relative else f'{rise:.2g}'} in"
-    said = f"A model aimed at this row {change}, at {cost if rise > 0 else 'no cost in'}"
+    said = f"A model that is built to change this one row {change}, at "
+    said += cost if rise > 0 else "no cost in"
+    doubt = _NO_EVIDENCE * (not data["disagreement"])
     verdicts = {
-        "flipped": f"That is within epsilon ({allowance(rule)}), so it is as good as yours.",
-        "not found within the guards": "But it fails a guard, so it is not as good as yours.",
+        "flipped": f"That is within epsilon ({allowance(rule)}).{doubt}",
+        "not found within the guards": "But it fails a guard.",
     }
     past = f"That is past epsilon ({allowance(rule)}), and no cheaper one was found."
     return [f"{said} validation loss. {verdicts.get(flip['status'], past)} {rank}"]

@@ -26,9 +26,7 @@ def forecast_headline(summary: Mapping[str, Any]) -> str:
 
 
 def describe_forecast(run: Run) -> list[str]:
-    summary = run.summary
-    said = [c["message"] for c in summary["caveats"] if c["code"] == "wrong_recipe"]
-    return [*said, " ".join([summary["message"], *_where(run)]), _runs(run)]
+    return [" ".join([run.summary["message"], *_where(run)]), _runs(run)]
 
 
 def _where(run: Run) -> list[str]:

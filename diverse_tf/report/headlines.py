@@ -101,8 +101,6 @@ def _retraining(run: Run) -> Headline:
         return Headline(title, None, run.skipped.get(FORECAST, why))
     size = f"About {estimate.value * run.summary['rows']['test']:,.0f} decisions"
     said = f"{size if decides else 'A prediction, on average'}, with another random seed."
-    if run.has_caveat("wrong_recipe"):
-        said += " Unreliable: see the caveats."
     return Headline(title, estimate, said)
 
 

@@ -3,15 +3,28 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from diverse_tf.data.tables import key_of, records
 from diverse_tf.errors import listing
 from diverse_tf.report.rule_words import bounds_of, class_name, loss_name, quantity
 from diverse_tf.runs.record import Record
 from diverse_tf.sets.changes import OVERALL
+from diverse_tf.sets.differences import LEVEL
 from diverse_tf.sets.goals import GOALS
+from diverse_tf.sets.groups import JOINER
 from diverse_tf.sets.trade_off import NO_GAIN, NOISE
 
 _NAMED = 4
+_NAMED_RATES = 6
+# The sign of a change for the worse. Whether being selected is good, only the user knows.
+_WORSE_BY = {
+    "true_positive_rate": -1,
+    "false_positive_rate": 1,
+    "error_rate": 1,
+    "selection_rate": 0,
+}
+_JUDGED = {1: ", worse", 0: "", -1: ", better"}
 
 
 def figure_name(figure: str, grouping: str | None = None) -> str:
@@ -39,6 +52,12 @@ def improvement_headline(record: Record) -> str:
             f"{line['before_low']:.1%} to {line['before_high']:.1%})."
         )
     said = f"On the test rows, the {name} goes {_moves(line)}."
+    if record.leaves_epsilon:
+        doubt = "" if record.is_confirmed else ", and its gain is not confirmed"
+        return (
+            "A model was chosen on the validation rows, but on the test rows its loss is past "
+            f"epsilon{doubt}. {said}"
+        )
     if record.is_confirmed:
         return f"A model was found that is as good as yours on the validation rows. {said}"
     return f"A model was chosen on the validation rows, but its gain is not confirmed. {said}"
@@ -61,6 +80,13 @@ def _costs(record: Record) -> str:
     said, [counts, *_] = [], records(record.groups)
     if line := record.line("accuracy"):
         said.append(f"Accuracy goes {_moves(line)}.")
+    if (rise := record.test_loss_rise) is not None and (line := record.line("loss")):
+        summary = record.summary
+        said.append(
+            f"The {loss_name(summary)} goes from {quantity(line['before'])} to "
+            f"{quantity(line['after'])} ({'+' * (rise > 0)}{_as_epsilon(summary, rise)}, where "
+            f"epsilon is {_as_epsilon(summary, summary['epsilon'])})."
+        )
     zero, one, *_ = decision_names(record.summary)
     if line := record.line("selection_rate"):
         said.append(
@@ -84,16 +110,48 @@ def _side_effects(record: Record) -> list[str]:
     if len(worse):
         named = (
             f"the {figure_name(line['figure'], line['grouping'])}, from {line['before']:.1%} to "
-            f"{line['after']:.1%}"
+            f"{line['after']:.1%} ({points(line['change'])} points)"
             for line in records(worse.head(_NAMED))
         )
         more = f"; and {len(worse) - _NAMED} more" * (len(worse) > _NAMED)
         said.append(f"These get clearly worse: {'; '.join(named)}{more}.")
     elif len(others):
-        said.append("No other gap or group figure gets clearly worse.")
+        said.append("No other gap between the groups gets clearly wider.")
+    said += _moved_rates(record)
     if summary["group_columns"]:
         said.append(_needs(summary))
     return [" ".join(said)] if said else []
+
+
+def _moved_rates(record: Record) -> list[str]:
+    """What is worse comes first. A record of version 0.2 has no such tests."""
+    tested = [rate for rate in _WORSE_BY if f"{rate}_p_value" in record.groups]
+    moved = [
+        (
+            np.sign(change := line[f"{rate}_after"] - line[f"{rate}_before"]) * _WORSE_BY[rate],
+            change,
+            rate,
+            line,
+        )
+        for line in records(record.groups)[1:]
+        for rate in tested
+        if line[f"{rate}_p_value"] is not None and line[f"{rate}_p_value"] < LEVEL
+    ]
+    if not moved:
+        return ["No group's rate changes beyond chance."] * bool(tested and len(record.groups) > 1)
+    moved.sort(key=lambda own: (-own[0], JOINER in own[3]["grouping"], -abs(own[1])))
+    named = (
+        f"the {figure_name(rate)} of {line['group']!r} ({line['grouping']}) from "
+        f"{line[f'{rate}_before']:.1%} to {line[f'{rate}_after']:.1%} ({points(change)} points"
+        f"{_JUDGED[worse]})"
+        for worse, change, rate, line in moved[:_NAMED_RATES]
+    )
+    more = f"; and {len(moved) - _NAMED_RATES} more" * (len(moved) > _NAMED_RATES)
+    return [f"These rates change beyond chance: {'; '.join(named)}{more}."]
+
+
+def _as_epsilon(summary: Mapping[str, Any], rise: float) -> str:
+    return f"{100 * rise:.3g}%" if summary["task"] == "regression" else f"{rise:.3g}"
 
 
 def _needs(summary: Mapping[str, Any]) -> str:
@@ -124,9 +182,7 @@ def _why_none(record: Record) -> str:
 
 def _search(record: Record) -> str:
     summary, rows = record.summary, record.summary["rows"]
-    rise = quantity(summary["epsilon"])
-    if summary["task"] == "regression":
-        rise = f"{100 * summary['epsilon']:.3g}%"
+    rise = _as_epsilon(summary, summary["epsilon"])
     guards = ", ".join(map(bounds_of, summary["guards"]))
     return (
         f"{len(record.trade_off)} strengths were steered on {rows['train']:,} training rows, and "

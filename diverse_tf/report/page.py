@@ -20,6 +20,7 @@ from diverse_tf.report.group_words import describe_each_grouping, describe_gaps,
 from diverse_tf.report.headlines import headlines, shown
 from diverse_tf.report.improvement_page import record_values
 from diverse_tf.report.page_figures import curves, images_of, patch_map
+from diverse_tf.report.private import without_rows
 from diverse_tf.report.review_words import review_findings
 from diverse_tf.report.rule_words import allowance, decision_name, loss_name, reference_name
 from diverse_tf.report.templating import template
@@ -44,7 +45,8 @@ _OF_PATCHES = ("importance", "rank")
 _SHARES = {"ambiguity": "ambiguity", "discrepancy": "discrepancy"}
 
 
-def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
+def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> str:
+    run = run if with_rows else without_rows(run)
     summary, task = run.summary, run.rashomon_set.task
     return template(_TEMPLATES.get(summary["source"], "compared.html")).render(
         summary=summary,
@@ -63,9 +65,10 @@ def page(run: Run, sensitivity: pd.DataFrame | None) -> str:
         doubts=all_doubts(run),
         advice=advice(run),
         better={goal: record_values(record) for goal, record in run.records.items()},
-        **_changes(run),
-        **_for_whom(run),
-        **_cases(run),
+        **_changes(run, with_rows),
+        **_for_whom(run, with_rows),
+        with_rows=with_rows,
+        **(_cases(run) if with_rows else {"cases": None}),
         **_features(run),
         **_method(run, sensitivity),
     )
@@ -81,12 +84,12 @@ def notebook_view(run: Run) -> str:
     )
 
 
-def _for_whom(run: Run) -> dict[str, Any]:
+def _for_whom(run: Run, with_rows: bool) -> dict[str, Any]:
     known = {"grouped_by": list(run.annotations.groups), "small": SMALL, "level": LEVEL}
     if not other_members(run.summary):
         return known | {"groupings": [], "by_label": []}
     return known | {
-        "groupings": _groupings(run.reported(run.groups)),
+        "groupings": _groupings(_shown(run, run.groups, with_rows)),
         "scattered": len(crossings(run.annotations.groups)) - len(run.groupings[0]),
         "group_metric": tested_metric(run),
         "group_findings": describe_each_grouping(run),
@@ -156,16 +159,22 @@ def _curves(run: Run) -> dict[str, str]:
     return drawn
 
 
-def _changes(run: Run) -> dict[str, Any]:
+def _changes(run: Run, with_rows: bool) -> dict[str, Any]:
     if not (facts := run.summary["changes"]):
         return {"changes": []}
-    name, table = partial(decision_name, run), run.reported(run.changes)
+    name, table = partial(decision_name, run), _shown(run, run.changes, with_rows)
     largest = table.sort_values("rows", ascending=False).groupby("grouping").head(_GROUPS)
     ways = facts["transitions"][:_TRANSITIONS]
     return {
         "changes": records(largest.sort_index()),
         "transitions": [(name(w["from_class"]), name(w["to_class"]), w["rows"]) for w in ways],
     }
+
+
+def _shown(run: Run, by_group: pd.DataFrame, with_rows: bool) -> pd.DataFrame:
+    """A small group's rates tell of the people in it."""
+    table = run.reported(by_group)
+    return table if with_rows or not len(table) else table[table["rows"] >= SMALL]
 
 
 def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:

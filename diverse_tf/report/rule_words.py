@@ -5,6 +5,7 @@ from typing import Any
 
 from diverse_tf.errors import listing
 from diverse_tf.runs.run import Run
+from diverse_tf.sets.figures import EXPECTED_ACCURACY
 from diverse_tf.sets.guards import in_words
 from diverse_tf.sets.rules import Rule
 
@@ -51,6 +52,8 @@ def describe_guards(run: Run) -> list[str]:
         said = f"On the validation rows, guards hold each label's {figures}."
     else:
         said = f"On the validation rows, guards hold {', '.join(map(bounds_of, guards))}."
+    if any(guard["figure"] == EXPECTED_ACCURACY for guard in guards):
+        said += " Expected accuracy judges a variant's decisions by your model's calibrated scores."
     if getattr(rule, "tempered_loss", None) is not None:
         said += " The loss must also hold once each model's confidence is calibrated."
     within = rule.admits(run.rashomon_set.candidates[rule.column])

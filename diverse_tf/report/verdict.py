@@ -14,9 +14,7 @@ def verdict(run: Run) -> str:
 
 
 def is_undone(run: Run) -> bool:
-    """A wrong recipe undoes a forecast, but not the search beside it."""
-    codes = set(INVALIDATING) - (set() if run.summary["forecast"] else {"wrong_recipe"})
-    return any(map(run.has_caveat, codes))
+    return any(map(run.has_caveat, INVALIDATING))
 
 
 def _sentences(run: Run) -> list[str]:
@@ -72,14 +70,14 @@ def _of_a_forecast(run: Run) -> list[str]:
     if change := estimate_of(run, "expected_change"):
         return [
             f"Retraining will move a prediction by about {quantity(change.value)} on average"
-            f"{_beside_errors(run, change)}{_if_assumed(run)}.",
+            f"{_beside_errors(run, change)}.",
             f"{runs}, a row's predictions span {quantity(summary['prediction_range'])} on average.",
         ]
     churn = estimate_of(run, "expected_churn")
     assert churn
     return [
         f"Retraining will change about {churn.value * rows:,.0f} of the {rows:,} test decisions "
-        f"({churn.value:.1%}){_beside_errors(run, churn)}{_if_assumed(run)}.",
+        f"({churn.value:.1%}){_beside_errors(run, churn)}.",
         f"{runs}, {summary['ambiguity']:.1%} changed at least once.",
     ]
 
@@ -111,15 +109,11 @@ def _beside_errors(run: Run, figure: Estimate) -> str:
 
 
 def _and_retraining(run: Run) -> str:
-    if run.retrained is None or run.has_caveat("wrong_recipe"):
+    if run.retrained is None:
         return ""
     if (churn := run.summary["expected_churn"]) is None:
         said = f"retraining will move them by {quantity(run.summary['expected_change'])}"
     else:
         count = churn * run.summary["rows"]["test"]
         said = f"the next retraining will change about {count:,.0f} ({churn:.1%})"
-    return f", and {said}{_if_assumed(run)}"
-
-
-def _if_assumed(run: Run) -> str:
-    return ", if the training was as a caveat assumes" * run.has_caveat("assumed_recipe")
+    return f", and {said}"

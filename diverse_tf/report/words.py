@@ -21,7 +21,8 @@ from diverse_tf.report.rule_words import (
 )
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.sets.intervals import FEW_MEMBERS
-from diverse_tf.sets.rules import AnyRule, Rule
+from diverse_tf.sets.retrainings import admitted_runs
+from diverse_tf.sets.rules import IS_RETRAINING, AnyRule, Rule
 from diverse_tf.tasks.task import OF_DECISIONS
 
 _WIDTH = 88
@@ -49,13 +50,15 @@ def wrapped(paragraphs: Iterable[str]) -> str:
 
 
 def doubts(summary: Mapping[str, Any]) -> list[str]:
-    """But for the one that `findings` opens with."""
-    return [f"Caveat: {c['message']}" for c in summary["caveats"] if c["code"] != "wrong_recipe"]
+    return [f"Caveat: {c['message']}" for c in summary["caveats"]]
 
 
 def findings(run: Run) -> list[str]:
     summary = run.summary
-    paragraphs = [summary["message"] + _in_accuracy(summary), *describe_guards(run)]
+    paragraphs = [
+        summary["message"] + _retrainings(run) + _in_accuracy(summary),
+        *describe_guards(run),
+    ]
     if summary["forecast"]:
         paragraphs = [*describe_forecast(run), *describe_groups(run)]
     elif summary["changes"]:
@@ -95,6 +98,14 @@ def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
     return (
         f"{summary['members']:,} of the {summary['candidates']:,} models tried fit as well as "
         f"yours: their validation {loss_name(summary)} is at most {allowance(rule)} above its own."
+    )
+
+
+def _retrainings(run: Run) -> str:
+    if (runs := run.rashomon_set.candidates.get(IS_RETRAINING)) is None:
+        return ""
+    return (
+        f" That counts {len(admitted_runs(run.rashomon_set)):,} of the {runs.sum():,} retrainings."
     )
 
 
@@ -223,9 +234,9 @@ def describe_agreement(spread: RankSpread) -> str:
 def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
     flipped = table["flipped"].sum()
     text = (
-        f"{flipped:,} of {len(table):,} rows are decided otherwise by a model that is as good "
-        f"as yours, at epsilon {epsilon:g}. The lower a row's loss_increase, the more "
-        "arbitrary its decision."
+        f"For {flipped:,} of {len(table):,} rows, a model that is built to change that one "
+        f"decision stays within epsilon {epsilon:g}. One row hardly moves a mean loss, so that "
+        "alone does not make a decision arbitrary. Compare the rows by loss_increase."
     )
     if flipped < len(table):
         text += " For the rest no such model was found, which does not show that they are stable."

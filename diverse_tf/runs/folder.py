@@ -12,7 +12,7 @@ import pandas as pd
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import DiverseError, listing
+from diverse_tf.errors import FileError, listing
 from diverse_tf.ranking.summary import FeatureRanking
 from diverse_tf.runs import migrations
 from diverse_tf.runs.migrations import FORMAT
@@ -81,7 +81,7 @@ def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
     stored = read_json(folder / PROVENANCE)
     version = stored.pop("format", None)
     if isinstance(version, int) and version > FORMAT:
-        raise DiverseError(
+        raise FileError(
             f"{folder} has run format {version}, and this version reads up to {FORMAT}. "
             "Upgrade diverse_tf."
         )
@@ -91,7 +91,7 @@ def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
         sections = ["settings", "sha256", "members", *["fingerprint", "network"] * is_film]
         if all(isinstance(stored.get(name), dict) for name in sections):
             return stored, version
-    raise DiverseError(f"{folder / PROVENANCE} is damaged, or belongs to another program.")
+    raise FileError(f"{folder / PROVENANCE} is damaged, or belongs to another program.")
 
 
 def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambda: None) -> None:
@@ -103,7 +103,7 @@ def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambd
         write_arrays(folder / f"{name}.npz", split.arrays())
     write_json(folder / _ANNOTATIONS, run.annotations.to_json())
     if run.on_val is not None:
-        parts = ("reference", "predictions", "labels")
+        parts = ("reference", "predictions", "labels", "own_decisions")
         write_arrays(folder / _ON_VAL, {part: getattr(run.on_val, part) for part in parts})
     if run.val_decisions is not None:
         write_arrays(folder / _DECISIONS, {"decisions": run.val_decisions})
@@ -118,13 +118,13 @@ def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambd
 def read_run(folder: Path) -> Run:
     """The CSV files are for people, who may edit them, so they are never read."""
     if not (folder / PROVENANCE).is_file():
-        raise DiverseError(f"{folder} is not a run folder: it has no {PROVENANCE}.")
+        raise FileError(f"{folder} is not a run folder: it has no {PROVENANCE}.")
     provenance, version = read_provenance(folder)
     if not (folder / SUMMARY).exists():
-        raise DiverseError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
+        raise FileError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
     summary, is_film = read_json(folder / SUMMARY), provenance["members"].get("kind") == "film"
     if missing := [key for key in ALWAYS_THERE if key not in summary]:
-        raise DiverseError(f"{folder / SUMMARY} is damaged: it lacks {listing(missing, 4)}.")
+        raise FileError(f"{folder / SUMMARY} is damaged: it lacks {listing(missing, 4)}.")
     found, other_version = _read_set(folder, provenance, version)
     stored_notes = read_json(folder / _ANNOTATIONS)
     with reading(folder / _ANNOTATIONS):
@@ -135,7 +135,7 @@ def read_run(folder: Path) -> Run:
     if "val" in provenance["sha256"] and not is_film:
         arrays: dict[str, Any] = read_arrays(folder / _ON_VAL)
         with reading(folder / _ON_VAL):
-            on_val = replace(found, **arrays)
+            on_val = replace(found, own_decisions=arrays.pop("own_decisions", None), **arrays)
     run = Run(
         provenance,
         summary,
@@ -151,19 +151,30 @@ def read_run(folder: Path) -> Run:
         if notes.val_groups and found.task.decides
         else None,
         other_version=other_version,
-        steps=_read_steps(folder, summary.get("review")),
+        steps=_read_steps(folder, summary.get("review"), provenance["sha256"]),
     )
     return migrations.run_from(run, version)
 
 
-def _read_steps(folder: Path, review: Any) -> dict[str, Run | Record]:
+def _read_steps(folder: Path, review: Any, sha256: Mapping[str, Any]) -> dict[str, Run | Record]:
     with reading(folder / SUMMARY):
         ran = [name for name in STEPS if review and name in review["steps"]]
-    return {k: read_run(folder / k) if k == FORECAST else read_record(folder / k) for k in ran}
+    steps: dict[str, Run | Record] = {}
+    for name in ran:
+        steps[name] = step = (read_run if name == FORECAST else read_record)(folder / name)
+        if any(step.provenance["sha256"][part] != sha256[part] for part in ("model", "test")):
+            raise FileError(f"{folder / name} belongs to another model or other rows. Restore it.")
+    return steps
 
 
 def write_checkpoint(folder: Path, arrays: Mapping[str, Any]) -> None:
     write_arrays(folder / _CHECKPOINT, arrays)
+
+
+def abandon(folder: Path) -> None:
+    """Free the folder of an unfinished run that will give no result."""
+    for name in (_CHECKPOINT, PROVENANCE):
+        (folder / name).unlink(missing_ok=True)
 
 
 def read_checkpoint(folder: Path) -> dict[str, np.ndarray]:
@@ -188,6 +199,7 @@ def _write_set(folder: Path, run: Run) -> None:
         "task": json.dumps(task_to_json(found.task)),
         "reference": found.reference,
         "labels": found.labels,
+        "own_decisions": found.own_decisions,
         "other_version": run.other_version,
     }
     write_arrays(folder / _SET, arrays)
@@ -211,6 +223,7 @@ def _read_set(folder: Path, provenance: Mapping[str, Any], version: int) -> tupl
             labels=stored.get("labels"),
             threshold=provenance["settings"]["threshold"],
             task=task_from_json(json.loads(str(stored["task"]))),
+            own_decisions=stored.get("own_decisions"),
         )
     return found, stored.get("other_version")
 

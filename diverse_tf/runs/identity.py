@@ -8,7 +8,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from diverse_tf.errors import DiverseError, listing
+from diverse_tf.errors import FileError, listing
 from diverse_tf.runs.folder import PROVENANCE, SUMMARY, own_files, read_provenance, write_provenance
 
 
@@ -20,10 +20,10 @@ def is_finished(
     A setting that the stored run lacks did not exist then, and counts as it is in `defaults`.
     """
     if folder.exists() and not folder.is_dir():
-        raise DiverseError(f"{folder} is a file. A run needs a folder.")
+        raise FileError(f"{folder} is a file. A run needs a folder.")
     if not (folder / PROVENANCE).exists():
         if clashing := own_files(folder):
-            raise DiverseError(
+            raise FileError(
                 f"{folder} already holds {listing(clashing)}, which the run would overwrite. "
                 "Choose another folder."
             )
@@ -37,7 +37,7 @@ def is_finished(
         if stored[section].get(name) != value
     ]
     if differing or not same_outputs(stored.get("fingerprint"), provenance.get("fingerprint")):
-        raise DiverseError(
+        raise FileError(
             f"{folder} holds another run, which differs in {listing(differing or ['model'])}. "
             "Choose another folder, or delete that one."
         )
@@ -57,9 +57,9 @@ def claiming(
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout as error:
-        raise DiverseError(f"Another audit is writing to {folder} right now.") from error
+        raise FileError(f"Another audit is writing to {folder} right now.") from error
     except OSError as error:
-        raise DiverseError(f"Cannot write to {folder}: {error.strerror}.") from error
+        raise FileError(f"Cannot write to {folder}: {error.strerror}.") from error
     try:
         finished = is_finished(folder, provenance, defaults)  # again: a rival may have just left
         # An interrupted run keeps its record until the end: it may need the versions named there.

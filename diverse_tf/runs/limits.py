@@ -6,24 +6,28 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from diverse_tf.errors import DiverseError, check_choice, check_number, listing
+from diverse_tf.errors import Caveat, DiverseError, check_choice, check_number, listing
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.sets.groups import MEASURES
+from diverse_tf.sets.rules import Rule
 from diverse_tf.tasks.task import METRICS
 
 # With any of these, the figures are not those of the model on new rows.
 INVALIDATING = (
     *("near_chance", "class_order", "same_rows", "shared_rows", "missing_classes"),
-    *("shuffled_rows", "unfitted_preprocess", "wrong_recipe"),
+    *("shuffled_rows", "untrained"),
+    *("unfitted_preprocess", "wrong_recipe", "assumed_recipe"),  # stored runs may have these
 )
+NARROW = "narrow_set"
+FAILING = (*INVALIDATING, "unchecked_val", NARROW)
 
 _SHARES = (
     *("ambiguity", "discrepancy", "vpr", "rashomon_ratio", "pairwise_disagreement"),
     *("holding_on_test", "expected_churn", "reference_accuracy", "majority_accuracy", *MEASURES),
 )
 _OF_GROUPS = (*METRICS, "expected_churn", "expected_change", "mean_absolute_error", *MEASURES)
-# A weaker search finds less, which would pass for a fall.
-_ALIKE = ("method", "epsilon", "guards", "candidates", "latent_dim", "runs", "resample")
+_LEAST_SLACK = 1e-3
+_LEAST_MOVE = 1e-5
 
 
 class Line(NamedTuple):
@@ -109,27 +113,28 @@ class Limit(NamedTuple):
 
 
 def validity(run: Run, allowed: Collection[str], whose: str = "the audit") -> Iterator[Line]:
+    doubts = [*(Caveat(**doubt) for doubt in run.summary["caveats"]), *_too_narrow(run)]
     causes = [
-        f"{doubt['message']} To accept that, pass --allow {doubt['code']} (allow=)."
-        for doubt in run.summary["caveats"]
-        if doubt["code"] in INVALIDATING and doubt["code"] not in allowed
+        f"{message} To accept that, pass --allow {code} (allow=)."
+        for code, message in doubts
+        if code in FAILING and code not in allowed
     ]
     yield Line(f"{whose} is valid", not causes, " ".join(causes) or "No caveat undoes it.")
     if not other_members(run.summary):
         yield Line(f"{whose} has members", False, "It admitted no other model, so shows nothing.")
 
 
-def comparability(run: Run, baseline: Run) -> Line:
-    now, then = (
-        {name: own.summary[name] for name in ("source", "task")}
-        | {name: own.provenance["settings"].get(name) for name in _ALIKE}
-        for own in (run, baseline)
-    )
-    if run.summary["source"] not in ("search", "retraining"):
-        del now["guards"]  # a comparison's hold its reference's own figures
-    differing = [f"{k} is {now[k]!r} and was {then[k]!r}" for k in now if now[k] != then[k]]
-    said = f"They differ: {'; '.join(differing)}." if differing else "They are."
-    return Line("the settings are the baseline's", not differing, said)
+def _too_narrow(run: Run) -> Iterator[Caveat]:
+    """A set of copies of the model passes any limit."""
+    found, rule = run.rashomon_set, run.rashomon_set.rule
+    is_asked = run.provenance["settings"].get("epsilon") != "auto"
+    if isinstance(rule, Rule) and is_asked and rule.slack < _LEAST_SLACK * rule.reference_loss:
+        said = f"Its epsilon, {rule.epsilon:g}, is under {_LEAST_SLACK:.1%} of the loss"
+        yield Caveat(NARROW, f"{said}, which leaves out models that are as good.")
+    elif run.summary["source"] == "search" and len(found):
+        moved = found.candidates["val_tvd"].iloc[found.members].max()
+        if moved < _LEAST_MOVE * found.task.unit(run.summary["reference_loss"]["val"]):
+            yield Caveat(NARROW, "Its members are all but copies of the model, so show nothing.")
 
 
 def _numeric(run: Run) -> list[str]:

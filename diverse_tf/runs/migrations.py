@@ -16,7 +16,7 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule, rule_to_json
 from diverse_tf.tasks import Classification, task_to_json
 
-FORMAT = 2
+FORMAT = 3
 
 _FORMER_NAMES = {1: {"members.npz": "film.npz"}}
 _UNRECORDED = Caveat(

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from diverse_tf.data.tables import records
-from diverse_tf.errors import DiverseError, listing
+from diverse_tf.errors import FileError, listing
 from diverse_tf.runs.storage import read_json, reading
 from diverse_tf.sets.changes import OVERALL
 from diverse_tf.sets.trade_off import CHOSEN
@@ -48,6 +48,20 @@ class Record:
         line = self.line(self.summary["goal"])
         return bool(self.summary["found"] and line and line["change_high"] < 0)
 
+    @property
+    def test_loss_rise(self) -> float | None:
+        """The chosen model's, in the terms of ε."""
+        if not self.summary["found"] or not (line := self.line("loss")):
+            return None
+        return line["change"] / (
+            (line["before"] or 1) if self.summary["task"] == "regression" else 1
+        )
+
+    @property
+    def leaves_epsilon(self) -> bool:
+        """On the test rows."""
+        return (self.test_loss_rise or 0) > self.summary["epsilon"]
+
     def line(self, figure: str, split: str = "test") -> dict[str, Any] | None:
         """Of `table`; for a figure of groups, over those of the goal."""
         own = self.table[(self.table["figure"] == figure) & (self.table["split"] == split)]
@@ -79,25 +93,25 @@ def read_record(folder: Path) -> Record:
 def claim_folder(folder: Path, provenance: Mapping[str, Any]) -> None:
     """Make it, and refuse it unless it is free or holds the record of this same search."""
     if folder.exists() and not folder.is_dir():
-        raise DiverseError(f"{folder} is a file. The record needs a folder.")
+        raise FileError(f"{folder} is a file. The record needs a folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise DiverseError(f"Cannot write to {folder}: {error.strerror}.") from error
+        raise FileError(f"Cannot write to {folder}: {error.strerror}.") from error
     if (folder / RECORD).exists():
         stored = read_json(folder / RECORD).get("provenance")
         stored, own = stored if isinstance(stored, dict) else {}, json.loads(json.dumps(provenance))
         sections = [(own[name], stored.get(name, {})) for name in ("settings", "sha256")]
         if differing := [k for new, old in sections for k in new if old.get(k) != new[k]]:
-            raise DiverseError(
+            raise FileError(
                 f"{folder} holds the record of another search, which differs in "
                 f"{listing(differing)}. Choose another folder, or delete that one."
             )
     elif clashing := [
         name for name in (PAGE, MODEL, *(f"{t}.csv" for t in TABLES)) if (folder / name).exists()
     ]:
-        raise DiverseError(
+        raise FileError(
             f"{folder} already holds {listing(clashing)}, which the record would overwrite. "
             "Choose another folder."
         )

@@ -22,6 +22,7 @@ from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 FORECAST = "forecast"
+WITHOUT_FEATURES = ("predictions", "set")  # sources in which no model reads a row
 TABLES = (
     *("candidates", "samples", "features", "groups", "gaps"),
     *("by_epsilon", "abstention", "changes", "by_label"),
@@ -186,4 +187,6 @@ def other_members(summary: Mapping[str, Any]) -> int:
 
 def all_decisions(found: RashomonSet) -> np.ndarray:
     """The reference's and then each member's, (1 + members, rows)."""
+    if found.own_decisions is not None:
+        return found.own_decisions
     return np.array([found.task.compact_decisions(found.reference), *found._decisions()])

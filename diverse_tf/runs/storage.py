@@ -11,7 +11,7 @@ import pandas as pd
 
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.npz import UNREADABLE
-from diverse_tf.errors import DiverseError, brief
+from diverse_tf.errors import FileError, brief
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def reading(
     try:
         yield path
     except (*UNREADABLE, KeyError, TypeError) as error:
-        raise DiverseError(f"{path} is missing or damaged ({brief(error)}). {advice}") from error
+        raise FileError(f"{path} is missing or damaged ({brief(error)}). {advice}") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:

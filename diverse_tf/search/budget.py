@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diverse_tf.engine.plan import RowCost
-from diverse_tf.errors import caveat, check_number
+from diverse_tf.errors import DiverseError, caveat, check_number
 
 MAX_RETRAININGS = 1000
 
@@ -19,6 +19,7 @@ _CONTINUED_BOOST = 2.0
 _OPERATIONS = 1e12
 _STEP_OPERATIONS = {"xla": 2e6, "graph": 3e7}
 _OPERATIONS_PER_WEIGHT = 30
+_MOST_OVERRUN = 10  # of that half minute, unasked
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,13 @@ class Budget:
 
 
 def usual_retrainings(cost: RowCost, weights: int, batch_size: int, steps: int, xla: bool) -> float:
-    """By the arithmetic and not by a clock, so that a call repeats."""
+    """Full ones, by the arithmetic and not by a clock, so that a call repeats."""
     overhead = _STEP_OPERATIONS["xla" if xla else "graph"] + _OPERATIONS_PER_WEIGHT * weights
     count = _OPERATIONS / (steps * (3 * cost.operations * batch_size + overhead))
-    return min(math.floor(count), _MOST_UNASKED) if count >= 1 else max(float(f"{count:.1g}"), 1e-6)
+    if count * _MOST_OVERRUN < _LEAST_FULL_RUNS:
+        raise DiverseError(
+            f"{_LEAST_FULL_RUNS} retrainings of this model are about "
+            f"{_LEAST_FULL_RUNS / count / 2:,.0f} minutes of arithmetic on two cores. To spend "
+            f"that, pass --retrainings {_LEAST_FULL_RUNS} (retrainings={_LEAST_FULL_RUNS})."
+        )
+    return min(max(math.floor(count), _LEAST_FULL_RUNS), _MOST_UNASKED)

@@ -19,7 +19,6 @@ from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.fisher import Ellipsoid
 from diverse_tf.search.judge import Judge
 from diverse_tf.search.steering import Steering
-from diverse_tf.sets.fit_checks import note_misfit
 from diverse_tf.sets.members import Advance
 from diverse_tf.sets.rules import admitted
 from diverse_tf.tasks.task import Boundaries
@@ -70,7 +69,6 @@ def find_flips(
     engine = engine_for(network, [train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
     on_train = engine.load_split(train, "train")
     judge = Judge.of(engine, engine.load_split(val, "val"), asked.epsilon, asked.guards)
-    note_misfit(task, "val", val, judge.val.reference, None, judge.val.loss)
     search = FlipSearch(judge, on_train, test, rows, asked.seed)
     found = search.run(advance)
     missing, within = found.way < 0, found.loss_increase <= asked.epsilon

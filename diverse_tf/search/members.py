@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -89,12 +89,11 @@ class FilmMembers(Members):
     def export(self, member: int) -> keras.Model:
         return export(self.network, self._modulation(member))
 
-    def on_validation(self, found: RashomonSet, val: Split | None) -> RashomonSet:
+    def on_validation(self, val: Split | None) -> tuple[np.ndarray, np.ndarray]:
         engine, rows = self._loaded(val, count := len(self.given))
         parts = engine.probabilities(rows, map(self._modulation, range(count)))
-        probs = stacked((part for _, part in parts), (count, *rows.reference.shape), None)
-        labels = val.labels if val else None
-        return replace(found, reference=rows.reference, predictions=probs, labels=labels)
+        shape = count, *rows.reference.shape
+        return rows.reference, stacked((part for _, part in parts), shape, None)
 
     def sensitivity(self, val: Split | None, chosen: np.ndarray, advance: Advance) -> pd.DataFrame:
         if not self.network.sites:

@@ -1,4 +1,4 @@
-"""How a model was trained: what the user says, what the model can tell, and what is assumed."""
+"""How a model was trained: what the user says, and what the model records. Nothing is guessed."""
 
 import json
 import math
@@ -10,14 +10,16 @@ from keras import ops
 
 from diverse_tf.engine.backend import backend
 from diverse_tf.engine.optimizer import unwrapped
-from diverse_tf.errors import DiverseError, caveat, check_integer, check_number
+from diverse_tf.errors import DiverseError, check_integer, check_number
+from diverse_tf.film.initial import WAY_OUT
 from diverse_tf.tasks.trained_loss import loss_name
 
 MAX_EPOCHS = 100_000
 RECIPE_NUMBERS = ("epochs", "batch_size", "patience", "learning_rate")
 
-_USUAL_BATCH = 32  # that of `fit`
-_BATCHES = (_USUAL_BATCH, 64, 128, 256, 16, 512, 1024, 8, 100, 50, 200, 500, 1000, 10, 20)
+# A few more rows, or a dropped last batch, change the count of steps by less than this factor.
+_STEPS_FACTOR = 1.25
+_PASS_BOTH = "Pass --epochs and --batch-size (epochs=, batch_size=)"
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,20 @@ class Recipe:
         )
         if resample not in (True, False):
             raise DiverseError(f"resample must be True or False, not {resample!r}.")
+        done, history = _steps_done(model), getattr(model, "history", None)
+        _check_callbacks(history, patience)
         given = {"epochs": epochs, "batch_size": batch_size}
         derived = tuple(name for name, value in given.items() if value is None)
-        if derived:
-            epochs, batch_size = _completed(model, rows, epochs, batch_size, patience is not None)
-        stopped_after = None if patience is None else _steps_done(model) or None
+        if batch_size is None:
+            each = getattr(history, "params", {}).get("steps")
+            batch_size = _batch_size(rows, each or _steps_in_each(done, epochs, patience))
+        epochs = epochs or _epochs(done, rows, batch_size)
         given_too = patience, learning_rate, bool(resample)
-        return cls(epochs, batch_size, *given_too, derived, stopped_after)
+        recipe = cls(
+            epochs, batch_size, *given_too, derived, None if patience is None else done or None
+        )
+        recipe._check_against(done, rows)
+        return recipe
 
     def steps(self, rows: int) -> int:
         """The most that a run takes."""
@@ -67,6 +76,19 @@ class Recipe:
     def usual_steps(self, rows: int) -> int:
         """What a budget counts as one training."""
         return min(self.steps(rows), self.stopped_after or self.steps(rows))
+
+    def _check_against(self, done: int, rows: int) -> None:
+        """A model that was compiled anew has counted no steps, and contradicts nothing."""
+        steps = self.steps(rows)
+        is_short = self.patience is None and done * _STEPS_FACTOR < steps
+        if done and (is_short or done > _STEPS_FACTOR * steps):
+            raise DiverseError(
+                f"The model's optimizer has counted {done:,} steps, but {self.epochs:,} epochs of "
+                f"{rows:,} rows in batches of {self.batch_size:,} are {steps:,}. Check --epochs, "
+                "--batch-size and the training rows."
+                + " If training stopped early, pass --patience (patience=)."
+                * is_short
+            )
 
 
 def checked_recipe(epochs: Any, batch_size: Any, patience: Any, learning_rate: Any) -> Any:
@@ -104,41 +126,54 @@ def _check_optimizer(optimizer: Any) -> None:
             )
 
 
-def _steps_done(model: keras.Model) -> int:
-    return int(ops.convert_to_numpy(unwrapped(model.optimizer).iterations))
-
-
-def _completed(
-    model: keras.Model, rows: int, epochs: int | None, batch_size: int | None, stops_early: bool
-) -> tuple[int, int]:
-    """From the steps that the optimizer has counted, and the `history` of the last `fit`."""
-    done = _steps_done(model)
-    each = getattr(getattr(model, "history", None), "params", {}).get("steps")
-    fitting = {}
-    for size in [batch_size] if batch_size else _BATCHES:
-        count, left = divmod(done, steps := math.ceil(rows / size))
-        is_as_given = epochs in (None, count) or (stops_early and count < (epochs or 0))
-        if done and not left and is_as_given and each in (None, steps):
-            fitting[size] = epochs or count
-    if not fitting and epochs is None:
-        cause = "Its optimizer has counted no steps"
-        if done:
-            sizes = f"batches of {batch_size:,}" if batch_size else "any usual batch size"
-            cause = (
-                f"Its optimizer's {done:,} steps are no whole epochs of {rows:,} rows in {sizes}"
-            )
+def _check_callbacks(history: Any, patience: int | None) -> None:
+    """What the last `fit` shows of them. A model from a file has no `history`."""
+    planned, epochs = getattr(history, "params", {}).get("epochs"), getattr(history, "epoch", ())
+    if len(set(rates := getattr(history, "history", {}).get("learning_rate", ()))) > 1:
         raise DiverseError(
-            f"The model does not tell how long it was trained. {cause}. Pass --epochs and "
-            "--batch-size (epochs=, batch_size=)."
+            f"A callback took the learning rate from {rates[0]:.3g} to {rates[-1]:.3g}, which a "
+            f"forecast cannot follow. It does follow a schedule inside the optimizer. {WAY_OUT}"
         )
-    size, count = next(iter(fitting.items()), (_USUAL_BATCH, epochs or 0))
-    others = [f"{e:,} in batches of {b:,}" for b, e in fitting.items() if e != count]
-    if others or not fitting or not (epochs or batch_size or each):
-        doubt = "as its optimizer's steps suggest" if fitting else "which its steps do not confirm"
-        doubt += f", though {others[0]} would fit them too" if others else ""
-        caveat(
-            "assumed_recipe",
-            f"The model is taken to have had {count:,} epochs in batches of {size:,}, {doubt}. "
-            "Pass --epochs and --batch-size (epochs=, batch_size=) if that is wrong.",
+    if patience is None and planned and epochs and epochs[-1] + 1 < planned:
+        raise DiverseError(
+            f"Training stopped early, after {epochs[-1] + 1:,} of {planned:,} epochs. Pass "
+            "--epochs and --patience (epochs=, patience=)."
         )
-    return count, size
+
+
+def _steps_done(model: keras.Model) -> int:
+    """In batches. Under gradient accumulation, `iterations` counts only the updates."""
+    return int(ops.convert_to_numpy(unwrapped(model.optimizer)._iterations))
+
+
+def _steps_in_each(done: int, epochs: int | None, patience: int | None) -> int:
+    if not (done and epochs) or patience is not None or done % epochs:
+        raise DiverseError(
+            f"The model does not record how it was trained. {_PASS_BOTH}, and any --patience and "
+            "--class-weight, as they were for `fit`."
+        )
+    return done // epochs
+
+
+def _batch_size(rows: int, steps: int) -> int:
+    """Of the sizes that give an epoch so many steps, the one with the most factors of 2 and 5.
+    They differ only in how full the last batch is."""
+    least = math.ceil(rows / steps)
+    most = math.ceil(rows / (steps - 1)) - 1 if steps > 1 else least
+    if least > most:
+        raise DiverseError(
+            f"The model had {steps:,} steps in each epoch, which no batch size gives on these "
+            f"{rows:,} rows. {_PASS_BOTH}, or the rows that it was trained on."
+        )
+    return max(range(least, most + 1), key=lambda size: math.gcd(size, 10**12))
+
+
+def _epochs(done: int, rows: int, batch_size: int) -> int:
+    epochs, left = divmod(done, math.ceil(rows / batch_size))
+    if left or not done:
+        cause = "has counted no steps"
+        if done:
+            cause = f"has counted {done:,} steps, which are no whole epochs of {rows:,} rows in "
+            cause += f"batches of {batch_size:,}"
+        raise DiverseError(f"The model's optimizer {cause}. {_PASS_BOTH}.")
+    return epochs

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from keras import ops
 from diverse_tf.engine.backend import backend
 from diverse_tf.engine.evaluation import Engine
 from diverse_tf.engine.optimizer import Optimizer
+from diverse_tf.engine.rows import Rows
 from diverse_tf.engine.trainer import Pass, State, Stopping, Trainer
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.learner import Learner
@@ -32,12 +33,13 @@ def compilers_for(learner: Learner, asked: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Retraining(Search):
-    """It needs the user's own model, so no `method=` names it."""
+    """It needs the user's own model, so no `method=` names it. `by_class` are its class weights."""
 
     learner: Learner
     recipe: Recipe
     budget: Budget
     compile: str
+    by_class: np.ndarray | None = None
 
     scores_on_train = True
 
@@ -53,7 +55,7 @@ class Retraining(Search):
         trainer.compile(compilers_for(self.learner, self.compile))
         stopping = None
         if recipe.patience is not None and self.budget.share == 1:
-            stopping = trainer.stopping(data.judge.val, recipe.patience)
+            stopping = trainer.stopping(self._as_fit_weighs(data.judge.val), recipe.patience)
         train = partial(self._train, trainer, len(data.train), stopping)
         with ThreadPoolExecutor(engine.parallel_calls) as pool:
             try:
@@ -66,6 +68,14 @@ class Retraining(Search):
                 yield from (_columns(engine, data, *run.result()) for run in running)
             finally:
                 trainer.halt()
+
+    def _as_fit_weighs(self, val: Rows) -> Rows:
+        """It leaves the class weights out of its validation loss."""
+        if self.by_class is None:
+            return val
+        weights, of_class = val.weights * val.mean_weight, self.by_class[val.labels]
+        own = np.divide(weights, of_class, out=np.ones(len(val)), where=of_class > 0)
+        return replace(val, weights=own, mean_weight=1.0)
 
     def _start(self, trainer: Trainer, rng: np.random.Generator) -> State:
         fresh = trainer.start(rng)

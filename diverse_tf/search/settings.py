@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from diverse_tf.errors import DiverseError, check_choice, check_integer, check_number, options_of
+from diverse_tf.film.sites import as_names
 from diverse_tf.search.base import Search
 from diverse_tf.search.cma_es import CmaEs
 from diverse_tf.search.registry import SEARCHES
@@ -30,6 +31,7 @@ class Settings:
     compile: str = "auto"
     search_rows: int | None = None
     precision: str = "float32"
+    sites: Any = None  # as they were asked for; a run's settings have those that were chosen
 
     @classmethod
     def of(cls, options: Mapping[str, Any], own: Mapping[str, Any] = {}) -> "Settings":
@@ -65,6 +67,7 @@ class Settings:
             self,
             epsilon=self.epsilon if is_auto else check_number("epsilon", self.epsilon, 0),
             guards=checked_guards(self.guards),
+            sites=None if self.sites is None else [*map(str, as_names(self.sites))],
             compile=check_choice("compile", self.compile, COMPILERS),
             search_rows=None if rows is None else check_integer("search_rows", rows, 1, 10**12),
             precision=check_choice("precision", self.precision, PRECISIONS),

@@ -23,7 +23,8 @@ from diverse_tf.search.judge import Columns, Judge
 from diverse_tf.search.members import latent_columns
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets import spill
-from diverse_tf.sets.fit_checks import note_misfit
+from diverse_tf.sets.fit_checks import note_misfit, note_untrained, telling_loss
+from diverse_tf.sets.held_out import check_held_out
 from diverse_tf.sets.members import Advance
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, admitted
@@ -78,8 +79,9 @@ class Trial:
             )
         tester = engine_beside(engine, test.inputs)
         rows = {"train": on_train, "val": on_val, "test": tester.load_split(test, "test")}
-        names = data.annotations.classes
-        note_misfit(network.task, "val", val, on_val.reference, names, on_val.loss)
+        loss = telling_loss(network.task, on_train, on_val)
+        note_misfit(network.task, data, "val", on_val.reference, loss=loss)
+        note_untrained(network.graph)
         judge = Judge.of(engine, on_val, settings.epsilon, settings.guards)
         seconds = start.seconds + time.perf_counter() - began
         start = replace(start, compiler=engine.compiler, seconds=seconds)
@@ -88,6 +90,11 @@ class Trial:
     @property
     def rule(self) -> Rule:
         return self.judge.rule
+
+    def check_validation_rows(self) -> None:
+        """Before they decide who is admitted."""
+        predictions = {name: rows.reference for name, rows in self.rows.items()}
+        check_held_out(self.engine.task, self.data.splits, predictions)
 
     def search(self, folder: Path | None, advance: Advance) -> Checkpoint:
         began, start = time.perf_counter(), self.start
@@ -152,7 +159,7 @@ class Trial:
 
     def facts(self, found: Checkpoint, rashomon_set: RashomonSet) -> dict[str, Any]:
         """The part of the summary that only a search has."""
-        network, table = self.engine.network, rashomon_set.candidates
+        network = self.engine.network
         scored = {k: r for k, r in self.rows.items() if self.data.splits[k].labels is not None}
         facts = {
             "source": "search",
@@ -167,13 +174,19 @@ class Trial:
             },
             "search_seconds": found.seconds,
         }
+        return facts | self.facts_of(rashomon_set)
+
+    def facts_of(self, rashomon_set: RashomonSet) -> dict[str, Any]:
+        """Those that depend on who the members are."""
+        table = rashomon_set.candidates
+        facts: dict[str, Any] = dict.fromkeys(("message", "holding_on_test"))
         if not len(rashomon_set):
             closest = table["val_loss_increase"].min()
             facts["message"] = self.settings.search.advice(closest, self.rule)
             if self.rule.admits(table["val_loss"]).any():
                 facts["message"] = _ALL_FAIL_GUARDS
-        elif "test" in scored:
-            on_test = replace(self.rule, reference_loss=scored["test"].loss)
+        elif rashomon_set.labels is not None:
+            on_test = replace(self.rule, reference_loss=self.rows["test"].loss)
             holding = on_test.admits(table["test_loss"].iloc[rashomon_set.members])
             facts["holding_on_test"] = float(holding.mean())
         return facts

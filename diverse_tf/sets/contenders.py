@@ -11,8 +11,9 @@ import pandas as pd
 
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split
+from diverse_tf.data.unread import Narrowed
 from diverse_tf.errors import DiverseError, check_number, listing, noted
-from diverse_tf.sets.fit_checks import note_misfit
+from diverse_tf.sets.fit_checks import note_misfit, note_untrained
 from diverse_tf.sets.fitted import Pool, PooledModels
 from diverse_tf.sets.guards import Yardstick, checked_guards
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -40,7 +41,7 @@ class Bar:
         else:
             check_number("alpha", self.alpha, -math.inf)
 
-    def rule(self, candidates: pd.DataFrame, relative: bool = False) -> tuple[AnyRule, int]:
+    def rule(self, candidates: pd.DataFrame, relative: bool) -> tuple[AnyRule, int]:
         """The rule for these candidates, and the position of the best."""
         if self.epsilon is not None and self.score is None:
             best = int(candidates["val_loss"].argmin())
@@ -56,14 +57,33 @@ class Contenders:
     """
     Attributes:
         predict: a model's predictions on a split, both by name.
+        only_decisions: the names of those that give no scores.
         pool, x: the models, and each split as they take it. Stored predictions have neither.
+        narrowed: between such an x and a split's inputs.
     """
 
     names: list[Any]
     task: Task
     predict: Callable[[Any, str], np.ndarray]
+    only_decisions: list[Any]
     pool: Pool | None = None
     x: Mapping[str, Any] = field(default_factory=dict)
+    narrowed: Narrowed | None = None
+    _decisions: dict[tuple[Any, str], np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.only_decisions and self.task.top_share is not None:
+            raise DiverseError(
+                f"top_k ranks the rows by their scores, but {listing(self.only_decisions)} gives "
+                "only decisions. Pass probabilities, or leave out top_k."
+            )
+
+    def decide(self, name: Any, split: str) -> np.ndarray:
+        if (name, split) not in self._decisions:
+            own = self.predict(name, split)
+            own = self.pool.decide(name, self.x[split], own) if self.pool else self.task.decide(own)
+            self._decisions[name, split] = own.astype(np.min_scalar_type(self.task.width))
+        return self._decisions[name, split]
 
     def check_name(self, reference: Any) -> None:
         if reference not in self.names:
@@ -71,22 +91,28 @@ class Contenders:
 
     def note_misfit(self, data: Data, names: list[Any]) -> None:
         """Of these models, on the first split. Past a few, more caveats would add nothing."""
-        (split, rows), before = next(iter(data.splits.items())), len(noted())
+        split, before = next(iter(data.splits)), len(noted())
         for name in names:
             if len(noted()) - before < _MOST_MISFITS:
-                probs, classes = self.predict(name, split), data.annotations.classes
-                note_misfit(self.task, split, rows, probs, classes, model=f"Model {name!r}")
+                note_misfit(self.task, data, split, self.predict(name, split), f"Model {name!r}")
+                if self.pool:
+                    note_untrained(self.pool.models[name], f"Model {name!r}")
 
     def scored(self, split: str, rows: Split, score: Any = None) -> pd.DataFrame:
         """A line per model: its loss, its `score`, and its accuracy, named by the split."""
         y: Any = rows.labels
         loss = partial(self.task.mean_loss, weights=rows.weights)
         measures: dict[str, Measure] = {"loss": loss, "score": self.task.score(score)}
-        measures |= {"accuracy": self.task.accuracy} if self.task.decides else {}
         lines = []
         for name in self.names:
             predictions = self.predict(name, split)
             lines.append({key: float(measure(y, predictions)) for key, measure in measures.items()})
+            if self.task.decides:
+                lines[-1]["accuracy"] = float(
+                    np.mean(self.decide(name, split) == self.task.truth(y))
+                )
+                if measures["score"] == self.task.accuracy:
+                    lines[-1]["score"] = lines[-1]["accuracy"]
             if not math.isfinite(lines[-1]["score"]):
                 raise DiverseError(f"The score of model {name!r} is not finite. Is y constant?")
         return pd.DataFrame(lines).add_prefix(f"{split}_")
@@ -96,8 +122,14 @@ class Contenders:
     ) -> tuple[pd.DataFrame, AnyRule]:
         """The table with the figures that the guards read, and the rule under those."""
         own, labels = self.predict(reference, "val"), np.asarray(val.labels)
-        yardstick = Yardstick.of(self.task, labels, val.weights, own, guards)
-        lines = [yardstick.figures(self.predict(name, "val"), table.columns) for name in self.names]
+        decided = {name: self.decide(name, "val") for name in self.names if self.task.decides}
+        yardstick = Yardstick.of(
+            self.task, labels, val.weights, own, guards, decided.get(reference)
+        )
+        lines = [
+            yardstick.figures(self.predict(name, "val"), table.columns, decided.get(name))
+            for name in self.names
+        ]
         table, rule = table.join(pd.DataFrame(lines)), rule.under(yardstick)
         return yardstick.marked(table, admitted(rule, table)), rule
 
@@ -111,4 +143,9 @@ class Contenders:
         predictions = predictions.reshape(-1, *of_reference.shape)
         models = PooledModels.of(self.pool, members) if self.pool else None
         found = candidates, rule, of_reference, predictions, labels, models
-        return RashomonSet(*found, self.task.threshold, self.task)
+        result = RashomonSet(*found, self.task.threshold, self.task)
+        if not self.task.decides:
+            return result
+        return result._deciding(
+            np.array([self.decide(own, split) for own in (reference, *members)])
+        )

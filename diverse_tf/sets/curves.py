@@ -34,18 +34,20 @@ def by_epsilon(found: RashomonSet) -> pd.DataFrame:
     task = found.task
     names = ["epsilon", "members", "rashomon_ratio", "ambiguity", "discrepancy", task.spread]
     names.append("lowest_val_accuracy")
-    if not isinstance(found.rule, Rule):
+    if not isinstance(found.rule, Rule) or (len(found) and not found._is_measured):
         return pd.DataFrame(columns=names)
     members = found.candidates.iloc[found.members]
     accuracies = members.reindex(columns=["val_accuracy"])["val_accuracy"]
-    dissent = Dissent(decisions := task.decide(found.reference))
+    dissent = Dissent(decisions := found._reference_decisions if task.decides else found.reference)
     labels = decisions if found.labels is None else found.labels
     lowest, highest = np.array(np.inf), np.array(-np.inf)
     seen, lines = np.zeros(len(found), bool), []
     for epsilon in np.linspace(0, found.rule.epsilon, _LEVELS):
         within = admitted(replace(found.rule, epsilon=epsilon), members)
-        for predictions in each(found.predictions, np.flatnonzero(within & ~seen)):
-            dissent.add(task.decide(predictions))
+        new = np.flatnonzero(within & ~seen).tolist()
+        for member, predictions in zip(new, each(found.predictions, new), strict=True):
+            if task.decides:
+                dissent.add(found._decisions_of(member, predictions))
             values = task.tracked(predictions, labels)
             lowest, highest = np.minimum(lowest, values), np.maximum(highest, values)
         seen = within

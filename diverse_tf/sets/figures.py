@@ -12,11 +12,13 @@ _UNDEFINED = math.nan, math.nan
 
 
 class Outcome(NamedTuple):
-    """One model on some rows. `scores` rank them, for a binary task."""
+    """One model on some rows. `scores` rank them, for a binary task. `chances` are those that
+    each decision is right, by the reference."""
 
     decisions: np.ndarray
     truth: np.ndarray
     scores: np.ndarray | None
+    chances: np.ndarray | None = None
 
 
 def _share(hits: np.ndarray) -> Estimate:
@@ -44,10 +46,20 @@ def _auc(outcome: Outcome) -> Estimate:
     return shares[0].mean(), math.sqrt(sum(part.var() / len(part) for part in shares))
 
 
-FOR_ANY_CLASSES = ("accuracy", "balanced_accuracy")
+def _expected_accuracy(outcome: Outcome) -> Estimate:
+    """No label enters the difference between two models, so a search cannot fit their noise."""
+    if outcome.chances is None:
+        return _UNDEFINED
+    own = outcome.chances[np.arange(len(outcome.decisions)), outcome.decisions]
+    return own.mean(dtype=float), own.std() / math.sqrt(len(own))
+
+
+EXPECTED_ACCURACY = "expected_accuracy"
+FOR_ANY_CLASSES = ("accuracy", "balanced_accuracy", EXPECTED_ACCURACY)
 FIGURES: dict[str, Callable[[Outcome], Estimate]] = {
     "accuracy": lambda on: _share(on.decisions == on.truth),
     "balanced_accuracy": _balanced_accuracy,
+    EXPECTED_ACCURACY: _expected_accuracy,
     "auc": _auc,
     "recall": lambda on: _share(on.decisions[on.truth == 1]),
     "precision": lambda on: _share(on.truth[on.decisions == 1]),

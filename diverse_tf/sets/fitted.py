@@ -1,8 +1,9 @@
 """Fitted models of any library, as functions with one form of output."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,14 @@ from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, check_choice, listing
 from diverse_tf.sets.fitted_columns import as_taken, feeds_of
-from diverse_tf.sets.outputs import converted, form_of, is_keras, note_only_decisions, output_of
+from diverse_tf.sets.outputs import (
+    converted,
+    form_of,
+    is_keras,
+    note_only_decisions,
+    output_of,
+    own_decisions,
+)
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks import Classification, Regression, Task
 from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name
@@ -59,6 +67,8 @@ class Pool:
             raise DiverseError(f"The models give different numbers of rows: {rows}.")
         if y is not None and rows != {len(y)}:
             raise DiverseError(f"There are {len(y):,} labels, but the models give {rows} rows.")
+        if y is None and task == "auto":
+            _refuse_unknown_scores(models, samples)
         if y is None:
             y = np.concatenate([*filter(_are_decisions, samples.values())] or [np.arange(2)])
         if task == "auto":
@@ -77,11 +87,22 @@ class Pool:
         return replace(self, threshold=task.threshold, top_share=task.top_share)
 
     def predict(self, name: Any, x: Any) -> np.ndarray:
+        return self.read(name, self._run(output_of, name, x))
+
+    def decide(self, name: Any, x: Any, predictions: np.ndarray) -> np.ndarray:
+        """As the model itself does, unless the user has named a rule."""
+        has_rule = self.threshold is not None or self.top_share is not None
+        own = None if has_rule else self.own_decisions(name, x)
+        return self.task.decide(predictions) if own is None else own
+
+    def own_decisions(self, name: Any, x: Any) -> np.ndarray | None:
+        return self._run(partial(own_decisions, classes=self.classes), name, x)
+
+    def _run(self, function: Callable[..., Any], name: Any, x: Any) -> Any:
         model = self.models[name]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")  # said once
-            output = output_of(name, model, as_taken(model, x, self.feeds.get(name)))
-        return self.read(name, output)
+            return function(name, model, as_taken(model, x, self.feeds.get(name)))
 
     def read(self, name: Any, output: np.ndarray) -> np.ndarray:
         return converted(name, self.models[name], output, self.forms[name], self.classes)
@@ -135,6 +156,18 @@ def are_positions(classes: pd.Index) -> bool:
 
 def _are_decisions(sample: np.ndarray) -> bool:
     return sample.ndim == 1 and sample.dtype.kind != "f"
+
+
+def _refuse_unknown_scores(models: Mapping[Any, Any], samples: Samples) -> None:
+    for name, model in models.items():
+        sample = samples[name]
+        is_told = hasattr(model, "get_params") or (is_keras(model) and getattr(model, "loss", None))
+        is_score = sample.ndim == 1 and sample.dtype.kind == "f"
+        if is_score and not is_told and (sample.min() < 0 or sample.max() > 1):
+            raise DiverseError(
+                f"Model {name!r} gives numbers that may be logits or a quantity, and there are no "
+                "labels to tell by. Pass task='classification' or task='regression'."
+            )
 
 
 def _task(models: Mapping[Any, Any], samples: Samples, y: Any) -> str:

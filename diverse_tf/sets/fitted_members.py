@@ -1,11 +1,11 @@
 """Members that are the user's own fitted models."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 
@@ -13,7 +13,8 @@ from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.columns import Feed
 from diverse_tf.data.row_views import divided
-from diverse_tf.data.splits import Split, like
+from diverse_tf.data.splits import Split
+from diverse_tf.data.unread import Narrowed
 from diverse_tf.errors import DiverseError, brief, warn
 from diverse_tf.sets.fitted import Pool
 from diverse_tf.sets.fitted_reader import FittedReader
@@ -43,6 +44,8 @@ class FittedMembers(Members):
             described["classes"] and pd.Index(described["classes"]),
         )
         feeds = {name: [Feed(**feed) for feed in own] for name, own in described["feeds"].items()}
+        if described.get("weights") not in (None, _weights(models)):
+            raise DiverseError("The run's model files are not those that were compared.")
         pool = Pool(dict(zip(names, models, strict=True)), described["forms"], classes, feeds)
         return cls(pool, names, described["reference"])
 
@@ -54,6 +57,7 @@ class FittedMembers(Members):
         return {
             "kind": "keras",
             "reference": self.reference,
+            "weights": self.weights,
             "classes": None if pool.classes is None else pool.classes.tolist(),
             "forms": {name: pool.forms[name] for name in self.names},
             "feeds": {name: [*map(asdict, own)] for name, own in pool.feeds.items()},
@@ -83,15 +87,26 @@ class FittedMembers(Members):
             raise DiverseError("The models give different numbers of rows for the new data.")
         yield np.array([probs[self.names.index(self.reference)], *probs])
 
+    def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
+        x = x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
+        has_rule = self.pool.threshold is not None or self.pool.top_share is not None
+        names = () if has_rule else (self.reference, *self.names)
+        return [self.pool.own_decisions(name, x) for name in names]
+
     def export(self, member: int) -> Any:
         return self.pool.models[self.names[member]]
 
-    def row_losses(self, template: Any, rows: Split, chosen: np.ndarray) -> np.ndarray:
-        """`RowLosses`, once it is given an x as the `template`."""
-        x, y = like(template, rows.inputs), np.asarray(rows.labels)
+    def row_losses(self, narrowed: Narrowed, rows: Split, chosen: np.ndarray) -> np.ndarray:
+        """`RowLosses`, once it is given the first argument."""
+        x, y = narrowed.whole(rows.inputs), np.asarray(rows.labels)
         predictions = (self.pool.predict(self.names[member], x) for member in chosen)
         return np.array([self.pool.task.row_losses(y, own) for own in predictions])
 
 
 def _weights(models: Sequence[Any]) -> str | None:
-    return joblib.hash([m.get_weights() for m in models]) if all(map(is_keras, models)) else None
+    if not all(map(is_keras, models)):
+        return None
+    digest = hashlib.sha256()
+    for weight in (weight for model in models for weight in model.get_weights()):
+        digest.update(np.ascontiguousarray(weight).tobytes())
+    return digest.hexdigest()

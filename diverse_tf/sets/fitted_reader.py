@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +11,14 @@ from diverse_tf.data.classes import check_class_count, encode_labels, encoded
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.folders import ReadImages, no_images
 from diverse_tf.data.prepare import Settled
-from diverse_tf.data.splits import Split, arrays_of
+from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_texts
-from diverse_tf.errors import DiverseError, caveat, listing
+from diverse_tf.data.unread import Narrowed
+from diverse_tf.errors import DiverseError, caveat
 from diverse_tf.sets.contenders import Contenders
 from diverse_tf.sets.fit_checks import fits_better
 from diverse_tf.sets.fitted import Pool, Samples, are_positions, declared_classes
-from diverse_tf.sets.fitted_columns import as_taken, feeds_of
+from diverse_tf.sets.fitted_columns import as_taken, feeds_of, used_of
 from diverse_tf.sets.outputs import output_of
 
 
@@ -47,7 +47,7 @@ class FittedReader:
     def read(self, table: Table, quiet: bool) -> pd.DataFrame:
         if (feeds := self.feeds) is None:
             return table.frame(table.cells.columns)
-        if table.headers is not None:
+        if table.is_typed:
             return table.frame([feed.columns[0] for feed in feeds])
         return pd.DataFrame({feed.columns[0]: feed.read(table)[:, 0] for feed in feeds})
 
@@ -62,8 +62,7 @@ class FittedReader:
         y, names = self._labels(y, classes, samples)
         pool = Pool.seeing(self.models, samples, y[first], self.task)
         pool = replace(pool, feeds=self.own_feeds)
-        if y[first] is None:
-            _note_unchecked_logits(pool, samples)
+        narrowed = self._narrowed(x)
 
         def predict(name: Any, split: str) -> np.ndarray:
             is_seen = x[split] is x[first]
@@ -71,20 +70,32 @@ class FittedReader:
 
         splits = {
             split: Split(
-                arrays_of(x[split]) or (predict(next(iter(samples)), split),),
+                narrowed.arrays(x[split]) or (predict(next(iter(samples)), split),),
                 None if y[split] is None else pool.targets(y[split], f"{split} y"),
             )
             for split in x
         }
         task = pool.task.deciding_at(self.threshold, self.top_k, len(splits["test"]))
-        contenders = Contenders(list(self.models), task, predict, pool, x)
-        _note_own_thresholds(self.models, self.threshold)
+        pool = pool.deciding_as(task)
+        if self.threshold is not None or self.top_k is not None:
+            _note_own_rules(pool, x[first], samples)
+        only_decisions = [name for name, form in pool.forms.items() if form == "decisions"]
+        contenders = Contenders(list(self.models), task, predict, only_decisions, pool, x, narrowed)
 
         def prefers(first: Any, second: Any, labels: np.ndarray | None) -> bool:
             versions = ([pool.predict(name, x) for x in (first, second)] for name in self.models)
             return labels is not None and any(fits_better(task, labels, *v) for v in versions)
 
-        return Settled(contenders, task, splits, _class_names(pool, names), prefers)
+        own = declared_classes(self.models)
+        known = prefers, narrowed.arrays, narrowed.unread, own is not None and names is None
+        return Settled(contenders, task, splits, _class_names(pool, names), *known)
+
+    def _narrowed(self, x: Mapping[str, Any]) -> Narrowed:
+        def used(frame: pd.DataFrame) -> list[Any]:
+            pairs = self.models.items()
+            return [used_of(m, as_taken(m, frame, self.own_feeds.get(name))) for name, m in pairs]
+
+        return Narrowed.of(used, list(x.values()))
 
     def _labels(
         self, y: Mapping[str, Any], classes: Sequence[Any] | None, samples: Samples
@@ -113,23 +124,15 @@ def _class_names(pool: Pool, from_labels: list[str] | None) -> list[str] | None:
     )
 
 
-def _note_own_thresholds(models: Mapping[Any, Any], threshold: float | None) -> None:
-    """scikit-learn's threshold wrappers change `predict`, but not the probabilities."""
-    for name, model in models.items():
-        own = getattr(model, "best_threshold_", getattr(model, "threshold", None))
-        if hasattr(model, "predict_proba") and isinstance(own, Real) and own != (threshold or 0.5):
+def _note_own_rules(pool: Pool, x: Any, samples: Samples) -> None:
+    """Those that the user's threshold or top k overrides."""
+    for name, sample in samples.items():
+        if (own := pool.own_decisions(name, x)) is None:
+            continue
+        probs = pool.read(name, sample)
+        if (other := (own != pool.task.decide(probs)).sum()) and (own != probs.argmax(1)).any():
             caveat(
                 "own_threshold",
-                f"Model {name!r} has a threshold of its own, {float(own):g}, but here all decide "
-                f"at {threshold or 0.5:g}. Pass it as threshold=, or pass the model's `predict`.",
+                f"Model {name!r} has a rule of its own, by which it decides {other:,} rows "
+                "otherwise than here. To follow it, leave out the threshold or top_k.",
             )
-
-
-def _note_unchecked_logits(pool: Pool, samples: Samples) -> None:
-    single = [name for name, s in samples.items() if s.ndim == 1 and pool.forms[name] == "logits"]
-    if single:
-        caveat(
-            "assumed_logits",
-            f"The output of {listing(single)} is read as the logit of class 1. Without labels, "
-            "that cannot be told from a regression.",
-        )

@@ -14,6 +14,7 @@ from diverse_tf.sets import churn
 from diverse_tf.sets.differences import LEVEL, Z, corrected, shares_differ, values_differ, wilson
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.yardsticks import sign_test
 from diverse_tf.tasks.task import OF_DECISIONS
 
 # For each rate of a binary task: the right decisions that it is among, and the one that it counts.
@@ -53,6 +54,14 @@ class Decided:
         count = partial(np.bincount, codes[rows], minlength=codes.max() + 1)
         totals = [count(hits(model)) for model in self.decisions]
         return np.array(totals) / np.where(count() > 0, count(), np.nan), count()
+
+    def change_tests(self, measure: str, codes: np.ndarray) -> np.ndarray:
+        """For each group, the p-value that the second model has the first one's rate."""
+        among, counted = _OF_TWO.get(measure, (None, None))
+        before, after = self.decisions[:2] == (self.truth if counted is None else counted)
+        is_among = True if among is None else self.truth == among
+        ways = (np.bincount(codes, way & is_among) for way in (before & ~after, after & ~before))
+        return sign_test(*(way.astype(int) for way in ways))
 
 
 def crossings(columns: Collection[str]) -> list[list[str]]:
@@ -142,10 +151,11 @@ def _contested(found: RashomonSet, test: Decided, codes: np.ndarray) -> dict[str
         drop_out = np.bincount(codes, test.decisions[0] * (dissent.against > 0))
         counts |= {"drop_out": drop_out, "get_in": dissent.contested - drop_out}
     table: dict[str, Any] = {
-        name: pd.array(count if len(found) else nothing, "Int64") for name, count in counts.items()
+        name: pd.array(count if found._is_measured else nothing, "Int64")
+        for name, count in counts.items()
     }
     for metric in OF_DECISIONS:
-        share = getattr(dissent, metric) if len(found) else nothing
+        share = getattr(dissent, metric) if found._is_measured else nothing
         table |= _interval(metric, share, *wilson(share, dissent.rows))
     return table
 

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from diverse_tf.data.weights import error_of_mean, normalised
 from diverse_tf.errors import DiverseError, caveat, check_choice, check_number
-from diverse_tf.sets.figures import FIGURES, FOR_ANY_CLASSES, Outcome
+from diverse_tf.sets.calibration import calibrated
+from diverse_tf.sets.figures import EXPECTED_ACCURACY, FIGURES, FOR_ANY_CLASSES, Outcome
 from diverse_tf.tasks import Task
 
 # Columns of the candidate table.
@@ -20,7 +21,9 @@ PASSES_GUARDS = "passes_guards"
 
 _SELECTION_RATE = "selection_rate"
 _AUTOMATIC = dict.fromkeys(("accuracy", "auc", _SELECTION_RATE), "auto")
+PRESETS = {"auto": _AUTOMATIC, "strict": _AUTOMATIC | {EXPECTED_ACCURACY: "auto"}}
 _LEAST_FALL = 0.01
+_EXPECTED_FALL = 0.001  # about what a retraining loses, on average
 _MOST_FALL = 0.5
 _SELECTION_CHANGE = 0.2
 _ROUNDING = 1e-12
@@ -41,6 +44,8 @@ class Guard:
         value, error = map(float, FIGURES[figure](outcome))
         if figure == _SELECTION_RATE:
             allowed = value * (_SELECTION_CHANGE if allowed == "auto" else allowed)
+        elif figure == EXPECTED_ACCURACY and allowed == "auto":
+            allowed = _EXPECTED_FALL
         return cls(figure, value, max(_LEAST_FALL, error) if allowed == "auto" else allowed, label)
 
     @property
@@ -67,12 +72,13 @@ class Guard:
 
 
 def checked_guards(given: Any) -> Any:
-    """The option as a run records it: None, "auto", or a dict."""
-    if given is None or (isinstance(given, str) and given == "auto"):
+    """The option as a run records it: None, one of the `PRESETS`, or a dict."""
+    if given is None or (isinstance(given, str) and given in PRESETS):
         return given
     if not isinstance(given, Mapping):
         raise DiverseError(
-            f"guards must be 'auto', or a mapping such as {{'recall': 0.02}}, not {given!r}."
+            "guards must be 'auto', 'strict', or a mapping such as {'recall': 0.02}, "
+            f"not {given!r}."
         )
     checked: dict[str, Any] = {}
     for figure, allowed in given.items():
@@ -88,9 +94,14 @@ def checked_guards(given: Any) -> Any:
     return checked or None
 
 
+def _by_figure(asked: Any) -> Mapping[str, Any]:
+    return asked if isinstance(asked, dict) else PRESETS[asked or "auto"]
+
+
 def guards_for(asked: Any, outcome: Outcome, is_binary: bool, label: int | None) -> Iterator[Guard]:
     """Of the automatic ones, those that apply. A named one that does not is refused."""
-    for figure, allowed in (asked if (is_named := isinstance(asked, dict)) else _AUTOMATIC).items():
+    is_named = isinstance(asked, dict)
+    for figure, allowed in _by_figure(asked).items():
         if not is_binary and figure not in FOR_ANY_CLASSES:
             cause = "it is for two classes"
         elif math.isnan((guard := Guard.around(figure, allowed, outcome, label)).reference):
@@ -111,6 +122,7 @@ class Yardstick:
     Attributes:
         is_enforced: if not, the guards are the automatic ones, and only watched.
         tempered: under guards, the reference's losses at its own best temperature.
+        chances: by label, those of an `Outcome`, if a guard needs them.
     """
 
     task: Task
@@ -119,21 +131,34 @@ class Yardstick:
     guards: tuple[Guard, ...]
     is_enforced: bool
     tempered: np.ndarray | None
+    chances: Mapping[int | None, np.ndarray]
 
     @classmethod
     def of(
-        cls, task: Task, labels: np.ndarray, weights: Any, reference: np.ndarray, asked: Any
+        cls,
+        task: Task,
+        labels: np.ndarray,
+        weights: Any,
+        reference: np.ndarray,
+        asked: Any,
+        decisions: Any = None,
     ) -> "Yardstick":
+        """Here and in `figures`, `decisions` are those of a model with a rule of its own."""
         asked, weights = checked_guards(asked), normalised(weights, len(labels))
         if isinstance(asked, dict) and not task.decides:
             raise DiverseError("These guards are on decisions. Pass a threshold or top_k too.")
+        chances = {
+            label: calibrated(part, own, part.truth(y))
+            for label, part, own, y in _deciding_parts(task, reference, labels)
+            if EXPECTED_ACCURACY in _by_figure(asked)
+        }
         guards = tuple(
             guard
-            for label, outcome in _outcomes(task, reference, labels).items()
+            for label, outcome in _outcomes(task, reference, labels, chances, decisions).items()
             for guard in guards_for(asked, outcome, outcome.scores is not None, label)
         )
         tempered = task.tempered_losses(labels, reference, weights) if asked else None
-        return cls(task, labels, weights, guards, asked is not None, tempered)
+        return cls(task, labels, weights, guards, asked is not None, tempered, chances)
 
     @property
     def tempered_loss(self) -> float | None:
@@ -144,13 +169,19 @@ class Yardstick:
         losses = [] if self.tempered is None else [TEMPERED_LOSS, f"{TEMPERED_LOSS}_error"]
         return [guard.column for guard in self.guards] + losses
 
-    def figures(self, predictions: np.ndarray, skip: Collection[str] = ()) -> dict[str, float]:
+    def figures(
+        self, predictions: np.ndarray, skip: Collection[str] = (), decisions: Any = None
+    ) -> dict[str, float]:
         """One candidate's `columns`."""
         names = [name for name in self.columns if name not in skip]
         if not np.isfinite(predictions).all():
             return dict.fromkeys(names, math.nan)
         wanted = [guard for guard in self.guards if guard.column in names]
-        outcomes = _outcomes(self.task, predictions, self.labels) if wanted else {}
+        outcomes = (
+            _outcomes(self.task, predictions, self.labels, self.chances, decisions)
+            if wanted
+            else {}
+        )
         values = [FIGURES[guard.figure](outcomes[guard.label])[0] for guard in wanted]
         if self.tempered is not None:
             losses = self.task.tempered_losses(self.labels, predictions, self.weights)
@@ -192,12 +223,28 @@ def _worst(guard: Guard, values: np.ndarray) -> str:
     )
 
 
-def _outcomes(task: Task, predictions: np.ndarray, labels: np.ndarray) -> dict[int | None, Outcome]:
-    """By label, or under None for a task with one decision per row."""
+def _deciding_parts(
+    task: Task, predictions: np.ndarray, labels: np.ndarray
+) -> Iterator[tuple[int | None, Task, np.ndarray, np.ndarray]]:
+    """Each with its label, or with None for a task with one decision per row."""
+    for label, (part, own, y) in enumerate(task.parts(predictions, labels)):
+        if part.decides:
+            yield None if part is task else label, part, own, y
+
+
+def _outcomes(
+    task: Task,
+    predictions: np.ndarray,
+    labels: np.ndarray,
+    chances: Mapping[Any, np.ndarray],
+    decisions: Any,
+) -> dict[int | None, Outcome]:
     return {
-        None if part is task else label: Outcome(
-            part.decide(own), part.truth(y), part.ranking_scores(own) if part.is_binary else None
+        label: Outcome(
+            part.decide(own) if decisions is None else decisions,
+            part.truth(y),
+            part.ranking_scores(own) if part.is_binary else None,
+            chances.get(label),
         )
-        for label, (part, own, y) in enumerate(task.parts(predictions, labels))
-        if part.decides
+        for label, part, own, y in _deciding_parts(task, predictions, labels)
     }

@@ -1,13 +1,15 @@
 """How far each figure of multiplicity would move with other test rows, and other members."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
 
 from diverse_tf.sets.differences import Z, wilson
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.retrainings import admitted_runs
 from diverse_tf.sets.spill import each
 from diverse_tf.tasks.task import METRICS, OF_DECISIONS
 
@@ -15,22 +17,19 @@ FEW_MEMBERS = 10
 
 # Runs of neighbours, since a search's members depend on those before them.
 _BLOCKS = 10
-_T = 2.262  # for 95%, from ten blocks
 _LEVELLED = 0.05
 
 
 def intervals(found: RashomonSet, are_drawn: bool) -> dict[str, Any]:
     """For the summary. If the members `are_drawn`, a jackknife over them widens each interval."""
     facts = dict.fromkeys([*(f"{name}_interval" for name in METRICS), "late_share", "levelled_off"])
-    if not len(found):
+    if not found._is_measured:
         return facts
     task, samples, figures = found.task, found.samples, found.metrics()
-    errors = dict.fromkeys(task.metrics, 0.0)
+    margins = dict.fromkeys(task.metrics, 0.0)
     if are_drawn:
         blocks = _Blocks(found)
-        if (count := blocks.count) > 1:
-            without = [blocks.figures(np.arange(count) != block) for block in range(count)]
-            errors = {k: np.sqrt((count - 1) * np.var([w[k] for w in without])) for k in errors}
+        count, margins = blocks.count, blocks.margins()
         whole, early = (blocks.figures(np.arange(count) < n) for n in (count, -(-count // 2)))
         leading = task.metrics[0]
         late = float(1 - early[leading] / whole[leading]) if whole[leading] else 0.0
@@ -45,7 +44,7 @@ def intervals(found: RashomonSet, are_drawn: bool) -> dict[str, Any]:
         else:
             rows = np.exp2(samples["capacity_bits"]) if name == "capacity" else samples[name]
             below = above = Z * np.std(rows) / np.sqrt(len(rows))
-        low, high = value + np.hypot([below, above], _T * errors[name]) * [-1, 1]
+        low, high = value + np.hypot([below, above], margins[name]) * [-1, 1]
         most = 1 if name in (*OF_DECISIONS, "vpr") else np.inf
         facts[f"{name}_interval"] = [float(max(low, name == "capacity")), float(min(high, most))]
     return facts
@@ -56,14 +55,25 @@ class _Blocks:
 
     def __init__(self, found: RashomonSet) -> None:
         self.found, self.count = found, min(len(found), _BLOCKS)
-        parts = np.array_split(np.arange(len(found)), self.count)
+        # A review's retrainings come first, so that the late members are its search's.
+        order = np.roll(np.arange(len(found)), len(admitted_runs(found)))
+        parts = np.array_split(order, self.count)
         self.lowest, self.highest = map(np.array, zip(*map(self._span, parts), strict=True))
         if found.task.decides:
-            members: Iterator[np.ndarray] = iter(found._decisions())
-            own = found._reference_decisions
-            dissents = [Dissent(own).after(next(members) for _ in part) for part in parts]
+            decided = (map(found._decisions_of, p, each(found.predictions, p)) for p in parts)
+            dissents = [Dissent(found._reference_decisions).after(own) for own in decided]
             self.flipped = np.array([dissent.against > 0 for dissent in dissents])
             self.most = np.array([dissent.discrepancy for dissent in dissents])
+
+    def margins(self) -> dict[str, float]:
+        """Half of each figure's 95% interval over the draw of the members."""
+        count, blocks = self.count, np.arange(self.count)
+        if count == 1:  # nothing is known of the spread, so take the figure itself for it
+            whole = self.figures(blocks == 0)
+            whole |= {"capacity": whole["capacity"] - 1} if "capacity" in whole else {}
+            return {name: stdtrit(1, 0.975) * value for name, value in whole.items()}
+        without = pd.DataFrame([self.figures(blocks != block) for block in blocks])
+        return (stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * without.var(ddof=0))).to_dict()
 
     def figures(self, kept: np.ndarray) -> dict[str, float]:
         task, ranges = self.found.task, self._ranges(kept)

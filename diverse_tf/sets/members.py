@@ -11,7 +11,6 @@ from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.prepare import TableReader
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError
-from diverse_tf.sets.rashomon_set import RashomonSet
 
 # Is told how many more items of the work are done.
 Advance = Callable[[int], Any]
@@ -41,10 +40,15 @@ class Members:
         """The reference and then each member, on one run of rows after another."""
         _no_models()
 
+    def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
+        """As `predict` has them, if any may have a rule of its own. All rows are then one run."""
+        return []
+
     def export(self, member: int) -> Any:
         _no_models()
 
-    def on_validation(self, found: RashomonSet, val: Split | None) -> RashomonSet:
+    def on_validation(self, val: Split | None) -> tuple[np.ndarray, np.ndarray]:
+        """The reference's predictions, and the members'."""
         raise DiverseError("This audit holds no validation rows.")
 
     def sensitivity(self, val: Split | None, chosen: np.ndarray, advance: Advance) -> pd.DataFrame:

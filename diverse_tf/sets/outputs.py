@@ -1,5 +1,6 @@
 """Running a model of any library, and reading its output as the task's predictions."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,19 +27,51 @@ def is_model(candidate: Any) -> bool:
 
 def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
     """(rows,) or (rows, columns), as the model gives it."""
+    if hasattr(model, "predict_proba"):
+        return _run(name, model.predict_proba, x)
+    own = partial(_keras_output, model) if is_keras(model) else getattr(model, "predict", model)
+    return _run(name, own, x)
+
+
+def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np.ndarray | None:
+    """Of a model that gives both. They need not follow from its probabilities: it may have a
+    threshold of its own, anywhere inside."""
+    if classes is None or not (hasattr(model, "predict_proba") and hasattr(model, "predict")):
+        return None
+    output = _run(name, model.predict, x)
+    if output.ndim > 1 or (output.dtype.kind == "f" and (output % 1).any()):
+        return None  # its `predict` gives scores too
+    return _indices(name, output, classes)
+
+
+def _run(name: Any, function: Any, x: Any) -> np.ndarray:
     try:
-        if hasattr(model, "predict_proba"):
-            output = model.predict_proba(x)
-        elif is_keras(model):
-            output = _keras_output(model, x)
-        else:
-            output = getattr(model, "predict", model)(x)
-        array = np.asarray(output)
+        array = np.asarray(function(x))
     except Exception as error:
         raise DiverseError(f"Model {name!r} cannot predict ({brief(error)}).") from error
     if array.ndim not in (1, 2) or (array.dtype.kind == "f" and not np.isfinite(array).all()):
         raise DiverseError(f"Model {name!r} must give one finite value or vector per row.")
+    if (rows := _row_count(x)) not in (None, len(array)):
+        is_table = isinstance(x, pd.DataFrame) and len(array) == x.shape[1]  # a row for each header
+        advice = f" If it reads one of {listing(x)} as a Series, pass that." if is_table else ""
+        raise DiverseError(
+            f"Model {name!r} gives {len(array):,} predictions for {rows:,} rows.{advice}"
+        )
     return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _row_count(x: Any) -> int | None:
+    """None for a list, which may be of rows or of inputs."""
+    if isinstance(x, dict):
+        return next(map(_row_count, x.values()), None)
+    return next(iter(getattr(x, "shape", ())), None)
+
+
+def _indices(name: Any, decisions: np.ndarray, classes: pd.Index) -> np.ndarray:
+    is_truth = decisions.dtype == bool and classes.dtype != bool
+    if ((found := classes.get_indexer(decisions.astype(int) if is_truth else decisions)) < 0).any():
+        raise DiverseError(f"Model {name!r} gives a class other than {listing(classes)}.")
+    return found
 
 
 def _keras_output(model: Any, x: Any) -> Any:
@@ -81,10 +114,7 @@ def converted(
     if classes is None:
         return output.astype(float)
     if form == "decisions":
-        is_truth = output.dtype == bool and classes.dtype != bool
-        if ((found := classes.get_indexer(output.astype(int) if is_truth else output)) < 0).any():
-            raise DiverseError(f"Model {name!r} gives a class other than {listing(classes)}.")
-        return one_hot(found, len(classes))
+        return one_hot(_indices(name, output, classes), len(classes))
     if output.ndim == 1:
         return both_classes(expit(output) if form == "logits" else output).astype(float)
     probs = np.zeros((len(output), len(classes)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns
 from diverse_tf.data.folders import ReadImages, no_images
 from diverse_tf.data.prepare import Settled
 from diverse_tf.data.splits import Split, arrays_of
-from diverse_tf.data.tables import Table, as_texts, parse_numbers
+from diverse_tf.data.tables import EXACT_UP_TO, Table, as_texts, parse_numbers
 from diverse_tf.errors import DiverseError, check_choice, listing
 from diverse_tf.sets.contenders import Contenders
 from diverse_tf.sets.outputs import note_only_decisions, one_hot
@@ -68,7 +69,8 @@ class PredictionsReader:
             task = Classification(count)
         task = task.deciding_at(self.threshold, self.top_k, len(given[models[0], "test"]))
         indices = {key: _indices(table, names, task.width) for key, table in decided.items()}
-        note_only_decisions([name for name in models if all((name, s) in decided for s in x)])
+        only_decisions = [name for name in models if all((name, s) in decided for s in x)]
+        note_only_decisions(only_decisions)
 
         def predict(name: Any, split: str) -> np.ndarray:
             part = given[name, split]
@@ -82,7 +84,7 @@ class PredictionsReader:
             targets = None if y[split] is None else task.targets(labels[split], f"{split} y")
             own: Any = indices.get((models[0], split), given[models[0], split])
             splits[split] = Split(shown or (own,), targets)
-        return Settled(Contenders(models, task, predict), task, splits, names)
+        return Settled(Contenders(models, task, predict, only_decisions), task, splits, names)
 
     def _predictions(self, by_split: Mapping[str, Any]) -> dict[tuple[Any, str], Prediction]:
         """By (model, split)."""
@@ -208,6 +210,8 @@ def _numbers_among(labels: list[Any]) -> list[Any] | None:
         return None
     if (numbers % 1 != 0).any():
         raise DiverseError(f"The labels are not whole numbers. {_IF_QUANTITIES}")
+    if numbers.abs().max() >= EXACT_UP_TO:
+        return sorted(set(as_texts(distinct)), key=Decimal)
     return [0, 1] if numbers.isin([0, 1]).all() else sorted(set(numbers))
 
 

@@ -59,6 +59,14 @@ def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> 
         order = np.arange(task.width)
         for name in ("train", "val"):
             order[data.splits[name].labels] = own.splits[name].labels
-    gives_decisions = contender.pool and contender.pool.forms[_NAME] == "decisions"
-    rule = replace(task, top_share=None) if gives_decisions else task
-    return {split: rule.decide(contender.predict(_NAME, split)[:, order]) for split in parts.x}
+    position = np.argsort(order) if task.shape else None
+
+    def decided(split: str) -> np.ndarray:
+        predictions = contender.predict(_NAME, split)
+        if position is None:
+            return task.decide(predictions)
+        own = contender.decide(_NAME, split)
+        has_own_rule = contender.only_decisions or (own != predictions.argmax(axis=1)).any()
+        return position[own] if has_own_rule else task.decide(predictions[:, order])
+
+    return {split: decided(split) for split in parts.x}

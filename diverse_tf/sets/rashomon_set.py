@@ -14,7 +14,7 @@ import pandas as pd
 from diverse_tf.errors import DiverseError, check_integer, check_number
 from diverse_tf.sets import spill
 from diverse_tf.sets.dissent import Dissent, differing_pairs
-from diverse_tf.sets.rules import AnyRule, Rule, admitted, rejections
+from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Rule, admitted, rejections
 from diverse_tf.sets.samples import nullable, samples_of
 from diverse_tf.sets.spill import each, stacked
 from diverse_tf.tasks import Classification, MultiLabel, Regression, Task
@@ -45,6 +45,8 @@ class RashomonSet:
         models: the members by name, for a set from `from_models`.
         threshold: the probability or the value above which a model decides 1.
         task: what the predictions mean. Default: classes, or a quantity if there is one per row.
+        own_decisions: the reference's and then each member's, (1 + members, rows), if some model
+            decides by a rule of its own. Otherwise they follow from the predictions.
     """
 
     candidates: pd.DataFrame
@@ -55,6 +57,7 @@ class RashomonSet:
     models: Mapping[Any, Any] | None = None
     threshold: float | None = None
     task: Task = _AS_SHAPED
+    own_decisions: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         task = self.task
@@ -107,7 +110,10 @@ class RashomonSet:
                 predictions = stacked(members, (int(kept.sum()), *self.reference.shape), None)
             else:
                 predictions = self.predictions[kept]
-            return replace(self, rule=rule, predictions=predictions, models=models)
+            own = None if self.own_decisions is None else self.own_decisions[[True, *kept]]
+            return replace(
+                self, rule=rule, predictions=predictions, models=models, own_decisions=own
+            )
         same = replace(self, rule=rule)
         vars(same)["samples"] = self.samples  # spares solving for the capacities again
         return same
@@ -178,12 +184,16 @@ class RashomonSet:
         return pd.DataFrame(lines, columns=["members", "ambiguity", "discrepancy"])
 
     def metrics(self) -> dict[str, float | None]:
-        """The set's size and multiplicity. An empty set measures nothing, so it gives None."""
+        """The set's size and multiplicity. Without another model than the reference it measures
+        nothing, and gives None."""
         return {
             "candidates": len(self.candidates),
             "members": len(self),
             "rashomon_ratio": len(self) / len(self.candidates),  # Eq. A.1
-            **{k: float(_METRICS[k](self)) if len(self) else None for k in self.task.metrics},
+            **{
+                k: float(_METRICS[k](self)) if self._is_measured else None
+                for k in self.task.metrics
+            },
         }
 
     @cached_property
@@ -192,11 +202,17 @@ class RashomonSet:
         return samples_of(self)
 
     @property
+    def _is_measured(self) -> bool:
+        return len(self) > np.sum(self.candidates.get(IS_REFERENCE, 0))
+
+    @property
     def _truth(self) -> np.ndarray | None:
         return None if self.labels is None else self.task.truth(self.labels)
 
     @cached_property
     def _reference_decisions(self) -> np.ndarray:
+        if self.own_decisions is not None:
+            return self.own_decisions[0].astype(np.int64)
         return self.decide(self.reference)
 
     @cached_property
@@ -213,4 +229,13 @@ class RashomonSet:
         return list(self._decide_each())
 
     def _decide_each(self) -> Iterator[np.ndarray]:
-        return map(self.task.compact_decisions, each(self.predictions))
+        return map(self._decisions_of, range(len(self)), each(self.predictions))
+
+    def _decisions_of(self, member: int, predictions: np.ndarray) -> np.ndarray:
+        own = self.own_decisions
+        return self.task.compact_decisions(predictions) if own is None else own[1 + member]
+
+    def _deciding(self, own: np.ndarray) -> "RashomonSet":
+        """With these `own_decisions`, unless they follow from the predictions."""
+        usual = [self._reference_decisions, *self._decisions()]
+        return self if np.array_equal(usual, own) else replace(self, own_decisions=own)

@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from diverse_tf.sets.figures import EXPECTED_ACCURACY
 from diverse_tf.sets.guards import TEMPERED_LOSS, Guard, Yardstick
 
 # A column of the candidate table, for a source whose reference is one of the candidates.
 IS_REFERENCE = "is_reference"
+# One of a review's, whose retrainings follow the candidates of its search.
+IS_RETRAINING = "is_retraining"
 
 Candidates: TypeAlias = pd.DataFrame | Mapping[str, np.ndarray]
 
@@ -32,7 +35,13 @@ class _Guarded:
 
     def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
         """Whether each candidate passes each part of the rule, by that part's name."""
-        guarded = {guard.name: guard.holds(candidates[guard.column]) for guard in self.guards}
+        # A retraining learnt from the labels, so where it differs the reference is no judge of it.
+        is_exempt = np.asarray(candidates.get(IS_RETRAINING, False))
+        guarded = {
+            guard.name: guard.holds(candidates[guard.column])
+            | (is_exempt & (guard.figure == EXPECTED_ACCURACY))
+            for guard in self.guards
+        }
         return {self.kind: self.admits(candidates[self.column]), **guarded}
 
 

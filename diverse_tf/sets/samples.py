@@ -24,8 +24,10 @@ def nullable(indices: np.ndarray) -> pd.arrays.IntegerArray:
 def samples_of(found: "RashomonSet") -> pd.DataFrame:
     columns = {"row": np.arange(len(found.reference)), **_BY_KIND[found.task.kind](found)}
     table = pd.DataFrame(columns | _ranks(found))
-    if not len(found):
-        table[table.filter(regex="^(disagreement|vpr|capacity_bits)").columns] = np.nan
+    if not found._is_measured:
+        table[table.filter(regex="^(disagreement|vpr|capacity_bits|prediction_range)").columns] = (
+            np.nan
+        )
     return table
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, FileError
 
 IN_MEMORY_BYTES = 2**26
 MAX_BYTES = 8 * 2**30
@@ -38,7 +38,7 @@ def stacked(parts: Iterable[np.ndarray], shape: tuple[int, ...], folder: Path | 
             file.flush()
             return np.memmap(file, np.float32, "r", shape=shape)
     except OSError as error:
-        raise DiverseError(
+        raise FileError(
             f"Cannot write {4 * math.prod(shape) / 2**30:.2f} GiB of probabilities to "
             f"{folder or tempfile.gettempdir()}: {error.strerror}. Free some space, and repeat."
         ) from error

@@ -13,12 +13,13 @@ from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import normalised
 from diverse_tf.sets.changes import OVERALL as ALL_ROWS
 from diverse_tf.sets.changes import changes_by_group
-from diverse_tf.sets.differences import Z, wilson
+from diverse_tf.sets.differences import Z, corrected, wilson
 from diverse_tf.sets.goals import GOALS, OVERALL, Cases, Paired
 from diverse_tf.sets.groups import Decided, Grouping
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 NO_GAIN, NOISE, LESS, CHOSEN = "no gain", "within noise", "gains, but not the most", "chosen"
+DEARER = "gains no more than a cheaper one"
 
 _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_rate")
 
@@ -35,7 +36,8 @@ class Tried:
 
     def outcomes(self, goal: str, rejected_by: Sequence[str | None]) -> pd.DataFrame:
         """What became of each candidate. Of those that the rule admits, and whose gain chance
-        does not explain, the one with the largest is chosen."""
+        does not explain, the one with the least loss is chosen that is within a standard error of
+        the largest gain."""
         rates, before = GOALS[goal].on(self.cases), self._decisions(None)[0]
         assert rates, "a goal is checked before the search"
         afters = [self._decisions(candidate)[1] for candidate in range(len(self.found))]
@@ -46,7 +48,11 @@ class Tried:
         causes = np.array([f"fails {cause}" for cause in rejected_by], object)
         outcome = np.select([~admitted, gain <= 0, gain <= needed], [causes, NO_GAIN, NOISE], LESS)
         if (is_real := outcome == LESS).any():
-            outcome[gain.where(is_real).idxmax()] = CHOSEN
+            best = afters[int(gain.where(is_real).argmax())]
+            behind = pd.DataFrame([rates.paired(best, after, self.seed) for after in afters])
+            is_level = is_real & (behind["change"] <= behind["change_error"])
+            outcome[is_level] = DEARER
+            outcome[self.found.candidates["val_loss"].where(is_level).argmin()] = CHOSEN
         return pd.DataFrame({"outcome": outcome, "val_gain": gain, "val_gain_needed": needed})
 
     def by_candidate(self, goal: str) -> pd.DataFrame:
@@ -76,7 +82,8 @@ class Tried:
         return [{k: v for k, v in line.items() if not k.startswith(dropped)} for line in lines]
 
     def by_group(self, candidate: int | None) -> pd.DataFrame:
-        """All rows and then each group: its rates before and after, and what changes."""
+        """All rows and then each group: its rates before and after, what changes, and for each rate
+        a paired test, corrected over the whole table."""
         decisions = np.array(self._decisions(candidate))
         decided = Decided(decisions, self.cases.truth, self.cases.is_binary)
         present = [_without_absent(*grouping) for grouping in self.groupings]
@@ -93,6 +100,12 @@ class Tried:
             for when, own in zip(times, rates, strict=False):
                 name = f"{measure}_{when}"
                 table[name], (table[f"{name}_low"], table[f"{name}_high"]) = own, wilson(own, rows)
+            if candidate is not None:
+                tests = np.concatenate([decided.change_tests(measure, codes) for codes in every])
+                table[f"{measure}_p_value"] = np.where(rows >= SMALL, tests, np.nan)
+        if len(tested := table.filter(like="_p_value").columns):
+            p_values = table[tested].to_numpy()
+            table[tested] = corrected(p_values.ravel()).reshape(p_values.shape)
         return table
 
     def _paired(self, name: str, candidate: int | None, cases: Cases) -> Paired | None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy
 
 from diverse_tf.errors import DiverseError, check_number
@@ -67,12 +66,6 @@ class Classification(Task):
             options={"xatol": 0.01},
         )
         return losses(best.x)
-
-    def is_near_chance(self, labels: np.ndarray, probs: np.ndarray, loss: float | None) -> bool:
-        """Recall is averaged over the classes, so that always guessing the commonest is chance."""
-        chance = 1 / self.classes
-        recall = pd.Series(probs.argmax(axis=1) == labels).groupby(labels).mean().mean()
-        return bool(recall < chance + 0.1 * (1 - chance) or (loss or 0) > math.log(self.classes))
 
     @property
     def is_binary(self) -> bool:

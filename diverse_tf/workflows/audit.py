@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -99,8 +100,9 @@ def audit(
         top_k: or each model selects its highest scores: this many test rows, or this share.
         epsilon: how far a member's validation loss may exceed the model's, for a regression as a
             share of that loss; or "auto" for one standard error of it.
-        guards: "auto" also holds accuracy, AUC and the selection rate near the model's. A mapping
-            says how far each figure may fall: {"recall": 0.02, "accuracy": "auto"}.
+        guards: "auto" also holds accuracy, AUC and the selection rate near the model's, and
+            "strict" the expected accuracy too. A mapping says how far each figure may fall:
+            {"recall": 0.02, "accuracy": "auto"}.
         method: "diverse", the paper's CMA-ES search; "rays", random directions; or "aimed",
             which follows gradients and finds the most. The next four options are for "diverse".
         latent_dim: the size of z. Default: 8, or that of the `ModulatedModel`.
@@ -131,6 +133,9 @@ def audit(
     if is_wrapped:
         options |= _as_wrapped(model, options)
     settings = Settings.of(options, options.pop("search_settings"))
+    options["sites"] = settings.sites  # an iterator can be read only once
+    if is_wrapped:
+        settings = replace(settings, sites=list(model.sites))
     reader = options_of(KerasReader, options | {"latent_dim": settings.paper.latent_dim})
     with noting(model._caveats if is_wrapped else ()):
         given = {"train": train, "val": val, "test": test}

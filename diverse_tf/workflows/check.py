@@ -10,7 +10,8 @@ import pandas as pd
 
 from diverse_tf.data.atomic import writing
 from diverse_tf.errors import DiverseError, check_choice, checked_path
-from diverse_tf.runs.limits import INVALIDATING, Limit, Line, comparability, validity
+from diverse_tf.runs.baseline import comparability, setting_names
+from diverse_tf.runs.limits import FAILING, Limit, Line, validity
 from diverse_tf.runs.run import Run
 
 
@@ -59,7 +60,8 @@ def checked(
 ) -> Check:
     """`given` has the limits under "max" and "min"."""
     codes = [allow] if isinstance(allow, str) else allow
-    allowed = [check_choice("caveat that fails a check,", code, INVALIDATING) for code in codes]
+    known = [*FAILING, *(setting_names(run, baseline) if baseline else ())]
+    allowed = [check_choice("caveat or setting that fails a check,", code, known) for code in codes]
     limits = []
     for side, own in given.items():
         if not isinstance(own or {}, Mapping):
@@ -71,7 +73,9 @@ def checked(
         raise DiverseError("Give a limit or more, such as --max ambiguity=0.1 (max=).")
     lines = [*validity(run, allowed)]
     if baseline:
-        lines += [*validity(baseline, allowed, "the baseline"), comparability(run, baseline)]
+        by_group = any(limit.figure.startswith(("worst_group", "gap")) for limit in limits)
+        lines += validity(baseline, allowed, "the baseline")
+        lines.append(comparability(run, baseline, by_group, allowed))
     return Check((*lines, *(limit.held(run, baseline) for limit in limits)))
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ from diverse_tf.data.prepare import Data, prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import arrays_of
 from diverse_tf.data.tables import Table, as_table
+from diverse_tf.data.totals import check_for_totals
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer, listing, noting, options_of
 from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions, Features
 from diverse_tf.sets.contenders import Bar, Contenders
 from diverse_tf.sets.fitted import named
 from diverse_tf.sets.fitted_reader import FittedReader
+from diverse_tf.sets.guards import checked_guards
 from diverse_tf.sets.outputs import is_keras, is_model
 from diverse_tf.sets.predictions_reader import PredictionsReader
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -31,6 +34,7 @@ from diverse_tf.workflows.measure import Found, measure
 from diverse_tf.workflows.result import Audit
 
 _DEFAULT_EPSILON = 0.01
+_OF_THE_RULE = ("alpha", "score", "guards", "epsilon")
 _NOT_FOR_A_SET = (
     "val",
     "split",
@@ -111,14 +115,25 @@ def compare(
             reference = contenders.names[0] if reference is None else str(reference)
             contenders.check_name(reference)
             chosen = _features(ranked, data, contenders)
-            found = among(contenders, data, reference, _bar(data, options))
-        return measure(Compared(data, chosen, found, seed), out, progress, began)
+            found = among(contenders, data, reference, _bar(data, contenders, options))
+        asked = {name: _as_recorded(options[name]) for name in _OF_THE_RULE}
+        return measure(Compared(data, chosen, found, seed, asked), out, progress, began)
+
+
+def _as_recorded(option: Any) -> Any:
+    if isinstance(option, Mapping):
+        return checked_guards(option)
+    if callable(option):
+        return getattr(option, "__name__", type(option).__name__)
+    return float(option) if isinstance(option, Real) else option
 
 
 def _prepared(
     models: Any, test: Any, val: Any, roles: Roles, options: Mapping[str, Any]
 ) -> tuple[Data, Contenders]:
     models = as_table(models, "the predictions")
+    if isinstance(models, Table):
+        check_for_totals(models)
     given = {} if isinstance(models, Table | np.ndarray) else _by_name(models)
     reader: FittedReader | PredictionsReader
     if any(map(is_model, given.values())):
@@ -196,7 +211,7 @@ def _of_a_set(found: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]
     return data, as_it_is(found, data)
 
 
-def _bar(data: Data, options: Mapping[str, Any]) -> Bar | None:
+def _bar(data: Data, contenders: Contenders, options: Mapping[str, Any]) -> Bar | None:
     if "val" not in data.splits:
         _refuse_options(
             "There are no validation rows to judge on",
@@ -208,6 +223,8 @@ def _bar(data: Data, options: Mapping[str, Any]) -> Bar | None:
         )
         return None
     is_default = options["epsilon"] is None and options["alpha"] is None
+    if is_default and contenders.only_decisions and options["score"] is None:
+        options = {**options, "score": "accuracy"}  # the log loss of a decision is no measure
     return options_of(Bar, {**options, "epsilon": _DEFAULT_EPSILON} if is_default else options)
 
 

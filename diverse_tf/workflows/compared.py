@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from diverse_tf.data.prepare import Data
@@ -31,6 +32,7 @@ class Compared(Source):
     features: Features | None
     found: Found
     seed: int
+    asked: dict[str, Any]
 
     def provenance(self) -> dict[str, Any]:
         found, members = self.found.rashomon_set, self.found.members
@@ -40,12 +42,18 @@ class Compared(Source):
         # Without the columns that time a baseline, which differ from one making to the next.
         table = found.candidates.filter(["model", found.rule.column, "test_loss"]).to_csv()
         digest = hashlib.sha256(table.encode())
-        for array in found.reference, *each(found.predictions), self.found.other_version:
+        for array in (
+            found.reference,
+            *each(found.predictions),
+            self.found.other_version,
+            found.own_decisions,
+        ):
             digest.update(b"" if array is None else array.tobytes())
         return {
             "settings": settings,
             "sha256": {"model": digest.hexdigest()},
             "task": found.task.kind,
+            "asked": self.asked,
             "members": members.described()
             if isinstance(members, FittedMembers)
             else {"kind": "none"},
@@ -71,13 +79,12 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
         result = replace(result, val_decisions=all_decisions(on_val))
     if len(contenders.names) == 2 and found.task.decides:
         [other] = set(contenders.names) - {reference}
-        after = found.decide(contenders.predict(other, "test"))
+        after = contenders.decide(other, "test").astype(np.int64)
         facts["changes"] = {"from": reference, "to": other, **change_facts(found, after)}
         result = replace(result, other_version=after)
-    if pool:
+    if pool and contenders.narrowed:
         members = FittedMembers.of(pool, list(found.models or ()), reference)
-        x = contenders.x[next(iter(data.splits))]
-        losses = partial(members.row_losses, x)
+        losses = partial(members.row_losses, contenders.narrowed)
         result = replace(result, members=members, losses_on=lambda *_: losses)
     return result
 
@@ -123,5 +130,5 @@ def _reference_facts(sets: dict[str, RashomonSet], data: Data) -> dict[str, Any]
         if (y := found.labels) is not None:
             losses[name] = found.task.mean_loss(y, found.reference, data.splits[name].weights)
             if found.task.decides:
-                accuracies[name] = found.task.accuracy(y, found.reference)
+                accuracies[name] = float(np.mean(found._reference_decisions == found._truth))
     return {"reference_loss": losses, "reference_accuracy": accuracies}

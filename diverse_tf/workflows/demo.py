@@ -100,11 +100,10 @@ def _digits() -> tuple[keras.Model, Splits]:
 def _trained(
     name: str, front: list[keras.Layer], classes: int, x: np.ndarray, y: np.ndarray
 ) -> keras.Model:
-    dense = [
-        keras.layers.Dense(*layer, kernel_initializer=keras.initializers.GlorotUniform(seed))
-        for seed, layer in enumerate([(64, "relu"), (32, "relu"), (classes, "softmax")], 1)
-    ]
+    dense = [keras.layers.Dense(*own) for own in [(64, "relu"), (32, "relu"), (classes, "softmax")]]
     model = keras.Sequential([keras.Input(x.shape[1:]), *front, *dense], name=name)
+    for seed, layer in enumerate(dense, 1):  # a seed in the layer would hold for retrainings too
+        layer.kernel.assign(keras.initializers.GlorotUniform(seed)(layer.kernel.shape))
     model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy")
     # Without shuffling the weights come out the same, so a second demo finds its own run.
     model.fit(x, y, **_RECIPE, shuffle=False, verbose=0)

@@ -7,12 +7,15 @@ import keras
 import numpy as np
 
 from diverse_tf.data.overlap import note_shared_rows
-from diverse_tf.data.prepare import prepare
+from diverse_tf.data.prepare import Data, prepare
 from diverse_tf.data.roles import Roles
+from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import MAX_SEED, check_choice, check_integer, check_number, options_of
+from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.search.members import FilmMembers
 from diverse_tf.search.settings import COMPILERS
+from diverse_tf.sets.fit_checks import note_misfit, note_untrained
 from diverse_tf.sets.guards import checked_guards
 from diverse_tf.workflows.flips import Flips, flip_rows
 
@@ -50,7 +53,15 @@ def flip(
     given = {"train": train, "val": val, "test": (x, None)}
     data, network = prepare(reader, given, Roles.named(roles), seed)
     note_shared_rows({name: data.splits[name] for name in ("train", "val")})  # x may be any rows
+    _note_misfit(network, data, compile)
     none_yet = FilmMembers(network, np.zeros((0, network.latent_dim)), compile)
     rows = list(range(len(data.splits["test"])))
     asked = epsilon, guards, seed, progress
     return flip_rows(none_yet, data.splits.__getitem__, rows, data.annotations.ids, *asked)
+
+
+def _note_misfit(network: FilmNetwork, data: Data, compiler: str) -> None:
+    engine = engine_for(network, [data.splits["val"].inputs], 1, compiler)
+    on_val = engine.load_split(data.splits["val"], "val", cached=False)
+    note_misfit(network.task, data, "val", on_val.reference)
+    note_untrained(network.graph)

@@ -9,6 +9,7 @@ import keras
 
 from diverse_tf.data.prepare import Data, prepare
 from diverse_tf.data.roles import Roles
+from diverse_tf.data.weights import class_weights
 from diverse_tf.engine.plan import measure_row
 from diverse_tf.errors import DiverseError, noting, options_of
 from diverse_tf.film.head import HeadOptions
@@ -78,6 +79,8 @@ def forecast(
 ) -> Audit:
     """Train `model` again by its own recipe, and forecast which test decisions that changes.
 
+    It is an error if the model does not look like one more of the runs.
+
     `samples` gains `flip_probability`, and the summary and the groups `expected_churn`. The options
     that are not listed here are those of `audit`.
 
@@ -86,32 +89,38 @@ def forecast(
         train: the rows that it was trained on, with their weights.
         val: the rows for early stopping, and on which the runs are compared with the model.
         retrainings: the budget, in full trainings. Below 4 it goes to shortened runs. Default:
-            about half a minute's worth, and at most 32.
-        epochs: as for `fit`. Default: what the model's optimizer and history tell.
+            about half a minute's worth, from 4 to 32.
+        epochs: as for `fit`. It may be left out only where the model records it.
         batch_size: likewise.
         patience: that of early stopping on the validation loss, with the best weights restored.
-        learning_rate: the one at the start, if a callback has changed the optimizer's since.
+        learning_rate: the one at the start, if it is not the optimizer's.
         resample: whether each run also draws the training rows anew, with replacement.
         epsilon: only marks the runs that fit as well as the model. Every run counts.
         rank_features: whether to rank the features across the runs. Default: only if they are
             described.
     """
     options, began = dict(locals()), clock.start()
-    check_trainable(model)
-    settings = Settings.of(options | {"method": "rays", "candidates": None, "latent_dim": None})
-    if retrainings is not None:
-        Budget.of(retrainings)
     with noting():
-        given, roles = {"train": train, "val": val, "test": test}, options_of(Roles, options)
-        reader = options_of(_Reader, options)
-        data, plain = prepare(reader, given, roles, seed, keeps_train=patience is None)
-        learner = Learner.of(model, plain)
-        network = learner.network(plain)
-        retraining = _planned(learner, network, data, options)
-        ranking = options_of(FeatureOptions, options)
-        ranked = features_of(ranking, data, network) if ranking.asked else None
-        settings = replace(settings, search=retraining, method="retraining")
-        return measure(Retrained(data, ranked, network, settings, retraining), out, progress, began)
+        return measure(retrained(options), out, progress, began)
+
+
+def retrained(options: Mapping[str, Any]) -> Retrained:
+    """From the arguments of `forecast`, checked."""
+    check_trainable(model := options["model"])
+    settings = Settings.of({**options, "method": "rays", "candidates": None, "latent_dim": None})
+    if options["retrainings"] is not None:
+        Budget.of(options["retrainings"])
+    given = {split: options[split] for split in ("train", "val", "test")}
+    reader, roles = options_of(_Reader, options), options_of(Roles, options)
+    keeps_train = options["patience"] is None
+    data, plain = prepare(reader, given, roles, options["seed"], keeps_train=keeps_train)
+    learner = Learner.of(model, plain)
+    network = learner.network(plain)
+    retraining = _planned(learner, network, data, options)
+    ranking = options_of(FeatureOptions, options)
+    ranked = features_of(ranking, data, network) if ranking.asked else None
+    settings = replace(settings, search=retraining, method="retraining")
+    return Retrained(data, ranked, network, settings, retraining)
 
 
 class _Reader(KerasReader):
@@ -149,4 +158,5 @@ def _planned(
         recipe=recipe,
         budget=budget,
         compile=options["compile"],
+        by_class=class_weights(options["class_weight"], network.task, data.annotations.classes),
     )

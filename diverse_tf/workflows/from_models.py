@@ -38,8 +38,8 @@ def from_models(
         val: (x, y) that decides membership.
         test: (x, y) or (x, None) on which multiplicity is measured. Default: `val`.
         alpha: admit models whose score is at least this.
-        epsilon: or those within this of the best: in `score` if that is given, else in log loss
-            or mean squared error.
+        epsilon: or those within this of the best: in `score` if that is given, else in log loss;
+            for regressors, within this share of the best mean squared error.
         score: "accuracy", "r2", or a function of (y, predictions) for which higher is better.
             A classifier's y is class indices, and its predictions are probabilities.
         reference: the key of the model whose decisions the others are compared with.
@@ -60,7 +60,7 @@ def from_models(
         contenders.check_name(reference)
     scores = contenders.scored("val", data.splits["val"], score)
     table = pd.DataFrame({"model": contenders.names}).join(scores[["val_loss", "val_score"]])
-    rule, best = bar.rule(table)
+    rule, best = bar.rule(table, contenders.task.has_relative_epsilon)
     reference = contenders.names[best] if reference is None else reference
     if guards:
         table, rule = contenders.guarded(table, rule, data.splits["val"], reference, guards)

@@ -105,6 +105,7 @@ def improve(
         if folder:
             claim_folder(folder, provenance)
         trial = Trial.load(network, data, replace(settings, search=search), None)
+        trial.check_validation_rows()
         record, modulations = _tried(trial, aim, provenance, progress)
         better = None
         if record.chosen is not None:

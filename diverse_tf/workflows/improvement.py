@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from diverse_tf.data.atomic import writing
-from diverse_tf.data.tables import write_table
 from diverse_tf.errors import checked_path
-from diverse_tf.report.improvement_page import improvement_page, improvement_view
+from diverse_tf.report.improvement_page import improvement_view
 from diverse_tf.report.improvement_words import improvement_findings
 from diverse_tf.report.words import doubts, wrapped
-from diverse_tf.runs.record import MODEL, PAGE, RECORD, TABLES, Record, claim_folder
+from diverse_tf.runs.record import MODEL, RECORD, Record, claim_folder
 from diverse_tf.runs.storage import write_json
+from diverse_tf.workflows.saving import record_for_people
 
 if TYPE_CHECKING:
     import keras
@@ -92,9 +92,7 @@ class Improvement:
         """The JSON first, since it marks the other files as this record's, and again last."""
         record = replace(self._record, provenance=self.provenance | {"file_sha256": files})
         write_json(folder / RECORD, record.to_json())
-        for name in TABLES:
-            write_table(folder / f"{name}.csv", getattr(record, name))
-        with writing(folder / PAGE) as path:
-            path.write_text(improvement_page(record), encoding="utf-8")
+        for name, write in record_for_people(record).items():
+            write(folder / name)
         stop_the_clock()
         write_json(folder / RECORD, record.to_json())

@@ -23,12 +23,13 @@ from diverse_tf.report.verdict import verdict
 from diverse_tf.report.words import headline
 from diverse_tf.runs.folder import read_sensitivity
 from diverse_tf.runs.identity import claiming, is_finished
-from diverse_tf.runs.run import FORECAST, Run
+from diverse_tf.runs.run import FORECAST, WITHOUT_FEATURES, Run
 from diverse_tf.runs.summary import summary_of
 from diverse_tf.sets.churn import with_forecast
 from diverse_tf.sets.curves import most_contested
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.retrainings import searched_members
 from diverse_tf.workflows.improvement import Improvement
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.result import Audit, opened_run, stored_step
@@ -110,10 +111,10 @@ def measure(
 
 
 def _caveats(run: Run) -> list[dict[str, str]]:
-    """With those of a review's forecast. A wrong recipe undoes a forecast, so it comes first."""
+    """With those of a review's forecast."""
     own, step = [doubt._asdict() for doubt in noted()], run.steps.get(FORECAST)
     more = [doubt for doubt in step.summary["caveats"] if doubt not in own] if step else []
-    return sorted(own + more, key=lambda doubt: doubt["code"] != "wrong_recipe")
+    return own + more
 
 
 def provenance_of(source: Source) -> dict[str, Any]:
@@ -122,6 +123,7 @@ def provenance_of(source: Source) -> dict[str, Any]:
     versions = {"diverse_tf": __version__, "python": platform.python_version()}
     return own | {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "weights": data.weights_sha256(),
         "patch_size": features and features.patch_size,
         "sha256": own["sha256"] | hashes | data.sha256,
         "versions": versions | {"numpy": version("numpy")} | own.get("versions", {}),
@@ -134,15 +136,17 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
     summary = summary_of(rashomon_set, data, seed, found.facts)
     summary["message"] = summary["message"] or headline(summary, rashomon_set.rule)
     ranking, facts = None, dict.fromkeys(("ranking", "ranking_measured"))
-    if features and found.losses_on and len(rashomon_set):
+    if features and found.losses_on and (count := searched_members(rashomon_set)):
         with progress_bar("Ranking features", len(features.columns), progress, "features") as step:
-            members = found.losses_on, len(rashomon_set)
+            members = found.losses_on, count
             ranking, facts = ranked(*members, data, features, seed, step)
     summary |= facts
     shown = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))
-    kept = {"examples": data.splits["test"].take(shown)}
-    if (every := data.splits["test"].stored_copy()) is not None:
-        kept["test_rows"] = every
+    test, kept = data.splits["test"], {}
+    if summary["source"] not in WITHOUT_FEATURES:
+        kept["examples"] = test.take(shown)
+        if (every := test.stored_copy()) is not None:
+            kept["test_rows"] = every
     return Run(
         provenance,
         summary,

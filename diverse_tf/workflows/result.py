@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,9 +17,10 @@ from diverse_tf.report.verdict import verdict
 from diverse_tf.report.words import describe, wrapped
 from diverse_tf.runs.folder import read_run, read_sensitivity
 from diverse_tf.runs.record import MODEL, Record
-from diverse_tf.runs.run import Run
+from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.retrainings import WithRetrainings, admitted_runs, searched_members
 from diverse_tf.workflows import saving
 from diverse_tf.workflows.check import Check, checked
 from diverse_tf.workflows.explain import Explanation, explained
@@ -123,7 +124,7 @@ class Audit:
     def export(self, member: int) -> Any:
         """A member, counted from 0: a search's as a plain Keras model, a compared one as it is."""
         member = check_integer("member", member, 0, self._member_count() - 1)
-        return self._members.opened().export(member)
+        return self._opened().export(member)
 
     def score(self, x: Any, *, ids: str | None = None) -> pd.DataFrame:
         """`samples` for new rows, given as the audit's were. `ids` names a column of a table;
@@ -133,9 +134,12 @@ class Audit:
         """
         return pd.concat(self._scored([x], ids), ignore_index=True)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write the report as one HTML file. It has ΔTVD once `sensitivity` has been called."""
-        saving.write_report(checked_path(path), self._run, self._later.get("sensitivity"))
+    def report(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
+        """Write the report as one HTML file. It has ΔTVD once `sensitivity` has been called.
+
+        Without `rows` it shows no case, id, value, image or small group, so it can be shared.
+        """
+        saving.write_report(checked_path(path), self._run, self._later.get("sensitivity"), rows)
 
     def flip(
         self,
@@ -171,7 +175,8 @@ class Audit:
                 another; "worst_group." and a column of `groups`; or "gap." and a measure of `gaps`.
             min: lower limits, likewise.
             baseline: an earlier audit or its folder. The limits are then on the rise since.
-            allow: codes of caveats that would otherwise fail the check.
+            allow: codes of caveats, or settings that differ from the baseline's, that would
+                otherwise fail the check.
         """
         if baseline is not None and not isinstance(baseline, Audit):
             baseline = load(baseline)
@@ -183,7 +188,11 @@ class Audit:
         if self._run.on_val is not None:
             return self._run.on_val
         val = self._run.rows.get("validation")
-        return self._members.opened().on_validation(self.rashomon_set, val)
+        reference, predictions = self._opened().on_validation(val)
+        labels = val.labels if val else None
+        return replace(
+            self.rashomon_set, reference=reference, predictions=predictions, labels=labels
+        )
 
     def sensitivity(
         self, *, members: int | None = None, progress: bool | None = None
@@ -192,7 +201,10 @@ class Audit:
 
         It takes one pass per member and site. `members` limits it to that many, evenly spaced.
         """
-        total, val = self._member_count(), self._run.rows.get("validation")
+        self._member_count()
+        total, val = searched_members(self.rashomon_set), self._run.rows.get("validation")
+        if not total:
+            raise DiverseError("All the members are retrainings, which have no sites.")
         most = total if members is None else check_integer("members", members, 1, 10**9)
         with progress_bar("Switching sites off", min(total, most), progress) as advance:
             table = self._members.opened().sensitivity(val, evenly_spaced(total, most), advance)
@@ -206,7 +218,19 @@ class Audit:
 
     def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
         self._member_count()
-        return scored(self._run, self._members.opened(), parts, ids, self._preprocess)
+        if not other_members(self.summary):
+            raise DiverseError(
+                "This run admitted no model but its reference, so it cannot say which rows are "
+                "contested. Compare the models on these rows, or again with a larger epsilon."
+            )
+        return scored(self._run, self._opened(), parts, ids, self._preprocess)
+
+    def _opened(self) -> Members:
+        members, chosen = self._members.opened(), admitted_runs(self.rashomon_set)
+        if len(chosen) and isinstance(forecast := self._steps.get(FORECAST), Audit):
+            count = searched_members(self.rashomon_set)
+            return WithRetrainings(members, count, forecast._members, chosen)
+        return members
 
     def _member_count(self) -> int:
         if not len(self.rashomon_set):
@@ -260,4 +284,7 @@ def stored_step(
     loading = (like.custom_objects, like.safe_mode) if like else (None, True)
     if isinstance(step, Run):
         return Audit(step, StoredMembers(folder, step, given, *loading), preprocess)
-    return Improvement(step, partial(stored_model, folder / MODEL, "improve again", *loading))
+    sha256 = step.provenance.get("file_sha256", {}).get(MODEL)
+    return Improvement(
+        step, partial(stored_model, folder / MODEL, "improve again", *loading, sha256)
+    )

@@ -1,27 +1,29 @@
 """The source of `forecast`: a search whose candidates are retrainings, and all count."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.errors import caveat
+from diverse_tf.errors import DiverseError
+from diverse_tf.film.initial import WAY_OUT
+from diverse_tf.runs.folder import abandon
+from diverse_tf.search.base import SearchData
 from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.recipe import compiled_as
 from diverse_tf.search.retraining import Retraining
+from diverse_tf.search.traits import traits_of
 from diverse_tf.search.trial import Trial
 from diverse_tf.sets.churn import churn_facts
 from diverse_tf.sets.guards import PASSES_GUARDS
+from diverse_tf.sets.likeness import MOST_RUNS, unlike
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Everyone
 from diverse_tf.workflows.searched import Searched
 
-# The model's loss is clearly another if it is this far from the runs' mean, and from each of them.
-_DEVIATIONS = 2
-_SHARE = 0.15
-_LOG_LOSS = 0.03
-_SPLITS = {"train": "training", "val": "validation"}
+_FURTHER_RUNS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,7 @@ class Retrained(Searched):
 
     doing = "Retraining"
     keeps_rows_for_flips = False
+    admits = False
 
     def _recorded(self) -> dict[str, Any]:
         recipe, settings = asdict(self.retraining.recipe), self.settings
@@ -38,7 +41,10 @@ class Retrained(Searched):
         own |= {"seed": self.retraining.seed, **asdict(self.retraining.budget)}
         return own | recipe | compiled_as(self.retraining.learner.model)
 
-    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
+    def _judged(
+        self, trial: Trial, tried: Checkpoint, folder: Path | None
+    ) -> tuple[pd.DataFrame, AnyRule]:
+        self._check_likeness(trial, tried, folder)
         table = trial.candidates(tried, is_judged=False).drop(columns="generation")
         table.insert(0, Everyone.column, [f"run {number}" for number in range(len(table))])
         table["within_epsilon"] = trial.rule.admits(table["val_loss"])
@@ -48,7 +54,6 @@ class Retrained(Searched):
 
     def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
         facts, churn = trial.facts(tried, found), churn_facts(found)
-        self._note_another_fit(found.candidates, facts["reference_loss"])
         recipe, budget = self.retraining.recipe, self.retraining.budget
         forecast = {**asdict(recipe), "derived": list(recipe.derived), **asdict(budget)}
         forecast["within_epsilon"] = int(found.candidates["within_epsilon"].sum())
@@ -57,22 +62,31 @@ class Retrained(Searched):
         own = {"source": "retraining", "epsilon": trial.rule.epsilon, "forecast": forecast}
         return facts | unsearched | own | churn
 
-    def _note_another_fit(self, runs: pd.DataFrame, own: dict[str, float]) -> None:
-        """A shortened run may well fit the training rows worse, and so the others better."""
-        budget, task = self.retraining.budget, self.network.task
-        for split in () if budget.continued else ("val", "train"):
-            losses = runs[f"{split}_loss"]
-            rise = losses.mean() - own[split]
-            least = max(_SHARE * own[split], 0 if task.has_relative_epsilon else _LOG_LOSS)
-            nearest = (np.sign(rise) * (losses - own[split])).min()
-            is_clear = nearest > least and abs(rise) > _DEVIATIONS * losses.std()
-            if is_clear and (budget.share == 1 or (rise > 0) == (split == "val")):
-                how = f"{'worse' if rise > 0 else 'better'} than your model"
-                caveat(
-                    "wrong_recipe",
-                    f"The retrainings fit the {_SPLITS[split]} rows clearly {how} (loss "
-                    f"{losses.mean():.3g} against {own[split]:.3g}). So they do not follow its "
-                    "recipe, and the forecast is for another one. Check the epochs, batch size, "
-                    "learning rate, weights and rows, and that pretrained layers are frozen.",
-                )
-                return
+    def _on_the_same_rows(self, trial: Trial, tried: Checkpoint) -> np.ndarray:
+        """The runs' weights. The model saw each row, so resampled runs are no measure of it."""
+        if not (own := self.retraining).recipe.resample:
+            return tried.columns["modulation"][:MOST_RUNS]
+        count = min(own.candidates, _FURTHER_RUNS)
+        plain = replace(own, recipe=replace(own.recipe, resample=False), candidates=count)
+        runs = plain.run(trial.engine, SearchData(trial.guide, trial.judge, {}), trial.rule)
+        return np.concatenate([run["modulation"] for run in runs])
+
+    def _check_likeness(self, trial: Trial, tried: Checkpoint, folder: Path | None) -> None:
+        """Runs onward from the model are like it, whatever its recipe."""
+        if (budget := self.retraining.budget).continued:
+            return
+        weights = np.array([self.network.identity, *self._on_the_same_rows(trial, tried)])
+        rows = trial.rows["train"], trial.rows["val"]
+        traits = traits_of(self.retraining.learner, trial.engine, *rows, weights)
+        if not (differences := list(unlike(traits, budget.share == 1))):
+            return
+        if folder:
+            abandon(folder)  # so that a corrected call may use it
+        shortened = " Shortened runs may differ anyway: try --retrainings 8." * (budget.share < 1)
+        raise DiverseError(
+            f"Your model does not look like one more of {len(weights) - 1:,} retrainings, so their "
+            f"churn would not be its own: {'; '.join(differences)}.{shortened} Check --epochs, "
+            "--batch-size, --patience, --learning-rate, --class-weight and the training rows. A "
+            "forecast cannot follow other callbacks, augmentation outside the model, stages, or "
+            f"fine-tuning. {WAY_OUT}"
+        )

@@ -1,6 +1,8 @@
 """`review`: the strongest search under guards, a forecast, better models and the ranking."""
 
+import hashlib
 import inspect
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -9,11 +11,12 @@ from typing import Any
 import keras
 
 from diverse_tf.data.datasets import dataset_parts
-from diverse_tf.data.prepare import Data, prepare
-from diverse_tf.data.roles import Roles
+from diverse_tf.data.goal_roles import GoalRoles
+from diverse_tf.data.prepare import Data, Parts, prepare_parts
 from diverse_tf.engine.gradients import has_gradient
 from diverse_tf.engine.plan import measure_row
-from diverse_tf.errors import check_choice, noting, options_of
+from diverse_tf.errors import DiverseError, check_choice, noting, options_of
+from diverse_tf.film.learner import check_trainable
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.reader import KerasReader
 from diverse_tf.film.sites import as_names
@@ -21,7 +24,7 @@ from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.search.budget import Budget
-from diverse_tf.search.recipe import RECIPE_NUMBERS, checked_recipe
+from diverse_tf.search.recipe import RECIPE_NUMBERS, Recipe, checked_recipe, compiled_as
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
 from diverse_tf.sets.goals import GOALS
@@ -57,7 +60,7 @@ def review(
     patience: int | None = None,
     learning_rate: float | None = None,
     candidates: int | None = None,
-    guards: str | Mapping[str, Any] | None = "auto",
+    guards: str | Mapping[str, Any] | None = "strict",
     sites: str | Iterable[str] | None = None,
     target: str | Sequence[str] | None = None,
     features: Sequence[str] | None = None,
@@ -102,7 +105,7 @@ def review(
         goals: for `improve`, where there are groups. Default: "selection_gap" and "equalized_odds"
             for two classes, else "worst_group_error".
         candidates: how many models to try. Default: 162, or 32 for a deep network.
-        guards: as for `audit`, but on by default.
+        guards: as for `audit`, but "strict" by default. The goals then take "auto".
         sites: as for `audit`. Default: "trainable", or "all" if every layer is frozen.
         out: a folder for the page and the tables. The same call resumes there.
     """
@@ -111,11 +114,14 @@ def review(
     with noting():
         given = {split: options[split] for split in ("train", "val", "test")}
         reader = options_of(KerasReader, options)
-        data, network = prepare(reader, given, options_of(Roles, options), seed)
+        parts = Parts.of(given, roles := options_of(GoalRoles, options), reader.read_images)
+        data, network = prepare_parts(reader, parts, seed)
         ranked = features_of(options_of(FeatureOptions, options), data, network)
         settings = _strongest(network, data, options)
         check_size(settings.search.candidates, len(data.splits["test"]), network.task.width)
         plan = _plan(options, data, network, settings.method, ranked is not None)
+        groups = roles.groups_by_split(parts.x, data).get("train")
+        plan.sha256["train_groups"] = None if groups is None else _sha256(groups.to_dict("list"))
         return measure(Reviewed(data, ranked, network, settings, plan), out, progress, began)
 
 
@@ -159,7 +165,9 @@ def _plan(
     calls = {FORECAST: call(forecast, rank_features=False)}
     steered = goals if data.annotations.groups else ()
     # With the search's own network, nothing of it is rebuilt or traced again.
-    calls |= {goal: call(improve, goal=goal, model=network) for goal in steered}
+    # A goal is worth some accuracy, and its record says how much.
+    guards = "auto" if options["guards"] == "strict" else options["guards"]
+    calls |= {goal: call(improve, goal=goal, model=network, guards=guards) for goal in steered}
     reasons = {
         "aimed": method != "aimed" and _NO_GRADIENT,
         "improve": not data.annotations.groups and _NO_GROUPS,
@@ -169,4 +177,21 @@ def _plan(
         "steps": [*calls]
     }
     name = None if options["name"] is None else str(options["name"])
-    return Plan(calls, {step: why for step, why in reasons.items() if why}, settings, name)
+    skipped = {step: why for step, why in reasons.items() if why}
+    return Plan(calls, skipped, settings, {"recipe": _recipe_sha256(options, data)}, name)
+
+
+def _recipe_sha256(options: Mapping[str, Any], data: Data) -> str | None:
+    """None if there is no recipe. The forecast then says why."""
+    model, val = options["model"], data.splits["val"]
+    rows = len(data.splits["train"]) + len(val) * bool(val.origin and options["patience"] is None)
+    try:
+        check_trainable(model)
+        recipe = Recipe.of(model, rows, resample=False, **{k: options[k] for k in RECIPE_NUMBERS})
+    except DiverseError:
+        return None
+    return _sha256([recipe.epochs, recipe.batch_size, compiled_as(model)])
+
+
+def _sha256(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

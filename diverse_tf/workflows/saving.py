@@ -10,9 +10,12 @@ import pandas as pd
 from diverse_tf.data.atomic import writing
 from diverse_tf.data.tables import write_table
 from diverse_tf.errors import DiverseError, warn
+from diverse_tf.report.improvement_page import improvement_page
 from diverse_tf.report.page import page
 from diverse_tf.runs.folder import RANKING_FIGURE, REPORT, write_run, write_sensitivity
 from diverse_tf.runs.identity import claiming
+from diverse_tf.runs.record import PAGE, Record
+from diverse_tf.runs.record import TABLES as RECORD_TABLES
 from diverse_tf.runs.run import TABLES, Run
 from diverse_tf.sets.members import Members
 
@@ -54,13 +57,25 @@ def finish(
 
 def restore_missing(folder: Path, run: Run, sensitivity: pd.DataFrame | None) -> None:
     """Write again the files for people that were deleted. Those that are there may be edited."""
-    for name, write in _for_people(run, sensitivity).items():
-        if not (folder / name).exists():
+    files = {folder / name: write for name, write in _for_people(run, sensitivity).items()}
+    for step, own in run.steps.items():
+        writers = _for_people(own, None) if isinstance(own, Run) else record_for_people(own)
+        files |= {folder / step / name: write for name, write in writers.items()}
+    for path, write in files.items():
+        if not path.exists():
             try:
-                write(folder / name)
+                write(path)
             except DiverseError as error:  # an archive may be read-only
                 warn(str(error))
                 return
+
+
+def record_for_people(record: Record) -> dict[str, Callable[[Path], None]]:
+    def html(path: Path) -> None:
+        _write_text(path, improvement_page(record))
+
+    tables = {f"{k}.csv": partial(write_table, table=getattr(record, k)) for k in RECORD_TABLES}
+    return {**tables, PAGE: html}
 
 
 def _for_people(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Callable[[Path], None]]:
@@ -79,7 +94,12 @@ def _for_people(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Callabl
     return {f"{name}.csv": table for name in TABLES} | {RANKING_FIGURE: figure, REPORT: report}
 
 
-def write_report(path: Path, run: Run, sensitivity: pd.DataFrame | None) -> None:
-    text = page(run, sensitivity)
+def write_report(
+    path: Path, run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True
+) -> None:
+    _write_text(path, page(run, sensitivity, with_rows))
+
+
+def _write_text(path: Path, text: str) -> None:
     with writing(path) as file:
         file.write_text(text, encoding="utf-8")

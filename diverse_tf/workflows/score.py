@@ -18,11 +18,15 @@ from diverse_tf.data.prepare import TableReader
 from diverse_tf.data.preprocess import Preprocess
 from diverse_tf.data.table_files import TableFile, table_parts
 from diverse_tf.data.tables import Table, as_table
+from diverse_tf.data.totals import check_for_totals
 from diverse_tf.errors import DiverseError, warn
-from diverse_tf.runs.run import Run
+from diverse_tf.runs.run import Run, all_decisions
 from diverse_tf.sets.churn import with_forecast
 from diverse_tf.sets.members import Members
 from diverse_tf.sets.spill import check_size
+
+# A run of rows: the predictions, the ids, and the `Members.own_decisions`.
+Predicted = tuple[np.ndarray, Texts, list[np.ndarray | None]]
 
 
 def scored(
@@ -32,8 +36,12 @@ def scored(
     found, first = run.rashomon_set, 0
     rows = _read(run, _reader(run, members, preprocess), parts, id_column)
     runs = _predicted(members, rows, run.annotations.divide_by)
-    for predictions, ids in runs if found.task.top_share is None else [_together(runs)]:
-        own = replace(found, reference=predictions[0], predictions=predictions[1:], labels=None)
+    for predictions, ids, ruled in runs if found.task.top_share is None else [_together(runs)]:
+        new = {"reference": predictions[0], "predictions": predictions[1:]}
+        own = replace(found, **new, labels=None, own_decisions=None)
+        if any(decisions is not None for decisions in ruled):
+            pairs = zip(ruled, all_decisions(own), strict=True)
+            own = own._deciding(np.array([usual if d is None else d for d, usual in pairs]))
         table = with_forecast(own.samples, own, run.summary)
         table = table.drop(columns=table.filter(regex="^label").columns)
         table["row"] += first
@@ -49,7 +57,7 @@ def _reader(run: Run, members: Members, preprocess: Any) -> TableReader:
             "This audit had a preprocess, which a run does not store. Give it again: "
             "--preprocess FILE.py:NAME, or dv.load(folder, preprocess=...)."
         )
-    return Preprocess(preprocess, run.annotations.feeds)
+    return Preprocess(preprocess, run.annotations.feeds, run.annotations.unread)
 
 
 def _read(
@@ -82,24 +90,24 @@ def _images(run: Run, folder: Path, id_column: Any) -> Iterator[tuple[Any, Texts
 
 def _predicted(
     members: Members, rows: Iterable[tuple[Any, Texts]], divide_by: float | None
-) -> Iterator[tuple[np.ndarray, Texts]]:
+) -> Iterator[Predicted]:
     for x, ids in rows:
-        end = 0
+        end, ruled = 0, members.own_decisions(x, divide_by)
         for predictions in members.predict(x, divide_by):
             own = slice(end, end := end + predictions.shape[1])
-            yield predictions, {name: values[own] for name, values in ids.items()}
+            yield predictions, {name: values[own] for name, values in ids.items()}, ruled
 
 
-def _together(runs: Iterable[tuple[np.ndarray, Texts]]) -> tuple[np.ndarray, Texts]:
+def _together(runs: Iterable[Predicted]) -> Predicted:
     """A row's rank depends on all the others."""
     parts: list[np.ndarray] = []
     ids: Texts = {}
-    for predictions, own in runs:
+    for predictions, own, _ in runs:
         parts.append(predictions)
         check_size(len(predictions), sum(part.shape[1] for part in parts), predictions[0, 0].size)
         for name, values in own.items():
             ids.setdefault(name, []).extend(values)
-    return np.concatenate(parts, axis=1), ids
+    return np.concatenate(parts, axis=1), ids, []
 
 
 def _new_rows(
@@ -110,6 +118,7 @@ def _new_rows(
         if id_column is not None:
             raise DiverseError("An id column needs a table.")
         return table, {}
+    check_for_totals(table, is_whole=not quiet)
     chosen, names = _for_table(reader, notes, id_column, table)
     if chosen is not reader and not quiet and any(len(f.columns) > 1 for f in chosen.feeds or ()):
         warn("The audit was given arrays, so these columns are taken in the order they come.")

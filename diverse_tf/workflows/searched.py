@@ -44,6 +44,7 @@ class Searched(Source):
 
     doing: ClassVar[str] = "Searching"
     keeps_rows_for_flips: ClassVar[bool] = True
+    admits: ClassVar[bool] = True  # whether the validation rows decide who counts
 
     def provenance(self) -> dict[str, Any]:
         network = self.network
@@ -55,6 +56,7 @@ class Searched(Source):
             "devices": backend.accelerators() or ["CPU"],
             "model_name": network.graph.name,
             "task": network.task.kind,
+            "asked": {"sites": self.settings.sites},
             "members": {"kind": "film"},
             "fingerprint": network.fingerprint(self.data.splits["val"].inputs),
             "network": describe(network),
@@ -69,13 +71,17 @@ class Searched(Source):
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         resumed = Checkpoint.read(folder)
         trial = Trial.load(self.network, self.data, self.settings, resumed)
+        if self.admits:
+            trial.check_validation_rows()
         return partial(self._find, trial, resumed.seconds if resumed else 0.0, folder, progress)
 
     def members(self, run: Run) -> FilmMembers:
         direct = run.member_arrays.get("modulations")
         return FilmMembers.of(self.network, run.rashomon_set, direct, self.settings.compile)
 
-    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
+    def _judged(
+        self, trial: Trial, tried: Checkpoint, folder: Path | None
+    ) -> tuple[pd.DataFrame, AnyRule]:
         return trial.candidates(tried), trial.rule
 
     def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
@@ -86,7 +92,7 @@ class Searched(Source):
     ) -> Found:
         with progress_bar(self.doing, self.settings.search.candidates, progress) as advance:
             tried = trial.search(folder, advance)
-        table, rule = self._judged(trial, tried)
+        table, rule = self._judged(trial, tried, folder)
         chosen = np.flatnonzero(admitted(rule, table))
         with progress_bar("Predicting test rows", len(chosen), progress) as advance:
             rashomon_set = trial.admit(tried, table, rule, folder, advance)

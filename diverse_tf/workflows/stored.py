@@ -1,5 +1,6 @@
 """The members of a loaded run. This is the one place where such a run reaches Keras."""
 
+import hashlib
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from diverse_tf.data.atomic import writing
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, FileError
 from diverse_tf.runs.folder import REFERENCE, model_files
 from diverse_tf.runs.identity import same_outputs
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.storage import reading
 from diverse_tf.sets.fitted_members import MODEL_FILE, FittedMembers
 from diverse_tf.sets.members import Members
 
@@ -65,8 +67,13 @@ class StoredMembers(Members):
 
 
 def stored_model(
-    path: Path, advice: str, custom_objects: Mapping[str, Any] | None, safe_mode: bool
+    path: Path,
+    advice: str,
+    custom_objects: Mapping[str, Any] | None,
+    safe_mode: bool,
+    sha256: str | None = None,
 ) -> Any:
+    """`sha256` is that of the file, if it is on record."""
     from diverse_tf.film.model_files import load_model
 
     if not path.exists():
@@ -74,4 +81,8 @@ def stored_model(
             f"There is no {path}. If the folder has moved, load it again; if Keras could not "
             f"save the model, {advice}."
         )
+    with reading(path):
+        is_another = sha256 and hashlib.sha256(path.read_bytes()).hexdigest() != sha256
+    if is_another:
+        raise FileError(f"{path} is not the file that is on record. Restore it, or {advice}.")
     return load_model(path, safe_mode=safe_mode, custom_objects=custom_objects)

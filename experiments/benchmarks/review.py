@@ -31,7 +31,7 @@ def main() -> None:
     pass
 
 
-@command("The whole command, by sex and race, with no option but the data.")
+@command("The whole command, by sex and race, with no option but the data and the recipe.")
 @click.option("--repeats", default=_REPEATS, show_default=True)
 @click.option("--keep", type=click.Path(path_type=Path), help="A folder for the models and runs.")
 def whole(repeats: int, keep: Path | None) -> None:
@@ -93,6 +93,7 @@ def _written(name: str, folder: Path) -> list[str]:
     kept = table[[*dict.fromkeys([*x, *_GROUPS, source.target])]]
     kept.assign(id=table.index, part=split).to_csv(folder / "data.csv", index=False)
     roles = {"split": "part", "target": source.target, "id": "id", "group": ",".join(_GROUPS)}
+    roles |= {"epochs": str(_EPOCHS), "batch-size": str(_BATCH)}
     return ["data.csv", *(f"--{flag}={value}" for flag, value in roles.items())]
 
 

@@ -33,6 +33,9 @@ TABLES = {
 }
 
 
+RECIPE: dict[str, Any] = {"epochs": 50, "batch_size": 64, "patience": 3}
+
+
 def read_table(name: str) -> pd.DataFrame:
     """In the order that `load_table` splits."""
     source = TABLES[name]
@@ -65,8 +68,7 @@ def table_mlp(data: Data, seed: int) -> keras.Model:
 
 def train_until_best(data: Data, seed: int) -> keras.Model:
     model = table_mlp(data, seed)
-    stop = keras.callbacks.EarlyStopping(patience=3, restore_best_weights=True)
-    model.fit(
-        *data.train, validation_data=data.val, batch_size=64, epochs=50, callbacks=[stop], verbose=0
-    )
+    stop = keras.callbacks.EarlyStopping(patience=RECIPE["patience"], restore_best_weights=True)
+    length = RECIPE["batch_size"], RECIPE["epochs"]
+    model.fit(*data.train, *length, validation_data=data.val, callbacks=[stop], verbose=0)
     return model

@@ -62,7 +62,7 @@ def test_tables_as_people_save_them(rank, content, flags):
         (CLEAN.replace("0.25", "high"), "row 3, column 'debt' holds 'high'"),
         ("a,b,c\n0.1,1,2\nn/a,2,3\n", "row 2, column 'a' holds 'n/a'"),
         ("a,b,c\nNaN,1,2\nNaN,2,3\n", "row 1, column 'a' holds 'NaN'"),
-        (CLEAN.replace("debt", "age"), "columns 2 and 3 are both named 'age'"),
+        (CLEAN.replace("debt", "age"), "both named 'age'"),
         (CLEAN.replace(",", ";").replace(".", ","), "--decimal ,"),
         ("Importances,,,\n" + CLEAN, "--skip-rows"),
         (CLEAN.partition("\n")[2], "no header"),

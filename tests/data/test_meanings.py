@@ -127,16 +127,18 @@ def test_a_better_order_of_the_classes_is_named_and_mends_it(mlp):
         k: (x, names[y])
         for k, (x, y) in {"train": digits.TRAIN, "val": digits.VAL, "test": digits.TEST}.items()
     }
-    with pytest.warns(dv.DiverseWarning) as warned:
+    with pytest.raises(dv.DiverseError, match=", ".join(map(repr, names.tolist()))):
         digits.small_audit(mlp, **splits, candidates=1)
-    assert ", ".join(map(repr, names.tolist())) in str(warned[-1].message)
+    with pytest.warns(dv.DiverseWarning):
+        insisted = digits.small_audit(mlp, **splits, classes=sorted(names), candidates=1)
+    assert "class_order" in codes(insisted)
     assert not codes(digits.small_audit(mlp, **splits, classes=names, candidates=1))
     swapped = np.array([0, 1, 2, 3, 5, 4, 6, 7, 8, 9])[digits.VAL[1]]
     for use in (
         lambda: dv.from_models([mlp], (digits.VAL[0], swapped), alpha=0),
         lambda: dv.flip(mlp, digits.TEST[0][:1], digits.TRAIN, (digits.VAL[0], swapped)),
     ):
-        with pytest.warns(dv.DiverseWarning, match="learnt them as 0, 1, 2, 3, 5, 4, 6"):
+        with pytest.raises(dv.DiverseError, match="learnt them as 0, 1, 2, 3, 5, 4, 6"):
             use()
 
 
@@ -147,11 +149,12 @@ def test_no_other_order_is_seen_in_a_model_that_is_merely_weak(seed, classes, ro
     assert better_order(labels, np.where(rng.random(rows) < skill, labels, guesses)) is None
 
 
-def test_validation_rows_that_lack_a_class_get_a_caveat(network, mlp):
-    one = prepared(network, val=(X[Y == 1], Y[Y == 1]))
-    assert "have only the class 1" in one.caveats[0].message
+def test_validation_rows_that_lack_a_class_are_refused_unless_that_is_chance(network, mlp):
+    with pytest.raises(dv.DiverseError, match="have only the class 1"):
+        prepared(network, val=(X[Y == 1], Y[Y == 1]))
+    assert codes(prepared(network, val=(X[Y == 1][:3], Y[Y == 1][:3]))) == ["missing_classes"]
     kept = digits.VAL[1] < 8
-    with pytest.warns(dv.DiverseWarning, match="none of the class 8, 9"):
+    with pytest.raises(dv.DiverseError, match="none of the class 8, 9"):
         digits.small_audit(mlp, val=(digits.VAL[0][kept], digits.VAL[1][kept]), candidates=1)
 
 
@@ -186,5 +189,7 @@ def test_the_threshold_reaches_importances_and_the_wasserstein_index():
         found.models[0], X, Y, loss=lambda y, p: np.mean((p[:, 1] > 0.8) != y)
     )
     pd.testing.assert_frame_equal(dv.ranking.permutation_importance(found, X, Y, loss="error"), own)
-    with pytest.warns(dv.DiverseWarning, match=r"threshold of its own, 0\.8"):
-        dv.from_models([FixedThresholdClassifier(linear, threshold=0.8).fit(X, Y)], (X, Y), alpha=0)
+    strict = FixedThresholdClassifier(linear, threshold=0.8).fit(X, Y)
+    found = dv.from_models([strict], (X, Y), alpha=0)
+    pd.testing.assert_frame_equal(index(X, found).index, index(X, [decisions]).index)
+    pd.testing.assert_frame_equal(dv.ranking.permutation_importance(found, X, Y, loss="error"), own)

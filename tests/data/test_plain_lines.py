@@ -12,8 +12,9 @@ import diverse_tf as dv
 from diverse_tf.data import table_files
 from diverse_tf.data.reading import Reading
 
-PLAIN = ["1.5", "-2", "007", "1e-3", " 3 ", '"4"', "0.30000000000000004", "12345678901234567890"]
+PLAIN = ["1.5", "-2", "007", "1e-3", " 3 ", '"4"', "0.30000000000000004", "123456789012345"]
 ODD = ["", " ", "nan", "inf", "1e999", "TRUE", "−2", "1_0", "0x1f", "1,5", "1 2", "1d3", "1e", "."]
+ODD += ["12345678901234567890"]
 TEXTS = ["007", "NA", "", " a ", '"x, y"', '""', "é", "#", "a;b", "\x1f1"]
 FAULTS = ['"a"b', 'a"b', '"a\nb"', '"a""b"', '"open', "a\0b", "\ufeffa", ' "a"', "a,b"]
 

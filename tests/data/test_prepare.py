@@ -46,7 +46,7 @@ def test_classes_override_the_alphabet_and_test_labels_are_optional(lender, loan
     result = loan_audit(lender, **renamed, classes=["refused", "granted"])
     assert result.summary["ambiguity"] == loans.summary["ambiguity"]
     assert result.summary["holding_on_test"] is None
-    with pytest.warns(dv.DiverseWarning, match="--classes"):
+    with pytest.raises(dv.DiverseError, match="--classes"):
         loan_audit(lender, **renamed, candidates=2)
 
 

@@ -10,7 +10,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import diverse_tf as dv
 from tests import loans
 from tests.cli.test_commands import FLAGS, diverse
-from tests.loans import NUMBERS, WITH_JOB, codes, loan_audit, prepared
+from tests.loans import NUMBERS, WITH_JOB, loan_audit, prepared
 
 COLUMNS = [*NUMBERS, "job"]
 NEW = WITH_JOB["test"].drop(columns="approved")
@@ -78,9 +78,9 @@ def test_it_never_sees_the_labels_or_the_ids(read):
     assert seen == {*COLUMNS, "sex", "region"}
 
 
-def test_one_that_fits_itself_on_each_call_is_pointed_out(read):
-    assert "unfitted_preprocess" in codes(read(fitted_encoder().fit_transform))
-    assert "unfitted_preprocess" not in codes(read(ENCODER))
+def test_one_that_fits_itself_on_each_call_is_refused(read):
+    with pytest.raises(dv.DiverseError, match="as it was fitted"):
+        read(fitted_encoder().fit_transform)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,8 @@ def test_an_index_that_was_made_anew_goes_by_position_unless_that_is_in_doubt(ne
     with pytest.raises(dv.DiverseError, match=r"index of groups.*\.loc.*\.to_numpy"):
         prepared(network, test=(fresh[NUMBERS][::-1], None), groups=fresh["sex"])
     shifted = TEST["sex"].set_axis(TEST.index + 9)
-    assert codes(prepared(network, test=(TEST[NUMBERS], None), groups=shifted)) == ["index_differs"]
+    with pytest.raises(dv.DiverseError, match="only 391 of the 400"):
+        prepared(network, test=(TEST[NUMBERS], None), groups=shifted)
 
 
 class Shuffling(keras.utils.PyDataset):

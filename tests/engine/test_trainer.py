@@ -205,7 +205,7 @@ def test_with_dropout_its_losses_match_in_distribution():
     assert ours.std() > 1e-3
 
 
-def test_initial_weights_come_from_each_layers_own_initialiser_with_a_new_seed():
+def test_initial_weights_come_from_each_layers_own_initialiser_and_keep_a_seed_that_it_names():
     wide = keras.initializers.RandomNormal(3, 2, seed=1)
     stack = [L.Dense(200, kernel_initializer=wide, bias_initializer="ones"), L.BatchNormalization()]
     model = keras.Sequential([keras.Input((4,)), *stack, L.Dense(1, "sigmoid")])
@@ -215,8 +215,9 @@ def test_initial_weights_come_from_each_layers_own_initialiser_with_a_new_seed()
     (kernel, bias, gamma, *_), (mean, variance) = learner.start(np.random.default_rng(0))
     assert (np.mean(kernel), np.std(kernel)) == pytest.approx((3, 2), abs=0.2)
     assert [np.mean(part) for part in (bias, gamma, mean, variance)] == [1, 1, 0, 1]
-    again, other = (learner.start(np.random.default_rng(seed))[0][0] for seed in (0, 1))
-    assert np.array_equal(kernel, again) and not np.array_equal(kernel, other)
+    first, again, other = (learner.start(np.random.default_rng(seed))[0] for seed in (0, 0, 1))
+    assert np.array_equal(first[-2], again[-2]) and not np.array_equal(first[-2], other[-2])
+    assert np.array_equal(kernel, other[0]) and np.array_equal(kernel, wide((4, 200)))
     assert random.getstate() == state
 
 

@@ -222,3 +222,11 @@ def test_a_vocabulary_that_keras_would_split_is_not_stored(tmp_path):
     network = dv.modulate(model)._network
     with pytest.warns(dv.DiverseWarning, match="was' in the vocabulary for a line break"):
         assert storable_reference(network) is None
+
+
+@pytest.mark.parametrize("output_shape", [None, (4,)])
+def test_a_lambda_that_lost_a_global_name_is_named(output_shape, tmp_path):
+    scaled = keras.layers.Lambda(lambda x: x * np.float32(2), output_shape=output_shape)
+    keras.Sequential([keras.Input((4,)), scaled]).save(tmp_path / "m.keras")
+    with pytest.raises(dv.DiverseError, match=r"Lambda layer .* uses the name 'np'"):
+        load_model(tmp_path / "m.keras", safe_mode=False)

@@ -47,7 +47,7 @@ def test_each_figure_and_its_error_match_outside_values():
 
     def ours(rows):
         outcome = Outcome((scores[rows] > 0.5).astype(int), y[rows], scores[rows])
-        return {name: figure(outcome) for name, figure in FIGURES.items()}
+        return {name: figure(outcome) for name, figure in FIGURES.items() if "expected" not in name}
 
     resampled = [ours(rng.integers(400, size=400)) for _ in range(500)]
     for name, (value, error) in ours(np.arange(400)).items():
@@ -166,7 +166,7 @@ def test_fitted_models_are_guarded_alike():
 @pytest.mark.parametrize(
     ("guards", "cause"),
     [
-        (True, "must be 'auto', or a mapping"),
+        (True, "must be 'auto', 'strict', or a mapping"),
         ({"acuracy": 0.01}, "Did you mean 'accuracy'"),
         ({"accuracy": 0.9}, "not its least value"),
         ({"accuracy": -1}, "must be a number"),

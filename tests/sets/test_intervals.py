@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from scipy.stats import binomtest
+from scipy.stats import binomtest, t
 
 import diverse_tf as dv
 from diverse_tf.sets.intervals import intervals
@@ -68,3 +68,14 @@ def test_a_search_has_levelled_off_once_its_later_members_add_nothing():
     repeated = replace(found, predictions=np.tile(found.predictions[:10], (2, 1, 1)))
     assert intervals(repeated, True)["levelled_off"] is True
     assert intervals(drawn(0, 1), True)["levelled_off"] is False
+
+
+@pytest.mark.parametrize("members", [2, 3, 10])
+def test_the_jackknife_takes_the_t_value_of_its_own_number_of_blocks(members):
+    found = drawn(0, members)
+    flips = found.predictions.argmax(axis=2) != found.reference.argmax(axis=1)
+    without = [np.delete(flips, k, axis=0).any(axis=0).mean() for k in range(members)]
+    value, of_rows = flips.any(axis=0).mean(), intervals(found, False)["ambiguity_interval"][1]
+    of_members = t.ppf(0.975, members - 1) * np.sqrt((members - 1) * np.var(without))
+    expected = value + np.hypot(of_rows - value, of_members)
+    assert intervals(found, True)["ambiguity_interval"][1] == pytest.approx(expected)

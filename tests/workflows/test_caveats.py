@@ -52,9 +52,10 @@ def test_those_from_reading_files_reach_each_run_of_a_sweep(mlp, tmp_path, monke
         "--guards",
         "auto",
     )
-    assert done.stderr.count("Warning") == 2
+    assert done.stderr.count("Warning") == 2 + 2  # the last is each run's own
     found = [dv.load(run).summary["caveats"] for run in Path("swept/runs").iterdir()]
-    assert [[c["code"] for c in run] for run in found] == [["unused_arrays", "held_out_val"]] * 2
+    expected = ["unused_arrays", "held_out_val", "unchecked_val"]
+    assert [[c["code"] for c in run] for run in found] == [expected] * 2
 
 
 def test_the_docs_list_every_code():

@@ -53,7 +53,7 @@ def test_a_missing_figure_fails_on_either_side(figure):
 
 def test_a_set_without_other_members_never_passes(lender):
     empty = loan_audit(lender, epsilon=0, z0=[9, 9], candidates=2)
-    alone = compared([1], val=({"old": Y, "new": 1 - Y}, Y))
+    alone = compared([1], val=({"old": Y, "new": np.where(np.arange(200) < 40, 1 - Y, Y)}, Y))
     for result in (empty, alone):
         assert not result.check(max={"ambiguity": 1}).table["passed"].iloc[-1]
         assert not result.check(max={"worst_group.ambiguity": 1})

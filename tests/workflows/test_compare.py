@@ -197,7 +197,7 @@ def test_other_predictions_do_not_pass_for_a_stored_run(tmp_path):
 @only_decisions
 def test_a_model_near_chance_is_named():
     with pytest.warns(dv.DiverseWarning, match="'forest' does little better than chance"):
-        dv.compare({**P, "forest": 1 - P["forest"]}, (None, Y))
+        dv.compare({**P, "forest": np.random.default_rng(0).random(len(Y))}, (None, Y))
 
 
 @pytest.mark.parametrize(

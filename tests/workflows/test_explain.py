@@ -15,13 +15,14 @@ def said(explanation):
     return " ".join(str(explanation).split())
 
 
-def test_a_row_that_no_member_flips_is_not_called_safe(loans, loan_folder):
+def test_a_row_that_no_member_flips_is_not_called_arbitrary(loans, loan_folder):
     line = loans.samples.query("disagreement == 0").nsmallest(1, "reference_probability").iloc[0]
     done = diverse("explain", loan_folder, "--id", f" {line['id']}", "--json")
     data, words = json.loads(done.stdout), " ".join(done.stderr.split())
     assert (data["row"], data["disagreement"]) == (line["row"], 0)
     assert data["flip"]["flipped"] and data["flip"]["cheaper_than"] > 0.5
-    assert "does not make it safe" in words and "so it is as good as yours" in words
+    assert "is not contested" in words and "no sign that this one could have gone" in words
+    assert "as good as yours" not in words and "arbitrary" not in words
 
 
 def test_flips_go_by_id_and_rank_as_they_cost(loans):

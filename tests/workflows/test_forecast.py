@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -10,15 +11,15 @@ from scipy.special import expit
 
 import diverse_tf as dv
 from diverse_tf.cli import main
+from diverse_tf.engine.plan import RowCost
 from diverse_tf.engine.trainer import Trainer
-from diverse_tf.errors import noted, noting
-from diverse_tf.search.budget import Budget
+from diverse_tf.search.budget import Budget, usual_retrainings
 from diverse_tf.search.recipe import Recipe
 from diverse_tf.sets.churn import Calibration, expectations
 from diverse_tf.sets.rules import Everyone
 from diverse_tf.tasks.classification import both_classes
 from tests import made
-from tests.loans import NUMBERS, ROLES, TABLES, WITH_JOB, arrays, codes, compiled_lender, dict_model
+from tests.loans import ROLES, TABLES, WITH_JOB, arrays, codes, compiled_lender, dict_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 
@@ -101,12 +102,38 @@ def test_an_interrupted_forecast_resumes_to_the_same_runs(
         forecast(model, retrainings=6, resample=True, out=tmp_path)
 
 
-def test_a_wrong_recipe_is_said_first(model):
-    result = forecast(
-        model, epochs=1, learning_rate=1e-4, groups=["rare"] * 5 + ["usual"] * 395, features=NUMBERS
-    )
-    assert codes(result)[0] == "wrong_recipe" and "small_groups" in codes(result)
-    assert repr(result).startswith("The retrainings fit the validation rows clearly worse")
+def lender_trained(seed=0, start=None, **fitting):
+    keras.utils.set_random_seed(seed)
+    model = keras.models.clone_model(compiled_lender())
+    model.set_weights(start or model.get_weights())
+    model.compile(keras.optimizers.Adam(0.03), "binary_crossentropy", steps_per_execution=8)
+    model.fit(*arrays("train"), **{"batch_size": 50, "epochs": 8, "verbose": 0} | fitting)
+    return model
+
+
+def test_a_model_that_is_unlike_the_runs_gets_no_figure_until_its_recipe_is_told(tmp_path, undrawn):
+    weighted = lender_trained(class_weight=(weights := {0: 1, 1: 5}))
+    with pytest.raises(dv.DiverseError, match=r"does not look like one more.*training loss"):
+        forecast(weighted, out=tmp_path)
+    assert forecast(weighted, class_weight=weights, out=tmp_path).summary["expected_churn"] < 0.1
+
+
+def test_a_fine_tuned_model_is_known_by_its_weights(model):
+    """Its body is four times as large, and its head makes up for that."""
+    *body, kernel, bias = model.get_weights()
+    tuned = lender_trained(start=[*(4 * own for own in body), kernel / 4, bias])
+    with pytest.raises(dv.DiverseError, match="its size of biases is"):
+        forecast(tuned)
+
+
+def test_early_stopping_leaves_out_the_class_weights_as_keras_does(monkeypatch, model):
+    def stopping(_, val, patience):
+        raise KeyboardInterrupt(val.weights * val.mean_weight)
+
+    monkeypatch.setattr(Trainer, "stopping", stopping)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        forecast(model, epochs=9, patience=1, class_weight={0: 1, 1: 5})
+    np.testing.assert_allclose(stopped.value.args[0], 1)
 
 
 def test_new_rows_change_more_and_early_stopping_ends_the_runs(model, result):
@@ -143,20 +170,49 @@ def test_a_small_budget_goes_to_shortened_runs_with_a_caveat(model, retrainings)
     assert result.summary["rows"]["train"] == 400 and 0 < result.summary["expected_churn"] < 0.15
 
 
+def recipe_of(model, history, rows=400, **given):
+    """`history` takes the place of its own. A model from a file has none."""
+    unset = dict.fromkeys(("epochs", "batch_size", "patience", "learning_rate"))
+    told = SimpleNamespace(
+        optimizer=model.optimizer, history=history and SimpleNamespace(**history)
+    )
+    recipe = Recipe.of(told, rows, **unset | given, resample=False)
+    return recipe.epochs, recipe.batch_size
+
+
+FITTED = {"params": {"epochs": 8, "steps": 8}, "epoch": range(8), "history": {}}
+
+
 @pytest.mark.parametrize(
-    ("given", "found", "is_sure"),
+    ("history", "given"), [(FITTED, {}), (None, {"epochs": 8}), (None, {"batch_size": 50})]
+)
+def test_a_recipe_is_completed_from_what_the_model_records(model, history, given):
+    assert recipe_of(model, history, **given) == (8, 50)
+    assert recipe_of(model, FITTED, rows=1000) == (8, 128)
+
+
+@pytest.mark.parametrize(
+    ("history", "given", "cause"),
     [
-        ({}, (8, 50), True),
-        ({"epochs": 8}, (8, 50), True),
-        ({"epochs": 3}, (3, 32), False),
-        ({"epochs": 3, "batch_size": 7}, (3, 7), True),
+        (None, {}, "does not record how it was trained. Pass --epochs and --batch-size"),
+        (None, {"epochs": 3}, "does not record"),
+        (None, {"epochs": 8, "patience": 2}, "does not record"),
+        (None, {"epochs": 3, "batch_size": 50}, "counted 64 steps, but 3 epochs"),
+        (None, {"epochs": 30, "batch_size": 50}, "stopped early, pass --patience"),
+        (FITTED | {"params": {"epochs": 30, "steps": 8}}, {}, "after 8 of 30 epochs"),
+        (FITTED | {"history": {"learning_rate": [0.1, 0.01]}}, {}, "from 0.1 to 0.01"),
     ],
 )
-def test_the_recipe_is_derived_as_far_as_the_model_tells(model, given, found, is_sure):
-    unset = dict.fromkeys(("epochs", "batch_size", "patience", "learning_rate"))
-    with noting():
-        recipe = Recipe.of(model, 400, **unset | given, resample=False)
-        assert ((recipe.epochs, recipe.batch_size), not noted()) == (found, is_sure)
+def test_a_recipe_is_never_guessed_or_taken_against_the_record(model, history, given, cause):
+    with pytest.raises(dv.DiverseError, match=cause):
+        recipe_of(model, history, **given)
+
+
+def test_the_default_budget_is_of_full_runs_or_none():
+    cost = RowCost(1, 1e6, False, 1, 0, 1)
+    assert [usual_retrainings(cost, 1000, 32, steps, True) for steps in (10, 10**4)] == [32, 4]
+    with pytest.raises(dv.DiverseError, match="pass --retrainings 4"):
+        usual_retrainings(cost, 1000, 32, 10**6, True)
 
 
 @pytest.mark.parametrize(
@@ -170,9 +226,10 @@ def test_the_recipe_is_derived_as_far_as_the_model_tells(model, given, found, is
 )
 def test_every_task_and_decision_rule_is_forecast(make, rule, tmp_path, undrawn):
     own, *parts = make()
-    model = keras.models.clone_model(own)
-    model.set_weights(own.get_weights())
-    model.compile(keras.optimizers.Adam(0.05), getattr(own, "loss", None) or "binary_crossentropy")
+    keras.utils.set_random_seed(0)
+    model, loss = keras.models.clone_model(own), getattr(own, "loss", None)
+    model.compile(keras.optimizers.Adam(0.05), loss or "binary_crossentropy")
+    model.fit(*parts[0], 200, 12, verbose=0)
     options = {"epochs": 12, "batch_size": 200, "groups": parts[2][0][:, 0] > 0, "out": tmp_path}
     dv.forecast(model, *parts, **QUICK, **rule, **options)
     found, samples = (result := dv.load(tmp_path)).rashomon_set, result.samples
@@ -201,11 +258,14 @@ class Gate(L.Layer):
 
 @pytest.mark.slow
 @pytest.mark.skipif(keras.config.backend() == "jax", reason="Text needs TensorFlow")
-def test_text_inputs_a_custom_layer_and_no_hidden_layer_are_retrained(tmp_path, undrawn):
+def test_text_inputs_a_custom_layer_and_no_hidden_layer_are_retrained(
+    tmp_path, undrawn, monkeypatch
+):
     text = dict_model()
     gated = keras.Model(text.input, L.Dense(1, "sigmoid")((gate := Gate())(text.layers[-3].output)))
     gated.compile(keras.optimizers.Adam(0.05), "binary_crossentropy")
     options = {"epochs": 3, "batch_size": 50, "retrainings": 4, "out": tmp_path}
+    monkeypatch.setattr("diverse_tf.workflows.retrained.unlike", lambda *_: ())  # it is untrained
     result = dv.forecast(gated, **WITH_JOB, **ROLES, **options)
     x = {k: WITH_JOB["test"][[k]].to_numpy(object if k == "job" else float) for k in text.input}
     for audit in (result, dv.load(tmp_path), dv.load(tmp_path, model=gated)):
@@ -247,6 +307,7 @@ def test_a_run_that_diverges_is_an_error(model):
             ids=None,
             groups=None,
             epochs=3,
+            batch_size=32,
         )
 
 

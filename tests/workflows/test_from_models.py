@@ -67,7 +67,11 @@ def test_regressors_by_alpha_and_by_epsilon():
     kinds = LinearRegression(), XGBRegressor(**SMALL), LGBMRegressor(verbose=-1, **SMALL)
     models, val = [model.fit(x[::2], y[::2]) for model in kinds], (x[1::2], y[1::2])
     errors = np.array([metrics.mean_squared_error(val[1], m.predict(val[0])) for m in models])
-    found = dv.from_models(models, val, epsilon=np.median(errors) - errors.min() + 1)
+    found = dv.from_models(models, val, epsilon=(share := np.median(errors) / errors.min() - 0.999))
+    compared = dv.compare(
+        models, val, val, epsilon=share, reference=errors.argmin(), rank_features=False
+    )
+    assert compared.rashomon_set.members.tolist() == found.members.tolist()
     assert found.members.tolist() == sorted(np.argsort(errors)[:2])
     np.testing.assert_allclose(found.candidates["val_score"], [m.score(*val) for m in models], 1e-5)
     first, second = (model.predict(val[0]) for model in found.models.values())
@@ -89,7 +93,7 @@ def test_regressors_by_alpha_and_by_epsilon():
         ([], {"alpha": 0}, "no models"),
         ([lambda x: logit(np.zeros(len(x)))], {"alpha": 0}, "finite"),
         ([lambda x: np.full((len(x), 2), 0.9)], {"alpha": 0}, "sum to 1"),
-        ([lambda x: np.ones(3)], {"alpha": 0}, "284 labels"),
+        ([lambda x: np.ones(3)], {"alpha": 0}, "3 predictions for 284 rows"),
         ([GaussianNB().fit(*TRAIN), LinearRegression().fit(*TRAIN)], {"alpha": 0}, "1 regresses"),
         ([GaussianNB().fit(*TRAIN)], {"alpha": 0, "score": "r2"}, "accuracy"),
         ([GaussianNB().fit(*TRAIN)], {"alpha": 0, "epsilon": 0}, "one of"),

@@ -64,7 +64,7 @@ def test_improve_gives_the_shared_options_the_defaults_of_audit():
 def test_review_gives_each_option_the_default_of_its_verb():
     theirs = options_of(dv.audit) | options_of(dv.forecast) | options_of(dv.improve)
     assert {
-        k: v for k, v in options_of(dv.review).items() if k not in ("name", "goals")
+        k: v for k, v in options_of(dv.review).items() if k not in ("name", "goals", "guards")
     }.items() <= theirs.items()
 
 

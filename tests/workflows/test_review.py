@@ -74,12 +74,17 @@ def test_its_parts_are_what_the_other_verbs_give(reviewed):
     searched = dv.audit(loans.compiled_lender(), **given, **own)
     del given["guards"]
     forecast = dv.forecast(loans.compiled_lender(), **given, retrainings=4)
-    assert result.summary["ambiguity"] == searched.summary["ambiguity"] > 0
+    runs = forecast.rashomon_set.predictions[forecast.candidates["within_epsilon"]]
+    members = np.concatenate([searched.rashomon_set.predictions, runs])
+    np.testing.assert_array_equal(result.rashomon_set.predictions, members)
+    flips = members.argmax(axis=2) != searched.samples["reference_class"].to_numpy()
+    assert len(runs) and result.summary["ambiguity"] == flips.any(axis=0).mean()
+    assert result.summary["discrepancy"] == flips.mean(axis=1).max()
+    np.testing.assert_allclose(result.samples["disagreement"], flips.mean(axis=0))
     assert result.summary["expected_churn"] == forecast.summary["expected_churn"] > 0
     chances = forecast.samples["flip_probability"]
-    pd.testing.assert_frame_equal(result.samples, searched.samples.join(chances))
+    assert result.samples["flip_probability"].equals(chances)
     assert result.groups["expected_churn"].equals(forecast.groups["expected_churn"])
-    assert result.groups["p_value"].equals(searched.groups["p_value"])
     assert result.check(max={"expected_churn": 0.5, "worst_group.expected_churn": 0.5})
     explained = result.explain(row=chances.idxmax()).data
     assert explained["flip_probability"] == chances.max() and explained["flip"]
@@ -105,6 +110,55 @@ def test_it_opens_and_is_saved_again_with_its_steps(reviewed, tmp_path):
     assert line["after"] == pytest.approx(gap) and gap < line["before"]
 
 
+def test_its_retrainings_score_and_export_as_its_other_members_do(reviewed, monkeypatch):
+    monkeypatch.setattr("diverse_tf.search.members._PART_FLOATS", 1500)  # unequal runs of rows
+    stored, (x, _) = dv.load(reviewed[1]), loans.arrays("test")
+    found, last = stored.rashomon_set, stored.summary["members"] - 1
+    assert stored.candidates["is_retraining"].tolist() == [False] * 6 + [True] * 4
+    np.testing.assert_allclose(stored.export(last)(x), found.predictions[last, :, 1:], atol=1e-5)
+    assert stored.score(TABLES["test"])["disagreement"].equals(stored.samples["disagreement"])
+    on_val = stored.on_validation()
+    losses = [on_val.task.mean_loss(on_val.labels, own) for own in on_val.predictions]
+    np.testing.assert_allclose(losses, found.candidates["val_loss"][found.members], atol=1e-5)
+
+
+def test_its_folder_does_not_go_stale(reviewed, tmp_path):
+    folder = shutil.copytree(reviewed[1], tmp_path / "run")
+    deleted = ["forecast/samples.csv", "selection_gap/record.html", "selection_gap/table.csv"]
+    for name in deleted:
+        (folder / name).unlink()
+    small_review(**OPTIONS, out=folder)
+    for name in deleted:
+        assert (folder / name).read_bytes()[:999] == (reviewed[1] / name).read_bytes()[:999]
+    loans.compiled_lender().save(folder / "selection_gap/improved.keras")
+    with pytest.raises(dv.DiverseError, match="not the file that is on record"):
+        _ = dv.load(folder).steps["selection_gap"].model
+    with pytest.raises(dv.DiverseError, match="differs in 'train_groups'"):
+        small_review(**OPTIONS, train_groups=np.ones(400), out=folder)
+    recompiled = keras.saving.load_model(folder / "selection_gap/improved.keras")
+    recompiled.compile(keras.optimizers.Adam(0.5), "binary_crossentropy")
+    with pytest.raises(dv.DiverseError, match="'recipe'"):
+        small_review(recompiled, **OPTIONS, out=folder)
+    (folder / "summary.json").unlink()
+    (folder / "selection_gap/record.json").write_text("{")
+    with pytest.raises(dv.DiverseError, match=r"record\.json is missing or damaged"):
+        small_review(**OPTIONS, out=folder)
+    assert not (folder / "summary.json").exists()
+
+
+def test_a_page_without_rows_has_no_id_value_or_small_group(reviewed, tmp_path):
+    done = diverse("report", reviewed[1], "--no-rows", "--out", tmp_path / "shared.html")
+    full, shared = (
+        p.read_text("utf-8") for p in (reviewed[1] / "report.html", tmp_path / "shared.html")
+    )
+    private = [f">{own}<" for own in TABLES["test"]["id"]] + [
+        f"debt: {TABLES['test']['debt'].iloc[0]}"
+    ]
+    assert done.exit_code == 0 and all(text in full for text in private)
+    assert not any(text in shared for text in private) and "<script" not in shared
+    assert reviewed[0].summary["verdict"] in shared and "Better models" in shared
+
+
 def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
     result, folder, _ = reviewed
     page = (folder / "report.html").read_text("utf-8")
@@ -119,11 +173,7 @@ def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
     assert sum("better model" in piece.step for piece in advice(result._run)) == len(confirmed)
     assert "next retraining will change" in result.summary["verdict"]
     assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
-    assert "as a caveat assumes" in verdict(assumed) and "assumes" not in verdict(
-        changed(result, caveats=[])
-    )
-    doubted = changed(result, caveats=[{"code": "wrong_recipe", "message": "It is another."}])
-    assert verdict(doubted).startswith("At least") and "retraining" not in verdict(doubted)
+    assert verdict(assumed).startswith("Resolve the caveats")  # as a stored run may have it
 
 
 def test_the_steps_trace_nothing_of_the_searched_network_again(monkeypatch):

@@ -1,0 +1,65 @@
+"""Parquet files, with the types that they declare, as `pd.read_parquet` would give them."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+
+from diverse_tf.data.reading import check_cells
+from diverse_tf.data.tables import EXACT_UP_TO, Table
+from diverse_tf.errors import DiverseError, brief
+
+_VECTOR_ROWS = 2048  # DuckDB fetches by these
+_FLOAT_DIGITS = 15
+
+
+def parquet_parts(path: Path, part_cells: int, *, whole: bool) -> Iterator[Table]:
+    row = 1
+    for frame in _frames(path, part_cells, whole):
+        numbers = pd.RangeIndex(row, row := row + len(frame))
+        cells = pd.DataFrame({name: _plain(own) for name, own in frame.items()}).set_axis(numbers)
+        yield replace(Table.of(cells, str(path)), headers=None)
+    if row == 1:
+        raise DiverseError(f"{path} needs a header and a row or more below it.")
+
+
+def _frames(path: Path, part_cells: int, whole: bool) -> Iterator[pd.DataFrame]:
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
+        copy = Path(folder, "table")  # DuckDB reads a name as a pattern or an address
+        try:
+            rows = connection.read_parquet(str(shutil.copyfile(path, copy)))
+            check_cells(path, len(rows) if whole else 0, len(rows.columns))
+            count = (len(rows) if whole else part_cells // len(rows.columns)) // _VECTOR_ROWS + 1
+            columns = map(_exactly, rows.columns, rows.types)
+            connection.execute(f"FROM read_parquet(?) SELECT {', '.join(columns)}", [str(copy)])
+            while len(frame := connection.fetch_df_chunk(count)):
+                yield frame
+        except OSError as error:
+            raise DiverseError(f"Cannot read {path}: {error.strerror}.") from error
+        except duckdb.Error as error:
+            cause = brief(error).replace(str(copy), path.name)
+            raise DiverseError(f"{path} cannot be read as Parquet ({cause}).") from error
+
+
+def _exactly(name: str, kind: "duckdb.sqltypes.DuckDBPyType") -> str:
+    """A decimal would come as a float, which rounds a long id."""
+    quoted = '"{}"'.format(name.replace('"', '""'))
+    digits = dict(kind.children) if kind.id == "decimal" else {}
+    is_long = digits.get("scale") == 0 and int(str(digits["precision"])) > _FLOAT_DIGITS
+    return f"{quoted}::VARCHAR AS {quoted}" if is_long else quoted
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    """With NaN or None for what is missing, unless a float would round the other values."""
+    if isinstance(column.dtype, pd.BooleanDtype):
+        return column.astype(object).where(column.notna(), None)
+    is_nullable = column.dtype.kind in "iu" and isinstance(
+        column.dtype, pd.api.extensions.ExtensionDtype
+    )
+    return (
+        column.astype(float) if is_nullable and not (column.abs() >= EXACT_UP_TO).any() else column
+    )

@@ -1,0 +1,62 @@
+"""Whether a model looks like one more of a forecast's runs. docs/forecasting.md has the method."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+MOST_RUNS = 32  # more would add little
+_LEVEL = 0.005  # for each of five traits
+# On a scale of logarithms. Runs that agree more closely than this make no difference matter more.
+_LEAST_DEVIATION = 0.01
+# With few runs the test is weak, but a trait this far off needs none.
+_GROSS, _GROSS_DEVIATIONS = 0.4, 4
+_TINY = 1e-6
+
+
+class Traits(NamedTuple):
+    """Of some models.
+
+    Attributes:
+        apart: how far each one's validation predictions are from each other's, (models, models).
+        matrices, vectors: the size of each such weight around its initialiser's mean,
+            (models, weights).
+    """
+
+    train_loss: np.ndarray
+    val_loss: np.ndarray
+    apart: np.ndarray
+    matrices: np.ndarray
+    vectors: np.ndarray
+
+    def take(self, models: np.ndarray) -> "Traits":
+        own = Traits(*(trait[models] for trait in self))
+        return own._replace(apart=own.apart[:, models])
+
+    def by_name(self) -> dict[str, np.ndarray]:
+        """One number of each kind for each model. The first model is not among the runs."""
+        others = len(self.apart) - 1 - (np.arange(len(self.apart)) > 0)
+        found = {
+            "training loss": self.train_loss,
+            "validation loss": self.val_loss,
+            "distance from the runs": self.apart[:, 1:].sum(axis=1) / others,
+        }
+        if self.matrices.size:
+            found["size of weights"] = np.exp(np.log(self.matrices + _TINY).mean(axis=1))
+        if self.vectors.size:
+            found["size of biases"] = np.sqrt(np.square(self.vectors).mean(axis=1))
+        return found
+
+
+def unlike(traits: Traits, are_full: bool = True) -> Iterator[str]:
+    """In words, each trait in which the first model is no draw from the others. Runs that are not
+    full differ from it anyway, so there only a gross difference counts."""
+    for name, values in traits.by_name().items():
+        own, *runs = np.log(values + _TINY)
+        gap, deviation = abs(own - np.mean(runs)), max(np.std(runs, ddof=1), _LEAST_DEVIATION)
+        allowed = stdtrit(len(runs) - 1, 1 - _LEVEL / 2) * math.sqrt(1 + 1 / len(runs)) * deviation
+        if (are_full and gap > allowed) or gap > max(_GROSS, _GROSS_DEVIATIONS * deviation):
+            low, high = values[1:].min(), values[1:].max()
+            yield f"its {name} is {values[0]:.3g}, and theirs {low:.3g} to {high:.3g}"

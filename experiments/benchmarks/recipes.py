@@ -1,0 +1,87 @@
+"""How often a forecast turns away a true recipe, and how often it lets a wrong one through.
+
+Each way of training makes a few models by `model.fit`. They are all held against the runs of the
+first one's recipe, and against each other for the churn that is true.
+"""
+
+import warnings
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+
+import diverse_tf as dv
+from diverse_tf.film.retrained import joined
+from diverse_tf.runs.storage import read_arrays, write_arrays
+from diverse_tf.search.traits import traits_of
+from diverse_tf.search.trial import Trial
+from diverse_tf.sets.likeness import Traits, unlike
+from diverse_tf.workflows.forecast import retrained
+from experiments import results
+from experiments.benchmarks import command
+from experiments.retrainings import EPOCHS, Case
+from experiments.trainings import TRUE, WRONG, Way, trained
+
+_MODELS, _RUNS = 6, 32
+_FAR = 1.4  # as a factor on the true churn, either way
+_DEFAULTS = dv.forecast.__kwdefaults__ or {}
+
+
+def measured(case: Case, way: Way) -> dict[str, np.ndarray]:
+    """The traits and test decisions of the models and then the runs. They are kept."""
+    if not (path := Path("runs", "recipes", case.name, f"{way.__name__}.npz")).exists():
+        trainings = [trained(case, way, seed) for seed in range(_MODELS)]
+        (first, told), data = trainings[0], case.data
+        splits = {"train": first.rows, "val": data.val, "test": data.test}
+        runs = _RUNS // 4 if case.name == "cnn" else _RUNS
+        source = retrained(_DEFAULTS | told | splits | {"model": first.model, "retrainings": runs})
+        trial = Trial.load(source.network, source.data, source.settings, None)
+        models = [joined(own.model.trainable_weights) for own, _ in trainings]
+        weights = np.array([*models, *trial.search(None, lambda _: None).columns["modulation"]])
+        known = source.retraining.learner, trial.engine, trial.rows["train"], trial.rows["val"]
+        parts = trial.tester.probabilities(trial.rows["test"], weights)
+        decisions = np.concatenate([source.network.task.compact_decisions(p) for _, p in parts])
+        write_arrays(path, traits_of(*known, weights)._asdict() | {"decisions": decisions})
+    return read_arrays(path)
+
+
+def verdicts(kept: dict[str, np.ndarray], count: int) -> Iterator[dict[str, Any]]:
+    """For each model against `count` runs: whether it is turned away, and the forecast's error."""
+    traits, decisions = Traits(*(kept[name] for name in Traits._fields)), kept["decisions"]
+    pairs = combinations(decisions[:_MODELS], 2)
+    truth = np.mean([first != second for first, second in pairs])
+    pools = np.arange(_MODELS, len(decisions)).reshape(-1, count)
+    for model in range(_MODELS):
+        runs = pools[model % len(pools)]
+        factor = np.mean(decisions[runs] != decisions[model]) / truth
+        yield {"turned_away": any(unlike(traits.take(np.r_[model, runs]))), "factor": factor}
+
+
+@command(__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(EPOCHS)))
+def main(names: tuple[str, ...]) -> None:
+    warnings.simplefilter("ignore", dv.DiverseWarning)
+    lines = []
+    for case in map(Case, names or EPOCHS):
+        for way in TRUE + WRONG:
+            kept = measured(case, way)
+            about = {"data": case.name, "training": way.__name__, "is_true": way in TRUE}
+            for count in (own for own in (4, 8, 32) if own <= len(kept["decisions"]) - _MODELS):
+                lines += [about | {"runs": count} | line for line in verdicts(kept, count)]
+    table = pd.DataFrame(lines)
+    table["let_through"] = ~table.pop("turned_away")
+    table["and_far_off"] = table["let_through"] & (np.abs(np.log(table["factor"])) > np.log(_FAR))
+    counts = {"models": ("factor", "size"), "median_factor": ("factor", "median")}
+    counts |= {name: (name, "sum") for name in ("let_through", "and_far_off")}
+    click.echo(table.groupby(["is_true", "runs"]).agg(**counts).to_string())
+    if not names:
+        by_case = table.groupby(["data", "training", "is_true", "runs"], sort=False).agg(**counts)
+        results.write_table(results.folder("forecast", "recipes.csv"), by_case.reset_index())
+
+
+if __name__ == "__main__":
+    main()
