@@ -27,7 +27,7 @@ demo: $(READY)
 # The manual as a site, in build/site. A broken link or docstring fails it.
 docs: $(READY)
 	rm -rf build/manual && mkdir -p build/manual
-	cp -R README.md docs notebooks results build/manual
+	cp -R README.md CHANGELOG.md docs notebooks results build/manual
 	$(BIN)/mkdocs build
 
 test: $(READY)

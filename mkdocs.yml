@@ -60,3 +60,4 @@ nav:
       - docs/runs.md
       - docs/performance.md
       - docs/architecture.md
+      - CHANGELOG.md

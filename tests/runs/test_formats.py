@@ -20,15 +20,18 @@ from tests.runs.test_folder import contents
 HERE = Path(__file__).parent
 TABLES = {name: table[:120].drop(columns="region") for name, table in loans.TABLES.items()}
 SEARCHES = ["format_1/diverse", "format_1/rays", "format_2/rays"]
-COMPARISONS = ["format_2/keras", "format_2/predictions"]
+REVIEWS = ["format_2/review", "format_3/review"]
+COMPARISONS = ["format_2/keras", "format_2/predictions", "format_3/thresholds"]
 
 
 def test_there_is_a_saved_run_of_each_format():
-    saved = {json.loads((HERE / name / "run.json").read_bytes())["format"] for name in SEARCHES}
+    saved = {
+        json.loads((HERE / name / "run.json").read_bytes())["format"] for name in SEARCHES + REVIEWS
+    }
     assert saved == set(range(1, FORMAT + 1))
 
 
-@pytest.mark.parametrize("name", [*SEARCHES, *COMPARISONS, "format_2/review"])
+@pytest.mark.parametrize("name", [*SEARCHES, *COMPARISONS, *REVIEWS])
 @pytest.mark.usefixtures("undrawn")
 def test_its_summary_and_tables_are_those_that_it_wrote(name, loans, tmp_path):
     dv.load(HERE / name).save(tmp_path)
@@ -53,7 +56,7 @@ def test_its_summary_and_tables_are_those_that_it_wrote(name, loans, tmp_path):
             )
 
 
-@pytest.mark.parametrize("name", [*SEARCHES, "format_2/keras"])
+@pytest.mark.parametrize("name", [*SEARCHES, "format_2/keras", "format_3/review"])
 def test_its_members_run(name, tmp_path):
     stored, new = dv.load(HERE / name), TABLES["test"]
     expected = stored.rashomon_set.probabilities[1, :, 1:]
@@ -65,8 +68,9 @@ def test_its_members_run(name, tmp_path):
         assert "film_1" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_a_review_opens_with_its_steps():
-    forecast, better = (stored := dv.load(HERE / "format_2/review")).steps.values()
+@pytest.mark.parametrize("name", REVIEWS)
+def test_a_review_opens_with_its_steps(name):
+    forecast, better = (stored := dv.load(HERE / name)).steps.values()
     chances = forecast.score(TABLES["test"])["flip_probability"]
     np.testing.assert_allclose(chances, stored.samples["flip_probability"], atol=1e-3)
     selected = np.mean(np.asarray(better.model(TABLES["test"][loans.NUMBERS].values)) > 0.5)
