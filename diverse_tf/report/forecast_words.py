@@ -56,6 +56,8 @@ def _runs(run: Run) -> str:
     said = f"This is from {facts['runs']:,} {kind} retrainings. The recipe is {length}, with "
     said += f"{settings['optimizer']['name']} {at}"
     said += ", on rows that are drawn anew." if facts["resample"] else ", on the same rows."
+    if facts.get("in_fit_order"):
+        said += " They come in the order that fit gives arrays, which no seed changes."
     if derived := " and the ".join(name.replace("_", " ") for name in facts["derived"]):
         said += f" The {derived} came from the model, not from you."
     said += f" {facts['within_epsilon']:,} of the runs fit as well as your model, at epsilon "

@@ -1,6 +1,6 @@
 """The candidates of a forecast: the model, trained again by its own recipe."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +10,7 @@ from keras import ops
 
 from diverse_tf.engine.backend import backend
 from diverse_tf.engine.evaluation import Engine
+from diverse_tf.engine.fit_order import fit_orders
 from diverse_tf.engine.optimizer import Optimizer
 from diverse_tf.engine.rows import Rows
 from diverse_tf.engine.trainer import Pass, State, Stopping, Trainer
@@ -19,7 +20,15 @@ from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.budget import Budget
 from diverse_tf.search.judge import Columns
 from diverse_tf.search.recipe import Recipe
+from diverse_tf.search.traits import distances
+from diverse_tf.sets.likeness import stands_apart
 from diverse_tf.sets.rules import Rule
+
+# Some runs by their numbers, in these orders of the rows or else reshuffled.
+Runs = Callable[[range, np.ndarray | None], Iterator[Columns]]
+
+IN_FIT_ORDER = "in_fit_order"
+TRIAL_RUNS = 4  # no budget of full runs has fewer
 
 _STREAM = 10
 
@@ -44,11 +53,28 @@ class Retraining(Search):
     scores_on_train = True
 
     def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        """A generation is one run. Each has its own stream, whatever the thread."""
+        """A generation is one run. The first few are made in the order of rows that `fit` gives
+        arrays. If the model stands apart from them, all are made anew, and reshuffled."""
         done = len(data.done.get("generation", ()))
-        yield from map(data.stored, range(done))
+        yield from ({IN_FIT_ORDER: np.zeros(1, bool)} | data.stored(k) for k in range(done))
         if done == self.candidates:
             return
+        runs, orders = self.runner(engine, data), None
+        may_share = self.budget.share == 1 and not self.recipe.resample
+        if may_share and (not done or data.done.get(IN_FIT_ORDER, [False])[0]):
+            orders = fit_orders(len(data.train), self.recipe.epochs)
+        if orders is not None and not done:
+            first = list(runs(range(TRIAL_RUNS), orders))
+            weights = np.array([engine.network.identity, *(own["modulation"][0] for own in first)])
+            if stands_apart(distances(engine, data.judge.val, weights)):
+                orders = None
+            else:
+                yield from first
+                done = TRIAL_RUNS
+        yield from runs(range(done, self.candidates), orders)
+
+    def runner(self, engine: Engine, data: SearchData) -> Runs:
+        """It compiles the training. Each run has its own stream, whatever the thread."""
         model, recipe = self.learner.model, self.recipe
         optimizer = Optimizer(model.optimizer, self.learner.trainable, recipe.learning_rate)
         trainer = Trainer(self.learner, engine, data.train, optimizer, recipe.batch_size)
@@ -56,18 +82,24 @@ class Retraining(Search):
         stopping = None
         if recipe.patience is not None and self.budget.share == 1:
             stopping = trainer.stopping(self._as_fit_weighs(data.judge.val), recipe.patience)
-        train = partial(self._train, trainer, len(data.train), stopping)
-        with ThreadPoolExecutor(engine.parallel_calls) as pool:
-            try:
-                running = []
-                for number in range(done, self.candidates):
-                    rng = np.random.default_rng([self.seed, _STREAM, number])
-                    running.append(pool.submit(train, self._start(trainer, rng), rng))
-                    if len(running) > engine.parallel_calls:
-                        yield _columns(engine, data, *running.pop(0).result())
-                yield from (_columns(engine, data, *run.result()) for run in running)
-            finally:
-                trainer.halt()
+
+        def runs(numbers: range, orders: np.ndarray | None) -> Iterator[Columns]:
+            train = partial(self._train, trainer, len(data.train), stopping, orders)
+            columns = partial(_columns, engine, data, orders is not None)
+            with ThreadPoolExecutor(engine.parallel_calls) as pool:
+                try:
+                    running = []
+                    for number in numbers:
+                        rng = np.random.default_rng([self.seed, _STREAM, number])
+                        running.append(pool.submit(train, self._start(trainer, rng), rng))
+                        if len(running) > engine.parallel_calls:
+                            yield columns(*running.pop(0).result())
+                    yield from (columns(*run.result()) for run in running)
+                except BaseException:
+                    trainer.halt()
+                    raise
+
+        return runs
 
     def _as_fit_weighs(self, val: Rows) -> Rows:
         """It leaves the class weights out of its validation loss."""
@@ -93,6 +125,7 @@ class Retraining(Search):
         trainer: Trainer,
         count: int,
         stopping: Stopping | None,
+        orders: np.ndarray | None,
         start: State,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, int]:
@@ -101,9 +134,10 @@ class Retraining(Search):
         places, boosts = self.budget.schedule(steps)
 
         def passes(boosts: np.ndarray) -> Iterator[Pass]:
-            for first in range(0, len(places), trainer.steps):
+            for epoch, first in enumerate(range(0, len(places), trainer.steps)):
                 part = slice(first, first + trainer.steps)
-                order = rng.permutation(rows)[: len(places[part]) * trainer.batch_size]
+                order = rng.permutation(rows) if orders is None else orders[epoch]
+                order = order[: len(places[part]) * trainer.batch_size]
                 yield Pass(order, places[part], boosts[part])
 
         for factors in (boosts, np.ones(len(boosts)))[: 1 + (self.budget.share < 1)]:
@@ -116,7 +150,10 @@ class Retraining(Search):
         )
 
 
-def _columns(engine: Engine, data: SearchData, weights: np.ndarray, epochs: int) -> Columns:
+def _columns(
+    engine: Engine, data: SearchData, in_fit_order: bool, weights: np.ndarray, epochs: int
+) -> Columns:
     on_train = engine.score(data.train, weights[None])
     columns = {"epochs": np.array([epochs]), "train_loss": on_train.loss}
+    columns |= {IN_FIT_ORDER: np.array([in_fit_order])}
     return columns | {"train_accuracy": on_train.accuracy, "modulation": weights[None]}

@@ -17,12 +17,16 @@ def traits_of(
     learner: Learner, engine: Engine, train: Rows, val: Rows, weights: np.ndarray
 ) -> Traits:
     """Of the models that have these changing `weights`, (models, 1, size)."""
+    on_train, on_val = (engine.score(rows, weights).loss for rows in (train, val))
+    sizes = _sizes(learner, weights[:, 0])
+    return Traits(on_train, on_val, distances(engine, val, weights), *sizes)
+
+
+def distances(engine: Engine, val: Rows, weights: np.ndarray) -> np.ndarray:
+    """`Traits.apart`."""
     rows = evenly_spaced(len(val), max(_MOST_FLOATS // engine.task.width, 1))
-    parts = [(scores.loss, own[:, rows]) for scores, own in engine.probabilities(val, weights)]
-    val_loss, predictions = map(np.concatenate, zip(*parts, strict=True))
-    apart = [[engine.task.distances(a, b, np).mean() for a in predictions] for b in predictions]
-    train_loss = engine.score(train, weights).loss
-    return Traits(train_loss, val_loss, np.array(apart, float), *_sizes(learner, weights[:, 0]))
+    every = np.concatenate([own[:, rows] for _, own in engine.probabilities(val, weights)])
+    return np.array([[engine.task.distances(a, b, np).mean() for a in every] for b in every], float)
 
 
 def _sizes(learner: Learner, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

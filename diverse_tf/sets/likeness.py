@@ -13,6 +13,7 @@ _LEVEL = 0.005  # for each of five traits
 _LEAST_DEVIATION = 0.01
 # With few runs the test is weak, but a trait this far off needs none.
 _GROSS, _GROSS_DEVIATIONS = 0.4, 4
+_FARTHER = 1.2
 _TINY = 1e-6
 
 
@@ -48,6 +49,12 @@ class Traits(NamedTuple):
         if self.vectors.size:
             found["size of biases"] = np.sqrt(np.square(self.vectors).mean(axis=1))
         return found
+
+
+def stands_apart(apart: np.ndarray) -> bool:
+    """Whether the first model is clearly farther from the runs than they are from each other."""
+    runs = len(apart) - 1
+    return bool(apart[0, 1:].mean() > _FARTHER * apart[1:, 1:].sum() / (runs * (runs - 1)) + _TINY)
 
 
 def unlike(traits: Traits, are_full: bool = True) -> Iterator[str]:

@@ -13,7 +13,7 @@ from diverse_tf.runs.folder import abandon
 from diverse_tf.search.base import SearchData
 from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.recipe import compiled_as
-from diverse_tf.search.retraining import Retraining
+from diverse_tf.search.retraining import IN_FIT_ORDER, Retraining
 from diverse_tf.search.traits import traits_of
 from diverse_tf.search.trial import Trial
 from diverse_tf.sets.churn import churn_facts
@@ -57,6 +57,7 @@ class Retrained(Searched):
         recipe, budget = self.retraining.recipe, self.retraining.budget
         forecast = {**asdict(recipe), "derived": list(recipe.derived), **asdict(budget)}
         forecast["within_epsilon"] = int(found.candidates["within_epsilon"].sum())
+        forecast[IN_FIT_ORDER] = bool(found.candidates[IN_FIT_ORDER].all())
         forecast["calibration"] = churn.pop("calibration")
         unsearched = dict.fromkeys(("sites", "unseen_layers", "holding_on_test", "compiler"))
         own = {"source": "retraining", "epsilon": trial.rule.epsilon, "forecast": forecast}

@@ -15,11 +15,14 @@ import numpy as np
 import pandas as pd
 
 import diverse_tf as dv
+from diverse_tf.engine.fit_order import fit_orders
 from diverse_tf.film.retrained import joined
 from diverse_tf.runs.storage import read_arrays, write_arrays
+from diverse_tf.search.base import SearchData
+from diverse_tf.search.retraining import TRIAL_RUNS
 from diverse_tf.search.traits import traits_of
 from diverse_tf.search.trial import Trial
-from diverse_tf.sets.likeness import Traits, unlike
+from diverse_tf.sets.likeness import Traits, stands_apart, unlike
 from diverse_tf.workflows.forecast import retrained
 from experiments import results
 from experiments.benchmarks import command
@@ -32,7 +35,8 @@ _DEFAULTS = dv.forecast.__kwdefaults__ or {}
 
 
 def measured(case: Case, way: Way) -> dict[str, np.ndarray]:
-    """The traits and test decisions of the models and then the runs. They are kept."""
+    """The traits and test decisions of the models, the runs in the order of `fit`, and the
+    reshuffled runs. They are kept."""
     if not (path := Path("runs", "recipes", case.name, f"{way.__name__}.npz")).exists():
         trainings = [trained(case, way, seed) for seed in range(_MODELS)]
         (first, told), data = trainings[0], case.data
@@ -41,7 +45,10 @@ def measured(case: Case, way: Way) -> dict[str, np.ndarray]:
         source = retrained(_DEFAULTS | told | splits | {"model": first.model, "retrainings": runs})
         trial = Trial.load(source.network, source.data, source.settings, None)
         models = [joined(own.model.trainable_weights) for own, _ in trainings]
-        weights = np.array([*models, *trial.search(None, lambda _: None).columns["modulation"]])
+        make = source.retraining.runner(trial.engine, SearchData(trial.guide, trial.judge, {}))
+        orders = fit_orders(len(first.rows[1]), told["epochs"]), None
+        made = (run["modulation"][0] for own in orders for run in make(range(runs), own))
+        weights = np.array([*models, *made])
         known = source.retraining.learner, trial.engine, trial.rows["train"], trial.rows["val"]
         parts = trial.tester.probabilities(trial.rows["test"], weights)
         decisions = np.concatenate([source.network.task.compact_decisions(p) for _, p in parts])
@@ -54,9 +61,11 @@ def verdicts(kept: dict[str, np.ndarray], count: int) -> Iterator[dict[str, Any]
     traits, decisions = Traits(*(kept[name] for name in Traits._fields)), kept["decisions"]
     pairs = combinations(decisions[:_MODELS], 2)
     truth = np.mean([first != second for first, second in pairs])
-    pools = np.arange(_MODELS, len(decisions)).reshape(-1, count)
+    pools = np.arange(_MODELS, len(decisions)).reshape(2, -1, count)
     for model in range(_MODELS):
-        runs = pools[model % len(pools)]
+        in_order, reshuffled = pools[:, model % pools.shape[1]]
+        tried = traits.take(np.r_[model, in_order[:TRIAL_RUNS]])
+        runs = reshuffled if stands_apart(tried.apart) else in_order
         factor = np.mean(decisions[runs] != decisions[model]) / truth
         yield {"turned_away": any(unlike(traits.take(np.r_[model, runs]))), "factor": factor}
 
@@ -70,7 +79,7 @@ def main(names: tuple[str, ...]) -> None:
         for way in TRUE + WRONG:
             kept = measured(case, way)
             about = {"data": case.name, "training": way.__name__, "is_true": way in TRUE}
-            for count in (own for own in (4, 8, 32) if own <= len(kept["decisions"]) - _MODELS):
+            for count in (own for own in (4, 8, 32) if 2 * own <= len(kept["decisions"]) - _MODELS):
                 lines += [about | {"runs": count} | line for line in verdicts(kept, count)]
     table = pd.DataFrame(lines)
     table["let_through"] = ~table.pop("turned_away")

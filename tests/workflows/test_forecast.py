@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import diverse_tf as dv
 from diverse_tf.cli import main
+from diverse_tf.engine.fit_order import fit_orders
 from diverse_tf.engine.plan import RowCost
 from diverse_tf.engine.trainer import Trainer
 from diverse_tf.search.budget import Budget, usual_retrainings
@@ -86,7 +87,7 @@ def test_an_interrupted_forecast_resumes_to_the_same_runs(
 
     def interrupted(*args):
         calls.append(None)
-        if len(calls) == 4:
+        if len(calls) == 6:
             raise KeyboardInterrupt
         return train(*args)
 
@@ -124,6 +125,27 @@ def test_a_fine_tuned_model_is_known_by_its_weights(model):
     tuned = lender_trained(start=[*(4 * own for own in body), kernel / 4, bias])
     with pytest.raises(dv.DiverseError, match="its size of biases is"):
         forecast(tuned)
+
+
+def test_the_runs_take_the_rows_in_the_order_of_fit_only_if_the_model_did():
+    """With seeded initialisers, nothing but that order is left to chance."""
+    if fit_orders(400, 2) is None:
+        pytest.skip("This Keras draws a new order for each fit")
+
+    def trained(rows):
+        seeded = keras.initializers.GlorotUniform(1)
+        stack = [L.Dense(*own, kernel_initializer=seeded) for own in ((8, "relu"), (1, "sigmoid"))]
+        model = keras.Sequential([keras.Input((3,)), *stack])
+        model.compile(keras.optimizers.Adam(0.03), "binary_crossentropy")
+        model.fit(*(own[rows] for own in arrays("train")), 50, 8, verbose=0)
+        return model
+
+    same, other = (forecast(trained(rows)) for rows in (np.r_[:400], np.r_[399:-1:-1]))
+    np.testing.assert_allclose(
+        *np.broadcast_arrays(same.rashomon_set.predictions, same.rashomon_set.reference), atol=1e-4
+    )
+    assert [own.summary["forecast"]["in_fit_order"] for own in (same, other)] == [True, False]
+    assert same.summary["expected_churn"] == 0 < other.summary["expected_churn"]
 
 
 def test_early_stopping_leaves_out_the_class_weights_as_keras_does(monkeypatch, model):
