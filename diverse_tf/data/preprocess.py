@@ -60,12 +60,12 @@ class Preprocess:
     def narrowed(self, used: Used, tables: Sequence[Table]) -> Self:
         """Without the columns that it can do without, or else with those marked as `unread`."""
         frames = [self.frame(table) for table in tables]
-        if not (unread := list(Narrowed.of(used, frames).unread)):
+        if not (unread := list(Narrowed.of([used], frames).unread)):
             return self
-        is_kept = keeps(used, frames)
+        is_kept, on_a_few = keeps([used], frames), keeps([used], [frames[0][:_TRIAL_ROWS]])
         spare = unread if is_kept(dropping(unread)) else []
         if not spare and len(unread) > 1:
-            spare = [at for at in unread if is_kept(dropping([at]))]
+            spare = [at for at in unread if on_a_few(dropping([at]))]
             spare = spare if is_kept(dropping(spare)) else []
         left = [at for at in range(len(self.feeds or ())) if at not in spare]
         feeds = [feed for at, feed in enumerate(self.feeds or ()) if at in left]

@@ -18,12 +18,12 @@ _ROUNDING = 1e-3
 
 def check_for_totals(table: Table, is_whole: bool = True) -> None:
     """Its numbers must bear it out, since a case may be named "Total" too. In a later part of a
-    file they cannot, and the word is enough."""
+    file, a total is at least that of the part."""
     count = len(table)
     for row in sorted({0, *range(max(count - _LAST_ROWS, 0), count)}) if count > 2 else ():
         word, rest = _heading(table, row), slice(row) if row else slice(1, None)
         if word:
-            found = not is_whole or any(own.any() for own in _relations(table, row, rest))
+            found = any(own[: 3 if is_whole else 4].any() for own in _relations(table, row, rest))
         else:
             are_sums = (own[0] for own in _relations(table, row, rest))
             found = count >= _LEAST_ROWS and next(are_sums, False) and next(are_sums, False)
@@ -47,7 +47,7 @@ def _heading(table: Table, row: int) -> str | None:
 
 def _relations(table: Table, row: int, rest: slice) -> Iterator[np.ndarray]:
     """For each number in the row: whether it is the sum of the `rest`, half that as below
-    subtotals, or their mean."""
+    subtotals, their mean, or more than their sum."""
     numbers = parse_numbers(as_texts(table.cells.iloc[row]), table.decimal).to_numpy()
     for at in np.flatnonzero(np.isfinite(numbers) & (numbers != 0)).tolist():
         others = parse_numbers(table.cells.iloc[rest, at], table.decimal)
@@ -55,4 +55,5 @@ def _relations(table: Table, row: int, rest: slice) -> Iterator[np.ndarray]:
         found = np.array([total, total / 2, total / max(others.count(), 1)])
         # A mean is often shown with few digits.
         is_rounded = any(np.round(found[2], digits) == numbers[at] for digits in (1, 2, 3))
-        yield np.isclose(found, numbers[at], _ROUNDING, 0) | [False, False, is_rounded]
+        is_near = np.isclose(found, numbers[at], _ROUNDING, 0) | [False, False, is_rounded]
+        yield np.append(is_near, abs(numbers[at]) > abs(total))

@@ -20,6 +20,7 @@ from diverse_tf.film.graph import Graph
 from diverse_tf.film.images import ImageForm, input_shapes
 from diverse_tf.film.inputs import flat_inputs
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.own_predict import check_own_predict
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.film.trace import trace
 from diverse_tf.sets.fit_checks import fits_better
@@ -84,6 +85,8 @@ class KerasReader:
                 "The model is audited as a regression. Its labels are all 0 or 1, so it decides 1 "
                 "above 0.5. If its output is a logit, pass --task classification.",
             )
+        if isinstance(self.model, keras.Model):
+            check_own_predict(self.model, network, splits["test"].inputs)
         asked = partial(_prefers, network), partial(flat_inputs, network.graph)
         return Settled(network, network.task, splits, names, *asked)
 

@@ -55,8 +55,13 @@ def used_of(model: Any, x: Any) -> Any:
     model = getattr(model, "best_estimator_", model)
     if steps := getattr(model, "steps", None):
         return used_of(model[-1], model[:-1].transform(x) if len(steps) > 1 else x)
+    return x if reads_all(model) else output_of("", model, x)
+
+
+def reads_all(model: Any) -> bool:
+    """Whether it is one model, with no step inside that could leave a column out."""
     is_plain = hasattr(model, "get_params") and not any("__" in k for k in model.get_params())
-    return x if is_plain or is_keras(model) or _declared(model) else output_of("", model, x)
+    return is_plain or is_keras(model) or bool(_declared(model))
 
 
 def _declared(model: Any) -> list[str]:

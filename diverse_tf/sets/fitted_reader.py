@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from diverse_tf.errors import DiverseError, caveat
 from diverse_tf.sets.contenders import Contenders
 from diverse_tf.sets.fit_checks import fits_better
 from diverse_tf.sets.fitted import Pool, Samples, are_positions, declared_classes
-from diverse_tf.sets.fitted_columns import as_taken, feeds_of, used_of
+from diverse_tf.sets.fitted_columns import as_taken, feeds_of, reads_all, used_of
 from diverse_tf.sets.outputs import output_of
 
 
@@ -91,11 +92,14 @@ class FittedReader:
         return Settled(contenders, task, splits, _class_names(pool, names), *known)
 
     def _narrowed(self, x: Mapping[str, Any]) -> Narrowed:
-        def used(frame: pd.DataFrame) -> list[Any]:
-            pairs = self.models.items()
-            return [used_of(m, as_taken(m, frame, self.own_feeds.get(name))) for name, m in pairs]
+        def used(name: Any, frame: pd.DataFrame) -> Any:
+            return used_of(
+                model := self.models[name], as_taken(model, frame, self.own_feeds.get(name))
+            )
 
-        return Narrowed.of(used, list(x.values()))
+        if self.own_feeds and all(map(reads_all, self.models.values())):
+            return Narrowed(next(iter(x.values())))
+        return Narrowed.of([partial(used, name) for name in self.models], list(x.values()))
 
     def _labels(
         self, y: Mapping[str, Any], classes: Sequence[Any] | None, samples: Samples

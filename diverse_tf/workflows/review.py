@@ -4,13 +4,13 @@ import hashlib
 import inspect
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import keras
 
-from diverse_tf.data.datasets import dataset_parts
+from diverse_tf.data.datasets import dataset_parts, is_dataset
 from diverse_tf.data.goal_roles import GoalRoles
 from diverse_tf.data.prepare import Data, Parts, prepare_parts
 from diverse_tf.engine.gradients import has_gradient
@@ -138,8 +138,11 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
     if options["sites"] is None:
         own["sites"] = "trainable" if getattr(options["model"], "trainable_weights", 0) else "all"
     for split in ("train", "val", "test"):
-        if isinstance(options[split], Iterator):  # it can be read only once
-            x, y, weights = dataset_parts(options[split], split)
+        if is_dataset(options[split]):  # each step must see the same rows, in the same order
+            in_order = any(
+                part is not None for part in options_of(GoalRoles, options).beside(split)
+            )
+            x, y, weights = dataset_parts(options[split], split, in_order=in_order)
             own[split] = (x, y) if weights is None else (x, y, weights)
     return options | own
 

@@ -69,9 +69,19 @@ def test_a_column_is_read_if_one_row_of_any_split_shows_it():
     def used(table):
         return table["x"] * table["same"] + (table["flag"] == "yes")
 
-    narrowed = Narrowed.of(used, [first, second])
+    narrowed = Narrowed.of([used], [first, second])
     assert narrowed.unread == [3]
     assert used(narrowed.whole(narrowed.arrays(second))).equals(used(second))
+
+
+def test_rare_flags_do_not_cost_a_pass_over_all_rows_each():
+    wide, rows = pd.DataFrame(np.eye(2000, 100, -1)).assign(email=np.arange(2000).astype(str)), []
+
+    def used(table):
+        rows.append(len(table))
+        return table.iloc[:, :100]
+
+    assert Narrowed.of([used], [wide]).unread == [100] and rows.count(2000) == 2
 
 
 def test_a_comparison_of_predictions_stores_no_features(tmp_path):

@@ -1,5 +1,6 @@
 """A fitted model decides, and reads its columns, as it does by itself."""
 
+import keras
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -118,3 +119,16 @@ def test_scores_without_labels_need_their_task():
         dv.compare(models, (x, None))
     changed = dv.compare(models, (x, None), task="classification").summary["changes"]["changed"]
     assert changed == np.sum((x[:, 0] > 0) != (x[:, 1] > 0))
+
+
+class Strict(keras.Sequential):
+    def predict(self, x):
+        return np.asarray(self(x)) > 0.7
+
+
+def test_a_keras_model_with_a_predict_of_its_own_is_audited_at_that_threshold(lender):
+    model, quick = Strict([keras.Input((3,)), lender]), {"candidates": 2, "rank_features": False}
+    with pytest.raises(dv.DiverseError, match=r"own predict\(\) decides \d+ of 256 rows otherwise"):
+        loans.loan_audit(model, **quick)
+    decided = loans.loan_audit(model, **quick, threshold=0.7).samples["reference_class"]
+    assert decided.tolist() == model.predict(loans.arrays("test")[0]).ravel().tolist()

@@ -203,6 +203,22 @@ def test_a_step_that_cannot_run_is_skipped_with_its_reason(lender):
     assert all(reason in " ".join(repr(result).split()) for reason in skipped.values())
 
 
+def test_its_steps_see_a_reshuffled_data_set_in_one_order():
+    class Reshuffled(keras.utils.PyDataset):
+        num_batches, rng = 1, np.random.default_rng(0)
+
+        def __getitem__(self, _):
+            rows = self.rng.permutation(400)
+            return tuple(own[rows] for own in loans.arrays("test"))
+
+    splits = loans.arrays("train"), loans.arrays("val"), Reshuffled()
+    result = dv.review(
+        loans.compiled_lender(), *splits, retrainings=4, compile="graph", **UNCHANGED
+    )
+    assert result.samples["label"].equals(result.steps["forecast"].samples["label"])
+    assert result.summary["members"] > 2 and result.summary["discrepancy"] < 0.1
+
+
 def test_a_model_without_a_gradient_gets_rays(lender, network):
     stopped = keras.layers.Lambda(keras.ops.stop_gradient)(lender.layers[1](lender.input))
     model = keras.Model(lender.input, lender.layers[2](stopped))
