@@ -4,7 +4,9 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pandas as pd
@@ -14,7 +16,6 @@ from diverse_tf.data.tables import EXACT_UP_TO, Table
 from diverse_tf.errors import DiverseError, brief
 
 _VECTOR_ROWS = 2048  # DuckDB fetches by these
-_FLOAT_DIGITS = 15
 
 
 def parquet_parts(path: Path, part_cells: int, *, whole: bool) -> Iterator[Table]:
@@ -34,7 +35,7 @@ def _frames(path: Path, part_cells: int, whole: bool) -> Iterator[pd.DataFrame]:
             rows = connection.read_parquet(str(shutil.copyfile(path, copy)))
             check_cells(path, len(rows) if whole else 0, len(rows.columns))
             count = (len(rows) if whole else part_cells // len(rows.columns)) // _VECTOR_ROWS + 1
-            columns = map(_exactly, rows.columns, rows.types)
+            columns = map(partial(_exactly, rows), rows.columns, rows.types)
             connection.execute(f"FROM read_parquet(?) SELECT {', '.join(columns)}", [str(copy)])
             while len(frame := connection.fetch_df_chunk(count)):
                 yield frame
@@ -45,21 +46,21 @@ def _frames(path: Path, part_cells: int, whole: bool) -> Iterator[pd.DataFrame]:
             raise DiverseError(f"{path} cannot be read as Parquet ({cause}).") from error
 
 
-def _exactly(name: str, kind: "duckdb.sqltypes.DuckDBPyType") -> str:
-    """A decimal would come as a float, which rounds a long id."""
+def _exactly(rows: duckdb.DuckDBPyRelation, name: str, kind: Any) -> str:
+    """A decimal would come as a float, which rounds a long id. Warehouses store all whole numbers
+    as such decimals."""
     quoted = '"{}"'.format(name.replace('"', '""'))
     digits = dict(kind.children) if kind.id == "decimal" else {}
-    is_long = digits.get("scale") == 0 and int(str(digits["precision"])) > _FLOAT_DIGITS
-    return f"{quoted}::VARCHAR AS {quoted}" if is_long else quoted
+    if digits.get("scale") != 0:
+        return quoted
+    [(largest,)] = rows.aggregate(f"max(abs({quoted}))").fetchall()
+    return f"{quoted}::{'BIGINT' if (largest or 0) < 2**63 else 'VARCHAR'} AS {quoted}"
 
 
 def _plain(column: pd.Series) -> pd.Series:
     """With NaN or None for what is missing, unless a float would round the other values."""
     if isinstance(column.dtype, pd.BooleanDtype):
         return column.astype(object).where(column.notna(), None)
-    is_nullable = column.dtype.kind in "iu" and isinstance(
-        column.dtype, pd.api.extensions.ExtensionDtype
-    )
-    return (
-        column.astype(float) if is_nullable and not (column.abs() >= EXACT_UP_TO).any() else column
-    )
+    if isinstance(column.array, pd.arrays.IntegerArray) and not (column.abs() >= EXACT_UP_TO).any():
+        return column.astype(float)
+    return column

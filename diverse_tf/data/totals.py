@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,14 @@ _LEAST_ROWS = 10
 _ROUNDING = 1e-3
 
 
+class _Relation(NamedTuple):
+    """Of a number to the sum of the others in its column. Below subtotals, a total is half that."""
+
+    is_sum: bool
+    is_half_or_mean: bool
+    is_larger: bool
+
+
 def check_for_totals(table: Table, is_whole: bool = True) -> None:
     """Its numbers must bear it out, since a case may be named "Total" too. In a later part of a
     file, a total is at least that of the part."""
@@ -23,9 +32,12 @@ def check_for_totals(table: Table, is_whole: bool = True) -> None:
     for row in sorted({0, *range(max(count - _LAST_ROWS, 0), count)}) if count > 2 else ():
         word, rest = _heading(table, row), slice(row) if row else slice(1, None)
         if word:
-            found = any(own[: 3 if is_whole else 4].any() for own in _relations(table, row, rest))
+            found = any(
+                own.is_sum or own.is_half_or_mean or (own.is_larger and not is_whole)
+                for own in _relations(table, row, rest)
+            )
         else:
-            are_sums = (own[0] for own in _relations(table, row, rest))
+            are_sums = (own.is_sum for own in _relations(table, row, rest))
             found = count >= _LEAST_ROWS and next(are_sums, False) and next(are_sums, False)
             found = found and all(are_sums)
         if found:
@@ -45,15 +57,13 @@ def _heading(table: Table, row: int) -> str | None:
     return label if isinstance(label, str) and _WORD.fullmatch(label) else None
 
 
-def _relations(table: Table, row: int, rest: slice) -> Iterator[np.ndarray]:
-    """For each number in the row: whether it is the sum of the `rest`, half that as below
-    subtotals, their mean, or more than their sum."""
+def _relations(table: Table, row: int, rest: slice) -> Iterator[_Relation]:
+    """For each number in the row."""
     numbers = parse_numbers(as_texts(table.cells.iloc[row]), table.decimal).to_numpy()
     for at in np.flatnonzero(np.isfinite(numbers) & (numbers != 0)).tolist():
-        others = parse_numbers(table.cells.iloc[rest, at], table.decimal)
+        own, others = numbers[at], parse_numbers(table.cells.iloc[rest, at], table.decimal)
         total = others.sum() if (others != 0).sum() > 1 else np.nan
-        found = np.array([total, total / 2, total / max(others.count(), 1)])
-        # A mean is often shown with few digits.
-        is_rounded = any(np.round(found[2], digits) == numbers[at] for digits in (1, 2, 3))
-        is_near = np.isclose(found, numbers[at], _ROUNDING, 0) | [False, False, is_rounded]
-        yield np.append(is_near, abs(numbers[at]) > abs(total))
+        mean = total / max(others.count(), 1)
+        is_sum, *are_near = np.isclose([total, total / 2, mean], own, _ROUNDING, 0)
+        is_rounded = any(np.round(mean, digits) == own for digits in (1, 2, 3))
+        yield _Relation(is_sum, any(are_near) or is_rounded, abs(own) > abs(total))

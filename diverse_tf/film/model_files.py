@@ -1,8 +1,5 @@
 """Reading `.keras` and `.h5` files, and finding out whether Keras can save a model whole."""
 
-import builtins
-import dis
-import inspect
 import re
 import tempfile
 import traceback
@@ -16,6 +13,7 @@ import keras
 from diverse_tf.data.npz import UNREADABLE
 from diverse_tf.errors import DiverseError, brief, listing
 from diverse_tf.film.copies import is_keras, leaving_no_trace
+from diverse_tf.film.lost_names import explain_lost_name, lost_in, lost_while_loading
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.probe import agree, run_model
 from diverse_tf.film.saved_config import SavedConfig
@@ -70,9 +68,8 @@ def load_model(
                 model = load(saved.mended_copy(Path(folder)))
         except Exception as error:
             raise DiverseError(_explain(saved, error)) from error
-    for layer in model._flatten_layers():
-        if isinstance(layer, keras.layers.Lambda) and (name := _undefined(layer.function)):
-            raise DiverseError(_lost_name(path, name))
+    if name := lost_in(model):
+        raise DiverseError(explain_lost_name(path, name))
     # Compiling needs the user's own losses and metrics, but the loss's name tells the task.
     if not compiled:
         object.__setattr__(model, "loss", saved.loss)
@@ -121,8 +118,8 @@ def _explain(saved: SavedConfig, error: Exception) -> str:
             f"{path} holds Python code, such as a Lambda layer, which safe mode does not run. "
             "If you trust the file, pass --unsafe (in Python, safe_mode=False)."
         )
-    if name := _undefined_in_a_lambda(error):
-        return _lost_name(path, name)
+    if name := lost_while_loading(error):
+        return explain_lost_name(path, name)
     unknown = re.search(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)'", text)
     if unknown and not (is_old and unknown[1] in _ONLY_IN_KERAS_2):
         return (
@@ -144,36 +141,6 @@ def _explain(saved: SavedConfig, error: Exception) -> str:
             f"({cause}). Upgrade Keras."
         )
     return f"Keras cannot load {path} ({cause})."
-
-
-def _lost_name(path: Path, name: str) -> str:
-    return (
-        f"A Lambda layer in {path} uses the name {name!r}, and Keras saves its code without your "
-        "imports and globals. Define or import it inside the function and save the model again; "
-        "or, in Python, pass the model itself."
-    )
-
-
-def _undefined(function: Any) -> str | None:
-    """A global name that it reads, and that it would not find."""
-    if not inspect.isfunction(function):
-        return None
-    codes, known = [function.__code__], {*function.__globals__, *dir(builtins)}
-    for code in codes:
-        codes += filter(inspect.iscode, code.co_consts)
-        for step in dis.get_instructions(code):
-            if step.opname == "LOAD_GLOBAL" and step.argval not in known:
-                return step.argval
-    return None
-
-
-def _undefined_in_a_lambda(error: BaseException | None) -> str | None:
-    """Keras calls one that names no output shape while it loads, and hides the cause."""
-    if error is None:
-        return None
-    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
-    names = (_undefined(own.function) for own in owners if isinstance(own, keras.layers.Lambda))
-    return next(filter(None, names), None) or _undefined_in_a_lambda(error.__context__)
 
 
 def _in_users_code(error: BaseException) -> str | None:

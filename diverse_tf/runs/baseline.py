@@ -28,9 +28,8 @@ _DIGESTS = ("test_rows", "weight_values", "sites", "z0")
 def comparability(run: Run, baseline: Run, by_group: bool, allowed: Collection[str]) -> Line:
     """`by_group` is whether a limit is on the groups."""
     now, then = (_measured_by(own, by_group) for own in (run, baseline))
-    if "sites" in (asked := run.provenance.get("asked", {})) and asked == baseline.provenance.get(
-        "asked"
-    ):
+    asked = run.provenance.get("asked", {})
+    if "sites" in asked and asked == baseline.provenance.get("asked"):
         then["sites"] = now["sites"]  # the same choice, in a network that may have other layers
     names = [k for k in now | then if k not in _LATER or (k in now and k in then)]
     differing = [k for k in names if now.get(k) != then.get(k) and k not in allowed]

@@ -2,23 +2,18 @@
 for reading the data can."""
 
 import math
-import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from diverse_tf.data.prepare import Data
-from diverse_tf.errors import DiverseError, caveat, listing
+from diverse_tf.errors import caveat
+from diverse_tf.sets.class_order import check_class_order
 from diverse_tf.sets.figures import FIGURES, Outcome
 from diverse_tf.tasks import Classification, Task
 from diverse_tf.tasks.regression import Regression
 
-_MOST_REORDERED_CLASSES = 2_000
-_FAR_BETTER = 0.3  # in the mean recall of the classes that move
-_STANDARD_ERRORS = 4
 _NEAR_A_GUESS = 0.95
 _LEAST_AUC = 0.58
 _FAR_SURER = 3
@@ -45,7 +40,7 @@ def note_misfit(
         return
     rows = f"the {_SPLITS.get(split, split)} rows"
     if isinstance(task, Classification):
-        _check_class_order(data, labels, predictions, model, rows)
+        check_class_order(data, labels, predictions, model, rows)
     if isinstance(task, Regression):
         weights = data.splits[split].weights
         guess = np.full(len(labels), np.average(labels, weights=weights))
@@ -100,68 +95,6 @@ def _mean_auc(labels: np.ndarray, probs: np.ndarray) -> float:
         labels, probs = labels[:, None] == classes, probs[:, classes]
     pairs = zip(labels.T.astype(int), probs.T, strict=True)
     return pd.Series([FIGURES["auc"](Outcome(y, y, scores))[0] for y, scores in pairs]).mean()
-
-
-def _check_class_order(
-    data: Data, labels: np.ndarray, probs: np.ndarray, model: str, rows: str
-) -> None:
-    """It is an error unless the user or the model has named the order."""
-    decisions, names = probs.argmax(axis=1), data.annotations.classes
-    moved = better_order(labels, decisions)
-    order = None if moved is None else [moved.get(k, k) for k in range(probs.shape[1])]
-    if order is None and names and not data.knows_class_order:
-        order = _rival_order(names, labels, probs)
-    if order is None:
-        return
-    better, own = np.mean(np.array(order)[decisions] == labels), np.mean(decisions == labels)
-    listed = listing([names[k] if names else k for k in order], 30)
-    said = (
-        f"{model} fits {rows} better with the classes in another order (accuracy {better:.1%}, "
-        f"not {own:.1%}). If it learnt them as {listed}, say so with --classes (classes=)."
-    )
-    if not data.knows_class_order:
-        raise DiverseError(f"{said} If not, list them there in their present order.")
-    caveat("class_order", said)
-
-
-def _rival_order(names: list[str], labels: np.ndarray, probs: np.ndarray) -> list[int] | None:
-    """Names are also sorted with capitals first, as NumPy does, or as numbers. Those orders may
-    differ from ours in only two classes, so any gain counts."""
-    keys: list[Any] = [names.__getitem__, lambda k: _by_numbers(names[k])]
-    orders = [list(range(len(names))), *(sorted(range(len(names)), key=key) for key in keys)]
-    rows = np.arange(len(labels))
-    fits = [probs[rows, np.argsort(order)[labels]].sum(dtype=float) for order in orders]
-    return orders[best] if (best := int(np.argmax(fits))) else None
-
-
-def _by_numbers(name: str) -> list[Any]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def better_order(labels: np.ndarray, decisions: np.ndarray) -> Mapping[int, int] | None:
-    """The label that each output seems to stand for, if that is clearly not its own."""
-    present, codes = np.unique(np.concatenate([decisions, labels]), return_inverse=True)
-    if (size := len(present)) > _MOST_REORDERED_CLASSES:
-        return None
-    counts = np.zeros((size, size))  # by output, then by label
-    np.add.at(counts, (codes[: len(labels)], codes[len(labels) :]), 1)
-    recalls = counts / np.maximum(counts.sum(axis=0), 1)
-    if (recalls.diagonal() >= recalls.max(axis=0)).all():
-        return None
-    # The small bonus keeps a class in its place where nothing speaks for moving it.
-    outputs, meant = scipy.optimize.linear_sum_assignment(
-        recalls + 1e-9 * np.eye(size), maximize=True
-    )
-    outputs, meant = outputs[outputs != meant], meant[outputs != meant]
-    if not len(outputs):
-        return None
-    gained, lost = counts[outputs, meant].sum(), counts[outputs, outputs].sum()
-    rise = np.mean(recalls[outputs, meant] - recalls[meant, meant])
-    # The best of many orders gains a little by chance alone: up to a few rows for each class.
-    by_chance = _STANDARD_ERRORS * math.sqrt(gained + lost) + 2 * len(outputs)
-    if rise < _FAR_BETTER or gained - lost < by_chance:
-        return None
-    return dict(zip(present[outputs].tolist(), present[meant].tolist(), strict=True))
 
 
 def fits_better(task: Task, labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:

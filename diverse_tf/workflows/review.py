@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import keras
+import pandas as pd
 
 from diverse_tf.data.datasets import dataset_parts, is_dataset
 from diverse_tf.data.goal_roles import GoalRoles
@@ -119,9 +120,8 @@ def review(
         ranked = features_of(options_of(FeatureOptions, options), data, network)
         settings = _strongest(network, data, options)
         check_size(settings.search.candidates, len(data.splits["test"]), network.task.width)
-        plan = _plan(options, data, network, settings.method, ranked is not None)
         groups = roles.groups_by_split(parts.x, data).get("train")
-        plan.sha256["train_groups"] = None if groups is None else _sha256(groups.to_dict("list"))
+        plan = _plan(options, data, network, settings.method, ranked is not None, groups)
         return measure(Reviewed(data, ranked, network, settings, plan), out, progress, began)
 
 
@@ -139,9 +139,8 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
         own["sites"] = "trainable" if getattr(options["model"], "trainable_weights", 0) else "all"
     for split in ("train", "val", "test"):
         if is_dataset(options[split]):  # each step must see the same rows, in the same order
-            in_order = any(
-                part is not None for part in options_of(GoalRoles, options).beside(split)
-            )
+            beside = options_of(GoalRoles, options).beside(split)
+            in_order = any(part is not None for part in beside)
             x, y, weights = dataset_parts(options[split], split, in_order=in_order)
             own[split] = (x, y) if weights is None else (x, y, weights)
     return options | own
@@ -155,7 +154,12 @@ def _strongest(network: FilmNetwork, data: Data, options: Mapping[str, Any]) -> 
 
 
 def _plan(
-    options: Mapping[str, Any], data: Data, network: FilmNetwork, method: str, is_ranked: bool
+    options: Mapping[str, Any],
+    data: Data,
+    network: FilmNetwork,
+    method: str,
+    is_ranked: bool,
+    train_groups: pd.DataFrame | None,
 ) -> Plan:
     def call(verb: Any, **own: Any) -> Any:
         shared = inspect.signature(verb).parameters.keys() & options.keys() - {"out"}
@@ -181,7 +185,9 @@ def _plan(
     }
     name = None if options["name"] is None else str(options["name"])
     skipped = {step: why for step, why in reasons.items() if why}
-    return Plan(calls, skipped, settings, {"recipe": _recipe_sha256(options, data)}, name)
+    groups = None if train_groups is None else _sha256(train_groups.to_dict("list"))
+    sha256 = {"recipe": _recipe_sha256(options, data), "train_groups": groups}
+    return Plan(calls, skipped, settings, sha256, name)
 
 
 def _recipe_sha256(options: Mapping[str, Any], data: Data) -> str | None:

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 
 import diverse_tf as dv
-from diverse_tf.sets.fit_checks import better_order
+from diverse_tf.sets.class_order import better_order
 from tests import digits
 from tests.cli.test_commands import diverse
 from tests.loans import JOBS, NUMBERS, ROLES, TABLES, WITH_JOB, arrays, codes, prepared
