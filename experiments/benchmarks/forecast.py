@@ -45,7 +45,11 @@ def quality(names: tuple[str, ...], seeds: int, same_order: bool) -> None:
             model = case.model(seed)
             flips = case.truth("test") != decisions(model(case.data.test[0]))
             for method, predict in methods(case, model, seed):
-                began, chances = time.perf_counter(), predict()
+                try:
+                    began, chances = time.perf_counter(), predict()
+                except dv.DiverseError as error:  # even a true recipe is turned away now and then
+                    click.echo(f"{name}, {method}, seed {seed}: {error}")
+                    continue
                 line = {"method": method, "seed": seed, "seconds": time.perf_counter() - began}
                 lines.append(line | judged(chances, flips))
         table = pd.DataFrame(lines)

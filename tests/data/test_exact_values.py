@@ -26,7 +26,8 @@ def as_given_to_a_preprocess(table):
 
 def test_parquet_keeps_its_types(tmp_path):
     duckdb.sql(
-        """FROM (VALUES ('01', 'NA', 1::DECIMAL(38, 0), 9007199254740993, true, TIMESTAMP '2020-01-02 03:04:05',
+        """FROM (VALUES ('01', 'NA', 1::DECIMAL(38, 0), 9007199254740993, true,
+            TIMESTAMP '2020-01-02 03:04:05',
             0.1::FLOAT, 12345678901234567890::DECIMAL(20, 0)),
         ('', NULL, NULL, NULL, false, NULL, 2, 1))
         t(code, land, count, key, flag, "when", x, long)"""
