@@ -49,6 +49,7 @@ class Retraining(Search):
     budget: Budget
     compile: str
     by_class: np.ndarray | None = None
+    reshuffles: bool = False  # without a trial of the order of `fit`
 
     scores_on_train = True
 
@@ -60,7 +61,7 @@ class Retraining(Search):
         if done == self.candidates:
             return
         runs, orders = self.runner(engine, data), None
-        may_share = self.budget.share == 1 and not self.recipe.resample
+        may_share = self.budget.share == 1 and not (self.recipe.resample or self.reshuffles)
         if may_share and (not done or data.done.get(IN_FIT_ORDER, [False])[0]):
             orders = fit_orders(len(data.train), self.recipe.epochs)
         if orders is not None and not done:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,6 @@ import pandas as pd
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.initial import WAY_OUT
 from diverse_tf.runs.folder import abandon
-from diverse_tf.search.base import SearchData
 from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.recipe import compiled_as
 from diverse_tf.search.retraining import IN_FIT_ORDER, Retraining
@@ -41,10 +40,42 @@ class Retrained(Searched):
         own |= {"seed": self.retraining.seed, **asdict(self.retraining.budget)}
         return own | recipe | compiled_as(self.retraining.learner.model)
 
-    def _judged(
-        self, trial: Trial, tried: Checkpoint, folder: Path | None
-    ) -> tuple[pd.DataFrame, AnyRule]:
-        self._check_likeness(trial, tried, folder)
+    def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
+        own = self.retraining
+        if own.recipe.resample:  # the model saw each row, so such runs are no measure of it
+            count, recipe = min(own.candidates, _FURTHER_RUNS), replace(own.recipe, resample=False)
+            plain = replace(own, recipe=recipe, candidates=count)
+            _, differences = self._compared(_anew(trial, plain, trial.start), None, progress)
+            tried = trial.start if differences else super()._tried(trial, folder, progress)
+        else:
+            tried, differences = self._compared(trial, folder, progress)
+        if differences:
+            if folder:
+                abandon(folder)  # so that a corrected call may use it
+            raise DiverseError(self._explained(differences))
+        return tried
+
+    def _compared(
+        self, trial: Trial, folder: Path | None, progress: bool | None
+    ) -> tuple[Checkpoint, list[str]]:
+        """The runs, and how the model differs from them. It may differ from those in the order of
+        `fit` only by its own order, so reshuffled ones then get their turn."""
+        tried, own = (
+            super()._tried(trial, folder, progress),
+            cast(Retraining, trial.settings.search),
+        )
+        if own.budget.continued:  # runs onward from the model are like it, whatever its recipe
+            return tried, []
+        weights = np.array([self.network.identity, *tried.columns["modulation"][:MOST_RUNS]])
+        rows = trial.rows["train"], trial.rows["val"]
+        traits = traits_of(own.learner, trial.engine, *rows, weights)
+        differences = list(unlike(traits, own.budget.share == 1))
+        if differences and tried.columns[IN_FIT_ORDER].all():
+            reshuffled = _anew(trial, replace(own, reshuffles=True), tried)
+            return self._compared(reshuffled, folder, progress)
+        return tried, differences
+
+    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
         table = trial.candidates(tried, is_judged=False).drop(columns="generation")
         table.insert(0, Everyone.column, [f"run {number}" for number in range(len(table))])
         table["within_epsilon"] = trial.rule.admits(table["val_loss"])
@@ -63,31 +94,17 @@ class Retrained(Searched):
         own = {"source": "retraining", "epsilon": trial.rule.epsilon, "forecast": forecast}
         return facts | unsearched | own | churn
 
-    def _on_the_same_rows(self, trial: Trial, tried: Checkpoint) -> np.ndarray:
-        """The runs' weights. The model saw each row, so resampled runs are no measure of it."""
-        if not (own := self.retraining).recipe.resample:
-            return tried.columns["modulation"][:MOST_RUNS]
-        count = min(own.candidates, _FURTHER_RUNS)
-        plain = replace(own, recipe=replace(own.recipe, resample=False), candidates=count)
-        runs = plain.run(trial.engine, SearchData(trial.guide, trial.judge, {}), trial.rule)
-        return np.concatenate([run["modulation"] for run in runs])
-
-    def _check_likeness(self, trial: Trial, tried: Checkpoint, folder: Path | None) -> None:
-        """Runs onward from the model are like it, whatever its recipe."""
-        if (budget := self.retraining.budget).continued:
-            return
-        weights = np.array([self.network.identity, *self._on_the_same_rows(trial, tried)])
-        rows = trial.rows["train"], trial.rows["val"]
-        traits = traits_of(self.retraining.learner, trial.engine, *rows, weights)
-        if not (differences := list(unlike(traits, budget.share == 1))):
-            return
-        if folder:
-            abandon(folder)  # so that a corrected call may use it
-        shortened = " Shortened runs may differ anyway: try --retrainings 8." * (budget.share < 1)
-        raise DiverseError(
-            f"Your model does not look like one more of {len(weights) - 1:,} retrainings, so their "
-            f"churn would not be its own: {'; '.join(differences)}.{shortened} Check --epochs, "
-            "--batch-size, --patience, --learning-rate, --class-weight and the training rows. A "
-            "forecast cannot follow other callbacks, augmentation outside the model, stages, or "
-            f"fine-tuning. {WAY_OUT}"
+    def _explained(self, differences: list[str]) -> str:
+        shortened = " Shortened runs may differ anyway: try --retrainings 8."
+        return (
+            "Your model does not look like one more of the retrainings, so their churn would not "
+            f"be its own: {'; '.join(differences)}.{shortened * (self.retraining.budget.share < 1)}"
+            " Check --epochs, --batch-size, --patience, --learning-rate, --class-weight and the "
+            "training rows. A forecast cannot follow other callbacks, augmentation outside the "
+            f"model, stages, or fine-tuning. {WAY_OUT}"
         )
+
+
+def _anew(trial: Trial, retraining: Retraining, so_far: Checkpoint) -> Trial:
+    settings = replace(trial.settings, search=retraining)
+    return replace(trial, settings=settings, start=replace(so_far, columns={}))

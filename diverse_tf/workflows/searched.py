@@ -79,9 +79,11 @@ class Searched(Source):
         direct = run.member_arrays.get("modulations")
         return FilmMembers.of(self.network, run.rashomon_set, direct, self.settings.compile)
 
-    def _judged(
-        self, trial: Trial, tried: Checkpoint, folder: Path | None
-    ) -> tuple[pd.DataFrame, AnyRule]:
+    def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
+        with progress_bar(self.doing, trial.settings.search.candidates, progress) as advance:
+            return trial.search(folder, advance)
+
+    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
         return trial.candidates(tried), trial.rule
 
     def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
@@ -90,9 +92,8 @@ class Searched(Source):
     def _find(
         self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
     ) -> Found:
-        with progress_bar(self.doing, self.settings.search.candidates, progress) as advance:
-            tried = trial.search(folder, advance)
-        table, rule = self._judged(trial, tried, folder)
+        tried = self._tried(trial, folder, progress)
+        table, rule = self._judged(trial, tried)
         chosen = np.flatnonzero(admitted(rule, table))
         with progress_bar("Predicting test rows", len(chosen), progress) as advance:
             rashomon_set = trial.admit(tried, table, rule, folder, advance)

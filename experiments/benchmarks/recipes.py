@@ -65,7 +65,8 @@ def verdicts(kept: dict[str, np.ndarray], count: int) -> Iterator[dict[str, Any]
     for model in range(_MODELS):
         in_order, reshuffled = pools[:, model % pools.shape[1]]
         tried = traits.take(np.r_[model, in_order[:TRIAL_RUNS]])
-        runs = reshuffled if stands_apart(tried.apart) else in_order
+        is_other = stands_apart(tried.apart) or any(unlike(traits.take(np.r_[model, in_order])))
+        runs = reshuffled if is_other else in_order
         factor = np.mean(decisions[runs] != decisions[model]) / truth
         yield {"turned_away": any(unlike(traits.take(np.r_[model, runs]))), "factor": factor}
 

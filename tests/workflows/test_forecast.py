@@ -148,6 +148,17 @@ def test_the_runs_take_the_rows_in_the_order_of_fit_only_if_the_model_did():
     assert same.summary["expected_churn"] == 0 < other.summary["expected_churn"]
 
 
+def test_reshuffled_runs_get_their_turn_if_the_model_is_unlike_the_others(
+    model, result, monkeypatch
+):
+    verdicts = iter([["it differs"], []])
+    monkeypatch.setattr("diverse_tf.workflows.retrained.unlike", lambda *_: next(verdicts))
+    if not result.summary["forecast"]["in_fit_order"]:
+        pytest.skip("This Keras draws a new order for each fit")
+    again = forecast(model)
+    assert len(again.candidates) == 4 and not again.candidates["in_fit_order"].any()
+
+
 def test_early_stopping_leaves_out_the_class_weights_as_keras_does(monkeypatch, model):
     def stopping(_, val, patience):
         raise KeyboardInterrupt(val.weights * val.mean_weight)
