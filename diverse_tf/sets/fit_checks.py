@@ -60,8 +60,9 @@ def note_misfit(
         )
     elif isinstance(task, Classification) and loss is not None:
         # A model that was trained with class weights does better by the classes' mean.
-        balanced = pd.Series(task.row_losses(labels, predictions)).groupby(labels).mean().mean()
-        if min(loss, balanced) > (blind := math.log(task.classes)):
+        losses = pd.Series(task.row_losses(labels, predictions))
+        loss *= min(losses.groupby(labels).mean().mean() / (losses.mean() or 1), 1)
+        if loss > (blind := math.log(task.classes)):
             caveat(
                 "near_chance",
                 f"{model} has a higher loss than guessing on {rows} ({loss:.3g} or more, against "

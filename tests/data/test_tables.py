@@ -120,7 +120,7 @@ def test_text_columns_feed_a_models_named_inputs():
         ),
         (lambda t: t.assign(debt="n/a"), "holds 'n/a'"),
         (lambda t: t.assign(approved="maybe"), "'maybe'"),
-        (lambda t: t.rename(columns={"region": "sex"}), "two columns are named 'sex'"),
+        (lambda t: t.rename(columns={"debt": "sex"}), "two columns are named 'sex'"),
         (lambda t: t[:0], "a row or more"),
     ],
 )
