@@ -11,10 +11,10 @@ from keras import ops
 
 from baselines.judging import Candidate, Judge, Pair, prepared, timed_set
 from diverse_tf.errors import check_choice, check_integer, check_number
-from diverse_tf.film.inputs import take_rows
+from diverse_tf.film.graph.inputs import take_rows
+from diverse_tf.film.graph.probe import to_tensors
+from diverse_tf.film.graph.strided import unstrided
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.probe import to_tensors
-from diverse_tf.film.strided import unstrided
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule
 

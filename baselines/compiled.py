@@ -12,15 +12,15 @@ import numpy as np
 from keras import ops
 
 from baselines.judging import Pair
-from diverse_tf.engine.optimizer import Optimizer
-from diverse_tf.engine.plan import engine_for
-from diverse_tf.engine.trainer import Pass, Trainer
-from diverse_tf.film.head import HeadOptions
-from diverse_tf.film.learner import Learner
+from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import without_sites
-from diverse_tf.film.retrained import joined
-from diverse_tf.search.retraining import compilers_for
+from diverse_tf.models.keras.engine.plan import engine_for
+from diverse_tf.models.keras.training.learner import Learner
+from diverse_tf.models.keras.training.network import joined
+from diverse_tf.models.keras.training.optimizer import Optimizer
+from diverse_tf.models.keras.training.trainer import Pass, Trainer
+from diverse_tf.retraining.runs import compilers_for
 
 Weights = Mapping[int, np.ndarray]  # by the id of the model's variable
 

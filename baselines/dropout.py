@@ -14,8 +14,8 @@ from keras import ops
 from baselines.judging import Candidate, Judge, Pair, prepared, timed_set
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import check_choice, check_integer, check_number
-from diverse_tf.film.copies import is_linear_layer
-from diverse_tf.film.graph import Call, Step, Value, infer
+from diverse_tf.film.graph.copies import is_linear_layer
+from diverse_tf.film.graph.steps import Call, Step, Value, infer
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.sites import Site
 from diverse_tf.sets.rashomon_set import RashomonSet

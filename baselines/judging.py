@@ -11,11 +11,11 @@ import pandas as pd
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import Split
-from diverse_tf.engine.plan import engine_for
-from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import check_number
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.reader import KerasReader
+from diverse_tf.models.keras.engine.plan import engine_for
+from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.rows import Rows
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule
 

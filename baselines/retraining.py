@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from baselines.judging import Candidate, Judge, Pair, prepared, timed_set
-from diverse_tf.runs.storage import write_arrays
+from diverse_tf.data.files.storage import write_arrays
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 

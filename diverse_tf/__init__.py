@@ -7,7 +7,8 @@ from diverse_tf.errors import DiverseError, DiverseWarning
 
 if TYPE_CHECKING:
     from diverse_tf import ranking
-    from diverse_tf.engine.modulated import (
+    from diverse_tf.film.layer import FiLM
+    from diverse_tf.models.keras.modulated import (
         ModulatedModel,
         modulate,
         rebuild_mlp,
@@ -15,21 +16,20 @@ if TYPE_CHECKING:
         rebuild_vgg16,
         rebuild_vit,
     )
-    from diverse_tf.film.layer import FiLM
     from diverse_tf.ranking import consensus
     from diverse_tf.sets import metrics
     from diverse_tf.sets.rashomon_set import RashomonSet
     from diverse_tf.workflows.audit import audit
-    from diverse_tf.workflows.check import Check
     from diverse_tf.workflows.compare import compare
-    from diverse_tf.workflows.explain import Explanation
     from diverse_tf.workflows.flip import flip
-    from diverse_tf.workflows.flips import Flips
     from diverse_tf.workflows.forecast import forecast
     from diverse_tf.workflows.from_models import from_models
     from diverse_tf.workflows.improve import improve
-    from diverse_tf.workflows.improvement import Improvement
-    from diverse_tf.workflows.result import Audit, load
+    from diverse_tf.workflows.results.audit import Audit, load
+    from diverse_tf.workflows.results.check import Check
+    from diverse_tf.workflows.results.explanation import Explanation
+    from diverse_tf.workflows.results.flips import Flips
+    from diverse_tf.workflows.results.improvement import Improvement
     from diverse_tf.workflows.review import review
     from diverse_tf.workflows.sweep import sweep
 
@@ -67,28 +67,28 @@ __all__ = [
 
 # Keras takes seconds to import, so each name is loaded when it is first used.
 _HOMES = {
-    "Audit": "workflows.result",
-    "Check": "workflows.check",
-    "Explanation": "workflows.explain",
+    "Audit": "workflows.results.audit",
+    "Check": "workflows.results.check",
+    "Explanation": "workflows.results.explanation",
     "FiLM": "film.layer",
-    "ModulatedModel": "engine.modulated",
+    "ModulatedModel": "models.keras.modulated",
     "RashomonSet": "sets.rashomon_set",
     "audit": "workflows.audit",
     "compare": "workflows.compare",
     "consensus": "ranking",
     "forecast": "workflows.forecast",
     "from_models": "workflows.from_models",
-    "Flips": "workflows.flips",
+    "Flips": "workflows.results.flips",
     "flip": "workflows.flip",
     "improve": "workflows.improve",
-    "Improvement": "workflows.improvement",
-    "load": "workflows.result",
+    "Improvement": "workflows.results.improvement",
+    "load": "workflows.results.audit",
     "metrics": "sets",
-    "modulate": "engine.modulated",
-    "rebuild_mlp": "engine.modulated",
-    "rebuild_resnet50": "engine.modulated",
-    "rebuild_vgg16": "engine.modulated",
-    "rebuild_vit": "engine.modulated",
+    "modulate": "models.keras.modulated",
+    "rebuild_mlp": "models.keras.modulated",
+    "rebuild_resnet50": "models.keras.modulated",
+    "rebuild_vgg16": "models.keras.modulated",
+    "rebuild_vit": "models.keras.modulated",
     "review": "workflows.review",
     "sweep": "workflows.sweep",
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from diverse_tf.data.npz import read_dataset
+from diverse_tf.data.readers.npz import read_dataset
 from diverse_tf.errors import DiverseError
 
 Pair = tuple[np.ndarray, np.ndarray]

@@ -9,7 +9,7 @@ from typing import Any, cast
 import click
 import numpy as np
 
-from diverse_tf.data.atomic import writing
+from diverse_tf.data.files.atomic import writing
 from diverse_tf.errors import DiverseError, brief
 from experiments.data import data_folder
 

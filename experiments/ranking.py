@@ -9,7 +9,7 @@ import click
 import diverse_tf as dv
 from diverse_tf.report import ranking_figures
 from diverse_tf.report.figures import save_figure
-from diverse_tf.report.words import describe_agreement
+from diverse_tf.report.words.findings import describe_agreement
 from experiments import ranking_cases, results
 
 CASES: dict[str, Callable[[], ranking_cases.Case]] = {

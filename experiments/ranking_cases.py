@@ -22,8 +22,8 @@ from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, Standar
 from xgboost import XGBClassifier, XGBRegressor
 
 import diverse_tf as dv
-from diverse_tf.data.reading import Reading
-from diverse_tf.data.table_files import read_table
+from diverse_tf.data.readers.reading import Reading
+from diverse_tf.data.readers.table_files import read_table
 from experiments.data import data_folder
 
 HOOKER_COEFFICIENTS = (1, 1, 1, 1, 1, 0, 0.5, 0.8, 1.2, 1.5)

@@ -11,7 +11,7 @@ import click
 import pandas as pd
 
 from baselines.judging import Judge, prepared
-from diverse_tf.engine.plan import measure_row
+from diverse_tf.models.keras.engine.plan import measure_row
 from diverse_tf.search.cma_es import paper_budget
 from experiments import figures, results, table1
 from experiments.benchmarks.memory import in_own_process, peak_gigabytes

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import pandas as pd
 
-from diverse_tf.data.atomic import writing
+from diverse_tf.data.files.atomic import writing
 from experiments.scales import SCALES
 
 scale_option = click.option(

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from diverse_tf.data.atomic import writing
-from diverse_tf.runs.storage import write_arrays
+from diverse_tf.data.files.atomic import writing
+from diverse_tf.data.files.storage import write_arrays
 from experiments.data import Data, Pair, load_images
 from experiments.networks.tables import load_table, table_mlp
 

@@ -15,7 +15,7 @@ import diverse_tf as dv
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.errors import noting
-from diverse_tf.film.reader import KerasReader
+from diverse_tf.models.keras.model import KerasReader
 
 NUMBERS = ["income", "debt", "years"]
 JOBS = ["clerk", "nurse", "café owner"]

@@ -56,8 +56,8 @@ def test_the_pages_on_tables(undrawn):
 @pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
 def test_the_readme_and_the_page_on_reviews(monkeypatch):
-    monkeypatch.setattr("diverse_tf.search.improving._EFFORTS", {np.inf: (10, 128)})
-    monkeypatch.setattr("diverse_tf.search.budget._MOST_UNASKED", 4)
+    monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
+    monkeypatch.setattr("diverse_tf.retraining.budget._MOST_UNASKED", 4)
     monkeypatch.setattr("diverse_tf.workflows.review.COSTLY_ROW", 0)
     monkeypatch.setattr("diverse_tf.workflows.review._COSTLY_CANDIDATES", 4)
     (lender := loans.compiled_lender()).save("model.keras")
@@ -129,7 +129,7 @@ def test_act_on_an_audit(loan_folder):
 
 @pytest.mark.usefixtures("undrawn")
 def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
-    monkeypatch.setattr("diverse_tf.search.improving._EFFORTS", {np.inf: (10, 128)})
+    monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
     lender.save("model.keras"), lender.save("old.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)

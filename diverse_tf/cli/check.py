@@ -35,7 +35,7 @@ def check(
     groups.csv, as in worst_group.ambiguity; or a measure of gaps.csv, as in gap.selection_rate.
     """
     from diverse_tf.data.tables import records
-    from diverse_tf.workflows.result import load
+    from diverse_tf.workflows.results.audit import load
 
     if junit and junit.suffix.lower() != ".xml":
         raise DiverseError(f"--junit must name an .xml file, not {junit}.")

@@ -21,7 +21,7 @@ from diverse_tf.cli.output import show_audit
 from diverse_tf.errors import DiverseError, listing
 
 if TYPE_CHECKING:
-    from diverse_tf.data.reading import Reading
+    from diverse_tf.data.readers.reading import Reading
 
 
 @click.command()
@@ -79,8 +79,8 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
 
 
 def _data_file(path: Path, reading: "Reading", others: dict[str, Any]) -> dict[str, Any]:
-    from diverse_tf.data.npz import read_dataset
-    from diverse_tf.data.table_files import TABLE_SUFFIXES
+    from diverse_tf.data.readers.npz import read_dataset
+    from diverse_tf.data.readers.table_files import TABLE_SUFFIXES
 
     if path.suffix.lower() in TABLE_SUFFIXES or holds_images(path):
         return read_splits({"test": path}, reading)

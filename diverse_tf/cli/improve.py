@@ -46,8 +46,8 @@ def improve(out: Path, previous: Any, **options: Any) -> None:
     if previous and previous.strip().lower().endswith(MODEL_SUFFIXES):
         [previous] = taken_models([checked_path(previous.strip())], dict(options))
     arguments = for_a_search(**options)
+    from diverse_tf.data.files.storage import read_json
     from diverse_tf.runs.record import MODEL, PAGE, RECORD
-    from diverse_tf.runs.storage import read_json
     from diverse_tf.workflows import improve
 
     better = improve.improve(**arguments, previous=previous, out=out)

@@ -15,7 +15,7 @@ from diverse_tf.cli.values import bins_of, count_or_share, listed, mapping, numb
 from diverse_tf.errors import DiverseError, brief, check_choice, checked_path, warn
 
 if TYPE_CHECKING:
-    from diverse_tf.data.reading import Reading
+    from diverse_tf.data.readers.reading import Reading
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -176,7 +176,7 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
 
 def taken_reading(options: dict[str, Any]) -> "Reading":
     """It takes the `reading_options` out of `options`."""
-    from diverse_tf.data.reading import Reading
+    from diverse_tf.data.readers.reading import Reading
 
     return Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
 
@@ -187,7 +187,7 @@ def taken_models(
     """It takes the `loading_options` out of `options`. `compiled=None` is where that works."""
     files, safe_mode = options.pop("custom_objects"), not options.pop("unsafe")
     start_keras()
-    from diverse_tf.film.model_files import load_model
+    from diverse_tf.models.keras.files.loading import load_model
 
     loading: dict[str, Any] = {"safe_mode": safe_mode, "custom_objects": defined_in(files)}
 
@@ -226,8 +226,8 @@ def listed_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
 def _splits(
     data: Path | None, paths: dict[str, Path | None], split: str | None, reading: "Reading"
 ) -> dict[str, Any]:
-    from diverse_tf.data.npz import read_dataset
-    from diverse_tf.data.table_files import TABLE_SUFFIXES, read_table
+    from diverse_tf.data.readers.npz import read_dataset
+    from diverse_tf.data.readers.table_files import TABLE_SUFFIXES, read_table
 
     if data is None and paths["train"] and paths["test"]:
         return read_splits(paths, reading)
@@ -242,7 +242,7 @@ def _splits(
 
 def read_splits(paths: dict[str, Path | None], reading: "Reading") -> dict[str, Any]:
     """A folder of images is read later, at the size that the model takes."""
-    from diverse_tf.data.table_files import read_table
+    from diverse_tf.data.readers.table_files import read_table
 
     given = {name: path for name, path in paths.items() if path}
     return {name: p if p.is_dir() else read_table(p, reading) for name, p in given.items()}

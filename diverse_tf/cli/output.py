@@ -10,7 +10,7 @@ import click
 if TYPE_CHECKING:
     import pandas as pd
 
-    from diverse_tf.workflows.result import Audit
+    from diverse_tf.workflows.results.audit import Audit
 
 _AS_JSON = "diverse_tf.json"
 

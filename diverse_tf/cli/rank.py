@@ -43,13 +43,13 @@ def rank(
     mc4, mct and rra.
     """
     from diverse_tf import ranking
-    from diverse_tf.data.importances import importances_of
-    from diverse_tf.data.reading import Reading
-    from diverse_tf.data.table_files import read_table
+    from diverse_tf.data.readers.importances import importances_of
+    from diverse_tf.data.readers.reading import Reading
+    from diverse_tf.data.readers.table_files import read_table
     from diverse_tf.data.tables import write_table
     from diverse_tf.report import ranking_figures
     from diverse_tf.report.figures import save_figure
-    from diverse_tf.report.words import describe_agreement
+    from diverse_tf.report.words.findings import describe_agreement
 
     method = check_choice("method", method.lower(), (*ranking.METHODS, "all"))
     given = read_table(importances, Reading(**reading))

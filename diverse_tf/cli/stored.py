@@ -22,7 +22,7 @@ from diverse_tf.cli.values import listed
 from diverse_tf.errors import DiverseError
 
 if TYPE_CHECKING:
-    from diverse_tf.workflows.result import Audit
+    from diverse_tf.workflows.results.audit import Audit
 
 
 @click.command()
@@ -69,7 +69,7 @@ def export(
     unsafe: bool,
 ) -> None:
     """Save one member of RUN as a plain Keras model."""
-    from diverse_tf.data.atomic import writing
+    from diverse_tf.data.files.atomic import writing
 
     if out is not None and out.suffix != ".keras":
         raise DiverseError(f"--out must name a .keras file, not {out}.")
@@ -104,7 +104,7 @@ def flip(
     progress: bool | None,
 ) -> None:
     """Find the model that changes each chosen decision of RUN at the least cost."""
-    from diverse_tf.data.atomic import writing
+    from diverse_tf.data.files.atomic import writing
     from diverse_tf.data.tables import write_table
 
     result, out = _load(run, custom_objects, unsafe), out or run / "flips"
@@ -137,7 +137,7 @@ def explain(
     unsafe: bool,
 ) -> None:
     """Say how arbitrary one decision of RUN is."""
-    from diverse_tf.workflows.result import load
+    from diverse_tf.workflows.results.audit import load
 
     result = _load(run, custom_objects, unsafe) if flip else load(run)
     explanation = result.explain(given, row=row, flip=flip)
@@ -172,9 +172,9 @@ def score(
 
     That is a table, an .npy or .npz file, or a folder of images.
     """
-    from diverse_tf.data.npz import read_rows
-    from diverse_tf.data.reading import Reading
-    from diverse_tf.data.table_files import TableFile
+    from diverse_tf.data.readers.npz import read_rows
+    from diverse_tf.data.readers.reading import Reading
+    from diverse_tf.data.readers.table_files import TableFile
     from diverse_tf.data.tables import write_table
     from diverse_tf.workflows.progress import progress_bar
 
@@ -224,7 +224,7 @@ def score(
 def report(run: Path, out: Path | None, rows: bool) -> None:
     """Write the report of RUN again."""
     from diverse_tf.runs.folder import REPORT
-    from diverse_tf.workflows.result import load
+    from diverse_tf.workflows.results.audit import load
 
     out = out or run / REPORT
     if out.suffix.lower() not in (".html", ".htm"):
@@ -236,7 +236,7 @@ def report(run: Path, out: Path | None, rows: bool) -> None:
 def _load(
     run: Path, custom_objects: Sequence[Path], unsafe: bool, preprocess: str | None = None
 ) -> "Audit":
-    from diverse_tf.workflows.result import load
+    from diverse_tf.workflows.results.audit import load
 
     start_keras()
     objects, step = defined_in(custom_objects), named_in(preprocess)

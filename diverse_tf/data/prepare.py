@@ -12,11 +12,11 @@ import pandas as pd
 
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.bins import chosen_edges
+from diverse_tf.data.checks.labels import note_doubtful_labels
+from diverse_tf.data.checks.overlap import note_shared_rows
 from diverse_tf.data.columns import ColumnRoles, Feed
-from diverse_tf.data.folders import ReadImages, with_images
-from diverse_tf.data.label_checks import note_doubtful_labels
-from diverse_tf.data.overlap import note_shared_rows
 from diverse_tf.data.preprocess import Preprocess, PreprocessError
+from diverse_tf.data.readers.folders import ReadImages, with_images
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split, arrays_of, hold_out

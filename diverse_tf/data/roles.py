@@ -9,11 +9,11 @@ import pandas as pd
 
 from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.annotations import Texts, checked_groups
+from diverse_tf.data.checks.totals import check_for_totals
 from diverse_tf.data.columns import ColumnRoles
-from diverse_tf.data.datasets import dataset_parts, is_dataset, rows_of
+from diverse_tf.data.readers.datasets import dataset_parts, is_dataset, rows_of
 from diverse_tf.data.splits import held_out_rows
 from diverse_tf.data.tables import Table, as_table, as_texts, key_of
-from diverse_tf.data.totals import check_for_totals
 from diverse_tf.errors import DiverseError, check_choice, listing
 from diverse_tf.tasks.labels import unpack
 

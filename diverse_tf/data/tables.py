@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.atomic import writing
-from diverse_tf.data.reading import is_number
+from diverse_tf.data.files.atomic import writing
+from diverse_tf.data.readers.reading import is_number
 from diverse_tf.errors import DiverseError, listing
 
 EXACT_UP_TO = 2.0**53  # for whole numbers in a float

@@ -8,14 +8,14 @@ import numpy as np
 from keras import layers, tree
 
 from diverse_tf.errors import DiverseError, warn
-from diverse_tf.film.copies import call_copy, copy_config, leaving_no_trace
 from diverse_tf.film.folding import folded, folds
-from diverse_tf.film.graph import Call, Graph, Step, replay, unique_name
+from diverse_tf.film.graph.copies import call_copy, copy_config, leaving_no_trace
+from diverse_tf.film.graph.probe import agree, run_model
+from diverse_tf.film.graph.steps import Call, Graph, Step, replay, unique_name
 from diverse_tf.film.layer import FiLM, InnerFiLM, Latent, ModulatedBlock
-from diverse_tf.film.model_files import reloaded
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.probe import agree, run_model
 from diverse_tf.film.sites import Site
+from diverse_tf.models.keras.files.loading import reloaded
 
 LATENT_LAYER = "latent_z"
 

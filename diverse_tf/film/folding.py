@@ -6,7 +6,7 @@ from typing import Any
 
 from keras import layers, ops
 
-from diverse_tf.film.copies import is_linear_layer
+from diverse_tf.film.graph.copies import is_linear_layer
 
 _TRANSPOSED = (layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTranspose)
 _DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)

@@ -7,8 +7,8 @@ import keras
 from keras import ops, tree
 
 from diverse_tf.film.folding import has_plain_kernel, kernel_and_bias, scaled
-from diverse_tf.film.graph import Step, Value
-from diverse_tf.film.masks import mask_of, masked
+from diverse_tf.film.graph.masks import mask_of, masked
+from diverse_tf.film.graph.steps import Step, Value
 
 # For some inner layers, their places in `inner_layers` and their (γ, β).
 Parts = Iterable[tuple[int, Any]]

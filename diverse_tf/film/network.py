@@ -13,16 +13,16 @@ import numpy as np
 from keras import ops
 
 from diverse_tf.errors import DiverseError, check_choice
-from diverse_tf.film.graph import Call, Graph, Step, Value, infer, replay
-from diverse_tf.film.head import Head
+from diverse_tf.film.graph.head import Head
+from diverse_tf.film.graph.inputs import take_rows
+from diverse_tf.film.graph.masks import mask_of, masked
+from diverse_tf.film.graph.precision import full_precision
+from diverse_tf.film.graph.probe import run_graph, to_tensors, tolerance
+from diverse_tf.film.graph.steps import Call, Graph, Step, Value, infer, replay
+from diverse_tf.film.graph.strided import unstrided
 from diverse_tf.film.inner import holding, member_by_member
-from diverse_tf.film.inputs import take_rows
 from diverse_tf.film.layer import scale_and_shift
-from diverse_tf.film.masks import mask_of, masked
-from diverse_tf.film.precision import full_precision
-from diverse_tf.film.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.sites import Site, as_names, insert_sites, unseen_layers
-from diverse_tf.film.strided import unstrided
 from diverse_tf.tasks import Task
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from keras import layers
 
-from diverse_tf.film.copies import CONVOLUTIONS, DENSE, is_linear_layer
 from diverse_tf.film.folding import channels_of
-from diverse_tf.film.graph import Graph, Step, Value
+from diverse_tf.film.graph.copies import CONVOLUTIONS, DENSE, is_linear_layer
+from diverse_tf.film.graph.steps import Graph, Step, Value
 from diverse_tf.film.inner import inner_layers
 from diverse_tf.film.sites import PREFIXES, Site
 

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from diverse_tf.data.datasets import dataset_parts, is_dataset
+from diverse_tf.data.readers.datasets import dataset_parts, is_dataset
 from diverse_tf.errors import (
     MAX_LATENT_DIM,
     MAX_SEED,
@@ -18,14 +18,14 @@ from diverse_tf.errors import (
     listing,
     options_of,
 )
-from diverse_tf.film.as_trained import as_trained
-from diverse_tf.film.head import HeadOptions, find_head
+from diverse_tf.film.graph.as_trained import as_trained
+from diverse_tf.film.graph.head import HeadOptions, find_head
+from diverse_tf.film.graph.probe import agree, probe_original
+from diverse_tf.film.graph.trace import trace
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.placement import find_sites
-from diverse_tf.film.probe import agree, probe_original
-from diverse_tf.film.retrained import RetrainedNetwork
 from diverse_tf.film.sites import Site, select_sites
-from diverse_tf.film.trace import trace
+from diverse_tf.models.keras.training.network import RetrainedNetwork
 
 PROJECTION_STD = 0.5
 

@@ -8,7 +8,7 @@ from typing import Any
 from keras import layers, tree
 
 from diverse_tf.errors import DiverseError, caveat, check_choice, listing
-from diverse_tf.film.graph import Graph, Step, Value
+from diverse_tf.film.graph.steps import Graph, Step, Value
 
 PAPER_KINDS = ("dense", "conv", "res")
 _FURTHER_KINDS = ("embedding", "recurrent", "attention", "norm", "inner", "block", "input")

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy import sparse
 
 from diverse_tf.data.alignment import aligned, index_of
-from diverse_tf.data.datasets import rows_of
+from diverse_tf.data.readers.datasets import rows_of
 from diverse_tf.data.row_views import dense
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
+from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.ranking.features import Groups, column_names, grouped, permuted
-from diverse_tf.sets.fitted import Pool
 
 _ALL_PAIRS_ROWS = 5_000
 

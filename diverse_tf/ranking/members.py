@@ -12,12 +12,12 @@ import pandas as pd
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError
+from diverse_tf.models.members import Advance, RowLosses
 from diverse_tf.ranking import racing
 from diverse_tf.ranking.features import Groups, column_names, grouped, image_patches
 from diverse_tf.ranking.importance import permutations
 from diverse_tf.ranking.rises import Rises
 from diverse_tf.ranking.summary import FeatureRanking, summarise
-from diverse_tf.sets.members import Advance, RowLosses
 
 # Is told what the rows are like, and about how many passes of one member there will be.
 LossesOn = Callable[[Split, int], RowLosses]

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from diverse_tf.data.splits import evenly_spaced
+from diverse_tf.models.members import Advance
 from diverse_tf.ranking.rises import Rises
-from diverse_tf.sets.members import Advance
 
 _SCOUTS = 10  # enough to span the members of a search at its usual d = 8
 _FIRST_ROWS = 96

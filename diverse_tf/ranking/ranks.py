@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy  # it loads `stats` and `optimize`, a second's work, only on first use
 
-from diverse_tf.data.datasets import rows_of
+from diverse_tf.data.readers.datasets import rows_of
 from diverse_tf.data.row_views import dense
 from diverse_tf.errors import DiverseError, listing
 

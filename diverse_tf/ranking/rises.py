@@ -7,8 +7,8 @@ import numpy as np
 
 from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import normalised
+from diverse_tf.models.members import RowLosses
 from diverse_tf.ranking.features import permuted
-from diverse_tf.sets.members import RowLosses
 
 InputsOf = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, ...]]
 

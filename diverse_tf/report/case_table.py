@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from jinja2.utils import htmlsafe_json_dumps
 
+from diverse_tf.analysis.curves import by_contest
+from diverse_tf.analysis.yardsticks import wrong_rows
 from diverse_tf.data.splits import Split
 from diverse_tf.report import cases
 from diverse_tf.report.explanation import explanations, score_name
-from diverse_tf.report.explanation_words import chance_text, decision_words, score_text
 from diverse_tf.report.page_figures import images_of, pictures
-from diverse_tf.report.rule_words import quantity
+from diverse_tf.report.words.explanation import chance_text, decision_words, score_text
+from diverse_tf.report.words.rule import quantity
 from diverse_tf.runs.run import Run, other_members
-from diverse_tf.sets.curves import by_contest
-from diverse_tf.sets.yardsticks import wrong_rows
 
 WRITTEN_ROWS = 1000
 INDEX_BYTES = 5_000_000

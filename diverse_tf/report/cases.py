@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from diverse_tf.data.files.spill import each
 from diverse_tf.data.splits import Split
-from diverse_tf.report.rule_words import class_name, decision_name, quantity
+from diverse_tf.report.words.rule import class_name, decision_name, quantity
 from diverse_tf.runs.run import WITHOUT_FEATURES, Run
-from diverse_tf.sets.spill import each
 
 _DISSENTS = 4
 _LEAST_WORDS = 4

@@ -8,10 +8,10 @@ import numpy as np
 
 from diverse_tf.data.tables import records
 from diverse_tf.report import cases
-from diverse_tf.report.explanation_words import explanation_words
 from diverse_tf.report.page_figures import pictures
-from diverse_tf.report.rule_words import class_name, reference_name
 from diverse_tf.report.templating import template
+from diverse_tf.report.words.explanation import explanation_words
+from diverse_tf.report.words.rule import class_name, reference_name
 from diverse_tf.runs.limits import INVALIDATING
 from diverse_tf.runs.run import Run, other_members
 

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from diverse_tf.data.atomic import writing
+from diverse_tf.data.files.atomic import writing
 from diverse_tf.errors import warn
 from diverse_tf.sets.rashomon_set import RashomonSet
 

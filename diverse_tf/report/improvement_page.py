@@ -5,13 +5,13 @@ from typing import Any
 import pandas as pd
 
 from diverse_tf.data.tables import records
-from diverse_tf.report.improvement_words import (
+from diverse_tf.report.templating import template
+from diverse_tf.report.words.improvement import (
     decision_names,
     figure_name,
     improvement_findings,
     points,
 )
-from diverse_tf.report.templating import template
 from diverse_tf.runs.record import Record
 
 _GROUPS = 50

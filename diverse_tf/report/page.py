@@ -9,25 +9,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.differences import LEVEL
+from diverse_tf.analysis.groups import JOINER, crossings
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.data.tables import records
-from diverse_tf.report.advice import advice
 from diverse_tf.report.case_table import case_table, score_meaning
 from diverse_tf.report.cases import kept_rows
-from diverse_tf.report.doubts import all_doubts
-from diverse_tf.report.forecast_words import describe_forecast
-from diverse_tf.report.group_words import describe_each_grouping, describe_gaps, tested_metric
-from diverse_tf.report.headlines import headlines, shown
 from diverse_tf.report.improvement_page import record_values
 from diverse_tf.report.page_figures import curves, images_of, patch_map
 from diverse_tf.report.private import without_rows
-from diverse_tf.report.review_words import review_findings
-from diverse_tf.report.rule_words import allowance, decision_name, loss_name, reference_name
 from diverse_tf.report.templating import template
-from diverse_tf.report.words import audit_findings, data_choices, findings
+from diverse_tf.report.words.advice import advice
+from diverse_tf.report.words.doubts import all_doubts
+from diverse_tf.report.words.findings import audit_findings, data_choices, findings
+from diverse_tf.report.words.forecast import describe_forecast
+from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps, tested_metric
+from diverse_tf.report.words.headlines import headlines, shown
+from diverse_tf.report.words.review import review_findings
+from diverse_tf.report.words.rule import allowance, decision_name, loss_name, reference_name
 from diverse_tf.runs.run import Run, other_members
-from diverse_tf.sets.differences import LEVEL
-from diverse_tf.sets.groups import JOINER, crossings
 from diverse_tf.sets.rules import Rule
 
 _GROUPS = 25

@@ -2,7 +2,7 @@
 
 import jinja2
 
-from diverse_tf.report.rule_words import quantity
+from diverse_tf.report.words.rule import quantity
 
 
 def template(name: str) -> jinja2.Template:

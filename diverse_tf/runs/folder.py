@@ -10,15 +10,9 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import Annotations
-from diverse_tf.data.atomic import writing
-from diverse_tf.data.splits import Split
-from diverse_tf.errors import FileError, listing
-from diverse_tf.ranking.summary import FeatureRanking
-from diverse_tf.runs import migrations
-from diverse_tf.runs.migrations import FORMAT
-from diverse_tf.runs.record import Record, read_record
-from diverse_tf.runs.run import FORECAST, TABLES, Run
-from diverse_tf.runs.storage import (
+from diverse_tf.data.files.atomic import writing
+from diverse_tf.data.files.spill import each
+from diverse_tf.data.files.storage import (
     read_arrays,
     read_json,
     reading,
@@ -27,12 +21,18 @@ from diverse_tf.runs.storage import (
     write_arrays,
     write_json,
 )
+from diverse_tf.data.splits import Split
+from diverse_tf.errors import FileError, listing
+from diverse_tf.improving.goals import GOALS
+from diverse_tf.models.fitted.members import MODEL_FILE
+from diverse_tf.ranking.summary import FeatureRanking
+from diverse_tf.runs import migrations
+from diverse_tf.runs.migrations import FORMAT
+from diverse_tf.runs.record import Record, read_record
+from diverse_tf.runs.run import FORECAST, TABLES, Run
 from diverse_tf.runs.summary import ALWAYS_THERE
-from diverse_tf.sets.fitted_members import MODEL_FILE
-from diverse_tf.sets.goals import GOALS
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import rule_from_json, rule_to_json
-from diverse_tf.sets.spill import each
 from diverse_tf.tasks import task_from_json, task_to_json
 
 PROVENANCE = "run.json"

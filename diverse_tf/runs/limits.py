@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from diverse_tf.analysis.groups import MEASURES
 from diverse_tf.errors import Caveat, DiverseError, check_choice, check_number, listing
 from diverse_tf.runs.run import Run, other_members
-from diverse_tf.sets.groups import MEASURES
 from diverse_tf.sets.rules import Rule
 from diverse_tf.tasks.task import METRICS
 

@@ -10,7 +10,7 @@ import numpy as np
 from diverse_tf.errors import Caveat
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.summary import FROM_THE_SOURCE, interval_facts, task_facts
-from diverse_tf.sets.figures import FIGURES, Outcome
+from diverse_tf.sets.guarded_figures import FIGURES, Outcome
 from diverse_tf.sets.guards import PASSES_GUARDS, guards_for
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule, rule_to_json

@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
+from diverse_tf.analysis.changes import OVERALL
+from diverse_tf.data.files.storage import read_json, reading
 from diverse_tf.data.tables import records
 from diverse_tf.errors import FileError, listing
-from diverse_tf.runs.storage import read_json, reading
-from diverse_tf.sets.changes import OVERALL
-from diverse_tf.sets.trade_off import CHOSEN
+from diverse_tf.improving.trade_off import CHOSEN
 
 FORMAT = 1
 RECORD = "record.json"

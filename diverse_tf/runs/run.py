@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis import curves
+from diverse_tf.analysis.breakdown import by_label
+from diverse_tf.analysis.changes import changes_by_group
+from diverse_tf.analysis.gaps import OnValidation, group_gaps
+from diverse_tf.analysis.groups import Decided, Grouping, by_group, groupings
 from diverse_tf.data.annotations import Annotations, Texts
 from diverse_tf.data.splits import Split
 from diverse_tf.ranking.summary import COLUMNS, FeatureRanking
+from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.record import Record
-from diverse_tf.sets import curves
-from diverse_tf.sets.breakdown import by_label
-from diverse_tf.sets.changes import changes_by_group
-from diverse_tf.sets.churn import with_forecast
-from diverse_tf.sets.gaps import OnValidation, group_gaps
-from diverse_tf.sets.groups import Decided, Grouping, by_group, groupings
 from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 

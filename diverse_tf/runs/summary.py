@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.breakdown import by_label, selection
+from diverse_tf.analysis.curves import by_epsilon
+from diverse_tf.analysis.intervals import intervals
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.tables import records
-from diverse_tf.sets.breakdown import by_label, selection
-from diverse_tf.sets.curves import by_epsilon
-from diverse_tf.sets.intervals import intervals
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule
 from diverse_tf.tasks.task import METRICS

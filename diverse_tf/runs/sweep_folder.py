@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.data.annotations import Annotations
-from diverse_tf.data.atomic import writing
+from diverse_tf.data.files.atomic import writing
+from diverse_tf.data.files.storage import read_json, write_json
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.runs.claim import same_outputs
 from diverse_tf.runs.folder import PROVENANCE, SUMMARY
-from diverse_tf.runs.identity import same_outputs
-from diverse_tf.runs.storage import read_json, write_json
 
 FORMAT = 1
 TABLE = "sweep.csv"

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from diverse_tf.data.row_views import picked
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.gradients import Aim
-from diverse_tf.engine.rows import Rows
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.rows import Rows
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import site_scales, to_edge
+from diverse_tf.search.gradients import Aim
 from diverse_tf.search.judge import Columns
 from diverse_tf.search.steering import Steering
 from diverse_tf.sets.rules import Rule

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.rows import Rows
 from diverse_tf.errors import MAX_SEED, check_integer
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.rows import Rows
 from diverse_tf.search.judge import Columns, Judge
 from diverse_tf.sets.rules import Rule
 

@@ -8,7 +8,6 @@ from typing import Any, Self
 import cma
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine
 from diverse_tf.errors import (
     MAX_LATENT_DIM,
     DiverseError,
@@ -16,6 +15,7 @@ from diverse_tf.errors import (
     check_integer,
     check_number,
 )
+from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.fitness import log_fitness
 from diverse_tf.search.judge import Columns

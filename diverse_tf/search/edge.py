@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.rows import Rows
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.rows import Rows
 from diverse_tf.search.judge import Columns, Judge
 
 # Stopping this many standard errors short of ε keeps most members within it on new rows.

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from diverse_tf.engine.gradients import Gradients
-from diverse_tf.engine.rows import Rows
+from diverse_tf.models.rows import Rows
+from diverse_tf.search.gradients import Gradients
 
 _SAMPLES = (256, 8192)
 _SAMPLE_FLOATS = 2**25

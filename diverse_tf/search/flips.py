@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.splits import Split
-from diverse_tf.engine.front import past_the_front
-from diverse_tf.engine.plan import engine_for, measure_row
-from diverse_tf.engine.rows import Rows
+from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.ranking.members import evenly_spaced
+from diverse_tf.models.keras.engine.front import past_the_front
+from diverse_tf.models.keras.engine.plan import engine_for, measure_row
+from diverse_tf.models.members import Advance
+from diverse_tf.models.rows import Rows
 from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.fisher import Ellipsoid
 from diverse_tf.search.judge import Judge
 from diverse_tf.search.steering import Steering
-from diverse_tf.sets.members import Advance
 from diverse_tf.sets.rules import admitted
 from diverse_tf.tasks.task import Boundaries
 from diverse_tf.tasks.top_k import count_of

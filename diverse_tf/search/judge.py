@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.rows import Rows, Scores
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.rows import Rows, Scores
 from diverse_tf.sets.guards import TEMPERED_LOSS, Yardstick
 from diverse_tf.sets.rules import Rule
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from diverse_tf.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import site_scales, to_edge
 from diverse_tf.search.judge import Columns

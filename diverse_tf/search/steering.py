@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from keras import ops
 
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.gradients import Aim, Ascent, Gradients
-from diverse_tf.engine.plan import measure_row
-from diverse_tf.engine.rows import Rows
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.plan import measure_row
+from diverse_tf.models.rows import Rows
+from diverse_tf.search.gradients import Aim, Ascent, Gradients
 from diverse_tf.search.judge import Judge
 
 _BUDGET = 0.7  # of ε, as mean KL on training rows

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from diverse_tf.data.splits import evenly_spaced
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.rows import Rows
-from diverse_tf.film.learner import Learner
-from diverse_tf.sets.likeness import Traits
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.training.learner import Learner
+from diverse_tf.models.rows import Rows
+from diverse_tf.retraining.likeness import Traits
 
 _MOST_FLOATS = 2**16  # of one model's predictions
 

@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.files import spill
 from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import stratified_sample
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.front import past_the_front
-from diverse_tf.engine.plan import engine_beside, engine_for
-from diverse_tf.engine.rows import Rows, Scores
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.front import past_the_front
+from diverse_tf.models.keras.engine.plan import engine_beside, engine_for
+from diverse_tf.models.members import Advance
+from diverse_tf.models.rows import Rows, Scores
+from diverse_tf.models.varied import latent_columns
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.checkpoint import Checkpoint, collect
 from diverse_tf.search.judge import Columns, Judge
-from diverse_tf.search.members import latent_columns
 from diverse_tf.search.settings import Settings
-from diverse_tf.sets import spill
 from diverse_tf.sets.fit_checks import note_misfit, note_untrained, telling_loss
 from diverse_tf.sets.held_out import check_held_out
-from diverse_tf.sets.members import Advance
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, admitted
 

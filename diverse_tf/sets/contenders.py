@@ -13,8 +13,8 @@ from diverse_tf.data.prepare import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.data.unread import Narrowed
 from diverse_tf.errors import DiverseError, check_number, listing, noted
+from diverse_tf.models.fitted.pool import Pool, PooledModels
 from diverse_tf.sets.fit_checks import note_misfit, note_untrained
-from diverse_tf.sets.fitted import Pool, PooledModels
 from diverse_tf.sets.guards import Yardstick, checked_guards
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, Threshold, admitted

@@ -10,7 +10,7 @@ import pandas as pd
 from diverse_tf.data.prepare import Data
 from diverse_tf.errors import caveat
 from diverse_tf.sets.class_order import check_class_order
-from diverse_tf.sets.figures import FIGURES, Outcome
+from diverse_tf.sets.guarded_figures import FIGURES, Outcome
 from diverse_tf.tasks import Classification, Task
 from diverse_tf.tasks.regression import Regression
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from diverse_tf.data.weights import error_of_mean, normalised
 from diverse_tf.errors import DiverseError, caveat, check_choice, check_number
 from diverse_tf.sets.calibration import calibrated
-from diverse_tf.sets.figures import EXPECTED_ACCURACY, FIGURES, FOR_ANY_CLASSES, Outcome
+from diverse_tf.sets.guarded_figures import EXPECTED_ACCURACY, FIGURES, FOR_ANY_CLASSES, Outcome
 from diverse_tf.tasks import Task
 
 # Columns of the candidate table.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from diverse_tf.data.overlap import shared_rows
+from diverse_tf.data.checks.overlap import shared_rows
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, caveat
 from diverse_tf.tasks import Task

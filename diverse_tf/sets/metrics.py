@@ -13,11 +13,11 @@ array([0.2, 0.2])
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diverse_tf.data.files.spill import each, slabs
 from diverse_tf.errors import DiverseError, check_number
 from diverse_tf.sets.capacity import capacity_bits
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rules import Rule
-from diverse_tf.sets.spill import each, slabs
 from diverse_tf.tasks import Classification
 from diverse_tf.tasks.labels import SUM_TOLERANCE, class_indices
 

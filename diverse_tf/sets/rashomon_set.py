@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.files import spill
+from diverse_tf.data.files.spill import each, stacked
 from diverse_tf.errors import DiverseError, check_integer, check_number
-from diverse_tf.sets import spill
 from diverse_tf.sets.dissent import Dissent, differing_pairs
 from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Rule, admitted, rejections
 from diverse_tf.sets.samples import nullable, samples_of
-from diverse_tf.sets.spill import each, stacked
 from diverse_tf.tasks import Classification, MultiLabel, Regression, Task
 from diverse_tf.tasks.classification import both_classes
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from diverse_tf.sets.figures import EXPECTED_ACCURACY
+from diverse_tf.sets.guarded_figures import EXPECTED_ACCURACY
 from diverse_tf.sets.guards import TEMPERED_LOSS, Guard, Yardstick
 
 # A column of the candidate table, for a source whose reference is one of the candidates.

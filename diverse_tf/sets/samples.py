@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.files.spill import each
 from diverse_tf.sets import metrics
 from diverse_tf.sets.dissent import Dissent
-from diverse_tf.sets.spill import each
 from diverse_tf.tasks import Classification, MultiLabel, Regression
 from diverse_tf.tasks.top_k import ranks
 

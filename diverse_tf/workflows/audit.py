@@ -8,20 +8,20 @@ from typing import Any
 import keras
 from numpy.typing import ArrayLike
 
+from diverse_tf.data.files.spill import check_size
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
-from diverse_tf.engine.modulated import ModulatedModel
 from diverse_tf.errors import DiverseError, noting, options_of
-from diverse_tf.film.head import HeadOptions
-from diverse_tf.film.reader import KerasReader
+from diverse_tf.film.graph.head import HeadOptions
+from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.keras.modulated import ModulatedModel
 from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions
 from diverse_tf.search.settings import Settings
-from diverse_tf.sets.spill import check_size
 from diverse_tf.workflows import clock
-from diverse_tf.workflows.measure import measure
-from diverse_tf.workflows.result import Audit
-from diverse_tf.workflows.searched import Searched, features_of
+from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.sources.measure import measure
+from diverse_tf.workflows.sources.search import Searched, features_of
 
 
 def audit(

@@ -11,27 +11,27 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.data.alignment import aligned, index_of
+from diverse_tf.data.checks.totals import check_for_totals
+from diverse_tf.data.files.spill import check_size
 from diverse_tf.data.prepare import Data, prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import arrays_of
 from diverse_tf.data.tables import Table, as_table
-from diverse_tf.data.totals import check_for_totals
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer, listing, noting, options_of
+from diverse_tf.models.fitted.outputs import is_keras, is_model
+from diverse_tf.models.fitted.pool import named
+from diverse_tf.models.fitted.predictions import PredictionsReader
+from diverse_tf.models.fitted.reader import FittedReader
 from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions, Features
 from diverse_tf.sets.contenders import Bar, Contenders
-from diverse_tf.sets.fitted import named
-from diverse_tf.sets.fitted_reader import FittedReader
 from diverse_tf.sets.guards import checked_guards
-from diverse_tf.sets.outputs import is_keras, is_model
-from diverse_tf.sets.predictions_reader import PredictionsReader
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.sets.spill import check_size
 from diverse_tf.tasks import MultiLabel
 from diverse_tf.workflows import clock
-from diverse_tf.workflows.compared import Compared, among, as_it_is
-from diverse_tf.workflows.measure import Found, measure
-from diverse_tf.workflows.result import Audit
+from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.sources.comparison import Compared, among, as_it_is
+from diverse_tf.workflows.sources.measure import Found, measure
 
 _DEFAULT_EPSILON = 0.01
 _OF_THE_RULE = ("alpha", "score", "guards", "epsilon")
@@ -161,7 +161,7 @@ def _prepared(
 
 
 def _read_images(models: Mapping[str, Any], folder: Path, size: Any) -> Any:
-    from diverse_tf.film.images import ImageForm, input_shapes
+    from diverse_tf.models.keras.images import ImageForm, input_shapes
 
     form, *others = {ImageForm.of(input_shapes(model), size) for model in models.values()}
     if others:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
 
-from diverse_tf.data.atomic import writing
+from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.tables import write_table
 from diverse_tf.workflows.audit import audit
-from diverse_tf.workflows.result import Audit
+from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.review import review
 
 PICTURE = "contested.png"

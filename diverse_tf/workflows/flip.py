@@ -6,18 +6,18 @@ from typing import Any
 import keras
 import numpy as np
 
-from diverse_tf.data.overlap import note_shared_rows
+from diverse_tf.data.checks.overlap import note_shared_rows
 from diverse_tf.data.prepare import Data, prepare
 from diverse_tf.data.roles import Roles
-from diverse_tf.engine.plan import engine_for
 from diverse_tf.errors import MAX_SEED, check_choice, check_integer, check_number, options_of
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.reader import KerasReader
-from diverse_tf.search.members import FilmMembers
+from diverse_tf.models.keras.engine.plan import engine_for
+from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.varied import FilmMembers
 from diverse_tf.search.settings import COMPILERS
 from diverse_tf.sets.fit_checks import note_misfit, note_untrained
 from diverse_tf.sets.guards import checked_guards
-from diverse_tf.workflows.flips import Flips, flip_rows
+from diverse_tf.workflows.results.flips import Flips, flip_rows
 
 
 def flip(

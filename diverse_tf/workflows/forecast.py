@@ -7,28 +7,28 @@ from typing import Any
 
 import keras
 
+from diverse_tf.data.files.spill import check_size
 from diverse_tf.data.prepare import Data, prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.weights import class_weights
-from diverse_tf.engine.plan import measure_row
 from diverse_tf.errors import DiverseError, noting, options_of
-from diverse_tf.film.head import HeadOptions
-from diverse_tf.film.learner import Learner, check_trainable
+from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.reader import KerasReader
 from diverse_tf.film.rebuild import without_sites
+from diverse_tf.models.keras.engine.plan import measure_row
+from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.keras.training.learner import Learner, check_trainable
+from diverse_tf.models.keras.training.recipe import RECIPE_NUMBERS, Recipe
 from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions
-from diverse_tf.search.budget import Budget, usual_retrainings
-from diverse_tf.search.recipe import RECIPE_NUMBERS, Recipe
-from diverse_tf.search.retraining import Retraining, compilers_for
+from diverse_tf.retraining.budget import Budget, usual_retrainings
+from diverse_tf.retraining.runs import Retraining, compilers_for
 from diverse_tf.search.settings import Settings
-from diverse_tf.sets.spill import check_size
 from diverse_tf.workflows import clock
-from diverse_tf.workflows.measure import measure
-from diverse_tf.workflows.result import Audit
-from diverse_tf.workflows.retrained import Retrained
-from diverse_tf.workflows.searched import features_of
+from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.sources.measure import measure
+from diverse_tf.workflows.sources.retraining import Retrained
+from diverse_tf.workflows.sources.search import features_of
 
 MAX_WEIGHT_BYTES = 2**32
 MAX_ROW_BYTES = 2**33

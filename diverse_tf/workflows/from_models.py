@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from diverse_tf.data.datasets import dataset_parts, is_dataset
 from diverse_tf.data.prepare import prepare
+from diverse_tf.data.readers.datasets import dataset_parts, is_dataset
 from diverse_tf.data.roles import Roles
 from diverse_tf.errors import DiverseError, warn
+from diverse_tf.models.fitted.pool import named
+from diverse_tf.models.fitted.reader import FittedReader
 from diverse_tf.sets.contenders import Bar
-from diverse_tf.sets.fitted import named
-from diverse_tf.sets.fitted_reader import FittedReader
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 

@@ -12,27 +12,27 @@ import keras
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.checks.overlap import note_shared_rows
 from diverse_tf.data.goal_roles import GoalRoles
-from diverse_tf.data.overlap import note_shared_rows
 from diverse_tf.data.prepare import Parts, prepare_parts
 from diverse_tf.errors import check_integer, checked_path, noted, noting, options_of
-from diverse_tf.film.reader import KerasReader
-from diverse_tf.report.improvement_words import improvement_headline
+from diverse_tf.improving.goal_rows import Goal, check_goal
+from diverse_tf.improving.goals import GOALS
+from diverse_tf.improving.search import Improving
+from diverse_tf.improving.trade_off import CHOSEN, Tried
+from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.varied import FilmMembers
+from diverse_tf.report.words.improvement import improvement_headline
 from diverse_tf.runs.record import Record, claim_folder
 from diverse_tf.runs.summary import guard_facts
-from diverse_tf.search.improving import Improving
-from diverse_tf.search.members import FilmMembers
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.trial import Trial
-from diverse_tf.sets.goals import GOALS
 from diverse_tf.sets.rules import Everyone, rejections
-from diverse_tf.sets.trade_off import CHOSEN, Tried
 from diverse_tf.workflows import clock
-from diverse_tf.workflows.goal import Goal, check_goal
-from diverse_tf.workflows.improvement import Improvement
-from diverse_tf.workflows.measure import provenance_of
 from diverse_tf.workflows.progress import progress_bar
-from diverse_tf.workflows.searched import Searched
+from diverse_tf.workflows.results.improvement import Improvement
+from diverse_tf.workflows.sources.measure import provenance_of
+from diverse_tf.workflows.sources.search import Searched
 
 MAX_STRENGTHS = 100
 

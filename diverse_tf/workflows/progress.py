@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from diverse_tf.sets.members import Advance
+from diverse_tf.models.members import Advance
 
 
 @contextmanager

@@ -11,32 +11,37 @@ from typing import Any
 import keras
 import pandas as pd
 
-from diverse_tf.data.datasets import dataset_parts, is_dataset
+from diverse_tf.data.files.spill import check_size
 from diverse_tf.data.goal_roles import GoalRoles
 from diverse_tf.data.prepare import Data, Parts, prepare_parts
-from diverse_tf.engine.gradients import has_gradient
-from diverse_tf.engine.plan import measure_row
+from diverse_tf.data.readers.datasets import dataset_parts, is_dataset
 from diverse_tf.errors import DiverseError, check_choice, noting, options_of
-from diverse_tf.film.learner import check_trainable
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.reader import KerasReader
 from diverse_tf.film.sites import as_names
+from diverse_tf.improving.goals import GOALS
+from diverse_tf.models.keras.engine.plan import measure_row
+from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.keras.training.learner import check_trainable
+from diverse_tf.models.keras.training.recipe import (
+    RECIPE_NUMBERS,
+    Recipe,
+    checked_recipe,
+    compiled_as,
+)
 from diverse_tf.ranking.features import Groups
 from diverse_tf.ranking.members import FeatureOptions
+from diverse_tf.retraining.budget import Budget
 from diverse_tf.runs.run import FORECAST
-from diverse_tf.search.budget import Budget
-from diverse_tf.search.recipe import RECIPE_NUMBERS, Recipe, checked_recipe, compiled_as
+from diverse_tf.search.gradients import has_gradient
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
-from diverse_tf.sets.goals import GOALS
-from diverse_tf.sets.spill import check_size
 from diverse_tf.workflows import clock
 from diverse_tf.workflows.forecast import forecast
 from diverse_tf.workflows.improve import improve
-from diverse_tf.workflows.measure import measure
-from diverse_tf.workflows.result import Audit
-from diverse_tf.workflows.reviewed import Plan, Reviewed
-from diverse_tf.workflows.searched import features_of
+from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.sources.measure import measure
+from diverse_tf.workflows.sources.search import features_of
+from diverse_tf.workflows.sources.steps import Plan, Reviewed
 
 _COSTLY_CANDIDATES = 32
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."

@@ -23,8 +23,8 @@ from diverse_tf.errors import (
     options_of,
     warn,
 )
-from diverse_tf.film.reader import KerasReader
 from diverse_tf.film.sites import as_names
+from diverse_tf.models.keras.model import KerasReader
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.registry import SEARCHES
 from diverse_tf.search.settings import Settings

@@ -10,20 +10,20 @@ from typing import Any
 import keras
 from keras import tree
 
-from diverse_tf.data.atomic import writing
+from diverse_tf.data.files.atomic import writing
+from diverse_tf.data.files.spill import check_size
 from diverse_tf.data.prepare import Data
 from diverse_tf.errors import Caveat, DiverseError, brief, noting, options_of
 from diverse_tf.film.export import storable_reference
-from diverse_tf.film.model_files import load_model
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.reader import KerasReader
+from diverse_tf.models.keras.files.loading import load_model
+from diverse_tf.models.keras.model import KerasReader
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.sets.spill import check_size
-from diverse_tf.workflows.measure import measure
-from diverse_tf.workflows.result import Audit
-from diverse_tf.workflows.searched import Searched
+from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.sources.measure import measure
+from diverse_tf.workflows.sources.search import Searched
 
 Lines = list[dict[str, Any]]
 

@@ -14,11 +14,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from diverse_tf.engine.backend import backend
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.plan import engine_for
-from diverse_tf.engine.stages import Stages
 from diverse_tf.film.rebuild import rebuild
+from diverse_tf.models.keras.backends.chosen import backend
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.plan import engine_for
+from diverse_tf.models.keras.engine.stages import Stages
 from experiments.benchmarks.floor import matrix_rates, operations
 from experiments.networks.references import NETWORKS
 from experiments.scales import PAPER

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import layers, ops
 
-from diverse_tf.engine.backend import backend
-from diverse_tf.film.graph import Step, infer
+from diverse_tf.film.graph.steps import Step, infer
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.models.keras.backends.chosen import backend
 
 _SIDE = 2048
 _PRODUCTS = 40

@@ -15,14 +15,14 @@ import numpy as np
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.engine.fit_order import fit_orders
-from diverse_tf.film.retrained import joined
-from diverse_tf.runs.storage import read_arrays, write_arrays
+from diverse_tf.data.files.storage import read_arrays, write_arrays
+from diverse_tf.models.keras.training.fit_order import fit_orders
+from diverse_tf.models.keras.training.network import joined
+from diverse_tf.retraining.likeness import Traits, stands_apart, unlike
+from diverse_tf.retraining.runs import TRIAL_RUNS
 from diverse_tf.search.base import SearchData
-from diverse_tf.search.retraining import TRIAL_RUNS
 from diverse_tf.search.traits import traits_of
 from diverse_tf.search.trial import Trial
-from diverse_tf.sets.likeness import Traits, stands_apart, unlike
 from diverse_tf.workflows.forecast import retrained
 from experiments import results
 from experiments.benchmarks import command

@@ -7,8 +7,8 @@ import click
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.sets.retrainings import admitted_runs
-from diverse_tf.sets.yardsticks import less_accurate
+from diverse_tf.analysis.yardsticks import less_accurate
+from diverse_tf.retraining.as_members import admitted_runs
 from experiments import results
 from experiments.benchmarks import command
 from experiments.networks.tables import RECIPE, load_table, train_until_best

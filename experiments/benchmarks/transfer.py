@@ -11,7 +11,7 @@ import numpy as np
 from keras import layers
 
 import diverse_tf as dv
-from diverse_tf.film.images import ImageForm
+from diverse_tf.models.keras.images import ImageForm
 from experiments.benchmarks import command
 from experiments.data import Data, load_images
 from experiments.networks import architectures

@@ -19,8 +19,8 @@ import diverse_tf as dv
 from baselines.compiled import CompiledRecipe
 from baselines.dropout import dropout
 from baselines.retraining import pooled
-from diverse_tf.data.atomic import writing
-from diverse_tf.engine.backend import backend
+from diverse_tf.data.files.atomic import writing
+from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.search.cma_es import paper_budget
 from experiments.data import Data, load_images
 from experiments.networks import references

@@ -6,14 +6,14 @@ import pandas as pd
 import pytest
 
 import diverse_tf as dv
-from diverse_tf.data import table_files
+from diverse_tf.data.checks.totals import check_for_totals
 from diverse_tf.data.columns import Feed
 from diverse_tf.data.preprocess import Preprocess
-from diverse_tf.data.reading import Reading
+from diverse_tf.data.readers import table_files
+from diverse_tf.data.readers.reading import Reading
+from diverse_tf.data.readers.table_files import read_table, table_parts
 from diverse_tf.data.roles import Roles
-from diverse_tf.data.table_files import read_table, table_parts
 from diverse_tf.data.tables import Table, unique_names
-from diverse_tf.data.totals import check_for_totals
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import diverse_tf as dv
-from diverse_tf.data.npz import read_dataset
+from diverse_tf.data.readers.npz import read_dataset
 
 X, Y = np.arange(8.0).reshape(4, 2), np.array([0, 1, 1, 0])
 KERAS = {"x_train": X, "y_train": Y, "x_test": X + 1, "y_test": 1 - Y}

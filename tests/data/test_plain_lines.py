@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import diverse_tf as dv
-from diverse_tf.data import table_files
-from diverse_tf.data.reading import Reading
+from diverse_tf.data.readers import table_files
+from diverse_tf.data.readers.reading import Reading
 
 PLAIN = ["1.5", "-2", "007", "1e-3", " 3 ", '"4"', "0.30000000000000004", "123456789012345"]
 ODD = ["", " ", "nan", "inf", "1e999", "TRUE", "−2", "1_0", "0x1f", "1,5", "1 2", "1d3", "1e", "."]

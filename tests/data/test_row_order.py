@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import diverse_tf as dv
-from diverse_tf.data.overlap import note_shared_rows
+from diverse_tf.data.checks.overlap import note_shared_rows
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import noted, noting
 from tests.loans import NUMBERS, TABLES, arrays, codes, fitted_models, prepared

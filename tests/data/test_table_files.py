@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import diverse_tf as dv
-from diverse_tf.data.reading import Reading
-from diverse_tf.data.table_files import read_table
+from diverse_tf.data.readers.reading import Reading
+from diverse_tf.data.readers.table_files import read_table
 
 CLEAN = "id,a,b\nm1,0.5,2\nm2,0.25,3\nm3,0.75,4\n"
 CELLS = {"id": ["m1", "m2", "m3"], "a": ["0.5", "0.25", "0.75"], "b": ["2", "3", "4"]}

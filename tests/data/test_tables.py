@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diverse_tf.data import reading, table_files
+from diverse_tf.data.readers import reading, table_files
 from tests.cli.test_commands import diverse
 from tests.loans import SETTINGS, TABLES, WITH_JOB, dict_model, loan_audit
 

@@ -5,8 +5,8 @@ import pytest
 from sklearn.metrics import log_loss
 
 import diverse_tf as dv
-from diverse_tf.data.npz import read_dataset
-from diverse_tf.engine.evaluation import Engine
+from diverse_tf.data.readers.npz import read_dataset
+from diverse_tf.models.keras.engine.evaluation import Engine
 from tests import made
 from tests.loans import NUMBERS, TABLES, arrays, codes, fitted_models, prepared
 

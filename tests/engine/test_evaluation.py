@@ -11,10 +11,10 @@ from keras import layers as L
 from scipy.stats import sem
 
 import diverse_tf as dv
-from diverse_tf.engine import compilers
-from diverse_tf.engine.backend import backend
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.plan import engine_for, measure_row
+from diverse_tf.models.keras.backends.chosen import backend
+from diverse_tf.models.keras.engine import compilers
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.plan import engine_for, measure_row
 from tests import naive, zoo
 from tests.digits import TEST, TRAIN, VAL
 

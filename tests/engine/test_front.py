@@ -3,7 +3,7 @@ import pytest
 
 import diverse_tf as dv
 from diverse_tf.data.splits import Split
-from diverse_tf.engine import front
+from diverse_tf.models.keras.engine import front
 from tests import more_zoo, zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")

@@ -5,7 +5,7 @@ from keras import layers as L
 from keras import ops
 
 import diverse_tf as dv
-from diverse_tf.engine.fusion import Fused
+from diverse_tf.models.keras.engine.fusion import Fused
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 2), (1, 4), (3, 1), (5, 5)])

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from keras import ops
 
-from diverse_tf.engine.backend import backend
+from diverse_tf.models.keras.backends.chosen import backend
 
 if keras.config.backend() != "tensorflow":
     pytest.skip("oneDNN is TensorFlow's", allow_module_level=True)
 
 import tensorflow as tf
 
-from diverse_tf.engine import onednn
+from diverse_tf.models.keras.backends import onednn
 
 RNG = np.random.default_rng(0)
 X, KERNEL, BIAS = (

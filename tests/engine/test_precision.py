@@ -6,7 +6,7 @@ import pytest
 from keras import layers as L
 
 import diverse_tf as dv
-from diverse_tf.engine.fusion import Fused
+from diverse_tf.models.keras.engine.fusion import Fused
 from tests.digits import TEST, small_audit
 
 only_tensorflow = pytest.mark.skipif(keras.config.backend() != "tensorflow", reason="TensorFlow's")

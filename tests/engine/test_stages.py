@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import diverse_tf as dv
-from diverse_tf.engine import sensitivity
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.stages import Stages
-from diverse_tf.film.inputs import flat_inputs
+from diverse_tf.film.graph.inputs import flat_inputs
+from diverse_tf.models.keras.engine import sensitivity
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.stages import Stages
 from tests import more_zoo, zoo  # noqa: F401
 
 

@@ -7,14 +7,14 @@ from keras import layers as L
 from keras import optimizers
 from scipy.stats import ttest_ind
 
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.optimizer import Optimizer
-from diverse_tf.engine.trainer import Pass, Trainer
 from diverse_tf.film.export import export
-from diverse_tf.film.head import HeadOptions
-from diverse_tf.film.learner import Learner
+from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.rebuild import without_sites
-from diverse_tf.film.retrained import joined
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.training.learner import Learner
+from diverse_tf.models.keras.training.network import joined
+from diverse_tf.models.keras.training.optimizer import Optimizer
+from diverse_tf.models.keras.training.trainer import Pass, Trainer
 from tests import made, more_zoo, zoo  # noqa: F401
 
 X, Y = made.noisy_table(75, 4, 0)

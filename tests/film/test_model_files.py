@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 
 import diverse_tf as dv
 from diverse_tf.film.export import storable_reference
-from diverse_tf.film.model_files import load_model
+from diverse_tf.models.keras.files.loading import load_model
 from diverse_tf.tasks import Regression
 from tests.digits import TEST, TRAIN, VAL, small_audit
 

@@ -6,7 +6,7 @@ import pytest
 from keras import layers as L
 
 import diverse_tf as dv
-from diverse_tf.film.model_files import load_model
+from diverse_tf.models.keras.files.loading import load_model
 from tests import zoo
 from tests.digits import TEST, small_audit
 

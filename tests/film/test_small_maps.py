@@ -3,7 +3,7 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from diverse_tf.film import small_maps
+from diverse_tf.film.graph import small_maps
 
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
 

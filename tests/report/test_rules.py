@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import diverse_tf as dv
-from diverse_tf.report.advice import advice
-from diverse_tf.report.doubts import all_doubts
-from diverse_tf.report.group_words import describe_each_grouping, describe_gaps
-from diverse_tf.report.headlines import headlines
-from diverse_tf.report.verdict import verdict
-from diverse_tf.sets import yardsticks
+from diverse_tf.analysis import yardsticks
+from diverse_tf.report.words.advice import advice
+from diverse_tf.report.words.doubts import all_doubts
+from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps
+from diverse_tf.report.words.headlines import headlines
+from diverse_tf.report.words.verdict import verdict
 from tests.report.made import changed, compared, noisy, world
 
 

@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import diverse_tf as dv
-from diverse_tf.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.runs import folder as runs
-from diverse_tf.runs.identity import claiming
+from diverse_tf.runs.claim import claiming
 from tests.digits import TEST, TRAIN, small_audit
 
 ROOT = Path(__file__).parents[2]

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import diverse_tf as dv
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.film.model_files import load_model
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.files.loading import load_model
 from diverse_tf.runs.migrations import FORMAT
 from tests import loans
 from tests.released import numbers

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import diverse_tf as dv
 from diverse_tf.data.splits import Split, stratified_sample
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.film.inputs import flat_inputs
+from diverse_tf.film.graph.inputs import flat_inputs
+from diverse_tf.models.keras.engine.evaluation import Engine
 from tests import more_zoo, naive, zoo  # noqa: F401
 from tests.digits import TEST, TRAIN, VAL, small_audit
 

@@ -7,10 +7,10 @@ import pytest
 from scipy.stats import sem
 
 import diverse_tf as dv
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.gradients import Gradients
+from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.search import aimed, checkpoint, rays
 from diverse_tf.search.edge import modulations_of, site_scales
+from diverse_tf.search.gradients import Gradients
 from diverse_tf.search.judge import Judge
 from tests import block_zoo, more_zoo, zoo  # noqa: F401
 from tests.digits import TEST, TRAIN, VAL, small_audit

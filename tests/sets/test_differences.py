@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 import diverse_tf as dv
+from diverse_tf.analysis.differences import LEVEL, corrected, shares_differ, values_differ
 from diverse_tf.data.bins import chosen_edges
-from diverse_tf.report.group_words import describe_groups
-from diverse_tf.sets.differences import LEVEL, corrected, shares_differ, values_differ
+from diverse_tf.report.words.groups import describe_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import diverse_tf as dv
-from diverse_tf.sets.changes import change_facts
+from diverse_tf.analysis.changes import change_facts
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rules import Everyone
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diverse_tf.sets.goals import GOALS, Cases
+from diverse_tf.improving.goals import GOALS, Cases
 
 
 def drawn(seed, rows, groups=2):

@@ -6,7 +6,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 import diverse_tf as dv
-from diverse_tf.sets.figures import FIGURES, Outcome
+from diverse_tf.sets.guarded_figures import FIGURES, Outcome
 from diverse_tf.tasks import Classification
 from diverse_tf.tasks.classification import both_classes
 from experiments.data import data_folder

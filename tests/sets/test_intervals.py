@@ -7,7 +7,7 @@ from scipy.special import expit
 from scipy.stats import binomtest, t
 
 import diverse_tf as dv
-from diverse_tf.sets.intervals import intervals
+from diverse_tf.analysis.intervals import intervals
 from diverse_tf.sets.rules import Everyone
 from diverse_tf.tasks.classification import both_classes
 

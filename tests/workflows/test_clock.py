@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diverse_tf.data import table_files
+from diverse_tf.data.readers import table_files
 from diverse_tf.runs import folder
 from tests.cli.test_commands import diverse
 

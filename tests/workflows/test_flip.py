@@ -9,9 +9,9 @@ from keras import layers as L
 
 import diverse_tf as dv
 from diverse_tf.cli import main
-from diverse_tf.engine.evaluation import Engine
-from diverse_tf.engine.gradients import Gradients
+from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.search import fisher
+from diverse_tf.search.gradients import Gradients
 from tests import naive
 from tests.digits import TEST, TRAIN, VAL
 

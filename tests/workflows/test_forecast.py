@@ -11,12 +11,12 @@ from scipy.special import expit
 
 import diverse_tf as dv
 from diverse_tf.cli import main
-from diverse_tf.engine.fit_order import fit_orders
-from diverse_tf.engine.plan import RowCost
-from diverse_tf.engine.trainer import Trainer
-from diverse_tf.search.budget import Budget, usual_retrainings
-from diverse_tf.search.recipe import Recipe
-from diverse_tf.sets.churn import Calibration, expectations
+from diverse_tf.models.keras.engine.plan import RowCost
+from diverse_tf.models.keras.training.fit_order import fit_orders
+from diverse_tf.models.keras.training.recipe import Recipe
+from diverse_tf.models.keras.training.trainer import Trainer
+from diverse_tf.retraining.budget import Budget, usual_retrainings
+from diverse_tf.retraining.churn import Calibration, expectations
 from diverse_tf.sets.rules import Everyone
 from diverse_tf.tasks.classification import both_classes
 from tests import made
@@ -152,7 +152,7 @@ def test_reshuffled_runs_get_their_turn_if_the_model_is_unlike_the_others(
     model, result, monkeypatch
 ):
     verdicts = iter([["it differs"], []])
-    monkeypatch.setattr("diverse_tf.workflows.retrained.unlike", lambda *_: next(verdicts))
+    monkeypatch.setattr("diverse_tf.workflows.sources.retraining.unlike", lambda *_: next(verdicts))
     if not result.summary["forecast"]["in_fit_order"]:
         pytest.skip("This Keras draws a new order for each fit")
     again = forecast(model)
@@ -298,7 +298,9 @@ def test_text_inputs_a_custom_layer_and_no_hidden_layer_are_retrained(
     gated = keras.Model(text.input, L.Dense(1, "sigmoid")((gate := Gate())(text.layers[-3].output)))
     gated.compile(keras.optimizers.Adam(0.05), "binary_crossentropy")
     options = {"epochs": 3, "batch_size": 50, "retrainings": 4, "out": tmp_path}
-    monkeypatch.setattr("diverse_tf.workflows.retrained.unlike", lambda *_: ())  # it is untrained
+    monkeypatch.setattr(
+        "diverse_tf.workflows.sources.retraining.unlike", lambda *_: ()
+    )  # it is untrained
     result = dv.forecast(gated, **WITH_JOB, **ROLES, **options)
     x = {k: WITH_JOB["test"][[k]].to_numpy(object if k == "job" else float) for k in text.input}
     for audit in (result, dv.load(tmp_path), dv.load(tmp_path, model=gated)):

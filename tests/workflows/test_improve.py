@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import diverse_tf as dv
-from diverse_tf.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.evaluation import Engine
 from tests import digits, made
 from tests.cli.test_commands import diverse
 
@@ -23,7 +23,7 @@ ROLES = {"target": "y", "groups": "sex", "features": COLUMNS, "strengths": 4}
 @pytest.fixture(scope="module", autouse=True)
 def fewer_steps():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("diverse_tf.search.improving._EFFORTS", {np.inf: (60, 512)})
+        patch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (60, 512)})
         yield
 
 
@@ -147,7 +147,7 @@ def test_a_previous_model_and_its_predictions_in_any_form_are_the_same(monkeypat
     def stop(goal):
         raise MeasuredError([cases.previous.tolist() for cases in goal.cases.values()])
 
-    monkeypatch.setattr("diverse_tf.workflows.goal.Goal.on_train", stop)
+    monkeypatch.setattr("diverse_tf.improving.goal_rows.Goal.on_train", stop)
     tables = world()[1]
     old = LogisticRegression().fit(tables["train"][["b", "a"]], tables["train"]["y"])
     words = {name: old.predict(t[["b", "a"]]) for name, t in tables.items()}

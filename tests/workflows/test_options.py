@@ -10,7 +10,7 @@ import pytest
 import diverse_tf as dv
 from diverse_tf.cli import main
 from diverse_tf.data.roles import Roles
-from diverse_tf.film.reader import KerasReader
+from diverse_tf.models.keras.model import KerasReader
 from diverse_tf.ranking.members import FeatureOptions
 from diverse_tf.search.cma_es import CmaEs
 from diverse_tf.search.settings import Settings

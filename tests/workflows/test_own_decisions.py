@@ -62,7 +62,7 @@ def test_a_guard_sees_those_decisions_and_a_users_rule_overrides_them():
 
 
 def test_a_previous_model_keeps_its_threshold(lender, monkeypatch):
-    monkeypatch.setattr("diverse_tf.search.improving._EFFORTS", {np.inf: (1, 64)})
+    monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (1, 64)})
     options = {"target": "approved", "features": NUMBERS, "strengths": 2, "compile": "graph"}
     table = dv.improve(lender, **TABLES, **options, goal="churn", previous=MODELS["strict"]).table
     own = np.ravel(lender(loans.arrays("test")[0]) > 0.5)

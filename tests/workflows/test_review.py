@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import diverse_tf as dv
-from diverse_tf.engine.gradients import has_gradient
-from diverse_tf.engine.kernels import Kernels
-from diverse_tf.report.advice import advice
-from diverse_tf.report.verdict import verdict
+from diverse_tf.models.keras.engine.kernels import Kernels
+from diverse_tf.report.words.advice import advice
+from diverse_tf.report.words.verdict import verdict
+from diverse_tf.search.gradients import has_gradient
 from tests import loans
 from tests.cli.test_commands import diverse
 from tests.loans import NUMBERS, ROLES, TABLES, small_review
@@ -37,7 +37,7 @@ class Interrupt(Exception):
 @pytest.fixture(scope="module", autouse=True)
 def few_steps():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("diverse_tf.search.improving._EFFORTS", {np.inf: (40, 256)})
+        patch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (40, 256)})
         yield
 
 
@@ -58,7 +58,7 @@ def reviewed(tmp_path_factory, few_steps):
         with pytest.raises(Interrupt):
             small_review(**OPTIONS, out=folder)
         patch.setattr("diverse_tf.search.steering.Steering.steer", None)
-        patch.setattr("diverse_tf.search.retraining.Retraining.run", None)
+        patch.setattr("diverse_tf.retraining.runs.Retraining.run", None)
         return small_review(**OPTIONS, out=folder), folder, calls
 
 
@@ -111,7 +111,7 @@ def test_it_opens_and_is_saved_again_with_its_steps(reviewed, tmp_path):
 
 
 def test_its_retrainings_score_and_export_as_its_other_members_do(reviewed, monkeypatch):
-    monkeypatch.setattr("diverse_tf.search.members._PART_FLOATS", 1500)  # unequal runs of rows
+    monkeypatch.setattr("diverse_tf.models.varied._PART_FLOATS", 1500)  # unequal runs of rows
     stored, (x, _) = dv.load(reviewed[1]), loans.arrays("test")
     found, last = stored.rashomon_set, stored.summary["members"] - 1
     assert stored.candidates["is_retraining"].tolist() == [False] * 6 + [True] * 4

@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 
 import diverse_tf as dv
 from diverse_tf.data.annotations import Annotations
-from diverse_tf.runs.storage import read_json, write_json
+from diverse_tf.data.files.storage import read_json, write_json
 from diverse_tf.workflows import sweep_jobs
 from tests.digits import SETTINGS, TEST, TRAIN, VAL
 

@@ -1,0 +1,1 @@
+"""What follows from a set: its groups, gaps, intervals, curves and changes."""

@@ -1,0 +1,182 @@
+"""Reading a table from a file of any of the formats."""
+
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.readers import reading as limits
+from diverse_tf.data.readers.csv_files import csv_frames
+from diverse_tf.data.readers.parquet import parquet_parts
+from diverse_tf.data.readers.plain_lines import Typing
+from diverse_tf.data.readers.reading import Reading, check_cells, is_number
+from diverse_tf.data.readers.workbooks import sheet_cells
+from diverse_tf.data.tables import Table, as_texts, unique_names
+from diverse_tf.errors import DiverseError, listing
+
+_BY_SUFFIX = {
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    ".gz": "gzip",
+}
+# Files get renamed, so their first bytes count for more.
+_BY_START = {b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook", b"\x1f\x8b\x08": "gzip"}
+TABLE_SUFFIXES = tuple(_BY_SUFFIX)
+
+_PART_CELLS = 500_000
+_LEAST_SERIES = 5
+
+Frames = Generator[np.ndarray | pd.DataFrame, None, None]  # runs of rows, as they were written
+Part = tuple[pd.DataFrame, pd.DataFrame | None]  # a `Table`'s cells, and those unstripped
+
+_strip = np.frompyfunc(str.strip, 1, 1)
+
+
+class TableFile(NamedTuple):
+    path: Path
+    reading: Reading
+
+
+def read_table(path: Path, reading: Reading) -> Table:
+    if path.is_file() and path.stat().st_size > limits.MAX_BYTES:
+        limit = limits.MAX_BYTES // 2**30
+        raise DiverseError(f"{path} is past the limit of {limit} GiB for a table.")
+    parts = list(table_parts(path, reading, whole=True))
+    table = replace(parts[0], cells=pd.concat([part.cells for part in parts]))
+    if all(part.unstripped is None for part in parts):
+        return table
+    return replace(table, unstripped=pd.concat([part.as_written().cells for part in parts]))
+
+
+def table_parts(
+    path: Path,
+    reading: Reading,
+    numeric: Callable[[Table], Collection[str]] = lambda _: (),
+    *,
+    whole: bool = False,
+) -> Iterator[Table]:
+    """The table in runs of rows. Unless it is wanted `whole`, it may be of any length.
+
+    `numeric` is shown the first run, and names the columns that will be read only as numbers. Later
+    runs of a CSV file may then hold those as floats.
+    """
+    kind, typing, row = _format(path), Typing(), 1
+    if kind == "parquet":
+        yield from parquet_parts(path, _PART_CELLS, whole=whole)
+        return
+    cleaning = _Cleaning(path, reading)
+    with closing(_frames(path, kind, reading, typing)) as frames:
+        for frame in frames:
+            if (found := cleaning.part(frame, row)) is None:
+                continue
+            cells, written = found
+            check_cells(path, (row - 1 + len(cells)) * whole, cells.shape[1])
+            yield (
+                table := Table(
+                    str(path), cells, reading.decimal, unstripped=written, repeats=cleaning.repeats
+                )
+            )
+            if row == 1:
+                names = numeric(table)
+                typing |= {k: float if n in names else str for k, n in cleaning.header.items()}
+            row += len(cells)
+    if row == 1:
+        raise DiverseError(f"{path} needs a header and a row or more below it.")
+
+
+@dataclass
+class _Cleaning:
+    """`header` has the columns' names by position, from the first row that holds anything."""
+
+    path: Path
+    reading: Reading
+    header: dict[int, str] = field(default_factory=dict)
+    repeats: dict[str, str] = field(default_factory=dict)
+
+    def part(self, frame: np.ndarray | pd.DataFrame, row: int) -> Part | None:
+        """Its rows are numbered from `row`. None if all are blank."""
+        if isinstance(frame, pd.DataFrame):
+            return self._typed(frame.set_axis(pd.RangeIndex(row, row + len(frame))))
+        cells: np.ndarray = np.asarray(_strip(frame))
+        filled = cells.astype(bool)
+        rows = np.flatnonzero(filled.any(axis=1))
+        if not self.header and len(rows):
+            columns = np.flatnonzero(filled.any(axis=0)).tolist()
+            given = _header(self.path, cells[rows[0], columns].tolist(), self.reading)
+            names, self.repeats = unique_names(given)
+            self.header = dict(zip(columns, names, strict=True))
+            rows = rows if self.reading.header is False else rows[1:]
+        if not len(rows):
+            return None
+        named, names = np.array([*self.header]), [*self.header.values()]
+        if (stray := np.delete(filled[rows], named, axis=1).any(axis=1)).any():
+            raise DiverseError(
+                f"{self.path}: row {row + stray.argmax()} has a cell in a column that the header "
+                "does not name."
+            )
+        cells, written = cells[np.ix_(rows, named)], frame[np.ix_(rows, named)]
+        numbers = pd.RangeIndex(row, row + len(rows))
+        framed = partial(pd.DataFrame, index=numbers, columns=names, dtype=str)
+        return framed(cells), None if (cells == written).all() else framed(written)
+
+    def _typed(self, frame: pd.DataFrame) -> Part:
+        written = frame.rename(columns=self.header)
+        cells = written.copy(deep=False)
+        for name, texts in written.select_dtypes(exclude=float).items():
+            cells[name] = pd.Series(_strip(texts.to_numpy(object)), written.index, str)
+        return cells, None if cells.equals(written) else written
+
+
+def _format(path: Path) -> str:
+    if not path.is_file():
+        raise DiverseError(f"There is no table at {path}.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+    except OSError as error:
+        raise DiverseError(f"Cannot read {path}: {error.strerror}.") from error
+    known = (kind for mark, kind in _BY_START.items() if start.startswith(mark))
+    return next(known, _BY_SUFFIX.get(path.suffix.lower(), "csv"))
+
+
+def _frames(path: Path, kind: str, reading: Reading, typing: Typing) -> Frames:
+    if kind == "workbook":
+        yield sheet_cells(path, reading).apply(as_texts, stripped=False).to_numpy(object)
+    else:
+        yield from csv_frames(path, reading, _PART_CELLS, typing, zipped=kind == "gzip")
+
+
+def _header(path: Path, names: list[str], reading: Reading) -> list[str]:
+    """Only the first column may lack a name, as pandas and R save an index."""
+    if reading.header is False:
+        return [*map(str, range(len(names)))]
+    if reading.header is None and _looks_like_data(names):
+        raise DiverseError(
+            f"{path} seems to have no header: its first row is {listing(names)}. Add one, or pass "
+            "--no-header to number the columns from 0. If those are their names, pass --header."
+        )
+    if "" in names[1:]:
+        raise DiverseError(
+            f"{path}: column {names.index('', 1) + 1} has no name in the header, which reads "
+            f"{listing(names)}. Name it; or, if that line is a title, pass --skip-rows 1."
+        )
+    return names
+
+
+def _looks_like_data(names: list[str]) -> bool:
+    """Numbers are names where they count the columns, or run in order as years and bands do."""
+    plain = [name.replace(",", ".").replace("−", "-") for name in names if is_number(name)]
+    numbers = np.array(plain, float)
+    are_whole, steps = all(name.isdigit() for name in plain), np.diff(numbers)
+    if are_whole and len(numbers) < 2:
+        return False
+    are_positions = are_whole and len({*numbers}) == len(numbers) and numbers.max() < len(names)
+    run_in_order = (steps > 0).all() or (steps < 0).all()
+    are_years = are_whole and numbers.min() >= 1000
+    return not (are_positions or (run_in_order and (are_years or len(numbers) >= _LEAST_SERIES)))

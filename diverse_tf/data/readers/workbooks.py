@@ -1,0 +1,79 @@
+"""The cells of a workbook's sheet, header first."""
+
+import re
+import zipfile
+from itertools import dropwhile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import python_calamine
+
+from diverse_tf.data.readers import reading as limits
+from diverse_tf.data.readers.reading import Reading, check_cells
+from diverse_tf.errors import DiverseError, brief, caveat, check_choice, listing
+
+_ZERO_PADDED = re.compile("00+")
+
+
+def sheet_cells(path: Path, reading: Reading) -> pd.DataFrame:
+    if path.stat().st_size > limits.MAX_WORKBOOK_BYTES:
+        limit = limits.MAX_WORKBOOK_BYTES // 2**20
+        raise DiverseError(f"{path} is past the limit of {limit} MiB for a workbook. Use CSV.")
+    try:
+        # From an open file, calamine goes by the content and not by the name.
+        with path.open("rb") as file, python_calamine.CalamineWorkbook.from_filelike(file) as book:
+            name = _sheet_name(path, book, reading.sheet)
+            sheet = book.get_sheet_by_name(name)
+            check_cells(path, sheet.total_height, sheet.total_width)
+            rows = sheet.to_python(skip_empty_area=False)
+    except (python_calamine.CalamineError, OSError) as error:
+        raise DiverseError(f"{path} cannot be read as a workbook ({brief(error)}).") from error
+    if _shows_more_than_values(path):
+        _as_shown(path, name, rows)
+    rows = rows[reading.skip_rows :]
+    if reading.skip_rows is None:  # a title fills one cell
+        rows = list(dropwhile(lambda row: sum(cell != "" for cell in row) < 2, rows)) or rows
+    cells = pd.DataFrame(rows, dtype=object)
+    if reading.decimal == ",":  # it is meant for the numbers that were typed as text
+        cells = cells.map(lambda x: str(x).replace(".", ",") if type(x) is float and x % 1 else x)
+    return cells
+
+
+def _sheet_name(path: Path, book: Any, wanted: str | None) -> str:
+    if wanted:
+        return check_choice("sheet", wanted, book.sheet_names)
+    visible = python_calamine.SheetVisibleEnum.Visible
+    names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
+    if len(names) > 1:
+        caveat(
+            "first_sheet",
+            f"{path} has the sheets {listing(names)}. The first is read; see --sheet.",
+        )
+    return (names or book.sheet_names)[0]
+
+
+def _shows_more_than_values(path: Path) -> bool:
+    """Whether an .xlsx file has error cells, or a format such as 0000. calamine drops both."""
+    if not zipfile.is_zipfile(path):
+        return False
+    signs = {r"xl/styles\.xml": rb'formatCode="00+"', r"xl/worksheets/[^/]+\.xml": rb' t="e"'}
+    with zipfile.ZipFile(path) as archive:
+        return any(
+            re.fullmatch(part, name) and re.search(sign, archive.read(name))
+            for name in archive.namelist()
+            for part, sign in signs.items()
+        )
+
+
+def _as_shown(path: Path, name: str, rows: list[list[Any]]) -> None:
+    import openpyxl  # far slower than calamine, so only for the workbooks that need it
+
+    with path.open("rb") as file:
+        sheet = openpyxl.load_workbook(file, read_only=True, data_only=True)[name]
+        sheet.reset_dimensions()  # some programs write wrong ones
+        for cell in (cell for row in sheet.iter_rows() for cell in row if cell.value is not None):
+            is_padded = isinstance(cell.value, int) and _ZERO_PADDED.fullmatch(cell.number_format)
+            if is_padded or cell.data_type == "e":
+                width = len(cell.number_format) if is_padded else 0
+                rows[cell.row - 1][cell.column - 1] = str(cell.value).zfill(width)

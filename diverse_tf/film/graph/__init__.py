@@ -1,0 +1,1 @@
+"""A Keras model as a list of calls, which FiLM can cut, edit and replay."""

@@ -1,0 +1,66 @@
+"""The task that a model was trained for, as far as its loss and its last layer tell."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from diverse_tf.errors import caveat, check_choice
+from diverse_tf.film.graph.endings import (
+    are_probabilities,
+    are_sigmoids,
+    choose_output,
+    function_name,
+    last_step,
+    squashes,
+)
+from diverse_tf.film.graph.head import HeadOptions
+from diverse_tf.film.graph.steps import Graph
+from diverse_tf.tasks import KINDS, Classification, MultiLabel, Regression
+from diverse_tf.tasks.trained_loss import (
+    is_for_one_class_per_row,
+    is_for_quantities,
+    loss_name,
+    regression_error,
+)
+
+OUTPUT_KINDS = ("auto", "logits", "probabilities", "sigmoids")
+
+
+def as_trained(
+    model: keras.Model, graph: Graph, outputs: Sequence[np.ndarray], asked: HeadOptions
+) -> HeadOptions:
+    """The user's options, with what the model's loss and last layer add to them."""
+    task = check_choice("task", asked.task, ("auto", *KINDS))
+    kind = check_choice("output_kind", asked.output_kind, OUTPUT_KINDS)
+    index = choose_output(graph, outputs, asked.output)
+    name, last = graph.output_names[index], last_step(graph, graph.flat_outputs[index])
+    loss, is_squashed = loss_name(getattr(model, "loss", None), index, name), squashes(last)
+    has_sigmoids = are_sigmoids(last, outputs[index][:1].size)
+    if task == "auto":
+        task = Classification.kind
+        # A linear output is logits or a quantity; only the loss it was trained with tells which.
+        if kind == "auto" and not is_squashed and (asked.loss or is_for_quantities(loss)):
+            scores = outputs[index].reshape(len(outputs[index]), -1)
+            is_normalised = scores.shape[1] > 1 and are_probabilities(scores)
+            task = task if is_normalised else Regression.kind
+        elif has_sigmoids and kind in ("auto", "probabilities"):
+            task = task if is_for_one_class_per_row(loss) else MultiLabel.kind
+    if task == Classification.kind and has_sigmoids:
+        kind = "sigmoids"
+        caveat(
+            "sigmoids",
+            f"Output {name!r} is several sigmoids. They are read as one class per row, by a "
+            "softmax of their logits, so the loss may differ from that of training.",
+        )
+    elif kind == "logits" and function_name(last) in ("softmax", "sigmoid"):
+        kind = "probabilities"  # squashing them a second time would give a wrong loss
+    error = asked.loss
+    if task == Regression.kind and error is None and (error := regression_error(loss)) is None:
+        caveat(
+            "assumed_loss",
+            f"The model {f'was trained with {loss!r}' if loss else 'names no loss'}, so it is "
+            "judged by its mean squared error. For the absolute error, pass --loss mae "
+            "(loss='mae').",
+        )
+    return HeadOptions(index, kind, task, error)

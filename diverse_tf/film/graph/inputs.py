@@ -1,0 +1,114 @@
+"""Match a user's `x` to a model's inputs, and refuse what Keras would misread."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from keras import tree
+
+from diverse_tf.data.readers.datasets import rows_of
+from diverse_tf.data.row_views import RowView, dense
+from diverse_tf.errors import DiverseError, listing
+from diverse_tf.film.graph.steps import Graph, Value
+
+_CHECK_ELEMENTS = 2**22
+
+
+def flat_inputs(graph: Graph, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
+    """One checked array for each of `graph.flat_inputs`. Large arrays are not copied."""
+    parts = _parts(graph, rows_of(x, name), name)
+    arrays = tuple(
+        _checked(part, spec, name if len(parts) == 1 else f"{name} (input {spec.name!r})")
+        for part, spec in zip(parts, graph.flat_inputs, strict=True)
+    )
+    if len({len(array) for array in arrays}) > 1:
+        raise DiverseError(f"The inputs of {name} differ in rows: {[len(a) for a in arrays]}.")
+    return arrays
+
+
+def take_rows(graph: Graph, arrays: Sequence[np.ndarray], rows: Any) -> list[np.ndarray]:
+    """Some rows of `flat_inputs`, in the dtypes that the model declares."""
+    return [
+        np.asarray(array[rows], dtype=object if spec.dtype == "string" else spec.dtype)
+        for array, spec in zip(arrays, graph.flat_inputs, strict=True)
+    ]
+
+
+def _parts(graph: Graph, x: Any, name: str) -> list[Any]:
+    specs = graph.flat_inputs
+    by_key = isinstance(graph.inputs, dict)
+    keys = sorted(graph.inputs) if by_key else [spec.name for spec in specs]
+    if isinstance(x, Mapping) or (isinstance(x, pd.DataFrame) and (by_key or len(specs) > 1)):
+        if missing := [key for key in keys if key not in x]:
+            raise DiverseError(f"{name} lacks the input {listing(missing)}; it has {listing(x)}.")
+        parts = [x[key] for key in keys]
+        return parts if len(parts) == len(specs) else tree.flatten(parts)
+    if len(specs) == 1:
+        wrapped = isinstance(x, list | tuple) and len(x) == 1 and hasattr(x[0], "shape")
+        return [x[0] if wrapped and tree.is_nested(graph.inputs) else x]
+    if by_key or not isinstance(x, list | tuple) or len(tree.flatten(x)) != len(specs):
+        form = "a dict" if by_key else "a list in that order, or a dict"
+        raise DiverseError(f"The model has the inputs {listing(keys)}. Pass {name} as {form}.")
+    return tree.flatten(x)
+
+
+def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
+    part = dense(part)
+    try:
+        array: Any = part if isinstance(part, RowView) else np.asarray(part)
+    except ValueError as error:
+        raise DiverseError(f"The rows of {name} differ in length. Pad them.") from error
+    if not array.ndim:
+        raise DiverseError(f"{name} must be a dense array of rows, not {type(part).__name__}.")
+    if not len(array):
+        raise DiverseError(f"{name} is empty.")
+    array = _reshaped(array, spec, name)
+    if spec.dtype == "string":
+        if not all(isinstance(item, str | bytes) for item in array.flat):
+            raise DiverseError(f"The model reads text, but {name} holds numbers or missing values.")
+        return array
+    if array.dtype.kind not in "biuf":
+        try:
+            cells = array.astype(object)
+            are_whole = "int" in spec.dtype and all(isinstance(x, Integral) for x in cells.flat)
+            array = cells.astype(np.int64 if are_whole else float)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise DiverseError(f"The model reads numbers, but {name} does not: {error}") from error
+    _check_values(array, np.dtype(spec.dtype), name)
+    return array
+
+
+def _reshaped(array: np.ndarray, spec: Value, name: str) -> np.ndarray:
+    given, wanted = array.shape, spec.shape
+    if len(given) == len(wanted) - 1 and wanted[-1] == 1:
+        array = array[..., None]
+    elif len(given) == len(wanted) + 1 and given[-1] == 1:
+        array = array[..., 0]
+    fits = array.ndim == len(wanted) and all(
+        size > 0 and want in (None, size) for want, size in zip(wanted, array.shape, strict=True)
+    )
+    if not fits:
+        raise DiverseError(
+            f"{name} has shape {given}, but the model takes {wanted}. "
+            "Reshape or resize it as it was for training."
+        )
+    return array
+
+
+def _check_values(array: np.ndarray, dtype: np.dtype, name: str) -> None:
+    if array.dtype.kind != "f" and np.can_cast(array.dtype, dtype):
+        return
+    block = max(1, _CHECK_ELEMENTS // array[:1].size)
+    for start in range(0, len(array), block):
+        given = array[start : start + block]
+        with np.errstate(all="ignore"):
+            cast = given.astype(dtype, copy=False)
+        good = cast == given if dtype.kind in "biu" else np.isfinite(cast)
+        if not good.all():
+            where = tuple(np.argwhere(~good)[0])
+            cause = f"the model's {dtype} input cannot hold that"
+            if not np.isfinite(given[where]):
+                cause = "fill in or drop rows with NaN or infinite values"
+            raise DiverseError(f"{name}: row {start + where[0]} holds {given[where]:g}; {cause}.")

@@ -1,0 +1,123 @@
+"""The goal of `improve`, checked against the user's data before any work."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.analysis.groups import Grouping, groupings
+from diverse_tf.data.annotations import MAX_GROUPS, SMALL
+from diverse_tf.data.goal_roles import GoalRoles
+from diverse_tf.data.prepare import Data, Parts
+from diverse_tf.errors import DiverseError, caveat, check_choice, listing
+from diverse_tf.improving.goals import GOALS, Cases, Rates
+from diverse_tf.improving.previous import previous_decisions
+from diverse_tf.tasks import MultiLabel, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """Both are by split. A split's `groupings` are each column, and then all of them together."""
+
+    name: str
+    cases: dict[str, Cases]
+    groupings: dict[str, list[Grouping]]
+
+    @classmethod
+    def of(cls, name: str, parts: Parts, data: Data, task: Task, seed: int) -> "Goal":
+        roles = cast(GoalRoles, parts.roles)
+        _check_task(name, task)
+        coded, previous = _coded(roles.groups_by_split(parts.x, data), data), {}
+        if roles.previous is not None:
+            previous = previous_decisions(roles.previous, parts, data, task, seed)
+        cases = {
+            split: Cases(
+                len(rows),
+                task.is_binary,
+                None if rows.labels is None else task.truth(rows.labels),
+                previous.get(split),
+                coded[split][-1][1] if coded[split] else None,
+            )
+            for split, rows in data.splits.items()
+        }
+        return cls(name, cases, coded)
+
+    def on_train(self) -> Rates:
+        """Over the groups that count on the validation rows. It refuses what cannot be measured."""
+        figure = GOALS[self.name]
+        if figure.across and (lacking := [k for k, c in self.cases.items() if c.groups is None]):
+            raise DiverseError(
+                f"The goal {self.name!r} needs the groups of the {lacking[0]} rows too. Put their "
+                "columns in every table, or pass train_groups= and val_groups=."
+            )
+        if figure.needs_labels and self.cases["test"].truth is None:
+            raise DiverseError(f"The goal {self.name!r} needs the labels of the test rows.")
+        on_val, on_test = (self._defined(split, None) for split in ("val", "test"))
+        if len(on_val.keys) > MAX_GROUPS:
+            raise DiverseError(
+                f"The groups together make {len(on_val.keys):,} rates; the limit is "
+                f"{MAX_GROUPS:,}. Use fewer columns."
+            )
+        if figure.across:
+            self._note_small(np.intersect1d(on_val.groups, on_test.groups))
+        return self._defined("train", on_val)
+
+    def _defined(self, split: str, like: Rates | None) -> Rates:
+        figure = GOALS[self.name]
+        if (rates := figure.on(self.cases[split], like)) is None:
+            kinds = " and of ".join(f"class {label}" for label in figure.among)
+            raise DiverseError(
+                f"The {figure.words} needs two groups with {SMALL} rows or more"
+                f"{kinds and f' of {kinds}'} in each split, which {split} lacks. Merge groups, "
+                "use fewer columns, or pass more rows."
+            )
+        return rates
+
+    def _note_small(self, counted: np.ndarray) -> None:
+        grouping, _, names = self.groupings["val"][-1]
+        if small := [name for code, name in enumerate(names) if code not in counted]:
+            caveat(
+                "small_groups",
+                f"In {grouping!r}, a rate rests on fewer than {SMALL} validation or test rows for "
+                f"{listing(small)}. There the goal leaves it out, so read the table by group.",
+            )
+
+
+def check_goal(options: Mapping[str, Any]) -> None:
+    """What the options alone tell."""
+    name = check_choice("goal", options["goal"], GOALS)
+    if GOALS[name].across and options["groups"] is None:
+        raise DiverseError(f"The goal {name!r} needs groups: pass --group (groups=).")
+    if name == "churn" and options["previous"] is None:
+        raise DiverseError(
+            "The goal 'churn' needs the model to agree with: --previous (previous=)."
+        )
+
+
+def _check_task(name: str, task: Task) -> None:
+    if isinstance(task, MultiLabel):
+        raise DiverseError(
+            "improve needs one decision per row, but this model gives several labels."
+        )
+    if not task.decides:
+        raise DiverseError("A quantity is no decision. To improve one, pass a threshold or top_k.")
+    if GOALS[name].counts == "selected" and not task.is_binary:
+        raise DiverseError(
+            f"The goal {name!r} is for two classes, but the model has {task.width}. "
+            "'worst_group_error' and 'churn' are for any number."
+        )
+
+
+def _coded(groups: Mapping[str, pd.DataFrame], data: Data) -> dict[str, list[Grouping]]:
+    """A group has the same code in every split."""
+    coded: dict[str, list[Grouping]] = {name: [] for name in data.splits}
+    if groups:
+        joined, ends = pd.concat(groups.values()), np.cumsum([*map(len, groups.values())])
+        every, columns = list(groupings(joined)), joined.shape[1]
+        for name, codes, names in every[:columns] + every[columns:][-1:]:
+            given = dict(zip(groups, np.split(codes, ends[:-1]), strict=True))
+            for split, own in data.by_split(given).items():
+                coded[split].append((name, own, names))
+    return coded

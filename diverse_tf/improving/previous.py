@@ -1,0 +1,72 @@
+"""The decisions of the model that is to be replaced, from that model or from its predictions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.prepare import Data, Parts, prepare_parts
+from diverse_tf.data.tables import Table
+from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.fitted.outputs import is_model
+from diverse_tf.models.fitted.pool import declared_classes
+from diverse_tf.models.fitted.predictions import decisions_in
+from diverse_tf.models.fitted.reader import FittedReader
+from diverse_tf.tasks import Task
+
+_NAME = "previous"
+
+
+def previous_decisions(
+    previous: Any, parts: Parts, data: Data, task: Task, seed: int
+) -> dict[str, np.ndarray]:
+    """By the splits of `data`, under the decision rule of `task`."""
+    if is_model(previous):
+        return data.by_split(_of_a_model(previous, parts, data, task, seed))
+    if isinstance(previous, str):
+        if others := [split for split, x in parts.x.items() if not isinstance(x, Table)]:
+            raise DiverseError(
+                f"previous={previous!r} names a column, but {others[0]} is no table."
+            )
+        previous = {split: x.only([previous]) for split, x in parts.x.items()}
+    if not isinstance(previous, Mapping) or set(previous) != set(parts.x):
+        raise DiverseError(
+            "previous must be a fitted model, the name of a column, or a dict with its predictions "
+            f"for each of {listing(parts.x)}."
+        )
+    found = {}
+    for split, values in previous.items():
+        name = values.cells.columns[0] if isinstance(values, Table) else _NAME
+        found[split] = decisions_in(name, values, split, task, data.annotations.classes)
+        data.check_one_for_each_row(split, len(found[split]), _NAME)
+    return data.by_split(found)
+
+
+def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> dict[str, Any]:
+    reader, roles = FittedReader({_NAME: model}, task.kind), parts.roles
+    classes = declared_classes(reader.models)
+    names_its_own = classes is not None and classes.dtype.kind not in "iu"
+    roles = replace(roles, classes=None if names_its_own else roles.classes, class_weight=None)
+    own, contender = prepare_parts(reader, replace(parts, roles=roles), seed)
+    if contender.task.shape != task.shape:
+        raise DiverseError(
+            f"previous has {contender.task.width} classes, and the model {task.width}."
+        )
+    contender.note_misfit(own, [_NAME])
+    order: Any = ...
+    if task.shape:  # the two may have their classes in different orders
+        order = np.arange(task.width)
+        for name in ("train", "val"):
+            order[data.splits[name].labels] = own.splits[name].labels
+    position = np.argsort(order) if task.shape else None
+
+    def decided(split: str) -> np.ndarray:
+        predictions = contender.predict(_NAME, split)
+        if position is None:
+            return task.decide(predictions)
+        own = contender.decide(_NAME, split)
+        has_own_rule = contender.only_decisions or (own != predictions.argmax(axis=1)).any()
+        return position[own] if has_own_rule else task.decide(predictions[:, order])
+
+    return {split: decided(split) for split in parts.x}

@@ -1,0 +1,139 @@
+"""What a better model gains and costs, and which of several is chosen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.analysis.changes import OVERALL as ALL_ROWS
+from diverse_tf.analysis.changes import changes_by_group
+from diverse_tf.analysis.differences import Z, corrected, wilson
+from diverse_tf.analysis.groups import Decided, Grouping
+from diverse_tf.data.annotations import SMALL
+from diverse_tf.data.splits import Split
+from diverse_tf.data.weights import normalised
+from diverse_tf.improving.goals import GOALS, OVERALL, Cases, Paired
+from diverse_tf.sets.rashomon_set import RashomonSet
+
+NO_GAIN, NOISE, LESS, CHOSEN = "no gain", "within noise", "gains, but not the most", "chosen"
+DEARER = "gains no more than a cheaper one"
+
+_RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_rate")
+
+
+@dataclass(frozen=True, eq=False)
+class Tried:
+    """Every candidate on one split. The last of the `groupings` is that of the `cases`."""
+
+    found: RashomonSet
+    split: Split
+    cases: Cases
+    groupings: list[Grouping]
+    seed: int
+
+    def outcomes(self, goal: str, rejected_by: Sequence[str | None]) -> pd.DataFrame:
+        """What became of each candidate. Of those that the rule admits, and whose gain chance
+        does not explain, the one with the least loss is chosen that is within a standard error of
+        the largest gain."""
+        rates, before = GOALS[goal].on(self.cases), self._decisions(None)[0]
+        assert rates, "a goal is checked before the search"
+        afters = [self._decisions(candidate)[1] for candidate in range(len(self.found))]
+        pairs = pd.DataFrame([rates.paired(before, after, self.seed) for after in afters])
+        admitted = np.array([cause is None for cause in rejected_by])
+        bar = rates.bar(before, [*compress(afters, admitted)] or afters, self.seed)
+        gain, needed = -pairs["change"], bar * pairs["change_error"]
+        causes = np.array([f"fails {cause}" for cause in rejected_by], object)
+        outcome = np.select([~admitted, gain <= 0, gain <= needed], [causes, NO_GAIN, NOISE], LESS)
+        if (is_real := outcome == LESS).any():
+            best = afters[int(gain.where(is_real).argmax())]
+            behind = pd.DataFrame([rates.paired(best, after, self.seed) for after in afters])
+            is_level = is_real & (behind["change"] <= behind["change_error"])
+            outcome[is_level] = DEARER
+            outcome[self.found.candidates["val_loss"].where(is_level).argmin()] = CHOSEN
+        return pd.DataFrame({"outcome": outcome, "val_gain": gain, "val_gain_needed": needed})
+
+    def by_candidate(self, goal: str) -> pd.DataFrame:
+        figures = {name: (GOALS | OVERALL)[name].on(self.cases) for name in (goal, *OVERALL)}
+        lines = [
+            {name: rates.value(after) for name, rates in figures.items() if rates}
+            | {"changed": np.mean(before != after)}
+            for before, after in map(self._decisions, range(len(self.found)))
+        ]
+        return pd.DataFrame(lines).reindex(columns=[*figures, "changed"])
+
+    def before_and_after(self, candidate: int | None) -> list[dict[str, Any]]:
+        """A line for each figure that is defined; for those of groups, one for each grouping."""
+        names = *OVERALL, "churn"
+        found = {(name, ALL_ROWS): self._paired(name, candidate, self.cases) for name in names}
+        found["loss", ALL_ROWS] = self._losses(candidate)
+        for grouping, codes, _ in self.groupings:
+            cases = self.cases._replace(groups=codes)
+            for name in (name for name, figure in GOALS.items() if figure.across):
+                found[name, grouping] = self._paired(name, candidate, cases)
+        lines = (
+            {"figure": figure, "grouping": grouping, **pair._asdict()}
+            for (figure, grouping), pair in found.items()
+            if pair
+        )
+        dropped = ("change_error",) if candidate is not None else ("after", "change")
+        return [{k: v for k, v in line.items() if not k.startswith(dropped)} for line in lines]
+
+    def by_group(self, candidate: int | None) -> pd.DataFrame:
+        """All rows and then each group: its rates before and after, what changes, and for each rate
+        a paired test, corrected over the whole table."""
+        decisions = np.array(self._decisions(candidate))
+        decided = Decided(decisions, self.cases.truth, self.cases.is_binary)
+        present = [_without_absent(*grouping) for grouping in self.groupings]
+        table = changes_by_group(self.found, decisions[1], present).drop(columns="share")
+        table.insert(3, "small", table["rows"] < SMALL)
+        if candidate is None:
+            table = table.iloc[:, :4].copy()
+        every = [np.zeros(self.cases.rows, int), *(codes for _, codes, _ in present)]
+        for measure in _RATES:
+            if not (parts := [own for codes in every if (own := decided.rates(measure, codes))]):
+                continue
+            rates, rows = (np.concatenate(own, axis=-1) for own in zip(*parts, strict=True))
+            times = ("before",) if candidate is None else ("before", "after")
+            for when, own in zip(times, rates, strict=False):
+                name = f"{measure}_{when}"
+                table[name], (table[f"{name}_low"], table[f"{name}_high"]) = own, wilson(own, rows)
+            if candidate is not None:
+                tests = np.concatenate([decided.change_tests(measure, codes) for codes in every])
+                table[f"{measure}_p_value"] = np.where(rows >= SMALL, tests, np.nan)
+        if len(tested := table.filter(like="_p_value").columns):
+            p_values = table[tested].to_numpy()
+            table[tested] = corrected(p_values.ravel()).reshape(p_values.shape)
+        return table
+
+    def _paired(self, name: str, candidate: int | None, cases: Cases) -> Paired | None:
+        """The reference against a candidate, or against itself."""
+        rates = (GOALS | OVERALL)[name].on(cases)
+        return rates.paired(*self._decisions(candidate), self.seed) if rates else None
+
+    def _predictions(self, candidate: int | None) -> tuple[np.ndarray, np.ndarray]:
+        reference = self.found.reference
+        return reference, reference if candidate is None else self.found.predictions[candidate]
+
+    def _decisions(self, candidate: int | None) -> tuple[np.ndarray, np.ndarray]:
+        before, after = map(self.found.decide, self._predictions(candidate))
+        return before, after
+
+    def _losses(self, candidate: int | None) -> Paired | None:
+        if (labels := self.split.labels) is None:
+            return None
+        task, weights = self.found.task, normalised(self.split.weights, len(labels))
+        before, after = (task.row_losses(labels, own) for own in self._predictions(candidate))
+        figures = []
+        for losses in (before, after, after - before):
+            mean = np.mean(weights * losses)
+            error = np.sqrt(np.sum(np.square(weights * (losses - mean)))) / len(losses)
+            figures += [mean, mean - Z * error, mean + Z * error]
+        return Paired(*map(float, [*figures, error]))
+
+
+def _without_absent(name: str, codes: np.ndarray, names: list[str]) -> Grouping:
+    present, codes = np.unique(codes, return_inverse=True)
+    return name, codes, [names[code] for code in present]

@@ -1,0 +1,1 @@
+"""The three interfaces to a model, and an adapter for each library."""

@@ -1,0 +1,1 @@
+"""Models of any library that can only predict, and predictions that were made elsewhere."""

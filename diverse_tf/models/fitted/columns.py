@@ -1,0 +1,96 @@
+"""Which columns of a table each fitted model reads. Two versions of a model may differ in them."""
+
+from typing import Any
+
+import pandas as pd
+
+from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns, shaped, slots_of
+from diverse_tf.data.tables import Table
+from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.fitted.outputs import is_keras, output_of
+
+
+def feeds_of(model: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
+    """A model that is not Keras's takes its cells as they are, so its feed counts as text."""
+    if specs := _keras_inputs(model):
+        return choose_columns(slots_of(getattr(model, "input", specs), specs), table, roles)
+    found = _named_columns(model, table)
+    if found and all(found.values()):
+        return [Feed([*found.values()], is_text=True)]
+    if found and roles.features is None:
+        missing = [name for name, column in found.items() if not column]
+        raise DiverseError(
+            f"A model was fitted to {listing(missing)}, which {table.source} lacks; it has "
+            f"{listing(table.cells, 30)}. Rename the columns, or list them in the model's order "
+            "with features=."
+        )
+    if _reads_documents(model):
+        return choose_columns([Slot("", 1, is_text=True)], table, roles)
+    if roles.features is None and not roles.taken and not roles.groups:
+        return [Feed(list(table.cells.columns), is_text=True)]
+    slot = Slot("", getattr(model, "n_features_in_", None), is_text=not is_keras(model))
+    return choose_columns([slot], table, roles)
+
+
+def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
+    """A DataFrame as this model takes it. Any other x is the user's to shape."""
+    if not isinstance(x, pd.DataFrame):
+        return x
+    table = Table.of(x, "x")
+    if feeds is None and is_keras(model):
+        return x
+    feeds = feeds or feeds_of(model, table, ColumnRoles())
+    if not (specs := _keras_inputs(model)):
+        frame = table.frame(feeds[0].columns)
+        return frame.iloc[:, 0] if _reads_documents(model) else frame
+    arrays, nest = shaped([feed.read(table) for feed in feeds], specs), getattr(model, "input", 0)
+    if len(arrays) == 1 and not isinstance(nest, dict):
+        return arrays[0]
+    return {slot.name: array for slot, array in zip(slots_of(nest, specs), arrays, strict=True)}
+
+
+def used_of(model: Any, x: Any) -> Any:
+    """What is left of a model's x where its last step reads it; or, where that cannot be seen, the
+    model's output. A column that does not change this is not read."""
+    model = getattr(model, "best_estimator_", model)
+    if steps := getattr(model, "steps", None):
+        return used_of(model[-1], model[:-1].transform(x) if len(steps) > 1 else x)
+    return x if reads_all(model) else output_of("", model, x)
+
+
+def reads_all(model: Any) -> bool:
+    """Whether it is one model, with no step inside that could leave a column out."""
+    is_plain = hasattr(model, "get_params") and not any("__" in k for k in model.get_params())
+    return is_plain or is_keras(model) or bool(_declared(model))
+
+
+def _declared(model: Any) -> list[str]:
+    """The names that a model of a boosting library keeps, unless it made them up."""
+    for attribute in ("feature_name_", "feature_name", "feature_names_", "feature_names"):
+        names = getattr(model, attribute, None)
+        if names := [*map(str, (names() if callable(names) else names) or ())]:
+            return [] if _are_made_up(names) else names
+    return []
+
+
+def _are_made_up(names: list[str]) -> bool:
+    return any(names == [f"{k}{n}" for n in range(len(names))] for k in ("Column_", "f", ""))
+
+
+def _named_columns(model: Any, table: Table) -> dict[str, str]:
+    """For each column that the model names, the table's, or ""."""
+    names = [*map(str, getattr(model, "feature_names_in_", ()))] or _declared(model)
+    joined = {name.replace(" ", "_"): name for name in table.cells.columns}  # as LightGBM has them
+    found = {name: table.get(name) or joined.get(name, "") for name in names}
+    return {} if _are_made_up(names) and not all(found.values()) else found
+
+
+def _reads_documents(model: Any) -> bool:
+    """Whether it begins with a vectoriser of text, which takes a table's header for its rows."""
+    inner = model.steps[0][1] if hasattr(model, "steps") else getattr(model, "estimator", None)
+    return hasattr(model, "build_analyzer") or (inner is not None and _reads_documents(inner))
+
+
+def _keras_inputs(model: Any) -> list[Any]:
+    """None are declared by a subclassed model."""
+    return getattr(model, "inputs", []) if is_keras(model) else []

@@ -1,0 +1,112 @@
+"""Members that are the user's own fitted models."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.columns import Feed
+from diverse_tf.data.files.atomic import writing
+from diverse_tf.data.row_views import divided
+from diverse_tf.data.splits import Split
+from diverse_tf.data.unread import Narrowed
+from diverse_tf.errors import DiverseError, brief, warn
+from diverse_tf.models.fitted.outputs import is_keras
+from diverse_tf.models.fitted.pool import Pool
+from diverse_tf.models.fitted.reader import FittedReader
+from diverse_tf.models.members import Members
+
+MODEL_FILE = "compared_{}.keras"
+
+
+@dataclass(frozen=True, eq=False)
+class FittedMembers(Members):
+    """`weights` is a hash of them as they were measured, if all the members are Keras models."""
+
+    pool: Pool
+    names: list[str]
+    reference: str
+    weights: str | None = None
+
+    @classmethod
+    def of(cls, pool: Pool, names: list[str], reference: str) -> "FittedMembers":
+        return cls(pool, names, reference, _weights([pool.models[name] for name in names]))
+
+    @classmethod
+    def restored(cls, described: Mapping[str, Any], models: Sequence[Any]) -> "FittedMembers":
+        names, classes = (
+            list(described["forms"]),
+            described["classes"] and pd.Index(described["classes"]),
+        )
+        feeds = {name: [Feed(**feed) for feed in own] for name, own in described["feeds"].items()}
+        if described.get("weights") not in (None, _weights(models)):
+            raise DiverseError("The run's model files are not those that were compared.")
+        pool = Pool(dict(zip(names, models, strict=True)), described["forms"], classes, feeds)
+        return cls(pool, names, described["reference"])
+
+    def described(self) -> dict[str, Any]:
+        """For run.json: what `restored` needs besides the models."""
+        if self.weights is None:
+            return {"kind": "none"}
+        pool = self.pool
+        return {
+            "kind": "keras",
+            "reference": self.reference,
+            "weights": self.weights,
+            "classes": None if pool.classes is None else pool.classes.tolist(),
+            "forms": {name: pool.forms[name] for name in self.names},
+            "feeds": {name: [*map(asdict, own)] for name, own in pool.feeds.items()},
+        }
+
+    def save(self, folder: Path) -> None:
+        if self.weights is None:
+            return
+        models = [self.pool.models[name] for name in self.names]
+        if _weights(models) != self.weights:
+            warn("The models were trained further since, so the run is saved without them.")
+            return
+        for number, (name, model) in enumerate(zip(self.names, models, strict=True)):
+            try:
+                with writing(folder / MODEL_FILE.format(number)) as path:
+                    model.save(path)
+            except (TypeError, NotImplementedError) as error:
+                warn(f"Keras cannot save {name!r} ({brief(error)}). The run is saved without it.")
+
+    def reader(self, annotations: Annotations) -> FittedReader:
+        return FittedReader(self.pool.models, own_feeds=self.pool.feeds)
+
+    def predict(self, x: Any, divide_by: float | None = None) -> Iterator[np.ndarray]:
+        x = x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
+        probs = [self.pool.predict(name, x) for name in self.names]
+        if len({len(part) for part in probs}) > 1:
+            raise DiverseError("The models give different numbers of rows for the new data.")
+        yield np.array([probs[self.names.index(self.reference)], *probs])
+
+    def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
+        x = x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
+        has_rule = self.pool.threshold is not None or self.pool.top_share is not None
+        names = () if has_rule else (self.reference, *self.names)
+        return [self.pool.own_decisions(name, x) for name in names]
+
+    def export(self, member: int) -> Any:
+        return self.pool.models[self.names[member]]
+
+    def row_losses(self, narrowed: Narrowed, rows: Split, chosen: np.ndarray) -> np.ndarray:
+        """`RowLosses`, once it is given the first argument."""
+        x, y = narrowed.whole(rows.inputs), np.asarray(rows.labels)
+        predictions = (self.pool.predict(self.names[member], x) for member in chosen)
+        return np.array([self.pool.task.row_losses(y, own) for own in predictions])
+
+
+def _weights(models: Sequence[Any]) -> str | None:
+    if not all(map(is_keras, models)):
+        return None
+    digest = hashlib.sha256()
+    for weight in (weight for model in models for weight in model.get_weights()):
+        digest.update(np.ascontiguousarray(weight).tobytes())
+    return digest.hexdigest()

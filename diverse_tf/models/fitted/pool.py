@@ -1,0 +1,216 @@
+"""Fitted models of any library, as functions with one form of output."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.tables import Table
+from diverse_tf.errors import DiverseError, check_choice, listing
+from diverse_tf.models.fitted.columns import as_taken, feeds_of
+from diverse_tf.models.fitted.outputs import (
+    converted,
+    form_of,
+    is_keras,
+    note_only_decisions,
+    output_of,
+    own_decisions,
+)
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.tasks import Classification, Regression, Task
+from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name
+
+Samples = Mapping[Any, np.ndarray]  # each model's output on the same rows
+
+
+@dataclass(frozen=True)
+class Pool:
+    """
+    Attributes:
+        forms: what each model's output is.
+        classes: the labels that the predictions' columns stand for, or None for regression.
+        feeds: the columns that each model reads of a DataFrame, if they were chosen.
+        threshold, top_share: those of the `task`.
+    """
+
+    models: dict[Any, Any]
+    forms: dict[Any, str]
+    classes: pd.Index | None
+    feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
+    threshold: float | None = None
+    top_share: float | None = None
+
+    @classmethod
+    def of(cls, models: Any, x: Any, y: Any, task: str) -> "Pool":
+        """A set's models keep the columns, classes and threshold that they were admitted with."""
+        if isinstance(models, RashomonSet) and isinstance(models.models, PooledModels):
+            return replace(models.models.pool, models=named(models)).deciding_as(models.task)
+        task = models.task.kind if isinstance(models, RashomonSet) else task
+        threshold = models.threshold if isinstance(models, RashomonSet) else None
+        models, feeds = named(models), {}
+        if isinstance(x, pd.DataFrame):
+            feeds = {n: feeds_of(m, Table.of(x, "x"), ColumnRoles()) for n, m in models.items()}
+        samples = {n: output_of(n, m, as_taken(m, x, feeds.get(n))) for n, m in models.items()}
+        return replace(cls.seeing(models, samples, y, task), feeds=feeds, threshold=threshold)
+
+    @classmethod
+    def seeing(cls, models: dict[Any, Any], samples: Samples, y: Any, task: str) -> "Pool":
+        """What each model's output means is settled here, once. `y` may be None."""
+        check_choice("task", task, ("auto", Classification.kind, Regression.kind))
+        rows = {len(sample) for sample in samples.values()}
+        if y is None and len(rows) > 1:
+            raise DiverseError(f"The models give different numbers of rows: {rows}.")
+        if y is not None and rows != {len(y)}:
+            raise DiverseError(f"There are {len(y):,} labels, but the models give {rows} rows.")
+        if y is None and task == "auto":
+            _refuse_unknown_scores(models, samples)
+        if y is None:
+            y = np.concatenate([*filter(_are_decisions, samples.values())] or [np.arange(2)])
+        if task == "auto":
+            task = _task(models, samples, y)
+        classes = None if task == Regression.kind else _classes(models, samples, y)
+        forms = {name: form_of(name, models[name], samples[name], classes) for name in models}
+        note_only_decisions([name for name in models if forms[name] == "decisions"])
+        return cls(models, forms, classes)
+
+    @property
+    def task(self) -> Task:
+        task = Regression() if self.classes is None else Classification(len(self.classes))
+        return replace(task, threshold=self.threshold, top_share=self.top_share)
+
+    def deciding_as(self, task: Task) -> "Pool":
+        return replace(self, threshold=task.threshold, top_share=task.top_share)
+
+    def predict(self, name: Any, x: Any) -> np.ndarray:
+        return self.read(name, self._run(output_of, name, x))
+
+    def decide(self, name: Any, x: Any, predictions: np.ndarray) -> np.ndarray:
+        """As the model itself does, unless the user has named a rule."""
+        has_rule = self.threshold is not None or self.top_share is not None
+        own = None if has_rule else self.own_decisions(name, x)
+        return self.task.decide(predictions) if own is None else own
+
+    def own_decisions(self, name: Any, x: Any) -> np.ndarray | None:
+        return self._run(partial(own_decisions, classes=self.classes), name, x)
+
+    def _run(self, function: Callable[..., Any], name: Any, x: Any) -> Any:
+        model = self.models[name]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")  # said once
+            return function(name, model, as_taken(model, x, self.feeds.get(name)))
+
+    def read(self, name: Any, output: np.ndarray) -> np.ndarray:
+        return converted(name, self.models[name], output, self.forms[name], self.classes)
+
+    def targets(self, y: Any, name: str = "y") -> np.ndarray:
+        """Class indices, or finite values."""
+        y = np.asarray(y)
+        y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+        if self.classes is None or y.ndim == 2 or are_positions(self.classes):
+            return self.task.targets(y, name)
+        if ((indices := self.classes.get_indexer(y)) < 0).any():
+            unknown = listing(dict.fromkeys(y[indices < 0].tolist()))
+            raise DiverseError(f"{name} holds {unknown}; the models know {listing(self.classes)}.")
+        return indices
+
+
+class PooledModels(dict[Any, Any]):
+    """A set's `models`, which remember how they were read."""
+
+    pool: Pool
+
+    @classmethod
+    def of(cls, pool: Pool, names: list[Any]) -> "PooledModels":
+        models = cls((name, pool.models[name]) for name in names)
+        models.pool = replace(pool, models={})
+        return models
+
+
+def named(models: Any) -> dict[Any, Any]:
+    if isinstance(models, RashomonSet):
+        if models.models is None:
+            raise DiverseError("This set holds no models. An audit has `result.importances`.")
+        models = models.models
+    elif isinstance(models, list | tuple):
+        models = dict(enumerate(models))
+    elif not isinstance(models, Mapping):
+        models = {0: models}
+    if not models:
+        raise DiverseError("There are no models.")
+    return dict(models)
+
+
+def declared_classes(models: Mapping[Any, Any]) -> pd.Index | None:
+    declared = [model.classes_ for model in models.values() if hasattr(model, "classes_")]
+    return pd.Index(np.unique(np.concatenate(declared))) if declared else None
+
+
+def are_positions(classes: pd.Index) -> bool:
+    return classes.equals(pd.RangeIndex(len(classes)))
+
+
+def _are_decisions(sample: np.ndarray) -> bool:
+    return sample.ndim == 1 and sample.dtype.kind != "f"
+
+
+def _refuse_unknown_scores(models: Mapping[Any, Any], samples: Samples) -> None:
+    for name, model in models.items():
+        sample = samples[name]
+        is_told = hasattr(model, "get_params") or (is_keras(model) and getattr(model, "loss", None))
+        is_score = sample.ndim == 1 and sample.dtype.kind == "f"
+        if is_score and not is_told and (sample.min() < 0 or sample.max() > 1):
+            raise DiverseError(
+                f"Model {name!r} gives numbers that may be logits or a quantity, and there are no "
+                "labels to tell by. Pass task='classification' or task='regression'."
+            )
+
+
+def _task(models: Mapping[Any, Any], samples: Samples, y: Any) -> str:
+    labels = set(pd.unique(np.ravel(y)).tolist())
+
+    def of(name: Any) -> str:
+        model, sample = models[name], samples[name]
+        if hasattr(model, "classes_") or sample.ndim == 2 or sample.dtype.kind not in "iuf":
+            return "classification"
+        if hasattr(model, "get_params"):  # scikit-learn's interface, without classes
+            return "regression"
+        is_probability = sample.min() >= 0 and sample.max() <= 1
+        if (
+            is_keras(model)
+            and is_for_quantities(loss_name(getattr(model, "loss", None)))
+            and not is_probability
+        ):
+            return "regression"
+        if labels <= {0, 1} or labels == {-1, 1} or (len(labels) == 2 and is_probability):
+            return "classification"
+        if set(np.unique(sample).tolist()) <= labels and np.all(sample % 1 == 0):
+            raise DiverseError(
+                f"Model {name!r} gives whole numbers, which may be classes or quantities. "
+                "Pass task='classification' or task='regression'."
+            )
+        return "regression"
+
+    tasks = {of(name): name for name in models}
+    if len(tasks) > 1:
+        raise DiverseError(
+            f"Model {tasks['classification']!r} classifies, but {tasks['regression']!r} regresses."
+        )
+    return next(iter(tasks))
+
+
+def _classes(models: Mapping[Any, Any], samples: Samples, y: Any) -> pd.Index:
+    """Those that a model declares, else the positions of the columns, else the sorted labels."""
+    if (declared := declared_classes(models)) is not None:
+        return declared
+    widths = [sample.shape[1] for sample in samples.values() if sample.ndim == 2]
+    if widths[:1] == [2] and np.array_equal(np.unique(y), [-1, 1]):
+        return pd.Index([-1, 1])
+    if widths or np.ndim(y) == 2 < np.shape(y)[-1] + 1:
+        return pd.RangeIndex((widths or [np.shape(y)[-1]])[0])
+    labels = np.unique(y)
+    return pd.RangeIndex(2) if set(labels.tolist()) <= {0, 1} else pd.Index(labels)

@@ -1,0 +1,239 @@
+"""Predictions that were made elsewhere, read as probabilities: `prepare` asks it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.classes import check_class_count, encode_labels, encoded
+from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns
+from diverse_tf.data.prepare import Settled
+from diverse_tf.data.readers.folders import ReadImages, no_images
+from diverse_tf.data.splits import Split, arrays_of
+from diverse_tf.data.tables import EXACT_UP_TO, Table, as_texts, parse_numbers
+from diverse_tf.errors import DiverseError, check_choice, listing
+from diverse_tf.models.fitted.outputs import note_only_decisions, one_hot
+from diverse_tf.sets.contenders import Contenders
+from diverse_tf.tasks import Classification, Regression, Task
+from diverse_tf.tasks.classification import both_classes
+from diverse_tf.tasks.labels import SUM_TOLERANCE
+
+# Probabilities (rows, classes), or a table of one column that holds classes.
+Prediction = np.ndarray | Table
+
+_NOT_A_MODEL = "If that column is no model, name those that are with --columns (features=)."
+_IF_QUANTITIES = "For quantities, pass --task regression (task='regression')."
+_FEW_CLASSES = 10
+_SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionsReader:
+    """Each split's x holds the predictions, by model. `on_test` stands in for that of test, which
+    is then only shown in the report."""
+
+    on_test: Any = None
+    threshold: float | None = None
+    top_k: float | None = None
+    task: str = "auto"
+    roles: ColumnRoles = field(default_factory=ColumnRoles)
+    feeds: list[Feed] | None = None  # no model is there to read a column
+    read_images: ReadImages = no_images
+
+    def for_table(self, table: Table, roles: ColumnRoles) -> Self:
+        return replace(self, roles=roles)
+
+    def read(self, table: Table, quiet: bool) -> Table:
+        return table
+
+    def settle(
+        self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
+    ) -> Settled[Contenders]:
+        given = self._predictions(
+            {**x, "test": x["test"] if self.on_test is None else self.on_test}
+        )
+        decided = {key: part for key, part in given.items() if isinstance(part, Table)}
+        widths = {p.shape[1] for p in given.values() if not isinstance(p, Table) and p.ndim > 1}
+        if len(widths) > 1:
+            raise DiverseError(f"The models differ in their numbers of classes: {sorted(widths)}.")
+        models = [name for name, split in given if split == "test"]
+        if self.task == Regression.kind:
+            task: Task = Regression()
+            labels, names = encoded(y, classes)
+            check_class_count(names, task)
+        else:
+            labels, names, count = _classes(y, decided, classes, next(iter(widths), None))
+            task = Classification(count)
+        task = task.deciding_at(self.threshold, self.top_k, len(given[models[0], "test"]))
+        indices = {key: _indices(table, names, task.width) for key, table in decided.items()}
+        only_decisions = [name for name in models if all((name, s) in decided for s in x)]
+        note_only_decisions(only_decisions)
+
+        def predict(name: Any, split: str) -> np.ndarray:
+            part = given[name, split]
+            return one_hot(indices[name, split], task.width) if isinstance(part, Table) else part
+
+        splits = {}
+        for split in x:
+            rows = {name: len(given[name, split]) for name in models}
+            shown = arrays_of(x[split]) if split == "test" and self.on_test is not None else ()
+            _check_rows(split, rows | ({"x": len(shown[0])} if shown else {}))
+            targets = None if y[split] is None else task.targets(labels[split], f"{split} y")
+            own: Any = indices.get((models[0], split), given[models[0], split])
+            splits[split] = Split(shown or (own,), targets)
+        return Settled(Contenders(models, task, predict, only_decisions), task, splits, names)
+
+    def _predictions(self, by_split: Mapping[str, Any]) -> dict[tuple[Any, str], Prediction]:
+        """By (model, split)."""
+        columns = {split: self._by_model(part, split) for split, part in by_split.items()}
+        models = list(columns["test"])
+        if missing := [name for name in models if name not in columns.get("val", models)]:
+            raise DiverseError(f"val has no predictions of {listing(missing)}.")
+        task = check_choice("task", self.task, ("auto", Classification.kind, Regression.kind))
+        read = _quantities if task == Regression.kind else _read
+        return {(m, split): read(m, columns[split][m], split) for split in columns for m in models}
+
+    def _by_model(self, part: Any, split: str) -> dict[Any, Any]:
+        if isinstance(part, Table):
+            [feed] = choose_columns([Slot("", None, is_text=True)], part, self.roles)
+            return {name: part.only([name]) for name in feed.columns}
+        if isinstance(part, Mapping):
+            return {str(name): values for name, values in part.items()}
+        if not isinstance(part, list | tuple | np.ndarray):
+            raise DiverseError(f"With predictions, pass {split}=(predictions, y), for each model.")
+        if isinstance(part, np.ndarray) and (part.ndim < 2 or len(part) > part.shape[1]):
+            raise DiverseError(
+                "One array of predictions must be (models, rows) or (models, rows, classes), "
+                f"not {part.shape}. For a column per model, pass a DataFrame."
+            )
+        return {str(name): values for name, values in enumerate(part)}
+
+
+def decisions_in(name: str, values: Any, split: str, task: Task, names: Any) -> np.ndarray:
+    """One model's decisions, or its predictions, as the decisions of a task that is known."""
+    if isinstance(task, Classification):
+        read = _read(name, values, split)
+    else:
+        read = numbers = _quantities(name, values, split)
+        if np.isin(numbers, (0, 1)).all():
+            return numbers.astype(int)
+    if isinstance(read, Table):
+        return _indices(read, names, task.width)
+    if read.shape[1:] != task.shape:
+        raise DiverseError(f"{name!r} has {read.shape[1]} classes, but the model {task.width}.")
+    return task.decide(read)
+
+
+def _quantities(name: Any, values: Any, split: str) -> np.ndarray:
+    values = values.numbers([name]) if isinstance(values, Table) else values
+    return Regression().targets(values, f"The {split} predictions of model {name!r}")
+
+
+def _read(name: Any, values: Any, split: str) -> Prediction:
+    """A column of whole numbers or text holds classes, and any other the probability of class 1."""
+    if not isinstance(values, Table):
+        if np.ndim(values) == 2 and np.shape(values)[1] > 1:
+            return _matrix(name, values, split)
+        if np.ndim(values) not in (1, 2) or not np.size(values):
+            raise DiverseError(f"Model {name!r} needs a value or a vector for each {split} row.")
+        values = Table(split, pd.DataFrame({name: np.ravel(values)}))
+    first = values.cells[name].head(_SAMPLE_ROWS)
+    if not any(parse_numbers(first, mark).notna().mean() > 0.5 for mark in ".,"):
+        return values
+    numbers = values.numbers([name]).to_numpy()[:, 0]
+    if (numbers % 1 == 0).all():
+        return values
+    if (outside := (numbers < 0) | (numbers > 1)).any():
+        row = int(outside.argmax())
+        raise DiverseError(
+            f"{values.cell(row, name)} is {numbers[row]:g}: neither a class nor a probability "
+            f"from 0 to 1. Turn logits or percentages into probabilities. {_IF_QUANTITIES} "
+            + _NOT_A_MODEL
+        )
+    return both_classes(numbers)
+
+
+def _matrix(name: Any, values: Any, split: str) -> np.ndarray:
+    try:
+        probs = np.array(values, float)
+    except (TypeError, ValueError) as error:
+        raise DiverseError(f"The probabilities of model {name!r} are not numbers.") from error
+    good = (probs >= 0).all(axis=1) & (np.abs(probs.sum(axis=1) - 1) <= SUM_TOLERANCE)
+    if not good.all():
+        raise DiverseError(
+            f"Row {good.argmin()} of model {name!r} on {split} does not hold probabilities: they "
+            "must be free of NaN, non-negative and sum to 1. Apply a softmax to logits."
+        )
+    return probs
+
+
+def _classes(
+    y: Mapping[str, Any], decided: Mapping[Any, Table], classes: Any, width: int | None
+) -> tuple[dict[Any, Any], list[str] | None, int]:
+    """The labels as indices, the classes' names, and their number. `width` is that of the
+    probabilities, if there are any. Without labels, the decisions show which classes there are."""
+    known = {split: part for split, part in y.items() if part is not None}
+    if not known and classes is None:
+        known = {f"{split} {name}": _plausible(table) for (name, split), table in decided.items()}
+    if classes is None and width is None:
+        classes = _numbers_among(list(known.values()))
+    labels, names = encoded(known, classes)
+    count = width or len(names or ())
+    check_class_count(names, Classification(count))
+    if count < 2:
+        raise DiverseError(
+            f"There is only the class {listing(names or ())}. List all with --classes (classes=)."
+        )
+    return labels, None if names == [*map(str, range(count))] else names, count
+
+
+def _plausible(decisions: Table) -> Table:
+    if (count := decisions.cells.iloc[:, 0].nunique()) > max(_FEW_CLASSES, len(decisions) / 2):
+        raise DiverseError(
+            f"{decisions.source}: column {decisions.cells.columns[0]!r} has {count:,} different "
+            f"values in {len(decisions):,} rows, too many for classes. {_NOT_A_MODEL}"
+        )
+    return decisions
+
+
+def _numbers_among(labels: list[Any]) -> list[Any] | None:
+    """The sorted values; None if they are text, which sorts as in any audit."""
+    if not isinstance(labels[0], Table) and np.ndim(labels[0]) == 2 < np.shape(labels[0])[1] + 1:
+        return list(range(np.shape(labels[0])[1]))  # one-hot
+    columns = [part.cells if isinstance(part, Table) else part for part in labels]
+    distinct = pd.Series([value for part in columns for value in pd.unique(np.ravel(part))])
+    numbers = parse_numbers(distinct, getattr(labels[0], "decimal", "."))
+    if numbers.isna().any():
+        return None
+    if (numbers % 1 != 0).any():
+        raise DiverseError(f"The labels are not whole numbers. {_IF_QUANTITIES}")
+    if numbers.abs().max() >= EXACT_UP_TO:
+        return sorted(set(as_texts(distinct)), key=Decimal)
+    return [0, 1] if numbers.isin([0, 1]).all() else sorted(set(numbers))
+
+
+def _indices(decisions: Table, names: list[str] | None, count: int) -> np.ndarray:
+    """Where the classes are words, numbers count them from 0."""
+    [column] = decisions.cells.columns
+    are_words = names is not None and parse_numbers(pd.Series(names), ".").isna().any()
+    if names is None or (are_words and decisions.is_numeric(column)):
+        names = [*map(str, range(count))]
+    codes, _ = pd.factorize(texts := as_texts(decisions.cells[column]))
+    try:
+        distinct, _ = encode_labels({"": decisions.where(~texts.duplicated().to_numpy())}, names)
+    except DiverseError as error:
+        raise DiverseError(
+            f"{error} {_NOT_A_MODEL} If a class is missing, list all with --classes (classes=)."
+        ) from error
+    return distinct[""][codes]
+
+
+def _check_rows(split: str, rows: Mapping[Any, int]) -> None:
+    first, *others = rows
+    if odd := [name for name in others if rows[name] != rows[first]]:
+        raise DiverseError(
+            f"On {split}, {first!r} has {rows[first]:,} rows, but {odd[0]!r} {rows[odd[0]]:,}."
+        )

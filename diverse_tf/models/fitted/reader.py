@@ -1,0 +1,142 @@
+"""How fitted models of any library take data: `prepare` asks it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.classes import check_class_count, encode_labels, encoded
+from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.prepare import Settled
+from diverse_tf.data.readers.folders import ReadImages, no_images
+from diverse_tf.data.splits import Split
+from diverse_tf.data.tables import Table, as_texts
+from diverse_tf.data.unread import Narrowed
+from diverse_tf.errors import DiverseError, caveat
+from diverse_tf.models.fitted.columns import as_taken, feeds_of, reads_all, used_of
+from diverse_tf.models.fitted.outputs import output_of
+from diverse_tf.models.fitted.pool import Pool, Samples, are_positions, declared_classes
+from diverse_tf.sets.contenders import Contenders
+from diverse_tf.sets.fit_checks import fits_better
+
+
+@dataclass(frozen=True, eq=False)
+class FittedReader:
+    """A table becomes a DataFrame of the columns that any model reads; each then takes its own."""
+
+    models: dict[Any, Any]
+    task: str = "auto"
+    threshold: float | None = None
+    top_k: float | None = None
+    own_feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
+    read_images: ReadImages = no_images
+
+    @property
+    def feeds(self) -> list[Feed] | None:
+        every = [feed for feeds in self.own_feeds.values() for feed in feeds]
+        numbers = {column for feed in every if not feed.is_text for column in feed.columns}
+        columns = dict.fromkeys(column for feed in every for column in feed.columns)
+        return [Feed([column], column not in numbers) for column in columns] or None
+
+    def for_table(self, table: Table, roles: ColumnRoles) -> Self:
+        own = {name: feeds_of(model, table, roles) for name, model in self.models.items()}
+        return replace(self, own_feeds=own)
+
+    def read(self, table: Table, quiet: bool) -> pd.DataFrame:
+        if (feeds := self.feeds) is None:
+            return table.frame(table.cells.columns)
+        if table.is_typed:
+            return table.frame([feed.columns[0] for feed in feeds])
+        return pd.DataFrame({feed.columns[0]: feed.read(table)[:, 0] for feed in feeds})
+
+    def settle(
+        self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
+    ) -> Settled[Contenders]:
+        first = next(iter(x))
+        samples = {
+            name: output_of(name, model, as_taken(model, x[first], self.own_feeds.get(name)))
+            for name, model in self.models.items()
+        }
+        y, names = self._labels(y, classes, samples)
+        pool = Pool.seeing(self.models, samples, y[first], self.task)
+        pool = replace(pool, feeds=self.own_feeds)
+        narrowed = self._narrowed(x)
+
+        def predict(name: Any, split: str) -> np.ndarray:
+            is_seen = x[split] is x[first]
+            return pool.read(name, samples[name]) if is_seen else pool.predict(name, x[split])
+
+        splits = {
+            split: Split(
+                narrowed.arrays(x[split]) or (predict(next(iter(samples)), split),),
+                None if y[split] is None else pool.targets(y[split], f"{split} y"),
+            )
+            for split in x
+        }
+        task = pool.task.deciding_at(self.threshold, self.top_k, len(splits["test"]))
+        pool = pool.deciding_as(task)
+        if self.threshold is not None or self.top_k is not None:
+            _note_own_rules(pool, x[first], samples)
+        only_decisions = [name for name, form in pool.forms.items() if form == "decisions"]
+        contenders = Contenders(list(self.models), task, predict, only_decisions, pool, x, narrowed)
+
+        def prefers(first: Any, second: Any, labels: np.ndarray | None) -> bool:
+            versions = ([pool.predict(name, x) for x in (first, second)] for name in self.models)
+            return labels is not None and any(fits_better(task, labels, *v) for v in versions)
+
+        own = declared_classes(self.models)
+        known = prefers, narrowed.arrays, narrowed.unread, own is not None and names is None
+        return Settled(contenders, task, splits, _class_names(pool, names), *known)
+
+    def _narrowed(self, x: Mapping[str, Any]) -> Narrowed:
+        def used(name: Any, frame: pd.DataFrame) -> Any:
+            return used_of(
+                model := self.models[name], as_taken(model, frame, self.own_feeds.get(name))
+            )
+
+        if self.own_feeds and all(map(reads_all, self.models.values())):
+            return Narrowed(next(iter(x.values())))
+        return Narrowed.of([partial(used, name) for name in self.models], list(x.values()))
+
+    def _labels(
+        self, y: Mapping[str, Any], classes: Sequence[Any] | None, samples: Samples
+    ) -> tuple[dict[str, Any], list[str] | None]:
+        """As the models name them: by position, or by the labels that they were fitted to."""
+        own = declared_classes(self.models)
+        gives_text = any(sample.dtype.kind in "OSU" for sample in samples.values())
+        if not gives_text and (own is None or are_positions(own)):
+            return encoded(y, classes)
+        if classes is not None:
+            raise DiverseError("These models name their classes themselves. Leave out classes=.")
+        y = dict(y)
+        for split, part in y.items():
+            if isinstance(part, Table):
+                values = own if own is not None else pd.Index(part.cells.iloc[:, 0].unique())
+                y[split] = values[encode_labels({split: part}, list(values))[0][split]]
+        return y, None
+
+
+def _class_names(pool: Pool, from_labels: list[str] | None) -> list[str] | None:
+    check_class_count(from_labels, pool.task)
+    if pool.classes is None:
+        return None
+    return (
+        from_labels if are_positions(pool.classes) else as_texts(pd.Series(pool.classes)).tolist()
+    )
+
+
+def _note_own_rules(pool: Pool, x: Any, samples: Samples) -> None:
+    """Those that the user's threshold or top k overrides."""
+    for name, sample in samples.items():
+        if (own := pool.own_decisions(name, x)) is None:
+            continue
+        probs = pool.read(name, sample)
+        if (other := (own != pool.task.decide(probs)).sum()) and (own != probs.argmax(1)).any():
+            caveat(
+                "own_threshold",
+                f"Model {name!r} has a rule of its own, by which it decides {other:,} rows "
+                "otherwise than here. To follow it, leave out the threshold or top_k.",
+            )

@@ -1,0 +1,1 @@
+"""The few calls that differ between TensorFlow and JAX."""

@@ -1,0 +1,25 @@
+"""The few calls that differ between Keras's backends; the rest is written in `keras.ops`."""
+
+from typing import TYPE_CHECKING
+
+import keras
+
+from diverse_tf.errors import DiverseError
+
+if TYPE_CHECKING or keras.config.backend() == "tensorflow":
+    from diverse_tf.models.keras.backends import tensorflow_backend as backend
+elif keras.config.backend() == "jax":
+    from diverse_tf.models.keras.backends import jax_backend as backend
+else:
+    raise DiverseError(
+        f"Keras is using {keras.config.backend()}. Set KERAS_BACKEND to tensorflow or jax."
+    )
+
+__all__ = ["backend", "room"]
+
+_USUAL_BYTES = 2**32
+
+
+def room() -> float:
+    """How many times larger than on a CPU a chunk or a cache may be, by the device's memory."""
+    return (backend.device_bytes() or _USUAL_BYTES) / _USUAL_BYTES

@@ -1,0 +1,82 @@
+"""All that the package asks of JAX itself. It mirrors `tensorflow_backend`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+
+from diverse_tf.errors import runs_only_eagerly
+from diverse_tf.film.graph.precision import full_precision
+
+KernelError = jax.errors.JaxRuntimeError
+COMPILERS = ("xla",)
+# JAX has no float64 unless the whole process asks for it. Chunks are still added up in float64.
+SUM_DTYPE = "float32"
+NOT_STATELESS: tuple[str, ...] = ()
+
+
+def compiled(
+    function: Callable[..., Any], weights: Sequence[keras.Variable], *, xla: bool
+) -> Callable[..., Any]:
+    """`weights` go in as arguments: as constants, XLA would copy them and be slow to compile."""
+
+    @jax.jit
+    def pure(values: list[Any], *args: Any) -> Any:
+        with keras.StatelessScope(list(zip(weights, values, strict=True))), full_precision():
+            return function(*args)
+
+    def call(*args: Any) -> Any:
+        try:
+            return pure([weight.value for weight in weights], *args)
+        except (TypeError, IndexError, RuntimeError) as error:
+            if _is_from_tracing(error):
+                raise runs_only_eagerly(error) from error
+            raise
+
+    return call
+
+
+def _is_from_tracing(error: BaseException | None) -> bool:
+    """Keras wraps JAX's error in a RuntimeError, once for each layer around it."""
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        return True
+    return error is not None and _is_from_tracing(error.__context__)
+
+
+def loop(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
+    return jax.lax.fori_loop(0, count, step, state)
+
+
+def add_bias(x: Any, bias: Any) -> Any:
+    return x + bias
+
+
+def gather(x: Any, rows: Any) -> Any:
+    return x[rows]
+
+
+def versions() -> dict[str, str]:
+    return {"jax": jax.__version__}
+
+
+def accelerators() -> list[str]:
+    return [device.device_kind for device in jax.devices() if device.platform != "cpu"]
+
+
+def device_bytes() -> int | None:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def to_host(tensors: Sequence[Any]) -> np.ndarray:
+    """Their copies start together. Stacking them first would compile for each count."""
+    return np.array(jax.device_get(list(tensors)))
+
+
+def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:
+    return jax.grad(function, has_aux=True)(at)
+
+
+def stateless(optimizer: type) -> Any:
+    return optimizer

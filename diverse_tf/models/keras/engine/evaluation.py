@@ -1,0 +1,247 @@
+"""The engine: rows stay on the device in equal chunks, and one kernel serves every candidate."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any
+
+import joblib
+import numpy as np
+from keras import ops, tree
+from keras.utils import standardize_dtype
+
+from diverse_tf.data.splits import Split
+from diverse_tf.data.weights import error_of_mean, normalised
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.graph.inputs import take_rows
+from diverse_tf.film.graph.probe import to_tensors
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.models.keras.backends.chosen import backend, room
+from diverse_tf.models.keras.engine.compilers import prove, settle
+from diverse_tf.models.keras.engine.kernels import SUMS, Evaluated, kernels_of
+from diverse_tf.models.rows import Chunk, Rows, Scores, Targets
+
+CACHE_BYTES = 2**30
+
+_PASS_FLOATS = 2**25
+_PASS_MEMBERS = 32
+_BYTES = {"float16": 2, "bfloat16": 2, "float64": 8, "int64": 8, "bool": 1, "string": 64}
+_ABSURD = 1e38  # as the square of a log loss
+
+
+class Engine:
+    """Evaluates modulations, (candidates, 2, channels), of one network.
+
+    z and the gates enter only through the modulation, and the last chunk is padded, so nothing
+    is compiled twice.
+    """
+
+    def __init__(
+        self, network: FilmNetwork, chunk_rows: int, compiler: str, cache_bytes: int = CACHE_BYTES
+    ) -> None:
+        """`compiler` is "graph", "xla", or "auto" for a timed trial on the first rows."""
+        self.network, self.task, self.chunk_rows = network, network.task, chunk_rows
+        self.compiler = compiler if len(backend.COMPILERS) > 1 else backend.COMPILERS[0]
+        # On a CPU, one kernel leaves cores idle between its operations and during Python's part.
+        self.parallel_calls = 1 if backend.accelerators() else min(joblib.cpu_count(), 4)
+        self.kernels, self._is_proved = kernels_of(network), False
+        self._cache_bytes_left = cache_bytes * room()
+        self._identity = ops.convert_to_tensor(network.identity)
+
+    def load(
+        self,
+        inputs: Sequence[np.ndarray],
+        labels: np.ndarray | None,
+        name: str,
+        precision: str = "float32",
+        *,
+        cached: bool = True,
+        origin: tuple[str, np.ndarray] | None = None,
+        weights: np.ndarray | None = None,
+    ) -> Rows:
+        """Run the reference on a split, and keep what z cannot affect.
+
+        Candidates are scored in the same `precision`, so that rounding is no disagreement.
+        `origin` and `weights` are those of a `Split`.
+        """
+        count, task = len(inputs[0]), self.task
+        labels = task.blank_targets(count) if labels is None else labels
+        scale, weights = 1.0 if weights is None else weights.mean(), normalised(weights, count)
+        reference = np.empty((count, *task.shape), np.float32)
+        chunks, totals = [], np.zeros(SUMS)
+        for chunk in self._unscored_chunks(inputs, name, labels, weights):
+            kernel = self.kernels.evaluate[self.compiler, precision]
+            sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
+            totals += backend.to_host([sums])[0]
+            if not (np.abs(totals) < (np.inf if task.has_relative_epsilon else _ABSURD)).all():
+                _refuse_overflow(chunk.start, probs, losses, origin or (name, np.arange(count)))
+            self._store(reference, chunk, probs)
+            targets = chunk.targets._replace(
+                reference=probs,
+                reference_classes=task.decide_each(probs, ops),
+                reference_losses=losses,
+            )
+            hidden = self._cached(chunk.hidden) if cached else None
+            chunks.append(replace(chunk, targets=targets, hidden=hidden))
+        loss, *_, linear, square = (totals / count).tolist()
+        error = float(error_of_mean(loss, linear, square, weights))
+        accuracy = task.accuracy(labels, reference)
+        measured = chunks, reference, loss, accuracy, error
+        return Rows(inputs, labels, weights, scale, *measured, precision)
+
+    def load_split(
+        self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
+    ) -> Rows:
+        options: dict[str, Any] = {"origin": split.origin, "weights": split.weights}
+        return self.load(split.inputs, split.labels, name, precision, cached=cached, **options)
+
+    def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
+        """`out`, (candidates, rows, ...), also receives the predictions."""
+        task = self.task
+        if out is None and task.top_share is not None:
+            parts = [scores for scores, _ in self.probabilities(rows, modulations)]
+            return Scores(*np.concatenate([np.zeros((len(Scores._fields), 0)), *parts], axis=1))
+        sums = []
+        for chunk, index, own in self._run(rows.inputs, rows.chunks, modulations, rows.precision):
+            sums.append(own.sums)
+            if out is not None:
+                self._store(out[index], chunk, own.predictions)
+        by_chunk = backend.to_host(sums).reshape(len(rows.chunks), len(modulations), SUMS)
+        totals = by_chunk.sum(axis=0, dtype=float)
+        loss, accuracy, tvd, disagreement, linear, square = (totals / len(rows)).T
+        if out is not None and task.top_share is not None:  # no chunk sees a row's rank
+            decisions = task.decide(out)
+            accuracy = (decisions == task.truth(rows.labels)).mean(axis=1)
+            disagreement = (decisions != task.decide(rows.reference)).mean(axis=1)
+        error = error_of_mean(loss - rows.loss, linear, square, rows.weights)
+        return Scores(loss, accuracy, tvd, disagreement, error)
+
+    def probabilities(
+        self, rows: Rows, modulations: Iterable[np.ndarray]
+    ) -> Iterator[tuple[Scores, np.ndarray]]:
+        """The scores and probabilities of a few members at a time."""
+        waiting = iter(modulations)
+        together = int(np.clip(_PASS_FLOATS // rows.reference.size, 1, _PASS_MEMBERS))
+        while part := list(islice(waiting, together)):
+            probs = np.empty((len(part), *rows.reference.shape), np.float32)
+            yield self.score(rows, np.array(part), out=probs), probs
+
+    def row_losses(self, split: Split, modulations: np.ndarray) -> np.ndarray:
+        """(candidates, rows), on rows that are seen only once. The reference is not run on them."""
+        out = np.empty((len(modulations), len(split)), np.float32)
+        chunks = self._unscored_chunks(split.inputs, "x", split.labels, np.ones(len(split)))
+        for chunk, index, own in self._run(split.inputs, chunks, modulations):
+            self._store(out[index], chunk, own.losses)
+        return out
+
+    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+        """Predictions, (candidates, rows, ...), for rows that are seen only once."""
+        count = len(inputs[0])
+        out = np.empty((len(modulations), count, *self.task.shape), np.float32)
+        chunks = self._unscored_chunks(inputs, "x", self.task.blank_targets(count), np.ones(count))
+        for chunk, index, own in self._run(inputs, chunks, modulations):
+            self._store(out[index], chunk, own.predictions)
+        return out
+
+    def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
+        """What no modulation affects, on some rows. Each number of rows is compiled once."""
+        graph = self.network.graph
+        return self.kernels.prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
+
+    def hidden(self, rows: Rows) -> Any:
+        """The `prefix` of all the rows, from the cache as far as it goes."""
+        chunks = [self.hidden_in(rows.inputs, chunk) for chunk in rows.chunks]
+        return tree.map_structure(
+            lambda *parts: None if parts[0] is None else ops.concatenate(parts)[: len(rows)],
+            *chunks,
+        )
+
+    def hidden_in(self, inputs: Sequence[np.ndarray], chunk: Chunk) -> Any:
+        return chunk.hidden or self._hidden(inputs, chunk.start)
+
+    def _run(
+        self,
+        inputs: Sequence[np.ndarray],
+        chunks: Iterable[Chunk],
+        modulations: np.ndarray,
+        precision: str = "float32",
+    ) -> Iterator[tuple[Chunk, int, Evaluated]]:
+        """Every candidate on each chunk in turn. The next chunk is under way before one is read."""
+        tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
+        started: deque[Iterator[tuple[Chunk, int, Evaluated]]] = deque()
+        # The calls are short, so one more stands ready while another waits for Python.
+        with ThreadPoolExecutor(self.parallel_calls + 1) as pool:
+            for chunk in chunks:
+                kernel = self.kernels.evaluate[self.compiler, precision]
+                on_chunk = partial(kernel, self.hidden_in(inputs, chunk))
+                results = pool.map(on_chunk, tensors, repeat(chunk.targets))
+                started.append(zip(repeat(chunk), range(len(tensors)), results))
+                if len(started) > 1:
+                    yield from started.popleft()
+            yield from chain(*started)
+
+    def _unscored_chunks(
+        self, inputs: Sequence[np.ndarray], name: str, labels: Any, weights: np.ndarray
+    ) -> Iterator[Chunk]:
+        task, size = self.task, self.chunk_rows
+        blank = ops.zeros((size, *task.shape), "float32")
+        unscored = blank, task.decide_each(blank, ops), ops.zeros((size,), "float32")
+        columns = labels.astype(task.blank_targets(0).dtype), task.truth(labels).astype(np.int32)
+        for start in range(0, len(labels), size):
+            rows = np.minimum(wanted := np.arange(start, start + size), len(labels) - 1)
+            own = np.where(rows == wanted, weights[rows], -1).astype(np.float32)
+            given = map(ops.convert_to_tensor, (columns[0][rows], columns[1][rows], own))
+            targets = Targets._make([*given, *unscored])
+            try:
+                chunk = Chunk(start, targets, self._hidden(inputs, start))
+                self._prepare_kernel(chunk, inputs)
+            except backend.KernelError as error:
+                raise DiverseError(
+                    f"The model fails on rows {start} to {rows[-1]} of {name} ({brief(error)})."
+                ) from error
+            yield chunk
+
+    def _hidden(self, inputs: Sequence[np.ndarray], start: int) -> Any:
+        rows = np.minimum(np.arange(start, start + self.chunk_rows), len(inputs[0]) - 1)
+        return self.prefix(inputs, rows)
+
+    def _cached(self, hidden: Any) -> Any:
+        for x in (x for x in tree.flatten(hidden) if x is not None):
+            self._cache_bytes_left -= math.prod(x.shape) * _BYTES.get(standardize_dtype(x.dtype), 4)
+        return hidden if self._cache_bytes_left >= 0 else None
+
+    def _store(self, out: np.ndarray, chunk: Chunk, by_row: Any) -> None:
+        part = out[chunk.start : chunk.start + self.chunk_rows]
+        part[:] = ops.convert_to_numpy(by_row)[: len(part)]
+
+    def _prepare_kernel(self, chunk: Chunk, inputs: Sequence[np.ndarray]) -> None:
+        """Compile on the first chunk, in the calling thread, settle "auto", and prove it."""
+        if self._is_proved:
+            return
+
+        def run(name: str) -> np.ndarray:
+            kernel = self.kernels.evaluate[name, "float32"]
+            found = kernel(chunk.hidden, self._identity, chunk.targets)
+            return ops.convert_to_numpy(found.predictions)
+
+        self.compiler, probs = settle(
+            self.compiler, run, self.network, self.chunk_rows, self.parallel_calls
+        )
+        prove(self.compiler, probs, self.network, inputs)
+        self._is_proved = True
+
+
+def _refuse_overflow(start: int, probs: Any, losses: Any, origin: tuple[str, np.ndarray]) -> None:
+    probs, losses = ops.convert_to_numpy(probs), ops.convert_to_numpy(losses)
+    is_number = np.isfinite(probs).reshape(len(probs), -1).all(axis=1) & np.isfinite(losses)
+    row = int(np.argmax(losses) if is_number.all() else np.argmin(is_number))
+    fault = f"has a loss of {losses[row]:.3g}" if is_number.all() else "predicts NaN or infinity"
+    name, places = origin
+    raise DiverseError(
+        f"The model {fault} on row {places[min(start + row, len(places) - 1)]} of {name}, "
+        "counted from 0. Check that row's values."
+    )

@@ -1,0 +1,111 @@
+"""How large a chunk of rows should be, and whether XLA is worth a trial."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from keras import ops, tree
+
+from diverse_tf.film.graph.copies import CONVOLUTIONS
+from diverse_tf.film.graph.inputs import take_rows
+from diverse_tf.film.graph.probe import to_tensors
+from diverse_tf.film.graph.steps import Step, infer
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.models.keras.backends.chosen import backend, room
+from diverse_tf.models.keras.engine.evaluation import Engine
+
+_CHUNK_FLOATS = 2**22
+_FRONT_FLOATS = 2**24  # the prefix runs once for all candidates, so only its memory matters
+_LEAST_ROWS, _MOST_ROWS = 8, 16384
+# Whatever its rows, a call reads all the weights, and spends 0.4 ms outside the kernel.
+_CALL_ROWS, _CALL_OPERATIONS = 4, 1.5e7
+# About three seconds of one CPU core. Compiling takes a second, so less work cannot repay it.
+_XLA_LEAST_OPERATIONS = 5e10
+_OPERATIONS_PER_ACTIVATION = 20
+_MOST_CALLS_MORE = 4
+_LOOKED_UP = "embeddings"
+
+
+@dataclass(frozen=True)
+class RowCost:
+    """What one row costs a candidate: the widest activation, and rough arithmetic. Then the size
+    of what the prefix makes of it, and the arithmetic and widest activation of that."""
+
+    widest: int
+    operations: float
+    convolves: bool
+    hidden: int
+    front_operations: float
+    front_widest: int
+
+    @property
+    def largest_chunk(self) -> int:
+        rows = min(_CHUNK_FLOATS // self.widest, _FRONT_FLOATS // self.front_widest, _MOST_ROWS)
+        return max(int(rows * room()), _LEAST_ROWS)
+
+
+def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
+    """Declared shapes may have free axes, so run two rows and look."""
+    sizes: list[int] = [1]
+    operations: list[tuple[Step, float]] = []
+
+    def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outputs = infer(step, args, kwargs)
+        shape = [size or 1 for size in getattr(tree.flatten(outputs)[0], "shape", ())][1:] or [1]
+        weights = sum(
+            math.prod(weight.shape) for weight in step.weights if weight.name != _LOOKED_UP
+        )
+        sizes.append(math.prod(shape))
+        operations.append((step, sizes[-1] * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION)))
+        return outputs
+
+    graph = network.graph
+    hidden = network.prefix(to_tensors(graph, take_rows(graph, inputs, [0, -1])), call)
+    front = sum(count for _, count in operations), max(sizes)
+    operations.clear()
+    kept = [math.prod(x.shape[1:]) for x, _ in hidden if x is not None]
+    sizes[:] = [1, *kept]
+    network.suffix(hidden, ops.convert_to_tensor(network.identity), call)
+    convolves = any(isinstance(step.op, CONVOLUTIONS) for step, _ in operations)
+    return RowCost(max(sizes), sum(count for _, count in operations), convolves, sum(kept), *front)
+
+
+def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
+    """One size for all splits, so one compilation, with the least padding and call overhead."""
+    overhead = room() * (_CALL_ROWS + _CALL_OPERATIONS / max(cost.operations, 1))
+
+    def total(rows: int) -> float:
+        return sum(math.ceil(size / rows) * (rows + overhead) for size in split_sizes)
+
+    return min(range(8, cost.largest_chunk + 1, 8), key=total)
+
+
+def _xla_may_pay(cost: RowCost, row_evaluations: int) -> bool:
+    """Settled without a clock where possible, so that most runs repeat bit for bit."""
+    if cost.operations * row_evaluations < _XLA_LEAST_OPERATIONS:
+        return False
+    # On a CPU, XLA's convolutions are several times slower than TensorFlow's own.
+    return bool(backend.accelerators()) or not cost.convolves
+
+
+def engine_beside(engine: Engine, inputs: Sequence[np.ndarray]) -> Engine:
+    """For rows that had no say in the plan of `engine`: that one, unless it suits them badly."""
+    cost = measure_row(engine.network, inputs)
+    rows = _chunk_rows(cost, [len(inputs[0])])
+    is_fair = (
+        rows <= _MOST_CALLS_MORE * engine.chunk_rows and engine.chunk_rows <= cost.largest_chunk
+    )
+    return engine if is_fair else Engine(engine.network, rows, engine.compiler)
+
+
+def engine_for(
+    network: FilmNetwork, splits: Sequence[Sequence[np.ndarray]], evaluations: int, compiler: str
+) -> Engine:
+    """An engine that suits `evaluations` passes over these splits' inputs."""
+    cost = measure_row(network, max(splits, key=lambda arrays: arrays[0][:1].size))
+    sizes = [len(arrays[0]) for arrays in splits]
+    if compiler == "auto" and not _xla_may_pay(cost, evaluations * sum(sizes)):
+        compiler = "graph"
+    return Engine(network, _chunk_rows(cost, sizes), compiler)

@@ -1,0 +1,1 @@
+"""Opening `.keras` and `.h5` files, also those of other versions."""

@@ -1,0 +1,167 @@
+"""Reading `.keras` and `.h5` files, and finding out whether Keras can save a model whole."""
+
+import re
+import tempfile
+import traceback
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from diverse_tf.data.readers.npz import UNREADABLE
+from diverse_tf.errors import DiverseError, brief, listing
+from diverse_tf.film.graph.copies import is_keras, leaving_no_trace
+from diverse_tf.film.graph.probe import agree, run_model
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.models.keras.files.lost_names import explain_lost_name, lost_in, lost_while_loading
+from diverse_tf.models.keras.files.saved_config import SavedConfig
+
+_ONLY_IN_KERAS_2 = (
+    "TFOpLambda",
+    "SlicingOpLambda",
+    "TensorFlowOpLayer",
+    "Functional",
+    "KerasLayer",
+)
+
+
+def load_model(
+    path: Path,
+    *,
+    safe_mode: bool = True,
+    custom_objects: Mapping[str, Any] | None = None,
+    compiled: bool = False,
+) -> keras.Model:
+    """Keras's loader, with errors that name the way out."""
+    if not path.is_file():
+        raise DiverseError(
+            f"{path} is a folder. For a SavedModel, save the model again as model.keras."
+            if path.is_dir()
+            else f"There is no model file at {path}."
+        )
+    if path.suffix not in (".keras", ".h5", ".hdf5") or path.name.endswith(".weights.h5"):
+        raise DiverseError(
+            f"{path} is not named as a whole Keras model is, .keras or .h5. "
+            "Save one with model.save('model.keras')."
+        )
+    try:
+        saved = SavedConfig.read(path)
+    except (*UNREADABLE, KeyError) as error:
+        raise DiverseError(
+            f"{path} is corrupt or not a whole Keras model ({brief(error)}). Save or copy it again."
+        ) from error
+    if not saved.config:
+        raise DiverseError(f"{path} holds only weights. Save the model with model.save().")
+    load = partial(
+        keras.saving.load_model,
+        custom_objects=custom_objects,
+        compile=compiled,
+        safe_mode=safe_mode,
+    )
+    with leaving_no_trace(), tempfile.TemporaryDirectory() as folder:
+        try:
+            try:
+                model = load(path)
+            except Exception:
+                model = load(saved.mended_copy(Path(folder)))
+        except Exception as error:
+            raise DiverseError(_explain(saved, error)) from error
+    if name := lost_in(model):
+        raise DiverseError(explain_lost_name(path, name))
+    # Compiling needs the user's own losses and metrics, but the loss's name tells the task.
+    if not compiled:
+        object.__setattr__(model, "loss", saved.loss)
+    return model
+
+
+def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
+    """`model` after a trip through a file, or an error if it does not come back the same."""
+    steps = network.graph.steps
+    activations = [step.op.activation for step in steps if step.unfused]
+    known = [type(step.op) for step in steps if step.shared] + activations
+    by_name = {x.__name__: x for x in known if hasattr(x, "__name__")}
+    custom = listing(dict.fromkeys(step.op.name for step in steps if step.shared))
+    advice = "A custom layer needs a get_config() with all its arguments, and **kwargs."
+    words = _words(model)
+    if split := [word for word in words if len(f"{word}.".splitlines()) > 1]:
+        advice = (
+            f"Keras's files take part of {listing(split, 3)} in the vocabulary for a line break. "
+            "Take such characters out of the text before adapt()."
+        )
+    try:
+        with tempfile.TemporaryDirectory() as folder, leaving_no_trace():
+            path = Path(folder, "model.keras")
+            model.save(path)
+            # Safe mode guards against other people's files; this one was written just above.
+            copy = keras.saving.load_model(path, by_name, compile=False, safe_mode=False)
+        outputs = [run_model(each, network.graph, network.probe) for each in (model, copy)]
+    except Exception as error:
+        raise DiverseError(
+            f"Keras cannot save and reload {custom} ({brief(error)}). {advice}"
+        ) from error
+    if not agree(network.graph, *outputs) or _words(copy) != words:
+        raise DiverseError(f"Saved and reloaded, {custom} predicts differently. {advice}")
+    return copy
+
+
+def _words(model: keras.Model) -> list[str]:
+    lookups = (x for x in model._flatten_layers() if isinstance(x, keras.layers.StringLookup))
+    return [str(word) for lookup in lookups for word in lookup.get_vocabulary()]
+
+
+def _explain(saved: SavedConfig, error: Exception) -> str:
+    path, text, is_old = saved.path, str(error), saved.is_keras_2
+    if "safe_mode" in text or "enable_unsafe_deserialization" in text:
+        return (
+            f"{path} holds Python code, such as a Lambda layer, which safe mode does not run. "
+            "If you trust the file, pass --unsafe (in Python, safe_mode=False)."
+        )
+    if name := lost_while_loading(error):
+        return explain_lost_name(path, name)
+    unknown = re.search(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)'", text)
+    if unknown and not (is_old and unknown[1] in _ONLY_IN_KERAS_2):
+        return (
+            f"{path} uses the custom object {unknown[1]!r}. Name the file that defines it with "
+            "--custom-objects FILE.py (in Python, import it or pass custom_objects=)."
+        )
+    if own := _in_users_code(error):
+        return f"{path} cannot be loaded, as your own code fails: {own}."
+    cause = f"Unknown layer {unknown[1]!r}" if unknown else brief(error)
+    if is_old:
+        return (
+            f"{path} is a Keras 2 file (version {saved.version}) that Keras 3 cannot load "
+            f"({cause}). Build the same model in Keras 3, copy the weights with set_weights from "
+            "tf_keras.models.load_model(path).get_weights(), and save it as .keras."
+        )
+    if _numbers(saved.version) > _numbers(keras.__version__):
+        return (
+            f"{path} was saved by Keras {saved.version}, and {keras.__version__} cannot load it "
+            f"({cause}). Upgrade Keras."
+        )
+    return f"Keras cannot load {path} ({cause})."
+
+
+def _in_users_code(error: BaseException) -> str | None:
+    """Where the first error of the chain arose, if the user's own code raised or called it."""
+    if (earlier := error.__cause__ or error.__context__) and (found := _in_users_code(earlier)):
+        return found
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_code.co_qualname)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _is_layer(frame.f_locals.get("self", frame.f_locals.get("cls")))
+        and not is_keras(frame.f_globals.get("__name__"))
+    ]
+    if not frames:
+        return None
+    file, line, function = frames[-1]
+    return f"{type(error).__name__} in {function}, {Path(file).name} line {line} ({brief(error)})"
+
+
+def _is_layer(owner: Any) -> bool:
+    return issubclass(owner if isinstance(owner, type) else type(owner), keras.Layer)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]

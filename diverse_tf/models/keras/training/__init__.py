@@ -1,0 +1,1 @@
+"""The compiled trainer, and the recipe that it follows."""

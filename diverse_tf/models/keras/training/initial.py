@@ -1,0 +1,61 @@
+"""Fresh initial weights, from the initialisers of the model's own layers."""
+
+import random
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.graph.copies import leaving_no_trace
+from diverse_tf.film.graph.steps import Graph, Step, Value
+
+WAY_OUT = "You can also retrain it yourself, and pass the models to dv.compare."
+
+
+def initialisers(graph: Graph, weights: Sequence[keras.Variable]) -> list[Any]:
+    """Of the user's `weights`. A variable forgets its own, so its layer is built again."""
+    found: dict[int, Any] = {}
+    for step in graph.steps:
+        own = [id(weight) for weight in getattr(step.original, "weights", ())]
+        if not set(own).isdisjoint({id(weight) for weight in weights} - found.keys()):
+            found |= dict(zip(own, _of_a_twin(step), strict=True))
+    if missing := [weight.path for weight in weights if found.get(id(weight)) is None]:
+        raise DiverseError(f"No layer has an initialiser for the weight {missing[0]!r}. {WAY_OUT}")
+    return [found[id(weight)] for weight in weights]
+
+
+def drawn(initialiser: Any, weight: keras.Variable, rng: np.random.Generator) -> Any:
+    """With a new seed, unless the layer names one: a retraining keeps that too."""
+    seed = int(rng.integers(2**31 - 1))
+    config = initialiser.get_config() if isinstance(initialiser, keras.Initializer) else {}
+    with leaving_no_trace():
+        random.seed(seed)  # for a function that makes an initialiser of its own
+        if config.get("seed", 0) is None:
+            initialiser = type(initialiser).from_config(config | {"seed": seed})
+        return initialiser(weight.shape, dtype=weight.dtype)
+
+
+def _of_a_twin(step: Step) -> list[Any]:
+    layer = step.original
+    args, kwargs = tree.map_structure(
+        lambda x: keras.KerasTensor(x.shape, x.dtype) if isinstance(x, Value) else x,
+        (step.args, step.kwargs),
+    )
+    try:
+        # In this scope a variable is not initialised until its end.
+        with leaving_no_trace(), keras.StatelessScope(), warnings.catch_warnings(action="ignore"):
+            twin = type(layer).from_config(layer.get_config())
+            twin(*args, **kwargs)
+            built = [(weight.shape, weight._initializer) for weight in twin.weights]
+    except Exception as error:
+        raise DiverseError(
+            f"Layer {layer.name!r} cannot be built again from its config ({brief(error)}). Give "
+            f"it a get_config() with all its arguments. {WAY_OUT}"
+        ) from error
+    if [shape for shape, _ in built] != [weight.shape for weight in layer.weights]:
+        raise DiverseError(f"Built again, layer {layer.name!r} has other weights. {WAY_OUT}")
+    return [initialiser for _, initialiser in built]

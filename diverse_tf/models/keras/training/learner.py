@@ -1,0 +1,204 @@
+"""The user's model in training mode, as a pure function of its variables. None is changed."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+from keras.src.random.seed_generator import global_seed_generator
+
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.graph import small_maps
+from diverse_tf.film.graph.copies import CONVOLUTIONS
+from diverse_tf.film.graph.masks import mask_of, masked
+from diverse_tf.film.graph.probe import agree, to_tensors
+from diverse_tf.film.graph.steps import Graph, Step, replay
+from diverse_tf.film.graph.strided import unstrided
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.models.keras.training.initial import WAY_OUT, drawn, initialisers
+from diverse_tf.models.keras.training.network import RetrainedNetwork, cut
+
+Hidden = Sequence[tuple[Any, Any]]  # tensors with their masks, as `FilmNetwork.prefix` gives them
+
+# A front that blows a row up by more than this, as a resizing does, is not worth keeping.
+_MOST_GROWTH = 16
+
+
+def check_trainable(model: keras.Model) -> None:
+    if not isinstance(model, keras.Model):
+        return  # reading the model says so
+    for name in ("train_step", "compute_loss_and_updates", "fit"):  # the second is JAX's
+        usual = getattr(keras.Model, name, None)
+        if getattr(type(model), name, None) is not usual or name in vars(model):
+            raise DiverseError(
+                f"{type(model).__name__} has its own {name}(), which a forecast cannot follow. "
+                + WAY_OUT
+            )
+    if getattr(model, "optimizer", None) is None or not getattr(model, "compiled", False):
+        raise DiverseError(
+            "The model is not compiled, so its recipe is unknown. Compile it with the optimizer "
+            "and the loss that trained it; that keeps its weights."
+        )
+    if model.built and not model.trainable_variables:
+        raise DiverseError("Every layer is frozen. Make those trainable that training changed.")
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """
+    Attributes:
+        carried: the variables besides the trainable ones that a step updates: statistics and seeds.
+        front: the frozen and deterministic steps, which are run once, ahead of training.
+        initialisers: those of the `changing` weights.
+    """
+
+    model: keras.Model
+    graph: Graph
+    carried: Sequence[keras.Variable]
+    front: Collection[Step] = ()
+    initialisers: Sequence[Any] = ()
+
+    @classmethod
+    def of(
+        cls, model: keras.Model, plain: FilmNetwork, most_growth: float = _MOST_GROWTH
+    ) -> "Learner":
+        graph = plain.graph
+        if len(graph.flat_outputs) > 1:
+            raise DiverseError(f"A forecast needs a model with one output. {WAY_OUT}")
+        inputs = to_tensors(graph, plain.probe)
+        others = [*model.non_trainable_variables, global_seed_generator().state]
+        try:
+            with keras.StatelessScope() as scope:
+                model(tree.pack_sequence_as(graph.inputs, inputs), training=True)
+        except Exception as error:
+            raise DiverseError(f"The model fails in training mode ({brief(error)}).") from error
+        whole = cls(model, graph, [v for v in others if scope.get_current_value(v) is not None])
+        moving = {id(variable) for variable in (*whole.trainable, *whole.carried)}
+        own = [
+            s for s in graph.steps if moving & set(map(id, getattr(s.original, "variables", ())))
+        ]
+        shortened = replace(whole, front=set(graph.steps) - graph.ahead(own))
+        learner = shortened if shortened._trains_as(whole, inputs, most_growth) else whole
+        return replace(learner, initialisers=initialisers(graph, learner.changing))
+
+    @cached_property
+    def trainable(self) -> list[keras.Variable]:
+        return self.model.trainable_variables
+
+    @cached_property
+    def changing(self) -> list[keras.Variable]:
+        """The weights that make one run another model."""
+        weights = set(map(id, self.model.weights))
+        return self.trainable + [variable for variable in self.carried if id(variable) in weights]
+
+    @cached_property
+    def convolves(self) -> bool:
+        """Whether a step of training runs the backend's own convolution."""
+        return any(
+            isinstance(step.op, CONVOLUTIONS)
+            and not (self.front and small_maps.trains_as_products(step))
+            for step in self.graph.steps
+            if step not in self.front
+        )
+
+    def network(self, plain: FilmNetwork) -> RetrainedNetwork:
+        copies: dict[int, dict[int, Any]] = {id(weight): {} for weight in self.changing}
+        for step in self.graph.steps:
+            for own, copy in zip(getattr(step.original, "weights", ()), step.weights, strict=False):
+                copies.get(id(own), {})[id(copy)] = copy
+        return RetrainedNetwork.of(plain, [[*own.values()] for own in copies.values()], self.front)
+
+    def start(self, rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
+        """Fresh values for the `trainable` and the `carried` variables."""
+        pairs = zip(self.changing, self.initialisers, strict=True)
+        fresh = {id(weight): drawn(initialiser, weight, rng) for weight, initialiser in pairs}
+
+        def value(variable: keras.Variable) -> Any:
+            is_seed = variable.shape == (2,) and "int" in variable.dtype
+            other = np.array([rng.integers(2**30), 0]) if is_seed else variable.value
+            return ops.convert_to_tensor(fresh.get(id(variable), other), variable.dtype)
+
+        return [*map(value, self.trainable)], [*map(value, self.carried)]
+
+    def loss(
+        self,
+        trainable: Sequence[Any],
+        carried: Sequence[Any],
+        batch: tuple[Hidden, Any, Any],
+        training: bool = True,
+    ) -> tuple[Any, list[Any]]:
+        """What `fit` minimises on (hidden, y, weights), and the `carried` values after it."""
+        hidden, y, weights = batch
+        with self._scope(trainable, carried) as scope, unstrided([self.model]):
+            x, outputs = self._forward(hidden, training)
+            loss = self.model._compute_loss(x, y, outputs, weights, training)
+        return loss, [scope.get_current_value(variable) for variable in self.carried]
+
+    def _scope(self, trainable: Sequence[Any], carried: Sequence[Any]) -> keras.StatelessScope:
+        given = zip([*self.trainable, *self.carried], [*trainable, *carried], strict=True)
+        frozen = [(variable, variable.value) for variable in self.model.non_trainable_variables]
+        return keras.StatelessScope([*frozen, *given], collect_losses=True)
+
+    def _forward(self, hidden: Hidden, training: bool) -> tuple[Any, Any]:
+        """x, where there is no front, and the outputs."""
+        if not self.front:
+            x = tree.pack_sequence_as(self.graph.inputs, [tensor for tensor, _ in hidden])
+            return x, self.model(x, training=training)
+        return None, _AsOneLayer(partial(self._behind_the_front, hidden, training))(hidden[0][0])
+
+    def _behind_the_front(self, hidden: Hidden, training: bool) -> Any:
+        def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if step.unfused:
+                return args[0]  # the original has its activation
+            if small_maps.trains_as_products(step):
+                return small_maps.called(step.original, args[0])
+            if not isinstance(layer := step.original, keras.Layer):
+                return layer(*args, **kwargs)
+            # One whose statistics or seed stay as they are is wired with training=False.
+            own = set(map(id, layer.non_trainable_variables))
+            learns = not own or not own.isdisjoint(map(id, self.carried))
+            return layer(*args, **kwargs | {"training": training and learns})
+
+        _, crossing, rest = cut(self.graph, self.front)
+        known = {value: masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
+        outputs = replay(rest, known, self.graph.flat_outputs, call)
+        return tree.pack_sequence_as(self.graph.outputs, outputs)
+
+    def _trains_as(self, whole: "Learner", inputs: list[Any], most_growth: float) -> bool:
+        """Whether leaving out the front changes neither the outputs nor the added losses."""
+        graph, is_usual = self.graph, type(self.model).compute_loss is keras.Model.compute_loss
+        if not self.front or not is_usual:
+            return False
+        ahead, crossing, _ = cut(graph, self.front)
+        tensors = replay(ahead, dict(zip(graph.flat_inputs, inputs, strict=True)), crossing)
+        if any(x is None or x.shape[:1] != inputs[0].shape[:1] for x in tensors):
+            return False
+        has_text = any(spec.dtype == "string" for spec in graph.flat_inputs)
+        if _size(tensors) > most_growth * _size(inputs) and not has_text:
+            return False
+
+        def results(learner: Learner, given: list[Any]) -> list[np.ndarray]:
+            with learner._scope(self.trainable, self.carried):
+                outputs = learner._forward([(x, mask_of(x)) for x in given], True)[1]
+                added = sum(ops.sum(loss) for loss in self.model.losses)
+            return [ops.convert_to_numpy(x) for x in tree.flatten([outputs, added])]
+
+        return agree(graph, results(whole, inputs), results(self, tensors))
+
+
+class _AsOneLayer(keras.Layer):
+    """A layer that is called on its own forgets the losses of its earlier call."""
+
+    def __init__(self, run: Callable[[], Any]) -> None:
+        super().__init__(name="behind_the_front", autocast=False)
+        self.run, self.built = run, True
+
+    def call(self, tensor: Any) -> Any:
+        return self.run()
+
+
+def _size(tensors: Sequence[Any]) -> int:
+    return sum(int(np.prod(x.shape)) for x in tensors)

@@ -1,0 +1,118 @@
+"""What is said of one test row."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from diverse_tf.report import cases
+from diverse_tf.report.words.rule import (
+    allowance,
+    class_name,
+    decision_name,
+    quantity,
+    reference_name,
+)
+from diverse_tf.runs.run import Run
+from diverse_tf.sets.rules import Rule
+
+_CELLS = 6
+_NO_EVIDENCE = (
+    " One row hardly moves a mean loss, so such a model can be built for many firm decisions. It "
+    "is no sign that this one could have gone the other way."
+)
+
+
+def explanation_words(run: Run, data: Mapping[str, Any]) -> list[str]:
+    values = cases.values_of(cases.kept_rows(run), data["row"])
+    texts, cells, more = cases.shown_values(run, values, _CELLS)
+    shown = [*map(repr, texts), *(f"{k} = {v}" for k, v in (data["groups"] | cells).items())]
+    named = (f"{name} {data['id']} (test row {data['row']})" for name in run.annotations.ids)
+    who = next(named, f"Row {data['row']}")
+    said = f"{who}: {', '.join(shown)}{', and more' * bool(more)}." if shown else f"{who}."
+    doubts = [f"Caveat: {caveat['message']}" for caveat in data["caveats"]]
+    return [said, decision_words(run, data), *_flip(run, data), *doubts]
+
+
+def decision_words(run: Run, data: Mapping[str, Any]) -> str:
+    others = _members(run, data) if run.other_version is None else _new_version(run, data)
+    return " ".join([_decision(run, data), *others, *_forecast(data)])
+
+
+def score_text(run: Run, score: float) -> str:
+    return f"{score:.3f}" if run.rashomon_set.task.shape else quantity(score)
+
+
+def chance_text(chance: float) -> str:
+    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+
+
+def _new_version(run: Run, data: Mapping[str, Any]) -> list[str]:
+    assert run.other_version is not None
+    decision = decision_name(run, run.other_version[data["row"]])
+    return [f"{run.summary['changes']['to']!r} decides {decision!r}."]
+
+
+def _decision(run: Run, data: Mapping[str, Any]) -> str:
+    yours, task = reference_name(run.summary), run.rashomon_set.task
+    said = f"{yours[0].upper()}{yours[1:]} predicts {data['decision']}"
+    if task.shape:
+        said = f"{yours[0].upper()}{yours[1:]} decides {data['decision']!r}"
+        said += f", and its {data['score_of']} is {data['score']:.3f}"
+    if data["rank"]:
+        said += f", at rank {data['rank']:,}"
+    truth = data["truth"]
+    return (
+        f"{said}."
+        if truth is None
+        else f"{said}. The label is {repr(truth) if task.shape else truth}."
+    )
+
+
+def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
+    if data["score_range"] is None:
+        return ["The audit admitted no other model, which says nothing about this decision."]
+    count, (low, high) = data["members"], (score_text(run, x) for x in data["score_range"])
+    kinds = {"search": "equally good models that were found", "retraining": "retrainings"}
+    among = f"Among the {count:,} {kinds.get(run.summary['source'], 'models that count')}"
+    said = [f"{among}, the {data['score_of']} runs from {low} to {high}."]
+    if data["rank"]:
+        said.append(f"The rank runs from {data['best_rank']:,} to {data['worst_rank']:,}.")
+    if share := data["disagreement"]:
+        against = round(share * count)
+        said.append(
+            f"{against:,} of them ({share:.1%}) {'decide' + 's' * (against == 1)} otherwise."
+        )
+    elif share is not None:
+        said.append("None decides otherwise, so this decision is not contested.")
+    return said
+
+
+def _forecast(data: Mapping[str, Any]) -> list[str]:
+    if (chance := data["flip_probability"]) is not None:
+        shown = "about " * (0.01 <= chance <= 0.99) + chance_text(chance)
+        return [f"The chance that the next retraining changes the decision is {shown}."]
+    if (change := data["expected_change"]) is not None:
+        return [f"Expect the next retraining to move it by {quantity(change)}."]
+    return []
+
+
+def _flip(run: Run, data: Mapping[str, Any]) -> list[str]:
+    if not (flip := data["flip"]) or not isinstance(rule := run.rashomon_set.rule, Rule):
+        return []
+    rank = f"It is easier to flip than about {flip['cheaper_than']:.0%} of other rows."
+    if flip["to_class"] is None:
+        return [f"A search aimed at this row found no model that changes it. {rank}"]
+    change = f"decides {decision_name(run, flip['to_class'])!r}"
+    if "label" in flip:
+        label = class_name(run.summary, flip["label"])
+        change = f"{'adds' if flip['to_class'] else 'drops'} {label!r}"
+    rise = flip["loss_increase"]
+    cost = f"a rise of {f'{rise:.2%}' if rule.relative else f'{rise:.2g}'} in"
+    said = f"A model that is built to change this one row {change}, at "
+    said += cost if rise > 0 else "no cost in"
+    doubt = _NO_EVIDENCE * (not data["disagreement"])
+    verdicts = {
+        "flipped": f"That is within epsilon ({allowance(rule)}).{doubt}",
+        "not found within the guards": "But it fails a guard.",
+    }
+    past = f"That is past epsilon ({allowance(rule)}), and no cheaper one was found."
+    return [f"{said} validation loss. {verdicts.get(flip['status'], past)} {rank}"]

@@ -1,0 +1,254 @@
+"""An audit's summary in plain words."""
+
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from diverse_tf.analysis.intervals import FEW_MEMBERS
+from diverse_tf.errors import listing
+from diverse_tf.ranking.agreement import RankSpread
+from diverse_tf.report.words.comparison import comparison_headline, describe_changes
+from diverse_tf.report.words.forecast import describe_forecast, forecast_headline
+from diverse_tf.report.words.groups import describe_groups
+from diverse_tf.report.words.rule import (
+    allowance,
+    describe_decisions,
+    describe_guards,
+    loss_name,
+    quantity,
+    reference_name,
+)
+from diverse_tf.retraining.as_members import admitted_runs
+from diverse_tf.runs.run import Run, other_members
+from diverse_tf.sets.rules import IS_RETRAINING, AnyRule, Rule
+from diverse_tf.tasks.task import OF_DECISIONS
+
+_WIDTH = 88
+_NAMED = 100
+_NAMED_MODELS = 12
+
+
+def describe(run: Run) -> str:
+    summary, paragraphs = run.summary, audit_findings(run)
+    work = "The retrainings" if summary["forecast"] else "The search"
+    if summary["search_seconds"] is not None:
+        paragraphs.append(
+            f"{work} took {summary['search_seconds']:.1f} s, "
+            f"and the whole audit {summary['seconds']:.1f} s."
+        )
+    return wrapped(paragraphs)
+
+
+def audit_findings(run: Run) -> list[str]:
+    return [*findings(run), *data_choices(run), *doubts(run.summary)]
+
+
+def wrapped(paragraphs: Iterable[str]) -> str:
+    return "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
+
+
+def doubts(summary: Mapping[str, Any]) -> list[str]:
+    return [f"Caveat: {c['message']}" for c in summary["caveats"]]
+
+
+def findings(run: Run) -> list[str]:
+    summary = run.summary
+    paragraphs = [
+        summary["message"] + _retrainings(run) + _in_accuracy(summary),
+        *describe_guards(run),
+    ]
+    if summary["forecast"]:
+        paragraphs = [*describe_forecast(run), *describe_groups(run)]
+    elif summary["changes"]:
+        paragraphs += describe_changes(run)
+    elif other_members(summary):
+        paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
+        paragraphs += [*_probabilities(summary), *_ranges(run), *_certainty(run)]
+        paragraphs += describe_groups(run)
+    elif summary["source"] != "search":
+        paragraphs.append("So nothing was measured. A looser rule would admit more models.")
+    if summary.get("ranking"):
+        paragraphs.append(_leaders(summary["ranking"], summary["ranking_measured"]))
+    if summary["method"] == "diverse":
+        paragraphs.append(
+            "This was the paper's search. The methods 'rays' and 'aimed' usually find much more."
+        )
+    return paragraphs
+
+
+def data_choices(run: Run) -> list[str]:
+    """What was made of the user's columns and labels, so that a wrong guess is seen."""
+    summary, said = run.summary, []
+    if summary["models"]:
+        said.append(f"The models are {listing(summary['models'], _NAMED_MODELS)}.")
+    if summary["columns"]:
+        who = "They read" if summary["models"] else "The model reads"
+        said.append(f"{who} the columns {listing(summary['columns'], _NAMED)}.")
+    said += describe_decisions(run)
+    return [" ".join(said)] if said else []
+
+
+def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
+    if summary["forecast"]:
+        return forecast_headline(summary)
+    if summary["source"] != "search" or not isinstance(rule, Rule):
+        return comparison_headline(summary, rule)
+    return (
+        f"{summary['members']:,} of the {summary['candidates']:,} models tried fit as well as "
+        f"yours: their validation {loss_name(summary)} is at most {allowance(rule)} above its own."
+    )
+
+
+def _retrainings(run: Run) -> str:
+    if (runs := run.rashomon_set.candidates.get(IS_RETRAINING)) is None:
+        return ""
+    return (
+        f" That counts {len(admitted_runs(run.rashomon_set)):,} of the {runs.sum():,} retrainings."
+    )
+
+
+def _in_accuracy(summary: Mapping[str, Any]) -> str:
+    if not summary["val_accuracy_range"] or not other_members(summary):
+        return ""
+    low, high = summary["val_accuracy_range"]
+    said = f" The members are {low:.1%} to {high:.1%} accurate on the validation rows"
+    own = summary["reference_accuracy"].get("val")
+    return f"{said}." if own is None else f"{said}, where {reference_name(summary)} is {own:.1%}."
+
+
+def _selection(summary: Mapping[str, Any]) -> list[str]:
+    if not (facts := summary["selection"]):
+        return []
+    return [
+        f"Each model selects its {facts['selected']:,} highest scores. Of the rows that "
+        f"{reference_name(summary)} selects, {facts['drop_out']:,} drop out under some member, and "
+        f"{facts['get_in']:,} other rows get in. A single member replaces up to "
+        f"{facts['most_replaced']:,}."
+    ]
+
+
+def _ranges(run: Run) -> list[str]:
+    if (mean := run.summary["prediction_range"]) is None:
+        return []
+    samples = run.rashomon_set.samples
+    said = (
+        f"The members' predictions for a test row span {quantity(mean)} on average, in the "
+        f"target's units, and up to {quantity(samples['prediction_range'].max())}."
+    )
+    if run.rashomon_set.labels is not None:
+        error = (samples["reference_prediction"] - samples["label"]).abs().mean()
+        said += f" For scale, {reference_name(run.summary)} is off by {quantity(error)} on average."
+    if not run.rashomon_set.task.decides:
+        said += " With a threshold or top_k, the audit also counts the decisions that change."
+    return [said + _holding(run.summary)]
+
+
+def _labels(summary: Mapping[str, Any]) -> list[str]:
+    if not summary["by_label"]:
+        return []
+    low, *_, high = sorted(summary["by_label"], key=lambda line: line["ambiguity"])
+    return [
+        f"A row counts if any of its {len(summary['by_label']):,} labels changes. By label, "
+        f"ambiguity runs from {low['ambiguity']:.1%} for {low['name']} to "
+        f"{high['ambiguity']:.1%} for {high['name']}."
+    ]
+
+
+def _probabilities(summary: Mapping[str, Any]) -> list[str]:
+    if summary["vpr"] is None:
+        return []
+    of = f"the {'true' if 'test' in summary['reference_loss'] else 'predicted'} class"
+    return [
+        f"The probability of {'a label' if summary['by_label'] else of} varies among the members "
+        f"by {summary['vpr']:.3f} on average (VPR), and the mean Rashomon capacity is "
+        f"{summary['capacity_bits']:.4f} bits.{_holding(summary)}"
+    ]
+
+
+def _holding(summary: Mapping[str, Any]) -> str:
+    share = summary["holding_on_test"]
+    return (
+        "" if share is None else f" {share:.1%} of the members also fit as well on the test rows."
+    )
+
+
+def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
+    if summary["ambiguity"] is None:
+        return []
+    rows, yours = summary["rows"]["test"], reference_name(summary)
+    contested, at_once = (round(summary[name] * rows) for name in ("ambiguity", "discrepancy"))
+    decisions = (
+        f"On {contested:,} of {rows:,} test rows (ambiguity {summary['ambiguity']:.2%}), at least "
+        f"one of them decides differently from {yours}. A single one changes up to "
+        f"{at_once:,} (discrepancy {summary['discrepancy']:.2%})."
+        if contested
+        else f"They all decide the {rows:,} test rows as {yours} does (ambiguity 0%)."
+    )
+    if contested and (smaller := summary["at_smaller_epsilon"]):
+        levels = (f"{at['ambiguity']:.2%} at epsilon {at['epsilon']:.3g}" for at in smaller[::-1])
+        decisions += f" The same models give an ambiguity of {' and '.join(levels)}."
+    if summary["source"] == "search":
+        decisions += " These are lower bounds: a longer search can only find more."
+    if contested and (pairwise := summary["pairwise_disagreement"]) is not None:
+        decisions += f" Two members differ on {pairwise:.2%} of the rows, on average."
+    if contested and (distinct := summary["distinct_members"]) < summary["members"]:
+        decisions += (
+            f" Only {distinct:,} of the {summary['members']:,} members are distinct in their "
+            "decisions."
+        )
+    return [decisions]
+
+
+def _certainty(run: Run) -> list[str]:
+    summary, decides = run.summary, run.rashomon_set.task.decides
+    form, names = ("{:.1%}".format, OF_DECISIONS) if decides else (quantity, ["prediction_range"])
+    spans = (" to ".join(map(form, summary[f"{name}_interval"])) for name in names)
+    names = [name.replace("_", " ") for name in names]
+    listed = " and ".join(f"{span} for {name}" for name, span in zip(names, spans, strict=True))
+    if summary["levelled_off"] is None:
+        return [f"With other test rows, expect {listed} (95% intervals)."]
+    said = f"With other test rows and members, expect {listed} (95% intervals)."
+    if summary["method"] == "diverse":
+        said += " Another seed also draws other projections, and may fall outside."
+    if not summary["levelled_off"]:
+        cause = f"the later half of the members gave {summary['late_share']:.0%} of the {names[0]}"
+        said += (
+            " The search has not levelled off: "
+            f"{cause if summary['members'] >= FEW_MEMBERS else 'it has too few members to tell'}. "
+            "Try more candidates."
+        )
+    return [said]
+
+
+def describe_agreement(spread: RankSpread) -> str:
+    pairs = len(spread.table) * (len(spread.table) - 1) // 2
+    return (
+        f"The models' rankings agree with Kendall's W = {spread.kendall_w:.2f}, where 1 is "
+        f"identical.\nAll of them order {len(spread.agreed_pairs):,} of the {pairs:,} pairs of "
+        "features the same way."
+    )
+
+
+def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
+    flipped = table["flipped"].sum()
+    text = (
+        f"For {flipped:,} of {len(table):,} rows, a model that is built to change that one "
+        f"decision stays within epsilon {epsilon:g}. One row hardly moves a mean loss, so that "
+        "alone does not make a decision arbitrary. Compare the rows by loss_increase."
+    )
+    if flipped < len(table):
+        text += " For the rest no such model was found, which does not show that they are stable."
+    return textwrap.fill(text, _WIDTH)
+
+
+def _leaders(ranking: Mapping[str, Any], measured: float) -> str:
+    if ranking["kendall_w"] is None:
+        return "No feature matters more than another to any member."
+    names = ", ".join(f"{name} ({rank:g})" for name, rank in ranking["leaders"].items())
+    sampled = " Most members were run on a sample of the rows." * (measured < 1)
+    return (
+        f"Across {ranking['members']:,} members, the features that matter most are, by rank: "
+        f"{names}. Their rankings agree with Kendall's W = {ranking['kendall_w']:.2f}.{sampled}"
+    )

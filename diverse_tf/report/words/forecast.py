@@ -1,0 +1,69 @@
+"""What is said of a forecast."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.report.words.rule import quantity
+from diverse_tf.runs.run import Run
+
+_SHARE_OF_CHANGES = 0.8
+
+
+def forecast_headline(summary: Mapping[str, Any]) -> str:
+    if (churn := summary["expected_churn"]) is None:
+        low, high = map(quantity, summary["expected_change_interval"])
+        return (
+            f"Retraining will move a prediction by about {quantity(summary['expected_change'])} on "
+            f"average (95% interval {low} to {high})."
+        )
+    (low, high), rows = summary["expected_churn_interval"], summary["rows"]["test"]
+    return (
+        f"Retraining will change about {churn:.1%} of the decisions (95% interval {low:.1%} to "
+        f"{high:.1%}): {churn * rows:,.0f} of the {rows:,} test rows."
+    )
+
+
+def describe_forecast(run: Run) -> list[str]:
+    return [" ".join([run.summary["message"], *_where(run)]), _runs(run)]
+
+
+def _where(run: Run) -> list[str]:
+    if not (churn := run.summary["expected_churn"]):
+        return []
+    chances = np.sort(run.samples["flip_probability"].to_numpy())[::-1]
+    rows = 1 + int(np.searchsorted(chances.cumsum(), _SHARE_OF_CHANGES * chances.sum()))
+    said = [
+        f"Expect {_SHARE_OF_CHANGES:.0%} of those changes among the {rows:,} rows with the highest "
+        "flip_probability."
+    ]
+    if facts := run.summary["selection"]:
+        swapped = churn * len(chances) / 2
+        said.append(f"About {swapped:,.0f} of the {facts['selected']:,} selected rows drop out.")
+    return said
+
+
+def _runs(run: Run) -> str:
+    summary, facts = run.summary, run.summary["forecast"]
+    settings = run.provenance["settings"]
+    rate = facts["learning_rate"] or settings["optimizer"].get("learning_rate")
+    at = f"at a rate of {rate:.3g}" if isinstance(rate, float) else "on its schedule"
+    length = f"{facts['epochs']:,} epochs in batches of {facts['batch_size']:,}"
+    if facts["patience"] is not None:
+        length = f"up to {length}, stopping early with a patience of {facts['patience']}"
+    kind = "full" if facts["share"] == 1 else "shortened"
+    said = f"This is from {facts['runs']:,} {kind} retrainings. The recipe is {length}, with "
+    said += f"{settings['optimizer']['name']} {at}"
+    said += ", on rows that are drawn anew." if facts["resample"] else ", on the same rows."
+    if facts.get("in_fit_order"):
+        said += " They come in the order that fit gives arrays, which no seed changes."
+    if derived := " and the ".join(name.replace("_", " ") for name in facts["derived"]):
+        said += f" The {derived} came from the model, not from you."
+    said += f" {facts['within_epsilon']:,} of the runs fit as well as your model, at epsilon "
+    said += f"{summary['epsilon']:.3g}; all count."
+    if summary["val_accuracy_range"]:
+        low, high = summary["val_accuracy_range"]
+        said += f" They are {low:.1%} to {high:.1%} accurate on the validation rows, where your "
+        said += f"model is {summary['reference_accuracy']['val']:.1%}."
+    return said

@@ -1,0 +1,115 @@
+"""The figures of the first screen. People confuse them, so each has its own name and meaning."""
+
+from typing import NamedTuple
+
+from diverse_tf.analysis.yardsticks import Estimate, largest_change, own_error
+from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.runs.run import FORECAST, Run, other_members
+
+_OTHERS = {"search": "equally good model", "retraining": "retraining"}
+
+
+class Headline(NamedTuple):
+    """Without an `estimate`, `meaning` says why there is none."""
+
+    title: str
+    estimate: Estimate | None
+    meaning: str
+
+
+def other_model(run: Run) -> str:
+    return _OTHERS.get(run.summary["source"], "compared model")
+
+
+def shown(run: Run, value: float) -> str:
+    return f"{value:.1%}" if run.rashomon_set.task.decides else quantity(value)
+
+
+def estimate_of(run: Run, figure: str) -> Estimate | None:
+    value = run.summary[figure]
+    return None if value is None else Estimate(value, *run.summary[f"{figure}_interval"])
+
+
+def headlines(run: Run) -> list[Headline]:
+    if run.summary["changes"]:
+        return [*_of_two_versions(run), _yardstick(run)]
+    if not other_members(run.summary):
+        return [_retraining(run), _yardstick(run)]
+    found = _of_decisions(run) if run.rashomon_set.task.decides else _of_a_quantity(run)
+    return [*found, _retraining(run), _yardstick(run)]
+
+
+def _of_decisions(run: Run) -> list[Headline]:
+    summary, other = run.summary, other_model(run)
+    some, one = (estimate_of(run, name) for name in ("ambiguity", "discrepancy"))
+    assert some and one
+    rows, count = summary["rows"]["test"], other_members(summary)
+    return [
+        Headline(
+            f"Changed by some {other}",
+            some,
+            f"{some.value * rows:,.0f} decisions, counted over all {count:,} together. This page "
+            "calls them contested.",
+        ),
+        Headline(
+            "The most that one of them changes",
+            one,
+            f"{one.value * rows:,.0f} decisions, if the one that differs most took the place of "
+            f"{reference_name(summary)}.",
+        ),
+    ]
+
+
+def _of_a_quantity(run: Run) -> list[Headline]:
+    return [
+        Headline(
+            f"Range over every {other_model(run)}",
+            estimate_of(run, "prediction_range"),
+            "A row's highest prediction less its lowest, on average, in the target's units.",
+        ),
+        Headline(
+            "The most that one of them changes",
+            largest_change(run.rashomon_set),
+            "How far the one that differs most moves a prediction, on average.",
+        ),
+    ]
+
+
+def _of_two_versions(run: Run) -> list[Headline]:
+    facts, rows = run.summary["changes"], run.summary["rows"]["test"]
+    notes = {"changed": " This page calls them contested."}
+    titles = {
+        "changed": f"Changed by {facts['to']!r}",
+        "right_to_wrong": "From right to wrong",
+        "wrong_to_right": "From wrong to right",
+    }
+    return [
+        Headline(
+            title,
+            Estimate.of_share(facts[key] / rows, rows),
+            f"{facts[key]:,} decisions.{notes.get(key, '')}",
+        )
+        for key, title in titles.items()
+        if facts[key] is not None
+    ]
+
+
+def _retraining(run: Run) -> Headline:
+    title, decides = "Changed by the next retraining", run.rashomon_set.task.decides
+    if (estimate := estimate_of(run, "expected_churn" if decides else "expected_change")) is None:
+        why = "A forecast measures it, by training the model again."
+        return Headline(title, None, run.skipped.get(FORECAST, why))
+    size = f"About {estimate.value * run.summary['rows']['test']:,.0f} decisions"
+    said = f"{size if decides else 'A prediction, on average'}, with another random seed."
+    return Headline(title, estimate, said)
+
+
+def _yardstick(run: Run) -> Headline:
+    yours, decides = reference_name(run.summary), run.rashomon_set.task.decides
+    title = f"For scale: the {'errors' if decides else 'error'} of {yours}"
+    if (error := own_error(run.rashomon_set)) is None:
+        return Headline(title, None, "The test rows have no labels.")
+    if not decides:
+        return Headline(title, error, "How far a prediction is from the label, on average.")
+    wrong = error.value * run.summary["rows"]["test"]
+    return Headline(title, error, f"{wrong:,.0f} decisions differ from the label.")

@@ -1,0 +1,84 @@
+"""What counted as equally good, and what a decision is, in plain words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from diverse_tf.errors import listing
+from diverse_tf.runs.run import Run
+from diverse_tf.sets.guarded_figures import EXPECTED_ACCURACY
+from diverse_tf.sets.guards import in_words
+from diverse_tf.sets.rules import Rule
+
+_LOSSES = {"log_loss": "loss", "mse": "mean squared error", "mae": "mean absolute error"}
+_NAMED = 100
+
+
+def reference_name(summary: Mapping[str, Any]) -> str:
+    if summary["source"] in ("search", "retraining"):
+        return "your model"
+    return repr(summary["reference"]) if summary["reference"] else "the reference"
+
+
+def loss_name(summary: Mapping[str, Any]) -> str:
+    return "weighted " * ("val" in summary["weighted"]) + _LOSSES[summary["loss"]]
+
+
+def allowance(rule: Rule) -> str:
+    return f"{100 * rule.epsilon:.3g}%" if rule.relative else f"{rule.epsilon:.3g}"
+
+
+def quantity(value: float) -> str:
+    """Four digits, or all those ahead of the point."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def decision_name(run: Run, index: Any) -> str:
+    names = run.rashomon_set.task.decision_names
+    return names[index] if names else class_name(run.summary, index)
+
+
+def class_name(summary: Mapping[str, Any], index: Any) -> str:
+    if summary["classes"]:
+        return summary["classes"][index]
+    return f"{summary['target']} = {index}" if summary["target"] else f"class {index}"
+
+
+def describe_guards(run: Run) -> list[str]:
+    summary, rule, guards = run.summary, run.rashomon_set.rule, run.summary["guards"]
+    if not guards:
+        return []
+    if summary["by_label"]:
+        figures = ", ".join(dict.fromkeys(in_words(guard["figure"]) for guard in guards))
+        said = f"On the validation rows, guards hold each label's {figures}."
+    else:
+        said = f"On the validation rows, guards hold {', '.join(map(bounds_of, guards))}."
+    if any(guard["figure"] == EXPECTED_ACCURACY for guard in guards):
+        said += " Expected accuracy judges a variant's decisions by your model's calibrated scores."
+    if getattr(rule, "tempered_loss", None) is not None:
+        said += " The loss must also hold once each model's confidence is calibrated."
+    within = rule.admits(run.rashomon_set.candidates[rule.column])
+    if rejected := int(within.sum() - within[run.rashomon_set.members].sum()):
+        said += f" That rules out {rejected:,} that would otherwise count."
+    return [said]
+
+
+def describe_decisions(run: Run) -> list[str]:
+    summary, said = run.summary, []
+    if summary["classes"]:
+        kind = "labels" if summary["by_label"] else "classes"
+        said.append(f"The {kind}, from 0, are {listing(summary['classes'], _NAMED)}.")
+    if (threshold := summary["threshold"]) is not None:
+        rules = {
+            "regression": "The decision is whether the prediction is above",
+            "multilabel": "A label is given above a probability of",
+        }
+        rule = rules.get(summary["task"], "Class 1 is decided above a probability of")
+        said.append(f"{rule} {threshold:.10g}.")
+    return said
+
+
+def bounds_of(guard: Mapping[str, Any]) -> str:
+    name = in_words(guard["figure"])
+    if guard["figure"] == "selection_rate":
+        return f"the {name} between {guard['lowest']:.1%} and {guard['highest']:.1%}"
+    return f"{name} at {guard['lowest']:.1%} or more"

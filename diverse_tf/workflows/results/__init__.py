@@ -1,0 +1,1 @@
+"""What the verbs return, and opening it again from a folder."""

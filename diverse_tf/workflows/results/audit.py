@@ -1,0 +1,290 @@
+"""`Audit`: a finished audit, in memory or in a folder. Keras loads only when a member is run."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from diverse_tf.data.splits import evenly_spaced
+from diverse_tf.errors import DiverseError, check_integer, checked_path
+from diverse_tf.models.members import Members
+from diverse_tf.report.page import notebook_view
+from diverse_tf.report.words.findings import describe, wrapped
+from diverse_tf.report.words.review import review_findings
+from diverse_tf.report.words.verdict import verdict
+from diverse_tf.retraining.as_members import WithRetrainings, admitted_runs, searched_members
+from diverse_tf.runs.folder import read_run, read_sensitivity
+from diverse_tf.runs.record import MODEL, Record
+from diverse_tf.runs.run import FORECAST, Run, other_members
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.workflows.progress import progress_bar
+from diverse_tf.workflows.results import saving
+from diverse_tf.workflows.results.check import Check, checked
+from diverse_tf.workflows.results.explanation import Explanation, explained
+from diverse_tf.workflows.results.flips import Flips, flip_in_run
+from diverse_tf.workflows.results.improvement import Improvement
+from diverse_tf.workflows.results.score import scored
+from diverse_tf.workflows.results.stored import StoredMembers, stored_model
+
+if TYPE_CHECKING:
+    import keras
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """The Rashomon set, its tables and its provenance. The verbs and `load` make one."""
+
+    _run: Run
+    _members: Members
+    _preprocess: Any = None
+    _later: dict[str, pd.DataFrame | None] = field(default_factory=dict)  # measured on request
+    _steps: dict[str, "Audit | Improvement"] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        run = self._run
+        return wrapped(review_findings(run)) if run.summary["review"] else describe(run)
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self._run)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        return self._run.summary
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The settings, library versions, and hashes of the model and the data."""
+        return self._run.provenance
+
+    @property
+    def rashomon_set(self) -> RashomonSet:
+        """The members' predictions, and the rule that admitted them."""
+        return self._run.rashomon_set
+
+    @property
+    def candidates(self) -> pd.DataFrame:
+        """A row per model that was tried."""
+        return self._run.candidates
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """A row per test row."""
+        return self._run.samples
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """A row per group and intersection. Empty if no groups were named."""
+        return self._run.in_full.groups.copy()
+
+    @property
+    def gaps(self) -> pd.DataFrame:
+        """How far the groups' rates differ, and the `member` that narrows each gap the most."""
+        return self._run.gaps.copy()
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """For a comparison of two models: the decisions that change, overall and by group."""
+        return self._run.in_full.changes.copy()
+
+    @property
+    def by_label(self) -> pd.DataFrame:
+        """For several labels per row: the figures of each. Otherwise empty."""
+        return self._run.by_label.copy()
+
+    @property
+    def by_epsilon(self) -> pd.DataFrame:
+        """The set at smaller ε, from the same candidates. Empty if no ε admitted them."""
+        return self._run.by_epsilon.copy()
+
+    @property
+    def abstention(self) -> pd.DataFrame:
+        """Coverage and accuracy, if rows above `max_disagreement` go to a person."""
+        return self._run.abstention.copy()
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """A row per feature, in the members' consensus order. Empty if none were ranked."""
+        return self._run.features.copy()
+
+    @property
+    def importances(self) -> pd.DataFrame:
+        """The permutation importances behind `features`, (members, features)."""
+        return self._run.importances.copy()
+
+    @property
+    def steps(self) -> dict[str, "Audit | Improvement"]:
+        """Of a review: the `Audit` of its "forecast", and an `Improvement` for each goal."""
+        return dict(self._steps)
+
+    def export(self, member: int) -> Any:
+        """A member, counted from 0: a search's as a plain Keras model, a compared one as it is."""
+        member = check_integer("member", member, 0, self._member_count() - 1)
+        return self._opened().export(member)
+
+    def score(self, x: Any, *, ids: str | None = None) -> pd.DataFrame:
+        """`samples` for new rows, given as the audit's were. `ids` names a column of a table;
+        the images of a folder go by their file names.
+
+        Under `top_k` they compete with each other, for the same share of places.
+        """
+        return pd.concat(self._scored([x], ids), ignore_index=True)
+
+    def report(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
+        """Write the report as one HTML file. It has ΔTVD once `sensitivity` has been called.
+
+        Without `rows` it shows no case, id, value, image or small group, so it can be shared.
+        """
+        saving.write_report(checked_path(path), self._run, self._later.get("sensitivity"), rows)
+
+    def flip(
+        self,
+        rows: Iterable[int] | None = None,
+        *,
+        ids: Iterable[Any] | None = None,
+        epsilon: float | None = None,
+        progress: bool | None = None,
+    ) -> Flips:
+        """`dv.flip` for some test rows, by their numbers or their `ids`, and by default at the
+        audit's ε. No metric here changes."""
+        return flip_in_run(self._run, self._members, rows, ids, epsilon, progress)
+
+    def explain(self, id: Any = None, *, row: int | None = None, flip: bool = True) -> Explanation:
+        """One test decision, by its `id` or its `row`. Without ids, the id is the row.
+
+        With `flip`, the model is run to find the cheapest change, where the audit allows that.
+        """
+        return explained(self._run, self._members, id, row, flip)
+
+    def check(
+        self,
+        *,
+        max: Mapping[str, float] | None = None,
+        min: Mapping[str, float] | None = None,
+        baseline: "Audit | str | os.PathLike[str] | None" = None,
+        allow: str | Iterable[str] = (),
+    ) -> Check:
+        """Hold figures to limits: `assert result.check(max={"ambiguity": 0.1})`.
+
+        Args:
+            max: upper limits by figure. That is a key of `summary`, with a dot for one inside
+                another; "worst_group." and a column of `groups`; or "gap." and a measure of `gaps`.
+            min: lower limits, likewise.
+            baseline: an earlier audit or its folder. The limits are then on the rise since.
+            allow: codes of caveats, or settings that differ from the baseline's, that would
+                otherwise fail the check.
+        """
+        if baseline is not None and not isinstance(baseline, Audit):
+            baseline = load(baseline)
+        limits = {"max": max, "min": min}
+        return checked(self._run, limits, None if baseline is None else baseline._run, allow)
+
+    def on_validation(self) -> RashomonSet:
+        """The same members, measured on the validation rows. Choose settings by these figures."""
+        if self._run.on_val is not None:
+            return self._run.on_val
+        val = self._run.rows.get("validation")
+        reference, predictions = self._opened().on_validation(val)
+        labels = val.labels if val else None
+        return replace(
+            self.rashomon_set, reference=reference, predictions=predictions, labels=labels
+        )
+
+    def sensitivity(
+        self, *, members: int | None = None, progress: bool | None = None
+    ) -> pd.DataFrame:
+        """ΔTVD (Eq. 12) for each site, on the validation rows.
+
+        It takes one pass per member and site. `members` limits it to that many, evenly spaced.
+        """
+        self._member_count()
+        total, val = searched_members(self.rashomon_set), self._run.rows.get("validation")
+        if not total:
+            raise DiverseError("All the members are retrainings, which have no sites.")
+        most = total if members is None else check_integer("members", members, 1, 10**9)
+        with progress_bar("Switching sites off", min(total, most), progress) as advance:
+            table = self._members.opened().sensitivity(val, evenly_spaced(total, most), advance)
+        self._later["sensitivity"] = table.copy()
+        return table
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the run to a folder. One that holds another run is refused."""
+        path, sensitivity = checked_path(folder), self._later.get("sensitivity")
+        saving.save(path, self._run, self._members, sensitivity, self._steps)
+
+    def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
+        self._member_count()
+        if not other_members(self.summary):
+            raise DiverseError(
+                "This run admitted no model but its reference, so it cannot say which rows are "
+                "contested. Compare the models on these rows, or again with a larger epsilon."
+            )
+        return scored(self._run, self._opened(), parts, ids, self._preprocess)
+
+    def _opened(self) -> Members:
+        members, chosen = self._members.opened(), admitted_runs(self.rashomon_set)
+        if len(chosen) and isinstance(forecast := self._steps.get(FORECAST), Audit):
+            count = searched_members(self.rashomon_set)
+            return WithRetrainings(members, count, forecast._members, chosen)
+        return members
+
+    def _member_count(self) -> int:
+        if not len(self.rashomon_set):
+            raise DiverseError(self.summary["message"])
+        return len(self.rashomon_set)
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    custom_objects: Mapping[str, Any] | None = None,
+    safe_mode: bool = True,
+    model: "keras.Model | None" = None,
+    preprocess: Any = None,
+) -> Audit:
+    """Open a run folder. The options matter only to what runs the model.
+
+    Args:
+        custom_objects: as for `keras.saving.load_model`, and so is `safe_mode`.
+        model: the audited model, for a search that had to be saved without it.
+        preprocess: the audit's, if it had one. Only `score` needs it.
+    """
+    folder = checked_path(folder)
+    run = opened_run(folder)
+    if model is not None and run.provenance["members"]["kind"] != "film":
+        raise DiverseError(
+            "model= is for the run of a search or a forecast. Pass the models to dv.compare."
+        )
+    if preprocess is not None and not run.annotations.is_preprocessed:
+        raise DiverseError("This audit had no preprocess. Leave it out.")
+    members = StoredMembers(folder.resolve(), run, model, custom_objects, safe_mode)
+    steps = {
+        name: stored_step(folder / name, step, members, preprocess)
+        for name, step in run.steps.items()
+    }
+    return Audit(run, members, preprocess, {"sensitivity": read_sensitivity(folder)}, steps)
+
+
+def opened_run(folder: Path) -> Run:
+    run = read_run(folder)
+    if "verdict" not in run.summary:
+        run.summary["verdict"] = verdict(run)
+    return run
+
+
+def stored_step(
+    folder: Path, step: Run | Record, like: StoredMembers | None = None, preprocess: Any = None
+) -> Audit | Improvement:
+    """Its model is opened when it is needed, under the options of `like`."""
+    folder, given = folder.resolve(), like.model if like else None
+    loading = (like.custom_objects, like.safe_mode) if like else (None, True)
+    if isinstance(step, Run):
+        return Audit(step, StoredMembers(folder, step, given, *loading), preprocess)
+    sha256 = step.provenance.get("file_sha256", {}).get(MODEL)
+    return Improvement(
+        step, partial(stored_model, folder / MODEL, "improve again", *loading, sha256)
+    )

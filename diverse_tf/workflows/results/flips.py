@@ -1,0 +1,91 @@
+"""`Flips`: what `flip` and `Audit.flip` return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.annotations import Texts, with_columns
+from diverse_tf.data.splits import Split
+from diverse_tf.errors import DiverseError, check_integer
+from diverse_tf.models.members import Members
+from diverse_tf.report.words.findings import describe_flips
+from diverse_tf.runs.run import Run
+from diverse_tf.workflows.progress import progress_bar
+
+if TYPE_CHECKING:
+    import keras
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flips:
+    """The cheapest flip that was found for each row. `flip` makes one."""
+
+    epsilon: float
+    _table: pd.DataFrame
+    _models: Members
+
+    def __repr__(self) -> str:
+        return describe_flips(self._table, self.epsilon)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A line per row of x. `flipped` means within ε and any guards; any flip has its cost."""
+        return self._table.copy()
+
+    def export(self, row: int) -> "keras.Model":
+        """The plain Keras model that flips this `row` of the table, within ε or not."""
+        found = np.flatnonzero((self._table["row"] == row) & self._table["to_class"].notna())
+        if not len(found):
+            raise DiverseError(f"The table has no model that flips row {row!r}.")
+        return self._models.export(found[0])
+
+
+def flip_rows(
+    members: Members,
+    splits: Callable[[str], Split],
+    rows: list[int],
+    ids: Texts,
+    epsilon: Any,
+    guards: Any,
+    seed: int,
+    progress: bool | None,
+) -> Flips:
+    with progress_bar("Flipping", len(rows), progress, unit="rows") as advance:
+        table, models = members.flip(splits, rows, epsilon, guards, seed, advance)
+    own = {name: [values[row] for row in rows] for name, values in ids.items()}
+    return Flips(float(epsilon), with_columns(table, own), models)
+
+
+def flip_in_run(
+    run: Run, members: Members, rows: Any, ids: Any, epsilon: Any, progress: bool | None
+) -> Flips:
+    if (rows is None) == (ids is None):
+        raise DiverseError("Name the test rows either by number (--rows), or by id (--ids).")
+    if ids is not None:
+        rows = run.annotations.rows_of([ids] if np.isscalar(ids) else ids)
+    last = run.summary["rows"]["test"] - 1
+    if not (chosen := [*dict.fromkeys(check_integer("row", row, 0, last) for row in rows)]):
+        raise DiverseError("Name a test row or more to flip.")
+    epsilon = run.summary["epsilon"] if epsilon is None else epsilon
+    rule = epsilon, run.provenance["settings"].get("guards"), run.summary["seed"]
+    return flip_rows(
+        members.opened(), partial(_kept, run), chosen, run.annotations.ids, *rule, progress
+    )
+
+
+def can_flip(run: Run) -> bool:
+    is_search = run.summary["source"] == "search" and run.rashomon_set.task.decides
+    return is_search and {"train_sample", "test_rows"} <= run.rows.keys()
+
+
+def _kept(run: Run, split: str) -> Split:
+    name = {"train": "train_sample", "val": "validation", "test": "test_rows"}[split]
+    if name in run.rows:
+        return run.rows[name]
+    if split == "test" and run.summary["rows"]["test"] > run.rows["validation"].most_stored_rows:
+        raise DiverseError("This run holds no test rows, as they were too large. Use dv.flip.")
+    raise DiverseError(f"{name}.npz is missing from the run's folder. Restore it, or use dv.flip.")

@@ -1,0 +1,115 @@
+"""The source of `audit`: a search for modulations of one Keras model."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.prepare import Data
+from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.rebuild import describe
+from diverse_tf.models.keras.backends.chosen import backend
+from diverse_tf.models.varied import FilmMembers
+from diverse_tf.ranking.members import FeatureOptions, Features
+from diverse_tf.runs.run import Run
+from diverse_tf.search.checkpoint import Checkpoint
+from diverse_tf.search.settings import Settings
+from diverse_tf.search.trial import Trial
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import AnyRule, admitted
+from diverse_tf.tasks import Classification
+from diverse_tf.workflows.progress import progress_bar
+from diverse_tf.workflows.sources.measure import Found, Source
+
+_STORED_TRAIN_ROWS = 10_000
+
+
+def features_of(options: FeatureOptions, data: Data, network: FilmNetwork) -> Features | None:
+    graph, inputs = network.graph, data.splits["val"].as_given.inputs
+    return options.choose(inputs, graph.input_names, data.annotations.columns, graph.channels_first)
+
+
+@dataclass(frozen=True, eq=False)
+class Searched(Source):
+    data: Data
+    features: Features | None
+    network: FilmNetwork
+    settings: Settings
+
+    doing: ClassVar[str] = "Searching"
+    keeps_rows_for_flips: ClassVar[bool] = True
+    admits: ClassVar[bool] = True  # whether the validation rows decide who counts
+
+    def provenance(self) -> dict[str, Any]:
+        network = self.network
+        projections = hashlib.sha256(network.projections.tobytes()).hexdigest()
+        return {
+            "settings": self._recorded() | network.options,
+            "sha256": {"model": network.sha256, "projections": projections},
+            "versions": backend.versions() | {name: version(name) for name in ("keras", "cma")},
+            "devices": backend.accelerators() or ["CPU"],
+            "model_name": network.graph.name,
+            "task": network.task.kind,
+            "asked": {"sites": self.settings.sites},
+            "members": {"kind": "film"},
+            "fingerprint": network.fingerprint(self.data.splits["val"].inputs),
+            "network": describe(network),
+        }
+
+    def _recorded(self) -> dict[str, Any]:
+        return self.settings.recorded()
+
+    def defaults(self) -> Mapping[str, Any]:
+        return {**self.settings.defaults(), "task": Classification.kind}
+
+    def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
+        resumed = Checkpoint.read(folder)
+        trial = Trial.load(self.network, self.data, self.settings, resumed)
+        if self.admits:
+            trial.check_validation_rows()
+        return partial(self._find, trial, resumed.seconds if resumed else 0.0, folder, progress)
+
+    def members(self, run: Run) -> FilmMembers:
+        direct = run.member_arrays.get("modulations")
+        return FilmMembers.of(self.network, run.rashomon_set, direct, self.settings.compile)
+
+    def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
+        with progress_bar(self.doing, trial.settings.search.candidates, progress) as advance:
+            return trial.search(folder, advance)
+
+    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
+        return trial.candidates(tried), trial.rule
+
+    def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
+        return trial.facts(tried, found)
+
+    def _find(
+        self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
+    ) -> Found:
+        tried = self._tried(trial, folder, progress)
+        table, rule = self._judged(trial, tried)
+        chosen = np.flatnonzero(admitted(rule, table))
+        with progress_bar("Predicting test rows", len(chosen), progress) as advance:
+            rashomon_set = trial.admit(tried, table, rule, folder, advance)
+        direct = tried.columns["modulation"][chosen] if "modulation" in tried.columns else None
+        members = FilmMembers.of(self.network, rashomon_set, direct, self.settings.compile)
+        train, val = self.data.splits["train"], self.data.splits["val"]
+        rows: dict[str, Any] = {"validation": val.take(np.arange(len(val)))}  # safe from edits
+        if self.keeps_rows_for_flips:
+            rows["train_sample"] = train.stored_copy(_STORED_TRAIN_ROWS)
+        has_groups = bool(self.data.annotations.val_groups) and self.network.task.decides
+        return Found(
+            rashomon_set,
+            members,
+            self._facts(trial, tried, rashomon_set),
+            replace(members, compiler=tried.compiler).losses_on,
+            earlier_seconds,
+            rows,
+            val_decisions=trial.val_decisions(tried, chosen) if has_groups else None,
+        )
