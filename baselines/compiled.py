@@ -15,12 +15,12 @@ from baselines.judging import Pair
 from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import without_sites
-from diverse_tf.models.keras.engine.plan import engine_for
+from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.training.learner import Learner
 from diverse_tf.models.keras.training.network import joined
 from diverse_tf.models.keras.training.optimizer import Optimizer
+from diverse_tf.models.keras.training.retrainer import compilers_for
 from diverse_tf.models.keras.training.trainer import Pass, Trainer
-from diverse_tf.retraining.runs import compilers_for
 
 Weights = Mapping[int, np.ndarray]  # by the id of the model's variable
 
@@ -109,7 +109,7 @@ class _Stage:
         patience: int,
     ) -> None:
         self.learner = learner = Learner.of(model, plain, most_growth=math.inf)
-        self.engine = engine_for(learner.network(plain), [train[:1], val[:1]], 1, "auto")
+        self.engine = Engine(learner.network(plain)).planned([train[:1], val[:1]], 1, "auto")
         rows = self.engine.load(train[:1], train[1], "train")
         self.val, self.count = self.engine.load(val[:1], val[1], "val"), len(rows)
         optimizer = Optimizer(model.optimizer, learner.trainable)

@@ -11,10 +11,11 @@ import pandas as pd
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import check_number
+from diverse_tf.errors import check_number, options_of
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.models.keras.engine.plan import engine_for
-from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.model import KerasModel
+from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.rows import Rows
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule
@@ -34,7 +35,7 @@ class Judge:
 
     def __init__(self, network: FilmNetwork, val: Split, test: Split, passes: int) -> None:
         self.network, self.val, self.test = network, val, test
-        self.engine = engine_for(network, [val.inputs, test.inputs], passes, "auto")
+        self.engine = Engine(network).planned([val.inputs, test.inputs], passes, "auto")
 
     def validate(self) -> Rows:
         return self.engine.load(self.val.inputs, self.val.labels, "val")
@@ -55,8 +56,8 @@ def prepared(
 
     `options` are those of `modulate`.
     """
-    reader = KerasReader(model, **{"sites": ("dense", "conv"), **options})
-    data, network = prepare(reader, {"val": val, "test": test}, Roles())
+    data, ready = prepare(KerasModel(model, options), {"val": val, "test": test}, Roles())
+    network = ready.knobs(options_of(KnobOptions, {"sites": ("dense", "conv"), **options})).network
     return network, data.splits["val"], data.splits["test"]
 
 

@@ -19,19 +19,16 @@ if TYPE_CHECKING:
     from diverse_tf.ranking import consensus
     from diverse_tf.sets import metrics
     from diverse_tf.sets.rashomon_set import RashomonSet
-    from diverse_tf.workflows.audit import audit
     from diverse_tf.workflows.compare import compare
-    from diverse_tf.workflows.flip import flip
-    from diverse_tf.workflows.forecast import forecast
     from diverse_tf.workflows.from_models import from_models
-    from diverse_tf.workflows.improve import improve
-    from diverse_tf.workflows.results.audit import Audit, load
+    from diverse_tf.workflows.results.audit import Audit
     from diverse_tf.workflows.results.check import Check
     from diverse_tf.workflows.results.explanation import Explanation
     from diverse_tf.workflows.results.flips import Flips
     from diverse_tf.workflows.results.improvement import Improvement
-    from diverse_tf.workflows.review import review
-    from diverse_tf.workflows.sweep import sweep
+    from diverse_tf.workflows.results.loading import load
+    from diverse_tf.workflows.study import Study
+    from diverse_tf.workflows.verbs import audit, flip, forecast, improve, review, sweep
 
 __version__ = "0.2.0"
 
@@ -46,6 +43,7 @@ __all__ = [
     "Improvement",
     "ModulatedModel",
     "RashomonSet",
+    "Study",
     "audit",
     "compare",
     "consensus",
@@ -67,30 +65,22 @@ __all__ = [
 
 # Keras takes seconds to import, so each name is loaded when it is first used.
 _HOMES = {
+    "FiLM": "film.layer",
+    **dict.fromkeys(("ModulatedModel", "modulate"), "models.keras.modulated"),
+    "consensus": "ranking",
+    "metrics": "sets",
+    "RashomonSet": "sets.rashomon_set",
+    "compare": "workflows.compare",
+    "from_models": "workflows.from_models",
     "Audit": "workflows.results.audit",
     "Check": "workflows.results.check",
     "Explanation": "workflows.results.explanation",
-    "FiLM": "film.layer",
-    "ModulatedModel": "models.keras.modulated",
-    "RashomonSet": "sets.rashomon_set",
-    "audit": "workflows.audit",
-    "compare": "workflows.compare",
-    "consensus": "ranking",
-    "forecast": "workflows.forecast",
-    "from_models": "workflows.from_models",
     "Flips": "workflows.results.flips",
-    "flip": "workflows.flip",
-    "improve": "workflows.improve",
     "Improvement": "workflows.results.improvement",
-    "load": "workflows.results.audit",
-    "metrics": "sets",
-    "modulate": "models.keras.modulated",
-    "rebuild_mlp": "models.keras.modulated",
-    "rebuild_resnet50": "models.keras.modulated",
-    "rebuild_vgg16": "models.keras.modulated",
-    "rebuild_vit": "models.keras.modulated",
-    "review": "workflows.review",
-    "sweep": "workflows.sweep",
+    "load": "workflows.results.loading",
+    "Study": "workflows.study",
+    **dict.fromkeys(("audit", "flip", "forecast", "improve", "review", "sweep"), "workflows.verbs"),
+    **{name: "models.keras.modulated" for name in __all__ if name.startswith("rebuild_")},
 }
 
 

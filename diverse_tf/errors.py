@@ -58,10 +58,11 @@ def noted() -> tuple[Caveat, ...]:
     return tuple(_caveats.get() or ())
 
 
-def caveat(code: str, message: str) -> None:
+def caveat(code: str, message: str, *, is_warned: bool = False) -> None:
     """Warn once, and keep it for the result that is being made."""
     if (found := Caveat(code, message)) not in noted():
-        warn(message)
+        if not is_warned:
+            warn(message)
         if (gathered := _caveats.get()) is not None:
             gathered.append(found)
 
@@ -132,3 +133,7 @@ def runs_only_eagerly(error: BaseException) -> DiverseError:
         f"The model runs only eagerly ({brief(error)}). Write its custom layers in keras.ops, "
         "with ops.cond in place of an `if` on a tensor, and without NumPy."
     )
+
+
+def as_names(names: Any) -> list[Any]:
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]

@@ -15,7 +15,7 @@ import diverse_tf as dv
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.roles import Roles
 from diverse_tf.errors import noting
-from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.keras.model import KerasModel
 
 NUMBERS = ["income", "debt", "years"]
 JOBS = ["clerk", "nurse", "café owner"]
@@ -107,7 +107,7 @@ def prepared(network, train=None, val=None, test=None, **roles):
     given = {"train": train, "val": val, "test": test}
     given = {name: arrays(name) if split is None else split for name, split in given.items()}
     with noting(), warnings.catch_warnings(action="ignore", category=dv.DiverseWarning):
-        return prepare(KerasReader(network), given, Roles(**roles))[0]
+        return prepare(KerasModel(dv.ModulatedModel(network)), given, Roles(**roles))[0]
 
 
 def codes(result):

@@ -11,8 +11,8 @@ from diverse_tf.search import Search, register
 class Nudges(Search):
     size: float = 0.1
 
-    def run(self, engine, data, rule):
-        rng, identity = np.random.default_rng(self.seed), engine.network.identity
+    def run(self, knobs, data, rule):
+        rng, identity = np.random.default_rng(self.seed), knobs.identity
         for _ in range(self.candidates):
             yield {"modulation": identity + rng.normal(0, self.size, (1, *identity.shape))}
 

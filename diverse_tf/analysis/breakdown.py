@@ -14,8 +14,10 @@ def by_label(found: RashomonSet, names: Sequence[str] | None) -> pd.DataFrame:
     """A line for each of several labels, from their columns in `samples`."""
     if not isinstance(found.task, MultiLabel):
         return pd.DataFrame(columns=["label", "name"])
-    before, truth, labels = found._reference_decisions, found._truth, range(found.task.labels)
-    most = np.max([(own != before).mean(axis=0) for own in (before, *found._decisions())], axis=0)
+    before, truth, labels = found.reference_decisions, found.truth, range(found.task.labels)
+    most = np.max(
+        [(own != before).mean(axis=0) for own in (before, *found.member_decisions())], axis=0
+    )
     columns = {
         name: found.samples[[f"{name}_{label}" for label in labels]].to_numpy()
         for name in ("disagreement", "vpr", "capacity_bits")
@@ -38,10 +40,10 @@ def selection(found: RashomonSet) -> dict[str, Any] | None:
     """Under top k: how many rows are selected, and how many some member leaves out or takes in."""
     if found.task.top_share is None:
         return None
-    is_in, contested = found._reference_decisions == 1, found._dissent.against > 0
+    is_in, contested = found.reference_decisions == 1, found.dissent.against > 0
     counts = {
         "drop_out": int((is_in & contested).sum()),
         "get_in": int((~is_in & contested).sum()),
-        "most_replaced": round(found._dissent.discrepancy * len(is_in) / 2),
+        "most_replaced": round(found.dissent.discrepancy * len(is_in) / 2),
     }
     return {"selected": int(is_in.sum()), **(counts if len(found) else dict.fromkeys(counts))}

@@ -17,8 +17,8 @@ _MOST_TRANSITIONS = 100
 def changes_by_group(found: RashomonSet, after: np.ndarray, coded: list[Grouping]) -> pd.DataFrame:
     """A line for all rows, and then one for each group and intersection. The set's reference
     decided first, and `after` are the other version's decisions."""
-    before, parts = found._reference_decisions, []
-    kinds = _kinds(before, after, found._truth)
+    before, parts = found.reference_decisions, []
+    kinds = _kinds(before, after, found.truth)
     if found.task.is_binary:
         kinds |= {"0_to_1": after > before, "1_to_0": after < before}
     for name, codes, names in [(OVERALL, np.zeros(len(after), int), [OVERALL]), *coded]:
@@ -32,8 +32,8 @@ def changes_by_group(found: RashomonSet, after: np.ndarray, coded: list[Grouping
 
 def change_facts(found: RashomonSet, after: np.ndarray) -> dict[str, Any]:
     """For the summary: the counts over all rows, and the commonest changes of class."""
-    before = found._reference_decisions
-    changed, kinds = before != after, _kinds(before, after, found._truth)
+    before = found.reference_decisions
+    changed, kinds = before != after, _kinds(before, after, found.truth)
     pairs = pd.DataFrame({"from_class": before, "to_class": after})[changed]
     commonest = pairs.value_counts().head(_MOST_TRANSITIONS).reset_index(name="rows")
     return {

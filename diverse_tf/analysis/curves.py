@@ -34,11 +34,11 @@ def by_epsilon(found: RashomonSet) -> pd.DataFrame:
     task = found.task
     names = ["epsilon", "members", "rashomon_ratio", "ambiguity", "discrepancy", task.spread]
     names.append("lowest_val_accuracy")
-    if not isinstance(found.rule, Rule) or (len(found) and not found._is_measured):
+    if not isinstance(found.rule, Rule) or (len(found) and not found.is_measured):
         return pd.DataFrame(columns=names)
     members = found.candidates.iloc[found.members]
     accuracies = members.reindex(columns=["val_accuracy"])["val_accuracy"]
-    dissent = Dissent(decisions := found._reference_decisions if task.decides else found.reference)
+    dissent = Dissent(decisions := found.reference_decisions if task.decides else found.reference)
     labels = decisions if found.labels is None else found.labels
     lowest, highest = np.array(np.inf), np.array(-np.inf)
     seen, lines = np.zeros(len(found), bool), []
@@ -47,7 +47,7 @@ def by_epsilon(found: RashomonSet) -> pd.DataFrame:
         new = np.flatnonzero(within & ~seen).tolist()
         for member, predictions in zip(new, each(found.predictions, new), strict=True):
             if task.decides:
-                dissent.add(found._decisions_of(member, predictions))
+                dissent.add(found.decisions_of(member, predictions))
             values = task.tracked(predictions, labels)
             lowest, highest = np.minimum(lowest, values), np.maximum(highest, values)
         seen = within
@@ -65,8 +65,8 @@ def abstention(found: RashomonSet) -> pd.DataFrame:
     """
     if not found.task.decides:
         return pd.DataFrame(columns=["max_disagreement", "coverage"])
-    samples, truth = found.samples, found._truth
-    is_right = (found._reference_decisions == truth).reshape(len(samples), -1).mean(axis=1)
+    samples, truth = found.samples, found.truth
+    is_right = (found.reference_decisions == truth).reshape(len(samples), -1).mean(axis=1)
     correct = pd.Series(np.nan if truth is None else is_right, samples.index)
     levels = correct.groupby(samples["disagreement"].rename("max_disagreement"))
     kept = levels.size().cumsum()

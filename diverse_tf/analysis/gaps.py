@@ -26,12 +26,10 @@ class OnValidation(NamedTuple):
     offered: np.ndarray
 
 
-def group_gaps(
-    test: Decided, val: OnValidation | None, tested: list[Grouping], others: list[Grouping]
-) -> pd.DataFrame:
+def group_gaps(test: Decided, val: OnValidation | None, tested: list[Grouping]) -> pd.DataFrame:
     """A line per grouping and measure, over the groups that are not small."""
     lines: list[dict[str, Any]] = []
-    for place, (name, codes, _) in enumerate(tested + others):
+    for name, codes, _ in tested:
         if (np.bincount(codes) >= SMALL).sum() < 2:
             continue
         for measure in MEASURES:
@@ -42,7 +40,7 @@ def group_gaps(
             if measure == "selection_rate":
                 highest = np.where(rates.max(axis=1) > 0, rates.max(axis=1), np.nan)
                 line |= _span("ratio", rates.min(axis=1) / highest)
-            if place < len(tested) and test.decisions.ndim == 2:
+            if test.decisions.ndim == 2:
                 line["p_value"] = corrected(shares_differ(np.round(rates[0] * rows), rows)).min()
             if val and (on_val := _large_groups(val.decided, measure, val.codes[name])):
                 line |= _fairest(np.ptp(on_val[0], axis=1), np.ptp(rates, axis=1), val.offered)

@@ -1,6 +1,6 @@
 """Multiplicity by group, and each model's rates in the groups."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -19,7 +19,6 @@ from diverse_tf.analysis.differences import (
 )
 from diverse_tf.analysis.yardsticks import sign_test
 from diverse_tf.data.annotations import MAX_GROUPS, SMALL
-from diverse_tf.retraining import churn
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks.task import OF_DECISIONS
@@ -94,18 +93,17 @@ def by_group(
     found: RashomonSet,
     test: Decided | None,
     tested: list[Grouping],
-    others: list[Grouping],
-    is_forecast: bool = False,
+    further: Callable[[RashomonSet, np.ndarray], dict[str, Any]] | None = None,
 ) -> pd.DataFrame:
     """A line per group and intersection. `_low` and `_high` bound 95% intervals over the draw of
-    the rows; `_min` and `_max` are over the reference and the members."""
-    tables = [_grouped(found, test, *grouping) for grouping in tested + others]
-    if is_forecast:
-        pairs = zip(tables, tested + others, strict=True)
-        tables = [table.assign(**_churn(found, codes)) for table, (_, codes, _) in pairs]
+    the rows; `_min` and `_max` are over the reference and the members. `further` gives more
+    columns for the codes of a grouping."""
+    tables = [_grouped(found, test, *grouping) for grouping in tested]
+    if further:
+        pairs = zip(tables, tested, strict=True)
+        tables = [table.assign(**further(found, codes)) for table, (_, codes, _) in pairs]
     table = pd.concat(tables, ignore_index=True)
-    is_tested = table["grouping"].isin([name for name, *_ in tested]) & ~table["small"]
-    table["p_value"] = corrected(table["p_value"].where(is_tested).to_numpy())
+    table["p_value"] = corrected(table["p_value"].mask(table["small"]).to_numpy())
     return table.assign(differs=table["p_value"] < LEVEL)
 
 
@@ -135,18 +133,10 @@ def _grouped(
         errors = (samples["reference_prediction"] - samples["label"]).abs()
         table["mean_absolute_error"] = errors.groupby(codes).mean()
         rest, p_value = np.bincount(codes, values), values_differ(values, codes)
-    return pd.DataFrame(table | {"among_the_rest": _rest(rest, rows), "p_value": p_value})
+    return pd.DataFrame(table | {"among_the_rest": among_the_rest(rest, rows), "p_value": p_value})
 
 
-def _churn(found: RashomonSet, codes: np.ndarray) -> dict[str, Any]:
-    """In a forecast, the groups are tested on this."""
-    values = pd.Series(churn.row_means(found))
-    rest = _rest(np.bincount(codes, values), np.bincount(codes))
-    tested = {"among_the_rest": rest, "p_value": values_differ(values, codes)}
-    return {**churn.expectations(found, codes), **tested}
-
-
-def _rest(totals: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def among_the_rest(totals: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """For each group, the mean over all other rows."""
     return (totals.sum() - totals) / np.where(rows < rows.sum(), rows.sum() - rows, np.nan)
 
@@ -158,11 +148,11 @@ def _contested(found: RashomonSet, test: Decided, codes: np.ndarray) -> dict[str
         drop_out = np.bincount(codes, test.decisions[0] * (dissent.against > 0))
         counts |= {"drop_out": drop_out, "get_in": dissent.contested - drop_out}
     table: dict[str, Any] = {
-        name: pd.array(count if found._is_measured else nothing, "Int64")
+        name: pd.array(count if found.is_measured else nothing, "Int64")
         for name, count in counts.items()
     }
     for metric in OF_DECISIONS:
-        share = getattr(dissent, metric) if found._is_measured else nothing
+        share = getattr(dissent, metric) if found.is_measured else nothing
         table |= _interval(metric, share, *wilson(share, dissent.rows))
     return table
 

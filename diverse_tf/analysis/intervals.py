@@ -8,7 +8,6 @@ from scipy.special import stdtrit
 
 from diverse_tf.analysis.differences import Z, wilson
 from diverse_tf.data.files.spill import each
-from diverse_tf.retraining.as_members import admitted_runs
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks.task import METRICS, OF_DECISIONS
@@ -23,7 +22,7 @@ _LEVELLED = 0.05
 def intervals(found: RashomonSet, are_drawn: bool) -> dict[str, Any]:
     """For the summary. If the members `are_drawn`, a jackknife over them widens each interval."""
     facts = dict.fromkeys([*(f"{name}_interval" for name in METRICS), "late_share", "levelled_off"])
-    if not found._is_measured:
+    if not found.is_measured:
         return facts
     task, samples, figures = found.task, found.samples, found.metrics()
     margins = dict.fromkeys(task.metrics, 0.0)
@@ -56,12 +55,12 @@ class _Blocks:
     def __init__(self, found: RashomonSet) -> None:
         self.found, self.count = found, min(len(found), _BLOCKS)
         # A review's retrainings come first, so that the late members are its search's.
-        order = np.roll(np.arange(len(found)), len(admitted_runs(found)))
+        order = np.roll(np.arange(len(found)), len(found.retrainings))
         parts = np.array_split(order, self.count)
         self.lowest, self.highest = map(np.array, zip(*map(self._span, parts), strict=True))
         if found.task.decides:
-            decided = (map(found._decisions_of, p, each(found.predictions, p)) for p in parts)
-            dissents = [Dissent(found._reference_decisions).after(own) for own in decided]
+            decided = (map(found.decisions_of, p, each(found.predictions, p)) for p in parts)
+            dissents = [Dissent(found.reference_decisions).after(own) for own in decided]
             self.flipped = np.array([dissent.against > 0 for dissent in dissents])
             self.most = np.array([dissent.discrepancy for dissent in dissents])
 

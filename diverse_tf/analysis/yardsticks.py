@@ -50,7 +50,7 @@ def wrong_rows(found: RashomonSet) -> np.ndarray | None:
     """With several labels, a row is wrong if any is, just as it is contested if any is."""
     if found.labels is None or not found.task.decides:
         return None
-    return differing(found._reference_decisions, found._truth)
+    return differing(found.reference_decisions, found.truth)
 
 
 def own_error(found: RashomonSet) -> Estimate | None:
@@ -73,7 +73,7 @@ def less_accurate(found: RashomonSet) -> int:
     number."""
     if (wrong := wrong_rows(found)) is None or not len(found):
         return 0
-    members = (differing(own, found._truth) for own in found._decisions())
+    members = (differing(own, found.truth) for own in found.member_decisions())
     lost, won = np.transpose([((own & ~wrong).sum(), (wrong & ~own).sum()) for own in members])
     return int(((corrected(sign_test(lost, won)) < LEVEL) & (lost > won)).sum())
 
@@ -81,12 +81,12 @@ def less_accurate(found: RashomonSet) -> int:
 def is_majority_better(found: RashomonSet) -> bool:
     if (wrong := wrong_rows(found)) is None or "majority_class" not in found.samples:
         return False
-    own = found.samples["majority_class"].to_numpy() != found._truth
+    own = found.samples["majority_class"].to_numpy() != found.truth
     return _outweighs((wrong & ~own).sum(), (own & ~wrong).sum())
 
 
 def referral(found: RashomonSet) -> Referral:
-    contested = found._dissent.against > 0
+    contested = found.dissent.against > 0
     unsure, rows = np.zeros(len(contested), bool), int(contested.sum())
     unsure[np.argsort(found.task.doubt(found.reference), kind="stable")[::-1][:rows]] = True
     shared = int((contested & unsure).sum())

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from diverse_tf import __version__
-from diverse_tf.cli import auditing, check, compare, forecast, improve, rank, review, stored
+from diverse_tf.cli import check, compare, demo, rank, stored, verbs
+from diverse_tf.cli.config import config_option
 from diverse_tf.errors import DiverseError, noting
 from diverse_tf.workflows import clock
 
@@ -35,13 +36,12 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        review.demo,
-        review.review,
-        auditing.audit,
-        forecast.forecast,
-        improve.improve,
+        verbs.review,
+        verbs.audit,
+        verbs.forecast,
+        verbs.improve,
         compare.compare,
-        auditing.sweep,
+        verbs.sweep,
         stored.sensitivity,
         stored.export,
         stored.explain,
@@ -50,9 +50,14 @@ class _Commands(click.Group):
         stored.score,
         stored.report,
         rank.rank,
+        demo.demo,
     ],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:
     """Find the decisions of a model that equally good models make differently."""
+
+
+for _command in main.commands.values():
+    _command.params.append(config_option())

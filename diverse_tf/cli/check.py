@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from diverse_tf.cli.inputs import audit_in
 from diverse_tf.cli.options import PATH
 from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.values import listed, mapping, number_or_share
@@ -35,11 +36,10 @@ def check(
     groups.csv, as in worst_group.ambiguity; or a measure of gaps.csv, as in gap.selection_rate.
     """
     from diverse_tf.data.tables import records
-    from diverse_tf.workflows.results.audit import load
 
     if junit and junit.suffix.lower() != ".xml":
         raise DiverseError(f"--junit must name an .xml file, not {junit}.")
-    found = load(run).check(
+    found = audit_in(run).check(
         max=mapping(",".join(most), "--max", None, number_or_share),
         min=mapping(",".join(least), "--min", None, number_or_share),
         baseline=baseline,

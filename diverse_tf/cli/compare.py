@@ -5,20 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from diverse_tf.cli.options import (
+import diverse_tf as dv
+from diverse_tf.cli.inputs import (
     MODEL_SUFFIXES,
-    PATH,
-    data_options,
-    guards_option,
     holds_images,
-    listed_roles,
-    ranking_options,
     read_splits,
+    resolved_roles,
     taken_models,
     taken_reading,
 )
+from diverse_tf.cli.options import PATH, file_options, flags
 from diverse_tf.cli.output import show_audit
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.workflows.options import CompareOptions
 
 if TYPE_CHECKING:
     from diverse_tf.data.readers.reading import Reading
@@ -26,24 +25,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("files", type=PATH, nargs=-1, required=True)
-@click.option("--out", type=PATH, metavar="DIR", help="The run folder, with the report.")
-@click.option(
-    "--reference", metavar="NAME", help="A file's or column's name.  [default: the first]"
-)
-@click.option("--epsilon", type=float, help="How far behind the best on val.  [default: 0.01]")
-@click.option("--alpha", type=float, help="Or the least accuracy on val.")
-@click.option("--score", type=click.Choice(["accuracy"]), help="Take --epsilon in it, not in loss.")
-@click.option(
-    "--features",
-    "--columns",
-    "features",
-    metavar="A,B",
-    help="What the models read, or the columns of predictions.  [default: the rest]",
-)
-@click.option("--seed", default=0, help="Draws the permutations of the feature ranking.")
-@guards_option()
-@ranking_options
-@data_options
+@file_options
+@flags(CompareOptions, features={"flags": ("--features", "--columns")})
 def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     """Compare the decisions of Keras models, or predictions that were made elsewhere.
 
@@ -67,15 +50,13 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     splits = read_splits(given, reading)
     if paths:
         splits |= _data_file(data[0], reading, splits) if data else {}
-        roles = listed_roles(options, splits["test"])
+        roles = resolved_roles(options, splits["test"])
         models = dict(zip(_names(paths), taken_models(paths, options), strict=True))
     else:
         models = read_splits({"test": data[0]}, reading)["test"]
-        roles = listed_roles(options, splits.get("test", models))
+        roles = resolved_roles(options, splits.get("test", models))
         del options["custom_objects"], options["unsafe"]
-    from diverse_tf.workflows import compare
-
-    show_audit(compare.compare(models, **splits, **options | roles, out=out), out)
+    show_audit(dv.compare(models, **splits, **options | roles, out=out), out)
 
 
 def _data_file(path: Path, reading: "Reading", others: dict[str, Any]) -> dict[str, Any]:

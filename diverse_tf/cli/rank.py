@@ -15,8 +15,12 @@ _PRINTED = 30
 
 @click.command()
 @click.argument("importances", type=PATH)
-@click.option("--method", default="kemeny", help="An aggregator, or 'all' to compare them.")
-@click.option("--out", type=PATH, metavar="DIR", help="[default: NAME-consensus, beside the table]")
+@click.option(
+    "--method", "aggregator", default="kemeny", help="An aggregator, or 'all' to compare them."
+)
+@click.option(
+    "--out", "folder", type=PATH, metavar="DIR", help="[default: NAME-consensus, beside the table]"
+)
 @click.option("--model-column", metavar="NAME|none", help="[default: the first, if it is text]")
 @click.option("--ignore", default="", metavar="A,B", help="Columns that are no features.")
 @click.option("--ranks", "are_ranks", is_flag=True, help="The cells are ranks, with 1 the best.")
@@ -28,8 +32,8 @@ _PRINTED = 30
 @json_option
 def rank(
     importances: Path,
-    method: str,
-    out: Path | None,
+    aggregator: str,
+    folder: Path | None,
     model_column: str | None,
     ignore: str,
     are_ranks: bool,
@@ -51,13 +55,13 @@ def rank(
     from diverse_tf.report.figures import save_figure
     from diverse_tf.report.words.findings import describe_agreement
 
-    method = check_choice("method", method.lower(), (*ranking.METHODS, "all"))
+    method = check_choice("method", aggregator.lower(), (*ranking.METHODS, "all"))
     given = read_table(importances, Reading(**reading))
     values = importances_of(given, model_column, listed(ignore))
     ranks = values if are_ranks else ranking.to_ranks(values)
     if not are_ranks and values.equals(ranking.to_ranks(-values)):
         click.echo("Warning: each row looks like a ranking. If 1 is best, pass --ranks.", err=True)
-    out = out or importances.with_name(f"{importances.stem}-consensus")
+    out = folder or importances.with_name(f"{importances.stem}-consensus")
     if importances.resolve() in [(out / f"{n}.csv").resolve() for n in ("consensus", "methods")]:
         raise DiverseError(f"The results would overwrite {importances}. Choose another --out.")
 

@@ -7,18 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from diverse_tf.cli.options import (
-    PATH,
-    defined_in,
-    loading_options,
-    named_in,
-    preprocess_option,
-    progress_option,
-    reading_options,
-)
+from diverse_tf.cli.inputs import audit_in, defined_in, named_in
+from diverse_tf.cli.options import PATH, flags, loading_options, progress_option, reading_options
 from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.quiet import start_keras
 from diverse_tf.cli.values import listed
+from diverse_tf.data.options import DataOptions
 from diverse_tf.errors import DiverseError
 
 if TYPE_CHECKING:
@@ -57,13 +51,13 @@ def sensitivity(
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--member", type=int, required=True, metavar="K", help="As numbered in samples.csv.")
-@click.option("--out", type=PATH, metavar="FILE", help="[default: RUN/member_K.keras]")
+@click.option("--out", "path", type=PATH, metavar="FILE", help="[default: RUN/member_K.keras]")
 @click.option("--overwrite", is_flag=True, help="Replace the file that --out names.")
 @loading_options
 def export(
     run: Path,
     member: int,
-    out: Path | None,
+    path: Path | None,
     overwrite: bool,
     custom_objects: Sequence[Path],
     unsafe: bool,
@@ -71,34 +65,36 @@ def export(
     """Save one member of RUN as a plain Keras model."""
     from diverse_tf.data.files.atomic import writing
 
-    if out is not None and out.suffix != ".keras":
-        raise DiverseError(f"--out must name a .keras file, not {out}.")
-    if out is not None and out.exists() and not overwrite:
-        raise DiverseError(f"{out} exists. Choose another name, or pass --overwrite.")
-    out = out or run / f"member_{member}.keras"
+    if path is not None and path.suffix != ".keras":
+        raise DiverseError(f"--out must name a .keras file, not {path}.")
+    if path is not None and path.exists() and not overwrite:
+        raise DiverseError(f"{path} exists. Choose another name, or pass --overwrite.")
+    path = path or run / f"member_{member}.keras"
     model = _load(run, custom_objects, unsafe).export(member)
-    with writing(out) as path:
+    with writing(path) as path:
         model.save(path)
-    click.echo(f"Saved member {member} as {out}. keras.saving.load_model opens it.")
+    click.echo(f"Saved member {member} as {path}. keras.saving.load_model opens it.")
 
 
 @click.command()
 @click.argument("run", type=PATH)
-@click.option("--ids", metavar="A,B", help="Test rows, by the audit's --id column.")
-@click.option("--rows", metavar="A,B", help="Or by their row in samples.csv, from 0.")
+@click.option("--ids", "row_ids", metavar="A,B", help="Test rows, by the audit's --id column.")
+@click.option(
+    "--rows", "row_numbers", metavar="A,B", help="Or by their row in samples.csv, from 0."
+)
 @click.option("--epsilon", type=float, help="[default: the run's]")
 @click.option("--export", "exported", is_flag=True, help="Save each model as flip_ROW.keras too.")
-@click.option("--out", type=PATH, metavar="DIR", help="[default: RUN/flips]")
+@click.option("--out", "path", type=PATH, metavar="DIR", help="[default: RUN/flips]")
 @loading_options
 @progress_option
 @json_option
 def flip(
     run: Path,
-    ids: str | None,
-    rows: str | None,
+    row_ids: str | None,
+    row_numbers: str | None,
     epsilon: float | None,
     exported: bool,
-    out: Path | None,
+    path: Path | None,
     custom_objects: Sequence[Path],
     unsafe: bool,
     progress: bool | None,
@@ -107,18 +103,18 @@ def flip(
     from diverse_tf.data.files.atomic import writing
     from diverse_tf.data.tables import write_table
 
-    result, out = _load(run, custom_objects, unsafe), out or run / "flips"
+    result, path = _load(run, custom_objects, unsafe), path or run / "flips"
     numbers, names = (
-        None if x is None else listed(x, kind) for x, kind in ((rows, int), (ids, str))
+        None if x is None else listed(x, kind) for x, kind in ((row_numbers, int), (row_ids, str))
     )
     flips = result.flip(numbers, ids=names, epsilon=epsilon, progress=progress)
     emit(table := flips.table)
     say(f"{table.to_string(index=False, float_format='{:.5f}'.format)}\n\n{flips}")
-    write_table(out / "flips.csv", table)
+    write_table(path / "flips.csv", table)
     for row in table.query("flipped")["row"] if exported else ():
-        with writing(out / f"flip_{row}.keras") as path:
+        with writing(path / f"flip_{row}.keras") as path:
             flips.export(row).save(path)
-    say(f"\nSaved in {out}.")
+    say(f"\nSaved in {path}.")
 
 
 @click.command()
@@ -137,9 +133,8 @@ def explain(
     unsafe: bool,
 ) -> None:
     """Say how arbitrary one decision of RUN is."""
-    from diverse_tf.workflows.results.audit import load
 
-    result = _load(run, custom_objects, unsafe) if flip else load(run)
+    result = _load(run, custom_objects, unsafe) if flip else audit_in(run)
     explanation = result.explain(given, row=row, flip=flip)
     emit(explanation.data)
     say(str(explanation))
@@ -149,9 +144,11 @@ def explain(
 @click.argument("run", type=PATH)
 @click.argument("data", type=PATH)
 @click.option("--id", "ids", metavar="COLUMN", help="What names a row.  [default: the run's]")
-@click.option("--out", type=PATH, metavar="FILE", help="[default: DATA-scores.csv, beside DATA]")
+@click.option(
+    "--out", "path", type=PATH, metavar="FILE", help="[default: DATA-scores.csv, beside DATA]"
+)
 @click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
-@preprocess_option
+@flags(DataOptions, "preprocess")
 @reading_options
 @loading_options
 @progress_option
@@ -160,7 +157,7 @@ def score(
     run: Path,
     data: Path,
     ids: str | None,
-    out: Path | None,
+    path: Path | None,
     overwrite: bool,
     custom_objects: Sequence[Path],
     unsafe: bool,
@@ -179,11 +176,11 @@ def score(
     from diverse_tf.workflows.progress import progress_bar
 
     data = data.resolve() if data.is_dir() else data  # so that "." has a name
-    out = out or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-scores.csv")
-    if out.resolve() == data.resolve() or out.suffix.lower() != ".csv":
-        raise DiverseError(f"--out must name a .csv file other than the data, not {out}.")
-    if out.exists() and not overwrite:
-        raise DiverseError(f"{out} exists. Choose another name, or pass --overwrite.")
+    path = path or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-scores.csv")
+    if path.resolve() == data.resolve() or path.suffix.lower() != ".csv":
+        raise DiverseError(f"--out must name a .csv file other than the data, not {path}.")
+    if path.exists() and not overwrite:
+        raise DiverseError(f"{path} exists. Choose another name, or pass --overwrite.")
     is_array = data.suffix.lower() in (".npy", ".npz")
     parts: Iterable[Any] = [data]
     if not data.is_dir():
@@ -202,7 +199,7 @@ def score(
                 advance(len(table))
                 yield table
 
-    write_table(out, counted())
+    write_table(path, counted())
     emit(counts)
     rows, contested = counts["rows"], counts["contested"]
     if "expected_flips" in counts:
@@ -214,30 +211,27 @@ def score(
         say(f"At least {contested:,} of {rows:,} rows ({contested / rows:.1%}) are contested.")
     else:
         say(f"Each of the {rows:,} rows has its lowest and highest prediction.")
-    say(f"Saved as {out}.")
+    say(f"Saved as {path}.")
 
 
 @click.command()
 @click.argument("run", type=PATH)
-@click.option("--out", type=PATH, metavar="FILE", help="[default: RUN/report.html]")
+@click.option("--out", "path", type=PATH, metavar="FILE", help="[default: RUN/report.html]")
 @click.option("--rows/--no-rows", default=True, help="Without, it shows no case and can be shared.")
-def report(run: Path, out: Path | None, rows: bool) -> None:
+def report(run: Path, path: Path | None, rows: bool) -> None:
     """Write the report of RUN again."""
     from diverse_tf.runs.folder import REPORT
-    from diverse_tf.workflows.results.audit import load
 
-    out = out or run / REPORT
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise DiverseError(f"--out must name an .html file, not {out}.")
-    load(run).report(out, rows=rows)
-    click.echo(f"Open {out}.")
+    path = path or run / REPORT
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise DiverseError(f"--out must name an .html file, not {path}.")
+    audit_in(run).report(path, rows=rows)
+    click.echo(f"Open {path}.")
 
 
 def _load(
     run: Path, custom_objects: Sequence[Path], unsafe: bool, preprocess: str | None = None
 ) -> "Audit":
-    from diverse_tf.workflows.results.audit import load
-
     start_keras()
     objects, step = defined_in(custom_objects), named_in(preprocess)
-    return load(run, custom_objects=objects, safe_mode=not unsafe, preprocess=step)
+    return audit_in(run, custom_objects=objects, safe_mode=not unsafe, preprocess=step)

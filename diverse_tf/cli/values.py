@@ -51,3 +51,32 @@ def number_or_share(text: str) -> float:
 
 def count_or_share(text: str) -> Any:
     return number_or_name(text, int if text.strip().isdigit() else number_or_share)
+
+
+def _guards(text: str) -> Any:
+    if text in ("auto", "strict", "none"):
+        return None if text == "none" else text
+    return mapping(text, "--guards", "auto")
+
+
+def _numbers(text: str) -> list[Any]:
+    return listed(text, lambda item: int(item) if item.isdigit() else float(item))
+
+
+def _sides(text: str) -> Any:
+    return sides[0] if len(sides := listed(text, int)) == 1 else sides or None
+
+
+# How to read each form that an `Option` may be `typed` in. Any other stays text. One that ends in
+# dots may be repeated.
+FORMS: dict[str, Callable[[Any], Any]] = {
+    "A,B": listed,
+    "NUMBERS": _numbers,
+    "NUMBER|auto": lambda text: number_or_name(text, float),
+    "NAME|INDEX": lambda text: number_or_name(text, int),
+    "COUNT|SHARE": count_or_share,
+    "SIDE|H,W": _sides,
+    "NO=1,YES=8": lambda text: mapping(text, "--class-weight", None),
+    "AGE=25,45...": lambda texts: dict(map(bins_of, texts)) or None,
+    "auto|strict|none|A=0.02,B": _guards,
+}

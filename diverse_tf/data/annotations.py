@@ -81,12 +81,6 @@ class Annotations:
         )
 
     @property
-    def has_values_too(self) -> bool:
-        """Whether the tables also list each value of a binned column, as it may be a code."""
-        few = all(len(set(self.groups[name])) <= MAX_GROUPS for name in self.bins)
-        return bool(self.bins) and few and not self.asked_for_bins
-
-    @property
     def columns(self) -> list[str] | None:
         """Those that the model reads."""
         if self.feeds is None:

@@ -1,84 +1,36 @@
 """`prepare`: the one way from data as users hold it to checked `Data`."""
 
-import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.annotations import Annotations, checked_groups
 from diverse_tf.data.bins import chosen_edges
-from diverse_tf.data.checks.labels import note_doubtful_labels
-from diverse_tf.data.checks.overlap import note_shared_rows
 from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.prepared import Data
 from diverse_tf.data.preprocess import Preprocess, PreprocessError
+from diverse_tf.data.readers.datasets import is_dataset
 from diverse_tf.data.readers.folders import ReadImages, with_images
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
-from diverse_tf.data.splits import Split, arrays_of, hold_out
+from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import Table
 from diverse_tf.data.unread import Narrowed
-from diverse_tf.data.weights import check_total, class_weights, weighted
-from diverse_tf.errors import Caveat, DiverseError, caveat, check_number, noted
+from diverse_tf.data.weights import class_weights, weighted
+from diverse_tf.errors import DiverseError, caveat, check_number, noted
 from diverse_tf.tasks import Task
 
-Model = TypeVar("Model", covariant=True)
+Ready = TypeVar("Ready", covariant=True)
 
 _TRIAL_ROWS = 1_000
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
-    """The splits by name, what else is known of their rows, and the caveats met on the way.
-
-    `inputs_of` makes a split's inputs of its `columns`, by the user's `preprocess`. `target` is the
-    name of the labels, if they are one column that has one. Unless `knows_class_order`, that
-    follows from the labels alone.
-    """
-
-    splits: dict[str, Split]
-    annotations: Annotations
-    caveats: tuple[Caveat, ...]
-    inputs_of: Callable[[Sequence[np.ndarray]], tuple[np.ndarray, ...]] = tuple
-    preprocess: Any = None
-    target: str | None = None
-    knows_class_order: bool = False
-
-    @cached_property
-    def sha256(self) -> dict[str, str]:
-        return {name: split.sha256() for name, split in self.splits.items()}
-
-    def weights_sha256(self) -> str | None:
-        """Of the weights that judge and measure. Class weights give the same on any rows."""
-        digest, judged = hashlib.sha256(), (s for k, s in self.splits.items() if k != "train")
-        weighted: list[Any] = [(s.labels, s.weights) for s in judged if s.weights is not None]
-        for labels, weights in weighted:
-            digest.update(np.unique(np.column_stack([labels, weights]), axis=0).tobytes())
-        return digest.hexdigest() if weighted else None
-
-    def check_one_for_each_row(self, given: str, count: int, what: str) -> None:
-        """`given` is a split as the user made it."""
-        rows = sum(len(s) for k, s in self.splits.items() if (s.origin or (k,))[0] == given)
-        if count != rows:
-            raise DiverseError(f"{what} has {count:,} values for the {rows:,} rows of {given}.")
-
-    def by_split(self, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Values for the rows as the user split them, for the rows as they are split here."""
-        origins = {k: split.origin or (k, slice(None)) for k, split in self.splits.items()}
-        return {k: given[name][rows] for k, (name, rows) in origins.items() if name in given}
-
-    def note_doubts(self) -> None:
-        """Those that matter once multiplicity is measured on the test rows and their groups."""
-        note_shared_rows(self.splits)
-        self.annotations.note_doubts()
-
-
-@dataclass(frozen=True, eq=False)
-class Settled(Generic[Model]):
+class Settled(Generic[Ready]):
     """The model once it has seen the data, the splits as it takes them, and the classes' names.
 
     `prefers` says whether it fits the labels better on the first of two versions of some rows.
@@ -86,7 +38,7 @@ class Settled(Generic[Model]):
     A model that `names_its_classes` cannot have them in another order.
     """
 
-    model: Model
+    model: Ready
     task: Task
     splits: dict[str, Split]
     classes: list[str] | None
@@ -109,7 +61,7 @@ class TableReader(Protocol):
         """The table as an x. Unless `quiet`, note any cell that the model may misread."""
 
 
-class Reader(TableReader, Protocol[Model]):
+class Reader(TableReader, Protocol[Ready]):
     """All that `prepare` has to ask of the model."""
 
     @property
@@ -117,7 +69,7 @@ class Reader(TableReader, Protocol[Model]):
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
-    ) -> Settled[Model]:
+    ) -> Settled[Ready]:
         """Both are by split. A y is None, the user's own, or a table of one column."""
 
 
@@ -130,33 +82,45 @@ class Parts:
     weights: dict[str, Any]
     roles: Roles
     has_named_classes: bool
+    unordered: list[str]  # data sets that may give their rows in another order on the next pass
 
     @classmethod
     def of(cls, given: Mapping[str, Any], roles: Roles, read_images: ReadImages) -> "Parts":
         has_named_classes = roles.classes is not None  # and not just those of the folders
         given, roles = with_images(given, roles, read_images)
+        unordered = [k for k in given if is_dataset(given[k]) and not roles.goes_by_position(k)]
         parts = roles.parts(given)
         x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
-        return cls(x, y, weights, roles.in_step_with(parts), has_named_classes)
+        return cls(x, y, weights, roles.in_step_with(parts), has_named_classes, unordered)
+
+    def groups(self, data: Data) -> dict[str, pd.DataFrame]:
+        """For each split that has them, with one spelling and the same bins in all."""
+        if not (on_test := data.annotations.groups):
+            return {}
+        tables = {name: part if isinstance(part, Table) else None for name, part in self.x.items()}
+        found = {"test": pd.DataFrame(on_test)}
+        for name in (name for name in self.x if name != "test"):
+            given = f"{name}_groups", tables[name], tables["test"], list(on_test)
+            if groups := self.roles.groups_like_test(*given):
+                for values in groups.values():
+                    data.check_one_for_each_row(name, len(values), f"{name}_groups")
+                found[name] = pd.DataFrame(groups)
+        joined = pd.concat(found)
+        alike = data.annotations.grouped(checked_groups({str(k): own for k, own in joined.items()}))
+        return {name: alike[joined.index.get_level_values(0) == name] for name in found}
 
 
 def prepare(
-    reader: Reader[Model],
-    given: Mapping[str, Any],
-    roles: Roles,
-    seed: int = 0,
-    *,
-    keeps_train: bool = False,
-) -> tuple[Data, Model]:
+    reader: Reader[Ready], given: Mapping[str, Any], roles: Roles, seed: int = 0
+) -> tuple[Data, Ready]:
     """`given` has each of train, val and test that the verb takes, in that order. Only val may
-    be None; where there is a train, a part of it that `seed` draws then takes its place. With
-    `keeps_train` those rows stay in train as well."""
-    return prepare_parts(reader, Parts.of(given, roles, reader.read_images), seed, keeps_train)
+    be None; where there is a train, a part of it that `seed` draws then takes its place."""
+    data, ready = prepare_parts(reader, Parts.of(given, roles, reader.read_images), seed)
+    return data.with_val(seed), ready
 
 
-def prepare_parts(
-    reader: Reader[Model], parts: Parts, seed: int, keeps_train: bool = False
-) -> tuple[Data, Model]:
+def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data, Ready]:
+    """The data may still need `with_val`."""
     x, y, weights, roles = parts.x, _labels_in_one_order(parts.y), parts.weights, parts.roles
     tables = _in_one_order({name: part for name, part in x.items() if isinstance(part, Table)})
     reader, of_tables = _for_tables(reader, tables, list(x), roles)
@@ -168,7 +132,7 @@ def prepare_parts(
     def scaled(part: Any) -> Any:
         return part if divisor is None else divided(part, divisor)
 
-    def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Model]:
+    def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Ready]:
         read = x | {k: of_tables.read(table, quiet or k != "test") for k, table in tables.items()}
         return reader.settle({name: scaled(part) for name, part in read.items()}, y, roles.classes)
 
@@ -184,14 +148,17 @@ def prepare_parts(
     if is_preprocessed := isinstance(of_tables, Preprocess):
         settled, step, inputs_of = _with_columns(settled, of_tables, tables, scaled)
         feeds, unread = step.feeds, list(step.unread)
-    splits = _checked(settled, weights, roles.class_weight, seed, keeps_train)
+    for name, split in settled.splits.items():
+        if split.labels is not None and len(split.labels) != len(split):
+            raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
+    by_class = class_weights(roles.class_weight, settled.task, settled.classes)
+    splits = weighted(settled.splits, weights, by_class)
     known = ids, groups, val_groups, settled.classes, feeds, divisor, keeps_spaces
     annotations = Annotations(*known, edges, roles.bins is not None, is_preprocessed, unread)
-    annotations.check_rows(len(splits.get("val", ())), len(splits["test"]))
-    note_doubtful_labels(splits, settled.task, settled.classes)
     target = next(filter(None, map(_name_of, y.values())), None)
     more = roles.preprocess, target, parts.has_named_classes or settled.names_its_classes
-    return Data(splits, annotations, noted(), inputs_of, *more), settled.model
+    data = Data(splits, annotations, noted(), settled.task, by_class, inputs_of, *more)
+    return data if data.lacks_val else data.checked(), settled.model
 
 
 def _name_of(labels: Any) -> str | None:
@@ -201,8 +168,8 @@ def _name_of(labels: Any) -> str | None:
 
 
 def _for_tables(
-    reader: Reader[Model], tables: Mapping[str, Table], names: list[str], roles: Roles
-) -> tuple[Reader[Model], Any]:
+    reader: Reader[Ready], tables: Mapping[str, Table], names: list[str], roles: Roles
+) -> tuple[Reader[Ready], Any]:
     """The model's reader, and the `TableReader`: the same, unless there is a `preprocess`."""
     if roles.preprocess is not None and (others := [name for name in names if name not in tables]):
         raise DiverseError(f"preprocess takes a table, but {others[0]} is not one.")
@@ -217,8 +184,8 @@ def _for_tables(
 
 
 def _with_columns(
-    settled: Settled[Model], step: Preprocess, tables: Mapping[str, Table], scaled: Any
-) -> tuple[Settled[Model], Preprocess, Any]:
+    settled: Settled[Ready], step: Preprocess, tables: Mapping[str, Table], scaled: Any
+) -> tuple[Settled[Ready], Preprocess, Any]:
     """With the columns that are read beside the inputs, and the `inputs_of` for `Data`."""
 
     def used(frame: pd.DataFrame) -> Any:
@@ -280,23 +247,3 @@ def _reads_spaces(
             "they are kept. It will not know the same words without them.",
         )
     return is_better
-
-
-def _checked(
-    settled: Settled[Any],
-    weights: Mapping[str, Any],
-    class_weight: Any,
-    seed: int,
-    keeps_train: bool,
-) -> dict[str, Split]:
-    for name, split in settled.splits.items():
-        if split.labels is not None and len(split.labels) != len(split):
-            raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
-    by_class = class_weights(class_weight, settled.task, settled.classes)
-    splits = weighted(settled.splits, weights, by_class)
-    if "val" not in splits and "train" in splits:
-        train, val = hold_out(splits["train"], seed, keeps_train)
-        splits = {"train": train, "val": val, "test": splits["test"]}
-    for name, split in splits.items():
-        check_total(split, name)
-    return splits

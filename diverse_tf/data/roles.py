@@ -1,8 +1,8 @@
 """What is what in the user's data: the labels, the splits, the ids and the groups."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,11 @@ from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.annotations import Texts, checked_groups
 from diverse_tf.data.checks.totals import check_for_totals
 from diverse_tf.data.columns import ColumnRoles
+from diverse_tf.data.options import DataOptions, filled
 from diverse_tf.data.readers.datasets import dataset_parts, is_dataset, rows_of
 from diverse_tf.data.splits import held_out_rows
-from diverse_tf.data.tables import Table, as_table, as_texts, key_of
-from diverse_tf.errors import DiverseError, check_choice, listing
+from diverse_tf.data.tables import Table, as_pandas, as_table, as_texts, key_of
+from diverse_tf.errors import DiverseError, listing
 from diverse_tf.tasks.labels import unpack
 
 SPLIT_WORDS = {
@@ -22,32 +23,18 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_OF_ROWS = {"ids": "test", "groups": "test", "val_groups": "val", "train_groups": "train"}
 
 
-@dataclass(frozen=True)
-class Roles:
-    """The options that every verb has for its data. `audit` describes them."""
+class Roles(SimpleNamespace):
+    """Its attributes are the `DataOptions`, and the `previous` of `improve`."""
 
-    target: Any = None
-    features: Sequence[Any] | None = None
-    split: Any = None
-    ids: Any = None
-    groups: Any = None
-    val_groups: Any = None
-    classes: Sequence[Any] | None = None
-    divide_by: float | None = None
-    weights: Any = None
-    class_weight: Any = None
-    bins: Any = None
-    preprocess: Any = None
-    image_size: Any = None
+    def __init__(self, **options: Any) -> None:
+        own = filled(DataOptions, options) | {"previous": options.get("previous")}
+        super().__init__(**{name: as_pandas(value) for name, value in own.items()})
 
-    @classmethod
-    def named(cls, options: Mapping[str, Any]) -> "Roles":
-        """From a verb's `**roles`."""
-        for name in options:
-            check_choice("option", name, vars(cls()))
-        return cls(**options)
+    def but(self, **changes: Any) -> "Roles":
+        return Roles(**vars(self) | changes)
 
     def parts(self, given: Mapping[str, Any]) -> dict[str, tuple[Any, Any, Any]]:
         """x, y and the weights of each split that the verb was given. Each may be a `Table`."""
@@ -65,15 +52,10 @@ class Roles:
         names = [name for name in given if name in present]
         return {name: self._parts(present[name], name, is_alone=len(names) == 1) for name in names}
 
-    def in_step_with(self, parts: Mapping[str, tuple[Any, Any, Any]]) -> Self:
+    def in_step_with(self, parts: Mapping[str, tuple[Any, Any, Any]]) -> "Roles":
         """With the ids and groups in the order of their rows."""
-        test, val = index_of(*parts["test"]), index_of(*parts.get("val", ()))
-        return replace(
-            self,
-            ids=aligned(self.ids, test, "ids"),
-            groups=aligned(self.groups, test, "groups"),
-            val_groups=aligned(self.val_groups, val, "val_groups"),
-        )
+        rows = {name: index_of(*parts.get(split, ())) for name, split in _OF_ROWS.items()}
+        return self.but(**{k: aligned(getattr(self, k), own, k) for k, own in rows.items()})
 
     def of_columns(self, table: Table, test: Table | None) -> ColumnRoles:
         """Which columns of `table` a model may read."""
@@ -82,6 +64,7 @@ class Roles:
             return [column for name in names if name is not None and (column := table.get(name))]
 
         taken = present(*self._targets(table), self.split, self.weights, *_names(self.ids, test))
+        taken += [table.find(self.previous)] if isinstance(self.previous, str) else []
         features = [self.features] if isinstance(self.features, str) else self.features
         groups = present(*_names(self.groups, test))
         for own in (table, test) if test else (table,):
@@ -121,9 +104,10 @@ class Roles:
             return {}
         return checked_groups(_columns(None, names, table, "group"))
 
-    def beside(self, split: str) -> tuple[Any, ...]:
-        """What goes with the rows of a split by their position."""
-        return {"test": (self.ids, self.groups), "val": (self.val_groups,)}.get(split, ())
+    def goes_by_position(self, split: str) -> bool:
+        """Whether anything outside that split belongs to its rows."""
+        beside = (getattr(self, name) for name, own in _OF_ROWS.items() if own == split)
+        return isinstance(self.previous, Mapping) or any(own is not None for own in beside)
 
     def _targets(self, table: Table) -> list[Any]:
         """Several labels are a list of columns, or their names with commas between."""
@@ -145,10 +129,9 @@ class Roles:
 
     def _parts(self, data: Any, name: str, is_alone: bool) -> tuple[Any, Any, Any]:
         if is_dataset(data):
-            in_order = any(part is not None for part in self.beside(name))
-            data = dataset_parts(data, name, in_order=in_order)
+            data = dataset_parts(data, name, in_order=self.goes_by_position(name))
         if not isinstance(data := as_table(data, name), Table):
-            x, y, weights = unpack(data, name)
+            x, y, weights = map(as_pandas, unpack(data, name))
             x = as_table(rows_of(x, f"{name} x"), f"{name} x")
             rows = index_of(x, y, weights)
             x, y = aligned(x, rows, f"{name} x"), aligned(y, rows, f"{name} y")

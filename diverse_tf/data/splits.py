@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,7 @@ class Split:
         count = max(min(len(self), fitting, most_rows or fitting), 1)
         return self.take(evenly_spaced(len(self), count))
 
+    @cached_property
     def sha256(self) -> str:
         digest = hashlib.sha256()
         for array in self.arrays().values():

@@ -9,17 +9,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from diverse_tf.data.files.atomic import writing
-from diverse_tf.data.readers.reading import is_number
 from diverse_tf.errors import DiverseError, listing
 
 EXACT_UP_TO = 2.0**53  # for whole numbers in a float
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+_NUMBER = re.compile(r"\s*[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
 _TRUTHS = {"false": "0", "true": "1"}
 
 
@@ -138,8 +139,38 @@ class Table:
 
 
 def as_table(data: Any, source: str) -> Any:
-    """A `Table` for a DataFrame; anything else as it is."""
-    return Table.of(data, source) if isinstance(data, pd.DataFrame) else data
+    """A `Table` for a DataFrame of any library; anything else as it is."""
+    return Table.of(data, source) if isinstance(data := as_pandas(data), pd.DataFrame) else data
+
+
+def as_pandas(data: Any) -> Any:
+    """A frame or a column of polars or Arrow; anything else as it is."""
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data
+    own = nw.from_native(data, pass_through=True, allow_series=True)
+    own = own.collect() if isinstance(own, nw.LazyFrame) else own
+    if isinstance(own, nw.DataFrame):
+        return pd.DataFrame({column.name: _column(column) for column in own.iter_columns()})
+    return _column(own) if isinstance(own, nw.Series) else data
+
+
+def with_plain_gaps(column: pd.Series) -> pd.Series:
+    """With NaN or None for what is missing, unless a float would round the other values."""
+    if isinstance(column.dtype, pd.BooleanDtype):
+        return column.astype(object).where(column.notna(), None)
+    if isinstance(column.array, pd.arrays.IntegerArray) and not (column.abs() >= EXACT_UP_TO).any():
+        return column.astype(float)
+    return column
+
+
+def _column(column: nw.Series[Any]) -> pd.Series:
+    """Without `to_pandas`, for which polars needs Arrow."""
+    has_gaps = column.dtype.is_integer() and column.null_count()
+    values = pd.array(column.to_list()) if has_gaps else column.to_numpy()
+    is_coded = column.dtype in (nw.Categorical, nw.Enum)
+    return with_plain_gaps(
+        pd.Series(values, None, "category" if is_coded else None, column.name or None)
+    )
 
 
 def key_of(name: str) -> str:
@@ -212,3 +243,7 @@ def _text(value: Any) -> str:
 def _inert(value: object) -> object:
     is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
     return f"'{value}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(str(value)) else value
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))

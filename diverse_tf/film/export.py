@@ -14,8 +14,8 @@ from diverse_tf.film.graph.probe import agree, run_model
 from diverse_tf.film.graph.steps import Call, Graph, Step, replay, unique_name
 from diverse_tf.film.layer import FiLM, InnerFiLM, Latent, ModulatedBlock
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.reloading import reloaded
 from diverse_tf.film.sites import Site
-from diverse_tf.models.keras.files.loading import reloaded
 
 LATENT_LAYER = "latent_z"
 

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops, tree
 
+from diverse_tf.data.internals import layers_in
 from diverse_tf.film.folding import has_plain_kernel, kernel_and_bias, scaled
 from diverse_tf.film.graph.masks import mask_of, masked
 from diverse_tf.film.graph.steps import Step, Value
@@ -75,7 +76,6 @@ def _into(others: Sequence[Any], parts: Any) -> list[Any]:
 
 
 def _descendants(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:
-    # Only a Model lists its layers publicly.
-    for child in layer._flatten_layers(include_self=False, recursive=False):
+    for child in layers_in(layer, deep=False):
         yield child.name, child
         yield from ((f"{child.name}/{path}", inner) for path, inner in _descendants(child))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from diverse_tf.errors import DiverseError, check_choice
+from diverse_tf.errors import DiverseError, as_names, check_choice
 from diverse_tf.film.graph.head import Head
 from diverse_tf.film.graph.inputs import take_rows
 from diverse_tf.film.graph.masks import mask_of, masked
@@ -22,7 +22,7 @@ from diverse_tf.film.graph.steps import Call, Graph, Step, Value, infer, replay
 from diverse_tf.film.graph.strided import unstrided
 from diverse_tf.film.inner import holding, member_by_member
 from diverse_tf.film.layer import scale_and_shift
-from diverse_tf.film.sites import Site, as_names, insert_sites, unseen_layers
+from diverse_tf.film.sites import Site, insert_sites, unseen_layers
 from diverse_tf.tasks import Task
 
 
@@ -117,9 +117,8 @@ class FilmNetwork:
         affected = graph.ahead({*self.blocks, *(s for s in graph.steps if isinstance(s.op, Site))})
         steps = graph.behind([self.head.scores])
         suffix = [step for step in steps if step in affected]
-        crossing = [
-            x for step in suffix for x in step.inputs if graph.producer.get(x) not in affected
-        ]
+        read = [*(x for step in suffix for x in step.inputs), self.head.scores]
+        crossing = [x for x in read if graph.producer.get(x) not in affected]
         return [step for step in steps if step not in affected], [*dict.fromkeys(crossing)], suffix
 
     def prefix(self, inputs: Sequence[Any], call: Call = infer) -> list[tuple[Any, Any]]:

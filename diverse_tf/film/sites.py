@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from keras import layers, tree
 
-from diverse_tf.errors import DiverseError, caveat, check_choice, listing
+from diverse_tf.errors import DiverseError, as_names, caveat, check_choice, listing
 from diverse_tf.film.graph.steps import Graph, Step, Value
 
 PAPER_KINDS = ("dense", "conv", "res")
@@ -99,10 +98,6 @@ def _usual(sites: Sequence[Site]) -> tuple[Site, ...]:
 def _hidden(sites: Sequence[Site]) -> list[Site]:
     """What the output layer reads serves only where there is nothing else."""
     return [site for site in sites if site.kind != "input"] or list(sites)
-
-
-def as_names(names: Any) -> list[Any]:
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def insert_sites(graph: Graph, sites: Sequence[Site]) -> Graph:

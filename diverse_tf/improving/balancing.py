@@ -1,20 +1,11 @@
-"""A compiled step that lowers a figure of rates, and keeps the members close to the reference."""
+"""A step that lowers a figure of rates, and keeps the members close to the reference."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 
 from diverse_tf.improving.goals import Rates
-from diverse_tf.models.keras.backends.chosen import backend
-from diverse_tf.search.gradients import (
-    Anchor,
-    Ascent,
-    Gradients,
-    for_each_member,
-    tensors,
-    with_gradient,
-)
+from diverse_tf.search.gradients import Anchor, Ascent, Gradients
 from diverse_tf.tasks.task import Boundaries
 
 # Without this, the cheapest way to close a gap is to select nobody.
@@ -41,7 +32,7 @@ class Balancing:
         self, gradients: Gradients, goal: Rates, decisions: np.ndarray, ways: Boundaries
     ) -> None:
         self.gradients, self.goal, self.ways = gradients, goal, ways
-        task, engine = gradients.task, gradients.engine
+        task = gradients.task
         self._options = task.options(np.zeros(task.width), np).size
         self._rates, self._value = goal.rates(decisions), max(goal.value(decisions), _LEAST_VALUE)
         self._cells = np.maximum(goal.cells, 0)
@@ -51,8 +42,7 @@ class Balancing:
         if goal.figure.across == "gap" or task.top_share is not None:
             fewer = max(min(decisions.sum(), len(decisions) - decisions.sum()), 1)
             self._on_selection = (ways.target - decisions) / fewer
-        weights, xla = engine.network.graph.weights, engine.compiler == "xla"
-        self._step = backend.compiled(self._descend, weights, xla=xla)
+        self._step = gradients.knobs.compiled(self._descend)
 
     def step(
         self,
@@ -67,9 +57,10 @@ class Balancing:
         ways, options = self.ways.at(rows), np.arange(self._options)
         mix = 1.0 * (options == ways.source[:, None]) - (options == ways.target[:, None])
         effects = stand_for * self._on_cell[rows], stand_for * self._on_selection[rows]
+        tensors = self.gradients.tensors
         flips = _Flips(*tensors(mix, ways.offset, ways.margin, *effects))
-        cells = ops.convert_to_tensor(self._cells[rows], "int32")
-        return with_gradient(self._step, state, anchor, flips, cells, *tensors(*settings))
+        cells = self.gradients.ops.convert_to_tensor(self._cells[rows], "int32")
+        return self._step(state, anchor, flips, cells, *tensors(*settings))
 
     def _descend(
         self,
@@ -81,23 +72,36 @@ class Balancing:
         width: Any,
         rate: Any,
     ) -> Ascent:
-        task, hidden = self.gradients.task, for_each_member(anchor.hidden, state)
+        """It lowers the divergence over the weight, plus the square of what is left of the figure,
+        plus that of the drift of the selection rate."""
+        gradients, ops = self.gradients, self.gradients.ops
         own = self._rates.astype(np.float32)[:, None]
 
-        def objective(directions: Any) -> tuple[Any, Any]:
-            logits = self.gradients.stacked_logits(hidden, directions)
-            spent = ops.sum(task.divergences(anchor.reference, logits, ops) * anchor.weights, 1)
-            margins = ops.sum(task.options(logits, ops) * flips.mix, axis=2) + flips.offset
-            changed = ops.sigmoid(-margins / width) - ops.sigmoid(-flips.margin / width)
+        def weigh(logits: Any) -> tuple[Any, Any]:
+            away, spent = gradients.divergence(anchor, logits)
+            options = gradients.task.options(logits, ops)
+            crossed = ops.sigmoid(-(ops.sum(options * flips.mix, axis=2) + flips.offset) / width)
+            changed = crossed - ops.sigmoid(-flips.margin / width)
             rates = own + ops.segment_sum(ops.transpose(changed * flips.on_cell), cells, len(own))
-            left = sum(ops.square(self._figure(rates, part)) for part in self.goal.parts)
-            drift = ops.sum(changed * flips.on_selection, axis=1)
-            return ops.sum(spent / weights + left + _HOLD * ops.square(drift)), spent
+            by_rate = sum(self._slopes_of_the_square(rates, part) for part in self.goal.parts)
+            drift = ops.sum(changed * flips.on_selection, axis=1, keepdims=True)
+            by_change = ops.transpose(ops.take(by_rate, cells, axis=0)) * flips.on_cell
+            by_change += 2 * _HOLD * drift * flips.on_selection
+            by_margin = -by_change * crossed * (1 - crossed) / width
+            toward = by_margin[..., None] * flips.mix[:, -gradients.task.width :]
+            return away / weights[:, None, None] + toward, spent
 
-        return state.moved(backend.gradient(objective, state.directions)[0], rate)
+        return state.moved(gradients.on_anchor(anchor, state.directions, weigh)[0], rate, ops)
 
-    def _figure(self, rates: Any, part: np.ndarray) -> Any:
-        """As a share of the reference's."""
-        rates = ops.take(rates, np.flatnonzero(part), axis=0)
-        lowest = ops.min(rates, axis=0) if self.goal.figure.across == "gap" else 0.0
-        return (ops.max(rates, axis=0) - lowest) / self._value
+    def _slopes_of_the_square(self, rates: Any, part: np.ndarray) -> Any:
+        """In the `rates`, (cells, members), for the figure as a share of the reference's."""
+        ops, figure, slopes = self.gradients.ops, 0.0, 0.0
+        for sign in (1, -1) if self.goal.figure.across == "gap" else (1,):
+            signed = ops.where(part[:, None], sign * rates, -np.inf)
+            farthest = ops.max(signed, axis=0)
+            is_farthest = ops.cast(ops.equal(signed, farthest), "float32")
+            figure, slopes = (
+                figure + farthest,
+                slopes + sign * is_farthest / ops.sum(is_farthest, 0),
+            )
+        return 2 * figure * slopes / self._value**2

@@ -1,17 +1,18 @@
 """The goal of `improve`, checked against the user's data before any work."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from diverse_tf.analysis.groups import Grouping, groupings
 from diverse_tf.data.annotations import MAX_GROUPS, SMALL
-from diverse_tf.data.goal_roles import GoalRoles
-from diverse_tf.data.prepare import Data, Parts
-from diverse_tf.errors import DiverseError, caveat, check_choice, listing
+from diverse_tf.data.prepare import Parts
+from diverse_tf.data.prepared import Data
+from diverse_tf.errors import DiverseError, caveat, listing
 from diverse_tf.improving.goals import GOALS, Cases, Rates
 from diverse_tf.improving.previous import previous_decisions
 from diverse_tf.tasks import MultiLabel, Task
@@ -26,23 +27,34 @@ class Goal:
     groupings: dict[str, list[Grouping]]
 
     @classmethod
-    def of(cls, name: str, parts: Parts, data: Data, task: Task, seed: int) -> "Goal":
-        roles = cast(GoalRoles, parts.roles)
-        _check_task(name, task)
-        coded, previous = _coded(roles.groups_by_split(parts.x, data), data), {}
-        if roles.previous is not None:
-            previous = previous_decisions(roles.previous, parts, data, task, seed)
+    def of(cls, name: str, previous: Any, parts: Parts, data: Data, seed: int) -> "Goal":
+        if GOALS[name].across and not data.annotations.groups:
+            raise DiverseError(f"The goal {name!r} needs groups: pass --group (groups=).")
+        if name == "churn" and previous is None:
+            raise DiverseError(
+                "The goal 'churn' needs the model to agree with: --previous (previous=)."
+            )
+        _check_task(name, task := data.task)
+        coded = _coded(parts.groups(data), data)
+        earlier = {} if previous is None else previous_decisions(previous, parts, data, seed)
         cases = {
             split: Cases(
                 len(rows),
                 task.is_binary,
                 None if rows.labels is None else task.truth(rows.labels),
-                previous.get(split),
+                earlier.get(split),
                 coded[split][-1][1] if coded[split] else None,
             )
             for split, rows in data.splits.items()
         }
         return cls(name, cases, coded)
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for cases in self.cases.values():
+            for known in (cases.previous, cases.groups):
+                digest.update(b"-" if known is None else known.astype(np.int64).tobytes())
+        return digest.hexdigest()
 
     def on_train(self) -> Rates:
         """Over the groups that count on the validation rows. It refuses what cannot be measured."""
@@ -83,17 +95,6 @@ class Goal:
                 f"In {grouping!r}, a rate rests on fewer than {SMALL} validation or test rows for "
                 f"{listing(small)}. There the goal leaves it out, so read the table by group.",
             )
-
-
-def check_goal(options: Mapping[str, Any]) -> None:
-    """What the options alone tell."""
-    name = check_choice("goal", options["goal"], GOALS)
-    if GOALS[name].across and options["groups"] is None:
-        raise DiverseError(f"The goal {name!r} needs groups: pass --group (groups=).")
-    if name == "churn" and options["previous"] is None:
-        raise DiverseError(
-            "The goal 'churn' needs the model to agree with: --previous (previous=)."
-        )
 
 
 def _check_task(name: str, task: Task) -> None:

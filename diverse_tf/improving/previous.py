@@ -6,24 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from diverse_tf.data.prepare import Data, Parts, prepare_parts
-from diverse_tf.data.tables import Table
+from diverse_tf.data.alignment import aligned, index_of
+from diverse_tf.data.prepare import Parts, prepare_parts
+from diverse_tf.data.prepared import Data
+from diverse_tf.data.tables import Table, as_pandas
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.fitted.outputs import is_model
 from diverse_tf.models.fitted.pool import declared_classes
 from diverse_tf.models.fitted.predictions import decisions_in
 from diverse_tf.models.fitted.reader import FittedReader
+from diverse_tf.sets.contenders import note_misfits
 from diverse_tf.tasks import Task
 
 _NAME = "previous"
 
 
-def previous_decisions(
-    previous: Any, parts: Parts, data: Data, task: Task, seed: int
-) -> dict[str, np.ndarray]:
-    """By the splits of `data`, under the decision rule of `task`."""
+def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> dict[str, np.ndarray]:
+    """By the splits of `data`, under the decision rule of its task."""
+    task = data.task
     if is_model(previous):
         return data.by_split(_of_a_model(previous, parts, data, task, seed))
+    if isinstance(previous, Mapping) and parts.unordered:
+        raise DiverseError(
+            f"Predictions go by position, and {parts.unordered[0]} is a data set that may be "
+            "shuffled. Pass previous= to dv.Study, which then checks its order."
+        )
     if isinstance(previous, str):
         if others := [split for split, x in parts.x.items() if not isinstance(x, Table)]:
             raise DiverseError(
@@ -37,6 +44,8 @@ def previous_decisions(
         )
     found = {}
     for split, values in previous.items():
+        rows = index_of(parts.x[split], parts.y[split], parts.weights[split])
+        values = aligned(as_pandas(values), rows, f"previous {split}")
         name = values.cells.columns[0] if isinstance(values, Table) else _NAME
         found[split] = decisions_in(name, values, split, task, data.annotations.classes)
         data.check_one_for_each_row(split, len(found[split]), _NAME)
@@ -47,13 +56,14 @@ def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> 
     reader, roles = FittedReader({_NAME: model}, task.kind), parts.roles
     classes = declared_classes(reader.models)
     names_its_own = classes is not None and classes.dtype.kind not in "iu"
-    roles = replace(roles, classes=None if names_its_own else roles.classes, class_weight=None)
+    roles = roles.but(classes=None if names_its_own else roles.classes, class_weight=None)
     own, contender = prepare_parts(reader, replace(parts, roles=roles), seed)
+    own = own.with_val(seed)
     if contender.task.shape != task.shape:
         raise DiverseError(
             f"previous has {contender.task.width} classes, and the model {task.width}."
         )
-    contender.note_misfit(own, [_NAME])
+    note_misfits(contender, own, [_NAME])
     order: Any = ...
     if task.shape:  # the two may have their classes in different orders
         order = np.arange(task.width)

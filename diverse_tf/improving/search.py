@@ -5,17 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from keras import ops
 
 from diverse_tf.improving.balancing import Balancing
 from diverse_tf.improving.goals import Rates
-from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.keras.engine.plan import measure_row
-from diverse_tf.models.rows import Rows
+from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.rows import Columns, Rows
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import modulations_of, site_scales
-from diverse_tf.search.gradients import Ascent, Gradients
-from diverse_tf.search.judge import Columns
+from diverse_tf.search.gradients import Gradients
 from diverse_tf.sets.rules import Rule
 
 # At a strength of 1, removing the whole figure is worth a divergence of ε.
@@ -34,15 +31,15 @@ class Improving(Search):
 
     goal: Rates
 
-    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        task, train, unit = engine.task, data.train, data.judge.unit
+    def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        task, train, unit = knobs.task, data.train, data.judge.unit
         scales = site_scales(data.judge, train, self.seed)
-        gradients = Gradients(engine, scales, train, unit)
+        gradients = Gradients(knobs, scales, train, unit)
         ways = task.boundaries(train.reference, unit, 1).at(0)
         balancing = Balancing(gradients, self.goal, decisions := task.decide(train.reference), ways)
         # A sigmoid that is wider than the band of rows to be changed would reward mere confidence.
         widest = np.clip(np.quantile(ways.margin, self.goal.value(decisions)), *_WIDTHS)
-        cost, chances = measure_row(engine.network, train.inputs), self._chances(train, ways.margin)
+        cost, chances = knobs.cost(train.inputs), self._chances(train, ways.margin)
         steps, count = next(own for most, own in _EFFORTS.items() if cost.operations <= most)
         strengths, cumulative = np.geomspace(*_STRENGTHS, self.candidates), chances.cumsum()[:-1]
         parts = np.array_split(
@@ -52,15 +49,15 @@ class Improving(Search):
             # All see the same rows, and all parts have one size, so that one kernel serves.
             rng = np.random.default_rng([self.seed, _STREAM])
             weights = np.resize(own, len(parts[0])) * np.clip(rule.epsilon, 1e-6, 1e6)
-            state = Ascent.at(np.zeros((len(weights), *scales.shape)))
+            state = gradients.start(np.zeros((len(weights), *scales.shape)))
             for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
                 rows = np.searchsorted(cumulative, (np.arange(count) + rng.random(count)) / count)
                 stand_for = 1 / (chances[rows] * count)
                 anchor = gradients.anchor(train, rows, stand_for * train.weights[rows] / len(train))
                 rate = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
                 state = balancing.step(state, anchor, rows, stand_for, weights, width, rate)
-            directions = np.nan_to_num(ops.convert_to_numpy(state.directions))[: len(own)]
-            yield {"strength": own, "modulation": modulations_of(engine, scales * directions)}
+            directions = gradients.reached(state)[: len(own)]
+            yield {"strength": own, "modulation": modulations_of(knobs, scales * directions)}
 
     def _chances(self, train: Rows, margins: np.ndarray) -> np.ndarray:
         """In thirds: any row; those near a boundary; and those again, as many for each cell."""

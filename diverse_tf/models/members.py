@@ -1,6 +1,6 @@
 """`Members`: the models behind a set, as far as they can still be run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -53,18 +53,6 @@ class Members:
 
     def sensitivity(self, val: Split | None, chosen: np.ndarray, advance: Advance) -> pd.DataFrame:
         not_searched("Sensitivity")
-
-    def flip(
-        self,
-        splits: Callable[[str], Split],
-        rows: Sequence[int],
-        epsilon: Any,
-        guards: Any,
-        seed: int,
-        advance: Advance,
-    ) -> tuple[pd.DataFrame, "Members"]:
-        """A line and a model for each of these test rows. `splits` gives a split by name."""
-        not_searched("Flipping")
 
 
 def _no_models() -> NoReturn:

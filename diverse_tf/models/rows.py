@@ -1,10 +1,13 @@
-"""Rows as the engine holds them, and what it measures on them."""
+"""Rows that variants of a model are run on, and what is measured on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+# Arrays with one entry for each candidate. Those of one dimension join the candidate table.
+Columns = dict[str, np.ndarray]
 
 
 class Scores(NamedTuple):
@@ -25,22 +28,6 @@ class Scores(NamedTuple):
         return {f"{split}_{name}": column for name, column in self._asdict().items()}
 
 
-class Targets(NamedTuple):
-    labels: Any
-    truth: Any
-    weights: Any  # -1 marks padding
-    reference: Any
-    reference_classes: Any
-    reference_losses: Any
-
-
-@dataclass(frozen=True)
-class Chunk:
-    start: int
-    targets: Targets
-    hidden: Any  # None past the cache's budget: it is then recomputed once for each population
-
-
 @dataclass(frozen=True)
 class Rows:
     """A split that is ready to be evaluated, with the reference's results on it."""
@@ -49,12 +36,12 @@ class Rows:
     labels: np.ndarray
     weights: np.ndarray  # with a mean of 1
     mean_weight: float  # as they were given
-    chunks: Sequence[Chunk]
     reference: np.ndarray
     loss: float
     accuracy: float
     loss_error: float  # the standard error of `loss`
     precision: str
+    chunks: Sequence[Any] = ()  # what an adapter keeps of them, such as tensors on a device
 
     def __len__(self) -> int:
         return len(self.reference)

@@ -10,9 +10,10 @@ from scipy import sparse
 from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.readers.datasets import rows_of
 from diverse_tf.data.row_views import dense
+from diverse_tf.data.tables import as_pandas
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
-from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.ranking.features import Groups, column_names, grouped, permuted
+from diverse_tf.sets.held_models import pool_of
 
 _ALL_PAIRS_ROWS = 5_000
 
@@ -38,9 +39,10 @@ def permutation_importance(
             regressors and "log_loss" for classifiers.
         repeats: how many permutations, or "all" for the exact mean over all pairs of rows.
     """
+    x, y = as_pandas(x), as_pandas(y)
     x = np.asarray(dense(x)) if sparse.issparse(x) else rows_of(x, "x")
     y = aligned(y, index_of(x), "y")
-    pool = Pool.of(models, x, y, task)
+    pool = pool_of(models, x, y, task)
     if (rows := len(next(iter(x.values())) if isinstance(x, dict) else x)) != len(y):
         raise DiverseError(f"x has {rows:,} rows, but there are {len(y):,} labels.")
     targets, measure = pool.targets(y), pool.task.loss(loss)

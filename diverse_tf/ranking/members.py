@@ -2,19 +2,19 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.members import Advance, RowLosses
 from diverse_tf.ranking import racing
-from diverse_tf.ranking.features import Groups, column_names, grouped, image_patches
+from diverse_tf.ranking.features import column_names, grouped, image_patches
 from diverse_tf.ranking.importance import permutations
 from diverse_tf.ranking.rises import Rises
 from diverse_tf.ranking.summary import FeatureRanking, summarise
@@ -44,50 +44,47 @@ class Features:
         return hashlib.sha256(repr(self.columns).encode() + b"!" * self.exhaustive).hexdigest()
 
 
-@dataclass(frozen=True)
-class FeatureOptions:
-    """`audit` describes them."""
+def is_asked(options: Mapping[str, Any]) -> bool:
+    """Here and below, `options` hold the `RankingOptions`."""
+    described = options["feature_names"] is not None or options["patch_size"] is not None
+    wanted = options["rank_features"] or options["feature_groups"] or options["exhaustive_ranking"]
+    return options["rank_features"] is not False and bool(wanted or described)
 
-    rank_features: bool | None = None
-    feature_names: Sequence[str] | None = None
-    feature_groups: Groups | None = None
-    patch_size: int | None = None
-    exhaustive_ranking: bool = False
 
-    @property
-    def asked(self) -> bool:
-        described = self.feature_names is not None or self.patch_size is not None
-        wanted = self.rank_features or described or self.feature_groups or self.exhaustive_ranking
-        return self.rank_features is not False and bool(wanted)
-
-    def choose(
-        self,
-        inputs: Sequence[np.ndarray],
-        input_names: Sequence[str],
-        table_columns: Sequence[str] | None,
-        channels_first: bool = False,
-    ) -> Features | None:
-        """None if nothing is to be ranked. Unasked, only the columns of a modest table are."""
-        width = sum(array[:1].size for array in inputs)
-        is_modest = all(array.ndim <= 2 for array in inputs) and width <= _MOST_UNASKED_FEATURES
-        is_one_text = width == 1 and inputs[0].dtype.kind in "OSU"
-        if self.rank_features is False or not (self.asked or (is_modest and not is_one_text)):
-            return None
-        if self.patch_size is not None:
-            if len(inputs) > 1 or self.feature_names is not None or self.feature_groups is not None:
-                raise DiverseError(
-                    "patch_size is for one image input, without feature names or groups."
-                )
-            patches = _patches(inputs[0].shape[1:], self.patch_size, channels_first)
-            return replace(patches, exhaustive=bool(self.exhaustive_ranking))
-        names = table_columns if self.feature_names is None else self.feature_names
-        if names is None:
-            names = column_names(dict(zip(input_names, inputs, strict=True)))
-        if isinstance(names, str) or len(names) != width:
-            raise DiverseError(f"feature_names must list the model's {width:,} input columns.")
-        groups = grouped([str(name) for name in names], self.feature_groups)
-        columns = {str(name): part for name, part in groups.items()}
-        return Features(columns, exhaustive=bool(self.exhaustive_ranking))
+def features_to_rank(
+    options: Mapping[str, Any],
+    inputs: Sequence[np.ndarray],
+    input_names: Sequence[str],
+    table_columns: Sequence[str] | None,
+    channels_first: bool = False,
+) -> Features | None:
+    """None if nothing is to be ranked. Unasked, only the columns of a modest table are."""
+    width = sum(array[:1].size for array in inputs)
+    is_modest = all(array.ndim <= 2 for array in inputs) and width <= _MOST_UNASKED_FEATURES
+    is_one_text = width == 1 and inputs[0].dtype.kind in "OSU"
+    if options["rank_features"] is False or not (
+        is_asked(options) or (is_modest and not is_one_text)
+    ):
+        return None
+    if options["patch_size"] is not None:
+        if (
+            len(inputs) > 1
+            or options["feature_names"] is not None
+            or options["feature_groups"] is not None
+        ):
+            raise DiverseError(
+                "patch_size is for one image input, without feature names or groups."
+            )
+        patches = _patches(inputs[0].shape[1:], options["patch_size"], channels_first)
+        return replace(patches, exhaustive=bool(options["exhaustive_ranking"]))
+    names = table_columns if options["feature_names"] is None else options["feature_names"]
+    if names is None:
+        names = column_names(dict(zip(input_names, inputs, strict=True)))
+    if isinstance(names, str) or len(names) != width:
+        raise DiverseError(f"feature_names must list the model's {width:,} input columns.")
+    groups = grouped([str(name) for name in names], options["feature_groups"])
+    columns = {str(name): part for name, part in groups.items()}
+    return Features(columns, exhaustive=bool(options["exhaustive_ranking"]))
 
 
 def ranked(

@@ -61,7 +61,7 @@ def case_table(run: Run) -> dict[str, Any]:
 def _changed(run: Run) -> np.ndarray | None:
     """The rows that another model decides otherwise."""
     if run.other_version is not None:
-        return run.other_version != run.rashomon_set._reference_decisions
+        return run.other_version != run.rashomon_set.reference_decisions
     shares = run.measured_rows.get("disagreement")
     return None if shares is None else shares.to_numpy() > 0
 
@@ -71,7 +71,7 @@ def _order(run: Run) -> np.ndarray:
     order = by_contest(run.measured_rows if run.summary["forecast"] else run.rashomon_set.samples)
     if run.other_version is None:
         return order
-    is_same = run.other_version == run.rashomon_set._reference_decisions
+    is_same = run.other_version == run.rashomon_set.reference_decisions
     return order[np.argsort(is_same[order], kind="stable")]
 
 
@@ -140,7 +140,7 @@ def _filters(run: Run, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     groups = run.annotations.grouped(run.annotations.groups)
     kinds = [(name, own.to_numpy()[rows]) for name, own in groups.items()]
     if found.task.decides:
-        decided = cases.decision_names(run, found._reference_decisions[rows])
+        decided = cases.decision_names(run, found.reference_decisions[rows])
         kinds.insert(0, ("Decision", np.array(decided, object)))
     for name, values in kinds:
         for value in sorted(pd.Series(values).value_counts().head(_MOST_FILTERS).index):

@@ -10,7 +10,8 @@ import numpy as np
 from diverse_tf.data.files.spill import each
 from diverse_tf.data.splits import Split
 from diverse_tf.report.words.rule import class_name, decision_name, quantity
-from diverse_tf.runs.run import WITHOUT_FEATURES, Run
+from diverse_tf.runs.run import Run
+from diverse_tf.runs.sources import source_of
 
 _DISSENTS = 4
 _LEAST_WORDS = 4
@@ -22,11 +23,11 @@ def decisions_of(run: Run, rows: np.ndarray) -> list[str]:
     """The reference's; for a quantity, with that."""
     found = run.rashomon_set
     if found.task.shape:
-        return decision_names(run, found._reference_decisions[rows])
+        return decision_names(run, found.reference_decisions[rows])
     values = [*map(quantity, found.reference[rows].tolist())]
     if not found.task.decides:
         return values
-    names = decision_names(run, found._reference_decisions[rows])
+    names = decision_names(run, found.reference_decisions[rows])
     return [f"{value}, {name}" for value, name in zip(values, names, strict=True)]
 
 
@@ -53,7 +54,7 @@ def dissents_of(run: Run, rows: np.ndarray) -> list[dict[str, int]]:
     found = run.rashomon_set
     if not found.task.decides or found.task.is_binary:
         return [{} for _ in rows]
-    given, dissents = found._reference_decisions[rows], []
+    given, dissents = found.reference_decisions[rows], []
 
     def name(own: Any, option: int) -> str:
         if given.ndim == 1:
@@ -68,7 +69,7 @@ def dissents_of(run: Run, rows: np.ndarray) -> list[dict[str, int]]:
 
 def _against(run: Run, rows: np.ndarray) -> np.ndarray:
     found = run.rashomon_set
-    given, votes = found._reference_decisions[rows], found.votes()[rows]
+    given, votes = found.reference_decisions[rows], found.votes()[rows]
     if given.ndim > 1:
         return np.where(given, len(found) - votes, votes)
     votes[np.arange(len(rows)), given] = 0
@@ -82,7 +83,7 @@ def score_columns(run: Run, rows: np.ndarray) -> np.ndarray | None:
         return None
     if found.task.is_binary:
         return np.ones(len(rows), int)
-    if (decisions := found._reference_decisions[rows]).ndim == 1:
+    if (decisions := found.reference_decisions[rows]).ndim == 1:
         return decisions
     margins = found.task.margins(found.reference[rows], decisions)
     return np.lexsort([margins, -_against(run, rows)])[:, 0]
@@ -106,7 +107,7 @@ def score_spans(run: Run, rows: np.ndarray) -> np.ndarray:
 
 def kept_rows(run: Run, name: str = "test_rows") -> Split | None:
     """A comparison of predictions has no features."""
-    return None if run.summary["source"] in WITHOUT_FEATURES else run.rows.get(name)
+    return None if not source_of(run.summary).reads_rows else run.rows.get(name)
 
 
 def values_of(rows: Split | None, place: int) -> list[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from diverse_tf.data.tables import records
+from diverse_tf.improving.record import Record
 from diverse_tf.report.templating import template
 from diverse_tf.report.words.improvement import (
     decision_names,
@@ -12,7 +13,6 @@ from diverse_tf.report.words.improvement import (
     improvement_findings,
     points,
 )
-from diverse_tf.runs.record import Record
 
 _GROUPS = 50
 
@@ -34,6 +34,7 @@ def record_values(record: Record) -> dict[str, Any]:
     return {
         "summary": record.summary,
         "provenance": record.provenance,
+        "model_file": record.model_file,
         "is_confirmed": record.is_confirmed,
         "findings": improvement_findings(record),
         "lines": {split: records(table[table["split"] == split]) for split in ("test", "val")},

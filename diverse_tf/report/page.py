@@ -28,6 +28,7 @@ from diverse_tf.report.words.headlines import headlines, shown
 from diverse_tf.report.words.review import review_findings
 from diverse_tf.report.words.rule import allowance, decision_name, loss_name, reference_name
 from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.sources import source_of
 from diverse_tf.sets.rules import Rule
 
 _GROUPS = 25
@@ -37,7 +38,6 @@ _MODELS = 25
 _TRANSITIONS = 10
 _LABELS = 50
 _AVERAGED_IMAGES = 200
-_TEMPLATES = {"search": "searched.html", "retraining": "retrained.html"}
 _METRICS = {"expected_churn": "Expected churn", "expected_change": "Expected change"}
 _METRICS |= {"ambiguity": "Ambiguity", "discrepancy": "Discrepancy", "vpr": "VPR"}
 _METRICS |= {"capacity_bits": "Capacity (bits)", "prediction_range": "Prediction range"}
@@ -48,7 +48,7 @@ _SHARES = {"ambiguity": "ambiguity", "discrepancy": "discrepancy"}
 def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> str:
     run = run if with_rows else without_rows(run)
     summary, task = run.summary, run.rashomon_set.task
-    return template(_TEMPLATES.get(summary["source"], "compared.html")).render(
+    return template(source_of(summary).page).render(
         summary=summary,
         provenance=run.provenance,
         model_name=run.provenance.get("model_name"),
@@ -80,7 +80,7 @@ def notebook_view(run: Run) -> str:
         others=other_members(run.summary),
         findings=(review_findings if run.summary["review"] else audit_findings)(run),
         metrics={key: name for key, name in _METRICS.items() if run.summary[key] is not None},
-        groups=records(run.reported(run.groups).head(_GROUPS)),
+        groups=records(run.groups.head(_GROUPS)),
     )
 
 
@@ -89,11 +89,11 @@ def _for_whom(run: Run, with_rows: bool) -> dict[str, Any]:
     if not other_members(run.summary):
         return known | {"groupings": [], "by_label": []}
     return known | {
-        "groupings": _groupings(_shown(run, run.groups, with_rows)),
-        "scattered": len(crossings(run.annotations.groups)) - len(run.groupings[0]),
+        "groupings": _groupings(_shown(run.groups, with_rows)),
+        "scattered": len(crossings(run.annotations.groups)) - len(run.groupings),
         "group_metric": tested_metric(run),
         "group_findings": describe_each_grouping(run),
-        "gaps": records(run.reported(run.gaps).query("measure != 'false_negative_rate'")),
+        "gaps": records(run.gaps.query("measure != 'false_negative_rate'")),
         "gap_findings": describe_gaps(run),
         "by_label": records(run.by_label.head(_LABELS)),
     }
@@ -162,7 +162,7 @@ def _curves(run: Run) -> dict[str, str]:
 def _changes(run: Run, with_rows: bool) -> dict[str, Any]:
     if not (facts := run.summary["changes"]):
         return {"changes": []}
-    name, table = partial(decision_name, run), _shown(run, run.changes, with_rows)
+    name, table = partial(decision_name, run), _shown(run.changes, with_rows)
     largest = table.sort_values("rows", ascending=False).groupby("grouping").head(_GROUPS)
     ways = facts["transitions"][:_TRANSITIONS]
     return {
@@ -171,10 +171,9 @@ def _changes(run: Run, with_rows: bool) -> dict[str, Any]:
     }
 
 
-def _shown(run: Run, by_group: pd.DataFrame, with_rows: bool) -> pd.DataFrame:
+def _shown(by_group: pd.DataFrame, with_rows: bool) -> pd.DataFrame:
     """A small group's rates tell of the people in it."""
-    table = run.reported(by_group)
-    return table if with_rows or not len(table) else table[table["rows"] >= SMALL]
+    return by_group if with_rows or not len(by_group) else by_group[by_group["rows"] >= SMALL]
 
 
 def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:

@@ -47,15 +47,8 @@ def with_retrainings(
     )
 
 
-def admitted_runs(found: RashomonSet) -> np.ndarray:
-    """The retrainings among its members, by their numbers in the forecast."""
-    if IS_RETRAINING not in found.candidates:
-        return np.zeros(0, int)
-    return np.flatnonzero(admitted(found.rule, found.candidates)[found.candidates[IS_RETRAINING]])
-
-
 def searched_members(found: RashomonSet) -> int:
-    return len(found) - len(admitted_runs(found))
+    return len(found) - len(found.retrainings)
 
 
 @dataclass(frozen=True, eq=False)

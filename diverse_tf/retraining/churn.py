@@ -10,7 +10,8 @@ import pandas as pd
 import scipy
 from scipy.special import ndtr, stdtrit
 
-from diverse_tf.analysis.differences import Z
+from diverse_tf.analysis.differences import Z, values_differ
+from diverse_tf.analysis.groups import among_the_rest
 from diverse_tf.data.files.spill import each
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks.task import differing
@@ -105,14 +106,22 @@ def _changes(found: RashomonSet) -> np.ndarray:
     """(runs, rows): whether a run changes the decision, or by how much it changes the quantity."""
     if not found.task.decides:
         return np.abs(found.predictions - found.reference)
-    return np.array([differing(own, found._reference_decisions) for own in found._decisions()])
+    return np.array([differing(own, found.reference_decisions) for own in found.member_decisions()])
 
 
 def _moments(found: RashomonSet) -> tuple[np.ndarray, np.ndarray]:
     """Of the margins. The reference is one more draw of its own recipe."""
-    own = found.task.margins(found.reference, decisions := found._reference_decisions)
+    own = found.task.margins(found.reference, decisions := found.reference_decisions)
     total, square, count = np.zeros(own.shape), np.zeros(own.shape), len(found) + 1
     for predictions in each(found.predictions):
         total += (shift := found.task.margins(predictions, decisions) - own)
         square += shift**2
     return own + total / count, np.maximum(square - total**2 / count, 0) / (count - 1)
+
+
+def churn_by_group(found: RashomonSet, codes: np.ndarray) -> dict[str, Any]:
+    """In a forecast, the groups are tested on this."""
+    values = pd.Series(row_means(found))
+    rest = among_the_rest(np.bincount(codes, values), np.bincount(codes))
+    tested = {"among_the_rest": rest, "p_value": values_differ(values, codes)}
+    return {**expectations(found, codes), **tested}

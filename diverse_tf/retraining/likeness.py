@@ -7,6 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from diverse_tf.data.splits import evenly_spaced
+from diverse_tf.models.retrainer import Retrainer
+from diverse_tf.models.rows import Rows
+
 MOST_RUNS = 32  # more would add little
 _LEVEL = 0.005  # for each of five traits
 # On a scale of logarithms. Runs that agree more closely than this make no difference matter more.
@@ -15,6 +19,7 @@ _LEAST_DEVIATION = 0.01
 _GROSS, _GROSS_DEVIATIONS = 0.4, 4
 _FARTHER = 1.2
 _TINY = 1e-6
+_MOST_FLOATS = 2**16  # of one model's predictions
 
 
 class Traits(NamedTuple):
@@ -49,6 +54,19 @@ class Traits(NamedTuple):
         if self.vectors.size:
             found["size of biases"] = np.sqrt(np.square(self.vectors).mean(axis=1))
         return found
+
+
+def traits_of(retrainer: Retrainer, train: Rows, val: Rows, models: np.ndarray) -> Traits:
+    on_train, on_val = (retrainer.score(rows, models).loss for rows in (train, val))
+    return Traits(on_train, on_val, distances(retrainer, val, models), *retrainer.sizes(models))
+
+
+def distances(retrainer: Retrainer, val: Rows, models: np.ndarray) -> np.ndarray:
+    """`Traits.apart`."""
+    task = retrainer.task
+    rows = evenly_spaced(len(val), max(_MOST_FLOATS // task.width, 1))
+    every = np.concatenate([own[:, rows] for _, own in retrainer.probabilities(val, models)])
+    return np.array([[task.distances(a, b, np).mean() for a in every] for b in every], float)
 
 
 def stands_apart(apart: np.ndarray) -> bool:

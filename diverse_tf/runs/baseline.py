@@ -10,6 +10,7 @@ import numpy as np
 
 from diverse_tf.runs.limits import Line
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.sources import source_of
 
 _MAY_DIFFER = (
     *("seed", "compile"),
@@ -55,7 +56,7 @@ def _measured_by(run: Run, by_group: bool) -> dict[str, Any]:
     found |= {"classes": summary["classes"], "test_rows": _rows_sha256(run)}
     if "weights" in provenance:
         found["weight_values"] = provenance["weights"]
-    if summary["source"] not in ("search", "retraining"):
+    if not source_of(summary).is_drawn:
         asked = provenance.get("asked", {})
         found |= {"candidates": summary["candidates"]}
         found |= {name: asked[name] for name in ("alpha", "score") if name in asked}

@@ -24,26 +24,29 @@ from diverse_tf.data.files.storage import (
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import FileError, listing
 from diverse_tf.improving.goals import GOALS
+from diverse_tf.improving.record import Record
 from diverse_tf.models.fitted.members import MODEL_FILE
+from diverse_tf.models.model import REFERENCE
+from diverse_tf.models.refitting import RUN_FILE
 from diverse_tf.ranking.summary import FeatureRanking
 from diverse_tf.runs import migrations
+from diverse_tf.runs.claim import Claim
 from diverse_tf.runs.migrations import FORMAT
-from diverse_tf.runs.record import Record, read_record
+from diverse_tf.runs.record import read_record
 from diverse_tf.runs.run import FORECAST, TABLES, Run
 from diverse_tf.runs.summary import ALWAYS_THERE
+from diverse_tf.search.checkpoint import CHECKPOINT
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import rule_from_json, rule_to_json
 from diverse_tf.tasks import task_from_json, task_to_json
 
 PROVENANCE = "run.json"
 SUMMARY = "summary.json"
-REFERENCE = "reference.keras"
 RANKING_FIGURE = "features.png"
 REPORT = "report.html"
 ROWS = ("validation", "train_sample", "test_rows", "examples")
 STEPS = (FORECAST, *GOALS)  # a review has a folder for each that ran
 
-_CHECKPOINT = "checkpoint.npz"
 _SET = "set.npz"
 _PROBABILITIES = "probabilities.npy"
 _MEMBERS = "members.npz"
@@ -55,25 +58,38 @@ _RANKING = "ranking.npz"
 _COLUMN = "candidates."
 _TABLE = "table."
 _OWN_FILES = (
-    *(SUMMARY, _CHECKPOINT, _SET, _PROBABILITIES, _MEMBERS, _ON_VAL, _ANNOTATIONS, _DECISIONS),
+    *(SUMMARY, CHECKPOINT, _SET, _PROBABILITIES, _MEMBERS, _ON_VAL, _ANNOTATIONS, _DECISIONS),
     *(_SENSITIVITY, _RANKING, RANKING_FIGURE, REPORT),
     *(f"{name}.npz" for name in ROWS),
     *(f"{name}.csv" for name in TABLES),
 )
 
 
-def model_files(folder: Path) -> list[Path]:
-    return sorted([*folder.glob(REFERENCE), *folder.glob(MODEL_FILE.format("*"))])
+class RunClaim(Claim):
+    noun, marker = "run", PROVENANCE
+
+    def own_files(self) -> list[str]:
+        return [*(path.name for path in model_files(self.folder, self.provenance)), *_OWN_FILES]
+
+    def stored(self) -> Mapping[str, Any]:
+        return read_provenance(self.folder)[0]
+
+    def is_complete(self) -> bool:
+        return (self.folder / SUMMARY).exists()
+
+    def mark(self) -> None:
+        write_json(self.folder / PROVENANCE, {"format": FORMAT, **self.provenance})
 
 
-def own_files(folder: Path) -> list[str]:
-    """The files in `folder` whose names a run uses."""
-    paths = [*model_files(folder), *(folder / name for name in _OWN_FILES)]
-    return [path.name for path in paths if path.exists()]
+def model_files(folder: Path, provenance: Mapping[str, Any]) -> list[Path]:
+    suffix = provenance["members"].get("suffix", ".keras")
+    names = REFERENCE + suffix, RUN_FILE.format("*") + suffix, MODEL_FILE.format("*")
+    return sorted(path for name in names for path in folder.glob(name))
 
 
-def write_provenance(folder: Path, provenance: Mapping[str, Any]) -> None:
-    write_json(folder / PROVENANCE, {"format": FORMAT, **provenance})
+def has_variants(provenance: Mapping[str, Any]) -> bool:
+    """Whether its members are those of one model's adapter. Otherwise they were compared."""
+    return "suffix" in provenance["members"]
 
 
 def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
@@ -87,17 +103,17 @@ def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
         )
     if version in range(1, FORMAT + 1):
         stored = migrations.provenance_from(stored, version)
-        is_film = stored.get("members") == {"kind": "film"}
-        sections = ["settings", "sha256", "members", *["fingerprint", "network"] * is_film]
+        is_varied = isinstance(stored.get("members"), dict) and has_variants(stored)
+        sections = ["settings", "sha256", "members", *["fingerprint", "network"] * is_varied]
         if all(isinstance(stored.get(name), dict) for name in sections):
             return stored, version
     raise FileError(f"{folder / PROVENANCE} is damaged, or belongs to another program.")
 
 
 def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambda: None) -> None:
-    """Finish a folder that is held by `claiming`."""
+    """Finish a folder that is held by a `RunClaim`."""
     _write_set(folder, run)
-    if run.member_arrays:
+    if has_variants(run.provenance):
         write_arrays(folder / _MEMBERS, run.member_arrays)
     for name, split in run.rows.items():
         write_arrays(folder / f"{name}.npz", split.arrays())
@@ -109,10 +125,10 @@ def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambd
         write_arrays(folder / _DECISIONS, {"decisions": run.val_decisions})
     if run.ranking:
         _write_ranking(folder, run.ranking)
-    write_provenance(folder, run.provenance)
+    RunClaim(folder, run.provenance).mark()
     stop_the_clock()
     write_json(folder / SUMMARY, run.summary)
-    (folder / _CHECKPOINT).unlink(missing_ok=True)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
 
 
 def read_run(folder: Path) -> Run:
@@ -122,7 +138,7 @@ def read_run(folder: Path) -> Run:
     provenance, version = read_provenance(folder)
     if not (folder / SUMMARY).exists():
         raise FileError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
-    summary, is_film = read_json(folder / SUMMARY), provenance["members"].get("kind") == "film"
+    summary, is_varied = read_json(folder / SUMMARY), has_variants(provenance)
     if missing := [key for key in ALWAYS_THERE if key not in summary]:
         raise FileError(f"{folder / SUMMARY} is damaged: it lacks {listing(missing, 4)}.")
     found, other_version = _read_set(folder, provenance, version)
@@ -130,9 +146,9 @@ def read_run(folder: Path) -> Run:
     with reading(folder / _ANNOTATIONS):
         notes = Annotations.from_json(stored_notes)
     paths = {name: folder / f"{name}.npz" for name in ROWS}
-    kept = [name for name in ROWS if paths[name].exists() or (is_film and name == "validation")]
+    kept = [name for name in ROWS if paths[name].exists() or (is_varied and name == "validation")]
     on_val = None
-    if "val" in provenance["sha256"] and not is_film:
+    if "val" in provenance["sha256"] and not is_varied:
         arrays: dict[str, Any] = read_arrays(folder / _ON_VAL)
         with reading(folder / _ON_VAL):
             on_val = replace(found, own_decisions=arrays.pop("own_decisions", None), **arrays)
@@ -143,7 +159,7 @@ def read_run(folder: Path) -> Run:
         notes,
         rows={name: _read_split(paths[name]) for name in kept},
         member_arrays=read_arrays(folder / migrations.file_name(_MEMBERS, version))
-        if is_film
+        if is_varied
         else {},
         ranking=_read_ranking(folder) if summary.get("ranking") else None,
         on_val=on_val,
@@ -167,19 +183,10 @@ def _read_steps(folder: Path, review: Any, sha256: Mapping[str, Any]) -> dict[st
     return steps
 
 
-def write_checkpoint(folder: Path, arrays: Mapping[str, Any]) -> None:
-    write_arrays(folder / _CHECKPOINT, arrays)
-
-
 def abandon(folder: Path) -> None:
     """Free the folder of an unfinished run that will give no result."""
-    for name in (_CHECKPOINT, PROVENANCE):
+    for name in (CHECKPOINT, PROVENANCE):
         (folder / name).unlink(missing_ok=True)
-
-
-def read_checkpoint(folder: Path) -> dict[str, np.ndarray]:
-    path = folder / _CHECKPOINT
-    return read_arrays(path, "Delete it to start the search again.") if path.exists() else {}
 
 
 def write_sensitivity(folder: Path, table: pd.DataFrame) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 from diverse_tf.analysis.groups import MEASURES
 from diverse_tf.errors import Caveat, DiverseError, check_choice, check_number, listing
 from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.sources import source_of
 from diverse_tf.sets.rules import Rule
 from diverse_tf.tasks.task import METRICS
 
@@ -104,7 +105,7 @@ class Limit(NamedTuple):
             return None, "the audit has no groups"
         table, column = (run.gaps, "gap") if root == "gap" else (run.groups, name)
         is_kept = table["measure"] == name if root == "gap" else ~table["small"]
-        table = table[is_kept & table["grouping"].isin([own for own, *_ in run.groupings[0]])]
+        table = table[is_kept]
         if column not in table or not len(values := table[column].dropna().astype(float)):
             return None, "no group that is large enough has it"
         line = table.loc[values.idxmax() if self.side == "max" else values.idxmin()]
@@ -131,7 +132,7 @@ def _too_narrow(run: Run) -> Iterator[Caveat]:
     if isinstance(rule, Rule) and is_asked and rule.slack < _LEAST_SLACK * rule.reference_loss:
         said = f"Its epsilon, {rule.epsilon:g}, is under {_LEAST_SLACK:.1%} of the loss"
         yield Caveat(NARROW, f"{said}, which leaves out models that are as good.")
-    elif run.summary["source"] == "search" and len(found):
+    elif source_of(run.summary).is_searched and len(found):
         moved = found.candidates["val_tvd"].iloc[found.members].max()
         if moved < _LEAST_MOVE * found.task.unit(run.summary["reference_loss"]["val"]):
             yield Caveat(NARROW, "Its members are all but copies of the model, so show nothing.")

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from diverse_tf.analysis.intervals import intervals
 from diverse_tf.errors import Caveat
 from diverse_tf.runs.run import Run
-from diverse_tf.runs.summary import FROM_THE_SOURCE, interval_facts, task_facts
+from diverse_tf.runs.sources import source_of
+from diverse_tf.runs.summary import FROM_THE_SOURCE, task_facts
 from diverse_tf.sets.guarded_figures import FIGURES, Outcome
 from diverse_tf.sets.guards import PASSES_GUARDS, guards_for
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -32,8 +34,14 @@ def file_name(name: str, version: int) -> str:
 
 def provenance_from(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     if version == 1:  # every run was a search around a classifier
-        return {**stored, "task": "classification", "members": {"kind": "film"}}
-    return dict(stored)
+        stored = {**stored, "task": "classification"}
+    return with_members(stored) if version == 1 or "members" in stored else dict(stored)
+
+
+def with_members(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """Before there were adapters, every search was around a Keras model."""
+    is_keras = provenance.get("members", {"kind": "film"}) == {"kind": "film"}
+    return {**provenance, **({"members": {"kind": "film", "suffix": ".keras"}} if is_keras else {})}
 
 
 def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
@@ -48,8 +56,8 @@ def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
 def run_from(stored: Run, version: int) -> Run:
     stored = replace(stored, summary=stored.summary | _absent(stored, "target", "review"))
     if "levelled_off" not in stored.summary:
-        intervals = interval_facts(stored.rashomon_set, stored.summary.get("source", "search"))
-        stored = replace(stored, summary=stored.summary | intervals)
+        spans = intervals(stored.rashomon_set, source_of(stored.summary).is_drawn)
+        stored = replace(stored, summary=stored.summary | spans)
     if "ranking_measured" not in stored.summary:
         stored = _ranked_exhaustively(stored)
     if version > 1:

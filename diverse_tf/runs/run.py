@@ -1,8 +1,8 @@
 """`Run`: all that an audit holds apart from its models, and the tables that follow from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,15 @@ from diverse_tf.analysis.breakdown import by_label
 from diverse_tf.analysis.changes import changes_by_group
 from diverse_tf.analysis.gaps import OnValidation, group_gaps
 from diverse_tf.analysis.groups import Decided, Grouping, by_group, groupings
-from diverse_tf.data.annotations import Annotations, Texts
+from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.splits import Split
+from diverse_tf.improving.record import Record
 from diverse_tf.ranking.summary import COLUMNS, FeatureRanking
-from diverse_tf.retraining.churn import with_forecast
-from diverse_tf.runs.record import Record
+from diverse_tf.retraining.churn import churn_by_group, with_forecast
 from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 FORECAST = "forecast"
-WITHOUT_FEATURES = ("predictions", "set")  # sources in which no model reads a row
 TABLES = (
     *("candidates", "samples", "features", "groups", "gaps"),
     *("by_epsilon", "abstention", "changes", "by_label"),
@@ -39,7 +38,6 @@ class Run:
         val_decisions: the reference's and each member's, if the validation rows have groups.
         other_version: in a comparison of two models, the second one's decisions, member or not.
         steps: a review's forecast and its searches for a better model, by their folders' names.
-        lists_scattered: whether its tables have the intersections that `groupings` calls so.
     """
 
     provenance: dict[str, Any]
@@ -53,17 +51,6 @@ class Run:
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
     steps: dict[str, "Run | Record"] = field(default_factory=dict)
-    lists_scattered: bool = False
-
-    @cached_property
-    def in_full(self) -> "Run":
-        """With every intersection, at up to 29 lines for each test row."""
-        steps = {k: own.in_full if isinstance(own, Run) else own for k, own in self.steps.items()}
-        full = replace(self, steps=steps, lists_scattered=True)
-        if not self.annotations.groups:
-            return self
-        listed, every = (sum(map(len, run.groupings)) for run in (self, full))
-        return full if every > listed else self  # whose tables may be made already
 
     @property
     def retrained(self) -> "Run | None":
@@ -115,20 +102,17 @@ class Run:
         if not self.annotations.groups:
             return pd.DataFrame(columns=["grouping", "group"])
         test = self._on_test if self.rashomon_set.task.decides else None
-        table = by_group(self.rashomon_set, test, *self.groupings, bool(self.summary["forecast"]))
+        further = churn_by_group if self.retrained is self else None
+        table = by_group(self.rashomon_set, test, self.groupings, further)
         if (step := self.retrained) is None or step is self:
             return table
         return table.join(step.groups.filter(regex="^expected_"))
-
-    def reported(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A table by grouping, without the single values of binned columns."""
-        return table[~table["grouping"].isin([name for name, *_ in self.groupings[1]])]
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
         if not self.annotations.groups or not self.rashomon_set.task.decides:
             return pd.DataFrame(columns=["grouping", "measure"])
-        return group_gaps(self._on_test, self._on_validation(), *self.groupings)
+        return group_gaps(self._on_test, self._on_validation(), self.groupings)
 
     @cached_property
     def by_label(self) -> pd.DataFrame:
@@ -146,26 +130,16 @@ class Run:
     def changes(self) -> pd.DataFrame:
         if self.other_version is None:
             return pd.DataFrame(columns=["grouping", "group"])
-        tested, others = self.groupings
-        return changes_by_group(self.rashomon_set, self.other_version, tested + others)
+        return changes_by_group(self.rashomon_set, self.other_version, self.groupings)
 
     @cached_property
-    def groupings(self) -> tuple[list[Grouping], list[Grouping]]:
-        """Those that are tested and reported, and those by the single values of binned columns."""
-        return self._groupings(self.annotations.groups, scattered=self.lists_scattered)
-
-    def _groupings(
-        self, groups: Texts, *, scattered: bool
-    ) -> tuple[list[Grouping], list[Grouping]]:
-        notes, coded = self.annotations, partial(groupings, scattered=scattered)
-        tested = list(coded(notes.grouped(groups)))
-        by_value = coded(pd.DataFrame(groups)) if notes.has_values_too else ()
-        return tested, [own for own in by_value if own[0] not in [name for name, *_ in tested]]
+    def groupings(self) -> list[Grouping]:
+        return list(groupings(self.annotations.grouped(self.annotations.groups), scattered=False))
 
     @cached_property
     def _on_test(self) -> Decided:
         found = self.rashomon_set
-        return Decided(all_decisions(found), found._truth, found.task.is_binary)
+        return Decided(all_decisions(found), found.truth, found.task.is_binary)
 
     def _on_validation(self) -> OnValidation | None:
         found, task = self.rashomon_set, self.rashomon_set.task
@@ -173,8 +147,7 @@ class Run:
             return None
         labels: Any = (self.rows["validation"] if self.on_val is None else self.on_val).labels
         in_order = {name: self.annotations.val_groups[name] for name in self.annotations.groups}
-        every = self._groupings(in_order, scattered=True)
-        codes = {name: own for part in every for name, own, _ in part}
+        codes = {name: own for name, own, _ in groupings(self.annotations.grouped(in_order))}
         offered = found.candidates[PASSES_GUARDS].to_numpy()[found.members]
         decided = Decided(self.val_decisions, task.truth(labels), task.is_binary)
         return OnValidation(decided, codes, offered)
@@ -189,4 +162,4 @@ def all_decisions(found: RashomonSet) -> np.ndarray:
     """The reference's and then each member's, (1 + members, rows)."""
     if found.own_decisions is not None:
         return found.own_decisions
-    return np.array([found.task.compact_decisions(found.reference), *found._decisions()])
+    return np.array([found.task.compact_decisions(found.reference), *found.member_decisions()])

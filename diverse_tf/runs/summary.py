@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from diverse_tf.analysis.breakdown import by_label, selection
 from diverse_tf.analysis.curves import by_epsilon
 from diverse_tf.analysis.intervals import intervals
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.data.tables import records
+from diverse_tf.runs.sources import source_of
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.sets.rules import AnyRule
+from diverse_tf.sets.rules import guard_facts
 from diverse_tf.tasks.task import METRICS
 
 OF_A_FORECAST = (
@@ -32,16 +32,6 @@ ALWAYS_THERE = (
 )
 
 
-def guard_facts(rule: AnyRule, candidates: pd.DataFrame) -> list[dict[str, Any]]:
-    tests = rule.tests(candidates)
-    return [
-        {"figure": guard.figure, "label": guard.label, "reference": guard.reference}
-        | dict(zip(("lowest", "highest"), guard.bounds, strict=True))
-        | {"failed_by": int((~tests[guard.name]).sum())}
-        for guard in rule.guards
-    ]
-
-
 def task_facts(found: RashomonSet, names: Sequence[str] | None) -> dict[str, Any]:
     """What was decided, and what counted as equally good."""
     return {
@@ -53,11 +43,6 @@ def task_facts(found: RashomonSet, names: Sequence[str] | None) -> dict[str, Any
     }
 
 
-def interval_facts(found: RashomonSet, source: str) -> dict[str, Any]:
-    """Models that the user chose are no sample of anything, and cannot level off."""
-    return intervals(found, are_drawn=source in ("search", "retraining"))
-
-
 def summary_of(
     found: RashomonSet, data: Data, seed: int, facts: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -67,8 +52,8 @@ def summary_of(
     task, rule = found.task, found.rule
     majorities = found.samples.filter(regex="^majority_class").to_numpy()
     majority = None
-    if len(found) and found._truth is not None and task.decides:
-        majority = float(np.mean(majorities == found._truth.reshape(majorities.shape)))
+    if len(found) and found.truth is not None and task.decides:
+        majority = float(np.mean(majorities == found.truth.reshape(majorities.shape)))
     # A quarter and a half of ε.
     headline = "ambiguity" if task.decides else task.spread
     smaller = by_epsilon(found).reindex([2, 4])[["epsilon", "members", headline]].dropna()
@@ -76,7 +61,7 @@ def summary_of(
         "verdict": None,
         "message": None,
         **dict.fromkeys(METRICS) | found.metrics(),
-        **interval_facts(found, facts["source"]),
+        **intervals(found, source_of(facts).is_drawn),
         **task_facts(found, data.annotations.classes),
         "weighted": [name for name, split in data.splits.items() if split.weights is not None],
         "distinct_members": found.distinct_members(),

@@ -1,46 +1,75 @@
 """The folder of a sweep: what it belongs to, each finished run's rows, and inputs for workers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.files.storage import read_json, write_json
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import DiverseError, listing
-from diverse_tf.runs.claim import same_outputs
+from diverse_tf.errors import FileError
+from diverse_tf.runs.claim import Claim
 from diverse_tf.runs.folder import PROVENANCE, SUMMARY
+from diverse_tf.tasks.task import METRICS
 
 FORMAT = 1
 TABLE = "sweep.csv"
-MODEL = "inputs/model.keras"
+MODEL = "inputs/model"  # and its adapter's suffix
 
-_IDENTITY = "sweep.json"
+IDENTITY = "sweep.json"
 _ANNOTATIONS = "inputs/annotations.json"
+_SETTINGS = (
+    *("run", "method", "latent_dim", "sigma0", "z0", "lam", "seed", "search_epsilon", "epsilon"),
+    "candidates",
+)
 
 
-def claim(folder: Path, identity: Mapping[str, Any], fingerprint: Mapping[str, Any]) -> None:
-    """Sweeps may share a folder, and its finished runs, if they agree on `identity`."""
-    path = folder / _IDENTITY
-    if not path.exists():
-        if clashing := [name for name in (TABLE, "inputs", "rows") if (folder / name).exists()]:
-            raise DiverseError(f"{folder} already holds {listing(clashing)}. Choose another.")
-        write_json(path, {"format": FORMAT, **identity, "fingerprint": fingerprint})
-        return
-    # The first sweeps recorded neither.
-    stored = {"annotations": identity["annotations"], "task": "classification", **read_json(path)}
-    if stored.get("format") != FORMAT:
-        raise DiverseError(f"{path} is damaged, or from a later version. Upgrade diverse_tf.")
-    differing = [name for name, value in identity.items() if stored.get(name) != value]
-    if differing or not same_outputs(stored["fingerprint"], fingerprint):
-        raise DiverseError(
-            f"{folder} holds another sweep, which differs in {listing(differing or ['model'])}. "
-            "Choose another folder, or delete that one."
+class SweepClaim(Claim):
+    """Sweeps may share a folder, and its finished runs, so each holds it only for a moment."""
+
+    noun, marker, seconds_to_wait = "sweep", IDENTITY, 10
+
+    def own_files(self) -> list[str]:
+        return [TABLE, "inputs", "rows"]
+
+    def stored(self) -> Mapping[str, Any]:
+        stored = read_identity(self.folder)
+        return {"settings": stored, "sha256": {}, "fingerprint": stored["fingerprint"]}
+
+    def is_complete(self) -> bool:
+        return False  # a later call may add runs
+
+    def mark(self) -> None:
+        own = {**self.provenance["settings"], "fingerprint": self.provenance["fingerprint"]}
+        write_json(self.folder / IDENTITY, {"format": FORMAT, **own})
+
+
+def read_identity(folder: Path) -> dict[str, Any]:
+    if (stored := read_json(folder / IDENTITY)).get("format") != FORMAT:
+        raise FileError(
+            f"{folder / IDENTITY} is damaged, or from a later version. Upgrade diverse_tf."
         )
+    return stored
+
+
+def table_of(lines: list[dict[str, Any]], metrics: Sequence[str]) -> pd.DataFrame:
+    figures = ["members", "rashomon_ratio", *metrics, *(f"val_{name}" for name in metrics)]
+    measured = dict.fromkeys([*figures, "search_seconds"], float)
+    table = pd.DataFrame(lines, columns=[*_SETTINGS, *measured, "error"]).astype(measured)
+    return table.astype({"members": "Int64", "error": "string"})
+
+
+def read_sweep(folder: Path) -> pd.DataFrame:
+    """Every run that has finished there, by name."""
+    read_identity(folder)
+    names = sorted(path.stem for path in (folder / "rows").glob("[!.]*.json"))
+    lines = [line for name in names for line in read_rows(folder, name) or ()]
+    return table_of(lines, [name for name in METRICS if any(name in line for line in lines)])
 
 
 def read_rows(folder: Path, run: str) -> list[dict[str, Any]] | None:

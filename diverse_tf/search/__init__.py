@@ -1,6 +1,7 @@
 """The searches, found by name. docs/architecture.md shows how to add one."""
 
-from diverse_tf.search.base import Columns, Search, SearchData
+from diverse_tf.models.rows import Columns
+from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.registry import SEARCHES, register
 
 __all__ = ["SEARCHES", "Columns", "Search", "SearchData", "register"]

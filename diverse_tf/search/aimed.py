@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from diverse_tf.data.row_views import picked
-from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.rows import Rows
+from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.rows import Columns, Rows
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import site_scales, to_edge
 from diverse_tf.search.gradients import Aim
-from diverse_tf.search.judge import Columns
 from diverse_tf.search.steering import Steering
 from diverse_tf.sets.rules import Rule
 from diverse_tf.tasks.task import differing
@@ -27,10 +26,10 @@ _STREAM = 7
 class _Targets:
     """The training rows that are nearest to a decision boundary, and what became of each."""
 
-    def __init__(self, engine: Engine, train: Rows, unit: float) -> None:
-        task, ways = engine.task, engine.task.boundaries(train.reference, unit, 1).at(0)
+    def __init__(self, knobs: Knobs, train: Rows, unit: float) -> None:
+        task, ways = knobs.task, knobs.task.boundaries(train.reference, unit, 1).at(0)
         nearest = np.argsort(ways.margin, kind="stable")[:_MOST_ROWS]
-        self.rows = engine.load(
+        self.rows = knobs.load(
             [picked(array, nearest) for array in train.inputs], None, "train", train.precision
         )
         self.ways, self.decisions = ways.at(nearest), task.decide(train.reference)[nearest]
@@ -54,20 +53,20 @@ class _Targets:
     def wide(self) -> np.ndarray:
         return np.arange(max(round(_WIDE_SHARE * len(self.rows)), 1))
 
-    def flips(self, engine: Engine, modulations: np.ndarray) -> np.ndarray:
+    def flips(self, knobs: Knobs, modulations: np.ndarray) -> np.ndarray:
         probs = np.empty((len(modulations), *self.rows.reference.shape), np.float32)
-        engine.score(self.rows, modulations, out=probs)
+        knobs.score(self.rows, modulations, out=probs)
         return np.array([differing(self.task.decide(own), self.decisions) for own in probs])
 
 
 class Aimed(Search):
-    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
+    def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         """A generation keeps which rows it flips, so a resumed search chooses the same."""
         scales = site_scales(data.judge, data.train, self.seed)
         steering = Steering(data.judge, data.train, scales)
-        targets, effort = _Targets(engine, data.train, data.judge.unit), steering.effort
+        targets, effort = _Targets(knobs, data.train, data.judge.unit), steering.effort
         # With no decision to change, a member moves one row's prediction as far as it can.
-        decides = engine.task.decides
+        decides = knobs.task.decides
         aimed_rows = effort.aimed_rows if decides else 1
 
         def aims(
@@ -93,7 +92,7 @@ class Aimed(Search):
                 directions = steering.steer(start, aims(pools, wide, rng), rng, effort.steps)
                 count = min(effort.members, self.candidates - first)
                 columns = {"wide": wide[:count], **to_edge(data.judge, scales * directions[:count])}
-                columns["flips"] = np.packbits(targets.flips(engine, columns["modulation"]), axis=1)
+                columns["flips"] = np.packbits(targets.flips(knobs, columns["modulation"]), axis=1)
             flips = np.unpackbits(columns["flips"], axis=1, count=len(targets.flipped))
             targets.flipped |= flips.any(axis=0)
             yield columns

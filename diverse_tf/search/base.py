@@ -2,18 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from diverse_tf.errors import MAX_SEED, check_integer
-from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.rows import Rows
-from diverse_tf.search.judge import Columns, Judge
+from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.rows import Columns, Rows
+from diverse_tf.search.judge import Judge
 from diverse_tf.sets.rules import Rule
-
-MAX_CANDIDATES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -44,22 +41,18 @@ class Search(ABC):
     scores_on_train: ClassVar[bool] = False
 
     @abstractmethod
-    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
+    def run(self, knobs: Any, data: SearchData, rule: Rule) -> Iterator[Columns]:
         """One generation after another, from the first, until `candidates` are made.
 
-        Each has "modulation", (candidates, 2, channels), or "z". Validation scores are added
+        Each has a "modulation" or a "z" for each of its candidates. Validation scores are added
         to one that has none. The same settings must give the same candidates.
         """
 
     def checked(self) -> Self:
         """The settings as they are recorded. Bad ones are refused here, before any work."""
-        return replace(
-            self,
-            candidates=check_integer("candidates", self.candidates, 1, MAX_CANDIDATES),
-            seed=check_integer("seed", self.seed, 0, MAX_SEED),
-        )
+        return self
 
-    def choose(self, engine: Engine, data: SearchData, rule: Rule) -> dict[str, Any]:
+    def choose(self, knobs: Knobs, data: SearchData, rule: Rule) -> dict[str, Any]:
         """Settings that are found from the rows. A resumed run gets the same again."""
         return {}
 
@@ -70,3 +63,8 @@ class Search(ABC):
     def advice(self, closest: float, rule: Rule) -> str:
         """For an empty set. `closest` is the least rise of the loss among the candidates."""
         return "The set is empty: every candidate exceeded epsilon. Raise it."
+
+
+def latent_columns(latent_dim: int) -> list[str]:
+    """Of the candidate table."""
+    return [f"z_{index}" for index in range(latent_dim)]

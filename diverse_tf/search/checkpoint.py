@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from diverse_tf.runs.folder import read_checkpoint, write_checkpoint
-from diverse_tf.search.judge import Columns
+from diverse_tf.data.files.storage import read_arrays, write_arrays
+from diverse_tf.models.rows import Columns
 
+CHECKPOINT = "checkpoint.npz"
 _SECONDS_BETWEEN_WRITES = 1.0
 
 
@@ -25,14 +26,17 @@ class Checkpoint:
 
     @classmethod
     def read(cls, folder: Path | None) -> "Checkpoint | None":
-        if not (arrays := read_checkpoint(folder) if folder else {}):
+        if not (folder and (folder / CHECKPOINT).exists()):
             return None
+        arrays = read_arrays(folder / CHECKPOINT, "Delete it to start the search again.")
         choices = {name: arrays.pop(name).item() for name in list(arrays) if not arrays[name].ndim}
         return cls(choices.pop("compiler"), choices.pop("seconds"), choices, arrays)
 
     def write(self, folder: Path) -> None:
+        """Unless the candidates are no numbers, as those of `Refitting` are not."""
         own = {"compiler": self.compiler, "seconds": self.seconds}
-        write_checkpoint(folder, own | self.choices | self.columns)
+        if not any(column.dtype.hasobject for column in self.columns.values()):
+            write_arrays(folder / CHECKPOINT, own | self.choices | self.columns)
 
 
 def collect(generations: Iterable[Columns], start: Checkpoint, folder: Path | None) -> Checkpoint:

@@ -9,16 +9,14 @@ import cma
 import numpy as np
 
 from diverse_tf.errors import (
-    MAX_LATENT_DIM,
     DiverseError,
     check_choice,
-    check_integer,
     check_number,
 )
-from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.rows import Columns
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.fitness import log_fitness
-from diverse_tf.search.judge import Columns
 from diverse_tf.search.step_size import find_step_size
 from diverse_tf.sets.rules import Rule
 
@@ -48,26 +46,24 @@ class CmaEs(Search):
     scores_on_train = True
 
     def checked(self) -> Self:
-        latent_dim = check_integer("latent_dim", self.latent_dim, 1, MAX_LATENT_DIM)
+        latent_dim = self.latent_dim
         if not (isinstance(sigma0 := self.sigma0, str) and sigma0 == "auto"):
             sigma0 = check_number("sigma0, unless 'auto',", sigma0, 1e-12, 100)
-        own = replace(
+        return replace(
             self,
             candidates=paper_budget(latent_dim) if self.candidates is None else self.candidates,
-            latent_dim=latent_dim,
             sigma0=sigma0,
             z0=_start(self.z0, latent_dim).tolist(),
             lam=check_number("lam (λ)", self.lam, 0, 1),
             covariance=check_choice("covariance", self.covariance, COVARIANCES),
         )
-        return Search.checked(own)
 
-    def choose(self, engine: Engine, data: SearchData, rule: Rule) -> dict[str, Any]:
+    def choose(self, knobs: Knobs, data: SearchData, rule: Rule) -> dict[str, Any]:
         if self.sigma0 != "auto":
             return {}
         return {"sigma0": find_step_size(data.judge, self.seed)}
 
-    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
+    def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         """Telling an interrupted run's generations to a fresh strategy brings it to the same
         state, so that no optimiser has to be stored."""
         size = population_size(self.latent_dim)
@@ -75,7 +71,7 @@ class CmaEs(Search):
         for generation, first in enumerate(range(0, self.candidates, size)):
             population = strategy.ask()
             z = np.array(population)[: self.candidates - first]
-            columns = data.stored(generation) or _evaluate(engine, data, z, rule, self.lam)
+            columns = data.stored(generation) or _evaluate(knobs, data, z, rule, self.lam)
             if not np.allclose(columns["z"], z, rtol=1e-6, atol=0):
                 raise DiverseError(
                     "The interrupted run cannot be continued: this version of cma or NumPy "
@@ -125,9 +121,9 @@ def paper_budget(latent_dim: int) -> int:
     return size * math.ceil(_EVALUATIONS_PER_DIMENSION * latent_dim / size)
 
 
-def _evaluate(engine: Engine, data: SearchData, z: np.ndarray, rule: Rule, lam: float) -> Columns:
-    modulations = engine.network.modulations(z)
-    on_train, on_val = engine.score(data.train, modulations), data.judge.columns(modulations)
+def _evaluate(knobs: Knobs, data: SearchData, z: np.ndarray, rule: Rule, lam: float) -> Columns:
+    modulations = knobs.modulations(z)
+    on_train, on_val = knobs.score(data.train, modulations), data.judge.columns(modulations)
     fitness = log_fitness(
         on_train.loss,
         on_train.tvd / data.judge.unit,
@@ -140,9 +136,9 @@ def _evaluate(engine: Engine, data: SearchData, z: np.ndarray, rule: Rule, lam: 
 
 
 def _start(z0: Any, latent_dim: int) -> np.ndarray:
-    """One of the paper's ten starts, with or without its `z0_` prefix, or the user's own."""
+    """One of the paper's ten starts, or the user's own."""
     if isinstance(z0, str):
-        name = check_choice("z0", z0.removeprefix("z0_"), STARTS)
+        name = check_choice("z0", z0, STARTS)
         if not name.startswith("seed_"):
             return np.full(latent_dim, float(name == "ones"))
         number = int(name.removeprefix("seed_"))

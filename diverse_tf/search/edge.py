@@ -1,15 +1,15 @@
-"""The edge of the set along a direction, and the scales that make all sites count alike.
+"""The edge of the set along a direction, and the scales that make all parts of θ count alike.
 
-A *direction* is an array (2, channels). Its modulation is identity + tanh(scales * direction).
+A *direction* has the shape of θ, which is tanh(scales * direction).
 """
 
 import math
 
 import numpy as np
 
-from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.rows import Rows
-from diverse_tf.search.judge import Columns, Judge
+from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.rows import Columns, Rows
+from diverse_tf.search.judge import Judge
 
 # Stopping this many standard errors short of ε keeps most members within it on new rows.
 STANDARD_ERRORS = 1.5
@@ -25,9 +25,9 @@ _WIDEST_RATIO = 10
 _STREAM = 5
 
 
-def modulations_of(engine: Engine, steps: np.ndarray) -> np.ndarray:
+def modulations_of(knobs: Knobs, steps: np.ndarray) -> np.ndarray:
     """`steps` are directions times their scales."""
-    return engine.network.identity + np.tanh(steps, dtype=np.float32)
+    return knobs.identity + np.tanh(steps, dtype=np.float32)
 
 
 def to_edge(judge: Judge, steps: np.ndarray) -> Columns:
@@ -35,7 +35,7 @@ def to_edge(judge: Judge, steps: np.ndarray) -> Columns:
 
     The longest one that was evaluated and fits is kept; if none fits, the shortest.
     """
-    engine, slack, count = judge.engine, judge.rule.slack, len(steps)
+    knobs, slack, count = judge.knobs, judge.rule.slack, len(steps)
     lengths, kept = np.ones(count), np.ones(count)
     # Each is (2, count): the nearest length on that side of the edge, and how much it used.
     inside, outside = np.zeros((2, count)), np.full((2, count), np.inf)
@@ -43,7 +43,7 @@ def to_edge(judge: Judge, steps: np.ndarray) -> Columns:
     pending = np.arange(count)
     for _ in range(_EVALUATIONS):
         tried = lengths[pending]
-        found = judge.columns(modulations_of(engine, tried[:, None, None] * steps[pending]))
+        found = judge.columns(modulations_of(knobs, tried[:, None, None] * steps[pending]))
         used = judge.used(found, STANDARD_ERRORS)
         fits = used <= slack
         keep = fits | (inside[0, pending] == 0)
@@ -56,26 +56,25 @@ def to_edge(judge: Judge, steps: np.ndarray) -> Columns:
         pending = pending[~(fits & (used >= _CLOSE_ENOUGH * slack))]
         if not len(pending):
             break
-    modulations = modulations_of(engine, kept[:, None, None] * steps)
+    modulations = modulations_of(knobs, kept[:, None, None] * steps)
     return {"length": kept, **scores, "modulation": modulations}
 
 
 def site_scales(judge: Judge, train: Rows, seed: int) -> np.ndarray:
-    """(2, channels). Under them, each site's γ and β move the predictions alike, and a standard
+    """Under them, each of the knobs' `parts` moves the predictions alike, and a standard
     normal direction ends near the edge."""
-    engine = judge.engine
-    network, rng = engine.network, np.random.default_rng([seed, _STREAM])
-    parts = [(which, part) for part in network.channels.values() for which in (0, 1)]
-    rows = np.sort(rng.permutation(len(train))[: max(engine.chunk_rows, _PROBE_ROWS)])
-    sample = engine.load([array[rows] for array in train.inputs], None, "train")
+    knobs = judge.knobs
+    parts, rng = knobs.parts, np.random.default_rng([seed, _STREAM])
+    rows = np.sort(rng.permutation(len(train))[: max(knobs.chunk_rows, _PROBE_ROWS)])
+    sample = knobs.load([array[rows] for array in train.inputs], None, "train")
     effects = []
     for which, part in parts:
-        probes = np.zeros((min(max(_PROBES // len(parts), 1), 8), *network.identity.shape))
+        probes = np.zeros((min(max(_PROBES // len(parts), 1), 8), *knobs.identity.shape))
         probes[:, which, part] = rng.choice([-_PROBE, _PROBE], probes[:, which, part].shape)
-        effects.append(engine.score(sample, modulations_of(engine, probes)).tvd.mean() / judge.unit)
+        effects.append(knobs.score(sample, modulations_of(knobs, probes)).tvd.mean() / judge.unit)
     # A part with next to no effect would otherwise be driven until its tanh saturates.
     floor = max(np.nanmedian(effects) / _WIDEST_RATIO, 1e-12)
-    scales = np.zeros(network.identity.shape)
+    scales = np.zeros(knobs.identity.shape)
     for (which, part), effect in zip(parts, effects, strict=True):
         scales[which, part] = floor / np.fmax(effect, floor)
     scales /= math.sqrt(len(parts))

@@ -31,7 +31,7 @@ class Ellipsoid:
         at_reference = np.zeros((together, *gradients.scales.shape))
         self._samples = np.empty((count, size), np.float32)
         for part in np.arange(count).reshape(-1, together):
-            hidden = gradients.engine.prefix(train.inputs, rows[part])
+            hidden = gradients.knobs.prefix(train.inputs, rows[part])
             _, slopes = gradients.slopes(hidden, at_reference, mix[part], against_the_cut=False)
             self._samples[part] = slopes.reshape(together, -1)
         self._is_full = count >= size

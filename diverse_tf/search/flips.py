@@ -10,9 +10,7 @@ import pandas as pd
 
 from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError
-from diverse_tf.film.network import FilmNetwork
-from diverse_tf.models.keras.engine.front import past_the_front
-from diverse_tf.models.keras.engine.plan import engine_for, measure_row
+from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.members import Advance
 from diverse_tf.models.rows import Rows
 from diverse_tf.search.edge import modulations_of, site_scales
@@ -47,7 +45,7 @@ class Asked(NamedTuple):
 
 
 def find_flips(
-    network: FilmNetwork,
+    knobs: Knobs,
     splits: Sequence[Split],
     rows: np.ndarray,
     asked: Asked,
@@ -55,19 +53,19 @@ def find_flips(
     advance: Advance,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """A line and a modulation for each of `rows`. The `splits` are train, val, and theirs."""
-    (train, val, test), task = splits, network.task
+    (train, val, test), task = splits, knobs.task
     if not task.decides:
         raise DiverseError("A quantity has no decision to flip. Pass a threshold or top_k.")
-    if len(rows) > (most := MAX_MODULATION_BYTES // network.identity.nbytes):
+    if len(rows) > (most := MAX_MODULATION_BYTES // knobs.identity.nbytes):
         raise DiverseError(f"With this model, flip takes {most:,} rows at once, not {len(rows):,}.")
     if task.top_share is None:  # else the other rows compete with these
         test, rows = test.take(rows), np.arange(len(rows))
     elif count_of(task.top_share, len(test)) == len(test):
         raise DiverseError("top_k selects every row of x. Pass all the rows that compete.")
-    network, (train, val, test) = past_the_front(network, [train, val, test])
-    engine = engine_for(network, [train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
-    on_train = engine.load_split(train, "train")
-    judge = Judge.of(engine, engine.load_split(val, "val"), asked.epsilon, asked.guards)
+    knobs, (train, val, test) = knobs.shortened([train, val, test])
+    knobs = knobs.planned([train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
+    on_train = knobs.load_split(train, "train")
+    judge = Judge.of(knobs, knobs.load_split(val, "val"), asked.epsilon, asked.guards)
     search = FlipSearch(judge, on_train, test, rows, asked.seed)
     found = search.run(advance)
     missing, within = found.way < 0, found.loss_increase <= asked.epsilon
@@ -89,7 +87,7 @@ def find_flips(
 
 
 @dataclass
-class Found:
+class Best:
     """The best verified flip of each row so far. Where there is none, the `way` is -1."""
 
     way: np.ndarray
@@ -104,24 +102,24 @@ class FlipSearch:
     def __init__(
         self, judge: Judge, train: Rows, test: Split, chosen: np.ndarray, seed: int
     ) -> None:
-        self.engine = engine = judge.engine
+        self.knobs = knobs = judge.knobs
         self.judge, self.chosen, self.inputs = judge, chosen, test.take(chosen).inputs
         self.rng = np.random.default_rng([seed, _STREAM])
         self.steering = Steering(judge, train, site_scales(judge, train, seed))
         self.gradients = self.steering.gradients
-        self.together = min(measure_row(engine.network, train.inputs).largest_chunk, _MOST_TOGETHER)
+        self.together = min(knobs.cost(train.inputs).largest_chunk, _MOST_TOGETHER)
         self.ellipsoid = Ellipsoid(self.gradients, train, self.together, self.rng)
 
-        self.test = engine.load(test.inputs, None, "x", cached=engine.task.top_share is not None)
-        ways = engine.task.boundaries(self.test.reference, judge.unit, _WATCHED_WAYS)
+        self.test = knobs.load(test.inputs, None, "x", cached=knobs.task.top_share is not None)
+        ways = knobs.task.boundaries(self.test.reference, judge.unit, _WATCHED_WAYS)
         self.ways, count = ways.at(slice(None), chosen), len(chosen)
-        self.directions = np.zeros((count, *engine.network.identity.shape), np.float32)
+        self.directions = np.zeros((count, *knobs.identity.shape), np.float32)
         self.way = np.zeros(count, int)  # the one that each row is aimed along
         self.estimates = np.zeros(count)
         none, cost = np.full(count, -1), np.full(count, np.inf)
-        self.found = Found(none, np.zeros(count, bool), cost, self.directions.copy())
+        self.found = Best(none, np.zeros(count, bool), cost, self.directions.copy())
 
-    def run(self, finished: Advance) -> Found:
+    def run(self, finished: Advance) -> Best:
         """`finished` is told how many rows have just been settled."""
         every = np.arange(len(self.way))
         for rows in np.array_split(every, -(-len(every) // self.together)):
@@ -134,7 +132,7 @@ class FlipSearch:
     def _along_the_ellipsoid(self, rows: np.ndarray) -> None:
         """Choose the rival that looks cheapest, then follow its boundary, linearised anew."""
         padded = np.resize(rows, self.together)
-        hidden, start = self.engine.prefix(self.inputs, padded), self.directions[padded]
+        hidden, start = self.knobs.prefix(self.inputs, padded), self.directions[padded]
         costs = self._estimates(hidden, self.ways.at(slice(None), padded))
         way, directions = np.argmin(costs, axis=0), start
         self.estimates[rows] = costs.min(axis=0)[: len(rows)]
@@ -148,10 +146,10 @@ class FlipSearch:
         """For each row, the share of validation rows that look costlier to flip. It goes by the
         ellipsoid, since a search for each would take too long."""
         val, costs = self.judge.val, []
-        ways = self.engine.task.boundaries(val.reference, self.judge.unit, _RIVALS)
+        ways = self.knobs.task.boundaries(val.reference, self.judge.unit, _RIVALS)
         others = evenly_spaced(len(val), _OTHER_ROWS)
         for rows in np.array_split(others, -(-len(others) // self.together)):
-            hidden = self.engine.prefix(val.inputs, padded := np.resize(rows, self.together))
+            hidden = self.knobs.prefix(val.inputs, padded := np.resize(rows, self.together))
             costs += [*self._estimates(hidden, ways.at(slice(None), padded)).min(0)[: len(rows)]]
         return 1 - np.searchsorted(np.sort(costs), self.estimates, "right") / len(costs)
 
@@ -165,7 +163,7 @@ class FlipSearch:
         self, hidden: Any, directions: np.ndarray, boundary: Boundaries
     ) -> tuple[np.ndarray, np.ndarray]:
         """The point of the linearised boundary that is nearest in the ellipsoid, and its cost."""
-        options = np.arange(self.engine.task.options(np.zeros(self.engine.task.width), np).size)
+        options = np.arange(self.knobs.task.options(np.zeros(self.knobs.task.width), np).size)
         mix = 1.0 * (options == boundary.source[:, None]) - (options == boundary.target[:, None])
         lead, slope = self.gradients.slopes(hidden, directions, mix)
         way = self.ellipsoid.solve(slope)
@@ -189,7 +187,7 @@ class FlipSearch:
     def _verify(self, rows: np.ndarray) -> None:
         """Shorten each direction until it barely flips its row, and run that model for real."""
         padded = np.resize(rows, self.together)
-        hidden, directions = self.engine.prefix(self.inputs, padded), self.directions[padded]
+        hidden, directions = self.knobs.prefix(self.inputs, padded), self.directions[padded]
 
         def crossed(lengths: np.ndarray) -> np.ndarray:
             """The way that is crossed farthest, or -1 if the row is not firmly flipped."""
@@ -207,16 +205,16 @@ class FlipSearch:
         ways = crossed(high)[: len(rows)]
         steps = (high[:, None, None] * directions * self.gradients.scales)[: len(rows)]
         if (flips := ways >= 0).any():
-            self._keep(rows[flips], ways[flips], modulations_of(self.engine, steps[flips]))
+            self._keep(rows[flips], ways[flips], modulations_of(self.knobs, steps[flips]))
 
     def _margins(self, hidden: Any, directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """(ways, rows). Under top k, a row has to pass the k-th of the others."""
-        task, ways, own = self.engine.task, self.ways.at(slice(None), rows), np.arange(len(rows))
+        task, ways, own = self.knobs.task, self.ways.at(slice(None), rows), np.arange(len(rows))
         if task.top_share is None:
             options = self.gradients.options(hidden, directions)
             return options[own, ways.source] - options[own, ways.target] + ways.offset
-        modulations = modulations_of(self.engine, (directions * self.gradients.scales)[own])
-        parts = self.engine.probabilities(self.test, modulations)
+        modulations = modulations_of(self.knobs, (directions * self.gradients.scales)[own])
+        parts = self.knobs.probabilities(self.test, modulations)
         members, leads = (task.ranking_scores(one) for _, part in parts for one in part), []
         for row, scores in zip(self.chosen[rows], members, strict=True):
             place = -count_of(task.top_share, len(scores))

@@ -1,20 +1,16 @@
-"""Compiled gradients with respect to many members' modulations at once.
+"""The slopes of many members at once, and a step of steering. All of it is written in the arrays
+of the knobs' `ops`, so that an adapter can compile a step whole.
 
 Each member has its own rows. They are stacked into one batch, member after member.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops, tree
 
-from diverse_tf.errors import DiverseError, brief
-from diverse_tf.film.graph.probe import to_tensors
-from diverse_tf.film.network import FilmNetwork
-from diverse_tf.models.keras.backends.chosen import backend
-from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.keras.engine.fusion import Fused
+from diverse_tf.models.knobs import Knobs, Weigh
 from diverse_tf.models.rows import Rows
 from diverse_tf.tasks.task import Boundaries
 
@@ -54,12 +50,7 @@ class Ascent(NamedTuple):
     steps: Any
     log_penalty: Any
 
-    @classmethod
-    def at(cls, directions: np.ndarray) -> "Ascent":
-        zeros = np.zeros_like(directions)
-        return cls(*tensors(directions, zeros, zeros, 0.0, np.zeros(len(directions))))
-
-    def moved(self, slope: Any, rate: Any) -> "Ascent":
+    def moved(self, slope: Any, rate: Any, ops: Any) -> "Ascent":
         first, second, tiny = _ADAM
         steps = self.steps + 1
         mean = first * self.mean + (1 - first) * slope
@@ -69,135 +60,137 @@ class Ascent(NamedTuple):
 
 
 class Gradients:
-    """A member is a *direction* v, (2, channels). Its modulation is identity + tanh(scales * v).
+    """A member is a *direction* v, with θ = tanh(scales * v). Logits count in the task's `unit`."""
 
-    Logits count in the task's `unit`.
-    """
-
-    def __init__(self, engine: Engine, scales: np.ndarray, train: Rows, unit: float) -> None:
-        self.engine, self.task, self.scales, self.unit = engine, engine.task, scales, unit
-        self._constants = tensors(engine.network.identity, scales)
-        self._fused = Fused(engine.network, precision=train.precision)
-        self._step, self._slopes, self._options = (
-            backend.compiled(function, engine.network.graph.weights, xla=engine.compiler == "xla")
-            for function in (self._ascend, self._value_and_slope, self._stacked_options)
-        )
-        [self._drift] = tensors(np.zeros(scales.shape))
+    def __init__(self, knobs: Knobs, scales: np.ndarray, train: Rows, unit: float) -> None:
+        self.knobs, self.ops, self.task = knobs.in_precision(train.precision), knobs.ops, knobs.task
+        self.scales, self.unit = scales, unit
+        self._identity, self._scales = self.tensors(knobs.identity, scales)
+        self._step = knobs.compiled(self._ascend)
+        self._slopes = knobs.compiled(self._value_and_slope)
+        self._options = knobs.compiled(self._stacked_options)
+        [self._drift] = self.tensors(np.zeros(scales.shape))
         if self.task.top_share is not None:
-            [self._drift] = tensors(self._slope_of_the_cut(train))
+            [self._drift] = self.tensors(self._slope_of_the_cut(train))
+
+    def tensors(self, *arrays: Any) -> list[Any]:
+        return [self.ops.convert_to_tensor(np.asarray(array, np.float32)) for array in arrays]
+
+    def start(self, directions: np.ndarray) -> Ascent:
+        zeros = np.zeros_like(directions)
+        return Ascent(*self.tensors(directions, zeros, zeros, 0.0, np.zeros(len(directions))))
+
+    def reached(self, state: Ascent) -> np.ndarray:
+        return np.nan_to_num(self.ops.convert_to_numpy(state.directions))
 
     def aim(
         self, inputs: Sequence[np.ndarray], rows: np.ndarray, ways: Boundaries, counting: Any
     ) -> Aim:
         """`rows` is (members, rows), and `ways` has one for each of all the rows."""
-        hidden = self.engine.prefix(inputs, rows.ravel())
-        source, target = (ops.convert_to_tensor(option[rows], "int32") for option in ways[:2])
-        return Aim(hidden, source, target, *tensors(ways.offset[rows], counting))
+        hidden = self.knobs.prefix(inputs, rows.ravel())
+        source, target = (self.ops.convert_to_tensor(option[rows], "int32") for option in ways[:2])
+        return Aim(hidden, source, target, *self.tensors(ways.offset[rows], counting))
 
     def anchor(self, rows: Rows, chosen: np.ndarray, weights: np.ndarray) -> Anchor:
-        hidden = self.engine.prefix(rows.inputs, chosen)
-        return Anchor(hidden, *tensors(rows.reference[chosen] / self.unit, weights))
+        hidden = self.knobs.prefix(rows.inputs, chosen)
+        return Anchor(hidden, *self.tensors(rows.reference[chosen] / self.unit, weights))
 
     def step(self, state: Ascent, aim: Aim, anchor: Anchor, budget: float, rate: float) -> Ascent:
         """One step toward flipping `aim`, with the divergence on `anchor` held near `budget`."""
-        return with_gradient(self._step, state, aim, anchor, *tensors(budget, rate), self._drift)
+        return self._step(state, aim, anchor, *self.tensors(budget, rate), self._drift)
 
     def options(self, hidden: Any, directions: np.ndarray) -> np.ndarray:
         """The task's, (members, options), for one row each."""
-        options = self._options(hidden, *tensors(directions), self._drift)
-        return ops.convert_to_numpy(options)[:, 0]
+        options = self._options(hidden, *self.tensors(directions), self._drift)
+        return self.ops.convert_to_numpy(options)[:, 0]
 
     def slopes(
         self, hidden: Any, directions: np.ndarray, mix: np.ndarray, *, against_the_cut: bool = True
     ) -> tuple[Any, Any]:
         """For one row each: its options weighted by `mix`, (members, options), and their slope."""
         drift = self._drift * float(against_the_cut)
-        found = with_gradient(self._slopes, hidden, *tensors(directions, mix), drift)
-        return ops.convert_to_numpy(found[0]), ops.convert_to_numpy(found[1])
+        values, slopes = self._slopes(hidden, *self.tensors(directions, mix), drift)
+        return self.ops.convert_to_numpy(values), self.ops.convert_to_numpy(slopes)
+
+    def along(self, hidden: Any, directions: Any, weigh: Weigh) -> tuple[Any, Any]:
+        """`Knobs.slopes` in the directions, inside a step."""
+
+        def in_units(logits: Any) -> tuple[Any, Any]:
+            weights, other = weigh(logits / self.unit)
+            return weights / self.unit, other
+
+        theta = self.ops.tanh(self._scales * directions)
+        slope, other = self.knobs.slopes(hidden, self._identity + theta, in_units)
+        return slope * self._scales * (1 - theta**2), other
+
+    def on_anchor(self, anchor: Anchor, directions: Any, weigh: Weigh) -> tuple[Any, Any]:
+        """`along`, on rows that all the members share."""
+        return self.along(
+            self.knobs.repeated(anchor.hidden, directions.shape[0]), directions, weigh
+        )
+
+    def divergence(self, anchor: Anchor, logits: Any) -> tuple[Any, Any]:
+        """The slopes of each member's in its logits, and that divergence."""
+        task, ops = self.task, self.ops
+        slopes = task.divergence_slopes(anchor.reference, logits, ops) * anchor.weights[:, None]
+        return slopes, ops.sum(task.divergences(anchor.reference, logits, ops) * anchor.weights, 1)
 
     def _slope_of_the_cut(self, train: Rows) -> np.ndarray:
         """Under top k, raising all scores changes nothing. A score counts only as far as it moves
         more than those around the cut, whose mean is taken to be linear in the direction."""
         rows = np.argsort(-self.task.doubt(train.reference), kind="stable")[:_ROWS_AT_THE_CUT]
         at_reference, mix = np.zeros((len(rows), *self.scales.shape)), [[-1, 1]] * len(rows)
-        hidden = self.engine.prefix(train.inputs, rows)
+        hidden = self.knobs.prefix(train.inputs, rows)
         return self.slopes(hidden, at_reference, np.array(mix))[1].mean(axis=0)
 
-    def stacked_logits(self, hidden: Any, directions: Any) -> Any:
-        identity, scales = self._constants
-        logits = self._fused.logits(hidden, identity + ops.tanh(scales * directions))
-        return ops.reshape(logits, (directions.shape[0], -1, self.task.width)) / self.unit
-
-    def _stacked_options(self, hidden: Any, directions: Any, drift: Any) -> Any:
-        options = self.task.options(self.stacked_logits(hidden, directions), ops)
+    def _options_of(self, logits: Any, directions: Any, drift: Any) -> Any:
+        options = self.task.options(logits, self.ops)
         if self.task.top_share is None:
             return options
-        moved = ops.sum(directions * drift, axis=(1, 2))[:, None, None]
+        moved = self.ops.sum(directions * drift, axis=(1, 2))[:, None, None]
         return options - moved * np.array([0, 1], np.float32)
 
-    def _value_and_slope(
-        self, hidden: Any, directions: Any, mix: Any, drift: Any
-    ) -> tuple[Any, Any]:
-        def mixed(directions: Any) -> tuple[Any, Any]:
-            values = ops.sum(self._stacked_options(hidden, directions, drift)[:, 0] * mix, axis=1)
-            return ops.sum(values), values
+    def _stacked_options(self, hidden: Any, directions: Any, drift: Any) -> Any:
+        logits = self.knobs.logits(
+            hidden, self._identity + self.ops.tanh(self._scales * directions)
+        )
+        return self._options_of(logits / self.unit, directions, drift)
 
-        slope, values = backend.gradient(mixed, directions)
-        return values, slope
+    def _along_options(self, hidden: Any, directions: Any, drift: Any, weigh: Weigh) -> Any:
+        """`along`, for a `weigh` of the options. The last of those are the logits."""
+
+        def of_logits(logits: Any) -> tuple[Any, Any]:
+            mix, other = weigh(self._options_of(logits, directions, drift))
+            return mix[..., -self.task.width :], (self.ops.sum(mix[..., 1], axis=1), other)
+
+        slope, (on_the_score, other) = self.along(hidden, directions, of_logits)
+        return slope - on_the_score[:, None, None] * drift, other
+
+    def _value_and_slope(self, hidden: Any, directions: Any, mix: Any, drift: Any) -> Any:
+        def weigh(options: Any) -> tuple[Any, Any]:
+            return mix[:, None], self.ops.sum(options[:, 0] * mix, axis=1)
+
+        return self._along_options(hidden, directions, drift, weigh)[::-1]
 
     def _ascend(
         self, state: Ascent, aim: Aim, anchor: Anchor, budget: Any, rate: Any, drift: Any
     ) -> Ascent:
-        shared = for_each_member(anchor.hidden, state)
+        """It lowers the rows' mean hinge, or 8 sigmoid(margin) where it is `counting`, plus the
+        penalty times the share of the budget that is spent."""
+        ops = self.ops
 
-        def objective(directions: Any) -> tuple[Any, Any]:
-            options = self._stacked_options(aim.hidden, directions, drift)
+        def pull(options: Any) -> tuple[Any, Any]:
             source, target = (
-                ops.sum(options * ops.one_hot(c, options.shape[2]), axis=2)
-                for c in (aim.source, aim.target)
+                ops.cast(ops.equal(own[..., None], ops.arange(options.shape[2])), "float32")
+                for own in (aim.source, aim.target)
             )
-            margin = source - target + aim.offset
-            hinge, count = ops.relu(margin + _PAST_THE_BOUNDARY), 8 * ops.sigmoid(margin)
-            pull = ops.mean(ops.where(aim.counting[:, None] > 0, count, hinge), axis=1)
-            logits = self.stacked_logits(shared, directions)
-            divergence = self.task.divergences(anchor.reference, logits, ops)
-            spent = ops.sum(divergence * anchor.weights, axis=1) / budget
-            return ops.sum(pull + ops.exp(state.log_penalty) * spent), spent
+            margin = ops.sum(options * (source - target), axis=2) + aim.offset
+            hinge, kept = ops.cast(margin > -_PAST_THE_BOUNDARY, "float32"), ops.sigmoid(margin)
+            slope = ops.where(aim.counting[:, None] > 0, 8 * kept * (1 - kept), hinge)
+            return slope[..., None] * (source - target) / aim.offset.shape[1], margin
 
-        slope, spent = backend.gradient(objective, state.directions)
-        log_penalty = state.log_penalty + _PENALTY_RATE * ops.clip(spent - 1, -1, 1)
-        return state.moved(slope, rate)._replace(log_penalty=log_penalty)
-
-
-def for_each_member(hidden: Any, state: Ascent) -> Any:
-    members = state.directions.shape[0]
-    return tree.map_structure(lambda x: x if x is None else ops.concatenate([x] * members), hidden)
-
-
-def tensors(*arrays: Any) -> list[Any]:
-    return [ops.convert_to_tensor(np.asarray(array, np.float32)) for array in arrays]
-
-
-def has_gradient(network: FilmNetwork) -> bool:
-    """Whether the logits of the probe rows have a slope in the modulation."""
-    hidden = network.prefix(to_tensors(network.graph, network.probe))
-
-    def size(modulation: Any) -> tuple[Any, Any]:
-        logits = network.suffix(hidden, modulation)
-        return ops.sum(logits**2), logits
-
-    try:
-        slope, _ = backend.gradient(size, *tensors(network.identity))
-    except (LookupError, ValueError, backend.KernelError):
-        return False
-    return bool(ops.convert_to_numpy(slope).any())
-
-
-def with_gradient(kernel: Any, *args: Any) -> Any:
-    try:
-        return kernel(*args)
-    except (LookupError, backend.KernelError) as error:
-        raise DiverseError(
-            f"The model has no gradient ({brief(error)}). An audit with method='rays' needs none. "
-            "If XLA is the cause, use compile='graph'."
-        ) from error
+        toward, _ = self._along_options(aim.hidden, state.directions, drift, pull)
+        away, spent = self.on_anchor(anchor, state.directions, partial(self.divergence, anchor))
+        slope = toward + (ops.exp(state.log_penalty) / budget)[:, None, None] * away
+        log_penalty = state.log_penalty + _PENALTY_RATE * ops.clip(spent / budget - 1, -1, 1)
+        return state.moved(slope, rate, ops)._replace(log_penalty=log_penalty)

@@ -2,37 +2,40 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.rows import Rows, Scores
+from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.rows import Columns, Rows, Scores
+from diverse_tf.models.variants import Variants
 from diverse_tf.sets.guards import TEMPERED_LOSS, Yardstick
 from diverse_tf.sets.rules import Rule
-
-# Arrays with one entry for each candidate. Those of one dimension join the candidate table.
-Columns = dict[str, np.ndarray]
 
 _IN_THE_KERNEL = tuple(f"val_{name}" for name in Scores._fields)
 
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    engine: Engine
+    variants: Variants
     val: Rows
     rule: Rule
     yardstick: Yardstick
 
     @classmethod
-    def of(cls, engine: Engine, val: Rows, epsilon: float | str, guards: Any) -> "Judge":
+    def of(cls, variants: Variants, val: Rows, epsilon: float | str, guards: Any) -> "Judge":
         """An `epsilon` of "auto" is one standard error of the loss."""
-        is_relative = engine.task.has_relative_epsilon
+        is_relative = variants.task.has_relative_epsilon
         if isinstance(epsilon, str):
             epsilon = val.loss_error / (val.loss if is_relative and val.loss else 1)
-        yardstick = Yardstick.of(engine.task, val.labels, val.weights, val.reference, guards)
+        yardstick = Yardstick.of(variants.task, val.labels, val.weights, val.reference, guards)
         rule = Rule(val.loss, epsilon, relative=is_relative).under(yardstick)
-        return cls(engine, val, rule, yardstick)
+        return cls(variants, val, rule, yardstick)
+
+    @property
+    def knobs(self) -> Knobs:
+        """Those of a search. A forecast has none."""
+        return cast(Knobs, self.variants)
 
     @property
     def names(self) -> set[str]:
@@ -41,13 +44,13 @@ class Judge:
 
     @property
     def unit(self) -> float:
-        return self.engine.task.unit(self.val.loss)
+        return self.variants.task.unit(self.val.loss)
 
     def columns(self, modulations: np.ndarray) -> Columns:
         if self.names == set(_IN_THE_KERNEL):
-            return self.engine.score(self.val, modulations).columns("val")
+            return self.variants.score(self.val, modulations).columns("val")
         lines = []
-        for scores, predictions in self.engine.probabilities(self.val, modulations):
+        for scores, predictions in self.variants.probabilities(self.val, modulations):
             for own, *known in zip(predictions, *scores, strict=True):
                 line = dict(zip(_IN_THE_KERNEL, known, strict=True))
                 lines.append(line | self.yardstick.figures(own, skip=line))

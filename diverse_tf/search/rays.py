@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.rows import Columns
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import site_scales, to_edge
-from diverse_tf.search.judge import Columns
 from diverse_tf.sets.rules import Rule
 
 _TOGETHER = 8
@@ -15,7 +15,7 @@ _STREAM = 6
 
 
 class Rays(Search):
-    def run(self, engine: Engine, data: SearchData, rule: Rule) -> Iterator[Columns]:
+    def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         scales = site_scales(data.judge, data.train, self.seed)
         for generation, first in enumerate(range(0, self.candidates, _TOGETHER)):
             if columns := data.stored(generation):

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from keras import ops
 
-from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.keras.engine.plan import measure_row
+from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Rows
-from diverse_tf.search.gradients import Aim, Ascent, Gradients
+from diverse_tf.search.gradients import Aim, Gradients
 from diverse_tf.search.judge import Judge
 
 _BUDGET = 0.7  # of ε, as mean KL on training rows
@@ -29,9 +27,9 @@ class Effort:
     members: int
 
 
-def effort_for(engine: Engine, train: Rows) -> Effort:
+def effort_for(knobs: Knobs, train: Rows) -> Effort:
     """By the network's arithmetic and not by a clock, so that a seed repeats."""
-    cost = measure_row(engine.network, train.inputs)
+    cost = knobs.cost(train.inputs)
     steps, aimed, anchors = (30, 32, 48) if cost.operations > COSTLY_ROW else (100, 64, 192)
     members = int(np.clip(cost.largest_chunk // (aimed + anchors), 1, _MOST_MEMBERS))
     return Effort(steps, aimed, anchors, members)
@@ -39,12 +37,12 @@ def effort_for(engine: Engine, train: Rows) -> Effort:
 
 class Steering:
     def __init__(self, judge: Judge, train: Rows, scales: np.ndarray) -> None:
-        self.gradients, self.train = Gradients(judge.engine, scales, train, judge.unit), train
-        self.effort = effort_for(judge.engine, train)
+        self.gradients, self.train = Gradients(judge.knobs, scales, train, judge.unit), train
+        self.effort = effort_for(judge.knobs, train)
         self.budget = _BUDGET * float(np.clip(judge.rule.epsilon, 1e-6, 1e6))
         # Doubtful rows carry most of the KL, so draw them more often and weigh them less.
         pull = (
-            np.sqrt(np.maximum(judge.engine.task.softness(train.reference), 1e-12)) * train.weights
+            np.sqrt(np.maximum(judge.knobs.task.softness(train.reference), 1e-12)) * train.weights
         )
         self.chances = (pull / pull.sum() + 1 / len(pull)) / 2
         self._cumulative = np.cumsum(self.chances)
@@ -53,11 +51,11 @@ class Steering:
         self, start: np.ndarray, aims: Iterable[Aim], rng: np.random.Generator, steps: int
     ) -> np.ndarray:
         """From the directions `start`. `aims` gives the rows for each step."""
-        state, count = Ascent.at(start), self.effort.anchor_rows
+        state, count = self.gradients.start(start), self.effort.anchor_rows
         for step, aim in zip(range(steps), aims, strict=False):
             rows = np.searchsorted(self._cumulative[:-1], rng.random(count))
             weights = self.train.weights[rows] / (self.chances[rows] * len(self.train) * count)
             anchor = self.gradients.anchor(self.train, rows, weights)
             rate = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
             state = self.gradients.step(state, aim, anchor, self.budget, rate)
-        return np.nan_to_num(ops.convert_to_numpy(state.directions))
+        return self.gradients.reached(state)

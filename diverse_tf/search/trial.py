@@ -1,4 +1,4 @@
-"""One search on one network: propose on train, admit on validation, and only then predict test."""
+"""One search on one model: propose on train, admit on validation, and only then predict test."""
 
 import time
 from collections.abc import Iterator
@@ -11,20 +11,16 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.files import spill
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import stratified_sample
-from diverse_tf.film.network import FilmNetwork
-from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.keras.engine.front import past_the_front
-from diverse_tf.models.keras.engine.plan import engine_beside, engine_for
 from diverse_tf.models.members import Advance
-from diverse_tf.models.rows import Rows, Scores
-from diverse_tf.models.varied import latent_columns
-from diverse_tf.search.base import Search, SearchData
+from diverse_tf.models.rows import Columns, Rows, Scores
+from diverse_tf.models.variants import Variants
+from diverse_tf.search.base import Search, SearchData, latent_columns
 from diverse_tf.search.checkpoint import Checkpoint, collect
-from diverse_tf.search.judge import Columns, Judge
+from diverse_tf.search.judge import Judge
 from diverse_tf.search.settings import Settings
-from diverse_tf.sets.fit_checks import note_misfit, note_untrained, telling_loss
+from diverse_tf.sets.fit_checks import note_misfit, telling_loss
 from diverse_tf.sets.held_out import check_held_out
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, admitted
@@ -40,7 +36,7 @@ _ALL_FAIL_GUARDS = (
 class Trial:
     """
     Attributes:
-        tester: the engine for the test rows.
+        tester: the same variants, as they suit the test rows.
         rows: the reference on each split.
         guide: the training rows that the search sees.
         start: an interrupted run's progress, or none, with the time that loading took.
@@ -48,8 +44,8 @@ class Trial:
 
     settings: Settings
     data: Data
-    engine: Engine
-    tester: Engine
+    variants: Variants
+    tester: Variants
     rows: dict[str, Rows]
     guide: Rows
     judge: Judge
@@ -57,35 +53,34 @@ class Trial:
 
     @classmethod
     def load(
-        cls, network: FilmNetwork, data: Data, settings: Settings, resumed: Checkpoint | None
+        cls, variants: Variants, data: Data, settings: Settings, resumed: Checkpoint | None
     ) -> "Trial":
         """This first pass finds the last faults in the data."""
         began, search = time.perf_counter(), settings.search
         splits = [data.splits[name] for name in ("train", "val", "test")]
-        network, (train, val, test) = past_the_front(network, splits)
+        variants, (train, val, test) = variants.shortened(splits)
         sample = stratified_sample(train, settings.search_rows, search.seed)
         start = resumed or Checkpoint(settings.compile)
         # The test rows have no say in the plan, whose chunks and rounding shape the search.
-        engine = engine_for(network, [sample.inputs, val.inputs], search.candidates, start.compiler)
+        variants = variants.planned([sample.inputs, val.inputs], search.candidates, start.compiler)
         is_whole = sample is train and settings.precision == "float32"
         # The cache goes first to the rows that are passed over most.
-        on_val = engine.load_split(val, "val")
-        on_train = guide = engine.load_split(
+        on_val = variants.load_split(val, "val")
+        on_train = guide = variants.load_split(
             train, "train", cached=is_whole and search.scores_on_train
         )
         if not is_whole:
-            guide = engine.load_split(
+            guide = variants.load_split(
                 sample, "train", settings.precision, cached=search.scores_on_train
             )
-        tester = engine_beside(engine, test.inputs)
+        tester = variants.beside(test.inputs)
         rows = {"train": on_train, "val": on_val, "test": tester.load_split(test, "test")}
-        loss = telling_loss(network.task, on_train, on_val)
-        note_misfit(network.task, data, "val", on_val.reference, loss=loss)
-        note_untrained(network.graph)
-        judge = Judge.of(engine, on_val, settings.epsilon, settings.guards)
+        loss = telling_loss(variants.task, on_train, on_val)
+        note_misfit(variants.task, data, "val", on_val.reference, loss=loss)
+        judge = Judge.of(variants, on_val, settings.epsilon, settings.guards)
         seconds = start.seconds + time.perf_counter() - began
-        start = replace(start, compiler=engine.compiler, seconds=seconds)
-        return cls(settings, data, engine, tester, rows, guide, judge, start)
+        start = replace(start, compiler=variants.compiler, seconds=seconds)
+        return cls(settings, data, variants, tester, rows, guide, judge, start)
 
     @property
     def rule(self) -> Rule:
@@ -94,18 +89,20 @@ class Trial:
     def check_validation_rows(self) -> None:
         """Before they decide who is admitted."""
         predictions = {name: rows.reference for name, rows in self.rows.items()}
-        check_held_out(self.engine.task, self.data.splits, predictions)
+        check_held_out(self.variants.task, self.data.splits, predictions)
 
     def search(self, folder: Path | None, advance: Advance) -> Checkpoint:
         began, start = time.perf_counter(), self.start
         data = SearchData(self.guide, self.judge, start.columns)
         if not start.columns:
-            choices = self.settings.search.choose(self.engine, data, self.rule)
+            choices = self.settings.search.choose(self.judge.knobs, data, self.rule)
             seconds = start.seconds + time.perf_counter() - began
             start = replace(start, choices=choices, seconds=seconds)
 
         def generations() -> Iterator[Columns]:
-            for number, columns in enumerate(self._chosen(start).run(self.engine, data, self.rule)):
+            for number, columns in enumerate(
+                self._chosen(start).run(self.variants, data, self.rule)
+            ):
                 if not self.judge.names <= columns.keys():
                     judged = self.judge.columns(self._modulations(columns, slice(None)))
                     columns = columns | {k: c for k, c in judged.items() if k not in columns}
@@ -147,30 +144,28 @@ class Trial:
 
         probs = spill.stacked(predicted(), (len(members), *test.reference.shape), folder)
         table = table.assign(**{f"{split}_loss": measured[0], f"{split}_accuracy": measured[1]})
-        if not (task := self.engine.task).decides:
+        if not (task := self.variants.task).decides:
             table = table.drop(columns=table.filter(regex="_accuracy$|_disagreement$").columns)
         return RashomonSet(table, rule, test.reference, probs, labels, None, task.threshold, task)
 
     def val_decisions(self, found: Checkpoint, members: np.ndarray) -> np.ndarray:
         """The reference's and then each member's, (1 + members, rows)."""
-        val, task = self.rows["val"], self.engine.network.task
+        val, task = self.rows["val"], self.variants.task
         parts = chain([val.reference[None]], (p for _, p in self._predicted(val, found, members)))
         return np.concatenate([task.compact_decisions(probs) for probs in parts])
 
     def facts(self, found: Checkpoint, rashomon_set: RashomonSet) -> dict[str, Any]:
         """The part of the summary that only a search has."""
-        network = self.engine.network
         scored = {k: r for k, r in self.rows.items() if self.data.splits[k].labels is not None}
         facts = {
             "source": "search",
             "method": self.settings.method,
             **self._chosen(found).facts(),
             "compiler": found.compiler,
-            "sites": len(network.sites),
-            "unseen_layers": list(network.unseen_layers),
+            **self.variants.facts(),
             "reference_loss": {name: rows.loss for name, rows in scored.items()},
             "reference_accuracy": {
-                k: r.accuracy for k, r in scored.items() if network.task.decides
+                k: r.accuracy for k, r in scored.items() if self.variants.task.decides
             },
             "search_seconds": found.seconds,
         }
@@ -197,12 +192,12 @@ class Trial:
 
     def _modulations(self, columns: Columns, candidates: Any) -> np.ndarray:
         if "modulation" in columns:
-            return columns["modulation"][candidates].astype(np.float32, copy=False)
-        return self.engine.network.modulations(columns["z"][candidates])
+            return columns["modulation"][candidates]
+        return self.judge.knobs.modulations(columns["z"][candidates])
 
     def _predicted(
         self, rows: Rows, found: Checkpoint, members: np.ndarray
     ) -> Iterator[tuple[Scores, np.ndarray]]:
         modulations = (self._modulations(found.columns, member[None])[0] for member in members)
-        engine = self.tester if rows is self.rows["test"] else self.engine
-        return engine.probabilities(rows, modulations)
+        variants = self.tester if rows is self.rows["test"] else self.variants
+        return variants.probabilities(rows, modulations)

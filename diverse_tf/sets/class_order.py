@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, caveat, listing
 
 _MOST_REORDERED_CLASSES = 2_000

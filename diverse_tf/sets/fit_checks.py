@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.errors import caveat
 from diverse_tf.sets.class_order import check_class_order
 from diverse_tf.sets.guarded_figures import FIGURES, Outcome
@@ -77,18 +77,6 @@ def telling_loss(task: Task, train: Any, val: Any) -> float:
     return val.loss if _FAR_SURER * on_val < on_train else min(train.loss, val.loss)
 
 
-def note_untrained(model: Any, name: str = "The model") -> None:
-    """A network's random weights may well rank the rows, so its fit need not show this."""
-    weights = getattr(model, "weights", None)
-    last = weights[-1] if isinstance(weights, list) and weights else None
-    if last is not None and getattr(last, "name", None) == "bias" and not last.numpy().any():
-        caveat(
-            "untrained",
-            f"{name} seems untrained: the bias of its last layer is exactly 0. Check that its "
-            "weights were loaded.",
-        )
-
-
 def _mean_auc(labels: np.ndarray, probs: np.ndarray) -> float:
     """Over the labels, or the commonest classes against the rest. No rarity moves it."""
     if labels.ndim == 1:
@@ -96,11 +84,3 @@ def _mean_auc(labels: np.ndarray, probs: np.ndarray) -> float:
         labels, probs = labels[:, None] == classes, probs[:, classes]
     pairs = zip(labels.T.astype(int), probs.T, strict=True)
     return pd.Series([FIGURES["auc"](Outcome(y, y, scores))[0] for y, scores in pairs]).mean()
-
-
-def fits_better(task: Task, labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether the `first` predictions have the lower loss, by more than two standard errors."""
-    if len(labels) < 2:
-        return False
-    gains = task.row_losses(labels, second) - task.row_losses(labels, first)
-    return bool(gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains)))

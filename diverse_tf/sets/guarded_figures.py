@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-Estimate = tuple[float, float]
+WithError = tuple[float, float]
 
 _UNDEFINED = math.nan, math.nan
 
@@ -21,20 +21,20 @@ class Outcome(NamedTuple):
     chances: np.ndarray | None = None
 
 
-def _share(hits: np.ndarray) -> Estimate:
+def _share(hits: np.ndarray) -> WithError:
     if not len(hits):
         return _UNDEFINED
     share = np.count_nonzero(hits) / len(hits)
     return share, math.sqrt(share * (1 - share) / len(hits))
 
 
-def _balanced_accuracy(outcome: Outcome) -> Estimate:
+def _balanced_accuracy(outcome: Outcome) -> WithError:
     _, codes, rows = np.unique(outcome.truth, return_inverse=True, return_counts=True)
     recalls = np.bincount(codes, outcome.decisions == outcome.truth) / rows
     return recalls.mean(), math.sqrt((recalls * (1 - recalls) / rows).sum()) / len(rows)
 
 
-def _auc(outcome: Outcome) -> Estimate:
+def _auc(outcome: Outcome) -> WithError:
     """With DeLong's standard error: that of each row's share of the other class below it."""
     if outcome.scores is None or outcome.truth.min() == outcome.truth.max():
         return _UNDEFINED
@@ -46,7 +46,7 @@ def _auc(outcome: Outcome) -> Estimate:
     return shares[0].mean(), math.sqrt(sum(part.var() / len(part) for part in shares))
 
 
-def _expected_accuracy(outcome: Outcome) -> Estimate:
+def _expected_accuracy(outcome: Outcome) -> WithError:
     """No label enters the difference between two models, so a search cannot fit their noise."""
     if outcome.chances is None:
         return _UNDEFINED
@@ -56,7 +56,7 @@ def _expected_accuracy(outcome: Outcome) -> Estimate:
 
 EXPECTED_ACCURACY = "expected_accuracy"
 FOR_ANY_CLASSES = ("accuracy", "balanced_accuracy", EXPECTED_ACCURACY)
-FIGURES: dict[str, Callable[[Outcome], Estimate]] = {
+FIGURES: dict[str, Callable[[Outcome], WithError]] = {
     "accuracy": lambda on: _share(on.decisions == on.truth),
     "balanced_accuracy": _balanced_accuracy,
     EXPECTED_ACCURACY: _expected_accuracy,

@@ -61,6 +61,11 @@ class Guard:
         highest = self.reference + self.tolerance if self.figure == _SELECTION_RATE else 1.0
         return max(self.reference - self.tolerance, 0.0), min(highest, 1.0)
 
+    @property
+    def judges_retrainings(self) -> bool:
+        """A retraining learnt from the labels, so where it differs the reference is no judge."""
+        return self.figure != EXPECTED_ACCURACY
+
     def used(self, values: ArrayLike) -> np.ndarray:
         """As a share of the tolerance. A figure that is not defined stays NaN."""
         fall = self.reference - np.asarray(values)

@@ -1,7 +1,7 @@
 """The empirical Rashomon set (Eq. 2), whichever source produced it."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.files import spill
 from diverse_tf.data.files.spill import each, stacked
 from diverse_tf.errors import DiverseError, check_integer, check_number
 from diverse_tf.sets.dissent import Dissent, differing_pairs
-from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Rule, admitted, rejections
+from diverse_tf.sets.predictions import Predictions
+from diverse_tf.sets.rules import IS_REFERENCE, IS_RETRAINING, AnyRule, Rule, admitted, rejections
 from diverse_tf.sets.samples import nullable, samples_of
 from diverse_tf.tasks import Classification, MultiLabel, Regression, Task
 from diverse_tf.tasks.classification import both_classes
 
 _METRICS: dict[str, Callable[["RashomonSet"], Any]] = {
-    "ambiguity": lambda found: found._dissent.ambiguity,
-    "discrepancy": lambda found: found._dissent.discrepancy,
+    "ambiguity": lambda found: found.dissent.ambiguity,
+    "discrepancy": lambda found: found.dissent.discrepancy,
     "vpr": lambda found: found.samples["vpr"].mean(),
     "capacity_bits": lambda found: found.samples["capacity_bits"].mean(),
     "capacity": lambda found: np.exp2(found.samples["capacity_bits"]).mean(),
@@ -32,7 +32,7 @@ _AS_SHAPED = Regression()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RashomonSet:
+class RashomonSet(Predictions):
     """The candidates, the rule that admits some, and their predictions on test rows.
 
     Attributes:
@@ -71,27 +71,21 @@ class RashomonSet:
                 f"not {self.predictions.shape}."
             )
 
-    def __len__(self) -> int:
-        return len(self.members)
-
     def __repr__(self) -> str:
         return f"<RashomonSet: {len(self)} members of {len(self.candidates)} candidates>"
-
-    @property
-    def classifies(self) -> bool:
-        return self.reference.ndim == 2
-
-    @property
-    def probabilities(self) -> np.ndarray:
-        """The members' predictions, (members, rows, classes)."""
-        if not self.classifies:
-            raise DiverseError("A set of regressors has predictions, but no probabilities.")
-        return self.predictions
 
     @cached_property
     def members(self) -> np.ndarray:
         """For each member, its row in `candidates`."""
         return np.flatnonzero(admitted(self.rule, self.candidates))
+
+    @property
+    def retrainings(self) -> np.ndarray:
+        """Those of a review that are its last members, by their numbers in the forecast."""
+        is_run = np.asarray(
+            self.candidates.get(IS_RETRAINING, np.zeros(len(self.candidates), bool))
+        )
+        return np.flatnonzero(admitted(self.rule, self.candidates)[is_run])
 
     def within(self, epsilon: float) -> "RashomonSet":
         """The set at a smaller `epsilon`, from the same candidates."""
@@ -144,41 +138,25 @@ class RashomonSet:
             task=self.task.of_one_label,
         )
 
-    def decide(self, probs: np.ndarray) -> np.ndarray:
-        """The decisions that these predictions mean, under the set's threshold or top k."""
-        if not self.task.decides:
-            raise DiverseError("A quantity is no decision. Audit it with a threshold or top_k.")
-        return self.task.decide(probs)
-
-    def votes(self) -> np.ndarray:
-        """How many members decide each class, (rows, classes); or for each of several labels."""
-        votes = np.zeros((len(self._reference_decisions), max(self.task.width, 2)), np.int64)
-        for own in self._decisions():
-            if own.ndim > 1:
-                votes += own
-            else:
-                votes[np.arange(len(votes)), own] += 1
-        return votes
-
     def pairwise_disagreement(self) -> float | None:
         """The mean share of rows on which two members differ. None with fewer than two."""
         if (count := len(self)) < 2 or not self.task.decides:
             return None
         if isinstance(self.task, MultiLabel):
-            differing = differing_pairs(self._decisions())
+            differing = differing_pairs(self.member_decisions())
         else:
             differing = count**2 - np.square(self.votes()).sum(axis=1)
         return float(differing.mean() / (count * (count - 1)))
 
     def distinct_members(self) -> int:
         """How many different sets of decisions the members make, or else of predictions."""
-        members = self._decisions() if self.task.decides else each(self.predictions)
+        members = self.member_decisions() if self.task.decides else each(self.predictions)
         return len({hashlib.sha256(own.tobytes()).digest() for own in members})
 
     def growth(self) -> pd.DataFrame:
         """Ambiguity and discrepancy of the first 1, 2, ... members. While they rise, search on."""
-        dissent, lines = Dissent(self._reference_decisions), []
-        for count, decisions in enumerate(self._decisions(), 1):
+        dissent, lines = Dissent(self.reference_decisions), []
+        for count, decisions in enumerate(self.member_decisions(), 1):
             dissent.add(decisions)
             lines.append((count, dissent.ambiguity, dissent.discrepancy))
         return pd.DataFrame(lines, columns=["members", "ambiguity", "discrepancy"])
@@ -191,51 +169,22 @@ class RashomonSet:
             "members": len(self),
             "rashomon_ratio": len(self) / len(self.candidates),  # Eq. A.1
             **{
-                k: float(_METRICS[k](self)) if self._is_measured else None
-                for k in self.task.metrics
+                k: float(_METRICS[k](self)) if self.is_measured else None for k in self.task.metrics
             },
         }
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         """A row per test row: the reference's decision, and how far the members depart from it."""
-        return samples_of(self)
+        labels = range(self.task.labels if isinstance(self.task, MultiLabel) else 0)
+        return samples_of(self, [self.for_label(k).samples for k in labels], self.is_measured)
 
     @property
-    def _is_measured(self) -> bool:
+    def is_measured(self) -> bool:
+        """Whether it holds any model but the reference."""
         return len(self) > np.sum(self.candidates.get(IS_REFERENCE, 0))
 
-    @property
-    def _truth(self) -> np.ndarray | None:
-        return None if self.labels is None else self.task.truth(self.labels)
-
-    @cached_property
-    def _reference_decisions(self) -> np.ndarray:
-        if self.own_decisions is not None:
-            return self.own_decisions[0].astype(np.int64)
-        return self.decide(self.reference)
-
-    @cached_property
-    def _dissent(self) -> Dissent:
-        return Dissent(self._reference_decisions).after(self._decisions())
-
-    def _decisions(self) -> Iterable[np.ndarray]:
-        """Each member's. They are kept unless they are large, since many figures read them."""
-        is_small = len(self) * self._reference_decisions.size <= spill.IN_MEMORY_BYTES // 4
-        return self._kept_decisions if is_small else self._decide_each()
-
-    @cached_property
-    def _kept_decisions(self) -> list[np.ndarray]:
-        return list(self._decide_each())
-
-    def _decide_each(self) -> Iterator[np.ndarray]:
-        return map(self._decisions_of, range(len(self)), each(self.predictions))
-
-    def _decisions_of(self, member: int, predictions: np.ndarray) -> np.ndarray:
-        own = self.own_decisions
-        return self.task.compact_decisions(predictions) if own is None else own[1 + member]
-
-    def _deciding(self, own: np.ndarray) -> "RashomonSet":
+    def deciding(self, own: np.ndarray) -> "RashomonSet":
         """With these `own_decisions`, unless they follow from the predictions."""
-        usual = [self._reference_decisions, *self._decisions()]
+        usual = [self.reference_decisions, *self.member_decisions()]
         return self if np.array_equal(usual, own) else replace(self, own_decisions=own)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from diverse_tf.sets.guarded_figures import EXPECTED_ACCURACY
 from diverse_tf.sets.guards import TEMPERED_LOSS, Guard, Yardstick
 
 # A column of the candidate table, for a source whose reference is one of the candidates.
@@ -35,11 +34,10 @@ class _Guarded:
 
     def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
         """Whether each candidate passes each part of the rule, by that part's name."""
-        # A retraining learnt from the labels, so where it differs the reference is no judge of it.
-        is_exempt = np.asarray(candidates.get(IS_RETRAINING, False))
+        is_run = np.asarray(candidates.get(IS_RETRAINING, False))
         guarded = {
             guard.name: guard.holds(candidates[guard.column])
-            | (is_exempt & (guard.figure == EXPECTED_ACCURACY))
+            | (is_run & (not guard.judges_retrainings))
             for guard in self.guards
         }
         return {self.kind: self.admits(candidates[self.column]), **guarded}
@@ -130,3 +128,13 @@ def rule_to_json(rule: AnyRule) -> dict[str, Any]:
 def rule_from_json(stored: Mapping[str, Any]) -> AnyRule:
     fields = {**stored, "guards": tuple(Guard(**guard) for guard in stored["guards"])}
     return _RULES[fields.pop("rule")](**fields)
+
+
+def guard_facts(rule: AnyRule, candidates: pd.DataFrame) -> list[dict[str, Any]]:
+    tests = rule.tests(candidates)
+    return [
+        {"figure": guard.figure, "label": guard.label, "reference": guard.reference}
+        | dict(zip(("lowest", "highest"), guard.bounds, strict=True))
+        | {"failed_by": int((~tests[guard.name]).sum())}
+        for guard in rule.guards
+    ]

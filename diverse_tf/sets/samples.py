@@ -1,6 +1,6 @@
 """The table with a line per test row, for each kind of task."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,31 +8,31 @@ import pandas as pd
 from diverse_tf.data.files.spill import each
 from diverse_tf.sets import metrics
 from diverse_tf.sets.dissent import Dissent
-from diverse_tf.tasks import Classification, MultiLabel, Regression
+from diverse_tf.sets.predictions import Predictions
+from diverse_tf.tasks import Classification, Regression
 from diverse_tf.tasks.top_k import ranks
 
-if TYPE_CHECKING:
-    from diverse_tf.sets.rashomon_set import RashomonSet
-
-Columns = dict[str, Any]
+ByName = dict[str, Any]
 
 
 def nullable(indices: np.ndarray) -> pd.arrays.IntegerArray:
     return pd.arrays.IntegerArray(indices.astype(np.int64), mask=indices < 0)
 
 
-def samples_of(found: "RashomonSet") -> pd.DataFrame:
-    columns = {"row": np.arange(len(found.reference)), **_BY_KIND[found.task.kind](found)}
+def samples_of(found: Predictions, by_label: list[pd.DataFrame], is_measured: bool) -> pd.DataFrame:
+    """`by_label` has this table for each of several labels."""
+    own = _of_several_labels(found, by_label) if by_label else _BY_KIND[found.task.kind](found)
+    columns = {"row": np.arange(len(found.reference)), **own}
     table = pd.DataFrame(columns | _ranks(found))
-    if not found._is_measured:
+    if not is_measured:
         table[table.filter(regex="^(disagreement|vpr|capacity_bits|prediction_range)").columns] = (
             np.nan
         )
     return table
 
 
-def _of_classes(found: "RashomonSet") -> Columns:
-    decisions, flips = found._reference_decisions, _flips(found)
+def _of_classes(found: Predictions) -> ByName:
+    decisions, flips = found.reference_decisions, _flips(found)
     rows, labels = np.arange(len(decisions)), decisions if found.labels is None else found.labels
     return {
         "label": nullable(np.full(len(rows), -1) if found.labels is None else labels),
@@ -45,7 +45,7 @@ def _of_classes(found: "RashomonSet") -> Columns:
     }
 
 
-def _of_a_quantity(found: "RashomonSet") -> Columns:
+def _of_a_quantity(found: Predictions) -> ByName:
     lowest, highest = np.full((2, len(found.reference)), np.nan)
     for values in each(found.predictions):
         lowest, highest = np.fmin(lowest, values), np.fmax(highest, values)
@@ -57,13 +57,12 @@ def _of_a_quantity(found: "RashomonSet") -> Columns:
         "prediction_range": highest - lowest,
     }
     if found.task.decides:
-        columns |= {"reference_class": found._reference_decisions, **_flips(found)}
+        columns |= {"reference_class": found.reference_decisions, **_flips(found)}
     return columns
 
 
-def _of_several_labels(found: "RashomonSet") -> Columns:
+def _of_several_labels(found: Predictions, tables: list[pd.DataFrame]) -> ByName:
     """A row is contested if any label is. Its VPR and capacity are the means over the labels."""
-    tables = [found.for_label(label).samples for label in range(found.task.width)]
     means = {name: np.mean([t[name] for t in tables], axis=0) for name in ("vpr", "capacity_bits")}
     flips = _flips(found)
     columns = {"disagreement": flips.pop("disagreement"), **means, **flips}
@@ -73,15 +72,15 @@ def _of_several_labels(found: "RashomonSet") -> Columns:
     return columns
 
 
-def _flips(found: "RashomonSet") -> Columns:
+def _flips(found: Predictions) -> ByName:
     """Of the members that flip a row, the firmest is named: its flip survives an export."""
-    dissent, count = Dissent(before := found._reference_decisions), len(found.reference)
+    dissent, count = Dissent(before := found.reference_decisions), len(found.reference)
     flipper, flipped_to, firmest = (
         np.full(count, -1),
         np.full(before.shape, -1),
         np.full(count, -1.0),
     )
-    members = zip(each(found.predictions), found._decisions(), strict=True)
+    members = zip(each(found.predictions), found.member_decisions(), strict=True)
     for index, (member, choice) in enumerate(members):
         rows = np.flatnonzero(dissent.add(choice))
         margin = found.task.firmness(member, rows, before)
@@ -99,7 +98,7 @@ def _flips(found: "RashomonSet") -> Columns:
     return columns | {"flipped_to": nullable(flipped_to), "majority_class": votes.argmax(axis=1)}
 
 
-def _ranks(found: "RashomonSet") -> Columns:
+def _ranks(found: Predictions) -> ByName:
     """Under top k. The best and the worst are over the reference and the members."""
     if found.task.top_share is None:
         return {}
@@ -113,5 +112,4 @@ def _ranks(found: "RashomonSet") -> Columns:
 _BY_KIND = {
     Classification.kind: _of_classes,
     Regression.kind: _of_a_quantity,
-    MultiLabel.kind: _of_several_labels,
 }

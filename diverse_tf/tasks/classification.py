@@ -131,6 +131,9 @@ class Classification(Task):
         log_ratio = ops.log(ops.maximum(reference, 1e-30)) - ops.log_softmax(logits)
         return ops.sum(reference * log_ratio, axis=-1)
 
+    def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
+        return ops.exp(ops.log_softmax(logits)) - reference
+
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:
         probs = predictions.astype(float)
         return probs * np.maximum(1 - probs, 0)

@@ -111,5 +111,8 @@ class Regression(Task):
     def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
         return ops.square(logits[..., 0] - reference) / 4
 
+    def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
+        return (logits - reference[..., None]) / 2
+
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:
         return np.ones((len(predictions), 1))

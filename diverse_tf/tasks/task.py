@@ -2,9 +2,10 @@
 
 *Predictions* are (rows, *shape): probabilities, or a quantity. *Logits* are the network's
 (rows, width) ahead of its last activation. A method that takes `ops` runs inside a compiled kernel
-with `keras.ops`, and one that takes `xp` runs there or on NumPy.
+with `keras.ops`, or with `numpy_ops`. One that takes `xp` runs on plain NumPy too.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -118,6 +119,13 @@ class Task(ABC):
 
     def mean_loss(self, y: np.ndarray, predictions: np.ndarray, weights: Any = None) -> float:
         return float(np.average(self.row_losses(y, predictions), weights=weights))
+
+    def fits_better(self, labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether the `first` predictions have the lower loss, by more than two standard errors."""
+        if len(labels) < 2:
+            return False
+        gains = self.row_losses(labels, second) - self.row_losses(labels, first)
+        return bool(gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains)))
 
     def accuracy(self, y: np.ndarray, predictions: np.ndarray) -> float:
         return float(np.mean(self.decide(predictions) == self.truth(y)))
@@ -236,6 +244,10 @@ class Task(ABC):
     @abstractmethod
     def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
         """Each row's expected rise of the loss, in the terms of ε, if the reference is right."""
+
+    @abstractmethod
+    def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
+        """Those of `divergences` in each logit."""
 
     @abstractmethod
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:

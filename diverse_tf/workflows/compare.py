@@ -1,90 +1,52 @@
 """`compare`: the audit of models that were fitted elsewhere, or of their predictions."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.checks.totals import check_for_totals
 from diverse_tf.data.files.spill import check_size
-from diverse_tf.data.prepare import Data, prepare
+from diverse_tf.data.options import filled, takes_options
+from diverse_tf.data.prepare import prepare
+from diverse_tf.data.prepared import Data
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import arrays_of
 from diverse_tf.data.tables import Table, as_table
-from diverse_tf.errors import MAX_SEED, DiverseError, check_integer, listing, noting, options_of
+from diverse_tf.errors import DiverseError, listing, noting, options_of
+from diverse_tf.models.fitted.contenders import Contenders
 from diverse_tf.models.fitted.outputs import is_keras, is_model
-from diverse_tf.models.fitted.pool import named
 from diverse_tf.models.fitted.predictions import PredictionsReader
 from diverse_tf.models.fitted.reader import FittedReader
-from diverse_tf.ranking.features import Groups
-from diverse_tf.ranking.members import FeatureOptions, Features
-from diverse_tf.sets.contenders import Bar, Contenders
-from diverse_tf.sets.guards import checked_guards
+from diverse_tf.ranking.members import Features, features_to_rank, is_asked
+from diverse_tf.sets.contenders import Bar
+from diverse_tf.sets.held_models import named
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks import MultiLabel
 from diverse_tf.workflows import clock
+from diverse_tf.workflows.options import CompareOptions
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.sources.comparison import Compared, among, as_it_is
 from diverse_tf.workflows.sources.measure import Found, measure
 
 _DEFAULT_EPSILON = 0.01
 _OF_THE_RULE = ("alpha", "score", "guards", "epsilon")
-_NOT_FOR_A_SET = (
-    "val",
-    "split",
-    "preprocess",
-    "reference",
-    "epsilon",
-    "alpha",
-    "score",
-    "guards",
-    "threshold",
-    "top_k",
-)
+_NOT_FOR_A_SET = ("val", "split", "preprocess", "reference", *_OF_THE_RULE, "threshold", "top_k")
 
 
+@takes_options
 def compare(
-    models: Any,
-    test: Any = None,
-    val: Any = None,
-    *,
-    reference: Any = None,
-    epsilon: float | None = None,
-    alpha: float | None = None,
-    score: Any = None,
-    threshold: float | None = None,
-    top_k: float | None = None,
-    guards: str | Mapping[str, Any] | None = None,
-    task: str = "auto",
-    target: str | None = None,
-    features: Sequence[str] | None = None,
-    split: str | None = None,
-    ids: Any = None,
-    groups: Any = None,
-    val_groups: Any = None,
-    classes: Sequence[Any] | None = None,
-    preprocess: Any = None,
-    image_size: int | Sequence[int] | None = None,
-    divide_by: float | None = None,
-    weights: str | None = None,
-    class_weight: Mapping[Any, float] | None = None,
-    bins: Mapping[str, Any] | None = None,
-    rank_features: bool | None = None,
-    feature_names: Sequence[str] | None = None,
-    feature_groups: Groups | None = None,
-    patch_size: int | None = None,
-    exhaustive_ranking: bool = False,
-    seed: int = 0,
-    out: str | os.PathLike[str] | None = None,
-    progress: bool | None = None,
+    models: Any, test: Any = None, val: Any = None, **given: Unpack[CompareOptions]
 ) -> Audit:
-    """Measure how differently some models decide. The other options are those of `audit`.
+    """Measure how differently some models decide.
+
+    The reference is by default the first, and is always a member. `epsilon` is by default 0.01,
+    and for regressors a share of the best loss. `features` may name the columns of predictions.
 
     Args:
         models: a dict or list of two or more fitted models, as for `from_models`; or of their
@@ -94,35 +56,32 @@ def compare(
             (None, y), or None if the labels are the DataFrame's `target` or unknown.
         val: the rows that decide which models are equally good; with predictions, its x holds
             them. Default: all the models count.
-        reference: the name of the model that the others are compared with. It is always a
-            member. Default: the first.
-        epsilon: with `alpha` and `score`, the rule on `val`, as for `from_models`. Default: 0.01.
-            For regressors it is a share of the best loss, as in `audit`.
-        task: "classification" or "regression", where the models or predictions do not tell.
-        features: the columns that the models read, or those that hold predictions.
-        seed: draws the permutations of the feature ranking.
     """
-    options, began = dict(locals()), clock.start()
-    roles, ranked = options_of(Roles, options), options_of(FeatureOptions, options)
-    seed = check_integer("seed", seed, 0, MAX_SEED)
+    options, began = filled(CompareOptions, given), clock.start()
+    roles, reference = Roles(**options), options["reference"]
     with noting():
         if isinstance(models, RashomonSet):
-            _refuse_options("A set has its rule and reference already", options, *_NOT_FOR_A_SET)
+            _refuse_options(
+                "A set has its rule and reference already", options | {"val": val}, *_NOT_FOR_A_SET
+            )
             data, found = _of_a_set(models, test, roles)
-            chosen = _features(ranked, data, None)
+            chosen = _features(options, data, None)
         else:
             data, contenders = _prepared(models, test, val, roles, options)
             reference = contenders.names[0] if reference is None else str(reference)
             contenders.check_name(reference)
-            chosen = _features(ranked, data, contenders)
+            chosen = _features(options, data, contenders)
             found = among(contenders, data, reference, _bar(data, contenders, options))
         asked = {name: _as_recorded(options[name]) for name in _OF_THE_RULE}
-        return measure(Compared(data, chosen, found, seed, asked), out, progress, began)
+        return measure(
+            Compared(data, chosen, found, options["seed"], asked),
+            options["out"],
+            options["progress"],
+            began,
+        )
 
 
 def _as_recorded(option: Any) -> Any:
-    if isinstance(option, Mapping):
-        return checked_guards(option)
     if callable(option):
         return getattr(option, "__name__", type(option).__name__)
     return float(option) if isinstance(option, Real) else option
@@ -213,14 +172,7 @@ def _of_a_set(found: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]
 
 def _bar(data: Data, contenders: Contenders, options: Mapping[str, Any]) -> Bar | None:
     if "val" not in data.splits:
-        _refuse_options(
-            "There are no validation rows to judge on",
-            options,
-            "epsilon",
-            "alpha",
-            "score",
-            "guards",
-        )
+        _refuse_options("There are no validation rows to judge on", options, *_OF_THE_RULE)
         return None
     is_default = options["epsilon"] is None and options["alpha"] is None
     if is_default and contenders.only_decisions and options["score"] is None:
@@ -229,20 +181,20 @@ def _bar(data: Data, contenders: Contenders, options: Mapping[str, Any]) -> Bar 
 
 
 def _features(
-    options: FeatureOptions, data: Data, contenders: Contenders | None
+    options: Mapping[str, Any], data: Data, contenders: Contenders | None
 ) -> Features | None:
     """The ranking shuffles the validation rows, or else the test rows."""
     name, split = next(iter(data.splits.items()))
     x = contenders.x.get(name) if contenders else None
     if split.labels is None or not arrays_of(x):
-        if options.asked:
+        if is_asked(options):
             raise DiverseError(
                 "Ranking features needs fitted models, labels, and x as an array, a DataFrame or "
                 "a dict of arrays."
             )
         return None
     names = list(x) if isinstance(x, dict) else ["x"]
-    return options.choose(split.as_given.inputs, names, data.annotations.columns)
+    return features_to_rank(options, split.as_given.inputs, names, data.annotations.columns)
 
 
 def _refuse_options(cause: str, options: Mapping[str, Any], *names: str) -> None:

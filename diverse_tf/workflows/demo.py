@@ -10,9 +10,8 @@ from sklearn.datasets import load_digits
 
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.tables import write_table
-from diverse_tf.workflows.audit import audit
 from diverse_tf.workflows.results.audit import Audit
-from diverse_tf.workflows.review import review
+from diverse_tf.workflows.verbs import audit, review
 
 PICTURE = "contested.png"
 
@@ -47,7 +46,6 @@ def review_loans(out: Path, progress: bool | None) -> Audit:
     )
     write_table(out / "loans.csv", table)
     _save(out, model)
-    _save_digits(out, *_digits())
     return result
 
 
@@ -57,7 +55,12 @@ def audit_digits(out: Path, progress: bool | None) -> Audit:
     model, splits = _digits()
     train, val, test = splits.values()
     result = audit(model, train, val, test, epsilon=_DIGITS_EPSILON, out=out, progress=progress)
-    _save_digits(out, model, splits)
+    _save(out, model)
+    arrays: dict[str, Any] = {
+        f"{k}_{name}": own["xy".index(k)] for name, own in splits.items() for k in "xy"
+    }
+    with writing(out / "digits.npz") as path:
+        np.savez(path, **arrays)
     save_figure(contested_images(result.rashomon_set, test[0]), out / PICTURE)
     return result
 
@@ -113,12 +116,3 @@ def _trained(
 def _save(out: Path, model: keras.Model) -> None:
     with writing(out / f"{model.name}.keras") as path:
         model.save(path)
-
-
-def _save_digits(out: Path, model: keras.Model, splits: Splits) -> None:
-    _save(out, model)
-    arrays: dict[str, Any] = {
-        f"{k}_{name}": own["xy".index(k)] for name, own in splits.items() for k in "xy"
-    }
-    with writing(out / "digits.npz") as path:
-        np.savez(path, **arrays)

@@ -7,17 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import keras
-from keras import tree
-
 from diverse_tf.data.files.atomic import writing
-from diverse_tf.data.files.spill import check_size
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.errors import Caveat, DiverseError, brief, noting, options_of
-from diverse_tf.film.export import storable_reference
-from diverse_tf.film.network import FilmNetwork
-from diverse_tf.models.keras.files.loading import load_model
-from diverse_tf.models.keras.model import KerasReader
+from diverse_tf.models.knobs import KnobOptions
+from diverse_tf.models.model import Loading, Model
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -57,12 +51,11 @@ class Job:
         ]
 
 
-def attempt(job: Job, model: keras.Model, nesting: Any, data: Data) -> Lines:
-    """`nesting` is how the model nests its inputs."""
+def attempt(job: Job, model: Model, data: Data) -> Lines:
     out = job.folder / "runs" / job.name if job.folder and job.keep_run else None
     try:
         with noting(data.caveats):
-            result = _audit(job, model, nesting, data, out)
+            result = _audit(job, model, data, out)
         lines = job.lines()
         levels = [line["epsilon"] for line in lines]
         on_test, on_val = (
@@ -78,36 +71,34 @@ def attempt(job: Job, model: keras.Model, nesting: Any, data: Data) -> Lines:
     return lines
 
 
-def _audit(job: Job, model: keras.Model, nesting: Any, data: Data, out: Path | None) -> Audit:
-    began, options = time.perf_counter(), {"model": model, **job.settings, **job.options}
-    example = tree.pack_sequence_as(nesting, list(data.splits["train"].inputs))
-    network = options_of(KerasReader, options).network("train", example)
-    network = network.deciding_at(options["threshold"], options["top_k"], None)
-    settings = Settings.of(options)
-    check_size(settings.search.candidates, len(data.splits["test"]), network.task.width)
+def _audit(job: Job, model: Model, data: Data, out: Path | None) -> Audit:
+    began, options = time.perf_counter(), job.settings | job.options
+    knobs = model.knobs(options_of(KnobOptions, options))
     if out:
         sweep_folder.annotate(out, data.annotations)
-    return measure(Searched(data, None, network, settings), out, False, began)
+    return measure(Searched(data, None, model, knobs, Settings.of(options)), out, False, began)
 
 
 def _metrics(rashomon_set: RashomonSet, levels: Sequence[float]) -> Lines:
     return [rashomon_set.within(epsilon).metrics() for epsilon in levels]
 
 
-def _on_worker(job: Job, folder: Path, caveats: tuple[Caveat, ...]) -> Lines:
+def _on_worker(job: Job, folder: Path, adapter: type[Model], caveats: tuple[Caveat, ...]) -> Lines:
     # Left alone, the first worker on a card would claim nearly all of its memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # The client has just written this file from the model that it holds.
-    model = load_model(folder / sweep_folder.MODEL, safe_mode=False)
-    return attempt(job, model, model.input, Data(*sweep_folder.read_data(folder), caveats))
+    plain = adapter.load(folder / (sweep_folder.MODEL + adapter.suffix), Loading(safe_mode=False))
+    splits, annotations = sweep_folder.read_data(folder)
+    model = adapter.reopened(plain, job.options, splits["train"].inputs)
+    return attempt(job, model, Data(splits, annotations, caveats, model.task))
 
 
 def on_cluster(
     jobs: Sequence[Job],
     scheduler: str,
     folder: Path,
-    network: FilmNetwork,
+    model: Model,
     data: Data,
 ) -> Iterator[Lines]:
     try:
@@ -121,13 +112,14 @@ def on_cluster(
     except (OSError, ValueError) as error:
         raise DiverseError(f"No Dask scheduler at {scheduler} ({brief(error)}).") from error
     with client:
-        if (model := storable_reference(network)) is None:
-            raise DiverseError("Workers need a model that Keras can save. Sweep in one process.")
-        with writing(folder / sweep_folder.MODEL) as path:
-            model.save(path)
+        if (plain := model.storable()) is None:
+            raise DiverseError("Workers need a model that can be saved. Sweep in one process.")
+        with writing(folder / (sweep_folder.MODEL + model.suffix)) as path:
+            model.save(plain, path)
         sweep_folder.write_data(folder, data)
         futures = {
-            client.submit(_on_worker, job, folder, data.caveats, pure=False): job for job in jobs
+            client.submit(_on_worker, job, folder, type(model), data.caveats, pure=False): job
+            for job in jobs
         }
         for future in distributed.as_completed(futures, loop=client.loop):
             try:

@@ -17,7 +17,6 @@ from keras import ops
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.keras.engine.plan import engine_for
 from diverse_tf.models.keras.engine.stages import Stages
 from experiments.benchmarks.floor import matrix_rates, operations
 from experiments.networks.references import NETWORKS
@@ -45,7 +44,7 @@ def measure(name: str, rate: float) -> str:
     recipe = replace(PAPER[name], pixels=pixels, weights=None)
     model = NETWORKS[name].build(x.shape[1:], 10, recipe)
     network = rebuild(model, latent_dim=2, seed=0, sites=NETWORKS[name].sites)
-    engine = engine_for(network, [[x]], _CANDIDATES, "auto")
+    engine = Engine(network).planned([[x]], _CANDIDATES, "auto")
     rows = engine.load([x], None, "x")
     modulations = network.modulations(rng.normal(0, 0.1, (_POPULATION, 2)))
     passes = {

@@ -6,9 +6,10 @@ first one's recipe, and against each other for the churn that is true.
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 import numpy as np
@@ -16,14 +17,16 @@ import pandas as pd
 
 import diverse_tf as dv
 from diverse_tf.data.files.storage import read_arrays, write_arrays
-from diverse_tf.models.keras.training.fit_order import fit_orders
+from diverse_tf.data.options import filled
 from diverse_tf.models.keras.training.network import joined
-from diverse_tf.retraining.likeness import Traits, stands_apart, unlike
+from diverse_tf.models.retrainer import Retrainer
+from diverse_tf.retraining.likeness import Traits, stands_apart, traits_of, unlike
 from diverse_tf.retraining.runs import TRIAL_RUNS
 from diverse_tf.search.base import SearchData
-from diverse_tf.search.traits import traits_of
 from diverse_tf.search.trial import Trial
 from diverse_tf.workflows.forecast import retrained
+from diverse_tf.workflows.options import ForecastOptions, StudyOptions
+from diverse_tf.workflows.subject import Subject
 from experiments import results
 from experiments.benchmarks import command
 from experiments.retrainings import EPOCHS, Case
@@ -31,7 +34,6 @@ from experiments.trainings import TRUE, WRONG, Way, trained
 
 _MODELS, _RUNS = 6, 32
 _FAR = 1.4  # as a factor on the true churn, either way
-_DEFAULTS = dv.forecast.__kwdefaults__ or {}
 
 
 def measured(case: Case, way: Way) -> dict[str, np.ndarray]:
@@ -42,16 +44,18 @@ def measured(case: Case, way: Way) -> dict[str, np.ndarray]:
         (first, told), data = trainings[0], case.data
         splits = {"train": first.rows, "val": data.val, "test": data.test}
         runs = _RUNS // 4 if case.name == "cnn" else _RUNS
-        source = retrained(_DEFAULTS | told | splits | {"model": first.model, "retrainings": runs})
-        trial = Trial.load(source.network, source.data, source.settings, None)
+        subject = Subject(first.model, splits, filled(StudyOptions, told))
+        source = retrained(subject, filled(ForecastOptions, told | {"retrainings": runs}))
+        trial = Trial.load(source.variants, source.data, source.settings, None)
         models = [joined(own.model.trainable_weights) for own, _ in trainings]
-        make = source.retraining.runner(trial.engine, SearchData(trial.guide, trial.judge, {}))
-        orders = fit_orders(len(first.rows[1]), told["epochs"]), None
+        retrainer = cast(Retrainer, trial.variants)
+        make = partial(source.retraining.runs, retrainer, SearchData(trial.guide, trial.judge, {}))
+        orders = retrainer.has_fit_order(), False
         made = (run["modulation"][0] for own in orders for run in make(range(runs), own))
         weights = np.array([*models, *made])
-        known = source.retraining.learner, trial.engine, trial.rows["train"], trial.rows["val"]
+        known = retrainer, trial.rows["train"], trial.rows["val"]
         parts = trial.tester.probabilities(trial.rows["test"], weights)
-        decisions = np.concatenate([source.network.task.compact_decisions(p) for _, p in parts])
+        decisions = np.concatenate([retrainer.task.compact_decisions(p) for _, p in parts])
         write_arrays(path, traits_of(*known, weights)._asdict() | {"decisions": decisions})
     return read_arrays(path)
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 import diverse_tf as dv
 from diverse_tf.film.rebuild import rebuild
-from diverse_tf.models.varied import latent_columns
+from diverse_tf.search.base import latent_columns
 from experiments.benchmarks import command
 from experiments.benchmarks.floor import matrix_rates, operations
 from experiments.benchmarks.memory import in_own_process, peak_gigabytes

@@ -17,15 +17,15 @@ WITH_PANDAS = "score-with-pandas"
 # A moment goes to the first stage that has one of its files on the stack.
 STAGES = {
     "imports": ("<frozen importlib",),
-    "forecast": ("workflows/forecast.py",),
+    "forecast": ("workflows/forecast.py", "sources/retraining.py"),
     "improve": ("workflows/improve.py",),
     "ranking": ("diverse_tf/ranking/",),
-    "files": ("workflows/saving.py",),
+    "files": ("results/saving.py",),
     "search": ("search/trial.py",),
-    "predicting": ("diverse_tf/engine/", "sets/fitted.py"),
-    "model": ("diverse_tf/film/",),
-    "reading": ("data/table_files.py", "data/prepare.py", "data/columns.py", "pandas/io/parsers/"),
-    "metrics": ("diverse_tf/sets/", "diverse_tf/runs/"),
+    "predicting": ("keras/engine/", "fitted/pool.py"),
+    "model": ("diverse_tf/film/", "models/keras/"),
+    "reading": ("data/readers/", "data/prepare.py", "data/columns.py", "pandas/io/parsers/"),
+    "metrics": ("diverse_tf/sets/", "diverse_tf/analysis/", "diverse_tf/runs/"),
     "writing": ("pandas/io/formats/",),
 }
 _TICK = 0.05

@@ -8,7 +8,6 @@ import pandas as pd
 
 import diverse_tf as dv
 from diverse_tf.analysis.yardsticks import less_accurate
-from diverse_tf.retraining.as_members import admitted_runs
 from experiments import results
 from experiments.benchmarks import command
 from experiments.networks.tables import RECIPE, load_table, train_until_best
@@ -19,7 +18,7 @@ def figures(result: dv.Audit) -> dict[str, Any]:
     accuracy = found.candidates["test_accuracy"].iloc[found.members].mean()
     return {
         "members": len(found),
-        "retrainings": len(admitted_runs(found)),
+        "retrainings": len(found.retrainings),
         "less_accurate": less_accurate(found) / len(found),
         "fall_in_points": 100 * (summary["reference_accuracy"]["test"] - accuracy),
         **{name: summary[name] for name in ("ambiguity", "discrepancy", "expected_churn")},

@@ -14,7 +14,7 @@ import diverse_tf as dv
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine import compilers
 from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.keras.engine.plan import engine_for, measure_row
+from diverse_tf.models.keras.engine.plan import measure_row
 from tests import naive, zoo
 from tests.digits import TEST, TRAIN, VAL
 
@@ -98,7 +98,7 @@ def test_padding_is_worth_fewer_calls_only_where_rows_are_cheap(monkeypatch, wid
     hidden = [L.Dense(width, "relu") for _ in range(3)]
     model = keras.Sequential([keras.Input((1,)), *hidden, L.Dense(2, "softmax")])
     splits = [[np.ones((count, 1), np.float32)] for count in (42_000, 6_000)]
-    assert engine_for(dv.modulate(model)._network, splits, 1, "graph").chunk_rows == rows
+    assert Engine(dv.modulate(model)._network).planned(splits, 1, "graph").chunk_rows == rows
 
 
 def test_the_kernels_go_with_their_network(m):
@@ -157,5 +157,5 @@ def test_auto_takes_the_compiler_that_is_faster_side_by_side(monkeypatch, xla_se
 
 @two_compilers
 def test_auto_spares_small_work_the_trial(m):
-    assert engine_for(m._network, [[VAL[0]]], 100, "auto").compiler == "graph"
-    assert engine_for(m._network, [[VAL[0]]], 10**7, "auto").compiler == "auto"
+    assert Engine(m._network).planned([[VAL[0]]], 100, "auto").compiler == "graph"
+    assert Engine(m._network).planned([[VAL[0]]], 10**7, "auto").compiler == "auto"

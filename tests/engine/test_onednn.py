@@ -57,6 +57,6 @@ def test_calls_side_by_side_give_a_residual_sum_as_a_lone_call_does(function):
 def test_a_graph_takes_turns_only_if_it_adds_a_shared_tensor_to_a_convolution(
     function, waits, monkeypatch
 ):
-    monkeypatch.setattr(onednn, "IsMklEnabled", lambda: True)
+    monkeypatch.setattr(onednn, "uses_onednn", lambda: True)
     graph = tf.function(function, autograph=False).get_concrete_function(X).graph
     assert onednn.needs_turns(graph) == waits

@@ -7,7 +7,7 @@ from diverse_tf.film.graph.inputs import flat_inputs
 from diverse_tf.models.keras.engine import sensitivity
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.engine.stages import Stages
-from tests import more_zoo, zoo  # noqa: F401
+from tests import block_zoo, more_zoo, zoo  # noqa: F401
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,12 @@ def described(name, value):
     yield name, arguments(value) if inspect.isroutine(value) or inspect.isclass(value) else []
     if inspect.isclass(value):
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-        for member in sorted({*vars(value), *(field.name for field in fields)}):
+        for member in sorted(
+            {
+                *(k for own in value.__mro__[:-1] for k in vars(own)),
+                *(field.name for field in fields),
+            }
+        ):
             if not member.startswith("_"):
                 method = getattr(value, member, None)
                 yield f"{name}.{member}", arguments(method) if callable(method) else []

@@ -15,7 +15,7 @@ import pytest
 import diverse_tf as dv
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.runs import folder as runs
-from diverse_tf.runs.claim import claiming
+from diverse_tf.runs.folder import RunClaim
 from tests.digits import TEST, TRAIN, small_audit
 
 ROOT = Path(__file__).parents[2]
@@ -103,7 +103,7 @@ def test_a_users_own_file_is_not_overwritten(result, tmp_path):
 
 
 def test_two_audits_cannot_share_a_folder(result, tmp_path):
-    with claiming(tmp_path, result.provenance), pytest.raises(dv.DiverseError, match="now"):
+    with RunClaim(tmp_path, result.provenance).held(), pytest.raises(dv.DiverseError, match="now"):
         result.save(tmp_path)
 
 

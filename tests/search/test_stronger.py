@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import sem
 
 import diverse_tf as dv
-from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.search import aimed, checkpoint, rays
 from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.gradients import Gradients
@@ -96,7 +96,7 @@ def test_scales_balance_sites_of_unequal_reach(mlp):
     odd = keras.models.clone_model(mlp)
     k1, b1, k2, *rest = mlp.get_weights()
     odd.set_weights([k1 / 5, b1 / 5, k2 * 5, *rest])
-    engine = Engine(dv.modulate(odd)._network, 256, "graph")
+    engine = FilmKnobs(dv.modulate(odd)._network, 256, "graph")
     train, val = (engine.load([x], y, "rows") for x, y in (TRAIN, VAL))
     scales, effects = site_scales(Judge.of(engine, val, EPSILON, None), train, 0), []
     for part in engine.network.channels.values():
@@ -116,7 +116,7 @@ def test_scales_balance_sites_of_unequal_reach(mlp):
 @pytest.mark.slow
 def test_stacked_members_and_their_slopes_match_one_at_a_time(name):
     model, x, _ = zoo.MODELS[name]()
-    engine = Engine(dv.modulate(model)._network, 16, "graph")
+    engine = FilmKnobs(dv.modulate(model)._network, 16, "graph")
     rng, shape = np.random.default_rng(0), engine.network.identity.shape
     gradients = Gradients(engine, np.full(shape, 0.3, np.float32), engine.load([x], None, "x"), 1)
     (directions, nudges), mix = rng.normal(size=(2, 3, *shape)), np.tile([1, -1, 0], (3, 1))

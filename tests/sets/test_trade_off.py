@@ -8,9 +8,9 @@ from scipy.stats import binomtest, false_discovery_control
 import diverse_tf as dv
 from diverse_tf.data.splits import Split
 from diverse_tf.improving.goals import Cases
+from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import Tried
 from diverse_tf.report.words.improvement import _costs, _side_effects, improvement_headline
-from diverse_tf.runs.record import Record
 from diverse_tf.sets.rules import Everyone
 from diverse_tf.tasks.classification import both_classes
 

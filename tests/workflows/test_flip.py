@@ -9,7 +9,7 @@ from keras import layers as L
 
 import diverse_tf as dv
 from diverse_tf.cli import main
-from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.search import fisher
 from diverse_tf.search.gradients import Gradients
 from tests import naive
@@ -57,7 +57,7 @@ def test_a_row_that_no_modulation_can_flip_is_not_found():
 @pytest.mark.parametrize("samples", [40, 8000])
 def test_the_ellipsoid_solves_with_the_fisher_matrix(mlp, monkeypatch, samples):
     monkeypatch.setattr(fisher, "_SAMPLES", (samples, samples))
-    engine = Engine(dv.modulate(mlp)._network, 256, "graph")
+    engine = FilmKnobs(dv.modulate(mlp)._network, 256, "graph")
     train, rng = engine.load([TRAIN[0]], TRAIN[1], "train"), np.random.default_rng(0)
     gradients = Gradients(engine, np.ones((2, 40), np.float32), train, 1)
     ellipsoid, slopes = fisher.Ellipsoid(gradients, train, 40, rng), rng.normal(size=(3, 2, 40))

@@ -12,10 +12,12 @@ from scipy.special import expit
 import diverse_tf as dv
 from diverse_tf.cli import main
 from diverse_tf.models.keras.engine.plan import RowCost
+from diverse_tf.models.keras.training.effort import schedule, usual_retrainings
 from diverse_tf.models.keras.training.fit_order import fit_orders
 from diverse_tf.models.keras.training.recipe import Recipe
 from diverse_tf.models.keras.training.trainer import Trainer
-from diverse_tf.retraining.budget import Budget, usual_retrainings
+from diverse_tf.models.retrainer import Training
+from diverse_tf.retraining.budget import Budget
 from diverse_tf.retraining.churn import Calibration, expectations
 from diverse_tf.sets.rules import Everyone
 from diverse_tf.tasks.classification import both_classes
@@ -190,7 +192,7 @@ def test_new_rows_change_more_and_early_stopping_ends_the_runs(model, result):
 def test_a_budget_is_never_overspent(retrainings, runs, share, continued):
     budget = Budget.of(retrainings)
     assert budget == Budget(runs, share, continued)
-    places, boosts = budget.schedule(8000)
+    places, boosts = schedule(Training(0, False, share, continued), 8000)
     assert runs * len(places) <= retrainings * 8000 and places[-1] >= 7900
     assert boosts[-1] == pytest.approx(1, abs=0.02)
     assert continued or boosts.sum() == pytest.approx(8000)

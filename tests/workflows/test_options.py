@@ -1,82 +1,59 @@
-"""An option's argument, its field, its flag and its line in the docs agree."""
+"""An option is declared once. Its signature, help, check, flag and line in the docs follow."""
 
 import inspect
-import re
 from dataclasses import MISSING, fields
-from pathlib import Path
 
 import pytest
 
 import diverse_tf as dv
 from diverse_tf.cli import main
-from diverse_tf.data.roles import Roles
-from diverse_tf.models.keras.model import KerasReader
-from diverse_tf.ranking.members import FeatureOptions
+from diverse_tf.data.options import declared
 from diverse_tf.search.cma_es import CmaEs
 from diverse_tf.search.settings import Settings
+from tests import option_table
 
-DOCS = Path(__file__).parents[2] / "docs"
-WITHOUT_A_FLAG = {"val_groups", "train_groups", "feature_names", "feature_groups"}
-
-
-def options_of(verb):
-    parameters = inspect.signature(verb).parameters.values()
-    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-
-
-def test_each_option_of_audit_is_a_field_with_the_same_default():
-    kinds = KerasReader, Roles, FeatureOptions, Settings, CmaEs
-    declared = {
-        f.name: f.default for kind in kinds for f in fields(kind) if f.default is not MISSING
-    }
-    options = options_of(dv.audit) | {"latent_dim": 8}  # None leaves it to a ModulatedModel
-    del options["out"], options["progress"]
-    assert options == {name: declared.get(name, MISSING) for name in options}
+OF_A_STUDY = ["audit", "flip", "forecast", "improve", "review", "sweep"]
+VERBS = [
+    *(getattr(dv, name) for name in (*OF_A_STUDY, "compare", "from_models")),
+    *(getattr(dv.Study, name) for name in ("__init__", *OF_A_STUDY)),
+]
 
 
-@pytest.mark.parametrize("verb", ["audit", "compare", "forecast", "improve", "review"])
-def test_each_has_a_flag_with_the_same_default(verb):
-    flags = {flag.name: flag.to_info_dict()["default"] for flag in main.commands[verb].params}
-    options = options_of(getattr(dv, verb)) | ({"latent_dim": 8} if verb == "audit" else {})
-    assert options.keys() - flags.keys() == WITHOUT_A_FLAG & options.keys()
-    for name in options.keys() & flags.keys() - {"goal"}:
-        assert str(flags[name]) == str(options[name]), name
+@pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb.__qualname__)
+def test_help_shows_each_option_with_its_default(verb):
+    parameters, text = inspect.signature(verb).parameters, " ".join(verb.__doc__.split())
+    for name, option in declared(verb.options).items():
+        assert parameters[name].default == option.default and f"{name}: {option.help}" in text
 
 
-def test_compare_gives_the_shared_options_the_defaults_of_audit():
-    of_audit, own = options_of(dv.audit), {"reference", "alpha", "score", "epsilon"}
-    shared = {name: value for name, value in options_of(dv.compare).items() if name not in own}
-    assert shared.items() <= of_audit.items()
+@pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb.__qualname__)
+def test_a_misspelt_option_is_refused_before_the_data_is_read(verb):
+    names = declared(verb.options)
+    name, goal = max(names, key=len), {"goal": "churn"} if "goal" in names else {}
+    with pytest.raises(dv.DiverseError, match=f"Did you mean '{name}'"):
+        verb(None, None, None, **{name[:-1]: 1}, **goal)
 
 
-def test_forecast_gives_the_shared_options_the_defaults_of_audit():
-    own = {"retrainings", "epochs", "batch_size", "patience", "learning_rate", "resample"}
-    shared = {name: value for name, value in options_of(dv.forecast).items() if name not in own}
-    assert shared.items() <= options_of(dv.audit).items()
+def test_a_bad_value_is_refused_before_the_data_is_read():
+    for options in ({"epsilon": -1}, {"method": "ray"}, {"guards": "all"}, {"latent_dim": 0}):
+        with pytest.raises(dv.DiverseError, match=next(iter(options))):
+            dv.audit(None, None, **options)
+    with pytest.raises(dv.DiverseError, match="Unknown goal None"):
+        dv.improve(None, None)
 
 
-def test_improve_gives_the_shared_options_the_defaults_of_audit():
-    own = {"goal", "previous", "strengths", "train_groups", "guards"}
-    shared = {name: value for name, value in options_of(dv.improve).items() if name not in own}
-    assert shared.items() <= options_of(dv.audit).items()
+def test_what_a_stored_run_lacks_counts_as_todays_default():
+    defaults = {name: own.default for name, own in declared(dv.audit.options).items()}
+    for field in (*fields(Settings), *fields(CmaEs)):
+        assert field.default in (MISSING, (defaults | {"latent_dim": 8}).get(field.name))
 
 
-def test_review_gives_each_option_the_default_of_its_verb():
-    theirs = options_of(dv.audit) | options_of(dv.forecast) | options_of(dv.improve)
-    assert {
-        k: v for k, v in options_of(dv.review).items() if k not in ("name", "goals", "guards")
-    }.items() <= theirs.items()
+@pytest.mark.parametrize("verb", ["audit", "compare", "forecast", "improve", "review", "sweep"])
+def test_each_option_that_can_be_typed_has_a_flag(verb):
+    options = declared(getattr(dv, verb).options)
+    without = options.keys() - {flag.name for flag in main.commands[verb].params}
+    assert without <= {"val_groups", "train_groups", "feature_names", "feature_groups"}
 
 
-def test_the_docs_name_each_option_without_a_flag():
-    text = (DOCS / "auditing.md").read_text("utf-8").partition("## Options")[2].partition("|")[0]
-    flags = {flag.name: flag.opts for flag in main.commands["audit"].params}
-    for name in options_of(dv.audit):
-        if f"--{name.replace('_', '-')}" not in flags.get(name, ()):
-            assert f"`{name}`" in text and all(f"`{flag}`" in text for flag in flags.get(name, ()))
-
-
-def test_the_docs_list_each_option_of_audit():
-    section = (DOCS / "auditing.md").read_text("utf-8").partition("## Options")[2]
-    cells = re.findall(r"^\|(.*?)\|", section.partition("\n## ")[0], re.MULTILINE)
-    assert set(re.findall(r"`(\w+)`", "".join(cells))) == options_of(dv.audit).keys()
+def test_the_table_in_the_docs_is_up_to_date():
+    assert option_table.table() in option_table.PAGE.read_text("utf-8"), "see tests/option_table.py"

@@ -1,4 +1,3 @@
-import inspect
 import json
 import shutil
 from pathlib import Path
@@ -9,10 +8,12 @@ import pandas as pd
 import pytest
 
 import diverse_tf as dv
+from diverse_tf.improving.goals import GOALS
+from diverse_tf.improving.search import Improving
 from diverse_tf.models.keras.engine.kernels import Kernels
+from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.report.words.advice import advice
 from diverse_tf.report.words.verdict import verdict
-from diverse_tf.search.gradients import has_gradient
 from tests import loans
 from tests.cli.test_commands import diverse
 from tests.loans import NUMBERS, ROLES, TABLES, small_review
@@ -46,15 +47,15 @@ def reviewed(tmp_path_factory, few_steps):
     """It is cut off in its last step, and then resumed."""
     folder, calls = tmp_path_factory.mktemp("review"), []
 
-    def improve(model, train, val, test, *, goal, **options):
-        calls.append(goal)
+    def steered(search, *args):
+        calls.append(next(k for k, figure in GOALS.items() if figure is search.goal.figure))
         if len(calls) == 2:
             raise Interrupt
-        return dv.improve(model, train, val, test, goal=goal, **options)
+        return run(search, *args)
 
-    improve.__signature__ = inspect.signature(dv.improve)
+    run = Improving.run
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("diverse_tf.workflows.review.improve", improve)
+        patch.setattr(Improving, "run", steered)
         with pytest.raises(Interrupt):
             small_review(**OPTIONS, out=folder)
         patch.setattr("diverse_tf.search.steering.Steering.steer", None)
@@ -222,7 +223,8 @@ def test_its_steps_see_a_reshuffled_data_set_in_one_order():
 def test_a_model_without_a_gradient_gets_rays(lender, network):
     stopped = keras.layers.Lambda(keras.ops.stop_gradient)(lender.layers[1](lender.input))
     model = keras.Model(lender.input, lender.layers[2](stopped))
-    assert has_gradient(network) and not has_gradient(dv.modulate(model)._network)
+    assert FilmKnobs(network).has_slopes()
+    assert not FilmKnobs(dv.modulate(model)._network).has_slopes()
     summary = small_review(model, groups=None, features=NUMBERS, **UNCHANGED).summary
     assert summary["method"] == "rays" and summary["members"] == 2
     assert summary["review"]["skipped"].keys() == {"aimed", "forecast", "improve"}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import combinations
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from diverse_tf.errors import caveat
 _BLOCK_ELEMENTS = 2**22
 _STANDARD_ERRORS = 4
 _LEAST_SHARE = 0.01
+
+_keys: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
 
 
 def note_shared_rows(splits: Mapping[str, Split]) -> None:
@@ -53,6 +56,8 @@ def _explained(keys: np.ndarray, rows: int) -> float:
 
 def _row_keys(split: Split) -> np.ndarray:
     """A number for each row, which is the same in whatever dtype its values come."""
+    if split in _keys:
+        return _keys[split]
     keys = np.zeros(len(split), np.int64)
     for array in split.inputs:
         block = max(1, _BLOCK_ELEMENTS // max(array[:1].size, 1))
@@ -64,7 +69,7 @@ def _row_keys(split: Split) -> np.ndarray:
                 rows = map(b"\0".join, without_objects(part.astype(object)).reshape(len(part), -1))
             earlier = keys[start : start + block].tolist()
             keys[start : start + block] = list(map(hash, zip(earlier, rows, strict=True)))
-    return keys
+    return _keys.setdefault(split, keys)
 
 
 def _rounded(part: np.ndarray) -> np.ndarray:

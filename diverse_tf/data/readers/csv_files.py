@@ -16,7 +16,8 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.readers.plain_lines import PlainLines, Typing
-from diverse_tf.data.readers.reading import Reading, check_cells, is_number
+from diverse_tf.data.readers.reading import Reading, check_cells
+from diverse_tf.data.tables import is_number
 from diverse_tf.errors import DiverseError, brief, caveat
 
 _SAMPLE_LINES = 60

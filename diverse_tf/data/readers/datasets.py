@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from diverse_tf.data.internals import pipeline_steps, repeats_for_ever
 from diverse_tf.errors import DiverseError, brief, caveat
 
 MAX_BYTES = 8 * 2**30
@@ -77,9 +78,9 @@ def _read(dataset: Any, name: str) -> Any:
 
 def _batches(dataset: Any, name: str) -> Iterable[Any]:
     if _is_tf_data(dataset):
-        steps = _steps(dataset, until="Take")
-        repeats = any(type(s).__name__ == "_RepeatDataset" and int(s._count) < 0 for s in steps)
-        if int(size := dataset.cardinality()) == _ENDLESS or (size < 0 and repeats):
+        if int(size := dataset.cardinality()) == _ENDLESS or (
+            size < 0 and repeats_for_ever(dataset)
+        ):
             raise DiverseError(f"{name} repeats for ever. Pass the data set without .repeat().")
         return dataset if _is_batched(dataset) else dataset.batch(_BATCH_ROWS)
     if _is_py_dataset(dataset):
@@ -104,14 +105,6 @@ def _until_it_repeats(batches: Iterator[Any], name: str) -> Iterator[Any]:
         yield batch
 
 
-def _steps(dataset: Any, until: str = "\0") -> list[Any]:
-    """The pipeline's steps from the last to the first. tf.data has no public way to list them."""
-    earlier: list[Any] = (
-        [] if until in type(dataset).__name__ else getattr(dataset, "_inputs", list)()
-    )
-    return [dataset, *(step for source in earlier for step in _steps(source, until))]
-
-
 def _is_batched(dataset: Any) -> bool:
     first = next(iter(dataset), ())
     lengths = {tuple(leaf.shape[:1]) for leaf in _leaves(first)}
@@ -120,7 +113,7 @@ def _is_batched(dataset: Any) -> bool:
     if all(spec.shape.rank and spec.shape[0] is None for spec in _leaves(dataset.element_spec)):
         return True
     # The shapes fit both, as with ten one-hot classes and ten features, so the last step decides.
-    kinds = [type(step).__name__ for step in _steps(dataset)]
+    kinds = pipeline_steps(dataset)
     latest = next((kind for kind in kinds if "atch" in kind or "TensorSlice" in kind), "")
     return "Unbatch" not in latest and "TensorSlice" not in latest
 
@@ -138,7 +131,7 @@ def _check_order(dataset: Any, name: str, x: Any, y: Any) -> None:
             f"{name} gives its rows in another order on each pass, so they cannot be matched with "
             "ids, groups, labels or results. Make it without shuffling."
         )
-    if _is_tf_data(dataset) and any("Shuffle" in type(s).__name__ for s in _steps(dataset)):
+    if _is_tf_data(dataset) and any("Shuffle" in kind for kind in pipeline_steps(dataset)):
         caveat(
             "shuffled_rows",
             f"{name} is shuffled, though alike on each pass. Ids, groups and row numbers go by "

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +55,10 @@ def with_images(
             classes = classes or subfolders(folder := checked_folder(path, name))
             given[name], files = _labelled(checked_folder(path, name), name, roles, read)
             if name == "test" and roles.ids is None:
-                roles = replace(roles, ids=pd.Series(files, files, name=ID))
+                roles = roles.but(ids=pd.Series(files, files, name=ID))
     if classes and roles.classes is None:
         _note_numbers(folder, classes)
-        roles = replace(roles, classes=classes)
+        roles = roles.but(classes=classes)
     return given, roles
 
 

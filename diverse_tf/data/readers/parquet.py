@@ -12,7 +12,7 @@ import duckdb
 import pandas as pd
 
 from diverse_tf.data.readers.reading import check_cells
-from diverse_tf.data.tables import EXACT_UP_TO, Table
+from diverse_tf.data.tables import Table, with_plain_gaps
 from diverse_tf.errors import DiverseError, brief
 
 _VECTOR_ROWS = 2048  # DuckDB fetches by these
@@ -22,7 +22,9 @@ def parquet_parts(path: Path, part_cells: int, *, whole: bool) -> Iterator[Table
     row = 1
     for frame in _frames(path, part_cells, whole):
         numbers = pd.RangeIndex(row, row := row + len(frame))
-        cells = pd.DataFrame({name: _plain(own) for name, own in frame.items()}).set_axis(numbers)
+        cells = pd.DataFrame({name: with_plain_gaps(own) for name, own in frame.items()}).set_axis(
+            numbers
+        )
         yield replace(Table.of(cells, str(path)), headers=None)
     if row == 1:
         raise DiverseError(f"{path} needs a header and a row or more below it.")
@@ -55,12 +57,3 @@ def _exactly(rows: duckdb.DuckDBPyRelation, name: str, kind: Any) -> str:
         return quoted
     [(largest,)] = rows.aggregate(f"max(abs({quoted}))").fetchall()
     return f"{quoted}::{'BIGINT' if (largest or 0) < 2**63 else 'VARCHAR'} AS {quoted}"
-
-
-def _plain(column: pd.Series) -> pd.Series:
-    """With NaN or None for what is missing, unless a float would round the other values."""
-    if isinstance(column.dtype, pd.BooleanDtype):
-        return column.astype(object).where(column.notna(), None)
-    if isinstance(column.array, pd.arrays.IntegerArray) and not (column.abs() >= EXACT_UP_TO).any():
-        return column.astype(float)
-    return column

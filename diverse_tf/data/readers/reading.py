@@ -1,6 +1,5 @@
 """What a table's file cannot tell for itself, and how large it may be."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +9,6 @@ MAX_BYTES = 2**30
 MAX_WORKBOOK_BYTES = 2**26
 MAX_CELLS = 50_000_000
 MAX_COLUMNS = 10_000
-
-_NUMBER = re.compile(r"\s*[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
@@ -23,10 +20,6 @@ class Reading:
     encoding: str = "utf-8"
     sheet: str | None = None
     header: bool | None = None
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
 
 
 def check_cells(path: Path, rows: int, columns: int) -> None:

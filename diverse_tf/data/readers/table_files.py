@@ -14,9 +14,9 @@ from diverse_tf.data.readers import reading as limits
 from diverse_tf.data.readers.csv_files import csv_frames
 from diverse_tf.data.readers.parquet import parquet_parts
 from diverse_tf.data.readers.plain_lines import Typing
-from diverse_tf.data.readers.reading import Reading, check_cells, is_number
+from diverse_tf.data.readers.reading import Reading, check_cells
 from diverse_tf.data.readers.workbooks import sheet_cells
-from diverse_tf.data.tables import Table, as_texts, unique_names
+from diverse_tf.data.tables import Table, as_texts, is_number, unique_names
 from diverse_tf.errors import DiverseError, listing
 
 _BY_SUFFIX = {

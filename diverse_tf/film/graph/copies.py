@@ -9,6 +9,8 @@ from typing import Any
 import keras
 from keras import layers
 
+from diverse_tf.data.internals import KERNEL_CHOICES
+
 DENSE = (layers.Dense, layers.EinsumDense)
 CONVOLUTIONS = (
     layers.Conv1D,
@@ -64,8 +66,7 @@ def call_copy(
 
 
 def _carry_over(op: Any, copy: Any) -> None:
-    """Keras leaves these choices of a kernel out of a layer's config."""
-    for name in ("use_cudnn", "_flash_attention"):
+    for name in KERNEL_CHOICES:
         if hasattr(op, name):
             setattr(copy, name, getattr(op, name))
     for name in ("layer", "forward_layer", "backward_layer"):

@@ -10,6 +10,7 @@ from keras import tree
 
 from diverse_tf.data.readers.datasets import rows_of
 from diverse_tf.data.row_views import RowView, dense
+from diverse_tf.data.tables import as_pandas
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.film.graph.steps import Graph, Value
 
@@ -18,7 +19,7 @@ _CHECK_ELEMENTS = 2**22
 
 def flat_inputs(graph: Graph, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
     """One checked array for each of `graph.flat_inputs`. Large arrays are not copied."""
-    parts = _parts(graph, rows_of(x, name), name)
+    parts = _parts(graph, as_pandas(rows_of(x, name)), name)
     arrays = tuple(
         _checked(part, spec, name if len(parts) == 1 else f"{name} (input {spec.name!r})")
         for part, spec in zip(parts, graph.flat_inputs, strict=True)

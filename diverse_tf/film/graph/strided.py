@@ -10,6 +10,8 @@ from typing import Any
 
 from keras import layers, ops
 
+from diverse_tf.data.internals import layers_in
+
 
 def _convolved(layer: layers.Conv2D, x: Any, kernel: Any) -> Any:
     down, across = layer.strides
@@ -21,7 +23,7 @@ def _convolved(layer: layers.Conv2D, x: Any, kernel: Any) -> Any:
 @contextmanager
 def unstrided(owners: Iterable[Any]) -> Iterator[None]:
     """Inside, each such convolution in these layers takes that form. It computes the same."""
-    inside = (x for owner in owners for x in getattr(owner, "_flatten_layers", tuple)())
+    inside = (x for owner in owners for x in layers_in(owner))
     own = {id(x): x for x in inside if _skips_positions(x) and "convolution_op" not in vars(x)}
     for layer in own.values():
         vars(layer)["convolution_op"] = partial(_convolved, layer)

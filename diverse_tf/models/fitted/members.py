@@ -89,8 +89,7 @@ class FittedMembers(Members):
 
     def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
         x = x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
-        has_rule = self.pool.threshold is not None or self.pool.top_share is not None
-        names = () if has_rule else (self.reference, *self.names)
+        names = () if self.pool.has_rule else (self.reference, *self.names)
         return [self.pool.own_decisions(name, x) for name in names]
 
     def export(self, member: int) -> Any:

@@ -135,3 +135,15 @@ def note_only_decisions(names: list[Any]) -> None:
             f"{who.format(listing(names))} only decisions, so log loss, VPR and capacity "
             "mean little.",
         )
+
+
+def note_untrained(model: Any, name: str = "The model") -> None:
+    """A network's random weights may well rank the rows, so its fit need not show this."""
+    weights = getattr(model, "weights", None)
+    last = weights[-1] if isinstance(weights, list) and weights else None
+    if last is not None and getattr(last, "name", None) == "bias" and not last.numpy().any():
+        caveat(
+            "untrained",
+            f"{name} seems untrained: the bias of its last layer is exactly 0. Check that its "
+            "weights were loaded.",
+        )

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.columns import ColumnRoles, Feed
-from diverse_tf.data.tables import Table
+from diverse_tf.data.columns import Feed
 from diverse_tf.errors import DiverseError, check_choice, listing
-from diverse_tf.models.fitted.columns import as_taken, feeds_of
+from diverse_tf.models.fitted.columns import as_taken
 from diverse_tf.models.fitted.outputs import (
     converted,
     form_of,
@@ -21,7 +20,6 @@ from diverse_tf.models.fitted.outputs import (
     output_of,
     own_decisions,
 )
-from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks import Classification, Regression, Task
 from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name
 
@@ -44,19 +42,6 @@ class Pool:
     feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
     threshold: float | None = None
     top_share: float | None = None
-
-    @classmethod
-    def of(cls, models: Any, x: Any, y: Any, task: str) -> "Pool":
-        """A set's models keep the columns, classes and threshold that they were admitted with."""
-        if isinstance(models, RashomonSet) and isinstance(models.models, PooledModels):
-            return replace(models.models.pool, models=named(models)).deciding_as(models.task)
-        task = models.task.kind if isinstance(models, RashomonSet) else task
-        threshold = models.threshold if isinstance(models, RashomonSet) else None
-        models, feeds = named(models), {}
-        if isinstance(x, pd.DataFrame):
-            feeds = {n: feeds_of(m, Table.of(x, "x"), ColumnRoles()) for n, m in models.items()}
-        samples = {n: output_of(n, m, as_taken(m, x, feeds.get(n))) for n, m in models.items()}
-        return replace(cls.seeing(models, samples, y, task), feeds=feeds, threshold=threshold)
 
     @classmethod
     def seeing(cls, models: dict[Any, Any], samples: Samples, y: Any, task: str) -> "Pool":
@@ -83,6 +68,11 @@ class Pool:
         task = Regression() if self.classes is None else Classification(len(self.classes))
         return replace(task, threshold=self.threshold, top_share=self.top_share)
 
+    @property
+    def has_rule(self) -> bool:
+        """Whether the user has named one, which overrides the models' own."""
+        return self.threshold is not None or self.top_share is not None
+
     def deciding_as(self, task: Task) -> "Pool":
         return replace(self, threshold=task.threshold, top_share=task.top_share)
 
@@ -91,8 +81,7 @@ class Pool:
 
     def decide(self, name: Any, x: Any, predictions: np.ndarray) -> np.ndarray:
         """As the model itself does, unless the user has named a rule."""
-        has_rule = self.threshold is not None or self.top_share is not None
-        own = None if has_rule else self.own_decisions(name, x)
+        own = None if self.has_rule else self.own_decisions(name, x)
         return self.task.decide(predictions) if own is None else own
 
     def own_decisions(self, name: Any, x: Any) -> np.ndarray | None:
@@ -117,32 +106,6 @@ class Pool:
             unknown = listing(dict.fromkeys(y[indices < 0].tolist()))
             raise DiverseError(f"{name} holds {unknown}; the models know {listing(self.classes)}.")
         return indices
-
-
-class PooledModels(dict[Any, Any]):
-    """A set's `models`, which remember how they were read."""
-
-    pool: Pool
-
-    @classmethod
-    def of(cls, pool: Pool, names: list[Any]) -> "PooledModels":
-        models = cls((name, pool.models[name]) for name in names)
-        models.pool = replace(pool, models={})
-        return models
-
-
-def named(models: Any) -> dict[Any, Any]:
-    if isinstance(models, RashomonSet):
-        if models.models is None:
-            raise DiverseError("This set holds no models. An audit has `result.importances`.")
-        models = models.models
-    elif isinstance(models, list | tuple):
-        models = dict(enumerate(models))
-    elif not isinstance(models, Mapping):
-        models = {0: models}
-    if not models:
-        raise DiverseError("There are no models.")
-    return dict(models)
 
 
 def declared_classes(models: Mapping[Any, Any]) -> pd.Index | None:

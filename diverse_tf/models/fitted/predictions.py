@@ -15,8 +15,8 @@ from diverse_tf.data.readers.folders import ReadImages, no_images
 from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import EXACT_UP_TO, Table, as_texts, parse_numbers
 from diverse_tf.errors import DiverseError, check_choice, listing
+from diverse_tf.models.fitted.contenders import Contenders
 from diverse_tf.models.fitted.outputs import note_only_decisions, one_hot
-from diverse_tf.sets.contenders import Contenders
 from diverse_tf.tasks import Classification, Regression, Task
 from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE

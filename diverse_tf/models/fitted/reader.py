@@ -17,10 +17,9 @@ from diverse_tf.data.tables import Table, as_texts
 from diverse_tf.data.unread import Narrowed
 from diverse_tf.errors import DiverseError, caveat
 from diverse_tf.models.fitted.columns import as_taken, feeds_of, reads_all, used_of
+from diverse_tf.models.fitted.contenders import Contenders
 from diverse_tf.models.fitted.outputs import output_of
 from diverse_tf.models.fitted.pool import Pool, Samples, are_positions, declared_classes
-from diverse_tf.sets.contenders import Contenders
-from diverse_tf.sets.fit_checks import fits_better
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,14 +77,14 @@ class FittedReader:
         }
         task = pool.task.deciding_at(self.threshold, self.top_k, len(splits["test"]))
         pool = pool.deciding_as(task)
-        if self.threshold is not None or self.top_k is not None:
+        if pool.has_rule:
             _note_own_rules(pool, x[first], samples)
         only_decisions = [name for name, form in pool.forms.items() if form == "decisions"]
         contenders = Contenders(list(self.models), task, predict, only_decisions, pool, x, narrowed)
 
         def prefers(first: Any, second: Any, labels: np.ndarray | None) -> bool:
             versions = ([pool.predict(name, x) for x in (first, second)] for name in self.models)
-            return labels is not None and any(fits_better(task, labels, *v) for v in versions)
+            return labels is not None and any(task.fits_better(labels, *v) for v in versions)
 
         own = declared_classes(self.models)
         known = prefers, narrowed.arrays, narrowed.unread, own is not None and names is None

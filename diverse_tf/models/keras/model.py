@@ -1,53 +1,122 @@
-"""How a Keras model that is to be searched takes data: `prepare` asks it."""
+"""A Keras model as a `Model`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
-from keras import ops, tree
+from keras import tree
 
-from diverse_tf.data.classes import check_class_count, encoded
-from diverse_tf.data.columns import ColumnRoles, Feed, choose_columns, shaped, slots_of
+from diverse_tf.data.columns import ColumnRoles, choose_columns, shaped, slots_of
 from diverse_tf.data.prepare import Settled
+from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table
-from diverse_tf.errors import DiverseError, caveat, listing
+from diverse_tf.errors import DiverseError, caveat, options_of
+from diverse_tf.film.export import storable_reference
+from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.graph.inputs import flat_inputs
 from diverse_tf.film.graph.steps import Graph
 from diverse_tf.film.graph.trace import trace
-from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.rebuild import rebuild
+from diverse_tf.film.network import FilmNetwork, sha256
+from diverse_tf.film.rebuild import with_sites, without_sites
+from diverse_tf.models.fitted.outputs import note_untrained
+from diverse_tf.models.keras.backends.chosen import backend
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.files.loading import load_model
 from diverse_tf.models.keras.images import ImageForm, input_shapes
+from diverse_tf.models.keras.knobs import FilmKnobs
+from diverse_tf.models.keras.modulated import ModulatedModel
 from diverse_tf.models.keras.own_predict import check_own_predict
-from diverse_tf.sets.fit_checks import fits_better
-from diverse_tf.tasks import MultiLabel
+from diverse_tf.models.keras.stored import describe, restore
+from diverse_tf.models.keras.training.learner import check_trainable
+from diverse_tf.models.keras.training.retrainer import KerasRetrainer
+from diverse_tf.models.keras.words import note_unknown_words, prefers
+from diverse_tf.models.knobs import KnobOptions
+from diverse_tf.models.model import Loading, Model, Stored
 
-_ROWS_AT_ONCE = 256
+_IS_WRAPPED = (
+    "A ModulatedModel has its latent_dim, sites, output and task already. "
+    "Pass them to modulate, or pass the Keras model here."
+)
 
 
 @dataclass(frozen=True, eq=False)
-class KerasReader:
-    """`model` is rebuilt with these options once its inputs are known, unless it is a network."""
+class KerasModel(Model):
+    """`given` may be a `ModulatedModel`, whose sites are then the only ones.
 
-    model: keras.Model | FilmNetwork
-    latent_dim: int = 1
-    seed: int = 0
-    sites: str | Iterable[str] | None = None
-    output: str | int | None = None
-    output_kind: str = "auto"
-    task: str = "auto"
-    loss: str | None = None
-    threshold: float | None = None
-    top_k: float | None = None
-    feeds: list[Feed] | None = None
+    Attributes:
+        traced: its graph, once it has seen a table or some rows.
+        network: without sites, once it has seen some rows.
+    """
+
     traced: Graph | None = None
+    network: Any = None
+
+    kind, suffix = "film", ".keras"
+
+    @classmethod
+    def takes(cls, given: Any) -> bool:
+        return isinstance(given, keras.Model | ModulatedModel)
+
+    def seeing(self, x: Any, name: str) -> Self:
+        head = options_of(HeadOptions, self.asked)
+        if self._wrapped and head != HeadOptions():
+            raise DiverseError(_IS_WRAPPED)
+        network = self._wrapped or without_sites(self.given, head, x, name)
+        network.check_unchanged()
+        return replace(self, network=network, traced=network.graph, task=network.task)
+
+    def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        engine = Engine(self._deciding).planned([inputs], 1, "graph")
+        return engine.load(inputs, None, "x", cached=False).reference
+
+    @classmethod
+    def save(cls, plain: Any, path: Path) -> None:
+        plain.save(path)
+
+    @classmethod
+    def load(cls, path: Path, loading: Loading) -> keras.Model:
+        return load_model(path, **loading._asdict())
+
+    def knobs(self, asked: KnobOptions) -> FilmKnobs:
+        if not self._wrapped:
+            chosen = asked.sites, asked.latent_dim or 1, asked.seed
+            return FilmKnobs(with_sites(self._deciding, *chosen))
+        if asked.sites is not None or asked.latent_dim not in (None, self.latent_dim):
+            raise DiverseError(_IS_WRAPPED)
+        return FilmKnobs(self._deciding)
+
+    def retrainer(self, data: Data, options: Mapping[str, Any]) -> KerasRetrainer:
+        if self._wrapped:
+            raise DiverseError("A forecast needs the Keras model itself, and no ModulatedModel.")
+        check_trainable(self.given)
+        if sha256(trace(self.given, self._example)) != self.network.sha256:
+            raise DiverseError(
+                "The model has been changed since this Study was made. Make another."
+            )
+        return KerasRetrainer(self.given, self._deciding, data, options)
+
+    @property
+    def latent_dim(self) -> int:
+        return self._wrapped.latent_dim if self._wrapped else super().latent_dim
+
+    @property
+    def trained_sites(self) -> list[str] | None:
+        return None if self._wrapped else ["trainable" if self.given.trainable_weights else "all"]
+
+    def note_doubts(self) -> None:
+        note_untrained(self.network.graph)
+        for doubt in self.given._caveats if self._wrapped else ():
+            caveat(*doubt, is_warned=True)
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
-        graph = self.model.graph if isinstance(self.model, FilmNetwork) else self._trace(table)
+        graph = self.traced or (self._wrapped.graph if self._wrapped else self._trace(table))
         feeds = choose_columns(slots_of(graph.inputs, graph.flat_inputs), table, roles)
         return replace(self, feeds=feeds, traced=graph)
 
@@ -56,111 +125,103 @@ class KerasReader:
             return table.cells
         arrays = [feed.read(table) for feed in self.feeds]
         if not quiet:
-            _note_unknown_words(graph, self.feeds, arrays)
+            note_unknown_words(graph, self.feeds, arrays)
         return tree.pack_sequence_as(graph.inputs, shaped(arrays, graph.flat_inputs))
 
     def read_images(self, folder: Path, size: Any) -> tuple[np.ndarray, list[str]]:
-        graph = self.model.graph if isinstance(self.model, FilmNetwork) else None
-        shapes = [spec.shape for spec in graph.flat_inputs] if graph else input_shapes(self.model)
+        graph = self._wrapped and self._wrapped.graph
+        shapes = [spec.shape for spec in graph.flat_inputs] if graph else input_shapes(self.given)
         return ImageForm.of(shapes, size).whole(folder)
+
+    def inputs_of(self, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
+        self.network.check_unchanged()
+        return flat_inputs(self.network.graph, x, name)
+
+    def x_of(self, inputs: Sequence[np.ndarray]) -> Any:
+        return tree.pack_sequence_as(self.given.input, list(inputs))
+
+    def labels_of(self, y: Any, split: str) -> np.ndarray | None:
+        """The audited output's, if the user has labels for every output as `fit` takes them."""
+        names, output = self.network.graph.output_names, self.network.head.output
+        if isinstance(y, dict) and names[output] in y:
+            y = y[names[output]]
+        elif isinstance(y, list | tuple) and len(y) == len(names) > 1 and hasattr(y[0], "__len__"):
+            y = y[output]
+        return super().labels_of(y, split)
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
-    ) -> Settled[FilmNetwork]:
-        y, names = encoded(y, classes)
-        network = self.network(*next(iter(x.items())))
-        network.check_unchanged()
-        if isinstance(network.task, MultiLabel) and names is None:
-            names = [*map(str, getattr(next(iter(y.values())), "columns", ()))] or None
-        check_class_count(names, network.task)
-        splits = {
-            name: Split(flat_inputs(network.graph, x[name], f"{name} x"), _labels(network, y, name))
-            for name in x
-        }
-        network = network.deciding_at(self.threshold, self.top_k, len(splits["test"]))
-        if not network.task.decides and _are_zeros_and_ones(splits.values()):
-            network = network.deciding_at(0.5, None, None)
+    ) -> Settled[Self]:
+        settled = super().settle(x, y, classes)
+        model = settled.model
+        if not model.task.decides and _are_zeros_and_ones(settled.splits.values()):
+            model = replace(model, task=model.task.deciding_at(0.5))
             caveat(
                 "two_values",
                 "The model is audited as a regression. Its labels are all 0 or 1, so it decides 1 "
                 "above 0.5. If its output is a logit, pass --task classification.",
             )
-        if isinstance(self.model, keras.Model):
-            check_own_predict(self.model, network, splits["test"].inputs)
-        asked = partial(_prefers, network), partial(flat_inputs, network.graph)
-        return Settled(network, network.task, splits, names, *asked)
-
-    def network(self, split: str, example: Any) -> FilmNetwork:
-        """Under the task's own decision rule."""
-        if isinstance(self.model, FilmNetwork):
-            return self.model
-        return rebuild(
-            self.model,
-            latent_dim=self.latent_dim,
-            seed=self.seed,
-            sites=self.sites,
-            output=self.output,
-            output_kind=self.output_kind,
-            task=self.task,
-            loss=self.loss,
-            example=example,
-            example_name=f"{split} x",
+        if not self._wrapped:
+            check_own_predict(self.given, model._deciding, settled.splits["test"].inputs)
+        return replace(
+            settled, model=model, task=model.task, prefers=partial(prefers, model.network)
         )
+
+    def provenance(self, variants: Any, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        network = variants.network
+        projections = hashlib.sha256(network.projections.tobytes()).hexdigest()
+        return {
+            "settings": network.options,
+            "sha256": {"model": network.sha256, "projections": projections},
+            "versions": backend.versions() | {"keras": version("keras")},
+            "devices": backend.accelerators() or ["CPU"],
+            "model_name": network.graph.name,
+            "fingerprint": self.fingerprint(inputs),
+            "network": describe(network),
+        }
+
+    def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        return self.network.fingerprint(inputs)
+
+    def storable(self) -> keras.Model | None:
+        return storable_reference(self.network)
+
+    @classmethod
+    def restored(cls, plain: Any, stored: Stored) -> tuple[Self, Engine]:
+        provenance, projections = stored.provenance, stored.arrays["projections"]
+        digest = provenance["sha256"]["model"] if stored.is_original else None
+        network = restore(plain, provenance["network"], projections, stored.inputs, digest)
+        model = cls(plain, task=network.task, traced=network.graph, network=network)
+        return model, (FilmKnobs if network.sites else Engine)(network)
+
+    @property
+    def channels_first(self) -> bool:
+        return self.network.graph.channels_first
+
+    @property
+    def input_names(self) -> list[str]:
+        return self.network.graph.input_names
+
+    @property
+    def _wrapped(self) -> FilmNetwork | None:
+        return self.given._network if isinstance(self.given, ModulatedModel) else None
+
+    @property
+    def _deciding(self) -> FilmNetwork:
+        """The network under the user's decision rule."""
+        return self.network.deciding_at(self.task.threshold, self.task.top_share, None)
+
+    @property
+    def _example(self) -> Any:
+        return tree.pack_sequence_as(self.network.graph.inputs, list(self.network.probe))
 
     def _trace(self, table: Table) -> Graph:
         """A subclassed model may declare no inputs; then it gets the table as one matrix."""
         try:
-            return trace(self.model)
+            return trace(self.given)
         except DiverseError:
-            return trace(self.model, np.zeros((1, table.cells.shape[1]), np.float32))
-
-
-def _labels(network: FilmNetwork, by_split: Mapping[str, Any], split: str) -> np.ndarray | None:
-    """The audited output's, if the user has labels for every output as `fit` takes them."""
-    y, names, output = by_split[split], network.graph.output_names, network.head.output
-    if isinstance(y, dict) and names[output] in y:
-        y = y[names[output]]
-    elif isinstance(y, list | tuple) and len(y) == len(names) > 1 and hasattr(y[0], "__len__"):
-        y = y[output]
-    return None if y is None else network.task.targets(y, f"{split} y")
+            return trace(self.given, np.zeros((1, table.cells.shape[1]), np.float32))
 
 
 def _are_zeros_and_ones(splits: Iterable[Split]) -> bool:
     return all(split.labels is None or np.isin(split.labels, (0, 1)).all() for split in splits)
-
-
-def _prefers(network: FilmNetwork, first: Any, second: Any, labels: np.ndarray | None) -> bool:
-    """Its vocabularies decide; where they see no difference, the loss does."""
-    graph = network.graph
-    versions = [flat_inputs(graph, x) for x in (first, second)]
-    unknown = [sum(len(words) for _, words, _ in _unknown_words(graph, x)) for x in versions]
-    if unknown[0] != unknown[1] or labels is None:
-        return unknown[0] < unknown[1]
-    runs = np.array_split(np.arange(len(labels)), -(-len(labels) // _ROWS_AT_ONCE))
-    logits = (
-        np.concatenate([network.reference_logits(x, rows) for rows in runs]) for x in versions
-    )
-    predictions = (ops.convert_to_numpy(network.task.predict(part, ops)) for part in logits)
-    return fits_better(network.task, labels, *predictions)
-
-
-def _note_unknown_words(graph: Graph, feeds: Sequence[Feed], arrays: Sequence[np.ndarray]) -> None:
-    for position, unknown, known in _unknown_words(graph, arrays):
-        caveat(
-            "unknown_words",
-            f"The model does not know {listing(unknown, 4)} in column "
-            f"{feeds[position].columns[0]!r}. It knows {listing(known, 4)}.",
-        )
-
-
-def _unknown_words(
-    graph: Graph, arrays: Sequence[np.ndarray]
-) -> Iterator[tuple[int, list[str], list[str]]]:
-    """A lookup reads a word that it does not know as "other", without a sign. For each input that
-    has any: its position, those words, and the ones that are known."""
-    for position, (spec, array) in enumerate(zip(graph.flat_inputs, arrays, strict=True)):
-        step = graph.sole_consumer(spec)
-        if step is not None and type(step.op) is keras.layers.StringLookup:
-            known = [str(word) for word in step.op.get_vocabulary(include_special_tokens=False)]
-            if unknown := sorted(set(array.flat) - set(known)):
-                yield position, unknown, known

@@ -10,6 +10,7 @@ from diverse_tf.report.words.improvement import figure_name
 from diverse_tf.report.words.rule import reference_name
 from diverse_tf.report.words.verdict import is_undone
 from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.sources import source_of
 
 _MOST_REFERRED = 0.5
 
@@ -36,7 +37,7 @@ def advice(run: Run) -> list[Advice]:
 
 def _is_only_a_search(run: Run) -> bool:
     """A review has tried the other verbs already."""
-    return run.summary["source"] == "search" and not run.summary["review"]
+    return source_of(run.summary).is_searched and not run.summary["review"]
 
 
 def _groups(run: Run) -> Iterator[Advice]:
@@ -111,7 +112,7 @@ def _decision(run: Run) -> Iterator[Advice]:
 def _majority(run: Run) -> Iterator[Advice]:
     """Never for a search, whose members were made to disagree."""
     summary = run.summary
-    if summary["source"] != "search" and is_majority_better(run.rashomon_set):
+    if not source_of(summary).is_searched and is_majority_better(run.rashomon_set):
         yield Advice(
             "Consider the models' majority vote.",
             f"It is {summary['majority_accuracy']:.1%} accurate, where {reference_name(summary)} "
@@ -130,5 +131,5 @@ def _retraining(run: Run) -> Iterator[Advice]:
 
 
 def _longer_search(run: Run) -> Iterator[Advice]:
-    if run.summary["source"] == "search" and run.summary["levelled_off"] is False:
+    if source_of(run.summary).is_searched and run.summary["levelled_off"] is False:
         yield Advice("Try more candidates.", "The search had not levelled off, so expect more.")

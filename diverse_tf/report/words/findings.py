@@ -20,8 +20,8 @@ from diverse_tf.report.words.rule import (
     quantity,
     reference_name,
 )
-from diverse_tf.retraining.as_members import admitted_runs
 from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.sources import source_of
 from diverse_tf.sets.rules import IS_RETRAINING, AnyRule, Rule
 from diverse_tf.tasks.task import OF_DECISIONS
 
@@ -67,7 +67,7 @@ def findings(run: Run) -> list[str]:
         paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
         paragraphs += [*_probabilities(summary), *_ranges(run), *_certainty(run)]
         paragraphs += describe_groups(run)
-    elif summary["source"] != "search":
+    elif not source_of(summary).is_searched:
         paragraphs.append("So nothing was measured. A looser rule would admit more models.")
     if summary.get("ranking"):
         paragraphs.append(_leaders(summary["ranking"], summary["ranking_measured"]))
@@ -93,7 +93,7 @@ def data_choices(run: Run) -> list[str]:
 def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
     if summary["forecast"]:
         return forecast_headline(summary)
-    if summary["source"] != "search" or not isinstance(rule, Rule):
+    if not source_of(summary).is_searched or not isinstance(rule, Rule):
         return comparison_headline(summary, rule)
     return (
         f"{summary['members']:,} of the {summary['candidates']:,} models tried fit as well as "
@@ -104,9 +104,7 @@ def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
 def _retrainings(run: Run) -> str:
     if (runs := run.rashomon_set.candidates.get(IS_RETRAINING)) is None:
         return ""
-    return (
-        f" That counts {len(admitted_runs(run.rashomon_set)):,} of the {runs.sum():,} retrainings."
-    )
+    return f" That counts {len(run.rashomon_set.retrainings):,} of the {runs.sum():,} retrainings."
 
 
 def _in_accuracy(summary: Mapping[str, Any]) -> str:
@@ -189,7 +187,7 @@ def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
     if contested and (smaller := summary["at_smaller_epsilon"]):
         levels = (f"{at['ambiguity']:.2%} at epsilon {at['epsilon']:.3g}" for at in smaller[::-1])
         decisions += f" The same models give an ambiguity of {' and '.join(levels)}."
-    if summary["source"] == "search":
+    if source_of(summary).is_searched:
         decisions += " These are lower bounds: a longer search can only find more."
     if contested and (pairwise := summary["pairwise_disagreement"]) is not None:
         decisions += f" Two members differ on {pairwise:.2%} of the rows, on average."

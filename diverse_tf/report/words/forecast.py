@@ -46,24 +46,29 @@ def _where(run: Run) -> list[str]:
 
 def _runs(run: Run) -> str:
     summary, facts = run.summary, run.summary["forecast"]
-    settings = run.provenance["settings"]
-    rate = facts["learning_rate"] or settings["optimizer"].get("learning_rate")
-    at = f"at a rate of {rate:.3g}" if isinstance(rate, float) else "on its schedule"
-    length = f"{facts['epochs']:,} epochs in batches of {facts['batch_size']:,}"
-    if facts["patience"] is not None:
-        length = f"up to {length}, stopping early with a patience of {facts['patience']}"
     kind = "full" if facts["share"] == 1 else "shortened"
-    said = f"This is from {facts['runs']:,} {kind} retrainings. The recipe is {length}, with "
-    said += f"{settings['optimizer']['name']} {at}"
-    said += ", on rows that are drawn anew." if facts["resample"] else ", on the same rows."
-    if facts.get("in_fit_order"):
-        said += " They come in the order that fit gives arrays, which no seed changes."
-    if derived := " and the ".join(name.replace("_", " ") for name in facts["derived"]):
-        said += f" The {derived} came from the model, not from you."
+    said = f"This is from {facts['runs']:,} {kind} retrainings."
+    said += _recipe(facts, run.provenance["settings"]) if "epochs" in facts else ""
     said += f" {facts['within_epsilon']:,} of the runs fit as well as your model, at epsilon "
     said += f"{summary['epsilon']:.3g}; all count."
     if summary["val_accuracy_range"]:
         low, high = summary["val_accuracy_range"]
         said += f" They are {low:.1%} to {high:.1%} accurate on the validation rows, where your "
         said += f"model is {summary['reference_accuracy']['val']:.1%}."
+    return said
+
+
+def _recipe(facts: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    rate = facts["learning_rate"] or settings["optimizer"].get("learning_rate")
+    at = f"at a rate of {rate:.3g}" if isinstance(rate, float) else "on its schedule"
+    length = f"{facts['epochs']:,} epochs in batches of {facts['batch_size']:,}"
+    if facts["patience"] is not None:
+        length = f"up to {length}, stopping early with a patience of {facts['patience']}"
+    said = f" The recipe is {length}, with "
+    said += f"{settings['optimizer']['name']} {at}"
+    said += ", on rows that are drawn anew." if facts["resample"] else ", on the same rows."
+    if facts.get("in_fit_order"):
+        said += " They come in the order that fit gives arrays, which no seed changes."
+    if derived := " and the ".join(name.replace("_", " ") for name in facts["derived"]):
+        said += f" The {derived} came from the model, not from you."
     return said

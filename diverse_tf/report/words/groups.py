@@ -31,7 +31,7 @@ def describe_each_grouping(run: Run) -> list[str]:
     """A sentence for each column and each intersection, on whether its groups really differ."""
     metric, said = tested_metric(run), []
     _, name, shown = _METRICS[metric]
-    for grouping, part in run.reported(run.groups).groupby("grouping", sort=False):
+    for grouping, part in run.groups.groupby("grouping", sort=False):
         if not len(tested := part[part["p_value"].notna()].sort_values(metric)):
             said.append(f"By {grouping}, there are too few groups or rows to compare.")
         elif len(real := tested[tested["differs"]]):
@@ -69,7 +69,7 @@ def clearest_group(run: Run) -> tuple[str, str] | None:
 
 def describe_gaps(run: Run) -> list[str]:
     """For each column: the gap in the selection rate, or without two classes in the errors."""
-    if not len(gaps := run.reported(run.gaps)):
+    if not len(gaps := run.gaps):
         return []
     is_binary, said = run.rashomon_set.task.is_binary, []
     measure = "selection_rate" if is_binary else "error_rate"

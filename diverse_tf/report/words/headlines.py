@@ -5,8 +5,7 @@ from typing import NamedTuple
 from diverse_tf.analysis.yardsticks import Estimate, largest_change, own_error
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.run import FORECAST, Run, other_members
-
-_OTHERS = {"search": "equally good model", "retraining": "retraining"}
+from diverse_tf.runs.sources import source_of
 
 
 class Headline(NamedTuple):
@@ -18,7 +17,7 @@ class Headline(NamedTuple):
 
 
 def other_model(run: Run) -> str:
-    return _OTHERS.get(run.summary["source"], "compared model")
+    return source_of(run.summary).other
 
 
 def shown(run: Run, value: float) -> str:

@@ -11,9 +11,9 @@ from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.tables import key_of, records
 from diverse_tf.errors import listing
 from diverse_tf.improving.goals import GOALS
+from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import NO_GAIN, NOISE
 from diverse_tf.report.words.rule import bounds_of, class_name, loss_name, quantity
-from diverse_tf.runs.record import Record
 
 _NAMED = 4
 _NAMED_RATES = 6

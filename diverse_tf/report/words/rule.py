@@ -5,6 +5,7 @@ from typing import Any
 
 from diverse_tf.errors import listing
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.sources import source_of
 from diverse_tf.sets.guarded_figures import EXPECTED_ACCURACY
 from diverse_tf.sets.guards import in_words
 from diverse_tf.sets.rules import Rule
@@ -14,7 +15,7 @@ _NAMED = 100
 
 
 def reference_name(summary: Mapping[str, Any]) -> str:
-    if summary["source"] in ("search", "retraining"):
+    if source_of(summary).is_drawn:
         return "your model"
     return repr(summary["reference"]) if summary["reference"] else "the reference"
 

@@ -6,6 +6,7 @@ from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.limits import INVALIDATING
 from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.sources import source_of
 
 
 def verdict(run: Run) -> str:
@@ -33,7 +34,7 @@ def _sentences(run: Run) -> list[str]:
 
 def _of_decisions(run: Run) -> list[str]:
     summary, rows = run.summary, run.summary["rows"]["test"]
-    some, is_search = estimate_of(run, "ambiguity"), summary["source"] == "search"
+    some, is_search = estimate_of(run, "ambiguity"), source_of(summary).is_searched
     assert some
     tried = f"of the {other_members(summary):,} {other_model(run)}s{' found' * is_search}"
     if not some.value:
@@ -56,7 +57,7 @@ def _of_a_quantity(run: Run) -> list[str]:
     span, most = estimate_of(run, "prediction_range"), largest_change(run.rashomon_set)
     assert span
     return [
-        f"A prediction varies by {'at least ' * (run.summary['source'] == 'search')}"
+        f"A prediction varies by {'at least ' * (source_of(run.summary).is_searched)}"
         f"{quantity(span.value)} on average, depending on which {other_model(run)} is used"
         f"{_beside_errors(run, span)}.",
         f"No single one of them moves the predictions by more than {quantity(most.value)} on "

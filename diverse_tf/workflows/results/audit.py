@@ -1,11 +1,9 @@
-"""`Audit`: a finished audit, in memory or in a folder. Keras loads only when a member is run."""
+"""`Audit`: a finished audit, in memory or in a folder. A model loads only when a member is run."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -15,23 +13,17 @@ from diverse_tf.models.members import Members
 from diverse_tf.report.page import notebook_view
 from diverse_tf.report.words.findings import describe, wrapped
 from diverse_tf.report.words.review import review_findings
-from diverse_tf.report.words.verdict import verdict
-from diverse_tf.retraining.as_members import WithRetrainings, admitted_runs, searched_members
-from diverse_tf.runs.folder import read_run, read_sensitivity
-from diverse_tf.runs.record import MODEL, Record
+from diverse_tf.retraining.as_members import WithRetrainings, searched_members
+from diverse_tf.runs.folder import read_run
 from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results import saving
-from diverse_tf.workflows.results.check import Check, checked
+from diverse_tf.workflows.results.check import Check, held_to_limits
 from diverse_tf.workflows.results.explanation import Explanation, explained
 from diverse_tf.workflows.results.flips import Flips, flip_in_run
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.results.score import scored
-from diverse_tf.workflows.results.stored import StoredMembers, stored_model
-
-if TYPE_CHECKING:
-    import keras
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +71,7 @@ class Audit:
     @property
     def groups(self) -> pd.DataFrame:
         """A row per group and intersection. Empty if no groups were named."""
-        return self._run.in_full.groups.copy()
+        return self._run.groups.copy()
 
     @property
     def gaps(self) -> pd.DataFrame:
@@ -89,7 +81,7 @@ class Audit:
     @property
     def changes(self) -> pd.DataFrame:
         """For a comparison of two models: the decisions that change, overall and by group."""
-        return self._run.in_full.changes.copy()
+        return self._run.changes.copy()
 
     @property
     def by_label(self) -> pd.DataFrame:
@@ -122,8 +114,9 @@ class Audit:
         return dict(self._steps)
 
     def export(self, member: int) -> Any:
-        """A member, counted from 0: a search's as a plain Keras model, a compared one as it is."""
-        member = check_integer("member", member, 0, self._member_count() - 1)
+        """A member, counted from 0: a search's as a plain model, a compared one as it is."""
+        self._check_members()
+        member = check_integer("member", member, 0, len(self.rashomon_set) - 1)
         return self._opened().export(member)
 
     def score(self, x: Any, *, ids: str | None = None) -> pd.DataFrame:
@@ -178,10 +171,10 @@ class Audit:
             allow: codes of caveats, or settings that differ from the baseline's, that would
                 otherwise fail the check.
         """
-        if baseline is not None and not isinstance(baseline, Audit):
-            baseline = load(baseline)
-        limits = {"max": max, "min": min}
-        return checked(self._run, limits, None if baseline is None else baseline._run, allow)
+        earlier = baseline._run if isinstance(baseline, Audit) else None
+        if earlier is None and baseline is not None:
+            earlier = read_run(checked_path(cast(str, baseline)))
+        return held_to_limits(self._run, {"max": max, "min": min}, earlier, allow)
 
     def on_validation(self) -> RashomonSet:
         """The same members, measured on the validation rows. Choose settings by these figures."""
@@ -201,7 +194,7 @@ class Audit:
 
         It takes one pass per member and site. `members` limits it to that many, evenly spaced.
         """
-        self._member_count()
+        self._check_members()
         total, val = searched_members(self.rashomon_set), self._run.rows.get("validation")
         if not total:
             raise DiverseError("All the members are retrainings, which have no sites.")
@@ -217,7 +210,7 @@ class Audit:
         saving.save(path, self._run, self._members, sensitivity, self._steps)
 
     def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
-        self._member_count()
+        self._check_members()
         if not other_members(self.summary):
             raise DiverseError(
                 "This run admitted no model but its reference, so it cannot say which rows are "
@@ -226,65 +219,12 @@ class Audit:
         return scored(self._run, self._opened(), parts, ids, self._preprocess)
 
     def _opened(self) -> Members:
-        members, chosen = self._members.opened(), admitted_runs(self.rashomon_set)
+        members, chosen = self._members.opened(), self.rashomon_set.retrainings
         if len(chosen) and isinstance(forecast := self._steps.get(FORECAST), Audit):
             count = searched_members(self.rashomon_set)
             return WithRetrainings(members, count, forecast._members, chosen)
         return members
 
-    def _member_count(self) -> int:
+    def _check_members(self) -> None:
         if not len(self.rashomon_set):
             raise DiverseError(self.summary["message"])
-        return len(self.rashomon_set)
-
-
-def load(
-    folder: str | os.PathLike[str],
-    *,
-    custom_objects: Mapping[str, Any] | None = None,
-    safe_mode: bool = True,
-    model: "keras.Model | None" = None,
-    preprocess: Any = None,
-) -> Audit:
-    """Open a run folder. The options matter only to what runs the model.
-
-    Args:
-        custom_objects: as for `keras.saving.load_model`, and so is `safe_mode`.
-        model: the audited model, for a search that had to be saved without it.
-        preprocess: the audit's, if it had one. Only `score` needs it.
-    """
-    folder = checked_path(folder)
-    run = opened_run(folder)
-    if model is not None and run.provenance["members"]["kind"] != "film":
-        raise DiverseError(
-            "model= is for the run of a search or a forecast. Pass the models to dv.compare."
-        )
-    if preprocess is not None and not run.annotations.is_preprocessed:
-        raise DiverseError("This audit had no preprocess. Leave it out.")
-    members = StoredMembers(folder.resolve(), run, model, custom_objects, safe_mode)
-    steps = {
-        name: stored_step(folder / name, step, members, preprocess)
-        for name, step in run.steps.items()
-    }
-    return Audit(run, members, preprocess, {"sensitivity": read_sensitivity(folder)}, steps)
-
-
-def opened_run(folder: Path) -> Run:
-    run = read_run(folder)
-    if "verdict" not in run.summary:
-        run.summary["verdict"] = verdict(run)
-    return run
-
-
-def stored_step(
-    folder: Path, step: Run | Record, like: StoredMembers | None = None, preprocess: Any = None
-) -> Audit | Improvement:
-    """Its model is opened when it is needed, under the options of `like`."""
-    folder, given = folder.resolve(), like.model if like else None
-    loading = (like.custom_objects, like.safe_mode) if like else (None, True)
-    if isinstance(step, Run):
-        return Audit(step, StoredMembers(folder, step, given, *loading), preprocess)
-    sha256 = step.provenance.get("file_sha256", {}).get(MODEL)
-    return Improvement(
-        step, partial(stored_model, folder / MODEL, "improve again", *loading, sha256)
-    )

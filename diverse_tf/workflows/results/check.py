@@ -55,7 +55,7 @@ class Check:
             ElementTree.ElementTree(root).write(partial, "utf-8", xml_declaration=True)
 
 
-def checked(
+def held_to_limits(
     run: Run, given: Mapping[str, Any], baseline: Run | None, allow: str | Iterable[str]
 ) -> Check:
     """`given` has the limits under "max" and "min"."""

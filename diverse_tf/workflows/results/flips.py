@@ -1,23 +1,23 @@
 """`Flips`: what `flip` and `Audit.flip` return."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import Texts, with_columns
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import DiverseError, check_integer
-from diverse_tf.models.members import Members
+from diverse_tf.errors import DiverseError, check_integer, check_number
+from diverse_tf.models.members import Members, not_searched
+from diverse_tf.models.varied import VariedMembers
 from diverse_tf.report.words.findings import describe_flips
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.sources import source_of
+from diverse_tf.search.flips import Asked, find_flips
 from diverse_tf.workflows.progress import progress_bar
-
-if TYPE_CHECKING:
-    import keras
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,8 +36,8 @@ class Flips:
         """A line per row of x. `flipped` means within ε and any guards; any flip has its cost."""
         return self._table.copy()
 
-    def export(self, row: int) -> "keras.Model":
-        """The plain Keras model that flips this `row` of the table, within ε or not."""
+    def export(self, row: int) -> Any:
+        """The plain model that flips this `row` of the table, within ε or not."""
         found = np.flatnonzero((self._table["row"] == row) & self._table["to_class"].notna())
         if not len(found):
             raise DiverseError(f"The table has no model that flips row {row!r}.")
@@ -49,15 +49,20 @@ def flip_rows(
     splits: Callable[[str], Split],
     rows: list[int],
     ids: Texts,
-    epsilon: Any,
-    guards: Any,
-    seed: int,
+    asked: Asked,
     progress: bool | None,
 ) -> Flips:
+    """`splits` gives a split by its name."""
+    if not isinstance(members, VariedMembers):
+        not_searched("Flipping")
+    knobs, given = members.knobs("Flipping"), [splits(name) for name in ("train", "val", "test")]
+    asked = asked._replace(epsilon=check_number("epsilon", asked.epsilon, 0))
     with progress_bar("Flipping", len(rows), progress, unit="rows") as advance:
-        table, models = members.flip(splits, rows, epsilon, guards, seed, advance)
+        table, found = find_flips(knobs, given, np.array(rows), asked, members.compiler, advance)
+    table.insert(0, "row", rows)
     own = {name: [values[row] for row in rows] for name, values in ids.items()}
-    return Flips(float(epsilon), with_columns(table, own), models)
+    models = replace(members, given=found, are_latent=False)
+    return Flips(asked.epsilon, with_columns(table, own), models)
 
 
 def flip_in_run(
@@ -71,14 +76,14 @@ def flip_in_run(
     if not (chosen := [*dict.fromkeys(check_integer("row", row, 0, last) for row in rows)]):
         raise DiverseError("Name a test row or more to flip.")
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
-    rule = epsilon, run.provenance["settings"].get("guards"), run.summary["seed"]
+    asked = Asked(epsilon, run.provenance["settings"].get("guards"), run.summary["seed"])
     return flip_rows(
-        members.opened(), partial(_kept, run), chosen, run.annotations.ids, *rule, progress
+        members.opened(), partial(_kept, run), chosen, run.annotations.ids, asked, progress
     )
 
 
 def can_flip(run: Run) -> bool:
-    is_search = run.summary["source"] == "search" and run.rashomon_set.task.decides
+    is_search = source_of(run.summary).is_searched and run.rashomon_set.task.decides
     return is_search and {"train_sample", "test_rows"} <= run.rows.keys()
 
 

@@ -1,34 +1,32 @@
 """`Improvement`: what `improve` returns."""
 
-import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from diverse_tf.data.files.atomic import writing
-from diverse_tf.data.files.storage import write_json
 from diverse_tf.errors import checked_path
+from diverse_tf.improving.record import Record
+from diverse_tf.models.model import Loading
+from diverse_tf.models.registry import adapter_named
 from diverse_tf.report.improvement_page import improvement_view
 from diverse_tf.report.words.findings import doubts, wrapped
 from diverse_tf.report.words.improvement import improvement_findings
-from diverse_tf.runs.record import MODEL, RECORD, Record, claim_folder
-from diverse_tf.workflows.results.saving import record_for_people
-
-if TYPE_CHECKING:
-    import keras
+from diverse_tf.runs.record import RecordClaim
+from diverse_tf.workflows.results.saving import restore_missing, write_improvement
+from diverse_tf.workflows.results.stored import stored_model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Improvement:
-    """A search for a better model. `improve` makes one."""
+    """A search for a better model. `improve` and `load` make one."""
 
     _record: Record
-    _open: Callable[[], "keras.Model | None"]
+    _open: Callable[[], Any]
 
     def __repr__(self) -> str:
         return wrapped([*improvement_findings(self._record), *doubts(self.summary)])
@@ -37,8 +35,8 @@ class Improvement:
         return improvement_view(self._record)
 
     @cached_property
-    def model(self) -> "keras.Model | None":
-        """Plain Keras, or None if none was found."""
+    def model(self) -> Any:
+        """A plain model of your own library, or None if none was found."""
         return self._open() if self.found else None
 
     @property
@@ -73,26 +71,21 @@ class Improvement:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and the record. A folder that holds another record is refused."""
-        self._save(checked_path(folder), lambda: None)
+        path = checked_path(folder)
+        with RecordClaim(path, self.provenance).held() as finished:
+            if finished:
+                restore_missing(path, self._record, None)
+            else:
+                write_improvement(path, self._record, self.model)
 
-    def _save(self, folder: Path, stop_the_clock: Callable[[], None]) -> None:
-        claim_folder(folder, self.provenance)
-        if self.model is None:
-            self._write_record(folder, {}, stop_the_clock)
-            (folder / MODEL).unlink(missing_ok=True)
-            return
-        with writing(folder / MODEL) as path:
-            self.model.save(path)
-            files = {MODEL: hashlib.sha256(path.read_bytes()).hexdigest()}
-            self._write_record(folder, files, stop_the_clock)
 
-    def _write_record(
-        self, folder: Path, files: dict[str, str], stop_the_clock: Callable[[], None]
-    ) -> None:
-        """The JSON first, since it marks the other files as this record's, and again last."""
-        record = replace(self._record, provenance=self.provenance | {"file_sha256": files})
-        write_json(folder / RECORD, record.to_json())
-        for name, write in record_for_people(record).items():
-            write(folder / name)
-        stop_the_clock()
-        write_json(folder / RECORD, record.to_json())
+def stored_improvement(folder: Path, record: Record, loading: Loading) -> Improvement:
+    """Its model is opened when it is needed."""
+    provenance, path = record.provenance, folder.resolve() / record.model_file
+
+    def model() -> Any:
+        adapter = adapter_named(provenance["members"]["kind"])
+        sha256 = provenance.get("file_sha256", {}).get(path.name)
+        return stored_model(adapter, path, loading, "improve again", sha256)
+
+    return Improvement(record, model)

@@ -1,6 +1,9 @@
 """Writing a run's folder and its report."""
 
+import hashlib
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,12 +13,13 @@ import pandas as pd
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.tables import write_table
 from diverse_tf.errors import DiverseError, warn
+from diverse_tf.improving.record import Record
 from diverse_tf.models.members import Members
+from diverse_tf.models.registry import adapter_named
 from diverse_tf.report.improvement_page import improvement_page
 from diverse_tf.report.page import page
-from diverse_tf.runs.claim import claiming
-from diverse_tf.runs.folder import RANKING_FIGURE, REPORT, write_run, write_sensitivity
-from diverse_tf.runs.record import PAGE, Record
+from diverse_tf.runs.folder import RANKING_FIGURE, REPORT, RunClaim, write_run, write_sensitivity
+from diverse_tf.runs.record import PAGE, write_record
 from diverse_tf.runs.record import TABLES as RECORD_TABLES
 from diverse_tf.runs.run import TABLES, Run
 
@@ -28,7 +32,7 @@ def save(
     steps: Mapping[str, Any],
 ) -> None:
     """A folder that holds this run already gains only the sensitivity."""
-    with claiming(folder, run.provenance) as finished:
+    with RunClaim(folder, run.provenance).held() as finished:
         if sensitivity is not None:
             write_sensitivity(folder, sensitivity)
         if not finished:
@@ -55,12 +59,29 @@ def finish(
     write_run(folder, run, stop_the_clock)
 
 
-def restore_missing(folder: Path, run: Run, sensitivity: pd.DataFrame | None) -> None:
+def write_improvement(
+    folder: Path, record: Record, model: Any, stop_the_clock: Callable[[], None] = lambda: None
+) -> None:
+    """The JSON first, since it marks the other files as this record's, and again at the end. The
+    model appears last."""
+    with nullcontext() if model is None else writing(folder / record.model_file) as path:
+        files = {}
+        if path:
+            adapter_named(record.provenance["members"]["kind"]).save(model, path)
+            files[record.model_file] = hashlib.sha256(path.read_bytes()).hexdigest()
+        record = replace(record, provenance=record.provenance | {"file_sha256": files})
+        write_record(folder, record)
+        for name, write in _for_people(record, None).items():
+            write(folder / name)
+        stop_the_clock()
+        write_record(folder, record)
+
+
+def restore_missing(folder: Path, run: Run | Record, sensitivity: pd.DataFrame | None) -> None:
     """Write again the files for people that were deleted. Those that are there may be edited."""
     files = {folder / name: write for name, write in _for_people(run, sensitivity).items()}
-    for step, own in run.steps.items():
-        writers = _for_people(own, None) if isinstance(own, Run) else record_for_people(own)
-        files |= {folder / step / name: write for name, write in writers.items()}
+    for step, own in run.steps.items() if isinstance(run, Run) else ():
+        files |= {folder / step / name: write for name, write in _for_people(own, None).items()}
     for path, write in files.items():
         if not path.exists():
             try:
@@ -70,7 +91,7 @@ def restore_missing(folder: Path, run: Run, sensitivity: pd.DataFrame | None) ->
                 return
 
 
-def record_for_people(record: Record) -> dict[str, Callable[[Path], None]]:
+def _of_a_record(record: Record) -> dict[str, Callable[[Path], None]]:
     def html(path: Path) -> None:
         _write_text(path, improvement_page(record))
 
@@ -78,7 +99,12 @@ def record_for_people(record: Record) -> dict[str, Callable[[Path], None]]:
     return {**tables, PAGE: html}
 
 
-def _for_people(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Callable[[Path], None]]:
+def _for_people(
+    run: Run | Record, sensitivity: pd.DataFrame | None
+) -> dict[str, Callable[[Path], None]]:
+    if isinstance(run, Record):
+        return _of_a_record(run)
+
     def table(path: Path) -> None:
         if len(lines := getattr(run, path.stem)):
             write_table(path, lines)

@@ -41,7 +41,7 @@ def scored(
         own = replace(found, **new, labels=None, own_decisions=None)
         if any(decisions is not None for decisions in ruled):
             pairs = zip(ruled, all_decisions(own), strict=True)
-            own = own._deciding(np.array([usual if d is None else d for d, usual in pairs]))
+            own = own.deciding(np.array([usual if d is None else d for d, usual in pairs]))
         table = with_forecast(own.samples, own, run.summary)
         table = table.drop(columns=table.filter(regex="^label").columns)
         table["row"] += first
@@ -73,7 +73,7 @@ def _read(
             continue
         if isinstance(reader, Preprocess) and not number:
             reader.check_against(run.rows.get("examples"), part, run.annotations.divide_by)
-        yield _new_rows(reader, run.annotations, part, id_column, quiet=number > 0)
+        yield new_rows(reader, run.annotations, part, id_column, quiet=number > 0)
 
 
 def _images(run: Run, folder: Path, id_column: Any) -> Iterator[tuple[Any, Texts]]:
@@ -110,7 +110,7 @@ def _together(runs: Iterable[Predicted]) -> Predicted:
     return np.concatenate(parts, axis=1), ids, []
 
 
-def _new_rows(
+def new_rows(
     reader: TableReader, notes: Annotations, data: Any, id_column: Any, quiet: bool
 ) -> tuple[Any, Texts]:
     table = as_table(rows_of(data, "x"), "x")

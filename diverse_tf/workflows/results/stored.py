@@ -1,88 +1,106 @@
-"""The members of a loaded run. This is the one place where such a run reaches Keras."""
+"""The members of a loaded run. Their library is imported only when one of them has to run."""
 
 import hashlib
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.files.storage import reading
 from diverse_tf.errors import DiverseError, FileError
 from diverse_tf.models.fitted.members import MODEL_FILE, FittedMembers
 from diverse_tf.models.members import Members
+from diverse_tf.models.model import REFERENCE, Loading, Model, Stored
+from diverse_tf.models.refitting import REFITTED, RUN_FILE, Refitting
+from diverse_tf.models.registry import adapter_named
+from diverse_tf.models.variants import Variants
+from diverse_tf.models.varied import VariedMembers
 from diverse_tf.runs.claim import same_outputs
-from diverse_tf.runs.folder import REFERENCE, model_files
+from diverse_tf.runs.folder import has_variants, model_files
 from diverse_tf.runs.run import Run
+from diverse_tf.sets.rashomon_set import RashomonSet
 
 
 @dataclass(frozen=True, eq=False)
 class StoredMembers(Members):
-    """`load` describes the last three."""
+    """`model` is the user's own, if the run had to be saved without it."""
 
     folder: Path
     run: Run
-    model: Any
-    custom_objects: Mapping[str, Any] | None
-    safe_mode: bool
+    model: Any = None
+    loading: Loading = field(default_factory=Loading)
 
     def opened(self) -> Members:
         return self._opened
 
     def save(self, folder: Path) -> None:
-        for stored in model_files(self.folder):
+        for stored in model_files(self.folder, self.run.provenance):
             with writing(folder / stored.name) as path:
                 shutil.copyfile(stored, path)
 
     @cached_property
     def _opened(self) -> Members:
-        kinds = {"none": Members, "film": self._modulated, "keras": self._compared}
-        return kinds[self.run.provenance["members"]["kind"]]()
+        described = self.run.provenance["members"]
+        if has_variants(self.run.provenance):
+            return self._varied(adapter_named(described["kind"]))
+        if described["kind"] == "none":
+            return Members()
+        names = map(MODEL_FILE.format, range(len(self.run.rashomon_set)))
+        load = partial(stored_model, adapter_named("film"), advice="compare the models again")
+        return FittedMembers.restored(
+            described, [load(self.folder / k, self.loading) for k in names]
+        )
 
-    def _modulated(self) -> Members:
-        from diverse_tf.film.rebuild import restore
-        from diverse_tf.models.varied import FilmMembers
+    def _varied(self, adapter: type[Model]) -> Members:
+        run, provenance, inputs = self.run, self.run.provenance, self.run.rows["validation"].inputs
 
-        provenance, arrays = self.run.provenance, self.run.member_arrays
-        model, sha256 = self.model, provenance["sha256"]["model"]
-        if model is None:
+        def load(name: str) -> Any:
             advice = "pass the audited one: dv.load(folder, model=model)"
-            model, sha256 = self._load(REFERENCE, advice), None
-        inputs = self.run.rows["validation"].inputs
-        network = restore(model, provenance["network"], arrays["projections"], inputs, sha256)
-        if not same_outputs(provenance["fingerprint"], network.fingerprint(inputs)):
+            return stored_model(
+                adapter, self.folder / (name + adapter.suffix), self.loading, advice
+            )
+
+        plain, arrays = load(REFERENCE) if self.model is None else self.model, run.member_arrays
+        if provenance["network"].get(REFITTED):
+            model = adapter.reopened(plain, provenance["settings"], inputs)
+            variants: Any = Refitting(model)
+            runs = (load(RUN_FILE.format(number)) for number in range(len(run.rashomon_set)))
+            arrays = {"modulations": np.array([*map(variants.modulation_of, runs)])}
+        else:
+            stored = Stored(provenance, arrays, inputs, self.model is not None)
+            model, variants = adapter.restored(plain, stored)
+        if not same_outputs(provenance["fingerprint"], model.fingerprint(inputs)):
             raise DiverseError("This is not the model that was audited: its predictions differ.")
         compiler = provenance["settings"]["compile"]
-        return FilmMembers.of(network, self.run.rashomon_set, arrays.get("modulations"), compiler)
+        return varied_members(model, variants, run.rashomon_set, arrays, compiler)
 
-    def _compared(self) -> Members:
-        files = map(MODEL_FILE.format, range(len(self.run.rashomon_set)))
-        models = [self._load(name, "compare the models again") for name in files]
-        return FittedMembers.restored(self.run.provenance["members"], models)
 
-    def _load(self, name: str, advice: str) -> Any:
-        return stored_model(self.folder / name, advice, self.custom_objects, self.safe_mode)
+def varied_members(
+    model: Model, variants: Variants, found: RashomonSet, arrays: Mapping[str, Any], compiler: str
+) -> VariedMembers:
+    """Without "modulations" among a run's `arrays`, its candidate table has each z."""
+    if "modulations" in arrays:
+        return VariedMembers(model, variants, arrays["modulations"], compiler)
+    z = found.candidates.filter(regex=r"^z_\d+$").to_numpy(float)[found.members]
+    return VariedMembers(model, variants, z, compiler, are_latent=True)
 
 
 def stored_model(
-    path: Path,
-    advice: str,
-    custom_objects: Mapping[str, Any] | None,
-    safe_mode: bool,
-    sha256: str | None = None,
+    adapter: type[Model], path: Path, loading: Loading, advice: str, sha256: str | None = None
 ) -> Any:
     """`sha256` is that of the file, if it is on record."""
-    from diverse_tf.models.keras.files.loading import load_model
-
     if not path.exists():
         raise DiverseError(
-            f"There is no {path}. If the folder has moved, load it again; if Keras could not "
-            f"save the model, {advice}."
+            f"There is no {path}. If the folder has moved, load it again; if the model could not "
+            f"be saved, {advice}."
         )
     with reading(path):
         is_another = sha256 and hashlib.sha256(path.read_bytes()).hexdigest() != sha256
     if is_another:
         raise FileError(f"{path} is not the file that is on record. Restore it, or {advice}.")
-    return load_model(path, safe_mode=safe_mode, custom_objects=custom_objects)
+    return adapter.load(path, loading)

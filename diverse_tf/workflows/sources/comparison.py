@@ -12,13 +12,14 @@ import pandas as pd
 
 from diverse_tf.analysis.changes import change_facts
 from diverse_tf.data.files.spill import each
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.errors import caveat
+from diverse_tf.models.fitted.contenders import Contenders
 from diverse_tf.models.fitted.members import FittedMembers
 from diverse_tf.models.members import Members
 from diverse_tf.ranking.members import Features
 from diverse_tf.runs.run import Run, all_decisions
-from diverse_tf.sets.contenders import Bar, Contenders
+from diverse_tf.sets.contenders import Bar, guarded, note_misfits, scores_of, set_of
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Everyone, rule_to_json
 from diverse_tf.workflows.sources.measure import Found, Source
@@ -62,7 +63,7 @@ class Compared(Source):
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         return lambda: self.found
 
-    def members(self, run: Run) -> Members:
+    def members(self, run: Run, folder: Path) -> Members:
         return self.found.members
 
 
@@ -70,7 +71,7 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
     """The set of the contenders that reach the `bar`, or of all if there is none."""
     table, rule = _judged(contenders, data, reference, bar)
     labels = {name: split.labels for name, split in data.splits.items()}
-    sets = {name: contenders.admit(table, rule, reference, name, labels[name]) for name in labels}
+    sets = {name: set_of(contenders, table, rule, reference, name, labels[name]) for name in labels}
     found, on_val, pool = sets["test"], sets.get("val"), contenders.pool
     facts: dict[str, Any] = {"source": "models" if pool else "predictions", "reference": reference}
     facts |= {"models": contenders.names, **_reference_facts(sets, data)}
@@ -103,9 +104,9 @@ def _judged(
     for name, split in data.splits.items():
         if split.labels is not None:
             score = bar.score if bar and name == "val" else None
-            table = table.join(contenders.scored(name, split, score))
+            table = table.join(scores_of(contenders, name, split, score))
     table = table.drop(columns="test_score", errors="ignore")
-    contenders.note_misfit(data, contenders.names)
+    note_misfits(contenders, data, contenders.names)
     if bar is None:
         caveat(
             "no_validation",
@@ -114,7 +115,7 @@ def _judged(
         )
         return table, Everyone()
     rule, best = bar.rule(table, contenders.task.has_relative_epsilon)
-    table, rule = contenders.guarded(table, rule, data.splits["val"], reference, bar.guards)
+    table, rule = guarded(contenders, table, rule, data.splits["val"], reference, bar.guards)
     if not rule.admits(table[rule.column])[contenders.names.index(reference)]:
         caveat(
             "weak_reference",
@@ -130,5 +131,5 @@ def _reference_facts(sets: dict[str, RashomonSet], data: Data) -> dict[str, Any]
         if (y := found.labels) is not None:
             losses[name] = found.task.mean_loss(y, found.reference, data.splits[name].weights)
             if found.task.decides:
-                accuracies[name] = float(np.mean(found._reference_decisions == found._truth))
+                accuracies[name] = float(np.mean(found.reference_decisions == found.truth))
     return {"reference_loss": losses, "reference_accuracy": accuracies}

@@ -16,23 +16,25 @@ import numpy as np
 
 from diverse_tf import __version__
 from diverse_tf.analysis.curves import most_contested
-from diverse_tf.data.prepare import Data
+from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import checked_path, noted
 from diverse_tf.models.members import Members
+from diverse_tf.models.model import Loading
 from diverse_tf.ranking.members import Features, LossesOn, ranked
 from diverse_tf.report.words.findings import headline
 from diverse_tf.report.words.verdict import verdict
 from diverse_tf.retraining.as_members import searched_members
 from diverse_tf.retraining.churn import with_forecast
-from diverse_tf.runs.claim import claiming, is_finished
-from diverse_tf.runs.folder import read_sensitivity
-from diverse_tf.runs.run import FORECAST, WITHOUT_FEATURES, Run
+from diverse_tf.runs.folder import RunClaim, read_sensitivity
+from diverse_tf.runs.run import FORECAST, Run
+from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.summary import summary_of
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.progress import progress_bar
-from diverse_tf.workflows.results.audit import Audit, opened_run, stored_step
+from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
+from diverse_tf.workflows.results.loading import opened_run, stored_step
 from diverse_tf.workflows.results.saving import finish, restore_missing
 
 
@@ -78,7 +80,7 @@ class Source(ABC):
         """Make the last checks, writing nothing, and return the long work."""
 
     @abstractmethod
-    def members(self, run: Run) -> Members:
+    def members(self, run: Run, folder: Path) -> Members:
         """Those of a finished run of this same source."""
 
 
@@ -87,12 +89,13 @@ def measure(
 ) -> Audit:
     """Call it inside `noting`. `began` is the clock at the start of the user's call."""
     source.data.note_doubts()
-    provenance, defaults = provenance_of(source), source.defaults()
+    provenance = provenance_of(source)
     folder = None if out is None else checked_path(out)
-    if folder and is_finished(folder, provenance, defaults):
+    claim = folder and RunClaim(folder, provenance, source.defaults())
+    if folder and claim and claim.is_finished():
         return _stored(folder, source)
     find = source.begin(folder, progress)
-    with claiming(folder, provenance, defaults) if folder else nullcontext(False) as finished:
+    with claim.held() if claim else nullcontext(False) as finished:
         if folder and finished:
             return _stored(folder, source)
         found = find()
@@ -120,13 +123,20 @@ def _caveats(run: Run) -> list[dict[str, str]]:
 def provenance_of(source: Source) -> dict[str, Any]:
     own, data, features = source.provenance(), source.data, source.features
     hashes = {"features": features and features.sha256(), "annotations": data.annotations.sha256()}
-    versions = {"diverse_tf": __version__, "python": platform.python_version()}
     return own | {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "weights": data.weights_sha256(),
         "patch_size": features and features.patch_size,
         "sha256": own["sha256"] | hashes | data.sha256,
-        "versions": versions | {"numpy": version("numpy")} | own.get("versions", {}),
+        "versions": versions() | own.get("versions", {}),
+    }
+
+
+def versions() -> dict[str, str]:
+    return {
+        "diverse_tf": __version__,
+        "python": platform.python_version(),
+        "numpy": version("numpy"),
     }
 
 
@@ -143,7 +153,7 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
     summary |= facts
     shown = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))
     test, kept = data.splits["test"], {}
-    if summary["source"] not in WITHOUT_FEATURES:
+    if source_of(summary).reads_rows:
         kept["examples"] = test.take(shown)
         if (every := test.stored_copy()) is not None:
             kept["test_rows"] = every
@@ -166,5 +176,8 @@ def _stored(folder: Path, source: Source) -> Audit:
     run, sensitivity = opened_run(folder), read_sensitivity(folder)
     restore_missing(folder, run, sensitivity)
     preprocess = source.data.preprocess
-    steps = {k: stored_step(folder / k, step, None, preprocess) for k, step in run.steps.items()}
-    return Audit(run, source.members(run), preprocess, {"sensitivity": sensitivity}, steps)
+    steps = {
+        k: stored_step(folder / k, step, None, Loading(), preprocess)
+        for k, step in run.steps.items()
+    }
+    return Audit(run, source.members(run, folder), preprocess, {"sensitivity": sensitivity}, steps)

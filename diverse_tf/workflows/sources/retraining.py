@@ -1,5 +1,6 @@
 """The source of `forecast`: a search whose candidates are retrainings, and all count."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -8,18 +9,17 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError
-from diverse_tf.models.keras.training.initial import WAY_OUT
-from diverse_tf.models.keras.training.recipe import compiled_as
+from diverse_tf.models.retrainer import WAY_OUT, Retrainer
 from diverse_tf.retraining.churn import churn_facts
-from diverse_tf.retraining.likeness import MOST_RUNS, unlike
+from diverse_tf.retraining.likeness import MOST_RUNS, traits_of, unlike
 from diverse_tf.retraining.runs import IN_FIT_ORDER, Retraining
 from diverse_tf.runs.folder import abandon
 from diverse_tf.search.checkpoint import Checkpoint
-from diverse_tf.search.traits import traits_of
 from diverse_tf.search.trial import Trial
 from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Everyone
+from diverse_tf.workflows.sources.measure import Found
 from diverse_tf.workflows.sources.search import Searched
 
 _FURTHER_RUNS = 8
@@ -27,24 +27,32 @@ _FURTHER_RUNS = 8
 
 @dataclass(frozen=True, eq=False)
 class Retrained(Searched):
-    retraining: Retraining
-
     doing = "Retraining"
     keeps_rows_for_flips = False
     admits = False
 
+    @property
+    def retrainer(self) -> Retrainer:
+        return cast(Retrainer, self.variants)
+
+    @property
+    def retraining(self) -> Retraining:
+        return cast(Retraining, self.settings.search)
+
+    def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
+        self.retraining.budget.note_shortening()
+        return super().begin(folder, progress)
+
     def _recorded(self) -> dict[str, Any]:
-        recipe, settings = asdict(self.retraining.recipe), self.settings
-        del recipe["derived"]
+        settings, runs = self.settings, self.retraining
         own = {"method": settings.method, "epsilon": settings.epsilon, "compile": settings.compile}
-        own |= {"seed": self.retraining.seed, **asdict(self.retraining.budget)}
-        return own | recipe | compiled_as(self.retraining.learner.model)
+        own |= {"seed": runs.seed, **asdict(runs.budget), "resample": runs.resample}
+        return own | self.retrainer.recipe()
 
     def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
         own = self.retraining
-        if own.recipe.resample:  # the model saw each row, so such runs are no measure of it
-            count, recipe = min(own.candidates, _FURTHER_RUNS), replace(own.recipe, resample=False)
-            plain = replace(own, recipe=recipe, candidates=count)
+        if own.resample:  # the model saw each row, so such runs are no measure of it
+            plain = replace(own, resample=False, candidates=min(own.candidates, _FURTHER_RUNS))
             _, differences = self._compared(_anew(trial, plain, trial.start), None, progress)
             tried = trial.start if differences else super()._tried(trial, folder, progress)
         else:
@@ -66,9 +74,9 @@ class Retrained(Searched):
         )
         if own.budget.continued:  # runs onward from the model are like it, whatever its recipe
             return tried, []
-        weights = np.array([self.network.identity, *tried.columns["modulation"][:MOST_RUNS]])
+        models = np.array([self.variants.identity, *tried.columns["modulation"][:MOST_RUNS]])
         rows = trial.rows["train"], trial.rows["val"]
-        traits = traits_of(own.learner, trial.engine, *rows, weights)
+        traits = traits_of(cast(Retrainer, trial.variants), *rows, models)
         differences = list(unlike(traits, own.budget.share == 1))
         if differences and tried.columns[IN_FIT_ORDER].all():
             reshuffled = _anew(trial, replace(own, reshuffles=True), tried)
@@ -85,12 +93,12 @@ class Retrained(Searched):
 
     def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
         facts, churn = trial.facts(tried, found), churn_facts(found)
-        recipe, budget = self.retraining.recipe, self.retraining.budget
-        forecast = {**asdict(recipe), "derived": list(recipe.derived), **asdict(budget)}
+        forecast = facts.get("forecast", {}) | asdict(self.retraining.budget)
+        forecast["resample"] = self.retraining.resample
         forecast["within_epsilon"] = int(found.candidates["within_epsilon"].sum())
         forecast[IN_FIT_ORDER] = bool(found.candidates[IN_FIT_ORDER].all())
         forecast["calibration"] = churn.pop("calibration")
-        unsearched = dict.fromkeys(("sites", "unseen_layers", "holding_on_test", "compiler"))
+        unsearched = dict.fromkeys(("holding_on_test", "compiler"))
         own = {"source": "retraining", "epsilon": trial.rule.epsilon, "forecast": forecast}
         return facts | unsearched | own | churn
 

@@ -1,6 +1,5 @@
-"""The source of `audit`: a search for modulations of one Keras model."""
+"""The source of `audit`: a search among the variants of one model."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +10,14 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.prepare import Data
-from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.rebuild import describe
-from diverse_tf.models.keras.backends.chosen import backend
-from diverse_tf.models.varied import FilmMembers
-from diverse_tf.ranking.members import FeatureOptions, Features
+from diverse_tf.data.files.spill import check_size
+from diverse_tf.data.prepared import Data
+from diverse_tf.models.members import Members
+from diverse_tf.models.model import Model
+from diverse_tf.models.refitting import REFITTED
+from diverse_tf.models.variants import Variants
+from diverse_tf.models.varied import VariedMembers
+from diverse_tf.ranking.members import Features
 from diverse_tf.runs.run import Run
 from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.settings import Settings
@@ -25,21 +26,18 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, admitted
 from diverse_tf.tasks import Classification
 from diverse_tf.workflows.progress import progress_bar
+from diverse_tf.workflows.results.stored import StoredMembers, varied_members
 from diverse_tf.workflows.sources.measure import Found, Source
 
 _STORED_TRAIN_ROWS = 10_000
-
-
-def features_of(options: FeatureOptions, data: Data, network: FilmNetwork) -> Features | None:
-    graph, inputs = network.graph, data.splits["val"].as_given.inputs
-    return options.choose(inputs, graph.input_names, data.annotations.columns, graph.channels_first)
 
 
 @dataclass(frozen=True, eq=False)
 class Searched(Source):
     data: Data
     features: Features | None
-    network: FilmNetwork
+    model: Model
+    variants: Variants
     settings: Settings
 
     doing: ClassVar[str] = "Searching"
@@ -47,19 +45,15 @@ class Searched(Source):
     admits: ClassVar[bool] = True  # whether the validation rows decide who counts
 
     def provenance(self) -> dict[str, Any]:
-        network = self.network
-        projections = hashlib.sha256(network.projections.tobytes()).hexdigest()
-        return {
-            "settings": self._recorded() | network.options,
-            "sha256": {"model": network.sha256, "projections": projections},
-            "versions": backend.versions() | {name: version(name) for name in ("keras", "cma")},
-            "devices": backend.accelerators() or ["CPU"],
-            "model_name": network.graph.name,
-            "task": network.task.kind,
+        model, test = self.model, self.data.splits["test"]
+        check_size(self.settings.search.candidates, len(test), model.task.width)
+        own = model.provenance(self.variants, self.data.splits["val"].inputs)
+        return own | {
+            "settings": self._recorded() | own["settings"],
+            "versions": own["versions"] | {"cma": version("cma")},
+            "task": model.task.kind,
             "asked": {"sites": self.settings.sites},
-            "members": {"kind": "film"},
-            "fingerprint": network.fingerprint(self.data.splits["val"].inputs),
-            "network": describe(network),
+            "members": {"kind": model.kind, "suffix": model.suffix},
         }
 
     def _recorded(self) -> dict[str, Any]:
@@ -70,14 +64,17 @@ class Searched(Source):
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         resumed = Checkpoint.read(folder)
-        trial = Trial.load(self.network, self.data, self.settings, resumed)
+        trial = Trial.load(self.variants, self.data, self.settings, resumed)
         if self.admits:
             trial.check_validation_rows()
         return partial(self._find, trial, resumed.seconds if resumed else 0.0, folder, progress)
 
-    def members(self, run: Run) -> FilmMembers:
-        direct = run.member_arrays.get("modulations")
-        return FilmMembers.of(self.network, run.rashomon_set, direct, self.settings.compile)
+    def members(self, run: Run, folder: Path) -> Members:
+        if self.variants.described().get(REFITTED):
+            return StoredMembers(folder.resolve(), run)
+        return varied_members(
+            self.model, self.variants, run.rashomon_set, run.member_arrays, self.settings.compile
+        )
 
     def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
         with progress_bar(self.doing, trial.settings.search.candidates, progress) as advance:
@@ -97,13 +94,14 @@ class Searched(Source):
         chosen = np.flatnonzero(admitted(rule, table))
         with progress_bar("Predicting test rows", len(chosen), progress) as advance:
             rashomon_set = trial.admit(tried, table, rule, folder, advance)
-        direct = tried.columns["modulation"][chosen] if "modulation" in tried.columns else None
-        members = FilmMembers.of(self.network, rashomon_set, direct, self.settings.compile)
+        are_latent = "modulation" not in tried.columns
+        given = tried.columns["z" if are_latent else "modulation"][chosen]
+        members = VariedMembers(self.model, self.variants, given, self.settings.compile, are_latent)
         train, val = self.data.splits["train"], self.data.splits["val"]
         rows: dict[str, Any] = {"validation": val.take(np.arange(len(val)))}  # safe from edits
         if self.keeps_rows_for_flips:
             rows["train_sample"] = train.stored_copy(_STORED_TRAIN_ROWS)
-        has_groups = bool(self.data.annotations.val_groups) and self.network.task.decides
+        has_groups = bool(self.data.annotations.val_groups) and self.model.task.decides
         return Found(
             rashomon_set,
             members,

@@ -8,30 +8,31 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.errors import DiverseError, FileError, listing
-from diverse_tf.retraining.as_members import admitted_runs, with_retrainings
+from diverse_tf.retraining.as_members import with_retrainings
 from diverse_tf.runs.folder import PROVENANCE
-from diverse_tf.runs.record import holds_record, read_record
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.runs.summary import OF_A_FORECAST
 from diverse_tf.search.trial import Trial
-from diverse_tf.workflows.results.audit import Audit, stored_step
+from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.sources.measure import Found
 from diverse_tf.workflows.sources.search import Searched
+
+Step = Callable[[Path | None], Audit | Improvement]  # is given its folder
 
 
 @dataclass(frozen=True)
 class Plan:
     """
     Attributes:
-        calls: by step, its verb with every argument but `out`.
+        calls: by name, the steps that may run. Each resumes by itself.
         skipped: why a step cannot run, as far as that is known ahead.
         settings: those of the steps, which tell one review from another.
         sha256: of what only the steps read: the training rows' groups, and the recipe.
         name: the user's for the model.
     """
 
-    calls: dict[str, Callable[..., Audit | Improvement]]
+    calls: dict[str, Step]
     skipped: dict[str, str]
     settings: dict[str, Any]
     sha256: dict[str, str | None]
@@ -51,7 +52,9 @@ class Reviewed(Searched):
         return super()._recorded() | self.plan.settings
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
-        clashing = [step for step in self.plan.calls if folder and (folder / step).exists()]
+        clashing = [
+            step for step in self.plan.settings["steps"] if folder and (folder / step).exists()
+        ]
         if folder and clashing and not (folder / PROVENANCE).exists():
             raise DiverseError(
                 f"{folder} already holds {listing(clashing)}, which the review would write to. "
@@ -66,7 +69,7 @@ class Reviewed(Searched):
         steps, skipped = {}, dict(self.plan.skipped)
         for name in self.plan.calls:
             try:
-                steps[name] = self._step(name, folder and folder / name)
+                steps[name] = self.plan.calls[name](folder and folder / name)
             except FileError:  # once the file is restored, the same call goes on
                 raise
             except DiverseError as error:
@@ -81,12 +84,6 @@ class Reviewed(Searched):
         forecast = steps.get(FORECAST)
         return _counting(found, forecast, trial, folder) if isinstance(forecast, Audit) else found
 
-    def _step(self, name: str, folder: Path | None) -> Audit | Improvement:
-        """A forecast resumes by itself."""
-        if folder and holds_record(folder):
-            return stored_step(folder, read_record(folder))
-        return self.plan.calls[name](out=folder)
-
 
 def _counting(found: Found, forecast: Audit, trial: Trial, folder: Path | None) -> Found:
     """With the forecast's figures, and with its runs as further candidates."""
@@ -94,7 +91,7 @@ def _counting(found: Found, forecast: Audit, trial: Trial, folder: Path | None) 
     joined = with_retrainings(found.rashomon_set, forecast.rashomon_set, on_val, yardstick, folder)
     decisions = found.val_decisions
     if decisions is not None:
-        more = joined.task.compact_decisions(on_val[admitted_runs(joined)])
+        more = joined.task.compact_decisions(on_val[joined.retrainings])
         decisions = np.concatenate([decisions, more])
     facts = trial.facts_of(joined) | {figure: forecast.summary[figure] for figure in OF_A_FORECAST}
     return replace(found, rashomon_set=joined, facts=found.facts | facts, val_decisions=decisions)

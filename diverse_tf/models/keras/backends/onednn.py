@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+from diverse_tf.data.internals import uses_onednn
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _SUMS = ("BiasAdd", "Add", "AddV2", "AddN")
@@ -20,7 +20,7 @@ _IDLE = ("Identity", "Reshape", "Cast", "Squeeze", "ExpandDims", "Transpose")
 
 def needs_turns(graph: Any) -> bool:
     """Whether calls of this graph must wait for each other. A loop's body is in its library."""
-    if not IsMklEnabled():
+    if not uses_onednn():
         return False
     whole = graph.as_graph_def()
     bodies = (function.node_def for function in whole.library.function)

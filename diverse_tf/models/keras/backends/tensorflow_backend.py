@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.client.device_lib import list_local_devices
 
+from diverse_tf.data.internals import local_devices, without_distribution
 from diverse_tf.errors import runs_only_eagerly
 from diverse_tf.film.graph.precision import full_precision
 from diverse_tf.models.keras.backends import onednn
@@ -102,7 +102,7 @@ def device_bytes() -> int | None:
     """What the first accelerator offers this process."""
     if not accelerators():
         return None
-    return next((d.memory_limit for d in list_local_devices() if d.device_type == "GPU"), None)
+    return next((d.memory_limit for d in local_devices() if d.device_type == "GPU"), None)
 
 
 def to_host(tensors: Sequence[Any]) -> np.ndarray:
@@ -120,9 +120,4 @@ def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, 
 
 
 def stateless(optimizer: type) -> Any:
-    """That class without what Keras adds to it for tf.distribute, which rules out
-    `stateless_apply`."""
-    for_tensorflow, base = keras.optimizers.Optimizer.__bases__
-    names = [name for name in vars(for_tensorflow) if name in vars(base) and name[:2] != "__"]
-    plain = type("Plain", (keras.optimizers.Optimizer,), {name: vars(base)[name] for name in names})
-    return type(optimizer.__name__, (optimizer, plain), {})
+    return without_distribution(optimizer, keras.optimizers.Optimizer)

@@ -4,12 +4,14 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, repeat
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, Self
 
 import joblib
+import keras
 import numpy as np
 from keras import ops, tree
 from keras.utils import standardize_dtype
@@ -17,23 +19,26 @@ from keras.utils import standardize_dtype
 from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import error_of_mean, normalised
 from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.export import export
 from diverse_tf.film.graph.inputs import take_rows
 from diverse_tf.film.graph.probe import to_tensors
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend, room
 from diverse_tf.models.keras.engine.compilers import prove, settle
-from diverse_tf.models.keras.engine.kernels import SUMS, Evaluated, kernels_of
-from diverse_tf.models.rows import Chunk, Rows, Scores, Targets
+from diverse_tf.models.keras.engine.front import past_the_front
+from diverse_tf.models.keras.engine.kernels import SUMS, Chunk, Evaluated, Targets, kernels_of
+from diverse_tf.models.keras.engine.plan import best_chunk_rows, measure_row, xla_may_pay
+from diverse_tf.models.rows import Rows, Scores
+from diverse_tf.models.variants import Variants
 
 CACHE_BYTES = 2**30
+_MOST_CALLS_MORE = 4
 
-_PASS_FLOATS = 2**25
-_PASS_MEMBERS = 32
 _BYTES = {"float16": 2, "bfloat16": 2, "float64": 8, "int64": 8, "bool": 1, "string": 64}
 _ABSURD = 1e38  # as the square of a log loss
 
 
-class Engine:
+class Engine(Variants):
     """Evaluates modulations, (candidates, 2, channels), of one network.
 
     z and the gates enter only through the modulation, and the last chunk is padded, so nothing
@@ -41,7 +46,11 @@ class Engine:
     """
 
     def __init__(
-        self, network: FilmNetwork, chunk_rows: int, compiler: str, cache_bytes: int = CACHE_BYTES
+        self,
+        network: FilmNetwork,
+        chunk_rows: int = 1024,
+        compiler: str = "graph",
+        cache_bytes: int = CACHE_BYTES,
     ) -> None:
         """`compiler` is "graph", "xla", or "auto" for a timed trial on the first rows."""
         self.network, self.task, self.chunk_rows = network, network.task, chunk_rows
@@ -50,7 +59,38 @@ class Engine:
         self.parallel_calls = 1 if backend.accelerators() else min(joblib.cpu_count(), 4)
         self.kernels, self._is_proved = kernels_of(network), False
         self._cache_bytes_left = cache_bytes * room()
-        self._identity = ops.convert_to_tensor(network.identity)
+        self.identity, self._identity = network.identity, ops.convert_to_tensor(network.identity)
+
+    def planned(self, inputs: Sequence[Sequence[np.ndarray]], passes: int, compiler: str) -> Self:
+        self.network.check_unchanged()
+        cost = measure_row(self.network, max(inputs, key=lambda arrays: arrays[0][:1].size))
+        sizes = [len(arrays[0]) for arrays in inputs]
+        if compiler == "auto" and not xla_may_pay(cost, passes * sum(sizes)):
+            compiler = "graph"
+        return self._anew(self.network, best_chunk_rows(cost, sizes), compiler)
+
+    def beside(self, inputs: Sequence[np.ndarray]) -> Self:
+        """This one, unless it suits them badly."""
+        cost = measure_row(self.network, inputs)
+        rows = best_chunk_rows(cost, [len(inputs[0])])
+        is_fair = rows / _MOST_CALLS_MORE <= self.chunk_rows <= cost.largest_chunk
+        return self if is_fair else self._anew(self.network, rows, self.compiler)
+
+    def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
+        network, splits = past_the_front(self.network, splits)
+        return self._anew(network, self.chunk_rows, self.compiler), splits
+
+    def _anew(self, network: FilmNetwork, chunk_rows: int, compiler: str) -> Self:
+        other = copy(self)
+        Engine.__init__(other, network, chunk_rows, compiler)
+        return other
+
+    def export(self, modulation: np.ndarray) -> keras.Model:
+        return export(self.network, modulation.astype(np.float32, copy=False))
+
+    def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
+        direct = modulations.astype(np.float32, copy=False)
+        return {"projections": self.network.projections, "modulations": direct}
 
     def load(
         self,
@@ -62,6 +102,7 @@ class Engine:
         cached: bool = True,
         origin: tuple[str, np.ndarray] | None = None,
         weights: np.ndarray | None = None,
+        **hints: Any,
     ) -> Rows:
         """Run the reference on a split, and keep what z cannot affect.
 
@@ -90,17 +131,10 @@ class Engine:
         loss, *_, linear, square = (totals / count).tolist()
         error = float(error_of_mean(loss, linear, square, weights))
         accuracy = task.accuracy(labels, reference)
-        measured = chunks, reference, loss, accuracy, error
-        return Rows(inputs, labels, weights, scale, *measured, precision)
-
-    def load_split(
-        self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
-    ) -> Rows:
-        options: dict[str, Any] = {"origin": split.origin, "weights": split.weights}
-        return self.load(split.inputs, split.labels, name, precision, cached=cached, **options)
+        measured = reference, loss, accuracy, error
+        return Rows(inputs, labels, weights, scale, *measured, precision, chunks)
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
-        """`out`, (candidates, rows, ...), also receives the predictions."""
         task = self.task
         if out is None and task.top_share is not None:
             parts = [scores for scores, _ in self.probabilities(rows, modulations)]
@@ -120,18 +154,7 @@ class Engine:
         error = error_of_mean(loss - rows.loss, linear, square, rows.weights)
         return Scores(loss, accuracy, tvd, disagreement, error)
 
-    def probabilities(
-        self, rows: Rows, modulations: Iterable[np.ndarray]
-    ) -> Iterator[tuple[Scores, np.ndarray]]:
-        """The scores and probabilities of a few members at a time."""
-        waiting = iter(modulations)
-        together = int(np.clip(_PASS_FLOATS // rows.reference.size, 1, _PASS_MEMBERS))
-        while part := list(islice(waiting, together)):
-            probs = np.empty((len(part), *rows.reference.shape), np.float32)
-            yield self.score(rows, np.array(part), out=probs), probs
-
     def row_losses(self, split: Split, modulations: np.ndarray) -> np.ndarray:
-        """(candidates, rows), on rows that are seen only once. The reference is not run on them."""
         out = np.empty((len(modulations), len(split)), np.float32)
         chunks = self._unscored_chunks(split.inputs, "x", split.labels, np.ones(len(split)))
         for chunk, index, own in self._run(split.inputs, chunks, modulations):
@@ -139,7 +162,6 @@ class Engine:
         return out
 
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
-        """Predictions, (candidates, rows, ...), for rows that are seen only once."""
         count = len(inputs[0])
         out = np.empty((len(modulations), count, *self.task.shape), np.float32)
         chunks = self._unscored_chunks(inputs, "x", self.task.blank_targets(count), np.ones(count))
@@ -148,7 +170,7 @@ class Engine:
         return out
 
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
-        """What no modulation affects, on some rows. Each number of rows is compiled once."""
+        """Each number of rows is compiled once."""
         graph = self.network.graph
         return self.kernels.prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
 
@@ -171,7 +193,7 @@ class Engine:
         precision: str = "float32",
     ) -> Iterator[tuple[Chunk, int, Evaluated]]:
         """Every candidate on each chunk in turn. The next chunk is under way before one is read."""
-        tensors = [ops.convert_to_tensor(modulation) for modulation in modulations]
+        tensors = [ops.convert_to_tensor(np.asarray(own, np.float32)) for own in modulations]
         started: deque[Iterator[tuple[Chunk, int, Evaluated]]] = deque()
         # The calls are short, so one more stands ready while another waits for Python.
         with ThreadPoolExecutor(self.parallel_calls + 1) as pool:

@@ -1,6 +1,7 @@
 """A network's compiled functions. All its engines share them, so each shape is traced once."""
 
 import weakref
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,10 +11,25 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.compilers import CALLS
 from diverse_tf.models.keras.engine.fusion import Fused
-from diverse_tf.models.rows import Targets
 from diverse_tf.tasks.task import differing
 
 SUMS = 6
+
+
+class Targets(NamedTuple):
+    labels: Any
+    truth: Any
+    weights: Any  # -1 marks padding
+    reference: Any
+    reference_classes: Any
+    reference_losses: Any
+
+
+@dataclass(frozen=True)
+class Chunk:
+    start: int
+    targets: Targets
+    hidden: Any  # None past the cache's budget: it is then recomputed once for each population
 
 
 class Evaluated(NamedTuple):

@@ -14,7 +14,6 @@ from diverse_tf.film.graph.probe import to_tensors
 from diverse_tf.film.graph.steps import Step, infer
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend, room
-from diverse_tf.models.keras.engine.evaluation import Engine
 
 _CHUNK_FLOATS = 2**22
 _FRONT_FLOATS = 2**24  # the prefix runs once for all candidates, so only its memory matters
@@ -24,7 +23,6 @@ _CALL_ROWS, _CALL_OPERATIONS = 4, 1.5e7
 # About three seconds of one CPU core. Compiling takes a second, so less work cannot repay it.
 _XLA_LEAST_OPERATIONS = 5e10
 _OPERATIONS_PER_ACTIVATION = 20
-_MOST_CALLS_MORE = 4
 _LOOKED_UP = "embeddings"
 
 
@@ -72,7 +70,7 @@ def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
     return RowCost(max(sizes), sum(count for _, count in operations), convolves, sum(kept), *front)
 
 
-def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
+def best_chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
     """One size for all splits, so one compilation, with the least padding and call overhead."""
     overhead = room() * (_CALL_ROWS + _CALL_OPERATIONS / max(cost.operations, 1))
 
@@ -82,30 +80,9 @@ def _chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:
     return min(range(8, cost.largest_chunk + 1, 8), key=total)
 
 
-def _xla_may_pay(cost: RowCost, row_evaluations: int) -> bool:
+def xla_may_pay(cost: RowCost, row_evaluations: int) -> bool:
     """Settled without a clock where possible, so that most runs repeat bit for bit."""
     if cost.operations * row_evaluations < _XLA_LEAST_OPERATIONS:
         return False
     # On a CPU, XLA's convolutions are several times slower than TensorFlow's own.
     return bool(backend.accelerators()) or not cost.convolves
-
-
-def engine_beside(engine: Engine, inputs: Sequence[np.ndarray]) -> Engine:
-    """For rows that had no say in the plan of `engine`: that one, unless it suits them badly."""
-    cost = measure_row(engine.network, inputs)
-    rows = _chunk_rows(cost, [len(inputs[0])])
-    is_fair = (
-        rows <= _MOST_CALLS_MORE * engine.chunk_rows and engine.chunk_rows <= cost.largest_chunk
-    )
-    return engine if is_fair else Engine(engine.network, rows, engine.compiler)
-
-
-def engine_for(
-    network: FilmNetwork, splits: Sequence[Sequence[np.ndarray]], evaluations: int, compiler: str
-) -> Engine:
-    """An engine that suits `evaluations` passes over these splits' inputs."""
-    cost = measure_row(network, max(splits, key=lambda arrays: arrays[0][:1].size))
-    sizes = [len(arrays[0]) for arrays in splits]
-    if compiler == "auto" and not _xla_may_pay(cost, evaluations * sum(sizes)):
-        compiler = "graph"
-    return Engine(network, _chunk_rows(cost, sizes), compiler)

@@ -1,4 +1,4 @@
-"""Reading `.keras` and `.h5` files, and finding out whether Keras can save a model whole."""
+"""Reading `.keras` and `.h5` files."""
 
 import re
 import tempfile
@@ -11,10 +11,8 @@ from typing import Any
 import keras
 
 from diverse_tf.data.readers.npz import UNREADABLE
-from diverse_tf.errors import DiverseError, brief, listing
+from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph.copies import is_keras, leaving_no_trace
-from diverse_tf.film.graph.probe import agree, run_model
-from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.files.lost_names import explain_lost_name, lost_in, lost_while_loading
 from diverse_tf.models.keras.files.saved_config import SavedConfig
 
@@ -74,41 +72,6 @@ def load_model(
     if not compiled:
         object.__setattr__(model, "loss", saved.loss)
     return model
-
-
-def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
-    """`model` after a trip through a file, or an error if it does not come back the same."""
-    steps = network.graph.steps
-    activations = [step.op.activation for step in steps if step.unfused]
-    known = [type(step.op) for step in steps if step.shared] + activations
-    by_name = {x.__name__: x for x in known if hasattr(x, "__name__")}
-    custom = listing(dict.fromkeys(step.op.name for step in steps if step.shared))
-    advice = "A custom layer needs a get_config() with all its arguments, and **kwargs."
-    words = _words(model)
-    if split := [word for word in words if len(f"{word}.".splitlines()) > 1]:
-        advice = (
-            f"Keras's files take part of {listing(split, 3)} in the vocabulary for a line break. "
-            "Take such characters out of the text before adapt()."
-        )
-    try:
-        with tempfile.TemporaryDirectory() as folder, leaving_no_trace():
-            path = Path(folder, "model.keras")
-            model.save(path)
-            # Safe mode guards against other people's files; this one was written just above.
-            copy = keras.saving.load_model(path, by_name, compile=False, safe_mode=False)
-        outputs = [run_model(each, network.graph, network.probe) for each in (model, copy)]
-    except Exception as error:
-        raise DiverseError(
-            f"Keras cannot save and reload {custom} ({brief(error)}). {advice}"
-        ) from error
-    if not agree(network.graph, *outputs) or _words(copy) != words:
-        raise DiverseError(f"Saved and reloaded, {custom} predicts differently. {advice}")
-    return copy
-
-
-def _words(model: keras.Model) -> list[str]:
-    lookups = (x for x in model._flatten_layers() if isinstance(x, keras.layers.StringLookup))
-    return [str(word) for lookup in lookups for word in lookup.get_vocabulary()]
 
 
 def _explain(saved: SavedConfig, error: Exception) -> str:

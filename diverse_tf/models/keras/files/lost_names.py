@@ -9,9 +9,11 @@ from typing import Any
 
 import keras
 
+from diverse_tf.data.internals import layers_in
+
 
 def lost_in(model: keras.Model) -> str | None:
-    lambdas = (own for own in model._flatten_layers() if isinstance(own, keras.layers.Lambda))
+    lambdas = (own for own in layers_in(model) if isinstance(own, keras.layers.Lambda))
     return next(filter(None, (_undefined(own.function) for own in lambdas)), None)
 
 

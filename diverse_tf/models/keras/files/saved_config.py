@@ -11,6 +11,8 @@ from typing import Any
 import h5py
 import keras
 
+from diverse_tf.data.internals import FUNCTIONAL_MODULE
+
 _MODELS = ("Functional", "Model", "Sequential")
 # Other versions of Keras wrote these, with values that change nothing.
 _UNSET = (None, False)
@@ -85,7 +87,7 @@ def _from_keras_2(part: dict[str, Any]) -> None:
     """What Keras 3 says otherwise. It translates by itself only the parts that name no module."""
     kind, config = part["class_name"], part["config"]
     if kind == "Functional" and "module" in part:
-        part["module"] = "keras.src.models.functional"
+        part["module"] = FUNCTIONAL_MODULE
     if (
         "module" in part
         and (shape := config.pop("batch_input_shape", None))

@@ -9,11 +9,11 @@ import keras
 import numpy as np
 from keras import tree
 
+from diverse_tf.data.internals import initialiser_of
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph.copies import leaving_no_trace
 from diverse_tf.film.graph.steps import Graph, Step, Value
-
-WAY_OUT = "You can also retrain it yourself, and pass the models to dv.compare."
+from diverse_tf.models.retrainer import WAY_OUT
 
 
 def initialisers(graph: Graph, weights: Sequence[keras.Variable]) -> list[Any]:
@@ -50,7 +50,7 @@ def _of_a_twin(step: Step) -> list[Any]:
         with leaving_no_trace(), keras.StatelessScope(), warnings.catch_warnings(action="ignore"):
             twin = type(layer).from_config(layer.get_config())
             twin(*args, **kwargs)
-            built = [(weight.shape, weight._initializer) for weight in twin.weights]
+            built = [(weight.shape, initialiser_of(weight)) for weight in twin.weights]
     except Exception as error:
         raise DiverseError(
             f"Layer {layer.name!r} cannot be built again from its config ({brief(error)}). Give "

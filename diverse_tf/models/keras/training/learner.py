@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops, tree
-from keras.src.random.seed_generator import global_seed_generator
 
+from diverse_tf.data.internals import global_seed, loss_of_fit
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph import small_maps
 from diverse_tf.film.graph.copies import CONVOLUTIONS
@@ -18,8 +18,9 @@ from diverse_tf.film.graph.probe import agree, to_tensors
 from diverse_tf.film.graph.steps import Graph, Step, replay
 from diverse_tf.film.graph.strided import unstrided
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.models.keras.training.initial import WAY_OUT, drawn, initialisers
+from diverse_tf.models.keras.training.initial import drawn, initialisers
 from diverse_tf.models.keras.training.network import RetrainedNetwork, cut
+from diverse_tf.models.retrainer import WAY_OUT
 
 Hidden = Sequence[tuple[Any, Any]]  # tensors with their masks, as `FilmNetwork.prefix` gives them
 
@@ -28,8 +29,6 @@ _MOST_GROWTH = 16
 
 
 def check_trainable(model: keras.Model) -> None:
-    if not isinstance(model, keras.Model):
-        return  # reading the model says so
     for name in ("train_step", "compute_loss_and_updates", "fit"):  # the second is JAX's
         usual = getattr(keras.Model, name, None)
         if getattr(type(model), name, None) is not usual or name in vars(model):
@@ -69,7 +68,7 @@ class Learner:
         if len(graph.flat_outputs) > 1:
             raise DiverseError(f"A forecast needs a model with one output. {WAY_OUT}")
         inputs = to_tensors(graph, plain.probe)
-        others = [*model.non_trainable_variables, global_seed_generator().state]
+        others = [*model.non_trainable_variables, global_seed()]
         try:
             with keras.StatelessScope() as scope:
                 model(tree.pack_sequence_as(graph.inputs, inputs), training=True)
@@ -134,7 +133,7 @@ class Learner:
         hidden, y, weights = batch
         with self._scope(trainable, carried) as scope, unstrided([self.model]):
             x, outputs = self._forward(hidden, training)
-            loss = self.model._compute_loss(x, y, outputs, weights, training)
+            loss = loss_of_fit(self.model, x, y, outputs, weights, training)
         return loss, [scope.get_current_value(variable) for variable in self.carried]
 
     def _scope(self, trainable: Sequence[Any], carried: Sequence[Any]) -> keras.StatelessScope:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from diverse_tf.data.internals import is_spared_from_decay, rate_or_schedule
 from diverse_tf.models.keras.backends.chosen import backend
 
 
@@ -16,17 +17,19 @@ class Optimizer:
         self, given: Any, variables: Sequence[keras.Variable], learning_rate: float | None = None
     ) -> None:
         given = unwrapped(given)
-        self._schedule = given._learning_rate if learning_rate is None else learning_rate
+        self._schedule = rate_or_schedule(given) if learning_rate is None else learning_rate
         if not isinstance(self._schedule, keras.optimizers.schedules.LearningRateSchedule):
             self._schedule = float(learning_rate or ops.convert_to_numpy(given.learning_rate))
         config = given.get_config() | {"learning_rate": 1.0}
         self._copy = backend.stateless(type(given)).from_config(config)
-        if given.weight_decay and (spared := _spared_from_decay(given, variables)):
+        # No config holds these.
+        spared = [v for v in variables if given.weight_decay and is_spared_from_decay(given, v)]
+        if spared:
             self._copy.exclude_from_weight_decay(spared)
         self._variables = list(variables)
         self._copy.build(self._variables)
         self.start = [ops.convert_to_tensor(variable) for variable in self._copy.variables]
-        self._rate = [v is self._copy._learning_rate for v in self._copy.variables].index(True)
+        self._rate = [v is rate_or_schedule(self._copy) for v in self._copy.variables].index(True)
 
     def rate(self, step: Any) -> Any:
         """At a step of the full training."""
@@ -54,9 +57,3 @@ class Optimizer:
 def unwrapped(optimizer: Any) -> Any:
     """Under mixed precision, Keras wraps it to scale the loss."""
     return getattr(optimizer, "inner_optimizer", optimizer)
-
-
-def _spared_from_decay(given: Any, variables: Sequence[keras.Variable]) -> list[keras.Variable]:
-    """No config holds these."""
-    is_spared = getattr(given, "_is_excluded_from_weight_decay", None)
-    return [v for v in variables if (is_spared(v) if is_spared else not given._use_weight_decay(v))]

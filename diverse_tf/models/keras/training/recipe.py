@@ -8,14 +8,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from diverse_tf.errors import DiverseError, check_integer, check_number
+from diverse_tf.data.internals import batches_counted
+from diverse_tf.errors import DiverseError
 from diverse_tf.models.keras.backends.chosen import backend
-from diverse_tf.models.keras.training.initial import WAY_OUT
 from diverse_tf.models.keras.training.optimizer import unwrapped
+from diverse_tf.models.retrainer import WAY_OUT
 from diverse_tf.tasks.trained_loss import loss_name
-
-MAX_EPOCHS = 100_000
-RECIPE_NUMBERS = ("epochs", "batch_size", "patience", "learning_rate")
 
 # A few more rows, or a dropped last batch, change the count of steps by less than this factor.
 _STEPS_FACTOR = 1.25
@@ -49,12 +47,8 @@ class Recipe:
     ) -> "Recipe":
         """`rows` are those of training."""
         _check_optimizer(unwrapped(model.optimizer))
-        epochs, batch_size, patience, learning_rate = checked_recipe(
-            epochs, batch_size, patience, learning_rate
-        )
-        if resample not in (True, False):
-            raise DiverseError(f"resample must be True or False, not {resample!r}.")
-        done, history = _steps_done(model), getattr(model, "history", None)
+        done = int(ops.convert_to_numpy(batches_counted(unwrapped(model.optimizer))))
+        history = getattr(model, "history", None)
         _check_callbacks(history, patience)
         given = {"epochs": epochs, "batch_size": batch_size}
         derived = tuple(name for name, value in given.items() if value is None)
@@ -91,21 +85,6 @@ class Recipe:
             )
 
 
-def checked_recipe(epochs: Any, batch_size: Any, patience: Any, learning_rate: Any) -> Any:
-    """The `RECIPE_NUMBERS`, of which any may be None."""
-    if epochs is not None:
-        epochs = check_integer("epochs", epochs, 1, MAX_EPOCHS)
-    if batch_size is not None:
-        batch_size = check_integer("batch_size", batch_size, 1, 10**9)
-    if patience is not None:
-        patience = check_integer("patience", patience, 0, MAX_EPOCHS)
-    if learning_rate is not None:
-        learning_rate = check_number("learning_rate", learning_rate, 1e-30, 1e6)
-    if patience is not None and epochs is None:
-        raise DiverseError("With patience, pass epochs too: the most that training may take.")
-    return epochs, batch_size, patience, learning_rate
-
-
 def compiled_as(model: keras.Model) -> dict[str, Any]:
     """The optimizer and the loss, as JSON for a run's record."""
     optimizer, loss = unwrapped(model.optimizer), model.loss
@@ -139,11 +118,6 @@ def _check_callbacks(history: Any, patience: int | None) -> None:
             f"Training stopped early, after {epochs[-1] + 1:,} of {planned:,} epochs. Pass "
             "--epochs and --patience (epochs=, patience=)."
         )
-
-
-def _steps_done(model: keras.Model) -> int:
-    """In batches. Under gradient accumulation, `iterations` counts only the updates."""
-    return int(ops.convert_to_numpy(unwrapped(model.optimizer)._iterations))
 
 
 def _steps_in_each(done: int, epochs: int | None, patience: int | None) -> int:

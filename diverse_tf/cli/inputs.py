@@ -1,0 +1,144 @@
+"""The models, tables and Python files that flags name."""
+
+import runpy
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import diverse_tf as dv
+from diverse_tf.cli.quiet import start_keras
+from diverse_tf.cli.values import listed
+from diverse_tf.errors import DiverseError, brief, check_choice, checked_path, warn
+
+if TYPE_CHECKING:
+    from diverse_tf.data.readers.reading import Reading
+    from diverse_tf.workflows.results.audit import Audit
+
+MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
+
+
+def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[str, Any]:
+    """A verb's arguments, from `model_and_data` and its flags."""
+    reading = taken_reading(options)
+    paths = {name: options.pop(name) for name in ("train", "val", "test")}
+    splits = _splits(options.pop("data"), paths, options["split"], reading)
+    roles = resolved_roles(options, splits.get("test", splits["train"]))
+    [model] = taken_models([model], options, compiled)
+    return {"model": model, **splits, **options, **roles}
+
+
+def resolved_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
+    """The flags that need a file to be understood."""
+    return {
+        "preprocess": named_in(options["preprocess"]),
+        "groups": _group_names(options["groups"], test),
+    }
+
+
+def taken_reading(options: dict[str, Any]) -> "Reading":
+    """It takes the `reading_options` out of `options`."""
+    from diverse_tf.data.readers.reading import Reading
+
+    return Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
+
+
+def taken_models(
+    paths: Sequence[Path], options: dict[str, Any], compiled: bool | None = False
+) -> list[Any]:
+    """It takes the `loading_options` out of `options`. `compiled=None` is where that works."""
+    files, safe_mode = options.pop("custom_objects"), not options.pop("unsafe")
+    start_keras()
+    from diverse_tf.models.keras.files.loading import load_model
+
+    loading: dict[str, Any] = {"safe_mode": safe_mode, "custom_objects": defined_in(files)}
+
+    def load(path: Path) -> Any:
+        try:
+            return load_model(path, compiled=compiled is not False, **loading)
+        except DiverseError as error:
+            if compiled is not None:
+                raise
+            model = load_model(path, compiled=False, **loading)
+            warn(f"The model is loaded without its optimizer and loss. {error}")
+            return model
+
+    return [*map(load, paths)]
+
+
+def _splits(
+    data: Path | None, paths: dict[str, Path | None], split: str | None, reading: "Reading"
+) -> dict[str, Any]:
+    from diverse_tf.data.readers.npz import read_dataset
+    from diverse_tf.data.readers.table_files import TABLE_SUFFIXES, read_table
+
+    if data is None and paths["train"] and paths["test"]:
+        return read_splits(paths, reading)
+    if data is None or any(paths.values()):
+        raise DiverseError("Give either DATA, or --train and --test, with --val if you have it.")
+    if split is not None:
+        return {"train": read_table(data, reading)}
+    if data.suffix.lower() in TABLE_SUFFIXES:
+        raise DiverseError(f"Name the column of {data} that says train, val or test with --split.")
+    return {"train": data} if holds_images(data) else read_dataset(data)
+
+
+def read_splits(paths: dict[str, Path | None], reading: "Reading") -> dict[str, Any]:
+    """A folder of images is read later, at the size that the model takes."""
+    from diverse_tf.data.readers.table_files import read_table
+
+    given = {name: path for name, path in paths.items() if path}
+    return {name: p if p.is_dir() else read_table(p, reading) for name, p in given.items()}
+
+
+def holds_images(path: Path) -> bool:
+    return path.is_dir() and not any(path.glob("*.npy"))
+
+
+def _group_names(given: Sequence[str], table: Any) -> list[str] | None:
+    """`--group race,sex` is two, unless a column has that very name."""
+    from diverse_tf.data.tables import Table
+
+    if not given:
+        return None
+    if not isinstance(table, Table):
+        raise DiverseError("--group names a column, so the data must be a table.")
+    names = [name for text in given for name in ([text] if table.get(text) else listed(text))]
+    return [name for name in names if table.find(name) is not None]
+
+
+def defined_in(files: Sequence[Path]) -> dict[str, Any]:
+    found = {name: value for file in files for name, value in _run(file).items()}
+    return {name: value for name, value in found.items() if callable(value)}
+
+
+def named_in(given: str | None) -> Any:
+    """What FILE.py:NAME stands for."""
+    if given is None:
+        return None
+    file, _, name = given.strip().rpartition(":")
+    if not file.endswith(".py") or not name.strip().isidentifier():
+        raise DiverseError(
+            f"--preprocess takes FILE.py:NAME, not {given!r}. A pickle is never opened; if you "
+            "trust one, load it in that file."
+        )
+    defined = _run(checked_path(file))
+    return defined[
+        check_choice(f"name in {file}", name.strip(), [n for n in defined if n[:2] != "__"])
+    ]
+
+
+def _run(file: Path) -> dict[str, Any]:
+    start_keras()  # the file may import it
+    sys.path.append(str(file.resolve().parent))  # for the file's own imports
+    try:
+        return runpy.run_path(str(file), run_name=file.stem)
+    except Exception as error:
+        raise DiverseError(f"Cannot run {file}: {brief(error)}.") from error
+
+
+def audit_in(run: Path, **options: Any) -> "Audit":
+    if not isinstance(result := dv.load(run, **options), dv.Audit):
+        raise DiverseError(f"{run} holds a sweep or a better model, and this command needs a run.")
+    return result

@@ -1,0 +1,121 @@
+"""`Record`: what `improve` tried and found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.analysis.changes import OVERALL
+from diverse_tf.data.tables import records
+from diverse_tf.improving.goal_rows import Goal
+from diverse_tf.improving.goals import GOALS
+from diverse_tf.improving.trade_off import CHOSEN, Tried
+from diverse_tf.search.checkpoint import Checkpoint
+from diverse_tf.search.trial import Trial
+from diverse_tf.sets.rules import Everyone, guard_facts, rejections
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """`Improvement` describes its parts."""
+
+    provenance: dict[str, Any]
+    summary: dict[str, Any]
+    table: pd.DataFrame
+    trade_off: pd.DataFrame
+    groups: pd.DataFrame
+
+    @property
+    def chosen(self) -> int | None:
+        return next(iter(self.trade_off.index[self.trade_off["outcome"] == CHOSEN].tolist()), None)
+
+    @property
+    def is_goal(self) -> pd.Series:
+        """For each line of `table`."""
+        is_grouping = self.table["grouping"] == (self.summary["grouping"] or OVERALL)
+        return is_grouping & (self.table["figure"] == self.summary["goal"])
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the test rows show the chosen model's gain too."""
+        line = self.line(self.summary["goal"])
+        return bool(self.summary["found"] and line and line["change_high"] < 0)
+
+    @property
+    def test_loss_rise(self) -> float | None:
+        """The chosen model's, in the terms of ε."""
+        if not self.summary["found"] or not (line := self.line("loss")):
+            return None
+        return line["change"] / (
+            (line["before"] or 1) if self.summary["task"] == "regression" else 1
+        )
+
+    @property
+    def leaves_epsilon(self) -> bool:
+        """On the test rows."""
+        return (self.test_loss_rise or 0) > self.summary["epsilon"]
+
+    def line(self, figure: str, split: str = "test") -> dict[str, Any] | None:
+        """Of `table`; for a figure of groups, over those of the goal."""
+        own = self.table[(self.table["figure"] == figure) & (self.table["split"] == split)]
+        own = own[own["grouping"].isin([OVERALL, self.summary["grouping"]])]
+        return next(iter(records(own)), None)
+
+    @property
+    def model_file(self) -> str:
+        return model_file(self.provenance)
+
+
+def model_file(provenance: Mapping[str, Any]) -> str:
+    return f"improved{provenance['members']['suffix']}"
+
+
+def record_of(trial: Trial, found: Checkpoint, goal: Goal, provenance: dict[str, Any]) -> Record:
+    """The choice is made before any candidate has seen a test row."""
+    table, seed = trial.candidates(found, is_judged=False), trial.settings.search.seed
+
+    def on(split: str) -> Tried:
+        everyone = trial.admit(
+            found, table.assign(model=0), Everyone(), None, lambda _: None, split
+        )
+        known = trial.data.splits[split], goal.cases[split], goal.groupings[split]
+        return Tried(everyone, *known, seed)
+
+    val = on("val")
+    judged = val.outcomes(goal.name, rejections(trial.rule, table))
+    chosen = next(iter(np.flatnonzero(judged["outcome"] == CHOSEN).tolist()), None)
+    splits = {"val": val, "test": on("test")}
+    figures = [own.by_candidate(goal.name).add_prefix(f"{k}_") for k, own in splits.items()]
+    trade_off = table[["strength"]].join([judged, table["val_loss_increase"]])
+    lines = [
+        {"split": k} | line for k, own in splits.items() for line in own.before_and_after(chosen)
+    ]
+    tables = pd.DataFrame(lines), trade_off.join(figures), splits["test"].by_group(chosen)
+    return Record(provenance, _summary(trial, goal, table, chosen), *tables)
+
+
+def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) -> dict[str, Any]:
+    data, task, rule = trial.data, trial.data.task, trial.rule
+    notes, grouped = data.annotations, goal.groupings["test"] if GOALS[goal.name].across else []
+    return {
+        "message": None,
+        "found": chosen is not None,
+        "goal": goal.name,
+        "grouping": grouped[-1][0] if grouped else None,
+        "strength": None if chosen is None else float(table["strength"][chosen]),
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "task": task.kind,
+        "loss": task.loss_name,
+        "epsilon": rule.epsilon,
+        "guards": guard_facts(rule, table),
+        "weighted": [name for name, split in data.splits.items() if split.weights is not None],
+        "target": data.target,
+        "classes": notes.classes,
+        "decisions": task.decision_names or notes.classes,
+        "columns": notes.columns,
+        "group_columns": list(notes.groups),
+        "rows": {name: len(split) for name, split in data.splits.items()},
+    }

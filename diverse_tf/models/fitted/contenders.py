@@ -1,0 +1,50 @@
+"""Models that were fitted elsewhere, or their predictions, as they come from `prepare`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.unread import Narrowed
+from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.fitted.pool import Pool
+from diverse_tf.tasks import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Contenders:
+    """
+    Attributes:
+        predict: a model's predictions on a split, both by name.
+        only_decisions: the names of those that give no scores.
+        pool, x: the models, and each split as they take it. Stored predictions have neither.
+        narrowed: between such an x and a split's inputs.
+    """
+
+    names: list[Any]
+    task: Task
+    predict: Callable[[Any, str], np.ndarray]
+    only_decisions: list[Any]
+    pool: Pool | None = None
+    x: Mapping[str, Any] = field(default_factory=dict)
+    narrowed: Narrowed | None = None
+    _decisions: dict[tuple[Any, str], np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.only_decisions and self.task.top_share is not None:
+            raise DiverseError(
+                f"top_k ranks the rows by their scores, but {listing(self.only_decisions)} gives "
+                "only decisions. Pass probabilities, or leave out top_k."
+            )
+
+    def decide(self, name: Any, split: str) -> np.ndarray:
+        if (name, split) not in self._decisions:
+            own = self.predict(name, split)
+            own = self.pool.decide(name, self.x[split], own) if self.pool else self.task.decide(own)
+            self._decisions[name, split] = own.astype(np.min_scalar_type(self.task.width))
+        return self._decisions[name, split]
+
+    def check_name(self, reference: Any) -> None:
+        if reference not in self.names:
+            raise DiverseError(f"reference {reference!r} is not among {listing(self.names)}.")

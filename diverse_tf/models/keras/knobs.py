@@ -1,0 +1,99 @@
+"""FiLM's γ and β as `Knobs`. A modulation is (2, channels)."""
+
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from keras import ops, tree
+
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.graph.probe import to_tensors
+from diverse_tf.models.keras.backends.chosen import backend
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.engine.fusion import Fused
+from diverse_tf.models.keras.engine.plan import measure_row
+from diverse_tf.models.keras.engine.sensitivity import layerwise_sensitivity
+from diverse_tf.models.knobs import Cost, Knobs, Weigh
+from diverse_tf.models.members import Advance
+from diverse_tf.models.rows import Rows
+
+
+class FilmKnobs(Engine, Knobs):
+    ops = ops
+    _precision = "float32"
+
+    @property
+    def projections(self) -> np.ndarray:  # type: ignore[override]
+        return self.network.projections
+
+    @property
+    def parts(self) -> list[tuple[int, slice]]:
+        return [(line, part) for part in self.network.channels.values() for line in (0, 1)]
+
+    def modulations(self, z: np.ndarray) -> np.ndarray:
+        return self.network.modulations(z)
+
+    def logits(self, hidden: Any, modulations: Any) -> Any:
+        logits = Fused(self.network, precision=self._precision).logits(hidden, modulations)
+        return ops.reshape(logits, (modulations.shape[0], -1, self.task.width))
+
+    def slopes(self, hidden: Any, modulations: Any, weigh: Weigh) -> tuple[Any, Any]:
+        def weighed(modulations: Any) -> tuple[Any, Any]:
+            logits = self.logits(hidden, modulations)
+            weights, other = weigh(ops.stop_gradient(logits))
+            return ops.sum(logits * weights), other
+
+        return backend.gradient(weighed, modulations)
+
+    def repeated(self, hidden: Any, times: int) -> Any:
+        return tree.map_structure(
+            lambda x: x if x is None else ops.concatenate([x] * times), hidden
+        )
+
+    def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        kernel = backend.compiled(step, self.network.graph.weights, xla=self.compiler == "xla")
+
+        def call(*args: Any) -> Any:
+            try:
+                return kernel(*args)
+            except (LookupError, backend.KernelError) as error:
+                raise DiverseError(
+                    f"The model has no gradient ({brief(error)}). An audit with method='rays' "
+                    "needs none. If XLA is the cause, use compile='graph'."
+                ) from error
+
+        return call
+
+    def in_precision(self, precision: str) -> Self:
+        other = copy(self)
+        other._precision = precision
+        return other
+
+    def has_slopes(self) -> bool:
+        """On the probe rows."""
+        network = self.network
+        hidden = network.prefix(to_tensors(network.graph, network.probe))
+
+        def size(modulation: Any) -> tuple[Any, Any]:
+            logits = network.suffix(hidden, modulation)
+            return ops.sum(logits**2), logits
+
+        try:
+            slope, _ = backend.gradient(size, self._identity)
+        except (LookupError, ValueError, backend.KernelError):
+            return False
+        return bool(ops.convert_to_numpy(slope).any())
+
+    def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
+        cost = measure_row(self.network, inputs)
+        return Cost(cost.operations, cost.largest_chunk)
+
+    def sensitivity(
+        self, rows: Rows, members: Iterable[np.ndarray], count: int, advance: Advance
+    ) -> pd.DataFrame:
+        return layerwise_sensitivity(self, rows, members, count, advance)
+
+    def facts(self) -> dict[str, Any]:
+        return {"sites": len(self.network.sites), "unseen_layers": list(self.network.unseen_layers)}

@@ -1,0 +1,39 @@
+"""Which adapter a model gets. One is imported only once its library has been."""
+
+import sys
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from diverse_tf.errors import DiverseError
+from diverse_tf.models.model import Model
+
+# By their kinds, in the order of trying: the library, and the class.
+_BUILT_IN = {
+    "film": ("keras", "diverse_tf.models.keras.model:KerasModel"),
+    "fitted": ("numpy", "diverse_tf.models.fitted.model:FittedModel"),
+}
+_ADDED: dict[str, type[Model]] = {}
+
+
+def register(adapter: type[Model]) -> None:
+    """Add an adapter from outside the package. Stored runs go by its kind, so that must be new."""
+    if adapter.kind in _BUILT_IN or _ADDED.setdefault(adapter.kind, adapter) is not adapter:
+        raise DiverseError(f"There is an adapter of the kind {adapter.kind!r} already.")
+
+
+def adapter_named(kind: str) -> type[Model]:
+    if kind not in _ADDED and kind not in _BUILT_IN:
+        raise DiverseError(f"This run needs the adapter {kind!r}. Import what registers it.")
+    return _ADDED.get(kind) or resolve_name(_BUILT_IN[kind][1])
+
+
+def adapted(given: Any, asked: Mapping[str, Any]) -> Model:
+    loaded = [kind for kind, (library, _) in _BUILT_IN.items() if library in sys.modules]
+    for adapter in map(adapter_named, [*_ADDED, *loaded]):
+        if adapter.takes(given):
+            return adapter(given, asked)
+    raise DiverseError(
+        f"model must be a Keras 3 model, not {type(given).__name__}. "
+        "Load a saved one with keras.saving.load_model."
+    )

@@ -1,0 +1,131 @@
+"""`Variants`: what `Knobs` and `Retrainer` share. Both give many versions of one model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from diverse_tf.data.splits import Split
+from diverse_tf.data.weights import error_of_mean, normalised
+from diverse_tf.errors import DiverseError
+from diverse_tf.models.rows import Rows, Scores
+from diverse_tf.tasks import Task
+from diverse_tf.tasks.task import differing
+
+_PASS_FLOATS = 2**25
+_PASS_MEMBERS = 32
+
+
+class Variants(ABC):
+    """A *modulation* is an array that stands for one version, and `identity` for the model itself.
+
+    An adapter has to write only the abstract methods. The others are plain NumPy, and one that
+    compiles overrides them for speed.
+    """
+
+    task: Task
+    identity: np.ndarray
+    compiler = "none"
+
+    @abstractmethod
+    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+        """The task's predictions, (modulations, rows, ...)."""
+
+    @abstractmethod
+    def export(self, modulation: np.ndarray) -> Any:
+        """As a plain model of the user's own library."""
+
+    def planned(self, inputs: Sequence[Sequence[np.ndarray]], passes: int, compiler: str) -> Self:
+        """Ready for so many passes over the inputs of these splits."""
+        return self
+
+    def beside(self, inputs: Sequence[np.ndarray]) -> Self:
+        """Ready for rows that had no say in the plan."""
+        return self
+
+    def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
+        """Without a costly front that no modulation affects, and the rows as they leave that."""
+        return self, splits
+
+    def load(
+        self,
+        inputs: Sequence[np.ndarray],
+        labels: np.ndarray | None,
+        name: str,
+        precision: str = "float32",
+        *,
+        weights: np.ndarray | None = None,
+        **hints: Any,
+    ) -> Rows:
+        """Run the model itself on a split. The `hints` are those of `load_split`."""
+        task, count = self.task, len(inputs[0])
+        labels = task.blank_targets(count) if labels is None else labels
+        scale, weights = 1.0 if weights is None else weights.mean(), normalised(weights, count)
+        reference = self.predict(inputs, self.identity[None])[0].astype(np.float32)
+        if not np.isfinite(reference).all():
+            raise DiverseError(f"The model predicts NaN or infinity on {name}.")
+        losses = weights * task.row_losses(labels, reference)
+        measured = losses.mean(), task.accuracy(labels, reference), _error(losses, weights)
+        return Rows(inputs, labels, weights, scale, reference, *measured, precision)
+
+    def load_split(
+        self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
+    ) -> Rows:
+        """If the rows are `cached`, they will be passed over many times."""
+        options: dict[str, Any] = {"origin": split.origin, "weights": split.weights}
+        return self.load(split.inputs, split.labels, name, precision, cached=cached, **options)
+
+    def probabilities(
+        self, rows: Rows, modulations: Iterable[np.ndarray]
+    ) -> Iterator[tuple[Scores, np.ndarray]]:
+        """The scores and probabilities of a few members at a time."""
+        waiting = iter(modulations)
+        together = int(np.clip(_PASS_FLOATS // rows.reference.size, 1, _PASS_MEMBERS))
+        while part := list(islice(waiting, together)):
+            probs = np.empty((len(part), *rows.reference.shape), np.float32)
+            yield self.score(rows, np.array(part), out=probs), probs
+
+    def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
+        """`out`, (modulations, rows, ...), also receives the predictions."""
+        task, lines = self.task, []
+        before, decisions = (
+            task.row_losses(rows.labels, rows.reference),
+            task.decide(rows.reference),
+        )
+        for index, modulation in enumerate(modulations):
+            own = self.predict(rows.inputs, modulation[None])[0].astype(np.float32)
+            if out is not None:
+                out[index] = own
+            rise = rows.weights * (task.row_losses(rows.labels, own) - before)
+            moved = task.distances(own, rows.reference, np), differing(task.decide(own), decisions)
+            fit = rows.loss + rise.mean(), task.accuracy(rows.labels, own)
+            lines.append([*fit, *np.mean(moved, axis=1), _error(rise, rows.weights)])
+        return Scores(*np.reshape(lines, (-1, len(Scores._fields))).T)
+
+    def row_losses(self, split: Split, modulations: np.ndarray) -> np.ndarray:
+        """(modulations, rows), on rows that are seen only once."""
+        every = self.predict(split.inputs, modulations)
+        return np.array([self.task.row_losses(np.asarray(split.labels), own) for own in every])
+
+    def facts(self) -> dict[str, Any]:
+        """For the summary of a run."""
+        return {}
+
+    def described(self) -> dict[str, Any]:
+        """What a run records, so that `Model.restored` can make these again."""
+        return {}
+
+    def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
+        """The arrays that a run keeps for these members."""
+        return {"modulations": modulations}
+
+    def save(self, folder: Path, modulations: np.ndarray) -> None:  # noqa: B027
+        """Write whatever of these members is no array."""
+
+
+def _error(weighted: np.ndarray, weights: np.ndarray) -> float:
+    means = weighted.mean(), np.mean(weights * weighted), np.mean(weighted**2)
+    return float(error_of_mean(*means, weights))

@@ -1,0 +1,27 @@
+"""NumPy under the names of `keras.ops`, for whatever takes `ops`."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+sigmoid = special.expit
+convert_to_tensor = convert_to_numpy = cast = np.asarray
+
+
+def log_softmax(x: np.ndarray) -> np.ndarray:
+    return special.log_softmax(x, axis=-1)
+
+
+def softplus(x: np.ndarray) -> np.ndarray:
+    return np.logaddexp(x, 0)
+
+
+def segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, *values.shape[1:]), values.dtype)
+    np.add.at(sums, segments, values)
+    return sums
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(np, name)

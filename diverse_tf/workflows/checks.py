@@ -1,0 +1,66 @@
+"""The checks that options name. Those that need a slow import make it when they are called."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from diverse_tf.errors import DiverseError, as_names, check_choice, check_integer, check_number
+
+Check = Callable[[str, Any], Any]
+
+
+def whole(low: int, high: int) -> Check:
+    return lambda name, value: check_integer(name, value, low, high)
+
+
+def number(low: float, high: float) -> Check:
+    return lambda name, value: check_number(name, value, low, high)
+
+
+def one_of(*choices: str) -> Check:
+    return lambda name, value: check_choice(name, value, choices)
+
+
+def truth(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise DiverseError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def names(_: str, value: Any) -> list[str]:
+    return [*map(str, as_names(value))]
+
+
+def epsilon(name: str, value: Any) -> float | str:
+    return value if isinstance(value, str) and value == "auto" else check_number(name, value, 0)
+
+
+def guards(_: str, value: Any) -> Any:
+    from diverse_tf.sets.guards import checked_guards
+
+    return checked_guards(value)
+
+
+def goal(name: str, value: Any) -> str:
+    from diverse_tf.improving.goals import GOALS
+
+    return check_choice(name, value, GOALS)
+
+
+def goals(_: str, value: Any) -> list[str]:
+    from diverse_tf.improving.goals import GOALS
+
+    of_groups = [name for name, figure in GOALS.items() if figure.across]
+    return [check_choice("goal", own, of_groups) for own in as_names(value)]
+
+
+def method(name: str, value: Any) -> str:
+    from diverse_tf.search import SEARCHES
+
+    return check_choice(name, value, SEARCHES)
+
+
+def settings_of(method: str) -> list[str]:
+    from diverse_tf.search import SEARCHES
+
+    return [field.name for field in fields(SEARCHES[method])]

@@ -1,0 +1,68 @@
+"""`load`: any result, from its folder."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from diverse_tf.errors import DiverseError, checked_path
+from diverse_tf.improving.record import Record
+from diverse_tf.models.model import Loading
+from diverse_tf.report.words.verdict import verdict
+from diverse_tf.runs.folder import PROVENANCE, has_variants, read_run, read_sensitivity
+from diverse_tf.runs.record import RECORD, read_record
+from diverse_tf.runs.run import Run
+from diverse_tf.runs.sweep_folder import IDENTITY, read_sweep
+from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.results.improvement import Improvement, stored_improvement
+from diverse_tf.workflows.results.stored import StoredMembers
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    custom_objects: Mapping[str, Any] | None = None,
+    safe_mode: bool = True,
+    model: Any = None,
+    preprocess: Any = None,
+) -> Any:
+    """What a verb wrote to `folder`: an `Audit`, an `Improvement`, or the table of a sweep.
+
+    Args:
+        custom_objects: as for `keras.saving.load_model`, and so is `safe_mode`.
+        model: the audited model, for a search that had to be saved without it.
+        preprocess: the audit's, if it had one. Only `score` needs it.
+    """
+    folder, loading = checked_path(folder), Loading(custom_objects, safe_mode)
+    if not (folder / PROVENANCE).exists():
+        if (folder / RECORD).exists():
+            return stored_improvement(folder, read_record(folder), loading)
+        if (folder / IDENTITY).exists():
+            return read_sweep(folder)
+    run = opened_run(folder)
+    if model is not None and not has_variants(run.provenance):
+        raise DiverseError(
+            "model= is for the run of a search or a forecast. Pass the models to dv.compare."
+        )
+    if preprocess is not None and not run.annotations.is_preprocessed:
+        raise DiverseError("This audit had no preprocess. Leave it out.")
+    return stored_step(folder, run, model, loading, preprocess)
+
+
+def opened_run(folder: Path) -> Run:
+    run = read_run(folder)
+    if "verdict" not in run.summary:
+        run.summary["verdict"] = verdict(run)
+    return run
+
+
+def stored_step(
+    folder: Path, step: Run | Record, model: Any, loading: Loading, preprocess: Any
+) -> Audit | Improvement:
+    if isinstance(step, Record):
+        return stored_improvement(folder, step, loading)
+    steps = {
+        k: stored_step(folder / k, own, model, loading, preprocess) for k, own in step.steps.items()
+    }
+    members = StoredMembers(folder.resolve(), step, model, loading)
+    return Audit(step, members, preprocess, {"sensitivity": read_sensitivity(folder)}, steps)

@@ -1,0 +1,54 @@
+"""`Subject`: the adapted model and the prepared data, which all the steps of a `Study` share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from diverse_tf.data.options import filled
+from diverse_tf.data.prepare import Parts, prepare_parts
+from diverse_tf.data.prepared import Data
+from diverse_tf.data.roles import Roles
+from diverse_tf.errors import Caveat, caveat, noted, noting
+from diverse_tf.models.knobs import KnobOptions, Knobs
+from diverse_tf.models.registry import adapted
+from diverse_tf.ranking.members import Features, features_to_rank
+from diverse_tf.workflows.options import DecisionOptions, OutputOptions
+
+
+class Subject:
+    """Call its methods inside `noting`."""
+
+    def __init__(self, model: Any, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+        """`options` are the `StudyOptions`, all of them."""
+        unread = adapted(model, filled(DecisionOptions, options) | filled(OutputOptions, options))
+        self.seed = options["seed"]
+        self._made: dict[Any, tuple[Any, list[Caveat]]] = {}
+        with noting():
+            self.parts = Parts.of(given, Roles(**options), unread.read_images)
+            self._data, self.model = prepare_parts(unread, self.parts, self.seed)
+            self.model.note_doubts()
+            self.caveats = noted()
+
+    def data(self, keeps_train: bool = False) -> Data:
+        """`Data.with_val` describes the option."""
+        return self._once(keeps_train, lambda: self._data.with_val(self.seed, keeps_train))
+
+    def knobs(self, sites: Sequence[str] | None, seed: int, latent_dim: int | None = None) -> Knobs:
+        """The same ones each time, so that nothing of them is compiled again."""
+        asked = KnobOptions(sites, seed, latent_dim)
+        return self._once(repr(asked), lambda: self.model.knobs(asked))
+
+    def features(self, options: Mapping[str, Any]) -> Features | None:
+        model, data = self.model, self._data
+        inputs = data.splits.get("val", data.splits["train"]).as_given.inputs
+        known = model.input_names, data.annotations.columns, model.channels_first
+        return features_to_rank(options, inputs, *known)
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        """Every result that uses it gets its caveats."""
+        if key not in self._made:
+            before, made = noted(), make()
+            self._made[key] = made, [doubt for doubt in noted() if doubt not in before]
+        made, doubts = self._made[key]
+        for doubt in doubts:
+            caveat(*doubt, is_warned=True)
+        return made

@@ -1,0 +1,158 @@
+"""What every adapter has to give. A new one joins `LIBRARIES`."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import diverse_tf as dv
+from diverse_tf.data.options import filled
+from diverse_tf.errors import noting
+from diverse_tf.models.knobs import KnobOptions
+from diverse_tf.models.model import Loading
+from diverse_tf.models.registry import adapted, register
+from diverse_tf.models.retrainer import Training
+from diverse_tf.models.variants import Variants
+from diverse_tf.workflows.options import ForecastOptions
+from tests import loans
+from tests.toy_adapter import Logistic, LogisticModel
+
+pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
+
+X, Y = loans.arrays("test")
+# A trained model, and how its own library gives the probability of class 1.
+LIBRARIES = {
+    "keras": (loans.compiled_lender, lambda model: np.ravel(model(X))),
+    "numpy": (lambda: Logistic.fit(*loans.arrays("train"), 0), lambda model: model.chance(X)),
+    "fitted": (
+        lambda: loans.fitted_models()["forest"],
+        lambda model: model.predict_proba(loans.TABLES["test"][loans.NUMBERS])[:, 1],
+    ),
+}
+ONLY_PREDICT = ["fitted"]
+WHOLE = [name for name in LIBRARIES if name not in ONLY_PREDICT]
+
+
+@cache
+def study(library):
+    return dv.Study(LIBRARIES[library][0](), **loans.TABLES, **loans.ROLES, compile="graph")
+
+
+def bound(library):
+    with noting():
+        return study(library)._subject.model, study(library)._subject.data()
+
+
+def own_chances(library, model):
+    return LIBRARIES[library][1](model)
+
+
+@cache
+def turned(library):
+    """The knobs, and three modulations."""
+    knobs = bound(library)[0].knobs(KnobOptions(latent_dim=2))
+    theta = np.random.default_rng(0).normal(0, 0.1, (3, *knobs.identity.shape))
+    return knobs, (knobs.identity + theta).astype(np.float32)
+
+
+@cache
+def retrained(library):
+    model, data = bound(library)
+    retrainer = model.retrainer(data, filled(ForecastOptions, {"compile": "graph"}))
+    rows = [retrainer.load_split(data.splits[name], name) for name in ("train", "val")]
+
+    def runs(numbers):
+        made = retrainer.runs(*rows, numbers, Training(seed=0))
+        return np.concatenate([run["modulation"] for run in made])
+
+    return retrainer, runs(range(3)), runs
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_model_reads_its_columns_and_predicts_as_its_library_does(library):
+    model, data = bound(library)
+    inputs, expected = data.splits["test"].inputs, own_chances(library, model.given)
+    assert (data.annotations.columns, data.annotations.classes) == (loans.NUMBERS, ["no", "yes"])
+    np.testing.assert_array_equal(data.splits["test"].labels, Y)
+    np.testing.assert_allclose(model.predict(inputs)[:, 1], expected, atol=1e-6)
+    np.testing.assert_array_equal(model.decide(inputs), expected > 0.5)
+
+
+@pytest.mark.parametrize("library", WHOLE)
+def test_it_is_the_same_after_a_trip_through_a_file(library, tmp_path):
+    model, data = bound(library)
+    model.save(model.storable(), path := tmp_path / f"model{model.suffix}")
+    inputs = data.splits["test"].inputs
+    again = model.reopened(model.load(path, Loading()), {"threshold": 0.7}, inputs)
+    np.testing.assert_array_equal(again.decide(inputs), own_chances(library, model.given) > 0.7)
+
+
+@pytest.mark.parametrize("library", ONLY_PREDICT)
+def test_a_step_that_lacks_knobs_or_a_retrainer_says_so(library):
+    with pytest.raises(dv.DiverseError, match=r"RandomForestClassifier has nothing.*dv\.compare"):
+        study(library).audit()
+    with pytest.raises(dv.DiverseError, match=r"cannot be trained again.*dv\.compare"):
+        study(library).forecast()
+
+
+@pytest.mark.parametrize("make", [turned, retrained])
+@pytest.mark.parametrize("library", WHOLE)
+def test_variants_are_the_model_at_the_identity_and_export_as_they_predict(library, make):
+    variants, modulations, *_ = make(library)
+    own = own_chances(library, bound(library)[0].given)
+    first, *others = variants.predict([X], np.array([variants.identity, *modulations]))[..., 1]
+    np.testing.assert_allclose(first, own, atol=1e-6)
+    for modulation, chances in zip(modulations, others, strict=True):
+        exported = variants.export(modulation)
+        assert type(adapted(exported, {})) is type(bound(library)[0])
+        np.testing.assert_allclose(own_chances(library, exported), chances, atol=1e-5)
+        assert np.abs(chances - own).max() > 1e-3
+    np.testing.assert_array_equal(own_chances(library, bound(library)[0].given), own)
+
+
+@pytest.mark.parametrize("make", [turned, retrained])
+@pytest.mark.parametrize("library", WHOLE)
+def test_their_scores_are_those_of_their_predictions(library, make):
+    variants, modulations, *_ = make(library)
+    variants, weights = variants.planned([[X]], 3, "graph"), 1.0 + np.arange(len(Y)) % 3
+    rows, probs = variants.load([X], Y, "x", weights=weights), variants.predict([X], modulations)
+    scores, losses = variants.score(rows, modulations), -np.log(probs[:, np.arange(len(Y)), Y])
+    np.testing.assert_allclose(scores.loss, np.average(losses, 1, weights), atol=1e-5)
+    np.testing.assert_allclose(scores.accuracy, (probs.argmax(2) == Y).mean(1), atol=1e-6)
+    np.testing.assert_allclose(scores, Variants.score(variants, rows, modulations), atol=1e-5)
+    split = bound(library)[1].splits["test"]
+    np.testing.assert_allclose(variants.row_losses(split, modulations), losses, atol=1e-5)
+
+
+@pytest.mark.parametrize("library", WHOLE)
+def test_the_slopes_of_knobs_are_those_of_their_logits(library):
+    (knobs, modulations), rng = turned(library), np.random.default_rng(1)
+    ops, nudge = knobs.ops, rng.normal(size=modulations.shape).astype(np.float32)
+    weights = rng.normal(size=(3, 5, 2)).astype(np.float32)
+    hidden = knobs.repeated(knobs.prefix([X], np.arange(5)), 3)
+
+    def total(at):
+        logits = ops.convert_to_numpy(knobs.logits(hidden, ops.convert_to_tensor(at)))
+        return (logits * weights).sum(axis=(1, 2), dtype=float)
+
+    step = knobs.compiled(lambda own, at: knobs.slopes(own, at, lambda logits: (weights, logits)))
+    slopes, logits = map(ops.convert_to_numpy, step(hidden, ops.convert_to_tensor(modulations)))
+    change = (total(modulations + 1e-3 * nudge) - total(modulations - 1e-3 * nudge)) / 2e-3
+    np.testing.assert_allclose((slopes * nudge).sum(axis=(1, 2)), change, rtol=0.02, atol=0.01)
+    probs = knobs.predict([X[:5]], modulations)
+    np.testing.assert_allclose(np.diff(logits), np.diff(np.log(probs)), atol=1e-4)
+    np.testing.assert_array_equal(knobs.modulations(np.zeros((1, 2)))[0], knobs.identity)
+
+
+@pytest.mark.parametrize("library", WHOLE)
+def test_a_run_depends_on_its_seed_alone(library):
+    retrainer, made, runs = retrained(library)
+    first, _, third, again = retrainer.predict([X], np.array([*made, *runs(range(2, 3))]))
+    assert np.array_equal(third, again) and not np.array_equal(first, third)
+
+
+def test_a_taken_kind_and_an_unknown_model_are_refused():
+    with pytest.raises(dv.DiverseError, match="kind 'logistic' already"):
+        register(type("Another", (LogisticModel,), {}))
+    with pytest.raises(dv.DiverseError, match="must be a Keras 3 model, not str"):
+        dv.audit("model.keras", **loans.TABLES, **loans.ROLES)
