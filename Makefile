@@ -9,11 +9,11 @@ PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 SCALE ?= laptop
 NETWORKS := mnist pneumoniamnist cifar10 vit
 # What the slow tier repeats on JAX. `make test-jax` adds the rest of the core.
-ON_JAX := tests/engine/test_evaluation.py tests/search/test_cma_es.py \
+ON_JAX := tests/models/keras/test_evaluation.py tests/search/test_cma_es.py \
 	tests/search/test_stronger.py::test_exported_members_end_at_the_edge_less_the_margin \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/workflows/test_forecast.py \
-	tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
-CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/engine tests/search tests/released tests/tasks \
+	tests/models/test_contract.py tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
+CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/models tests/search tests/released tests/tasks \
 	tests/film/test_rebuild.py tests/film/test_model_kinds.py tests/film/test_further_sites.py \
 	tests/workflows/test_improve.py tests/runs/test_folder.py tests/ranking/test_members.py
 
@@ -44,7 +44,7 @@ test-marked-slow: $(READY)
 	$(PYTEST) -m slow
 
 test-jax: $(READY)
-	KERAS_BACKEND=jax $(PYTEST) $(CORE_TESTS) --ignore tests/engine/test_backends.py
+	KERAS_BACKEND=jax $(PYTEST) $(CORE_TESTS) --ignore tests/models/keras/test_backends.py
 
 # The quick tier, and the zoo of networks, on the oldest version of each dependency.
 test-oldest: $(OLDEST)/.installed

@@ -38,9 +38,7 @@ nav:
       - docs/checking.md
   - Your data and model:
       - docs/tables.md
-      - docs/images.md
-      - docs/text.md
-      - docs/transfer.md
+      - docs/images-and-text.md
       - docs/models.md
       - docs/equally-good.md
   - One step at a time:
@@ -49,15 +47,14 @@ nav:
       - docs/improving.md
       - docs/comparing.md
       - docs/ranking.md
-      - docs/sweeps.md
   - The papers:
       - docs/method.md
       - docs/reproduction.md
-      - docs/ranking-reproduction.md
   - Reference:
       - docs/auditing.md
       - docs/api.md
       - docs/runs.md
       - docs/performance.md
+      - docs/measured.md
       - docs/architecture.md
       - CHANGELOG.md

@@ -74,9 +74,7 @@ def friedman() -> Case:
 def boston() -> Case:
     path = data_folder() / "tables" / "boston_housing.csv"
     if not path.is_file():
-        raise dv.DiverseError(
-            f"There is no {path}; docs/ranking-reproduction.md says how to get it."
-        )
+        raise dv.DiverseError(f"There is no {path}; docs/reproduction.md says how to get it.")
     table = read_table(path, Reading())
     x = table.numbers(table.cells)
     y = x.pop(table.find("MEDV"))

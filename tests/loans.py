@@ -106,8 +106,9 @@ def prepared(network, train=None, val=None, test=None, **roles):
     """The `Data` alone, which needs no search. A split that is not given is the usual arrays."""
     given = {"train": train, "val": val, "test": test}
     given = {name: arrays(name) if split is None else split for name, split in given.items()}
+    model = network if isinstance(network, keras.Model) else dv.ModulatedModel(network)
     with noting(), warnings.catch_warnings(action="ignore", category=dv.DiverseWarning):
-        return prepare(KerasModel(dv.ModulatedModel(network)), given, Roles(**roles))[0]
+        return prepare(KerasModel(model), given, Roles(**roles))[0]
 
 
 def codes(result):

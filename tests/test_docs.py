@@ -20,10 +20,11 @@ from tests.data.test_folders import write_digits
 ROOT = Path(__file__).parents[1]
 
 
-def run_examples(page, names):
+def run_examples(page, names, section=None):
     text = (ROOT / page).read_text(encoding="utf-8")
+    text = text.partition(f"\n## {section}\n")[2].partition("\n## ")[0] if section else text
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if language == "python" and "dask_jobqueue" not in code:  # the page says so too
+        if language == "python":
             exec(code, names)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
             program, *arguments = shlex.split(line, comments=True)
@@ -47,6 +48,13 @@ def test_the_pages_on_tables(undrawn):
     Path("steps.py").write_text(f"encode = lambda table: table[{loans.NUMBERS}]")
     names = {"model": lender, "encode": lambda table: table[loans.NUMBERS], **loans.TABLES}
     assert len(run_examples("docs/tables.md", names)["result"].features) == 3
+    config = re.findall(
+        "```toml(.*?)```", (ROOT / "docs/auditing.md").read_text("utf-8"), re.DOTALL
+    )
+    Path("diverse.toml").write_text(*config)
+    flags = "--config diverse.toml --id id --candidates 2 --out configured"
+    diverse("audit", "model.keras", *flags.split())
+    assert dv.load("configured").summary["method"] == "aimed"
     named = run_examples("docs/equally-good.md", {"model": lender, "dv": dv, **loans.TABLES})
     assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
     named = run_examples("docs/forecasting.md", {"model": lender, "dv": dv, **loans.TABLES})
@@ -78,7 +86,7 @@ def test_the_pages_for_researchers(lender, monkeypatch):
     arrays = {f"{k}_{name}": a for name in pairs for k, a in zip("xy", pairs[name], strict=True)}
     np.savez("data.npz", **arrays)
     names = {"dv": dv, "model": lender, **pairs, **arrays}
-    assert len(run_examples("docs/sweeps.md", {**names})["table"]) == 6
+    assert len(run_examples("docs/searches.md", {**names}, "Sweeps")["table"]) == 6
     np.savez("data.npz", **{k: 255 * a if k[0] == "x" else a for k, a in arrays.items()})
     loans.TABLES["test"][loans.NUMBERS].to_csv("new.csv", index=False)
     assert run_examples("docs/auditing.md", {**names})["result"].summary["members"]
@@ -86,7 +94,11 @@ def test_the_pages_for_researchers(lender, monkeypatch):
         "x": arrays["x_test"][[np.argmin(abs(lender(arrays["x_test"]) - 0.5))]],
         "z": np.ones(8),
     }
-    assert run_examples("docs/searches.md", {**names})["flips"].table["flipped"].all()
+    assert (
+        run_examples("docs/searches.md", {**names}, "Flipping one decision")["flips"]
+        .table["flipped"]
+        .all()
+    )
     assert run_examples("docs/models.md", {**names})["m"].sites
     renamed = {"debt": "is_a", "years": "is_b"}
     names |= {
@@ -155,7 +167,7 @@ def test_audit_an_image_model(mlp):
     for name, (x, y) in {"train": digits.TRAIN, "val": digits.VAL, "test": digits.TEST}.items():
         names |= {f"x_{name}": (255 * x).astype("uint8").reshape(-1, 8, 8), f"y_{name}": y}
     write_digits(Path("scans"))
-    run_examples("docs/images.md", names)
+    run_examples("docs/images-and-text.md", names, "Images")
     page = Path("run/report.html").read_text(encoding="utf-8")
     assert '<img alt="The test image' in page and 'class="patches"' in page and "film_1" in page
 
@@ -166,7 +178,7 @@ def test_audit_a_text_model():
     words = np.random.default_rng(0).choice(["good", "poor", "<b>film", "a", "plot"], (160, 5))
     table = pd.DataFrame({"source": "made up", "text": [" ".join(own) for own in words]})
     table.assign(positive=(words == "good").any(axis=1) * 1).to_csv("sentences.csv", index=False)
-    summary = run_examples("docs/text.md", {})["result"].summary
+    summary = run_examples("docs/images-and-text.md", {}, "Text")["result"].summary
     assert (summary["sites"], summary["ranking"]) == (2, None)
     quotes = re.findall("<blockquote.*?>(.*)</blockquote>", Path("run/report.html").read_text())
     assert quotes and {*map(html.unescape, quotes)} <= {*table["text"]}
@@ -180,7 +192,7 @@ def test_audit_transfer_learning(monkeypatch):
     monkeypatch.setattr(keras.applications, "ResNet50V2", lambda **_: keras.Sequential([*layers]))
     for folder in write_digits(Path("xrays"), 100).glob("*/[2-9]"):
         shutil.rmtree(folder)
-    result = run_examples("docs/transfer.md", {})["result"]
+    result = run_examples("docs/images-and-text.md", {}, "Transfer learning")["result"]
     assert result.summary["sites"] == 1 and result.samples["file"][0].startswith("0/")
 
 

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy
+from scipy.special import ndtri
 
 LEVEL = 0.05
-Z = 1.959964  # for 95% intervals
+Z = float(ndtri(1 - LEVEL / 2))
 
 
 def wilson(share: Any, rows: Any) -> tuple[Any, Any]:
-    """The 95% interval of a share."""
+    """The 95% interval of a share. SciPy's takes one count at a time, too slowly for the groups."""
     centre = (rows * share + Z**2 / 2) / (rows + Z**2)
     half = Z * np.sqrt(rows * share * (1 - share) + Z**2 / 4) / (rows + Z**2)
     return np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)

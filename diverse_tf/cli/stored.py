@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from diverse_tf.cli.inputs import audit_in, defined_in, named_in
+from diverse_tf.cli.inputs import audit_in, defined_in, named_in, taken_reading
 from diverse_tf.cli.options import PATH, flags, loading_options, progress_option, reading_options
 from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.quiet import start_keras
@@ -25,18 +25,12 @@ if TYPE_CHECKING:
 @loading_options
 @progress_option
 @json_option
-def sensitivity(
-    run: Path,
-    members: int | None,
-    custom_objects: Sequence[Path],
-    unsafe: bool,
-    progress: bool | None,
-) -> None:
+def sensitivity(run: Path, members: int | None, progress: bool | None, **loading: Any) -> None:
     """Show which FiLM sites cause the disagreement in RUN."""
     from diverse_tf.data.tables import write_table
     from diverse_tf.report.figures import save_figure, sensitivity_bars
 
-    result = _load(run, custom_objects, unsafe)
+    result = _load(run, **loading)
     table = result.sensitivity(members=members, progress=progress)
     result.save(run)
     emit(table)
@@ -51,29 +45,22 @@ def sensitivity(
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--member", type=int, required=True, metavar="K", help="As numbered in samples.csv.")
-@click.option("--out", "path", type=PATH, metavar="FILE", help="[default: RUN/member_K.keras]")
+@click.option("--out", "saved", type=PATH, metavar="FILE", help="[default: RUN/member_K.keras]")
 @click.option("--overwrite", is_flag=True, help="Replace the file that --out names.")
 @loading_options
-def export(
-    run: Path,
-    member: int,
-    path: Path | None,
-    overwrite: bool,
-    custom_objects: Sequence[Path],
-    unsafe: bool,
-) -> None:
+def export(run: Path, member: int, saved: Path | None, overwrite: bool, **loading: Any) -> None:
     """Save one member of RUN as a plain Keras model."""
     from diverse_tf.data.files.atomic import writing
 
-    if path is not None and path.suffix != ".keras":
-        raise DiverseError(f"--out must name a .keras file, not {path}.")
-    if path is not None and path.exists() and not overwrite:
-        raise DiverseError(f"{path} exists. Choose another name, or pass --overwrite.")
-    path = path or run / f"member_{member}.keras"
-    model = _load(run, custom_objects, unsafe).export(member)
-    with writing(path) as path:
+    if saved is not None and saved.suffix != ".keras":
+        raise DiverseError(f"--out must name a .keras file, not {saved}.")
+    if saved is not None and saved.exists() and not overwrite:
+        raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")
+    saved = saved or run / f"member_{member}.keras"
+    model = _load(run, **loading).export(member)
+    with writing(saved) as path:
         model.save(path)
-    click.echo(f"Saved member {member} as {path}. keras.saving.load_model opens it.")
+    click.echo(f"Saved member {member} as {saved}. keras.saving.load_model opens it.")
 
 
 @click.command()
@@ -84,7 +71,7 @@ def export(
 )
 @click.option("--epsilon", type=float, help="[default: the run's]")
 @click.option("--export", "exported", is_flag=True, help="Save each model as flip_ROW.keras too.")
-@click.option("--out", "path", type=PATH, metavar="DIR", help="[default: RUN/flips]")
+@click.option("--out", "saved", type=PATH, metavar="DIR", help="[default: RUN/flips]")
 @loading_options
 @progress_option
 @json_option
@@ -94,27 +81,26 @@ def flip(
     row_numbers: str | None,
     epsilon: float | None,
     exported: bool,
-    path: Path | None,
-    custom_objects: Sequence[Path],
-    unsafe: bool,
+    saved: Path | None,
     progress: bool | None,
+    **loading: Any,
 ) -> None:
     """Find the model that changes each chosen decision of RUN at the least cost."""
     from diverse_tf.data.files.atomic import writing
     from diverse_tf.data.tables import write_table
 
-    result, path = _load(run, custom_objects, unsafe), path or run / "flips"
+    result, saved = _load(run, **loading), saved or run / "flips"
     numbers, names = (
         None if x is None else listed(x, kind) for x, kind in ((row_numbers, int), (row_ids, str))
     )
     flips = result.flip(numbers, ids=names, epsilon=epsilon, progress=progress)
     emit(table := flips.table)
     say(f"{table.to_string(index=False, float_format='{:.5f}'.format)}\n\n{flips}")
-    write_table(path / "flips.csv", table)
+    write_table(saved / "flips.csv", table)
     for row in table.query("flipped")["row"] if exported else ():
-        with writing(path / f"flip_{row}.keras") as path:
+        with writing(saved / f"flip_{row}.keras") as path:
             flips.export(row).save(path)
-    say(f"\nSaved in {path}.")
+    say(f"\nSaved in {saved}.")
 
 
 @click.command()
@@ -124,17 +110,10 @@ def flip(
 @click.option("--flip/--no-flip", default=True, help="Run the model to find the cheapest change.")
 @loading_options
 @json_option
-def explain(
-    run: Path,
-    given: str | None,
-    row: int | None,
-    flip: bool,
-    custom_objects: Sequence[Path],
-    unsafe: bool,
-) -> None:
+def explain(run: Path, given: str | None, row: int | None, flip: bool, **loading: Any) -> None:
     """Say how arbitrary one decision of RUN is."""
 
-    result = _load(run, custom_objects, unsafe) if flip else audit_in(run)
+    result = _load(run, **loading) if flip else audit_in(run)
     explanation = result.explain(given, row=row, flip=flip)
     emit(explanation.data)
     say(str(explanation))
@@ -145,7 +124,7 @@ def explain(
 @click.argument("data", type=PATH)
 @click.option("--id", "ids", metavar="COLUMN", help="What names a row.  [default: the run's]")
 @click.option(
-    "--out", "path", type=PATH, metavar="FILE", help="[default: DATA-scores.csv, beside DATA]"
+    "--out", "saved", type=PATH, metavar="FILE", help="[default: DATA-scores.csv, beside DATA]"
 )
 @click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
 @flags(DataOptions, "preprocess")
@@ -157,35 +136,32 @@ def score(
     run: Path,
     data: Path,
     ids: str | None,
-    path: Path | None,
+    saved: Path | None,
     overwrite: bool,
-    custom_objects: Sequence[Path],
-    unsafe: bool,
     progress: bool | None,
-    preprocess: str | None,
-    **reading: Any,
+    **options: Any,
 ) -> None:
     """Apply the members of RUN to the new rows in DATA.
 
     That is a table, an .npy or .npz file, or a folder of images.
     """
     from diverse_tf.data.readers.npz import read_rows
-    from diverse_tf.data.readers.reading import Reading
     from diverse_tf.data.readers.table_files import TableFile
     from diverse_tf.data.tables import write_table
     from diverse_tf.workflows.progress import progress_bar
 
     data = data.resolve() if data.is_dir() else data  # so that "." has a name
-    path = path or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-scores.csv")
-    if path.resolve() == data.resolve() or path.suffix.lower() != ".csv":
-        raise DiverseError(f"--out must name a .csv file other than the data, not {path}.")
-    if path.exists() and not overwrite:
-        raise DiverseError(f"{path} exists. Choose another name, or pass --overwrite.")
+    saved = saved or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-scores.csv")
+    if saved.resolve() == data.resolve() or saved.suffix.lower() != ".csv":
+        raise DiverseError(f"--out must name a .csv file other than the data, not {saved}.")
+    if saved.exists() and not overwrite:
+        raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")
+    reading = taken_reading(options)
     is_array = data.suffix.lower() in (".npy", ".npz")
     parts: Iterable[Any] = [data]
     if not data.is_dir():
-        parts = [read_rows(data) if is_array else TableFile(data, Reading(**reading))]
-    result = _load(run, custom_objects, unsafe, preprocess)
+        parts = [read_rows(data) if is_array else TableFile(data, reading)]
+    result = _load(run, **options)
     scored, counts = result._scored(parts, ids), Counter[str]()
 
     def counted() -> Iterator[Any]:
@@ -199,7 +175,7 @@ def score(
                 advance(len(table))
                 yield table
 
-    write_table(path, counted())
+    write_table(saved, counted())
     emit(counts)
     rows, contested = counts["rows"], counts["contested"]
     if "expected_flips" in counts:
@@ -211,22 +187,22 @@ def score(
         say(f"At least {contested:,} of {rows:,} rows ({contested / rows:.1%}) are contested.")
     else:
         say(f"Each of the {rows:,} rows has its lowest and highest prediction.")
-    say(f"Saved as {path}.")
+    say(f"Saved as {saved}.")
 
 
 @click.command()
 @click.argument("run", type=PATH)
-@click.option("--out", "path", type=PATH, metavar="FILE", help="[default: RUN/report.html]")
+@click.option("--out", "saved", type=PATH, metavar="FILE", help="[default: RUN/report.html]")
 @click.option("--rows/--no-rows", default=True, help="Without, it shows no case and can be shared.")
-def report(run: Path, path: Path | None, rows: bool) -> None:
+def report(run: Path, saved: Path | None, rows: bool) -> None:
     """Write the report of RUN again."""
     from diverse_tf.runs.folder import REPORT
 
-    path = path or run / REPORT
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise DiverseError(f"--out must name an .html file, not {path}.")
-    audit_in(run).report(path, rows=rows)
-    click.echo(f"Open {path}.")
+    saved = saved or run / REPORT
+    if saved.suffix.lower() not in (".html", ".htm"):
+        raise DiverseError(f"--out must name an .html file, not {saved}.")
+    audit_in(run).report(saved, rows=rows)
+    click.echo(f"Open {saved}.")
 
 
 def _load(

@@ -4,11 +4,15 @@ A declaration is a key of a `TypedDict`, which editors read. The signature and t
 `help` shows, the check, the flag, the key in a config file and the docs' table follow from it.
 """
 
+import ast
 import inspect
+import sys
 import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, wraps
-from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, cast, get_args, get_type_hints
+from itertools import pairwise
+from typing import Annotated, Any, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 from diverse_tf.errors import check_choice
 
@@ -17,7 +21,8 @@ REQUIRED: Any = inspect.Parameter.empty
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
-class Option(NamedTuple):
+@dataclass(eq=False)
+class Option:
     """
     Attributes:
         typed: how it is typed after its flag: a type, or one of the forms in `cli/values.py`.
@@ -29,74 +34,58 @@ class Option(NamedTuple):
     """
 
     default: Any
-    help: str
     typed: Any = str
     check: Callable[[str, Any], Any] | None = None
     flags: tuple[str, ...] = ()
     brings: Callable[[Any], Collection[str]] | None = None
+    help: str = ""
 
 
 class DataOptions(TypedDict, total=False):
-    target: Annotated[
-        str | Sequence[str] | None,
-        Option(None, "The column of labels, or a column for each of several labels.", "COLUMN"),
-    ]
-    features: Annotated[
-        Sequence[str] | None,
-        Option(None, "The columns of a model that takes one matrix. Default: the rest.", "A,B"),
-    ]
-    split: Annotated[
-        str | None,
-        Option(None, "For a single table: the column that says train, val or test.", "COLUMN"),
-    ]
-    ids: Annotated[
-        Any, Option(None, "The column that names the test rows.", "COLUMN", flags=("--id",))
-    ]
-    groups: Annotated[
-        Any, Option(None, "The columns to report by.", "COLUMN...", flags=("--group",))
-    ]
-    val_groups: Annotated[
-        Any, Option(None, "The validation rows' groups, if `groups` holds values.", None)
-    ]
-    train_groups: Annotated[
-        Any, Option(None, "Likewise the training rows', which a fairer model needs.", None)
-    ]
-    classes: Annotated[
-        Sequence[Any] | None,
-        Option(None, "The labels in the model's order. Default: sorted.", "A,B"),
-    ]
-    preprocess: Annotated[
-        Any,
-        Option(
-            None,
-            "A fitted transformer, or a function from a table to the model's input.",
-            "FILE.py:NAME",
-        ),
-    ]
-    image_size: Annotated[
-        int | Sequence[int] | None,
-        Option(None, "For folders of images, if the model takes any size.", "SIDE|H,W"),
-    ]
-    divide_by: Annotated[
-        float | None, Option(None, "What to divide x by, such as 255 for pixels.", float)
-    ]
-    weights: Annotated[
-        str | None,
-        Option(None, "The column that says how much each row counts in the loss.", "COLUMN"),
-    ]
-    class_weight: Annotated[
-        Mapping[Any, float] | None, Option(None, "The same by class, as for `fit`.", "NO=1,YES=8")
-    ]
-    bins: Annotated[
-        Mapping[str, Any] | None,
-        Option(None, "Where to cut a numeric group. Default: at its quartiles.", "AGE=25,45..."),
-    ]
+    target: Annotated[str | Sequence[str] | None, Option(None, "COLUMN")]
+    """The column of labels, or a column for each of several labels."""
+    features: Annotated[Sequence[str] | None, Option(None, "A,B")]
+    """The columns of a model that takes one matrix. Default: the rest."""
+    split: Annotated[str | None, Option(None, "COLUMN")]
+    """For a single table: the column that says train, val or test."""
+    ids: Annotated[Any, Option(None, "COLUMN", flags=("--id",))]
+    """The column that names the test rows."""
+    groups: Annotated[Any, Option(None, "COLUMN...", flags=("--group",))]
+    """The columns to report by."""
+    val_groups: Annotated[Any, Option(None, None)]
+    """The validation rows' groups, if `groups` holds values."""
+    train_groups: Annotated[Any, Option(None, None)]
+    """Likewise the training rows', which a fairer model needs."""
+    classes: Annotated[Sequence[Any] | None, Option(None, "A,B")]
+    """The labels in the model's order. Default: sorted."""
+    preprocess: Annotated[Any, Option(None, "FILE.py:NAME")]
+    """A fitted transformer, or a function from a table to the model's input."""
+    image_size: Annotated[int | Sequence[int] | None, Option(None, "SIDE|H,W")]
+    """For folders of images, if the model takes any size."""
+    divide_by: Annotated[float | None, Option(None, float)]
+    """What to divide x by, such as 255 for pixels."""
+    weights: Annotated[str | None, Option(None, "COLUMN")]
+    """The column that says how much each row counts in the loss."""
+    class_weight: Annotated[Mapping[Any, float] | None, Option(None, "NO=1,YES=8")]
+    """The same by class, as for `fit`."""
+    bins: Annotated[Mapping[str, Any] | None, Option(None, "AGE=25,45...")]
+    """Where to cut a numeric group. Default: at its quartiles."""
 
 
 @cache
 def declared(kind: Any) -> dict[str, Option]:
     hints = get_type_hints(kind, include_extras=True)
     return {name: hint.__metadata__[0] for name, hint in hints.items()}
+
+
+def read_help(module: str) -> None:
+    """Give its options the docstrings of their keys, which is where editors look for them."""
+    source: Any = ast.parse(inspect.getsource(sys.modules[module]))
+    for kind in (node for node in source.body if isinstance(node, ast.ClassDef)):
+        for key, text in pairwise(cast(Any, kind.body)):
+            if isinstance(key, ast.AnnAssign) and isinstance(text, ast.Expr):
+                options = declared(getattr(sys.modules[module], kind.name))
+                options[ast.unparse(key.target)].help = ast.literal_eval(text.value)
 
 
 def filled(kind: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,3 +128,6 @@ def takes_options(verb: Verb) -> Verb:
     checking.__doc__ = "\n".join([inspect.getdoc(verb) or "", "", *lines])
     vars(checking).update(__signature__=signature.replace(parameters=others), options=kind)
     return cast(Verb, checking)
+
+
+read_help(__name__)

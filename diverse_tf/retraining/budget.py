@@ -1,4 +1,4 @@
-"""How a budget, counted in full trainings, is spent. docs/forecasting.md has the measurements."""
+"""How a budget, counted in full trainings, is spent. docs/measured.md has the measurements."""
 
 import math
 from dataclasses import dataclass

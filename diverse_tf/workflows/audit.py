@@ -1,13 +1,118 @@
 """`audit`: search around a model on train, admit on validation, measure on test."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, ClassVar
 
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.files.spill import check_size
+from diverse_tf.data.prepared import Data
+from diverse_tf.models.members import Members
+from diverse_tf.models.model import Model
+from diverse_tf.models.refitting import REFITTED
+from diverse_tf.models.variants import Variants
+from diverse_tf.models.varied import VariedMembers
+from diverse_tf.ranking.members import Features
+from diverse_tf.runs.run import Run
+from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.settings import Settings
+from diverse_tf.search.trial import Trial
+from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rules import AnyRule, admitted
+from diverse_tf.tasks import Classification
+from diverse_tf.workflows.measure import Found, Source, measure
+from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.audit import Audit
-from diverse_tf.workflows.sources.measure import measure
-from diverse_tf.workflows.sources.search import Searched
+from diverse_tf.workflows.results.stored import StoredMembers, varied_members
 from diverse_tf.workflows.subject import Subject
+
+_STORED_TRAIN_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Searched(Source):
+    data: Data
+    features: Features | None
+    model: Model
+    variants: Variants
+    settings: Settings
+
+    doing: ClassVar[str] = "Searching"
+    keeps_rows_for_flips: ClassVar[bool] = True
+    admits: ClassVar[bool] = True  # whether the validation rows decide who counts
+
+    def provenance(self) -> dict[str, Any]:
+        model, test = self.model, self.data.splits["test"]
+        check_size(self.settings.search.candidates, len(test), model.task.width)
+        own = model.provenance(self.variants, self.data.splits["val"].inputs)
+        return own | {
+            "settings": self._recorded() | own["settings"],
+            "versions": own["versions"] | {"cma": version("cma")},
+            "task": model.task.kind,
+            "asked": {"sites": self.settings.sites},
+            "members": {"kind": model.kind, "suffix": model.suffix},
+        }
+
+    def _recorded(self) -> dict[str, Any]:
+        return self.settings.recorded()
+
+    def defaults(self) -> Mapping[str, Any]:
+        return {**self.settings.defaults(), "task": Classification.kind}
+
+    def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
+        resumed = Checkpoint.read(folder)
+        trial = Trial.load(self.variants, self.data, self.settings, resumed)
+        if self.admits:
+            trial.check_validation_rows()
+        return partial(self._find, trial, resumed.seconds if resumed else 0.0, folder, progress)
+
+    def members(self, run: Run, folder: Path) -> Members:
+        if self.variants.described().get(REFITTED):
+            return StoredMembers(folder.resolve(), run)
+        return varied_members(
+            self.model, self.variants, run.rashomon_set, run.member_arrays, self.settings.compile
+        )
+
+    def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
+        with progress_bar(self.doing, trial.settings.search.candidates, progress) as advance:
+            return trial.search(folder, advance)
+
+    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
+        return trial.candidates(tried), trial.rule
+
+    def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
+        return trial.facts(tried, found)
+
+    def _find(
+        self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
+    ) -> Found:
+        tried = self._tried(trial, folder, progress)
+        table, rule = self._judged(trial, tried)
+        chosen = np.flatnonzero(admitted(rule, table))
+        with progress_bar("Predicting test rows", len(chosen), progress) as advance:
+            rashomon_set = trial.admit(tried, table, rule, folder, advance)
+        are_latent = "modulation" not in tried.columns
+        given = tried.columns["z" if are_latent else "modulation"][chosen]
+        members = VariedMembers(self.model, self.variants, given, self.settings.compile, are_latent)
+        train, val = self.data.splits["train"], self.data.splits["val"]
+        rows: dict[str, Any] = {"validation": val.take(np.arange(len(val)))}  # safe from edits
+        if self.keeps_rows_for_flips:
+            rows["train_sample"] = train.stored_copy(_STORED_TRAIN_ROWS)
+        has_groups = bool(self.data.annotations.val_groups) and self.model.task.decides
+        return Found(
+            rashomon_set,
+            members,
+            self._facts(trial, tried, rashomon_set),
+            replace(members, compiler=tried.compiler).losses_on,
+            earlier_seconds,
+            rows,
+            val_decisions=trial.val_decisions(tried, chosen) if has_groups else None,
+        )
 
 
 def searched(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:

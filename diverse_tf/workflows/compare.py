@@ -29,10 +29,10 @@ from diverse_tf.sets.held_models import named
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks import MultiLabel
 from diverse_tf.workflows import clock
+from diverse_tf.workflows.comparison_source import Compared, among, as_it_is
+from diverse_tf.workflows.measure import Found, measure
 from diverse_tf.workflows.options import CompareOptions
 from diverse_tf.workflows.results.audit import Audit
-from diverse_tf.workflows.sources.comparison import Compared, among, as_it_is
-from diverse_tf.workflows.sources.measure import Found, measure
 
 _DEFAULT_EPSILON = 0.01
 _OF_THE_RULE = ("alpha", "score", "guards", "epsilon")

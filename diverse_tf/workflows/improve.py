@@ -18,10 +18,10 @@ from diverse_tf.report.words.improvement import improvement_headline
 from diverse_tf.runs.record import RecordClaim, read_record
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.trial import Trial
+from diverse_tf.workflows.measure import versions
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.improvement import Improvement, stored_improvement
 from diverse_tf.workflows.results.saving import restore_missing, write_improvement
-from diverse_tf.workflows.sources.measure import versions
 from diverse_tf.workflows.subject import Subject
 
 

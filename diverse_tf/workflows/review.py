@@ -3,24 +3,30 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from diverse_tf.data.options import filled
-from diverse_tf.errors import Caveat, DiverseError, noted, noting
+from diverse_tf.errors import Caveat, DiverseError, FileError, listing, noted, noting
+from diverse_tf.retraining.as_members import with_retrainings
+from diverse_tf.runs.folder import PROVENANCE
 from diverse_tf.runs.run import FORECAST
+from diverse_tf.runs.summary import OF_A_FORECAST
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
-from diverse_tf.workflows.forecast import check_patience, retrained
+from diverse_tf.search.trial import Trial
+from diverse_tf.workflows.audit import Searched
+from diverse_tf.workflows.forecast import Retrained, check_patience, retrained
 from diverse_tf.workflows.improve import improved
+from diverse_tf.workflows.measure import Found, measure
 from diverse_tf.workflows.options import ForecastOptions, ImproveOptions, RecipeOptions
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
-from diverse_tf.workflows.sources.measure import measure
-from diverse_tf.workflows.sources.retraining import Retrained
-from diverse_tf.workflows.sources.steps import Plan, Reviewed, Step
 from diverse_tf.workflows.subject import Subject
 
 _COSTLY_CANDIDATES = 32
@@ -30,6 +36,83 @@ _NO_RANKING = (
     "Unasked, only a table of up to 100 columns is ranked. Pass --rank-features "
     "(rank_features=True), or for images --patch-size (patch_size=)."
 )
+Step = Callable[[Path | None], Audit | Improvement]  # is given its folder
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    Attributes:
+        calls: by name, the steps that may run. Each resumes by itself.
+        skipped: why a step cannot run, as far as that is known ahead.
+        settings: those of the steps, which tell one review from another.
+        sha256: of what only the steps read: the training rows' groups, and the recipe.
+        name: the user's for the model.
+    """
+
+    calls: dict[str, Step]
+    skipped: dict[str, str]
+    settings: dict[str, Any]
+    sha256: dict[str, str | None]
+    name: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Reviewed(Searched):
+    plan: Plan
+
+    def provenance(self) -> dict[str, Any]:
+        own = super().provenance()
+        named = {"model_name": self.plan.name} if self.plan.name else {}
+        return own | named | {"sha256": own["sha256"] | self.plan.sha256}
+
+    def _recorded(self) -> dict[str, Any]:
+        return super()._recorded() | self.plan.settings
+
+    def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
+        clashing = [
+            step for step in self.plan.settings["steps"] if folder and (folder / step).exists()
+        ]
+        if folder and clashing and not (folder / PROVENANCE).exists():
+            raise DiverseError(
+                f"{folder} already holds {listing(clashing)}, which the review would write to. "
+                "Choose another folder."
+            )
+        return super().begin(folder, progress)
+
+    def _find(
+        self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
+    ) -> Found:
+        found = super()._find(trial, earlier_seconds, folder, progress)
+        steps, skipped = {}, dict(self.plan.skipped)
+        for name in self.plan.calls:
+            try:
+                steps[name] = self.plan.calls[name](folder and folder / name)
+            except FileError:  # once the file is restored, the same call goes on
+                raise
+            except DiverseError as error:
+                skipped[name] = str(error)
+        goals = [name for name in self.plan.calls if name != FORECAST]
+        if goals and not steps.keys() & goals:  # then one reason speaks for them all
+            skipped["improve"], *_ = [skipped.pop(goal) for goal in goals]
+        if self.features and not len(found.rashomon_set):
+            skipped["ranking"] = "The search found no equally good model."
+        facts = found.facts | {"review": {"steps": [*steps], "skipped": skipped}}
+        found = replace(found, facts=facts, steps=steps)
+        forecast = steps.get(FORECAST)
+        return _counting(found, forecast, trial, folder) if isinstance(forecast, Audit) else found
+
+
+def _counting(found: Found, forecast: Audit, trial: Trial, folder: Path | None) -> Found:
+    """With the forecast's figures, and with its runs as further candidates."""
+    on_val, yardstick = forecast.on_validation().predictions, trial.judge.yardstick
+    joined = with_retrainings(found.rashomon_set, forecast.rashomon_set, on_val, yardstick, folder)
+    decisions = found.val_decisions
+    if decisions is not None:
+        more = joined.task.compact_decisions(on_val[joined.retrainings])
+        decisions = np.concatenate([decisions, more])
+    facts = trial.facts_of(joined) | {figure: forecast.summary[figure] for figure in OF_A_FORECAST}
+    return replace(found, rashomon_set=joined, facts=found.facts | facts, val_decisions=decisions)
 
 
 def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:

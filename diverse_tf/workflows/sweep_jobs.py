@@ -15,9 +15,9 @@ from diverse_tf.models.model import Loading, Model
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.workflows.audit import Searched
+from diverse_tf.workflows.measure import measure
 from diverse_tf.workflows.results.audit import Audit
-from diverse_tf.workflows.sources.measure import measure
-from diverse_tf.workflows.sources.search import Searched
 
 Lines = list[dict[str, Any]]
 

@@ -17,7 +17,7 @@ WITH_PANDAS = "score-with-pandas"
 # A moment goes to the first stage that has one of its files on the stack.
 STAGES = {
     "imports": ("<frozen importlib",),
-    "forecast": ("workflows/forecast.py", "sources/retraining.py"),
+    "forecast": ("workflows/forecast.py",),
     "improve": ("workflows/improve.py",),
     "ranking": ("diverse_tf/ranking/",),
     "files": ("results/saving.py",),

@@ -42,13 +42,13 @@ def test_the_demo_runs_quietly(tmp_path):
     assert summary["verdict"] in " ".join(done.stdout.split())
     assert summary["ambiguity"] > summary["expected_churn"] > 0 and not summary["review"]["skipped"]
     assert "synthetic" in (tmp_path / "demo/report.html").read_text("utf-8")
-    assert {"digits.keras", "digits.npz"} <= {path.name for path in (tmp_path / "demo").iterdir()}
+    assert {"loans.keras", "loans.csv"} <= {path.name for path in (tmp_path / "demo").iterdir()}
 
 
 @pytest.mark.slow
-def test_the_digits_are_an_option_and_their_folder_stays_theirs(tmp_path):
-    for flags in (["--digits"], []):
-        assert "ambiguity" in diverse("demo", "--out", tmp_path, *flags).stdout
+def test_the_digits_are_an_option(tmp_path):
+    assert "ambiguity" in diverse("demo", "--out", tmp_path, "--digits").stdout
+    assert {"digits.keras", "digits.npz"} <= {path.name for path in tmp_path.iterdir()}
     assert (tmp_path / "contested.png").read_bytes().startswith(b"\x89PNG")
 
 

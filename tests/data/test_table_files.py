@@ -53,6 +53,8 @@ ROWS = [line.split(",") for line in CLEAN.splitlines()]
     [
         (CLEAN.replace(",", "|"), "t.txt"),
         (CLEAN.replace("\n", "\r"), "t.csv"),
+        (CLEAN.replace("2\n", "2\r\n \n,,,,\n"), "t*.csv"),
+        ("Scores, second quarter\n" + CLEAN.replace(",", ";"), "t.csv"),
         (CLEAN.replace("\nm2", "\nid,a,b\nm2"), "t.csv"),
         (CLEAN.replace("2\n", "2,\n"), "t.csv"),
         (CLEAN.replace(",a,", ', "a",'), "t.csv"),
@@ -63,7 +65,7 @@ ROWS = [line.split(",") for line in CLEAN.splitlines()]
         (saved(*workbook((ROWS, "visible"))), "t.csv"),
         (saved(*workbook(([["x", "y"], [1, 2]], "hidden"), (ROWS, "visible"))), "t.xlsx"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_these_are_the_clean_table(read, content, name):
     assert read(content, name).cells.to_dict("list") == CELLS
@@ -107,12 +109,14 @@ def test_lines_of_metadata_are_skipped_with_a_word(read):
         (MANY + "Exported today\n", "line 102 has 1 cell,"),
         ('id,a,b\n"two\nlines",1,2\nm,1\nm,1,2\n', "line 4 has 2 cells"),
         (CLEAN.replace("m2", '"m2'), "starts on line 3.*quotes"),
+        ('id,a,b\nm,1,\n"m,1,2\n"x, y",1,2\n', "starts on line 3.*quotes"),
+        (MANY + '\n\n"m,1,2\nm,1,2\n', "starts on line 104.*quotes"),
         (CLEAN.partition("\n")[2], "no header"),
         ("1,0,0,7\n0,1,3,9\n", "no header"),
         ("39,Private,77516,13\n50,State,83311,9\n", "no header"),
         (gzip.compress(MANY.encode())[:-12], "Cannot read"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_line_that_does_not_fit_is_named(read, content, cause):
     with pytest.raises(dv.DiverseError, match=cause):

@@ -1,4 +1,4 @@
-"""What programs can use: the public names with their arguments, and the commands with their flags.
+"""What the docs show: the public names with their arguments, and the commands with their flags.
 
 At a release, `python -m tests.released.surface` records it in surface.json.
 """
@@ -7,6 +7,7 @@ import dataclasses
 import importlib
 import inspect
 import json
+import re
 from pathlib import Path
 
 import diverse_tf as dv
@@ -68,5 +69,11 @@ def flags():
 
 
 if __name__ == "__main__":
-    lines = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in [*names(), *flags()])
+    root = RECORD.parents[2]
+    pages = [*root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")]
+    shown = {word for page in pages for word in re.findall(r"\w+", page.read_text("utf-8"))}
+    kept = [
+        (k, v) for k, v in names() if k.startswith(("dv.", "film.")) or k.split(".")[-1] in shown
+    ]
+    lines = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in [*kept, *flags()])
     RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")

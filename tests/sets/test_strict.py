@@ -1,5 +1,7 @@
 """The guard on expected accuracy, which a review has by default."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,4 +58,4 @@ def test_a_retraining_is_held_to_every_guard_but_that_one():
     table = {"val_loss": 0.5, "val_accuracy": [0.8, 0.8, 0.7], "val_expected_accuracy": 0.79}
     table = pd.DataFrame(table).assign(is_retraining=[False, True, True])
     assert admitted(rule, table).tolist() == [False, True, False]
-    assert dv.review.__kwdefaults__["guards"] == "strict"
+    assert inspect.signature(dv.review).parameters["guards"].default == "strict"

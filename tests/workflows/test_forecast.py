@@ -154,7 +154,7 @@ def test_reshuffled_runs_get_their_turn_if_the_model_is_unlike_the_others(
     model, result, monkeypatch
 ):
     verdicts = iter([["it differs"], []])
-    monkeypatch.setattr("diverse_tf.workflows.sources.retraining.unlike", lambda *_: next(verdicts))
+    monkeypatch.setattr("diverse_tf.workflows.forecast.unlike", lambda *_: next(verdicts))
     if not result.summary["forecast"]["in_fit_order"]:
         pytest.skip("This Keras draws a new order for each fit")
     again = forecast(model)
@@ -300,9 +300,7 @@ def test_text_inputs_a_custom_layer_and_no_hidden_layer_are_retrained(
     gated = keras.Model(text.input, L.Dense(1, "sigmoid")((gate := Gate())(text.layers[-3].output)))
     gated.compile(keras.optimizers.Adam(0.05), "binary_crossentropy")
     options = {"epochs": 3, "batch_size": 50, "retrainings": 4, "out": tmp_path}
-    monkeypatch.setattr(
-        "diverse_tf.workflows.sources.retraining.unlike", lambda *_: ()
-    )  # it is untrained
+    monkeypatch.setattr("diverse_tf.workflows.forecast.unlike", lambda *_: ())  # it is untrained
     result = dv.forecast(gated, **WITH_JOB, **ROLES, **options)
     x = {k: WITH_JOB["test"][[k]].to_numpy(object if k == "job" else float) for k in text.input}
     for audit in (result, dv.load(tmp_path), dv.load(tmp_path, model=gated)):
@@ -320,7 +318,11 @@ def test_what_cannot_be_followed_is_refused_before_anything_is_written(model, le
     untrained = keras.models.clone_model(lender)
     untrained.compile("adam", "binary_crossentropy")
     for given, options, cause in [
-        (Distilled(), {}, r"Distilled has its own train_step\(\).*dv.compare"),
+        (
+            Distilled([keras.Input((3,)), L.Dense(1, "sigmoid")]),
+            {},
+            r"Distilled has its own train_step\(\).*dv.compare",
+        ),
         (lender, {}, "not compiled"),
         (untrained, {}, "counted no steps. Pass --epochs"),
         (model, {"batch_size": 90}, "no whole epochs of 400 rows in batches of 90"),

@@ -82,6 +82,7 @@ def test_previous_predictions_are_not_matched_to_a_data_set_that_was_not_checked
 
 
 def test_load_opens_a_better_model_and_a_sweep(lender, tmp_path, monkeypatch):
+    monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (60, 256)})
     roles = {"target": "approved", "features": NUMBERS, "groups": "income", "bins": {"income": [0]}}
     study, x = dv.Study(lender, **TABLES, **roles, epsilon=0.1, guards=None), loans.arrays("val")[0]
     better = study.improve(goal="selection_gap", out=tmp_path / "better")

@@ -22,7 +22,7 @@ def small_sweep(model, **options):
 
 @pytest.mark.usefixtures("undrawn")
 def test_each_line_is_what_an_audit_gives(mlp, result, tmp_path):
-    table = small_sweep(mlp, lam=[0.5, 1], z0=["zeros", "z0_zeros"], tighter=[0.01], out=tmp_path)
+    table = small_sweep(mlp, lam=[0.5, 1], z0=["zeros", "zeros"], tighter=[0.01], out=tmp_path)
     assert table[["lam", "epsilon"]].to_numpy().tolist() == [
         [0.5, 0.01],
         [0.5, 0.03],

@@ -1,183 +1,124 @@
-"""The rows of a CSV file, header first. A line that does not fit is named, never dropped."""
+"""The rows of a CSV file, by DuckDB. A line that does not fit is named, never dropped."""
 
 import csv
 import gzip
-import re
+import shutil
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.readers.plain_lines import PlainLines, Typing
-from diverse_tf.data.readers.reading import Reading, check_cells
-from diverse_tf.data.tables import is_number
-from diverse_tf.errors import DiverseError, brief, caveat
+from diverse_tf.data.readers.csv_head import SAMPLE_LINES, Row, head_of
+from diverse_tf.data.readers.reading import Reading, check_cells, chunks, database
+from diverse_tf.data.tables import EXACT_UP_TO, as_texts
+from diverse_tf.errors import DiverseError, brief
 
-_SAMPLE_LINES = 60
-_MOST_TITLES = 3
-_LONGEST_CELL = 2**24
-# Of two that fit equally well, the comma loses: it may be the decimal mark.
-_DELIMITERS = "\t;|,"
+# By position, `float` or `str` for each column that has a name. The reader fills it in once it has
+# seen the first rows; while it is empty, all cells are text.
+Typing = dict[int, type]
 
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+_LONGEST_LINE = 2**24
 
 
 def csv_frames(
     path: Path, reading: Reading, part_cells: int, typing: Typing, *, zipped: bool
 ) -> Iterator[np.ndarray | pd.DataFrame]:
-    """Runs of rows, all as wide as the header: arrays of text, or what `PlainLines` makes."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    """Runs of rows, the header first: arrays of text, or frames in which numbers are numbers."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
+    with database(path, "CSV") as (connection, body):
+        delimiter, first = _copy_the_body(path, reading, zipped, body)
+        if first is None:
+            return
+        check_cells(path, 0, width := len(first.cells))
+        names, header = (
+            [f"c{at}" for at in range(width)],
+            [] if reading.header is False else first.cells,
+        )
+        rows = f"""FROM read_csv(?, delim = ?, columns = ?, auto_detect = false, header = false,
+            quote = '"', escape = '"', nullstr = '', store_rejects = true,
+            max_line_size = {_LONGEST_LINE}, buffer_size = {2 * _LONGEST_LINE})
+            SELECT coalesce(COLUMNS(*), '')"""
+        if header:  # two exports, one after the other
+            rows = f"FROM ({rows}) WHERE ({', '.join(names)}, 0) != ({'?, ' * width}0)"
+        given = [str(body), delimiter, dict.fromkeys(names, "VARCHAR"), *header]
+        count = part_cells // width + 1
+        opening = connection.execute(f"{rows} LIMIT {count}", given).fetch_df().to_numpy(object)
+        _refuse_rejects(connection, path, reading, delimiter, first, body)
+        yield np.vstack([np.array([first.cells], object), opening])
+        if len(opening) == count:
+            read = _with_numbers(names, typing, reading.decimal)
+            connection.execute(f"FROM ({rows} OFFSET {count}) SELECT {read}", given)
+            for frame in chunks(connection, count):
+                yield _as_typed(frame.set_axis(range(frame.shape[1]), axis=1), width, typing)
+            _refuse_rejects(connection, path, reading, delimiter, first, body)
+
+
+def _copy_the_body(
+    path: Path, reading: Reading, zipped: bool, body: Path
+) -> tuple[str, Row | None]:
+    """In UTF-8 and with one kind of line end, as DuckDB needs it."""
     try:
-        with (gzip.open if zipped else open)(
-            path, "rt", encoding=reading.encoding, newline=""
-        ) as file:
+        with (gzip.open if zipped else open)(path, "rt", encoding=reading.encoding) as file:
             skipped = reading.skip_rows or 0
-            lines = islice(file, skipped, None)
-            first = [line.removeprefix("\ufeff") for line in islice(lines, _SAMPLE_LINES)]
-            source = _Source(path, chain(first, lines), dialect := _dialect(first), skipped)
-            # With commas and no quotes, a row that is one cell too long may hold a decimal comma.
-            may_be_from_r = dialect["delimiter"] != "," or "".join(first[:1]).startswith('"')
-            yield from _frames(source, reading, may_be_from_r, part_cells, typing)
+            lines = [
+                own.removeprefix("\ufeff") for own in islice(file, skipped, skipped + SAMPLE_LINES)
+            ]
+            delimiter, first = head_of(path, lines, reading)
+            with body.open("w", encoding="utf-8", newline="") as copy:
+                copy.writelines(lines[first.last_line if first else 0 :])
+                shutil.copyfileobj(file, copy)
     except (UnicodeError, LookupError) as error:
         raise DiverseError(
             f"{path} is not {reading.encoding} text ({brief(error)}). Save it as CSV in UTF-8, or "
             "name its encoding, such as --encoding cp1252 or utf-16."
         ) from error
-    except (OSError, EOFError, zlib.error) as error:
+    except (EOFError, zlib.error, csv.Error) as error:
         raise DiverseError(f"Cannot read {path}: {brief(error)}.") from error
+    return delimiter, first
 
 
-def _dialect(lines: list[str]) -> dict[str, Any]:
-    """The delimiter that splits the largest share of the rows into one number of cells."""
-
-    def agreeing(delimiter: str) -> float:
-        widths = Counter(len(cells) for cells in csv.reader(lines, delimiter=delimiter) if cells)
-        return max(
-            (rows / widths.total() for width, rows in widths.items() if width > 1), default=0
-        )
-
-    delimiter = max(_DELIMITERS, key=agreeing)
-    if not agreeing(delimiter):
-        delimiter = " " if lines and '" "' in lines[0] else ","  # R's own is the space
-    # Spaces belong to the cell, except where they stand between a delimiter and a quote.
-    is_padded = any(re.search(f'{re.escape(delimiter)} +"', line) for line in lines)
-    return {"delimiter": delimiter, "skipinitialspace": is_padded}
+def _with_numbers(names: list[str], typing: Typing, decimal: str) -> str:
+    """Each column; and then, for a row with a number that is not plain, all its cells as text."""
+    other, columns, plain = "," if decimal == "." else ".", list(names), ["true"]
+    for at in (at for at, kind in typing.items() if kind is float):
+        text = names[at] if decimal == "." else f"translate({names[at]}, '{decimal}{other}', '.x')"
+        columns[at] = f"TRY_CAST({text} AS DOUBLE) AS n{at}"
+        plain.append(f"abs(n{at}) < {EXACT_UP_TO} AND NOT contains({names[at]}, '_')")
+    plain += [f"{name} = ''" for at, name in enumerate(names) if typing and at not in typing]
+    return f"{', '.join(columns)}, if({' AND '.join(plain)}, NULL, [{', '.join(names)}])"
 
 
-@dataclass
-class _Source:
-    """`done` counts the lines that have been dealt with."""
+def _as_typed(frame: pd.DataFrame, width: int, typing: Typing) -> np.ndarray | pd.DataFrame:
+    unusual = frame.pop(width).reset_index(drop=True).dropna()
+    if float in typing.values() and not len(unusual):
+        return frame[[*typing]]
+    cells = frame.apply(as_texts, stripped=False).to_numpy(object, copy=True)
+    cells[unusual.index] = np.array([*unusual], object).reshape(-1, width)
+    return cells
 
-    path: Path
-    lines: Iterator[str]
-    dialect: dict[str, Any]
-    done: int
 
-    def take(self, count: int) -> list[str]:
-        return list(islice(self.lines, count))
-
-    def rows(self, taken: list[str]) -> Iterator[_Row]:
-        """Those that start in these lines. A cell in quotes may go on past them."""
-        before = self.done
-        reader = csv.reader(chain(taken, self.lines), strict=True, **self.dialect)
-        try:
-            while reader.line_num < len(taken):
-                row = _Row(self.done + 1, next(reader))
-                self.done = before + reader.line_num
-                if "".join(row.cells).strip():
-                    yield row
-        except csv.Error as error:
+def _refuse_rejects(
+    connection: Any, path: Path, reading: Reading, delimiter: str, first: Row, body: Path
+) -> None:
+    """DuckDB sets aside the lines that do not fit. Only those that hold nothing may go."""
+    found = """FROM reject_errors SELECT line_byte_position, csv_line, error_type::VARCHAR
+        WHERE trim(csv_line, ?) != '' ORDER BY 1, error_type = 'UNQUOTED VALUE' DESC LIMIT 1"""
+    for start, text, fault in connection.execute(found, [f' \t\n"{delimiter}']).fetchall():
+        header = first.last_line + (reading.skip_rows or 0)
+        before = np.memmap(body, np.uint8, "r")[: start + len(text) - len(text.lstrip("\n"))]
+        line = header + 1 + np.count_nonzero(before == ord("\n"))
+        if "COLUMNS" not in fault:
             raise DiverseError(
-                f"{self.path}: the row that starts on line {self.done + 1} cannot be read "
-                f"({error}). Check its quotes."
-            ) from error
-
-
-def _frames(
-    source: _Source, reading: Reading, may_be_from_r: bool, part_cells: int, typing: Typing
-) -> Iterator[np.ndarray | pd.DataFrame]:
-    path, sample = source.path, list[_Row]()
-    while taken := source.take(_SAMPLE_LINES - len(sample)):
-        sample += source.rows(taken)
-    if reading.skip_rows is None:
-        sample = sample[_titles(path, sample) :]
-    if not sample:
-        return
-    header, *below = sample
-    names, has_header = header.cells, reading.header is not False
-    if has_header and may_be_from_r and _have_row_names(names, below):
-        names = ["", *names]
-    check_cells(path, 0, len(names))
-    fitted, count = partial(_fitted, path, header, names, has_header), part_cells // len(names) + 1
-    rows = chain(below, source.rows(source.take(max(count - len(below), 0))))
-    yield np.array([names, *fitted(rows)], object)
-    plain = PlainLines(source.dialect, reading.decimal, names, typing)
-    while taken := source.take(count):
-        if (typed := plain.parsed(taken)) is not None:
-            source.done += len(taken)
-            yield typed
-        elif cells := list(fitted(source.rows(taken))):
-            yield np.array(cells, object)
-
-
-def _fitted(
-    path: Path, header: _Row, names: list[str], has_header: bool, rows: Iterable[_Row]
-) -> Iterator[list[str]]:
-    width = len(names)
-    while has_header and not names[width - 1].strip():
-        width -= 1  # after a delimiter at the end of the line
-    for line, cells in rows:
-        if cells == header.cells and has_header:
-            continue  # two exports, one after the other
-        if len(cells) == len(names):
-            yield cells
-            continue
-        if len(cells) < width or "".join(cells[len(names) :]).strip():
-            count = f"{len(cells)} cells" if len(cells) > 1 else "1 cell"
-            raise DiverseError(
-                f"{path}: line {line} has {count}, but the header on line {header.line} has "
-                f"{width}. Give each row the same number, with quotes around a cell that holds "
-                "the delimiter. If the header is further down, pass --skip-rows."
+                f"{path}: the row that starts on line {line} cannot be read ({fault.lower()}). "
+                "Check its quotes."
             )
-        yield (cells + [""] * len(names))[: len(names)]
-
-
-def _titles(path: Path, rows: list[_Row]) -> int:
-    """How many rows stand above the header. Anything that may be a table itself is kept."""
-    widths = [len(row.cells) for row in rows]
-    usual = Counter(width for width in widths if width > 1).most_common(1)
-    if not usual:
-        return 0
-    first = next(index for index, width in enumerate(widths) if width > 1)
-    full = next(index for index, width in enumerate(widths) if width >= usual[0][0])
-    has_numbers = [any(map(is_number, row.cells)) for row in rows[full:]]
-    split = [width for width in widths[first:full] if width > 1]
-    if has_numbers[0] or not any(has_numbers) or (len(split) > 1 and max(split) > 2):
-        full, split = first, []
-    if len(split) > 1 or full > _MOST_TITLES:
-        caveat(
-            "skipped_lines",
-            f"{path}: line {rows[full].line} is taken as the header, and the lines above it are "
-            "not read. To say so yourself, pass --skip-rows.",
+        count = len(next(csv.reader([text.strip("\n")], delimiter=delimiter)))
+        raise DiverseError(
+            f"{path}: line {line} has {count} cell{'s' * (count > 1)}, but the header on line "
+            f"{header} has {len(first.cells)}. Give each row the same number, with quotes around "
+            "a cell that holds the delimiter. If the header is further down, pass --skip-rows."
         )
-    return full
-
-
-def _have_row_names(header: list[str], below: list[_Row]) -> bool:
-    """R writes them in a first column that the header leaves out."""
-    firsts = [row.cells[0].strip() for row in below]
-    are_names = len(set(firsts)) == len(firsts) and all(
-        n.isdigit() or not is_number(n) for n in firsts
-    )
-    are_longer = all(len(row.cells) == len(header) + 1 for row in below)
-    return are_names and are_longer and any(row.cells[-1].strip() for row in below)

@@ -1,7 +1,6 @@
 """Parquet files, with the types that they declare, as `pd.read_parquet` would give them."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,11 +10,9 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from diverse_tf.data.readers.reading import check_cells
+from diverse_tf.data.readers.reading import check_cells, chunks, database
 from diverse_tf.data.tables import Table, with_plain_gaps
-from diverse_tf.errors import DiverseError, brief
-
-_VECTOR_ROWS = 2048  # DuckDB fetches by these
+from diverse_tf.errors import DiverseError
 
 
 def parquet_parts(path: Path, part_cells: int, *, whole: bool) -> Iterator[Table]:
@@ -31,21 +28,13 @@ def parquet_parts(path: Path, part_cells: int, *, whole: bool) -> Iterator[Table
 
 
 def _frames(path: Path, part_cells: int, whole: bool) -> Iterator[pd.DataFrame]:
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
-        copy = Path(folder, "table")  # DuckDB reads a name as a pattern or an address
-        try:
-            rows = connection.read_parquet(str(shutil.copyfile(path, copy)))
-            check_cells(path, len(rows) if whole else 0, len(rows.columns))
-            count = (len(rows) if whole else part_cells // len(rows.columns)) // _VECTOR_ROWS + 1
-            columns = map(partial(_exactly, rows), rows.columns, rows.types)
-            connection.execute(f"FROM read_parquet(?) SELECT {', '.join(columns)}", [str(copy)])
-            while len(frame := connection.fetch_df_chunk(count)):
-                yield frame
-        except OSError as error:
-            raise DiverseError(f"Cannot read {path}: {error.strerror}.") from error
-        except duckdb.Error as error:
-            cause = brief(error).replace(str(copy), path.name)
-            raise DiverseError(f"{path} cannot be read as Parquet ({cause}).") from error
+    with database(path, "Parquet") as (connection, copy):
+        rows = connection.read_parquet(str(shutil.copyfile(path, copy)))
+        check_cells(path, len(rows) if whole else 0, len(rows.columns))
+        count = len(rows) if whole else part_cells // len(rows.columns)
+        columns = map(partial(_exactly, rows), rows.columns, rows.types)
+        connection.execute(f"FROM read_parquet(?) SELECT {', '.join(columns)}", [str(copy)])
+        yield from chunks(connection, count)
 
 
 def _exactly(rows: duckdb.DuckDBPyRelation, name: str, kind: Any) -> str:

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.readers import reading as limits
-from diverse_tf.data.readers.csv_files import csv_frames
+from diverse_tf.data.readers.csv_files import Typing, csv_frames
 from diverse_tf.data.readers.parquet import parquet_parts
-from diverse_tf.data.readers.plain_lines import Typing
 from diverse_tf.data.readers.reading import Reading, check_cells
 from diverse_tf.data.readers.workbooks import sheet_cells
 from diverse_tf.data.tables import Table, as_texts, is_number, unique_names

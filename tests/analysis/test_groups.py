@@ -57,19 +57,15 @@ def test_small_groups_warn_and_stay_out_of_the_gaps(lender):
     assert result.gaps.empty
 
 
-def test_a_scattered_intersection_is_in_the_result_but_not_in_its_files(tmp_path, undrawn):
+def test_a_scattered_intersection_is_left_out(tmp_path, undrawn):
     rows, rng = np.arange(2400), np.random.default_rng(0)
     groups = {"town": rows % 40, "job": rows // 40 % 30, "sex": rows // 1200}
     models = {name: rng.random(len(rows)) for name in "ab"}
     result = dv.compare(models, test=(None, rows % 2), groups=groups, out=tmp_path)
     for name in ("groups", "changes"):
         whole, written = getattr(result, name), pd.read_csv(tmp_path / f"{name}.csv")
-        left_out = whole[~whole["grouping"].isin(written["grouping"])]
-        assert left_out["grouping"].value_counts().to_dict() == {
-            "town × job × sex": 2400,
-            "town × job": 1200,
-        }
-        kept = whole.drop(left_out.index).select_dtypes(float).reset_index(drop=True)
+        assert set(whole["grouping"]) - {"all rows"} == {*groups, "town × sex", "job × sex"}
+        kept = whole.select_dtypes(float)
         pd.testing.assert_frame_equal(written[kept.columns], kept, check_dtype=False)
     assert "Left out: 2 of the intersections" in (tmp_path / "report.html").read_text()
 

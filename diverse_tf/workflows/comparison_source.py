@@ -22,7 +22,7 @@ from diverse_tf.runs.run import Run, all_decisions
 from diverse_tf.sets.contenders import Bar, guarded, note_misfits, scores_of, set_of
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Everyone, rule_to_json
-from diverse_tf.workflows.sources.measure import Found, Source
+from diverse_tf.workflows.measure import Found, Source
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,7 +93,7 @@ def test_an_age_is_binned_by_quartiles_or_as_asked(tmp_path, undrawn):
         "48 or more",
     ]
     assert ranges["ambiguity"].tolist() == [0.5, 0, 0, 0]
-    assert len(table.loc["age"]) == 40 and table.loc["age", "p_value"].isna().all()
+    assert "age" not in table.index
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "By age range" in page and "By age<" not in page
     with_a_gap = {"age": [*age[:398], None, "n/a"]}
