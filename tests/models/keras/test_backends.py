@@ -27,7 +27,7 @@ small_audit(trained_mlp(), out=sys.argv[2])
 
 @pytest.mark.slow
 def test_a_run_saved_on_either_backend_loads_on_the_other(result, run_folder, tmp_path):
-    environment, root = os.environ | {"KERAS_BACKEND": "jax"}, Path(__file__).parents[2]
+    environment, root = os.environ | {"KERAS_BACKEND": "jax"}, Path(__file__).parents[3]
     command = [sys.executable, "-c", ON_JAX, run_folder, tmp_path]
     subprocess.run(command, cwd=root, env=environment, check=True)
     other = dv.load(tmp_path)
