@@ -80,6 +80,8 @@ bench-searches: $(READY)
 bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.forecast quality
 	$(BIN)/python -m experiments.benchmarks.forecast speed
+	$(BIN)/python -m experiments.benchmarks.zoo quality
+	$(BIN)/python -m experiments.benchmarks.zoo overhead
 	$(BIN)/python -m experiments.benchmarks.recipes
 
 bench-improve: $(READY)

@@ -29,6 +29,10 @@ class FileError(DiverseError):
     """One of a run's own files cannot be read or written, or belongs to another run."""
 
 
+class RefitError(DiverseError):
+    """The user's own training has failed, or has not given a model."""
+
+
 class DiverseWarning(UserWarning):
     """The work goes on, but its result may not mean what the user expects."""
 

@@ -65,7 +65,7 @@ def test_the_pages_on_tables(undrawn):
 @pytest.mark.usefixtures("undrawn")
 def test_the_readme_and_the_page_on_reviews(monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
-    monkeypatch.setattr("diverse_tf.models.keras.training.effort._MOST_UNASKED", 4)
+    monkeypatch.setattr("diverse_tf.models.keras.training.effort.MOST_UNASKED", 4)
     monkeypatch.setattr("diverse_tf.workflows.review.COSTLY_ROW", 0)
     monkeypatch.setattr("diverse_tf.workflows.review._COSTLY_CANDIDATES", 4)
     (lender := loans.compiled_lender()).save("model.keras")

@@ -66,9 +66,10 @@ class LogisticModel(Model):
         return Coefficients(self.task, self.given.weights[None], asked)
 
     def retrainer(self, data, options):
-        return Refitting(
-            self, lambda train, val, seed: Logistic.fit(*train.inputs, train.labels, seed)
-        )
+        def fit(train, val, seed):
+            return Logistic.fit(*train.inputs, train.labels, seed)
+
+        return Refitting(self, data, options, fit)
 
     @classmethod
     def save(cls, plain, path):

@@ -25,6 +25,8 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
     paths = {name: options.pop(name) for name in ("train", "val", "test")}
     splits = _splits(options.pop("data"), paths, options["split"], reading)
     roles = resolved_roles(options, splits.get("test", splits["train"]))
+    if options.get("refit") is not None:
+        options["refit"], compiled = named_in(options["refit"], "--refit"), False
     [model] = taken_models([model], options, compiled)
     return {"model": model, **splits, **options, **roles}
 
@@ -113,14 +115,14 @@ def defined_in(files: Sequence[Path]) -> dict[str, Any]:
     return {name: value for name, value in found.items() if callable(value)}
 
 
-def named_in(given: str | None) -> Any:
+def named_in(given: str | None, flag: str = "--preprocess") -> Any:
     """What FILE.py:NAME stands for."""
     if given is None:
         return None
     file, _, name = given.strip().rpartition(":")
     if not file.endswith(".py") or not name.strip().isidentifier():
         raise DiverseError(
-            f"--preprocess takes FILE.py:NAME, not {given!r}. A pickle is never opened; if you "
+            f"{flag} takes FILE.py:NAME, not {given!r}. A pickle is never opened; if you "
             "trust one, load it in that file."
         )
     defined = _run(checked_path(file))

@@ -73,7 +73,7 @@ def _flag(name: str, option: Option, changes: Mapping[str, Any]) -> Decorator:
     elif isinstance(typed, str):
         read = FORMS.get(typed, lambda text: text)
         settings |= {"metavar": typed, "multiple": typed.endswith("...")}
-        settings |= {"type": PATH if typed == "DIR" else str}
+        settings |= {"type": PATH if typed in ("DIR", "FILE") else str}
         settings["default"] = None if default is None else str(default if default != () else "")
         settings["callback"] = lambda _, __, text: None if text is None else read(text)
     else:

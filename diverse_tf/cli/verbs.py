@@ -53,8 +53,8 @@ def audit(**options: Any) -> None:
 def forecast(**options: Any) -> None:
     """Forecast which decisions of MODEL the next retraining will change.
 
-    MODEL must have been saved with its optimizer. The data is given as for `diverse audit`.
-    Repeat an interrupted command to resume it.
+    Without --refit, MODEL must have been saved with its optimizer. The data is given as for
+    `diverse audit`. Repeat an interrupted command to resume it.
     """
     arguments = loaded(**options, compiled=True)
     show_audit(dv.forecast(**arguments), options["out"])
@@ -77,7 +77,8 @@ def improve(out: Path, previous: Any, **options: Any) -> None:
 
     better = dv.improve(**arguments, previous=previous, out=out)
     emit(read_json(out / RECORD))
-    model = f" The new model is {out / model_file(better.provenance)}." * better.found
+    file = model_file(better.provenance) * better.found
+    model = file and f" The new model is {out / file}."
     say(f"{better}\n\nOpen {out / PAGE} for every figure and strength.{model}")
 
 

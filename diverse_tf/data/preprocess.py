@@ -1,6 +1,5 @@
 """`preprocess=`: the user's own step from a table to the model's input. It is never stored."""
 
-import io
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -53,7 +52,7 @@ class Preprocess:
             columns = [name for name in map(table.get, declared) if name in columns]
         if not columns:
             raise DiverseError(f"{table.source} has no column for preprocess to read.")
-        typed = _typed(table, columns, texts=())
+        typed = table.typed(columns)
         feeds = [Feed([name], typed[name].dtype.kind not in "biuf") for name in columns]
         return replace(self, feeds=feeds)
 
@@ -76,7 +75,7 @@ class Preprocess:
         feeds = self.feeds or []
         names = [table.find(feed.columns[0]) for feed in feeds]
         texts = [name for name, feed in zip(names, feeds, strict=True) if feed.is_text]
-        typed = _typed(table, names, texts)
+        typed = table.typed(names, texts)
         for name in () if table.is_typed else names:
             if name not in texts and typed[name].dtype.kind not in "biuf":
                 table.where(typed[name].notna().to_numpy()).numbers([name])  # it names the cell
@@ -176,13 +175,3 @@ def _name_the_cell(table: Table, failure: str) -> None:
 def _is_reordered(made: pd.Index, given: pd.Index) -> bool:
     is_new = made.equals(pd.RangeIndex(len(made)))
     return not is_new and len(made) == len(given) and not made.equals(given)
-
-
-def _typed(table: Table, names: list[str], texts: Sequence[str]) -> pd.DataFrame:
-    """A file's cells become what `pd.read_csv` makes of them."""
-    if table.is_typed:
-        return table.cells[names]
-    text = io.StringIO(table.cells[names].to_csv(sep="\t", header=False))
-    kinds = dict.fromkeys(texts, str)
-    options: dict[str, Any] = {"decimal": table.decimal, "dtype": kinds, "low_memory": False}
-    return pd.read_csv(text, sep="\t", names=names, index_col=0, **options).reset_index(drop=True)

@@ -155,15 +155,20 @@ class Roles(SimpleNamespace):
         table = as_table(given.get(needed[0]), "the table")
         if len(given) > 1 or not isinstance(table, Table):
             raise DiverseError("With a split column, pass one table, and no val or test.")
-        words = table.texts(self.split)
-        names = words.map(key_of).map(SPLIT_WORDS)
-        if names.isna().any():
-            row = int(names.isna().argmax())
-            cell = table.cell(row, table.find(self.split))
-            raise DiverseError(f"{cell} is {words.iloc[row][:40]!r}, not train, val or test.")
+        names = split_names(table, self.split)
         if missing := sorted(set(needed) - set(names)):
             raise DiverseError(f"No row of {table.source} has the split {listing(missing)}.")
         return {name: table.where(names == name) for name in names.unique()}
+
+
+def split_names(table: Table, column: Any) -> pd.Series:
+    words = table.texts(column)
+    names = words.map(key_of).map(SPLIT_WORDS)
+    if names.isna().any():
+        row = int(names.isna().argmax())
+        cell = table.cell(row, table.find(column))
+        raise DiverseError(f"{cell} is {words.iloc[row][:40]!r}, not train, val or test.")
+    return names
 
 
 def _names(given: Any, test: Table | None) -> list[Any]:

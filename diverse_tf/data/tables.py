@@ -1,9 +1,10 @@
 """Users' tables, from a file or a DataFrame, and the tables that we write for them."""
 
+import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -69,6 +70,16 @@ class Table:
         """These columns, as the user headed them."""
         cells, headers = self.only(names).cells, self.headers or {}
         return cells.set_axis([headers.get(name, name) for name in cells.columns], axis=1)
+
+    def typed(self, names: list[str], texts: Sequence[str] = ()) -> pd.DataFrame:
+        """A file's cells become what `pd.read_csv` makes of them, unless they are among `texts`."""
+        if self.is_typed:
+            return self.cells[names]
+        text = io.StringIO(self.cells[names].to_csv(sep="\t", header=False))
+        options = {"decimal": self.decimal, "dtype": dict.fromkeys(texts, str), "low_memory": False}
+        return pd.read_csv(text, sep="\t", names=names, index_col=0, **options).reset_index(
+            drop=True
+        )
 
     def get(self, name: Any) -> str | None:
         """The column of that name, whatever its letter case and spacing."""

@@ -13,8 +13,10 @@ from diverse_tf.data.tables import records
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS
 from diverse_tf.improving.trade_off import CHOSEN, Tried
+from diverse_tf.retraining.as_members import among_candidates, with_runs
 from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.trial import Trial
+from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Everyone, guard_facts, rejections
 
 
@@ -70,17 +72,28 @@ class Record:
 
 
 def model_file(provenance: Mapping[str, Any]) -> str:
-    return f"improved{provenance['members']['suffix']}"
+    """Empty for a model that could be saved only as a pickle."""
+    return (suffix := provenance["members"]["suffix"]) and f"improved{suffix}"
 
 
-def record_of(trial: Trial, found: Checkpoint, goal: Goal, provenance: dict[str, Any]) -> Record:
-    """The choice is made before any candidate has seen a test row."""
-    table, seed = trial.candidates(found, is_judged=False), trial.settings.search.seed
+def record_of(
+    trial: Trial,
+    found: Checkpoint,
+    runs: Mapping[str, RashomonSet],
+    goal: Goal,
+    provenance: dict[str, Any],
+) -> Record:
+    """The choice is made before any candidate has seen a test row. `runs` are any retrainings, on
+    "val" and on "test", which are candidates too."""
+    table = steered = trial.candidates(found, is_judged=False).assign(model=0)
+    seed = trial.settings.search.seed
+    if runs:
+        table = among_candidates(steered, runs["val"], trial.judge.yardstick)
 
     def on(split: str) -> Tried:
-        everyone = trial.admit(
-            found, table.assign(model=0), Everyone(), None, lambda _: None, split
-        )
+        everyone = trial.admit(found, steered, Everyone(), None, lambda _: None, split)
+        if runs:
+            everyone = with_runs(everyone, runs[split], np.arange(len(runs[split])), table)
         known = trial.data.splits[split], goal.cases[split], goal.groupings[split]
         return Tried(everyone, *known, seed)
 
@@ -105,7 +118,7 @@ def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) 
         "found": chosen is not None,
         "goal": goal.name,
         "grouping": grouped[-1][0] if grouped else None,
-        "strength": None if chosen is None else float(table["strength"][chosen]),
+        "strength": None if chosen is None else records(table[["strength"]])[chosen]["strength"],
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "task": task.kind,
         "loss": task.loss_name,

@@ -118,8 +118,10 @@ class Tried:
         return reference, reference if candidate is None else self.found.predictions[candidate]
 
     def _decisions(self, candidate: int | None) -> tuple[np.ndarray, np.ndarray]:
-        before, after = map(self.found.decide, self._predictions(candidate))
-        return before, after
+        before, after = self.found.reference_decisions, self._predictions(candidate)[1]
+        if candidate is None:
+            return before, before
+        return before, self.found.decisions_of(candidate, after).astype(before.dtype)
 
     def _losses(self, candidate: int | None) -> Paired | None:
         if (labels := self.split.labels) is None:

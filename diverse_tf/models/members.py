@@ -1,8 +1,8 @@
 """`Members`: the models behind a set, as far as they can still be run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,14 @@ from diverse_tf.errors import DiverseError
 Advance = Callable[[int], Any]
 # Given labelled rows and some members: their unweighted losses, (members, rows).
 RowLosses = Callable[[Split, np.ndarray], np.ndarray]
+
+
+class OnRows(NamedTuple):
+    """The reference's predictions, the members', and any `own_decisions` of them all."""
+
+    reference: np.ndarray
+    predictions: np.ndarray
+    own_decisions: Sequence[np.ndarray | None] = ()
 
 
 class Members:
@@ -41,14 +49,13 @@ class Members:
         _no_models()
 
     def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
-        """As `predict` has them, if any may have a rule of its own. All rows are then one run."""
+        """As `predict` has them, if any may have a rule of its own."""
         return []
 
     def export(self, member: int) -> Any:
         _no_models()
 
-    def on_validation(self, val: Split | None) -> tuple[np.ndarray, np.ndarray]:
-        """The reference's predictions, and the members'."""
+    def on_validation(self, val: Split | None) -> OnRows:
         raise DiverseError("This audit holds no validation rows.")
 
     def sensitivity(self, val: Split | None, chosen: np.ndarray, advance: Advance) -> pd.DataFrame:

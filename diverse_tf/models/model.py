@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -19,7 +19,7 @@ from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.knobs import KnobOptions, Knobs
-from diverse_tf.models.retrainer import Retrainer
+from diverse_tf.models.retrainer import WAY_OUT, Retrainer
 from diverse_tf.models.variants import Variants
 from diverse_tf.tasks import Task
 from diverse_tf.tasks.multilabel import MultiLabel
@@ -87,16 +87,38 @@ class Model(ABC):
     @abstractmethod
     def load(cls, path: Path, loading: Loading) -> Any: ...
 
+    def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
+        """If it has a rule of its own, which the user has not overridden."""
+        return None
+
     def decide(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """As the model itself does."""
-        return self.task.decide(self.predict(inputs))
+        own = self.own_decisions(inputs)
+        return self.task.decide(self.predict(inputs)) if own is None else own
+
+    @property
+    def has_a_rule_of_the_users(self) -> bool:
+        return any(self.asked.get(name) is not None for name in ("threshold", "top_k"))
+
+    def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
+        """Another model of its library, which takes these `inputs` too."""
+        return replace(self, given=plain)
+
+    @classmethod
+    def packed(cls, plain: Any) -> Callable[[], Any]:
+        """What gives it again in another process of the same program."""
+        return lambda: plain
+
+    @property
+    def loading(self) -> Loading:
+        """How to load a file that holds its twin."""
+        return Loading()
 
     def knobs(self, asked: KnobOptions) -> Knobs:
         raise DiverseError(f"{self._named} has nothing that a search could turn. {_COMPARE}")
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Retrainer:
         """`options` are those of `forecast`."""
-        raise DiverseError(f"{self._named} cannot be trained again here. {_COMPARE}")
+        raise DiverseError(f"{self._named} cannot be trained again here. {WAY_OUT}")
 
     @property
     def latent_dim(self) -> int:
@@ -191,10 +213,12 @@ class Model(ABC):
         return model.seeing(model.x_of(inputs), "the stored rows").deciding_as_asked(None)
 
     @classmethod
-    def restored(cls, plain: Any, stored: Stored) -> tuple[Self, Variants]:
+    def restored(cls, plain: Any, stored: Stored) -> Self:
+        return cls.reopened(plain, stored.provenance["settings"], stored.inputs)
+
+    def restored_variants(self, stored: Stored) -> Variants:
         settings, sites = stored.provenance["settings"], stored.provenance["asked"]["sites"]
-        model = cls.reopened(plain, settings, stored.inputs)
-        return model, model.knobs(KnobOptions(sites, settings["seed"], settings["latent_dim"]))
+        return self.knobs(KnobOptions(sites, settings["seed"], settings["latent_dim"]))
 
     @property
     def _named(self) -> str:

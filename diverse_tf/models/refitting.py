@@ -1,59 +1,206 @@
-"""The `Retrainer` of any library that has a `fit` of its own."""
+"""The `Retrainer` for any training that is a function."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+import os
+import pickle
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
+import joblib
 import numpy as np
 
-from diverse_tf.data.files.atomic import writing
-from diverse_tf.data.splits import Split
+from diverse_tf.data.files.storage import read_arrays, write_arrays
+from diverse_tf.data.prepared import Data
+from diverse_tf.errors import DiverseError, RefitError, options_of
 from diverse_tf.models.model import Model
-from diverse_tf.models.retrainer import Retrainer, Training
-from diverse_tf.models.rows import Columns, Rows
-
-REFITTED = "refitted"
-RUN_FILE = "retrained_{}"
+from diverse_tf.models.peers import peer_of
+from diverse_tf.models.refits import RUN_FILE, Refits
+from diverse_tf.models.registry import adapter_for
+from diverse_tf.models.retrainer import LEAST_FULL_RUNS, MOST_UNASKED, Retrainer, Training
+from diverse_tf.models.rows import Columns, Rows, Scores
+from diverse_tf.models.workers import Parcel, Workers, share_the_accelerator
 
 # From the training rows, the validation rows and a seed to a plain model.
-Fit = Callable[[Split, Split, int], Any]
+Fit = Callable[[Any, Any, int], Any]
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_SECONDS = 30
+_SEEDS = (1000, 10**6)  # clear of those that people type, and small enough to be multiplied
+_TELLING_RUNS = 3
+_MEASURED = "{}.measured.npz"
 
 
-class Refitting(Retrainer):
-    """A modulation holds one `Model`. Those of a stored run have no `fit`."""
+@dataclass(frozen=True)
+class Job:
+    """All that a worker is sent."""
 
-    def __init__(self, model: Model, fit: Fit | None = None) -> None:
-        self.model, self.fit, self.task = model, fit, model.task
-        self.identity = self.modulation_of(model.given)
+    fit: Fit
+    train: Any
+    val: Any
+    number: int
+    seed: int
+    drawn: np.ndarray | None
+    sender: int
 
-    def modulation_of(self, plain: Any) -> np.ndarray:
-        return np.array([replace(self.model, given=plain)], object)
+
+class Refitting(Refits, Retrainer):
+    """`fit` gets two `Split`s, or else the `rows`. The first of those must have a `take`."""
+
+    check_runs = LEAST_FULL_RUNS
+
+    def __init__(
+        self,
+        model: Model,
+        data: Data,
+        options: Mapping[str, Any],
+        fit: Fit,
+        rows: tuple[Any, Any] | None = None,
+    ) -> None:
+        splits = self.splits = data.splits
+        super().__init__(model, data.annotations, splits["val"].inputs)
+        self.fit, self.rows = fit, rows or (splits["train"], splits["val"])
+        self.workers = options_of(Workers, options)
+        self._how = Training(options["seed"], self.resamples(options))
+
+    def usual_runs(self) -> None:
+        return None
+
+    def keep_runs_in(self, folder: Path | None) -> None:
+        self.folder = folder
+
+    def timed_runs(self, train: Rows, val: Rows, how: Training) -> int:
+        """The first run keeps the answer, so that it is the same after an interruption."""
+        list(self.runs(train, val, range(1), how))
+        return int(self.kept[0]["budget"])
 
     def runs(self, train: Rows, val: Rows, numbers: range, how: Training) -> Iterator[Columns]:
-        assert self.fit, "a stored forecast is finished"
-        rows, held_out = (
-            Split(tuple(own.inputs), own.labels, own.weights * own.mean_weight)
-            for own in (train, val)
-        )
-        for rng in map(how.stream, numbers):
-            drawn = rows.take(rng.integers(len(rows), size=len(rows))) if how.resample else rows
-            fitted = self.fit(drawn, held_out, int(rng.integers(2**31)))
-            yield {"modulation": self.modulation_of(fitted)[None]}
+        waiting = [self._job(number, how) for number in numbers if not self._is_kept(number)]
+        with closing(self._fitted(waiting)) as finishing:
+            for number in numbers:
+                while number not in self.kept:
+                    job, plain, seconds = next(finishing)
+                    self._keep(job, plain, seconds, train)
+                if number == _TELLING_RUNS - 1:
+                    self._check_variety(how)
+                seed = self._seed(number, how)
+                yield {"seed": np.array([seed]), "modulation": np.array([[[number]]])}
 
-    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
-        return np.array([model.predict(inputs) for [model] in modulations])
+    def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
+        numbers = modulations.ravel()
+        if rows.name != "train" or out is not None:
+            return super().score(rows, modulations, out)
+        own = rows.loss, rows.accuracy, 0, 0, 0
+        return Scores(*np.transpose([self.kept[k]["scores"] if k >= 0 else own for k in numbers]))
 
-    def export(self, modulation: np.ndarray) -> Any:
-        return modulation[0].given
+    def has_kept_runs(self) -> bool:
+        return bool(self.folder and any(self.folder.glob(_MEASURED.format(RUN_FILE.format("*")))))
 
-    def described(self) -> dict[str, Any]:
-        return {REFITTED: True}
+    def finish(self, modulations: np.ndarray) -> None:
+        if self.folder:
+            names = {RUN_FILE.format(number) for number in modulations.ravel()}
+            for path in self.folder.glob(RUN_FILE.format("*")):
+                if path.stem not in names:
+                    path.unlink()
 
-    def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
-        return {}
+    def _seed(self, number: int, how: Training) -> int:
+        return int(how.stream(0).integers(*_SEEDS)) + number
 
-    def save(self, folder: Path, modulations: np.ndarray) -> None:
-        for number, [model] in enumerate(modulations):
-            with writing(folder / f"{RUN_FILE.format(number)}{model.suffix}") as path:
-                model.save(model.given, path)
+    def _job(self, number: int, how: Training) -> Job:
+        count = len(self.splits["train"])
+        drawn = how.stream(number).integers(count, size=count) if how.resample else None
+        train, val = self.rows
+        return Job(self.fit, train, val, number, self._seed(number, how), drawn, os.getpid())
+
+    def _fitted(self, jobs: list[Job]) -> Any:
+        """Each run's job, its model, and its share of the workers' time, as it finishes."""
+        by_number = {job.number: job for job in jobs}
+        with self.workers.ready() as (parallel, count):
+            try:
+                for number, parcel, seconds in parallel(map(joblib.delayed(_run), jobs)):
+                    yield by_number[number], parcel.opened(), seconds / count
+            except pickle.PicklingError as error:
+                raise RefitError(
+                    "The training or its rows cannot be sent to another process. Leave out jobs "
+                    "and scheduler, or build data sets and open files inside the function."
+                ) from error
+
+    def _keep(self, job: Job, plain: Any, seconds: float, train: Rows) -> None:
+        number, kept = job.number, dict[str, Any]()
+        try:
+            peer = self._peers[number] = peer_of(plain, self.model, self.notes, self.val)
+            kept["scores"] = np.ravel(super().score(train, np.array([[[number]]])))
+            for name in ("val", "test"):
+                kept[name] = peer.predict(inputs := self.splits[name].inputs).astype(np.float32)
+                if (decisions := peer.own_decisions(inputs)) is not None:
+                    kept[f"{name}_decisions"] = decisions
+        except DiverseError as error:
+            raise RefitError(
+                f"The model that was fitted with the seed {job.seed} must take the same input as "
+                f"yours, after any preprocess, and predict the same thing. {error}"
+            ) from error
+        adapter = adapter_for(plain)
+        kept["kind"] = np.array(adapter.kind if adapter.suffix else "")
+        kept["budget"] = np.clip(_SECONDS // max(seconds, 1e-3), LEAST_FULL_RUNS, MOST_UNASKED)
+        if self.folder:
+            if adapter.suffix:
+                self._write(self.folder, number, adapter.kind)
+            write_arrays(self._measured(number), kept)
+        self.kept[number] = kept
+
+    def _is_kept(self, number: int) -> bool:
+        if number not in self.kept and self.folder and self._measured(number).exists():
+            self.kept[number] = read_arrays(self._measured(number), "Delete it.")
+        return number in self.kept
+
+    def _measured(self, number: int) -> Path:
+        assert self.folder
+        return self.folder / _MEASURED.format(RUN_FILE.format(number))
+
+    def _check_variety(self, how: Training) -> None:
+        first, *others = (self.kept[k]["val"] for k in range(_TELLING_RUNS) if self._is_kept(k))
+        if all(np.allclose(first, other, rtol=1e-5, atol=1e-6) for other in others):
+            self.finish(np.zeros(0))
+            way_out = (
+                "It does not seem to use the training rows that it is given."
+                if how.resample
+                else "Have it use the seed that it is given. If nothing in it is random, pass "
+                "--resample (resample=True), which draws the training rows anew for each run."
+            )
+            raise DiverseError(
+                f"The training made the same model under {_TELLING_RUNS} different seeds, so its "
+                f"runs say nothing about churn. {way_out}"
+            )
+
+    def _without_a_file(self, number: int) -> Any:
+        """The same seed makes it again."""
+        return _run(self._job(number, self._how))[1].opened()
+
+
+def _run(job: Job) -> tuple[int, Parcel, float]:
+    if os.getpid() != job.sender:
+        share_the_accelerator()
+    began, train = (
+        perf_counter(),
+        job.train if job.drawn is None else job.train.take(job.drawn),
+    )
+    try:
+        plain = job.fit(train, job.val, job.seed)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
+        lines = *traceback.format_list(theirs), *traceback.format_exception_only(error)
+        raise RefitError(
+            f"The training failed with the seed {job.seed}:\n{''.join(lines).rstrip()}"
+        ) from error
+    try:
+        adapter_for(plain)
+    except DiverseError:
+        hint = " That is what fit returns: return the model itself." * hasattr(plain, "history")
+        raise RefitError(
+            f"The training must return a fitted model, not {type(plain).__name__}.{hint}"
+        ) from None
+    return job.number, Parcel(lambda: plain), perf_counter() - began

@@ -28,12 +28,16 @@ def adapter_named(kind: str) -> type[Model]:
     return _ADDED.get(kind) or resolve_name(_BUILT_IN[kind][1])
 
 
-def adapted(given: Any, asked: Mapping[str, Any]) -> Model:
+def adapter_for(given: Any) -> type[Model]:
     loaded = [kind for kind, (library, _) in _BUILT_IN.items() if library in sys.modules]
     for adapter in map(adapter_named, [*_ADDED, *loaded]):
         if adapter.takes(given):
-            return adapter(given, asked)
+            return adapter
     raise DiverseError(
         f"model must be a Keras 3 model, not {type(given).__name__}. "
         "Load a saved one with keras.saving.load_model."
     )
+
+
+def adapted(given: Any, asked: Mapping[str, Any]) -> Model:
+    return adapter_for(given)(given, asked)

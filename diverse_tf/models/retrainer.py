@@ -1,7 +1,8 @@
 """`Retrainer`: a model, trained again."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ from diverse_tf.errors import DiverseError
 from diverse_tf.models.rows import Columns, Rows
 from diverse_tf.models.variants import Variants
 
-WAY_OUT = "You can also retrain it yourself, and pass the models to dv.compare."
+WAY_OUT = "To run your own training, pass --refit FILE.py:NAME (refit=)."
 LEAST_FULL_RUNS = 4
-_USUAL_RUNS = 8
+MOST_UNASKED = 32
 _STREAM = 10
 
 
@@ -38,7 +39,19 @@ class Training(NamedTuple):
 
 
 class Retrainer(Variants):
-    """Its modulations are fitted models, in whatever form it runs them fastest."""
+    """Its modulations are fitted models, in whatever form it runs them fastest.
+
+    Attributes:
+        check_runs: how many runs on the rows as they are tell whether the model is like its runs,
+            where the forecast's own are resampled.
+        is_the_users: whether the user has supplied this training. Its runs then count even if the
+            model is not like them.
+        if_unlike: what the user should check otherwise.
+    """
+
+    check_runs = 8
+    is_the_users = False
+    if_unlike = "Check the training rows and their weights."
 
     @abstractmethod
     def runs(self, train: Rows, val: Rows, numbers: range, how: Training) -> Iterator[Columns]:
@@ -48,8 +61,27 @@ class Retrainer(Variants):
         """The settings of the training, as JSON."""
         return {}
 
-    def usual_runs(self) -> float:
-        return _USUAL_RUNS
+    def resamples(self, options: Mapping[str, Any]) -> bool:
+        return bool(options["resample"])
+
+    @abstractmethod
+    def usual_runs(self) -> float | None:
+        """None if that follows from the time of the first."""
+
+    def timed_runs(self, train: Rows, val: Rows, how: Training) -> int:
+        raise NotImplementedError
+
+    def check_folder(self, folder: Path) -> None:
+        """Refuse one that holds the runs of another training, in more than its `recipe` shows."""
+
+    def keep_runs_in(self, folder: Path | None) -> None:
+        """Told before the first one. Modulations are kept anyway."""
+
+    def has_kept_runs(self) -> bool:
+        return False
+
+    def finish(self, modulations: np.ndarray) -> None:
+        """Delete what was kept only for an interruption. These are the forecast's runs."""
 
     def check_budget(self, runs: int, share: float) -> None:
         """Refuse what it cannot make or hold."""

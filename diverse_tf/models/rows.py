@@ -42,6 +42,8 @@ class Rows:
     loss_error: float  # the standard error of `loss`
     precision: str
     chunks: Sequence[Any] = ()  # what an adapter keeps of them, such as tensors on a device
+    name: str = ""
+    decisions: np.ndarray | None = None  # the reference's, if it has a rule of its own
 
     def __len__(self) -> int:
         return len(self.reference)

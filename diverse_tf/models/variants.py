@@ -29,6 +29,7 @@ class Variants(ABC):
     task: Task
     identity: np.ndarray
     compiler = "none"
+    may_have_own_rules = False
 
     @abstractmethod
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
@@ -37,6 +38,23 @@ class Variants(ABC):
     @abstractmethod
     def export(self, modulation: np.ndarray) -> Any:
         """As a plain model of the user's own library."""
+
+    def own_decisions(
+        self, inputs: Sequence[np.ndarray], modulations: np.ndarray
+    ) -> list[np.ndarray | None]:
+        """For each one that decides by a rule of its own, and not by the task's."""
+        return [None] * len(modulations)
+
+    def on(self, rows: Rows, modulation: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Its predictions and its `own_decisions`."""
+        [own] = self.own_decisions(rows.inputs, modulation[None])
+        return self.predict(rows.inputs, modulation[None])[0].astype(np.float32), own
+
+    def rules_on(self, rows: Rows, modulations: Iterable[np.ndarray]) -> list[np.ndarray | None]:
+        """The `own_decisions` of the model and then of these; or none, if none can have any."""
+        if not self.may_have_own_rules:
+            return []
+        return [rows.decisions, *(self.on(rows, own)[1] for own in modulations)]
 
     def planned(self, inputs: Sequence[Sequence[np.ndarray]], passes: int, compiler: str) -> Self:
         """Ready for so many passes over the inputs of these splits."""
@@ -68,8 +86,9 @@ class Variants(ABC):
         if not np.isfinite(reference).all():
             raise DiverseError(f"The model predicts NaN or infinity on {name}.")
         losses = weights * task.row_losses(labels, reference)
-        measured = losses.mean(), task.accuracy(labels, reference), _error(losses, weights)
-        return Rows(inputs, labels, weights, scale, reference, *measured, precision)
+        [own] = self.own_decisions(inputs, self.identity[None])
+        measured = losses.mean(), _accuracy(task, labels, reference, own), _error(losses, weights)
+        return Rows(inputs, labels, weights, scale, reference, *measured, precision, (), name, own)
 
     def load_split(
         self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
@@ -91,17 +110,16 @@ class Variants(ABC):
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
         """`out`, (modulations, rows, ...), also receives the predictions."""
         task, lines = self.task, []
-        before, decisions = (
-            task.row_losses(rows.labels, rows.reference),
-            task.decide(rows.reference),
-        )
+        before = task.row_losses(rows.labels, rows.reference)
+        decisions = task.decide(rows.reference) if rows.decisions is None else rows.decisions
         for index, modulation in enumerate(modulations):
-            own = self.predict(rows.inputs, modulation[None])[0].astype(np.float32)
+            own, decided = self.on(rows, modulation)
             if out is not None:
                 out[index] = own
             rise = rows.weights * (task.row_losses(rows.labels, own) - before)
-            moved = task.distances(own, rows.reference, np), differing(task.decide(own), decisions)
-            fit = rows.loss + rise.mean(), task.accuracy(rows.labels, own)
+            changed = differing(task.decide(own) if decided is None else decided, decisions)
+            moved = task.distances(own, rows.reference, np), changed
+            fit = rows.loss + rise.mean(), _accuracy(task, rows.labels, own, decided)
             lines.append([*fit, *np.mean(moved, axis=1), _error(rise, rows.weights)])
         return Scores(*np.reshape(lines, (-1, len(Scores._fields))).T)
 
@@ -124,6 +142,10 @@ class Variants(ABC):
 
     def save(self, folder: Path, modulations: np.ndarray) -> None:  # noqa: B027
         """Write whatever of these members is no array."""
+
+
+def _accuracy(task: Task, y: np.ndarray, predictions: np.ndarray, own: np.ndarray | None) -> float:
+    return task.accuracy(y, predictions) if own is None else float(np.mean(own == y))
 
 
 def _error(weighted: np.ndarray, weights: np.ndarray) -> float:

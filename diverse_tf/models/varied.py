@@ -16,7 +16,7 @@ from diverse_tf.data.files.spill import stacked
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split
 from diverse_tf.models.knobs import Knobs
-from diverse_tf.models.members import Advance, Members, RowLosses, not_searched
+from diverse_tf.models.members import Advance, Members, OnRows, RowLosses, not_searched
 from diverse_tf.models.model import REFERENCE, Model
 from diverse_tf.models.variants import Variants
 
@@ -44,7 +44,7 @@ class VariedMembers(Members):
         if (plain := self.model.storable()) is not None:
             with writing(folder / f"{REFERENCE}{self.model.suffix}") as path:
                 self.model.save(plain, path)
-            self.variants.save(folder, self.given)
+        self.variants.save(folder, self.given)
 
     def reader(self, annotations: Annotations) -> Model:
         return replace(self.model, feeds=annotations.feeds)
@@ -64,16 +64,24 @@ class VariedMembers(Members):
                 self._planned[shapes] = len(some[0]), planned
             yield self._planned[shapes][1].predict(some, modulations)
 
+    def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
+        if not self.variants.may_have_own_rules:
+            return []
+        inputs = self.model.inputs_of(x, "The new data")
+        inputs = inputs if divide_by is None else (divided(inputs[0], divide_by),)
+        return self.variants.own_decisions(inputs, np.array([self.variants.identity, *self.given]))
+
     def export(self, member: int) -> Any:
         return self.variants.export(self._modulation(member))
 
-    def on_validation(self, val: Split | None) -> tuple[np.ndarray, np.ndarray]:
+    def on_validation(self, val: Split | None) -> OnRows:
         assert val is not None, "a search always keeps its validation rows"
         planned = self.variants.planned([val.inputs], count := len(self.given), self.compiler)
         rows = planned.load_split(val, "val")
         parts = planned.probabilities(rows, map(self._modulation, range(count)))
         shape = count, *rows.reference.shape
-        return rows.reference, stacked((part for _, part in parts), shape, None)
+        ruled = planned.rules_on(rows, self.given)
+        return OnRows(rows.reference, stacked((part for _, part in parts), shape, None), ruled)
 
     def sensitivity(self, val: Split | None, chosen: np.ndarray, advance: Advance) -> pd.DataFrame:
         knobs = self.knobs("Sensitivity")

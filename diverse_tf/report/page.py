@@ -22,7 +22,7 @@ from diverse_tf.report.templating import template
 from diverse_tf.report.words.advice import advice
 from diverse_tf.report.words.doubts import all_doubts
 from diverse_tf.report.words.findings import audit_findings, data_choices, findings
-from diverse_tf.report.words.forecast import describe_forecast
+from diverse_tf.report.words.forecast import describe_forecast, what_changes
 from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps, tested_metric
 from diverse_tf.report.words.headlines import headlines, shown
 from diverse_tf.report.words.review import review_findings
@@ -59,6 +59,7 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
         decides=task.decides,
         classes=[decision_name(run, index) for index in range(2)],
         retrained=run.retrained is not None,
+        what_changes=what_changes(run),
         skipped=run.skipped,
         shown=partial(shown, run),
         headlines=headlines(run),

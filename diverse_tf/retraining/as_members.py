@@ -1,6 +1,6 @@
 """A review's set: the members of its search, and then the retrainings that its rule admits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -13,7 +13,7 @@ from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.files.spill import each, stacked
 from diverse_tf.data.prepare import TableReader
 from diverse_tf.data.splits import Split
-from diverse_tf.models.members import Members
+from diverse_tf.models.members import Members, OnRows
 from diverse_tf.sets.guards import PASSES_GUARDS, Yardstick
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_RETRAINING, admitted
@@ -22,29 +22,50 @@ from diverse_tf.sets.rules import IS_RETRAINING, admitted
 def with_retrainings(
     found: RashomonSet,
     runs: RashomonSet,
-    on_val: np.ndarray,
+    on_val: RashomonSet,
     yardstick: Yardstick,
     folder: Path | None,
 ) -> RashomonSet:
-    """`on_val` are the predictions of the `runs` on the validation rows."""
-    searched = found.candidates.assign(**{IS_RETRAINING: False})
+    """`on_val` are the same `runs`, on the validation rows."""
+    table = among_candidates(found.candidates, on_val, yardstick)
+    is_run = table[IS_RETRAINING].to_numpy()
+    is_member = admitted(found.rule, table)[is_run]
+    if PASSES_GUARDS in table and found.rule.guards:
+        table.loc[is_run, PASSES_GUARDS] = is_member
+    return with_runs(found, runs, np.flatnonzero(is_member), table, folder)
+
+
+def among_candidates(
+    searched: pd.DataFrame, on_val: RashomonSet, yardstick: Yardstick
+) -> pd.DataFrame:
+    """The table of a search, and below it a forecast's runs with all that the rule reads."""
+    searched = searched.assign(**{IS_RETRAINING: False})
     blanks = {"b": False, "i": -1}
     blank = {name: blanks.get(own.dtype.kind, np.nan) for name, own in searched.items()}
+    ruled = [None] * len(on_val) if on_val.own_decisions is None else on_val.own_decisions[1:]
+    runs = zip(on_val.candidates.to_dict("records"), each(on_val.predictions), ruled, strict=True)
     lines = [
-        blank | known | yardstick.figures(own) | {IS_RETRAINING: True}
-        for known, own in zip(runs.candidates.to_dict("records"), each(on_val), strict=True)
+        blank | known | yardstick.figures(own, (), decisions) | {IS_RETRAINING: True}
+        for known, own, decisions in runs
     ]
-    table = pd.DataFrame(lines)[searched.columns]
-    is_member = admitted(found.rule, table)
-    if PASSES_GUARDS in table and found.rule.guards:
-        table[PASSES_GUARDS] = is_member
-    parts = chain(each(found.predictions), each(runs.predictions, np.flatnonzero(is_member)))
-    shape = len(found) + int(is_member.sum()), *found.reference.shape
-    return replace(
-        found,
-        candidates=pd.concat([searched, table], ignore_index=True),
-        predictions=stacked((own[None] for own in parts), shape, folder),
-    )
+    return pd.concat([searched, pd.DataFrame(lines)[searched.columns]], ignore_index=True)
+
+
+def with_runs(
+    found: RashomonSet,
+    runs: RashomonSet,
+    chosen: np.ndarray,
+    candidates: pd.DataFrame,
+    folder: Path | None = None,
+) -> RashomonSet:
+    """The members of `found`, and then the `chosen` runs."""
+    parts = chain(each(found.predictions), each(runs.predictions, chosen))
+    shape = len(found) + len(chosen), *found.reference.shape
+    predictions = stacked((own[None] for own in parts), shape, folder)
+    both = replace(found, candidates=candidates, predictions=predictions, own_decisions=None)
+    if (own := runs.own_decisions) is None:
+        return both
+    return both.with_rules([own[0], *[None] * len(found), *own[1 + chosen]])
 
 
 def searched_members(found: RashomonSet) -> int:
@@ -73,12 +94,19 @@ class WithRetrainings(Members):
             yield np.concatenate([part, ahead[:, :rows]])
             ahead = ahead[:, rows:]
 
+    def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
+        return self._among_all(self.runs.opened().own_decisions(x, divide_by))
+
     def export(self, member: int) -> Any:
         if member < self.count:
             return self.searched.export(member)
         return self.runs.opened().export(self.chosen[member - self.count])
 
-    def on_validation(self, val: Split | None) -> tuple[np.ndarray, np.ndarray]:
-        reference, searched = self.searched.on_validation(val)
-        runs = self.runs.opened().on_validation(val)[1]
-        return reference, np.concatenate([searched, runs[self.chosen]])
+    def on_validation(self, val: Split | None) -> OnRows:
+        searched, runs = self.searched.on_validation(val), self.runs.opened().on_validation(val)
+        both = np.concatenate([searched.predictions, runs.predictions[self.chosen]])
+        return OnRows(searched.reference, both, self._among_all(runs.own_decisions))
+
+    def _among_all(self, of_runs: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
+        own = [of_runs[1 + run] for run in self.chosen if of_runs]
+        return [*of_runs[:1], *[None] * self.count, *own] if of_runs else []

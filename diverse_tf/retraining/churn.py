@@ -1,69 +1,28 @@
-"""From a few retrained models: how likely the next one is to change each decision."""
+"""What the runs of a forecast show: the churn, in all and by group."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
-from scipy.special import ndtr, stdtrit
+from scipy.special import stdtrit
 
 from diverse_tf.analysis.differences import Z, values_differ
 from diverse_tf.analysis.groups import among_the_rest
-from diverse_tf.data.files.spill import each
+from diverse_tf.retraining.chances import Calibration, changes_of
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.tasks.task import differing
-
-_NEAR_SHARE = 0.2
-_POOLED_RUNS = 6  # how many runs' worth the pooled variance counts in a row's own
-_LOG_SCALES = (-12.0, 6.0)
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """A run's margin on a row is taken to be normal, around the mean of the runs and the reference.
-
-    Attributes:
-        variance: between the runs, pooled over the rows that are nearest to changing.
-        scale: on each row's deviation, such that the probabilities add up to the runs' churn.
-    """
-
-    variance: float
-    scale: float
-
-    @classmethod
-    def of(cls, found: RashomonSet) -> "Calibration":
-        """It reads no label."""
-        mean, variance = _moments(found)
-        nearest = np.argsort(mean, axis=None)[: math.ceil(_NEAR_SHARE * mean.size)]
-        pooled, churn = max(variance.flat[nearest].mean(), 1e-30), _changes(found).mean()
-
-        def excess(log_scale: float) -> float:
-            probabilities = cls(pooled, math.exp(log_scale))._chances(mean, variance, len(found))
-            return probabilities.mean() - churn
-
-        low, high = _LOG_SCALES
-        if excess(low) * excess(high) < 0:
-            return cls(float(pooled), math.exp(scipy.optimize.brentq(excess, low, high)))
-        return cls(float(pooled), 1.0)  # no run changes a decision, or they change most
-
-    def probabilities(self, found: RashomonSet) -> np.ndarray:
-        return self._chances(*_moments(found), len(found))
-
-    def _chances(self, mean: np.ndarray, variance: np.ndarray, runs: int) -> np.ndarray:
-        blended = (_POOLED_RUNS * self.variance + runs * variance) / (_POOLED_RUNS + runs)
-        of_each_label = ndtr(-mean / (self.scale * np.sqrt(blended)))
-        with np.errstate(divide="ignore"):
-            return -np.expm1(np.log1p(-of_each_label).sum(axis=1))
-
-
-def churn_facts(found: RashomonSet) -> dict[str, Any]:
+def churn_facts(found: RashomonSet, counts_the_model: bool) -> dict[str, Any]:
     """For the summary. Without decisions, the like for the mean change of a prediction."""
     name, [(mean, low, high)] = metric_of(found), expectations(found, None).to_numpy().tolist()
     facts = {name: mean, f"{name}_interval": [low, high]}
-    return facts | {"calibration": asdict(Calibration.of(found)) if found.task.decides else None}
+    if not found.task.decides:
+        return facts | {"calibration": None, "bands": None}
+    calibration = Calibration.of(found, counts_the_model)
+    return facts | {"calibration": asdict(calibration), "bands": calibration.bands(found)}
 
 
 def metric_of(found: RashomonSet) -> str:
@@ -84,7 +43,7 @@ def with_forecast(
 
 def expectations(found: RashomonSet, codes: np.ndarray | None) -> pd.DataFrame:
     """A line per group: the runs' mean, and a 95% interval over the draws of runs and of rows."""
-    changes, name = _changes(found), metric_of(found)
+    changes, name = changes_of(found), metric_of(found)
     codes = np.zeros(changes.shape[1], int) if codes is None else codes
     rows, by_row = np.bincount(codes), pd.Series(changes.mean(axis=0)).groupby(codes)
     by_run = np.array([np.bincount(codes, run) / rows for run in changes])
@@ -99,24 +58,7 @@ def expectations(found: RashomonSet, codes: np.ndarray | None) -> pd.DataFrame:
 
 
 def row_means(found: RashomonSet) -> np.ndarray:
-    return _changes(found).mean(axis=0, dtype=float)
-
-
-def _changes(found: RashomonSet) -> np.ndarray:
-    """(runs, rows): whether a run changes the decision, or by how much it changes the quantity."""
-    if not found.task.decides:
-        return np.abs(found.predictions - found.reference)
-    return np.array([differing(own, found.reference_decisions) for own in found.member_decisions()])
-
-
-def _moments(found: RashomonSet) -> tuple[np.ndarray, np.ndarray]:
-    """Of the margins. The reference is one more draw of its own recipe."""
-    own = found.task.margins(found.reference, decisions := found.reference_decisions)
-    total, square, count = np.zeros(own.shape), np.zeros(own.shape), len(found) + 1
-    for predictions in each(found.predictions):
-        total += (shift := found.task.margins(predictions, decisions) - own)
-        square += shift**2
-    return own + total / count, np.maximum(square - total**2 / count, 0) / (count - 1)
+    return changes_of(found).mean(axis=0, dtype=float)
 
 
 def churn_by_group(found: RashomonSet, codes: np.ndarray) -> dict[str, Any]:

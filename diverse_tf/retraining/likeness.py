@@ -19,6 +19,7 @@ _LEAST_DEVIATION = 0.01
 _GROSS, _GROSS_DEVIATIONS = 0.4, 4
 _FARTHER = 1.2
 _TINY = 1e-6
+_ROUNDING = 1e-4  # of a distance
 _MOST_FLOATS = 2**16  # of one model's predictions
 
 
@@ -47,7 +48,7 @@ class Traits(NamedTuple):
         found = {
             "training loss": self.train_loss,
             "validation loss": self.val_loss,
-            "distance from the runs": self.apart[:, 1:].sum(axis=1) / others,
+            "distance from the runs": self.apart[:, 1:].sum(axis=1) / others + _ROUNDING,
         }
         if self.matrices.size:
             found["size of weights"] = np.exp(np.log(self.matrices + _TINY).mean(axis=1))

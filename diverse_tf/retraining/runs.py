@@ -24,6 +24,7 @@ class Retraining(Search):
     budget: Budget
     resample: bool = False
     reshuffles: bool = False  # without a trial of the order of `fit`
+    first: int = 0  # the number of its first run
 
     scores_on_train = True
 
@@ -46,12 +47,15 @@ class Retraining(Search):
                 done = TRIAL_RUNS
         yield from runs(range(done, self.candidates), in_fit_order)
 
+    def how(self, in_fit_order: bool = False) -> Training:
+        budget = self.budget
+        return Training(self.seed, self.resample, budget.share, budget.continued, in_fit_order)
+
     def runs(
         self, retrainer: Retrainer, data: SearchData, numbers: range, in_fit_order: bool
     ) -> Iterator[Columns]:
-        budget = self.budget
-        how = Training(self.seed, self.resample, budget.share, budget.continued, in_fit_order)
-        for run in retrainer.runs(data.train, data.judge.val, numbers, how):
+        numbers = range(self.first + numbers.start, self.first + numbers.stop)
+        for run in retrainer.runs(data.train, data.judge.val, numbers, self.how(in_fit_order)):
             on_train = retrainer.score(data.train, run["modulation"])
             yield run | {
                 "train_loss": on_train.loss,

@@ -16,7 +16,8 @@ _MAY_DIFFER = (
     *("seed", "compile"),
     # What the model is, and how it is trained.
     *("output_kind", "reference", "epochs", "batch_size", "patience", "learning_rate"),
-    *("optimizer", "trained_loss", "stopped_after"),
+    *("optimizer", "trained_loss", "stopped_after", "keeps_last", "rates", "validation_split"),
+    *("start_from", "refit"),
     # What follows from the model's own figures, or stands in `_measured_by` in another form.
     *("reference_loss", "tempered_loss", "relative", "alpha", "retrainings", "steps", "task"),
 )

@@ -27,8 +27,9 @@ from diverse_tf.improving.goals import GOALS
 from diverse_tf.improving.record import Record
 from diverse_tf.models.fitted.members import MODEL_FILE
 from diverse_tf.models.model import REFERENCE
-from diverse_tf.models.refitting import RUN_FILE
+from diverse_tf.models.refits import RUN_FILE
 from diverse_tf.ranking.summary import FeatureRanking
+from diverse_tf.retraining.own_training import FUNCTION
 from diverse_tf.runs import migrations
 from diverse_tf.runs.claim import Claim
 from diverse_tf.runs.migrations import FORMAT
@@ -58,7 +59,17 @@ _RANKING = "ranking.npz"
 _COLUMN = "candidates."
 _TABLE = "table."
 _OWN_FILES = (
-    *(SUMMARY, CHECKPOINT, _SET, _PROBABILITIES, _MEMBERS, _ON_VAL, _ANNOTATIONS, _DECISIONS),
+    *(
+        FUNCTION,
+        SUMMARY,
+        CHECKPOINT,
+        _SET,
+        _PROBABILITIES,
+        _MEMBERS,
+        _ON_VAL,
+        _ANNOTATIONS,
+        _DECISIONS,
+    ),
     *(_SENSITIVITY, _RANKING, RANKING_FIGURE, REPORT),
     *(f"{name}.npz" for name in ROWS),
     *(f"{name}.csv" for name in TABLES),
@@ -83,7 +94,7 @@ class RunClaim(Claim):
 
 def model_files(folder: Path, provenance: Mapping[str, Any]) -> list[Path]:
     suffix = provenance["members"].get("suffix", ".keras")
-    names = REFERENCE + suffix, RUN_FILE.format("*") + suffix, MODEL_FILE.format("*")
+    names = REFERENCE + suffix, RUN_FILE.format("*"), MODEL_FILE.format("*")
     return sorted(path for name in names for path in folder.glob(name))
 
 
@@ -185,7 +196,7 @@ def _read_steps(folder: Path, review: Any, sha256: Mapping[str, Any]) -> dict[st
 
 def abandon(folder: Path) -> None:
     """Free the folder of an unfinished run that will give no result."""
-    for name in (CHECKPOINT, PROVENANCE):
+    for name in (CHECKPOINT, FUNCTION, PROVENANCE):
         (folder / name).unlink(missing_ok=True)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from diverse_tf.data.files.storage import read_json, reading, write_json
 from diverse_tf.data.tables import records
-from diverse_tf.improving.record import Record, model_file
+from diverse_tf.improving.record import Record
 from diverse_tf.runs.claim import Claim
 from diverse_tf.runs.migrations import with_members
 
@@ -22,14 +22,15 @@ class RecordClaim(Claim):
     noun, marker = "search for a better model", RECORD
 
     def own_files(self) -> list[str]:
-        return [PAGE, model_file(self.provenance), *(f"{name}.csv" for name in TABLES)]
+        models = (path.name for path in self.folder.glob("improved.*"))
+        return [PAGE, *models, *(f"{name}.csv" for name in TABLES)]
 
     def stored(self) -> Mapping[str, Any]:
         return read_record(self.folder).provenance
 
     def is_complete(self) -> bool:
         record = read_record(self.folder)
-        return (self.folder / (record.model_file if record.summary["found"] else PAGE)).exists()
+        return (self.folder / (record.summary["found"] * record.model_file or PAGE)).exists()
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -33,10 +33,8 @@ class Checkpoint:
         return cls(choices.pop("compiler"), choices.pop("seconds"), choices, arrays)
 
     def write(self, folder: Path) -> None:
-        """Unless the candidates are no numbers, as those of `Refitting` are not."""
         own = {"compiler": self.compiler, "seconds": self.seconds}
-        if not any(column.dtype.hasobject for column in self.columns.values()):
-            write_arrays(folder / CHECKPOINT, own | self.choices | self.columns)
+        write_arrays(folder / CHECKPOINT, own | self.choices | self.columns)
 
 
 def collect(generations: Iterable[Columns], start: Checkpoint, folder: Path | None) -> Checkpoint:

@@ -28,7 +28,9 @@ class Judge:
         is_relative = variants.task.has_relative_epsilon
         if isinstance(epsilon, str):
             epsilon = val.loss_error / (val.loss if is_relative and val.loss else 1)
-        yardstick = Yardstick.of(variants.task, val.labels, val.weights, val.reference, guards)
+        yardstick = Yardstick.of(
+            variants.task, val.labels, val.weights, val.reference, guards, val.decisions
+        )
         rule = Rule(val.loss, epsilon, relative=is_relative).under(yardstick)
         return cls(variants, val, rule, yardstick)
 
@@ -50,10 +52,11 @@ class Judge:
         if self.names == set(_IN_THE_KERNEL):
             return self.variants.score(self.val, modulations).columns("val")
         lines = []
+        ruled = iter(self.variants.rules_on(self.val, modulations)[1:])
         for scores, predictions in self.variants.probabilities(self.val, modulations):
             for own, *known in zip(predictions, *scores, strict=True):
                 line = dict(zip(_IN_THE_KERNEL, known, strict=True))
-                lines.append(line | self.yardstick.figures(own, skip=line))
+                lines.append(line | self.yardstick.figures(own, line, next(ruled, None)))
         return {name: np.array([line[name] for line in lines]) for name in lines[0]}
 
     def used(self, columns: Mapping[str, np.ndarray], standard_errors: float) -> np.ndarray:

@@ -146,13 +146,19 @@ class Trial:
         table = table.assign(**{f"{split}_loss": measured[0], f"{split}_accuracy": measured[1]})
         if not (task := self.variants.task).decides:
             table = table.drop(columns=table.filter(regex="_accuracy$|_disagreement$").columns)
-        return RashomonSet(table, rule, test.reference, probs, labels, None, task.threshold, task)
+        made = RashomonSet(table, rule, test.reference, probs, labels, None, task.threshold, task)
+        return made.with_rules(self.variants.rules_on(test, self._each(found, members)))
 
     def val_decisions(self, found: Checkpoint, members: np.ndarray) -> np.ndarray:
         """The reference's and then each member's, (1 + members, rows)."""
         val, task = self.rows["val"], self.variants.task
         parts = chain([val.reference[None]], (p for _, p in self._predicted(val, found, members)))
-        return np.concatenate([task.compact_decisions(probs) for probs in parts])
+        usual = np.concatenate([task.compact_decisions(probs) for probs in parts])
+        for line, own in zip(
+            usual, self.variants.rules_on(val, self._each(found, members)), strict=False
+        ):
+            line[:] = line if own is None else own
+        return usual
 
     def facts(self, found: Checkpoint, rashomon_set: RashomonSet) -> dict[str, Any]:
         """The part of the summary that only a search has."""
@@ -195,9 +201,11 @@ class Trial:
             return columns["modulation"][candidates]
         return self.judge.knobs.modulations(columns["z"][candidates])
 
+    def _each(self, found: Checkpoint, members: np.ndarray) -> Iterator[np.ndarray]:
+        return (self._modulations(found.columns, member[None])[0] for member in members)
+
     def _predicted(
         self, rows: Rows, found: Checkpoint, members: np.ndarray
     ) -> Iterator[tuple[Scores, np.ndarray]]:
-        modulations = (self._modulations(found.columns, member[None])[0] for member in members)
         variants = self.tester if rows is self.rows["test"] else self.variants
-        return variants.probabilities(rows, modulations)
+        return variants.probabilities(rows, self._each(found, members))

@@ -1,7 +1,7 @@
 """The empirical Rashomon set (Eq. 2), whichever source produced it."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -183,6 +183,14 @@ class RashomonSet(Predictions):
     def is_measured(self) -> bool:
         """Whether it holds any model but the reference."""
         return len(self) > np.sum(self.candidates.get(IS_REFERENCE, 0))
+
+    def with_rules(self, own: Sequence[np.ndarray | None]) -> "RashomonSet":
+        """`deciding`, where only some of the models have decisions of their own."""
+        if all(decisions is None for decisions in own):
+            return self
+        usual = self.reference_decisions, *self.member_decisions()
+        every = [plain if ruled is None else ruled for ruled, plain in zip(own, usual, strict=True)]
+        return self.deciding(np.array(every, np.min_scalar_type(self.task.width)))
 
     def deciding(self, own: np.ndarray) -> "RashomonSet":
         """With these `own_decisions`, unless they follow from the predictions."""

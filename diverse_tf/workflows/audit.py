@@ -14,7 +14,7 @@ from diverse_tf.data.files.spill import check_size
 from diverse_tf.data.prepared import Data
 from diverse_tf.models.members import Members
 from diverse_tf.models.model import Model
-from diverse_tf.models.refitting import REFITTED
+from diverse_tf.models.refits import Refits
 from diverse_tf.models.variants import Variants
 from diverse_tf.models.varied import VariedMembers
 from diverse_tf.ranking.members import Features
@@ -28,7 +28,7 @@ from diverse_tf.tasks import Classification
 from diverse_tf.workflows.measure import Found, Source, measure
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.audit import Audit
-from diverse_tf.workflows.results.stored import StoredMembers, varied_members
+from diverse_tf.workflows.results.stored import varied_members
 from diverse_tf.workflows.subject import Subject
 
 _STORED_TRAIN_ROWS = 10_000
@@ -72,8 +72,8 @@ class Searched(Source):
         return partial(self._find, trial, resumed.seconds if resumed else 0.0, folder, progress)
 
     def members(self, run: Run, folder: Path) -> Members:
-        if self.variants.described().get(REFITTED):
-            return StoredMembers(folder.resolve(), run)
+        if isinstance(self.variants, Refits):
+            self.variants.restore(folder.resolve(), run.member_arrays)
         return varied_members(
             self.model, self.variants, run.rashomon_set, run.member_arrays, self.settings.compile
         )

@@ -1,5 +1,6 @@
 """The checks that options name. Those that need a slow import make it when they are called."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
@@ -25,6 +26,23 @@ def truth(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise DiverseError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def jobs(name: str, value: Any) -> int:
+    return -1 if value == -1 else check_integer(name, value, 1, 10_000)
+
+
+def refit(name: str, value: Any) -> Any:
+    try:
+        inspect.signature(value).bind("train", "val", "seed")
+        if not (inspect.isclass(value) or hasattr(value, "predict")):
+            return value
+    except (TypeError, ValueError):
+        pass
+    raise DiverseError(
+        f"{name} must be a function of (train, val, seed) that returns the fitted model, not "
+        f"{str(value)[:60]!r}."
+    )
 
 
 def names(_: str, value: Any) -> list[str]:

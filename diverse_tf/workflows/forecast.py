@@ -1,5 +1,6 @@
 """`forecast`: which decisions the next retraining will change."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -8,14 +9,18 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from diverse_tf.errors import DiverseError
-from diverse_tf.models.retrainer import WAY_OUT, Retrainer
+from diverse_tf.data.options import declared
+from diverse_tf.errors import DiverseError, FileError, caveat, checked_path, listing
+from diverse_tf.models.refitting import Refitting
+from diverse_tf.models.retrainer import MOST_UNASKED, WAY_OUT, Retrainer
 from diverse_tf.ranking.members import is_asked
 from diverse_tf.retraining.budget import Budget
 from diverse_tf.retraining.churn import churn_facts
 from diverse_tf.retraining.likeness import MOST_RUNS, traits_of, unlike
+from diverse_tf.retraining.own_training import OwnTraining
 from diverse_tf.retraining.runs import IN_FIT_ORDER, Retraining
 from diverse_tf.runs.folder import abandon
+from diverse_tf.runs.run import Run
 from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.trial import Trial
@@ -24,14 +29,22 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Everyone
 from diverse_tf.workflows.audit import Searched
 from diverse_tf.workflows.measure import Found, measure
+from diverse_tf.workflows.options import RecipeOptions
+from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.subject import Subject
 
-_FURTHER_RUNS = 8
+_FIRST_CHECK = 10_000  # the number of the first run that only tests the recipe
+_UNLIKE = "unlike"
+_OF_WORKERS = ("jobs", "scheduler")
 
 
 @dataclass(frozen=True, eq=False)
 class Retrained(Searched):
+    """If it `is_timed`, the first run settles the budget."""
+
+    is_timed: bool = False
+
     doing = "Retraining"
     keeps_rows_for_flips = False
     admits = False
@@ -46,27 +59,59 @@ class Retrained(Searched):
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         self.retraining.budget.note_shortening()
+        self.retrainer.keep_runs_in(folder and folder.resolve())
         return super().begin(folder, progress)
+
+    def finished(self, run: Run) -> None:
+        self.retrainer.finish(run.member_arrays["modulations"])
 
     def _recorded(self) -> dict[str, Any]:
         settings, runs = self.settings, self.retraining
         own = {"method": settings.method, "epsilon": settings.epsilon, "compile": settings.compile}
         own |= {"seed": runs.seed, **asdict(runs.budget), "resample": runs.resample}
-        return own | self.retrainer.recipe()
+        return own | ({"runs": None} if self.is_timed else {}) | self.retrainer.recipe()
 
     def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
-        own = self.retraining
-        if own.resample:  # the model saw each row, so such runs are no measure of it
-            plain = replace(own, resample=False, candidates=min(own.candidates, _FURTHER_RUNS))
-            _, differences = self._compared(_anew(trial, plain, trial.start), None, progress)
-            tried = trial.start if differences else super()._tried(trial, folder, progress)
-        else:
-            tried, differences = self._compared(trial, folder, progress)
-        if differences:
+        """A folder that holds nothing of use is freed, so that a corrected call may use it."""
+        try:
+            tried, differences = self._made(trial, folder, progress)
+        except DiverseError as error:
+            if folder and not (self.retrainer.has_kept_runs() or isinstance(error, FileError)):
+                abandon(folder)
+            raise
+        if differences and not self.retrainer.is_the_users:
             if folder:
-                abandon(folder)  # so that a corrected call may use it
+                self.retrainer.finish(np.zeros(0))
+                abandon(folder)
             raise DiverseError(self._explained(differences))
-        return tried
+        if differences:
+            caveat(
+                "other_training",
+                "Your model does not look like one more of the runs of your refit function: "
+                f"{'; '.join(differences)}.",
+            )
+        return replace(tried, choices=tried.choices | {_UNLIKE: differences})
+
+    def _made(
+        self, trial: Trial, folder: Path | None, progress: bool | None
+    ) -> tuple[Checkpoint, list[str]]:
+        own, retrainer = self.retraining, self.retrainer
+        if self.is_timed:
+            began = time.perf_counter()
+            with progress_bar("Timing a first retraining", 1, progress):
+                runs = retrainer.timed_runs(trial.rows["train"], trial.rows["val"], own.how())
+            own, seconds = replace(own, candidates=runs), time.perf_counter() - began
+            start = replace(trial.start, seconds=trial.start.seconds + seconds)
+            trial = replace(trial, settings=replace(trial.settings, search=own), start=start)
+        if not own.resample:
+            return self._compared(trial, folder, progress)
+        # The model saw each row, so resampled runs are no measure of it.
+        count = min(own.candidates, retrainer.check_runs)
+        plain = replace(own, resample=False, candidates=count, first=_FIRST_CHECK)
+        _, differences = self._compared(_anew(trial, plain, trial.start), None, progress)
+        if differences and not retrainer.is_the_users:
+            return trial.start, differences
+        return super()._tried(trial, folder, progress), differences
 
     def _compared(
         self, trial: Trial, folder: Path | None, progress: bool | None
@@ -97,12 +142,13 @@ class Retrained(Searched):
         return table, Everyone()
 
     def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
-        facts, churn = trial.facts(tried, found), churn_facts(found)
+        facts, churn = trial.facts(tried, found), churn_facts(found, not tried.choices[_UNLIKE])
         forecast = facts.get("forecast", {}) | asdict(self.retraining.budget)
+        forecast |= {"runs": len(found), _UNLIKE: tried.choices[_UNLIKE]}
         forecast["resample"] = self.retraining.resample
         forecast["within_epsilon"] = int(found.candidates["within_epsilon"].sum())
         forecast[IN_FIT_ORDER] = bool(found.candidates[IN_FIT_ORDER].all())
-        forecast["calibration"] = churn.pop("calibration")
+        forecast |= {name: churn.pop(name) for name in ("calibration", "bands")}
         unsearched = dict.fromkeys(("holding_on_test", "compiler"))
         own = {"source": "retraining", "epsilon": trial.rule.epsilon, "forecast": forecast}
         return facts | unsearched | own | churn
@@ -112,9 +158,7 @@ class Retrained(Searched):
         return (
             "Your model does not look like one more of the retrainings, so their churn would not "
             f"be its own: {'; '.join(differences)}.{shortened * (self.retraining.budget.share < 1)}"
-            " Check --epochs, --batch-size, --patience, --learning-rate, --class-weight and the "
-            "training rows. A forecast cannot follow other callbacks, augmentation outside the "
-            f"model, stages, or fine-tuning. {WAY_OUT}"
+            f" {self.retrainer.if_unlike} {WAY_OUT}"
         )
 
 
@@ -124,24 +168,38 @@ def _anew(trial: Trial, retraining: Retraining, so_far: Checkpoint) -> Trial:
 
 
 def forecasted(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
-    return measure(retrained(subject, options), options["out"], options["progress"], began)
+    folder = None if options["out"] is None else checked_path(options["out"])
+    return measure(retrained(subject, options, folder), folder, options["progress"], began)
 
 
-def retrained(subject: Subject, options: Mapping[str, Any]) -> Retrained:
-    check_patience(options)
-    data = subject.data(keeps_train=options["patience"] is None)
-    retrainer = subject.model.retrainer(data, options)
-    budget = Budget.of(options["retrainings"] or retrainer.usual_runs())
+def retrained(
+    subject: Subject, options: Mapping[str, Any], folder: Path | None = None
+) -> Retrained:
+    check_recipe(options)
+    data = subject.data(options["patience"] is None or options["validation_split"] is not None)
+    if options["refit"] is None:
+        retrainer = subject.model.retrainer(data, options)
+    else:
+        retrainer = OwnTraining(subject.model, data, options, subject.as_given(data))
+    if not isinstance(retrainer, Refitting) and any(options[name] for name in _OF_WORKERS):
+        raise DiverseError("jobs and scheduler are for refit. The compiled trainer needs neither.")
+    if folder:
+        retrainer.check_folder(folder)
+    asked = options["retrainings"] or retrainer.usual_runs()
+    budget, resample = Budget.of(asked or MOST_UNASKED), retrainer.resamples(options)
     retrainer.check_budget(budget.runs, budget.share)
     runs = Retraining(
-        candidates=budget.runs, seed=options["seed"], budget=budget, resample=options["resample"]
+        candidates=budget.runs, seed=options["seed"], budget=budget, resample=resample
     )
     settings = Settings.of({**options, "method": "rays"})
     features = subject.features(options) if is_asked(options) else None
     settings = replace(settings, search=runs, method="retraining")
-    return Retrained(data, features, subject.model, retrainer, settings)
+    return Retrained(data, features, subject.model, retrainer, settings, is_timed=not asked)
 
 
-def check_patience(options: Mapping[str, Any]) -> None:
+def check_recipe(options: Mapping[str, Any]) -> None:
+    told = [name for name in declared(RecipeOptions) if options[name] is not None]
+    if options["refit"] is not None and told:
+        raise DiverseError(f"refit is the whole training, so leave out {listing(told)}.")
     if options["patience"] is not None and options["epochs"] is None:
         raise DiverseError("With patience, pass epochs too: the most that training may take.")

@@ -79,6 +79,9 @@ class Source(ABC):
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         """Make the last checks, writing nothing, and return the long work."""
 
+    def finished(self, run: Run) -> None:  # noqa: B027
+        """Told once the run is whole in its folder."""
+
     @abstractmethod
     def members(self, run: Run, folder: Path) -> Members:
         """Those of a finished run of this same source."""
@@ -108,6 +111,7 @@ def measure(
 
         if folder:
             finish(folder, run, found.members, None, stop_the_clock)
+            source.finished(run)
         else:
             stop_the_clock()
     return Audit(run, found.members, source.data.preprocess, {}, found.steps)

@@ -4,7 +4,7 @@
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict
 
 from diverse_tf.data.options import REQUIRED, DataOptions, Option, read_help
@@ -92,8 +92,8 @@ class RankingOptions(TypedDict, total=False):
 
 
 class RecipeOptions(TypedDict, total=False):
-    retrainings: Annotated[float | None, Option(None, float, number(1e-06, 1000))]
-    """The budget, in full trainings. Default: about half a minute's worth."""
+    """For the compiled trainer."""
+
     epochs: Annotated[int | None, Option(None, int, whole(1, 100_000))]
     """As for `fit`. With a patience, the most."""
     batch_size: Annotated[int | None, Option(None, int, whole(1, 10**9))]
@@ -102,6 +102,26 @@ class RecipeOptions(TypedDict, total=False):
     """That of early stopping on the validation loss."""
     learning_rate: Annotated[float | None, Option(None, float, number(1e-30, 1000000.0))]
     """The one at the start. Default: the optimizer's."""
+    validation_split: Annotated[float | None, Option(None, float, number(1e-6, 0.9))]
+    """As for `fit`: the last share of the training rows, which it only watched."""
+    start_from: Annotated[Any, Option(None, "FILE")]
+    """For fine-tuning: the pretrained model, or its file."""
+
+
+class SchedulerOption(TypedDict, total=False):
+    scheduler: Annotated[str | None, Option(None, "ADDRESS")]
+    """A Dask scheduler to send the runs to. A sweep's workers must all reach its folder."""
+
+
+class RefitOptions(SchedulerOption, total=False):
+    refit: Annotated[Callable[..., Any] | None, Option(None, "FILE.py:NAME", checks.refit)]
+    """Your own training: a function of (train, val, seed) that returns the fitted model."""
+    retrainings: Annotated[float | None, Option(None, float, number(1e-06, 1000))]
+    """The budget, in full trainings. Default: about half a minute's worth, and at least 4."""
+    resample: Annotated[bool | None, Option(None, bool, checks.truth)]
+    """Also draw the training rows anew for each run."""
+    jobs: Annotated[int | None, Option(None, int, checks.jobs)]
+    """How many processes run `refit`, or -1 for one on each core. Default: this one."""
 
 
 class EffortOptions(CandidatesOption, SitesOption, GuardsOption, total=False):
@@ -140,12 +160,13 @@ class AuditOptions(
     """Of `Study.audit`, and so on below."""
 
 
-class ForecastOptions(RunOptions, RecipeOptions, RankingOptions, OutOption, total=False):
-    resample: Annotated[bool, Option(False, bool, checks.truth)]
-    """Also draw the training rows anew for each run."""
+class ForecastOptions(
+    RunOptions, RefitOptions, RecipeOptions, RankingOptions, OutOption, total=False
+):
+    pass
 
 
-class ImproveOptions(RunOptions, SitesOption, PreviousOption, OutOption, total=False):
+class ImproveOptions(RunOptions, RefitOptions, SitesOption, PreviousOption, OutOption, total=False):
     goal: Annotated[str, Option(REQUIRED, str, checks.goal)]
     """selection_gap, tpr_gap, fpr_gap, equalized_odds, worst_group_error or churn."""
     strengths: Annotated[int, Option(12, int, whole(2, 100))]
@@ -154,9 +175,7 @@ class ImproveOptions(RunOptions, SitesOption, PreviousOption, OutOption, total=F
     """As for `audit`, but auto by default."""
 
 
-class ReviewOptions(
-    RunOptions, RecipeOptions, CandidatesOption, SitesOption, RankingOptions, OutOption, total=False
-):
+class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, total=False):
     name: Annotated[str | None, Option(None)]
     """What the page calls the model."""
     goals: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.goals)]
@@ -169,7 +188,9 @@ class FlipOptions(RunOptions, SitesOption, GuardsOption, total=False):
     pass
 
 
-class SweepOptions(EffortOptions, CompileOption, ProgressOption, OutOption, total=False):
+class SweepOptions(
+    EffortOptions, SchedulerOption, CompileOption, ProgressOption, OutOption, total=False
+):
     epsilon: Annotated[float | Iterable[float], Option(0.01, "NUMBERS")]
     """One value, or a list."""
     method: Annotated[str | Iterable[str], Option("diverse", "A,B")]
@@ -188,8 +209,6 @@ class SweepOptions(EffortOptions, CompileOption, ProgressOption, OutOption, tota
     """Smaller ε at which each run is reported too."""
     keep_runs: Annotated[bool, Option(True, bool)]
     """Keep each whole run, and not only its lines of the table."""
-    scheduler: Annotated[str | None, Option(None, "ADDRESS")]
-    """A Dask scheduler, whose workers all reach the folder."""
 
 
 class BarOptions(DataOptions, DecisionOptions, GuardsOption, total=False):

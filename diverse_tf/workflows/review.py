@@ -12,31 +12,43 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.data.options import filled
-from diverse_tf.errors import Caveat, DiverseError, FileError, listing, noted, noting
+from diverse_tf.errors import (
+    Caveat,
+    DiverseError,
+    FileError,
+    RefitError,
+    checked_path,
+    listing,
+    noted,
+    noting,
+)
 from diverse_tf.retraining.as_members import with_retrainings
-from diverse_tf.runs.folder import PROVENANCE
-from diverse_tf.runs.run import FORECAST
+from diverse_tf.runs.folder import PROVENANCE, abandon
+from diverse_tf.runs.run import FORECAST, all_decisions
 from diverse_tf.runs.summary import OF_A_FORECAST
+from diverse_tf.search.checkpoint import CHECKPOINT
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
 from diverse_tf.search.trial import Trial
 from diverse_tf.workflows.audit import Searched
-from diverse_tf.workflows.forecast import Retrained, check_patience, retrained
-from diverse_tf.workflows.improve import improved
+from diverse_tf.workflows.forecast import Retrained, check_recipe, retrained
+from diverse_tf.workflows.improve import improved_among
 from diverse_tf.workflows.measure import Found, measure
-from diverse_tf.workflows.options import ForecastOptions, ImproveOptions, RecipeOptions
+from diverse_tf.workflows.options import ForecastOptions, ImproveOptions
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.subject import Subject
 
 _COSTLY_CANDIDATES = 32
+_BEGUN = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
+_RECORDED = ("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
 _NO_RANKING = (
     "Unasked, only a table of up to 100 columns is ranked. Pass --rank-features "
     "(rank_features=True), or for images --patch-size (patch_size=)."
 )
-Step = Callable[[Path | None], Audit | Improvement]  # is given its folder
+Step = Callable[[Path | None, Any], Audit | Improvement]  # gets its folder, and any forecast
 
 
 @dataclass(frozen=True)
@@ -71,7 +83,7 @@ class Reviewed(Searched):
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         clashing = [
-            step for step in self.plan.settings["steps"] if folder and (folder / step).exists()
+            step for step in self.plan.settings["steps"] if folder and _is_in_use(folder / step)
         ]
         if folder and clashing and not (folder / PROVENANCE).exists():
             raise DiverseError(
@@ -83,16 +95,24 @@ class Reviewed(Searched):
     def _find(
         self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
     ) -> Found:
-        found = super()._find(trial, earlier_seconds, folder, progress)
-        steps, skipped = {}, dict(self.plan.skipped)
-        for name in self.plan.calls:
+        steps: dict[str, Audit | Improvement] = {}
+        skipped, goals = dict(self.plan.skipped), [k for k in self.plan.calls if k != FORECAST]
+
+        def run(name: str) -> None:
             try:
-                steps[name] = self.plan.calls[name](folder and folder / name)
-            except FileError:  # once the file is restored, the same call goes on
+                steps[name] = self.plan.calls[name](folder and folder / name, steps.get(FORECAST))
+            except (FileError, RefitError):  # once the user has mended that, the review goes on
+                if folder and not any((folder / own).exists() for own in _BEGUN):
+                    abandon(folder)
                 raise
             except DiverseError as error:
                 skipped[name] = str(error)
-        goals = [name for name in self.plan.calls if name != FORECAST]
+
+        if FORECAST in self.plan.calls:  # first, so that a fault in the user's training shows soon
+            run(FORECAST)
+        found = super()._find(trial, earlier_seconds, folder, progress)
+        for name in goals:
+            run(name)
         if goals and not steps.keys() & goals:  # then one reason speaks for them all
             skipped["improve"], *_ = [skipped.pop(goal) for goal in goals]
         if self.features and not len(found.rashomon_set):
@@ -103,20 +123,25 @@ class Reviewed(Searched):
         return _counting(found, forecast, trial, folder) if isinstance(forecast, Audit) else found
 
 
+def _is_in_use(path: Path) -> bool:
+    """A step that came to nothing leaves only its lock."""
+    return path.is_file() or any(path.glob("[!.]*"))
+
+
 def _counting(found: Found, forecast: Audit, trial: Trial, folder: Path | None) -> Found:
     """With the forecast's figures, and with its runs as further candidates."""
-    on_val, yardstick = forecast.on_validation().predictions, trial.judge.yardstick
+    on_val, yardstick = forecast.on_validation(), trial.judge.yardstick
     joined = with_retrainings(found.rashomon_set, forecast.rashomon_set, on_val, yardstick, folder)
     decisions = found.val_decisions
     if decisions is not None:
-        more = joined.task.compact_decisions(on_val[joined.retrainings])
+        more = all_decisions(on_val)[1 + joined.retrainings]
         decisions = np.concatenate([decisions, more])
     facts = trial.facts_of(joined) | {figure: forecast.summary[figure] for figure in OF_A_FORECAST}
     return replace(found, rashomon_set=joined, facts=found.facts | facts, val_decisions=decisions)
 
 
 def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
-    check_patience(options)
+    check_recipe(options)
     options = {**options, "sites": options["sites"] or subject.model.trained_sites}
     data, knobs = subject.data(), subject.knobs(options["sites"], options["seed"])
     strongest: dict[str, Any] = {"method": "aimed" if knobs.has_slopes() else "rays"}
@@ -137,10 +162,14 @@ def _plan(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str])
     data, calls, recipe = subject.data(), dict[str, Step](), None
     try:
         with noting():
-            runs = retrained(subject, filled(ForecastOptions, {**options, "rank_features": False}))
+            own = filled(ForecastOptions, {**options, "rank_features": False})
+            out = None if options["out"] is None else checked_path(options["out"]) / FORECAST
+            runs = retrained(subject, own, out)
             calls[FORECAST] = partial(_forecast, runs, noted(), options["progress"])
         recipe = runs.retrainer.recipe()
     except DiverseError as error:
+        if isinstance(error, FileError) or options["refit"] is not None:
+            raise
         skipped = {**skipped, FORECAST: str(error)}
     usual = ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
     goals = (usual if options["goals"] is None else options["goals"]) * bool(
@@ -157,7 +186,7 @@ def _plan(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str])
     return Plan(
         calls,
         skipped,
-        filled(RecipeOptions, options) | {"steps": [FORECAST, *goals]},
+        {name: options[name] for name in _RECORDED} | {"steps": [FORECAST, *goals]},
         {
             k: part and hashlib.sha256(json.dumps(part).encode()).hexdigest()
             for k, part in read.items()
@@ -166,13 +195,16 @@ def _plan(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str])
     )
 
 
-def _forecast(runs: Retrained, caveats: Iterable[Caveat], progress: Any, out: Path | None) -> Audit:
+def _forecast(
+    runs: Retrained, caveats: Iterable[Caveat], progress: Any, out: Path | None, _: Any
+) -> Audit:
     with noting(caveats):
         return measure(runs, out, progress, time.perf_counter())
 
 
-def _improve(subject: Subject, options: Mapping[str, Any], out: Path | None) -> Improvement:
+def _improve(
+    subject: Subject, options: Mapping[str, Any], out: Path | None, forecast: Audit | None
+) -> Improvement:
+    own = filled(ImproveOptions, {**options, "out": out})
     with noting():
-        return improved(
-            subject, filled(ImproveOptions, {**options, "out": out}), time.perf_counter()
-        )
+        return improved_among(subject, own, time.perf_counter(), lambda: forecast)

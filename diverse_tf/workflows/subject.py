@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from diverse_tf.data.as_given import AsGiven, train_and_val
 from diverse_tf.data.options import filled
 from diverse_tf.data.prepare import Parts, prepare_parts
 from diverse_tf.data.prepared import Data
@@ -20,7 +21,7 @@ class Subject:
     def __init__(self, model: Any, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         """`options` are the `StudyOptions`, all of them."""
         unread = adapted(model, filled(DecisionOptions, options) | filled(OutputOptions, options))
-        self.seed = options["seed"]
+        self.seed, self._given = options["seed"], given
         self._made: dict[Any, tuple[Any, list[Caveat]]] = {}
         with noting():
             self.parts = Parts.of(given, Roles(**options), unread.read_images)
@@ -31,6 +32,10 @@ class Subject:
     def data(self, keeps_train: bool = False) -> Data:
         """`Data.with_val` describes the option."""
         return self._once(keeps_train, lambda: self._data.with_val(self.seed, keeps_train))
+
+    def as_given(self, data: Data) -> tuple[AsGiven, AsGiven]:
+        """The training and validation rows."""
+        return train_and_val(self._given, self.parts.roles.split, data)
 
     def knobs(self, sites: Sequence[str] | None, seed: int, latent_dim: int | None = None) -> Knobs:
         """The same ones each time, so that nothing of them is compiled again."""

@@ -1,6 +1,5 @@
 """One run of a sweep, in this process or on a Dask worker."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from diverse_tf.data.prepared import Data
 from diverse_tf.errors import Caveat, DiverseError, brief, noting, options_of
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Loading, Model
+from diverse_tf.models.workers import dask_client, share_the_accelerator
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -84,9 +84,7 @@ def _metrics(rashomon_set: RashomonSet, levels: Sequence[float]) -> Lines:
 
 
 def _on_worker(job: Job, folder: Path, adapter: type[Model], caveats: tuple[Caveat, ...]) -> Lines:
-    # Left alone, the first worker on a card would claim nearly all of its memory.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    share_the_accelerator()
     # The client has just written this file from the model that it holds.
     plain = adapter.load(folder / (sweep_folder.MODEL + adapter.suffix), Loading(safe_mode=False))
     splits, annotations = sweep_folder.read_data(folder)
@@ -101,17 +99,9 @@ def on_cluster(
     model: Model,
     data: Data,
 ) -> Iterator[Lines]:
-    try:
-        import distributed
-    except ImportError as error:
-        raise DiverseError(
-            "A scheduler needs Dask. In the clone: pip install '.[dask]'."
-        ) from error
-    try:
-        client = distributed.Client(scheduler, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise DiverseError(f"No Dask scheduler at {scheduler} ({brief(error)}).") from error
-    with client:
+    with dask_client(scheduler) as client:
+        from distributed import as_completed
+
         if (plain := model.storable()) is None:
             raise DiverseError("Workers need a model that can be saved. Sweep in one process.")
         with writing(folder / (sweep_folder.MODEL + model.suffix)) as path:
@@ -121,7 +111,7 @@ def on_cluster(
             client.submit(_on_worker, job, folder, type(model), data.caveats, pure=False): job
             for job in jobs
         }
-        for future in distributed.as_completed(futures, loop=client.loop):
+        for future in as_completed(futures, loop=client.loop):
             try:
                 yield future.result()
             except Exception as error:

@@ -91,7 +91,7 @@ def test_it_is_the_same_after_a_trip_through_a_file(library, tmp_path):
 def test_a_step_that_lacks_knobs_or_a_retrainer_says_so(library):
     with pytest.raises(dv.DiverseError, match=r"RandomForestClassifier has nothing.*dv\.compare"):
         study(library).audit()
-    with pytest.raises(dv.DiverseError, match=r"cannot be trained again.*dv\.compare"):
+    with pytest.raises(dv.DiverseError, match=r"cannot be trained again.*refit="):
         study(library).forecast()
 
 

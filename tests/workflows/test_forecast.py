@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -14,11 +13,11 @@ from diverse_tf.cli import main
 from diverse_tf.models.keras.engine.plan import RowCost
 from diverse_tf.models.keras.training.effort import schedule, usual_retrainings
 from diverse_tf.models.keras.training.fit_order import fit_orders
-from diverse_tf.models.keras.training.recipe import Recipe
 from diverse_tf.models.keras.training.trainer import Trainer
 from diverse_tf.models.retrainer import Training
 from diverse_tf.retraining.budget import Budget
-from diverse_tf.retraining.churn import Calibration, expectations
+from diverse_tf.retraining.chances import Calibration
+from diverse_tf.retraining.churn import expectations
 from diverse_tf.sets.rules import Everyone
 from diverse_tf.tasks.classification import both_classes
 from tests import made
@@ -75,6 +74,9 @@ def test_the_probabilities_are_calibrated_and_the_interval_covers():
         .mean()
     )
     np.testing.assert_allclose(table["said"], table["true"], atol=0.03)
+    bands = pd.DataFrame(Calibration.of(found).bands(found))
+    np.testing.assert_allclose(bands["forecast"], bands["changed"], atol=0.04)
+    assert len(bands) == 5 and bands["share"].sum() == pytest.approx(1)
     lines = pd.concat(
         expectations(simulated(4, rng, rng.normal(0, 2, 500)), None) for _ in range(100)
     )
@@ -162,7 +164,7 @@ def test_reshuffled_runs_get_their_turn_if_the_model_is_unlike_the_others(
 
 
 def test_early_stopping_leaves_out_the_class_weights_as_keras_does(monkeypatch, model):
-    def stopping(_, val, patience):
+    def stopping(_, val, *more):
         raise KeyboardInterrupt(val.weights * val.mean_weight)
 
     monkeypatch.setattr(Trainer, "stopping", stopping)
@@ -203,44 +205,6 @@ def test_a_small_budget_goes_to_shortened_runs_with_a_caveat(model, retrainings)
     result = forecast(model, retrainings=retrainings, val=None)
     assert codes(result) == ["no_held_out_val", "shortened_runs"]
     assert result.summary["rows"]["train"] == 400 and 0 < result.summary["expected_churn"] < 0.15
-
-
-def recipe_of(model, history, rows=400, **given):
-    """`history` takes the place of its own. A model from a file has none."""
-    unset = dict.fromkeys(("epochs", "batch_size", "patience", "learning_rate"))
-    told = SimpleNamespace(
-        optimizer=model.optimizer, history=history and SimpleNamespace(**history)
-    )
-    recipe = Recipe.of(told, rows, **unset | given, resample=False)
-    return recipe.epochs, recipe.batch_size
-
-
-FITTED = {"params": {"epochs": 8, "steps": 8}, "epoch": range(8), "history": {}}
-
-
-@pytest.mark.parametrize(
-    ("history", "given"), [(FITTED, {}), (None, {"epochs": 8}), (None, {"batch_size": 50})]
-)
-def test_a_recipe_is_completed_from_what_the_model_records(model, history, given):
-    assert recipe_of(model, history, **given) == (8, 50)
-    assert recipe_of(model, FITTED, rows=1000) == (8, 128)
-
-
-@pytest.mark.parametrize(
-    ("history", "given", "cause"),
-    [
-        (None, {}, "does not record how it was trained. Pass --epochs and --batch-size"),
-        (None, {"epochs": 3}, "does not record"),
-        (None, {"epochs": 8, "patience": 2}, "does not record"),
-        (None, {"epochs": 3, "batch_size": 50}, "counted 64 steps, but 3 epochs"),
-        (None, {"epochs": 30, "batch_size": 50}, "stopped early, pass --patience"),
-        (FITTED | {"params": {"epochs": 30, "steps": 8}}, {}, "after 8 of 30 epochs"),
-        (FITTED | {"history": {"learning_rate": [0.1, 0.01]}}, {}, "from 0.1 to 0.01"),
-    ],
-)
-def test_a_recipe_is_never_guessed_or_taken_against_the_record(model, history, given, cause):
-    with pytest.raises(dv.DiverseError, match=cause):
-        recipe_of(model, history, **given)
 
 
 def test_the_default_budget_is_of_full_runs_or_none():
@@ -321,7 +285,7 @@ def test_what_cannot_be_followed_is_refused_before_anything_is_written(model, le
         (
             Distilled([keras.Input((3,)), L.Dense(1, "sigmoid")]),
             {},
-            r"Distilled has its own train_step\(\).*dv.compare",
+            r"Distilled has its own train_step\(\).*refit=",
         ),
         (lender, {}, "not compiled"),
         (untrained, {}, "counted no steps. Pass --epochs"),

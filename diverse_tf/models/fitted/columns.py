@@ -64,6 +64,11 @@ def reads_all(model: Any) -> bool:
     return is_plain or is_keras(model) or bool(_declared(model))
 
 
+def named_by(model: Any) -> list[str]:
+    """The columns that it was fitted to, if it keeps their names."""
+    return [*map(str, getattr(model, "feature_names_in_", ()))] or _declared(model)
+
+
 def _declared(model: Any) -> list[str]:
     """The names that a model of a boosting library keeps, unless it made them up."""
     for attribute in ("feature_name_", "feature_name", "feature_names_", "feature_names"):
@@ -79,7 +84,7 @@ def _are_made_up(names: list[str]) -> bool:
 
 def _named_columns(model: Any, table: Table) -> dict[str, str]:
     """For each column that the model names, the table's, or ""."""
-    names = [*map(str, getattr(model, "feature_names_in_", ()))] or _declared(model)
+    names = named_by(model)
     joined = {name.replace(" ", "_"): name for name in table.cells.columns}  # as LightGBM has them
     found = {name: table.get(name) or joined.get(name, "") for name in names}
     return {} if _are_made_up(names) and not all(found.values()) else found

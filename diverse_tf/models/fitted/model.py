@@ -53,11 +53,14 @@ class FittedModel(Model):
         return self.contenders.narrowed.arrays(x)
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return self.contenders.pool.predict(_NAME, self.contenders.narrowed.whole(inputs))
+        return self.contenders.pool.predict(_NAME, self.x_of(inputs))
 
-    def decide(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        x = self.contenders.narrowed.whole(inputs)
-        return self.contenders.pool.decide(_NAME, x, self.predict(inputs))
+    def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
+        pool = self.contenders.pool
+        return None if pool.has_rule else pool.own_decisions(_NAME, self.x_of(inputs))
+
+    def x_of(self, inputs: Sequence[np.ndarray]) -> Any:
+        return self.contenders.narrowed.whole(inputs) if self.contenders else super().x_of(inputs)
 
     @classmethod
     def save(cls, plain: Any, path: Path) -> NoReturn:

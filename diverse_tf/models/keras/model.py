@@ -1,9 +1,10 @@
 """A Keras model as a `Model`."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -28,7 +29,7 @@ from diverse_tf.film.rebuild import with_sites, without_sites
 from diverse_tf.models.fitted.outputs import note_untrained
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.keras.files.loading import load_model
+from diverse_tf.models.keras.files.loading import load_model, objects_of
 from diverse_tf.models.keras.images import ImageForm, input_shapes
 from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.models.keras.modulated import ModulatedModel
@@ -73,8 +74,42 @@ class KerasModel(Model):
         return replace(self, network=network, traced=network.graph, task=network.task)
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        engine = Engine(self._deciding).planned([inputs], 1, "graph")
-        return engine.load(inputs, None, "x", cached=False).reference
+        engines = self._engines
+        engines[:] = [
+            engines[0].beside(inputs)
+            if engines
+            else Engine(self._deciding).planned([inputs], 1, "graph")
+        ]
+        return engines[0].load(inputs, None, "x", cached=False).reference
+
+    def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
+        if isinstance(plain, ModulatedModel):
+            raise DiverseError("It is a ModulatedModel, and no plain Keras model.")
+        head, task = self.network.head.options, self.task
+        # It may end in logits where this one ends in probabilities.
+        kind = head.output_kind if head.output_kind == "sigmoids" else "auto"
+        told = self.asked.get("output_kind", kind)
+        asked = asdict(head) | {"output_kind": kind if told == "auto" else told}
+        other = type(self)(plain, asked).seeing(self.x_of(inputs), "the validation rows")
+        if other.task.shape != task.shape:
+            raise DiverseError(f"It has {other.task.width} outputs, and your model {task.width}.")
+        return replace(other, task=task)
+
+    @classmethod
+    def packed(cls, plain: Any) -> Callable[[], Any]:
+        """Keras's own pickle would not find custom layers again."""
+        with tempfile.TemporaryDirectory() as folder:
+            plain.save(path := Path(folder, "model.keras"))
+            return partial(_unpacked, path.read_bytes(), objects_of(plain))
+
+    @property
+    def loading(self) -> Loading:
+        return Loading(objects_of(self.given))
+
+    @cached_property
+    def _engines(self) -> list[Engine]:
+        """The latest, so that it is compiled once."""
+        return []
 
     @classmethod
     def save(cls, plain: Any, path: Path) -> None:
@@ -138,7 +173,9 @@ class KerasModel(Model):
         return flat_inputs(self.network.graph, x, name)
 
     def x_of(self, inputs: Sequence[np.ndarray]) -> Any:
-        return tree.pack_sequence_as(self.given.input, list(inputs))
+        return tree.pack_sequence_as(
+            self.traced.inputs if self.traced else self.given.input, list(inputs)
+        )
 
     def labels_of(self, y: Any, split: str) -> np.ndarray | None:
         """The audited output's, if the user has labels for every output as `fit` takes them."""
@@ -168,7 +205,7 @@ class KerasModel(Model):
         )
 
     def provenance(self, variants: Any, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        network = variants.network
+        network = getattr(variants, "network", self._deciding)
         projections = hashlib.sha256(network.projections.tobytes()).hexdigest()
         return {
             "settings": network.options,
@@ -177,7 +214,7 @@ class KerasModel(Model):
             "devices": backend.accelerators() or ["CPU"],
             "model_name": network.graph.name,
             "fingerprint": self.fingerprint(inputs),
-            "network": describe(network),
+            "network": describe(network) | variants.described(),
         }
 
     def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
@@ -187,12 +224,16 @@ class KerasModel(Model):
         return storable_reference(self.network)
 
     @classmethod
-    def restored(cls, plain: Any, stored: Stored) -> tuple[Self, Engine]:
-        provenance, projections = stored.provenance, stored.arrays["projections"]
+    def restored(cls, plain: Any, stored: Stored) -> Self:
+        provenance = stored.provenance
+        projections = stored.arrays.get("projections", np.zeros((2, 1, 0), np.float32))
         digest = provenance["sha256"]["model"] if stored.is_original else None
         network = restore(plain, provenance["network"], projections, stored.inputs, digest)
-        model = cls(plain, task=network.task, traced=network.graph, network=network)
-        return model, (FilmKnobs if network.sites else Engine)(network)
+        rule = {"threshold": network.task.threshold, "top_k": network.task.top_share}
+        return cls(plain, rule, task=network.task, traced=network.graph, network=network)
+
+    def restored_variants(self, stored: Stored) -> Engine:
+        return (FilmKnobs if self.network.sites else Engine)(self.network)
 
     @property
     def channels_first(self) -> bool:
@@ -221,6 +262,13 @@ class KerasModel(Model):
             return trace(self.given)
         except DiverseError:
             return trace(self.given, np.zeros((1, table.cells.shape[1]), np.float32))
+
+
+def _unpacked(content: bytes, custom_objects: Mapping[str, Any]) -> keras.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.keras")).write_bytes(content)
+        # Safe mode guards against other people's files; this one is from the user's own worker.
+        return load_model(path, safe_mode=False, custom_objects=custom_objects)
 
 
 def _are_zeros_and_ones(splits: Iterable[Split]) -> bool:

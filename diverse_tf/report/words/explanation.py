@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from diverse_tf.report import cases
+from diverse_tf.report.words.forecast import what_changes
 from diverse_tf.report.words.rule import (
     allowance,
     class_name,
@@ -34,7 +35,7 @@ def explanation_words(run: Run, data: Mapping[str, Any]) -> list[str]:
 
 def decision_words(run: Run, data: Mapping[str, Any]) -> str:
     others = _members(run, data) if run.other_version is None else _new_version(run, data)
-    return " ".join([_decision(run, data), *others, *_forecast(data)])
+    return " ".join([_decision(run, data), *others, *_forecast(what_changes(run), data)])
 
 
 def score_text(run: Run, score: float) -> str:
@@ -86,12 +87,12 @@ def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
     return said
 
 
-def _forecast(data: Mapping[str, Any]) -> list[str]:
+def _forecast(cause: str, data: Mapping[str, Any]) -> list[str]:
     if (chance := data["flip_probability"]) is not None:
         shown = "about " * (0.01 <= chance <= 0.99) + chance_text(chance)
-        return [f"The chance that the next retraining changes the decision is {shown}."]
+        return [f"The chance that {cause} changes the decision is {shown}."]
     if (change := data["expected_change"]) is not None:
-        return [f"Expect the next retraining to move it by {quantity(change)}."]
+        return [f"Expect {cause} to move it by {quantity(change)}."]
     return []
 
 

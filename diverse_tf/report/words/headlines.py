@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from diverse_tf.analysis.yardsticks import Estimate, largest_change, own_error
+from diverse_tf.report.words.forecast import what_changes
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.runs.sources import source_of
@@ -94,12 +95,17 @@ def _of_two_versions(run: Run) -> list[Headline]:
 
 
 def _retraining(run: Run) -> Headline:
-    title, decides = "Changed by the next retraining", run.rashomon_set.task.decides
+    title, decides = f"Changed by {what_changes(run)}", run.rashomon_set.task.decides
     if (estimate := estimate_of(run, "expected_churn" if decides else "expected_change")) is None:
         why = "A forecast measures it, by training the model again."
         return Headline(title, None, run.skipped.get(FORECAST, why))
     size = f"About {estimate.value * run.summary['rows']['test']:,.0f} decisions"
-    said = f"{size if decides else 'A prediction, on average'}, with another random seed."
+    facts = run.retrained.summary["forecast"] if run.retrained else {}
+    cause = (
+        "with another random seed" + " and training rows that are drawn anew" * facts["resample"]
+    )
+    cause = "if a model from your refit function replaced yours" if facts.get("unlike") else cause
+    said = f"{size if decides else 'A prediction, on average'}, {cause}."
     return Headline(title, estimate, said)
 
 

@@ -184,8 +184,11 @@ def _search(record: Record) -> str:
     summary, rows = record.summary, record.summary["rows"]
     rise = _as_epsilon(summary, summary["epsilon"])
     guards = ", ".join(map(bounds_of, summary["guards"]))
+    steered, runs = (count := record.trade_off["strength"].count()), len(record.trade_off) - count
+    made = [f"{steered} strengths were steered"] * bool(steered)
+    made += [f"{runs} retrainings were fitted"] * bool(runs)
     return (
-        f"{len(record.trade_off)} strengths were steered on {rows['train']:,} training rows, and "
+        f"{' and '.join(made)} on {rows['train']:,} training rows, and "
         f"judged on {rows['val']:,} validation rows. There, as good means a {loss_name(summary)} "
         f"at most {rise} above your model's{guards and f', with {guards}'}."
     )

@@ -1,17 +1,23 @@
-"""The verdict: two sentences, and a third ahead of them if a caveat undoes the figures."""
+"""The verdict: two sentences, and ahead of them whatever changes their meaning."""
 
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.yardsticks import Estimate, largest_change, own_error, sign_test
+from diverse_tf.report.words.forecast import is_another_training, what_changes
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.limits import INVALIDATING
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 
+_ANOTHER = (
+    "Your refit function makes another kind of model than yours, so the forecast is the change "
+    "that switching to this training would bring, and not that of a new seed."
+)
+
 
 def verdict(run: Run) -> str:
     doubt = ["Resolve the caveats before you rely on these figures."] * is_undone(run)
-    return " ".join(doubt + _sentences(run))
+    return " ".join([_ANOTHER] * is_another_training(run) + doubt + _sentences(run))
 
 
 def is_undone(run: Run) -> bool:
@@ -68,16 +74,17 @@ def _of_a_quantity(run: Run) -> list[str]:
 def _of_a_forecast(run: Run) -> list[str]:
     summary, rows = run.summary, run.summary["rows"]["test"]
     runs = f"Over all {summary['members']:,} retrainings"
+    cause = what_changes(run).capitalize() if is_another_training(run) else "Retraining"
     if change := estimate_of(run, "expected_change"):
         return [
-            f"Retraining will move a prediction by about {quantity(change.value)} on average"
+            f"{cause} will move a prediction by about {quantity(change.value)} on average"
             f"{_beside_errors(run, change)}.",
             f"{runs}, a row's predictions span {quantity(summary['prediction_range'])} on average.",
         ]
     churn = estimate_of(run, "expected_churn")
     assert churn
     return [
-        f"Retraining will change about {churn.value * rows:,.0f} of the {rows:,} test decisions "
+        f"{cause} will change about {churn.value * rows:,.0f} of the {rows:,} test decisions "
         f"({churn.value:.1%}){_beside_errors(run, churn)}.",
         f"{runs}, {summary['ambiguity']:.1%} changed at least once.",
     ]
@@ -113,8 +120,8 @@ def _and_retraining(run: Run) -> str:
     if run.retrained is None:
         return ""
     if (churn := run.summary["expected_churn"]) is None:
-        said = f"retraining will move them by {quantity(run.summary['expected_change'])}"
+        said = f"{what_changes(run)} will move them by {quantity(run.summary['expected_change'])}"
     else:
         count = churn * run.summary["rows"]["test"]
-        said = f"the next retraining will change about {count:,.0f} ({churn:.1%})"
+        said = f"{what_changes(run)} will change about {count:,.0f} ({churn:.1%})"
     return f", and {said}"

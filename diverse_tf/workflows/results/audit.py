@@ -181,11 +181,14 @@ class Audit:
         if self._run.on_val is not None:
             return self._run.on_val
         val = self._run.rows.get("validation")
-        reference, predictions = self._opened().on_validation(val)
-        labels = val.labels if val else None
-        return replace(
-            self.rashomon_set, reference=reference, predictions=predictions, labels=labels
-        )
+        reference, predictions, ruled = self._opened().on_validation(val)
+        found: dict[str, Any] = {
+            "reference": reference,
+            "predictions": predictions,
+            "own_decisions": None,
+        }
+        found |= {"labels": val.labels if val else None}
+        return replace(self.rashomon_set, **found).with_rules(ruled)
 
     def sensitivity(
         self, *, members: int | None = None, progress: bool | None = None

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from diverse_tf.errors import checked_path
+from diverse_tf.errors import DiverseError, checked_path
 from diverse_tf.improving.record import Record
 from diverse_tf.models.model import Loading
 from diverse_tf.models.registry import adapter_named
@@ -84,6 +84,8 @@ def stored_improvement(folder: Path, record: Record, loading: Loading) -> Improv
     provenance, path = record.provenance, folder.resolve() / record.model_file
 
     def model() -> Any:
+        if not record.model_file:
+            raise DiverseError("This model would have been a pickle. Improve again, without out=.")
         adapter = adapter_named(provenance["members"]["kind"])
         sha256 = provenance.get("file_sha256", {}).get(path.name)
         return stored_model(adapter, path, loading, "improve again", sha256)

@@ -64,7 +64,8 @@ def write_improvement(
 ) -> None:
     """The JSON first, since it marks the other files as this record's, and again at the end. The
     model appears last."""
-    with nullcontext() if model is None else writing(folder / record.model_file) as path:
+    has_file = model is not None and record.model_file
+    with writing(folder / record.model_file) if has_file else nullcontext() as path:
         files = {}
         if path:
             adapter_named(record.provenance["members"]["kind"]).save(model, path)

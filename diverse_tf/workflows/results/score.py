@@ -23,7 +23,7 @@ from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.models.members import Members
 from diverse_tf.retraining.churn import with_forecast
-from diverse_tf.runs.run import Run, all_decisions
+from diverse_tf.runs.run import Run
 
 # A run of rows: the predictions, the ids, and the `Members.own_decisions`.
 Predicted = tuple[np.ndarray, Texts, list[np.ndarray | None]]
@@ -39,9 +39,7 @@ def scored(
     for predictions, ids, ruled in runs if found.task.top_share is None else [_together(runs)]:
         new = {"reference": predictions[0], "predictions": predictions[1:]}
         own = replace(found, **new, labels=None, own_decisions=None)
-        if any(decisions is not None for decisions in ruled):
-            pairs = zip(ruled, all_decisions(own), strict=True)
-            own = own.deciding(np.array([usual if d is None else d for d, usual in pairs]))
+        own = own.with_rules(ruled)
         table = with_forecast(own.samples, own, run.summary)
         table = table.drop(columns=table.filter(regex="^label").columns)
         table["row"] += first
@@ -95,7 +93,8 @@ def _predicted(
         end, ruled = 0, members.own_decisions(x, divide_by)
         for predictions in members.predict(x, divide_by):
             own = slice(end, end := end + predictions.shape[1])
-            yield predictions, {name: values[own] for name, values in ids.items()}, ruled
+            decisions = [each if each is None else each[own] for each in ruled]
+            yield predictions, {name: values[own] for name, values in ids.items()}, decisions
 
 
 def _together(runs: Iterable[Predicted]) -> Predicted:

@@ -8,15 +8,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.files.storage import reading
 from diverse_tf.errors import DiverseError, FileError
 from diverse_tf.models.fitted.members import MODEL_FILE, FittedMembers
 from diverse_tf.models.members import Members
 from diverse_tf.models.model import REFERENCE, Loading, Model, Stored
-from diverse_tf.models.refitting import REFITTED, RUN_FILE, Refitting
+from diverse_tf.models.refits import REFITTED, Refits
 from diverse_tf.models.registry import adapter_named
 from diverse_tf.models.variants import Variants
 from diverse_tf.models.varied import VariedMembers
@@ -59,21 +57,20 @@ class StoredMembers(Members):
     def _varied(self, adapter: type[Model]) -> Members:
         run, provenance, inputs = self.run, self.run.provenance, self.run.rows["validation"].inputs
 
-        def load(name: str) -> Any:
+        plain, arrays = self.model, run.member_arrays
+        if plain is None:
             advice = "pass the audited one: dv.load(folder, model=model)"
-            return stored_model(
-                adapter, self.folder / (name + adapter.suffix), self.loading, advice
-            )
-
-        plain, arrays = load(REFERENCE) if self.model is None else self.model, run.member_arrays
+            path = self.folder / (REFERENCE + adapter.suffix)
+            plain = stored_model(adapter, path, self.loading, advice)
+        model = adapter.restored(
+            plain, stored := Stored(provenance, arrays, inputs, self.model is not None)
+        )
         if provenance["network"].get(REFITTED):
-            model = adapter.reopened(plain, provenance["settings"], inputs)
-            variants: Any = Refitting(model)
-            runs = (load(RUN_FILE.format(number)) for number in range(len(run.rashomon_set)))
-            arrays = {"modulations": np.array([*map(variants.modulation_of, runs)])}
+            variants: Any = Refits(model, run.annotations, inputs)
+            variants.loading = self.loading
+            variants.restore(self.folder, arrays)
         else:
-            stored = Stored(provenance, arrays, inputs, self.model is not None)
-            model, variants = adapter.restored(plain, stored)
+            variants = model.restored_variants(stored)
         if not same_outputs(provenance["fingerprint"], model.fingerprint(inputs)):
             raise DiverseError("This is not the model that was audited: its predictions differ.")
         compiler = provenance["settings"]["compile"]

@@ -228,3 +228,29 @@ def test_other_kinds_of_network_train_as_fit_does(name):
     is_logits = not np.allclose(np.sum(model(x), axis=1), 1, atol=1e-3)
     model.compile(optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(is_logits))
     assert_trains_as_fit(model, x, y)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "compiler"),
+    [
+        (lambda: optimizers.Adam(0.02), "xla"),
+        (lambda: optimizers.RMSprop(0.02), "graph"),
+        pytest.param(lambda: optimizers.SGD(0.5, 0.9), "graph", marks=pytest.mark.slow),
+        pytest.param(lambda: optimizers.Adagrad(0.5, clipnorm=0.1), "xla", marks=pytest.mark.slow),
+    ],
+)
+def test_an_embedding_trains_as_under_fit_where_a_batch_repeats_a_word(optimizer, compiler):
+    keras.utils.set_random_seed(0)
+    stack = [L.Embedding(9, 3), L.GlobalAveragePooling1D(), L.Dense(1, "sigmoid")]
+    model = keras.Sequential([keras.Input((4,), dtype="int32"), *stack])
+    model.compile(optimizer(), "binary_crossentropy")
+    assert_trains_as_fit(model, np.digitize(X, np.arange(-2, 2, 0.5)), compiler=compiler)
+
+
+def test_a_seed_that_dropout_names_is_kept():
+    model = mlp(L.Dropout(0.5, seed=7), L.Dropout(0.5))
+    model.compile("sgd", "binary_crossentropy")
+    learner = Learner.of(model, without_sites(model, HeadOptions(), X, "x"))
+    first, other = (learner.start(np.random.default_rng(seed))[1] for seed in (0, 1))
+    assert np.array_equal(first[0], learner.carried[0]) and np.array_equal(first[0], other[0])
+    assert not np.array_equal(first[1], other[1])

@@ -74,7 +74,9 @@ def to_host(tensors: Sequence[Any]) -> np.ndarray:
     return np.array(jax.device_get(list(tensors)))
 
 
-def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:
+def gradient(
+    function: Callable[[Any], tuple[Any, Any]], at: Any, may_be_sparse: bool = False
+) -> tuple[Any, Any]:
     return jax.grad(function, has_aux=True)(at)
 
 

@@ -110,13 +110,15 @@ def to_host(tensors: Sequence[Any]) -> np.ndarray:
     return tf.stack(tensors).numpy()
 
 
-def gradient(function: Callable[[Any], tuple[Any, Any]], at: Any) -> tuple[Any, Any]:
+def gradient(
+    function: Callable[[Any], tuple[Any, Any]], at: Any, may_be_sparse: bool = False
+) -> tuple[Any, Any]:
     """The gradient of the first thing that `function` returns, and the second as it is."""
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(at)
         value, other = function(at)
     slopes = tape.gradient(value, at, unconnected_gradients="zero")
-    return tf.nest.map_structure(tf.convert_to_tensor, slopes), other  # an embedding's is sparse
+    return slopes if may_be_sparse else tf.nest.map_structure(tf.convert_to_tensor, slopes), other
 
 
 def stateless(optimizer: type) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from diverse_tf.data.internals import layers_in
 from diverse_tf.data.readers.npz import UNREADABLE
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph.copies import is_keras, leaving_no_trace
@@ -72,6 +73,17 @@ def load_model(
     if not compiled:
         object.__setattr__(model, "loss", saved.loss)
     return model
+
+
+def objects_of(model: keras.Model) -> dict[str, Any]:
+    """The `custom_objects` with which a model like this one loads."""
+    layers = layers_in(model)
+    every: list[Any] = [
+        *map(type, layers),
+        *(getattr(layer, "activation", None) for layer in layers),
+    ]
+    named = (own for own in every if hasattr(own, "__name__"))
+    return {own.__name__: own for own in named if not is_keras(own.__module__)}
 
 
 def _explain(saved: SavedConfig, error: Exception) -> str:

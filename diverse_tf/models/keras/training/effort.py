@@ -6,14 +6,13 @@ import numpy as np
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.keras.engine.plan import RowCost
-from diverse_tf.models.retrainer import LEAST_FULL_RUNS, Training
+from diverse_tf.models.retrainer import LEAST_FULL_RUNS, MOST_UNASKED, Training
 
 # About half a minute of two cores, and what a step costs besides its arithmetic.
 _OPERATIONS = 1e12
 _STEP_OPERATIONS = {"xla": 2e6, "graph": 3e7}
 _OPERATIONS_PER_WEIGHT = 30
 _MOST_OVERRUN = 10  # of that half minute, unasked
-_MOST_UNASKED = 32
 _CONTINUED_BOOST = 2.0
 
 
@@ -39,4 +38,4 @@ def usual_retrainings(cost: RowCost, weights: int, batch_size: int, steps: int, 
             f"{LEAST_FULL_RUNS / count / 2:,.0f} minutes of arithmetic on two cores. To spend "
             f"that, pass --retrainings {LEAST_FULL_RUNS} (retrainings={LEAST_FULL_RUNS})."
         )
-    return min(max(math.floor(count), LEAST_FULL_RUNS), _MOST_UNASKED)
+    return min(max(math.floor(count), LEAST_FULL_RUNS), MOST_UNASKED)

@@ -1,7 +1,7 @@
 """The user's model in training mode, as a pure function of its variables. None is changed."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from diverse_tf.data.internals import global_seed, loss_of_fit
+from diverse_tf.data.internals import global_seed, layers_in, loss_of_fit
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph import small_maps
 from diverse_tf.film.graph.copies import CONVOLUTIONS
@@ -39,7 +39,7 @@ def check_trainable(model: keras.Model) -> None:
     if getattr(model, "optimizer", None) is None or not getattr(model, "compiled", False):
         raise DiverseError(
             "The model is not compiled, so its recipe is unknown. Compile it with the optimizer "
-            "and the loss that trained it; that keeps its weights."
+            "and the loss that trained it; that keeps its weights. " + WAY_OUT
         )
     if model.built and not model.trainable_variables:
         raise DiverseError("Every layer is frozen. Make those trainable that training changed.")
@@ -52,6 +52,7 @@ class Learner:
         carried: the variables besides the trainable ones that a step updates: statistics and seeds.
         front: the frozen and deterministic steps, which are run once, ahead of training.
         initialisers: those of the `changing` weights.
+        starts: by their ids, the values of those that were pretrained.
     """
 
     model: keras.Model
@@ -59,6 +60,7 @@ class Learner:
     carried: Sequence[keras.Variable]
     front: Collection[Step] = ()
     initialisers: Sequence[Any] = ()
+    starts: Mapping[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -94,6 +96,16 @@ class Learner:
         return self.trainable + [variable for variable in self.carried if id(variable) in weights]
 
     @cached_property
+    def _named_seeds(self) -> dict[int, np.ndarray]:
+        """A layer such as `Dropout(seed=1)` draws the same in every training."""
+        return {
+            id(variable): np.array([layer.seed, 0])
+            for layer in layers_in(self.model)
+            if isinstance(getattr(layer, "seed", None), int)
+            for variable in filter(_is_seed, layer.non_trainable_variables)
+        }
+
+    @cached_property
     def convolves(self) -> bool:
         """Whether a step of training runs the backend's own convolution."""
         return any(
@@ -114,10 +126,10 @@ class Learner:
         """Fresh values for the `trainable` and the `carried` variables."""
         pairs = zip(self.changing, self.initialisers, strict=True)
         fresh = {id(weight): drawn(initialiser, weight, rng) for weight, initialiser in pairs}
+        fresh |= {**self.starts, **self._named_seeds}
 
         def value(variable: keras.Variable) -> Any:
-            is_seed = variable.shape == (2,) and "int" in variable.dtype
-            other = np.array([rng.integers(2**30), 0]) if is_seed else variable.value
+            other = np.array([rng.integers(2**30), 0]) if _is_seed(variable) else variable.value
             return ops.convert_to_tensor(fresh.get(id(variable), other), variable.dtype)
 
         return [*map(value, self.trainable)], [*map(value, self.carried)]
@@ -197,6 +209,10 @@ class _AsOneLayer(keras.Layer):
 
     def call(self, tensor: Any) -> Any:
         return self.run()
+
+
+def _is_seed(variable: keras.Variable) -> bool:
+    return variable.shape == (2,) and "int" in variable.dtype
 
 
 def _size(tensors: Sequence[Any]) -> int:

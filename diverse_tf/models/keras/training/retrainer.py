@@ -1,5 +1,6 @@
 """The compiled trainer as a `Retrainer`. A modulation is the weights that training changes."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -18,17 +19,19 @@ from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.engine.plan import measure_row
 from diverse_tf.models.keras.training.effort import schedule, usual_retrainings
+from diverse_tf.models.keras.training.fit_loss import reported_loss, without_class_weights
 from diverse_tf.models.keras.training.fit_order import fit_orders
+from diverse_tf.models.keras.training.history import History, trained_rows
 from diverse_tf.models.keras.training.learner import Learner
 from diverse_tf.models.keras.training.optimizer import Optimizer
+from diverse_tf.models.keras.training.pretrained import starting_weights
 from diverse_tf.models.keras.training.recipe import Recipe, compiled_as
 from diverse_tf.models.keras.training.trainer import Pass, State, Stopping, Trainer
-from diverse_tf.models.retrainer import Retrainer, Training
+from diverse_tf.models.retrainer import WAY_OUT, Retrainer, Training
 from diverse_tf.models.rows import Columns, Rows
 
 MAX_WEIGHT_BYTES = 2**32
 MAX_ROW_BYTES = 2**33
-_RECIPE = ("epochs", "batch_size", "patience", "learning_rate", "resample")
 
 
 def compilers_for(learner: Learner, asked: str) -> tuple[str, ...]:
@@ -39,23 +42,43 @@ def compilers_for(learner: Learner, asked: str) -> tuple[str, ...]:
 
 
 class KerasRetrainer(Engine, Retrainer):
+    if_unlike = (
+        "Check --epochs, --batch-size, --patience, --learning-rate, --validation-split, "
+        "--class-weight, --start-from and the training rows. The compiled trainer cannot follow "
+        "stages, augmentation outside the model, or the callbacks of a model from a file."
+    )
+
     def __init__(
         self, model: keras.Model, plain: FilmNetwork, data: Data, options: Mapping[str, Any]
     ) -> None:
         self.learner, train = Learner.of(model, plain), data.splits["train"]
+        if (start := options["start_from"]) is not None:
+            self.learner = replace(self.learner, starts=starting_weights(model, start))
         super().__init__(self.learner.network(plain))
-        self._count, self._cost = len(train), measure_row(self.network, train.inputs)
-        self._recipe = Recipe.of(model, len(train), **{name: options[name] for name in _RECIPE})
+        history, rows = (
+            History.of(getattr(model, "history", None)),
+            {k: len(s) for k, s in data.splits.items()},
+        )
+        loss_on = reported_loss(self.learner, self, data.splits, data.by_class)
+        watched = history.watched(loss_on, rows, options["validation_split"])
+        self._recipe = Recipe.of(model.optimizer, history, watched, len(train), options)
+        self._count = trained_rows(len(train), watched.split)
+        self._cost = measure_row(self.network, train.inputs)
         self._compilers = compilers_for(self.learner, options["compile"])
         self._by_class = data.by_class
         self._compiled: tuple[Trainer, Stopping | None] | None = None
 
     def recipe(self) -> dict[str, Any]:
-        own = {name: value for name, value in asdict(self._recipe).items() if name != "derived"}
+        own = {name: value for name, value in self._recorded().items() if name != "derived"}
         return own | compiled_as(self.learner.model)
 
     def facts(self) -> dict[str, Any]:
-        return {"forecast": asdict(self._recipe) | {"derived": list(self._recipe.derived)}}
+        return {"forecast": self._recorded()}
+
+    def _recorded(self) -> dict[str, Any]:
+        own = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self._recipe).items()}
+        starts = b"".join(start.tobytes() for start in self.learner.starts.values())
+        return own | {"start_from": hashlib.sha256(starts).hexdigest() if starts else None}
 
     def usual_runs(self) -> float:
         batch, steps = (
@@ -73,19 +96,22 @@ class KerasRetrainer(Engine, Retrainer):
             if needed > most:
                 raise DiverseError(
                     f"{what} need {needed / 2**30:,.1f} GiB; the limit is {most // 2**30} GiB. Use "
-                    "fewer, or retrain the model yourself and pass the models to dv.compare."
+                    f"fewer. {WAY_OUT}"
                 )
 
     def has_fit_order(self) -> bool:
         return self._orders is not None
 
     def sizes(self, modulations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each trained weight's root mean square, around the mean of its initialiser."""
+        """Each trained weight's root mean square, around its start if it was pretrained, and else
+        around the mean of its initialiser."""
         fresh, _ = self.learner.start(np.random.default_rng(0))
         ends = np.cumsum([math.prod(own.shape) for own in fresh])
         sizes: dict[bool, list[np.ndarray]] = {True: [], False: []}
-        for start, own in zip(fresh, np.split(modulations[:, 0], ends, axis=1), strict=False):
-            size = np.sqrt(np.square(own - np.mean(np.asarray(start, float))).mean(axis=1))
+        parts = np.split(modulations[:, 0], ends, axis=1)
+        for weight, start, own in zip(self.learner.trainable, fresh, parts, strict=False):
+            centre = self.learner.starts.get(id(weight), np.mean(np.asarray(start, float)))
+            size = np.sqrt(np.square(own - centre.ravel()).mean(axis=1))
             sizes[len(start.shape) > 1].append(size)
         matrices, vectors = (np.reshape(own, (-1, len(modulations))).T for own in sizes.values())
         return matrices, vectors
@@ -116,19 +142,16 @@ class KerasRetrainer(Engine, Retrainer):
     def _compile(self, train: Rows, val: Rows, how: Training) -> tuple[Trainer, Stopping | None]:
         learner, recipe = self.learner, self._recipe
         optimizer = Optimizer(learner.model.optimizer, learner.trainable, recipe.learning_rate)
-        trainer = Trainer(learner, self, train, optimizer, recipe.batch_size)
+        trainer = Trainer(learner, self, train, optimizer, recipe.batch_size, self._count)
         trainer.compile(self._compilers)
         if recipe.patience is None or how.share < 1:
             return trainer, None
-        return trainer, trainer.stopping(self._as_fit_weighs(val), recipe.patience)
-
-    def _as_fit_weighs(self, val: Rows) -> Rows:
-        """It leaves the class weights out of its validation loss."""
-        if self._by_class is None:
-            return val
-        weights, of_class = val.weights * val.mean_weight, self._by_class[val.labels]
-        own = np.divide(weights, of_class, out=np.ones(len(val)), where=of_class > 0)
-        return replace(val, weights=own, mean_weight=1.0)
+        rows, first = (train, self._count) if recipe.validation_split else (val, 0)
+        weights = without_class_weights(
+            rows.weights * rows.mean_weight, rows.labels, self._by_class
+        )
+        rows = replace(rows, weights=weights, mean_weight=1.0)
+        return trainer, trainer.stopping(rows, recipe.patience, bool(recipe.keeps_last), first)
 
     def _start(self, trainer: Trainer, how: Training, rng: np.random.Generator) -> State:
         fresh = trainer.start(rng)
@@ -162,7 +185,8 @@ class KerasRetrainer(Engine, Retrainer):
                 yield Pass(order, places[part], boosts[part])
 
         for factors in (boosts, np.ones(len(boosts)))[: 1 + (how.share < 1)]:
-            weights, epochs = trainer.train(start, passes(factors), stopping)
+            by_callback = self._recipe.factors(places // trainer.steps)
+            weights, epochs = trainer.train(start, passes(factors * by_callback), stopping)
             if np.isfinite(weights).all():
                 return {"epochs": np.array([epochs]), "modulation": weights[None]}
         raise DiverseError(

@@ -11,12 +11,11 @@ from keras import ops, tree
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.training.fit_loss import as_tensor, label_form
 from diverse_tf.models.keras.training.learner import Learner
 from diverse_tf.models.keras.training.network import joined
 from diverse_tf.models.keras.training.optimizer import Optimizer
 from diverse_tf.models.rows import Rows
-
-_PROBE_ROWS = 16
 
 
 class State(NamedTuple):
@@ -43,16 +42,24 @@ class Trainer:
     """`train` may be called from several threads. `traces` counts the compilations of the loop."""
 
     def __init__(
-        self, learner: Learner, engine: Engine, train: Rows, optimizer: Optimizer, batch_size: int
+        self,
+        learner: Learner,
+        engine: Engine,
+        train: Rows,
+        optimizer: Optimizer,
+        batch_size: int,
+        count: int | None = None,
     ) -> None:
+        """An epoch has `count` of the rows, or else all."""
+        count = count or len(train)
         self.learner, self.engine, self.optimizer = learner, engine, optimizer
-        self.batch_size = min(batch_size, len(train))
-        self.steps, self.traces = math.ceil(len(train) / self.batch_size), 0
+        self.batch_size = min(batch_size, count)
+        self.steps, self.traces = math.ceil(count / self.batch_size), 0
         self._weights = (train.weights * train.mean_weight).astype(np.float32)
         hidden = engine.hidden(train)
-        self._encode = _as_the_loss_takes_them(learner, engine, hidden, train.labels)
+        self._encode = label_form(learner, engine, train.inputs, train.labels)
         self._data = hidden, ops.convert_to_tensor(self._encode(train.labels))
-        self._last = len(train) % self.batch_size
+        self._last = count % self.batch_size
         self._pads = not self._last or self._padding_is_exact()
         self._loss = backend.compiled(self._loss_on, learner.model.variables, xla=False)
         self.compiler, self._is_halted = "", False
@@ -89,8 +96,9 @@ class Trainer:
                     best, least, waited = state, loss, 0
                 elif (waited := waited + 1) >= stopping.patience and done > 1:
                     break
-        trainable = best.trainable if stopping else self.optimizer.final(state.optimizer, state[0])
-        carried = zip(self.learner.carried, (best if stopping else state).carried, strict=True)
+        if not stopping or stopping.keeps_last:
+            best = state._replace(trainable=self.optimizer.final(state.optimizer, state.trainable))
+        trainable, carried = best.trainable, zip(self.learner.carried, best.carried, strict=True)
         weights = set(map(id, self.learner.changing))
         return joined([*trainable, *(value for v, value in carried if id(v) in weights)]), done
 
@@ -98,11 +106,15 @@ class Trainer:
         """End the trainings in other threads at their next pass, as after an interrupt."""
         self._is_halted = True
 
-    def stopping(self, val: Rows, patience: int) -> "Stopping":
+    def stopping(
+        self, val: Rows, patience: int, keeps_last: bool = False, first: int = 0
+    ) -> "Stopping":
+        """It watches the rows from the `first` on."""
         whole = self.engine.hidden(val), self._encode(val.labels), val.weights * val.mean_weight
-        whole = tree.map_structure(_as_tensor, whole)
-        parts = np.array_split(np.arange(len(val)), math.ceil(len(val) / self.engine.chunk_rows))
-        stopping = Stopping(patience, [_taken(whole, rows) for rows in parts])
+        whole = tree.map_structure(as_tensor, whole)
+        watched = np.arange(first, len(val))
+        parts = np.array_split(watched, math.ceil(len(watched) / self.engine.chunk_rows))
+        stopping = Stopping(patience, keeps_last, [_taken(whole, rows) for rows in parts])
         self._validation_loss(self.start(np.random.default_rng(0)), stopping)  # compiles it
         return stopping
 
@@ -137,7 +149,7 @@ class Trainer:
         """Then one compilation serves the last batch too. BatchNorm, for one, sees the padding."""
         start, rows = self.start(np.random.default_rng(0)), np.arange(self._last)
         short, padded = (
-            self.learner.loss(*start[:2], (*_taken(self._data, own), _as_tensor(weights)))
+            self.learner.loss(*start[:2], (*_taken(self._data, own), as_tensor(weights)))
             for own, weights in ((rows, self._weights[rows]), self._padded(rows))
         )
         pairs = zip(
@@ -167,7 +179,8 @@ class Trainer:
                 value, carried = self.learner.loss(trainable, state.carried, batch)
                 return self.optimizer.scaled(value), carried
 
-            slopes, carried = backend.gradient(loss, list(state.trainable))
+            # TensorFlow's optimizers square a sparse gradient before they add up a repeated row.
+            slopes, carried = backend.gradient(loss, list(state.trainable), may_be_sparse=True)
             rate = self.optimizer.rate(position) * boost
             trainable, after = self.optimizer.step(state.optimizer, slopes, state.trainable, rate)
             return State(trainable, carried, after)
@@ -176,47 +189,12 @@ class Trainer:
 
 
 class Stopping(NamedTuple):
-    """As Keras's `EarlyStopping` on the validation loss, with the best weights restored."""
+    """As Keras's `EarlyStopping` on the validation loss."""
 
     patience: int
+    keeps_last: bool
     batches: list[Any]
-
-
-def _as_tensor(array: Any) -> Any:
-    is_double = isinstance(array, np.ndarray) and array.dtype == np.float64
-    return (
-        array if array is None else ops.convert_to_tensor(array, "float32" if is_double else None)
-    )
 
 
 def _taken(nest: Any, rows: Any) -> Any:
     return tree.map_structure(lambda x: x if x is None else backend.gather(x, rows), nest)
-
-
-def _as_the_loss_takes_them(
-    learner: Learner, engine: Engine, hidden: Any, labels: np.ndarray
-) -> Any:
-    """What turns labels into the loss's y. A class may be an index or one-hot, and a custom loss
-    does not say which: the form counts that gives the trained model the lower loss."""
-    width = engine.network.head.width
-    shape = engine.network.graph.flat_outputs[0].shape[1:]
-
-    def shaped(y: np.ndarray) -> np.ndarray:
-        return y.reshape(len(y), *shape).astype(np.float32)
-
-    if labels[:1].size == width:
-        return shaped
-    forms = [lambda y: y.astype(np.int32), lambda y: shaped(y[:, None] == np.arange(width))]
-    rows = np.linspace(0, len(labels) - 1, _PROBE_ROWS + (width == _PROBE_ROWS)).astype(int)
-    losses, failure = [], None
-    for form in forms:
-        batch = _taken(hidden, rows), _as_tensor(form(labels[rows])), None
-        try:
-            losses.append(float(learner.loss(learner.trainable, learner.carried, batch, False)[0]))
-        except Exception as error:
-            losses.append(math.nan)
-            failure = error
-    if np.isnan(losses).all():
-        cause = brief(failure) if failure else "it is NaN"
-        raise DiverseError(f"The model's loss fails on these labels ({cause}).")
-    return forms[np.nanargmin(losses)]

@@ -1,0 +1,82 @@
+"""A split in the form in which the user gave it, for their own training."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from diverse_tf.data.prepared import Data
+from diverse_tf.data.readers.datasets import is_dataset
+from diverse_tf.data.readers.folders import is_path
+from diverse_tf.data.roles import split_names
+from diverse_tf.data.tables import Table, as_table
+from diverse_tf.errors import DiverseError
+
+
+@dataclass(frozen=True, eq=False)
+class AsGiven:
+    """Some `rows` of the user's `split`, or all. It has `count` of them."""
+
+    split: Any
+    count: int = -1
+    rows: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "AsGiven":
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    def copy(self) -> Any:
+        """Training code often changes what it is given, as with `table.pop("label")`."""
+        return _copied(self.split, self.rows, self.count)
+
+    def check_resampling(self) -> None:
+        if is_dataset(self.split) or is_path(self.split):
+            raise DiverseError(
+                "Only tables and arrays can be resampled. Draw the rows inside refit, by its seed."
+            )
+
+
+def train_and_val(given: Mapping[str, Any], column: Any, data: Data) -> tuple[AsGiven, AsGiven]:
+    """`column` names the splits of a single table. A table from a file becomes a DataFrame."""
+
+    def plain(split: Any) -> Any:
+        if isinstance(split, Iterator):
+            raise DiverseError(
+                "A generator can be read only once, and refit needs the rows for each run. Pass "
+                "arrays, or a data set that can be read again."
+            )
+        if not isinstance(split, Table):
+            return split
+        table = split.as_written() if data.annotations.keeps_spaces else split
+        return table.typed(list(table.cells.columns))
+
+    train = AsGiven(plain(given["train"]), len(data.splits["train"]))
+    if column is None:
+        return train, AsGiven(plain(given["val"]), len(data.splits["val"]))
+    names = split_names(as_table(given["train"], "the table"), column).to_numpy()
+    val = train.take(np.flatnonzero(names == "val")) if "val" in names else AsGiven(None)
+    return train.take(np.flatnonzero(names == "train")), val
+
+
+def _copied(split: Any, rows: np.ndarray | None, count: int) -> Any:
+    """A list of `count` items is one of rows, and any other is of parts."""
+    if isinstance(split, dict):
+        return {name: _copied(part, rows, count) for name, part in split.items()}
+    if isinstance(split, tuple | list):
+        if len(split) == count:
+            return type(split)(split if rows is None else (split[row] for row in rows))
+        return type(split)(_copied(part, rows, count) for part in split)
+    if isinstance(split, pd.DataFrame | pd.Series):
+        return split.copy() if rows is None else split.iloc[rows].copy()
+    if isinstance(split, np.ndarray) or sparse.issparse(split):
+        if rows is None:
+            return split if isinstance(split, np.memmap) else split.copy()
+        return (split.tocsr() if sparse.issparse(split) else split)[rows]
+    own = nw.from_native(split, pass_through=True, allow_series=True)
+    own = own.collect() if isinstance(own, nw.LazyFrame) and rows is not None else own
+    if isinstance(own, nw.DataFrame | nw.Series):
+        return (own[:] if rows is None else own[rows]).to_native()
+    return split if rows is None or split is None else np.asarray(split)[rows]

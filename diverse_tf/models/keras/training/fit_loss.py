@@ -1,0 +1,86 @@
+"""The loss that the model was compiled with, on labels as the package holds them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from diverse_tf.data.splits import Split
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.keras.training.history import LossOn
+from diverse_tf.models.keras.training.learner import Learner
+
+_PROBE_ROWS = 16
+_BATCH_ROWS = 1024
+_BATCH_FLOATS = 2**22
+
+
+def as_tensor(array: Any) -> Any:
+    is_double = isinstance(array, np.ndarray) and array.dtype == np.float64
+    return (
+        array if array is None else ops.convert_to_tensor(array, "float32" if is_double else None)
+    )
+
+
+def label_form(
+    learner: Learner, engine: Engine, inputs: Sequence[np.ndarray], labels: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """What turns labels into the loss's y. A class may be an index or one-hot, and a custom loss
+    does not say which: the form counts that gives the trained model the lower loss."""
+    width = engine.network.head.width
+    shape = engine.network.graph.flat_outputs[0].shape[1:]
+
+    def shaped(y: np.ndarray) -> np.ndarray:
+        return y.reshape(len(y), *shape).astype(np.float32)
+
+    if labels[:1].size == width:
+        return shaped
+    forms = [lambda y: y.astype(np.int32), lambda y: shaped(y[:, None] == np.arange(width))]
+    rows = np.linspace(0, len(labels) - 1, _PROBE_ROWS + (width == _PROBE_ROWS)).astype(int)
+    hidden, losses, failure = engine.prefix(inputs, rows), [], None
+    for form in forms:
+        try:
+            losses.append(_own_loss(learner, hidden, form(labels[rows]), None))
+        except Exception as error:
+            losses.append(math.nan)
+            failure = error
+    if np.isnan(losses).all():
+        cause = brief(failure) if failure else "it is NaN"
+        raise DiverseError(f"The model's loss fails on these labels ({cause}).")
+    return forms[np.nanargmin(losses)]
+
+
+def without_class_weights(weights: np.ndarray, labels: Any, by_class: np.ndarray | None) -> Any:
+    """`fit` leaves them out of its validation loss."""
+    if by_class is None:
+        return weights
+    return np.divide(weights, own := by_class[labels], out=np.ones(len(own)), where=own > 0)
+
+
+def reported_loss(
+    learner: Learner, engine: Engine, splits: Mapping[str, Split], by_class: np.ndarray | None
+) -> LossOn:
+    train: Any = splits["train"]
+    form = cache(lambda: label_form(learner, engine, train.inputs, train.labels))
+    size = int(np.clip(_BATCH_FLOATS // sum(x[:1].size for x in train.inputs), 1, _BATCH_ROWS))
+
+    def loss_on(name: str, span: range) -> float:
+        split: Any = splits[name]
+        total = 0.0
+        for rows in np.array_split(np.array(span), math.ceil(len(span) / size)):
+            labels = split.labels[rows]
+            weights = np.ones(len(rows)) if split.weights is None else split.weights[rows]
+            batch = form()(labels), without_class_weights(weights, labels, by_class)
+            total += len(rows) * _own_loss(learner, engine.prefix(split.inputs, rows), *batch)
+        return total / len(span)
+
+    return loss_on
+
+
+def _own_loss(learner: Learner, hidden: Any, y: np.ndarray, weights: np.ndarray | None) -> float:
+    batch = hidden, as_tensor(y), as_tensor(weights)
+    return float(learner.loss(learner.trainable, learner.carried, batch, training=False)[0])

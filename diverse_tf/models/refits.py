@@ -1,0 +1,113 @@
+"""The fitted runs of a forecast, each one a model of its own."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.files.atomic import writing
+from diverse_tf.errors import DiverseError, brief, warn
+from diverse_tf.models.model import Model
+from diverse_tf.models.peers import Peer, peer_of
+from diverse_tf.models.registry import adapter_named
+from diverse_tf.models.rows import Rows
+from diverse_tf.models.variants import Variants
+
+REFITTED = "refitted"
+RUN_FILE = "retrained_{}"
+
+_THE_MODEL = -1
+_STORED = ("kind", "val", "val_decisions")
+_AGAIN = "Repeat the call that made this forecast, and use its result."
+
+
+class Refits(Variants):
+    """A modulation is the number of a run, (1, 1).
+
+    Attributes:
+        kept: for each run, the `kind` of its adapter if it has a file in the `folder`, and what
+            was measured on it. So its figures need no model.
+    """
+
+    identity = np.array([[_THE_MODEL]])
+    may_have_own_rules = True
+
+    def __init__(self, model: Model, notes: Annotations, val: Sequence[np.ndarray]) -> None:
+        """`val` are the inputs of the validation rows."""
+        self.model, self.task, self.notes, self.val = model, model.task, notes, val
+        self.folder: Path | None = None
+        self.loading = model.loading
+        self.kept: dict[int, Mapping[str, np.ndarray]] = {}
+        self._peers: dict[int, Peer] = {_THE_MODEL: model}
+
+    def restore(self, folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+        """From those that were `stored`."""
+        self.folder = folder
+        names = [name for name in _STORED if name in arrays]
+        for at, number in enumerate(arrays["modulations"].ravel()):
+            self.kept.setdefault(int(number), {name: arrays[name][at] for name in names})
+
+    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+        return np.array([peer.predict(inputs) for peer in map(self._peer, modulations.ravel())])
+
+    def own_decisions(
+        self, inputs: Sequence[np.ndarray], modulations: np.ndarray
+    ) -> list[np.ndarray | None]:
+        return [peer.own_decisions(inputs) for peer in map(self._peer, modulations.ravel())]
+
+    def on(self, rows: Rows, modulation: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        if rows.name in (kept := self.kept.get(modulation.item(), {})):
+            return kept[rows.name], kept.get(f"{rows.name}_decisions")
+        return super().on(rows, modulation)
+
+    def export(self, modulation: np.ndarray) -> Any:
+        return self._peer(modulation.item()).given
+
+    def described(self) -> dict[str, Any]:
+        return {REFITTED: True}
+
+    def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
+        kept = [self.kept[number] for number in modulations.ravel()]
+        names = [name for name in _STORED if all(name in own for own in kept)]
+        return {"modulations": modulations} | {k: np.array([own[k] for own in kept]) for k in names}
+
+    def save(self, folder: Path, modulations: np.ndarray) -> None:
+        for number in modulations.ravel():
+            if (kind := str(self.kept[number]["kind"])) and folder != self.folder:
+                self._write(folder, number, kind)
+
+    def _write(self, folder: Path, number: int, kind: str) -> None:
+        """A model that cannot be saved leaves no file."""
+        adapter = adapter_named(kind)
+        if (plain := self._peer(number).storable()) is not None:
+            try:
+                with writing(folder / (RUN_FILE.format(number) + adapter.suffix)) as path:
+                    adapter.save(plain, path)
+            except (TypeError, NotImplementedError) as error:
+                warn(f"A retraining cannot be saved ({brief(error)}), so only its figures are.")
+
+    def _peer(self, number: int) -> Peer:
+        if number not in self._peers:
+            peer = peer_of(self._plain(number), self.model, self.notes, self.val)
+            if not np.allclose(peer.predict(self.val), self.kept[number]["val"], 1e-3, 1e-3):
+                raise DiverseError(
+                    f"Retraining {number} does not predict what it did for the forecast. Restore "
+                    "its file, or forecast again into a new folder."
+                )
+            self._peers[number] = peer
+        return self._peers[number]
+
+    def _plain(self, number: int) -> Any:
+        if (kind := str(self.kept[number]["kind"])) and self.folder:
+            adapter = adapter_named(kind)
+            if (path := self.folder / (RUN_FILE.format(number) + adapter.suffix)).exists():
+                return adapter.load(path, self.loading)
+        return self._without_a_file(number)
+
+    def _without_a_file(self, number: int) -> Any:
+        raise DiverseError(
+            f"The run has no file of retraining {number}: it was deleted, or would have been a "
+            f"pickle. {_AGAIN}"
+        )
