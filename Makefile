@@ -19,7 +19,7 @@ CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/models tests/search te
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-commands bench-forecast bench-improve bench-review rehearsal docs
+.PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-review rehearsal docs
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -83,6 +83,11 @@ bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.zoo quality
 	$(BIN)/python -m experiments.benchmarks.zoo overhead
 	$(BIN)/python -m experiments.benchmarks.recipes
+
+bench-estimators: $(READY)
+	for part in search exact forecast review; do \
+		$(BIN)/python -m experiments.benchmarks.estimators $$part || exit; \
+	done
 
 bench-improve: $(READY)
 	$(BIN)/pip install --quiet --editable ".[fairlearn]"

@@ -40,6 +40,7 @@ nav:
       - docs/tables.md
       - docs/images-and-text.md
       - docs/models.md
+      - docs/estimators.md
       - docs/equally-good.md
   - One step at a time:
       - docs/searches.md

@@ -33,6 +33,17 @@ class RefitError(DiverseError):
     """The user's own training has failed, or has not given a model."""
 
 
+class NoKnobsError(DiverseError):
+    @classmethod
+    def of(cls, model: Any, cause: str | None = None) -> "NoKnobsError":
+        usual = "it takes Keras networks, LightGBM, XGBoost, CatBoost and linear models"
+        return cls(f"The search cannot vary this {type(model).__name__}: {cause or usual}.")
+
+
+class UnsavableError(DiverseError):
+    """A model could be stored only as a pickle."""
+
+
 class DiverseWarning(UserWarning):
     """The work goes on, but its result may not mean what the user expects."""
 

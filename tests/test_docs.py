@@ -10,12 +10,14 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 
 import diverse_tf as dv
-from tests import digits, loans
+from tests import digits, estimators, loans
 from tests.cli.test_commands import diverse
 from tests.cli.test_compare import predictions
 from tests.data.test_folders import write_digits
+from tests.retraining.test_refit import forest
 
 ROOT = Path(__file__).parents[1]
 
@@ -72,7 +74,9 @@ def test_the_readme_and_the_page_on_reviews(monkeypatch):
     tables = {name: table.drop(columns="region") for name, table in loans.TABLES.items()}
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
-    result = run_examples("README.md", {"model": lender, **tables})["result"]
+    own = {"model": lender, "build_and_fit": forest, **tables}
+    monkeypatch.setattr("diverse_tf.models.refitting.Refitting.seconds", 0)
+    result = run_examples("README.md", own)["result"]
     assert len(result.features) == len(result.steps) == 3 and Path("review.html").exists()
     assert len(run_examples("docs/reviewing.md", {})["result"].steps) == 3
 
@@ -207,6 +211,20 @@ def test_compare_models(lender):
     result = run_examples("docs/comparing.md", names | {"y": table["approved"]})["result"]
     assert result.summary["ambiguity"] == dv.load("seeds").summary["ambiguity"] > 0
     assert len(dv.load("versions").changes) == 1 + 2 + 3 + 6
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_estimators(monkeypatch):
+    monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
+    monkeypatch.setattr("diverse_tf.models.estimators.refit.Cloning.seconds", 0)
+    monkeypatch.setattr("diverse_tf.workflows.review.COSTLY_ROW", 0)
+    monkeypatch.setattr("diverse_tf.workflows.review._COSTLY_CANDIDATES", 4)
+    skops.io.dump(pipeline := estimators.fitted("logistic"), "model.skops")
+    for name, table in estimators.FULL.items():
+        table.to_csv(f"{name}.csv", index=False)
+    result = run_examples("docs/estimators.md", {"pipeline": pipeline, **estimators.FULL})["result"]
+    assert result.summary["ambiguity"] == dv.load("model-review").summary["ambiguity"] > 0
 
 
 def test_add_a_search(lender):

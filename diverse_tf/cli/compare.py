@@ -7,10 +7,11 @@ import click
 
 import diverse_tf as dv
 from diverse_tf.cli.inputs import (
-    MODEL_SUFFIXES,
     holds_images,
+    names_a_model,
     read_splits,
     resolved_roles,
+    short_name,
     taken_models,
     taken_reading,
 )
@@ -28,20 +29,20 @@ if TYPE_CHECKING:
 @file_options
 @flags(CompareOptions, features={"flags": ("--features", "--columns")})
 def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
-    """Compare the decisions of Keras models, or predictions that were made elsewhere.
+    """Compare the decisions of some models, or predictions that were made elsewhere.
 
-    FILES are two or more models (.keras or .h5), with --test or with a data file as for `diverse
-    audit`. Or they are one table with a column per model, of classes or of the probability of
+    FILES are two or more models, with --test or with a data file, all as for `diverse audit`.
+    Or they are one table with a column per model, of classes or of the probability of
     class 1; its --val is a table like it. Without validation rows, all count as equally good.
     """
     reading = taken_reading(options)
-    paths = [file for file in files if file.suffix.lower() in MODEL_SUFFIXES]
+    paths = [file for file in files if names_a_model(file)]
     data = [file for file in files if file not in paths]
     given = {name: options.pop(name) for name in ("val", "test")}
     if len(data) > 1:
         raise DiverseError(
-            f"{listing(map(str, data))} are not Keras models. For other libraries, give one "
-            "table with a column of predictions per model, or use dv.compare in Python."
+            f"{listing(map(str, data))} are not named as models are. Give each as a file of its "
+            "library or as FILE.py:NAME, or give one table with a column of predictions per model."
         )
     if len(set(paths)) < len(paths):
         raise DiverseError("The same model file is given twice.")
@@ -72,5 +73,5 @@ def _data_file(path: Path, reading: "Reading", others: dict[str, Any]) -> dict[s
 
 def _names(paths: list[Path]) -> list[str]:
     """old.keras is "old", but v1/model.keras and v2/model.keras keep their paths."""
-    stems = [path.stem for path in paths]
+    stems = [*map(short_name, paths)]
     return stems if len(set(stems)) == len(stems) else [*map(str, paths)]

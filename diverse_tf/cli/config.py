@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from diverse_tf.cli.inputs import MODEL_SUFFIXES
+from diverse_tf.cli.inputs import names_a_model
 from diverse_tf.errors import DiverseError, check_choice, checked_path
 
 
@@ -65,8 +65,8 @@ def _by_name(
             raise DiverseError(f"{path} has {flag.opts[0]} twice, the second time as {key!r}.")
         items = [f"{k}={_text(own)}" for k, own in value.items()] if type(value) is dict else value
         texts = [*map(_text, items)] if flag.multiple and type(items) is list else [_text(items)]
-        names_a_model = flag.name == "previous" and str(value).lower().endswith(MODEL_SUFFIXES)
-        if isinstance(flag.type, click.Path) or flag.metavar == "FILE.py:NAME" or names_a_model:
+        is_model = flag.name == "previous" and names_a_model(path.parent / str(value))
+        if isinstance(flag.type, click.Path) or flag.metavar == "FILE.py:NAME" or is_model:
             texts = [str(path.parent / Path(text).expanduser()) for text in texts]
         values[flag.name] = texts if flag.multiple else texts[0]
     return values

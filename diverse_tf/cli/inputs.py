@@ -1,5 +1,6 @@
 """The models, tables and Python files that flags name."""
 
+import re
 import runpy
 import sys
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import diverse_tf as dv
-from diverse_tf.cli.quiet import start_keras
+from diverse_tf.cli.quiet import quieten_tensorflow, start_keras
 from diverse_tf.cli.values import listed
 from diverse_tf.errors import DiverseError, brief, check_choice, checked_path, warn
 
@@ -16,7 +17,22 @@ if TYPE_CHECKING:
     from diverse_tf.data.readers.reading import Reading
     from diverse_tf.workflows.results.audit import Audit
 
-MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
+_OF_KERAS = (".keras", ".h5", ".hdf5")
+_OF_OTHERS = (".skops", ".lgb", ".json", ".ubj", ".cbm")
+_PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".dill")
+
+
+def names_a_model(given: str | Path) -> bool:
+    """LightGBM's files often end in .txt, as tables do."""
+    path = Path(str(given).strip())
+    if path.suffix.lower() == ".txt" and path.is_file():
+        with path.open("rb") as file:
+            return file.read(64).split()[:1] == [b"tree"]
+    return path.suffix.lower() in (*_OF_KERAS, *_OF_OTHERS, *_PICKLES) or ".py:" in path.name
+
+
+def short_name(model: Path) -> str:
+    return model.name.rpartition(":")[2] if ".py:" in model.name else model.stem
 
 
 def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[str, Any]:
@@ -50,23 +66,39 @@ def taken_models(
     paths: Sequence[Path], options: dict[str, Any], compiled: bool | None = False
 ) -> list[Any]:
     """It takes the `loading_options` out of `options`. `compiled=None` is where that works."""
-    files, safe_mode = options.pop("custom_objects"), not options.pop("unsafe")
+    from diverse_tf.models.model import Loading
+
+    loading = Loading(defined_in(options.pop("custom_objects")), not options.pop("unsafe"))
+
+    def load(path: Path) -> Any:
+        if ".py:" in path.name or path.suffix == ".py":
+            return named_in(str(path), "MODEL")
+        if (suffix := path.suffix.lower()) in _PICKLES:
+            raise DiverseError(
+                f"{path} is a pickle, which could run any code and is never opened. If you trust "
+                "it, load it in a Python file and pass FILE.py:NAME; or save it with skops."
+            )
+        if suffix in (*_OF_OTHERS, ".txt"):
+            from diverse_tf.models.estimators.files import read_model
+
+            return read_model(path, loading)
+        return _keras_model(path, loading._asdict(), compiled)
+
+    return [*map(load, paths)]
+
+
+def _keras_model(path: Path, loading: dict[str, Any], compiled: bool | None) -> Any:
     start_keras()
     from diverse_tf.models.keras.files.loading import load_model
 
-    loading: dict[str, Any] = {"safe_mode": safe_mode, "custom_objects": defined_in(files)}
-
-    def load(path: Path) -> Any:
-        try:
-            return load_model(path, compiled=compiled is not False, **loading)
-        except DiverseError as error:
-            if compiled is not None:
-                raise
-            model = load_model(path, compiled=False, **loading)
-            warn(f"The model is loaded without its optimizer and loss. {error}")
-            return model
-
-    return [*map(load, paths)]
+    try:
+        return load_model(path, compiled=compiled is not False, **loading)
+    except DiverseError as error:
+        if compiled is not None:
+            raise
+        model = load_model(path, compiled=False, **loading)
+        warn(f"The model is loaded without its optimizer and loss. {error}")
+        return model
 
 
 def _splits(
@@ -132,7 +164,9 @@ def named_in(given: str | None, flag: str = "--preprocess") -> Any:
 
 
 def _run(file: Path) -> dict[str, Any]:
-    start_keras()  # the file may import it
+    quieten_tensorflow()
+    if file.is_file() and re.search(rb"keras|tensorflow", file.read_bytes()):
+        start_keras()
     sys.path.append(str(file.resolve().parent))  # for the file's own imports
     try:
         return runpy.run_path(str(file), run_name=file.stem)

@@ -8,10 +8,14 @@ from pathlib import Path
 _STDERR = 2
 
 
-def start_keras() -> None:
-    """Some notices come from C++ before any log level applies, so the import itself is muted."""
+def quieten_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+def start_keras() -> None:
+    """Some notices come from C++ before any log level applies, so the import itself is muted."""
+    quieten_tensorflow()
     terminal = os.dup(_STDERR)
     try:
         with Path(os.devnull).open("w") as nowhere:

@@ -10,7 +10,7 @@ import click
 from diverse_tf.cli.inputs import audit_in, defined_in, named_in, taken_reading
 from diverse_tf.cli.options import PATH, flags, loading_options, progress_option, reading_options
 from diverse_tf.cli.output import emit, json_option, say
-from diverse_tf.cli.quiet import start_keras
+from diverse_tf.cli.quiet import quieten_tensorflow, start_keras
 from diverse_tf.cli.values import listed
 from diverse_tf.data.options import DataOptions
 from diverse_tf.errors import DiverseError
@@ -49,18 +49,16 @@ def sensitivity(run: Path, members: int | None, progress: bool | None, **loading
 @click.option("--overwrite", is_flag=True, help="Replace the file that --out names.")
 @loading_options
 def export(run: Path, member: int, saved: Path | None, overwrite: bool, **loading: Any) -> None:
-    """Save one member of RUN as a plain Keras model."""
-    from diverse_tf.data.files.atomic import writing
+    """Save one member of RUN as a plain model of your own library.
 
-    if saved is not None and saved.suffix != ".keras":
-        raise DiverseError(f"--out must name a .keras file, not {saved}.")
+    An estimator is a .skops file. A booster or CatBoost model may also be one of its own library.
+    """
     if saved is not None and saved.exists() and not overwrite:
         raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")
-    saved = saved or run / f"member_{member}.keras"
     model = _load(run, **loading).export(member)
-    with writing(saved) as path:
-        model.save(path)
-    click.echo(f"Saved member {member} as {saved}. keras.saving.load_model opens it.")
+    saved = _saved(model, saved or run / f"member_{member}", has_suffix=saved is not None)
+    opener = {".keras": "keras.saving.load_model", ".skops": "skops.io.load"}.get(saved.suffix)
+    click.echo(f"Saved member {member} as {saved}. {opener or 'Its library'} opens it.")
 
 
 @click.command()
@@ -70,7 +68,7 @@ def export(run: Path, member: int, saved: Path | None, overwrite: bool, **loadin
     "--rows", "row_numbers", metavar="A,B", help="Or by their row in samples.csv, from 0."
 )
 @click.option("--epsilon", type=float, help="[default: the run's]")
-@click.option("--export", "exported", is_flag=True, help="Save each model as flip_ROW.keras too.")
+@click.option("--export", "exported", is_flag=True, help="Save each model too, as flip_ROW.")
 @click.option("--out", "saved", type=PATH, metavar="DIR", help="[default: RUN/flips]")
 @loading_options
 @progress_option
@@ -86,7 +84,6 @@ def flip(
     **loading: Any,
 ) -> None:
     """Find the model that changes each chosen decision of RUN at the least cost."""
-    from diverse_tf.data.files.atomic import writing
     from diverse_tf.data.tables import write_table
 
     result, saved = _load(run, **loading), saved or run / "flips"
@@ -98,8 +95,7 @@ def flip(
     say(f"{table.to_string(index=False, float_format='{:.5f}'.format)}\n\n{flips}")
     write_table(saved / "flips.csv", table)
     for row in table.query("flipped")["row"] if exported else ():
-        with writing(saved / f"flip_{row}.keras") as path:
-            flips.export(row).save(path)
+        _saved(flips.export(row), saved / f"flip_{row}", has_suffix=False)
     say(f"\nSaved in {saved}.")
 
 
@@ -205,9 +201,23 @@ def report(run: Path, saved: Path | None, rows: bool) -> None:
     click.echo(f"Open {saved}.")
 
 
+def _saved(model: Any, path: Path, has_suffix: bool) -> Path:
+    from diverse_tf.data.files.atomic import writing
+    from diverse_tf.models.registry import adapter_for
+
+    suffix = (adapter := adapter_for(model)).suffix_of(model)
+    if has_suffix and suffix == ".keras" != path.suffix:
+        raise DiverseError(f"--out must name a .keras file, not {path}.")
+    with writing(path := path if has_suffix else path.with_suffix(suffix)) as partial:
+        adapter.save(model, partial)
+    return path
+
+
 def _load(
     run: Path, custom_objects: Sequence[Path], unsafe: bool, preprocess: str | None = None
 ) -> "Audit":
-    start_keras()
+    quieten_tensorflow()
+    if any(run.glob("*.keras")):
+        start_keras()
     objects, step = defined_in(custom_objects), named_in(preprocess)
     return audit_in(run, custom_objects=objects, safe_mode=not unsafe, preprocess=step)

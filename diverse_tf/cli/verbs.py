@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import diverse_tf as dv
-from diverse_tf.cli.inputs import MODEL_SUFFIXES, loaded, taken_models
+from diverse_tf.cli.inputs import loaded, names_a_model, short_name, taken_models
 from diverse_tf.cli.options import flags, model_and_data
 from diverse_tf.cli.output import emit, say, show_audit
 from diverse_tf.errors import checked_path
@@ -27,7 +27,7 @@ def review(out: Path | None, name: str | None, **options: Any) -> None:
     defaults to trainable, and --out to MODEL-review. Repeat an interrupted command to resume it.
     """
     file, arguments = options["model"], loaded(**options, compiled=None)
-    out = out or Path(f"{file.stem}-review")
+    out = out or Path(f"{short_name(file)}-review")
     show_audit(dv.review(**arguments, name=name or file.name, out=out), out)
 
 
@@ -35,7 +35,10 @@ def review(out: Path | None, name: str | None, **options: Any) -> None:
 @model_and_data
 @flags(AuditCall, out=_REQUIRED, latent_dim={"default": 8, "show_default": False})
 def audit(**options: Any) -> None:
-    """Audit MODEL (.keras or .h5), and write a report.
+    """Audit MODEL, and write a report.
+
+    MODEL is a file of Keras (.keras, .h5), skops (.skops), LightGBM (.txt), XGBoost (.json, .ubj)
+    or CatBoost (.cbm); or FILE.py:NAME, for a model that a Python file makes or loads.
 
     The data is three tables (CSV, TSV, Parquet or Excel), or DATA: one table with a --split column,
     or an .npz file with Keras's key names (x_train, y_train, x_val, ..., y_test) or MedMNIST's
@@ -53,8 +56,8 @@ def audit(**options: Any) -> None:
 def forecast(**options: Any) -> None:
     """Forecast which decisions of MODEL the next retraining will change.
 
-    Without --refit, MODEL must have been saved with its optimizer. The data is given as for
-    `diverse audit`. Repeat an interrupted command to resume it.
+    Without --refit, a Keras MODEL must have been saved with its optimizer. The data is given as
+    for `diverse audit`. Repeat an interrupted command to resume it.
     """
     arguments = loaded(**options, compiled=True)
     show_audit(dv.forecast(**arguments), options["out"])
@@ -68,7 +71,7 @@ def improve(out: Path, previous: Any, **options: Any) -> None:
 
     The data is given as for `diverse audit`. Finding none is a result too, and exits with 0.
     """
-    if previous and previous.strip().lower().endswith(MODEL_SUFFIXES):
+    if previous and names_a_model(previous):
         [previous] = taken_models([checked_path(previous.strip())], dict(options))
     arguments = loaded(**options)
     from diverse_tf.data.files.storage import read_json

@@ -103,9 +103,20 @@ def arrays_of(x: Any) -> tuple[np.ndarray, ...]:
 def like(x: Any, arrays: Sequence[np.ndarray]) -> Any:
     """The reverse of `arrays_of`: these arrays, in the form and the dtypes of `x`."""
     if isinstance(x, pd.DataFrame):
-        columns = (pd.Series(array).astype(t) for array, t in zip(arrays, x.dtypes, strict=True))
-        return pd.concat(columns, axis=1).set_axis(x.columns, axis=1)
+        columns = map(_typed, arrays, x.dtypes)
+        return pd.DataFrame(dict(enumerate(columns))).set_axis(x.columns, axis=1)
     return dict(zip(x, arrays, strict=True)) if isinstance(x, dict) else arrays[0]
+
+
+def _typed(array: np.ndarray, kind: Any) -> pd.Series:
+    """No value is lost: numbers keep their own type, and a new category is added."""
+    if isinstance(kind, pd.CategoricalDtype):
+        new = pd.Index(pd.unique(array)).dropna().difference(kind.categories, sort=False)
+        known = kind.categories.append(new) if len(new) else kind.categories
+        return pd.Series(pd.Categorical(array, known, kind.ordered))
+    if isinstance(kind, np.dtype) and kind.kind in "biuf":
+        return pd.Series(array)
+    return pd.Series(array, dtype=array.dtype).astype(kind)
 
 
 def without_objects(array: np.ndarray) -> np.ndarray:

@@ -101,3 +101,10 @@ def _checked(given: Any, rows: int, name: str) -> np.ndarray:
             place = given.cell(row, given.cells.columns[0])
         raise DiverseError(f"{place} is {weights[row]:g}. A weight is a finite number, 0 or more.")
     return weights
+
+
+def without_class_weights(weights: np.ndarray, labels: Any, by_class: np.ndarray | None) -> Any:
+    """The rows' own weights, as a `fit` has them in its validation loss."""
+    if by_class is None:
+        return weights
+    return np.divide(weights, own := by_class[labels], out=np.ones(len(own)), where=own > 0)

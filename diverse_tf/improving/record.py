@@ -102,7 +102,7 @@ def record_of(
     chosen = next(iter(np.flatnonzero(judged["outcome"] == CHOSEN).tolist()), None)
     splits = {"val": val, "test": on("test")}
     figures = [own.by_candidate(goal.name).add_prefix(f"{k}_") for k, own in splits.items()]
-    trade_off = table[["strength"]].join([judged, table["val_loss_increase"]])
+    trade_off = table.reindex(columns=["strength"]).join([judged, table["val_loss_increase"]])
     lines = [
         {"split": k} | line for k, own in splits.items() for line in own.before_and_after(chosen)
     ]
@@ -118,7 +118,9 @@ def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) 
         "found": chosen is not None,
         "goal": goal.name,
         "grouping": grouped[-1][0] if grouped else None,
-        "strength": None if chosen is None else records(table[["strength"]])[chosen]["strength"],
+        "strength": None
+        if chosen is None
+        else records(table.reindex(columns=["strength"]))[chosen]["strength"],
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "task": task.kind,
         "loss": task.loss_name,

@@ -64,10 +64,10 @@ class Members:
 
 def _no_models() -> NoReturn:
     raise DiverseError(
-        "This audit holds predictions, but no models to run: a run stores only Keras models. "
-        "Pass the models to dv.compare, and use its result."
+        "This audit holds predictions, but no models to run: a run stores none that would be a "
+        "pickle. Pass the models to dv.compare, and use its result."
     )
 
 
 def not_searched(what: str) -> NoReturn:
-    raise DiverseError(f"{what} needs the result of a search around a Keras model: use dv.audit.")
+    raise DiverseError(f"{what} needs the result of a search, and this run has none: use dv.audit.")

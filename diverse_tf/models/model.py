@@ -17,7 +17,7 @@ from diverse_tf.data.prepared import Data
 from diverse_tf.data.readers.folders import no_images
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, NoKnobsError
 from diverse_tf.models.knobs import KnobOptions, Knobs
 from diverse_tf.models.retrainer import WAY_OUT, Retrainer
 from diverse_tf.models.variants import Variants
@@ -27,7 +27,6 @@ from diverse_tf.tasks.regression import Regression
 
 REFERENCE = "reference"
 _FINGERPRINT_ROWS = 4
-_COMPARE = "That needs a Keras 3 model. Fit several yourself, and pass them to dv.compare."
 
 
 class Loading(NamedTuple):
@@ -99,6 +98,10 @@ class Model(ABC):
     def has_a_rule_of_the_users(self) -> bool:
         return any(self.asked.get(name) is not None for name in ("threshold", "top_k"))
 
+    @classmethod
+    def suffix_of(cls, plain: Any) -> str:
+        return cls.suffix
+
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
         """Another model of its library, which takes these `inputs` too."""
         return replace(self, given=plain)
@@ -114,7 +117,7 @@ class Model(ABC):
         return Loading()
 
     def knobs(self, asked: KnobOptions) -> Knobs:
-        raise DiverseError(f"{self._named} has nothing that a search could turn. {_COMPARE}")
+        raise NoKnobsError.of(self.given)
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Retrainer:
         """`options` are those of `forecast`."""
@@ -187,9 +190,10 @@ class Model(ABC):
 
     def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
         """Its part of run.json. It is known by what it makes of these validation `inputs`."""
+        rounded = self.predict(inputs).astype(np.float32)  # threads may add up in any order
         return {
             "settings": {"threshold": self.task.threshold, "top_k": self.task.top_share},
-            "sha256": {"model": hashlib.sha256(self.predict(inputs).tobytes()).hexdigest()},
+            "sha256": {"model": hashlib.sha256(rounded.tobytes()).hexdigest()},
             "versions": {},
             "devices": ["CPU"],
             "model_name": type(self.given).__name__,
@@ -208,13 +212,18 @@ class Model(ABC):
 
     @classmethod
     def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
-        """A model from a file, as it was once it had seen these `inputs`."""
+        """A model from a file, as it was once it had seen these `inputs`. `asked` has the
+        "settings" of its `provenance`, and its "network"."""
         model = cls(plain, asked)
         return model.seeing(model.x_of(inputs), "the stored rows").deciding_as_asked(None)
 
     @classmethod
     def restored(cls, plain: Any, stored: Stored) -> Self:
-        return cls.reopened(plain, stored.provenance["settings"], stored.inputs)
+        return cls.reopened(
+            plain,
+            stored.provenance["settings"] | {"network": stored.provenance["network"]},
+            stored.inputs,
+        )
 
     def restored_variants(self, stored: Stored) -> Variants:
         settings, sites = stored.provenance["settings"], stored.provenance["asked"]["sites"]

@@ -12,7 +12,7 @@ from diverse_tf.data.tables import as_texts, key_of
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.fitted.columns import as_taken, named_by
 from diverse_tf.models.fitted.model import FittedModel
-from diverse_tf.models.fitted.outputs import form_of, output_of
+from diverse_tf.models.fitted.outputs import form_of, output_of, scoring
 from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.models.model import Model
 from diverse_tf.tasks import Classification, MultiLabel
@@ -61,14 +61,14 @@ def peer_of(plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.nd
         return model.twin(plain, inputs)
     if isinstance(model.task, MultiLabel):
         raise DiverseError("With several labels per row, it must be of your model's own library.")
-    x = _x_for(plain, model, notes, inputs)
-    sample, classes, places = output_of(_NAME, plain, as_taken(plain, x, None)), None, None
+    x, scored = _x_for(plain, model, notes, inputs), scoring(plain)
+    sample, classes, places = output_of(_NAME, scored, as_taken(plain, x, None)), None, None
     if isinstance(model.task, Classification):
         names = notes.classes or [*map(str, range(model.task.width))]
         usual = names if sample.dtype.kind in "OSU" else range(len(names))
         classes = pd.Index(getattr(plain, "classes_", usual))
         places = _places(classes, names)
-    pool = Pool({_NAME: plain}, {_NAME: form_of(_NAME, plain, sample, classes)}, classes)
+    pool = Pool({_NAME: scored}, {_NAME: form_of(_NAME, scored, sample, classes)}, classes)
     return Foreign(plain, model, notes, pool, places)
 
 

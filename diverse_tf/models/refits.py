@@ -8,7 +8,7 @@ import numpy as np
 
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.files.atomic import writing
-from diverse_tf.errors import DiverseError, brief, warn
+from diverse_tf.errors import DiverseError, UnsavableError, brief, warn
 from diverse_tf.models.model import Model
 from diverse_tf.models.peers import Peer, peer_of
 from diverse_tf.models.registry import adapter_named
@@ -70,7 +70,7 @@ class Refits(Variants):
 
     def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
         kept = [self.kept[number] for number in modulations.ravel()]
-        names = [name for name in _STORED if all(name in own for own in kept)]
+        names = [name for name in _STORED if kept and all(name in own for own in kept)]
         return {"modulations": modulations} | {k: np.array([own[k] for own in kept]) for k in names}
 
     def save(self, folder: Path, modulations: np.ndarray) -> None:
@@ -83,9 +83,9 @@ class Refits(Variants):
         adapter = adapter_named(kind)
         if (plain := self._peer(number).storable()) is not None:
             try:
-                with writing(folder / (RUN_FILE.format(number) + adapter.suffix)) as path:
+                with writing(folder / (RUN_FILE.format(number) + adapter.suffix_of(plain))) as path:
                     adapter.save(plain, path)
-            except (TypeError, NotImplementedError) as error:
+            except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"A retraining cannot be saved ({brief(error)}), so only its figures are.")
 
     def _peer(self, number: int) -> Peer:
@@ -101,9 +101,9 @@ class Refits(Variants):
 
     def _plain(self, number: int) -> Any:
         if (kind := str(self.kept[number]["kind"])) and self.folder:
-            adapter = adapter_named(kind)
-            if (path := self.folder / (RUN_FILE.format(number) + adapter.suffix)).exists():
-                return adapter.load(path, self.loading)
+            for path in self.folder.glob(f"{(name := RUN_FILE.format(number))}.*"):
+                if path.stem == name:
+                    return adapter_named(kind).load(path, self.loading)
         return self._without_a_file(number)
 
     def _without_a_file(self, number: int) -> Any:

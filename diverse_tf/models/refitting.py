@@ -28,7 +28,6 @@ from diverse_tf.models.workers import Parcel, Workers, share_the_accelerator
 Fit = Callable[[Any, Any, int], Any]
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
-_SECONDS = 30
 _SEEDS = (1000, 10**6)  # clear of those that people type, and small enough to be multiplied
 _TELLING_RUNS = 3
 _MEASURED = "{}.measured.npz"
@@ -51,6 +50,7 @@ class Refitting(Refits, Retrainer):
     """`fit` gets two `Split`s, or else the `rows`. The first of those must have a `take`."""
 
     check_runs = LEAST_FULL_RUNS
+    seconds = 30  # of training, which the runs take unless the user says how many
 
     def __init__(
         self,
@@ -111,7 +111,8 @@ class Refitting(Refits, Retrainer):
 
     def _job(self, number: int, how: Training) -> Job:
         count = len(self.splits["train"])
-        drawn = how.stream(number).integers(count, size=count) if how.resample else None
+        # In their order, the copies of a row fall on one side of a split that does not shuffle.
+        drawn = np.sort(how.stream(number).integers(count, size=count)) if how.resample else None
         train, val = self.rows
         return Job(self.fit, train, val, number, self._seed(number, how), drawn, os.getpid())
 
@@ -144,7 +145,7 @@ class Refitting(Refits, Retrainer):
             ) from error
         adapter = adapter_for(plain)
         kept["kind"] = np.array(adapter.kind if adapter.suffix else "")
-        kept["budget"] = np.clip(_SECONDS // max(seconds, 1e-3), LEAST_FULL_RUNS, MOST_UNASKED)
+        kept["budget"] = np.clip(self.seconds // max(seconds, 1e-3), LEAST_FULL_RUNS, MOST_UNASKED)
         if self.folder:
             if adapter.suffix:
                 self._write(self.folder, number, adapter.kind)

@@ -11,6 +11,7 @@ from diverse_tf.models.model import Model
 # By their kinds, in the order of trying: the library, and the class.
 _BUILT_IN = {
     "film": ("keras", "diverse_tf.models.keras.model:KerasModel"),
+    "estimator": ("numpy", "diverse_tf.models.estimators.model:EstimatorModel"),
     "fitted": ("numpy", "diverse_tf.models.fitted.model:FittedModel"),
 }
 _ADDED: dict[str, type[Model]] = {}
@@ -34,8 +35,8 @@ def adapter_for(given: Any) -> type[Model]:
         if adapter.takes(given):
             return adapter
     raise DiverseError(
-        f"model must be a Keras 3 model, not {type(given).__name__}. "
-        "Load a saved one with keras.saving.load_model."
+        "model must be a fitted model of Keras 3, scikit-learn, LightGBM, XGBoost or CatBoost, not "
+        f"{type(given).__name__}. Load a saved one with its library first."
     )
 
 

@@ -50,6 +50,9 @@ class Variants(ABC):
         [own] = self.own_decisions(rows.inputs, modulation[None])
         return self.predict(rows.inputs, modulation[None])[0].astype(np.float32), own
 
+    def on_each(self, rows: Rows, modulations: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+        return (self.on(rows, modulation) for modulation in modulations)
+
     def rules_on(self, rows: Rows, modulations: Iterable[np.ndarray]) -> list[np.ndarray | None]:
         """The `own_decisions` of the model and then of these; or none, if none can have any."""
         if not self.may_have_own_rules:
@@ -112,8 +115,7 @@ class Variants(ABC):
         task, lines = self.task, []
         before = task.row_losses(rows.labels, rows.reference)
         decisions = task.decide(rows.reference) if rows.decisions is None else rows.decisions
-        for index, modulation in enumerate(modulations):
-            own, decided = self.on(rows, modulation)
+        for index, (own, decided) in enumerate(self.on_each(rows, modulations)):
             if out is not None:
                 out[index] = own
             rise = rows.weights * (task.row_losses(rows.labels, own) - before)

@@ -15,6 +15,7 @@ from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.files.spill import stacked
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split
+from diverse_tf.errors import UnsavableError, warn
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.members import Advance, Members, OnRows, RowLosses, not_searched
 from diverse_tf.models.model import REFERENCE, Model
@@ -42,8 +43,11 @@ class VariedMembers(Members):
 
     def save(self, folder: Path) -> None:
         if (plain := self.model.storable()) is not None:
-            with writing(folder / f"{REFERENCE}{self.model.suffix}") as path:
-                self.model.save(plain, path)
+            try:
+                with writing(folder / f"{REFERENCE}{self.model.suffix_of(plain)}") as path:
+                    self.model.save(plain, path)
+            except UnsavableError as error:
+                warn(f"{error} To score or export later, use dv.load(folder, model=model).")
         self.variants.save(folder, self.given)
 
     def reader(self, annotations: Annotations) -> Model:

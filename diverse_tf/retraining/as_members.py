@@ -48,7 +48,8 @@ def among_candidates(
         blank | known | yardstick.figures(own, (), decisions) | {IS_RETRAINING: True}
         for known, own, decisions in runs
     ]
-    return pd.concat([searched, pd.DataFrame(lines)[searched.columns]], ignore_index=True)
+    below = pd.DataFrame(lines)[searched.columns]
+    return pd.concat([searched, below], ignore_index=True) if len(searched) else below
 
 
 def with_runs(

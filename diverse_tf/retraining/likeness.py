@@ -11,6 +11,7 @@ from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.models.retrainer import Retrainer
 from diverse_tf.models.rows import Rows
 
+DISTANCE = "distance from the runs"
 MOST_RUNS = 32  # more would add little
 _LEVEL = 0.005  # for each of five traits
 # On a scale of logarithms. Runs that agree more closely than this make no difference matter more.
@@ -48,7 +49,7 @@ class Traits(NamedTuple):
         found = {
             "training loss": self.train_loss,
             "validation loss": self.val_loss,
-            "distance from the runs": self.apart[:, 1:].sum(axis=1) / others + _ROUNDING,
+            DISTANCE: self.apart[:, 1:].sum(axis=1) / others + _ROUNDING,
         }
         if self.matrices.size:
             found["size of weights"] = np.exp(np.log(self.matrices + _TINY).mean(axis=1))
@@ -68,6 +69,11 @@ def distances(retrainer: Retrainer, val: Rows, models: np.ndarray) -> np.ndarray
     rows = evenly_spaced(len(val), max(_MOST_FLOATS // task.width, 1))
     every = np.concatenate([own[:, rows] for _, own in retrainer.probabilities(val, models)])
     return np.array([[task.distances(a, b, np).mean() for a in every] for b in every], float)
+
+
+def are_identical(apart: np.ndarray) -> bool:
+    """The runs, whatever the first model is."""
+    return bool(apart[1:, 1:].max() < _ROUNDING)
 
 
 def stands_apart(apart: np.ndarray) -> bool:

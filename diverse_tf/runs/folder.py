@@ -94,7 +94,7 @@ class RunClaim(Claim):
 
 def model_files(folder: Path, provenance: Mapping[str, Any]) -> list[Path]:
     suffix = provenance["members"].get("suffix", ".keras")
-    names = REFERENCE + suffix, RUN_FILE.format("*"), MODEL_FILE.format("*")
+    names = REFERENCE + suffix, RUN_FILE.format("[0-9]*.*"), MODEL_FILE.format("[0-9]*.*")
     return sorted(path for name in names for path in folder.glob(name))
 
 

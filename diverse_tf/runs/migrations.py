@@ -35,6 +35,10 @@ def file_name(name: str, version: int) -> str:
 def provenance_from(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     if version == 1:  # every run was a search around a classifier
         stored = {**stored, "task": "classification"}
+    members = stored.get("members")
+    if isinstance(members, dict) and members.get("kind") == "keras" and "files" not in members:
+        files = [["film", ".keras"]] * len(members.get("forms", ()))
+        stored = {**stored, "members": members | {"files": files}}
     return with_members(stored) if version == 1 or "members" in stored else dict(stored)
 
 
@@ -54,7 +58,7 @@ def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def run_from(stored: Run, version: int) -> Run:
-    stored = replace(stored, summary=stored.summary | _absent(stored, "target", "review"))
+    stored = replace(stored, summary=stored.summary | _absent(stored, "target", "review", "varied"))
     if "levelled_off" not in stored.summary:
         spans = intervals(stored.rashomon_set, source_of(stored.summary).is_drawn)
         stored = replace(stored, summary=stored.summary | spans)

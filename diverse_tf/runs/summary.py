@@ -22,7 +22,7 @@ OF_A_FORECAST = (
 # A source fills in those that apply to it.
 FROM_THE_SOURCE = (
     *("source", "message", "reference", "models", "changes", "holding_on_test", "method"),
-    *("latent_dim", "sigma0", "compiler", "sites", "unseen_layers", "search_seconds"),
+    *("latent_dim", "sigma0", "compiler", "sites", "varied", "unseen_layers", "search_seconds"),
     *("reference_loss", "reference_accuracy", "forecast", "review", *OF_A_FORECAST),
 )
 # Every format has had these.

@@ -5,12 +5,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+_SHORT_AXIS = 16
+
 sigmoid = special.expit
 convert_to_tensor = convert_to_numpy = cast = np.asarray
 
 
 def log_softmax(x: np.ndarray) -> np.ndarray:
-    return special.log_softmax(x, axis=-1)
+    if x.shape[-1] > _SHORT_AXIS:
+        return special.log_softmax(x, axis=-1)
+    first = np.ascontiguousarray(np.moveaxis(x, -1, 0))  # NumPy reduces a short last axis slowly
+    return np.moveaxis(special.log_softmax(first, axis=0), 0, -1)
 
 
 def softplus(x: np.ndarray) -> np.ndarray:

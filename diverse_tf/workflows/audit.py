@@ -55,7 +55,7 @@ class Searched(Source):
             "versions": own["versions"] | {"cma": version("cma")},
             "task": model.task.kind,
             "asked": {"sites": self.settings.sites},
-            "members": {"kind": model.kind, "suffix": model.suffix},
+            "members": {"kind": model.kind, "suffix": model.suffix_of(model.given)},
         }
 
     def _recorded(self) -> dict[str, Any]:
@@ -112,6 +112,7 @@ class Searched(Source):
             earlier_seconds,
             rows,
             val_decisions=trial.val_decisions(tried, chosen) if has_groups else None,
+            ranked=len(chosen),
         )
 
 

@@ -86,7 +86,7 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
     if pool and contenders.narrowed:
         members = FittedMembers.of(pool, list(found.models or ()), reference)
         losses = partial(members.row_losses, contenders.narrowed)
-        result = replace(result, members=members, losses_on=lambda *_: losses)
+        result = replace(result, members=members, losses_on=lambda *_: losses, ranked=len(found))
     return result
 
 

@@ -16,7 +16,15 @@ from diverse_tf.models.retrainer import MOST_UNASKED, WAY_OUT, Retrainer
 from diverse_tf.ranking.members import is_asked
 from diverse_tf.retraining.budget import Budget
 from diverse_tf.retraining.churn import churn_facts
-from diverse_tf.retraining.likeness import MOST_RUNS, traits_of, unlike
+from diverse_tf.retraining.likeness import (
+    DISTANCE,
+    MOST_RUNS,
+    are_identical,
+    distances,
+    stands_apart,
+    traits_of,
+    unlike,
+)
 from diverse_tf.retraining.own_training import OwnTraining
 from diverse_tf.retraining.runs import IN_FIT_ORDER, Retraining
 from diverse_tf.runs.folder import abandon
@@ -108,10 +116,22 @@ class Retrained(Searched):
         # The model saw each row, so resampled runs are no measure of it.
         count = min(own.candidates, retrainer.check_runs)
         plain = replace(own, resample=False, candidates=count, first=_FIRST_CHECK)
-        _, differences = self._compared(_anew(trial, plain, trial.start), None, progress)
+        checks, differences = self._compared(_anew(trial, plain, trial.start), None, progress)
+        # Where nothing is random, even another order of the rows is infinitely many deviations.
+        if is_fixed := are_identical(self._distances(trial, checks)):
+            differences = [own for own in differences if DISTANCE not in own]
         if differences and not retrainer.is_the_users:
             return trial.start, differences
-        return super()._tried(trial, folder, progress), differences
+        tried = super()._tried(trial, folder, progress)
+        if is_fixed and stands_apart(self._distances(trial, tried)):
+            differences.append("it is farther from the runs than they are from each other")
+        return tried, differences
+
+    def _distances(self, trial: Trial, tried: Checkpoint) -> np.ndarray:
+        return distances(cast(Retrainer, trial.variants), trial.rows["val"], self._models(tried))
+
+    def _models(self, tried: Checkpoint) -> np.ndarray:
+        return np.array([self.variants.identity, *tried.columns["modulation"][:MOST_RUNS]])
 
     def _compared(
         self, trial: Trial, folder: Path | None, progress: bool | None
@@ -124,9 +144,8 @@ class Retrained(Searched):
         )
         if own.budget.continued:  # runs onward from the model are like it, whatever its recipe
             return tried, []
-        models = np.array([self.variants.identity, *tried.columns["modulation"][:MOST_RUNS]])
         rows = trial.rows["train"], trial.rows["val"]
-        traits = traits_of(cast(Retrainer, trial.variants), *rows, models)
+        traits = traits_of(cast(Retrainer, trial.variants), *rows, self._models(tried))
         differences = list(unlike(traits, own.budget.share == 1))
         if differences and tried.columns[IN_FIT_ORDER].all():
             reshuffled = _anew(trial, replace(own, reshuffles=True), tried)

@@ -24,7 +24,6 @@ from diverse_tf.models.model import Loading
 from diverse_tf.ranking.members import Features, LossesOn, ranked
 from diverse_tf.report.words.findings import headline
 from diverse_tf.report.words.verdict import verdict
-from diverse_tf.retraining.as_members import searched_members
 from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.folder import RunClaim, read_sensitivity
 from diverse_tf.runs.run import FORECAST, Run
@@ -44,7 +43,7 @@ class Found:
 
     Attributes:
         facts: its part of the summary.
-        losses_on: for the feature ranking, if the members can be run.
+        losses_on, ranked: for the feature ranking, which is across so many of the first members.
         earlier_seconds: those of an interrupted call.
         steps: the results of the other verbs that a review ran.
     """
@@ -59,6 +58,7 @@ class Found:
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
     steps: dict[str, Audit | Improvement] = field(default_factory=dict)
+    ranked: int = 0
 
 
 class Source(ABC):
@@ -150,9 +150,9 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
     summary = summary_of(rashomon_set, data, seed, found.facts)
     summary["message"] = summary["message"] or headline(summary, rashomon_set.rule)
     ranking, facts = None, dict.fromkeys(("ranking", "ranking_measured"))
-    if features and found.losses_on and (count := searched_members(rashomon_set)):
+    if features and found.losses_on and found.ranked:
         with progress_bar("Ranking features", len(features.columns), progress, "features") as step:
-            members = found.losses_on, count
+            members = found.losses_on, found.ranked
             ranking, facts = ranked(*members, data, features, seed, step)
     summary |= facts
     shown = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))

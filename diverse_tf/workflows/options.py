@@ -119,9 +119,9 @@ class RefitOptions(SchedulerOption, total=False):
     retrainings: Annotated[float | None, Option(None, float, number(1e-06, 1000))]
     """The budget, in full trainings. Default: about half a minute's worth, and at least 4."""
     resample: Annotated[bool | None, Option(None, bool, checks.truth)]
-    """Also draw the training rows anew for each run."""
+    """Draw the training rows anew for each run. Default: for an estimator, without `refit`."""
     jobs: Annotated[int | None, Option(None, int, checks.jobs)]
-    """How many processes run `refit`, or -1 for one on each core. Default: this one."""
+    """How many processes refit, or -1 for one on each core. Default: this one."""
 
 
 class EffortOptions(CandidatesOption, SitesOption, GuardsOption, total=False):

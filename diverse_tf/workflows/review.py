@@ -7,22 +7,28 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from diverse_tf.data.options import filled
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import (
     Caveat,
     DiverseError,
     FileError,
+    NoKnobsError,
     RefitError,
     checked_path,
     listing,
     noted,
     noting,
 )
+from diverse_tf.models.members import RowLosses
+from diverse_tf.models.variants import Variants
+from diverse_tf.models.varied import VariedMembers
 from diverse_tf.retraining.as_members import with_retrainings
+from diverse_tf.retraining.no_search import REFITS, without_a_search
 from diverse_tf.runs.folder import PROVENANCE, abandon
 from diverse_tf.runs.run import FORECAST, all_decisions
 from diverse_tf.runs.summary import OF_A_FORECAST
@@ -30,16 +36,17 @@ from diverse_tf.search.checkpoint import CHECKPOINT
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
 from diverse_tf.search.trial import Trial
-from diverse_tf.workflows.audit import Searched
+from diverse_tf.workflows.audit import Searched, searched
 from diverse_tf.workflows.forecast import Retrained, check_recipe, retrained
 from diverse_tf.workflows.improve import improved_among
 from diverse_tf.workflows.measure import Found, measure
-from diverse_tf.workflows.options import ForecastOptions, ImproveOptions
+from diverse_tf.workflows.options import ForecastOptions, ImproveOptions, ReviewOptions
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.subject import Subject
 
 _COSTLY_CANDIDATES = 32
+_MOST_RANKED_REFITS = 8  # each predicts anew for every feature
 _BEGUN = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
 _RECORDED = ("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
@@ -110,17 +117,21 @@ class Reviewed(Searched):
 
         if FORECAST in self.plan.calls:  # first, so that a fault in the user's training shows soon
             run(FORECAST)
+        if self.settings.method == REFITS and FORECAST in skipped:
+            if folder:
+                abandon(folder)
+            raise DiverseError(skipped[FORECAST])
         found = super()._find(trial, earlier_seconds, folder, progress)
         for name in goals:
             run(name)
         if goals and not steps.keys() & goals:  # then one reason speaks for them all
             skipped["improve"], *_ = [skipped.pop(goal) for goal in goals]
-        if self.features and not len(found.rashomon_set):
+        if isinstance(forecast := steps.get(FORECAST), Audit):
+            found = _counting(found, forecast, trial, folder)
+        if self.features and not found.ranked:
             skipped["ranking"] = "The search found no equally good model."
         facts = found.facts | {"review": {"steps": [*steps], "skipped": skipped}}
-        found = replace(found, facts=facts, steps=steps)
-        forecast = steps.get(FORECAST)
-        return _counting(found, forecast, trial, folder) if isinstance(forecast, Audit) else found
+        return replace(found, facts=facts, steps=steps)
 
 
 def _is_in_use(path: Path) -> bool:
@@ -137,25 +148,50 @@ def _counting(found: Found, forecast: Audit, trial: Trial, folder: Path | None) 
         more = all_decisions(on_val)[1 + joined.retrainings]
         decisions = np.concatenate([decisions, more])
     facts = trial.facts_of(joined) | {figure: forecast.summary[figure] for figure in OF_A_FORECAST}
+    if trial.settings.method == REFITS:
+        chosen = joined.retrainings[:_MOST_RANKED_REFITS]
+        found = replace(found, ranked=len(chosen), losses_on=partial(_losses_of, forecast, chosen))
     return replace(found, rashomon_set=joined, facts=found.facts | facts, val_decisions=decisions)
+
+
+def _losses_of(forecast: Audit, runs: np.ndarray, like: Split, passes: int) -> RowLosses:
+    losses = cast(VariedMembers, forecast._members).losses_on(like, passes)
+    return lambda rows, chosen: losses(rows, runs[chosen])
 
 
 def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
     check_recipe(options)
     options = {**options, "sites": options["sites"] or subject.model.trained_sites}
-    data, knobs = subject.data(), subject.knobs(options["sites"], options["seed"])
-    strongest: dict[str, Any] = {"method": "aimed" if knobs.has_slopes() else "rays"}
-    if knobs.cost(data.splits["val"].inputs).operations > COSTLY_ROW:
-        strongest["candidates"] = options["candidates"] or _COSTLY_CANDIDATES
-    settings, features = Settings.of(options | strongest), subject.features(options)
+    data, features = subject.data(), subject.features(options)
     reasons = {
-        "aimed": settings.method != "aimed" and _NO_GRADIENT,
         "improve": not data.annotations.groups and _NO_GROUPS,
         "ranking": features is None and options["rank_features"] is None and _NO_RANKING,
     }
+    if why := subject.why_no_knobs(options["sites"], options["seed"]):
+        reasons["search"] = f"{why} So its refits are the set."
+        variants: Variants = subject.no_variants()
+        settings = without_a_search(Settings.of(options | {"method": "rays"}))
+        options["retrainings"] = options["retrainings"] or options["candidates"]
+    else:
+        variants = knobs = subject.knobs(options["sites"], options["seed"])
+        strongest: dict[str, Any] = {"method": "aimed" if knobs.has_slopes() else "rays"}
+        if knobs.cost(data.splits["val"].inputs).operations > COSTLY_ROW:
+            strongest["candidates"] = options["candidates"] or _COSTLY_CANDIDATES
+        settings = Settings.of(options | strongest)
+        reasons["aimed"] = settings.method != "aimed" and _NO_GRADIENT
     plan = _plan(subject, options, {step: why for step, why in reasons.items() if why})
-    source = Reviewed(data, features, subject.model, knobs, settings, plan)
+    if why and FORECAST in plan.skipped:
+        raise DiverseError(f"{why} Its refits could make up the set. {plan.skipped[FORECAST]}")
+    source = Reviewed(data, features, subject.model, variants, settings, plan)
     return measure(source, options["out"], options["progress"], began)
+
+
+def audited(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
+    """A model that cannot be searched gets the part of a review that stands in for that."""
+    try:
+        return searched(subject, options, began)
+    except NoKnobsError:
+        return reviewed(subject, filled(ReviewOptions, {**options, "goals": ()}), began)
 
 
 def _plan(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str]) -> Plan:

@@ -8,8 +8,9 @@ from diverse_tf.data.options import filled
 from diverse_tf.data.prepare import Parts, prepare_parts
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.roles import Roles
-from diverse_tf.errors import Caveat, caveat, noted, noting
+from diverse_tf.errors import Caveat, NoKnobsError, caveat, noted, noting
 from diverse_tf.models.knobs import KnobOptions, Knobs
+from diverse_tf.models.refits import Refits
 from diverse_tf.models.registry import adapted
 from diverse_tf.ranking.members import Features, features_to_rank
 from diverse_tf.workflows.options import DecisionOptions, OutputOptions
@@ -41,6 +42,17 @@ class Subject:
         """The same ones each time, so that nothing of them is compiled again."""
         asked = KnobOptions(sites, seed, latent_dim)
         return self._once(repr(asked), lambda: self.model.knobs(asked))
+
+    def why_no_knobs(self, sites: Sequence[str] | None, seed: int) -> str | None:
+        try:
+            self.knobs(sites, seed)
+        except NoKnobsError as error:
+            return str(error)
+        return None
+
+    def no_variants(self) -> Refits:
+        """For a trial that has only the model itself to run."""
+        return Refits(self.model, (data := self.data()).annotations, data.splits["val"].inputs)
 
     def features(self, options: Mapping[str, Any]) -> Features | None:
         model, data = self.model, self._data

@@ -47,7 +47,7 @@ def swept(subject: Subject, options: Mapping[str, Any], began: float) -> pd.Data
     done = {job.name: sweep_folder.read_rows(folder, job.name) for job in jobs if folder}
     waiting = [job for job in jobs if not done.get(job.name)]
     if scheduler and folder and waiting:
-        finishing = on_cluster(waiting, scheduler, folder, model, data)
+        finishing = on_cluster(waiting, scheduler, folder, model, data, own["network"])
     else:
         finishing = (attempt(job, model, data) for job in waiting)
     with progress_bar("Sweeping", len(waiting), options["progress"], unit="runs") as advance:

@@ -83,12 +83,15 @@ def _metrics(rashomon_set: RashomonSet, levels: Sequence[float]) -> Lines:
     return [rashomon_set.within(epsilon).metrics() for epsilon in levels]
 
 
-def _on_worker(job: Job, folder: Path, adapter: type[Model], caveats: tuple[Caveat, ...]) -> Lines:
+def _on_worker(
+    job: Job, folder: Path, adapter: type[Model], caveats: tuple[Caveat, ...], network: Any
+) -> Lines:
     share_the_accelerator()
     # The client has just written this file from the model that it holds.
-    plain = adapter.load(folder / (sweep_folder.MODEL + adapter.suffix), Loading(safe_mode=False))
+    [path] = folder.glob(f"{sweep_folder.MODEL}.*")
+    plain = adapter.load(path, Loading(safe_mode=False))
     splits, annotations = sweep_folder.read_data(folder)
-    model = adapter.reopened(plain, job.options, splits["train"].inputs)
+    model = adapter.reopened(plain, job.options | {"network": network}, splits["train"].inputs)
     return attempt(job, model, Data(splits, annotations, caveats, model.task))
 
 
@@ -98,17 +101,20 @@ def on_cluster(
     folder: Path,
     model: Model,
     data: Data,
+    network: Any,
 ) -> Iterator[Lines]:
     with dask_client(scheduler) as client:
         from distributed import as_completed
 
         if (plain := model.storable()) is None:
             raise DiverseError("Workers need a model that can be saved. Sweep in one process.")
-        with writing(folder / (sweep_folder.MODEL + model.suffix)) as path:
+        with writing(folder / (sweep_folder.MODEL + model.suffix_of(plain))) as path:
             model.save(plain, path)
         sweep_folder.write_data(folder, data)
         futures = {
-            client.submit(_on_worker, job, folder, type(model), data.caveats, pure=False): job
+            client.submit(
+                _on_worker, job, folder, type(model), data.caveats, network, pure=False
+            ): job
             for job in jobs
         }
         for future in as_completed(futures, loop=client.loop):

@@ -39,7 +39,7 @@ def whole(repeats: int, keep: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in ("compas", "adult"):
             (folder := (keep or Path(scratch)) / name).mkdir(parents=True, exist_ok=True)
-            flags = _written(name, folder)
+            flags = written(name, folder)
             for _ in range(repeats):
                 shutil.rmtree(folder / "model-review", ignore_errors=True)
                 began = time.perf_counter()
@@ -74,7 +74,7 @@ def page(rows: int) -> None:
     _saved("page", lines)
 
 
-def _written(name: str, folder: Path) -> list[str]:
+def written(name: str, folder: Path) -> list[str]:
     """A model that encodes the table's own columns, and the table. It returns their flags."""
     source, table = tables.TABLES[name], tables.read_table(name)
     y = source.is_positive(table[source.target]).to_numpy(int)

@@ -4,6 +4,12 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import diverse_tf as dv
 from diverse_tf.data.options import filled
@@ -15,22 +21,39 @@ from diverse_tf.models.retrainer import Training
 from diverse_tf.models.variants import Variants
 from diverse_tf.workflows.options import ForecastOptions
 from tests import loans
+from tests.estimators import cat, extreme, light
 from tests.toy_adapter import Logistic, LogisticModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 
 X, Y = loans.arrays("test")
+TABLE = loans.TABLES["test"][loans.NUMBERS]
+
+
+def estimator(own, y=loans.TABLES["train"]["approved"]):
+    x = loans.TABLES["train"][loans.NUMBERS]
+    return lambda: own.fit(x, y), lambda model: model.predict_proba(TABLE)[:, 1]
+
+
 # A trained model, and how its own library gives the probability of class 1.
 LIBRARIES = {
     "keras": (loans.compiled_lender, lambda model: np.ravel(model(X))),
     "numpy": (lambda: Logistic.fit(*loans.arrays("train"), 0), lambda model: model.chance(X)),
-    "fitted": (
-        lambda: loans.fitted_models()["forest"],
-        lambda model: model.predict_proba(loans.TABLES["test"][loans.NUMBERS])[:, 1],
+    "function": (
+        lambda: lambda x: expit(x["income"] - x["debt"] + x["years"] / 9),
+        lambda model: model(TABLE),
     ),
+    "lightgbm": estimator(light()),
+    "xgboost": estimator(
+        extreme(), np.unique(loans.TABLES["train"]["approved"], return_inverse=True)[1]
+    ),
+    "catboost": estimator(cat()),
+    "linear": estimator(LogisticRegression()),
+    "wrapped": estimator(make_pipeline(StandardScaler(), CalibratedClassifierCV(light(), cv=2))),
+    "forest": estimator(RandomForestClassifier(10, min_samples_leaf=8, random_state=0)),
 }
-ONLY_PREDICT = ["fitted"]
-WHOLE = [name for name in LIBRARIES if name not in ONLY_PREDICT]
+STORED = [name for name in LIBRARIES if name != "function"]
+WHOLE = [name for name in STORED if name != "forest"]
 
 
 @cache
@@ -41,6 +64,10 @@ def study(library):
 def bound(library):
     with noting():
         return study(library)._subject.model, study(library)._subject.data()
+
+
+def inputs_of(library):
+    return bound(library)[1].splits["test"].inputs
 
 
 def own_chances(library, model):
@@ -62,10 +89,13 @@ def retrained(library):
     rows = [retrainer.load_split(data.splits[name], name) for name in ("train", "val")]
 
     def runs(numbers):
-        made = retrainer.runs(*rows, numbers, Training(seed=0))
+        made = retrainer.runs(*rows, numbers, Training(0, retrainer.resamples({"resample": None})))
         return np.concatenate([run["modulation"] for run in made])
 
     return retrainer, runs(range(3)), runs
+
+
+VARIANTS = [*((own, turned) for own in WHOLE), *((own, retrained) for own in STORED)]
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -78,29 +108,32 @@ def test_a_model_reads_its_columns_and_predicts_as_its_library_does(library):
     np.testing.assert_array_equal(model.decide(inputs), expected > 0.5)
 
 
-@pytest.mark.parametrize("library", WHOLE)
+@pytest.mark.parametrize("library", STORED)
 def test_it_is_the_same_after_a_trip_through_a_file(library, tmp_path):
     model, data = bound(library)
     model.save(model.storable(), path := tmp_path / f"model{model.suffix}")
     inputs = data.splits["test"].inputs
-    again = model.reopened(model.load(path, Loading()), {"threshold": 0.7}, inputs)
-    np.testing.assert_array_equal(again.decide(inputs), own_chances(library, model.given) > 0.7)
+    known = model.provenance(retrained(library)[0], inputs)
+    asked = {"network": known["network"], "threshold": None}
+    again = model.reopened(model.load(path, Loading()), asked, inputs)
+    np.testing.assert_allclose(again.predict(inputs), model.predict(inputs), atol=1e-6)
 
 
-@pytest.mark.parametrize("library", ONLY_PREDICT)
-def test_a_step_that_lacks_knobs_or_a_retrainer_says_so(library):
-    with pytest.raises(dv.DiverseError, match=r"RandomForestClassifier has nothing.*dv\.compare"):
-        study(library).audit()
-    with pytest.raises(dv.DiverseError, match=r"cannot be trained again.*refit="):
-        study(library).forecast()
+def test_a_step_that_lacks_knobs_or_a_retrainer_says_so():
+    with pytest.raises(dv.DiverseError, match="cannot vary this RandomForestClassifier"):
+        study("forest").flip()
+    for verb in (study("function").audit, study("function").forecast):
+        with pytest.raises(dv.DiverseError, match=r"cannot be trained again.*refit="):
+            verb()
 
 
-@pytest.mark.parametrize("make", [turned, retrained])
-@pytest.mark.parametrize("library", WHOLE)
+@pytest.mark.parametrize(("library", "make"), VARIANTS)
 def test_variants_are_the_model_at_the_identity_and_export_as_they_predict(library, make):
     variants, modulations, *_ = make(library)
     own = own_chances(library, bound(library)[0].given)
-    first, *others = variants.predict([X], np.array([variants.identity, *modulations]))[..., 1]
+    first, *others = variants.predict(
+        inputs_of(library), np.array([variants.identity, *modulations])
+    )[..., 1]
     np.testing.assert_allclose(first, own, atol=1e-6)
     for modulation, chances in zip(modulations, others, strict=True):
         exported = variants.export(modulation)
@@ -110,12 +143,12 @@ def test_variants_are_the_model_at_the_identity_and_export_as_they_predict(libra
     np.testing.assert_array_equal(own_chances(library, bound(library)[0].given), own)
 
 
-@pytest.mark.parametrize("make", [turned, retrained])
-@pytest.mark.parametrize("library", WHOLE)
+@pytest.mark.parametrize(("library", "make"), VARIANTS)
 def test_their_scores_are_those_of_their_predictions(library, make):
     variants, modulations, *_ = make(library)
-    variants, weights = variants.planned([[X]], 3, "graph"), 1.0 + np.arange(len(Y)) % 3
-    rows, probs = variants.load([X], Y, "x", weights=weights), variants.predict([X], modulations)
+    x = inputs_of(library)
+    variants, weights = variants.planned([x], 3, "graph"), 1.0 + np.arange(len(Y)) % 3
+    rows, probs = variants.load(x, Y, "x", weights=weights), variants.predict(x, modulations)
     scores, losses = variants.score(rows, modulations), -np.log(probs[:, np.arange(len(Y)), Y])
     np.testing.assert_allclose(scores.loss, np.average(losses, 1, weights), atol=1e-5)
     np.testing.assert_allclose(scores.accuracy, (probs.argmax(2) == Y).mean(1), atol=1e-6)
@@ -129,7 +162,7 @@ def test_the_slopes_of_knobs_are_those_of_their_logits(library):
     (knobs, modulations), rng = turned(library), np.random.default_rng(1)
     ops, nudge = knobs.ops, rng.normal(size=modulations.shape).astype(np.float32)
     weights = rng.normal(size=(3, 5, 2)).astype(np.float32)
-    hidden = knobs.repeated(knobs.prefix([X], np.arange(5)), 3)
+    hidden = knobs.repeated(knobs.prefix(inputs_of(library), np.arange(5)), 3)
 
     def total(at):
         logits = ops.convert_to_numpy(knobs.logits(hidden, ops.convert_to_tensor(at)))
@@ -139,20 +172,22 @@ def test_the_slopes_of_knobs_are_those_of_their_logits(library):
     slopes, logits = map(ops.convert_to_numpy, step(hidden, ops.convert_to_tensor(modulations)))
     change = (total(modulations + 1e-3 * nudge) - total(modulations - 1e-3 * nudge)) / 2e-3
     np.testing.assert_allclose((slopes * nudge).sum(axis=(1, 2)), change, rtol=0.02, atol=0.01)
-    probs = knobs.predict([X[:5]], modulations)
+    probs = knobs.predict([own[:5] for own in inputs_of(library)], modulations)
     np.testing.assert_allclose(np.diff(logits), np.diff(np.log(probs)), atol=1e-4)
     np.testing.assert_array_equal(knobs.modulations(np.zeros((1, 2)))[0], knobs.identity)
 
 
-@pytest.mark.parametrize("library", WHOLE)
+@pytest.mark.parametrize("library", STORED)
 def test_a_run_depends_on_its_seed_alone(library):
     retrainer, made, runs = retrained(library)
-    first, _, third, again = retrainer.predict([X], np.array([*made, *runs(range(2, 3))]))
+    getattr(retrainer, "kept", {}).pop(2, None)
+    first, _, third = retrainer.predict(inputs_of(library), made)
+    [again] = retrainer.predict(inputs_of(library), runs(range(2, 3)))
     assert np.array_equal(third, again) and not np.array_equal(first, third)
 
 
 def test_a_taken_kind_and_an_unknown_model_are_refused():
     with pytest.raises(dv.DiverseError, match="kind 'logistic' already"):
         register(type("Another", (LogisticModel,), {}))
-    with pytest.raises(dv.DiverseError, match="must be a Keras 3 model, not str"):
+    with pytest.raises(dv.DiverseError, match=r"must be a fitted model of Keras 3.*, not str"):
         dv.audit("model.keras", **loans.TABLES, **loans.ROLES)

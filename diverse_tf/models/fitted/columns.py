@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns, shaped, slots_of
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.models.fitted.outputs import is_keras, output_of
+from diverse_tf.models.estimators.libraries import core_of
+from diverse_tf.models.estimators.wrappers import Inner, inside, is_a
+from diverse_tf.models.fitted.outputs import bare, is_keras, output_of
 
 
 def feeds_of(model: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
@@ -41,7 +44,9 @@ def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
         return x
     feeds = feeds or feeds_of(model, table, ColumnRoles())
     if not (specs := _keras_inputs(model)):
-        frame = table.frame(feeds[0].columns)
+        frame, [first, *_] = table.frame(feeds[0].columns), inside(bare(model))
+        if (core := core_of(first.model)) and not first.steps:
+            return core.taking(frame)
         return frame.iloc[:, 0] if _reads_documents(model) else frame
     arrays, nest = shaped([feed.read(table) for feed in feeds], specs), getattr(model, "input", 0)
     if len(arrays) == 1 and not isinstance(nest, dict):
@@ -56,6 +61,35 @@ def used_of(model: Any, x: Any) -> Any:
     if steps := getattr(model, "steps", None):
         return used_of(model[-1], model[:-1].transform(x) if len(steps) > 1 else x)
     return x if reads_all(model) else output_of("", model, x)
+
+
+def open_to(model: Any, x: Any) -> Any:
+    """As `used_of`, for a model that will be fitted again, and may then choose other columns."""
+    return [_open_to(inner, x) for inner in inside(bare(model))]
+
+
+def _open_to(inner: Inner, x: Any) -> Any:
+    for step in inner.steps:
+        if any(hasattr(own, "get_support") for own in _parts_of(step)):
+            names = [
+                c
+                for _, own, columns in getattr(step, "transformers_", ())
+                if own != "drop"
+                for c in np.ravel(columns)
+            ]
+            return x[names] if names and all(isinstance(name, str) for name in names) else x
+        x = step.transform(x)
+    if any(is_a(own, "Pipeline") for own in _parts_of(inner.model)):
+        return [open_to(own, x) for own in getattr(inner.model, "estimators_", ())] or x
+    return (
+        x
+        if hasattr(inner.model, "get_params") or reads_all(inner.model)
+        else output_of("", inner.model, x)
+    )
+
+
+def _parts_of(model: Any) -> list[Any]:
+    return [model, *settings_of(model).values()]
 
 
 def reads_all(model: Any) -> bool:

@@ -15,13 +15,15 @@ from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split
 from diverse_tf.data.unread import Narrowed
-from diverse_tf.errors import DiverseError, brief, warn
+from diverse_tf.errors import DiverseError, UnsavableError, brief, warn
 from diverse_tf.models.fitted.outputs import is_keras
 from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.models.fitted.reader import FittedReader
 from diverse_tf.models.members import Members
+from diverse_tf.models.model import Model
+from diverse_tf.models.registry import adapter_for
 
-MODEL_FILE = "compared_{}.keras"
+MODEL_FILE = "compared_{}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +53,12 @@ class FittedMembers(Members):
 
     def described(self) -> dict[str, Any]:
         """For run.json: what `restored` needs besides the models."""
-        if self.weights is None:
+        if not (adapters := self._adapters):
             return {"kind": "none"}
-        pool = self.pool
+        pool, pairs = self.pool, zip(adapters, self._models, strict=True)
         return {
-            "kind": "keras",
+            "kind": "keras" if self.weights else "models",
+            "files": [[adapter.kind, adapter.suffix_of(model)] for adapter, model in pairs],
             "reference": self.reference,
             "weights": self.weights,
             "classes": None if pool.classes is None else pool.classes.tolist(),
@@ -64,18 +67,31 @@ class FittedMembers(Members):
         }
 
     def save(self, folder: Path) -> None:
-        if self.weights is None:
-            return
-        models = [self.pool.models[name] for name in self.names]
-        if _weights(models) != self.weights:
+        if _weights(self._models) != self.weights:
             warn("The models were trained further since, so the run is saved without them.")
             return
-        for number, (name, model) in enumerate(zip(self.names, models, strict=True)):
+        for number, adapter in enumerate(self._adapters):
+            name, model = self.names[number], self._models[number]
             try:
-                with writing(folder / MODEL_FILE.format(number)) as path:
-                    model.save(path)
-            except (TypeError, NotImplementedError) as error:
-                warn(f"Keras cannot save {name!r} ({brief(error)}). The run is saved without it.")
+                with writing(
+                    folder / (MODEL_FILE.format(number) + adapter.suffix_of(model))
+                ) as path:
+                    adapter.save(model, path)
+            except (TypeError, NotImplementedError, UnsavableError) as error:
+                warn(f"Cannot save {name!r} ({brief(error)}). The run is saved without it.")
+
+    @property
+    def _models(self) -> list[Any]:
+        return [self.pool.models[name] for name in self.names]
+
+    @property
+    def _adapters(self) -> list[type[Model]]:
+        """None, unless each model has a kind of file."""
+        try:
+            every = [*map(adapter_for, self._models)]
+        except DiverseError:  # it can only be called
+            return []
+        return every if all(adapter.suffix for adapter in every) else []
 
     def reader(self, annotations: Annotations) -> FittedReader:
         return FittedReader(self.pool.models, own_feeds=self.pool.feeds)

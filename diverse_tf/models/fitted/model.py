@@ -2,79 +2,176 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit
 
-from diverse_tf.data.columns import ColumnRoles
+from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.prepare import Settled
+from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.data.tables import Table
-from diverse_tf.errors import DiverseError, options_of
+from diverse_tf.errors import DiverseError, UnsavableError, caveat, check_choice, options_of
+from diverse_tf.models.estimators.wrappers import named_thresholds
+from diverse_tf.models.fitted.columns import as_taken
+from diverse_tf.models.fitted.layout import Layout, as_rows
+from diverse_tf.models.fitted.outputs import ByMargins, scoring
+from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.models.fitted.reader import FittedReader
 from diverse_tf.models.model import Loading, Model
+from diverse_tf.models.variants import Variants
+from diverse_tf.tasks import Regression, Task, task_from_json, task_to_json
+from diverse_tf.tasks.regression import ERRORS
 
 _NAME = "model"
+_SAMPLE_ROWS = 4096
+_HAIR = 1e-7  # libraries decide 1 at their threshold, and a task only above its own
 
 
 @dataclass(frozen=True, eq=False)
 class FittedModel(Model):
-    """It is read as a compared model is."""
+    """It is read as a compared model is.
+
+    Attributes:
+        pool, layout: once it has seen some rows.
+        sample: the inputs of some of those.
+    """
 
     reader: FittedReader | None = None
-    contenders: Any = None
+    pool: Any = None
+    layout: Any = None
+    sample: Sequence[np.ndarray] = ()
 
     kind, suffix = "fitted", ""
 
     @classmethod
     def takes(cls, given: Any) -> bool:
-        return (
-            inspect.isroutine(given) or hasattr(given, "predict") or hasattr(given, "predict_proba")
-        )
+        is_fitted = any(hasattr(given, name) for name in ("predict", "predict_proba"))
+        return inspect.isroutine(given) or (is_fitted and not inspect.isclass(given))
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
         reader = self._reader.for_table(table, roles)
         return replace(self, reader=reader, feeds=reader.feeds)
 
     def read(self, table: Table, quiet: bool) -> Any:
+        if self._reader.feeds is None and self.feeds is not None:  # it was audited on arrays
+            return self._reader.for_table(table, ColumnRoles(self.feeds[0].columns)).read(
+                table, quiet
+            )
         return self._reader.read(table, quiet)
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Self]:
+        x = {name: as_rows(own) for name, own in x.items()}
         settled: Settled[Any] = self._reader.settle(x, y, classes)
-        return replace(settled, model=replace(self, contenders=settled.model, task=settled.task))
+        layout = Layout.of(settled.model.narrowed, list(x.values()))
+        splits = {
+            k: replace(s, inputs=layout.inputs_of(x[k], f"{k} x"))
+            for k, s in settled.splits.items()
+        }
+        first = next(iter(splits.values()))
+        sample = first.take(evenly_spaced(len(first), _SAMPLE_ROWS)).inputs
+        model = replace(
+            self, pool=settled.model.pool, layout=layout, sample=sample, task=settled.task
+        )
+        model = replace(model, task=model._own_task())
+        return replace(
+            settled, model=model, task=model.task, splits=splits, inputs_of=model.inputs_of
+        )
 
     def seeing(self, x: Any, name: str) -> Self:
         return self.settle({"test": x}, {"test": None}, None).model
 
     def inputs_of(self, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
-        return self.contenders.narrowed.arrays(x)
-
-    def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return self.contenders.pool.predict(_NAME, self.x_of(inputs))
-
-    def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
-        pool = self.contenders.pool
-        return None if pool.has_rule else pool.own_decisions(_NAME, self.x_of(inputs))
+        is_table = isinstance(x, pd.DataFrame) and not isinstance(
+            self.layout.narrowed.template, pd.DataFrame
+        )
+        return self.layout.inputs_of(x.to_numpy() if is_table else x, name)
 
     def x_of(self, inputs: Sequence[np.ndarray]) -> Any:
-        return self.contenders.narrowed.whole(inputs) if self.contenders else super().x_of(inputs)
+        return self.layout.x_of(inputs) if self.layout else super().x_of(inputs)
+
+    def taken(self, inputs: Sequence[np.ndarray]) -> Any:
+        """What its own `predict` is given."""
+        return as_taken(self.given, self.x_of(inputs), self.pool.feeds.get(_NAME))
+
+    def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return self.pool.predict(_NAME, self.x_of(inputs))
+
+    def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
+        return None if self.pool.has_rule else self.pool.own_decisions(_NAME, self.x_of(inputs))
+
+    def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
+        return replace(self, given=plain, pool=replace(self.pool, models={_NAME: scoring(plain)}))
+
+    def note_doubts(self) -> None:
+        if isinstance(self.pool.models[_NAME], ByMargins):
+            caveat(
+                "only_margins",
+                "The model gives no probabilities, so its decision_function is read as logits. Its "
+                "decisions are its own, but its log loss, VPR and capacity are on no fixed scale.",
+            )
 
     @classmethod
-    def save(cls, plain: Any, path: Path) -> NoReturn:
-        raise DiverseError(f"A {type(plain).__name__} cannot be saved without a pickle.")
+    def save(cls, plain: Any, path: Path) -> None:
+        raise UnsavableError(f"A {type(plain).__name__} cannot be saved without a pickle.")
 
     @classmethod
-    def load(cls, path: Path, loading: Loading) -> NoReturn:
+    def load(cls, path: Path, loading: Loading) -> Any:
         raise DiverseError(f"{path} would be a pickle, which is never opened.")
 
-    def storable(self) -> None:
+    def storable(self) -> Any:
         return None
+
+    def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        own = super().provenance(variants, inputs)
+        return own | {"network": own["network"] | self.described()}
+
+    def described(self) -> dict[str, Any]:
+        pool = self.pool
+        return {
+            "task": task_to_json(self.task),
+            "has_rule": pool.has_rule,
+            "form": pool.forms[_NAME],
+            "classes": None if pool.classes is None else pool.classes.tolist(),
+            "feeds": [*map(asdict, pool.feeds.get(_NAME, ()))],
+            "layout": self.layout.to_json(),
+        }
+
+    @classmethod
+    def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
+        task = task_from_json((own := asked["network"])["task"])
+        feeds = {_NAME: [Feed(**feed) for feed in own["feeds"]]} if own["feeds"] else {}
+        models, classes = {_NAME: scoring(plain)}, own["classes"] and pd.Index(own["classes"])
+        pool, rule = Pool(models, {_NAME: own["form"]}, classes, feeds), {}
+        if own["has_rule"]:
+            pool, rule = pool.deciding_as(task), {k: asked[k] for k in ("threshold", "top_k")}
+        known = FittedReader(models, own_feeds=feeds), pool, Layout.from_json(own["layout"])
+        rows = evenly_spaced(len(inputs[0]), _SAMPLE_ROWS)
+        return cls(plain, rule, None, task, *known, [array[rows] for array in inputs])
 
     @property
     def _reader(self) -> FittedReader:
-        return self.reader or options_of(
-            FittedReader, {**self.asked, "models": {_NAME: self.given}}
-        )
+        own = {"models": {_NAME: scoring(self.given)}, "will_be_refitted": True}
+        return self.reader or options_of(FittedReader, {**self.asked, **own})
+
+    def _own_task(self) -> Task:
+        """With the threshold at which it decides, if that is one."""
+        task = self.task
+        if isinstance(task, Regression) and self.asked.get("loss"):
+            return replace(task, error=check_choice("loss", self.asked["loss"], ERRORS))
+        if not task.is_binary or (decided := self.own_decisions(self.sample)) is None:
+            return task
+        chances = self.predict(self.sample)[:, 1]
+        low, high = chances[decided == 0].max(initial=0), chances[decided == 1].min(initial=1)
+        named = [
+            form for own in named_thresholds(self.given) for form in (own, 1 - own, expit(own))
+        ]
+        fitting = next((own for own in (*named, 0.5) if low <= own <= high), (low + high) / 2)
+        if fitting == 0.5 or low >= high:
+            return task
+        return task.deciding_at(float(np.clip(fitting - _HAIR * (fitting == high), 1e-6, 1 - 1e-6)))

@@ -1,5 +1,6 @@
 """Running a model of any library, and reading its output as the task's predictions."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,52 @@ from scipy.special import expit, softmax
 from diverse_tf.data.row_views import dense
 from diverse_tf.data.splits import arrays_of, like
 from diverse_tf.errors import DiverseError, brief, caveat, listing
+from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE
 
 _BATCH_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class ByMargins:
+    """A classifier without probabilities, whose `decision_function` stands for their logits."""
+
+    model: Any
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "model"), name)
+
+    def predict_proba(self, x: Any) -> np.ndarray:
+        margins = self.model.decision_function(x)
+        return both_classes(expit(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
+
+
+def scoring(model: Any) -> Any:
+    """For a verb that needs a loss. Bare decisions have none that means much."""
+    has_margins = hasattr(model, "decision_function") and hasattr(model, "classes_")
+    return ByMargins(model) if has_margins and not hasattr(model, "predict_proba") else model
+
+
+def bare(model: Any) -> Any:
+    """The reverse of `scoring`."""
+    return model.model if isinstance(model, ByMargins) else model
+
+
+def classes_of(model: Any) -> Any:
+    """Those that it declares, or None. A CatBoost regressor declares an empty list."""
+    own = getattr(model, "classes_", None)
+    return own if own is not None and len(own) else None
+
+
+def places_among(own: Any, classes: pd.Index) -> np.ndarray:
+    """Where these classes are. A model that only numbers them has them in that same order."""
+    own = np.asarray(own)
+    is_truth = own.dtype == bool and classes.dtype != bool
+    found = classes.get_indexer(own.astype(int) if is_truth else own)
+    if (found < 0).any() and own.dtype.kind in "biuf" and np.isin(own, range(len(classes))).all():
+        return own.astype(int)
+    return found
 
 
 def is_keras(model: Any) -> bool:
@@ -30,6 +73,8 @@ def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
     if hasattr(model, "predict_proba"):
         return _run(name, model.predict_proba, x)
     own = partial(_keras_output, model) if is_keras(model) else getattr(model, "predict", model)
+    if not is_keras(model) and (core := core_of(model)) and core.is_native:
+        own = core.output
     return _run(name, own, x)
 
 
@@ -41,6 +86,8 @@ def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np
     output = _run(name, model.predict, x)
     if output.ndim > 1 or (output.dtype.kind == "f" and (output % 1).any()):
         return None  # its `predict` gives scores too
+    if (own := classes_of(model)) is not None and not pd.Index(own).equals(classes):
+        return places_among(own, classes)[_indices(name, output, pd.Index(own))]
     return _indices(name, output, classes)
 
 
@@ -68,8 +115,7 @@ def _row_count(x: Any) -> int | None:
 
 
 def _indices(name: Any, decisions: np.ndarray, classes: pd.Index) -> np.ndarray:
-    is_truth = decisions.dtype == bool and classes.dtype != bool
-    if ((found := classes.get_indexer(decisions.astype(int) if is_truth else decisions)) < 0).any():
+    if ((found := places_among(decisions, classes)) < 0).any():
         raise DiverseError(f"Model {name!r} gives a class other than {listing(classes)}.")
     return found
 
@@ -102,9 +148,14 @@ def form_of(name: Any, model: Any, sample: np.ndarray, classes: pd.Index | None)
         if sample.min() >= 0 and sample.max() <= 1:
             raise DiverseError(f"Model {name!r} gives probabilities that do not sum to 1.")
         return "logits"
-    if sample.dtype.kind == "f" and len(classes) == 2 and not hasattr(model, "classes_"):
+    if sample.dtype.kind == "f" and len(classes) == 2 and not _gives_classes(model):
         return "probabilities" if sample.min() >= 0 and sample.max() <= 1 else "logits"
     return "decisions"
+
+
+def _gives_classes(model: Any) -> bool:
+    """CatBoost's native class knows its classes, but predicts raw scores."""
+    return classes_of(model) is not None and type(model).__name__ != "CatBoost"
 
 
 def converted(
@@ -118,7 +169,7 @@ def converted(
     if output.ndim == 1:
         return both_classes(expit(output) if form == "logits" else output).astype(float)
     probs = np.zeros((len(output), len(classes)))
-    own = classes.get_indexer(getattr(model, "classes_", classes))
+    own = places_among(getattr(model, "classes_", classes), classes)
     probs[:, own] = softmax(output.astype(float), axis=1) if form == "logits" else output
     return probs
 

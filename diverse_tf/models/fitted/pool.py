@@ -11,8 +11,10 @@ import pandas as pd
 
 from diverse_tf.data.columns import Feed
 from diverse_tf.errors import DiverseError, check_choice, listing
+from diverse_tf.models.estimators.wrappers import is_a
 from diverse_tf.models.fitted.columns import as_taken
 from diverse_tf.models.fitted.outputs import (
+    classes_of,
     converted,
     form_of,
     is_keras,
@@ -109,8 +111,26 @@ class Pool:
 
 
 def declared_classes(models: Mapping[Any, Any]) -> pd.Index | None:
-    declared = [model.classes_ for model in models.values() if hasattr(model, "classes_")]
-    return pd.Index(np.unique(np.concatenate(declared))) if declared else None
+    """Where some models name them and others only number them, the names."""
+    declared = {k: pd.Index(own) for k, m in models.items() if (own := classes_of(m)) is not None}
+    if not declared:
+        return None
+    first = next((k for k, own in declared.items() if not _are_numbered(own)), next(iter(declared)))
+    classes, named = declared[first], []
+    for name, own in declared.items():
+        if _are_numbered(own) and len(own) == len(classes) and name != first:
+            continue
+        if not {*own} & {*classes}:
+            raise DiverseError(
+                f"Model {first!r} has the classes {listing(classes)}, and {name!r} has "
+                f"{listing(own)}. Fit them to the same labels."
+            )
+        named.append(np.array(own.tolist()))
+    return pd.Index(np.unique(np.concatenate(named)))
+
+
+def _are_numbered(classes: pd.Index) -> bool:
+    return classes.dtype.kind in "biuf" and np.array_equal(classes, range(len(classes)))
 
 
 def are_positions(classes: pd.Index) -> bool:
@@ -138,9 +158,10 @@ def _task(models: Mapping[Any, Any], samples: Samples, y: Any) -> str:
 
     def of(name: Any) -> str:
         model, sample = models[name], samples[name]
-        if hasattr(model, "classes_") or sample.ndim == 2 or sample.dtype.kind not in "iuf":
+        if classes_of(model) is not None or sample.ndim == 2 or sample.dtype.kind not in "iuf":
             return "classification"
-        if hasattr(model, "get_params"):  # scikit-learn's interface, without classes
+        is_labels = labels <= {0, 1} and set(np.unique(sample).tolist()) <= labels
+        if hasattr(model, "get_params") and not (is_labels and not is_a(model, "RegressorMixin")):
             return "regression"
         is_probability = sample.min() >= 0 and sample.max() <= 1
         if (

@@ -16,9 +16,9 @@ from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_texts
 from diverse_tf.data.unread import Narrowed
 from diverse_tf.errors import DiverseError, caveat
-from diverse_tf.models.fitted.columns import as_taken, feeds_of, reads_all, used_of
+from diverse_tf.models.fitted.columns import as_taken, feeds_of, open_to, reads_all, used_of
 from diverse_tf.models.fitted.contenders import Contenders
-from diverse_tf.models.fitted.outputs import output_of
+from diverse_tf.models.fitted.outputs import is_keras, output_of
 from diverse_tf.models.fitted.pool import Pool, Samples, are_positions, declared_classes
 
 
@@ -32,6 +32,7 @@ class FittedReader:
     top_k: float | None = None
     own_feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
     read_images: ReadImages = no_images
+    will_be_refitted: bool = False
 
     @property
     def feeds(self) -> list[Feed] | None:
@@ -46,10 +47,21 @@ class FittedReader:
 
     def read(self, table: Table, quiet: bool) -> pd.DataFrame:
         if (feeds := self.feeds) is None:
-            return table.frame(table.cells.columns)
+            return (
+                table.frame(table.cells.columns)
+                if table.is_typed
+                else table.typed(list(table.cells))
+            )
         if table.is_typed:
             return table.frame([feed.columns[0] for feed in feeds])
-        return pd.DataFrame({feed.columns[0]: feed.read(table)[:, 0] for feed in feeds})
+        cells = pd.DataFrame({feed.columns[0]: feed.read(table)[:, 0] for feed in feeds})
+        # Only Keras says which of its inputs are text. Other models get what pandas would read.
+        others = (own for name, own in self.own_feeds.items() if not is_keras(self.models[name]))
+        names = [*dict.fromkeys(name for own in others for name in own[0].columns)]
+        if names:
+            typed = table.typed([*map(table.find, names)]).set_axis(names, axis=1)
+            cells[names] = typed
+        return cells
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
@@ -92,9 +104,8 @@ class FittedReader:
 
     def _narrowed(self, x: Mapping[str, Any]) -> Narrowed:
         def used(name: Any, frame: pd.DataFrame) -> Any:
-            return used_of(
-                model := self.models[name], as_taken(model, frame, self.own_feeds.get(name))
-            )
+            x = as_taken(model := self.models[name], frame, self.own_feeds.get(name))
+            return (open_to if self.will_be_refitted else used_of)(model, x)
 
         if self.own_feeds and all(map(reads_all, self.models.values())):
             return Narrowed(next(iter(x.values())))

@@ -93,7 +93,7 @@ def data_choices(run: Run) -> list[str]:
 def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
     if summary["forecast"]:
         return forecast_headline(summary)
-    if not source_of(summary).is_searched or not isinstance(rule, Rule):
+    if not source_of(summary).is_drawn or not isinstance(rule, Rule):
         return comparison_headline(summary, rule)
     return (
         f"{summary['members']:,} of the {summary['candidates']:,} models tried fit as well as "
@@ -102,7 +102,7 @@ def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
 
 
 def _retrainings(run: Run) -> str:
-    if (runs := run.rashomon_set.candidates.get(IS_RETRAINING)) is None:
+    if (runs := run.rashomon_set.candidates.get(IS_RETRAINING)) is None or runs.all():
         return ""
     return f" That counts {len(run.rashomon_set.retrainings):,} of the {runs.sum():,} retrainings."
 

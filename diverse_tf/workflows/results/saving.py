@@ -12,7 +12,7 @@ import pandas as pd
 
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.tables import write_table
-from diverse_tf.errors import DiverseError, warn
+from diverse_tf.errors import DiverseError, UnsavableError, warn
 from diverse_tf.improving.record import Record
 from diverse_tf.models.members import Members
 from diverse_tf.models.registry import adapter_named
@@ -64,6 +64,17 @@ def write_improvement(
 ) -> None:
     """The JSON first, since it marks the other files as this record's, and again at the end. The
     model appears last."""
+    try:
+        _write_improvement(folder, record, model, stop_the_clock)
+    except UnsavableError as error:
+        warn(f"{error} Only the record is saved, so keep the result's `model` yourself.")
+        record.provenance["members"]["suffix"] = ""
+        _write_improvement(folder, record, model, stop_the_clock)
+
+
+def _write_improvement(
+    folder: Path, record: Record, model: Any, stop_the_clock: Callable[[], None]
+) -> None:
     has_file = model is not None and record.model_file
     with writing(folder / record.model_file) if has_file else nullcontext() as path:
         files = {}

@@ -48,11 +48,12 @@ class StoredMembers(Members):
             return self._varied(adapter_named(described["kind"]))
         if described["kind"] == "none":
             return Members()
-        names = map(MODEL_FILE.format, range(len(self.run.rashomon_set)))
-        load = partial(stored_model, adapter_named("film"), advice="compare the models again")
-        return FittedMembers.restored(
-            described, [load(self.folder / k, self.loading) for k in names]
-        )
+        load = partial(stored_model, loading=self.loading, advice="compare the models again")
+        models = [
+            load(adapter_named(kind), self.folder / (MODEL_FILE.format(number) + suffix))
+            for number, (kind, suffix) in enumerate(described["files"])
+        ]
+        return FittedMembers.restored(described, models)
 
     def _varied(self, adapter: type[Model]) -> Members:
         run, provenance, inputs = self.run, self.run.provenance, self.run.rows["validation"].inputs
@@ -60,7 +61,7 @@ class StoredMembers(Members):
         plain, arrays = self.model, run.member_arrays
         if plain is None:
             advice = "pass the audited one: dv.load(folder, model=model)"
-            path = self.folder / (REFERENCE + adapter.suffix)
+            path = self.folder / (REFERENCE + provenance["members"]["suffix"])
             plain = stored_model(adapter, path, self.loading, advice)
         model = adapter.restored(
             plain, stored := Stored(provenance, arrays, inputs, self.model is not None)

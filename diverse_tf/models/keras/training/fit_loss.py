@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from diverse_tf.data.splits import Split
+from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.training.history import LossOn
@@ -52,13 +53,6 @@ def label_form(
         cause = brief(failure) if failure else "it is NaN"
         raise DiverseError(f"The model's loss fails on these labels ({cause}).")
     return forms[np.nanargmin(losses)]
-
-
-def without_class_weights(weights: np.ndarray, labels: Any, by_class: np.ndarray | None) -> Any:
-    """`fit` leaves them out of its validation loss."""
-    if by_class is None:
-        return weights
-    return np.divide(weights, own := by_class[labels], out=np.ones(len(own)), where=own > 0)
 
 
 def reported_loss(

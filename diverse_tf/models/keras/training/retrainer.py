@@ -13,13 +13,14 @@ import numpy as np
 from keras import ops
 
 from diverse_tf.data.prepared import Data
+from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.engine.plan import measure_row
 from diverse_tf.models.keras.training.effort import schedule, usual_retrainings
-from diverse_tf.models.keras.training.fit_loss import reported_loss, without_class_weights
+from diverse_tf.models.keras.training.fit_loss import reported_loss
 from diverse_tf.models.keras.training.fit_order import fit_orders
 from diverse_tf.models.keras.training.history import History, trained_rows
 from diverse_tf.models.keras.training.learner import Learner

@@ -1,0 +1,1 @@
+"""The adapter for scikit-learn and the boosting libraries."""

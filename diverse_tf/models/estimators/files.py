@@ -1,0 +1,116 @@
+"""Files of estimators and boosters: skops, or a library's own. None is a pickle."""
+
+import inspect
+import zipfile
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from diverse_tf.errors import DiverseError, UnsavableError, brief, listing
+from diverse_tf.models.estimators.libraries import core_named, core_of
+from diverse_tf.models.model import Loading
+
+SKOPS = ".skops"
+OWN_FILES = {
+    ".txt": "lightgbm",
+    ".lgb": "lightgbm",
+    ".json": "xgboost",
+    ".ubj": "xgboost",
+    ".cbm": "catboost",
+}
+
+# What fitted models hold besides that which skops trusts by itself. None of it runs other code.
+_TRUSTED = (
+    *("builtins.object", "collections.OrderedDict", "numpy.dtype", "numpy.ma.MaskedArray"),
+    *("lightgbm.basic.Booster", "xgboost.core.Booster", "catboost.core.CatBoost"),
+    *("catboost.core.CatBoostClassifier", "catboost.core.CatBoostRegressor"),
+)
+_CLASSES_IN = (
+    *(
+        "lightgbm.sklearn",
+        "xgboost.sklearn",
+    ),
+    *("sklearn._loss", "sklearn.calibration", "sklearn.compose", "sklearn.ensemble"),
+    *("sklearn.gaussian_process", "sklearn.metrics", "sklearn.model_selection", "sklearn.impute"),
+    *("sklearn.neighbors", "sklearn.neural_network", "sklearn.tree", "sklearn.linear_model"),
+    *("sklearn.utils._metadata_requests", "sklearn.utils._bunch", "sklearn.frozen"),
+)
+_FUNCTIONS_IN = (
+    *("sklearn.metrics._classification", "sklearn.metrics._ranking", "sklearn.metrics._regression"),
+    "sklearn.feature_selection",
+)
+
+
+def suffix_of(plain: Any) -> str:
+    core = core_of(plain)
+    return core.suffixes[0] if core and core.is_native else SKOPS
+
+
+def write_model(plain: Any, path: Path) -> None:
+    if path.suffix != SKOPS:
+        if not (core := core_of(plain)) or path.suffix not in core.suffixes:
+            raise DiverseError(
+                f"A {type(plain).__name__} cannot be a {path.suffix} file. Name it {SKOPS}."
+            )
+        return core.write(path)
+    import skops.io  # it takes two seconds
+
+    try:
+        content = skops.io.dumps(plain, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+    except (TypeError, RecursionError) as error:
+        raise UnsavableError(f"skops cannot save the model ({brief(error)}).") from error
+    if lost := [name for name in skops.io.get_untrusted_types(data=content) if not _found(name)]:
+        raise UnsavableError(f"The model holds {listing(lost)}, which no file can name.")
+    path.write_bytes(content)
+
+
+def read_model(path: Path, loading: Loading) -> Any:
+    if not path.is_file():
+        raise DiverseError(f"There is no model file at {path}.")
+    library = OWN_FILES.get(path.suffix.lower(), "skops")
+    try:
+        return _from_skops(path, loading) if library == "skops" else core_named(library).read(path)
+    except DiverseError:
+        raise
+    except ImportError as error:
+        raise DiverseError(f"{path} needs {error.name}: pip install {error.name}.") from error
+    except Exception as error:
+        raise DiverseError(f"{path} is no whole {library} model ({brief(error)}).") from error
+
+
+def _from_skops(path: Path, loading: Loading) -> Any:
+    import skops.io
+
+    held, own = (
+        skops.io.get_untrusted_types(file=path),
+        map(_name_of, (loading.custom_objects or {}).values()),
+    )
+    others = [name for name in sorted({*held} - {*own}) if not _is_trusted(name)]
+    if others and loading.safe_mode:
+        raise DiverseError(
+            f"{path} refers to {listing(others)}. Name the file that defines that with "
+            "--custom-objects FILE.py (custom_objects=); or, if you trust the model, pass --unsafe "
+            "(safe_mode=False)."
+        )
+    return skops.io.load(path, trusted=held)
+
+
+def _is_trusted(name: str) -> bool:
+    """A module also holds what it has imported, so the object must be the module's own."""
+    module = name.rpartition(".")[0]
+    if name in _TRUSTED or not module.startswith((*_CLASSES_IN, *_FUNCTIONS_IN)):
+        return name in _TRUSTED
+    own = _found(name)
+    is_listed = module.startswith(_CLASSES_IN if inspect.isclass(own) else _FUNCTIONS_IN)
+    return is_listed and getattr(own, "__module__", None) == module
+
+
+def _name_of(value: Any) -> str:
+    return f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', '')}"
+
+
+def _found(name: str) -> Any:
+    try:
+        return resolve_name(":".join(name.rsplit(".", 1)))
+    except (ImportError, AttributeError, ValueError):
+        return None

@@ -1,0 +1,153 @@
+"""LightGBM, as an estimator or a `Booster`."""
+
+import re
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+
+from diverse_tf.errors import DiverseError
+from diverse_tf.models.estimators.core import (
+    Core,
+    Fitting,
+    Reach,
+    as_categories,
+    leaf_reach,
+    numbered,
+    tied_below,
+)
+from diverse_tf.models.retrainer import WAY_OUT
+
+_ROUNDS = ("num_iterations", "n_estimators", "num_boost_round", "num_trees", "num_round")
+_PATIENCE = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
+_OF_CATEGORIES = ("categorical_column", "categorical_feature")
+
+
+class LightGbm(Core):
+    suffixes = (".txt", ".lgb")
+
+    def reach(self, x: Any) -> Reach:
+        leaves = np.asarray(self.booster.predict(x, pred_leaf=True))
+        by_output = leaves.reshape(len(leaves), -1, len(self.offsets)).transpose(0, 2, 1)
+        return leaf_reach(self.booster.predict(x, raw_score=True), by_output)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        firsts = np.cumsum([0, *(len(tree["leaf_value"]) for tree in self._trees)])[:-1]
+        return firsts.reshape(-1, self.booster.num_model_per_iteration()).T
+
+    @cached_property
+    def ties(self) -> np.ndarray:
+        signs = _fields(self._text.partition("\nTree=")[0]).get("monotone_constraints", ())
+        constrained = {feature for feature, sign in enumerate(signs) if int(sign)}
+        heads = []
+        for tree in self._trees:
+            splits, leaves = len(tree["split_feature"]), len(tree["leaf_value"])
+            # A child below 0 is a leaf. Here the leaves come after the splits.
+            sides = zip(map(int, tree["left_child"]), map(int, tree["right_child"]), strict=True)
+            children = [[k if k >= 0 else splits + ~k for k in pair] for pair in sides]
+            features = [*map(int, tree["split_feature"])]
+            heads.append(tied_below(children + [[]] * leaves, features, constrained)[splits:])
+        return numbered(heads)
+
+    def shifted(self, model: Any, changes: np.ndarray) -> Any:
+        booster, waiting = getattr(model, "booster_", model), iter(changes)
+        booster.params, booster.best_iteration = (
+            {**self.booster.params},
+            self.booster.best_iteration,
+        )
+        for number, tree in enumerate(self._trees):
+            for leaf, value in enumerate(tree["leaf_value"]):
+                booster.set_leaf_output(number, leaf, float(value) + float(next(waiting)))
+        return model
+
+    def taking(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """It counts the columns of categories, and matches their values to its own."""
+        known = len(self.booster.pandas_categorical or ())
+        are_text = [at for at, kind in enumerate(frame.dtypes) if kind.kind not in "biuf"]
+        declared = self._categories
+        return as_categories(
+            frame, declared if len(are_text) < known == len(declared) else are_text[:known]
+        )
+
+    @property
+    def watches_rows(self) -> bool:
+        return self.booster.best_iteration > 0 or self._patience is not None
+
+    def check_recipe(self) -> None:
+        if self.is_native and "objective" not in self.booster.params:
+            raise DiverseError(f"This Booster does not keep its parameters. {WAY_OUT}")
+
+    def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
+        if self.is_native:
+            return self._trained(train, val, seed)
+        asked: dict[str, Any] = {"sample_weight": train.weights, **self._told_of_categories}
+        if val:
+            *_, watched = self.model.evals_result_.values()
+            rounds, best = len(next(iter(watched.values()))), self.model.best_iteration_
+            # A patience that never ran out is not known, and made no difference.
+            patience = self._patience or (rounds - best if rounds < fresh.n_estimators else rounds)
+            asked |= {"eval_set": [(val.x, val.y)], "eval_sample_weight": [val.weights]}
+            asked |= {"eval_metric": list(watched)}
+            asked |= {"callbacks": [lightgbm.early_stopping(patience, verbose=False)]}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*eval_set")  # older versions have no other way
+            return fresh.set_params(verbose=-1).fit(train.x, train.y, **asked)
+
+    @classmethod
+    def read(cls, path: Path) -> lightgbm.Booster:
+        return lightgbm.Booster(model_str=path.read_text("utf-8-sig"))
+
+    @property
+    def booster(self) -> lightgbm.Booster:
+        return getattr(self.model, "booster_", self.model)
+
+    def _trained(self, train: Fitting, val: Fitting | None, seed: int) -> lightgbm.Booster:
+        """Without a patience on record, it takes as many rounds as the model has."""
+        own, left_out = self.booster.params, (*_ROUNDS, *_PATIENCE, *_OF_CATEGORIES, "random_state")
+        params = {
+            k: v for k, v in own.items() if k not in left_out and "seed" not in k and k != "verbose"
+        }
+        params |= {"seed": seed, "verbosity": -1}
+        rows = lightgbm.Dataset(train.x, train.y, weight=train.weights, **self._told_of_categories)
+        if not (val and self._patience):
+            return lightgbm.train(params, rows, self.booster.current_iteration())
+        stop = lightgbm.early_stopping(self._patience, verbose=False)
+        most = next(own[name] for name in _ROUNDS if name in own)
+        return lightgbm.train(
+            params, rows, most, [rows.create_valid(val.x, val.y, val.weights)], callbacks=[stop]
+        )
+
+    @property
+    def _told_of_categories(self) -> dict[str, Any]:
+        return {"categorical_feature": self._categories} if self._categories else {}
+
+    @property
+    def _patience(self) -> int | None:
+        return next(filter(None, map(self.booster.params.get, _PATIENCE)), None)
+
+    @cached_property
+    def _categories(self) -> list[int]:
+        """The range of any other feature is in brackets."""
+        infos = _fields(self.booster.model_to_string(1).partition("\nTree=")[0])["feature_infos"]
+        told = next(filter(None, map(self.booster.params.get, _OF_CATEGORIES)), ())
+        found = {at for at, info in enumerate(infos) if info[0] not in "[n"}
+        return sorted(found | {at for at in told if isinstance(at, int)})
+
+    @cached_property
+    def _text(self) -> str:
+        """Of the trees that predict."""
+        return self.booster.model_to_string().partition("end of trees")[0]
+
+    @cached_property
+    def _trees(self) -> list[dict[str, list[str]]]:
+        names = "split_feature|left_child|right_child|leaf_value"
+        return [_fields(tree, names) for tree in self._text.split("\nTree=")[1:]]
+
+
+def _fields(text: str, names: str = r"\w+") -> dict[str, list[str]]:
+    return {name: own.split() for name, own in re.findall(rf"^({names})=(.*)", text, re.MULTILINE)}

@@ -1,0 +1,78 @@
+"""An estimator or a booster as a `Model`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.data.prepared import Data
+from diverse_tf.errors import DiverseError, NoKnobsError
+from diverse_tf.models.estimators import files
+from diverse_tf.models.estimators.knobs import TermKnobs
+from diverse_tf.models.estimators.libraries import core_of
+from diverse_tf.models.estimators.refit import Cloning
+from diverse_tf.models.estimators.wrappers import layers_of
+from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.knobs import KnobOptions
+from diverse_tf.models.model import Loading, Stored
+from diverse_tf.models.variants import Variants
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatorModel(FittedModel):
+    kind, suffix = "estimator", files.SKOPS
+
+    @classmethod
+    def takes(cls, given: Any) -> bool:
+        is_estimator = hasattr(given, "get_params") and hasattr(given, "fit")
+        return super().takes(given) and (is_estimator or core_of(given) is not None)
+
+    def knobs(self, asked: KnobOptions) -> TermKnobs:
+        if asked.sites is not None:
+            raise DiverseError("sites are places in a Keras model. Leave that option out.")
+        knobs, own = TermKnobs(self, asked), self.own_decisions(self.sample)
+        if own is not None and np.mean(own != self.task.decide(self.predict(self.sample))) > 1e-3:
+            raise NoKnobsError.of(self.given, "it does not decide by one threshold on its scores")
+        return knobs
+
+    def retrainer(self, data: Data, options: Mapping[str, Any]) -> Cloning:
+        return Cloning(self, data, options)
+
+    @classmethod
+    def suffix_of(cls, plain: Any) -> str:
+        return files.suffix_of(plain)
+
+    @classmethod
+    def save(cls, plain: Any, path: Path) -> None:
+        files.write_model(plain, path)
+
+    @classmethod
+    def load(cls, path: Path, loading: Loading) -> Any:
+        return files.read_model(path, loading)
+
+    def storable(self) -> Any:
+        return self.given
+
+    @property
+    def loading(self) -> Loading:
+        """The types and functions that it holds itself can be trusted in its twin."""
+        held = settings_of(self.given).values()
+        every = [
+            type(self.given),
+            *(own if hasattr(own, "__name__") else type(own) for own in held),
+        ]
+        return Loading({str(at): own for at, own in enumerate(every)})
+
+    def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        libraries = {type(own).__module__.partition(".")[0] for own in layers_of(self.given)}
+        versions = {k: getattr(sys.modules.get(k), "__version__", None) for k in sorted(libraries)}
+        known = {name: own for name, own in versions.items() if own}
+        return super().provenance(variants, inputs) | {"versions": known}
+
+    def restored_variants(self, stored: Stored) -> TermKnobs:
+        settings = stored.provenance["settings"]
+        asked = KnobOptions(None, settings["seed"], settings["latent_dim"])
+        return TermKnobs(self, asked, stored.arrays)

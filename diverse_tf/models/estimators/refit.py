@@ -1,0 +1,143 @@
+"""An estimator, cloned and fitted again as a whole."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from diverse_tf.data.prepared import Data
+from diverse_tf.data.weights import without_class_weights
+from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.estimators.core import Fitting
+from diverse_tf.models.estimators.libraries import core_of
+from diverse_tf.models.estimators.wrappers import is_a, layers_of
+from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.refitting import Refitting
+from diverse_tf.models.retrainer import WAY_OUT
+
+_SEEDS = ("random_state", "seed", "random_seed")
+_OWN_WEIGHTS = (
+    "class_weight",
+    "class_weights",
+    "scale_pos_weight",
+    "is_unbalance",
+    "auto_class_weights",
+)
+_FOR_KERAS = ("epochs", "batch_size", "patience", "learning_rate", "validation_split", "start_from")
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Rows as the model was fitted to them."""
+
+    whole: Fitting
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        x, y, weights = self.whole
+        x = x.iloc[rows] if hasattr(x, "iloc") else x[rows]
+        return replace(self, whole=Fitting(x, y[rows], None if weights is None else weights[rows]))
+
+
+class Cloning(Refitting):
+    seconds = 10
+    if_unlike = (
+        "Check the training rows, --weights and --class-weight, and that the validation rows are "
+        "those that any early stopping watched."
+    )
+
+    def __init__(self, model: FittedModel, data: Data, options: Mapping[str, Any]) -> None:
+        if told := [name for name in _FOR_KERAS if options[name] is not None]:
+            raise DiverseError(
+                f"An estimator keeps its own settings, so leave out {listing(told)}."
+            )
+        *around, last = layers = list(layers_of(model.given))
+        if any(
+            is_a(own, "FrozenEstimator") or getattr(own, "cv", None) == "prefit" for own in layers
+        ):
+            raise DiverseError(
+                f"Its parts were fitted to different rows, which are not known. {WAY_OUT}"
+            )
+        if core := core_of(last):
+            core.check_recipe()
+        watches = bool(core and core.watches_rows)
+        if watches and (data.splits["val"].origin or not all(is_a(k, "Pipeline") for k in around)):
+            cause = (
+                "inside another estimator"
+                if not data.splits["val"].origin
+                else "on rows that were not given as val"
+            )
+            raise DiverseError(f"The model stopped early, {cause}. {WAY_OUT}")
+        train = _labelled(model, data, "train", last)
+        if train.whole.weights is not None and not _takes_weights(layers):
+            raise DiverseError(f"Weights cannot be passed on to this model's fit. {WAY_OUT}")
+        val = _labelled(model, data, "val", None).whole if watches else None
+        super().__init__(model, data, options, _Refit(model.given), (train, val))
+
+    def resamples(self, options: Mapping[str, Any]) -> bool:
+        """Many learners have nothing random in them, and are not stable for that."""
+        return options["resample"] is not False
+
+
+@dataclass(frozen=True)
+class _Refit:
+    model: Any
+
+    def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
+        core = core_of(self.model)
+        if core and (core.is_native or is_a(self.model, "CatBoost")):
+            return core.refitted(self.model, train.whole, val, seed)
+        fresh = clone(self.model)
+        seeds = [name for name in fresh.get_params() if name.rpartition("__")[2] in _SEEDS]
+        return _fitted(
+            self.model, fresh.set_params(**dict.fromkeys(seeds, seed)), train.whole, val, seed
+        )
+
+
+def _fitted(model: Any, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
+    """A pipeline is fitted step by step, so that its last one gets what its own `fit` was told."""
+    if core := core_of(model):
+        return core.refitted(fresh, train, val, seed)
+    if is_a(model, "Pipeline") and not any(hasattr(own, "fit_resample") for _, own in model.steps):
+        if len(fresh) > 1:
+            train = train._replace(x=(front := fresh[:-1]).fit_transform(train.x, train.y))
+            val, fresh.steps[:-1] = val and val._replace(x=front.transform(val.x)), front.steps
+        fresh.steps[-1] = fresh.steps[-1][0], _fitted(model[-1], fresh[-1], train, val, seed)
+        return fresh
+    weights = {} if train.weights is None else {_weights_name(fresh): train.weights}
+    return fresh.fit(train.x, train.y, **weights)
+
+
+def _weights_name(model: Any) -> str:
+    if is_a(model, "Pipeline"):
+        return f"{model.steps[-1][0]}__{_weights_name(model[-1])}"
+    return _weights_name(model.estimator) if is_a(model, "BaseSearchCV") else "sample_weight"
+
+
+def _takes_weights(layers: list[Any]) -> bool:
+    *around, last = layers
+    calibrated = [at for at, own in enumerate(around) if is_a(own, "CalibratedClassifierCV")]
+    if calibrated and any(is_a(own, "Pipeline") for own in around[calibrated[0] :]):
+        return False
+    is_taken = not hasattr(last, "fit") or has_fit_parameter(last, "sample_weight")
+    return is_taken and not any(is_a(own, "TunedThresholdClassifierCV") for own in around)
+
+
+def _labelled(model: FittedModel, data: Data, name: str, last: Any) -> Labelled:
+    """Class weights count once, and not at all in rows that are only watched."""
+    split, classes = data.splits[name], model.pool.classes
+    labels: Any = split.labels
+    y = (
+        labels
+        if classes is None or not hasattr(model.given, "classes_")
+        else np.array(classes.tolist())[labels]
+    )
+    weights, own = split.weights, settings_of(last)
+    if weights is not None and (
+        last is None or any(own.get(k) not in (None, 1) for k in _OWN_WEIGHTS)
+    ):
+        weights = without_class_weights(weights, labels, data.by_class)
+    is_even = weights is None or (weights == 1).all()
+    return Labelled(Fitting(model.taken(split.inputs), y, None if is_even else weights))

@@ -1,0 +1,105 @@
+"""The form of a fitted model's x, as JSON, so that stored rows can be given to it again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from diverse_tf.data.row_views import dense
+from diverse_tf.data.unread import Narrowed
+from diverse_tf.errors import DiverseError
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Between an x and a split's inputs.
+
+    Attributes:
+        gaps: by the position of an input, how a missing text is spelt once a run has stored it.
+    """
+
+    narrowed: Narrowed
+    is_sparse: bool
+    gaps: Mapping[str, list[str]]
+
+    @classmethod
+    def of(cls, narrowed: Narrowed, every: Sequence[Any]) -> "Layout":
+        """`every` split's x."""
+        plain, gaps = cls(narrowed, sparse.issparse(every[0]), {}), dict[str, set[str]]()
+        for x in every:
+            for at, own in enumerate(plain.inputs_of(x, "x")):
+                if own.dtype == object:
+                    gaps.setdefault(str(at), set()).update(map(str, own[pd.isna(own)]))
+        return cls(narrowed, plain.is_sparse, {at: sorted(own) for at, own in gaps.items()})
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
+        template = None
+        if (columns := stored["columns"]) is not None:
+            template = pd.concat([*map(_blank, columns)], axis=1)
+        return cls(Narrowed(template, stored["unread"]), stored["is_sparse"], stored["gaps"])
+
+    def to_json(self) -> dict[str, Any]:
+        """It holds nothing of a column that is not read, but its name and kind."""
+        template, unread = self.narrowed.template, [*self.narrowed.unread]
+        columns = None
+        if isinstance(template, pd.DataFrame):
+            columns = [
+                _described(own, at in unread) for at, (_, own) in enumerate(template.items())
+            ]
+        return {
+            "columns": columns,
+            "unread": unread,
+            "is_sparse": self.is_sparse,
+            "gaps": self.gaps,
+        }
+
+    def inputs_of(self, x: Any, name: str) -> tuple[np.ndarray, ...]:
+        if sparse.issparse(x):
+            return (dense(x),)
+        if isinstance(self.narrowed.template, pd.DataFrame) and isinstance(x, np.ndarray):
+            x = pd.DataFrame(x)
+        if not (inputs := self.narrowed.arrays(as_rows(x))):
+            raise DiverseError(f"{name} must be a table or an array, not {type(x).__name__}.")
+        return inputs
+
+    def x_of(self, inputs: Sequence[Any]) -> Any:
+        if not self.is_sparse:
+            return self.narrowed.whole([self._decoded(x, str(at)) for at, x in enumerate(inputs)])
+        [rows] = inputs
+        is_a_view = sparse.issparse(getattr(rows, "array", None))
+        return rows.array[rows.rows] if is_a_view else sparse.csr_matrix(np.asarray(rows))
+
+    def _decoded(self, array: np.ndarray, at: str) -> np.ndarray:
+        if array.dtype.kind != "S":
+            return np.asarray(array)
+        texts = np.char.decode(array).astype(object)
+        for spelling in self.gaps.get(at, ()):
+            texts[texts == spelling] = None if spelling == "None" else np.nan
+        return texts
+
+
+def as_rows(x: Any) -> Any:
+    """A list or a Series as an array. Text stays objects, which take no room for padding."""
+    if not isinstance(x, list | tuple | pd.Series):
+        return x
+    return np.asarray(x, object if isinstance(next(iter(x), None), str) else None)
+
+
+def _described(column: pd.Series, is_unread: bool) -> dict[str, Any]:
+    name = column.name if isinstance(column.name, str) else int(column.name)
+    if not isinstance(kind := column.dtype, pd.CategoricalDtype):
+        return {"name": name, "dtype": str(kind)}
+    values = kind.categories if kind.categories.dtype.kind in "biuf" else kind.categories.map(str)
+    own = {"categories": values.tolist(), "ordered": kind.ordered}
+    return {"name": name, "dtype": "object"} if is_unread else {"name": name, **own}
+
+
+def _blank(column: Mapping[str, Any]) -> pd.Series:
+    if "categories" in column:
+        kind = pd.CategoricalDtype(column["categories"], column["ordered"])
+        return pd.Series([None], dtype=kind, name=column["name"])
+    return pd.Series([0], name=column["name"]).astype(column["dtype"])

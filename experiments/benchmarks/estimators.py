@@ -1,0 +1,153 @@
+"""The search and the forecast for boosted trees and a linear model."""
+
+import shutil
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+import skops.io
+from scipy.special import expit
+
+import diverse_tf as dv
+from experiments import results
+from experiments.benchmarks import command
+from experiments.benchmarks.forecast import judged
+from experiments.benchmarks.review import written
+from experiments.benchmarks.staged import timed
+from experiments.networks.experiment import hardware
+from experiments.table_models import LIBRARIES, Frames
+
+_EPSILON = 0.01
+_REFITS, _TRUE_REFITS = 24, 40
+_NEWTON_STEPS = 12
+_AIMED: dict[str, Any] = {"method": "aimed", "epsilon": _EPSILON, "rank_features": False}
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    warnings.simplefilter("ignore", dv.DiverseWarning)
+
+
+@command("Aimed under the guards on Adult, against refits on resampled rows.")
+def search() -> None:
+    frames, lines = Frames.of("adult"), []
+    for library in LIBRARIES:
+        model, began = frames.fitted(library), time.perf_counter()
+        summary = dv.audit(model, **frames.arguments, **_AIMED, guards="auto").summary
+        line = {"library": library, "seconds": time.perf_counter() - began}
+        line |= {k: summary[k] for k in ("members", "ambiguity", "discrepancy", "holding_on_test")}
+        of_refits = _changes(frames, library, model, _REFITS).any(axis=0).mean()
+        lines.append(line | {"of_refits": of_refits, "ratio": summary["ambiguity"] / of_refits})
+    _saved("search", lines)
+
+
+@command("Aimed for a logistic regression on COMPAS, against the exact ambiguity.")
+def exact() -> None:
+    model = (frames := Frames.of("compas")).fitted("logistic")
+    found = dv.audit(model, **frames.arguments, **_AIMED).summary["ambiguity"]
+    val, test = (
+        np.insert(model[0].transform(own[frames.columns]), 0, 1, axis=1)
+        for own in (frames.val, frames.test)
+    )
+    y, own = frames.val["y"].to_numpy(), np.r_[model[1].intercept_, model[1].coef_[0]]
+    rows, counts = np.unique(test, axis=0, return_counts=True)
+    best = _least_loss(val, y, own, np.zeros((0, len(own))))
+    # The set is convex, so it flips a row if it reaches that row's boundary.
+    least = np.array([_loss(val, y, _least_loss(val, y, best, row[None])) for row in rows])
+    truth = np.average(least <= _loss(val, y, own) + _EPSILON, weights=counts)
+    _saved("exact", [{"aimed": found, "exact": truth, "share": found / truth}])
+
+
+@command("A forecast for LightGBM, against independent refits.")
+def forecast() -> None:
+    lines = []
+    for name in ("bank", "wine", "compas", "adult"):
+        model = (frames := Frames.of(name)).fitted("lightgbm")
+        result = dv.forecast(model, **frames.arguments)
+        flips = _changes(frames, "lightgbm", model, _TRUE_REFITS)
+        doubt = 1 - model.predict_proba(frames.test[frames.columns]).max(axis=1)
+        line = {"data": name, "runs": result.summary["members"]}
+        line |= judged(result.samples["flip_probability"].to_numpy(), flips)
+        lines.append(line | {"of_confidence": judged(doubt, flips)["average_precision"]})
+    _saved("forecast", lines)
+
+
+@command("The whole command on Adult by sex and race, beside that for the Keras network.")
+@click.option("--large/--no-large", default=True, help="Also ten times the rows, and 2,000 trees.")
+def review(large: bool) -> None:
+    frames, lines = Frames.of("adult"), []
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = written("adult", folder := Path(scratch))
+        table = pd.read_csv(folder / "data.csv")
+        _tenfold(table).to_csv(folder / "tenfold.csv", index=False)
+        roles = [flag for flag in flags[1:] if not flag.startswith(("--epochs", "--batch"))]
+        cases = {
+            "keras": ["model.keras", *flags],
+            "lightgbm": ["lightgbm.skops", "data.csv", *roles],
+        }
+        sizes: dict[str, Any] = {"lightgbm": (frames, {})}
+        if large:
+            many = frames._replace(train=_tenfold(frames.train))
+            sizes |= {
+                "tenfold": (many, {}),
+                "trees": (frames, {"n_estimators": 2000, "learning_rate": 0.005}),
+            }
+            cases["tenfold"] = ["tenfold.skops", "tenfold.csv", *roles]
+            cases["trees"] = ["trees.skops", "data.csv", *roles]
+        for name, (rows, options) in sizes.items():
+            skops.io.dump(rows.fitted("lightgbm", **options), folder / f"{name}.skops")
+        for name, arguments in cases.items():
+            shutil.rmtree(out := folder / "out", ignore_errors=True)
+            line = timed(["review", *arguments, "--out=out"], folder)
+            summary = dv.load(out).summary
+            line |= {k: summary[k] for k in ("members", "ambiguity", "expected_churn")}
+            lines.append({"model": name, **line})
+    _saved("review", lines)
+
+
+def _tenfold(table: pd.DataFrame) -> pd.DataFrame:
+    """Each row ten times, a little older or younger."""
+    many = table.loc[table.index.repeat(10)].reset_index(drop=True)
+    many["age"] = many["age"] + np.tile(np.arange(10) / 10 - 0.45, len(table))
+    return many.assign(id=many.index)
+
+
+def _changes(frames: Frames, library: str, model: Any, count: int) -> np.ndarray:
+    x = frames.test[frames.columns]
+    refits = (frames.fitted(library, seed) for seed in range(1, 1 + count))
+    return np.array([refit.predict(x) for refit in refits]) != model.predict(x)
+
+
+def _loss(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.mean(np.logaddexp(0, -(2 * y - 1) * (x @ weights))))
+
+
+def _least_loss(x: np.ndarray, y: np.ndarray, weights: np.ndarray, on: np.ndarray) -> np.ndarray:
+    """Newton's method, among the weights under which the rows `on` have a logit of 0."""
+    free = np.eye(len(weights)) - np.linalg.pinv(on) @ on
+    weights, reduced = free @ weights, x @ free
+    for _ in range(_NEWTON_STEPS):
+        chances = expit(x @ weights)
+        curvature = reduced.T @ (reduced * (chances * (1 - chances))[:, None])
+        step = free @ np.linalg.lstsq(curvature, reduced.T @ (chances - y), 1e-10)[0]
+        tried = (weights - step / 2**halvings for halvings in range(6))
+        weights = min(tried, key=lambda own: _loss(x, y, own))
+    return weights
+
+
+def _saved(name: str, lines: list[dict[str, Any]]) -> None:
+    click.echo((table := pd.DataFrame(lines)).round(3).to_string(index=False))
+    path = results.folder("estimators", f"{name}.csv")
+    results.write_table(path, table.assign(hardware=hardware()))
+
+
+for _command in (search, exact, forecast, review):
+    main.add_command(_command)
+
+if __name__ == "__main__":
+    main()
