@@ -79,8 +79,8 @@ def plateau(train: Pair, val: Pair, seed: int) -> keras.Model:
 
 def scheduled(train: Pair, val: Pair, seed: int) -> keras.Model:
     lower = callbacks.LearningRateScheduler(lambda epoch, _: 0.005 * 0.7**epoch)
-    rows = reshuffled(train, 32)
-    return _fitted(_network(train, seed), rows, epochs=12, callbacks=[lower], shuffle=False)
+    model = _network(train, seed)
+    return _fitted(model, reshuffled(train, 32), epochs=12, callbacks=[lower], shuffle=False)
 
 
 def class_weights(train: Pair, val: Pair, seed: int) -> keras.Model:

@@ -80,7 +80,7 @@ def test_two_keras_files_on_a_table_or_on_arrays(lender):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("a.pkl b.pkl --test test.csv", "not Keras models"),
+        ("a.pkl b.pkl --test test.csv", "is a pickle"),
         ("a.keras b.keras", "either as --test"),
         ("a.keras a.keras --test test.csv", "twice"),
         ("test.csv --target approved --id id", "'sex' is '.', which is not among.*--columns"),

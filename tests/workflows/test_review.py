@@ -242,6 +242,7 @@ def test_a_model_without_a_gradient_gets_rays(lender, network):
 )
 def test_bad_input_is_an_error_before_anything_is_written(fault, message, tmp_path):
     (tmp_path / "forecast").mkdir()
+    (tmp_path / "forecast/notes.txt").touch()
     with pytest.raises(dv.DiverseError, match=message):
         small_review(**fault, out=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["forecast"]

@@ -66,13 +66,20 @@ SOURCES = {
     "review": lambda _, **out: small_review(goals=[], **out),
     "keras": lambda lender, **out: dv.compare(versions(lender), TEST, **RULE, **ROLES, **out),
     "fitted": lambda _, **out: dv.compare(fitted_models(), TEST, **RULE, **ROLES, **out),
+    "functions": lambda _, **out: dv.compare(
+        {k: lambda x, own=own: own.predict_proba(x) for k, own in fitted_models().items()},
+        TEST,
+        **RULE,
+        **ROLES,
+        **out,
+    ),
     "probabilities": of_predictions(lambda model: model.predict_proba(TEST[NUMBERS])[:, 1]),
     "labels": of_predictions(lambda model: model.predict(TEST[NUMBERS])),
     "baseline": of_a_baseline,
     "set": of_a_set,
 }
-STORE_MODELS = ["diverse", "rays", "aimed", "nudges", "forecast", "review", "keras"]
-HAVE_MODELS = [*STORE_MODELS, "fitted"]
+STORE_MODELS = ["diverse", "rays", "aimed", "nudges", "forecast", "review", "keras", "fitted"]
+HAVE_MODELS = [*STORE_MODELS, "functions"]
 
 
 @pytest.fixture(scope="module")
@@ -141,8 +148,8 @@ def test_it_reloads_whole_and_saves_again_without_a_pickle(made, source, tmp_pat
         on_val = stored.on_validation().probabilities
         np.testing.assert_allclose(on_val, result.on_validation().probabilities, atol=1e-6)
     kinds = {path.suffix for path in tmp_path.iterdir()}
-    assert kinds <= {"", ".json", ".csv", ".npz", ".npy", ".keras", ".html", ".png"}
-    assert (".keras" in kinds) == (source in STORE_MODELS)
+    assert kinds <= {"", ".json", ".csv", ".npz", ".npy", ".keras", ".skops", ".html", ".png"}
+    assert bool({".keras", ".skops"} & kinds) == (source in STORE_MODELS)
     for path in tmp_path.glob("*.npz"):
         assert dict(np.load(path, allow_pickle=False))
 
@@ -183,6 +190,8 @@ def test_it_scores_and_exports_where_there_are_models(made, source, is_loaded):
     for column in ("id", "decision", "disagreement"):
         assert scores[column].tolist() == result.samples[column].tolist()
     model, x = audit.export(1), TEST[NUMBERS]
-    given = model(x.to_numpy()) if isinstance(model, keras.Model) else model.predict_proba(x)
+    given = getattr(model, "predict_proba", model)(
+        x.to_numpy() if isinstance(model, keras.Model) else x
+    )
     expected = result.rashomon_set.probabilities[1, :, 1]
     np.testing.assert_allclose(np.asarray(given)[:, -1], expected, atol=1e-5)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from diverse_tf.models.estimators.wrappers import Inner
 from diverse_tf.tasks import Task
 
-_STEP = 0.25  # wide, so that the steps of an isotonic calibration have a slope
+_WIDE_STEP = 0.25  # so that the steps of an isotonic calibration have a slope
 _LEAST_PROBABILITY = 1e-30
 _LEAST_IN_A_SLOPE = 1e-3
 
@@ -38,6 +38,7 @@ class Curved(Link):
     """The predictions are the mean of a curve of each core."""
 
     curves: Sequence[Curve]
+    step: float = 0.01
 
     def logits(self, raws: Sequence[np.ndarray]) -> np.ndarray:
         mean = np.mean([*map(_on, self.curves, raws)], axis=0)
@@ -49,10 +50,10 @@ class Curved(Link):
 
         def along(curve: Curve, raw: np.ndarray, nudge: np.ndarray) -> np.ndarray:
             rise = _on(curve, raw + nudge) - _on(curve, raw - nudge)
-            return (weights * rise).sum(axis=-1) / (2 * _STEP * len(raws))
+            return (weights * rise).sum(axis=-1) / (2 * self.step * len(raws))
 
         return [
-            np.stack([along(curve, raw, nudge) for nudge in _STEP * np.eye(raw.shape[-1])], -1)
+            np.stack([along(curve, raw, nudge) for nudge in self.step * np.eye(raw.shape[-1])], -1)
             for curve, raw in zip(self.curves, raws, strict=True)
         ]
 
@@ -64,7 +65,8 @@ def likely_links(inner: Sequence[Inner], task: Task) -> Iterator[Link]:
     elif inner[0].calibrator is None:
         yield from (Link(task.width), Curved(task.width, [_one_against_the_rest]))
     else:
-        yield Curved(task.width, [*map(_calibration, inner)])
+        link = Curved(task.width, [*map(_calibration, inner)])
+        yield replace(link, step=_WIDE_STEP) if inner[0].calibrator.method == "isotonic" else link
 
 
 def _as_logits(raw: np.ndarray, width: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from diverse_tf.models.estimators import files
 from diverse_tf.models.estimators.knobs import TermKnobs
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.refit import Cloning
-from diverse_tf.models.estimators.wrappers import layers_of
+from diverse_tf.models.estimators.wrappers import layers_of, params_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Loading, Stored
@@ -59,7 +59,7 @@ class EstimatorModel(FittedModel):
     @property
     def loading(self) -> Loading:
         """The types and functions that it holds itself can be trusted in its twin."""
-        held = settings_of(self.given).values()
+        held = params_of(self.given).values()
         every = [
             type(self.given),
             *(own if hasattr(own, "__name__") else type(own) for own in held),

@@ -13,7 +13,7 @@ from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.libraries import core_of
-from diverse_tf.models.estimators.wrappers import is_a, layers_of
+from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import WAY_OUT
@@ -134,7 +134,7 @@ def _labelled(model: FittedModel, data: Data, name: str, last: Any) -> Labelled:
         if classes is None or not hasattr(model.given, "classes_")
         else np.array(classes.tolist())[labels]
     )
-    weights, own = split.weights, settings_of(last)
+    weights, own = split.weights, params_of(last)
     if weights is not None and (
         last is None or any(own.get(k) not in (None, 1) for k in _OWN_WEIGHTS)
     ):

@@ -56,7 +56,7 @@ def named_thresholds(model: Any) -> list[float]:
     return [own for own in (*found, *(ask() for ask in asks)) if isinstance(own, float)]
 
 
-def settings_of(model: Any) -> dict[str, Any]:
+def params_of(model: Any) -> dict[str, Any]:
     """With those of its parts, and the parts themselves."""
     return model.get_params() if hasattr(model, "get_params") else {}
 

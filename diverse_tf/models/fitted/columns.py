@@ -9,7 +9,7 @@ from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns, sha
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.estimators.libraries import core_of
-from diverse_tf.models.estimators.wrappers import Inner, inside, is_a
+from diverse_tf.models.estimators.wrappers import Inner, inside, is_a, params_of
 from diverse_tf.models.fitted.outputs import bare, is_keras, output_of
 
 
@@ -89,7 +89,7 @@ def _open_to(inner: Inner, x: Any) -> Any:
 
 
 def _parts_of(model: Any) -> list[Any]:
-    return [model, *settings_of(model).values()]
+    return [model, *params_of(model).values()]
 
 
 def reads_all(model: Any) -> bool:
