@@ -23,10 +23,12 @@ Weigh = Callable[[Any], tuple[Any, Any]]
 
 
 class Cost(NamedTuple):
-    """The arithmetic of one row, and how many rows one call should take at most."""
+    """The arithmetic of one row, and how many rows one call should take at most. Few knobs
+    cannot serve many rows at once, so a member is then aimed at no more than `aimed_rows`."""
 
     operations: float
     largest_chunk: int
+    aimed_rows: int | None = None
 
 
 @dataclass(frozen=True)

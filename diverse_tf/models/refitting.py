@@ -17,7 +17,7 @@ from diverse_tf.data.files.storage import read_arrays, write_arrays
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, RefitError, options_of
 from diverse_tf.models.model import Model
-from diverse_tf.models.peers import peer_of
+from diverse_tf.models.peers import Peer, peer_of
 from diverse_tf.models.refits import RUN_FILE, Refits
 from diverse_tf.models.registry import adapter_for
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS, MOST_UNASKED, Retrainer, Training
@@ -83,7 +83,7 @@ class Refitting(Refits, Retrainer):
             for number in numbers:
                 while number not in self.kept:
                     job, plain, seconds = next(finishing)
-                    self._keep(job, plain, seconds, train)
+                    self._keep(job, plain, seconds, train, how)
                 if number == _TELLING_RUNS - 1:
                     self._check_variety(how)
                 seed = self._seed(number, how)
@@ -129,28 +129,35 @@ class Refitting(Refits, Retrainer):
                     "and scheduler, or build data sets and open files inside the function."
                 ) from error
 
-    def _keep(self, job: Job, plain: Any, seconds: float, train: Rows) -> None:
-        number, kept = job.number, dict[str, Any]()
+    def _keep(self, job: Job, plain: Any, seconds: float, train: Rows, how: Training) -> None:
+        number, began, adapter = job.number, perf_counter(), adapter_for(plain)
         try:
             peer = self._peers[number] = peer_of(plain, self.model, self.notes, self.val)
-            kept["scores"] = np.ravel(super().score(train, np.array([[[number]]])))
-            for name in ("val", "test"):
-                kept[name] = peer.predict(inputs := self.splits[name].inputs).astype(np.float32)
-                if (decisions := peer.own_decisions(inputs)) is not None:
-                    kept[f"{name}_decisions"] = decisions
+            kept = self._measure(peer, train)
         except DiverseError as error:
             raise RefitError(
                 f"The model that was fitted with the seed {job.seed} must take the same input as "
                 f"yours, after any preprocess, and predict the same thing. {error}"
             ) from error
-        adapter = adapter_for(plain)
+        affordable = self.seconds // max(seconds + perf_counter() - began, 1e-3)
+        kept["budget"] = np.clip(affordable, LEAST_FULL_RUNS, MOST_UNASKED)
         kept["kind"] = np.array(adapter.kind if adapter.suffix else "")
-        kept["budget"] = np.clip(self.seconds // max(seconds, 1e-3), LEAST_FULL_RUNS, MOST_UNASKED)
         if self.folder:
-            if adapter.suffix:
+            if adapter.suffix and how.resample == self._how.resample:  # else it is only a check
                 self._write(self.folder, number, adapter.kind)
             write_arrays(self._measured(number), kept)
         self.kept[number] = kept
+
+    def _measure(self, peer: Peer, train: Rows) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        for name in ("val", "test"):
+            kept[name] = peer.predict(inputs := self.splits[name].inputs).astype(np.float32)
+            if (decisions := peer.own_decisions(inputs)) is not None:
+                kept[f"{name}_decisions"] = decisions
+        own = kept.get("val_decisions")
+        has_a_rule = own is not None and (own != self.task.decide(kept["val"])).any()
+        decided = peer.own_decisions(train.inputs) if has_a_rule else None
+        return kept | {"scores": self.scores_of(train, peer.predict(train.inputs), decided)}
 
     def _is_kept(self, number: int) -> bool:
         if number not in self.kept and self.folder and self._measured(number).exists():

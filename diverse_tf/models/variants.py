@@ -88,10 +88,13 @@ class Variants(ABC):
         reference = self.predict(inputs, self.identity[None])[0].astype(np.float32)
         if not np.isfinite(reference).all():
             raise DiverseError(f"The model predicts NaN or infinity on {name}.")
-        losses = weights * task.row_losses(labels, reference)
         [own] = self.own_decisions(inputs, self.identity[None])
-        measured = losses.mean(), _accuracy(task, labels, reference, own), _error(losses, weights)
-        return Rows(inputs, labels, weights, scale, reference, *measured, precision, (), name, own)
+        kept = task.row_losses(labels, reference), task.decide(reference) if own is None else own
+        losses, accuracy = weights * kept[0], float(np.mean(kept[1] == task.truth(labels)))
+        measured = losses.mean(), accuracy, _error(losses, weights)
+        return Rows(
+            inputs, labels, weights, scale, reference, *measured, precision, kept, name, own
+        )
 
     def load_split(
         self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
@@ -112,18 +115,21 @@ class Variants(ABC):
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
         """`out`, (modulations, rows, ...), also receives the predictions."""
-        task, lines = self.task, []
-        before = task.row_losses(rows.labels, rows.reference)
-        decisions = task.decide(rows.reference) if rows.decisions is None else rows.decisions
+        lines = []
         for index, (own, decided) in enumerate(self.on_each(rows, modulations)):
             if out is not None:
                 out[index] = own
-            rise = rows.weights * (task.row_losses(rows.labels, own) - before)
-            changed = differing(task.decide(own) if decided is None else decided, decisions)
-            moved = task.distances(own, rows.reference, np), changed
-            fit = rows.loss + rise.mean(), _accuracy(task, rows.labels, own, decided)
-            lines.append([*fit, *np.mean(moved, axis=1), _error(rise, rows.weights)])
+            lines.append(self.scores_of(rows, own, decided))
         return Scores(*np.reshape(lines, (-1, len(Scores._fields))).T)
+
+    def scores_of(self, rows: Rows, own: np.ndarray, decided: np.ndarray | None) -> np.ndarray:
+        """One line of `Scores`, from what `on` gives."""
+        task, (losses, before) = self.task, rows.chunks
+        rise = rows.weights * (task.row_losses(rows.labels, own) - losses)
+        decided = task.decide(own) if decided is None else decided
+        moved = task.distances(own, rows.reference, np).mean(), differing(decided, before).mean()
+        fit = rows.loss + rise.mean(), np.mean(decided == task.truth(rows.labels))
+        return np.array([*fit, *moved, _error(rise, rows.weights)], float)
 
     def row_losses(self, split: Split, modulations: np.ndarray) -> np.ndarray:
         """(modulations, rows), on rows that are seen only once."""
@@ -144,10 +150,6 @@ class Variants(ABC):
 
     def save(self, folder: Path, modulations: np.ndarray) -> None:  # noqa: B027
         """Write whatever of these members is no array."""
-
-
-def _accuracy(task: Task, y: np.ndarray, predictions: np.ndarray, own: np.ndarray | None) -> float:
-    return task.accuracy(y, predictions) if own is None else float(np.mean(own == y))
 
 
 def _error(weighted: np.ndarray, weights: np.ndarray) -> float:

@@ -72,8 +72,7 @@ def distances(retrainer: Retrainer, val: Rows, models: np.ndarray) -> np.ndarray
 
 
 def are_identical(apart: np.ndarray) -> bool:
-    """The runs, whatever the first model is."""
-    return bool(apart[1:, 1:].max() < _ROUNDING)
+    return bool(apart.max() < _ROUNDING)
 
 
 def stands_apart(apart: np.ndarray) -> bool:

@@ -31,6 +31,7 @@ def effort_for(knobs: Knobs, train: Rows) -> Effort:
     """By the network's arithmetic and not by a clock, so that a seed repeats."""
     cost = knobs.cost(train.inputs)
     steps, aimed, anchors = (30, 32, 48) if cost.operations > COSTLY_ROW else (100, 64, 192)
+    aimed = min(aimed, cost.aimed_rows or aimed)
     members = int(np.clip(cost.largest_chunk // (aimed + anchors), 1, _MOST_MEMBERS))
     return Effort(steps, aimed, anchors, members)
 

@@ -16,17 +16,9 @@ from diverse_tf.models.retrainer import MOST_UNASKED, WAY_OUT, Retrainer
 from diverse_tf.ranking.members import is_asked
 from diverse_tf.retraining.budget import Budget
 from diverse_tf.retraining.churn import churn_facts
-from diverse_tf.retraining.likeness import (
-    DISTANCE,
-    MOST_RUNS,
-    are_identical,
-    distances,
-    stands_apart,
-    traits_of,
-    unlike,
-)
 from diverse_tf.retraining.own_training import OwnTraining
 from diverse_tf.retraining.runs import IN_FIT_ORDER, Retraining
+from diverse_tf.retraining.vetting import Vetting
 from diverse_tf.runs.folder import abandon
 from diverse_tf.runs.run import Run
 from diverse_tf.search.checkpoint import Checkpoint
@@ -42,7 +34,6 @@ from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.subject import Subject
 
-_FIRST_CHECK = 10_000  # the number of the first run that only tests the recipe
 _UNLIKE = "unlike"
 _OF_WORKERS = ("jobs", "scheduler")
 
@@ -81,8 +72,13 @@ class Retrained(Searched):
 
     def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
         """A folder that holds nothing of use is freed, so that a corrected call may use it."""
+
+        def make(own: Trial, is_kept: bool) -> Checkpoint:
+            return Searched._tried(self, own, folder if is_kept else None, progress)
+
         try:
-            tried, differences = self._made(trial, folder, progress)
+            trial = self._timed(trial, progress) if self.is_timed else trial
+            tried, differences = Vetting(trial, make).runs()
         except DiverseError as error:
             if folder and not (self.retrainer.has_kept_runs() or isinstance(error, FileError)):
                 abandon(folder)
@@ -100,57 +96,13 @@ class Retrained(Searched):
             )
         return replace(tried, choices=tried.choices | {_UNLIKE: differences})
 
-    def _made(
-        self, trial: Trial, folder: Path | None, progress: bool | None
-    ) -> tuple[Checkpoint, list[str]]:
-        own, retrainer = self.retraining, self.retrainer
-        if self.is_timed:
-            began = time.perf_counter()
-            with progress_bar("Timing a first retraining", 1, progress):
-                runs = retrainer.timed_runs(trial.rows["train"], trial.rows["val"], own.how())
-            own, seconds = replace(own, candidates=runs), time.perf_counter() - began
-            start = replace(trial.start, seconds=trial.start.seconds + seconds)
-            trial = replace(trial, settings=replace(trial.settings, search=own), start=start)
-        if not own.resample:
-            return self._compared(trial, folder, progress)
-        # The model saw each row, so resampled runs are no measure of it.
-        count = min(own.candidates, retrainer.check_runs)
-        plain = replace(own, resample=False, candidates=count, first=_FIRST_CHECK)
-        checks, differences = self._compared(_anew(trial, plain, trial.start), None, progress)
-        # Where nothing is random, even another order of the rows is infinitely many deviations.
-        if is_fixed := are_identical(self._distances(trial, checks)):
-            differences = [own for own in differences if DISTANCE not in own]
-        if differences and not retrainer.is_the_users:
-            return trial.start, differences
-        tried = super()._tried(trial, folder, progress)
-        if is_fixed and stands_apart(self._distances(trial, tried)):
-            differences.append("it is farther from the runs than they are from each other")
-        return tried, differences
-
-    def _distances(self, trial: Trial, tried: Checkpoint) -> np.ndarray:
-        return distances(cast(Retrainer, trial.variants), trial.rows["val"], self._models(tried))
-
-    def _models(self, tried: Checkpoint) -> np.ndarray:
-        return np.array([self.variants.identity, *tried.columns["modulation"][:MOST_RUNS]])
-
-    def _compared(
-        self, trial: Trial, folder: Path | None, progress: bool | None
-    ) -> tuple[Checkpoint, list[str]]:
-        """The runs, and how the model differs from them. It may differ from those in the order of
-        `fit` only by its own order, so reshuffled ones then get their turn."""
-        tried, own = (
-            super()._tried(trial, folder, progress),
-            cast(Retraining, trial.settings.search),
-        )
-        if own.budget.continued:  # runs onward from the model are like it, whatever its recipe
-            return tried, []
-        rows = trial.rows["train"], trial.rows["val"]
-        traits = traits_of(cast(Retrainer, trial.variants), *rows, self._models(tried))
-        differences = list(unlike(traits, own.budget.share == 1))
-        if differences and tried.columns[IN_FIT_ORDER].all():
-            reshuffled = _anew(trial, replace(own, reshuffles=True), tried)
-            return self._compared(reshuffled, folder, progress)
-        return tried, differences
+    def _timed(self, trial: Trial, progress: bool | None) -> Trial:
+        own, rows, began = self.retraining, trial.rows, time.perf_counter()
+        with progress_bar("Timing a first retraining", 1, progress):
+            runs = self.retrainer.timed_runs(rows["train"], rows["val"], own.how())
+        settings = replace(trial.settings, search=replace(own, candidates=runs))
+        seconds = trial.start.seconds + time.perf_counter() - began
+        return replace(trial, settings=settings, start=replace(trial.start, seconds=seconds))
 
     def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
         table = trial.candidates(tried, is_judged=False).drop(columns="generation")
@@ -179,11 +131,6 @@ class Retrained(Searched):
             f"be its own: {'; '.join(differences)}.{shortened * (self.retraining.budget.share < 1)}"
             f" {self.retrainer.if_unlike} {WAY_OUT}"
         )
-
-
-def _anew(trial: Trial, retraining: Retraining, so_far: Checkpoint) -> Trial:
-    settings = replace(trial.settings, search=retraining)
-    return replace(trial, settings=settings, start=replace(so_far, columns={}))
 
 
 def forecasted(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:

@@ -11,9 +11,11 @@ import click
 import numpy as np
 import pandas as pd
 import skops.io
+from scipy.optimize import minimize
 from scipy.special import expit
 
 import diverse_tf as dv
+from diverse_tf.search.edge import STANDARD_ERRORS
 from experiments import results
 from experiments.benchmarks import command
 from experiments.benchmarks.forecast import judged
@@ -60,7 +62,13 @@ def exact() -> None:
     # The set is convex, so it flips a row if it reaches that row's boundary.
     least = np.array([_loss(val, y, _least_loss(val, y, best, row[None])) for row in rows])
     truth = np.average(least <= _loss(val, y, own) + _EPSILON, weights=counts)
-    _saved("exact", [{"aimed": found, "exact": truth, "share": found / truth}])
+    # The search stops short of epsilon, so that its members hold on new rows.
+    within = np.average([_flips_with_a_margin(val, y, own, row) for row in rows], weights=counts)
+    lines = {"the rule": truth, "the rule less the search's margin": within}
+    _saved(
+        "exact",
+        [{"under": k, "aimed": found, "exact": v, "share": found / v} for k, v in lines.items()],
+    )
 
 
 @command("A forecast for LightGBM, against independent refits.")
@@ -106,7 +114,7 @@ def review(large: bool) -> None:
             line = timed(["review", *arguments, "--out=out"], folder)
             summary = dv.load(out).summary
             line |= {k: summary[k] for k in ("members", "ambiguity", "expected_churn")}
-            lines.append({"model": name, **line})
+            lines.append({"case": name, **line})
     _saved("review", lines)
 
 
@@ -138,6 +146,22 @@ def _least_loss(x: np.ndarray, y: np.ndarray, weights: np.ndarray, on: np.ndarra
         tried = (weights - step / 2**halvings for halvings in range(6))
         weights = min(tried, key=lambda own: _loss(x, y, own))
     return weights
+
+
+def _flips_with_a_margin(x: np.ndarray, y: np.ndarray, own: np.ndarray, row: np.ndarray) -> bool:
+    signed = x * (1 - 2 * y)[:, None]
+    before, free = (
+        np.logaddexp(0, signed @ own),
+        np.eye(len(row)) - np.outer(row, row) / (row @ row),
+    )
+
+    def used(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        rise = np.logaddexp(0, logits := signed @ (free @ weights)) - before
+        margin = STANDARD_ERRORS / np.sqrt(len(y))
+        pulls = (1 + margin * (rise - rise.mean()) / rise.std()) * expit(logits) / len(y)
+        return rise.mean() + margin * rise.std(), free @ (pulls @ signed)
+
+    return bool(minimize(used, own, jac=True).fun <= _EPSILON)
 
 
 def _saved(name: str, lines: list[dict[str, Any]]) -> None:

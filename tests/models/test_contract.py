@@ -149,10 +149,12 @@ def test_their_scores_are_those_of_their_predictions(library, make):
     x = inputs_of(library)
     variants, weights = variants.planned([x], 3, "graph"), 1.0 + np.arange(len(Y)) % 3
     rows, probs = variants.load(x, Y, "x", weights=weights), variants.predict(x, modulations)
-    scores, losses = variants.score(rows, modulations), -np.log(probs[:, np.arange(len(Y)), Y])
+    own = probs[:, np.arange(len(Y)), Y]
+    scores, losses = variants.score(rows, modulations), -np.log(own.clip(1e-15))
     np.testing.assert_allclose(scores.loss, np.average(losses, 1, weights), atol=1e-5)
     np.testing.assert_allclose(scores.accuracy, (probs.argmax(2) == Y).mean(1), atol=1e-6)
-    np.testing.assert_allclose(scores, Variants.score(variants, rows, modulations), atol=1e-5)
+    plain = Variants.load(variants, x, Y, "x", weights=weights)
+    np.testing.assert_allclose(scores, Variants.score(variants, plain, modulations), atol=1e-5)
     split = bound(library)[1].splits["test"]
     np.testing.assert_allclose(variants.row_losses(split, modulations), losses, atol=1e-5)
 

@@ -166,7 +166,7 @@ def test_a_function_is_known_by_all_of_the_users_own_that_it_reaches(old, new, i
 
 
 def test_the_budget_follows_from_the_first_run_and_outlasts_an_interruption(tmp_path, monkeypatch):
-    calls, clock = [], iter(range(0, 10**6, 6))
+    calls, clock = [], iter(range(0, 10**6, 3))
 
     def refit(*given):
         calls.append(None)

@@ -42,7 +42,7 @@ class Labelled:
 
 
 class Cloning(Refitting):
-    seconds = 10
+    seconds = 8
     if_unlike = (
         "Check the training rows, --weights and --class-weight, and that the validation rows are "
         "those that any early stopping watched."
