@@ -12,8 +12,9 @@ NETWORKS := mnist pneumoniamnist cifar10 vit
 ON_JAX := tests/models/keras/test_evaluation.py tests/search/test_cma_es.py \
 	tests/search/test_stronger.py::test_exported_members_end_at_the_edge_less_the_margin \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/workflows/test_forecast.py \
-	tests/models/test_contract.py tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
-CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/models tests/search tests/released tests/tasks \
+	tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
+CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/models/keras tests/models/test_contract.py \
+	tests/retraining tests/search tests/released tests/tasks \
 	tests/film/test_rebuild.py tests/film/test_model_kinds.py tests/film/test_further_sites.py \
 	tests/workflows/test_improve.py tests/runs/test_folder.py tests/ranking/test_members.py
 

@@ -29,10 +29,6 @@ class FileError(DiverseError):
     """One of a run's own files cannot be read or written, or belongs to another run."""
 
 
-class RefitError(DiverseError):
-    """The user's own training has failed, or has not given a model."""
-
-
 class NoKnobsError(DiverseError):
     @classmethod
     def of(cls, model: Any, cause: str | None = None) -> "NoKnobsError":

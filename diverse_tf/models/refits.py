@@ -75,7 +75,7 @@ class Refits(Variants):
 
     def save(self, folder: Path, modulations: np.ndarray) -> None:
         for number in modulations.ravel():
-            if (kind := str(self.kept[number]["kind"])) and folder != self.folder:
+            if (kind := str(self.kept[number]["kind"])) and folder.resolve() != self.folder:
                 self._write(folder, number, kind)
 
     def _write(self, folder: Path, number: int, kind: str) -> None:

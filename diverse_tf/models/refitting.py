@@ -15,12 +15,12 @@ import numpy as np
 
 from diverse_tf.data.files.storage import read_arrays, write_arrays
 from diverse_tf.data.prepared import Data
-from diverse_tf.errors import DiverseError, RefitError, options_of
+from diverse_tf.errors import DiverseError, options_of
 from diverse_tf.models.model import Model
 from diverse_tf.models.peers import Peer, peer_of
 from diverse_tf.models.refits import RUN_FILE, Refits
 from diverse_tf.models.registry import adapter_for
-from diverse_tf.models.retrainer import LEAST_FULL_RUNS, MOST_UNASKED, Retrainer, Training
+from diverse_tf.models.retrainer import LEAST_FULL_RUNS, MOST_UNASKED, WAY_OUT, Retrainer, Training
 from diverse_tf.models.rows import Columns, Rows, Scores
 from diverse_tf.models.workers import Parcel, Workers, share_the_accelerator
 
@@ -123,8 +123,12 @@ class Refitting(Refits, Retrainer):
             try:
                 for number, parcel, seconds in parallel(map(joblib.delayed(_run), jobs)):
                     yield by_number[number], parcel.opened(), seconds / count
+            except DiverseError as error:
+                if self.is_the_users:
+                    raise
+                raise DiverseError(f"{error}\n{WAY_OUT}") from error
             except pickle.PicklingError as error:
-                raise RefitError(
+                raise DiverseError(
                     "The training or its rows cannot be sent to another process. Leave out jobs "
                     "and scheduler, or build data sets and open files inside the function."
                 ) from error
@@ -135,7 +139,7 @@ class Refitting(Refits, Retrainer):
             peer = self._peers[number] = peer_of(plain, self.model, self.notes, self.val)
             kept = self._measure(peer, train)
         except DiverseError as error:
-            raise RefitError(
+            raise DiverseError(
                 f"The model that was fitted with the seed {job.seed} must take the same input as "
                 f"yours, after any preprocess, and predict the same thing. {error}"
             ) from error
@@ -201,14 +205,14 @@ def _run(job: Job) -> tuple[int, Parcel, float]:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
         lines = *traceback.format_list(theirs), *traceback.format_exception_only(error)
-        raise RefitError(
+        raise DiverseError(
             f"The training failed with the seed {job.seed}:\n{''.join(lines).rstrip()}"
         ) from error
     try:
         adapter_for(plain)
     except DiverseError:
         hint = " That is what fit returns: return the model itself." * hasattr(plain, "history")
-        raise RefitError(
+        raise DiverseError(
             f"The training must return a fitted model, not {type(plain).__name__}.{hint}"
         ) from None
     return job.number, Parcel(lambda: plain), perf_counter() - began

@@ -1,9 +1,6 @@
 """`review`: the strongest search under guards, a forecast, better models and the ranking."""
 
-import hashlib
-import json
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,15 +11,10 @@ import numpy as np
 from diverse_tf.data.options import filled
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import (
-    Caveat,
     DiverseError,
     FileError,
     NoKnobsError,
-    RefitError,
-    checked_path,
     listing,
-    noted,
-    noting,
 )
 from diverse_tf.models.members import RowLosses
 from diverse_tf.models.variants import Variants
@@ -37,43 +29,23 @@ from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
 from diverse_tf.search.trial import Trial
 from diverse_tf.workflows.audit import Searched, searched
-from diverse_tf.workflows.forecast import Retrained, check_recipe, retrained
-from diverse_tf.workflows.improve import improved_among
+from diverse_tf.workflows.forecast import check_recipe
 from diverse_tf.workflows.measure import Found, measure
-from diverse_tf.workflows.options import ForecastOptions, ImproveOptions, ReviewOptions
+from diverse_tf.workflows.options import ReviewOptions
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
+from diverse_tf.workflows.review_plan import NO_SEARCH, Plan, plan_of
 from diverse_tf.workflows.subject import Subject
 
 _COSTLY_CANDIDATES = 32
 _MOST_RANKED_REFITS = 8  # each predicts anew for every feature
 _BEGUN = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
-_RECORDED = ("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
 _NO_RANKING = (
     "Unasked, only a table of up to 100 columns is ranked. Pass --rank-features "
     "(rank_features=True), or for images --patch-size (patch_size=)."
 )
-Step = Callable[[Path | None, Any], Audit | Improvement]  # gets its folder, and any forecast
-
-
-@dataclass(frozen=True)
-class Plan:
-    """
-    Attributes:
-        calls: by name, the steps that may run. Each resumes by itself.
-        skipped: why a step cannot run, as far as that is known ahead.
-        settings: those of the steps, which tell one review from another.
-        sha256: of what only the steps read: the training rows' groups, and the recipe.
-        name: the user's for the model.
-    """
-
-    calls: dict[str, Step]
-    skipped: dict[str, str]
-    settings: dict[str, Any]
-    sha256: dict[str, str | None]
-    name: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,19 +80,16 @@ class Reviewed(Searched):
         def run(name: str) -> None:
             try:
                 steps[name] = self.plan.calls[name](folder and folder / name, steps.get(FORECAST))
-            except (FileError, RefitError):  # once the user has mended that, the review goes on
-                if folder and not any((folder / own).exists() for own in _BEGUN):
-                    abandon(folder)
-                raise
             except DiverseError as error:
                 skipped[name] = str(error)
+                # Once the user has mended one of these, the same call goes on.
+                if isinstance(error, FileError) or (name == FORECAST and self.plan.needs_forecast):
+                    if folder and not any((folder / own).exists() for own in _BEGUN):
+                        abandon(folder)
+                    raise
 
         if FORECAST in self.plan.calls:  # first, so that a fault in the user's training shows soon
             run(FORECAST)
-        if self.settings.method == REFITS and FORECAST in skipped:
-            if folder:
-                abandon(folder)
-            raise DiverseError(skipped[FORECAST])
         found = super()._find(trial, earlier_seconds, folder, progress)
         for name in goals:
             run(name)
@@ -168,7 +137,7 @@ def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audi
         "ranking": features is None and options["rank_features"] is None and _NO_RANKING,
     }
     if why := subject.why_no_knobs(options["sites"], options["seed"]):
-        reasons["search"] = f"{why} So its refits are the set."
+        reasons[NO_SEARCH] = f"{why} So its refits are the set."
         variants: Variants = subject.no_variants()
         settings = without_a_search(Settings.of(options | {"method": "rays"}))
         options["retrainings"] = options["retrainings"] or options["candidates"]
@@ -179,9 +148,7 @@ def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audi
             strongest["candidates"] = options["candidates"] or _COSTLY_CANDIDATES
         settings = Settings.of(options | strongest)
         reasons["aimed"] = settings.method != "aimed" and _NO_GRADIENT
-    plan = _plan(subject, options, {step: why for step, why in reasons.items() if why})
-    if why and FORECAST in plan.skipped:
-        raise DiverseError(f"{why} Its refits could make up the set. {plan.skipped[FORECAST]}")
+    plan = plan_of(subject, options, {step: why for step, why in reasons.items() if why})
     source = Reviewed(data, features, subject.model, variants, settings, plan)
     return measure(source, options["out"], options["progress"], began)
 
@@ -192,55 +159,3 @@ def audited(subject: Subject, options: Mapping[str, Any], began: float) -> Audit
         return searched(subject, options, began)
     except NoKnobsError:
         return reviewed(subject, filled(ReviewOptions, {**options, "goals": ()}), began)
-
-
-def _plan(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str]) -> Plan:
-    data, calls, recipe = subject.data(), dict[str, Step](), None
-    try:
-        with noting():
-            own = filled(ForecastOptions, {**options, "rank_features": False})
-            out = None if options["out"] is None else checked_path(options["out"]) / FORECAST
-            runs = retrained(subject, own, out)
-            calls[FORECAST] = partial(_forecast, runs, noted(), options["progress"])
-        recipe = runs.retrainer.recipe()
-    except DiverseError as error:
-        if isinstance(error, FileError) or options["refit"] is not None:
-            raise
-        skipped = {**skipped, FORECAST: str(error)}
-    usual = ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
-    goals = (usual if options["goals"] is None else options["goals"]) * bool(
-        data.annotations.groups
-    )
-    # A goal is worth some accuracy, and its record says how much.
-    own = {**options, "guards": "auto" if options["guards"] == "strict" else options["guards"]}
-    calls |= {goal: partial(_improve, subject, own | {"goal": goal}) for goal in goals}
-    groups = subject.parts.groups(data).get("train")
-    read: dict[str, Any] = {
-        "recipe": recipe,
-        "train_groups": None if groups is None else groups.to_dict("list"),
-    }
-    return Plan(
-        calls,
-        skipped,
-        {name: options[name] for name in _RECORDED} | {"steps": [FORECAST, *goals]},
-        {
-            k: part and hashlib.sha256(json.dumps(part).encode()).hexdigest()
-            for k, part in read.items()
-        },
-        options["name"] and str(options["name"]),
-    )
-
-
-def _forecast(
-    runs: Retrained, caveats: Iterable[Caveat], progress: Any, out: Path | None, _: Any
-) -> Audit:
-    with noting(caveats):
-        return measure(runs, out, progress, time.perf_counter())
-
-
-def _improve(
-    subject: Subject, options: Mapping[str, Any], out: Path | None, forecast: Audit | None
-) -> Improvement:
-    own = filled(ImproveOptions, {**options, "out": out})
-    with noting():
-        return improved_among(subject, own, time.perf_counter(), lambda: forecast)

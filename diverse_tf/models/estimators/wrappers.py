@@ -23,8 +23,7 @@ def inside(model: Any, so_far: Inner | None = None) -> list[Inner]:
     if is_a(model, "Pipeline"):
         steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
         return inside(model.steps[-1][1], so_far._replace(steps=(*so_far.steps, *steps)))
-    if is_a(model, "CalibratedClassifierCV") and so_far.calibrator is None:
-        folds = model.calibrated_classifiers_
+    if (folds := getattr(model, "calibrated_classifiers_", None)) and so_far.calibrator is None:
         return [k for own in folds for k in inside(own.estimator, so_far._replace(calibrator=own))]
     wrapped = _wrapped_by(model)
     return [so_far._replace(model=model)] if wrapped is None else inside(wrapped, so_far)
@@ -36,7 +35,7 @@ def layers_of(model: Any) -> Iterator[Any]:
         yield model
         if is_a(model, "Pipeline"):
             model = model.steps[-1][1]
-        elif is_a(model, "CalibratedClassifierCV"):
+        elif hasattr(model, "calibrated_classifiers_"):
             model = model.calibrated_classifiers_[0].estimator
         else:
             model = _wrapped_by(model)

@@ -1,5 +1,6 @@
 """Which columns of a table each fitted model reads. Two versions of a model may differ in them."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,8 @@ def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
     if not (specs := _keras_inputs(model)):
         frame, [first, *_] = table.frame(feeds[0].columns), inside(bare(model))
         if (core := core_of(first.model)) and not first.steps:
-            return core.taking(frame)
+            with suppress(Exception):  # if it is not fitted, its `predict` will say so
+                return core.taking(frame)
         return frame.iloc[:, 0] if _reads_documents(model) else frame
     arrays, nest = shaped([feed.read(table) for feed in feeds], specs), getattr(model, "input", 0)
     if len(arrays) == 1 and not isinstance(nest, dict):

@@ -57,10 +57,6 @@ class FittedModel(Model):
         return replace(self, reader=reader, feeds=reader.feeds)
 
     def read(self, table: Table, quiet: bool) -> Any:
-        if self._reader.feeds is None and self.feeds is not None:  # it was audited on arrays
-            return self._reader.for_table(table, ColumnRoles(self.feeds[0].columns)).read(
-                table, quiet
-            )
         return self._reader.read(table, quiet)
 
     def settle(

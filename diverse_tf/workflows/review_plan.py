@@ -1,0 +1,104 @@
+"""The steps of a review besides its search, and why any of them cannot run."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from diverse_tf.data.options import filled
+from diverse_tf.errors import Caveat, DiverseError, FileError, checked_path, noted, noting
+from diverse_tf.runs.run import FORECAST
+from diverse_tf.workflows.forecast import Retrained, retrained
+from diverse_tf.workflows.improve import improved_among
+from diverse_tf.workflows.measure import measure
+from diverse_tf.workflows.options import ForecastOptions, ImproveOptions
+from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.results.improvement import Improvement
+from diverse_tf.workflows.subject import Subject
+
+NO_SEARCH = "search"  # among the skipped steps
+
+_RECORDED = ("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate")
+
+
+Step = Callable[[Path | None, Any], Audit | Improvement]  # gets its folder, and any forecast
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    Attributes:
+        calls: by name, the steps that may run. Each resumes by itself.
+        skipped: why a step cannot run, as far as that is known ahead.
+        settings: those of the steps, which tell one review from another.
+        sha256: of what only the steps read: the training rows' groups, and the recipe.
+        name: the user's for the model.
+        needs_forecast: whether the user asked for it by `refit`, or its runs are the whole set.
+    """
+
+    calls: dict[str, Step]
+    skipped: dict[str, str]
+    settings: dict[str, Any]
+    sha256: dict[str, str | None]
+    name: str | None
+    needs_forecast: bool
+
+
+def plan_of(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str]) -> Plan:
+    data, calls, recipe = subject.data(), dict[str, Step](), None
+    needs_forecast = options["refit"] is not None or NO_SEARCH in skipped
+    try:
+        with noting():
+            own = filled(ForecastOptions, {**options, "rank_features": False})
+            out = None if options["out"] is None else checked_path(options["out"]) / FORECAST
+            runs = retrained(subject, own, out)
+            calls[FORECAST] = partial(_forecast, runs, noted(), options["progress"])
+        recipe = runs.retrainer.recipe()
+    except DiverseError as error:
+        if NO_SEARCH in skipped and not isinstance(error, FileError):
+            raise DiverseError(f"{skipped[NO_SEARCH]} {error}") from error
+        if needs_forecast or isinstance(error, FileError):
+            raise
+        skipped = {**skipped, FORECAST: str(error)}
+    usual = ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
+    goals = (usual if options["goals"] is None else options["goals"]) * bool(
+        data.annotations.groups
+    )
+    # A goal is worth some accuracy, and its record says how much.
+    own = {**options, "guards": "auto" if options["guards"] == "strict" else options["guards"]}
+    calls |= {goal: partial(_improve, subject, own | {"goal": goal}) for goal in goals}
+    groups = subject.parts.groups(data).get("train")
+    read: dict[str, Any] = {
+        "recipe": recipe,
+        "train_groups": None if groups is None else groups.to_dict("list"),
+    }
+    return Plan(
+        calls,
+        skipped,
+        {name: options[name] for name in _RECORDED} | {"steps": [FORECAST, *goals]},
+        {
+            k: part and hashlib.sha256(json.dumps(part).encode()).hexdigest()
+            for k, part in read.items()
+        },
+        options["name"] and str(options["name"]),
+        needs_forecast,
+    )
+
+
+def _forecast(
+    runs: Retrained, caveats: Iterable[Caveat], progress: Any, out: Path | None, _: Any
+) -> Audit:
+    with noting(caveats):
+        return measure(runs, out, progress, time.perf_counter())
+
+
+def _improve(
+    subject: Subject, options: Mapping[str, Any], out: Path | None, forecast: Audit | None
+) -> Improvement:
+    own = filled(ImproveOptions, {**options, "out": out})
+    with noting():
+        return improved_among(subject, own, time.perf_counter(), lambda: forecast)
