@@ -33,6 +33,7 @@ class Refits(Variants):
 
     identity = np.array([[_THE_MODEL]])
     may_have_own_rules = True
+    most_ranked = 8  # each predicts anew for every feature
 
     def __init__(self, model: Model, notes: Annotations, val: Sequence[np.ndarray]) -> None:
         """`val` are the inputs of the validation rows."""

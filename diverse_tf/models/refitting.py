@@ -64,7 +64,7 @@ class Refitting(Refits, Retrainer):
         super().__init__(model, data.annotations, splits["val"].inputs)
         self.fit, self.rows = fit, rows or (splits["train"], splits["val"])
         self.workers = options_of(Workers, options)
-        self._how = Training(options["seed"], self.resamples(options))
+        self.how = Training(options["seed"], self.resamples(options))
 
     def usual_runs(self) -> None:
         return None
@@ -110,9 +110,11 @@ class Refitting(Refits, Retrainer):
         return int(how.stream(0).integers(*_SEEDS)) + number
 
     def _job(self, number: int, how: Training) -> Job:
-        count = len(self.splits["train"])
-        # In their order, the copies of a row fall on one side of a split that does not shuffle.
-        drawn = np.sort(how.stream(number).integers(count, size=count)) if how.resample else None
+        count, drawn = len(self.splits["train"]), None
+        if how.resample or how.share_of_rows < 1:
+            size = round(how.share_of_rows * count)
+            # In their order, the copies of a row fall on one side of a split that does not shuffle.
+            drawn = np.sort(how.stream(number).choice(count, size, replace=how.resample))
         train, val = self.rows
         return Job(self.fit, train, val, number, self._seed(number, how), drawn, os.getpid())
 
@@ -147,7 +149,7 @@ class Refitting(Refits, Retrainer):
         kept["budget"] = np.clip(affordable, LEAST_FULL_RUNS, MOST_UNASKED)
         kept["kind"] = np.array(adapter.kind if adapter.suffix else "")
         if self.folder:
-            if adapter.suffix and how.resample == self._how.resample:  # else it is only a check
+            if adapter.suffix and how == self.how:  # else it is only a check
                 self._write(self.folder, number, adapter.kind)
             write_arrays(self._measured(number), kept)
         self.kept[number] = kept
@@ -178,7 +180,7 @@ class Refitting(Refits, Retrainer):
             self.finish(np.zeros(0))
             way_out = (
                 "It does not seem to use the training rows that it is given."
-                if how.resample
+                if how.resample or how.share_of_rows < 1
                 else "Have it use the seed that it is given. If nothing in it is random, pass "
                 "--resample (resample=True), which draws the training rows anew for each run."
             )
@@ -189,7 +191,7 @@ class Refitting(Refits, Retrainer):
 
     def _without_a_file(self, number: int) -> Any:
         """The same seed makes it again."""
-        return _run(self._job(number, self._how))[1].opened()
+        return _run(self._job(number, self.how))[1].opened()
 
 
 def _run(job: Job) -> tuple[int, Parcel, float]:

@@ -25,6 +25,7 @@ class Training(NamedTuple):
         share: of the steps of a full training.
         continued: whether they start from the model.
         in_fit_order: whether they take the rows in the order that `has_fit_order` speaks of.
+        share_of_rows: that each draws without replacement. Only refits can.
     """
 
     seed: int
@@ -32,6 +33,7 @@ class Training(NamedTuple):
     share: float = 1.0
     continued: bool = False
     in_fit_order: bool = False
+    share_of_rows: float = 1.0
 
     def stream(self, run: int) -> np.random.Generator:
         """Each run has its own, so that it is the same whenever it is made."""

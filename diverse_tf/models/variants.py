@@ -30,6 +30,7 @@ class Variants(ABC):
     identity: np.ndarray
     compiler = "none"
     may_have_own_rules = False
+    most_ranked: int | None = None  # across how many members features are ranked, if not all
 
     @abstractmethod
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:

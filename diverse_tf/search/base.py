@@ -40,6 +40,12 @@ class Search(ABC):
     # Whether each candidate passes over the training rows, which are then worth caching.
     scores_on_train: ClassVar[bool] = False
 
+    if_guards_fail: ClassVar[str] = (
+        "The set is empty: every candidate within epsilon fails a guard, which the candidate table "
+        "names. That does not show that the decisions are stable. The methods 'rays' and 'aimed' "
+        "stop short of the guards; or loosen those."
+    )
+
     @abstractmethod
     def run(self, knobs: Any, data: SearchData, rule: Rule) -> Iterator[Columns]:
         """One generation after another, from the first, until `candidates` are made.

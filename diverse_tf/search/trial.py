@@ -25,12 +25,6 @@ from diverse_tf.sets.held_out import check_held_out
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, admitted
 
-_ALL_FAIL_GUARDS = (
-    "The set is empty: every candidate within epsilon fails a guard, which the candidate table "
-    "names. That does not show that the decisions are stable. The methods 'rays' and 'aimed' stop "
-    "short of the guards; or loosen those."
-)
-
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -185,7 +179,7 @@ class Trial:
             closest = table["val_loss_increase"].min()
             facts["message"] = self.settings.search.advice(closest, self.rule)
             if self.rule.admits(table["val_loss"]).any():
-                facts["message"] = _ALL_FAIL_GUARDS
+                facts["message"] = self.settings.search.if_guards_fail
         elif rashomon_set.labels is not None:
             on_test = replace(self.rule, reference_loss=self.rows["test"].loss)
             holding = on_test.admits(table["test_loss"].iloc[rashomon_set.members])

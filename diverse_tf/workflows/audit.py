@@ -12,6 +12,7 @@ import pandas as pd
 
 from diverse_tf.data.files.spill import check_size
 from diverse_tf.data.prepared import Data
+from diverse_tf.errors import NoKnobsError
 from diverse_tf.models.members import Members
 from diverse_tf.models.model import Model
 from diverse_tf.models.refits import Refits
@@ -112,13 +113,17 @@ class Searched(Source):
             earlier_seconds,
             rows,
             val_decisions=trial.val_decisions(tried, chosen) if has_groups else None,
-            ranked=len(chosen),
+            ranked=len(chosen[: self.variants.most_ranked]),
         )
 
 
 def searched(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
     latent_dim = options["latent_dim"] or subject.model.latent_dim
     settings = Settings.of({**options, "latent_dim": latent_dim})
-    data, knobs = subject.data(), subject.knobs(options["sites"], options["seed"], latent_dim)
+    data = subject.data()
+    try:
+        knobs: Variants = subject.knobs(options["sites"], options["seed"], latent_dim)
+    except NoKnobsError:
+        knobs, settings = subject.refits(options)
     source = Searched(data, subject.features(options), subject.model, knobs, settings)
     return measure(source, options["out"], options["progress"], began)

@@ -4,21 +4,20 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from diverse_tf.data.checks.overlap import note_shared_rows
 from diverse_tf.data.options import filled
 from diverse_tf.data.prepared import Data
-from diverse_tf.errors import checked_path, noted
+from diverse_tf.errors import NoKnobsError, checked_path, noted
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.record import record_of
 from diverse_tf.improving.search import Improving
-from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.model import Loading, Model
 from diverse_tf.models.registry import adapter_for
+from diverse_tf.models.variants import Variants
 from diverse_tf.report.words.improvement import improvement_headline
 from diverse_tf.retraining.digests import digests
-from diverse_tf.retraining.no_search import without_a_search
 from diverse_tf.runs.record import RecordClaim, read_record
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.search.settings import Settings
@@ -36,7 +35,7 @@ from diverse_tf.workflows.subject import Subject
 def improved(subject: Subject, options: Mapping[str, Any], began: float) -> Improvement:
     folder = None if options["out"] is None else checked_path(options["out"]) / FORECAST
     own = filled(ForecastOptions, {**options, "rank_features": False})
-    source = retrained(subject, own, folder) if _counts_refits(subject, options) else None
+    source = retrained(subject, own, folder) if options["refit"] else None
 
     def forecast() -> Audit | None:
         return measure(source, folder, options["progress"], time.perf_counter()) if source else None
@@ -47,15 +46,16 @@ def improved(subject: Subject, options: Mapping[str, Any], began: float) -> Impr
 def improved_among(
     subject: Subject, options: Mapping[str, Any], began: float, forecast: Callable[[], Audit | None]
 ) -> Improvement:
+    """With `refit`, the runs of the `forecast` are candidates too."""
     data, model, seed = subject.data(), subject.model, options["seed"]
     note_shared_rows(data.splits)
     goal = Goal.of(options["goal"], options["previous"], subject.parts, data, subject.seed)
     search = Improving(candidates=options["strengths"], seed=seed, goal=goal.on_train())
     settings = replace(Settings.of({**options, "method": "rays"}), search=search)
-    if subject.why_no_knobs(options["sites"], seed):
-        settings, knobs = without_a_search(settings), cast(Knobs, subject.no_variants())
-    else:
-        knobs = subject.knobs(options["sites"], seed)
+    try:
+        knobs: Variants = subject.knobs(options["sites"], seed)
+    except NoKnobsError:
+        knobs, settings = subject.refits(options)
     provenance = _provenance(model, knobs, data, goal, options)
     folder = None if options["out"] is None else checked_path(options["out"])
     with RecordClaim(folder, provenance).held() if folder else nullcontext(False) as finished:
@@ -64,9 +64,9 @@ def improved_among(
             return stored_improvement(folder, stored, Loading())
         trial = Trial.load(knobs, data, settings, None)
         trial.check_validation_rows()
-        refits = forecast() if _counts_refits(subject, options) else None
+        refits = forecast() if options["refit"] else None
         runs = {"val": refits.on_validation(), "test": refits.rashomon_set} if refits else {}
-        with progress_bar("Steering", search.candidates, options["progress"]) as advance:
+        with progress_bar("Steering", settings.search.candidates, options["progress"]) as advance:
             found = trial.search(None, advance)
         record = record_of(trial, found, runs, goal, provenance)
         record.summary["message"] = improvement_headline(record)
@@ -90,13 +90,8 @@ def improved_among(
     return Improvement(record, lambda: better)
 
 
-def _counts_refits(subject: Subject, options: Mapping[str, Any]) -> bool:
-    """Whether the runs of a forecast are candidates too."""
-    return bool(options["refit"] or subject.why_no_knobs(options["sites"], options["seed"]))
-
-
 def _provenance(
-    model: Model, knobs: Knobs, data: Data, goal: Goal, options: Mapping[str, Any]
+    model: Model, knobs: Variants, data: Data, goal: Goal, options: Mapping[str, Any]
 ) -> dict[str, Any]:
     own = model.provenance(knobs, data.splits["val"].inputs)
     asked = {k: options[k] for k in ("goal", "strengths", "seed", "epsilon", "guards", "compile")}

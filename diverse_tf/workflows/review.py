@@ -8,19 +8,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from diverse_tf.data.options import filled
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import (
     DiverseError,
     FileError,
-    NoKnobsError,
     listing,
 )
 from diverse_tf.models.members import RowLosses
+from diverse_tf.models.refits import Refits
 from diverse_tf.models.variants import Variants
 from diverse_tf.models.varied import VariedMembers
 from diverse_tf.retraining.as_members import with_retrainings
-from diverse_tf.retraining.no_search import REFITS, without_a_search
+from diverse_tf.retraining.refit_search import NoRefits
 from diverse_tf.runs.folder import PROVENANCE, abandon
 from diverse_tf.runs.run import FORECAST, all_decisions
 from diverse_tf.runs.summary import OF_A_FORECAST
@@ -28,17 +27,15 @@ from diverse_tf.search.checkpoint import CHECKPOINT
 from diverse_tf.search.settings import Settings
 from diverse_tf.search.steering import COSTLY_ROW
 from diverse_tf.search.trial import Trial
-from diverse_tf.workflows.audit import Searched, searched
+from diverse_tf.workflows.audit import Searched
 from diverse_tf.workflows.forecast import check_recipe
 from diverse_tf.workflows.measure import Found, measure
-from diverse_tf.workflows.options import ReviewOptions
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
-from diverse_tf.workflows.review_plan import NO_SEARCH, Plan, plan_of
+from diverse_tf.workflows.review_plan import Plan, plan_of
 from diverse_tf.workflows.subject import Subject
 
 _COSTLY_CANDIDATES = 32
-_MOST_RANKED_REFITS = 8  # each predicts anew for every feature
 _BEGUN = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
@@ -117,8 +114,8 @@ def _counting(found: Found, forecast: Audit, trial: Trial, folder: Path | None) 
         more = all_decisions(on_val)[1 + joined.retrainings]
         decisions = np.concatenate([decisions, more])
     facts = trial.facts_of(joined) | {figure: forecast.summary[figure] for figure in OF_A_FORECAST}
-    if trial.settings.method == REFITS:
-        chosen = joined.retrainings[:_MOST_RANKED_REFITS]
+    if isinstance(trial.settings.search, NoRefits):
+        chosen = joined.retrainings[: Refits.most_ranked]
         found = replace(found, ranked=len(chosen), losses_on=partial(_losses_of, forecast, chosen))
     return replace(found, rashomon_set=joined, facts=found.facts | facts, val_decisions=decisions)
 
@@ -136,11 +133,10 @@ def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audi
         "improve": not data.annotations.groups and _NO_GROUPS,
         "ranking": features is None and options["rank_features"] is None and _NO_RANKING,
     }
+    variants: Variants
     if why := subject.why_no_knobs(options["sites"], options["seed"]):
-        reasons[NO_SEARCH] = f"{why} So its refits are the set."
-        variants: Variants = subject.no_variants()
-        settings = without_a_search(Settings.of(options | {"method": "rays"}))
-        options["retrainings"] = options["retrainings"] or options["candidates"]
+        reasons["search"] = f"{why} So its refits are the set."
+        variants, settings = subject.refits(options)
     else:
         variants = knobs = subject.knobs(options["sites"], options["seed"])
         strongest: dict[str, Any] = {"method": "aimed" if knobs.has_slopes() else "rays"}
@@ -151,11 +147,3 @@ def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audi
     plan = plan_of(subject, options, {step: why for step, why in reasons.items() if why})
     source = Reviewed(data, features, subject.model, variants, settings, plan)
     return measure(source, options["out"], options["progress"], began)
-
-
-def audited(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
-    """A model that cannot be searched gets the part of a review that stands in for that."""
-    try:
-        return searched(subject, options, began)
-    except NoKnobsError:
-        return reviewed(subject, filled(ReviewOptions, {**options, "goals": ()}), began)

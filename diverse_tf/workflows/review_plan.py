@@ -20,8 +20,6 @@ from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.subject import Subject
 
-NO_SEARCH = "search"  # among the skipped steps
-
 _RECORDED = ("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate")
 
 
@@ -37,7 +35,7 @@ class Plan:
         settings: those of the steps, which tell one review from another.
         sha256: of what only the steps read: the training rows' groups, and the recipe.
         name: the user's for the model.
-        needs_forecast: whether the user asked for it by `refit`, or its runs are the whole set.
+        needs_forecast: whether the user asked for it by `refit`.
     """
 
     calls: dict[str, Step]
@@ -50,7 +48,7 @@ class Plan:
 
 def plan_of(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str]) -> Plan:
     data, calls, recipe = subject.data(), dict[str, Step](), None
-    needs_forecast = options["refit"] is not None or NO_SEARCH in skipped
+    needs_forecast = options["refit"] is not None
     try:
         with noting():
             own = filled(ForecastOptions, {**options, "rank_features": False})
@@ -59,8 +57,6 @@ def plan_of(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str
             calls[FORECAST] = partial(_forecast, runs, noted(), options["progress"])
         recipe = runs.retrainer.recipe()
     except DiverseError as error:
-        if NO_SEARCH in skipped and not isinstance(error, FileError):
-            raise DiverseError(f"{skipped[NO_SEARCH]} {error}") from error
         if needs_forecast or isinstance(error, FileError):
             raise
         skipped = {**skipped, FORECAST: str(error)}

@@ -10,6 +10,7 @@ import pandas as pd
 from diverse_tf.data.options import filled, takes_options
 from diverse_tf.errors import noting
 from diverse_tf.workflows import clock
+from diverse_tf.workflows.audit import searched
 from diverse_tf.workflows.flip import flipped
 from diverse_tf.workflows.forecast import forecasted
 from diverse_tf.workflows.improve import improved
@@ -25,7 +26,7 @@ from diverse_tf.workflows.options import (
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.flips import Flips
 from diverse_tf.workflows.results.improvement import Improvement
-from diverse_tf.workflows.review import audited, reviewed
+from diverse_tf.workflows.review import reviewed
 from diverse_tf.workflows.subject import Subject
 from diverse_tf.workflows.sweep import swept
 
@@ -65,7 +66,7 @@ class Study:
     @takes_options
     def audit(self, **options: Unpack[AuditOptions]) -> Audit:
         """As `dv.audit`."""
-        return self._run(audited, AuditOptions, options)
+        return self._run(searched, AuditOptions, options)
 
     @takes_options
     def forecast(self, **options: Unpack[ForecastOptions]) -> Audit:

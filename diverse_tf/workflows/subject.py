@@ -1,19 +1,21 @@
 """`Subject`: the adapted model and the prepared data, which all the steps of a `Study` share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from diverse_tf.data.as_given import AsGiven, train_and_val
 from diverse_tf.data.options import filled
 from diverse_tf.data.prepare import Parts, prepare_parts
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.roles import Roles
-from diverse_tf.errors import Caveat, NoKnobsError, caveat, noted, noting
+from diverse_tf.errors import Caveat, DiverseError, NoKnobsError, caveat, noted, noting
 from diverse_tf.models.knobs import KnobOptions, Knobs
 from diverse_tf.models.refits import Refits
 from diverse_tf.models.registry import adapted
 from diverse_tf.ranking.members import Features, features_to_rank
-from diverse_tf.workflows.options import DecisionOptions, OutputOptions
+from diverse_tf.retraining.refit_search import NearRefits, NoRefits, of_refits
+from diverse_tf.search.settings import Settings
+from diverse_tf.workflows.options import DecisionOptions, ForecastOptions, OutputOptions
 
 
 class Subject:
@@ -50,9 +52,22 @@ class Subject:
             return str(error)
         return None
 
-    def no_variants(self) -> Refits:
-        """For a trial that has only the model itself to run."""
-        return Refits(self.model, (data := self.data()).annotations, data.splits["val"].inputs)
+    def refits(self, options: Mapping[str, Any]) -> tuple[Refits, Settings]:
+        """What stands in for the knobs and their search. Each refit is made once."""
+        settings, data = of_refits(options), self.data()
+        if isinstance(search := cast(NearRefits, settings.search), NoRefits):
+            return Refits(self.model, data.annotations, data.splits["val"].inputs), settings
+
+        def made() -> Any:
+            try:
+                retrainer: Any = self.model.retrainer(data, filled(ForecastOptions, options))
+            except DiverseError as error:
+                why = self.why_no_knobs(options["sites"], options["seed"])
+                raise DiverseError(f"{why} {error}") from error
+            retrainer.how = search.how
+            return retrainer
+
+        return self._once(search.how, made), settings
 
     def features(self, options: Mapping[str, Any]) -> Features | None:
         model, data = self.model, self._data

@@ -12,10 +12,12 @@ import pytest
 import skops.io
 import xgboost
 from scipy import sparse
+from scipy.stats import loguniform
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import RandomizedSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -223,13 +225,14 @@ def test_a_column_that_a_pipeline_drops_is_not_stored(tmp_path):
 def test_the_whole_review(kind, tmp_path, monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
     options = {"candidates": 6, "retrainings": 6, "epsilon": 0.05, "goals": "selection_gap"}
-    result = dv.review(fitted(kind), **data_of(kind), **options, guards="auto", out=tmp_path)
+    result = dv.review(fitted(kind), **data_of(kind), **options, out=tmp_path)
     found, x, is_searched = result.rashomon_set, rows_of(kind), kind in WITH_KNOBS
     assert (
         list(result.steps) == ["forecast", "selection_gap"]
         and result.features["feature"][0] == "income"
     )
-    assert (result.summary["source"] == "search") == is_searched and len(found.retrainings)
+    assert (result.summary["source"] == "search") == is_searched
+    assert 0 < len(found.retrainings) < len(found)
     assert ("are its own refits" in (tmp_path / "report.html").read_text("utf-8")) != is_searched
     assert ("only_margins" in codes(result)) == (kind == "svm")
     loaded = dv.load(tmp_path)
@@ -243,6 +246,7 @@ def test_the_whole_review(kind, tmp_path, monkeypatch):
 def test_an_audit_of_a_forest_counts_its_refits():
     result = dv.audit(fitted("forest"), **data_of("forest"), **QUICK)
     assert (result.summary["source"], result.summary["candidates"]) == ("refits", 4)
+    assert result.export(0)[0].named_transformers_["standardscaler"].n_samples_seen_ == 380
     with pytest.raises(dv.DiverseError, match="cannot vary this RandomForestClassifier"):
         dv.flip(fitted("forest"), TEST[:2], TRAIN, VAL, target="approved")
 
@@ -387,3 +391,24 @@ def test_no_other_library_is_imported(tmp_path, monkeypatch):
     lines = review, "score model-review test.csv", "explain model-review --row 3"
     subprocess.run([sys.executable, "-c", RUN, *lines], check=True, capture_output=True)
     assert Path("test-scores.csv").exists()
+
+
+def test_text_is_read_as_categories_even_where_a_few_rows_have_none():
+    tables = {
+        k: t.assign(job=t["job"].astype(object).where(t["debt"] > 1)) for k, t in FULL.items()
+    }
+    x = tables["train"][COLUMNS].astype({"job": "category"})
+    model = extreme().fit(x, TRAIN["is_approved"])
+    result = dv.audit(model, **tables, target="is_approved", **QUICK)
+    assert len(result.score(tables["test"][tables["test"]["job"].isna()][:1])) == 1
+
+
+def test_the_run_of_a_random_search_opens_in_safe_mode(tmp_path):
+    model = RandomizedSearchCV(LogisticRegression(), {"C": loguniform(0.1, 1)}, n_iter=2, cv=2)
+    result = dv.audit(
+        model.fit(TRAIN[NUMBERS], TRAIN["is_approved"]), **BINARY, **QUICK, out=tmp_path
+    )
+    np.testing.assert_allclose(
+        dv.load(tmp_path).score(TEST)["vpr"], result.samples["vpr"], atol=1e-6
+    )
+    assert hasattr(model.param_distributions["C"], "rvs")

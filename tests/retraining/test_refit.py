@@ -345,3 +345,20 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_forecast(tmp_path):
         assert not running.done()
         on_cluster = running.result(timeout=120)
     pd.testing.assert_frame_equal(on_cluster.samples, forecast(forest, retrainings=12).samples)
+
+
+def test_a_model_that_can_only_predict_has_the_functions_runs_as_its_set():
+    def refit(*given):
+        own = logistic(*given)
+        return lambda x: own.chance(x[NUMBERS].to_numpy())
+
+    result = small_review(
+        refit(TABLES["train"].copy(), None, 0), refit=refit, goals="selection_gap", guards=None
+    )
+    assert (result.summary["source"], result.summary["candidates"]) == ("refits", 4)
+    chances = result.export(0)(TABLES["test"])
+    np.testing.assert_allclose(result.rashomon_set.probabilities[0, :, 1], chances, atol=1e-6)
+    assert (
+        result.features["feature"][0] == "income"
+        and len(result.steps["selection_gap"].trade_off) == 4
+    )

@@ -2,12 +2,14 @@
 
 import inspect
 import zipfile
+from copy import deepcopy
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from diverse_tf.errors import DiverseError, UnsavableError, brief, listing
 from diverse_tf.models.estimators.libraries import core_named, core_of
+from diverse_tf.models.estimators.wrappers import layers_of
 from diverse_tf.models.model import Loading
 
 SKOPS = ".skops"
@@ -56,7 +58,9 @@ def write_model(plain: Any, path: Path) -> None:
     import skops.io  # it takes two seconds
 
     try:
-        content = skops.io.dumps(plain, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+        content = skops.io.dumps(
+            _without_distributions(plain), compression=zipfile.ZIP_DEFLATED, compresslevel=1
+        )
     except (TypeError, RecursionError) as error:
         raise UnsavableError(f"skops cannot save the model ({brief(error)}).") from error
     if lost := [name for name in skops.io.get_untrusted_types(data=content) if not _found(name)]:
@@ -76,6 +80,19 @@ def read_model(path: Path, loading: Loading) -> Any:
         raise DiverseError(f"{path} needs {error.name}: pip install {error.name}.") from error
     except Exception as error:
         raise DiverseError(f"{path} is no whole {library} model ({brief(error)}).") from error
+
+
+def _without_distributions(plain: Any) -> Any:
+    """SciPy's run code as they load. A random search keeps the settings that it drew instead."""
+
+    def drawing(model: Any) -> list[Any]:
+        return [own for own in layers_of(model) if hasattr(own, "param_distributions")]
+
+    if drawing(plain):
+        for search in drawing(plain := deepcopy(plain)):
+            drawn = search.cv_results_["params"]
+            search.param_distributions = [{k: [v] for k, v in own.items()} for own in drawn]
+    return plain
 
 
 def _from_skops(path: Path, loading: Loading) -> Any:

@@ -15,6 +15,7 @@ from diverse_tf.data.prepare import Settled
 from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, UnsavableError, caveat, check_choice, options_of
+from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import named_thresholds
 from diverse_tf.models.fitted.columns import as_taken
 from diverse_tf.models.fitted.layout import Layout, as_rows
@@ -64,7 +65,10 @@ class FittedModel(Model):
     ) -> Settled[Self]:
         x = {name: as_rows(own) for name, own in x.items()}
         settled: Settled[Any] = self._reader.settle(x, y, classes)
-        layout = Layout.of(settled.model.narrowed, list(x.values()))
+        narrowed, feeds = settled.model.narrowed, settled.model.pool.feeds.get(_NAME)
+        if core_of(self.given):  # so that a few rows have all of a column's categories
+            narrowed = replace(narrowed, template=as_taken(self.given, narrowed.template, feeds))
+        layout = Layout.of(narrowed, list(x.values()))
         splits = {
             k: replace(s, inputs=layout.inputs_of(x[k], f"{k} x"))
             for k, s in settled.splits.items()

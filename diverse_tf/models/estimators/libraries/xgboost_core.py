@@ -144,7 +144,9 @@ class XgBoost(Core):
 
 
 def _model(content: dict[str, Any]) -> dict[str, Any]:
-    return content["learner"]["gradient_booster"]["model"]
+    if (booster := content["learner"]["gradient_booster"])["name"] != "gbtree":
+        raise DiverseError(f"its booster is {booster['name']!r}")
+    return booster["model"]
 
 
 def _children(tree: dict[str, Any]) -> list[tuple[int, ...]]:

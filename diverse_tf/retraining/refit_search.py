@@ -1,0 +1,61 @@
+"""In place of a search, for a model without knobs: its refits are the candidates."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from diverse_tf.models.refitting import Refitting
+from diverse_tf.models.retrainer import Training
+from diverse_tf.models.rows import Columns
+from diverse_tf.search.base import Search, SearchData
+from diverse_tf.search.settings import Settings
+from diverse_tf.sets.rules import Rule
+
+REFITS = "refits"
+
+# A forecast's resampled rows hold under two thirds of the different ones, so its runs are often
+# worse than the model.
+_SHARE_OF_ROWS = 0.95
+_EMPTY = "The set is empty: no refit meets the rule. Loosen that, or pass more retrainings."
+
+
+@dataclass(frozen=True, kw_only=True)
+class NearRefits(Search):
+    """Each has a new seed and nearly all the rows. Without `candidates`, the time decides."""
+
+    if_guards_fail = _EMPTY
+
+    @property
+    def how(self) -> Training:
+        return Training(self.seed, share_of_rows=_SHARE_OF_ROWS)
+
+    def run(self, knobs: Refitting, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        train, val = data.train, data.judge.val
+        count = self.candidates or knobs.timed_runs(train, val, self.how)
+        yield from knobs.runs(train, val, range(count), self.how)
+
+    def facts(self) -> dict[str, Any]:
+        return {"source": REFITS}
+
+    def advice(self, closest: float, rule: Rule) -> str:
+        return _EMPTY
+
+
+class NoRefits(NearRefits):
+    """The user's own training is run only for the forecast, whose runs join the candidates."""
+
+    def run(self, knobs: Any, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        none = np.zeros((0, *knobs.identity.shape), int)
+        yield {"modulation": none, **dict.fromkeys(sorted(data.judge.names), np.zeros(0))}
+
+
+def of_refits(options: Mapping[str, Any]) -> Settings:
+    """`options` are those of any verb."""
+    count = int(options.get("candidates") or options.get("retrainings") or 0)
+    kind = NoRefits if options.get("refit") else NearRefits
+    # All that strict guards add is a test by the model's own scores, which is no judge of a refit.
+    guards = "auto" if options["guards"] == "strict" else options["guards"]
+    settings = Settings.of({**options, "method": "rays", "guards": guards})
+    return replace(settings, search=kind(candidates=count, seed=options["seed"]), method=REFITS)
