@@ -24,6 +24,9 @@ OWN_FILES = {
 # What fitted models hold besides that which skops trusts by itself. None of it runs other code.
 _TRUSTED = (
     *("builtins.object", "collections.OrderedDict", "numpy.dtype", "numpy.ma.MaskedArray"),
+    *("functools.partial", "sklearn.utils.validation.check_array", "numpy.mean"),
+    *("scipy.interpolate._bsplines.BSpline", "scipy._lib.array_api_compat.numpy._aliases.asarray"),
+    "xgboost.callback.EarlyStopping",
     *("lightgbm.basic.Booster", "xgboost.core.Booster", "catboost.core.CatBoost"),
     *("catboost.core.CatBoostClassifier", "catboost.core.CatBoostRegressor"),
 )
