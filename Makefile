@@ -11,9 +11,11 @@ NETWORKS := mnist pneumoniamnist cifar10 vit
 # What the slow tier repeats on JAX. `make test-jax` adds the rest of the core.
 ON_JAX := tests/models/keras/test_evaluation.py tests/search/test_cma_es.py \
 	tests/search/test_stronger.py::test_exported_members_end_at_the_edge_less_the_margin \
-	tests/workflows/test_audit.py tests/workflows/test_flip.py tests/workflows/test_forecast.py \
+	tests/workflows/test_audit.py tests/workflows/test_flip.py \
+	tests/workflows/test_forecast.py::test_its_figures_are_those_of_its_exported_runs \
 	tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
-CORE_TESTS := $(filter tests/workflows/%,$(ON_JAX)) tests/models/keras tests/models/test_contract.py \
+CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
+	tests/models/keras tests/models/test_contract.py \
 	tests/retraining tests/search tests/released tests/tasks \
 	tests/film/test_rebuild.py tests/film/test_model_kinds.py tests/film/test_further_sites.py \
 	tests/workflows/test_improve.py tests/runs/test_folder.py tests/ranking/test_members.py

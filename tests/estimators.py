@@ -109,7 +109,7 @@ KINDS = {
         FULL,
         "approved",
         lambda *rows: TunedThresholdClassifierCV(
-            encoded(LogisticRegression()), scoring="f1_macro", cv=2
+            encoded(LogisticRegression()), scoring="f1_macro", cv=2, thresholds=12
         ).fit(*rows),
     ),
     "searched": (

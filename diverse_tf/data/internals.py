@@ -51,6 +51,7 @@ def without_distribution(optimizer: type, base: type) -> Any:
     `stateless_apply`."""
     for_tensorflow, plain = base.__bases__
     names = [name for name in vars(for_tensorflow) if name in vars(plain) and name[:2] != "__"]
+    names = [name for name in names if name != "_clip_by_norm"]  # which is for sparse gradients
     restored = type("Plain", (base,), {name: vars(plain)[name] for name in names})
     return type(optimizer.__name__, (optimizer, restored), {})
 

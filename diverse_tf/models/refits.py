@@ -101,11 +101,14 @@ class Refits(Variants):
         return self._peers[number]
 
     def _plain(self, number: int) -> Any:
-        if (kind := str(self.kept[number]["kind"])) and self.folder:
-            for path in self.folder.glob(f"{(name := RUN_FILE.format(number))}.*"):
-                if path.stem == name:
-                    return adapter_named(kind).load(path, self.loading)
+        if path := self._file(number):
+            return adapter_named(str(self.kept[number]["kind"])).load(path, self.loading)
         return self._without_a_file(number)
+
+    def _file(self, number: int) -> Path | None:
+        name = RUN_FILE.format(number)
+        paths = self.folder.glob(f"{name}.*") if self.folder and self.kept[number]["kind"] else ()
+        return next((path for path in paths if path.stem == name), None)
 
     def _without_a_file(self, number: int) -> Any:
         raise DiverseError(

@@ -30,6 +30,7 @@ Fit = Callable[[Any, Any, int], Any]
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _SEEDS = (1000, 10**6)  # clear of those that people type, and small enough to be multiplied
 _TELLING_RUNS = 3
+_CHECKED_ROWS = 64
 _MEASURED = "{}.measured.npz"
 
 
@@ -97,14 +98,13 @@ class Refitting(Refits, Retrainer):
         return Scores(*np.transpose([self.kept[k]["scores"] if k >= 0 else own for k in numbers]))
 
     def has_kept_runs(self) -> bool:
-        return bool(self.folder and any(self.folder.glob(_MEASURED.format(RUN_FILE.format("*")))))
+        return bool(self.folder and any(self._measured(k).exists() for k in self.kept))
 
     def finish(self, modulations: np.ndarray) -> None:
-        if self.folder:
-            names = {RUN_FILE.format(number) for number in modulations.ravel()}
-            for path in self.folder.glob(RUN_FILE.format("*")):
-                if path.stem not in names:
-                    path.unlink()
+        for number in self.kept if self.folder else ():
+            self._measured(number).unlink(missing_ok=True)
+            if number not in modulations and (path := self._file(number)):
+                path.unlink()
 
     def _seed(self, number: int, how: Training) -> int:
         return int(how.stream(0).integers(*_SEEDS)) + number
@@ -136,6 +136,8 @@ class Refitting(Refits, Retrainer):
                 ) from error
 
     def _keep(self, job: Job, plain: Any, seconds: float, train: Rows, how: Training) -> None:
+        if self.is_the_users and len(self._peers) <= 2:
+            self._check_untouched(train)
         number, began, adapter = job.number, perf_counter(), adapter_for(plain)
         try:
             peer = self._peers[number] = peer_of(plain, self.model, self.notes, self.val)
@@ -153,6 +155,19 @@ class Refitting(Refits, Retrainer):
                 self._write(self.folder, number, adapter.kind)
             write_arrays(self._measured(number), kept)
         self.kept[number] = kept
+
+    def _check_untouched(self, train: Rows) -> None:
+        """The latest model before this run, which at first is the user's own."""
+        number, peer = [*self._peers.items()][-1]
+        inputs = [own[:_CHECKED_ROWS] for own in (train.inputs if number < 0 else self.val)]
+        then = (train.reference if number < 0 else self.kept[number]["val"])[:_CHECKED_ROWS]
+        now = peer_of(peer.given, self.model, self.notes, inputs).predict(inputs)
+        if not np.allclose(now, then, 1e-3, 1e-4):
+            self.finish(np.zeros(0))
+            raise DiverseError(
+                f"The training has changed {'your model' if number < 0 else 'an earlier run'}. It "
+                "must build a new model each time, and load any pretrained layers anew."
+            )
 
     def _measure(self, peer: Peer, train: Rows) -> dict[str, Any]:
         kept: dict[str, Any] = {}
@@ -197,10 +212,8 @@ class Refitting(Refits, Retrainer):
 def _run(job: Job) -> tuple[int, Parcel, float]:
     if os.getpid() != job.sender:
         share_the_accelerator()
-    began, train = (
-        perf_counter(),
-        job.train if job.drawn is None else job.train.take(job.drawn),
-    )
+    began = perf_counter()
+    train = job.train if job.drawn is None else job.train.take(job.drawn)
     try:
         plain = job.fit(train, job.val, job.seed)
     except Exception as error:

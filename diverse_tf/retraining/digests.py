@@ -1,5 +1,6 @@
 """What a function is made of, as hashes that are the same in every process."""
 
+import dis
 import hashlib
 import inspect
 import os
@@ -89,7 +90,8 @@ def _reached(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _read_by(function: Any) -> dict[str, Any]:
-    names = set(_names(function.__code__))
+    names = set(_names(function.__code__, "LOAD_GLOBAL", "LOAD_NAME"))
+    attributes = set(_names(function.__code__, "LOAD_ATTR", "LOAD_METHOD"))
     read = {
         name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())
     }
@@ -98,14 +100,17 @@ def _read_by(function: Any) -> dict[str, Any]:
             read[name] = cell.cell_contents
     for name, module in list(read.items()):
         if inspect.ismodule(module) and _is_the_users(module):
-            read |= {f"{name}.{k}": vars(module)[k] for k in sorted(names & vars(module).keys())}
+            read |= {
+                f"{name}.{k}": vars(module)[k] for k in sorted(attributes & vars(module).keys())
+            }
     return read | {"the defaults": (function.__defaults__, function.__kwdefaults__)}
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _names(code: CodeType, *loads: str) -> Iterator[str]:
+    """Those that it reads by these kinds of instruction."""
+    yield from (own.argval for own in dis.get_instructions(code) if own.opname in loads)
     for inner in code.co_consts:
-        yield from _names(inner) if isinstance(inner, CodeType) else ()
+        yield from _names(inner, *loads) if isinstance(inner, CodeType) else ()
 
 
 def _code(code: Any) -> Any:

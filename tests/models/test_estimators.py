@@ -258,11 +258,8 @@ def test_arrays_sparse_rows_and_polars(form, tmp_path):
         return form(own.to_dict("list") if form is pl.from_dict else own.to_numpy())
 
     splits = {name: (x(table), table["is_approved"].to_numpy()) for name, table in FULL.items()}
-    model = (
-        extreme().fit(*splits["train"])
-        if form is not np.ndarray.tolist
-        else LogisticRegression().fit(*splits["train"])
-    )
+    # To XGBoost, a sparse row's zeros are missing values.
+    model = (extreme() if form is sparse.csr_matrix else LogisticRegression()).fit(*splits["train"])
     result = dv.review(model, **splits, candidates=2, retrainings=4, epsilon=0.05, out=tmp_path)
     chances = dv.load(tmp_path).export(0).predict_proba(x(TEST))
     np.testing.assert_allclose(chances, result.rashomon_set.predictions[0], atol=1e-5)

@@ -48,7 +48,9 @@ def forecast(refit=logistic, model=MODEL, **options):
 
 
 def test_the_figures_are_those_of_the_functions_own_models(tmp_path):
+    (mine := tmp_path / "retrained_notes.txt").touch()
     result = forecast(out=tmp_path)
+    mine.unlink()
     runs = [logistic(TABLES["train"].copy(), None, seed) for seed in result.candidates["seed"]]
     flips = np.array([(run.chance(X) > 0.5) != (MODEL.chance(X) > 0.5) for run in runs])
     assert 0 < result.summary["expected_churn"] == pytest.approx(flips.mean())
@@ -150,6 +152,7 @@ def refit(train, val, seed, epochs=3):
     [
         ("def helper", "# Builds it.\n\ndef helper", True),
         ("import numpy as np", "import numpy as np\nUNUSED = 1", True),
+        ("import numpy as np", "import numpy as np\nbuild = 1", True),
         ("0.1", "0.2", False),
         ("return 8", "return 9", False),
         ("epochs=3", "epochs=4", False),
@@ -185,6 +188,13 @@ def broken(train, val, seed):
     return train["aproved"]
 
 
+SHARED = LogisticRegression()
+
+
+def in_place(train, val, seed):
+    return SHARED.set_params(C=1 / (1 + seed % 7) ** 3).fit(train[NUMBERS], train["approved"])
+
+
 def deterministic(train, val, seed):
     return LogisticRegression().fit(train[NUMBERS], train["approved"])
 
@@ -198,6 +208,7 @@ def deterministic(train, val, seed):
         (lambda t, *_: LogisticRegression().fit(t[NUMBERS], t["sex"]), {}, "'F', 'M', and your"),
         (deterministic, {}, "same model under 3 different seeds.*--resample"),
         (lambda *_: MODEL, {"resample": True}, "does not seem to use the training rows"),
+        (in_place, {}, "has changed an earlier run. It must build a new model"),
         (lambda seed: MODEL, {}, r"function of \(train, val, seed\)"),
         (logistic, {"epochs": 3}, "leave out 'epochs'"),
         (logistic, {"retrainings": 2}, "cannot be shortened"),
@@ -362,3 +373,9 @@ def test_a_model_that_can_only_predict_has_the_functions_runs_as_its_set():
         result.features["feature"][0] == "income"
         and len(result.steps["selection_gap"].trade_off) == 4
     )
+
+
+def test_a_function_that_fits_the_users_own_model_again_is_an_error():
+    model = in_place(TABLES["train"][:50], None, 0)
+    with pytest.raises(dv.DiverseError, match="has changed your model"):
+        forecast(in_place, model)

@@ -265,7 +265,7 @@ def test_text_inputs_a_custom_layer_and_no_hidden_layer_are_retrained(
     gated.compile(keras.optimizers.Adam(0.05), "binary_crossentropy")
     options = {"epochs": 3, "batch_size": 50, "retrainings": 4, "out": tmp_path}
     monkeypatch.setattr("diverse_tf.retraining.vetting.unlike", lambda *_: ())  # it is untrained
-    result = dv.forecast(gated, **WITH_JOB, **ROLES, **options)
+    result = dv.forecast(gated, **WITH_JOB, **ROLES, **options, classes=["no", "yes"])
     x = {k: WITH_JOB["test"][[k]].to_numpy(object if k == "job" else float) for k in text.input}
     for audit in (result, dv.load(tmp_path), dv.load(tmp_path, model=gated)):
         given = audit.export(2).predict_on_batch(x)[:, 0]
