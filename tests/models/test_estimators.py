@@ -409,3 +409,17 @@ def test_the_run_of_a_random_search_opens_in_safe_mode(tmp_path):
         dv.load(tmp_path).score(TEST)["vpr"], result.samples["vpr"], atol=1e-6
     )
     assert hasattr(model.param_distributions["C"], "rvs")
+
+
+@pytest.mark.parametrize("make", [light, lambda: encoded(LogisticRegression())])
+def test_codes_that_a_model_learnt_as_text_are_read_so_from_a_file(make, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tables = {
+        k: t.assign(job=t["grade"].map("00{}".format).astype("category")) for k, t in FULL.items()
+    }
+    skops.io.dump(model := make().fit(tables["train"][COLUMNS], TRAIN["approved"]), "m.skops")
+    pd.concat(t.assign(part=k) for k, t in tables.items()).to_csv("d.csv", index=False)
+    flags = "--split part --target approved --method rays --candidates 2 --out run"
+    assert diverse("audit", "m.skops", "d.csv", *flags.split()).exit_code == 0
+    own = model.predict_proba(tables["test"][COLUMNS])
+    np.testing.assert_allclose(dv.load("run").rashomon_set.reference, own, atol=1e-6)

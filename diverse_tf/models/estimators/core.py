@@ -97,6 +97,11 @@ class Core(ABC):
         """With the types that it was fitted to."""
         return frame
 
+    @property
+    def text_columns(self) -> list[int]:
+        """The positions of those that it learnt as text."""
+        return []
+
     def output(self, x: Any) -> Any:
         """Of a native model."""
         return self.model.predict(x)
@@ -155,3 +160,7 @@ def numbered(heads: Sequence[np.ndarray]) -> np.ndarray:
 def as_categories(frame: pd.DataFrame, positions: Collection[int]) -> pd.DataFrame:
     names = [frame.columns[at] for at in positions if at < frame.shape[1]]
     return frame.astype({name: "category" for name in names if frame[name].dtype != "category"})
+
+
+def is_text(categories: Any) -> bool:
+    return any(isinstance(own, str) for own in categories)

@@ -1,5 +1,6 @@
 """Which columns of a table each fitted model reads. Two versions of a model may differ in them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns, shaped, slots_of
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.estimators.core import is_text
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import Inner, inside, is_a, params_of
 from diverse_tf.models.fitted.outputs import bare, is_keras, output_of
@@ -54,6 +56,19 @@ def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
     if len(arrays) == 1 and not isinstance(nest, dict):
         return arrays[0]
     return {slot.name: array for slot, array in zip(slots_of(nest, specs), arrays, strict=True)}
+
+
+def learnt_as_text(model: Any, columns: Sequence[str]) -> list[str]:
+    """Of the `columns` that it reads. In a file, a code such as 007 would pass for a number."""
+    [inner, *_], found = inside(bare(model)), []
+    if not inner.steps:
+        core = core_of(inner.model) if named_by(model) else None
+        return [columns[at] for at in core.text_columns] if core else []
+    for _, part, names in getattr(inner.steps[0], "transformers_", [("", inner.steps[0], columns)]):
+        names = getattr(part, "feature_names_in_", names)
+        for known in (own.categories_ for own in _parts_of(part) if hasattr(own, "categories_")):
+            found += [name for name, own in zip(names, known, strict=False) if is_text(own)]
+    return found
 
 
 def used_of(model: Any, x: Any) -> Any:

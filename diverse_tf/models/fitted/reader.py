@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,14 @@ from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_texts
 from diverse_tf.data.unread import Narrowed
 from diverse_tf.errors import DiverseError, caveat
-from diverse_tf.models.fitted.columns import as_taken, feeds_of, open_to, reads_all, used_of
+from diverse_tf.models.fitted.columns import (
+    as_taken,
+    feeds_of,
+    learnt_as_text,
+    open_to,
+    reads_all,
+    used_of,
+)
 from diverse_tf.models.fitted.contenders import Contenders
 from diverse_tf.models.fitted.outputs import is_keras, output_of
 from diverse_tf.models.fitted.pool import Pool, Samples, are_positions, declared_classes
@@ -56,11 +64,13 @@ class FittedReader:
             return table.frame([feed.columns[0] for feed in feeds])
         cells = pd.DataFrame({feed.columns[0]: feed.read(table)[:, 0] for feed in feeds})
         # Only Keras says which of its inputs are text. Other models get what pandas would read.
-        others = (own for name, own in self.own_feeds.items() if not is_keras(self.models[name]))
-        names = [*dict.fromkeys(name for own in others for name in own[0].columns)]
-        if names:
-            typed = table.typed([*map(table.find, names)]).set_axis(names, axis=1)
-            cells[names] = typed
+        others = {
+            k: own[0].columns for k, own in self.own_feeds.items() if not is_keras(self.models[k])
+        }
+        if names := [*dict.fromkeys(chain(*others.values()))]:
+            texts = chain(*(learnt_as_text(self.models[k], own) for k, own in others.items()))
+            typed = table.typed([*map(table.find, names)], [*filter(None, map(table.get, texts))])
+            cells[names] = typed.set_axis(names, axis=1)
         return cells
 
     def settle(

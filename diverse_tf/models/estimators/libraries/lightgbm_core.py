@@ -16,6 +16,7 @@ from diverse_tf.models.estimators.core import (
     Fitting,
     Reach,
     as_categories,
+    is_text,
     leaf_reach,
     numbered,
     tied_below,
@@ -73,6 +74,12 @@ class LightGbm(Core):
         return as_categories(
             frame, declared if len(are_text) < known == len(declared) else are_text[:known]
         )
+
+    @property
+    def text_columns(self) -> list[int]:
+        known = self.booster.pandas_categorical or []
+        pairs = zip(self._categories, known, strict=False)
+        return [at for at, own in pairs if len(known) == len(self._categories) and is_text(own)]
 
     @property
     def watches_rows(self) -> bool:
