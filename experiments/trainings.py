@@ -1,6 +1,6 @@
 """Ways in which people train, each with what they would then tell a forecast.
 
-For a wrong recipe they tell all that a forecast has an option for. The rest cannot be said.
+For a wrong recipe they tell only the length and the first rate of a model from a file.
 """
 
 from collections.abc import Callable

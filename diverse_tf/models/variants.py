@@ -73,17 +73,10 @@ class Variants(ABC):
         return self, splits
 
     def load(
-        self,
-        inputs: Sequence[np.ndarray],
-        labels: np.ndarray | None,
-        name: str,
-        precision: str = "float32",
-        *,
-        weights: np.ndarray | None = None,
-        **hints: Any,
+        self, inputs: Any, labels: Any, name: str, precision: str = "float32", **hints: Any
     ) -> Rows:
-        """Run the model itself on a split. The `hints` are those of `load_split`."""
-        task, count = self.task, len(inputs[0])
+        """Run the model itself on a split. The `hints` are those that `load_split` passes on."""
+        task, count, weights = self.task, len(inputs[0]), hints.get("weights")
         labels = task.blank_targets(count) if labels is None else labels
         scale, weights = 1.0 if weights is None else weights.mean(), normalised(weights, count)
         reference = self.predict(inputs, self.identity[None])[0].astype(np.float32)

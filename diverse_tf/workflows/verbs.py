@@ -51,10 +51,10 @@ def audit(
 def forecast(
     model: Any, train: Any, val: Any = None, test: Any = None, **options: Unpack[ForecastCall]
 ) -> Audit:
-    """Train `model` again by its own recipe, and forecast which test decisions that changes.
+    """Train `model` again, by `refit` or its own recipe, and forecast what that changes.
 
-    It is an error if the model does not look like one more of the runs. Every run counts, and
-    `epsilon` only marks those that fit as well. Features are ranked only if you ask for that.
+    Without `refit`, it is an error if the model does not look like one more of the runs. Every run
+    counts, and `epsilon` only marks those that fit as well. Features are ranked only if you ask.
     """
     return _call(Study.forecast, (model, train, val, test), options)
 

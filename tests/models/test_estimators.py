@@ -176,11 +176,8 @@ def test_sample_weights_are_followed_and_a_model_that_had_untold_ones_is_refused
 
 
 def test_what_cannot_be_refitted_is_handed_to_refit():
-    from sklearn.frozen import FrozenEstimator
-
-    frozen = CalibratedClassifierCV(FrozenEstimator(fitted("logistic"))).fit(
-        VAL[COLUMNS], VAL["approved"]
-    )
+    freeze = pytest.importorskip("sklearn.frozen").FrozenEstimator
+    frozen = CalibratedClassifierCV(freeze(fitted("logistic"))).fit(VAL[COLUMNS], VAL["approved"])
     for model, data, cause in [
         (fitted("xgboost booster"), data_of("xgboost booster"), "does not keep how it was trained"),
         (frozen, data_of("logistic"), "fitted to different rows"),

@@ -80,13 +80,13 @@ def varied_rows(facts: Mapping[str, Any]) -> str:
 
 
 def _bands(run: Run) -> list[str]:
-    said = [
-        f"of those given {band['from']:.0%} to {band['to']:.0%}, on average "
-        f"{band['forecast']:.0%}, {band['changed']:.0%} changed"
-        for band in run.summary["forecast"].get("bands") or ()
+    if len(bands := run.summary["forecast"].get("bands") or ()) < 2:
+        return []
+    said, seen = (", ".join(f"{own[k]:.0%}" for own in bands) for k in ("forecast", "changed"))
+    return [
+        "To check the chances, each retraining was forecast from the others. In bands with a mean "
+        f"chance of {said}, the rows changed {seen} of the time."
     ]
-    check = "As a check, each retraining was held against the chances that the others give the rows"
-    return [f"{check}: {'; '.join(said)}."] * (len(said) > 1)
 
 
 def _recipe(facts: Mapping[str, Any], settings: Mapping[str, Any]) -> str:

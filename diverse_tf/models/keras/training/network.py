@@ -12,7 +12,6 @@ from keras import ops
 
 from diverse_tf.film.graph.steps import Call, Graph, Step, Value, infer
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.film.sites import Site
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,13 +77,7 @@ class RetrainedNetwork(FilmNetwork):
         with keras.StatelessScope(list(mapping.values())):
             yield
 
-    def suffix(
-        self,
-        hidden: Sequence[tuple[Any, Any]],
-        modulation: Any,
-        call: Call = infer,
-        folded: Collection[Site] = (),
-    ) -> Any:
+    def suffix(self, hidden: Any, modulation: Any, call: Call = infer, folded: Any = ()) -> Any:
         with self.holding(modulation):
             return super().suffix(hidden, modulation, call)
 
