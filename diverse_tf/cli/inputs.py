@@ -43,6 +43,8 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
     roles = resolved_roles(options, splits.get("test", splits["train"]))
     if options.get("refit") is not None:
         options["refit"], compiled = named_in(options["refit"], "--refit"), False
+    if options.get("start_from") is not None:
+        [options["start_from"]] = taken_models([options["start_from"]], dict(options))
     [model] = taken_models([model], options, compiled)
     return {"model": model, **splits, **options, **roles}
 

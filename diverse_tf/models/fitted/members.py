@@ -72,10 +72,9 @@ class FittedMembers(Members):
             return
         for number, adapter in enumerate(self._adapters):
             name, model = self.names[number], self._models[number]
+            file = MODEL_FILE.format(number) + adapter.suffix_of(model)
             try:
-                with writing(
-                    folder / (MODEL_FILE.format(number) + adapter.suffix_of(model))
-                ) as path:
+                with writing(folder / file) as path:
                     adapter.save(model, path)
             except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"Cannot save {name!r} ({brief(error)}). The run is saved without it.")

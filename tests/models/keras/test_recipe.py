@@ -1,5 +1,6 @@
 """With seeded layers and one batch an epoch nothing is random, so a run must be the model."""
 
+import json
 from types import SimpleNamespace
 
 import keras
@@ -12,6 +13,7 @@ import diverse_tf as dv
 from diverse_tf.models.keras.training.history import Ending, History, Watched
 from diverse_tf.models.keras.training.recipe import Recipe
 from tests import made
+from tests.cli.test_commands import diverse
 from tests.loans import compiled_lender
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
@@ -137,3 +139,18 @@ def test_a_recipe_is_completed_from_what_the_model_records(history, given):
 def test_a_recipe_is_never_guessed_or_taken_against_the_record(history, given, cause):
     with pytest.raises(dv.DiverseError, match=cause):
         recipe_of(history, **given)
+
+
+def test_the_command_takes_the_start_and_the_split_of_a_model_from_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (model := network(rate=0.01)).set_weights(network(7).get_weights())
+    model.save("start.keras")
+    model.fit(*TRAIN, 60, 5, validation_split=0.25, verbose=0)
+    model.save("m.keras")
+    splits = {"train": TRAIN, "val": VAL, "test": TEST}
+    np.savez(
+        "d.npz", **{f"{k}_{n}": a for n in splits for k, a in zip("xy", splits[n], strict=True)}
+    )
+    flags = "--epochs 5 --validation-split 0.25 --start-from start.keras --retrainings 4 --json"
+    done = diverse("forecast", "m.keras", "d.npz", *flags.split())
+    assert json.loads(done.stdout)["expected_churn"] == 0, done.output
