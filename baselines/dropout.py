@@ -87,8 +87,11 @@ class _NoisyNetwork(FilmNetwork):
         *hidden, (row_numbers, _) = hidden
         return super().suffix(hidden, (modulation, row_numbers[0]), *args, **kwargs)
 
-    def _at_site(self, site: Site, hidden: Any, modulation: Any) -> Any:
-        draw, first_row = modulation
+    def by_site(self, modulation: Any) -> dict[str, Any]:
+        return dict.fromkeys(self.channels, modulation)
+
+    def _at_site(self, site: Site, hidden: Any, part: Any) -> Any:
+        draw, first_row = part
         stream = first_row * len(self.sites) + self.sites.index(site)
         seed = ops.stack([ops.cast(draw[1], "int32"), stream])
         if self.noise == "gaussian":

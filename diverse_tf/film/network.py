@@ -182,11 +182,15 @@ class FilmNetwork:
                 "members are no longer the ones that were measured. Restore them, or start anew."
             )
 
-    def _at_site(self, site: Site, hidden: Any, modulation: Any) -> Any:
-        part = self.channels[site.name]
-        return scale_and_shift(
-            hidden, modulation[..., 0, part], modulation[..., 1, part], site.axis
-        )
+    def by_site(self, modulation: Any) -> dict[str, Any]:
+        """Each one's γ and β. The gradient of a slice would be as large as the whole."""
+        starts = [part.start for part in self.channels.values()][1:]
+        both = ops.unstack(modulation, 2, axis=len(modulation.shape) - 2) if self.sites else ()
+        lines = (ops.split(line, starts, axis=-1) if starts else [line] for line in both)
+        return dict(zip(self.channels, zip(*lines, strict=True), strict=True))
+
+    def _at_site(self, site: Site, hidden: Any, part: Any) -> Any:
+        return scale_and_shift(hidden, part[0], part[1], site.axis)
 
     def _holding(self, block: Step, modulation: Any) -> Any:
         sites: list[Any] = self.blocks[block]
@@ -201,6 +205,7 @@ class FilmNetwork:
 
     def applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:
         """`call`, and the modulation at every site that is not `folded` into it."""
+        parts = self.by_site(modulation)
 
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step in self.blocks:
@@ -209,7 +214,7 @@ class FilmNetwork:
                 return call(step, args, kwargs)
             if step.op in folded:
                 return args[0]
-            hidden = self._at_site(step.op, args[0], modulation)
+            hidden = self._at_site(step.op, args[0], parts[step.op.name])
             return masked(hidden, mask_of(args[0]))
 
         return apply

@@ -11,6 +11,7 @@ from diverse_tf.film.graph.steps import Graph, Step, Value
 
 PAPER_KINDS = ("dense", "conv", "res")
 _FURTHER_KINDS = ("embedding", "recurrent", "attention", "norm", "inner", "block", "input")
+SENSITIVE = "sensitive"
 PREFIXES = {kind: f"film_{kind}" for kind in PAPER_KINDS + _FURTHER_KINDS} | {"dense": "film"}
 
 
@@ -52,6 +53,11 @@ def select_sites(sites: Sequence[Site], wanted: str | Iterable[str] | None) -> t
         )
     if wanted is None:
         return _usual(sites)
+    if SENSITIVE in as_names(wanted):
+        raise DiverseError(
+            "sites='sensitive' is measured on validation rows. Pass it to audit or review, with "
+            "the Keras model itself."
+        )
     groups: dict[str, list[Site]] = defaultdict(list)
     for site in sites:
         path = site.shown.split("/")

@@ -13,6 +13,7 @@ from diverse_tf.models.rows import Columns, Rows
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import modulations_of, site_scales
 from diverse_tf.search.gradients import Gradients
+from diverse_tf.search.guide import Guide
 from diverse_tf.sets.rules import Rule
 
 # At a strength of 1, removing the whole figure is worth a divergence of ε.
@@ -33,13 +34,19 @@ class Improving(Search):
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         task, train, unit = knobs.task, data.train, data.judge.unit
-        scales = site_scales(data.judge, train, self.seed)
-        gradients = Gradients(knobs, scales, train, unit)
-        ways = task.boundaries(train.reference, unit, 1).at(0)
-        balancing = Balancing(gradients, self.goal, decisions := task.decide(train.reference), ways)
+        ways, decisions = (
+            task.boundaries(train.reference, unit, 1).at(0),
+            task.decide(train.reference),
+        )
+        guide = Guide.of(knobs, train, chances := self._chances(train, ways.margin), self.seed)
+        chances = chances[guide.chosen] * guide.stands_for
+        chances /= chances.sum()
+        scales = site_scales(data.judge, guide.knobs, guide.rows, self.seed)
+        gradients = Gradients(guide.knobs, scales, guide.rows, unit)
+        balancing = Balancing(gradients, self.goal, decisions, ways)
         # A sigmoid that is wider than the band of rows to be changed would reward mere confidence.
         widest = np.clip(np.quantile(ways.margin, self.goal.value(decisions)), *_WIDTHS)
-        cost, chances = knobs.cost(train.inputs), self._chances(train, ways.margin)
+        cost = guide.knobs.cost(guide.rows.inputs)
         steps, count = next(own for most, own in _EFFORTS.items() if cost.operations <= most)
         strengths, cumulative = np.geomspace(*_STRENGTHS, self.candidates), chances.cumsum()[:-1]
         parts = np.array_split(
@@ -51,9 +58,14 @@ class Improving(Search):
             weights = np.resize(own, len(parts[0])) * np.clip(rule.epsilon, 1e-6, 1e6)
             state = gradients.start(np.zeros((len(weights), *scales.shape)))
             for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
-                rows = np.searchsorted(cumulative, (np.arange(count) + rng.random(count)) / count)
-                stand_for = 1 / (chances[rows] * count)
-                anchor = gradients.anchor(train, rows, stand_for * train.weights[rows] / len(train))
+                drawn = np.searchsorted(cumulative, (np.arange(count) + rng.random(count)) / count)
+                rows, stand_for = (
+                    guide.chosen[drawn],
+                    guide.stands_for[drawn] / (chances[drawn] * count),
+                )
+                anchor = gradients.anchor(
+                    guide.rows, drawn, stand_for * train.weights[rows] / len(train)
+                )
                 rate = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
                 state = balancing.step(state, anchor, rows, stand_for, weights, width, rate)
             directions = gradients.reached(state)[: len(own)]

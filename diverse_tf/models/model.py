@@ -119,6 +119,10 @@ class Model(ABC):
     def knobs(self, asked: KnobOptions) -> Knobs:
         raise NoKnobsError.of(self.given)
 
+    def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
+        """The `sites` for `knobs`, where the user has left their choice to these rows."""
+        return sites
+
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Retrainer:
         """`options` are those of `forecast`."""
         raise DiverseError(f"{self._named} cannot be trained again here. {WAY_OUT}")

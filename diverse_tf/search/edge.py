@@ -14,13 +14,15 @@ from diverse_tf.search.judge import Judge
 # Stopping this many standard errors short of ε keeps most members within it on new rows.
 STANDARD_ERRORS = 1.5
 
-_CLOSE_ENOUGH = 0.9
+# The share of a limit that a member should use at least, where passes are cheap and costly.
+_CLOSE_ENOUGH = (0.9, 0.7)
 _EVALUATIONS = 8
 _LONGEST_STRIDE = 8.0
 _POWER = 1.7
 _PROBE = 0.02
 _PROBES = 64
 _PROBE_ROWS = 128
+_SHARE_AT_THE_EDGE = 0.3  # the margin and the guards take the rest
 _WIDEST_RATIO = 10
 _STREAM = 5
 
@@ -30,15 +32,16 @@ def modulations_of(knobs: Knobs, steps: np.ndarray) -> np.ndarray:
     return knobs.identity + np.tanh(steps, dtype=np.float32)
 
 
-def to_edge(judge: Judge, steps: np.ndarray) -> Columns:
+def to_edge(judge: Judge, steps: np.ndarray, first_length: float = 1) -> Columns:
     """Stretch each step until it nearly reaches a limit of the rule: ε less a margin, or a guard.
 
     The longest one that was evaluated and fits is kept; if none fits, the shortest.
     """
     knobs, slack, count = judge.knobs, judge.rule.slack, len(steps)
-    lengths, kept = np.ones(count), np.ones(count)
+    lengths, kept = np.full(count, float(first_length)), np.ones(count)
     # Each is (2, count): the nearest length on that side of the edge, and how much it used.
     inside, outside = np.zeros((2, count)), np.full((2, count), np.inf)
+    close = _CLOSE_ENOUGH[judge.is_costly]
     scores: Columns = {}
     pending = np.arange(count)
     for _ in range(_EVALUATIONS):
@@ -52,20 +55,26 @@ def to_edge(judge: Judge, steps: np.ndarray) -> Columns:
             scores.setdefault(name, np.zeros(count))[pending[keep]] = column[keep]
         inside[:, pending[fits]] = tried[fits], used[fits]
         outside[:, pending[~fits]] = tried[~fits], np.nan_to_num(used[~fits], nan=np.inf)
-        lengths = _next_lengths(inside, outside, (1 + _CLOSE_ENOUGH) / 2 * slack)
-        pending = pending[~(fits & (used >= _CLOSE_ENOUGH * slack))]
+        lengths = _next_lengths(inside, outside, (1 + close) / 2 * slack)
+        # A guard on decisions moves in jumps, and may have no value that is close enough.
+        is_cornered = inside[0, pending] >= close * outside[0, pending]
+        pending = pending[~(fits & (used >= close * slack) | is_cornered)]
         if not len(pending):
             break
     modulations = modulations_of(knobs, kept[:, None, None] * steps)
     return {"length": kept, **scores, "modulation": modulations}
 
 
-def site_scales(judge: Judge, train: Rows, seed: int) -> np.ndarray:
+def site_scales(judge: Judge, knobs: Knobs, train: Rows, seed: int) -> np.ndarray:
     """Under them, each of the knobs' `parts` moves the predictions alike, and a standard
-    normal direction ends near the edge."""
-    knobs = judge.knobs
+    normal direction ends near the edge. `knobs` are the judge's, or their stand-in."""
     parts, rng = knobs.parts, np.random.default_rng([seed, _STREAM])
-    rows = np.sort(rng.permutation(len(train))[: max(knobs.chunk_rows, _PROBE_ROWS)])
+    count = (
+        min(knobs.chunk_rows, _PROBE_ROWS)
+        if judge.is_costly
+        else max(knobs.chunk_rows, _PROBE_ROWS)
+    )
+    rows = np.sort(rng.permutation(len(train))[:count])
     sample = knobs.load([array[rows] for array in train.inputs], None, "train")
     effects = []
     for which, part in parts:
@@ -78,8 +87,22 @@ def site_scales(judge: Judge, train: Rows, seed: int) -> np.ndarray:
     for (which, part), effect in zip(parts, effects, strict=True):
         scales[which, part] = floor / np.fmax(effect, floor)
     scales /= math.sqrt(len(parts))
-    edge = to_edge(judge, scales * rng.standard_normal((4, *scales.shape)))
-    return np.minimum(scales * np.median(edge["length"]), 1).astype(np.float32)
+    steps = scales * rng.standard_normal((4, *scales.shape))
+    is_real = knobs is judge.knobs
+    lengths = (
+        to_edge(judge, steps)["length"] if is_real else _at_epsilon(judge, knobs, train, steps)
+    )
+    return np.minimum(scales * np.median(lengths), 1).astype(np.float32)
+
+
+def _at_epsilon(judge: Judge, knobs: Knobs, train: Rows, steps: np.ndarray) -> np.ndarray:
+    """The lengths at which the divergence in a stand-in would be a share of ε."""
+    hidden = knobs.repeated(knobs.prefix(train.inputs, np.arange(len(train))), len(steps))
+    logits = knobs.logits(hidden, modulations_of(knobs, _PROBE * steps)).astype(float) / judge.unit
+    at_rest = knobs.logits(hidden, modulations_of(knobs, 0 * steps[:1]))[0].astype(float)
+    reference = knobs.task.predict(at_rest, knobs.ops) / judge.unit
+    spent = np.mean(knobs.task.divergences(reference, logits, knobs.ops) * train.weights, axis=1)
+    return _PROBE * np.sqrt(_SHARE_AT_THE_EDGE * judge.rule.epsilon / np.maximum(spent, 1e-30))
 
 
 def _next_lengths(inside: np.ndarray, outside: np.ndarray, wanted: float) -> np.ndarray:

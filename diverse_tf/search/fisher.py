@@ -1,41 +1,70 @@
-"""The ellipsoid of directions that keep the training predictions, from their Fisher matrix."""
+"""The Fisher matrix on the training rows: how much each direction moves the predictions."""
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from diverse_tf.models.rows import Rows
-from diverse_tf.search.gradients import Gradients
+from diverse_tf.search.gradients import Gradients, Whitening
 
-_SAMPLES = (256, 8192)
-_SAMPLE_FLOATS = 2**25
+_LEAST_SAMPLES, _SAMPLE_FLOATS = 256, 2**25
+_MOST_TOGETHER = 128
+_ELLIPSOID_SAMPLES, _WHITENING_SAMPLES = 8192, 1536
 # In units of the mean curvature. Fewer samples than parameters leave most directions unmeasured.
 _DAMPING = {"full": 0.03, "low rank": 1.0}
+_WHITENING_DAMPING = 0.5
+_STIFFEST = 256
+
+
+def fisher_samples(
+    gradients: Gradients, train: Rows, most: int, rng: np.random.Generator
+) -> np.ndarray:
+    """G, for which GᵀG is the matrix. Each row is the slope of one sampled log-probability."""
+    size, together = gradients.scales.size, rows_together(gradients, train)
+    count = together * -(-int(np.clip(_SAMPLE_FLOATS // size, _LEAST_SAMPLES, most)) // together)
+    # A confident row adds almost nothing, so draw by doubt and weigh accordingly.
+    chances = gradients.task.curvatures(train.reference) * train.weights[:, None] + 1e-12
+    chances /= chances.sum()
+    drawn = rng.choice(chances.size, count, p=chances.ravel())
+    rows, outputs = np.unravel_index(drawn, chances.shape)
+    weights = train.weights[rows] / (chances[rows, outputs] * len(train) * count)
+    mix = gradients.task.fisher_mix(train.reference[rows], outputs) * np.sqrt(weights[:, None])
+
+    at_reference = np.zeros((together, *gradients.scales.shape), np.float32)
+    samples = np.empty((count, size), np.float32)
+    for part in np.arange(count).reshape(-1, together):
+        hidden = gradients.knobs.prefix(train.inputs, rows[part])
+        _, slopes = gradients.slopes(hidden, at_reference, mix[part], against_the_cut=False)
+        samples[part] = slopes.reshape(together, -1)
+    return samples
+
+
+def rows_together(gradients: Gradients, train: Rows) -> int:
+    return min(gradients.knobs.cost(train.inputs).largest_chunk, _MOST_TOGETHER)
+
+
+def whitening(gradients: Gradients, train: Rows, rng: np.random.Generator) -> Whitening:
+    """Most decisions change along directions that hardly move the other rows. Adam finds those
+    only slowly, unless the stiff ones are shrunk."""
+    samples = np.nan_to_num(fisher_samples(gradients, train, _WHITENING_SAMPLES, rng), copy=False)
+    held, used = np.split(samples, [len(samples) // 4])
+    is_full = len(used) >= used.shape[1]
+    values, vectors = np.linalg.eigh((used.T @ used if is_full else used @ used.T).astype(float))
+    damping = max(_WHITENING_DAMPING * values.mean(), 1e-20)
+    values, vectors = np.maximum(values[-_STIFFEST:], 1e-30), vectors[:, -_STIFFEST:].T
+    basis = vectors if is_full else (vectors / np.sqrt(values)[:, None]).astype(np.float32) @ used
+    found = Whitening(basis.astype(np.float32), 1 - (1 + values / damping) ** -0.5, 1.0)
+    # So that a step moves the predictions as far as before, judged on samples that had no say.
+    before, after = (np.linalg.norm(own) + 1e-20 for own in (held, found.applied(held, np)))
+    return Whitening(*gradients.tensors(*found._replace(stretch=before / after)))
 
 
 class Ellipsoid:
-    """H = GᵀG + δI, where each row of G is the slope of one sampled log-probability."""
+    """H = GᵀG + δI: the directions that keep the training predictions."""
 
-    def __init__(
-        self, gradients: Gradients, train: Rows, together: int, rng: np.random.Generator
-    ) -> None:
-        size = gradients.scales.size
-        count = together * -(-int(np.clip(_SAMPLE_FLOATS // size, *_SAMPLES)) // together)
-        # A confident row adds almost nothing, so draw by doubt and weigh accordingly.
-        chances = gradients.task.curvatures(train.reference) * train.weights[:, None] + 1e-12
-        chances /= chances.sum()
-        drawn = rng.choice(chances.size, count, p=chances.ravel())
-        rows, outputs = np.unravel_index(drawn, chances.shape)
-        weights = train.weights[rows] / (chances[rows, outputs] * len(train) * count)
-        mix = gradients.task.fisher_mix(train.reference[rows], outputs) * np.sqrt(weights[:, None])
-
-        at_reference = np.zeros((together, *gradients.scales.shape))
-        self._samples = np.empty((count, size), np.float32)
-        for part in np.arange(count).reshape(-1, together):
-            hidden = gradients.knobs.prefix(train.inputs, rows[part])
-            _, slopes = gradients.slopes(hidden, at_reference, mix[part], against_the_cut=False)
-            self._samples[part] = slopes.reshape(together, -1)
+    def __init__(self, gradients: Gradients, train: Rows, rng: np.random.Generator) -> None:
+        samples = self._samples = fisher_samples(gradients, train, _ELLIPSOID_SAMPLES, rng)
+        count, size = samples.shape
         self._is_full = count >= size
-        samples = self._samples
         gram = (samples.T @ samples if self._is_full else samples @ samples.T).astype(float)
         share = _DAMPING["full" if self._is_full else "low rank"]
         self._damping = max(share * np.trace(gram) / size, 1e-20)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +12,11 @@ from diverse_tf.errors import DiverseError
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.members import Advance
 from diverse_tf.models.rows import Rows
-from diverse_tf.search.edge import modulations_of, site_scales
-from diverse_tf.search.fisher import Ellipsoid
+from diverse_tf.search.edge import modulations_of
+from diverse_tf.search.fisher import Ellipsoid, rows_together
+from diverse_tf.search.gradients import Aim, Ascent, Gradients
 from diverse_tf.search.judge import Judge
-from diverse_tf.search.steering import Steering
+from diverse_tf.search.steering import Aims, Steering
 from diverse_tf.sets.rules import admitted
 from diverse_tf.tasks.task import Boundaries
 from diverse_tf.tasks.top_k import count_of
@@ -31,8 +31,8 @@ _LENGTHS = 2.0 ** np.arange(-3, 3.5, 0.5)
 _BISECTIONS = 8
 # In logits: enough that a flip survives the rounding of an export.
 _FIRM = 2e-3
-_MOST_TOGETHER = 128
 _OTHER_ROWS = 256
+_STEPS_ON_OLD_SLOPES = 20
 _STREAM = 8
 
 
@@ -105,10 +105,12 @@ class FlipSearch:
         self.knobs = knobs = judge.knobs
         self.judge, self.chosen, self.inputs = judge, chosen, test.take(chosen).inputs
         self.rng = np.random.default_rng([seed, _STREAM])
-        self.steering = Steering(judge, train, site_scales(judge, train, seed))
+        self.steering = Steering(judge, train, seed)
         self.gradients = self.steering.gradients
-        self.together = min(knobs.cost(train.inputs).largest_chunk, _MOST_TOGETHER)
-        self.ellipsoid = Ellipsoid(self.gradients, train, self.together, self.rng)
+        if self.steering.guide.knobs is not knobs:
+            self.gradients = Gradients(knobs, self.gradients.scales, train, judge.unit)
+        self.together = rows_together(self.gradients, train)
+        self.ellipsoid = Ellipsoid(self.gradients, train, self.rng)
 
         self.test = knobs.load(test.inputs, None, "x", cached=knobs.task.top_share is not None)
         ways = knobs.task.boundaries(self.test.reference, judge.unit, _WATCHED_WAYS)
@@ -173,16 +175,35 @@ class FlipSearch:
 
     def _refine(self, rows: np.ndarray, rounds: int) -> None:
         effort = self.steering.effort
-        ways = self.ways.at(self.way, np.arange(len(self.way)))
         for first in range(0, len(rows), effort.members):
             part = rows[first : first + effort.members]
             padded = np.resize(part, effort.members)
-            aim = self.gradients.aim(self.inputs, padded[:, None], ways, np.zeros(len(padded)))
             start = self.directions[padded] * (rounds > 1)
-            steered = self.steering.steer(start, repeat(aim), self.rng, rounds * effort.steps)
+            steered = self.steering.steer(
+                start, self._aims(padded), self.rng, rounds * effort.steps
+            )
             self.directions[part] = steered[: len(part)]
         if len(rows):
             self._verify(rows)
+
+    def _aims(self, rows: np.ndarray) -> Aims:
+        """A stand-in takes each row's slopes anew as its member moves, since that row must flip."""
+        steering, ways, own = (
+            self.steering,
+            self.ways.at(self.way[rows], rows),
+            np.arange(len(rows)),
+        )
+        latest: list[Aim] = []
+
+        def aim(step: int, state: Ascent) -> Aim:
+            if step % _STEPS_ON_OLD_SLOPES == 0:
+                steps = self.gradients.scales * steering.gradients.reached(state)
+                around = modulations_of(self.knobs, steps)
+                inputs = steering.guide.inputs_of(self.test, self.chosen[rows], around)
+                latest[:] = [steering.gradients.aim(inputs, own[:, None], ways, 0 * own)]
+            return latest[0]
+
+        return aim
 
     def _verify(self, rows: np.ndarray) -> None:
         """Shorten each direction until it barely flips its row, and run that model for real."""

@@ -34,11 +34,31 @@ class Aim(NamedTuple):
 
 
 class Anchor(NamedTuple):
-    """Rows that all members should keep, with the reference's predictions and their weights."""
+    """Rows that all members should keep, the predictions to keep them at, the divergence that the
+    model itself has from those, and their weights."""
 
     hidden: Any
     reference: Any
+    own: Any
     weights: Any
+
+
+class Whitening(NamedTuple):
+    """It takes the share `shrink` off each direction of an orthonormal `basis`."""
+
+    basis: Any
+    shrink: Any
+    stretch: Any
+
+    def only_for(self, members: Any) -> "Whitening":
+        """Those with a 1. To flip many rows at once, the stiff directions are the best."""
+        stretch = 1 + (self.stretch - 1) * members[:, None, None]
+        return Whitening(self.basis, self.shrink * members[:, None], stretch)
+
+    def applied(self, directions: Any, ops: Any) -> Any:
+        flat = ops.reshape(directions, (directions.shape[0], -1))
+        along = ops.matmul(flat, ops.transpose(self.basis)) * self.shrink
+        return self.stretch * ops.reshape(flat - ops.matmul(along, self.basis), directions.shape)
 
 
 class Ascent(NamedTuple):
@@ -50,12 +70,14 @@ class Ascent(NamedTuple):
     steps: Any
     log_penalty: Any
 
-    def moved(self, slope: Any, rate: Any, ops: Any) -> "Ascent":
+    def moved(self, slope: Any, rate: Any, ops: Any, white: Whitening | None = None) -> "Ascent":
+        slope = slope if white is None else white.applied(slope, ops)
         first, second, tiny = _ADAM
         steps = self.steps + 1
         mean = first * self.mean + (1 - first) * slope
         square = second * self.square + (1 - second) * slope**2
         move = mean / (1 - first**steps) / ops.sqrt(square / (1 - second**steps) + tiny)
+        move = move if white is None else white.applied(move, ops)
         return Ascent(self.directions - rate * move, mean, square, steps, self.log_penalty)
 
 
@@ -91,13 +113,19 @@ class Gradients:
         source, target = (self.ops.convert_to_tensor(option[rows], "int32") for option in ways[:2])
         return Aim(hidden, source, target, *self.tensors(ways.offset[rows], counting))
 
-    def anchor(self, rows: Rows, chosen: np.ndarray, weights: np.ndarray) -> Anchor:
+    def anchor(
+        self, rows: Rows, chosen: np.ndarray, weights: np.ndarray, by_labels: float = 0
+    ) -> Anchor:
+        """The labels have the share `by_labels` in where the rows are kept."""
         hidden = self.knobs.prefix(rows.inputs, chosen)
-        return Anchor(hidden, *self.tensors(rows.reference[chosen] / self.unit, weights))
+        reference, own = self.task.toward(rows.reference[chosen], rows.labels[chosen], by_labels)
+        return Anchor(hidden, *self.tensors(reference / self.unit, own, weights))
 
-    def step(self, state: Ascent, aim: Aim, anchor: Anchor, budget: float, rate: float) -> Ascent:
+    def step(
+        self, state: Ascent, aim: Aim, anchor: Anchor, white: Whitening, budget: float, rate: float
+    ) -> Ascent:
         """One step toward flipping `aim`, with the divergence on `anchor` held near `budget`."""
-        return self._step(state, aim, anchor, *self.tensors(budget, rate), self._drift)
+        return self._step(state, aim, anchor, white, *self.tensors(budget, rate), self._drift)
 
     def options(self, hidden: Any, directions: np.ndarray) -> np.ndarray:
         """The task's, (members, options), for one row each."""
@@ -133,7 +161,8 @@ class Gradients:
         """The slopes of each member's in its logits, and that divergence."""
         task, ops = self.task, self.ops
         slopes = task.divergence_slopes(anchor.reference, logits, ops) * anchor.weights[:, None]
-        return slopes, ops.sum(task.divergences(anchor.reference, logits, ops) * anchor.weights, 1)
+        rise = task.divergences(anchor.reference, logits, ops) - anchor.own
+        return slopes, ops.sum(rise * anchor.weights, 1)
 
     def _slope_of_the_cut(self, train: Rows) -> np.ndarray:
         """Under top k, raising all scores changes nothing. A score counts only as far as it moves
@@ -173,7 +202,14 @@ class Gradients:
         return self._along_options(hidden, directions, drift, weigh)[::-1]
 
     def _ascend(
-        self, state: Ascent, aim: Aim, anchor: Anchor, budget: Any, rate: Any, drift: Any
+        self,
+        state: Ascent,
+        aim: Aim,
+        anchor: Anchor,
+        white: Whitening,
+        budget: Any,
+        rate: Any,
+        drift: Any,
     ) -> Ascent:
         """It lowers the rows' mean hinge, or 8 sigmoid(margin) where it is `counting`, plus the
         penalty times the share of the budget that is spent."""
@@ -193,4 +229,6 @@ class Gradients:
         away, spent = self.on_anchor(anchor, state.directions, partial(self.divergence, anchor))
         slope = toward + (ops.exp(state.log_penalty) / budget)[:, None, None] * away
         log_penalty = state.log_penalty + _PENALTY_RATE * ops.clip(spent / budget - 1, -1, 1)
-        return state.moved(slope, rate, ops)._replace(log_penalty=log_penalty)
+        return state.moved(slope, rate, ops, white.only_for(1 - aim.counting))._replace(
+            log_penalty=log_penalty
+        )

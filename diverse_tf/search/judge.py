@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from diverse_tf.models.variants import Variants
 from diverse_tf.sets.guards import TEMPERED_LOSS, Yardstick
 from diverse_tf.sets.rules import Rule
 
+_COSTLY_PASS = 3e10
 _IN_THE_KERNEL = tuple(f"val_{name}" for name in Scores._fields)
 
 
@@ -38,6 +40,11 @@ class Judge:
     def knobs(self) -> Knobs:
         """Those of a search. A forecast has none."""
         return cast(Knobs, self.variants)
+
+    @cached_property
+    def is_costly(self) -> bool:
+        """Whether a pass over the validation rows takes about a second or more."""
+        return self.knobs.cost(self.val.inputs).operations * len(self.val) > _COSTLY_PASS
 
     @property
     def names(self) -> set[str]:

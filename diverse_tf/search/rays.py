@@ -16,7 +16,7 @@ _STREAM = 6
 
 class Rays(Search):
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        scales = site_scales(data.judge, data.train, self.seed)
+        scales = site_scales(data.judge, knobs, data.train, self.seed)
         for generation, first in enumerate(range(0, self.candidates, _TOGETHER)):
             if columns := data.stored(generation):
                 yield columns

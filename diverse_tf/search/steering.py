@@ -1,20 +1,27 @@
 """Steer members toward flipping chosen rows, while they stay close to the reference elsewhere."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Rows
-from diverse_tf.search.gradients import Aim, Gradients
+from diverse_tf.search.edge import site_scales
+from diverse_tf.search.fisher import whitening
+from diverse_tf.search.gradients import Aim, Ascent, Gradients
+from diverse_tf.search.guide import Guide, by_doubt
 from diverse_tf.search.judge import Judge
 
 _BUDGET = 0.7  # of ε, as mean KL on training rows
 _RATE = 0.2  # in units of a random direction's size at the edge
 _MOST_MEMBERS = 16
-COSTLY_ROW = 1e7
+_STREAM = 15
+_COSTLY_ROW = 1e7
+
+# From the number of a step, and where the members stand, to the rows that it aims at.
+Aims = Callable[[int, Ascent], Aim]
 
 
 @dataclass(frozen=True)
@@ -30,33 +37,39 @@ class Effort:
 def effort_for(knobs: Knobs, train: Rows) -> Effort:
     """By the network's arithmetic and not by a clock, so that a seed repeats."""
     cost = knobs.cost(train.inputs)
-    steps, aimed, anchors = (30, 32, 48) if cost.operations > COSTLY_ROW else (100, 64, 192)
+    steps, aimed, anchors = (30, 32, 48) if cost.operations > _COSTLY_ROW else (50, 64, 192)
     aimed = min(aimed, cost.aimed_rows or aimed)
     members = int(np.clip(cost.largest_chunk // (aimed + anchors), 1, _MOST_MEMBERS))
     return Effort(steps, aimed, anchors, members)
 
 
 class Steering:
-    def __init__(self, judge: Judge, train: Rows, scales: np.ndarray) -> None:
-        self.gradients, self.train = Gradients(judge.knobs, scales, train, judge.unit), train
-        self.effort = effort_for(judge.knobs, train)
+    def __init__(self, judge: Judge, train: Rows, seed: int) -> None:
+        real = judge.knobs
+        near = 1 / (1 + np.square(real.task.boundaries(train.reference, judge.unit, 1).margin[0]))
+        self.guide = Guide.of(real, train, by_doubt(real, train) + near / near.sum(), seed)
+        knobs, rows = self.guide.knobs, self.guide.rows
+        self.gradients = Gradients(knobs, site_scales(judge, knobs, rows, seed), rows, judge.unit)
+        self.effort, self.chances = effort_for(knobs, rows), by_doubt(knobs, rows)
+        self._white = whitening(self.gradients, rows, np.random.default_rng([seed, _STREAM]))
         self.budget = _BUDGET * float(np.clip(judge.rule.epsilon, 1e-6, 1e6))
-        # Doubtful rows carry most of the KL, so draw them more often and weigh them less.
-        pull = (
-            np.sqrt(np.maximum(judge.knobs.task.softness(train.reference), 1e-12)) * train.weights
-        )
-        self.chances = (pull / pull.sum() + 1 / len(pull)) / 2
         self._cumulative = np.cumsum(self.chances)
 
     def steer(
-        self, start: np.ndarray, aims: Iterable[Aim], rng: np.random.Generator, steps: int
+        self,
+        start: np.ndarray,
+        aims: Aims,
+        rng: np.random.Generator,
+        steps: int,
+        by_labels: float = 0,
     ) -> np.ndarray:
-        """From the directions `start`. `aims` gives the rows for each step."""
-        state, count = self.gradients.start(start), self.effort.anchor_rows
-        for step, aim in zip(range(steps), aims, strict=False):
+        """From the directions `start`. `by_labels` is as for `Gradients.anchor`."""
+        state, count, train = self.gradients.start(start), self.effort.anchor_rows, self.guide.rows
+        for step in range(steps):
+            aim = aims(step, state)
             rows = np.searchsorted(self._cumulative[:-1], rng.random(count))
-            weights = self.train.weights[rows] / (self.chances[rows] * len(self.train) * count)
-            anchor = self.gradients.anchor(self.train, rows, weights)
+            weights = train.weights[rows] / (self.chances[rows] * len(train) * count)
+            anchor = self.gradients.anchor(train, rows, weights, by_labels)
             rate = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
-            state = self.gradients.step(state, aim, anchor, self.budget, rate)
+            state = self.gradients.step(state, aim, anchor, self._white, self.budget, rate)
         return self.gradients.reached(state)

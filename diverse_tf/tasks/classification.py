@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.tasks import numpy_ops
 from diverse_tf.tasks.labels import class_indices
 from diverse_tf.tasks.task import Boundaries, Task
 
@@ -133,6 +134,11 @@ class Classification(Task):
 
     def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
         return ops.exp(ops.log_softmax(logits)) - reference
+
+    def toward(self, predictions: np.ndarray, y: np.ndarray, share: float) -> tuple[Any, Any]:
+        moved = (1 - share) * predictions
+        moved[np.arange(len(y)), y] += share
+        return moved, self.divergences(moved, np.log(np.maximum(predictions, 1e-30)), numpy_ops)
 
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:
         probs = predictions.astype(float)

@@ -249,6 +249,11 @@ class Task(ABC):
     def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
         """Those of `divergences` in each logit."""
 
+    def toward(self, predictions: np.ndarray, y: np.ndarray, share: float) -> tuple[Any, Any]:
+        """Predictions that are moved this share of the way to the labels, where that is of use,
+        and the `divergences` of the given ones from them."""
+        return predictions, np.zeros(len(y))
+
     @abstractmethod
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:
         """(rows, width): how much a small change of each logit adds to `divergences`."""

@@ -65,7 +65,7 @@ class GuardsOption(TypedDict, total=False):
 
 class SitesOption(TypedDict, total=False):
     sites: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.names)]
-    """Where to vary the model: all, trainable, kinds, or names of sites or layers."""
+    """Where to vary the model: all, trainable, sensitive, kinds, or names of sites or layers."""
 
 
 class CandidatesOption(TypedDict, total=False):

@@ -25,7 +25,8 @@ from diverse_tf.runs.run import FORECAST, all_decisions
 from diverse_tf.runs.summary import OF_A_FORECAST
 from diverse_tf.search.checkpoint import CHECKPOINT
 from diverse_tf.search.settings import Settings
-from diverse_tf.search.steering import COSTLY_ROW
+
+COSTLY_ROW = 1e7
 from diverse_tf.search.trial import Trial
 from diverse_tf.workflows.audit import Searched
 from diverse_tf.workflows.forecast import check_recipe

@@ -42,7 +42,9 @@ class Subject:
 
     def knobs(self, sites: Sequence[str] | None, seed: int, latent_dim: int | None = None) -> Knobs:
         """The same ones each time, so that nothing of them is compiled again."""
-        asked = KnobOptions(sites, seed, latent_dim)
+        val = self.data().splits["val"].inputs
+        named = self._once(f"sites {sites}", lambda: self.model.named_sites(sites, val))
+        asked = KnobOptions(named, seed, latent_dim)
         return self._once(repr(asked), lambda: self.model.knobs(asked))
 
     def why_no_knobs(self, sites: Sequence[str] | None, seed: int) -> str | None:

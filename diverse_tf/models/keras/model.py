@@ -26,6 +26,7 @@ from diverse_tf.film.graph.steps import Graph
 from diverse_tf.film.graph.trace import trace
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.rebuild import with_sites, without_sites
+from diverse_tf.film.sites import SENSITIVE
 from diverse_tf.models.fitted.outputs import note_untrained
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
@@ -34,6 +35,7 @@ from diverse_tf.models.keras.images import ImageForm, input_shapes
 from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.models.keras.modulated import ModulatedModel
 from diverse_tf.models.keras.own_predict import check_own_predict
+from diverse_tf.models.keras.sensitive import sensitive_sites
 from diverse_tf.models.keras.stored import describe, restore
 from diverse_tf.models.keras.training.learner import check_trainable
 from diverse_tf.models.keras.training.retrainer import KerasRetrainer
@@ -126,6 +128,12 @@ class KerasModel(Model):
         if asked.sites is not None or asked.latent_dim not in (None, self.latent_dim):
             raise DiverseError(_IS_WRAPPED)
         return FilmKnobs(self._deciding)
+
+    def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
+        if self._wrapped or SENSITIVE not in (sites or ()):
+            return sites
+        among = [name for name in sites if name != SENSITIVE] or None
+        return sensitive_sites(self.knobs(KnobOptions(among)), val)
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> KerasRetrainer:
         if self._wrapped:

@@ -53,6 +53,10 @@ def add_bias(x: Any, bias: Any) -> Any:
     return x + bias
 
 
+def convolved(x: Any, kernel: Any, strides: Sequence[int], padding: str) -> Any:
+    return keras.ops.conv(x, kernel, strides, padding, data_format="channels_last")
+
+
 def gather(x: Any, rows: Any) -> Any:
     return x[rows]
 

@@ -57,6 +57,8 @@ class Fused:
         return found
 
     def _call(self, modulation: Any) -> Call:
+        parts = self.network.by_site(modulation)
+
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step in self._absorbed:
                 return args[0]
@@ -64,7 +66,7 @@ class Fused:
                 # Rounding the logits themselves would make ties of close decisions.
                 is_last = step.outputs[0] is self.network.head.scores
                 dtype = "float32" if is_last else self.precision
-                return self._run(self._chains[step], args[0], modulation, dtype)
+                return self._run(self._chains[step], args[0], parts, dtype)
             if self.precision != "float32":
                 if _keeps_precision(step) and mask_of(args[0]) is None:
                     return step.op.call(*args)  # calling the layer would cast back to float32
@@ -87,9 +89,9 @@ class Fused:
         fits = site and site.channels and site.axis % rank == rank - 1
         return _Chain(linear, norm, site if fits else None)
 
-    def _run(self, chain: _Chain, x: Any, modulation: Any, dtype: str) -> Any:
+    def _run(self, chain: _Chain, x: Any, parts: Any, dtype: str) -> Any:
         linear, mask = chain.linear, mask_of(x)
-        scale, shift = self._affine(chain, modulation)
+        scale, shift = self._affine(chain, parts)
         x = ops.cast(x, dtype)
         if linear is None:
             return masked(scale_and_shift(x, scale, shift, -1), mask)
@@ -99,10 +101,10 @@ class Fused:
         if len(scale.shape) == 1 and math.prod(kernel.shape) <= results:
             x = backend.add_bias(_product(linear, x, kernel * scale), ops.cast(shift, dtype))
         else:
-            x = scale_and_shift(_product(linear, x, kernel), scale, shift, -1)
+            x = scale_and_shift(_product(linear, x, kernel, len(scale.shape) > 1), scale, shift, -1)
         return masked(x, mask if linear.supports_masking else None)
 
-    def _affine(self, chain: _Chain, modulation: Any) -> tuple[Any, Any]:
+    def _affine(self, chain: _Chain, parts: Any) -> tuple[Any, Any]:
         linear, norm = chain.linear, chain.norm
         scale = ops.ones((norm.moving_mean if linear is None else linear.kernel).shape[-1:])
         shift = scale * (linear.bias if linear is not None and linear.use_bias else 0.0)
@@ -111,8 +113,7 @@ class Fused:
             scale *= norm.gamma if norm.scale else 1.0
             shift = (shift - norm.moving_mean) * scale + (norm.beta if norm.center else 0.0)
         if chain.site:
-            part = self.network.channels[chain.site.name]
-            gamma, beta = modulation[..., 0, part], modulation[..., 1, part]
+            gamma, beta = parts[chain.site.name]
             scale, shift = gamma * scale, gamma * shift + beta  # Eq. 3
         return scale, shift
 
@@ -149,11 +150,14 @@ def _as_wired(wired: Any, given: Any) -> Any:
     return masked(ops.cast(given, wired.dtype), mask_of(given))
 
 
-def _product(layer: Any, x: Any, kernel: Any) -> Any:
+def _product(layer: Any, x: Any, kernel: Any, is_fixed: bool = False) -> Any:
+    """A kernel that `is_fixed` needs no gradient."""
     kernel = ops.cast(kernel, x.dtype)
     if type(layer) is layers.Dense:
         return ops.matmul(x, kernel)
     is_padded = layer.padding == "same" and max(layer.kernel_size) > max(layer.dilation_rate) == 1
     if is_padded and small_maps.is_small(x.shape):
         return small_maps.convolved(layer, x, kernel)
+    if is_fixed and max(layer.dilation_rate) == 1 and None not in x.shape[1:]:
+        return backend.convolved(x, kernel, layer.strides, layer.padding)
     return layer.convolution_op(x, kernel)

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops, tree
+from keras import layers, ops, tree
 
 from diverse_tf.film.graph.copies import CONVOLUTIONS
 from diverse_tf.film.graph.inputs import take_rows
 from diverse_tf.film.graph.probe import to_tensors
 from diverse_tf.film.graph.steps import Step, infer
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.film.sites import Site
 from diverse_tf.models.keras.backends.chosen import backend, room
 
 _CHUNK_FLOATS = 2**22
@@ -44,10 +45,41 @@ class RowCost:
         return max(int(rows * room()), _LEAST_ROWS)
 
 
+class _Work(NamedTuple):
+    """A step on one row."""
+
+    step: Step
+    size: int
+    operations: float
+
+
 def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
-    """Declared shapes may have free axes, so run two rows and look."""
-    sizes: list[int] = [1]
-    operations: list[tuple[Step, float]] = []
+    front, kept, rest = _work(network, inputs)
+    return RowCost(
+        max([1, *kept, *(own.size for own in rest)]),
+        sum(own.operations for own in rest),
+        any(isinstance(own.step.op, CONVOLUTIONS) for own in rest),
+        sum(kept),
+        sum(own.operations for own in front),
+        max((own.size for own in front), default=1),
+    )
+
+
+def operations_from_sites(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    """What one row would cost a candidate with each site alone."""
+    *_, rest = _work(network, inputs)
+    starts = {step.op: step for step in network.suffix_steps if isinstance(step.op, Site)}
+    starts |= {site: step for step, sites in network.blocks.items() for site in sites}
+    reached = (network.modulated.ahead({starts[site]}) for site in network.sites)
+    return np.array([sum(own.operations for own in rest if own.step in on) for on in reached])
+
+
+def _work(
+    network: FilmNetwork, inputs: Sequence[np.ndarray]
+) -> tuple[list[_Work], list[int], list[_Work]]:
+    """That of the prefix, the sizes of what it hands on, and that of the rest. Declared shapes may
+    have free axes, so run two rows and look."""
+    done: list[_Work] = []
 
     def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outputs = infer(step, args, kwargs)
@@ -55,19 +87,17 @@ def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
         weights = sum(
             math.prod(weight.shape) for weight in step.weights if weight.name != _LOOKED_UP
         )
-        sizes.append(math.prod(shape))
-        operations.append((step, sizes[-1] * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION)))
+        count = math.prod(shape) * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION)
+        if isinstance(step.op, layers.RNN | layers.Bidirectional) and len(shape) == 1:
+            count *= tree.flatten(args)[0].shape[1]  # it gives only the last of its steps
+        done.append(_Work(step, math.prod(shape), count))
         return outputs
 
     graph = network.graph
     hidden = network.prefix(to_tensors(graph, take_rows(graph, inputs, [0, -1])), call)
-    front = sum(count for _, count in operations), max(sizes)
-    operations.clear()
-    kept = [math.prod(x.shape[1:]) for x, _ in hidden if x is not None]
-    sizes[:] = [1, *kept]
+    front = len(done)
     network.suffix(hidden, ops.convert_to_tensor(network.identity), call)
-    convolves = any(isinstance(step.op, CONVOLUTIONS) for step, _ in operations)
-    return RowCost(max(sizes), sum(count for _, count in operations), convolves, sum(kept), *front)
+    return done[:front], [math.prod(x.shape[1:]) for x, _ in hidden if x is not None], done[front:]
 
 
 def best_chunk_rows(cost: RowCost, split_sizes: Sequence[int]) -> int:

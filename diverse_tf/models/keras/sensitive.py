@@ -1,0 +1,65 @@
+"""`sites="sensitive"`: the few sites that give the most ΔTVD (Eq. 12) for their arithmetic."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from diverse_tf.data.splits import evenly_spaced
+from diverse_tf.models.keras.engine.plan import operations_from_sites
+from diverse_tf.models.keras.knobs import FilmKnobs
+from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.stand_in import StandIn
+
+_ROWS, _MEMBERS = 96, 16
+_SIZE = 0.02  # of each entry of a member's θ
+_SHARE_OF_SITES, _FEW = 0.25, (2, 8)
+# What a candidate costs besides its sites, as a share of the network. Without it the last would win.
+_OVERHEAD = 0.25
+
+
+def sensitive_sites(knobs: FilmKnobs, inputs: Sequence[np.ndarray]) -> list[str]:
+    """The network runs anew from the first of them, so that one sets the cost."""
+    names = list(knobs.network.channels)
+    count = int(np.clip(math.ceil(_SHARE_OF_SITES * len(names)), *_FEW))
+    if len(names) <= count:
+        return names
+    chosen = best_for_their_cost(
+        delta_tvd(knobs, inputs), operations_from_sites(knobs.network, inputs), count
+    )
+    return [names[place] for place in chosen]
+
+
+def best_for_their_cost(effects: np.ndarray, costs: np.ndarray, count: int) -> np.ndarray:
+    """The places of at most `count` sites."""
+
+    def strongest(first: int) -> np.ndarray:
+        return np.sort(first + np.argsort(-effects[first:], kind="stable")[:count])
+
+    def worth(chosen: np.ndarray) -> float:
+        return effects[chosen].sum() / (costs[chosen].max() / costs.max() + _OVERHEAD)
+
+    return max(map(strongest, range(len(effects))), key=worth)
+
+
+def delta_tvd(knobs: FilmKnobs, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    """For each site, over random members. Slopes give that of all sites at once."""
+    chosen, network = evenly_spaced(len(inputs[0]), _ROWS), knobs.network
+    few = [array[chosen] for array in inputs]
+    knobs = knobs.planned([few], 1, "graph")
+    scorer: Knobs = knobs
+    rows = knobs.load(few, None, "val")
+    if knobs.has_slopes():
+        stand_in = StandIn(knobs, knobs.chunk_rows)
+        lines = stand_in.lines(rows, np.arange(len(rows)))
+        scorer, rows = stand_in, stand_in.load(lines, None, "val")
+    # In opposite pairs, so that a site's effect does not cancel that of the others by chance.
+    steps = np.random.default_rng(0).normal(0, _SIZE, (_MEMBERS // 2, *knobs.identity.shape))
+    steps = steps.astype(np.float32)
+    effects = []
+    for name in network.channels:
+        without = network.without(knobs.identity + steps, name)
+        opposite = 2 * without - (knobs.identity + steps)
+        tvd = scorer.score(rows, np.concatenate([knobs.identity + steps, opposite, without])).tvd
+        effects.append(tvd[:_MEMBERS].mean() - tvd[_MEMBERS:].mean())
+    return np.nan_to_num(effects)
