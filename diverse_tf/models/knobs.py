@@ -23,12 +23,16 @@ Weigh = Callable[[Any], tuple[Any, Any]]
 
 
 class Cost(NamedTuple):
-    """The arithmetic of one row, and how many rows one call should take at most. Few knobs
-    cannot serve many rows at once, so a member is then aimed at no more than `aimed_rows`."""
+    """The arithmetic of one row, and how many rows one call should take at most.
+
+    The `seconds` of a row, and those of its `prefix`, follow from the arithmetic. They are for two
+    cores of a CPU.
+    """
 
     operations: float
     largest_chunk: int
-    aimed_rows: int | None = None
+    seconds: float = 0.0
+    front_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

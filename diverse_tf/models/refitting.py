@@ -20,7 +20,7 @@ from diverse_tf.models.model import Model
 from diverse_tf.models.peers import Peer, peer_of
 from diverse_tf.models.refits import RUN_FILE, Refits
 from diverse_tf.models.registry import adapter_for
-from diverse_tf.models.retrainer import LEAST_FULL_RUNS, MOST_UNASKED, WAY_OUT, Retrainer, Training
+from diverse_tf.models.retrainer import LEAST_FULL_RUNS, WAY_OUT, Retrainer, Training
 from diverse_tf.models.rows import Columns, Rows, Scores
 from diverse_tf.models.workers import Parcel, Workers, share_the_accelerator
 
@@ -51,7 +51,6 @@ class Refitting(Refits, Retrainer):
     """`fit` gets two `Split`s, or else the `rows`. The first of those must have a `take`."""
 
     check_runs = LEAST_FULL_RUNS
-    seconds = 30  # of training, which the runs take unless the user says how many
 
     def __init__(
         self,
@@ -66,9 +65,6 @@ class Refitting(Refits, Retrainer):
         self.fit, self.rows = fit, rows or (splits["train"], splits["val"])
         self.workers = options_of(Workers, options)
         self.how = Training(options["seed"], self.resamples(options))
-
-    def usual_runs(self) -> None:
-        return None
 
     def keep_runs_in(self, folder: Path | None) -> None:
         self.folder = folder
@@ -148,7 +144,7 @@ class Refitting(Refits, Retrainer):
                 f"yours, after any preprocess, and predict the same thing. {error}"
             ) from error
         affordable = self.seconds // max(seconds + perf_counter() - began, 1e-3)
-        kept["budget"] = np.clip(affordable, LEAST_FULL_RUNS, MOST_UNASKED)
+        kept["budget"] = np.clip(affordable, LEAST_FULL_RUNS, self.most_runs)
         kept["kind"] = np.array(adapter.kind if adapter.suffix else "")
         if self.folder:
             if adapter.suffix and how == self.how:  # else it is only a check

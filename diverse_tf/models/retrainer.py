@@ -14,6 +14,7 @@ from diverse_tf.models.variants import Variants
 WAY_OUT = "To run your own training, pass --refit FILE.py:NAME (refit=)."
 LEAST_FULL_RUNS = 4
 MOST_UNASKED = 32
+_MOST_SECONDS_UNASKED = 300
 _STREAM = 10
 
 
@@ -44,6 +45,7 @@ class Retrainer(Variants):
     """Its modulations are fitted models, in whatever form it runs them fastest.
 
     Attributes:
+        seconds, most_runs: what the runs take, unless the user says how many.
         check_runs: how many runs on the rows as they are tell whether the model is like its runs,
             where the forecast's own are resampled.
         is_the_users: whether the user has supplied this training. Its runs then count even if the
@@ -51,6 +53,8 @@ class Retrainer(Variants):
         if_unlike: what the user should check otherwise.
     """
 
+    seconds = 30.0
+    most_runs = MOST_UNASKED
     check_runs = 8
     is_the_users = False
     if_unlike = "Check the training rows and their weights."
@@ -66,9 +70,20 @@ class Retrainer(Variants):
     def resamples(self, options: Mapping[str, Any]) -> bool:
         return bool(options["resample"])
 
-    @abstractmethod
-    def usual_runs(self) -> float | None:
-        """None if that follows from the time of the first."""
+    def run_seconds(self) -> float | None:
+        """Those of a full run; or None, if only the time of the first can tell."""
+        return None
+
+    def usual_runs(self) -> int | None:
+        if (each := self.run_seconds()) is None:
+            return None
+        if LEAST_FULL_RUNS * each > max(self.seconds, _MOST_SECONDS_UNASKED):
+            raise DiverseError(
+                f"{LEAST_FULL_RUNS} retrainings of this model are about "
+                f"{LEAST_FULL_RUNS * each / 60:,.0f} minutes of arithmetic on two cores. To spend "
+                f"that, pass --retrainings {LEAST_FULL_RUNS} (retrainings={LEAST_FULL_RUNS})."
+            )
+        return int(np.clip(self.seconds // each, LEAST_FULL_RUNS, self.most_runs))
 
     def timed_runs(self, train: Rows, val: Rows, how: Training) -> int:
         raise NotImplementedError

@@ -12,11 +12,11 @@ from threadpoolctl import ThreadpoolController
 from diverse_tf.models.knobs import Cost, Knobs, Weigh
 from diverse_tf.models.rows import Rows
 
-MOST_FLOATS = 2**26
 _MOST_WAYS = 9
 _MOST_TOGETHER = 128
+_SLOPES_A_SECOND = 1e10
 _ROWS_IN_A_STEP = 2**14
-# Below this many slopes a row, BLAS's threads mostly wait for each other, and long on a busy machine.
+# Below this many slopes a row, BLAS's threads only wait for each other, on a busy machine long.
 _LEAST_FOR_THREADS = 2**13
 
 
@@ -124,7 +124,7 @@ class StandIn(Knobs):
         return self.real.export(modulation)
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
-        return Cost(self.row_floats, _ROWS_IN_A_STEP)
+        return Cost(self.row_floats, _ROWS_IN_A_STEP, seconds=self.row_floats / _SLOPES_A_SECOND)
 
     @property
     def parts(self) -> list[tuple[int, slice]]:

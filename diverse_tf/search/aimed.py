@@ -24,6 +24,7 @@ _WIDE_SHARE = 0.25
 _LEAST_FOR_A_TRIAL = 4  # generations
 _BY_LABELS = 0.75
 _CLEAR_GAIN = 1.25
+_KNOBS_FOR_A_ROW = 16  # few knobs cannot serve many rows at once
 _START_NOISE = 0.1
 _STREAM = 7
 
@@ -74,6 +75,7 @@ class Aimed(Search):
         # With no decision to change, a member moves one row's prediction as far as it can.
         decides = knobs.task.decides
         aimed_rows = effort.aimed_rows if decides else 1
+        served = max(scales.size // _KNOBS_FOR_A_ROW, 1)
 
         def aim(
             pools: list[np.ndarray], wide: np.ndarray, rng: np.random.Generator, *_: Any
@@ -93,7 +95,7 @@ class Aimed(Search):
             # The last generation is as large as the others, so that nothing is compiled again.
             wide = (first + np.arange(effort.members)) % _WIDE_EVERY == 0
             wide &= decides
-            pools = [targets.wide() if w else targets.choose(aimed_rows) for w in wide]
+            pools = [targets.wide() if w else targets.choose(min(aimed_rows, served)) for w in wide]
             share = _by_labels(reaches) if tries_labels else 0.0
             if not (columns := data.stored(generation)):
                 rng = np.random.default_rng([self.seed, _STREAM, generation])

@@ -51,7 +51,7 @@ class Whitening(NamedTuple):
     stretch: Any
 
     def only_for(self, members: Any) -> "Whitening":
-        """Those with a 1. To flip many rows at once, the stiff directions are the best."""
+        """Those with a 1."""
         stretch = 1 + (self.stretch - 1) * members[:, None, None]
         return Whitening(self.basis, self.shrink * members[:, None], stretch)
 
@@ -229,6 +229,4 @@ class Gradients:
         away, spent = self.on_anchor(anchor, state.directions, partial(self.divergence, anchor))
         slope = toward + (ops.exp(state.log_penalty) / budget)[:, None, None] * away
         log_penalty = state.log_penalty + _PENALTY_RATE * ops.clip(spent / budget - 1, -1, 1)
-        return state.moved(slope, rate, ops, white.only_for(1 - aim.counting))._replace(
-            log_penalty=log_penalty
-        )
+        return state.moved(slope, rate, ops, white)._replace(log_penalty=log_penalty)

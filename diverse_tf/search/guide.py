@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.knobs import Cost, Knobs
 from diverse_tf.models.rows import Rows
-from diverse_tf.models.stand_in import MOST_FLOATS, StandIn
+from diverse_tf.models.stand_in import StandIn
 
 # The stand-in finds less, so it must make a row this many times cheaper.
 LEAST_SAVING = 20
+_MOST_FLOATS = 2**26
 _ROWS = (256, 4096)
 _STREAM = 14
 
@@ -29,12 +30,11 @@ class Guide:
     @classmethod
     def of(cls, real: Knobs, train: Rows, chances: np.ndarray, seed: int) -> Self:
         """If the stand-in cannot hold all the rows, it draws them by their `chances`."""
-        cost = real.cost(train.inputs)
-        stand_in = StandIn(real.in_precision(train.precision), cost.largest_chunk)
-        if cost.operations < LEAST_SAVING * stand_in.row_floats:
+        stand_in = stand_in_for(real.in_precision(train.precision), real.cost(train.inputs))
+        if stand_in is None:
             return cls(real, train, np.arange(len(train)), np.ones(len(train)))
-        count = int(np.clip(MOST_FLOATS // stand_in.row_floats, *_ROWS))
-        chosen, stands_for = drawn(chances, count, np.random.default_rng([seed, _STREAM]))
+        rng = np.random.default_rng([seed, _STREAM])
+        chosen, stands_for = drawn(chances, most_rows(stand_in), rng)
         if real.task.top_share is not None:  # the cut must stay where it is among all the rows
             selected = np.clip(real.task.decide(train.reference)[chosen].sum(), 1, len(chosen))
             stand_in.task = replace(real.task, top_share=float(selected / len(chosen)))
@@ -47,6 +47,16 @@ class Guide:
         if isinstance(self.knobs, StandIn):
             return self.knobs.lines(rows, chosen, around)
         return [array[chosen] for array in rows.inputs]
+
+
+def stand_in_for(real: Knobs, cost: Cost) -> StandIn | None:
+    """By the arithmetic and not by a clock, so that a seed repeats."""
+    stand_in = StandIn(real, cost.largest_chunk)
+    return stand_in if cost.operations >= LEAST_SAVING * stand_in.row_floats else None
+
+
+def most_rows(stand_in: StandIn) -> int:
+    return int(np.clip(_MOST_FLOATS // stand_in.row_floats, *_ROWS))
 
 
 def by_doubt(knobs: Knobs, rows: Rows) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diverse_tf.models.knobs import Knobs
+from diverse_tf.models.knobs import Cost
 from diverse_tf.models.rows import Rows
 from diverse_tf.search.edge import site_scales
 from diverse_tf.search.fisher import whitening
@@ -17,6 +17,8 @@ from diverse_tf.search.judge import Judge
 _BUDGET = 0.7  # of ε, as mean KL on training rows
 _RATE = 0.2  # in units of a random direction's size at the edge
 _MOST_MEMBERS = 16
+# Some members are not whitened: where the model is miscalibrated, a stiff direction is free.
+_PLAIN_EVERY = 4
 _STREAM = 15
 _COSTLY_ROW = 1e7
 
@@ -34,11 +36,9 @@ class Effort:
     members: int
 
 
-def effort_for(knobs: Knobs, train: Rows) -> Effort:
+def effort_for(cost: Cost) -> Effort:
     """By the network's arithmetic and not by a clock, so that a seed repeats."""
-    cost = knobs.cost(train.inputs)
     steps, aimed, anchors = (30, 32, 48) if cost.operations > _COSTLY_ROW else (50, 64, 192)
-    aimed = min(aimed, cost.aimed_rows or aimed)
     members = int(np.clip(cost.largest_chunk // (aimed + anchors), 1, _MOST_MEMBERS))
     return Effort(steps, aimed, anchors, members)
 
@@ -50,8 +50,10 @@ class Steering:
         self.guide = Guide.of(real, train, by_doubt(real, train) + near / near.sum(), seed)
         knobs, rows = self.guide.knobs, self.guide.rows
         self.gradients = Gradients(knobs, site_scales(judge, knobs, rows, seed), rows, judge.unit)
-        self.effort, self.chances = effort_for(knobs, rows), by_doubt(knobs, rows)
-        self._white = whitening(self.gradients, rows, np.random.default_rng([seed, _STREAM]))
+        self.effort, self.chances = effort_for(knobs.cost(rows.inputs)), by_doubt(knobs, rows)
+        white = whitening(self.gradients, rows, np.random.default_rng([seed, _STREAM]))
+        is_white = np.arange(self.effort.members) % _PLAIN_EVERY < _PLAIN_EVERY - 1
+        self._white = white.only_for(*self.gradients.tensors(is_white))
         self.budget = _BUDGET * float(np.clip(judge.rule.epsilon, 1e-6, 1e6))
         self._cumulative = np.cumsum(self.chances)
 

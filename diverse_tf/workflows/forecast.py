@@ -12,7 +12,7 @@ import pandas as pd
 from diverse_tf.data.options import declared
 from diverse_tf.errors import DiverseError, FileError, caveat, checked_path, listing
 from diverse_tf.models.refitting import Refitting
-from diverse_tf.models.retrainer import MOST_UNASKED, WAY_OUT, Retrainer
+from diverse_tf.models.retrainer import WAY_OUT, Retrainer
 from diverse_tf.ranking.members import is_asked
 from diverse_tf.retraining.budget import Budget
 from diverse_tf.retraining.churn import churn_facts
@@ -139,8 +139,12 @@ def forecasted(subject: Subject, options: Mapping[str, Any], began: float) -> Au
 
 
 def retrained(
-    subject: Subject, options: Mapping[str, Any], folder: Path | None = None
+    subject: Subject,
+    options: Mapping[str, Any],
+    folder: Path | None = None,
+    allow: Callable[[Retrainer], None] = lambda _: None,
 ) -> Retrained:
+    """`allow` may change what the runs take unasked."""
     check_recipe(options)
     data = subject.data(options["patience"] is None or options["validation_split"] is not None)
     if options["refit"] is None:
@@ -151,8 +155,9 @@ def retrained(
         raise DiverseError("jobs and scheduler are for refit. The compiled trainer needs neither.")
     if folder:
         retrainer.check_folder(folder)
+    allow(retrainer)
     asked = options["retrainings"] or retrainer.usual_runs()
-    budget, resample = Budget.of(asked or MOST_UNASKED), retrainer.resamples(options)
+    budget, resample = Budget.of(asked or retrainer.most_runs), retrainer.resamples(options)
     retrainer.check_budget(budget.runs, budget.share)
     runs = Retraining(
         candidates=budget.runs, seed=options["seed"], budget=budget, resample=resample

@@ -178,6 +178,8 @@ class ImproveOptions(RunOptions, RefitOptions, SitesOption, PreviousOption, OutO
 class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, total=False):
     name: Annotated[str | None, Option(None)]
     """What the page calls the model."""
+    minutes: Annotated[float, Option(1, float, number(0.1, 10_000))]
+    """The time to aim at, which sets the number of candidates and of retrainings."""
     goals: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.goals)]
     """Those of the better models. Default: by the task."""
     guards: Annotated[str | Mapping[str, Any] | None, Option("strict", _GUARDS, checks.guards)]

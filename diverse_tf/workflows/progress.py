@@ -1,5 +1,6 @@
 """Progress bars, on standard error. The floors below are given only a callback."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,3 +17,9 @@ def progress_bar(
     hidden = None if shown is None else not shown
     with tqdm(desc=label, total=total, unit=f" {unit}", disable=hidden, leave=False) as bar:
         yield bar.update
+
+
+def tell(text: str, shown: bool | None) -> None:
+    """Unlike a bar, it is of use in a log or a notebook too."""
+    if shown is not False:
+        tqdm.write(text, sys.stderr)

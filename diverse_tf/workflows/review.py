@@ -25,18 +25,17 @@ from diverse_tf.runs.run import FORECAST, all_decisions
 from diverse_tf.runs.summary import OF_A_FORECAST
 from diverse_tf.search.checkpoint import CHECKPOINT
 from diverse_tf.search.settings import Settings
-
-COSTLY_ROW = 1e7
 from diverse_tf.search.trial import Trial
 from diverse_tf.workflows.audit import Searched
 from diverse_tf.workflows.forecast import check_recipe
 from diverse_tf.workflows.measure import Found, measure
+from diverse_tf.workflows.progress import tell
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
-from diverse_tf.workflows.review_plan import Plan, plan_of
+from diverse_tf.workflows.review_plan import Plan, goals_of, plan_of
+from diverse_tf.workflows.review_time import Timetable, announcement
 from diverse_tf.workflows.subject import Subject
 
-_COSTLY_CANDIDATES = 32
 _BEGUN = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
@@ -49,6 +48,7 @@ _NO_RANKING = (
 @dataclass(frozen=True, eq=False)
 class Reviewed(Searched):
     plan: Plan
+    planned: dict[str, Any]
 
     def provenance(self) -> dict[str, Any]:
         own = super().provenance()
@@ -57,6 +57,9 @@ class Reviewed(Searched):
 
     def _recorded(self) -> dict[str, Any]:
         return super()._recorded() | self.plan.settings
+
+    def defaults(self) -> Mapping[str, Any]:
+        return {**super().defaults(), "minutes": 1}
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         clashing = [
@@ -67,6 +70,7 @@ class Reviewed(Searched):
                 f"{folder} already holds {listing(clashing)}, which the review would write to. "
                 "Choose another folder."
             )
+        tell(announcement(self.planned, self.plan.forecast), progress)
         return super().begin(folder, progress)
 
     def _find(
@@ -97,7 +101,9 @@ class Reviewed(Searched):
             found = _counting(found, forecast, trial, folder)
         if self.features and not found.ranked:
             skipped["ranking"] = "The search found no equally good model."
-        facts = found.facts | {"review": {"steps": [*steps], "skipped": skipped}}
+        facts = found.facts | {
+            "review": {"steps": [*steps], "skipped": skipped, "planned": self.planned}
+        }
         return replace(found, facts=facts, steps=steps)
 
 
@@ -138,13 +144,16 @@ def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audi
     if why := subject.why_no_knobs(options["sites"], options["seed"]):
         reasons["search"] = f"{why} So its refits are the set."
         variants, settings = subject.refits(options)
+        timetable = Timetable(options["minutes"])
     else:
         variants = knobs = subject.knobs(options["sites"], options["seed"])
-        strongest: dict[str, Any] = {"method": "aimed" if knobs.has_slopes() else "rays"}
-        if knobs.cost(data.splits["val"].inputs).operations > COSTLY_ROW:
-            strongest["candidates"] = options["candidates"] or _COSTLY_CANDIDATES
-        settings = Settings.of(options | strongest)
+        settings = Settings.of(options | {"method": "aimed" if knobs.has_slopes() else "rays"})
         reasons["aimed"] = settings.method != "aimed" and _NO_GRADIENT
-    plan = plan_of(subject, options, {step: why for step, why in reasons.items() if why})
-    source = Reviewed(data, features, subject.model, variants, settings, plan)
+        timetable = Timetable.of(options["minutes"], knobs, data, len(goals_of(data, options)))
+    plan = plan_of(subject, options, {step: own for step, own in reasons.items() if own}, timetable)
+    if not (why or options["candidates"]):
+        search = replace(settings.search, candidates=timetable.candidates(plan.forecast))
+        settings = replace(settings, search=search)
+    planned = timetable.planned(settings.search.candidates, plan.forecast)
+    source = Reviewed(data, features, subject.model, variants, settings, plan, planned)
     return measure(source, options["out"], options["progress"], began)

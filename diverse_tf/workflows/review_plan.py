@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from diverse_tf.data.options import filled
+from diverse_tf.data.prepared import Data
 from diverse_tf.errors import Caveat, DiverseError, FileError, checked_path, noted, noting
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.workflows.forecast import Retrained, retrained
@@ -18,9 +19,18 @@ from diverse_tf.workflows.measure import measure
 from diverse_tf.workflows.options import ForecastOptions, ImproveOptions
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement
+from diverse_tf.workflows.review_time import Timetable
 from diverse_tf.workflows.subject import Subject
 
-_RECORDED = ("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate")
+_RECORDED = (
+    "retrainings",
+    "resample",
+    "epochs",
+    "batch_size",
+    "patience",
+    "learning_rate",
+    "minutes",
+)
 
 
 Step = Callable[[Path | None, Any], Audit | Improvement]  # gets its folder, and any forecast
@@ -35,6 +45,7 @@ class Plan:
         settings: those of the steps, which tell one review from another.
         sha256: of what only the steps read: the training rows' groups, and the recipe.
         name: the user's for the model.
+        forecast: its runs, if it has any.
         needs_forecast: whether the user asked for it by `refit`.
     """
 
@@ -43,27 +54,32 @@ class Plan:
     settings: dict[str, Any]
     sha256: dict[str, str | None]
     name: str | None
+    forecast: Retrained | None
     needs_forecast: bool
 
 
-def plan_of(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str]) -> Plan:
-    data, calls, recipe = subject.data(), dict[str, Step](), None
+def goals_of(data: Data, options: Mapping[str, Any]) -> list[str]:
+    usual = ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
+    return (usual if options["goals"] is None else options["goals"]) * bool(data.annotations.groups)
+
+
+def plan_of(
+    subject: Subject, options: Mapping[str, Any], skipped: dict[str, str], timetable: Timetable
+) -> Plan:
+    data, calls, recipe, runs = subject.data(), dict[str, Step](), None, None
     needs_forecast = options["refit"] is not None
     try:
         with noting():
             own = filled(ForecastOptions, {**options, "rank_features": False})
             out = None if options["out"] is None else checked_path(options["out"]) / FORECAST
-            runs = retrained(subject, own, out)
+            runs = retrained(subject, own, out, timetable.allow)
             calls[FORECAST] = partial(_forecast, runs, noted(), options["progress"])
         recipe = runs.retrainer.recipe()
     except DiverseError as error:
         if needs_forecast or isinstance(error, FileError):
             raise
         skipped = {**skipped, FORECAST: str(error)}
-    usual = ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
-    goals = (usual if options["goals"] is None else options["goals"]) * bool(
-        data.annotations.groups
-    )
+    goals = goals_of(data, options)
     # A goal is worth some accuracy, and its record says how much.
     own = {**options, "guards": "auto" if options["guards"] == "strict" else options["guards"]}
     calls |= {goal: partial(_improve, subject, own | {"goal": goal}) for goal in goals}
@@ -81,6 +97,7 @@ def plan_of(subject: Subject, options: Mapping[str, Any], skipped: dict[str, str
             for k, part in read.items()
         },
         options["name"] and str(options["name"]),
+        runs,
         needs_forecast,
     )
 

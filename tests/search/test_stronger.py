@@ -98,7 +98,7 @@ def test_scales_balance_sites_of_unequal_reach(mlp):
     odd.set_weights([k1 / 5, b1 / 5, k2 * 5, *rest])
     engine = FilmKnobs(dv.modulate(odd)._network, 256, "graph")
     train, val = (engine.load([x], y, "rows") for x, y in (TRAIN, VAL))
-    scales, effects = site_scales(Judge.of(engine, val, EPSILON, None), train, 0), []
+    scales, effects = site_scales(Judge.of(engine, val, EPSILON, None), engine, train, 0), []
     for part in engine.network.channels.values():
         for which in (0, 1):
             steps = np.zeros((40, *scales.shape))

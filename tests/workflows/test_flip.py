@@ -56,11 +56,12 @@ def test_a_row_that_no_modulation_can_flip_is_not_found():
 
 @pytest.mark.parametrize("samples", [40, 8000])
 def test_the_ellipsoid_solves_with_the_fisher_matrix(mlp, monkeypatch, samples):
-    monkeypatch.setattr(fisher, "_SAMPLES", (samples, samples))
+    monkeypatch.setattr(fisher, "_ELLIPSOID_SAMPLES", samples)
+    monkeypatch.setattr(fisher, "_MOST_TOGETHER", 40)
     engine = FilmKnobs(dv.modulate(mlp)._network, 256, "graph")
     train, rng = engine.load([TRAIN[0]], TRAIN[1], "train"), np.random.default_rng(0)
     gradients = Gradients(engine, np.ones((2, 40), np.float32), train, 1)
-    ellipsoid, slopes = fisher.Ellipsoid(gradients, train, 40, rng), rng.normal(size=(3, 2, 40))
+    ellipsoid, slopes = fisher.Ellipsoid(gradients, train, rng), rng.normal(size=(3, 2, 40))
     matrix = ellipsoid._samples.T.astype(float) @ ellipsoid._samples
     solved = ellipsoid.solve(slopes).reshape(3, -1) @ (matrix + ellipsoid._damping * np.eye(80))
     np.testing.assert_allclose(solved, slopes.reshape(3, -1), atol=1e-3)

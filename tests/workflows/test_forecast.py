@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -10,11 +11,10 @@ from scipy.special import expit
 
 import diverse_tf as dv
 from diverse_tf.cli import main
-from diverse_tf.models.keras.engine.plan import RowCost
-from diverse_tf.models.keras.training.effort import schedule, usual_retrainings
+from diverse_tf.models.keras.training.effort import schedule
 from diverse_tf.models.keras.training.fit_order import fit_orders
 from diverse_tf.models.keras.training.trainer import Trainer
-from diverse_tf.models.retrainer import Training
+from diverse_tf.models.retrainer import Retrainer, Training
 from diverse_tf.retraining.budget import Budget
 from diverse_tf.retraining.chances import Calibration
 from diverse_tf.retraining.churn import expectations
@@ -208,10 +208,13 @@ def test_a_small_budget_goes_to_shortened_runs_with_a_caveat(model, retrainings)
 
 
 def test_the_default_budget_is_of_full_runs_or_none():
-    cost = RowCost(1, 1e6, False, 1, 0, 1)
-    assert [usual_retrainings(cost, 1000, 32, steps, True) for steps in (10, 10**4)] == [32, 4]
+    def runs(each, seconds=30):
+        own = SimpleNamespace(run_seconds=lambda: each, seconds=seconds, most_runs=32)
+        return Retrainer.usual_runs(own)
+
+    assert [runs(0.1), runs(3), runs(60), runs(100, seconds=900)] == [32, 10, 4, 9]
     with pytest.raises(dv.DiverseError, match="pass --retrainings 4"):
-        usual_retrainings(cost, 1000, 32, 10**6, True)
+        runs(100)
 
 
 @pytest.mark.parametrize(

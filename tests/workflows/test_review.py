@@ -66,7 +66,8 @@ def reviewed(tmp_path_factory, few_steps):
 def test_it_resumes_at_the_step_that_was_cut_off(reviewed):
     result, _, calls = reviewed
     assert calls == ["selection_gap", "equalized_odds", "equalized_odds"]
-    assert result.summary["review"] == {"steps": ["forecast", *calls[:2]], "skipped": {}}
+    assert result.summary["review"]["steps"] == ["forecast", *calls[:2]]
+    assert not result.summary["review"]["skipped"]
 
 
 def test_its_parts_are_what_the_other_verbs_give(reviewed):
@@ -264,3 +265,20 @@ def test_the_command_needs_only_the_data_and_survives_an_unknown_loss(tmp_path, 
     done = diverse("review", "my model.keras", "d.csv", *flags)
     assert "without its optimizer" in done.stderr and json.loads(done.stdout)["verdict"]
     assert "“my model.keras”" in Path("my model-review/report.html").read_text("utf-8")
+
+
+def test_it_says_what_it_expects_and_sizes_itself_to_the_minutes(monkeypatch, capsys):
+    monkeypatch.setattr("diverse_tf.workflows.review.measure", lambda source, *_: source)
+    monkeypatch.setattr("diverse_tf.models.keras.engine.plan._VALUES_A_SECOND", 1e6)
+    made = [small_review(candidates=None, retrainings=None, minutes=m) for m in (0.1, 1, 1, 3)]
+    least, usual, again, long = (source.planned for source in made)
+    assert usual == again and (least["candidates"], least["retrainings"]) == (32, 4)
+    for size in ("candidates", "retrainings"):
+        assert least[size] < usual[size] < long[size]
+    assert 50 < usual["seconds"] <= 60 and 160 < long["seconds"] <= 180
+    assert made[3].provenance()["settings"]["candidates"] == long["candidates"]
+    assert small_review(minutes=3).planned["candidates"] == 6
+    made[0].begin(None, False)
+    assert not capsys.readouterr().err
+    made[0].begin(None, None)
+    assert "32 candidates and 4 retrainings. That is over" in capsys.readouterr().err

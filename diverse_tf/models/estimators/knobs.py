@@ -22,7 +22,7 @@ from diverse_tf.models.rows import Rows
 _SCALING = "scaling_{}"
 _PART_TERMS = 2**22
 _CHUNK_ROWS = 4096
-_KNOBS_FOR_A_ROW = 16
+_TERMS_A_SECOND = 1e9
 _PROBE_ROWS = 256
 _PROBE = 0.02
 _TOLERANCE = 2e-4  # in a probability, or in a quantity's spread
@@ -119,8 +119,8 @@ class TermKnobs(Knobs):
         return plain
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
-        aimed_rows = max(self._terms[0].size // _KNOBS_FOR_A_ROW, 1)
-        return Cost(sum(core.slots for core in self._cores), _CHUNK_ROWS, aimed_rows)
+        slots = sum(core.slots for core in self._cores)
+        return Cost(slots, _CHUNK_ROWS, slots / _TERMS_A_SECOND)
 
     def facts(self) -> dict[str, Any]:
         return {"varied": {"terms": self._cores[0].terms_name, "count": self.identity.size}}

@@ -88,7 +88,7 @@ class FilmKnobs(Engine, Knobs):
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
         cost = measure_row(self.network, inputs)
-        return Cost(cost.operations, cost.largest_chunk)
+        return Cost(cost.operations, cost.largest_chunk, cost.seconds, cost.front_seconds)
 
     def sensitivity(
         self, rows: Rows, members: Iterable[np.ndarray], count: int, advance: Advance

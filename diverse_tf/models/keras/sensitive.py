@@ -14,7 +14,7 @@ from diverse_tf.models.stand_in import StandIn
 _ROWS, _MEMBERS = 96, 16
 _SIZE = 0.02  # of each entry of a member's θ
 _SHARE_OF_SITES, _FEW = 0.25, (2, 8)
-# What a candidate costs besides its sites, as a share of the network. Without it the last would win.
+# A candidate's other costs, as a share of the network's. Without them the last site would win.
 _OVERHEAD = 0.25
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from diverse_tf.data.internals import local_devices, without_distribution
 from diverse_tf.errors import runs_only_eagerly
 from diverse_tf.film.graph.precision import full_precision
-from diverse_tf.models.keras.backends import onednn
+from diverse_tf.models.keras.backends import convolutions, onednn
 
 KernelError = tf.errors.OpError
 COMPILERS = ("graph", "xla")
@@ -82,28 +82,10 @@ def add_bias(x: Any, bias: Any) -> Any:
 
 
 def convolved(x: Any, kernel: Any, strides: Sequence[int], padding: str) -> Any:
-    """By a fixed kernel. The gradient is written as a convolution too, since TensorFlow's own
-    takes ten times as long on a CPU."""
-    kernel = tf.stop_gradient(kernel)
-
-    def back(slopes: Any) -> Any:
-        margins = []
-        for axis, stride in enumerate(strides, 1):
-            size, taps, shape = x.shape[axis], kernel.shape[axis - 1], [-1, *slopes.shape[1:]]
-            reach = (shape[axis] - 1) * stride + 1
-            if stride > 1:  # zeros go between the slopes
-                shape[axis] *= stride
-                spread = tf.stack([slopes, *[tf.zeros_like(slopes)] * (stride - 1)], axis + 1)
-                slopes = tf.gather(tf.reshape(spread, shape), np.arange(reach), axis=axis)
-            before = max(reach + taps - 1 - size, 0) // 2
-            margins.append([taps - 1 - before, size - reach + before])
-        turned = tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2])
-        return tf.nn.conv2d(tf.pad(slopes, [[0, 0], *margins, [0, 0]]), turned, 1, "VALID")
-
-    def forward(x: Any) -> Any:
-        return tf.nn.conv2d(x, kernel, strides, padding.upper()), back
-
-    return forward(x)[0] if accelerators() else tf.custom_gradient(forward)(x)
+    """Of images whose channels come last."""
+    if accelerators() or None in x.shape[1:]:
+        return tf.nn.conv2d(x, kernel, strides, padding.upper())
+    return convolutions.convolved(x, tf.convert_to_tensor(kernel), strides, padding.upper())
 
 
 def gather(x: Any, rows: Any) -> Any:

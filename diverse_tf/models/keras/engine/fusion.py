@@ -150,14 +150,14 @@ def _as_wired(wired: Any, given: Any) -> Any:
     return masked(ops.cast(given, wired.dtype), mask_of(given))
 
 
-def _product(layer: Any, x: Any, kernel: Any, is_fixed: bool = False) -> Any:
-    """A kernel that `is_fixed` needs no gradient."""
+def _product(layer: Any, x: Any, kernel: Any, has_slopes: bool = False) -> Any:
+    """A plain convolution is fused with its bias, unlike one that `has_slopes`."""
     kernel = ops.cast(kernel, x.dtype)
     if type(layer) is layers.Dense:
         return ops.matmul(x, kernel)
     is_padded = layer.padding == "same" and max(layer.kernel_size) > max(layer.dilation_rate) == 1
     if is_padded and small_maps.is_small(x.shape):
         return small_maps.convolved(layer, x, kernel)
-    if is_fixed and max(layer.dilation_rate) == 1 and None not in x.shape[1:]:
+    if has_slopes and max(layer.dilation_rate) == 1:
         return backend.convolved(x, kernel, layer.strides, layer.padding)
     return layer.convolution_op(x, kernel)

@@ -24,13 +24,16 @@ _CALL_ROWS, _CALL_OPERATIONS = 4, 1.5e7
 # About three seconds of one CPU core. Compiling takes a second, so less work cannot repay it.
 _XLA_LEAST_OPERATIONS = 5e10
 _OPERATIONS_PER_ACTIVATION = 20
+_OPERATIONS_A_SECOND, _VALUES_A_SECOND = 1e11, 1e9
+_GATES = 16  # the values that a recurrent cell works out for each that it gives
 _LOOKED_UP = "embeddings"
 
 
 @dataclass(frozen=True)
 class RowCost:
     """What one row costs a candidate: the widest activation, and rough arithmetic. Then the size
-    of what the prefix makes of it, and the arithmetic and widest activation of that."""
+    of what the prefix makes of it, and the arithmetic and widest activation of that. Last, the
+    seconds of both parts on two cores of a CPU, by their arithmetic and not by a clock."""
 
     widest: int
     operations: float
@@ -38,6 +41,8 @@ class RowCost:
     hidden: int
     front_operations: float
     front_widest: int
+    seconds: float
+    front_seconds: float
 
     @property
     def largest_chunk(self) -> int:
@@ -51,6 +56,7 @@ class _Work(NamedTuple):
     step: Step
     size: int
     operations: float
+    seconds: float
 
 
 def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
@@ -62,6 +68,8 @@ def measure_row(network: FilmNetwork, inputs: Sequence[np.ndarray]) -> RowCost:
         sum(kept),
         sum(own.operations for own in front),
         max((own.size for own in front), default=1),
+        sum(own.seconds for own in rest),
+        sum(own.seconds for own in front),
     )
 
 
@@ -87,10 +95,12 @@ def _work(
         weights = sum(
             math.prod(weight.shape) for weight in step.weights if weight.name != _LOOKED_UP
         )
-        count = math.prod(shape) * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION)
-        if isinstance(step.op, layers.RNN | layers.Bidirectional) and len(shape) == 1:
-            count *= tree.flatten(args)[0].shape[1]  # it gives only the last of its steps
-        done.append(_Work(step, math.prod(shape), count))
+        values, recurs = math.prod(shape), isinstance(step.op, layers.RNN | layers.Bidirectional)
+        if recurs and len(shape) == 1:  # it gives only the last of its steps
+            values *= tree.flatten(args)[0].shape[1]
+        count = values * (weights / shape[-1] + _OPERATIONS_PER_ACTIVATION)
+        seconds = count / _OPERATIONS_A_SECOND + values * _GATES**recurs / _VALUES_A_SECOND
+        done.append(_Work(step, math.prod(shape), count, seconds))
         return outputs
 
     graph = network.graph

@@ -1,18 +1,14 @@
-"""How many runs the compiled trainer makes unasked, and how it shortens one."""
-
-import math
+"""How long a run of the compiled trainer takes, and how it shortens one."""
 
 import numpy as np
 
-from diverse_tf.errors import DiverseError
 from diverse_tf.models.keras.engine.plan import RowCost
-from diverse_tf.models.retrainer import LEAST_FULL_RUNS, MOST_UNASKED, Training
+from diverse_tf.models.retrainer import Training
 
-# About half a minute of two cores, and what a step costs besides its arithmetic.
-_OPERATIONS = 1e12
-_STEP_OPERATIONS = {"xla": 2e6, "graph": 3e7}
-_OPERATIONS_PER_WEIGHT = 30
-_MOST_OVERRUN = 10  # of that half minute, unasked
+# What a row costs in plain passes, and what a step costs besides its rows.
+_PASSES = {"xla": 1.5, "graph": 3.5}
+_CALL_SECONDS = {"xla": 2e-5, "graph": 6e-4}
+_WEIGHT_SECONDS = 1e-9
 _CONTINUED_BOOST = 2.0
 
 
@@ -28,14 +24,8 @@ def schedule(how: Training, full_steps: int) -> tuple[np.ndarray, np.ndarray]:
     return places, 1 + 2 * (mean - 1) * (1 - (np.arange(steps) + 0.5) / steps)
 
 
-def usual_retrainings(cost: RowCost, weights: int, batch_size: int, steps: int, xla: bool) -> float:
-    """Full ones, by the arithmetic and not by a clock, so that a call repeats."""
-    overhead = _STEP_OPERATIONS["xla" if xla else "graph"] + _OPERATIONS_PER_WEIGHT * weights
-    count = _OPERATIONS / (steps * (3 * cost.operations * batch_size + overhead))
-    if count * _MOST_OVERRUN < LEAST_FULL_RUNS:
-        raise DiverseError(
-            f"{LEAST_FULL_RUNS} retrainings of this model are about "
-            f"{LEAST_FULL_RUNS / count / 2:,.0f} minutes of arithmetic on two cores. To spend "
-            f"that, pass --retrainings {LEAST_FULL_RUNS} (retrainings={LEAST_FULL_RUNS})."
-        )
-    return min(max(math.floor(count), LEAST_FULL_RUNS), MOST_UNASKED)
+def step_seconds(cost: RowCost, weights: int, batch_size: int, xla: bool) -> float:
+    """Of training on two cores, by the arithmetic and not by a clock, so that a call repeats."""
+    compiler = "xla" if xla else "graph"
+    rows = _PASSES[compiler] * batch_size * cost.seconds
+    return rows + _CALL_SECONDS[compiler] + _WEIGHT_SECONDS * weights

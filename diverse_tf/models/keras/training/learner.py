@@ -18,6 +18,7 @@ from diverse_tf.film.graph.probe import agree, to_tensors
 from diverse_tf.film.graph.steps import Graph, Step, replay
 from diverse_tf.film.graph.strided import unstrided
 from diverse_tf.film.network import FilmNetwork
+from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.training.initial import drawn, initialisers
 from diverse_tf.models.keras.training.network import RetrainedNetwork, cut
 from diverse_tf.models.retrainer import WAY_OUT
@@ -143,7 +144,7 @@ class Learner:
     ) -> tuple[Any, list[Any]]:
         """What `fit` minimises on (hidden, y, weights), and the `carried` values after it."""
         hidden, y, weights = batch
-        with self._scope(trainable, carried) as scope, unstrided([self.model]):
+        with self._scope(trainable, carried) as scope, unstrided([self.model], backend.convolved):
             x, outputs = self._forward(hidden, training)
             loss = loss_of_fit(self.model, x, y, outputs, weights, training)
         return loss, [scope.get_current_value(variable) for variable in self.carried]

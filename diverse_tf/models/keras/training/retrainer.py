@@ -19,7 +19,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.engine.plan import measure_row
-from diverse_tf.models.keras.training.effort import schedule, usual_retrainings
+from diverse_tf.models.keras.training.effort import schedule, step_seconds
 from diverse_tf.models.keras.training.fit_loss import reported_loss
 from diverse_tf.models.keras.training.fit_order import fit_orders
 from diverse_tf.models.keras.training.history import History, trained_rows
@@ -81,13 +81,13 @@ class KerasRetrainer(Engine, Retrainer):
         starts = b"".join(start.tobytes() for start in self.learner.starts.values())
         return own | {"start_from": hashlib.sha256(starts).hexdigest() if starts else None}
 
-    def usual_runs(self) -> float:
+    def run_seconds(self) -> float:
         batch, steps = (
             min(self._recipe.batch_size, self._count),
             self._recipe.usual_steps(self._count),
         )
         is_xla = self._compilers[0] == "xla"
-        return usual_retrainings(self._cost, self.identity.size, batch, steps, is_xla)
+        return steps * step_seconds(self._cost, self.identity.size, batch, is_xla)
 
     def check_budget(self, runs: int, share: float) -> None:
         for what, needed, most in (
