@@ -10,6 +10,7 @@ import pandas as pd
 import diverse_tf as dv
 from diverse_tf.search.cma_es import paper_budget
 from experiments import results
+from experiments.causes import causes
 from experiments.comparison import comparison
 from experiments.networks.experiment import Experiment
 from experiments.scales import BASE, EPSILONS
@@ -39,6 +40,8 @@ def run_study(experiment: Experiment, scheduler: str | None = None) -> None:
     if experiment.name != "vit":  # the paper has only Figure 9 for it
         tables["sensitivity"] = sensitivity(experiment)
         tables["comparison"] = comparison(experiment, tables["sweep"])
+    if experiment.name == "mnist":
+        tables["causes"] = causes(experiment)
     for name, table in tables.items():
         results.write_table(out / f"{name}.csv", table)
     results.write_text(out / "about.json", json.dumps(experiment.about, indent=2))

@@ -40,9 +40,9 @@ _NOTES = (
     "follows the same recipe, and runs a frozen front once for all epochs and models.",
     "Rays and aimed are this project's searches, at the same ε; they are not in the paper.",
     "`~T [n]` is extrapolated from n timed candidates. Fixed costs, such as compiling, count once; "
-    "for dropout and DIVERSE, a run of one candidate tells them apart.",
-    "All times are for all the training and validation rows. Where DIVERSE was timed on the fewer "
-    "search rows given below, it is scaled up by the rows.",
+    "for dropout and the searches, a run of one candidate tells them apart.",
+    "All times are for all the validation rows. Where DIVERSE was timed on the fewer search rows "
+    "given below, it is scaled up to all the training rows. Rays and aimed pass over those once.",
     "`~T [n epochs]` is one `fit` of n epochs in each stage, scaled to the mean epochs of the "
     "compiled retrainings, and then to m.",
     "The paper's times are at full scale on an RTX 4090.",

@@ -52,8 +52,8 @@ def timing(experiment: Experiment, method: str, m: int) -> Timing:
             return (_compiled if method == COMPILED else _fit)(experiment, count)
         data = experiment.compared.sample(None, None, _TEST_ROWS)
         if method in STRONGER:
-            result = experiment.search(data, candidates=count, method=STRONGER[method])
-            return Timing(count, result.summary["search_seconds"])
+            search = partial(experiment.search, data, method=STRONGER[method])
+            return _sampled(lambda n: search(candidates=n).summary["search_seconds"], count, m)
         if method == "Dropout":
             return _sampled(
                 lambda n: experiment.dropout(data, n).candidates["seconds"].sum(), count, m

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 _STDERR = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # tracing a graph makes many that stay, too
 
 
 def quieten_tensorflow() -> None:
@@ -28,6 +29,7 @@ def start_keras() -> None:
             importlib.import_module("keras")
     finally:
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         os.dup2(terminal, _STDERR)
         os.close(terminal)

@@ -24,7 +24,9 @@ _WIDE_SHARE = 0.25
 _LEAST_FOR_A_TRIAL = 4  # generations
 _BY_LABELS = 0.75
 _CLEAR_GAIN = 1.25
-_KNOBS_FOR_A_ROW = 16  # few knobs cannot serve many rows at once
+# Few knobs cannot serve many rows at once. So once the first members have taken the easy rows,
+# each is aimed at fewer.
+_BROAD_MEMBERS, _KNOBS_FOR_A_ROW = 32, 16
 _START_NOISE = 0.1
 _STREAM = 7
 
@@ -95,7 +97,8 @@ class Aimed(Search):
             # The last generation is as large as the others, so that nothing is compiled again.
             wide = (first + np.arange(effort.members)) % _WIDE_EVERY == 0
             wide &= decides
-            pools = [targets.wide() if w else targets.choose(min(aimed_rows, served)) for w in wide]
+            size = aimed_rows if first < _BROAD_MEMBERS else min(aimed_rows, served)
+            pools = [targets.wide() if w else targets.choose(size) for w in wide]
             share = _by_labels(reaches) if tries_labels else 0.0
             if not (columns := data.stored(generation)):
                 rng = np.random.default_rng([self.seed, _STREAM, generation])

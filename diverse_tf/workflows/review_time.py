@@ -16,7 +16,7 @@ from diverse_tf.workflows.forecast import Retrained
 _LEAST_CANDIDATES = 32
 _MOST_GROWTH = 6  # of the usual sizes, however many minutes there are
 # Seconds: importing, compiling and writing; a step of steering; the guards, for one score.
-_OVERHEAD, _STEP, _GUARDS = 10.0, 2e-3, 1.5e-7
+_OVERHEAD, _STEP, _GUARDS = 13.0, 2e-3, 1.5e-7
 _PASSES_TO_THE_EDGE = 3.5
 _PASSES_IN_A_SLOPE = 4
 # A goal's own overhead, and what it costs in candidates of the search.

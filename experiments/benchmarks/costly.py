@@ -1,5 +1,6 @@
 """Aimed on costly networks, against plain passes of its members and against another version."""
 
+import compileall
 import json
 import os
 import shutil
@@ -113,7 +114,10 @@ def against(other: Path, name: str, repeats: int) -> None:
         folder = Path(scratch)
         flags = _written_cnn(folder) if name == "cnn" else review.written(name, folder)
         called = [sys.executable, "-m", "diverse_tf", "review", "model.keras", *flags]
-        for version, checkout in [("other", other), ("this", Path.cwd())] * repeats:
+        checkouts = {"other": other, "this": Path.cwd()}
+        for checkout in checkouts.values():
+            compileall.compile_dir(checkout / "diverse_tf", quiet=1)
+        for version, checkout in [*checkouts.items()] * repeats:
             shutil.rmtree(folder / "model-review", ignore_errors=True)
             began, own = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout.resolve())}
             subprocess.run(called, cwd=folder, env=own, check=True, stdout=subprocess.DEVNULL)

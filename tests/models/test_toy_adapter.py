@@ -27,7 +27,8 @@ def test_a_review_searches_forecasts_and_improves(study, tmp_path):
     options = {"candidates": 16, "goals": "selection_gap", "out": tmp_path}
     first = study.review(**options)
     for result in (first, dv.load(tmp_path), study.review(**options)):
-        assert result.summary["review"] == {"steps": ["forecast", "selection_gap"], "skipped": {}}
+        assert result.summary["review"]["steps"] == ["forecast", "selection_gap"]
+        assert not result.summary["review"]["skipped"]
         members = [result.export(k).chance(X) > 0.5 for k in range(result.summary["members"])]
         flips = members != (MODEL.chance(X) > 0.5)
         assert len(flips) > 16 and result.summary["ambiguity"] == flips.any(axis=0).mean() > 0.1
