@@ -22,7 +22,7 @@ CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-review rehearsal docs
+.PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-review bench-costly rehearsal docs
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -102,6 +102,12 @@ bench-review: $(READY)
 	$(BIN)/python -m experiments.benchmarks.review whole
 	$(BIN)/python -m experiments.benchmarks.review page
 	$(BIN)/python -m experiments.benchmarks.strict
+
+# OTHER is a checkout of the version to compare with.
+bench-costly: $(READY)
+	for part in passes paper sensitive $(if $(OTHER),"against $(OTHER) cnn" "against $(OTHER) adult"); do \
+		$(BIN)/python -m experiments.benchmarks.costly $$part || exit; \
+	done
 
 data: $(READY)
 	$(BIN)/pip install --quiet --editable ".[$$($(BIN)/python -m experiments.fetch --extras $(DATA))]"

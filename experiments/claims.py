@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from experiments import results
+from experiments.causes import SHARED, SHORT_STEP
 from experiments.evidence import METRICS, NAMES, Evidence
 from experiments.scales import BASE, EPSILONS
 from experiments.verdicts import FAILS, LEAST_RUNS, OPEN, Above, Side, verdict_of
@@ -15,13 +16,13 @@ _DEPTHS = {"mnist": (0, 0.5), "cifar10": (0.25, 0.75), "pneumoniamnist": (0, 2 /
 
 
 class Claim(NamedTuple):
-    """`paper` is its own figure, where its text gives one. `cause` is for one that fails."""
+    """`paper` is its own figure, where its text gives one. `causes` may explain one that fails."""
 
     text: str
     paper: str
     networks: tuple[str, ...]
     parts: Callable[[Evidence, str], Iterator[Above]]
-    cause: str = ""
+    causes: tuple["Claim", ...] = ()
 
 
 def _nearly_all(on: Evidence, net: str) -> Iterator[Above]:
@@ -41,6 +42,23 @@ def _gains_little(on: Evidence, net: str) -> Iterator[Above]:
     small = on.runs(net, "latent_dim", "latent_dim == 2", "ambiguity", "1.5 × ambiguity at d = 2")
     large = on.runs(net, "latent_dim", "latent_dim == 64", "ambiguity", "d = 64")
     yield Above(Side.of(small.name, [1.5 * value for value in small.values]), large)
+
+
+def _gains_little_if(variant: str) -> Callable[[Evidence, str], Iterator[Above]]:
+    def parts(on: Evidence, net: str) -> Iterator[Above]:
+        runs = on.table(net, "causes").query(f"variant == {variant!r}")
+        at_2 = runs if variant == SHARED else on.grid(net, "latent_dim")
+        small = 1.5 * at_2.query("latent_dim == 2")["ambiguity"].fillna(0)
+        large = runs.query("latent_dim == 64")["ambiguity"].fillna(0)
+        yield Above(Side.of("1.5 × ambiguity at d = 2:", small), Side.of("d = 64:", large))
+
+    return parts
+
+
+def _lower_vpr_at_the_least_d(on: Evidence, net: str) -> Iterator[Above]:
+    ours = on.runs(net, "latent_dim", "latent_dim == 2", "vpr", "DIVERSE")
+    for other in _BASELINES:
+        yield Above(on.leads(net, "vpr", other, "DIVERSE").high, ours, ".3f")
 
 
 def _lower_ratio(on: Evidence, net: str) -> Iterator[Above]:
@@ -127,8 +145,12 @@ CLAIMS = (
         "Fig. 2",
         ("mnist",),
         _gains_little,
-        "Likely the projections, which are independent for each site here, so that each "
-        "dimension moves the network more",
+        (
+            Claim("with the same projections at every site", "", (), _gains_little_if(SHARED)),
+            Claim(
+                "with a σ0 that keeps the length of a step", "", (), _gains_little_if(SHORT_STEP)
+            ),
+        ),
     ),
     Claim("Deep networks have lower ratios", "Fig. 2", _DEEP, _lower_ratio),
     Claim("They have no set from d = 16 up", "No members", _DEEP, _no_set),
@@ -174,8 +196,7 @@ CLAIMS = (
         "Fig. 4",
         _ALL,
         _leading(*(("vpr", other, "DIVERSE") for other in _BASELINES)),
-        "Likely the setting: on MNIST, Table 3 picks d = 64, where DIVERSE exceeds dropout on "
-        "every metric, and so on this one",
+        (Claim("at d = 2, in place of Table 3's setting", "", (), _lower_vpr_at_the_least_d),),
     ),
     Claim("It is far faster than retraining", "36, 71 and 90 times", _ALL, _far_faster),
     Claim(
@@ -195,6 +216,11 @@ CLAIMS = (
 )
 
 
+def _tried(cause: Claim, on: Evidence) -> str:
+    parts = list(cause.parts(on, "mnist"))
+    return f"On MNIST {cause.text}: {verdict_of(parts).lower()} ({'; '.join(map(str, parts))})."
+
+
 def claims_table(scale: str) -> str:
     """While one of its networks has no results, a claim can fail but cannot hold."""
     on, lines = Evidence(scale), []
@@ -208,7 +234,10 @@ def claims_table(scale: str) -> str:
         parts = [part for network in networks for part in claim.parts(on, network)]
         missing = [f"{NAMES[n]}: no results" for n in claim.networks if n not in networks]
         verdict = OPEN if missing and verdict_of(parts) != FAILS else verdict_of(parts)
-        shown = f"**{verdict}.** {claim.cause}" if verdict == FAILS else verdict
+        shown = verdict
+        if verdict == FAILS:
+            tried = [_tried(cause, on) for cause in claim.causes if "mnist" in known]
+            shown = "<br>".join([f"**{verdict}.**", *tried])
         measured = "<br>".join(map(str, [*parts, *missing]))
         lines.append(
             {"Claim": claim.text, "The paper": claim.paper, "Here": measured, "Verdict": shown}

@@ -34,15 +34,14 @@ _WHOLE = {
 _NOTES = (
     "Only the first two columns are measured. The others are extrapolated from the time of one "
     "row, and leave out fixed costs and test rows.",
-    "That time is from 64 rows, where the cost of a call swamps a small network. So the MLP's "
-    "times are far too high: Table 1 at laptop scale measures it on all rows.",
+    "That time is from 64 rows, where the cost of a call swamps a small network. So the MLP has "
+    "no estimates: Table 1 at laptop scale measures it on all its rows.",
     "A retraining is taken to use all its epochs, which early stopping rarely allows. Table 1 has "
     f"{max(LATENT_DIMS)} of them by `fit`; its other methods add little to that.",
     "Memory is the peak of the rehearsal, with two copies of the images and of what the frozen "
     "front makes of them.",
     "ResNet50 and VGG16 are Keras's, with random weights. The 28 px X-rays are enlarged to 224.",
-    "Rays and aimed, which are not the paper's, are rehearsed on the MLP alone. On ResNet50, two "
-    "aimed members had not ended after 8 minutes.",
+    "Rays and aimed, which are not the paper's, are rehearsed on the MLP alone.",
 )
 
 
@@ -89,14 +88,17 @@ def estimate(name: str, found: dict[str, Any]) -> dict[str, str]:
     retraining = found["epoch"] * train * PAPER[name].epochs
     extra = 2 * 4 * (pixels + found["front"]) * (train + val + test) / 1e9
     timed = retraining if name != "vit" else candidate
+    times = {
+        "A candidate": candidate,
+        "A retraining": retraining,
+        "Table 1": timed * max(LATENT_DIMS),
+        "The sweeps": candidate * swept_candidates(PAPER[name]),
+    }
     return {
         "Network": references.NETWORKS[name].title,
         "Rehearsal": _duration(found["seconds"]),
         "Its memory": f"{found['gigabytes']:.1f} GB",
-        "A candidate": _duration(candidate),
-        "A retraining": _duration(retraining),
-        "Table 1": _duration(timed * max(LATENT_DIMS)),
-        "The sweeps": _duration(candidate * swept_candidates(PAPER[name])),
+        **{k: "" if name == "mnist" else _duration(seconds) for k, seconds in times.items()},
         "Memory": f"{math.ceil(found['gigabytes'] + extra)} GB",
     }
 

@@ -12,6 +12,7 @@ from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Columns, Rows
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import modulations_of, site_scales
+from diverse_tf.search.fisher import FEW_KNOBS, pace, steering_samples
 from diverse_tf.search.gradients import Gradients
 from diverse_tf.search.guide import Guide
 from diverse_tf.sets.rules import Rule
@@ -43,6 +44,11 @@ class Improving(Search):
         chances /= chances.sum()
         scales = site_scales(data.judge, guide.knobs, guide.rows, self.seed)
         gradients = Gradients(guide.knobs, scales, guide.rows, unit)
+        fastest = _RATE
+        if scales.size > FEW_KNOBS:
+            fastest *= pace(
+                steering_samples(gradients, guide.rows, np.random.default_rng(self.seed))
+            )
         balancing = Balancing(gradients, self.goal, decisions, ways)
         # A sigmoid that is wider than the band of rows to be changed would reward mere confidence.
         widest = np.clip(np.quantile(ways.margin, self.goal.value(decisions)), *_WIDTHS)
@@ -66,7 +72,7 @@ class Improving(Search):
                 anchor = gradients.anchor(
                     guide.rows, drawn, stand_for * train.weights[rows] / len(train)
                 )
-                rate = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
+                rate = fastest * (1 + math.cos(math.pi * step / steps)) / 2
                 state = balancing.step(state, anchor, rows, stand_for, weights, width, rate)
             directions = gradients.reached(state)[: len(own)]
             yield {"strength": own, "modulation": modulations_of(knobs, scales * directions)}

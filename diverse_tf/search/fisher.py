@@ -8,11 +8,14 @@ from diverse_tf.search.gradients import Gradients, Whitening
 
 _LEAST_SAMPLES, _SAMPLE_FLOATS = 256, 2**25
 _MOST_TOGETHER = 128
-_ELLIPSOID_SAMPLES, _WHITENING_SAMPLES = 8192, 1536
+_ELLIPSOID_SAMPLES, _STEERING_SAMPLES = 8192, 1536
 # In units of the mean curvature. Fewer samples than parameters leave most directions unmeasured.
 _DAMPING = {"full": 0.03, "low rank": 1.0}
 _WHITENING_DAMPING = 0.5
 _STIFFEST = 256
+_POWER_ITERATIONS = 8
+FEW_KNOBS = 1024  # up to here, no step overshoots
+_MOST_STRIDE = 4  # how much farther than a random step of its size one may move the predictions
 
 
 def fisher_samples(
@@ -42,20 +45,36 @@ def rows_together(gradients: Gradients, train: Rows) -> int:
     return min(gradients.knobs.cost(train.inputs).largest_chunk, _MOST_TOGETHER)
 
 
-def whitening(gradients: Gradients, train: Rows, rng: np.random.Generator) -> Whitening:
+def steering_samples(gradients: Gradients, train: Rows, rng: np.random.Generator) -> np.ndarray:
+    return np.nan_to_num(fisher_samples(gradients, train, _STEERING_SAMPLES, rng), copy=False)
+
+
+def pace(samples: np.ndarray) -> float:
+    """A factor on Adam's rate. A step moves every knob alike, so where thousands pull the same way
+    it would overshoot by far."""
+    if samples.shape[1] <= FEW_KNOBS:
+        return 1.0
+    stiffest = samples[np.square(samples).sum(axis=1).argmax()]
+    for _ in range(_POWER_ITERATIONS):
+        stiffest = (samples @ (stiffest / (np.linalg.norm(stiffest) + 1e-20))) @ samples
+    at_random, in_step = np.linalg.norm(samples), np.linalg.norm(samples @ np.sign(stiffest))
+    return float(min(1, _MOST_STRIDE * (at_random + 1e-20) / (in_step + 1e-20)))
+
+
+def whitening(samples: np.ndarray, is_plain: np.ndarray) -> Whitening:
     """Most decisions change along directions that hardly move the other rows. Adam finds those
-    only slowly, unless the stiff ones are shrunk."""
-    samples = np.nan_to_num(fisher_samples(gradients, train, _WHITENING_SAMPLES, rng), copy=False)
+    only slowly, unless the stiff ones are shrunk. For a member that `is_plain` they are not."""
     held, used = np.split(samples, [len(samples) // 4])
     is_full = len(used) >= used.shape[1]
     values, vectors = np.linalg.eigh((used.T @ used if is_full else used @ used.T).astype(float))
     damping = max(_WHITENING_DAMPING * values.mean(), 1e-20)
     values, vectors = np.maximum(values[-_STIFFEST:], 1e-30), vectors[:, -_STIFFEST:].T
     basis = vectors if is_full else (vectors / np.sqrt(values)[:, None]).astype(np.float32) @ used
-    found = Whitening(basis.astype(np.float32), 1 - (1 + values / damping) ** -0.5, 1.0)
+    basis, gains = basis.astype(np.float32), ((1 + values / damping) ** -0.5).astype(np.float32)
     # So that a step moves the predictions as far as before, judged on samples that had no say.
-    before, after = (np.linalg.norm(own) + 1e-20 for own in (held, found.applied(held, np)))
-    return Whitening(*gradients.tensors(*found._replace(stretch=before / after)))
+    after = Whitening(basis, gains, 1).applied(held, np)
+    stretch = (np.linalg.norm(held) + 1e-20) / (np.linalg.norm(after) + 1e-20)
+    return Whitening(basis, *(np.where(is_plain[:, None], 1, stretch * own) for own in (gains, 1)))
 
 
 class Ellipsoid:

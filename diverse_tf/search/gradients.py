@@ -44,21 +44,17 @@ class Anchor(NamedTuple):
 
 
 class Whitening(NamedTuple):
-    """It takes the share `shrink` off each direction of an orthonormal `basis`."""
+    """It multiplies each direction of an orthonormal `basis` by its gain, and all the others by
+    `rest`. Those two have a line for each member, or one for all."""
 
     basis: Any
-    shrink: Any
-    stretch: Any
-
-    def only_for(self, members: Any) -> "Whitening":
-        """Those with a 1."""
-        stretch = 1 + (self.stretch - 1) * members[:, None, None]
-        return Whitening(self.basis, self.shrink * members[:, None], stretch)
+    gains: Any
+    rest: Any
 
     def applied(self, directions: Any, ops: Any) -> Any:
         flat = ops.reshape(directions, (directions.shape[0], -1))
-        along = ops.matmul(flat, ops.transpose(self.basis)) * self.shrink
-        return self.stretch * ops.reshape(flat - ops.matmul(along, self.basis), directions.shape)
+        along = ops.matmul(flat, ops.transpose(self.basis)) * (self.gains - self.rest)
+        return ops.reshape(self.rest * flat + ops.matmul(along, self.basis), directions.shape)
 
 
 class Ascent(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 from diverse_tf.models.knobs import Cost
 from diverse_tf.models.rows import Rows
 from diverse_tf.search.edge import site_scales
-from diverse_tf.search.fisher import whitening
-from diverse_tf.search.gradients import Aim, Ascent, Gradients
+from diverse_tf.search.fisher import pace, steering_samples, whitening
+from diverse_tf.search.gradients import Aim, Ascent, Gradients, Whitening
 from diverse_tf.search.guide import Guide, by_doubt
 from diverse_tf.search.judge import Judge
 
@@ -51,9 +51,10 @@ class Steering:
         knobs, rows = self.guide.knobs, self.guide.rows
         self.gradients = Gradients(knobs, site_scales(judge, knobs, rows, seed), rows, judge.unit)
         self.effort, self.chances = effort_for(knobs.cost(rows.inputs)), by_doubt(knobs, rows)
-        white = whitening(self.gradients, rows, np.random.default_rng([seed, _STREAM]))
-        is_white = np.arange(self.effort.members) % _PLAIN_EVERY < _PLAIN_EVERY - 1
-        self._white = white.only_for(*self.gradients.tensors(is_white))
+        is_plain = np.arange(1, 1 + self.effort.members) % _PLAIN_EVERY == 0
+        samples = steering_samples(self.gradients, rows, np.random.default_rng([seed, _STREAM]))
+        self._white = Whitening(*self.gradients.tensors(*whitening(samples, is_plain)))
+        self._rate = _RATE * pace(samples)
         self.budget = _BUDGET * float(np.clip(judge.rule.epsilon, 1e-6, 1e6))
         self._cumulative = np.cumsum(self.chances)
 
@@ -72,6 +73,6 @@ class Steering:
             rows = np.searchsorted(self._cumulative[:-1], rng.random(count))
             weights = train.weights[rows] / (self.chances[rows] * len(train) * count)
             anchor = self.gradients.anchor(train, rows, weights, by_labels)
-            rate = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
+            rate = self._rate * (1 + math.cos(math.pi * step / steps)) / 2
             state = self.gradients.step(state, aim, anchor, self._white, self.budget, rate)
         return self.gradients.reached(state)

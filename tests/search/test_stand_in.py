@@ -11,7 +11,7 @@ from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.models.stand_in import StandIn
 from diverse_tf.search import guide
 from diverse_tf.search.edge import modulations_of
-from diverse_tf.search.fisher import whitening
+from diverse_tf.search.fisher import pace, steering_samples, whitening
 from diverse_tf.search.gradients import Gradients
 from tests.digits import TEST, TRAIN, VAL, small_audit
 
@@ -112,14 +112,23 @@ def test_whitening_evens_out_the_curvature():
     real = knobs_with(4, "softmax")
     train = real.load([X], None, "x")
     gradients = Gradients(real, np.ones(real.identity.shape, np.float32), train, 1)
-    white = whitening(gradients, train, np.random.default_rng(0))
+    white = whitening(
+        steering_samples(gradients, train, np.random.default_rng(0)), np.zeros(2, bool)
+    )
     basis = np.asarray(white.basis)[[-1, -6]].reshape(2, *real.identity.shape)
 
     def ratio(directions):
         moved = real.predict([X], modulations_of(real, 0.01 * np.asarray(directions)))
         return np.divide(*np.square(moved - train.reference).sum(axis=(1, 2)))
 
-    assert ratio(white.applied(ops.convert_to_tensor(basis), ops)) < ratio(basis) / 3
+    assert ratio(white.applied(basis, np)) < ratio(basis) / 3
+
+
+def test_a_step_is_slowed_only_where_many_knobs_pull_the_same_way():
+    rng = np.random.default_rng(0)
+    assert pace(rng.normal(size=(300, 1100))) == pace(np.ones((4, 400))) == 1
+    alike = np.outer(rng.normal(size=50), rng.choice([-1, 1], 10_000))
+    assert pace(alike) == pytest.approx(4 / np.sqrt(10_000))
 
 
 @pytest.mark.parametrize("padding", ["same", "valid"])
