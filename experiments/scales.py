@@ -112,6 +112,7 @@ LAPTOP = {
     "mnist": replace(
         PAPER["mnist"],
         grids=_one_at_a_time(3, latent_dim=LATENT_DIMS, **_ENDS),
+        compared=24,
         swept=320,
         timed_stronger=162,
         timed_retrainings=4,

@@ -135,7 +135,9 @@ def test_a_step_is_slowed_only_where_many_knobs_pull_the_same_way():
 @pytest.mark.parametrize(
     ("taps", "strides"), [((3, 2), (1, 1)), ((3, 4), (2, 3)), ((1, 1), (2, 2))]
 )
-def test_a_convolution_has_the_gradients_of_the_librarys_own(taps, strides, padding):
+def test_a_convolution_has_the_gradients_of_the_librarys_own(taps, strides, padding, monkeypatch):
+    if keras.backend.backend() == "tensorflow":
+        monkeypatch.setattr(backend.convolutions, "uses_onednn", lambda: False)
     rng = np.random.default_rng(0)
     given = [
         ops.convert_to_tensor(rng.normal(size=s), "float32")

@@ -1,6 +1,7 @@
 """The gradients of a convolution, written as convolutions.
 
-On a CPU, TensorFlow's own take two to ten times as long. A graph runs only those that it needs.
+On a CPU without oneDNN, TensorFlow's own take up to ten times as long. A graph runs only those
+that it needs.
 """
 
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from diverse_tf.data.internals import uses_onednn
 
 _MOST_POSITIONS = 32 * 32  # the slopes of a map serve as a kernel, and no larger one was timed
 
@@ -42,7 +45,8 @@ def _in_x(x: Any, kernel: Any, slopes: Any, strides: Sequence[int]) -> Any:
 
 
 def _in_kernel(x: Any, kernel: Any, slopes: Any, strides: Sequence[int], padding: str) -> Any:
-    if max(strides) > 1 or x.shape[1] * x.shape[2] > _MOST_POSITIONS:
+    # oneDNN has a fast one of its own, and is up to a hundred times slower with so large a kernel.
+    if uses_onednn() or max(strides) > 1 or x.shape[1] * x.shape[2] > _MOST_POSITIONS:
         return tf.compat.v1.nn.conv2d_backprop_filter(
             x, kernel.shape, slopes, [1, *strides, 1], padding
         )
