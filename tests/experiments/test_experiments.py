@@ -153,7 +153,7 @@ def test_the_committed_verdicts_follow_from_the_committed_results():
     shutil.copytree(ROOT / "results/laptop", "results/laptop")
     made = claims_table("laptop")
     assert made == Path("results/laptop/claims.md").read_text(encoding="utf-8").rstrip()
-    assert all("Likely" in line for line in made.splitlines() if f"**{FAILS}" in line)
+    assert all("<br>On MNIST" in line for line in made.splitlines() if f"**{FAILS}" in line)
 
 
 @pytest.mark.parametrize(
