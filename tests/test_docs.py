@@ -69,8 +69,7 @@ def test_the_readme_and_the_page_on_reviews(monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
     monkeypatch.setattr("diverse_tf.models.retrainer.Retrainer.most_runs", 4)
     monkeypatch.setattr("diverse_tf.workflows.review_time.MOST_UNASKED", 4)
-    monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 32)
-    monkeypatch.setattr("diverse_tf.workflows.review._COSTLY_CANDIDATES", 4)
+    monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
     (lender := loans.compiled_lender()).save("model.keras")
     tables = {name: table.drop(columns="region") for name, table in loans.TABLES.items()}
     for name, table in tables.items():
@@ -219,8 +218,7 @@ def test_compare_models(lender):
 def test_the_page_on_estimators(monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
     monkeypatch.setattr("diverse_tf.models.estimators.refit.Cloning.seconds", 0)
-    monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 32)
-    monkeypatch.setattr("diverse_tf.workflows.review._COSTLY_CANDIDATES", 4)
+    monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
     skops.io.dump(pipeline := estimators.fitted("logistic"), "model.skops")
     for name, table in estimators.FULL.items():
         table.to_csv(f"{name}.csv", index=False)

@@ -37,7 +37,8 @@ def files(mlp, tmp_path, monkeypatch):
 def test_the_demo_runs_quietly(tmp_path):
     done = python("-m", "diverse_tf", "demo", "--out", "demo", cwd=tmp_path)
     assert done.returncode == 0
-    assert len(done.stderr.strip().splitlines()) == 1, done.stderr
+    told = [line.split()[0] for line in done.stderr.splitlines() if line]
+    assert told == ["Training", "Expect"], done.stderr
     summary = dv.load(tmp_path / "demo").summary
     assert summary["verdict"] in " ".join(done.stdout.split())
     assert summary["ambiguity"] > summary["expected_churn"] > 0 and not summary["review"]["skipped"]
