@@ -85,9 +85,6 @@ class Retrainer(Variants):
             )
         return int(np.clip(self.seconds // each, LEAST_FULL_RUNS, self.most_runs))
 
-    def timed_runs(self, train: Rows, val: Rows, how: Training) -> int:
-        raise NotImplementedError
-
     def check_folder(self, folder: Path) -> None:
         """Refuse one that holds the runs of another training, in more than its `recipe` shows."""
 

@@ -86,11 +86,8 @@ class Aimed(Search):
             rows = [rng.choice(p, count) if len(p) > count else np.resize(p, count) for p in pools]
             return steering.gradients.aim(targets.rows.inputs, np.array(rows), targets.ways, wide)
 
-        firsts, reaches, lengths = (
-            range(0, self.candidates, effort.members),
-            list[int](),
-            {0.0: 1.0},
-        )
+        firsts = range(0, self.candidates, effort.members)
+        reaches, lengths = list[int](), dict[float, float]()
         # The labels lead farther than a stand-in holds.
         tries_labels = len(firsts) >= _LEAST_FOR_A_TRIAL and steering.guide.knobs is knobs
         for generation, first in enumerate(firsts):

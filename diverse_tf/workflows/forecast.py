@@ -99,7 +99,7 @@ class Retrained(Searched):
     def _timed(self, trial: Trial, progress: bool | None) -> Trial:
         own, rows, began = self.retraining, trial.rows, time.perf_counter()
         with progress_bar("Timing a first retraining", 1, progress):
-            runs = self.retrainer.timed_runs(rows["train"], rows["val"], own.how())
+            runs = cast(Refitting, self.retrainer).timed_runs(rows["train"], rows["val"], own.how())
         settings = replace(trial.settings, search=replace(own, candidates=runs))
         seconds = trial.start.seconds + time.perf_counter() - began
         return replace(trial, settings=settings, start=replace(trial.start, seconds=seconds))

@@ -55,11 +55,10 @@ def delta_tvd(knobs: FilmKnobs, inputs: Sequence[np.ndarray]) -> np.ndarray:
         scorer, rows = stand_in, stand_in.load(lines, None, "val")
     # In opposite pairs, so that a site's effect does not cancel that of the others by chance.
     steps = np.random.default_rng(0).normal(0, _SIZE, (_MEMBERS // 2, *knobs.identity.shape))
-    steps = steps.astype(np.float32)
-    effects = []
+    members = knobs.identity + steps.astype(np.float32)
+    whole, effects = scorer.score(rows, members).tvd.mean(), []
     for name in network.channels:
-        without = network.without(knobs.identity + steps, name)
-        opposite = 2 * without - (knobs.identity + steps)
-        tvd = scorer.score(rows, np.concatenate([knobs.identity + steps, opposite, without])).tvd
-        effects.append(tvd[:_MEMBERS].mean() - tvd[_MEMBERS:].mean())
+        without = network.without(members, name)
+        opposite = scorer.score(rows, 2 * without - members).tvd.mean()
+        effects.append((whole + opposite) / 2 - scorer.score(rows, without).tvd.mean())
     return np.nan_to_num(effects)
