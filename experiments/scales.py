@@ -103,7 +103,7 @@ _DEEP = Recipe(
     compared=8,
     swept=48,
     timed=12,
-    timed_stronger=4,
+    timed_stronger=12,
     timed_retrainings=2,
     timed_epochs=2,
     ablated=2,
@@ -112,7 +112,6 @@ LAPTOP = {
     "mnist": replace(
         PAPER["mnist"],
         grids=_one_at_a_time(3, latent_dim=LATENT_DIMS, **_ENDS),
-        compared=24,
         swept=320,
         timed_stronger=162,
         timed_retrainings=4,

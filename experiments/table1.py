@@ -62,7 +62,7 @@ def cells(experiment: Experiment, failures: dict[str, str]) -> Iterator[dict[str
             if experiment.name not in failures:
                 found = timing(experiment, method, m)
                 cell |= {"seconds": found.scaled_to(m), "timed": found.timed}
-                cell |= {"timed_epochs": found.epochs}
+                cell |= {"timed_epochs": found.epochs, "hardware": found.hardware}
             yield cell
 
 
@@ -113,8 +113,17 @@ def main(scale: str) -> None:
     empty = [f"{NETWORKS[name].title} is empty. {cause}" for name, cause in failures.items()]
     if not abouts:
         raise click.ClickException("\n".join([*empty, "Nothing was measured or saved."]))
-    table = pd.DataFrame(records)
-    notes = *_NOTES, *results.provenance(abouts, "compared_rows"), *empty
+    write(pd.DataFrame(records), abouts, empty, scale)
+
+
+def processors(table: pd.DataFrame) -> list[str]:
+    """A run may be resumed on another machine."""
+    methods = table.groupby("hardware")["method"].unique()
+    return [f"Timed on {name}: {'; '.join(own)}." for name, own in methods.items()]
+
+
+def write(table: pd.DataFrame, abouts: list[Any], empty: list[str], scale: str) -> None:
+    notes = *_NOTES, *processors(table), *results.provenance(abouts, "compared_rows"), *empty
     text = "\n\n".join(
         [
             f"# Table 1, at {scale} scale",

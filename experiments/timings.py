@@ -11,7 +11,7 @@ import keras
 from baselines.retraining import retrain
 from experiments.data import Data
 from experiments.networks import references
-from experiments.networks.experiment import Experiment
+from experiments.networks.experiment import Experiment, hardware
 from experiments.scales import STRONGER, Recipe
 
 LATENT_DIMS = {162: 2, 640: 8}
@@ -30,6 +30,7 @@ class Timing(NamedTuple):
     seconds: float
     setup: float = 0.0
     epochs: int | None = None
+    hardware: str | None = None
 
     def scaled_to(self, m: int) -> float:
         return self.setup + self.seconds * m / self.timed
@@ -62,7 +63,10 @@ def timing(experiment: Experiment, method: str, m: int) -> Timing:
         growth = _seen(experiment.data) / _seen(data)
         return _sampled(lambda n: search(candidates=n).summary["search_seconds"], count, m, growth)
 
-    return Timing(*experiment.kept(f"timings/{method} {count}", measure))
+    def placed() -> Timing:
+        return measure()._replace(hardware=hardware())
+
+    return Timing(*experiment.kept(f"timings/{method} {count}", placed))
 
 
 def _sampled(seconds_for: Callable[[int], float], count: int, m: int, growth: float = 1) -> Timing:
