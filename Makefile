@@ -95,8 +95,11 @@ bench-estimators: $(READY)
 bench-improve: $(READY)
 	$(BIN)/pip install --quiet --editable ".[fairlearn]"
 	$(BIN)/python -m experiments.benchmarks.improve methods
-	$(BIN)/python -m experiments.benchmarks.improve churn
 	$(BIN)/python -m experiments.benchmarks.improve shuffled
+	for library in keras lightgbm; do \
+		$(BIN)/python -m experiments.benchmarks.steadier stability $$library || exit; \
+		$(BIN)/python -m experiments.benchmarks.steadier flips $$library || exit; \
+	done
 
 bench-review: $(READY)
 	$(BIN)/python -m experiments.benchmarks.review whole

@@ -77,8 +77,8 @@ def test_the_readme_and_the_page_on_reviews(monkeypatch):
     own = {"model": lender, "build_and_fit": forest, **tables}
     monkeypatch.setattr("diverse_tf.models.refitting.Refitting.seconds", 0)
     result = run_examples("README.md", own)["result"]
-    assert len(result.features) == len(result.steps) == 3 and Path("review.html").exists()
-    assert len(run_examples("docs/reviewing.md", {})["result"].steps) == 3
+    assert (len(result.features), len(result.steps)) == (3, 4) and Path("review.html").exists()
+    assert len(run_examples("docs/reviewing.md", {})["result"].steps) == 4
 
 
 @pytest.mark.slow

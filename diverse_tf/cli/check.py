@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from diverse_tf.cli.inputs import audit_in
+import diverse_tf as dv
 from diverse_tf.cli.options import PATH
 from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.values import listed, mapping, number_or_share
@@ -33,17 +34,24 @@ def check(
     """Hold the figures of RUN to limits. Exits with 0 if all hold, 1 if not, and 2 on an error.
 
     A FIGURE is a key of summary.json, such as ambiguity or reference_accuracy.test; a column of
-    groups.csv, as in worst_group.ambiguity; or a measure of gaps.csv, as in gap.selection_rate.
+    groups.csv, as in worst_group.ambiguity; a measure of gaps.csv, as in gap.selection_rate; or
+    ratio.selection_rate. In the folder of a better model it is a figure of table.csv, such as
+    selection_gap or accuracy.change, or that ratio.
     """
     from diverse_tf.data.tables import records
 
     if junit and junit.suffix.lower() != ".xml":
         raise DiverseError(f"--junit must name an .xml file, not {junit}.")
-    found = audit_in(run).check(
+    if not isinstance(result := dv.load(run), dv.Audit | dv.Improvement):
+        raise DiverseError(f"{run} holds a sweep, and this command needs a run or a better model.")
+    if baseline and isinstance(result, dv.Improvement):
+        raise DiverseError("A better model has yours as its baseline: limit accuracy.change, say.")
+    earlier: dict[str, Any] = {"baseline": baseline} if baseline else {}
+    found = result.check(
         max=mapping(",".join(most), "--max", None, number_or_share),
         min=mapping(",".join(least), "--min", None, number_or_share),
-        baseline=baseline,
         allow=listed(",".join(allow)),
+        **earlier,
     )
     if junit:
         found.junit(junit)

@@ -74,6 +74,7 @@ FORMS: dict[str, Callable[[Any], Any]] = {
     "NUMBERS": _numbers,
     "NUMBER|auto": lambda text: number_or_name(text, float),
     "NAME|INDEX": lambda text: number_or_name(text, int),
+    "SHARE": lambda text: number_or_name(text, number_or_share),
     "COUNT|SHARE": count_or_share,
     "SIDE|H,W": _sides,
     "NO=1,YES=8": lambda text: mapping(text, "--class-weight", None),

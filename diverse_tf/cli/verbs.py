@@ -73,7 +73,8 @@ def improve(out: Path, previous: Any, **options: Any) -> None:
     """
     if previous and names_a_model(previous):
         [previous] = taken_models([checked_path(previous.strip())], dict(options))
-    arguments = loaded(**options)
+    is_trained = options["goal"].strip() in ("stability", "negative_flips", "churn")
+    arguments = loaded(**options, compiled=None if is_trained else False)
     from diverse_tf.data.files.storage import read_json
     from diverse_tf.improving.record import model_file
     from diverse_tf.runs.record import PAGE, RECORD
@@ -82,7 +83,7 @@ def improve(out: Path, previous: Any, **options: Any) -> None:
     emit(read_json(out / RECORD))
     file = model_file(better.provenance) * better.found
     model = file and f" The new model is {out / file}."
-    say(f"{better}\n\nOpen {out / PAGE} for every figure and strength.{model}")
+    say(f"{better}\n\nOpen {out / PAGE} for all that was tried.{model}")
 
 
 @click.command()

@@ -58,7 +58,9 @@ def storable_reference(network: FilmNetwork) -> keras.Model | None:
     None, with a warning, if Keras could not load it again.
     """
     network.check_unchanged()
-    model = _folded(network.graph, lambda site: network.identity[:, network.channels[site.name]])
+    model = folded_model(
+        network.graph, lambda site: network.identity[:, network.channels[site.name]]
+    )
     if network.graph.has_user_code:
         try:
             reloaded(model, network)
@@ -75,7 +77,7 @@ def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
     """A model that needs nothing from this package, checked against the modulated network."""
     network.check_unchanged()
     graph, weights = network.modulated, network.weights_of(modulation)
-    model = _folded(graph, lambda site: modulation[:, network.channels[site.name]], weights)
+    model = folded_model(graph, lambda site: modulation[:, network.channels[site.name]], weights)
     if changed := {step: own for step, own in weights.items() if step.shared}:
         places = {id(weight): place for place, weight in enumerate(model.weights)}
         model = reloaded(model, network)  # so that the user's layers keep their weights
@@ -140,7 +142,7 @@ def _assemble(
         )
 
 
-def _folded(
+def folded_model(
     graph: Graph, modulation_of: Callable[[Site], np.ndarray], given: Mapping[Step, list[Any]] = {}
 ) -> keras.Model:
     """Fresh copies of the layers, each taking in the site and the activation that follow it.
@@ -149,6 +151,7 @@ def _folded(
     """
     absorbed: set[Step] = set()
     carriers: set[str] = set()
+    copied: set[str] = set()
 
     def wire(inputs: list[Any], attach: Call) -> Call:
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -169,9 +172,10 @@ def _folded(
                 config.update(switches)
                 absorbed.add(follower)
                 follower = graph.sole_consumer(follower.outputs[0])
-            if follower and follower.unfused:
+            if follower and follower.unfused and "activation" in config:
                 config["activation"] = follower.op.activation
                 absorbed.add(follower)
+            config["name"] = unique_name(config["name"], copied)  # an ensemble repeats a layer
             copy, outputs = call_copy(step.op, config, args, kwargs)
             if weights:
                 copy.set_weights(weights)

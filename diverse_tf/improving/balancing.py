@@ -8,8 +8,6 @@ from diverse_tf.improving.goals import Rates
 from diverse_tf.search.gradients import Anchor, Ascent, Gradients
 from diverse_tf.tasks.task import Boundaries
 
-# Without this, the cheapest way to close a gap is to select nobody.
-_HOLD = 10.0
 _LEAST_VALUE = 1e-3
 
 
@@ -19,19 +17,23 @@ class _Flips(NamedTuple):
 
     mix: Any
     offset: Any
-    margin: Any
     on_cell: Any
     on_selection: Any
 
 
 class Balancing:
-    """The reference's rates are known exactly, so a step's rows only estimate how they move. A row
-    counts as changed by a sigmoid of its margin."""
+    """The reference's rates are known exactly, so a step's rows only estimate how they move. Their
+    slopes are those of a sigmoid of each margin. Their values are not, or steering would game them."""
 
     def __init__(
-        self, gradients: Gradients, goal: Rates, decisions: np.ndarray, ways: Boundaries
+        self,
+        gradients: Gradients,
+        goal: Rates,
+        decisions: np.ndarray,
+        ways: Boundaries,
+        hold: float,
     ) -> None:
-        self.gradients, self.goal, self.ways = gradients, goal, ways
+        self.gradients, self.goal, self.ways, self.hold = gradients, goal, ways, hold
         task = gradients.task
         self._options = task.options(np.zeros(task.width), np).size
         self._rates, self._value = goal.rates(decisions), max(goal.value(decisions), _LEAST_VALUE)
@@ -58,7 +60,7 @@ class Balancing:
         mix = 1.0 * (options == ways.source[:, None]) - (options == ways.target[:, None])
         effects = stand_for * self._on_cell[rows], stand_for * self._on_selection[rows]
         tensors = self.gradients.tensors
-        flips = _Flips(*tensors(mix, ways.offset, ways.margin, *effects))
+        flips = _Flips(*tensors(mix, ways.offset, *effects))
         cells = self.gradients.ops.convert_to_tensor(self._cells[rows], "int32")
         return self._step(state, anchor, flips, cells, *tensors(*settings))
 
@@ -73,20 +75,20 @@ class Balancing:
         rate: Any,
     ) -> Ascent:
         """It lowers the divergence over the weight, plus the square of what is left of the figure,
-        plus that of the drift of the selection rate."""
+        plus `hold` times that of the drift of the selection rate."""
         gradients, ops = self.gradients, self.gradients.ops
         own = self._rates.astype(np.float32)[:, None]
 
         def weigh(logits: Any) -> tuple[Any, Any]:
             away, spent = gradients.divergence(anchor, logits)
             options = gradients.task.options(logits, ops)
-            crossed = ops.sigmoid(-(ops.sum(options * flips.mix, axis=2) + flips.offset) / width)
-            changed = crossed - ops.sigmoid(-flips.margin / width)
+            margins = ops.sum(options * flips.mix, axis=2) + flips.offset
+            changed, crossed = ops.cast(margins < 0, "float32"), ops.sigmoid(-margins / width)
             rates = own + ops.segment_sum(ops.transpose(changed * flips.on_cell), cells, len(own))
             by_rate = sum(self._slopes_of_the_square(rates, part) for part in self.goal.parts)
             drift = ops.sum(changed * flips.on_selection, axis=1, keepdims=True)
             by_change = ops.transpose(ops.take(by_rate, cells, axis=0)) * flips.on_cell
-            by_change += 2 * _HOLD * drift * flips.on_selection
+            by_change += 2 * self.hold * drift * flips.on_selection
             by_margin = -by_change * crossed * (1 - crossed) / width
             toward = by_margin[..., None] * flips.mix[:, -gradients.task.width :]
             return away / weights[:, None, None] + toward, spent

@@ -13,7 +13,7 @@ from diverse_tf.data.annotations import MAX_GROUPS, SMALL
 from diverse_tf.data.prepare import Parts
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, caveat, listing
-from diverse_tf.improving.goals import GOALS, Cases, Rates
+from diverse_tf.improving.goals import GOALS, OF_THE_PREVIOUS, Cases, Rates
 from diverse_tf.improving.previous import previous_decisions
 from diverse_tf.tasks import MultiLabel, Task
 
@@ -30,9 +30,9 @@ class Goal:
     def of(cls, name: str, previous: Any, parts: Parts, data: Data, seed: int) -> "Goal":
         if GOALS[name].across and not data.annotations.groups:
             raise DiverseError(f"The goal {name!r} needs groups: pass --group (groups=).")
-        if name == "churn" and previous is None:
+        if name in OF_THE_PREVIOUS and previous is None:
             raise DiverseError(
-                "The goal 'churn' needs the model to agree with: --previous (previous=)."
+                f"The goal {name!r} needs the model to agree with: --previous (previous=)."
             )
         _check_task(name, task := data.task)
         coded = _coded(parts.groups(data), data)
@@ -107,7 +107,7 @@ def _check_task(name: str, task: Task) -> None:
     if GOALS[name].counts == "selected" and not task.is_binary:
         raise DiverseError(
             f"The goal {name!r} is for two classes, but the model has {task.width}. "
-            "'worst_group_error' and 'churn' are for any number."
+            "The goals that are no gap are for any number."
         )
 
 

@@ -11,6 +11,9 @@ from scipy.special import ndtri
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.data.annotations import SMALL
 
+CHURN, NEGATIVE_FLIPS, STABILITY = "churn", "negative_flips", "stability"
+OF_THE_PREVIOUS = (CHURN, NEGATIVE_FLIPS)
+
 _DRAWS = 2000
 _PRIOR = 0.5  # Jeffreys's, so that a change that no row showed is not thought impossible
 _STREAM = 11
@@ -30,7 +33,8 @@ class Cases(NamedTuple):
 class Figure:
     """
     Attributes:
-        counts: the decisions that are "selected", "right", "wrong" or "changed".
+        counts: the decisions that are "selected", "right", "wrong" or "changed"; that are "broken",
+            which is wrong where the previous model was right; or that differ when "rebuilt".
         across: "gap" for the highest group's rate less the lowest's, or "worst" for the highest.
         among: the right decisions whose rows count, each on their own. The larger figure is taken.
     """
@@ -42,13 +46,14 @@ class Figure:
 
     @property
     def needs_labels(self) -> bool:
-        return bool(self.among) or self.counts in ("right", "wrong")
+        return bool(self.among) or self.counts in ("right", "wrong", "broken")
 
     def on(self, cases: Cases, like: "Rates | None" = None) -> "Rates | None":
         """None where it is not defined. The groups that count are those that are not small, or
         those that count in `like`."""
         nobody = np.zeros(cases.rows, int)
         bases = {"selected": nobody if cases.is_binary else None, "changed": cases.previous}
+        bases |= {"broken": None if cases.previous is None else cases.truth, "rebuilt": None}
         base, groups = bases.get(self.counts, cases.truth), cases.groups if self.across else nobody
         if base is None or groups is None or (self.needs_labels and cases.truth is None):
             return None
@@ -60,16 +65,19 @@ class Figure:
         if parts.sum(axis=1).min() < (2 if self.across else 1):
             return None
         cells = np.where(np.isin(keys, known), np.searchsorted(known, keys), -1)
-        return Rates(self, base, known, cells, parts)
+        may_count = cases.previous == base if self.counts == "broken" else True
+        return Rates(self, base, known, cells, parts, may_count)
 
 
 GOALS = {
+    STABILITY: Figure("churn between builds", "rebuilt"),
     "selection_gap": Figure("gap in selection rate", "selected", "gap"),
     "tpr_gap": Figure("gap in true positive rate", "selected", "gap", (1,)),
     "fpr_gap": Figure("gap in false positive rate", "selected", "gap", (0,)),
     "equalized_odds": Figure("equalized odds gap", "selected", "gap", (1, 0)),
     "worst_group_error": Figure("worst group's error rate", "wrong", "worst"),
-    "churn": Figure("churn against the previous model", "changed"),
+    CHURN: Figure("churn against the previous model", "changed"),
+    NEGATIVE_FLIPS: Figure("share of negative flips", "broken"),
 }
 OVERALL = {
     "accuracy": Figure("accuracy", "right"),
@@ -101,6 +109,7 @@ class Rates:
         keys: what each cell is, the same in every split.
         cells: each row's, or -1.
         parts: which cells belong to each of `figure.among`, (parts, cells).
+        may_count: whether each row can be a hit at all.
     """
 
     figure: Figure
@@ -108,6 +117,7 @@ class Rates:
     keys: np.ndarray
     cells: np.ndarray
     parts: np.ndarray
+    may_count: np.ndarray | bool = True
 
     @property
     def groups(self) -> np.ndarray:
@@ -116,7 +126,7 @@ class Rates:
         return codes[cells == len(self.parts)]
 
     def hits(self, decisions: np.ndarray) -> np.ndarray:
-        return (decisions == self.base) == (self.figure.counts == "right")
+        return ((decisions == self.base) == (self.figure.counts == "right")) & self.may_count
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """For each cell."""

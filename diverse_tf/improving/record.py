@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,10 @@ from diverse_tf.analysis.changes import OVERALL
 from diverse_tf.data.tables import records
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS
+from diverse_tf.improving.offers import STEERED, Offers
 from diverse_tf.improving.trade_off import CHOSEN, Tried
-from diverse_tf.retraining.as_members import among_candidates, with_runs
-from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.trial import Trial
-from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.sets.rules import Everyone, guard_facts, rejections
+from diverse_tf.sets.rules import guard_facts, rejections
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +31,15 @@ class Record:
     @property
     def chosen(self) -> int | None:
         return next(iter(self.trade_off.index[self.trade_off["outcome"] == CHOSEN].tolist()), None)
+
+    @property
+    def way(self) -> str:
+        return self.summary.get("way", STEERED)  # the only one in version 0.2
+
+    @property
+    def chosen_line(self) -> dict[str, Any]:
+        """Of `trade_off`."""
+        return records(self.trade_off)[cast(int, self.chosen)]
 
     @property
     def is_goal(self) -> pd.Series:
@@ -77,37 +84,32 @@ def model_file(provenance: Mapping[str, Any]) -> str:
 
 
 def record_of(
-    trial: Trial,
-    found: Checkpoint,
-    runs: Mapping[str, RashomonSet],
-    goal: Goal,
-    provenance: dict[str, Any],
+    offers: Offers, goal: Goal, at_most: float | None, provenance: dict[str, Any]
 ) -> Record:
-    """The choice is made before any candidate has seen a test row. `runs` are any retrainings, on
-    "val" and on "test", which are candidates too."""
-    table = steered = trial.candidates(found, is_judged=False).assign(model=0)
-    seed = trial.settings.search.seed
-    if runs:
-        table = among_candidates(steered, runs["val"], trial.judge.yardstick)
+    """The choice is made before any candidate has seen a test row."""
+    trial, table = offers.trial, offers.table
 
     def on(split: str) -> Tried:
-        everyone = trial.admit(found, steered, Everyone(), None, lambda _: None, split)
-        if runs:
-            everyone = with_runs(everyone, runs[split], np.arange(len(runs[split])), table)
         known = trial.data.splits[split], goal.cases[split], goal.groupings[split]
-        return Tried(everyone, *known, seed)
+        return Tried(offers.on(split), *known, trial.settings.search.seed, offers.rebuilt(split))
 
-    val = on("val")
-    judged = val.outcomes(goal.name, rejections(trial.rule, table))
+    val, failed = on("val"), rejections(trial.rule, table)
+    judged = val.outcomes(goal.name, failed, at_most)
     chosen = next(iter(np.flatnonzero(judged["outcome"] == CHOSEN).tolist()), None)
     splits = {"val": val, "test": on("test")}
     figures = [own.by_candidate(goal.name).add_prefix(f"{k}_") for k, own in splits.items()]
-    trade_off = table.reindex(columns=["strength"]).join([judged, table["val_loss_increase"]])
+    settings = table.reindex(columns=["runs", "cost"] if val.rebuilt else ["strength"])
+    trade_off = settings.join([judged, table["val_loss_increase"], *figures])
     lines = [
         {"split": k} | line for k, own in splits.items() for line in own.before_and_after(chosen)
     ]
-    tables = pd.DataFrame(lines), trade_off.join(figures), splits["test"].by_group(chosen)
-    return Record(provenance, _summary(trial, goal, table, chosen), *tables)
+    summary = _summary(trial, goal, table, chosen) | {"way": offers.way, **offers.facts}
+    if at_most is not None:
+        summary |= {"at_most": at_most, "fails": None if chosen is None else failed[chosen]}
+        trade_off["fails"] = failed
+    return Record(
+        provenance, summary, pd.DataFrame(lines), trade_off, splits["test"].by_group(chosen)
+    )
 
 
 def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) -> dict[str, Any]:

@@ -19,6 +19,12 @@ from diverse_tf.sets.rules import Rule
 
 # At a strength of 1, removing the whole figure is worth a divergence of ε.
 _STRENGTHS = (1 / 16, 128)
+_FOR_A_NEED = (1 / 4, 512)  # which may lie far beyond ε
+# On the drift of the selection rate. Without it, the cheapest way to close a gap is to select
+# nobody. A stated need gets the lighter one, since holding that rate then costs much accuracy.
+_HOLDS = (10.0, 1.0)
+# The stand-in is false far from the model, so it serves only one that costs more than this a row.
+_CHEAP = 1e6
 # Steps and rows in each, for networks of up to so many operations a row.
 _EFFORTS = {1e6: (200, 1024), 1e7: (100, 256), math.inf: (50, 64)}
 _WIDTHS = (1e-3, 0.5)  # in logits, the least and the most at the first step
@@ -32,6 +38,7 @@ class Improving(Search):
     """It needs a `goal` on the training rows, so no `method=` names it."""
 
     goal: Rates
+    at_most: float | None = None  # what the user needs of it
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         task, train, unit = knobs.task, data.train, data.judge.unit
@@ -39,7 +46,10 @@ class Improving(Search):
             task.boundaries(train.reference, unit, 1).at(0),
             task.decide(train.reference),
         )
-        guide = Guide.of(knobs, train, chances := self._chances(train, ways.margin), self.seed)
+        chances, is_needed = self._chances(train, ways.margin), self.at_most is not None
+        guide = Guide.real(knobs, train)
+        if knobs.cost(train.inputs).operations > _CHEAP and not is_needed:
+            guide = Guide.of(knobs, train, chances, self.seed)
         chances = chances[guide.chosen] * guide.stands_for
         chances /= chances.sum()
         scales = site_scales(data.judge, guide.knobs, guide.rows, self.seed)
@@ -49,12 +59,13 @@ class Improving(Search):
             fastest *= pace(
                 steering_samples(gradients, guide.rows, np.random.default_rng(self.seed))
             )
-        balancing = Balancing(gradients, self.goal, decisions, ways)
+        balancing = Balancing(gradients, self.goal, decisions, ways, _HOLDS[is_needed])
         # A sigmoid that is wider than the band of rows to be changed would reward mere confidence.
         widest = np.clip(np.quantile(ways.margin, self.goal.value(decisions)), *_WIDTHS)
         cost = guide.knobs.cost(guide.rows.inputs)
         steps, count = next(own for most, own in _EFFORTS.items() if cost.operations <= most)
-        strengths, cumulative = np.geomspace(*_STRENGTHS, self.candidates), chances.cumsum()[:-1]
+        span = _FOR_A_NEED if is_needed else _STRENGTHS
+        strengths, cumulative = np.geomspace(*span, self.candidates), chances.cumsum()[:-1]
         parts = np.array_split(
             strengths, -(-self.candidates // max(cost.largest_chunk // count, 1))
         )

@@ -2,58 +2,81 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from diverse_tf.analysis.changes import OVERALL as ALL_ROWS
 from diverse_tf.analysis.changes import changes_by_group
-from diverse_tf.analysis.differences import Z, corrected, wilson
+from diverse_tf.analysis.differences import LEVEL, Z, corrected, wilson
 from diverse_tf.analysis.groups import Decided, Grouping
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import normalised
-from diverse_tf.improving.goals import GOALS, OVERALL, Cases, Paired
+from diverse_tf.improving.goals import GOALS, OF_THE_PREVIOUS, OVERALL, STABILITY, Cases, Paired
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 NO_GAIN, NOISE, LESS, CHOSEN = "no gain", "within noise", "gains, but not the most", "chosen"
-DEARER = "gains no more than a cheaper one"
+DEARER, SHORT = "gains no more than a cheaper one", "short of what is needed"
 
 _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_rate")
 
 
 @dataclass(frozen=True, eq=False)
 class Tried:
-    """Every candidate on one split. The last of the `groupings` is that of the `cases`."""
+    """Every candidate on one split. The last of the `groupings` is that of the `cases`. `Offers`
+    describes `rebuilt`."""
 
     found: RashomonSet
     split: Split
     cases: Cases
     groupings: list[Grouping]
     seed: int
+    rebuilt: Sequence[Paired] = ()
 
-    def outcomes(self, goal: str, rejected_by: Sequence[str | None]) -> pd.DataFrame:
-        """What became of each candidate. Of those that the rule admits, and whose gain chance
-        does not explain, the one with the least loss is chosen that is within a standard error of
-        the largest gain."""
-        rates, before = GOALS[goal].on(self.cases), self._decisions(None)[0]
-        assert rates, "a goal is checked before the search"
-        afters = [self._decisions(candidate)[1] for candidate in range(len(self.found))]
-        pairs = pd.DataFrame([rates.paired(before, after, self.seed) for after in afters])
-        admitted = np.array([cause is None for cause in rejected_by])
-        bar = rates.bar(before, [*compress(afters, admitted)] or afters, self.seed)
-        gain, needed = -pairs["change"], bar * pairs["change_error"]
+    def outcomes(
+        self, goal: str, rejected_by: Sequence[str | None], at_most: float | None = None
+    ) -> pd.DataFrame:
+        """What became of each candidate. One is chosen of those that the rule admits, and whose
+        gain chance does not explain. With `at_most`, reaching that takes the place of the rule."""
+        is_eligible = np.array([cause is None for cause in rejected_by])
         causes = np.array([f"fails {cause}" for cause in rejected_by], object)
-        outcome = np.select([~admitted, gain <= 0, gain <= needed], [causes, NO_GAIN, NOISE], LESS)
+        pairs = pd.DataFrame(self.rebuilt or self._against(goal, self.found.reference_decisions))
+        if at_most is not None:
+            is_eligible, causes[:] = (pairs["after"] <= at_most).to_numpy(), SHORT
+        gain, needed = -pairs["change"], self._bar(goal, is_eligible) * pairs["change_error"]
+        outcome = np.select(
+            [~is_eligible, gain <= 0, gain <= needed], [causes, NO_GAIN, NOISE], LESS
+        )
         if (is_real := outcome == LESS).any():
-            best = afters[int(gain.where(is_real).argmax())]
-            behind = pd.DataFrame([rates.paired(best, after, self.seed) for after in afters])
-            is_level = is_real & (behind["change"] <= behind["change_error"])
-            outcome[is_level] = DEARER
-            outcome[self.found.candidates["val_loss"].where(is_level).argmin()] = CHOSEN
+            chosen = int(gain.where(is_real).argmax())
+            if not self.rebuilt:  # the least loss, of those that are about as good as the best
+                behind = pd.DataFrame(self._against(goal, self._afters[chosen]))
+                is_level = (behind["change"] <= behind["change_error"]) | (at_most is not None)
+                outcome[is_level := is_real & is_level] = DEARER
+                chosen = int(self.found.candidates["val_loss"].where(is_level).argmin())
+            outcome[chosen] = CHOSEN
         return pd.DataFrame({"outcome": outcome, "val_gain": gain, "val_gain_needed": needed})
+
+    @cached_property
+    def _afters(self) -> list[np.ndarray]:
+        return [self._decisions(candidate)[1] for candidate in range(len(self.found))]
+
+    def _against(self, goal: str, before: np.ndarray) -> list[Paired]:
+        rates = GOALS[goal].on(self.cases)
+        assert rates, "a goal is checked before the search"
+        return [rates.paired(before, after, self.seed) for after in self._afters]
+
+    def _bar(self, goal: str, is_eligible: np.ndarray) -> float:
+        """In standard errors."""
+        if not (rates := GOALS[goal].on(self.cases)):
+            return float(ndtri(1 - LEVEL / len(self.found)))
+        tries = [*compress(self._afters, is_eligible)] or self._afters
+        return rates.bar(self.found.reference_decisions, tries, self.seed)
 
     def by_candidate(self, goal: str) -> pd.DataFrame:
         figures = {name: (GOALS | OVERALL)[name].on(self.cases) for name in (goal, *OVERALL)}
@@ -62,12 +85,16 @@ class Tried:
             | {"changed": np.mean(before != after)}
             for before, after in map(self._decisions, range(len(self.found)))
         ]
-        return pd.DataFrame(lines).reindex(columns=[*figures, "changed"])
+        table = pd.DataFrame(lines).reindex(columns=[*figures, "changed"])
+        for end in ("", "_low", "_high") if self.rebuilt else ():
+            table[goal + end] = [getattr(own, f"after{end}") for own in self.rebuilt]
+        return table
 
     def before_and_after(self, candidate: int | None) -> list[dict[str, Any]]:
         """A line for each figure that is defined; for those of groups, one for each grouping."""
-        names = *OVERALL, "churn"
+        names = *OVERALL, *OF_THE_PREVIOUS
         found = {(name, ALL_ROWS): self._paired(name, candidate, self.cases) for name in names}
+        found[STABILITY, ALL_ROWS] = self.rebuilt[candidate or 0] if self.rebuilt else None
         found["loss", ALL_ROWS] = self._losses(candidate)
         for grouping, codes, _ in self.groupings:
             cases = self.cases._replace(groups=codes)

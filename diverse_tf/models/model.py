@@ -127,6 +127,19 @@ class Model(ABC):
         """`options` are those of `forecast`."""
         raise DiverseError(f"{self._named} cannot be trained again here. {WAY_OUT}")
 
+    def check_merging(self) -> None:
+        """Refuse if models like this one cannot be `merged`."""
+        raise DiverseError(f"{self._named} has no form that averages several.")
+
+    def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> Any:
+        """One plain model that averages these, which all take the `inputs`."""
+        raise NotImplementedError
+
+    @property
+    def averages_logits(self) -> bool:
+        """Whether a `merged` model does that, or else averages the predictions."""
+        return False
+
     @property
     def latent_dim(self) -> int:
         """For the paper's search, unless the user names one."""

@@ -93,6 +93,22 @@ class Refitting(Refits, Retrainer):
         own = rows.loss, rows.accuracy, 0, 0, 0
         return Scores(*np.transpose([self.kept[k]["scores"] if k >= 0 else own for k in numbers]))
 
+    def check_merging(self) -> None:
+        self.model.check_merging()
+
+    def merged(self, modulations: np.ndarray) -> Any:
+        plains = [*map(self.export, modulations)]
+        if other := next((own for own in plains if not self.model.takes(own)), None):
+            raise DiverseError(
+                f"The training returns a {type(other).__name__}, which is not of your model's "
+                "library. So its runs cannot be made into one model like yours."
+            )
+        return self.model.merged(plains, self.val)
+
+    @property
+    def averages_logits(self) -> bool:
+        return self.model.averages_logits
+
     def has_kept_runs(self) -> bool:
         return bool(self.folder and any(self._measured(k).exists() for k in self.kept))
 
@@ -107,10 +123,10 @@ class Refitting(Refits, Retrainer):
 
     def _job(self, number: int, how: Training) -> Job:
         count, drawn = len(self.splits["train"]), None
-        if how.resample or how.share_of_rows < 1:
+        if how.resample or how.share_of_rows < 1 or how.world is not None:
             size = round(how.share_of_rows * count)
             # In their order, the copies of a row fall on one side of a split that does not shuffle.
-            drawn = np.sort(how.stream(number).choice(count, size, replace=how.resample))
+            drawn = np.sort(how.stream(number).choice(how.pool(count), size, how.resample))
         train, val = self.rows
         return Job(self.fit, train, val, number, self._seed(number, how), drawn, os.getpid())
 

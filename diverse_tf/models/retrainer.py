@@ -1,7 +1,7 @@
 """`Retrainer`: a model, trained again."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ class Training(NamedTuple):
         continued: whether they start from the model.
         in_fit_order: whether they take the rows in the order that `has_fit_order` speaks of.
         share_of_rows: that each draws without replacement. Only refits can.
+        world: the number of a resample that they take in place of the training rows.
     """
 
     seed: int
@@ -35,10 +36,27 @@ class Training(NamedTuple):
     continued: bool = False
     in_fit_order: bool = False
     share_of_rows: float = 1.0
+    world: int | None = None
 
     def stream(self, run: int) -> np.random.Generator:
         """Each run has its own, so that it is the same whenever it is made."""
         return np.random.default_rng([self.seed, _STREAM, run])
+
+    def pool(self, count: int) -> np.ndarray:
+        """Of so many training rows, those that its runs draw from."""
+        if self.world is None:
+            return np.arange(count)
+        return np.random.default_rng([self.seed, _STREAM, 0, 1 + self.world]).choice(count, count)
+
+
+class Lesson(NamedTuple):
+    """The `scores` that a model is to give on some `inputs`. If it can, it begins at the
+    modulation `start`. The `number` is that of a run, and no other's."""
+
+    inputs: Sequence[np.ndarray]
+    scores: np.ndarray
+    start: np.ndarray
+    number: int
 
 
 class Retrainer(Variants):
@@ -103,6 +121,43 @@ class Retrainer(Variants):
             raise DiverseError(
                 f"These runs cannot be shortened. Pass {LEAST_FULL_RUNS} retrainings or more."
             )
+
+    def check_merging(self) -> None:
+        """Refuse if its runs cannot be `merged`."""
+        raise DiverseError("The runs of this training cannot be made into one model.")
+
+    def merged(self, modulations: np.ndarray) -> Any:
+        """One plain model that averages these runs."""
+        raise NotImplementedError
+
+    @property
+    def averages_logits(self) -> bool:
+        """Whether a `merged` model does that, or else averages the predictions."""
+        return False
+
+    def cost_of(self, runs: int) -> float:
+        """That of a prediction by so many `merged` runs, where the model's own is 1."""
+        return runs
+
+    def check_teaching(self) -> None:
+        """Refuse if no model can be `taught`."""
+        raise DiverseError("This training takes labels, and cannot learn from scores.")
+
+    def practice_rows(self) -> int:
+        """How many rows a lesson should have besides the training rows."""
+        return 0
+
+    def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
+        """For each lesson, the modulation of a model that has learnt it. All have as many rows."""
+        raise NotImplementedError
+
+    def as_trained(self, modulation: np.ndarray) -> Any:
+        """As `export`, but with all that the library needs to go on training it."""
+        return self.export(modulation)
+
+    def modulation_of(self, plain: Any) -> np.ndarray:
+        """Where to start from another model. Unless it has the same shape, at the model itself."""
+        return self.identity
 
     def has_fit_order(self) -> bool:
         """Whether the library takes the training rows in one order under every seed."""

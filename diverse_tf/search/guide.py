@@ -32,7 +32,7 @@ class Guide:
         """If the stand-in cannot hold all the rows, it draws them by their `chances`."""
         stand_in = stand_in_for(real.in_precision(train.precision), real.cost(train.inputs))
         if stand_in is None:
-            return cls(real, train, np.arange(len(train)), np.ones(len(train)))
+            return cls.real(real, train)
         rng = np.random.default_rng([seed, _STREAM])
         chosen, stands_for = drawn(chances, most_rows(stand_in), rng)
         if real.task.top_share is not None:  # the cut must stay where it is among all the rows
@@ -41,6 +41,10 @@ class Guide:
         rows = stand_in.load(stand_in.lines(train, chosen), train.labels[chosen], "train")
         weights = train.weights[chosen] * stands_for * len(chosen) / len(train)
         return cls(stand_in, replace(rows, weights=weights), chosen, stands_for)
+
+    @classmethod
+    def real(cls, knobs: Knobs, train: Rows) -> Self:
+        return cls(knobs, train, np.arange(len(train)), np.ones(len(train)))
 
     def inputs_of(self, rows: Rows, chosen: np.ndarray, around: np.ndarray) -> Sequence[np.ndarray]:
         """Other rows of the real model, as `knobs` take them: exact at a modulation each."""

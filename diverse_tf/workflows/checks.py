@@ -66,10 +66,10 @@ def goal(name: str, value: Any) -> str:
 
 
 def goals(_: str, value: Any) -> list[str]:
-    from diverse_tf.improving.goals import GOALS
+    from diverse_tf.improving.goals import GOALS, OF_THE_PREVIOUS
 
-    of_groups = [name for name, figure in GOALS.items() if figure.across]
-    return [check_choice("goal", own, of_groups) for own in as_names(value)]
+    known = [name for name in GOALS if name not in OF_THE_PREVIOUS]
+    return [check_choice("goal", own, known) for own in as_names(value)]
 
 
 def method(name: str, value: Any) -> str:

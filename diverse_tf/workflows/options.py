@@ -75,7 +75,7 @@ class CandidatesOption(TypedDict, total=False):
 
 class PreviousOption(TypedDict, total=False):
     previous: Annotated[Any, Option(None, "MODEL|COLUMN")]
-    """What churn is measured against: a fitted model, or its predictions."""
+    """The model that yours replaces: that model, or its predictions."""
 
 
 class RankingOptions(TypedDict, total=False):
@@ -166,9 +166,18 @@ class ForecastOptions(
     pass
 
 
-class ImproveOptions(RunOptions, RefitOptions, SitesOption, PreviousOption, OutOption, total=False):
+class ImproveOptions(
+    RunOptions, RefitOptions, RecipeOptions, SitesOption, PreviousOption, OutOption, total=False
+):
     goal: Annotated[str, Option(REQUIRED, str, checks.goal)]
-    """selection_gap, tpr_gap, fpr_gap, equalized_odds, worst_group_error or churn."""
+    """stability, negative_flips, churn, worst_group_error, equalized_odds, or one of selection_gap,
+    tpr_gap and fpr_gap."""
+    at_most: Annotated[float | None, Option(None, "SHARE", number(0, 1))]
+    """What you need of the goal's figure. The cheapest model that reaches it may lie beyond ε."""
+    size: Annotated[int | None, Option(None, int, whole(2, 500))]
+    """For stability: the most runs to average. Default: half of the retrainings."""
+    distil: Annotated[bool, Option(False, bool, checks.truth)]
+    """For stability: one model of your own shape and cost, which has learnt from the ensemble."""
     strengths: Annotated[int, Option(12, int, whole(2, 100))]
     """How many to try, from a light pull at the goal to a hard one."""
     guards: Annotated[str | Mapping[str, Any] | None, Option("auto", _GUARDS, checks.guards)]
@@ -181,7 +190,7 @@ class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, total=False)
     minutes: Annotated[float, Option(1, float, number(0.1, 10_000))]
     """The time to aim at, which sets the number of candidates and of retrainings."""
     goals: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.goals)]
-    """Those of the better models. Default: by the task."""
+    """Those of the better models. Default: stability, and with groups those that suit the task."""
     guards: Annotated[str | Mapping[str, Any] | None, Option("strict", _GUARDS, checks.guards)]
     """As for `audit`, but strict by default."""
 

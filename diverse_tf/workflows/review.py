@@ -14,6 +14,7 @@ from diverse_tf.errors import (
     FileError,
     listing,
 )
+from diverse_tf.improving.goals import STABILITY
 from diverse_tf.models.members import RowLosses
 from diverse_tf.models.refits import Refits
 from diverse_tf.models.variants import Variants
@@ -62,9 +63,8 @@ class Reviewed(Searched):
         return {**super().defaults(), "minutes": 1}
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
-        clashing = [
-            step for step in self.plan.settings["steps"] if folder and _is_in_use(folder / step)
-        ]
+        steps = dict.fromkeys([FORECAST, *self.plan.calls])
+        clashing = [step for step in steps if folder and _is_in_use(folder / step)]
         if folder and clashing and not (folder / PROVENANCE).exists():
             raise DiverseError(
                 f"{folder} already holds {listing(clashing)}, which the review would write to. "
@@ -77,7 +77,8 @@ class Reviewed(Searched):
         self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
     ) -> Found:
         steps: dict[str, Audit | Improvement] = {}
-        skipped, goals = dict(self.plan.skipped), [k for k in self.plan.calls if k != FORECAST]
+        skipped = dict(self.plan.skipped)
+        goals = [name for name in self.plan.calls if name not in (FORECAST, STABILITY)]
 
         def run(name: str) -> None:
             try:
@@ -93,6 +94,8 @@ class Reviewed(Searched):
         if FORECAST in self.plan.calls:  # first, so that a fault in the user's training shows soon
             run(FORECAST)
         found = super()._find(trial, earlier_seconds, folder, progress)
+        if STABILITY in self.plan.calls and FORECAST in steps:
+            run(STABILITY)
         for name in goals:
             run(name)
         if goals and not steps.keys() & goals:  # then one reason speaks for them all

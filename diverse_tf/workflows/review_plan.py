@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from diverse_tf.data.options import filled
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import Caveat, DiverseError, FileError, checked_path, noted, noting
+from diverse_tf.improving.goals import STABILITY
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.workflows.forecast import Retrained, retrained
 from diverse_tf.workflows.improve import improved_among
+from diverse_tf.workflows.improve_ways import Forecasting
 from diverse_tf.workflows.measure import measure
 from diverse_tf.workflows.options import ForecastOptions, ImproveOptions
 from diverse_tf.workflows.results.audit import Audit
@@ -59,8 +61,10 @@ class Plan:
 
 
 def goals_of(data: Data, options: Mapping[str, Any]) -> list[str]:
+    """Those across groups."""
     usual = ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
-    return (usual if options["goals"] is None else options["goals"]) * bool(data.annotations.groups)
+    goals = usual if options["goals"] is None else options["goals"]
+    return [goal for goal in goals if goal != STABILITY and data.annotations.groups]
 
 
 def plan_of(
@@ -82,7 +86,9 @@ def plan_of(
     goals = goals_of(data, options)
     # A goal is worth some accuracy, and its record says how much.
     own = {**options, "guards": "auto" if options["guards"] == "strict" else options["guards"]}
-    calls |= {goal: partial(_improve, subject, own | {"goal": goal}) for goal in goals}
+    is_steadied = options["goals"] is None or STABILITY in options["goals"]
+    for goal in [STABILITY] * (is_steadied and runs is not None) + goals:
+        calls[goal] = partial(_improve, subject, own | {"goal": goal}, runs)
     groups = subject.parts.groups(data).get("train")
     read: dict[str, Any] = {
         "recipe": recipe,
@@ -110,8 +116,13 @@ def _forecast(
 
 
 def _improve(
-    subject: Subject, options: Mapping[str, Any], out: Path | None, forecast: Audit | None
+    subject: Subject,
+    options: Mapping[str, Any],
+    runs: Retrained | None,
+    out: Path | None,
+    forecast: Audit | None,
 ) -> Improvement:
     own = filled(ImproveOptions, {**options, "out": out})
+    made = Forecasting(lambda: cast(Retrained, runs), lambda: cast(Audit, forecast))
     with noting():
-        return improved_among(subject, own, time.perf_counter(), lambda: forecast)
+        return improved_among(subject, own, time.perf_counter(), made)

@@ -1,4 +1,4 @@
-"""`dv.improve` beside fairlearn, on churn, and on groups that mean nothing."""
+"""`dv.improve` beside fairlearn, and on groups that mean nothing."""
 
 import tempfile
 import time
@@ -27,6 +27,7 @@ from experiments.networks.experiment import hardware
 _GROUPS = {"adult": ("sex", "Female"), "compas": ("race", "African-American")}
 _GOALS = ("selection_gap", "tpr_gap")
 _SEEDS = 3
+_NEEDED = 0.03
 
 
 @click.group(help=__doc__)
@@ -54,20 +55,6 @@ def methods(names: tuple[str, ...]) -> None:
     table = _saved("methods", lines).drop(columns=["seed", "hardware"])
     medians = table.groupby(["data", "goal", "method", "needs_group"]).median()
     click.echo(medians.round(3).to_string())
-
-
-@command("Churn on COMPAS, against a model from another seed.")
-def churn() -> None:
-    data, lines = tables.load_table("compas"), []
-    for seed in range(_SEEDS):
-        model, previous = (tables.train_until_best(data, own) for own in (seed, seed + _SEEDS))
-        better = dv.improve(model, *vars(data).values(), goal="churn", previous=previous, seed=seed)
-        earlier, line = _decided(previous, data), {"seed": seed, "found": better.found}
-        for when, own in (("before", model), ("after", better.model or model)):
-            line[when] = np.mean((decisions := _decided(own, data)) != earlier)
-            line[f"accuracy_{when}"] = np.mean(decisions == data.test[1])
-        lines.append(line | {"fall": 1 - line["after"] / line["before"]})
-    click.echo(_saved("churn", lines).round(3).to_string(index=False))
 
 
 @command("How often a gain is claimed for groups that are shuffled at random.")
@@ -108,8 +95,8 @@ def _ways(
 
     is_selection, x = goal == "selection_gap", data.test[0]
 
-    def improved() -> np.ndarray:
-        better = _improved(model, data, groups, goal, seed)
+    def improved(at_most: float | None = None) -> np.ndarray:
+        better = _improved(model, data, groups, goal, seed, at_most)
         if not better.found:
             return _decided(model, data)
         with tempfile.TemporaryDirectory() as folder:
@@ -139,6 +126,8 @@ def _ways(
 
     yield "the model", False, partial(_decided, model, data)
     yield "dv.improve", False, improved
+    if is_selection:
+        yield f"dv.improve, at most {_NEEDED}", False, partial(improved, _NEEDED)
     yield "ThresholdOptimizer", True, thresholds
     yield "ExponentiatedGradient", False, reduced
 
@@ -149,9 +138,13 @@ def _groups(name: str, data: Data) -> list[np.ndarray]:
     return np.split(groups, np.cumsum([len(data.train[1]), len(data.val[1])]))
 
 
-def _improved(model: keras.Model, data: Data, groups: Any, goal: str, seed: int) -> dv.Improvement:
+def _improved(
+    model: keras.Model, data: Data, groups: Any, goal: str, seed: int, at_most: float | None = None
+) -> dv.Improvement:
     given = dict(zip(("train_groups", "val_groups", "groups"), groups, strict=True))
-    return dv.improve(model, data.train, data.val, data.test, goal=goal, seed=seed, **given)
+    return dv.improve(
+        model, data.train, data.val, data.test, goal=goal, seed=seed, at_most=at_most, **given
+    )
 
 
 def _decided(model: keras.Model, data: Data) -> np.ndarray:
@@ -176,7 +169,7 @@ def _saved(name: str, lines: list[dict[str, Any]]) -> pd.DataFrame:
     return table
 
 
-for own in (methods, churn, shuffled):
+for own in (methods, shuffled):
     main.add_command(own)
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ def test_each_goal_is_what_pandas_finds_over_the_large_groups(seed, groups):
         "equalized_odds": np.maximum(gap(cases.truth == 1), gap(cases.truth == 0)),
         "worst_group_error": errors.max() if len(errors) > 1 else np.nan,
         "churn": np.mean(decisions != cases.previous),
+        "negative_flips": np.mean((cases.previous == cases.truth) & (decisions != cases.truth)),
+        "stability": np.nan,  # which is no figure of one model
     }
     found = {k: own.value(decisions) if (own := f.on(cases)) else np.nan for k, f in GOALS.items()}
     assert found == pytest.approx(expected, nan_ok=True)

@@ -115,6 +115,24 @@ def test_neither_the_test_rows_nor_the_form_of_the_data_change_the_model(saved):
     assert "Accuracy goes" not in again._repr_html_()
 
 
+def test_a_stated_gap_is_reached_beyond_the_rule_and_its_cost_is_said():
+    better = improved(at_most=0.07, epsilon=0.0, strengths=6)
+    [chosen] = better.trade_off.query("outcome == 'chosen'").itertuples()
+    reaching = better.trade_off.query("val_selection_gap <= 0.07")
+    assert chosen.val_loss_increase == reaching["val_loss_increase"].min()
+    said = better.summary["message"]
+    assert ("beyond epsilon" in said) == (chosen.val_loss_increase > 0) and "reaches 7.0%" in said
+
+
+def test_check_gates_the_folder_and_the_ratio_of_selection_rates(saved):
+    rates = decided(saved[0].model, test := world()[1]["test"]).groupby(test["sex"]).mean()
+    ratio = rates.min() / rates.max()
+    for limit, code in ((ratio - 0.005, 0), (ratio + 0.005, 1)):
+        done = diverse("check", str(saved[1]), f"--min=ratio.selection_rate={limit}")
+        assert done.exit_code == code and f"It is {ratio:.4g}" in done.stdout
+    assert not saved[0].check(max={"stability": 0.5})  # which it did not measure
+
+
 def test_groups_that_mean_nothing_give_none_found(tmp_path):
     rng = np.random.default_rng(1)
     tables = {k: t.assign(sex=rng.permutation(t["sex"])) for k, t in world()[1].items()}

@@ -66,7 +66,7 @@ def reviewed(tmp_path_factory, few_steps):
 def test_it_resumes_at_the_step_that_was_cut_off(reviewed):
     result, _, calls = reviewed
     assert calls == ["selection_gap", "equalized_odds", "equalized_odds"]
-    assert result.summary["review"]["steps"] == ["forecast", *calls[:2]]
+    assert result.summary["review"]["steps"] == ["forecast", "stability", *calls[:2]]
     assert not result.summary["review"]["skipped"]
 
 
@@ -169,10 +169,8 @@ def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
     assert "Rashomon" not in page.partition("<h2>Method")[0]
     assert result.provenance["date"][:10] in page and "selection_gap/improved.keras" in page
     lines = [record.line(goal) for goal, record in result._run.records.items()]
-    confirmed = [
-        line for line in lines if line["change_high"] is not None and line["change_high"] < 0
-    ]
-    assert sum("better model" in piece.step for piece in advice(result._run)) == len(confirmed)
+    confirmed = [line for line in lines if (line.get("change_high") or 0) < 0]
+    assert sum("Weigh a" in piece.step for piece in advice(result._run)) == len(confirmed)
     assert "next retraining will change" in result.summary["verdict"]
     assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
     assert verdict(assumed).startswith("Resolve the caveats")  # as a stored run may have it

@@ -119,6 +119,16 @@ class Core(ABC):
         weights = {} if train.weights is None else {"sample_weight": train.weights}
         return fresh.fit(train.x, train.y, **weights)
 
+    def check_merging(self) -> None:
+        """Refuse if native models like this one cannot be `merged`."""
+        raise DiverseError(
+            "Such boosters cannot be made into one. Train with the library's scikit-learn class."
+        )
+
+    def merged(self, models: Sequence[Any]) -> Any:
+        """One whose raw scores are the mean of theirs."""
+        raise NotImplementedError
+
     def write(self, path: Path) -> None:
         self.model.save_model(str(path))
 

@@ -11,10 +11,12 @@ import numpy as np
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, NoKnobsError
 from diverse_tf.models.estimators import files
+from diverse_tf.models.estimators.core import Core
+from diverse_tf.models.estimators.ensemble import voting
 from diverse_tf.models.estimators.knobs import TermKnobs
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.refit import Cloning
-from diverse_tf.models.estimators.wrappers import layers_of, params_of
+from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Loading, Stored
@@ -40,6 +42,34 @@ class EstimatorModel(FittedModel):
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Cloning:
         return Cloning(self, data, options)
+
+    def check_merging(self) -> None:
+        if self._native:
+            return self._native.check_merging()
+        if self.task.shape and not hasattr(self.given, "predict_proba"):
+            raise DiverseError(f"{self._named} gives no probabilities to average.")
+        own = self.own_decisions(self.sample)
+        is_ruled = own is not None and (own != self.task.decide(self.predict(self.sample))).any()
+        is_tuned = any(is_a(layer, "TunedThresholdClassifierCV") for layer in layers_of(self.given))
+        if own is not None and self.task.shape and (is_ruled or is_tuned):
+            raise DiverseError(
+                "Each fit of this model finds its own way to decide, and an ensemble needs one "
+                "for all. Pass --threshold (threshold=)."
+            )
+
+    def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> Any:
+        if self._native:
+            return self._native.merged(plains)
+        threshold = None if self.has_a_rule_of_the_users else self.task.threshold
+        return voting(plains, self.given.classes_ if self.task.shape else None, threshold)
+
+    @property
+    def averages_logits(self) -> bool:
+        return self._native is not None
+
+    @property
+    def _native(self) -> Core | None:
+        return core if (core := core_of(self.given)) and core.is_native else None
 
     @classmethod
     def suffix_of(cls, plain: Any) -> str:

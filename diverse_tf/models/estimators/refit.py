@@ -1,6 +1,6 @@
 """An estimator, cloned and fitted again as a whole."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +15,9 @@ from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of
 from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.peers import peer_of
 from diverse_tf.models.refitting import Refitting
-from diverse_tf.models.retrainer import WAY_OUT
+from diverse_tf.models.retrainer import WAY_OUT, Lesson, Training
 
 _SEEDS = ("random_state", "seed", "random_seed")
 _OWN_WEIGHTS = (
@@ -26,6 +27,8 @@ _OWN_WEIGHTS = (
     "is_unbalance",
     "auto_class_weights",
 )
+_PRACTICE, _MOST_PRACTICE = 3, 50_000  # rows for each training row, and in all
+_LEAST_CHANCE = 1e-3
 _FOR_KERAS = ("epochs", "batch_size", "patience", "learning_rate", "validation_split", "start_from")
 
 
@@ -75,15 +78,48 @@ class Cloning(Refitting):
             raise DiverseError(f"Weights cannot be passed on to this model's fit. {WAY_OUT}")
         val = _labelled(model, data, "val", None).whole if watches else None
         super().__init__(model, data, options, _Refit(model.given), (train, val))
+        self._watched = val
 
     def resamples(self, options: Mapping[str, Any]) -> bool:
         """Many learners have nothing random in them, and are not stable for that."""
         return options["resample"] is not False
 
+    def check_teaching(self) -> None:
+        *around, last = layers_of(given := self.model.given)
+        if not core_of(last) or not all(is_a(own, "Pipeline") for own in around):
+            raise DiverseError(
+                f"This {type(given).__name__} cannot learn from scores. Boosted trees and linear "
+                "models can, alone or in a Pipeline."
+            )
+        weighed = [name for name in _OWN_WEIGHTS if _settings(last).get(name) not in (None, 0, 1)]
+        if weighed and (not hasattr(last, "set_params") or is_a(last, "CatBoost")):
+            raise DiverseError(f"Its {weighed[0]} would count twice if it learnt from scores.")
+        if any(hasattr(step, "fit_resample") for own in around for _, step in own.steps):
+            raise DiverseError("A pipeline that resamples its rows cannot learn from scores.")
+
+    def practice_rows(self) -> int:
+        return min(_PRACTICE * len(self.splits["train"]), _MOST_PRACTICE)
+
+    def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
+        model: Any = self.model
+        for inputs, scores, _, number in lessons:
+            # In all they weigh as much as the training rows, so that a penalty means what it did.
+            weights = np.full(len(scores), len(self.splits["train"]) / len(scores))
+            rows = Labelled(Fitting(model.taken(inputs), scores, weights))
+            if self.task.shape:  # a row counts for each class by its chance
+                at, labels = np.nonzero(scores >= _LEAST_CHANCE * scores.max(axis=0))
+                x, y = rows.take(at).whole.x, _named(model, labels)
+                rows = Labelled(Fitting(x, y, weights[at] * scores[at, labels]))
+            pupil = _Refit(model.given, is_pupil=True)
+            plain = pupil(rows, self._watched, self._seed(number, Training(seed)))
+            self._peers[number] = peer_of(plain, model, self.notes, self.val)
+            yield np.array([[number]])
+
 
 @dataclass(frozen=True)
 class _Refit:
     model: Any
+    is_pupil: bool = False
 
     def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
         core = core_of(self.model)
@@ -91,9 +127,11 @@ class _Refit:
             return core.refitted(self.model, train.whole, val, seed)
         fresh = clone(self.model)
         seeds = [name for name in fresh.get_params() if name.rpartition("__")[2] in _SEEDS]
-        return _fitted(
-            self.model, fresh.set_params(**dict.fromkeys(seeds, seed)), train.whole, val, seed
-        )
+        fresh.set_params(**dict.fromkeys(seeds, seed))
+        if self.is_pupil:  # its scores have been through the class weights already
+            every = (name for name in fresh.get_params() if name.split("__")[-1] in _OWN_WEIGHTS)
+            fresh.set_params(**dict.fromkeys(every))
+        return _fitted(self.model, fresh, train.whole, val, seed)
 
 
 def _fitted(model: Any, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
@@ -127,17 +165,25 @@ def _takes_weights(layers: list[Any]) -> bool:
 
 def _labelled(model: FittedModel, data: Data, name: str, last: Any) -> Labelled:
     """Class weights count once, and not at all in rows that are only watched."""
-    split, classes = data.splits[name], model.pool.classes
+    split = data.splits[name]
     labels: Any = split.labels
-    y = (
-        labels
-        if classes is None or not hasattr(model.given, "classes_")
-        else np.array(classes.tolist())[labels]
-    )
     weights, own = split.weights, params_of(last)
     if weights is not None and (
         last is None or any(own.get(k) not in (None, 1) for k in _OWN_WEIGHTS)
     ):
         weights = without_class_weights(weights, labels, data.by_class)
     is_even = weights is None or (weights == 1).all()
-    return Labelled(Fitting(model.taken(split.inputs), y, None if is_even else weights))
+    return Labelled(
+        Fitting(model.taken(split.inputs), _named(model, labels), None if is_even else weights)
+    )
+
+
+def _named(model: FittedModel, labels: np.ndarray) -> np.ndarray:
+    """As its own `fit` had them."""
+    if (classes := model.pool.classes) is None or not hasattr(model.given, "classes_"):
+        return labels
+    return np.array(classes.tolist())[labels]
+
+
+def _settings(last: Any) -> Mapping[str, Any]:
+    return params_of(last) or getattr(last, "params", {})

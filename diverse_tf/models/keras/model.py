@@ -1,7 +1,6 @@
 """A Keras model as a `Model`."""
 
 import hashlib
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -30,7 +29,8 @@ from diverse_tf.film.sites import SENSITIVE
 from diverse_tf.models.fitted.outputs import note_untrained
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.keras.files.loading import load_model, objects_of
+from diverse_tf.models.keras.ensemble import Part, check_one_output, ensemble
+from diverse_tf.models.keras.files.loading import load_model, objects_of, packed
 from diverse_tf.models.keras.images import ImageForm, input_shapes
 from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.models.keras.modulated import ModulatedModel
@@ -99,10 +99,7 @@ class KerasModel(Model):
 
     @classmethod
     def packed(cls, plain: Any) -> Callable[[], Any]:
-        """Keras's own pickle would not find custom layers again."""
-        with tempfile.TemporaryDirectory() as folder:
-            plain.save(path := Path(folder, "model.keras"))
-            return partial(_unpacked, path.read_bytes(), objects_of(plain))
+        return packed(plain)
 
     @property
     def loading(self) -> Loading:
@@ -144,6 +141,17 @@ class KerasModel(Model):
                 "The model has been changed since this Study was made. Make another."
             )
         return KerasRetrainer(self.given, self._deciding, data, options)
+
+    def check_merging(self) -> None:
+        check_one_output(self.network)
+
+    def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> keras.Model:
+        parts = (Part(self.twin(plain, inputs).network) for plain in plains)
+        return ensemble(self.given, self.network, parts)
+
+    @property
+    def averages_logits(self) -> bool:
+        return self.network.head.scores_are_logits
 
     @property
     def latent_dim(self) -> int:
@@ -270,13 +278,6 @@ class KerasModel(Model):
             return trace(self.given)
         except DiverseError:
             return trace(self.given, np.zeros((1, table.cells.shape[1]), np.float32))
-
-
-def _unpacked(content: bytes, custom_objects: Mapping[str, Any]) -> keras.Model:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "model.keras")).write_bytes(content)
-        # Safe mode guards against other people's files; this one is from the user's own worker.
-        return load_model(path, safe_mode=False, custom_objects=custom_objects)
 
 
 def _are_zeros_and_ones(splits: Iterable[Split]) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.yardsticks import is_majority_better, referral
+from diverse_tf.improving.goals import STABILITY
 from diverse_tf.report.words.groups import clearest_group
 from diverse_tf.report.words.improvement import figure_name
 from diverse_tf.report.words.rule import reference_name
@@ -46,18 +47,19 @@ def _groups(run: Run) -> Iterator[Advice]:
 
 
 def _better(run: Run) -> Iterator[Advice]:
-    for record in run.records.values():
+    for step, record in run.records.items():
         line, accuracy = record.line(record.summary["goal"]), record.line("accuracy")
         if line and record.is_confirmed:
             cost = (
                 accuracy and f", and accuracy {accuracy['before']:.1%} to {accuracy['after']:.1%}"
             )
+            kind = "steadier" if step == STABILITY else "better"
+            figure = figure_name(record.summary["goal"], record.summary["grouping"])
+            name = f"{step}/{record.model_file}" if record.model_file else "It"
             yield Advice(
-                "Weigh a better model against its side effects.",
-                f"It takes the {figure_name(record.summary['goal'], record.summary['grouping'])} "
-                f"from {line['before']:.1%} to {line['after']:.1%}{cost or ''}."
-                + " On the test rows its loss is past epsilon."
-                * record.leaves_epsilon,
+                f"Weigh a {kind} model against its side effects.",
+                f"{name} takes the {figure} from {line['before']:.1%} to {line['after']:.1%}{cost or ''}."
+                + " On the test rows its loss is past epsilon." * record.leaves_epsilon,
             )
 
 

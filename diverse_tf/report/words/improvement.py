@@ -10,10 +10,12 @@ from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.tables import key_of, records
 from diverse_tf.errors import listing
-from diverse_tf.improving.goals import GOALS
+from diverse_tf.improving.goals import GOALS, STABILITY
+from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT
 from diverse_tf.improving.record import Record
-from diverse_tf.improving.trade_off import NO_GAIN, NOISE
+from diverse_tf.improving.trade_off import NO_GAIN, NOISE, SHORT
 from diverse_tf.report.words.rule import bounds_of, class_name, loss_name, quantity
+from diverse_tf.sets.guards import in_words
 
 _NAMED = 4
 _NAMED_RATES = 6
@@ -45,13 +47,20 @@ def improvement_headline(record: Record) -> str:
     summary = record.summary
     name, line = figure_name(summary["goal"], summary["grouping"]), record.line(summary["goal"])
     assert line
+    need = summary.get("at_most")
     if not summary["found"]:
+        whose = "plain retraining" if summary["goal"] == STABILITY else "yours"
+        lacks = f"is as good as yours and has a clearly lower {name}"
+        lacks = lacks if need is None else f"clearly lowers the {name} to {need:.1%} or less"
         return (
-            f"None found: no model that was tried is as good as yours and has a clearly lower "
-            f"{name}. On the test rows, yours has {line['before']:.1%} (95% interval "
+            f"None found: no model that was tried {lacks}. On the test rows, "
+            f"{whose} has {line['before']:.1%} (95% interval "
             f"{line['before_low']:.1%} to {line['before_high']:.1%})."
         )
     said = f"On the test rows, the {name} goes {_moves(line)}."
+    if need is not None:
+        price = _beyond_the_rule(record) if summary["fails"] else "It is as good as yours there."
+        return f"A model reaches {need:.1%} on the validation rows. {price} {said}"
     if record.leaves_epsilon:
         doubt = "" if record.is_confirmed else ", and its gain is not confirmed"
         return (
@@ -59,14 +68,52 @@ def improvement_headline(record: Record) -> str:
             f"epsilon{doubt}. {said}"
         )
     if record.is_confirmed:
-        return f"A model was found that is as good as yours on the validation rows. {said}"
+        return f"{_what(record)} was found that is as good as yours on the validation rows. {said}"
     return f"A model was chosen on the validation rows, but its gain is not confirmed. {said}"
 
 
 def improvement_findings(record: Record) -> list[str]:
     if not record.summary["found"]:
         return [record.summary["message"], _why_none(record), _search(record)]
-    return [record.summary["message"], _costs(record), *_side_effects(record), _search(record)]
+    made = [_builds(record)] if record.summary["goal"] == STABILITY else []
+    return [
+        record.summary["message"],
+        *made,
+        _costs(record),
+        *_side_effects(record),
+        _search(record),
+    ]
+
+
+def _what(record: Record) -> str:
+    if record.way == AVERAGED:
+        return f"An ensemble of {record.chosen_line['runs']} retrainings"
+    return "A distilled model" if record.way == DISTILLED else "A model"
+
+
+def _beyond_the_rule(record: Record) -> str:
+    summary, rise = record.summary, record.chosen_line["val_loss_increase"]
+    guards = [in_words(own) for own in summary["fails"].split(", ") if not own.endswith("loss")]
+    costs = [f"fails the guard on {' and '.join(guards)}"] * bool(guards)
+    if (beyond := rise - summary["epsilon"]) > 0:
+        costs.insert(0, f"has a {loss_name(summary)} {_as_epsilon(summary, beyond)} beyond epsilon")
+    costs = costs or ["is past epsilon once both models are calibrated"]
+    return f"It is not as good as yours there: it {' and '.join(costs)}."
+
+
+def _builds(record: Record) -> str:
+    said = "That churn is between two builds that share no run: first of a plain retraining, and "
+    said += "then of this kind of model."
+    if record.summary["resample"]:
+        said += " Each build has its own resample of the training rows, as new data would be."
+    if record.way == DISTILLED:
+        return f"{said} A prediction costs what yours does."
+    lines = records(record.trade_off)
+    sizes = "; ".join(f"{own['runs']} runs, {own[f'test_{STABILITY}']:.1%}" for own in lines)
+    return (
+        f"{said} By size it is: {sizes}. A prediction costs {record.chosen_line['cost']:.3g} times "
+        "what yours does. For less, pass --size (size=) or --distil (distil=True)."
+    )
 
 
 def _moves(line: Mapping[str, Any]) -> str:
@@ -105,6 +152,7 @@ def _costs(record: Record) -> str:
 def _side_effects(record: Record) -> list[str]:
     summary, table = record.summary, record.table
     others = table[(table["split"] == "test") & table["figure"].isin(list(GOALS)) & ~record.is_goal]
+    has_gaps = (others["grouping"] != OVERALL).any()
     worse = others[others["change_low"] > 0].sort_values("change", ascending=False)
     said = []
     if len(worse):
@@ -115,7 +163,7 @@ def _side_effects(record: Record) -> list[str]:
         )
         more = f"; and {len(worse) - _NAMED} more" * (len(worse) > _NAMED)
         said.append(f"These get clearly worse: {'; '.join(named)}{more}.")
-    elif len(others):
+    elif has_gaps:
         said.append("No other gap between the groups gets clearly wider.")
     said += _moved_rates(record)
     if summary["group_columns"]:
@@ -173,6 +221,9 @@ def _why_none(record: Record) -> str:
         )
     if level := (table["outcome"] == NO_GAIN).sum():
         said.append(f"{level} gained nothing on the validation rows.")
+    if len(short := table[table["outcome"] == SHORT]):
+        least = short[f"val_{record.summary['goal']}"].min()
+        said.append(f"{len(short)} fell short: the nearest has {least:.1%} on the validation rows.")
     if len(failing):
         said.append(f"{len(failing)} were not as good as yours.")
         if (failing["val_gain"] > failing["val_gain_needed"]).any():
@@ -184,11 +235,23 @@ def _search(record: Record) -> str:
     summary, rows = record.summary, record.summary["rows"]
     rise = _as_epsilon(summary, summary["epsilon"])
     guards = ", ".join(map(bounds_of, summary["guards"]))
-    steered, runs = (count := record.trade_off["strength"].count()), len(record.trade_off) - count
-    made = [f"{steered} strengths were steered"] * bool(steered)
-    made += [f"{runs} retrainings were fitted"] * bool(runs)
+    why = summary.get("why_untaught")
+    instead = f"No model could be trained for this goal. {why} So " if why else ""
     return (
-        f"{' and '.join(made)} on {rows['train']:,} training rows, and "
+        f"{instead}{_made(record)} on {rows['train']:,} training rows, and "
         f"judged on {rows['val']:,} validation rows. There, as good means a {loss_name(summary)} "
         f"at most {rise} above your model's{guards and f', with {guards}'}."
     )
+
+
+def _made(record: Record) -> str:
+    table, runs = record.trade_off, record.summary.get("retrainings")
+    if record.way == AVERAGED:
+        return f"{len(table)} ensembles were made of {runs} retrainings"
+    if record.way == DISTILLED:
+        return f"One model learnt from an ensemble of {table['runs'][0]} retrainings"
+    if record.way == TAUGHT:
+        return f"{len(table)} models learnt from the previous one and from {runs} retrainings"
+    steered, runs = (count := table["strength"].count()), len(table) - count
+    made = [f"{steered} strengths were steered"] * bool(steered)
+    return " and ".join(made + [f"{runs} retrainings were fitted"] * bool(runs))

@@ -10,14 +10,16 @@ import pandas as pd
 
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.errors import DiverseError, check_choice, checked_path
+from diverse_tf.improving.record import Record
 from diverse_tf.runs.baseline import comparability, setting_names
 from diverse_tf.runs.limits import FAILING, Limit, Line, validity
+from diverse_tf.runs.named_figures import BY_GROUP, OfABetterModel, OfARun
 from diverse_tf.runs.run import Run
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """It is true if everything `passed`. `Audit.check` makes one."""
+    """It is true if everything `passed`. `check` of an `Audit` or an `Improvement` makes one."""
 
     _lines: tuple[Line, ...]
 
@@ -56,11 +58,13 @@ class Check:
 
 
 def held_to_limits(
-    run: Run, given: Mapping[str, Any], baseline: Run | None, allow: str | Iterable[str]
+    run: Run | Record, given: Mapping[str, Any], baseline: Run | None, allow: str | Iterable[str]
 ) -> Check:
     """`given` has the limits under "max" and "min"."""
     codes = [allow] if isinstance(allow, str) else allow
-    known = [*FAILING, *(setting_names(run, baseline) if baseline else ())]
+    figures = OfARun(run) if isinstance(run, Run) else OfABetterModel(run)
+    compared = [run, baseline] if isinstance(run, Run) and baseline else []
+    known = [*FAILING, *setting_names(*compared)]
     allowed = [check_choice("caveat or setting that fails a check,", code, known) for code in codes]
     limits = []
     for side, own in given.items():
@@ -68,15 +72,17 @@ def held_to_limits(
             raise DiverseError(
                 f"{side} must be a mapping such as {{'ambiguity': 0.1}}, not {own!r}."
             )
-        limits += [Limit.of(figure, side, limit, run) for figure, limit in (own or {}).items()]
+        limits += [Limit.of(figure, side, limit, figures) for figure, limit in (own or {}).items()]
     if not limits:
         raise DiverseError("Give a limit or more, such as --max ambiguity=0.1 (max=).")
-    lines = [*validity(run, allowed)]
-    if baseline:
-        by_group = any(limit.figure.startswith(("worst_group", "gap")) for limit in limits)
+    lines = [*validity(run, allowed, "the audit" if isinstance(run, Run) else "the search")]
+    if isinstance(run, Run) and baseline:
+        by_group = any(limit.figure.startswith(BY_GROUP) for limit in limits)
         lines += validity(baseline, allowed, "the baseline")
         lines.append(comparability(run, baseline, by_group, allowed))
-    return Check((*lines, *(limit.held(run, baseline) for limit in limits)))
+    return Check(
+        (*lines, *(limit.held(figures, OfARun(baseline) if baseline else None) for limit in limits))
+    )
 
 
 def _printable(text: str) -> str:

@@ -1,7 +1,7 @@
 """`Improvement`: what `improve` returns."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from diverse_tf.report.improvement_page import improvement_view
 from diverse_tf.report.words.findings import doubts, wrapped
 from diverse_tf.report.words.improvement import improvement_findings
 from diverse_tf.runs.record import RecordClaim
+from diverse_tf.workflows.results.check import Check, held_to_limits
 from diverse_tf.workflows.results.saving import restore_missing, write_improvement
 from diverse_tf.workflows.results.stored import stored_model
 
@@ -61,13 +62,27 @@ class Improvement:
 
     @property
     def trade_off(self) -> pd.DataFrame:
-        """A row per strength that was tried, with its `outcome`."""
+        """A row per strength or size that was tried, with its `outcome`."""
         return self._record.trade_off.copy()
 
     @property
     def groups(self) -> pd.DataFrame:
         """For all test rows and each group: its rates, and the decisions that change each way."""
         return self._record.groups.copy()
+
+    def check(
+        self,
+        *,
+        max: Mapping[str, float] | None = None,
+        min: Mapping[str, float] | None = None,
+        allow: str | Iterable[str] = (),
+    ) -> Check:
+        """As `Audit.check`, for the new model on the test rows. It fails if none was found.
+
+        A figure is one of `table`, such as "selection_gap"; with a dot, another of its columns, as
+        in "accuracy.change"; or "ratio.selection_rate".
+        """
+        return held_to_limits(self._record, {"max": max, "min": min}, None, allow)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and the record. A folder that holds another record is refused."""

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,9 @@ from diverse_tf.models.retrainer import WAY_OUT
 _ROUNDS = ("num_iterations", "n_estimators", "num_boost_round", "num_trees", "num_round")
 _PATIENCE = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 _OF_CATEGORIES = ("categorical_column", "categorical_feature")
+# The objectives whose raw scores are logits, or the quantity itself.
+_MERGED = ("binary", "multiclass", "cross_entropy", "regression", "regression_l1", "huber")
+_VALUES = re.compile(r"^((?:leaf_value|internal_value|leaf_const|leaf_coeff)=)(.*)", re.MULTILINE)
 
 
 class LightGbm(Core):
@@ -104,6 +108,24 @@ class LightGbm(Core):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*eval_set")  # older versions have no other way
             return fresh.set_params(verbose=-1).fit(train.x, train.y, **asked)
+
+    def check_merging(self) -> None:
+        head = self._text.partition("\nTree=")[0]
+        if "average_output" in head or _fields(head).get("objective", [""])[0] not in _MERGED:
+            super().check_merging()
+
+    def merged(self, models: Sequence[Any]) -> lightgbm.Booster:
+        """All their trees, each with its share of the values."""
+
+        def shared(line: re.Match[str]) -> str:
+            return line[1] + " ".join(repr(float(own) / len(models)) for own in line[2].split())
+
+        texts = [LightGbm(model)._text.split("\nTree=")[1:] for model in models]
+        trees = (tree.partition("\n")[2] for text in texts for tree in text)
+        body = "".join(f"\nTree={number}\n{tree}" for number, tree in enumerate(trees))
+        head = re.sub(r"tree_sizes=.*\n", "", self._text.partition("\nTree=")[0])
+        tail = self.booster.model_to_string().partition("end of trees")[1:]
+        return lightgbm.Booster(model_str="".join([head, _VALUES.sub(shared, body), *tail]))
 
     @classmethod
     def read(cls, path: Path) -> lightgbm.Booster:

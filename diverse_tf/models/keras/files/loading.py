@@ -3,7 +3,7 @@
 import re
 import tempfile
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,20 @@ def load_model(
     if not compiled:
         object.__setattr__(model, "loss", saved.loss)
     return model
+
+
+def packed(plain: keras.Model) -> Callable[[], keras.Model]:
+    """What gives a copy of it. Keras's own pickle would not find custom layers again."""
+    with tempfile.TemporaryDirectory() as folder:
+        plain.save(path := Path(folder, "model.keras"))
+        return partial(_unpacked, path.read_bytes(), objects_of(plain))
+
+
+def _unpacked(content: bytes, custom_objects: Mapping[str, Any]) -> keras.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.keras")).write_bytes(content)
+        # Safe mode guards against other people's files; this one is from the user's own worker.
+        return load_model(path, safe_mode=False, custom_objects=custom_objects)
 
 
 def objects_of(model: keras.Model) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A network whose members are other weights for the same layers."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -89,6 +90,18 @@ class RetrainedNetwork(FilmNetwork):
         with self.holding(modulation):
             steps = (step for step in self.graph.steps if step.weights and step not in self.front)
             return {s: [ops.convert_to_numpy(w.value) for w in s.weights] for s in steps}
+
+    def changed_by(self, modulation: np.ndarray) -> dict[Step, list[np.ndarray]]:
+        """`weights_of`, without the steps whose weights stay as they are."""
+        changing = {id(weight) for copies in self.changing for weight in copies}
+        every = self.weights_of(modulation).items()
+        return {step: own for step, own in every if changing & set(map(id, step.weights))}
+
+
+def parted(modulation: np.ndarray, weights: Sequence[Any]) -> list[np.ndarray]:
+    """The reverse of `joined`."""
+    ends = np.cumsum([math.prod(weight.shape) for weight in weights])[:-1]
+    return [*map(np.reshape, np.split(modulation[0], ends), (own.shape for own in weights))]
 
 
 def joined(weights: Sequence[Any]) -> np.ndarray:

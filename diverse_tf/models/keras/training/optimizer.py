@@ -36,6 +36,17 @@ class Optimizer:
         own = self._schedule if isinstance(self._schedule, float) else self._schedule(step)
         return ops.cast(own, "float32")
 
+    @property
+    def highest_rate(self) -> float:
+        """Past any warm-up."""
+        return max(float(self.rate(step)) for step in (0, 10, 100, 1000, 10_000))
+
+    @property
+    def is_like_adam(self) -> bool:
+        """Whether its rate is the length of a step, whatever the gradient's."""
+        kinds = keras.optimizers.Adam, keras.optimizers.Nadam, keras.optimizers.RMSprop
+        return isinstance(self._copy, kinds)
+
     def scaled(self, loss: Any) -> Any:
         return self._copy.scale_loss(loss)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -14,25 +14,34 @@ from keras import ops
 
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.weights import without_class_weights
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.film.graph.copies import leaving_no_trace
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.engine.plan import measure_row
+from diverse_tf.models.keras.ensemble import Part, ensemble
+from diverse_tf.models.keras.files.loading import packed
 from diverse_tf.models.keras.training.effort import schedule, step_seconds
 from diverse_tf.models.keras.training.fit_loss import reported_loss
 from diverse_tf.models.keras.training.fit_order import fit_orders
 from diverse_tf.models.keras.training.history import History, trained_rows
 from diverse_tf.models.keras.training.learner import Learner
+from diverse_tf.models.keras.training.network import joined, parted
 from diverse_tf.models.keras.training.optimizer import Optimizer
 from diverse_tf.models.keras.training.pretrained import starting_weights
+from diverse_tf.models.keras.training.pupil import BATCH_SIZE, Pupil, passes
 from diverse_tf.models.keras.training.recipe import Recipe, compiled_as
 from diverse_tf.models.keras.training.trainer import Pass, State, Stopping, Trainer
-from diverse_tf.models.retrainer import WAY_OUT, Retrainer, Training
+from diverse_tf.models.retrainer import WAY_OUT, Lesson, Retrainer, Training
 from diverse_tf.models.rows import Columns, Rows
 
 MAX_WEIGHT_BYTES = 2**32
 MAX_ROW_BYTES = 2**33
+
+# A lesson takes as long as so many runs, but at least so many seconds, and at most so many steps.
+_LESSON_RUNS, _LESSON_SECONDS, _LESSON_STEPS = 2, 0.25, (200, 20_000)
+_SIGHTINGS = 4  # of each row in a lesson
 
 
 def compilers_for(learner: Learner, asked: str) -> tuple[str, ...]:
@@ -136,14 +145,95 @@ class KerasRetrainer(Engine, Retrainer):
                 self._compiled = None
                 raise
 
+    def check_merging(self) -> None:
+        """Whatever it can train, it can merge."""
+
+    def merged(self, modulations: np.ndarray) -> keras.Model:
+        network: Any = self.network
+        parts = (Part(network, network.changed_by(own)) for own in modulations)
+        return ensemble(self.learner.model, network, parts, network.front)
+
+    @property
+    def averages_logits(self) -> bool:
+        return self.network.head.scores_are_logits
+
+    def cost_of(self, runs: int) -> float:
+        front, rest = self._cost.front_seconds, self._cost.seconds
+        return (front + runs * rest) / (front + rest)
+
+    def check_teaching(self) -> None:
+        if self.network.head.kind == "sigmoids":
+            raise DiverseError("Several sigmoids for one class cannot learn from scores.")
+        self._copy  # noqa: B018
+
+    def practice_rows(self) -> int:
+        most = MAX_ROW_BYTES // (16 * self._cost.hidden)
+        return min(self._lesson_steps * BATCH_SIZE // _SIGHTINGS, most)
+
+    def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
+        pupil, first = Pupil.like(self.learner, self.network.head), lessons[0]
+        rows = self.load(first.inputs, None, "train")
+        rows = replace(rows, labels=pupil.targets(first.scores))
+        trainer = Trainer(pupil, self, rows, pupil.optimizer(self._optimizer()), BATCH_SIZE)
+        trainer.compile(self._compilers)
+        fresh = trainer.start(np.random.default_rng(seed))
+
+        def learnt(lesson: Lesson) -> np.ndarray:
+            seen = (
+                None if lesson.inputs is first.inputs else self.load(lesson.inputs, None, "train")
+            )
+            own = trainer.relabelled(pupil.targets(lesson.scores), seen)
+            steps = passes(len(rows), self._lesson_steps, Training(seed).stream(lesson.number))
+            return own.train(self._at(fresh, lesson.start), steps)[0]
+
+        with ThreadPoolExecutor(self.parallel_calls) as pool:
+            yield from pool.map(learnt, lessons)
+
+    def as_trained(self, modulation: np.ndarray) -> keras.Model:
+        with leaving_no_trace():
+            model, values = self._copy(), parted(modulation, self.learner.changing)
+        for place, own in zip(self._places, values, strict=True):
+            model.weights[place].assign(own)
+        return model
+
+    def modulation_of(self, plain: Any) -> np.ndarray:
+        weights = plain.weights if isinstance(plain, keras.Model) else []
+        if [own.shape for own in weights] != [own.shape for own in self.learner.model.weights]:
+            return self.identity
+        return joined([weights[place] for place in self._places])
+
+    @cached_property
+    def _places(self) -> list[int]:
+        """Of the changing weights, among all."""
+        places = {id(weight): place for place, weight in enumerate(self.learner.model.weights)}
+        return [places[id(weight)] for weight in self.learner.changing]
+
+    @cached_property
+    def _copy(self) -> Callable[[], keras.Model]:
+        try:
+            with leaving_no_trace():
+                (copy := packed(self.learner.model))()
+        except Exception as error:
+            raise DiverseError(f"Keras cannot copy the model ({brief(error)}).") from error
+        return copy
+
+    @cached_property
+    def _lesson_steps(self) -> int:
+        step = step_seconds(self._cost, self.identity.size, BATCH_SIZE, self._compilers[0] == "xla")
+        seconds = max(_LESSON_RUNS * self.run_seconds(), _LESSON_SECONDS)
+        return int(np.clip(seconds / step, *_LESSON_STEPS))
+
+    def _optimizer(self) -> Optimizer:
+        learner = self.learner
+        return Optimizer(learner.model.optimizer, learner.trainable, self._recipe.learning_rate)
+
     @cached_property
     def _orders(self) -> Any:
         return fit_orders(self._count, self._recipe.epochs)
 
     def _compile(self, train: Rows, val: Rows, how: Training) -> tuple[Trainer, Stopping | None]:
         learner, recipe = self.learner, self._recipe
-        optimizer = Optimizer(learner.model.optimizer, learner.trainable, recipe.learning_rate)
-        trainer = Trainer(learner, self, train, optimizer, recipe.batch_size, self._count)
+        trainer = Trainer(learner, self, train, self._optimizer(), recipe.batch_size, self._count)
         trainer.compile(self._compilers)
         if recipe.patience is None or how.share < 1:
             return trainer, None
@@ -156,14 +246,22 @@ class KerasRetrainer(Engine, Retrainer):
 
     def _start(self, trainer: Trainer, how: Training, rng: np.random.Generator) -> State:
         fresh = trainer.start(rng)
-        if not how.continued:
-            return fresh
-        weights, carried = set(map(id, self.learner.changing)), self.learner.carried
-        pairs = zip(carried, fresh.carried, strict=True)
-        return fresh._replace(
-            trainable=[ops.convert_to_tensor(v) for v in self.learner.trainable],
-            carried=[ops.convert_to_tensor(v) if id(v) in weights else seed for v, seed in pairs],
+        return self._at(fresh, self.identity) if how.continued else fresh
+
+    def _at(self, fresh: State, modulation: np.ndarray) -> State:
+        """With these weights."""
+        learner = self.learner
+        given = dict(
+            zip(map(id, learner.changing), parted(modulation, learner.changing), strict=True)
         )
+        trainable, carried = (
+            [
+                ops.convert_to_tensor(given.get(id(variable), value), variable.dtype)
+                for variable, value in zip(variables, values, strict=True)
+            ]
+            for variables, values in zip((learner.trainable, learner.carried), fresh, strict=False)
+        )
+        return fresh._replace(trainable=trainable, carried=carried)
 
     def _train(
         self,
@@ -174,11 +272,11 @@ class KerasRetrainer(Engine, Retrainer):
         rng: np.random.Generator,
     ) -> Columns:
         count = self._count
-        rows = rng.integers(count, size=count) if how.resample else np.arange(count)
+        rows = how.pool(count)[rng.integers(count, size=count) if how.resample else ...]
         steps = self._recipe.steps(count) if stopping else self._recipe.usual_steps(count)
         places, boosts = schedule(how, steps)
 
-        def passes(boosts: np.ndarray) -> Iterator[Pass]:
+        def epochs_at(boosts: np.ndarray) -> Iterator[Pass]:
             for epoch, first in enumerate(range(0, len(places), trainer.steps)):
                 part = slice(first, first + trainer.steps)
                 order = self._orders[epoch] if how.in_fit_order else rng.permutation(rows)
@@ -187,7 +285,7 @@ class KerasRetrainer(Engine, Retrainer):
 
         for factors in (boosts, np.ones(len(boosts)))[: 1 + (how.share < 1)]:
             by_callback = self._recipe.factors(places // trainer.steps)
-            weights, epochs = trainer.train(start, passes(factors * by_callback), stopping)
+            weights, epochs = trainer.train(start, epochs_at(factors * by_callback), stopping)
             if np.isfinite(weights).all():
                 return {"epochs": np.array([epochs]), "modulation": weights[None]}
         raise DiverseError(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -78,6 +79,12 @@ class Trainer:
             except (backend.KernelError, LookupError) as error:
                 failure = error
         raise DiverseError(f"The model's training cannot be compiled ({brief(failure)}).")
+
+    def relabelled(self, labels: np.ndarray, rows: Rows | None) -> "Trainer":
+        """With the same compiled loop, and with as many other `rows` if they are given."""
+        other, hidden = copy(self), self._data[0] if rows is None else self.engine.hidden(rows)
+        other._data = hidden, ops.convert_to_tensor(self._encode(labels))
+        return other
 
     def start(self, rng: np.random.Generator) -> State:
         return State(*self.learner.start(rng), self.optimizer.start)

@@ -1,0 +1,31 @@
+"""More rows for a pupil to practise on. Two models may agree on every training row and still differ
+between them, which is where new rows fall."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from diverse_tf.data.splits import Split
+
+_MOST_BYTES = 2**29
+_SWAPPED = 0.25  # of the values
+
+
+def with_mixtures(train: Split, count: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
+    """The inputs of these rows, and of up to `count` more that are each made of two."""
+    most = max(_MOST_BYTES // sum(array[:1].nbytes for array in train.inputs), 2)
+    kept = np.sort(rng.permutation(len(train))[: max(most // 2, most - count)])
+    firsts, seconds = rng.integers(len(train), size=(2, min(count, most - len(kept))))
+    return tuple(
+        np.concatenate([array[kept], _mixed(array[firsts], array[seconds], rng)])
+        for array in train.inputs
+    )
+
+
+def _mixed(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Images and signals are blended. A table or a text takes some values from the other row, so
+    that a code stays a known one."""
+    if first.ndim > 2:
+        shares = rng.random((len(first), *[1] * (first.ndim - 1)), np.float32) / 2
+        return (first * (1 - shares) + second * shares).astype(first.dtype)
+    return np.where(rng.random(first.shape, np.float32) < _SWAPPED, second, first)

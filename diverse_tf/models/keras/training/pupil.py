@@ -1,0 +1,73 @@
+"""The user's network, trained to give another model's scores."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from diverse_tf.film.graph.head import Head
+from diverse_tf.film.graph.strided import unstrided
+from diverse_tf.models.keras.backends.chosen import backend
+from diverse_tf.models.keras.training.learner import Hidden, Learner
+from diverse_tf.models.keras.training.optimizer import Optimizer
+from diverse_tf.models.keras.training.trainer import Pass
+
+BATCH_SIZE = 128
+_BOOST = 5.0  # on the rate of a model that Adam trained, for the larger batch and the decay
+_USUAL_RATE = 1e-3
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pupil(Learner):
+    """Scores have no noise, and the training that made them was regularised already. So it learns
+    in inference mode, with no penalty and no class weights."""
+
+    head: Head
+
+    @classmethod
+    def like(cls, learner: Learner, head: Head) -> "Pupil":
+        return cls(**{own.name: getattr(learner, own.name) for own in fields(Learner)}, head=head)
+
+    def targets(self, scores: np.ndarray) -> np.ndarray:
+        """As many as the network has outputs."""
+        return scores[:, 1:] if self.head.width < self.head.task.width else scores
+
+    def loss(
+        self,
+        trainable: Sequence[Any],
+        carried: Sequence[Any],
+        batch: tuple[Hidden, Any, Any],
+        training: bool = True,
+    ) -> tuple[Any, list[Any]]:
+        hidden, y, weights = batch
+        with self._scope(trainable, carried), unstrided([self.model], backend.convolved):
+            [outputs] = tree.flatten(self._forward(hidden, False)[1])
+        if not self.head.task.shape:
+            losses = ops.square(ops.cast(outputs, "float32") - y)
+        else:
+            entropy = (
+                ops.categorical_crossentropy if self.head.width > 1 else ops.binary_crossentropy
+            )
+            losses = entropy(ops.cast(y, outputs.dtype), outputs, self.head.kind == "logits")
+        return ops.mean(ops.cast(ops.reshape(losses, (-1,)), "float32") * weights), list(carried)
+
+    def optimizer(self, own: Optimizer) -> Optimizer:
+        """`own` is that of the recipe. Fine-tuning, for one, needs its low rate."""
+        rate = own.highest_rate if own.is_like_adam else _USUAL_RATE
+        return Optimizer(
+            keras.optimizers.Adam(), self.trainable, _BOOST * min(rate, 3 * _USUAL_RATE)
+        )
+
+
+def passes(rows: int, steps: int, rng: np.random.Generator) -> Iterator[Pass]:
+    """The rate warms up and then falls to 0, so that the end owes little to the last batches."""
+    size = min(BATCH_SIZE, rows)
+    progress = (np.arange(steps) + 0.5) / steps
+    boosts = np.minimum(20 * progress, (1 + np.cos(np.pi * progress)) / 2)
+    for first in range(0, steps, each := math.ceil(rows / size)):
+        own = boosts[first : first + each]
+        yield Pass(rng.permutation(rows)[: len(own) * size], np.zeros(len(own)), own)
