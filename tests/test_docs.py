@@ -146,11 +146,15 @@ def test_act_on_an_audit(loan_folder):
 @pytest.mark.usefixtures("undrawn")
 def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
+    monkeypatch.setattr("diverse_tf.models.keras.training.retrainer._LESSON_STEPS", (20, 20))
+    monkeypatch.setattr("diverse_tf.models.retrainer.Retrainer.most_runs", 4)
     lender.save("model.keras"), lender.save("old.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)
-    named = run_examples("docs/improving.md", {"model": lender, "old": lender, **loans.TABLES})
-    assert len(named["better"].trade_off) == 12 and Path("fairer/record.html").exists()
+    named = run_examples(
+        "docs/improving.md", {"model": loans.compiled_lender(), "old": lender, **loans.TABLES}
+    )
+    assert len(named["steady"].trade_off) == 2 and Path("fairer/record.html").exists()
     job = (ROOT / "docs/checking.md").read_text(encoding="utf-8").partition("```yaml")[2]
     commands = re.findall(r"^ +(diverse .*)", job.replace("\\\n", ""), re.MULTILINE)
     assert len(commands) == 4

@@ -99,7 +99,9 @@ def record_of(
     splits = {"val": val, "test": on("test")}
     figures = [own.by_candidate(goal.name).add_prefix(f"{k}_") for k, own in splits.items()]
     settings = table.reindex(columns=["runs", "cost"] if val.rebuilt else ["strength"])
-    trade_off = settings.join([judged, table["val_loss_increase"], *figures])
+    trade_off = settings.join(
+        [table.filter(["teacher"]), judged, table["val_loss_increase"], *figures]
+    )
     lines = [
         {"split": k} | line for k, own in splits.items() for line in own.before_and_after(chosen)
     ]

@@ -22,6 +22,7 @@ from diverse_tf.search.trial import Trial
 SHARES = {CHURN: (0.4, 1.0), NEGATIVE_FLIPS: (0.35, 0.65)}
 # The numbers of runs that no forecast has.
 _FIRST_PUPIL, _FIRST_TWIN = 20_000, 30_000
+_RUNS, _MODEL = "the retrainings", "your model"
 _STREAM = 13
 
 
@@ -87,15 +88,22 @@ class Runs:
         return replace(offers, rebuilt=rebuilt)
 
     def taught(self, goal: str, previous: Peer, count: int, advance: Advance) -> Offers:
-        """Pupils of the runs and of the `previous` model, who start from that one if they can."""
+        """Pupils of the `previous` model and of the runs, who start from that one if they can. Two
+        more learn from the user's model in place of the runs, since the rule is set around it."""
         inputs, shares = self._practice(_FIRST_PUPIL, None), np.linspace(*SHARES[goal], count)
-        new, old = self._scores(inputs, self.modulations), previous.predict(inputs)
-        start = self._retrainer.modulation_of(previous.given)
+        old, start = previous.predict(inputs), self._retrainer.modulation_of(previous.given)
+        teachers = {_RUNS: self.modulations, _MODEL: self._retrainer.identity[None]}
+        new = {name: self._scores(inputs, own) for name, own in teachers.items()}
+        names = [_RUNS] * count + [_MODEL] * 2
+        shares = np.append(shares, [shares[0], shares.mean()])
         lessons = [
-            Lesson(inputs, ((1 - share) * new + share * old).astype(np.float32), start, number)
-            for number, share in enumerate(shares, _FIRST_PUPIL)
+            Lesson(
+                inputs, ((1 - share) * new[name] + share * old).astype(np.float32), start, number
+            )
+            for number, (name, share) in enumerate(zip(names, shares, strict=True), _FIRST_PUPIL)
         ]
-        return self._offering(TAUGHT, self._taught(lessons, advance), {"strength": shares})
+        columns = {"strength": shares, "teacher": names}
+        return self._offering(TAUGHT, self._taught(lessons, advance), columns)
 
     @property
     def _retrainer(self) -> Retrainer:

@@ -137,7 +137,7 @@ class Teaching(Way):
         except DiverseError as error:  # the model may turn out not to be like its runs
             return self.otherwise.in_place_of(error).offers()
         count = max(self.options["strengths"] // _STRENGTHS_TO_A_PUPIL, 2)
-        with progress_bar("Teaching", count, self.options["progress"]) as advance:
+        with progress_bar("Teaching", count + 2, self.options["progress"]) as advance:
             return runs.taught(self.options["goal"], self.previous, count, advance)
 
 
