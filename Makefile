@@ -22,7 +22,7 @@ CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-review bench-costly rehearsal docs
+.PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-reasons bench-review bench-costly rehearsal docs
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -99,6 +99,14 @@ bench-improve: $(READY)
 	for library in keras lightgbm; do \
 		$(BIN)/python -m experiments.benchmarks.steadier stability $$library || exit; \
 		$(BIN)/python -m experiments.benchmarks.steadier flips $$library || exit; \
+	done
+
+# DiCE is no dependency: only this target installs it.
+bench-reasons: $(READY)
+	$(BIN)/pip install --quiet --target runs/dice --upgrade --no-deps dice-ml raiutils
+	for library in keras lightgbm; do \
+		PYTHONPATH=runs/dice $(BIN)/python -m experiments.benchmarks.reasons changes $$library || exit; \
+		$(BIN)/python -m experiments.benchmarks.reasons speed $$library || exit; \
 	done
 
 bench-review: $(READY)

@@ -35,6 +35,7 @@ nav:
       - docs/reviewing.md
       - docs/report.md
       - docs/acting.md
+      - docs/explaining.md
       - docs/checking.md
   - Your data and model:
       - docs/tables.md

@@ -79,6 +79,8 @@ def test_the_readme_and_the_page_on_reviews(monkeypatch):
     result = run_examples("README.md", own)["result"]
     assert (len(result.features), len(result.steps)) == (3, 4) and Path("review.html").exists()
     assert len(run_examples("docs/reviewing.md", {})["result"].steps) == 4
+    (new := tables["test"].drop(columns="approved")).to_csv("new.csv", index=False)
+    assert run_examples("docs/explaining.md", {"new": new})["told"].data["change"]["values"]
 
 
 @pytest.mark.slow

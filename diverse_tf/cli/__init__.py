@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from diverse_tf import __version__
-from diverse_tf.cli import check, compare, demo, rank, stored, verbs
+from diverse_tf.cli import check, compare, demo, explain, rank, stored, verbs
 from diverse_tf.cli.config import config_option
 from diverse_tf.errors import DiverseError, noting
 from diverse_tf.workflows import clock
@@ -44,7 +44,7 @@ class _Commands(click.Group):
         verbs.sweep,
         stored.sensitivity,
         stored.export,
-        stored.explain,
+        explain.explain,
         stored.flip,
         check.check,
         stored.score,

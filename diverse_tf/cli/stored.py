@@ -30,7 +30,7 @@ def sensitivity(run: Path, members: int | None, progress: bool | None, **loading
     from diverse_tf.data.tables import write_table
     from diverse_tf.report.figures import save_figure, sensitivity_bars
 
-    result = _load(run, **loading)
+    result = loaded_run(run, **loading)
     table = result.sensitivity(members=members, progress=progress)
     result.save(run)
     emit(table)
@@ -55,7 +55,7 @@ def export(run: Path, member: int, saved: Path | None, overwrite: bool, **loadin
     """
     if saved is not None and saved.exists() and not overwrite:
         raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")
-    model = _load(run, **loading).export(member)
+    model = loaded_run(run, **loading).export(member)
     saved = _saved(model, saved or run / f"member_{member}", has_suffix=saved is not None)
     opener = {".keras": "keras.saving.load_model", ".skops": "skops.io.load"}.get(saved.suffix)
     click.echo(f"Saved member {member} as {saved}. {opener or 'Its library'} opens it.")
@@ -86,7 +86,7 @@ def flip(
     """Find the model that changes each chosen decision of RUN at the least cost."""
     from diverse_tf.data.tables import write_table
 
-    result, saved = _load(run, **loading), saved or run / "flips"
+    result, saved = loaded_run(run, **loading), saved or run / "flips"
     numbers, names = (
         None if x is None else listed(x, kind) for x, kind in ((row_numbers, int), (row_ids, str))
     )
@@ -97,22 +97,6 @@ def flip(
     for row in table.query("flipped")["row"] if exported else ():
         _saved(flips.export(row), saved / f"flip_{row}", has_suffix=False)
     say(f"\nSaved in {saved}.")
-
-
-@click.command()
-@click.argument("run", type=PATH)
-@click.option("--id", "given", metavar="ID", help="A test row, by the audit's --id column.")
-@click.option("--row", type=int, help="Or by its row in samples.csv, from 0.")
-@click.option("--flip/--no-flip", default=True, help="Run the model to find the cheapest change.")
-@loading_options
-@json_option
-def explain(run: Path, given: str | None, row: int | None, flip: bool, **loading: Any) -> None:
-    """Say how arbitrary one decision of RUN is."""
-
-    result = _load(run, **loading) if flip else audit_in(run)
-    explanation = result.explain(given, row=row, flip=flip)
-    emit(explanation.data)
-    say(str(explanation))
 
 
 @click.command()
@@ -147,17 +131,13 @@ def score(
     from diverse_tf.workflows.progress import progress_bar
 
     data = data.resolve() if data.is_dir() else data  # so that "." has a name
-    saved = saved or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-scores.csv")
-    if saved.resolve() == data.resolve() or saved.suffix.lower() != ".csv":
-        raise DiverseError(f"--out must name a .csv file other than the data, not {saved}.")
-    if saved.exists() and not overwrite:
-        raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")
+    saved = table_file_for(data, "scores", saved, overwrite)
     reading = taken_reading(options)
     is_array = data.suffix.lower() in (".npy", ".npz")
     parts: Iterable[Any] = [data]
     if not data.is_dir():
         parts = [read_rows(data) if is_array else TableFile(data, reading)]
-    result = _load(run, **options)
+    result = loaded_run(run, **options)
     scored, counts = result._scored(parts, ids), Counter[str]()
 
     def counted() -> Iterator[Any]:
@@ -201,6 +181,15 @@ def report(run: Path, saved: Path | None, rows: bool) -> None:
     click.echo(f"Open {saved}.")
 
 
+def table_file_for(data: Path, kind: str, saved: Path | None, overwrite: bool) -> Path:
+    saved = saved or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-{kind}.csv")
+    if saved.resolve() == data.resolve() or saved.suffix.lower() != ".csv":
+        raise DiverseError(f"--out must name a .csv file other than the data, not {saved}.")
+    if saved.exists() and not overwrite:
+        raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")
+    return saved
+
+
 def _saved(model: Any, path: Path, has_suffix: bool) -> Path:
     from diverse_tf.data.files.atomic import writing
     from diverse_tf.models.registry import adapter_for
@@ -213,7 +202,7 @@ def _saved(model: Any, path: Path, has_suffix: bool) -> Path:
     return path
 
 
-def _load(
+def loaded_run(
     run: Path, custom_objects: Sequence[Path], unsafe: bool, preprocess: str | None = None
 ) -> "Audit":
     quieten_tensorflow()

@@ -45,6 +45,19 @@ def bins_of(text: str) -> tuple[str, Any]:
     return name, None if edges.strip().lower() == "none" else listed(edges, float)
 
 
+def limits_of(text: str) -> dict[str, Any]:
+    """From income:up,debt:0..500,years:1..:up,job:clerk|nurse."""
+    found: dict[str, Any] = {}
+    for item in listed(text):
+        name, *told = map(str.strip, item.split(":"))
+        if told and ".." in told[0]:
+            bounds = (number_or_name(own.strip() or None, float) for own in told[0].split(".."))
+            found[name] = (*bounds, *told[1:])
+        else:
+            found[name] = [own.strip() for own in ":".join(told).split("|")] if told else None
+    return found
+
+
 def number_or_share(text: str) -> float:
     return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from diverse_tf.data.columns import ColumnRoles, Feed, free_columns
 from diverse_tf.data.splits import Split
-from diverse_tf.data.tables import Table, as_table
+from diverse_tf.data.tables import Table, as_table, key_of
 from diverse_tf.data.unread import Narrowed, Used, dropping, keeps
 from diverse_tf.errors import DiverseError, brief
 
@@ -110,6 +110,22 @@ class Preprocess:
         if isinstance(x, pd.DataFrame | pd.Series) and _is_reordered(x.index, frame.index):
             raise DiverseError("preprocess changes the order of the rows. It must keep it.")
         return dict(x) if isinstance(x, Mapping) else x
+
+    def decoded(self, column: np.ndarray) -> np.ndarray:
+        """A run keeps text as bytes, in which a missing value is a word like any other."""
+        if column.dtype.kind != "S":
+            return column
+        texts = np.char.decode(column).astype(object)
+        return np.where(np.isin(texts, _MISSING), np.array(np.nan, object), texts)
+
+    def frame_of(self, columns: Sequence[np.ndarray]) -> pd.DataFrame:
+        """Of those that it reads. Any value will do for the others."""
+        waiting, named = iter(columns), {}
+        declared = {key_of(name): name for name in getattr(self.step, "feature_names_in_", ())}
+        for at, feed in enumerate(self.feeds or ()):
+            [name], blank = feed.columns, "" if feed.is_text else 0
+            named[declared.get(key_of(name), name)] = blank if at in self.unread else next(waiting)
+        return pd.DataFrame(named)
 
     def check_against(self, kept: Split | None, new: Any, divide_by: float | None) -> None:
         """Before `new` rows are read: it must make of the audit's `kept` rows what it made then."""

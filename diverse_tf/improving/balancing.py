@@ -23,7 +23,7 @@ class _Flips(NamedTuple):
 
 class Balancing:
     """The reference's rates are known exactly, so a step's rows only estimate how they move. Their
-    slopes are those of a sigmoid of each margin. Their values are not, or steering would game them."""
+    slopes are those of a sigmoid of each margin, but their values count real decisions."""
 
     def __init__(
         self,

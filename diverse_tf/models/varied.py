@@ -1,7 +1,7 @@
 """The members that a search or a forecast finds: variants of one model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,7 @@ from diverse_tf.models.variants import Variants
 
 _PART_FLOATS = 2**25
 _PART_ROWS = 2**14
+_ANY_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,17 @@ class VariedMembers(Members):
                 planned = variants.planned([some], len(modulations), self.compiler)
                 self._planned[shapes] = len(some[0]), planned
             yield self._planned[shapes][1].predict(some, modulations)
+
+    def on_inputs(self, inputs: Sequence[np.ndarray], members: Sequence[int]) -> np.ndarray:
+        """The model itself is member -1. Any number of rows takes the same compiled kernel."""
+        if (shapes := ("any", *(array.shape[1:] for array in inputs))) not in self._planned:
+            rows = np.zeros(max(min(_ANY_ROWS, _PART_FLOATS // inputs[0][:1].size // 32), 1), int)
+            self._planned[shapes] = (
+                0,
+                self.variants.planned([[x[rows] for x in inputs]], 1, "graph"),
+            )
+        modulations = [self.variants.identity if k < 0 else self._modulation(k) for k in members]
+        return self._planned[shapes][1].predict(inputs, np.array(modulations))
 
     def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
         if not self.variants.may_have_own_rules:

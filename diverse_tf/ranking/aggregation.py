@@ -21,6 +21,11 @@ def _normalised(given: Rankings) -> np.ndarray:
     return (features + 1 - given.ranks) / features
 
 
+def borda_scores(ranks: np.ndarray) -> np.ndarray:
+    """Of (models, features), or of many such at once."""
+    return (ranks.shape[-1] - ranks).sum(axis=-2)
+
+
 def _condorcet(given: Rankings) -> np.ndarray:
     return (given.wins > given.wins.T).sum(axis=1).astype(float)
 
@@ -33,7 +38,7 @@ _SCORES: dict[str, Callable[[Rankings], np.ndarray]] = {
     "comb_min": lambda given: _normalised(given).min(axis=0),
     "comb_max": lambda given: _normalised(given).max(axis=0),
     "comb_sum": lambda given: _normalised(given).sum(axis=0),
-    "borda": lambda given: (given.ranks.shape[1] - given.ranks).sum(axis=0),
+    "borda": lambda given: borda_scores(given.ranks),
     "condorcet": _condorcet,
     "copeland": _copeland,
 }
@@ -88,7 +93,7 @@ def consensus(
 
     Args:
         method: one of `METHODS`.
-        time_limit: seconds after which "kemeny" returns its best order, with a caveating.
+        time_limit: seconds after which "kemeny" returns its best order, with a warning.
         damping: how often the chains of "mc4" and "mct" jump to a random feature.
 
     >>> print(consensus(pd.DataFrame([[1, 2, 3], [1, 3, 2]], columns=["age", "debt", "rent"])))

@@ -75,8 +75,8 @@ def features_to_rank(
             raise DiverseError(
                 "patch_size is for one image input, without feature names or groups."
             )
-        patches = _patches(inputs[0].shape[1:], options["patch_size"], channels_first)
-        return replace(patches, exhaustive=bool(options["exhaustive_ranking"]))
+        found = patches(inputs[0].shape[1:], options["patch_size"], channels_first)
+        return replace(found, exhaustive=bool(options["exhaustive_ranking"]))
     names = table_columns if options["feature_names"] is None else options["feature_names"]
     if names is None:
         names = column_names(dict(zip(input_names, inputs, strict=True)))
@@ -121,7 +121,7 @@ def _exhaustive(rises: Rises, advance: Advance) -> tuple[np.ndarray, np.ndarray]
     return found, np.zeros(features)
 
 
-def _patches(shape: tuple[int, ...], size: int, channels_first: bool) -> Features:
+def patches(shape: tuple[int, ...], size: int, channels_first: bool) -> Features:
     first = channels_first and len(shape) == 3
     columns = image_patches(shape, size, channels_first=first)
     grid = tuple(math.ceil(side / size) for side in (shape[1:] if first else shape[:2]))

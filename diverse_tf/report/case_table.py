@@ -14,7 +14,8 @@ from diverse_tf.data.splits import Split
 from diverse_tf.report import cases
 from diverse_tf.report.explanation import explanations, score_name
 from diverse_tf.report.page_figures import images_of, pictures
-from diverse_tf.report.words.explanation import chance_text, decision_words, score_text
+from diverse_tf.report.words.explanation import decision_words
+from diverse_tf.report.words.reasons import chance_text, score_text
 from diverse_tf.report.words.rule import quantity
 from diverse_tf.runs.run import Run, other_members
 

@@ -119,6 +119,11 @@ def values_of(rows: Split | None, place: int) -> list[Any]:
     return [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values]
 
 
+def own_values(run: Run, row: int) -> list[Any]:
+    """Of a test row; or of the "case", in a run that was moved to a new one."""
+    return values_of(run.rows["case"], 0) if "case" in run.rows else values_of(kept_rows(run), row)
+
+
 def named_values(run: Run, values: list[Any]) -> dict[str, Any]:
     """By column, where those have names; the features that matter most come first."""
     ranking, names = run.ranking, run.annotations.columns
@@ -140,10 +145,10 @@ def shown_values(run: Run, values: list[Any], most: int) -> tuple[list[str], dic
     quoted = _prose(values)
     cells = [(name, x) for name, x in named_values(run, values).items() if x not in quoted]
     texts = [x[:_CHARACTERS] + "…" * (len(x) > _CHARACTERS) for x in quoted[:_QUOTES]]
-    return texts, {name: _cell_text(x) for name, x in cells[:most]}, len(cells[most:])
+    return texts, {name: cell_text(x) for name, x in cells[:most]}, len(cells[most:])
 
 
-def _cell_text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, int | float) and 1e7 <= abs(value) < 1e19 and value % 1 == 0:
         return str(int(value))
     return f"{value:.7g}" if isinstance(value, Real) else str(value)[:80]

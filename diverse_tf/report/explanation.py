@@ -11,7 +11,7 @@ from diverse_tf.report import cases
 from diverse_tf.report.page_figures import pictures
 from diverse_tf.report.templating import template
 from diverse_tf.report.words.explanation import explanation_words
-from diverse_tf.report.words.rule import class_name, reference_name
+from diverse_tf.report.words.rule import class_name, decision_name, reference_name
 from diverse_tf.runs.limits import INVALIDATING
 from diverse_tf.runs.run import Run, other_members
 
@@ -47,12 +47,32 @@ def explanations(run: Run, rows: np.ndarray) -> list[dict[str, Any]]:
 
 def explanation_of(run: Run, row: int) -> dict[str, Any]:
     """All but the flip."""
-    [facts], values = explanations(run, np.array([row])), cases.values_of(cases.kept_rows(run), row)
+    [facts], values = explanations(run, np.array([row])), cases.own_values(run, row)
     features = cases.named_values(run, values) or {str(k): x for k, x in enumerate(values)}
     return facts | {
         "features": {name: _plain(value) for name, value in features.items()} or None,
         "caveats": [c for c in run.summary["caveats"] if c["code"] in INVALIDATING],
     }
+
+
+def sides_of(run: Run, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the output that is its score, and 1 if a higher one is toward its decision."""
+    found, outputs = run.rashomon_set, cases.score_columns(run, rows)
+    outputs = np.zeros(len(rows), int) if outputs is None else outputs
+    if not found.task.decides:
+        return outputs, np.ones(len(rows))
+    decisions = found.reference_decisions[rows]
+    if decisions.ndim > 1:
+        decisions = decisions[np.arange(len(rows)), outputs]
+    elif not found.task.is_binary:
+        return outputs, np.ones(len(rows))
+    return outputs, np.where(decisions, 1.0, -1.0)
+
+
+def plain_change(run: Run, change: Mapping[str, Any]) -> dict[str, Any]:
+    """Ready for JSON."""
+    values = {name: _plain(np.asarray(own).item()) for name, own in change["values"].items()}
+    return {**change, "values": values, "decision": decision_name(run, change["to_class"])}
 
 
 def score_name(run: Run, column: Any) -> str:
@@ -69,7 +89,8 @@ def explanation_view(run: Run, data: Mapping[str, Any]) -> str:
     ends = [score, *scores, *([] if cut is None else [cut])]
     low, high = (0, 1) if task.shape else (min(ends), max(ends))
     width = (high - low) or 1
-    images = pictures(kept.take(rows).inputs) if kept else None
+    kept = run.rows.get("case") or (kept and kept.take(rows))
+    images = pictures(kept.inputs) if kept else None
     return template("explanation.html").render(
         paragraphs=explanation_words(run, data),
         image=images and images[0],

@@ -43,7 +43,7 @@ def test_its_interval_covers_the_churn_of_fresh_builds_on_fresh_rows():
 
 def test_mixtures_keep_the_rows_and_make_up_no_value_of_a_column():
     rng = np.random.default_rng(0)
-    inputs = rng.integers(5, size=(30, 4)) + [0, 10, 20, 30], np.array([*"abc"] * 10, object)
+    inputs = rng.integers(5, size=(30, 4)) + np.arange(0, 40, 10), np.array([*"abc"] * 10, object)
     for given, mixed in zip(inputs, with_mixtures(Split(inputs, None), 200, rng), strict=True):
         assert len(mixed) == 230 and (mixed[:30] == given).all()
         assert all(

@@ -144,7 +144,8 @@ def test_the_users_own_runs_become_one_model_of_their_library(refit, tmp_path):
     dv.improve(refit(TRAIN), *SPLITS, **options, **LOOSE)
     better, runs = dv.load(tmp_path), dv.load(tmp_path / "forecast")
     each = np.array([scores(runs.export(run)) for run in range(4)])
-    assert type(model := better.model) is type(runs.export(0))
+    model = better.model
+    assert type(model) is type(runs.export(0))
     mean = expit(logit(each).mean(axis=0)) if refit is booster else each.mean(axis=0)
     np.testing.assert_allclose(scores(model), mean, atol=1e-6)
     assert_reported(better, mean > 0.5 if refit is booster else model.predict(TEST[0]))

@@ -58,8 +58,10 @@ def _better(run: Run) -> Iterator[Advice]:
             name = f"{step}/{record.model_file}" if record.model_file else "It"
             yield Advice(
                 f"Weigh a {kind} model against its side effects.",
-                f"{name} takes the {figure} from {line['before']:.1%} to {line['after']:.1%}{cost or ''}."
-                + " On the test rows its loss is past epsilon." * record.leaves_epsilon,
+                f"{name} takes the {figure} from {line['before']:.1%} to {line['after']:.1%}"
+                f"{cost or ''}."
+                + " On the test rows its loss is past epsilon."
+                * record.leaves_epsilon,
             )
 
 

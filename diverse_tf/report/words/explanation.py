@@ -5,6 +5,7 @@ from typing import Any
 
 from diverse_tf.report import cases
 from diverse_tf.report.words.forecast import what_changes
+from diverse_tf.report.words.reasons import chance_text, for_the_person, score_text
 from diverse_tf.report.words.rule import (
     allowance,
     class_name,
@@ -23,27 +24,25 @@ _NO_EVIDENCE = (
 
 
 def explanation_words(run: Run, data: Mapping[str, Any]) -> list[str]:
-    values = cases.values_of(cases.kept_rows(run), data["row"])
-    texts, cells, more = cases.shown_values(run, values, _CELLS)
+    """For a new case, all of it can be handed to the person. A test row ends with the audit's own
+    figures."""
+    texts, cells, more = cases.shown_values(run, cases.own_values(run, data["row"]), _CELLS)
     shown = [*map(repr, texts), *(f"{k} = {v}" for k, v in (data["groups"] | cells).items())]
-    named = (f"{name} {data['id']} (test row {data['row']})" for name in run.annotations.ids)
-    who = next(named, f"Row {data['row']}")
+    who = next((f"{name} {data['id']}" for name in run.annotations.ids), None)
+    who = who or ("This case" if data["is_new"] else f"Row {data['row']}")
     said = f"{who}: {', '.join(shown)}{', and more' * bool(more)}." if shown else f"{who}."
-    doubts = [f"Caveat: {caveat['message']}" for caveat in data["caveats"]]
-    return [said, decision_words(run, data), *_flip(run, data), *doubts]
+    audit = [f"For the auditor: this is test row {data['row']}. {decision_words(run, data)}"]
+    return [
+        said,
+        *for_the_person(run, data),
+        *([] if data["is_new"] else audit + _flip(run, data)),
+        *(f"Caveat: {caveat['message']}" for caveat in data["caveats"]),
+    ]
 
 
 def decision_words(run: Run, data: Mapping[str, Any]) -> str:
     others = _members(run, data) if run.other_version is None else _new_version(run, data)
     return " ".join([_decision(run, data), *others, *_forecast(what_changes(run), data)])
-
-
-def score_text(run: Run, score: float) -> str:
-    return f"{score:.3f}" if run.rashomon_set.task.shape else quantity(score)
-
-
-def chance_text(chance: float) -> str:
-    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
 def _new_version(run: Run, data: Mapping[str, Any]) -> list[str]:

@@ -46,7 +46,9 @@ def audit_findings(run: Run) -> list[str]:
 
 
 def wrapped(paragraphs: Iterable[str]) -> str:
-    return "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
+    """The items of a list stay together."""
+    text = "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
+    return text.replace("\n\n- ", "\n- ")
 
 
 def doubts(summary: Mapping[str, Any]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, cast
 
 import pandas as pd
@@ -20,7 +21,9 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results import saving
 from diverse_tf.workflows.results.check import Check, held_to_limits
-from diverse_tf.workflows.results.explanation import Explanation, explained
+from diverse_tf.workflows.results.explained_rows import explained_rows
+from diverse_tf.workflows.results.explainer import Explainer
+from diverse_tf.workflows.results.explanation import Explanation, explained, explained_anew
 from diverse_tf.workflows.results.flips import Flips, flip_in_run
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.results.score import scored
@@ -146,12 +149,40 @@ class Audit:
         audit's ε. No metric here changes."""
         return flip_in_run(self._run, self._members, rows, ids, epsilon, progress)
 
-    def explain(self, id: Any = None, *, row: int | None = None, flip: bool = True) -> Explanation:
-        """One test decision, by its `id` or its `row`. Without ids, the id is the row.
+    def explain(
+        self,
+        id: Any = None,
+        *,
+        row: int | None = None,
+        case: Any = None,
+        changeable: str | Iterable[str] | Mapping[str, Any] | None = None,
+        flip: bool = True,
+    ) -> Explanation:
+        """One decision: how sure it is, its reasons, and a change that survives retraining.
 
-        With `flip`, the model is run to find the cheapest change, where the audit allows that.
+        Args:
+            id: that of a test row, or of one of the rows of `case`. Without ids, it is the `row`.
+            case: a new row, given as the audit's were, or as a dict.
+            changeable: the columns that may change. A dict also gives each its limits: "up",
+                "down", (low, high), (low, high, "up"), a list of categories, or None.
+            flip: for a test row, whether to run the models, for its reasons and its cheapest flip.
         """
-        return explained(self._run, self._members, id, row, flip)
+        if case is None:
+            return explained(self._explainer, id, row, flip, changeable)
+        return explained_anew(self._explainer, self._opened(), case, id, row, changeable)
+
+    def explain_all(
+        self,
+        x: Any,
+        *,
+        ids: str | None = None,
+        changeable: str | Iterable[str] | Mapping[str, Any] | None = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """A line for each new row, with its leading reasons. They are estimated from fewer rows and
+        models than those of `explain`. `score` describes `ids`."""
+        with progress_bar("Explaining", None, progress, "rows") as advance:
+            return explained_rows(self._explainer, self._opened(), x, ids, changeable, advance)
 
     def check(
         self,
@@ -220,6 +251,12 @@ class Audit:
                 "contested. Compare the models on these rows, or again with a larger epsilon."
             )
         return scored(self._run, self._opened(), parts, ids, self._preprocess)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        step = self if self.summary["forecast"] else self._steps.get(FORECAST)
+        retrained = (step._run, step._members) if isinstance(step, Audit) else None
+        return Explainer(self._run, self._members, self._preprocess, retrained)
 
     def _opened(self) -> Members:
         members, chosen = self._members.opened(), self.rashomon_set.retrainings

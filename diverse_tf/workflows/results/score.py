@@ -24,6 +24,7 @@ from diverse_tf.errors import DiverseError, warn
 from diverse_tf.models.members import Members
 from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.run import Run
+from diverse_tf.sets.rashomon_set import RashomonSet
 
 # A run of rows: the predictions, the ids, and the `Members.own_decisions`.
 Predicted = tuple[np.ndarray, Texts, list[np.ndarray | None]]
@@ -33,21 +34,26 @@ def scored(
     run: Run, members: Members, parts: Iterable[Any], id_column: Any, preprocess: Any
 ) -> Iterator[pd.DataFrame]:
     """The lines of `samples` for each of `parts`."""
-    found, first = run.rashomon_set, 0
-    rows = _read(run, _reader(run, members, preprocess), parts, id_column)
-    runs = _predicted(members, rows, run.annotations.divide_by)
-    for predictions, ids, ruled in runs if found.task.top_share is None else [_together(runs)]:
-        new = {"reference": predictions[0], "predictions": predictions[1:]}
-        own = replace(found, **new, labels=None, own_decisions=None)
-        own = own.with_rules(ruled)
+    first = 0
+    for own, ids in sets_on(run, members, read_parts(run, members, parts, id_column, preprocess)):
         table = with_forecast(own.samples, own, run.summary)
         table = table.drop(columns=table.filter(regex="^label").columns)
         table["row"] += first
         first += len(table)
-        yield run.annotations.describing(table, ids, found.task)
+        yield run.annotations.describing(table, ids, own.task)
 
 
-def _reader(run: Run, members: Members, preprocess: Any) -> TableReader:
+def sets_on(
+    run: Run, members: Members, rows: Iterable[tuple[Any, Texts]]
+) -> Iterator[tuple[RashomonSet, Texts]]:
+    """The run's set on one run of new rows after another, each with its ids."""
+    found, runs = run.rashomon_set, _predicted(members, rows, run.annotations.divide_by)
+    for predictions, ids, ruled in runs if found.task.top_share is None else [_together(runs)]:
+        new = {"reference": predictions[0], "predictions": predictions[1:]}
+        yield replace(found, **new, labels=None, own_decisions=None).with_rules(ruled), ids
+
+
+def reader_of(run: Run, members: Members, preprocess: Any) -> TableReader:
     if not run.annotations.is_preprocessed:
         return members.reader(run.annotations)
     if preprocess is None:
@@ -58,9 +64,12 @@ def _reader(run: Run, members: Members, preprocess: Any) -> TableReader:
     return Preprocess(preprocess, run.annotations.feeds, run.annotations.unread)
 
 
-def _read(
-    run: Run, reader: TableReader, parts: Iterable[Any], id_column: Any
+def read_parts(
+    run: Run, members: Members, parts: Iterable[Any], id_column: Any, preprocess: Any
 ) -> Iterator[tuple[Any, Texts]]:
+    """Each as an x, with its ids."""
+    reader = reader_of(run, members, preprocess)
+
     def in_runs(part: Any) -> Iterable[Any]:
         numeric = partial(_numeric, reader, run.annotations, id_column)
         return table_parts(*part, numeric) if isinstance(part, TableFile) else [part]

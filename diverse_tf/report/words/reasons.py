@@ -1,0 +1,110 @@
+"""A decision, its reasons and what would change it, for the person whom it concerns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from diverse_tf.reasons.shared import LEADING
+from diverse_tf.report.cases import cell_text
+from diverse_tf.report.words.rule import quantity
+from diverse_tf.runs.run import Run
+
+_NO_PROMISE = (
+    "This describes how the model works. It is no promise of a decision, and no advice on what "
+    "would happen if you made a change."
+)
+
+
+def for_the_person(run: Run, data: Mapping[str, Any]) -> list[str]:
+    said = [*_reasons(run, data), *_change(data)]
+    return [
+        " ".join([_decision(run, data), *_sureness(data)]),
+        *said,
+        *[_NO_PROMISE] * bool(data["reasons"]),
+    ]
+
+
+def score_text(run: Run, score: float) -> str:
+    return f"{score:.3f}" if run.rashomon_set.task.shape else quantity(score)
+
+
+def chance_text(chance: float) -> str:
+    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+
+
+def _decision(run: Run, data: Mapping[str, Any]) -> str:
+    if not run.rashomon_set.task.shape:
+        return f"The model predicts {data['decision']}."
+    score = score_text(run, data["score"])
+    return f"The decision is {data['decision']!r}. The model's {data['score_of']} is {score}."
+
+
+def _sureness(data: Mapping[str, Any]) -> list[str]:
+    if (chance := data["flip_probability"]) is not None:
+        shown = "about " * (0.01 <= chance <= 0.99) + chance_text(chance)
+        return [f"If the model is trained again, the chance of another decision is {shown}."]
+    if (change := data["expected_change"]) is not None:
+        return [f"If the model is trained again, expect that to move by about {quantity(change)}."]
+    if (share := data["disagreement"]) is None or not data["is_new"]:
+        return []
+    against = round(share * data["members"]) or "none"
+    return [f"Of {data['members']:,} other models that were as good, {against} decided otherwise."]
+
+
+def _reasons(run: Run, data: Mapping[str, Any]) -> list[str]:
+    if not (reasons := data["reasons"]):
+        none = reasons is not None and "No detail sets this case apart from a typical one."
+        why = data["why_no_reasons"] and f"No reasons can be given. {data['why_no_reasons']}"
+        return [said for said in (none, why) if said]
+    leading = [own for own in reasons if own["is_for"]][:LEADING]
+    against = [own for own in reasons if not own["is_for"]][-1:]
+
+    def line(reason: Mapping[str, Any]) -> str:
+        value = (data["features"] or {}).get(name := reason["feature"], ...)
+        shown = (
+            ""
+            if value is ...
+            else " is missing, which"
+            if value is None
+            else f" is {cell_text(value)}, which"
+        )
+        way, models = "raises" if reason["effect"] > 0 else "lowers", data["reasons_from"]
+        agree = f" {round(reason['agreement'] * models)} of {models} models agree." * (models > 1)
+        size = abs(reason["effect"])
+        size = f"{size:.2g}" if run.rashomon_set.task.shape else quantity(size)
+        return f"- {name}{shown} {way} it by {size}.{agree}"
+
+    head = f"Against a typical case, these weigh most on the {data['score_of']}"
+    head += (
+        ", as this model and others that are as good see it:" if data["reasons_from"] > 1 else ":"
+    )
+    said = [head, *map(line, leading)] if leading else ["No detail weighs toward this outcome."]
+    if not data["reasons_are_shared"]:
+        said.append(
+            "The models decide this case for different reasons, so those above are not firm."
+        )
+    return said + (["On the other side:", line(against[0])] if against else [])
+
+
+def _change(data: Mapping[str, Any]) -> list[str]:
+    if not data["changeable"]:
+        return []
+    if not (change := data["change"]):
+        return [
+            f"No change in {_joined(data['changeable'])} was found that would turn the decision "
+            "and still do so once the model is trained again."
+        ]
+    now = data["features"] or {}
+    moves = [
+        f"{name} were {cell_text(value)}"
+        + f" in place of {cell_text(now.get(name))}" * (now.get(name) is not None)
+        for name, value in change["values"].items()
+    ]
+    held = round(change["holds"] * (count := change["tested_on"]))
+    return [
+        f"The decision would be {change['decision']!r} if {_joined(moves)}. That held in {held} of "
+        f"{count} new trainings of the model that had no part in finding it."
+    ]
+
+
+def _joined(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

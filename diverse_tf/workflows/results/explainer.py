@@ -1,0 +1,204 @@
+"""`Explainer`: a run's models as functions of the user's own columns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.preprocess import Preprocess
+from diverse_tf.data.row_views import divided
+from diverse_tf.data.splits import Split, arrays_of, evenly_spaced
+from diverse_tf.data.tables import as_table
+from diverse_tf.data.unread import dropping
+from diverse_tf.errors import DiverseError
+from diverse_tf.models.members import Members
+from diverse_tf.models.varied import VariedMembers
+from diverse_tf.ranking.features import column_names
+from diverse_tf.ranking.members import patches
+from diverse_tf.reasons.cells import Cells, Columns, taken, typical_rows
+from diverse_tf.reasons.change import ChangeSearch
+from diverse_tf.reasons.changeable import Changeable, changeables
+from diverse_tf.reasons.shapley import Design
+from diverse_tf.reasons.shared import Reasons
+from diverse_tf.reasons.turning import Turning
+from diverse_tf.runs.run import Run
+from diverse_tf.workflows.results.score import reader_of
+
+MOST_FEATURES = 256
+BACKGROUND = 64
+# The members that are asked, and the mixed rows for each case.
+ONE_CASE, MANY_CASES = (32, 2**14), (8, 2**8)
+
+_LEAST_ORDERS = 8
+_TABLE_FLOATS = 256
+_SAMPLE_FLOATS = 2**24
+_HELD_OUT = 0.25  # of the retrainings, which the search for a change does not see
+_LEAST_RUNS = 4
+_CHECKED_ROWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer:
+    """`retrained` are the run of any forecast, and its members."""
+
+    run: Run
+    members: Members
+    preprocess: Any
+    retrained: tuple[Run, Members] | None
+
+    def of_new_rows(self, x: Any, given: Any) -> Cells:
+        """`x` is what the run's reader has made of the `given` rows."""
+        if self._step:
+            return arrays_of(dropping(self._step.unread)(self._step.frame(as_table(given, "x"))))
+        return self._decoded(self._inputs_of(x))
+
+    def of_stored(self, rows: Split) -> Cells:
+        if self._step:
+            return [*map(self._step.decoded, rows.columns)]
+        model = self._varied.model
+        return self._decoded(model.inputs_of(model.x_of([*map(np.asarray, rows.inputs)])))
+
+    @cached_property
+    def columns(self) -> Columns:
+        run, model, arrays = self.run, self._varied.model, self._known.as_given.inputs
+        width = sum(array[:1].size for array in arrays)
+        if size := run.provenance.get("patch_size"):
+            features = patches(arrays[0].shape[1:], size, model.channels_first).columns
+        elif any(array.ndim > 2 for array in arrays):
+            raise DiverseError(
+                "Images have reasons only by patch. Run this again with --patch-size (patch_size=)."
+            )
+        elif width == 1 and arrays[0].dtype.kind in "OSU":
+            raise DiverseError("The model reads one text, and there are no reasons by word.")
+        else:
+            ranked = [*run.importances.columns] if run.importances.shape[1] == width else None
+            plain = column_names({f"x{k or ''}": array for k, array in enumerate(arrays)})
+            names = run.annotations.columns or ranked or plain
+            features = {str(name): [column] for column, name in enumerate(names)}
+        if len(features) > MOST_FEATURES:
+            raise DiverseError(f"There are reasons for up to {MOST_FEATURES} columns or patches.")
+        return Columns(features)
+
+    @cached_property
+    def background(self) -> Cells:
+        return taken(self._train, typical_rows(self._train, BACKGROUND))
+
+    def reasons(
+        self, cases: Cells, outputs: np.ndarray, signs: np.ndarray, effort: tuple[int, int]
+    ) -> tuple[Reasons, int]:
+        """With the number of models that were asked. `Reasons.of` describes the `signs`."""
+        members, columns, found = self._asked, self.columns, self.run.rashomon_set
+        most = min(effort[0], members.variants.most_ranked or effort[0])
+        chosen = [-1, *evenly_spaced(len(members.given), most).tolist()]
+        rows = effort[1] * _TABLE_FLOATS // max(sum(x[:1].size for x in cases), _TABLE_FLOATS)
+        rows = max(rows, _LEAST_ORDERS * (len(columns) + 1))
+        design = Design.of(len(columns), len(self.background[0]), rows, self.run.summary["seed"])
+        predict = partial(self._predict, members, chosen)
+        values = design.values(predict, columns, cases, self.background, outputs)
+        scale = 1.0 if found.task.shape else float(np.abs(found.reference).mean())
+        return Reasons.of(values, signs, scale), len(chosen)
+
+    def changeables(self, given: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Changeable]:
+        self._runs  # noqa: B018 (it refuses a run without retrainings)
+        notes = self.run.annotations
+        return changeables(given, self.columns, self._train, [*notes.ids, *notes.groups])
+
+    def change(
+        self, case: Cells, decision: int, free: Mapping[str, Changeable], holding: bool = True
+    ) -> dict[str, Any] | None:
+        """Unless it must be `holding`, the nearest one for the model alone."""
+        members, turning = self._runs
+        used, unseen = np.split(np.arange(count := len(members.given)), [-round(_HELD_OUT * count)])
+        wanted = turning.rival(self._predict(members, [-1], case)[0, 0], decision)
+
+        def margins(chosen: Any, cells: Cells) -> np.ndarray:
+            return turning.margins(self._predict(members, chosen, cells), chosen, wanted)
+
+        moves = {name: own.moves(self.columns.values(case, name)[0]) for name, own in free.items()}
+        search, runs = ChangeSearch(self.columns, case, moves), partial(margins, used)
+        found = search.nearest(
+            partial(margins, [-1]), runs if holding else None, self.run.summary["seed"]
+        )
+        if found is None:
+            return None
+        holds = float(np.mean(margins(unseen, search.cells(found[None])) > 0))
+        facts = {"holds": holds, "tested_on": len(unseen), "to_class": wanted}
+        return {
+            "values": search.values(found),
+            **facts,
+            "distance": float(search.distances(found[None])[0]),
+        }
+
+    @cached_property
+    def _varied(self) -> VariedMembers:
+        if not isinstance(members := self.members.opened(), VariedMembers):
+            raise DiverseError(
+                "Reasons need the training rows, so a review or an audit of one model."
+            )
+        return members
+
+    @property
+    def _asked(self) -> VariedMembers:
+        """The search's members, unless the retrainings are all that there are."""
+        return self._varied if len(self._varied.given) or not self.retrained else self._runs[0]
+
+    @cached_property
+    def _runs(self) -> tuple[VariedMembers, Turning]:
+        is_refitted = self.run.summary["source"] == "refits"
+        run, members = self.retrained or (self.run, self.members if is_refitted else Members())
+        opened = members.opened()
+        if not isinstance(opened, VariedMembers) or len(opened.given) < _LEAST_RUNS:
+            raise DiverseError(
+                f"A change that holds needs {_LEAST_RUNS} retrainings or more, which this run "
+                "lacks. Use one of diverse review or diverse forecast."
+            )
+        return opened, Turning.of(run.rashomon_set)
+
+    @property
+    def _known(self) -> Split:
+        """A forecast keeps no training rows."""
+        return self.run.rows.get("train_sample", self.run.rows["validation"])
+
+    @cached_property
+    def _train(self) -> Cells:
+        most = _SAMPLE_FLOATS // sum(array[:1].size for array in self._known.as_given.inputs)
+        cells = self.of_stored(rows := self._known.take(evenly_spaced(len(self._known), most + 1)))
+        if self._step:
+            few, first = slice(_CHECKED_ROWS), [-1]
+            then = self._varied.on_inputs(taken(rows.inputs, few), first)
+            if not np.allclose(
+                self._predict(self._varied, first, taken(cells, few)), then, 1e-3, 1e-4
+            ):
+                raise DiverseError(
+                    "The preprocess makes other inputs of the run's rows than it did."
+                )
+        return cells
+
+    @cached_property
+    def _step(self) -> Preprocess | None:
+        reader = reader_of(self.run, self._varied, self.preprocess)
+        return reader if isinstance(reader, Preprocess) else None
+
+    def _predict(self, members: VariedMembers, chosen: Sequence[int], cells: Cells) -> np.ndarray:
+        inputs = (
+            self._inputs_of(self._step.apply(self._step.frame_of(cells))) if self._step else cells
+        )
+        return members.on_inputs(inputs, chosen)
+
+    def _inputs_of(self, x: Any) -> Sequence[np.ndarray]:
+        inputs, divisor = (
+            self._varied.model.inputs_of(x, "The case"),
+            self.run.annotations.divide_by,
+        )
+        return [np.asarray(divided(own, divisor) if divisor else own) for own in inputs]
+
+    def _decoded(self, arrays: Sequence[np.ndarray]) -> Cells:
+        def text(array: np.ndarray) -> np.ndarray:
+            cells = pd.Series(array.ravel(), dtype=object)
+            decoded = [own.decode() if isinstance(own, bytes) else own for own in cells]
+            return np.array(decoded, object).reshape(array.shape)
+
+        return [text(own) if own.dtype.kind in "OSU" else np.asarray(own) for own in arrays]
