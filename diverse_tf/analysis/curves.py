@@ -12,7 +12,7 @@ from diverse_tf.sets.rules import Rule, admitted
 
 _LEVELS = 9
 _SHOWN_ROWS = 12
-_CONTESTED_BY = ("flip_probability", "expected_change", "disagreement", "prediction_range")
+CONTESTED_BY = ("flip_probability", "expected_change", "disagreement", "prediction_range")
 
 
 def by_contest(samples: pd.DataFrame) -> np.ndarray:
@@ -26,7 +26,7 @@ def most_contested(samples: pd.DataFrame) -> np.ndarray:
 
 
 def _contest(samples: pd.DataFrame) -> np.ndarray:
-    return samples[next(name for name in _CONTESTED_BY if name in samples)].to_numpy()
+    return samples[next(name for name in CONTESTED_BY if name in samples)].to_numpy()
 
 
 def by_epsilon(found: RashomonSet) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import click
 from diverse_tf import __version__
 from diverse_tf.cli import check, compare, demo, explain, rank, stored, verbs
 from diverse_tf.cli.config import config_option
+from diverse_tf.cli.output import WARNED
 from diverse_tf.errors import DiverseError, noting
 from diverse_tf.workflows import clock
 
@@ -21,11 +22,13 @@ class _Commands(click.Group):
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
+        def show(message: Any, *_: Any, **__: Any) -> None:
+            ctx.meta.setdefault(WARNED, set()).add(str(message))
+            click.echo(f"Warning: {message}", err=True)
+
         # A doubt that arises while a file is read belongs to the result too.
         with warnings.catch_warnings(), noting(), clock.command():
-            warnings.showwarning = lambda message, *_, **__: click.echo(
-                f"Warning: {message}", err=True
-            )
+            warnings.showwarning = show
             try:
                 return super().invoke(ctx)
             except DiverseError as error:

@@ -33,6 +33,8 @@ def check(
 ) -> None:
     """Hold the figures of RUN to limits. Exits with 0 if all hold, 1 if not, and 2 on an error.
 
+    Without a limit, a review is held to those on its page.
+
     A FIGURE is a key of summary.json, such as ambiguity or reference_accuracy.test; a column of
     groups.csv, as in worst_group.ambiguity; a measure of gaps.csv, as in gap.selection_rate; or
     ratio.selection_rate. In the folder of a better model it is a figure of table.csv, such as

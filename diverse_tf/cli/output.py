@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
     from diverse_tf.workflows.results.audit import Audit
 
+WARNED = "diverse_tf.warned"
 _AS_JSON = "diverse_tf.json"
 
 json_option = click.option(
@@ -40,8 +42,23 @@ def emit(result: "Mapping[str, Any] | pd.DataFrame") -> None:
 
 
 def show_audit(result: "Audit", out: Path | None) -> None:
+    """A caveat that was a warning just now is not repeated."""
+    from diverse_tf.report.brief import for_a_terminal
+    from diverse_tf.report.words.findings import describe, doubts, wrapped
+
     emit(result.summary)
-    where = "Pass --out DIR for a report, and a table of the rows."
-    if out:
-        where = f"Open {out / 'report.html'}. samples.csv beside it has every test row."
-    say(f"{result}\n\n{where}")
+    warned = click.get_current_context().meta.get(WARNED, ())
+    caveats = [own for own in result.summary["caveats"] if own["message"] not in warned]
+    run = replace(result._run, summary=result.summary | {"caveats": caveats})
+    said = for_a_terminal(result._run) if result.summary["review"] else describe(run)
+    said = (
+        "\n\n".join([wrapped(doubts(run.summary)), said]).strip()
+        if result.summary["review"]
+        else said
+    )
+    where = (
+        f"Open {out / 'report.html'}."
+        if out
+        else "Pass --out DIR for a report, and a table of the rows."
+    )
+    say(f"{said}\n\n{where}")

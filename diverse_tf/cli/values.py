@@ -87,6 +87,9 @@ FORMS: dict[str, Callable[[Any], Any]] = {
     "NUMBERS": _numbers,
     "NUMBER|auto": lambda text: number_or_name(text, float),
     "NAME|INDEX": lambda text: number_or_name(text, int),
+    "FIGURE=LIMIT...": lambda texts: (
+        mapping(",".join(texts), "A limit", None, number_or_share) or None
+    ),
     "SHARE": lambda text: number_or_name(text, number_or_share),
     "COUNT|SHARE": count_or_share,
     "SIDE|H,W": _sides,

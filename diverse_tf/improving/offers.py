@@ -15,6 +15,7 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Everyone
 
 STEERED, TAUGHT, AVERAGED, DISTILLED = "steered", "taught", "averaged", "distilled"
+UNTAUGHT = "no training"  # the teacher of a mean of two models
 
 
 @dataclass(frozen=True, eq=False)

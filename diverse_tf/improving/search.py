@@ -19,7 +19,8 @@ from diverse_tf.sets.rules import Rule
 
 # At a strength of 1, removing the whole figure is worth a divergence of ε.
 _STRENGTHS = (1 / 16, 128)
-_FOR_A_NEED = (1 / 4, 512)  # which may lie far beyond ε
+# A stated need may lie far beyond ε, so its strengths count in this divergence instead.
+_FOR_A_NEED, _NEED_WORTH = (1 / 4, 512), 0.01
 # On the drift of the selection rate. Without it, the cheapest way to close a gap is to select
 # nobody. A stated need gets the lighter one, since holding that rate then costs much accuracy.
 _HOLDS = (10.0, 1.0)
@@ -65,6 +66,7 @@ class Improving(Search):
         cost = guide.knobs.cost(guide.rows.inputs)
         steps, count = next(own for most, own in _EFFORTS.items() if cost.operations <= most)
         span = _FOR_A_NEED if is_needed else _STRENGTHS
+        worth = _NEED_WORTH if is_needed else np.clip(rule.epsilon, 1e-6, 1e6)
         strengths, cumulative = np.geomspace(*span, self.candidates), chances.cumsum()[:-1]
         parts = np.array_split(
             strengths, -(-self.candidates // max(cost.largest_chunk // count, 1))
@@ -72,7 +74,7 @@ class Improving(Search):
         for own in parts:
             # All see the same rows, and all parts have one size, so that one kernel serves.
             rng = np.random.default_rng([self.seed, _STREAM])
-            weights = np.resize(own, len(parts[0])) * np.clip(rule.epsilon, 1e-6, 1e6)
+            weights = np.resize(own, len(parts[0])) * worth
             state = gradients.start(np.zeros((len(weights), *scales.shape)))
             for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
                 drawn = np.searchsorted(cumulative, (np.arange(count) + rng.random(count)) / count)

@@ -12,7 +12,7 @@ from diverse_tf.errors import DiverseError
 from diverse_tf.improving.builds import Averaged, Churn
 from diverse_tf.improving.goals import CHURN, NEGATIVE_FLIPS, Paired
 from diverse_tf.improving.mixtures import with_mixtures
-from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT, Offers
+from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT, Offers
 from diverse_tf.models.members import Advance
 from diverse_tf.models.peers import Peer
 from diverse_tf.models.retrainer import Lesson, Retrainer, Training
@@ -87,9 +87,12 @@ class Runs:
         offers = self._offering(DISTILLED, pupils[:1], {"runs": [size], "cost": [1.0]})
         return replace(offers, rebuilt=rebuilt)
 
-    def taught(self, goal: str, previous: Peer, count: int, advance: Advance) -> Offers:
+    def taught(
+        self, goal: str, previous: Peer, mean: Peer | None, count: int, advance: Advance
+    ) -> Offers:
         """Pupils of the `previous` model and of the runs, who start from that one if they can. Two
-        more learn from the user's model in place of the runs, since the rule is set around it."""
+        more learn from the user's model in place of the runs, since the rule is set around it.
+        The last on offer is any plain `mean` of that model and the previous one."""
         inputs, shares = self._practice(_FIRST_PUPIL, None), np.linspace(*SHARES[goal], count)
         old, start = previous.predict(inputs), self._retrainer.modulation_of(previous.given)
         teachers = {_RUNS: self.modulations, _MODEL: self._retrainer.identity[None]}
@@ -103,7 +106,21 @@ class Runs:
             for number, (name, share) in enumerate(zip(names, shares, strict=True), _FIRST_PUPIL)
         ]
         columns = {"strength": shares, "teacher": names}
-        return self._offering(TAUGHT, self._taught(lessons, advance), columns)
+        pupils, splits = self._taught(lessons, advance), self.trial.data.splits
+        if mean is None:
+            return self._offering(TAUGHT, pupils, columns)
+
+        def predict(split: str) -> np.ndarray:
+            own = mean.predict(splits[split].inputs)[None]
+            return np.concatenate([self._predict(split, pupils), own], dtype=np.float32)
+
+        def export(offer: int) -> Any:
+            return mean.given if offer == len(pupils) else self._retrainer.as_trained(pupils[offer])
+
+        columns = {"strength": np.append(shares, 0.5), "teacher": [*names, UNTAUGHT]}
+        return replace(
+            Offers.predicting(TAUGHT, self.trial, columns, predict, export), facts=self._facts
+        )
 
     @property
     def _retrainer(self) -> Retrainer:

@@ -1,182 +1,60 @@
-"""The page's table of cases. The first are written out, so that they need no script; the others
-go into an index, in which the page's script looks up an id."""
+"""The page's table of cases: what each row shows and opens to, and how they sort and filter."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from jinja2.utils import htmlsafe_json_dumps
 
-from diverse_tf.analysis.curves import by_contest
+from diverse_tf.analysis.curves import most_contested
 from diverse_tf.analysis.yardsticks import wrong_rows
 from diverse_tf.data.splits import Split
 from diverse_tf.report import cases
-from diverse_tf.report.explanation import explanations, score_name
+from diverse_tf.report.case_index import Coded, Index
+from diverse_tf.report.explanation import score_name
 from diverse_tf.report.page_figures import images_of, pictures
-from diverse_tf.report.words.explanation import decision_words
+from diverse_tf.report.referral import add_referral
+from diverse_tf.report.words.forecast import what_changes
 from diverse_tf.report.words.reasons import chance_text, score_text
-from diverse_tf.report.words.rule import quantity
+from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.run import Run, other_members
 
-WRITTEN_ROWS = 1000
-INDEX_BYTES = 5_000_000
-
-_WRITTEN_IMAGES = 60
-_WRITTEN_BYTES = 3_000_000
 _INDEXED_ROWS = 200_000
+_PLAIN_ROWS = 20  # for a reader without scripts
+_IMAGES, _IMAGE_BYTES = 500, 3_000_000
 _CELLS = 20
-_CELL_CHARACTERS = 60
+_QUOTED_CHARACTERS = 400
 _MOST_FILTERS = 12  # of one kind
+
+Columns = Iterator[tuple[str, Coded]]
 
 
 def case_table(run: Run) -> dict[str, Any]:
-    order = _order(run)[:_INDEXED_ROWS]
-    insides = [*_insides(run, *_written(run, order))]
-    count = int((np.cumsum([len(str(own).encode()) for own in insides]) <= _WRITTEN_BYTES).sum())
-    columns, rows = dict(_columns(run, order)), order[:count]
-    index, indexed = _index({name: own[count:] for name, own in columns.items()})
-    filters = {name: own for name, own in _filters(run, rows) if 0 < own.sum() < len(rows)}
-    sorts = dict(_sorts(run, rows))
-    ranks = [pd.Series(own).rank(method="first", na_option="bottom") for own in sorts.values()]
-    lines = [
-        {
-            "cells": [own[place] for own in columns.values()],
-            "filters": [number for number, own in enumerate(filters.values()) if own[place]],
-            "ranks": [int(own.iat[place]) for own in ranks],
-            **inside,
-        }
-        for place, inside in enumerate(insides[:count])
+    rows, ids = run.by_interest[:_INDEXED_ROWS], next(iter(run.annotations.ids.values()), None)
+    shown = dict(_shown(run, rows))
+    index = Index([ids[row] if ids else str(row) for row in rows.tolist()], {**shown})
+    values = dict(_values(run, rows))
+    index.columns |= {f"value {at}": own for at, own in enumerate(values.values())}
+    index.columns |= (
+        dict(_pictures(run, rows)) | dict(_reasons(run, rows)) | dict(_dissents(run, rows))
+    )
+    index.about = {"heads": ["Id" if ids else "Row", *shown], "values": [*values]}
+    index.about |= {"sentences": _sentences(run, shown), "sorts": [*_sorts(run, shown, bool(ids))]}
+    index.about["filters"] = [*_filters(run, rows, index)]
+    referral = add_referral(run, rows, index)
+    text, count = index.as_json()
+    firsts = [
+        [own.texts[own.codes[k]] for own in shown.values()] for k in range(len(rows[:_PLAIN_ROWS]))
     ]
     return {
-        "heads": list(columns),
-        "lines": lines,
-        "filters": list(filters),
-        "sorts": list(sorts),
-        "index": index,
-        "indexed": indexed,
-        "left_out": run.summary["rows"]["test"] - len(rows) - indexed,
+        **index.about,
+        "index": text,
+        "indexed": count,
+        "left_out": run.summary["rows"]["test"] - count,
+        "with_reasons": len(run.reasons.get("rows", ())),
+        "plain": [[own, *cells] for own, cells in zip(index.ids, firsts, strict=False)],
+        "referral": referral,
     }
-
-
-def _changed(run: Run) -> np.ndarray | None:
-    """The rows that another model decides otherwise."""
-    if run.other_version is not None:
-        return run.other_version != run.rashomon_set.reference_decisions
-    shares = run.measured_rows.get("disagreement")
-    return None if shares is None else shares.to_numpy() > 0
-
-
-def _order(run: Run) -> np.ndarray:
-    """Unless two versions are compared, it begins with the rows of "examples"."""
-    order = by_contest(run.measured_rows if run.summary["forecast"] else run.rashomon_set.samples)
-    if run.other_version is None:
-        return order
-    is_same = run.other_version == run.rashomon_set.reference_decisions
-    return order[np.argsort(is_same[order], kind="stable")]
-
-
-def _written(run: Run, order: np.ndarray) -> tuple[np.ndarray, Split | None]:
-    """The rows to write out, and those as they were given, if they were kept."""
-    if (every := cases.kept_rows(run)) is not None:
-        count = WRITTEN_ROWS if images_of(every.take([0]).inputs) is None else _WRITTEN_IMAGES
-        return order[:count], every.take(order[:count])
-    few = cases.kept_rows(run, "examples") if run.other_version is None else None
-    return (order[: len(few)], few) if few else (order[:WRITTEN_ROWS], None)
-
-
-def _columns(run: Run, rows: np.ndarray) -> Iterator[tuple[str, list[str]]]:
-    """A head is the page's own word, since the style sheet repeats it."""
-    notes, task, measured = run.annotations, run.rashomon_set.task, run.measured_rows.iloc[rows]
-    ids = next(iter(notes.ids.values()), None)
-    yield "Id" if ids else "Row", [ids[row] if ids else str(row) for row in rows.tolist()]
-    if groups := notes.groups.values():
-        yield "Group", _brief([" · ".join(own[row] for own in groups) for row in rows.tolist()])
-    yield "Decision" if task.shape else "Prediction", _brief(cases.decisions_of(run, rows))
-    if run.other_version is not None:
-        yield "New decision", _brief(cases.decision_names(run, run.other_version[rows]))
-    if labels := cases.labels_of(run, rows):
-        yield "Label", _brief(labels)
-    own, lowest, highest = (
-        [score_text(run, x) for x in scores] for scores in cases.score_spans(run, rows).tolist()
-    )
-    if task.shape:
-        yield "Score", own
-    if other_members(run.summary) and run.other_version is None:
-        yield "Lowest", lowest
-        yield "Highest", highest
-        if task.decides:
-            yield "Models against", [f"{x:.1%}" for x in measured["disagreement"].tolist()]
-    if "flip_probability" in measured:
-        yield "Chance of change", [*map(chance_text, measured["flip_probability"].tolist())]
-    if "expected_change" in measured:
-        yield "Expected change", [*map(quantity, measured["expected_change"].tolist())]
-
-
-def _brief(texts: list[str]) -> list[str]:
-    return [x if len(x) <= _CELL_CHARACTERS else f"{x[:_CELL_CHARACTERS]}…" for x in texts]
-
-
-def _index(columns: dict[str, list[str]]) -> tuple[str, int]:
-    """As JSON, and how many rows fit. After the ids, a column is its texts and a code per row."""
-    ids, *others = columns.values()
-    count = len(ids)
-    while True:
-        coded = (pd.factorize(np.array(own[:count], object)) for own in others)
-        content = {"ids": ids[:count], "columns": [[[*t], codes.tolist()] for codes, t in coded]}
-        text = htmlsafe_json_dumps(content, separators=(",", ":"))
-        if len(text) <= INDEX_BYTES:
-            return text, count
-        count = int(0.95 * count * INDEX_BYTES / len(text))
-
-
-def _filters(run: Run, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    found = run.rashomon_set
-    if (changed := _changed(run)) is not None:
-        word = "contested" if run.other_version is None else "changed"
-        yield word.capitalize(), changed[rows]
-        yield f"Not {word}", ~changed[rows]
-    if (wrong := wrong_rows(found)) is not None:
-        yield "Decided wrongly", wrong[rows]
-    groups = run.annotations.grouped(run.annotations.groups)
-    kinds = [(name, own.to_numpy()[rows]) for name, own in groups.items()]
-    if found.task.decides:
-        decided = cases.decision_names(run, found.reference_decisions[rows])
-        kinds.insert(0, ("Decision", np.array(decided, object)))
-    for name, values in kinds:
-        for value in sorted(pd.Series(values).value_counts().head(_MOST_FILTERS).index):
-            yield f"{name}: {value}", values == value
-
-
-def _sorts(run: Run, rows: np.ndarray) -> Iterator[tuple[str, Any]]:
-    """Each puts its lowest key first."""
-    yield "Largest difference first", np.arange(len(rows))
-    if ids := next(iter(run.annotations.ids.values()), None):
-        texts = pd.Series([ids[row] for row in rows])
-        numbers = pd.to_numeric(texts, errors="coerce")
-        yield "By id", numbers if numbers.notna().all() else pd.factorize(texts, sort=True)[0]
-    else:
-        yield "By row", rows
-    scores = next(cases.scores_of(run, rows))
-    yield "Highest score first", -scores
-    yield "Lowest score first", scores
-    for name in {"flip_probability", "expected_change"} & {*run.measured_rows}:
-        yield "Most changed by retraining first", -run.measured_rows[name].to_numpy()[rows]
-
-
-def _insides(run: Run, rows: np.ndarray, kept: Split | None) -> Iterator[dict[str, Any]]:
-    """What each case opens to."""
-    images, dissents = pictures(kept.inputs) if kept else None, cases.dissents_of(run, rows)
-    for place, facts in enumerate(explanations(run, rows)):
-        texts, cells, more = cases.shown_values(run, cases.values_of(kept, place), _CELLS)
-        yield {
-            "image": images and images[place],
-            "texts": texts,
-            "words": decision_words(run, facts),
-            "dissents": dissents[place],
-            "values": cells,
-            "more": more,
-        }
 
 
 def score_meaning(run: Run) -> str | None:
@@ -187,3 +65,171 @@ def score_meaning(run: Run) -> str | None:
     if task.is_binary:
         return score_name(run, 1)
     return f"probability of {'the most doubtful label' if len(run.by_label) else 'the decision'}"
+
+
+def _shown(run: Run, rows: np.ndarray) -> Columns:
+    task, measured = run.rashomon_set.task, run.measured_rows.iloc[rows]
+    as_score = partial(Coded.of_numbers, shown=partial(score_text, run))
+    if groups := run.annotations.groups.values():
+        yield "Group", Coded.of([" · ".join(own[row] for own in groups) for row in rows.tolist()])
+    if task.decides:
+        decisions = run.rashomon_set.reference_decisions[rows]
+        yield "Decision", Coded.of(cases.decision_names(run, decisions))
+    if run.other_version is not None:
+        yield "New decision", Coded.of(cases.decision_names(run, run.other_version[rows]))
+    if labels := cases.labels_of(run, rows):
+        yield "Label", Coded.of(labels)
+    own, lowest, highest = cases.score_spans(run, rows)
+    yield "Score" if task.shape else "Prediction", as_score(own)
+    if run.other_predictions is not None:
+        columns = cases.score_columns(run, rows)
+        yield (
+            "New score",
+            as_score(run.other_predictions[(rows,) if columns is None else (rows, columns)]),
+        )
+    if "flip_probability" in measured:
+        yield "Chance of change", Coded.of_numbers(measured["flip_probability"], chance_text)
+    if "expected_change" in measured:
+        yield "Expected change", Coded.of_numbers(measured["expected_change"], quantity)
+    if other_members(run.summary) and run.other_version is None:
+        yield "Lowest", as_score(lowest)
+        yield "Highest", as_score(highest)
+        if task.decides:
+            yield "Models against", Coded.of_numbers(measured["disagreement"], "{:.1%}".format)
+
+
+def _sentences(run: Run, shown: dict[str, Coded]) -> list[list[str]]:
+    """Each is a column between two texts. One is left out for a row that has nothing there."""
+    yours, new = reference_name(run.summary), (run.summary["changes"] or {}).get("to")
+    parts = {
+        "Decision": (f"{yours[0].upper()}{yours[1:]} decides “", "”. "),
+        "Score": (f"Its {score_meaning(run)} is ", ". "),
+        "Prediction": ("The prediction is ", ". "),
+        "New decision": (f"{new!r} decides “", "”. "),
+        "New score": ("Its score is ", ". "),
+        "Label": ("The label is “", "”. "),
+        "Chance of change": (f"The chance that {what_changes(run)} changes the decision is ", ". "),
+        "Expected change": (f"Expect {what_changes(run)} to move it by ", ". "),
+        "Lowest": (f"Among {len(run.rashomon_set):,} models, it runs from ", " "),
+        "Highest": ("to ", ". "),
+        "Models against": ("Of those, ", " decide otherwise. "),
+    }
+    said = [[ahead, name, after] for name, (ahead, after) in parts.items() if name in shown]
+    return [*said, ["Those against: ", "against", ". "]]
+
+
+def _sorts(run: Run, shown: dict[str, Coded], has_ids: bool) -> Iterator[list[Any]]:
+    """Each is its name, its column, and 1 to put the lowest first. The first is the index's own."""
+    if run.other_version is not None:
+        first = "Changed first" + ", by the difference" * (run.other_predictions is not None)
+    else:
+        first = "Most changed by retraining first" if run.retrained else "Most contested first"
+    yield [first, None, 0]
+    if run.retrained and "Models against" in shown:
+        yield ["Most contested first", "Models against", -1]
+    yield ["By id" if has_ids else "By row", None, 1]
+    score = "Score" if "Score" in shown else "Prediction"
+    yield from (
+        [f"{end} {score.lower()} first", score, way]
+        for end, way in (("Highest", -1), ("Lowest", 1))
+    )
+
+
+def _filters(run: Run, rows: np.ndarray, index: Index) -> Iterator[list[Any]]:
+    """Each is its name, its column and its text there. It adds the columns."""
+    found, notes, kinds = run.rashomon_set, run.annotations, list[Any]()
+    if run.other_version is not None:
+        before, after = (
+            np.array(cases.decision_names(run, own), object)
+            for own in (found.reference_decisions, run.other_version)
+        )
+        kinds.append(np.where(before != after, "Changed", "Not changed"))
+        kinds.append(np.where(before != after, before + " → " + after, None))
+    elif "disagreement" in run.measured_rows:
+        kinds.append(np.where(run.measured_rows["disagreement"] > 0, "Contested", "Not contested"))
+    if (wrong := wrong_rows(found)) is not None:
+        kinds.append(np.where(wrong, "Wrong", "Right"))
+    if found.task.decides:
+        kinds.append(
+            [f"Decided as {own}" for own in cases.decision_names(run, found.reference_decisions)]
+        )
+    kinds += [f"{name}: " + own.astype(str) for name, own in notes.grouped(notes.groups).items()]
+    for number, kind in enumerate(kinds):
+        coded = index.columns[column := f"filter {number}"] = Coded.of(
+            np.asarray(kind, object)[rows].tolist(), 200
+        )
+        counts = np.bincount(coded.codes + 1)[1:]
+        for code in np.sort(np.argsort(-counts, kind="stable")[:_MOST_FILTERS]):
+            if counts[code] < len(rows):
+                yield [coded.texts[code], column, coded.texts[code]]
+
+
+def _kept(run: Run, rows: np.ndarray) -> tuple[np.ndarray, Split | None]:
+    """The places among the `rows` of those that the run has kept, and those rows."""
+    if (every := cases.kept_rows(run)) is not None:
+        return np.arange(len(rows)), every
+    few, found = cases.kept_rows(run, "examples"), run.rashomon_set
+    if not few:
+        return np.zeros(0, int), None
+    order = most_contested(run.measured_rows if run.summary["forecast"] else found.samples)
+    return np.array([np.argmax(rows == own) for own in order[: len(few)]], int), few
+
+
+def _spread(count: int, places: np.ndarray, coded: Coded) -> Coded:
+    codes = np.full(count, -1)
+    codes[places] = coded.codes
+    return Coded(coded.texts, codes)
+
+
+def _values(run: Run, rows: np.ndarray) -> Columns:
+    """By name, those that matter most first. A text without a name has an empty one."""
+    places, kept = _kept(run, rows)
+    if not kept or any(array.ndim > 2 for array in kept.as_given.inputs):
+        return
+    arrays, at = (
+        kept.as_given.inputs,
+        rows if kept is cases.kept_rows(run) else np.arange(len(kept)),
+    )
+    flat = [(array, column) for array in arrays for column in range(array[:1].size)]
+    named = cases.named_values(run, [*range(len(flat))]) or ({"": 0} if len(flat) == 1 else {})
+    for name, place in [*named.items()][:_CELLS]:
+        array, column = flat[place]
+        own = np.asarray(array[at]).reshape(len(at), -1)[:, column]
+        if own.dtype.kind in "biuf":
+            coded = Coded.of_numbers(own, cases.cell_text)
+        else:
+            texts = [k.decode(errors="replace") if isinstance(k, bytes) else str(k) for k in own]
+            coded = Coded.of(texts, _QUOTED_CHARACTERS)
+        yield str(name), _spread(len(rows), places, coded)
+
+
+def _pictures(run: Run, rows: np.ndarray) -> Columns:
+    places, kept = _kept(run, rows)
+    if kept and images_of(kept.take([0]).inputs) is not None:
+        few = kept.take(rows[:_IMAGES]) if kept is cases.kept_rows(run) else kept
+        made = pictures(few.inputs) or []
+        made = made[: np.searchsorted(np.cumsum([*map(len, made)]), _IMAGE_BYTES)]
+        yield "image", _spread(len(rows), places[: len(made)], Coded(made, np.arange(len(made))))
+
+
+def _reasons(run: Run, rows: np.ndarray) -> Columns:
+    if stored := run.reasons:
+        texts = [f"{name} {way} it" for name in stored["names"] for way in ("lowers", "raises")]
+        codes = np.where(
+            stored["features"] < 0, -1, 2 * stored["features"] + (stored["effects"] > 0)
+        )
+        every = np.full((run.summary["rows"]["test"], codes.shape[1]), -1)
+        every[stored["rows"]] = codes
+        for place, own in enumerate(every[rows].T):
+            yield f"reason {place}", Coded(texts, own)
+
+
+def _dissents(run: Run, rows: np.ndarray) -> Columns:
+    task = run.rashomon_set.task
+    if task.decides and not task.is_binary and other_members(run.summary):
+        places = np.flatnonzero(run.rashomon_set.dissent.against[rows])
+        texts = [
+            ", ".join(f"{k} ({n:,})" for k, n in own.items())
+            for own in cases.dissents_of(run, rows[places])
+        ]
+        yield "against", _spread(len(rows), places, Coded.of(texts, 200))

@@ -1,4 +1,4 @@
-"""`report.html`: one file that makes no request. Only looking up a case needs its script."""
+"""`report.html`: one file that makes no request. Only its cases need a script."""
 
 import base64
 import hashlib
@@ -25,10 +25,14 @@ from diverse_tf.report.words.findings import audit_findings, data_choices, findi
 from diverse_tf.report.words.forecast import describe_forecast, what_changes
 from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps, tested_metric
 from diverse_tf.report.words.headlines import headlines, shown
+from diverse_tf.report.words.limits import limit_lines, outcome
 from diverse_tf.report.words.review import review_findings
 from diverse_tf.report.words.rule import allowance, decision_name, loss_name, reference_name
+from diverse_tf.report.words.verdict import finding
+from diverse_tf.runs.baseline import rows_sha256
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
+from diverse_tf.runs.stated_limits import held_to_its_limits
 from diverse_tf.sets.rules import Rule
 
 _GROUPS = 25
@@ -63,6 +67,9 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
         skipped=run.skipped,
         shown=partial(shown, run),
         headlines=headlines(run),
+        **_limits(run),
+        finding=finding(run),
+        rows_sha256=rows_sha256(run),
         doubts=all_doubts(run),
         advice=advice(run),
         better={goal: record_values(record) for goal, record in run.records.items()},
@@ -85,6 +92,13 @@ def notebook_view(run: Run) -> str:
     )
 
 
+def _limits(run: Run) -> dict[str, Any]:
+    held = held_to_its_limits(run)
+    return {"held": held} | (
+        {"outcome": outcome(held), "limits": limit_lines(run, held)} if held else {}
+    )
+
+
 def _for_whom(run: Run, with_rows: bool) -> dict[str, Any]:
     known = {"grouped_by": list(run.annotations.groups), "small": SMALL, "level": LEVEL}
     if not other_members(run.summary):
@@ -103,9 +117,13 @@ def _for_whom(run: Run, with_rows: bool) -> dict[str, Any]:
 def _cases(run: Run) -> dict[str, Any]:
     if not (other_members(run.summary) or run.summary["changes"] or run.retrained):
         return {"cases": None}
-    script = files(__package__).joinpath("templates/cases.js").read_text("utf-8")
+    table = case_table(run)
+    names = ["cases.js", *["referral.js"] * bool(table["referral"])]
+    script = "\n".join(
+        files(__package__).joinpath("templates", k).read_text("utf-8") for k in names
+    )
     return {
-        "cases": case_table(run),
+        "cases": table,
         "score_meaning": score_meaning(run),
         "script": script,
         # The page's policy lets this script run, and no other.

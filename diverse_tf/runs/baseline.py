@@ -13,7 +13,7 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.sources import source_of
 
 _MAY_DIFFER = (
-    *("seed", "compile"),
+    *("seed", "compile", "max", "min"),
     # What the model is, and how it is trained.
     *("output_kind", "reference", "epochs", "batch_size", "patience", "learning_rate"),
     *("optimizer", "trained_loss", "stopped_after", "keeps_last", "rates", "validation_split"),
@@ -54,7 +54,7 @@ def _measured_by(run: Run, by_group: bool) -> dict[str, Any]:
     found = {k: v for k, v in (_AT_FIRST | provenance["settings"]).items() if k not in _MAY_DIFFER}
     found |= {name: summary[name] for name in ("source", "task", "loss")}
     found["weighted"] = [split for split in summary["weighted"] if split != "train"]
-    found |= {"classes": summary["classes"], "test_rows": _rows_sha256(run)}
+    found |= {"classes": summary["classes"], "test_rows": rows_sha256(run)}
     if "weights" in provenance:
         found["weight_values"] = provenance["weights"]
     if not source_of(summary).is_drawn:
@@ -74,7 +74,7 @@ def _measured_by(run: Run, by_group: bool) -> dict[str, Any]:
     return found
 
 
-def _rows_sha256(run: Run) -> str:
+def rows_sha256(run: Run) -> str:
     """By their ids and labels, in any order, since another model may read other columns."""
     labels, rows = run.rashomon_set.labels, run.summary["rows"]["test"]
     ids = sorted(next(iter(run.annotations.ids.values()), ()))

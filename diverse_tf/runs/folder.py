@@ -45,6 +45,7 @@ PROVENANCE = "run.json"
 SUMMARY = "summary.json"
 RANKING_FIGURE = "features.png"
 REPORT = "report.html"
+BRIEF = "summary.md"
 ROWS = ("validation", "train_sample", "test_rows", "examples")
 STEPS = (FORECAST, *GOALS)  # a review has a folder for each that ran
 
@@ -56,6 +57,7 @@ _ANNOTATIONS = "annotations.json"
 _DECISIONS = "val_decisions.npz"
 _SENSITIVITY = "sensitivity.npz"
 _RANKING = "ranking.npz"
+_REASONS = "reasons.npz"
 _COLUMN = "candidates."
 _TABLE = "table."
 _OWN_FILES = (
@@ -70,7 +72,7 @@ _OWN_FILES = (
         _ANNOTATIONS,
         _DECISIONS,
     ),
-    *(_SENSITIVITY, _RANKING, RANKING_FIGURE, REPORT),
+    *(_SENSITIVITY, _RANKING, _REASONS, RANKING_FIGURE, REPORT, BRIEF),
     *(f"{name}.npz" for name in ROWS),
     *(f"{name}.csv" for name in TABLES),
 )
@@ -134,6 +136,8 @@ def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambd
         write_arrays(folder / _ON_VAL, {part: getattr(run.on_val, part) for part in parts})
     if run.val_decisions is not None:
         write_arrays(folder / _DECISIONS, {"decisions": run.val_decisions})
+    if run.reasons:
+        write_arrays(folder / _REASONS, run.reasons)
     if run.ranking:
         _write_ranking(folder, run.ranking)
     RunClaim(folder, run.provenance).mark()
@@ -152,7 +156,7 @@ def read_run(folder: Path) -> Run:
     summary, is_varied = read_json(folder / SUMMARY), has_variants(provenance)
     if missing := [key for key in ALWAYS_THERE if key not in summary]:
         raise FileError(f"{folder / SUMMARY} is damaged: it lacks {listing(missing, 4)}.")
-    found, other_version = _read_set(folder, provenance, version)
+    found, other = _read_set(folder, provenance, version)
     stored_notes = read_json(folder / _ANNOTATIONS)
     with reading(folder / _ANNOTATIONS):
         notes = Annotations.from_json(stored_notes)
@@ -177,7 +181,8 @@ def read_run(folder: Path) -> Run:
         val_decisions=read_arrays(folder / _DECISIONS)["decisions"]
         if notes.val_groups and found.task.decides
         else None,
-        other_version=other_version,
+        **other,
+        reasons=read_arrays(folder / _REASONS) if (folder / _REASONS).exists() else {},
         steps=_read_steps(folder, summary.get("review"), provenance["sha256"]),
     )
     return migrations.run_from(run, version)
@@ -219,6 +224,7 @@ def _write_set(folder: Path, run: Run) -> None:
         "labels": found.labels,
         "own_decisions": found.own_decisions,
         "other_version": run.other_version,
+        "other_predictions": run.other_predictions,
     }
     write_arrays(folder / _SET, arrays)
     with writing(folder / _PROBABILITIES) as path, path.open("wb") as file:
@@ -243,7 +249,7 @@ def _read_set(folder: Path, provenance: Mapping[str, Any], version: int) -> tupl
             task=task_from_json(json.loads(str(stored["task"]))),
             own_decisions=stored.get("own_decisions"),
         )
-    return found, stored.get("other_version")
+    return found, {name: stored.get(name) for name in ("other_version", "other_predictions")}
 
 
 def _read_split(path: Path) -> Split:

@@ -1,6 +1,6 @@
 """Limits on a run's figures. What cannot be shown to hold, fails."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from diverse_tf.errors import Caveat, DiverseError, check_number
@@ -66,6 +66,21 @@ class Limit(NamedTuple):
     @property
     def _sign(self) -> str:
         return "<=" if self.side == "max" else ">="
+
+
+def limits_in(given: Mapping[str, Any], figures: Figures | None) -> list[Limit]:
+    """`given` has them under "max" and "min". Without `figures` they have been checked before."""
+    limits = []
+    for side, own in given.items():
+        if not isinstance(own or {}, Mapping):
+            raise DiverseError(
+                f"{side} must be a mapping such as {{'ambiguity': 0.1}}, not {own!r}."
+            )
+        for figure, limit in (own or {}).items():
+            limits.append(
+                Limit.of(figure, side, limit, figures) if figures else Limit(figure, side, limit)
+            )
+    return limits
 
 
 def validity(

@@ -58,7 +58,9 @@ def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def run_from(stored: Run, version: int) -> Run:
-    stored = replace(stored, summary=stored.summary | _absent(stored, "target", "review", "varied"))
+    stored = replace(
+        stored, summary=stored.summary | _absent(stored, "target", "review", "varied", "limits")
+    )
     if "levelled_off" not in stored.summary:
         spans = intervals(stored.rashomon_set, source_of(stored.summary).is_drawn)
         stored = replace(stored, summary=stored.summary | spans)

@@ -1,7 +1,7 @@
 """The figures that a limit can name: those of a run, and those of a better model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -27,6 +27,11 @@ _PARTS = tuple(
     f"{at}{end}" for at in ("before", "after", "change") for end in ("", "_low", "_high")
 )
 _RATIOS = ("selection_rate",)
+_BY_ROOT: dict[str, Sequence[str]] = {"gap": MEASURES, "ratio": _RATIOS}
+_OF_A_REVIEW = (
+    *("members", "rashomon_ratio", "pairwise_disagreement", "holding_on_test", "levelled_off"),
+    *("reference_accuracy", "reference_loss", "majority_accuracy", "selection"),
+)
 
 Value = tuple[float | None, str]  # with where it is found, or else why it is missing
 
@@ -43,8 +48,29 @@ class Figures(ABC):
         """Of several, the worst for a limit on that `side`."""
 
 
+class OfAnyReview(Figures):
+    """Their names, ahead of the work."""
+
+    def check_name(self, figure: str) -> None:
+        root, _, rest = figure.partition(".")
+        ranged = (*METRICS, "expected_churn", "expected_change")
+        whole = (*ranged, *(f"{own}_interval" for own in ranged), *_OF_A_REVIEW)
+        check_choice("figure", root, [*BY_GROUP, *whole])
+        if root in BY_GROUP:
+            of_groups = [
+                own + end for own in _OF_GROUPS for end in ("", "_low", "_high", "_min", "_max")
+            ]
+            check_choice(f"figure after {root!r}", rest, _BY_ROOT.get(root, of_groups))
+
+    def is_share(self, figure: str) -> bool:
+        return any(part.startswith(_SHARES) for part in figure.split(".", 1))
+
+    def value(self, figure: str, side: str) -> Value:
+        return None, "there is no run yet"
+
+
 @dataclass(frozen=True)
-class OfARun(Figures):
+class OfARun(OfAnyReview):
     run: Run
 
     def check_name(self, figure: str) -> None:
@@ -52,11 +78,8 @@ class OfARun(Figures):
         check_choice("figure", root, [*BY_GROUP, *self.run.summary])
         if root in BY_GROUP:
             numeric = self.run.groups.select_dtypes(["number", "bool"])
-            known = {"gap": MEASURES, "ratio": _RATIOS}.get(root, (*_OF_GROUPS, *numeric))
+            known = _BY_ROOT.get(root, (*_OF_GROUPS, *numeric))
             check_choice(f"figure after {root!r}", rest, [*dict.fromkeys(known)])
-
-    def is_share(self, figure: str) -> bool:
-        return any(part.startswith(_SHARES) for part in figure.split(".", 1))
 
     def value(self, figure: str, side: str) -> Value:
         run, (root, _, rest) = self.run, figure.partition(".")

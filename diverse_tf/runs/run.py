@@ -10,7 +10,7 @@ import pandas as pd
 
 from diverse_tf.analysis import curves
 from diverse_tf.analysis.breakdown import by_label
-from diverse_tf.analysis.changes import changes_by_group
+from diverse_tf.analysis.changes import changes_by_group, rates_by_group
 from diverse_tf.analysis.gaps import OnValidation, group_gaps
 from diverse_tf.analysis.groups import Decided, Grouping, by_group, groupings
 from diverse_tf.data.annotations import Annotations
@@ -38,6 +38,9 @@ class Run:
         val_decisions: the reference's and each member's, if the validation rows have groups.
         other_version: in a comparison of two models, the second one's decisions, member or not.
         steps: a review's forecast and its searches for a better model, by their folders' names.
+        other_predictions: those behind `other_version`, unless the run is from version 0.2.
+        reasons: a review's for some test "rows": the "names" of the columns, and for each row the
+            numbers of the leading "features", or -1, with their "effects".
     """
 
     provenance: dict[str, Any]
@@ -51,6 +54,8 @@ class Run:
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
     steps: dict[str, "Run | Record"] = field(default_factory=dict)
+    other_predictions: np.ndarray | None = None
+    reasons: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def retrained(self) -> "Run | None":
@@ -81,6 +86,20 @@ class Run:
         if step is None or step is self:
             return with_forecast(found.samples, found, self.summary)
         return found.samples.join(step.measured_rows.iloc[:, -1])
+
+    @cached_property
+    def by_interest(self) -> np.ndarray:
+        """The test rows: first those that change, or are likeliest to, and then the least sure."""
+        found, measured = self.rashomon_set, self.measured_rows
+        keys = [found.task.doubt(found.reference)] if found.task.decides else []
+        keys += [
+            measured[k].fillna(0).to_numpy() for k in curves.CONTESTED_BY[::-1] if k in measured
+        ]
+        if self.other_predictions is not None:
+            keys.append(found.task.distances(self.other_predictions, found.reference, np))
+        if self.other_version is not None:
+            keys.append(self.other_version != found.reference_decisions)
+        return np.lexsort([-own.astype(float) for own in keys])
 
     @property
     def samples(self) -> pd.DataFrame:
@@ -130,7 +149,8 @@ class Run:
     def changes(self) -> pd.DataFrame:
         if self.other_version is None:
             return pd.DataFrame(columns=["grouping", "group"])
-        return changes_by_group(self.rashomon_set, self.other_version, self.groupings)
+        both = self.rashomon_set, self.other_version, self.groupings
+        return changes_by_group(*both).join(rates_by_group(*both))
 
     @cached_property
     def groupings(self) -> list[Grouping]:

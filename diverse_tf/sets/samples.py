@@ -38,6 +38,7 @@ def _of_classes(found: Predictions) -> ByName:
         "label": nullable(np.full(len(rows), -1) if found.labels is None else labels),
         "reference_class": decisions,
         "reference_probability": found.reference[rows, decisions].astype(float),
+        "score": found.reference[rows, 1 if found.task.is_binary else decisions].astype(float),
         "disagreement": flips.pop("disagreement"),
         "vpr": metrics.viable_prediction_range(found.probabilities, labels),
         "capacity_bits": metrics.rashomon_capacity(found.probabilities),

@@ -72,6 +72,13 @@ def goals(_: str, value: Any) -> list[str]:
     return [check_choice("goal", own, known) for own in as_names(value)]
 
 
+def limits(side: str, value: Any) -> dict[str, float] | None:
+    from diverse_tf.runs.limits import limits_in
+    from diverse_tf.runs.named_figures import OfAnyReview
+
+    return {own.figure: own.limit for own in limits_in({side: value}, OfAnyReview())} or None
+
+
 def method(name: str, value: Any) -> str:
     from diverse_tf.search import SEARCHES
 

@@ -82,7 +82,9 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
         [other] = set(contenders.names) - {reference}
         after = contenders.decide(other, "test").astype(np.int64)
         facts["changes"] = {"from": reference, "to": other, **change_facts(found, after)}
-        result = replace(result, other_version=after)
+        result = replace(
+            result, other_version=after, other_predictions=contenders.predict(other, "test")
+        )
     if pool and contenders.narrowed:
         members = FittedMembers.of(pool, list(found.models or ()), reference)
         losses = partial(members.row_losses, contenders.narrowed)

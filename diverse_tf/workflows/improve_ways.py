@@ -14,6 +14,7 @@ from diverse_tf.improving.offers import Offers
 from diverse_tf.improving.search import Improving
 from diverse_tf.improving.training import Runs, usual_size
 from diverse_tf.models.fitted.outputs import is_model
+from diverse_tf.models.model import Model
 from diverse_tf.models.peers import Peer, peer_of
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
 from diverse_tf.models.variants import Variants
@@ -138,7 +139,19 @@ class Teaching(Way):
             return self.otherwise.in_place_of(error).offers()
         count = max(self.options["strengths"] // _STRENGTHS_TO_A_PUPIL, 2)
         with progress_bar("Teaching", count + 2, self.options["progress"]) as advance:
-            return runs.taught(self.options["goal"], self.previous, count, advance)
+            return runs.taught(self.options["goal"], self.previous, self._mean(), count, advance)
+
+    def _mean(self) -> Peer | None:
+        """Of the two models, if they are of one kind that has such a form."""
+        model, data, old = self.subject.model, self.subject.data(), self.previous.given
+        if not isinstance(self.previous, Model) and type(old) is not type(model.given):
+            return None
+        try:
+            model.check_merging()
+            both = model.merged([model.given, old], inputs := data.splits["val"].inputs)
+            return peer_of(both, model, data.annotations, inputs)
+        except DiverseError:
+            return None
 
 
 @dataclass(frozen=True, eq=False)

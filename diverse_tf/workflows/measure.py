@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +28,7 @@ from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.folder import RunClaim, read_sensitivity
 from diverse_tf.runs.run import FORECAST, Run
 from diverse_tf.runs.sources import source_of
+from diverse_tf.runs.stated_limits import held_to_its_limits
 from diverse_tf.runs.summary import summary_of
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.progress import progress_bar
@@ -59,6 +60,7 @@ class Found:
     other_version: np.ndarray | None = None
     steps: dict[str, Audit | Improvement] = field(default_factory=dict)
     ranked: int = 0
+    other_predictions: np.ndarray | None = None
 
 
 class Source(ABC):
@@ -78,6 +80,10 @@ class Source(ABC):
     @abstractmethod
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
         """Make the last checks, writing nothing, and return the long work."""
+
+    def reasons(self, run: Run, found: Found) -> dict[str, np.ndarray]:
+        """Those that the page gives. `Run` describes them."""
+        return {}
 
     def finished(self, run: Run) -> None:  # noqa: B027
         """Told once the run is whole in its folder."""
@@ -104,7 +110,9 @@ def measure(
         found = find()
         run = _run(found, source, provenance, progress)
         run.summary["caveats"] = _caveats(run)
+        run.summary["limits"] = (held := held_to_its_limits(run)) and held.facts()
         run.summary["verdict"] = verdict(run)
+        run = replace(run, reasons=source.reasons(run, found))
 
         def stop_the_clock() -> None:
             run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began
@@ -173,6 +181,7 @@ def _run(found: Found, source: Source, provenance: dict[str, Any], progress: boo
         found.val_decisions,
         found.other_version,
         {k: own._run if isinstance(own, Audit) else own._record for k, own in found.steps.items()},
+        found.other_predictions,
     )
 
 

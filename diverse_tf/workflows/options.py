@@ -12,6 +12,7 @@ from diverse_tf.errors import MAX_LATENT_DIM, MAX_SEED
 from diverse_tf.workflows import checks
 from diverse_tf.workflows.checks import number, one_of, whole
 
+_LIMITS = "FIGURE=LIMIT..."
 _GUARDS = "auto|strict|none|A=0.02,B"
 
 
@@ -187,6 +188,10 @@ class ImproveOptions(
 class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, total=False):
     name: Annotated[str | None, Option(None)]
     """What the page calls the model."""
+    max: Annotated[Mapping[str, float] | None, Option(None, _LIMITS, checks.limits)]
+    """Upper limits by figure, as for `check`. Without any, the page has a few defaults."""
+    min: Annotated[Mapping[str, float] | None, Option(None, _LIMITS, checks.limits)]
+    """Lower limits, likewise."""
     minutes: Annotated[float, Option(1, float, number(0.1, 10_000))]
     """The time to aim at, which sets the number of candidates and of retrainings."""
     goals: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.goals)]

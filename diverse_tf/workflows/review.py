@@ -22,7 +22,7 @@ from diverse_tf.models.varied import VariedMembers
 from diverse_tf.retraining.as_members import with_retrainings
 from diverse_tf.retraining.refit_search import NoRefits
 from diverse_tf.runs.folder import PROVENANCE, abandon
-from diverse_tf.runs.run import FORECAST, all_decisions
+from diverse_tf.runs.run import FORECAST, Run, all_decisions
 from diverse_tf.runs.summary import OF_A_FORECAST
 from diverse_tf.search.checkpoint import CHECKPOINT
 from diverse_tf.search.settings import Settings
@@ -32,6 +32,8 @@ from diverse_tf.workflows.forecast import check_recipe
 from diverse_tf.workflows.measure import Found, measure
 from diverse_tf.workflows.progress import tell
 from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.results.explained_rows import leading_reasons
+from diverse_tf.workflows.results.explainer import Explainer
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.review_plan import Plan, goals_of, plan_of
 from diverse_tf.workflows.review_time import Timetable, announcement
@@ -72,6 +74,11 @@ class Reviewed(Searched):
             )
         tell(announcement(self.planned, self.plan.forecast), progress)
         return super().begin(folder, progress)
+
+    def reasons(self, run: Run, found: Found) -> dict[str, np.ndarray]:
+        return leading_reasons(
+            Explainer(run, found.members, self.data.preprocess, None), self.planned["minutes"]
+        )
 
     def _find(
         self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None

@@ -32,6 +32,8 @@ _RECORDED = (
     "patience",
     "learning_rate",
     "minutes",
+    "max",
+    "min",
 )
 
 

@@ -3,13 +3,33 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.report.firefox import FirefoxPage, started
+
+
+def program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(
+        f"It needs {names[0]} on the PATH."
+    )
+
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("It needs Chromium on the PATH.")
+    chromium = program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    yield (driver := started(program("firefox-esr", "firefox"), tmp_path_factory.mktemp("firefox")))
+    driver.quit()
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def opened_in_each(request):
+    if request.param == "chromium":
+        return request.getfixturevalue("opened")
+    return lambda path, width=1280: FirefoxPage(request.getfixturevalue("firefox"), path, width)
 
 
 @pytest.fixture
@@ -21,7 +41,7 @@ def opened(browser):
     def open_page(path, width=1280, **options):
         page = browser.new_page(viewport={"width": width, "height": 800}, **options)
         page.set_default_timeout(20_000)
-        allowed = ("data:", path.as_uri())
+        allowed = ("data:", "blob:", path.as_uri())
         page.on("request", lambda made: made.url.startswith(allowed) or faults.append(made.url))
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))

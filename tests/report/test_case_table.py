@@ -1,95 +1,136 @@
-"""The table of cases, in a real browser."""
+"""The table of cases and their referral, in real browsers."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from diverse_tf.report import case_table
+from diverse_tf.report import case_index, case_table
 from tests.report import made
 
-ROWS, WRITTEN = 300, 120
-SEEN = """rows => rows.filter(row => row.checkVisibility())
-    .sort((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top)
-    .map(row => row.querySelector("span").textContent)"""
+ROWS = 300
 
 
 def people(rows):
-    return made.noisy(
-        rows, ids=[f"É-{k}" for k in range(rows)], groups={"sex": np.resize([*"FMM"], rows)}
-    )
+    ids = ["=É-0", *(f"É-{k}" for k in range(1, rows))]
+    return made.noisy(rows, ids=ids, groups={"sex": np.resize([*"FMM"], rows)})
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     result, path = people(ROWS), tmp_path_factory.mktemp("cases") / "report.html"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(case_table, "WRITTEN_ROWS", WRITTEN)
-        result.report(path)
-    ordered = result.samples.sort_values("disagreement", ascending=False, kind="stable")
-    return path, result, ordered[:WRITTEN], ordered[WRITTEN:]
+    result.report(path)
+    table = result.samples.assign(wrong=lambda t: t["label"] != t["reference_class"])
+    table["doubt"] = -abs(table["score"] - 0.5)
+    return path, table.sort_values(["disagreement", "doubt"], ascending=False), result
 
 
-def seen(page):
-    return page.locator(".case").evaluate_all(SEEN)
+def each(page, selector, what):
+    return page.evaluate(f"[...document.querySelectorAll('{selector}')].map(own => {what})")
 
 
-@pytest.mark.parametrize("has_script", [True, False])
-@pytest.mark.parametrize("width", [390, 1280])
-def test_it_sorts_filters_and_opens(report, opened, width, has_script):
-    path, result, written, _ = report
-    page = opened(path, width, java_script_enabled=has_script)
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert seen(page) == written["id"].tolist() and page.is_visible("#find") == has_script
-    page.select_option("#sort", label="Highest score first")
-    by_score = written.iloc[np.argsort(-result.rashomon_set.reference[written["row"], 1])]
-    assert seen(page) == by_score["id"].tolist()
-    for label, query in (("sex: F", "sex == 'F'"), ("Contested", "disagreement > 0")):
-        page.select_option("#show", label=label)
-        assert seen(page) == by_score.query(query)["id"].tolist() != []
-    case = page.locator(".case").filter(has=page.get_by_text(name := seen(page)[0], exact=True))
-    assert not case.locator("p").is_visible()
-    case.locator("summary").press("Enter")
-    assert case.locator("p").inner_text() in " ".join(str(result.explain(name)).split())
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+def seen(page, column=0):
+    return each(page, ".case", f"own.cells[{column}].textContent")
 
 
-@pytest.mark.parametrize("width", [390, 1280])
-def test_it_finds_any_row_by_its_id(report, opened, width):
-    path, result, written, others = report
-    page = opened(path, width)
-    page.select_option("#show", label="Contested")  # which must not hide what is found
-    for line in (written.iloc[-1], others.iloc[-1], *result.samples.iloc[[1]].to_dict("records")):
+def test_each_filter_and_sort(report, opened_in_each):
+    page, table = opened_in_each(report[0]), report[1]
+    queries = {
+        **{
+            "All": "row >= 0",
+            "Contested": "disagreement > 0",
+            "Not contested": "disagreement == 0",
+        },
+        **{"Right": "not wrong", "Wrong": "wrong", "sex: F": "sex == 'F'", "sex: M": "sex == 'M'"},
+        **{f"Decided as class {k}": f"reference_class == {k}" for k in (0, 1)},
+    }
+    assert len(each(page, "#show option", "own.text")) == len(queries) + 1  # and those referred
+    for name, query in queries.items():
+        page.select_option("#show", label=f"{name} ({len(own := table.query(query))})")
+        assert seen(page) == own["id"][:100].tolist()
+    page.select_option("#show", index=0)
+    for label, is_rising in (("Highest score first", False), ("Lowest score first", True)):
+        page.select_option("#sort", label=label)
+        scores = table["score"].sort_values(ascending=is_rising)[:100]
+        assert seen(page, 4) == [f"{own:.3f}" for own in scores]
+    page.select_option("#sort", label="By id")
+    page.click("#more")
+    assert seen(page)[1:] == [f"É-{k}" for k in range(1, ROWS)] and not page.is_visible("#more")
+
+
+def test_any_row_is_found_and_explained_within_the_filter(report, opened_in_each):
+    page, table = opened_in_each(report[0], 390), report[1]
+    for line in table.iloc[[0, -1]].to_dict("records"):
         page.fill("#find", f" {line['id'].replace('É', 'e' + chr(0x301))} ")
-        assert seen(page) == [line["id"]]
-        score = result.rashomon_set.reference[line["row"], 1]
-        assert f"{score:.3f}" in page.inner_text(".case[open] div")
-    page.fill("#find", "-29")
-    assert sorted(seen(page)) == [name for name in sorted(result.samples["id"]) if "-29" in name]
+        assert seen(page) == [line["id"]] and f"is {line['score']:.3f}." in page.inner_text(
+            ".inside"
+        )
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.select_option("#show", index=1)
+    assert not seen(page) and "The filter hides 1 more" in page.inner_text("#found")
     page.fill("#find", "nobody")
-    assert not seen(page) and page.inner_text("#found") == "No test row has that id."
-    page.fill("#find", "")
-    assert seen(page) == written.query("disagreement > 0")["id"].tolist()
+    assert page.inner_text("#found") == "No test row has that id."
 
 
-def test_the_keyboard_follows_the_order_and_paper_has_the_first_rows(report, opened):
+def test_the_limit_gives_the_cases_the_errors_and_the_groups(report, opened_in_each):
+    page, table = opened_in_each(report[0]), report[1]
+    page.fill("#limit", "20")
+    own = table.nlargest(60, "doubt")
+    said = page.inner_text("#referred")
+    assert "60 cases" in said and f"{own['score'].min():.3f} to {own['score'].max():.3f}" in said
+    cells = each(page, "#referral [data-total]", "[...own.cells].map(cell => cell.textContent)")
+    lines = {name: rest for name, *rest in cells}
+    for name, column in (("Errors", table["wrong"]), ("sex: F", table["sex"] == "F")):
+        caught, left = lines[name]
+        assert (int(caught.split()[0]), int(left)) == (
+            column[own.index].sum(),
+            column.drop(own.index).sum(),
+        )
+    page.click("#list")
+    assert sorted(seen(page)) == sorted(own["id"])
+
+
+def test_the_list_downloads_and_its_text_stays_text(report, opened):
+    page, table = opened(report[0]), report[1]
+    page.fill("#limit", "50")
+    with page.expect_download() as download:
+        page.click("#download")
+    ids = table.nlargest(150, "doubt")["id"]
+    assert "=É-0" in set(ids)
+    assert set(pd.read_csv(download.value.path())["Id"]) == set(ids.str.replace("=", "'="))
+
+
+def test_paper_has_the_rows_on_the_screen_and_names_the_filter(report, opened_in_each):
+    page, own = opened_in_each(report[0]), report[1].query("wrong")
+    page.select_option("#show", label=f"Wrong ({len(own)})")
+    # Not every browser lets a test switch to print, so its rules are turned on by hand.
+    page.evaluate(
+        """[...document.styleSheets[0].cssRules].filter(rule => rule.conditionText === "print")
+        .forEach(rule => rule.media.mediaText = "all")"""
+    )
+    assert sum(each(page, ".case", "own.checkVisibility()")) == len(own) and not page.is_visible(
+        "#sort"
+    )
+    assert "Filter: Wrong" in page.inner_text("#found") and "“m0”" in page.inner_text("#signature")
+
+
+def test_the_keyboard_opens_a_row_and_without_scripts_the_first_rows_show(report, opened):
     page = opened(report[0])
-    page.select_option("#sort", label="Lowest score first")
     page.focus("#sort")
-    for _ in range(2):  # past the link that skips the table
-        page.keyboard.press("Tab")
-    assert page.inner_text(":focus span") == seen(page)[0]
-    page.emulate_media(media="print")
-    assert len(seen(page)) == 20 and page.is_visible(".signature") and not page.is_visible("#sort")
+    for key in ("Tab", "Tab", "Enter"):  # past the link that skips the table
+        page.keyboard.press(key)
+    assert page.inner_text(":focus") == seen(page)[0] and page.is_visible(".inside")
+    page = opened(report[0], java_script_enabled=False)
+    assert page.locator("#cases td:first-child").all_inner_texts() == report[1]["id"][:20].tolist()
 
 
 def test_it_says_what_it_left_out(report, opened, monkeypatch, undrawn, tmp_path):
-    monkeypatch.setattr(case_table, "WRITTEN_ROWS", 10)
-    monkeypatch.setattr(case_table, "INDEX_BYTES", 5000)
-    table = case_table.case_table(report[1]._run)
-    assert table["indexed"] > 0 < table["left_out"] == ROWS - 10 - table["indexed"]
-    report[1].report(tmp_path / "report.html")
+    monkeypatch.setattr(case_index, "INDEX_BYTES", 20_000)
+    table = case_table.case_table(report[2]._run)
+    assert table["indexed"] > 0 < table["left_out"] == ROWS - table["indexed"]
+    report[2].report(tmp_path / "report.html")
     page = opened(tmp_path / "report.html")
     assert f"The last {table['left_out']} are left out" in page.inner_text("#cases")
-    page.fill("#find", report[3]["id"].iloc[-1])
+    page.fill("#find", report[1]["id"].iloc[-1])
     assert page.inner_text("#found") == "No row on this page has that id."
 
 
@@ -98,6 +139,5 @@ def test_a_hundred_thousand_rows_stay_under_ten_megabytes(opened, tmp_path):
     people(100_000).report(path := tmp_path / "report.html")
     assert path.stat().st_size < 10**7
     page = opened(path)
-    assert "lists the 1,000 of 100,000 test rows" in page.inner_text("#cases > p")
     page.fill("#find", "É-99999")
     assert seen(page) == ["É-99999"]

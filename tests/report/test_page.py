@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pandas as pd
@@ -28,6 +29,8 @@ def test_markup_is_shown_as_text(marked_up, opened):
     page.fill("#find", f"{PICTURE}00700")
     text = page.inner_text("body")
     assert SCRIPT in text and f"{PICTURE}00700" in text and "<b>$debt^$" in text
+    brief = (marked_up[1] / "summary.md").read_text("utf-8")
+    assert "00700" not in brief and not re.search(r"(?<!\\)<", brief)
     assert page.title() != "ran" and page.locator("script").count() == 2
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
 

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 from scipy.stats import binomtest
 
 import diverse_tf as dv
 from diverse_tf.analysis import yardsticks
+from diverse_tf.analysis.referral import Referrals
 from diverse_tf.report.words.advice import advice
 from diverse_tf.report.words.doubts import all_doubts
 from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps
@@ -70,7 +72,7 @@ def test_a_quantity_is_held_to_its_mean_error():
         )
     figures = [line.estimate and line.estimate.value for line in headlines(result._run)]
     assert figures == pytest.approx([0.3, 0.2, None, np.abs(own - y).mean()], abs=1e-5)
-    assert "less than" in result.summary["verdict"] and "--threshold" in advised(result._run)
+    assert "less than" in result.summary["verdict"] and "a threshold" in advised(result._run)
 
 
 def test_a_caveat_that_undoes_the_figures_leads_and_silences_other_advice():
@@ -98,9 +100,10 @@ def test_so_are_members_that_a_paired_test_tells_apart():
     rng, logits, labels = world()
     others = [logits + rng.normal(0, blur, 2000) for blur in (0.01, 0.01, 4)]
     assert (
-        "finds 1 of the 3 other models" in all_doubts(compared([logits, *others], labels)._run)[-1]
+        "1 of the 3 other models are clearly"
+        in all_doubts(compared([logits, *others], labels)._run)[-1]
     )
-    assert not any("paired" in doubt for doubt in all_doubts(noisy(noise=0.05)._run))
+    assert not any("less accurate" in doubt for doubt in all_doubts(noisy(noise=0.05)._run))
 
 
 def test_referring_contested_rows_is_advised_only_where_it_beats_confidence():
@@ -135,9 +138,12 @@ def test_each_grouping_is_said_to_differ_or_not():
     run = compared([logits, *others], labels, groups=groups)._run
     by_a, by_b, both = describe_each_grouping(run)
     contested = run.samples["disagreement"].gt(0).groupby(groups["a"]).mean()
-    assert by_a == (
-        "By a, the difference is beyond chance: the share of contested decisions is "
-        f"{contested['x']:.1%} for 'x', against {contested['y']:.1%} for all other rows."
+    assert (
+        by_a.startswith(
+            "By a, the difference is beyond chance: the share of contested decisions is "
+            f"{contested['x']:.1%} for 'x', against {contested['y']:.1%} for all other rows."
+        )
+        and "a difference remains" in by_a
     )
     assert by_b.startswith("By b, no difference") and both.startswith("By a × b, the difference")
     assert advice(run)[0].step == "Look into the group 'x' (a)."
@@ -147,3 +153,41 @@ def test_each_grouping_is_said_to_differ_or_not():
     )._run
     assert "which is beyond chance" in describe_gaps(run)[0]
     assert "too few groups or rows" in describe_each_grouping(run)[1]
+
+
+def test_a_group_that_is_contested_only_for_its_scores_is_not_the_finding():
+    rng, logits, labels = world(6000)
+    is_near = rng.random(6000) < np.where(abs(logits) < 1, 0.8, 0.2)
+    others = [logits + rng.normal(0, 0.4, 6000) for _ in range(4)]
+    run = compared([logits, *others], labels, groups={"g": is_near})._run
+    assert (
+        "beyond chance:" in (said := describe_each_grouping(run)[0])
+        and "no difference remains" in said
+    )
+    assert "Look into" not in advised(run)
+    is_poor = rng.random(6000) < np.where(logits < 0, 0.8, 0.2)
+    run = compared([logits, *others], labels, groups={"g": np.where(is_poor, "poor", "rich")})._run
+    assert advice(run)[0].step == "Find out why 'poor' gets 'class 1' less often than 'rich'."
+
+
+def test_two_versions_lead_with_the_direction_and_sort_by_the_difference():
+    rng, logits, labels = world()
+    new, sex = logits - rng.random(2000), np.resize([*"FM"], 2000)
+    result = compared([logits, new], labels, groups={"sex": sex})
+    lost = (logits > 0) & (new <= 0)
+    assert result.summary["verdict"].startswith(
+        f"'m1' withdraws {lost.sum()} of the {(logits > 0).sum():,}"
+    )
+    assert result.changes["selection_rate_after"][1] == pytest.approx((new > 0)[sex == "F"].mean())
+    first = result._run.by_interest[: lost.sum()]
+    assert lost[first].all() and (np.diff(abs(expit(new) - expit(logits))[first]) <= 1e-6).all()
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=300))
+def test_a_referral_takes_the_most_rows_that_a_limit_can(priorities):
+    priorities = np.array(priorities, float)
+    found = Referrals.of(priorities, priorities, {"all": np.ones(len(priorities))})
+    for level in (0, 37, 100):
+        allowed = (own for k in range(11) if (own := priorities >= k).mean() <= level / 200 + 1e-9)
+        np.testing.assert_array_equal(found.levels <= level, next(allowed))
+    assert (found.counts == found.caught["all"]).all()

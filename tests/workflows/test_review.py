@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -99,7 +100,7 @@ def test_it_opens_and_is_saved_again_with_its_steps(reviewed, tmp_path):
     stored = dv.load(tmp_path / "copy")
     assert repr(stored) == repr(result) and stored.steps.keys() == result.steps.keys()
     pages = ((own / "report.html").read_text("utf-8") for own in (tmp_path / "copy", folder))
-    assert len({page.partition("<h2>Method")[0] for page in pages}) == 1
+    assert len({page.partition("Method</h2>")[0] for page in pages}) == 1
     pd.testing.assert_frame_equal(
         stored.steps["equalized_odds"].table, result.steps["equalized_odds"].table
     )
@@ -153,27 +154,54 @@ def test_a_page_without_rows_has_no_id_value_or_small_group(reviewed, tmp_path):
     full, shared = (
         p.read_text("utf-8") for p in (reviewed[1] / "report.html", tmp_path / "shared.html")
     )
-    private = [f">{own}<" for own in TABLES["test"]["id"]] + [
-        f"debt: {TABLES['test']['debt'].iloc[0]}"
-    ]
+    private = [f'"{own}"' for own in TABLES["test"]["id"]] + [f'"{TABLES["test"]["debt"].iloc[0]}"']
     assert done.exit_code == 0 and all(text in full for text in private)
     assert not any(text in shared for text in private) and "<script" not in shared
-    assert reviewed[0].summary["verdict"] in shared and "Better models" in shared
+    assert reviewed[0].summary["verdict"].partition(". ")[2] in shared and "Better models" in shared
 
 
 def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
     result, folder, _ = reviewed
     page = (folder / "report.html").read_text("utf-8")
     order = ["For whom", "Which cases", "Better models", "Which features", "Method"]
-    assert sorted(order, key=lambda title: page.index(f"<h2>{title}")) == order
-    assert "Rashomon" not in page.partition("<h2>Method")[0]
+    assert sorted(order, key=lambda title: page.index(f">{title}</h2>")) == order
+    assert "Rashomon" not in page.partition("Method</h2>")[0]
     assert result.provenance["date"][:10] in page and "selection_gap/improved.keras" in page
     lines = [record.line(goal) for goal, record in result._run.records.items()]
     confirmed = [line for line in lines if (line.get("change_high") or 0) < 0]
     assert sum("Weigh a" in piece.step for piece in advice(result._run)) == len(confirmed)
-    assert "next retraining will change" in result.summary["verdict"]
+    assert "limits. Retraining will change" in result.summary["verdict"]
     assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
-    assert verdict(assumed).startswith("Resolve the caveats")  # as a stored run may have it
+    assert "cannot show that the model meets" in verdict(assumed)  # as a stored run may have it
+
+
+def test_page_summary_and_check_agree_on_the_limits(reviewed):
+    result, folder, _ = reviewed
+    limits, done = result.summary["limits"], diverse("check", folder, "--json")
+    checks = json.loads(done.stdout)["checks"][1:]
+    assert limits["are_defaults"] and not limits["passed"] and done.exit_code == 1
+    assert [(k["value"], k["passed"]) for k in checks] == [
+        (k["value"], k["passed"]) for k in limits["lines"]
+    ]
+    outcome = f"The model fails {sum(not k['passed'] for k in checks)} of its 4 default limits."
+    for name in ("report.html", "summary.md", "summary.json"):
+        assert outcome in (folder / name).read_text("utf-8")
+    assert "less often than" in advice(result._run)[0].step
+    settings = result.provenance["settings"] | {"max": {"expected_churn": 0.9}}
+    stated = replace(result._run, provenance=result.provenance | {"settings": settings})
+    assert verdict(stated).startswith("The model meets its limit.")
+    with pytest.raises(dv.DiverseError, match="Did you mean 'expected_churn'"):
+        small_review(max={"expected_chrun": 0.1})
+
+
+def test_the_page_has_the_leading_reasons_that_explain_gives(reviewed):
+    result = dv.load(reviewed[1])
+    stored = result._run.reasons
+    assert len(stored["rows"]) == 400
+    for at in (200, 399):
+        [first, *_] = result.explain(case=TABLES["test"].iloc[stored["rows"][at]]).data["reasons"]
+        assert stored["names"][stored["features"][at, 0]] == first["feature"]
+        assert stored["effects"][at, 0] == pytest.approx(first["effect"], abs=0.03)
 
 
 def test_the_steps_trace_nothing_of_the_searched_network_again(monkeypatch):
@@ -184,6 +212,7 @@ def test_the_steps_trace_nothing_of_the_searched_network_again(monkeypatch):
         made.extend([kernels] if network.sites else [])
 
     monkeypatch.setattr(Kernels, "__init__", remembered)
+    monkeypatch.setattr("diverse_tf.workflows.review.leading_reasons", lambda *_: {})
     result = small_review(**OPTIONS | UNCHANGED, goals="selection_gap")
     assert "selection_gap" in result.steps
     assert [kernels.traces for kernels in made] == [1]

@@ -1,52 +1,109 @@
-const section = document.getElementById("cases");
-const list = section.querySelector(".rows");
-const field = document.getElementById("find");
-const said = document.getElementById("found");
-const written = [...list.children];
-const heads = [...section.querySelectorAll(".heads span")].map((head) => head.textContent);
-const MOST_FOUND = 50;
+const byId = (id) => document.getElementById(id);
+const index = JSON.parse(byId("index").textContent);
+const [field, show, sort, more] = ["find", "show", "sort", "more"].map(byId);
+const everyRow = [...index.ids.keys()];
+const PAGE = 100;
 const folded = (text) => text.normalize("NFC").trim().toLowerCase();
-let index, ids;
+const counted = (number) => Math.round(number).toLocaleString("en-US");
+const codeOf = (column, row) => index.columns[column]?.[1][row] ?? -1;
+const textOf = (column, row) => index.columns[column]?.[0][codeOf(column, row)];
+const filters = [
+  { name: "All", has: () => true },
+  ...index.filters.map(([name, column, text]) => ({ name, has: (row) => textOf(column, row) === text })),
+];
+let most = PAGE;
+let foldedIds;
 
-function element(name, ...content) {
-  const made = document.createElement(name);
+function element(name, properties, ...content) {
+  const made = Object.assign(document.createElement(name), properties);
   made.append(...content);
   return made;
 }
 
-function fromIndex(row) {
-  const cells = [index.ids[row], ...index.columns.map(([texts, codes]) => texts[codes[row]])];
-  const summary = element("summary", ...cells.map((cell) => element("span", cell)));
-  const facts = cells.map((cell, column) => `${heads[column]}: ${cell}.`).join(" ");
-  const inside = element("div", element("p", facts), element("p", section.dataset.more));
-  const made = element("details", summary, inside);
-  made.className = "case looked-up";
+function inside(row) {
+  const sentences = index.sentences.filter(([, column]) => textOf(column, row) !== undefined);
+  const reasons = [0, 1, 2].map((place) => textOf(`reason ${place}`, row)).filter(Boolean);
+  const values = index.values.map((name, at) => [name, textOf(`value ${at}`, row)]).filter(([, text]) => text);
+  const said = [
+    sentences.map(([ahead, column, after]) => ahead + textOf(column, row) + after).join(""),
+    reasons.length ? `What weighs most on the score: ${reasons.join(", ")}.` : "",
+    values.map(([name, text]) => (name ? `${name}: ${text}` : text)).join(" · "),
+  ];
+  const image = textOf("image", row);
+  const parts = said.filter(Boolean).map((text) => element("p", { dir: "auto" }, text));
+  if (image) parts.unshift(element("img", { src: image, alt: "The test image" }));
+  return element("tr", { className: "inside" }, element("td", { colSpan: index.heads.length }, ...parts));
+}
+
+function line(row) {
+  const button = element("button", {}, index.ids[row]);
+  const cells = index.heads.slice(1).map((head) => {
+    const cell = element("td", {}, textOf(head, row) ?? "–");
+    cell.dataset.name = head;
+    return cell;
+  });
+  const first = element("td", {}, button);
+  const [image, quote] = [textOf("image", row), index.values.length === 1 && textOf("value 0", row)];
+  if (image) first.append(element("img", { src: image, alt: "" }));
+  if (quote) first.append(element("q", { dir: "auto" }, quote));
+  const made = element("tr", { className: "case" }, first, ...cells);
+  button.setAttribute("aria-expanded", false);
+  made.addEventListener("click", () => {
+    const isOpen = button.getAttribute("aria-expanded") === "true";
+    button.setAttribute("aria-expanded", !isOpen);
+    if (isOpen) made.nextSibling.remove();
+    else made.after(inside(row));
+  });
   return made;
 }
 
-function find() {
+function sorted(rows) {
+  const [, column, way] = index.sorts[sort.selectedIndex];
+  if (column) return rows.sort((a, b) => way * (codeOf(column, a) - codeOf(column, b)));
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  return way ? rows.sort((a, b) => compare(index.ids[a], index.ids[b])) : rows;
+}
+
+function matching(asked) {
+  if (!asked) return everyRow;
+  foldedIds ??= index.ids.map(folded);
+  const exact = foldedIds.includes(asked);
+  return everyRow.filter((row) => (exact ? foldedIds[row] === asked : foldedIds[row].includes(asked)));
+}
+
+function draw() {
   const asked = folded(field.value);
-  index ??= JSON.parse(document.getElementById("index").textContent);
-  ids ??= [...written.map((row) => row.querySelector("span").textContent), ...index.ids].map(folded);
-  const exact = ids.includes(asked);
-  const matches = (id) => (exact ? id === asked : id.includes(asked));
-  const hits = asked ? [...ids.keys()].filter((place) => matches(ids[place])) : [];
-  const shown = hits.slice(0, MOST_FOUND).map((place) => written[place] ?? fromIndex(place - written.length));
-  list.replaceChildren(...(asked ? shown : sorted()));
-  if (shown.length === 1) shown[0].open = true;
-  section.classList.toggle("finding", Boolean(asked));
-  const cut = hits.length > shown.length ? ` These are the first ${shown.length}.` : "";
-  said.textContent = !asked ? "" : hits.length ? `${hits.length} found.${cut}` : section.dataset.none;
+  const filter = filters[show.selectedIndex];
+  const hits = matching(asked);
+  const rows = sorted(hits.filter(filter.has));
+  const lines = rows.slice(0, most).map(line);
+  byId("cases").querySelector("tbody").replaceChildren(...lines);
+  if (asked && lines.length === 1) lines[0].click();
+  more.hidden = rows.length <= most;
+  const hidden = asked && hits.length > rows.length ? ` The filter hides ${counted(hits.length - rows.length)} more.` : "";
+  const looked = asked ? ` Looked up: ${field.value.trim()}.` : "";
+  byId("found").textContent = hits.length
+    ? `${counted(lines.length)} of ${counted(rows.length)} rows. Filter: ${filter.name}. Sort: ${sort.value}.${looked}${hidden}`
+    : byId("cases").dataset.none;
 }
 
-// The style sheet sorts what is seen. This makes the keyboard follow it.
-function sorted() {
-  const rank = (row) => Number(row.style.getPropertyValue(`--s${document.getElementById("sort").value}`));
-  return [...written].sort((first, second) => rank(first) - rank(second));
+function listFilters() {
+  const chosen = Math.max(show.selectedIndex, 0);
+  const count = (filter) => (filter.count ??= everyRow.reduce((sum, row) => sum + filter.has(row), 0));
+  show.replaceChildren(...filters.map((own) => element("option", {}, `${own.name} (${counted(count(own))})`)));
+  show.selectedIndex = chosen;
 }
 
-field.closest("label").hidden = false;
-field.addEventListener("input", find);
-document.getElementById("sort").addEventListener("change", () => {
-  if (!folded(field.value)) list.replaceChildren(...sorted());
+function drawAnew() {
+  most = PAGE;
+  draw();
+}
+
+for (const control of [field, show, sort]) control.addEventListener("input", drawAnew);
+more.addEventListener("click", () => {
+  most += 4 * PAGE;
+  draw();
 });
+field.closest(".controls").hidden = false;
+listFilters();
+draw();

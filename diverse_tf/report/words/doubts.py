@@ -54,6 +54,6 @@ def _told_apart(run: Run) -> str | None:
     if run.summary["changes"] or not (worse := less_accurate(run.rashomon_set)):
         return None
     return (
-        f"On the test rows, a paired test finds {worse:,} of the {other_members(run.summary):,} "
-        f"other models less accurate than {reference_name(run.summary)}. The figures count them."
+        f"On the test rows, {worse:,} of the {other_members(run.summary):,} other models are "
+        f"clearly less accurate than {reference_name(run.summary)}. The figures count them."
     )

@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.groups import JOINER
+from diverse_tf.analysis.like_scores import at_like_scores
 from diverse_tf.report.words.rule import decision_name, quantity, reference_name
-from diverse_tf.retraining.churn import metric_of
+from diverse_tf.retraining.churn import metric_of, row_means
 from diverse_tf.runs.run import Run
 
 _NAMED = 4
+_RATIO = " (a ratio of {:.2f})"
+_FOUR_FIFTHS = 0.8
 # Its name for a researcher and for anyone, and how it is written.
 _METRICS: dict[str, tuple[str, str, Callable[[float], str]]] = {
     "expected_churn": ("the churn", "the share that retraining changes", "{:.1%}".format),
@@ -40,7 +44,7 @@ def describe_each_grouping(run: Run) -> list[str]:
             said.append(
                 f"By {grouping}, the difference is beyond chance: {name} is "
                 f"{shown(line[metric])} for {line['group']!r}, against "
-                f"{shown(line['among_the_rest'])} for all other rows."
+                f"{shown(line['among_the_rest'])} for all other rows.{_like_scores(run, line)[1]}"
             )
         else:
             low, high = tested.iloc[0], tested.iloc[-1]
@@ -53,17 +57,67 @@ def describe_each_grouping(run: Run) -> list[str]:
 
 
 def clearest_group(run: Run) -> tuple[str, str] | None:
-    """The group that is most clearly worse off, a plain one before an intersection; and why."""
+    """The group that is most clearly worse off even at like scores, a plain one before an
+    intersection; and why."""
     if not len(groups := run.groups):
         return None
     metric = tested_metric(run)
-    if not len(worse := groups[groups["differs"] & (groups[metric] > groups["among_the_rest"])]):
+    worse = groups[groups["differs"] & (groups[metric] > groups["among_the_rest"])]
+    _, name, shown = _METRICS[metric]
+    for line in _clearest_first(worse)[:_NAMED] if len(worse) else ():
+        if (alike := _like_scores(run, line))[0]:
+            return (
+                f"the group {line['group']!r} ({line['grouping']})",
+                f"There, {name} is {shown(line[metric])}, against {shown(line['among_the_rest'])} "
+                f"for the rest.{alike[1]}",
+            )
+    return None
+
+
+def least_selected(run: Run) -> tuple[str, str] | None:
+    """The group whose selection rate is the least share of another's, if that is beyond chance and
+    under four fifths; and the rates. A plain column comes before an intersection."""
+    if not len(gaps := run.gaps):
         return None
-    (_, name, shown), line = _METRICS[metric], _clearest_first(worse)[0]
+    gaps = gaps[(gaps["ratio"] < _FOUR_FIFTHS) & (gaps["p_value"] < LEVEL)]
+    if not len(gaps):
+        return None
+    gap = (
+        gaps.assign(parts=gaps["grouping"].str.count(JOINER))
+        .sort_values(["parts", "ratio"])
+        .iloc[0]
+    )
+    own = run.groups[(run.groups["grouping"] == gap["grouping"]) & ~run.groups["small"]]
+    low, *_, high = own.sort_values("selection_rate").to_dict("records")
     return (
-        f"the group {line['group']!r} ({line['grouping']})",
-        f"There, {name} is {shown(line[metric])}, against {shown(line['among_the_rest'])} for "
-        "the rest.",
+        f"{low['group']!r} gets {decision_name(run, 1)!r} less often than {high['group']!r}",
+        f"The rates are {low['selection_rate']:.1%} and {high['selection_rate']:.1%}, a ratio of "
+        f"{gap['ratio']:.2f}.",
+    )
+
+
+def _like_scores(run: Run, line: Any) -> tuple[bool, str]:
+    """Whether the group's excess remains at like scores, and a sentence on that."""
+    found, metric = run.rashomon_set, tested_metric(run)
+    [is_in] = [
+        codes == names.index(line["group"])
+        for k, codes, names in run.groupings
+        if k == line["grouping"]
+    ]
+    if metric.startswith("expected"):
+        values = row_means(found)
+    else:
+        values = found.dissent.against > 0 if found.task.decides else found.samples[metric]
+    if not (alike := at_like_scores(found, np.asarray(values, float), is_in)):
+        return True, " Its scores are too unlike the others' to compare them at like scores."
+    shown = _METRICS[metric][2]
+    finding = (
+        "a difference remains" if alike.p_value < LEVEL else "no difference remains beyond chance"
+    )
+    return (
+        alike.remains,
+        f" Among cases with like scores, {finding}: {shown(alike.own)} against "
+        f"{shown(alike.others)}.",
     )
 
 
@@ -83,6 +137,7 @@ def describe_gaps(run: Run) -> list[str]:
         said.append(
             f"By {gap['grouping']}, {reference_name(run.summary)} {does} for {high[measure]:.1%} "
             f"of {high['group']!r} and {low[measure]:.1%} of {low['group']!r}"
+            f"{'' if pd.isna(gap['ratio']) else _RATIO.format(gap['ratio'])}"
             f"{'' if pd.isna(gap['p_value']) else test[gap['p_value'] < LEVEL]}. Over all the "
             f"models, the gap runs from {100 * gap['gap_min']:.1f} to {100 * gap['gap_max']:.1f} "
             "points."

@@ -36,6 +36,8 @@ def headlines(run: Run) -> list[Headline]:
     if not other_members(run.summary):
         return [_retraining(run), _yardstick(run)]
     found = _of_decisions(run) if run.rashomon_set.task.decides else _of_a_quantity(run)
+    if run.retrained:
+        return [_retraining(run), *found, _yardstick(run)]
     return [*found, _retraining(run), _yardstick(run)]
 
 
@@ -98,7 +100,9 @@ def _retraining(run: Run) -> Headline:
     title, decides = f"Changed by {what_changes(run)}", run.rashomon_set.task.decides
     if (estimate := estimate_of(run, "expected_churn" if decides else "expected_change")) is None:
         why = "A forecast measures it, by training the model again."
-        return Headline(title, None, run.skipped.get(FORECAST, why))
+        return Headline(
+            title, None, "The section Method says why." if FORECAST in run.skipped else why
+        )
     size = f"About {estimate.value * run.summary['rows']['test']:,.0f} decisions"
     facts = run.retrained.summary["forecast"] if run.retrained else {}
     cause = (

@@ -11,13 +11,15 @@ from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.tables import key_of, records
 from diverse_tf.errors import listing
 from diverse_tf.improving.goals import GOALS, STABILITY
-from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT
+from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import NO_GAIN, NOISE, SHORT
 from diverse_tf.report.words.rule import bounds_of, class_name, loss_name, quantity
 from diverse_tf.sets.guards import in_words
 
 _NAMED = 4
+_EXCESS = 0.15
+_RATES_OF = {"selection_gap": ["selection_rate"], "worst_group_error": ["error_rate"]}
 _NAMED_RATES = 6
 # The sign of a change for the worse. Whether being selected is good, only the user knows.
 _WORSE_BY = {
@@ -75,7 +77,7 @@ def improvement_headline(record: Record) -> str:
 def improvement_findings(record: Record) -> list[str]:
     if not record.summary["found"]:
         return [record.summary["message"], _why_none(record), _search(record)]
-    made = [_builds(record)] if record.summary["goal"] == STABILITY else []
+    made = [_builds(record)] if record.summary["goal"] == STABILITY else _between(record)
     return [
         record.summary["message"],
         *made,
@@ -88,6 +90,8 @@ def improvement_findings(record: Record) -> list[str]:
 def _what(record: Record) -> str:
     if record.way == AVERAGED:
         return f"An ensemble of {record.chosen_line['runs']} retrainings"
+    if record.chosen_line.get("teacher") == UNTAUGHT:
+        return "A mean of your model and the previous one, at the cost of both,"
     return "A distilled model" if record.way == DISTILLED else "A model"
 
 
@@ -142,11 +146,41 @@ def _costs(record: Record) -> str:
     said.append(f"{counts['changed']:,} of the {counts['rows']:,} test decisions change.")
     if "0_to_1" in counts:
         said.append(f"{counts['0_to_1']:,} become {one}, and {counts['1_to_0']:,} become {zero}.")
+        said += _who_loses(record, one)
     if "wrong_to_right" in counts:
         said.append(
             f"{counts['wrong_to_right']:,} become right, and {counts['right_to_wrong']:,} wrong."
         )
     return " ".join(said)
+
+
+def _who_loses(record: Record, name: str) -> list[str]:
+    """If one group has far more than its share."""
+    [every, *groups] = records(record.groups)
+    plain = [own for own in groups if JOINER not in own["grouping"] and not own["small"]]
+    if not (plain and (lost := every["1_to_0"])):
+        return []
+    most = max(plain, key=lambda own: own["1_to_0"] / lost - own["rows"] / every["rows"])
+    if most["1_to_0"] / lost - most["rows"] / every["rows"] < _EXCESS:
+        return []
+    return [
+        f"{most['1_to_0']:,} of the {lost:,} who lose {name} are {most['group']!r} "
+        f"({most['grouping']})."
+    ]
+
+
+def _between(record: Record) -> list[str]:
+    """The groups at the two ends of the goal's gap."""
+    groups, said = record.groups, []
+    own = groups[(groups["grouping"] == record.summary["grouping"]) & ~groups["small"]]
+    for rate in _RATES_OF.get(record.summary["goal"], ()):
+        for when, whose in (("before", "your model"), ("after", "the new one")):
+            if len(rates := own.set_index("group")[f"{rate}_{when}"].dropna()) > 1:
+                ends = (f"{k!r} ({rates[k]:.1%})" for k in (rates.idxmin(), rates.idxmax()))
+                said.append(
+                    f"Under {whose}, the {figure_name(rate)} runs from {' to '.join(ends)}."
+                )
+    return [" ".join(said)] * bool(said)
 
 
 def _side_effects(record: Record) -> list[str]:
@@ -251,7 +285,7 @@ def _made(record: Record) -> str:
     if record.way == DISTILLED:
         return f"One model learnt from an ensemble of {table['runs'][0]} retrainings"
     if record.way == TAUGHT:
-        return f"{len(table)} models learnt from the previous one and from {runs} retrainings"
+        return f"{len(table)} models were made of the previous one, yours and {runs} retrainings"
     steered, runs = (count := table["strength"].count()), len(table) - count
     made = [f"{steered} strengths were steered"] * bool(steered)
     return " and ".join(made + [f"{runs} retrainings were fitted"] * bool(runs))

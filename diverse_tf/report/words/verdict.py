@@ -1,13 +1,16 @@
-"""The verdict: two sentences, and ahead of them whatever changes their meaning."""
+"""The verdict: whether any limits are met, and a few sentences on what is arbitrary."""
 
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.yardsticks import Estimate, largest_change, own_error, sign_test
+from diverse_tf.data.tables import records
 from diverse_tf.report.words.forecast import is_another_training, what_changes
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
-from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.report.words.limits import outcome
+from diverse_tf.report.words.rule import decision_name, quantity, reference_name
 from diverse_tf.runs.limits import INVALIDATING
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
+from diverse_tf.runs.stated_limits import held_to_its_limits
 
 _ANOTHER = (
     "Your refit function makes another kind of model than yours, so the forecast is the change "
@@ -16,6 +19,12 @@ _ANOTHER = (
 
 
 def verdict(run: Run) -> str:
+    held = held_to_its_limits(run)
+    return f"{outcome(held)} {finding(run)}" if held else finding(run)
+
+
+def finding(run: Run) -> str:
+    """Ahead of its sentences comes whatever changes their meaning."""
     doubt = ["Resolve the caveats before you rely on these figures."] * is_undone(run)
     return " ".join([_ANOTHER] * is_another_training(run) + doubt + _sentences(run))
 
@@ -35,7 +44,19 @@ def _sentences(run: Run) -> list[str]:
         ]
     if run.summary["forecast"]:
         return _of_a_forecast(run)
+    if run.retrained:
+        return [_of_a_forecast(run)[0], *_worst_case(run)]
     return _of_decisions(run) if run.rashomon_set.task.decides else _of_a_quantity(run)
+
+
+def _worst_case(run: Run) -> list[str]:
+    summary, is_search = run.summary, source_of(run.summary).is_searched
+    grows = ["That figure grows with the length of the search."] * is_search
+    if not run.rashomon_set.task.decides:
+        span = quantity(summary["prediction_range"])
+        return [f"At worst, equally good models span {span} for a case, on average.", *grows]
+    some = f"{summary['ambiguity']:.1%} could go the other way under some {other_model(run)}"
+    return [f"At worst, {some}.", *grows]
 
 
 def _of_decisions(run: Run) -> list[str]:
@@ -45,7 +66,7 @@ def _of_decisions(run: Run) -> list[str]:
     tried = f"of the {other_members(summary):,} {other_model(run)}s{' found' * is_search}"
     if not some.value:
         return [
-            f"None {tried} changes any of the {rows:,} test decisions{_and_retraining(run)}.",
+            f"None {tried} changes any of the {rows:,} test decisions.",
             "Other models may, so that is no proof of stability.",
         ]
     first = (
@@ -56,7 +77,7 @@ def _of_decisions(run: Run) -> list[str]:
         first += f"; {facts['drop_out']:,} of the {facts['selected']:,} selected rows drop out "
         first += "under one or another"
     most = f"{summary['discrepancy'] * rows:,.0f} ({summary['discrepancy']:.1%})"
-    return [f"{first}.", f"No single one {tried} changes more than {most}{_and_retraining(run)}."]
+    return [f"{first}.", f"No single one {tried} changes more than {most}."]
 
 
 def _of_a_quantity(run: Run) -> list[str]:
@@ -67,7 +88,7 @@ def _of_a_quantity(run: Run) -> list[str]:
         f"{quantity(span.value)} on average, depending on which {other_model(run)} is used"
         f"{_beside_errors(run, span)}.",
         f"No single one of them moves the predictions by more than {quantity(most.value)} on "
-        f"average{_and_retraining(run)}.",
+        f"average.",
     ]
 
 
@@ -96,12 +117,26 @@ def _of_two_versions(run: Run) -> list[str]:
         f"Replacing {facts['from']!r} with {facts['to']!r} changes {facts['changed']:,} of the "
         f"{rows:,} test decisions ({facts['changed'] / rows:.1%})."
     )
+    first = f"{direction(run)} {first}".strip()
     if (lost := facts["right_to_wrong"]) is None:
         return [first, "The test rows have no labels, so it is not known which model is right."]
     won, finding = facts["wrong_to_right"], "these rows do not show that either is more accurate"
     if sign_test(lost, won) < LEVEL:
         finding = f"{facts['to']!r} is {'more' if won > lost else 'less'} accurate, beyond chance"
     return [first, f"Since {won:,} become right and {lost:,} wrong, {finding}."]
+
+
+def direction(run: Run) -> str:
+    """Of two versions with two decisions."""
+    facts, [line, *_] = run.summary["changes"], records(run.changes)
+    if "0_to_1" not in line or not facts["changed"]:
+        return ""
+    name, given = decision_name(run, 1), round(line["selection_rate_before"] * line["rows"])
+    share = f" ({line['1_to_0'] / given:.1%})" if given else ""
+    return (
+        f"{facts['to']!r} withdraws {line['1_to_0']:,} of the {given:,} decisions for {name!r}"
+        f"{share}, and adds {line['0_to_1']:,}."
+    )
 
 
 def _beside_errors(run: Run, figure: Estimate) -> str:
@@ -114,14 +149,3 @@ def _beside_errors(run: Run, figure: Estimate) -> str:
     if not run.rashomon_set.task.decides:
         own = f"the {size} by which {yours} is off"
     return f", which is {f'{side} than' if side else 'comparable to'} {own}"
-
-
-def _and_retraining(run: Run) -> str:
-    if run.retrained is None:
-        return ""
-    if (churn := run.summary["expected_churn"]) is None:
-        said = f"{what_changes(run)} will move them by {quantity(run.summary['expected_change'])}"
-    else:
-        count = churn * run.summary["rows"]["test"]
-        said = f"{what_changes(run)} will change about {count:,.0f} ({churn:.1%})"
-    return f", and {said}"

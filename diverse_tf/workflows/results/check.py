@@ -12,9 +12,10 @@ from diverse_tf.data.files.atomic import writing
 from diverse_tf.errors import DiverseError, check_choice, checked_path
 from diverse_tf.improving.record import Record
 from diverse_tf.runs.baseline import comparability, setting_names
-from diverse_tf.runs.limits import FAILING, Limit, Line, validity
+from diverse_tf.runs.limits import FAILING, Line, limits_in, validity
 from diverse_tf.runs.named_figures import BY_GROUP, OfABetterModel, OfARun
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.stated_limits import stated_limits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,13 +67,9 @@ def held_to_limits(
     compared = [run, baseline] if isinstance(run, Run) and baseline else []
     known = [*FAILING, *setting_names(*compared)]
     allowed = [check_choice("caveat or setting that fails a check,", code, known) for code in codes]
-    limits = []
-    for side, own in given.items():
-        if not isinstance(own or {}, Mapping):
-            raise DiverseError(
-                f"{side} must be a mapping such as {{'ambiguity': 0.1}}, not {own!r}."
-            )
-        limits += [Limit.of(figure, side, limit, figures) for figure, limit in (own or {}).items()]
+    limits = limits_in(given, figures)
+    if not limits and isinstance(run, Run) and not baseline:
+        limits = stated_limits(run)[0]
     if not limits:
         raise DiverseError("Give a limit or more, such as --max ambiguity=0.1 (max=).")
     lines = [*validity(run, allowed, "the audit" if isinstance(run, Run) else "the search")]

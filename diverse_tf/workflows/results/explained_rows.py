@@ -1,4 +1,4 @@
-"""`explain_all`: a line for each of many rows."""
+"""The reasons of many rows at once."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import with_columns
+from diverse_tf.errors import DiverseError
 from diverse_tf.models.members import Advance, Members
 from diverse_tf.reasons.cells import taken
 from diverse_tf.reasons.shared import LEADING
 from diverse_tf.report import cases
 from diverse_tf.report.explanation import plain_change, sides_of
 from diverse_tf.retraining.churn import with_forecast
-from diverse_tf.workflows.results.explainer import MANY_CASES, Explainer
+from diverse_tf.workflows.results.explainer import LEAST_ORDERS, MANY_CASES, Explainer
 from diverse_tf.workflows.results.score import read_parts, sets_on
+
+_FOR_THE_PAGE = (0, 160)
+_SECONDS_A_MINUTE = 2.0
 
 
 def explained_rows(
@@ -69,3 +73,22 @@ def explained_rows(
         [(name, column)] = pd.concat(chances, ignore_index=True).items()
         table.insert(3, name, column)
     return with_columns(table, ids)
+
+
+def leading_reasons(explainer: Explainer, minutes: float) -> dict[str, np.ndarray]:
+    """For the page of a review: the model's own, for as many test rows as its minutes allow."""
+    run = explainer.run
+    try:
+        columns = explainer.columns
+        if not columns.is_a_table or "test_rows" not in run.rows:
+            return {}
+        each = max(_FOR_THE_PAGE[1], len(columns) * LEAST_ORDERS) * explainer.row_seconds
+        rows = run.by_interest[: int(_SECONDS_A_MINUTE * minutes / each) + 1]
+        cells = explainer.of_stored(run.rows["test_rows"].take(rows))
+        reasons, _ = explainer.reasons(cells, *sides_of(run, rows), _FOR_THE_PAGE)
+    except DiverseError:  # `explain` says why
+        return {}
+    features = reasons.order[:, :LEADING]
+    effects, pushes = (np.take_along_axis(own, features, 1) for own in reasons[:2])
+    found = {"features": np.where(pushes > 0, features, -1), "effects": effects.astype(np.float32)}
+    return {"rows": rows, "names": np.array(columns.names), **found}

@@ -14,6 +14,7 @@ from diverse_tf.data.splits import Split, arrays_of, evenly_spaced
 from diverse_tf.data.tables import as_table
 from diverse_tf.data.unread import dropping
 from diverse_tf.errors import DiverseError
+from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.members import Members
 from diverse_tf.models.varied import VariedMembers
 from diverse_tf.ranking.features import column_names
@@ -32,12 +33,13 @@ BACKGROUND = 64
 # The members that are asked, and the mixed rows for each case.
 ONE_CASE, MANY_CASES = (32, 2**14), (8, 2**8)
 
-_LEAST_ORDERS = 8
+LEAST_ORDERS = 8
 _TABLE_FLOATS = 256
 _SAMPLE_FLOATS = 2**24
 _HELD_OUT = 0.25  # of the retrainings, which the search for a change does not see
 _LEAST_RUNS = 4
 _CHECKED_ROWS = 32
+_ROW_SECONDS, _UNKNOWN_COST = 4e-6, 10  # to mix and encode a row, and a factor for a refit
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,12 +96,21 @@ class Explainer:
         most = min(effort[0], members.variants.most_ranked or effort[0])
         chosen = [-1, *evenly_spaced(len(members.given), most).tolist()]
         rows = effort[1] * _TABLE_FLOATS // max(sum(x[:1].size for x in cases), _TABLE_FLOATS)
-        rows = max(rows, _LEAST_ORDERS * (len(columns) + 1))
+        rows = max(rows, LEAST_ORDERS * (len(columns) + 1))
         design = Design.of(len(columns), len(self.background[0]), rows, self.run.summary["seed"])
         predict = partial(self._predict, members, chosen)
         values = design.values(predict, columns, cases, self.background, outputs)
         scale = 1.0 if found.task.shape else float(np.abs(found.reference).mean())
         return Reasons.of(values, signs, scale), len(chosen)
+
+    @property
+    def row_seconds(self) -> float:
+        """Those of one mixed row, by the arithmetic and not by a clock."""
+        knobs, own = self._varied.variants, _ROW_SECONDS
+        if isinstance(knobs, Knobs):
+            cost = knobs.cost(self._known.inputs)
+            return own + cost.seconds + cost.front_seconds
+        return _UNKNOWN_COST * own
 
     def changeables(self, given: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Changeable]:
         self._runs  # noqa: B018 (it refuses a run without retrainings)

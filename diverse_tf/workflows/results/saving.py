@@ -16,9 +16,17 @@ from diverse_tf.errors import DiverseError, UnsavableError, warn
 from diverse_tf.improving.record import Record
 from diverse_tf.models.members import Members
 from diverse_tf.models.registry import adapter_named
+from diverse_tf.report.brief import markdown
 from diverse_tf.report.improvement_page import improvement_page
 from diverse_tf.report.page import page
-from diverse_tf.runs.folder import RANKING_FIGURE, REPORT, RunClaim, write_run, write_sensitivity
+from diverse_tf.runs.folder import (
+    BRIEF,
+    RANKING_FIGURE,
+    REPORT,
+    RunClaim,
+    write_run,
+    write_sensitivity,
+)
 from diverse_tf.runs.record import PAGE, write_record
 from diverse_tf.runs.record import TABLES as RECORD_TABLES
 from diverse_tf.runs.run import TABLES, Run
@@ -129,7 +137,11 @@ def _for_people(
             figures.save_figure(ranking_figures.audit_ranking(run.ranking), path)
 
     report = partial(write_report, run=run, sensitivity=sensitivity)
-    return {f"{name}.csv": table for name in TABLES} | {RANKING_FIGURE: figure, REPORT: report}
+    return {f"{name}.csv": table for name in TABLES} | {
+        RANKING_FIGURE: figure,
+        REPORT: report,
+        BRIEF: lambda path: _write_text(path, markdown(run)),
+    }
 
 
 def write_report(
