@@ -78,7 +78,12 @@ def test_the_readme_and_the_page_on_reviews(monkeypatch):
     monkeypatch.setattr("diverse_tf.models.refitting.Refitting.seconds", 0)
     result = run_examples("README.md", own)["result"]
     assert (len(result.features), len(result.steps)) == (3, 4) and Path("review.html").exists()
-    assert len(run_examples("docs/reviewing.md", {})["result"].steps) == 4
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("tracked").resolve().as_uri())
+    for name in ("MLFLOW_ALLOW_FILE_STORE", "MLFLOW_DISABLE_TELEMETRY"):
+        monkeypatch.setenv(name, "true")
+    named = run_examples("docs/reviewing.md", {})
+    logged = named["mlflow"].last_active_run().data.metrics["expected_churn"]
+    assert len(named["result"].steps) == 4 and logged == named["result"].summary["expected_churn"]
     (new := tables["test"].drop(columns="approved")).to_csv("new.csv", index=False)
     assert run_examples("docs/explaining.md", {"new": new})["told"].data["change"]["values"]
 

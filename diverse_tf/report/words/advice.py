@@ -47,7 +47,9 @@ def advice(run: Run) -> list[Advice]:
     if not held:
         return found
     if held.passed:
-        said = "Check that the limits are the ones that you need, and read the caveats first."
+        said = (
+            "First check that the limits are the ones that you need, and read the findings below."
+        )
         return [Advice("Sign this review.", said, "signature"), *found]
     failed = " ".join(limit.figure for limit in held.failed)
     found.sort(key=lambda own: not (own.answers and own.answers in failed))

@@ -24,7 +24,8 @@ def outcome(held: Held) -> str:
         return f"This review cannot show that the model meets its {limits}."
     if failed:
         return f"The model fails {f'{failed} of its {count}' if count > 1 else 'its'} {limits}."
-    return f"The model meets {f'all {count} of its' if count > 1 else 'its'} {limits}."
+    every = {1: "its", 2: "both of its"}.get(count, f"all {count} of its")
+    return f"The model meets {every} {limits}."
 
 
 def limit_lines(run: Run, held: Held) -> list[LimitLine]:
