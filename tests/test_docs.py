@@ -184,7 +184,7 @@ def test_audit_an_image_model(mlp):
     write_digits(Path("scans"))
     run_examples("docs/images-and-text.md", names, "Images")
     page = Path("run/report.html").read_text(encoding="utf-8")
-    assert '<img alt="The test image' in page and 'class="patches"' in page and "film_1" in page
+    assert '"image":[["data:image/png' in page and 'class="patches"' in page and "film_1" in page
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,7 +53,9 @@ class Improving(Search):
             guide = Guide.of(knobs, train, chances, self.seed)
         chances = chances[guide.chosen] * guide.stands_for
         chances /= chances.sum()
-        scales = site_scales(data.judge, guide.knobs, guide.rows, self.seed)
+        worth = _NEED_WORTH if is_needed else np.clip(rule.epsilon, 1e-6, 1e6)
+        judge = replace(data.judge, rule=replace(rule, epsilon=worth))
+        scales = site_scales(judge, guide.knobs, guide.rows, self.seed)
         gradients = Gradients(guide.knobs, scales, guide.rows, unit)
         fastest = _RATE
         if scales.size > FEW_KNOBS:
@@ -66,7 +68,6 @@ class Improving(Search):
         cost = guide.knobs.cost(guide.rows.inputs)
         steps, count = next(own for most, own in _EFFORTS.items() if cost.operations <= most)
         span = _FOR_A_NEED if is_needed else _STRENGTHS
-        worth = _NEED_WORTH if is_needed else np.clip(rule.epsilon, 1e-6, 1e6)
         strengths, cumulative = np.geomspace(*span, self.candidates), chances.cumsum()[:-1]
         parts = np.array_split(
             strengths, -(-self.candidates // max(cost.largest_chunk // count, 1))

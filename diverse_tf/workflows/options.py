@@ -171,8 +171,7 @@ class ImproveOptions(
     RunOptions, RefitOptions, RecipeOptions, SitesOption, PreviousOption, OutOption, total=False
 ):
     goal: Annotated[str, Option(REQUIRED, str, checks.goal)]
-    """stability, negative_flips, churn, worst_group_error, equalized_odds, or one of selection_gap,
-    tpr_gap and fpr_gap."""
+    """What to lower, such as stability, negative_flips, churn, selection_gap or equalized_odds."""
     at_most: Annotated[float | None, Option(None, "SHARE", number(0, 1))]
     """What you need of the goal's figure. The cheapest model that reaches it may lie beyond ε."""
     size: Annotated[int | None, Option(None, int, whole(2, 500))]

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import shutil
 from itertools import combinations
 
@@ -148,7 +149,18 @@ def test_it_reloads_whole_and_saves_again_without_a_pickle(made, source, tmp_pat
         on_val = stored.on_validation().probabilities
         np.testing.assert_allclose(on_val, result.on_validation().probabilities, atol=1e-6)
     kinds = {path.suffix for path in tmp_path.iterdir()}
-    assert kinds <= {"", ".json", ".csv", ".npz", ".npy", ".keras", ".skops", ".html", ".png"}
+    assert kinds <= {
+        "",
+        ".json",
+        ".csv",
+        ".npz",
+        ".npy",
+        ".keras",
+        ".skops",
+        ".html",
+        ".png",
+        ".md",
+    }
     assert bool({".keras", ".skops"} & kinds) == (source in STORE_MODELS)
     for path in tmp_path.glob("*.npz"):
         assert dict(np.load(path, allow_pickle=False))
@@ -160,8 +172,11 @@ def test_it_reports_its_figures_and_caveats(made, source):
     page = (folder / "report.html").read_text("utf-8")
     share = result.summary["expected_churn"] or result.summary["ambiguity"]
     assert f"({share:.1%})" in result.summary["verdict"]
-    assert result.summary["verdict"] in html.unescape(page) and "“approved”" in page
-    assert page.count('<details class="case') == len(TEST)
+    assert all(said in html.unescape(page) for said in result.summary["verdict"].split(". "))
+    assert "“approved”" in page
+    assert len(json.loads(re.search('application/json">(.*)</script>', page)[1])["ids"]) == len(
+        TEST
+    )
     assert "By sex" in page and page.count("<li>") > len(result.summary["caveats"])
     assert ("diverse score" in page) == (source in STORE_MODELS)
     assert ("search" in page) == (result.summary["source"] == "search")

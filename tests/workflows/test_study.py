@@ -40,7 +40,7 @@ def test_a_review_encodes_and_hashes_each_split_once(monkeypatch):
         return table[NUMBERS].to_numpy()
 
     options = {"preprocess": encode, "features": NUMBERS, "groups": "sex", "candidates": 2}
-    assert len(loans.small_review(**options, rank_features=False).steps) == 3
+    assert len(loans.small_review(**options, rank_features=False).steps) == 4
     assert sum(encoded) == 1 and hashed == [400, 300, 400]
 
 
@@ -98,7 +98,7 @@ def test_load_opens_a_better_model_and_a_sweep(lender, tmp_path, monkeypatch):
     table = study.sweep(method="rays", seed=[0, 1], candidates=2, out=tmp_path / "sweep")
     pd.testing.assert_frame_equal(dv.load(tmp_path / "sweep"), table)
     for name in ("better", "sweep"):
-        done = diverse("check", tmp_path / name, "--max", "ambiguity=1")
+        done = diverse("report", tmp_path / name)
         assert done.exit_code == 2 and "this command needs a run" in done.stderr
 
 

@@ -59,7 +59,7 @@ def ensemble(
     for step, own_weights in weights.items():
         if step.shared:
             step.op.set_weights(own_weights)
-    _compile(model, given, network)
+    compile_like(model, given, network)
     return model
 
 
@@ -81,7 +81,8 @@ def _with_a_twin(step: Step, twins: dict[int, Any], number: int) -> Step:
     return replace(step, op=twins[id(layer)])
 
 
-def _compile(model: keras.Model, given: keras.Model, network: FilmNetwork) -> None:
+def compile_like(model: keras.Model, given: keras.Model, network: FilmNetwork) -> None:
+    """With a new optimizer of the `given` model's kind, and with its loss."""
     own = unwrapped(getattr(given, "optimizer", None))
     optimizer = type(own).from_config(own.get_config()) if own else keras.optimizers.Adam()
     model.compile(optimizer, getattr(given, "loss", None) or _usual_loss(network))

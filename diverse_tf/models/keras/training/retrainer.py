@@ -20,7 +20,7 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.engine.plan import measure_row
-from diverse_tf.models.keras.ensemble import Part, ensemble
+from diverse_tf.models.keras.ensemble import Part, compile_like, ensemble
 from diverse_tf.models.keras.files.loading import packed
 from diverse_tf.models.keras.training.effort import schedule, step_seconds
 from diverse_tf.models.keras.training.fit_loss import reported_loss
@@ -194,6 +194,7 @@ class KerasRetrainer(Engine, Retrainer):
             model, values = self._copy(), parted(modulation, self.learner.changing)
         for place, own in zip(self._places, values, strict=True):
             model.weights[place].assign(own)
+        compile_like(model, self.learner.model, self.network)
         return model
 
     def modulation_of(self, plain: Any) -> np.ndarray:
