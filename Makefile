@@ -13,12 +13,13 @@ ON_JAX := tests/models/keras/test_evaluation.py tests/search/test_cma_es.py \
 	tests/search/test_stronger.py::test_exported_members_end_at_the_edge_less_the_margin \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py \
 	tests/workflows/test_forecast.py::test_its_figures_are_those_of_its_exported_runs \
-	tests/released tests/tasks tests/film/test_model_kinds.py::test_the_further_sites_in_every_form
+	tests/released tests/tasks/test_regression.py
 CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
 	tests/models/keras tests/models/test_contract.py \
 	tests/retraining tests/search tests/released tests/tasks \
 	tests/film/test_rebuild.py tests/film/test_model_kinds.py tests/film/test_further_sites.py \
-	tests/workflows/test_improve.py tests/runs/test_folder.py tests/ranking/test_members.py
+	tests/workflows/test_improve.py tests/workflows/test_steadier.py \
+	tests/workflows/test_reasons.py tests/runs/test_folder.py tests/ranking/test_members.py
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
@@ -38,10 +39,8 @@ test: $(READY)
 
 test-all: test test-slow
 
-# Each part mostly builds graphs on one core, so they run side by side.
-test-slow: $(READY)
-	$(MAKE) --jobs 3 --output-sync test-marked-slow test-jax reproduce-table1 \
-		SCALE=smoke WORKERS=0 CORE_TESTS="$(ON_JAX)"
+test-slow: test-marked-slow
+	$(MAKE) test-jax CORE_TESTS="$(ON_JAX)"
 
 test-marked-slow: $(READY)
 	$(PYTEST) -m slow

@@ -1,6 +1,6 @@
 """The examples of the pages by task run as they are written."""
 
-import html
+import json
 import re
 import shlex
 import shutil
@@ -40,6 +40,7 @@ def run_examples(page, names, section=None):
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("diverse_tf.search.cma_es._EVALUATIONS_PER_DIMENSION", 3)
+    monkeypatch.setattr("diverse_tf.models.retrainer.Retrainer.most_runs", 4)
 
 
 def test_the_pages_on_tables(undrawn):
@@ -67,7 +68,6 @@ def test_the_pages_on_tables(undrawn):
 @pytest.mark.usefixtures("undrawn")
 def test_the_readme_and_the_page_on_reviews(monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
-    monkeypatch.setattr("diverse_tf.models.retrainer.Retrainer.most_runs", 4)
     monkeypatch.setattr("diverse_tf.workflows.review_time.MOST_UNASKED", 4)
     monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
     (lender := loans.compiled_lender()).save("model.keras")
@@ -154,7 +154,6 @@ def test_act_on_an_audit(loan_folder):
 def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
     monkeypatch.setattr("diverse_tf.models.keras.training.retrainer._LESSON_STEPS", (20, 20))
-    monkeypatch.setattr("diverse_tf.models.retrainer.Retrainer.most_runs", 4)
     lender.save("model.keras"), lender.save("old.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)
@@ -195,9 +194,9 @@ def test_audit_a_text_model():
     table.assign(positive=(words == "good").any(axis=1) * 1).to_csv("sentences.csv", index=False)
     summary = run_examples("docs/images-and-text.md", {}, "Text")["result"].summary
     assert (summary["sites"], summary["ranking"]) == (2, None)
-    quotes = re.findall("<blockquote.*?>(.*)</blockquote>", Path("run/report.html").read_text())
-    assert quotes and {*map(html.unescape, quotes)} <= {*table["text"]}
-    assert "<b>" not in "".join(quotes)
+    [index] = re.findall('application/json">(.*)</script>', Path("run/report.html").read_text())
+    quotes = json.loads(index)["columns"]["value 0"][0]
+    assert quotes and {*quotes} <= {*table["text"]} and "<b>" not in index
 
 
 @pytest.mark.slow

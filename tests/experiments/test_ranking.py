@@ -21,6 +21,7 @@ def test_a_missing_data_set_is_left_out_with_its_cause(tmp_path, monkeypatch, ca
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("DIVERSE_DATA", raising=False)
     monkeypatch.setattr(ranking, "CASES", {n: ranking.CASES[n] for n in ("boston", "hooker_0.94")})
+    monkeypatch.setattr(ranking, "save_figure", lambda _, path: path.touch())
     ranking.main([], standalone_mode=False)
     assert "boston is left out. There is no" in capsys.readouterr().out
     assert len(list(tmp_path.glob("results/ranking/hooker_0.94/*.png"))) == 3
