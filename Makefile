@@ -97,8 +97,8 @@ bench-improve: $(READY)
 	$(BIN)/python -m experiments.benchmarks.improve shuffled
 	for library in keras lightgbm; do \
 		$(BIN)/python -m experiments.benchmarks.steadier stability $$library || exit; \
-		$(BIN)/python -m experiments.benchmarks.steadier flips $$library || exit; \
 	done
+	$(BIN)/python -m experiments.benchmarks.steadier flips keras
 
 # DiCE is no dependency: only this target installs it.
 bench-reasons: $(READY)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from diverse_tf.analysis.differences import Z
 from diverse_tf.improving.goals import Paired
 from diverse_tf.tasks import Task
+from diverse_tf.tasks.classification import both_classes
 
 _DRAWS = 64
 _LEAST_PROBABILITY = 1e-37
@@ -28,11 +29,15 @@ class Averaged:
     def of(cls, task: Task, predictions: np.ndarray, averages_logits: bool) -> Self:
         if not (averages_logits and task.shape):
             return cls(task, predictions, False)
-        return cls(task, np.log(np.maximum(predictions, _LEAST_PROBABILITY)), True)
+        logs = np.log(np.maximum(predictions, _LEAST_PROBABILITY))
+        return cls(task, logs[..., 1] - logs[..., 0] if task.width == 2 else logs, True)
 
     def predictions(self, runs: Sequence[int] | np.ndarray) -> np.ndarray:
         mean = sum(self.terms[run] for run in runs) / np.float32(len(runs))
-        return softmax(mean, axis=-1) if self.are_logits else np.asarray(mean)
+        if not self.are_logits:
+            return np.asarray(mean)
+        # NumPy sums a short last axis slowly, so two classes go by their log-odds.
+        return both_classes(expit(mean)) if self.task.width == 2 else softmax(mean, axis=-1)
 
     def differing(self, size: int, is_in_halves: bool, rng: np.random.Generator) -> np.ndarray:
         """For many pairs of ensembles, the rows that they decide otherwise, (pairs, rows).
