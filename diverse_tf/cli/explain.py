@@ -6,11 +6,13 @@ from typing import Any
 import click
 
 from diverse_tf.cli.inputs import audit_in, taken_reading
-from diverse_tf.cli.options import PATH, flags, loading_options, progress_option, reading_options
-from diverse_tf.cli.output import emit, json_option, say
+from diverse_tf.cli.options import (
+    PATH,
+    new_rows_options,
+)
+from diverse_tf.cli.output import emit, say
 from diverse_tf.cli.stored import loaded_run, table_file_for
 from diverse_tf.cli.values import limits_of
-from diverse_tf.data.options import DataOptions
 from diverse_tf.errors import DiverseError
 
 
@@ -26,12 +28,7 @@ from diverse_tf.errors import DiverseError
 )
 @click.option("--flip/--no-flip", default=True, help="For a test row: run the models.")
 @click.option("--out", "saved", type=PATH, metavar="FILE", help="[default: DATA-reasons.csv]")
-@click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
-@flags(DataOptions, "preprocess")
-@reading_options
-@loading_options
-@progress_option
-@json_option
+@new_rows_options
 def explain(
     run: Path,
     data: Path | None,

@@ -8,7 +8,7 @@ import click
 
 from diverse_tf.cli.output import json_option
 from diverse_tf.cli.values import FORMS
-from diverse_tf.data.options import REQUIRED, Option, declared
+from diverse_tf.data.options import REQUIRED, DataOptions, Option, declared
 from diverse_tf.errors import checked_path
 from diverse_tf.workflows.options import ProgressOption
 
@@ -86,6 +86,14 @@ def _flag(name: str, option: Option, changes: Mapping[str, Any]) -> Decorator:
 
 
 progress_option = flags(ProgressOption)
+new_rows_options = together(
+    click.option("--overwrite", is_flag=True, help="Replace that file if it exists."),
+    flags(DataOptions, "preprocess"),
+    reading_options,
+    loading_options,
+    progress_option,
+    json_option,
+)
 file_options = together(
     click.option("--val", type=PATH, metavar="TABLE|DIR", help="Rows that decide membership."),
     click.option("--test", type=PATH, metavar="TABLE|DIR", help="Rows to measure on."),

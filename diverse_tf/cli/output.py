@@ -50,12 +50,10 @@ def show_audit(result: "Audit", out: Path | None) -> None:
     warned = click.get_current_context().meta.get(WARNED, ())
     caveats = [own for own in result.summary["caveats"] if own["message"] not in warned]
     run = replace(result._run, summary=result.summary | {"caveats": caveats})
-    said = for_a_terminal(result._run) if result.summary["review"] else describe(run)
-    said = (
-        "\n\n".join([wrapped(doubts(run.summary)), said]).strip()
-        if result.summary["review"]
-        else said
-    )
+    if result.summary["review"]:
+        said = f"{wrapped(doubts(run.summary))}\n\n{for_a_terminal(result._run)}".strip()
+    else:
+        said = describe(run)
     where = (
         f"Open {out / 'report.html'}."
         if out

@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from diverse_tf.cli.inputs import audit_in, defined_in, named_in, taken_reading
-from diverse_tf.cli.options import PATH, flags, loading_options, progress_option, reading_options
+from diverse_tf.cli.options import (
+    PATH,
+    loading_options,
+    new_rows_options,
+    progress_option,
+)
 from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.quiet import quieten_tensorflow, start_keras
 from diverse_tf.cli.values import listed
-from diverse_tf.data.options import DataOptions
 from diverse_tf.errors import DiverseError
 
 if TYPE_CHECKING:
@@ -106,12 +110,7 @@ def flip(
 @click.option(
     "--out", "saved", type=PATH, metavar="FILE", help="[default: DATA-scores.csv, beside DATA]"
 )
-@click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
-@flags(DataOptions, "preprocess")
-@reading_options
-@loading_options
-@progress_option
-@json_option
+@new_rows_options
 def score(
     run: Path,
     data: Path,

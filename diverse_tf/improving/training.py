@@ -1,6 +1,6 @@
 """Better models that are made of a forecast's runs: their ensemble, and pupils of that."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -52,7 +52,7 @@ class Runs:
             if self.how.resample:
                 of_twins = self._averaged(split, np.concatenate(twins[:, 1:]))
                 pairs = (of_twins.differing(own, True, rng) for own in sizes)
-                return [self._on_two_resamples(split, twins[:, 0], own) for own in pairs]
+                return self._on_two_resamples(split, twins[:, 0], pairs)
             before = self._plain(split)[1]
             pairs = (self._on(split).differing(own, False, rng) for own in sizes)
             return [*map(before.to, map(Churn.among, pairs, (count // (2 * k) for k in sizes)))]
@@ -80,7 +80,7 @@ class Runs:
         def rebuilt(split: str) -> list[Paired]:
             differing = self._differing(split, pupils[-2:])
             if self.how.resample:
-                return [self._on_two_resamples(split, twins[:, 0], differing)]
+                return self._on_two_resamples(split, twins[:, 0], [differing])
             plain, before = self._plain(split)
             return [before.to(Churn.of_one_pair(differing, plain))]
 
@@ -153,11 +153,13 @@ class Runs:
                     advance(1)
         return np.reshape(found, (-1, 1 + size, *apart.identity.shape))
 
-    def _on_two_resamples(self, split: str, plains: np.ndarray, differing: np.ndarray) -> Paired:
+    def _on_two_resamples(
+        self, split: str, plains: np.ndarray, pairs: Iterable[np.ndarray]
+    ) -> list[Paired]:
         """Two resamples may be close by luck, so the plain fits to compare with are theirs too."""
         spread = self._plain(split)[0]
         before = Churn.of_one_pair(self._differing(split, plains), spread)
-        return before.to(Churn.of_one_pair(differing, spread), shares_its_luck=True)
+        return [before.to(Churn.of_one_pair(own, spread), shares_its_luck=True) for own in pairs]
 
     def _differing(self, split: str, pair: np.ndarray) -> np.ndarray:
         return np.not_equal(*map(self._retrainer.task.decide, self._predict(split, pair)))[None]

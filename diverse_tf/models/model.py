@@ -27,6 +27,7 @@ from diverse_tf.tasks.regression import Regression
 
 REFERENCE = "reference"
 _FINGERPRINT_ROWS = 4
+_UNMERGED = "{} has no form that averages several."
 
 
 class Loading(NamedTuple):
@@ -129,11 +130,11 @@ class Model(ABC):
 
     def check_merging(self) -> None:
         """Refuse if models like this one cannot be `merged`."""
-        raise DiverseError(f"{self._named} has no form that averages several.")
+        raise DiverseError(_UNMERGED.format(self._named))
 
     def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> Any:
         """One plain model that averages these, which all take the `inputs`."""
-        raise NotImplementedError
+        raise DiverseError(_UNMERGED.format(self._named))
 
     @property
     def averages_logits(self) -> bool:

@@ -16,6 +16,8 @@ LEAST_FULL_RUNS = 4
 MOST_UNASKED = 32
 _MOST_SECONDS_UNASKED = 300
 _STREAM = 10
+_UNMERGED = "The runs of this training cannot be made into one model."
+_UNTAUGHT = "This training takes labels, and cannot learn from scores."
 
 
 class Training(NamedTuple):
@@ -124,11 +126,11 @@ class Retrainer(Variants):
 
     def check_merging(self) -> None:
         """Refuse if its runs cannot be `merged`."""
-        raise DiverseError("The runs of this training cannot be made into one model.")
+        raise DiverseError(_UNMERGED)
 
     def merged(self, modulations: np.ndarray) -> Any:
         """One plain model that averages these runs."""
-        raise NotImplementedError
+        raise DiverseError(_UNMERGED)
 
     @property
     def averages_logits(self) -> bool:
@@ -141,7 +143,7 @@ class Retrainer(Variants):
 
     def check_teaching(self) -> None:
         """Refuse if no model can be `taught`."""
-        raise DiverseError("This training takes labels, and cannot learn from scores.")
+        raise DiverseError(_UNTAUGHT)
 
     def practice_rows(self) -> int:
         """How many rows a lesson should have besides the training rows."""
@@ -149,7 +151,7 @@ class Retrainer(Variants):
 
     def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
         """For each lesson, the modulation of a model that has learnt it. All have as many rows."""
-        raise NotImplementedError
+        raise DiverseError(_UNTAUGHT)
 
     def as_trained(self, modulation: np.ndarray) -> Any:
         """As `export`, but with all that the library needs to go on training it."""

@@ -28,7 +28,6 @@ class Design:
     others: np.ndarray
     keeps: np.ndarray
     weights: sparse.csr_array
-    is_exact: bool
 
     @classmethod
     def of(cls, features: int, background: int, most_rows: int, seed: int) -> Self:
@@ -45,7 +44,7 @@ class Design:
         weights = np.where(keeps, 1, -1) / (features * comb(features - 1, of_the_rest) * background)
         others = np.arange(background).repeat(len(keeps))
         every = sparse.csr_array(np.tile(weights.T, background))
-        return cls(others, np.tile(keeps, (background, 1)), every, True)
+        return cls(others, np.tile(keeps, (background, 1)), every)
 
     @classmethod
     def sampled(cls, features: int, background: int, each: int, rng: np.random.Generator) -> Self:
@@ -59,7 +58,7 @@ class Design:
         places = np.tile(np.arange(features), 2 * count), np.concatenate([ahead + 1, ahead])
         weights = sparse.csr_array((np.repeat([1, -1], len(ahead)) / count, places))
         others = np.arange(background).repeat(each * (features + 1))
-        return cls(others, keeps.reshape(-1, features), weights, False)
+        return cls(others, keeps.reshape(-1, features), weights)
 
     def values(
         self,

@@ -1,5 +1,6 @@
 """How `improve` makes its models: of a forecast's runs where it can, and else by steering."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, cast
@@ -38,7 +39,7 @@ class Forecasting(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Way:
+class Way(ABC):
     """Making one makes the checks, and `offers` does the work."""
 
     subject: Subject
@@ -46,8 +47,8 @@ class Way:
     forecast: Forecasting
     variants: Variants
 
-    def offers(self) -> Offers:
-        raise NotImplementedError
+    @abstractmethod
+    def offers(self) -> Offers: ...
 
     def _loaded(self) -> Trial:
         source, settings = self.forecast.plan(), Settings.of({**self.options, "method": "rays"})

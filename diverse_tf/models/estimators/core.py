@@ -10,6 +10,8 @@ import pandas as pd
 
 from diverse_tf.errors import DiverseError
 
+_UNMERGED = "Such boosters cannot be made into one. Train with the library's scikit-learn class."
+
 
 class Reach(NamedTuple):
     """Which terms make up some rows' raw scores.
@@ -121,13 +123,11 @@ class Core(ABC):
 
     def check_merging(self) -> None:
         """Refuse if native models like this one cannot be `merged`."""
-        raise DiverseError(
-            "Such boosters cannot be made into one. Train with the library's scikit-learn class."
-        )
+        raise DiverseError(_UNMERGED)
 
     def merged(self, models: Sequence[Any]) -> Any:
         """One whose raw scores are the mean of theirs."""
-        raise NotImplementedError
+        raise DiverseError(_UNMERGED)
 
     def write(self, path: Path) -> None:
         self.model.save_model(str(path))

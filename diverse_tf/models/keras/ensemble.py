@@ -45,10 +45,11 @@ def ensemble(
             raise DiverseError("The runs do not end as your model does, so cannot be averaged.")
         values, twins = dict(zip(own.flat_inputs, graph.flat_inputs, strict=True)), dict[int, Any]()
         for step in (step for step in own.behind([head.scores]) if step not in front):
-            steps.append(copy := _repeated(step, values))
+            copy = _repeated(step, values)
             if step in part.weights:
-                steps[-1] = copy = _with_a_twin(copy, twins, len(ends)) if step.shared else copy
+                copy = _with_a_twin(copy, twins, len(ends)) if step.shared else copy
                 weights[copy] = part.weights[step]
+            steps.append(copy)
         ends.append(values[head.scores])
     name = unique_name("mean_of_runs", {step.op.name for step in graph.steps})
     steps.append(Step(keras.layers.Average(name=name), (ends,), {}, (scores,)))

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from diverse_tf.data.preprocess import Preprocess
 from diverse_tf.data.row_views import divided
@@ -208,7 +207,7 @@ class Explainer:
 
     def _decoded(self, arrays: Sequence[np.ndarray]) -> Cells:
         def text(array: np.ndarray) -> np.ndarray:
-            cells = pd.Series(array.ravel(), dtype=object)
+            cells = array.ravel().tolist()
             decoded = [own.decode() if isinstance(own, bytes) else own for own in cells]
             return np.array(decoded, object).reshape(array.shape)
 
