@@ -52,14 +52,16 @@ class Decided:
             return None
         rows: Any = slice(None) if among is None else np.flatnonzero(self.truth == among)
 
-        def hits(model: np.ndarray) -> np.ndarray:
-            if counted is not None:
-                return model[rows] == counted
-            return (model != self.truth).reshape(len(model), -1).mean(axis=1)
+        among_codes, truth = codes[rows], self.truth
+        count = partial(np.bincount, minlength=codes.max() + 1)
 
-        count = partial(np.bincount, codes[rows], minlength=codes.max() + 1)
-        totals = [count(hits(model)) for model in self.decisions]
-        return np.array(totals) / np.where(count() > 0, count(), np.nan), count()
+        def hits(model: np.ndarray) -> np.ndarray:
+            if model.ndim > 1:
+                return count(among_codes, (model != truth).mean(axis=1))
+            return count(among_codes[model != truth if counted is None else model[rows] == counted])
+
+        sizes = count(among_codes)
+        return np.array([*map(hits, self.decisions)]) / np.where(sizes > 0, sizes, np.nan), sizes
 
     def change_tests(self, measure: str, codes: np.ndarray) -> np.ndarray:
         """For each group, the p-value that the second model has the first one's rate."""

@@ -115,7 +115,7 @@ class Annotations:
                     "they are one case, it counts more than once; `row` tells them apart.",
                 )
         for name, values in self.grouped(self.groups).items():
-            if small := sorted(value for value, rows in Counter(values).items() if rows < SMALL):
+            if small := sorted(own for own, rows in values.value_counts().items() if rows < SMALL):
                 caveat(
                     "small_groups",
                     f"In {name!r}, {listing(small)} {'has' if len(small) == 1 else 'have'} fewer "
@@ -172,7 +172,7 @@ def checked_groups(columns: Mapping[str, pd.Series]) -> Texts:
 def _spelt_alike(name: str, values: pd.Series) -> pd.Series:
     """Spellings that differ only in case, spacing or coding become the commonest of them."""
     usual: dict[str, str] = {"": MISSING}
-    spellings = sorted(Counter(values).items(), key=lambda item: (-item[1], item[0]))
+    spellings = sorted(values.value_counts().items(), key=lambda item: (-item[1], item[0]))
     shown = {spelling: unicodedata.normalize("NFC", spelling) for spelling, _ in spellings}
     merged = {
         spelling: usual.setdefault(key_of(spelling), text) for spelling, text in shown.items()

@@ -21,6 +21,12 @@ class _Flips(NamedTuple):
     on_selection: Any
 
 
+class Batch(NamedTuple):
+    anchor: Anchor
+    flips: _Flips
+    cells: Any
+
+
 class Balancing:
     """The reference's rates are known exactly, so a step's rows only estimate how they move. Their
     slopes are those of a sigmoid of each margin, but their values count real decisions."""
@@ -46,37 +52,23 @@ class Balancing:
             self._on_selection = (ways.target - decisions) / fewer
         self._step = gradients.knobs.compiled(self._descend)
 
-    def step(
-        self,
-        state: Ascent,
-        anchor: Anchor,
-        rows: np.ndarray,
-        stand_for: np.ndarray,
-        *settings: Any,
-    ) -> Ascent:
-        """Each of the anchor's `rows` stands for some of all. `settings` are each member's weight
-        on the goal against its divergence, the width of the sigmoid, and the rate."""
+    def batch(self, anchor: Anchor, rows: np.ndarray, stand_for: np.ndarray) -> Batch:
+        """Each of the anchor's `rows` stands for some of all."""
         ways, options = self.ways.at(rows), np.arange(self._options)
         mix = 1.0 * (options == ways.source[:, None]) - (options == ways.target[:, None])
         effects = stand_for * self._on_cell[rows], stand_for * self._on_selection[rows]
-        tensors = self.gradients.tensors
-        flips = _Flips(*tensors(mix, ways.offset, *effects))
         cells = self.gradients.ops.convert_to_tensor(self._cells[rows], "int32")
-        return self._step(state, anchor, flips, cells, *tensors(*settings))
+        return Batch(anchor, _Flips(*self.gradients.tensors(mix, ways.offset, *effects)), cells)
 
-    def _descend(
-        self,
-        state: Ascent,
-        anchor: Anchor,
-        flips: _Flips,
-        cells: Any,
-        weights: Any,
-        width: Any,
-        rate: Any,
-    ) -> Ascent:
+    def step(self, state: Ascent, batch: Batch, *settings: Any) -> Ascent:
+        """`settings` are each member's weight on the goal against its divergence, the width of the
+        sigmoid, and the rate."""
+        return self._step(state, batch, *self.gradients.tensors(*settings))
+
+    def _descend(self, state: Ascent, batch: Batch, weights: Any, width: Any, rate: Any) -> Ascent:
         """It lowers the divergence over the weight, plus the square of what is left of the figure,
         plus `hold` times that of the drift of the selection rate."""
-        gradients, ops = self.gradients, self.gradients.ops
+        gradients, ops, (anchor, flips, cells) = self.gradients, self.gradients.ops, batch
         own = self._rates.astype(np.float32)[:, None]
 
         def weigh(logits: Any) -> tuple[Any, Any]:

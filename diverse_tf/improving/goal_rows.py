@@ -27,7 +27,15 @@ class Goal:
     groupings: dict[str, list[Grouping]]
 
     @classmethod
-    def of(cls, name: str, previous: Any, parts: Parts, data: Data, seed: int) -> "Goal":
+    def of(
+        cls,
+        name: str,
+        previous: Any,
+        parts: Parts,
+        data: Data,
+        groups: Mapping[str, Any],
+        seed: int,
+    ) -> "Goal":
         if GOALS[name].across and not data.annotations.groups:
             raise DiverseError(f"The goal {name!r} needs groups: pass --group (groups=).")
         if name in OF_THE_PREVIOUS and previous is None:
@@ -35,7 +43,7 @@ class Goal:
                 f"The goal {name!r} needs the model to agree with: --previous (previous=)."
             )
         _check_task(name, task := data.task)
-        coded = _coded(parts.groups(data), data)
+        coded = _coded(groups, data)
         earlier = {} if previous is None else previous_decisions(previous, parts, data, seed)
         cases = {
             split: Cases(

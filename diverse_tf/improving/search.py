@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from diverse_tf.improving.balancing import Balancing
+from diverse_tf.improving.balancing import Balancing, Batch
 from diverse_tf.improving.goals import Rates
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Columns, Rows
@@ -72,22 +73,27 @@ class Improving(Search):
         parts = np.array_split(
             strengths, -(-self.candidates // max(cost.largest_chunk // count, 1))
         )
+
+        def batch(rng: np.random.Generator) -> Batch:
+            drawn = np.searchsorted(cumulative, (np.arange(count) + rng.random(count)) / count)
+            rows, stand_for = (
+                guide.chosen[drawn],
+                guide.stands_for[drawn] / (chances[drawn] * count),
+            )
+            weights = stand_for * train.weights[rows] / len(train)
+            return balancing.batch(gradients.anchor(guide.rows, drawn, weights), rows, stand_for)
+
         for own in parts:
             # All see the same rows, and all parts have one size, so that one kernel serves.
             rng = np.random.default_rng([self.seed, _STREAM])
             weights = np.resize(own, len(parts[0])) * worth
             state = gradients.start(np.zeros((len(weights), *scales.shape)))
-            for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
-                drawn = np.searchsorted(cumulative, (np.arange(count) + rng.random(count)) / count)
-                rows, stand_for = (
-                    guide.chosen[drawn],
-                    guide.stands_for[drawn] / (chances[drawn] * count),
-                )
-                anchor = gradients.anchor(
-                    guide.rows, drawn, stand_for * train.weights[rows] / len(train)
-                )
-                rate = fastest * (1 + math.cos(math.pi * step / steps)) / 2
-                state = balancing.step(state, anchor, rows, stand_for, weights, width, rate)
+            with ThreadPoolExecutor(1) as beside:  # it makes a step's batch during the last step
+                coming = beside.submit(batch, rng)
+                for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
+                    ready, coming = coming.result(), beside.submit(batch, rng)
+                    rate = fastest * (1 + math.cos(math.pi * step / steps)) / 2
+                    state = balancing.step(state, ready, weights, width, rate)
             directions = gradients.reached(state)[: len(own)]
             yield {"strength": own, "modulation": modulations_of(knobs, scales * directions)}
 

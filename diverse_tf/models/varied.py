@@ -23,7 +23,7 @@ from diverse_tf.models.variants import Variants
 
 _PART_FLOATS = 2**25
 _PART_ROWS = 2**14
-_ANY_ROWS = 2048
+_ANY_ROWS = (2048, 8192)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +70,10 @@ class VariedMembers(Members):
             yield self._planned[shapes][1].predict(some, modulations)
 
     def on_inputs(self, inputs: Sequence[np.ndarray], members: Sequence[int]) -> np.ndarray:
-        """The model itself is member -1. Any number of rows takes the same compiled kernel."""
-        if (shapes := ("any", *(array.shape[1:] for array in inputs))) not in self._planned:
-            rows = np.zeros(max(min(_ANY_ROWS, _PART_FLOATS // inputs[0][:1].size // 32), 1), int)
+        """The model itself is member -1. Any number of rows takes one of two compiled kernels."""
+        size = _ANY_ROWS[len(inputs[0]) > 2 * _ANY_ROWS[1]]
+        if (shapes := (size, *(array.shape[1:] for array in inputs))) not in self._planned:
+            rows = np.zeros(max(min(size, _PART_FLOATS // inputs[0][:1].size // 32), 1), int)
             self._planned[shapes] = (
                 0,
                 self.variants.planned([[x[rows] for x in inputs]], 1, "graph"),

@@ -35,13 +35,24 @@ class Columns:
         return all(len(own) == 1 for own in self.features.values())
 
     def mixed(self, cases: Cells, others: Cells, keeps: np.ndarray) -> Cells:
-        """For each case and each of the `others`, a row that has the case's features where that
-        line of `keeps`, (others, features), says so."""
+        """Each of the `others`, with its case's features where its line of `keeps` says so."""
         by_column, end, found = keeps[:, self._feature_of], 0, []
         for case, other in zip(cases, others, strict=True):
             own = by_column[:, end : (end := end + other[:1].size)].reshape(other.shape)
-            found.append(np.where(own, case[:, None], other).reshape(-1, *other.shape[1:]))
+            found.append(np.where(own, case, other))
         return found
+
+    def differing(self, cases: Cells, others: Cells) -> np.ndarray:
+        """(cases, others, features)."""
+        parts = []
+        for case, other in zip(cases, others, strict=True):
+            both = np.concatenate([case, other]).reshape(len(case) + len(other), -1)
+            if both.dtype == object:  # a missing value may refuse to be compared
+                both = pd.factorize(both.ravel())[0].reshape(both.shape)
+            parts.append(both[: len(case), None] != both[len(case) :])
+        order = np.argsort(self._feature_of, kind="stable")
+        firsts = np.searchsorted(self._feature_of[order], np.arange(len(self)))
+        return np.logical_or.reduceat(np.concatenate(parts, axis=2)[..., order], firsts, axis=2)
 
     def values(self, cells: Cells, name: str) -> np.ndarray:
         array, at = self._place(cells, name)

@@ -69,20 +69,28 @@ class Design:
         outputs: np.ndarray,
     ) -> np.ndarray:
         """(cases, models, features), for the output that each case names."""
-        # A case's own row is the same whatever the background, and so is scored once.
-        is_whole = np.asarray(self.keeps.all(axis=1))
-        is_needed = ~is_whole
-        is_needed[np.argmax(is_whole)] = True
-        at = np.where(is_needed, is_needed.cumsum() - 1, is_needed[: np.argmax(is_whole)].sum())
-        others, keeps = taken(background, self.others[is_needed]), self.keeps[is_needed]
         rows = min(_PART_FLOATS // sum(array[:1].size for array in cases), _MOST_PART_ROWS)
-        found, size = [], max(rows // len(keeps), 1)
+        found, size = [], max(rows // len(self.keeps), 1)
+        background = taken(background, slice(self.others.max() + 1))
         for start in range(0, len(outputs), size):
-            own = outputs[part := slice(start, start + size)]
-            scores = predict(columns.mixed(taken(cases, part), others, keeps))
-            scores = scores.reshape(len(scores), len(own), len(keeps), -1)
-            scores = scores[:, np.arange(len(own)), :, own][..., at].astype(float)
-            found.append(
-                (scores.reshape(-1, len(at)) @ self.weights.T).reshape(*scores.shape[:2], -1)
-            )
+            own, some = outputs[part := slice(start, start + size)], taken(cases, part)
+            case, line, places = self._distinct(columns.differing(some, background))
+            others = taken(background, self.others[line])
+            scores = predict(columns.mixed(taken(some, case), others, self.keeps[line]))
+            scores = scores.reshape(len(scores), len(case), -1)[:, places, own[:, None]]
+            values = scores.reshape(-1, len(self.keeps)).astype(float) @ self.weights.T
+            found.append(values.reshape(len(scores), len(own), -1).swapaxes(0, 1))
         return np.concatenate(found)
+
+    def _distinct(self, differs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where a case and the background have a value in common, a mixed row is often the one
+        before it, or the case itself. This gives the case and the line of each that has to be
+        scored, and the place among those of every one, (cases, lines)."""
+        differs, count = differs[:, self.others], len(differs)
+        is_case = ~(differs & ~self.keeps).any(axis=2)
+        is_new = (differs & (self.keeps != np.roll(self.keeps, 1, axis=0))).any(axis=2)
+        is_new = (is_new | (np.diff(self.others, prepend=-1) != 0)) & ~is_case
+        (case, line), whole = np.nonzero(is_new), np.argmax(self.keeps.all(axis=1))
+        places = count + is_new.cumsum().reshape(is_new.shape) - 1
+        places = np.where(is_case, np.arange(count)[:, None], places)
+        return np.append(np.arange(count), case), np.append(np.full(count, whole), line), places

@@ -22,7 +22,7 @@ def for_a_terminal(run: Run) -> str:
 
 
 def markdown(run: Run) -> str:
-    run, held = without_rows(run), held_to_its_limits(run)
+    held = held_to_its_limits(run)
     name = run.provenance.get("model_name") or run.summary["reference"] or "the model"
     parts = [f"## Multiplicity of {_text(name)}"]
     if held:
@@ -42,7 +42,8 @@ def markdown(run: Run) -> str:
     )
     parts += [_text(finding(run)), "\n".join(figures)]
     parts += [f"**Next:** {_text(f'{own.step} {own.reason}')}" for own in advice(run)[:1]]
-    return "\n\n".join([*parts, *(f"Caveat: {_text(own)}" for own in all_doubts(run))]) + "\n"
+    doubts = (f"Caveat: {_text(own)}" for own in all_doubts(without_rows(run)))
+    return "\n\n".join([*parts, *doubts]) + "\n"
 
 
 def _text(text: str) -> str:

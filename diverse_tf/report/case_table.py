@@ -194,7 +194,7 @@ def _values(run: Run, rows: np.ndarray) -> Columns:
     named = cases.named_values(run, [*range(len(flat))]) or ({"": 0} if len(flat) == 1 else {})
     for name, place in [*named.items()][:_CELLS]:
         array, column = flat[place]
-        own = np.asarray(array[at]).reshape(len(at), -1)[:, column]
+        own = np.asarray(array).reshape(len(array), -1)[at, column]
         if own.dtype.kind in "biuf":
             coded = Coded.of_numbers(own, cases.cell_text)
         else:

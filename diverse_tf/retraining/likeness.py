@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,10 @@ def distances(retrainer: Retrainer, val: Rows, models: np.ndarray) -> np.ndarray
     task = retrainer.task
     rows = evenly_spaced(len(val), max(_MOST_FLOATS // task.width, 1))
     every = np.concatenate([own[:, rows] for _, own in retrainer.probabilities(val, models)])
-    return np.array([[task.distances(a, b, np).mean() for a in every] for b in every], float)
+    apart = np.zeros((len(every), len(every)))
+    for a, b in combinations(range(len(every)), 2):
+        apart[a, b] = apart[b, a] = task.distances(every[a], every[b], np).mean()
+    return apart
 
 
 def are_identical(apart: np.ndarray) -> bool:

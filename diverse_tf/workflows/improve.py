@@ -64,7 +64,9 @@ def improved_among(
 ) -> Improvement:
     data = subject.data()
     note_shared_rows(data.splits)
-    goal = Goal.of(options["goal"], options["previous"], subject.parts, data, subject.seed)
+    goal = Goal.of(
+        options["goal"], options["previous"], subject.parts, data, subject.groups(), subject.seed
+    )
     way = way_to(goal, subject, options, forecast)
     provenance = _provenance(subject.model, way.variants, data, goal, options)
     folder = None if options["out"] is None else checked_path(options["out"])

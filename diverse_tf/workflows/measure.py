@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -112,7 +112,7 @@ def measure(
         run.summary["caveats"] = _caveats(run)
         run.summary["limits"] = (held := held_to_its_limits(run)) and held.facts()
         run.summary["verdict"] = verdict(run)
-        run = replace(run, reasons=source.reasons(run, found))
+        run.reasons.update(source.reasons(run, found))
 
         def stop_the_clock() -> None:
             run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began

@@ -91,7 +91,7 @@ def plan_of(
     is_steadied = options["goals"] is None or STABILITY in options["goals"]
     for goal in [STABILITY] * (is_steadied and runs is not None) + goals:
         calls[goal] = partial(_improve, subject, own | {"goal": goal}, runs)
-    groups = subject.parts.groups(data).get("train")
+    groups = subject.groups().get("train")
     read: dict[str, Any] = {
         "recipe": recipe,
         "train_groups": None if groups is None else groups.to_dict("list"),

@@ -12,15 +12,16 @@ from diverse_tf.search.base import Search
 from diverse_tf.search.guide import most_rows, stand_in_for
 from diverse_tf.search.steering import effort_for
 from diverse_tf.workflows.forecast import Retrained
+from diverse_tf.workflows.results.explained_rows import seconds_of_reasons
 
 _LEAST_CANDIDATES = 32
 _MOST_GROWTH = 6  # of the usual sizes, however many minutes there are
-# Seconds: importing, compiling and writing; a step of steering; the guards, for one score.
-_OVERHEAD, _STEP, _GUARDS = 13.0, 2e-3, 1.5e-7
+# Seconds: imports, compiling, the ensemble and writing; a step of steering; the guards for a score.
+_OVERHEAD, _STEP, _GUARDS = 15.0, 2e-3, 1.5e-7
 _PASSES_TO_THE_EDGE = 3.5
 _PASSES_IN_A_SLOPE = 4
 # A goal's own overhead, and what it costs in candidates of the search.
-_GOAL, _CANDIDATES_IN_A_GOAL = 1.5, 10
+_GOAL, _CANDIDATES_IN_A_GOAL = 2.5, 10
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Timetable:
         candidate += (edge + test) * (cost.seconds + _GUARDS * knobs.task.width)
         setup = (train + val + test) * (cost.seconds + cost.front_seconds) + slopes
         goal = _GOAL + setup + _CANDIDATES_IN_A_GOAL * candidate
-        return cls(minutes, _OVERHEAD + setup + goals * goal, candidate)
+        reasons = seconds_of_reasons(data, cost, minutes)
+        return cls(minutes, _OVERHEAD + setup + goals * goal + reasons, candidate)
 
     def allow(self, retrainer: Retrainer) -> None:
         """Half of what is left."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
+import pandas as pd
+
 from diverse_tf.data.as_given import AsGiven, train_and_val
 from diverse_tf.data.options import filled
 from diverse_tf.data.prepare import Parts, prepare_parts
@@ -35,6 +37,10 @@ class Subject:
     def data(self, keeps_train: bool = False) -> Data:
         """`Data.with_val` describes the option."""
         return self._once(keeps_train, lambda: self._data.with_val(self.seed, keeps_train))
+
+    def groups(self) -> dict[str, pd.DataFrame]:
+        """By split."""
+        return self._once("groups", lambda: self.parts.groups(self.data()))
 
     def as_given(self, data: Data) -> tuple[AsGiven, AsGiven]:
         """The training and validation rows."""

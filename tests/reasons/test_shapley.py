@@ -51,3 +51,25 @@ def test_models_that_decline_for_different_reasons_are_told_apart():
         1,
     ]
     assert [reasons.are_shared(case) for case in (0, 1)] == [True, False]
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_sparing_the_repeated_rows_changes_no_value(seed, is_exact):
+    rng, columns = np.random.default_rng(seed), Columns({"a": [0, 3], "b": [1], "c": [2]})
+    cases, background = (
+        [rng.integers(2, size=(rows, 3)), rng.choice(np.array(["x", None], object), (rows, 1))]
+        for rows in (6, 4)
+    )
+    design, scored = Design.exact(3, 4) if is_exact else Design.sampled(3, 4, 3, rng), []
+
+    def predict(cells):
+        scored.append(len(cells[0]))
+        score = np.sin(cells[0] @ [1, 2, 4] + 3 * (cells[1][:, 0] == "x"))
+        return np.stack([score, score**2])[..., None]
+
+    found = design.values(predict, columns, cases, background, np.zeros(6, int))
+    assert sum(scored) < 6 * len(design.keeps)
+    others = [own[design.others] for own in background]
+    for case, own in enumerate(found):
+        every = columns.mixed([own[[case]] for own in cases], others, design.keeps)
+        np.testing.assert_allclose(own, predict(every)[..., 0] @ design.weights.T, atol=1e-12)

@@ -7,18 +7,25 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import with_columns
+from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError
+from diverse_tf.models.knobs import Cost
 from diverse_tf.models.members import Advance, Members
 from diverse_tf.reasons.cells import taken
 from diverse_tf.reasons.shared import LEADING
 from diverse_tf.report import cases
 from diverse_tf.report.explanation import plain_change, sides_of
 from diverse_tf.retraining.churn import with_forecast
-from diverse_tf.workflows.results.explainer import LEAST_ORDERS, MANY_CASES, Explainer
+from diverse_tf.workflows.results.explainer import (
+    LEAST_ORDERS,
+    MANY_CASES,
+    MIXING_SECONDS,
+    Explainer,
+)
 from diverse_tf.workflows.results.score import read_parts, sets_on
 
 _FOR_THE_PAGE = (0, 160)
-_SECONDS_A_MINUTE = 2.0
+_SECONDS_A_MINUTE = 10.0
 
 
 def explained_rows(
@@ -73,6 +80,15 @@ def explained_rows(
         [(name, column)] = pd.concat(chances, ignore_index=True).items()
         table.insert(3, name, column)
     return with_columns(table, ids)
+
+
+def seconds_of_reasons(data: Data, cost: Cost, minutes: float) -> float:
+    """About those of `leading_reasons`, ahead of the work."""
+    test = data.splits["test"]
+    if any(array.ndim > 2 for array in test.as_given.inputs):
+        return 0.0
+    each = _FOR_THE_PAGE[1] * (MIXING_SECONDS + cost.seconds + cost.front_seconds)
+    return min(len(test) * each, _SECONDS_A_MINUTE * minutes)
 
 
 def leading_reasons(explainer: Explainer, minutes: float) -> dict[str, np.ndarray]:

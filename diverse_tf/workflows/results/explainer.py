@@ -13,6 +13,7 @@ from diverse_tf.data.splits import Split, arrays_of, evenly_spaced
 from diverse_tf.data.tables import as_table
 from diverse_tf.data.unread import dropping
 from diverse_tf.errors import DiverseError
+from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.members import Members
 from diverse_tf.models.varied import VariedMembers
@@ -38,7 +39,8 @@ _SAMPLE_FLOATS = 2**24
 _HELD_OUT = 0.25  # of the retrainings, which the search for a change does not see
 _LEAST_RUNS = 4
 _CHECKED_ROWS = 32
-_ROW_SECONDS, _UNKNOWN_COST = 4e-6, 10  # to mix and encode a row, and a factor for a refit
+# To mix a row, to take it through a pipeline or a preprocess, and a factor for a refit.
+MIXING_SECONDS, _ENCODING_SECONDS, _UNKNOWN_COST = 1e-6, 3e-6, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +107,8 @@ class Explainer:
     @property
     def row_seconds(self) -> float:
         """Those of one mixed row, by the arithmetic and not by a clock."""
-        knobs, own = self._varied.variants, _ROW_SECONDS
+        knobs, is_encoded = self._varied.variants, isinstance(self._varied.model, FittedModel)
+        own = MIXING_SECONDS + _ENCODING_SECONDS * bool(is_encoded or self._step)
         if isinstance(knobs, Knobs):
             cost = knobs.cost(self._known.inputs)
             return own + cost.seconds + cost.front_seconds
