@@ -115,7 +115,8 @@ class Annotations:
                     "they are one case, it counts more than once; `row` tells them apart.",
                 )
         for name, values in self.grouped(self.groups).items():
-            if small := sorted(own for own, rows in values.value_counts().items() if rows < SMALL):
+            counts = values.value_counts()
+            if small := sorted(own for own, rows in counts.items() if 0 < rows < SMALL):
                 caveat(
                     "small_groups",
                     f"In {name!r}, {listing(small)} {'has' if len(small) == 1 else 'have'} fewer "
