@@ -23,7 +23,7 @@ CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
 
 .PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-reasons bench-review bench-costly rehearsal docs
+.PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-reasons bench-review bench-costly bench-pytorch rehearsal docs
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -117,6 +117,14 @@ bench-review: $(READY)
 bench-costly: $(READY)
 	for part in passes paper sensitive $(if $(OTHER),"against $(OTHER) cnn" "against $(OTHER) adult"); do \
 		$(BIN)/python -m experiments.benchmarks.costly $$part || exit; \
+	done
+
+# timm brings its own torchvision and PyTorch, so it gets a venv of its own.
+bench-pytorch:
+	$(PYTHON) -m venv runs/venv-pytorch
+	runs/venv-pytorch/bin/pip install --quiet --editable ".[experiments,torch]" timm transformers
+	for part in mnist resnet distilbert; do \
+		runs/venv-pytorch/bin/python -m experiments.benchmarks.pytorch $$part || exit; \
 	done
 
 data: $(READY)

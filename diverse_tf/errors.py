@@ -32,7 +32,9 @@ class FileError(DiverseError):
 class NoKnobsError(DiverseError):
     @classmethod
     def of(cls, model: Any, cause: str | None = None) -> "NoKnobsError":
-        usual = "it takes Keras networks, LightGBM, XGBoost, CatBoost and linear models"
+        usual = (
+            "it takes networks of Keras and PyTorch, LightGBM, XGBoost, CatBoost and linear models"
+        )
         return cls(f"The search cannot vary this {type(model).__name__}: {cause or usual}.")
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _OF_KERAS = (".keras", ".h5", ".hdf5")
 _OF_OTHERS = (".skops", ".lgb", ".json", ".ubj", ".cbm")
-_PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".dill")
+_PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".dill", ".pt", ".pth", ".ckpt", ".bin")
 
 
 def names_a_model(given: str | Path) -> bool:
@@ -70,7 +70,7 @@ def taken_models(
     """It takes the `loading_options` out of `options`. `compiled=None` is where that works."""
     from diverse_tf.models.model import Loading
 
-    loading = Loading(defined_in(options.pop("custom_objects")), not options.pop("unsafe"))
+    objects, is_safe = defined_in(options.pop("custom_objects")), not options.pop("unsafe")
 
     def load(path: Path) -> Any:
         if ".py:" in path.name or path.suffix == ".py":
@@ -78,18 +78,24 @@ def taken_models(
         if (suffix := path.suffix.lower()) in _PICKLES:
             raise DiverseError(
                 f"{path} is a pickle, which could run any code and is never opened. If you trust "
-                "it, load it in a Python file and pass FILE.py:NAME; or save it with skops."
+                "it, load it in a Python file and pass FILE.py:NAME; or save an estimator with "
+                "skops."
+            )
+        if suffix == ".safetensors":
+            raise DiverseError(
+                f"{path} holds weights, but no code. Load them into your module in a Python file, "
+                "and pass FILE.py:NAME."
             )
         if suffix in (*_OF_OTHERS, ".txt"):
             from diverse_tf.models.estimators.files import read_model
 
-            return read_model(path, loading)
-        return _keras_model(path, loading._asdict(), compiled)
+            return read_model(path, Loading(objects, is_safe))
+        return _keras_model(path, compiled, custom_objects=objects, safe_mode=is_safe)
 
     return [*map(load, paths)]
 
 
-def _keras_model(path: Path, loading: dict[str, Any], compiled: bool | None) -> Any:
+def _keras_model(path: Path, compiled: bool | None, **loading: Any) -> Any:
     start_keras()
     from diverse_tf.models.keras.files.loading import load_model
 

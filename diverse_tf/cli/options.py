@@ -44,6 +44,16 @@ loading_options = together(
         "--unsafe", is_flag=True, help="Run Python code stored in the model file (Lambda layers)."
     ),
 )
+run_options = together(
+    loading_options,
+    click.option(
+        "--model",
+        "models",
+        multiple=True,
+        metavar="FILE.py:NAME",
+        help="The audited model, if RUN lacks it or holds only its weights, as for PyTorch.",
+    ),
+)
 reading_options = together(
     click.option("--decimal", default=".", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--skip-rows", type=click.IntRange(0), help="Lines above the header."),
@@ -90,7 +100,7 @@ new_rows_options = together(
     click.option("--overwrite", is_flag=True, help="Replace that file if it exists."),
     flags(DataOptions, "preprocess"),
     reading_options,
-    loading_options,
+    run_options,
     progress_option,
     json_option,
 )

@@ -10,9 +10,9 @@ import click
 from diverse_tf.cli.inputs import audit_in, defined_in, named_in, taken_reading
 from diverse_tf.cli.options import (
     PATH,
-    loading_options,
     new_rows_options,
     progress_option,
+    run_options,
 )
 from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.quiet import quieten_tensorflow, start_keras
@@ -22,11 +22,17 @@ from diverse_tf.errors import DiverseError
 if TYPE_CHECKING:
     from diverse_tf.workflows.results.audit import Audit
 
+_OPENERS = {
+    ".keras": "keras.saving.load_model",
+    ".safetensors": "module.load_state_dict(safetensors.torch.load_file(...))",
+    ".skops": "skops.io.load",
+}
+
 
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--members", type=int, help="Use only this many members.  [default: all]")
-@loading_options
+@run_options
 @progress_option
 @json_option
 def sensitivity(run: Path, members: int | None, progress: bool | None, **loading: Any) -> None:
@@ -51,17 +57,18 @@ def sensitivity(run: Path, members: int | None, progress: bool | None, **loading
 @click.option("--member", type=int, required=True, metavar="K", help="As numbered in samples.csv.")
 @click.option("--out", "saved", type=PATH, metavar="FILE", help="[default: RUN/member_K.keras]")
 @click.option("--overwrite", is_flag=True, help="Replace the file that --out names.")
-@loading_options
+@run_options
 def export(run: Path, member: int, saved: Path | None, overwrite: bool, **loading: Any) -> None:
     """Save one member of RUN as a plain model of your own library.
 
-    An estimator is a .skops file. A booster or CatBoost model may also be one of its own library.
+    A PyTorch module's weights are a .safetensors file, and an estimator is a .skops file. A booster
+    or CatBoost model may also be one of its own library.
     """
     if saved is not None and saved.exists() and not overwrite:
         raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")
     model = loaded_run(run, **loading).export(member)
     saved = _saved(model, saved or run / f"member_{member}", has_suffix=saved is not None)
-    opener = {".keras": "keras.saving.load_model", ".skops": "skops.io.load"}.get(saved.suffix)
+    opener = _OPENERS.get(saved.suffix)
     click.echo(f"Saved member {member} as {saved}. {opener or 'Its library'} opens it.")
 
 
@@ -74,7 +81,7 @@ def export(run: Path, member: int, saved: Path | None, overwrite: bool, **loadin
 @click.option("--epsilon", type=float, help="[default: the run's]")
 @click.option("--export", "exported", is_flag=True, help="Save each model too, as flip_ROW.")
 @click.option("--out", "saved", type=PATH, metavar="DIR", help="[default: RUN/flips]")
-@loading_options
+@run_options
 @progress_option
 @json_option
 def flip(
@@ -194,18 +201,24 @@ def _saved(model: Any, path: Path, has_suffix: bool) -> Path:
     from diverse_tf.models.registry import adapter_for
 
     suffix = (adapter := adapter_for(model)).suffix_of(model)
-    if has_suffix and suffix == ".keras" != path.suffix:
-        raise DiverseError(f"--out must name a .keras file, not {path}.")
+    if has_suffix and suffix in (".keras", ".safetensors") and suffix != path.suffix:
+        raise DiverseError(f"--out must name a {suffix} file, not {path}.")
     with writing(path := path if has_suffix else path.with_suffix(suffix)) as partial:
         adapter.save(model, partial)
     return path
 
 
 def loaded_run(
-    run: Path, custom_objects: Sequence[Path], unsafe: bool, preprocess: str | None = None
+    run: Path,
+    custom_objects: Sequence[Path],
+    unsafe: bool,
+    models: Sequence[str],
+    preprocess: str | None = None,
 ) -> "Audit":
     quieten_tensorflow()
     if any(run.glob("*.keras")):
         start_keras()
     objects, step = defined_in(custom_objects), named_in(preprocess)
-    return audit_in(run, custom_objects=objects, safe_mode=not unsafe, preprocess=step)
+    given = [named_in(own, "--model") for own in models]
+    model = given if len(given) > 1 else next(iter(given), None)
+    return audit_in(run, custom_objects=objects, safe_mode=not unsafe, model=model, preprocess=step)

@@ -1,5 +1,6 @@
 """A split in the form in which the user gave it, for their own training."""
 
+from collections import UserDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,7 @@ from diverse_tf.data.prepared import Data
 from diverse_tf.data.readers.datasets import is_dataset
 from diverse_tf.data.readers.folders import is_path
 from diverse_tf.data.roles import split_names
-from diverse_tf.data.tables import Table, as_table
+from diverse_tf.data.tables import Table, as_table, is_tensor
 from diverse_tf.errors import DiverseError
 
 
@@ -63,8 +64,9 @@ def train_and_val(given: Mapping[str, Any], column: Any, data: Data) -> tuple[As
 
 def _copied(split: Any, rows: np.ndarray | None, count: int) -> Any:
     """A list of `count` items is one of rows, and any other is of parts."""
-    if isinstance(split, dict):
-        return {name: _copied(part, rows, count) for name, part in split.items()}
+    if isinstance(split, dict | UserDict):  # as a tokenizer's output is
+        parts = {name: _copied(part, rows, count) for name, part in split.items()}
+        return parts if isinstance(split, dict) else type(split)(parts)
     if isinstance(split, tuple | list):
         if len(split) == count:
             return type(split)(split if rows is None else (split[row] for row in rows))
@@ -75,6 +77,8 @@ def _copied(split: Any, rows: np.ndarray | None, count: int) -> Any:
         if rows is None:
             return split if isinstance(split, np.memmap) else split.copy()
         return (split.tocsr() if sparse.issparse(split) else split)[rows]
+    if is_tensor(split):
+        return split.clone() if rows is None else split[rows]
     own = nw.from_native(split, pass_through=True, allow_series=True)
     own = own.collect() if isinstance(own, nw.LazyFrame) and rows is not None else own
     if isinstance(own, nw.DataFrame | nw.Series):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from diverse_tf.data.columns import ColumnRoles, Feed, free_columns
 from diverse_tf.data.splits import Split
-from diverse_tf.data.tables import Table, as_table, key_of
+from diverse_tf.data.tables import Table, as_table, key_of, without_tensors
 from diverse_tf.data.unread import Narrowed, Used, dropping, keeps
 from diverse_tf.errors import DiverseError, brief
 
@@ -109,7 +109,7 @@ class Preprocess:
             raise DiverseError("preprocess returned None. It must return the model's input.")
         if isinstance(x, pd.DataFrame | pd.Series) and _is_reordered(x.index, frame.index):
             raise DiverseError("preprocess changes the order of the rows. It must keep it.")
-        return dict(x) if isinstance(x, Mapping) else x
+        return without_tensors(x)
 
     def decoded(self, column: np.ndarray) -> np.ndarray:
         """A run keeps text as bytes, in which a missing value is a word like any other."""

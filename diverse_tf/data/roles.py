@@ -14,7 +14,7 @@ from diverse_tf.data.columns import ColumnRoles
 from diverse_tf.data.options import DataOptions, filled
 from diverse_tf.data.readers.datasets import dataset_parts, is_dataset, rows_of
 from diverse_tf.data.splits import held_out_rows
-from diverse_tf.data.tables import Table, as_pandas, as_table, as_texts, key_of
+from diverse_tf.data.tables import Table, as_pandas, as_table, as_texts, key_of, without_tensors
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.tasks.labels import unpack
 
@@ -131,7 +131,7 @@ class Roles(SimpleNamespace):
         if is_dataset(data):
             data = dataset_parts(data, name, in_order=self.goes_by_position(name))
         if not isinstance(data := as_table(data, name), Table):
-            x, y, weights = map(as_pandas, unpack(data, name))
+            x, y, weights = map(as_pandas, without_tensors(unpack(data, name)))
             x = as_table(rows_of(x, f"{name} x"), f"{name} x")
             rows = index_of(x, y, weights)
             x, y = aligned(x, rows, f"{name} x"), aligned(y, rows, f"{name} y")

@@ -165,6 +165,23 @@ def as_pandas(data: Any) -> Any:
     return _column(own) if isinstance(own, nw.Series) else data
 
 
+def is_tensor(given: Any) -> bool:
+    """Of PyTorch."""
+    return hasattr(type(given), "requires_grad_") and hasattr(type(given), "numpy")
+
+
+def without_tensors(nest: Any) -> Any:
+    """With an array for each tensor, which may have a gradient, a device, or a type of
+    float that NumPy lacks."""
+    if is_tensor(nest):
+        return (nest.float() if "bfloat16" in str(nest.dtype) else nest).numpy(force=True)
+    if isinstance(nest, Mapping):
+        return {name: without_tensors(own) for name, own in nest.items()}
+    if type(nest) in (tuple, list) and nest and not np.isscalar(nest[0]):
+        return type(nest)(map(without_tensors, nest))
+    return nest
+
+
 def with_plain_gaps(column: pd.Series) -> pd.Series:
     """With NaN or None for what is missing, unless a float would round the other values."""
     if isinstance(column.dtype, pd.BooleanDtype):

@@ -21,8 +21,9 @@ from diverse_tf.film.graph.probe import run_graph, to_tensors, tolerance
 from diverse_tf.film.graph.steps import Call, Graph, Step, Value, infer, replay
 from diverse_tf.film.graph.strided import unstrided
 from diverse_tf.film.inner import holding, member_by_member
+from diverse_tf.film.insertion import insert_sites, unseen_layers
 from diverse_tf.film.layer import scale_and_shift
-from diverse_tf.film.sites import Site, insert_sites, unseen_layers
+from diverse_tf.film.sites import Site, channels_of
 from diverse_tf.tasks import Task
 
 
@@ -49,11 +50,7 @@ class FilmNetwork:
 
     @cached_property
     def channels(self) -> dict[str, slice]:
-        """Each site's part of a modulation."""
-        ends = np.cumsum([site.channels for site in self.sites]).tolist()
-        return {
-            s.name: slice(end - s.channels, end) for s, end in zip(self.sites, ends, strict=True)
-        }
+        return channels_of(self.sites)
 
     @property
     def site_layers(self) -> dict[str, str]:

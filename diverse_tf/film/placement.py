@@ -11,7 +11,7 @@ from diverse_tf.film.folding import channels_of
 from diverse_tf.film.graph.copies import CONVOLUTIONS, DENSE, is_linear_layer
 from diverse_tf.film.graph.steps import Graph, Step, Value
 from diverse_tf.film.inner import inner_layers
-from diverse_tf.film.sites import PREFIXES, Site
+from diverse_tf.film.sites import Site, numbered
 
 _NORMS = (layers.LayerNormalization, layers.GroupNormalization, layers.RMSNormalization)
 _KINDS = {
@@ -52,13 +52,7 @@ def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[S
                 placed[source, None] = replace(placed.pop((source, None)), kind="res")
         for site in _further_sites(graph, step, scores, step in hidden, tied):
             placed.setdefault((site.layer, site.operand, site.inner), site)
-
-    sites, counts = [], Counter[str]()
-    for site in placed.values():
-        if site.channels:
-            counts[site.kind] += 1
-            sites.append(replace(site, name=f"{PREFIXES[site.kind]}_{counts[site.kind]}"))
-    return sites
+    return numbered(placed.values())
 
 
 def _further_sites(

@@ -1,6 +1,5 @@
 """The one rewriter: from a user's model to a `FilmNetwork` that is proved equal at z = 0."""
 
-import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,9 +21,7 @@ from diverse_tf.film.graph.probe import agree, probe_original
 from diverse_tf.film.graph.trace import trace
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.placement import find_sites
-from diverse_tf.film.sites import Site, select_sites
-
-PROJECTION_STD = 0.5
+from diverse_tf.film.sites import draw_projections, select_sites
 
 
 def rebuild(
@@ -48,7 +45,7 @@ def with_sites(
     plain: FilmNetwork, sites: Any, latent_dim: int, seed: int, embedding: bool = True
 ) -> FilmNetwork:
     chosen = select_sites(find_sites(plain.graph, plain.head.scores, embedding=embedding), sites)
-    network = replace(plain, sites=chosen, projections=_draw_projections(chosen, latent_dim, seed))
+    network = replace(plain, sites=chosen, projections=draw_projections(chosen, latent_dim, seed))
     return proved(network, plain.probe_outputs(plain.identity))
 
 
@@ -59,17 +56,6 @@ def without_sites(model: keras.Model, asked: HeadOptions, example: Any, name: st
     head = find_head(graph, probe, outputs, as_trained(model, graph, outputs, asked))
     none = np.zeros((2, 1, 0), np.float32)
     return proved(FilmNetwork(graph, head, head.task, (), none, probe, sha256(graph)), outputs)
-
-
-def _draw_projections(sites: Sequence[Site], latent_dim: int, seed: int) -> np.ndarray:
-    """Each site has its own stream, so its projections do not depend on which others are chosen."""
-    draws = [
-        np.random.default_rng([seed, zlib.crc32(site.name.encode())]).normal(
-            0, PROJECTION_STD, (2, latent_dim, site.channels)
-        )
-        for site in sites
-    ]
-    return np.concatenate(draws, axis=2).astype(np.float32)
 
 
 def proved(network: FilmNetwork, outputs: Sequence[np.ndarray]) -> FilmNetwork:

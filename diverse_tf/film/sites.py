@@ -1,17 +1,20 @@
-"""The sites of FiLM: choosing among them, and putting them into a graph."""
+"""The sites of FiLM in a network of any library: their names, and choosing among them."""
 
-from collections import defaultdict
+import re
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from keras import layers, tree
+import numpy as np
 
 from diverse_tf.errors import DiverseError, as_names, caveat, check_choice, listing
-from diverse_tf.film.graph.steps import Graph, Step, Value
 
 PAPER_KINDS = ("dense", "conv", "res")
 _FURTHER_KINDS = ("embedding", "recurrent", "attention", "norm", "inner", "block", "input")
 SENSITIVE = "sensitive"
+PROJECTION_STD = 0.5
 PREFIXES = {kind: f"film_{kind}" for kind in PAPER_KINDS + _FURTHER_KINDS} | {"dense": "film"}
 
 
@@ -37,15 +40,36 @@ class Site:
     is_trained: bool = True
 
 
-def unseen_layers(graph: Graph, scores: Value, sites: Iterable[Site]) -> tuple[str, ...]:
-    """Custom layers and wrappers that hold weight matrices, and none of the `sites`."""
-    reached = {site.layer for site in sites if site.operand is None}
-    steps = (s for s in graph.behind([scores]) if s.mixes_channels and s.key not in reached)
-    closed = (s for s in steps if s.shared or isinstance(s.op, layers.TimeDistributed))
-    return tuple(dict.fromkeys(step.op.name for step in closed))
+S = TypeVar("S", bound=Site)
 
 
-def select_sites(sites: Sequence[Site], wanted: str | Iterable[str] | None) -> tuple[Site, ...]:
+def numbered(sites: Iterable[S]) -> list[S]:
+    """With their names, by kind and in this order."""
+    named, counts = [], Counter[str]()
+    for site in (site for site in sites if site.channels):
+        counts[site.kind] += 1
+        named.append(replace(site, name=f"{PREFIXES[site.kind]}_{counts[site.kind]}"))
+    return named
+
+
+def channels_of(sites: Sequence[Site]) -> dict[str, slice]:
+    """Each one's part of a modulation."""
+    ends = np.cumsum([site.channels for site in sites]).tolist()
+    return {s.name: slice(end - s.channels, end) for s, end in zip(sites, ends, strict=True)}
+
+
+def draw_projections(sites: Sequence[Site], latent_dim: int, seed: int) -> np.ndarray:
+    """Each site has its own stream, so its projections do not depend on which others are chosen."""
+    draws = [
+        np.random.default_rng([seed, zlib.crc32(site.name.encode())]).normal(
+            0, PROJECTION_STD, (2, latent_dim, site.channels)
+        )
+        for site in sites
+    ]
+    return np.concatenate(draws, axis=2).astype(np.float32)
+
+
+def select_sites(sites: Sequence[S], wanted: str | Iterable[str] | None) -> tuple[S, ...]:
     """They keep the names they have among all sites. `modulate` says what may be `wanted`."""
     if not sites:
         raise DiverseError(
@@ -56,13 +80,12 @@ def select_sites(sites: Sequence[Site], wanted: str | Iterable[str] | None) -> t
     if SENSITIVE in as_names(wanted):
         raise DiverseError(
             "sites='sensitive' is measured on validation rows. Pass it to audit or review, with "
-            "the Keras model itself."
+            "the model itself."
         )
-    groups: dict[str, list[Site]] = defaultdict(list)
+    groups: dict[str, list[S]] = defaultdict(list)
     for site in sites:
-        path = site.shown.split("/")
-        for depth in range(len(path)):
-            groups["/".join(path[: depth + 1])].append(site)
+        for part in re.finditer(r"[^/.]+", site.shown):
+            groups[site.shown[: part.end()]].append(site)
     # Where a layer has one of these names, they come first.
     own = {"all": _hidden(sites), "trainable": _hidden([s for s in sites if s.is_trained])}
     own |= {kind: [site for site in sites if site.kind == kind] for kind in PREFIXES}
@@ -79,7 +102,7 @@ def select_sites(sites: Sequence[Site], wanted: str | Iterable[str] | None) -> t
     )
 
 
-def _usual(sites: Sequence[Site]) -> tuple[Site, ...]:
+def _usual(sites: Sequence[S]) -> tuple[S, ...]:
     """The paper's if there are any, with a caveat where another choice may serve better."""
     chosen = [site for site in sites if site.kind in PAPER_KINDS] or _hidden(sites)
     left_out = [s for s in _hidden(sites) if s not in chosen and s.kind != "norm"]
@@ -101,31 +124,6 @@ def _usual(sites: Sequence[Site]) -> tuple[Site, ...]:
     return tuple(chosen)
 
 
-def _hidden(sites: Sequence[Site]) -> list[Site]:
+def _hidden(sites: Sequence[S]) -> list[S]:
     """What the output layer reads serves only where there is nothing else."""
     return [site for site in sites if site.kind != "input"] or list(sites)
-
-
-def insert_sites(graph: Graph, sites: Sequence[Site]) -> Graph:
-    """The graph with a step for each site on a tensor, whose `op` is the `Site` itself."""
-    if missing := {site.layer for site in sites} - {step.key for step in graph.steps}:
-        raise DiverseError(f"The model lacks the layers {listing(missing)} that its sites name.")
-    at_layer = {site.layer: site for site in sites if site.inner is None}
-    steps: list[Step] = []
-    for step in graph.steps:
-        if (site := at_layer.get(step.key)) is None:
-            steps.append(step)
-        elif site.operand is None:
-            inner = replace(output := graph.main_output(step))
-            outputs = tuple(inner if value is output else value for value in step.outputs)
-            steps += [replace(step, outputs=outputs), Step(site, (inner,), {}, (output,))]
-        else:
-            skip = step.inputs[site.operand]
-            modulated = replace(skip)
-            steps += [Step(site, (skip,), {}, (modulated,)), _reading(step, skip, modulated)]
-    return replace(graph, steps=tuple(steps))
-
-
-def _reading(step: Step, old: Value, new: Value) -> Step:
-    args, kwargs = tree.map_structure(lambda x: new if x is old else x, (step.args, step.kwargs))
-    return replace(step, args=args, kwargs=kwargs)

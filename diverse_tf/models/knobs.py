@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError
+from diverse_tf.film.sites import PROJECTION_STD
 from diverse_tf.models.members import Advance
 from diverse_tf.models.rows import Rows
 from diverse_tf.models.variants import Variants
 from diverse_tf.tasks import numpy_ops
 from diverse_tf.tasks.task import Task
 
-PROJECTION_STD = 0.5
 _ROWS_AT_ONCE = 4096
 
 # From logits to a weight for each, and whatever else the caller wants back.
@@ -111,4 +111,4 @@ class Knobs(Variants):
     def sensitivity(
         self, rows: Rows, members: Iterable[np.ndarray], count: int, advance: Advance
     ) -> pd.DataFrame:
-        raise DiverseError("Sensitivity is by FiLM site, and only a Keras model has those.")
+        raise DiverseError("Sensitivity is by FiLM site, and only a network has those.")

@@ -31,10 +31,11 @@ _UNMERGED = "{} has no form that averages several."
 
 
 class Loading(NamedTuple):
-    """`dv.load` describes these."""
+    """`dv.load` describes these. A file of weights alone goes into a copy of a model `like` it."""
 
     custom_objects: Mapping[str, Any] | None = None
     safe_mode: bool = True
+    like: Any = None
 
 
 class Stored(NamedTuple):
@@ -65,6 +66,7 @@ class Model(ABC):
 
     kind: ClassVar[str]  # by which a stored run finds the adapter again
     suffix: ClassVar[str]  # of its files
+    stores_code: ClassVar[bool] = True  # or else they hold only its weights
 
     @classmethod
     @abstractmethod
@@ -122,6 +124,10 @@ class Model(ABC):
 
     def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
         """The `sites` for `knobs`, where the user has left their choice to these rows."""
+        return sites
+
+    def exportable_sites(self, sites: Sequence[str] | None) -> Sequence[str] | None:
+        """Those of the `sites` with which a member can be exported."""
         return sites
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Retrainer:

@@ -11,6 +11,7 @@ from diverse_tf.models.model import Model
 # By their kinds, in the order of trying: the library, and the class.
 _BUILT_IN = {
     "film": ("keras", "diverse_tf.models.keras.model:KerasModel"),
+    "torch": ("torch", "diverse_tf.models.torch.model:TorchModel"),
     "estimator": ("numpy", "diverse_tf.models.estimators.model:EstimatorModel"),
     "fitted": ("numpy", "diverse_tf.models.fitted.model:FittedModel"),
 }
@@ -26,7 +27,10 @@ def register(adapter: type[Model]) -> None:
 def adapter_named(kind: str) -> type[Model]:
     if kind not in _ADDED and kind not in _BUILT_IN:
         raise DiverseError(f"This run needs the adapter {kind!r}. Import what registers it.")
-    return _ADDED.get(kind) or resolve_name(_BUILT_IN[kind][1])
+    try:
+        return _ADDED.get(kind) or resolve_name(_BUILT_IN[kind][1])
+    except ModuleNotFoundError as error:
+        raise DiverseError(f"This model needs the package {error.name}. Install it.") from error
 
 
 def adapter_for(given: Any) -> type[Model]:
@@ -35,8 +39,8 @@ def adapter_for(given: Any) -> type[Model]:
         if adapter.takes(given):
             return adapter
     raise DiverseError(
-        "model must be a fitted model of Keras 3, scikit-learn, LightGBM, XGBoost or CatBoost, not "
-        f"{type(given).__name__}. Load a saved one with its library first."
+        "model must be a fitted model of Keras 3, PyTorch, scikit-learn, LightGBM, XGBoost or "
+        f"CatBoost, not {type(given).__name__}. Load a saved one with its library first."
     )
 
 

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from diverse_tf.data.tables import as_pandas
+from diverse_tf.data.tables import as_pandas, is_tensor, without_tensors
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _PLAIN = Number | str | bytes | range | os.PathLike | Enum | np.generic | None
@@ -61,6 +61,8 @@ def _content(value: Any) -> Any:
         texts = {name: str for name, kind in frame.dtypes.items() if kind == np.dtype(object)}
         cells = pd.util.hash_pandas_object(frame.astype(texts), index=False)
         return [*map(str, frame.columns)], joblib.hash(cells.to_numpy())
+    if is_tensor(value):
+        value = without_tensors(value)
     if isinstance(value, np.ndarray):
         return joblib.hash(value.astype(str) if value.dtype.hasobject else value, coerce_mmap=True)
     if sparse.issparse(value):
@@ -82,7 +84,9 @@ def _reached(value: Any) -> Iterator[tuple[str, Any]]:
     elif inspect.isclass(value):
         parts = {k: own for k, own in vars(value).items() if inspect.isfunction(own) or k[0] != "_"}
         parts = parts if _is_the_users(value) else {}
-    elif asks := [name for name in ("get_params", "get_weights") if hasattr(type(value), name)]:
+    elif asks := [
+        name for name in ("get_params", "get_weights", "state_dict") if hasattr(type(value), name)
+    ]:
         parts = {"class": type(value), **{name: getattr(value, name)() for name in asks}}
     elif isinstance(value, Namespace | SimpleNamespace) or _is_the_users(type(value)):
         parts = {"class": type(value), **getattr(value, "__dict__", {})}

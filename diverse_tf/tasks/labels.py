@@ -90,3 +90,8 @@ def _from_one_hot(y: np.ndarray, classes: int, name: str) -> np.ndarray:
 
 def _first_row(bad: np.ndarray) -> int | None:
     return int(np.argwhere(bad)[0, 0]) if bad.any() else None
+
+
+def are_probabilities(scores: np.ndarray) -> bool:
+    sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(axis=1), 1, atol=SUM_TOLERANCE)
+    return bool(sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-6)

@@ -13,7 +13,7 @@ from diverse_tf.errors import DiverseError, checked_path, listing, noted
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS, OF_THE_PREVIOUS, STABILITY
 from diverse_tf.improving.record import record_of
-from diverse_tf.models.model import Loading, Model
+from diverse_tf.models.model import Model
 from diverse_tf.models.registry import adapter_for
 from diverse_tf.models.retrainer import Retrainer
 from diverse_tf.models.variants import Variants
@@ -73,7 +73,7 @@ def improved_among(
     with RecordClaim(folder, provenance).held() if folder else nullcontext(False) as finished:
         if folder and finished:
             restore_missing(folder, stored := read_record(folder), None)
-            return stored_improvement(folder, stored, Loading())
+            return stored_improvement(folder, stored, subject.model.loading)
         record = record_of(offers := way.offers(), goal, options["at_most"], provenance)
         record.summary["message"] = improvement_headline(record)
         better = None if record.chosen is None else offers.export(record.chosen)

@@ -91,7 +91,8 @@ class Steering(Way):
         search = Improving(candidates=options["strengths"], seed=options["seed"], **aim)
         settings = replace(Settings.of({**options, "method": "rays"}), search=search)
         try:
-            knobs: Variants = subject.knobs(options["sites"], options["seed"])
+            sites = subject.model.exportable_sites(options["sites"])
+            knobs: Variants = subject.knobs(sites, options["seed"])
         except NoKnobsError:
             knobs, settings = subject.refits(options)
         if options["refit"]:

@@ -73,6 +73,11 @@ class Source(ABC):
     def provenance(self) -> dict[str, Any]:
         """Its part of run.json. Two runs are the same if "settings" and "sha256" agree."""
 
+    @property
+    def loading(self) -> Loading:
+        """How to open the files of its steps."""
+        return Loading()
+
     def defaults(self) -> Mapping[str, Any]:
         """What each setting was in a run from before it existed."""
         return {}
@@ -190,7 +195,7 @@ def _stored(folder: Path, source: Source) -> Audit:
     restore_missing(folder, run, sensitivity)
     preprocess = source.data.preprocess
     steps = {
-        k: stored_step(folder / k, step, None, Loading(), preprocess)
+        k: stored_step(folder / k, step, None, source.loading, preprocess)
         for k, step in run.steps.items()
     }
     return Audit(run, source.members(run, folder), preprocess, {"sensitivity": sensitivity}, steps)

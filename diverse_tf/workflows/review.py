@@ -16,6 +16,7 @@ from diverse_tf.errors import (
 )
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.models.members import RowLosses
+from diverse_tf.models.model import Loading
 from diverse_tf.models.refits import Refits
 from diverse_tf.models.variants import Variants
 from diverse_tf.models.varied import VariedMembers
@@ -74,6 +75,10 @@ class Reviewed(Searched):
             )
         tell(announcement(self.planned, self.plan.forecast), progress)
         return super().begin(folder, progress)
+
+    @property
+    def loading(self) -> Loading:
+        return self.model.loading
 
     def reasons(self, run: Run, found: Found) -> dict[str, np.ndarray]:
         return leading_reasons(

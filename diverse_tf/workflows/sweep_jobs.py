@@ -106,8 +106,10 @@ def on_cluster(
     with dask_client(scheduler) as client:
         from distributed import as_completed
 
-        if (plain := model.storable()) is None:
-            raise DiverseError("Workers need a model that can be saved. Sweep in one process.")
+        if (plain := model.storable()) is None or not model.stores_code:
+            raise DiverseError(
+                "Workers need a model that can be saved whole. Sweep in one process."
+            )
         with writing(folder / (sweep_folder.MODEL + model.suffix_of(plain))) as path:
             model.save(plain, path)
         sweep_folder.write_data(folder, data)

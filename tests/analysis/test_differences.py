@@ -94,6 +94,7 @@ def test_an_age_is_binned_by_quartiles_or_as_asked(tmp_path, undrawn):
     ]
     assert ranges["ambiguity"].tolist() == [0.5, 0, 0, 0]
     assert "age" not in table.index
+    assert "has fewer than 30" not in (tmp_path / "summary.json").read_text()  # none is missing
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "By age range" in page and "By age<" not in page
     with_a_gap = {"age": [*age[:398], None, "n/a"]}

@@ -1,6 +1,6 @@
 """What every adapter has to give. A new one joins `LIBRARIES`."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -20,7 +20,7 @@ from diverse_tf.models.registry import adapted, register
 from diverse_tf.models.retrainer import Training
 from diverse_tf.models.variants import Variants
 from diverse_tf.workflows.options import ForecastOptions
-from tests import loans
+from tests import loans, torch_zoo
 from tests.estimators import cat, extreme, light
 from tests.toy_adapter import Logistic, LogisticModel
 
@@ -52,8 +52,14 @@ LIBRARIES = {
     "wrapped": estimator(make_pipeline(StandardScaler(), CalibratedClassifierCV(light(), cv=2))),
     "forest": estimator(RandomForestClassifier(10, min_samples_leaf=8, random_state=0)),
 }
+MODULES = {
+    f"torch_{name}": (partial(torch_zoo.trained, name), torch_zoo.chances)
+    for name in ("mlp", "cnn", "residual", "transformer")
+}
+LIBRARIES |= MODULES
 STORED = [name for name in LIBRARIES if name != "function"]
 WHOLE = [name for name in STORED if name != "forest"]
+RETRAINED = [name for name in STORED if name not in MODULES]
 
 
 @cache
@@ -77,7 +83,8 @@ def own_chances(library, model):
 @cache
 def turned(library):
     """The knobs, and three modulations."""
-    knobs = bound(library)[0].knobs(KnobOptions(latent_dim=2))
+    model = bound(library)[0]
+    knobs = model.knobs(KnobOptions(model.exportable_sites(None), latent_dim=2))
     theta = np.random.default_rng(0).normal(0, 0.1, (3, *knobs.identity.shape))
     return knobs, (knobs.identity + theta).astype(np.float32)
 
@@ -95,7 +102,7 @@ def retrained(library):
     return retrainer, runs(range(3)), runs
 
 
-VARIANTS = [*((own, turned) for own in WHOLE), *((own, retrained) for own in STORED)]
+VARIANTS = [*((own, turned) for own in WHOLE), *((own, retrained) for own in RETRAINED)]
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -113,16 +120,16 @@ def test_it_is_the_same_after_a_trip_through_a_file(library, tmp_path):
     model, data = bound(library)
     model.save(model.storable(), path := tmp_path / f"model{model.suffix}")
     inputs = data.splits["test"].inputs
-    known = model.provenance(retrained(library)[0], inputs)
+    known = model.provenance((turned if library in MODULES else retrained)(library)[0], inputs)
     asked = {"network": known["network"], "threshold": None}
-    again = model.reopened(model.load(path, Loading()), asked, inputs)
+    again = model.reopened(model.load(path, Loading(like=model.given)), asked, inputs)
     np.testing.assert_allclose(again.predict(inputs), model.predict(inputs), atol=1e-6)
 
 
 def test_a_step_that_lacks_knobs_or_a_retrainer_says_so():
     with pytest.raises(dv.DiverseError, match="cannot vary this RandomForestClassifier"):
         study("forest").flip()
-    for verb in (study("function").audit, study("function").forecast):
+    for verb in (study("function").audit, study("function").forecast, study("torch_mlp").forecast):
         with pytest.raises(dv.DiverseError, match=r"cannot be trained again.*refit="):
             verb()
 
@@ -179,7 +186,7 @@ def test_the_slopes_of_knobs_are_those_of_their_logits(library):
     np.testing.assert_array_equal(knobs.modulations(np.zeros((1, 2)))[0], knobs.identity)
 
 
-@pytest.mark.parametrize("library", STORED)
+@pytest.mark.parametrize("library", RETRAINED)
 def test_a_run_depends_on_its_seed_alone(library):
     retrainer, made, runs = retrained(library)
     getattr(retrainer, "kept", {}).pop(2, None)

@@ -371,7 +371,7 @@ import sys
 from diverse_tf.cli import main
 for line in sys.argv[1:]:
     main(line.split(), standalone_mode=False)
-assert not {"keras", "tensorflow", "lightgbm", "xgboost", "catboost"} & sys.modules.keys()
+assert not {"keras", "tensorflow", "torch", "lightgbm", "xgboost", "catboost"} & sys.modules.keys()
 """
 
 

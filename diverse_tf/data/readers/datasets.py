@@ -1,13 +1,15 @@
 """Rows that come in batches, read once into arrays: `tf.data`, a `PyDataset`, a PyTorch
-`DataLoader` or a generator. None of their libraries is imported."""
+`Dataset` or `DataLoader`, or a generator. None of their libraries is imported."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from diverse_tf.data.internals import pipeline_steps, repeats_for_ever
+from diverse_tf.data.tables import without_tensors
 from diverse_tf.errors import DiverseError, brief, caveat
 
 MAX_BYTES = 8 * 2**30
@@ -15,11 +17,13 @@ MAX_BATCHES = 1_000_000
 
 _ENDLESS = -1
 _BATCH_ROWS = 256
+_LABELS = ("labels", "label")
 
 
 def is_dataset(data: Any) -> bool:
-    is_loader = hasattr(data, "batch_sampler")
-    return _is_tf_data(data) or _is_py_dataset(data) or is_loader or isinstance(data, Iterator)
+    return (
+        _is_tf_data(data) or _is_py_dataset(data) or _is_torch(data) or isinstance(data, Iterator)
+    )
 
 
 def dataset_parts(dataset: Any, name: str, *, in_order: bool = False) -> tuple[Any, Any, Any]:
@@ -28,9 +32,7 @@ def dataset_parts(dataset: Any, name: str, *, in_order: bool = False) -> tuple[A
 
     `in_order` is for rows that something outside the data set refers to by position.
     """
-    whole = _read(dataset, name)
-    parts = whole if type(whole) is tuple else (whole,)
-    if len(parts) > 3:
+    if len(parts := _parts(dataset, name)) > 3:
         raise DiverseError(f"The batches of {name} have {len(parts)} parts, not (x, y, weights).")
     x, y, weights = (*parts, None, None)[:3]
     if in_order:
@@ -49,6 +51,30 @@ def _is_tf_data(data: Any) -> bool:
 
 def _is_py_dataset(data: Any) -> bool:
     return hasattr(data, "on_epoch_end") and hasattr(data, "__getitem__")
+
+
+def _is_torch(data: Any) -> bool:
+    is_a_dataset = any(own.__module__.startswith("torch.utils.data") for own in type(data).__mro__)
+    return is_a_dataset or hasattr(data, "batch_sampler")
+
+
+def _parts(dataset: Any, name: str) -> tuple[Any, ...]:
+    """In PyTorch, the labels are often among the inputs by name, or come after several."""
+    whole = _read(dataset, name)
+    parts = whole if type(whole) is tuple else (whole,)
+    if not _is_torch(dataset):
+        return parts
+    if isinstance(whole, dict) and (key := next((k for k in _LABELS if k in whole), None)):
+        return {k: own for k, own in whole.items() if k != key}, whole[key]
+    is_flat = len(parts) > 2 and all(isinstance(own, np.ndarray) for own in parts)
+    return (parts[:-1], parts[-1]) if is_flat and not _are_weighted(*parts) else parts
+
+
+def _are_weighted(_: np.ndarray, y: np.ndarray, weights: np.ndarray, *more: np.ndarray) -> bool:
+    """Whether the three parts are x, y and weights, and not two inputs and their labels."""
+    if more or weights.dtype.kind != "f" or np.isin(weights, (0, 1)).all():
+        return False
+    return y[:1].size == 1 or (y.ndim == 2 and 0 <= y.min() <= y.max() <= 1)
 
 
 def _read(dataset: Any, name: str) -> Any:
@@ -87,7 +113,18 @@ def _batches(dataset: Any, name: str) -> Iterable[Any]:
         if (count := dataset.num_batches) is None:
             raise DiverseError(f"{name} has no end. Give the PyDataset a length.")
         return map(dataset.__getitem__, range(count))
-    return _until_it_repeats(dataset, name) if isinstance(dataset, Iterator) else dataset
+    if isinstance(dataset, Iterator):
+        return _until_it_repeats(dataset, name)
+    # A loader without a batch size gives what its data set does, which is taken for batches.
+    return dataset if hasattr(dataset, "batch_sampler") else _batched(dataset)
+
+
+def _batched(dataset: Any) -> Iterator[Any]:
+    """The rows of a `Dataset`. One with a length need not stop at an index past it."""
+    is_indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
+    rows = map(dataset.__getitem__, range(len(dataset))) if is_indexed else iter(dataset)
+    while batch := [*map(_as_arrays, islice(rows, _BATCH_ROWS))]:
+        yield _joined(batch, np.stack)
 
 
 def _until_it_repeats(batches: Iterator[Any], name: str) -> Iterator[Any]:
@@ -121,8 +158,7 @@ def _is_batched(dataset: Any) -> bool:
 def _check_order(dataset: Any, name: str, x: Any, y: Any) -> None:
     if isinstance(dataset, Iterator):
         return
-    again = _read(dataset, name)
-    x_again, y_again = (*again, None)[:2] if type(again) is tuple else (again, None)
+    x_again, y_again = (*_parts(dataset, name), None)[:2]
     # Random augmentation changes x, but not the order of the labels.
     shows_order = y is not None and any((leaf != leaf[0]).any() for leaf in _leaves(y))
     is_same = _same(y, y_again) if shows_order else _same(x, x_again)
@@ -140,7 +176,7 @@ def _check_order(dataset: Any, name: str, x: Any, y: Any) -> None:
 
 
 def _as_arrays(nest: Any) -> Any:
-    if isinstance(nest, dict):
+    if isinstance(nest, Mapping):
         return {key: _as_arrays(part) for key, part in nest.items()}
     is_nested = isinstance(nest, list) and all(
         hasattr(p, "shape") or type(p) in (dict, list, tuple) for p in nest
@@ -151,7 +187,7 @@ def _as_arrays(nest: Any) -> Any:
         dense = np.zeros(np.asarray(nest.dense_shape), np.asarray(nest.values).dtype)
         dense[tuple(np.asarray(nest.indices).T)] = nest.values
         return dense
-    return nest.toarray() if sparse.issparse(nest) else np.array(nest)
+    return nest.toarray() if sparse.issparse(nest) else np.array(without_tensors(nest))
 
 
 def _leaves(nest: Any) -> list[Any]:
@@ -166,9 +202,9 @@ def _same(first: Any, second: Any) -> bool:
     return all(np.array_equal(a, b, equal_nan=a.dtype.kind == "f") for a, b in pairs)
 
 
-def _joined(batches: list[Any]) -> Any:
+def _joined(batches: list[Any], join: Any = np.concatenate) -> Any:
     if isinstance(batches[0], dict):
-        return {key: _joined([batch[key] for batch in batches]) for key in batches[0]}
+        return {key: _joined([batch[key] for batch in batches], join) for key in batches[0]}
     if isinstance(batches[0], tuple):
-        return tuple(_joined(list(parts)) for parts in zip(*batches, strict=True))
-    return np.concatenate(batches)
+        return tuple(_joined(list(parts), join) for parts in zip(*batches, strict=True))
+    return join(batches)

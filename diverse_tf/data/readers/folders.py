@@ -40,7 +40,10 @@ def subfolders(folder: Path) -> list[str]:
 
 
 def no_images(folder: Path, size: Any) -> Any:
-    raise DiverseError(f"{folder} is a folder, and only a Keras model can take one of images.")
+    raise DiverseError(
+        f"{folder} is a folder, and only a Keras model can take one of images. For PyTorch, pass "
+        "an ImageFolder with your transforms."
+    )
 
 
 def with_images(

@@ -7,7 +7,6 @@ import numpy as np
 
 from diverse_tf.errors import caveat, check_choice
 from diverse_tf.film.graph.endings import (
-    are_probabilities,
     are_sigmoids,
     choose_output,
     function_name,
@@ -17,6 +16,7 @@ from diverse_tf.film.graph.endings import (
 from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.graph.steps import Graph
 from diverse_tf.tasks import KINDS, Classification, MultiLabel, Regression
+from diverse_tf.tasks.labels import are_probabilities
 from diverse_tf.tasks.trained_loss import (
     is_for_one_class_per_row,
     is_for_quantities,

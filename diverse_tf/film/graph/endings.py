@@ -7,7 +7,6 @@ from keras import layers
 
 from diverse_tf.errors import DiverseError, check_choice, check_integer, listing
 from diverse_tf.film.graph.steps import Graph, Step, Value
-from diverse_tf.tasks.labels import SUM_TOLERANCE
 
 SQUASHING = ("softmax", "sigmoid", "log_softmax", "logsoftmax")
 _RESHAPING = ("linear", "identity", "flatten", "reshape", "squeeze", "cast", "dropout")
@@ -63,8 +62,3 @@ def is_activation(step: Step) -> bool:
 def is_row_of_scores(observed: np.ndarray) -> bool:
     is_float = "float" in observed.dtype.name
     return is_float and observed.ndim > 0 and sum(size > 1 for size in observed.shape[1:]) <= 1
-
-
-def are_probabilities(scores: np.ndarray) -> bool:
-    sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(axis=1), 1, atol=SUM_TOLERANCE)
-    return bool(sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-6)

@@ -11,7 +11,6 @@ from diverse_tf.errors import DiverseError, check_choice
 from diverse_tf.film.graph.copies import is_linear_layer
 from diverse_tf.film.graph.endings import (
     SQUASHING,
-    are_probabilities,
     are_sigmoids,
     choose_output,
     function_name,
@@ -22,6 +21,7 @@ from diverse_tf.film.graph.endings import (
 from diverse_tf.film.graph.probe import agree, run_graph
 from diverse_tf.film.graph.steps import Graph, Step, Value
 from diverse_tf.tasks import Classification, MultiLabel, Regression, Task
+from diverse_tf.tasks.labels import are_probabilities
 from diverse_tf.tasks.regression import ERRORS
 
 _LEAST_PROBABILITY = 1e-30

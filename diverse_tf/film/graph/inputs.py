@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 from keras import tree
 
+from diverse_tf.data.checks.values import check_values
 from diverse_tf.data.readers.datasets import rows_of
 from diverse_tf.data.row_views import RowView, dense
 from diverse_tf.data.tables import as_pandas
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.film.graph.steps import Graph, Value
-
-_CHECK_ELEMENTS = 2**22
 
 
 def flat_inputs(graph: Graph, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
@@ -77,7 +76,7 @@ def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
             array = cells.astype(np.int64 if are_whole else float)
         except (TypeError, ValueError, OverflowError) as error:
             raise DiverseError(f"The model reads numbers, but {name} does not: {error}") from error
-    _check_values(array, np.dtype(spec.dtype), name)
+    check_values(array, np.dtype(spec.dtype), name)
     return array
 
 
@@ -96,20 +95,3 @@ def _reshaped(array: np.ndarray, spec: Value, name: str) -> np.ndarray:
             "Reshape or resize it as it was for training."
         )
     return array
-
-
-def _check_values(array: np.ndarray, dtype: np.dtype, name: str) -> None:
-    if array.dtype.kind != "f" and np.can_cast(array.dtype, dtype):
-        return
-    block = max(1, _CHECK_ELEMENTS // array[:1].size)
-    for start in range(0, len(array), block):
-        given = array[start : start + block]
-        with np.errstate(all="ignore"):
-            cast = given.astype(dtype, copy=False)
-        good = cast == given if dtype.kind in "biu" else np.isfinite(cast)
-        if not good.all():
-            where = tuple(np.argwhere(~good)[0])
-            cause = f"the model's {dtype} input cannot hold that"
-            if not np.isfinite(given[where]):
-                cause = "fill in or drop rows with NaN or infinite values"
-            raise DiverseError(f"{name}: row {start + where[0]} holds {given[where]:g}; {cause}.")

@@ -1,11 +1,13 @@
 """Files of estimators and boosters: skops, or a library's own. None is a pickle."""
 
 import inspect
+import sys
 import zipfile
 from copy import deepcopy
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 from diverse_tf.errors import DiverseError, UnsavableError, brief, listing
 from diverse_tf.models.estimators.libraries import core_named, core_of
@@ -13,6 +15,7 @@ from diverse_tf.models.estimators.wrappers import layers_of
 from diverse_tf.models.model import Loading
 
 SKOPS = ".skops"
+_FOR_TORCH = "sklearn.externals.array_api_compat.torch"
 OWN_FILES = {
     ".txt": "lightgbm",
     ".lgb": "lightgbm",
@@ -58,15 +61,13 @@ def write_model(plain: Any, path: Path) -> None:
                 f"A {type(plain).__name__} cannot be a {path.suffix} file. Name it {SKOPS}."
             )
         return core.write(path)
-    import skops.io  # it takes two seconds
-
     try:
-        content = skops.io.dumps(
+        content = _skops().dumps(
             _without_distributions(plain), compression=zipfile.ZIP_DEFLATED, compresslevel=1
         )
     except (TypeError, RecursionError) as error:
         raise UnsavableError(f"skops cannot save the model ({brief(error)}).") from error
-    if lost := [name for name in skops.io.get_untrusted_types(data=content) if not _found(name)]:
+    if lost := [name for name in _skops().get_untrusted_types(data=content) if not _found(name)]:
         raise UnsavableError(f"The model holds {listing(lost)}, which no file can name.")
     path.write_bytes(content)
 
@@ -99,10 +100,8 @@ def _without_distributions(plain: Any) -> Any:
 
 
 def _from_skops(path: Path, loading: Loading) -> Any:
-    import skops.io
-
     held, own = (
-        skops.io.get_untrusted_types(file=path),
+        _skops().get_untrusted_types(file=path),
         map(_name_of, (loading.custom_objects or {}).values()),
     )
     others = [name for name in sorted({*held} - {*own}) if not _is_trusted(name)]
@@ -112,7 +111,7 @@ def _from_skops(path: Path, loading: Loading) -> Any:
             "--custom-objects FILE.py (custom_objects=); or, if you trust the model, pass --unsafe "
             "(safe_mode=False)."
         )
-    return skops.io.load(path, trusted=held)
+    return _skops().load(path, trusted=held)
 
 
 def _is_trusted(name: str) -> bool:
@@ -134,3 +133,13 @@ def _found(name: str) -> Any:
         return resolve_name(":".join(name.rsplit(".", 1)))
     except (ImportError, AttributeError, ValueError):
         return None
+
+
+def _skops() -> Any:
+    """Its import takes two seconds. It walks all of scikit-learn, of which a part loads PyTorch."""
+    is_hidden = sys.modules.setdefault(_FOR_TORCH, cast(Any, None)) is None
+    try:
+        return import_module("skops.io")
+    finally:
+        if is_hidden:
+            del sys.modules[_FOR_TORCH]

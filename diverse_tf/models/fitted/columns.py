@@ -13,13 +13,15 @@ from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.estimators.core import is_text
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import Inner, inside, is_a, params_of
-from diverse_tf.models.fitted.outputs import bare, is_keras, output_of
+from diverse_tf.models.fitted.outputs import bare, is_keras, is_torch, output_of, torch_adapter
 
 
 def feeds_of(model: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
     """A model that is not Keras's takes its cells as they are, so its feed counts as text."""
     if specs := _keras_inputs(model):
         return choose_columns(slots_of(getattr(model, "input", specs), specs), table, roles)
+    if is_torch(model):
+        return torch_adapter().feeds_for(model, table, roles)
     found = _named_columns(model, table)
     if found and all(found.values()):
         return [Feed([*found.values()], is_text=True)]
@@ -112,7 +114,7 @@ def _parts_of(model: Any) -> list[Any]:
 def reads_all(model: Any) -> bool:
     """Whether it is one model, with no step inside that could leave a column out."""
     is_plain = hasattr(model, "get_params") and not any("__" in k for k in model.get_params())
-    return is_plain or is_keras(model) or bool(_declared(model))
+    return is_plain or is_keras(model) or is_torch(model) or bool(_declared(model))
 
 
 def named_by(model: Any) -> list[str]:

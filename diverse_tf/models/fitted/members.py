@@ -16,7 +16,7 @@ from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split
 from diverse_tf.data.unread import Narrowed
 from diverse_tf.errors import DiverseError, UnsavableError, brief, warn
-from diverse_tf.models.fitted.outputs import is_keras
+from diverse_tf.models.fitted.outputs import is_keras, is_torch, torch_adapter
 from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.models.fitted.reader import FittedReader
 from diverse_tf.models.members import Members
@@ -28,7 +28,7 @@ MODEL_FILE = "compared_{}"
 
 @dataclass(frozen=True, eq=False)
 class FittedMembers(Members):
-    """`weights` is a hash of them as they were measured, if all the members are Keras models."""
+    """`weights` is a hash of them as they were measured, if all are networks of one library."""
 
     pool: Pool
     names: list[str]
@@ -57,7 +57,7 @@ class FittedMembers(Members):
             return {"kind": "none"}
         pool, pairs = self.pool, zip(adapters, self._models, strict=True)
         return {
-            "kind": "keras" if self.weights else "models",
+            "kind": "keras" if all(map(is_keras, self._models)) else "models",
             "files": [[adapter.kind, adapter.suffix_of(model)] for adapter, model in pairs],
             "reference": self.reference,
             "weights": self.weights,
@@ -118,6 +118,8 @@ class FittedMembers(Members):
 
 
 def _weights(models: Sequence[Any]) -> str | None:
+    if all(map(is_torch, models)):
+        return hashlib.sha256("".join(map(torch_adapter().sha256, models)).encode()).hexdigest()
     if not all(map(is_keras, models)):
         return None
     digest = hashlib.sha256()

@@ -13,6 +13,7 @@ from diverse_tf.data.row_views import dense
 from diverse_tf.data.splits import arrays_of, like
 from diverse_tf.errors import DiverseError, brief, caveat, listing
 from diverse_tf.models.estimators.libraries import core_of
+from diverse_tf.models.registry import adapter_named
 from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE
 
@@ -64,12 +65,23 @@ def is_keras(model: Any) -> bool:
     return hasattr(model, "predict_on_batch")
 
 
+def is_torch(model: Any) -> bool:
+    return hasattr(model, "named_parameters") and not is_keras(model)
+
+
+def torch_adapter() -> Any:
+    """A module has no `predict`, and says nothing of its inputs, so its adapter runs it."""
+    return adapter_named("torch")
+
+
 def is_model(candidate: Any) -> bool:
     return callable(candidate) or any(hasattr(candidate, m) for m in ("predict", "predict_proba"))
 
 
 def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
     """(rows,) or (rows, columns), as the model gives it."""
+    if is_torch(model):
+        return _run(name, partial(torch_adapter().scores_of, model), x)
     if hasattr(model, "predict_proba"):
         return _run(name, model.predict_proba, x)
     own = partial(_keras_output, model) if is_keras(model) else getattr(model, "predict", model)
@@ -81,7 +93,8 @@ def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
 def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np.ndarray | None:
     """Of a model that gives both. They need not follow from its probabilities: it may have a
     threshold of its own, anywhere inside."""
-    if classes is None or not (hasattr(model, "predict_proba") and hasattr(model, "predict")):
+    gives_both = hasattr(model, "predict_proba") and hasattr(model, "predict")
+    if classes is None or not gives_both or is_torch(model):
         return None
     output = _run(name, model.predict, x)
     if output.ndim > 1 or (output.dtype.kind == "f" and (output % 1).any()):

@@ -1,26 +1,30 @@
 """FiLM's γ and β as `Knobs`. A modulation is (2, channels)."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from keras import ops, tree
 
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph.probe import to_tensors
+from diverse_tf.film.sites import Site
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.engine.fusion import Fused
-from diverse_tf.models.keras.engine.plan import measure_row
-from diverse_tf.models.keras.engine.sensitivity import layerwise_sensitivity
-from diverse_tf.models.knobs import Cost, Knobs, Weigh
-from diverse_tf.models.members import Advance
+from diverse_tf.models.keras.engine.plan import measure_row, operations_from_sites
+from diverse_tf.models.keras.engine.stages import Stages
+from diverse_tf.models.knobs import Cost, Weigh
 from diverse_tf.models.rows import Rows
+from diverse_tf.models.sited import Moved, SitedKnobs
+from diverse_tf.tasks.task import differing
+
+# Stages are traced apart from the kernel, and hold all of a member's predictions at once.
+_LEAST_FOR_STAGES, _MOST_FLOATS = 2e11, 2**26
 
 
-class FilmKnobs(Engine, Knobs):
+class FilmKnobs(Engine, SitedKnobs):
     ops = ops
     _precision = "float32"
 
@@ -29,8 +33,11 @@ class FilmKnobs(Engine, Knobs):
         return self.network.projections
 
     @property
-    def parts(self) -> list[tuple[int, slice]]:
-        return [(line, part) for part in self.network.channels.values() for line in (0, 1)]
+    def sites(self) -> Sequence[Site]:
+        return self.network.sites
+
+    def operations_from_sites(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return operations_from_sites(self.network, inputs)
 
     def modulations(self, z: np.ndarray) -> np.ndarray:
         return self.network.modulations(z)
@@ -90,10 +97,22 @@ class FilmKnobs(Engine, Knobs):
         cost = measure_row(self.network, inputs)
         return Cost(cost.operations, cost.largest_chunk, cost.seconds, cost.front_seconds)
 
-    def sensitivity(
-        self, rows: Rows, members: Iterable[np.ndarray], count: int, advance: Advance
-    ) -> pd.DataFrame:
-        return layerwise_sensitivity(self, rows, members, count, advance)
+    def _mover(self, rows: Rows, members: int) -> Moved:
+        """A costly network runs on from each site, and not from its start."""
+        task, passes = self.task, 1 + len(self.sites)
+        work = self.cost(rows.inputs).operations * len(rows) * passes * members
+        if work < _LEAST_FOR_STAGES or passes * rows.reference.size > _MOST_FLOATS:
+            return super()._mover(rows, members)
+        stages, before = Stages(self), task.decide(rows.reference)
+
+        def moved(modulation: np.ndarray) -> np.ndarray:
+            by_row = [
+                (task.distances(own, rows.reference, np), differing(task.decide(own), before))
+                for own in stages.without_each_site(rows, modulation)
+            ]
+            return np.mean(by_row, axis=2, dtype=float).T
+
+        return moved
 
     def facts(self) -> dict[str, Any]:
         return {"sites": len(self.network.sites), "unseen_layers": list(self.network.unseen_layers)}

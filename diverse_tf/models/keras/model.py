@@ -25,7 +25,6 @@ from diverse_tf.film.graph.steps import Graph
 from diverse_tf.film.graph.trace import trace
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.rebuild import with_sites, without_sites
-from diverse_tf.film.sites import SENSITIVE
 from diverse_tf.models.fitted.outputs import note_untrained
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
@@ -35,13 +34,13 @@ from diverse_tf.models.keras.images import ImageForm, input_shapes
 from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.models.keras.modulated import ModulatedModel
 from diverse_tf.models.keras.own_predict import check_own_predict
-from diverse_tf.models.keras.sensitive import sensitive_sites
 from diverse_tf.models.keras.stored import describe, restore
 from diverse_tf.models.keras.training.learner import check_trainable
 from diverse_tf.models.keras.training.retrainer import KerasRetrainer
 from diverse_tf.models.keras.words import note_unknown_words, prefers
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Loading, Model, Stored
+from diverse_tf.models.sensitive import sensitive_sites
 
 _IS_WRAPPED = (
     "A ModulatedModel has its latent_dim, sites, output and task already. "
@@ -116,7 +115,7 @@ class KerasModel(Model):
 
     @classmethod
     def load(cls, path: Path, loading: Loading) -> keras.Model:
-        return load_model(path, **loading._asdict())
+        return load_model(path, custom_objects=loading.custom_objects, safe_mode=loading.safe_mode)
 
     def knobs(self, asked: KnobOptions) -> FilmKnobs:
         if not self._wrapped:
@@ -127,10 +126,7 @@ class KerasModel(Model):
         return FilmKnobs(self._deciding)
 
     def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
-        if self._wrapped or SENSITIVE not in (sites or ()):
-            return sites
-        among = [name for name in sites if name != SENSITIVE] or None
-        return sensitive_sites(self.knobs(KnobOptions(among)), val)
+        return sites if self._wrapped else sensitive_sites(self.knobs, sites, val)
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> KerasRetrainer:
         if self._wrapped:

@@ -30,17 +30,19 @@ def load(
 
     Args:
         custom_objects: as for `keras.saving.load_model`, and so is `safe_mode`.
-        model: the audited model, for a search that had to be saved without it.
+        model: the audited model, for a search that had to be saved without it. For PyTorch, a
+            module to put the stored weights in, or for a comparison a list of them. It is copied.
         preprocess: the audit's, if it had one. Only `score` needs it.
     """
-    folder, loading = checked_path(folder), Loading(custom_objects, safe_mode)
+    folder, loading = checked_path(folder), Loading(custom_objects, safe_mode, model)
     if not (folder / PROVENANCE).exists():
         if (folder / RECORD).exists():
             return stored_improvement(folder, read_record(folder), loading)
         if (folder / IDENTITY).exists():
             return read_sweep(folder)
     run = opened_run(folder)
-    if model is not None and not has_variants(run.provenance):
+    needs_code = any(folder.glob("*.safetensors"))
+    if model is not None and not (has_variants(run.provenance) or needs_code):
         raise DiverseError(
             "model= is for the run of a search or a forecast. Pass the models to dv.compare."
         )

@@ -59,7 +59,7 @@ class StoredMembers(Members):
         run, provenance, inputs = self.run, self.run.provenance, self.run.rows["validation"].inputs
 
         plain, arrays = self.model, run.member_arrays
-        if plain is None:
+        if plain is None or not adapter.stores_code:
             advice = "pass the audited one: dv.load(folder, model=model)"
             path = self.folder / (REFERENCE + provenance["members"]["suffix"])
             plain = stored_model(adapter, path, self.loading, advice)

@@ -6,7 +6,7 @@ from keras import layers
 import diverse_tf as dv
 from diverse_tf.models.keras.engine.plan import operations_from_sites
 from diverse_tf.models.keras.knobs import FilmKnobs
-from diverse_tf.models.keras.sensitive import best_for_their_cost, delta_tvd
+from diverse_tf.models.sensitive import best_for_their_cost, delta_tvd
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 

@@ -1,0 +1,235 @@
+"""A PyTorch module as a `Model`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.prepare import Settled
+from diverse_tf.data.tables import Table, key_of
+from diverse_tf.errors import DiverseError, NoKnobsError, caveat, options_of
+from diverse_tf.film.sites import draw_projections, select_sites
+from diverse_tf.models.knobs import KnobOptions
+from diverse_tf.models.model import Loading, Model, Stored
+from diverse_tf.models.sensitive import sensitive_sites
+from diverse_tf.models.torch import files
+from diverse_tf.models.torch.copies import copied, sha256
+from diverse_tf.models.torch.ensemble import Ensemble
+from diverse_tf.models.torch.folding import why_unfoldable
+from diverse_tf.models.torch.head import Head, scores_in
+from diverse_tf.models.torch.inputs import Signature, feeds_of
+from diverse_tf.models.torch.knobs import ModuleKnobs
+from diverse_tf.models.torch.network import Network
+from diverse_tf.models.torch.placement import FOLDABLE, ModuleSite, find_sites
+from diverse_tf.models.variants import Variants
+from diverse_tf.tasks import Classification, MultiLabel, Regression, numpy_ops
+
+_OPTIONS = ("output", "output_kind", "task", "loss")
+
+
+@dataclass(frozen=True, eq=False)
+class TorchModel(Model):
+    """Once it has seen some rows, it has a `network` and that one's `head`."""
+
+    network: Any = None
+    head: Any = None
+
+    kind, suffix, stores_code = "torch", ".safetensors", False
+
+    @classmethod
+    def takes(cls, given: Any) -> bool:
+        return isinstance(given, nn.Module)
+
+    def seeing(self, x: Any, name: str) -> Self:
+        network = self.network or self._network_for(x, name)
+        head = network.head(self.asked)
+        return replace(self, network=network, head=head, task=head.as_a_task())
+
+    def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        return self.task.predict(self.network.logits(self.head, inputs), numpy_ops)
+
+    def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
+        """It may end in logits where this one ends in probabilities."""
+        network = Network.of(plain, self.x_of(inputs), "the rows", self.head.output)
+        head = network.head(self._options | {"output_kind": self.asked.get("output_kind", "auto")})
+        if (width := head.as_a_task().width) != self.task.width:
+            raise DiverseError(f"It has {width} outputs, and your model {self.task.width}.")
+        return replace(self, given=plain, network=network, head=head)
+
+    @classmethod
+    def save(cls, plain: Any, path: Path) -> None:
+        files.save(plain, path)
+
+    @classmethod
+    def load(cls, path: Path, loading: Loading) -> nn.Module:
+        return files.load(path, loading.like)
+
+    @property
+    def loading(self) -> Loading:
+        return Loading(like=self.network.module)
+
+    def knobs(self, asked: KnobOptions) -> ModuleKnobs:
+        wanted = [name for name in asked.sites or () if name != FOLDABLE]
+        if not self._sites:
+            raise NoKnobsError.of(self.given, "it runs no linear or convolutional layer")
+        sites = select_sites(self._sites, wanted or None)
+        if FOLDABLE in (asked.sites or ()):
+            sites = tuple(site for site in sites if site.holder is not None)
+        if not sites:
+            raise DiverseError(
+                "None of these sites can be folded into the module's weights, so no member could "
+                "be exported. --sites input (sites='input') varies what the output layer reads."
+            )
+        if why := why_unfoldable(sites):
+            caveat("unfoldable", why)
+        projections = draw_projections(sites, asked.latent_dim or 1, asked.seed)
+        return ModuleKnobs(self.network, self.head, self.task, sites, projections)
+
+    def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
+        return sensitive_sites(self.knobs, sites, val)
+
+    def exportable_sites(self, sites: Sequence[str] | None) -> Sequence[str] | None:
+        return [*dict.fromkeys([*(sites or ()), FOLDABLE])]
+
+    @property
+    def trained_sites(self) -> list[str] | None:
+        """If it can, a review keeps to those with which its members can be exported."""
+        is_trained = any(site.is_trained for site in self._sites)
+        wanted = ["trainable" if is_trained else "all"]
+        folds = self._sites and any(site.holder for site in select_sites(self._sites, wanted))
+        return wanted + [FOLDABLE] * bool(folds)
+
+    def check_merging(self) -> None:
+        """Any modules that take the same rows can be averaged."""
+
+    def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> nn.Module:
+        if {self.twin(own, inputs).head.output_kind for own in plains} != {self.head.output_kind}:
+            raise DiverseError("Some of the modules give logits and some probabilities.")
+        return Ensemble(map(copied, plains), self.head.output).eval()
+
+    @property
+    def averages_logits(self) -> bool:
+        return self.head.output_kind != "probabilities"
+
+    @property
+    def input_names(self) -> list[str]:
+        signature = self.network.signature
+        return signature.names or [f"x{k or ''}" for k in range(len(signature.dtypes))]
+
+    @property
+    def channels_first(self) -> bool:
+        """Unless the rows say otherwise: some modules turn their images themselves."""
+        shape = self.network.probe[0].shape
+        return len(shape) == 4 and shape[1] <= shape[3]
+
+    def for_table(self, table: Table, roles: ColumnRoles) -> Self:
+        return replace(self, feeds=self.feeds_for(self.given, table, roles))
+
+    @classmethod
+    def feeds_for(cls, plain: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
+        return feeds_of(plain, table, roles)
+
+    @classmethod
+    def scores_of(cls, plain: Any, x: Any) -> np.ndarray:
+        """For a comparison, which reads the output itself."""
+        network = Network.of(plain, x, "x", None)
+        return network.scores(network.signature.arrays(x, "x"))
+
+    @classmethod
+    def sha256(cls, plain: Any) -> str:
+        return sha256(plain)
+
+    def read(self, table: Table, quiet: bool) -> Any:
+        return self.feeds[0].read(table) if self.feeds else table.cells
+
+    def inputs_of(self, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
+        return self.network.signature.arrays(x, name)
+
+    def x_of(self, inputs: Sequence[np.ndarray]) -> Any:
+        return self.network.signature.x_of(inputs)
+
+    def settle(
+        self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
+    ) -> Settled[Self]:
+        """A module names no loss, so its labels tell what it was trained for."""
+        first = next(iter(x))
+        network = self._network_for(x[first], f"{first} x")
+        labels = y[first].cells if isinstance(y[first], Table) else y[first]
+        asked, width = dict(self.asked), network.scores(network.probe).shape[1]
+        if asked.get("task", "auto") == "auto" and not asked.get("loss"):
+            asked["task"] = _task_of(np.asarray(labels), width)
+        declared = [*getattr(getattr(self.given, "config", None), "id2label", {}).items()]
+        names = [name for _, name in sorted(declared)]
+        if names and {key_of(str(own)) for own in np.ravel(labels)} <= {*map(key_of, names)}:
+            classes = classes or names
+        model = replace(self, asked=asked, network=network)
+        return super(TorchModel, model).settle(x, y, classes)
+
+    def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        network, device = self.network, self.network.device
+        rule = {"threshold": self.task.threshold, "top_k": self.task.top_share}
+        sites = [site["name"] for site in variants.described().get("sites", ())]
+        described = {"head": asdict(self.head), "signature": asdict(network.signature)}
+        return {
+            "settings": {"sites": sites, **self._options, **rule},
+            "sha256": {"model": self._sha256},
+            "versions": {"torch": str(torch.__version__)},
+            "devices": [
+                torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+            ],
+            "model_name": type(network.module).__name__,
+            "fingerprint": self.fingerprint(inputs),
+            "network": described | variants.described(),
+        }
+
+    def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        return super().fingerprint(inputs) | {"tolerance": self.network.tolerance}
+
+    def storable(self) -> nn.Module:
+        return self.network.module
+
+    @classmethod
+    def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
+        head, known = Head(**asked["network"]["head"]), Signature(**asked["network"]["signature"])
+        network = Network.of(
+            plain, known.x_of(inputs), "the stored rows", head.output, signature=known
+        )
+        return cls(plain, asked, None, head.as_a_task(), network, head).deciding_as_asked(None)
+
+    def restored_variants(self, stored: Stored) -> ModuleKnobs:
+        """With the sites as they were stored, whatever today's placement would be."""
+        sites = [options_of(ModuleSite, own) for own in stored.provenance["network"]["sites"]]
+        return ModuleKnobs(self.network, self.head, self.task, sites, stored.arrays["projections"])
+
+    def _network_for(self, x: Any, name: str) -> Network:
+        return Network.of(self.given, x, name, self.asked.get("output"), shares_weights=False)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self.head, name) for name in _OPTIONS}
+
+    @cached_property
+    def _sha256(self) -> str:
+        return sha256(self.network.module)
+
+    @cached_property
+    def _sites(self) -> list[ModuleSite]:
+        module, trace = self.network.module, self.network.trace(self.network.probe)
+        scores = trace.values(scores_in(trace.calls[-1].output, self.head.output))
+        trained = {name for name, own in module.named_parameters() if own.requires_grad}
+        return find_sites(trace, module, scores[0], trained) if scores else []
+
+
+def _task_of(labels: np.ndarray, width: int) -> str:
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        is_one_each = (labels.astype(float).sum(axis=1).round(3) == 1).all()
+        return Classification.kind if is_one_each else MultiLabel.kind
+    if width == 1 and len({*labels.ravel().tolist()}) > 2:
+        return Regression.kind
+    return Classification.kind
