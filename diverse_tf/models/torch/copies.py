@@ -29,6 +29,8 @@ def copied(module: nn.Module, *, shares_weights: bool = False) -> nn.Module:
     """In evaluation mode."""
     module, memo = unwrapped(module), dict[int, Any]()
     for weight in weights_of(module):
+        if nn.parameter.is_lazy(weight):
+            raise DiverseError("The module has a lazy layer without weights. Train or load it.")
         own = weight.detach() if shares_weights else weight.detach().clone()
         is_learnt = isinstance(weight, nn.Parameter)
         memo[id(weight)] = nn.Parameter(own, weight.requires_grad) if is_learnt else own
@@ -40,6 +42,13 @@ def copied(module: nn.Module, *, shares_weights: bool = False) -> nn.Module:
     except Exception as error:
         raise DiverseError(f"The module cannot be copied ({brief(error)}).") from error
     copy.eval()
+    return copy
+
+
+def frozen(module: nn.Module) -> nn.Module:
+    """A copy to put hooks on. It shares the weights, and takes no gradient in them."""
+    for weight in (copy := copied(module, shares_weights=True)).parameters():
+        weight.requires_grad_(False)
     return copy
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from diverse_tf.errors import listing
 from diverse_tf.film.sites import channels_of
 from diverse_tf.models.torch.copies import copied
-from diverse_tf.models.torch.placement import FOLDABLE, ModuleSite
+from diverse_tf.models.torch.placement import FOLDABLE, ModuleSite, is_transposed
 
 
 def why_unfoldable(sites: Sequence[ModuleSite]) -> str | None:
@@ -37,7 +37,8 @@ def folded(module: nn.Module, sites: Sequence[ModuleSite], modulation: np.ndarra
                 layer.bias.add_(weight @ beta)
             weight.mul_(gamma)
         else:
-            weight.mul_(gamma.reshape(-1, *[1] * (weight.ndim - 1)))
+            by_output = weight.T if is_transposed(layer) else weight
+            by_output.mul_(gamma.reshape(-1, *[1] * (weight.ndim - 1)))
             if site.shifts:
                 layer.bias.mul_(gamma).add_(beta)
     return plain

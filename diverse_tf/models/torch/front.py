@@ -8,10 +8,19 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from diverse_tf.errors import DiverseError
 from diverse_tf.models.torch.placement import ModuleSite
 from diverse_tf.models.torch.trace import ROWS, Call, Trace, tensors_in
 
 _LEAST_SAVING = 0.2  # of the arithmetic
+
+
+class OtherPathError(DiverseError):
+    def __init__(self) -> None:
+        super().__init__(
+            "On some rows the module takes another path through its first layers, so they cannot "
+            "be run once for all members. --sites all (sites='all') runs them each time."
+        )
 
 
 class Stand(NamedTuple):
@@ -28,7 +37,9 @@ class Stand(NamedTuple):
         if self.kept is not None:
             return hidden[self.kept].clone() if may_be_changed else hidden[self.kept]
         shape = (len(hidden[0]), *self.shape)
-        own = torch.zeros(shape if self.is_read else (), dtype=self.dtype, device=self.device)
+        # It must never reach the scores. If it does after all, NaN shows that.
+        blank = torch.nan if self.dtype.is_floating_point else 0
+        own = torch.full(shape if self.is_read else (), blank, dtype=self.dtype, device=self.device)
         return own.expand(shape)
 
 
@@ -55,6 +66,7 @@ class Front:
         kept: the tensors that the rest of the module needs.
         changed: those of them that the rest of the module may write to.
         ops: the places of the operations that are spared.
+        branches: whether the rest looks at its numbers, and so may take another path on other rows.
     """
 
     inputs: Skipped
@@ -62,6 +74,7 @@ class Front:
     kept: list[Stand]
     changed: set[int]
     ops: set[int]
+    branches: bool
 
     @classmethod
     def of(cls, trace: Trace, inputs: int, sites: Sequence[ModuleSite], spares: bool) -> Self:
@@ -78,13 +91,14 @@ class Front:
             *roots,
             *(v for place in trace.behind(roots, ops) for v in trace.ops[place].reads),
         }
+        branches = any(not op.writes for op in rest)
         read, kept = {value for op in rest for value in op.reads}, dict[int, int]()
-        # A hook writes to the output of its layer, whatever reads that.
-        read.update(value for call in calls if _has_a_site(call, sites) for value in call.values)
 
         def stand(value: int) -> Stand:
             own = trace.tensors[value]
-            number = kept.setdefault(value, len(kept)) if value in needed or not calls else None
+            is_kept = value in needed or not calls
+            is_kept |= branches and (value < inputs or not own.is_floating_point())
+            number = kept.setdefault(value, len(kept)) if is_kept else None
             return Stand(number, tuple(own.shape[1:]), own.dtype, own.device, value in read)
 
         def skipped(nest: Any, values: Sequence[int]) -> Skipped:
@@ -93,9 +107,10 @@ class Front:
 
         first = skipped(trace.tensors[:inputs], range(inputs))
         layers = {call.path: skipped(call.output, call.values) for call in calls}
-        hooked = {value for call in calls if _has_a_site(call, sites) for value in call.values}
+        # A site makes a new tensor of its layer's first.
+        hooked = {call.values[0] for call in calls if _has_a_site(call, sites)}
         changed = {number for value, number in kept.items() if value not in hooked}
-        return cls(first, layers, [*map(stand, kept)], changed, ops)
+        return cls(first, layers, [*map(stand, kept)], changed, ops, branches)
 
 
 def reached_from(trace: Trace, sites: Sequence[ModuleSite]) -> set[int]:

@@ -17,7 +17,7 @@ from diverse_tf.models.knobs import Cost, Weigh
 from diverse_tf.models.rows import Rows
 from diverse_tf.models.sited import SitedKnobs
 from diverse_tf.models.torch.folding import folded, why_unfoldable
-from diverse_tf.models.torch.front import reached_from
+from diverse_tf.models.torch.front import OtherPathError, reached_from
 from diverse_tf.models.torch.head import Head
 from diverse_tf.models.torch.network import Network
 from diverse_tf.models.torch.placement import ModuleSite, unseen_layers
@@ -45,6 +45,7 @@ class ModuleKnobs(SitedKnobs):
         self.projections = projections
         self.identity = np.repeat(np.array([[1], [0]], np.float32), projections.shape[2], axis=1)
         self._plans: dict[Any, Plan] = {}
+        self._spares = True  # the front, unless some rows turn out to take another path
         self._past: WeakKeyDictionary[Split, Split] = WeakKeyDictionary()
         self._whole: ModuleKnobs | None = None  # what it was shortened from
         self.chunk_rows = min(self._plan(network.probe).cost.largest_chunk, self.chunk_rows)
@@ -63,9 +64,13 @@ class ModuleKnobs(SitedKnobs):
         size = sum(plan.kept_bytes * len(split) for plan, split in zip(plans, splits, strict=True))
         if not all(plan.runner.front.layers for plan in plans) or size > MAX_KEPT_BYTES:
             return self, splits
-        for plan, split in zip(plans, splits, strict=True):
-            if split not in self._past:
-                self._past[split] = replace(split, inputs=plan.kept(split.inputs))
+        try:
+            for plan, split in zip(plans, splits, strict=True):
+                if split not in self._past:
+                    self._past[split] = replace(split, inputs=plan.kept(split.inputs))
+        except OtherPathError:
+            self._plans, self._spares = {}, False
+            return self, splits
         other, splits = copy(self), [self._past[split] for split in splits]
         other._whole = self
         other._plans = {_shapes(own.inputs): plan for own, plan in zip(splits, plans, strict=True)}
@@ -158,7 +163,9 @@ class ModuleKnobs(SitedKnobs):
 
     def _plan(self, inputs: Sequence[np.ndarray]) -> Plan:
         if (shapes := _shapes(inputs)) not in self._plans:
-            self._plans[shapes] = plan_for(self.network, self.head, self.sites, inputs)
+            self._plans[shapes] = plan_for(
+                self.network, self.head, self.sites, inputs, self._spares
+            )
         return self._plans[shapes]
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:

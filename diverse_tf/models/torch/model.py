@@ -77,7 +77,9 @@ class TorchModel(Model):
     def knobs(self, asked: KnobOptions) -> ModuleKnobs:
         wanted = [name for name in asked.sites or () if name != FOLDABLE]
         if not self._sites:
-            raise NoKnobsError.of(self.given, "it runs no linear or convolutional layer")
+            raise NoKnobsError.of(
+                self.given, "it is scripted or quantised, or has no linear or convolutional layer"
+            )
         sites = select_sites(self._sites, wanted or None)
         if FOLDABLE in (asked.sites or ()):
             sites = tuple(site for site in sites if site.holder is not None)

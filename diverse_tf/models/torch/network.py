@@ -11,7 +11,7 @@ from torch import nn
 
 from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import DiverseError
-from diverse_tf.models.torch.copies import copied, device_of, float_type
+from diverse_tf.models.torch.copies import copied, device_of, float_type, frozen
 from diverse_tf.models.torch.head import Head, is_row_of_scores, scores_in
 from diverse_tf.models.torch.inputs import Signature
 from diverse_tf.models.torch.running import Pass
@@ -72,7 +72,7 @@ class Network:
     def trace(self, arrays: Sequence[np.ndarray]) -> Trace:
         """For rows of this shape."""
         if (shapes := tuple(own.shape[1:] for own in arrays)) not in self._traces:
-            copy, rows = copied(self.module, shares_weights=True), np.arange(ROWS) % len(arrays[0])
+            copy, rows = frozen(self.module), np.arange(ROWS) % len(arrays[0])
             self._traces[shapes] = traced(
                 copy, lambda given: self.signature.call(copy, given), self.tensors(arrays, rows)
             )

@@ -16,7 +16,7 @@ _CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 _ATTENTION = "multi_head_attention_forward"
 # By the operation that gives a layer's output: the kind of its site, and the axis of its channels.
 _KINDS = {
-    **dict.fromkeys(("linear", _ATTENTION), ("dense", -1)),
+    **dict.fromkeys(("linear", "addmm", _ATTENTION), ("dense", -1)),
     **dict.fromkeys(_CONVOLUTIONS, ("conv", 1)),
     "embedding": ("embedding", -1),
     "layer_norm": ("norm", -1),
@@ -58,12 +58,18 @@ def find_sites(trace: Trace, module: nn.Module, scores: int, trained: set[str]) 
     return numbered(placed[place] for place in sorted(placed))
 
 
+def is_transposed(layer: nn.Module) -> bool:
+    """The linear layer of Hugging Face's GPT-2 has a column of weights for each output."""
+    return type(layer).__name__ == "Conv1D"
+
+
 def unseen_layers(trace: Trace, module: nn.Module) -> list[str]:
     """Those that mix channels in a way that has no site, such as an LSTM."""
-    others = (op for op in trace.ops if op.name not in _KINDS and op.name != "get")
-    weights = (name for op in others if op.matrices and op.reads for name in op.weights)
-    paths = (name.rpartition(".")[0] for name in weights if module.get_parameter(name).ndim == 2)
-    return [*dict.fromkeys(filter(None, paths))]
+    found = []
+    for op in (op for op in trace.ops if op.reads and op.name != _ATTENTION):
+        paths = (k.rpartition(".")[0] for k in op.weights if module.get_parameter(k).ndim == 2)
+        found += [own for own in paths if op.name not in _KINDS or not trace.times_called[own]]
+    return [*dict.fromkeys(filter(None, found))]
 
 
 class _Finder:
@@ -135,8 +141,8 @@ class _Finder:
     def _own_step(self, call: Call) -> int:
         """The place of the one operation that gives the output of a layer with weights, or -1."""
         layer = self.module.get_submodule(call.path)
-        if isinstance(layer, nn.MultiheadAttention):
-            return next((k for k in call.ops if self.trace.ops[k].name == _ATTENTION), -1)
+        if isinstance(layer, nn.MultiheadAttention) or is_transposed(layer):
+            return next((k for k in call.ops if self.trace.ops[k].matrices), -1)
         if getattr(layer, "weight", None) is None or len(call.values) != 1:
             return -1
         return place if (place := self.trace.maker.get(call.values[0], -1)) in call.ops else -1

@@ -81,9 +81,14 @@ class Plan:
 
 @torch.no_grad()
 def plan_for(
-    network: Network, head: Head, sites: Sequence[ModuleSite], inputs: Sequence[np.ndarray]
+    network: Network,
+    head: Head,
+    sites: Sequence[ModuleSite],
+    inputs: Sequence[np.ndarray],
+    spares: bool = True,
 ) -> Plan:
-    """Each short cut is taken only if it changes nothing on a few rows."""
+    """Each short cut is taken only if it changes nothing on a few rows. Unless it `spares` the
+    front, that runs for every member."""
     trace, rows = (
         network.trace(inputs),
         np.linspace(0, len(inputs[0]) - 1, _PROVED_ROWS).astype(int),
@@ -91,8 +96,8 @@ def plan_for(
     identity = np.repeat([[1], [0]], sum(site.channels for site in sites), axis=1)
     steps = np.random.default_rng(0).normal(0, 0.05, (2, *identity.shape))
 
-    def planned(spares: bool) -> Plan:
-        front = Front.of(trace, len(inputs), sites, spares)
+    def planned(is_short: bool) -> Plan:
+        front = Front.of(trace, len(inputs), sites, is_short)
         return Plan(network, trace, Runner(network.module, network.signature, head, sites, front))
 
     def logits(plan: Plan, modulations: np.ndarray) -> np.ndarray:
@@ -114,7 +119,8 @@ def plan_for(
         except (DiverseError, RuntimeError, LookupError, ValueError):
             return False
 
-    best = shorter if (shorter := planned(True)).runner.front.layers and holds(shorter) else best
+    if spares and (shorter := planned(True)).runner.front.layers and holds(shorter):
+        best = shorter
     return stacked if holds(stacked := replace(best, stacks=True)) else best
 
 

@@ -11,8 +11,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from diverse_tf.models.torch.copies import copied
-from diverse_tf.models.torch.front import Front, Skipped, Stand
+from diverse_tf.models.torch.copies import frozen
+from diverse_tf.models.torch.front import Front, OtherPathError, Skipped, Stand
 from diverse_tf.models.torch.head import Head
 from diverse_tf.models.torch.inputs import Signature
 from diverse_tf.models.torch.placement import ModuleSite
@@ -76,9 +76,7 @@ class Runner:
         front: Front,
     ) -> None:
         self.signature, self.head, self.sites, self.front = signature, head, sites, front
-        self._first, self._rest = (
-            copied(module, shares_weights=True).requires_grad_(False) for _ in range(2)
-        )
+        self._first, self._rest = frozen(module), frozen(module)
         self._first_lock, self._rest_lock = threading.Lock(), threading.Lock()
         self._kept: dict[int, torch.Tensor] = {}
         self._pass = Pass(None)
@@ -101,7 +99,10 @@ class Runner:
             kept = self._kept = {}
             self._keep(self.front.inputs, [*inputs])
             self.signature.call(self._first, inputs)
-        return [kept[number] for number in range(len(self.front.kept))]
+        shapes = {number: own.shape[1:] for number, own in kept.items()}
+        if shapes != dict(enumerate(own.shape for own in self.front.kept)):
+            raise OtherPathError
+        return [kept[number] for number in sorted(kept)]
 
     def logits(self, hidden: Hidden, modulations: torch.Tensor) -> torch.Tensor:
         """(rows, width), for `modulations` that are (members, 2, channels)."""
@@ -112,7 +113,10 @@ class Runner:
         with self._rest_lock, Pass(self.head.squashed_by, hidden, parts) as self._pass:
             outputs, unsquashed = self.signature.call(self._rest, inputs), self._pass.unsquashed
             self._pass = Pass(None)
-        return self.head.logits(outputs, unsquashed)
+        logits = self.head.logits(outputs, unsquashed)
+        if front.layers and front.branches and logits.isnan().any():
+            raise OtherPathError
+        return logits
 
     def _keep(self, skipped: Skipped, output: Any) -> None:
         for stand, own in zip(skipped.leaves, tree_leaves(output), strict=True):

@@ -124,14 +124,16 @@ def traced(
         trace.calls.append(Call(path, ops, reads, trace.values(output), output))
 
     for path, layer in module.named_modules():
-        layer.register_forward_pre_hook(before)
-        layer.register_forward_hook(partial(after, path))
+        if not isinstance(layer, torch.jit.ScriptModule):  # which takes no hook
+            layer.register_forward_pre_hook(before)
+            layer.register_forward_hook(partial(after, path))
     for tensor in inputs:
         trace.add(tensor)
     names = {id(weight): name for name, weight in module.named_parameters()}
-    module.requires_grad_(False)
     with torch.enable_grad(), _Watching(trace, names):
-        run(inputs)
+        output = run(inputs)
+    if not trace.calls or trace.calls[-1].path:
+        trace.calls.append(Call("", range(len(trace.ops)), [], trace.values(output), output))
     return trace
 
 

@@ -143,7 +143,7 @@ def _referral(run: Run) -> Iterator[Advice]:
     elif ways.is_better:
         yield Advice(
             "Refer the contested cases to a person.",
-            f"They hold {ways.errors:,} errors, against {ways.errors_by_confidence:,} among as "
+            f"They hold {_errors(ways.errors)}, against {ways.errors_by_confidence:,} among as "
             f"many that {yours} is least sure of.",
             "referral",
         )
@@ -152,7 +152,7 @@ def _referral(run: Run) -> Iterator[Advice]:
         yield Advice(
             f"Refer the cases that {yours} is least sure of.",
             f"The {share:.0%} that are least sure hold "
-            f"{ways.errors_by_confidence:,} errors, against "
+            f"{_errors(ways.errors_by_confidence)}, against "
             f"{ways.errors:,} among the contested ones{', which is within chance' * is_fewer}. "
             f"They need no other model, and cover {overlap}.",
             "referral",
@@ -198,3 +198,7 @@ def _retraining(run: Run) -> Iterator[Advice]:
 def _longer_search(run: Run) -> Iterator[Advice]:
     if source_of(run.summary).is_searched and run.summary["levelled_off"] is False:
         yield Advice("Give the search more time.", "It was still finding contested cases.")
+
+
+def _errors(count: int) -> str:
+    return f"{count:,} error{'s' * (count != 1)}"

@@ -190,3 +190,56 @@ def test_the_same_weights_and_z_give_what_keras_gives():
     np.testing.assert_allclose(
         *(own.sensitivity()["delta_tvd"] for own in (ours, theirs)), atol=1e-5
     )
+
+
+class Conv1D(nn.Module):
+    """As in GPT-2."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.randn(3, 3)), nn.Parameter(torch.randn(3))
+
+    def forward(self, x):
+        return torch.addmm(self.bias, x.view(-1, 3), self.weight).view(x.shape)
+
+
+def test_a_transposed_layer_folds_and_a_scripted_module_only_predicts():
+    knobs = knobs_of(nn.Sequential(Conv1D(), nn.Tanh(), nn.Linear(3, 2)))
+    [own], [site] = modulations(knobs, 1), knobs.sites
+    expected = zoo.chances(knobs.export(own))
+    np.testing.assert_allclose(knobs.predict([X], own[None])[0, :, 1], expected, atol=1e-5)
+    assert site.name == "film_1"
+    with pytest.raises(dv.DiverseError, match="it is scripted"):
+        knobs_of(torch.jit.script(zoo.trained("mlp")))
+    with pytest.raises(dv.DiverseError, match="lazy layer"):
+        knobs_of(nn.LazyLinear(2))
+
+
+class Detour(nn.Module):
+    """A rare row takes another path: ahead of the site, or past it to an earlier output."""
+
+    def __init__(self, is_ahead):
+        super().__init__()
+        self.early, self.late, self.rare = (
+            nn.Linear(*own) for own in ((3, 32), (32, 32), (32, 32))
+        )
+        self.hidden, self.out, self.is_ahead = nn.Linear(32, 32), nn.Linear(32, 2), is_ahead
+
+    def forward(self, x):
+        early, is_rare = self.early(x), x[:, :1] > 50
+        if self.is_ahead and is_rare.all():
+            return self.out(self.rare(early))
+        hidden = self.hidden(self.late(early))
+        if not self.is_ahead and is_rare.any():
+            hidden = torch.where(is_rare, early, hidden)
+        return self.out(hidden)
+
+
+def test_a_path_that_was_not_traced_never_gives_a_wrong_figure():
+    rare = np.full((2, 3), 99, np.float32)
+    knobs = knobs_of(module := Detour(is_ahead=True), ["hidden"])
+    whole, [rows] = knobs.shortened([Split((rare,), None)])
+    found = whole.predict(rows.inputs, whole.identity[None])[0, :, 1]
+    np.testing.assert_allclose(found, zoo.chances(module, torch.tensor(rare)), atol=1e-6)
+    with pytest.raises(dv.DiverseError, match="another path"):
+        knobs_of(Detour(is_ahead=False), ["hidden"]).predict([rare], knobs.identity[None])

@@ -50,8 +50,9 @@ def test_a_stored_run_goes_into_any_module_of_the_same_build(reviewed):
         np.testing.assert_allclose(zoo.chances(own.export(0)), probabilities, atol=1e-5)
 
 
-def test_a_fairer_module_is_what_its_record_says(tmp_path):
-    asked = {"goal": "selection_gap", "at_most": 0.1, "strengths": 4, "out": tmp_path}
+def test_a_steered_module_is_what_its_record_says_and_fits_the_users_class(tmp_path):
+    asked = {"goal": "churn", "previous": zoo.trained("mlp"), "strengths": 2, "out": tmp_path}
+    asked |= {"sites": ["res", "4.conv2"], "guards": None, "epsilon": 0.1}
     first, again = (dv.improve(zoo.trained("residual"), **GIVEN, **asked) for _ in range(2))
     for step in (first, again, dv.load(tmp_path, model=zoo.residual())):
         accuracy = np.mean((zoo.chances(step.model) > 0.5) == loans.arrays("test")[1])
