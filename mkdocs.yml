@@ -41,6 +41,7 @@ nav:
       - docs/tables.md
       - docs/images-and-text.md
       - docs/models.md
+      - docs/pytorch.md
       - docs/estimators.md
       - docs/equally-good.md
   - One step at a time:

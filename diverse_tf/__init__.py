@@ -1,4 +1,4 @@
-"""Audit predictive multiplicity in Keras models, without retraining."""
+"""Audit predictive multiplicity in trained models."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -13,7 +13,7 @@ import pytest
 import skops.io
 
 import diverse_tf as dv
-from tests import digits, estimators, loans
+from tests import digits, estimators, loans, torch_zoo
 from tests.cli.test_commands import diverse
 from tests.cli.test_compare import predictions
 from tests.data.test_folders import write_digits
@@ -122,6 +122,21 @@ def test_the_pages_for_researchers(lender, monkeypatch):
         "docs/ranking.md", names | models | {"x": val[loans.NUMBERS], "y": val["approved"]}
     )
     assert set(named["result"].features["feature"]) == {"income", "city"}
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_pytorch(monkeypatch):
+    monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
+    monkeypatch.setattr("diverse_tf.workflows.review_time.MOST_UNASKED", 4)
+    monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
+    for name, table in loans.TABLES.items():
+        table.drop(columns="region").to_csv(f"{name}.csv", index=False)
+    Path("net.py").write_text("from tests.torch_zoo import trained\nnet = trained('mlp')")
+    named = run_examples("docs/pytorch.md", {"splits": map(torch_zoo.tensors, loans.TABLES)})
+    found = named["result"]
+    assert found.summary["expected_churn"] and Path("reviewed/member_0.safetensors").exists()
+    expected = found.rashomon_set.probabilities[0, :, 1]
+    np.testing.assert_allclose(torch_zoo.chances(named["other"]), expected, atol=1e-5)
 
 
 def test_every_page_is_in_the_site_and_has_its_examples_run():

@@ -38,7 +38,8 @@ def audit(**options: Any) -> None:
     """Audit MODEL, and write a report.
 
     MODEL is a file of Keras (.keras, .h5), skops (.skops), LightGBM (.txt), XGBoost (.json, .ubj)
-    or CatBoost (.cbm); or FILE.py:NAME, for a model that a Python file makes or loads.
+    or CatBoost (.cbm); or FILE.py:NAME, for a PyTorch module or any other model that a Python file
+    makes or loads.
 
     The data is three tables (CSV, TSV, Parquet or Excel), or DATA: one table with a --split column,
     or an .npz file with Keras's key names (x_train, y_train, x_val, ..., y_test) or MedMNIST's

@@ -30,7 +30,7 @@ def from_models(
 
     Args:
         models: a dict or list of fitted classifiers or regressors: scikit-learn, XGBoost,
-            LightGBM, Keras, or functions of x.
+            LightGBM, Keras, PyTorch, or functions of x.
         val: (x, y) that decides membership.
         test: (x, y) or (x, None) on which multiplicity is measured. Default: `val`.
     """

@@ -48,8 +48,8 @@ class Study:
         Large arrays are not copied, so leave them as they are while the study is in use.
 
         Args:
-            model: a fitted model of Keras, scikit-learn, LightGBM, XGBoost or CatBoost, or a
-                `ModulatedModel`. It is not changed.
+            model: a fitted model of Keras, PyTorch, scikit-learn, LightGBM, XGBoost or CatBoost, or
+                a `ModulatedModel`. It is not changed.
             train: the rows that it was trained on: (x, y), (x, y, weights), a data set in batches,
                 a DataFrame with `target`, or a folder of images with a folder for each class.
             val: the rows that decide which models are equally good. Default: 10% of `train`.

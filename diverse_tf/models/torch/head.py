@@ -54,6 +54,12 @@ class Head:
         if task == Regression.kind or (task == "auto" and loss):
             if width > 1:
                 raise DiverseError(f"The module gives {width} quantities. Audit one at a time.")
+            if not loss:
+                caveat(
+                    "assumed_loss",
+                    "The module is audited as a regression, and judged by its mean squared error. "
+                    "For the absolute error, pass --loss mae (loss='mae').",
+                )
             error = check_choice("loss", loss or ERRORS[0], ERRORS)
             return cls(output, "auto", Regression.kind, error, width, None)
         if loss:

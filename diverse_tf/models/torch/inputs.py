@@ -1,9 +1,9 @@
 """How rows become the arguments of a module's `forward`."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -17,19 +17,20 @@ from diverse_tf.data.row_views import RowView, dense
 from diverse_tf.data.tables import Table, as_table, without_tensors
 from diverse_tf.errors import DiverseError, brief, listing
 from diverse_tf.models.torch.copies import Sealed, UnsealedError, copied, device_of, float_type
-from diverse_tf.models.torch.ensemble import Ensemble
 
 _TRIAL_ROWS = 4
 _FLOAT, _WHOLE = "float32", "int64"
+_IN_ORDER, _BY_NAME, _AS_ONE = "in order", "by name", "as one argument"
 
 
 @dataclass(frozen=True)
 class Signature:
     """For each input, its dtype, and its name if the rows came as a dict. `float32` stands for the
-    module's own type of float."""
+    module's own type of float. Last, how they are `passed`."""
 
     names: list[str] | None
     dtypes: list[str]
+    passed: str
 
     @classmethod
     def of(cls, original: nn.Module, x: Any, name: str) -> Self:
@@ -39,8 +40,10 @@ class Signature:
         few, failures = [np.asarray(own[:_TRIAL_ROWS]) for own in arrays], []
         given = [_FLOAT if own.dtype.kind == "f" else own.dtype.name for own in few]
         whole = [_FLOAT if (np.nan_to_num(own) % 1).any() else _WHOLE for own in few]
-        for dtypes in (given, [_FLOAT] * len(few), whole):
-            own = cls(names, dtypes)
+        ways = [_BY_NAME if names else _IN_ORDER, *[_AS_ONE] * bool(names or len(few) > 1)]
+        ways += [_IN_ORDER] * (len(names or ()) == 1)
+        for dtypes, passed in product((given, [_FLOAT] * len(few), whole), ways):
+            own = cls(names, dtypes, passed)
             try:
                 with torch.no_grad(), Sealed(original):
                     own.call(module, own.tensors(module, few))
@@ -85,11 +88,10 @@ class Signature:
         return [own.to(device, floats if own.is_floating_point() else None) for own in made]
 
     def call(self, module: nn.Module, tensors: Sequence[torch.Tensor]) -> Any:
-        args, kwargs = (tensors, {}) if self.names is None else ((), self.x_of(tensors))
-        if len(taken := _taken_by(module)) == 1 and (len(args) > 1 or kwargs.keys() - taken):
-            args, kwargs = [self.x_of(tensors)], {}  # it takes the whole batch as one argument
         try:
-            return module(*args, **kwargs)
+            if self.passed == _AS_ONE:
+                return module(self.x_of(tensors))
+            return module(**self.x_of(tensors)) if self.passed == _BY_NAME else module(*tensors)
         except DiverseError:
             raise
         except Exception as error:
@@ -115,16 +117,6 @@ def _fitting(module: nn.Module, widths: Sequence[int]) -> Iterator[int]:
         with suppress(DiverseError):
             Signature.of(module, np.zeros((2, width)), "x")
             yield width
-
-
-def _taken_by(module: nn.Module) -> set[str]:
-    """The names of its arguments, or none if it does not say."""
-    module = module.members[0] if isinstance(module, Ensemble) else module
-    with suppress(ValueError):
-        taken = inspect.signature(module.forward).parameters
-        if all(own.kind is own.POSITIONAL_OR_KEYWORD for own in taken.values()):
-            return {*taken}
-    return set()
 
 
 def _parts(x: Any, name: str) -> tuple[list[str] | None, list[np.ndarray]]:

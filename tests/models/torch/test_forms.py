@@ -80,6 +80,7 @@ FORMS = {
     "by name": (Named, lambda x, y: (UserDict(rest=x[:, 1:], first=x[:, :1]), y)),
     "three tensors": (Named, lambda x, y: TensorDataset(x[:, :1], x[:, 1:], y)),
     "dicts": (Ending, Rows),
+    "under another name": (Ending, lambda x, y: ({"image": x}, y)),
     "a whole batch": (Batchwise, lambda x, y: DataLoader(Rows(x, y), 50)),
 }
 ENDINGS = {
