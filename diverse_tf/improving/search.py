@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -81,19 +80,16 @@ class Improving(Search):
                 guide.stands_for[drawn] / (chances[drawn] * count),
             )
             weights = stand_for * train.weights[rows] / len(train)
-            return balancing.batch(gradients.anchor(guide.rows, drawn, weights), rows, stand_for)
+            return balancing.batch(gradients.anchor(drawn, weights), rows, stand_for)
 
         for own in parts:
             # All see the same rows, and all parts have one size, so that one kernel serves.
             rng = np.random.default_rng([self.seed, _STREAM])
             weights = np.resize(own, len(parts[0])) * worth
             state = gradients.start(np.zeros((len(weights), *scales.shape)))
-            with ThreadPoolExecutor(1) as beside:  # it makes a step's batch during the last step
-                coming = beside.submit(batch, rng)
-                for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
-                    ready, coming = coming.result(), beside.submit(batch, rng)
-                    rate = fastest * (1 + math.cos(math.pi * step / steps)) / 2
-                    state = balancing.step(state, ready, weights, width, rate)
+            for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
+                rate = fastest * (1 + math.cos(math.pi * step / steps)) / 2
+                state = balancing.step(state, batch(rng), weights, width, rate)
             directions = gradients.reached(state)[: len(own)]
             yield {"strength": own, "modulation": modulations_of(knobs, scales * directions)}
 

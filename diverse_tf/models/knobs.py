@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -73,6 +74,10 @@ class Knobs(Variants):
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
         """What no modulation affects, on some rows."""
         return [array[rows] for array in inputs]
+
+    def drawing(self, rows: Rows) -> Callable[[np.ndarray], Any]:
+        """`prefix`, for many draws from these rows."""
+        return partial(self.prefix, rows.inputs)
 
     def repeated(self, hidden: Any, times: int) -> Any:
         return [np.concatenate([array] * times) for array in hidden]

@@ -1,10 +1,13 @@
 """The templates, which escape all text."""
 
+from functools import cache
+
 import jinja2
 
 from diverse_tf.report.words.rule import quantity
 
 
+@cache
 def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("diverse_tf.report"),

@@ -4,8 +4,8 @@ of the knobs' `ops`, so that an adapter can compile a step whole.
 Each member has its own rows. They are stacked into one batch, member after member.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +82,7 @@ class Gradients:
 
     def __init__(self, knobs: Knobs, scales: np.ndarray, train: Rows, unit: float) -> None:
         self.knobs, self.ops, self.task = knobs.in_precision(train.precision), knobs.ops, knobs.task
-        self.scales, self.unit = scales, unit
+        self.scales, self.train, self.unit = scales, train, unit
         self._identity, self._scales = self.tensors(knobs.identity, scales)
         self._step = knobs.compiled(self._ascend)
         self._slopes = knobs.compiled(self._value_and_slope)
@@ -109,11 +109,9 @@ class Gradients:
         source, target = (self.ops.convert_to_tensor(option[rows], "int32") for option in ways[:2])
         return Aim(hidden, source, target, *self.tensors(ways.offset[rows], counting))
 
-    def anchor(
-        self, rows: Rows, chosen: np.ndarray, weights: np.ndarray, by_labels: float = 0
-    ) -> Anchor:
-        """The labels have the share `by_labels` in where the rows are kept."""
-        hidden = self.knobs.prefix(rows.inputs, chosen)
+    def anchor(self, chosen: np.ndarray, weights: np.ndarray, by_labels: float = 0) -> Anchor:
+        """Of training rows. The labels have the share `by_labels` in where they are kept."""
+        rows, hidden = self.train, self._drawn(chosen)
         reference, own = self.task.toward(rows.reference[chosen], rows.labels[chosen], by_labels)
         return Anchor(hidden, *self.tensors(reference / self.unit, own, weights))
 
@@ -159,6 +157,10 @@ class Gradients:
         slopes = task.divergence_slopes(anchor.reference, logits, ops) * anchor.weights[:, None]
         rise = task.divergences(anchor.reference, logits, ops) - anchor.own
         return slopes, ops.sum(rise * anchor.weights, 1)
+
+    @cached_property
+    def _drawn(self) -> Callable[[np.ndarray], Any]:
+        return self.knobs.drawing(self.train)
 
     def _slope_of_the_cut(self, train: Rows) -> np.ndarray:
         """Under top k, raising all scores changes nothing. A score counts only as far as it moves

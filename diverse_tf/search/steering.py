@@ -72,7 +72,7 @@ class Steering:
             aim = aims(step, state)
             rows = np.searchsorted(self._cumulative[:-1], rng.random(count))
             weights = train.weights[rows] / (self.chances[rows] * len(train) * count)
-            anchor = self.gradients.anchor(train, rows, weights, by_labels)
+            anchor = self.gradients.anchor(rows, weights, by_labels)
             rate = self._rate * (1 + math.cos(math.pi * step / steps)) / 2
             state = self.gradients.step(state, aim, anchor, self._white, self.budget, rate)
         return self.gradients.reached(state)

@@ -35,7 +35,12 @@ class Classification(Task):
         return np.zeros(rows, np.int32)
 
     def predict(self, logits: Any, ops: Any) -> Any:
-        return ops.exp(ops.log_softmax(logits))
+        return ops.exp(self._logs(logits, ops))
+
+    def _logs(self, logits: Any, ops: Any) -> Any:
+        if self.is_binary:
+            return ops.stack(_logs_of_two(logits, ops), axis=-1)
+        return ops.log_softmax(logits)
 
     def tracked(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
         return predictions[np.arange(len(y)), y, None]
@@ -47,6 +52,8 @@ class Classification(Task):
         return -np.log(np.maximum(predictions[np.arange(len(y)), y], _LEAST_PROBABILITY))
 
     def kernel_losses(self, logits: Any, y: Any, ops: Any) -> Any:
+        if self.is_binary:
+            return -ops.where(ops.equal(y, 0), *_logs_of_two(logits, ops))
         is_label = ops.equal(ops.arange(self.classes), y[:, None])
         return -ops.sum(ops.where(is_label, ops.log_softmax(logits), 0.0), axis=1)
 
@@ -55,14 +62,16 @@ class Classification(Task):
         logs = np.log(np.maximum(predictions.T, _LEAST_FLOAT32, order="C", dtype=np.float32))
         logs -= logs.max(axis=0)
         own = logs[y, np.arange(len(y))]
+        # Of two classes, the likelier adds exactly 1 to the sum.
+        top, rest = (1, logs.min(axis=0, keepdims=True)) if self.is_binary else (0, logs)
 
         def losses(log_sharpness: float) -> np.ndarray:
             sharpness = math.exp(log_sharpness)
-            scaled = np.maximum(sharpness * logs, -80)  # subnormal results are slow
-            return (np.log(np.exp(scaled).sum(axis=0)) - sharpness * own).astype(float)
+            scaled = np.maximum(sharpness * rest, -80)  # subnormal results are slow
+            return (np.log(top + np.exp(scaled).sum(axis=0)) - sharpness * own).astype(float)
 
         best = scipy.optimize.minimize_scalar(
-            lambda at: np.average(losses(at), weights=weights),
+            lambda at: np.sum(losses(at) * weights),
             bounds=_LOG_SHARPNESS,
             options={"xatol": 0.01},
         )
@@ -86,9 +95,10 @@ class Classification(Task):
 
     def decide_each(self, predictions: Any, xp: Any) -> Any:
         """The most probable class; or, with a threshold, 1 where its probability is above that."""
-        if self.threshold is None:
+        if not self.is_binary:
             return xp.argmax(predictions, axis=-1)
-        return xp.where(predictions[..., 1] > self.threshold, 1, 0)
+        bar = predictions[..., 0] if self.threshold is None else self.threshold
+        return xp.where(predictions[..., 1] > bar, 1, 0)
 
     def ranking_scores(self, predictions: np.ndarray) -> np.ndarray:
         """Log-odds, which still differ where a probability has rounded to 1."""
@@ -129,11 +139,11 @@ class Classification(Task):
         return Boundaries(source, target, offsets[source] - offsets[target], logs[0] - logs[1:])
 
     def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
-        log_ratio = ops.log(ops.maximum(reference, 1e-30)) - ops.log_softmax(logits)
+        log_ratio = ops.log(ops.maximum(reference, 1e-30)) - self._logs(logits, ops)
         return ops.sum(reference * log_ratio, axis=-1)
 
     def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
-        return ops.exp(ops.log_softmax(logits)) - reference
+        return self.predict(logits, ops) - reference
 
     def toward(self, predictions: np.ndarray, y: np.ndarray, share: float) -> tuple[Any, Any]:
         moved = (1 - share) * predictions
@@ -151,6 +161,13 @@ class Classification(Task):
         rows, mix = np.arange(len(outputs)), -predictions.astype(float)
         mix[rows, outputs] += 1
         return mix * np.sqrt(predictions[rows, outputs, None].astype(float))
+
+
+def _logs_of_two(logits: Any, ops: Any) -> list[Any]:
+    """The columns of `log_softmax`. Over an axis of two, that costs as much as a small network."""
+    margin = logits[..., 1] - logits[..., 0]
+    rest = ops.log(1 + ops.exp(-ops.abs(margin)))
+    return [ops.minimum(own, 0) - rest for own in (-margin, margin)]
 
 
 def both_classes(of_class_1: np.ndarray) -> np.ndarray:

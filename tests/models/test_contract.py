@@ -200,3 +200,12 @@ def test_a_taken_kind_and_an_unknown_model_are_refused():
         register(type("Another", (LogisticModel,), {}))
     with pytest.raises(dv.DiverseError, match=r"must be a fitted model of Keras 3.*, not str"):
         dv.audit("model.keras", **loans.TABLES, **loans.ROLES)
+
+
+@pytest.mark.parametrize("library", WHOLE)
+def test_drawn_rows_give_the_logits_of_those_rows(library):
+    (knobs, modulations), x = turned(library), inputs_of(library)
+    chosen, at = np.array([7, 0, 7, len(Y) - 1]), knobs.ops.convert_to_tensor(modulations[:1])
+    drawn = knobs.drawing(knobs.load(x, None, "train"))(chosen)
+    found, expected = (knobs.logits(own, at) for own in (drawn, knobs.prefix(x, chosen)))
+    np.testing.assert_allclose(found, expected, atol=1e-5)

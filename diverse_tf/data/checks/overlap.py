@@ -6,8 +6,9 @@ from itertools import combinations
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 
-from diverse_tf.data.splits import Split, without_objects
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import caveat
 
 _BLOCK_ELEMENTS = 2**22
@@ -58,18 +59,24 @@ def _row_keys(split: Split) -> np.ndarray:
     """A number for each row, which is the same in whatever dtype its values come."""
     if split in _keys:
         return _keys[split]
-    keys = np.zeros(len(split), np.int64)
+    keys = np.zeros(len(split), np.uint64)
     for array in split.inputs:
         block = max(1, _BLOCK_ELEMENTS // max(array[:1].size, 1))
         for start in range(0, len(array), block):
-            part = array[start : start + block]
-            if part.dtype.kind in "biuf":
-                rows = map(np.ndarray.tobytes, _rounded(part).reshape(len(part), -1))
-            else:
-                rows = map(b"\0".join, without_objects(part.astype(object)).reshape(len(part), -1))
-            earlier = keys[start : start + block].tolist()
-            keys[start : start + block] = list(map(hash, zip(earlier, rows, strict=True)))
+            own = slice(start, start + block)
+            keys[own] = pd.util.hash_array(keys[own] ^ _hashed(array[own]))
     return _keys.setdefault(split, keys)
+
+
+def _hashed(part: np.ndarray) -> np.ndarray:
+    if part.dtype.kind in "biuf":
+        values = _rounded(part)
+    else:
+        values = pd.util.hash_array(part.astype(object).ravel(), categorize=False)
+    if values.size == len(part):
+        return pd.util.hash_array(values.ravel())
+    rows = map(np.ndarray.tobytes, values.reshape(len(part), -1))
+    return np.fromiter(map(hash, rows), np.int64).view(np.uint64)
 
 
 def _rounded(part: np.ndarray) -> np.ndarray:

@@ -24,13 +24,15 @@ def sheet_cells(path: Path, reading: Reading) -> pd.DataFrame:
         # From an open file, calamine goes by the content and not by the name.
         with path.open("rb") as file, python_calamine.CalamineWorkbook.from_filelike(file) as book:
             name = _sheet_name(path, book, reading.sheet)
-            sheet = book.get_sheet_by_name(name)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             check_cells(path, sheet.total_height, sheet.total_width)
-            rows = sheet.to_python(skip_empty_area=False)
+            rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     except (python_calamine.CalamineError, OSError) as error:
         raise DiverseError(f"{path} cannot be read as a workbook ({brief(error)}).") from error
-    if _shows_more_than_values(path):
-        _as_shown(path, name, rows)
+    fault = python_calamine.CellError
+    rows = [[cell.value if type(cell) is fault else cell for cell in row] for row in rows]
+    if _has_padded_format(path):
+        _pad_as_shown(path, name, rows)
     rows = rows[reading.skip_rows :]
     if reading.skip_rows is None:  # a title fills one cell
         rows = list(dropwhile(lambda row: sum(cell != "" for cell in row) < 2, rows)) or rows
@@ -53,27 +55,22 @@ def _sheet_name(path: Path, book: Any, wanted: str | None) -> str:
     return (names or book.sheet_names)[0]
 
 
-def _shows_more_than_values(path: Path) -> bool:
-    """Whether an .xlsx file has error cells, or a format such as 0000. calamine drops both."""
+def _has_padded_format(path: Path) -> bool:
+    """Whether an .xlsx file has a format such as 0000, which calamine drops."""
     if not zipfile.is_zipfile(path):
         return False
-    signs = {r"xl/styles\.xml": rb'formatCode="00+"', r"xl/worksheets/[^/]+\.xml": rb' t="e"'}
     with zipfile.ZipFile(path) as archive:
-        return any(
-            re.fullmatch(part, name) and re.search(sign, archive.read(name))
-            for name in archive.namelist()
-            for part, sign in signs.items()
-        )
+        styles = zipfile.Path(archive, "xl/styles.xml")
+        return styles.exists() and bool(re.search(rb'formatCode="00+"', styles.read_bytes()))
 
 
-def _as_shown(path: Path, name: str, rows: list[list[Any]]) -> None:
+def _pad_as_shown(path: Path, name: str, rows: list[list[Any]]) -> None:
     import openpyxl  # far slower than calamine, so only for the workbooks that need it
 
     with path.open("rb") as file:
         sheet = openpyxl.load_workbook(file, read_only=True, data_only=True)[name]
         sheet.reset_dimensions()  # some programs write wrong ones
-        for cell in (cell for row in sheet.iter_rows() for cell in row if cell.value is not None):
-            is_padded = isinstance(cell.value, int) and _ZERO_PADDED.fullmatch(cell.number_format)
-            if is_padded or cell.data_type == "e":
-                width = len(cell.number_format) if is_padded else 0
+        for cell in (cell for row in sheet.iter_rows() for cell in row):
+            if isinstance(cell.value, int) and _ZERO_PADDED.fullmatch(cell.number_format):
+                width = len(cell.number_format)
                 rows[cell.row - 1][cell.column - 1] = str(cell.value).zfill(width)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from keras import ops, tree
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph.probe import to_tensors
 from diverse_tf.film.sites import Site
-from diverse_tf.models.keras.backends.chosen import backend
+from diverse_tf.models.keras.backends.chosen import backend, taken
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.engine.fusion import Fused
 from diverse_tf.models.keras.engine.plan import measure_row, operations_from_sites
@@ -22,6 +23,7 @@ from diverse_tf.tasks.task import differing
 
 # Stages are traced apart from the kernel, and hold all of a member's predictions at once.
 _LEAST_FOR_STAGES, _MOST_FLOATS = 2e11, 2**26
+_MOST_KEPT_FLOATS = 2**23
 
 
 class FilmKnobs(Engine, SitedKnobs):
@@ -53,6 +55,11 @@ class FilmKnobs(Engine, SitedKnobs):
             return ops.sum(logits * weights), other
 
         return backend.gradient(weighed, modulations)
+
+    def drawing(self, rows: Rows) -> Callable[[np.ndarray], Any]:
+        if measure_row(self.network, rows.inputs).hidden * len(rows) > _MOST_KEPT_FLOATS:
+            return super().drawing(rows)
+        return partial(taken, self.hidden(rows))
 
     def repeated(self, hidden: Any, times: int) -> Any:
         return tree.map_structure(

@@ -1,6 +1,6 @@
 """The few calls that differ between Keras's backends; the rest is written in `keras.ops`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import keras
 
@@ -15,7 +15,7 @@ else:
         f"Keras is using {keras.config.backend()}. Set KERAS_BACKEND to tensorflow or jax."
     )
 
-__all__ = ["backend", "room"]
+__all__ = ["backend", "room", "taken"]
 
 _USUAL_BYTES = 2**32
 
@@ -23,3 +23,7 @@ _USUAL_BYTES = 2**32
 def room() -> float:
     """How many times larger than on a CPU a chunk or a cache may be, by the device's memory."""
     return (backend.device_bytes() or _USUAL_BYTES) / _USUAL_BYTES
+
+
+def taken(nest: Any, rows: Any) -> Any:
+    return keras.tree.map_structure(lambda x: x if x is None else backend.gather(x, rows), nest)

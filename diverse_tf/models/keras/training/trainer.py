@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops, tree
 
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.models.keras.backends.chosen import backend
+from diverse_tf.models.keras.backends.chosen import backend, taken
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.training.fit_loss import as_tensor, label_form
 from diverse_tf.models.keras.training.learner import Learner
@@ -121,7 +121,7 @@ class Trainer:
         whole = tree.map_structure(as_tensor, whole)
         watched = np.arange(first, len(val))
         parts = np.array_split(watched, math.ceil(len(watched) / self.engine.chunk_rows))
-        stopping = Stopping(patience, keeps_last, [_taken(whole, rows) for rows in parts])
+        stopping = Stopping(patience, keeps_last, [taken(whole, rows) for rows in parts])
         self._validation_loss(self.start(np.random.default_rng(0)), stopping)  # compiles it
         return stopping
 
@@ -156,7 +156,7 @@ class Trainer:
         """Then one compilation serves the last batch too. BatchNorm, for one, sees the padding."""
         start, rows = self.start(np.random.default_rng(0)), np.arange(self._last)
         short, padded = (
-            self.learner.loss(*start[:2], (*_taken(self._data, own), as_tensor(weights)))
+            self.learner.loss(*start[:2], (*taken(self._data, own), as_tensor(weights)))
             for own, weights in ((rows, self._weights[rows]), self._padded(rows))
         )
         pairs = zip(
@@ -180,7 +180,7 @@ class Trainer:
 
         def step(index: Any, state: State) -> State:
             rows, weights, position, boost = (array[index] for array in by_step)
-            batch = (*_taken(data, rows), weights)
+            batch = (*taken(data, rows), weights)
 
             def loss(trainable: Any) -> tuple[Any, Any]:
                 value, carried = self.learner.loss(trainable, state.carried, batch)
@@ -201,7 +201,3 @@ class Stopping(NamedTuple):
     patience: int
     keeps_last: bool
     batches: list[Any]
-
-
-def _taken(nest: Any, rows: Any) -> Any:
-    return tree.map_structure(lambda x: x if x is None else backend.gather(x, rows), nest)
