@@ -13,7 +13,8 @@ ON_JAX := tests/models/keras/test_evaluation.py tests/search/test_cma_es.py \
 	tests/search/test_stronger.py::test_exported_members_end_at_the_edge_less_the_margin \
 	tests/workflows/test_audit.py tests/workflows/test_flip.py \
 	tests/workflows/test_forecast.py::test_its_figures_are_those_of_its_exported_runs \
-	tests/released tests/tasks/test_regression.py
+	tests/released tests/tasks/test_classification.py \
+	tests/tasks/test_regression.py::test_a_threshold_or_top_k_makes_decisions_that_flip
 CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
 	tests/models/keras tests/models/test_contract.py \
 	tests/retraining tests/search tests/released tests/tasks \

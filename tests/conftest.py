@@ -9,8 +9,9 @@ from hypothesis import settings
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Importing `experiments` sets this. Set it first, so that child processes round as this one does.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-# Otherwise the idle threads of a boosting library spin, and starve the other workers.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Idle threads spin, and starve the other workers. TensorFlow keeps its own, whose races we test.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 gc.set_threshold(50_000)  # tracing makes objects by the million, and each sweep visits them all
 if os.environ.get("KERAS_BACKEND") == "jax":
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling outweighs running

@@ -202,7 +202,7 @@ class FilmNetwork:
 
     def applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:
         """`call`, and the modulation at every site that is not `folded` into it."""
-        parts = self.by_site(modulation)
+        parts = self.by_site(modulation) if len(folded) < len(self.sites) else {}
 
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step in self.blocks:

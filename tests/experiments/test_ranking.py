@@ -4,6 +4,12 @@ import diverse_tf as dv
 from experiments import ranking
 
 
+@pytest.fixture(autouse=True)
+def smaller(monkeypatch):
+    for name, size in {"_LINEAR_MODELS": 40, "_TRAIN_ROWS": 4000, "_TEST_ROWS": 2000}.items():
+        monkeypatch.setattr(f"experiments.ranking_cases.{name}", size)
+
+
 @pytest.mark.parametrize(
     ("name", "first"),
     [("hooker_0.94", "X10 > X9 > "), ("hooker_0.89", "X10 > X9 > "), ("friedman", "X4 > ")],

@@ -13,7 +13,7 @@ import diverse_tf as dv
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.files.loading import load_model
 from diverse_tf.runs.migrations import FORMAT
-from tests import loans
+from tests import loans, torch_zoo
 from tests.released import numbers
 from tests.runs.test_folder import contents
 
@@ -75,6 +75,19 @@ def test_a_review_opens_with_its_steps(name):
     np.testing.assert_allclose(chances, stored.samples["flip_probability"], atol=1e-3)
     selected = np.mean(np.asarray(better.model(TABLES["test"][loans.NUMBERS].values)) > 0.5)
     assert selected == pytest.approx(better.groups["selection_rate_after"][0])
+
+
+def test_a_review_of_a_pytorch_module_goes_into_a_fresh_one():
+    folder, x = HERE / "format_3/pytorch", torch_zoo.tensors("test")[0][:120]
+    stored = dv.load(folder, model=torch_zoo.mlp())
+    assert stored.summary == stored.summary | json.loads((folder / "summary.json").read_bytes())
+    assert len((found := stored.rashomon_set).retrainings)
+    for member, expected in enumerate(found.probabilities[..., 1]):
+        np.testing.assert_allclose(torch_zoo.chances(stored.export(member), x), expected, atol=1e-5)
+    assert stored.score(TABLES["test"])["disagreement"].equals(stored.samples["disagreement"])
+    steadier = stored.steps["stability"]
+    selected = np.mean(torch_zoo.chances(steadier.model, x) > 0.5)
+    assert selected == pytest.approx(steadier.groups["selection_rate_after"][0])
 
 
 def test_a_raced_ranking_opens_with_what_it_measured():

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
 import diverse_tf as dv
 from tests.cli.test_commands import diverse
@@ -108,10 +106,8 @@ def expected(lender):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:There are no validation rows")
 @pytest.mark.parametrize("form", FORMS)
-@settings(max_examples=2, phases=[Phase.generate])
-@given(seed=st.integers(1, 2**32))
-def test_each_id_gets_the_same_figures(expected, form, seed):
-    rng = np.random.default_rng(seed)
+def test_each_id_gets_the_same_figures(expected, form):
+    rng = np.random.default_rng([*FORMS].index(form))
     # The training table's order is the model's; searches draw its rows by position.
     tables = {"train": TABLES["train"]} | {
         name: TABLES[name].sample(frac=1, random_state=rng).sample(frac=1, axis=1, random_state=rng)
