@@ -23,7 +23,8 @@ _WIDE_EVERY = 16
 _WIDE_SHARE = 0.25
 _LEAST_FOR_A_TRIAL = 4  # generations
 _BY_LABELS = 0.75
-_CLEAR_GAIN = 1.25
+# On validation rows, the labels helped on MNIST from a gain of 1.14, and hurt on COMPAS at 1.08.
+_CLEAR_GAIN = 1.1
 # Few knobs cannot serve many rows at once. So once the first members have taken the easy rows,
 # each is aimed at fewer.
 _BROAD_MEMBERS, _KNOBS_FOR_A_ROW = 32, 16

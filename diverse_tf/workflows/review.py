@@ -44,8 +44,8 @@ _BEGUN = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
 _NO_RANKING = (
-    "Unasked, only a table of up to 100 columns is ranked. Pass --rank-features "
-    "(rank_features=True), or for images --patch-size (patch_size=)."
+    "Unasked, only a table of up to 100 columns is ranked, and no image or text. Pass "
+    "--rank-features (rank_features=True), or for images --patch-size (patch_size=)."
 )
 
 

@@ -194,6 +194,15 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
         small_review(max={"expected_chrun": 0.1})
 
 
+def test_a_limit_that_chance_may_have_failed_asks_for_more_rows(reviewed):
+    run = reviewed[0]._run
+    settings = run.provenance["settings"] | {"min": {"ratio.selection_rate": 0.999}}
+    for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "Do not release")):
+        own = replace(run, provenance=run.provenance | {"settings": settings}, steps={})
+        vars(own)["gaps"] = run.gaps.assign(p_value=p_value)
+        assert verdict(own).startswith("The model fails") and advice(own)[0].step.startswith(step)
+
+
 def test_the_page_has_the_leading_reasons_that_explain_gives(reviewed):
     result = dv.load(reviewed[1])
     stored = result._run.reasons

@@ -12,7 +12,7 @@ from diverse_tf.report.words.rule import decision_name, reference_name
 from diverse_tf.report.words.verdict import is_undone
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.stated_limits import Held, held_to_its_limits
 
 _MOST_REFERRED = 0.5
 
@@ -55,10 +55,19 @@ def advice(run: Run) -> list[Advice]:
     found.sort(key=lambda own: not (own.answers and own.answers in failed))
     if found and found[0].answers and found[0].answers in failed:
         return found
-    return [
-        Advice("Do not release the model yet.", "Mend what fails, or have the limit changed."),
-        *found,
-    ]
+    return [_before_releasing(run, held), *found]
+
+
+def _before_releasing(run: Run, held: Held) -> Advice:
+    if not held.faults and {limit.figure for limit in held.failed} == {"ratio.selection_rate"}:
+        tests = run.gaps.query("measure == 'selection_rate'")["p_value"]
+        if (tests >= LEVEL).any() and not (tests < LEVEL).any():
+            return Advice(
+                "Measure the groups on more test rows.",
+                "Their rates fail the limit, but chance could explain the difference.",
+                "groups",
+            )
+    return Advice("Do not release the model yet.", "Mend what fails, or have the limit changed.")
 
 
 def _before_replacing(run: Run) -> Advice:
