@@ -23,6 +23,10 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # what the imports made stays
+
+
 @pytest.fixture
 def undrawn(monkeypatch):
     """For tests that look at no plot. Drawing takes longer than a small audit."""

@@ -81,7 +81,8 @@ def test_a_review_of_a_pytorch_module_goes_into_a_fresh_one():
     folder, x = HERE / "format_3/pytorch", torch_zoo.tensors("test")[0][:120]
     stored = dv.load(folder, model=torch_zoo.mlp())
     assert stored.summary == stored.summary | json.loads((folder / "summary.json").read_bytes())
-    assert len((found := stored.rashomon_set).retrainings)
+    found = stored.rashomon_set
+    assert len(found.retrainings)
     for member, expected in enumerate(found.probabilities[..., 1]):
         np.testing.assert_allclose(torch_zoo.chances(stored.export(member), x), expected, atol=1e-5)
     assert stored.score(TABLES["test"])["disagreement"].equals(stored.samples["disagreement"])

@@ -88,7 +88,6 @@ def as_arrays(table):
 
 
 FORMS = {
-    "arrays": lambda *given: in_python(*given, as_arrays),
     "DataFrames": lambda *given: in_python(*given, None),
     "tf.data": lambda *given: in_python(
         *given, lambda table: tf.data.Dataset.from_tensor_slices(as_arrays(table)).batch(37)
@@ -100,7 +99,7 @@ FORMS = {
 @pytest.fixture(scope="module")
 def expected(lender):
     models = versions(lender)
-    return models, FORMS["arrays"](models, TABLES)
+    return models, in_python(models, TABLES, as_arrays)
 
 
 @pytest.mark.slow

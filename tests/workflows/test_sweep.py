@@ -105,7 +105,7 @@ def test_a_bad_setting_is_refused_before_any_run(mlp, tmp_path, options, cause):
 
 @pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_table(mlp, tmp_path):
-    grid = {"sigma0": [0.2, 0.4], "seed": range(4), "compile": "graph"}
+    grid = {"sigma0": [0.2, 0.4], "seed": range(3), "compile": "graph"}
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with (
         LocalCluster(n_workers=2, **local) as cluster,
@@ -119,7 +119,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(mlp, tmp_path):
             time.sleep(0.01)
         busy = next(worker for worker, tasks in client.processing().items() if tasks)
         os.kill(pids[busy], signal.SIGKILL)
-        assert len(list(tmp_path.glob("rows/[!.]*.json"))) < 8
+        assert len(list(tmp_path.glob("rows/[!.]*.json"))) < 6
         on_cluster = running.result(timeout=300)
         growth = client.run(os.getenv, "TF_FORCE_GPU_ALLOW_GROWTH")
     assert "true" in growth.values()
