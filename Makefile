@@ -22,7 +22,7 @@ CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
 	tests/workflows/test_improve.py tests/workflows/test_steadier.py \
 	tests/workflows/test_reasons.py tests/runs/test_folder.py tests/ranking/test_members.py
 
-.PHONY: demo test test-all test-slow test-marked-slow test-jax test-oldest lint
+.PHONY: demo test test-all test-slow test-long test-marked-slow test-jax test-oldest lint
 .PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
 .PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-reasons bench-review bench-costly bench-pytorch rehearsal docs
 
@@ -36,23 +36,26 @@ docs: $(READY)
 	$(BIN)/mkdocs build
 
 test: $(READY)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not long"
 
-test-all: test test-slow
+test-all: test test-slow test-long
+
+test-long: $(READY)
+	$(PYTEST) -m long
 
 test-slow: test-marked-slow
 	$(MAKE) test-jax CORE_TESTS="$(ON_JAX)"
 
 test-marked-slow: $(READY)
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not long"
 
 test-jax: $(READY)
 	KERAS_BACKEND=jax $(PYTEST) $(CORE_TESTS) --ignore tests/models/keras/test_backends.py
 
 # The quick tier, and the zoo of networks, on the oldest version of each dependency.
 test-oldest: $(OLDEST)/.installed
-	$(OLDEST)/bin/python -m pytest -q -n $(WORKERS) --dist worksteal -m "not slow"
-	$(OLDEST)/bin/python -m pytest -q -n $(WORKERS) -m slow tests/film/test_model_kinds.py
+	$(OLDEST)/bin/python -m pytest -q -n $(WORKERS) --dist worksteal -m "not slow and not long"
+	$(OLDEST)/bin/python -m pytest -q -n $(WORKERS) -m "slow or long" tests/film/test_model_kinds.py
 
 lint: $(READY) docs
 	$(BIN)/ruff check .

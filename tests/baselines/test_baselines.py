@@ -40,7 +40,7 @@ def test_dropout_replays_and_leaves_the_model_alone(mlp, noise, on):
 
 
 @pytest.mark.parametrize(("noise", "on"), FORMS)
-@pytest.mark.slow
+@pytest.mark.long
 def test_dropout_has_the_stated_distribution(noise, on):
     """The margin is the product of two noise factors, each of mean 1."""
     rows, members, rate = (20_000, 1, 0.2) if on == "activations" else (2, 600, 0.2)

@@ -46,7 +46,7 @@ def test_the_demo_runs_quietly(tmp_path):
     assert {"loans.keras", "loans.csv"} <= {path.name for path in (tmp_path / "demo").iterdir()}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_digits_are_an_option(tmp_path):
     assert "ambiguity" in diverse("demo", "--out", tmp_path, "--digits").stdout
     assert {"digits.keras", "digits.npz"} <= {path.name for path in tmp_path.iterdir()}

@@ -86,7 +86,7 @@ def small_mlp(monkeypatch, shared_folder, undrawn):
     monkeypatch.setitem(SMOKE, "mnist", small)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.usefixtures("small_mlp")
 def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
     for name in ("pneumoniamnist", "cifar10", "vit"):
@@ -105,7 +105,7 @@ def test_table_1_marks_what_is_extrapolated_or_missing_and_resumes(monkeypatch):
     assert (again.stderr, again.stdout in first.stdout) == ("", True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.usefixtures("small_mlp")
 def test_a_study_gives_every_figure_of_its_network(monkeypatch):
     drawn = []
@@ -201,7 +201,7 @@ def test_one_failed_download_leaves_the_others(monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem)
-@pytest.mark.slow
+@pytest.mark.long
 def test_notebooks_run_and_draw(path):
     notebook = read(path, as_version=4)
     NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()

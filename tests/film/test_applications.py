@@ -13,10 +13,17 @@ from tests.zoo import floats, randomised
     ("name", "rebuild", "sites"),
     [
         ("VGG16", dv.rebuild_vgg16, {"film_conv": 13, "film": 1}),
-        ("ResNet50", dv.rebuild_resnet50, {"film_conv": 49, "film_res": 16}),
+        pytest.param(
+            "ResNet50",
+            dv.rebuild_resnet50,
+            {"film_conv": 49, "film_res": 16},
+            marks=pytest.mark.long,
+        ),
         # A skip that comes straight from a convolution's site gets no second one.
         ("MobileNetV2", dv.modulate, {"film_conv": 52, "film_res": 5}),
-        ("EfficientNetB0", dv.modulate, {"film_conv": 81, "film_res": 4}),
+        pytest.param(
+            "EfficientNetB0", dv.modulate, {"film_conv": 81, "film_res": 4}, marks=pytest.mark.long
+        ),
     ],
 )
 @pytest.mark.slow

@@ -97,7 +97,7 @@ def assert_engine_film_layers_and_export_agree(name, tmp_path, sites=None):
     ],
 )
 @pytest.mark.usefixtures("undrawn")
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_stored_run_exports_the_member_that_was_measured(name, tmp_path):
     model, x, y = zoo.MODELS[name]()
     pair = x, y

@@ -83,6 +83,12 @@ STORE_MODELS = ["diverse", "rays", "aimed", "nudges", "forecast", "review", "ker
 HAVE_MODELS = [*STORE_MODELS, "functions"]
 
 
+@pytest.fixture(scope="module", params=SOURCES)
+def source(request):
+    """The tests of one source run together, so that only one worker makes its audit."""
+    return request.param
+
+
 @pytest.fixture(scope="module")
 def made(lender, tmp_path_factory):
     """Each source's audit and folder, made when it is first asked for."""
@@ -97,7 +103,6 @@ def made(lender, tmp_path_factory):
     return get
 
 
-@pytest.mark.parametrize("source", SOURCES)
 def test_it_measures_what_numpy_measures(made, loans, source):
     result, _ = made(source)
     found, summary = result.rashomon_set, result.summary
@@ -115,7 +120,6 @@ def test_it_measures_what_numpy_measures(made, loans, source):
     assert sorted(result.features["feature"]) == sorted(NUMBERS * (source in HAVE_MODELS))
 
 
-@pytest.mark.parametrize("source", SOURCES)
 def test_it_explains_a_row_and_is_checked(made, source):
     result = dv.load(made(source)[1])
     line = result.samples.loc[result.samples["disagreement"].idxmax()]
@@ -135,7 +139,6 @@ def test_it_explains_a_row_and_is_checked(made, source):
     assert not result.check(max={"ambiguity_interval": found})
 
 
-@pytest.mark.parametrize("source", SOURCES)
 def test_it_reloads_whole_and_saves_again_without_a_pickle(made, source, tmp_path):
     result, folder = made(source)
     dv.load(folder).save(tmp_path)
@@ -166,7 +169,6 @@ def test_it_reloads_whole_and_saves_again_without_a_pickle(made, source, tmp_pat
         assert dict(np.load(path, allow_pickle=False))
 
 
-@pytest.mark.parametrize("source", SOURCES)
 def test_it_reports_its_figures_and_caveats(made, source):
     result, folder = made(source)
     page = (folder / "report.html").read_text("utf-8")
@@ -184,7 +186,6 @@ def test_it_reports_its_figures_and_caveats(made, source):
     assert f"{share:.1%}" in result._repr_html_()
 
 
-@pytest.mark.parametrize("source", SOURCES)
 def test_the_same_call_returns_the_stored_run(made, lender, source, tmp_path):
     result, folder = made(source)
     copy = shutil.copytree(folder, tmp_path / "copy")
@@ -192,7 +193,6 @@ def test_the_same_call_returns_the_stored_run(made, lender, source, tmp_path):
 
 
 @pytest.mark.parametrize("is_loaded", [False, True])
-@pytest.mark.parametrize("source", SOURCES)
 def test_it_scores_and_exports_where_there_are_models(made, source, is_loaded):
     result, folder = made(source)
     audit = dv.load(folder) if is_loaded else result

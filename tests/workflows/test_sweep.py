@@ -103,7 +103,7 @@ def test_a_bad_setting_is_refused_before_any_run(mlp, tmp_path, options, cause):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_cluster_that_loses_a_worker_gives_the_same_table(mlp, tmp_path):
     grid = {"sigma0": [0.2, 0.4], "seed": range(3), "compile": "graph"}
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
