@@ -89,7 +89,7 @@ class Gradients:
         self._options = knobs.compiled(self._stacked_options)
         [self._drift] = self.tensors(np.zeros(scales.shape))
         if self.task.top_share is not None:
-            [self._drift] = self.tensors(self._slope_of_the_cut(train))
+            [self._drift] = self.tensors(self._slope_of_the_cut())
 
     def tensors(self, *arrays: Any) -> list[Any]:
         return [self.ops.convert_to_tensor(np.asarray(array, np.float32)) for array in arrays]
@@ -162,12 +162,12 @@ class Gradients:
     def _drawn(self) -> Callable[[np.ndarray], Any]:
         return self.knobs.drawing(self.train)
 
-    def _slope_of_the_cut(self, train: Rows) -> np.ndarray:
+    def _slope_of_the_cut(self) -> np.ndarray:
         """Under top k, raising all scores changes nothing. A score counts only as far as it moves
         more than those around the cut, whose mean is taken to be linear in the direction."""
-        rows = np.argsort(-self.task.doubt(train.reference), kind="stable")[:_ROWS_AT_THE_CUT]
+        rows = np.argsort(-self.task.doubt(self.train.reference), kind="stable")[:_ROWS_AT_THE_CUT]
         at_reference, mix = np.zeros((len(rows), *self.scales.shape)), [[-1, 1]] * len(rows)
-        hidden = self.knobs.prefix(train.inputs, rows)
+        hidden = self.knobs.prefix(self.train.inputs, rows)
         return self.slopes(hidden, at_reference, np.array(mix))[1].mean(axis=0)
 
     def _options_of(self, logits: Any, directions: Any, drift: Any) -> Any:
