@@ -110,6 +110,7 @@ bench-reasons: $(READY)
 	for library in keras lightgbm; do \
 		PYTHONPATH=runs/dice $(BIN)/python -m experiments.benchmarks.reasons changes $$library || exit; \
 		$(BIN)/python -m experiments.benchmarks.reasons speed $$library || exit; \
+		$(BIN)/python -m experiments.benchmarks.reasons page $$library || exit; \
 	done
 
 bench-review: $(READY)

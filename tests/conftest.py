@@ -21,6 +21,7 @@ if os.environ.get("KERAS_BACKEND") == "jax":
     sys.modules["tensorflow"] = None  # so that any use of it fails
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+pytest_plugins = ["tests.browsers"]
 
 
 def pytest_collection_finish():

@@ -30,15 +30,22 @@ def changes_by_group(found: RashomonSet, after: np.ndarray, coded: list[Grouping
     return pd.concat(parts, ignore_index=True)
 
 
-def rates_by_group(found: RashomonSet, after: np.ndarray, coded: list[Grouping]) -> pd.DataFrame:
-    """For the same lines: the selection rate and the accuracy, before and after."""
+def rates_by_group(
+    found: RashomonSet, after: np.ndarray, coded: list[Grouping], positive: int | None
+) -> pd.DataFrame:
+    """For the same lines: the `positive` decision's rate and the accuracy, before and after."""
     every, table = [np.zeros(len(after), int), *(codes for _, codes, _ in coded)], {}
-    counted = {"selection_rate": 1 if found.task.is_binary else None, "accuracy": found.truth}
+    counted = {"selection_rate": positive, "accuracy": found.truth}
     for name, wanted in ((k, own) for k, own in counted.items() if own is not None):
         for when, decisions in (("before", found.reference_decisions), ("after", after)):
             rates = (np.bincount(own, decisions == wanted) / np.bincount(own) for own in every)
             table[f"{name}_{when}"] = np.concatenate([*rates])
     return pd.DataFrame(table)
+
+
+def losing(positive: int) -> str:
+    """Return the column of `changes_by_group` that counts the rows which lose this decision."""
+    return f"{positive}_to_{1 - positive}"
 
 
 def change_facts(found: RashomonSet, after: np.ndarray) -> dict[str, Any]:

@@ -23,12 +23,13 @@ from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks.task import OF_DECISIONS
 
-# For each rate of a binary task: the right decisions that it is among, and the one that it counts.
+# For each rate: whether it is among the rows that are truly positive, or among all for None; and
+# whether it counts the positive decisions.
 _OF_TWO = {
-    "selection_rate": (None, 1),
-    "false_positive_rate": (0, 1),
-    "false_negative_rate": (1, 0),
-    "true_positive_rate": (1, 1),
+    "selection_rate": (None, True),
+    "false_positive_rate": (False, True),
+    "false_negative_rate": (True, False),
+    "true_positive_rate": (True, True),
 }
 MEASURES = ("selection_rate", "error_rate", *list(_OF_TWO)[1:])
 JOINER = " × "
@@ -38,19 +39,24 @@ Grouping = tuple[str, np.ndarray, list[str]]  # its name, each row's code, and t
 
 @dataclass(frozen=True, eq=False)
 class Decided:
-    """The reference's decisions and then each member's, (1 + members, rows, ...)."""
+    """The reference's decisions and then each member's, (1 + members, rows, ...).
+
+    `positive` is the decision that a selection rate counts, if there is one.
+    """
 
     decisions: np.ndarray
     truth: np.ndarray | None
-    is_binary: bool
+    positive: int | None
 
     def rates(self, measure: str, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Each model's rate in each group, and the rows behind it; None if it is not defined."""
         among, counted = _OF_TWO.get(measure, (None, None))
         needs_truth = among is not None or counted is None
-        if (needs_truth and self.truth is None) or (counted is not None and not self.is_binary):
+        if (needs_truth and self.truth is None) or (counted is not None and self.positive is None):
             return None
-        rows: Any = slice(None) if among is None else np.flatnonzero(self.truth == among)
+        rows: Any = slice(None)
+        if among is not None:
+            rows = np.flatnonzero((self.truth == self.positive) == among)
 
         among_codes, truth = codes[rows], self.truth
         count = partial(np.bincount, minlength=codes.max() + 1)
@@ -58,7 +64,9 @@ class Decided:
         def hits(model: np.ndarray) -> np.ndarray:
             if model.ndim > 1:
                 return count(among_codes, (model != truth).mean(axis=1))
-            return count(among_codes[model != truth if counted is None else model[rows] == counted])
+            if counted is None:
+                return count(among_codes[model != truth])
+            return count(among_codes[(model[rows] == self.positive) == counted])
 
         sizes = count(among_codes)
         return np.array([*map(hits, self.decisions)]) / np.where(sizes > 0, sizes, np.nan), sizes
@@ -66,8 +74,8 @@ class Decided:
     def change_tests(self, measure: str, codes: np.ndarray) -> np.ndarray:
         """For each group, the p-value that the second model has the first one's rate."""
         among, counted = _OF_TWO.get(measure, (None, None))
-        before, after = self.decisions[:2] == (self.truth if counted is None else counted)
-        is_among = True if among is None else self.truth == among
+        before, after = self.decisions[:2] == (self.truth if counted is None else self.positive)
+        is_among = True if among is None else (self.truth == self.positive) == among
         ways = (np.bincount(codes, way & is_among) for way in (before & ~after, after & ~before))
         return sign_test(*(way.astype(int) for way in ways))
 

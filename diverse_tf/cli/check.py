@@ -1,6 +1,8 @@
 """`diverse check`."""
 
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,18 @@ from diverse_tf.cli.values import listed, mapping, number_or_share
 from diverse_tf.errors import DiverseError
 
 
+@contextmanager
+def _exiting_with_2() -> Iterator[None]:
+    """Python exits with 1 on a fault of its own, which a CI job would read as a failed limit."""
+    try:
+        yield
+    except (DiverseError, click.ClickException, click.exceptions.Exit):
+        raise
+    except Exception:
+        traceback.print_exc()
+        click.get_current_context().exit(2)
+
+
 @click.command()
 @click.argument("run", type=PATH)
 @click.option("--max", "most", multiple=True, metavar="FIGURE=LIMIT", help="At most. Repeat.")
@@ -23,6 +37,7 @@ from diverse_tf.errors import DiverseError
 )
 @click.option("--junit", type=PATH, metavar="FILE.xml", help="Also write the result as JUnit XML.")
 @json_option
+@_exiting_with_2()
 def check(
     run: Path,
     most: Sequence[str],
@@ -33,7 +48,7 @@ def check(
 ) -> None:
     """Hold the figures of RUN to limits. Exits with 0 if all hold, 1 if not, and 2 on an error.
 
-    Without a limit, a review is held to those on its page.
+    Without a limit, a review is held to those on its page. One that is undecided does not hold.
 
     A FIGURE is a key of summary.json, such as ambiguity or reference_accuracy.test; a column of
     groups.csv, as in worst_group.ambiguity; a measure of gaps.csv, as in gap.selection_rate; or

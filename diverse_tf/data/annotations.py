@@ -13,6 +13,7 @@ import pandas as pd
 
 from diverse_tf.data.bins import MISSING, binned
 from diverse_tf.data.columns import Feed
+from diverse_tf.data.favourable import decision_spellings
 from diverse_tf.data.tables import as_texts, key_of
 from diverse_tf.errors import DiverseError, caveat, listing
 from diverse_tf.tasks import Task
@@ -22,7 +23,7 @@ MAX_GROUPS = 1000
 SMALL = 30  # a group with fewer rows says little
 
 # Left out while they are empty, so that earlier runs keep their hash.
-_LATER = ("keeps_spaces", "bins", "asked_for_bins", "is_preprocessed", "unread")
+_LATER = ("keeps_spaces", "bins", "asked_for_bins", "is_preprocessed", "unread", "favourable")
 
 Texts = dict[str, list[str]]
 
@@ -41,6 +42,7 @@ class Annotations:
         asked_for_bins: whether the user said which are.
         is_preprocessed: whether a function of the user's stands between the feeds and the model.
         unread: the feeds, by position, that this function must be given but does not read.
+        favourable: the number of the decision that people want, if the user named it.
     """
 
     ids: Texts = field(default_factory=dict)
@@ -54,6 +56,7 @@ class Annotations:
     asked_for_bins: bool = False
     is_preprocessed: bool = False
     unread: list[int] = field(default_factory=list)
+    favourable: int | None = None
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Annotations":
@@ -63,7 +66,21 @@ class Annotations:
     def to_json(self) -> dict[str, Any]:
         feeds = None if self.feeds is None else [asdict(feed) for feed in self.feeds]
         stored = {**vars(self), "feeds": feeds}
-        return {name: value for name, value in stored.items() if value or name not in _LATER}
+        blank = vars(Annotations())
+        unset = [name for name in _LATER if stored[name] == blank[name]]
+        return {name: value for name, value in stored.items() if name not in unset}
+
+    def positive(self, task: Task) -> int | None:
+        """Return the decision that rates count: the favourable one, or else class 1 of two."""
+        if self.favourable is not None:
+            return self.favourable
+        return 1 if task.is_binary else None
+
+    def favourable_name(self, task: Task) -> str | None:
+        """Return the favourable decision as the option names it."""
+        if self.favourable is None:
+            return None
+        return decision_spellings(task, self.classes)[self.favourable]
 
     def sha256(self) -> str:
         own = self if self.asked_for_bins else replace(self, bins={})  # they follow from the rest

@@ -66,12 +66,12 @@ def encode_labels(
         names = spellings.groupby(spellings.map(key_of)).first().tolist()
     else:
         names = as_texts(pd.Series([classes] if isinstance(classes, str) else [*classes])).tolist()
-    index = {key: position for position, key in enumerate(_keys(pd.Series(names), "."))}
+    index = {key: position for position, key in enumerate(label_keys(pd.Series(names), "."))}
     if classes is not None and len(index) < len(names):
         raise DiverseError(f"The classes must all differ, unlike {listing(names)}.")
     indices = {}
     for name, table in labels.items():
-        found = _keys(texts[name], table.decimal).map(index)
+        found = label_keys(texts[name], table.decimal).map(index)
         if found.isna().any():
             row = int(found.isna().argmax())
             raise DiverseError(
@@ -102,7 +102,7 @@ def _is_text(y: Any) -> bool:
     return is_flat and isinstance(np.asarray(y).flat[0], str | bytes)
 
 
-def _keys(texts: pd.Series, decimal: str) -> pd.Series:
-    """Letter case is ignored, and 1.0 is 1."""
+def label_keys(texts: pd.Series, decimal: str) -> pd.Series:
+    """Return the keys by which labels are matched: letter case is ignored, and 1.0 is 1."""
     numbers = parse_numbers(texts, decimal)
     return as_texts(numbers).where(numbers.abs() < EXACT_UP_TO, texts.map(key_of))

@@ -58,6 +58,8 @@ class DataOptions(TypedDict, total=False):
     """Likewise the training rows', which a fairer model needs."""
     classes: Annotated[Sequence[Any] | None, Option(None, "A,B")]
     """The labels in the model's order. Default: sorted."""
+    favourable: Annotated[Any, Option(None, "DECISION")]
+    """The decision that people want, such as approved. The groups' rates are of that one."""
     preprocess: Annotated[Any, Option(None, "FILE.py:NAME")]
     """A fitted transformer, or a function from a table to the model's input."""
     image_size: Annotated[int | Sequence[int] | None, Option(None, "SIDE|H,W")]

@@ -11,6 +11,7 @@ import pandas as pd
 from diverse_tf.data.annotations import Annotations, checked_groups
 from diverse_tf.data.bins import chosen_edges
 from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.favourable import favourable_decision
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.preprocess import Preprocess, PreprocessError
 from diverse_tf.data.readers.datasets import is_dataset
@@ -154,7 +155,10 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     by_class = class_weights(roles.class_weight, settled.task, settled.classes)
     splits = weighted(settled.splits, weights, by_class)
     known = ids, groups, val_groups, settled.classes, feeds, divisor, keeps_spaces
-    annotations = Annotations(*known, edges, roles.bins is not None, is_preprocessed, unread)
+    favourable = favourable_decision(roles.favourable, settled.task, settled.classes)
+    annotations = Annotations(
+        *known, edges, roles.bins is not None, is_preprocessed, unread, favourable
+    )
     target = next(filter(None, map(_name_of, y.values())), None)
     more = roles.preprocess, target, parts.has_named_classes or settled.names_its_classes
     data = Data(splits, annotations, noted(), settled.task, by_class, inputs_of, *more)

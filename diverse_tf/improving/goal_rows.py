@@ -48,7 +48,7 @@ class Goal:
         cases = {
             split: Cases(
                 len(rows),
-                task.is_binary,
+                data.annotations.positive(task) if task.is_binary else None,
                 None if rows.labels is None else task.truth(rows.labels),
                 earlier.get(split),
                 coded[split][-1][1] if coded[split] else None,
@@ -87,7 +87,8 @@ class Goal:
     def _defined(self, split: str, like: Rates | None) -> Rates:
         figure = GOALS[self.name]
         if (rates := figure.on(self.cases[split], like)) is None:
-            kinds = " and of ".join(f"class {label}" for label in figure.among)
+            positive = self.cases[split].positive
+            kinds = " and of ".join(f"class {int(kind == positive)}" for kind in figure.among)
             raise DiverseError(
                 f"The {figure.words} needs two groups with {SMALL} rows or more"
                 f"{kinds and f' of {kinds}'} in each split, which {split} lacks. Merge groups, "

@@ -20,10 +20,11 @@ _STREAM = 11
 
 
 class Cases(NamedTuple):
-    """What is known of some rows. `groups` are codes from 0."""
+    """What is known of some rows. `groups` are codes from 0. Of two decisions, `positive` is the
+    one that counts as being selected; with more it is None."""
 
     rows: int
-    is_binary: bool
+    positive: int | None
     truth: np.ndarray | None = None
     previous: np.ndarray | None = None
     groups: np.ndarray | None = None
@@ -36,7 +37,8 @@ class Figure:
         counts: the decisions that are "selected", "right", "wrong" or "changed"; that are "broken",
             which is wrong where the previous model was right; or that differ when "rebuilt".
         across: "gap" for the highest group's rate less the lowest's, or "worst" for the highest.
-        among: the right decisions whose rows count, each on their own. The larger figure is taken.
+        among: the rows that count, each kind on its own: 1 for the truly positive ones, and 0 for
+            the others. The larger figure is taken.
     """
 
     words: str
@@ -52,12 +54,14 @@ class Figure:
         """None where it is not defined. The groups that count are those that are not small, or
         those that count in `like`."""
         nobody = np.zeros(cases.rows, int)
-        bases = {"selected": nobody if cases.is_binary else None, "changed": cases.previous}
+        negative = None if cases.positive is None else nobody + 1 - cases.positive
+        bases = {"selected": negative, "changed": cases.previous}
         bases |= {"broken": None if cases.previous is None else cases.truth, "rebuilt": None}
         base, groups = bases.get(self.counts, cases.truth), cases.groups if self.across else nobody
         if base is None or groups is None or (self.needs_labels and cases.truth is None):
             return None
-        classes = [cases.truth == label for label in self.among] or [nobody == 0]
+        is_positive = cases.truth == cases.positive
+        classes = [is_positive == kind for kind in self.among] or [nobody == 0]
         keys = np.select(classes, [len(classes) * groups + k for k in range(len(classes))], -1)
         known, rows = np.unique(keys[keys >= 0], return_counts=True)
         known = known[np.isin(known, like.keys) if like else rows >= SMALL * bool(self.across)]

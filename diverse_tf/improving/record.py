@@ -37,6 +37,11 @@ class Record:
         return self.summary.get("way", STEERED)  # the only one in version 0.2
 
     @property
+    def positive(self) -> int:
+        """Of two decisions, the one that the rates count."""
+        return 0 if self.summary.get("positive") == 0 else 1
+
+    @property
     def chosen_line(self) -> dict[str, Any]:
         """Of `trade_off`."""
         return records(self.trade_off)[cast(int, self.chosen)]
@@ -134,6 +139,8 @@ def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) 
         "target": data.target,
         "classes": notes.classes,
         "decisions": task.decision_names or notes.classes,
+        "favourable": notes.favourable_name(task),
+        "positive": goal.cases["test"].positive,
         "columns": notes.columns,
         "group_columns": list(notes.groups),
         "rows": {name: len(split) for name, split in data.splits.items()},

@@ -112,7 +112,7 @@ class Tried:
         """All rows and then each group: its rates before and after, what changes, and for each rate
         a paired test, corrected over the whole table."""
         decisions = np.array(self._decisions(candidate))
-        decided = Decided(decisions, self.cases.truth, self.cases.is_binary)
+        decided = Decided(decisions, self.cases.truth, self.cases.positive)
         present = [_without_absent(*grouping) for grouping in self.groupings]
         table = changes_by_group(self.found, decisions[1], present).drop(columns="share")
         table.insert(3, "small", table["rows"] < SMALL)

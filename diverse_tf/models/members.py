@@ -70,4 +70,7 @@ def _no_models() -> NoReturn:
 
 
 def not_searched(what: str) -> NoReturn:
-    raise DiverseError(f"{what} needs the result of a search, and this run has none: use dv.audit.")
+    raise DiverseError(
+        f"{what} needs the result of a search, and this run holds only fitted models. dv.audit and "
+        "dv.review search a network, boosted trees or a linear model, but no other kind."
+    )

@@ -1,4 +1,4 @@
-"""The reasons that the models share."""
+"""The reasons of a decision: the largest effects on each side, and how far the models agree."""
 
 from typing import Any, NamedTuple, Self
 
@@ -6,10 +6,12 @@ import numpy as np
 from scipy.stats import rankdata
 
 from diverse_tf.ranking.aggregation import borda_scores
+from diverse_tf.reasons.effects import CLEAR_ERRORS, Effects
 
 LEADING = 3
 _AGREED = 2 / 3
 _ROUNDING = 1e-6  # of the scale of the scores
+_LEAST_SHARE = 0.05  # of the case's largest effect
 
 
 class Reasons(NamedTuple):
@@ -17,42 +19,73 @@ class Reasons(NamedTuple):
 
     Attributes:
         effects: on the score, in the user's own model.
-        pushes: the same, toward the decision.
+        errors: their standard errors.
+        pushes: the effects, toward the decision.
         order: the features, from those that the models find most for the decision.
         agreement: the share of the models that count it among their leading ones, on its side.
     """
 
     effects: np.ndarray
+    errors: np.ndarray
     pushes: np.ndarray
     order: np.ndarray
     agreement: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, signs: np.ndarray, scale: float) -> Self:
-        """`values` are (cases, models, features), with the user's model first. A case's sign is 1
-        if a higher score is toward its decision."""
-        values = np.where(np.abs(values) > _ROUNDING * scale, values, 0)
+    def of(cls, found: Effects, signs: np.ndarray, scale: float) -> Self:
+        """The user's model is the first. A case's sign is 1 if a higher score is toward its
+        decision."""
+        values = np.where(np.abs(found.values) > _ROUNDING * scale, found.values, 0)
         pushes = values * signs[:, None, None]
         ranks = rankdata(-pushes, axis=2)
         order = np.lexsort([-pushes[:, 0], -borda_scores(ranks)])
         is_for = (ranks <= LEADING) & (pushes > 0)
         is_against = (ranks > pushes.shape[2] - LEADING) & (pushes < 0)
         agrees = np.where(pushes[:, :1] > 0, is_for, is_against)
-        return cls(values[:, 0], pushes[:, 0], order, agrees.mean(axis=1))
+        return cls(values[:, 0], found.errors, pushes[:, 0], order, agrees.mean(axis=1))
 
-    def leading(self, case: int) -> list[int]:
-        """Those for the decision."""
-        return [own for own in self.order[case].tolist() if self.pushes[case, own] > 0][:LEADING]
+    def are_leading(self) -> np.ndarray:
+        """Return which effects may be given as reasons: the largest few on each side.
 
-    def are_shared(self, case: int) -> bool:
-        """Whether most models have the first of them."""
-        return all(self.agreement[case, own] >= _AGREED for own in self.leading(case)[:1])
+        They stop short of any that is not clear of its sampling error, and a case whose largest
+        effect is unclear has none, since a list without it would mislead.
+        """
+        sizes = np.abs(self.effects)
+        largest = sizes.max(axis=1, keepdims=True)
+        is_clear = (sizes > CLEAR_ERRORS * self.errors) & (sizes >= _LEAST_SHARE * largest)
+        leading = np.zeros(sizes.shape, bool)
+        for pushes in (self.pushes, -self.pushes):
+            top = np.argsort(-pushes, axis=1, kind="stable")[:, :LEADING]
+            is_reason = np.take_along_axis(is_clear & (pushes > 0), top, axis=1)
+            leading[np.arange(len(top))[:, None], top] |= is_reason.cumprod(axis=1, dtype=bool)
+        return leading & (leading & (sizes == largest)).any(axis=1, keepdims=True)
 
-    def lines(self, case: int, names: list[str]) -> list[dict[str, Any]]:
+    def lines(self, names: list[str]) -> list[list[dict[str, Any]]]:
+        """Return each case's effects as plain values, in their `order`."""
+        leading = self.are_leading()
         return [
-            {"feature": names[own], "effect": float(self.effects[case, own])}
-            | {"agreement": float(self.agreement[case, own])}
-            | {"is_for": bool(self.pushes[case, own] > 0)}
-            for own in self.order[case]
-            if self.effects[case, own]
+            [
+                {
+                    "feature": names[feature],
+                    "effect": float(self.effects[case, feature]),
+                    "error": float(self.errors[case, feature]),
+                    "agreement": float(self.agreement[case, feature]),
+                    "is_for": bool(self.pushes[case, feature] > 0),
+                    "is_leading": bool(leading[case, feature]),
+                }
+                for feature in order
+                if self.effects[case, feature]
+            ]
+            for case, order in enumerate(self.order.tolist())
         ]
+
+
+def leading_on_side(lines: list[dict[str, Any]], is_for: bool) -> list[dict[str, Any]]:
+    """Return a case's reasons for its decision, or against it, from the largest."""
+    chosen = [line for line in lines if line["is_leading"] and line["is_for"] == is_for]
+    return sorted(chosen, key=lambda line: -abs(line["effect"]))
+
+
+def are_shared(lines: list[dict[str, Any]]) -> bool:
+    """Return whether most models have the first of a case's reasons."""
+    return all(line["agreement"] >= _AGREED for line in leading_on_side(lines, True)[:1])

@@ -7,43 +7,56 @@ from diverse_tf.report.words.advice import advice
 from diverse_tf.report.words.doubts import all_doubts
 from diverse_tf.report.words.findings import wrapped
 from diverse_tf.report.words.headlines import headlines, shown
-from diverse_tf.report.words.limits import limit_lines, outcome
-from diverse_tf.report.words.verdict import finding, verdict
+from diverse_tf.report.words.limits import limit_lines, small_groups
+from diverse_tf.report.words.review import unmet_limits
+from diverse_tf.report.words.verdict import finding, has_no_verdict, opening, verdict
+from diverse_tf.runs.limits import MET
 from diverse_tf.runs.run import FORECAST, Run
-from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.stated_limits import Held, held_to_its_limits
 
 
 def for_a_terminal(run: Run) -> str:
-    held = held_to_its_limits(run)
-    failed = [own for own in limit_lines(run, held) if not own.passed] if held else []
-    said = [verdict(run), *(f"- {own.what}: {own.value}, not {own.limit}." for own in failed)]
-    said += [f"No forecast: {run.skipped[FORECAST]}"] if FORECAST in run.skipped else []
-    return wrapped([*said, *(f"Next: {own.step} {own.reason}" for own in advice(run)[:1])])
+    """Return a review's verdict, the limits that are not met, and the next step."""
+    said = [verdict(run)]
+    if not has_no_verdict(run):
+        said += unmet_limits(run)
+        if (why := run.skipped.get(FORECAST)) and not any(why in item for item in said):
+            said.append(f"No forecast: {why}")
+    return wrapped([*said, *(f"Next: {step.step} {step.reason}" for step in advice(run)[:1])])
 
 
 def markdown(run: Run) -> str:
+    """Return the text of summary.md."""
     held = held_to_its_limits(run)
     name = run.provenance.get("model_name") or run.summary["reference"] or "the model"
     parts = [f"## Multiplicity of {_text(name)}"]
-    if held:
-        lines = (
-            f"| {'Met' if own.passed else '**Failed**'} | {' | '.join(map(_text, own[1:]))} |"
-            for own in limit_lines(run, held)
-        )
-        parts += [
-            f"**{outcome(held)}**",
-            "\n".join(["| | Figure | Is | Limit |", "|---" * 4 + "|", *lines]),
-        ]
-    figures = (
-        f"- {_text(own.title)}: {shown(run, at.value)} "
-        f"({shown(run, at.low)} to {shown(run, at.high)})"
-        for own in headlines(run)
-        if (at := own.estimate)
-    )
-    parts += [_text(finding(run)), "\n".join(figures)]
-    parts += [f"**Next:** {_text(f'{own.step} {own.reason}')}" for own in advice(run)[:1]]
-    doubts = (f"Caveat: {_text(own)}" for own in all_doubts(without_rows(run)))
+    if said := opening(run, held):
+        parts.append(f"**{' '.join(said)}**")
+    if has_no_verdict(run):
+        parts.append(_text(finding(run)))
+    else:
+        parts += _limits(run, held) if held else []
+        parts += [_text(finding(run)), _figures(run)]
+    parts += [f"**Next:** {_text(f'{step.step} {step.reason}')}" for step in advice(run)[:1]]
+    doubts = (f"Caveat: {_text(doubt)}" for doubt in all_doubts(without_rows(run)))
     return "\n\n".join([*parts, *doubts]) + "\n"
+
+
+def _limits(run: Run, held: Held) -> list[str]:
+    table = ["| | Figure | Is | 95% interval | Limit | Notes |", "|---" * 6 + "|"]
+    for line in limit_lines(run, held, with_rows=False):
+        status = "Met" if line.status == MET else f"**{line.status.capitalize()}**"
+        table.append(f"| {status} | {' | '.join(map(_text, line[1:]))} |")
+    return ["\n".join(table), *map(_text, small_groups(run, held, with_rows=False))]
+
+
+def _figures(run: Run) -> str:
+    return "\n".join(
+        f"- {_text(headline.title)}: {shown(run, estimate.value)} "
+        f"({shown(run, estimate.low)} to {shown(run, estimate.high)})"
+        for headline in headlines(run)
+        if (estimate := headline.estimate)
+    )
 
 
 def _text(text: str) -> str:

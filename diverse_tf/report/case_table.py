@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.analysis.curves import most_contested
 from diverse_tf.analysis.yardsticks import wrong_rows
@@ -15,7 +16,8 @@ from diverse_tf.report.explanation import score_name
 from diverse_tf.report.page_figures import images_of, pictures
 from diverse_tf.report.referral import add_referral
 from diverse_tf.report.words.forecast import what_changes
-from diverse_tf.report.words.reasons import chance_text, score_text
+from diverse_tf.report.words.headlines import other_model
+from diverse_tf.report.words.reasons import chance_text, effect_text, score_text
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.run import Run, other_members
 
@@ -25,6 +27,7 @@ _IMAGES, _IMAGE_BYTES = 500, 3_000_000
 _CELLS = 20
 _QUOTED_CHARACTERS = 400
 _MOST_FILTERS = 12  # of one kind
+_NO_CLEAR_REASON = "No reason is clear from this quick estimate. diverse explain makes a full one."
 
 Columns = Iterator[tuple[str, Coded]]
 
@@ -50,8 +53,9 @@ def case_table(run: Run) -> dict[str, Any]:
         **index.about,
         "index": text,
         "indexed": count,
+        "ranged_models": cases.ranged_models(run),
         "left_out": run.summary["rows"]["test"] - count,
-        "with_reasons": len(run.reasons.get("rows", ())),
+        "with_reasons": len(run.page_reasons.get("rows", ())),
         "plain": [[own, *cells] for own, cells in zip(index.ids, firsts, strict=False)],
         "referral": referral,
     }
@@ -91,16 +95,18 @@ def _shown(run: Run, rows: np.ndarray) -> Columns:
         yield "Chance of change", Coded.of_numbers(measured["flip_probability"], chance_text)
     if "expected_change" in measured:
         yield "Expected change", Coded.of_numbers(measured["expected_change"], quantity)
-    if other_members(run.summary) and run.other_version is None:
+    if cases.ranged_models(run) and run.other_version is None:
         yield "Lowest", as_score(lowest)
         yield "Highest", as_score(highest)
-        if task.decides:
+        if task.decides and other_members(run.summary):
             yield "Models against", Coded.of_numbers(measured["disagreement"], "{:.1%}".format)
 
 
 def _sentences(run: Run, shown: dict[str, Coded]) -> list[list[str]]:
     """Each is a column between two texts. One is left out for a row that has nothing there."""
     yours, new = reference_name(run.summary), (run.summary["changes"] or {}).get("to")
+    score = "score" if "Score" in shown else "prediction"
+    members = f"{len(run.rashomon_set):,} {other_model(run)}s"
     parts = {
         "Decision": (f"{yours[0].upper()}{yours[1:]} decides “", "”. "),
         "Score": (f"Its {score_meaning(run)} is ", ". "),
@@ -110,9 +116,9 @@ def _sentences(run: Run, shown: dict[str, Coded]) -> list[list[str]]:
         "Label": ("The label is “", "”. "),
         "Chance of change": (f"The chance that {what_changes(run)} changes the decision is ", ". "),
         "Expected change": (f"Expect {what_changes(run)} to move it by ", ". "),
-        "Lowest": (f"Among {len(run.rashomon_set):,} models, it runs from ", " "),
+        "Lowest": (f"Among {cases.ranged_models(run)}, the {score} runs from ", " "),
         "Highest": ("to ", ". "),
-        "Models against": ("Of those, ", " decide otherwise. "),
+        "Models against": (f"Of the {members}, ", " decide otherwise. "),
     }
     said = [[ahead, name, after] for name, (ahead, after) in parts.items() if name in shown]
     return [*said, ["Those against: ", "against", ". "]]
@@ -213,15 +219,21 @@ def _pictures(run: Run, rows: np.ndarray) -> Columns:
 
 
 def _reasons(run: Run, rows: np.ndarray) -> Columns:
-    if stored := run.reasons:
-        texts = [f"{name} {way} it" for name in stored["names"] for way in ("lowers", "raises")]
-        codes = np.where(
-            stored["features"] < 0, -1, 2 * stored["features"] + (stored["effects"] > 0)
-        )
-        every = np.full((run.summary["rows"]["test"], codes.shape[1]), -1)
-        every[stored["rows"]] = codes
-        for place, own in enumerate(every[rows].T):
-            yield f"reason {place}", Coded(texts, own)
+    """Yield each row's reasons, from the largest. A row with none that is clear says so."""
+    if not (stored := run.page_reasons):
+        return
+    features, effects = stored["features"], stored["effects"]
+    for place in range(features.shape[1]):
+        is_given = features[:, place] >= 0
+        sizes = Coded.of_numbers(effects[is_given, place], partial(effect_text, run))
+        count = len(sizes.texts)
+        codes, pairs = pd.factorize(features[is_given, place] * count + sizes.codes)
+        texts = [f"{stored['names'][pair // count]} {sizes.texts[pair % count]}" for pair in pairs]
+        every = np.full(run.summary["rows"]["test"], -1)
+        every[stored["rows"][is_given]] = codes
+        yield f"reason {place}", Coded(texts, every[rows])
+    is_unclear = np.isin(rows, stored["rows"][features[:, 0] < 0])
+    yield "no reason", Coded([_NO_CLEAR_REASON], is_unclear - 1)
 
 
 def _dissents(run: Run, rows: np.ndarray) -> Columns:

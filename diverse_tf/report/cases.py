@@ -9,8 +9,10 @@ import numpy as np
 
 from diverse_tf.data.files.spill import each
 from diverse_tf.data.splits import Split
-from diverse_tf.report.words.rule import class_name, decision_name, quantity
-from diverse_tf.runs.run import Run
+from diverse_tf.report.words.rule import quantity
+from diverse_tf.retraining.as_members import searched_members
+from diverse_tf.runs.names import class_name, decision_name
+from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 
 _DISSENTS = 4
@@ -90,19 +92,35 @@ def score_columns(run: Run, rows: np.ndarray) -> np.ndarray | None:
 
 
 def scores_of(run: Run, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """The reference's, and then each member's."""
+    """The reference's, then each member's, and in a review those of all other retrainings."""
     found, columns = run.rashomon_set, score_columns(run, rows)
     place = (rows,) if columns is None else (rows, columns)
-    return (own[place] for own in chain([found.reference], each(found.predictions)))
+    models = chain([found.reference], each(found.predictions), run.left_out_predictions())
+    return (predictions[place] for predictions in models)
 
 
 def score_spans(run: Run, rows: np.ndarray) -> np.ndarray:
-    """(3, rows): the reference's score, and the members' lowest and highest, or NaN."""
+    """(3, rows): the reference's score, and the other models' lowest and highest, or NaN."""
     scores, spans = scores_of(run, rows), np.full((3, len(rows)), np.nan)
     spans[0] = next(scores)
     for own in scores:
         spans[1:] = np.fmin(spans[1], own), np.fmax(spans[2], own)
     return spans
+
+
+def ranged_models(run: Run) -> str | None:
+    """Name the models that a row's range is over, if there are any."""
+    found, forecast = run.rashomon_set, run.retrained
+    if forecast is not None:
+        runs = f"all {len(forecast.rashomon_set):,} retrainings"
+        if forecast is run or not searched_members(found):
+            return runs
+        return f"{runs} and all {len(found):,} equally good models"
+    if not other_members(run.summary):
+        return None
+    is_searched = source_of(run.summary).is_searched
+    kind = "equally good models that were found" if is_searched else "models that count"
+    return f"the {len(found):,} {kind}"
 
 
 def kept_rows(run: Run, name: str = "test_rows") -> Split | None:

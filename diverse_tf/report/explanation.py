@@ -11,9 +11,10 @@ from diverse_tf.report import cases
 from diverse_tf.report.page_figures import pictures
 from diverse_tf.report.templating import template
 from diverse_tf.report.words.explanation import explanation_words
-from diverse_tf.report.words.rule import class_name, decision_name, reference_name
-from diverse_tf.runs.limits import INVALIDATING
+from diverse_tf.report.words.rule import reference_name
+from diverse_tf.runs.names import class_name, decision_name
 from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.validity import invalidating_caveats
 
 _DRAWN_MEMBERS = 500
 _AS_MEASURED = (
@@ -37,7 +38,7 @@ def explanations(run: Run, rows: np.ndarray) -> list[dict[str, Any]]:
             "score": spans[place][0],
             "score_of": score_name(run, None if columns is None else columns[place]),
             "members": len(run.rashomon_set),
-            "score_range": spans[place][1:] if is_measured else None,
+            "score_range": spans[place][1:] if cases.ranged_models(run) else None,
             "disagreement": line.get("disagreement") if is_measured else None,
             **{name: line.get(name) for name in _AS_MEASURED},
         }
@@ -51,7 +52,7 @@ def explanation_of(run: Run, row: int) -> dict[str, Any]:
     features = cases.named_values(run, values) or {str(k): x for k, x in enumerate(values)}
     return facts | {
         "features": {name: _plain(value) for name, value in features.items()} or None,
-        "caveats": [c for c in run.summary["caveats"] if c["code"] in INVALIDATING],
+        "caveats": invalidating_caveats(run),
     }
 
 

@@ -43,6 +43,7 @@ def record_values(record: Record) -> dict[str, Any]:
         "groups": records(shown),
         "hidden_groups": len(groups) - len(shown),
         "decisions": decision_names(record.summary),
+        "positive": record.positive,
         "figure_name": figure_name,
         "points": points,
     }

@@ -18,6 +18,7 @@ from diverse_tf.report.cases import kept_rows
 from diverse_tf.report.improvement_page import record_values
 from diverse_tf.report.page_figures import curves, images_of, patch_map
 from diverse_tf.report.private import without_rows
+from diverse_tf.report.signature import signed_model
 from diverse_tf.report.templating import template
 from diverse_tf.report.words.advice import advice
 from diverse_tf.report.words.doubts import all_doubts
@@ -25,11 +26,13 @@ from diverse_tf.report.words.findings import audit_findings, data_choices, findi
 from diverse_tf.report.words.forecast import describe_forecast, what_changes
 from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps, tested_metric
 from diverse_tf.report.words.headlines import headlines, shown
-from diverse_tf.report.words.limits import limit_lines, outcome
+from diverse_tf.report.words.limits import limit_lines, small_groups
 from diverse_tf.report.words.review import review_findings
-from diverse_tf.report.words.rule import allowance, decision_name, loss_name, reference_name
-from diverse_tf.report.words.verdict import finding
+from diverse_tf.report.words.rule import allowance, loss_name, reference_name
+from diverse_tf.report.words.verdict import finding, has_no_verdict, opening
 from diverse_tf.runs.baseline import rows_sha256
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED
+from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import held_to_its_limits
@@ -62,12 +65,14 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
         labelled=run.rashomon_set.labels is not None,
         decides=task.decides,
         classes=[decision_name(run, index) for index in range(2)],
+        positive="" if run.positive is None else decision_name(run, run.positive),
         retrained=run.retrained is not None,
         what_changes=what_changes(run),
         skipped=run.skipped,
         shown=partial(shown, run),
         headlines=headlines(run),
-        **_limits(run),
+        **_limits(run, with_rows),
+        signed=signed_model(run),
         finding=finding(run),
         rows_sha256=rows_sha256(run),
         doubts=all_doubts(run),
@@ -85,18 +90,25 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
 def notebook_view(run: Run) -> str:
     return template("notebook.html").render(
         summary=run.summary,
-        others=other_members(run.summary),
+        others=other_members(run.summary) and not has_no_verdict(run),
         findings=(review_findings if run.summary["review"] else audit_findings)(run),
         metrics={key: name for key, name in _METRICS.items() if run.summary[key] is not None},
         groups=records(run.groups.head(_GROUPS)),
     )
 
 
-def _limits(run: Run) -> dict[str, Any]:
+def _limits(run: Run, with_rows: bool) -> dict[str, Any]:
     held = held_to_its_limits(run)
-    return {"held": held} | (
-        {"outcome": outcome(held), "limits": limit_lines(run, held)} if held else {}
-    )
+    shown = None if has_no_verdict(run) else held
+    status = FAILED if held and held.having(FAILED) else MET if held and held.passed else UNDECIDED
+    return {
+        "opening": opening(run, held),
+        "status": status,
+        "has_no_verdict": has_no_verdict(run),
+        "limits": limit_lines(run, shown, with_rows) if shown else [],
+        "are_defaults": shown and shown.are_defaults,
+        "small_groups": small_groups(run, shown, with_rows),
+    }
 
 
 def _for_whom(run: Run, with_rows: bool) -> dict[str, Any]:

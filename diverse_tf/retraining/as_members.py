@@ -1,6 +1,6 @@
 """A review's set: the members of its search, and then the retrainings that its rule admits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -17,6 +17,10 @@ from diverse_tf.models.members import Members, OnRows
 from diverse_tf.sets.guards import PASSES_GUARDS, Yardstick
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_RETRAINING, admitted
+from diverse_tf.tasks import Task
+from diverse_tf.tasks.top_k import ranks
+
+_ENDS = ("lowest", "highest", "best_rank", "worst_rank")
 
 
 def with_retrainings(
@@ -73,21 +77,50 @@ def searched_members(found: RashomonSet) -> int:
     return len(found) - len(found.retrainings)
 
 
+def left_out_runs(found: RashomonSet, runs: int) -> np.ndarray:
+    """Return the numbers of the retrainings that a review's rule did not admit."""
+    return np.setdiff1d(np.arange(runs), found.retrainings)
+
+
+def with_whole_ranges(
+    samples: pd.DataFrame, task: Task, left_out: Iterable[np.ndarray]
+) -> pd.DataFrame:
+    """Widen each row's range of predictions and of ranks by the retrainings that are `left_out`.
+
+    A team may well ship one of those, although it does not count as equally good.
+    """
+    ends = {name: samples[name].to_numpy() for name in _ENDS if name in samples}
+    for predictions in left_out if ends else ():
+        if "lowest" in ends:
+            ends["lowest"] = np.fmin(ends["lowest"], predictions)
+            ends["highest"] = np.fmax(ends["highest"], predictions)
+        if "best_rank" in ends:
+            places = ranks(task.ranking_scores(predictions))
+            ends["best_rank"] = np.minimum(ends["best_rank"], places)
+            ends["worst_rank"] = np.maximum(ends["worst_rank"], places)
+    return samples.assign(**ends)
+
+
 @dataclass(frozen=True, eq=False)
 class WithRetrainings(Members):
-    """The `count` members that are `searched`, and then the `chosen` ones of the `runs`."""
+    """The `count` members that are `searched`, and then the `chosen` ones of the `runs`.
+
+    `predict` gives the runs that are `left_out` too, after the members.
+    """
 
     searched: Members
     count: int
     runs: Members
     chosen: np.ndarray
+    left_out: np.ndarray
 
     def reader(self, annotations: Annotations) -> TableReader:
         return self.searched.reader(annotations)
 
     def predict(self, x: Any, divide_by: float | None = None) -> Iterator[np.ndarray]:
         """Each of the two cuts the rows in its own way."""
-        waiting = (part[1 + self.chosen] for part in self.runs.opened().predict(x, divide_by))
+        order = 1 + np.concatenate([self.chosen, self.left_out])
+        waiting = (part[order] for part in self.runs.opened().predict(x, divide_by))
         ahead = next(waiting)
         for part in self.searched.predict(x, divide_by):
             while ahead.shape[1] < (rows := part.shape[1]):

@@ -1,24 +1,24 @@
 """What the runs of a forecast show: the churn, in all and by group."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
-from diverse_tf.analysis.differences import Z, values_differ
+from diverse_tf.analysis.differences import values_differ
 from diverse_tf.analysis.groups import among_the_rest
 from diverse_tf.retraining.chances import Calibration, changes_of
+from diverse_tf.retraining.expectation import Expectation
+from diverse_tf.retraining.withdrawn import withdrawn_facts
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 
 def churn_facts(found: RashomonSet, counts_the_model: bool) -> dict[str, Any]:
     """For the summary. Without decisions, the like for the mean change of a prediction."""
     name, [(mean, low, high)] = metric_of(found), expectations(found, None).to_numpy().tolist()
-    facts = {name: mean, f"{name}_interval": [low, high]}
+    facts = {name: mean, f"{name}_interval": [low, high]} | withdrawn_facts(found)
     if not found.task.decides:
         return facts | {"calibration": None, "bands": None}
     calibration = Calibration.of(found, counts_the_model)
@@ -44,17 +44,9 @@ def with_forecast(
 def expectations(found: RashomonSet, codes: np.ndarray | None) -> pd.DataFrame:
     """A line per group: the runs' mean, and a 95% interval over the draws of runs and of rows."""
     changes, name = changes_of(found), metric_of(found)
-    codes = np.zeros(changes.shape[1], int) if codes is None else codes
-    rows, by_row = np.bincount(codes), pd.Series(changes.mean(axis=0)).groupby(codes)
-    by_run = np.array([np.bincount(codes, run) / rows for run in changes])
-    of_runs = stdtrit(len(found) - 1, 0.975) * by_run.std(axis=0, ddof=1) / math.sqrt(len(found))
-    # A group in which nothing changed is not known to be stable: count half a row more.
-    variance = by_row.var(ddof=0).to_numpy() + found.task.decides * 0.25 / rows
-    mean, half = by_run.mean(axis=0), np.hypot(of_runs, Z * np.sqrt(variance / rows))
-    high = np.minimum(mean + half, 1 if found.task.decides else np.inf)
-    return pd.DataFrame(
-        {name: mean, f"{name}_low": np.maximum(mean - half, 0), f"{name}_high": high}
-    )
+    expected = Expectation.of(changes, np.zeros(changes.shape[1], int) if codes is None else codes)
+    low, high = expected.interval()
+    return pd.DataFrame({name: expected.mean, f"{name}_low": low, f"{name}_high": high})
 
 
 def row_means(found: RashomonSet) -> np.ndarray:

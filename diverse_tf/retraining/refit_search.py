@@ -18,14 +18,17 @@ REFITS = "refits"
 # A forecast's resampled rows hold under two thirds of the different ones, so its runs are often
 # worse than the model.
 _SHARE_OF_ROWS = 0.95
-_EMPTY = "The set is empty: no refit meets the rule. Loosen that, or pass more retrainings."
+_EMPTY = (
+    "The set is empty: no refit meets the rule. Raise --epsilon (epsilon=), loosen --guards "
+    "(guards=), or try more refits with --{0} ({0}=)."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NearRefits(Search):
     """Each has a new seed and nearly all the rows. Without `candidates`, the time decides."""
 
-    if_guards_fail = _EMPTY
+    if_guards_fail = _EMPTY.format("candidates")
 
     @property
     def how(self) -> Training:
@@ -40,11 +43,13 @@ class NearRefits(Search):
         return {"source": REFITS}
 
     def advice(self, closest: float, rule: Rule) -> str:
-        return _EMPTY
+        return self.if_guards_fail
 
 
 class NoRefits(NearRefits):
     """The user's own training is run only for the forecast, whose runs join the candidates."""
+
+    if_guards_fail = _EMPTY.format("retrainings")
 
     def run(self, knobs: Any, data: SearchData, rule: Rule) -> Iterator[Columns]:
         none = np.zeros((0, *knobs.identity.shape), int)

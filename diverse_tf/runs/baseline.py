@@ -31,7 +31,7 @@ def comparability(run: Run, baseline: Run, by_group: bool, allowed: Collection[s
     """`by_group` is whether a limit is on the groups."""
     now, then = (_measured_by(own, by_group) for own in (run, baseline))
     asked = run.provenance.get("asked", {})
-    if "sites" in asked and asked == baseline.provenance.get("asked"):
+    if "sites" in now and "sites" in asked and asked == baseline.provenance.get("asked"):
         then["sites"] = now["sites"]  # the same choice, in a network that may have other layers
     names = [k for k in now | then if k not in _LATER or (k in now and k in then)]
     differing = [k for k in names if now.get(k) != then.get(k) and k not in allowed]
@@ -42,7 +42,7 @@ def comparability(run: Run, baseline: Run, by_group: bool, allowed: Collection[s
     )
     if differing:
         said = f"They differ: {said}. To accept that, pass --allow {','.join(differing)} (allow=)."
-    return Line("the settings are the baseline's", not differing, said or "They are.")
+    return Line.of("the settings are the baseline's", not differing, said or "They are.")
 
 
 def setting_names(*runs: Run) -> list[str]:
@@ -71,6 +71,7 @@ def _measured_by(run: Run, by_group: bool) -> dict[str, Any]:
         found |= {name: forecast.get(name) for name in ("runs", "share")}
     if by_group:
         found |= {"groups": sorted(notes.groups), "bins": notes.bins}
+        found["favourable"] = run.positive
     return found
 
 

@@ -9,16 +9,18 @@ import numpy as np
 
 from diverse_tf.analysis.intervals import intervals
 from diverse_tf.errors import Caveat
+from diverse_tf.retraining.withdrawn import withdrawn_facts
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.summary import FROM_THE_SOURCE, task_facts
+from diverse_tf.runs.validity import constant_model
 from diverse_tf.sets.guarded_figures import FIGURES, Outcome
 from diverse_tf.sets.guards import PASSES_GUARDS, guards_for
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule, rule_to_json
 from diverse_tf.tasks import Classification, task_to_json
 
-FORMAT = 3
+FORMAT = 4
 
 _FORMER_NAMES = {1: {"members.npz": "film.npz"}}
 _UNRECORDED = Caveat(
@@ -58,16 +60,36 @@ def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def run_from(stored: Run, version: int) -> Run:
-    stored = replace(
-        stored, summary=stored.summary | _absent(stored, "target", "review", "varied", "limits")
-    )
+    """Return the run as today's format has it."""
+    if version < 3:
+        stored = _from_format_2(stored)
+    if version < 2:
+        stored = _from_format_1(stored)
+    return _from_format_3(stored) if version < 4 else stored
+
+
+def _from_format_3(stored: Run) -> Run:
+    """Add what follows from its predictions."""
+    summary: dict[str, Any] = stored.summary | _absent(stored, "limits", "varied")
+    summary |= {"favourable": None, "withdrawn": None, "withdrawn_interval": None}
+    if stored.retrained:
+        summary |= withdrawn_facts(stored.retrained.rashomon_set)
+    if caveat := constant_model(stored):
+        summary["caveats"] = [*summary["caveats"], caveat._asdict()]
+    return replace(stored, summary=summary)
+
+
+def _from_format_2(stored: Run) -> Run:
+    stored = replace(stored, summary=stored.summary | _absent(stored, "target", "review"))
     if "levelled_off" not in stored.summary:
         spans = intervals(stored.rashomon_set, source_of(stored.summary).is_drawn)
         stored = replace(stored, summary=stored.summary | spans)
     if "ranking_measured" not in stored.summary:
         stored = _ranked_exhaustively(stored)
-    if version > 1:
-        return stored
+    return stored
+
+
+def _from_format_1(stored: Run) -> Run:
     added = {
         "source": "search",
         **task_facts(stored.rashomon_set, None),

@@ -21,6 +21,7 @@ BY_GROUP = ("worst_group", "gap", "ratio")
 _SHARES = (
     *("ambiguity", "discrepancy", "vpr", "rashomon_ratio", "pairwise_disagreement"),
     *("holding_on_test", "expected_churn", "reference_accuracy", "majority_accuracy", *MEASURES),
+    "withdrawn",
 )
 _OF_GROUPS = (*METRICS, "expected_churn", "expected_change", "mean_absolute_error", *MEASURES)
 _PARTS = tuple(
@@ -53,7 +54,7 @@ class OfAnyReview(Figures):
 
     def check_name(self, figure: str) -> None:
         root, _, rest = figure.partition(".")
-        ranged = (*METRICS, "expected_churn", "expected_change")
+        ranged = (*METRICS, "expected_churn", "expected_change", "withdrawn")
         whole = (*ranged, *(f"{own}_interval" for own in ranged), *_OF_A_REVIEW)
         check_choice("figure", root, [*BY_GROUP, *whole])
         if root in BY_GROUP:

@@ -1,6 +1,6 @@
 """`Run`: all that an audit holds apart from its models, and the tables that follow from it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,16 @@ from diverse_tf.analysis.breakdown import by_label
 from diverse_tf.analysis.changes import changes_by_group, rates_by_group
 from diverse_tf.analysis.gaps import OnValidation, group_gaps
 from diverse_tf.analysis.groups import Decided, Grouping, by_group, groupings
+from diverse_tf.analysis.like_scores import at_like_scores
 from diverse_tf.data.annotations import Annotations
+from diverse_tf.data.files.spill import each
 from diverse_tf.data.splits import Split
 from diverse_tf.improving.record import Record
 from diverse_tf.ranking.summary import COLUMNS, FeatureRanking
+from diverse_tf.retraining.as_members import left_out_runs, with_whole_ranges
+from diverse_tf.retraining.chances import changes_of
 from diverse_tf.retraining.churn import churn_by_group, with_forecast
+from diverse_tf.retraining.withdrawn import Withdrawals, withdrawals
 from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
@@ -40,7 +45,7 @@ class Run:
         steps: a review's forecast and its searches for a better model, by their folders' names.
         other_predictions: those behind `other_version`, unless the run is from version 0.2.
         reasons: a review's for some test "rows": the "names" of the columns, and for each row the
-            numbers of the leading "features", or -1, with their "effects".
+            numbers of the leading "features", or -1, with their "effects" and those "errors".
     """
 
     provenance: dict[str, Any]
@@ -72,6 +77,16 @@ class Run:
         """Why each step of a review did not run."""
         return self.summary["review"]["skipped"] if self.summary["review"] else {}
 
+    @property
+    def page_reasons(self) -> dict[str, np.ndarray]:
+        """The `reasons`, unless their errors are unknown: in format 3 some had the wrong sign."""
+        return self.reasons if "errors" in self.reasons else {}
+
+    @property
+    def positive(self) -> int | None:
+        """The decision that the groups' rates count."""
+        return self.annotations.positive(self.rashomon_set.task)
+
     def has_caveat(self, code: str) -> bool:
         return any(caveat["code"] == code for caveat in self.summary["caveats"])
 
@@ -85,7 +100,14 @@ class Run:
         found, step = self.rashomon_set, self.retrained
         if step is None or step is self:
             return with_forecast(found.samples, found, self.summary)
-        return found.samples.join(step.measured_rows.iloc[:, -1])
+        table = with_whole_ranges(found.samples, found.task, self.left_out_predictions())
+        return table.join(step.measured_rows.iloc[:, -1])
+
+    def left_out_predictions(self) -> Iterator[np.ndarray]:
+        """Yield the test predictions of a review's retrainings that are not among its members."""
+        if (step := self.retrained) is not None and step is not self:
+            runs = step.rashomon_set
+            yield from each(runs.predictions, left_out_runs(self.rashomon_set, len(runs)))
 
     @cached_property
     def by_interest(self) -> np.ndarray:
@@ -128,6 +150,18 @@ class Run:
         return table.join(step.groups.filter(regex="^expected_"))
 
     @cached_property
+    def at_like_scores(self) -> pd.DataFrame:
+        """For each line of `groups`: its tested figure, against that of rows with like scores."""
+        found = self.rashomon_set
+        if self.retrained is self:
+            values = self.changes_by_run.mean(axis=0)
+        elif found.task.decides:
+            values = found.dissent.against > 0
+        else:
+            values = found.samples["prediction_range"]
+        return at_like_scores(found, np.asarray(values, float), self.groupings)
+
+    @cached_property
     def gaps(self) -> pd.DataFrame:
         if not self.annotations.groups or not self.rashomon_set.task.decides:
             return pd.DataFrame(columns=["grouping", "measure"])
@@ -150,7 +184,17 @@ class Run:
         if self.other_version is None:
             return pd.DataFrame(columns=["grouping", "group"])
         both = self.rashomon_set, self.other_version, self.groupings
-        return changes_by_group(*both).join(rates_by_group(*both))
+        return changes_by_group(*both).join(rates_by_group(*both, self.positive))
+
+    @cached_property
+    def changes_by_run(self) -> np.ndarray:
+        """In a forecast: what each retraining changes, (runs, rows)."""
+        return changes_of(self.rashomon_set)
+
+    @cached_property
+    def withdrawals(self) -> Withdrawals | None:
+        """In a forecast: what a retraining takes back of the rarer decisions."""
+        return withdrawals(self.rashomon_set)
 
     @cached_property
     def groupings(self) -> list[Grouping]:
@@ -159,7 +203,7 @@ class Run:
     @cached_property
     def _on_test(self) -> Decided:
         found = self.rashomon_set
-        return Decided(all_decisions(found), found.truth, found.task.is_binary)
+        return Decided(all_decisions(found), found.truth, self.positive)
 
     def _on_validation(self) -> OnValidation | None:
         found, task = self.rashomon_set, self.rashomon_set.task
@@ -169,7 +213,7 @@ class Run:
         in_order = {name: self.annotations.val_groups[name] for name in self.annotations.groups}
         codes = {name: own for name, own, _ in groupings(self.annotations.grouped(in_order))}
         offered = found.candidates[PASSES_GUARDS].to_numpy()[found.members]
-        decided = Decided(self.val_decisions, task.truth(labels), task.is_binary)
+        decided = Decided(self.val_decisions, task.truth(labels), self.positive)
         return OnValidation(decided, codes, offered)
 
 

@@ -1,60 +1,79 @@
-"""The limits that a review is held to: the user's, or else a few defaults."""
+"""A review, held to its limits: those that the user stated, or else the defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from diverse_tf.errors import DiverseError
-from diverse_tf.runs.limits import Limit, Line, limits_in, validity
+from diverse_tf.runs.default_limits import DISCREPANCY, Judgement, default_judgements
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Limit, limits_in
 from diverse_tf.runs.named_figures import OfARun
 from diverse_tf.runs.run import Run
-
-DEFAULTS = (
-    Limit("expected_churn", "max", 0.05),
-    Limit("worst_group.expected_churn", "max", 0.1),
-    Limit("discrepancy", "max", 0.1),
-    Limit("ratio.selection_rate", "min", 0.8),
-)
+from diverse_tf.runs.validity import INVALIDATING, faults_of
 
 
 class Held(NamedTuple):
-    """Each limit with its line, and the lines on whether the run is valid that fail."""
+    """A line for each limit. The page, the summary and `check` all read this one result."""
 
-    lines: list[tuple[Limit, Line]]
-    faults: list[Line]
+    lines: list[Judgement]
     are_defaults: bool
 
-    @property
-    def failed(self) -> list[Limit]:
-        return [limit for limit, line in self.lines if not line.passed]
+    def having(self, status: str) -> list[Judgement]:
+        """Return the lines with this status."""
+        return [line for line in self.lines if line.status == status]
 
     @property
     def passed(self) -> bool:
-        return not (self.failed or self.faults)
+        return all(line.status == MET for line in self.lines)
 
     def facts(self) -> dict[str, Any]:
-        """For the summary."""
-        lines = [own._asdict() | {"value": k.value, "passed": k.passed} for own, k in self.lines]
+        """Return the summary's `limits`."""
+        lines = [
+            {
+                **line.limit._asdict(),
+                "status": line.status,
+                "passed": line.status == MET,
+                "value": line.value,
+                "interval": line.interval and list(line.interval),
+                "detail": line.detail or None,
+                "to_decide": line.to_decide or None,
+            }
+            for line in self.lines
+        ]
         return {"passed": self.passed, "are_defaults": self.are_defaults, "lines": lines}
 
 
-def stated_limits(run: Run) -> tuple[list[Limit], bool]:
-    """With whether they are the defaults, of which those count that the review has measured."""
+def held_to_its_limits(run: Run, allowed: Collection[str] = ()) -> Held | None:
+    """Judge a review by its limits, without regard to the caveats that are `allowed`.
+
+    It is None for any other run, and where no limit applies.
+    """
     if not run.summary["review"]:
-        return [], False
-    given: Mapping[str, Any] = {k: run.provenance["settings"].get(k) for k in ("max", "min")}
-    if any(given.values()):
-        return limits_in(given, None), False
-    return [own for own in DEFAULTS if OfARun(run).value(*own[:2])[0] is not None], True
+        return None
+    given = {side: run.provenance["settings"].get(side) for side in ("max", "min")}
+    stated = limits_in(given, None)
+    lines = [_as_stated(run, limit) for limit in stated] or default_judgements(run)
+    faults = faults_of(run, allowed)
+    if invalidating := [fault.message for fault in faults if fault.code in INVALIDATING]:
+        remedy = " ".join(invalidating)
+        lines = [Judgement(line.limit, UNDECIDED, to_decide=remedy) for line in lines]
+    elif faults:  # these make the set too small, so what it seems to meet is not shown
+        remedy = " ".join(fault.message for fault in faults)
+        lines = [
+            line._replace(status=UNDECIDED, to_decide=remedy)
+            if line.status == MET and (stated or line.limit == DISCREPANCY)
+            else line
+            for line in lines
+        ]
+    return Held(lines, not stated) if lines else None
 
 
-def held_to_its_limits(run: Run) -> Held | None:
-    limits, are_defaults = stated_limits(run)
-
-    def line(limit: Limit) -> Line:
-        try:
-            return limit.held(OfARun(run), None)
-        except DiverseError as error:  # the work is done, and must not be lost to a name
-            return Line(limit.figure, False, str(error))
-
-    faults = [own for own in validity(run, ()) if not own.passed] if limits else []
-    return Held([(own, line(own)) for own in limits], faults, are_defaults) if limits else None
+def _as_stated(run: Run, limit: Limit) -> Judgement:
+    """A stated limit is on the figure as measured, and fails if that is missing."""
+    try:
+        value, where = OfARun(run).value(limit.figure, limit.side)
+    except DiverseError as error:  # the work is done, and must not be lost to a name
+        return Judgement(limit, FAILED, detail=str(error))
+    if value is None:
+        return Judgement(limit, FAILED, detail=f"The figure is missing: {where}.")
+    status = MET if limit.admits(value) else FAILED
+    return Judgement(limit, status, value, detail=f"That is{where}." if where else "")

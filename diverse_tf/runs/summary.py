@@ -18,6 +18,7 @@ from diverse_tf.tasks.task import METRICS
 OF_A_FORECAST = (
     *("expected_churn", "expected_churn_interval"),
     *("expected_change", "expected_change_interval"),
+    *("withdrawn", "withdrawn_interval"),
 )
 # A source fills in those that apply to it.
 FROM_THE_SOURCE = (
@@ -72,6 +73,7 @@ def summary_of(
         "threshold": found.threshold,
         "target": data.target,
         "classes": data.annotations.classes,
+        "favourable": data.annotations.favourable_name(task),
         "columns": data.annotations.columns,
         "epsilon": getattr(rule, "epsilon", None),
         "seed": seed,

@@ -42,8 +42,8 @@ class Search(ABC):
 
     if_guards_fail: ClassVar[str] = (
         "The set is empty: every candidate within epsilon fails a guard, which the candidate table "
-        "names. That does not show that the decisions are stable. The methods 'rays' and 'aimed' "
-        "stop short of the guards; or loosen those."
+        "names. That does not show that the decisions are stable. Loosen them with --guards "
+        "(guards=)."
     )
 
     @abstractmethod

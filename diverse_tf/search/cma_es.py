@@ -63,6 +63,8 @@ class CmaEs(Search):
             return {}
         return {"sigma0": find_step_size(data.judge, self.seed)}
 
+    if_guards_fail = f"{Search.if_guards_fail} The methods 'rays' and 'aimed' stop short of them."
+
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         """Telling an interrupted run's generations to a fresh strategy brings it to the same
         state, so that no optimiser has to be stored."""

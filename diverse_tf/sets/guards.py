@@ -42,8 +42,11 @@ class Guard:
     @classmethod
     def around(cls, figure: str, allowed: Any, outcome: Outcome, label: int | None) -> "Guard":
         value, error = map(float, FIGURES[figure](outcome))
-        if figure == _SELECTION_RATE:
-            allowed = value * (_SELECTION_CHANGE if allowed == "auto" else allowed)
+        if figure == _SELECTION_RATE and allowed == "auto":
+            # Of the rarer decision, so that it does not matter which class is called 1.
+            allowed = _SELECTION_CHANGE * min(value, 1 - value)
+        elif figure == _SELECTION_RATE:
+            allowed = value * allowed
         elif figure == EXPECTED_ACCURACY and allowed == "auto":
             allowed = _EXPECTED_FALL
         return cls(figure, value, max(_LEAST_FALL, error) if allowed == "auto" else allowed, label)
@@ -223,9 +226,10 @@ def in_words(figure: str, label: Any = None) -> str:
 def _worst(guard: Guard, values: np.ndarray) -> str:
     value = values[guard.used(values).argmax()]
     moves = "falls" if value < guard.reference else "rises"
-    return (
-        f"{in_words(guard.figure, guard.label)} {moves} from {guard.reference:.1%} to {value:.1%}"
-    )
+    name = in_words(guard.figure, guard.label)
+    if guard.figure == _SELECTION_RATE and guard.label is None:
+        name = "the rate of class 1"  # which need not be the favourable one
+    return f"{name} {moves} from {guard.reference:.1%} to {value:.1%}"
 
 
 def _deciding_parts(

@@ -99,6 +99,7 @@ def _provenance(
     hashes = {"model": own["sha256"]["model"], **data.sha256, "groups_and_previous": goal.sha256()}
     asked |= {name: options[name] for name in ("retrainings", "resample", "size", "at_most")}
     asked["distil"] = options["distil"] or None
+    asked["favourable"] = data.annotations.favourable
     if isinstance(knobs, Retrainer) and goal.name == STABILITY:
         asked |= knobs.recipe()
     elif goal.name in OF_THE_PREVIOUS:

@@ -18,7 +18,7 @@ from diverse_tf import __version__
 from diverse_tf.analysis.curves import most_contested
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import checked_path, noted
+from diverse_tf.errors import caveat, checked_path, noted
 from diverse_tf.models.members import Members
 from diverse_tf.models.model import Loading
 from diverse_tf.ranking.members import Features, LossesOn, ranked
@@ -30,6 +30,7 @@ from diverse_tf.runs.run import FORECAST, Run
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import held_to_its_limits
 from diverse_tf.runs.summary import summary_of
+from diverse_tf.runs.validity import constant_model
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.audit import Audit
@@ -114,6 +115,8 @@ def measure(
             return _stored(folder, source)
         found = find()
         run = _run(found, source, provenance, progress)
+        if constant := constant_model(run):
+            caveat(*constant)
         run.summary["caveats"] = _caveats(run)
         run.summary["limits"] = (held := held_to_its_limits(run)) and held.facts()
         run.summary["verdict"] = verdict(run)

@@ -14,10 +14,13 @@ from diverse_tf.errors import Caveat, DiverseError, NoKnobsError, caveat, noted,
 from diverse_tf.models.knobs import KnobOptions, Knobs
 from diverse_tf.models.refits import Refits
 from diverse_tf.models.registry import adapted
+from diverse_tf.models.retrainer import WAY_OUT
 from diverse_tf.ranking.members import Features, features_to_rank
 from diverse_tf.retraining.refit_search import NearRefits, NoRefits, of_refits
 from diverse_tf.search.settings import Settings
 from diverse_tf.workflows.options import DecisionOptions, ForecastOptions, OutputOptions
+
+_WAY_OUT_OF_AN_AUDIT = "diverse review takes your own training as --refit FILE.py:NAME (refit=)."
 
 
 class Subject:
@@ -71,7 +74,10 @@ class Subject:
                 retrainer: Any = self.model.retrainer(data, filled(ForecastOptions, options))
             except DiverseError as error:
                 why = self.why_no_knobs(options["sites"], options["seed"])
-                raise DiverseError(f"{why} {error}") from error
+                said = f"{why} {error}"
+                if "refit" not in options:
+                    said = said.replace(WAY_OUT, _WAY_OUT_OF_AN_AUDIT)
+                raise DiverseError(said) from error
             retrainer.how = search.how
             return retrainer
 

@@ -98,6 +98,31 @@ def speed(library: str, rows: int) -> None:
     _save(f"speed_{library}", pd.DataFrame([line]))
 
 
+@command("The reasons on the page of a review of Adult, against those of `explain`.")
+@libraries
+@click.option("--rows", default=200, show_default=True)
+def page(library: str, rows: int) -> None:
+    frames = Frames.of("adult")
+    result = _study(library, "adult", frames)[0].review(goals=[])
+    stored, rng = result._run.page_reasons, np.random.default_rng(0)
+    is_contested = result.samples["disagreement"].to_numpy()[stored["rows"]] > 0
+    lines = []
+    for kind, among in (("any", np.ones_like(is_contested)), ("contested", is_contested)):
+        for place in rng.choice(np.flatnonzero(among), rows, replace=False):
+            is_given = stored["features"][place] >= 0
+            names = stored["names"][stored["features"][place, is_given]]
+            shown = dict(zip(names, stored["effects"][place, is_given], strict=True))
+            case = frames.test[frames.columns].iloc[[stored["rows"][place]]]
+            reasons = result.explain(case=case).data["reasons"]
+            effects = {reason["feature"]: reason["effect"] for reason in reasons}
+            opposite = [name for name in shown if shown[name] * effects.get(name, 0) <= 0]
+            largest = max(effects, key=lambda name: abs(effects[name]))
+            line = {"rows": 1, "reasons": len(shown), "opposite_signs": len(opposite)}
+            lines.append({"among": kind, **line, "with_the_largest": largest in shown})
+    table = pd.DataFrame(lines).groupby("among", as_index=False).sum()
+    _save(f"page_{library}", table.assign(rows_with_reasons=len(stored["rows"])))
+
+
 def _study(library: str, name: str, frames: Frames) -> tuple[dv.Study, Callable[[Any], np.ndarray]]:
     """With the model's probability of class 1."""
     pipeline = frames.fitted("linear" if library == "keras" else library)
@@ -190,7 +215,7 @@ def _save(file: str, table: pd.DataFrame) -> None:
     results.write_table(results.folder("reasons", f"{file}.csv"), table.assign(hardware=hardware()))
 
 
-for own in (changes, speed):
+for own in (changes, speed, page):
     main.add_command(own)
 
 if __name__ == "__main__":

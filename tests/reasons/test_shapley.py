@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diverse_tf.reasons.cells import Columns, typical_rows
+from diverse_tf.reasons.effects import Effects
 from diverse_tf.reasons.shapley import Design
-from diverse_tf.reasons.shared import Reasons
+from diverse_tf.reasons.shared import Reasons, are_shared, leading_on_side
 
 
 def score(cells):
@@ -15,7 +16,12 @@ def score(cells):
 
 def values(design, cases, background):
     columns = Columns({str(k): [k] for k in range(cases.shape[1])})
-    return design.values(score, columns, [cases], [background], np.zeros(len(cases), int))[:, 0]
+    [[scores]] = design.scores(score, columns, [cases], [background], np.zeros(len(cases), int))
+    if not design.is_exact:
+        np.testing.assert_allclose(
+            design.steps(scores).mean(axis=1), design.values(scores), atol=1e-9
+        )
+    return design.values(scores)
 
 
 @given(seed=st.integers(0, 2**32), width=st.integers(3, 7))
@@ -40,17 +46,11 @@ def test_a_few_typical_rows_stand_for_all_better_than_random_ones():
 def test_models_that_decline_for_different_reasons_are_told_apart():
     alike = -np.tile([5.0, 4, 3, 2, 1, 0.5, -1], (4, 1))
     unlike = np.array([np.roll(own, 2 * shift) for shift, own in enumerate(alike)])
-    reasons = Reasons.of(np.array([alike, unlike]), -np.ones(2), 1)
-    assert reasons.leading(0) == [0, 1, 2] and reasons.agreement[0].tolist() == [
-        1,
-        1,
-        1,
-        0,
-        0,
-        0,
-        1,
-    ]
-    assert [reasons.are_shared(case) for case in (0, 1)] == [True, False]
+    reasons = Reasons.of(Effects(np.array([alike, unlike]), np.zeros((2, 7))), -np.ones(2), 1)
+    lines = reasons.lines([*"abcdefg"])
+    assert [line["feature"] for line in leading_on_side(lines[0], True)] == [*"abc"]
+    assert reasons.agreement[0].tolist() == [1, 1, 1, 0, 0, 0, 1]
+    assert [*map(are_shared, lines)] == [True, False]
 
 
 @given(st.integers(0, 1000), st.booleans())
@@ -67,7 +67,8 @@ def test_sparing_the_repeated_rows_changes_no_value(seed, is_exact):
         score = np.sin(cells[0] @ [1, 2, 4] + 3 * (cells[1][:, 0] == "x"))
         return np.stack([score, score**2])[..., None]
 
-    found = design.values(predict, columns, cases, background, np.zeros(6, int))
+    [scores] = design.scores(predict, columns, cases, background, np.zeros(6, int))
+    found = design.values(scores).swapaxes(0, 1)
     assert sum(scored) < 6 * len(design.keeps)
     others = [own[design.others] for own in background]
     for case, own in enumerate(found):

@@ -71,6 +71,16 @@ def test_any_row_is_found_and_explained_within_the_filter(report, opened_in_each
     assert page.inner_text("#found") == "No test row has that id."
 
 
+def test_an_absent_id_opens_no_other_case(opened_in_each, tmp_path):
+    made.noisy(4, ids=["19983", "ab", "AB", "7"]).report(tmp_path / "report.html")
+    page = opened_in_each(tmp_path / "report.html")
+    page.fill("#find", "1998")
+    assert page.inner_text("#found").startswith("No test row has that id. Those below only contain")
+    assert not each(page, ".inside", "1")
+    page.fill("#find", "AB")
+    assert seen(page) == ["AB"] and page.is_visible(".inside")
+
+
 def test_the_limit_gives_the_cases_the_errors_and_the_groups(report, opened_in_each):
     page, table = opened_in_each(report[0]), report[1]
     page.fill("#limit", "20")

@@ -20,7 +20,7 @@ from tests.runs.test_folder import contents
 HERE = Path(__file__).parent
 TABLES = {name: table[:120].drop(columns="region") for name, table in loans.TABLES.items()}
 SEARCHES = ["format_1/diverse", "format_1/rays", "format_2/rays"]
-REVIEWS = ["format_2/review", "format_3/review"]
+REVIEWS = ["format_2/review", "format_3/review", "format_4/review"]
 COMPARISONS = ["format_2/keras", "format_2/predictions", "format_3/thresholds"]
 
 
@@ -51,12 +51,15 @@ def test_its_summary_and_tables_are_those_that_it_wrote(name, loans, tmp_path):
             if path.stem == "gaps":  # format 1 offered members that were not fairer, or not as good
                 again = written[["grouping", "measure"]].merge(again)
                 written.loc[again["member"].isna(), written.filter(like="member").columns] = np.nan
+            if "expected_churn_high" in written:  # before format 4 it could be too low on few rows
+                least = 1 - 0.025 ** (1 / written["rows"])
+                written["expected_churn_high"] = written["expected_churn_high"].clip(least)
             pd.testing.assert_frame_equal(
                 again[written.columns], written, atol=1e-4, check_dtype=False
             )
 
 
-@pytest.mark.parametrize("name", [*SEARCHES, "format_2/keras", "format_3/review"])
+@pytest.mark.parametrize("name", [*SEARCHES, "format_2/keras", *REVIEWS[1:]])
 def test_its_members_run(name, tmp_path):
     stored, new = dv.load(HERE / name), TABLES["test"]
     expected = stored.rashomon_set.probabilities[1, :, 1:]
@@ -74,7 +77,29 @@ def test_a_review_opens_with_its_steps(name):
     chances = forecast.score(TABLES["test"])["flip_probability"]
     np.testing.assert_allclose(chances, stored.samples["flip_probability"], atol=1e-3)
     selected = np.mean(np.asarray(better.model(TABLES["test"][loans.NUMBERS].values)) > 0.5)
-    assert selected == pytest.approx(better.groups["selection_rate_after"][0])
+    rate = selected if stored.summary["favourable"] is None else 1 - selected
+    assert rate == pytest.approx(better.groups["selection_rate_after"][0])
+    is_rarer = (
+        stored.samples["reference_class"] == stored.samples["decision"].eq("no").mean().round()
+    )
+    assert stored.summary["withdrawn"] == pytest.approx(
+        forecast.samples["disagreement"][is_rarer].mean()
+    )
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_pass_that_format_3_gave_without_a_forecast_is_taken_back_and_kept_on_record(tmp_path):
+    folder = HERE / "format_3/passed"
+    saved = json.loads((folder / "summary.json").read_bytes())
+    with pytest.warns(dv.DiverseWarning, match="does not pass by this version's rules"):
+        stored = dv.load(folder)
+    limits = stored.summary["limits"]
+    assert saved["limits"]["passed"] and not limits["passed"] and not stored.check()
+    assert limits["as_saved"] == saved.pop("limits") | {"verdict": saved.pop("verdict")}
+    assert saved.items() <= stored.summary.items()
+    stored.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Do not sign yet" in page and '"reason 0"' not in page and stored._run.reasons
 
 
 def test_a_review_of_a_pytorch_module_goes_into_a_fresh_one():

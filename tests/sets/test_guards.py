@@ -125,7 +125,7 @@ def test_the_table_says_why_each_candidate_is_out(lender, tmp_path, undrawn):
     assert why.map(lambda names: "loss" in names).equals(table["val_loss_increase"] > 0.03)
     assert table["rejected_by"].isna().equals(table["member"]) and 0 < summary["members"] < 24
     assert recall["failed_by"] == (table["val_recall"] < recall["lowest"]).sum() > 0
-    assert f"recall at {recall['lowest']:.1%} or more" in " ".join(repr(result).split())
+    assert f"recall for 'yes' at {recall['lowest']:.1%} or more" in " ".join(repr(result).split())
     tighter = result.rashomon_set.within(0.001)
     losses = tighter.candidates["val_tempered_loss"].iloc[tighter.members]
     assert (losses <= tighter.rule.tempered_loss + 0.001).all()

@@ -238,7 +238,7 @@ def test_bad_input_is_refused_before_anything_is_written(models, options, cause,
 def test_what_needs_a_search_says_so():
     result = dv.compare(P)
     for use in (result.sensitivity, lambda: result.flip([0])):
-        with pytest.raises(dv.DiverseError, match=r"use dv\.audit"):
+        with pytest.raises(dv.DiverseError, match=r"dv\.audit and dv\.review search"):
             use()
     with pytest.raises(dv.DiverseError, match="no validation rows"):
         result.on_validation()

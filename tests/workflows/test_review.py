@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -157,7 +158,9 @@ def test_a_page_without_rows_has_no_id_value_or_small_group(reviewed, tmp_path):
     private = [f'"{own}"' for own in TABLES["test"]["id"]] + [f'"{TABLES["test"]["debt"].iloc[0]}"']
     assert done.exit_code == 0 and all(text in full for text in private)
     assert not any(text in shared for text in private) and "<script" not in shared
-    assert reviewed[0].summary["verdict"].partition(". ")[2] in shared and "Better models" in shared
+    assert (
+        reviewed[0].summary["verdict"].rpartition(". ")[2] in shared and "Better models" in shared
+    )
 
 
 def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
@@ -172,7 +175,7 @@ def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
     assert sum("Weigh a" in piece.step for piece in advice(result._run)) == len(confirmed)
     assert "limits. Retraining will change" in result.summary["verdict"]
     assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
-    assert "cannot show that the model meets" in verdict(assumed)  # as a stored run may have it
+    assert "gives no verdict" in verdict(assumed)  # as a stored run may have it
 
 
 def test_page_summary_and_check_agree_on_the_limits(reviewed):
@@ -183,7 +186,8 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
     assert [(k["value"], k["passed"]) for k in checks] == [
         (k["value"], k["passed"]) for k in limits["lines"]
     ]
-    outcome = f"The model fails {sum(not k['passed'] for k in checks)} of its 4 default limits."
+    failed = sum(check["status"] == "failed" for check in checks)
+    outcome = f"The model fails {failed} of its 5 default limits"
     for name in ("report.html", "summary.md", "summary.json"):
         assert outcome in (folder / name).read_text("utf-8")
     assert "less often than" in advice(result._run)[0].step
@@ -203,14 +207,19 @@ def test_a_limit_that_chance_may_have_failed_asks_for_more_rows(reviewed):
         assert verdict(own).startswith("The model fails") and advice(own)[0].step.startswith(step)
 
 
-def test_the_page_has_the_leading_reasons_that_explain_gives(reviewed):
+def test_the_page_has_the_leading_reasons_that_explain_gives(reviewed, opened):
     result = dv.load(reviewed[1])
     stored = result._run.reasons
     assert len(stored["rows"]) == 400
-    for at in (200, 399):
-        [first, *_] = result.explain(case=TABLES["test"].iloc[stored["rows"][at]]).data["reasons"]
-        assert stored["names"][stored["features"][at, 0]] == first["feature"]
-        assert stored["effects"][at, 0] == pytest.approx(first["effect"], abs=0.03)
+    page = opened(reviewed[1] / "report.html")
+    for row in stored["rows"][[0, 200, 399]]:
+        page.fill("#find", TABLES["test"]["id"].iloc[row])
+        shown = re.findall(r"(\w+) (raises|lowers) it by (0\.\d+)", page.inner_text(".inside"))
+        effects = {k: float(size) * (1 if way == "raises" else -1) for k, way, size in shown}
+        reasons = result.explain(case=TABLES["test"].iloc[row]).data["reasons"]
+        expected = {own["feature"]: own["effect"] for own in reasons if own["is_leading"]}
+        assert effects == pytest.approx(expected, rel=0.05)
+        assert [*effects] == sorted(expected, key=lambda name: -abs(expected[name]))
 
 
 def test_the_steps_trace_nothing_of_the_searched_network_again(monkeypatch):
@@ -299,7 +308,10 @@ def test_the_command_needs_only_the_data_and_survives_an_unknown_loss(tmp_path, 
     )
     flags = ["--split=part", "--target=approved", "--candidates=2", "--no-rank-features", "--json"]
     done = diverse("review", "my model.keras", "d.csv", *flags)
-    assert "without its optimizer" in done.stderr and json.loads(done.stdout)["verdict"]
+    assert (
+        "without its optimizer" in " ".join(done.stderr.split())
+        and json.loads(done.stdout)["verdict"]
+    )
     assert "“my model.keras”" in Path("my model-review/report.html").read_text("utf-8")
 
 

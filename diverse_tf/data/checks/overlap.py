@@ -1,19 +1,23 @@
 """Rows that two splits share, beyond what duplicates in the data explain."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.checks.copies import is_copy
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import caveat
 
 _BLOCK_ELEMENTS = 2**22
 _STANDARD_ERRORS = 4
 _LEAST_SHARE = 0.01
+_LEAST_COPIES = 10
+_COPIES_OF_ALL, _COPIES_OF_ONE = 0.05, 0.25  # of all the rows, and of those of one class
+_MOST_PARTS = 64
 
 _keys: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
 
@@ -31,12 +35,20 @@ def note_shared_rows(splits: Mapping[str, Split]) -> None:
             )
             continue
         small, large = sorted((first, second), key=lambda name: len(keys[name]))
-        shared, rows = int(np.isin(keys[small], keys[large]).sum()), len(keys[small])
+        is_shared = np.isin(keys[small], keys[large])
+        shared, rows = int(is_shared.sum()), len(keys[small])
         if shared > _explained(keys[large], rows):
             caveat(
                 "shared_rows",
                 f"{shared:,} of the {rows:,} {small} rows are in {large} too, which is more than "
                 f"duplicates in the data explain. The results on {second} are not held out.",
+            )
+        elif copies := _copies(splits[small], splits[large], is_shared):
+            caveat(
+                "shared_rows",
+                f"At least {copies:,} of the {rows:,} {small} rows are copies of {large} rows, so "
+                f"the results on {second} are not held out. Split the rows so that equal ones stay "
+                "together, and oversample only after the split.",
             )
 
 
@@ -53,6 +65,57 @@ def _explained(keys: np.ndarray, rows: int) -> float:
     # The chance is an estimate too, from duplicates that come in pairs.
     error = math.sqrt(rows * chance * (1 - chance) * (1 + 2 * rows / len(keys)))
     return rows * chance + max(_STANDARD_ERRORS * error + 1, _LEAST_SHARE * rows)
+
+
+def _copies(part: Split, whole: Split, is_shared: np.ndarray) -> int:
+    """Count the rows of `part` that are copies of rows of `whole`, if they are enough to matter."""
+    if not _matter(is_shared, part.labels):
+        return 0
+    both = part, whole
+    keys = np.concatenate([*map(_row_keys, both)])
+    parts = np.concatenate([*map(_part_keys, both)])
+    is_copied = is_shared & is_copy(keys, parts, _label_codes(both))[: len(part)]
+    # One row that is very common is a default, such as all zeros, and no case that was copied.
+    earlier_equals = pd.Series(is_copied).groupby(_row_keys(part)).cumcount().to_numpy()
+    is_copied &= earlier_equals < _LEAST_SHARE * len(part)
+    return int(is_copied.sum()) if _matter(is_copied, part.labels) else 0
+
+
+def _matter(is_chosen: np.ndarray, labels: np.ndarray | None) -> bool:
+    """Return whether these rows are a good part of all, or of one class."""
+    if is_chosen.sum() < _LEAST_COPIES:
+        return False
+    if is_chosen.mean() >= _COPIES_OF_ALL:
+        return True
+    if labels is None or labels.ndim > 1:
+        return False
+    by_class = pd.Series(is_chosen).groupby(labels).agg(["sum", "mean"])
+    return bool(((by_class["sum"] >= _LEAST_COPIES) & (by_class["mean"] >= _COPIES_OF_ONE)).any())
+
+
+def _label_codes(splits: Sequence[Split]) -> np.ndarray:
+    """Number the labels of these splits in turn, with -1 for a row that has none."""
+    hashes = [
+        np.zeros(len(split), np.uint64) if split.labels is None else _hashed(split.labels)
+        for split in splits
+    ]
+    is_known = np.concatenate([np.full(len(split), split.labels is not None) for split in splits])
+    return np.where(is_known, pd.factorize(np.concatenate(hashes))[0], -1)
+
+
+def _part_keys(split: Split) -> np.ndarray:
+    """Return a number for each row and column; in a wide input, for each run of columns."""
+    columns = []
+    for array in split.inputs:
+        width = array[:1].size
+        block = max(1, _BLOCK_ELEMENTS // width)
+        keys = []
+        for start in range(0, len(array), block):
+            rows = np.asarray(array[start : start + block]).reshape(-1, width)
+            runs = np.array_split(rows, min(width, _MOST_PARTS), axis=1)
+            keys.append(np.column_stack([*map(_hashed, runs)]))
+        columns.append(np.concatenate(keys))
+    return np.hstack(columns)
 
 
 def _row_keys(split: Split) -> np.ndarray:

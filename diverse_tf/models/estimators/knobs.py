@@ -97,6 +97,8 @@ class TermKnobs(Knobs):
         return np.concatenate(found, axis=1)[:, None], other
 
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+        if len(modulations) == 1 and not modulations.any() and not self._is_shortened:
+            return self.model.predict(inputs).astype(np.float32)[None]  # it needs no leaves
         out = np.empty((len(modulations), len(inputs[0]), *self.task.shape), np.float32)
         changes = self._changes(modulations)
         for part in self._parts(len(inputs[0])):

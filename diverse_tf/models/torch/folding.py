@@ -12,24 +12,32 @@ from diverse_tf.film.sites import channels_of
 from diverse_tf.models.torch.copies import copied
 from diverse_tf.models.torch.placement import FOLDABLE, ModuleSite, is_transposed
 
+_NEARLY_ZERO = 1e-12
 
-def why_unfoldable(sites: Sequence[ModuleSite]) -> str | None:
-    if not (names := [site.name for site in sites if site.holder is None]):
+
+def why_unfoldable(module: nn.Module, sites: Sequence[ModuleSite]) -> str | None:
+    """Say why a member with these sites cannot be exported, if so, and what would help."""
+    if not (names := [site.name for site in sites if _holder(module, site) is None]):
         return None
-    return (
+    said = (
         f"The sites {listing(names, 4)} are on a skip, or on a weight that is shared or computed, "
-        "so no weights can take them in, and a member cannot be exported. For that, search with "
-        f"--sites {FOLDABLE} (sites={FOLDABLE!r})."
+        "so no weights can take them in, and a member cannot be exported."
     )
+    if any(site.holder is not None for site in sites):
+        said += f" To leave them out, add {FOLDABLE} to the sites, as in --sites all,{FOLDABLE}."
+    return said
 
 
 @torch.no_grad()
 def folded(module: nn.Module, sites: Sequence[ModuleSite], modulation: np.ndarray) -> nn.Module:
+    """Return a copy of the module whose weights have the modulation in them."""
     plain = copied(module)
     for site, part in zip(sites, channels_of(sites).values(), strict=True):
-        layer: Any = plain.get_submodule(site.holder or "")
+        layer: Any = plain.get_submodule(_holder(plain, site) or "")
         weight = layer.weight
         gamma, beta = torch.tensor(modulation[:, part]).to(weight)
+        if is_normed := _has_weight_norm(layer):
+            gamma = torch.where(gamma == 0, _NEARLY_ZERO, gamma)  # a norm of 0 has no direction
         if site.kind == "embedding":
             weight.mul_(gamma).add_(beta)
         elif site.kind == "input":
@@ -41,4 +49,20 @@ def folded(module: nn.Module, sites: Sequence[ModuleSite], modulation: np.ndarra
             by_output.mul_(gamma.reshape(-1, *[1] * (weight.ndim - 1)))
             if site.shifts:
                 layer.bias.mul_(gamma).add_(beta)
+        if is_normed:
+            layer.weight = weight  # which sets its norm and its direction
     return plain
+
+
+def _holder(module: nn.Module, site: ModuleSite) -> str | None:
+    """Return the path of the layer that takes the site in, which may be under weight_norm."""
+    if site.holder is not None or site.kind == "res":
+        return site.holder
+    layer = module.get_submodule(site.layer)
+    can_shift = getattr(layer, "bias", None) is not None
+    return site.layer if _has_weight_norm(layer) and can_shift else None
+
+
+def _has_weight_norm(layer: nn.Module) -> bool:
+    steps = dict(getattr(layer, "parametrizations", {})).get("weight", ())
+    return [type(step).__name__ for step in steps] == ["_WeightNorm"]

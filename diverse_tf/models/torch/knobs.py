@@ -134,7 +134,7 @@ class ModuleKnobs(SitedKnobs):
         return np.array([sum(trace.ops[place].operations for place in own) for own in reached])
 
     def export(self, modulation: np.ndarray) -> nn.Module:
-        if why := why_unfoldable(self.sites):
+        if why := why_unfoldable(self.network.module, self.sites):
             raise DiverseError(why)
         network, whole = self.network, self._whole or self
         plain = folded(network.module, self.sites, modulation)

@@ -84,11 +84,14 @@ class TorchModel(Model):
         if FOLDABLE in (asked.sites or ()):
             sites = tuple(site for site in sites if site.holder is not None)
         if not sites:
-            raise DiverseError(
+            said = (
                 "None of these sites can be folded into the module's weights, so no member could "
-                "be exported. --sites input (sites='input') varies what the output layer reads."
+                "be exported."
             )
-        if why := why_unfoldable(sites):
+            if any(site.kind == "input" and site.holder is not None for site in self._sites):
+                said += " --sites input (sites='input') varies what the output layer reads."
+            raise DiverseError(said)
+        if why := why_unfoldable(self.network.module, sites):
             caveat("unfoldable", why)
         projections = draw_projections(sites, asked.latent_dim or 1, asked.seed)
         return ModuleKnobs(self.network, self.head, self.task, sites, projections)

@@ -22,11 +22,11 @@ function element(name, properties, ...content) {
 
 function inside(row) {
   const sentences = index.sentences.filter(([, column]) => textOf(column, row) !== undefined);
-  const reasons = [0, 1, 2].map((place) => textOf(`reason ${place}`, row)).filter(Boolean);
+  const reasons = [0, 1, 2, 3, 4, 5].map((place) => textOf(`reason ${place}`, row)).filter(Boolean);
   const values = index.values.map((name, at) => [name, textOf(`value ${at}`, row)]).filter(([, text]) => text);
   const said = [
     sentences.map(([ahead, column, after]) => ahead + textOf(column, row) + after).join(""),
-    reasons.length ? `What weighs most on the score: ${reasons.join(", ")}.` : "",
+    reasons.length ? `What weighs most on the score, against a typical case: ${reasons.join("; ")}.` : textOf("no reason", row),
     values.map(([name, text]) => (name ? `${name}: ${text}` : text)).join(" · "),
   ];
   const image = textOf("image", row);
@@ -64,27 +64,35 @@ function sorted(rows) {
   return way ? rows.sort((a, b) => compare(index.ids[a], index.ids[b])) : rows;
 }
 
-function matching(asked) {
-  if (!asked) return everyRow;
+// The rows that have this id, or else those whose id contains it. Only the former are its case.
+function matching(typed) {
+  if (!typed) return { hits: everyRow };
+  const same = everyRow.filter((row) => index.ids[row] === typed);
+  if (same.length) return { hits: same, isExact: true };
   foldedIds ??= index.ids.map(folded);
-  const exact = foldedIds.includes(asked);
-  return everyRow.filter((row) => (exact ? foldedIds[row] === asked : foldedIds[row].includes(asked)));
+  const asked = folded(typed);
+  const isExact = foldedIds.includes(asked);
+  const hits = everyRow.filter((row) => (isExact ? foldedIds[row] === asked : foldedIds[row].includes(asked)));
+  return { hits, isExact };
 }
 
 function draw() {
-  const asked = folded(field.value);
+  const typed = field.value.trim();
   const filter = filters[show.selectedIndex];
-  const hits = matching(asked);
+  const { hits, isExact } = matching(typed);
   const rows = sorted(hits.filter(filter.has));
   const lines = rows.slice(0, most).map(line);
   byId("cases").querySelector("tbody").replaceChildren(...lines);
-  if (asked && lines.length === 1) lines[0].click();
+  if (isExact && lines.length === 1) lines[0].click();
   more.hidden = rows.length <= most;
-  const hidden = asked && hits.length > rows.length ? ` The filter hides ${counted(hits.length - rows.length)} more.` : "";
-  const looked = asked ? ` Looked up: ${field.value.trim()}.` : "";
-  byId("found").textContent = hits.length
-    ? `${counted(lines.length)} of ${counted(rows.length)} rows. Filter: ${filter.name}. Sort: ${sort.value}.${looked}${hidden}`
-    : byId("cases").dataset.none;
+  const said = typed && !isExact ? [byId("cases").dataset.none] : [];
+  if (hits.length) {
+    if (said.length) said.push(`Those below only contain “${typed}”.`);
+    said.push(`${counted(lines.length)} of ${counted(rows.length)} rows. Filter: ${filter.name}. Sort: ${sort.value}.`);
+    if (isExact) said.push(`Looked up: ${typed}.`);
+    if (typed && hits.length > rows.length) said.push(`The filter hides ${counted(hits.length - rows.length)} more.`);
+  }
+  byId("found").textContent = said.join(" ");
 }
 
 function listFilters() {

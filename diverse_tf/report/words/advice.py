@@ -1,90 +1,105 @@
 """What to do next. Each piece is given only where a figure of the run supports it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import pandas as pd
+
+from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.yardsticks import is_majority_better, referral
 from diverse_tf.improving.goals import STABILITY
+from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.groups import clearest_group, least_selected
 from diverse_tf.report.words.improvement import figure_name
-from diverse_tf.report.words.rule import decision_name, reference_name
+from diverse_tf.report.words.rule import reference_name
 from diverse_tf.report.words.verdict import is_undone
+from diverse_tf.runs.limits import FAILED, MET
+from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import Held, held_to_its_limits
 
 _MOST_REFERRED = 0.5
+_ANEW = ", into a new folder"
+_ANSWERED_BY = {STABILITY: ("expected_churn", "withdrawn"), "selection_gap": ("selection_rate",)}
 
 
 class Advice(NamedTuple):
-    """`section` is that of the page which has more. It `answers` the limits with this in their
-    figure's name."""
+    """`section` is that of the page which has more. It `answers` the limits with any of these in
+    their figure's name."""
 
     step: str
     reason: str
     section: str = "method"
-    answers: str | None = None
+    answers: tuple[str, ...] = ()
 
 
 def advice(run: Run) -> list[Advice]:
-    """The main step comes first: one that answers a failed limit, or else the gravest."""
+    """Return the next steps. The main one comes first: the one that answers a limit which is not
+    met, or else the gravest."""
     if is_undone(run):
-        return [
-            Advice(
-                "Resolve the caveats", "and run this again. Until then, decide nothing.", "caveats"
-            )
-        ]
+        step = "Mend that," if run.summary["review"] else "Resolve the caveats"
+        return [Advice(step, f"and run this again{_ANEW}. Until then, decide nothing.", "caveats")]
     if run.summary["changes"]:
         return [_before_replacing(run)]
-    if not other_members(run.summary):
-        return [Advice("Run it again with other settings.", run.summary["message"]), *_better(run)]
-    pieces = (
-        *(_selection, _groups, _better, _fairer_search, _referral),
-        *(_decision, _majority, _retraining, _longer_search),
-    )
-    found, held = [own for piece in pieces for own in piece(run)], held_to_its_limits(run)
-    if not held:
-        return found
+    if other_members(run.summary):
+        pieces = (
+            *(_selection, _groups, _better, _fairer_search, _referral),
+            *(_decision, _majority, _retraining, _longer_search),
+        )
+        found = [step for piece in pieces for step in piece(run)]
+    else:
+        found = [Advice("Run it again with other settings.", run.summary["message"]), *_better(run)]
+    held = held_to_its_limits(run)
+    return _with_limits(run, held, found) if held else found
+
+
+def _with_limits(run: Run, held: Held, found: list[Advice]) -> list[Advice]:
     if held.passed:
         said = (
             "First check that the limits are the ones that you need, and read the findings below."
         )
         return [Advice("Sign this review.", said, "signature"), *found]
-    failed = " ".join(limit.figure for limit in held.failed)
-    found.sort(key=lambda own: not (own.answers and own.answers in failed))
-    if found and found[0].answers and found[0].answers in failed:
-        return found
-    return [_before_releasing(run, held), *found]
+    failed = " ".join(line.limit.figure for line in held.having(FAILED))
+    if not failed:
+        said = f"Settle what is undecided, as each such line says, and run this again{_ANEW}."
+        return [Advice("Do not sign yet.", said, "limits"), *found]
+    answering = [step for step in found if any(name in failed for name in step.answers)]
+    rest = [step for step in found if step not in answering]
+    return [*(answering or [_before_releasing(run, held)]), *rest]
 
 
 def _before_releasing(run: Run, held: Held) -> Advice:
-    if not held.faults and {limit.figure for limit in held.failed} == {"ratio.selection_rate"}:
-        tests = run.gaps.query("measure == 'selection_rate'")["p_value"]
+    unmet = {line.limit.figure for line in held.lines if line.status != MET}
+    if not held.are_defaults and unmet == {"ratio.selection_rate"}:
+        tests = run.gaps.query("measure == 'selection_rate'").get("p_value", pd.Series())
         if (tests >= LEVEL).any() and not (tests < LEVEL).any():
             return Advice(
                 "Measure the groups on more test rows.",
                 "Their rates fail the limit, but chance could explain the difference.",
                 "groups",
             )
-    return Advice("Do not release the model yet.", "Mend what fails, or have the limit changed.")
+    said = "Mend what fails, or have the limit changed."
+    return Advice("Do not release the model yet.", said, "limits")
 
 
 def _before_replacing(run: Run) -> Advice:
+    if failed_rule(run):
+        said = "The new one is not good enough on the validation rows."
+        return Advice("Do not replace the model yet.", said, "method")
     if not (changed := run.summary["changes"]["changed"]):
         return Advice("You can replace the model.", "No test decision changes.", "changes")
-    lost = run.changes["1_to_0"][0] if "1_to_0" in run.changes else 0
-    cases = (
-        f"{lost:,} cases that lose {decision_name(run, 1)!r}"
-        if lost
-        else f"{changed:,} cases that change"
-    )
+    cases, favourable = f"{changed:,} cases that change", run.annotations.favourable
+    is_known = favourable is not None and run.rashomon_set.task.is_binary
+    if is_known and (lost := run.changes[losing(cast(int, favourable))][0]):
+        cases = f"{lost:,} cases that lose {decision_name(run, favourable)!r}"
     return Advice(f"Read the {cases}", "before you replace the model.", "cases")
 
 
 def _selection(run: Run) -> Iterator[Advice]:
     if found := least_selected(run):
-        yield Advice(f"Find out why {found[0]}.", found[1], "groups", "selection_rate")
+        yield Advice(f"Find out why {found[0]}.", found[1], "groups", ("selection_rate",))
 
 
 def _is_only_a_search(run: Run) -> bool:
@@ -114,11 +129,7 @@ def _better(run: Run) -> Iterator[Advice]:
                 + " On the test rows its loss is past epsilon."
                 * record.leaves_epsilon,
                 step,
-                "expected_churn"
-                if step == STABILITY
-                else "selection_rate"
-                if step == "selection_gap"
-                else None,
+                _ANSWERED_BY.get(step, ()),
             )
 
 
@@ -206,7 +217,8 @@ def _retraining(run: Run) -> Iterator[Advice]:
 
 def _longer_search(run: Run) -> Iterator[Advice]:
     if source_of(run.summary).is_searched and run.summary["levelled_off"] is False:
-        yield Advice("Give the search more time.", "It was still finding contested cases.")
+        said = "It was still finding more. Raise --candidates (candidates=)."
+        yield Advice("Give the search more candidates.", said)
 
 
 def _errors(count: int) -> str:

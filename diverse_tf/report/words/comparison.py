@@ -8,8 +8,10 @@ import pandas as pd
 from diverse_tf.analysis.changes import OVERALL
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.annotations import SMALL
-from diverse_tf.report.words.rule import allowance, decision_name, loss_name
+from diverse_tf.report.words.rule import allowance, loss_name, quantity
+from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
+from diverse_tf.sets.guards import in_words
 from diverse_tf.sets.rules import AnyRule, Rule, Threshold
 
 _TRANSITIONS = 4
@@ -27,6 +29,21 @@ def comparison_headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
     said = f"{members:,} of the {models:,} models {'counts' if members == 1 else 'count'} as "
     said += f"equally good. The rule is {test}."
     return f"{said} The reference, {reference!r}, always counts." if reference else said
+
+
+def failed_rule(run: Run) -> list[str]:
+    """Say so if the new one of two versions is not as good on the validation rows."""
+    name, table = run.summary["changes"]["to"], run.candidates
+    [line] = table[table["model"] == name].to_dict("records")
+    if line["member"]:
+        return []
+    [old] = table[table["model"] != name].to_dict("records")
+    causes = []
+    for part in line["rejected_by"].split(", "):
+        figure = loss_name(run.summary) if part == "loss" else in_words(part)
+        column = f"val_{part}"
+        causes.append(f"its {figure} is {quantity(line[column])} against {quantity(old[column])}")
+    return [f"On the validation rows, {name!r} does not count as good enough: {'; '.join(causes)}."]
 
 
 def describe_changes(run: Run) -> list[str]:

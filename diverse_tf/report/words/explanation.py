@@ -5,14 +5,10 @@ from typing import Any
 
 from diverse_tf.report import cases
 from diverse_tf.report.words.forecast import what_changes
+from diverse_tf.report.words.headlines import other_model
 from diverse_tf.report.words.reasons import chance_text, for_the_person, score_text
-from diverse_tf.report.words.rule import (
-    allowance,
-    class_name,
-    decision_name,
-    quantity,
-    reference_name,
-)
+from diverse_tf.report.words.rule import allowance, quantity, reference_name
+from diverse_tf.runs.names import class_name, decision_name
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.rules import Rule
 
@@ -70,19 +66,17 @@ def _decision(run: Run, data: Mapping[str, Any]) -> str:
 def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
     if data["score_range"] is None:
         return ["The audit admitted no other model, which says nothing about this decision."]
-    count, (low, high) = data["members"], (score_text(run, x) for x in data["score_range"])
-    kinds = {"search": "equally good models that were found", "retraining": "retrainings"}
-    among = f"Among the {count:,} {kinds.get(run.summary['source'], 'models that count')}"
-    said = [f"{among}, the {data['score_of']} runs from {low} to {high}."]
+    low, high = (score_text(run, end) for end in data["score_range"])
+    said = [f"Among {cases.ranged_models(run)}, the {data['score_of']} runs from {low} to {high}."]
     if data["rank"]:
         said.append(f"The rank runs from {data['best_rank']:,} to {data['worst_rank']:,}.")
+    members = f"the {data['members']:,} {other_model(run)}s"
     if share := data["disagreement"]:
-        against = round(share * count)
-        said.append(
-            f"{against:,} of them ({share:.1%}) {'decide' + 's' * (against == 1)} otherwise."
-        )
+        against = round(share * data["members"])
+        verb = "decides" if against == 1 else "decide"
+        said.append(f"Of {members}, {against:,} ({share:.1%}) {verb} otherwise.")
     elif share is not None:
-        said.append("None decides otherwise, so this decision is not contested.")
+        said.append(f"None of {members} decides otherwise, so this decision is not contested.")
     return said
 
 

@@ -217,7 +217,7 @@ def _certainty(run: Run) -> list[str]:
         said += (
             " The search has not levelled off: "
             f"{cause if summary['members'] >= FEW_MEMBERS else 'it has too few members to tell'}. "
-            "Try more candidates."
+            "More candidates would find more."
         )
     return [said]
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.report.words.rule import quantity
+from diverse_tf.runs.names import withdrawn_name
 from diverse_tf.runs.run import Run
 
 _SHARE_OF_CHANGES = 0.8
@@ -19,6 +20,16 @@ def is_another_training(run: Run) -> bool:
 def what_changes(run: Run) -> str:
     """What a forecast's figures are the effect of."""
     return _SWITCHING if is_another_training(run) else "the next retraining"
+
+
+def withdrawn_rows(run: Run) -> str:
+    """Say how much of the rarer decision is taken back: "about 9 of the 20 selected rows (45%)"."""
+    forecast = run.retrained
+    assert forecast and forecast.withdrawals
+    place, shares = forecast.withdrawals.worst, forecast.withdrawals.shares
+    share = shares.mean[place]
+    lost = share * shares.rows[place]
+    return f"about {lost:,.0f} of the {withdrawn_name(forecast, place)} ({share:.1%})"
 
 
 def forecast_headline(summary: Mapping[str, Any]) -> str:
@@ -41,7 +52,7 @@ def describe_forecast(run: Run) -> list[str]:
 
 
 def _where(run: Run) -> list[str]:
-    if not (churn := run.summary["expected_churn"]):
+    if not run.summary["expected_churn"]:
         return []
     chances = np.sort(run.samples["flip_probability"].to_numpy())[::-1]
     rows = 1 + int(np.searchsorted(chances.cumsum(), _SHARE_OF_CHANGES * chances.sum()))
@@ -49,9 +60,8 @@ def _where(run: Run) -> list[str]:
         f"Expect {_SHARE_OF_CHANGES:.0%} of those changes among the {rows:,} rows with the highest "
         "flip_probability."
     ]
-    if facts := run.summary["selection"]:
-        swapped = churn * len(chances) / 2
-        said.append(f"About {swapped:,.0f} of the {facts['selected']:,} selected rows drop out.")
+    if run.summary["withdrawn"] is not None:
+        said.insert(0, f"It will take back {withdrawn_rows(run)}.")
     return said
 
 

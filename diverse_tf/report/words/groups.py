@@ -1,20 +1,19 @@
 """What is said of the groups. A difference is announced only if its test says so."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.groups import JOINER
-from diverse_tf.analysis.like_scores import at_like_scores
-from diverse_tf.report.words.rule import decision_name, quantity, reference_name
-from diverse_tf.retraining.churn import metric_of, row_means
+from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.retraining.churn import metric_of
+from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
 
 _NAMED = 4
-_RATIO = " (a ratio of {:.2f})"
+_TOO_UNLIKE = "Its scores are too unlike the others' to compare them at like scores."
 _FOUR_FIFTHS = 0.8
 # Its name for a researcher and for anyone, and how it is written.
 _METRICS: dict[str, tuple[str, str, Callable[[float], str]]] = {
@@ -32,102 +31,170 @@ def tested_metric(run: Run) -> str:
 
 
 def describe_each_grouping(run: Run) -> list[str]:
-    """A sentence for each column and each intersection, on whether its groups really differ."""
-    metric, said = tested_metric(run), []
-    _, name, shown = _METRICS[metric]
-    for grouping, part in run.groups.groupby("grouping", sort=False):
-        if not len(tested := part[part["p_value"].notna()].sort_values(metric)):
-            said.append(f"By {grouping}, there are too few groups or rows to compare.")
-        elif len(real := tested[tested["differs"]]):
-            above = real[real[metric] > real["among_the_rest"]]
-            line = above.iloc[-1] if len(above) else real.iloc[0]
-            said.append(
-                f"By {grouping}, the difference is beyond chance: {name} is "
-                f"{shown(line[metric])} for {line['group']!r}, against "
-                f"{shown(line['among_the_rest'])} for all other rows.{_like_scores(run, line)[1]}"
-            )
-        else:
-            low, high = tested.iloc[0], tested.iloc[-1]
-            span = f"is {shown(low[metric])} in each group that is large enough to tell"
-            if low[metric] < high[metric]:
-                span = f"runs from {shown(low[metric])} for {low['group']!r} to "
-                span += f"{shown(high[metric])} for {high['group']!r}"
-            said.append(f"By {grouping}, no difference is beyond chance: {name} {span}.")
-    return said
+    """For each column and each intersection, say whether its groups really differ: as they are,
+    and among cases with like scores."""
+    if not len(run.groups):
+        return []
+    return [
+        " ".join([_as_they_are(run, str(grouping), part), *_at_like_scores(run, part)])
+        for grouping, part in _with_like_scores(run).groupby("grouping", sort=False)
+    ]
 
 
 def clearest_group(run: Run) -> tuple[str, str] | None:
-    """The group that is most clearly worse off even at like scores, a plain one before an
-    intersection; and why."""
-    if not len(groups := run.groups):
+    """Return the group that is most clearly worse off than others with like scores, and why.
+
+    A group of a plain column comes before an intersection.
+    """
+    if not len(run.groups):
         return None
-    metric = tested_metric(run)
-    worse = groups[groups["differs"] & (groups[metric] > groups["among_the_rest"])]
+    groups, metric = _with_like_scores(run), tested_metric(run)
     _, name, shown = _METRICS[metric]
-    for line in _clearest_first(worse)[:_NAMED] if len(worse) else ():
-        if (alike := _like_scores(run, line))[0]:
-            return (
-                f"the group {line['group']!r} ({line['grouping']})",
-                f"There, {name} is {shown(line[metric])}, against {shown(line['among_the_rest'])} "
-                f"for the rest.{alike[1]}",
-            )
-    return None
+    is_above = groups["differs"] & (groups[metric] > groups["among_the_rest"])
+    worse = groups[_is_worse_alike(groups) | (is_above & groups["alike_p_value"].isna())]
+    if not len(worse):
+        return None
+    line = _clearest_first(worse.assign(p_value=worse["alike_p_value"].fillna(0)))[0]
+    over_all = f"{shown(line[metric])}, against {shown(line['among_the_rest'])} for the rest"
+    if pd.isna(line["alike_p_value"]):
+        reason = f"There, {name} is {over_all}. {_TOO_UNLIKE}"
+    else:
+        reason = (
+            f"There, {name} is {shown(line['alike_inside'])}, against "
+            f"{shown(line['alike_outside'])} for other cases with like scores. Without regard to "
+            f"the scores it is {over_all}."
+        )
+    return f"the group {line['group']!r} ({line['grouping']})", reason
 
 
 def least_selected(run: Run) -> tuple[str, str] | None:
-    """The group whose selection rate is the least share of another's, if that is beyond chance and
-    under four fifths; and the rates. A plain column comes before an intersection."""
+    """Return the group that gets a decision at the least share of another's rate, and the rates.
+
+    The share must be under four fifths, and the difference beyond chance. The decision is the
+    favourable one, or else either of two. A plain column comes before an intersection.
+    """
     if not len(gaps := run.gaps):
         return None
-    gaps = gaps[(gaps["ratio"] < _FOUR_FIFTHS) & (gaps["p_value"] < LEVEL)]
-    if not len(gaps):
-        return None
-    gap = (
-        gaps.assign(parts=gaps["grouping"].str.count(JOINER))
-        .sort_values(["parts", "ratio"])
-        .iloc[0]
-    )
-    own = run.groups[(run.groups["grouping"] == gap["grouping"]) & ~run.groups["small"]]
-    low, *_, high = own.sort_values("selection_rate").to_dict("records")
-    return (
-        f"{low['group']!r} gets {decision_name(run, 1)!r} less often than {high['group']!r}",
-        f"The rates are {low['selection_rate']:.1%} and {high['selection_rate']:.1%}, a ratio of "
-        f"{gap['ratio']:.2f}.",
-    )
-
-
-def _like_scores(run: Run, line: Any) -> tuple[bool, str]:
-    """Whether the group's excess remains at like scores, and a sentence on that."""
-    found, metric = run.rashomon_set, tested_metric(run)
-    [is_in] = [
-        codes == names.index(line["group"])
-        for k, codes, names in run.groupings
-        if k == line["grouping"]
+    differing = gaps[(gaps["measure"] == "selection_rate") & (gaps["p_value"] < LEVEL)]
+    pairs = [
+        (grouping.count(JOINER), pair)
+        for grouping in differing["grouping"]
+        for pair in _extremes(run, grouping)
+        if pair.ratio < _FOUR_FIFTHS
     ]
-    if metric.startswith("expected"):
-        values = row_means(found)
-    else:
-        values = found.dissent.against > 0 if found.task.decides else found.samples[metric]
-    if not (alike := at_like_scores(found, np.asarray(values, float), is_in)):
-        return True, " Its scores are too unlike the others' to compare them at like scores."
-    shown = _METRICS[metric][2]
-    finding = (
-        "a difference remains" if alike.p_value < LEVEL else "no difference remains beyond chance"
-    )
+    if not pairs:
+        return None
+    _, pair = min(pairs)
     return (
-        alike.remains,
-        f" Among cases with like scores, {finding}: {shown(alike.own)} against "
-        f"{shown(alike.others)}.",
+        f"{pair.low_group!r} gets {pair.decision!r} less often than {pair.high_group!r}",
+        f"The rates are {pair.low:.1%} and {pair.high:.1%}, a ratio of {pair.ratio:.2f}.",
     )
+
+
+class _Extremes(NamedTuple):
+    """The two groups that get a decision least and most often."""
+
+    ratio: float
+    decision: str
+    low_group: str
+    low: float
+    high_group: str
+    high: float
+
+
+def _extremes(run: Run, grouping: str) -> list[_Extremes]:
+    """Return those of the positive decision, and of the other one if neither is favourable."""
+    assert run.positive is not None
+    groups = run.groups[(run.groups["grouping"] == grouping) & ~run.groups["small"]]
+    rates = {run.positive: groups.set_index("group")["selection_rate"]}
+    if run.annotations.favourable is None:
+        rates[0] = 1 - rates[1]
+    return [
+        _Extremes(
+            rate.min() / rate.max() if rate.max() else 1.0,
+            decision_name(run, decision),
+            *(rate.idxmin(), rate.min(), rate.idxmax(), rate.max()),
+        )
+        for decision, rate in rates.items()
+    ]
+
+
+def _with_like_scores(run: Run) -> pd.DataFrame:
+    return run.groups.join(run.at_like_scores.add_prefix("alike_"))
+
+
+def _is_worse_alike(groups: pd.DataFrame) -> pd.Series:
+    return groups["alike_differs"] & (groups["alike_inside"] > groups["alike_outside"])
+
+
+def _standing_out(run: Run, groups: pd.DataFrame) -> pd.Series | None:
+    """Return the group that a grouping's sentence names, if any differs beyond chance."""
+    metric = tested_metric(run)
+    if not len(real := groups[groups["differs"]].sort_values(metric)):
+        return None
+    above = real[real[metric] > real["among_the_rest"]]
+    return above.iloc[-1] if len(above) else real.iloc[0]
+
+
+def _as_they_are(run: Run, grouping: str, groups: pd.DataFrame) -> str:
+    metric = tested_metric(run)
+    _, name, shown = _METRICS[metric]
+    if not len(tested := groups[groups["p_value"].notna()].sort_values(metric)):
+        return f"By {grouping}, there are too few groups or rows to compare."
+    if (line := _standing_out(run, groups)) is not None:
+        return (
+            f"By {grouping}, the difference is beyond chance: {name} is {shown(line[metric])} for "
+            f"{line['group']!r}, against {shown(line['among_the_rest'])} for all other rows."
+        )
+    low, high = tested.iloc[0], tested.iloc[-1]
+    span = f"is {shown(low[metric])} in each group that is large enough to tell"
+    if low[metric] < high[metric]:
+        span = f"runs from {shown(low[metric])} for {low['group']!r} to "
+        span += f"{shown(high[metric])} for {high['group']!r}"
+    return f"By {grouping}, no difference is beyond chance: {name} {span}."
+
+
+def _at_like_scores(run: Run, groups: pd.DataFrame) -> list[str]:
+    """Say what becomes of the named group's difference, and name any other that is worse off."""
+    said, worse = [], groups[_is_worse_alike(groups)]
+    if (named := _standing_out(run, groups)) is not None:
+        said.append(_what_remains(run, named))
+        worse = worse[worse["group"] != named["group"]]
+    if len(worse):
+        line = worse.loc[worse["alike_p_value"].idxmin()]
+        said.append(
+            f"{'There' if said else 'But among cases with like scores'}, it is higher for "
+            f"{line['group']!r}, beyond chance: {_alike_figures(run, line)}."
+        )
+    return said
+
+
+def _what_remains(run: Run, line: pd.Series) -> str:
+    if pd.isna(line["alike_p_value"]):
+        return _TOO_UNLIKE
+    was_above = line[tested_metric(run)] > line["among_the_rest"]
+    if not line["alike_differs"]:
+        finding = "no difference remains beyond chance"
+    elif was_above == (line["alike_inside"] > line["alike_outside"]):
+        finding = "a difference remains"
+    else:
+        finding = "the difference reverses"
+    return f"Among cases with like scores, {finding}: {_alike_figures(run, line)}."
+
+
+def _alike_figures(run: Run, line: Any) -> str:
+    shown = _METRICS[tested_metric(run)][2]
+    return f"{shown(line['alike_inside'])} against {shown(line['alike_outside'])}"
 
 
 def describe_gaps(run: Run) -> list[str]:
-    """For each column: the gap in the selection rate, or without two classes in the errors."""
+    """For each column: the gap in the selection rate, or without such a rate in the errors."""
     if not len(gaps := run.gaps):
         return []
-    is_binary, said = run.rashomon_set.task.is_binary, []
-    measure = "selection_rate" if is_binary else "error_rate"
-    does = f"decides {decision_name(run, 1)!r}" if is_binary else "is wrong"
+    said = []
+    measure, does = "error_rate", "is wrong"
+    if run.positive is not None:
+        measure, does = "selection_rate", f"decides {decision_name(run, run.positive)!r}"
     for gap in gaps[gaps["measure"] == measure].to_dict("records"):
         if JOINER in gap["grouping"]:
             continue
@@ -137,12 +204,18 @@ def describe_gaps(run: Run) -> list[str]:
         said.append(
             f"By {gap['grouping']}, {reference_name(run.summary)} {does} for {high[measure]:.1%} "
             f"of {high['group']!r} and {low[measure]:.1%} of {low['group']!r}"
-            f"{'' if pd.isna(gap['ratio']) else _RATIO.format(gap['ratio'])}"
+            f"{'' if pd.isna(gap['ratio']) else _ratios(run, gap['grouping'])}"
             f"{'' if pd.isna(gap['p_value']) else test[gap['p_value'] < LEVEL]}. Over all the "
             f"models, the gap runs from {100 * gap['gap_min']:.1f} to {100 * gap['gap_max']:.1f} "
             "points."
         )
     return said
+
+
+def _ratios(run: Run, grouping: str) -> str:
+    first, *others = _extremes(run, grouping)
+    rest = "".join(f"; for {other.decision!r} it is {other.ratio:.2f}" for other in others)
+    return f" (a ratio of {first.ratio:.2f}{rest})"
 
 
 def _clearest_first(groups: pd.DataFrame) -> list[dict[Any, Any]]:

@@ -34,10 +34,10 @@ def headlines(run: Run) -> list[Headline]:
     if run.summary["changes"]:
         return [*_of_two_versions(run), _yardstick(run)]
     if not other_members(run.summary):
-        return [_retraining(run), _yardstick(run)]
+        return [*_of_the_list(run), _retraining(run), _yardstick(run)]
     found = _of_decisions(run) if run.rashomon_set.task.decides else _of_a_quantity(run)
     if run.retrained:
-        return [_retraining(run), *found, _yardstick(run)]
+        return [*_of_the_list(run), _retraining(run), *found, _yardstick(run)]
     return [*found, _retraining(run), _yardstick(run)]
 
 
@@ -51,7 +51,7 @@ def _of_decisions(run: Run) -> list[Headline]:
             f"Changed by some {other}",
             some,
             f"{some.value * rows:,.0f} decisions, counted over all {count:,} together. This page "
-            "calls them contested.",
+            "calls them contested. More models would find more.",
         ),
         Headline(
             "The most that one of them changes",
@@ -94,6 +94,15 @@ def _of_two_versions(run: Run) -> list[Headline]:
         for key, title in titles.items()
         if facts[key] is not None
     ]
+
+
+def _of_the_list(run: Run) -> list[Headline]:
+    """Under top k, the share of the list says more than that of all rows."""
+    share, facts = estimate_of(run, "withdrawn"), run.summary["selection"]
+    if not (share and facts):
+        return []
+    meaning = f"About {share.value * facts['selected']:,.0f} of the {facts['selected']:,} rows."
+    return [Headline(f"Of the list, replaced by {what_changes(run)}", share, meaning)]
 
 
 def _retraining(run: Run) -> Headline:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diverse_tf.analysis.changes import OVERALL
+from diverse_tf.analysis.changes import OVERALL, losing
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.tables import key_of, records
@@ -14,14 +14,15 @@ from diverse_tf.improving.goals import GOALS, STABILITY
 from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import NO_GAIN, NOISE, SHORT
-from diverse_tf.report.words.rule import bounds_of, class_name, loss_name, quantity
+from diverse_tf.report.words.rule import bounds_of, loss_name, quantity
+from diverse_tf.runs.names import class_name
 from diverse_tf.sets.guards import in_words
 
 _NAMED = 4
 _EXCESS = 0.15
 _RATES_OF = {"selection_gap": ["selection_rate"], "worst_group_error": ["error_rate"]}
 _NAMED_RATES = 6
-# The sign of a change for the worse. Whether being selected is good, only the user knows.
+# The sign of a change for the worse. Whether being selected is good, only `favourable` tells.
 _WORSE_BY = {
     "true_positive_rate": -1,
     "false_positive_rate": 1,
@@ -116,7 +117,8 @@ def _builds(record: Record) -> str:
     sizes = "; ".join(f"{own['runs']} runs, {own[f'test_{STABILITY}']:.1%}" for own in lines)
     return (
         f"{said} By size it is: {sizes}. A prediction costs {record.chosen_line['cost']:.3g} times "
-        "what yours does. For less, pass --size (size=) or --distil (distil=True)."
+        "what yours does. For less, run diverse improve --goal stability with --size (size=) or "
+        "--distil (distil=True)."
     )
 
 
@@ -138,15 +140,18 @@ def _costs(record: Record) -> str:
             f"{quantity(line['after'])} ({'+' * (rise > 0)}{_as_epsilon(summary, rise)}, where "
             f"epsilon is {_as_epsilon(summary, summary['epsilon'])})."
         )
-    zero, one, *_ = decision_names(record.summary)
+    names = decision_names(record.summary)
     if line := record.line("selection_rate"):
         said.append(
-            f"The share decided as {one} goes from {line['before']:.1%} to {line['after']:.1%}."
+            f"The share decided as {names[record.positive]} goes from {line['before']:.1%} to "
+            f"{line['after']:.1%}."
         )
     said.append(f"{counts['changed']:,} of the {counts['rows']:,} test decisions change.")
     if "0_to_1" in counts:
-        said.append(f"{counts['0_to_1']:,} become {one}, and {counts['1_to_0']:,} become {zero}.")
-        said += _who_loses(record, one)
+        said.append(
+            f"{counts['0_to_1']:,} become {names[1]}, and {counts['1_to_0']:,} become {names[0]}."
+        )
+        said += _who_loses(record, names[record.positive])
     if "wrong_to_right" in counts:
         said.append(
             f"{counts['wrong_to_right']:,} become right, and {counts['right_to_wrong']:,} wrong."
@@ -158,13 +163,14 @@ def _who_loses(record: Record, name: str) -> list[str]:
     """If one group has far more than its share."""
     [every, *groups] = records(record.groups)
     plain = [own for own in groups if JOINER not in own["grouping"] and not own["small"]]
-    if not (plain and (lost := every["1_to_0"])):
+    column = losing(record.positive)
+    if not (plain and (lost := every[column])):
         return []
-    most = max(plain, key=lambda own: own["1_to_0"] / lost - own["rows"] / every["rows"])
-    if most["1_to_0"] / lost - most["rows"] / every["rows"] < _EXCESS:
+    most = max(plain, key=lambda own: own[column] / lost - own["rows"] / every["rows"])
+    if most[column] / lost - most["rows"] / every["rows"] < _EXCESS:
         return []
     return [
-        f"{most['1_to_0']:,} of the {lost:,} who lose {name} are {most['group']!r} "
+        f"{most[column]:,} of the {lost:,} who lose {name} are {most['group']!r} "
         f"({most['grouping']})."
     ]
 
@@ -208,9 +214,10 @@ def _side_effects(record: Record) -> list[str]:
 def _moved_rates(record: Record) -> list[str]:
     """What is worse comes first. A record of version 0.2 has no such tests."""
     tested = [rate for rate in _WORSE_BY if f"{rate}_p_value" in record.groups]
+    worse_by = _WORSE_BY | {"selection_rate": -1} if record.summary.get("favourable") else _WORSE_BY
     moved = [
         (
-            np.sign(change := line[f"{rate}_after"] - line[f"{rate}_before"]) * _WORSE_BY[rate],
+            np.sign(change := line[f"{rate}_after"] - line[f"{rate}_before"]) * worse_by[rate],
             change,
             rate,
             line,
@@ -268,7 +275,7 @@ def _why_none(record: Record) -> str:
 def _search(record: Record) -> str:
     summary, rows = record.summary, record.summary["rows"]
     rise = _as_epsilon(summary, summary["epsilon"])
-    guards = ", ".join(map(bounds_of, summary["guards"]))
+    guards = ", ".join(bounds_of(guard, decision_names(summary)[1]) for guard in summary["guards"])
     why = summary.get("why_untaught")
     instead = f"No model could be trained for this goal. {why} So " if why else ""
     return (

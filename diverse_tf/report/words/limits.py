@@ -1,47 +1,129 @@
 """Whether a review meets its limits, in plain words."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
+from diverse_tf.analysis.groups import JOINER
+from diverse_tf.data.annotations import SMALL
+from diverse_tf.errors import listing
 from diverse_tf.report.words.forecast import what_changes
-from diverse_tf.report.words.rule import decision_name, quantity
-from diverse_tf.runs.limits import Limit, Line
-from diverse_tf.runs.named_figures import OfARun
+from diverse_tf.report.words.rule import quantity
+from diverse_tf.runs.default_limits import RATIO, Judgement
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Line
+from diverse_tf.runs.named_figures import OfAnyReview
+from diverse_tf.runs.names import decision_name
+from diverse_tf.runs.readings import LEAST_SHARE, is_large
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import Held
 
+_ORDER = (FAILED, UNDECIDED, MET)
+_PRIVATE = f"That concerns a group of under {SMALL} test rows, which only the full report names."
+
 
 class LimitLine(NamedTuple):
-    passed: bool
+    """A limit as it is shown. `notes` say whom the value is about, and what would decide it."""
+
+    status: str
     what: str
     value: str
+    interval: str
     limit: str
+    notes: str
 
 
 def outcome(held: Held) -> str:
-    count, failed = len(held.lines), len(held.failed)
-    limits = f"{'default ' * held.are_defaults}limit{'s' * (count > 1)}"
-    if held.faults:
-        return f"This review cannot show that the model meets its {limits}."
+    """Say in a sentence whether the model meets its limits."""
+    count = len(held.lines)
+    failed, undecided = (len(held.having(status)) for status in (FAILED, UNDECIDED))
+    limits = "default limit" if held.are_defaults else "limit"
+    if count > 1:
+        limits += "s"
+    are_undecided = f"{undecided} {'is' if undecided == 1 else 'are'} undecided"
     if failed:
-        return f"The model fails {f'{failed} of its {count}' if count > 1 else 'its'} {limits}."
+        which = f"{failed} of its {count}" if count > 1 else "its"
+        rest = f", and {are_undecided}" if undecided else ""
+        return f"The model fails {which} {limits}{rest}."
+    if undecided:
+        which = f"of the {count}, {are_undecided}" if count > 1 else "it is undecided"
+        return f"This review cannot show that the model meets its {limits}: {which}."
     every = {1: "its", 2: "both of its"}.get(count, f"all {count} of its")
     return f"The model meets {every} {limits}."
 
 
-def limit_lines(run: Run, held: Held) -> list[LimitLine]:
-    """Those that fail come first."""
-    return sorted((_line(run, *own) for own in held.lines), key=lambda line: line.passed)
+def unchecked_fairness(run: Run, held: Held | None) -> list[str]:
+    """Say so if the review does not hold the groups' rates to any limit."""
+    if not run.annotations.groups:
+        return ["Fairness was not checked, since no groups were named."]
+    if held and (not held.are_defaults or any(line.limit == RATIO for line in held.lines)):
+        return []
+    if run.rashomon_set.task.decides and not run.summary["by_label"]:
+        return ["The groups' rates were not held to a limit, since no class was named favourable."]
+    return ["The groups' rates were not held to a limit, since the model makes no single decision."]
 
 
-def _line(run: Run, limit: Limit, line: Line) -> LimitLine:
-    figures = OfARun(run)
-    shown = "{:.1%}".format if figures.is_share(limit.figure) else quantity
-    shown = "{:.2f}".format if limit.figure.startswith("ratio.") else shown
-    bound = f"{'at most' if limit.side == 'max' else 'at least'} {shown(limit.limit)}"
-    if line.value is None:
-        return LimitLine(False, _name(run, limit.figure), "not measured", bound)
-    where = figures.value(limit.figure, limit.side)[1]
-    return LimitLine(line.passed, _name(run, limit.figure), shown(line.value) + where, bound)
+def small_groups(run: Run, held: Held | None, with_rows: bool = True) -> list[str]:
+    """Name the groups that the default limits excuse, those of a plain column first."""
+    if not (held and held.are_defaults):
+        return []
+    names, unnamed = [], 0
+    for grouping, codes, groups in run.groupings:
+        rows = np.bincount(codes)
+        for code in np.flatnonzero(~is_large(rows, len(codes))):
+            if with_rows or rows[code] >= SMALL:
+                is_plain = JOINER not in grouping
+                names.append(f"{grouping}: {groups[code]}" if is_plain else groups[code])
+            else:
+                unnamed += 1
+    parts = [listing(names)] if names else []
+    if unnamed:
+        parts.append(f"{unnamed:,} with under {SMALL} rows, which only the full report names")
+    if not parts:
+        return []
+    return [
+        f"A group with under {LEAST_SHARE:.0%} of the test rows counts only where it fails beyond "
+        f"chance, so nothing here clears these: {'; and '.join(parts)}."
+    ]
+
+
+def limit_lines(run: Run, held: Held, with_rows: bool = True) -> list[LimitLine]:
+    """Return the lines to show: those that fail, then the undecided ones, then the rest."""
+    lines, said = [], set()
+    for line in sorted(held.lines, key=lambda line: _ORDER.index(line.status)):
+        shown = _form_of(line.limit.figure)
+        detail = _PRIVATE if line.is_private and not with_rows else line.detail
+        remedy = "The same would decide this." if line.to_decide in said else line.to_decide
+        said |= {line.to_decide} - {""}
+        lines.append(
+            LimitLine(
+                line.status,
+                _name(run, line.limit.figure),
+                "not measured" if line.value is None else shown(line.value),
+                " to ".join(map(shown, line.interval or ())),
+                f"{'at most' if line.limit.side == 'max' else 'at least'} "
+                f"{shown(line.limit.limit)}",
+                f"{detail} {remedy}".strip(),
+            )
+        )
+    return lines
+
+
+def check_line(line: Judgement) -> Line:
+    """Return a limit of a review as a line of `check`."""
+    said = []
+    if line.value is not None:
+        ends = " to ".join(f"{end:.4g}" for end in line.interval or ())
+        said.append(f"It is {line.value:.4g}{f' (95% interval {ends})' if ends else ''}.")
+    message = " ".join(filter(None, [*said, line.detail, line.to_decide]))
+    passed = line.status == MET
+    return Line(str(line.limit), passed, message, line.value, line.limit.limit, line.status)
+
+
+def _form_of(figure: str) -> Callable[[float], str]:
+    if figure.startswith("ratio."):
+        return "{:.2f}".format
+    return "{:.1%}".format if OfAnyReview().is_share(figure) else quantity
 
 
 def _name(run: Run, figure: str) -> str:
@@ -49,13 +131,25 @@ def _name(run: Run, figure: str) -> str:
     if root == "worst_group":
         return f"{_name(run, rest)}, in the worst group"
     if root == "ratio":
-        return f"The lowest group's rate of {decision_name(run, 1)!r}, over the highest's"
+        return _name_of_the_ratio(run)
+    is_a_list = run.rashomon_set.task.top_share is not None
     names = {
         "expected_churn": f"Decisions that {what_changes(run)} changes",
         "expected_change": f"How far {what_changes(run)} moves a prediction",
+        "withdrawn": f"Selected rows that {what_changes(run)} replaces"
+        if is_a_list
+        else f"Of the rarer decision, the share that {what_changes(run)} takes back",
         "discrepancy": "The most that one equally good model changes",
         "ambiguity": "Decisions that some equally good model changes",
         "reference_accuracy.test": "Accuracy",
     }
     plain = figure.replace("gap.", "gap in ").replace("_", " ").replace(".", ", ")
     return names.get(figure, plain.capitalize())
+
+
+def _name_of_the_ratio(run: Run) -> str:
+    """Without `favourable`, a stated limit is on class 1, and the default on every decision."""
+    is_stated = bool(run.provenance["settings"].get("min") or run.provenance["settings"].get("max"))
+    decision = run.positive if is_stated else run.annotations.favourable
+    name = "a decision" if decision is None else repr(decision_name(run, decision))
+    return f"The lowest group's rate of {name}, over the highest's"

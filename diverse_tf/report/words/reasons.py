@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from diverse_tf.reasons.shared import LEADING
+from diverse_tf.reasons.shared import leading_on_side
 from diverse_tf.report.cases import cell_text
 from diverse_tf.report.words.rule import quantity
 from diverse_tf.runs.run import Run
@@ -25,6 +25,13 @@ def for_the_person(run: Run, data: Mapping[str, Any]) -> list[str]:
 
 def score_text(run: Run, score: float) -> str:
     return f"{score:.3f}" if run.rashomon_set.task.shape else quantity(score)
+
+
+def effect_text(run: Run, effect: float) -> str:
+    """Say what an effect does to the score, as in "lowers it by 0.12"."""
+    size = abs(effect)
+    shown = f"{size:.2g}" if run.rashomon_set.task.shape else quantity(float(f"{size:.3g}"))
+    return f"{'raises' if effect > 0 else 'lowers'} it by {shown}"
 
 
 def chance_text(chance: float) -> str:
@@ -55,8 +62,9 @@ def _reasons(run: Run, data: Mapping[str, Any]) -> list[str]:
         none = reasons is not None and "No detail sets this case apart from a typical one."
         why = data["why_no_reasons"] and f"No reasons can be given. {data['why_no_reasons']}"
         return [said for said in (none, why) if said]
-    leading = [own for own in reasons if own["is_for"]][:LEADING]
-    against = [own for own in reasons if not own["is_for"]][-1:]
+    leading, against = (leading_on_side(reasons, is_for) for is_for in (True, False))
+    if not leading and not against:
+        return ["No reason is clear: the largest effect is within the error of its estimate."]
 
     def line(reason: Mapping[str, Any]) -> str:
         value = (data["features"] or {}).get(name := reason["feature"], ...)
@@ -67,22 +75,17 @@ def _reasons(run: Run, data: Mapping[str, Any]) -> list[str]:
             if value is None
             else f" is {cell_text(value)}, which"
         )
-        way, models = "raises" if reason["effect"] > 0 else "lowers", data["reasons_from"]
+        models = data["reasons_from"]
         agree = f" {round(reason['agreement'] * models)} of {models} models agree." * (models > 1)
-        size = abs(reason["effect"])
-        size = f"{size:.2g}" if run.rashomon_set.task.shape else quantity(size)
-        return f"- {name}{shown} {way} it by {size}.{agree}"
+        return f"- {name}{shown} {effect_text(run, reason['effect'])}.{agree}"
 
-    head = f"Against a typical case, these weigh most on the {data['score_of']}"
-    head += (
-        ", as this model and others that are as good see it:" if data["reasons_from"] > 1 else ":"
-    )
-    said = [head, *map(line, leading)] if leading else ["No detail weighs toward this outcome."]
+    said = [f"Against a typical case, these weigh most on the {data['score_of']}:"]
+    said += map(line, leading) if leading else ["- None clearly weighs toward this outcome."]
     if not data["reasons_are_shared"]:
         said.append(
             "The models decide this case for different reasons, so those above are not firm."
         )
-    return said + (["On the other side:", line(against[0])] if against else [])
+    return said + (["On the other side:", *map(line, against)] if against else [])
 
 
 def _change(data: Mapping[str, Any]) -> list[str]:

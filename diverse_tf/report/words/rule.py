@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from diverse_tf.errors import listing
+from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.sources import source_of
 from diverse_tf.sets.guarded_figures import EXPECTED_ACCURACY
@@ -33,17 +34,6 @@ def quantity(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def decision_name(run: Run, index: Any) -> str:
-    names = run.rashomon_set.task.decision_names
-    return names[index] if names else class_name(run.summary, index)
-
-
-def class_name(summary: Mapping[str, Any], index: Any) -> str:
-    if summary["classes"]:
-        return summary["classes"][index]
-    return f"{summary['target']} = {index}" if summary["target"] else f"class {index}"
-
-
 def describe_guards(run: Run) -> list[str]:
     summary, rule, guards = run.summary, run.rashomon_set.rule, run.summary["guards"]
     if not guards:
@@ -52,7 +42,8 @@ def describe_guards(run: Run) -> list[str]:
         figures = ", ".join(dict.fromkeys(in_words(guard["figure"]) for guard in guards))
         said = f"On the validation rows, guards hold each label's {figures}."
     else:
-        said = f"On the validation rows, guards hold {', '.join(map(bounds_of, guards))}."
+        bounds = (bounds_of(guard, repr(decision_name(run, 1))) for guard in guards)
+        said = f"On the validation rows, guards hold {', '.join(bounds)}."
     if any(guard["figure"] == EXPECTED_ACCURACY for guard in guards):
         said += " Expected accuracy judges a variant's decisions by your model's calibrated scores."
     if getattr(rule, "tempered_loss", None) is not None:
@@ -75,11 +66,16 @@ def describe_decisions(run: Run) -> list[str]:
         }
         rule = rules.get(summary["task"], "Class 1 is decided above a probability of")
         said.append(f"{rule} {threshold:.10g}.")
+    if (favourable := run.annotations.favourable) is not None:
+        said.append(f"The favourable decision is {decision_name(run, favourable)!r}.")
     return said
 
 
-def bounds_of(guard: Mapping[str, Any]) -> str:
+def bounds_of(guard: Mapping[str, Any], class_1: str) -> str:
+    """Say what a guard holds. Its rates are those of `class_1`, whichever is favourable."""
     name = in_words(guard["figure"])
     if guard["figure"] == "selection_rate":
-        return f"the {name} between {guard['lowest']:.1%} and {guard['highest']:.1%}"
+        return f"the rate of {class_1} between {guard['lowest']:.1%} and {guard['highest']:.1%}"
+    if guard["figure"] in ("recall", "precision"):
+        name += f" for {class_1}"
     return f"{name} at {guard['lowest']:.1%} or more"

@@ -1,16 +1,19 @@
 """The verdict: whether any limits are met, and a few sentences on what is arbitrary."""
 
+from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.yardsticks import Estimate, largest_change, own_error, sign_test
 from diverse_tf.data.tables import records
-from diverse_tf.report.words.forecast import is_another_training, what_changes
+from diverse_tf.report.words.comparison import failed_rule
+from diverse_tf.report.words.forecast import is_another_training, what_changes, withdrawn_rows
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
-from diverse_tf.report.words.limits import outcome
-from diverse_tf.report.words.rule import decision_name, quantity, reference_name
-from diverse_tf.runs.limits import INVALIDATING
+from diverse_tf.report.words.limits import outcome, unchecked_fairness
+from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.stated_limits import Held, held_to_its_limits
+from diverse_tf.runs.validity import invalidating_caveats
 
 _ANOTHER = (
     "Your refit function makes another kind of model than yours, so the forecast is the change "
@@ -18,45 +21,87 @@ _ANOTHER = (
 )
 
 
+NO_VERDICT = "This review gives no verdict on the model."
+
+
 def verdict(run: Run) -> str:
+    """Return the run's result in a few sentences."""
     held = held_to_its_limits(run)
-    return f"{outcome(held)} {finding(run)}" if held else finding(run)
+    return " ".join([*opening(run, held), finding(run)])
+
+
+def opening(run: Run, held: Held | None) -> list[str]:
+    """Return what a review says first: whether its limits are met, and what they leave out."""
+    if not run.summary["review"]:
+        return []
+    if is_undone(run):
+        return [NO_VERDICT]
+    return [*([outcome(held)] if held else []), *unchecked_fairness(run, held)]
 
 
 def finding(run: Run) -> str:
-    """Ahead of its sentences comes whatever changes their meaning."""
-    doubt = ["Resolve the caveats before you rely on these figures."] * is_undone(run)
-    return " ".join([_ANOTHER] * is_another_training(run) + doubt + _sentences(run))
+    """Say what is arbitrary. Ahead of that comes whatever changes its meaning.
+
+    A review that a caveat undoes has no finding but that caveat.
+    """
+    if has_no_verdict(run):
+        return " ".join(caveat["message"] for caveat in invalidating_caveats(run))
+    said = [_ANOTHER] if is_another_training(run) else []
+    if is_undone(run):
+        said.append("Resolve the caveats before you rely on these figures.")
+    return " ".join(said + _sentences(run))
 
 
 def is_undone(run: Run) -> bool:
-    return any(map(run.has_caveat, INVALIDATING))
+    """Return whether a caveat undoes the run's figures."""
+    return bool(invalidating_caveats(run))
+
+
+def has_no_verdict(run: Run) -> bool:
+    """Return whether the run is a review that a caveat undoes."""
+    return bool(run.summary["review"]) and is_undone(run)
 
 
 def _sentences(run: Run) -> list[str]:
     if run.summary["changes"]:
         return _of_two_versions(run)
+    if run.summary["forecast"]:
+        return [*_of_retraining(run), _over_the_runs(run)]
+    said = _of_retraining(run) if run.retrained else []
     if not other_members(run.summary):
         return [
+            *said,
             f"No other model counts as equally good as {reference_name(run.summary)}, so there "
             "was nothing to compare it with.",
             "That does not show that it is stable.",
         ]
-    if run.summary["forecast"]:
-        return _of_a_forecast(run)
     if run.retrained:
-        return [_of_a_forecast(run)[0], *_worst_case(run)]
+        return [*said, *_among_the_members(run)]
     return _of_decisions(run) if run.rashomon_set.task.decides else _of_a_quantity(run)
 
 
-def _worst_case(run: Run) -> list[str]:
-    summary, is_search = run.summary, source_of(run.summary).is_searched
-    grows = ["That figure grows with the length of the search."] * is_search
-    if not run.rashomon_set.task.decides:
-        span = quantity(summary["prediction_range"])
-        return [f"At worst, equally good models span {span} for a case, on average.", *grows]
-    some = f"{summary['ambiguity']:.1%} could go the other way under some {other_model(run)}"
-    return [f"At worst, {some}.", *grows]
+def _among_the_members(run: Run) -> list[str]:
+    """Say what the equally good models change. It is a lower bound, and no worst case."""
+    summary, decides = run.summary, run.rashomon_set.task.decides
+    models = f"{other_members(summary):,} {other_model(run)}s that were found"
+    if other_members(summary) == 1:
+        models = f"one {other_model(run)} that was found"
+    if decides:
+        figure, expected = summary["ambiguity"], summary["expected_churn"]
+        said = [f"{figure:.1%} of all decisions go the other way under some of the {models}."]
+    else:
+        figure, expected = summary["prediction_range"], summary["expected_change"]
+        said = [f"A case's prediction spans {quantity(figure)} on average over the {models}."]
+    said.append("That is a lower bound, since more such models can only add to it.")
+    assert run.retrained
+    runs = len(run.retrained.rashomon_set)
+    left_out = runs - len(run.rashomon_set.retrainings)
+    if left_out and figure < expected:
+        said.append(
+            f"It is below the figure for retraining because {left_out:,} of the {runs:,} "
+            "retrainings do not count as equally good."
+        )
+    return said
 
 
 def _of_decisions(run: Run) -> list[str]:
@@ -92,23 +137,34 @@ def _of_a_quantity(run: Run) -> list[str]:
     ]
 
 
-def _of_a_forecast(run: Run) -> list[str]:
-    summary, rows = run.summary, run.summary["rows"]["test"]
-    runs = f"Over all {summary['members']:,} retrainings"
+def _of_retraining(run: Run) -> list[str]:
+    """Say what one retraining changes. Under top k, the list comes first."""
     cause = what_changes(run).capitalize() if is_another_training(run) else "Retraining"
     if change := estimate_of(run, "expected_change"):
         return [
             f"{cause} will move a prediction by about {quantity(change.value)} on average"
-            f"{_beside_errors(run, change)}.",
-            f"{runs}, a row's predictions span {quantity(summary['prediction_range'])} on average.",
+            f"{_beside_errors(run, change)}."
         ]
-    churn = estimate_of(run, "expected_churn")
+    churn, rows = estimate_of(run, "expected_churn"), run.summary["rows"]["test"]
     assert churn
-    return [
-        f"{cause} will change about {churn.value * rows:,.0f} of the {rows:,} test decisions "
-        f"({churn.value:.1%}){_beside_errors(run, churn)}.",
-        f"{runs}, {summary['ambiguity']:.1%} changed at least once.",
-    ]
+    of_all = (
+        f"about {churn.value * rows:,.0f} of the {rows:,} test decisions ({churn.value:.1%})"
+        f"{_beside_errors(run, churn)}."
+    )
+    if run.rashomon_set.task.top_share is not None:
+        return [f"{cause} will replace {withdrawn_rows(run)}.", f"That changes {of_all}"]
+    said = [f"{cause} will change {of_all}"]
+    if run.summary["withdrawn"] is not None:
+        said.append(f"It will take back {withdrawn_rows(run)}.")
+    return said
+
+
+def _over_the_runs(run: Run) -> str:
+    summary = run.summary
+    runs = f"Over all {summary['members']:,} retrainings"
+    if run.rashomon_set.task.decides:
+        return f"{runs}, {summary['ambiguity']:.1%} of all decisions changed at least once."
+    return f"{runs}, a row's predictions span {quantity(summary['prediction_range'])} on average."
 
 
 def _of_two_versions(run: Run) -> list[str]:
@@ -117,10 +173,13 @@ def _of_two_versions(run: Run) -> list[str]:
         f"Replacing {facts['from']!r} with {facts['to']!r} changes {facts['changed']:,} of the "
         f"{rows:,} test decisions ({facts['changed'] / rows:.1%})."
     )
-    first = f"{direction(run)} {first}".strip()
+    first = " ".join(filter(None, [*(rejection := failed_rule(run)), direction(run), first]))
     if (lost := facts["right_to_wrong"]) is None:
         return [first, "The test rows have no labels, so it is not known which model is right."]
-    won, finding = facts["wrong_to_right"], "these rows do not show that either is more accurate"
+    won = facts["wrong_to_right"]
+    finding = "the test rows do not show that either is more accurate"
+    if rejection:
+        finding = "the test rows are too few to tell the two apart by accuracy alone"
     if sign_test(lost, won) < LEVEL:
         finding = f"{facts['to']!r} is {'more' if won > lost else 'less'} accurate, beyond chance"
     return [first, f"Since {won:,} become right and {lost:,} wrong, {finding}."]
@@ -131,11 +190,13 @@ def direction(run: Run) -> str:
     facts, [line, *_] = run.summary["changes"], records(run.changes)
     if "0_to_1" not in line or not facts["changed"]:
         return ""
-    name, given = decision_name(run, 1), round(line["selection_rate_before"] * line["rows"])
-    share = f" ({line['1_to_0'] / given:.1%})" if given else ""
+    assert run.positive is not None
+    given = round(line["selection_rate_before"] * line["rows"])
+    lost, gained = line[losing(run.positive)], line[losing(1 - run.positive)]
+    share = f" ({lost / given:.1%})" if given else ""
     return (
-        f"{facts['to']!r} withdraws {line['1_to_0']:,} of the {given:,} decisions for {name!r}"
-        f"{share}, and adds {line['0_to_1']:,}."
+        f"{facts['to']!r} withdraws {lost:,} of the {given:,} decisions for "
+        f"{decision_name(run, run.positive)!r}{share}, and adds {gained:,}."
     )
 
 

@@ -14,7 +14,7 @@ from diverse_tf.models.members import Members
 from diverse_tf.report.page import notebook_view
 from diverse_tf.report.words.findings import describe, wrapped
 from diverse_tf.report.words.review import review_findings
-from diverse_tf.retraining.as_members import WithRetrainings, searched_members
+from diverse_tf.retraining.as_members import WithRetrainings, left_out_runs, searched_members
 from diverse_tf.runs.folder import read_run
 from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -260,9 +260,10 @@ class Audit:
 
     def _opened(self) -> Members:
         members, chosen = self._members.opened(), self.rashomon_set.retrainings
-        if len(chosen) and isinstance(forecast := self._steps.get(FORECAST), Audit):
+        if isinstance(forecast := self._steps.get(FORECAST), Audit):
             count = searched_members(self.rashomon_set)
-            return WithRetrainings(members, count, forecast._members, chosen)
+            left_out = left_out_runs(self.rashomon_set, len(forecast.rashomon_set))
+            return WithRetrainings(members, count, forecast._members, chosen, left_out)
         return members
 
     def _check_members(self) -> None:

@@ -1,6 +1,7 @@
 """`Check`: a run held to limits, for a gate in CI."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +12,15 @@ import pandas as pd
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.errors import DiverseError, check_choice, checked_path
 from diverse_tf.improving.record import Record
+from diverse_tf.report.words.limits import check_line
 from diverse_tf.runs.baseline import comparability, setting_names
-from diverse_tf.runs.limits import FAILING, Line, limits_in, validity
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Line, limits_in
 from diverse_tf.runs.named_figures import BY_GROUP, OfABetterModel, OfARun
 from diverse_tf.runs.run import Run
-from diverse_tf.runs.stated_limits import stated_limits
+from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.validity import FAILING, validity
+
+_MARKS = {MET: "ok  ", FAILED: "FAIL", UNDECIDED: "UNDECIDED"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,9 +33,13 @@ class Check:
         return self.passed
 
     def __repr__(self) -> str:
-        lines = [f"{'ok  ' if x.passed else 'FAIL'}  {x.check}. {x.message}" for x in self._lines]
-        failed, count = sum(not line.passed for line in self._lines), len(lines)
-        end = f"{failed} of {count} checks failed." if failed else f"All {count} checks passed."
+        lines = [f"{_MARKS[line.status]}  {line.check}. {line.message}" for line in self._lines]
+        counts = Counter(line.status for line in self._lines)
+        end = f"{counts[FAILED]} of {len(lines)} checks failed."
+        if self.passed:
+            end = f"All {len(lines)} checks passed."
+        elif counts[UNDECIDED]:
+            end += f" {counts[UNDECIDED]} could not be decided, which does not pass either."
         return "\n".join([*lines, "", end])
 
     @property
@@ -39,7 +48,8 @@ class Check:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row per check: whether it `passed`, a `message`, and any `value` and `limit`."""
+        """A row per check: whether it `passed`, a `message`, any `value` and `limit`, and its
+        `status`: "met", "failed" or "undecided"."""
         return pd.DataFrame(self._lines)
 
     def junit(self, path: str | os.PathLike[str]) -> None:
@@ -68,11 +78,11 @@ def held_to_limits(
     known = [*FAILING, *setting_names(*compared)]
     allowed = [check_choice("caveat or setting that fails a check,", code, known) for code in codes]
     limits = limits_in(given, figures)
-    if not limits and isinstance(run, Run) and not baseline:
-        limits = stated_limits(run)[0]
-    if not limits:
-        raise DiverseError("Give a limit or more, such as --max ambiguity=0.1 (max=).")
     lines = [*validity(run, allowed, "the audit" if isinstance(run, Run) else "the search")]
+    if not limits:
+        if isinstance(run, Run) and not baseline and (held := held_to_its_limits(run, allowed)):
+            return Check((*lines, *map(check_line, held.lines)))
+        raise DiverseError(f"Give a limit or more, such as --max {_example(run)} (max=).")
     if isinstance(run, Run) and baseline:
         by_group = any(limit.figure.startswith(BY_GROUP) for limit in limits)
         lines += validity(baseline, allowed, "the baseline")
@@ -80,6 +90,13 @@ def held_to_limits(
     return Check(
         (*lines, *(limit.held(figures, OfARun(baseline) if baseline else None) for limit in limits))
     )
+
+
+def _example(run: Run | Record) -> str:
+    """Return a limit on a figure that this run has."""
+    if isinstance(run, Record):
+        return f"{run.summary['goal']}=0.1"
+    return f"{run.rashomon_set.task.metrics[0]}=0.1"
 
 
 def _printable(text: str) -> str:

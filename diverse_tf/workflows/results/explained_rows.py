@@ -12,7 +12,7 @@ from diverse_tf.errors import DiverseError
 from diverse_tf.models.knobs import Cost
 from diverse_tf.models.members import Advance, Members
 from diverse_tf.reasons.cells import taken
-from diverse_tf.reasons.shared import LEADING
+from diverse_tf.reasons.shared import LEADING, are_shared, leading_on_side
 from diverse_tf.report import cases
 from diverse_tf.report.explanation import plain_change, sides_of
 from diverse_tf.retraining.churn import with_forecast
@@ -20,11 +20,14 @@ from diverse_tf.workflows.results.explainer import (
     LEAST_ORDERS,
     MANY_CASES,
     MIXING_SECONDS,
+    ONE_CASE,
     Explainer,
 )
 from diverse_tf.workflows.results.score import read_parts, sets_on
 
-_FOR_THE_PAGE = (0, 160)
+# The page's mixed rows for each case: at least, and at most where a review has few test rows.
+_LEAST_ROWS, _MOST_ROWS = 160, 4096
+_AMPLE_ROWS = 2**19  # in all
 _SECONDS_A_MINUTE = 10.0
 
 
@@ -40,18 +43,17 @@ def explained_rows(
     free = None if changeable is None else explainer.changeables(changeable)
     [(x, ids)] = read_parts(run, every, [given], id_column, explainer.preprocess)
     cells, lines = explainer.of_new_rows(x, given), list[dict[str, Any]]()
-    for found, _ in sets_on(run, every, [(x, {})]):
+    for found, *_ in sets_on(run, every, [(x, {})]):
         own, rows = replace(run, rashomon_set=found), np.arange(len(found.reference))
         part = taken(cells, len(lines) + rows)
-        reasons, _ = explainer.reasons(part, *sides_of(own, rows), MANY_CASES)
+        members, least, most = MANY_CASES
+        effort = members, max(least, min(most // len(rows), ONE_CASE[1]))
+        reasons, _ = explainer.reasons(part, *sides_of(own, rows), effort)
         facts = zip(cases.decisions_of(own, rows), next(cases.scores_of(own, rows)), strict=True)
+        effects = reasons.lines(columns.names)
         for row, (decision, score) in enumerate(facts):
             line = {"row": len(lines), "decision": decision, "score": score}
-            for place, feature in enumerate(reasons.leading(row), 1):
-                line[f"reason_{place}"] = columns.names[feature]
-                line[f"effect_{place}"] = reasons.effects[row, feature]
-                line[f"agreement_{place}"] = reasons.agreement[row, feature]
-            line["reasons_are_shared"] = reasons.are_shared(row)
+            line |= _reason_cells(effects[row])
             if free:
                 change = explainer.change(
                     taken(part, [row]), int(found.reference_decisions[row]), free
@@ -68,6 +70,7 @@ def explained_rows(
         "score",
         *names,
         "reasons_are_shared",
+        *("against", "against_effect"),
         *["change", "holds"] * bool(free),
     ]
     table = pd.DataFrame(lines).reindex(columns=names)
@@ -75,11 +78,23 @@ def explained_rows(
         parts = sets_on(retrained[0], retrained[1].opened(), [(x, {})])
         chances = (
             with_forecast(pd.DataFrame(index=range(len(own.reference))), own, retrained[0].summary)
-            for own, _ in parts
+            for own, *_ in parts
         )
         [(name, column)] = pd.concat(chances, ignore_index=True).items()
         table.insert(3, name, column)
     return with_columns(table, ids)
+
+
+def _reason_cells(effects: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return one case's reasons as cells of its line."""
+    cells: dict[str, Any] = {"reasons_are_shared": are_shared(effects)}
+    for place, reason in enumerate(leading_on_side(effects, is_for=True), 1):
+        cells[f"reason_{place}"] = reason["feature"]
+        cells[f"effect_{place}"] = reason["effect"]
+        cells[f"agreement_{place}"] = reason["agreement"]
+    if against := leading_on_side(effects, is_for=False):
+        cells |= {"against": against[0]["feature"], "against_effect": against[0]["effect"]}
+    return cells
 
 
 def seconds_of_reasons(data: Data, cost: Cost, minutes: float) -> float:
@@ -87,7 +102,7 @@ def seconds_of_reasons(data: Data, cost: Cost, minutes: float) -> float:
     test = data.splits["test"]
     if any(array.ndim > 2 for array in test.as_given.inputs):
         return 0.0
-    each = _FOR_THE_PAGE[1] * (MIXING_SECONDS + cost.seconds + cost.front_seconds)
+    each = _LEAST_ROWS * (MIXING_SECONDS + cost.seconds + cost.front_seconds)
     return min(len(test) * each, _SECONDS_A_MINUTE * minutes)
 
 
@@ -98,13 +113,24 @@ def leading_reasons(explainer: Explainer, minutes: float) -> dict[str, np.ndarra
         columns = explainer.columns
         if not columns.is_a_table or "test_rows" not in run.rows:
             return {}
-        each = max(_FOR_THE_PAGE[1], len(columns) * LEAST_ORDERS) * explainer.row_seconds
-        rows = run.by_interest[: int(_SECONDS_A_MINUTE * minutes / each) + 1]
+        affordable = _SECONDS_A_MINUTE * minutes / explainer.row_seconds
+        least = max(_LEAST_ROWS, len(columns) * LEAST_ORDERS)
+        rows = run.by_interest[: int(affordable / least) + 1]
+        each = int(np.clip(min(affordable, _AMPLE_ROWS) / len(rows), _LEAST_ROWS, _MOST_ROWS))
         cells = explainer.of_stored(run.rows["test_rows"].take(rows))
-        reasons, _ = explainer.reasons(cells, *sides_of(run, rows), _FOR_THE_PAGE)
+        reasons, _ = explainer.reasons(cells, *sides_of(run, rows), (0, each))
     except DiverseError:  # `explain` says why
         return {}
-    features = reasons.order[:, :LEADING]
-    effects, pushes = (np.take_along_axis(own, features, 1) for own in reasons[:2])
-    found = {"features": np.where(pushes > 0, features, -1), "effects": effects.astype(np.float32)}
-    return {"rows": rows, "names": np.array(columns.names), **found}
+    sizes = np.abs(reasons.effects) * reasons.are_leading()
+    features = np.argsort(-sizes, axis=1, kind="stable")[:, : 2 * LEADING]
+    sizes, effects, errors = (
+        np.take_along_axis(table, features, axis=1).astype(np.float32)
+        for table in (sizes, reasons.effects, reasons.errors)
+    )
+    return {
+        "rows": rows,
+        "names": np.array(columns.names),
+        "features": np.where(sizes > 0, features, -1),
+        "effects": effects,
+        "errors": errors,
+    }

@@ -22,16 +22,18 @@ from diverse_tf.ranking.members import patches
 from diverse_tf.reasons.cells import Cells, Columns, taken, typical_rows
 from diverse_tf.reasons.change import ChangeSearch
 from diverse_tf.reasons.changeable import Changeable, changeables
-from diverse_tf.reasons.shapley import Design
+from diverse_tf.reasons.effects import Scoring, effects_of
 from diverse_tf.reasons.shared import Reasons
 from diverse_tf.reasons.turning import Turning
-from diverse_tf.runs.run import Run
+from diverse_tf.runs.run import FORECAST, Run
 from diverse_tf.workflows.results.score import reader_of
 
 MOST_FEATURES = 256
 BACKGROUND = 64
 # The members that are asked, and the mixed rows for each case.
-ONE_CASE, MANY_CASES = (32, 2**14), (8, 2**8)
+ONE_CASE = 32, 2**14
+# Likewise for many cases, and then the mixed rows in all that a short file may have.
+MANY_CASES = 8, 2**8, 2**17
 
 LEAST_ORDERS = 8
 _TABLE_FLOATS = 256
@@ -98,11 +100,15 @@ class Explainer:
         chosen = [-1, *evenly_spaced(len(members.given), most).tolist()]
         rows = effort[1] * _TABLE_FLOATS // max(sum(x[:1].size for x in cases), _TABLE_FLOATS)
         rows = max(rows, LEAST_ORDERS * (len(columns) + 1))
-        design = Design.of(len(columns), len(self.background[0]), rows, self.run.summary["seed"])
-        predict = partial(self._predict, members, chosen)
-        values = design.values(predict, columns, cases, self.background, outputs)
+        scoring = Scoring(
+            partial(self._predict, members, chosen),
+            partial(self._predict, members, [-1]),
+            is_probability=bool(found.task.shape),
+        )
+        seed = self.run.summary["seed"]
+        effects = effects_of(scoring, columns, cases, self.background, outputs, rows, seed)
         scale = 1.0 if found.task.shape else float(np.abs(found.reference).mean())
-        return Reasons.of(values, signs, scale), len(chosen)
+        return Reasons.of(effects, signs, scale), len(chosen)
 
     @property
     def row_seconds(self) -> float:
@@ -166,9 +172,16 @@ class Explainer:
         if not isinstance(opened, VariedMembers) or len(opened.given) < _LEAST_RUNS:
             raise DiverseError(
                 f"A change that holds needs {_LEAST_RUNS} retrainings or more, which this run "
-                "lacks. Use one of diverse review or diverse forecast."
+                f"lacks. {self._how_to_get_runs()}"
             )
         return opened, Turning.of(run.rashomon_set)
+
+    def _how_to_get_runs(self) -> str:
+        if FORECAST in self.run.skipped:
+            return f"Its forecast was skipped. {self.run.skipped[FORECAST]}"
+        if self.retrained:
+            return f"Run it again with --retrainings {_LEAST_RUNS} (retrainings={_LEAST_RUNS})."
+        return "Use the run of diverse review or diverse forecast."
 
     @property
     def _known(self) -> Split:

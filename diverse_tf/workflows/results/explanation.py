@@ -17,6 +17,7 @@ from diverse_tf.data.tables import Table, as_table, records
 from diverse_tf.errors import DiverseError, check_integer, listing
 from diverse_tf.models.members import Members
 from diverse_tf.reasons.cells import Cells
+from diverse_tf.reasons.shared import are_shared
 from diverse_tf.report.explanation import explanation_of, explanation_view, plain_change, sides_of
 from diverse_tf.report.words.explanation import explanation_words
 from diverse_tf.report.words.findings import wrapped
@@ -109,8 +110,8 @@ def _why(
         if free:
             raise
         return {"why_no_reasons": str(error)}
-    found = {"reasons": reasons.lines(0, columns.names), "reasons_from": models}
-    found["reasons_are_shared"] = reasons.are_shared(0)
+    [lines] = reasons.lines(columns.names)
+    found = {"reasons": lines, "reasons_from": models, "reasons_are_shared": are_shared(lines)}
     if not free:
         return found
     change = explainer.change(case, int(run.rashomon_set.reference_decisions[row]), free)
@@ -158,7 +159,7 @@ def _on_the_case(explainer: Explainer, every: Members, x: Any, ids: Texts) -> Ru
     """The run, with the case as its last test row. It has others only where it must compete."""
 
     def moved(run: Run, members: Members) -> Run:
-        [(own, _)], found = sets_on(run, members, [(x, {})]), run.rashomon_set
+        [(own, *_)], found = sets_on(run, members, [(x, {})]), run.rashomon_set
         if found.task.top_share is not None:
             reference = np.concatenate([found.reference, own.reference])
             predictions = np.concatenate([found.predictions, own.predictions], axis=1)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from diverse_tf.errors import DiverseError, checked_path
+from diverse_tf.errors import DiverseError, checked_path, warn
 from diverse_tf.improving.record import Record
 from diverse_tf.models.model import Loading
 from diverse_tf.report.words.verdict import verdict
 from diverse_tf.runs.folder import PROVENANCE, has_variants, read_run, read_sensitivity
 from diverse_tf.runs.record import RECORD, read_record
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.stated_limits import held_to_its_limits
 from diverse_tf.runs.sweep_folder import IDENTITY, read_sweep
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement, stored_improvement
@@ -52,9 +53,22 @@ def load(
 
 
 def opened_run(folder: Path) -> Run:
+    """Read a run, with a verdict that agrees with `check`."""
     run = read_run(folder)
     if "verdict" not in run.summary:
         run.summary["verdict"] = verdict(run)
+    saved = run.summary["limits"]
+    if saved and "status" not in saved["lines"][0]:  # format 3 judged by the values alone
+        held = held_to_its_limits(run)
+        if held and held.passed != saved["passed"]:
+            as_saved = saved | {"verdict": run.summary["verdict"]}
+            run.summary["limits"] = held.facts() | {"as_saved": as_saved}
+            run.summary["verdict"] = verdict(run)
+            warn(
+                f"The review in {folder} {'passes' if held.passed else 'does not pass'} by this "
+                "version's rules, but its saved page and summary files say otherwise. diverse "
+                "report writes the page again."
+            )
     return run
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from diverse_tf.data.readers.table_files import TableFile, table_parts
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.models.members import Members
+from diverse_tf.retraining.as_members import with_whole_ranges
 from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -30,27 +31,36 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 Predicted = tuple[np.ndarray, Texts, list[np.ndarray | None]]
 
 
+class OnNewRows(NamedTuple):
+    """`left_out` are the predictions of a review's retrainings that are no members."""
+
+    rashomon_set: RashomonSet
+    ids: Texts
+    left_out: np.ndarray
+
+
 def scored(
     run: Run, members: Members, parts: Iterable[Any], id_column: Any, preprocess: Any
 ) -> Iterator[pd.DataFrame]:
     """The lines of `samples` for each of `parts`."""
     first = 0
-    for own, ids in sets_on(run, members, read_parts(run, members, parts, id_column, preprocess)):
-        table = with_forecast(own.samples, own, run.summary)
+    rows = read_parts(run, members, parts, id_column, preprocess)
+    for own, ids, left_out in sets_on(run, members, rows):
+        table = with_forecast(with_whole_ranges(own.samples, own.task, left_out), own, run.summary)
         table = table.drop(columns=table.filter(regex="^label").columns)
         table["row"] += first
         first += len(table)
         yield run.annotations.describing(table, ids, own.task)
 
 
-def sets_on(
-    run: Run, members: Members, rows: Iterable[tuple[Any, Texts]]
-) -> Iterator[tuple[RashomonSet, Texts]]:
-    """The run's set on one run of new rows after another, each with its ids."""
+def sets_on(run: Run, members: Members, rows: Iterable[tuple[Any, Texts]]) -> Iterator[OnNewRows]:
+    """The run's set on one run of new rows after another."""
     found, runs = run.rashomon_set, _predicted(members, rows, run.annotations.divide_by)
     for predictions, ids, ruled in runs if found.task.top_share is None else [_together(runs)]:
-        new = {"reference": predictions[0], "predictions": predictions[1:]}
-        yield replace(found, **new, labels=None, own_decisions=None).with_rules(ruled), ids
+        of_members, left_out = np.split(predictions[1:], [len(found)])
+        new = {"reference": predictions[0], "predictions": of_members}
+        moved = replace(found, **new, labels=None, own_decisions=None).with_rules(ruled)
+        yield OnNewRows(moved, ids, left_out)
 
 
 def reader_of(run: Run, members: Members, preprocess: Any) -> TableReader:

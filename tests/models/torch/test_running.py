@@ -147,7 +147,7 @@ def test_a_lambda_that_reaches_the_users_own_layers_is_refused_before_they_run()
 
 def test_what_cannot_be_folded_is_said_before_the_search(monkeypatch):
     module = zoo.trained("residual")
-    with pytest.warns(dv.DiverseWarning, match="'film_res_1'.*--sites foldable"):
+    with pytest.warns(dv.DiverseWarning, match="'film_res_1'.*--sites all,foldable"):
         result = dv.audit(module, *SPLITS, candidates=4, method="rays", rank_features=False)
     with pytest.raises(dv.DiverseError, match="cannot be exported"):
         result.export(0)
@@ -158,6 +158,19 @@ def test_what_cannot_be_folded_is_said_before_the_search(monkeypatch):
     monkeypatch.setattr("diverse_tf.search.trial.Trial.search", None)
     with pytest.raises(dv.DiverseError, match="can be folded"):
         dv.improve(tied, **loans.TABLES, **loans.ROLES, goal="selection_gap")
+
+
+@pytest.mark.parametrize("sites", [None, ["all", "input"]])
+def test_layers_under_weight_norm_are_exported_as_such(sites):
+    def fresh():
+        normed = nn.utils.parametrizations.weight_norm
+        return nn.Sequential(normed(nn.Linear(3, 8)), nn.ReLU(), normed(nn.Linear(8, 2)))
+
+    module = zoo.fitted(fresh(), *zoo.tensors("train"))
+    result = dv.audit(module, *SPLITS, candidates=2, method="rays", sites=sites, guards="auto")
+    (plain := fresh()).load_state_dict(result.export(0).state_dict())
+    expected = result.rashomon_set.probabilities[0, :, 1]
+    np.testing.assert_allclose(zoo.chances(plain, zoo.tensors("test")[0]), expected, atol=1e-5)
 
 
 def test_an_export_fits_the_users_class_even_without_a_bias():

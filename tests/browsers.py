@@ -1,3 +1,5 @@
+"""Fixtures that open a page in a real browser."""
+
 import shutil
 
 import pytest

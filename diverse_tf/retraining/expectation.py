@@ -1,0 +1,58 @@
+"""What one retraining is expected to change, and how sure that is."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+from diverse_tf.analysis.differences import LEVEL
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    """The mean change in each group of rows. Each array has an entry for each group.
+
+    Attributes:
+        error_of_runs, error_of_rows: the standard errors that come of drawing each.
+        is_share: whether it counts decisions, or else measures a quantity.
+    """
+
+    mean: np.ndarray
+    rows: np.ndarray
+    runs: int
+    error_of_runs: np.ndarray
+    error_of_rows: np.ndarray
+    is_share: bool
+
+    @classmethod
+    def of(cls, changes: np.ndarray, codes: np.ndarray) -> Self:
+        """Measure it from `changes`, (runs, rows), and each row's group."""
+        runs = len(changes)
+        rows = np.bincount(codes)
+        is_share = changes.dtype == bool
+        by_run = np.array([np.bincount(codes, run) / rows for run in changes])
+        variance = pd.Series(changes.mean(axis=0)).groupby(codes).var(ddof=0).to_numpy()
+        if is_share:
+            # A group in which nothing changed is not known to be stable: count half a row more.
+            variance = variance + 0.25 / rows
+        error_of_runs = by_run.std(axis=0, ddof=1) / math.sqrt(runs)
+        error_of_rows = np.sqrt(variance / rows)
+        return cls(by_run.mean(axis=0), rows, runs, error_of_runs, error_of_rows, is_share)
+
+    def margin_of_runs(self, level: float = LEVEL) -> np.ndarray:
+        """Return the part of the interval's half-width that more runs would remove."""
+        return stdtrit(self.runs - 1, 1 - level / 2) * self.error_of_runs
+
+    def interval(self, level: float = LEVEL) -> tuple[np.ndarray, np.ndarray]:
+        """Return the interval over the draws of the runs and of the rows."""
+        half = np.hypot(self.margin_of_runs(level), ndtri(1 - level / 2) * self.error_of_rows)
+        low = np.maximum(self.mean - half, 0)
+        high = self.mean + half
+        if not self.is_share:
+            return low, high
+        # A few rows may all miss a change that is common, and their variance then shows nothing.
+        unseen = 1 - (level / 2) ** (1 / self.rows)
+        return np.minimum(low, self.mean * (1 - unseen)), np.clip(high, unseen, 1)

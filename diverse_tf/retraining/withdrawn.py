@@ -1,0 +1,72 @@
+"""The share of a rare decision that a retraining takes back, which a share of all rows hides."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diverse_tf.analysis.differences import LEVEL
+from diverse_tf.retraining.expectation import Expectation
+from diverse_tf.sets.rashomon_set import RashomonSet
+
+
+class Withdrawals(NamedTuple):
+    """What a retraining takes back of each of the rarer decisions.
+
+    Attributes:
+        decisions: the number of each decision.
+        labels: for several labels per row, the label that each decision is about.
+    """
+
+    decisions: np.ndarray
+    labels: np.ndarray
+    shares: Expectation
+
+    @property
+    def worst(self) -> int:
+        """The place of the decision that loses the largest share."""
+        return int(np.argmax(self.shares.mean))
+
+
+def withdrawals(found: RashomonSet) -> Withdrawals | None:
+    """Measure the withdrawals in the runs of a forecast. None if no decision is rarer."""
+    if not found.task.decides:
+        return None
+    before = found.reference_decisions.reshape(len(found.reference), -1)
+    decisions, labels, cells = [], [], []
+    for label, decided in enumerate(before.T):
+        for decision in _rarer(decided, found.task.top_share is not None):
+            decisions.append(decision)
+            labels.append(label)
+            cells.append(np.flatnonzero(decided == decision) * before.shape[1] + label)
+    if not cells:
+        return None
+    codes = np.repeat(np.arange(len(cells)), [len(part) for part in cells])
+    rare = np.concatenate(cells)
+    given = before.ravel()[rare]
+    changes = np.array([run.ravel()[rare] != given for run in found.member_decisions()])
+    shares = Expectation.of(changes, codes)
+    return Withdrawals(np.array(decisions), np.array(labels), shares)
+
+
+def withdrawn_facts(found: RashomonSet) -> dict[str, Any]:
+    """Return the summary's `withdrawn`, with an interval for the worst of the rarer decisions."""
+    if (measured := withdrawals(found)) is None:
+        return {"withdrawn": None, "withdrawn_interval": None}
+    shares = measured.shares
+    low, _ = shares.interval(LEVEL / len(shares.mean))
+    _, high = shares.interval()
+    return {
+        "withdrawn": float(shares.mean.max()),
+        "withdrawn_interval": [float(low.max()), float(high.max())],
+    }
+
+
+def _rarer(decided: np.ndarray, is_a_list: bool) -> list[int]:
+    """Return every decision but the commonest, or all if two tie. Under top k it is the list."""
+    if is_a_list:
+        return [1]
+    decisions, counts = np.unique(decided, return_counts=True)
+    is_commonest = counts == counts.max()
+    if is_commonest.sum() > 1:
+        return decisions.tolist()
+    return decisions[~is_commonest].tolist()

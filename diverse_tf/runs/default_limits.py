@@ -1,0 +1,230 @@
+"""The limits of a review whose user has stated none. Each is met, failed or undecided."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.favourable import decision_spellings
+from diverse_tf.errors import listing
+from diverse_tf.models.retrainer import LEAST_FULL_RUNS
+from diverse_tf.runs import readings
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Limit
+from diverse_tf.runs.readings import Readings
+from diverse_tf.runs.run import FORECAST, Run, other_members
+from diverse_tf.sets.rules import IS_RETRAINING
+from diverse_tf.tasks import MultiLabel
+
+CHURN = Limit("expected_churn", "max", 0.05)
+WITHDRAWN = Limit("withdrawn", "max", 0.15)
+GROUP_CHURN = Limit("worst_group.expected_churn", "max", 0.1)
+DISCREPANCY = Limit("discrepancy", "max", 0.1)
+RATIO = Limit("ratio.selection_rate", "min", 0.8)
+
+_MOST_GROWTH = 30  # of the rows or the models, beyond which asking for more is no real advice
+_MOST_MODELS = 1000
+_MINOR = 0.7  # a margin under this share of the distance to the limit leaves room for the other
+
+
+class Judgement(NamedTuple):
+    """A limit with what the review shows of it.
+
+    Attributes:
+        detail: sentences on whom the value is about.
+        to_decide: for an undecided limit, what would decide it.
+        is_private: whether the `detail` tells of a group that a shared page may not name.
+    """
+
+    limit: Limit
+    status: str
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    detail: str = ""
+    to_decide: str = ""
+    is_private: bool = False
+
+
+class _Models(NamedTuple):
+    """The models behind an interval: the option that sets their number, and that number."""
+
+    option: str
+    number: int
+
+
+def default_judgements(run: Run) -> list[Judgement]:
+    """Judge each default limit that applies to this kind of model. One that was not measured is
+    undecided, and never left out."""
+    if not run.rashomon_set.task.decides:
+        return []
+    return [*_of_retraining(run), _of_the_set(run), *_of_the_ratio(run)]
+
+
+def _of_retraining(run: Run) -> list[Judgement]:
+    limits = [CHURN, WITHDRAWN]
+    if run.rashomon_set.task.top_share is not None:
+        limits.reverse()
+    if run.annotations.groups:
+        limits.append(GROUP_CHURN)
+    if remedy := _why_no_forecast(run):
+        return [Judgement(limit, UNDECIDED, to_decide=remedy) for limit in limits]
+    forecast = run.retrained
+    assert forecast
+    models = _Models("retrainings", len(forecast.rashomon_set))
+    measures = {
+        CHURN: readings.churn,
+        WITHDRAWN: readings.withdrawn,
+        GROUP_CHURN: readings.churn_of_groups,
+    }
+    return [_judged(run, limit, measures[limit](forecast), models) for limit in limits]
+
+
+def _why_no_forecast(run: Run) -> str | None:
+    """Return what would give a forecast of the model's own retraining, if the run has none."""
+    if run.retrained is None:
+        return f"A forecast of retraining would decide it, but was skipped. {run.skipped[FORECAST]}"
+    facts = run.retrained.summary["forecast"]
+    if facts.get("unlike"):
+        return (
+            "The refit function did not reproduce your model, so its own retraining was not "
+            "measured. Pass the training that made it, or review a model that this function made."
+        )
+    if facts["share"] < 1:
+        runs = 2 * LEAST_FULL_RUNS
+        return (
+            "The retrainings were shortened, so their churn may be far off. Full ones would decide "
+            f"it: pass --retrainings {runs} (retrainings={runs})."
+        )
+    return None
+
+
+def _of_the_set(run: Run) -> Judgement:
+    if not other_members(run.summary):
+        remedy = f"It needs another equally good model. {run.summary['message']}"
+        return Judgement(DISCREPANCY, UNDECIDED, to_decide=remedy)
+    is_retraining = run.rashomon_set.candidates.get(IS_RETRAINING, np.array(False))
+    option = "retrainings" if is_retraining.all() else "candidates"
+    models = _Models(option, run.summary["candidates"])
+    return _judged(run, DISCREPANCY, readings.discrepancy(run), models)
+
+
+def _of_the_ratio(run: Run) -> Iterator[Judgement]:
+    """Judge the rate of the favourable decision, or else of each decision in turn."""
+    found, favourable = run.rashomon_set, run.annotations.favourable
+    if not run.annotations.groups or isinstance(found.task, MultiLabel):
+        return
+    decisions = np.unique(found.reference_decisions) if favourable is None else [favourable]
+    ways = [_judged(run, RATIO, readings.ratios(run, decision), None) for decision in decisions]
+    ways.sort(key=lambda way: math.inf if way.value is None else way.value)
+    statuses = {way.status for way in ways}
+    if run.positive is None and FAILED not in statuses and statuses != {MET}:
+        return  # of many classes, none need be one that people want; the verdict says so
+    if len(statuses) == 1:
+        yield ways[0]
+        return
+    shown = [ways[0], next(way for way in ways if way.status != ways[0].status)]
+    first, *others = names = decision_spellings(found.task, run.annotations.classes)
+    yield Judgement(
+        RATIO,
+        UNDECIDED,
+        shown[0].value,
+        shown[0].interval,
+        " ".join(way.detail for way in shown),
+        "The answer depends on which decision people want. Name it with --favourable "
+        f"(favourable=): {shlex.quote(first)} or {shlex.quote(others[0])}."
+        if len(names) == 2
+        else "The answer depends on which decision people want. Name one of "
+        f"{listing(names)} with --favourable (favourable=). If none is, state your own limits.",
+        any(way.is_private for way in shown),
+    )
+
+
+def _judged(run: Run, limit: Limit, measured: Readings | None, models: _Models | None) -> Judgement:
+    """It fails if any line is beyond the limit with its whole interval. It is met if every line
+    that must meet it does so with its whole interval."""
+    if measured is None:
+        return Judgement(limit, UNDECIDED, to_decide=_NOTHING_TO_MEASURE[limit])
+    table = _as_excess(measured.table, limit)
+    failing = table[table["least"] > 0]
+    counted = table[table["must_meet"]]
+    if not len(failing) and not len(counted):
+        return Judgement(limit, UNDECIDED, to_decide=_NO_LARGE_GROUP)
+    status = FAILED if len(failing) else MET if (counted["most"] <= 0).all() else UNDECIDED
+    # A small group is named only where it alone fails the limit.
+    named = failing if len(failing) and not failing["must_meet"].any() else counted
+    worst = named.loc[named["excess"].idxmax()]
+    ends = named[["low", "high"]]
+    low, high = ends.max() if limit.side == "max" else ends.min()
+    return Judgement(
+        limit,
+        status,
+        float(worst["value"]),
+        (float(low), min(float(high), 1.0)),
+        measured.describe(worst),
+        _what_would_decide(run, limit, counted, models) if status == UNDECIDED else "",
+        bool(worst["is_private"]),
+    )
+
+
+_NO_LARGE_GROUP = (
+    f"No group has {readings.LEAST_SHARE:.0%} of the test rows. Merge groups, or for a number pass "
+    "--bins (bins=)."
+)
+_NOTHING_TO_MEASURE = {
+    WITHDRAWN: "It needs test rows that get another decision than the commonest.",
+    RATIO: "It needs test rows of two groups, some of which get the decision.",
+}
+
+
+def _as_excess(table: pd.DataFrame, limit: Limit) -> pd.DataFrame:
+    """Add how far each value is beyond the limit, and the `least` and `most` that this may be."""
+    sign = 1 if limit.side == "max" else -1
+    ends = sign * (table[["low", "high"]] - limit.limit)
+    excess = sign * (table["value"] - limit.limit)
+    return table.assign(excess=excess, least=ends.min(axis=1), most=ends.max(axis=1))
+
+
+def _what_would_decide(run: Run, limit: Limit, table: pd.DataFrame, models: _Models | None) -> str:
+    """Say how many rows or models would move the interval clear of the limit, if the value stays.
+
+    A margin shrinks with the root of their number.
+    """
+    is_beyond = table["excess"] > 0
+    margins = (table["excess"] - table["least"]).where(is_beyond, table["most"] - table["excess"])
+    distances = table["excess"].abs().clip(lower=1e-9)
+    growths = (margins / distances) ** 2
+    # One line that fails would decide it, but all have to meet it.
+    line = growths[is_beyond].idxmin() if is_beyond.any() else growths.idxmax()
+    distance, margin, of_models = distances[line], margins[line], table["of_models"][line]
+    of_rows = math.sqrt(max(margin**2 - of_models**2, 0))
+    if of_models < _MINOR * distance:
+        more_rows, more_models = of_rows**2 / (distance**2 - of_models**2), 1.0
+    elif of_rows < _MINOR * distance:
+        more_rows, more_models = 1.0, of_models**2 / (distance**2 - of_rows**2)
+    else:
+        more_rows = more_models = growths[line]
+    if not max(more_rows, more_models) < _MOST_GROWTH:
+        return (
+            "The interval lies on both sides of the limit, and it would take over "
+            f"{_MOST_GROWTH} times the data to decide it. To judge by the value alone, state your "
+            f"own limits, with --{limit.side} {limit.figure}={limit.limit:g} ({limit.side}=) "
+            "among them."
+        )
+    needs = []
+    if more_rows > 1:
+        needs.append(f"about {_rounded_up(more_rows * run.summary['rows']['test']):,} test rows")
+    if more_models > 1 and models:
+        count = min(_rounded_up(more_models * models.number), _MOST_MODELS)
+        needs.append(f"--{models.option} {count} ({models.option}={count})")
+    return (
+        "The interval lies on both sides of the limit. If the value holds, "
+        f"{' and '.join(needs)} would decide it."
+    )
+
+
+def _rounded_up(count: float) -> int:
+    """Round up to two digits."""
+    step = 10 ** max(math.floor(math.log10(count)) - 1, 0)
+    return math.ceil(count / step) * step

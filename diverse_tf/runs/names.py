@@ -1,0 +1,34 @@
+"""What a run's classes and decisions are called."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from diverse_tf.runs.run import Run
+from diverse_tf.tasks import MultiLabel
+
+
+def decision_name(run: Run, index: Any) -> str:
+    """Return the name of a decision, which is a class unless a rule of the user's makes it."""
+    names = run.rashomon_set.task.decision_names
+    return names[index] if names else class_name(run.summary, index)
+
+
+def class_name(summary: Mapping[str, Any], index: Any) -> str:
+    """Return the user's name for a class, or else its number."""
+    if summary["classes"]:
+        return summary["classes"][index]
+    return f"{summary['target']} = {index}" if summary["target"] else f"class {index}"
+
+
+def withdrawn_name(forecast: Run, place: int) -> str:
+    """Return the count and the name of one of the rarer decisions, as in "20 selected rows"."""
+    assert forecast.withdrawals
+    decisions, labels, shares = forecast.withdrawals
+    count = f"{shares.rows[place]:,}"
+    task = forecast.rashomon_set.task
+    if task.top_share is not None:
+        return f"{count} selected rows"
+    if isinstance(task, MultiLabel):
+        way = "for" if decisions[place] else "against"
+        return f"{count} decisions {way} {forecast.by_label['name'][labels[place]]!r}"
+    return f"{count} decisions for {decision_name(forecast, decisions[place])!r}"

@@ -1,0 +1,104 @@
+"""What keeps a run's figures from meaning what they seem to."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from diverse_tf.errors import Caveat
+from diverse_tf.improving.record import Record
+from diverse_tf.runs.limits import Line
+from diverse_tf.runs.names import decision_name
+from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.sources import source_of
+from diverse_tf.sets.rules import Rule
+
+NARROW = "narrow_set"
+# With any of these, the figures are not those of the model on new rows.
+INVALIDATING = (
+    *("near_chance", "class_order", "same_rows", "shared_rows", "missing_classes"),
+    *("shuffled_rows", "untrained", "constant_model"),
+    *("unfitted_preprocess", "wrong_recipe", "assumed_recipe"),  # stored runs may have these
+)
+FAILING = (*INVALIDATING, "unchecked_val", NARROW)
+
+_EMPTY = Caveat(NARROW, "It admitted no other model, so shows nothing.")
+_LEAST_SLACK = 1e-3
+_LEAST_MOVE = 1e-5
+_FEW_ROWS = 10  # which may all be decided alike by chance
+
+
+def invalidating_caveats(run: Run) -> list[dict[str, str]]:
+    """Return the run's caveats that undo its figures."""
+    return [caveat for caveat in run.summary["caveats"] if caveat["code"] in INVALIDATING]
+
+
+def faults_of(run: Run, allowed: Collection[str]) -> list[Caveat]:
+    """Return all that keeps the run from passing any limit."""
+    faults = _failing_caveats(run, allowed)
+    return faults if other_members(run.summary) else [*faults, _EMPTY]
+
+
+def validity(
+    run: Run | Record, allowed: Collection[str], whose: str = "the audit"
+) -> Iterator[Line]:
+    """Yield the lines of a check on whether the run can be held to limits at all."""
+    causes = [
+        f"{message} To accept that, pass --allow {code} (allow=)."
+        for code, message in _failing_caveats(run, allowed)
+    ]
+    yield Line.of(f"{whose} is valid", not causes, " ".join(causes) or "No caveat undoes it.")
+    if isinstance(run, Record):
+        yield Line.of("a model was found", run.summary["found"], run.summary["message"])
+    elif not other_members(run.summary):
+        yield Line.of(f"{whose} has members", False, _EMPTY.message)
+
+
+def constant_model(run: Run) -> Caveat | None:
+    """Return a caveat if the model treats all the test rows alike. It would meet any limit.
+
+    Of two versions, the changes between them are the finding even so.
+    """
+    found = run.rashomon_set
+    rows = len(found.reference)
+    if rows < _FEW_ROWS or run.summary["changes"]:
+        return None
+    if found.task.decides and _is_constant(found.reference_decisions):
+        first = found.reference_decisions[0]
+        given = "the same labels" if np.ndim(first) else repr(decision_name(run, first))
+    elif _is_constant(found.reference):
+        given = "the same prediction"
+    else:
+        return None
+    return Caveat(
+        "constant_model",
+        f"The model gives {given} to all {rows:,} test rows, so it looks steady and fair without "
+        "telling any case from another. Check that the rows are scaled and encoded as in training, "
+        "and that the model decides at the threshold that you use.",
+    )
+
+
+def _is_constant(values: np.ndarray) -> bool:
+    return bool((values == values[0]).all())
+
+
+def _failing_caveats(run: Run | Record, allowed: Collection[str]) -> list[Caveat]:
+    caveats = [Caveat(**caveat) for caveat in run.summary["caveats"]]
+    if isinstance(run, Run):
+        caveats += _too_narrow(run)
+    return [caveat for caveat in caveats if caveat.code in FAILING and caveat.code not in allowed]
+
+
+def _too_narrow(run: Run) -> Iterator[Caveat]:
+    """A set of copies of the model passes any limit."""
+    found, rule = run.rashomon_set, run.rashomon_set.rule
+    is_asked = run.provenance["settings"].get("epsilon") != "auto"
+    if isinstance(rule, Rule) and is_asked and rule.slack < _LEAST_SLACK * rule.reference_loss:
+        yield Caveat(
+            NARROW,
+            f"Its epsilon, {rule.epsilon:g}, is under {_LEAST_SLACK:.1%} of the loss, which leaves "
+            "out models that are as good. Raise it with --epsilon (epsilon=).",
+        )
+    elif source_of(run.summary).is_searched and len(found):
+        moved = found.candidates["val_tvd"].iloc[found.members].max()
+        if moved < _LEAST_MOVE * found.task.unit(run.summary["reference_loss"]["val"]):
+            yield Caveat(NARROW, "Its members are all but copies of the model, so show nothing.")
