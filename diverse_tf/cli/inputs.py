@@ -89,7 +89,7 @@ def taken_models(
         if suffix in (*_OF_OTHERS, ".txt"):
             from diverse_tf.models.estimators.files import read_model
 
-            return read_model(path, Loading(objects, is_safe))
+            return read_model(path, Loading(objects, is_safe), is_the_users=True)
         return _keras_model(path, compiled, custom_objects=objects, safe_mode=is_safe)
 
     return [*map(load, paths)]

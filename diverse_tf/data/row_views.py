@@ -61,6 +61,17 @@ def dense(x: Any) -> Any:
     return _or_copy(RowView(x.tocsr(), np.arange(x.shape[0]))) if sparse.issparse(x) else x
 
 
+def disposable(x: Any) -> Any:
+    """Return a copy of an x for the user's code, which may change what it is given."""
+    if isinstance(x, dict):
+        return {name: disposable(part) for name, part in x.items()}
+    if isinstance(x, np.ndarray):
+        return np.array(x)
+    if isinstance(x, list | tuple):
+        return type(x)(map(disposable, x))
+    return x.copy() if hasattr(x, "copy") else x
+
+
 def divided(x: Any, divisor: float) -> Any:
     if sparse.issparse(x):
         return x.astype(np.float32) / np.float32(divisor)

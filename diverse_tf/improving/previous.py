@@ -58,7 +58,7 @@ def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> 
     names_its_own = classes is not None and classes.dtype.kind not in "iu"
     roles = roles.but(classes=None if names_its_own else roles.classes, class_weight=None)
     own, contender = prepare_parts(reader, replace(parts, roles=roles), seed)
-    own = own.with_val(seed)
+    own = own.with_val(seed, keeps_train=data.splits["train"].origin is None)
     if contender.task.shape != task.shape:
         raise DiverseError(
             f"previous has {contender.task.width} classes, and the model {task.width}."

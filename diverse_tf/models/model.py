@@ -31,7 +31,8 @@ _UNMERGED = "{} has no form that averages several."
 
 
 class Loading(NamedTuple):
-    """`dv.load` describes these. A file of weights alone goes into a copy of a model `like` it."""
+    """`dv.load` describes these. A file of weights alone goes into a copy of a model `like` it,
+    and any file may name the types that such a model holds."""
 
     custom_objects: Mapping[str, Any] | None = None
     safe_mode: bool = True

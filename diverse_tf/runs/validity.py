@@ -100,5 +100,6 @@ def _too_narrow(run: Run) -> Iterator[Caveat]:
         )
     elif source_of(run.summary).is_searched and len(found):
         moved = found.candidates["val_tvd"].iloc[found.members].max()
-        if moved < _LEAST_MOVE * found.task.unit(run.summary["reference_loss"]["val"]):
+        unit = found.task.unit(run.summary["reference_loss"]["val"], found.reference)
+        if moved < _LEAST_MOVE * unit:
             yield Caveat(NARROW, "Its members are all but copies of the model, so show nothing.")

@@ -53,7 +53,7 @@ class Judge:
 
     @property
     def unit(self) -> float:
-        return self.variants.task.unit(self.val.loss)
+        return self.variants.task.unit(self.val.loss, self.val.reference)
 
     def columns(self, modulations: np.ndarray) -> Columns:
         if self.names == set(_IN_THE_KERNEL):

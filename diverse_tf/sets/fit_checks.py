@@ -43,12 +43,14 @@ def note_misfit(
         check_class_order(data, labels, predictions, model, rows)
     if isinstance(task, Regression):
         weights = data.splits[split].weights
-        guess = np.full(len(labels), np.average(labels, weights=weights))
+        kind, quantile = task.own_loss
+        best = np.quantile(labels, quantile) if kind == "pinball" else None
+        guess = np.full(len(labels), np.average(labels, weights=weights) if best is None else best)
         fitted, blind = (task.mean_loss(labels, own, weights) for own in (predictions, guess))
         if fitted > _NEAR_A_GUESS * blind:
             caveat(
                 "near_chance",
-                f"{model} does little better than the labels' mean on {rows} (loss {fitted:.3g}, "
+                f"{model} does little better than one guess for all on {rows} (loss {fitted:.3g}, "
                 f"against {blind:.3g}). Check that x and the labels are scaled and ordered as in "
                 "training.",
             )

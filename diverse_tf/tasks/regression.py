@@ -9,24 +9,29 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.tasks.regression_losses import RegressionLoss
 from diverse_tf.tasks.task import OF_DECISIONS, Boundaries, Measure, Task
 
 ERRORS = ("mse", "mae")
 
-# A shift Δ raises the mean absolute error L by about Δ² / (2.5 L): between the figures for normal
-# and for Laplace residuals.
-_MAE_CURVATURE = 2.5
 _OUT_OF_REACH = 1e3
 
 
 @dataclass(frozen=True)
 class Regression(Task):
+    """`error` names its `RegressionLoss`."""
+
     error: str = "mse"
 
     kind = "regression"
     spread = "prediction_range"
     has_relative_epsilon = True
     shape = ()
+
+    @classmethod
+    def judged_by(cls, loss: Any) -> "Regression":
+        """Return the task with the loss of this name, or with the squared error for None."""
+        return cls(str(RegressionLoss.named(loss or "mse")))
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -40,6 +45,13 @@ class Regression(Task):
             raise DiverseError(
                 f"{name} must be one finite number per row, unlike row {is_finite.argmin()}."
             )
+        loss = self.own_loss
+        is_outside = (values <= 0) if loss.power >= 2 else (values < 0) & (loss.power > 0)
+        if is_outside.any():
+            raise DiverseError(
+                f"Row {is_outside.argmax()} of {name} is {values[is_outside][0]:g}, for which "
+                f"the {loss.words} is not defined. Mend it, or name another --loss (loss=)."
+            )
         return values
 
     def blank_targets(self, rows: int) -> np.ndarray:
@@ -52,6 +64,10 @@ class Regression(Task):
         return ops.abs(predictions - reference)
 
     @property
+    def own_loss(self) -> RegressionLoss:
+        return RegressionLoss.named(self.error)
+
+    @property
     def loss_name(self) -> str:
         return self.error
 
@@ -59,7 +75,7 @@ class Regression(Task):
         return self.kernel_losses(predictions[:, None], y, np)
 
     def kernel_losses(self, logits: Any, y: Any, ops: Any) -> Any:
-        return (ops.square if self.error == "mse" else ops.abs)(logits[:, 0] - y)
+        return self.own_loss.of_rows(logits[:, 0], y, ops)
 
     @property
     def losses(self) -> Mapping[str, Measure]:
@@ -94,11 +110,11 @@ class Regression(Task):
     def truth(self, y: np.ndarray) -> np.ndarray:
         return self.decide(y)
 
-    def unit(self, loss: float) -> float:
+    def unit(self, loss: float, predictions: np.ndarray) -> float:
         """Half the shift that would double the loss. The odds that the target is past a threshold
         then rise by about e for each unit."""
-        shift = math.sqrt(loss) if self.error == "mse" else math.sqrt(_MAE_CURVATURE) * loss
-        return max(shift / 2, 1e-12)
+        level = float(np.abs(predictions).mean())
+        return max(self.own_loss.doubling_shift(loss, level) / 2, 1e-12)
 
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
         """With no decision to change, each row gets a mark far above or below it, in any order."""

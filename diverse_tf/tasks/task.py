@@ -222,8 +222,8 @@ class Task(ABC):
 
     # What the searches that follow gradients need. They work on logits divided by `unit`.
 
-    def unit(self, loss: float) -> float:
-        """The change of a logit that matters, for a model with this loss."""
+    def unit(self, loss: float, predictions: np.ndarray) -> float:
+        """The change of a logit that matters, for a model with this loss and these predictions."""
         return 1.0
 
     def options(self, logits: Any, ops: Any) -> Any:

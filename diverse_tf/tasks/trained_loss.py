@@ -2,20 +2,30 @@
 
 from typing import Any
 
-_OF_QUANTITIES = ("mse", "mae", "mape", "msle", "meansquared", "meanabsolute", "huber", "logcosh")
+from diverse_tf.errors import caveat
+from diverse_tf.tasks.regression_losses import loss_named
+
+_OF_QUANTITIES = (
+    *("mse", "mae", "mape", "msle", "meansquared", "meanabsolute"),
+    *("huber", "logcosh", "poisson"),
+)
+
+
+def loss_of_output(loss: Any, output: int = 0, output_name: str = "") -> Any:
+    """Return one output's loss, from `model.loss` or from its form in a file."""
+    if isinstance(loss, dict) and "class_name" not in loss:
+        return loss.get(output_name) if len(loss) > 1 else next(iter(loss.values()), None)
+    if isinstance(loss, list | tuple):
+        return loss[min(output, len(loss) - 1)] if loss else None
+    return loss
 
 
 def loss_name(loss: Any, output: int = 0, output_name: str = "") -> str:
-    """That of one output, from `model.loss` or from its form in a file; "" if there is none."""
-    if isinstance(loss, dict) and "class_name" in loss:
-        is_function = loss["class_name"] == "function"
-        return loss_name(loss.get("config") if is_function else loss["class_name"])
+    """Return the name of one output's loss, or "" if there is none."""
+    loss = loss_of_output(loss, output, output_name)
     if isinstance(loss, dict):
-        return loss_name(
-            loss.get(output_name) if len(loss) > 1 else next(iter(loss.values()), None)
-        )
-    if isinstance(loss, list | tuple):
-        return loss_name(loss[min(output, len(loss) - 1)]) if loss else ""
+        is_function = loss.get("class_name") == "function"
+        return loss_name(loss.get("config" if is_function else "class_name"))
     if loss is None or isinstance(loss, str):
         return loss or ""
     return getattr(loss, "__name__", type(loss).__name__)
@@ -25,10 +35,23 @@ def is_for_quantities(name: str) -> bool:
     return name.lower().replace("_", "").startswith(_OF_QUANTITIES)
 
 
-def regression_error(name: str) -> str | None:
-    """Its name in `Regression`, if it has one there."""
-    errors = {"mse": "mse", "meansquarederror": "mse", "mae": "mae", "meanabsoluteerror": "mae"}
-    return errors.get(name.lower().replace("_", ""))
+def regression_error(loss: Any) -> str | None:
+    """Return our name for one output's loss, if it has one."""
+    name = loss_name(loss).lower().replace("_", "")
+    if name == "huber":
+        settings = loss.get("config") if isinstance(loss, dict) else getattr(loss, "__dict__", None)
+        return loss_named("huber", settings.get("delta", 1) if isinstance(settings, dict) else 1)
+    return {"meansquarederror": "mse", "meanabsoluteerror": "mae"}.get(name, loss_named(name))
+
+
+def note_assumed_loss(trained_with: str) -> None:
+    """Note that a regression is judged by its squared error, for want of its own loss."""
+    known = f"was trained with {trained_with!r}" if trained_with else "names no loss"
+    caveat(
+        "assumed_loss",
+        f"The model {known}, so it is judged by its mean squared error. For another, pass --loss "
+        "(loss=), such as mae or pinball(0.9).",
+    )
 
 
 def is_for_one_class_per_row(name: str) -> bool:

@@ -31,7 +31,7 @@ class OutputOptions(TypedDict, total=False):
     output_kind: Annotated[str, Option("auto")]
     """logits, probabilities or sigmoids, if the last layer does not tell."""
     loss: Annotated[str | None, Option(None)]
-    """For a regression: mse or mae. Default: the model's own."""
+    """For a regression: mse, mae, poisson, pinball(0.9) or the like. Default: the model's own."""
 
 
 class ProgressOption(TypedDict, total=False):

@@ -21,6 +21,8 @@ from diverse_tf.tasks.trained_loss import (
     is_for_one_class_per_row,
     is_for_quantities,
     loss_name,
+    loss_of_output,
+    note_assumed_loss,
     regression_error,
 )
 
@@ -35,7 +37,8 @@ def as_trained(
     kind = check_choice("output_kind", asked.output_kind, OUTPUT_KINDS)
     index = choose_output(graph, outputs, asked.output)
     name, last = graph.output_names[index], last_step(graph, graph.flat_outputs[index])
-    loss, is_squashed = loss_name(getattr(model, "loss", None), index, name), squashes(last)
+    compiled = loss_of_output(getattr(model, "loss", None), index, name)
+    loss, is_squashed = loss_name(compiled), squashes(last)
     has_sigmoids = are_sigmoids(last, outputs[index][:1].size)
     if task == "auto":
         task = Classification.kind
@@ -56,11 +59,6 @@ def as_trained(
     elif kind == "logits" and function_name(last) in ("softmax", "sigmoid"):
         kind = "probabilities"  # squashing them a second time would give a wrong loss
     error = asked.loss
-    if task == Regression.kind and error is None and (error := regression_error(loss)) is None:
-        caveat(
-            "assumed_loss",
-            f"The model {f'was trained with {loss!r}' if loss else 'names no loss'}, so it is "
-            "judged by its mean squared error. For the absolute error, pass --loss mae "
-            "(loss='mae').",
-        )
+    if task == Regression.kind and error is None and (error := regression_error(compiled)) is None:
+        note_assumed_loss(loss)
     return HeadOptions(index, kind, task, error)

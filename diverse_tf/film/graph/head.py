@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from diverse_tf.errors import DiverseError, check_choice
+from diverse_tf.errors import DiverseError
 from diverse_tf.film.graph.copies import is_linear_layer
 from diverse_tf.film.graph.endings import (
     SQUASHING,
@@ -22,7 +22,6 @@ from diverse_tf.film.graph.probe import agree, run_graph
 from diverse_tf.film.graph.steps import Graph, Step, Value
 from diverse_tf.tasks import Classification, MultiLabel, Regression, Task
 from diverse_tf.tasks.labels import are_probabilities
-from diverse_tf.tasks.regression import ERRORS
 
 _LEAST_PROBABILITY = 1e-30
 
@@ -120,7 +119,7 @@ def _task(name: str, width: int, last: Step | None, chosen: HeadOptions) -> Task
             )
         if chosen.output_kind != "auto":
             raise DiverseError("A regression's output is taken as it is. Leave out output_kind.")
-        return Regression(check_choice("loss", chosen.loss or ERRORS[0], ERRORS))
+        return Regression.judged_by(chosen.loss)
     if chosen.loss is not None:
         raise DiverseError("loss is for a regression. If this is one, pass task='regression'.")
     if chosen.task != MultiLabel.kind:

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError
+from diverse_tf.models.estimators.objectives import Objective
 
+_STANDARD_ERRORS = 4
 _UNMERGED = "Such boosters cannot be made into one. Train with the library's scikit-learn class."
 
 
@@ -79,6 +81,10 @@ class Core(ABC):
     def ties(self) -> np.ndarray:
         """For each term, the knob that moves it. Terms share one where a constraint needs that."""
 
+    def ties_of_a_run(self, knobs: int) -> np.ndarray:
+        """Return the `ties` of a stored run that has so many knobs, and did not record them."""
+        return self.ties
+
     def scaling(self, reach: Reach, unit: float) -> np.ndarray:
         """How far a θ of 1 moves each knob, or a matrix that mixes them. A `unit` is a large raw
         score, and the `reach` is that of some rows."""
@@ -100,9 +106,21 @@ class Core(ABC):
         return frame
 
     @property
-    def text_columns(self) -> list[int]:
-        """The positions of those that it learnt as text."""
-        return []
+    def categories(self) -> dict[int, list[Any] | None]:
+        """By position, the columns that it learnt as categories, with those if it keeps them."""
+        return {}
+
+    @property
+    @abstractmethod
+    def objective(self) -> Objective | None:
+        """What it was trained for."""
+
+    def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
+        """Return the library's name for an offset, if the model shows that its fit had one.
+
+        `labels` and `weights` are those of its training rows.
+        """
+        return None
 
     def output(self, x: Any) -> Any:
         """Of a native model."""
@@ -115,6 +133,11 @@ class Core(ABC):
 
     def check_recipe(self) -> None:  # noqa: B027
         """Refuse a model that does not keep all that `refitted` needs."""
+
+    @property
+    def fit_arguments(self) -> dict[str, Any]:
+        """What its `fit` was told of the columns, and a clone would not know."""
+        return {}
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
         """`fresh` is an unfitted clone with that seed, unless the model is native."""
@@ -135,6 +158,11 @@ class Core(ABC):
     @classmethod
     def read(cls, path: Path) -> Any:
         raise DiverseError(f"{path} is no file of this library.")
+
+    @classmethod
+    def read_as_served(cls, path: Path) -> Any:
+        """Read a file of the user's, as the class that wrote it would predict from it."""
+        return cls.read(path)
 
 
 def leaf_reach(raw: Any, leaves: np.ndarray) -> Reach:
@@ -165,6 +193,11 @@ def numbered(heads: Sequence[np.ndarray]) -> np.ndarray:
     codes = [np.unique(own, return_inverse=True)[1] for own in heads]
     firsts = np.cumsum([0, *(own.max() + 1 for own in codes)])
     return np.concatenate([own + first for own, first in zip(codes, firsts, strict=False)])
+
+
+def may_average(labels: np.ndarray, value: float) -> bool:
+    """Return whether the mean of the labels is within chance of this value."""
+    return bool(abs(labels.mean() - value) <= _STANDARD_ERRORS * labels.std() / len(labels) ** 0.5)
 
 
 def as_categories(frame: pd.DataFrame, positions: Collection[int]) -> pd.DataFrame:

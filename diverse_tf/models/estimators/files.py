@@ -1,20 +1,23 @@
 """Files of estimators and boosters: skops, or a library's own. None is a pickle."""
 
 import inspect
+import io
+import json
 import sys
 import zipfile
-from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, cast
 
 from diverse_tf.errors import DiverseError, UnsavableError, brief, listing
+from diverse_tf.models.estimators.copying import fitted_copy, has_spent_folds
 from diverse_tf.models.estimators.libraries import core_named, core_of
-from diverse_tf.models.estimators.wrappers import layers_of
+from diverse_tf.models.estimators.wrappers import parts_of
 from diverse_tf.models.model import Loading
 
 SKOPS = ".skops"
+_SCHEMA = "schema.json"
 _FOR_TORCH = "sklearn.externals.array_api_compat.torch"
 OWN_FILES = {
     ".txt": "lightgbm",
@@ -63,21 +66,26 @@ def write_model(plain: Any, path: Path) -> None:
         return core.write(path)
     try:
         content = _skops().dumps(
-            _without_distributions(plain), compression=zipfile.ZIP_DEFLATED, compresslevel=1
+            _storable(plain), compression=zipfile.ZIP_DEFLATED, compresslevel=1
         )
-    except (TypeError, RecursionError) as error:
+        held = _skops().get_untrusted_types(data=content)
+    except Exception as error:  # it runs the model's own code, and has no error of its own for all
         raise UnsavableError(f"skops cannot save the model ({brief(error)}).") from error
-    if lost := [name for name in _skops().get_untrusted_types(data=content) if not _found(name)]:
+    if lost := [name for name in held if not _found(name)]:
         raise UnsavableError(f"The model holds {listing(lost)}, which no file can name.")
     path.write_bytes(content)
 
 
-def read_model(path: Path, loading: Loading) -> Any:
+def read_model(path: Path, loading: Loading, is_the_users: bool = False) -> Any:
+    """Read a model's file: one that a run wrote, or else one that `is_the_users`."""
     if not path.is_file():
         raise DiverseError(f"There is no model file at {path}.")
     library = OWN_FILES.get(path.suffix.lower(), "skops")
     try:
-        return _from_skops(path, loading) if library == "skops" else core_named(library).read(path)
+        if library == "skops":
+            return _from_skops(path, loading)
+        core = core_named(library)
+        return core.read_as_served(path) if is_the_users else core.read(path)
     except DiverseError:
         raise
     except ImportError as error:
@@ -86,32 +94,70 @@ def read_model(path: Path, loading: Loading) -> Any:
         raise DiverseError(f"{path} is no whole {library} model ({brief(error)}).") from error
 
 
-def _without_distributions(plain: Any) -> Any:
-    """SciPy's run code as they load. A random search keeps the settings that it drew instead."""
+def _storable(plain: Any) -> Any:
+    """Return the model without what no file can hold: used-up folds, and SciPy's distributions,
+    which run code as they load. A random search keeps the settings that it drew instead."""
 
-    def drawing(model: Any) -> list[Any]:
-        return [own for own in layers_of(model) if hasattr(own, "param_distributions")]
+    def is_drawing(part: Any) -> bool:
+        return hasattr(part, "param_distributions") and hasattr(part, "cv_results_")
 
-    if drawing(plain):
-        for search in drawing(plain := deepcopy(plain)):
+    if any(is_drawing(part) or has_spent_folds(part) for part in parts_of(plain)):
+        plain = fitted_copy(plain)
+        for search in filter(is_drawing, parts_of(plain)):
             drawn = search.cv_results_["params"]
             search.param_distributions = [{k: [v] for k, v in own.items()} for own in drawn]
     return plain
 
 
 def _from_skops(path: Path, loading: Loading) -> Any:
-    held, own = (
-        _skops().get_untrusted_types(file=path),
-        map(_name_of, (loading.custom_objects or {}).values()),
-    )
-    others = [name for name in sorted({*held} - {*own}) if not _is_trusted(name)]
+    content = _with_false_keys(path)
+    held = _skops().get_untrusted_types(data=content)
+    named = {*map(_name_of, (loading.custom_objects or {}).values())}
+    others = [name for name in sorted({*held} - named) if not _is_trusted(name)]
+    if others and loading.like is not None:
+        others = sorted({*others} - _types_in(loading.like))
     if others and loading.safe_mode:
         raise DiverseError(
             f"{path} refers to {listing(others)}. Name the file that defines that with "
             "--custom-objects FILE.py (custom_objects=); or, if you trust the model, pass --unsafe "
             "(safe_mode=False)."
         )
-    return _skops().load(path, trusted=held)
+    return _skops().loads(content, trusted=held)
+
+
+def _types_in(model: Any) -> set[str]:
+    """Return the types that a model of the user's holds. A file of its like may name those too."""
+    try:
+        return {*_skops().get_untrusted_types(data=_skops().dumps(_storable(model)))}
+    except Exception:  # then no file was written of its like either
+        return set()
+
+
+def _with_false_keys(path: Path) -> bytes:
+    """Return the file's content, mended so that a dict keeps its key False.
+
+    skops writes that key as "false", and reads it as `bool("false")`. So a `class_weight` of
+    {False: 4, True: 1} would lose its first entry.
+    """
+
+    def mended(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("__loader__") == "DictNode" and "false" in node["content"]:
+            kinds = (kind["__class__"] for kind in node["key_types"]["content"])
+            node["content"] = {
+                "" if key == "false" and kind.startswith("bool") else key: value
+                for kind, (key, value) in zip(kinds, node["content"].items(), strict=False)
+            }
+        return node
+
+    with zipfile.ZipFile(path) as archive:
+        schema = archive.read(_SCHEMA)
+        if b'"false":' not in schema:
+            return path.read_bytes()
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as copy:
+            copy.writestr(_SCHEMA, json.dumps(json.loads(schema, object_hook=mended)))
+            for name in {*archive.namelist()} - {_SCHEMA}:
+                copy.writestr(name, archive.read(name))
+    return content.getvalue()
 
 
 def _is_trusted(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, NoKnobsError, brief
+from diverse_tf.models.estimators.copying import fitted_copy
 from diverse_tf.models.estimators.core import Reach
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.links import Link, likely_links
@@ -19,7 +20,7 @@ from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import Cost, KnobOptions, Knobs, Weigh
 from diverse_tf.models.rows import Rows
 
-_SCALING = "scaling_{}"
+_SCALING, _TIES = "scaling_{}", "ties_{}"
 _PART_TERMS = 2**22
 _CHUNK_ROWS = 4096
 _TERMS_A_SECOND = 1e9
@@ -62,9 +63,13 @@ class TermKnobs(Knobs):
         self._unit = 1.0 if self.task.shape else float(own.std()) or 1.0
         self._link, self._terms = self._fitting_link(reaches, own), []
         for at, (core, reach) in enumerate(zip(self._cores, reaches, strict=True)):
-            if (scaling := stored.get(_SCALING.format(at))) is None:
+            scaling, ties = stored.get(_SCALING.format(at)), stored.get(_TIES.format(at))
+            if scaling is None:
                 scaling = core.scaling(reach, 1.0 if self.task.shape else reach.raw.std() or 1.0)
-            self._terms.append(Terms(core, scaling.astype(np.float32)))
+                ties = core.ties
+            elif ties is None:
+                ties = core.ties_of_a_run(len(scaling))
+            self._terms.append(Terms(core, scaling.astype(np.float32), ties))
         size = sum(terms.size for terms in self._terms)
         super().__init__(self.task, np.zeros((1, size), np.float32), asked)
         self.export(np.random.default_rng(0).uniform(-_PROBE, _PROBE, (1, size)))
@@ -110,7 +115,7 @@ class TermKnobs(Knobs):
         return ((own, None) for own in self.predict(rows.inputs, modulations))
 
     def export(self, modulation: np.ndarray) -> Any:
-        plain, changes = deepcopy(self.model.given), self._changes(modulation[None])
+        plain, changes = fitted_copy(self.model.given), self._changes(modulation[None])
         for terms, inner, [own] in zip(self._terms, inside(plain), changes, strict=True):
             terms.core.shifted(inner.model, own.astype(float))
         whole = copy(self)
@@ -128,8 +133,10 @@ class TermKnobs(Knobs):
         return {"varied": {"terms": self._cores[0].terms_name, "count": self.identity.size}}
 
     def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
-        scalings = {_SCALING.format(at): own.scaling for at, own in enumerate(self._terms)}
-        return {"modulations": modulations.astype(np.float32, copy=False), **scalings}
+        arrays = {"modulations": modulations.astype(np.float32, copy=False)}
+        for at, terms in enumerate(self._terms):
+            arrays |= {_SCALING.format(at): terms.scaling, _TIES.format(at): terms.ties}
+        return arrays
 
     def _parts(self, count: int) -> Iterator[slice]:
         size = max(_PART_TERMS // sum(core.slots for core in self._cores), 1)

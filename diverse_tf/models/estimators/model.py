@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.data.prepared import Data
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, NoKnobsError
 from diverse_tf.models.estimators import files
 from diverse_tf.models.estimators.core import Core
@@ -16,7 +17,7 @@ from diverse_tf.models.estimators.ensemble import voting
 from diverse_tf.models.estimators.knobs import TermKnobs
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.refit import Cloning
-from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of
+from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Loading, Stored
@@ -39,6 +40,17 @@ class EstimatorModel(FittedModel):
         if own is not None and np.mean(own != self.task.decide(self.predict(self.sample))) > 1e-3:
             raise NoKnobsError.of(self.given, "it does not decide by one threshold on its scores")
         return knobs
+
+    def check_training(self, train: Split) -> None:
+        core = core_of(inside(self.given)[0].model)
+        if not core or train.labels is None:
+            return
+        if argument := core.offset_argument(train.labels, train.weights):
+            raise DiverseError(
+                f"The model was fitted with an offset ({argument}), as for an exposure, and its "
+                "scores mean nothing without that. Pass a function of the table that predicts with "
+                "the offset as the model, and its training as --refit FILE.py:NAME (refit=)."
+            )
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Cloning:
         return Cloning(self, data, options)
@@ -89,12 +101,7 @@ class EstimatorModel(FittedModel):
     @property
     def loading(self) -> Loading:
         """The types and functions that it holds itself can be trusted in its twin."""
-        held = params_of(self.given).values()
-        every = [
-            type(self.given),
-            *(own if hasattr(own, "__name__") else type(own) for own in held),
-        ]
-        return Loading({str(at): own for at, own in enumerate(every)})
+        return Loading(like=self.given)
 
     def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
         libraries = {type(own).__module__.partition(".")[0] for own in layers_of(self.given)}

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from diverse_tf.data.prepared import Data
+from diverse_tf.data.row_views import disposable
 from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.estimators.copying import has_spent_folds, unfitted_copy
 from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.libraries import core_of
-from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of
+from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.peers import peer_of
 from diverse_tf.models.refitting import Refitting
@@ -24,7 +25,7 @@ _OWN_WEIGHTS = (
     "class_weight",
     "class_weights",
     "scale_pos_weight",
-    "is_unbalance",
+    *("is_unbalance", "unbalance", "unbalanced_sets"),
     "auto_class_weights",
 )
 _PRACTICE, _MOST_PRACTICE = 3, 50_000  # rows for each training row, and in all
@@ -46,10 +47,7 @@ class Labelled:
 
 class Cloning(Refitting):
     seconds = 8
-    if_unlike = (
-        "Check the training rows, --weights and --class-weight, and that the validation rows are "
-        "those that any early stopping watched."
-    )
+    if_unlike = "So its fit was given something else than these rows and its own settings."
 
     def __init__(self, model: FittedModel, data: Data, options: Mapping[str, Any]) -> None:
         if told := [name for name in _FOR_KERAS if options[name] is not None]:
@@ -62,6 +60,11 @@ class Cloning(Refitting):
         ):
             raise DiverseError(
                 f"Its parts were fitted to different rows, which are not known. {WAY_OUT}"
+            )
+        if any(map(has_spent_folds, parts_of(model.given))):
+            raise DiverseError(
+                "Its folds were a generator, which its own fit has used up. Fit it with a "
+                f"splitter as cv instead. {WAY_OUT}"
             )
         if core := core_of(last):
             core.check_recipe()
@@ -91,7 +94,7 @@ class Cloning(Refitting):
                 f"This {type(given).__name__} cannot learn from scores. Boosted trees and linear "
                 "models can, alone or in a Pipeline."
             )
-        weighed = [name for name in _OWN_WEIGHTS if _settings(last).get(name) not in (None, 0, 1)]
+        weighed = _weighing_settings(last)
         if weighed and (not hasattr(last, "set_params") or is_a(last, "CatBoost")):
             raise DiverseError(f"Its {weighed[0]} would count twice if it learnt from scores.")
         if any(hasattr(step, "fit_resample") for own in around for _, step in own.steps):
@@ -122,16 +125,19 @@ class _Refit:
     is_pupil: bool = False
 
     def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
+        # Its steps may work in place, and the next refit reads these rows again.
+        rows = Fitting(*map(disposable, train.whole))
+        val = val and Fitting(*map(disposable, val))
         core = core_of(self.model)
         if core and (core.is_native or is_a(self.model, "CatBoost")):
-            return core.refitted(self.model, train.whole, val, seed)
-        fresh = clone(self.model)
+            return core.refitted(self.model, rows, val, seed)
+        fresh = unfitted_copy(self.model)
         seeds = [name for name in fresh.get_params() if name.rpartition("__")[2] in _SEEDS]
         fresh.set_params(**dict.fromkeys(seeds, seed))
         if self.is_pupil:  # its scores have been through the class weights already
             every = (name for name in fresh.get_params() if name.split("__")[-1] in _OWN_WEIGHTS)
             fresh.set_params(**dict.fromkeys(every))
-        return _fitted(self.model, fresh, train.whole, val, seed)
+        return _fitted(self.model, fresh, rows, val, seed)
 
 
 def _fitted(model: Any, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
@@ -144,14 +150,21 @@ def _fitted(model: Any, fresh: Any, train: Fitting, val: Fitting | None, seed: i
             val, fresh.steps[:-1] = val and val._replace(x=front.transform(val.x)), front.steps
         fresh.steps[-1] = fresh.steps[-1][0], _fitted(model[-1], fresh[-1], train, val, seed)
         return fresh
-    weights = {} if train.weights is None else {_weights_name(fresh): train.weights}
-    return fresh.fit(train.x, train.y, **weights)
+    arguments = {} if train.weights is None else {"sample_weight": train.weights}
+    *around, last = layers_of(model)
+    if (core := core_of(last)) and not any(is_a(k, "BaseThresholdClassifier") for k in around):
+        arguments |= core.fit_arguments
+    return fresh.fit(train.x, train.y, **{_routed(fresh, k): v for k, v in arguments.items()})
 
 
-def _weights_name(model: Any) -> str:
+def _routed(model: Any, argument: str) -> str:
+    """Return the name by which the model's `fit` passes an argument on to its last step."""
     if is_a(model, "Pipeline"):
-        return f"{model.steps[-1][0]}__{_weights_name(model[-1])}"
-    return _weights_name(model.estimator) if is_a(model, "BaseSearchCV") else "sample_weight"
+        return f"{model.steps[-1][0]}__{_routed(model[-1], argument)}"
+    is_passed_on = is_a(model, "BaseSearchCV") or (
+        is_a(model, "CalibratedClassifierCV") and argument != "sample_weight"
+    )
+    return _routed(model.estimator, argument) if is_passed_on else argument
 
 
 def _takes_weights(layers: list[Any]) -> bool:
@@ -167,10 +180,8 @@ def _labelled(model: FittedModel, data: Data, name: str, last: Any) -> Labelled:
     """Class weights count once, and not at all in rows that are only watched."""
     split = data.splits[name]
     labels: Any = split.labels
-    weights, own = split.weights, params_of(last)
-    if weights is not None and (
-        last is None or any(own.get(k) not in (None, 1) for k in _OWN_WEIGHTS)
-    ):
+    weights = split.weights
+    if weights is not None and (last is None or _weighing_settings(last)):
         weights = without_class_weights(weights, labels, data.by_class)
     is_even = weights is None or (weights == 1).all()
     return Labelled(
@@ -185,5 +196,15 @@ def _named(model: FittedModel, labels: np.ndarray) -> np.ndarray:
     return np.array(classes.tolist())[labels]
 
 
-def _settings(last: Any) -> Mapping[str, Any]:
-    return params_of(last) or getattr(last, "params", {})
+def _weighing_settings(last: Any) -> list[str]:
+    """Return the settings by which the model weighs its classes itself."""
+    settings = params_of(last) or getattr(last, "params", {})
+    weighing = []
+    for name in _OWN_WEIGHTS:
+        value = settings.get(name)
+        idle = (
+            ("None", "1", "1.0") if name == "scale_pos_weight" else ("None", "False", "false", "0")
+        )
+        if str(value) not in idle:
+            weighing.append(name)
+    return weighing

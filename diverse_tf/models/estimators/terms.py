@@ -11,13 +11,15 @@ from diverse_tf.models.estimators.core import Core, Reach
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """`scaling` is the core's. Each θ is (members, knobs).
+    """`scaling` and `ties` are the core's, or as a run has stored them. Each θ is
+    (members, knobs).
 
     Rows are `shared` by all the members, or else each has as many of its own, in turn.
     """
 
     core: Core
     scaling: np.ndarray
+    ties: np.ndarray
 
     @property
     def size(self) -> int:
@@ -26,7 +28,7 @@ class Terms:
     def changes(self, theta: np.ndarray) -> np.ndarray:
         """Of the core's terms."""
         moved = theta * self.scaling if self.scaling.ndim == 1 else theta @ self.scaling
-        return moved[:, self.core.ties] if self._tying is not None else moved
+        return moved[:, self.ties] if self._tying is not None else moved
 
     def raw(self, reach: Reach, changes: np.ndarray, shared: bool) -> np.ndarray:
         """(members, rows, outputs)."""
@@ -48,7 +50,7 @@ class Terms:
 
     def _matrix(self, reach: Reach, blocks: int) -> sparse.csr_array:
         """J, a line for each row and output. Each block of rows has columns of its own."""
-        count, places = len(self.core.ties), reach.places + self._offsets
+        count, places = len(self.ties), reach.places + self._offsets
         if blocks > 1:
             places += np.repeat(np.arange(blocks, dtype=np.int32) * count, len(places) // blocks)[
                 :, None, None
@@ -64,7 +66,7 @@ class Terms:
 
     @cached_property
     def _tying(self) -> sparse.csr_array | None:
-        ties = self.core.ties
+        ties = self.ties
         if np.array_equal(ties, terms := np.arange(len(ties))):
             return None
         return sparse.csr_array((np.ones(len(ties), np.float32), (terms, ties)))

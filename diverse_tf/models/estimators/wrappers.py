@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from diverse_tf.data.row_views import disposable
+
 
 class Inner(NamedTuple):
     """A model with nothing around it, what it is fed through, and the calibration of its output."""
@@ -12,6 +14,8 @@ class Inner(NamedTuple):
     calibrator: Any = None
 
     def fed(self, x: Any) -> Any:
+        """Return the rows as the model gets them. The steps may work in place, so on a copy."""
+        x = disposable(x) if self.steps else x
         for step in self.steps:
             x = step.transform(x)
         return x
@@ -58,6 +62,22 @@ def named_thresholds(model: Any) -> list[float]:
 def params_of(model: Any) -> dict[str, Any]:
     """With those of its parts, and the parts themselves."""
     return model.get_params() if hasattr(model, "get_params") else {}
+
+
+def parts_of(model: Any) -> Iterator[Any]:
+    """Yield the model and every estimator that it holds, fitted or as a parameter, each once."""
+    waiting, seen = [model], set[int]()
+    while waiting:
+        if id(part := waiting.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, list | tuple):
+            waiting += [item for item in part if not isinstance(item, str | int | float)]
+        elif isinstance(part, type):
+            continue
+        elif hasattr(part, "get_params") or is_a(part, "_CalibratedClassifier"):
+            yield part
+            waiting += getattr(part, "__dict__", {}).values()
 
 
 def is_a(model: Any, name: str) -> bool:

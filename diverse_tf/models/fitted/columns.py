@@ -65,7 +65,8 @@ def learnt_as_text(model: Any, columns: Sequence[str]) -> list[str]:
     [inner, *_], found = inside(bare(model)), []
     if not inner.steps:
         core = core_of(inner.model) if named_by(model) else None
-        return [columns[at] for at in core.text_columns] if core else []
+        known = core.categories if core else {}
+        return [columns[at] for at, own in known.items() if own is None or is_text(own)]
     for _, part, names in getattr(inner.steps[0], "transformers_", [("", inner.steps[0], columns)]):
         names = getattr(part, "feature_names_in_", names)
         for known in (own.categories_ for own in _parts_of(part) if hasattr(own, "categories_")):

@@ -12,9 +12,9 @@ from scipy.special import expit
 
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.prepare import Settled
-from diverse_tf.data.splits import evenly_spaced
+from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.data.tables import Table
-from diverse_tf.errors import DiverseError, UnsavableError, caveat, check_choice, options_of
+from diverse_tf.errors import DiverseError, UnsavableError, caveat, options_of
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import named_thresholds
 from diverse_tf.models.fitted.columns import as_taken
@@ -25,7 +25,6 @@ from diverse_tf.models.fitted.reader import FittedReader
 from diverse_tf.models.model import Loading, Model
 from diverse_tf.models.variants import Variants
 from diverse_tf.tasks import Regression, Task, task_from_json, task_to_json
-from diverse_tf.tasks.regression import ERRORS
 
 _NAME = "model"
 _SAMPLE_ROWS = 4096
@@ -79,9 +78,14 @@ class FittedModel(Model):
             self, pool=settled.model.pool, layout=layout, sample=sample, task=settled.task
         )
         model = replace(model, task=model._own_task())
+        if "train" in splits:
+            model.check_training(splits["train"])
         return replace(
             settled, model=model, task=model.task, splits=splits, inputs_of=model.inputs_of
         )
+
+    def check_training(self, train: Split) -> None:
+        """Refuse a model whose scores need more than its rows."""
 
     def seeing(self, x: Any, name: str) -> Self:
         return self.settle({"test": x}, {"test": None}, None).model
@@ -129,6 +133,11 @@ class FittedModel(Model):
 
     def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
         own = super().provenance(variants, inputs)
+        if isinstance(self.task, Regression) and self.task.error not in (
+            "mse",
+            self.asked.get("loss"),
+        ):
+            own["settings"]["objective"] = self.task.error
         return own | {"network": own["network"] | self.described()}
 
     def described(self) -> dict[str, Any]:
@@ -162,8 +171,6 @@ class FittedModel(Model):
     def _own_task(self) -> Task:
         """With the threshold at which it decides, if that is one."""
         task = self.task
-        if isinstance(task, Regression) and self.asked.get("loss"):
-            return replace(task, error=check_choice("loss", self.asked["loss"], ERRORS))
         if not task.is_binary or (decided := self.own_decisions(self.sample)) is None:
             return task
         chances = self.predict(self.sample)[:, 1]

@@ -9,10 +9,11 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from diverse_tf.data.row_views import dense
+from diverse_tf.data.row_views import dense, disposable
 from diverse_tf.data.splits import arrays_of, like
 from diverse_tf.errors import DiverseError, brief, caveat, listing
-from diverse_tf.models.estimators.libraries import core_of
+from diverse_tf.models.estimators.libraries import core_of, objective_of
+from diverse_tf.models.estimators.objectives import LOGITS, ONE_VS_REST, VALUES
 from diverse_tf.models.registry import adapter_named
 from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE
@@ -83,11 +84,16 @@ def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
     if is_torch(model):
         return _run(name, partial(torch_adapter().scores_of, model), x)
     if hasattr(model, "predict_proba"):
-        return _run(name, model.predict_proba, x)
+        return _run(name, model.predict_proba, _for(model, x))
     own = partial(_keras_output, model) if is_keras(model) else getattr(model, "predict", model)
     if not is_keras(model) and (core := core_of(model)) and core.is_native:
         own = core.output
-    return _run(name, own, x)
+    return _run(name, own, _for(model, x))
+
+
+def _for(model: Any, x: Any) -> Any:
+    """Return a copy of the rows, unless the model is all a library's code that only reads them."""
+    return x if is_keras(model) or core_of(model) else disposable(x)
 
 
 def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np.ndarray | None:
@@ -96,7 +102,7 @@ def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np
     gives_both = hasattr(model, "predict_proba") and hasattr(model, "predict")
     if classes is None or not gives_both or is_torch(model):
         return None
-    output = _run(name, model.predict, x)
+    output = _run(name, model.predict, _for(model, x))
     if output.ndim > 1 or (output.dtype.kind == "f" and (output % 1).any()):
         return None  # its `predict` gives scores too
     if (own := classes_of(model)) is not None and not pd.Index(own).equals(classes):
@@ -148,11 +154,17 @@ def _keras_output(model: Any, x: Any) -> Any:
 
 
 def form_of(name: Any, model: Any, sample: np.ndarray, classes: pd.Index | None) -> str:
-    """What a model's output is: "values", "probabilities", "logits" or "decisions"."""
+    """Return what a model's output is: "values", "probabilities", "logits", "one_vs_rest" or
+    "decisions". Its objective tells that where it has one on record, and else the sample does."""
     if classes is None:
         if sample.ndim != 1 or sample.dtype.kind not in "biuf":
             raise DiverseError(f"Model {name!r} must give one number per row for regression.")
         return "values"
+    objective = objective_of(bare(model))
+    if objective and objective.form in (LOGITS, ONE_VS_REST):
+        return objective.form
+    if objective and objective.form == VALUES and len(classes) == 2:
+        return "probabilities"  # a regression on 0 and 1 estimates the chance of 1
     if sample.ndim == 2:
         if sample.shape[1] != (count := len(getattr(model, "classes_", classes))):
             raise DiverseError(f"Model {name!r} has {sample.shape[1]} classes, not {count}.")
@@ -161,14 +173,9 @@ def form_of(name: Any, model: Any, sample: np.ndarray, classes: pd.Index | None)
         if sample.min() >= 0 and sample.max() <= 1:
             raise DiverseError(f"Model {name!r} gives probabilities that do not sum to 1.")
         return "logits"
-    if sample.dtype.kind == "f" and len(classes) == 2 and not _gives_classes(model):
+    if sample.dtype.kind == "f" and len(classes) == 2 and classes_of(model) is None:
         return "probabilities" if sample.min() >= 0 and sample.max() <= 1 else "logits"
     return "decisions"
-
-
-def _gives_classes(model: Any) -> bool:
-    """CatBoost's native class knows its classes, but predicts raw scores."""
-    return classes_of(model) is not None and type(model).__name__ != "CatBoost"
 
 
 def converted(
@@ -180,7 +187,9 @@ def converted(
     if form == "decisions":
         return one_hot(_indices(name, output, classes), len(classes))
     if output.ndim == 1:
-        return both_classes(expit(output) if form == "logits" else output).astype(float)
+        return both_classes(expit(output) if form == "logits" else output.clip(0, 1)).astype(float)
+    if form == ONE_VS_REST:
+        output = output / output.sum(axis=1, keepdims=True)
     probs = np.zeros((len(output), len(classes)))
     own = places_among(getattr(model, "classes_", classes), classes)
     probs[:, own] = softmax(output.astype(float), axis=1) if form == "logits" else output

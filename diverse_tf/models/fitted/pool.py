@@ -11,9 +11,12 @@ import pandas as pd
 
 from diverse_tf.data.columns import Feed
 from diverse_tf.errors import DiverseError, check_choice, listing
+from diverse_tf.models.estimators.libraries import objective_of
+from diverse_tf.models.estimators.objectives import VALUES
 from diverse_tf.models.estimators.wrappers import is_a
 from diverse_tf.models.fitted.columns import as_taken
 from diverse_tf.models.fitted.outputs import (
+    bare,
     classes_of,
     converted,
     form_of,
@@ -23,7 +26,7 @@ from diverse_tf.models.fitted.outputs import (
     own_decisions,
 )
 from diverse_tf.tasks import Classification, Regression, Task
-from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name
+from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name, note_assumed_loss
 
 Samples = Mapping[Any, np.ndarray]  # each model's output on the same rows
 
@@ -36,6 +39,7 @@ class Pool:
         classes: the labels that the predictions' columns stand for, or None for regression.
         feeds: the columns that each model reads of a DataFrame, if they were chosen.
         threshold, top_share: those of the `task`.
+        loss: for a regression, the name of its loss.
     """
 
     models: dict[Any, Any]
@@ -44,9 +48,12 @@ class Pool:
     feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
     threshold: float | None = None
     top_share: float | None = None
+    loss: str | None = None
 
     @classmethod
-    def seeing(cls, models: dict[Any, Any], samples: Samples, y: Any, task: str) -> "Pool":
+    def seeing(
+        cls, models: dict[Any, Any], samples: Samples, y: Any, task: str, loss: str | None = None
+    ) -> "Pool":
         """What each model's output means is settled here, once. `y` may be None."""
         check_choice("task", task, ("auto", Classification.kind, Regression.kind))
         rows = {len(sample) for sample in samples.values()}
@@ -63,11 +70,15 @@ class Pool:
         classes = None if task == Regression.kind else _classes(models, samples, y)
         forms = {name: form_of(name, models[name], samples[name], classes) for name in models}
         note_only_decisions([name for name in models if forms[name] == "decisions"])
+        if classes is None:
+            return cls(models, forms, None, loss=loss or _shared_loss(models))
         return cls(models, forms, classes)
 
     @property
     def task(self) -> Task:
-        task = Regression() if self.classes is None else Classification(len(self.classes))
+        task: Task = Regression.judged_by(self.loss)
+        if self.classes is not None:
+            task = Classification(len(self.classes))
         return replace(task, threshold=self.threshold, top_share=self.top_share)
 
     @property
@@ -129,6 +140,15 @@ def declared_classes(models: Mapping[Any, Any]) -> pd.Index | None:
     return pd.Index(np.unique(np.concatenate(named)))
 
 
+def _shared_loss(models: Mapping[Any, Any]) -> str | None:
+    """Return the loss that the regressors were trained for, if all that record one agree."""
+    objectives = [*filter(None, map(objective_of, models.values()))]
+    if unknown := [objective.name for objective in objectives if objective.loss is None]:
+        note_assumed_loss(unknown[0])
+    losses = {objective.loss for objective in objectives}
+    return losses.pop() if len(losses) == 1 else None
+
+
 def _are_numbered(classes: pd.Index) -> bool:
     return classes.dtype.kind in "biuf" and np.array_equal(classes, range(len(classes)))
 
@@ -145,6 +165,7 @@ def _refuse_unknown_scores(models: Mapping[Any, Any], samples: Samples) -> None:
     for name, model in models.items():
         sample = samples[name]
         is_told = hasattr(model, "get_params") or (is_keras(model) and getattr(model, "loss", None))
+        is_told = is_told or bool((objective := objective_of(model)) and objective.form)
         is_score = sample.ndim == 1 and sample.dtype.kind == "f"
         if is_score and not is_told and (sample.min() < 0 or sample.max() > 1):
             raise DiverseError(
@@ -160,6 +181,8 @@ def _task(models: Mapping[Any, Any], samples: Samples, y: Any) -> str:
         model, sample = models[name], samples[name]
         if classes_of(model) is not None or sample.ndim == 2 or sample.dtype.kind not in "iuf":
             return "classification"
+        if (objective := objective_of(bare(model))) and objective.form:
+            return "regression" if objective.form == VALUES else "classification"
         is_labels = labels <= {0, 1} and set(np.unique(sample).tolist()) <= labels
         if hasattr(model, "get_params") and not (is_labels and not is_a(model, "RegressorMixin")):
             return "regression"

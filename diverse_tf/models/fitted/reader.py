@@ -41,6 +41,7 @@ class FittedReader:
     own_feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
     read_images: ReadImages = no_images
     will_be_refitted: bool = False
+    loss: str | None = None
 
     @property
     def feeds(self) -> list[Feed] | None:
@@ -82,7 +83,7 @@ class FittedReader:
             for name, model in self.models.items()
         }
         y, names = self._labels(y, classes, samples)
-        pool = Pool.seeing(self.models, samples, y[first], self.task)
+        pool = Pool.seeing(self.models, samples, y[first], self.task, self.loss)
         pool = replace(pool, feeds=self.own_feeds)
         narrowed = self._narrowed(x)
 

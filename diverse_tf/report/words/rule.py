@@ -10,8 +10,8 @@ from diverse_tf.runs.sources import source_of
 from diverse_tf.sets.guarded_figures import EXPECTED_ACCURACY
 from diverse_tf.sets.guards import in_words
 from diverse_tf.sets.rules import Rule
+from diverse_tf.tasks.regression_losses import RegressionLoss
 
-_LOSSES = {"log_loss": "loss", "mse": "mean squared error", "mae": "mean absolute error"}
 _NAMED = 100
 
 
@@ -22,7 +22,9 @@ def reference_name(summary: Mapping[str, Any]) -> str:
 
 
 def loss_name(summary: Mapping[str, Any]) -> str:
-    return "weighted " * ("val" in summary["weighted"]) + _LOSSES[summary["loss"]]
+    name = summary["loss"]
+    words = "loss" if name == "log_loss" else RegressionLoss.named(name).words
+    return f"weighted {words}" if "val" in summary["weighted"] else words
 
 
 def allowance(rule: Rule) -> str:

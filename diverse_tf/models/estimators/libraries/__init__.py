@@ -4,6 +4,8 @@ from pkgutil import resolve_name
 from typing import Any
 
 from diverse_tf.models.estimators.core import Core
+from diverse_tf.models.estimators.objectives import Objective, scikit_learn_objective
+from diverse_tf.models.estimators.wrappers import inside
 
 _CORES = {
     "lightgbm": "lightgbm_core:LightGbm",
@@ -21,3 +23,12 @@ def core_of(model: Any) -> Core | None:
     modules = [kind.__module__ for kind in type(model).__mro__]
     library = next((k for k in _CORES if any(own.startswith(f"{k}.") for own in modules)), None)
     return core_named(library)(model) if library else None
+
+
+def objective_of(model: Any) -> Objective | None:
+    """Return what the model inside any pipeline or search was trained for, if it records that."""
+    inner = inside(model)[0]
+    if inner.calibrator is not None:  # its scores are the calibrator's
+        return None
+    core = core_of(inner.model)
+    return core.objective if core else scikit_learn_objective(inner.model)

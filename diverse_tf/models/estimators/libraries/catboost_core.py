@@ -1,6 +1,7 @@
 """CatBoost. Its native class has scikit-learn's interface too."""
 
 import json
+import re
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +13,21 @@ import pandas as pd
 
 from diverse_tf.data.tables import as_texts
 from diverse_tf.models.estimators.core import Core, Fitting, Reach, leaf_reach, numbered
+from diverse_tf.models.estimators.objectives import LOGITS, ONE_VS_REST, VALUES, Objective
+from diverse_tf.tasks.regression_losses import loss_named
 
 _OF_CLASSES = ("Logloss", "CrossEntropy", "MultiClass", "Focal")
+# For an objective: our kind of loss, and the parameter that has its setting.
+_LOSSES = {
+    "RMSE": ("mse", None),
+    "MAE": ("mae", None),
+    "Poisson": ("poisson", None),
+    "Quantile": ("pinball", "alpha"),
+    "Tweedie": ("tweedie", "variance_power"),
+    "Huber": ("huber", "delta"),
+}
+_FROM_THE_AVERAGE = ("RMSE", "MAE", "Quantile", "MAPE")
+_THRESHOLD = "binclass_probability_threshold"
 _LOGGING = ("verbose", "silent", "logging_level", "verbose_eval", "metric_period")
 
 
@@ -69,6 +83,37 @@ class CatBoost(Core):
         return frame.assign(**{k: as_texts(frame[k]) for k in names if frame[k].dtype.kind == "f"})
 
     @property
+    def categories(self) -> dict[int, list[Any] | None]:
+        """It keeps only their hashes."""
+        return dict.fromkeys(self._kinds["cat_features"])
+
+    @cached_property
+    def objective(self) -> Objective:
+        loss = self.model.get_all_params()["loss_function"]
+        name, _, written = loss.partition(":")
+        if name.startswith(_OF_CLASSES):
+            is_raw = not hasattr(self.model, "predict_proba")
+            usual = ONE_VS_REST if name == "MultiClassOneVsAll" else None
+            return Objective(name, LOGITS if is_raw else usual)
+        settings = {"alpha": "0.5"} | dict(re.findall(r"(\w+)=([^;]+)", written))
+        kind, key = _LOSSES.get(name, (name, None))
+        if type(self.model) is catboost.CatBoost and name in ("Poisson", "Tweedie"):
+            return Objective(name, VALUES)  # this class predicts their logarithms
+        return Objective(name, VALUES, loss_named(kind, key and settings.get(key)))
+
+    def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
+        """For some losses it starts from the labels' average, unless it has a baseline."""
+        is_by_default = "boost_from_average" not in self.model.get_params()
+        was_turned_off = not self.model.get_all_params().get("boost_from_average", True)
+        has_no_start = not np.any(self.model.get_scale_and_bias()[1])
+        is_shown = is_by_default and was_turned_off and has_no_start
+        return "baseline" if is_shown and self.objective.name in _FROM_THE_AVERAGE else None
+
+    @property
+    def fit_arguments(self) -> dict[str, Any]:
+        return {name: columns for name, columns in self._kinds.items() if columns}
+
+    @property
     def watches_rows(self) -> bool:
         used = self.model.get_all_params()
         return bool(used.get("use_best_model") or "od_type" in used)
@@ -87,9 +132,11 @@ class CatBoost(Core):
             for own in (train, val)
         )
         kind = type(self.model)
-        return (kind(params) if kind is catboost.CatBoost else kind(**params)).fit(
-            rows, eval_set=watched
-        )
+        refit = kind(params) if kind is catboost.CatBoost else kind(**params)
+        refit.fit(rows, eval_set=watched)
+        if (threshold := dict(self.model.get_metadata()).get(_THRESHOLD)) is not None:
+            refit.get_metadata()[_THRESHOLD] = threshold
+        return refit
 
     @classmethod
     def read(cls, path: Path) -> catboost.CatBoost:

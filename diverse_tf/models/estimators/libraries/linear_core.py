@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from diverse_tf.models.estimators.core import Core, Reach
+from diverse_tf.models.estimators.objectives import Objective, scikit_learn_objective
 
 _MOST_MIXED = 1024
 _LEAST_VARIANCE = 1e-6  # of the largest. One-hot columns add up to the intercept's.
@@ -59,6 +60,10 @@ class Linear(Core):
         is_seen = variances > _LEAST_VARIANCE * variances.max()
         whitening = (axes[:, is_seen] / np.sqrt(variances[is_seen])) @ axes[:, is_seen].T
         return unit * np.kron(np.eye(outputs), whitening * spans)
+
+    @property
+    def objective(self) -> Objective | None:
+        return scikit_learn_objective(self.model)
 
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
         terms = self._terms + changes.reshape(self._terms.shape)

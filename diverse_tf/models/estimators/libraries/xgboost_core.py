@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,28 @@ from diverse_tf.models.estimators.core import (
     numbered,
     tied_below,
 )
+from diverse_tf.models.estimators.objectives import LOGITS, VALUES, Objective
 from diverse_tf.models.retrainer import WAY_OUT
+from diverse_tf.tasks.regression_losses import RegressionLoss, loss_named
 
 _TELLING_SPLITS = 5
+_ESTIMATORS = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}
+# For an objective: our kind of loss, and the parameter that has its setting.
+_LOSSES = {
+    "reg:squarederror": ("mse", None),
+    "reg:absoluteerror": ("mae", None),
+    "count:poisson": ("poisson", None),
+    "reg:gamma": ("gamma", None),
+    "reg:quantileerror": ("pinball", "quantile_alpha"),
+    "reg:tweedie": ("tweedie", "tweedie_variance_power"),
+    "reg:pseudohubererror": ("pseudo_huber", "huber_slope"),
+}
+_FROM_THE_MEAN = (
+    *("reg:squarederror", "count:poisson", "reg:gamma", "reg:tweedie"),
+    *("binary:logistic", "reg:logistic"),
+)
+_ROUNDING = 1e-5
+_ERRORS_ON_ALL_ROWS, _ERRORS_ON_A_SAMPLE = 0.1, 5
 
 
 class XgBoost(Core):
@@ -44,7 +64,15 @@ class XgBoost(Core):
 
     @cached_property
     def ties(self) -> np.ndarray:
-        constrained, heads = self._constrained(), []
+        return self._ties_under(self._constrained())
+
+    def ties_of_a_run(self, knobs: int) -> np.ndarray:
+        """Up to format 3, constraints were inferred for a model that recorded having none."""
+        ways = self.ties, self._ties_under(self._seemingly_monotone())
+        return next((ties for ties in ways if ties.max() + 1 == knobs), self.ties)
+
+    def _ties_under(self, constrained: set[int]) -> np.ndarray:
+        heads = []
         for tree in self._trees:
             children = _children(tree)
             own = tied_below(children, tree["split_indices"], constrained)
@@ -67,6 +95,49 @@ class XgBoost(Core):
         kinds = self.booster.feature_types or ()
         return as_categories(frame, [at for at, kind in enumerate(kinds) if kind == "c"])
 
+    @property
+    def categories(self) -> dict[int, list[Any] | None]:
+        kinds = self.booster.feature_types or ()
+        known = self._model.get("cats", {}).get("enc") or [{}] * len(kinds)
+        return {at: _categories_in(known[at]) for at, kind in enumerate(kinds) if kind == "c"}
+
+    @cached_property
+    def objective(self) -> Objective:
+        recorded = self._config["objective"]
+        name = recorded["name"]
+        if name.startswith(("binary:", "multi:")) or name == "reg:logistic":
+            return Objective(name, {"binary:logitraw": LOGITS}.get(name))
+        if self._has_own_objective:
+            return Objective("custom", VALUES if not self.is_native else None)
+        kind, key = _LOSSES.get(name, (name, None))
+        settings = {
+            k: v for part in recorded.values() if isinstance(part, dict) for k, v in part.items()
+        }
+        return Objective(name, VALUES, loss_named(kind, key and settings[key].strip("[]")))
+
+    def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
+        """Without an offset it starts from the labels' mean, where their gradients add up to 0."""
+        name = self._config["objective"]["name"]
+        is_even = (
+            self._config["objective"].get("reg_loss_param", {}).get("scale_pos_weight", "1") == "1"
+        )
+        if name not in _FROM_THE_MEAN or not is_even or self._has_own_objective:
+            return None
+        start = float(self._config["learner_model_param"]["base_score"].strip("[]").split(",")[0])
+        booster = self._config["gradient_booster"]
+        mean = np.average(labels, weights=weights)
+        if booster["name"] != "gbtree" or abs(start - mean) > _ROUNDING * labels.std():
+            return None
+        root = self._trees[0]
+        total = root["base_weights"][0] * root["sum_hessian"][0]
+        power = RegressionLoss.named(self.objective.loss or "mse").power
+        gradients = (
+            (labels - mean) * (1 if weights is None else weights) * mean ** min(1 - power, 0)
+        )
+        is_whole = self._keeps_settings and booster["tree_train_param"]["subsample"] == "1"
+        errors = _ERRORS_ON_ALL_ROWS if is_whole else _ERRORS_ON_A_SAMPLE
+        return "base_margin" if abs(total) > errors * np.linalg.norm(gradients) else None
+
     def output(self, x: Any) -> Any:
         if self._config["objective"]["name"] == "multi:softmax":  # it would give only the classes
             return softmax(self.booster.predict(self._matrix(x), output_margin=True), axis=1)
@@ -79,16 +150,32 @@ class XgBoost(Core):
     def check_recipe(self) -> None:
         if self.is_native:
             raise DiverseError(f"An XGBoost Booster does not keep how it was trained. {WAY_OUT}")
+        if not self._keeps_settings:
+            raise DiverseError(f"An XGBoost file does not keep how it was trained. {WAY_OUT}")
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
-        asked = val and {"eval_set": [(val.x, val.y)], "sample_weight_eval_set": [val.weights]}
-        return fresh.fit(
-            train.x, train.y, sample_weight=train.weights, verbose=False, **asked or {}
-        )
+        asked: dict[str, Any] = {"sample_weight": train.weights, "verbose": False}
+        if val:  # a callback may name any of the sets that the model watched
+            count = len(getattr(self.model, "evals_result_", ())) or 1
+            asked |= {"eval_set": [(val.x, val.y)] * count}
+            asked |= {"sample_weight_eval_set": [val.weights] * count}
+        callbacks = fresh.callbacks and [*filter(None, map(_unused, fresh.callbacks))]
+        return fresh.set_params(callbacks=callbacks).fit(train.x, train.y, **asked)
 
     @classmethod
     def read(cls, path: Path) -> xgboost.Booster:
         return xgboost.Booster(model_file=bytearray(path.read_bytes()))
+
+    @classmethod
+    def read_as_served(cls, path: Path) -> Any:
+        """An estimator that stopped early predicts at its best round, and a booster does not."""
+        booster = cls.read(path)
+        written_by = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+        if written_by not in _ESTIMATORS or booster.attr("best_iteration") is None:
+            return booster
+        estimator = _ESTIMATORS[written_by](enable_categorical=True)
+        estimator.load_model(bytearray(path.read_bytes()))
+        return estimator
 
     @property
     def booster(self) -> xgboost.Booster:
@@ -110,6 +197,16 @@ class XgBoost(Core):
     def _config(self) -> dict[str, Any]:
         return json.loads(self.booster.save_config())["learner"]
 
+    @property
+    def _keeps_settings(self) -> bool:
+        """A model from a file has forgotten them, down to the metric that all training has."""
+        is_unmeasured = self._config["learner_train_param"]["disable_default_eval_metric"] == "1"
+        return bool(self._config["metrics"]) or is_unmeasured
+
+    @property
+    def _has_own_objective(self) -> bool:
+        return callable(getattr(self.model, "objective", None))
+
     @cached_property
     def _model(self) -> dict[str, Any]:
         return _model(json.loads(self.booster.save_raw("json")))
@@ -124,11 +221,15 @@ class XgBoost(Core):
         return np.argsort(outputs, kind="stable").reshape(outputs.max() + 1, -1)
 
     def _constrained(self) -> set[int]:
-        """A model from a file has forgotten them. There, a feature counts if every one of its
-        splits has all the leaves of one side below those of the other."""
+        """Return the features with a monotone constraint. A file does not record them."""
         told = self._config["gradient_booster"]["tree_train_param"]["monotone_constraints"]
-        if signs := re.findall(r"-?\d+", told):
+        signs = re.findall(r"-?\d+", told)
+        if signs or self._keeps_settings:
             return {feature for feature, sign in enumerate(signs) if int(sign)}
+        return self._seemingly_monotone()
+
+    def _seemingly_monotone(self) -> set[int]:
+        """Return the features whose every split has one side's leaves all below the other's."""
         seen = defaultdict(list)
         for tree in self._trees:
             spans: dict[int, tuple[float, float]] = {}
@@ -147,6 +248,23 @@ def _model(content: dict[str, Any]) -> dict[str, Any]:
     if (booster := content["learner"]["gradient_booster"])["name"] != "gbtree":
         raise DiverseError(f"its booster is {booster['name']!r}")
     return booster["model"]
+
+
+def _unused(callback: Any) -> Any:
+    """Return a copied callback as it was before training, or None for one that only writes."""
+    writers = xgboost.callback.TrainingCheckPoint, xgboost.callback.EvaluationMonitor
+    if isinstance(callback, xgboost.callback.EarlyStopping):
+        callback.stopping_history, callback.best_scores = {}, {}
+        callback.current_rounds = callback.starting_round = 0
+    return None if isinstance(callback, writers) else callback
+
+
+def _categories_in(encoded: dict[str, Any]) -> list[Any] | None:
+    """Return a column's categories. Text is held as its bytes, with where each one starts."""
+    if "offsets" not in encoded:
+        return encoded.get("values")
+    text = bytes(value % 256 for value in encoded["values"])
+    return [text[start:end].decode(errors="replace") for start, end in pairwise(encoded["offsets"])]
 
 
 def _children(tree: dict[str, Any]) -> list[tuple[int, ...]]:

@@ -1,0 +1,50 @@
+"""Copies of fitted estimators, which hold things that `deepcopy` and `clone` refuse."""
+
+import inspect
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from diverse_tf.errors import DiverseError, brief
+from diverse_tf.models.estimators.wrappers import parts_of
+
+# What scikit-learn's `clone` carries over besides the parameters.
+_CONFIGURATION = ("_sklearn_output_config", "_metadata_request")
+
+
+def fitted_copy(model: Any) -> Any:
+    """Return a deep copy. A used-up generator of folds becomes None in it."""
+    spent = {id(part.cv): None for part in parts_of(model) if has_spent_folds(part)}
+    try:
+        return deepcopy(model, dict[int, Any](spent))
+    except Exception as error:
+        raise DiverseError(f"The model cannot be copied ({brief(error)}).") from error
+
+
+def has_spent_folds(part: Any) -> bool:
+    """Return whether its folds were a generator, which its own fit has used up."""
+    return isinstance(getattr(part, "cv", None), Iterator)
+
+
+def unfitted_copy(value: Any) -> Any:
+    """Return a new estimator with the same parameters, and likewise for those inside it.
+
+    scikit-learn's `clone` does the same, but refuses an estimator whose constructor copies a
+    parameter, as CatBoost's does.
+    """
+    if type(value) in (list, tuple, set):
+        return type(value)(map(unfitted_copy, value))
+    if type(value) is dict:
+        return {key: unfitted_copy(item) for key, item in value.items()}
+    if not hasattr(value, "get_params") or inspect.isclass(value):
+        return deepcopy(value)
+    own_way = getattr(type(value), "__sklearn_clone__", None)
+    if own_way and own_way.__qualname__.partition(".")[0] != "BaseEstimator":
+        return value.__sklearn_clone__()
+    parameters = unfitted_copy(value.get_params(deep=False))
+    is_native = type(value).__name__ == "CatBoost"
+    fresh = type(value)(parameters) if is_native else type(value)(**parameters)
+    for name in _CONFIGURATION:
+        if name in vars(value):
+            setattr(fresh, name, deepcopy(vars(value)[name]))
+    return fresh
