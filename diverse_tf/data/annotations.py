@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.bins import MISSING, binned
+from diverse_tf.data.column_types import ColumnType
 from diverse_tf.data.columns import Feed
 from diverse_tf.data.favourable import decision_spellings
+from diverse_tf.data.schema import Schema
 from diverse_tf.data.tables import as_texts, key_of
 from diverse_tf.errors import DiverseError, caveat, listing
 from diverse_tf.tasks import Task
@@ -23,7 +25,15 @@ MAX_GROUPS = 1000
 SMALL = 30  # a group with fewer rows says little
 
 # Left out while they are empty, so that earlier runs keep their hash.
-_LATER = ("keeps_spaces", "bins", "asked_for_bins", "is_preprocessed", "unread", "favourable")
+_LATER = (
+    "keeps_spaces",
+    "bins",
+    "asked_for_bins",
+    "is_preprocessed",
+    "unread",
+    "favourable",
+    "schema",
+)
 
 Texts = dict[str, list[str]]
 
@@ -43,6 +53,7 @@ class Annotations:
         is_preprocessed: whether a function of the user's stands between the feeds and the model.
         unread: the feeds, by position, that this function must be given but does not read.
         favourable: the number of the decision that people want, if the user named it.
+        schema: the types of the columns that a file of new rows is read by.
     """
 
     ids: Texts = field(default_factory=dict)
@@ -57,15 +68,18 @@ class Annotations:
     is_preprocessed: bool = False
     unread: list[int] = field(default_factory=list)
     favourable: int | None = None
+    schema: Schema = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Annotations":
         feeds = stored["feeds"] and [Feed(**feed) for feed in stored["feeds"]]
-        return cls(**{**stored, "feeds": feeds})
+        schema = {name: ColumnType(**own) for name, own in stored.get("schema", {}).items()}
+        return cls(**{**stored, "feeds": feeds, "schema": schema})
 
     def to_json(self) -> dict[str, Any]:
         feeds = None if self.feeds is None else [asdict(feed) for feed in self.feeds]
-        stored = {**vars(self), "feeds": feeds}
+        schema = {name: vars(own) for name, own in self.schema.items()}
+        stored = {**vars(self), "feeds": feeds, "schema": schema}
         blank = vars(Annotations())
         unset = [name for name in _LATER if stored[name] == blank[name]]
         return {name: value for name, value in stored.items() if name not in unset}
@@ -83,7 +97,8 @@ class Annotations:
         return decision_spellings(task, self.classes)[self.favourable]
 
     def sha256(self) -> str:
-        own = self if self.asked_for_bins else replace(self, bins={})  # they follow from the rest
+        # The schema follows from the rows, as do the bins unless they were asked for.
+        own = replace(self, schema={}, bins=self.bins if self.asked_for_bins else {})
         return hashlib.sha256(json.dumps(own.to_json()).encode()).hexdigest()
 
     def grouped(self, groups: Texts) -> pd.DataFrame:

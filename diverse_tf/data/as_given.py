@@ -14,6 +14,7 @@ from diverse_tf.data.prepared import Data
 from diverse_tf.data.readers.datasets import is_dataset
 from diverse_tf.data.readers.folders import is_path
 from diverse_tf.data.roles import split_names
+from diverse_tf.data.schema import read_by
 from diverse_tf.data.tables import Table, as_table, is_tensor
 from diverse_tf.errors import DiverseError
 
@@ -52,6 +53,7 @@ def train_and_val(given: Mapping[str, Any], column: Any, data: Data) -> tuple[As
         if not isinstance(split, Table):
             return split
         table = split.as_written() if data.annotations.keeps_spaces else split
+        table = read_by(data.annotations.schema, table)
         return table.typed(list(table.cells.columns))
 
     train = AsGiven(plain(given["train"]), len(data.splits["train"]))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from diverse_tf.data.annotations import Annotations, checked_groups
 from diverse_tf.data.bins import chosen_edges
+from diverse_tf.data.column_types import ColumnType
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.favourable import favourable_decision
 from diverse_tf.data.prepared import Data
@@ -18,9 +19,10 @@ from diverse_tf.data.readers.datasets import is_dataset
 from diverse_tf.data.readers.folders import ReadImages, with_images
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
+from diverse_tf.data.schema import schema_of
 from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import Table
-from diverse_tf.data.unread import Narrowed
+from diverse_tf.data.unread import Narrowed, dropping
 from diverse_tf.data.weights import class_weights, weighted
 from diverse_tf.errors import DiverseError, caveat, check_number, noted
 from diverse_tf.tasks import Task
@@ -133,9 +135,16 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     def scaled(part: Any) -> Any:
         return part if divisor is None else divided(part, divisor)
 
+    read = dict(x)
+
     def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Ready]:
-        read = x | {k: of_tables.read(table, quiet or k != "test") for k, table in tables.items()}
-        return reader.settle({name: scaled(part) for name, part in read.items()}, y, roles.classes)
+        read.update({k: of_tables.read(table, quiet or k != "test") for k, table in tables.items()})
+        try:
+            return reader.settle({k: scaled(part) for k, part in read.items()}, y, roles.classes)
+        except DiverseError as error:
+            for table in tables.values():
+                table.name_the_cell(f"{error.__cause__}")
+            raise
 
     is_padded = any(_has_padded_text(of_tables, table) for table in tables.values())
     if keeps_spaces := is_padded and _reads_spaces(of_tables, settle, tables):
@@ -147,8 +156,12 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     ]
     unread: list[int] = []
     if is_preprocessed := isinstance(of_tables, Preprocess):
-        settled, step, inputs_of = _with_columns(settled, of_tables, tables, scaled)
+        settled, step, inputs_of, frames = _with_columns(settled, of_tables, tables, scaled)
         feeds, unread = step.feeds, list(step.unread)
+        names = [feed.columns[0] for feed in feeds or ()]
+        schema = schema_of(dropping(unread)(own.set_axis(names, axis=1)) for own in frames.values())
+    else:
+        schema = _schema_of_texts(feeds or [], tables, read)
     for name, split in settled.splits.items():
         if split.labels is not None and len(split.labels) != len(split):
             raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
@@ -157,7 +170,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     known = ids, groups, val_groups, settled.classes, feeds, divisor, keeps_spaces
     favourable = favourable_decision(roles.favourable, settled.task, settled.classes)
     annotations = Annotations(
-        *known, edges, roles.bins is not None, is_preprocessed, unread, favourable
+        *known, edges, roles.bins is not None, is_preprocessed, unread, favourable, schema
     )
     target = next(filter(None, map(_name_of, y.values())), None)
     more = roles.preprocess, target, parts.has_named_classes or settled.names_its_classes
@@ -189,8 +202,9 @@ def _for_tables(
 
 def _with_columns(
     settled: Settled[Ready], step: Preprocess, tables: Mapping[str, Table], scaled: Any
-) -> tuple[Settled[Ready], Preprocess, Any]:
-    """With the columns that are read beside the inputs, and the `inputs_of` for `Data`."""
+) -> tuple[Settled[Ready], Preprocess, Any, dict[str, pd.DataFrame]]:
+    """Return the splits with the columns that are read beside their inputs, the step that reads
+    only those, the `inputs_of` for `Data`, and what the step is given of each split."""
 
     def used(frame: pd.DataFrame) -> Any:
         return settled.inputs_of(x := scaled(step.apply(frame))) or x
@@ -204,7 +218,21 @@ def _with_columns(
     def inputs_of(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         return settled.inputs_of(scaled(step.apply(narrowed.whole(columns))))
 
-    return replace(settled, splits=splits), step, inputs_of
+    return replace(settled, splits=splits), step, inputs_of, frames
+
+
+def _schema_of_texts(
+    feeds: Sequence[Feed], tables: Mapping[str, Table], read: Mapping[str, Any]
+) -> dict[str, ColumnType]:
+    """Return the types of the columns that the model takes as they are. The rest are numbers."""
+    names = [name for feed in feeds if feed.is_text for name in feed.columns]
+    if not names:
+        return {}
+    frames = []
+    for split, table in tables.items():
+        given = Table.of(x, split) if isinstance(x := read[split], pd.DataFrame) else table
+        frames.append(given.only(names).cells.set_axis(names, axis=1))
+    return schema_of(frames)
 
 
 def _in_one_order(tables: dict[str, Table]) -> dict[str, Table]:

@@ -1,8 +1,7 @@
 """`preprocess=`: the user's own step from a table to the model's input. It is never stored."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from diverse_tf.data.columns import ColumnRoles, Feed, free_columns
+from diverse_tf.data.schema import Schema, learnt_by, read_by, schema_of_a_file
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_table, key_of, without_tensors
 from diverse_tf.data.unread import Narrowed, Used, dropping, keeps
@@ -26,11 +26,12 @@ class PreprocessError(DiverseError):
 @dataclass(frozen=True, eq=False)
 class Preprocess:
     """Reads a table as a model's own reader would. `feeds` are its columns, one in each, and
-    `Annotations` describes `unread`."""
+    `Annotations` describes `unread` and `schema`."""
 
     step: Any
     feeds: list[Feed] | None = None
     unread: Sequence[int] = ()
+    schema: Schema = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if isinstance(self.step, type) or not callable(self._function):
@@ -52,9 +53,12 @@ class Preprocess:
             columns = [name for name in map(table.get, declared) if name in columns]
         if not columns:
             raise DiverseError(f"{table.source} has no column for preprocess to read.")
-        typed = table.typed(columns)
+        schema = {}
+        if table.headers is None:
+            schema = schema_of_a_file(table, columns, learnt_by(self.step, columns))
+        typed = read_by(schema, table).typed(columns)
         feeds = [Feed([name], typed[name].dtype.kind not in "biuf") for name in columns]
-        return replace(self, feeds=feeds)
+        return replace(self, feeds=feeds, schema=schema)
 
     def narrowed(self, used: Used, tables: Sequence[Table]) -> Self:
         """Without the columns that it can do without, or else with those marked as `unread`."""
@@ -68,16 +72,21 @@ class Preprocess:
             spare = spare if is_kept(dropping(spare)) else []
         left = [at for at in range(len(self.feeds or ())) if at not in spare]
         feeds = [feed for at, feed in enumerate(self.feeds or ()) if at in left]
-        return replace(self, feeds=feeds, unread=[left.index(at) for at in unread if at in left])
+        unread = [left.index(at) for at in unread if at in left]
+        schema = {k: own for k, own in self.schema.items() if any(k in f.columns for f in feeds)}
+        return replace(self, feeds=feeds, unread=unread, schema=schema)
 
     def frame(self, table: Table) -> pd.DataFrame:
         """Its columns, typed and headed as the function knows them."""
-        feeds = self.feeds or []
+        feeds, table = self.feeds or [], read_by(self.schema, table)
         names = [table.find(feed.columns[0]) for feed in feeds]
         texts = [name for name, feed in zip(names, feeds, strict=True) if feed.is_text]
         typed = table.typed(names, texts)
         for name in () if table.is_typed else names:
-            if name not in texts and typed[name].dtype.kind not in "biuf":
+            if (
+                name not in (*texts, *(table.headers or ()))
+                and typed[name].dtype.kind not in "biuf"
+            ):
                 table.where(typed[name].notna().to_numpy()).numbers([name])  # it names the cell
         headers = {name: feed.columns[0] for name, feed in zip(names, feeds, strict=True)}
         own = {name: h for name, h in (table.headers or {}).items() if headers.get(name) == name}
@@ -88,7 +97,7 @@ class Preprocess:
         try:
             x = self.apply(frame := self.frame(table), table.source)
         except PreprocessError as error:
-            _name_the_cell(table, f"{error.__cause__}")
+            table.name_the_cell(f"{error.__cause__}")
             raise
         if counts := {array.shape[0] for array in arrays_in(x) if array.ndim} - {len(frame)}:
             raise DiverseError(
@@ -112,7 +121,7 @@ class Preprocess:
         return without_tensors(x)
 
     def decoded(self, column: np.ndarray) -> np.ndarray:
-        """A run keeps text as bytes, in which a missing value is a word like any other."""
+        """A run up to format 3 keeps text as bytes, and a missing value as a word."""
         if column.dtype.kind != "S":
             return column
         texts = np.char.decode(column).astype(object)
@@ -124,7 +133,10 @@ class Preprocess:
         declared = {key_of(name): name for name in getattr(self.step, "feature_names_in_", ())}
         for at, feed in enumerate(self.feeds or ()):
             [name], blank = feed.columns, "" if feed.is_text else 0
-            named[declared.get(key_of(name), name)] = blank if at in self.unread else next(waiting)
+            values: Any = blank if at in self.unread else next(waiting)
+            if at not in self.unread and name in self.schema:
+                values = self.schema[name].restored(values)
+            named[declared.get(key_of(name), name)] = values
         return pd.DataFrame(named)
 
     def check_against(self, kept: Split | None, new: Any, divide_by: float | None) -> None:
@@ -134,10 +146,9 @@ class Preprocess:
         if kept is None:
             return
         template = dropping(self.unread)(first := self.frame(table)[:1])
-        # A run keeps text as bytes, in which a missing value is a word like any other.
-        texts = [np.char.decode(c) if c.dtype.kind == "S" else c for c in kept.columns]
-        frame = pd.DataFrame(dict(zip(template.columns, texts, strict=True)))
-        whole = ~frame.isin(_MISSING).any(axis=1).to_numpy()
+        columns = map(self.decoded, kept.columns)
+        frame = pd.DataFrame(dict(zip(template.columns, columns, strict=True)))
+        whole = frame.notna().all(axis=1).to_numpy()
         has_plain_types = all(t.kind in "biufO" and t != "category" for t in template.dtypes)
         if whole.any() and has_plain_types:
             rows = frame[whole].reset_index(drop=True)
@@ -178,14 +189,6 @@ def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
         for a, b in zip(*dense, strict=False)
         if a.shape == b.shape and {a.dtype.kind, b.dtype.kind} <= set("biuf")
     )
-
-
-def _name_the_cell(table: Table, failure: str) -> None:
-    """If it is one of a file that is no number. The reader may know an option for it."""
-    if not table.is_typed and (found := re.search("string to float: '(.+)'", failure)):
-        for name in table.cells.columns:
-            if (rows := table.cells[name] == found[1]).any():
-                table.where(rows.to_numpy()).numbers([name])
 
 
 def _is_reordered(made: pd.Index, given: pd.Index) -> bool:

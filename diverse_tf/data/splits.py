@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.row_views import picked
+from diverse_tf.data.stored_arrays import count_of, packed, unpacked, without_objects
 from diverse_tf.errors import DiverseError, caveat
 
 _HASH_ELEMENTS = 2**22
@@ -49,18 +50,24 @@ class Split:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """By the names under which they are stored."""
-        inputs = {f"input_{index}": without_objects(x) for index, x in enumerate(self.inputs)}
-        inputs |= {f"column_{index}": without_objects(x) for index, x in enumerate(self.columns)}
-        named = {"labels": self.labels, "weights": self.weights}
-        return inputs | {name: array for name, array in named.items() if array is not None}
+        return {
+            k: a for name, array in self._named().items() for k, a in packed(name, array).items()
+        }
 
     @classmethod
     def of_arrays(cls, stored: Mapping[str, np.ndarray]) -> "Split":
-        count = max(sum(name.startswith("input_") for name in stored), 1)
-        inputs = tuple(stored[f"input_{index}"] for index in range(count))
-        width = sum(name.startswith("column_") for name in stored)
-        columns = tuple(stored[f"column_{index}"] for index in range(width))
-        return cls(inputs, stored.get("labels"), stored.get("weights"), None, columns)
+        count = max(count_of("input_", stored), 1)
+        inputs = tuple(unpacked(f"input_{index}", stored) for index in range(count))
+        width = count_of("column_", stored)
+        columns = tuple(unpacked(f"column_{index}", stored) for index in range(width))
+        labels = unpacked("labels", stored) if count_of("labels", stored) else None
+        return cls(inputs, labels, stored.get("weights"), None, columns)
+
+    def _named(self) -> dict[str, np.ndarray]:
+        inputs = {f"input_{index}": x for index, x in enumerate(self.inputs)}
+        inputs |= {f"column_{index}": x for index, x in enumerate(self.columns)}
+        named = {"labels": self.labels, "weights": self.weights}
+        return inputs | {name: array for name, array in named.items() if array is not None}
 
     def part(self, rows: np.ndarray, name: str) -> "Split":
         """`take`, for rows that messages should still number as the user's `name` does."""
@@ -82,7 +89,7 @@ class Split:
     @cached_property
     def sha256(self) -> str:
         digest = hashlib.sha256()
-        for array in self.arrays().values():
+        for array in map(without_objects, self._named().values()):
             digest.update(repr((array.shape, array.dtype.str)).encode())
             block = max(1, _HASH_ELEMENTS // array[:1].size)
             for start in range(0, len(array), block):
@@ -116,15 +123,10 @@ def _typed(array: np.ndarray, kind: Any) -> pd.Series:
         return pd.Series(pd.Categorical(array, known, kind.ordered))
     if isinstance(kind, np.dtype) and kind.kind in "biuf":
         return pd.Series(array)
-    return pd.Series(array, dtype=array.dtype).astype(kind)
-
-
-def without_objects(array: np.ndarray) -> np.ndarray:
-    """Text as UTF-8 bytes, which NumPy stores without a pickle and Keras reads as it is."""
-    if array.dtype.kind != "O":
-        return array
-    encoded = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
-    return np.array(encoded).reshape(array.shape)
+    column = pd.Series(array, dtype=array.dtype)
+    if isinstance(kind, pd.BooleanDtype):  # runs up to format 3 have these as text
+        column = column.map({"True": True, "False": False, True: True, False: False})
+    return column.astype(kind)
 
 
 def hold_out(train: Split, seed: int, keeps_train: bool = False) -> tuple[Split, Split]:

@@ -31,7 +31,8 @@ class Table:
     are stripped text, "" where empty; see `table_parts`.
 
     The index of `cells` is what messages call a row: for a file, 1 is the first below the header.
-    `headers` are a DataFrame's own names for the columns, which a model may have learnt.
+    `headers` are a DataFrame's own names for the columns, which a model may have learnt. A file
+    has none, but for the columns that a schema has typed.
     `unstripped` are a file's cells as they were written, if any has spaces around it.
     `repeats` has, for each column whose header came earlier too, that earlier column.
     """
@@ -72,14 +73,19 @@ class Table:
         return cells.set_axis([headers.get(name, name) for name in cells.columns], axis=1)
 
     def typed(self, names: list[str], texts: Sequence[str] = ()) -> pd.DataFrame:
-        """A file's cells become what `pd.read_csv` makes of them, unless they are among `texts`."""
+        """Return these columns. A file's become what `pd.read_csv` makes of them, unless they are
+        among `texts` or have been read by a schema."""
         if self.is_typed:
             return self.cells[names]
-        text = io.StringIO(self.cells[names].to_csv(sep="\t", header=False))
-        options = {"decimal": self.decimal, "dtype": dict.fromkeys(texts, str), "low_memory": False}
-        return pd.read_csv(text, sep="\t", names=names, index_col=0, **options).reset_index(
-            drop=True
-        )
+        cells = self.cells[names].reset_index(drop=True)
+        if untyped := [name for name in names if name not in (self.headers or ())]:
+            text = io.StringIO(cells[untyped].to_csv(sep="\t", header=False))
+            options = {"decimal": self.decimal, "dtype": dict.fromkeys(texts, str)}
+            read = pd.read_csv(
+                text, sep="\t", names=untyped, index_col=0, low_memory=False, **options
+            )
+            cells[untyped] = read
+        return cells
 
     def get(self, name: Any) -> str | None:
         """The column of that name, whatever its letter case and spacing."""
@@ -144,6 +150,15 @@ class Table:
         with suppress(ValueError, OverflowError):  # as for 1e17
             return np.column_stack([self.texts(name).map(int).to_numpy(np.int64) for name in names])
         return values
+
+    def name_the_cell(self, failure: str) -> None:
+        """Raise an error that names a file's cell, if the `failure` is that it is no number."""
+        if not self.is_typed and (
+            found := re.search("string to float: (?:np.str_\\()?'(.+)'", failure)
+        ):
+            for name in self.cells.columns:
+                if (rows := self.cells[name] == found[1]).any():
+                    self.where(rows.to_numpy()).numbers([name])
 
     def cell(self, position: int, column: str) -> str:
         return f"{self.source}: row {self.cells.index[position]}, column {column!r}"

@@ -58,7 +58,6 @@ def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> 
     names_its_own = classes is not None and classes.dtype.kind not in "iu"
     roles = roles.but(classes=None if names_its_own else roles.classes, class_weight=None)
     own, contender = prepare_parts(reader, replace(parts, roles=roles), seed)
-    own = own.with_val(seed, keeps_train=data.splits["train"].origin is None)
     if contender.task.shape != task.shape:
         raise DiverseError(
             f"previous has {contender.task.width} classes, and the model {task.width}."
@@ -68,7 +67,8 @@ def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> 
     if task.shape:  # the two may have their classes in different orders
         order = np.arange(task.width)
         for name in ("train", "val"):
-            order[data.splits[name].labels] = own.splits[name].labels
+            given, rows = data.splits[name].origin or (name, slice(None))
+            order[data.splits[name].labels] = np.asarray(own.splits[given].labels)[rows]
     position = np.argsort(order) if task.shape else None
 
     def decided(split: str) -> np.ndarray:

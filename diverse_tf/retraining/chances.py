@@ -95,7 +95,7 @@ class Calibration:
         blended = (_POOLED_RUNS * self.variance + runs * variance) / (_POOLED_RUNS + runs)
         of_each_label = ndtr(-mean / (self.scale * np.sqrt(blended)))
         with np.errstate(divide="ignore"):
-            return -np.expm1(np.log1p(-of_each_label).sum(axis=1))
+            return np.abs(np.expm1(np.log1p(-of_each_label).sum(axis=1)))
 
 
 class _Sums(NamedTuple):

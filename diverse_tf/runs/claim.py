@@ -13,6 +13,8 @@ import numpy as np
 
 from diverse_tf.errors import FileError, listing
 
+_IN_WORDS = {"annotations": "groups, ids or favourable"}
+
 
 @dataclass(frozen=True)
 class Claim(ABC):
@@ -60,9 +62,10 @@ class Claim(ABC):
             k for part, old in known.items() for k in own[part] if old.get(k) != own[part][k]
         ]
         if differing or not same_outputs(stored.get("fingerprint"), own.get("fingerprint")):
+            named = [_IN_WORDS.get(name, name) for name in differing]
             raise FileError(
                 f"{folder} holds another {self.noun}, which differs in "
-                f"{listing(differing or ['model'])}. Choose another folder, or delete that one."
+                f"{listing(named or ['model'])}. Choose another folder, or delete that one."
             )
         return self.is_complete()
 

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from diverse_tf.errors import listing
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
 from diverse_tf.runs import readings
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Limit
+from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.readings import Readings
 from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.sets.rules import IS_RETRAINING
@@ -24,8 +25,9 @@ GROUP_CHURN = Limit("worst_group.expected_churn", "max", 0.1)
 DISCREPANCY = Limit("discrepancy", "max", 0.1)
 RATIO = Limit("ratio.selection_rate", "min", 0.8)
 
-_MOST_GROWTH = 30  # of the rows or the models, beyond which asking for more is no real advice
+_MOST_GROWTH = 60  # of the rows or the models, beyond which asking for more is no real advice
 _MOST_MODELS = 1000
+_FOR_POWER = 1.43  # an interval this much narrower than the distance clears the limit 4 times in 5
 _MINOR = 0.7  # a margin under this share of the distance to the limit leaves room for the other
 
 
@@ -113,14 +115,21 @@ def _of_the_set(run: Run) -> Judgement:
 def _of_the_ratio(run: Run) -> Iterator[Judgement]:
     """Judge the rate of the favourable decision, or else of each decision in turn."""
     found, favourable = run.rashomon_set, run.annotations.favourable
-    if not run.annotations.groups or isinstance(found.task, MultiLabel):
+    if not run.annotations.groups:
         return
-    decisions = np.unique(found.reference_decisions) if favourable is None else [favourable]
-    ways = [_judged(run, RATIO, readings.ratios(run, decision), None) for decision in decisions]
-    ways.sort(key=lambda way: math.inf if way.value is None else way.value)
+    if isinstance(found.task, MultiLabel):
+        yield from _of_each_labels_ratio(run)
+        return
+    decided = found.reference_decisions
+    decisions = np.unique(decided) if favourable is None else [favourable]
+    ways = _ratios(run, {repr(decision_name(run, own)): decided == own for own in decisions})
     statuses = {way.status for way in ways}
     if run.positive is None and FAILED not in statuses and statuses != {MET}:
         return  # of many classes, none need be one that people want; the verdict says so
+    if statuses == {FAILED} and len(ways) > 1:
+        detail = f"{ways[0].detail} It fails for every decision. {_WHO_IS_HARMED}"
+        yield ways[0]._replace(detail=detail)
+        return
     if len(statuses) == 1:
         yield ways[0]
         return
@@ -139,6 +148,36 @@ def _of_the_ratio(run: Run) -> Iterator[Judgement]:
         f"{listing(names)} with --favourable (favourable=). If none is, state your own limits.",
         any(way.is_private for way in shown),
     )
+
+
+def _of_each_labels_ratio(run: Run) -> Iterator[Judgement]:
+    """Judge each label as a decision of its own, which people may want or may not."""
+    decided = run.rashomon_set.reference_decisions.astype(bool)
+    by_label = []
+    for name, is_given in zip(run.by_label["name"], decided.T, strict=True):
+        if is_given.any() and not is_given.all():
+            decisions = {repr(name): is_given, f"no {name!r}": ~is_given}
+            by_label.append(_ratios(run, decisions, decided.shape[1]))
+    by_label.sort(key=lambda ways: _by_value(ways[0]))
+    failures = [sum(way.status == FAILED for way in ways) for ways in by_label]
+    if 2 in failures:
+        yield by_label[failures.index(2)][0]
+    elif 1 in failures:
+        failed = next(way for way in by_label[failures.index(1)] if way.status == FAILED)
+        remedy = "The answer depends on whether people want that label. Review its model alone."
+        yield failed._replace(status=UNDECIDED, to_decide=remedy)
+    elif by_label and all(way.status == MET for ways in by_label for way in ways):
+        yield by_label[0][0]
+
+
+def _ratios(run: Run, decisions: Mapping[str, np.ndarray], labels: int = 1) -> list[Judgement]:
+    """Judge the ratio for each of these named decisions. The lowest comes first."""
+    measured = (readings.ratios(run, given, name, labels) for name, given in decisions.items())
+    return sorted((_judged(run, RATIO, own, None) for own in measured), key=_by_value)
+
+
+def _by_value(judgement: Judgement) -> float:
+    return math.inf if judgement.value is None else judgement.value
 
 
 def _judged(run: Run, limit: Limit, measured: Readings | None, models: _Models | None) -> Judgement:
@@ -168,6 +207,9 @@ def _judged(run: Run, limit: Limit, measured: Readings | None, models: _Models |
     )
 
 
+_WHO_IS_HARMED = (
+    "To see who is worse off, name the one that people want: --favourable (favourable=)."
+)
 _NO_LARGE_GROUP = (
     f"No group has {readings.LEAST_SHARE:.0%} of the test rows. Merge groups, or for a number pass "
     "--bins (bins=)."
@@ -193,7 +235,7 @@ def _what_would_decide(run: Run, limit: Limit, table: pd.DataFrame, models: _Mod
     """
     is_beyond = table["excess"] > 0
     margins = (table["excess"] - table["least"]).where(is_beyond, table["most"] - table["excess"])
-    distances = table["excess"].abs().clip(lower=1e-9)
+    distances = table["excess"].abs().clip(lower=1e-9) / _FOR_POWER
     growths = (margins / distances) ** 2
     # One line that fails would decide it, but all have to meet it.
     line = growths[is_beyond].idxmin() if is_beyond.any() else growths.idxmax()
@@ -209,8 +251,7 @@ def _what_would_decide(run: Run, limit: Limit, table: pd.DataFrame, models: _Mod
         return (
             "The interval lies on both sides of the limit, and it would take over "
             f"{_MOST_GROWTH} times the data to decide it. To judge by the value alone, state your "
-            f"own limits, with --{limit.side} {limit.figure}={limit.limit:g} ({limit.side}=) "
-            "among them."
+            f"own limits (max=, min=). They replace all the defaults, which are: {_as_flags(run)}."
         )
     needs = []
     if more_rows > 1:
@@ -220,8 +261,16 @@ def _what_would_decide(run: Run, limit: Limit, table: pd.DataFrame, models: _Mod
         needs.append(f"--{models.option} {count} ({models.option}={count})")
     return (
         "The interval lies on both sides of the limit. If the value holds, "
-        f"{' and '.join(needs)} would decide it."
+        f"{' and '.join(needs)} would probably decide it."
     )
+
+
+def _as_flags(run: Run) -> str:
+    """Return the default limits as a user would state them."""
+    limits = [CHURN, WITHDRAWN, DISCREPANCY]
+    if run.annotations.groups:
+        limits += [GROUP_CHURN] if run.positive is None else [GROUP_CHURN, RATIO]
+    return " ".join(f"--{limit.side} {limit.figure}={limit.limit:g}" for limit in limits)
 
 
 def _rounded_up(count: float) -> int:

@@ -12,10 +12,11 @@ from diverse_tf.analysis.groups import Grouping
 from diverse_tf.analysis.ratios import exact_interval, highest_ratio, lowest_ratio, ratio_of
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.retraining.expectation import Expectation
-from diverse_tf.runs.names import decision_name, withdrawn_name
+from diverse_tf.runs.names import withdrawn_name
 from diverse_tf.runs.run import Run
 
 LEAST_SHARE = 0.02  # of the test rows. A smaller group counts only where it fails beyond chance.
+TOGETHER = "the small groups together"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +58,21 @@ def withdrawn(forecast: Run) -> Readings | None:
 
 def churn_of_groups(forecast: Run) -> Readings:
     """Measure the churn of each group and intersection."""
-    count = sum(len(names) for _, _, names in forecast.groupings)
-    parts = []
+    changes, parts = forecast.changes_by_run, []
+    count = sum(len(names) + int(_pooled(codes).any()) for _, codes, names in forecast.groupings)
     for grouping, codes, names in forecast.groupings:
-        table = _shares(Expectation.of(forecast.changes_by_run, codes), count)
+        table = _shares(Expectation.of(changes, codes), count)
         table["must_meet"] = is_large(table["rows"], len(codes))
-        table["is_private"] = table["rows"] < SMALL
-        parts.append(table.assign(grouping=grouping, group=names))
+        parts.append(table.assign(grouping=grouping, group=[*map(repr, names)]))
+        if (is_pooled := _pooled(codes)).any():
+            pool = _shares(Expectation.of(changes[:, is_pooled], 0 * codes[is_pooled]), count)
+            parts.append(pool.assign(grouping=grouping, group=TOGETHER, must_meet=False))
 
     def describe(line: pd.Series) -> str:
-        return f"That is {line['group']!r} ({line['grouping']}), with {line['rows']:,} test rows."
+        return f"That is {line['group']} ({line['grouping']}), with {line['rows']:,} test rows."
 
-    return Readings(pd.concat(parts, ignore_index=True), describe)
+    table = pd.concat(parts, ignore_index=True)
+    return Readings(table.assign(is_private=table["rows"] < SMALL), describe)
 
 
 def discrepancy(run: Run) -> Readings:
@@ -80,28 +84,32 @@ def discrepancy(run: Run) -> Readings:
     return Readings(pd.DataFrame([line | {"must_meet": True, "is_private": False}]))
 
 
-def ratios(run: Run, decision: int) -> Readings | None:
+def ratios(run: Run, is_given: np.ndarray, decision: str, labels: int = 1) -> Readings | None:
     """Measure each group's rate of a decision over that of the other groups of its grouping.
 
     It is None if there are no two groups, or if no test row gets the decision.
+
+    Args:
+        is_given: whether each test row gets the decision.
+        decision: its name in a sentence.
+        labels: how many labels the model decides, each of which is held to the limit.
     """
-    is_given = run.rashomon_set.reference_decisions == decision
     compared = [grouping for grouping in run.groupings if len(grouping[2]) > 1]
     if not compared or not is_given.any():
         return None
-    level = LEVEL / sum(len(names) - 1 for _, _, names in compared)
-    table = pd.concat([_pairs(grouping, is_given, level) for grouping in compared])
+    count = sum(len(names) - 1 + _pooled(codes).any() for _, codes, names in compared)
+    table = pd.concat([_pairs(grouping, is_given, LEVEL / count / labels) for grouping in compared])
 
     def describe(line: pd.Series) -> str:
         if line["group"] == line["other"]:
             return (
-                f"Only {line['group']!r} is large enough to measure, and no smaller group differs "
+                f"Only {line['group']} is large enough to measure, and no smaller group differs "
                 "from it beyond chance."
             )
         return (
-            f"{line['group']!r} gets {decision_name(run, decision)!r} at {line['value']:.2f} times "
-            f"the rate of {line['other']!r} ({line['rate']:.1%} against {line['other_rate']:.1%})."
-        )
+            f"{line['group']} gets {decision} at {line['value']:.2f} times the rate of "
+            f"{line['other']} ({line['rate']:.1%} against {line['other_rate']:.1%})."
+        ).replace(f"{TOGETHER} gets", f"{TOGETHER.capitalize()} get", 1)
 
     return Readings(table.reset_index(drop=True), describe)
 
@@ -109,6 +117,15 @@ def ratios(run: Run, decision: int) -> Readings | None:
 def is_large(rows: np.ndarray, test_rows: int) -> np.ndarray:
     """Return whether each group has enough of the test rows that it must meet the limits."""
     return rows >= LEAST_SHARE * test_rows
+
+
+def _pooled(codes: np.ndarray) -> np.ndarray:
+    """Return whether each row is in one of several small groups.
+
+    Those also count as one, since together they can show what none has the rows to show alone.
+    """
+    is_small = ~is_large(np.bincount(codes), len(codes))
+    return is_small[codes] & (is_small.sum() > 1)
 
 
 def _shares(shares: Expectation, count: int) -> pd.DataFrame:
@@ -129,6 +146,12 @@ def _pairs(grouping: Grouping, is_given: np.ndarray, level: float) -> pd.DataFra
     rows = np.bincount(codes)
     hits = np.bincount(codes, is_given)
     large = is_large(rows, len(codes))
+    names = [*map(repr, names)]
+    if (is_pooled := _pooled(codes)).any():
+        names.append(TOGETHER)
+        rows, hits = np.append(rows, is_pooled.sum()), np.append(hits, is_given[is_pooled].sum())
+        # They must meet the limit only where nothing else could be compared.
+        large = np.append(large, large.sum() == 1 and is_large(rows[-1], len(codes)))
     most_favoured = np.argmax(exact_interval(hits, rows, level)[0])
     others = np.union1d(np.flatnonzero(large), most_favoured)
     group, other = (axis.ravel() for axis in np.meshgrid(np.arange(len(rows)), others))

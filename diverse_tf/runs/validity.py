@@ -10,6 +10,7 @@ from diverse_tf.runs.limits import Line
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
+from diverse_tf.sets.fit_checks import misfit_on_test
 from diverse_tf.sets.rules import Rule
 
 NARROW = "narrow_set"
@@ -51,6 +52,16 @@ def validity(
         yield Line.of("a model was found", run.summary["found"], run.summary["message"])
     elif not other_members(run.summary):
         yield Line.of(f"{whose} has members", False, _EMPTY.message)
+
+
+def found_in_the_results(run: Run, known: Collection[str]) -> list[Caveat]:
+    """Return the caveats that only the test rows show, besides those with the `known` codes."""
+    found = run.rashomon_set
+    if constant := constant_model(run):
+        return [constant]
+    if not run.summary["review"] or found.labels is None or {*known} & {*INVALIDATING}:
+        return []
+    return [*filter(None, [misfit_on_test(found.task, found.labels, found.reference)])]
 
 
 def constant_model(run: Run) -> Caveat | None:
@@ -98,7 +109,7 @@ def _too_narrow(run: Run) -> Iterator[Caveat]:
             f"Its epsilon, {rule.epsilon:g}, is under {_LEAST_SLACK:.1%} of the loss, which leaves "
             "out models that are as good. Raise it with --epsilon (epsilon=).",
         )
-    elif source_of(run.summary).is_searched and len(found):
+    elif (source_of(run.summary).is_searched or run.summary["review"]) and len(found):
         moved = found.candidates["val_tvd"].iloc[found.members].max()
         unit = found.task.unit(run.summary["reference_loss"]["val"], found.reference)
         if moved < _LEAST_MOVE * unit:

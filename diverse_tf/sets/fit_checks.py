@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.prepared import Data
-from diverse_tf.errors import caveat
+from diverse_tf.errors import Caveat, caveat
 from diverse_tf.sets.class_order import check_class_order
 from diverse_tf.sets.guarded_figures import FIGURES, Outcome
 from diverse_tf.tasks import Classification, Task
@@ -16,6 +16,8 @@ from diverse_tf.tasks.regression import Regression
 
 _NEAR_A_GUESS = 0.95
 _LEAST_AUC = 0.58
+_USEFUL_AUC = 0.65
+_LEAST_TEST_ROWS = 100
 _FAR_SURER = 3
 _MOST_RANKED_CLASSES = 50
 
@@ -42,11 +44,7 @@ def note_misfit(
     if isinstance(task, Classification):
         check_class_order(data, labels, predictions, model, rows)
     if isinstance(task, Regression):
-        weights = data.splits[split].weights
-        kind, quantile = task.own_loss
-        best = np.quantile(labels, quantile) if kind == "pinball" else None
-        guess = np.full(len(labels), np.average(labels, weights=weights) if best is None else best)
-        fitted, blind = (task.mean_loss(labels, own, weights) for own in (predictions, guess))
+        fitted, blind = _losses(task, labels, predictions, data.splits[split].weights)
         if fitted > _NEAR_A_GUESS * blind:
             caveat(
                 "near_chance",
@@ -70,6 +68,43 @@ def note_misfit(
                 f"{model} has a higher loss than guessing on {rows} ({loss:.3g} or more, against "
                 f"{blind:.3g}). {_ADVICE}",
             )
+
+
+def misfit_on_test(task: Task, labels: np.ndarray, predictions: np.ndarray) -> Caveat | None:
+    """Return a caveat if the test rows are enough to show that the model is no use on them."""
+    if isinstance(task, Regression):
+        fitted, blind = _losses(task, labels, predictions, None)
+        is_shown = fitted > _NEAR_A_GUESS * blind and len(labels) >= _LEAST_TEST_ROWS
+        figure = f"loss {fitted:.3g}, against {blind:.3g} for one guess for all"
+    else:
+        auc = _mean_auc(labels, predictions)
+        is_shown = auc < _LEAST_AUC and auc + 2 * _error_of_auc(labels) < _USEFUL_AUC
+        figure = f"AUC {auc:.2f}; guessing gives 0.5"
+    if not is_shown:
+        return None
+    return Caveat(
+        "near_chance",
+        f"The model does little better than chance on the test rows, or worse ({figure}). Check "
+        "that their columns and labels are coded as in training, and that each has its own label.",
+    )
+
+
+def _losses(
+    task: Regression, labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None
+) -> tuple[float, float]:
+    """Return the loss of the predictions, and that of the best single guess."""
+    kind, quantile = task.own_loss
+    is_quantile = kind == "pinball"
+    best = np.quantile(labels, quantile) if is_quantile else np.average(labels, weights=weights)
+    guess = np.full(len(labels), best)
+    return task.mean_loss(labels, predictions, weights), task.mean_loss(labels, guess, weights)
+
+
+def _error_of_auc(labels: np.ndarray) -> float:
+    """Return the standard error of a guesser's AUC, for the class or label with the least."""
+    counts = labels.sum(axis=0) if labels.ndim > 1 else np.bincount(labels)
+    pairs = np.max(counts * (len(labels) - counts))
+    return math.sqrt((len(labels) + 1) / (12 * pairs)) if pairs else math.inf
 
 
 def telling_loss(task: Task, train: Any, val: Any) -> float:

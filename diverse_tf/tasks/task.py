@@ -144,7 +144,10 @@ class Task(ABC):
         return _chosen(f"{self.kind} loss", choice, self.losses)
 
     def score(self, choice: Any = None) -> Measure:
-        return _chosen(f"{self.kind} score", choice, self.scores)
+        measure = _chosen(f"{self.kind} score", choice, self.scores)
+        if not callable(choice):
+            return measure
+        return lambda y, predictions: measure(np.array(y), np.array(predictions))  # it may write
 
     # What it decides.
 

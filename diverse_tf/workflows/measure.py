@@ -30,7 +30,7 @@ from diverse_tf.runs.run import FORECAST, Run
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import held_to_its_limits
 from diverse_tf.runs.summary import summary_of
-from diverse_tf.runs.validity import constant_model
+from diverse_tf.runs.validity import found_in_the_results
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.audit import Audit
@@ -115,8 +115,8 @@ def measure(
             return _stored(folder, source)
         found = find()
         run = _run(found, source, provenance, progress)
-        if constant := constant_model(run):
-            caveat(*constant)
+        for doubt in found_in_the_results(run, [doubt.code for doubt in noted()]):
+            caveat(*doubt)
         run.summary["caveats"] = _caveats(run)
         run.summary["limits"] = (held := held_to_its_limits(run)) and held.facts()
         run.summary["verdict"] = verdict(run)

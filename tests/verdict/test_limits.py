@@ -214,3 +214,65 @@ def test_a_forecast_of_an_estimator_can_be_a_baseline_and_a_crash_is_no_failed_g
     assert result.check(max={"expected_churn": 0.01}, baseline=result)
     monkeypatch.setattr(dv.Audit, "check", lambda *_, **__: {}["a fault of ours"])
     assert diverse("check", tmp_path, "--max=ambiguity=1").exit_code == 2
+
+
+@pytest.mark.parametrize(("gap", "status"), [(0.0, "met"), (0.7, "failed")])
+def test_small_groups_are_also_judged_together(gap, status):
+    tables = splits(4000, women=0.3, gap=gap)
+    for table in tables:
+        towns = (np.arange(len(table)) % 150).astype(str)
+        table["town"] = np.where(table["sex"] == "f", towns, "home")
+    result = review(tables, groups="town", favourable="yes")
+    is_approved = linear(tables[0]).predict(tables[2][COLUMNS]) == "yes"
+    rates = [is_approved[tables[2]["sex"] == sex].mean() for sex in "fm"]
+    line = lines(result)[RATIO]
+    assert line["status"] == status and "small groups together" in line["detail"]
+    assert line["value"] == pytest.approx(min(rates) / max(rates)) or gap
+
+
+@pytest.mark.parametrize("spoil", ["inverted", "shuffled", "rounded copies"])
+def test_test_rows_that_say_nothing_of_the_model_give_no_verdict(spoil):
+    train, val, test = splits()
+    spoilt = {
+        "inverted": test.assign(y=test["y"].map({"yes": "no", "no": "yes"})),
+        "shuffled": test.assign(y=np.random.default_rng(0).permutation(test["y"])),
+        "rounded copies": train.iloc[:2000].round(3),
+    }
+    result = review([train, val, spoilt[spoil]])
+    codes = [caveat["code"] for caveat in result.summary["caveats"]]
+    assert codes == ["shared_rows" if spoil == "rounded copies" else "near_chance"]
+    assert {*statuses(result).values()} == {"undecided"}
+
+
+def test_fresh_rows_with_fewer_decimals_are_no_copies():
+    train, val, test = splits()
+    assert review([train, val, test.round(1)]).summary["limits"]["passed"]
+
+
+def test_a_set_of_copies_of_the_model_does_not_meet_the_limit_on_discrepancy():
+    tables = splits(slope=1.0)
+    tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
+    result = review(tables, tree.fit(tables[0][COLUMNS], tables[0]["y"]), resample=False)
+    assert result.summary["discrepancy"] == 0 and statuses(result)["discrepancy"] == "undecided"
+
+
+@pytest.mark.parametrize(("gap", "status"), [(0.0, "met"), (1.5, "failed")])
+def test_each_of_several_labels_is_held_to_the_ratio(gap, status):
+    tables = splits(gap=gap)
+    for seed, table in enumerate(tables):
+        noise = np.random.default_rng(seed).normal(0, 0.3, len(table))
+        table["y"], table["z"] = (table["y"] == "yes") * 1, (table["c"] > noise) * 1
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), keras.layers.Dense(2)])
+    model.add(keras.layers.Activation("sigmoid"))
+    head = np.array([[3, 0], [1.5, 0], [0, 5], [0, 0]])
+    model.set_weights([np.eye(3, 4), np.zeros(4), head, np.full(2, 0.01)])
+    model.compile("adam", "binary_crossentropy")
+    result = review(tables, model, target=["y", "z"], groups="sex", retrainings=2, epochs=1)
+    assert statuses(result)[RATIO] == status
+
+
+def test_stated_limits_say_what_they_leave_out():
+    result = review(splits(2900, women=0.01, gap=3), groups="sex", max={"discrepancy": 0.1})
+    said = " ".join(repr(result).split())
+    assert result.summary["limits"]["passed"] and "fairness was not checked" in said
+    assert "no default" in said and "under 30 test rows: 1 here" in said

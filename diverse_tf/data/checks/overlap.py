@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from weakref import WeakKeyDictionary
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.checks.copies import is_copy
-from diverse_tf.data.splits import Split
+from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import caveat
 
 _BLOCK_ELEMENTS = 2**22
@@ -18,15 +19,20 @@ _LEAST_SHARE = 0.01
 _LEAST_COPIES = 10
 _COPIES_OF_ALL, _COPIES_OF_ONE = 0.05, 0.25  # of all the rows, and of those of one class
 _MOST_PARTS = 64
+_MOST_ROUNDED, _MOST_DECIMALS, _LOOKED_AT = 256, 7, 500  # columns, places and rows
 
 _keys: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
 
 
 def note_shared_rows(splits: Mapping[str, Split]) -> None:
-    keys = {name: _row_keys(split) for name, split in splits.items()}
-    for first, second in combinations(keys, 2):
+    """Record a caveat for each two splits that share rows."""
+    for first, second in combinations(splits, 2):
         if first == "train" and splits[second].origin and not splits[first].origin:
             continue  # drawn from train on purpose, with a caveat of its own
+        both = dict(
+            zip((first, second), _rounded_alike(splits[first], splits[second]), strict=True)
+        )
+        keys = {name: _row_keys(split) for name, split in both.items()}
         if np.array_equal(keys[first], keys[second]):
             caveat(
                 "same_rows",
@@ -43,7 +49,7 @@ def note_shared_rows(splits: Mapping[str, Split]) -> None:
                 f"{shared:,} of the {rows:,} {small} rows are in {large} too, which is more than "
                 f"duplicates in the data explain. The results on {second} are not held out.",
             )
-        elif copies := _copies(splits[small], splits[large], is_shared):
+        elif copies := _copies(both[small], both[large], is_shared):
             caveat(
                 "shared_rows",
                 f"At least {copies:,} of the {rows:,} {small} rows are copies of {large} rows, so "
@@ -56,6 +62,40 @@ def shared_rows(part: Split, whole: Split) -> bool:
     """Whether more of `part` is in `whole` than duplicates explain."""
     keys = _row_keys(whole)
     return bool(np.isin(_row_keys(part), keys).sum() > _explained(keys, len(part)))
+
+
+def _rounded_alike(first: Split, second: Split) -> tuple[Split, Split]:
+    """Round each column of two tables to the decimals of the coarser. A copy of a row may have
+    been saved with fewer."""
+    pairs = [*map(_columns_rounded_alike, first.inputs, second.inputs)]
+    if all(own is None for own in pairs):
+        return first, second
+    given = zip(first.inputs, second.inputs, strict=True)
+    ones, others = zip(*(new or old for new, old in zip(pairs, given, strict=True)), strict=True)
+    return replace(first, inputs=ones), replace(second, inputs=others)
+
+
+def _columns_rounded_alike(*arrays: np.ndarray) -> tuple[np.ndarray, ...] | None:
+    """Return None where there is nothing to round."""
+    if not all(a.dtype.kind == "f" and a.ndim <= 2 and a[:1].size <= _MOST_ROUNDED for a in arrays):
+        return None
+    ones, others = map(_decimals, arrays)
+    if np.array_equal(ones, others):
+        return None
+    scale = 10.0 ** np.minimum(ones, others)
+    return tuple(
+        np.where(ones == others, a, np.round(a * scale) / scale) for a in map(np.asarray, arrays)
+    )
+
+
+def _decimals(array: np.ndarray) -> np.ndarray:
+    """Return how many decimals each column has, going by some of the rows."""
+    rows = np.asarray(array[evenly_spaced(len(array), _LOOKED_AT)], float)
+    needs_more = (
+        ~np.isclose(rows, rows.round(places), rtol=2e-7, atol=0, equal_nan=True).all(axis=0)
+        for places in range(_MOST_DECIMALS)
+    )
+    return np.sum([*needs_more], axis=0)
 
 
 def _explained(keys: np.ndarray, rows: int) -> float:

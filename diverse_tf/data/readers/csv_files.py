@@ -22,6 +22,7 @@ from diverse_tf.errors import DiverseError, brief
 Typing = dict[int, type]
 
 _LONGEST_LINE = 2**24
+_SAMPLE_CELLS = 10_000
 
 
 def csv_frames(
@@ -42,9 +43,10 @@ def csv_frames(
             quote = '"', escape = '"', nullstr = '', store_rejects = true,
             max_line_size = {_LONGEST_LINE}, buffer_size = {2 * _LONGEST_LINE})
             SELECT coalesce(COLUMNS(*), '')"""
-        if header:  # two exports, one after the other
-            rows = f"FROM ({rows}) WHERE ({', '.join(names)}, 0) != ({'?, ' * width}0)"
-        given = [str(body), delimiter, dict.fromkeys(names, "VARCHAR"), *header]
+        given: list[Any] = [str(body), delimiter, dict.fromkeys(names, "VARCHAR")]
+        others = f"FROM ({rows}) WHERE ({', '.join(names)}, 0) != ({'?, ' * width}0)"
+        if header and not _may_be_a_row(connection, others, [*given, *header], header):
+            rows, given = others, [*given, *header]  # two exports, one after the other
         count = part_cells // width + 1
         opening = connection.execute(f"{rows} LIMIT {count}", given).fetch_df().to_numpy(object)
         _refuse_rejects(connection, path, reading, delimiter, first, body)
@@ -55,6 +57,17 @@ def csv_frames(
             for frame in chunks(connection, count):
                 yield _as_typed(frame.set_axis(range(frame.shape[1]), axis=1), width, typing)
             _refuse_rejects(connection, path, reading, delimiter, first, body)
+
+
+def _may_be_a_row(connection: Any, others: str, given: list[Any], header: list[str]) -> bool:
+    """Return whether the header's cells are values of their columns, as in a table of 0 and 1.
+
+    The query of the `others` gives the rows that differ from the header.
+    """
+    if header == [*map(str, range(len(header)))]:
+        return True
+    sample = connection.execute(f"{others} LIMIT {_SAMPLE_CELLS // len(header) + 1}", given)
+    return bool((sample.fetch_df().to_numpy(object) == np.array(header, object)).any(axis=0).all())
 
 
 def _copy_the_body(

@@ -1,5 +1,6 @@
 """Parquet files, with the types that they declare, as `pd.read_parquet` would give them."""
 
+import base64
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import nanoarrow
 import pandas as pd
 
 from diverse_tf.data.readers.reading import check_cells, chunks, database
 from diverse_tf.data.tables import Table, with_plain_gaps
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, brief
 
 
 def parquet_parts(path: Path, part_cells: int, *, whole: bool) -> Iterator[Table]:
@@ -33,8 +35,29 @@ def _frames(path: Path, part_cells: int, whole: bool) -> Iterator[pd.DataFrame]:
         check_cells(path, len(rows) if whole else 0, len(rows.columns))
         count = len(rows) if whole else part_cells // len(rows.columns)
         columns = map(partial(_exactly, rows), rows.columns, rows.types)
+        zones = _time_zones(connection, copy, rows)
         connection.execute(f"FROM read_parquet(?) SELECT {', '.join(columns)}", [str(copy)])
-        yield from chunks(connection, count)
+        for frame in chunks(connection, count):
+            yield frame.assign(**{k: frame[k].dt.tz_convert(zone) for k, zone in zones.items()})
+
+
+def _time_zones(
+    connection: duckdb.DuckDBPyConnection, path: Path, rows: duckdb.DuckDBPyRelation
+) -> dict[str, str]:
+    """Return the zone of each column that has one. DuckDB would give them all this machine's.
+
+    Parquet itself stores UTC. Arrow, pandas and polars add the zone in a schema of Arrow's.
+    """
+    kinds = dict(zip(rows.columns, rows.types, strict=True))
+    zones = {k: "UTC" for k, kind in kinds.items() if kind.id == "timestamp with time zone"}
+    query = "FROM parquet_kv_metadata(?) SELECT value WHERE key = 'ARROW:schema'"
+    for (stored,) in connection.execute(query, [str(path)]).fetchall() if zones else ():
+        try:
+            fields = nanoarrow.ArrayStream.from_readable(base64.b64decode(stored)).schema.fields
+        except (RuntimeError, ValueError) as error:
+            raise duckdb.Error(f"its time zones are unreadable: {brief(error)}") from error
+        zones |= {own.name: own.timezone for own in fields if own.name in zones and own.timezone}
+    return zones
 
 
 def _exactly(rows: duckdb.DuckDBPyRelation, name: str, kind: Any) -> str:

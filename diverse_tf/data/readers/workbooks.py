@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +33,35 @@ def sheet_cells(path: Path, reading: Reading) -> pd.DataFrame:
     if _has_padded_format(path):
         _pad_as_shown(path, name, rows)
     rows = rows[reading.skip_rows :]
-    if reading.skip_rows is None:  # a title fills one cell
-        rows = list(dropwhile(lambda row: sum(cell != "" for cell in row) < 2, rows)) or rows
+    if reading.skip_rows is None:
+        rows = rows[_titles(rows) :]
     cells = pd.DataFrame(rows, dtype=object)
     if reading.decimal == ",":  # it is meant for the numbers that were typed as text
         cells = cells.map(lambda x: str(x).replace(".", ",") if type(x) is float and x % 1 else x)
     return cells
+
+
+def _titles(rows: list[list[Any]]) -> int:
+    """Return how many rows stand above the header. A title fills one cell.
+
+    So does the header of one column, with or without an index. It stands right above a row of two
+    cells that is no header itself: one with a number, with an index, or with a stray note.
+    """
+    widths = [sum(cell != "" for cell in row) for row in rows]
+    first = next((at for at, width in enumerate(widths) if width > 1), 0)
+    if not first or not widths[first - 1]:
+        return first
+    is_all_text = all(isinstance(cell, str) for cell in rows[first])
+    has_an_index = rows[first - 1][0] == "" and rows[first][0] != ""
+    is_a_stray_note = 2 * widths[first:].count(1) > len(widths) - first
+    if widths[first] == 2 and (not is_all_text or has_an_index or is_a_stray_note):
+        return _first_of_a_run(widths, first) if is_a_stray_note else first - 1
+    return first
+
+
+def _first_of_a_run(widths: list[int], end: int) -> int:
+    """Return the first of the rows above `end` that no empty row parts from it."""
+    return next((at + 1 for at in reversed(range(end)) if not widths[at]), 0)
 
 
 def _sheet_name(path: Path, book: Any, wanted: str | None) -> str:

@@ -203,7 +203,3 @@ def may_average(labels: np.ndarray, value: float) -> bool:
 def as_categories(frame: pd.DataFrame, positions: Collection[int]) -> pd.DataFrame:
     names = [frame.columns[at] for at in positions if at < frame.shape[1]]
     return frame.astype({name: "category" for name in names if frame[name].dtype != "category"})
-
-
-def is_text(categories: Any) -> bool:
-    return any(isinstance(own, str) for own in categories)

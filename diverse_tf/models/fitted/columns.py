@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns, shaped, slots_of
+from diverse_tf.data.schema import Learnt, learnt_in_turn
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.models.estimators.core import is_text
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import Inner, inside, is_a, params_of
 from diverse_tf.models.fitted.outputs import bare, is_keras, is_torch, output_of, torch_adapter
@@ -60,18 +60,15 @@ def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
     return {slot.name: array for slot, array in zip(slots_of(nest, specs), arrays, strict=True)}
 
 
-def learnt_as_text(model: Any, columns: Sequence[str]) -> list[str]:
-    """Of the `columns` that it reads. In a file, a code such as 007 would pass for a number."""
-    [inner, *_], found = inside(bare(model)), []
-    if not inner.steps:
-        core = core_of(inner.model) if named_by(model) else None
-        known = core.categories if core else {}
-        return [columns[at] for at, own in known.items() if own is None or is_text(own)]
-    for _, part, names in getattr(inner.steps[0], "transformers_", [("", inner.steps[0], columns)]):
-        names = getattr(part, "feature_names_in_", names)
-        for known in (own.categories_ for own in _parts_of(part) if hasattr(own, "categories_")):
-            found += [name for name, own in zip(names, known, strict=False) if is_text(own)]
-    return found
+def learnt_categories(model: Any, columns: Sequence[str]) -> list[Learnt]:
+    """Return what the model has learnt of the categories of the `columns` that it reads."""
+    [inner, *_] = inside(bare(model))
+    learnt = [*learnt_in_turn(inner.steps, columns)]
+    for own in getattr(inner.model, "estimators_", ()) if not inner.steps else ():
+        learnt += learnt_categories(own, columns) if is_a(own, "Pipeline") else []
+    if not inner.steps and named_by(model) and (core := core_of(inner.model)):
+        learnt += [Learnt(columns[at], own) for at, own in core.categories.items()]
+    return learnt
 
 
 def used_of(model: Any, x: Any) -> Any:

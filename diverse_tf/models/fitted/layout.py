@@ -1,7 +1,7 @@
 """The form of a fitted model's x, as JSON, so that stored rows can be given to it again."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,22 +18,12 @@ class Layout:
     """Between an x and a split's inputs.
 
     Attributes:
-        gaps: by the position of an input, how a missing text is spelt once a run has stored it.
+        gaps: by the position of an input, how a missing text is spelt in a run up to format 3.
     """
 
     narrowed: Narrowed
     is_sparse: bool
-    gaps: Mapping[str, list[str]]
-
-    @classmethod
-    def of(cls, narrowed: Narrowed, every: Sequence[Any]) -> "Layout":
-        """`every` split's x."""
-        plain, gaps = cls(narrowed, sparse.issparse(every[0]), {}), dict[str, set[str]]()
-        for x in every:
-            for at, own in enumerate(plain.inputs_of(x, "x")):
-                if own.dtype == object:
-                    gaps.setdefault(str(at), set()).update(map(str, own[pd.isna(own)]))
-        return cls(narrowed, plain.is_sparse, {at: sorted(own) for at, own in gaps.items()})
+    gaps: Mapping[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Layout":

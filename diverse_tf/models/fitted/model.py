@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import expit
 
 from diverse_tf.data.columns import ColumnRoles, Feed
@@ -67,7 +68,7 @@ class FittedModel(Model):
         narrowed, feeds = settled.model.narrowed, settled.model.pool.feeds.get(_NAME)
         if core_of(self.given):  # so that a few rows have all of a column's categories
             narrowed = replace(narrowed, template=as_taken(self.given, narrowed.template, feeds))
-        layout = Layout.of(narrowed, list(x.values()))
+        layout = Layout(narrowed, sparse.issparse(next(iter(x.values()))))
         splits = {
             k: replace(s, inputs=layout.inputs_of(x[k], f"{k} x"))
             for k, s in settled.splits.items()

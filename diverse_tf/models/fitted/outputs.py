@@ -115,6 +115,11 @@ def _run(name: Any, function: Any, x: Any) -> np.ndarray:
         array = np.asarray(function(x))
     except Exception as error:
         raise DiverseError(f"Model {name!r} cannot predict ({brief(error)}).") from error
+    if array.ndim == 3:
+        raise DiverseError(
+            f"Model {name!r} has several outputs for each row, which only a network may have here. "
+            "Give the model of one output."
+        )
     if array.ndim not in (1, 2) or (array.dtype.kind == "f" and not np.isfinite(array).all()):
         raise DiverseError(f"Model {name!r} must give one finite value or vector per row.")
     if (rows := _row_count(x)) not in (None, len(array)):

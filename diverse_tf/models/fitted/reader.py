@@ -13,6 +13,7 @@ from diverse_tf.data.classes import check_class_count, encode_labels, encoded
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.prepare import Settled
 from diverse_tf.data.readers.folders import ReadImages, no_images
+from diverse_tf.data.schema import Schema, read_by, schema_of_a_file
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_texts
 from diverse_tf.data.unread import Narrowed
@@ -20,7 +21,7 @@ from diverse_tf.errors import DiverseError, caveat
 from diverse_tf.models.fitted.columns import (
     as_taken,
     feeds_of,
-    learnt_as_text,
+    learnt_categories,
     open_to,
     reads_all,
     used_of,
@@ -42,6 +43,7 @@ class FittedReader:
     read_images: ReadImages = no_images
     will_be_refitted: bool = False
     loss: str | None = None
+    schema: Schema = field(default_factory=dict)
 
     @property
     def feeds(self) -> list[Feed] | None:
@@ -52,7 +54,8 @@ class FittedReader:
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
         own = {name: feeds_of(model, table, roles) for name, model in self.models.items()}
-        return replace(self, own_feeds=own)
+        chosen = replace(self, own_feeds=own)
+        return chosen if table.is_typed else replace(chosen, schema=chosen._schema_of(table))
 
     def read(self, table: Table, quiet: bool) -> pd.DataFrame:
         if (feeds := self.feeds) is None:
@@ -63,16 +66,28 @@ class FittedReader:
             )
         if table.is_typed:
             return table.frame([feed.columns[0] for feed in feeds])
-        cells = pd.DataFrame({feed.columns[0]: feed.read(table)[:, 0] for feed in feeds})
+        if table.headers is None:
+            table = read_by(self.schema or self._schema_of(table), table)
         # Only Keras says which of its inputs are text. Other models get what pandas would read.
-        others = {
-            k: own[0].columns for k, own in self.own_feeds.items() if not is_keras(self.models[k])
-        }
-        if names := [*dict.fromkeys(chain(*others.values()))]:
-            texts = chain(*(learnt_as_text(self.models[k], own) for k, own in others.items()))
-            typed = table.typed([*map(table.find, names)], [*filter(None, map(table.get, texts))])
-            cells[names] = typed.set_axis(names, axis=1)
-        return cells
+        others = self._columns_of_others()
+        cells = table.typed([*map(table.find, others)]).set_axis(others, axis=1)
+        for feed in feeds:
+            if (name := feed.columns[0]) not in others:
+                cells[name] = feed.read(table)[:, 0]
+        return cells[[feed.columns[0] for feed in feeds]]
+
+    def _columns_of_others(self) -> list[str]:
+        """Return those that any model reads which is not Keras's."""
+        feeds = (own for name, own in self.own_feeds.items() if not is_keras(self.models[name]))
+        return [*dict.fromkeys(chain(*(own[0].columns for own in feeds)))]
+
+    def _schema_of(self, table: Table) -> Schema:
+        learnt = (
+            learnt_categories(self.models[name], feeds[0].columns)
+            for name, feeds in self.own_feeds.items()
+            if not is_keras(self.models[name])
+        )
+        return schema_of_a_file(table, self._columns_of_others(), chain(*learnt))
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None

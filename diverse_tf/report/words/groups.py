@@ -85,8 +85,12 @@ def least_selected(run: Run) -> tuple[str, str] | None:
     if not pairs:
         return None
     _, pair = min(pairs)
+    # Unless people are known to want the decision, the words must not say who is worse off.
+    what = f"{pair.low_group!r} and {pair.high_group!r} get {pair.decision!r} at different rates"
+    if run.annotations.favourable is not None:
+        what = f"{pair.low_group!r} gets {pair.decision!r} less often than {pair.high_group!r}"
     return (
-        f"{pair.low_group!r} gets {pair.decision!r} less often than {pair.high_group!r}",
+        what,
         f"The rates are {pair.low:.1%} and {pair.high:.1%}, a ratio of {pair.ratio:.2f}.",
     )
 
@@ -193,6 +197,8 @@ def describe_gaps(run: Run) -> list[str]:
         return []
     said = []
     measure, does = "error_rate", "is wrong"
+    if run.summary["by_label"]:
+        does = "is wrong, on average over the labels,"
     if run.positive is not None:
         measure, does = "selection_rate", f"decides {decision_name(run, run.positive)!r}"
     for gap in gaps[gaps["measure"] == measure].to_dict("records"):

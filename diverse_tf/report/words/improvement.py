@@ -268,7 +268,9 @@ def _why_none(record: Record) -> str:
     if len(failing):
         said.append(f"{len(failing)} were not as good as yours.")
         if (failing["val_gain"] > failing["val_gain_needed"]).any():
-            said.append("Some of those gain clearly, so a looser epsilon or guard would find one.")
+            said.append(
+                "Some of those gain clearly, so loosening both epsilon and the guards may find one."
+            )
     return f"Of the {len(table)} models, {' '.join(said)} That does not show that none exists."
 
 

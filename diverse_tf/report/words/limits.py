@@ -10,7 +10,7 @@ from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import listing
 from diverse_tf.report.words.forecast import what_changes
 from diverse_tf.report.words.rule import quantity
-from diverse_tf.runs.default_limits import RATIO, Judgement
+from diverse_tf.runs.default_limits import Judgement
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Line
 from diverse_tf.runs.named_figures import OfAnyReview
 from diverse_tf.runs.names import decision_name
@@ -19,6 +19,7 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import Held
 
 _ORDER = (FAILED, UNDECIDED, MET)
+_NO_GROUPS = "Fairness was not checked, since no groups were named."
 _PRIVATE = f"That concerns a group of under {SMALL} test rows, which only the full report names."
 
 
@@ -52,21 +53,36 @@ def outcome(held: Held) -> str:
     return f"The model meets {every} {limits}."
 
 
-def unchecked_fairness(run: Run, held: Held | None) -> list[str]:
-    """Say so if the review does not hold the groups' rates to any limit."""
+def unchecked(run: Run, held: Held | None) -> list[str]:
+    """Say what the review does not hold to any limit."""
+    if held is None:
+        return [
+            "No default limit applies, since the model makes no decision, so this review neither "
+            "passes nor fails it.",
+            *([] if run.annotations.groups else [_NO_GROUPS]),
+        ]
+    said = [] if held.are_defaults else ["Only the limits that were stated count, and no default."]
     if not run.annotations.groups:
-        return ["Fairness was not checked, since no groups were named."]
-    if held and (not held.are_defaults or any(line.limit == RATIO for line in held.lines)):
-        return []
-    if run.rashomon_set.task.decides and not run.summary["by_label"]:
-        return ["The groups' rates were not held to a limit, since no class was named favourable."]
-    return ["The groups' rates were not held to a limit, since the model makes no single decision."]
+        return [*said, _NO_GROUPS]
+    if any(line.limit.figure.startswith(("ratio.", "gap.")) for line in held.lines):
+        return said
+    if not held.are_defaults:
+        return [*said, "None of them is on the groups' rates, so fairness was not checked."]
+    if run.summary["by_label"]:
+        return [
+            "The groups' rates were not held to a limit, since some labels are too rare for it."
+        ]
+    return ["The groups' rates were not held to a limit, since no class was named favourable."]
 
 
 def small_groups(run: Run, held: Held | None, with_rows: bool = True) -> list[str]:
-    """Name the groups that the default limits excuse, those of a plain column first."""
-    if not (held and held.are_defaults):
+    """Name the groups that the limits excuse, those of a plain column first."""
+    if held is None:
         return []
+    if not held.are_defaults:
+        left_out = int(run.groups["small"].sum()) if len(run.groups) else 0
+        said = f"Stated limits leave out each group of under {SMALL} test rows: {left_out:,} here."
+        return [said] if left_out else []
     names, unnamed = [], 0
     for grouping, codes, groups in run.groupings:
         rows = np.bincount(codes)
@@ -82,8 +98,8 @@ def small_groups(run: Run, held: Held | None, with_rows: bool = True) -> list[st
     if not parts:
         return []
     return [
-        f"A group with under {LEAST_SHARE:.0%} of the test rows counts only where it fails beyond "
-        f"chance, so nothing here clears these: {'; and '.join(parts)}."
+        f"A group with under {LEAST_SHARE:.0%} of the test rows can fail a limit, but need not "
+        f"meet it, so nothing here clears these: {'; and '.join(parts)}."
     ]
 
 
@@ -152,4 +168,4 @@ def _name_of_the_ratio(run: Run) -> str:
     is_stated = bool(run.provenance["settings"].get("min") or run.provenance["settings"].get("max"))
     decision = run.positive if is_stated else run.annotations.favourable
     name = "a decision" if decision is None else repr(decision_name(run, decision))
-    return f"The lowest group's rate of {name}, over the highest's"
+    return f"The lowest rate of {name} in a group, divided by the highest"

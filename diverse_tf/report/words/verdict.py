@@ -7,7 +7,7 @@ from diverse_tf.data.tables import records
 from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.forecast import is_another_training, what_changes, withdrawn_rows
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
-from diverse_tf.report.words.limits import outcome, unchecked_fairness
+from diverse_tf.report.words.limits import outcome, unchecked
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
@@ -36,7 +36,7 @@ def opening(run: Run, held: Held | None) -> list[str]:
         return []
     if is_undone(run):
         return [NO_VERDICT]
-    return [*([outcome(held)] if held else []), *unchecked_fairness(run, held)]
+    return [*([outcome(held)] if held else []), *unchecked(run, held)]
 
 
 def finding(run: Run) -> str:

@@ -23,7 +23,7 @@ from diverse_tf.workflows.results.explainer import (
     ONE_CASE,
     Explainer,
 )
-from diverse_tf.workflows.results.score import read_parts, sets_on
+from diverse_tf.workflows.results.score import as_learnt, read_parts, sets_on
 
 # The page's mixed rows for each case: at least, and at most where a review has few test rows.
 _LEAST_ROWS, _MOST_ROWS = 160, 4096
@@ -41,6 +41,7 @@ def explained_rows(
 ) -> pd.DataFrame:
     run, columns = explainer.run, explainer.columns
     free = None if changeable is None else explainer.changeables(changeable)
+    given = as_learnt(run.annotations, given)
     [(x, ids)] = read_parts(run, every, [given], id_column, explainer.preprocess)
     cells, lines = explainer.of_new_rows(x, given), list[dict[str, Any]]()
     for found, *_ in sets_on(run, every, [(x, {})]):

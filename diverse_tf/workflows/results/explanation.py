@@ -24,7 +24,7 @@ from diverse_tf.report.words.findings import wrapped
 from diverse_tf.runs.run import FORECAST, Run
 from diverse_tf.workflows.results.explainer import ONE_CASE, Explainer
 from diverse_tf.workflows.results.flips import can_flip, flip_in_run
-from diverse_tf.workflows.results.score import read_parts, sets_on
+from diverse_tf.workflows.results.score import as_learnt, read_parts, sets_on
 
 _NOT_ASKED = dict.fromkeys(
     (
@@ -88,7 +88,10 @@ def explained_anew(
     explainer: Explainer, every: Members, case: Any, given: Any, row: Any, changeable: Any
 ) -> Explanation:
     """A row that the run never saw. If `case` has several, `given` or `row` picks one."""
-    run, case = explainer.run, _one_row(explainer.run, case, given, row)
+    run, case = (
+        explainer.run,
+        _one_row(explainer.run, as_learnt(explainer.run.annotations, case), given, row),
+    )
     free = None if changeable is None else explainer.changeables(changeable)
     [(x, ids)] = read_parts(run, explainer.members.opened(), [case], None, explainer.preprocess)
     alone, cells = _on_the_case(explainer, every, x, ids), partial(explainer.of_new_rows, x, case)

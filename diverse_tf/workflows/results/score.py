@@ -19,6 +19,7 @@ from diverse_tf.data.preprocess import Preprocess
 from diverse_tf.data.readers.datasets import rows_of
 from diverse_tf.data.readers.folders import ID, checked_folder, is_path
 from diverse_tf.data.readers.table_files import TableFile, table_parts
+from diverse_tf.data.schema import read_by
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.models.members import Members
@@ -64,14 +65,14 @@ def sets_on(run: Run, members: Members, rows: Iterable[tuple[Any, Texts]]) -> It
 
 
 def reader_of(run: Run, members: Members, preprocess: Any) -> TableReader:
-    if not run.annotations.is_preprocessed:
-        return members.reader(run.annotations)
+    if not (notes := run.annotations).is_preprocessed:
+        return members.reader(notes)
     if preprocess is None:
         raise DiverseError(
             "This audit had a preprocess, which a run does not store. Give it again: "
             "--preprocess FILE.py:NAME, or dv.load(folder, preprocess=...)."
         )
-    return Preprocess(preprocess, run.annotations.feeds, run.annotations.unread)
+    return Preprocess(preprocess, notes.feeds, notes.unread, notes.schema)
 
 
 def read_parts(
@@ -88,6 +89,9 @@ def read_parts(
         if is_path(part) and not run.annotations.is_preprocessed:
             yield from _images(run, checked_folder(part, "x"), id_column)
             continue
+        if isinstance(part, Table):
+            check_for_totals(part, is_whole=not number)
+            part = as_learnt(run.annotations, part, is_a_later_part=number > 0)
         if isinstance(reader, Preprocess) and not number:
             reader.check_against(run.rows.get("examples"), part, run.annotations.divide_by)
         yield new_rows(reader, run.annotations, part, id_column, quiet=number > 0)
@@ -128,6 +132,14 @@ def _together(runs: Iterable[Predicted]) -> Predicted:
     return np.concatenate(parts, axis=1), ids, []
 
 
+def as_learnt(notes: Annotations, rows: Any, is_a_later_part: bool = False) -> Any:
+    """Return a file's table with the types of the run's columns, and any other rows as they are."""
+    if not isinstance(rows, Table):
+        return rows
+    table = rows.as_written() if notes.keeps_spaces else rows
+    return read_by(notes.schema, table, is_a_later_part)
+
+
 def new_rows(
     reader: TableReader, notes: Annotations, data: Any, id_column: Any, quiet: bool
 ) -> tuple[Any, Texts]:
@@ -136,11 +148,12 @@ def new_rows(
         if id_column is not None:
             raise DiverseError("An id column needs a table.")
         return table, {}
-    check_for_totals(table, is_whole=not quiet)
+    if table is not data:
+        check_for_totals(table, is_whole=not quiet)
     chosen, names = _for_table(reader, notes, id_column, table)
     if chosen is not reader and not quiet and any(len(f.columns) > 1 for f in chosen.feeds or ()):
         warn("The audit was given arrays, so these columns are taken in the order they come.")
-    x = chosen.read(table.as_written() if notes.keeps_spaces else table, quiet)
+    x = chosen.read(as_learnt(notes, table), quiet)
     return x, {name: table.texts(name).tolist() for name in names}
 
 

@@ -8,10 +8,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.files.storage import reading
+from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import DiverseError, FileError
 from diverse_tf.models.fitted.members import MODEL_FILE, FittedMembers
+from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.members import Members
 from diverse_tf.models.model import REFERENCE, Loading, Model, Stored
 from diverse_tf.models.refits import REFITTED, Refits
@@ -22,6 +26,8 @@ from diverse_tf.runs.claim import same_outputs
 from diverse_tf.runs.folder import has_variants, model_files
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.rashomon_set import RashomonSet
+
+_CHECKED_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +80,25 @@ class StoredMembers(Members):
             variants = model.restored_variants(stored)
         if not same_outputs(provenance["fingerprint"], model.fingerprint(inputs)):
             raise DiverseError("This is not the model that was audited: its predictions differ.")
+        if isinstance(model, FittedModel):
+            _check_on_the_test_rows(model, run)
         compiler = provenance["settings"]["compile"]
         return varied_members(model, variants, run.rashomon_set, arrays, compiler)
+
+
+def _check_on_the_test_rows(model: FittedModel, run: Run) -> None:
+    """Refuse an estimator that its file has changed, as it may be for only a few of the rows."""
+    if (test := run.rows.get("test_rows")) is None:
+        return
+    rows = evenly_spaced(len(test), _CHECKED_ROWS)
+    then = run.rashomon_set.reference[rows]
+    if not np.allclose(
+        model.predict(test.take(rows).inputs), then, 1e-3, 1e-3 * np.abs(then).max()
+    ):
+        raise DiverseError(
+            "As it was loaded, the model gives other predictions for the run's test rows than it "
+            "did. Pass the audited one: dv.load(folder, model=model)."
+        )
 
 
 def varied_members(

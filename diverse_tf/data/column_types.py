@@ -1,0 +1,295 @@
+"""The type of a column as the model was given it, by which a file's cells are read later.
+
+A file does not say that 007 is a code and NA a region, and a spreadsheet rewrites such cells.
+"""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.tables import EXACT_UP_TO, Table, as_texts, key_of, parse_numbers
+from diverse_tf.errors import DiverseError, listing, warn
+
+NUMBER, BOOLEAN, TIME, DATE, DURATION, TEXT = (
+    "number",
+    "boolean",
+    "time",
+    "date",
+    "duration",
+    "text",
+)
+
+# By what `pd.api.types.infer_dtype` finds.
+_KINDS = {
+    **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal"), NUMBER),
+    **dict.fromkeys(("datetime64", "datetime"), TIME),
+    **dict.fromkeys(("timedelta64", "timedelta"), DURATION),
+    **dict.fromkeys(("string", "mixed", "mixed-integer"), TEXT),
+    "boolean": BOOLEAN,
+    "date": DATE,
+}
+_EXPECTED = {
+    BOOLEAN: "true or false",
+    TIME: "a date in the form 2020-01-31, or 2020-01-31 14:30",
+    DATE: "a date in the form 2020-01-31",
+    DURATION: "a duration in the form 2 days 03:00:00",
+}
+# What pandas reads as a missing value.
+_GAP_WORDS = (
+    *("NA", "N/A", "n/a", "#NA", "#N/A", "#N/A N/A", "<NA>", "NULL", "null", "None"),
+    *("NaN", "-NaN", "nan", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+)
+_MOST_CATEGORIES = 10_000
+_MOST_SEEN_ONCE = 0.1  # of the cells. That is about the share of new cells that will be unknown.
+_MOST_PATTERNS = 4
+_LEAST_OF_A_PART = 50
+_MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?$")
+_ISO_DATE = r"\d{4}-\d\d(-\d\d)?"
+_HAS_OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d\d(?::?\d\d)?)$"
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """Plain JSON values.
+
+    Attributes:
+        dtype: that of pandas; for a categorical column, that of its categories.
+        known: values that the column held. For a categorical one, its categories in order.
+        is_closed: whether nearly all its values are among the `known`.
+        is_ordered: for a categorical column whether it is, and else None.
+        patterns: for text such as dates and codes, its forms with a 9 for each digit.
+        keeps_spaces: whether its text has spaces around it.
+        gap_is_none: whether what is missing is None, and not NaN. Encoders tell the two apart.
+    """
+
+    kind: str
+    dtype: str
+    known: list[Any] = field(default_factory=list)
+    is_closed: bool = False
+    is_ordered: bool | None = None
+    patterns: list[str] = field(default_factory=list)
+    keeps_spaces: bool = False
+    gap_is_none: bool = False
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "ColumnType | None":
+        """Return the type of a column, or None if no file could hold its values."""
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            own = cls.of_categories(column.cat.categories)
+            return own and replace(own, is_ordered=bool(column.cat.ordered))
+        is_missing = column.isna()
+        values = column[~is_missing]
+        if (kind := _KINDS.get(pd.api.types.infer_dtype(values))) is None or not len(values):
+            return None
+        has_none = (
+            column.dtype == object and is_missing.any() and column[is_missing].iloc[0] is None
+        )
+        plain = cls(kind, str(column.dtype), gap_is_none=bool(has_none))
+        return plain._with_values(values) if kind == TEXT else plain
+
+    @classmethod
+    def of_categories(cls, categories: Sequence[Any] | pd.Index) -> "ColumnType | None":
+        """Return the type of a column that a model has learnt to have these categories."""
+        column = pd.Series(categories)
+        own = cls.of(column)
+        if own is None or own.kind not in (TEXT, NUMBER, BOOLEAN):
+            return None
+        known = [*map(_plain, column.dropna())]
+        return replace(own, known=known, is_closed=own.kind == TEXT, patterns=[])
+
+    def for_any_value(self) -> "ColumnType":
+        """Return this type, without a view on which texts are likely."""
+        return replace(self, known=[], is_closed=False, patterns=[], keeps_spaces=False)
+
+    def fits(self, table: Table, name: str) -> bool:
+        """Return whether most of a text column's cells are `known`."""
+        written = as_texts(table.as_written().cells[name], stripped=False).value_counts()
+        written = written[written.index.str.strip() != ""]
+        is_known = self._matches(written.index.to_series()).notna()
+        return bool(written[is_known].sum() > written.sum() / 2)
+
+    def read(self, table: Table, name: str, is_a_later_part: bool = False) -> pd.Series:
+        """Return a file's column as the model was given its like, or name what keeps it from that.
+
+        Args:
+            is_a_later_part: whether `table` goes on from earlier rows, and so may be a short rest.
+        """
+        if self.kind == TEXT:
+            values = self._texts(table, name, _LEAST_OF_A_PART if is_a_later_part else 1)
+        else:
+            values = self._parsed(table, name)
+        if self.is_ordered is not None:
+            return self._categorical(values)
+        if values.dtype == object:
+            return values.where(values.notna(), None if self.gap_is_none else np.nan)
+        return values
+
+    def restored(self, array: np.ndarray) -> Any:
+        """Return a column that has been an array, in the dtype that NumPy could not keep."""
+        if self.is_ordered is not None:
+            return self._categorical(pd.Series(array)).array
+        if array.dtype != object:
+            return array
+        return pd.Series(array, dtype=object).astype(self._dtype).array
+
+    def _categorical(self, values: pd.Series) -> pd.Series:
+        new = pd.Index(values.dropna().unique()).difference(self.known, sort=False)
+        return values.astype(pd.CategoricalDtype([*self.known, *new], self.is_ordered))
+
+    def _with_values(self, values: pd.Series) -> "ColumnType | None":
+        if self.dtype == "object" and not all(map(_is_plain, {*map(type, values)})):
+            return None
+        counts = values.value_counts()
+        texts = as_texts(counts.index.to_series(), stripped=False)
+        own = replace(self, keeps_spaces=bool((texts != texts.str.strip()).any()))
+        if len(counts) <= _MOST_CATEGORIES and (counts == 1).sum() <= _MOST_SEEN_ONCE * len(values):
+            return replace(own, known=[*map(_plain, counts.index)], is_closed=True)
+        is_a_gap_word = texts.str.strip().isin(("", *_GAP_WORDS))
+        patterns = _patterns(texts[~is_a_gap_word]).unique().tolist()
+        patterns = patterns if len(patterns) <= _MOST_PATTERNS else []
+        return replace(own, known=texts[is_a_gap_word].tolist(), patterns=patterns)
+
+    def _texts(self, table: Table, name: str, least_rows: int) -> pd.Series:
+        codes, distinct = pd.factorize(as_texts(table.as_written().cells[name], stripped=False))
+        written = pd.Series(distinct, dtype=str)
+        stripped = written.str.strip()
+        found = self._matches(written)
+        is_gap = found.isna() & stripped.isin(("", *_GAP_WORDS))
+        has_spaces = self.keeps_spaces or table.unstripped is None
+        new = self._as_patterned(written if has_spaces else stripped)
+        is_unknown = found.isna() & ~is_gap
+        if not self.is_closed:
+            is_unknown &= bool(self.patterns) & ~_patterns(new).isin(self.patterns)
+        if is_unknown.any():
+            rows = pd.Series(np.bincount(codes))
+            is_most = rows[is_unknown].sum() > rows[~is_gap].sum() / 2 and len(codes) >= least_rows
+            self._report(f"{table.source}, column {name!r}", new[is_unknown], is_most)
+        values = found.where(found.notna(), new.astype(object)).mask(is_gap)
+        return values.take(codes).set_axis(table.cells.index).astype(self._dtype)
+
+    @property
+    def _dtype(self) -> str:
+        # Before pandas 3, "str" would spell out what is missing.
+        is_unknown = self.dtype == "str" and pd.Series([""]).dtype == object
+        return "object" if is_unknown else self.dtype
+
+    def _matches(self, written: pd.Series) -> pd.Series:
+        """Return the known value that each text stands for: the same text, or else the only one
+        that differs from it in spacing, in case, or as 007 does from 7."""
+        known = pd.Series(self.known, dtype=object)
+        texts = as_texts(known, stripped=False)
+        found = pd.Series(np.nan, written.index, object)
+        for key in (str, str.strip, _loosely) if self.is_closed else (str, str.strip):
+            keys = texts.map(key)
+            is_alone = ~keys.duplicated(keep=False)
+            by_key = dict(zip(keys[is_alone], known[is_alone], strict=True))
+            is_open = found.isna()
+            found[is_open] = [by_key.get(key(text)) for text in written[is_open]]
+        return found
+
+    def _as_patterned(self, texts: pd.Series) -> pd.Series:
+        """Undo what a spreadsheet does to codes of one length, and to dates."""
+        if len(self.patterns) != 1:
+            return texts
+        [pattern] = self.patterns
+        if pattern.isdigit():
+            return texts.mask(texts.str.fullmatch(r"\d+"), texts.str.zfill(len(pattern)))
+        return texts.str.replace(_MIDNIGHT, "", regex=True) if ":" not in pattern else texts
+
+    def _report(self, place: str, unknown: pd.Series, is_most: bool) -> None:
+        """Refuse a column of mostly unknown values, unless those are later dates of one form."""
+        expected = [str(value) for value in self.known] if self.is_closed else self.patterns
+        held = "the values" if self.is_closed else "text in the form"
+        said = f"such as {listing(unknown.str[:40], 3)}. It knows {held} {listing(expected, 4)}"
+        are_dates = pd.Series([*expected, *unknown]).str.fullmatch(_ISO_DATE).all()
+        if is_most and not (
+            are_dates and {*_patterns(unknown)} <= {*_patterns(pd.Series(expected))}
+        ):
+            raise DiverseError(
+                f"In {place}, most values are new to the model, {said}. Save them as it knows "
+                "them. If they really are new, pass the rows from Python, as a DataFrame."
+            )
+        warn(f"In {place}, some values are new to the model, {said}. It gets them as they are.")
+
+    def _parsed(self, table: Table, name: str) -> pd.Series:
+        cells = table.cells[name]
+        is_gap = cells.isna() | cells.isin(("", *_GAP_WORDS))
+        given = table.where(~is_gap.to_numpy()).only([name])
+        parsers = {NUMBER: self._numbers, BOOLEAN: _booleans, DURATION: _durations}
+        values = parsers.get(self.kind, self._times)(given, name)
+        if (is_bad := values.isna().to_numpy()).any():
+            if self.kind == NUMBER:
+                given.where(is_bad).numbers([name])  # it names the cell, and any option for it
+            text = given.texts(name).iloc[row := int(is_bad.argmax())]
+            raise DiverseError(
+                f"{given.cell(row, name)} holds {text[:40]!r}, not {_EXPECTED[self.kind]}."
+            )
+        return self._in_its_dtype(values.reindex(cells.index), has_gaps=bool(is_gap.any()))
+
+    def _numbers(self, table: Table, name: str) -> pd.Series:
+        values = parse_numbers(table.cells[name], table.decimal)
+        if np.isfinite(values).all() and (values.abs() >= EXACT_UP_TO).any():
+            return pd.Series(table.exact_numbers([name])[:, 0], values.index)
+        return values
+
+    def _times(self, table: Table, name: str) -> pd.Series:
+        """Only year first, since 05/01/2020 may be in January or in May."""
+        texts = table.texts(name)
+        zone = getattr(pd.api.types.pandas_dtype(self.dtype), "tz", None)
+        has_offset = texts.str.contains(_HAS_OFFSET)
+        texts = texts.where(texts.str.match(r"\d{4}\D\d"))
+        if zone is None and has_offset.any():
+            raise DiverseError(
+                f"{table.cell(int(has_offset.argmax()), name)} has a time zone, and the model was "
+                "given times without one. Save it in the model's own time."
+            )
+        times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
+        if zone is None:
+            times = times.dt.tz_localize(None)
+            return times.dt.date.where(times.notna()) if self.kind == DATE else times
+        local = times.dt.tz_localize(None).dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+        return times.dt.tz_convert(zone).where(has_offset, local)
+
+    def _in_its_dtype(self, values: pd.Series, has_gaps: bool) -> pd.Series:
+        """Convert the values to the column's dtype, as far as that keeps them."""
+        dtype = pd.api.types.pandas_dtype(self.dtype)
+        if dtype.kind in "iub" and has_gaps and isinstance(dtype, np.dtype):
+            return values
+        if dtype.kind in "iu":
+            limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
+            numbers = values.dropna()
+            if (numbers % 1 != 0).any() or not numbers.between(limits.min, limits.max).all():
+                return values
+        return values.astype(dtype)
+
+
+def _booleans(table: Table, name: str) -> pd.Series:
+    return parse_numbers(table.cells[name], table.decimal).map({0: False, 1: True})
+
+
+def _durations(table: Table, name: str) -> pd.Series:
+    texts = table.texts(name)
+    return pd.to_timedelta(texts.where(texts.str.contains("[:A-Za-z]")), errors="coerce")
+
+
+def _loosely(text: str) -> Hashable:
+    """Return a key that is the same for a text and for what a spreadsheet makes of it."""
+    key = _MIDNIGHT.sub("", key_of(text))
+    is_a_number = re.fullmatch(r"[-+]?\d{1,15}([.,]\d+)?(e[-+]?\d{1,2})?", key)
+    return float(key.replace(",", ".")) if is_a_number else key
+
+
+def _patterns(texts: pd.Series) -> pd.Series:
+    return texts.str.strip().str.replace(r"\d", "9", regex=True)
+
+
+def _is_plain(kind: type) -> bool:
+    return issubclass(kind, str | int | float | np.number | np.bool_)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,93 @@
+"""Arrays of rows as a run stores them: without a pickle, and with nothing lost."""
+
+import datetime
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from diverse_tf.data.row_views import dense
+
+_TYPES = "_types"
+_SPARSE = ("_data", "_indices", "_indptr", "_shape")
+_MOST_DENSITY = 0.1
+_LEAST_SPARSE_CELLS = 100_000
+# A cell's type is stored as its place here, so add new ones at the end. The first that fits counts.
+_CELLS: tuple[tuple[Any, Callable[[str], Any]], ...] = (
+    (str, str),
+    (bytes, lambda text: text.encode(errors="surrogateescape")),
+    (type(None), lambda _: None),
+    (type(pd.NA), lambda _: pd.NA),
+    (type(pd.NaT), lambda _: pd.NaT),
+    (bool | np.bool_, lambda text: text == "True"),
+    (datetime.timedelta | np.timedelta64, pd.Timedelta),
+    (int | np.integer, int),
+    (float | np.floating, float),
+    (datetime.datetime | np.datetime64, pd.Timestamp),
+    (datetime.date, datetime.date.fromisoformat),
+    (Decimal, Decimal),
+)
+
+
+def packed(name: str, array: Any) -> dict[str, np.ndarray]:
+    """Return the arrays that stand for this one. Their names begin with its `name`."""
+    if array.dtype.kind == "O":
+        kinds = pd.Series([*map(type, array.flat)], dtype=object)
+        types = kinds.map({kind: _place_of(kind) for kind in {*kinds}}).to_numpy(np.uint8)
+        return {name: without_objects(array), name + _TYPES: types.reshape(array.shape)}
+    if (rows := _as_sparse(array)) is None:
+        return {name: array}
+    parts = rows.data, rows.indices, rows.indptr, np.array(rows.shape)
+    return {name + suffix: part for suffix, part in zip(_SPARSE, parts, strict=True)}
+
+
+def unpacked(name: str, stored: Mapping[str, np.ndarray]) -> Any:
+    """Return the array that was `packed` under this name."""
+    if name + _SPARSE[0] in stored:
+        *parts, shape = (stored[name + suffix] for suffix in _SPARSE)
+        rows = sparse.csr_matrix(tuple(parts), shape=tuple(shape))
+        rows.check_format()
+        return dense(rows)
+    if (types := stored.get(name + _TYPES)) is None:
+        return stored[name]
+    cells = np.char.decode(stored[name], "utf-8", "surrogateescape").astype(object)
+    for place in np.unique(types[types > 0]):
+        convert = np.frompyfunc(_CELLS[place][1], 1, 1)
+        cells[types == place] = convert(cells[types == place])
+    return cells
+
+
+def count_of(prefix: str, stored: Mapping[str, np.ndarray]) -> int:
+    """Return how many arrays were `packed` under this prefix and a number."""
+    return len(
+        {name.removeprefix(prefix).partition("_")[0] for name in stored if name.startswith(prefix)}
+    )
+
+
+def without_objects(array: np.ndarray) -> np.ndarray:
+    """Return text as UTF-8 bytes, which NumPy stores without a pickle and Keras reads as it is."""
+    if array.dtype.kind != "O":
+        return array
+    encoded = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
+    return np.array(encoded).reshape(array.shape)
+
+
+def _place_of(kind: type) -> int:
+    """A cell of any other type is kept as its text."""
+    return next((at for at, (own, _) in enumerate(_CELLS) if issubclass(kind, own)), 0)
+
+
+def _as_sparse(array: Any) -> Any:
+    """Return the rows as a sparse matrix if they are mostly zeros, and else None."""
+    if not isinstance(array, np.ndarray):  # a view
+        is_sparse = sparse.issparse(array.array) and array.divisor is None
+        return array.array[array.rows] if is_sparse else None
+    is_large = array.ndim == 2 and array.size >= _LEAST_SPARSE_CELLS
+    if not is_large or array.dtype.kind not in "biuf" or array.dtype == np.float16:
+        return None
+    return (
+        sparse.csr_matrix(array) if np.count_nonzero(array) < _MOST_DENSITY * array.size else None
+    )
