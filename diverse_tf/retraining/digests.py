@@ -4,14 +4,14 @@ import dis
 import hashlib
 import inspect
 import os
-import sysconfig
+import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from numbers import Number
-from types import CodeType, SimpleNamespace
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import joblib
@@ -20,32 +20,76 @@ import pandas as pd
 from scipy import sparse
 
 from diverse_tf.data.tables import as_pandas, is_tensor, without_tensors
+from diverse_tf.models.user_code import is_user_code
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_CHANGING = Mapping | list | set
 _PLAIN = Number | str | bytes | range | os.PathLike | Enum | np.generic | None
 
 
 def digests(**named: Any) -> dict[str, str]:
-    """A hash for each of these, and for each name that the user's own code reaches from them."""
-    found: dict[str, str] = {}
-    seen: dict[int, Any] = {}
+    """Return a hash for each of these, and for each name that the user's code reaches from them."""
+    walk = _Walk()
+    return {name: walk.digest(value) for name, value in named.items()} | walk.reached
 
-    def digest(value: Any) -> str:
+
+class _Walk:
+    """One walk through the user's code and settings, which stops where a library's state begins.
+
+    Attributes:
+        reached: the hash of each name that was met on the way.
+    """
+
+    def __init__(self) -> None:
+        self.reached: dict[str, str] = {}
+        # By id. Each value is held too, so that no other takes its id.
+        self._seen: dict[int, tuple[Any, str]] = {}
+
+    def digest(self, value: Any) -> str:
+        """Return its hash. What cannot be read counts only by its type."""
+        if id(value) in self._seen:
+            return self._seen[id(value)][1]
+        try:
+            return self._first_digest(value)
+        except Exception:
+            return _hashed(type(value).__qualname__)
+
+    def _first_digest(self, value: Any) -> str:
         if (content := _content(value)) is not None:
             return _hashed(content)
-        if id(value) not in seen:
-            seen[id(value)] = value
-            found.update({name: digest(own) for name, own in _reached(value)})
+        is_own_function = inspect.isfunction(value) and is_user_code(value)
+        digest = _hashed(_code(value.__code__) if is_own_function else _name_of(value))
+        # This is also what a container counts as where it holds itself.
+        self._seen[id(value)] = value, digest
+        if isinstance(value, _CHANGING) and id(value) in self._library_state:
+            return digest
+        self.reached.update({name: self.digest(part) for name, part in _reached(value)})
         if isinstance(value, Mapping):
-            return _hashed(sorted((digest(key), digest(own)) for key, own in value.items()))
-        if isinstance(value, list | tuple | set | frozenset):
-            parts = [*map(digest, value)]
-            return _hashed(parts if isinstance(value, list | tuple) else sorted(parts))
-        if inspect.isfunction(value) and _is_the_users(value):
-            return _hashed(_code(value.__code__))
-        return _hashed(getattr(value, "__qualname__", type(value).__qualname__))
+            pairs = [(self.digest(key), self.digest(part)) for key, part in [*value.items()]]
+            digest = _hashed(sorted(pairs))
+        elif isinstance(value, list | tuple):
+            digest = _hashed([*map(self.digest, value)])
+        elif isinstance(value, set | frozenset):
+            digest = _hashed(sorted(map(self.digest, value)))
+        self._seen[id(value)] = value, digest
+        return digest
 
-    return {name: digest(value) for name, value in named.items()} | found
+    @cached_property
+    def _library_state(self) -> set[int]:
+        """The ids of the libraries' public globals, such as `sys.modules` and `os.environ`."""
+        found: set[int] = set()
+        for module in [*sys.modules.values()]:
+            # A lazy module of another type would be imported by a look at it.
+            if type(module) is ModuleType and not is_user_code(module):
+                names = [*vars(module).items()]
+                found.update(id(value) for name, value in names if not name.startswith("_"))
+        return found
+
+
+def _name_of(value: Any) -> str:
+    try:
+        return str(value.__qualname__)
+    except Exception:  # a dict whose keys are attributes raises a KeyError
+        return type(value).__qualname__
 
 
 def _hashed(content: Any) -> str:
@@ -61,6 +105,9 @@ def _content(value: Any) -> Any:
         texts = {name: str for name, kind in frame.dtypes.items() if kind == np.dtype(object)}
         cells = pd.util.hash_pandas_object(frame.astype(texts), index=False)
         return [*map(str, frame.columns)], joblib.hash(cells.to_numpy())
+    if is_tensor(value) and str(value.layout) != "torch.strided":
+        entries = value.detach().to_sparse_coo().coalesce()
+        return [_content(entries.indices()), _content(entries.values())]
     if is_tensor(value):
         value = without_tensors(value)
     if isinstance(value, np.ndarray):
@@ -72,7 +119,7 @@ def _content(value: Any) -> Any:
 
 def _reached(value: Any) -> Iterator[tuple[str, Any]]:
     """Of another library's object, only its settings and weights."""
-    owner = getattr(value, "__qualname__", type(value).__qualname__)
+    owner = _name_of(value)
     parts: Mapping[str, Any] = {}
     if isinstance(value, partial):
         parts = {"function": value.func, "arguments": value.args, **value.keywords}
@@ -80,15 +127,15 @@ def _reached(value: Any) -> Iterator[tuple[str, Any]]:
         parts = {"function": value.__func__, "self": value.__self__}
     elif inspect.isfunction(value):
         wrapped = {"wrapped": getattr(value, "__wrapped__", None)}
-        parts = wrapped | _read_by(value) if _is_the_users(value) else wrapped
+        parts = wrapped | _read_by(value) if is_user_code(value) else wrapped
     elif inspect.isclass(value):
         parts = {k: own for k, own in vars(value).items() if inspect.isfunction(own) or k[0] != "_"}
-        parts = parts if _is_the_users(value) else {}
+        parts = parts if is_user_code(value) else {}
     elif asks := [
         name for name in ("get_params", "get_weights", "state_dict") if hasattr(type(value), name)
     ]:
         parts = {"class": type(value), **{name: getattr(value, name)() for name in asks}}
-    elif isinstance(value, Namespace | SimpleNamespace) or _is_the_users(type(value)):
+    elif isinstance(value, Namespace | SimpleNamespace) or is_user_code(type(value)):
         parts = {"class": type(value), **getattr(value, "__dict__", {})}
     return ((f"{name} in {owner}", own) for name, own in parts.items())
 
@@ -103,7 +150,7 @@ def _read_by(function: Any) -> dict[str, Any]:
         with suppress(ValueError):  # it has no value yet
             read[name] = cell.cell_contents
     for name, module in list(read.items()):
-        if inspect.ismodule(module) and _is_the_users(module):
+        if inspect.ismodule(module) and is_user_code(module):
             read |= {
                 f"{name}.{k}": vars(module)[k] for k in sorted(attributes & vars(module).keys())
             }
@@ -122,11 +169,3 @@ def _code(code: Any) -> Any:
     if isinstance(code, CodeType):
         return code.co_code, code.co_names, [*map(_code, code.co_consts)]
     return sorted(map(repr, code)) if isinstance(code, frozenset) else code
-
-
-def _is_the_users(value: Any) -> bool:
-    try:
-        file = inspect.getfile(value)
-    except (TypeError, OSError):  # a class from a notebook or a file that was run has none
-        return any(map(inspect.isfunction, getattr(value, "__dict__", {}).values()))
-    return not file.startswith(("<frozen", *_INSTALLED))
