@@ -1,7 +1,7 @@
 """The `Retrainer` for any training that is a function."""
 
 import os
-import pickle
+import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
@@ -10,27 +10,27 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import joblib
 import numpy as np
 
 from diverse_tf.data.files.storage import read_arrays, write_arrays
 from diverse_tf.data.prepared import Data
-from diverse_tf.errors import DiverseError, options_of
+from diverse_tf.errors import DiverseError, brief, options_of
 from diverse_tf.models.model import Model
 from diverse_tf.models.peers import Peer, peer_of
 from diverse_tf.models.refits import RUN_FILE, Refits
 from diverse_tf.models.registry import adapter_for
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS, WAY_OUT, Retrainer, Training
 from diverse_tf.models.rows import Columns, Rows, Scores
-from diverse_tf.models.workers import Parcel, Workers, share_the_accelerator
+from diverse_tf.models.user_code import is_user_file
+from diverse_tf.models.workers import Parcel, WorkerError, Workers, share_the_accelerator
 
 # From the training rows, the validation rows and a seed to a plain model.
 Fit = Callable[[Any, Any, int], Any]
 
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _SEEDS = (1000, 10**6)  # clear of those that people type, and small enough to be multiplied
 _TELLING_RUNS = 3
 _CHECKED_ROWS = 64
+_SHOWN_FRAMES = 3
 _MEASURED = "{}.measured.npz"
 
 
@@ -65,6 +65,8 @@ class Refitting(Refits, Retrainer):
         self.fit, self.rows = fit, rows or (splits["train"], splits["val"])
         self.workers = options_of(Workers, options)
         self.how = Training(options["seed"], self.resamples(options))
+        if self.is_the_users:
+            self._watch(-1, model.given)
 
     def keep_runs_in(self, folder: Path | None) -> None:
         self.folder = folder
@@ -133,23 +135,17 @@ class Refitting(Refits, Retrainer):
     def _fitted(self, jobs: list[Job]) -> Any:
         """Each run's job, its model, and its share of the workers' time, as it finishes."""
         by_number = {job.number: job for job in jobs}
-        with self.workers.ready() as (parallel, count):
-            try:
-                for number, parcel, seconds in parallel(map(joblib.delayed(_run), jobs)):
-                    yield by_number[number], parcel.opened(), seconds / count
-            except DiverseError as error:
-                if self.is_the_users:
-                    raise
-                raise DiverseError(f"{error}\n{WAY_OUT}") from error
-            except pickle.PicklingError as error:
-                raise DiverseError(
-                    "The training or its rows cannot be sent to another process. Leave out jobs "
-                    "and scheduler, or build data sets and open files inside the function."
-                ) from error
+        try:
+            for (number, parcel, seconds), count in self.workers.results(_run, jobs):
+                yield by_number[number], parcel.opened(), seconds / count
+        except DiverseError as error:
+            if self.is_the_users or isinstance(error, WorkerError):
+                raise
+            raise DiverseError(f"{error}\n{WAY_OUT}") from error
 
     def _keep(self, job: Job, plain: Any, seconds: float, train: Rows, how: Training) -> None:
         if self.is_the_users and len(self._peers) <= 2:
-            self._check_untouched(train)
+            self._check_untouched()
         number, began, adapter = job.number, perf_counter(), adapter_for(plain)
         try:
             peer = self._peers[number] = peer_of(plain, self.model, self.notes, self.val)
@@ -159,6 +155,8 @@ class Refitting(Refits, Retrainer):
                 f"The model that was fitted with the seed {job.seed} must take the same input as "
                 f"yours, after any preprocess, and predict the same thing. {error}"
             ) from error
+        if self.is_the_users and len(self._peers) <= 2:
+            self._watch(number, plain)
         affordable = self.seconds // max(seconds + perf_counter() - began, 1e-3)
         kept["budget"] = np.clip(affordable, LEAST_FULL_RUNS, self.most_runs)
         kept["kind"] = np.array(adapter.kind if adapter.suffix else "")
@@ -168,12 +166,18 @@ class Refitting(Refits, Retrainer):
             write_arrays(self._measured(number), kept)
         self.kept[number] = kept
 
-    def _check_untouched(self, train: Rows) -> None:
-        """The latest model before this run, which at first is the user's own."""
-        number, peer = [*self._peers.items()][-1]
-        inputs = [own[:_CHECKED_ROWS] for own in (train.inputs if number < 0 else self.val)]
-        then = (train.reference if number < 0 else self.kept[number]["val"])[:_CHECKED_ROWS]
-        now = peer_of(peer.given, self.model, self.notes, inputs).predict(inputs)
+    def _watch(self, number: int, plain: Any) -> None:
+        """Note what a model predicts before a training that might change it."""
+        self._before = number, plain, self._few_predictions(plain)
+
+    def _few_predictions(self, plain: Any) -> np.ndarray:
+        inputs = [array[:_CHECKED_ROWS] for array in self.val]
+        return peer_of(plain, self.model, self.notes, inputs).predict(inputs)
+
+    def _check_untouched(self) -> None:
+        """Refuse a training that has changed the user's model, or the run before it."""
+        number, plain, then = self._before
+        now = self._few_predictions(plain)
         if not np.allclose(now, then, 1e-3, 1e-4):
             self.finish(np.zeros(0))
             raise DiverseError(
@@ -228,12 +232,9 @@ def _run(job: Job) -> tuple[int, Parcel, float]:
     train = job.train if job.drawn is None else job.train.take(job.drawn)
     try:
         plain = job.fit(train, job.val, job.seed)
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
-        lines = *traceback.format_list(theirs), *traceback.format_exception_only(error)
+    except (Exception, SystemExit) as error:
         raise DiverseError(
-            f"The training failed with the seed {job.seed}:\n{''.join(lines).rstrip()}"
+            f"The training failed with the seed {job.seed}:{_described(error)}"
         ) from error
     try:
         adapter_for(plain)
@@ -243,3 +244,27 @@ def _run(job: Job) -> tuple[int, Parcel, float]:
             f"The training must return a fitted model, not {type(plain).__name__}.{hint}"
         ) from None
     return job.number, Parcel(lambda: plain), perf_counter() - began
+
+
+def _described(error: BaseException) -> str:
+    """Return the last frames of the user's own code, if any, and the error's type and message."""
+    frames = traceback.extract_tb(error.__traceback__)
+    # The code that libraries generate is named "<string>".
+    theirs = [
+        frame for frame in frames if frame.filename != "<string>" and is_user_file(frame.filename)
+    ]
+    cause = f"{type(error).__name__}: {_message(error)}"
+    if not theirs:
+        return f" {cause}"
+    return f"\n{''.join(traceback.format_list(theirs[-_SHOWN_FRAMES:]))}{cause}"
+
+
+def _message(error: BaseException) -> str:
+    """Return the telling part of an error's message."""
+    text = str(error).strip()
+    # A search of scikit-learn and a DataLoader quote the traceback of the error that they met.
+    quoted = text.partition("Traceback (most recent call last):")[2]
+    if met := re.search(r"^\w.*", quoted, flags=re.MULTILINE):
+        return met[0]
+    first, *rest = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    return f"{first} {rest[0]}" if first.endswith(":") and rest else brief(error)

@@ -1,15 +1,25 @@
 """Where work is sent: this process, several, or a Dask cluster."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
 
 import joblib
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.models.registry import adapter_for
+
+_Result = TypeVar("_Result")
+
+
+class WorkerError(DiverseError):
+    """A worker has died, or its work could not be sent to it or back."""
 
 
 @dataclass(frozen=True)
@@ -19,17 +29,77 @@ class Workers:
     jobs: int | None = None
     scheduler: str | None = None
 
-    @contextmanager
-    def ready(self) -> Iterator[tuple[joblib.Parallel, int]]:
-        """What gives each result as soon as that is there, and how many workers it has."""
-        asked = {"return_as": "generator_unordered", "batch_size": 1, "max_nbytes": None}
-        if self.scheduler is None:
-            yield joblib.Parallel(self.jobs, **asked), joblib.effective_n_jobs(self.jobs)
-            return
-        with dask_client(self.scheduler) as client:
-            with joblib.parallel_config("dask", client=client):
-                parallel = joblib.Parallel(self.jobs or -1, **asked)
-            yield parallel, max(sum(client.nthreads().values()), 1)
+    def results(
+        self, function: Callable[[Any], _Result], tasks: Sequence[Any]
+    ) -> Generator[tuple[_Result, int], None, None]:
+        """Yield the result of each task as soon as it is there, with the number of workers.
+
+        The `function` must raise only `DiverseError`s, so any other error is one of transport.
+        """
+        try:
+            if self.scheduler is None:
+                yield from self._on_this_machine(function, tasks)
+            else:
+                yield from self._on_a_cluster(self.scheduler, function, tasks)
+        except DiverseError:
+            raise
+        except Exception as error:
+            raise WorkerError(
+                f"The training, its rows or its model cannot be sent between processes "
+                f"({_first_cause(error)}). Leave out jobs and scheduler."
+            ) from error
+
+    def _on_this_machine(
+        self, function: Callable[[Any], _Result], tasks: Sequence[Any]
+    ) -> Generator[tuple[_Result, int], None, None]:
+        count = joblib.effective_n_jobs(self.jobs)
+        parallel = joblib.Parallel(
+            self.jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None
+        )
+        try:
+            for result in parallel(map(joblib.delayed(function), tasks)):
+                yield result, count
+        except TerminatedWorkerError as error:
+            codes = re.search(r"exit codes of the workers are \{(.+)\}", str(error))
+            how = f", with {codes[1]}" if codes else ""
+            raise WorkerError(
+                f"A worker process died during the training{how}. Pass fewer jobs, each of which "
+                "holds its own rows and model, or leave out jobs to train in this process."
+            ) from error
+
+    def _on_a_cluster(
+        self, scheduler: str, function: Callable[[Any], _Result], tasks: Sequence[Any]
+    ) -> Generator[tuple[_Result, int], None, None]:
+        """joblib's own way to Dask waits for ever for a task that has killed its workers."""
+        with dask_client(scheduler) as client:
+            from distributed import KilledWorker, as_completed
+
+            count = max(sum(client.nthreads().values()), 1)
+            # Each task carries the rows, so only a few wait at the scheduler.
+            futures = (client.submit(partial(function, task), pure=False) for task in tasks)
+            running = as_completed(islice(futures, 2 * max(self.jobs or 0, count)), client.loop)
+            for future in running:
+                try:
+                    result = future.result()
+                except KilledWorker as error:
+                    raise WorkerError(
+                        "Each Dask worker that tried one of the trainings died. The last was "
+                        f"{error.last_worker.address}, whose log has the cause."
+                    ) from error
+                except CancelledError as error:
+                    raise WorkerError(
+                        f"The Dask scheduler at {scheduler} gave up a training ({brief(error)})."
+                    ) from error
+                running.update(islice(futures, 1))
+                yield result, count
+
+
+def _first_cause(error: BaseException) -> str:
+    """Return the error that began a chain of them. A worker's comes as the text of a traceback."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    raised = re.findall(r"^[\w.]+(?:Error|Exception): (.+)", str(error), flags=re.MULTILINE)
+    return raised[-1][:240].rstrip(".") if raised else brief(error)
 
 
 @dataclass(frozen=True)
