@@ -76,3 +76,15 @@ def repeats_for_ever(dataset: Any) -> bool:
     if (kind := type(dataset).__name__) == "_RepeatDataset" and int(dataset._count) < 0:
         return True
     return "Take" not in kind and any(map(repeats_for_ever, dataset._inputs()))
+
+
+def source_of(dataset: Any) -> Any:
+    """Return the data set that a step of a `tf.data` pipeline reads, if it reads exactly one."""
+    sources = dataset._inputs()
+    return sources[0] if len(sources) == 1 else None
+
+
+def size_of_whole_batches(dataset: Any) -> int | None:
+    """Return the batch size of a step that drops its remainder, and None for any other step."""
+    drops = bool(getattr(dataset, "_drop_remainder", False))
+    return int(dataset._batch_size) if drops and hasattr(dataset, "_batch_size") else None

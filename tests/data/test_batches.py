@@ -10,6 +10,7 @@ from scipy import sparse
 
 import diverse_tf as dv
 from diverse_tf.data import row_views
+from diverse_tf.data.readers.datasets import dataset_parts
 from tests.loans import SETTINGS, arrays, prepared
 
 X, Y = arrays("test")
@@ -41,6 +42,7 @@ FORMS = {
     "one-hot rows": lambda: slices((X, np.eye(2)[Y])),
     "rows with a column of labels": lambda: slices((X, Y[:, None])),
     "whole batches": lambda: slices((X, Y)).batch(50, drop_remainder=True),
+    "a dropped remainder": lambda: slices((X, Y)).batch(64, drop_remainder=True).prefetch(1),
     "one batch": lambda: tf.data.Dataset.from_tensors((X, Y)),
     "unbatched again": lambda: slices((X, np.eye(2)[Y])).batch(7).unbatch(),
     "cached, filtered": lambda: slices((X, Y)).filter(lambda *_: True).cache().batch(9).prefetch(2),
@@ -83,6 +85,12 @@ def test_each_form_gives_the_same_rows(network, form):
 def test_what_cannot_be_read_is_refused(network, make, cause):
     with pytest.raises(dv.DiverseError, match=cause):
         prepared(network, test=make())
+
+
+def test_a_remainder_that_cannot_be_read_is_counted_in_a_warning():
+    dataset = slices((X, Y)).batch(64, drop_remainder=True).map(lambda x, y: (2 * x, y))
+    with pytest.warns(dv.DiverseWarning, match="test leaves out 16 of its rows"):
+        assert len(dataset_parts(dataset, "test")[0]) == 384
 
 
 @pytest.mark.parametrize("form", ["PyDataset", "csr"])

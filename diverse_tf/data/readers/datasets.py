@@ -2,15 +2,22 @@
 `Dataset` or `DataLoader`, or a generator. None of their libraries is imported."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from diverse_tf.data.internals import pipeline_steps, repeats_for_ever
-from diverse_tf.data.tables import without_tensors
-from diverse_tf.errors import DiverseError, brief, caveat
+from diverse_tf.data.internals import (
+    pipeline_steps,
+    repeats_for_ever,
+    size_of_whole_batches,
+    source_of,
+)
+from diverse_tf.data.tables import is_tensor, without_tensors
+from diverse_tf.errors import DiverseError, brief, caveat, warn
 
 MAX_BYTES = 8 * 2**30
 MAX_BATCHES = 1_000_000
@@ -18,6 +25,8 @@ MAX_BATCHES = 1_000_000
 _ENDLESS = -1
 _BATCH_ROWS = 256
 _LABELS = ("labels", "label")
+_SAME_BATCHES = ("_PrefetchDataset", "_OptionsDataset", "CacheDataset")
+_MAPS = ("_MapDataset", "_ParallelMapDataset")
 
 
 def is_dataset(data: Any) -> bool:
@@ -43,6 +52,35 @@ def dataset_parts(dataset: Any, name: str, *, in_order: bool = False) -> tuple[A
 def rows_of(x: Any, name: str) -> Any:
     """The x of a data set, in its order; anything else as it is."""
     return dataset_parts(x, name, in_order=True)[0] if is_dataset(x) else x
+
+
+def with_copied_rows(data: Any) -> Any:
+    """Return a PyTorch `Dataset` or `DataLoader` with its own copy of the rows that it holds.
+
+    Rows on disk, and objects of any other kind, are shared with the original.
+    """
+    copies: dict[int, Any] = {}
+
+    def copied(part: Any) -> Any:
+        if id(part) not in copies:
+            copies[id(part)] = part  # in case it leads back to itself
+            copies[id(part)] = first_copy(part)
+        return copies[id(part)]
+
+    def first_copy(part: Any) -> Any:
+        if is_tensor(part):
+            return part.detach().clone().requires_grad_(part.requires_grad)
+        if isinstance(part, np.ndarray | pd.DataFrame | pd.Series) or sparse.issparse(part):
+            return part if isinstance(part, np.memmap) else part.copy()
+        if type(part) in (list, tuple):
+            return type(part)(map(copied, part))
+        if type(part) is dict:
+            return {key: copied(value) for key, value in part.items()}
+        if _is_torch(part) and not isinstance(part, Iterator):
+            return _changed_copy(part, {key: copied(value) for key, value in vars(part).items()})
+        return part
+
+    return copied(data)
 
 
 def _is_tf_data(data: Any) -> bool:
@@ -108,7 +146,9 @@ def _batches(dataset: Any, name: str) -> Iterable[Any]:
             size < 0 and repeats_for_ever(dataset)
         ):
             raise DiverseError(f"{name} repeats for ever. Pass the data set without .repeat().")
-        return dataset if _is_batched(dataset) else dataset.batch(_BATCH_ROWS)
+        if _is_batched(dataset):
+            return _with_the_remainder(dataset, name)
+        return dataset.batch(_BATCH_ROWS)
     if _is_py_dataset(dataset):
         if (count := dataset.num_batches) is None:
             raise DiverseError(f"{name} has no end. Give the PyDataset a length.")
@@ -116,7 +156,51 @@ def _batches(dataset: Any, name: str) -> Iterable[Any]:
     if isinstance(dataset, Iterator):
         return _until_it_repeats(dataset, name)
     # A loader without a batch size gives what its data set does, which is taken for batches.
-    return dataset if hasattr(dataset, "batch_sampler") else _batched(dataset)
+    return _with_the_last_batch(dataset) if hasattr(dataset, "batch_sampler") else _batched(dataset)
+
+
+def _with_the_last_batch(batching: Any) -> Any:
+    """Return a `DataLoader` or a sampler like this one, but without `drop_last` at any level."""
+    settings = getattr(batching, "__dict__", {})
+    changes: dict[str, Any] = {}
+    # A `DistributedSampler` makes no batches, and its `drop_last` evens out the replicas.
+    if settings.get("drop_last") is True and "num_replicas" not in settings:
+        changes["drop_last"] = False
+    for name in ("batch_sampler", "sampler"):
+        if (
+            name in settings
+            and (sampler := _with_the_last_batch(settings[name])) is not settings[name]
+        ):
+            changes[name] = sampler
+    return _changed_copy(batching, changes) if changes else batching
+
+
+def _changed_copy(original: Any, changes: Mapping[str, Any]) -> Any:
+    """Return a shallow copy with other attributes, which a `DataLoader` lets nobody assign."""
+    changed = copy(original)
+    vars(changed).update(changes)
+    if "_iterator" in vars(changed):  # persistent workers go on with the original's settings
+        vars(changed)["_iterator"] = None
+    return changed
+
+
+def _with_the_remainder(dataset: Any, name: str) -> Any:
+    """Return a `tf.data` pipeline without `drop_remainder`, or else warn of the rows it loses."""
+    step, later = dataset, []
+    while (kind := type(step).__name__) in _SAME_BATCHES + _MAPS:
+        later.append(kind)
+        step = source_of(step)
+    if (size := size_of_whole_batches(step)) is None:
+        return dataset
+    rows = source_of(step)
+    count = int(rows.cardinality())
+    if count >= 0 and count % size == 0:
+        return dataset
+    if "Padded" not in kind and set(later) <= set(_SAME_BATCHES):
+        return rows.batch(size)
+    lost = f"{count % size:,}" if count >= 0 else f"up to {size - 1:,}"
+    warn(f"{name} leaves out {lost} of its rows. Batch it without drop_remainder=True.")
+    return dataset
 
 
 def _batched(dataset: Any) -> Iterator[Any]:
