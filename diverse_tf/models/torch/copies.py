@@ -1,6 +1,6 @@
 """Copies of a user's module, which itself is never run or changed."""
 
-import hashlib
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from diverse_tf.errors import DiverseError, brief
+from diverse_tf.models.torch.closures import bind_functions
 
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -25,35 +26,71 @@ def weights_of(module: nn.Module) -> list[torch.Tensor]:
     return [*module.parameters(), *module.buffers()]
 
 
-def copied(module: nn.Module, *, shares_weights: bool = False) -> nn.Module:
-    """In evaluation mode."""
-    module, memo = unwrapped(module), dict[int, Any]()
+@torch.inference_mode(False)
+@torch.no_grad()
+def copied(module: nn.Module, *, shared: frozenset[int] = frozenset()) -> nn.Module:
+    """Return a copy in evaluation mode.
+
+    It has its own memory for every tensor, except for the weights whose ids are `shared`.
+    """
+    module = unwrapped(module)
+    memo: dict[int, Any] = {}
     for weight in weights_of(module):
         if nn.parameter.is_lazy(weight):
             raise DiverseError("The module has a lazy layer without weights. Train or load it.")
-        own = weight.detach() if shares_weights else weight.detach().clone()
+        values = weight.detach() if id(weight) in shared else weight.detach().clone()
         is_learnt = isinstance(weight, nn.Parameter)
-        memo[id(weight)] = nn.Parameter(own, weight.requires_grad) if is_learnt else own
-    # What a layer has kept of its last batch is part of a graph, which `deepcopy` refuses.
-    kept = (own for layer in module.modules() for own in vars(layer).values())
-    memo |= {id(x): x.detach() for x in kept if isinstance(x, torch.Tensor) and not x.is_leaf}
+        memo[id(weight)] = nn.Parameter(values, weight.requires_grad) if is_learnt else values
     try:
-        copy = deepcopy(module, memo)
-    except Exception as error:
-        raise DiverseError(f"The module cannot be copied ({brief(error)}).") from error
+        copy = _copy_module(module, memo)
+    except Exception:
+        handles = {id(handle): handle for handle in _handles(module, memo)}
+        try:
+            copy = _copy_module(module, memo | handles)
+        except Exception as error:
+            raise DiverseError(f"The module cannot be copied ({brief(error)}).") from error
     copy.eval()
     return copy
 
 
-def frozen(module: nn.Module) -> nn.Module:
-    """A copy to put hooks on. It shares the weights, and takes no gradient in them."""
-    for weight in (copy := copied(module, shares_weights=True)).parameters():
-        weight.requires_grad_(False)
+def _copy_module(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
+    copies = dict(memo)
+    with _CopyingValues():
+        copy = deepcopy(module, copies)
+    bind_functions(copy, copies)
     return copy
 
 
+def _handles(module: nn.Module, memo: dict[int, Any]) -> Iterator[Any]:
+    """Yield the attributes that cannot be copied, such as a lock or an open log."""
+    memo = memo | {id(layer): layer for layer in module.modules()}
+    for layer in module.modules():
+        for value in tree_leaves(vars(layer)):
+            if id(value) in memo:
+                continue
+            try:
+                with _CopyingValues():
+                    deepcopy(value, dict(memo))
+            except Exception:
+                yield value
+
+
+class _CopyingValues(TorchFunctionMode):
+    """Copy the values of the tensors that `deepcopy` refuses, wherever they are kept.
+
+    Those are the ones that are part of a graph, such as a kept loss, and some sparse ones.
+    """
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__deepcopy__:
+            tensor = args[0]
+            if not tensor.is_leaf or tensor.layout != torch.strided:
+                return tensor.detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
 class Sealed(TorchFunctionMode):
-    """For a copy's first pass. `deepcopy` leaves a lambda bound to the `original`."""
+    """For a copy's first pass. A global name may still lead it to the `original`."""
 
     def __init__(self, original: nn.Module) -> None:
         self.theirs = {*map(id, weights_of(original))}
@@ -61,8 +98,8 @@ class Sealed(TorchFunctionMode):
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not self.theirs.isdisjoint(map(id, tree_leaves((args, kwargs)))):
             raise UnsealedError(
-                "A copy of the module still reaches the layers of yours, as through a lambda that "
-                "names self. Make that a method."
+                "A copy of the module still reaches the layers of yours, by a global name or a "
+                "function that was not copied. Have forward reach each layer through self."
             )
         return func(*args, **(kwargs or {}))
 
@@ -77,12 +114,3 @@ def device_of(module: nn.Module) -> torch.device:
 
 def float_type(module: nn.Module) -> torch.dtype:
     return next((own.dtype for own in weights_of(module) if own.is_floating_point()), torch.float32)
-
-
-def sha256(module: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for name, weight in unwrapped(module).state_dict().items():
-        if isinstance(weight, torch.Tensor):
-            digest.update(name.encode())
-            digest.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()

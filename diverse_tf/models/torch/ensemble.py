@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from diverse_tf.models.torch.head import scores_in
+from diverse_tf.models.torch.outputs import scores_in
 
 
 class Ensemble(nn.Module):

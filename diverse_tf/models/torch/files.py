@@ -13,12 +13,13 @@ from torch import nn
 from diverse_tf.errors import DiverseError, FileError, UnsavableError, brief
 from diverse_tf.models.torch.copies import copied, unwrapped
 from diverse_tf.models.torch.ensemble import Ensemble
+from diverse_tf.models.torch.state import dense_state, load_dense_state
 
 _ABOUT = "diverse_tf"
 
 
 def save(module: nn.Module, path: Path) -> None:
-    """Under the keys of its `state_dict`."""
+    """Write its `state_dict`, with each sparse tensor as its indices and its values."""
     state = (module := unwrapped(module)).state_dict()
     if not all(isinstance(own, torch.Tensor) and not own.is_quantized for own in state.values()):
         raise UnsavableError("The module has a state that safetensors cannot hold.")
@@ -29,7 +30,10 @@ def save(module: nn.Module, path: Path) -> None:
             "output": module.output,
         }
     # Tied weights are each written, as `load_state_dict` expects them.
-    plain = {name: own.to("cpu", copy=True).contiguous() for name, own in state.items()}
+    plain = {
+        name: tensor.to("cpu", copy=True).contiguous()
+        for name, tensor in dense_state(module).items()
+    }
     save_file(plain, path, {"format": "pt", _ABOUT: json.dumps(about)})
 
 
@@ -50,7 +54,7 @@ def load(path: Path, like: Any) -> nn.Module:
         made = [copied(module) for _ in range(about.get("members", 1))]
         whole = Ensemble(made, about["output"]).eval() if "members" in about else made[0]
         try:
-            whole.load_state_dict(state)
+            load_dense_state(whole, state)
         except RuntimeError:
             continue
         return whole

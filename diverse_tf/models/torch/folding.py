@@ -20,8 +20,8 @@ def why_unfoldable(module: nn.Module, sites: Sequence[ModuleSite]) -> str | None
     if not (names := [site.name for site in sites if _holder(module, site) is None]):
         return None
     said = (
-        f"The sites {listing(names, 4)} are on a skip, or on a weight that is shared or computed, "
-        "so no weights can take them in, and a member cannot be exported."
+        f"The sites {listing(names, 4)} are on a skip, or on a weight that is shared, computed or "
+        "constrained, so no weights can take them in, and a member cannot be exported."
     )
     if any(site.holder is not None for site in sites):
         said += f" To leave them out, add {FOLDABLE} to the sites, as in --sites all,{FOLDABLE}."

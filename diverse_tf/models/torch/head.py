@@ -1,26 +1,28 @@
-"""Which of a module's outputs are its scores, and how they are read as logits."""
+"""How a module's scores are read as logits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy.special import expit, softmax
 
-from diverse_tf.errors import DiverseError, caveat, check_choice, listing
+from diverse_tf.errors import DiverseError, caveat, check_choice
+from diverse_tf.models.torch.outputs import Ending, scores_in
 from diverse_tf.models.torch.trace import Trace
 from diverse_tf.tasks import KINDS, Classification, MultiLabel, Regression, Task
 from diverse_tf.tasks.labels import are_probabilities
 from diverse_tf.tasks.regression import ERRORS
 
-SQUASHING = ("softmax", "sigmoid")
-
 _LEAST_PROBABILITY = 1e-30
-_PASSING = (
-    *("view", "reshape", "squeeze", "unsqueeze", "flatten", "contiguous", "clone", "to", "float"),
-    "dropout",
-)
-_AVERAGING = ("stack", "mean")
+
+
+class Activation(NamedTuple):
+    """What one call of a softmax or a sigmoid was given, and what it gave."""
+
+    logits: torch.Tensor
+    probabilities: torch.Tensor
 
 
 @dataclass(frozen=True)
@@ -48,28 +50,16 @@ class Head:
         kinds = "auto", "logits", "probabilities", "sigmoids"
         kind = check_choice("output_kind", asked.get("output_kind", "auto"), kinds)
         output, width, loss = asked.get("output"), scores.shape[1], asked.get("loss")
-        last, read = _last_step(trace, output)
-        squashed_by = last if last in SQUASHING and read == width else None
-        has_sigmoids = squashed_by == "sigmoid" and width > 1
         if task == Regression.kind or (task == "auto" and loss):
-            if width > 1:
-                raise DiverseError(f"The module gives {width} quantities. Audit one at a time.")
-            if not loss:
-                caveat(
-                    "assumed_loss",
-                    "The module is audited as a regression, and judged by its mean squared error. "
-                    "For the absolute error, pass --loss mae (loss='mae').",
-                )
-            error = check_choice("loss", loss or ERRORS[0], ERRORS)
-            return cls(output, "auto", Regression.kind, error, width, None)
+            return cls(output, "auto", Regression.kind, _error_for(width, loss), width, None)
         if loss:
             raise DiverseError("loss is for a regression. If this is one, pass task='regression'.")
+        ending = Ending.of(trace, output)
+        squashed_by = _squashing(ending, scores, kind)
+        has_sigmoids = squashed_by == "sigmoid" and width > 1
         if task == "auto":
             task = MultiLabel.kind if has_sigmoids and kind != "sigmoids" else Classification.kind
-        if width == 1 and last in ("softmax", "log_softmax"):
-            raise DiverseError("The module ends in a softmax of one unit. Use a sigmoid.")
-        if task == MultiLabel.kind and (width == 1 or "softmax" in last):
-            raise DiverseError("The module gives one class per row, not several labels.")
+        _check_ending(ending, task, width, kind)
         if task == Classification.kind and has_sigmoids:
             caveat(
                 "sigmoids",
@@ -80,7 +70,7 @@ class Head:
         if kind == "probabilities" and not (fits or squashed_by):
             raise DiverseError("The module gives no probabilities. Use output_kind='logits'.")
         if squashed_by or kind != "logits":
-            is_linear = kind == "auto" and last.startswith(("linear", "conv", "batch_norm"))
+            is_linear = kind == "auto" and ending.is_linear
             kind = "probabilities" if squashed_by or (fits and not is_linear) else "logits"
         return cls(output, kind, task, None, width, squashed_by)
 
@@ -90,54 +80,92 @@ class Head:
         is_several = self.task == MultiLabel.kind
         return MultiLabel(self.width) if is_several else Classification(max(self.width, 2))
 
-    def logits(self, outputs: Any, unsquashed: torch.Tensor | None) -> torch.Tensor:
-        """(rows, the task's width), in float32."""
-        scores = scores_in(outputs, self.output) if unsquashed is None else unsquashed
-        scores = scores.reshape(-1, self.width).float()
-        if self.output_kind == "probabilities" and unsquashed is None:
-            logs = scores.clamp(_LEAST_PROBABILITY).log()
-            is_each = self.width == 1 or self.task == MultiLabel.kind
-            scores = logs - (1 - scores).clamp(_LEAST_PROBABILITY).log() if is_each else logs
+    def logits(self, outputs: Any, activations: Sequence[Activation]) -> torch.Tensor:
+        """Return (rows, the task's width) in float32, given the `activations` of the same pass."""
+        logits = scores_in(outputs, self.output).reshape(-1, self.width)
+        if self.output_kind == "probabilities":
+            logits = self._unsquashed(logits, activations)
+        logits = logits.float()
         if self.width == 1 and self.task == Classification.kind:
-            return torch.cat([torch.zeros_like(scores), scores], dim=1)
-        return scores
+            return torch.cat([torch.zeros_like(logits), logits], dim=1)
+        return logits
 
+    def scores(self, logits: np.ndarray) -> np.ndarray:
+        """Return what the module gives if these are its `logits`, (rows, width)."""
+        logits = logits[:, -self.width :]
+        if self.output_kind != "probabilities":
+            return logits
+        return expit(logits) if self._has_sigmoids else softmax(logits, axis=1)
 
-def scores_in(outputs: Any, output: str | int | None) -> torch.Tensor:
-    """Of what a `forward` returns."""
-    if isinstance(outputs, torch.Tensor):
-        return outputs
-    named: dict[Any, Any] = dict(enumerate(outputs)) if isinstance(outputs, tuple | list) else {}
-    fields = outputs._asdict() if hasattr(outputs, "_asdict") else getattr(outputs, "__dict__", {})
-    by_name = outputs if isinstance(outputs, Mapping) else fields
-    named = {name: own for name, own in by_name.items() if own is not None} or named
-    if isinstance(output, int) and 0 <= output < len(named):
-        output = [*named][output]
-    usable = [name for name, own in named.items() if is_row_of_scores(own)]
-    if output is None and ("logits" in named or len(usable) == 1):
-        output = "logits" if "logits" in named else usable[0]
-    if not isinstance(named.get(output), torch.Tensor):
+    def served(self, scores: np.ndarray) -> np.ndarray:
+        """Return the module's `scores`, with the probabilities of classes scaled to a sum of one.
+
+        Refuse them if they were taken for probabilities and are none.
+        """
+        if self.output_kind != "probabilities" or not np.isfinite(scores).all():
+            return scores
+        if are_probabilities(scores.reshape(-1, 1) if self._has_sigmoids else scores):
+            return scores if self._has_sigmoids else scores / scores.sum(axis=1, keepdims=True)
+        found = f"they range from {scores.min():.3g} to {scores.max():.3g}"
+        if not self._has_sigmoids and scores.min() >= 0:
+            sums = scores.sum(axis=1)
+            found = f"those of one row sum to {sums[np.abs(sums - 1).argmax()]:.3g}"
+        sign = f"come from a {self.squashed_by}" if self.squashed_by else "began as probabilities"
         raise DiverseError(
-            f"The module gives a {type(outputs).__name__} of {listing(named)}. Name the scores "
-            "among those with output=, or have it return them alone."
+            f"The module's scores {sign}, but {found}. Have it return probabilities, or pass "
+            "output_kind='logits' if they are logits."
         )
-    return named[output]
+
+    @property
+    def _has_sigmoids(self) -> bool:
+        """Whether each probability stands alone, and is not one share of a softmax."""
+        return self.width == 1 or self.task == MultiLabel.kind or self.squashed_by == "sigmoid"
+
+    def _unsquashed(self, scores: torch.Tensor, activations: Sequence[Activation]) -> torch.Tensor:
+        """Take the logits from the activation that gave exactly these scores, if there is one."""
+        for logits, probabilities in reversed(activations):
+            if torch.equal(probabilities.to(scores).flatten(), scores.flatten()):
+                return logits.reshape(scores.shape)
+        scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+        logs = scores.clamp(_LEAST_PROBABILITY).log()
+        if self._has_sigmoids:
+            return logs - (1 - scores).clamp(_LEAST_PROBABILITY).log()
+        return logs
 
 
-def is_row_of_scores(own: Any) -> bool:
-    is_float = isinstance(own, torch.Tensor) and own.is_floating_point() and own.ndim > 0
-    return is_float and sum(size > 1 for size in own.shape[1:]) <= 1
+def _error_for(width: int, loss: str | None) -> str:
+    """Return the loss of a regression."""
+    if width > 1:
+        raise DiverseError(f"The module gives {width} quantities. Audit one at a time.")
+    if not loss:
+        caveat(
+            "assumed_loss",
+            "The module is audited as a regression, and judged by its mean squared error. "
+            "For the absolute error, pass --loss mae (loss='mae').",
+        )
+    return check_choice("loss", loss or ERRORS[0], ERRORS)
 
 
-def _last_step(trace: Trace, output: str | int | None) -> tuple[str, int]:
-    """The last operation that computes anything, and how many numbers it reads of a row, or 0 if
-    the scores are a mean of several such."""
-    values, is_averaged = trace.values(scores_in(trace.calls[-1].output, output)), False
-    while values and values[0] in trace.maker:
-        op = trace.ops[trace.maker[values[0]]]
-        if op.name not in _PASSING + _AVERAGING:
-            is_alone = op.reads and not is_averaged
-            return op.name, trace.tensors[op.reads[0]][:1].numel() if is_alone else 0
-        is_averaged |= op.name in _AVERAGING
-        values = op.reads
-    return "", 0
+def _squashing(ending: Ending, scores: np.ndarray, kind: str) -> str | None:
+    """Return the activation by which the scores are read, if they are read by one."""
+    if not ending.steps:
+        return ending.activation
+    # As where a module puts 1 - p beside p.
+    are_shares = scores.shape[1] > 1 and are_probabilities(scores)
+    if kind == "logits" or (ending.activation == "sigmoid" and are_shares):
+        return None
+    return ending.activation
+
+
+def _check_ending(ending: Ending, task: str, width: int, kind: str) -> None:
+    """Refuse a last operation that does not suit the task."""
+    ends_in_softmax = ending.last in ("softmax", "log_softmax")
+    if width == 1 and ends_in_softmax:
+        raise DiverseError("The module ends in a softmax of one unit. Use a sigmoid.")
+    if task == MultiLabel.kind and (width == 1 or ends_in_softmax):
+        raise DiverseError("The module gives one class per row, not several labels.")
+    if ending.is_logarithm and kind == "auto" and (width == 1 or task == MultiLabel.kind):
+        raise DiverseError(
+            "The module ends in the logarithm of a label's probability, which is not its logit. "
+            "Have it return the logit or the probability."
+        )

@@ -16,6 +16,7 @@ from diverse_tf.data.readers.datasets import rows_of
 from diverse_tf.data.row_views import RowView, dense
 from diverse_tf.data.tables import Table, as_table, without_tensors
 from diverse_tf.errors import DiverseError, brief, listing
+from diverse_tf.models.torch.checkpoints import without_checkpoints
 from diverse_tf.models.torch.copies import Sealed, UnsealedError, copied, device_of, float_type
 
 _TRIAL_ROWS = 4
@@ -36,7 +37,7 @@ class Signature:
     def of(cls, original: nn.Module, x: Any, name: str) -> Self:
         """A module declares no inputs, so a few rows are tried: in their own types, as floats,
         and as indices."""
-        (names, arrays), module = _parts(x, name), copied(original, shares_weights=True)
+        (names, arrays), module = _parts(x, name), copied(original)
         few, failures = [np.asarray(own[:_TRIAL_ROWS]) for own in arrays], []
         given = [_FLOAT if own.dtype.kind == "f" else own.dtype.name for own in few]
         whole = [_FLOAT if (np.nan_to_num(own) % 1).any() else _WHOLE for own in few]
@@ -89,9 +90,10 @@ class Signature:
 
     def call(self, module: nn.Module, tensors: Sequence[torch.Tensor]) -> Any:
         try:
-            if self.passed == _AS_ONE:
-                return module(self.x_of(tensors))
-            return module(**self.x_of(tensors)) if self.passed == _BY_NAME else module(*tensors)
+            with without_checkpoints():
+                if self.passed == _AS_ONE:
+                    return module(self.x_of(tensors))
+                return module(**self.x_of(tensors)) if self.passed == _BY_NAME else module(*tensors)
         except DiverseError:
             raise
         except Exception as error:

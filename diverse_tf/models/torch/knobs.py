@@ -141,9 +141,8 @@ class ModuleKnobs(SitedKnobs):
         ours = whole.logits(
             whole.prefix(network.probe, np.arange(len(network.probe[0]))), modulation[None]
         )
-        if not network.agree(
-            ours[0], replace(network, module=plain).logits(self.head, network.probe)
-        ):
+        exported = replace(network, module=plain).logits(self.head, network.probe)
+        if not network.agree(ours[0], exported):
             raise DiverseError(
                 "With the modulation folded into its weights, the module does not predict what "
                 "was measured. Search with fewer sites, leaving out any custom layers."

@@ -19,14 +19,16 @@ from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Loading, Model, Stored
 from diverse_tf.models.sensitive import sensitive_sites
 from diverse_tf.models.torch import files
-from diverse_tf.models.torch.copies import copied, sha256
+from diverse_tf.models.torch.copies import copied
 from diverse_tf.models.torch.ensemble import Ensemble
 from diverse_tf.models.torch.folding import why_unfoldable
-from diverse_tf.models.torch.head import Head, scores_in
+from diverse_tf.models.torch.head import Head
 from diverse_tf.models.torch.inputs import Signature, feeds_of
 from diverse_tf.models.torch.knobs import ModuleKnobs
 from diverse_tf.models.torch.network import Network
+from diverse_tf.models.torch.outputs import scores_in
 from diverse_tf.models.torch.placement import FOLDABLE, ModuleSite, find_sites
+from diverse_tf.models.torch.state import sha256
 from diverse_tf.models.variants import Variants
 from diverse_tf.tasks import Classification, MultiLabel, Regression, numpy_ops
 
@@ -205,6 +207,7 @@ class TorchModel(Model):
         network = Network.of(
             plain, known.x_of(inputs), "the stored rows", head.output, signature=known
         )
+        network.check_reading(head)
         return cls(plain, asked, None, head.as_a_task(), network, head).deciding_as_asked(None)
 
     def restored_variants(self, stored: Stored) -> ModuleKnobs:
@@ -213,7 +216,7 @@ class TorchModel(Model):
         return ModuleKnobs(self.network, self.head, self.task, sites, stored.arrays["projections"])
 
     def _network_for(self, x: Any, name: str) -> Network:
-        return Network.of(self.given, x, name, self.asked.get("output"), shares_weights=False)
+        return Network.of(self.given, x, name, self.asked.get("output"))
 
     @property
     def _options(self) -> dict[str, Any]:
@@ -228,7 +231,9 @@ class TorchModel(Model):
         module, trace = self.network.module, self.network.trace(self.network.probe)
         scores = trace.values(scores_in(trace.calls[-1].output, self.head.output))
         trained = {name for name, own in module.named_parameters() if own.requires_grad}
-        return find_sites(trace, module, scores[0], trained) if scores else []
+        if not scores:
+            return []
+        return find_sites(trace, module, scores[0], trained, self.network.written)
 
 
 def _task_of(labels: np.ndarray, width: int) -> str:

@@ -1,6 +1,7 @@
 """`Network`: a copy of the user's module, with how it takes rows and what its output is."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -11,11 +12,13 @@ from torch import nn
 
 from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import DiverseError
-from diverse_tf.models.torch.copies import copied, device_of, float_type, frozen
-from diverse_tf.models.torch.head import Head, is_row_of_scores, scores_in
+from diverse_tf.models.torch.copies import copied, device_of, float_type
+from diverse_tf.models.torch.head import Head
 from diverse_tf.models.torch.inputs import Signature
+from diverse_tf.models.torch.outputs import is_row_of_scores, scores_in
 from diverse_tf.models.torch.running import Pass
 from diverse_tf.models.torch.trace import ROWS, Trace, traced
+from diverse_tf.models.torch.working import WorkingCopy, written_by
 
 _PROBE_ROWS = 16
 _CALL_FLOATS, _ACCELERATOR_ROOM = 2**20, 64
@@ -24,12 +27,18 @@ _CALL_ROWS = (16, 8192)
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`probe` are a few rows, on which all that is derived from the module is checked."""
+    """
+    Attributes:
+        module: stays as the user gave it. Only its working copies are run.
+        probe: a few rows, on which all that is derived from the module is checked.
+        written: the names of the module's tensors that a pass writes to.
+    """
 
     module: nn.Module
     signature: Signature
     probe: Sequence[np.ndarray]
     output: str | int | None
+    written: frozenset[str]
     _traces: dict[Any, Trace] = field(default_factory=dict)
 
     @classmethod
@@ -40,15 +49,17 @@ class Network:
         name: str,
         output: Any,
         *,
-        shares_weights: bool = True,
         signature: Signature | None = None,
     ) -> Self:
-        """Unless it `shares_weights`, further training of the `original` does not reach it."""
+        """Copy the `original`, so that its further training does not reach the network."""
         signature = signature or Signature.of(original, x, name)
-        module = copied(original, shares_weights=shares_weights)
         arrays = signature.arrays(x, name)
         rows = np.resize(evenly_spaced(len(arrays[0]), _PROBE_ROWS), _PROBE_ROWS)
-        network = cls(module, signature, [np.asarray(own[rows]) for own in arrays], output)
+        probe = [np.asarray(array[rows]) for array in arrays]
+        written = written_by(
+            lambda trial: signature.call(trial, signature.tensors(trial, probe)), original
+        )
+        network = cls(copied(original), signature, probe, output, written)
         network._check_rows_apart()
         return network
 
@@ -59,12 +70,20 @@ class Network:
     @cached_property
     def tolerance(self) -> float:
         """As a share of the largest logit. A GPU rounds its convolutions to ten bits."""
-        is_coarse = torch.finfo(float_type(self.module)).bits < 32
+        # Under autocast, the activations are coarser than the weights.
+        types = {tensor.dtype for tensor in self.trace(self.probe).tensors}
+        types.add(float_type(self.module))
+        is_coarse = not types.isdisjoint((torch.float16, torch.bfloat16))
+        # Dynamic quantisation rounds each batch on a scale of its own.
+        is_coarse |= any(".quantized." in type(layer).__module__ for layer in self.module.modules())
         return 5e-2 if is_coarse else 2e-4 if self.device.type == "cpu" else 1e-2
 
     def agree(self, first: np.ndarray, second: np.ndarray) -> bool:
         allowed = self.tolerance * max(1.0, np.abs(first).max())
         return first.shape == second.shape and np.allclose(first, second, 0, allowed)
+
+    def working_copy(self) -> WorkingCopy:
+        return WorkingCopy(self.module, self.written)
 
     def tensors(self, arrays: Sequence[np.ndarray], rows: Any) -> list[torch.Tensor]:
         return self.signature.tensors(self.module, [own[rows] for own in arrays])
@@ -72,7 +91,8 @@ class Network:
     def trace(self, arrays: Sequence[np.ndarray]) -> Trace:
         """For rows of this shape."""
         if (shapes := tuple(own.shape[1:] for own in arrays)) not in self._traces:
-            copy, rows = frozen(self.module), np.arange(ROWS) % len(arrays[0])
+            copy = self.working_copy().module
+            rows = np.arange(ROWS) % len(arrays[0])
             self._traces[shapes] = traced(
                 copy, lambda given: self.signature.call(copy, given), self.tensors(arrays, rows)
             )
@@ -90,31 +110,66 @@ class Network:
         return self._joined(arrays, lambda given: scores_in(self._run(given), self.output))
 
     def logits(self, head: Head, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the logits of these rows, each checked against the score that the module gave."""
+
         def of_a_batch(given: Sequence[torch.Tensor]) -> torch.Tensor:
-            if not head.squashed_by:
-                return head.logits(self._run(given), None)
-            with Pass(head.squashed_by) as watched:
+            watched = Pass(head)
+            with watched if head.squashed_by else nullcontext():
                 outputs = self._run(given)
-            return head.logits(outputs, watched.unsquashed)
+            logits = head.logits(outputs, watched.activations)
+            scores = _as_rows(scores_in(outputs, self.output), len(logits))
+            if not self._is_served(head, _as_rows(logits, len(logits)), scores):
+                raise DiverseError(
+                    f"The module's {head.squashed_by} is not taken over the scores of one row."
+                )
+            return logits
 
         return self._joined(arrays, of_a_batch)
 
     def head(self, asked: Mapping[str, Any]) -> Head:
-        return Head.of(self.trace(self.probe), self.scores(self.probe), asked)
+        """Decide how the module's scores are read, and check that."""
+        head = Head.of(self.trace(self.probe), self.scores(self.probe), asked)
+        self.check_reading(head)
+        return head
+
+    def check_reading(self, head: Head) -> None:
+        """Refuse a `head` whose logits do not give what a plain pass of the module gives."""
+        if not self._is_served(head, self.logits(head, self.probe), self.scores(self.probe)):
+            raise DiverseError(
+                "The module predicts otherwise while its operations are watched, which turns off "
+                "PyTorch's fused paths. If it has a TransformerEncoder, leave the padding out of "
+                "the pooling, or make that with enable_nested_tensor=False."
+            )
+
+    def _is_served(self, head: Head, logits: np.ndarray, scores: np.ndarray) -> bool:
+        """Tell whether the `logits` stand for the `scores`, in the rows where those are numbers."""
+        rows = np.isfinite(scores).all(axis=1)
+        return not rows.any() or self.agree(head.served(scores[rows]), head.scores(logits[rows]))
 
     def _check_rows_apart(self) -> None:
         scores = self.scores(self.probe)
         if not np.isfinite(scores).all():
             raise DiverseError("The module predicts NaN or infinity. Check its weights and inputs.")
-        if not self.agree(scores[1:], self.scores([own[1:] for own in self.probe])):
+        if self.agree(scores[1:], self.scores([own[1:] for own in self.probe])):
+            return
+        if self.agree(scores, self.scores(self.probe)):
             raise DiverseError(
-                "In evaluation mode, the module's output for a row changes from call to call, or "
-                "with the rest of its batch. Look for F.dropout without training=self.training, "
-                "and for a softmax or a normalisation across the rows."
+                "In evaluation mode, the module's output for a row changes with the rest of its "
+                "batch, so a row has no score of its own. Have it treat each row apart."
             )
+        raise DiverseError(
+            "In evaluation mode, the module's output for the same rows changes from call to call. "
+            "Have it draw random numbers only in training, as F.dropout does with "
+            "training=self.training."
+        )
+
+    @cached_property
+    def _plain(self) -> WorkingCopy:
+        """The copy that has no hooks."""
+        return self.working_copy()
 
     def _run(self, given: Sequence[torch.Tensor]) -> Any:
-        outputs = self.signature.call(self.module, given)
+        outputs = self.signature.call(self._plain.reset(), given)
         scores = scores_in(outputs, self.output)
         if not is_row_of_scores(scores) or len(scores) != len(given[0]):
             raise DiverseError(
@@ -129,5 +184,9 @@ class Network:
         with torch.no_grad():
             for rows in self.batches(count, self.trace(arrays).widest()):
                 own = of_a_batch(self.tensors(arrays, rows))
-                parts.append(own.reshape(len(rows), -1).float().cpu().numpy())
+                parts.append(_as_rows(own, len(rows)))
         return np.concatenate(parts)[:count]
+
+
+def _as_rows(tensor: torch.Tensor, count: int) -> np.ndarray:
+    return tensor.detach().reshape(count, -1).float().cpu().numpy()

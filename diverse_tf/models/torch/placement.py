@@ -1,7 +1,7 @@
 """Where FiLM can go in a module: the paper's places (its Fig. 1), and a few more."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,9 +40,15 @@ class ModuleSite(Site):
     shifts: bool = True
 
 
-def find_sites(trace: Trace, module: nn.Module, scores: int, trained: set[str]) -> list[ModuleSite]:
-    """Every site that can move the value `scores`. `trained` are the names of such weights."""
-    finder, placed = _Finder(trace, module, scores, trained), dict[int, ModuleSite]()
+def find_sites(
+    trace: Trace, module: nn.Module, scores: int, trained: set[str], written: Collection[str]
+) -> list[ModuleSite]:
+    """Return every site that can move the value `scores`.
+
+    `trained` names the weights that the user trained, and `written` those that a pass writes to.
+    """
+    finder = _Finder(trace, module, scores, trained, written)
+    placed: dict[int, ModuleSite] = {}
     for call in trace.calls:
         for place, site in finder.of_a_layer(call):
             if all(
@@ -73,8 +79,16 @@ def unseen_layers(trace: Trace, module: nn.Module) -> list[str]:
 
 
 class _Finder:
-    def __init__(self, trace: Trace, module: nn.Module, scores: int, trained: set[str]) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        module: nn.Module,
+        scores: int,
+        trained: set[str],
+        written: Collection[str],
+    ) -> None:
         self.trace, self.module, self.trained = trace, module, trained
+        self.written = written
         self.used = trace.behind([scores])
         # A layer that computes its weight on each pass still mixes channels.
         self.mixing = {
@@ -169,7 +183,9 @@ class _Finder:
         if isinstance(self.module.get_submodule(path), nn.MultiheadAttention):
             path += ".out_proj"
         held = dict(self.module.get_submodule(path).named_parameters(recurse=False))
-        is_alone = all(self.uses[f"{path}.{name}".lstrip(".")] == times for name in held)
+        names = [f"{path}.{name}".lstrip(".") for name in held]
+        # A pass that constrains a weight would undo what was folded into it.
+        is_alone = all(self.uses[name] == times and name not in self.written for name in names)
         if not is_alone or "weight" not in held or (kind == "norm" and held["weight"].ndim > 1):
             return None, True
         return path, kind == "embedding" or "bias" in held

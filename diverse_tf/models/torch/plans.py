@@ -98,7 +98,8 @@ def plan_for(
 
     def planned(is_short: bool) -> Plan:
         front = Front.of(trace, len(inputs), sites, is_short)
-        return Plan(network, trace, Runner(network.module, network.signature, head, sites, front))
+        runner = Runner(network.working_copy, network.signature, head, sites, front)
+        return Plan(network, trace, runner)
 
     def logits(plan: Plan, modulations: np.ndarray) -> np.ndarray:
         at = torch.tensor(modulations, dtype=torch.float32, device=network.device)

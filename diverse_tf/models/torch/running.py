@@ -11,12 +11,12 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from diverse_tf.models.torch.copies import frozen
 from diverse_tf.models.torch.front import Front, OtherPathError, Skipped, Stand
-from diverse_tf.models.torch.head import Head
+from diverse_tf.models.torch.head import Activation, Head
 from diverse_tf.models.torch.inputs import Signature
 from diverse_tf.models.torch.placement import ModuleSite
 from diverse_tf.models.torch.trace import name_of
+from diverse_tf.models.torch.working import WorkingCopy
 
 Hidden = Sequence[torch.Tensor]
 
@@ -28,13 +28,13 @@ class Pass(TorchFunctionMode):
     Attributes:
         parts: by site, γ and β, each (members, channels).
         coming: a site on a skip, and how many sums come before its own.
-        unsquashed: what the latest operation that is `squashing` was given.
+        activations: the calls of the `head`'s activation that may have given its scores.
     """
 
-    def __init__(self, squashing: str | None, hidden: Hidden = (), parts: Any = None) -> None:
-        self.squashing, self.hidden, self.parts = squashing, hidden, parts
+    def __init__(self, head: Head | None, hidden: Hidden = (), parts: Any = None) -> None:
+        self.head, self.hidden, self.parts = head, hidden, parts
         self.coming: tuple[ModuleSite, int] | None = None
-        self.unsquashed: torch.Tensor | None = None
+        self.activations: list[Activation] = []
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self.coming and name_of(func) == "add":
@@ -42,9 +42,14 @@ class Pass(TorchFunctionMode):
             self.coming = (site, earlier - 1) if earlier else None
             if not earlier:
                 args = [self.film(site, x) if k == site.operand else x for k, x in enumerate(args)]
-        elif self.squashing and name_of(func) == self.squashing:
-            own = args[0] if args else kwargs["input"]
-            self.unsquashed = own.clone() if func.__name__.endswith("_") else own
+        elif self.head and name_of(func) == self.head.squashed_by:
+            logits = args[0] if args else kwargs["input"]
+            if logits.ndim and logits.shape[1:].numel() == self.head.width:
+                # Both are copied, since this call or a later one may work in place.
+                logits = logits.clone()
+                probabilities = func(*args, **(kwargs or {}))
+                self.activations.append(Activation(logits, probabilities.detach().clone()))
+                return probabilities
         return func(*args, **(kwargs or {}))
 
     def film(self, site: ModuleSite, x: torch.Tensor) -> torch.Tensor:
@@ -69,24 +74,24 @@ class Runner:
 
     def __init__(
         self,
-        module: nn.Module,
+        working_copy: Callable[[], WorkingCopy],
         signature: Signature,
         head: Head,
         sites: Sequence[ModuleSite],
         front: Front,
     ) -> None:
         self.signature, self.head, self.sites, self.front = signature, head, sites, front
-        self._first, self._rest = frozen(module), frozen(module)
+        self._first, self._rest = working_copy(), working_copy()
         self._first_lock, self._rest_lock = threading.Lock(), threading.Lock()
         self._kept: dict[int, torch.Tensor] = {}
         self._pass = Pass(None)
         for path, skipped in front.layers.items():
-            layer: Any = self._first.get_submodule(path)
+            layer: Any = self._first.module.get_submodule(path)
             layer.forward = partial(self._keeping, skipped, layer.forward)
-            layer = self._rest.get_submodule(path)
+            layer = self._rest.module.get_submodule(path)
             layer.forward = partial(self._handing_back, skipped)
         for site in sites:
-            layer = self._rest.get_submodule(site.layer)
+            layer = self._rest.module.get_submodule(site.layer)
             if site.kind == "input":
                 layer.register_forward_pre_hook(partial(self._before, site))
             else:
@@ -98,7 +103,7 @@ class Runner:
         with self._first_lock, torch.no_grad(), Pass(None), suppress(_Done):
             kept = self._kept = {}
             self._keep(self.front.inputs, [*inputs])
-            self.signature.call(self._first, inputs)
+            self.signature.call(self._first.reset(), inputs)
         shapes = {number: own.shape[1:] for number, own in kept.items()}
         if shapes != dict(enumerate(own.shape for own in self.front.kept)):
             raise OtherPathError
@@ -110,10 +115,11 @@ class Runner:
         both = zip(*(line.split(sizes, dim=1) for line in modulations.unbind(1)), strict=True)
         parts = {site.name: own for site, own in zip(self.sites, both, strict=True)}
         inputs = front.inputs.output(hidden, front.changed)
-        with self._rest_lock, Pass(self.head.squashed_by, hidden, parts) as self._pass:
-            outputs, unsquashed = self.signature.call(self._rest, inputs), self._pass.unsquashed
+        with self._rest_lock, Pass(self.head, hidden, parts) as self._pass:
+            outputs = self.signature.call(self._rest.reset(), inputs)
+            activations = self._pass.activations
             self._pass = Pass(None)
-        logits = self.head.logits(outputs, unsquashed)
+        logits = self.head.logits(outputs, activations)
         if front.layers and front.branches and logits.isnan().any():
             raise OtherPathError
         return logits

@@ -110,7 +110,7 @@ def test_a_frozen_front_runs_once_for_each_row(freezes_by):
 def test_the_users_module_is_never_run_or_changed(tmp_path):
     module = deepcopy(zoo.trained("cnn"))
     module.bn1.eval()
-    module.register_forward_hook(lambda own, *_: ran.append(own is module))
+    module.register_forward_hook(lambda own, *_: ran.append(id(own)))
 
     def state():
         layers = [(own.training, len(own._forward_hooks), [*vars(own)]) for own in module.modules()]
@@ -126,19 +126,21 @@ def test_the_users_module_is_never_run_or_changed(tmp_path):
     result.export(0).fc2.weight.data.zero_()
     dv.load(tmp_path, model=module).export(0)
     dv.compare({"a": module, "b": zoo.trained("mlp")}, SPLITS[2], rank_features=False)
-    assert state() == before and ran and not any(ran)
+    assert state() == before and ran and id(module) not in ran
     np.testing.assert_allclose(result.rashomon_set.reference[:, 1], zoo.chances(module), atol=1e-6)
 
 
-def test_a_lambda_that_reaches_the_users_own_layers_is_refused_before_they_run():
+def test_a_copy_that_reaches_the_users_own_layers_is_refused_before_they_run():
+    layers = []
+
     class Closed(nn.Module):
         def __init__(self):
             super().__init__()
             self.bn, self.out = nn.BatchNorm1d(3), nn.Linear(3, 2)
-            self.step = lambda x: self.bn(x)
+            layers.append(self.bn)
 
         def forward(self, x):
-            return self.out(self.step(x))
+            return self.out(layers[0](x))
 
     with pytest.raises(dv.DiverseError, match="still reaches the layers of yours"):
         dv.audit(module := Closed(), *SPLITS)
