@@ -166,5 +166,6 @@ $(READY): setup.cfg
 $(OLDEST)/.installed: setup.cfg
 	$(PYTHON) -m venv --clear $(OLDEST)
 	sed -n '/^install_requires/,/^$$/s/^ *\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2.*/p' $< > $(OLDEST)/pins.txt
+	sed -nE 's/^ *(catboost|lightgbm|xgboost-cpu)>=([0-9.]*).*/\1==\2.*/p' $< >> $(OLDEST)/pins.txt
 	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable ".[test]"
 	touch $@

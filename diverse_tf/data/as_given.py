@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from diverse_tf.data.prepared import Data
-from diverse_tf.data.readers.datasets import is_dataset
+from diverse_tf.data.readers.datasets import is_dataset, with_copied_rows
 from diverse_tf.data.readers.folders import is_path
 from diverse_tf.data.roles import split_names
 from diverse_tf.data.schema import read_by
@@ -66,12 +66,15 @@ def train_and_val(given: Mapping[str, Any], column: Any, data: Data) -> tuple[As
 
 def _copied(split: Any, rows: np.ndarray | None, count: int) -> Any:
     """A list of `count` items is one of rows, and any other is of parts."""
+    if is_dataset(split):
+        return with_copied_rows(split)
     if isinstance(split, dict | UserDict):  # as a tokenizer's output is
         parts = {name: _copied(part, rows, count) for name, part in split.items()}
         return parts if isinstance(split, dict) else type(split)(parts)
     if isinstance(split, tuple | list):
         if len(split) == count:
-            return type(split)(split if rows is None else (split[row] for row in rows))
+            taken = split if rows is None else (split[row] for row in rows)
+            return type(split)(map(with_copied_rows, taken))
         return type(split)(_copied(part, rows, count) for part in split)
     if isinstance(split, pd.DataFrame | pd.Series):
         return split.copy() if rows is None else split.iloc[rows].copy()

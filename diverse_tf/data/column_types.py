@@ -154,11 +154,12 @@ class ColumnType:
         return replace(own, known=texts[is_a_gap_word].tolist(), patterns=patterns)
 
     def _texts(self, table: Table, name: str, least_rows: int) -> pd.Series:
-        codes, distinct = pd.factorize(as_texts(table.as_written().cells[name], stripped=False))
+        cells = table.as_written().cells[name].dropna()
+        codes, distinct = pd.factorize(as_texts(cells, stripped=False))
         written = pd.Series(distinct, dtype=str)
         stripped = written.str.strip()
         found = self._matches(written)
-        is_gap = found.isna() & stripped.isin(("", *_GAP_WORDS))
+        is_gap = found.isna() & stripped.isin(("", *_GAP_WORDS)) & (not table.is_typed)
         has_spaces = self.keeps_spaces or table.unstripped is None
         new = self._as_patterned(written if has_spaces else stripped)
         is_unknown = found.isna() & ~is_gap
@@ -169,7 +170,8 @@ class ColumnType:
             is_most = rows[is_unknown].sum() > rows[~is_gap].sum() / 2 and len(codes) >= least_rows
             self._report(f"{table.source}, column {name!r}", new[is_unknown], is_most)
         values = found.where(found.notna(), new.astype(object)).mask(is_gap)
-        return values.take(codes).set_axis(table.cells.index).astype(self._dtype)
+        values = values.take(codes).set_axis(cells.index).reindex(table.cells.index)
+        return values.astype(self._dtype)
 
     @property
     def _dtype(self) -> str:
@@ -233,7 +235,7 @@ class ColumnType:
     def _numbers(self, table: Table, name: str) -> pd.Series:
         values = parse_numbers(table.cells[name], table.decimal)
         if np.isfinite(values).all() and (values.abs() >= EXACT_UP_TO).any():
-            return pd.Series(table.exact_numbers([name])[:, 0], values.index)
+            return pd.Series(table.exact_numbers([name])[:, 0], values.index).convert_dtypes()
         return values
 
     def _times(self, table: Table, name: str) -> pd.Series:

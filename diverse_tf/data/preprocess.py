@@ -54,7 +54,7 @@ class Preprocess:
         if not columns:
             raise DiverseError(f"{table.source} has no column for preprocess to read.")
         schema = {}
-        if table.headers is None:
+        if not table.is_typed:
             schema = schema_of_a_file(table, columns, learnt_by(self.step, columns))
         typed = read_by(schema, table).typed(columns)
         feeds = [Feed([name], typed[name].dtype.kind not in "biuf") for name in columns]

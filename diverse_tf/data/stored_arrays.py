@@ -72,7 +72,7 @@ def without_objects(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind != "O":
         return array
     encoded = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
-    return np.array(encoded).reshape(array.shape)
+    return np.array(encoded, bytes).reshape(array.shape)
 
 
 def _place_of(kind: type) -> int:

@@ -251,7 +251,7 @@ def test_fresh_rows_with_fewer_decimals_are_no_copies():
 
 def test_a_set_of_copies_of_the_model_does_not_meet_the_limit_on_discrepancy():
     tables = splits(slope=1.0)
-    tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
+    tree = DecisionTreeClassifier(min_samples_leaf=30, random_state=0)
     result = review(tables, tree.fit(tables[0][COLUMNS], tables[0]["y"]), resample=False)
     assert result.summary["discrepancy"] == 0 and statuses(result)["discrepancy"] == "undecided"
 

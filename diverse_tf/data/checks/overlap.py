@@ -77,15 +77,14 @@ def _rounded_alike(first: Split, second: Split) -> tuple[Split, Split]:
 
 def _columns_rounded_alike(*arrays: np.ndarray) -> tuple[np.ndarray, ...] | None:
     """Return None where there is nothing to round."""
-    if not all(a.dtype.kind == "f" and a.ndim <= 2 and a[:1].size <= _MOST_ROUNDED for a in arrays):
+    are_tables = all(isinstance(a, np.ndarray) and a.ndim <= 2 for a in arrays)
+    if not are_tables or any(a.dtype.kind != "f" or a[:1].size > _MOST_ROUNDED for a in arrays):
         return None
     ones, others = map(_decimals, arrays)
     if np.array_equal(ones, others):
         return None
     scale = 10.0 ** np.minimum(ones, others)
-    return tuple(
-        np.where(ones == others, a, np.round(a * scale) / scale) for a in map(np.asarray, arrays)
-    )
+    return tuple(np.where(ones == others, a, np.round(a * scale) / scale) for a in arrays)
 
 
 def _decimals(array: np.ndarray) -> np.ndarray:

@@ -47,7 +47,10 @@ class Labelled:
 
 class Cloning(Refitting):
     seconds = 8
-    if_unlike = "So its fit was given something else than these rows and its own settings."
+    if_unlike = (
+        "So its fit was given more than these rows and its own settings. Of such things, only the "
+        "rows' weights can be passed on: --weights (weights=)."
+    )
 
     def __init__(self, model: FittedModel, data: Data, options: Mapping[str, Any]) -> None:
         if told := [name for name in _FOR_KERAS if options[name] is not None]:

@@ -13,7 +13,6 @@ from diverse_tf.models.torch.outputs import Ending, scores_in
 from diverse_tf.models.torch.trace import Trace
 from diverse_tf.tasks import KINDS, Classification, MultiLabel, Regression, Task
 from diverse_tf.tasks.labels import are_probabilities
-from diverse_tf.tasks.regression import ERRORS
 
 _LEAST_PROBABILITY = 1e-30
 
@@ -76,7 +75,7 @@ class Head:
 
     def as_a_task(self) -> Task:
         if self.task == Regression.kind:
-            return Regression(self.loss or ERRORS[0])
+            return Regression.judged_by(self.loss)
         is_several = self.task == MultiLabel.kind
         return MultiLabel(self.width) if is_several else Classification(max(self.width, 2))
 
@@ -143,7 +142,7 @@ def _error_for(width: int, loss: str | None) -> str:
             "The module is audited as a regression, and judged by its mean squared error. "
             "For the absolute error, pass --loss mae (loss='mae').",
         )
-    return check_choice("loss", loss or ERRORS[0], ERRORS)
+    return Regression.judged_by(loss).error
 
 
 def _squashing(ending: Ending, scores: np.ndarray, kind: str) -> str | None:

@@ -14,6 +14,7 @@ from diverse_tf.runs.run import Run
 
 _NAMED = 4
 _TOO_UNLIKE = "Its scores are too unlike the others' to compare them at like scores."
+_WHO_IS_WORSE_OFF = " Which of the two is worse off depends on the decision that people want."
 _FOUR_FIFTHS = 0.8
 # Its name for a researcher and for anyone, and how it is written.
 _METRICS: dict[str, tuple[str, str, Callable[[float], str]]] = {
@@ -85,13 +86,10 @@ def least_selected(run: Run) -> tuple[str, str] | None:
     if not pairs:
         return None
     _, pair = min(pairs)
-    # Unless people are known to want the decision, the words must not say who is worse off.
-    what = f"{pair.low_group!r} and {pair.high_group!r} get {pair.decision!r} at different rates"
-    if run.annotations.favourable is not None:
-        what = f"{pair.low_group!r} gets {pair.decision!r} less often than {pair.high_group!r}"
+    doubt = _WHO_IS_WORSE_OFF if run.annotations.favourable is None else ""
     return (
-        what,
-        f"The rates are {pair.low:.1%} and {pair.high:.1%}, a ratio of {pair.ratio:.2f}.",
+        f"{pair.low_group!r} gets {pair.decision!r} less often than {pair.high_group!r}",
+        f"The rates are {pair.low:.1%} and {pair.high:.1%}, a ratio of {pair.ratio:.2f}.{doubt}",
     )
 
 

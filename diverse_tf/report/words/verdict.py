@@ -88,7 +88,8 @@ def _among_the_members(run: Run) -> list[str]:
         models = f"one {other_model(run)} that was found"
     if decides:
         figure, expected = summary["ambiguity"], summary["expected_churn"]
-        said = [f"{figure:.1%} of all decisions go the other way under some of the {models}."]
+        some = "some of the" if other_members(summary) > 1 else "the"
+        said = [f"{figure:.1%} of all decisions go the other way under {some} {models}."]
     else:
         figure, expected = summary["prediction_range"], summary["expected_change"]
         said = [f"A case's prediction spans {quantity(figure)} on average over the {models}."]

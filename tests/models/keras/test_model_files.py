@@ -136,7 +136,8 @@ def test_a_failure_in_the_users_own_layer_is_named(method, tmp_path, monkeypatch
     ("loss", "error"),
     [
         ("mse", "mse"),
-        (keras.losses.Huber(), "mse"),
+        (keras.losses.Huber(2.0), "huber(2)"),
+        (keras.losses.LogCosh(), "mse"),
         (keras.losses.mean_absolute_error, "mae"),
         (["mse"], "mse"),
         ({"out": "mae"}, "mae"),
@@ -150,7 +151,7 @@ def test_a_regression_is_known_from_its_file_as_in_python(loss, error, suffix, t
     for given in (model, load_model(tmp_path / f"m.{suffix}")):
         wrapped = dv.modulate(given)
         assert wrapped._network.task == Regression(error)
-        assert bool(wrapped._caveats) == isinstance(loss, keras.losses.Huber)
+        assert bool(wrapped._caveats) == isinstance(loss, keras.losses.LogCosh)
 
 
 def test_a_regression_on_labels_of_0_and_1_is_not_compared_as_logits():

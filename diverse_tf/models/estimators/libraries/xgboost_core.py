@@ -264,7 +264,9 @@ def _categories_in(encoded: dict[str, Any]) -> list[Any] | None:
     if "offsets" not in encoded:
         return encoded.get("values")
     text = bytes(value % 256 for value in encoded["values"])
-    return [text[start:end].decode(errors="replace") for start, end in pairwise(encoded["offsets"])]
+    if not text.isascii():  # XGBoost counts letters where it should count bytes, and cuts the rest
+        return None
+    return [text[start:end].decode() for start, end in pairwise(encoded["offsets"])]
 
 
 def _children(tree: dict[str, Any]) -> list[tuple[int, ...]]:

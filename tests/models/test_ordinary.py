@@ -1,0 +1,108 @@
+"""What holds for each estimator of the zoo: we measure what it serves, and change nothing."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy.special import expit, huber
+from sklearn import metrics
+
+import diverse_tf as dv
+from diverse_tf.data.readers.reading import Reading
+from diverse_tf.data.readers.table_files import read_table
+from diverse_tf.tasks import Regression
+from tests.models.ordinary import CUSTOM_OBJECTS, ZOO, fitted
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning"),
+    pytest.mark.usefixtures("undrawn"),
+]
+
+QUICK = {"candidates": 4, "epsilon": 0.2, "guards": None, "rank_features": False}
+
+
+def own_scores(name, model, x):
+    """As the model's library gives them, with a column for each class."""
+    if not hasattr(model, "predict_proba"):
+        return model.predict(x.copy())
+    scores = model.predict_proba(x.copy())
+    if name == "lightgbm of its own objective":
+        return np.column_stack([expit(-scores), expit(scores)])
+    return scores / scores.sum(axis=1, keepdims=True)
+
+
+def as_parquet(table, path):
+    columns = {name: own.astype(object).where(own.notna(), None) for name, own in table.items()}
+    pl.DataFrame({name: own.tolist() for name, own in columns.items()}).write_parquet(path)
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_a_run_has_the_models_own_scores_live_and_loaded_and_changes_nothing(name, tmp_path):
+    kind, model = ZOO[name], fitted(name)
+    tables, copies = kind.tables, kind.tables
+    x = tables["test"][[*kind.columns]]
+    expected, state = own_scores(name, model, x), pickle.dumps(model)
+    result = dv.audit(model, **tables, target=kind.target, **QUICK, out=tmp_path / "run")
+    found = result.rashomon_set
+    np.testing.assert_allclose(found.reference, expected, rtol=1e-5, atol=1e-5)
+    assert len(found) and len(pickle.dumps(model)) == len(state)
+    np.testing.assert_array_equal(own_scores(name, model, x), expected)
+    for split, table in tables.items():
+        pd.testing.assert_frame_equal(table, copies[split])
+    if kind.loss:
+        assert found.task.error.startswith(kind.loss)
+    elif name != "lightgbm of its own objective":
+        assert (found.reference_decisions == np.ravel(model.predict(x.copy()))).all()
+
+    live, loaded = result.score(x), dv.load(tmp_path / "run", custom_objects=CUSTOM_OBJECTS)
+    x.to_csv(tmp_path / "x.csv", index=False)
+    as_parquet(x, tmp_path / "x.parquet")
+    for file in ("x.csv", "x.parquet"):
+        scored = loaded.score(read_table(tmp_path / file, Reading()))
+        pd.testing.assert_frame_equal(scored, live, atol=1e-5)
+    np.testing.assert_allclose(
+        own_scores(name, loaded.export(0), x), found.predictions[0], rtol=1e-4, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_a_refit_on_the_same_rows_gives_the_model_again(name):
+    kind, model = ZOO[name], fitted(name)
+    options = {"target": kind.target, "retrainings": 2, "resample": False}
+    found = dv.forecast(model, **kind.tables, **options).rashomon_set
+    # These draw their columns, their ties or their order of rows by the seed.
+    is_random = name.startswith(("catboost", "forest", "boosted quantile"))
+    spread = np.abs(found.predictions - found.reference).mean()
+    assert spread < (0.5 * found.reference.std() if is_random else 1e-5)
+    if name == "catboost with a threshold":
+        assert found.task.threshold == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(
+    ("loss", "outside"),
+    [
+        ("pinball(0.9)", lambda y, mean: metrics.mean_pinball_loss(y, mean, alpha=0.9)),
+        ("poisson", metrics.mean_poisson_deviance),
+        ("gamma", metrics.mean_gamma_deviance),
+        ("tweedie(1.3)", lambda y, mean: metrics.mean_tweedie_deviance(y, mean, power=1.3)),
+        ("huber(0.5)", lambda y, mean: huber(0.5, y - mean).mean()),
+    ],
+)
+def test_each_loss_is_that_of_scikit_learn_or_scipy(loss, outside):
+    y, mean = np.random.default_rng(0).gamma(2, size=(2, 200))
+    assert Regression.judged_by(loss).mean_loss(y, mean) == pytest.approx(outside(y, mean))
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+def test_a_model_with_an_offset_is_refused_with_that_cause(library):
+    tables = ZOO[f"{library} {'counts' if library == 'lightgbm' else 'tweedie'}"].tables
+    x, y = tables["train"].drop(columns="claims"), tables["train"]["claims"]
+    offset = np.random.default_rng(0).normal(-1, 0.2, len(y))
+    if library == "lightgbm":
+        model = ZOO["lightgbm counts"].make().fit(x, y, init_score=offset)
+    else:
+        model = ZOO["xgboost tweedie"].make().fit(x, y, base_margin=offset)
+    with pytest.raises(dv.DiverseError, match="offset"):
+        dv.audit(model, **tables, target="claims", **QUICK)
