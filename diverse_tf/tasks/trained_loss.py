@@ -39,7 +39,8 @@ def regression_error(loss: Any) -> str | None:
     """Return our name for one output's loss, if it has one."""
     name = loss_name(loss).lower().replace("_", "")
     if name == "huber":
-        settings = loss.get("config") if isinstance(loss, dict) else getattr(loss, "__dict__", None)
+        settings = loss.get("config") if isinstance(loss, dict) else None
+        settings = loss.get_config() if hasattr(loss, "get_config") else settings
         return loss_named("huber", settings.get("delta", 1) if isinstance(settings, dict) else 1)
     return {"meansquarederror": "mse", "meanabsoluteerror": "mae"}.get(name, loss_named(name))
 

@@ -180,7 +180,9 @@ ZOO = {
     "tweedie": Ordinary(lambda: TweedieRegressor(power=1.5), "claims", loss="tweedie(1.5)"),
     "huber": Ordinary(HuberRegressor, "amount", loss="huber"),
     "boosted quantile": Ordinary(
-        lambda: GradientBoostingRegressor(loss="quantile", alpha=0.8, n_estimators=30),
+        lambda: GradientBoostingRegressor(
+            loss="quantile", alpha=0.8, n_estimators=30, random_state=0
+        ),
         "amount",
         loss="pinball(0.8)",
     ),

@@ -10,9 +10,12 @@ from scipy.special import expit, huber
 from sklearn import metrics
 
 import diverse_tf as dv
+from diverse_tf.data.options import filled
 from diverse_tf.data.readers.reading import Reading
 from diverse_tf.data.readers.table_files import read_table
+from diverse_tf.errors import noting
 from diverse_tf.tasks import Regression
+from diverse_tf.workflows.options import ForecastOptions
 from tests.models.ordinary import CUSTOM_OBJECTS, ZOO, fitted
 
 pytestmark = [
@@ -70,14 +73,13 @@ def test_a_run_has_the_models_own_scores_live_and_loaded_and_changes_nothing(nam
 @pytest.mark.parametrize("name", ZOO)
 def test_a_refit_on_the_same_rows_gives_the_model_again(name):
     kind, model = ZOO[name], fitted(name)
-    options = {"target": kind.target, "retrainings": 2, "resample": False}
-    found = dv.forecast(model, **kind.tables, **options).rashomon_set
-    # These draw their columns, their ties or their order of rows by the seed.
-    is_random = name.startswith(("catboost", "forest", "boosted quantile"))
-    spread = np.abs(found.predictions - found.reference).mean()
-    assert spread < (0.5 * found.reference.std() if is_random else 1e-5)
-    if name == "catboost with a threshold":
-        assert found.task.threshold == pytest.approx(0.7)
+    subject = dv.Study(model, **kind.tables, target=kind.target)._subject
+    with noting():
+        cloning = subject.model.retrainer(subject.data(), filled(ForecastOptions, {}) | {"seed": 0})
+    again, x = cloning.fit(*cloning.rows, 0), kind.tables["test"][[*kind.columns]]
+    np.testing.assert_allclose(own_scores(name, again, x), own_scores(name, model, x), atol=1e-5)
+    if not kind.loss:
+        np.testing.assert_allclose(again.predict(x.copy()), model.predict(x.copy()), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A default limit is met, failed or undecided, and only a review that meets them all passes."""
 
+import copy
 import json
 import re
 
@@ -251,8 +252,17 @@ def test_fresh_rows_with_fewer_decimals_are_no_copies():
 
 def test_a_set_of_copies_of_the_model_does_not_meet_the_limit_on_discrepancy():
     tables = splits(slope=1.0)
-    tree = DecisionTreeClassifier(min_samples_leaf=30, random_state=0)
-    result = review(tables, tree.fit(tables[0][COLUMNS], tables[0]["y"]), resample=False)
+    tree = DecisionTreeClassifier(max_depth=3, random_state=0)
+    tree.fit(tables[0][COLUMNS], tables[0]["y"])
+
+    def refit(train, _, seed):
+        rows = train.sample(frac=0.5, random_state=seed)
+        return (
+            DecisionTreeClassifier().fit(rows[COLUMNS], rows["y"]) if seed % 8 else copy.copy(tree)
+        )
+
+    result = review(tables, tree, refit=refit)
+    assert len(result.rashomon_set) == 1
     assert result.summary["discrepancy"] == 0 and statuses(result)["discrepancy"] == "undecided"
 
 
