@@ -231,6 +231,11 @@ class Model(ABC):
         few = self.predict([array[:_FINGERPRINT_ROWS] for array in inputs])
         return {"logits": few.ravel().tolist(), "tolerance": 1e-4}
 
+    @classmethod
+    def store(cls, plain: Any, path: Path, like: Any = None) -> None:
+        """Save a model for a run's own use. `load` will be given the model `like` it, if any."""
+        cls.save(plain, path)
+
     def storable(self) -> Any:
         """What a run saves as the model itself, or None if that cannot be saved."""
         return self.given

@@ -85,7 +85,7 @@ class Refits(Variants):
         if (plain := self._peer(number).storable()) is not None:
             try:
                 with writing(folder / (RUN_FILE.format(number) + adapter.suffix_of(plain))) as path:
-                    adapter.save(plain, path)
+                    adapter.store(plain, path, self.model.given)
             except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"A retraining cannot be saved ({brief(error)}), so only its figures are.")
 

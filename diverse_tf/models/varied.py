@@ -46,7 +46,7 @@ class VariedMembers(Members):
         if (plain := self.model.storable()) is not None:
             try:
                 with writing(folder / f"{REFERENCE}{self.model.suffix_of(plain)}") as path:
-                    self.model.save(plain, path)
+                    self.model.store(plain, path)
             except UnsavableError as error:
                 warn(f"{error} To score or export later, use dv.load(folder, model=model).")
         self.variants.save(folder, self.given)

@@ -111,7 +111,7 @@ def on_cluster(
                 "Workers need a model that can be saved whole. Sweep in one process."
             )
         with writing(folder / (sweep_folder.MODEL + model.suffix_of(plain))) as path:
-            model.save(plain, path)
+            model.store(plain, path)
         sweep_folder.write_data(folder, data)
         futures = {
             client.submit(

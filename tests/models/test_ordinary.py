@@ -8,15 +8,21 @@ import polars as pl
 import pytest
 from scipy.special import expit, huber
 from sklearn import metrics
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import diverse_tf as dv
 from diverse_tf.data.options import filled
 from diverse_tf.data.readers.reading import Reading
 from diverse_tf.data.readers.table_files import read_table
 from diverse_tf.errors import noting
+from diverse_tf.models.estimators.files import read_model, store_model
+from diverse_tf.models.model import Loading
 from diverse_tf.tasks import Regression
 from diverse_tf.workflows.options import ForecastOptions
-from tests.models.ordinary import CUSTOM_OBJECTS, ZOO, fitted
+from tests.models.ordinary import CUSTOM_OBJECTS, TABLES, ZOO, fitted
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning"),
@@ -108,3 +114,44 @@ def test_a_model_with_an_offset_is_refused_with_that_cause(library):
         model = ZOO["xgboost tweedie"].make().fit(x, y, base_margin=offset)
     with pytest.raises(dv.DiverseError, match="offset"):
         dv.audit(model, **tables, target="claims", **QUICK)
+
+
+class MeanEncoder(TransformerMixin, BaseEstimator):
+    """It keeps a Series, as those of category_encoders do."""
+
+    def fit(self, x, y):
+        self.means_ = pd.Series(y).groupby(x["code"].to_numpy()).mean()
+        return self
+
+    def transform(self, x):
+        return x.assign(code=x["code"].astype(str).map(self.means_))
+
+
+@pytest.mark.parametrize("holds", ["pandas", "lambdas"])
+def test_a_review_of_what_skops_cannot_save_scores_once_it_is_given_the_model(holds, tmp_path):
+    tables = ZOO["ordinal codes"].tables
+    x, steps = tables["test"].drop(columns="yes"), [MeanEncoder()]
+    if holds == "lambdas":
+        steps += [FunctionTransformer(lambda t, k=k: t * k) for k in (2, 3)]
+    model = make_pipeline(*steps, LogisticRegression())
+    model.fit(tables["train"][x.columns], tables["train"]["yes"].to_numpy())
+    live = dv.review(model, **tables, target="yes", **QUICK, retrainings=4, goals=[], out=tmp_path)
+    pd.testing.assert_frame_equal(dv.load(tmp_path, model=model).score(x), live.score(x))
+    alone = dv.load(tmp_path, custom_objects={"encoder": MeanEncoder})
+    if holds == "pandas":
+        pd.testing.assert_frame_equal(alone.score(x), live.score(x))
+    else:
+        with pytest.raises(dv.DiverseError, match=r"model=model"):
+            alone.score(x)
+
+
+def test_the_objects_of_pandas_come_back_from_a_runs_file(tmp_path):
+    table = TABLES["test"][:9].assign(at=lambda t: t["joined"].dt.tz_localize("Asia/Tokyo"))
+    table["mixed"] = pd.Series([1, "a", None] * 3, dtype=object)
+    model = LogisticRegression()
+    model.held_ = [table, table.groupby(["job", "is_new"])["debt"].mean(), table["code"].dtype]
+    store_model(model, tmp_path / "m.skops", None)
+    read, means, dtype = read_model(tmp_path / "m.skops", Loading()).held_
+    pd.testing.assert_frame_equal(read, table)
+    pd.testing.assert_series_equal(means, model.held_[1])
+    assert dtype == table["code"].dtype

@@ -13,11 +13,13 @@ from typing import Any, cast
 from diverse_tf.errors import DiverseError, UnsavableError, brief, listing
 from diverse_tf.models.estimators.copying import fitted_copy, has_spent_folds
 from diverse_tf.models.estimators.libraries import core_named, core_of
+from diverse_tf.models.estimators.stand_ins import with_stand_ins, without_stand_ins
 from diverse_tf.models.estimators.wrappers import parts_of
 from diverse_tf.models.model import Loading
 
 SKOPS = ".skops"
 _SCHEMA = "schema.json"
+_STAND_IN = "diverse_tf.models.estimators.stand_ins.StandIn"  # in stored files, so it must not move
 _FOR_TORCH = "sklearn.externals.array_api_compat.torch"
 OWN_FILES = {
     ".txt": "lightgbm",
@@ -32,7 +34,7 @@ _TRUSTED = (
     *("builtins.object", "collections.OrderedDict", "numpy.dtype", "numpy.ma.MaskedArray"),
     *("functools.partial", "sklearn.utils.validation.check_array", "numpy.mean"),
     *("scipy.interpolate._bsplines.BSpline", "scipy._lib.array_api_compat.numpy._aliases.asarray"),
-    "xgboost.callback.EarlyStopping",
+    *("xgboost.callback.EarlyStopping", _STAND_IN),
     *("lightgbm.basic.Booster", "xgboost.core.Booster", "catboost.core.CatBoost"),
     *("catboost.core.CatBoostClassifier", "catboost.core.CatBoostRegressor"),
 )
@@ -74,6 +76,18 @@ def write_model(plain: Any, path: Path) -> None:
     if lost := [name for name in held if not _found(name)]:
         raise UnsavableError(f"The model holds {listing(lost)}, which no file can name.")
     path.write_bytes(content)
+
+
+def store_model(plain: Any, path: Path, like: Any) -> None:
+    """Write a file that only a run reads. Loading it may take a model `like` this one."""
+    try:
+        write_model(plain, path)
+    except UnsavableError as error:
+        try:
+            stored = with_stand_ins(_storable(plain), like)
+        except Exception:  # it runs the model's own code
+            raise error from None
+        write_model(stored, path)
 
 
 def read_model(path: Path, loading: Loading, is_the_users: bool = False) -> Any:
@@ -122,13 +136,15 @@ def _from_skops(path: Path, loading: Loading) -> Any:
             "--custom-objects FILE.py (custom_objects=); or, if you trust the model, pass --unsafe "
             "(safe_mode=False)."
         )
-    return _skops().loads(content, trusted=held)
+    model = _skops().loads(content, trusted=held)
+    return without_stand_ins(model, loading.like) if _STAND_IN in held else model
 
 
 def _types_in(model: Any) -> set[str]:
     """Return the types that a model of the user's holds. A file of its like may name those too."""
     try:
-        return {*_skops().get_untrusted_types(data=_skops().dumps(_storable(model)))}
+        stored = with_stand_ins(_storable(model), model)
+        return {*_skops().get_untrusted_types(data=_skops().dumps(stored))}
     except Exception:  # then no file was written of its like either
         return set()
 

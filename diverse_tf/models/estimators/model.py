@@ -92,6 +92,10 @@ class EstimatorModel(FittedModel):
         files.write_model(plain, path)
 
     @classmethod
+    def store(cls, plain: Any, path: Path, like: Any = None) -> None:
+        files.store_model(plain, path, like)
+
+    @classmethod
     def load(cls, path: Path, loading: Loading) -> Any:
         return files.read_model(path, loading)
 

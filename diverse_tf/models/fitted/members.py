@@ -75,7 +75,7 @@ class FittedMembers(Members):
             file = MODEL_FILE.format(number) + adapter.suffix_of(model)
             try:
                 with writing(folder / file) as path:
-                    adapter.save(model, path)
+                    adapter.store(model, path)
             except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"Cannot save {name!r} ({brief(error)}). The run is saved without it.")
 
