@@ -64,6 +64,7 @@ class ColumnType:
         patterns: for text such as dates and codes, its forms with a 9 for each digit.
         keeps_spaces: whether its text has spaces around it.
         gap_is_none: whether what is missing is None, and not NaN. Encoders tell the two apart.
+        has_gaps, has_infinity: whether the column may have those.
     """
 
     kind: str
@@ -74,6 +75,8 @@ class ColumnType:
     patterns: list[str] = field(default_factory=list)
     keeps_spaces: bool = False
     gap_is_none: bool = False
+    has_gaps: bool = True
+    has_infinity: bool = True
 
     @classmethod
     def of(cls, column: pd.Series) -> "ColumnType | None":
@@ -102,8 +105,8 @@ class ColumnType:
         return replace(own, known=known, is_closed=own.kind == TEXT, patterns=[])
 
     def for_any_value(self) -> "ColumnType":
-        """Return this type, without a view on which texts are likely."""
-        return replace(self, known=[], is_closed=False, patterns=[], keeps_spaces=False)
+        """Return this type, without a view on which values are likely."""
+        return ColumnType(self.kind, self.dtype)
 
     def fits(self, table: Table, name: str) -> bool:
         """Return whether most of a text column's cells are `known`."""
@@ -122,6 +125,11 @@ class ColumnType:
             values = self._texts(table, name, _LEAST_OF_A_PART if is_a_later_part else 1)
         else:
             values = self._parsed(table, name)
+        if not self.has_gaps and (is_gap := values.isna().to_numpy()).any():
+            warn(
+                f"{table.cell(int(is_gap.argmax()), name)} has no value. That column has "
+                f"{is_gap.sum():,} such cells here, and had none in the run's own rows."
+            )
         if self.is_ordered is not None:
             return self._categorical(values)
         if values.dtype == object:
@@ -234,6 +242,8 @@ class ColumnType:
 
     def _numbers(self, table: Table, name: str) -> pd.Series:
         values = parse_numbers(table.cells[name], table.decimal)
+        if not self.has_infinity:
+            values = values.where(np.isfinite(values))
         if np.isfinite(values).all() and (values.abs() >= EXACT_UP_TO).any():
             return pd.Series(table.exact_numbers([name])[:, 0], values.index).convert_dtypes()
         return values

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.column_types import TEXT, ColumnType
+from diverse_tf.data.column_types import NUMBER, TEXT, ColumnType
 from diverse_tf.data.tables import Table
 
 Schema = Mapping[str, ColumnType]  # by the column's name
@@ -28,15 +28,19 @@ class Learnt(NamedTuple):
 
 def schema_of(frames: Iterable[pd.DataFrame]) -> dict[str, ColumnType]:
     """Return the types of the columns, which all these frames have in the same order."""
-    first, *others = frames
-    types = {}
-    for place, name in enumerate(first.columns):
-        column = first.iloc[:, place]
-        if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype):
-            column = pd.concat([column, *(frame.iloc[:, place] for frame in others)])
-        if own := ColumnType.of(column):
-            types[str(name)] = own
+    every, types = [*frames], {}
+    for place, name in enumerate(every[0].columns):
+        first, *_ = parts = [frame.iloc[:, place] for frame in every]
+        is_text = first.dtype.kind == "O" and not isinstance(first.dtype, pd.CategoricalDtype)
+        if own := ColumnType.of(pd.concat(parts) if is_text else first):
+            has_gaps = any(part.hasnans for part in parts)
+            has_infinity = own.kind == NUMBER and any(map(_has_infinity, parts))
+            types[str(name)] = replace(own, has_gaps=has_gaps, has_infinity=has_infinity)
     return types
+
+
+def _has_infinity(column: pd.Series) -> bool:
+    return column.dtype.kind not in "iu" and bool(((column == np.inf) | (column == -np.inf)).any())
 
 
 def schema_of_a_file(

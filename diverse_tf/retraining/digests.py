@@ -100,6 +100,8 @@ def _content(value: Any) -> Any:
     """Of what is only data."""
     if isinstance(value, _PLAIN):
         return [value]
+    if isinstance(value, Mapping):  # one whose keys are attributes would fail the tests below
+        return None
     if isinstance(value := as_pandas(value), pd.DataFrame | pd.Series):
         frame = pd.DataFrame(value)
         texts = {name: str for name, kind in frame.dtypes.items() if kind == np.dtype(object)}

@@ -69,6 +69,7 @@ HARMFUL = {
     "month": lambda t: pd.to_datetime(t["month"]).dt.strftime("%m/%d/%Y"),
     "is_new": lambda t: truths(t["is_new"], "WAHR", "FALSCH"),
     "income": lambda t: t["income"].astype(object).mask(np.arange(len(t)) == 7, "#DIV/0!"),
+    "income ": lambda t: t["income"].mask(np.arange(len(t)) == 7, np.inf),
     "debt": lambda t: t["debt"].map("{:.0%}".format),
     "job": lambda t: t["job"].str.len(),
 }
@@ -104,6 +105,11 @@ def test_values_that_are_really_new_reach_the_model_with_a_warning(
     with pytest.warns(dv.DiverseWarning, match=f"column '{column}', some values are new"):
         scored = loaded.score(saved(rows, tmp_path / "rows.csv"))
     pd.testing.assert_frame_equal(scored, loaded.score(rows), atol=1e-6)
+
+
+def test_a_column_that_has_lost_its_values_is_named(loaded, tmp_path):
+    with pytest.warns(dv.DiverseWarning, match="row 1, column 'job' has no value"):
+        loaded.score(saved(ROWS.assign(job=None), tmp_path / "rows.csv"))
 
 
 def test_the_command_audits_files_by_the_categories_that_the_model_learnt(tmp_path, monkeypatch):

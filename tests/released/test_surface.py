@@ -1,14 +1,24 @@
 import json
 
+from diverse_tf.film import layer
 from tests.released import surface
 
 RELEASED = json.loads(surface.RECORD.read_bytes())
 FLAGS = {name: facts for name, facts in RELEASED.items() if " " in name}
 
 
+def _is_of_keras(name):
+    """Whether a layer of ours inherits that member, which differs between versions of Keras."""
+    *path, member = name.split(".")
+    is_a_layers = path[:2] == ["film", "layer"] and len(path) == 3
+    return is_a_layers and member not in vars(getattr(layer, path[2]))
+
+
 def test_every_released_name_takes_its_arguments_as_it_did():
     today = dict(surface.names())
     for name in RELEASED.keys() - FLAGS.keys():
+        if _is_of_keras(name):
+            continue
         # What stood behind **roles is now spelt out.
         released, now = [own for own in RELEASED[name] if own[1] != "VAR_KEYWORD"], today[name]
         by_position = [argument for argument in released if argument[1] != "KEYWORD_ONLY"]

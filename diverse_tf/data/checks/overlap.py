@@ -185,4 +185,4 @@ def _rounded(part: np.ndarray) -> np.ndarray:
     """As float32, unless that would merge whole numbers such as ids."""
     is_large = part.dtype.kind in "iu" and np.abs(part).max(initial=0) > np.int64(2**24)
     with np.errstate(over="ignore"):
-        return part.astype(np.int64 if is_large else np.float32)
+        return part.astype(np.int64 if is_large else np.float32) + 0  # which makes 0.0 of -0.0

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from diverse_tf.data.row_views import disposable
+from diverse_tf.errors import DiverseError, brief
 
 
 class Inner(NamedTuple):
@@ -17,7 +18,11 @@ class Inner(NamedTuple):
         """Return the rows as the model gets them. The steps may work in place, so on a copy."""
         x = disposable(x) if self.steps else x
         for step in self.steps:
-            x = step.transform(x)
+            try:
+                x = step.transform(x)
+            except Exception as error:
+                cause = f"{type(step).__name__} fails on these rows ({brief(error)})"
+                raise DiverseError(f"The model's {cause}.") from error
         return x
 
 

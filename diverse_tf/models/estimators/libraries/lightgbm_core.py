@@ -58,7 +58,7 @@ _AT_RAW_ZERO = {
     **dict.fromkeys(("poisson", "gamma", "tweedie"), 1.0),
     "multiclass": -1.0,
 }
-_NO_STEP = 1e-5
+_NO_STEP, _CLEAR_SHIFT = 1e-5, 0.25
 _HIGHER_IS_BETTER = ("auc", "ndcg", "map@", "average_precision", "r2")
 _VALUES = re.compile(r"^((?:leaf_value|internal_value|leaf_const|leaf_coeff)=)(.*)", re.MULTILINE)
 
@@ -140,7 +140,7 @@ class LightGbm(Core):
         if any(tree["shrinkage"] == ["1"] for tree in firsts):
             return None
         # From a true average, the first step has a mean of 0 unless it is on a sample of the rows.
-        if abs(float((firsts[0]["internal_value"] or ["0"])[0])) < _NO_STEP:
+        if not _shifts_all_rows(firsts[0]):
             return None
         is_whole = (
             settings["bagging_freq"] == "0" and settings.get("data_sample_strategy") != "goss"
@@ -261,8 +261,21 @@ class LightGbm(Core):
 
     @cached_property
     def _trees(self) -> list[dict[str, list[str]]]:
-        names = "split_feature|left_child|right_child|leaf_value|internal_value|shrinkage"
+        names = (
+            "split_feature|left_child|right_child|leaf_value|leaf_weight|internal_value|shrinkage"
+        )
         return [_fields(tree, names) for tree in self._text.split("\nTree=")[1:]]
+
+
+def _shifts_all_rows(tree: Mapping[str, Sequence[str]]) -> bool:
+    """Return whether a tree's mean output is other than 0."""
+    if not tree["internal_value"]:
+        return False
+    if root := float(tree["internal_value"][0]):
+        return abs(root) > _NO_STEP
+    # LightGBM 4.5 always writes 0 there. The leaves tell it too, though a penalty blurs that.
+    steps = np.array(tree["leaf_value"], float) * np.array(tree["leaf_weight"], float)
+    return bool(abs(steps.sum()) > _CLEAR_SHIFT * np.abs(steps).sum())
 
 
 def _outlasted_another_metric(watched: Mapping[str, Sequence[float]], patience: int) -> bool:
