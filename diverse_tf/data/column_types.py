@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.tables import EXACT_UP_TO, Table, as_texts, key_of, parse_numbers
+from diverse_tf.data.cell_parsing import (
+    durations_in,
+    in_dtype,
+    numbers_in,
+    refuse_thousands,
+    times_in,
+    truths_in,
+)
+from diverse_tf.data.tables import Table, as_texts, interval_of, key_of
 from diverse_tf.errors import DiverseError, listing, warn
 
 NUMBER, BOOLEAN, TIME, DATE, DURATION, TEXT = (
@@ -39,17 +47,17 @@ _EXPECTED = {
     DURATION: "a duration in the form 2 days 03:00:00",
 }
 # What pandas reads as a missing value.
-_GAP_WORDS = (
+GAP_WORDS = (
     *("NA", "N/A", "n/a", "#NA", "#N/A", "#N/A N/A", "<NA>", "NULL", "null", "None"),
     *("NaN", "-NaN", "nan", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
 )
+_INTERVAL = "interval"  # the dtype of the categories that `pd.cut` makes
 _MOST_CATEGORIES = 10_000
 _MOST_SEEN_ONCE = 0.1  # of the cells. That is about the share of new cells that will be unknown.
 _MOST_PATTERNS = 4
 _LEAST_OF_A_PART = 50
 _MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?$")
 _ISO_DATE = r"\d{4}-\d\d(-\d\d)?"
-_HAS_OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d\d(?::?\d\d)?)$"
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,7 @@ class ColumnType:
         keeps_spaces: whether its text has spaces around it.
         gap_is_none: whether what is missing is None, and not NaN. Encoders tell the two apart.
         has_gaps, has_infinity: whether the column may have those.
+        typical_size: for numbers, the median size of those other than 0.
     """
 
     kind: str
@@ -77,6 +86,7 @@ class ColumnType:
     gap_is_none: bool = False
     has_gaps: bool = True
     has_infinity: bool = True
+    typical_size: float = 0
 
     @classmethod
     def of(cls, column: pd.Series) -> "ColumnType | None":
@@ -92,12 +102,16 @@ class ColumnType:
             column.dtype == object and is_missing.any() and column[is_missing].iloc[0] is None
         )
         plain = cls(kind, str(column.dtype), gap_is_none=bool(has_none))
+        if kind == NUMBER:
+            return replace(plain, typical_size=_typical_size(values))
         return plain._with_values(values) if kind == TEXT else plain
 
     @classmethod
     def of_categories(cls, categories: Sequence[Any] | pd.Index) -> "ColumnType | None":
         """Return the type of a column that a model has learnt to have these categories."""
         column = pd.Series(categories)
+        if pd.api.types.infer_dtype(column.dropna().astype(object)) == "interval":
+            return cls(TEXT, _INTERVAL, [*map(str, column.dropna())], is_closed=True)
         own = cls.of(column)
         if own is None or own.kind not in (TEXT, NUMBER, BOOLEAN):
             return None
@@ -106,7 +120,7 @@ class ColumnType:
 
     def for_any_value(self) -> "ColumnType":
         """Return this type, without a view on which values are likely."""
-        return ColumnType(self.kind, self.dtype)
+        return ColumnType(self.kind, self.dtype, typical_size=self.typical_size)
 
     def fits(self, table: Table, name: str) -> bool:
         """Return whether most of a text column's cells are `known`."""
@@ -130,6 +144,8 @@ class ColumnType:
                 f"{table.cell(int(is_gap.argmax()), name)} has no value. That column has "
                 f"{is_gap.sum():,} such cells here, and had none in the run's own rows."
             )
+        if self.dtype == _INTERVAL:
+            values = values.map(interval_of, na_action="ignore").astype(object)
         if self.is_ordered is not None:
             return self._categorical(values)
         if values.dtype == object:
@@ -145,8 +161,9 @@ class ColumnType:
         return pd.Series(array, dtype=object).astype(self._dtype).array
 
     def _categorical(self, values: pd.Series) -> pd.Series:
-        new = pd.Index(values.dropna().unique()).difference(self.known, sort=False)
-        return values.astype(pd.CategoricalDtype([*self.known, *new], self.is_ordered))
+        known = map(interval_of, self.known) if self.dtype == _INTERVAL else self.known
+        categories = dict.fromkeys([*known, *values.dropna().unique()])
+        return values.astype(pd.CategoricalDtype([*categories], self.is_ordered))
 
     def _with_values(self, values: pd.Series) -> "ColumnType | None":
         if self.dtype == "object" and not all(map(_is_plain, {*map(type, values)})):
@@ -156,7 +173,7 @@ class ColumnType:
         own = replace(self, keeps_spaces=bool((texts != texts.str.strip()).any()))
         if len(counts) <= _MOST_CATEGORIES and (counts == 1).sum() <= _MOST_SEEN_ONCE * len(values):
             return replace(own, known=[*map(_plain, counts.index)], is_closed=True)
-        is_a_gap_word = texts.str.strip().isin(("", *_GAP_WORDS))
+        is_a_gap_word = texts.str.strip().isin(("", *GAP_WORDS))
         patterns = _patterns(texts[~is_a_gap_word]).unique().tolist()
         patterns = patterns if len(patterns) <= _MOST_PATTERNS else []
         return replace(own, known=texts[is_a_gap_word].tolist(), patterns=patterns)
@@ -167,7 +184,7 @@ class ColumnType:
         written = pd.Series(distinct, dtype=str)
         stripped = written.str.strip()
         found = self._matches(written)
-        is_gap = found.isna() & stripped.isin(("", *_GAP_WORDS)) & (not table.is_typed)
+        is_gap = found.isna() & stripped.isin(("", *GAP_WORDS)) & (not table.is_typed)
         has_spaces = self.keeps_spaces or table.unstripped is None
         new = self._as_patterned(written if has_spaces else stripped)
         is_unknown = found.isna() & ~is_gap
@@ -185,7 +202,7 @@ class ColumnType:
     def _dtype(self) -> str:
         # Before pandas 3, "str" would spell out what is missing.
         is_unknown = self.dtype == "str" and pd.Series([""]).dtype == object
-        return "object" if is_unknown else self.dtype
+        return "object" if is_unknown or self.dtype == _INTERVAL else self.dtype
 
     def _matches(self, written: pd.Series) -> pd.Series:
         """Return the known value that each text stands for: the same text, or else the only one
@@ -203,12 +220,11 @@ class ColumnType:
 
     def _as_patterned(self, texts: pd.Series) -> pd.Series:
         """Undo what a spreadsheet does to codes of one length, and to dates."""
-        if len(self.patterns) != 1:
-            return texts
-        [pattern] = self.patterns
-        if pattern.isdigit():
-            return texts.mask(texts.str.fullmatch(r"\d+"), texts.str.zfill(len(pattern)))
-        return texts.str.replace(_MIDNIGHT, "", regex=True) if ":" not in pattern else texts
+        if len(self.patterns) == 1 and self.patterns[0].isdigit():
+            return texts.mask(texts.str.fullmatch(r"\d+"), texts.str.zfill(len(self.patterns[0])))
+        expected = self.known if self.is_closed else self.patterns
+        are_days = expected and all(re.fullmatch(_ISO_DATE, str(own)) for own in expected)
+        return texts.str.replace(_MIDNIGHT, "", regex=True) if are_days else texts
 
     def _report(self, place: str, unknown: pd.Series, is_most: bool) -> None:
         """Refuse a column of mostly unknown values, unless those are later dates of one form."""
@@ -227,10 +243,9 @@ class ColumnType:
 
     def _parsed(self, table: Table, name: str) -> pd.Series:
         cells = table.cells[name]
-        is_gap = cells.isna() | cells.isin(("", *_GAP_WORDS))
+        is_gap = cells.isna() | cells.isin(("", *GAP_WORDS))
         given = table.where(~is_gap.to_numpy()).only([name])
-        parsers = {NUMBER: self._numbers, BOOLEAN: _booleans, DURATION: _durations}
-        values = parsers.get(self.kind, self._times)(given, name)
+        values = self._values_in(given, name)
         if (is_bad := values.isna().to_numpy()).any():
             if self.kind == NUMBER:
                 given.where(is_bad).numbers([name])  # it names the cell, and any option for it
@@ -238,54 +253,23 @@ class ColumnType:
             raise DiverseError(
                 f"{given.cell(row, name)} holds {text[:40]!r}, not {_EXPECTED[self.kind]}."
             )
-        return self._in_its_dtype(values.reindex(cells.index), has_gaps=bool(is_gap.any()))
+        return in_dtype(values.reindex(cells.index), self.dtype)
 
-    def _numbers(self, table: Table, name: str) -> pd.Series:
-        values = parse_numbers(table.cells[name], table.decimal)
-        if not self.has_infinity:
-            values = values.where(np.isfinite(values))
-        if np.isfinite(values).all() and (values.abs() >= EXACT_UP_TO).any():
-            return pd.Series(table.exact_numbers([name])[:, 0], values.index).convert_dtypes()
-        return values
-
-    def _times(self, table: Table, name: str) -> pd.Series:
-        """Only year first, since 05/01/2020 may be in January or in May."""
-        texts = table.texts(name)
-        zone = getattr(pd.api.types.pandas_dtype(self.dtype), "tz", None)
-        has_offset = texts.str.contains(_HAS_OFFSET)
-        texts = texts.where(texts.str.match(r"\d{4}\D\d"))
-        if zone is None and has_offset.any():
-            raise DiverseError(
-                f"{table.cell(int(has_offset.argmax()), name)} has a time zone, and the model was "
-                "given times without one. Save it in the model's own time."
-            )
-        times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
-        if zone is None:
-            times = times.dt.tz_localize(None)
-            return times.dt.date.where(times.notna()) if self.kind == DATE else times
-        local = times.dt.tz_localize(None).dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
-        return times.dt.tz_convert(zone).where(has_offset, local)
-
-    def _in_its_dtype(self, values: pd.Series, has_gaps: bool) -> pd.Series:
-        """Convert the values to the column's dtype, as far as that keeps them."""
-        dtype = pd.api.types.pandas_dtype(self.dtype)
-        if dtype.kind in "iub" and has_gaps and isinstance(dtype, np.dtype):
-            return values
-        if dtype.kind in "iu":
-            limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
-            numbers = values.dropna()
-            if (numbers % 1 != 0).any() or not numbers.between(limits.min, limits.max).all():
-                return values
-        return values.astype(dtype)
+    def _values_in(self, table: Table, name: str) -> pd.Series:
+        if self.kind == NUMBER:
+            refuse_thousands(table, name, self.typical_size)
+            values = numbers_in(table, name)
+            return values if self.has_infinity else values.where(np.isfinite(values))
+        if self.kind in (BOOLEAN, DURATION):
+            return (truths_in if self.kind == BOOLEAN else durations_in)(table, name)
+        times = times_in(table, name, getattr(pd.api.types.pandas_dtype(self.dtype), "tz", None))
+        return times.dt.date.where(times.notna()) if self.kind == DATE else times
 
 
-def _booleans(table: Table, name: str) -> pd.Series:
-    return parse_numbers(table.cells[name], table.decimal).map({0: False, 1: True})
-
-
-def _durations(table: Table, name: str) -> pd.Series:
-    texts = table.texts(name)
-    return pd.to_timedelta(texts.where(texts.str.contains("[:A-Za-z]")), errors="coerce")
+def _typical_size(numbers: pd.Series) -> float:
+    sizes = np.abs(numbers.to_numpy(float))
+    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
+    return float(f"{np.median(sizes):.2g}") if len(sizes) else 0.0
 
 
 def _loosely(text: str) -> Hashable:

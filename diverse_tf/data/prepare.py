@@ -10,6 +10,7 @@ import pandas as pd
 
 from diverse_tf.data.annotations import Annotations, checked_groups
 from diverse_tf.data.bins import chosen_edges
+from diverse_tf.data.cell_parsing import LEAST_GROUPED_SIZE
 from diverse_tf.data.column_types import ColumnType
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.favourable import favourable_decision
@@ -30,6 +31,7 @@ from diverse_tf.tasks import Task
 Ready = TypeVar("Ready", covariant=True)
 
 _TRIAL_ROWS = 1_000
+_LARGEST_AMOUNT = 1e12  # beyond it are ids, which are read exactly
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +163,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
         names = [feed.columns[0] for feed in feeds or ()]
         schema = schema_of(dropping(unread)(own.set_axis(names, axis=1)) for own in frames.values())
     else:
-        schema = _schema_of_texts(feeds or [], tables, read)
+        schema = _schema_of_texts(feeds or [], tables, read) | _large_numbers(feeds or [], tables)
     for name, split in settled.splits.items():
         if split.labels is not None and len(split.labels) != len(split):
             raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
@@ -233,6 +235,17 @@ def _schema_of_texts(
         given = Table.of(x, split) if isinstance(x := read[split], pd.DataFrame) else table
         frames.append(given.only(names).cells.set_axis(names, axis=1))
     return schema_of(frames)
+
+
+def _large_numbers(feeds: Sequence[Feed], tables: Mapping[str, Table]) -> dict[str, ColumnType]:
+    """Return the types of a network's columns that a file might write with thousands separators."""
+    names = [name for feed in feeds if not feed.is_text for name in feed.columns]
+    if not names:
+        return {}
+    numbers = next(iter(tables.values())).where(slice(_TRIAL_ROWS)).numbers(names)
+    largest = numbers.set_axis(names, axis=1).abs().max()
+    large = [*largest[largest.between(LEAST_GROUPED_SIZE, _LARGEST_AMOUNT)].index]
+    return schema_of([numbers.set_axis(names, axis=1)[large]])
 
 
 def _in_one_order(tables: dict[str, Table]) -> dict[str, Table]:

@@ -55,7 +55,10 @@ class Preprocess:
             raise DiverseError(f"{table.source} has no column for preprocess to read.")
         schema = {}
         if not table.is_typed:
-            schema = schema_of_a_file(table, columns, learnt_by(self.step, columns))
+            learnt = learnt_by(self.step, columns)
+            schema = schema_of_a_file(
+                table, columns, learnt, lambda t: self.apply(t.typed(columns))
+            )
         typed = read_by(schema, table).typed(columns)
         feeds = [Feed([name], typed[name].dtype.kind not in "biuf") for name in columns]
         return replace(self, feeds=feeds, schema=schema)

@@ -1,29 +1,36 @@
 """The types of the columns that a model reads, and files read by them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.column_types import NUMBER, TEXT, ColumnType
+from diverse_tf.data.column_types import NUMBER, TEXT, TIME, ColumnType
 from diverse_tf.data.tables import Table
+from diverse_tf.errors import DiverseError, caveat, listing
 
 Schema = Mapping[str, ColumnType]  # by the column's name
+
+_TRIAL_ROWS = 32
+_LOOKED_AT = 1000
+_ISO_TIME = r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+)?"
 
 
 class Learnt(NamedTuple):
     """The categories that a step of a model has learnt for a column.
 
     Attributes:
-        categories: None if the step keeps only that the column is text.
         is_direct: whether the step reads the column itself, and not what other steps make of it.
+        are_all: whether it has no categories besides these, and not only none that can be read.
     """
 
     column: Any
-    categories: Sequence[Any] | None
+    categories: Sequence[Any]
     is_direct: bool = True
+    are_all: bool = True
 
 
 def schema_of(frames: Iterable[pd.DataFrame]) -> dict[str, ColumnType]:
@@ -44,23 +51,61 @@ def _has_infinity(column: pd.Series) -> bool:
 
 
 def schema_of_a_file(
-    table: Table, names: Sequence[str], learnt: Iterable[Learnt]
+    table: Table, names: Sequence[str], learnt: Iterable[Learnt], run: Callable[[Table], Any]
 ) -> dict[str, ColumnType]:
-    """Return the types that pandas would give these columns, unless the model has learnt others."""
+    """Return the types that pandas would give these columns, unless the model needs others.
+
+    Args:
+        run: runs the model on a table that has been read by a schema.
+    """
     typed = table.typed([*map(table.find, names)]).set_axis(list(names), axis=1)
     types = {name: own.for_any_value() for name, own in schema_of([typed]).items()}
-    asked = {table.find(name): name for name in names}
-    for column, categories, is_direct in sorted(learnt, key=lambda own: own.is_direct):
+    asked, told = {table.find(name): name for name in names}, set()
+    for column, categories, is_direct, are_all in sorted(learnt, key=lambda own: own.is_direct):
         if (found := table.get(column) or "") not in asked:
             continue
+        told.add(name := asked[found])
         own = (
-            ColumnType(TEXT, "object")
-            if categories is None
-            else ColumnType.of_categories(categories)
+            ColumnType.of_categories(categories) if len(categories) else ColumnType(TEXT, "object")
         )
         if own and own.kind == TEXT and (is_direct or own.fits(table, found)):
-            types[asked[found]] = own if is_direct else replace(own, is_closed=False)
-    return types
+            types[name] = replace(own, is_closed=is_direct and are_all)
+    _note_codes(table, [k for k, own in types.items() if own.kind == NUMBER and k not in told])
+    texts = [name for name, own in types.items() if own.kind == TEXT and name not in told]
+    return types | _as_dates(table, texts, types, run)
+
+
+def _note_codes(table: Table, numbers: Sequence[str]) -> None:
+    """Record a caveat for columns that are read as numbers, but written as codes are."""
+    first = table.where(slice(_LOOKED_AT))
+    if codes := [name for name in numbers if first.texts(name).str.fullmatch(r"0\d+").any()]:
+        caveat(
+            "codes_as_numbers",
+            f"In {table.source}, the leading zeros of {listing(codes)} are dropped, as pandas "
+            "drops them. If the model reads such a column as text, use Parquet or a DataFrame.",
+        )
+
+
+def _as_dates(
+    table: Table, texts: Sequence[str], types: Schema, run: Callable[[Table], Any]
+) -> dict[str, ColumnType]:
+    """Return types for the columns of dates, if the model runs only once those are parsed."""
+    first, few = table.where(slice(_LOOKED_AT)), table.where(slice(_TRIAL_ROWS))
+    dates = {
+        name: ColumnType(TIME, "datetime64[us]")
+        for name in texts
+        if first.texts(name).str.fullmatch(f"|{_ISO_TIME}").all()
+    }
+
+    def runs_with(schema: Schema) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                run(read_by(schema, few, is_a_later_part=True))
+        except DiverseError:
+            return False
+        return True
+
+    return dates if dates and not runs_with(types) and runs_with({**types, **dates}) else {}
 
 
 def read_by(schema: Schema, table: Table, is_a_later_part: bool = False) -> Table:
@@ -82,6 +127,8 @@ def learnt_by(step: Any, columns: Sequence[Any], is_direct: bool = True) -> Iter
     columns = [*getattr(step, "feature_names_in_", columns)]
     if hasattr(step, "steps"):
         yield from learnt_in_turn([own for _, own in step.steps], columns, is_direct)
+    if (inner := getattr(step, "_preprocessor", None)) is not None:  # of HistGradientBoosting
+        yield from learnt_by(inner, columns, is_direct)
     for _, part in getattr(step, "transformer_list", ()):
         yield from learnt_by(part, columns, is_direct)
     for _, part, chosen in getattr(step, "transformers_", ()):

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from diverse_tf.data.row_views import dense
+from diverse_tf.data.tables import interval_of
 
 _TYPES = "_types"
 _SPARSE = ("_data", "_indices", "_indptr", "_shape")
@@ -29,6 +30,7 @@ _CELLS: tuple[tuple[Any, Callable[[str], Any]], ...] = (
     (datetime.datetime | np.datetime64, pd.Timestamp),
     (datetime.date, datetime.date.fromisoformat),
     (Decimal, Decimal),
+    (pd.Interval, interval_of),
 )
 
 

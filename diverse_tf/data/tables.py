@@ -242,6 +242,14 @@ def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
     return pd.Series(pd.to_numeric(plain, errors="coerce").to_numpy(float)[codes], column.index)
 
 
+def interval_of(text: str) -> Any:
+    """Return the `pd.Interval` of numbers that is written so, or else the text."""
+    if not (found := re.fullmatch(r"([(\[])([-+.\de]+|-?inf), ([-+.\de]+|inf)([)\]])", text)):
+        return text
+    sides = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}
+    return pd.Interval(*map(pd.to_numeric, found.group(2, 3)), sides[found[1] + found[4]])
+
+
 def unique_names(names: list[str]) -> tuple[list[str], dict[str, str]]:
     """A second "a" becomes "a.1", as in pandas. With them, the `repeats` of a `Table`."""
     unique, repeats, taken, count = [], {}, set(names), Counter[str]()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.data.tables import records
 from diverse_tf.report import cases
@@ -105,9 +106,11 @@ def explanation_view(run: Run, data: Mapping[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """A float32 as it was written, and no NaN."""
+    """Return a value that JSON can hold: a float32 as it was written, and a date as its text."""
+    if value is pd.NA or value is pd.NaT:
+        return None
     if not isinstance(value, float):
-        return value
+        return value if isinstance(value, str | int | list | None) else str(value)
     if not math.isfinite(value):
         return None
     return float(str(np.float32(value))) if float(np.float32(value)) == value else value

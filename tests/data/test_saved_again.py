@@ -1,6 +1,7 @@
 """A file, saved again as people and spreadsheets save it, is never misread in silence."""
 
 import datetime
+import json
 import warnings
 from decimal import Decimal
 
@@ -10,7 +11,12 @@ import pandas as pd
 import polars as pl
 import pytest
 import skops.io
+import torch
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import diverse_tf as dv
 from diverse_tf.data.column_types import ColumnType
@@ -19,6 +25,7 @@ from diverse_tf.data.readers.table_files import read_table
 from diverse_tf.data.splits import Split
 from diverse_tf.data.stored_arrays import packed
 from tests.cli.test_commands import diverse
+from tests.estimators import cat, extreme
 from tests.models.ordinary import CUSTOM_OBJECTS, EVERY, ZOO, fitted, of_every_column
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -179,11 +186,12 @@ def test_rows_of_mostly_zeros_are_stored_small_and_whole(density):
     np.testing.assert_array_equal(Split.of_arrays(Split((rows,), None).arrays()).inputs[0], rows)
 
 
-def test_parquet_keeps_its_time_zone(tmp_path):
+def test_parquet_keeps_its_time_zone_and_durations(tmp_path):
     times = pl.Series([datetime.datetime(2024, 1, 1, 23), datetime.datetime(2024, 7, 1, 1)])
-    zoned = pl.DataFrame({"at": times.dt.replace_time_zone("Asia/Tokyo")})
+    zoned = pl.DataFrame({"at": times.dt.replace_time_zone("Asia/Tokyo"), "long": times - times[0]})
     zoned.write_parquet(tmp_path / "t.parquet")
-    assert read_table(tmp_path / "t.parquet", Reading()).cells["at"].dt.hour.tolist() == [23, 1]
+    cells = read_table(tmp_path / "t.parquet", Reading()).cells
+    assert cells["at"].dt.hour.tolist() == [23, 1] and cells["long"].dt.days.tolist() == [0, 181]
 
 
 @pytest.mark.parametrize(
@@ -211,3 +219,76 @@ def test_a_header_of_one_cell_is_not_taken_for_a_title(rows, header, tmp_path):
     book.save(tmp_path / "t.xlsx")
     table = read_table(tmp_path / "t.xlsx", Reading())
     assert [*table.cells] == header and len(table) == 2
+
+
+def audited_from_files(model, columns, folder, tables=TABLES):
+    """Return a study of CSV files, and the test rows as the model knows them."""
+    files = {k: saved(table[[*columns, "yes"]], folder / f"{k}.csv") for k, table in tables.items()}
+    study = dv.Study(model, **files, target="yes", progress=False)
+    return study, tables["test"][columns]
+
+
+@pytest.mark.parametrize("kind", ["xgboost", "catboost", "histograms", "dates"])
+@pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
+def test_a_model_is_audited_and_refitted_from_files_as_it_learnt_their_columns(kind, tmp_path):
+    tables = {
+        name: table.assign(region=table["region"].fillna("Süd").astype("category"))
+        for name, table in TABLES.items()
+    }
+    columns = EVERY if kind == "dates" else ["income", "region", "code"]
+    model = {
+        "xgboost": extreme(),
+        "catboost": cat(cat_features=["region", "code"]),
+        "histograms": HistGradientBoostingClassifier(max_iter=8, categorical_features="from_dtype"),
+        "dates": of_every_column(LogisticRegression()),
+    }[kind].fit(tables["train"][columns], tables["train"]["yes"])
+    study, x = audited_from_files(model, columns, tmp_path, tables)
+    found = study.forecast(retrainings=4).rashomon_set
+    np.testing.assert_allclose(found.reference, model.predict_proba(x), atol=1e-5)
+
+
+def test_codes_that_nothing_in_the_model_knows_as_text_get_a_caveat(tmp_path):
+    tables = {name: table.query("code in ['007', '010']") for name, table in TABLES.items()}
+    x = tables["train"][["income", "code"]].astype({"code": str}).astype(float)
+    model = LogisticRegression().fit(x, tables["train"]["yes"])
+    with pytest.warns(dv.DiverseWarning, match="leading zeros of 'code'"):
+        audited_from_files(model, [*x], tmp_path, tables)
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+@pytest.mark.parametrize("kind", ["estimator", "network"])
+@pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
+def test_thousands_are_not_read_as_decimals(kind, mark, tmp_path):
+    tables = {
+        name: table[["income", "debt", "yes"]].assign(income=(5e4 + 1e4 * table["income"]).round())
+        for name, table in TABLES.items()
+    }
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    model.fit(x := tables["train"][["income", "debt"]], tables["train"]["yes"])
+    if kind == "network":
+        model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Linear(3, 1))
+    result = dv.audit(model, **tables, **QUICK, epsilon=0.1, guards=None)
+    assert len(result.score(saved(x.assign(income=x["income"] + 0.125), tmp_path / "t.csv")))
+    grouped = x["income"].map("{:,.0f}".format).str.replace(",", mark)
+    with pytest.raises(dv.DiverseError, match=r"column 'income'.*thousands"):
+        result.score(saved(x.assign(income=grouped), tmp_path / "t.csv"))
+
+
+@pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
+def test_bands_from_cut_are_scored_after_loading(tmp_path):
+    tables = {
+        name: table[["debt", "yes"]].assign(band=pd.cut(table["income"], [-np.inf, 0, 0.5, 9]))
+        for name, table in TABLES.items()
+    }
+    columns = make_column_transformer((OneHotEncoder(), ["band"]), remainder="passthrough")
+    model = make_pipeline(columns, LogisticRegression())
+    model.fit(x := tables["train"][["debt", "band"]], tables["train"]["yes"])
+    dv.audit(model, **tables, **QUICK, out=tmp_path / "run")
+    scored = dv.load(tmp_path / "run").score(saved(x, tmp_path / "t.csv"))
+    np.testing.assert_allclose(scored["score"], model.predict_proba(x)[:, 1], atol=1e-5)
+
+
+def test_an_explanation_with_dates_and_gaps_is_json(loaded):
+    row = TABLES["test"]["owner"].isna().argmax()
+    told = json.loads(json.dumps(loaded.explain(row=row, flip=True).data, allow_nan=False))
+    assert str(TABLES["test"]["joined"][row].date()) in json.dumps(told)

@@ -9,7 +9,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import xgboost
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import (
     GradientBoostingRegressor,
     HistGradientBoostingClassifier,
@@ -185,6 +185,13 @@ ZOO = {
         ),
         "amount",
         loss="pinball(0.8)",
+    ),
+    "quantile of logarithms": Ordinary(
+        lambda: TransformedTargetRegressor(
+            light(lightgbm.LGBMRegressor, objective="quantile"), func=np.log, inverse_func=np.exp
+        ),
+        "amount",
+        loss="pinball(0.9)",
     ),
     "boosted counts": Ordinary(
         lambda: HistGradientBoostingRegressor(loss="poisson", max_iter=10), "claims", loss="poisson"

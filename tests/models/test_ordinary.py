@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from scipy.special import expit, huber
 from sklearn import metrics
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -155,3 +156,13 @@ def test_the_objects_of_pandas_come_back_from_a_runs_file(tmp_path):
     pd.testing.assert_frame_equal(read, table)
     pd.testing.assert_series_equal(means, model.held_[1])
     assert dtype == table["code"].dtype
+
+
+def test_an_estimator_around_a_trained_network_is_not_refitted_from_its_weights():
+    tables = ZOO["in place"].tables
+    around = FunctionTransformer(lambda x, network: x, kw_args={"network": None})
+    around.get_params = lambda deep=True: {"module": torch.nn.Linear(2, 2)}
+    model = make_pipeline(around, LogisticRegression())
+    model.fit(tables["train"].drop(columns="yes"), tables["train"]["yes"])
+    with pytest.raises(dv.DiverseError, match="trained already"):
+        dv.forecast(model, **tables, target="yes")

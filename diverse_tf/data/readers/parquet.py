@@ -2,7 +2,7 @@
 
 import base64
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,8 @@ import pandas as pd
 from diverse_tf.data.readers.reading import check_cells, chunks, database
 from diverse_tf.data.tables import Table, with_plain_gaps
 from diverse_tf.errors import DiverseError, brief
+
+_UNITS = {"SECOND": "s", "MILLI": "ms", "MICRO": "us", "NANO": "ns"}
 
 
 def parquet_parts(path: Path, part_cells: int, *, whole: bool) -> Iterator[Table]:
@@ -35,29 +37,42 @@ def _frames(path: Path, part_cells: int, whole: bool) -> Iterator[pd.DataFrame]:
         check_cells(path, len(rows) if whole else 0, len(rows.columns))
         count = len(rows) if whole else part_cells // len(rows.columns)
         columns = map(partial(_exactly, rows), rows.columns, rows.types)
-        zones = _time_zones(connection, copy, rows)
+        conversions = _conversions(connection, copy, rows)
         connection.execute(f"FROM read_parquet(?) SELECT {', '.join(columns)}", [str(copy)])
         for frame in chunks(connection, count):
-            yield frame.assign(**{k: frame[k].dt.tz_convert(zone) for k, zone in zones.items()})
+            yield frame.assign(**{k: convert(frame[k]) for k, convert in conversions.items()})
 
 
-def _time_zones(
+def _conversions(
     connection: duckdb.DuckDBPyConnection, path: Path, rows: duckdb.DuckDBPyRelation
-) -> dict[str, str]:
-    """Return the zone of each column that has one. DuckDB would give them all this machine's.
+) -> dict[str, Callable[[pd.Series], pd.Series]]:
+    """Return what gives each time its zone, and each duration its unit.
 
-    Parquet itself stores UTC. Arrow, pandas and polars add the zone in a schema of Arrow's.
+    Parquet itself stores UTC and whole numbers. Arrow, pandas and polars add the rest in a schema
+    of Arrow's, which DuckDB does not read.
     """
-    kinds = dict(zip(rows.columns, rows.types, strict=True))
-    zones = {k: "UTC" for k, kind in kinds.items() if kind.id == "timestamp with time zone"}
+    kinds = {name: kind.id for name, kind in zip(rows.columns, rows.types, strict=True)}
+    zones = {name: "UTC" for name, kind in kinds.items() if kind == "timestamp with time zone"}
+    units = {}
     query = "FROM parquet_kv_metadata(?) SELECT value WHERE key = 'ARROW:schema'"
-    for (stored,) in connection.execute(query, [str(path)]).fetchall() if zones else ():
+    for (stored,) in connection.execute(query, [str(path)]).fetchall():
         try:
             fields = nanoarrow.ArrayStream.from_readable(base64.b64decode(stored)).schema.fields
         except (RuntimeError, ValueError) as error:
-            raise duckdb.Error(f"its time zones are unreadable: {brief(error)}") from error
-        zones |= {own.name: own.timezone for own in fields if own.name in zones and own.timezone}
-    return zones
+            if zones:
+                raise duckdb.Error(f"its time zones are unreadable: {brief(error)}") from error
+            continue
+        for field in fields:
+            if field.name in zones and field.timezone:
+                zones[field.name] = field.timezone
+            elif field.type == nanoarrow.Type.DURATION and kinds.get(field.name) == "bigint":
+                units[field.name] = _UNITS[field.unit.name]
+    in_zones = {name: partial(_in_zone, zone=zone) for name, zone in zones.items()}
+    return {**in_zones, **{k: partial(pd.to_timedelta, unit=unit) for k, unit in units.items()}}
+
+
+def _in_zone(times: pd.Series, zone: str) -> pd.Series:
+    return times.dt.tz_convert(zone)
 
 
 def _exactly(rows: duckdb.DuckDBPyRelation, name: str, kind: Any) -> str:

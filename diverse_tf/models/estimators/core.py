@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.schema import Learnt
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.estimators.objectives import Objective
 
@@ -106,9 +107,9 @@ class Core(ABC):
         return frame
 
     @property
-    def categories(self) -> dict[int, list[Any] | None]:
-        """By position, the columns that it learnt as categories, with those if it keeps them."""
-        return {}
+    def categories(self) -> list[Learnt]:
+        """The categories that it has learnt, for columns that go by their position."""
+        return []
 
     @property
     @abstractmethod

@@ -33,6 +33,7 @@ OWN_FILES = {
 _TRUSTED = (
     *("builtins.object", "collections.OrderedDict", "numpy.dtype", "numpy.ma.MaskedArray"),
     *("functools.partial", "sklearn.utils.validation.check_array", "numpy.mean"),
+    *("pandas.Interval", "pandas._libs.interval.Interval"),
     *("scipy.interpolate._bsplines.BSpline", "scipy._lib.array_api_compat.numpy._aliases.asarray"),
     *("xgboost.callback.EarlyStopping", _STAND_IN),
     *("lightgbm.basic.Booster", "xgboost.core.Booster", "catboost.core.CatBoost"),

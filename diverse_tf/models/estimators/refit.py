@@ -16,6 +16,7 @@ from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.fitted.outputs import is_keras, is_torch
 from diverse_tf.models.peers import peer_of
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import WAY_OUT, Lesson, Training
@@ -68,6 +69,11 @@ class Cloning(Refitting):
             raise DiverseError(
                 "Its folds were a generator, which its own fit has used up. Fit it with a "
                 f"splitter as cv instead. {WAY_OUT}"
+            )
+        if any(is_torch(own) or is_keras(own) for own in params_of(model.given).values()):
+            raise DiverseError(
+                "One of its settings is a network that is trained already, so a clone would go on "
+                f"from those weights. Give it the network's class instead. {WAY_OUT}"
             )
         if core := core_of(last):
             core.check_recipe()

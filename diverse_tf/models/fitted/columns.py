@@ -11,6 +11,7 @@ from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns, sha
 from diverse_tf.data.schema import Learnt, learnt_in_turn
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.estimators.core import as_categories
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import Inner, inside, is_a, params_of
 from diverse_tf.models.fitted.outputs import bare, is_keras, is_torch, output_of, torch_adapter
@@ -53,6 +54,8 @@ def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
         if (core := core_of(first.model)) and not first.steps:
             with suppress(Exception):  # if it is not fitted, its `predict` will say so
                 return core.taking(frame)
+        if getattr(first.model, "categorical_features", None) is not None and not first.steps:
+            return _with_its_categories(first.model, frame)
         return frame.iloc[:, 0] if _reads_documents(model) else frame
     arrays, nest = shaped([feed.read(table) for feed in feeds], specs), getattr(model, "input", 0)
     if len(arrays) == 1 and not isinstance(nest, dict):
@@ -60,14 +63,22 @@ def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
     return {slot.name: array for slot, array in zip(slots_of(nest, specs), arrays, strict=True)}
 
 
+def _with_its_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """HistGradientBoosting goes by the dtypes to know its categories, when it is fitted again."""
+    flags = getattr(model, "is_categorical_", None)
+    if flags is None or str(model.categorical_features) != "from_dtype":
+        return frame
+    return as_categories(frame, np.flatnonzero(flags).tolist())
+
+
 def learnt_categories(model: Any, columns: Sequence[str]) -> list[Learnt]:
     """Return what the model has learnt of the categories of the `columns` that it reads."""
     [inner, *_] = inside(bare(model))
-    learnt = [*learnt_in_turn(inner.steps, columns)]
+    learnt = [*learnt_in_turn([*inner.steps, inner.model], columns)]
     for own in getattr(inner.model, "estimators_", ()) if not inner.steps else ():
         learnt += learnt_categories(own, columns) if is_a(own, "Pipeline") else []
     if not inner.steps and named_by(model) and (core := core_of(inner.model)):
-        learnt += [Learnt(columns[at], own) for at, own in core.categories.items()]
+        learnt += [own._replace(column=columns[own.column]) for own in core.categories]
     return learnt
 
 

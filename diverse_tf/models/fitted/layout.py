@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from diverse_tf.data.row_views import dense
+from diverse_tf.data.tables import interval_of
 from diverse_tf.data.unread import Narrowed
 from diverse_tf.errors import DiverseError
 
@@ -85,11 +86,15 @@ def _described(column: pd.Series, is_unread: bool) -> dict[str, Any]:
         return {"name": name, "dtype": str(kind)}
     values = kind.categories if kind.categories.dtype.kind in "biuf" else kind.categories.map(str)
     own = {"categories": values.tolist(), "ordered": kind.ordered}
+    if isinstance(kind.categories, pd.IntervalIndex):
+        own["are_intervals"] = True
     return {"name": name, "dtype": "object"} if is_unread else {"name": name, **own}
 
 
 def _blank(column: Mapping[str, Any]) -> pd.Series:
     if "categories" in column:
-        kind = pd.CategoricalDtype(column["categories"], column["ordered"])
+        names = column["categories"]
+        categories = [*map(interval_of, names)] if column.get("are_intervals") else names
+        kind = pd.CategoricalDtype(categories, column["ordered"])
         return pd.Series([None], dtype=kind, name=column["name"])
     return pd.Series([0], name=column["name"]).astype(column["dtype"])

@@ -87,7 +87,12 @@ class FittedReader:
             for name, feeds in self.own_feeds.items()
             if not is_keras(self.models[name])
         )
-        return schema_of_a_file(table, self._columns_of_others(), chain(*learnt))
+        return schema_of_a_file(table, self._columns_of_others(), chain(*learnt), self._try)
+
+    def _try(self, table: Table) -> None:
+        x = self.read(table, quiet=True)
+        for name, model in self.models.items():
+            output_of(name, model, as_taken(model, x, self.own_feeds.get(name)))
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None

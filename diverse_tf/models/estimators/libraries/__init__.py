@@ -5,7 +5,7 @@ from typing import Any
 
 from diverse_tf.models.estimators.core import Core
 from diverse_tf.models.estimators.objectives import Objective, scikit_learn_objective
-from diverse_tf.models.estimators.wrappers import inside
+from diverse_tf.models.estimators.wrappers import inside, is_a
 
 _CORES = {
     "lightgbm": "lightgbm_core:LightGbm",
@@ -30,5 +30,8 @@ def objective_of(model: Any) -> Objective | None:
     inner = inside(model)[0]
     if inner.calibrator is not None:  # its scores are the calibrator's
         return None
+    if is_a(inner.model, "TransformedTargetRegressor"):  # only quantiles outlast the transform
+        own = objective_of(getattr(inner.model, "regressor_", None))
+        return own if own and (own.loss or "").startswith(("pinball", "mae")) else None
     core = core_of(inner.model)
     return core.objective if core else scikit_learn_objective(inner.model)

@@ -11,6 +11,8 @@ import catboost
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.column_types import GAP_WORDS
+from diverse_tf.data.schema import Learnt
 from diverse_tf.data.tables import as_texts
 from diverse_tf.models.estimators.core import Core, Fitting, Reach, leaf_reach, numbered
 from diverse_tf.models.estimators.objectives import LOGITS, ONE_VS_REST, VALUES, Objective
@@ -83,9 +85,9 @@ class CatBoost(Core):
         return frame.assign(**{k: as_texts(frame[k]) for k in names if frame[k].dtype.kind == "f"})
 
     @property
-    def categories(self) -> dict[int, list[Any] | None]:
-        """It keeps only their hashes."""
-        return dict.fromkeys(self._kinds["cat_features"])
+    def categories(self) -> list[Learnt]:
+        """It keeps only their hashes. It takes no gap, so a word such as NA is a category."""
+        return [Learnt(at, GAP_WORDS, are_all=False) for at in self._kinds["cat_features"]]
 
     @cached_property
     def objective(self) -> Objective:

@@ -12,6 +12,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.schema import Learnt
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.estimators.core import (
     Core,
@@ -111,12 +112,10 @@ class LightGbm(Core):
         )
 
     @property
-    def categories(self) -> dict[int, list[Any] | None]:
+    def categories(self) -> list[Learnt]:
         known = self.booster.pandas_categorical or []
         return (
-            dict(zip(self._categories, known, strict=False))
-            if len(known) == len(self._categories)
-            else {}
+            [*map(Learnt, self._categories, known)] if len(known) == len(self._categories) else []
         )
 
     @cached_property

@@ -13,6 +13,7 @@ import pandas as pd
 import xgboost
 from scipy.special import softmax
 
+from diverse_tf.data.schema import Learnt
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.estimators.core import (
     Core,
@@ -96,10 +97,10 @@ class XgBoost(Core):
         return as_categories(frame, [at for at, kind in enumerate(kinds) if kind == "c"])
 
     @property
-    def categories(self) -> dict[int, list[Any] | None]:
+    def categories(self) -> list[Learnt]:
         kinds = self.booster.feature_types or ()
         known = self._model.get("cats", {}).get("enc") or [{}] * len(kinds)
-        return {at: _categories_in(known[at]) for at, kind in enumerate(kinds) if kind == "c"}
+        return [_categories_in(at, known[at]) for at, kind in enumerate(kinds) if kind == "c"]
 
     @cached_property
     def objective(self) -> Objective:
@@ -259,14 +260,14 @@ def _unused(callback: Any) -> Any:
     return None if isinstance(callback, writers) else callback
 
 
-def _categories_in(encoded: dict[str, Any]) -> list[Any] | None:
+def _categories_in(column: int, encoded: dict[str, Any]) -> Learnt:
     """Return a column's categories. Text is held as its bytes, with where each one starts."""
     if "offsets" not in encoded:
-        return encoded.get("values")
-    text = bytes(value % 256 for value in encoded["values"])
-    if not text.isascii():  # XGBoost counts letters where it should count bytes, and cuts the rest
-        return None
-    return [text[start:end].decode() for start, end in pairwise(encoded["offsets"])]
+        return Learnt(column, encoded.get("values", []), are_all=False)
+    # XGBoost counts letters where it should count bytes, so other letters than ASCII cost the end.
+    text = bytes(value % 256 for value in encoded["values"]).decode(errors="ignore")
+    whole = [text[start:end] for start, end in pairwise(encoded["offsets"]) if end <= len(text)]
+    return Learnt(column, whole, are_all=text.isascii() and len(text) == encoded["offsets"][-1])
 
 
 def _children(tree: dict[str, Any]) -> list[tuple[int, ...]]:
