@@ -3,6 +3,9 @@
 tests/models/test_internals.py holds each to its meaning. Importing this loads neither library.
 """
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -88,3 +91,18 @@ def size_of_whole_batches(dataset: Any) -> int | None:
     """Return the batch size of a step that drops its remainder, and None for any other step."""
     drops = bool(getattr(dataset, "_drop_remainder", False))
     return int(dataset._batch_size) if drops and hasattr(dataset, "_batch_size") else None
+
+
+@contextmanager
+def another_global_seed() -> Iterator[None]:
+    """Change TensorFlow's global seed for a while, if it has one. Its own `set_seed` would also
+    restart the user's stream of random numbers."""
+    eager = sys.modules.get("tensorflow.python.eager.context")
+    if eager is None or (seed := eager.global_seed()) is None:
+        yield
+        return
+    eager.context()._seed = seed + 1
+    try:
+        yield
+    finally:
+        eager.context()._seed = seed

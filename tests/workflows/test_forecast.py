@@ -152,6 +152,14 @@ def test_the_runs_take_the_rows_in_the_order_of_fit_only_if_the_model_did():
     assert same.summary["expected_churn"] == 0 < other.summary["expected_churn"]
 
 
+def test_the_order_of_fit_does_not_depend_on_the_seed_that_happens_to_be_set():
+    orders = []
+    for seed in (1, 2):
+        keras.utils.set_random_seed(seed)
+        orders.append(fit_orders(20, 2))
+    np.testing.assert_equal(*orders)
+
+
 def test_reshuffled_runs_get_their_turn_if_the_model_is_unlike_the_others(
     model, result, monkeypatch
 ):

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from diverse_tf.data.internals import another_global_seed
 from diverse_tf.film.graph.copies import leaving_no_trace
 
 _MOST_INDICES = 2**26
@@ -19,7 +20,9 @@ def fit_orders(rows: int, epochs: int) -> np.ndarray | None:
     """(epochs, rows); or None if each `fit` draws its own."""
     state = np.random.get_state()  # noqa: NPY002 (some versions shuffle with it)
     with leaving_no_trace():
-        first, again = _watched(rows, 2), _watched(rows, 1)
+        first = _watched(rows, 2)
+        with another_global_seed():  # some versions keep an order only as long as the seed
+            again = _watched(rows, 1)
         np.random.set_state(state)  # noqa: NPY002
         if not np.array_equal(first[0], again[0]):
             return None
