@@ -100,11 +100,17 @@ class Split:
 def arrays_of(x: Any) -> tuple[np.ndarray, ...]:
     """The `inputs` for any model's x: an array, a DataFrame or a dict of arrays. Else none."""
     if isinstance(x, pd.DataFrame):
-        columns = (column.to_numpy() for _, column in x.items())
-        return tuple(c if c.dtype.kind in "biuf" else c.astype(object) for c in columns)
+        return tuple(_array_of(column) for _, column in x.items())
     arrays = tuple(x.values()) if isinstance(x, dict) else (x,)
     are_rows = all(isinstance(array, np.ndarray) and array.ndim and array.size for array in arrays)
     return arrays if are_rows and len({len(array) for array in arrays}) == 1 else ()
+
+
+def _array_of(column: pd.Series) -> np.ndarray:
+    if column.dtype in ("datetime64[ns]", "timedelta64[ns]"):  # NumPy would make numbers of these
+        return column.to_numpy(object)
+    array = column.to_numpy()
+    return array if array.dtype.kind in "biuf" else array.astype(object)
 
 
 def like(x: Any, arrays: Sequence[np.ndarray]) -> Any:

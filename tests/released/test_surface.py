@@ -9,9 +9,8 @@ FLAGS = {name: facts for name, facts in RELEASED.items() if " " in name}
 
 def _is_of_keras(name):
     """Whether a layer of ours inherits that member, which differs between versions of Keras."""
-    *path, member = name.split(".")
-    is_a_layers = path[:2] == ["film", "layer"] and len(path) == 3
-    return is_a_layers and member not in vars(getattr(layer, path[2]))
+    *_, owner, member = name.split(".")
+    return owner in ("FiLM", "Latent") and member not in vars(getattr(layer, owner))
 
 
 def test_every_released_name_takes_its_arguments_as_it_did():

@@ -10,10 +10,13 @@ import pandas as pd
 import pytest
 
 import diverse_tf as dv
+from diverse_tf.data.readers.reading import Reading
+from diverse_tf.data.readers.table_files import read_table
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.files.loading import load_model
 from diverse_tf.runs.migrations import FORMAT
 from tests import loans, torch_zoo
+from tests.models import ordinary
 from tests.released import numbers
 from tests.runs.test_folder import contents
 
@@ -176,3 +179,11 @@ def test_a_newer_format_is_refused_before_any_work(result, tmp_path, monkeypatch
         with pytest.raises(dv.DiverseError, match="Upgrade"):
             write(tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_a_run_of_a_booster_reads_a_file_by_its_columns_types(tmp_path):
+    result = dv.load(HERE / "format_4/booster")
+    ordinary.TABLES["test"][:100].to_csv(tmp_path / "rows.csv", index=False)
+    scored = result.score(read_table(tmp_path / "rows.csv", Reading()))
+    np.testing.assert_allclose(scored["score"], result.rashomon_set.reference[:, 1], atol=1e-6)
+    assert result.explain(row=3).data["score"] == pytest.approx(scored["score"][3])
