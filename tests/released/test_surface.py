@@ -1,5 +1,7 @@
 import json
 
+import keras
+
 from diverse_tf.film import layer
 from tests.released import surface
 
@@ -10,7 +12,11 @@ FLAGS = {name: facts for name, facts in RELEASED.items() if " " in name}
 def _is_of_keras(name):
     """Whether a layer of ours inherits that member, which differs between versions of Keras."""
     *_, owner, member = name.split(".")
-    return owner in ("FiLM", "Latent") and member not in vars(getattr(layer, owner))
+    kind = getattr(layer, owner, None)
+    if not (isinstance(kind, type) and issubclass(kind, keras.Layer)):
+        return False
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("diverse_tf")]
+    return not any(member in vars(base) for base in ours)
 
 
 def test_every_released_name_takes_its_arguments_as_it_did():
