@@ -15,7 +15,7 @@ from diverse_tf.workflows.verbs import audit, review
 
 PICTURE = "contested.png"
 
-_APPLICANTS = {"train": 4000, "val": 2000, "test": 2000}
+_APPLICANTS = {"train": 4000, "val": 2000, "test": 6000}
 _FEATURES = ["income", "debt_ratio", "years_employed", "late_payments", "savings", "amount"]
 _RECIPE = {"epochs": 15, "batch_size": 100}
 _DIGITS_EPSILON = 0.03
@@ -41,6 +41,7 @@ def review_loans(out: Path, progress: bool | None) -> Audit:
         retrainings=8,
         epochs=_RECIPE["epochs"],
         batch_size=_RECIPE["batch_size"],
+        favourable="repaid",
         out=out,
         progress=progress,
     )
@@ -81,7 +82,7 @@ def _applicants() -> pd.DataFrame:
     numbers = np.column_stack([income, debt, years, late, savings, amount]).round(2)
     return pd.DataFrame(
         {
-            "id": [f"A-{number:04}" for number in range(rows)],
+            "id": [f"A-{number:05}" for number in range(rows)],
             **dict(zip(_FEATURES, numbers.T, strict=True)),
             "sex": np.where(is_woman, "female", "male"),
             "age": np.where(is_young, "under 30", "30 or over"),

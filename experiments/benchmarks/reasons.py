@@ -13,6 +13,7 @@ import pandas as pd
 
 import diverse_tf as dv
 from diverse_tf.reasons.cells import taken
+from diverse_tf.reasons.shared import leading_on_side
 from diverse_tf.workflows.results.score import read_parts
 from experiments import results
 from experiments.benchmarks import command
@@ -90,7 +91,8 @@ def speed(library: str, rows: int) -> None:
             began = time.perf_counter()
             reasons = result.explain(case=new[row : row + 1], changeable=changeable).data["reasons"]
             seconds.append(time.perf_counter() - began)
-            firsts += [reasons[0]["feature"]] * (changeable is None)
+            if changeable is None:
+                firsts.append(leading_on_side(reasons, is_for=True)[0]["feature"])
         line |= {f"first_{kind}": seconds[0], f"later_{kind}": np.median(seconds[1:])}
     began, table = time.perf_counter(), result.explain_all(new[:rows])
     line |= {"rows": rows, "all_seconds": time.perf_counter() - began}

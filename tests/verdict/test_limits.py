@@ -67,7 +67,7 @@ def test_a_skipped_forecast_leaves_its_limits_undecided_everywhere(tmp_path):
     assert [check["status"] for check in checks] == [*statuses(result).values()]
     for name in ("report.html", "summary.md", "summary.json"):
         text = (tmp_path / name).read_text("utf-8")
-        assert "of the 5, 3 are undecided" in text and "--refit" in text
+        assert "3 of the 5 are undecided" in text and "--refit" in text
         assert "Sign this review" not in text
 
 

@@ -41,13 +41,13 @@ def outcome(held: Held) -> str:
     limits = "default limit" if held.are_defaults else "limit"
     if count > 1:
         limits += "s"
-    are_undecided = f"{undecided} {'is' if undecided == 1 else 'are'} undecided"
+    are_undecided = f"{'is' if undecided == 1 else 'are'} undecided"
     if failed:
         which = f"{failed} of its {count}" if count > 1 else "its"
-        rest = f", and {are_undecided}" if undecided else ""
+        rest = f", and {undecided} {are_undecided}" if undecided else ""
         return f"The model fails {which} {limits}{rest}."
     if undecided:
-        which = f"of the {count}, {are_undecided}" if count > 1 else "it is undecided"
+        which = f"{undecided} of the {count} {are_undecided}" if count > 1 else "it is undecided"
         return f"This review cannot show that the model meets its {limits}: {which}."
     every = {1: "its", 2: "both of its"}.get(count, f"all {count} of its")
     return f"The model meets {every} {limits}."
