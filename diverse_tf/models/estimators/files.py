@@ -13,13 +13,15 @@ from typing import Any, cast
 from diverse_tf.errors import DiverseError, UnsavableError, brief, listing
 from diverse_tf.models.estimators.copying import fitted_copy, has_spent_folds
 from diverse_tf.models.estimators.libraries import core_named, core_of
-from diverse_tf.models.estimators.stand_ins import with_stand_ins, without_stand_ins
+from diverse_tf.models.estimators.placeholders import with_placeholders, without_placeholders
 from diverse_tf.models.estimators.wrappers import parts_of
 from diverse_tf.models.model import Loading
 
 SKOPS = ".skops"
 _SCHEMA = "schema.json"
-_STAND_IN = "diverse_tf.models.estimators.stand_ins.StandIn"  # in stored files, so it must not move
+_PLACEHOLDER = (
+    "diverse_tf.models.estimators.placeholders.Placeholder"  # in stored files, so it must not move
+)
 _FOR_TORCH = "sklearn.externals.array_api_compat.torch"
 OWN_FILES = {
     ".txt": "lightgbm",
@@ -35,7 +37,7 @@ _TRUSTED = (
     *("functools.partial", "sklearn.utils.validation.check_array", "numpy.mean"),
     *("pandas.Interval", "pandas._libs.interval.Interval"),
     *("scipy.interpolate._bsplines.BSpline", "scipy._lib.array_api_compat.numpy._aliases.asarray"),
-    *("xgboost.callback.EarlyStopping", _STAND_IN),
+    *("xgboost.callback.EarlyStopping", _PLACEHOLDER),
     *("lightgbm.basic.Booster", "xgboost.core.Booster", "catboost.core.CatBoost"),
     *("catboost.core.CatBoostClassifier", "catboost.core.CatBoostRegressor"),
 )
@@ -85,7 +87,7 @@ def store_model(plain: Any, path: Path, like: Any) -> None:
         write_model(plain, path)
     except UnsavableError as error:
         try:
-            stored = with_stand_ins(_storable(plain), like)
+            stored = with_placeholders(_storable(plain), like)
         except Exception:  # it runs the model's own code
             raise error from None
         write_model(stored, path)
@@ -138,13 +140,13 @@ def _from_skops(path: Path, loading: Loading) -> Any:
             "(safe_mode=False)."
         )
     model = _skops().loads(content, trusted=held)
-    return without_stand_ins(model, loading.like) if _STAND_IN in held else model
+    return without_placeholders(model, loading.like) if _PLACEHOLDER in held else model
 
 
 def _types_in(model: Any) -> set[str]:
     """Return the types that a model of the user's holds. A file of its like may name those too."""
     try:
-        stored = with_stand_ins(_storable(model), model)
+        stored = with_placeholders(_storable(model), model)
         return {*_skops().get_untrusted_types(data=_skops().dumps(stored))}
     except Exception:  # then no file was written of its like either
         return set()

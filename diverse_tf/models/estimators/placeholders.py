@@ -24,18 +24,18 @@ _FUNCTION = "function"
 
 
 @dataclass
-class StandIn:
+class Placeholder:
     """The `kind` of an object, and the plain values from which it is made again."""
 
     kind: str
     parts: list[Any]
 
 
-def with_stand_ins(model: Any, like: Any) -> Any:
+def with_placeholders(model: Any, like: Any) -> Any:
     """Return a copy to store. It names an unnamed function by its twin in the model `like` it."""
     twins = _unnamed_functions(like)
     functions = {
-        id(function): StandIn(_FUNCTION, [key])
+        id(function): Placeholder(_FUNCTION, [key])
         for key, function in _unnamed_functions(model).items()
         if key in twins
     }
@@ -43,11 +43,11 @@ def with_stand_ins(model: Any, like: Any) -> Any:
     return deepcopy(model, functions | {id(part): _described(part) for part in tables})
 
 
-def without_stand_ins(stored: Any, like: Any) -> Any:
+def without_placeholders(stored: Any, like: Any) -> Any:
     """Return the model that was stored."""
     twins = _unnamed_functions(like)
 
-    def made(part: StandIn) -> Any:
+    def made(part: Placeholder) -> Any:
         if part.kind != _FUNCTION:
             return _made(part)
         if (key := part.parts[0]) not in twins:
@@ -57,8 +57,8 @@ def without_stand_ins(stored: Any, like: Any) -> Any:
             )
         return twins[key]
 
-    stand_ins = _held(stored, lambda part: isinstance(part, StandIn))
-    return deepcopy(stored, {id(part): made(part) for part in stand_ins})
+    placeholders = _held(stored, lambda part: isinstance(part, Placeholder))
+    return deepcopy(stored, {id(part): made(part) for part in placeholders})
 
 
 def _held(model: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
@@ -89,21 +89,21 @@ def _unnamed_functions(model: Any) -> dict[str, FunctionType]:
 def _described(part: Any) -> Any:
     if isinstance(part, pd.DataFrame):
         columns = [_values(column) for _, column in part.items()]
-        return StandIn("frame", [_described(part.index), _described(part.columns), *columns])
+        return Placeholder("frame", [_described(part.index), _described(part.columns), *columns])
     if isinstance(part, pd.Series):
-        return StandIn("series", [_values(part), _described(part.index), part.name])
+        return Placeholder("series", [_values(part), _described(part.index), part.name])
     if isinstance(part, pd.MultiIndex):
         levels = map(part.get_level_values, range(part.nlevels))
-        return StandIn("levels", [*map(_described, levels)])
+        return Placeholder("levels", [*map(_described, levels)])
     if isinstance(part, pd.Index):
-        return StandIn("index", [_values(part), part.name])
+        return Placeholder("index", [_values(part), part.name])
     if isinstance(part, pd.CategoricalDtype):
         categories = None if part.categories is None else _described(part.categories)
-        return StandIn("categories", [categories, part.ordered])
+        return Placeholder("categories", [categories, part.ordered])
     if isinstance(part, ExtensionDtype):
-        return StandIn("dtype", [str(part)])
+        return Placeholder("dtype", [str(part)])
     if isinstance(part, pd.Timestamp):
-        return StandIn("time", [part.isoformat(), part.tz and str(part.tz)])
+        return Placeholder("time", [part.isoformat(), part.tz and str(part.tz)])
     return _values(part)
 
 
@@ -113,7 +113,7 @@ def _values(column: Any) -> Any:
         return column.to_numpy()
     cells = [_cell(value) for value in pd.Series(column).tolist()]
     dtype = str(column.dtype) if isinstance(column.dtype, np.dtype) else _described(column.dtype)
-    return StandIn("array", [dtype, *cells])
+    return Placeholder("array", [dtype, *cells])
 
 
 def _cell(value: Any) -> Any:
@@ -141,4 +141,4 @@ def _array(column: pd.Series) -> Any:
 
 
 def _made(part: Any) -> Any:
-    return _MAKERS[part.kind](*map(_made, part.parts)) if isinstance(part, StandIn) else part
+    return _MAKERS[part.kind](*map(_made, part.parts)) if isinstance(part, Placeholder) else part
