@@ -1,1 +1,1 @@
-"""The adapter for Keras."""
+"""This package adapts Keras models to the `Model` interface."""

@@ -1,4 +1,4 @@
-"""Several networks as one plain Keras model, which averages their logits."""
+"""Merge several networks into one plain Keras model that averages their logits."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -17,13 +17,14 @@ from diverse_tf.models.keras.training.optimizer import unwrapped
 
 
 class Part(NamedTuple):
-    """One of the networks. Its steps take these `weights` in place of their own."""
+    """A part is one network of an ensemble. Its steps take `weights` in place of their own."""
 
     network: FilmNetwork
     weights: Mapping[Step, list[np.ndarray]] = {}
 
 
 def check_one_output(network: FilmNetwork) -> None:
+    """Refuse to make an ensemble of a model with several outputs."""
     if len(network.graph.flat_outputs) > 1:
         raise DiverseError("An ensemble is made only of a model with one output.")
 
@@ -31,68 +32,84 @@ def check_one_output(network: FilmNetwork) -> None:
 def ensemble(
     given: keras.Model, network: FilmNetwork, parts: Iterable[Part], front: Collection[Step] = ()
 ) -> keras.Model:
-    """It takes and gives what the `given` model does, whose `network` that is, and is compiled as
-    that one is. All the parts share the `front`."""
-    graph, scores = network.graph, network.head.scores
-    steps, ends = [step for step in graph.steps if step in front], list[Value]()
+    """Return one Keras model that averages the `parts`, which all share the `front` steps.
+
+    It has the inputs and outputs of the `given` model, and is compiled like it. `network` is the
+    network of that model.
+    """
+    graph = network.graph
+    scores = network.head.scores
+    steps = [step for step in graph.steps if step in front]
+    part_scores: list[Value] = []
     weights: dict[Step, list[np.ndarray]] = {}
     for part in parts:
-        own, head = part.network.graph, part.network.head
+        part_graph = part.network.graph
+        head = part.network.head
         if (head.scores.shape, head.scores_are_logits) != (
             scores.shape,
             network.head.scores_are_logits,
         ):
             raise DiverseError("The runs do not end as your model does, so cannot be averaged.")
-        values, twins = dict(zip(own.flat_inputs, graph.flat_inputs, strict=True)), dict[int, Any]()
-        for step in (step for step in own.behind([head.scores]) if step not in front):
-            copy = _repeated(step, values)
+        new_values = dict(zip(part_graph.flat_inputs, graph.flat_inputs, strict=True))
+        layer_copies: dict[int, Any] = {}
+        for step in (step for step in part_graph.behind([head.scores]) if step not in front):
+            new_step = _rewired_copy(step, new_values)
             if step in part.weights:
-                copy = _with_a_twin(copy, twins, len(ends)) if step.shared else copy
-                weights[copy] = part.weights[step]
-            steps.append(copy)
-        ends.append(values[head.scores])
+                if step.shared:
+                    new_step = _with_copied_layer(new_step, layer_copies, len(part_scores))
+                weights[new_step] = part.weights[step]
+            steps.append(new_step)
+        part_scores.append(new_values[head.scores])
     name = unique_name("mean_of_runs", {step.op.name for step in graph.steps})
-    steps.append(Step(keras.layers.Average(name=name), (ends,), {}, (scores,)))
-    ahead_of_the_scores = set(graph.behind([scores]))
-    steps += [step for step in graph.behind(graph.flat_outputs) if step not in ahead_of_the_scores]
-    whole = replace(graph, name=f"{graph.name}_ensemble", steps=tuple(steps))
-    model = folded_model(whole, lambda _: network.identity, weights)
-    for step, own_weights in weights.items():
+    steps.append(Step(keras.layers.Average(name=name), (part_scores,), {}, (scores,)))
+    steps_to_scores = set(graph.behind([scores]))
+    steps += [step for step in graph.behind(graph.flat_outputs) if step not in steps_to_scores]
+    ensemble_graph = replace(graph, name=f"{graph.name}_ensemble", steps=tuple(steps))
+    model = folded_model(ensemble_graph, lambda _: network.identity, weights)
+    for step, step_weights in weights.items():
         if step.shared:
-            step.op.set_weights(own_weights)
+            step.op.set_weights(step_weights)
     compile_like(model, given, network)
     return model
 
 
-def _repeated(step: Step, values: dict[Value, Value]) -> Step:
-    """On the tensors that stand for its own, which `values` is told of."""
+def _rewired_copy(step: Step, new_values: dict[Value, Value]) -> Step:
+    """Return a copy of `step` that reads from `new_values`, and add its outputs to those."""
     args, kwargs = tree.map_structure(
-        lambda x: values.get(x, x) if isinstance(x, Value) else x, (step.args, step.kwargs)
+        lambda x: new_values.get(x, x) if isinstance(x, Value) else x, (step.args, step.kwargs)
     )
-    values |= {own: replace(own) for own in step.outputs}
-    return replace(step, args=args, kwargs=kwargs, outputs=tuple(values[x] for x in step.outputs))
+    new_values |= {output: replace(output) for output in step.outputs}
+    return replace(
+        step, args=args, kwargs=kwargs, outputs=tuple(new_values[x] for x in step.outputs)
+    )
 
 
-def _with_a_twin(step: Step, twins: dict[int, Any], number: int) -> Step:
-    """The user's own layer must keep its weights."""
-    if id(layer := step.op) not in twins:
+def _with_copied_layer(step: Step, layer_copies: dict[int, Any], run_number: int) -> Step:
+    """Return `step` with a copy of its layer, since the user's layer must keep its weights."""
+    layer = step.op
+    if id(layer) not in layer_copies:
         with leaving_no_trace():
-            config = layer.get_config() | {"name": f"{layer.name}_of_run_{number}"}
-            twins[id(layer)] = type(layer).from_config(config)
-    return replace(step, op=twins[id(layer)])
+            config = layer.get_config() | {"name": f"{layer.name}_of_run_{run_number}"}
+            layer_copies[id(layer)] = type(layer).from_config(config)
+    return replace(step, op=layer_copies[id(layer)])
 
 
 def compile_like(model: keras.Model, given: keras.Model, network: FilmNetwork) -> None:
-    """With a new optimizer of the `given` model's kind, and with its loss."""
-    own = unwrapped(getattr(given, "optimizer", None))
-    optimizer = type(own).from_config(own.get_config()) if own else keras.optimizers.Adam()
-    model.compile(optimizer, getattr(given, "loss", None) or _usual_loss(network))
+    """Compile `model` with the loss of the `given` model, and a new optimizer of the same kind."""
+    original = unwrapped(getattr(given, "optimizer", None))
+    optimizer = (
+        type(original).from_config(original.get_config()) if original else keras.optimizers.Adam()
+    )
+    model.compile(optimizer, getattr(given, "loss", None) or _default_loss(network))
     model.optimizer.build(model.trainable_variables)  # or else loading it warns
 
 
-def _usual_loss(network: FilmNetwork) -> Any:
-    head, losses = network.head, keras.losses
+def _default_loss(network: FilmNetwork) -> Any:
+    head = network.head
+    losses = keras.losses
     if not head.task.shape:
         return head.task.loss_name
-    kind = losses.SparseCategoricalCrossentropy if head.width > 1 else losses.BinaryCrossentropy
-    return kind(from_logits=head.kind == "logits")
+    loss_class = (
+        losses.SparseCategoricalCrossentropy if head.width > 1 else losses.BinaryCrossentropy
+    )
+    return loss_class(from_logits=head.kind == "logits")

@@ -1,4 +1,4 @@
-"""A folder of images as a model takes them, read by Keras's own loader."""
+"""Read a folder of images in the form that a model takes, with Keras's own loader."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,45 +16,47 @@ from diverse_tf.film.graph.trace import trace
 _COLOURS = {1: "grayscale", 3: "rgb", 4: "rgba"}
 _LONGEST_SIDE = 8192
 _PART_BYTES = 2**27
-_LITTER = ("thumbs.db", "desktop.ini")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
 class ImageForm:
-    """`shape` is that of one image, with or without an axis of channels."""
+    """This reads images for a model. `shape` is one image's, with or without a channel axis."""
 
     shape: tuple[int, ...]
     channels_first: bool = False
 
     @classmethod
     def of(cls, shapes: Sequence[Sequence[int | None]], size: Any = None) -> "ImageForm":
-        """For a model with inputs of these `shapes`, which may leave the `size` open."""
+        """Return the form for a model with these input `shapes`, which may leave `size` open."""
         shape = list(shapes[0][1:]) if len(shapes) == 1 else []
-        is_first = len(shape) == 3 and shape[2] not in _COLOURS
-        if len(shape) not in (2, 3) or [*shape, 1][0 if is_first else 2] not in _COLOURS:
+        channels_first = len(shape) == 3 and shape[2] not in _COLOURS
+        channel_axis = 0 if channels_first else 2
+        if len(shape) not in (2, 3) or [*shape, 1][channel_axis] not in _COLOURS:
             raise DiverseError(
-                f"The model takes {listing(tuple(own[1:]) for own in shapes)}, not one image with "
-                "1, 3 or 4 channels. Pass arrays."
+                f"The model takes {listing(tuple(dims[1:]) for dims in shapes)}, not one image "
+                "with 1, 3 or 4 channels. Pass arrays."
             )
-        sides = slice(is_first, is_first + 2)
+        side_axes = slice(channels_first, channels_first + 2)
         if size is not None:
-            pair = [*size] if isinstance(size, list | tuple) else [size] * 2
-            pair = [check_integer("image_size", side, 1, _LONGEST_SIDE) for side in pair]
-            pairs = zip(shape[sides], pair, strict=False)
-            if len(pair) != 2 or any(own not in (None, side) for own, side in pairs):
+            requested = [*size] if isinstance(size, list | tuple) else [size] * 2
+            requested = [check_integer("image_size", side, 1, _LONGEST_SIDE) for side in requested]
+            pairs = zip(shape[side_axes], requested, strict=False)
+            if len(requested) != 2 or any(declared not in (None, side) for declared, side in pairs):
                 raise DiverseError(f"image_size is {size}, but the model takes {tuple(shape)}.")
-            shape[sides] = pair
+            shape[side_axes] = requested
         if None in shape:
             raise DiverseError(
                 "The model takes images of any size. Name the one that it was trained on, as in "
                 "--image-size 224 or 160,240 (image_size=)."
             )
-        return cls(tuple(filter(None, shape)), is_first)
+        return cls(tuple(filter(None, shape)), channels_first)
 
     def whole(self, folder: Path) -> tuple[np.ndarray, list[str]]:
-        """The images, and their paths within the folder."""
+        """Return all the images, and their paths within the folder."""
         images, files = self._opened(folder)
-        if (size := 4 * len(files) * np.prod(self.shape)) > MAX_BYTES:
+        size = 4 * len(files) * np.prod(self.shape)
+        if size > MAX_BYTES:
             raise DiverseError(
                 f"The {len(files):,} images of {folder} take {size / 2**30:,.1f} GiB at this size; "
                 f"the limit is {MAX_BYTES // 2**30} GiB. Use fewer, or memory-mapped arrays."
@@ -62,16 +64,18 @@ class ImageForm:
         return self._stacked(images, len(files)), files
 
     def parts(self, folder: Path) -> Iterator[tuple[np.ndarray, list[str]]]:
-        """The same a few at a time, without a limit."""
+        """Yield the images and their paths a batch at a time, with no limit on their total size."""
         images, files = self._opened(folder)
-        most = max(_PART_BYTES // (4 * int(np.prod(self.shape))), 1)
-        for start in range(0, len(files), most):
-            yield self._stacked(images, len(own := files[start : start + most])), own
+        batch_size = max(_PART_BYTES // (4 * int(np.prod(self.shape))), 1)
+        for start in range(0, len(files), batch_size):
+            batch_files = files[start : start + batch_size]
+            yield self._stacked(images, len(batch_files)), batch_files
 
     def _stacked(self, images: Iterator[np.ndarray], count: int) -> np.ndarray:
         return np.fromiter(islice(images, count), np.dtype((np.float32, self.shape)), count)
 
     def _opened(self, folder: Path) -> tuple[Iterator[np.ndarray], list[str]]:
+        """Return an iterator over the folder's visible images, and their paths within it."""
         shape = (*self.shape, 1)
         height, width, channels = (*shape[1:3], shape[0]) if self.channels_first else shape[:3]
         try:
@@ -90,22 +94,24 @@ class ImageForm:
         except ValueError as error:
             raise DiverseError(f"Keras cannot read {folder} ({brief(error)}).") from error
         paths = [Path(path).relative_to(folder.resolve()) for path in dataset.file_paths]
-        kept = [path for path in paths if not _is_hidden(path)]
-        _note_unread(folder, kept)
-        if not kept:
+        visible = [path for path in paths if not _is_hidden(path)]
+        _note_unread(folder, visible)
+        if not visible:
             raise DiverseError(f"The only images in {folder} are hidden files.")
         # Hidden files, such as the `._` twins from macOS, may be no images at all.
         numbered = dataset.enumerate().ignore_errors().as_numpy_iterator()
-        return self._decoded(folder, paths, numbered), [path.as_posix() for path in kept]
+        return self._decoded(folder, paths, numbered), [path.as_posix() for path in visible]
 
     def _decoded(self, folder: Path, paths: list[Path], numbered: Any) -> Iterator[np.ndarray]:
-        decoded, image = -1, np.empty(0)
-        for number, path in enumerate(paths):
-            if decoded < number:
-                decoded, image = next(numbered, (len(paths), image))
+        """Yield the visible images. A gap in `numbered` is a file that Keras could not decode."""
+        decoded_index = -1
+        image = np.empty(0)
+        for index, path in enumerate(paths):
+            if decoded_index < index:
+                decoded_index, image = next(numbered, (len(paths), image))
             if _is_hidden(path):
                 continue
-            if decoded != number:
+            if decoded_index != index:
                 raise DiverseError(
                     f"Keras cannot read {folder / path} as a PNG, JPEG, BMP or GIF image with the "
                     "model's channels. Save it again, or take it out."
@@ -114,19 +120,19 @@ class ImageForm:
 
 
 def input_shapes(model: keras.Model) -> list[Any]:
-    """A subclassed model declares no inputs, so it has to be traced."""
+    """Return the model's input shapes. A subclassed model declares none, so it is traced."""
     return [spec.shape for spec in getattr(model, "inputs", None) or trace(model).flat_inputs]
 
 
 def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts) or path.name.lower() in _LITTER
+    return any(part.startswith(".") for part in path.parts) or path.name.lower() in _SYSTEM_FILES
 
 
 def _note_unread(folder: Path, read: list[Path]) -> None:
     present = {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
-    if others := sorted(path.as_posix() for path in present - {*read} if not _is_hidden(path)):
+    if skipped := sorted(path.as_posix() for path in present - {*read} if not _is_hidden(path)):
         caveat(
             "skipped_files",
             f"Keras's loader takes only PNG, JPEG, BMP and GIF files, so in {folder} it skipped "
-            f"{listing(others, 4)}.",
+            f"{listing(skipped, 4)}.",
         )

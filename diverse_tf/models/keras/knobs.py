@@ -1,4 +1,4 @@
-"""FiLM's γ and β as `Knobs`. A modulation is (2, channels)."""
+"""Expose FiLM's γ and β as `Knobs`. A modulation has the shape (2, channels)."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -22,11 +22,14 @@ from diverse_tf.models.sited import Moved, SitedKnobs
 from diverse_tf.tasks.task import differing
 
 # Stages are traced apart from the kernel, and hold all of a member's predictions at once.
-_LEAST_FOR_STAGES, _MOST_FLOATS = 2e11, 2**26
+_LEAST_FOR_STAGES = 2e11  # operations
+_MOST_FLOATS = 2**26
 _MOST_KEPT_FLOATS = 2**23
 
 
 class FilmKnobs(Engine, SitedKnobs):
+    """This engine also gives a search the gradients of a Keras network in its FiLM parameters."""
+
     ops = ops
     _precision = "float32"
 
@@ -49,12 +52,12 @@ class FilmKnobs(Engine, SitedKnobs):
         return ops.reshape(logits, (modulations.shape[0], -1, self.task.width))
 
     def slopes(self, hidden: Any, modulations: Any, weigh: Weigh) -> tuple[Any, Any]:
-        def weighed(modulations: Any) -> tuple[Any, Any]:
+        def weighted_sum(modulations: Any) -> tuple[Any, Any]:
             logits = self.logits(hidden, modulations)
-            weights, other = weigh(ops.stop_gradient(logits))
-            return ops.sum(logits * weights), other
+            weights, auxiliary = weigh(ops.stop_gradient(logits))
+            return ops.sum(logits * weights), auxiliary
 
-        return backend.gradient(weighed, modulations)
+        return backend.gradient(weighted_sum, modulations)
 
     def drawing(self, rows: Rows) -> Callable[[np.ndarray], Any]:
         if measure_row(self.network, rows.inputs).hidden * len(rows) > _MOST_KEPT_FLOATS:
@@ -63,7 +66,7 @@ class FilmKnobs(Engine, SitedKnobs):
 
     def repeated(self, hidden: Any, times: int) -> Any:
         return tree.map_structure(
-            lambda x: x if x is None else ops.concatenate([x] * times), hidden
+            lambda tensor: tensor if tensor is None else ops.concatenate([tensor] * times), hidden
         )
 
     def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,41 +84,49 @@ class FilmKnobs(Engine, SitedKnobs):
         return call
 
     def in_precision(self, precision: str) -> Self:
-        other = copy(self)
-        other._precision = precision
-        return other
+        knobs = copy(self)
+        knobs._precision = precision
+        return knobs
 
     def has_slopes(self) -> bool:
-        """On the probe rows."""
+        """Return whether the network has a nonzero gradient on the probe rows."""
         network = self.network
         hidden = network.prefix(to_tensors(network.graph, network.probe))
 
-        def size(modulation: Any) -> tuple[Any, Any]:
+        def squared_norm(modulation: Any) -> tuple[Any, Any]:
             logits = network.suffix(hidden, modulation)
             return ops.sum(logits**2), logits
 
         try:
-            slope, _ = backend.gradient(size, self._identity)
+            gradient, _ = backend.gradient(squared_norm, self._identity)
         except (LookupError, ValueError, backend.KernelError):
             return False
-        return bool(ops.convert_to_numpy(slope).any())
+        return bool(ops.convert_to_numpy(gradient).any())
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
         cost = measure_row(self.network, inputs)
         return Cost(cost.operations, cost.largest_chunk, cost.seconds, cost.front_seconds)
 
     def _mover(self, rows: Rows, members: int) -> Moved:
-        """A costly network runs on from each site, and not from its start."""
-        task, passes = self.task, 1 + len(self.sites)
-        work = self.cost(rows.inputs).operations * len(rows) * passes * members
-        if work < _LEAST_FOR_STAGES or passes * rows.reference.size > _MOST_FLOATS:
+        """Return a function that measures a member as it is, and then with each site off.
+
+        A costly network is run in stages, so that it resumes near each site and not at its start.
+        """
+        task = self.task
+        passes = 1 + len(self.sites)
+        operations = self.cost(rows.inputs).operations * len(rows) * passes * members
+        if operations < _LEAST_FOR_STAGES or passes * rows.reference.size > _MOST_FLOATS:
             return super()._mover(rows, members)
-        stages, before = Stages(self), task.decide(rows.reference)
+        stages = Stages(self)
+        reference_decisions = task.decide(rows.reference)
 
         def moved(modulation: np.ndarray) -> np.ndarray:
             by_row = [
-                (task.distances(own, rows.reference, np), differing(task.decide(own), before))
-                for own in stages.without_each_site(rows, modulation)
+                (
+                    task.distances(predictions, rows.reference, np),
+                    differing(task.decide(predictions), reference_decisions),
+                )
+                for predictions in stages.without_each_site(rows, modulation)
             ]
             return np.mean(by_row, axis=2, dtype=float).T
 

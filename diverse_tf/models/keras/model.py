@@ -1,4 +1,4 @@
-"""A Keras model as a `Model`."""
+"""Adapt a Keras model to the `Model` interface."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -50,51 +50,59 @@ _IS_WRAPPED = (
 
 @dataclass(frozen=True, eq=False)
 class KerasModel(Model):
-    """`given` may be a `ModulatedModel`, whose sites are then the only ones.
+    """This adapter audits a Keras model through FiLM sites.
+
+    `given` may be a `ModulatedModel`, whose sites are then the only ones.
 
     Attributes:
-        traced: its graph, once it has seen a table or some rows.
-        network: without sites, once it has seen some rows.
+        traced: the model's graph, once the adapter has seen a table or some rows.
+        network: the model as a `FilmNetwork` with no sites added, once it has seen some rows.
     """
 
     traced: Graph | None = None
     network: Any = None
 
-    kind, suffix = "film", ".keras"
+    kind = "film"
+    suffix = ".keras"
 
     @classmethod
     def takes(cls, given: Any) -> bool:
         return isinstance(given, keras.Model | ModulatedModel)
 
     def seeing(self, x: Any, name: str) -> Self:
-        head = options_of(HeadOptions, self.asked)
-        if self._wrapped and head != HeadOptions():
+        head_options = options_of(HeadOptions, self.asked)
+        if self._wrapped and head_options != HeadOptions():
             raise DiverseError(_IS_WRAPPED)
-        network = self._wrapped or without_sites(self.given, head, x, name)
+        network = self._wrapped or without_sites(self.given, head_options, x, name)
         network.check_unchanged()
         return replace(self, network=network, traced=network.graph, task=network.task)
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         engines = self._engines
-        engines[:] = [
-            engines[0].beside(inputs)
-            if engines
-            else Engine(self._deciding).planned([inputs], 1, "graph")
-        ]
+        if engines:
+            engine = engines[0].beside(inputs)
+        else:
+            engine = Engine(self._deciding).planned([inputs], 1, "graph")
+        engines[:] = [engine]
         return engines[0].load(inputs, None, "x", cached=False).reference
 
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
         if isinstance(plain, ModulatedModel):
             raise DiverseError("It is a ModulatedModel, and no plain Keras model.")
-        head, task = self.network.head.options, self.task
-        # It may end in logits where this one ends in probabilities.
-        kind = head.output_kind if head.output_kind == "sigmoids" else "auto"
-        told = self.asked.get("output_kind", kind)
-        asked = asdict(head) | {"output_kind": kind if told == "auto" else told}
-        other = type(self)(plain, asked).seeing(self.x_of(inputs), "the validation rows")
-        if other.task.shape != task.shape:
-            raise DiverseError(f"It has {other.task.width} outputs, and your model {task.width}.")
-        return replace(other, task=task)
+        head_options = self.network.head.options
+        task = self.task
+        # The other model may end in logits where this one ends in probabilities.
+        default_kind = (
+            head_options.output_kind if head_options.output_kind == "sigmoids" else "auto"
+        )
+        requested_kind = self.asked.get("output_kind", default_kind)
+        options = asdict(head_options) | {
+            "output_kind": default_kind if requested_kind == "auto" else requested_kind
+        }
+        twin = type(self)(plain, options).seeing(self.x_of(inputs), "the validation rows")
+        if twin.task.shape != task.shape:
+            raise DiverseError(f"It has {twin.task.width} outputs, and your model {task.width}.")
+        return replace(twin, task=task)
 
     @classmethod
     def packed(cls, plain: Any) -> Callable[[], Any]:
@@ -106,7 +114,7 @@ class KerasModel(Model):
 
     @cached_property
     def _engines(self) -> list[Engine]:
-        """The latest, so that it is compiled once."""
+        """A list that holds the latest engine, so that `predict` compiles only once."""
         return []
 
     @classmethod
@@ -119,8 +127,8 @@ class KerasModel(Model):
 
     def knobs(self, asked: KnobOptions) -> FilmKnobs:
         if not self._wrapped:
-            chosen = asked.sites, asked.latent_dim or 1, asked.seed
-            return FilmKnobs(with_sites(self._deciding, *chosen))
+            site_options = asked.sites, asked.latent_dim or 1, asked.seed
+            return FilmKnobs(with_sites(self._deciding, *site_options))
         if asked.sites is not None or asked.latent_dim not in (None, self.latent_dim):
             raise DiverseError(_IS_WRAPPED)
         return FilmKnobs(self._deciding)
@@ -142,7 +150,7 @@ class KerasModel(Model):
         check_one_output(self.network)
 
     def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> keras.Model:
-        parts = (Part(self.twin(plain, inputs).network) for plain in plains)
+        parts = (Part(self.twin(member, inputs).network) for member in plains)
         return ensemble(self.given, self.network, parts)
 
     @property
@@ -155,12 +163,15 @@ class KerasModel(Model):
 
     @property
     def trained_sites(self) -> list[str] | None:
-        return None if self._wrapped else ["trainable" if self.given.trainable_weights else "all"]
+        if self._wrapped:
+            return None
+        return ["trainable" if self.given.trainable_weights else "all"]
 
     def note_doubts(self) -> None:
         note_untrained(self.network.graph)
-        for doubt in self.given._caveats if self._wrapped else ():
-            caveat(*doubt, is_warned=True)
+        if self._wrapped:
+            for earlier_caveat in self.given._caveats:
+                caveat(*earlier_caveat, is_warned=True)
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
         graph = self.traced or (self._wrapped.graph if self._wrapped else self._trace(table))
@@ -190,8 +201,9 @@ class KerasModel(Model):
         )
 
     def labels_of(self, y: Any, split: str) -> np.ndarray | None:
-        """The audited output's, if the user has labels for every output as `fit` takes them."""
-        names, output = self.network.graph.output_names, self.network.head.output
+        """Return the audited output's labels. `y` may have every output's, as `fit` takes them."""
+        names = self.network.graph.output_names
+        output = self.network.head.output
         if isinstance(y, dict) and names[output] in y:
             y = y[names[output]]
         elif isinstance(y, list | tuple) and len(y) == len(names) > 1 and hasattr(y[0], "__len__"):
@@ -218,10 +230,10 @@ class KerasModel(Model):
 
     def provenance(self, variants: Any, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
         network = getattr(variants, "network", self._deciding)
-        projections = hashlib.sha256(network.projections.tobytes()).hexdigest()
+        projections_digest = hashlib.sha256(network.projections.tobytes()).hexdigest()
         return {
             "settings": network.options,
-            "sha256": {"model": network.sha256, "projections": projections},
+            "sha256": {"model": network.sha256, "projections": projections_digest},
             "versions": backend.versions() | {"keras": version("keras")},
             "devices": backend.accelerators() or ["CPU"],
             "model_name": network.graph.name,
@@ -241,8 +253,8 @@ class KerasModel(Model):
         projections = stored.arrays.get("projections", np.zeros((2, 1, 0), np.float32))
         digest = provenance["sha256"]["model"] if stored.is_original else None
         network = restore(plain, provenance["network"], projections, stored.inputs, digest)
-        rule = {"threshold": network.task.threshold, "top_k": network.task.top_share}
-        return cls(plain, rule, task=network.task, traced=network.graph, network=network)
+        decision_rule = {"threshold": network.task.threshold, "top_k": network.task.top_share}
+        return cls(plain, decision_rule, task=network.task, traced=network.graph, network=network)
 
     def restored_variants(self, stored: Stored) -> Engine:
         return (FilmKnobs if self.network.sites else Engine)(self.network)
@@ -257,6 +269,7 @@ class KerasModel(Model):
 
     @property
     def _wrapped(self) -> FilmNetwork | None:
+        """The network of `given` if that is a `ModulatedModel`, or else None."""
         return self.given._network if isinstance(self.given, ModulatedModel) else None
 
     @property
@@ -269,7 +282,7 @@ class KerasModel(Model):
         return tree.pack_sequence_as(self.network.graph.inputs, list(self.network.probe))
 
     def _trace(self, table: Table) -> Graph:
-        """A subclassed model may declare no inputs; then it gets the table as one matrix."""
+        """Trace the model. A subclassed one that declares no inputs gets the table as a matrix."""
         try:
             return trace(self.given)
         except DiverseError:

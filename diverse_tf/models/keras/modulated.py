@@ -1,4 +1,4 @@
-"""`ModulatedModel`, and the functions that make one."""
+"""Define `ModulatedModel`, and the functions that make one."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -23,14 +23,15 @@ _PREDICT_CHUNK_ROWS = 1024
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModulatedModel:
-    """A frozen network with named FiLM sites. Make one with `modulate`."""
+    """This is a frozen network with named FiLM sites. Make one with `modulate`."""
 
     _network: FilmNetwork
-    _caveats: tuple[Caveat, ...] = ()  # for its audits
+    _caveats: tuple[Caveat, ...] = ()  # raised by `modulate`, and repeated in each audit
     _engines: dict[Any, Engine] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        name, count = self._network.graph.name, len(self.sites)
+        name = self._network.graph.name
+        count = len(self.sites)
         return f"<ModulatedModel of {name!r}: {count} sites, latent_dim={self.latent_dim}>"
 
     @property
@@ -45,6 +46,7 @@ class ModulatedModel:
 
     @property
     def latent_dim(self) -> int:
+        """The size of z."""
         return self._network.latent_dim
 
     @property
@@ -63,7 +65,7 @@ class ModulatedModel:
         return self.model.get_layer(LATENT_LAYER).z
 
     def predict(self, x: Any, z: ArrayLike, disabled: str | Iterable[str] = ()) -> np.ndarray:
-        """Probabilities: (rows, classes), or (candidates, rows, classes) for a 2-D `z`.
+        """Return probabilities: (rows, classes), or (candidates, rows, classes) for a 2-D `z`.
 
         A regression's values have no last axis.
         The sites named in `disabled` are switched off. `model`'s variables play no part.
@@ -80,10 +82,12 @@ class ModulatedModel:
         return probs if latents.ndim == 2 else probs[0]
 
     def export(self, z: ArrayLike) -> keras.Model:
-        """The model for one `z`, with FiLM folded in, so that it loads without this package."""
-        return export(self._network, self._network.modulations(self._latents(z, (1,))[None])[0])
+        """Return the model for one `z`, with FiLM folded in, so it loads without this package."""
+        latent = self._latents(z, (1,))
+        return export(self._network, self._network.modulations(latent[None])[0])
 
     def _latents(self, z: ArrayLike, ranks: tuple[int, ...]) -> np.ndarray:
+        """Return `z` as an array. Refuse it unless it is finite and has one of these `ranks`."""
         latents = np.asarray(z)
         fits = latents.ndim in ranks and latents.size and latents.shape[-1] == self.latent_dim
         if not fits or latents.dtype.kind not in "iuf" or not np.isfinite(latents).all():
@@ -139,22 +143,22 @@ def modulate(
 
 
 def rebuild_mlp(model: keras.Model, latent_dim: int = 8, seed: int = 0) -> ModulatedModel:
-    """The paper's placement for its MLP: after each hidden Dense layer (3 sites)."""
+    """Place sites as the paper does in its MLP: after each hidden Dense layer (3 sites)."""
     return modulate(model, latent_dim, seed, sites="dense")
 
 
 def rebuild_vgg16(model: keras.Model, latent_dim: int = 8, seed: int = 0) -> ModulatedModel:
-    """The paper's placement for VGG16: its convolutions and the head's Dense (13 + 1 sites)."""
+    """Place sites as the paper does in VGG16: at the convolutions and the head's Dense (13 + 1)."""
     return modulate(model, latent_dim, seed, sites=("conv", "dense"))
 
 
 def rebuild_resnet50(model: keras.Model, latent_dim: int = 8, seed: int = 0) -> ModulatedModel:
-    """The paper's placement for ResNet50: after BatchNorm and on each skip (49 + 16 sites)."""
+    """Place sites as the paper does in ResNet50: after BatchNorm and on each skip (49 + 16)."""
     return modulate(model, latent_dim, seed, sites=("conv", "res", "dense"))
 
 
 def rebuild_vit(model: keras.Model, latent_dim: int = 8, seed: int = 0) -> ModulatedModel:
-    """The paper's placement for its ViT: the MLP blocks and the head (16 + 2 sites).
+    """Place sites as the paper does in its ViT: in the MLP blocks and the head (16 + 2).
 
     Attention, the patch embedding and the skips stay as they are.
     """

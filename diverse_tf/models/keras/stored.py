@@ -1,4 +1,4 @@
-"""A network as a run describes it, and from that description again."""
+"""Describe a network for a stored run, and restore it from that description."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -19,7 +19,7 @@ from diverse_tf.models.keras.training.network import RetrainedNetwork
 
 
 def describe(network: FilmNetwork) -> dict[str, Any]:
-    """What `restore` needs besides the model and the projections, as JSON."""
+    """Return what `restore` needs besides the model and the projections, as JSON."""
     position = {step.key: index for index, step in enumerate(network.graph.steps)}
     return {
         **network.options,
@@ -35,7 +35,7 @@ def restore(
     inputs: Sequence[np.ndarray],
     original_sha256: str | None,
 ) -> FilmNetwork:
-    """A stored network, with its sites as stored, whatever today's placement would be.
+    """Return a stored network, with its sites as stored, whatever today's placement would be.
 
     `model` is the stored reference. With `original_sha256` it is the user's original instead,
     whose layers Keras may have named anew, so they are found by position.
@@ -45,10 +45,10 @@ def restore(
     if original_sha256 not in (None, digest):
         raise DiverseError("This is not the model that was audited: its layers or weights differ.")
     sites = []
-    for stored in description["sites"]:
-        site = options_of(Site, stored)
+    for stored_site in description["sites"]:
+        site = options_of(Site, stored_site)
         if original_sha256:
-            site = replace(site, layer=graph.steps[stored["position"]].key)
+            site = replace(site, layer=graph.steps[stored_site["position"]].key)
         sites.append(site)
     example = tree.pack_sequence_as(graph.inputs, list(inputs))
     probe, outputs = probe_original(model, graph, example, "the stored validation data")

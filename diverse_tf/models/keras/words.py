@@ -1,4 +1,4 @@
-"""Text that a Keras model's vocabularies do not know."""
+"""Find the text that a Keras model's vocabularies do not know."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,21 +17,27 @@ _ROWS_AT_ONCE = 256
 
 
 def prefers(network: FilmNetwork, first: Any, second: Any, labels: np.ndarray | None) -> bool:
-    """Its vocabularies decide; where they see no difference, the loss does."""
+    """Return whether the `first` version of some rows suits the model better than the `second`.
+
+    The version with fewer unknown words wins. In a tie, the loss decides if there are labels.
+    """
     graph = network.graph
     versions = [flat_inputs(graph, x) for x in (first, second)]
-    unknown = [sum(len(words) for _, words, _ in _unknown_words(graph, x)) for x in versions]
-    if unknown[0] != unknown[1] or labels is None:
-        return unknown[0] < unknown[1]
-    runs = np.array_split(np.arange(len(labels)), -(-len(labels) // _ROWS_AT_ONCE))
+    unknown_counts = [sum(len(words) for _, words, _ in _unknown_words(graph, x)) for x in versions]
+    if unknown_counts[0] != unknown_counts[1] or labels is None:
+        return unknown_counts[0] < unknown_counts[1]
+    batches = np.array_split(np.arange(len(labels)), -(-len(labels) // _ROWS_AT_ONCE))
     logits = (
-        np.concatenate([network.reference_logits(x, rows) for rows in runs]) for x in versions
+        np.concatenate([network.reference_logits(x, rows) for rows in batches]) for x in versions
     )
-    predictions = (ops.convert_to_numpy(network.task.predict(part, ops)) for part in logits)
+    predictions = (
+        ops.convert_to_numpy(network.task.predict(version_logits, ops)) for version_logits in logits
+    )
     return network.task.fits_better(labels, *predictions)
 
 
 def note_unknown_words(graph: Graph, feeds: Sequence[Feed], arrays: Sequence[np.ndarray]) -> None:
+    """Add a caveat for each column that has words outside the model's vocabulary."""
     for position, unknown, known in _unknown_words(graph, arrays):
         caveat(
             "unknown_words",
@@ -43,8 +49,10 @@ def note_unknown_words(graph: Graph, feeds: Sequence[Feed], arrays: Sequence[np.
 def _unknown_words(
     graph: Graph, arrays: Sequence[np.ndarray]
 ) -> Iterator[tuple[int, list[str], list[str]]]:
-    """A lookup reads a word that it does not know as "other", without a sign. For each input that
-    has any: its position, those words, and the ones that are known."""
+    """Yield the position, unknown words and vocabulary of each input that has unknown words.
+
+    A lookup layer silently reads a word that it does not know as "other".
+    """
     for position, (spec, array) in enumerate(zip(graph.flat_inputs, arrays, strict=True)):
         step = graph.sole_consumer(spec)
         if step is not None and type(step.op) is keras.layers.StringLookup:

@@ -1,1 +1,1 @@
-"""The few calls that differ between TensorFlow and JAX."""
+"""This package holds the few calls that differ between TensorFlow and JAX."""

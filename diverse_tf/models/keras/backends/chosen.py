@@ -1,4 +1,4 @@
-"""The few calls that differ between Keras's backends; the rest is written in `keras.ops`."""
+"""Import the calls that are specific to Keras's backend. The rest is written in `keras.ops`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +21,10 @@ _USUAL_BYTES = 2**32
 
 
 def room() -> float:
-    """How many times larger than on a CPU a chunk or a cache may be, by the device's memory."""
+    """Return how many times larger than on a CPU a chunk or cache may be, by device memory."""
     return (backend.device_bytes() or _USUAL_BYTES) / _USUAL_BYTES
 
 
-def taken(nest: Any, rows: Any) -> Any:
-    return keras.tree.map_structure(lambda x: x if x is None else backend.gather(x, rows), nest)
+def taken(tensors: Any, rows: Any) -> Any:
+    """Return these `rows` of each tensor in a nested structure. A None stays None."""
+    return keras.tree.map_structure(lambda x: x if x is None else backend.gather(x, rows), tensors)

@@ -1,4 +1,4 @@
-"""All that the package asks of JAX itself. It mirrors `tensorflow_backend`."""
+"""This holds the direct calls to JAX. It mirrors `tensorflow_backend`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +20,10 @@ NOT_STATELESS: tuple[str, ...] = ()
 def compiled(
     function: Callable[..., Any], weights: Sequence[keras.Variable], *, xla: bool
 ) -> Callable[..., Any]:
-    """`weights` go in as arguments: as constants, XLA would copy them and be slow to compile."""
+    """Compile `function` with XLA, once for each set of argument shapes.
+
+    `weights` go in as arguments: as constants, XLA would copy them and be slow to compile.
+    """
 
     @jax.jit
     def pure(values: list[Any], *args: Any) -> Any:
@@ -39,50 +42,62 @@ def compiled(
 
 
 def _is_from_tracing(error: BaseException | None) -> bool:
-    """Keras wraps JAX's error in a RuntimeError, once for each layer around it."""
+    """Return whether tracing caused `error`. Each enclosing layer wraps it in a RuntimeError."""
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         return True
     return error is not None and _is_from_tracing(error.__context__)
 
 
 def loop(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
+    """Apply `step(index, state)` `count` times, and return the last state."""
     return jax.lax.fori_loop(0, count, step, state)
 
 
 def add_bias(x: Any, bias: Any) -> Any:
+    """Add `bias` along the last axis."""
     return x + bias
 
 
 def convolved(x: Any, kernel: Any, strides: Sequence[int], padding: str) -> Any:
+    """Convolve images whose channels come last."""
     return keras.ops.conv(x, kernel, strides, padding, data_format="channels_last")
 
 
 def gather(x: Any, rows: Any) -> Any:
+    """Return these `rows` of `x`."""
     return x[rows]
 
 
 def versions() -> dict[str, str]:
+    """Return the backend's version, by its name."""
     return {"jax": jax.__version__}
 
 
 def accelerators() -> list[str]:
+    """Return the names of the devices that are not CPUs."""
     return [device.device_kind for device in jax.devices() if device.platform != "cpu"]
 
 
 def device_bytes() -> int | None:
+    """Return the first device's memory limit, or None if it reports none."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def to_host(tensors: Sequence[Any]) -> np.ndarray:
-    """Their copies start together. Stacking them first would compile for each count."""
+    """Copy tensors of one shape into a NumPy array.
+
+    The copies start together. Stacking the tensors first would compile for each count.
+    """
     return np.array(jax.device_get(list(tensors)))
 
 
 def gradient(
     function: Callable[[Any], tuple[Any, Any]], at: Any, may_be_sparse: bool = False
 ) -> tuple[Any, Any]:
+    """Return the gradient of `function`'s first result, and its second result as it is."""
     return jax.grad(function, has_aux=True)(at)
 
 
 def stateless(optimizer: type) -> Any:
+    """Return the optimizer class itself, which supports `stateless_apply` under JAX."""
     return optimizer

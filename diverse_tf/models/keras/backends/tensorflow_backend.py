@@ -1,4 +1,4 @@
-"""All that the package asks of TensorFlow itself."""
+"""This holds the direct calls to TensorFlow. `jax_backend` has the same functions."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -24,17 +24,24 @@ NOT_STATELESS = ("gradient_accumulation_steps", "ema_overwrite_frequency")
 def compiled(
     function: Callable[..., Any], weights: Sequence[keras.Variable], *, xla: bool
 ) -> Callable[..., Any]:
-    """Traced once for each set of argument shapes. TensorFlow finds the `weights` by itself."""
+    """Compile `function`, tracing it once for each set of argument shapes.
+
+    TensorFlow finds the `weights` by itself.
+    """
     # A plain tf.function is slower to call, and warns of retracing after a few different engines.
     concrete: dict[tuple[Any, ...], Callable[..., Any]] = {}
-    tracing = threading.Lock()
+    trace_lock = threading.Lock()
 
     def trace(args: Any, tensors: list[Any]) -> Callable[..., Any]:
         present = tf.nest.map_structure(lambda x: x is not None, args)
 
         def nested(*flat: Any) -> Any:
             leaves = iter(flat)
-            return function(*tf.nest.map_structure(lambda p: next(leaves) if p else None, present))
+            return function(
+                *tf.nest.map_structure(
+                    lambda is_present: next(leaves) if is_present else None, present
+                )
+            )
 
         traceable = tf.function(nested, jit_compile=xla, autograph=False)
         try:
@@ -48,7 +55,7 @@ def compiled(
         tensors = [x for x in tf.nest.flatten(args) if x is not None]
         shapes = tuple(tuple(x.shape) for x in tensors)
         with full_precision():
-            with tracing:
+            with trace_lock:
                 if shapes not in concrete:
                     concrete[shapes] = trace(args, tensors)
             return concrete[shapes](*tensors)
@@ -57,17 +64,18 @@ def compiled(
 
 
 def _in_turns(function: Callable[..., Any]) -> Callable[..., Any]:
-    turn = threading.Lock()
+    """Wrap `function` so that only one thread runs it at a time."""
+    lock = threading.Lock()
 
     def call(*args: Any) -> Any:
-        with turn:
+        with lock:
             return function(*args)
 
     return call
 
 
 def loop(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
-    """`ops.fori_loop`, whose steps never overlap: see `onednn`."""
+    """Run `ops.fori_loop` with steps that never overlap. See `onednn` for the reason."""
     return tf.while_loop(
         lambda index, _: index < count,
         lambda index, state: (index + 1, step(index, state)),
@@ -77,56 +85,64 @@ def loop(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
 
 
 def add_bias(x: Any, bias: Any) -> Any:
-    """Unlike a plain sum, the graph executor fuses this into the product ahead of it."""
+    """Add `bias` so that the graph executor fuses it into the product, unlike a plain sum."""
     return tf.nn.bias_add(x, bias)
 
 
 def convolved(x: Any, kernel: Any, strides: Sequence[int], padding: str) -> Any:
-    """Of images whose channels come last."""
+    """Convolve images whose channels come last."""
     if accelerators() or None in x.shape[1:]:
         return tf.nn.conv2d(x, kernel, strides, padding.upper())
     return convolutions.convolved(x, tf.convert_to_tensor(kernel), strides, padding.upper())
 
 
 def gather(x: Any, rows: Any) -> Any:
-    """Unlike `ops.take`, it does not look for negative indices first."""
+    """Return these `rows` of `x`. Unlike `ops.take`, it does not look for negative indices."""
     return tf.gather(x, rows)
 
 
 def versions() -> dict[str, str]:
+    """Return the backend's version, by its name."""
     return {"tensorflow": tf.__version__}
 
 
 def accelerators() -> list[str]:
-    devices = [d for d in tf.config.get_visible_devices() if d.device_type != "CPU"]
+    """Return the names of the visible devices that are not CPUs."""
+    devices = [device for device in tf.config.get_visible_devices() if device.device_type != "CPU"]
     return [
-        tf.config.experimental.get_device_details(d).get("device_name", d.name) for d in devices
+        tf.config.experimental.get_device_details(device).get("device_name", device.name)
+        for device in devices
     ]
 
 
 @cache
 def device_bytes() -> int | None:
-    """What the first accelerator offers this process."""
+    """Return the memory that the first accelerator offers this process, or None without one."""
     if not accelerators():
         return None
-    return next((d.memory_limit for d in local_devices() if d.device_type == "GPU"), None)
+    return next(
+        (device.memory_limit for device in local_devices() if device.device_type == "GPU"), None
+    )
 
 
 def to_host(tensors: Sequence[Any]) -> np.ndarray:
-    """Tensors of one shape, in one transfer."""
+    """Copy tensors of one shape into a NumPy array, in one transfer."""
     return tf.stack(tensors).numpy()
 
 
 def gradient(
     function: Callable[[Any], tuple[Any, Any]], at: Any, may_be_sparse: bool = False
 ) -> tuple[Any, Any]:
-    """The gradient of the first thing that `function` returns, and the second as it is."""
+    """Return the gradient of `function`'s first result, and its second result as it is."""
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(at)
-        value, other = function(at)
-    slopes = tape.gradient(value, at, unconnected_gradients="zero")
-    return slopes if may_be_sparse else tf.nest.map_structure(tf.convert_to_tensor, slopes), other
+        objective, auxiliary = function(at)
+    gradients = tape.gradient(objective, at, unconnected_gradients="zero")
+    if not may_be_sparse:
+        gradients = tf.nest.map_structure(tf.convert_to_tensor, gradients)
+    return gradients, auxiliary
 
 
 def stateless(optimizer: type) -> Any:
+    """Return a version of the optimizer class that supports `stateless_apply`."""
     return without_distribution(optimizer, keras.optimizers.Optimizer)

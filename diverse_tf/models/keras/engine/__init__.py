@@ -1,1 +1,1 @@
-"""Compiled, batched evaluation of many modulations of one network."""
+"""This package evaluates many modulations of one network, compiled and in batches."""

@@ -1,4 +1,4 @@
-"""The choice between XLA and TensorFlow's graph executor."""
+"""Choose between XLA and TensorFlow's graph executor."""
 
 import timeit
 from collections.abc import Callable, Sequence
@@ -19,17 +19,17 @@ from diverse_tf.models.keras.backends.chosen import backend
 _TRIAL_ROUNDS = 5
 _PROVED_ROWS = 4
 
-# From a compiler's name to one chunk's probabilities.
+# Takes a compiler's name, and returns one chunk's probabilities.
 OnChunk = Callable[[str], np.ndarray]
 
-# The two round differently, so a process repeats its first verdict on a network.
+# The two compilers round differently, so a process keeps its first choice for a network.
 _verdicts: dict[tuple[Any, ...], str] = {}
 
 
 def settle(
     compiler: str, run: OnChunk, network: FilmNetwork, chunk_rows: int, parallel_calls: int
 ) -> tuple[str, np.ndarray]:
-    """Compile, and return "xla" or "graph" with `run(compiler)`."""
+    """Resolve "auto" by a timed trial, compile, and return the compiler with `run(compiler)`."""
     if compiler == "auto":
         key = network.sha256, network.sites, chunk_rows
         if key not in _verdicts:
@@ -48,23 +48,29 @@ def settle(
 def prove(
     compiler: str, probs: np.ndarray, network: FilmNetwork, inputs: Sequence[np.ndarray]
 ) -> None:
-    """The network is proved equal to the model at z = 0. This holds the kernel's `probs` to it."""
+    """Refuse a kernel whose `probs` differ from the network's on the first rows of `inputs`.
+
+    The network itself is already proved equal to the model at z = 0.
+    """
     logits = network.reference_logits(inputs, slice(_PROVED_ROWS))
     if not np.isfinite(logits).all():
         return  # loading the rows names the one at fault
-    allowed = 10 * tolerance(network.graph) * max(1.0, np.abs(logits).max())
+    allowed_error = 10 * tolerance(network.graph) * max(1.0, np.abs(logits).max())
     expected = ops.convert_to_numpy(network.task.predict(logits, ops))
-    if not (error := np.abs(probs[: len(logits)] - expected).max()) <= allowed:
-        way_out = " Or try compile='graph'." * (compiler == "xla" and len(backend.COMPILERS) > 1)
+    error = np.abs(probs[: len(logits)] - expected).max()
+    if not error <= allowed_error:  # NaN fails too
+        remedy = ""
+        if compiler == "xla" and len(backend.COMPILERS) > 1:
+            remedy = " Or try compile='graph'."
         raise DiverseError(
             f"Compiled, the model's predictions differ from its own by up to {error:.2g}. Check "
             "that `predict` agrees with calling the model: a layer may compute otherwise when it "
-            f"is traced, and an older backend may compile it wrongly.{way_out}"
+            f"is traced, and an older backend may compile it wrongly.{remedy}"
         )
 
 
 def infer_under_xla(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`infer`, with ELU written out: XLA's expm1 is far slower than its exp."""
+    """Run a step as `infer` does, with ELU written out: XLA's expm1 is far slower than its exp."""
     is_elu = step.unfused and step.op.activation is keras.activations.elu
     is_masked = is_elu and mask_of(args[0]) is not None
     if is_elu and not is_masked and args[0].dtype == "float32":
@@ -76,6 +82,7 @@ CALLS = {"graph": infer, "xla": infer_under_xla}
 
 
 def _trial(run: OnChunk, allowed_error: float, parallel_calls: int) -> str:
+    """Return "xla" if it compiles, agrees with the graph executor and is faster; else "graph"."""
     expected = run("graph")
     try:
         if not np.allclose(run("xla"), expected, atol=allowed_error):

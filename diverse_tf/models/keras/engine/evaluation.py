@@ -1,4 +1,4 @@
-"""The engine: rows stay on the device in equal chunks, and one kernel serves every candidate."""
+"""The engine keeps rows on the device in equal chunks, and one kernel serves every candidate."""
 
 import math
 from collections import deque
@@ -32,14 +32,14 @@ from diverse_tf.models.rows import Rows, Scores
 from diverse_tf.models.variants import Variants
 
 CACHE_BYTES = 2**30
-_MOST_CALLS_MORE = 4
+_MOST_CALLS_RATIO = 4
 
 _BYTES = {"float16": 2, "bfloat16": 2, "float64": 8, "int64": 8, "bool": 1, "string": 64}
-_ABSURD = 1e38  # as the square of a log loss
+_OVERFLOW_LIMIT = 1e38  # the square of a log loss that reaches this is absurd
 
 
 class Engine(Variants):
-    """Evaluates modulations, (candidates, 2, channels), of one network.
+    """An engine evaluates modulations, (candidates, 2, channels), of one network.
 
     z and the gates enter only through the modulation, and the last chunk is padded, so nothing
     is compiled twice.
@@ -53,13 +53,17 @@ class Engine(Variants):
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         """`compiler` is "graph", "xla", or "auto" for a timed trial on the first rows."""
-        self.network, self.task, self.chunk_rows = network, network.task, chunk_rows
+        self.network = network
+        self.task = network.task
+        self.chunk_rows = chunk_rows
         self.compiler = compiler if len(backend.COMPILERS) > 1 else backend.COMPILERS[0]
         # On a CPU, one kernel leaves cores idle between its operations and during Python's part.
         self.parallel_calls = 1 if backend.accelerators() else min(joblib.cpu_count(), 4)
-        self.kernels, self._is_proved = kernels_of(network), False
+        self.kernels = kernels_of(network)
+        self._is_proved = False
         self._cache_bytes_left = cache_bytes * room()
-        self.identity, self._identity = network.identity, ops.convert_to_tensor(network.identity)
+        self.identity = network.identity
+        self._identity = ops.convert_to_tensor(network.identity)
 
     def planned(self, inputs: Sequence[Sequence[np.ndarray]], passes: int, compiler: str) -> Self:
         self.network.check_unchanged()
@@ -67,30 +71,30 @@ class Engine(Variants):
         sizes = [len(arrays[0]) for arrays in inputs]
         if compiler == "auto" and not xla_may_pay(cost, passes * sum(sizes)):
             compiler = "graph"
-        return self._anew(self.network, best_chunk_rows(cost, sizes), compiler)
+        return self._rebuilt(self.network, best_chunk_rows(cost, sizes), compiler)
 
     def beside(self, inputs: Sequence[np.ndarray]) -> Self:
-        """This one, unless it suits them badly."""
+        """Return this engine, or a new one if the chunk size suits these inputs badly."""
         cost = measure_row(self.network, inputs)
-        rows = best_chunk_rows(cost, [len(inputs[0])])
-        is_fair = rows / _MOST_CALLS_MORE <= self.chunk_rows <= cost.largest_chunk
-        return self if is_fair else self._anew(self.network, rows, self.compiler)
+        best_rows = best_chunk_rows(cost, [len(inputs[0])])
+        is_suitable = best_rows / _MOST_CALLS_RATIO <= self.chunk_rows <= cost.largest_chunk
+        return self if is_suitable else self._rebuilt(self.network, best_rows, self.compiler)
 
     def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
         network, splits = past_the_front(self.network, splits)
-        return self._anew(network, self.chunk_rows, self.compiler), splits
+        return self._rebuilt(network, self.chunk_rows, self.compiler), splits
 
-    def _anew(self, network: FilmNetwork, chunk_rows: int, compiler: str) -> Self:
-        other = copy(self)
-        Engine.__init__(other, network, chunk_rows, compiler)
-        return other
+    def _rebuilt(self, network: FilmNetwork, chunk_rows: int, compiler: str) -> Self:
+        engine = copy(self)
+        Engine.__init__(engine, network, chunk_rows, compiler)
+        return engine
 
     def export(self, modulation: np.ndarray) -> keras.Model:
         return export(self.network, modulation.astype(np.float32, copy=False))
 
     def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
-        direct = modulations.astype(np.float32, copy=False)
-        return {"projections": self.network.projections, "modulations": direct}
+        as_float32 = modulations.astype(np.float32, copy=False)
+        return {"projections": self.network.projections, "modulations": as_float32}
 
     def load(
         self,
@@ -109,16 +113,20 @@ class Engine(Variants):
         Candidates are scored in the same `precision`, so that rounding is no disagreement.
         `origin` and `weights` are those of a `Split`.
         """
-        count, task = len(inputs[0]), self.task
+        count = len(inputs[0])
+        task = self.task
         labels = task.blank_targets(count) if labels is None else labels
-        scale, weights = 1.0 if weights is None else weights.mean(), normalised(weights, count)
+        scale = 1.0 if weights is None else weights.mean()
+        weights = normalised(weights, count)
         reference = np.empty((count, *task.shape), np.float32)
-        chunks, totals = [], np.zeros(SUMS)
+        chunks = []
+        totals = np.zeros(SUMS)
         for chunk in self._unscored_chunks(inputs, name, labels, weights):
             kernel = self.kernels.evaluate[self.compiler, precision]
             sums, probs, losses = kernel(chunk.hidden, self._identity, chunk.targets)
             totals += backend.to_host([sums])[0]
-            if not (np.abs(totals) < (np.inf if task.has_relative_epsilon else _ABSURD)).all():
+            limit = np.inf if task.has_relative_epsilon else _OVERFLOW_LIMIT
+            if not (np.abs(totals) < limit).all():
                 _refuse_overflow(chunk.start, probs, losses, origin or (name, np.arange(count)))
             self._store(reference, chunk, probs)
             targets = chunk.targets._replace(
@@ -131,8 +139,9 @@ class Engine(Variants):
         loss, *_, linear, square = (totals / count).tolist()
         error = float(error_of_mean(loss, linear, square, weights))
         accuracy = task.accuracy(labels, reference)
-        measured = reference, loss, accuracy, error
-        return Rows(inputs, labels, weights, scale, *measured, precision, chunks)
+        return Rows(
+            inputs, labels, weights, scale, reference, loss, accuracy, error, precision, chunks
+        )
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
         task = self.task
@@ -140,10 +149,12 @@ class Engine(Variants):
             parts = [scores for scores, _ in self.probabilities(rows, modulations)]
             return Scores(*np.concatenate([np.zeros((len(Scores._fields), 0)), *parts], axis=1))
         sums = []
-        for chunk, index, own in self._run(rows.inputs, rows.chunks, modulations, rows.precision):
-            sums.append(own.sums)
+        for chunk, index, evaluated in self._run(
+            rows.inputs, rows.chunks, modulations, rows.precision
+        ):
+            sums.append(evaluated.sums)
             if out is not None:
-                self._store(out[index], chunk, own.predictions)
+                self._store(out[index], chunk, evaluated.predictions)
         by_chunk = backend.to_host(sums).reshape(len(rows.chunks), len(modulations), SUMS)
         totals = by_chunk.sum(axis=0, dtype=float)
         loss, accuracy, tvd, disagreement, linear, square = (totals / len(rows)).T
@@ -157,25 +168,25 @@ class Engine(Variants):
     def row_losses(self, split: Split, modulations: np.ndarray) -> np.ndarray:
         out = np.empty((len(modulations), len(split)), np.float32)
         chunks = self._unscored_chunks(split.inputs, "x", split.labels, np.ones(len(split)))
-        for chunk, index, own in self._run(split.inputs, chunks, modulations):
-            self._store(out[index], chunk, own.losses)
+        for chunk, index, evaluated in self._run(split.inputs, chunks, modulations):
+            self._store(out[index], chunk, evaluated.losses)
         return out
 
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
         count = len(inputs[0])
         out = np.empty((len(modulations), count, *self.task.shape), np.float32)
         chunks = self._unscored_chunks(inputs, "x", self.task.blank_targets(count), np.ones(count))
-        for chunk, index, own in self._run(inputs, chunks, modulations):
-            self._store(out[index], chunk, own.predictions)
+        for chunk, index, evaluated in self._run(inputs, chunks, modulations):
+            self._store(out[index], chunk, evaluated.predictions)
         return out
 
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
-        """Each number of rows is compiled once."""
+        """Return what no modulation affects, on some rows. Each number of rows is compiled once."""
         graph = self.network.graph
         return self.kernels.prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
 
     def hidden(self, rows: Rows) -> Any:
-        """The `prefix` of all the rows, from the cache as far as it goes."""
+        """Return the `prefix` of all the rows, from the cache as far as it goes."""
         chunks = [self.hidden_in(rows.inputs, chunk) for chunk in rows.chunks]
         return tree.map_structure(
             lambda *parts: None if parts[0] is None else ops.concatenate(parts)[: len(rows)],
@@ -183,6 +194,7 @@ class Engine(Variants):
         )
 
     def hidden_in(self, inputs: Sequence[np.ndarray], chunk: Chunk) -> Any:
+        """Return the `prefix` of one chunk, and compute it again if it is not cached."""
         return chunk.hidden or self._hidden(inputs, chunk.start)
 
     def _run(
@@ -192,8 +204,13 @@ class Engine(Variants):
         modulations: np.ndarray,
         precision: str = "float32",
     ) -> Iterator[tuple[Chunk, int, Evaluated]]:
-        """Every candidate on each chunk in turn. The next chunk is under way before one is read."""
-        tensors = [ops.convert_to_tensor(np.asarray(own, np.float32)) for own in modulations]
+        """Yield every candidate's result on each chunk in turn.
+
+        The next chunk is under way before the results of this one are read.
+        """
+        tensors = [
+            ops.convert_to_tensor(np.asarray(modulation, np.float32)) for modulation in modulations
+        ]
         started: deque[Iterator[tuple[Chunk, int, Evaluated]]] = deque()
         # The calls are short, so one more stands ready while another waits for Python.
         with ThreadPoolExecutor(self.parallel_calls + 1) as pool:
@@ -209,15 +226,19 @@ class Engine(Variants):
     def _unscored_chunks(
         self, inputs: Sequence[np.ndarray], name: str, labels: Any, weights: np.ndarray
     ) -> Iterator[Chunk]:
-        task, size = self.task, self.chunk_rows
+        """Yield the rows in padded chunks, with blanks in place of the reference's results."""
+        task = self.task
+        size = self.chunk_rows
         blank = ops.zeros((size, *task.shape), "float32")
-        unscored = blank, task.decide_each(blank, ops), ops.zeros((size,), "float32")
-        columns = labels.astype(task.blank_targets(0).dtype), task.truth(labels).astype(np.int32)
+        blank_reference = blank, task.decide_each(blank, ops), ops.zeros((size,), "float32")
+        typed_labels = labels.astype(task.blank_targets(0).dtype)
+        truth = task.truth(labels).astype(np.int32)
         for start in range(0, len(labels), size):
-            rows = np.minimum(wanted := np.arange(start, start + size), len(labels) - 1)
-            own = np.where(rows == wanted, weights[rows], -1).astype(np.float32)
-            given = map(ops.convert_to_tensor, (columns[0][rows], columns[1][rows], own))
-            targets = Targets._make([*given, *unscored])
+            positions = np.arange(start, start + size)
+            rows = np.minimum(positions, len(labels) - 1)  # the last row is repeated as padding
+            row_weights = np.where(rows == positions, weights[rows], -1).astype(np.float32)
+            tensors = map(ops.convert_to_tensor, (typed_labels[rows], truth[rows], row_weights))
+            targets = Targets._make([*tensors, *blank_reference])
             try:
                 chunk = Chunk(start, targets, self._hidden(inputs, start))
                 self._prepare_kernel(chunk, inputs)
@@ -232,8 +253,11 @@ class Engine(Variants):
         return self.prefix(inputs, rows)
 
     def _cached(self, hidden: Any) -> Any:
-        for x in (x for x in tree.flatten(hidden) if x is not None):
-            self._cache_bytes_left -= math.prod(x.shape) * _BYTES.get(standardize_dtype(x.dtype), 4)
+        """Charge `hidden` to the cache's budget and return it, or None once that is spent."""
+        for tensor in tree.flatten(hidden):
+            if tensor is not None:
+                item_bytes = _BYTES.get(standardize_dtype(tensor.dtype), 4)
+                self._cache_bytes_left -= math.prod(tensor.shape) * item_bytes
         return hidden if self._cache_bytes_left >= 0 else None
 
     def _store(self, out: np.ndarray, chunk: Chunk, by_row: Any) -> None:
@@ -245,10 +269,10 @@ class Engine(Variants):
         if self._is_proved:
             return
 
-        def run(name: str) -> np.ndarray:
-            kernel = self.kernels.evaluate[name, "float32"]
-            found = kernel(chunk.hidden, self._identity, chunk.targets)
-            return ops.convert_to_numpy(found.predictions)
+        def run(compiler: str) -> np.ndarray:
+            kernel = self.kernels.evaluate[compiler, "float32"]
+            evaluated = kernel(chunk.hidden, self._identity, chunk.targets)
+            return ops.convert_to_numpy(evaluated.predictions)
 
         self.compiler, probs = settle(
             self.compiler, run, self.network, self.chunk_rows, self.parallel_calls
@@ -258,12 +282,17 @@ class Engine(Variants):
 
 
 def _refuse_overflow(start: int, probs: Any, losses: Any, origin: tuple[str, np.ndarray]) -> None:
+    """Raise an error that names the row of a chunk whose prediction or loss overflows."""
     probs, losses = ops.convert_to_numpy(probs), ops.convert_to_numpy(losses)
-    is_number = np.isfinite(probs).reshape(len(probs), -1).all(axis=1) & np.isfinite(losses)
-    row = int(np.argmax(losses) if is_number.all() else np.argmin(is_number))
-    fault = f"has a loss of {losses[row]:.3g}" if is_number.all() else "predicts NaN or infinity"
-    name, places = origin
+    is_finite = np.isfinite(probs).reshape(len(probs), -1).all(axis=1) & np.isfinite(losses)
+    if is_finite.all():
+        row = int(np.argmax(losses))
+        fault = f"has a loss of {losses[row]:.3g}"
+    else:
+        row = int(np.argmin(is_finite))
+        fault = "predicts NaN or infinity"
+    name, row_numbers = origin
+    source_row = row_numbers[min(start + row, len(row_numbers) - 1)]
     raise DiverseError(
-        f"The model {fault} on row {places[min(start + row, len(places) - 1)]} of {name}, "
-        "counted from 0. Check that row's values."
+        f"The model {fault} on row {source_row} of {name}, counted from 0. Check that row's values."
     )

@@ -28,7 +28,10 @@ _ROWS = 32
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _PastTheFront(FilmNetwork):
-    """Its inputs are the tensors that leave the front of `whole`, each before its mask, if any."""
+    """This is the part of the network `whole` that comes after its front.
+
+    Its inputs are the tensors that leave the front, each followed by its mask if it has one.
+    """
 
     whole: FilmNetwork
     has_mask: tuple[bool, ...]
@@ -46,21 +49,24 @@ class _PastTheFront(FilmNetwork):
         return self.whole._halves
 
     def prefix(self, inputs: Sequence[Any], call: Call = infer) -> list[tuple[Any, Any]]:
-        waiting = iter(inputs)
-        return [(next(waiting), next(waiting) if has else None) for has in self.has_mask]
+        tensors = iter(inputs)
+        return [(next(tensors), next(tensors) if has_mask else None) for has_mask in self.has_mask]
 
 
 def past_the_front(
     network: FilmNetwork, splits: Sequence[Split]
 ) -> tuple[FilmNetwork, Sequence[Split]]:
-    """Where it pays, the rest of the network and the rows as they reach it. Modulations are the
-    same for both networks."""
+    """Return the network without its front, and the splits as they leave that front.
+
+    Where this would not pay, both come back unchanged. Modulations are the same for both networks.
+    """
     cost = measure_row(network, splits[0].inputs)
     is_costly = cost.front_operations > max(_LEAST_OPERATIONS, _LEAST_RATIO * cost.operations)
-    fits = 4 * cost.hidden * sum(map(len, splits)) <= MAX_BYTES
-    if not (network.sites and is_costly and fits):
+    fits_in_memory = 4 * cost.hidden * sum(map(len, splits)) <= MAX_BYTES
+    if not (network.sites and is_costly and fits_in_memory):
         return network, splits
-    graph, front = network.graph, backend.compiled(network.prefix, network.graph.weights, xla=False)
+    graph = network.graph
+    front = backend.compiled(network.prefix, network.graph.weights, xla=False)
 
     def run(split: Split, start: int) -> Any:
         rows = np.minimum(np.arange(start, start + _ROWS), len(split) - 1)
@@ -71,22 +77,25 @@ def past_the_front(
                 f"The model fails on rows {start} to {rows[-1]} ({brief(error)})."
             ) from error
 
-    first = run(splits[0], 0)
-    if any(x is None for x, _ in first) or not all(map(_are_rows, arrays := _flat(first))):
+    first_batch = run(splits[0], 0)
+    if any(tensor is None for tensor, _ in first_batch):
+        return network, splits
+    arrays = _flat(first_batch)
+    if not all(map(_are_rows, arrays)):
         return network, splits
 
-    def reaching(split: Split) -> Split:
-        parts = (_flat(run(split, start)) for start in range(0, len(split), _ROWS))
-        joined = (np.concatenate(own)[: len(split)] for own in zip(*parts, strict=True))
+    def through_front(split: Split) -> Split:
+        batches = (_flat(run(split, start)) for start in range(0, len(split), _ROWS))
+        joined = (np.concatenate(pieces)[: len(split)] for pieces in zip(*batches, strict=True))
         return replace(split, inputs=tuple(joined))
 
     inputs = [Value((None,) * array.ndim, array.dtype.name) for array in arrays]
-    own = {field.name: getattr(network, field.name) for field in fields(FilmNetwork)}
-    own |= {"graph": replace(graph, inputs=inputs), "whole": network}
-    rest = _PastTheFront(**own, has_mask=tuple(mask is not None for _, mask in first))
+    attributes = {field.name: getattr(network, field.name) for field in fields(FilmNetwork)}
+    attributes |= {"graph": replace(graph, inputs=inputs), "whole": network}
+    rest = _PastTheFront(**attributes, has_mask=tuple(mask is not None for _, mask in first_batch))
     probs = network.task.predict(rest.reference_logits(arrays, slice(None)), ops)
     prove("graph", ops.convert_to_numpy(probs), network, splits[0].inputs)
-    return rest, [*map(reaching, splits)]
+    return rest, [*map(through_front, splits)]
 
 
 def _flat(hidden: Sequence[tuple[Any, Any]]) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""A network's compiled functions. All its engines share them, so each shape is traced once."""
+"""Compile a network's functions. All its engines share them, so each shape is traced once."""
 
 import weakref
 from dataclasses import dataclass
@@ -13,10 +13,12 @@ from diverse_tf.models.keras.engine.compilers import CALLS
 from diverse_tf.models.keras.engine.fusion import Fused
 from diverse_tf.tasks.task import differing
 
-SUMS = 6
+SUMS = 6  # how many sums over the rows a kernel returns
 
 
 class Targets(NamedTuple):
+    """A candidate is scored against these: a chunk's labels, and the reference's results on it."""
+
     labels: Any
     truth: Any
     weights: Any  # -1 marks padding
@@ -27,13 +29,15 @@ class Targets(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
+    """A chunk holds a fixed number of rows on the device, from row `start` of a split."""
+
     start: int
     targets: Targets
     hidden: Any  # None past the cache's budget: it is then recomputed once for each population
 
 
 class Evaluated(NamedTuple):
-    """One candidate on one chunk, on the device."""
+    """This holds the results of one candidate on one chunk, on the device."""
 
     sums: Any
     predictions: Any
@@ -41,11 +45,15 @@ class Evaluated(NamedTuple):
 
 
 class Kernels:
-    """`evaluate` has a kernel for each compiler and precision, and `traces` counts their
-    compilations."""
+    """This holds the compiled functions of one network.
+
+    `evaluate` has a kernel for each compiler and precision, and `traces` counts their compilations.
+    """
 
     def __init__(self, network: FilmNetwork) -> None:
-        self.task, self.traces, weights = network.task, 0, network.graph.weights
+        self.task = network.task
+        self.traces = 0
+        weights = network.graph.weights
         # The prefix is where strings, lookups and resizing live, which XLA rejects.
         self.prefix = backend.compiled(lambda inputs: network.prefix(inputs), weights, xla=False)
         self.evaluate = {
@@ -58,25 +66,27 @@ class Kernels:
 
     def _evaluate(self, fused: Fused, hidden: Any, modulation: Any, targets: Targets) -> Evaluated:
         self.traces += 1
-        task, logits = self.task, fused.logits(hidden, modulation)
-        probs, losses = task.predict(logits, ops), task.kernel_losses(logits, targets.labels, ops)
+        task = self.task
+        logits = fused.logits(hidden, modulation)
+        probs = task.predict(logits, ops)
+        losses = task.kernel_losses(logits, targets.labels, ops)
         decisions = task.decide_each(probs, ops)
-        is_right = ops.cast(ops.equal(decisions, targets.truth), backend.SUM_DTYPE)
-        weights, loss, before = (
+        is_correct = ops.cast(ops.equal(decisions, targets.truth), backend.SUM_DTYPE)
+        weights, loss, reference_loss = (
             ops.cast(x, backend.SUM_DTYPE)
             for x in (targets.weights, losses, targets.reference_losses)
         )
-        rise = weights * (loss - before)
+        loss_increase = weights * (loss - reference_loss)
         per_row = [
             weights * loss,
-            ops.mean(is_right, axis=1) if len(is_right.shape) > 1 else is_right,
+            ops.mean(is_correct, axis=1) if len(is_correct.shape) > 1 else is_correct,
             task.distances(probs, targets.reference, ops),
             differing(decisions, targets.reference_classes, ops),  # Eq. 5
-            weights * rise,
-            ops.square(rise),
+            weights * loss_increase,
+            ops.square(loss_increase),
         ]
-        real = ops.cast(targets.weights >= 0, backend.SUM_DTYPE)
-        sums = ops.stack([ops.sum(ops.cast(x, backend.SUM_DTYPE) * real) for x in per_row])
+        is_real_row = ops.cast(targets.weights >= 0, backend.SUM_DTYPE)
+        sums = ops.stack([ops.sum(ops.cast(x, backend.SUM_DTYPE) * is_real_row) for x in per_row])
         return Evaluated(sums, probs, losses)
 
 
@@ -84,7 +94,7 @@ _kernels: weakref.WeakKeyDictionary[FilmNetwork, Kernels] = weakref.WeakKeyDicti
 
 
 def kernels_of(network: FilmNetwork) -> Kernels:
-    """They last as long as the network, which they therefore hold only weakly."""
+    """Return the network's kernels. They last as long as it does, so they hold it only weakly."""
     if network not in _kernels:
         _kernels[network] = Kernels(weakref.proxy(network))
     return _kernels[network]

@@ -1,1 +1,1 @@
-"""Opening `.keras` and `.h5` files, also those of other versions."""
+"""This package opens `.keras` and `.h5` files, including those of other Keras versions."""

@@ -1,4 +1,4 @@
-"""Reading `.keras` and `.h5` files."""
+"""Read `.keras` and `.h5` files."""
 
 import re
 import tempfile
@@ -33,7 +33,7 @@ def load_model(
     custom_objects: Mapping[str, Any] | None = None,
     compiled: bool = False,
 ) -> keras.Model:
-    """Keras's loader, with errors that name the way out."""
+    """Load a model with Keras's loader, and turn its failures into errors that name a remedy."""
     if not path.is_file():
         raise DiverseError(
             f"{path} is a folder. For a SavedModel, save the model again as model.keras."
@@ -75,56 +75,66 @@ def load_model(
     return model
 
 
-def packed(plain: keras.Model) -> Callable[[], keras.Model]:
-    """What gives a copy of it. Keras's own pickle would not find custom layers again."""
+def packed(model: keras.Model) -> Callable[[], keras.Model]:
+    """Return a picklable function that loads a copy of the model.
+
+    Keras's own pickle would not find custom layers again.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        plain.save(path := Path(folder, "model.keras"))
-        return partial(_unpacked, path.read_bytes(), objects_of(plain))
+        path = Path(folder, "model.keras")
+        model.save(path)
+        return partial(_unpacked, path.read_bytes(), objects_of(model))
 
 
 def _unpacked(content: bytes, custom_objects: Mapping[str, Any]) -> keras.Model:
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "model.keras")).write_bytes(content)
+        path = Path(folder, "model.keras")
+        path.write_bytes(content)
         # Safe mode guards against other people's files; this one is from the user's own worker.
         return load_model(path, safe_mode=False, custom_objects=custom_objects)
 
 
 def objects_of(model: keras.Model) -> dict[str, Any]:
-    """The `custom_objects` with which a model like this one loads."""
+    """Return the `custom_objects` with which a model like this one loads."""
     layers = layers_in(model)
-    every: list[Any] = [
+    candidates: list[Any] = [
         *map(type, layers),
         *(getattr(layer, "activation", None) for layer in layers),
     ]
-    named = (own for own in every if hasattr(own, "__name__"))
-    return {own.__name__: own for own in named if not is_keras(own.__module__)}
+    named = (candidate for candidate in candidates if hasattr(candidate, "__name__"))
+    return {
+        candidate.__name__: candidate for candidate in named if not is_keras(candidate.__module__)
+    }
 
 
 def _explain(saved: SavedConfig, error: Exception) -> str:
-    path, text, is_old = saved.path, str(error), saved.is_keras_2
-    if "safe_mode" in text or "enable_unsafe_deserialization" in text:
+    """Return a message that says why the file did not load, with a remedy if one is known."""
+    path = saved.path
+    message = str(error)
+    is_keras_2 = saved.is_keras_2
+    if "safe_mode" in message or "enable_unsafe_deserialization" in message:
         return (
             f"{path} holds Python code, such as a Lambda layer, which safe mode does not run. "
             "If you trust the file, pass --unsafe (in Python, safe_mode=False)."
         )
     if name := lost_while_loading(error):
         return explain_lost_name(path, name)
-    unknown = re.search(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)'", text)
-    if unknown and not (is_old and unknown[1] in _ONLY_IN_KERAS_2):
+    unknown = re.search(r"(?:Could not locate \w+|Unknown [\w ]+:) '([^']+)'", message)
+    if unknown and not (is_keras_2 and unknown[1] in _ONLY_IN_KERAS_2):
         return (
             f"{path} uses the custom object {unknown[1]!r}. Name the file that defines it with "
             "--custom-objects FILE.py (in Python, import it or pass custom_objects=)."
         )
-    if own := _in_users_code(error):
-        return f"{path} cannot be loaded, as your own code fails: {own}."
+    if failure := _in_users_code(error):
+        return f"{path} cannot be loaded, as your own code fails: {failure}."
     cause = f"Unknown layer {unknown[1]!r}" if unknown else brief(error)
-    if is_old:
+    if is_keras_2:
         return (
             f"{path} is a Keras 2 file (version {saved.version}) that Keras 3 cannot load "
             f"({cause}). Build the same model in Keras 3, copy the weights with set_weights from "
             "tf_keras.models.load_model(path).get_weights(), and save it as .keras."
         )
-    if _numbers(saved.version) > _numbers(keras.__version__):
+    if _version_numbers(saved.version) > _version_numbers(keras.__version__):
         return (
             f"{path} was saved by Keras {saved.version}, and {keras.__version__} cannot load it "
             f"({cause}). Upgrade Keras."
@@ -133,9 +143,10 @@ def _explain(saved: SavedConfig, error: Exception) -> str:
 
 
 def _in_users_code(error: BaseException) -> str | None:
-    """Where the first error of the chain arose, if the user's own code raised or called it."""
-    if (earlier := error.__cause__ or error.__context__) and (found := _in_users_code(earlier)):
-        return found
+    """Describe where the chain's first error arose, if the user's own code raised or called it."""
+    earlier = error.__cause__ or error.__context__
+    if earlier and (failure := _in_users_code(earlier)):
+        return failure
     frames = [
         (frame.f_code.co_filename, line, frame.f_code.co_qualname)
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -152,5 +163,5 @@ def _is_layer(owner: Any) -> bool:
     return issubclass(owner if isinstance(owner, type) else type(owner), keras.Layer)
 
 
-def _numbers(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version)[:3]]
