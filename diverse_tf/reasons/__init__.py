@@ -1,1 +1,1 @@
-"""Why one case is decided as it is, and what would change that."""
+"""Explain why one case is decided as it is, and what would change that."""

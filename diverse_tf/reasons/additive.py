@@ -1,6 +1,8 @@
-"""A cheap approximation of a model: the log-odds, or the quantity, as a sum of one term for each
-column. Shapley values are worked out on it against all the typical cases, so that the model itself
-has to be sampled only for what the sum misses."""
+"""Approximate a model's log-odds, or its quantity, as a sum of one term for each column.
+
+The sum is cheap, so its Shapley values are worked out against all the typical cases. The model
+itself then has to be sampled only for what the sum misses.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,14 +18,17 @@ from diverse_tf.reasons.shapley import Design
 
 _ANCHORS = 8  # the typical cases in which a column's values are tried
 _LEAST_VALUES, _MOST_VALUES = 16, 256
-_LEAST_PROBABILITY, _LEAST_VOTE = 1e-6, 0.01
+_LEAST_PROBABILITY = 1e-6
+_LEAST_VOTE = 0.01
 _SHARE_OF_ZEROS = 0.01
 _PART_FLOATS = 2**23
 
 
 @dataclass(frozen=True, eq=False)
 class Additive:
-    """Its arrays have a line for each case, and then for each row of the background.
+    """Holds an additive approximation of one model.
+
+    The rows of its arrays are the cases, followed by the background.
 
     Attributes:
         totals: the model's own log-odds or quantity, (rows, outputs).
@@ -56,16 +61,19 @@ class Additive:
         scores = scores_of(rows)
         link = _log_odds_like(scores) if is_probability else np.asarray
         anchors = min(_ANCHORS, len(background[0]))
-        most = int(np.clip(most_rows // (anchors * len(columns)), _LEAST_VALUES, _MOST_VALUES))
-        tried, places = zip(
-            *(_grid(columns.values(rows, name), most) for name in columns.names), strict=True
+        most_values = int(
+            np.clip(most_rows // (anchors * len(columns)), _LEAST_VALUES, _MOST_VALUES)
         )
-        counts = [len(own) for own in tried]
-        sources, column = np.concatenate(tried), np.repeat(np.arange(len(columns)), counts)
-        size = max(_PART_FLOATS // (anchors * len(columns)), 1)
+        sources_by_column, places = zip(
+            *(_grid(columns.values(rows, name), most_values) for name in columns.names), strict=True
+        )
+        counts = [len(source_rows) for source_rows in sources_by_column]
+        sources = np.concatenate(sources_by_column)
+        column = np.repeat(np.arange(len(columns)), counts)
+        values_per_part = max(_PART_FLOATS // (anchors * len(columns)), 1)
         terms = []
-        for start in range(0, len(sources), size):
-            part = slice(start, start + size)
+        for start in range(0, len(sources), values_per_part):
+            part = slice(start, start + values_per_part)
             values = taken(rows, sources[part].repeat(anchors))
             others = taken(background, np.tile(np.arange(anchors), len(sources[part])))
             keeps = column[part].repeat(anchors)[:, None] == np.arange(len(columns))
@@ -84,9 +92,9 @@ class Additive:
         others = np.arange(self.cases, len(self.totals))[:, None]
         moves = self._terms(cases, outputs) - self._terms(others, outputs)
         starts = self.totals[others, outputs]
-        missed = self.totals[cases, outputs] - starts - moves.sum(axis=2)
+        residuals = self.totals[cases, outputs] - starts - moves.sum(axis=2)
         sizes = np.abs(moves)
-        moves += sizes * (missed / np.maximum(sizes.sum(axis=2), 1e-30))[..., None]
+        moves += sizes * (residuals / np.maximum(sizes.sum(axis=2), 1e-30))[..., None]
         return moves.astype(np.float32), starts.astype(np.float32)
 
     def scores(self, design: Design, moves: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -119,17 +127,17 @@ def _grid(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     among them. A rare category takes the place of the commonest."""
     is_number = values.dtype.kind in "iuf"
     codes, distinct = pd.factorize(values, sort=is_number, use_na_sentinel=False)
-    firsts = np.unique(codes, return_index=True)[1]
+    first_rows = np.unique(codes, return_index=True)[1]
     if len(distinct) <= most:
-        return firsts, codes.astype(float)
+        return first_rows, codes.astype(float)
     if not is_number:
         by_count = np.argsort(-np.bincount(codes), kind="stable")
         ranks = np.argsort(by_count)
-        return firsts[by_count[:most]], np.where(ranks < most, ranks, 0)[codes].astype(float)
+        return first_rows[by_count[:most]], np.where(ranks < most, ranks, 0)[codes].astype(float)
     is_finite = np.isfinite(distinct)
-    finite, others = np.flatnonzero(is_finite), np.flatnonzero(~is_finite)
+    finite, non_finite = np.flatnonzero(is_finite), np.flatnonzero(~is_finite)
     chosen = finite[evenly_spaced(len(finite), most)]
     places = np.empty(len(distinct))
     places[finite] = np.interp(distinct[finite], distinct[chosen], np.arange(len(chosen)))
-    places[others] = len(chosen) + np.arange(len(others))
-    return firsts[np.append(chosen, others)], places[codes]
+    places[non_finite] = len(chosen) + np.arange(len(non_finite))
+    return first_rows[np.append(chosen, non_finite)], places[codes]

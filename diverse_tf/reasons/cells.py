@@ -1,4 +1,4 @@
-"""Rows in the user's own columns, and the features that those make up."""
+"""Handle rows in the user's own columns, and the features that those make up."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ _CODED_PARTS = 256
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """`features` are by name their flat columns, which count across the arrays."""
+    """Reads and changes rows by feature.
+
+    `features` maps each feature's name to its flat columns, which are numbered across the arrays.
+    """
 
     features: Mapping[str, Sequence[int]]
 
@@ -32,18 +35,25 @@ class Columns:
 
     @cached_property
     def is_a_table(self) -> bool:
-        return all(len(own) == 1 for own in self.features.values())
+        """Whether every feature is a single column."""
+        return all(len(flat_columns) == 1 for flat_columns in self.features.values())
 
     def mixed(self, cases: Cells, others: Cells, keeps: np.ndarray) -> Cells:
-        """Each of the `others`, with its case's features where its line of `keeps` says so."""
-        by_column, end, found = keeps[:, self._feature_of], 0, []
+        """Return the `others`, each with its case's features where its line of `keeps` is true."""
+        by_column = keeps[:, self._feature_of]
+        mixed_arrays = []
+        end = 0
         for case, other in zip(cases, others, strict=True):
-            own = by_column[:, end : (end := end + other[:1].size)].reshape(other.shape)
-            found.append(np.where(own, case, other))
-        return found
+            start = end
+            end = start + other[:1].size
+            from_case = by_column[:, start:end].reshape(other.shape)
+            mixed_arrays.append(np.where(from_case, case, other))
+        return mixed_arrays
 
     def differing(self, cases: Cells, others: Cells) -> np.ndarray:
-        """(cases, others, features)."""
+        """Return which features differ between each case and each other row, (cases, others,
+        features).
+        """
         parts = []
         for case, other in zip(cases, others, strict=True):
             both = np.concatenate([case, other]).reshape(len(case) + len(other), -1)
@@ -55,50 +65,66 @@ class Columns:
         return np.logical_or.reduceat(np.concatenate(parts, axis=2)[..., order], firsts, axis=2)
 
     def values(self, cells: Cells, name: str) -> np.ndarray:
-        array, at = self._place(cells, name)
-        return cells[array].reshape(len(cells[array]), -1)[:, at]
+        """Return every row's value of a feature that is a single column."""
+        array, column = self._place(cells, name)
+        return cells[array].reshape(len(cells[array]), -1)[:, column]
 
     def changed(self, case: Cells, values: Mapping[str, np.ndarray]) -> Cells:
-        """One case, once for each line of these new values."""
+        """Return copies of one case, one for each line of these new values."""
         count = len(next(iter(values.values())))
-        found = [np.repeat(array, count, axis=0) for array in case]
-        for name, own in values.items():
-            array, at = self._place(case, name)
-            found[array] = found[array].astype(np.result_type(found[array], own), copy=False)
-            found[array].reshape(count, -1)[:, at] = own
-        return found
+        copies = [np.repeat(array, count, axis=0) for array in case]
+        for name, new_values in values.items():
+            array, column = self._place(case, name)
+            copies[array] = copies[array].astype(
+                np.result_type(copies[array], new_values), copy=False
+            )
+            copies[array].reshape(count, -1)[:, column] = new_values
+        return copies
 
     def _place(self, cells: Cells, name: str) -> tuple[int, int]:
-        ends, [column] = np.cumsum([array[:1].size for array in cells]), self.features[name]
+        """Return the index of the array that holds a feature, and its flat column in that array."""
+        ends = np.cumsum([array[:1].size for array in cells])
+        [column] = self.features[name]
         array = int(np.searchsorted(ends, column, "right"))
         return array, column - int(ends[array - 1] if array else 0)
 
     @cached_property
     def _feature_of(self) -> np.ndarray:
-        found = np.zeros(sum(map(len, self.features.values())), int)
-        for number, own in enumerate(self.features.values()):
-            found[[*own]] = number
-        return found
+        """The feature number of each flat column."""
+        feature_of = np.zeros(sum(map(len, self.features.values())), int)
+        for number, flat_columns in enumerate(self.features.values()):
+            feature_of[[*flat_columns]] = number
+        return feature_of
 
 
 def taken(cells: Cells, rows: Any) -> Cells:
+    """Return these rows of every array."""
     return [np.asarray(array[rows]) for array in cells]
 
 
 def typical_rows(cells: Cells, count: int) -> np.ndarray:
-    """Rows of which any first few are spread over each column as all the rows are: kernel herding
-    (Chen, Welling and Smola, 2010), on the columns' bins."""
-    flat = [own for array in cells for own in array.reshape(len(array), -1).T]
-    coded = np.hstack([*map(_coded, flat[:: 1 + len(flat) // _CODED_PARTS])], dtype=np.float32)
-    coded -= coded.mean(axis=0)
-    total, sizes, chosen = np.zeros(coded.shape[1], np.float32), np.square(coded).sum(axis=1), []
-    for _ in range(min(count, len(coded))):
-        chosen.append(row := int(np.argmin(2 * coded @ total + sizes)))
-        total, sizes[row] = total + coded[row], np.inf
+    """Choose `count` rows, of which any first few are spread over each column as all the rows are.
+
+    This is kernel herding (Chen, Welling and Smola, 2010), on the columns' bins.
+    """
+    columns = [column for array in cells for column in array.reshape(len(array), -1).T]
+    indicators = np.hstack(
+        [*map(_indicators, columns[:: 1 + len(columns) // _CODED_PARTS])], dtype=np.float32
+    )
+    indicators -= indicators.mean(axis=0)
+    total = np.zeros(indicators.shape[1], np.float32)
+    squared_norms = np.square(indicators).sum(axis=1)
+    chosen = []
+    for _ in range(min(count, len(indicators))):
+        row = int(np.argmin(2 * indicators @ total + squared_norms))
+        chosen.append(row)
+        total = total + indicators[row]
+        squared_norms[row] = np.inf  # so that it is not chosen again
     return np.array(chosen)
 
 
-def _coded(column: np.ndarray) -> np.ndarray:
+def _indicators(column: np.ndarray) -> np.ndarray:
+    """Encode a column as indicators: of its commonest categories, or of exceeding its quantiles."""
     if column.dtype.kind not in "biuf":
         codes = pd.factorize(column)[0]
         return codes[:, None] == np.argsort(-np.bincount(codes + 1))[: 2 * _CODED_BINS] - 1

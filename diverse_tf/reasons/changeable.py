@@ -1,4 +1,4 @@
-"""`changeable`: the columns that may move, and the values that each may take."""
+"""Read the option `changeable`: the columns that may move, and the values that each may take."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,13 +12,15 @@ from diverse_tf.data.tables import key_of
 from diverse_tf.errors import DiverseError, as_names, check_choice, listing
 from diverse_tf.reasons.cells import Cells, Columns
 
-_WAYS = {"up": 1, "down": -1}
+_DIRECTIONS = {"up": 1, "down": -1}
 _FORMS = "'up', 'down', (low, high), (low, high, 'up'), or a list of categories"
 
 
 class Moves(NamedTuple):
-    """The `values` that one case's column may have, its own at `own`, and each one's distance.
-    Numbers are in their order."""
+    """Lists the `values` that one case's column may take, and the `distances` to them.
+
+    `own` is the index of the current value. Numbers are sorted.
+    """
 
     values: np.ndarray
     own: int
@@ -28,8 +30,10 @@ class Moves(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Changeable:
-    """It takes only values that some training row has. So whole numbers stay whole, codes stay
-    known, and nothing leaves the range. A distance is in standard deviations, or 1 for a category.
+    """Describes how one column may change.
+
+    It takes only values that some training row has. So whole numbers stay whole, codes stay known,
+    and nothing leaves the range. A distance is in standard deviations, or 1 for a category.
     """
 
     values: np.ndarray
@@ -37,84 +41,106 @@ class Changeable:
     way: int = 0
 
     @classmethod
-    def of(cls, name: str, column: np.ndarray, told: Any) -> "Changeable":
+    def of(cls, name: str, column: np.ndarray, limits: Any) -> "Changeable":
+        """Build it from a training column and the user's bounds, direction or categories."""
         column = column[pd.notna(column)]
         if column.dtype.kind not in "biuf":
-            return cls(_categories(name, pd.unique(column), told), None)
-        values, scale = np.unique(column), float(column.std()) or 1.0
-        parts = [*told] if isinstance(told, tuple | list) else [told] * (told is not None)
-        way = _WAYS.get(parts.pop().strip().lower()) if parts and isinstance(parts[-1], str) else 0
-        is_bound = (
-            own is None or (isinstance(own, Real) and not np.isnan(float(own))) for own in parts
+            return cls(_categories(name, pd.unique(column), limits), None)
+        values = np.unique(column)
+        scale = float(column.std()) or 1.0
+        parts = []
+        if isinstance(limits, tuple | list):
+            parts = [*limits]
+        elif limits is not None:
+            parts = [limits]
+        direction: int | None = 0
+        if parts and isinstance(parts[-1], str):
+            direction = _DIRECTIONS.get(parts.pop().strip().lower())
+        are_bounds = (
+            bound is None or (isinstance(bound, Real) and not np.isnan(float(bound)))
+            for bound in parts
         )
-        if way is None or len(parts) not in (0, 2) or not all(is_bound):
-            raise DiverseError(f"For {name!r}, changeable takes {_FORMS}, not {told!r}.")
-        for bound, side in zip(parts, (np.greater_equal, np.less_equal), strict=False):
-            values = values if bound is None else values[side(values, bound)]
+        if direction is None or len(parts) not in (0, 2) or not all(are_bounds):
+            raise DiverseError(f"For {name!r}, changeable takes {_FORMS}, not {limits!r}.")
+        for bound, compare in zip(parts, (np.greater_equal, np.less_equal), strict=False):
+            if bound is not None:
+                values = values[compare(values, bound)]
         if not len(values):
-            raise DiverseError(f"No training row has a {name!r} within {told!r}.")
-        return cls(values, scale, way)
+            raise DiverseError(f"No training row has a {name!r} within {limits!r}.")
+        return cls(values, scale, direction)
 
-    def moves(self, now: Any) -> Moves:
-        if self.scale is None or pd.isna(now):
-            others = self.values if pd.isna(now) else self.values[self.values != now]
-            values = np.concatenate([np.array([now], None if self.scale else object), others])
+    def moves(self, current: Any) -> Moves:
+        """Return the moves that are open to a case with the `current` value."""
+        if self.scale is None or pd.isna(current):
+            others = self.values if pd.isna(current) else self.values[self.values != current]
+            values = np.concatenate([np.array([current], None if self.scale else object), others])
             return Moves(values, 0, np.minimum(np.arange(len(values)), 1.0), False)
-        allowed = self.values[self.way * (self.values - float(now)) >= 0]
-        values = np.union1d(allowed, [now])
-        distances = np.abs(values - float(now)) / self.scale
-        return Moves(values, int(np.searchsorted(values, now)), distances, True)
+        allowed = self.values[self.way * (self.values - float(current)) >= 0]
+        values = np.union1d(allowed, [current])
+        distances = np.abs(values - float(current)) / self.scale
+        return Moves(values, int(np.searchsorted(values, current)), distances, True)
 
 
 def changeables(
-    given: str | Iterable[str] | Mapping[str, Any],
+    changeable: str | Iterable[str] | Mapping[str, Any],
     columns: Columns,
     train: Cells,
     fixed: Collection[str],
 ) -> dict[str, Changeable]:
-    """The `fixed` columns are ids and groups."""
-    told = given if isinstance(given, Mapping) else dict.fromkeys(as_names(given))
-    if not columns.is_a_table or not told:
+    """Return a `Changeable` for each column that the user names, by the column's name.
+
+    The `fixed` columns are ids and groups, and are refused.
+    """
+    limits_by_name = (
+        changeable if isinstance(changeable, Mapping) else dict.fromkeys(as_names(changeable))
+    )
+    if not columns.is_a_table or not limits_by_name:
         raise DiverseError("changeable names one or more columns of a table.")
-    known, found = {key_of(name): name for name in columns.names}, {}
-    for typed, limits in told.items():
+    names_by_key = {key_of(name): name for name in columns.names}
+    by_column = {}
+    for typed, limits in limits_by_name.items():
         if key_of(str(typed)) in map(key_of, fixed):
             raise DiverseError(f"{typed!r} is an id or a group, and those never change.")
-        name = known.get(key_of(str(typed))) or check_choice(
+        name = names_by_key.get(key_of(str(typed))) or check_choice(
             "column of the model", typed, columns.names
         )
-        if len(coded := _one_hot_around(name, columns, train)) > 1:
+        one_hot = _one_hot_around(name, columns, train)
+        if len(one_hot) > 1:
             raise DiverseError(
-                f"{listing(coded)} encode one category, so none can change alone. Run this again "
+                f"{listing(one_hot)} encode one category, so none can change alone. Run this again "
                 "on the table as it was before that encoding, with --preprocess (preprocess=)."
             )
-        found[name] = Changeable.of(name, columns.values(train, name), limits)
-    return found
+        by_column[name] = Changeable.of(name, columns.values(train, name), limits)
+    return by_column
 
 
-def _categories(name: str, known: np.ndarray, told: Any) -> np.ndarray:
-    if told is None:
+def _categories(name: str, known: np.ndarray, limits: Any) -> np.ndarray:
+    if limits is None:
         return known
-    wanted = [told] if isinstance(told, str) else [*told]
+    wanted = [limits] if isinstance(limits, str) else [*limits]
     return np.array(
-        [check_choice(f"category of {name!r}", own, [*known]) for own in wanted], object
+        [check_choice(f"category of {name!r}", category, [*known]) for category in wanted], object
     )
 
 
 def _one_hot_around(name: str, columns: Columns, train: Cells) -> list[str]:
-    """The neighbouring columns of two values, of which each row has the higher in exactly one."""
-    names, own = columns.names, columns.names.index(name)
-    for first in range(own, -1, -1):
-        total = 0
+    """Return the neighbouring columns that one-hot encode a category with `name`, or only `name`.
+
+    Such columns have two values, and each row has the higher one in exactly one of them.
+    """
+    names = columns.names
+    position = columns.names.index(name)
+    for first in range(position, -1, -1):
+        hot_counts = 0
         for last in range(first, len(names)):
             values = columns.values(train, names[last])
             if values.dtype.kind not in "biuf" or len(np.unique(values)) > 2:
-                if last <= own:
+                if last <= position:
                     return [name]
                 break
-            total = total + (values > values.min())
-            if np.max(total) > 1:
+            hot_counts = hot_counts + (values > values.min())
+            if np.max(hot_counts) > 1:
                 break
-            if last >= own and np.min(total) == 1:
+            if last >= position and np.min(hot_counts) == 1:
                 return names[first : last + 1]
     return [name]

@@ -1,5 +1,7 @@
-"""Each feature's Shapley value for a row's score. A feature that is left out takes its value in
-one of the background rows."""
+"""Compute each feature's Shapley value for a row's score.
+
+A feature that is left out takes its value in one of the background rows.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from scipy.special import comb
 
 from diverse_tf.reasons.cells import Cells, Columns, Predict, taken
 
-ORDERS_FOR_AN_ERROR = 4  # of one row of the background: two, each with its reverse
+ORDERS_FOR_AN_ERROR = 4  # for each background row: two orders, each with its reverse
 
 _PART_FLOATS = 2**23
 _MOST_PART_ROWS = 2**16
@@ -20,12 +22,14 @@ _STREAM = 15
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The values are a weighted sum of the scores of some mixed rows.
+    """Expresses the Shapley values as a weighted sum of the scores of some mixed rows.
+
+    A mixed row takes some features from the case, and the rest from a background row.
 
     Attributes:
-        others: each one's row of the background.
-        keeps: the features that it has of the case, (mixed rows, features).
-        weights: (features, mixed rows).
+        others: the background row of each mixed row.
+        keeps: which features each mixed row takes from the case, (mixed rows, features).
+        weights: the weights of that sum, (features, mixed rows).
         turns: if the values are sampled, when each feature is taken in each order.
     """
 
@@ -40,31 +44,46 @@ class Design:
         if background * 2 ** min(features, 32) <= most_rows:
             return cls.exact(features, background)
         orders = max(most_rows // (features + 1), 1)
-        used = min(background, orders)
-        each = max(orders // used // 2 * 2, 1)  # so that an order and its reverse share a row
-        return cls.sampled(features, used, each, np.random.default_rng([seed, _STREAM]))
+        rows_used = min(background, orders)
+        orders_per_row = max(
+            orders // rows_used // 2 * 2, 1
+        )  # so that an order and its reverse share a row
+        return cls.sampled(
+            features, rows_used, orders_per_row, np.random.default_rng([seed, _STREAM])
+        )
 
     @classmethod
     def exact(cls, features: int, background: int) -> Self:
+        """Return the design that pairs every subset of the features with every background row."""
         keeps = np.arange(2**features)[:, None] >> np.arange(features) & 1 > 0
-        of_the_rest = keeps.sum(axis=1, keepdims=True) - keeps
-        weights = np.where(keeps, 1, -1) / (features * comb(features - 1, of_the_rest) * background)
+        coalition_sizes = keeps.sum(axis=1, keepdims=True) - keeps
+        weights = np.where(keeps, 1, -1) / (
+            features * comb(features - 1, coalition_sizes) * background
+        )
         others = np.arange(background).repeat(len(keeps))
-        every = sparse.csr_array(np.tile(weights.T, background))
-        return cls(others, np.tile(keeps, (background, 1)), every)
+        all_weights = sparse.csr_array(np.tile(weights.T, background))
+        return cls(others, np.tile(keeps, (background, 1)), all_weights)
 
     @classmethod
-    def sampled(cls, features: int, background: int, each: int, rng: np.random.Generator) -> Self:
-        """`each` background row takes the case's features one by one, in so many orders. Every
-        second order is the reverse of the last. A feature that is ignored gets exactly 0."""
-        count = background * each
-        turns = rng.permuted(np.tile(np.arange(features), (count, 1)), axis=1)
-        turns[1::2] = features - 1 - turns[: count - 1 : 2]
+    def sampled(
+        cls, features: int, background: int, orders_per_row: int, rng: np.random.Generator
+    ) -> Self:
+        """Return a design in which each background row takes the case's features one by one.
+
+        It does so in `orders_per_row` random orders, and every second order is the reverse of the
+        one before. A feature that the model ignores gets exactly 0.
+        """
+        orders = background * orders_per_row
+        turns = rng.permuted(np.tile(np.arange(features), (orders, 1)), axis=1)
+        turns[1::2] = features - 1 - turns[: orders - 1 : 2]
         keeps = turns[:, None] < np.arange(features + 1)[:, None]
-        ahead = (np.arange(count)[:, None] * (features + 1) + turns).ravel()
-        places = np.tile(np.arange(features), 2 * count), np.concatenate([ahead + 1, ahead])
-        weights = sparse.csr_array((np.repeat([1, -1], len(ahead)) / count, places))
-        others = np.arange(background).repeat(each * (features + 1))
+        lines_before = (np.arange(orders)[:, None] * (features + 1) + turns).ravel()
+        coordinates = (
+            np.tile(np.arange(features), 2 * orders),
+            np.concatenate([lines_before + 1, lines_before]),
+        )
+        weights = sparse.csr_array((np.repeat([1, -1], len(lines_before)) / orders, coordinates))
+        others = np.arange(background).repeat(orders_per_row * (features + 1))
         return cls(others, keeps.reshape(-1, features), weights, turns)
 
     @property
@@ -73,7 +92,7 @@ class Design:
 
     @property
     def rows_used(self) -> int:
-        """How many of the background's first rows it takes."""
+        """The number of background rows that the design uses. They are the first ones."""
         return int(self.others[-1]) + 1
 
     def scores(
@@ -88,16 +107,16 @@ class Design:
 
         A case's score is the output that it names.
         """
-        rows = min(_PART_FLOATS // sum(array[:1].size for array in cases), _MOST_PART_ROWS)
-        size = max(rows // len(self.keeps), 1)
+        rows_per_part = min(_PART_FLOATS // sum(array[:1].size for array in cases), _MOST_PART_ROWS)
+        cases_per_part = max(rows_per_part // len(self.keeps), 1)
         background = taken(background, slice(self.rows_used))
-        for start in range(0, len(outputs), size):
-            part = slice(start, start + size)
-            some = taken(cases, part)
-            case, line, places = self._distinct(columns.differing(some, background))
+        for start in range(0, len(outputs), cases_per_part):
+            part = slice(start, start + cases_per_part)
+            part_cases = taken(cases, part)
+            case, line, score_indices = self._distinct(columns.differing(part_cases, background))
             others = taken(background, self.others[line])
-            scores = predict(columns.mixed(taken(some, case), others, self.keeps[line]))
-            yield scores.reshape(len(scores), len(case), -1)[:, places, outputs[part, None]]
+            scores = predict(columns.mixed(taken(part_cases, case), others, self.keeps[line]))
+            yield scores.reshape(len(scores), len(case), -1)[:, score_indices, outputs[part, None]]
 
     def values(self, scores: np.ndarray) -> np.ndarray:
         """Turn `scores`, (..., lines), into Shapley values, (..., features)."""
@@ -111,8 +130,8 @@ class Design:
         """
         assert self.turns is not None
         orders, features = self.turns.shape
-        ahead = np.arange(orders)[:, None] * (features + 1) + self.turns
-        return np.diff(scores).take(ahead, axis=1)
+        lines_before = np.arange(orders)[:, None] * (features + 1) + self.turns
+        return np.diff(scores).take(lines_before, axis=1)
 
     def variances(self, steps: np.ndarray) -> np.ndarray:
         """Return the sampling variance of the mean of these `steps`, (cases, features)."""
@@ -125,14 +144,23 @@ class Design:
         return draws.var(axis=2, ddof=1).mean(axis=1, dtype=float) / (orders / 2)
 
     def _distinct(self, differs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Where a case and the background have a value in common, a mixed row is often the one
-        before it, or the case itself. This gives the case and the line of each that has to be
-        scored, and the place among those of every one, (cases, lines)."""
-        differs, count = differs[:, self.others], len(differs)
+        """Find the mixed rows that have to be scored.
+
+        Where a case and the background have a value in common, a mixed row often equals the one
+        before it, or the case itself. Return the case and the line of each row to score, and every
+        mixed row's index among those, (cases, lines).
+        """
+        count = len(differs)
+        differs = differs[:, self.others]
         is_case = ~(differs & ~self.keeps).any(axis=2)
         is_new = (differs & (self.keeps != np.roll(self.keeps, 1, axis=0))).any(axis=2)
         is_new = (is_new | (np.diff(self.others, prepend=-1) != 0)) & ~is_case
-        (case, line), whole = np.nonzero(is_new), np.argmax(self.keeps.all(axis=1))
-        places = count + is_new.cumsum().reshape(is_new.shape) - 1
-        places = np.where(is_case, np.arange(count)[:, None], places)
-        return np.append(np.arange(count), case), np.append(np.full(count, whole), line), places
+        case, line = np.nonzero(is_new)
+        full_line = np.argmax(self.keeps.all(axis=1))
+        score_indices = count + is_new.cumsum().reshape(is_new.shape) - 1
+        score_indices = np.where(is_case, np.arange(count)[:, None], score_indices)
+        return (
+            np.append(np.arange(count), case),
+            np.append(np.full(count, full_line), line),
+            score_indices,
+        )

@@ -1,4 +1,4 @@
-"""The reasons of a decision: the largest effects on each side, and how far the models agree."""
+"""Pick the reasons for a decision: the largest effects on each side, and how far models agree."""
 
 from typing import Any, NamedTuple, Self
 
@@ -15,13 +15,13 @@ _LEAST_SHARE = 0.05  # of the case's largest effect
 
 
 class Reasons(NamedTuple):
-    """Each is (cases, features).
+    """Holds each feature's effect on each case. Every array is (cases, features).
 
     Attributes:
-        effects: on the score, in the user's own model.
+        effects: the effects on the score, in the user's own model.
         errors: their standard errors.
-        pushes: the effects, toward the decision.
-        order: the features, from those that the models find most for the decision.
+        pushes: the effects, signed so that a positive one is toward the decision.
+        order: the features, starting with those that the models rank most for the decision.
         agreement: the share of the models that count it among their leading ones, on its side.
     """
 
@@ -32,17 +32,19 @@ class Reasons(NamedTuple):
     agreement: np.ndarray
 
     @classmethod
-    def of(cls, found: Effects, signs: np.ndarray, scale: float) -> Self:
-        """The user's model is the first. A case's sign is 1 if a higher score is toward its
-        decision."""
-        values = np.where(np.abs(found.values) > _ROUNDING * scale, found.values, 0)
+    def of(cls, effects: Effects, signs: np.ndarray, scale: float) -> Self:
+        """Rank the effects and measure the models' agreement. The user's model is the first.
+
+        A case's sign is 1 if a higher score is toward its decision.
+        """
+        values = np.where(np.abs(effects.values) > _ROUNDING * scale, effects.values, 0)
         pushes = values * signs[:, None, None]
         ranks = rankdata(-pushes, axis=2)
         order = np.lexsort([-pushes[:, 0], -borda_scores(ranks)])
         is_for = (ranks <= LEADING) & (pushes > 0)
         is_against = (ranks > pushes.shape[2] - LEADING) & (pushes < 0)
         agrees = np.where(pushes[:, :1] > 0, is_for, is_against)
-        return cls(values[:, 0], found.errors, pushes[:, 0], order, agrees.mean(axis=1))
+        return cls(values[:, 0], effects.errors, pushes[:, 0], order, agrees.mean(axis=1))
 
     def are_leading(self) -> np.ndarray:
         """Return which effects may be given as reasons: the largest few on each side.

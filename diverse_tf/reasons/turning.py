@@ -1,4 +1,4 @@
-"""How far each model is from giving a case another decision."""
+"""Measure how far each model is from giving a case another decision."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,40 +13,53 @@ from diverse_tf.tasks import MultiLabel, Task
 
 @dataclass(frozen=True, eq=False)
 class Turning:
-    """`cuts` are the model's and each member's, where the test rows or its own rule set them."""
+    """Measures the models' margins toward another decision.
+
+    `cuts` are the score thresholds of the model and of each member, where the test rows or a
+    model's own rule set them.
+    """
 
     task: Task
     cuts: np.ndarray | None
 
     @classmethod
-    def of(cls, found: RashomonSet) -> Self:
-        task = found.task
+    def of(cls, rashomon_set: RashomonSet) -> Self:
+        """Build it for a set of models, whose scores must show one decision per row."""
+        task = rashomon_set.task
         if not task.decides or isinstance(task, MultiLabel):
             raise DiverseError(
                 "A change needs one decision per row. For a quantity, pass a threshold."
             )
-        if task.top_share is None and found.own_decisions is None:
+        if task.top_share is None and rashomon_set.own_decisions is None:
             return cls(task, None)
         if not task.is_binary:
             raise DiverseError("These models decide by rules of their own, which no score shows.")
-        every = zip(
-            [found.reference, *found.predictions],
-            [found.reference_decisions, *found.member_decisions()],
+        by_model = zip(
+            [rashomon_set.reference, *rashomon_set.predictions],
+            [rashomon_set.reference_decisions, *rashomon_set.member_decisions()],
             strict=True,
         )
-        cuts = [np.quantile(task.ranking_scores(own), 1 - made.mean()) for own, made in every]
+        cuts = [
+            np.quantile(task.ranking_scores(predictions), 1 - decisions.mean())
+            for predictions, decisions in by_model
+        ]
         return cls(task, np.array(cuts))
 
     def rival(self, prediction: np.ndarray, decision: int) -> int:
-        """The other decision; or of several, the likeliest."""
+        """Return the other decision or, if there are several, the likeliest of them."""
         if self.task.is_binary:
             return 1 - decision
         return int(np.argmax(np.where(np.arange(len(prediction)) == decision, -1, prediction)))
 
     def margins(self, predictions: np.ndarray, members: Sequence[int], wanted: int) -> np.ndarray:
-        """(members, rows). The model itself is member -1."""
+        """Return by how much each member gives the `wanted` decision, (members, rows).
+
+        The model itself is member -1.
+        """
         if self.cuts is not None:
             above = self.task.ranking_scores(predictions) - self.cuts[np.add(members, 1), None]
             return above if wanted else -above
         decisions = np.full(predictions.shape[1], wanted)
-        return np.array([self.task.margins(own, decisions)[:, 0] for own in predictions])
+        return np.array(
+            [self.task.margins(prediction, decisions)[:, 0] for prediction in predictions]
+        )

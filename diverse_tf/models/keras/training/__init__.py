@@ -1,1 +1,1 @@
-"""The compiled trainer, and the recipe that it follows."""
+"""Retrain a Keras model in a compiled loop that follows the model's own recipe."""

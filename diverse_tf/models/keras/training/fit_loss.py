@@ -1,4 +1,4 @@
-"""The loss that the model was compiled with, on labels as the package holds them."""
+"""Evaluate the loss that the model was compiled with, on labels as the package holds them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +21,7 @@ _BATCH_FLOATS = 2**22
 
 
 def as_tensor(array: Any) -> Any:
+    """Convert an array to a tensor, with float32 in place of float64. None stays None."""
     is_double = isinstance(array, np.ndarray) and array.dtype == np.float64
     return (
         array if array is None else ops.convert_to_tensor(array, "float32" if is_double else None)
@@ -30,8 +31,11 @@ def as_tensor(array: Any) -> Any:
 def label_form(
     learner: Learner, engine: Engine, inputs: Sequence[np.ndarray], labels: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """What turns labels into the loss's y. A class may be an index or one-hot, and a custom loss
-    does not say which: the form counts that gives the trained model the lower loss."""
+    """Return a function that turns labels into the `y` of the model's loss.
+
+    A class may be an index or one-hot, and a custom loss does not say which. The form that gives
+    the trained model the lower loss is chosen.
+    """
     width = engine.network.head.width
     shape = engine.network.graph.flat_outputs[0].shape[1:]
 
@@ -42,10 +46,12 @@ def label_form(
         return shaped
     forms = [lambda y: y.astype(np.int32), lambda y: shaped(y[:, None] == np.arange(width))]
     rows = np.linspace(0, len(labels) - 1, _PROBE_ROWS + (width == _PROBE_ROWS)).astype(int)
-    hidden, losses, failure = engine.prefix(inputs, rows), [], None
+    hidden = engine.prefix(inputs, rows)
+    losses = []
+    failure = None
     for form in forms:
         try:
-            losses.append(_own_loss(learner, hidden, form(labels[rows]), None))
+            losses.append(_model_loss(learner, hidden, form(labels[rows]), None))
         except Exception as error:
             losses.append(math.nan)
             failure = error
@@ -58,23 +64,29 @@ def label_form(
 def reported_loss(
     learner: Learner, engine: Engine, splits: Mapping[str, Split], by_class: np.ndarray | None
 ) -> LossOn:
+    """Return a function that gives the model's loss on some rows, as `fit` reports it.
+
+    As in validation, the class weights are left out.
+    """
     train: Any = splits["train"]
     form = cache(lambda: label_form(learner, engine, train.inputs, train.labels))
-    size = int(np.clip(_BATCH_FLOATS // sum(x[:1].size for x in train.inputs), 1, _BATCH_ROWS))
+    batch_size = int(
+        np.clip(_BATCH_FLOATS // sum(x[:1].size for x in train.inputs), 1, _BATCH_ROWS)
+    )
 
     def loss_on(name: str, span: range) -> float:
         split: Any = splits[name]
         total = 0.0
-        for rows in np.array_split(np.array(span), math.ceil(len(span) / size)):
+        for rows in np.array_split(np.array(span), math.ceil(len(span) / batch_size)):
             labels = split.labels[rows]
             weights = np.ones(len(rows)) if split.weights is None else split.weights[rows]
             batch = form()(labels), without_class_weights(weights, labels, by_class)
-            total += len(rows) * _own_loss(learner, engine.prefix(split.inputs, rows), *batch)
+            total += len(rows) * _model_loss(learner, engine.prefix(split.inputs, rows), *batch)
         return total / len(span)
 
     return loss_on
 
 
-def _own_loss(learner: Learner, hidden: Any, y: np.ndarray, weights: np.ndarray | None) -> float:
+def _model_loss(learner: Learner, hidden: Any, y: np.ndarray, weights: np.ndarray | None) -> float:
     batch = hidden, as_tensor(y), as_tensor(weights)
     return float(learner.loss(learner.trainable, learner.carried, batch, training=False)[0])

@@ -1,4 +1,7 @@
-"""What a model's last `fit` shows of its callbacks. A model from a file has no `history`."""
+"""Infer the callbacks of a model's last `fit` from its `history`.
+
+A model from a file has no `history`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,22 +14,22 @@ from diverse_tf.errors import DiverseError
 from diverse_tf.models.retrainer import WAY_OUT
 
 # Keras adds its batches up in float32.
-_SAME_LOSS = 5e-6
-_SPLITS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.33, 1 / 3, 0.35, 0.4, 0.5)
+_LOSS_TOLERANCE = 5e-6
+_COMMON_SPLITS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.33, 1 / 3, 0.35, 0.4, 0.5)
 
 # The model's loss as `fit` reports it, on these rows of "train" or "val".
 LossOn = Callable[[str, range], float]
 
 
 class Watched(NamedTuple):
-    """The epoch whose weights the model has, from 0, and the `validation_split` of `fit`."""
+    """Holds the epoch whose weights the model has, from 0, and the `validation_split` of `fit`."""
 
     epoch: int | None = None
     split: float | None = None
 
 
 class Ending(NamedTuple):
-    """As `Recipe` has them."""
+    """Says when a run ends. The fields mean the same as in `Recipe`."""
 
     epochs: int | None = None
     patience: int | None = None
@@ -34,13 +37,16 @@ class Ending(NamedTuple):
 
 
 def trained_rows(rows: int, validation_split: float | None) -> int:
-    """They are the first ones."""
+    """Return how many rows `fit` trains on under a `validation_split`. They are the first ones."""
     return math.floor(rows * (1.0 - (validation_split or 0)))
 
 
 @dataclass(frozen=True)
 class History:
-    """`epochs` are the numbers of those that ran, out of so many `planned`."""
+    """Holds what `fit` logged.
+
+    `epochs` are the numbers of the epochs that ran, out of so many `planned`.
+    """
 
     planned: int | None = None
     steps: int | None = None
@@ -50,35 +56,51 @@ class History:
 
     @classmethod
     def of(cls, history: Any) -> "History":
-        params, logs = (getattr(history, name, None) or {} for name in ("params", "history"))
-        known = (tuple(logs.get(name, ())) for name in ("learning_rate", "val_loss"))
-        return cls(params.get("epochs"), params.get("steps"), getattr(history, "epoch", ()), *known)
+        """Read a Keras `History`. None gives an empty one."""
+        params = getattr(history, "params", None) or {}
+        logs = getattr(history, "history", None) or {}
+        logged = (tuple(logs.get(name, ())) for name in ("learning_rate", "val_loss"))
+        return cls(
+            params.get("epochs"), params.get("steps"), getattr(history, "epoch", ()), *logged
+        )
 
     @property
     def has_stopped_early(self) -> bool:
         return bool(self.planned and self.epochs and self.epochs[-1] + 1 < self.planned)
 
     def watched(self, loss_on: LossOn, rows: dict[str, int], split: float | None) -> Watched:
-        """Found by the model's loss, which is that of one epoch on the rows that `fit` watched."""
+        """Find the epoch whose weights the model has, and the `validation_split` of `fit`.
+
+        On the rows that `fit` validated on, the model's loss equals the logged loss of that epoch.
+        """
         if not self.val_losses or len(self.val_losses) != len(self.epochs):
             return Watched(None, split)
-        every: Sequence[int] = range(len(self.epochs))
+        candidates: Sequence[int] = range(len(self.epochs))
         if split is None:
-            if (epoch := self._with(loss_on("val", range(rows["val"])), every)) is not None:
+            epoch = self._epoch_with_loss(loss_on("val", range(rows["val"])), candidates)
+            if epoch is not None:
                 return Watched(epoch)
-            every = [int(np.argmin(self.val_losses)), every[-1]]  # few, so none fits by chance
-        total, end = 0.0, rows["train"]
-        for share in _SPLITS if split is None else [split]:
+            # Try only the best and the last epoch on each split, so that none matches by chance.
+            candidates = [int(np.argmin(self.val_losses)), candidates[-1]]
+        total = 0.0
+        end = rows["train"]
+        for share in _COMMON_SPLITS if split is None else [split]:
             if (start := trained_rows(rows["train"], share)) < end:
-                total, end = total + (end - start) * loss_on("train", range(start, end)), start
-                if (epoch := self._with(total / (rows["train"] - start), every)) is not None:
+                total = total + (end - start) * loss_on("train", range(start, end))
+                end = start
+                epoch = self._epoch_with_loss(total / (rows["train"] - start), candidates)
+                if epoch is not None:
                     return Watched(epoch, share)
         return Watched(None, split)
 
     def ending(self, kept: int | None, patience: int | None) -> Ending:
-        """Early stopping, where that explains both the last epoch and the `kept` one. Under any
-        other rule, the runs end at the kept epoch."""
-        last, best = len(self.epochs) - 1, int(np.argmin(self.val_losses or [0]))
+        """Return the rule that ends a run, given the epoch whose weights were `kept`.
+
+        It is early stopping where that explains both the last epoch and the kept one. Under any
+        other rule, the runs end at the kept epoch.
+        """
+        last = len(self.epochs) - 1
+        best = int(np.argmin(self.val_losses or [0]))
         if patience is not None:
             return Ending(None, patience, (kept == last != best) or None)
         if not self.has_stopped_early:
@@ -95,11 +117,14 @@ class History:
             return Ending(self.planned, last - best, kept == last or None)
         return Ending(kept + 1)
 
-    def _with(self, loss: float, epochs: Sequence[int]) -> int | None:
-        epoch = min(reversed(epochs), key=lambda own: abs(self.val_losses[own] - loss))
-        return epoch if math.isclose(self.val_losses[epoch], loss, rel_tol=_SAME_LOSS) else None
+    def _epoch_with_loss(self, loss: float, epochs: Sequence[int]) -> int | None:
+        """Return the one of `epochs` that logged this validation loss, if any did."""
+        epoch = min(reversed(epochs), key=lambda candidate: abs(self.val_losses[candidate] - loss))
+        return (
+            epoch if math.isclose(self.val_losses[epoch], loss, rel_tol=_LOSS_TOLERANCE) else None
+        )
 
     def _longest_wait(self, best: int) -> int:
-        """In epochs without a gain, ahead of the best one."""
-        lows = np.minimum.accumulate(self.val_losses[: best + 1])
-        return int(np.unique(lows, return_counts=True)[1].max()) - 1
+        """Return the most epochs in a row without an improvement, before the `best` one."""
+        best_so_far = np.minimum.accumulate(self.val_losses[: best + 1])
+        return int(np.unique(best_so_far, return_counts=True)[1].max()) - 1

@@ -1,4 +1,4 @@
-"""Fresh initial weights, from the initialisers of the model's own layers."""
+"""Draw fresh initial weights from the initialisers of the model's own layers."""
 
 import random
 import warnings
@@ -17,19 +17,25 @@ from diverse_tf.models.retrainer import WAY_OUT
 
 
 def initialisers(graph: Graph, weights: Sequence[keras.Variable]) -> list[Any]:
-    """Of the user's `weights`. A variable forgets its own, so its layer is built again."""
-    found: dict[int, Any] = {}
+    """Return the initialiser of each of the user's `weights`.
+
+    A variable forgets its initialiser, so its layer is built again.
+    """
+    by_weight_id: dict[int, Any] = {}
     for step in graph.steps:
-        own = [id(weight) for weight in getattr(step.original, "weights", ())]
-        if not set(own).isdisjoint({id(weight) for weight in weights} - found.keys()):
-            found |= dict(zip(own, _of_a_twin(step), strict=True))
-    if missing := [weight.path for weight in weights if found.get(id(weight)) is None]:
+        step_ids = [id(weight) for weight in getattr(step.original, "weights", ())]
+        if not set(step_ids).isdisjoint({id(weight) for weight in weights} - by_weight_id.keys()):
+            by_weight_id |= dict(zip(step_ids, _initialisers_of_rebuilt_layer(step), strict=True))
+    if missing := [weight.path for weight in weights if by_weight_id.get(id(weight)) is None]:
         raise DiverseError(f"No layer has an initialiser for the weight {missing[0]!r}. {WAY_OUT}")
-    return [found[id(weight)] for weight in weights]
+    return [by_weight_id[id(weight)] for weight in weights]
 
 
 def drawn(initialiser: Any, weight: keras.Variable, rng: np.random.Generator) -> Any:
-    """With a new seed, unless the layer names one: a retraining keeps that too."""
+    """Draw an initial value for `weight`.
+
+    The seed is new, unless the layer names one: a real retraining keeps that seed too.
+    """
     seed = int(rng.integers(2**31 - 1))
     config = initialiser.get_config() if isinstance(initialiser, keras.Initializer) else {}
     with leaving_no_trace():
@@ -39,7 +45,8 @@ def drawn(initialiser: Any, weight: keras.Variable, rng: np.random.Generator) ->
         return initialiser(weight.shape, dtype=weight.dtype)
 
 
-def _of_a_twin(step: Step) -> list[Any]:
+def _initialisers_of_rebuilt_layer(step: Step) -> list[Any]:
+    """Build the step's layer again from its config, and return its weights' initialisers."""
     layer = step.original
     args, kwargs = tree.map_structure(
         lambda x: keras.KerasTensor(x.shape, x.dtype) if isinstance(x, Value) else x,
@@ -48,14 +55,18 @@ def _of_a_twin(step: Step) -> list[Any]:
     try:
         # In this scope a variable is not initialised until its end.
         with leaving_no_trace(), keras.StatelessScope(), warnings.catch_warnings(action="ignore"):
-            twin = type(layer).from_config(layer.get_config())
-            twin(*args, **kwargs)
-            built = [(weight.shape, initialiser_of(weight)) for weight in twin.weights]
+            rebuilt = type(layer).from_config(layer.get_config())
+            rebuilt(*args, **kwargs)
+            shapes_and_initialisers = [
+                (weight.shape, initialiser_of(weight)) for weight in rebuilt.weights
+            ]
     except Exception as error:
         raise DiverseError(
             f"Layer {layer.name!r} cannot be built again from its config ({brief(error)}). Give "
             f"it a get_config() with all its arguments. {WAY_OUT}"
         ) from error
-    if [shape for shape, _ in built] != [weight.shape for weight in layer.weights]:
+    if [shape for shape, _ in shapes_and_initialisers] != [
+        weight.shape for weight in layer.weights
+    ]:
         raise DiverseError(f"Built again, layer {layer.name!r} has other weights. {WAY_OUT}")
-    return [initialiser for _, initialiser in built]
+    return [initialiser for _, initialiser in shapes_and_initialisers]

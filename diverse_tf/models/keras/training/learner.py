@@ -1,4 +1,7 @@
-"""The user's model in training mode, as a pure function of its variables. None is changed."""
+"""Run the user's model in training mode, as a pure function of its variables.
+
+No variable is changed.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,9 +33,10 @@ _MOST_GROWTH = 16
 
 
 def check_trainable(model: keras.Model) -> None:
+    """Refuse a model that has a custom training step, is not compiled, or is wholly frozen."""
     for name in ("train_step", "compute_loss_and_updates", "fit"):  # the second is JAX's
-        usual = getattr(keras.Model, name, None)
-        if getattr(type(model), name, None) is not usual or name in vars(model):
+        default_method = getattr(keras.Model, name, None)
+        if getattr(type(model), name, None) is not default_method or name in vars(model):
             raise DiverseError(
                 f"{type(model).__name__} has its own {name}(), which a forecast cannot follow. "
                 + WAY_OUT
@@ -48,12 +52,13 @@ def check_trainable(model: keras.Model) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Learner:
-    """
+    """Computes the model's training loss for any values of its variables.
+
     Attributes:
         carried: the variables besides the trainable ones that a step updates: statistics and seeds.
         front: the frozen and deterministic steps, which are run once, ahead of training.
-        initialisers: those of the `changing` weights.
-        starts: by their ids, the values of those that were pretrained.
+        initialisers: the initialisers of the `changing` weights.
+        starts: the starting values of the pretrained weights, by each weight's id.
     """
 
     model: keras.Model
@@ -65,24 +70,34 @@ class Learner:
 
     @classmethod
     def of(
-        cls, model: keras.Model, plain: FilmNetwork, most_growth: float = _MOST_GROWTH
+        cls, model: keras.Model, network: FilmNetwork, most_growth: float = _MOST_GROWTH
     ) -> "Learner":
-        graph = plain.graph
+        """Return the model's learner, with a frozen `front` split off where that is exact.
+
+        A front that enlarges a row more than `most_growth` times is not split off, unless the
+        inputs hold text.
+        """
+        graph = network.graph
         if len(graph.flat_outputs) > 1:
             raise DiverseError(f"A forecast needs a model with one output. {WAY_OUT}")
-        inputs = to_tensors(graph, plain.probe)
-        others = [*model.non_trainable_variables, global_seed()]
+        inputs = to_tensors(graph, network.probe)
+        non_trainable = [*model.non_trainable_variables, global_seed()]
         try:
             with keras.StatelessScope() as scope:
                 model(tree.pack_sequence_as(graph.inputs, inputs), training=True)
         except Exception as error:
             raise DiverseError(f"The model fails in training mode ({brief(error)}).") from error
-        whole = cls(model, graph, [v for v in others if scope.get_current_value(v) is not None])
-        moving = {id(variable) for variable in (*whole.trainable, *whole.carried)}
-        own = [
-            s for s in graph.steps if moving & set(map(id, getattr(s.original, "variables", ())))
+        carried = [
+            variable for variable in non_trainable if scope.get_current_value(variable) is not None
         ]
-        shortened = replace(whole, front=set(graph.steps) - graph.ahead(own))
+        whole = cls(model, graph, carried)
+        updated_ids = {id(variable) for variable in (*whole.trainable, *whole.carried)}
+        updated_steps = [
+            step
+            for step in graph.steps
+            if updated_ids & set(map(id, getattr(step.original, "variables", ())))
+        ]
+        shortened = replace(whole, front=set(graph.steps) - graph.ahead(updated_steps))
         learner = shortened if shortened._trains_as(whole, inputs, most_growth) else whole
         return replace(learner, initialisers=initialisers(graph, learner.changing))
 
@@ -98,7 +113,7 @@ class Learner:
 
     @cached_property
     def _named_seeds(self) -> dict[int, np.ndarray]:
-        """A layer such as `Dropout(seed=1)` draws the same in every training."""
+        """The seeds that layers name. `Dropout(seed=1)` draws the same in every training."""
         return {
             id(variable): np.array([layer.seed, 0])
             for layer in layers_in(self.model)
@@ -116,22 +131,25 @@ class Learner:
             if step not in self.front
         )
 
-    def network(self, plain: FilmNetwork) -> RetrainedNetwork:
+    def network(self, network: FilmNetwork) -> RetrainedNetwork:
+        """Return the network that predicts with retrained values of the `changing` weights."""
         copies: dict[int, dict[int, Any]] = {id(weight): {} for weight in self.changing}
         for step in self.graph.steps:
-            for own, copy in zip(getattr(step.original, "weights", ()), step.weights, strict=False):
-                copies.get(id(own), {})[id(copy)] = copy
-        return RetrainedNetwork.of(plain, [[*own.values()] for own in copies.values()], self.front)
+            originals = getattr(step.original, "weights", ())
+            for original, copy in zip(originals, step.weights, strict=False):
+                copies.get(id(original), {})[id(copy)] = copy
+        changing = [[*by_id.values()] for by_id in copies.values()]
+        return RetrainedNetwork.of(network, changing, self.front)
 
     def start(self, rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
-        """Fresh values for the `trainable` and the `carried` variables."""
+        """Return fresh values for the `trainable` and the `carried` variables."""
         pairs = zip(self.changing, self.initialisers, strict=True)
         fresh = {id(weight): drawn(initialiser, weight, rng) for weight, initialiser in pairs}
         fresh |= {**self.starts, **self._named_seeds}
 
         def value(variable: keras.Variable) -> Any:
-            other = np.array([rng.integers(2**30), 0]) if _is_seed(variable) else variable.value
-            return ops.convert_to_tensor(fresh.get(id(variable), other), variable.dtype)
+            fallback = np.array([rng.integers(2**30), 0]) if _is_seed(variable) else variable.value
+            return ops.convert_to_tensor(fresh.get(id(variable), fallback), variable.dtype)
 
         return [*map(value, self.trainable)], [*map(value, self.carried)]
 
@@ -142,7 +160,10 @@ class Learner:
         batch: tuple[Hidden, Any, Any],
         training: bool = True,
     ) -> tuple[Any, list[Any]]:
-        """What `fit` minimises on (hidden, y, weights), and the `carried` values after it."""
+        """Return the loss that `fit` minimises on a batch, and the `carried` values after it.
+
+        The batch is (hidden, y, weights).
+        """
         hidden, y, weights = batch
         with self._scope(trainable, carried) as scope, unstrided([self.model], backend.convolved):
             x, outputs = self._forward(hidden, training)
@@ -150,12 +171,12 @@ class Learner:
         return loss, [scope.get_current_value(variable) for variable in self.carried]
 
     def _scope(self, trainable: Sequence[Any], carried: Sequence[Any]) -> keras.StatelessScope:
-        given = zip([*self.trainable, *self.carried], [*trainable, *carried], strict=True)
+        assigned = zip([*self.trainable, *self.carried], [*trainable, *carried], strict=True)
         frozen = [(variable, variable.value) for variable in self.model.non_trainable_variables]
-        return keras.StatelessScope([*frozen, *given], collect_losses=True)
+        return keras.StatelessScope([*frozen, *assigned], collect_losses=True)
 
     def _forward(self, hidden: Hidden, training: bool) -> tuple[Any, Any]:
-        """x, where there is no front, and the outputs."""
+        """Return the model's input `x` and its outputs. With a front, `x` is None."""
         if not self.front:
             x = tree.pack_sequence_as(self.graph.inputs, [tensor for tensor, _ in hidden])
             return x, self.model(x, training=training)
@@ -169,9 +190,9 @@ class Learner:
                 return small_maps.called(step.original, args[0])
             if not isinstance(layer := step.original, keras.Layer):
                 return layer(*args, **kwargs)
-            # One whose statistics or seed stay as they are is wired with training=False.
-            own = set(map(id, layer.non_trainable_variables))
-            learns = not own or not own.isdisjoint(map(id, self.carried))
+            # A layer whose statistics or seed stay as they are is wired with training=False.
+            state_ids = set(map(id, layer.non_trainable_variables))
+            learns = not state_ids or not state_ids.isdisjoint(map(id, self.carried))
             return layer(*args, **kwargs | {"training": training and learns})
 
         _, crossing, rest = cut(self.graph, self.front)
@@ -180,21 +201,22 @@ class Learner:
         return tree.pack_sequence_as(self.graph.outputs, outputs)
 
     def _trains_as(self, whole: "Learner", inputs: list[Any], most_growth: float) -> bool:
-        """Whether leaving out the front changes neither the outputs nor the added losses."""
-        graph, is_usual = self.graph, type(self.model).compute_loss is keras.Model.compute_loss
-        if not self.front or not is_usual:
+        """Return whether leaving out the front changes neither the outputs nor the added losses."""
+        graph = self.graph
+        has_default_loss = type(self.model).compute_loss is keras.Model.compute_loss
+        if not self.front or not has_default_loss:
             return False
-        ahead, crossing, _ = cut(graph, self.front)
-        tensors = replay(ahead, dict(zip(graph.flat_inputs, inputs, strict=True)), crossing)
+        front_steps, crossing, _ = cut(graph, self.front)
+        tensors = replay(front_steps, dict(zip(graph.flat_inputs, inputs, strict=True)), crossing)
         if any(x is None or x.shape[:1] != inputs[0].shape[:1] for x in tensors):
             return False
         has_text = any(spec.dtype == "string" for spec in graph.flat_inputs)
         if _size(tensors) > most_growth * _size(inputs) and not has_text:
             return False
 
-        def results(learner: Learner, given: list[Any]) -> list[np.ndarray]:
+        def results(learner: Learner, hidden: list[Any]) -> list[np.ndarray]:
             with learner._scope(self.trainable, self.carried):
-                outputs = learner._forward([(x, mask_of(x)) for x in given], True)[1]
+                outputs = learner._forward([(x, mask_of(x)) for x in hidden], True)[1]
                 added = sum(ops.sum(loss) for loss in self.model.losses)
             return [ops.convert_to_numpy(x) for x in tree.flatten([outputs, added])]
 
@@ -202,11 +224,15 @@ class Learner:
 
 
 class _AsOneLayer(keras.Layer):
-    """A layer that is called on its own forgets the losses of its earlier call."""
+    """Runs several layer calls inside one layer.
+
+    A layer that is called on its own forgets the losses of its earlier call.
+    """
 
     def __init__(self, run: Callable[[], Any]) -> None:
         super().__init__(name="behind_the_front", autocast=False)
-        self.run, self.built = run, True
+        self.run = run
+        self.built = True
 
     def call(self, tensor: Any) -> Any:
         return self.run()

@@ -1,4 +1,4 @@
-"""The user's network, trained to give another model's scores."""
+"""Distil another model's scores into the user's network."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,17 +23,22 @@ _USUAL_RATE = 1e-3
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pupil(Learner):
-    """Scores have no noise, and the training that made them was regularised already. So it learns
-    in inference mode, with no penalty and no class weights."""
+    """Trains the user's network as a student, on soft targets.
+
+    Scores have no noise, and the training that made them was regularised already. So the student
+    learns in inference mode, with no penalty and no class weights.
+    """
 
     head: Head
 
     @classmethod
     def like(cls, learner: Learner, head: Head) -> "Pupil":
-        return cls(**{own.name: getattr(learner, own.name) for own in fields(Learner)}, head=head)
+        """Return a student with the network and variables of `learner`."""
+        inherited = {field.name: getattr(learner, field.name) for field in fields(Learner)}
+        return cls(**inherited, head=head)
 
     def targets(self, scores: np.ndarray) -> np.ndarray:
-        """As many as the network has outputs."""
+        """Return the scores as soft targets, with as many columns as the network has outputs."""
         return scores[:, 1:] if self.head.width < self.head.task.width else scores
 
     def loss(
@@ -55,19 +60,27 @@ class Pupil(Learner):
             losses = entropy(ops.cast(y, outputs.dtype), outputs, self.head.kind == "logits")
         return ops.mean(ops.cast(ops.reshape(losses, (-1,)), "float32") * weights), list(carried)
 
-    def optimizer(self, own: Optimizer) -> Optimizer:
-        """`own` is that of the recipe. Fine-tuning, for one, needs its low rate."""
-        rate = own.highest_rate if own.is_like_adam else _USUAL_RATE
+    def optimizer(self, recipe_optimizer: Optimizer) -> Optimizer:
+        """Return the student's Adam optimizer, at a rate that follows the recipe's.
+
+        Fine-tuning, for one, needs the recipe's low rate.
+        """
+        rate = recipe_optimizer.highest_rate if recipe_optimizer.is_like_adam else _USUAL_RATE
         return Optimizer(
             keras.optimizers.Adam(), self.trainable, _BOOST * min(rate, 3 * _USUAL_RATE)
         )
 
 
 def passes(rows: int, steps: int, rng: np.random.Generator) -> Iterator[Pass]:
-    """The rate warms up and then falls to 0, so that the end owes little to the last batches."""
-    size = min(BATCH_SIZE, rows)
+    """Yield shuffled passes over the rows, with `steps` steps in all.
+
+    The rate warms up and then falls to 0, so that the end owes little to the last batches.
+    """
+    batch_size = min(BATCH_SIZE, rows)
     progress = (np.arange(steps) + 0.5) / steps
     boosts = np.minimum(20 * progress, (1 + np.cos(np.pi * progress)) / 2)
-    for first in range(0, steps, each := math.ceil(rows / size)):
-        own = boosts[first : first + each]
-        yield Pass(rng.permutation(rows)[: len(own) * size], np.zeros(len(own)), own)
+    steps_per_pass = math.ceil(rows / batch_size)
+    for first in range(0, steps, steps_per_pass):
+        pass_boosts = boosts[first : first + steps_per_pass]
+        order = rng.permutation(rows)[: len(pass_boosts) * batch_size]
+        yield Pass(order, np.zeros(len(pass_boosts)), pass_boosts)

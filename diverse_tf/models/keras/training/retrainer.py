@@ -1,4 +1,7 @@
-"""The compiled trainer as a `Retrainer`. A modulation is the weights that training changes."""
+"""Offer the compiled trainer as a `Retrainer`.
+
+A modulation here is the weights that training changes.
+"""
 
 import hashlib
 import math
@@ -39,19 +42,29 @@ from diverse_tf.models.rows import Columns, Rows
 MAX_WEIGHT_BYTES = 2**32
 MAX_ROW_BYTES = 2**33
 
-# A lesson takes as long as so many runs, but at least so many seconds, and at most so many steps.
-_LESSON_RUNS, _LESSON_SECONDS, _LESSON_STEPS = 2, 0.25, (200, 20_000)
-_SIGHTINGS = 4  # of each row in a lesson
+_DISTIL_RUNS = 2  # a distillation takes as long as so many runs
+_DISTIL_SECONDS = 0.25  # but at least so long
+_LESSON_STEPS = (200, 20_000)  # and its steps stay within these bounds
+_PASSES_PER_ROW = 4  # how often a distillation sees each row
 
 
-def compilers_for(learner: Learner, asked: str) -> tuple[str, ...]:
-    """To try in turn. XLA's loop is far faster, except for its convolutions on a CPU."""
-    if len(backend.COMPILERS) == 1 or asked != "auto":
-        return backend.COMPILERS if len(backend.COMPILERS) == 1 else (asked,)
-    return ("graph",) if learner.convolves and not backend.accelerators() else ("xla", "graph")
+def compilers_for(learner: Learner, requested: str) -> tuple[str, ...]:
+    """Return the compilers to try in turn.
+
+    XLA's loop is far faster, except for its convolutions on a CPU.
+    """
+    if len(backend.COMPILERS) == 1:
+        return backend.COMPILERS
+    if requested != "auto":
+        return (requested,)
+    if learner.convolves and not backend.accelerators():
+        return ("graph",)
+    return ("xla", "graph")
 
 
 class KerasRetrainer(Engine, Retrainer):
+    """Retrains a Keras model by its recipe, in a compiled loop."""
+
     if_unlike = (
         "Check --epochs, --batch-size, --patience, --learning-rate, --validation-split, "
         "--class-weight, --start-from and the training rows. The compiled trainer cannot follow "
@@ -59,75 +72,83 @@ class KerasRetrainer(Engine, Retrainer):
     )
 
     def __init__(
-        self, model: keras.Model, plain: FilmNetwork, data: Data, options: Mapping[str, Any]
+        self, model: keras.Model, network: FilmNetwork, data: Data, options: Mapping[str, Any]
     ) -> None:
-        self.learner, train = Learner.of(model, plain), data.splits["train"]
+        self.learner = Learner.of(model, network)
+        train = data.splits["train"]
         if (start := options["start_from"]) is not None:
             self.learner = replace(self.learner, starts=starting_weights(model, start))
-        super().__init__(self.learner.network(plain))
-        history, rows = (
-            History.of(getattr(model, "history", None)),
-            {k: len(s) for k, s in data.splits.items()},
-        )
+        super().__init__(self.learner.network(network))
+        history = History.of(getattr(model, "history", None))
+        rows = {name: len(split) for name, split in data.splits.items()}
         loss_on = reported_loss(self.learner, self, data.splits, data.by_class)
         watched = history.watched(loss_on, rows, options["validation_split"])
         self._recipe = Recipe.of(model.optimizer, history, watched, len(train), options)
-        self._count = trained_rows(len(train), watched.split)
+        self._train_count = trained_rows(len(train), watched.split)
         self._cost = measure_row(self.network, train.inputs)
         self._compilers = compilers_for(self.learner, options["compile"])
         self._by_class = data.by_class
         self._compiled: tuple[Trainer, Stopping | None] | None = None
 
     def recipe(self) -> dict[str, Any]:
-        own = {name: value for name, value in self._recorded().items() if name != "derived"}
-        return own | compiled_as(self.learner.model)
+        settings = {name: value for name, value in self._recorded().items() if name != "derived"}
+        return settings | compiled_as(self.learner.model)
 
     def facts(self) -> dict[str, Any]:
         return {"forecast": self._recorded()}
 
     def _recorded(self) -> dict[str, Any]:
-        own = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self._recipe).items()}
+        settings = {
+            name: list(setting) if isinstance(setting, tuple) else setting
+            for name, setting in asdict(self._recipe).items()
+        }
         starts = b"".join(start.tobytes() for start in self.learner.starts.values())
-        return own | {"start_from": hashlib.sha256(starts).hexdigest() if starts else None}
+        return settings | {"start_from": hashlib.sha256(starts).hexdigest() if starts else None}
 
     def run_seconds(self) -> float:
-        batch, steps = (
-            min(self._recipe.batch_size, self._count),
-            self._recipe.usual_steps(self._count),
-        )
+        batch_size = min(self._recipe.batch_size, self._train_count)
+        steps = self._recipe.usual_steps(self._train_count)
         is_xla = self._compilers[0] == "xla"
-        return steps * step_seconds(self._cost, self.identity.size, batch, is_xla)
+        return steps * step_seconds(self._cost, self.identity.size, batch_size, is_xla)
 
     def check_budget(self, runs: int, share: float) -> None:
-        for what, needed, most in (
+        for subject, needed, limit in (
             (f"The weights of {runs:,} runs", runs * self.identity.nbytes, MAX_WEIGHT_BYTES),
-            ("The training rows", 4 * self._cost.hidden * self._count, MAX_ROW_BYTES),
+            ("The training rows", 4 * self._cost.hidden * self._train_count, MAX_ROW_BYTES),
         ):
-            if needed > most:
+            if needed > limit:
                 raise DiverseError(
-                    f"{what} need {needed / 2**30:,.1f} GiB; the limit is {most // 2**30} GiB. Use "
-                    f"fewer. {WAY_OUT}"
+                    f"{subject} need {needed / 2**30:,.1f} GiB; the limit is "
+                    f"{limit // 2**30} GiB. Use fewer. {WAY_OUT}"
                 )
 
     def has_fit_order(self) -> bool:
         return self._orders is not None
 
     def sizes(self, modulations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each trained weight's root mean square, around its start if it was pretrained, and else
-        around the mean of its initialiser."""
+        """Return each trained weight's root mean square, for the matrices and for the vectors.
+
+        It is taken around the weight's start if that was pretrained, and otherwise around the mean
+        of its initialiser.
+        """
         fresh, _ = self.learner.start(np.random.default_rng(0))
-        ends = np.cumsum([math.prod(own.shape) for own in fresh])
+        ends = np.cumsum([math.prod(start.shape) for start in fresh])
         sizes: dict[bool, list[np.ndarray]] = {True: [], False: []}
         parts = np.split(modulations[:, 0], ends, axis=1)
-        for weight, start, own in zip(self.learner.trainable, fresh, parts, strict=False):
+        for weight, start, trained in zip(self.learner.trainable, fresh, parts, strict=False):
             centre = self.learner.starts.get(id(weight), np.mean(np.asarray(start, float)))
-            size = np.sqrt(np.square(own - centre.ravel()).mean(axis=1))
+            size = np.sqrt(np.square(trained - centre.ravel()).mean(axis=1))
             sizes[len(start.shape) > 1].append(size)
-        matrices, vectors = (np.reshape(own, (-1, len(modulations))).T for own in sizes.values())
+        matrices, vectors = (
+            np.reshape(group, (-1, len(modulations))).T for group in sizes.values()
+        )
         return matrices, vectors
 
     def runs(self, train: Rows, val: Rows, numbers: range, how: Training) -> Iterator[Columns]:
-        """Several train at once. The rows must be the same in every call."""
+        """Yield the runs in order, training several at once.
+
+        The rows must be the same in every call.
+        """
         if self._compiled is None:
             self._compiled = self._compile(train, val, how)
         trainer, stopping = self._compiled
@@ -146,11 +167,11 @@ class KerasRetrainer(Engine, Retrainer):
                 raise
 
     def check_merging(self) -> None:
-        """Whatever it can train, it can merge."""
+        """Refuse nothing: whatever can be trained here can be merged."""
 
     def merged(self, modulations: np.ndarray) -> keras.Model:
         network: Any = self.network
-        parts = (Part(network, network.changed_by(own)) for own in modulations)
+        parts = (Part(network, network.changed_by(modulation)) for modulation in modulations)
         return ensemble(self.learner.model, network, parts, network.front)
 
     @property
@@ -158,70 +179,75 @@ class KerasRetrainer(Engine, Retrainer):
         return self.network.head.scores_are_logits
 
     def cost_of(self, runs: int) -> float:
-        front, rest = self._cost.front_seconds, self._cost.seconds
+        front = self._cost.front_seconds
+        rest = self._cost.seconds
         return (front + runs * rest) / (front + rest)
 
     def check_teaching(self) -> None:
         if self.network.head.kind == "sigmoids":
             raise DiverseError("Several sigmoids for one class cannot learn from scores.")
-        self._copy  # noqa: B018
+        self._copy  # noqa: B018 (it refuses a model that cannot be copied)
 
     def practice_rows(self) -> int:
         most = MAX_ROW_BYTES // (16 * self._cost.hidden)
-        return min(self._lesson_steps * BATCH_SIZE // _SIGHTINGS, most)
+        return min(self._distil_steps * BATCH_SIZE // _PASSES_PER_ROW, most)
 
     def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
-        pupil, first = Pupil.like(self.learner, self.network.head), lessons[0]
+        student = Pupil.like(self.learner, self.network.head)
+        first = lessons[0]
         rows = self.load(first.inputs, None, "train")
-        rows = replace(rows, labels=pupil.targets(first.scores))
-        trainer = Trainer(pupil, self, rows, pupil.optimizer(self._optimizer()), BATCH_SIZE)
+        rows = replace(rows, labels=student.targets(first.scores))
+        trainer = Trainer(student, self, rows, student.optimizer(self._optimizer()), BATCH_SIZE)
         trainer.compile(self._compilers)
         fresh = trainer.start(np.random.default_rng(seed))
 
-        def learnt(lesson: Lesson) -> np.ndarray:
-            seen = (
-                None if lesson.inputs is first.inputs else self.load(lesson.inputs, None, "train")
-            )
-            own = trainer.relabelled(pupil.targets(lesson.scores), seen)
-            steps = passes(len(rows), self._lesson_steps, Training(seed).stream(lesson.number))
-            return own.train(self._at(fresh, lesson.start), steps)[0]
+        def distil(lesson: Lesson) -> np.ndarray:
+            other_rows = None
+            if lesson.inputs is not first.inputs:
+                other_rows = self.load(lesson.inputs, None, "train")
+            relabelled = trainer.relabelled(student.targets(lesson.scores), other_rows)
+            steps = passes(len(rows), self._distil_steps, Training(seed).stream(lesson.number))
+            return relabelled.train(self._with_weights(fresh, lesson.start), steps)[0]
 
         with ThreadPoolExecutor(self.parallel_calls) as pool:
-            yield from pool.map(learnt, lessons)
+            yield from pool.map(distil, lessons)
 
     def as_trained(self, modulation: np.ndarray) -> keras.Model:
         with leaving_no_trace():
-            model, values = self._copy(), parted(modulation, self.learner.changing)
-        for place, own in zip(self._places, values, strict=True):
-            model.weights[place].assign(own)
+            model = self._copy()
+            values = parted(modulation, self.learner.changing)
+        for index, array in zip(self._changing_indices, values, strict=True):
+            model.weights[index].assign(array)
         compile_like(model, self.learner.model, self.network)
         return model
 
     def modulation_of(self, plain: Any) -> np.ndarray:
         weights = plain.weights if isinstance(plain, keras.Model) else []
-        if [own.shape for own in weights] != [own.shape for own in self.learner.model.weights]:
+        shapes = [weight.shape for weight in weights]
+        if shapes != [weight.shape for weight in self.learner.model.weights]:
             return self.identity
-        return joined([weights[place] for place in self._places])
+        return joined([weights[index] for index in self._changing_indices])
 
     @cached_property
-    def _places(self) -> list[int]:
-        """Of the changing weights, among all."""
-        places = {id(weight): place for place, weight in enumerate(self.learner.model.weights)}
-        return [places[id(weight)] for weight in self.learner.changing]
+    def _changing_indices(self) -> list[int]:
+        """The indices of the changing weights among all the model's weights."""
+        indices = {id(weight): index for index, weight in enumerate(self.learner.model.weights)}
+        return [indices[id(weight)] for weight in self.learner.changing]
 
     @cached_property
     def _copy(self) -> Callable[[], keras.Model]:
         try:
             with leaving_no_trace():
-                (copy := packed(self.learner.model))()
+                copy = packed(self.learner.model)
+                copy()  # fail here if it cannot be loaded
         except Exception as error:
             raise DiverseError(f"Keras cannot copy the model ({brief(error)}).") from error
         return copy
 
     @cached_property
-    def _lesson_steps(self) -> int:
+    def _distil_steps(self) -> int:
         step = step_seconds(self._cost, self.identity.size, BATCH_SIZE, self._compilers[0] == "xla")
-        seconds = max(_LESSON_RUNS * self.run_seconds(), _LESSON_SECONDS)
+        seconds = max(_DISTIL_RUNS * self.run_seconds(), _DISTIL_SECONDS)
         return int(np.clip(seconds / step, *_LESSON_STEPS))
 
     def _optimizer(self) -> Optimizer:
@@ -230,15 +256,18 @@ class KerasRetrainer(Engine, Retrainer):
 
     @cached_property
     def _orders(self) -> Any:
-        return fit_orders(self._count, self._recipe.epochs)
+        return fit_orders(self._train_count, self._recipe.epochs)
 
     def _compile(self, train: Rows, val: Rows, how: Training) -> tuple[Trainer, Stopping | None]:
-        learner, recipe = self.learner, self._recipe
-        trainer = Trainer(learner, self, train, self._optimizer(), recipe.batch_size, self._count)
+        learner = self.learner
+        recipe = self._recipe
+        trainer = Trainer(
+            learner, self, train, self._optimizer(), recipe.batch_size, self._train_count
+        )
         trainer.compile(self._compilers)
         if recipe.patience is None or how.share < 1:
             return trainer, None
-        rows, first = (train, self._count) if recipe.validation_split else (val, 0)
+        rows, first = (train, self._train_count) if recipe.validation_split else (val, 0)
         weights = without_class_weights(
             rows.weights * rows.mean_weight, rows.labels, self._by_class
         )
@@ -247,17 +276,17 @@ class KerasRetrainer(Engine, Retrainer):
 
     def _start(self, trainer: Trainer, how: Training, rng: np.random.Generator) -> State:
         fresh = trainer.start(rng)
-        return self._at(fresh, self.identity) if how.continued else fresh
+        return self._with_weights(fresh, self.identity) if how.continued else fresh
 
-    def _at(self, fresh: State, modulation: np.ndarray) -> State:
-        """With these weights."""
+    def _with_weights(self, fresh: State, modulation: np.ndarray) -> State:
+        """Return the `fresh` state with the weights of `modulation`."""
         learner = self.learner
-        given = dict(
+        by_variable_id = dict(
             zip(map(id, learner.changing), parted(modulation, learner.changing), strict=True)
         )
         trainable, carried = (
             [
-                ops.convert_to_tensor(given.get(id(variable), value), variable.dtype)
+                ops.convert_to_tensor(by_variable_id.get(id(variable), value), variable.dtype)
                 for variable, value in zip(variables, values, strict=True)
             ]
             for variables, values in zip((learner.trainable, learner.carried), fresh, strict=False)
@@ -272,20 +301,24 @@ class KerasRetrainer(Engine, Retrainer):
         start: State,
         rng: np.random.Generator,
     ) -> Columns:
-        count = self._count
+        """Train one run. A shortened run that diverges is tried again without its boosts."""
+        count = self._train_count
         rows = how.pool(count)[rng.integers(count, size=count) if how.resample else ...]
         steps = self._recipe.steps(count) if stopping else self._recipe.usual_steps(count)
-        places, boosts = schedule(how, steps)
+        positions, boosts = schedule(how, steps)
 
         def epochs_at(boosts: np.ndarray) -> Iterator[Pass]:
-            for epoch, first in enumerate(range(0, len(places), trainer.steps)):
+            for epoch, first in enumerate(range(0, len(positions), trainer.steps)):
                 part = slice(first, first + trainer.steps)
                 order = self._orders[epoch] if how.in_fit_order else rng.permutation(rows)
-                order = order[: len(places[part]) * trainer.batch_size]
-                yield Pass(order, places[part], boosts[part])
+                order = order[: len(positions[part]) * trainer.batch_size]
+                yield Pass(order, positions[part], boosts[part])
 
-        for factors in (boosts, np.ones(len(boosts)))[: 1 + (how.share < 1)]:
-            by_callback = self._recipe.factors(places // trainer.steps)
+        attempts = [boosts]
+        if how.share < 1:
+            attempts.append(np.ones(len(boosts)))
+        for factors in attempts:
+            by_callback = self._recipe.factors(positions // trainer.steps)
             weights, epochs = trainer.train(start, epochs_at(factors * by_callback), stopping)
             if np.isfinite(weights).all():
                 return {"epochs": np.array([epochs]), "modulation": weights[None]}
