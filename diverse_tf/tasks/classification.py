@@ -1,4 +1,4 @@
-"""One class per row. Predictions are probabilities, (rows, classes)."""
+"""Define the task with one class per row."""
 
 import math
 from dataclasses import dataclass
@@ -12,13 +12,15 @@ from diverse_tf.tasks import numpy_ops
 from diverse_tf.tasks.labels import class_indices
 from diverse_tf.tasks.task import Boundaries, Task
 
-_LEAST_PROBABILITY = 1e-15
-_LEAST_FLOAT32 = 1e-37
+_MIN_PROBABILITY = 1e-15
+_MIN_FLOAT32 = 1e-37
 _LOG_SHARPNESS = (-6.0, 3.0)  # temperatures from 400 down to 0.05
 
 
 @dataclass(frozen=True)
 class Classification(Task):
+    """Each row belongs to one class. Predictions are probabilities, (rows, classes)."""
+
     classes: int
 
     kind = "classification"
@@ -35,11 +37,11 @@ class Classification(Task):
         return np.zeros(rows, np.int32)
 
     def predict(self, logits: Any, ops: Any) -> Any:
-        return ops.exp(self._logs(logits, ops))
+        return ops.exp(self._log_probabilities(logits, ops))
 
-    def _logs(self, logits: Any, ops: Any) -> Any:
+    def _log_probabilities(self, logits: Any, ops: Any) -> Any:
         if self.is_binary:
-            return ops.stack(_logs_of_two(logits, ops), axis=-1)
+            return ops.stack(_binary_log_softmax(logits, ops), axis=-1)
         return ops.log_softmax(logits)
 
     def tracked(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -49,29 +51,31 @@ class Classification(Task):
         return 0.5 * ops.sum(ops.abs(predictions - reference), axis=1)  # Eq. 6
 
     def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return -np.log(np.maximum(predictions[np.arange(len(y)), y], _LEAST_PROBABILITY))
+        return -np.log(np.maximum(predictions[np.arange(len(y)), y], _MIN_PROBABILITY))
 
     def kernel_losses(self, logits: Any, y: Any, ops: Any) -> Any:
         if self.is_binary:
-            return -ops.where(ops.equal(y, 0), *_logs_of_two(logits, ops))
+            return -ops.where(ops.equal(y, 0), *_binary_log_softmax(logits, ops))
         is_label = ops.equal(ops.arange(self.classes), y[:, None])
         return -ops.sum(ops.where(is_label, ops.log_softmax(logits), 0.0), axis=1)
 
     def tempered_losses(self, y: np.ndarray, predictions: np.ndarray, weights: Any) -> np.ndarray:
         # Classes first, since NumPy sums a short last axis slowly.
-        logs = np.log(np.maximum(predictions.T, _LEAST_FLOAT32, order="C", dtype=np.float32))
+        logs = np.log(np.maximum(predictions.T, _MIN_FLOAT32, order="C", dtype=np.float32))
         logs -= logs.max(axis=0)
-        own = logs[y, np.arange(len(y))]
+        label_logs = logs[y, np.arange(len(y))]
         # Of two classes, the likelier adds exactly 1 to the sum.
-        top, rest = (1, logs.min(axis=0, keepdims=True)) if self.is_binary else (0, logs)
+        top_term = 1 if self.is_binary else 0
+        other_logs = logs.min(axis=0, keepdims=True) if self.is_binary else logs
 
         def losses(log_sharpness: float) -> np.ndarray:
             sharpness = math.exp(log_sharpness)
-            scaled = np.maximum(sharpness * rest, -80)  # subnormal results are slow
-            return (np.log(top + np.exp(scaled).sum(axis=0)) - sharpness * own).astype(float)
+            scaled = np.maximum(sharpness * other_logs, -80)  # subnormal results are slow
+            log_normaliser = np.log(top_term + np.exp(scaled).sum(axis=0))
+            return (log_normaliser - sharpness * label_logs).astype(float)
 
         best = scipy.optimize.minimize_scalar(
-            lambda at: np.sum(losses(at) * weights),
+            lambda log_sharpness: np.sum(losses(log_sharpness) * weights),
             bounds=_LOG_SHARPNESS,
             options={"xatol": 0.01},
         )
@@ -82,8 +86,8 @@ class Classification(Task):
         return self.classes == 2
 
     @property
-    def _tilt(self) -> np.ndarray:
-        """Times these, the class that is decided has the largest probability."""
+    def _class_weights(self) -> np.ndarray:
+        """Class weights such that the decided class has the largest weighted probability."""
         if self.threshold is None:
             return np.ones(self.classes, np.float32)
         return np.array([2 * self.threshold, 2 - 2 * self.threshold], np.float32)
@@ -94,15 +98,15 @@ class Classification(Task):
         return check_number("threshold", threshold, 1e-6, 1 - 1e-6)
 
     def decide_each(self, predictions: Any, xp: Any) -> Any:
-        """The most probable class; or, with a threshold, 1 where its probability is above that."""
+        """Return the most probable class or, with a threshold, 1 where class 1 is above it."""
         if not self.is_binary:
             return xp.argmax(predictions, axis=-1)
-        bar = predictions[..., 0] if self.threshold is None else self.threshold
-        return xp.where(predictions[..., 1] > bar, 1, 0)
+        threshold = predictions[..., 0] if self.threshold is None else self.threshold
+        return xp.where(predictions[..., 1] > threshold, 1, 0)
 
     def ranking_scores(self, predictions: np.ndarray) -> np.ndarray:
-        """Log-odds, which still differ where a probability has rounded to 1."""
-        logs = np.log(np.maximum(predictions, _LEAST_FLOAT32, dtype=float))
+        """Return the log-odds, which still differ where a probability has rounded to 1."""
+        logs = np.log(np.maximum(predictions, _MIN_FLOAT32, dtype=float))
         return logs[..., 1] - logs[..., 0]
 
     def doubt(self, predictions: np.ndarray) -> np.ndarray:
@@ -115,16 +119,17 @@ class Classification(Task):
     def margins(self, predictions: np.ndarray, decisions: np.ndarray) -> np.ndarray:
         if self.top_share is not None:
             return super().margins(predictions, decisions)
-        tilted = np.maximum(predictions * self._tilt, _LEAST_FLOAT32, dtype=float)
-        own = tilted[rows := np.arange(len(tilted)), decisions]
-        tilted[rows, decisions] = 0
-        return np.log(own / tilted.max(axis=1))[:, None]
+        weighted = np.maximum(predictions * self._class_weights, _MIN_FLOAT32, dtype=float)
+        rows = np.arange(len(weighted))
+        decided = weighted[rows, decisions]
+        weighted[rows, decisions] = 0
+        return np.log(decided / weighted.max(axis=1))[:, None]
 
     def firmness(self, predictions: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
         if self.top_share is not None:
             return super().firmness(predictions, rows, before)
-        tilted = predictions[rows] * self._tilt
-        return tilted.max(axis=1) - tilted[np.arange(len(rows)), before[rows]]
+        weighted = predictions[rows] * self._class_weights
+        return weighted.max(axis=1) - weighted[np.arange(len(rows)), before[rows]]
 
     def options(self, logits: Any, ops: Any) -> Any:
         return logits
@@ -132,14 +137,15 @@ class Classification(Task):
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
         if self.top_share is not None:
             return super().boundaries(predictions, unit, ways)
-        tilted, offsets = predictions * self._tilt, np.log(self._tilt)
-        order = np.argsort(-tilted, axis=1, kind="stable")[:, : 1 + ways]
-        logs = np.log(np.maximum(np.take_along_axis(tilted, order, axis=1), 1e-30)).T
+        weighted = predictions * self._class_weights
+        offsets = np.log(self._class_weights)
+        order = np.argsort(-weighted, axis=1, kind="stable")[:, : 1 + ways]
+        logs = np.log(np.maximum(np.take_along_axis(weighted, order, axis=1), 1e-30)).T
         source, target = np.broadcast_arrays(order.T[:1], order.T[1:])
         return Boundaries(source, target, offsets[source] - offsets[target], logs[0] - logs[1:])
 
     def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
-        log_ratio = ops.log(ops.maximum(reference, 1e-30)) - self._logs(logits, ops)
+        log_ratio = ops.log(ops.maximum(reference, 1e-30)) - self._log_probabilities(logits, ops)
         return ops.sum(reference * log_ratio, axis=-1)
 
     def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
@@ -158,17 +164,22 @@ class Classification(Task):
         return 1 - predictions.max(axis=1).astype(float)
 
     def fisher_mix(self, predictions: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        rows, mix = np.arange(len(outputs)), -predictions.astype(float)
+        rows = np.arange(len(outputs))
+        mix = -predictions.astype(float)
         mix[rows, outputs] += 1
         return mix * np.sqrt(predictions[rows, outputs, None].astype(float))
 
 
-def _logs_of_two(logits: Any, ops: Any) -> list[Any]:
-    """The columns of `log_softmax`. Over an axis of two, that costs as much as a small network."""
+def _binary_log_softmax(logits: Any, ops: Any) -> list[Any]:
+    """Return the two columns of `log_softmax` for two classes.
+
+    Over an axis of two, `log_softmax` itself costs as much as a small network.
+    """
     margin = logits[..., 1] - logits[..., 0]
-    rest = ops.log(1 + ops.exp(-ops.abs(margin)))
-    return [ops.minimum(own, 0) - rest for own in (-margin, margin)]
+    correction = ops.log(1 + ops.exp(-ops.abs(margin)))
+    return [ops.minimum(log_odds, 0) - correction for log_odds in (-margin, margin)]
 
 
 def both_classes(of_class_1: np.ndarray) -> np.ndarray:
+    """Return the probabilities of classes 0 and 1 on a new last axis, from those of class 1."""
     return np.stack([1 - of_class_1, of_class_1], axis=-1)

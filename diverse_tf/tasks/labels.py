@@ -1,4 +1,4 @@
-"""Labels as people hold them, turned into class indices."""
+"""Check users' labels, and convert them to class indices or a matrix of 0 and 1."""
 
 from typing import Any
 
@@ -10,23 +10,24 @@ from diverse_tf.errors import DiverseError
 # How far probabilities may miss a sum of 1: enough for a softmax computed in 16 bits.
 SUM_TOLERANCE = 0.02
 
-_IF_A_QUANTITY = " If the model predicts a quantity, pass --task regression (task='regression')."
+_REGRESSION_HINT = " If the model predicts a quantity, pass --task regression (task='regression')."
 
 
-def unpack(given: Any, name: str) -> tuple[Any, Any, Any]:
-    """x, y and the weights."""
-    if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+def unpack(split: Any, name: str) -> tuple[Any, Any, Any]:
+    """Return x, y and the weights (or None) of a split, or refuse one of another form."""
+    if not isinstance(split, tuple | list) or len(split) not in (2, 3):
         raise DiverseError(
             f"{name} must be a pair of arrays (x, y), or (x, y, weights), "
-            f"not {type(given).__name__}."
+            f"not {type(split).__name__}."
         )
-    if given[1] is None and name != "test":
+    if split[1] is None and name != "test":
         raise DiverseError(f"{name} needs labels; only test may be (x, None).")
-    return given[0], given[1], given[2] if len(given) == 3 else None
+    weights = split[2] if len(split) == 3 else None
+    return split[0], split[1], weights
 
 
 def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
-    """Integers, a column of them or one-hot rows, as (rows,) integers below `classes`."""
+    """Convert integers, a column of them or one-hot rows to (rows,) indices below `classes`."""
     y = _numbers(labels, name)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
@@ -37,7 +38,7 @@ def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
     if y.ndim == 2:
         return _from_one_hot(y, classes, name)
     if (row := _first_row(y != np.round(y))) is not None:
-        raise DiverseError(f"{name}: row {row} is {y[row]:g}, not a class index.{_IF_A_QUANTITY}")
+        raise DiverseError(f"{name}: row {row} is {y[row]:g}, not a class index.{_REGRESSION_HINT}")
     if (row := _first_row((y < 0) | (y >= classes))) is not None:
         hint = ""
         if y.min() == 1 and y.max() == classes:
@@ -45,7 +46,7 @@ def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
         elif classes == 2 and y.min() == -1:
             hint = " List them in the model's order with --classes=-1,1 (classes=)."
         elif classes == 2 and y.max() > 2:
-            hint = _IF_A_QUANTITY
+            hint = _REGRESSION_HINT
         raise DiverseError(
             f"{name}: row {row} is {y[row]:g}, out of range for the model's {classes} classes "
             f"(0 to {classes - 1}).{hint}"
@@ -54,7 +55,7 @@ def class_indices(labels: ArrayLike, classes: int, name: str) -> np.ndarray:
 
 
 def label_matrix(labels: ArrayLike, count: int, name: str) -> np.ndarray:
-    """A 0 or a 1 for each row and label."""
+    """Return the labels as a (rows, count) matrix of 0 and 1, or refuse any other form."""
     y = _numbers(labels, name)
     if y.shape[1:] != (count,):
         raise DiverseError(
@@ -78,7 +79,8 @@ def _numbers(labels: ArrayLike, name: str) -> np.ndarray:
 
 
 def _from_one_hot(y: np.ndarray, classes: int, name: str) -> np.ndarray:
-    if (row := _first_row(((y != 0) & (y != 1)).any(axis=1) | (y.sum(axis=1) != 1))) is not None:
+    is_not_one_hot = ((y != 0) & (y != 1)).any(axis=1) | (y.sum(axis=1) != 1)
+    if (row := _first_row(is_not_one_hot)) is not None:
         raise DiverseError(
             f"{name}: row {row} is not one-hot. For smoothed labels pass y.argmax(1), and for "
             "several labels per row --task multilabel (task='multilabel')."
@@ -88,10 +90,11 @@ def _from_one_hot(y: np.ndarray, classes: int, name: str) -> np.ndarray:
     return y.argmax(axis=1)
 
 
-def _first_row(bad: np.ndarray) -> int | None:
-    return int(np.argwhere(bad)[0, 0]) if bad.any() else None
+def _first_row(is_invalid: np.ndarray) -> int | None:
+    return int(np.argwhere(is_invalid)[0, 0]) if is_invalid.any() else None
 
 
 def are_probabilities(scores: np.ndarray) -> bool:
+    """Return whether all scores lie in [0, 1] and, with several columns, each row sums to 1."""
     sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(axis=1), 1, atol=SUM_TOLERANCE)
     return bool(sums_to_one and scores.min() >= 0 and scores.max() <= 1 + 1e-6)

@@ -1,4 +1,4 @@
-"""Several labels per row, each with its own sigmoid. Predictions are (rows, labels)."""
+"""Define the task with several labels per row."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,12 +12,15 @@ from diverse_tf.tasks.classification import Classification, both_classes
 from diverse_tf.tasks.labels import label_matrix
 from diverse_tf.tasks.task import Boundaries, Task
 
-_NEAREST_TO_SURE = 1e-7  # as close as a float32 comes to 1
+_CLIP_MARGIN = 1e-7  # as close as a float32 comes to 1
 
 
 @dataclass(frozen=True)
 class MultiLabel(Task):
-    """The loss and the accuracy are means over the labels, as in Keras."""
+    """Each row has several labels, each with its own sigmoid. Predictions are (rows, labels).
+
+    The loss and the accuracy are means over the labels, as in Keras.
+    """
 
     labels: int
 
@@ -31,6 +34,7 @@ class MultiLabel(Task):
 
     @property
     def of_one_label(self) -> Classification:
+        """The binary task of a single label, with the same threshold."""
         return Classification(2, threshold=self.threshold)
 
     def targets(self, y: Any, name: str) -> np.ndarray:
@@ -44,22 +48,23 @@ class MultiLabel(Task):
 
     def parts(self, predictions: np.ndarray, y: Any) -> Iterator[tuple[Task, np.ndarray, Any]]:
         for label in range(self.labels):
-            own = None if y is None else y[:, label].astype(np.int64)
-            yield self.of_one_label, both_classes(predictions[..., label]), own
+            targets = None if y is None else y[:, label].astype(np.int64)
+            yield self.of_one_label, both_classes(predictions[..., label]), targets
 
     def distances(self, predictions: Any, reference: Any, ops: Any) -> Any:
         return ops.mean(ops.abs(predictions - reference), axis=1)
 
     def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        probs = _unsure(predictions)
+        probs = _clipped(predictions)
         return -np.log(np.where(y, probs, 1 - probs)).mean(axis=1)
 
     def kernel_losses(self, logits: Any, y: Any, ops: Any) -> Any:
         return ops.mean(ops.softplus((1 - 2 * y) * logits), axis=-1)
 
     def tempered_losses(self, y: np.ndarray, predictions: np.ndarray, weights: Any) -> np.ndarray:
-        parts = self.parts(_unsure(predictions), y)
-        return np.mean([t.tempered_losses(own, probs, weights) for t, probs, own in parts], axis=0)
+        parts = self.parts(_clipped(predictions), y)
+        losses = [task.tempered_losses(targets, probs, weights) for task, probs, targets in parts]
+        return np.mean(losses, axis=0)
 
     @property
     def _cut(self) -> float:
@@ -75,17 +80,19 @@ class MultiLabel(Task):
         return -np.abs(predictions - self._cut).min(axis=1)
 
     def margins(self, predictions: np.ndarray, decisions: np.ndarray) -> np.ndarray:
-        return np.where(decisions, 1, -1) * (logit(_unsure(predictions)) - logit(self._cut))
+        return np.where(decisions, 1, -1) * (logit(_clipped(predictions)) - logit(self._cut))
 
     def firmness(self, predictions: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
         return ((predictions[rows] - self._cut) * np.where(before[rows], -1, 1)).max(axis=1)
 
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
         cut = logit(self._cut)
-        margins = np.abs(logit(_unsure(predictions)) - cut)
-        label, rows = np.argsort(margins, kind="stable")[:, :ways].T, np.arange(len(margins))
+        margins = np.abs(logit(_clipped(predictions)) - cut)
+        label = np.argsort(margins, kind="stable")[:, :ways].T
+        rows = np.arange(len(margins))
         is_on = predictions[rows, label] > self._cut
-        source, target = np.where(is_on, 1 + label, 0), np.where(is_on, 0, 1 + label)
+        source = np.where(is_on, 1 + label, 0)
+        target = np.where(is_on, 0, 1 + label)
         return Boundaries(source, target, np.where(is_on, -cut, cut), margins[rows, label])
 
     def flips_named(self, crossed: Boundaries) -> dict[str, np.ndarray]:
@@ -101,8 +108,9 @@ class MultiLabel(Task):
         return (ops.sigmoid(logits) - reference) / self.labels
 
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:
-        return (probs := predictions.astype(float)) * (1 - probs)
+        probs = predictions.astype(float)
+        return probs * (1 - probs)
 
 
-def _unsure(predictions: np.ndarray) -> np.ndarray:
-    return np.clip(predictions.astype(float), _NEAREST_TO_SURE, 1 - _NEAREST_TO_SURE)
+def _clipped(predictions: np.ndarray) -> np.ndarray:
+    return np.clip(predictions.astype(float), _CLIP_MARGIN, 1 - _CLIP_MARGIN)

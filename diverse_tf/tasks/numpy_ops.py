@@ -1,4 +1,4 @@
-"""NumPy under the names of `keras.ops`, for whatever takes `ops`."""
+"""Provide NumPy under the names of `keras.ops`, for whatever takes `ops`."""
 
 from typing import Any
 
@@ -12,17 +12,21 @@ convert_to_tensor = convert_to_numpy = cast = np.asarray
 
 
 def log_softmax(x: np.ndarray) -> np.ndarray:
+    """Return the log-softmax over the last axis."""
     if x.shape[-1] > _SHORT_AXIS:
         return special.log_softmax(x, axis=-1)
-    first = np.ascontiguousarray(np.moveaxis(x, -1, 0))  # NumPy reduces a short last axis slowly
-    return np.moveaxis(special.log_softmax(first, axis=0), 0, -1)
+    # NumPy reduces a short last axis slowly.
+    classes_first = np.ascontiguousarray(np.moveaxis(x, -1, 0))
+    return np.moveaxis(special.log_softmax(classes_first, axis=0), 0, -1)
 
 
 def softplus(x: np.ndarray) -> np.ndarray:
+    """Return log(1 + exp(x)) without overflow."""
     return np.logaddexp(x, 0)
 
 
 def segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.ndarray:
+    """Return the sum of the `values` in each of `count` segments."""
     sums = np.zeros((count, *values.shape[1:]), values.dtype)
     np.add.at(sums, segments, values)
     return sums

@@ -1,4 +1,4 @@
-"""One quantity per row. Predictions are (rows,). A threshold or top k makes decisions of them."""
+"""Define the task with one quantity per row."""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +19,10 @@ _OUT_OF_REACH = 1e3
 
 @dataclass(frozen=True)
 class Regression(Task):
-    """`error` names its `RegressionLoss`."""
+    """Each row has one quantity. Predictions are (rows,).
+
+    A threshold or top k turns them into decisions. `error` names the task's `RegressionLoss`.
+    """
 
     error: str = "mse"
 
@@ -35,13 +38,16 @@ class Regression(Task):
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        return (*OF_DECISIONS * self.decides, self.spread)
+        if self.decides:
+            return (*OF_DECISIONS, self.spread)
+        return (self.spread,)
 
     def targets(self, y: Any, name: str) -> np.ndarray:
         if np.shape(y)[1:] not in ((), (1,)):
             raise DiverseError(f"{name} must be one finite number per row, not {np.shape(y)}.")
         values = pd.to_numeric(np.ravel(y), errors="coerce").astype(float)
-        if not (is_finite := np.isfinite(values)).all():
+        is_finite = np.isfinite(values)
+        if not is_finite.all():
             raise DiverseError(
                 f"{name} must be one finite number per row, unlike row {is_finite.argmin()}."
             )
@@ -65,6 +71,7 @@ class Regression(Task):
 
     @property
     def own_loss(self) -> RegressionLoss:
+        """The loss that `error` names."""
         return RegressionLoss.named(self.error)
 
     @property
@@ -79,11 +86,11 @@ class Regression(Task):
 
     @property
     def losses(self) -> Mapping[str, Measure]:
-        return {self.error: self.mean_loss} | {e: Regression(e).mean_loss for e in ERRORS}
+        return {self.error: self.mean_loss} | {name: Regression(name).mean_loss for name in ERRORS}
 
     @property
     def scores(self) -> Mapping[str, Measure]:
-        return {"r2": lambda y, values: 1 - Regression().mean_loss(y, values) / y.var()}
+        return {"r2": lambda y, predictions: 1 - Regression().mean_loss(y, predictions) / y.var()}
 
     @property
     def decides(self) -> bool:
@@ -103,26 +110,31 @@ class Regression(Task):
         return check_number("threshold", threshold, -1e37, 1e37)
 
     def decide_each(self, predictions: Any, xp: Any) -> Any:
-        return xp.where(
-            predictions > (math.inf if self.threshold is None else self.threshold), 1, 0
-        )
+        threshold = math.inf if self.threshold is None else self.threshold
+        return xp.where(predictions > threshold, 1, 0)
 
     def truth(self, y: np.ndarray) -> np.ndarray:
         return self.decide(y)
 
     def unit(self, loss: float, predictions: np.ndarray) -> float:
-        """Half the shift that would double the loss. The odds that the target is past a threshold
-        then rise by about e for each unit."""
-        level = float(np.abs(predictions).mean())
-        return max(self.own_loss.doubling_shift(loss, level) / 2, 1e-12)
+        """Return half the shift that would double the loss.
+
+        The odds that the target is past a threshold then rise by a factor of about e per unit.
+        """
+        mean_size = float(np.abs(predictions).mean())
+        return max(self.own_loss.doubling_shift(loss, mean_size) / 2, 1e-12)
 
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
-        """With no decision to change, each row gets a mark far above or below it, in any order."""
+        """Return each row's decision boundary.
+
+        With no decision to change, each row gets a cut far above or below it, in random order.
+        """
         if self.decides:
             return super().boundaries(predictions, unit, ways)
-        draws, scores = np.random.default_rng(0).random((2, len(predictions))), predictions / unit
-        marks = scores + np.where(draws[0] < 0.5, -1, 1) * (_OUT_OF_REACH + draws[1])
-        return Boundaries.at_cut(scores, marks, scores > marks)
+        draws = np.random.default_rng(0).random((2, len(predictions)))
+        scores = predictions / unit
+        cuts = scores + np.where(draws[0] < 0.5, -1, 1) * (_OUT_OF_REACH + draws[1])
+        return Boundaries.at_cut(scores, cuts, scores > cuts)
 
     def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
         return ops.square(logits[..., 0] - reference) / 4

@@ -1,4 +1,7 @@
-"""The losses by which a regression can be judged. One with a setting is named as "pinball(0.9)"."""
+"""Define the losses by which a regression can be judged.
+
+A loss with a setting has a name such as "pinball(0.9)".
+"""
 
 import math
 import re
@@ -8,7 +11,7 @@ from scipy.special import ndtri
 
 from diverse_tf.errors import DiverseError
 
-_WORDS = {
+_DESCRIPTIONS = {
     "mse": "mean squared error",
     "mae": "mean absolute error",
     "poisson": "Poisson deviance",
@@ -18,22 +21,22 @@ _WORDS = {
     "huber": "Huber loss with delta {:g}",
     "pseudo_huber": "pseudo-Huber loss with delta {:g}",
 }
-# The open range of each one's setting.
-_SETTINGS = {
+# The open range of each loss's setting.
+_SETTING_RANGES = {
     "pinball": (0, 1),
     "tweedie": (1, math.inf),
     "huber": (0, math.inf),
     "pseudo_huber": (0, math.inf),
 }
 _BY_POWER = {0: "mse", 1: "poisson", 2: "gamma"}
-_TINY = 1e-10  # a deviance needs a prediction above 0
+_MIN_POSITIVE = 1e-10  # a deviance needs a prediction above 0
 # A shift Δ raises the mean absolute error L by about Δ² / (2.5 L): between the figures for normal
 # and for Laplace residuals.
 _MAE_CURVATURE = 2.5
 
 
 class RegressionLoss(NamedTuple):
-    """A `kind` of loss, with its quantile, power or delta."""
+    """A regression loss has a `kind`, and perhaps a `setting`: its quantile, power or delta."""
 
     kind: str
     setting: float = math.nan
@@ -42,13 +45,13 @@ class RegressionLoss(NamedTuple):
     def named(cls, name: Any) -> Self:
         """Return the loss of this name, or refuse the name."""
         match = re.fullmatch(r"(\w+)(?:\((\d*\.?\d+(?:e[-+]?\d+)?)\))?", str(name).strip())
-        if match and match[1] in _WORDS and bool(match[2]) == (match[1] in _SETTINGS):
+        if match and match[1] in _DESCRIPTIONS and bool(match[2]) == (match[1] in _SETTING_RANGES):
             if not match[2]:
                 return cls(match[1])
             setting = float(match[2])
             if match[1] == "tweedie" and setting in _BY_POWER:
                 return cls(_BY_POWER[int(setting)])
-            low, high = _SETTINGS[match[1]]
+            low, high = _SETTING_RANGES[match[1]]
             if low < setting < high:
                 return cls(match[1], setting)
         raise DiverseError(
@@ -57,21 +60,22 @@ class RegressionLoss(NamedTuple):
         )
 
     def __str__(self) -> str:
-        return f"{self.kind}({self.setting:g})" if self.kind in _SETTINGS else self.kind
+        return f"{self.kind}({self.setting:g})" if self.kind in _SETTING_RANGES else self.kind
 
     @property
     def words(self) -> str:
-        return _WORDS[self.kind].format(self.setting)
+        """The name of the loss in words, for messages."""
+        return _DESCRIPTIONS[self.kind].format(self.setting)
 
     @property
     def power(self) -> float:
-        """That of the mean to which a deviance takes the variance to be proportional, or else 0."""
+        """The power p for a deviance whose variance is proportional to mean**p, or else 0."""
         return {"poisson": 1, "gamma": 2, "tweedie": self.setting}.get(self.kind, 0)
 
     def of_rows(self, predictions: Any, y: Any, ops: Any) -> Any:
         """Return each row's loss, in the arrays of `ops`."""
         if self.power:
-            return _deviances(ops.maximum(predictions, _TINY), y, self.power, ops)
+            return _deviances(ops.maximum(predictions, _MIN_POSITIVE), y, self.power, ops)
         errors = predictions - y
         if self.kind == "mse":
             return ops.square(errors)
@@ -81,8 +85,8 @@ class RegressionLoss(NamedTuple):
             return ops.maximum(-self.setting * errors, (1 - self.setting) * errors)
         if self.kind == "pseudo_huber":
             return ops.square(errors) / (ops.sqrt(1 + ops.square(errors / self.setting)) + 1)
-        inner = ops.minimum(ops.abs(errors), self.setting)
-        return inner * (ops.abs(errors) - inner / 2)
+        clipped = ops.minimum(ops.abs(errors), self.setting)
+        return clipped * (ops.abs(errors) - clipped / 2)
 
     def doubling_shift(self, loss: float, level: float) -> float:
         """Return about how far predictions of this mean size may shift before the loss doubles."""
@@ -105,11 +109,11 @@ def loss_named(kind: str, setting: Any = None) -> str | None:
 
 
 def _deviances(means: Any, y: Any, power: float, ops: Any) -> Any:
-    positive = ops.maximum(y, _TINY)
+    positive_y = ops.maximum(y, _MIN_POSITIVE)
     if power == 1:
-        return 2 * (y * ops.log(positive / means) - y + means)
+        return 2 * (y * ops.log(positive_y / means) - y + means)
     if power == 2:
-        return 2 * (ops.log(means / positive) + y / means - 1)
-    of_labels = y * ops.power(positive, 1 - power) / ((1 - power) * (2 - power))
-    mixed = y * ops.power(means, 1 - power) / (1 - power)
-    return 2 * (of_labels - mixed + ops.power(means, 2 - power) / (2 - power))
+        return 2 * (ops.log(means / positive_y) + y / means - 1)
+    label_term = y * ops.power(positive_y, 1 - power) / ((1 - power) * (2 - power))
+    cross_term = y * ops.power(means, 1 - power) / (1 - power)
+    return 2 * (label_term - cross_term + ops.power(means, 2 - power) / (2 - power))

@@ -1,7 +1,7 @@
-"""What every kind of task offers.
+"""Define the interface that every kind of task implements.
 
 *Predictions* are (rows, *shape): probabilities, or a quantity. *Logits* are the network's
-(rows, width) ahead of its last activation. A method that takes `ops` runs inside a compiled kernel
+(rows, width) before its last activation. A method that takes `ops` runs inside a compiled kernel
 with `keras.ops`, or with `numpy_ops`. One that takes `xp` runs on plain NumPy too.
 """
 
@@ -24,10 +24,11 @@ METRICS = (*OF_DECISIONS, *OF_PROBABILITIES, "prediction_range")
 
 
 class Boundaries(NamedTuple):
-    """The nearest ways to change each row's decision, each (ways, rows).
+    """Hold the decision boundaries nearest to each row. Every field is (ways, rows).
 
-    Of the task's `options`, a model crosses one where `source` - `target` + `offset` is below 0.
-    For the reference that is `margin`.
+    A way is one of the boundaries of a row. `source` and `target` index the task's `options`. A
+    model crosses the boundary where option `source` - option `target` + `offset` is below 0. For
+    the reference model, that quantity is `margin`.
     """
 
     source: np.ndarray
@@ -37,21 +38,23 @@ class Boundaries(NamedTuple):
 
     @classmethod
     def at_cut(cls, scores: np.ndarray, cut: Any, is_above: np.ndarray) -> "Boundaries":
-        """Between option 0, and option 1 which leads it by `scores`."""
+        """Return each row's boundary between options 0 and 1, where 1 leads by `scores`."""
         source = is_above.astype(int)
         offset = np.where(is_above, -cut, cut)
         return cls(*(part[None] for part in (source, 1 - source, offset, np.abs(scores - cut))))
 
     def at(self, *index: Any) -> "Boundaries":
+        """Return the boundaries with `index` applied to every field."""
         return Boundaries(*(part[index] for part in self))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task(ABC):
-    """
+    """A task says how a model's output is turned into predictions, losses and decisions.
+
     Attributes:
         threshold: the probability or quantity above which a model decides 1.
-        top_share: or the share of any set of rows that it selects, by their scores.
+        top_share: in place of a threshold, the share of any set of rows that it selects by score.
     """
 
     threshold: float | None = None
@@ -66,93 +69,105 @@ class Task(ABC):
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """Of one row's prediction."""
+        """The shape of one row's prediction."""
 
     @property
     def width(self) -> int:
+        """The number of logits for each row."""
         return self.shape[0] if self.shape else 1
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        """The figures of multiplicity that apply."""
+        """The multiplicity metrics that apply."""
         return OF_DECISIONS + OF_PROBABILITIES
 
     @abstractmethod
     def targets(self, y: Any, name: str) -> np.ndarray:
-        """A user's `y`, checked, as the measures take it."""
+        """Check a user's `y`, and return it in the form that losses and scores take."""
 
     @abstractmethod
     def blank_targets(self, rows: int) -> np.ndarray:
-        """Zeros, in the form in which a kernel takes targets."""
+        """Return zeros in the form in which a kernel takes targets."""
 
     @abstractmethod
-    def predict(self, logits: Any, ops: Any) -> Any: ...
+    def predict(self, logits: Any, ops: Any) -> Any:
+        """Return the predictions for these logits."""
 
     def parts(self, predictions: np.ndarray, y: Any) -> Iterator[tuple["Task", np.ndarray, Any]]:
-        """A task with one decision per row, its predictions and its targets, for each label."""
+        """Yield, for each label, a task with one decision per row, its predictions and targets."""
         yield self, predictions, y
 
     def tracked(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """What the metric `spread` follows from model to model, (rows, values)."""
+        """Return the (rows, values) whose range across models the metric `spread` measures."""
         return predictions.reshape(len(predictions), -1)
 
     @abstractmethod
     def distances(self, predictions: Any, reference: Any, ops: Any) -> Any:
-        """How far each row's prediction has moved."""
+        """Return how far each row's prediction is from the reference."""
 
     # How good it is.
 
     @property
     @abstractmethod
-    def loss_name(self) -> str: ...
+    def loss_name(self) -> str:
+        """The name of the task's own loss."""
 
     @abstractmethod
-    def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray: ...
+    def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Return each row's loss."""
 
     @abstractmethod
     def kernel_losses(self, logits: Any, y: Any, ops: Any) -> Any:
-        """`row_losses` from the logits, which need no floor."""
+        """Return `row_losses` from the logits, which need no floor on probabilities."""
 
     def tempered_losses(self, y: np.ndarray, predictions: np.ndarray, weights: Any) -> Any:
-        """`row_losses` at the model's own best temperature; None if it states no confidence."""
+        """Return `row_losses` at the model's best temperature; None if it has no probabilities."""
         return None
 
     def mean_loss(self, y: np.ndarray, predictions: np.ndarray, weights: Any = None) -> float:
+        """Return the mean of `row_losses`, weighted if there are weights."""
         return float(np.average(self.row_losses(y, predictions), weights=weights))
 
     def fits_better(self, labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
-        """Whether the `first` predictions have the lower loss, by more than two standard errors."""
+        """Return whether `first` has a lower loss than `second` by over two standard errors."""
         if len(labels) < 2:
             return False
         gains = self.row_losses(labels, second) - self.row_losses(labels, first)
         return bool(gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains)))
 
     def accuracy(self, y: np.ndarray, predictions: np.ndarray) -> float:
+        """Return the share of decisions that are right."""
         return float(np.mean(self.decide(predictions) == self.truth(y)))
 
     @property
     def losses(self) -> Mapping[str, Measure]:
-        """Lower is better. The first is the task's own."""
-        return {self.loss_name: self.mean_loss, "error": lambda *a: 1 - self.accuracy(*a)}
+        """The losses by name; lower is better. The first is the task's own."""
+        return {self.loss_name: self.mean_loss, "error": lambda *arrays: 1 - self.accuracy(*arrays)}
 
     @property
     def scores(self) -> Mapping[str, Measure]:
-        """Higher is better. The first is the default."""
+        """The scores by name; higher is better. The first is the default."""
         return {"accuracy": self.accuracy}
 
     def loss(self, choice: Any = None) -> Measure:
-        return _chosen(f"{self.kind} loss", choice, self.losses)
+        """Return the loss that `choice` names, the default for None, or a callable as it is."""
+        return _choose_measure(f"{self.kind} loss", choice, self.losses)
 
     def score(self, choice: Any = None) -> Measure:
-        measure = _chosen(f"{self.kind} score", choice, self.scores)
+        """Return the score that `choice` names, or the default for None.
+
+        A callable is given copies of the arrays, since it may write to them.
+        """
+        measure = _choose_measure(f"{self.kind} score", choice, self.scores)
         if not callable(choice):
             return measure
-        return lambda y, predictions: measure(np.array(y), np.array(predictions))  # it may write
+        return lambda y, predictions: measure(np.array(y), np.array(predictions))
 
     # What it decides.
 
     @property
     def decides(self) -> bool:
+        """Whether the task makes decisions, which a regression without a rule does not."""
         return True
 
     @property
@@ -162,14 +177,15 @@ class Task(ABC):
 
     @property
     def decision_names(self) -> list[str] | None:
-        """Of 0 and 1, where the decisions are not classes."""
+        """The names of the decisions 0 and 1, where the decisions are not classes."""
         return None if self.top_share is None else ["not selected", "selected"]
 
     @abstractmethod
-    def checked_threshold(self, threshold: Any) -> float: ...
+    def checked_threshold(self, threshold: Any) -> float:
+        """Return the threshold as a float, or refuse one that does not suit the task."""
 
     def deciding_at(self, threshold: Any, top_k: Any = None, test_rows: int | None = None) -> Self:
-        """The same task under a user's rule, or under its own for None."""
+        """Return a copy with the user's threshold or top k, or with the default rule for None."""
         if top_k is None:
             checked = None if threshold is None else self.checked_threshold(threshold)
             return replace(self, threshold=checked, top_share=None)
@@ -185,89 +201,97 @@ class Task(ABC):
 
     @abstractmethod
     def decide_each(self, predictions: Any, xp: Any) -> Any:
-        """As far as a row alone tells, which under `top_share` it does not."""
+        """Return the decision for each row on its own, which ignores `top_share`."""
 
     def ranking_scores(self, predictions: np.ndarray) -> np.ndarray:
-        """For a binary task: higher toward a decision of 1."""
+        """Return a binary task's scores, which are higher toward a decision of 1."""
         return predictions
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
+        """Return the decisions for these rows. Under `top_share`, the rows compete."""
         if self.top_share is None:
             return self.decide_each(predictions, np)
         return top.selected(self.ranking_scores(predictions), self.top_share)
 
     def compact_decisions(self, predictions: np.ndarray) -> np.ndarray:
-        """`decide`, small enough to hold for every member at once."""
+        """Return `decide` in a dtype small enough to hold for every member at once."""
         return self.decide(predictions).astype(np.min_scalar_type(self.width))
 
     def truth(self, y: np.ndarray) -> np.ndarray:
-        """The right decisions."""
+        """Return the right decisions for these targets."""
         return y
 
     def cut(self, scores: np.ndarray) -> Any:
-        """For a binary task: where among these `ranking_scores` the decision changes."""
+        """Return the value among a binary task's `ranking_scores` where the decision changes."""
         return self.threshold if self.top_share is None else top.cut(scores, self.top_share)
 
     def doubt(self, predictions: np.ndarray) -> np.ndarray:
-        """Higher for a row whose decision is nearer to changing."""
+        """Return a number for each row that is higher the nearer its decision is to changing."""
         scores = self.ranking_scores(predictions)
         return -np.abs(scores - self.cut(scores))
 
     def margins(self, predictions: np.ndarray, decisions: np.ndarray) -> np.ndarray:
-        """By how much these predictions keep another model's `decisions`, (rows, labels or 1).
-        Below 0 they change one."""
+        """Return the margin by which these predictions keep another model's `decisions`.
+
+        The shape is (rows, labels or 1). A margin below 0 means that the decision changes.
+        """
         scores = self.ranking_scores(predictions)
         return (np.where(decisions, 1, -1) * (scores - self.cut(scores)))[:, None]
 
     def firmness(self, predictions: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
-        """How clearly these predictions decide some rows otherwise than `before`."""
+        """Return how clearly these predictions decide the `rows` differently from `before`."""
         return -self.doubt(predictions)[rows]
 
-    # What the searches that follow gradients need. They work on logits divided by `unit`.
+    # What the gradient-based searches need. They work on logits divided by `unit`.
 
     def unit(self, loss: float, predictions: np.ndarray) -> float:
-        """The change of a logit that matters, for a model with this loss and these predictions."""
+        """Return the logit change that matters for a model with this loss and predictions."""
         return 1.0
 
     def options(self, logits: Any, ops: Any) -> Any:
-        """The scores between which `Boundaries` lie: a 0, and then each logit."""
+        """Return the scores between which `Boundaries` lie: a 0, and then each logit."""
         return ops.concatenate([ops.zeros_like(logits[..., :1]), logits], axis=-1)
 
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
+        """Return up to `ways` nearest decision boundaries for each row, in units of `unit`."""
         scores, decisions = self.ranking_scores(predictions), self.decide(predictions)
         return Boundaries.at_cut(scores / unit, self.cut(scores) / unit, decisions > 0)
 
     def flips_named(self, crossed: Boundaries) -> dict[str, np.ndarray]:
-        """For the table of flips."""
-        named = {"from_class": crossed.source, "to_class": crossed.target}
+        """Return the columns that describe the crossed boundaries in the table of flips."""
+        columns = {"from_class": crossed.source, "to_class": crossed.target}
         if self.top_share is not None:
-            named["change"] = np.where(crossed.source, "drops out", "gets in")
-        return named
+            columns["change"] = np.where(crossed.source, "drops out", "gets in")
+        return columns
 
     @abstractmethod
     def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
-        """Each row's expected rise of the loss, in the terms of ε, if the reference is right."""
+        """Return each row's expected rise in loss, in the units of ε, if the reference is right."""
 
     @abstractmethod
     def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
-        """Those of `divergences` in each logit."""
+        """Return the gradient of `divergences` with respect to each logit."""
 
     def toward(self, predictions: np.ndarray, y: np.ndarray, share: float) -> tuple[Any, Any]:
-        """Predictions that are moved this share of the way to the labels, where that is of use,
-        and the `divergences` of the given ones from them."""
+        """Move the predictions `share` of the way to the labels, for a task where that helps.
+
+        Return the moved predictions, and the `divergences` of the original ones from them.
+        """
         return predictions, np.zeros(len(y))
 
     @abstractmethod
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:
-        """(rows, width): how much a small change of each logit adds to `divergences`."""
+        """Return how much a small change of each logit adds to `divergences`, (rows, width)."""
 
     def softness(self, predictions: np.ndarray) -> np.ndarray:
-        """The like for each row as a whole."""
+        """Return the counterpart of `curvatures` for each row as a whole."""
         return self.curvatures(predictions).sum(axis=1)
 
     def fisher_mix(self, predictions: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """For one drawn output of each row, the weights of the `options` whose slope, squared,
-        is that output's part of the Fisher matrix."""
+        """Return weights on the `options` for one sampled output of each row.
+
+        The squared gradient of the weighted sum is that output's part of the Fisher matrix.
+        """
         rows = np.arange(len(outputs))
         mix = np.zeros((len(rows), 1 + self.width))
         mix[rows, 1 + outputs] = np.sqrt(self.curvatures(predictions)[rows, outputs])
@@ -275,12 +299,12 @@ class Task(ABC):
 
 
 def differing(first: Any, second: Any, xp: Any = np) -> Any:
-    """For each row, whether two models decide anything otherwise."""
+    """Return, for each row, whether two models differ in any decision."""
     differ = xp.not_equal(first, second)
     return xp.any(differ, axis=1) if len(differ.shape) > 1 else differ
 
 
-def _chosen(name: str, choice: Any, known: Mapping[str, Measure]) -> Measure:
+def _choose_measure(name: str, choice: Any, measures: Mapping[str, Measure]) -> Measure:
     if callable(choice):
         return choice
-    return known[check_choice(name, choice or next(iter(known)), known)]
+    return measures[check_choice(name, choice or next(iter(measures)), measures)]

@@ -1,11 +1,11 @@
-"""What a Keras model was trained for, as far as the loss that it was compiled with tells."""
+"""Infer what a Keras model was trained for from the loss that it was compiled with."""
 
 from typing import Any
 
 from diverse_tf.errors import caveat
 from diverse_tf.tasks.regression_losses import loss_named
 
-_OF_QUANTITIES = (
+_REGRESSION_LOSS_PREFIXES = (
     *("mse", "mae", "mape", "msle", "meansquared", "meanabsolute"),
     *("huber", "logcosh", "poisson"),
 )
@@ -32,7 +32,8 @@ def loss_name(loss: Any, output: int = 0, output_name: str = "") -> str:
 
 
 def is_for_quantities(name: str) -> bool:
-    return name.lower().replace("_", "").startswith(_OF_QUANTITIES)
+    """Return whether the Keras loss of this name is a regression loss."""
+    return name.lower().replace("_", "").startswith(_REGRESSION_LOSS_PREFIXES)
 
 
 def regression_error(loss: Any) -> str | None:
@@ -47,13 +48,14 @@ def regression_error(loss: Any) -> str | None:
 
 def note_assumed_loss(trained_with: str) -> None:
     """Note that a regression is judged by its squared error, for want of its own loss."""
-    known = f"was trained with {trained_with!r}" if trained_with else "names no loss"
+    description = f"was trained with {trained_with!r}" if trained_with else "names no loss"
     caveat(
         "assumed_loss",
-        f"The model {known}, so it is judged by its mean squared error. For another, pass --loss "
-        "(loss=), such as mae or pinball(0.9).",
+        f"The model {description}, so it is judged by its mean squared error. For another, pass "
+        "--loss (loss=), such as mae or pinball(0.9).",
     )
 
 
 def is_for_one_class_per_row(name: str) -> bool:
+    """Return whether the Keras loss of this name is categorical, with one class per row."""
     return "categorical" in name.lower()

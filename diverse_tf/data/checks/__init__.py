@@ -1,1 +1,1 @@
-"""Signs in the rows themselves that an audit would not mean what the user expects."""
+"""Check the data for signs that an audit would not mean what the user expects."""

@@ -1,4 +1,4 @@
-"""Signs, in the labels alone, that the audit will not mean what the user expects."""
+"""Check the labels for signs that the audit will not mean what the user expects."""
 
 from collections.abc import Mapping
 
@@ -8,23 +8,28 @@ from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, caveat, listing
 from diverse_tf.tasks import Classification, MultiLabel, Task
 
-_TELLING_SHARE = 0.05
+_MIN_MISSING_SHARE = 0.05
 _BEYOND_CHANCE = 10  # rows that a random draw would have had of one class
 
 
 def note_doubtful_labels(splits: Mapping[str, Split], task: Task, names: list[str] | None) -> None:
-    if not (labels := {k: s.labels for k, s in splits.items() if s.labels is not None}):
+    """Record a caveat if the labels suggest another task, or if val lacks classes.
+
+    Classes whose absence chance cannot explain raise an error instead.
+    """
+    labels = {name: split.labels for name, split in splits.items() if split.labels is not None}
+    if not labels:
         return
-    every = np.concatenate(list(labels.values()))
+    all_labels = np.concatenate(list(labels.values()))
     if isinstance(task, Classification) and "val" in labels:
-        _check_missing_classes(labels["val"], every, names)
-    elif isinstance(task, MultiLabel) and (every.sum(axis=1) == 1).all():
+        _check_missing_classes(labels["val"], all_labels, names)
+    elif isinstance(task, MultiLabel) and (all_labels.sum(axis=1) == 1).all():
         caveat(
             "one_label_each",
             "Each row has exactly one label, but each is decided on its own. If the model decides "
             "by its highest output, pass --task classification (task='classification').",
         )
-    elif not task.decides and np.isin(every, (0, 1)).all():
+    elif not task.decides and np.isin(all_labels, (0, 1)).all():
         caveat(
             "two_values",
             "The model is audited as a regression, but the labels are all 0 or 1. For its "
@@ -33,20 +38,26 @@ def note_doubtful_labels(splits: Mapping[str, Split], task: Task, names: list[st
         )
 
 
-def _check_missing_classes(val: np.ndarray, every: np.ndarray, names: list[str] | None) -> None:
-    """Membership is judged on val alone, so it puts no bound on a class that val lacks. Among many
-    rare classes some are missing by chance, and no draw would mend that."""
-    missing = every[~np.isin(every, present := np.unique(val))]
-    if len(present) > 1 and len(missing) < _TELLING_SHARE * len(every):
+def _check_missing_classes(
+    val: np.ndarray, all_labels: np.ndarray, names: list[str] | None
+) -> None:
+    """Refuse validation labels that lack classes, or record a caveat if chance explains it.
+
+    Membership is judged on val alone, so it puts no bound on a class that val lacks. Among many
+    rare classes some are missing by chance, and no draw would mend that.
+    """
+    present = np.unique(val)
+    missing = all_labels[~np.isin(all_labels, present)]
+    if len(present) > 1 and len(missing) < _MIN_MISSING_SHARE * len(all_labels):
         return
     shown = present if len(present) == 1 else np.unique(missing)
     classes = listing(names[index] if names else index for index in shown.tolist())
-    said = (
+    message = (
         f"The validation rows have {'only' if len(present) == 1 else 'none of'} the class "
         f"{classes}. So a model that is worse on the classes that they lack would count as "
         "equally good. Draw more of them, at random."
     )
-    expected = np.bincount(missing).max(initial=0) * len(val) / len(every)
+    expected = np.bincount(missing).max(initial=0) * len(val) / len(all_labels)
     if expected >= _BEYOND_CHANCE:
-        raise DiverseError(said)
-    caveat("missing_classes", said)
+        raise DiverseError(message)
+    caveat("missing_classes", message)

@@ -1,4 +1,4 @@
-"""Rows that two splits share, beyond what duplicates in the data explain."""
+"""Detect rows that two splits share, beyond what duplicates in the data explain."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,13 +15,16 @@ from diverse_tf.errors import caveat
 
 _BLOCK_ELEMENTS = 2**22
 _STANDARD_ERRORS = 4
-_LEAST_SHARE = 0.01
-_LEAST_COPIES = 10
-_COPIES_OF_ALL, _COPIES_OF_ONE = 0.05, 0.25  # of all the rows, and of those of one class
-_MOST_PARTS = 64
-_MOST_ROUNDED, _MOST_DECIMALS, _LOOKED_AT = 256, 7, 500  # columns, places and rows
+_MIN_SHARE = 0.01
+_MIN_COPIES = 10
+_MIN_COPIED_SHARE = 0.05
+_MIN_COPIED_CLASS_SHARE = 0.25
+_MAX_PARTS = 64
+_MAX_ROUNDED_COLUMNS = 256
+_MAX_DECIMALS = 7
+_SAMPLE_ROWS = 500
 
-_keys: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
+_row_key_cache: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
 
 
 def note_shared_rows(splits: Mapping[str, Split]) -> None:
@@ -29,9 +32,8 @@ def note_shared_rows(splits: Mapping[str, Split]) -> None:
     for first, second in combinations(splits, 2):
         if first == "train" and splits[second].origin and not splits[first].origin:
             continue  # drawn from train on purpose, with a caveat of its own
-        both = dict(
-            zip((first, second), _rounded_alike(splits[first], splits[second]), strict=True)
-        )
+        rounded = _rounded_alike(splits[first], splits[second])
+        both = dict(zip((first, second), rounded, strict=True))
         keys = {name: _row_keys(split) for name, split in both.items()}
         if np.array_equal(keys[first], keys[second]):
             caveat(
@@ -42,14 +44,15 @@ def note_shared_rows(splits: Mapping[str, Split]) -> None:
             continue
         small, large = sorted((first, second), key=lambda name: len(keys[name]))
         is_shared = np.isin(keys[small], keys[large])
-        shared, rows = int(is_shared.sum()), len(keys[small])
-        if shared > _explained(keys[large], rows):
+        shared = int(is_shared.sum())
+        rows = len(keys[small])
+        if shared > _max_chance_matches(keys[large], rows):
             caveat(
                 "shared_rows",
                 f"{shared:,} of the {rows:,} {small} rows are in {large} too, which is more than "
                 f"duplicates in the data explain. The results on {second} are not held out.",
             )
-        elif copies := _copies(both[small], both[large], is_shared):
+        elif copies := _count_copies(both[small], both[large], is_shared):
             caveat(
                 "shared_rows",
                 f"At least {copies:,} of the {rows:,} {small} rows are copies of {large} rows, so "
@@ -59,56 +62,67 @@ def note_shared_rows(splits: Mapping[str, Split]) -> None:
 
 
 def shared_rows(part: Split, whole: Split) -> bool:
-    """Whether more of `part` is in `whole` than duplicates explain."""
+    """Return whether more of `part` is in `whole` than duplicates explain."""
     keys = _row_keys(whole)
-    return bool(np.isin(_row_keys(part), keys).sum() > _explained(keys, len(part)))
+    return bool(np.isin(_row_keys(part), keys).sum() > _max_chance_matches(keys, len(part)))
 
 
 def _rounded_alike(first: Split, second: Split) -> tuple[Split, Split]:
-    """Round each column of two tables to the decimals of the coarser. A copy of a row may have
-    been saved with fewer."""
-    pairs = [*map(_columns_rounded_alike, first.inputs, second.inputs)]
-    if all(own is None for own in pairs):
+    """Round each column of two tables to the decimals of the coarser one.
+
+    A copy of a row may have been saved with fewer decimals.
+    """
+    rounded_pairs = [*map(_columns_rounded_alike, first.inputs, second.inputs)]
+    if all(pair is None for pair in rounded_pairs):
         return first, second
-    given = zip(first.inputs, second.inputs, strict=True)
-    ones, others = zip(*(new or old for new, old in zip(pairs, given, strict=True)), strict=True)
-    return replace(first, inputs=ones), replace(second, inputs=others)
+    original_pairs = zip(first.inputs, second.inputs, strict=True)
+    inputs = (new or old for new, old in zip(rounded_pairs, original_pairs, strict=True))
+    first_inputs, second_inputs = zip(*inputs, strict=True)
+    return replace(first, inputs=first_inputs), replace(second, inputs=second_inputs)
 
 
 def _columns_rounded_alike(*arrays: np.ndarray) -> tuple[np.ndarray, ...] | None:
-    """Return None where there is nothing to round."""
-    are_tables = all(isinstance(a, np.ndarray) and a.ndim <= 2 for a in arrays)
-    if not are_tables or any(a.dtype.kind != "f" or a[:1].size > _MOST_ROUNDED for a in arrays):
+    """Return two arrays rounded to the same decimals, or None if there is nothing to round."""
+    are_tables = all(isinstance(array, np.ndarray) and array.ndim <= 2 for array in arrays)
+    if not are_tables or any(
+        array.dtype.kind != "f" or array[:1].size > _MAX_ROUNDED_COLUMNS for array in arrays
+    ):
         return None
-    ones, others = map(_decimals, arrays)
-    if np.array_equal(ones, others):
+    first_decimals, second_decimals = map(_decimals, arrays)
+    if np.array_equal(first_decimals, second_decimals):
         return None
-    scale = 10.0 ** np.minimum(ones, others)
-    return tuple(np.where(ones == others, a, np.round(a * scale) / scale) for a in arrays)
+    scale = 10.0 ** np.minimum(first_decimals, second_decimals)
+    return tuple(
+        np.where(first_decimals == second_decimals, array, np.round(array * scale) / scale)
+        for array in arrays
+    )
 
 
 def _decimals(array: np.ndarray) -> np.ndarray:
     """Return how many decimals each column has, going by some of the rows."""
-    rows = np.asarray(array[evenly_spaced(len(array), _LOOKED_AT)], float)
+    rows = np.asarray(array[evenly_spaced(len(array), _SAMPLE_ROWS)], float)
     needs_more = (
         ~np.isclose(rows, rows.round(places), rtol=2e-7, atol=0, equal_nan=True).all(axis=0)
-        for places in range(_MOST_DECIMALS)
+        for places in range(_MAX_DECIMALS)
     )
     return np.sum([*needs_more], axis=0)
 
 
-def _explained(keys: np.ndarray, rows: int) -> float:
-    """How many of `rows` fresh ones may meet these by chance: as often as these meet each other."""
+def _max_chance_matches(keys: np.ndarray, rows: int) -> float:
+    """Return how many of `rows` new rows may match these `keys` by chance.
+
+    New rows are taken to match them as often as they match each other.
+    """
     _, counts = np.unique(keys, return_counts=True)
     chance = (counts[counts > 1].sum() + 0.5) / (len(keys) + 1)
     # The chance is an estimate too, from duplicates that come in pairs.
     error = math.sqrt(rows * chance * (1 - chance) * (1 + 2 * rows / len(keys)))
-    return rows * chance + max(_STANDARD_ERRORS * error + 1, _LEAST_SHARE * rows)
+    return rows * chance + max(_STANDARD_ERRORS * error + 1, _MIN_SHARE * rows)
 
 
-def _copies(part: Split, whole: Split, is_shared: np.ndarray) -> int:
+def _count_copies(part: Split, whole: Split, is_shared: np.ndarray) -> int:
     """Count the rows of `part` that are copies of rows of `whole`, if they are enough to matter."""
-    if not _matter(is_shared, part.labels):
+    if not _are_enough_to_matter(is_shared, part.labels):
         return 0
     both = part, whole
     keys = np.concatenate([*map(_row_keys, both)])
@@ -116,20 +130,22 @@ def _copies(part: Split, whole: Split, is_shared: np.ndarray) -> int:
     is_copied = is_shared & is_copy(keys, parts, _label_codes(both))[: len(part)]
     # One row that is very common is a default, such as all zeros, and no case that was copied.
     earlier_equals = pd.Series(is_copied).groupby(_row_keys(part)).cumcount().to_numpy()
-    is_copied &= earlier_equals < _LEAST_SHARE * len(part)
-    return int(is_copied.sum()) if _matter(is_copied, part.labels) else 0
+    is_copied &= earlier_equals < _MIN_SHARE * len(part)
+    return int(is_copied.sum()) if _are_enough_to_matter(is_copied, part.labels) else 0
 
 
-def _matter(is_chosen: np.ndarray, labels: np.ndarray | None) -> bool:
-    """Return whether these rows are a good part of all, or of one class."""
-    if is_chosen.sum() < _LEAST_COPIES:
+def _are_enough_to_matter(is_chosen: np.ndarray, labels: np.ndarray | None) -> bool:
+    """Return whether the chosen rows are a sizeable share of all rows, or of one class."""
+    if is_chosen.sum() < _MIN_COPIES:
         return False
-    if is_chosen.mean() >= _COPIES_OF_ALL:
+    if is_chosen.mean() >= _MIN_COPIED_SHARE:
         return True
     if labels is None or labels.ndim > 1:
         return False
     by_class = pd.Series(is_chosen).groupby(labels).agg(["sum", "mean"])
-    return bool(((by_class["sum"] >= _LEAST_COPIES) & (by_class["mean"] >= _COPIES_OF_ONE)).any())
+    return bool(
+        ((by_class["sum"] >= _MIN_COPIES) & (by_class["mean"] >= _MIN_COPIED_CLASS_SHARE)).any()
+    )
 
 
 def _label_codes(splits: Sequence[Split]) -> np.ndarray:
@@ -143,7 +159,7 @@ def _label_codes(splits: Sequence[Split]) -> np.ndarray:
 
 
 def _part_keys(split: Split) -> np.ndarray:
-    """Return a number for each row and column; in a wide input, for each run of columns."""
+    """Return a hash for each row and column; in a wide input, for each group of columns."""
     columns = []
     for array in split.inputs:
         width = array[:1].size
@@ -151,23 +167,23 @@ def _part_keys(split: Split) -> np.ndarray:
         keys = []
         for start in range(0, len(array), block):
             rows = np.asarray(array[start : start + block]).reshape(-1, width)
-            runs = np.array_split(rows, min(width, _MOST_PARTS), axis=1)
-            keys.append(np.column_stack([*map(_hashed, runs)]))
+            column_groups = np.array_split(rows, min(width, _MAX_PARTS), axis=1)
+            keys.append(np.column_stack([*map(_hashed, column_groups)]))
         columns.append(np.concatenate(keys))
     return np.hstack(columns)
 
 
 def _row_keys(split: Split) -> np.ndarray:
-    """A number for each row, which is the same in whatever dtype its values come."""
-    if split in _keys:
-        return _keys[split]
+    """Return a hash for each row, which is the same in whatever dtype its values come."""
+    if split in _row_key_cache:
+        return _row_key_cache[split]
     keys = np.zeros(len(split), np.uint64)
     for array in split.inputs:
         block = max(1, _BLOCK_ELEMENTS // max(array[:1].size, 1))
         for start in range(0, len(array), block):
-            own = slice(start, start + block)
-            keys[own] = pd.util.hash_array(keys[own] ^ _hashed(array[own]))
-    return _keys.setdefault(split, keys)
+            rows = slice(start, start + block)
+            keys[rows] = pd.util.hash_array(keys[rows] ^ _hashed(array[rows]))
+    return _row_key_cache.setdefault(split, keys)
 
 
 def _hashed(part: np.ndarray) -> np.ndarray:
@@ -182,7 +198,7 @@ def _hashed(part: np.ndarray) -> np.ndarray:
 
 
 def _rounded(part: np.ndarray) -> np.ndarray:
-    """As float32, unless that would merge whole numbers such as ids."""
+    """Cast to float32, unless that would merge whole numbers such as ids."""
     is_large = part.dtype.kind in "iu" and np.abs(part).max(initial=0) > np.int64(2**24)
     with np.errstate(over="ignore"):
-        return part.astype(np.int64 if is_large else np.float32) + 0  # which makes 0.0 of -0.0
+        return part.astype(np.int64 if is_large else np.float32) + 0  # turns -0.0 into 0.0

@@ -1,1 +1,1 @@
-"""Writing files whole, and reading them with errors that name them."""
+"""Write files atomically, and read them with errors that name them."""

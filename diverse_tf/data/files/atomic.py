@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Write files so that they appear whole or not at all."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from diverse_tf.errors import FileError
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which becomes `path` if the block succeeds."""
+    """Yield a path to write to, which becomes `path` if the block succeeds."""
     # The suffix stays, since Keras, NumPy and matplotlib choose their format by it.
     partial = path.with_name(f".partial-{path.name}")
     try:

@@ -1,4 +1,4 @@
-"""Members' probabilities that are too large to hold: on disk, and read a part at a time."""
+"""Keep members' probabilities on disk when they are too large, and read them in parts."""
 
 import math
 import mmap
@@ -16,9 +16,11 @@ MAX_CLASSES = 100_000
 
 
 def check_size(models: int, rows: int, classes: int, dtype: type = np.float32) -> None:
+    """Refuse too many classes, or probabilities that could need more than `MAX_BYTES`."""
     if classes > MAX_CLASSES:
         raise DiverseError(f"{classes:,} classes are past the limit of {MAX_CLASSES:,}.")
-    if (needed := np.dtype(dtype).itemsize * models * rows * classes) > MAX_BYTES:
+    needed = np.dtype(dtype).itemsize * models * rows * classes
+    if needed > MAX_BYTES:
         raise DiverseError(
             f"{models:,} candidates on {rows:,} rows and {classes:,} classes could need "
             f"{needed / 2**30:,.1f} GiB of probabilities; the limit is {MAX_BYTES // 2**30} GiB. "
@@ -27,7 +29,10 @@ def check_size(models: int, rows: int, classes: int, dtype: type = np.float32) -
 
 
 def stacked(parts: Iterable[np.ndarray], shape: tuple[int, ...], folder: Path | None) -> np.ndarray:
-    """Runs of members as one float32 array. A large one is mapped from a nameless file."""
+    """Join batches of members into one float32 array.
+
+    A large one is memory-mapped from an unnamed temporary file in `folder`.
+    """
     if 4 * math.prod(shape) <= IN_MEMORY_BYTES:
         return np.concatenate([np.empty((0, *shape[1:]), np.float32), *parts])
     try:
@@ -45,26 +50,29 @@ def stacked(parts: Iterable[np.ndarray], shape: tuple[int, ...], folder: Path | 
 
 
 def each(probs: np.ndarray, members: Iterable[int] | None = None) -> Iterator[np.ndarray]:
-    """Member after member, (rows, classes)."""
-    between = max(IN_MEMORY_BYTES // max(probs[:1].nbytes, 1), 1)
+    """Yield each member's (rows, classes) in turn, releasing mapped pages along the way."""
+    release_interval = max(IN_MEMORY_BYTES // max(probs[:1].nbytes, 1), 1)
     for count, member in enumerate(range(len(probs)) if members is None else members, 1):
         yield probs[member]
-        if not count % between:
+        if not count % release_interval:
             release(probs)
 
 
 def slabs(probs: np.ndarray) -> Iterator[np.ndarray]:
-    """All members on one run of rows after another, (members, some rows, classes)."""
-    rows = max(IN_MEMORY_BYTES // max(probs[:, :1].nbytes, 1), 1)
-    if rows >= probs.shape[1]:
+    """Yield all members on one block of rows at a time, as (members, block rows, classes)."""
+    block_rows = max(IN_MEMORY_BYTES // max(probs[:, :1].nbytes, 1), 1)
+    if block_rows >= probs.shape[1]:
         yield probs
         return
-    for start in range(0, probs.shape[1], rows):
-        yield np.array([member[start : start + rows].copy() for member in each(probs)])
+    for start in range(0, probs.shape[1], block_rows):
+        yield np.array([member[start : start + block_rows].copy() for member in each(probs)])
 
 
 def release(array: np.ndarray) -> None:
-    """Give back the pages of a read-only mapped file, which would count as ours until needed."""
+    """Release the pages of a read-only mapped file, which otherwise count as our memory use.
+
+    The system would reclaim them only once it needs them.
+    """
     while isinstance(array.base, np.ndarray):
         array = array.base
     is_mapped = isinstance(array, np.memmap) and array.mode == "r"

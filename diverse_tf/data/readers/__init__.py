@@ -1,1 +1,1 @@
-"""A file for each format in which users hold their rows."""
+"""Read users' data, with one module for each format."""

@@ -1,5 +1,8 @@
-"""Rows that come in batches, read once into arrays: `tf.data`, a `PyDataset`, a PyTorch
-`Dataset` or `DataLoader`, or a generator. None of their libraries is imported."""
+"""Read batched data once into arrays.
+
+It may be a `tf.data` pipeline, a `PyDataset`, a PyTorch `Dataset` or `DataLoader`, or a generator.
+None of their libraries is imported.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
@@ -22,26 +25,28 @@ from diverse_tf.errors import DiverseError, brief, caveat, warn
 MAX_BYTES = 8 * 2**30
 MAX_BATCHES = 1_000_000
 
-_ENDLESS = -1
+_INFINITE_CARDINALITY = -1
 _BATCH_ROWS = 256
-_LABELS = ("labels", "label")
-_SAME_BATCHES = ("_PrefetchDataset", "_OptionsDataset", "CacheDataset")
-_MAPS = ("_MapDataset", "_ParallelMapDataset")
+_LABEL_KEYS = ("labels", "label")
+_PASS_THROUGH_STEPS = ("_PrefetchDataset", "_OptionsDataset", "CacheDataset")
+_MAP_STEPS = ("_MapDataset", "_ParallelMapDataset")
 
 
 def is_dataset(data: Any) -> bool:
+    """Return whether `data` is a data set or a generator that this module can read."""
     return (
         _is_tf_data(data) or _is_py_dataset(data) or _is_torch(data) or isinstance(data, Iterator)
     )
 
 
 def dataset_parts(dataset: Any, name: str, *, in_order: bool = False) -> tuple[Any, Any, Any]:
-    """x, y and the weights, from batches that hold the first, two or all. One pass keeps them in
-    step, shuffled or not.
+    """Return x, y and the weights of a data set, with None for those that its batches lack.
 
-    `in_order` is for rows that something outside the data set refers to by position.
+    They are read in one pass, which keeps them aligned even if the data set shuffles. Pass
+    `in_order` if something outside the data set refers to its rows by position.
     """
-    if len(parts := _parts(dataset, name)) > 3:
+    parts = _parts(dataset, name)
+    if len(parts) > 3:
         raise DiverseError(f"The batches of {name} have {len(parts)} parts, not (x, y, weights).")
     x, y, weights = (*parts, None, None)[:3]
     if in_order:
@@ -50,7 +55,7 @@ def dataset_parts(dataset: Any, name: str, *, in_order: bool = False) -> tuple[A
 
 
 def rows_of(x: Any, name: str) -> Any:
-    """The x of a data set, in its order; anything else as it is."""
+    """Return the x of a data set, in its order. Return anything else unchanged."""
     return dataset_parts(x, name, in_order=True)[0] if is_dataset(x) else x
 
 
@@ -92,36 +97,46 @@ def _is_py_dataset(data: Any) -> bool:
 
 
 def _is_torch(data: Any) -> bool:
-    is_a_dataset = any(own.__module__.startswith("torch.utils.data") for own in type(data).__mro__)
+    is_a_dataset = any(
+        base.__module__.startswith("torch.utils.data") for base in type(data).__mro__
+    )
     return is_a_dataset or hasattr(data, "batch_sampler")
 
 
 def _parts(dataset: Any, name: str) -> tuple[Any, ...]:
-    """In PyTorch, the labels are often among the inputs by name, or come after several."""
-    whole = _read(dataset, name)
-    parts = whole if type(whole) is tuple else (whole,)
+    """Read a data set, and return its x, then any y and weights.
+
+    In PyTorch, the labels are often in one dict with the inputs, or come after several inputs.
+    """
+    arrays = _read(dataset, name)
+    parts = arrays if type(arrays) is tuple else (arrays,)
     if not _is_torch(dataset):
         return parts
-    if isinstance(whole, dict) and (key := next((k for k in _LABELS if k in whole), None)):
-        return {k: own for k, own in whole.items() if k != key}, whole[key]
-    is_flat = len(parts) > 2 and all(isinstance(own, np.ndarray) for own in parts)
+    if isinstance(arrays, dict):
+        label_key = next((key for key in _LABEL_KEYS if key in arrays), None)
+        if label_key:
+            inputs = {key: array for key, array in arrays.items() if key != label_key}
+            return inputs, arrays[label_key]
+    is_flat = len(parts) > 2 and all(isinstance(part, np.ndarray) for part in parts)
     return (parts[:-1], parts[-1]) if is_flat and not _are_weighted(*parts) else parts
 
 
 def _are_weighted(_: np.ndarray, y: np.ndarray, weights: np.ndarray, *more: np.ndarray) -> bool:
-    """Whether the three parts are x, y and weights, and not two inputs and their labels."""
+    """Return whether the three parts are x, y and weights, and not two inputs and their labels."""
     if more or weights.dtype.kind != "f" or np.isin(weights, (0, 1)).all():
         return False
     return y[:1].size == 1 or (y.ndim == 2 and 0 <= y.min() <= y.max() <= 1)
 
 
 def _read(dataset: Any, name: str) -> Any:
-    batches, size = [], 0
+    batches = []
+    total_bytes = 0
     try:
         for batch in _batches(dataset, name):
-            batches.append(batch := _as_arrays(batch))
-            size += sum(leaf.nbytes for leaf in _leaves(batch))
-            if size > MAX_BYTES or len(batches) > MAX_BATCHES:
+            batch = _as_arrays(batch)
+            batches.append(batch)
+            total_bytes += sum(leaf.nbytes for leaf in _leaves(batch))
+            if total_bytes > MAX_BYTES or len(batches) > MAX_BATCHES:
                 raise DiverseError(
                     f"{name} is past the limit of {MAX_BYTES // 2**30} GiB or {MAX_BATCHES:,} "
                     "batches. Pass a part of it, or memory-mapped arrays."
@@ -135,16 +150,15 @@ def _read(dataset: Any, name: str) -> Any:
     if not batches:
         raise DiverseError(f"{name} is empty.")
     try:
-        return _joined(batches)
+        return _join_batches(batches)
     except ValueError as error:
         raise DiverseError(f"The batches of {name} differ in shape. Pad them alike.") from error
 
 
 def _batches(dataset: Any, name: str) -> Iterable[Any]:
     if _is_tf_data(dataset):
-        if int(size := dataset.cardinality()) == _ENDLESS or (
-            size < 0 and repeats_for_ever(dataset)
-        ):
+        size = dataset.cardinality()
+        if int(size) == _INFINITE_CARDINALITY or (size < 0 and repeats_for_ever(dataset)):
             raise DiverseError(f"{name} repeats for ever. Pass the data set without .repeat().")
         if _is_batched(dataset):
             return _with_the_remainder(dataset, name)
@@ -155,7 +169,7 @@ def _batches(dataset: Any, name: str) -> Iterable[Any]:
         return map(dataset.__getitem__, range(count))
     if isinstance(dataset, Iterator):
         return _until_it_repeats(dataset, name)
-    # A loader without a batch size gives what its data set does, which is taken for batches.
+    # A loader without a batch size yields its data set's items, which count as batches.
     return _with_the_last_batch(dataset) if hasattr(dataset, "batch_sampler") else _batched(dataset)
 
 
@@ -167,11 +181,10 @@ def _with_the_last_batch(batching: Any) -> Any:
     if settings.get("drop_last") is True and "num_replicas" not in settings:
         changes["drop_last"] = False
     for name in ("batch_sampler", "sampler"):
-        if (
-            name in settings
-            and (sampler := _with_the_last_batch(settings[name])) is not settings[name]
-        ):
-            changes[name] = sampler
+        if name in settings:
+            sampler = _with_the_last_batch(settings[name])
+            if sampler is not settings[name]:
+                changes[name] = sampler
     return _changed_copy(batching, changes) if changes else batching
 
 
@@ -186,40 +199,44 @@ def _changed_copy(original: Any, changes: Mapping[str, Any]) -> Any:
 
 def _with_the_remainder(dataset: Any, name: str) -> Any:
     """Return a `tf.data` pipeline without `drop_remainder`, or else warn of the rows it loses."""
-    step, later = dataset, []
-    while (kind := type(step).__name__) in _SAME_BATCHES + _MAPS:
-        later.append(kind)
+    step = dataset
+    later_steps = []
+    while (kind := type(step).__name__) in _PASS_THROUGH_STEPS + _MAP_STEPS:
+        later_steps.append(kind)
         step = source_of(step)
-    if (size := size_of_whole_batches(step)) is None:
+    if (batch_size := size_of_whole_batches(step)) is None:
         return dataset
     rows = source_of(step)
-    count = int(rows.cardinality())
-    if count >= 0 and count % size == 0:
+    row_count = int(rows.cardinality())
+    if row_count >= 0 and row_count % batch_size == 0:
         return dataset
-    if "Padded" not in kind and set(later) <= set(_SAME_BATCHES):
-        return rows.batch(size)
-    lost = f"{count % size:,}" if count >= 0 else f"up to {size - 1:,}"
+    if "Padded" not in kind and set(later_steps) <= set(_PASS_THROUGH_STEPS):
+        return rows.batch(batch_size)
+    lost = f"{row_count % batch_size:,}" if row_count >= 0 else f"up to {batch_size - 1:,}"
     warn(f"{name} leaves out {lost} of its rows. Batch it without drop_remainder=True.")
     return dataset
 
 
 def _batched(dataset: Any) -> Iterator[Any]:
-    """The rows of a `Dataset`. One with a length need not stop at an index past it."""
+    """Yield the rows of a PyTorch `Dataset` in batches.
+
+    One with a length is read by index, since it need not stop at an index past its end.
+    """
     is_indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
     rows = map(dataset.__getitem__, range(len(dataset))) if is_indexed else iter(dataset)
     while batch := [*map(_as_arrays, islice(rows, _BATCH_ROWS))]:
-        yield _joined(batch, np.stack)
+        yield _join_batches(batch, np.stack)
 
 
 def _until_it_repeats(batches: Iterator[Any], name: str) -> Iterator[Any]:
-    """A generator for `fit` often starts again at its end."""
-    opening: list[Any] = []
-    seen: list[Any] = []
+    """Yield the batches, but refuse a generator that restarts, as those for `fit` often do."""
+    first_batches: list[Any] = []
+    latest_batches: list[Any] = []
     for batch in map(_as_arrays, batches):
-        seen = [*seen[-2:], batch]
-        if len(opening) < 3:
-            opening.append(batch)
-        elif _same(tuple(seen), tuple(opening)):
+        latest_batches = [*latest_batches[-2:], batch]
+        if len(first_batches) < 3:
+            first_batches.append(batch)
+        elif _are_equal(tuple(latest_batches), tuple(first_batches)):
             raise DiverseError(
                 f"{name} starts again at its end. Pass one that stops after an epoch."
             )
@@ -240,12 +257,13 @@ def _is_batched(dataset: Any) -> bool:
 
 
 def _check_order(dataset: Any, name: str, x: Any, y: Any) -> None:
+    """Refuse a data set whose order changes between passes, and note a fixed shuffle."""
     if isinstance(dataset, Iterator):
         return
     x_again, y_again = (*_parts(dataset, name), None)[:2]
     # Random augmentation changes x, but not the order of the labels.
     shows_order = y is not None and any((leaf != leaf[0]).any() for leaf in _leaves(y))
-    is_same = _same(y, y_again) if shows_order else _same(x, x_again)
+    is_same = _are_equal(y, y_again) if shows_order else _are_equal(x, x_again)
     if not is_same or (_is_py_dataset(dataset) and getattr(dataset, "shuffle", False) is True):
         raise DiverseError(
             f"{name} gives its rows in another order on each pass, so they cannot be matched with "
@@ -263,7 +281,7 @@ def _as_arrays(nest: Any) -> Any:
     if isinstance(nest, Mapping):
         return {key: _as_arrays(part) for key, part in nest.items()}
     is_nested = isinstance(nest, list) and all(
-        hasattr(p, "shape") or type(p) in (dict, list, tuple) for p in nest
+        hasattr(part, "shape") or type(part) in (dict, list, tuple) for part in nest
     )
     if isinstance(nest, tuple) or is_nested:
         return tuple(_as_arrays(part) for part in nest if part is not None)
@@ -281,14 +299,14 @@ def _leaves(nest: Any) -> list[Any]:
     return [nest]
 
 
-def _same(first: Any, second: Any) -> bool:
+def _are_equal(first: Any, second: Any) -> bool:
     pairs = zip(_leaves(first), _leaves(second), strict=False)
     return all(np.array_equal(a, b, equal_nan=a.dtype.kind == "f") for a, b in pairs)
 
 
-def _joined(batches: list[Any], join: Any = np.concatenate) -> Any:
+def _join_batches(batches: list[Any], join: Any = np.concatenate) -> Any:
     if isinstance(batches[0], dict):
-        return {key: _joined([batch[key] for batch in batches], join) for key in batches[0]}
+        return {key: _join_batches([batch[key] for batch in batches], join) for key in batches[0]}
     if isinstance(batches[0], tuple):
-        return tuple(_joined(list(parts), join) for parts in zip(*batches, strict=True))
+        return tuple(_join_batches(list(parts), join) for parts in zip(*batches, strict=True))
     return join(batches)

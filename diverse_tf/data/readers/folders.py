@@ -1,4 +1,4 @@
-"""Splits that are folders of images, with a folder for each class."""
+"""Read splits that are folders of images, with a subfolder for each class."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -14,16 +14,19 @@ from diverse_tf.errors import DiverseError, caveat, checked_path, listing
 
 ID = "file"
 
-# Given a folder and a size, if the user has named one: the images, and their paths within it.
+# Takes a folder and the user's image size, if any. Returns the images and their paths within it.
 ReadImages = Callable[[Path, Any], tuple[np.ndarray, list[str]]]
 
 
 def is_path(data: Any) -> bool:
+    """Return whether `data` is a string or a path object."""
     return isinstance(data, str | os.PathLike)
 
 
-def checked_folder(given: Any, name: str) -> Path:
-    if not (folder := checked_path(given)).is_dir():
+def checked_folder(path: Any, name: str) -> Path:
+    """Return `path` as a `Path`, or refuse it if it is not a folder."""
+    folder = checked_path(path)
+    if not folder.is_dir():
         raise DiverseError(
             f"{name} is the path {str(folder)[:80]!r}, which is no folder of images. In Python, a "
             "table or an array is passed as such."
@@ -32,14 +35,17 @@ def checked_folder(given: Any, name: str) -> Path:
 
 
 def subfolders(folder: Path) -> list[str]:
-    """As Keras finds and orders them."""
+    """Return the names of the subfolders, as Keras finds and orders them."""
     try:
-        return sorted(p.name for p in folder.iterdir() if p.is_dir() and p.name[0] != ".")
+        return sorted(
+            entry.name for entry in folder.iterdir() if entry.is_dir() and entry.name[0] != "."
+        )
     except OSError as error:
         raise DiverseError(f"Cannot read {folder}: {error.strerror}.") from error
 
 
 def no_images(folder: Path, size: Any) -> Any:
+    """Refuse a folder of images. This is the `ReadImages` of a model that cannot take one."""
     raise DiverseError(
         f"{folder} is a folder, and only a Keras model can take one of images. For PyTorch, pass "
         "an ImageFolder with your transforms."
@@ -47,56 +53,66 @@ def no_images(folder: Path, size: Any) -> Any:
 
 
 def with_images(
-    given: Mapping[str, Any], roles: Roles, read: ReadImages
+    splits: Mapping[str, Any], roles: Roles, read: ReadImages
 ) -> tuple[dict[str, Any], Roles]:
-    """The splits with (x, y) in place of each folder, and roles with its classes and file names."""
-    given, classes = _divided(given), None
-    if roles.image_size is not None and not any(map(is_path, given.values())):
+    """Return the splits with (x, y) for each folder, and roles with the classes and file names."""
+    splits = _find_split_folders(splits)
+    classes = None
+    if roles.image_size is not None and not any(map(is_path, splits.values())):
         raise DiverseError("image_size is for folders of images, and no split is one.")
-    for name, path in given.items():
+    for name, path in splits.items():
         if is_path(path):
-            classes = classes or subfolders(folder := checked_folder(path, name))
-            given[name], files = _labelled(checked_folder(path, name), name, roles, read)
+            if not classes:
+                folder = checked_folder(path, name)
+                classes = subfolders(folder)
+            splits[name], files = _read_labelled(checked_folder(path, name), name, roles, read)
             if name == "test" and roles.ids is None:
                 roles = roles.but(ids=pd.Series(files, files, name=ID))
     if classes and roles.classes is None:
-        _note_numbers(folder, classes)
+        _note_numbered_classes(folder, classes)
         roles = roles.but(classes=classes)
-    return given, roles
+    return splits, roles
 
 
-def _divided(given: Mapping[str, Any]) -> dict[str, Any]:
-    """One folder may hold those of the splits."""
-    present = [data for data in given.values() if data is not None]
+def _find_split_folders(splits: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the splits, with a single folder replaced by the folders of splits that it holds."""
+    present = [data for data in splits.values() if data is not None]
     if len(present) > 1 or not present or not is_path(present[0]):
-        return dict(given)
-    root, found = checked_folder(present[0], "The data"), dict[str, Path]()
+        return dict(splits)
+    root = checked_folder(present[0], "The data")
+    folders = dict[str, Path]()
     for name in subfolders(root):
         split = SPLIT_WORDS.get(key_of(name))
-        if split and (other := found.setdefault(split, root / name)).name != name:
+        if split and (other := folders.setdefault(split, root / name)).name != name:
             raise DiverseError(f"{root} has both {other.name!r} and {name!r}. Keep one of them.")
-    if "train" in given and not {"train", "test"} <= found.keys():
+    if "train" in splits and not {"train", "test"} <= folders.keys():
         raise DiverseError(
             f"{root} holds the folders {listing(subfolders(root))}. It needs 'train' and 'test', "
             "and may have 'val'. Or name a folder for each split."
         )
-    return {name: found.get(name) for name in given} if "test" in found else dict(given)
+    return {name: folders.get(name) for name in splits} if "test" in folders else dict(splits)
 
 
-def _labelled(folder: Path, name: str, roles: Roles, read: ReadImages) -> tuple[Any, list[str]]:
-    """The labels are indexed by file, so that groups which are too find their rows."""
+def _read_labelled(
+    folder: Path, name: str, roles: Roles, read: ReadImages
+) -> tuple[Any, list[str]]:
+    """Return (x, labels) for a folder of images, and the names of its files.
+
+    The labels are indexed by file, so that groups indexed by file can be matched to their rows.
+    """
     x, files = read(folder, roles.image_size)
     labels = pd.Series([file.rpartition("/")[0].partition("/")[0] for file in files], files)
-    if not (loose := labels == "").any():
+    unlabelled = labels == ""
+    if not unlabelled.any():
         return (x, labels), files
-    if name == "test" and loose.all():
+    if name == "test" and unlabelled.all():
         return (x, None), files
     raise DiverseError(
-        f"In {folder}, {listing(labels.index[loose], 3)} must go into the folder of a class."
+        f"In {folder}, {listing(labels.index[unlabelled], 3)} must go into the folder of a class."
     )
 
 
-def _note_numbers(folder: Path, classes: list[str]) -> None:
+def _note_numbered_classes(folder: Path, classes: list[str]) -> None:
     if all(map(str.isdecimal, classes)) and classes != sorted(classes, key=int):
         caveat(
             "folder_order",

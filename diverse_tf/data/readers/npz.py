@@ -1,4 +1,7 @@
-"""Data sets in an `.npz` file or a folder of `.npy` files, with Keras's or MedMNIST's key names."""
+"""Read data sets from an `.npz` file or a folder of `.npy` files.
+
+The keys are named as in Keras or in MedMNIST.
+"""
 
 import re
 import tokenize
@@ -33,9 +36,10 @@ _KEY_FORMS = (f"{_PART}_{_SPLIT}{_INPUT}", f"{_SPLIT}_{_PART}{_INPUT}")
 
 
 def read_dataset(path: Path, *, with_train: bool = True) -> dict[str, tuple[Any, ...]]:
-    """(x, y), with any weights, for "test", "train" if it is wanted and "val" if the file has it.
+    """Return (x, y), with any weights, for each split.
 
-    x is a dict for keys such as `x_train_age`, which name a model's inputs.
+    The splits are "test", "train" if it is wanted and "val" if the file has it. x is a dict for
+    keys such as `x_train_age`, which name a model's inputs.
     """
     if path.is_dir():
         files = {file.stem: file for file in sorted(path.glob("*.npy"))}
@@ -47,7 +51,11 @@ def read_dataset(path: Path, *, with_train: bool = True) -> dict[str, tuple[Any,
             arrays = {role: _read(path, archive, key) for role, key in keys.items()}
     splits: dict[str, tuple[Any, ...]] = {}
     for split in dict.fromkeys(split for split, _, _ in keys):
-        x = {name: a for (s, part, name), a in arrays.items() if (s, part) == (split, "x")}
+        x = {
+            name: array
+            for (array_split, part, name), array in arrays.items()
+            if (array_split, part) == (split, "x")
+        }
         splits[split] = x.get(None, x), arrays.get((split, "y", None))
         if (split, "weights", None) in arrays:
             splits[split] += (arrays[split, "weights", None],)
@@ -55,7 +63,11 @@ def read_dataset(path: Path, *, with_train: bool = True) -> dict[str, tuple[Any,
 
 
 def read_rows(path: Path) -> Any:
-    """x alone: a mapped .npy file, or an archive's `x`, `x_NAME`s, test rows or only array."""
+    """Return the x of a file, without labels.
+
+    An .npy file is memory-mapped. An archive gives its test rows, or else its `x` or `x_NAME`
+    arrays, or else its only array.
+    """
     if path.suffix.lower() == ".npy":
         try:
             return np.lib.format.open_memmap(path, mode="r")
@@ -63,26 +75,29 @@ def read_rows(path: Path) -> Any:
             raise DiverseError(f"{path} cannot be read as an array ({brief(error)}).") from error
     with _opened(path) as archive:
         keys = archive.files
-        for form in ("(?:x_test|test_x|test_images)", "(?:x|images)", ".+" * (len(keys) == 1)):
+        only_key = ".+" if len(keys) == 1 else ""
+        for form in ("(?:x_test|test_x|test_images)", "(?:x|images)", only_key):
             matches = (re.fullmatch(form + _INPUT, key, flags=re.IGNORECASE) for key in keys)
-            if found := {match["input"]: match.string for match in matches if match}:
-                if None in found:
-                    return _read(path, archive, found[None])
-                return {name: _read(path, archive, key) for name, key in found.items()}
+            key_by_input = {match["input"]: match.string for match in matches if match}
+            if key_by_input:
+                if None in key_by_input:
+                    return _read(path, archive, key_by_input[None])
+                return {name: _read(path, archive, key) for name, key in key_by_input.items()}
     raise DiverseError(f"{path} holds {listing(keys)}. Save the new rows under the key 'x'.")
 
 
 def _classify(
     path: Path, keys: list[str], with_train: bool
 ) -> dict[tuple[str, str, str | None], str]:
-    """The key for each (split, part, input name)."""
+    """Return the key for each (split, part, input name), or refuse keys that lack a part."""
     roles: dict[tuple[str, str, str | None], str] = {}
     for key in keys:
         matches = (re.fullmatch(form, key.strip(), flags=re.IGNORECASE) for form in _KEY_FORMS)
         if (match := next(filter(None, matches), None)) is None:
             continue
         split = "val" if match["split"].lower().startswith("val") else match["split"].lower()
-        part = _PARTS.get(word := match["part"].lower(), word)
+        word = match["part"].lower()
+        part = _PARTS.get(word, word)
         if part != "x" and match["input"]:
             continue
         if (other := roles.setdefault((split, part, match["input"]), key)) != key:
@@ -94,7 +109,8 @@ def _classify(
         if name is None or (split, part, None) not in roles
     }
     present = {(split, part) for split, part, _ in roles}
-    needed = [("train", "x"), ("train", "y")] * with_train + [("test", "x")]
+    needed = [("train", "x"), ("train", "y")] if with_train else []
+    needed.append(("test", "x"))
     if any(split == "val" for split, _ in present):
         needed += [("val", "x"), ("val", "y")]
     if missing := [f"{part}_{split}" for split, part in needed if (split, part) not in present]:

@@ -1,4 +1,4 @@
-"""What a table's file cannot tell for itself, how large it may be, and DuckDB, which reads it."""
+"""Define what the table readers share: their settings, size limits and DuckDB connection."""
 
 import tempfile
 from collections.abc import Iterator
@@ -15,12 +15,15 @@ MAX_BYTES = 2**30
 MAX_WORKBOOK_BYTES = 2**26
 MAX_CELLS = 50_000_000
 MAX_COLUMNS = 10_000
-_VECTOR_ROWS = 2048  # DuckDB fetches by these
+_VECTOR_ROWS = 2048  # DuckDB fetches rows in multiples of this
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`header` is None if the first row is the header unless it looks like data."""
+    """These settings say how to read a table, where its file cannot say so itself.
+
+    If `header` is None, the first row is the header unless it looks like data.
+    """
 
     decimal: str = "."
     skip_rows: int | None = None
@@ -30,6 +33,7 @@ class Reading:
 
 
 def check_cells(path: Path, rows: int, columns: int) -> None:
+    """Refuse a table with too many columns or cells."""
     if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise DiverseError(
             f"{path} is past the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. "
@@ -39,7 +43,11 @@ def check_cells(path: Path, rows: int, columns: int) -> None:
 
 @contextmanager
 def database(path: Path, form: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
-    """With a place for a copy of the file, since DuckDB reads a name as a pattern or an address."""
+    """Yield a DuckDB connection and a temporary path for a copy of the file.
+
+    The copy is needed because DuckDB reads a file name as a pattern or a URL. Errors of DuckDB and
+    of the file system become a `DiverseError` that names `path`.
+    """
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
         copy = Path(folder, "table")
         try:
@@ -52,6 +60,6 @@ def database(path: Path, form: str) -> Iterator[tuple[duckdb.DuckDBPyConnection,
 
 
 def chunks(connection: duckdb.DuckDBPyConnection, rows: int) -> Iterator[pd.DataFrame]:
-    """The result of its last query, in parts of about so many rows."""
+    """Yield the result of the connection's last query in chunks of about `rows` rows."""
     while len(frame := connection.fetch_df_chunk(rows // _VECTOR_ROWS + 1)):
         yield frame

@@ -1,4 +1,4 @@
-"""Reading a table from a file of any of the formats."""
+"""Read a table from a CSV file, a workbook or a Parquet file."""
 
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
@@ -25,24 +25,31 @@ _BY_SUFFIX = {
     ".gz": "gzip",
 }
 # Files get renamed, so their first bytes count for more.
-_BY_START = {b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook", b"\x1f\x8b\x08": "gzip"}
+_BY_SIGNATURE = {
+    b"PK\x03\x04": "workbook",
+    b"\xd0\xcf\x11\xe0": "workbook",
+    b"\x1f\x8b\x08": "gzip",
+}
 TABLE_SUFFIXES = tuple(_BY_SUFFIX)
 
 _PART_CELLS = 500_000
-_LEAST_SERIES = 5
+_MIN_SERIES_LENGTH = 5
 
-Frames = Generator[np.ndarray | pd.DataFrame, None, None]  # runs of rows, as they were written
+Frames = Generator[np.ndarray | pd.DataFrame, None, None]  # chunks of rows, as they were written
 Part = tuple[pd.DataFrame, pd.DataFrame | None]  # a `Table`'s cells, and those unstripped
 
 _strip = np.frompyfunc(str.strip, 1, 1)
 
 
 class TableFile(NamedTuple):
+    """A table file names a table that is still on disk, and how to read it."""
+
     path: Path
     reading: Reading
 
 
 def read_table(path: Path, reading: Reading) -> Table:
+    """Read a whole table into memory, or refuse one that is past the size limits."""
     if path.is_file() and path.stat().st_size > limits.MAX_BYTES:
         limit = limits.MAX_BYTES // 2**30
         raise DiverseError(f"{path} is past the limit of {limit} GiB for a table.")
@@ -60,38 +67,46 @@ def table_parts(
     *,
     whole: bool = False,
 ) -> Iterator[Table]:
-    """The table in runs of rows. Unless it is wanted `whole`, it may be of any length.
+    """Yield the table in chunks of rows. Unless it is wanted `whole`, it may be of any length.
 
-    `numeric` is shown the first run, and names the columns that will be read only as numbers. Later
-    runs of a CSV file may then hold those as floats.
+    `numeric` is called with the first chunk, and names the columns that will be read only as
+    numbers. Later chunks of a CSV file may then hold those as floats.
     """
-    kind, typing, row = _format(path), Typing(), 1
+    kind = _format(path)
+    typing = Typing()
+    next_row = 1
     if kind == "parquet":
         yield from parquet_parts(path, _PART_CELLS, whole=whole)
         return
     cleaning = _Cleaning(path, reading)
     with closing(_frames(path, kind, reading, typing)) as frames:
         for frame in frames:
-            if (found := cleaning.part(frame, row)) is None:
+            if (cleaned := cleaning.part(frame, next_row)) is None:
                 continue
-            cells, written = found
-            check_cells(path, (row - 1 + len(cells)) * whole, cells.shape[1])
-            yield (
-                table := Table(
-                    str(path), cells, reading.decimal, unstripped=written, repeats=cleaning.repeats
-                )
+            cells, unstripped = cleaned
+            rows_in_memory = next_row - 1 + len(cells) if whole else 0
+            check_cells(path, rows_in_memory, cells.shape[1])
+            table = Table(
+                str(path), cells, reading.decimal, unstripped=unstripped, repeats=cleaning.repeats
             )
-            if row == 1:
-                names = numeric(table)
-                typing |= {k: float if n in names else str for k, n in cleaning.header.items()}
-            row += len(cells)
-    if row == 1:
+            yield table
+            if next_row == 1:
+                numeric_names = numeric(table)
+                typing |= {
+                    position: float if name in numeric_names else str
+                    for position, name in cleaning.header.items()
+                }
+            next_row += len(cells)
+    if next_row == 1:
         raise DiverseError(f"{path} needs a header and a row or more below it.")
 
 
 @dataclass
 class _Cleaning:
-    """`header` has the columns' names by position, from the first row that holds anything."""
+    """Strip the cells of each chunk, drop its blank rows and name its columns.
+
+    `header` has the columns' names by position, from the first row that holds anything.
+    """
 
     path: Path
     reading: Reading
@@ -99,7 +114,7 @@ class _Cleaning:
     repeats: dict[str, str] = field(default_factory=dict)
 
     def part(self, frame: np.ndarray | pd.DataFrame, row: int) -> Part | None:
-        """Its rows are numbered from `row`. None if all are blank."""
+        """Return the cleaned chunk with its rows numbered from `row`, or None if all are blank."""
         if isinstance(frame, pd.DataFrame):
             return self._typed(frame.set_axis(pd.RangeIndex(row, row + len(frame))))
         cells: np.ndarray = np.asarray(_strip(frame))
@@ -107,29 +122,32 @@ class _Cleaning:
         rows = np.flatnonzero(filled.any(axis=1))
         if not self.header and len(rows):
             columns = np.flatnonzero(filled.any(axis=0)).tolist()
-            given = _header(self.path, cells[rows[0], columns].tolist(), self.reading)
-            names, self.repeats = unique_names(given)
+            raw_names = _header(self.path, cells[rows[0], columns].tolist(), self.reading)
+            names, self.repeats = unique_names(raw_names)
             self.header = dict(zip(columns, names, strict=True))
             rows = rows if self.reading.header is False else rows[1:]
         if not len(rows):
             return None
-        named, names = np.array([*self.header]), [*self.header.values()]
-        if (stray := np.delete(filled[rows], named, axis=1).any(axis=1)).any():
+        named_columns = np.array([*self.header])
+        names = [*self.header.values()]
+        has_stray_cell = np.delete(filled[rows], named_columns, axis=1).any(axis=1)
+        if has_stray_cell.any():
             raise DiverseError(
-                f"{self.path}: row {row + stray.argmax()} has a cell in a column that the header "
-                "does not name."
+                f"{self.path}: row {row + has_stray_cell.argmax()} has a cell in a column that "
+                "the header does not name."
             )
-        cells, written = cells[np.ix_(rows, named)], frame[np.ix_(rows, named)]
-        numbers = pd.RangeIndex(row, row + len(rows))
-        framed = partial(pd.DataFrame, index=numbers, columns=names, dtype=str)
-        return framed(cells), None if (cells == written).all() else framed(written)
+        cells = cells[np.ix_(rows, named_columns)]
+        unstripped = frame[np.ix_(rows, named_columns)]
+        row_numbers = pd.RangeIndex(row, row + len(rows))
+        as_frame = partial(pd.DataFrame, index=row_numbers, columns=names, dtype=str)
+        return as_frame(cells), None if (cells == unstripped).all() else as_frame(unstripped)
 
     def _typed(self, frame: pd.DataFrame) -> Part:
-        written = frame.rename(columns=self.header)
-        cells = written.copy(deep=False)
-        for name, texts in written.select_dtypes(exclude=float).items():
-            cells[name] = pd.Series(_strip(texts.to_numpy(object)), written.index, str)
-        return cells, None if cells.equals(written) else written
+        unstripped = frame.rename(columns=self.header)
+        cells = unstripped.copy(deep=False)
+        for name, texts in unstripped.select_dtypes(exclude=float).items():
+            cells[name] = pd.Series(_strip(texts.to_numpy(object)), unstripped.index, str)
+        return cells, None if cells.equals(unstripped) else unstripped
 
 
 def _format(path: Path) -> str:
@@ -140,8 +158,8 @@ def _format(path: Path) -> str:
             start = file.read(4)
     except OSError as error:
         raise DiverseError(f"Cannot read {path}: {error.strerror}.") from error
-    known = (kind for mark, kind in _BY_START.items() if start.startswith(mark))
-    return next(known, _BY_SUFFIX.get(path.suffix.lower(), "csv"))
+    matches = (kind for signature, kind in _BY_SIGNATURE.items() if start.startswith(signature))
+    return next(matches, _BY_SUFFIX.get(path.suffix.lower(), "csv"))
 
 
 def _frames(path: Path, kind: str, reading: Reading, typing: Typing) -> Frames:
@@ -152,7 +170,10 @@ def _frames(path: Path, kind: str, reading: Reading, typing: Typing) -> Frames:
 
 
 def _header(path: Path, names: list[str], reading: Reading) -> list[str]:
-    """Only the first column may lack a name, as pandas and R save an index."""
+    """Return the column names, or refuse a first row that is no proper header.
+
+    Only the first column may lack a name, since that is how pandas and R save an index.
+    """
     if reading.header is False:
         return [*map(str, range(len(names)))]
     if reading.header is None and _looks_like_data(names):
@@ -169,13 +190,19 @@ def _header(path: Path, names: list[str], reading: Reading) -> list[str]:
 
 
 def _looks_like_data(names: list[str]) -> bool:
-    """Numbers are names where they count the columns, or run in order as years and bands do."""
-    plain = [name.replace(",", ".").replace("−", "-") for name in names if is_number(name)]
-    numbers = np.array(plain, float)
-    are_whole, steps = all(name.isdigit() for name in plain), np.diff(numbers)
+    """Return whether the numbers in a first row are data and not column names.
+
+    They are names if they count the columns, or run in order as years and bands do.
+    """
+    numerals = [name.replace(",", ".").replace("−", "-") for name in names if is_number(name)]
+    numbers = np.array(numerals, float)
+    are_whole = all(name.isdigit() for name in numerals)
+    steps = np.diff(numbers)
     if are_whole and len(numbers) < 2:
         return False
     are_positions = are_whole and len({*numbers}) == len(numbers) and numbers.max() < len(names)
     run_in_order = (steps > 0).all() or (steps < 0).all()
     are_years = are_whole and numbers.min() >= 1000
-    return not (are_positions or (run_in_order and (are_years or len(numbers) >= _LEAST_SERIES)))
+    return not (
+        are_positions or (run_in_order and (are_years or len(numbers) >= _MIN_SERIES_LENGTH))
+    )

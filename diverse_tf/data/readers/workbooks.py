@@ -1,4 +1,4 @@
-"""The cells of a workbook's sheet, header first."""
+"""Read the cells of one sheet of a workbook."""
 
 import re
 import zipfile
@@ -16,6 +16,7 @@ _ZERO_PADDED = re.compile("00+")
 
 
 def sheet_cells(path: Path, reading: Reading) -> pd.DataFrame:
+    """Return the cells of the chosen sheet, starting with the header."""
     if path.stat().st_size > limits.MAX_WORKBOOK_BYTES:
         limit = limits.MAX_WORKBOOK_BYTES // 2**20
         raise DiverseError(f"{path} is past the limit of {limit} MiB for a workbook. Use CSV.")
@@ -28,27 +29,31 @@ def sheet_cells(path: Path, reading: Reading) -> pd.DataFrame:
             rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     except (python_calamine.CalamineError, OSError) as error:
         raise DiverseError(f"{path} cannot be read as a workbook ({brief(error)}).") from error
-    fault = python_calamine.CellError
-    rows = [[cell.value if type(cell) is fault else cell for cell in row] for row in rows]
+    error_type = python_calamine.CellError
+    rows = [[cell.value if type(cell) is error_type else cell for cell in row] for row in rows]
     if _has_padded_format(path):
         _pad_as_shown(path, name, rows)
     rows = rows[reading.skip_rows :]
     if reading.skip_rows is None:
-        rows = rows[_titles(rows) :]
+        rows = rows[_count_title_rows(rows) :]
     cells = pd.DataFrame(rows, dtype=object)
     if reading.decimal == ",":  # it is meant for the numbers that were typed as text
-        cells = cells.map(lambda x: str(x).replace(".", ",") if type(x) is float and x % 1 else x)
+        cells = cells.map(_with_decimal_comma)
     return cells
 
 
-def _titles(rows: list[list[Any]]) -> int:
+def _with_decimal_comma(cell: Any) -> Any:
+    return str(cell).replace(".", ",") if type(cell) is float and cell % 1 else cell
+
+
+def _count_title_rows(rows: list[list[Any]]) -> int:
     """Return how many rows stand above the header. A title fills one cell.
 
     So does the header of one column, with or without an index. It stands right above a row of two
     cells that is no header itself: one with a number, with an index, or with a stray note.
     """
     widths = [sum(cell != "" for cell in row) for row in rows]
-    first = next((at for at, width in enumerate(widths) if width > 1), 0)
+    first = next((index for index, width in enumerate(widths) if width > 1), 0)
     if not first or not widths[first - 1]:
         return first
     is_all_text = all(isinstance(cell, str) for cell in rows[first])
@@ -60,8 +65,8 @@ def _titles(rows: list[list[Any]]) -> int:
 
 
 def _first_of_a_run(widths: list[int], end: int) -> int:
-    """Return the first of the rows above `end` that no empty row parts from it."""
-    return next((at + 1 for at in reversed(range(end)) if not widths[at]), 0)
+    """Return the first of the rows above `end` that no empty row separates from it."""
+    return next((index + 1 for index in reversed(range(end)) if not widths[index]), 0)
 
 
 def _sheet_name(path: Path, book: Any, wanted: str | None) -> str:
@@ -78,7 +83,7 @@ def _sheet_name(path: Path, book: Any, wanted: str | None) -> str:
 
 
 def _has_padded_format(path: Path) -> bool:
-    """Whether an .xlsx file has a format such as 0000, which calamine drops."""
+    """Return whether an .xlsx file has a format such as 0000, which calamine drops."""
     if not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -87,6 +92,7 @@ def _has_padded_format(path: Path) -> bool:
 
 
 def _pad_as_shown(path: Path, name: str, rows: list[list[Any]]) -> None:
+    """Replace integers in `rows` with the zero-padded text that the sheet displays."""
     import openpyxl  # far slower than calamine, so only for the workbooks that need it
 
     with path.open("rb") as file:
