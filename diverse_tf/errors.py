@@ -1,4 +1,4 @@
-"""What the package raises and warns, and the argument checks that every part shares."""
+"""Define the package's errors and warnings, and the argument checks that every part shares."""
 
 import dataclasses
 import difflib
@@ -22,7 +22,7 @@ _Options = TypeVar("_Options")
 
 
 class DiverseError(ValueError):
-    """A problem that the user can mend. The message says how."""
+    """Reports a problem that the user can fix. The message says how."""
 
 
 class FileError(DiverseError):
@@ -30,12 +30,15 @@ class FileError(DiverseError):
 
 
 class NoKnobsError(DiverseError):
+    """Reports that a model has no parameters that the search can vary."""
+
     @classmethod
     def of(cls, model: Any, cause: str | None = None) -> "NoKnobsError":
-        usual = (
+        """Return the error for this model. Without a `cause`, it lists the supported models."""
+        supported = (
             "it takes networks of Keras and PyTorch, LightGBM, XGBoost, CatBoost and linear models"
         )
-        return cls(f"The search cannot vary this {type(model).__name__}: {cause or usual}.")
+        return cls(f"The search cannot vary this {type(model).__name__}: {cause or supported}.")
 
 
 class UnsavableError(DiverseError):
@@ -47,19 +50,19 @@ class DiverseWarning(UserWarning):
 
 
 class Caveat(NamedTuple):
-    """A doubt about a result, which is stored with it. docs/auditing.md lists the codes."""
+    """Qualifies a result, and is stored with it. docs/auditing.md lists the codes."""
 
     code: str
     message: str
 
 
-# Doubts arise on every floor, so they gather here and not in each function's result.
+# Caveats arise in every layer, so they are collected here and not in each function's result.
 _caveats: ContextVar[list[Caveat] | None] = ContextVar("caveats", default=None)
 
 
 @contextmanager
 def noting(earlier: Iterable[Caveat] = ()) -> Iterator[None]:
-    """Gather caveats for one result. It has those of an enclosing block and `earlier` too."""
+    """Collect the caveats of one result, with those of any enclosing block and `earlier`."""
     token = _caveats.set([*dict.fromkeys([*noted(), *earlier])])
     try:
         yield
@@ -68,36 +71,40 @@ def noting(earlier: Iterable[Caveat] = ()) -> Iterator[None]:
 
 
 def noted() -> tuple[Caveat, ...]:
+    """Return the caveats that the current `noting` block has collected."""
     return tuple(_caveats.get() or ())
 
 
 def caveat(code: str, message: str, *, is_warned: bool = False) -> None:
-    """Warn once, and keep it for the result that is being made."""
-    if (found := Caveat(code, message)) not in noted():
+    """Record a caveat for the current result, and warn of it once unless it `is_warned`."""
+    new_caveat = Caveat(code, message)
+    if new_caveat not in noted():
         if not is_warned:
             warn(message)
         if (gathered := _caveats.get()) is not None:
-            gathered.append(found)
+            gathered.append(new_caveat)
 
 
 def warn(message: str) -> None:
+    """Issue a `DiverseWarning`."""
     warnings.warn(message, DiverseWarning, stacklevel=2)
 
 
 def options_of(kind: type[_Options], options: Mapping[str, Any]) -> _Options:
-    """A dataclass of options, from those of a verb's arguments that it declares."""
+    """Build the dataclass `kind` from those of a verb's arguments that it declares."""
     names = [field.name for field in dataclasses.fields(cast(Any, kind))]
     return kind(**{name: options[name] for name in names if name in options})
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
+    """Return the names quoted and joined for a message. Those past `limit` are only counted."""
     quoted = [repr(name) for name in names]
     more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + more if quoted else "nothing"
 
 
 def brief(error: BaseException) -> str:
-    """The telling line of a library's error; Keras and TensorFlow bury theirs in long dumps."""
+    """Return the most informative line of an error. Keras and TensorFlow bury it in long dumps."""
     text = str(error)
     highlighted = re.findall(r"\x1b\[1m(.+?)(?:\x1b|\n)", text)
     reasons = re.findall(r"Exception encountered: (.+)", text)
@@ -107,20 +114,23 @@ def brief(error: BaseException) -> str:
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """Return `value` if it is one of the choices, or refuse it and suggest the closest."""
     if isinstance(value, str) and value in choices:
         return value
-    close = difflib.get_close_matches(str(value), list(choices), n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    close_matches = difflib.get_close_matches(str(value), list(choices), n=1)
+    hint = f" Did you mean {close_matches[0]!r}?" if close_matches else ""
     raise DiverseError(f"Unknown {name} {value!r}: choose from {listing(choices, 12)}.{hint}")
 
 
 def check_integer(name: str, value: Any, low: int, high: int) -> int:
+    """Return `value` as an int, or refuse it unless it is a whole number from `low` to `high`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise DiverseError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
     return int(value)
 
 
 def check_number(name: str, value: Any, low: float, high: float = math.inf) -> float:
+    """Return `value` as a float, or refuse it unless it is a finite number from `low` to `high`."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     if not is_number or not max(low, -_LARGEST) <= value <= min(high, _LARGEST):
         span = f"from {max(low, -_LARGEST):g} to {min(high, _LARGEST):g}"
@@ -128,9 +138,12 @@ def check_number(name: str, value: Any, low: float, high: float = math.inf) -> f
     return float(value)
 
 
-def checked_path(given: str | os.PathLike[str]) -> Path:
-    """One that the system can look up, whether or not it exists."""
-    path = Path(given).expanduser()
+def checked_path(raw_path: str | os.PathLike[str]) -> Path:
+    """Return the path with `~` expanded, or refuse one that the system cannot look up.
+
+    The path need not exist.
+    """
+    path = Path(raw_path).expanduser()
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -142,6 +155,7 @@ def checked_path(given: str | os.PathLike[str]) -> Path:
 
 
 def runs_only_eagerly(error: BaseException) -> DiverseError:
+    """Return the error for a Keras model that cannot be traced into a graph."""
     return DiverseError(
         f"The model runs only eagerly ({brief(error)}). Write its custom layers in keras.ops, "
         "with ops.cond in place of an `if` on a tensor, and without NumPy."
@@ -149,4 +163,5 @@ def runs_only_eagerly(error: BaseException) -> DiverseError:
 
 
 def as_names(names: Any) -> list[Any]:
+    """Return one name, or an iterable of names, as a list."""
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]

@@ -1,1 +1,1 @@
-"""The adapter for scikit-learn and the boosting libraries."""
+"""Adapt the models of scikit-learn and of the boosting libraries."""

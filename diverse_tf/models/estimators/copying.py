@@ -1,4 +1,4 @@
-"""Copies of fitted estimators, which hold things that `deepcopy` and `clone` refuse."""
+"""Copy fitted estimators, which can hold things that `deepcopy` and `clone` refuse."""
 
 import inspect
 from collections.abc import Iterator
@@ -14,15 +14,15 @@ _CONFIGURATION = ("_sklearn_output_config", "_metadata_request")
 
 def fitted_copy(model: Any) -> Any:
     """Return a deep copy. A used-up generator of folds becomes None in it."""
-    spent = {id(part.cv): None for part in parts_of(model) if has_spent_folds(part)}
+    spent_folds = {id(part.cv): None for part in parts_of(model) if has_spent_folds(part)}
     try:
-        return deepcopy(model, dict[int, Any](spent))
+        return deepcopy(model, dict[int, Any](spent_folds))
     except Exception as error:
         raise DiverseError(f"The model cannot be copied ({brief(error)}).") from error
 
 
 def has_spent_folds(part: Any) -> bool:
-    """Return whether its folds were a generator, which its own fit has used up."""
+    """Return whether an estimator's `cv` was a generator, which its fit has used up."""
     return isinstance(getattr(part, "cv", None), Iterator)
 
 
@@ -35,16 +35,16 @@ def unfitted_copy(value: Any) -> Any:
     if type(value) in (list, tuple, set):
         return type(value)(map(unfitted_copy, value))
     if type(value) is dict:
-        return {key: unfitted_copy(item) for key, item in value.items()}
+        return {key: unfitted_copy(entry) for key, entry in value.items()}
     if not hasattr(value, "get_params") or inspect.isclass(value):
         return deepcopy(value)
-    own_way = getattr(type(value), "__sklearn_clone__", None)
-    if own_way and own_way.__qualname__.partition(".")[0] != "BaseEstimator":
+    clone_method = getattr(type(value), "__sklearn_clone__", None)
+    if clone_method and clone_method.__qualname__.partition(".")[0] != "BaseEstimator":
         return value.__sklearn_clone__()
     parameters = unfitted_copy(value.get_params(deep=False))
     is_native = type(value).__name__ == "CatBoost"
-    fresh = type(value)(parameters) if is_native else type(value)(**parameters)
+    clone = type(value)(parameters) if is_native else type(value)(**parameters)
     for name in _CONFIGURATION:
         if name in vars(value):
-            setattr(fresh, name, deepcopy(vars(value)[name]))
-    return fresh
+            setattr(clone, name, deepcopy(vars(value)[name]))
+    return clone

@@ -1,4 +1,4 @@
-"""`Core`: a fitted model whose raw scores are sums of some of its own numbers, its *terms*."""
+"""Define `Core`, a fitted model whose raw scores are sums of its parameters, called *terms*."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -17,12 +17,12 @@ _UNMERGED = "Such boosters cannot be made into one. Train with the library's sci
 
 
 class Reach(NamedTuple):
-    """Which terms make up some rows' raw scores.
+    """Records which terms make up the raw scores of some rows.
 
     Attributes:
-        raw: the model's own, (rows, outputs).
-        places: (rows, outputs or 1, slots). With the core's `offsets` they number the terms.
-        factors: on each term, likewise; or without slots if all are 1.
+        raw: the model's raw scores, (rows, outputs).
+        places: (rows, outputs or 1, slots). Added to the core's `offsets`, they index the terms.
+        factors: each term's multiplier, shaped like `places`; or with no slots if all are 1.
     """
 
     raw: np.ndarray
@@ -31,18 +31,21 @@ class Reach(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Reach"]) -> "Reach":
-        """Parts with fewer slots get idle ones."""
+        """Concatenate the parts by row. Parts with fewer slots are padded with zeros."""
 
         def join(arrays: Sequence[np.ndarray]) -> np.ndarray:
-            most = max(own.shape[-1] for own in arrays)
-            widths = ([(0, 0)] * (own.ndim - 1) + [(0, most - own.shape[-1])] for own in arrays)
-            return np.concatenate([*map(np.pad, arrays, widths)])
+            most_slots = max(array.shape[-1] for array in arrays)
+            paddings = (
+                [(0, 0)] * (array.ndim - 1) + [(0, most_slots - array.shape[-1])]
+                for array in arrays
+            )
+            return np.concatenate([*map(np.pad, arrays, paddings)])
 
         return parts[0] if len(parts) == 1 else cls(*map(join, zip(*parts, strict=True)))
 
 
 class Fitting(NamedTuple):
-    """Rows as a `fit` takes them."""
+    """Holds rows in the form that `fit` takes."""
 
     x: Any
     y: np.ndarray
@@ -50,10 +53,10 @@ class Fitting(NamedTuple):
 
 
 class Core(ABC):
-    """Its `model` is never changed.
+    """Exposes one library's fitted model as a sum of terms. It never changes its `model`.
 
     Attributes:
-        suffixes: of the library's own files, which are no pickles.
+        suffixes: those of the library's native file formats, which are not pickles.
     """
 
     terms_name: ClassVar[str] = "leaf values"
@@ -65,16 +68,17 @@ class Core(ABC):
     # What a search needs.
 
     @abstractmethod
-    def reach(self, x: Any) -> Reach: ...
+    def reach(self, x: Any) -> Reach:
+        """Return the raw scores of the rows `x`, and the terms that make them up."""
 
     @property
     @abstractmethod
     def offsets(self) -> np.ndarray:
-        """(outputs, slots or 1)."""
+        """The index of the first term of each output and slot, as (outputs, slots or 1)."""
 
     @property
     def slots(self) -> int:
-        """About how many terms a row has."""
+        """The approximate number of terms that one row uses."""
         return self.offsets.size
 
     @property
@@ -83,38 +87,40 @@ class Core(ABC):
         """For each term, the knob that moves it. Terms share one where a constraint needs that."""
 
     def ties_of_a_run(self, knobs: int) -> np.ndarray:
-        """Return the `ties` of a stored run that has so many knobs, and did not record them."""
+        """Return the `ties` of a stored run that has this many knobs and did not record them."""
         return self.ties
 
     def scaling(self, reach: Reach, unit: float) -> np.ndarray:
-        """How far a θ of 1 moves each knob, or a matrix that mixes them. A `unit` is a large raw
-        score, and the `reach` is that of some rows."""
+        """Return how far a θ of 1 moves each knob, or a matrix that mixes the knobs.
+
+        `unit` is the size of a large raw score, and `reach` is that of a sample of rows.
+        """
         return np.full(self.ties.max() + 1, unit)
 
     @abstractmethod
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
-        """`model` is a copy of its own, which may be changed: with these added to its terms."""
+        """Add `changes` to the terms of `model`, a copy of this core's model, and return it."""
 
     # How it is run, trained and stored.
 
     @property
     def is_native(self) -> bool:
-        """Whether it lacks scikit-learn's interface."""
+        """Whether the model lacks scikit-learn's interface."""
         return not hasattr(self.model, "get_params")
 
     def taking(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """With the types that it was fitted to."""
+        """Return the frame with the column types that the model was fitted to."""
         return frame
 
     @property
     def categories(self) -> list[Learnt]:
-        """The categories that it has learnt, for columns that go by their position."""
+        """The categories that the model has learnt. Columns are identified by position."""
         return []
 
     @property
     @abstractmethod
     def objective(self) -> Objective | None:
-        """What it was trained for."""
+        """The objective that the model was trained for."""
 
     def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
         """Return the library's name for an offset, if the model shows that its fit had one.
@@ -124,12 +130,12 @@ class Core(ABC):
         return None
 
     def output(self, x: Any) -> Any:
-        """Of a native model."""
+        """Return the predictions of a native model."""
         return self.model.predict(x)
 
     @property
     def watches_rows(self) -> bool:
-        """Whether it stopped early, by rows that its `fit` was given for that."""
+        """Whether the model stopped early on validation rows that were passed to its `fit`."""
         return False
 
     def check_recipe(self) -> None:  # noqa: B027
@@ -137,11 +143,14 @@ class Core(ABC):
 
     @property
     def fit_arguments(self) -> dict[str, Any]:
-        """What its `fit` was told of the columns, and a clone would not know."""
+        """The arguments about columns that its `fit` was given, which a clone would not know."""
         return {}
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
-        """`fresh` is an unfitted clone with that seed, unless the model is native."""
+        """Fit the model again and return the new one.
+
+        `fresh` is an unfitted clone that has this seed already, unless the model is native.
+        """
         weights = {} if train.weights is None else {"sample_weight": train.weights}
         return fresh.fit(train.x, train.y, **weights)
 
@@ -150,24 +159,26 @@ class Core(ABC):
         raise DiverseError(_UNMERGED)
 
     def merged(self, models: Sequence[Any]) -> Any:
-        """One whose raw scores are the mean of theirs."""
+        """Return one native model whose raw scores are the mean of those of `models`."""
         raise DiverseError(_UNMERGED)
 
     def write(self, path: Path) -> None:
+        """Save the model in the library's native format."""
         self.model.save_model(str(path))
 
     @classmethod
     def read(cls, path: Path) -> Any:
+        """Load a model from a file in the library's native format."""
         raise DiverseError(f"{path} is no file of this library.")
 
     @classmethod
     def read_as_served(cls, path: Path) -> Any:
-        """Read a file of the user's, as the class that wrote it would predict from it."""
+        """Load a user's file so that it predicts as the class that wrote it would."""
         return cls.read(path)
 
 
 def leaf_reach(raw: Any, leaves: np.ndarray) -> Reach:
-    """`leaves` is (rows, outputs or 1, trees)."""
+    """Return the `Reach` of a tree ensemble from its leaf indices, (rows, outputs or 1, trees)."""
     places = leaves.astype(np.uint8 if leaves.max() < 2**8 else np.int32)
     return Reach(np.reshape(raw, (len(leaves), -1)), places, np.zeros((len(leaves), 1, 0)))
 
@@ -175,32 +186,38 @@ def leaf_reach(raw: Any, leaves: np.ndarray) -> Reach:
 def tied_below(
     children: Sequence[Sequence[int]], features: Sequence[int], constrained: Collection[int]
 ) -> np.ndarray:
-    """For each node, the highest one at or above it that splits on a `constrained` feature, or else
-    itself. Two rows that differ only in such a feature part at or below that node. So if all its
-    leaves move alike, the tree stays as monotone as it was."""
+    """Return for each node the highest one at or above it that splits on a `constrained` feature.
+
+    A node with no such split above it maps to itself. Two rows that differ only in such a feature
+    part at or below the returned node. So if all its leaves move alike, the tree stays as monotone
+    as it was.
+    """
     heads = np.arange(len(children))
-    waiting = [(0, False)] if constrained else []
-    while waiting:
-        node, is_tied = waiting.pop()
+    stack = [(0, False)] if constrained else []
+    while stack:
+        node, is_tied = stack.pop()
         is_tied = is_tied or (bool(children[node]) and features[node] in constrained)
         for child in children[node]:
             heads[child] = heads[node] if is_tied else child
-            waiting.append((child, is_tied))
+            stack.append((child, is_tied))
     return heads
 
 
 def numbered(heads: Sequence[np.ndarray]) -> np.ndarray:
-    """The `ties` of all the trees, from a label for each term that is unique within its tree."""
-    codes = [np.unique(own, return_inverse=True)[1] for own in heads]
-    firsts = np.cumsum([0, *(own.max() + 1 for own in codes)])
-    return np.concatenate([own + first for own, first in zip(codes, firsts, strict=False)])
+    """Return the `ties` of all the trees, given term labels that are unique only within a tree."""
+    codes = [np.unique(labels, return_inverse=True)[1] for labels in heads]
+    starts = np.cumsum([0, *(tree_codes.max() + 1 for tree_codes in codes)])
+    return np.concatenate(
+        [tree_codes + start for tree_codes, start in zip(codes, starts, strict=False)]
+    )
 
 
 def may_average(labels: np.ndarray, value: float) -> bool:
-    """Return whether the mean of the labels is within chance of this value."""
+    """Return whether the mean of the labels is within sampling error of this value."""
     return bool(abs(labels.mean() - value) <= _STANDARD_ERRORS * labels.std() / len(labels) ** 0.5)
 
 
 def as_categories(frame: pd.DataFrame, positions: Collection[int]) -> pd.DataFrame:
-    names = [frame.columns[at] for at in positions if at < frame.shape[1]]
+    """Return the frame with the columns at these positions cast to pandas' category type."""
+    names = [frame.columns[position] for position in positions if position < frame.shape[1]]
     return frame.astype({name: "category" for name in names if frame[name].dtype != "category"})

@@ -1,4 +1,4 @@
-"""Fitted estimators as one of scikit-learn's, which averages their predictions."""
+"""Combine fitted estimators into one scikit-learn estimator that averages their predictions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,23 +12,32 @@ from sklearn.utils import Bunch
 from diverse_tf.errors import DiverseError
 
 
-def voting(plains: Sequence[Any], classes: Any, threshold: float | None) -> Any:
-    """`fit` would train them all again, on the same rows, so it is given what `fit` leaves."""
-    named = {f"run_{number}": own for number, own in enumerate(plains)}
+def voting(estimators: Sequence[Any], classes: Any, threshold: float | None) -> Any:
+    """Return a fitted voting ensemble: a regressor if `classes` is None, or else a classifier.
+
+    With a `threshold`, it decides at that probability. Its fitted attributes are set directly,
+    because `fit` would train all the estimators again on the same rows.
+    """
+    named = {f"run_{number}": estimator for number, estimator in enumerate(estimators)}
     if classes is None:
-        whole = VotingRegressor([*named.items()])
+        ensemble = VotingRegressor([*named.items()])
     else:
-        if not all(np.array_equal(own.classes_, classes) for own in plains):
+        if not all(np.array_equal(estimator.classes_, classes) for estimator in estimators):
             raise DiverseError("A run lacks one of the classes, so the runs cannot be averaged.")
-        whole = VotingClassifier([*named.items()], voting="soft")
-        whole.le_ = LabelEncoder()
-        whole.le_.classes_ = whole.classes_ = np.asarray(classes)
-    whole.estimators_, whole.named_estimators_ = [*plains], Bunch(**named)
-    if hasattr(plains[0], "feature_names_in_"):
-        whole.feature_names_in_ = np.asarray(plains[0].feature_names_in_, object)
+        ensemble = VotingClassifier([*named.items()], voting="soft")
+        ensemble.le_ = LabelEncoder()
+        ensemble.le_.classes_ = ensemble.classes_ = np.asarray(classes)
+    ensemble.estimators_ = [*estimators]
+    ensemble.named_estimators_ = Bunch(**named)
+    if hasattr(estimators[0], "feature_names_in_"):
+        ensemble.feature_names_in_ = np.asarray(estimators[0].feature_names_in_, object)
     if threshold is None:
-        return whole
-    ruled = FixedThresholdClassifier(whole, threshold=threshold, response_method="predict_proba")
-    ruled.estimator_ = whole
-    vars(ruled).update({k: v for k, v in vars(whole).items() if k == "feature_names_in_"})
-    return ruled
+        return ensemble
+    thresholded = FixedThresholdClassifier(
+        ensemble, threshold=threshold, response_method="predict_proba"
+    )
+    thresholded.estimator_ = ensemble
+    vars(thresholded).update(
+        {name: value for name, value in vars(ensemble).items() if name == "feature_names_in_"}
+    )
+    return thresholded

@@ -1,4 +1,4 @@
-"""Files of estimators and boosters: skops, or a library's own. None is a pickle."""
+"""Read and write estimators and boosters in skops or a native format, never as a pickle."""
 
 import inspect
 import io
@@ -19,9 +19,8 @@ from diverse_tf.models.model import Loading
 
 SKOPS = ".skops"
 _SCHEMA = "schema.json"
-_PLACEHOLDER = (
-    "diverse_tf.models.estimators.placeholders.Placeholder"  # in stored files, so it must not move
-)
+# Stored files hold this name, so the class must not move.
+_PLACEHOLDER = "diverse_tf.models.estimators.placeholders.Placeholder"
 _FOR_TORCH = "sklearn.externals.array_api_compat.torch"
 OWN_FILES = {
     ".txt": "lightgbm",
@@ -31,7 +30,7 @@ OWN_FILES = {
     ".cbm": "catboost",
 }
 
-# What fitted models hold besides that which skops trusts by itself. None of it runs other code.
+# What fitted models hold beyond what skops trusts by default. None of it runs other code.
 _TRUSTED = (
     *("builtins.object", "collections.OrderedDict", "numpy.dtype", "numpy.ma.MaskedArray"),
     *("functools.partial", "sklearn.utils.validation.check_array", "numpy.mean"),
@@ -57,44 +56,50 @@ _FUNCTIONS_IN = (
 )
 
 
-def suffix_of(plain: Any) -> str:
-    core = core_of(plain)
+def suffix_of(model: Any) -> str:
+    """Return the file suffix for a model: its library's for a native one, or else skops'."""
+    core = core_of(model)
     return core.suffixes[0] if core and core.is_native else SKOPS
 
 
-def write_model(plain: Any, path: Path) -> None:
+def write_model(model: Any, path: Path) -> None:
+    """Save a model in the format that the path's suffix names."""
     if path.suffix != SKOPS:
-        if not (core := core_of(plain)) or path.suffix not in core.suffixes:
+        core = core_of(model)
+        if not core or path.suffix not in core.suffixes:
             raise DiverseError(
-                f"A {type(plain).__name__} cannot be a {path.suffix} file. Name it {SKOPS}."
+                f"A {type(model).__name__} cannot be a {path.suffix} file. Name it {SKOPS}."
             )
         return core.write(path)
     try:
         content = _skops().dumps(
-            _storable(plain), compression=zipfile.ZIP_DEFLATED, compresslevel=1
+            _storable(model), compression=zipfile.ZIP_DEFLATED, compresslevel=1
         )
-        held = _skops().get_untrusted_types(data=content)
-    except Exception as error:  # it runs the model's own code, and has no error of its own for all
+        untrusted = _skops().get_untrusted_types(data=content)
+    except Exception as error:  # skops runs the model's code, and has no common error class
         raise UnsavableError(f"skops cannot save the model ({brief(error)}).") from error
-    if lost := [name for name in held if not _found(name)]:
-        raise UnsavableError(f"The model holds {listing(lost)}, which no file can name.")
+    if unimportable := [name for name in untrusted if not _resolve(name)]:
+        raise UnsavableError(f"The model holds {listing(unimportable)}, which no file can name.")
     path.write_bytes(content)
 
 
-def store_model(plain: Any, path: Path, like: Any) -> None:
-    """Write a file that only a run reads. Loading it may take a model `like` this one."""
+def store_model(model: Any, path: Path, like: Any) -> None:
+    """Write a file that only a run reads, with placeholders for what skops cannot save.
+
+    Loading it may need the model `like`, which supplies its unnamed functions.
+    """
     try:
-        write_model(plain, path)
+        write_model(model, path)
     except UnsavableError as error:
         try:
-            stored = with_placeholders(_storable(plain), like)
+            stored = with_placeholders(_storable(model), like)
         except Exception:  # it runs the model's own code
             raise error from None
         write_model(stored, path)
 
 
 def read_model(path: Path, loading: Loading, is_the_users: bool = False) -> Any:
-    """Read a model's file: one that a run wrote, or else one that `is_the_users`."""
+    """Load a model from a file that a run wrote or, if `is_the_users`, from a user's file."""
     if not path.is_file():
         raise DiverseError(f"There is no model file at {path}.")
     library = OWN_FILES.get(path.suffix.lower(), "skops")
@@ -111,44 +116,50 @@ def read_model(path: Path, loading: Loading, is_the_users: bool = False) -> Any:
         raise DiverseError(f"{path} is no whole {library} model ({brief(error)}).") from error
 
 
-def _storable(plain: Any) -> Any:
-    """Return the model without what no file can hold: used-up folds, and SciPy's distributions,
-    which run code as they load. A random search keeps the settings that it drew instead."""
+def _storable(model: Any) -> Any:
+    """Return the model without used-up folds and SciPy's distributions, which no file can hold.
 
-    def is_drawing(part: Any) -> bool:
+    The distributions run code as they load, so a random search keeps the settings that it drew
+    instead.
+    """
+
+    def is_random_search(part: Any) -> bool:
         return hasattr(part, "param_distributions") and hasattr(part, "cv_results_")
 
-    if any(is_drawing(part) or has_spent_folds(part) for part in parts_of(plain)):
-        plain = fitted_copy(plain)
-        for search in filter(is_drawing, parts_of(plain)):
-            drawn = search.cv_results_["params"]
-            search.param_distributions = [{k: [v] for k, v in own.items()} for own in drawn]
-    return plain
+    if any(is_random_search(part) or has_spent_folds(part) for part in parts_of(model)):
+        model = fitted_copy(model)
+        for search in filter(is_random_search, parts_of(model)):
+            candidates = search.cv_results_["params"]
+            search.param_distributions = [
+                {name: [value] for name, value in candidate.items()} for candidate in candidates
+            ]
+    return model
 
 
 def _from_skops(path: Path, loading: Loading) -> Any:
+    """Load a skops file. In safe mode, refuse one that refers to types that are not trusted."""
     content = _with_false_keys(path)
-    held = _skops().get_untrusted_types(data=content)
-    named = {*map(_name_of, (loading.custom_objects or {}).values())}
-    others = [name for name in sorted({*held} - named) if not _is_trusted(name)]
-    if others and loading.like is not None:
-        others = sorted({*others} - _types_in(loading.like))
-    if others and loading.safe_mode:
+    untrusted = _skops().get_untrusted_types(data=content)
+    custom_names = {*map(_name_of, (loading.custom_objects or {}).values())}
+    unknown = [name for name in sorted({*untrusted} - custom_names) if not _is_trusted(name)]
+    if unknown and loading.like is not None:
+        unknown = sorted({*unknown} - _types_in(loading.like))
+    if unknown and loading.safe_mode:
         raise DiverseError(
-            f"{path} refers to {listing(others)}. Name the file that defines that with "
+            f"{path} refers to {listing(unknown)}. Name the file that defines that with "
             "--custom-objects FILE.py (custom_objects=); or, if you trust the model, pass --unsafe "
             "(safe_mode=False)."
         )
-    model = _skops().loads(content, trusted=held)
-    return without_placeholders(model, loading.like) if _PLACEHOLDER in held else model
+    model = _skops().loads(content, trusted=untrusted)
+    return without_placeholders(model, loading.like) if _PLACEHOLDER in untrusted else model
 
 
 def _types_in(model: Any) -> set[str]:
-    """Return the types that a model of the user's holds. A file of its like may name those too."""
+    """Return the untrusted types in a user's model. The files of its refits may name those too."""
     try:
         stored = with_placeholders(_storable(model), model)
         return {*_skops().get_untrusted_types(data=_skops().dumps(stored))}
-    except Exception:  # then no file was written of its like either
+    except Exception:  # then no file of a refit was written either
         return set()
 
 
@@ -161,10 +172,10 @@ def _with_false_keys(path: Path) -> bytes:
 
     def mended(node: dict[str, Any]) -> dict[str, Any]:
         if node.get("__loader__") == "DictNode" and "false" in node["content"]:
-            kinds = (kind["__class__"] for kind in node["key_types"]["content"])
+            key_types = (key_type["__class__"] for key_type in node["key_types"]["content"])
             node["content"] = {
-                "" if key == "false" and kind.startswith("bool") else key: value
-                for kind, (key, value) in zip(kinds, node["content"].items(), strict=False)
+                "" if key == "false" and key_type.startswith("bool") else key: value
+                for key_type, (key, value) in zip(key_types, node["content"].items(), strict=False)
             }
         return node
 
@@ -172,7 +183,8 @@ def _with_false_keys(path: Path) -> bytes:
         schema = archive.read(_SCHEMA)
         if b'"false":' not in schema:
             return path.read_bytes()
-        with zipfile.ZipFile(content := io.BytesIO(), "w") as copy:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as copy:
             copy.writestr(_SCHEMA, json.dumps(json.loads(schema, object_hook=mended)))
             for name in {*archive.namelist()} - {_SCHEMA}:
                 copy.writestr(name, archive.read(name))
@@ -180,20 +192,24 @@ def _with_false_keys(path: Path) -> bytes:
 
 
 def _is_trusted(name: str) -> bool:
-    """A module also holds what it has imported, so the object must be the module's own."""
+    """Return whether a qualified name is listed as trusted, or is defined in a trusted module.
+
+    A module also holds what it has imported, so the object must be the module's own.
+    """
     module = name.rpartition(".")[0]
     if name in _TRUSTED or not module.startswith((*_CLASSES_IN, *_FUNCTIONS_IN)):
         return name in _TRUSTED
-    own = _found(name)
-    is_listed = module.startswith(_CLASSES_IN if inspect.isclass(own) else _FUNCTIONS_IN)
-    return is_listed and getattr(own, "__module__", None) == module
+    resolved = _resolve(name)
+    is_listed = module.startswith(_CLASSES_IN if inspect.isclass(resolved) else _FUNCTIONS_IN)
+    return is_listed and getattr(resolved, "__module__", None) == module
 
 
 def _name_of(value: Any) -> str:
     return f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', '')}"
 
 
-def _found(name: str) -> Any:
+def _resolve(name: str) -> Any:
+    """Return the object that has this qualified name, or None if it cannot be imported."""
     try:
         return resolve_name(":".join(name.rsplit(".", 1)))
     except (ImportError, AttributeError, ValueError):
@@ -201,7 +217,10 @@ def _found(name: str) -> Any:
 
 
 def _skops() -> Any:
-    """Its import takes two seconds. It walks all of scikit-learn, of which a part loads PyTorch."""
+    """Import `skops.io` on demand, since that takes two seconds.
+
+    The import walks all of scikit-learn, so the part that loads PyTorch is hidden meanwhile.
+    """
     is_hidden = sys.modules.setdefault(_FOR_TORCH, cast(Any, None)) is None
     try:
         return import_module("skops.io")

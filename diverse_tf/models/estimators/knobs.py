@@ -1,4 +1,4 @@
-"""Leaf values and coefficients as `Knobs`, through whatever the user has put around them."""
+"""Expose leaf values and coefficients as `Knobs`, through any wrappers around the model."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ from diverse_tf.models.knobs import Cost, KnobOptions, Knobs, Weigh
 from diverse_tf.models.rows import Rows
 
 _SCALING, _TIES = "scaling_{}", "ties_{}"
-_PART_TERMS = 2**22
+_CHUNK_TERMS = 2**22
 _CHUNK_ROWS = 4096
 _TERMS_A_SECOND = 1e9
 _PROBE_ROWS = 256
@@ -30,40 +30,51 @@ _TOLERANCE = 2e-4  # in a probability, or in a quantity's spread
 
 
 class Hidden(NamedTuple):
-    """Each core's `Reach`."""
+    """Holds each core's `Reach`, and whether all the members share the same rows."""
 
     reaches: list[Reach]
     shared: bool = False
 
 
 class TermKnobs(Knobs):
-    """Once it is `shortened`, its inputs are the arrays of each core's `Reach`."""
+    """Varies the leaf values or coefficients of an estimator.
+
+    Once it is `shortened`, its inputs are the arrays of each core's `Reach`.
+    """
 
     def __init__(
         self,
         model: FittedModel,
-        asked: KnobOptions,
+        options: KnobOptions,
         stored: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """The model's sample of rows tells how far each knob may move, unless that is `stored`."""
-        self.model, self.task, self._is_shortened = model, model.task, False
-        self._inner, self._probe = inside(model.given), [own[:_PROBE_ROWS] for own in model.sample]
-        self._cores: list[Any] = [core_of(own.model) for own in self._inner]
+        """Scale the knobs on the model's sample of rows, unless their scaling is `stored`."""
+        self.model = model
+        self.task = model.task
+        self._is_shortened = False
+        self._inner_models = inside(model.given)
+        self._probe = [array[:_PROBE_ROWS] for array in model.sample]
+        self._cores: list[Any] = [core_of(inner.model) for inner in self._inner_models]
         if not all(self._cores):
-            raise NoKnobsError.of(self._inner[0].model)
+            raise NoKnobsError.of(self._inner_models[0].model)
         try:
-            self._set_up(asked, stored or {})
-        except Exception as error:  # a variant of the library's that works in another way
+            self._set_up(options, stored or {})
+        except Exception as error:  # the library has variants that work in other ways
             cause = f"its scores are no plain sum of its {self._cores[0].terms_name}"
-            raise NoKnobsError.of(self._inner[0].model, f"{cause} ({brief(error)})") from error
+            raise NoKnobsError.of(
+                self._inner_models[0].model, f"{cause} ({brief(error)})"
+            ) from error
 
-    def _set_up(self, asked: KnobOptions, stored: Mapping[str, np.ndarray]) -> None:
-        """It ends by proving itself on a random member."""
-        reaches, own = self._reaches(self.model.sample), self.model.predict(self.model.sample)
-        self._unit = 1.0 if self.task.shape else float(own.std()) or 1.0
-        self._link, self._terms = self._fitting_link(reaches, own), []
-        for at, (core, reach) in enumerate(zip(self._cores, reaches, strict=True)):
-            scaling, ties = stored.get(_SCALING.format(at)), stored.get(_TIES.format(at))
+    def _set_up(self, options: KnobOptions, stored: Mapping[str, np.ndarray]) -> None:
+        """Find the link and each core's terms, then check them by exporting a random member."""
+        reaches = self._reaches(self.model.sample)
+        predictions = self.model.predict(self.model.sample)
+        self._unit = 1.0 if self.task.shape else float(predictions.std()) or 1.0
+        self._link = self._matching_link(reaches, predictions)
+        self._terms = []
+        for index, (core, reach) in enumerate(zip(self._cores, reaches, strict=True)):
+            scaling = stored.get(_SCALING.format(index))
+            ties = stored.get(_TIES.format(index))
             if scaling is None:
                 scaling = core.scaling(reach, 1.0 if self.task.shape else reach.raw.std() or 1.0)
                 ties = core.ties
@@ -71,18 +82,19 @@ class TermKnobs(Knobs):
                 ties = core.ties_of_a_run(len(scaling))
             self._terms.append(Terms(core, scaling.astype(np.float32), ties))
         size = sum(terms.size for terms in self._terms)
-        super().__init__(self.task, np.zeros((1, size), np.float32), asked)
+        super().__init__(self.task, np.zeros((1, size), np.float32), options)
         self.export(np.random.default_rng(0).uniform(-_PROBE, _PROBE, (1, size)))
 
     def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
-        def past_the_front(split: Split) -> Split:
+        def with_reaches(split: Split) -> Split:
             return replace(
-                split, inputs=tuple(a for own in self._reaches(split.inputs) for a in own)
+                split,
+                inputs=tuple(array for reach in self._reaches(split.inputs) for array in reach),
             )
 
-        other = copy(self)
-        other._is_shortened = True
-        return other, [*map(past_the_front, splits)]
+        shortened = copy(self)
+        shortened._is_shortened = True
+        return shortened, [*map(with_reaches, splits)]
 
     def prefix(self, inputs: Sequence[np.ndarray], rows: Any) -> Hidden:
         return Hidden(self._reaches([array[rows] for array in inputs]))
@@ -91,39 +103,46 @@ class TermKnobs(Knobs):
         return hidden._replace(shared=True)
 
     def logits(self, hidden: Hidden, modulations: np.ndarray) -> np.ndarray:
-        return self._link.logits(self._raws(hidden, self._changes(modulations)))
+        return self._link.logits(self._raw_scores(hidden, self._changes(modulations)))
 
     def slopes(self, hidden: Hidden, modulations: np.ndarray, weigh: Weigh) -> tuple[Any, Any]:
-        logits = self._link.logits(raws := self._raws(hidden, self._changes(modulations)))
-        weights, other = weigh(logits)
-        back = self._link.back(raws, logits, np.broadcast_to(weights, logits.shape))
-        each = zip(self._terms, hidden.reaches, back, strict=True)
-        found = [terms.slopes(reach, own, hidden.shared) for terms, reach, own in each]
-        return np.concatenate(found, axis=1)[:, None], other
+        raws = self._raw_scores(hidden, self._changes(modulations))
+        logits = self._link.logits(raws)
+        weights, auxiliary = weigh(logits)
+        raw_weights = self._link.back(raws, logits, np.broadcast_to(weights, logits.shape))
+        per_core = zip(self._terms, hidden.reaches, raw_weights, strict=True)
+        gradients = [
+            terms.slopes(reach, core_weights, hidden.shared)
+            for terms, reach, core_weights in per_core
+        ]
+        return np.concatenate(gradients, axis=1)[:, None], auxiliary
 
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
         if len(modulations) == 1 and not modulations.any() and not self._is_shortened:
             return self.model.predict(inputs).astype(np.float32)[None]  # it needs no leaves
-        out = np.empty((len(modulations), len(inputs[0]), *self.task.shape), np.float32)
+        predictions = np.empty((len(modulations), len(inputs[0]), *self.task.shape), np.float32)
         changes = self._changes(modulations)
-        for part in self._parts(len(inputs[0])):
-            hidden = self.repeated(self.prefix(inputs, part), len(modulations))
-            out[:, part] = self._predictions(self._link, self._raws(hidden, changes))
-        return out
+        for chunk in self._row_chunks(len(inputs[0])):
+            hidden = self.repeated(self.prefix(inputs, chunk), len(modulations))
+            predictions[:, chunk] = self._predictions(self._link, self._raw_scores(hidden, changes))
+        return predictions
 
     def on_each(self, rows: Rows, modulations: np.ndarray) -> Iterator[tuple[np.ndarray, None]]:
-        return ((own, None) for own in self.predict(rows.inputs, modulations))
+        return ((predictions, None) for predictions in self.predict(rows.inputs, modulations))
 
     def export(self, modulation: np.ndarray) -> Any:
-        plain, changes = fitted_copy(self.model.given), self._changes(modulation[None])
-        for terms, inner, [own] in zip(self._terms, inside(plain), changes, strict=True):
-            terms.core.shifted(inner.model, own.astype(float))
-        whole = copy(self)
-        whole._is_shortened = False
-        [ours] = whole.predict(self._probe, modulation[None])
-        if not self._agree(ours, self.model.twin(plain, self._probe).predict(self._probe)):
+        exported = fitted_copy(self.model.given)
+        changes = self._changes(modulation[None])
+        for terms, inner, [core_changes] in zip(
+            self._terms, inside(exported), changes, strict=True
+        ):
+            terms.core.shifted(inner.model, core_changes.astype(float))
+        unshortened = copy(self)
+        unshortened._is_shortened = False
+        [measured] = unshortened.predict(self._probe, modulation[None])
+        if not self._agree(measured, self.model.twin(exported, self._probe).predict(self._probe)):
             raise DiverseError("The exported model does not predict what was measured.")
-        return plain
+        return exported
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
         slots = sum(core.slots for core in self._cores)
@@ -134,50 +153,58 @@ class TermKnobs(Knobs):
 
     def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
         arrays = {"modulations": modulations.astype(np.float32, copy=False)}
-        for at, terms in enumerate(self._terms):
-            arrays |= {_SCALING.format(at): terms.scaling, _TIES.format(at): terms.ties}
+        for index, terms in enumerate(self._terms):
+            arrays |= {_SCALING.format(index): terms.scaling, _TIES.format(index): terms.ties}
         return arrays
 
-    def _parts(self, count: int) -> Iterator[slice]:
-        size = max(_PART_TERMS // sum(core.slots for core in self._cores), 1)
+    def _row_chunks(self, count: int) -> Iterator[slice]:
+        size = max(_CHUNK_TERMS // sum(core.slots for core in self._cores), 1)
         return (slice(start, start + size) for start in range(0, count, size))
 
     def _reaches(self, inputs: Sequence[np.ndarray]) -> list[Reach]:
+        """Return each core's `Reach` on these inputs."""
         if self._is_shortened:
             step = len(Reach._fields)
-            return [Reach(*inputs[at : at + step]) for at in range(0, len(inputs), step)]
-        parts = []
+            return [Reach(*inputs[start : start + step]) for start in range(0, len(inputs), step)]
+        chunk_reaches = []
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            for part in self._parts(len(inputs[0])):
-                x = self.model.taken([array[part] for array in inputs])
-                pairs = zip(self._cores, self._inner, strict=True)
-                parts.append([core.reach(inner.fed(x)) for core, inner in pairs])
-        return [*map(Reach.joined, zip(*parts, strict=True))]
+            for chunk in self._row_chunks(len(inputs[0])):
+                x = self.model.taken([array[chunk] for array in inputs])
+                pairs = zip(self._cores, self._inner_models, strict=True)
+                chunk_reaches.append([core.reach(inner.fed(x)) for core, inner in pairs])
+        return [*map(Reach.joined, zip(*chunk_reaches, strict=True))]
 
     def _changes(self, modulations: np.ndarray) -> list[np.ndarray]:
+        """Return the changes to each core's terms under these modulations."""
         ends = np.cumsum([terms.size for terms in self._terms])[:-1]
         thetas = np.split(modulations[:, 0].astype(np.float32, copy=False), ends, axis=1)
         return [terms.changes(theta) for terms, theta in zip(self._terms, thetas, strict=True)]
 
-    def _raws(self, hidden: Hidden, changes: Sequence[np.ndarray]) -> list[np.ndarray]:
-        each = zip(self._terms, hidden.reaches, changes, strict=True)
-        return [terms.raw(reach, own, hidden.shared) for terms, reach, own in each]
+    def _raw_scores(self, hidden: Hidden, changes: Sequence[np.ndarray]) -> list[np.ndarray]:
+        per_core = zip(self._terms, hidden.reaches, changes, strict=True)
+        return [
+            terms.raw(reach, core_changes, hidden.shared) for terms, reach, core_changes in per_core
+        ]
 
     def _predictions(self, link: Link, raws: Sequence[np.ndarray]) -> np.ndarray:
-        return np.array([self.task.predict(own, self.ops) for own in link.logits(raws)])
+        return np.array([self.task.predict(logits, self.ops) for logits in link.logits(raws)])
 
-    def _fitting_link(self, reaches: Sequence[Reach], own: np.ndarray) -> Link:
+    def _matching_link(self, reaches: Sequence[Reach], predictions: np.ndarray) -> Link:
+        """Return the first link that turns the raw scores into the model's `predictions`."""
         raws = [reach.raw[None] for reach in reaches]
         with np.errstate(all="ignore"):
-            for link in likely_links(self._inner, self.task):
-                if self._agree(self._predictions(link, raws)[0], own):
+            for link in likely_links(self._inner_models, self.task):
+                if self._agree(self._predictions(link, raws)[0], predictions):
                     return link
         raise DiverseError("its predictions do not follow from them in a known way")
 
     def _agree(self, first: np.ndarray, second: np.ndarray) -> bool:
-        """But for a row in a hundred, which may round across a step of a calibration."""
+        """Return whether two sets of predictions match.
+
+        One in a hundred may differ, since a row may round across a step of a calibration.
+        """
         if first.shape != second.shape:
             return False
-        allowed = _TOLERANCE * self._unit + 1e-6 * np.abs(second)
-        return bool(np.mean(np.abs(first - second) <= allowed) >= 0.99)
+        tolerance = _TOLERANCE * self._unit + 1e-6 * np.abs(second)
+        return bool(np.mean(np.abs(first - second) <= tolerance) >= 0.99)

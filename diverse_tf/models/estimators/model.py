@@ -1,4 +1,4 @@
-"""An estimator or a booster as a `Model`."""
+"""Adapt an estimator or a booster to the `Model` interface."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -26,6 +26,8 @@ from diverse_tf.models.variants import Variants
 
 @dataclass(frozen=True, eq=False)
 class EstimatorModel(FittedModel):
+    """Wraps a scikit-learn estimator, or a model of LightGBM, XGBoost or CatBoost."""
+
     kind, suffix = "estimator", files.SKOPS
 
     @classmethod
@@ -36,8 +38,12 @@ class EstimatorModel(FittedModel):
     def knobs(self, asked: KnobOptions) -> TermKnobs:
         if asked.sites is not None:
             raise DiverseError("sites are places in a Keras model. Leave that option out.")
-        knobs, own = TermKnobs(self, asked), self.own_decisions(self.sample)
-        if own is not None and np.mean(own != self.task.decide(self.predict(self.sample))) > 1e-3:
+        knobs = TermKnobs(self, asked)
+        decisions = self.own_decisions(self.sample)
+        if (
+            decisions is not None
+            and np.mean(decisions != self.task.decide(self.predict(self.sample))) > 1e-3
+        ):
             raise NoKnobsError.of(self.given, "it does not decide by one threshold on its scores")
         return knobs
 
@@ -60,10 +66,13 @@ class EstimatorModel(FittedModel):
             return self._native.check_merging()
         if self.task.shape and not hasattr(self.given, "predict_proba"):
             raise DiverseError(f"{self._named} gives no probabilities to average.")
-        own = self.own_decisions(self.sample)
-        is_ruled = own is not None and (own != self.task.decide(self.predict(self.sample))).any()
+        decisions = self.own_decisions(self.sample)
+        has_other_rule = (
+            decisions is not None
+            and (decisions != self.task.decide(self.predict(self.sample))).any()
+        )
         is_tuned = any(is_a(layer, "TunedThresholdClassifierCV") for layer in layers_of(self.given))
-        if own is not None and self.task.shape and (is_ruled or is_tuned):
+        if decisions is not None and self.task.shape and (has_other_rule or is_tuned):
             raise DiverseError(
                 "Each fit of this model finds its own way to decide, and an ensemble needs one "
                 "for all. Pass --threshold (threshold=)."
@@ -81,7 +90,9 @@ class EstimatorModel(FittedModel):
 
     @property
     def _native(self) -> Core | None:
-        return core if (core := core_of(self.given)) and core.is_native else None
+        """The model's core if the model is a native booster, or else None."""
+        core = core_of(self.given)
+        return core if core and core.is_native else None
 
     @classmethod
     def suffix_of(cls, plain: Any) -> str:
@@ -104,16 +115,18 @@ class EstimatorModel(FittedModel):
 
     @property
     def loading(self) -> Loading:
-        """The types and functions that it holds itself can be trusted in its twin."""
+        """The options for loading its twins, which trust the types and functions that it holds."""
         return Loading(like=self.given)
 
     def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        libraries = {type(own).__module__.partition(".")[0] for own in layers_of(self.given)}
-        versions = {k: getattr(sys.modules.get(k), "__version__", None) for k in sorted(libraries)}
-        known = {name: own for name, own in versions.items() if own}
+        libraries = {type(layer).__module__.partition(".")[0] for layer in layers_of(self.given)}
+        versions = {
+            name: getattr(sys.modules.get(name), "__version__", None) for name in sorted(libraries)
+        }
+        known = {name: version for name, version in versions.items() if version}
         return super().provenance(variants, inputs) | {"versions": known}
 
     def restored_variants(self, stored: Stored) -> TermKnobs:
         settings = stored.provenance["settings"]
-        asked = KnobOptions(None, settings["seed"], settings["latent_dim"])
-        return TermKnobs(self, asked, stored.arrays)
+        options = KnobOptions(None, settings["seed"], settings["latent_dim"])
+        return TermKnobs(self, options, stored.arrays)

@@ -1,4 +1,4 @@
-"""What a fitted model was trained for, as the model itself records it."""
+"""Read the objective that a fitted model records having been trained for."""
 
 from typing import Any, NamedTuple
 
@@ -17,11 +17,12 @@ _BY_SETTING = {
 
 
 class Objective(NamedTuple):
-    """
+    """Describes what a model was trained for.
+
     Attributes:
-        name: the library's own for it.
+        name: the library's name for the objective.
         form: what the model's scores are, or None if the objective does not tell.
-        loss: for a regression, its name among ours, if it has one.
+        loss: for a regression, this package's name for the loss, if it has one.
     """
 
     name: str
@@ -31,20 +32,22 @@ class Objective(NamedTuple):
 
 def scikit_learn_objective(model: Any) -> Objective | None:
     """Return the objective of one of scikit-learn's regressors, where its settings name one."""
-    kinds = [kind.__name__ for kind in type(model).__mro__ if kind.__module__[:8] == "sklearn."]
-    if "RegressorMixin" not in kinds:
+    class_names = [
+        base.__name__ for base in type(model).__mro__ if base.__module__[:8] == "sklearn."
+    ]
+    if "RegressorMixin" not in class_names:
         return None
-    if kind := next((kind for kind in kinds if kind in _BY_CLASS), None):
-        return Objective(kind, VALUES, _BY_CLASS[kind])
-    if "TweedieRegressor" in kinds:
+    if class_name := next((name for name in class_names if name in _BY_CLASS), None):
+        return Objective(class_name, VALUES, _BY_CLASS[class_name])
+    if "TweedieRegressor" in class_names:
         return Objective("Tweedie", VALUES, loss_named("tweedie", model.power))
-    if "QuantileRegressor" in kinds:
+    if "QuantileRegressor" in class_names:
         return Objective("quantile", VALUES, loss_named("pinball", model.quantile))
-    if "HuberRegressor" in kinds:
+    if "HuberRegressor" in class_names:
         return Objective("huber", VALUES, loss_named("huber", model.epsilon * model.scale_))
     name = getattr(model, "loss", None) or getattr(model, "criterion", None)
     # These two use the same words for other things.
-    if not isinstance(name, str) or {"AdaBoostRegressor", "LassoLarsIC"} & {*kinds}:
+    if not isinstance(name, str) or {"AdaBoostRegressor", "LassoLarsIC"} & {*class_names}:
         return None
     if name == "quantile":
         quantile = model.quantile if hasattr(model, "quantile") else model.alpha

@@ -1,4 +1,4 @@
-"""An estimator, cloned and fitted again as a whole."""
+"""Retrain an estimator by cloning it and fitting the whole clone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,8 +21,8 @@ from diverse_tf.models.peers import peer_of
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import WAY_OUT, Lesson, Training
 
-_SEEDS = ("random_state", "seed", "random_seed")
-_OWN_WEIGHTS = (
+_SEED_SETTINGS = ("random_state", "seed", "random_seed")
+_CLASS_WEIGHT_SETTINGS = (
     "class_weight",
     "class_weights",
     "scale_pos_weight",
@@ -30,23 +30,33 @@ _OWN_WEIGHTS = (
     "auto_class_weights",
 )
 _PRACTICE, _MOST_PRACTICE = 3, 50_000  # rows for each training row, and in all
-_LEAST_CHANCE = 1e-3
-_FOR_KERAS = ("epochs", "batch_size", "patience", "learning_rate", "validation_split", "start_from")
+_LEAST_PROBABILITY = 1e-3
+_KERAS_OPTIONS = (
+    "epochs",
+    "batch_size",
+    "patience",
+    "learning_rate",
+    "validation_split",
+    "start_from",
+)
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """Rows as the model was fitted to them."""
+    """Holds labelled rows in the form that the model was fitted to."""
 
     whole: Fitting
 
     def take(self, rows: np.ndarray) -> "Labelled":
+        """Return the rows at these indices."""
         x, y, weights = self.whole
         x = x.iloc[rows] if hasattr(x, "iloc") else x[rows]
         return replace(self, whole=Fitting(x, y[rows], None if weights is None else weights[rows]))
 
 
 class Cloning(Refitting):
+    """Retrains an estimator by fitting clones of it, with its own settings and new seeds."""
+
     seconds = 8
     if_unlike = (
         "So its fit was given more than these rows and its own settings. Of such things, only the "
@@ -54,13 +64,15 @@ class Cloning(Refitting):
     )
 
     def __init__(self, model: FittedModel, data: Data, options: Mapping[str, Any]) -> None:
-        if told := [name for name in _FOR_KERAS if options[name] is not None]:
+        if keras_options := [name for name in _KERAS_OPTIONS if options[name] is not None]:
             raise DiverseError(
-                f"An estimator keeps its own settings, so leave out {listing(told)}."
+                f"An estimator keeps its own settings, so leave out {listing(keras_options)}."
             )
-        *around, last = layers = list(layers_of(model.given))
+        layers = list(layers_of(model.given))
+        *wrappers, last = layers
         if any(
-            is_a(own, "FrozenEstimator") or getattr(own, "cv", None) == "prefit" for own in layers
+            is_a(layer, "FrozenEstimator") or getattr(layer, "cv", None) == "prefit"
+            for layer in layers
         ):
             raise DiverseError(
                 f"Its parts were fitted to different rows, which are not known. {WAY_OUT}"
@@ -70,15 +82,19 @@ class Cloning(Refitting):
                 "Its folds were a generator, which its own fit has used up. Fit it with a "
                 f"splitter as cv instead. {WAY_OUT}"
             )
-        if any(is_torch(own) or is_keras(own) for own in params_of(model.given).values()):
+        if any(
+            is_torch(setting) or is_keras(setting) for setting in params_of(model.given).values()
+        ):
             raise DiverseError(
                 "One of its settings is a network that is trained already, so a clone would go on "
                 f"from those weights. Give it the network's class instead. {WAY_OUT}"
             )
         if core := core_of(last):
             core.check_recipe()
-        watches = bool(core and core.watches_rows)
-        if watches and (data.splits["val"].origin or not all(is_a(k, "Pipeline") for k in around)):
+        stops_early = bool(core and core.watches_rows)
+        if stops_early and (
+            data.splits["val"].origin or not all(is_a(layer, "Pipeline") for layer in wrappers)
+        ):
             cause = (
                 "inside another estimator"
                 if not data.splits["val"].origin
@@ -88,25 +104,28 @@ class Cloning(Refitting):
         train = _labelled(model, data, "train", last)
         if train.whole.weights is not None and not _takes_weights(layers):
             raise DiverseError(f"Weights cannot be passed on to this model's fit. {WAY_OUT}")
-        val = _labelled(model, data, "val", None).whole if watches else None
+        val = _labelled(model, data, "val", None).whole if stops_early else None
         super().__init__(model, data, options, _Refit(model.given), (train, val))
-        self._watched = val
+        self._early_stopping_rows = val
 
     def resamples(self, options: Mapping[str, Any]) -> bool:
-        """Many learners have nothing random in them, and are not stable for that."""
+        """Resample unless told not to: many learners are deterministic, yet not stable."""
         return options["resample"] is not False
 
     def check_teaching(self) -> None:
-        *around, last = layers_of(given := self.model.given)
-        if not core_of(last) or not all(is_a(own, "Pipeline") for own in around):
+        model = self.model.given
+        *wrappers, last = layers_of(model)
+        if not core_of(last) or not all(is_a(wrapper, "Pipeline") for wrapper in wrappers):
             raise DiverseError(
-                f"This {type(given).__name__} cannot learn from scores. Boosted trees and linear "
+                f"This {type(model).__name__} cannot learn from scores. Boosted trees and linear "
                 "models can, alone or in a Pipeline."
             )
-        weighed = _weighing_settings(last)
-        if weighed and (not hasattr(last, "set_params") or is_a(last, "CatBoost")):
-            raise DiverseError(f"Its {weighed[0]} would count twice if it learnt from scores.")
-        if any(hasattr(step, "fit_resample") for own in around for _, step in own.steps):
+        weight_settings = _class_weight_settings(last)
+        if weight_settings and (not hasattr(last, "set_params") or is_a(last, "CatBoost")):
+            raise DiverseError(
+                f"Its {weight_settings[0]} would count twice if it learnt from scores."
+            )
+        if any(hasattr(step, "fit_resample") for wrapper in wrappers for _, step in wrapper.steps):
             raise DiverseError("A pipeline that resamples its rows cannot learn from scores.")
 
     def practice_rows(self) -> int:
@@ -118,20 +137,25 @@ class Cloning(Refitting):
             # In all they weigh as much as the training rows, so that a penalty means what it did.
             weights = np.full(len(scores), len(self.splits["train"]) / len(scores))
             rows = Labelled(Fitting(model.taken(inputs), scores, weights))
-            if self.task.shape:  # a row counts for each class by its chance
-                at, labels = np.nonzero(scores >= _LEAST_CHANCE * scores.max(axis=0))
-                x, y = rows.take(at).whole.x, _named(model, labels)
-                rows = Labelled(Fitting(x, y, weights[at] * scores[at, labels]))
-            pupil = _Refit(model.given, is_pupil=True)
-            plain = pupil(rows, self._watched, self._seed(number, Training(seed)))
-            self._peers[number] = peer_of(plain, model, self.notes, self.val)
+            if self.task.shape:  # a row is repeated for each class, weighted by its probability
+                row_indices, labels = np.nonzero(scores >= _LEAST_PROBABILITY * scores.max(axis=0))
+                x = rows.take(row_indices).whole.x
+                y = _original_labels(model, labels)
+                rows = Labelled(Fitting(x, y, weights[row_indices] * scores[row_indices, labels]))
+            fit_student = _Refit(model.given, is_student=True)
+            student = fit_student(
+                rows, self._early_stopping_rows, self._seed(number, Training(seed))
+            )
+            self._peers[number] = peer_of(student, model, self.notes, self.val)
             yield np.array([[number]])
 
 
 @dataclass(frozen=True)
 class _Refit:
+    """Fits a clone of `model` under a seed. A student is fitted without class weights."""
+
     model: Any
-    is_pupil: bool = False
+    is_student: bool = False
 
     def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
         # Its steps may work in place, and the next refit reads these rows again.
@@ -140,30 +164,47 @@ class _Refit:
         core = core_of(self.model)
         if core and (core.is_native or is_a(self.model, "CatBoost")):
             return core.refitted(self.model, rows, val, seed)
-        fresh = unfitted_copy(self.model)
-        seeds = [name for name in fresh.get_params() if name.rpartition("__")[2] in _SEEDS]
-        fresh.set_params(**dict.fromkeys(seeds, seed))
-        if self.is_pupil:  # its scores have been through the class weights already
-            every = (name for name in fresh.get_params() if name.split("__")[-1] in _OWN_WEIGHTS)
-            fresh.set_params(**dict.fromkeys(every))
-        return _fitted(self.model, fresh, rows, val, seed)
+        clone = unfitted_copy(self.model)
+        seed_settings = [
+            name for name in clone.get_params() if name.rpartition("__")[2] in _SEED_SETTINGS
+        ]
+        clone.set_params(**dict.fromkeys(seed_settings, seed))
+        if self.is_student:  # its scores have been through the class weights already
+            weight_settings = (
+                name
+                for name in clone.get_params()
+                if name.split("__")[-1] in _CLASS_WEIGHT_SETTINGS
+            )
+            clone.set_params(**dict.fromkeys(weight_settings))
+        return _fit_clone(self.model, clone, rows, val, seed)
 
 
-def _fitted(model: Any, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
-    """A pipeline is fitted step by step, so that its last one gets what its own `fit` was told."""
+def _fit_clone(model: Any, clone: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
+    """Fit `clone` as `model` was fitted, and return it.
+
+    A pipeline is fitted step by step, so that its last step gets the arguments of its original
+    `fit`.
+    """
     if core := core_of(model):
-        return core.refitted(fresh, train, val, seed)
-    if is_a(model, "Pipeline") and not any(hasattr(own, "fit_resample") for _, own in model.steps):
-        if len(fresh) > 1:
-            train = train._replace(x=(front := fresh[:-1]).fit_transform(train.x, train.y))
-            val, fresh.steps[:-1] = val and val._replace(x=front.transform(val.x)), front.steps
-        fresh.steps[-1] = fresh.steps[-1][0], _fitted(model[-1], fresh[-1], train, val, seed)
-        return fresh
+        return core.refitted(clone, train, val, seed)
+    if is_a(model, "Pipeline") and not any(
+        hasattr(step, "fit_resample") for _, step in model.steps
+    ):
+        if len(clone) > 1:
+            transformers = clone[:-1]
+            train = train._replace(x=transformers.fit_transform(train.x, train.y))
+            val = val and val._replace(x=transformers.transform(val.x))
+            clone.steps[:-1] = transformers.steps
+        clone.steps[-1] = clone.steps[-1][0], _fit_clone(model[-1], clone[-1], train, val, seed)
+        return clone
     arguments = {} if train.weights is None else {"sample_weight": train.weights}
-    *around, last = layers_of(model)
-    if (core := core_of(last)) and not any(is_a(k, "BaseThresholdClassifier") for k in around):
+    *wrappers, last = layers_of(model)
+    core = core_of(last)
+    if core and not any(is_a(wrapper, "BaseThresholdClassifier") for wrapper in wrappers):
         arguments |= core.fit_arguments
-    return fresh.fit(train.x, train.y, **{_routed(fresh, k): v for k, v in arguments.items()})
+    return clone.fit(
+        train.x, train.y, **{_routed(clone, name): value for name, value in arguments.items()}
+    )
 
 
 def _routed(model: Any, argument: str) -> str:
@@ -177,43 +218,61 @@ def _routed(model: Any, argument: str) -> str:
 
 
 def _takes_weights(layers: list[Any]) -> bool:
-    *around, last = layers
-    calibrated = [at for at, own in enumerate(around) if is_a(own, "CalibratedClassifierCV")]
-    if calibrated and any(is_a(own, "Pipeline") for own in around[calibrated[0] :]):
+    """Return whether sample weights can be passed through these layers to the last one's `fit`."""
+    *wrappers, last = layers
+    calibrator_positions = [
+        position
+        for position, wrapper in enumerate(wrappers)
+        if is_a(wrapper, "CalibratedClassifierCV")
+    ]
+    if calibrator_positions and any(
+        is_a(wrapper, "Pipeline") for wrapper in wrappers[calibrator_positions[0] :]
+    ):
         return False
-    is_taken = not hasattr(last, "fit") or has_fit_parameter(last, "sample_weight")
-    return is_taken and not any(is_a(own, "TunedThresholdClassifierCV") for own in around)
-
-
-def _labelled(model: FittedModel, data: Data, name: str, last: Any) -> Labelled:
-    """Class weights count once, and not at all in rows that are only watched."""
-    split = data.splits[name]
-    labels: Any = split.labels
-    weights = split.weights
-    if weights is not None and (last is None or _weighing_settings(last)):
-        weights = without_class_weights(weights, labels, data.by_class)
-    is_even = weights is None or (weights == 1).all()
-    return Labelled(
-        Fitting(model.taken(split.inputs), _named(model, labels), None if is_even else weights)
+    last_takes_weights = not hasattr(last, "fit") or has_fit_parameter(last, "sample_weight")
+    return last_takes_weights and not any(
+        is_a(wrapper, "TunedThresholdClassifierCV") for wrapper in wrappers
     )
 
 
-def _named(model: FittedModel, labels: np.ndarray) -> np.ndarray:
-    """As its own `fit` had them."""
-    if (classes := model.pool.classes) is None or not hasattr(model.given, "classes_"):
+def _labelled(model: FittedModel, data: Data, name: str, last: Any) -> Labelled:
+    """Return a split's rows as `fit` takes them.
+
+    Class weights count once, so they are taken out if the estimator `last` applies its own. They do
+    not count at all in rows for early stopping, for which `last` is None.
+    """
+    split = data.splits[name]
+    labels: Any = split.labels
+    weights = split.weights
+    if weights is not None and (last is None or _class_weight_settings(last)):
+        weights = without_class_weights(weights, labels, data.by_class)
+    is_unweighted = weights is None or (weights == 1).all()
+    return Labelled(
+        Fitting(
+            model.taken(split.inputs),
+            _original_labels(model, labels),
+            None if is_unweighted else weights,
+        )
+    )
+
+
+def _original_labels(model: FittedModel, labels: np.ndarray) -> np.ndarray:
+    """Return class indices as the labels that the model's own `fit` was given."""
+    classes = model.pool.classes
+    if classes is None or not hasattr(model.given, "classes_"):
         return labels
     return np.array(classes.tolist())[labels]
 
 
-def _weighing_settings(last: Any) -> list[str]:
-    """Return the settings by which the model weighs its classes itself."""
+def _class_weight_settings(last: Any) -> list[str]:
+    """Return the names of the settings by which the model weights its classes itself."""
     settings = params_of(last) or getattr(last, "params", {})
-    weighing = []
-    for name in _OWN_WEIGHTS:
+    active = []
+    for name in _CLASS_WEIGHT_SETTINGS:
         value = settings.get(name)
-        idle = (
+        inactive_values = (
             ("None", "1", "1.0") if name == "scale_pos_weight" else ("None", "False", "false", "0")
         )
-        if str(value) not in idle:
-            weighing.append(name)
-    return weighing
+        if str(value) not in inactive_values:
+            active.append(name)
+    return active

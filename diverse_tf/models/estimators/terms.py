@@ -1,4 +1,4 @@
-"""A core's raw scores under many θ. They are linear in it, by a sparse matrix J."""
+"""Compute a core's raw scores under many θ. They are linear in θ, by a sparse Jacobian J."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +11,10 @@ from diverse_tf.models.estimators.core import Core, Reach
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """`scaling` and `ties` are the core's, or as a run has stored them. Each θ is
-    (members, knobs).
+    """Maps θ, which is (members, knobs), to a core's terms and raw scores.
 
-    Rows are `shared` by all the members, or else each has as many of its own, in turn.
+    `scaling` and `ties` are the core's, or those that a run has stored. Rows are either `shared` by
+    all the members, or come in equal blocks, one for each member in turn.
     """
 
     core: Core
@@ -23,42 +23,46 @@ class Terms:
 
     @property
     def size(self) -> int:
+        """The number of knobs."""
         return len(self.scaling)
 
     def changes(self, theta: np.ndarray) -> np.ndarray:
-        """Of the core's terms."""
-        moved = theta * self.scaling if self.scaling.ndim == 1 else theta @ self.scaling
-        return moved[:, self.ties] if self._tying is not None else moved
+        """Return the change that each θ makes to the core's terms."""
+        knob_changes = theta * self.scaling if self.scaling.ndim == 1 else theta @ self.scaling
+        return knob_changes[:, self.ties] if self._tying is not None else knob_changes
 
     def raw(self, reach: Reach, changes: np.ndarray, shared: bool) -> np.ndarray:
-        """(members, rows, outputs)."""
+        """Return the raw scores after these changes to the terms, as (members, rows, outputs)."""
         shape = len(changes), -1, reach.raw.shape[1]
         if shared:
-            return reach.raw + (self._matrix(reach, 1) @ changes.T).T.reshape(shape)
-        moved = self._matrix(reach, len(changes)) @ changes.ravel()
-        return reach.raw.reshape(shape) + moved.reshape(shape)
+            return reach.raw + (self._jacobian(reach, 1) @ changes.T).T.reshape(shape)
+        shifts = self._jacobian(reach, len(changes)) @ changes.ravel()
+        return reach.raw.reshape(shape) + shifts.reshape(shape)
 
     def slopes(self, reach: Reach, weights: np.ndarray, shared: bool) -> np.ndarray:
-        """In θ, of the `raw` scores times these weights."""
-        weights, members = weights.astype(np.float32), len(weights)
+        """Return the gradient in θ of the weighted sum of the `raw` scores."""
+        weights = weights.astype(np.float32)
+        members = len(weights)
         if shared:
-            found = (self._matrix(reach, 1).T @ weights.reshape(members, -1).T).T
+            gradients = (self._jacobian(reach, 1).T @ weights.reshape(members, -1).T).T
         else:
-            found = (self._matrix(reach, members).T @ weights.ravel()).reshape(members, -1)
-        found = np.ascontiguousarray(found if self._tying is None else found @ self._tying)
-        return found * self.scaling if self.scaling.ndim == 1 else found @ self.scaling.T
+            gradients = (self._jacobian(reach, members).T @ weights.ravel()).reshape(members, -1)
+        if self._tying is not None:
+            gradients = gradients @ self._tying
+        gradients = np.ascontiguousarray(gradients)
+        return gradients * self.scaling if self.scaling.ndim == 1 else gradients @ self.scaling.T
 
-    def _matrix(self, reach: Reach, blocks: int) -> sparse.csr_array:
-        """J, a line for each row and output. Each block of rows has columns of its own."""
-        count, places = len(self.ties), reach.places + self._offsets
+    def _jacobian(self, reach: Reach, blocks: int) -> sparse.csr_array:
+        """Return J, with a line for each row and output. Each block of rows has its own columns."""
+        term_count = len(self.ties)
+        places = reach.places + self._offsets
         if blocks > 1:
-            places += np.repeat(np.arange(blocks, dtype=np.int32) * count, len(places) // blocks)[
-                :, None, None
-            ]
+            block_starts = np.arange(blocks, dtype=np.int32) * term_count
+            places += np.repeat(block_starts, len(places) // blocks)[:, None, None]
         factors = np.broadcast_to(reach.factors if reach.factors.size else 1, places.shape)
         starts = np.arange(0, places.size + 1, places.shape[2], dtype=np.int32)
         content = factors.astype(np.float32).ravel(), places.ravel(), starts
-        return sparse.csr_array(content, (len(starts) - 1, blocks * count))
+        return sparse.csr_array(content, (len(starts) - 1, blocks * term_count))
 
     @cached_property
     def _offsets(self) -> np.ndarray:
@@ -66,7 +70,9 @@ class Terms:
 
     @cached_property
     def _tying(self) -> sparse.csr_array | None:
+        """The 0/1 matrix from terms to their knobs, or None if each term is its own knob."""
         ties = self.ties
-        if np.array_equal(ties, terms := np.arange(len(ties))):
+        terms = np.arange(len(ties))
+        if np.array_equal(ties, terms):
             return None
         return sparse.csr_array((np.ones(len(ties), np.float32), (terms, ties)))

@@ -1,4 +1,4 @@
-"""The way through pipelines, calibration, thresholds and searches to the models inside."""
+"""Find the models inside pipelines, calibrations, threshold classifiers and searches."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,14 +8,14 @@ from diverse_tf.errors import DiverseError, brief
 
 
 class Inner(NamedTuple):
-    """A model with nothing around it, what it is fed through, and the calibration of its output."""
+    """Holds an unwrapped model, the steps that feed it, and the calibrator of its output."""
 
     model: Any
     steps: tuple[Any, ...] = ()
     calibrator: Any = None
 
     def fed(self, x: Any) -> Any:
-        """Return the rows as the model gets them. The steps may work in place, so on a copy."""
+        """Return the rows as the model gets them. The steps get a copy, which they may change."""
         x = disposable(x) if self.steps else x
         for step in self.steps:
             try:
@@ -27,19 +27,24 @@ class Inner(NamedTuple):
 
 
 def inside(model: Any, so_far: Inner | None = None) -> list[Inner]:
-    """A calibration by folds has one for each."""
+    """Return the models inside all wrappers: one, or one for each fold of a calibration."""
     so_far = so_far or Inner(None)
     if is_a(model, "Pipeline"):
         steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
         return inside(model.steps[-1][1], so_far._replace(steps=(*so_far.steps, *steps)))
-    if (folds := getattr(model, "calibrated_classifiers_", None)) and so_far.calibrator is None:
-        return [k for own in folds for k in inside(own.estimator, so_far._replace(calibrator=own))]
+    folds = getattr(model, "calibrated_classifiers_", None)
+    if folds and so_far.calibrator is None:
+        return [
+            inner
+            for fold in folds
+            for inner in inside(fold.estimator, so_far._replace(calibrator=fold))
+        ]
     wrapped = _wrapped_by(model)
     return [so_far._replace(model=model)] if wrapped is None else inside(wrapped, so_far)
 
 
 def layers_of(model: Any) -> Iterator[Any]:
-    """The model and what it wraps, from the outside in. Of several folds, only the first."""
+    """Yield the model and what it wraps, from the outside in. Of several folds, only the first."""
     while model is not None:
         yield model
         if is_a(model, "Pipeline"):
@@ -51,33 +56,39 @@ def layers_of(model: Any) -> Iterator[Any]:
 
 
 def named_thresholds(model: Any) -> list[float]:
+    """Return the decision thresholds that the model or any of its layers records."""
     names = "best_threshold_", "threshold"
-    found = [
-        vars(own).get(name)
-        for own in layers_of(model)
+    attributes = [
+        vars(layer).get(name)
+        for layer in layers_of(model)
         for name in names
-        if hasattr(own, "__dict__")
+        if hasattr(layer, "__dict__")
     ]
-    asks: list[Callable[[], Any]] = [
-        own.get_probability_threshold for own in layers_of(model) if is_a(own, "CatBoostClassifier")
+    getters: list[Callable[[], Any]] = [
+        layer.get_probability_threshold
+        for layer in layers_of(model)
+        if is_a(layer, "CatBoostClassifier")
     ]
-    return [own for own in (*found, *(ask() for ask in asks)) if isinstance(own, float)]
+    thresholds = (*attributes, *(getter() for getter in getters))
+    return [threshold for threshold in thresholds if isinstance(threshold, float)]
 
 
 def params_of(model: Any) -> dict[str, Any]:
-    """With those of its parts, and the parts themselves."""
+    """Return an estimator's parameters, including its parts and their parameters."""
     return model.get_params() if hasattr(model, "get_params") else {}
 
 
 def parts_of(model: Any) -> Iterator[Any]:
     """Yield the model and every estimator that it holds, fitted or as a parameter, each once."""
-    waiting, seen = [model], set[int]()
+    waiting = [model]
+    seen = set[int]()
     while waiting:
-        if id(part := waiting.pop()) in seen:
+        part = waiting.pop()
+        if id(part) in seen:
             continue
         seen.add(id(part))
         if isinstance(part, list | tuple):
-            waiting += [item for item in part if not isinstance(item, str | int | float)]
+            waiting += [element for element in part if not isinstance(element, str | int | float)]
         elif isinstance(part, type):
             continue
         elif hasattr(part, "get_params") or is_a(part, "_CalibratedClassifier"):
@@ -86,8 +97,8 @@ def parts_of(model: Any) -> Iterator[Any]:
 
 
 def is_a(model: Any, name: str) -> bool:
-    """By the name of its class, so that no library is imported."""
-    return any(kind.__name__ == name for kind in type(model).__mro__)
+    """Return whether the model's class or a base has this name, without importing any library."""
+    return any(base.__name__ == name for base in type(model).__mro__)
 
 
 def _wrapped_by(model: Any) -> Any:

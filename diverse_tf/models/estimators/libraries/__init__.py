@@ -1,4 +1,7 @@
-"""A file for each library whose scores are sums. One is imported only for a model of its own."""
+"""Find the `Core` for a model whose scores are sums.
+
+Each library has a module here, which is imported only for a model of that library.
+"""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -16,12 +19,16 @@ _CORES = {
 
 
 def core_named(library: str) -> type[Core]:
+    """Import and return the `Core` class of a library."""
     return resolve_name(f"{__name__}.{_CORES[library]}")
 
 
 def core_of(model: Any) -> Core | None:
-    modules = [kind.__module__ for kind in type(model).__mro__]
-    library = next((k for k in _CORES if any(own.startswith(f"{k}.") for own in modules)), None)
+    """Return the model's `Core`, or None if it is not of a supported library."""
+    modules = [base.__module__ for base in type(model).__mro__]
+    library = next(
+        (name for name in _CORES if any(module.startswith(f"{name}.") for module in modules)), None
+    )
     return core_named(library)(model) if library else None
 
 
@@ -31,7 +38,9 @@ def objective_of(model: Any) -> Objective | None:
     if inner.calibrator is not None:  # its scores are the calibrator's
         return None
     if is_a(inner.model, "TransformedTargetRegressor"):  # only quantiles outlast the transform
-        own = objective_of(getattr(inner.model, "regressor_", None))
-        return own if own and (own.loss or "").startswith(("pinball", "mae")) else None
+        objective = objective_of(getattr(inner.model, "regressor_", None))
+        if objective and (objective.loss or "").startswith(("pinball", "mae")):
+            return objective
+        return None
     core = core_of(inner.model)
     return core.objective if core else scikit_learn_objective(inner.model)

@@ -1,4 +1,4 @@
-"""CatBoost. Its native class has scikit-learn's interface too."""
+"""Adapt CatBoost models. The native class has scikit-learn's interface too."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from diverse_tf.models.estimators.core import Core, Fitting, Reach, leaf_reach, 
 from diverse_tf.models.estimators.objectives import LOGITS, ONE_VS_REST, VALUES, Objective
 from diverse_tf.tasks.regression_losses import loss_named
 
-_OF_CLASSES = ("Logloss", "CrossEntropy", "MultiClass", "Focal")
+_CLASSIFICATION_LOSSES = ("Logloss", "CrossEntropy", "MultiClass", "Focal")
 # For an objective: our kind of loss, and the parameter that has its setting.
 _LOSSES = {
     "RMSE": ("mse", None),
@@ -34,12 +34,12 @@ _LOGGING = ("verbose", "silent", "logging_level", "verbose_eval", "metric_period
 
 
 class CatBoost(Core):
-    """A leaf has a term for each output."""
+    """Exposes a CatBoost model's leaf values. A leaf has a term for each output."""
 
     suffixes = (".cbm",)
 
     def reach(self, x: Any) -> Reach:
-        rows = catboost.Pool(x, **self._kinds)
+        rows = catboost.Pool(x, **self._special_features)
         raw = catboost.CatBoost.predict(self.model, rows, prediction_type="RawFormulaVal")
         return leaf_reach(raw, self.model.calc_leaf_indexes(rows)[:, None] * len(self.offsets))
 
@@ -51,107 +51,135 @@ class CatBoost(Core):
 
     @cached_property
     def ties(self) -> np.ndarray:
-        """Under constraints the trees are symmetric, and each split is a bit of a leaf's number."""
-        outputs, counts = len(self.offsets), self.model.get_tree_leaf_counts()
-        if not (signs := self.model.get_all_params().get("monotone_constraints")):
+        """The knob of each term.
+
+        Under constraints the trees are symmetric, and each split is a bit of a leaf's index.
+        """
+        outputs = len(self.offsets)
+        counts = self.model.get_tree_leaf_counts()
+        signs = self.model.get_all_params().get("monotone_constraints")
+        if not signs:
             return np.arange(counts.sum() * outputs, dtype=int)
         signs = signs if isinstance(signs, dict) else dict(enumerate(signs))
         with tempfile.TemporaryDirectory() as folder:
-            self.model.save_model(str(path := Path(folder, "model.json")), format="json")
+            path = Path(folder, "model.json")
+            self.model.save_model(str(path), format="json")
             content = json.loads(path.read_bytes())
         constrained = {
-            own["feature_index"]
-            for own in content["features_info"]["float_features"]
-            if signs.get(own["flat_feature_index"]) or signs.get(str(own["flat_feature_index"]))
+            feature["feature_index"]
+            for feature in content["features_info"]["float_features"]
+            if signs.get(feature["flat_feature_index"])
+            or signs.get(str(feature["flat_feature_index"]))
         }
-        heads = []
+        tie_labels = []
         for tree, count in zip(content["oblivious_trees"], counts, strict=True):
             features = (split.get("float_feature_index") for split in tree["splits"] or ())
             bits = sum(2**bit for bit, feature in enumerate(features) if feature in constrained)
             leaves = np.arange(int(count)) & ~bits
-            heads.append((leaves[:, None] * outputs + np.arange(outputs)).ravel())
-        return numbered(heads)
+            tie_labels.append((leaves[:, None] * outputs + np.arange(outputs)).ravel())
+        return numbered(tie_labels)
 
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
         with tempfile.TemporaryDirectory() as folder:  # a plain copy has leaves that cannot be set
-            self.write(path := Path(folder, "model.cbm"))
+            path = Path(folder, "model.cbm")
+            self.write(path)
             model.load_model(str(path))
         model.set_leaf_values(model.get_leaf_values() + changes / model.get_scale_and_bias()[0])
         return model
 
     def taking(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """It refuses a category that is a float, as whole numbers become beside a missing one."""
-        names = frame.columns[[at for at in self._kinds["cat_features"] if at < frame.shape[1]]]
-        return frame.assign(**{k: as_texts(frame[k]) for k in names if frame[k].dtype.kind == "f"})
+        """Return the frame with its categorical columns of floats as text.
+
+        CatBoost refuses a float category, which whole numbers become beside a missing value.
+        """
+        positions = self._special_features["cat_features"]
+        names = frame.columns[[position for position in positions if position < frame.shape[1]]]
+        return frame.assign(
+            **{name: as_texts(frame[name]) for name in names if frame[name].dtype.kind == "f"}
+        )
 
     @property
     def categories(self) -> list[Learnt]:
-        """It keeps only their hashes. It takes no gap, so a word such as NA is a category."""
-        return [Learnt(at, GAP_WORDS, are_all=False) for at in self._kinds["cat_features"]]
+        """The words such as NA, which are categories since CatBoost takes no missing category.
+
+        The others are not known, because it keeps only their hashes.
+        """
+        return [
+            Learnt(position, GAP_WORDS, are_all=False)
+            for position in self._special_features["cat_features"]
+        ]
 
     @cached_property
     def objective(self) -> Objective:
         loss = self.model.get_all_params()["loss_function"]
-        name, _, written = loss.partition(":")
-        if name.startswith(_OF_CLASSES):
+        name, _, loss_arguments = loss.partition(":")
+        if name.startswith(_CLASSIFICATION_LOSSES):
             is_raw = not hasattr(self.model, "predict_proba")
-            usual = ONE_VS_REST if name == "MultiClassOneVsAll" else None
-            return Objective(name, LOGITS if is_raw else usual)
-        settings = {"alpha": "0.5"} | dict(re.findall(r"(\w+)=([^;]+)", written))
+            form = ONE_VS_REST if name == "MultiClassOneVsAll" else None
+            return Objective(name, LOGITS if is_raw else form)
+        settings = {"alpha": "0.5"} | dict(re.findall(r"(\w+)=([^;]+)", loss_arguments))
         kind, key = _LOSSES.get(name, (name, None))
         if type(self.model) is catboost.CatBoost and name in ("Poisson", "Tweedie"):
             return Objective(name, VALUES)  # this class predicts their logarithms
         return Objective(name, VALUES, loss_named(kind, key and settings.get(key)))
 
     def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
-        """For some losses it starts from the labels' average, unless it has a baseline."""
+        """Detect a baseline. Without one, some losses start from the labels' average."""
         is_by_default = "boost_from_average" not in self.model.get_params()
         was_turned_off = not self.model.get_all_params().get("boost_from_average", True)
         has_no_start = not np.any(self.model.get_scale_and_bias()[1])
-        is_shown = is_by_default and was_turned_off and has_no_start
-        return "baseline" if is_shown and self.objective.name in _FROM_THE_AVERAGE else None
+        shows_baseline = is_by_default and was_turned_off and has_no_start
+        return "baseline" if shows_baseline and self.objective.name in _FROM_THE_AVERAGE else None
 
     @property
     def fit_arguments(self) -> dict[str, Any]:
-        return {name: columns for name, columns in self._kinds.items() if columns}
+        return {name: columns for name, columns in self._special_features.items() if columns}
 
     @property
     def watches_rows(self) -> bool:
-        used = self.model.get_all_params()
-        return bool(used.get("use_best_model") or "od_type" in used)
+        effective = self.model.get_all_params()
+        return bool(effective.get("use_best_model") or "od_type" in effective)
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
-        """`fit` takes some settings too, and only the model's own list has those."""
-        used, told = self.model.get_all_params(), fresh.get_params()
+        """Fit a new model, also with the settings that were passed to `fit`.
+
+        Only the fitted model's full list of parameters has those.
+        """
+        effective = self.model.get_all_params()
+        explicit = fresh.get_params()
         params = {
-            k: v for k, v in told.items() if k not in (*_LOGGING, "random_state", *self._kinds)
+            name: value
+            for name, value in explicit.items()
+            if name not in (*_LOGGING, "random_state", *self._special_features)
         }
         params |= {"random_seed": seed, "logging_level": "Silent", "allow_writing_files": False}
-        if "od_wait" in used and not told.keys() & {"early_stopping_rounds", "od_wait"}:
-            params |= {name: used[name] for name in ("od_type", "od_wait")}
-        rows, watched = (
-            own and catboost.Pool(own.x, own.y, weight=own.weights, **self._kinds)
-            for own in (train, val)
+        if "od_wait" in effective and not explicit.keys() & {"early_stopping_rounds", "od_wait"}:
+            params |= {name: effective[name] for name in ("od_type", "od_wait")}
+        train_pool, val_pool = (
+            split
+            and catboost.Pool(split.x, split.y, weight=split.weights, **self._special_features)
+            for split in (train, val)
         )
-        kind = type(self.model)
-        refit = kind(params) if kind is catboost.CatBoost else kind(**params)
-        refit.fit(rows, eval_set=watched)
-        if (threshold := dict(self.model.get_metadata()).get(_THRESHOLD)) is not None:
+        model_class = type(self.model)
+        refit = model_class(params) if model_class is catboost.CatBoost else model_class(**params)
+        refit.fit(train_pool, eval_set=val_pool)
+        threshold = dict(self.model.get_metadata()).get(_THRESHOLD)
+        if threshold is not None:
             refit.get_metadata()[_THRESHOLD] = threshold
         return refit
 
     @classmethod
     def read(cls, path: Path) -> catboost.CatBoost:
         loss = catboost.CatBoost().load_model(str(path)).get_all_params()["loss_function"]
-        classifies = loss.startswith(_OF_CLASSES)
-        return (
-            catboost.CatBoostClassifier if classifies else catboost.CatBoostRegressor
-        )().load_model(str(path))
+        classifies = loss.startswith(_CLASSIFICATION_LOSSES)
+        model_class = catboost.CatBoostClassifier if classifies else catboost.CatBoostRegressor
+        return model_class().load_model(str(path))
 
     @cached_property
-    def _kinds(self) -> dict[str, list[int]]:
-        own = self.model
+    def _special_features(self) -> dict[str, list[int]]:
+        """The positions of the categorical and text features, as arguments of `catboost.Pool`."""
+        model = self.model
         return {
-            "cat_features": own.get_cat_feature_indices(),
-            "text_features": own.get_text_feature_indices(),
+            "cat_features": model.get_cat_feature_indices(),
+            "text_features": model.get_text_feature_indices(),
         }

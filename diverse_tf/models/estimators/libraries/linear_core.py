@@ -1,4 +1,4 @@
-"""scikit-learn's linear models. The terms are each output's intercept and coefficients."""
+"""Adapt scikit-learn's linear models."""
 
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,8 @@ _LEAST_VARIANCE = 1e-6  # of the largest. One-hot columns add up to the intercep
 
 
 class Linear(Core):
+    """Exposes a linear model's terms, which are each output's intercept and coefficients."""
+
     terms_name = "coefficients"
 
     def reach(self, x: Any) -> Reach:
@@ -22,9 +24,12 @@ class Linear(Core):
             places = np.broadcast_to(np.arange(factors.shape[1], dtype=np.int32), factors.shape)
             return Reach(factors @ self._terms.T, places[:, None], factors[:, None])
         rows = sparse.hstack([np.ones((x.shape[0], 1)), x], format="csr")
-        is_filled = np.arange((counts := np.diff(rows.indptr)).max()) < counts[:, None]
-        places, factors = np.zeros(is_filled.shape, np.int32), np.zeros(is_filled.shape)
-        places[is_filled], factors[is_filled] = rows.indices, rows.data
+        counts = np.diff(rows.indptr)
+        is_filled = np.arange(counts.max()) < counts[:, None]
+        places = np.zeros(is_filled.shape, np.int32)
+        factors = np.zeros(is_filled.shape)
+        places[is_filled] = rows.indices
+        factors[is_filled] = rows.data
         return Reach(rows @ self._terms.T, places[:, None], factors[:, None])
 
     @property
@@ -40,15 +45,19 @@ class Linear(Core):
         return np.arange(self._terms.size)
 
     def scaling(self, reach: Reach, unit: float) -> np.ndarray:
-        """Under it, the knobs have like effects that do not overlap, whatever the columns' units.
-        A model without an intercept gets none, and positive coefficients stay so."""
-        (outputs, width), count = self._terms.shape, len(reach.raw)
-        starts = np.arange(count + 1) * reach.places.shape[2]
+        """Return a scaling that gives the knobs similar, non-overlapping effects.
+
+        That holds whatever the columns' units. A model without an intercept gets none, and
+        coefficients that are constrained to be positive stay so.
+        """
+        outputs, width = self._terms.shape
+        row_count = len(reach.raw)
+        starts = np.arange(row_count + 1) * reach.places.shape[2]
         rows = sparse.csr_array(
-            (reach.factors.ravel(), reach.places.ravel(), starts), (count, width)
+            (reach.factors.ravel(), reach.places.ravel(), starts), (row_count, width)
         )
-        sizes = np.sqrt(rows.power(2).mean(axis=0))
-        spans = np.divide(1, sizes, out=np.zeros(width), where=sizes > 0)
+        root_mean_squares = np.sqrt(rows.power(2).mean(axis=0))
+        spans = np.divide(1, root_mean_squares, out=np.zeros(width), where=root_mean_squares > 0)
         spans[0] *= getattr(self.model, "fit_intercept", True)
         if getattr(self.model, "positive", False):
             return np.minimum(
@@ -56,9 +65,12 @@ class Linear(Core):
             ).ravel()
         if self._terms.size > _MOST_MIXED:
             return unit * np.tile(np.minimum(spans, np.quantile(spans[spans > 0], 0.1)), outputs)
-        variances, axes = np.linalg.eigh((rows.T @ rows).toarray() * np.outer(spans, spans) / count)
-        is_seen = variances > _LEAST_VARIANCE * variances.max()
-        whitening = (axes[:, is_seen] / np.sqrt(variances[is_seen])) @ axes[:, is_seen].T
+        variances, axes = np.linalg.eigh(
+            (rows.T @ rows).toarray() * np.outer(spans, spans) / row_count
+        )
+        has_variance = variances > _LEAST_VARIANCE * variances.max()
+        kept_axes = axes[:, has_variance]
+        whitening = (kept_axes / np.sqrt(variances[has_variance])) @ kept_axes.T
         return unit * np.kron(np.eye(outputs), whitening * spans)
 
     @property
@@ -73,6 +85,11 @@ class Linear(Core):
 
     @cached_property
     def _terms(self) -> np.ndarray:
-        own = self.model.coef_
-        own = np.atleast_2d(own.toarray() if sparse.issparse(own) else own).astype(float)
-        return np.column_stack([np.broadcast_to(self.model.intercept_, len(own)), own])
+        """The terms as (outputs, 1 + features), with the intercept first."""
+        coefficients = self.model.coef_
+        if sparse.issparse(coefficients):
+            coefficients = coefficients.toarray()
+        coefficients = np.atleast_2d(coefficients).astype(float)
+        return np.column_stack(
+            [np.broadcast_to(self.model.intercept_, len(coefficients)), coefficients]
+        )

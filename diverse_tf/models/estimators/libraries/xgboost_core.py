@@ -1,4 +1,4 @@
-"""XGBoost, as an estimator or a `Booster`."""
+"""Adapt XGBoost models, both estimators and `Booster`s."""
 
 import json
 import re
@@ -28,7 +28,7 @@ from diverse_tf.models.estimators.objectives import LOGITS, VALUES, Objective
 from diverse_tf.models.retrainer import WAY_OUT
 from diverse_tf.tasks.regression_losses import RegressionLoss, loss_named
 
-_TELLING_SPLITS = 5
+_LEAST_MONOTONE_SPLITS = 5
 _ESTIMATORS = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}
 # For an objective: our kind of loss, and the parameter that has its setting.
 _LOSSES = {
@@ -49,12 +49,16 @@ _ERRORS_ON_ALL_ROWS, _ERRORS_ON_A_SAMPLE = 0.1, 5
 
 
 class XgBoost(Core):
-    """It numbers a tree's leaves among all its nodes, so here every node is a term."""
+    """Exposes an XGBoost model's leaf values.
+
+    XGBoost numbers a tree's leaves among all its nodes, so here every node is a term.
+    """
 
     suffixes = (".ubj", ".json")
 
     def reach(self, x: Any) -> Reach:
-        rows, rounds = self._matrix(x), {"iteration_range": (0, self._rounds)}
+        rows = self._dmatrix(x)
+        rounds = {"iteration_range": (0, self._rounds)}
         leaves = self.booster.predict(rows, pred_leaf=True, **rounds).reshape(rows.num_row(), -1)
         raw = self.booster.predict(rows, output_margin=True, **rounds)
         return leaf_reach(raw, leaves[:, self._by_output])
@@ -68,24 +72,29 @@ class XgBoost(Core):
         return self._ties_under(self._constrained())
 
     def ties_of_a_run(self, knobs: int) -> np.ndarray:
-        """Up to format 3, constraints were inferred for a model that recorded having none."""
-        ways = self.ties, self._ties_under(self._seemingly_monotone())
-        return next((ties for ties in ways if ties.max() + 1 == knobs), self.ties)
+        """Return the ties, under recorded or inferred constraints, that have this many knobs.
+
+        Up to format 3, constraints were inferred for a model that recorded having none.
+        """
+        candidates = self.ties, self._ties_under(self._seemingly_monotone())
+        return next((ties for ties in candidates if ties.max() + 1 == knobs), self.ties)
 
     def _ties_under(self, constrained: set[int]) -> np.ndarray:
-        heads = []
+        tie_labels = []
         for tree in self._trees:
             children = _children(tree)
-            own = tied_below(children, tree["split_indices"], constrained)
+            node_labels = tied_below(children, tree["split_indices"], constrained)
             is_leaf = np.array([not pair for pair in children])
-            heads.append(np.where(is_leaf, own, own[is_leaf][0]))  # no row ends at a split
-        return numbered(heads)
+            # No row ends at a split, so splits share a leaf's label and get no knob of their own.
+            tie_labels.append(np.where(is_leaf, node_labels, node_labels[is_leaf][0]))
+        return numbered(tie_labels)
 
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
-        content, waiting = json.loads(self.booster.save_raw("json")), iter(changes.tolist())
+        content = json.loads(self.booster.save_raw("json"))
+        remaining_changes = iter(changes.tolist())
         for tree in _model(content)["trees"][: len(self._trees)]:
             for node, (left, change) in enumerate(
-                zip(tree["left_children"], waiting, strict=False)
+                zip(tree["left_children"], remaining_changes, strict=False)
             ):
                 tree["split_conditions"][node] += change * (left < 0)
         booster = model if self.is_native else model.get_booster()
@@ -93,14 +102,25 @@ class XgBoost(Core):
         return model
 
     def taking(self, frame: pd.DataFrame) -> pd.DataFrame:
-        kinds = self.booster.feature_types or ()
-        return as_categories(frame, [at for at, kind in enumerate(kinds) if kind == "c"])
+        feature_types = self.booster.feature_types or ()
+        return as_categories(
+            frame,
+            [
+                position
+                for position, feature_type in enumerate(feature_types)
+                if feature_type == "c"
+            ],
+        )
 
     @property
     def categories(self) -> list[Learnt]:
-        kinds = self.booster.feature_types or ()
-        known = self._model.get("cats", {}).get("enc") or [{}] * len(kinds)
-        return [_categories_in(at, known[at]) for at, kind in enumerate(kinds) if kind == "c"]
+        feature_types = self.booster.feature_types or ()
+        encodings = self._model.get("cats", {}).get("enc") or [{}] * len(feature_types)
+        return [
+            _categories_in(position, encodings[position])
+            for position, feature_type in enumerate(feature_types)
+            if feature_type == "c"
+        ]
 
     @cached_property
     def objective(self) -> Objective:
@@ -112,17 +132,23 @@ class XgBoost(Core):
             return Objective("custom", VALUES if not self.is_native else None)
         kind, key = _LOSSES.get(name, (name, None))
         settings = {
-            k: v for part in recorded.values() if isinstance(part, dict) for k, v in part.items()
+            setting: value
+            for part in recorded.values()
+            if isinstance(part, dict)
+            for setting, value in part.items()
         }
         return Objective(name, VALUES, loss_named(kind, key and settings[key].strip("[]")))
 
     def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
-        """Without an offset it starts from the labels' mean, where their gradients add up to 0."""
+        """Detect a `base_margin`.
+
+        Without one, XGBoost starts from the labels' mean, where their gradients add up to 0.
+        """
         name = self._config["objective"]["name"]
-        is_even = (
+        has_equal_class_weights = (
             self._config["objective"].get("reg_loss_param", {}).get("scale_pos_weight", "1") == "1"
         )
-        if name not in _FROM_THE_MEAN or not is_even or self._has_own_objective:
+        if name not in _FROM_THE_MEAN or not has_equal_class_weights or self._has_own_objective:
             return None
         start = float(self._config["learner_model_param"]["base_score"].strip("[]").split(",")[0])
         booster = self._config["gradient_booster"]
@@ -135,14 +161,14 @@ class XgBoost(Core):
         gradients = (
             (labels - mean) * (1 if weights is None else weights) * mean ** min(1 - power, 0)
         )
-        is_whole = self._keeps_settings and booster["tree_train_param"]["subsample"] == "1"
-        errors = _ERRORS_ON_ALL_ROWS if is_whole else _ERRORS_ON_A_SAMPLE
-        return "base_margin" if abs(total) > errors * np.linalg.norm(gradients) else None
+        uses_all_rows = self._keeps_settings and booster["tree_train_param"]["subsample"] == "1"
+        standard_errors = _ERRORS_ON_ALL_ROWS if uses_all_rows else _ERRORS_ON_A_SAMPLE
+        return "base_margin" if abs(total) > standard_errors * np.linalg.norm(gradients) else None
 
     def output(self, x: Any) -> Any:
         if self._config["objective"]["name"] == "multi:softmax":  # it would give only the classes
-            return softmax(self.booster.predict(self._matrix(x), output_margin=True), axis=1)
-        return self.booster.predict(self._matrix(x))
+            return softmax(self.booster.predict(self._dmatrix(x), output_margin=True), axis=1)
+        return self.booster.predict(self._dmatrix(x))
 
     @property
     def watches_rows(self) -> bool:
@@ -155,13 +181,13 @@ class XgBoost(Core):
             raise DiverseError(f"An XGBoost file does not keep how it was trained. {WAY_OUT}")
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
-        asked: dict[str, Any] = {"sample_weight": train.weights, "verbose": False}
+        arguments: dict[str, Any] = {"sample_weight": train.weights, "verbose": False}
         if val:  # a callback may name any of the sets that the model watched
             count = len(getattr(self.model, "evals_result_", ())) or 1
-            asked |= {"eval_set": [(val.x, val.y)] * count}
-            asked |= {"sample_weight_eval_set": [val.weights] * count}
-        callbacks = fresh.callbacks and [*filter(None, map(_unused, fresh.callbacks))]
-        return fresh.set_params(callbacks=callbacks).fit(train.x, train.y, **asked)
+            arguments |= {"eval_set": [(val.x, val.y)] * count}
+            arguments |= {"sample_weight_eval_set": [val.weights] * count}
+        callbacks = fresh.callbacks and [*filter(None, map(_reset_callback, fresh.callbacks))]
+        return fresh.set_params(callbacks=callbacks).fit(train.x, train.y, **arguments)
 
     @classmethod
     def read(cls, path: Path) -> xgboost.Booster:
@@ -169,7 +195,10 @@ class XgBoost(Core):
 
     @classmethod
     def read_as_served(cls, path: Path) -> Any:
-        """An estimator that stopped early predicts at its best round, and a booster does not."""
+        """Load a user's file, as an estimator if one that stopped early wrote it.
+
+        Such an estimator predicts at its best round, and a booster does not.
+        """
         booster = cls.read(path)
         written_by = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
         if written_by not in _ESTIMATORS or booster.attr("best_iteration") is None:
@@ -182,14 +211,14 @@ class XgBoost(Core):
     def booster(self) -> xgboost.Booster:
         return self.model if self.is_native else self.model.get_booster()
 
-    def _matrix(self, x: Any) -> xgboost.DMatrix:
+    def _dmatrix(self, x: Any) -> xgboost.DMatrix:
         names = None if hasattr(x, "columns") else self.booster.feature_names
         missing = getattr(self.model, "missing", np.nan)
         return xgboost.DMatrix(x, missing=missing, feature_names=names, enable_categorical=True)
 
     @property
     def _rounds(self) -> int:
-        """Only an estimator stops at the best one."""
+        """The number of rounds that predict. Only an estimator stops at the best one."""
         if self.watches_rows and not self.is_native:
             return self.booster.best_iteration + 1
         return self.booster.num_boosted_rounds()
@@ -200,7 +229,10 @@ class XgBoost(Core):
 
     @property
     def _keeps_settings(self) -> bool:
-        """A model from a file has forgotten them, down to the metric that all training has."""
+        """Whether the model still has its training settings.
+
+        A model from a file has lost them, even the metric that all training has.
+        """
         is_unmeasured = self._config["learner_train_param"]["disable_default_eval_metric"] == "1"
         return bool(self._config["metrics"]) or is_unmeasured
 
@@ -218,20 +250,21 @@ class XgBoost(Core):
 
     @cached_property
     def _by_output(self) -> np.ndarray:
+        """The indices of each output's trees, as (outputs, trees)."""
         outputs = np.array(self._model["tree_info"][: len(self._trees)])
         return np.argsort(outputs, kind="stable").reshape(outputs.max() + 1, -1)
 
     def _constrained(self) -> set[int]:
         """Return the features with a monotone constraint. A file does not record them."""
-        told = self._config["gradient_booster"]["tree_train_param"]["monotone_constraints"]
-        signs = re.findall(r"-?\d+", told)
+        recorded = self._config["gradient_booster"]["tree_train_param"]["monotone_constraints"]
+        signs = re.findall(r"-?\d+", recorded)
         if signs or self._keeps_settings:
             return {feature for feature, sign in enumerate(signs) if int(sign)}
         return self._seemingly_monotone()
 
     def _seemingly_monotone(self) -> set[int]:
         """Return the features whose every split has one side's leaves all below the other's."""
-        seen = defaultdict(list)
+        directions = defaultdict(list)
         for tree in self._trees:
             spans: dict[int, tuple[float, float]] = {}
             for node, pair in reversed(list(enumerate(_children(tree)))):
@@ -239,19 +272,25 @@ class XgBoost(Core):
                 if pair:
                     (low, high), (other_low, other_high) = map(spans.__getitem__, pair)
                     spans[node] = min(low, other_low), max(high, other_high)
-                    seen[tree["split_indices"][node]].append((high <= other_low, other_high <= low))
+                    directions[tree["split_indices"][node]].append(
+                        (high <= other_low, other_high <= low)
+                    )
         return {
-            k for k, own in seen.items() if len(own) >= _TELLING_SPLITS and np.all(own, 0).any()
+            feature
+            for feature, splits in directions.items()
+            if len(splits) >= _LEAST_MONOTONE_SPLITS and np.all(splits, 0).any()
         }
 
 
 def _model(content: dict[str, Any]) -> dict[str, Any]:
-    if (booster := content["learner"]["gradient_booster"])["name"] != "gbtree":
+    """Return the part of a booster's JSON that has the trees, or refuse any booster but gbtree."""
+    booster = content["learner"]["gradient_booster"]
+    if booster["name"] != "gbtree":
         raise DiverseError(f"its booster is {booster['name']!r}")
     return booster["model"]
 
 
-def _unused(callback: Any) -> Any:
+def _reset_callback(callback: Any) -> Any:
     """Return a copied callback as it was before training, or None for one that only writes."""
     writers = xgboost.callback.TrainingCheckPoint, xgboost.callback.EvaluationMonitor
     if isinstance(callback, xgboost.callback.EarlyStopping):
@@ -264,10 +303,14 @@ def _categories_in(column: int, encoded: dict[str, Any]) -> Learnt:
     """Return a column's categories. Text is held as its bytes, with where each one starts."""
     if "offsets" not in encoded:
         return Learnt(column, encoded.get("values", []), are_all=False)
-    # XGBoost counts letters where it should count bytes, so other letters than ASCII cost the end.
+    # XGBoost counts characters where it should count bytes, so non-ASCII text loses its end.
     text = bytes(value % 256 for value in encoded["values"]).decode(errors="ignore")
-    whole = [text[start:end] for start, end in pairwise(encoded["offsets"]) if end <= len(text)]
-    return Learnt(column, whole, are_all=text.isascii() and len(text) == encoded["offsets"][-1])
+    categories = [
+        text[start:end] for start, end in pairwise(encoded["offsets"]) if end <= len(text)
+    ]
+    return Learnt(
+        column, categories, are_all=text.isascii() and len(text) == encoded["offsets"][-1]
+    )
 
 
 def _children(tree: dict[str, Any]) -> list[tuple[int, ...]]:
