@@ -1,1 +1,1 @@
-"""Rewriting a Keras model so that FiLM modulates it, and folding a modulation back in."""
+"""Rewrite a Keras model so that FiLM modulates it, and fold a modulation back in."""

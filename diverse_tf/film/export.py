@@ -21,7 +21,7 @@ LATENT_LAYER = "latent_z"
 
 
 def with_film_layers(network: FilmNetwork) -> keras.Model:
-    """The original's inputs and outputs, with a `FiLM` layer at every site."""
+    """Return a model with the original's inputs and outputs, and a `FiLM` layer at every site."""
     films = {site: _film_layer(site) for site in network.sites}
 
     def wire(inputs: list[Any], attach: Call) -> Call:
@@ -32,8 +32,8 @@ def with_film_layers(network: FilmNetwork) -> keras.Model:
                 return films[step.op](args[0], z)
             if not (sites := network.blocks.get(step)):
                 return attach(step, args, kwargs)
-            alone, tensors = _alone(step, args, kwargs)
-            block = ModulatedBlock(alone, [cast(int, site.inner) for site in sites])
+            step_model, tensors = _single_step_model(step, args, kwargs)
+            block = ModulatedBlock(step_model, [cast(int, site.inner) for site in sites])
             return block(tensors, [films[site](z) for site in sites])
 
         return call
@@ -53,9 +53,9 @@ def _film_layer(site: Site) -> FiLM:
 
 
 def storable_reference(network: FilmNetwork) -> keras.Model | None:
-    """The unmodulated network as one flat model, whose layer names are those that the sites use.
+    """Return the unmodulated network as one flat model, with the layer names that the sites use.
 
-    None, with a warning, if Keras could not load it again.
+    Warn and return None if Keras could not load it again.
     """
     network.check_unchanged()
     model = folded_model(
@@ -74,24 +74,31 @@ def storable_reference(network: FilmNetwork) -> keras.Model | None:
 
 
 def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
-    """A model that needs nothing from this package, checked against the modulated network."""
+    """Return a model with `modulation` folded in, which needs nothing from this package.
+
+    Its predictions are checked against those of the modulated network.
+    """
     network.check_unchanged()
-    graph, weights = network.modulated, network.weights_of(modulation)
+    graph = network.modulated
+    weights = network.weights_of(modulation)
     model = folded_model(graph, lambda site: modulation[:, network.channels[site.name]], weights)
-    if changed := {step: own for step, own in weights.items() if step.shared}:
-        places = {id(weight): place for place, weight in enumerate(model.weights)}
+    changed_custom = {step: new_weights for step, new_weights in weights.items() if step.shared}
+    if changed_custom:
+        weight_index = {id(weight): index for index, weight in enumerate(model.weights)}
         model = reloaded(model, network)  # so that the user's layers keep their weights
-        for step, own in changed.items():
-            for weight, values in zip(step.weights, own, strict=True):
-                model.weights[places[id(weight)]].assign(values)
+        for step, new_weights in changed_custom.items():
+            for weight, values in zip(step.weights, new_weights, strict=True):
+                model.weights[weight_index[id(weight)]].assign(values)
     if not agree(graph, network.probe_outputs(modulation), run_model(model, graph, network.probe)):
         raise DiverseError(
             "Saved and reloaded, the model's custom layers take other weights."
-            if changed
+            if changed_custom
             else "Folding this modulation into the weights changes the predictions beyond "
             "rounding. Export a member with a smaller modulation, or hold the model in float32."
         )
-    if not changed and any(s.shared and s.op.trainable_weights for s in graph.steps if s.weights):
+    if not changed_custom and any(
+        step.shared and step.op.trainable_weights for step in graph.steps if step.weights
+    ):
         try:
             return reloaded(model, network)
         except DiverseError as error:
@@ -99,15 +106,20 @@ def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
     return model
 
 
-def _alone(
+def _single_step_model(
     step: Step, args: tuple[Any, ...], kwargs: dict[str, Any], name: str | None = None
 ) -> tuple[keras.Model, list[Any]]:
-    """A model of this one step, and the tensors among the arguments as it takes them."""
-    inner = {x: keras.Input(batch_shape=x.shape, dtype=x.dtype) for x in step.inputs}
-    outputs = replay([step], inner, step.outputs, lambda s, a, k: s.op(*a, **k))
-    given = [x for x in tree.flatten((args, kwargs)) if isinstance(x, keras.KerasTensor)]
-    tensors = dict(zip(step.inputs, given, strict=True))
-    return keras.Model([*inner.values()], outputs, name=name), [*tensors.values()]
+    """Return a model of this one step, and the arguments' tensors in the order it takes them."""
+    inputs = {x: keras.Input(batch_shape=x.shape, dtype=x.dtype) for x in step.inputs}
+    outputs = replay(
+        [step],
+        inputs,
+        step.outputs,
+        lambda called, call_args, call_kwargs: called.op(*call_args, **call_kwargs),
+    )
+    argument_tensors = [x for x in tree.flatten((args, kwargs)) if isinstance(x, keras.KerasTensor)]
+    tensors = dict(zip(step.inputs, argument_tensors, strict=True))
+    return keras.Model([*inputs.values()], outputs, name=name), [*tensors.values()]
 
 
 def _assemble(
@@ -128,13 +140,13 @@ def _assemble(
             return step.op(*args, **kwargs)
         name = unique_name(step.op.name, set(owners))
         owners[name] = None
-        alone, tensors = _alone(step, args, kwargs, name)
-        return alone(tensors)
+        step_model, tensors = _single_step_model(step, args, kwargs, name)
+        return step_model(tensors)
 
     with leaving_no_trace():
         inputs = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in graph.flat_inputs]
-        known = dict(zip(graph.flat_inputs, inputs, strict=True))
-        outputs = replay(graph.steps, known, graph.flat_outputs, wire(inputs, attach))
+        input_tensors = dict(zip(graph.flat_inputs, inputs, strict=True))
+        outputs = replay(graph.steps, input_tensors, graph.flat_outputs, wire(inputs, attach))
         return keras.Model(
             tree.pack_sequence_as(graph.inputs, inputs),
             tree.pack_sequence_as(graph.outputs, outputs),
@@ -143,39 +155,42 @@ def _assemble(
 
 
 def folded_model(
-    graph: Graph, modulation_of: Callable[[Site], np.ndarray], given: Mapping[Step, list[Any]] = {}
+    graph: Graph,
+    modulation_of: Callable[[Site], np.ndarray],
+    new_weights: Mapping[Step, list[Any]] = {},
 ) -> keras.Model:
-    """Fresh copies of the layers, each taking in the site and the activation that follow it.
+    """Build a model of fresh layer copies, each absorbing the site and activation that follow it.
 
-    A step gets its own weights, unless others are `given`.
+    A step keeps its weights, unless `new_weights` has others for it.
     """
     absorbed: set[Step] = set()
-    carriers: set[str] = set()
-    copied: set[str] = set()
+    affine_names: set[str] = set()
+    copy_names: set[str] = set()
 
     def wire(inputs: list[Any], attach: Call) -> Call:
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step in absorbed:
                 return args[0]
             if isinstance(step.op, Site):
-                name = unique_name(f"{step.op.layer}.affine", carriers)
+                name = unique_name(f"{step.op.layer}.affine", affine_names)
                 return _affine_layer(name, step.op.axis, args[0], *modulation_of(step.op))
-            if (config := None if step.shared else copy_config(step.op)) is None:
+            config = None if step.shared else copy_config(step.op)
+            if config is None:
                 return attach(step, args, kwargs)
-            weights: Sequence[Any] = given.get(step) or (
+            weights: Sequence[Any] = new_weights.get(step) or (
                 step.op.get_weights() if step.weights else []
             )
             follower = graph.sole_consumer(step.outputs[0])
             site = follower.op if follower and isinstance(follower.op, Site) else None
             if follower and site and site.operand is None and folds(step.op):
-                switches, weights = folded(step.op, *modulation_of(site))
-                config.update(switches)
+                config_changes, weights = folded(step.op, *modulation_of(site))
+                config.update(config_changes)
                 absorbed.add(follower)
                 follower = graph.sole_consumer(follower.outputs[0])
             if follower and follower.unfused and "activation" in config:
                 config["activation"] = follower.op.activation
                 absorbed.add(follower)
-            config["name"] = unique_name(config["name"], copied)  # an ensemble repeats a layer
+            config["name"] = unique_name(config["name"], copy_names)  # an ensemble repeats a layer
             copy, outputs = call_copy(step.op, config, args, kwargs)
             if weights:
                 copy.set_weights(weights)
@@ -187,7 +202,7 @@ def folded_model(
 
 
 def _affine_layer(name: str, axis: int, hidden: Any, gamma: np.ndarray, beta: np.ndarray) -> Any:
-    """Where there are no weights to fold into, a frozen BatchNormalization carries γ and β.
+    """Apply γ and β with a frozen BatchNormalization, where there are no weights to fold into.
 
     Unlike Rescaling it keeps masks, takes any channel axis and stores its values as weights.
     """

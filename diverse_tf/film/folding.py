@@ -1,4 +1,4 @@
-"""FiLM on the output of a linear layer or a BatchNorm, as other weights for that layer."""
+"""Fold FiLM on the output of a linear layer or a BatchNorm into that layer's weights."""
 
 import math
 from collections.abc import Sequence
@@ -13,51 +13,55 @@ _DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
 
 
 def has_plain_kernel(layer: Any) -> bool:
-    """Whether it is linear, with weights that each belong to one channel of its last axis."""
+    """Return whether the layer is linear, with each weight in one channel of its last axis."""
     if not is_linear_layer(layer) or not layer.built:
         return False
     if type(layer) is layers.EinsumDense:
-        last = layer.equation[-1]
-        if layer.equation.partition("->")[0][-1] != last or last not in (layer.bias_axes or last):
+        channel_letter = layer.equation[-1]
+        if layer.equation.partition("->")[0][-1] != channel_letter or channel_letter not in (
+            layer.bias_axes or channel_letter
+        ):
             return False
     return not layer.quantization_mode and not getattr(layer, "lora_enabled", False)
 
 
 def kernel_and_bias(layer: Any) -> tuple[Any, Any]:
-    """Of a separable convolution, the pointwise kernel. The bias may be None."""
+    """Return the kernel (a separable convolution's pointwise one) and the bias, or None for it."""
     return layer.weights[-1 if layer.bias is None else -2], layer.bias
 
 
 def channels_of(layer: Any) -> int:
+    """Return the number of output channels of a linear layer."""
     return math.prod(_channel_shape(layer))
 
 
 def scaled(layer: Any, kernel: Any, gamma: Any) -> Any:
+    """Return the layer's `kernel` with each output channel multiplied by its γ."""
     return kernel * ops.reshape(gamma, _channel_shape(layer))
 
 
 def folds(layer: Any) -> bool:
-    """Whether `folded` takes it."""
+    """Return whether `folded` can fold a modulation into this layer."""
     if type(layer) is layers.BatchNormalization:
         return not getattr(layer, "renorm", False)
     return has_plain_kernel(layer) and type(layer) is not layers.EinsumDense
 
 
 def folded(layer: Any, gamma: Any, beta: Any) -> tuple[dict[str, bool], Sequence[Any]]:
-    """The config switches and the weights of a layer that computes γ * layer(x) + β."""
+    """Return the config changes and the weights of a layer that computes γ * layer(x) + β."""
     weights = layer.get_weights()
     if type(layer) is layers.BatchNormalization:
         scale = layer.gamma.numpy() if layer.scale else 1
         centre = layer.beta.numpy() if layer.center else 0
-        own = [gamma * scale, gamma * centre + beta]
-        return {"scale": True, "center": True}, [*own, *weights[-2:]]
+        affine_weights = [gamma * scale, gamma * centre + beta]
+        return {"scale": True, "center": True}, [*affine_weights, *weights[-2:]]
     bias = weights.pop() if layer.use_bias else 0
     kernel = weights.pop() * gamma.reshape(_channel_shape(layer))
     return {"use_bias": True}, [*weights, kernel, gamma * bias + beta]
 
 
 def _channel_shape(layer: Any) -> tuple[int, ...]:
-    """What lines γ up with the kernel."""
+    """Return the shape in which γ broadcasts against the kernel."""
     shape = tuple(kernel_and_bias(layer)[0].shape)
     if type(layer) in _TRANSPOSED:  # (..., out, in)
         return shape[-2], 1

@@ -1,4 +1,4 @@
-"""FiLM on the linear layers inside a block, whose `call` cannot be cut: through their weights."""
+"""Apply FiLM through the weights of the linear layers in a block whose `call` cannot be cut."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -11,29 +11,30 @@ from diverse_tf.film.folding import has_plain_kernel, kernel_and_bias, scaled
 from diverse_tf.film.graph.masks import mask_of, masked
 from diverse_tf.film.graph.steps import Step, Value
 
-# For some inner layers, their places in `inner_layers` and their (γ, β).
+# For each modulated inner layer, its index in `inner_layers` and its (γ, β).
 Parts = Iterable[tuple[int, Any]]
 
 
 def inner_layers(block: Any) -> list[tuple[str, keras.Layer]]:
-    """The linear layers anywhere inside, each once, with its path of names."""
-    found: dict[int, tuple[str, keras.Layer]] = {}
+    """Return each linear layer at any depth inside `block` once, with its path of names."""
+    layers_by_id: dict[int, tuple[str, keras.Layer]] = {}
     for path, layer in _descendants(block) if isinstance(block, keras.Layer) else ():
         if has_plain_kernel(layer):
-            found.setdefault(id(layer), (path, layer))
-    return list(found.values())
+            layers_by_id.setdefault(id(layer), (path, layer))
+    return list(layers_by_id.values())
 
 
 def holding(block: keras.Layer, parts: Parts) -> keras.StatelessScope:
-    """Inside, the block computes with modulated weights. No variable is changed.
+    """Return a scope in which the block computes with modulated weights. No variable is changed.
 
     A layer without a bias has nowhere to take β.
     """
     values = {id(variable): (variable, variable.value) for variable in block.variables}
     layers = inner_layers(block)
-    for place, part in parts:
-        kernel, bias = kernel_and_bias(layer := layers[place][1])
-        gamma, beta = ops.unstack(ops.cast(part, kernel.dtype), 2)
+    for index, gamma_and_beta in parts:
+        layer = layers[index][1]
+        kernel, bias = kernel_and_bias(layer)
+        gamma, beta = ops.unstack(ops.cast(gamma_and_beta, kernel.dtype), 2)
         values[id(kernel)] = kernel, scaled(layer, kernel.value, gamma)
         if bias is not None:
             values[id(bias)] = bias, gamma * bias.value + beta  # Eq. 3
@@ -41,38 +42,54 @@ def holding(block: keras.Layer, parts: Parts) -> keras.StatelessScope:
 
 
 def member_by_member(
-    step: Step, given: Any, members: Any, call: Callable[[Any, Any], Any]
+    step: Step, arguments: Any, members: Any, call: Callable[[Any, Any], Any]
 ) -> list[Any]:
-    """`call(member, share)` for each member's equal share of the rows in the step's arguments.
+    """Run `call(member, share)` on each member's equal share of the rows in `arguments`.
 
     Members differ in their weights here. A loop would put a copy of the block into the graph for
     each, which takes minutes to compile.
     """
-    flat, wired = tree.flatten(given), tree.flatten((step.args, step.kwargs))
-    are_rows = (isinstance(value, Value) and value.shape[:1] == (None,) for value in wired)
-    rows = _apart([x if is_rows else None for x, is_rows in zip(flat, are_rows, strict=True)])
+    flat_arguments = tree.flatten(arguments)
+    symbolic_arguments = tree.flatten((step.args, step.kwargs))
+    are_batched = (
+        isinstance(value, Value) and value.shape[:1] == (None,) for value in symbolic_arguments
+    )
+    rows = _split_masks(
+        [
+            x if is_batched else None
+            for x, is_batched in zip(flat_arguments, are_batched, strict=True)
+        ]
+    )
 
-    def one(arguments: Any) -> Any:
-        member, share = arguments
-        return _apart(tree.flatten(call(member, tree.pack_sequence_as(given, _into(flat, share)))))
+    def call_member(member_and_share: Any) -> Any:
+        member, share = member_and_share
+        member_arguments = tree.pack_sequence_as(arguments, _merge_tensors(flat_arguments, share))
+        return _split_masks(tree.flatten(call(member, member_arguments)))
 
-    def divided(x: Any) -> Any:
+    def split_by_member(x: Any) -> Any:
         return ops.reshape(x, (members.shape[0], -1, *ops.shape(x)[1:]))
 
-    made = ops.vectorized_map(one, (members, tree.map_structure(divided, rows)))
-    joined = tree.map_structure(lambda x: ops.reshape(x, (-1, *ops.shape(x)[2:])), made)
-    return _into([None] * len(step.outputs), joined)
+    member_outputs = ops.vectorized_map(
+        call_member, (members, tree.map_structure(split_by_member, rows))
+    )
+    joined = tree.map_structure(lambda x: ops.reshape(x, (-1, *ops.shape(x)[2:])), member_outputs)
+    return _merge_tensors([None] * len(step.outputs), joined)
 
 
-def _apart(tensors: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Any]]:
-    """The tensors and their masks by place, since a map passes neither None nor a mask on."""
-    present = {place: x for place, x in enumerate(tensors) if x is not None}
-    return present, {k: mask for k, x in present.items() if (mask := mask_of(x)) is not None}
+def _split_masks(tensors: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Any]]:
+    """Return the tensors and their masks by index, since a map passes on neither None nor masks."""
+    present = {index: x for index, x in enumerate(tensors) if x is not None}
+    masks = {index: mask for index, x in present.items() if (mask := mask_of(x)) is not None}
+    return present, masks
 
 
-def _into(others: Sequence[Any], parts: Any) -> list[Any]:
-    tensors, masks = parts
-    return [masked(tensors[k], masks.get(k)) if k in tensors else x for k, x in enumerate(others)]
+def _merge_tensors(defaults: Sequence[Any], tensors_and_masks: Any) -> list[Any]:
+    """Undo `_split_masks`, taking from `defaults` wherever an index has no tensor."""
+    tensors, masks = tensors_and_masks
+    return [
+        masked(tensors[index], masks.get(index)) if index in tensors else default
+        for index, default in enumerate(defaults)
+    ]
 
 
 def _descendants(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:

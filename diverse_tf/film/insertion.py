@@ -1,4 +1,4 @@
-"""Sites as steps of a Keras model's graph."""
+"""Insert FiLM sites as steps into a Keras model's graph."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,33 +11,41 @@ from diverse_tf.film.sites import Site
 
 
 def unseen_layers(graph: Graph, scores: Value, sites: Iterable[Site]) -> tuple[str, ...]:
-    """Custom layers and wrappers that hold weight matrices, and none of the `sites`."""
-    reached = {site.layer for site in sites if site.operand is None}
-    steps = (s for s in graph.behind([scores]) if s.mixes_channels and s.key not in reached)
-    closed = (s for s in steps if s.shared or isinstance(s.op, layers.TimeDistributed))
-    return tuple(dict.fromkeys(step.op.name for step in closed))
+    """Name the custom layers and wrappers that hold weight matrices but none of the `sites`."""
+    with_site = {site.layer for site in sites if site.operand is None}
+    without_site = (
+        step for step in graph.behind([scores]) if step.mixes_channels and step.key not in with_site
+    )
+    opaque = (
+        step for step in without_site if step.shared or isinstance(step.op, layers.TimeDistributed)
+    )
+    return tuple(dict.fromkeys(step.op.name for step in opaque))
 
 
 def insert_sites(graph: Graph, sites: Sequence[Site]) -> Graph:
-    """The graph with a step for each site on a tensor, whose `op` is the `Site` itself."""
+    """Return the graph with a step for each site on a tensor, whose `op` is the `Site` itself."""
     if missing := {site.layer for site in sites} - {step.key for step in graph.steps}:
         raise DiverseError(f"The model lacks the layers {listing(missing)} that its sites name.")
-    at_layer = {site.layer: site for site in sites if site.inner is None}
+    site_by_layer = {site.layer: site for site in sites if site.inner is None}
     steps: list[Step] = []
     for step in graph.steps:
-        if (site := at_layer.get(step.key)) is None:
+        if (site := site_by_layer.get(step.key)) is None:
             steps.append(step)
         elif site.operand is None:
-            inner = replace(output := graph.main_output(step))
-            outputs = tuple(inner if value is output else value for value in step.outputs)
-            steps += [replace(step, outputs=outputs), Step(site, (inner,), {}, (output,))]
+            output = graph.main_output(step)
+            unmodulated = replace(output)
+            outputs = tuple(unmodulated if value is output else value for value in step.outputs)
+            steps += [replace(step, outputs=outputs), Step(site, (unmodulated,), {}, (output,))]
         else:
             skip = step.inputs[site.operand]
             modulated = replace(skip)
-            steps += [Step(site, (skip,), {}, (modulated,)), _reading(step, skip, modulated)]
+            steps += [
+                Step(site, (skip,), {}, (modulated,)),
+                _with_input_replaced(step, skip, modulated),
+            ]
     return replace(graph, steps=tuple(steps))
 
 
-def _reading(step: Step, old: Value, new: Value) -> Step:
+def _with_input_replaced(step: Step, old: Value, new: Value) -> Step:
     args, kwargs = tree.map_structure(lambda x: new if x is old else x, (step.args, step.kwargs))
     return replace(step, args=args, kwargs=kwargs)

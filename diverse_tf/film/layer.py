@@ -1,4 +1,4 @@
-"""FiLM (Eq. 7) as serialisable Keras layers."""
+"""These serialisable Keras layers implement FiLM (Eq. 7)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from diverse_tf.film.inner import holding
 
 
 def scale_and_shift(hidden: Any, gamma: Any, beta: Any, axis: int) -> Any:
-    """Eq. 3, in the dtype of `hidden`.
+    """Return `gamma * hidden + beta` along `axis` (Eq. 3), in the dtype of `hidden`.
 
     `gamma` and `beta` are (channels,), or (members, channels) for a batch in equal parts.
     """
@@ -21,14 +21,14 @@ def scale_and_shift(hidden: Any, gamma: Any, beta: Any, axis: int) -> Any:
     if len(gamma.shape) == 2:
         shape = [gamma.shape[0], *shape]
         stacked = ops.reshape(hidden, (gamma.shape[0], -1, *ops.shape(hidden)[1:]))
-    gamma, beta = (ops.reshape(ops.cast(x, hidden.dtype), shape) for x in (gamma, beta))
-    result = stacked * gamma + beta
-    return result if stacked is hidden else ops.reshape(result, ops.shape(hidden))
+    gamma, beta = (ops.reshape(ops.cast(vector, hidden.dtype), shape) for vector in (gamma, beta))
+    modulated = stacked * gamma + beta
+    return modulated if stacked is hidden else ops.reshape(modulated, ops.shape(hidden))
 
 
 @keras.saving.register_keras_serializable("diverse_tf")
 class Latent(keras.Layer):
-    """Holds z. It is a node of the graph, so all FiLM layers still share it after a reload."""
+    """This layer holds z as a node of the graph, so all FiLM layers share it after a reload."""
 
     def __init__(self, latent_dim: int, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs}, autocast=False)
@@ -69,9 +69,9 @@ class FiLM(keras.Layer):
                 f"FiLM needs a known size on axis {self.axis} and a z of shape (latent_dim,); "
                 f"it got {hidden_shape} and {z_shape}."
             )
-        frozen = {"shape": (z_shape[0], hidden_shape[self.axis]), "trainable": False}
-        self.w_gamma = self.add_weight(name="w_gamma", initializer="zeros", **frozen)
-        self.w_beta = self.add_weight(name="w_beta", initializer="zeros", **frozen)
+        weight_options = {"shape": (z_shape[0], hidden_shape[self.axis]), "trainable": False}
+        self.w_gamma = self.add_weight(name="w_gamma", initializer="zeros", **weight_options)
+        self.w_beta = self.add_weight(name="w_beta", initializer="zeros", **weight_options)
         self.gate = self.add_weight(name="gate", shape=(), initializer="ones", trainable=False)
 
     def call(self, hidden: Any, z: Any) -> Any:
@@ -121,7 +121,8 @@ class ModulatedBlock(keras.Layer):
     def __init__(self, block: keras.Model, places: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs}, autocast=False)
         self.block = keras.saving.deserialize_keras_object(block) if type(block) is dict else block
-        self.places, self.built = tuple(places), True
+        self.places = tuple(places)
+        self.built = True
 
     def call(self, inputs: Any, parts: Any, training: bool | None = None) -> Any:
         with holding(self.block, zip(self.places, parts, strict=True)):
@@ -131,7 +132,7 @@ class ModulatedBlock(keras.Layer):
         return self.block.compute_output_spec(inputs)
 
     def compute_mask(self, *_: Any) -> None:
-        """The block has set those of its outputs."""
+        """Return no mask, since the block has already set those of its outputs."""
 
     def get_config(self) -> dict[str, Any]:
         block = keras.saving.serialize_keras_object(self.block)

@@ -1,4 +1,4 @@
-"""A frozen network with FiLM sites, as pure functions of a modulation.
+"""Run a frozen network with FiLM sites as a pure function of a modulation.
 
 A *modulation* is an array (2, channels): γ, then β, for the channels of all sites side by side.
 """
@@ -29,7 +29,8 @@ from diverse_tf.tasks import Task
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FilmNetwork:
-    """
+    """This is a frozen model's graph together with its output head and its FiLM sites.
+
     Attributes:
         projections: W_γ and W_β of all sites side by side, (2, latent_dim, channels).
         probe: a few input rows, on which every derived model is checked.
@@ -50,6 +51,7 @@ class FilmNetwork:
 
     @cached_property
     def channels(self) -> dict[str, slice]:
+        """Each site's slice of a modulation's channels, by name."""
         return channels_of(self.sites)
 
     @property
@@ -64,42 +66,47 @@ class FilmNetwork:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Those of `audit` that give this network again."""
+        """The options of `audit` that give this network again."""
         rule = {"threshold": self.task.threshold, "top_k": self.task.top_share}
         return {"sites": list(self.channels), **asdict(self.head.options), **rule}
 
     def deciding_at(self, threshold: Any, top_k: Any, test_rows: int | None) -> "FilmNetwork":
+        """Return the network with a task that decides by this `threshold` or `top_k`."""
         task = self.task.deciding_at(threshold, top_k, test_rows)
-        return self if task == self.task else replace(self, task=task)  # and keeps its kernels
+        # The same object keeps its compiled kernels.
+        return self if task == self.task else replace(self, task=task)
 
     def modulations(self, z: np.ndarray) -> np.ndarray:
-        """(candidates, latent_dim) -> (candidates, 2, channels)."""
+        """Map z, (candidates, latent_dim), to modulations, (candidates, 2, channels)."""
         # One product per candidate, so that its rounding does not depend on its neighbours.
         projected = np.array([row @ self.projections for row in z.astype(np.float32)])
         return np.tanh(projected) + np.array([[1], [0]], np.float32)  # Eq. 7
 
     def without(self, modulations: np.ndarray, disabled: str | Iterable[str]) -> np.ndarray:
-        """The same modulations with some sites switched off."""
+        """Return a copy of the modulations with the `disabled` sites switched off."""
         gated = modulations.copy()
         for name in as_names(disabled):
-            part = self.channels[check_choice("site", name, self.channels)]
-            gated[..., part] = self.identity[:, part]
+            channels = self.channels[check_choice("site", name, self.channels)]
+            gated[..., channels] = self.identity[:, channels]
         return gated
 
     @cached_property
     def modulated(self) -> Graph:
+        """The graph with a step for each site on a tensor."""
         return insert_sites(self.graph, self.sites)
 
     @cached_property
     def blocks(self) -> dict[Step, list[Site]]:
-        """The steps of `modulated` that have sites inside, and those."""
-        inner = [site for site in self.sites if site.inner is not None]
-        steps = (step for step in self.modulated.steps if inner and step.weights)
-        found = {step: [site for site in inner if site.layer == step.key] for step in steps}
-        return {step: sites for step, sites in found.items() if sites}
+        """The steps of `modulated` that have sites inside, each with those sites."""
+        inner_sites = [site for site in self.sites if site.inner is not None]
+        steps = (step for step in self.modulated.steps if inner_sites and step.weights)
+        sites_by_step = {
+            step: [site for site in inner_sites if site.layer == step.key] for step in steps
+        }
+        return {step: sites for step, sites in sites_by_step.items() if sites}
 
     def weights_of(self, modulation: np.ndarray) -> dict[Step, list[np.ndarray]]:
-        """Of each step whose weights it changes."""
+        """Return the modulated weights of each step whose weights `modulation` changes."""
 
         def weights(step: Step) -> list[np.ndarray]:
             with self._holding(step, modulation):
@@ -111,25 +118,29 @@ class FilmNetwork:
     def _halves(self) -> tuple[list[Step], list[Value], list[Step]]:
         """The steps that no site affects, the tensors that cross over, and the other steps."""
         graph = self.modulated
-        affected = graph.ahead({*self.blocks, *(s for s in graph.steps if isinstance(s.op, Site))})
+        site_steps = (step for step in graph.steps if isinstance(step.op, Site))
+        affected = graph.ahead({*self.blocks, *site_steps})
         steps = graph.behind([self.head.scores])
         suffix = [step for step in steps if step in affected]
-        read = [*(x for step in suffix for x in step.inputs), self.head.scores]
-        crossing = [x for x in read if graph.producer.get(x) not in affected]
-        return [step for step in steps if step not in affected], [*dict.fromkeys(crossing)], suffix
+        needed = [*(value for step in suffix for value in step.inputs), self.head.scores]
+        crossing = [value for value in needed if graph.producer.get(value) not in affected]
+        prefix = [step for step in steps if step not in affected]
+        return prefix, [*dict.fromkeys(crossing)], suffix
 
     def prefix(self, inputs: Sequence[Any], call: Call = infer) -> list[tuple[Any, Any]]:
-        """All that is the same for every modulation, as (tensor, mask) pairs for `suffix`."""
+        """Run the steps that no modulation affects. Return (tensor, mask) pairs for `suffix`."""
         steps, crossing, _ = self._halves
-        known = dict(zip(self.graph.flat_inputs, inputs, strict=True))
-        return [(x, mask_of(x)) for x in replay(steps, known, crossing, call)]
+        input_tensors = dict(zip(self.graph.flat_inputs, inputs, strict=True))
+        return [(x, mask_of(x)) for x in replay(steps, input_tensors, crossing, call)]
 
     @property
     def suffix_steps(self) -> list[Step]:
+        """The steps on the way to the scores that some site affects."""
         return self._halves[2]
 
     @property
     def suffix_inputs(self) -> list[Value]:
+        """The tensors that `prefix` hands to `suffix`."""
         return self._halves[1]
 
     def suffix(
@@ -139,69 +150,84 @@ class FilmNetwork:
         call: Call = infer,
         folded: Collection[Site] = (),
     ) -> Any:
-        """The logits, (rows, width). `call` itself applies the sites in `folded`."""
+        """Return the logits, (rows, width), from the output of `prefix` under `modulation`.
+
+        `call` itself applies the sites in `folded`.
+        """
         _, crossing, steps = self._halves
-        known = {value: masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
+        input_tensors = {value: masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
         apply = self.applying(modulation, call, folded)
-        return self.head.logits(replay(steps, known, [self.head.scores], apply)[0])
+        return self.head.logits(replay(steps, input_tensors, [self.head.scores], apply)[0])
 
     def probe_outputs(self, modulation: np.ndarray) -> list[np.ndarray]:
-        """Every output of the modulated model on the probe rows, uncompiled."""
+        """Return every output of the modulated model on the probe rows, uncompiled."""
         call = self.applying(ops.convert_to_tensor(modulation), infer)
         return run_graph(self.modulated, self.probe, self.graph.flat_outputs, call=call)
 
     def reference_logits(self, inputs: Sequence[np.ndarray], rows: Any) -> np.ndarray:
-        """On some rows, uncompiled."""
+        """Return the unmodulated network's logits on some `rows` of the inputs, uncompiled."""
         tensors = to_tensors(self.graph, take_rows(self.graph, inputs, rows))
         with full_precision():
             logits = self.suffix(self.prefix(tensors), ops.convert_to_tensor(self.identity))
             return ops.convert_to_numpy(logits)
 
     def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        """A few of the reference's logits on the first rows.
+        """Return a few of the reference's logits on the first rows, and their tolerance.
 
         Unlike `sha256` it sees what lives in configs and code, such as a Rescaling or a Lambda.
         """
-        few = np.nan_to_num(self.reference_logits(inputs, slice(4))[:, :16])
-        return {"logits": few.ravel().tolist(), "tolerance": tolerance(self.graph)}
+        logits = np.nan_to_num(self.reference_logits(inputs, slice(4))[:, :16])
+        return {"logits": logits.ravel().tolist(), "tolerance": tolerance(self.graph)}
 
     @property
     def unseen_layers(self) -> tuple[str, ...]:
+        """The names of the custom layers and wrappers that have weight matrices but no site."""
         return unseen_layers(self.graph, self.head.scores, self.sites)
 
     def check_unchanged(self) -> None:
-        """Custom layers are the user's own objects, so further training would reach them."""
-        if any(s.shared and s.weights for s in self.graph.steps) and self.sha256 != sha256(
-            self.graph
-        ):
+        """Refuse a network whose custom layers' weights changed after it was wrapped.
+
+        Those layers are the user's own objects, so further training would reach them.
+        """
+        shares_weights = any(step.shared and step.weights for step in self.graph.steps)
+        if shares_weights and self.sha256 != sha256(self.graph):
             raise DiverseError(
                 "The weights of the model's custom layers changed after it was wrapped, so its "
                 "members are no longer the ones that were measured. Restore them, or start anew."
             )
 
     def by_site(self, modulation: Any) -> dict[str, Any]:
-        """Each one's γ and β. The gradient of a slice would be as large as the whole."""
-        starts = [part.start for part in self.channels.values()][1:]
-        both = ops.unstack(modulation, 2, axis=len(modulation.shape) - 2) if self.sites else ()
-        lines = (ops.split(line, starts, axis=-1) if starts else [line] for line in both)
-        return dict(zip(self.channels, zip(*lines, strict=True), strict=True))
+        """Split `modulation` into each site's γ and β, by name.
+
+        It is not sliced, because the gradient of each slice would be as large as the whole.
+        """
+        starts = [channels.start for channels in self.channels.values()][1:]
+        gamma_and_beta = (
+            ops.unstack(modulation, 2, axis=len(modulation.shape) - 2) if self.sites else ()
+        )
+        pieces = (
+            ops.split(vector, starts, axis=-1) if starts else [vector] for vector in gamma_and_beta
+        )
+        return dict(zip(self.channels, zip(*pieces, strict=True), strict=True))
 
     def _at_site(self, site: Site, hidden: Any, part: Any) -> Any:
         return scale_and_shift(hidden, part[0], part[1], site.axis)
 
     def _holding(self, block: Step, modulation: Any) -> Any:
         sites: list[Any] = self.blocks[block]
-        return holding(block.op, ((s.inner, modulation[:, self.channels[s.name]]) for s in sites))
+        return holding(
+            block.op, ((site.inner, modulation[:, self.channels[site.name]]) for site in sites)
+        )
 
-    def _in_block(self, step: Step, call: Call, modulation: Any, given: Any) -> Any:
+    def _in_block(self, step: Step, call: Call, modulation: Any, arguments: Any) -> Any:
         if len(modulation.shape) == 3:
-            each = partial(self._in_block, step, call)
-            return member_by_member(step, given, modulation, each)
+            call_member = partial(self._in_block, step, call)
+            return member_by_member(step, arguments, modulation, call_member)
         with self._holding(step, modulation), unstrided([step.op]):
-            return call(step, *given)
+            return call(step, *arguments)
 
     def applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:
-        """`call`, and the modulation at every site that is not `folded` into it."""
+        """Wrap `call` so that it applies the modulation at every site not `folded` into it."""
         parts = self.by_site(modulation) if len(folded) < len(self.sites) else {}
 
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -218,7 +244,7 @@ class FilmNetwork:
 
 
 def sha256(graph: Graph) -> str:
-    """Of the kinds of layers, their wiring and their weights; not of names, which Keras numbers."""
+    """Hash the kinds of layers, their wiring and weights, but not names, which Keras numbers."""
     digest = hashlib.sha256()
     position = {value: index for index, value in enumerate([*graph.flat_inputs, *graph.producer])}
     for step in graph.steps:

@@ -1,4 +1,4 @@
-"""Where FiLM can go: the paper's places (its Fig. 1), and wherever else there are channels."""
+"""Find where FiLM can go: the paper's places (its Fig. 1), and wherever else there are channels."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -23,7 +23,7 @@ _KINDS = {
 
 
 def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[Site]:
-    """Every site that can move `scores`, numbered by kind in order of execution.
+    """Return every site that can move `scores`, numbered by kind in order of execution.
 
     `embedding=False` leaves out the linear layers that are the first to weigh the input.
     """
@@ -31,10 +31,13 @@ def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[S
     mixing = [step for step in steps if step.mixes_channels]
     # What no weight matrix reads belongs to the output layer.
     hidden = set(graph.behind(value for step in mixing for value in step.inputs))
-    holders = Counter(id(w) for s in {id(s.op): s for s in steps}.values() for w in s.weights)
-    tied = {weight for weight, count in holders.items() if count > 1}
+    step_by_layer = {id(step.op): step for step in steps}
+    holder_counts = Counter(
+        id(weight) for step in step_by_layer.values() for weight in step.weights
+    )
+    tied = {weight for weight, count in holder_counts.items() if count > 1}
 
-    placed: dict[Any, Site] = {}  # the paper's are keyed by their step and operand
+    placed: dict[Any, Site] = {}  # the paper's sites are keyed by their step and operand
     for step in steps:
         if step not in hidden or step.shared:
             pass
@@ -42,54 +45,68 @@ def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[S
             if embedding or _mixing_behind(graph, step.inputs):
                 kind = "dense" if type(step.op) in DENSE else "conv"
                 anchor = (_batch_norm_after(graph, step) if kind == "conv" else None) or step
-                placed[anchor, None] = _at(anchor, kind, _channel_axis(step.op), [step, anchor])
-        elif skip := _skip(graph, step):
-            operand, last = skip
+                placed[anchor, None] = _site_at(
+                    anchor, kind, _channel_axis(step.op), [step, anchor]
+                )
+        elif skip := _residual_skip(graph, step):
+            operand, last_mixing = skip
             source = graph.producer.get(step.inputs[operand])
             if source is None or (source, None) not in placed:
-                placed[step, operand] = _at(step, "res", _channel_axis(last.op), [last], operand)
+                placed[step, operand] = _site_at(
+                    step, "res", _channel_axis(last_mixing.op), [last_mixing], operand
+                )
             elif graph.sole_consumer(step.inputs[operand]):  # a projection shortcut
                 placed[source, None] = replace(placed.pop((source, None)), kind="res")
-        for site in _further_sites(graph, step, scores, step in hidden, tied):
+        for site in _extra_sites(graph, step, scores, step in hidden, tied):
             placed.setdefault((site.layer, site.operand, site.inner), site)
     return numbered(placed.values())
 
 
-def _further_sites(
+def _extra_sites(
     graph: Graph, step: Step, scores: Value, is_hidden: bool, tied: set[int]
 ) -> Iterator[Site]:
+    """Yield the sites of `step` that are not of the paper's kinds."""
     if not step.mixes_channels and not isinstance(step.op, _NORMS):
         return
-    if step.mixes_channels and not is_hidden and _has_channels(first := step.inputs[0]):
+    if step.mixes_channels and not is_hidden and _has_channels(first_input := step.inputs[0]):
         axis = _channel_axis(step.op)
-        yield replace(_at(step, "input", axis, [step], 0), channels=first.shape[axis] or 0)
+        yield replace(
+            _site_at(step, "input", axis, [step], 0), channels=first_input.shape[axis] or 0
+        )
     if is_linear_layer(step.op) and not step.shared:
         return
     kind = next((kind for kind, types in _KINDS.items() if isinstance(step.op, types)), "block")
-    inner = [*_inner_sites(step, tied)] if kind == "block" else []
+    inner_sites = [*_inner_sites(step, tied)] if kind == "block" else []
     # In a block that gives the scores, a layer as wide as they are is taken for the output layer.
-    yield from (site for site in inner if is_hidden or site.channels != scores.shape[-1])
-    if is_hidden and not inner and _has_channels(output := graph.main_output(step)):
+    yield from (site for site in inner_sites if is_hidden or site.channels != scores.shape[-1])
+    if is_hidden and not inner_sites and _has_channels(output := graph.main_output(step)):
         axis = step.op.axis if isinstance(step.op, layers.GroupNormalization) else -1
-        yield replace(_at(step, kind, axis, [step]), channels=output.shape[axis] or 0)
+        yield replace(_site_at(step, kind, axis, [step]), channels=output.shape[axis] or 0)
 
 
 def _inner_sites(step: Step, tied: set[int]) -> Iterator[Site]:
-    """A weight that another layer holds too could not be exported for this one alone."""
-    if any(value.shape and value.shape[0] for value in step.outputs):  # they are not rows
+    """Yield a site for each linear layer inside `step` that has no `tied` weight.
+
+    A weight that another layer holds too could not be exported for this one alone.
+    """
+    # An output whose first axis has a fixed size does not hold rows.
+    if any(value.shape and value.shape[0] for value in step.outputs):
         return
     # A copy keeps the order of its layers, but not always their names.
     pairs = zip(inner_layers(step.op), inner_layers(step.original), strict=True)
-    for place, ((_, layer), (path, original)) in enumerate(pairs):
+    for index, ((_, layer), (path, original)) in enumerate(pairs):
         if tied.isdisjoint(map(id, layer.weights)):
-            shown, is_trained = f"{step.original.name}/{path}", bool(original.trainable_weights)
+            shown = f"{step.original.name}/{path}"
+            is_trained = bool(original.trainable_weights)
             yield Site(
-                "", "inner", step.key, None, -1, channels_of(layer), place, shown, is_trained
+                "", "inner", step.key, None, -1, channels_of(layer), index, shown, is_trained
             )
 
 
-def _at(step: Step, kind: str, axis: int, owners: list[Step], operand: int | None = None) -> Site:
-    """Still without a name. It counts as trained if any of the `owners` is."""
+def _site_at(
+    step: Step, kind: str, axis: int, owners: list[Step], operand: int | None = None
+) -> Site:
+    """Return a site at `step`, as yet unnamed. It counts as trained if any of the `owners` is."""
     is_trained = any(owner.original.trainable_weights for owner in owners)
     shape = step.outputs[0].shape
     channels = (shape and shape[axis]) or 0
@@ -116,11 +133,11 @@ def _mixing_behind(graph: Graph, values: Iterable[Value]) -> list[Step]:
     return [step for step in graph.behind(values) if step.mixes_channels]
 
 
-def _skip(graph: Graph, step: Step) -> tuple[int, Step] | None:
-    """If `step` is a residual sum: the skip's position, and the other branch's last matrix.
+def _residual_skip(graph: Graph, step: Step) -> tuple[int, Step] | None:
+    """Return a residual sum's skip position and the other branch's last matrix step, or else None.
 
-    Its operands fork from one tensor, and one of them, the skip, passes fewer weight matrices
-    than the others: none, or a single projection.
+    The operands of such a sum fork from one tensor, and one of them, the skip, passes fewer weight
+    matrices than the others: none, or a single projection.
     """
     if type(step.op).__name__ != "Add" or len(step.inputs) < 2:  # layers.Add, or `a + b`
         return None
@@ -134,10 +151,13 @@ def _skip(graph: Graph, step: Step) -> tuple[int, Step] | None:
     if not set.intersection(*tensors):
         return None
     trunk = set.intersection(*map(set, branches))
-    own = [[s for s in branch if s.mixes_channels and s not in trunk] for branch in branches]
-    skip, residual = sorted(range(len(own)), key=lambda operand: len(own[operand]))[:2]
-    if len(own[skip]) > 1 or len(own[skip]) == len(own[residual]):
+    mixing = [
+        [earlier for earlier in branch if earlier.mixes_channels and earlier not in trunk]
+        for branch in branches
+    ]
+    skip, residual = sorted(range(len(mixing)), key=lambda operand: len(mixing[operand]))[:2]
+    if len(mixing[skip]) > 1 or len(mixing[skip]) == len(mixing[residual]):
         return None
-    axis = _channel_axis(own[residual][-1].op)
+    axis = _channel_axis(mixing[residual][-1].op)
     broadcasts = step.inputs[skip].shape[axis] != step.outputs[0].shape[axis]
-    return None if broadcasts else (skip, own[residual][-1])
+    return None if broadcasts else (skip, mixing[residual][-1])

@@ -1,4 +1,7 @@
-"""The one rewriter: from a user's model to a `FilmNetwork` that is proved equal at z = 0."""
+"""Rebuild a user's model as a `FilmNetwork` that is checked to equal it at z = 0.
+
+This is the only place where a model is rewritten in that way.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -34,33 +37,50 @@ def rebuild(
     example: Any = None,
     **head: Any,
 ) -> FilmNetwork:
-    """`head` are the `HeadOptions`."""
+    """Return `model` as a network with FiLM at the chosen `sites`. `head` are `HeadOptions`."""
     latent_dim = check_integer("latent_dim", latent_dim, 1, MAX_LATENT_DIM)
     seed = check_integer("seed", seed, 0, MAX_SEED)
-    plain = without_sites(model, HeadOptions(**head), example, "example")
-    return with_sites(plain, sites, latent_dim, seed, embedding)
+    bare_network = without_sites(model, HeadOptions(**head), example, "example")
+    return with_sites(bare_network, sites, latent_dim, seed, embedding)
 
 
 def with_sites(
-    plain: FilmNetwork, sites: Any, latent_dim: int, seed: int, embedding: bool = True
+    bare_network: FilmNetwork, sites: Any, latent_dim: int, seed: int, embedding: bool = True
 ) -> FilmNetwork:
-    chosen = select_sites(find_sites(plain.graph, plain.head.scores, embedding=embedding), sites)
-    network = replace(plain, sites=chosen, projections=draw_projections(chosen, latent_dim, seed))
-    return proved(network, plain.probe_outputs(plain.identity))
+    """Add the chosen `sites` and their random projections to a network that has none."""
+    selected_sites = select_sites(
+        find_sites(bare_network.graph, bare_network.head.scores, embedding=embedding), sites
+    )
+    network = replace(
+        bare_network,
+        sites=selected_sites,
+        projections=draw_projections(selected_sites, latent_dim, seed),
+    )
+    return proved(network, bare_network.probe_outputs(bare_network.identity))
 
 
-def without_sites(model: keras.Model, asked: HeadOptions, example: Any, name: str) -> FilmNetwork:
+def without_sites(
+    model: keras.Model, head_options: HeadOptions, example: Any, name: str
+) -> FilmNetwork:
+    """Trace `model` into a network with no sites yet. Errors call the `example` by `name`."""
     example = dataset_parts(example, name)[0] if is_dataset(example) else example
     graph = trace(model, example)
     probe, outputs = probe_original(model, graph, example, name)
-    head = find_head(graph, probe, outputs, as_trained(model, graph, outputs, asked))
-    none = np.zeros((2, 1, 0), np.float32)
-    return proved(FilmNetwork(graph, head, head.task, (), none, probe, sha256(graph)), outputs)
+    head = find_head(graph, probe, outputs, as_trained(model, graph, outputs, head_options))
+    no_projections = np.zeros((2, 1, 0), np.float32)
+    return proved(
+        FilmNetwork(graph, head, head.task, (), no_projections, probe, sha256(graph)), outputs
+    )
 
 
 def proved(network: FilmNetwork, outputs: Sequence[np.ndarray]) -> FilmNetwork:
+    """Return `network`, or refuse it if at z = 0 it does not give `outputs` on its probe rows."""
     if not agree(network.graph, outputs, network.probe_outputs(network.identity)):
-        suspects = [s.op.name for s in network.graph.steps if s.shared or s.kwargs.get("training")]
+        suspects = [
+            step.op.name
+            for step in network.graph.steps
+            if step.shared or step.kwargs.get("training")
+        ]
         raise DiverseError(
             f"At z = 0 the rebuilt model differs from the original (suspects: {listing(suspects)})"
             ". Its predictions must follow from its layers alone, with training=False."

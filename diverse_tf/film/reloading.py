@@ -1,4 +1,4 @@
-"""Finding out whether Keras can save a model whole."""
+"""Check that a model with custom code survives Keras's saving and loading."""
 
 import tempfile
 from pathlib import Path
@@ -13,17 +13,21 @@ from diverse_tf.film.network import FilmNetwork
 
 
 def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
-    """`model` after a trip through a file, or an error if it does not come back the same."""
+    """Save and reload `model` and return the copy. Refuse a model that comes back different."""
     steps = network.graph.steps
     activations = [step.op.activation for step in steps if step.unfused]
-    known = [type(step.op) for step in steps if step.shared] + activations
-    by_name = {x.__name__: x for x in known if hasattr(x, "__name__")}
-    custom = listing(dict.fromkeys(step.op.name for step in steps if step.shared))
+    custom_objects = [type(step.op) for step in steps if step.shared] + activations
+    by_name = {
+        custom_object.__name__: custom_object
+        for custom_object in custom_objects
+        if hasattr(custom_object, "__name__")
+    }
+    custom_names = listing(dict.fromkeys(step.op.name for step in steps if step.shared))
     advice = "A custom layer needs a get_config() with all its arguments, and **kwargs."
-    words = _words(model)
-    if split := [word for word in words if len(f"{word}.".splitlines()) > 1]:
+    words = _vocabulary(model)
+    if broken := [word for word in words if len(f"{word}.".splitlines()) > 1]:
         advice = (
-            f"Keras's files take part of {listing(split, 3)} in the vocabulary for a line break. "
+            f"Keras's files take part of {listing(broken, 3)} in the vocabulary for a line break. "
             "Take such characters out of the text before adapt()."
         )
     try:
@@ -32,16 +36,16 @@ def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
             model.save(path)
             # Safe mode guards against other people's files; this one was written just above.
             copy = keras.saving.load_model(path, by_name, compile=False, safe_mode=False)
-        outputs = [run_model(each, network.graph, network.probe) for each in (model, copy)]
+        outputs = [run_model(version, network.graph, network.probe) for version in (model, copy)]
     except Exception as error:
         raise DiverseError(
-            f"Keras cannot save and reload {custom} ({brief(error)}). {advice}"
+            f"Keras cannot save and reload {custom_names} ({brief(error)}). {advice}"
         ) from error
-    if not agree(network.graph, *outputs) or _words(copy) != words:
-        raise DiverseError(f"Saved and reloaded, {custom} predicts differently. {advice}")
+    if not agree(network.graph, *outputs) or _vocabulary(copy) != words:
+        raise DiverseError(f"Saved and reloaded, {custom_names} predicts differently. {advice}")
     return copy
 
 
-def _words(model: keras.Model) -> list[str]:
-    lookups = (x for x in layers_in(model) if isinstance(x, keras.layers.StringLookup))
+def _vocabulary(model: keras.Model) -> list[str]:
+    lookups = (layer for layer in layers_in(model) if isinstance(layer, keras.layers.StringLookup))
     return [str(word) for lookup in lookups for word in lookup.get_vocabulary()]

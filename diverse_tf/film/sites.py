@@ -1,4 +1,4 @@
-"""The sites of FiLM in a network of any library: their names, and choosing among them."""
+"""Name the FiLM sites of a network of any library, and choose among them."""
 
 import re
 import zlib
@@ -12,19 +12,19 @@ import numpy as np
 from diverse_tf.errors import DiverseError, as_names, caveat, check_choice, listing
 
 PAPER_KINDS = ("dense", "conv", "res")
-_FURTHER_KINDS = ("embedding", "recurrent", "attention", "norm", "inner", "block", "input")
+_EXTRA_KINDS = ("embedding", "recurrent", "attention", "norm", "inner", "block", "input")
 SENSITIVE = "sensitive"
 PROJECTION_STD = 0.5
-PREFIXES = {kind: f"film_{kind}" for kind in PAPER_KINDS + _FURTHER_KINDS} | {"dense": "film"}
+PREFIXES = {kind: f"film_{kind}" for kind in PAPER_KINDS + _EXTRA_KINDS} | {"dense": "film"}
 
 
 @dataclass(frozen=True)
 class Site:
-    """FiLM over `channels` along `axis`, on the output of a layer or on one of its operands.
+    """A site applies FiLM to `channels` along `axis` of a layer's output or of one operand.
 
     Attributes:
         layer: the `key` of its step.
-        inner: or it is on this one of that step's `inner_layers`.
+        inner: for a site inside that step, the index of its layer among the `inner_layers`.
         shown: the name that the user knows the layer by.
         is_trained: whether training would change that layer.
     """
@@ -44,8 +44,9 @@ S = TypeVar("S", bound=Site)
 
 
 def numbered(sites: Iterable[S]) -> list[S]:
-    """With their names, by kind and in this order."""
-    named, counts = [], Counter[str]()
+    """Return the sites that have channels, named by kind and numbered in the order given."""
+    named = []
+    counts = Counter[str]()
     for site in (site for site in sites if site.channels):
         counts[site.kind] += 1
         named.append(replace(site, name=f"{PREFIXES[site.kind]}_{counts[site.kind]}"))
@@ -53,13 +54,19 @@ def numbered(sites: Iterable[S]) -> list[S]:
 
 
 def channels_of(sites: Sequence[Site]) -> dict[str, slice]:
-    """Each one's part of a modulation."""
+    """Return the slice of a modulation's channels that belongs to each site, by name."""
     ends = np.cumsum([site.channels for site in sites]).tolist()
-    return {s.name: slice(end - s.channels, end) for s, end in zip(sites, ends, strict=True)}
+    return {
+        site.name: slice(end - site.channels, end) for site, end in zip(sites, ends, strict=True)
+    }
 
 
 def draw_projections(sites: Sequence[Site], latent_dim: int, seed: int) -> np.ndarray:
-    """Each site has its own stream, so its projections do not depend on which others are chosen."""
+    """Draw W_γ and W_β for all sites side by side, (2, latent_dim, channels).
+
+    Each site has its own random stream, so its projections do not depend on which others are
+    chosen.
+    """
     draws = [
         np.random.default_rng([seed, zlib.crc32(site.name.encode())]).normal(
             0, PROJECTION_STD, (2, latent_dim, site.channels)
@@ -70,27 +77,33 @@ def draw_projections(sites: Sequence[Site], latent_dim: int, seed: int) -> np.nd
 
 
 def select_sites(sites: Sequence[S], wanted: str | Iterable[str] | None) -> tuple[S, ...]:
-    """They keep the names they have among all sites. `modulate` says what may be `wanted`."""
+    """Return the `wanted` sites, which keep the names that they have among all sites.
+
+    `modulate` says what may be `wanted`.
+    """
     if not sites:
         raise DiverseError(
             "The model has no FiLM site: it needs a layer with a weight matrix that reads numbers."
         )
     if wanted is None:
-        return _usual(sites)
+        return _default_sites(sites)
     if SENSITIVE in as_names(wanted):
         raise DiverseError(
             "sites='sensitive' is measured on validation rows. Pass it to audit or review, with "
             "the model itself."
         )
-    groups: dict[str, list[S]] = defaultdict(list)
+    by_layer_path: dict[str, list[S]] = defaultdict(list)
     for site in sites:
         for part in re.finditer(r"[^/.]+", site.shown):
-            groups[site.shown[: part.end()]].append(site)
-    # Where a layer has one of these names, they come first.
-    own = {"all": _hidden(sites), "trainable": _hidden([s for s in sites if s.is_trained])}
-    own |= {kind: [site for site in sites if site.kind == kind] for kind in PREFIXES}
-    own |= {site.name: [site] for site in sites}
-    choices = own | groups | own
+            by_layer_path[site.shown[: part.end()]].append(site)
+    # These names take precedence over a layer that is called the same.
+    built_in = {
+        "all": _hidden_sites(sites),
+        "trainable": _hidden_sites([site for site in sites if site.is_trained]),
+    }
+    built_in |= {kind: [site for site in sites if site.kind == kind] for kind in PREFIXES}
+    built_in |= {site.name: [site] for site in sites}
+    choices = built_in | by_layer_path | built_in
     names = [check_choice("site", name, choices) for name in as_names(wanted)]
     if chosen := {site for name in names for site in choices[name]}:
         return tuple(site for site in sites if site in chosen)
@@ -102,10 +115,10 @@ def select_sites(sites: Sequence[S], wanted: str | Iterable[str] | None) -> tupl
     )
 
 
-def _usual(sites: Sequence[S]) -> tuple[S, ...]:
-    """The paper's if there are any, with a caveat where another choice may serve better."""
-    chosen = [site for site in sites if site.kind in PAPER_KINDS] or _hidden(sites)
-    left_out = [s for s in _hidden(sites) if s not in chosen and s.kind != "norm"]
+def _default_sites(sites: Sequence[S]) -> tuple[S, ...]:
+    """Return the paper's sites if there are any, with a caveat where others may serve better."""
+    chosen = [site for site in sites if site.kind in PAPER_KINDS] or _hidden_sites(sites)
+    left_out = [site for site in _hidden_sites(sites) if site not in chosen and site.kind != "norm"]
     if left_out:
         names = dict.fromkeys(site.shown.partition("/")[0] for site in left_out)
         caveat(
@@ -124,6 +137,6 @@ def _usual(sites: Sequence[S]) -> tuple[S, ...]:
     return tuple(chosen)
 
 
-def _hidden(sites: Sequence[S]) -> list[S]:
-    """What the output layer reads serves only where there is nothing else."""
+def _hidden_sites(sites: Sequence[S]) -> list[S]:
+    """Leave out the sites on the output layer's input, unless there are no others."""
     return [site for site in sites if site.kind != "input"] or list(sites)

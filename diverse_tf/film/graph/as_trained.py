@@ -1,4 +1,4 @@
-"""The task that a model was trained for, as far as its loss and its last layer tell."""
+"""Infer the task that a model was trained for, as far as its loss and its last layer tell."""
 
 from collections.abc import Sequence
 
@@ -30,20 +30,22 @@ OUTPUT_KINDS = ("auto", "logits", "probabilities", "sigmoids")
 
 
 def as_trained(
-    model: keras.Model, graph: Graph, outputs: Sequence[np.ndarray], asked: HeadOptions
+    model: keras.Model, graph: Graph, outputs: Sequence[np.ndarray], options: HeadOptions
 ) -> HeadOptions:
-    """The user's options, with what the model's loss and last layer add to them."""
-    task = check_choice("task", asked.task, ("auto", *KINDS))
-    kind = check_choice("output_kind", asked.output_kind, OUTPUT_KINDS)
-    index = choose_output(graph, outputs, asked.output)
-    name, last = graph.output_names[index], last_step(graph, graph.flat_outputs[index])
-    compiled = loss_of_output(getattr(model, "loss", None), index, name)
-    loss, is_squashed = loss_name(compiled), squashes(last)
+    """Return the user's options, completed from the model's loss and last layer."""
+    task = check_choice("task", options.task, ("auto", *KINDS))
+    kind = check_choice("output_kind", options.output_kind, OUTPUT_KINDS)
+    index = choose_output(graph, outputs, options.output)
+    name = graph.output_names[index]
+    last = last_step(graph, graph.flat_outputs[index])
+    compiled_loss = loss_of_output(getattr(model, "loss", None), index, name)
+    loss = loss_name(compiled_loss)
+    is_squashed = squashes(last)
     has_sigmoids = are_sigmoids(last, outputs[index][:1].size)
     if task == "auto":
         task = Classification.kind
         # A linear output is logits or a quantity; only the loss it was trained with tells which.
-        if kind == "auto" and not is_squashed and (asked.loss or is_for_quantities(loss)):
+        if kind == "auto" and not is_squashed and (options.loss or is_for_quantities(loss)):
             scores = outputs[index].reshape(len(outputs[index]), -1)
             is_normalised = scores.shape[1] > 1 and are_probabilities(scores)
             task = task if is_normalised else Regression.kind
@@ -58,7 +60,9 @@ def as_trained(
         )
     elif kind == "logits" and function_name(last) in ("softmax", "sigmoid"):
         kind = "probabilities"  # squashing them a second time would give a wrong loss
-    error = asked.loss
-    if task == Regression.kind and error is None and (error := regression_error(compiled)) is None:
-        note_assumed_loss(loss)
+    error = options.loss
+    if task == Regression.kind and error is None:
+        error = regression_error(compiled_loss)
+        if error is None:
+            note_assumed_loss(loss)
     return HeadOptions(index, kind, task, error)

@@ -1,4 +1,4 @@
-"""Private copies of Keras's own layers, so that nothing done here reaches the user's model."""
+"""Copy Keras's own layers, so that nothing done here reaches the user's model."""
 
 import random
 import warnings
@@ -30,12 +30,15 @@ _NEVER_COPIED = (layers.Lambda, layers.Pipeline, layers.TFSMLayer, keras.Model)
 
 
 def is_linear_layer(op: Any) -> bool:
-    """Exact types only: a subclass may have its own `call`."""
+    """Return whether `op` is a dense layer or a convolution.
+
+    Only the exact types count, since a subclass may have its own `call`.
+    """
     return type(op) in DENSE + CONVOLUTIONS
 
 
 def copy_config(op: Any) -> dict[str, Any] | None:
-    """The config of a copy, or None if a copy cannot be trusted to behave like `op`.
+    """Return the config for a copy, or None if a copy cannot be trusted to behave like `op`.
 
     What matters only in training is left out. A Dense or a convolution loses its activation.
     """
@@ -59,7 +62,10 @@ def copy_config(op: Any) -> dict[str, Any] | None:
 def call_copy(
     op: Any, config: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, Any]:
-    """Build a copy of `op` by calling it on symbolic tensors. It does not have the weights yet."""
+    """Build a copy of `op` by calling it on symbolic tensors, and return it and its outputs.
+
+    The copy does not have the weights yet.
+    """
     copy = type(op).from_config(config)
     _carry_over(op, copy)
     return copy, copy(*args, **kwargs)
@@ -76,7 +82,7 @@ def _carry_over(op: Any, copy: Any) -> None:
 
 @contextmanager
 def leaving_no_trace() -> Iterator[None]:
-    """Keras seeds each new layer from Python's global generator; put that back afterwards."""
+    """Restore Python's global random state on exit, since Keras seeds each new layer from it."""
     state = random.getstate()
     try:
         yield
@@ -85,6 +91,7 @@ def leaving_no_trace() -> Iterator[None]:
 
 
 def is_keras(module: str | None) -> bool:
+    """Return whether the module of this name is part of Keras."""
     return (module or "").partition(".")[0] == "keras"
 
 

@@ -1,4 +1,4 @@
-"""How a model ends: which output is meant, its last step, and what its values look like."""
+"""Inspect how a model ends: which output is meant, its last step, and the form of its values."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ _RESHAPING = ("linear", "identity", "flatten", "reshape", "squeeze", "cast", "dr
 
 
 def choose_output(graph: Graph, outputs: Sequence[np.ndarray], output: str | int | None) -> int:
+    """Return the index of the output to audit: the one requested, or the only likely one."""
     names = graph.output_names
     if isinstance(output, str):
         return names.index(check_choice("output", output, names))
@@ -20,19 +21,22 @@ def choose_output(graph: Graph, outputs: Sequence[np.ndarray], output: str | int
         return check_integer("output", output, 0, len(names) - 1)
     if len(names) == 1:
         return 0
-    usable = [i for i, observed in enumerate(outputs) if is_row_of_scores(observed)]
+    usable = [index for index, observed in enumerate(outputs) if is_row_of_scores(observed)]
     squashed = [
-        i for i in usable if function_name(last_step(graph, graph.flat_outputs[i])) in SQUASHING
+        index
+        for index in usable
+        if function_name(last_step(graph, graph.flat_outputs[index])) in SQUASHING
     ]
-    if len(found := squashed or usable) == 1:
-        return found[0]
+    candidates = squashed or usable
+    if len(candidates) == 1:
+        return candidates[0]
     raise DiverseError(
         f"The model has the outputs {listing(names)}. Name the one to audit with output=."
     )
 
 
 def last_step(graph: Graph, value: Value) -> Step | None:
-    """The last step that computes anything."""
+    """Return the last step behind `value` that computes anything, unlike a reshape or a cast."""
     step = graph.producer.get(value)
     while step is not None and function_name(step) in _RESHAPING:
         step = graph.producer.get(step.inputs[0])
@@ -40,6 +44,10 @@ def last_step(graph: Graph, value: Value) -> Step | None:
 
 
 def function_name(step: Step | None) -> str:
+    """Return the name of the step's activation or, in lower case, of its class.
+
+    A missing step and any other layer that was not copied give "".
+    """
     if step is None:
         return ""
     if type(step.op) is layers.Activation:
@@ -48,17 +56,22 @@ def function_name(step: Step | None) -> str:
 
 
 def squashes(last: Step | None) -> bool:
-    return "sigmoid" in (function := function_name(last)) or function in SQUASHING
+    """Return whether the step is a softmax, a log-softmax or any kind of sigmoid."""
+    function = function_name(last)
+    return "sigmoid" in function or function in SQUASHING
 
 
 def are_sigmoids(last: Step | None, width: int) -> bool:
+    """Return whether an output of this `width` ends in several sigmoids."""
     return width > 1 and function_name(last) == "sigmoid"
 
 
 def is_activation(step: Step) -> bool:
+    """Return whether the step is an Activation, ReLU, LeakyReLU or ELU layer."""
     return type(step.op) in (layers.Activation, layers.ReLU, layers.LeakyReLU, layers.ELU)
 
 
 def is_row_of_scores(observed: np.ndarray) -> bool:
+    """Return whether an output holds a single float or one vector of floats for each row."""
     is_float = "float" in observed.dtype.name
     return is_float and observed.ndim > 0 and sum(size > 1 for size in observed.shape[1:]) <= 1

@@ -28,7 +28,10 @@ _LEAST_PROBABILITY = 1e-30
 
 @dataclass(frozen=True)
 class Head:
-    """Output number `output` is of `kind`; `scores` is the tensor that the engine reads."""
+    """A head describes the audited output of a model.
+
+    Output number `output` is of `kind`; `scores` is the tensor that the engine reads.
+    """
 
     output: int
     kind: str
@@ -39,28 +42,28 @@ class Head:
 
     @property
     def options(self) -> "HeadOptions":
-        """Those that give this head again."""
+        """The options that give this head again."""
         return HeadOptions(
             self.output, self.kind, self.task.kind, getattr(self.task, "error", None)
         )
 
     def logits(self, scores: Any) -> Any:
-        """(rows, the task's width), in float32."""
+        """Convert `scores` to float32 logits of shape (rows, the task's width)."""
         scores = ops.reshape(ops.cast(scores, "float32"), (-1, self.width))
         if self.width < self.task.width:
-            other = ops.zeros_like(scores) if self.scores_are_logits else 1 - scores
-            scores = ops.concatenate([other, scores], axis=1)
+            negative_class = ops.zeros_like(scores) if self.scores_are_logits else 1 - scores
+            scores = ops.concatenate([negative_class, scores], axis=1)
         if self.scores_are_logits:
             return scores
-        logs = ops.log(ops.maximum(scores, _LEAST_PROBABILITY))
+        log_probabilities = ops.log(ops.maximum(scores, _LEAST_PROBABILITY))
         if isinstance(self.task, MultiLabel):
-            return logs - ops.log(ops.maximum(1 - scores, _LEAST_PROBABILITY))
-        return logs
+            return log_probabilities - ops.log(ops.maximum(1 - scores, _LEAST_PROBABILITY))
+        return log_probabilities
 
 
 @dataclass(frozen=True)
 class HeadOptions:
-    """`modulate` describes them."""
+    """These options say which output to audit and how to read it. `modulate` describes them."""
 
     output: str | int | None = None
     output_kind: str = "auto"
@@ -69,11 +72,16 @@ class HeadOptions:
 
 
 def find_head(
-    graph: Graph, rows: Sequence[np.ndarray], outputs: Sequence[np.ndarray], chosen: HeadOptions
+    graph: Graph, rows: Sequence[np.ndarray], outputs: Sequence[np.ndarray], options: HeadOptions
 ) -> Head:
-    """`outputs` are the model's on the probe `rows`. A task of "auto" is classification."""
-    index = choose_output(graph, outputs, chosen.output)
-    name, value, observed = graph.output_names[index], graph.flat_outputs[index], outputs[index]
+    """Return the head that `options` select, and refuse an output that cannot be audited.
+
+    `outputs` are the model's on the probe `rows`. A task of "auto" is classification.
+    """
+    index = choose_output(graph, outputs, options.output)
+    name = graph.output_names[index]
+    value = graph.flat_outputs[index]
+    observed = outputs[index]
     if not is_row_of_scores(observed) or len(observed) != len(rows[0]):
         raise DiverseError(
             f"Output {name!r} is {observed.dtype} of shape {value.shape}, but an audit needs one "
@@ -83,8 +91,10 @@ def find_head(
     if not np.isfinite(observed.astype(float)).all():
         raise DiverseError("The model predicts NaN or infinity. Check its weights and inputs.")
     scores = observed.reshape(len(observed), -1).astype(float)
-    width, last, kind = scores.shape[1], last_step(graph, value), chosen.output_kind
-    task = _task(name, width, last, chosen)
+    width = scores.shape[1]
+    last = last_step(graph, value)
+    kind = options.output_kind
+    task = _task(name, width, last, options)
     if isinstance(task, Regression):
         return Head(index, "auto", value, True, width, task)
     if kind == "sigmoids":
@@ -92,45 +102,46 @@ def find_head(
             raise DiverseError(f"Output {name!r} does not end in several sigmoids.")
         return Head(index, kind, last.inputs[0], True, width, task)
     # Several labels are each a probability of their own.
-    each = scores.reshape(-1, 1) if isinstance(task, MultiLabel) else scores
+    distributions = scores.reshape(-1, 1) if isinstance(task, MultiLabel) else scores
     if kind == "auto":
-        kind = _guess_kind(name, each, last)
-    elif kind == "probabilities" and not are_probabilities(each):
+        kind = _guess_kind(name, distributions, last)
+    elif kind == "probabilities" and not are_probabilities(distributions):
         raise DiverseError(f"Output {name!r} is not probabilities. Use output_kind='logits'.")
     head = Head(index, kind, value, kind == "logits", width, task)
     if kind == "probabilities" and last is not None and function_name(last) in SQUASHING:
         # Probabilities underflow, so read the logits behind them where those give the same.
         [hidden] = run_graph(graph, rows, last.inputs[:1])
-        behind = replace(head, scores=last.inputs[0], scores_are_logits=True)
+        logit_head = replace(head, scores=last.inputs[0], scores_are_logits=True)
         if hidden.size == observed.size and agree(
-            graph, [_probabilities(behind, hidden)], [_probabilities(head, observed)]
+            graph, [_probabilities(logit_head, hidden)], [_probabilities(head, observed)]
         ):
-            return behind
+            return logit_head
     return head
 
 
-def _task(name: str, width: int, last: Step | None, chosen: HeadOptions) -> Task:
-    if chosen.task == Regression.kind:
+def _task(name: str, width: int, last: Step | None, options: HeadOptions) -> Task:
+    if options.task == Regression.kind:
         if width > 1:
             raise DiverseError(
                 f"Output {name!r} is a regression of {width} quantities. Audit one at a time, "
                 "keras.Model(model.input, model.output[:, k]). If they are the logits of "
                 "classes, say so with --output-kind logits (output_kind='logits')."
             )
-        if chosen.output_kind != "auto":
+        if options.output_kind != "auto":
             raise DiverseError("A regression's output is taken as it is. Leave out output_kind.")
-        return Regression.judged_by(chosen.loss)
-    if chosen.loss is not None:
+        return Regression.judged_by(options.loss)
+    if options.loss is not None:
         raise DiverseError("loss is for a regression. If this is one, pass task='regression'.")
-    if chosen.task != MultiLabel.kind:
+    if options.task != MultiLabel.kind:
         return Classification(max(width, 2))
-    if width == 1 or "softmax" in function_name(last) or chosen.output_kind == "sigmoids":
+    if width == 1 or "softmax" in function_name(last) or options.output_kind == "sigmoids":
         raise DiverseError(f"Output {name!r} gives one class per row, not several labels.")
     return MultiLabel(width)
 
 
 def _guess_kind(name: str, scores: np.ndarray, last: Step | None) -> str:
-    function, width = function_name(last), scores.shape[1]
+    function = function_name(last)
+    width = scores.shape[1]
     if last is not None and (is_linear_layer(last.op) or function == "batchnormalization"):
         return "logits"
     if width == 1 and function == "softmax":

@@ -17,8 +17,8 @@ from diverse_tf.film.graph.steps import Graph, Value
 
 
 def flat_inputs(graph: Graph, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
-    """One checked array for each of `graph.flat_inputs`. Large arrays are not copied."""
-    parts = _parts(graph, as_pandas(rows_of(x, name)), name)
+    """Return one checked array for each of `graph.flat_inputs`. Large arrays are not copied."""
+    parts = _split_by_input(graph, as_pandas(rows_of(x, name)), name)
     arrays = tuple(
         _checked(part, spec, name if len(parts) == 1 else f"{name} (input {spec.name!r})")
         for part, spec in zip(parts, graph.flat_inputs, strict=True)
@@ -29,14 +29,14 @@ def flat_inputs(graph: Graph, x: Any, name: str = "x") -> tuple[np.ndarray, ...]
 
 
 def take_rows(graph: Graph, arrays: Sequence[np.ndarray], rows: Any) -> list[np.ndarray]:
-    """Some rows of `flat_inputs`, in the dtypes that the model declares."""
+    """Return some `rows` of the arrays of `flat_inputs`, in the dtypes that the model declares."""
     return [
         np.asarray(array[rows], dtype=object if spec.dtype == "string" else spec.dtype)
         for array, spec in zip(arrays, graph.flat_inputs, strict=True)
     ]
 
 
-def _parts(graph: Graph, x: Any, name: str) -> list[Any]:
+def _split_by_input(graph: Graph, x: Any, name: str) -> list[Any]:
     specs = graph.flat_inputs
     by_key = isinstance(graph.inputs, dict)
     keys = sorted(graph.inputs) if by_key else [spec.name for spec in specs]
@@ -66,13 +66,15 @@ def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
         raise DiverseError(f"{name} is empty.")
     array = _reshaped(array, spec, name)
     if spec.dtype == "string":
-        if not all(isinstance(item, str | bytes) for item in array.flat):
+        if not all(isinstance(cell, str | bytes) for cell in array.flat):
             raise DiverseError(f"The model reads text, but {name} holds numbers or missing values.")
         return array
     if array.dtype.kind not in "biuf":
         try:
             cells = array.astype(object)
-            are_whole = "int" in spec.dtype and all(isinstance(x, Integral) for x in cells.flat)
+            are_whole = "int" in spec.dtype and all(
+                isinstance(cell, Integral) for cell in cells.flat
+            )
             array = cells.astype(np.int64 if are_whole else float)
         except (TypeError, ValueError, OverflowError) as error:
             raise DiverseError(f"The model reads numbers, but {name} does not: {error}") from error
@@ -81,17 +83,19 @@ def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
 
 
 def _reshaped(array: np.ndarray, spec: Value, name: str) -> np.ndarray:
-    given, wanted = array.shape, spec.shape
-    if len(given) == len(wanted) - 1 and wanted[-1] == 1:
+    original_shape = array.shape
+    model_shape = spec.shape
+    if len(original_shape) == len(model_shape) - 1 and model_shape[-1] == 1:
         array = array[..., None]
-    elif len(given) == len(wanted) + 1 and given[-1] == 1:
+    elif len(original_shape) == len(model_shape) + 1 and original_shape[-1] == 1:
         array = array[..., 0]
-    fits = array.ndim == len(wanted) and all(
-        size > 0 and want in (None, size) for want, size in zip(wanted, array.shape, strict=True)
+    fits = array.ndim == len(model_shape) and all(
+        size > 0 and expected in (None, size)
+        for expected, size in zip(model_shape, array.shape, strict=True)
     )
     if not fits:
         raise DiverseError(
-            f"{name} has shape {given}, but the model takes {wanted}. "
+            f"{name} has shape {original_shape}, but the model takes {model_shape}. "
             "Reshape or resize it as it was for training."
         )
     return array

@@ -1,4 +1,4 @@
-"""Keras attaches a mask to its tensor, so a cut in the graph would drop it.
+"""Read and set the mask that Keras attaches to a tensor, which a cut in the graph would drop.
 
 Only a layer can read or set one on every backend.
 """
@@ -9,23 +9,28 @@ import keras
 
 
 class _MaskAccess(keras.Layer):
-    def __init__(self, given: Any = None) -> None:
+    """This identity layer records the mask that it receives, and can attach a new one."""
+
+    def __init__(self, new_mask: Any = None) -> None:
         super().__init__(name="mask_access", autocast=False)
-        self.given, self.seen = given, None
+        self.new_mask = new_mask
+        self.seen_mask = None
 
     def call(self, tensor: Any, mask: Any = None) -> Any:
-        self.seen = mask
+        self.seen_mask = mask
         return tensor
 
     def compute_mask(self, tensor: Any, mask: Any = None) -> Any:
-        return mask if self.given is None else self.given
+        return mask if self.new_mask is None else self.new_mask
 
 
 def mask_of(tensor: Any) -> Any:
+    """Return the Keras mask of `tensor`, or None."""
     access = _MaskAccess()
     access(tensor)
-    return access.seen
+    return access.seen_mask
 
 
 def masked(tensor: Any, mask: Any) -> Any:
+    """Return `tensor` with `mask` attached, if there is one."""
     return tensor if mask is None else _MaskAccess(mask)(tensor)

@@ -1,5 +1,8 @@
-"""Full float32 products. On recent NVIDIA cards both backends would round them to ten bits (TF32),
-which is far more than the checks of a rebuilt or exported model allow."""
+"""Keep matrix products in full float32.
+
+On recent NVIDIA cards both backends would round them to ten bits (TF32), which is far more than the
+checks of a rebuilt or exported model allow.
+"""
 
 import threading
 from collections.abc import Iterator
@@ -12,6 +15,7 @@ _user_had_tf32: list[bool] = []  # an entry for each block that is open, in any 
 
 
 def full_precision() -> AbstractContextManager[object]:
+    """Return a context in which the backend does not round float32 products to TF32."""
     if keras.config.backend() == "jax":
         import jax
 
@@ -21,15 +25,15 @@ def full_precision() -> AbstractContextManager[object]:
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
-    """TensorFlow has one switch for the process, so the last block to end puts it back."""
+    """Switch TF32 off. The switch is process-wide, so the last block to end restores it."""
     import tensorflow as tf
 
-    switch = tf.config.experimental
+    tf_config = tf.config.experimental
     with _lock:
-        _user_had_tf32.append(switch.tensor_float_32_execution_enabled())
-        switch.enable_tensor_float_32_execution(False)
+        _user_had_tf32.append(tf_config.tensor_float_32_execution_enabled())
+        tf_config.enable_tensor_float_32_execution(False)
     try:
         yield
     finally:
         with _lock:
-            switch.enable_tensor_float_32_execution(_user_had_tf32.pop())
+            tf_config.enable_tensor_float_32_execution(_user_had_tf32.pop())

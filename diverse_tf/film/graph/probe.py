@@ -1,4 +1,4 @@
-"""A few rows on which a rewritten model is compared with the one it came from."""
+"""Compare a rewritten model with its original on a few probe rows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,9 +20,9 @@ _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1}
 def probe_original(
     model: keras.Model, graph: Graph, example: Any, name: str
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Probe rows, from `example` or made up, and the original's outputs on them."""
+    """Return probe rows, from `example` or made up, and the original's outputs on them."""
     if example is None:
-        attempts = [_made_up(graph, size) for size in _FREE_AXIS_SIZES]
+        attempts = [_synthetic_inputs(graph, size) for size in _FREE_AXIS_SIZES]
         advice = "If made-up inputs do not suit it, pass a batch as example=x."
     else:
         attempts = [flat_inputs(graph, example, name)]
@@ -34,16 +34,17 @@ def probe_original(
             # The scope drops every update, so even a model wired to train is left as it was.
             with keras.StatelessScope():
                 outputs = run_model(model, graph, rows)
-                again = run_model(model, graph, [array[1::2] for array in rows])
+                repeated = run_model(model, graph, [array[1::2] for array in rows])
         except Exception as error:
             failure = error
             continue
-        _check_repeatable(graph, outputs, again)
+        _check_repeatable(graph, outputs, repeated)
         return rows, outputs
     raise DiverseError(f"The model fails on its inputs ({brief(failure)}). {advice}") from failure
 
 
 def run_model(model: keras.Model, graph: Graph, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return the flat outputs of `model` on `rows`, in inference mode and at full precision."""
     inputs = tree.pack_sequence_as(graph.inputs, to_tensors(graph, rows))
     with full_precision():
         return [ops.convert_to_numpy(x) for x in tree.flatten(model(inputs, training=False))]
@@ -52,18 +53,22 @@ def run_model(model: keras.Model, graph: Graph, rows: Sequence[np.ndarray]) -> l
 def run_graph(
     graph: Graph, rows: Sequence[np.ndarray], wanted: Sequence[Value], **options: Any
 ) -> list[np.ndarray]:
-    known = dict(zip(graph.flat_inputs, to_tensors(graph, rows), strict=True))
+    """Replay `graph` on `rows` at full precision, and return the `wanted` values as arrays."""
+    input_tensors = dict(zip(graph.flat_inputs, to_tensors(graph, rows), strict=True))
     with full_precision():
-        return [ops.convert_to_numpy(x) for x in replay(graph.steps, known, wanted, **options)]
+        return [
+            ops.convert_to_numpy(x) for x in replay(graph.steps, input_tensors, wanted, **options)
+        ]
 
 
 def to_tensors(graph: Graph, rows: Sequence[np.ndarray]) -> list[Any]:
+    """Convert one array for each input to a tensor of the dtype that the model declares."""
     pairs = zip(rows, graph.flat_inputs, strict=True)
     return [ops.convert_to_tensor(array, dtype=spec.dtype) for array, spec in pairs]
 
 
 def tolerance(graph: Graph) -> float:
-    """How far rounding alone may move an output, relative to its size."""
+    """Return how far rounding alone may move an output, relative to its size."""
     if any(getattr(step.op, "quantization_mode", None) for step in graph.steps):
         return _TOLERANCES["float16"]
     dtypes = {value.dtype for step in graph.steps for value in step.outputs}
@@ -71,28 +76,33 @@ def tolerance(graph: Graph) -> float:
 
 
 def agree(graph: Graph, first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
+    """Return whether two lists of outputs have equal shapes, and floats equal up to rounding."""
     if [x.shape for x in first] != [x.shape for x in second]:
         return False
-    for a, b in zip(first, second, strict=True):
-        if a.dtype.kind in "OSUbiu":  # decisions and names jump, where scores only round
+    for expected, actual in zip(first, second, strict=True):
+        if expected.dtype.kind in "OSUbiu":  # decisions and names jump, where scores only round
             continue
-        a, b = a.astype(float), b.astype(float)
-        scale = np.abs(a[np.isfinite(a)]).max(initial=1.0)
-        if not np.allclose(a, b, rtol=0, atol=tolerance(graph) * scale, equal_nan=True):
+        expected, actual = expected.astype(float), actual.astype(float)
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
+        if not np.allclose(expected, actual, rtol=0, atol=tolerance(graph) * scale, equal_nan=True):
             return False
     return True
 
 
-def _check_repeatable(graph: Graph, outputs: list[np.ndarray], again: list[np.ndarray]) -> None:
+def _check_repeatable(graph: Graph, outputs: list[np.ndarray], repeated: list[np.ndarray]) -> None:
     # Only outputs with a row per input can be compared; an auxiliary batch loss cannot.
-    pairs = [(a[1::2], b) for a, b in zip(outputs, again, strict=True) if a.shape != b.shape]
-    if agree(graph, [a for a, _ in pairs], [b for _, b in pairs]):
+    pairs = [
+        (first[1::2], second)
+        for first, second in zip(outputs, repeated, strict=True)
+        if first.shape != second.shape
+    ]
+    if agree(graph, [first for first, _ in pairs], [second for _, second in pairs]):
         return
-    wired = [step.op.name for step in graph.steps if step.kwargs.get("training")]
+    in_training_mode = [step.op.name for step in graph.steps if step.kwargs.get("training")]
     custom = [step.op.name for step in graph.steps if step.shared]
     cause = (
-        f"{listing(wired)} is called with training=True"
-        if wired
+        f"{listing(in_training_mode)} is called with training=True"
+        if in_training_mode
         else f"a layer is random or mixes rows (look at {listing(custom)})"
     )
     raise DiverseError(
@@ -101,8 +111,8 @@ def _check_repeatable(graph: Graph, outputs: list[np.ndarray], again: list[np.nd
     )
 
 
-def _made_up(graph: Graph, free_axis_size: int) -> tuple[np.ndarray, ...]:
-    """Numbers in [0, 2), which are valid as pixels, features and token ids alike."""
+def _synthetic_inputs(graph: Graph, free_axis_size: int) -> tuple[np.ndarray, ...]:
+    """Make up inputs in [0, 2), which are valid as pixels, features and token ids alike."""
     rng = np.random.default_rng(0)
     shapes = [(4, *(size or free_axis_size for size in x.shape[1:])) for x in graph.flat_inputs]
     return tuple(

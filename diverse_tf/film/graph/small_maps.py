@@ -1,4 +1,4 @@
-"""A convolution on a map of a few positions, as matrix products.
+"""Compute a convolution on a feature map of a few positions as matrix products.
 
 There most taps of a padded kernel meet only zeros, and TensorFlow's gradient of the convolution
 can take a hundred times its forward pass.
@@ -12,15 +12,16 @@ from keras import layers, ops
 
 from diverse_tf.film.graph.steps import Step
 
-_MOST_POSITIONS = 4
+_MAX_POSITIONS = 4
 
 
 def is_small(shape: Sequence[int | None]) -> bool:
-    """Of a tensor whose channels come last."""
-    return 0 < math.prod(size or 0 for size in shape[1:3]) <= _MOST_POSITIONS
+    """Return whether a channels-last tensor of this `shape` has only a few positions."""
+    return 0 < math.prod(size or 0 for size in shape[1:3]) <= _MAX_POSITIONS
 
 
 def trains_as_products(step: Step) -> bool:
+    """Return whether the step is an ordinary Conv2D with a small output, which `called` can run."""
     layer = step.original
     return (
         type(layer) is layers.Conv2D
@@ -32,19 +33,19 @@ def trains_as_products(step: Step) -> bool:
 
 
 def called(layer: layers.Conv2D, x: Any) -> Any:
-    """The whole layer, with its bias and activation."""
+    """Apply the whole layer by matrix products, with its bias and activation."""
     x = convolved(layer, x, ops.convert_to_tensor(layer.kernel))
     return layer.activation(x + layer.bias if layer.use_bias else x)
 
 
 def convolved(layer: layers.Conv2D, x: Any, kernel: Any) -> Any:
-    """Each output position is a product over the taps that meet the map."""
+    """Convolve `x`, computing each output position as a product over the taps that meet the map."""
     rows, columns = (
         _windows(*axis, layer.padding)
         for axis in zip(x.shape[1:3], layer.kernel_size, layer.strides, strict=True)
     )
     windows = [x[:, down, across] for down, _ in rows for across, _ in columns]
-    if layer.padding == "valid" or max(layer.kernel_size) == 1:  # all meet every tap
+    if layer.padding == "valid" or max(layer.kernel_size) == 1:  # each window meets every tap
         outputs = _product(ops.stack(windows, axis=1), kernel)
     else:
         taps = [kernel[down, across] for _, down in rows for _, across in columns]
@@ -58,10 +59,10 @@ def _product(windows: Any, taps: Any) -> Any:
 
 
 def _windows(size: int, taps: int, stride: int, padding: str) -> list[tuple[slice, slice]]:
-    """Along one axis: each output's input positions, and their taps."""
-    count = math.ceil((size if padding == "same" else size - taps + 1) / stride)
-    before = max((count - 1) * stride + taps - size, 0) // 2
+    """Return, along one axis, each output's input positions and their taps."""
+    output_size = math.ceil((size if padding == "same" else size - taps + 1) / stride)
+    padding_before = max((output_size - 1) * stride + taps - size, 0) // 2
     return [
         (slice(max(start, 0), start + taps), slice(max(-start, 0), size - start))
-        for start in range(-before, count * stride - before, stride)
+        for start in range(-padding_before, output_size * stride - padding_before, stride)
     ]

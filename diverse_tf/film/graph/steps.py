@@ -1,4 +1,4 @@
-"""A Keras model as one flat list of calls, which can be cut, edited and replayed."""
+"""Hold a Keras model as one flat list of calls, which can be cut, edited and replayed."""
 
 import zlib
 from collections import defaultdict
@@ -16,7 +16,7 @@ from diverse_tf.film.graph.copies import is_keras
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor of the graph. Only the model's inputs have names."""
+    """A value stands for a tensor of the graph. Only the model's inputs have names."""
 
     shape: tuple[int | None, ...]
     dtype: str
@@ -25,12 +25,12 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One call of a layer or an operation, with `Value`s in place of its tensors.
+    """A step is one call of a layer or an operation, with `Value`s in place of its tensors.
 
     Attributes:
         shared: `op` is the user's own object, not a private copy.
         unfused: `op` is the activation that was taken out of the previous step's layer.
-        original: the user's own object, of which `op` may be a copy. None for what has none.
+        original: the user's own object, of which `op` may be a copy. None if there is none.
     """
 
     op: Any
@@ -43,16 +43,21 @@ class Step:
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:
+        """The `Value`s among the arguments, in order."""
         return tuple(x for x in tree.flatten((self.args, self.kwargs)) if isinstance(x, Value))
 
     @property
     def weights(self) -> list[keras.Variable]:
+        """The variables of `op`, if it has any."""
         return getattr(self.op, "weights", [])
 
     @cached_property
     def key(self) -> str:
-        """What finds it again in a stored model. A copy has a unique name. The user's own layer
-        may not, and may lose it in a file, so it goes by its weights."""
+        """The identifier that finds this step again in a stored model.
+
+        A copy has a unique name. The user's own layer may not, and may lose its name in a file, so
+        it is identified by its weights.
+        """
         if not self.shared:
             return self.op.name
         digest = zlib.crc32(type(self.op).__name__.encode())
@@ -73,7 +78,10 @@ Call = Callable[[Step, tuple[Any, ...], dict[str, Any]], Any]
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`inputs` and `outputs` keep the model's nesting; `steps` are in order of execution."""
+    """A graph holds a model's `steps` in order of execution.
+
+    `inputs` and `outputs` keep the model's nesting.
+    """
 
     name: str
     inputs: Any
@@ -98,13 +106,14 @@ class Graph:
 
     @property
     def channels_first(self) -> bool:
-        """As the first convolution has it."""
+        """Whether the first convolution has its channels first."""
         layouts = (step.op.data_format for step in self.steps if hasattr(step.op, "kernel_size"))
         return next(layouts, None) == "channels_first"
 
     @cached_property
     def weights(self) -> list[keras.Variable]:
-        return list({id(w): w for step in self.steps for w in step.weights}.values())
+        """The variables of all steps, each once."""
+        return list({id(weight): weight for step in self.steps for weight in step.weights}.values())
 
     @cached_property
     def has_user_code(self) -> bool:
@@ -116,6 +125,7 @@ class Graph:
 
     @cached_property
     def producer(self) -> dict[Value, Step]:
+        """The step that computes each value."""
         return {value: step for step in self.steps for value in step.outputs}
 
     @cached_property
@@ -129,16 +139,18 @@ class Graph:
         return consumers
 
     def sole_consumer(self, value: Value) -> Step | None:
+        """Return the step that reads `value`, if no other step or model output uses it."""
         consumers = self._consumers[value]
         return consumers[0] if len(consumers) == 1 else None
 
     def main_output(self, step: Step) -> Value:
-        """The first that is read, of a layer that also returns its state, say."""
+        """Return the step's first used output, since a layer may also return its state."""
         return next((value for value in step.outputs if self._consumers[value]), step.outputs[0])
 
     def behind(self, values: Iterable[Value]) -> list[Step]:
-        """The steps that `values` depend on, in order."""
-        needed, steps = set(values), []
+        """Return the steps that `values` depend on, in order."""
+        needed = set(values)
+        steps = []
         for step in reversed(self.steps):
             if not needed.isdisjoint(step.outputs):
                 needed.update(step.inputs)
@@ -146,7 +158,7 @@ class Graph:
         return steps[::-1]
 
     def ahead(self, sources: Collection[Step]) -> set[Step]:
-        """`sources` and every step that depends on one of them."""
+        """Return `sources` and every step that depends on one of them."""
         reached: set[Step] = set()
         for step in self.steps:
             if step in sources or any(self.producer.get(x) in reached for x in step.inputs):
@@ -162,10 +174,13 @@ def infer(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def replay(
-    steps: Sequence[Step], known: Mapping[Value, Any], wanted: Sequence[Value], call: Call = infer
+    steps: Sequence[Step],
+    input_tensors: Mapping[Value, Any],
+    wanted: Sequence[Value],
+    call: Call = infer,
 ) -> list[Any]:
     """Run `steps` on real or symbolic tensors and return the `wanted` ones."""
-    tensors = dict(known)
+    tensors = dict(input_tensors)
     last_reader = {value: step for step in steps for value in step.inputs}
     for step in steps:
         args, kwargs = tree.map_structure(
@@ -180,7 +195,8 @@ def replay(
 
 def unique_name(name: str, taken: set[str]) -> str:
     """Claim `name`, or a numbered form of it if it is taken."""
-    unique, number = name, 1
+    unique = name
+    number = 1
     while unique in taken:
         number += 1
         unique = f"{name}_{number}"

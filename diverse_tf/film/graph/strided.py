@@ -1,4 +1,4 @@
-"""A strided 1×1 convolution, as a plain one over the positions that it reads.
+"""Run a strided 1×1 convolution as an unstrided one over the positions that it reads.
 
 On some processors oneDNN gets the gradient of such a kernel wrong where it has few input channels.
 """
@@ -17,17 +17,25 @@ _ORDINARY = ("channels_last", 1, 1)  # the layout, the groups and the dilation
 
 def _convolved(layer: layers.Conv2D, x: Any, kernel: Any) -> Any:
     down, across = layer.strides
-    is_last = layer.data_format == "channels_last"
-    read = x[:, ::down, ::across] if is_last else x[:, :, ::down, ::across]
-    return ops.conv(read, kernel, data_format=layer.data_format)
+    is_channels_last = layer.data_format == "channels_last"
+    subsampled = x[:, ::down, ::across] if is_channels_last else x[:, :, ::down, ::across]
+    return ops.conv(subsampled, kernel, data_format=layer.data_format)
 
 
 @contextmanager
 def unstrided(owners: Iterable[Any], convolved: Callable[..., Any] | None = None) -> Iterator[None]:
-    """Inside, each such convolution in these layers takes that form, and the other ordinary ones
-    run as `convolved(x, kernel, strides, padding)`. They compute the same."""
-    own = {id(x): x for owner in owners for x in layers_in(owner) if _is_plain(x)}
-    for layer in own.values():
+    """Within this context, run each strided 1×1 convolution in `owners` without strides.
+
+    If `convolved` is given, the other ordinary convolutions run as `convolved(x, kernel, strides,
+    padding)`. The results are the same.
+    """
+    convolutions = {
+        id(layer): layer
+        for owner in owners
+        for layer in layers_in(owner)
+        if _has_default_convolution(layer)
+    }
+    for layer in convolutions.values():
         is_ordinary = (layer.data_format, layer.groups, max(layer.dilation_rate)) == _ORDINARY
         if layer.kernel_size == (1, 1) and max(layer.strides) > 1:
             vars(layer)["convolution_op"] = partial(_convolved, layer)
@@ -38,10 +46,10 @@ def unstrided(owners: Iterable[Any], convolved: Callable[..., Any] | None = None
     try:
         yield
     finally:
-        for layer in own.values():
+        for layer in convolutions.values():
             vars(layer).pop("convolution_op", None)
 
 
-def _is_plain(layer: Any) -> bool:
+def _has_default_convolution(layer: Any) -> bool:
     is_inherited = getattr(type(layer), "convolution_op", None) is layers.Conv2D.convolution_op
     return is_inherited and layer.rank == 2 and "convolution_op" not in vars(layer)

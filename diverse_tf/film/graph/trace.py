@@ -14,7 +14,10 @@ from diverse_tf.film.graph.steps import Graph, Step, Value, unique_name
 
 
 def trace(model: Any, example: Any = None) -> Graph:
-    """`example` is a batch of inputs; only a model that declares none needs it."""
+    """Return the model's flat `Graph`.
+
+    `example` is a batch of inputs; only a model that declares none needs it.
+    """
     if not isinstance(model, keras.Model):
         raise DiverseError(
             f"model must be a Keras 3 model, not {type(model).__name__}. "
@@ -28,17 +31,20 @@ def trace(model: Any, example: Any = None) -> Graph:
 
 
 def _declared_view(model: keras.Model) -> keras.Model | None:
-    """The model's graph, uncompiled, since cloning a compiled model needs its loss registered."""
+    """Return the graph that the model declares, or None.
+
+    It is uncompiled, since cloning a compiled model needs its loss registered.
+    """
     if type(model).call is keras.Sequential.call:
         has_graph = hasattr(model, "outputs")
-        return keras.Model(model.inputs[0], _only(model.outputs)) if has_graph else None
+        return keras.Model(model.inputs[0], _unwrap_single(model.outputs)) if has_graph else None
     if isinstance(model, keras.Function) and type(model).call.__module__.startswith("keras."):
         return keras.Model(model.input, model.output)
     return None
 
 
 def _called_view(model: keras.Model, inputs: Any) -> keras.Model:
-    """The graph that a subclassed model's `call` builds from symbolic inputs."""
+    """Return the graph that a subclassed model's `call` builds from symbolic inputs."""
     try:
         return keras.Model(inputs, model.call(inputs))
     except Exception as error:
@@ -69,11 +75,13 @@ def _input_for_array(array: Any, name: str | None = None) -> keras.KerasTensor:
     return keras.Input(array.shape[1:], dtype=dtype, name=name)
 
 
-def _only(items: list[Any]) -> Any:
-    return items[0] if len(items) == 1 else items
+def _unwrap_single(tensors: list[Any]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tensors
 
 
-class _StandIn(keras.Operation):
+class _Placeholder(keras.Operation):
+    """This operation takes a layer's place in a cloned graph, and gives `count` dummy outputs."""
+
     def __init__(self, count: int) -> None:
         super().__init__()
         self.count = count
@@ -85,23 +93,25 @@ class _StandIn(keras.Operation):
 def _walk(view: keras.Model, inputs: list[Any], call: Callable[..., Any]) -> Any:
     """Run `call(op, args, kwargs)` for each node of `view`, feeding it what it returned before.
 
-    `clone_model` is Keras's public way to visit the nodes. It is given stand-ins to wire up,
+    `clone_model` is Keras's public way to visit the nodes. It is given placeholders to wire up,
     because calling the user's layers would attach new nodes to them.
     """
     tokens = [keras.Input(batch_shape=x.shape, dtype=x.dtype, name=x.name) for x in view.inputs]
-    actual = {id(token): tensor for token, tensor in zip(tokens, inputs, strict=True)}
+    tensor_by_id = {id(token): tensor for token, tensor in zip(tokens, inputs, strict=True)}
 
     def resolve(structure: Any) -> Any:
         return tree.map_structure(
-            lambda x: actual[id(x)] if isinstance(x, keras.KerasTensor) else x, structure
+            lambda x: tensor_by_id[id(x)] if isinstance(x, keras.KerasTensor) else x, structure
         )
 
     def visit(op: Any, *args: Any, **kwargs: Any) -> list[keras.KerasTensor]:
         outputs = tree.flatten(call(op, *resolve((args, kwargs))))
-        read = [x for x in tree.flatten((args, kwargs)) if isinstance(x, keras.KerasTensor)]
-        stand_ins = _StandIn(len(outputs))(read)
-        actual.update(zip(map(id, stand_ins), outputs, strict=True))
-        return stand_ins
+        input_tensors = [
+            x for x in tree.flatten((args, kwargs)) if isinstance(x, keras.KerasTensor)
+        ]
+        placeholders = _Placeholder(len(outputs))(input_tensors)
+        tensor_by_id.update(zip(map(id, placeholders), outputs, strict=True))
+        return placeholders
 
     clone = keras.models.clone_model(
         view,
@@ -113,6 +123,8 @@ def _walk(view: keras.Model, inputs: list[Any], call: Callable[..., Any]) -> Any
 
 
 class _Tracer:
+    """A tracer records a model's calls as steps, copying the layers that can be copied."""
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.names: set[str] = set()
@@ -178,7 +190,7 @@ class _Tracer:
         return _walk(view, [self._adapt(tensor, declared) for tensor, declared in pairs], call)
 
     def _adapt(self, tensor: keras.KerasTensor, declared: keras.KerasTensor) -> keras.KerasTensor:
-        """What a nested model does to its input: a cast, and a last axis of 1 added or dropped."""
+        """Do what a nested model does to its input: cast it, and add or drop a last axis of 1."""
         start = end = keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype)
         if end.dtype != declared.dtype:
             end = ops.cast(end, declared.dtype)
@@ -207,7 +219,10 @@ class _Tracer:
 def _nested_view(
     model: keras.Model, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> keras.Model | None:
-    """None if the model must stay one opaque step; the choice of sites reports such steps."""
+    """Return a nested model's graph, or None if the model must stay one opaque step.
+
+    The choice of sites reports such steps.
+    """
     extras = [value for key, value in kwargs.items() if key != "training"]
     if len(args) != 1 or any(value is not None for value in tree.flatten(extras)):
         return None
