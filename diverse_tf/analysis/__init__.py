@@ -1,1 +1,1 @@
-"""What follows from a set: its groups, gaps, intervals, curves and changes."""
+"""Analyse a Rashomon set: its groups, gaps, intervals, curves and changes."""

@@ -1,4 +1,4 @@
-"""The figures that only some tasks have: for each of several labels, and for a selection."""
+"""Compute the figures that only some tasks have: those of each label, and those of a selection."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,40 +10,50 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.tasks import MultiLabel
 
 
-def by_label(found: RashomonSet, names: Sequence[str] | None) -> pd.DataFrame:
-    """A line for each of several labels, from their columns in `samples`."""
-    if not isinstance(found.task, MultiLabel):
+def by_label(rashomon_set: RashomonSet, names: Sequence[str] | None) -> pd.DataFrame:
+    """Return a line for each label of a multi-label task, from the labels' columns in `samples`."""
+    if not isinstance(rashomon_set.task, MultiLabel):
         return pd.DataFrame(columns=["label", "name"])
-    before, truth, labels = found.reference_decisions, found.truth, range(found.task.labels)
-    most = np.max(
-        [(own != before).mean(axis=0) for own in (before, *found.member_decisions())], axis=0
-    )
+    reference = rashomon_set.reference_decisions
+    truth = rashomon_set.truth
+    labels = range(rashomon_set.task.labels)
+    flip_rates = [
+        (decisions != reference).mean(axis=0)
+        for decisions in (reference, *rashomon_set.member_decisions())
+    ]
+    discrepancy = np.max(flip_rates, axis=0)
     columns = {
-        name: found.samples[[f"{name}_{label}" for label in labels]].to_numpy()
+        name: rashomon_set.samples[[f"{name}_{label}" for label in labels]].to_numpy()
         for name in ("disagreement", "vpr", "capacity_bits")
     }
     measured = {
         "ambiguity": (columns.pop("disagreement") > 0).mean(axis=0),
-        "discrepancy": most,
+        "discrepancy": discrepancy,
         **{name: values.mean(axis=0) for name, values in columns.items()},
     }
     table = {
         "label": labels,
         "name": names or [f"label {label}" for label in labels],
-        "selection_rate": before.mean(axis=0),
-        "accuracy": np.nan if truth is None else (before == truth).mean(axis=0),
+        "selection_rate": reference.mean(axis=0),
+        "accuracy": np.nan if truth is None else (reference == truth).mean(axis=0),
     }
-    return pd.DataFrame(table | (measured if len(found) else dict.fromkeys(measured, np.nan)))
+    return pd.DataFrame(
+        table | (measured if len(rashomon_set) else dict.fromkeys(measured, np.nan))
+    )
 
 
-def selection(found: RashomonSet) -> dict[str, Any] | None:
-    """Under top k: how many rows are selected, and how many some member leaves out or takes in."""
-    if found.task.top_share is None:
+def selection(rashomon_set: RashomonSet) -> dict[str, Any] | None:
+    """Count the rows selected under top k, and those that some member leaves out or takes in."""
+    if rashomon_set.task.top_share is None:
         return None
-    is_in, contested = found.reference_decisions == 1, found.dissent.against > 0
+    is_selected = rashomon_set.reference_decisions == 1
+    contested = rashomon_set.dissent.against > 0
     counts = {
-        "drop_out": int((is_in & contested).sum()),
-        "get_in": int((~is_in & contested).sum()),
-        "most_replaced": round(found.dissent.discrepancy * len(is_in) / 2),
+        "drop_out": int((is_selected & contested).sum()),
+        "get_in": int((~is_selected & contested).sum()),
+        "most_replaced": round(rashomon_set.dissent.discrepancy * len(is_selected) / 2),
     }
-    return {"selected": int(is_in.sum()), **(counts if len(found) else dict.fromkeys(counts))}
+    return {
+        "selected": int(is_selected.sum()),
+        **(counts if len(rashomon_set) else dict.fromkeys(counts)),
+    }

@@ -1,4 +1,4 @@
-"""What changes when one version of a model takes the place of another."""
+"""Count what changes when one version of a model takes the place of another."""
 
 from typing import Any
 
@@ -11,34 +11,47 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 
 OVERALL = "all rows"
 
-_MOST_TRANSITIONS = 100
+_MAX_TRANSITIONS = 100
 
 
-def changes_by_group(found: RashomonSet, after: np.ndarray, coded: list[Grouping]) -> pd.DataFrame:
-    """A line for all rows, and then one for each group and intersection. The set's reference
-    decided first, and `after` are the other version's decisions."""
-    before, parts = found.reference_decisions, []
-    kinds = _kinds(before, after, found.truth)
-    if found.task.is_binary:
+def changes_by_group(
+    rashomon_set: RashomonSet, after: np.ndarray, groupings: list[Grouping]
+) -> pd.DataFrame:
+    """Count the changed decisions in a line for all rows, then one per group and intersection.
+
+    The set's reference decided first, and `after` are the other version's decisions.
+    """
+    before = rashomon_set.reference_decisions
+    tables = []
+    kinds = _correctness_changes(before, after, rashomon_set.truth)
+    if rashomon_set.task.is_binary:
         kinds |= {"0_to_1": after > before, "1_to_0": after < before}
-    for name, codes, names in [(OVERALL, np.zeros(len(after), int), [OVERALL]), *coded]:
+    for name, codes, names in [(OVERALL, np.zeros(len(after), int), [OVERALL]), *groupings]:
         dissent = Dissent(before, codes).after([after])
         table = {"grouping": name, "group": names, "rows": dissent.rows}
         table |= {"changed": dissent.contested, "share": dissent.ambiguity}
         table |= {kind: np.bincount(codes, rows).astype(int) for kind, rows in kinds.items()}
-        parts.append(pd.DataFrame(table))
-    return pd.concat(parts, ignore_index=True)
+        tables.append(pd.DataFrame(table))
+    return pd.concat(tables, ignore_index=True)
 
 
 def rates_by_group(
-    found: RashomonSet, after: np.ndarray, coded: list[Grouping], positive: int | None
+    rashomon_set: RashomonSet, after: np.ndarray, groupings: list[Grouping], positive: int | None
 ) -> pd.DataFrame:
-    """For the same lines: the `positive` decision's rate and the accuracy, before and after."""
-    every, table = [np.zeros(len(after), int), *(codes for _, codes, _ in coded)], {}
-    counted = {"selection_rate": positive, "accuracy": found.truth}
-    for name, wanted in ((k, own) for k, own in counted.items() if own is not None):
-        for when, decisions in (("before", found.reference_decisions), ("after", after)):
-            rates = (np.bincount(own, decisions == wanted) / np.bincount(own) for own in every)
+    """Return the `positive` decision's rate and the accuracy, before and after.
+
+    The lines are those of `changes_by_group`.
+    """
+    all_codes = [np.zeros(len(after), int), *(codes for _, codes, _ in groupings)]
+    table = {}
+    targets = {"selection_rate": positive, "accuracy": rashomon_set.truth}
+    for name, target in targets.items():
+        if target is None:
+            continue
+        for when, decisions in (("before", rashomon_set.reference_decisions), ("after", after)):
+            rates = (
+                np.bincount(codes, decisions == target) / np.bincount(codes) for codes in all_codes
+            )
             table[f"{name}_{when}"] = np.concatenate([*rates])
     return pd.DataFrame(table)
 
@@ -48,12 +61,13 @@ def losing(positive: int) -> str:
     return f"{positive}_to_{1 - positive}"
 
 
-def change_facts(found: RashomonSet, after: np.ndarray) -> dict[str, Any]:
-    """For the summary: the counts over all rows, and the commonest changes of class."""
-    before = found.reference_decisions
-    changed, kinds = before != after, _kinds(before, after, found.truth)
+def change_facts(rashomon_set: RashomonSet, after: np.ndarray) -> dict[str, Any]:
+    """Return the summary's counts over all rows, and the commonest changes of class."""
+    before = rashomon_set.reference_decisions
+    changed = before != after
+    kinds = _correctness_changes(before, after, rashomon_set.truth)
     pairs = pd.DataFrame({"from_class": before, "to_class": after})[changed]
-    commonest = pairs.value_counts().head(_MOST_TRANSITIONS).reset_index(name="rows")
+    commonest = pairs.value_counts().head(_MAX_TRANSITIONS).reset_index(name="rows")
     return {
         "changed": int(changed.sum()),
         **dict.fromkeys(("right_to_wrong", "wrong_to_right")),
@@ -62,7 +76,9 @@ def change_facts(found: RashomonSet, after: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _kinds(before: np.ndarray, after: np.ndarray, labels: Any) -> dict[str, np.ndarray]:
+def _correctness_changes(
+    before: np.ndarray, after: np.ndarray, labels: Any
+) -> dict[str, np.ndarray]:
     if labels is None:
         return {}
     was_right, is_right = before == labels, after == labels

@@ -1,4 +1,4 @@
-"""A set's figures against ε, and against the share of rows that are left to a person."""
+"""Trace a set's figures against ε, and against the share of rows that are left to a person."""
 
 from dataclasses import replace
 
@@ -16,62 +16,70 @@ CONTESTED_BY = ("flip_probability", "expected_change", "disagreement", "predicti
 
 
 def by_contest(samples: pd.DataFrame) -> np.ndarray:
-    """The rows, from those that the most members decide otherwise, or predict most variously."""
-    return np.argsort(-_contest(samples), kind="stable")
+    """Sort the rows, first those that most members decide otherwise or predict most variously."""
+    return np.argsort(-_contest_scores(samples), kind="stable")
 
 
 def most_contested(samples: pd.DataFrame) -> np.ndarray:
+    """Return the positions of the few most contested rows, leaving out any that is uncontested."""
     order = by_contest(samples)[:_SHOWN_ROWS]
-    return order[_contest(samples)[order] > 0]
+    return order[_contest_scores(samples)[order] > 0]
 
 
-def _contest(samples: pd.DataFrame) -> np.ndarray:
+def _contest_scores(samples: pd.DataFrame) -> np.ndarray:
     return samples[next(name for name in CONTESTED_BY if name in samples)].to_numpy()
 
 
-def by_epsilon(found: RashomonSet) -> pd.DataFrame:
-    """The set at even steps from 0 to its own ε, if it has one, in one pass over the members."""
-    task = found.task
+def by_epsilon(rashomon_set: RashomonSet) -> pd.DataFrame:
+    """Measure the set at even steps from 0 to its ε, if any, in one pass over the members."""
+    task = rashomon_set.task
     names = ["epsilon", "members", "rashomon_ratio", "ambiguity", "discrepancy", task.spread]
     names.append("lowest_val_accuracy")
-    if not isinstance(found.rule, Rule) or (len(found) and not found.is_measured):
+    if not isinstance(rashomon_set.rule, Rule) or (
+        len(rashomon_set) and not rashomon_set.is_measured
+    ):
         return pd.DataFrame(columns=names)
-    members = found.candidates.iloc[found.members]
+    members = rashomon_set.candidates.iloc[rashomon_set.members]
     accuracies = members.reindex(columns=["val_accuracy"])["val_accuracy"]
-    dissent = Dissent(decisions := found.reference_decisions if task.decides else found.reference)
-    labels = decisions if found.labels is None else found.labels
+    decisions = rashomon_set.reference_decisions if task.decides else rashomon_set.reference
+    dissent = Dissent(decisions)
+    labels = decisions if rashomon_set.labels is None else rashomon_set.labels
     lowest, highest = np.array(np.inf), np.array(-np.inf)
-    seen, lines = np.zeros(len(found), bool), []
-    for epsilon in np.linspace(0, found.rule.epsilon, _LEVELS):
-        within = admitted(replace(found.rule, epsilon=epsilon), members)
-        new = np.flatnonzero(within & ~seen).tolist()
-        for member, predictions in zip(new, each(found.predictions, new), strict=True):
+    seen = np.zeros(len(rashomon_set), bool)
+    lines = []
+    for epsilon in np.linspace(0, rashomon_set.rule.epsilon, _LEVELS):
+        is_admitted = admitted(replace(rashomon_set.rule, epsilon=epsilon), members)
+        new_members = np.flatnonzero(is_admitted & ~seen).tolist()
+        for member, predictions in zip(
+            new_members, each(rashomon_set.predictions, new_members), strict=True
+        ):
             if task.decides:
-                dissent.add(found.decisions_of(member, predictions))
+                dissent.add(rashomon_set.decisions_of(member, predictions))
             values = task.tracked(predictions, labels)
             lowest, highest = np.minimum(lowest, values), np.maximum(highest, values)
-        seen = within
+        seen = is_admitted
         measured = [dissent.ambiguity, dissent.discrepancy] if task.decides else [np.nan] * 2
         measured += [np.mean(highest - lowest, dtype=float), accuracies[seen].min()]
-        size = [epsilon, seen.sum(), seen.sum() / len(found.candidates)]
-        lines.append(size + (measured if seen.any() else [np.nan] * len(measured)))
+        size_columns = [epsilon, seen.sum(), seen.sum() / len(rashomon_set.candidates)]
+        lines.append(size_columns + (measured if seen.any() else [np.nan] * len(measured)))
     return pd.DataFrame(lines, columns=names)
 
 
-def abstention(found: RashomonSet) -> pd.DataFrame:
-    """What is left if the rows whose disagreement is above a limit go to a person.
+def abstention(rashomon_set: RashomonSet) -> pd.DataFrame:
+    """Return what is left if the rows whose disagreement is above each limit go to a person.
 
     `accuracy_by_confidence` keeps as many rows, but those that the reference is surest of.
     """
-    if not found.task.decides:
+    if not rashomon_set.task.decides:
         return pd.DataFrame(columns=["max_disagreement", "coverage"])
-    samples, truth = found.samples, found.truth
-    is_right = (found.reference_decisions == truth).reshape(len(samples), -1).mean(axis=1)
+    samples = rashomon_set.samples
+    truth = rashomon_set.truth
+    is_right = (rashomon_set.reference_decisions == truth).reshape(len(samples), -1).mean(axis=1)
     correct = pd.Series(np.nan if truth is None else is_right, samples.index)
     levels = correct.groupby(samples["disagreement"].rename("max_disagreement"))
     kept = levels.size().cumsum()
-    doubt = found.task.doubt(found.reference)
-    by_confidence = np.cumsum(correct.to_numpy()[np.argsort(doubt, kind="stable")])
+    uncertainty = rashomon_set.task.doubt(rashomon_set.reference)
+    by_confidence = np.cumsum(correct.to_numpy()[np.argsort(uncertainty, kind="stable")])
     columns = {
         "referred": len(samples) - kept,
         "coverage": kept / len(samples),

@@ -1,4 +1,4 @@
-"""The gaps between groups' rates, and the member that narrows each."""
+"""Measure the gaps between groups' rates, and find the member that narrows each."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -19,7 +19,10 @@ _ROUNDING = 1e-12
 
 
 class OnValidation(NamedTuple):
-    """The rows that choose a member, their `codes` by grouping, and who may be `offered`."""
+    """These are the validation rows on which a member is chosen.
+
+    `codes` has their group codes by grouping, and `offered` marks the members that may be chosen.
+    """
 
     decided: Decided
     codes: Mapping[str, np.ndarray]
@@ -27,15 +30,15 @@ class OnValidation(NamedTuple):
 
 
 def group_gaps(test: Decided, val: OnValidation | None, tested: list[Grouping]) -> pd.DataFrame:
-    """A line per grouping and measure, over the groups that are not small."""
+    """Return a line for each grouping and measure, over the groups that are not small."""
     lines: list[dict[str, Any]] = []
     for name, codes, _ in tested:
         if (np.bincount(codes) >= SMALL).sum() < 2:
             continue
         for measure in MEASURES:
-            if (found := _large_groups(test, measure, codes)) is None:
+            if (on_test := _large_groups(test, measure, codes)) is None:
                 continue
-            rates, rows = found
+            rates, rows = on_test
             line = {"grouping": name, "measure": measure, **_span("gap", np.ptp(rates, axis=1))}
             if measure == "selection_rate":
                 highest = np.where(rates.max(axis=1) > 0, rates.max(axis=1), np.nan)
@@ -52,20 +55,32 @@ def group_gaps(test: Decided, val: OnValidation | None, tested: list[Grouping]) 
 def _large_groups(
     decided: Decided, measure: str, codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    found = decided.rates(measure, codes)
-    if found is None or (large := found[1] >= SMALL).sum() < 2:
+    """Return the rates and sizes of the groups that are not small, if there are two or more."""
+    rates_and_sizes = decided.rates(measure, codes)
+    if rates_and_sizes is None:
         return None
-    return found[0][:, large], found[1][large]
+    rates, sizes = rates_and_sizes
+    is_large = sizes >= SMALL
+    if is_large.sum() < 2:
+        return None
+    return rates[:, is_large], sizes[is_large]
 
 
 def _span(name: str, values: np.ndarray) -> dict[str, float]:
-    """The reference's value, and the range over it and the members."""
-    known = pd.Series(values)
-    return {name: values[0], f"{name}_min": known.min(), f"{name}_max": known.max()}
+    """Return the reference's value, and the range over it and the members."""
+    series = pd.Series(values)
+    return {name: values[0], f"{name}_min": series.min(), f"{name}_max": series.max()}
 
 
-def _fairest(on_val: np.ndarray, on_test: np.ndarray, offered: np.ndarray) -> dict[str, Any]:
-    """The validation rows alone choose it, and only if it is fairer than the reference there."""
-    best = int(np.argmin([on_val[0] - _ROUNDING, *np.where(offered, on_val[1:], np.inf)]))
-    chosen = {"member": best - 1, "member_val_gap": on_val[best], "member_gap": on_test[best]}
-    return {"val_gap": on_val[0], **(chosen if best else {})}
+def _fairest(val_gaps: np.ndarray, test_gaps: np.ndarray, offered: np.ndarray) -> dict[str, Any]:
+    """Choose the member with the smallest validation gap, if it beats the reference's there.
+
+    The test rows play no part in the choice.
+    """
+    best = int(np.argmin([val_gaps[0] - _ROUNDING, *np.where(offered, val_gaps[1:], np.inf)]))
+    member_columns = {
+        "member": best - 1,
+        "member_val_gap": val_gaps[best],
+        "member_gap": test_gaps[best],
+    }
+    return {"val_gap": val_gaps[0], **(member_columns if best else {})}

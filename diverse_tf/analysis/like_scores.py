@@ -1,6 +1,8 @@
-"""Whether a group's decisions are more arbitrary than those of others with the same scores. A group
-with many scores near the cut is contested more for that alone, and one with few is contested less,
-so the plain difference may vanish or reverse."""
+"""Test whether a group's decisions are more arbitrary than those of others with the same scores.
+
+A group with many scores near the threshold is contested more for that alone, and one with few is
+contested less, so the unadjusted difference may vanish or reverse.
+"""
 
 import numpy as np
 import pandas as pd
@@ -11,11 +13,14 @@ from diverse_tf.analysis.groups import Grouping
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.sets.rashomon_set import RashomonSet
 
-_BAND_ROWS, _MOST_BANDS = 50, 400
+_BAND_ROWS = 50
+_MAX_BANDS = 400
 _NO_VARIANCE = 1e-12
 
 
-def at_like_scores(found: RashomonSet, values: np.ndarray, tested: list[Grouping]) -> pd.DataFrame:
+def at_like_scores(
+    rashomon_set: RashomonSet, values: np.ndarray, tested: list[Grouping]
+) -> pd.DataFrame:
     """Compare each group's `values` with the other rows' in narrow bands of the score.
 
     It returns a line for each group, in the order of `by_group`: the group's mean, `inside`; that
@@ -23,42 +28,44 @@ def at_like_scores(found: RashomonSet, values: np.ndarray, tested: list[Grouping
     two-sided test, corrected for the number of groups; and whether it `differs`. The figures are
     missing for a small group, and for one that shares no band with the other rows.
     """
-    bands = _bands(found)
-    table = pd.concat([_compared(values, bands, codes) for _, codes, _ in tested])
+    bands = _bands(rashomon_set)
+    table = pd.concat([_compare_within_bands(values, bands, codes) for _, codes, _ in tested])
     p_values = corrected(table["p_value"].to_numpy())
     return table.assign(p_value=p_values, differs=p_values < LEVEL).reset_index(drop=True)
 
 
-def _bands(found: RashomonSet) -> np.ndarray:
+def _bands(rashomon_set: RashomonSet) -> np.ndarray:
     """Number each row's band. Rows with the same score share one."""
-    task = found.task
+    task = rashomon_set.task
     has_a_score = task.is_binary or not task.shape
-    scores = (task.ranking_scores if has_a_score else task.doubt)(found.reference)
-    count = int(np.clip(len(scores) // _BAND_ROWS, 1, _MOST_BANDS))
+    score = task.ranking_scores if has_a_score else task.doubt
+    scores = score(rashomon_set.reference)
+    count = int(np.clip(len(scores) // _BAND_ROWS, 1, _MAX_BANDS))
     ranks = pd.Series(scores).rank(method="min").to_numpy(int) - 1
     return pd.factorize(ranks * count // len(scores))[0]
 
 
-def _compared(values: np.ndarray, bands: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
+def _compare_within_bands(values: np.ndarray, bands: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
     cells = pd.Series(values).groupby([codes, bands]).agg(["size", "sum"])
     group, band = (cells.index.get_level_values(level).to_numpy() for level in (0, 1))
-    inside, inside_total = cells["size"].to_numpy(), cells["sum"].to_numpy()
-    rows, total, squares = (np.bincount(bands, part)[band] for part in (None, values, values**2))
+    inside = cells["size"].to_numpy()
+    inside_total = cells["sum"].to_numpy()
+    rows, total, squares = (np.bincount(bands, terms)[band] for terms in (None, values, values**2))
     outside = rows - inside
     is_shared = outside > 0
 
-    def by_group(part: np.ndarray) -> np.ndarray:
-        return np.bincount(group, np.where(is_shared, part, 0))
+    def by_group(terms: np.ndarray) -> np.ndarray:
+        return np.bincount(group, np.where(is_shared, terms, 0))
 
     with np.errstate(divide="ignore", invalid="ignore"):
         variance = by_group(inside * outside / (rows * (rows - 1)) * (squares - total**2 / rows))
-        lead = by_group(inside_total - inside * total / rows)
-        p_values = np.where(variance > _NO_VARIANCE, 2 * ndtr(-abs(lead) / np.sqrt(variance)), 1)
-        compared = by_group(inside)
+        excess = by_group(inside_total - inside * total / rows)
+        p_values = np.where(variance > _NO_VARIANCE, 2 * ndtr(-abs(excess) / np.sqrt(variance)), 1)
+        compared_rows = by_group(inside)
         columns = {
-            "inside": by_group(inside_total) / compared,
-            "outside": by_group(inside * (total - inside_total) / outside) / compared,
+            "inside": by_group(inside_total) / compared_rows,
+            "outside": by_group(inside * (total - inside_total) / outside) / compared_rows,
             "p_value": p_values,
         }
-    is_tested = (np.bincount(codes) >= SMALL) & (compared > 0)
+    is_tested = (np.bincount(codes) >= SMALL) & (compared_rows > 0)
     return pd.DataFrame(columns).where(pd.Series(is_tested))

@@ -1,4 +1,4 @@
-"""One group's rate of a decision over another's, for the four-fifths rule."""
+"""Divide one group's rate of a decision by another's, for the four-fifths rule."""
 
 import numpy as np
 from scipy.special import betaincinv
@@ -8,9 +8,9 @@ Counts = tuple[np.ndarray, np.ndarray]  # the rows that get the decision, and al
 
 def ratio_of(first: Counts, second: Counts) -> np.ndarray:
     """Return the first rates over the second. Two rates of 0 count as equal."""
-    rate, other = first[0] / first[1], second[0] / second[1]
+    rate, other_rate = first[0] / first[1], second[0] / second[1]
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(rate == other, 1.0, rate / other)
+        return np.where(rate == other_rate, 1.0, rate / other_rate)
 
 
 def highest_ratio(first: Counts, second: Counts, level: float) -> np.ndarray:
@@ -19,13 +19,18 @@ def highest_ratio(first: Counts, second: Counts, level: float) -> np.ndarray:
     It joins the two rates' exact intervals by Donner and Zou's method for a ratio (MOVER), and so
     holds for a rate of 0 and for a group of a few rows.
     """
-    rate, other = first[0] / first[1], second[0] / second[1]
+    rate, other_rate = first[0] / first[1], second[0] / second[1]
     high = exact_interval(*first, level)[1]
     other_low = exact_interval(*second, level)[0]
-    above = high * (2 * rate - high)
-    below = other_low * (2 * other - other_low)
-    root = np.sqrt(np.maximum((rate * other) ** 2 - above * below, 0))
-    return np.divide(rate * other + root, below, out=np.full(below.shape, np.inf), where=below > 0)
+    numerator_term = high * (2 * rate - high)
+    denominator = other_low * (2 * other_rate - other_low)
+    root = np.sqrt(np.maximum((rate * other_rate) ** 2 - numerator_term * denominator, 0))
+    return np.divide(
+        rate * other_rate + root,
+        denominator,
+        out=np.full(denominator.shape, np.inf),
+        where=denominator > 0,
+    )
 
 
 def lowest_ratio(first: Counts, second: Counts, level: float) -> np.ndarray:

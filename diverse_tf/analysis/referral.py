@@ -1,4 +1,4 @@
-"""What sending some cases to a person catches, for each share that might be sent."""
+"""Measure what sending some cases to a person catches, for each share that might be sent."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,12 +9,12 @@ SHARES = np.arange(101) / 200
 
 
 class Referrals(NamedTuple):
-    """Each array has an entry for each of the `SHARES`.
+    """This describes the referred rows, with an array entry for each of the `SHARES`.
 
     Attributes:
-        levels: for each row, the first of those at which it is referred, or one past the last.
-        lowest, highest: of the scores of those referred.
-        caught: by name, the sum of some weights over those referred.
+        levels: for each row, the index of the first share that refers it, or one past the last.
+        lowest, highest: the extremes of the referred rows' scores.
+        caught: by name, the sum of some weights over the referred rows.
     """
 
     levels: np.ndarray
@@ -27,17 +27,24 @@ class Referrals(NamedTuple):
     def of(
         cls, priorities: np.ndarray, scores: np.ndarray, weights: Mapping[str, np.ndarray]
     ) -> "Referrals":
-        """A limit cannot part rows of one priority, so those go together or not at all."""
+        """Refer rows from the highest priority down, up to each of the `SHARES`.
+
+        A limit cannot separate rows of equal priority, so those go together or not at all.
+        """
         order = np.argsort(-priorities, kind="stable")
-        ordered, wanted = -priorities[order], (SHARES * len(order) + 1e-6).astype(int)
-        counts = np.searchsorted(ordered, ordered[wanted], "left")
+        ordered = -priorities[order]
+        target_counts = (SHARES * len(order) + 1e-6).astype(int)
+        counts = np.searchsorted(ordered, ordered[target_counts], "left")
         levels = np.empty(len(order), int)
         levels[order] = np.searchsorted(counts, np.arange(len(order)), "right")
 
-        def at_each(running: np.ndarray, at_none: float) -> np.ndarray:
-            return np.append(at_none, running)[counts]
+        def at_each_share(running: np.ndarray, if_empty: float) -> np.ndarray:
+            return np.append(if_empty, running)[counts]
 
-        ends = (at_each(own.accumulate(scores[order]), np.nan) for own in (np.minimum, np.maximum))
-        lowest, highest = ends
-        caught = {name: at_each(np.cumsum(own[order]), 0) for name, own in weights.items()}
+        lowest = at_each_share(np.minimum.accumulate(scores[order]), np.nan)
+        highest = at_each_share(np.maximum.accumulate(scores[order]), np.nan)
+        caught = {
+            name: at_each_share(np.cumsum(row_weights[order]), 0)
+            for name, row_weights in weights.items()
+        }
         return cls(levels, counts, lowest, highest, caught)

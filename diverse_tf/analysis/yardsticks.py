@@ -1,4 +1,4 @@
-"""What a set's figures are held against: the model's own errors, and paired tests on the rows."""
+"""Compute reference metrics for a set: the model's own errors, and paired tests on the rows."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from diverse_tf.tasks.task import differing
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval."""
+    """An estimate is a value with its 95% interval."""
 
     value: float
     low: float
@@ -20,18 +20,22 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of_share(cls, share: float, rows: int) -> "Estimate":
+        """Return a share of so many `rows`, with Wilson's interval."""
         return cls(share, *map(float, wilson(share, rows)))
 
     @classmethod
     def of_mean(cls, sizes: np.ndarray) -> "Estimate":
-        mean, half = float(sizes.mean()), float(Z * sizes.std() / np.sqrt(len(sizes)))
-        return cls(mean, max(mean - half, 0), mean + half)
+        """Return the mean of non-negative `sizes`, with a normal interval that stops at 0."""
+        mean = float(sizes.mean())
+        half_width = float(Z * sizes.std() / np.sqrt(len(sizes)))
+        return cls(mean, max(mean - half_width, 0), mean + half_width)
 
 
 class Referral(NamedTuple):
-    """Taking out the contested `rows`, beside taking out as many that the model is least sure of.
+    """This compares referring the contested `rows` with referring as many of the least confident.
 
-    `shared` rows are among both. The errors are those that each way takes out, if there are labels.
+    `shared` rows are among both. The errors are those that each strategy takes out, if there are
+    labels.
     """
 
     rows: int
@@ -42,58 +46,81 @@ class Referral(NamedTuple):
 
 
 def sign_test(first: Any, second: Any) -> Any:
-    """The two-sided p-value for counts of the rows that speak for each of two sides."""
+    """Return the two-sided p-value for counts of the rows that favour each of two sides."""
     return np.minimum(2 * bdtr(np.minimum(first, second), np.add(first, second), 0.5), 1)
 
 
-def wrong_rows(found: RashomonSet) -> np.ndarray | None:
-    """With several labels, a row is wrong if any is, just as it is contested if any is."""
-    if found.labels is None or not found.task.decides:
+def wrong_rows(rashomon_set: RashomonSet) -> np.ndarray | None:
+    """Return a mask of the rows that the reference gets wrong; None without labels or decisions.
+
+    With several labels, a row is wrong if any is, just as it is contested if any is.
+    """
+    if rashomon_set.labels is None or not rashomon_set.task.decides:
         return None
-    return differing(found.reference_decisions, found.truth)
+    return differing(rashomon_set.reference_decisions, rashomon_set.truth)
 
 
-def own_error(found: RashomonSet) -> Estimate | None:
-    """The reference's share of wrong rows; without decisions, its mean absolute error."""
-    if found.labels is None:
+def own_error(rashomon_set: RashomonSet) -> Estimate | None:
+    """Return the reference's share of wrong rows or, without decisions, its mean absolute error."""
+    if rashomon_set.labels is None:
         return None
-    if (wrong := wrong_rows(found)) is None:
-        return Estimate.of_mean(np.abs(found.reference - found.labels))
+    if (wrong := wrong_rows(rashomon_set)) is None:
+        return Estimate.of_mean(np.abs(rashomon_set.reference - rashomon_set.labels))
     return Estimate.of_share(float(wrong.mean()), len(wrong))
 
 
-def largest_change(found: RashomonSet) -> Estimate:
-    """For a quantity, what discrepancy is for decisions: the most that one member moves it."""
-    changes = (np.abs(own - found.reference) for own in each(found.predictions))
+def largest_change(rashomon_set: RashomonSet) -> Estimate:
+    """Return the largest mean absolute change that one member makes to the predictions.
+
+    It is for a quantity what discrepancy is for decisions.
+    """
+    changes = (
+        np.abs(predictions - rashomon_set.reference)
+        for predictions in each(rashomon_set.predictions)
+    )
     return max(map(Estimate.of_mean, changes))
 
 
-def less_accurate(found: RashomonSet) -> int:
-    """How many members a paired test finds less accurate than the reference, allowing for their
-    number."""
-    if (wrong := wrong_rows(found)) is None or not len(found):
+def less_accurate(rashomon_set: RashomonSet) -> int:
+    """Count the members that a paired test finds less accurate than the reference.
+
+    The tests are corrected for the number of members.
+    """
+    if (wrong := wrong_rows(rashomon_set)) is None or not len(rashomon_set):
         return 0
-    members = (differing(own, found.truth) for own in found.member_decisions())
-    lost, won = np.transpose([((own & ~wrong).sum(), (wrong & ~own).sum()) for own in members])
+    member_errors = (
+        differing(decisions, rashomon_set.truth) for decisions in rashomon_set.member_decisions()
+    )
+    lost, won = np.transpose(
+        [((errors & ~wrong).sum(), (wrong & ~errors).sum()) for errors in member_errors]
+    )
     return int(((corrected(sign_test(lost, won)) < LEVEL) & (lost > won)).sum())
 
 
-def is_majority_better(found: RashomonSet) -> bool:
-    if (wrong := wrong_rows(found)) is None or "majority_class" not in found.samples:
+def is_majority_better(rashomon_set: RashomonSet) -> bool:
+    """Return whether a paired test finds the majority vote more accurate than the reference."""
+    if (wrong := wrong_rows(rashomon_set)) is None or "majority_class" not in rashomon_set.samples:
         return False
-    own = found.samples["majority_class"].to_numpy() != found.truth
-    return _outweighs((wrong & ~own).sum(), (own & ~wrong).sum())
+    majority_wrong = rashomon_set.samples["majority_class"].to_numpy() != rashomon_set.truth
+    return _outweighs((wrong & ~majority_wrong).sum(), (majority_wrong & ~wrong).sum())
 
 
-def referral(found: RashomonSet) -> Referral:
-    contested = found.dissent.against > 0
-    unsure, rows = np.zeros(len(contested), bool), int(contested.sum())
-    unsure[np.argsort(found.task.doubt(found.reference), kind="stable")[::-1][:rows]] = True
+def referral(rashomon_set: RashomonSet) -> Referral:
+    """Compare referring the contested rows with referring as many of the least confident."""
+    contested = rashomon_set.dissent.against > 0
+    unsure = np.zeros(len(contested), bool)
+    rows = int(contested.sum())
+    uncertainty = rashomon_set.task.doubt(rashomon_set.reference)
+    least_confident_first = np.argsort(uncertainty, kind="stable")[::-1]
+    unsure[least_confident_first[:rows]] = True
     shared = int((contested & unsure).sum())
-    if (wrong := wrong_rows(found)) is None:
+    if (wrong := wrong_rows(rashomon_set)) is None:
         return Referral(rows, shared)
-    own, other, both = (int(wrong[way].sum()) for way in (contested, unsure, contested & unsure))
-    return Referral(rows, shared, own, other, _outweighs(own - both, other - both))
+    errors, errors_by_confidence, shared_errors = (
+        int(wrong[referred].sum()) for referred in (contested, unsure, contested & unsure)
+    )
+    is_better = _outweighs(errors - shared_errors, errors_by_confidence - shared_errors)
+    return Referral(rows, shared, errors, errors_by_confidence, is_better)
 
 
 def _outweighs(first: int, second: int) -> bool:
