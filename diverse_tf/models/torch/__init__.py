@@ -1,1 +1,1 @@
-"""The adapter for PyTorch. It runs the module's own `forward`, on a copy, with hooks."""
+"""The adapter for PyTorch runs the module's own `forward`, on a copy, with hooks."""

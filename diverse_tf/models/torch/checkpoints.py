@@ -1,4 +1,4 @@
-"""Passes in which `torch.utils.checkpoint` only calls its function.
+"""Run passes in which `torch.utils.checkpoint` only calls its function.
 
 A checkpoint changes no output. It runs its layers again in the backward pass, where our hooks no
 longer know their member, and its reentrant form gives no gradient to what a hook brings in.
@@ -12,7 +12,9 @@ from typing import Any
 from torch.utils import checkpoint
 
 
-class _PlainCall:
+class _DirectCall:
+    """Replaces `CheckpointFunction` with a direct call of the function."""
+
     @staticmethod
     def apply(function: Callable[..., Any], _keeps_rng_state: bool, *args: Any) -> Any:
         return function(*args)
@@ -20,20 +22,20 @@ class _PlainCall:
 
 # PyTorch has no switch, and user code holds `checkpoint` itself, so we replace what that looks up:
 # the reentrant form, and the hooks by which the other form drops its activations.
-_PLAIN = {"CheckpointFunction": _PlainCall, "_checkpoint_hook": nullcontext}
+_REPLACEMENTS = {"CheckpointFunction": _DirectCall, "_checkpoint_hook": nullcontext}
 _lock = threading.Lock()
-_replaced: list[dict[str, Any]] = []
+_originals: list[dict[str, Any]] = []
 
 
 @contextmanager
 def without_checkpoints() -> Iterator[None]:
     """Switch checkpoints off, until the last thread that asked for that has left its block."""
-    names = vars(checkpoint)
+    namespace = vars(checkpoint)
     with _lock:
-        _replaced.append({name: names[name] for name in _PLAIN if name in names})
-        names.update(_PLAIN)
+        _originals.append({name: namespace[name] for name in _REPLACEMENTS if name in namespace})
+        namespace.update(_REPLACEMENTS)
     try:
         yield
     finally:
         with _lock:
-            names.update(_replaced.pop())
+            namespace.update(_originals.pop())

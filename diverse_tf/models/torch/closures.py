@@ -1,5 +1,7 @@
-"""`deepcopy` shares functions, so a lambda or a hook that names `self` would go on using the
-original. These are bound to the copy instead."""
+"""Bind the functions that a copied module holds to the copy.
+
+`deepcopy` shares functions, so a lambda or a hook that names `self` would go on using the original.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -32,11 +34,11 @@ def _bound(value: Any, copies: Mapping[int, Any], outer: frozenset[int]) -> Any:
     outer |= {id(value)}
     cells = [*(value.__closure__ or ())]
     is_changed = False
-    for place, cell in enumerate(cells):
+    for index, cell in enumerate(cells):
         with suppress(ValueError):  # the cell has no value yet
             contents = _bound(cell.cell_contents, copies, outer)
             if contents is not cell.cell_contents:
-                cells[place] = CellType(contents)
+                cells[index] = CellType(contents)
                 is_changed = True
     if not is_changed:
         return value

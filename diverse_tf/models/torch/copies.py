@@ -1,4 +1,4 @@
-"""Copies of a user's module, which itself is never run or changed."""
+"""Copy a user's module, so that the original is never run or changed."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -16,13 +16,14 @@ _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
-    """Without what `torch.compile` or data parallelism has put around it."""
+    """Return the module without the wrappers of `torch.compile` or data parallelism."""
     inner: Any = module.module if isinstance(module, _WRAPPERS) else None
     inner = dict(module.named_children()).get("_orig_mod", inner)
     return module if inner is None else unwrapped(inner)
 
 
 def weights_of(module: nn.Module) -> list[torch.Tensor]:
+    """Return the module's parameters and buffers."""
     return [*module.parameters(), *module.buffers()]
 
 
@@ -39,8 +40,8 @@ def copied(module: nn.Module, *, shared: frozenset[int] = frozenset()) -> nn.Mod
         if nn.parameter.is_lazy(weight):
             raise DiverseError("The module has a lazy layer without weights. Train or load it.")
         values = weight.detach() if id(weight) in shared else weight.detach().clone()
-        is_learnt = isinstance(weight, nn.Parameter)
-        memo[id(weight)] = nn.Parameter(values, weight.requires_grad) if is_learnt else values
+        is_parameter = isinstance(weight, nn.Parameter)
+        memo[id(weight)] = nn.Parameter(values, weight.requires_grad) if is_parameter else values
     try:
         copy = _copy_module(module, memo)
     except Exception:
@@ -65,14 +66,14 @@ def _handles(module: nn.Module, memo: dict[int, Any]) -> Iterator[Any]:
     """Yield the attributes that cannot be copied, such as a lock or an open log."""
     memo = memo | {id(layer): layer for layer in module.modules()}
     for layer in module.modules():
-        for value in tree_leaves(vars(layer)):
-            if id(value) in memo:
+        for attribute in tree_leaves(vars(layer)):
+            if id(attribute) in memo:
                 continue
             try:
                 with _CopyingValues():
-                    deepcopy(value, dict(memo))
+                    deepcopy(attribute, dict(memo))
             except Exception:
-                yield value
+                yield attribute
 
 
 class _CopyingValues(TorchFunctionMode):
@@ -90,13 +91,16 @@ class _CopyingValues(TorchFunctionMode):
 
 
 class Sealed(TorchFunctionMode):
-    """For a copy's first pass. A global name may still lead it to the `original`."""
+    """Refuses any use of the weights of the `original`, during a copy's first pass.
+
+    A global name may still lead the copy to them.
+    """
 
     def __init__(self, original: nn.Module) -> None:
-        self.theirs = {*map(id, weights_of(original))}
+        self.original_ids = {*map(id, weights_of(original))}
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not self.theirs.isdisjoint(map(id, tree_leaves((args, kwargs)))):
+        if not self.original_ids.isdisjoint(map(id, tree_leaves((args, kwargs)))):
             raise UnsealedError(
                 "A copy of the module still reaches the layers of yours, by a global name or a "
                 "function that was not copied. Have forward reach each layer through self."
@@ -105,12 +109,16 @@ class Sealed(TorchFunctionMode):
 
 
 class UnsealedError(DiverseError):
-    pass
+    """A copy of the module still uses the weights of the original."""
 
 
 def device_of(module: nn.Module) -> torch.device:
-    return next((own.device for own in weights_of(module)), torch.device("cpu"))
+    """Return the device of the module's first weight, or the CPU if it has none."""
+    return next((weight.device for weight in weights_of(module)), torch.device("cpu"))
 
 
 def float_type(module: nn.Module) -> torch.dtype:
-    return next((own.dtype for own in weights_of(module) if own.is_floating_point()), torch.float32)
+    """Return the dtype of the module's first floating-point weight, or else float32."""
+    return next(
+        (weight.dtype for weight in weights_of(module) if weight.is_floating_point()), torch.float32
+    )

@@ -1,4 +1,4 @@
-"""Several modules as one."""
+"""Average several modules as one module."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,14 +11,18 @@ from diverse_tf.models.torch.outputs import scores_in
 
 
 class Ensemble(nn.Module):
-    """It takes what its `members` take, and gives the mean of their scores as one tensor."""
+    """Takes what its `members` take, and returns the mean of their scores as one tensor."""
 
     def __init__(self, members: Iterable[nn.Module], output: str | int | None = None) -> None:
         super().__init__()
-        self.members, self.output = nn.ModuleList(members), output
+        self.members = nn.ModuleList(members)
+        self.output = output
 
     def forward(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         # Each gets its own tensors, since a member may write to them.
-        given = (tree_map_only(torch.Tensor, torch.clone, (args, kwargs)) for _ in self.members)
-        outputs = (member(*a, **k) for member, (a, k) in zip(self.members, given, strict=True))
-        return torch.stack([scores_in(own, self.output) for own in outputs]).mean(dim=0)
+        cloned = (tree_map_only(torch.Tensor, torch.clone, (args, kwargs)) for _ in self.members)
+        outputs = (
+            member(*member_args, **member_kwargs)
+            for member, (member_args, member_kwargs) in zip(self.members, cloned, strict=True)
+        )
+        return torch.stack([scores_in(output, self.output) for output in outputs]).mean(dim=0)

@@ -1,4 +1,4 @@
-"""A member as a plain module: a copy of the user's, with γ and β folded into its weights."""
+"""Export a member as a plain module: a copy of the user's, with γ and β in its weights."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,26 +17,28 @@ _NEARLY_ZERO = 1e-12
 
 def why_unfoldable(module: nn.Module, sites: Sequence[ModuleSite]) -> str | None:
     """Say why a member with these sites cannot be exported, if so, and what would help."""
-    if not (names := [site.name for site in sites if _holder(module, site) is None]):
+    names = [site.name for site in sites if _holder(module, site) is None]
+    if not names:
         return None
-    said = (
+    message = (
         f"The sites {listing(names, 4)} are on a skip, or on a weight that is shared, computed or "
         "constrained, so no weights can take them in, and a member cannot be exported."
     )
     if any(site.holder is not None for site in sites):
-        said += f" To leave them out, add {FOLDABLE} to the sites, as in --sites all,{FOLDABLE}."
-    return said
+        message += f" To leave them out, add {FOLDABLE} to the sites, as in --sites all,{FOLDABLE}."
+    return message
 
 
 @torch.no_grad()
 def folded(module: nn.Module, sites: Sequence[ModuleSite], modulation: np.ndarray) -> nn.Module:
     """Return a copy of the module whose weights have the modulation in them."""
-    plain = copied(module)
-    for site, part in zip(sites, channels_of(sites).values(), strict=True):
-        layer: Any = plain.get_submodule(_holder(plain, site) or "")
+    member = copied(module)
+    for site, channels in zip(sites, channels_of(sites).values(), strict=True):
+        layer: Any = member.get_submodule(_holder(member, site) or "")
         weight = layer.weight
-        gamma, beta = torch.tensor(modulation[:, part]).to(weight)
-        if is_normed := _has_weight_norm(layer):
+        gamma, beta = torch.tensor(modulation[:, channels]).to(weight)
+        is_normed = _has_weight_norm(layer)
+        if is_normed:
             gamma = torch.where(gamma == 0, _NEARLY_ZERO, gamma)  # a norm of 0 has no direction
         if site.kind == "embedding":
             weight.mul_(gamma).add_(beta)
@@ -51,7 +53,7 @@ def folded(module: nn.Module, sites: Sequence[ModuleSite], modulation: np.ndarra
                 layer.bias.mul_(gamma).add_(beta)
         if is_normed:
             layer.weight = weight  # which sets its norm and its direction
-    return plain
+    return member
 
 
 def _holder(module: nn.Module, site: ModuleSite) -> str | None:

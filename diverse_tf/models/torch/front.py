@@ -1,5 +1,7 @@
-"""The layers that no site affects, such as a frozen backbone. They run once for each row, and from
-then on their outputs are handed back in place of running them."""
+"""Find the *front* of a module: the layers that no site affects, such as a frozen backbone.
+
+They run once for each row. From then on their cached outputs are returned in place of running them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ _LEAST_SAVING = 0.2  # of the arithmetic
 
 
 class OtherPathError(DiverseError):
+    """Some rows take another path through the front than the rows that were traced."""
+
     def __init__(self) -> None:
         super().__init__(
             "On some rows the module takes another path through its first layers, so they cannot "
@@ -24,8 +28,11 @@ class OtherPathError(DiverseError):
 
 
 class Stand(NamedTuple):
-    """What stands for a tensor: that one of those that are `kept`; or else any of its form, which
-    needs memory of its own only if something `is_read` from it."""
+    """Holds the place of one tensor of the front's output.
+
+    `kept` is its index among the cached tensors. If that is None, any tensor of its form will do,
+    which needs memory of its own only if something `is_read` from it.
+    """
 
     kept: int | None
     shape: tuple[int, ...]
@@ -34,38 +41,43 @@ class Stand(NamedTuple):
     is_read: bool
 
     def tensor(self, hidden: Sequence[torch.Tensor], may_be_changed: bool) -> torch.Tensor:
+        """Return the cached tensor, copied if it may be changed, or else a filler of its form."""
         if self.kept is not None:
             return hidden[self.kept].clone() if may_be_changed else hidden[self.kept]
         shape = (len(hidden[0]), *self.shape)
         # It must never reach the scores. If it does after all, NaN shows that.
-        blank = torch.nan if self.dtype.is_floating_point else 0
-        own = torch.full(shape if self.is_read else (), blank, dtype=self.dtype, device=self.device)
-        return own.expand(shape)
+        fill_value = torch.nan if self.dtype.is_floating_point else 0
+        filler = torch.full(
+            shape if self.is_read else (), fill_value, dtype=self.dtype, device=self.device
+        )
+        return filler.expand(shape)
 
 
 class Skipped(NamedTuple):
-    """A layer's output: its `leaves`, with a `Stand` for each tensor, and how they nest."""
+    """Describes a skipped layer's output: its `leaves`, with a `Stand` for each tensor, nested."""
 
     leaves: list[Any]
     nesting: Any
 
     def output(self, hidden: Sequence[torch.Tensor], changed: set[int]) -> Any:
-        made = [
-            own.tensor(hidden, own.kept in changed) if isinstance(own, Stand) else own
-            for own in self.leaves
+        """Rebuild the layer's output from the cached tensors in `hidden`."""
+        leaves = [
+            leaf.tensor(hidden, leaf.kept in changed) if isinstance(leaf, Stand) else leaf
+            for leaf in self.leaves
         ]
-        return tree_unflatten(made, self.nesting)
+        return tree_unflatten(leaves, self.nesting)
 
 
 @dataclass(frozen=True, eq=False)
 class Front:
-    """
+    """Describes which layers are skipped, and which tensors are cached in their place.
+
     Attributes:
-        inputs: what stands for the module's.
-        layers: by their paths, in order.
+        inputs: the placeholders for the module's inputs.
+        layers: the skipped layers, by their paths, in order.
         kept: the tensors that the rest of the module needs.
         changed: those of them that the rest of the module may write to.
-        ops: the places of the operations that are spared.
+        ops: the indices of the operations that are skipped.
         branches: whether the rest looks at its numbers, and so may take another path on other rows.
     """
 
@@ -78,54 +90,61 @@ class Front:
 
     @classmethod
     def of(cls, trace: Trace, inputs: int, sites: Sequence[ModuleSite], spares: bool) -> Self:
-        """Unless it `spares` layers, it keeps just the inputs."""
+        """Find the front in a trace. Unless `spares` is set, keep just the inputs."""
         calls = _unaffected(trace, sites) if spares else []
-        ops = {place for call in calls for place in call.ops}
-        if sum(trace.ops[place].operations for place in ops) < _LEAST_SAVING * sum(
-            op.operations for op in trace.ops
-        ):
+        ops = {index for call in calls for index in call.ops}
+        saving = sum(trace.ops[index].operations for index in ops)
+        if saving < _LEAST_SAVING * sum(op.operations for op in trace.ops):
             calls, ops = [], set()
-        rest = [op for place, op in enumerate(trace.ops) if place not in ops]
-        roots = [*trace.calls[-1].values, *(v for op in rest if not op.writes for v in op.reads)]
+        rest = [op for index, op in enumerate(trace.ops) if index not in ops]
+        roots = [
+            *trace.calls[-1].values,
+            *(value for op in rest if not op.writes for value in op.reads),
+        ]
         needed = {
             *roots,
-            *(v for place in trace.behind(roots, ops) for v in trace.ops[place].reads),
+            *(value for index in trace.behind(roots, ops) for value in trace.ops[index].reads),
         }
         branches = any(not op.writes for op in rest)
-        read, kept = {value for op in rest for value in op.reads}, dict[int, int]()
+        read = {value for op in rest for value in op.reads}
+        kept: dict[int, int] = {}
 
         def stand(value: int) -> Stand:
-            own = trace.tensors[value]
+            tensor = trace.tensors[value]
             is_kept = value in needed or not calls
-            is_kept |= branches and (value < inputs or not own.is_floating_point())
-            number = kept.setdefault(value, len(kept)) if is_kept else None
-            return Stand(number, tuple(own.shape[1:]), own.dtype, own.device, value in read)
+            is_kept |= branches and (value < inputs or not tensor.is_floating_point())
+            position = kept.setdefault(value, len(kept)) if is_kept else None
+            return Stand(
+                position, tuple(tensor.shape[1:]), tensor.dtype, tensor.device, value in read
+            )
 
         def skipped(nest: Any, values: Sequence[int]) -> Skipped:
-            (leaves, nesting), stands = tree_flatten(nest), map(stand, values)
-            return Skipped([own if own is None else next(stands) for own in leaves], nesting)
+            leaves, nesting = tree_flatten(nest)
+            stands = map(stand, values)
+            return Skipped([leaf if leaf is None else next(stands) for leaf in leaves], nesting)
 
-        first = skipped(trace.tensors[:inputs], range(inputs))
+        input_stands = skipped(trace.tensors[:inputs], range(inputs))
         layers = {call.path: skipped(call.output, call.values) for call in calls}
-        # A site makes a new tensor of its layer's first.
+        # A site makes a new tensor from its layer's first output, so that needs no copy.
         hooked = {call.values[0] for call in calls if _has_a_site(call, sites)}
-        changed = {number for value, number in kept.items() if value not in hooked}
-        return cls(first, layers, [*map(stand, kept)], changed, ops, branches)
+        changed = {position for value, position in kept.items() if value not in hooked}
+        return cls(input_stands, layers, [*map(stand, kept)], changed, ops, branches)
 
 
 def reached_from(trace: Trace, sites: Sequence[ModuleSite]) -> set[int]:
-    """The places of the operations that these sites affect."""
-    values, places = set[int](), set[int]()
+    """Return the indices of the operations that these sites affect."""
+    values, op_indices = set[int](), set[int]()
     for site in sites:
         for call in (call for call in trace.calls if call.path == site.layer):
             if site.inner is not None:
                 after = range(call.ops.stop, len(trace.ops))
-                places.add([k for k in after if trace.ops[k].name == "add"][site.inner])
+                sums = [index for index in after if trace.ops[index].name == "add"]
+                op_indices.add(sums[site.inner])
             elif site.operand is not None:
-                places.update(call.ops)
+                op_indices.update(call.ops)
             else:
                 values.add(call.values[0])
-    return trace.ahead(values, places)
+    return trace.ahead(values, op_indices)
 
 
 def _has_a_site(call: Call, sites: Sequence[ModuleSite]) -> bool:
@@ -133,23 +152,27 @@ def _has_a_site(call: Call, sites: Sequence[ModuleSite]) -> bool:
 
 
 def _unaffected(trace: Trace, sites: Sequence[ModuleSite]) -> list[Call]:
-    """The outermost calls whose outputs follow from the rows alone, and which leave nothing else
-    behind that is read later."""
-    reached, found = reached_from(trace, sites), list[Call]()
+    """Return the outermost calls whose outputs follow from the rows alone, and which leave nothing
+    else behind that is read later.
+    """
+    reached = reached_from(trace, sites)
+    unaffected: list[Call] = []
     hooked = [call for call in trace.calls if any(call.path == site.layer for site in sites)]
     for call in reversed(trace.calls[:-1]):
-        inside, tensors = call.ops, tensors_in(call.output)
-        if not inside or (found and inside.start >= found[-1].ops.start):
+        inside = call.ops
+        tensors = tensors_in(call.output)
+        if not inside or (unaffected and inside.start >= unaffected[-1].ops.start):
             continue
-        made = {value for place in inside for value in trace.ops[place].writes} - {*call.values}
-        leaves = [own for own in tree_flatten(call.output)[0] if own is not None]
+        written = {value for index in inside for value in trace.ops[index].writes}
+        intermediates = written - {*call.values}
+        leaves = [leaf for leaf in tree_flatten(call.output)[0] if leaf is not None]
         if (
             trace.times_called[call.path] == 1
             and reached.isdisjoint(inside)
-            and not any(own is not call and own.ops.start in inside for own in hooked)
+            and not any(other is not call and other.ops.start in inside for other in hooked)
             and len(leaves) == len(call.values)
-            and all(own.shape[:1] == (ROWS,) and not own.is_nested for own in tensors)
-            and all(made.isdisjoint(op.reads) for op in trace.ops[inside.stop :])
+            and all(tensor.shape[:1] == (ROWS,) and not tensor.is_nested for tensor in tensors)
+            and all(intermediates.isdisjoint(op.reads) for op in trace.ops[inside.stop :])
         ):
-            found.append(call)
-    return found[::-1]
+            unaffected.append(call)
+    return unaffected[::-1]

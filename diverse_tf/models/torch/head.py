@@ -1,4 +1,4 @@
-"""How a module's scores are read as logits."""
+"""Read a module's scores as logits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _LEAST_PROBABILITY = 1e-30
 
 
 class Activation(NamedTuple):
-    """What one call of a softmax or a sigmoid was given, and what it gave."""
+    """Holds the input and the output of one call of a softmax or a sigmoid."""
 
     logits: torch.Tensor
     probabilities: torch.Tensor
@@ -26,12 +26,12 @@ class Activation(NamedTuple):
 
 @dataclass(frozen=True)
 class Head:
-    """Its first four are the user's options, as they are settled.
+    """Says how to read a module's scores. Its first four fields are the user's options, resolved.
 
     Attributes:
-        width: that of the scores.
-        squashed_by: if they are probabilities, the operation that made them. It is given the
-            logits, which do not underflow as they do.
+        width: the number of scores in a row.
+        squashed_by: if they are probabilities, the operation that made them. The logits are
+            taken from its input, since they do not underflow as probabilities do.
     """
 
     output: str | int | None
@@ -43,14 +43,18 @@ class Head:
 
     @classmethod
     def of(cls, trace: Trace, scores: np.ndarray, asked: Mapping[str, Any]) -> Self:
-        """`scores` are those of some rows, (rows, width). A task of "auto" is classification,
-        unless there are several sigmoids."""
+        """Infer the head from a trace, the `scores` of some rows (rows, width), and the options.
+
+        A task of "auto" is classification, unless there are several sigmoids.
+        """
         task = check_choice("task", asked.get("task", "auto"), ("auto", *KINDS))
         kinds = "auto", "logits", "probabilities", "sigmoids"
         kind = check_choice("output_kind", asked.get("output_kind", "auto"), kinds)
-        output, width, loss = asked.get("output"), scores.shape[1], asked.get("loss")
+        output = asked.get("output")
+        width = scores.shape[1]
+        loss = asked.get("loss")
         if task == Regression.kind or (task == "auto" and loss):
-            return cls(output, "auto", Regression.kind, _error_for(width, loss), width, None)
+            return cls(output, "auto", Regression.kind, _regression_loss(width, loss), width, None)
         if loss:
             raise DiverseError("loss is for a regression. If this is one, pass task='regression'.")
         ending = Ending.of(trace, output)
@@ -65,19 +69,20 @@ class Head:
                 "The module ends in several sigmoids. They are read as one class per row, by a "
                 "softmax of their logits, so the loss may differ from that of training.",
             )
-        fits = are_probabilities(scores.reshape(-1, 1) if task == MultiLabel.kind else scores)
-        if kind == "probabilities" and not (fits or squashed_by):
+        are_valid = are_probabilities(scores.reshape(-1, 1) if task == MultiLabel.kind else scores)
+        if kind == "probabilities" and not (are_valid or squashed_by):
             raise DiverseError("The module gives no probabilities. Use output_kind='logits'.")
         if squashed_by or kind != "logits":
             is_linear = kind == "auto" and ending.is_linear
-            kind = "probabilities" if squashed_by or (fits and not is_linear) else "logits"
+            kind = "probabilities" if squashed_by or (are_valid and not is_linear) else "logits"
         return cls(output, kind, task, None, width, squashed_by)
 
     def as_a_task(self) -> Task:
+        """Return the `Task` that this head predicts."""
         if self.task == Regression.kind:
             return Regression.judged_by(self.loss)
-        is_several = self.task == MultiLabel.kind
-        return MultiLabel(self.width) if is_several else Classification(max(self.width, 2))
+        is_multilabel = self.task == MultiLabel.kind
+        return MultiLabel(self.width) if is_multilabel else Classification(max(self.width, 2))
 
     def logits(self, outputs: Any, activations: Sequence[Activation]) -> torch.Tensor:
         """Return (rows, the task's width) in float32, given the `activations` of the same pass."""
@@ -99,19 +104,21 @@ class Head:
     def served(self, scores: np.ndarray) -> np.ndarray:
         """Return the module's `scores`, with the probabilities of classes scaled to a sum of one.
 
-        Refuse them if they were taken for probabilities and are none.
+        Refuse scores that were taken for probabilities but are not.
         """
         if self.output_kind != "probabilities" or not np.isfinite(scores).all():
             return scores
         if are_probabilities(scores.reshape(-1, 1) if self._has_sigmoids else scores):
             return scores if self._has_sigmoids else scores / scores.sum(axis=1, keepdims=True)
-        found = f"they range from {scores.min():.3g} to {scores.max():.3g}"
+        problem = f"they range from {scores.min():.3g} to {scores.max():.3g}"
         if not self._has_sigmoids and scores.min() >= 0:
             sums = scores.sum(axis=1)
-            found = f"those of one row sum to {sums[np.abs(sums - 1).argmax()]:.3g}"
-        sign = f"come from a {self.squashed_by}" if self.squashed_by else "began as probabilities"
+            problem = f"those of one row sum to {sums[np.abs(sums - 1).argmax()]:.3g}"
+        evidence = (
+            f"come from a {self.squashed_by}" if self.squashed_by else "began as probabilities"
+        )
         raise DiverseError(
-            f"The module's scores {sign}, but {found}. Have it return probabilities, or pass "
+            f"The module's scores {evidence}, but {problem}. Have it return probabilities, or pass "
             "output_kind='logits' if they are logits."
         )
 
@@ -132,7 +139,7 @@ class Head:
         return logs
 
 
-def _error_for(width: int, loss: str | None) -> str:
+def _regression_loss(width: int, loss: str | None) -> str:
     """Return the loss of a regression."""
     if width > 1:
         raise DiverseError(f"The module gives {width} quantities. Audit one at a time.")
@@ -150,8 +157,8 @@ def _squashing(ending: Ending, scores: np.ndarray, kind: str) -> str | None:
     if not ending.steps:
         return ending.activation
     # As where a module puts 1 - p beside p.
-    are_shares = scores.shape[1] > 1 and are_probabilities(scores)
-    if kind == "logits" or (ending.activation == "sigmoid" and are_shares):
+    sum_to_one = scores.shape[1] > 1 and are_probabilities(scores)
+    if kind == "logits" or (ending.activation == "sigmoid" and sum_to_one):
         return None
     return ending.activation
 

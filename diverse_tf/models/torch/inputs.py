@@ -1,6 +1,6 @@
-"""How rows become the arguments of a module's `forward`."""
+"""Turn rows into the arguments of a module's `forward`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
@@ -20,14 +20,18 @@ from diverse_tf.models.torch.checkpoints import without_checkpoints
 from diverse_tf.models.torch.copies import Sealed, UnsealedError, copied, device_of, float_type
 
 _TRIAL_ROWS = 4
-_FLOAT, _WHOLE = "float32", "int64"
+_FLOAT = "float32"
+_INTEGER = "int64"
 _IN_ORDER, _BY_NAME, _AS_ONE = "in order", "by name", "as one argument"
 
 
 @dataclass(frozen=True)
 class Signature:
-    """For each input, its dtype, and its name if the rows came as a dict. `float32` stands for the
-    module's own type of float. Last, how they are `passed`."""
+    """Describes how a module takes its inputs.
+
+    It has the `names` of the inputs if the rows came as a dict, their `dtypes`, and how they are
+    `passed`. `float32` stands for the module's own type of float.
+    """
 
     names: list[str] | None
     dtypes: list[str]
@@ -35,38 +39,45 @@ class Signature:
 
     @classmethod
     def of(cls, original: nn.Module, x: Any, name: str) -> Self:
-        """A module declares no inputs, so a few rows are tried: in their own types, as floats,
-        and as indices."""
-        (names, arrays), module = _parts(x, name), copied(original)
-        few, failures = [np.asarray(own[:_TRIAL_ROWS]) for own in arrays], []
-        given = [_FLOAT if own.dtype.kind == "f" else own.dtype.name for own in few]
-        whole = [_FLOAT if (np.nan_to_num(own) % 1).any() else _WHOLE for own in few]
-        ways = [_BY_NAME if names else _IN_ORDER, *[_AS_ONE] * bool(names or len(few) > 1)]
-        ways += [_IN_ORDER] * (len(names or ()) == 1)
-        for dtypes, passed in product((given, [_FLOAT] * len(few), whole), ways):
-            own = cls(names, dtypes, passed)
+        """Find a signature that works, since a module declares no inputs.
+
+        A few rows are tried in their own dtypes, as floats, and as indices.
+        """
+        names, arrays = _named_arrays(x, name)
+        module = copied(original)
+        samples = [np.asarray(array[:_TRIAL_ROWS]) for array in arrays]
+        failures = []
+        as_given = [_FLOAT if array.dtype.kind == "f" else array.dtype.name for array in samples]
+        as_indices = [_FLOAT if (np.nan_to_num(array) % 1).any() else _INTEGER for array in samples]
+        conventions = [_BY_NAME if names else _IN_ORDER]
+        if names or len(samples) > 1:
+            conventions.append(_AS_ONE)
+        if names and len(names) == 1:
+            conventions.append(_IN_ORDER)
+        for dtypes, passed in product((as_given, [_FLOAT] * len(samples), as_indices), conventions):
+            signature = cls(names, dtypes, passed)
             try:
                 with torch.no_grad(), Sealed(original):
-                    own.call(module, own.tensors(module, few))
+                    signature.call(module, signature.tensors(module, samples))
             except UnsealedError:
                 raise
             except DiverseError as error:
                 failures.append(error.__cause__ or error)
             else:
-                return own
-        shapes = ", ".join(str(own.shape) for own in arrays)
+                return signature
+        shapes = ", ".join(str(array.shape) for array in arrays)
         raise DiverseError(
             f"The module fails on {name}, of shape {shapes} ({brief(failures[0])}). Pass the rows "
             "as its forward takes them: several inputs as a tuple, or as a dict by name."
         ) from failures[0]
 
     def arrays(self, x: Any, name: str) -> tuple[np.ndarray, ...]:
-        """Checked. Large ones are not copied."""
-        names, arrays = _parts(x, name)
+        """Return `x` as a checked array for each input. Large ones are not copied."""
+        names, arrays = _named_arrays(x, name)
         if names and self.names:
-            if missing := [own for own in self.names if own not in names]:
+            if missing := [key for key in self.names if key not in names]:
                 raise DiverseError(f"{name} lacks {listing(missing)}; it has {listing(names)}.")
-            arrays = [arrays[names.index(own)] for own in self.names]
+            arrays = [arrays[names.index(key)] for key in self.names]
         if len(arrays) != len(self.dtypes):
             raise DiverseError(f"{name} has {len(arrays)} inputs, not {len(self.dtypes)}.")
         for array, dtype in zip(arrays, self.dtypes, strict=True):
@@ -74,69 +85,88 @@ class Signature:
         return tuple(arrays)
 
     def x_of(self, arrays: Sequence[Any]) -> Any:
+        """Return the arrays in the form of the user's `x`: a dict, a tuple, or one array."""
         if self.names:
             return dict(zip(self.names, arrays, strict=True))
         return tuple(arrays) if len(arrays) > 1 else arrays[0]
 
     def tensors(self, module: nn.Module, arrays: Sequence[np.ndarray]) -> list[torch.Tensor]:
-        """On the module's device. They are copies, since a `forward` may write to them."""
-        device, floats = device_of(module), float_type(module)
-        exact = "float64" if floats == torch.float64 else _FLOAT
-        made = (
-            torch.from_numpy(np.array(own, exact if dtype == _FLOAT else dtype, order="C"))
-            for own, dtype in zip(arrays, self.dtypes, strict=True)
+        """Return tensors on the module's device, as copies, since a `forward` may write to them."""
+        device = device_of(module)
+        float_dtype = float_type(module)
+        numpy_float = "float64" if float_dtype == torch.float64 else _FLOAT
+        on_cpu = (
+            torch.from_numpy(np.array(array, numpy_float if dtype == _FLOAT else dtype, order="C"))
+            for array, dtype in zip(arrays, self.dtypes, strict=True)
         )
-        return [own.to(device, floats if own.is_floating_point() else None) for own in made]
+        return [
+            tensor.to(device, float_dtype if tensor.is_floating_point() else None)
+            for tensor in on_cpu
+        ]
 
     def call(self, module: nn.Module, tensors: Sequence[torch.Tensor]) -> Any:
+        """Call the module on the tensors, and turn any failure into a `DiverseError`."""
         try:
             with without_checkpoints():
                 if self.passed == _AS_ONE:
                     return module(self.x_of(tensors))
-                return module(**self.x_of(tensors)) if self.passed == _BY_NAME else module(*tensors)
+                if self.passed == _BY_NAME:
+                    return module(**self.x_of(tensors))
+                return module(*tensors)
         except DiverseError:
             raise
         except Exception as error:
-            shapes = ", ".join(str(tuple(own.shape[1:])) for own in tensors)
+            shapes = ", ".join(str(tuple(tensor.shape[1:])) for tensor in tensors)
             raise DiverseError(
                 f"The module fails on rows of shape {shapes} ({brief(error)})."
             ) from error
 
 
 def feeds_of(module: nn.Module, table: Table, roles: ColumnRoles) -> list[Feed]:
-    """The group columns count only if the module needs them for its width."""
+    """Choose the columns that the module reads, with the groups only if its width needs them."""
     free = free_columns(table, roles)
-    without = len([name for name in free if name not in roles.groups])
-    more = sum(name in roles.groups and table.is_numeric(name) for name in free)
-    first = next((own for own in module.modules() if isinstance(own, nn.Linear)), None)
-    widths = [len(free)] if roles.features is not None else [without, without + more]
-    width = next(_fitting(module, widths + ([first.in_features] if first else [])), None)
+    ungrouped = len([name for name in free if name not in roles.groups])
+    numeric_groups = sum(name in roles.groups and table.is_numeric(name) for name in free)
+    first_linear = next((layer for layer in module.modules() if isinstance(layer, nn.Linear)), None)
+    widths = [len(free)] if roles.features is not None else [ungrouped, ungrouped + numeric_groups]
+    if first_linear:
+        widths.append(first_linear.in_features)
+    width = next(_accepted_widths(module, widths), None)
     return choose_columns([Slot("", width, is_text=False)], table, roles)
 
 
-def _fitting(module: nn.Module, widths: Sequence[int]) -> Iterator[int]:
+def _accepted_widths(module: nn.Module, widths: Sequence[int]) -> Iterator[int]:
     for width in widths:
         with suppress(DiverseError):
             Signature.of(module, np.zeros((2, width)), "x")
             yield width
 
 
-def _parts(x: Any, name: str) -> tuple[list[str] | None, list[np.ndarray]]:
+def _named_arrays(x: Any, name: str) -> tuple[list[str] | None, list[np.ndarray]]:
+    """Split `x` into an array for each input. Return their names first, if it is a dict."""
     x = without_tensors(rows_of(x, name))
-    is_several = isinstance(x, tuple | list) and all(len(getattr(k, "shape", ())) for k in x)
+    is_several = isinstance(x, tuple | list) and all(len(getattr(part, "shape", ())) for part in x)
     is_several = is_several and (isinstance(x, tuple) or len(x) < min(map(len, x), default=0))
-    parts = x.values() if isinstance(x, Mapping) else x if is_several else [x]
-    arrays = [_numbers(part, name) for part in parts]
-    if len(rows := {len(own) for own in arrays}) != 1:
-        raise DiverseError(f"The inputs of {name} differ in rows: {sorted(rows)}.")
+    parts: Iterable[Any]
+    if isinstance(x, Mapping):
+        parts = x.values()
+    elif is_several:
+        parts = x
+    else:
+        parts = [x]
+    arrays = [_numeric_array(part, name) for part in parts]
+    row_counts = {len(array) for array in arrays}
+    if len(row_counts) != 1:
+        raise DiverseError(f"The inputs of {name} differ in rows: {sorted(row_counts)}.")
     return [*map(str, x)] if isinstance(x, Mapping) else None, arrays
 
 
-def _numbers(part: Any, name: str) -> Any:
+def _numeric_array(part: Any, name: str) -> Any:
     if isinstance(table := as_table(part, name), Table):
         return table.exact_numbers([*table.cells])
     try:
-        array = part if isinstance(part := dense(part), RowView) else np.asarray(part)
+        part = dense(part)
+        array = part if isinstance(part, RowView) else np.asarray(part)
     except ValueError as error:
         raise DiverseError(f"The rows of {name} differ in length. Pad them.") from error
     if array.dtype.kind not in "biuf" or not array.ndim:

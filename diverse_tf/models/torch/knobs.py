@@ -1,4 +1,4 @@
-"""FiLM's γ and β in a module, as `Knobs`. All but the module itself is in NumPy."""
+"""Expose FiLM's γ and β in a module as `Knobs`. All but the module itself is in NumPy."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
@@ -27,11 +27,14 @@ from diverse_tf.tasks import Task
 
 MAX_KEPT_BYTES = 2**31
 
-_TOGETHER = 16  # the members whose predictions are held at once
+_MEMBERS_AT_ONCE = 16  # the members whose predictions are held at once
 
 
 class ModuleKnobs(SitedKnobs):
-    """Once it is `shortened`, its inputs are what the front of one plan keeps."""
+    """Runs a module with FiLM at its sites.
+
+    Once it is `shortened`, its inputs are the cached outputs of one plan's front.
+    """
 
     def __init__(
         self,
@@ -41,13 +44,16 @@ class ModuleKnobs(SitedKnobs):
         sites: Sequence[ModuleSite],
         projections: np.ndarray,
     ) -> None:
-        self.network, self.head, self.task, self._sites = network, head, task, sites
+        self.network = network
+        self.head = head
+        self.task = task
+        self._sites = sites
         self.projections = projections
         self.identity = np.repeat(np.array([[1], [0]], np.float32), projections.shape[2], axis=1)
         self._plans: dict[Any, Plan] = {}
-        self._spares = True  # the front, unless some rows turn out to take another path
-        self._past: WeakKeyDictionary[Split, Split] = WeakKeyDictionary()
-        self._whole: ModuleKnobs | None = None  # what it was shortened from
+        self._skips_front = True  # unless some rows turn out to take another path through it
+        self._cached_splits: WeakKeyDictionary[Split, Split] = WeakKeyDictionary()
+        self._unshortened: ModuleKnobs | None = None  # the knobs that these were shortened from
         self.chunk_rows = min(self._plan(network.probe).cost.largest_chunk, self.chunk_rows)
 
     @property
@@ -57,31 +63,39 @@ class ModuleKnobs(SitedKnobs):
     @property
     def parts(self) -> list[tuple[int, slice]]:
         pairs = zip(self.sites, self.channels.values(), strict=True)
-        return [(line, part) for site, part in pairs for line in range(1 + site.shifts)]
+        return [(row, channels) for site, channels in pairs for row in range(1 + site.shifts)]
 
     def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
         plans = [self._plan(split.inputs) for split in splits]
-        size = sum(plan.kept_bytes * len(split) for plan, split in zip(plans, splits, strict=True))
-        if not all(plan.runner.front.layers for plan in plans) or size > MAX_KEPT_BYTES:
+        cache_bytes = sum(
+            plan.kept_bytes * len(split) for plan, split in zip(plans, splits, strict=True)
+        )
+        if not all(plan.runner.front.layers for plan in plans) or cache_bytes > MAX_KEPT_BYTES:
             return self, splits
         try:
             for plan, split in zip(plans, splits, strict=True):
-                if split not in self._past:
-                    self._past[split] = replace(split, inputs=plan.kept(split.inputs))
+                if split not in self._cached_splits:
+                    self._cached_splits[split] = replace(split, inputs=plan.kept(split.inputs))
         except OtherPathError:
-            self._plans, self._spares = {}, False
+            self._plans = {}
+            self._skips_front = False
             return self, splits
-        other, splits = copy(self), [self._past[split] for split in splits]
-        other._whole = self
-        other._plans = {_shapes(own.inputs): plan for own, plan in zip(splits, plans, strict=True)}
-        return other, splits
+        shortened = copy(self)
+        splits = [self._cached_splits[split] for split in splits]
+        shortened._unshortened = self
+        shortened._plans = {
+            _shapes(split.inputs): plan for split, plan in zip(splits, plans, strict=True)
+        }
+        return shortened, splits
 
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> tuple[Plan, Hidden]:
         plan = self._plan(inputs)
-        return plan, (plan.restored if self._whole else plan.prefix)(inputs, rows)
+        if self._unshortened:
+            return plan, plan.restored(inputs, rows)
+        return plan, plan.prefix(inputs, rows)
 
     def repeated(self, hidden: tuple[Plan, Hidden], times: int) -> tuple[Plan, Hidden]:
-        return hidden[0], [torch.cat([own] * times) for own in hidden[1]]
+        return hidden[0], [torch.cat([tensor] * times) for tensor in hidden[1]]
 
     def logits(self, hidden: tuple[Plan, Hidden], modulations: np.ndarray) -> np.ndarray:
         with torch.no_grad():
@@ -89,40 +103,47 @@ class ModuleKnobs(SitedKnobs):
 
     def slopes(self, hidden: Any, modulations: np.ndarray, weigh: Weigh) -> tuple[Any, Any]:
         with torch.enable_grad():
-            logits = hidden[0].logits(hidden[1], at := self._tensor(modulations).requires_grad_())
-        weights, other = weigh(logits.detach().cpu().numpy())
+            modulation_tensor = self._tensor(modulations).requires_grad_()
+            logits = hidden[0].logits(hidden[1], modulation_tensor)
+        weights, extra = weigh(logits.detach().cpu().numpy())
         try:
-            [slopes] = torch.autograd.grad(logits, at, self._tensor(weights).expand_as(logits))
+            [gradients] = torch.autograd.grad(
+                logits, modulation_tensor, self._tensor(weights).expand_as(logits)
+            )
         except RuntimeError as error:
             raise DiverseError(
                 f"The module has no gradient ({error}). An audit with method='rays' needs none."
             ) from error
-        return slopes.cpu().numpy(), other
+        return gradients.cpu().numpy(), extra
 
     def has_slopes(self) -> bool:
-        whole = self._whole or self
-        hidden = whole.prefix(self.network.probe, np.arange(2))
+        knobs = self._unshortened or self
+        hidden = knobs.prefix(self.network.probe, np.arange(2))
         try:
-            return bool(whole.slopes(hidden, self.identity[None], lambda own: (own, 0))[0].any())
+            gradients, _ = knobs.slopes(hidden, self.identity[None], lambda logits: (logits, 0))
+            return bool(gradients.any())
         except DiverseError:
             return False
 
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
-        count, plan = len(inputs[0]), self._plan(inputs)
-        found = np.empty((len(modulations), count, *self.task.shape), np.float32)
+        count = len(inputs[0])
+        plan = self._plan(inputs)
+        predictions = np.empty((len(modulations), count, *self.task.shape), np.float32)
         for rows in self.network.batches(count, plan.widest):
             hidden = self.prefix(inputs, rows)
-            for own, modulation in zip(found, modulations, strict=True):
-                own[rows] = self.task.predict(self.logits(hidden, modulation[None])[0], self.ops)
-        return found
+            for member_predictions, modulation in zip(predictions, modulations, strict=True):
+                logits = self.logits(hidden, modulation[None])[0]
+                member_predictions[rows] = self.task.predict(logits, self.ops)
+        return predictions
 
     def on_each(self, rows: Rows, modulations: np.ndarray) -> Iterator[tuple[np.ndarray, None]]:
-        for start in range(0, len(modulations), _TOGETHER):
-            for own in self.predict(rows.inputs, modulations[start : start + _TOGETHER]):
-                yield own, None
+        for start in range(0, len(modulations), _MEMBERS_AT_ONCE):
+            batch = modulations[start : start + _MEMBERS_AT_ONCE]
+            for predictions in self.predict(rows.inputs, batch):
+                yield predictions, None
 
     def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        """NumPy's threads would spin on the cores that PyTorch's need."""
+        """Limit the step to one BLAS thread, or NumPy's would spin on the cores PyTorch needs."""
         return ThreadpoolController().wrap(limits=1, user_api="blas")(step)
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
@@ -131,23 +152,25 @@ class ModuleKnobs(SitedKnobs):
     def operations_from_sites(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         trace = self.network.trace(inputs)
         reached = (reached_from(trace, [site]) for site in self.sites)
-        return np.array([sum(trace.ops[place].operations for place in own) for own in reached])
+        return np.array(
+            [sum(trace.ops[index].operations for index in indices) for indices in reached]
+        )
 
     def export(self, modulation: np.ndarray) -> nn.Module:
-        if why := why_unfoldable(self.network.module, self.sites):
-            raise DiverseError(why)
-        network, whole = self.network, self._whole or self
-        plain = folded(network.module, self.sites, modulation)
-        ours = whole.logits(
-            whole.prefix(network.probe, np.arange(len(network.probe[0]))), modulation[None]
-        )
-        exported = replace(network, module=plain).logits(self.head, network.probe)
-        if not network.agree(ours[0], exported):
+        if reason := why_unfoldable(self.network.module, self.sites):
+            raise DiverseError(reason)
+        network = self.network
+        knobs = self._unshortened or self
+        member = folded(network.module, self.sites, modulation)
+        hidden = knobs.prefix(network.probe, np.arange(len(network.probe[0])))
+        measured = knobs.logits(hidden, modulation[None])
+        exported = replace(network, module=member).logits(self.head, network.probe)
+        if not network.agree(measured[0], exported):
             raise DiverseError(
                 "With the modulation folded into its weights, the module does not predict what "
                 "was measured. Search with fewer sites, leaving out any custom layers."
             )
-        return plain
+        return member
 
     def facts(self) -> dict[str, Any]:
         unseen = unseen_layers(self.network.trace(self.network.probe), self.network.module)
@@ -157,13 +180,13 @@ class ModuleKnobs(SitedKnobs):
         return {"sites": [*map(asdict, self.sites)]}
 
     def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
-        direct = modulations.astype(np.float32, copy=False)
-        return {"projections": self.projections, "modulations": direct}
+        as_float32 = modulations.astype(np.float32, copy=False)
+        return {"projections": self.projections, "modulations": as_float32}
 
     def _plan(self, inputs: Sequence[np.ndarray]) -> Plan:
         if (shapes := _shapes(inputs)) not in self._plans:
             self._plans[shapes] = plan_for(
-                self.network, self.head, self.sites, inputs, self._spares
+                self.network, self.head, self.sites, inputs, self._skips_front
             )
         return self._plans[shapes]
 
@@ -172,4 +195,4 @@ class ModuleKnobs(SitedKnobs):
 
 
 def _shapes(inputs: Sequence[np.ndarray]) -> tuple[tuple[int, ...], ...]:
-    return tuple(own.shape[1:] for own in inputs)
+    return tuple(array.shape[1:] for array in inputs)

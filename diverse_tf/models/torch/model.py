@@ -1,4 +1,4 @@
-"""A PyTorch module as a `Model`."""
+"""Adapt a PyTorch module to the `Model` interface."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -37,7 +37,7 @@ _OPTIONS = ("output", "output_kind", "task", "loss")
 
 @dataclass(frozen=True, eq=False)
 class TorchModel(Model):
-    """Once it has seen some rows, it has a `network` and that one's `head`."""
+    """Adapts a PyTorch module. Once it has seen rows, it has a `network` and a `head`."""
 
     network: Any = None
     head: Any = None
@@ -57,7 +57,7 @@ class TorchModel(Model):
         return self.task.predict(self.network.logits(self.head, inputs), numpy_ops)
 
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
-        """It may end in logits where this one ends in probabilities."""
+        """Adapt another module, which may end in logits where this one gives probabilities."""
         network = Network.of(plain, self.x_of(inputs), "the rows", self.head.output)
         head = network.head(self._options | {"output_kind": self.asked.get("output_kind", "auto")})
         if (width := head.as_a_task().width) != self.task.width:
@@ -77,24 +77,24 @@ class TorchModel(Model):
         return Loading(like=self.network.module)
 
     def knobs(self, asked: KnobOptions) -> ModuleKnobs:
-        wanted = [name for name in asked.sites or () if name != FOLDABLE]
+        site_names = [name for name in asked.sites or () if name != FOLDABLE]
         if not self._sites:
             raise NoKnobsError.of(
                 self.given, "it is scripted or quantised, or has no linear or convolutional layer"
             )
-        sites = select_sites(self._sites, wanted or None)
+        sites = select_sites(self._sites, site_names or None)
         if FOLDABLE in (asked.sites or ()):
             sites = tuple(site for site in sites if site.holder is not None)
         if not sites:
-            said = (
+            message = (
                 "None of these sites can be folded into the module's weights, so no member could "
                 "be exported."
             )
             if any(site.kind == "input" and site.holder is not None for site in self._sites):
-                said += " --sites input (sites='input') varies what the output layer reads."
-            raise DiverseError(said)
-        if why := why_unfoldable(self.network.module, sites):
-            caveat("unfoldable", why)
+                message += " --sites input (sites='input') varies what the output layer reads."
+            raise DiverseError(message)
+        if reason := why_unfoldable(self.network.module, sites):
+            caveat("unfoldable", reason)
         projections = draw_projections(sites, asked.latent_dim or 1, asked.seed)
         return ModuleKnobs(self.network, self.head, self.task, sites, projections)
 
@@ -106,17 +106,19 @@ class TorchModel(Model):
 
     @property
     def trained_sites(self) -> list[str] | None:
-        """If it can, a review keeps to those with which its members can be exported."""
+        """The sites that retraining would change, or just the exportable ones if any are."""
         is_trained = any(site.is_trained for site in self._sites)
         wanted = ["trainable" if is_trained else "all"]
-        folds = self._sites and any(site.holder for site in select_sites(self._sites, wanted))
-        return wanted + [FOLDABLE] * bool(folds)
+        if self._sites and any(site.holder for site in select_sites(self._sites, wanted)):
+            return [*wanted, FOLDABLE]
+        return wanted
 
     def check_merging(self) -> None:
-        """Any modules that take the same rows can be averaged."""
+        """Refuse nothing, since any modules that take the same rows can be averaged."""
 
     def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> nn.Module:
-        if {self.twin(own, inputs).head.output_kind for own in plains} != {self.head.output_kind}:
+        output_kinds = {self.twin(module, inputs).head.output_kind for module in plains}
+        if output_kinds != {self.head.output_kind}:
             raise DiverseError("Some of the modules give logits and some probabilities.")
         return Ensemble(map(copied, plains), self.head.output).eval()
 
@@ -127,11 +129,11 @@ class TorchModel(Model):
     @property
     def input_names(self) -> list[str]:
         signature = self.network.signature
-        return signature.names or [f"x{k or ''}" for k in range(len(signature.dtypes))]
+        return signature.names or [f"x{index or ''}" for index in range(len(signature.dtypes))]
 
     @property
     def channels_first(self) -> bool:
-        """Unless the rows say otherwise: some modules turn their images themselves."""
+        """Whether the rows look channels-first. Some modules transpose their images themselves."""
         shape = self.network.probe[0].shape
         return len(shape) == 4 and shape[1] <= shape[3]
 
@@ -140,16 +142,18 @@ class TorchModel(Model):
 
     @classmethod
     def feeds_for(cls, plain: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
+        """Choose the columns of the table that the module reads."""
         return feeds_of(plain, table, roles)
 
     @classmethod
     def scores_of(cls, plain: Any, x: Any) -> np.ndarray:
-        """For a comparison, which reads the output itself."""
+        """Return the module's raw scores on `x`, for a comparison, which interprets them itself."""
         network = Network.of(plain, x, "x", None)
         return network.scores(network.signature.arrays(x, "x"))
 
     @classmethod
     def sha256(cls, plain: Any) -> str:
+        """Return a hash of the module's `state_dict`."""
         return sha256(plain)
 
     def read(self, table: Table, quiet: bool) -> Any:
@@ -164,27 +168,31 @@ class TorchModel(Model):
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Self]:
-        """A module names no loss, so its labels tell what it was trained for."""
-        first = next(iter(x))
-        network = self._network_for(x[first], f"{first} x")
-        labels = y[first].cells if isinstance(y[first], Table) else y[first]
-        asked, width = dict(self.asked), network.scores(network.probe).shape[1]
-        if asked.get("task", "auto") == "auto" and not asked.get("loss"):
-            asked["task"] = _task_of(np.asarray(labels), width)
-        declared = [*getattr(getattr(self.given, "config", None), "id2label", {}).items()]
-        names = [name for _, name in sorted(declared)]
-        if names and {key_of(str(own)) for own in np.ravel(labels)} <= {*map(key_of, names)}:
-            classes = classes or names
-        model = replace(self, asked=asked, network=network)
+        """Infer the task from the labels, since a module names no loss, and prepare the splits."""
+        first_split = next(iter(x))
+        network = self._network_for(x[first_split], f"{first_split} x")
+        labels = y[first_split].cells if isinstance(y[first_split], Table) else y[first_split]
+        options = dict(self.asked)
+        width = network.scores(network.probe).shape[1]
+        if options.get("task", "auto") == "auto" and not options.get("loss"):
+            options["task"] = _task_of(np.asarray(labels), width)
+        id_to_label = [*getattr(getattr(self.given, "config", None), "id2label", {}).items()]
+        class_names = [name for _, name in sorted(id_to_label)]
+        if class_names:
+            label_keys = {key_of(str(label)) for label in np.ravel(labels)}
+            if label_keys <= {*map(key_of, class_names)}:
+                classes = classes or class_names
+        model = replace(self, asked=options, network=network)
         return super(TorchModel, model).settle(x, y, classes)
 
     def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        network, device = self.network, self.network.device
-        rule = {"threshold": self.task.threshold, "top_k": self.task.top_share}
+        network = self.network
+        device = network.device
+        decision_rule = {"threshold": self.task.threshold, "top_k": self.task.top_share}
         sites = [site["name"] for site in variants.described().get("sites", ())]
         described = {"head": asdict(self.head), "signature": asdict(network.signature)}
         return {
-            "settings": {"sites": sites, **self._options, **rule},
+            "settings": {"sites": sites, **self._options, **decision_rule},
             "sha256": {"model": self._sha256},
             "versions": {"torch": str(torch.__version__)},
             "devices": [
@@ -203,16 +211,17 @@ class TorchModel(Model):
 
     @classmethod
     def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
-        head, known = Head(**asked["network"]["head"]), Signature(**asked["network"]["signature"])
+        head = Head(**asked["network"]["head"])
+        signature = Signature(**asked["network"]["signature"])
         network = Network.of(
-            plain, known.x_of(inputs), "the stored rows", head.output, signature=known
+            plain, signature.x_of(inputs), "the stored rows", head.output, signature=signature
         )
         network.check_reading(head)
         return cls(plain, asked, None, head.as_a_task(), network, head).deciding_as_asked(None)
 
     def restored_variants(self, stored: Stored) -> ModuleKnobs:
-        """With the sites as they were stored, whatever today's placement would be."""
-        sites = [options_of(ModuleSite, own) for own in stored.provenance["network"]["sites"]]
+        """Rebuild the knobs with the stored sites, even if they would now be placed otherwise."""
+        sites = [options_of(ModuleSite, site) for site in stored.provenance["network"]["sites"]]
         return ModuleKnobs(self.network, self.head, self.task, sites, stored.arrays["projections"])
 
     def _network_for(self, x: Any, name: str) -> Network:
@@ -228,18 +237,20 @@ class TorchModel(Model):
 
     @cached_property
     def _sites(self) -> list[ModuleSite]:
-        module, trace = self.network.module, self.network.trace(self.network.probe)
+        module = self.network.module
+        trace = self.network.trace(self.network.probe)
         scores = trace.values(scores_in(trace.calls[-1].output, self.head.output))
-        trained = {name for name, own in module.named_parameters() if own.requires_grad}
+        trained = {name for name, weight in module.named_parameters() if weight.requires_grad}
         if not scores:
             return []
         return find_sites(trace, module, scores[0], trained, self.network.written)
 
 
 def _task_of(labels: np.ndarray, width: int) -> str:
+    """Infer the kind of task from the labels and the number of the module's outputs."""
     if labels.ndim == 2 and labels.shape[1] > 1:
-        is_one_each = (labels.astype(float).sum(axis=1).round(3) == 1).all()
-        return Classification.kind if is_one_each else MultiLabel.kind
+        rows_sum_to_one = (labels.astype(float).sum(axis=1).round(3) == 1).all()
+        return Classification.kind if rows_sum_to_one else MultiLabel.kind
     if width == 1 and len({*labels.ravel().tolist()}) > 2:
         return Regression.kind
     return Classification.kind

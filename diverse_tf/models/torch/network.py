@@ -1,4 +1,4 @@
-"""`Network`: a copy of the user's module, with how it takes rows and what its output is."""
+"""Wrap a copy of the user's module, with how it takes rows and what its output is."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -21,13 +21,15 @@ from diverse_tf.models.torch.trace import ROWS, Trace, traced
 from diverse_tf.models.torch.working import WorkingCopy, written_by
 
 _PROBE_ROWS = 16
-_CALL_FLOATS, _ACCELERATOR_ROOM = 2**20, 64
+_CALL_FLOATS = 2**20
+_ACCELERATOR_ROOM = 64
 _CALL_ROWS = (16, 8192)
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """
+    """Runs a copy of the user's module on rows, in batches.
+
     Attributes:
         module: stays as the user gave it. Only its working copies are run.
         probe: a few rows, on which all that is derived from the module is checked.
@@ -60,71 +62,81 @@ class Network:
             lambda trial: signature.call(trial, signature.tensors(trial, probe)), original
         )
         network = cls(copied(original), signature, probe, output, written)
-        network._check_rows_apart()
+        network._check_row_independence()
         return network
 
     @cached_property
     def device(self) -> torch.device:
+        """The device of the module's weights."""
         return device_of(self.module)
 
     @cached_property
     def tolerance(self) -> float:
-        """As a share of the largest logit. A GPU rounds its convolutions to ten bits."""
+        """The rounding error allowed, as a share of the largest logit."""
         # Under autocast, the activations are coarser than the weights.
         types = {tensor.dtype for tensor in self.trace(self.probe).tensors}
         types.add(float_type(self.module))
         is_coarse = not types.isdisjoint((torch.float16, torch.bfloat16))
         # Dynamic quantisation rounds each batch on a scale of its own.
         is_coarse |= any(".quantized." in type(layer).__module__ for layer in self.module.modules())
-        return 5e-2 if is_coarse else 2e-4 if self.device.type == "cpu" else 1e-2
+        if is_coarse:
+            return 5e-2
+        # A GPU rounds its convolutions to ten bits.
+        return 2e-4 if self.device.type == "cpu" else 1e-2
 
     def agree(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Return whether two outputs have one shape and are equal within the `tolerance`."""
         allowed = self.tolerance * max(1.0, np.abs(first).max())
         return first.shape == second.shape and np.allclose(first, second, 0, allowed)
 
     def working_copy(self) -> WorkingCopy:
+        """Return a new copy of the module to run and to put hooks on."""
         return WorkingCopy(self.module, self.written)
 
     def tensors(self, arrays: Sequence[np.ndarray], rows: Any) -> list[torch.Tensor]:
-        return self.signature.tensors(self.module, [own[rows] for own in arrays])
+        """Return these `rows` of the arrays as the tensors that the module takes."""
+        return self.signature.tensors(self.module, [array[rows] for array in arrays])
 
     def trace(self, arrays: Sequence[np.ndarray]) -> Trace:
-        """For rows of this shape."""
-        if (shapes := tuple(own.shape[1:] for own in arrays)) not in self._traces:
+        """Return the trace of a pass on rows of this shape, which is made once for each shape."""
+        shapes = tuple(array.shape[1:] for array in arrays)
+        if shapes not in self._traces:
             copy = self.working_copy().module
             rows = np.arange(ROWS) % len(arrays[0])
             self._traces[shapes] = traced(
-                copy, lambda given: self.signature.call(copy, given), self.tensors(arrays, rows)
+                copy, lambda tensors: self.signature.call(copy, tensors), self.tensors(arrays, rows)
             )
         return self._traces[shapes]
 
     def batches(self, count: int, widest: int) -> Iterator[np.ndarray]:
-        """Rows whose `widest` activation stays in a CPU's cache. None is alone, since a `forward`
-        may squeeze the axis of the rows away."""
+        """Return batches of row indices whose `widest` activation stays in a CPU's cache.
+
+        No batch has a single row, since a `forward` may squeeze the axis of the rows away.
+        """
         room = 1 if self.device.type == "cpu" else _ACCELERATOR_ROOM
-        most = int(np.clip(room * _CALL_FLOATS // widest, *_CALL_ROWS))
-        return iter(np.array_split(np.arange(max(count, 2)) % count, -(-count // most)))
+        batch_size = int(np.clip(room * _CALL_FLOATS // widest, *_CALL_ROWS))
+        return iter(np.array_split(np.arange(max(count, 2)) % count, -(-count // batch_size)))
 
     def scores(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        """As the module gives them, (rows, width)."""
-        return self._joined(arrays, lambda given: scores_in(self._run(given), self.output))
+        """Return the scores as the module gives them, (rows, width)."""
+        return self._in_batches(arrays, lambda tensors: scores_in(self._run(tensors), self.output))
 
     def logits(self, head: Head, arrays: Sequence[np.ndarray]) -> np.ndarray:
         """Return the logits of these rows, each checked against the score that the module gave."""
 
-        def of_a_batch(given: Sequence[torch.Tensor]) -> torch.Tensor:
+        def run_batch(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
             watched = Pass(head)
             with watched if head.squashed_by else nullcontext():
-                outputs = self._run(given)
+                outputs = self._run(tensors)
             logits = head.logits(outputs, watched.activations)
             scores = _as_rows(scores_in(outputs, self.output), len(logits))
-            if not self._is_served(head, _as_rows(logits, len(logits)), scores):
+            if not self._logits_match(head, _as_rows(logits, len(logits)), scores):
                 raise DiverseError(
                     f"The module's {head.squashed_by} is not taken over the scores of one row."
                 )
             return logits
 
-        return self._joined(arrays, of_a_batch)
+        return self._in_batches(arrays, run_batch)
 
     def head(self, asked: Mapping[str, Any]) -> Head:
         """Decide how the module's scores are read, and check that."""
@@ -134,23 +146,24 @@ class Network:
 
     def check_reading(self, head: Head) -> None:
         """Refuse a `head` whose logits do not give what a plain pass of the module gives."""
-        if not self._is_served(head, self.logits(head, self.probe), self.scores(self.probe)):
+        if not self._logits_match(head, self.logits(head, self.probe), self.scores(self.probe)):
             raise DiverseError(
                 "The module predicts otherwise while its operations are watched, which turns off "
                 "PyTorch's fused paths. If it has a TransformerEncoder, leave the padding out of "
                 "the pooling, or make that with enable_nested_tensor=False."
             )
 
-    def _is_served(self, head: Head, logits: np.ndarray, scores: np.ndarray) -> bool:
+    def _logits_match(self, head: Head, logits: np.ndarray, scores: np.ndarray) -> bool:
         """Tell whether the `logits` stand for the `scores`, in the rows where those are numbers."""
         rows = np.isfinite(scores).all(axis=1)
         return not rows.any() or self.agree(head.served(scores[rows]), head.scores(logits[rows]))
 
-    def _check_rows_apart(self) -> None:
+    def _check_row_independence(self) -> None:
+        """Refuse a module whose scores are not finite, are random, or depend on the batch."""
         scores = self.scores(self.probe)
         if not np.isfinite(scores).all():
             raise DiverseError("The module predicts NaN or infinity. Check its weights and inputs.")
-        if self.agree(scores[1:], self.scores([own[1:] for own in self.probe])):
+        if self.agree(scores[1:], self.scores([array[1:] for array in self.probe])):
             return
         if self.agree(scores, self.scores(self.probe)):
             raise DiverseError(
@@ -164,27 +177,28 @@ class Network:
         )
 
     @cached_property
-    def _plain(self) -> WorkingCopy:
+    def _unhooked(self) -> WorkingCopy:
         """The copy that has no hooks."""
         return self.working_copy()
 
-    def _run(self, given: Sequence[torch.Tensor]) -> Any:
-        outputs = self.signature.call(self._plain.reset(), given)
+    def _run(self, tensors: Sequence[torch.Tensor]) -> Any:
+        outputs = self.signature.call(self._unhooked.reset(), tensors)
         scores = scores_in(outputs, self.output)
-        if not is_row_of_scores(scores) or len(scores) != len(given[0]):
+        if not is_row_of_scores(scores) or len(scores) != len(tensors[0]):
             raise DiverseError(
-                f"For {len(given[0])} rows the module gives {scores.dtype} of shape "
+                f"For {len(tensors[0])} rows the module gives {scores.dtype} of shape "
                 f"{tuple(scores.shape)}, but an audit needs one row of scores for each. Labels per "
                 "pixel or per token cannot be audited."
             )
         return outputs
 
-    def _joined(self, arrays: Sequence[np.ndarray], of_a_batch: Any) -> np.ndarray:
-        count, parts = len(arrays[0]), []
+    def _in_batches(self, arrays: Sequence[np.ndarray], run_batch: Any) -> np.ndarray:
+        count = len(arrays[0])
+        parts = []
         with torch.no_grad():
             for rows in self.batches(count, self.trace(arrays).widest()):
-                own = of_a_batch(self.tensors(arrays, rows))
-                parts.append(_as_rows(own, len(rows)))
+                output = run_batch(self.tensors(arrays, rows))
+                parts.append(_as_rows(output, len(rows)))
         return np.concatenate(parts)[:count]
 
 

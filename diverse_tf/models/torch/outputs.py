@@ -1,4 +1,4 @@
-"""Which of a module's outputs are its scores, and which operations made them."""
+"""Find which of a module's outputs are its scores, and which operations made them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
@@ -23,7 +23,7 @@ _ADJUSTING = {"clamp", "clamp_min", "clamp_max", "clip", "pow"}
 
 @dataclass(frozen=True)
 class Ending:
-    """The operations that lead to a module's scores from its last activations or layers.
+    """Lists the operations that lead to a module's scores from its last activations or layers.
 
     Attributes:
         steps: their names from the last to the first, without those that only pass numbers on.
@@ -39,8 +39,8 @@ class Ending:
         needed = set(trace.values(scores_in(trace.calls[-1].output, output)))
         inputs = set(range(len(trace.tensors))) - trace.maker.keys()
         steps, sources = [], []
-        for place in sorted(trace.ahead(inputs), reverse=True):
-            op = trace.ops[place]
+        for index in sorted(trace.ahead(inputs), reverse=True):
+            op = trace.ops[index]
             if needed.isdisjoint(op.writes):
                 continue
             if _is_a_source(op):
@@ -87,18 +87,18 @@ def scores_in(outputs: Any, output: str | int | None) -> torch.Tensor:
     """Return the tensor that `output` names, by its key or its position, among `outputs`."""
     if isinstance(outputs, torch.Tensor):
         return outputs
-    named = _by_name(outputs)
-    if isinstance(output, int) and output not in named and 0 <= output < len(named):
-        output = [*named][output]
-    usable = [name for name, own in named.items() if is_row_of_scores(own)]
-    if output is None and ("logits" in named or len(usable) == 1):
-        output = "logits" if "logits" in named else usable[0]
-    if not isinstance(named.get(output), torch.Tensor):
+    parts = _by_name(outputs)
+    if isinstance(output, int) and output not in parts and 0 <= output < len(parts):
+        output = [*parts][output]
+    usable = [name for name, part in parts.items() if is_row_of_scores(part)]
+    if output is None and ("logits" in parts or len(usable) == 1):
+        output = "logits" if "logits" in parts else usable[0]
+    if not isinstance(parts.get(output), torch.Tensor):
         raise DiverseError(
-            f"The module gives a {type(outputs).__name__} of {listing(named)}. Name the scores "
+            f"The module gives a {type(outputs).__name__} of {listing(parts)}. Name the scores "
             "among those with output=, or have it return them alone."
         )
-    return named[output]
+    return parts[output]
 
 
 def _by_name(outputs: Any) -> dict[Any, Any]:
@@ -115,6 +115,7 @@ def _by_name(outputs: Any) -> dict[Any, Any]:
     return {name: part for name, part in parts.items() if part is not None}
 
 
-def is_row_of_scores(own: Any) -> bool:
-    is_float = isinstance(own, torch.Tensor) and own.is_floating_point() and own.ndim > 0
-    return is_float and sum(size > 1 for size in own.shape[1:]) <= 1
+def is_row_of_scores(output: Any) -> bool:
+    """Return whether this is a float tensor with one vector of scores for each row."""
+    is_float = isinstance(output, torch.Tensor) and output.is_floating_point() and output.ndim > 0
+    return is_float and sum(size > 1 for size in output.shape[1:]) <= 1

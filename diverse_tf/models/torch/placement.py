@@ -1,4 +1,4 @@
-"""Where FiLM can go in a module: the paper's places (its Fig. 1), and a few more."""
+"""Find where FiLM can go in a module: the paper's places (its Fig. 1), and a few more."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -26,12 +26,14 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class ModuleSite(Site):
-    """`layer` is a path in the module. The site is on that layer's output; or for the kind "input"
-    on what it reads; or, if it has an `inner`, on an `operand` of that one of the sums after it.
+    """Locates a site in a PyTorch module, where `layer` is the path of a layer.
+
+    The site is on that layer's output, or on its input for the kind "input". If it has an `inner`,
+    it is on an `operand` of a sum after the layer, and `inner` counts the sums between them.
 
     Attributes:
-        row_axis: that of the rows, which a sequence may have second.
-        holder: the path of the layer whose weights can take it in, if any.
+        row_axis: the axis of the rows, which a sequence may have second.
+        holder: the path of the layer whose weights it can be folded into, if any.
         shifts: whether it has a β. Where the holder has no bias, that could not be folded.
     """
 
@@ -47,38 +49,44 @@ def find_sites(
 
     `trained` names the weights that the user trained, and `written` those that a pass writes to.
     """
-    finder = _Finder(trace, module, scores, trained, written)
+    finder = _SiteFinder(trace, module, scores, trained, written)
     placed: dict[int, ModuleSite] = {}
     for call in trace.calls:
-        for place, site in finder.of_a_layer(call):
+        for index, site in finder.layer_sites(call):
             if all(
-                (own.layer, own.operand) != (site.layer, site.operand) for own in placed.values()
+                (other.layer, other.operand) != (site.layer, site.operand)
+                for other in placed.values()
             ):
-                placed[place] = site
-    for place, operand, last in finder.skips():
-        source = trace.maker.get(skip := trace.ops[place].reads[operand], -1)
+                placed[index] = site
+    for index, operand, last_matrix in finder.skips():
+        skip = trace.ops[index].reads[operand]
+        source = trace.maker.get(skip, -1)
         if source not in placed:
-            placed |= finder.on_a_skip(place, operand, last)
-        elif trace.readers(skip) == [place]:  # a projection shortcut
-            placed[place] = replace(placed.pop(source), kind="res")
-    return numbered(placed[place] for place in sorted(placed))
+            placed |= finder.skip_site(index, operand, last_matrix)
+        elif trace.readers(skip) == [index]:  # a projection shortcut
+            placed[index] = replace(placed.pop(source), kind="res")
+    return numbered(placed[index] for index in sorted(placed))
 
 
 def is_transposed(layer: nn.Module) -> bool:
-    """The linear layer of Hugging Face's GPT-2 has a column of weights for each output."""
+    """Return whether the layer has a column of weights per output, as Hugging Face's GPT-2 does."""
     return type(layer).__name__ == "Conv1D"
 
 
 def unseen_layers(trace: Trace, module: nn.Module) -> list[str]:
-    """Those that mix channels in a way that has no site, such as an LSTM."""
-    found = []
+    """Return the paths of the layers that mix channels but can have no site, such as an LSTM."""
+    unseen = []
     for op in (op for op in trace.ops if op.reads and op.name != _ATTENTION):
-        paths = (k.rpartition(".")[0] for k in op.weights if module.get_parameter(k).ndim == 2)
-        found += [own for own in paths if op.name not in _KINDS or not trace.times_called[own]]
-    return [*dict.fromkeys(filter(None, found))]
+        paths = (
+            name.rpartition(".")[0] for name in op.weights if module.get_parameter(name).ndim == 2
+        )
+        unseen += [path for path in paths if op.name not in _KINDS or not trace.times_called[path]]
+    return [*dict.fromkeys(filter(None, unseen))]
 
 
-class _Finder:
+class _SiteFinder:
+    """Finds the sites in a trace. Operations are known by their index in it."""
+
     def __init__(
         self,
         trace: Trace,
@@ -87,105 +95,144 @@ class _Finder:
         trained: set[str],
         written: Collection[str],
     ) -> None:
-        self.trace, self.module, self.trained = trace, module, trained
+        self.trace = trace
+        self.module = module
+        self.trained = trained
         self.written = written
         self.used = trace.behind([scores])
         # A layer that computes its weight on each pass still mixes channels.
         self.mixing = {
-            place
-            for place in self.used
-            if (op := trace.ops[place]).reads
+            index
+            for index in self.used
+            if (op := trace.ops[index]).reads
             and (op.matrices or op.name in ("linear", *_CONVOLUTIONS))
         }
         # What no weight matrix reads belongs to the output layer.
-        self.hidden = trace.behind(v for place in self.mixing for v in trace.ops[place].reads)
+        self.hidden = trace.behind(
+            value for index in self.mixing for value in trace.ops[index].reads
+        )
         self.uses = Counter(name for op in trace.ops for name in op.weights)
 
-    def of_a_layer(self, call: Call) -> Iterator[tuple[int, ModuleSite]]:
-        if (place := self._own_step(call)) not in self.used:
+    def layer_sites(self, call: Call) -> Iterator[tuple[int, ModuleSite]]:
+        """Yield the site of this call of a layer, if it has one, with its operation's index."""
+        if (index := self._output_op(call)) not in self.used:
             return
-        op = self.trace.ops[place]
+        op = self.trace.ops[index]
         kind, axis = _KINDS.get(op.name, ("", 0))
-        if kind and place in self.hidden:
-            anchor = (kind == "conv" and self._batch_norm_after(call)) or call
-            owners = [op, self.trace.ops[place := self._own_step(anchor)]]
-            yield place, self._at(anchor, kind, axis, anchor.values[0], owners)
+        if kind and index in self.hidden:
+            batch_norm = self._batch_norm_after(call) if kind == "conv" else None
+            anchor = batch_norm or call
+            index = self._output_op(anchor)
+            owners = [op, self.trace.ops[index]]
+            yield index, self._site_at(anchor, kind, axis, anchor.values[0], owners)
         elif op.name == "linear" and call.reads:
-            yield place, replace(self._at(call, "input", axis, call.reads[0], [op]), operand=0)
+            yield index, replace(self._site_at(call, "input", axis, call.reads[0], [op]), operand=0)
 
     def skips(self) -> Iterator[tuple[int, int, int]]:
-        """For each residual sum: its place, the operand that is the skip, and the place of the
-        other branch's last matrix. The skip passes fewer matrices: none, or one projection."""
+        """Yield each residual sum's index, the operand that is its skip, and the index of the other
+        branch's last matrix.
+
+        The skip is the branch that passes fewer matrices: none, or one projection.
+        """
         trace = self.trace
-        for place in sorted(self.hidden):
-            op = trace.ops[place]
+        for index in sorted(self.hidden):
+            op = trace.ops[index]
             if op.name != "add" or len(op.reads) != 2:
                 continue
             if len({trace.tensors[value].shape for value in op.reads}) > 1:
                 continue
             branches = [trace.behind([value]) for value in op.reads]
-            first, second = (
-                {value, *(own for step in branch for own in trace.ops[step].reads)}
+            first_ancestors, second_ancestors = (
+                {value, *(read for step in branch for read in trace.ops[step].reads)}
                 for value, branch in zip(op.reads, branches, strict=True)
             )
-            own = [
+            matrices = [
                 sorted((branch & self.mixing) - set.intersection(*branches)) for branch in branches
             ]
-            skip = int(len(own[1]) < len(own[0]))
-            if first & second and len(own[skip]) < min(len(own[1 - skip]), 2):
-                last = trace.ops[own[1 - skip][-1]]
+            skip = int(len(matrices[1]) < len(matrices[0]))
+            shared_ancestors = first_ancestors & second_ancestors
+            if shared_ancestors and len(matrices[skip]) < min(len(matrices[1 - skip]), 2):
+                last_matrix = trace.ops[matrices[1 - skip][-1]]
                 # A transformer's sites are the linear layers of its blocks.
-                if last.name in _CONVOLUTIONS or trace.tensors[op.reads[0]].ndim == 2:
-                    yield place, skip, own[1 - skip][-1]
+                if last_matrix.name in _CONVOLUTIONS or trace.tensors[op.reads[0]].ndim == 2:
+                    yield index, skip, matrices[1 - skip][-1]
 
-    def on_a_skip(self, place: int, operand: int, last: int) -> dict[int, ModuleSite]:
-        """It is found again by counting the sums after the last layer with weights."""
-        trace, op = self.trace, self.trace.ops[place]
-        earlier = (call for call in reversed(trace.calls) if call.ops.stop <= place)
-        anchor = next((call for call in earlier if self._own_step(call) >= 0), None)
+    def skip_site(self, index: int, operand: int, last_matrix: int) -> dict[int, ModuleSite]:
+        """Return the site on a skip, by its sum's index, or nothing if it cannot be hooked.
+
+        A pass finds the sum again by counting the sums after the last layer with weights.
+        """
+        trace = self.trace
+        op = trace.ops[index]
+        earlier = (call for call in reversed(trace.calls) if call.ops.stop <= index)
+        anchor = next((call for call in earlier if self._output_op(call) >= 0), None)
         if not anchor or trace.times_called[anchor.path] > 1 or (op.is_in_place and not operand):
             return {}
-        sums = sum(own.name == "add" for own in trace.ops[anchor.ops.stop : place])
-        axis = 1 if trace.ops[last].name in _CONVOLUTIONS else -1
-        site = self._at(anchor, "res", axis, op.reads[operand], [trace.ops[last]])
-        around = next(call.path for call in trace.calls if place in call.ops)
-        known: dict[str, Any] = {"shown": around or anchor.path, "holder": None, "shifts": True}
-        return {place: replace(site, operand=operand, inner=sums, **known)}
+        sums = sum(earlier_op.name == "add" for earlier_op in trace.ops[anchor.ops.stop : index])
+        axis = 1 if trace.ops[last_matrix].name in _CONVOLUTIONS else -1
+        site = self._site_at(anchor, "res", axis, op.reads[operand], [trace.ops[last_matrix]])
+        enclosing = next(call.path for call in trace.calls if index in call.ops)
+        fields: dict[str, Any] = {"shown": enclosing or anchor.path, "holder": None, "shifts": True}
+        return {index: replace(site, operand=operand, inner=sums, **fields)}
 
-    def _own_step(self, call: Call) -> int:
-        """The place of the one operation that gives the output of a layer with weights, or -1."""
+    def _output_op(self, call: Call) -> int:
+        """Return the index of the one operation that gives a weighted layer's output, or -1."""
         layer = self.module.get_submodule(call.path)
         if isinstance(layer, nn.MultiheadAttention) or is_transposed(layer):
-            return next((k for k in call.ops if self.trace.ops[k].matrices), -1)
+            return next((index for index in call.ops if self.trace.ops[index].matrices), -1)
         if getattr(layer, "weight", None) is None or len(call.values) != 1:
             return -1
-        return place if (place := self.trace.maker.get(call.values[0], -1)) in call.ops else -1
+        index = self.trace.maker.get(call.values[0], -1)
+        return index if index in call.ops else -1
 
     def _batch_norm_after(self, conv: Call) -> Call | None:
         readers = self.trace.readers(conv.values[0])
         if len(readers) != 1 or self.trace.ops[readers[0]].name != "batch_norm":
             return None
-        return next((call for call in self.trace.calls if self._own_step(call) == readers[0]), None)
+        return next(
+            (call for call in self.trace.calls if self._output_op(call) == readers[0]), None
+        )
 
-    def _at(self, call: Call, kind: str, axis: int, value: int, owners: list[Op]) -> ModuleSite:
-        """Still without a name. It counts as trained if its layer or any of the `owners` is."""
-        shape, inside = self.trace.tensors[value].shape, f"{call.path}."
+    def _site_at(
+        self, call: Call, kind: str, axis: int, value: int, owners: list[Op]
+    ) -> ModuleSite:
+        """Return an unnamed site, which counts as trained if its layer or any of `owners` is."""
+        shape = self.trace.tensors[value].shape
+        prefix = f"{call.path}."
         names = {name for op in owners for name in op.weights}
-        is_trained = any(name in names or name.startswith(inside) for name in self.trained)
+        is_trained = any(name in names or name.startswith(prefix) for name in self.trained)
         is_trained &= all(op.has_gradient for op in owners)
-        known = call.path, None, axis, shape[axis], None, call.path, is_trained
+        channels = shape[axis]
         row_axis = shape.index(ROWS) if ROWS in shape[:-1] else 0
-        return ModuleSite("", kind, *known, row_axis, *self._folding(call.path, kind))
+        holder, shifts = self._folding(call.path, kind)
+        return ModuleSite(
+            name="",
+            kind=kind,
+            layer=call.path,
+            operand=None,
+            axis=axis,
+            channels=channels,
+            inner=None,
+            shown=call.path,
+            is_trained=is_trained,
+            row_axis=row_axis,
+            holder=holder,
+            shifts=shifts,
+        )
 
     def _folding(self, path: str, kind: str) -> tuple[str | None, bool]:
-        """A site's `holder`, whose weights must serve no other layer, and whether it `shifts`."""
+        """Return a site's `holder`, whose weights must serve no other layer, and its `shifts`."""
         times = self.trace.times_called[path]
         if isinstance(self.module.get_submodule(path), nn.MultiheadAttention):
             path += ".out_proj"
-        held = dict(self.module.get_submodule(path).named_parameters(recurse=False))
-        names = [f"{path}.{name}".lstrip(".") for name in held]
+        parameters = dict(self.module.get_submodule(path).named_parameters(recurse=False))
+        names = [f"{path}.{name}".lstrip(".") for name in parameters]
         # A pass that constrains a weight would undo what was folded into it.
-        is_alone = all(self.uses[name] == times and name not in self.written for name in names)
-        if not is_alone or "weight" not in held or (kind == "norm" and held["weight"].ndim > 1):
+        is_unshared = all(self.uses[name] == times and name not in self.written for name in names)
+        if (
+            not is_unshared
+            or "weight" not in parameters
+            or (kind == "norm" and parameters["weight"].ndim > 1)
+        ):
             return None, True
-        return path, kind == "embedding" or "bias" in held
+        return path, kind == "embedding" or "bias" in parameters

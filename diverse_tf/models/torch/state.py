@@ -1,4 +1,4 @@
-"""A module's tensors as dense ones, which can be hashed, compared and saved."""
+"""Convert a module's tensors to dense ones, which can be hashed, compared and saved."""
 
 import hashlib
 from collections.abc import Mapping
@@ -32,16 +32,16 @@ def dense_state(module: nn.Module) -> dict[str, torch.Tensor]:
 def load_dense_state(module: nn.Module, dense: Mapping[str, torch.Tensor]) -> None:
     """Load what `dense_state` gave. Raise a `RuntimeError` if that does not fit the module."""
     state = dict(dense)
-    for name, like in module.state_dict().items():
+    for name, template in module.state_dict().items():
         if name + _INDICES not in state or name + _VALUES not in state:
             continue
         indices = state.pop(name + _INDICES)
         values = state.pop(name + _VALUES)
-        entries = torch.sparse_coo_tensor(indices, values, like.shape, check_invariants=True)
-        has_blocks = like.layout in (torch.sparse_bsr, torch.sparse_bsc)
-        blocks = like.values().shape[1:3] if has_blocks else None
-        entries = entries.coalesce().to(like.device, like.dtype)
-        state[name] = entries.to_sparse(layout=like.layout, blocksize=blocks)
+        entries = torch.sparse_coo_tensor(indices, values, template.shape, check_invariants=True)
+        has_blocks = template.layout in (torch.sparse_bsr, torch.sparse_bsc)
+        blocks = template.values().shape[1:3] if has_blocks else None
+        entries = entries.coalesce().to(template.device, template.dtype)
+        state[name] = entries.to_sparse(layout=template.layout, blocksize=blocks)
         # `load_state_dict` cannot change the number of entries in a compressed layout.
         put(module, name, state[name].clone())
     module.load_state_dict(state)

@@ -1,6 +1,6 @@
-"""One pass of a module, as it is watched: which operation and which layer made each tensor.
+"""Record one forward pass of a module: which operation and which layer made each tensor.
 
-It only tells where things are. Nothing is replayed from it, so any `forward` will do.
+A trace only tells where things are. Nothing is replayed from it, so any `forward` will do.
 """
 
 from collections import Counter
@@ -18,7 +18,7 @@ ROWS = 3
 
 _OPERATIONS_PER_ACTIVATION = 20
 # These hand a tensor's values to Python, which may then branch on them.
-_LOOKING = {
+_READ_BY_PYTHON = {
     "item",
     "bool",
     "int",
@@ -33,8 +33,12 @@ _LOOKING = {
 
 
 class Op(NamedTuple):
-    """A *value* is the number of a tensor as it was at one time. `weights` are named as in the
-    module, and `matrices` counts the numbers in those that mix channels."""
+    """Records one tensor operation.
+
+    It `reads` and `writes` *values*: a value is the index in `Trace.tensors` of a tensor as it was
+    at one time. `weights` are named as in the module, and `matrices` counts the numbers in those
+    that mix channels.
+    """
 
     name: str
     reads: list[int]
@@ -47,7 +51,7 @@ class Op(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Of a layer. It ran the `ops` and gave the `values` that are the tensors of its `output`."""
+    """Records one call of a layer, which ran the `ops` and gave the `values` in its `output`."""
 
     path: str
     ops: range
@@ -58,7 +62,10 @@ class Call(NamedTuple):
 
 @dataclass(eq=False)
 class Trace:
-    """The first of its `tensors` are the inputs, and the last of its `calls` is the module's."""
+    """Holds the tensors, operations and layer calls of one pass.
+
+    The first of its `tensors` are the inputs, and the last of its `calls` is the module's.
+    """
 
     tensors: list[torch.Tensor] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
@@ -66,61 +73,73 @@ class Trace:
     _latest: dict[int, int] = field(default_factory=dict)
 
     def add(self, tensor: torch.Tensor) -> int:
+        """Record the tensor as it is now, and return its new value."""
         self._latest[id(tensor)] = len(self.tensors)
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
     def values(self, nest: Any) -> list[int]:
-        return [self._latest[id(x)] for x in tensors_in(nest) if id(x) in self._latest]
+        """Return the latest value of each recorded tensor in a nested structure."""
+        return [
+            self._latest[id(tensor)] for tensor in tensors_in(nest) if id(tensor) in self._latest
+        ]
 
     @cached_property
     def maker(self) -> dict[int, int]:
-        """By value, the place of its operation."""
-        return {value: place for place, op in enumerate(self.ops) for value in op.writes}
+        """The index of the operation that wrote each value."""
+        return {value: index for index, op in enumerate(self.ops) for value in op.writes}
 
     @cached_property
     def times_called(self) -> Counter[str]:
+        """The number of calls of each layer, by its path."""
         return Counter(call.path for call in self.calls)
 
     def widest(self, skipped: Collection[int] = ()) -> int:
-        """The most numbers that an operation makes for one row."""
-        run = (op for place, op in enumerate(self.ops) if place not in skipped and op.reads)
-        return max([ROWS, *(self.tensors[own].numel() for op in run for own in op.writes)]) // ROWS
+        """Return the most numbers that an operation, other than the `skipped`, makes for a row."""
+        executed = (op for index, op in enumerate(self.ops) if index not in skipped and op.reads)
+        sizes = (self.tensors[value].numel() for op in executed for value in op.writes)
+        return max([ROWS, *sizes]) // ROWS
 
     def readers(self, value: int) -> list[int]:
-        return [place for place, op in enumerate(self.ops) if value in op.reads]
+        """Return the indices of the operations that read this value."""
+        return [index for index, op in enumerate(self.ops) if value in op.reads]
 
     def behind(self, values: Iterable[int], skipped: Collection[int] = ()) -> set[int]:
-        """The places of the operations that these depend on, but not by way of the `skipped`."""
-        needed, found = {*values}, set()
-        for place in reversed(range(len(self.ops))):
-            if place not in skipped and not needed.isdisjoint(self.ops[place].writes):
-                found.add(place)
-                needed.update(self.ops[place].reads)
-        return found
+        """Return the indices of the operations that `values` depend on, but not via `skipped`."""
+        needed = {*values}
+        upstream = set()
+        for index in reversed(range(len(self.ops))):
+            if index not in skipped and not needed.isdisjoint(self.ops[index].writes):
+                upstream.add(index)
+                needed.update(self.ops[index].reads)
+        return upstream
 
     def ahead(self, values: Iterable[int], places: Collection[int] = ()) -> set[int]:
-        """The places of those that depend on these values, or on the operations at `places`."""
-        reached, found = {*values}, set()
-        for place, op in enumerate(self.ops):
-            if place in places or not reached.isdisjoint(op.reads):
-                found.add(place)
+        """Return the indices of the operations at `places`, and of all that depend on them or on
+        the `values`.
+        """
+        reached = {*values}
+        downstream = set()
+        for index, op in enumerate(self.ops):
+            if index in places or not reached.isdisjoint(op.reads):
+                downstream.add(index)
                 reached.update(op.writes)
-        return found
+        return downstream
 
 
 def traced(
     module: nn.Module, run: Callable[[Sequence[torch.Tensor]], Any], inputs: Sequence[torch.Tensor]
 ) -> Trace:
-    """`run` calls the module, which must be a copy, since it keeps the hooks."""
-    trace, begun = Trace(), list[tuple[int, list[int]]]()
+    """Trace `run`, which calls the module. That must be a copy, since it keeps the hooks."""
+    trace = Trace()
+    open_calls: list[tuple[int, list[int]]] = []
 
     def before(_: nn.Module, args: Any) -> None:
-        begun.append((len(trace.ops), trace.values(args)))
+        open_calls.append((len(trace.ops), trace.values(args)))
 
     def after(path: str, _: nn.Module, args: Any, output: Any) -> None:
-        first, reads = begun.pop()
-        ops = range(first, len(trace.ops))
+        first_op, reads = open_calls.pop()
+        ops = range(first_op, len(trace.ops))
         trace.calls.append(Call(path, ops, reads, trace.values(output), output))
 
     for path, layer in module.named_modules():
@@ -129,8 +148,8 @@ def traced(
             layer.register_forward_hook(partial(after, path))
     for tensor in inputs:
         trace.add(tensor)
-    names = {id(weight): name for name, weight in module.named_parameters()}
-    with torch.enable_grad(), _Watching(trace, names):
+    weight_names = {id(weight): name for name, weight in module.named_parameters()}
+    with torch.enable_grad(), _Recorder(trace, weight_names):
         output = run(inputs)
     if not trace.calls or trace.calls[-1].path:
         trace.calls.append(Call("", range(len(trace.ops)), [], trace.values(output), output))
@@ -138,34 +157,44 @@ def traced(
 
 
 def tensors_in(nest: Any) -> list[torch.Tensor]:
-    return [own for own in tree_leaves(nest) if isinstance(own, torch.Tensor)]
+    """Return the tensors in a nested structure, in order."""
+    return [leaf for leaf in tree_leaves(nest) if isinstance(leaf, torch.Tensor)]
 
 
 def name_of(function: Any) -> str:
-    """The same for a function, its method, its operator and their forms in place."""
+    """Return one name for a function, its method, its operator and their in-place forms."""
     name = getattr(function, "__name__", "").strip("_")
     return "add" if name in ("iadd", "radd") else name
 
 
-class _Watching(TorchFunctionMode):
-    def __init__(self, trace: Trace, names: dict[int, str]) -> None:
-        self.trace, self.names = trace, names
+class _Recorder(TorchFunctionMode):
+    """Adds each tensor operation to a trace, with an estimate of its arithmetic per row."""
+
+    def __init__(self, trace: Trace, weight_names: dict[int, str]) -> None:
+        self.trace = trace
+        self.weight_names = weight_names
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        trace, name = self.trace, name_of(func)
-        given, reads = tensors_in((args, kwargs)), trace.values((args, kwargs))
+        trace = self.trace
+        name = name_of(func)
+        inputs = tensors_in((args, kwargs))
+        reads = trace.values((args, kwargs))
         result = func(*args, **(kwargs or {}))
-        made = given[:1] if name == "setitem" else tensors_in(result)
-        if not made and name not in _LOOKING:
+        outputs = inputs[:1] if name == "setitem" else tensors_in(result)
+        if not outputs and name not in _READ_BY_PYTHON:
             return result
-        weights = [own for own in given if id(own) in self.names]
-        matrices = sum(own.numel() for own in weights if own.ndim > 1 and made)
-        operations, is_in_place = 0.0, bool(made and given) and made[0] is given[0]
-        if made and made[0].ndim and (matrices or made[0]._base is None):
-            channels = made[0].shape[1 if name.startswith("conv") else -1]
-            each = 0 if name == "embedding" else matrices / max(channels, 1)
-            operations = made[0].numel() * (each + _OPERATIONS_PER_ACTIVATION) / ROWS
-        named = [self.names[id(own)] for own in weights]
-        known = named, matrices, operations, is_in_place, torch.is_grad_enabled()
-        trace.ops.append(Op(name, reads, [*map(trace.add, made)], *known))
+        weights = [tensor for tensor in inputs if id(tensor) in self.weight_names]
+        matrices = sum(weight.numel() for weight in weights if weight.ndim > 1 and outputs)
+        operations = 0.0
+        is_in_place = bool(outputs and inputs) and outputs[0] is inputs[0]
+        if outputs and outputs[0].ndim and (matrices or outputs[0]._base is None):
+            channels = outputs[0].shape[1 if name.startswith("conv") else -1]
+            per_output = 0 if name == "embedding" else matrices / max(channels, 1)
+            operations = outputs[0].numel() * (per_output + _OPERATIONS_PER_ACTIVATION) / ROWS
+        weight_names = [self.weight_names[id(weight)] for weight in weights]
+        has_gradient = torch.is_grad_enabled()
+        writes = [*map(trace.add, outputs)]
+        trace.ops.append(
+            Op(name, reads, writes, weight_names, matrices, operations, is_in_place, has_gradient)
+        )
         return result

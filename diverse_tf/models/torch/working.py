@@ -1,5 +1,8 @@
-"""The copies that are run. A `forward` may write to its own weights and buffers, as an embedding
-with `max_norm` or a running mean does, and no later pass or saved file may show that."""
+"""Make the copies of a module that are run.
+
+A `forward` may write to its own weights and buffers, as an embedding with `max_norm` or a running
+mean does, and no later pass or saved file may show that.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -12,25 +15,25 @@ from diverse_tf.models.torch.state import parts_of, put
 
 
 class WorkingCopy:
-    """A copy to run and to put hooks on, which takes no gradient in its weights.
+    """Holds a copy to run and to put hooks on, which takes no gradient in its weights.
 
     It shares the weights of its `source`, except for those that a pass writes to.
     """
 
     def __init__(self, source: nn.Module, written: Collection[str]) -> None:
-        held = _tensors_of(source)
-        private = {id(held[name]) for name in written}
+        tensors = _tensors_of(source)
+        private = {id(tensors[name]) for name in written}
         self.module = copied(source, shared=frozenset(map(id, weights_of(source))) - private)
         for weight in self.module.parameters():
             weight.requires_grad_(False)
         # A constraint on a parameter changes nothing the second time, so those need no reset.
-        self._start = {
-            name: held[name] for name in written if not isinstance(held[name], nn.Parameter)
+        self._initial_buffers = {
+            name: tensors[name] for name in written if not isinstance(tensors[name], nn.Parameter)
         }
 
     def reset(self) -> nn.Module:
         """Return the module, with its buffers as they were before any pass."""
-        for name, tensor in self._start.items():
+        for name, tensor in self._initial_buffers.items():
             put(self.module, name, tensor.clone())
         return self.module
 
@@ -56,14 +59,14 @@ def written_by(run: Callable[[nn.Module], Any], original: nn.Module) -> frozense
 
 def _tensors_of(module: nn.Module) -> dict[str, torch.Tensor]:
     """Return its parameters, its buffers and the tensors that are plain attributes, by name."""
-    found: dict[str, torch.Tensor] = {}
+    tensors: dict[str, torch.Tensor] = {}
     for path, layer in module.named_modules():
-        for name, value in vars(layer).items():
-            if isinstance(value, torch.Tensor):
-                found[f"{path}.{name}".lstrip(".")] = value
-    found.update(module.named_parameters(remove_duplicate=False))
-    found.update(module.named_buffers(remove_duplicate=False))
-    return found
+        for name, attribute in vars(layer).items():
+            if isinstance(attribute, torch.Tensor):
+                tensors[f"{path}.{name}".lstrip(".")] = attribute
+    tensors.update(module.named_parameters(remove_duplicate=False))
+    tensors.update(module.named_buffers(remove_duplicate=False))
+    return tensors
 
 
 def _is_same(first: torch.Tensor, second: torch.Tensor) -> bool:
