@@ -1,4 +1,4 @@
-"""The `diverse` command. Each command imports what it needs, so that `--help` is instant."""
+"""Define the `diverse` command. Each command imports what it needs, so `--help` is instant."""
 
 import io
 import sys
@@ -16,6 +16,8 @@ from diverse_tf.workflows import clock
 
 
 class _Commands(click.Group):
+    """Runs a command with its warnings printed plainly, and exits with 2 on a `DiverseError`."""
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe has no ε
@@ -26,7 +28,7 @@ class _Commands(click.Group):
             ctx.meta.setdefault(WARNED, set()).add(str(message))
             click.echo(f"Warning: {message}", err=True)
 
-        # A doubt that arises while a file is read belongs to the result too.
+        # A caveat that arises while a file is read belongs to the result too.
         with warnings.catch_warnings(), noting(), clock.command():
             warnings.showwarning = show
             try:

@@ -1,4 +1,4 @@
-"""`diverse check`."""
+"""Define `diverse check`, which holds the figures of a stored run to limits."""
 
 import traceback
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from diverse_tf.errors import DiverseError
 
 @contextmanager
 def _exiting_with_2() -> Iterator[None]:
-    """Python exits with 1 on a fault of its own, which a CI job would read as a failed limit."""
+    """Exit with 2 on an unexpected error, since CI would read Python's 1 as a failed limit."""
     try:
         yield
     except (DiverseError, click.ClickException, click.exceptions.Exit):
@@ -59,19 +59,20 @@ def check(
 
     if junit and junit.suffix.lower() != ".xml":
         raise DiverseError(f"--junit must name an .xml file, not {junit}.")
-    if not isinstance(result := dv.load(run), dv.Audit | dv.Improvement):
+    result = dv.load(run)
+    if not isinstance(result, dv.Audit | dv.Improvement):
         raise DiverseError(f"{run} holds a sweep, and this command needs a run or a better model.")
     if baseline and isinstance(result, dv.Improvement):
         raise DiverseError("A better model has yours as its baseline: limit accuracy.change, say.")
-    earlier: dict[str, Any] = {"baseline": baseline} if baseline else {}
-    found = result.check(
+    baseline_option: dict[str, Any] = {"baseline": baseline} if baseline else {}
+    checks = result.check(
         max=mapping(",".join(most), "--max", None, number_or_share),
         min=mapping(",".join(least), "--min", None, number_or_share),
         allow=listed(",".join(allow)),
-        **earlier,
+        **baseline_option,
     )
     if junit:
-        found.junit(junit)
-    emit({"passed": found.passed, "checks": records(found.table)})
-    say(str(found))
-    click.get_current_context().exit(0 if found.passed else 1)
+        checks.junit(junit)
+    emit({"passed": checks.passed, "checks": records(checks.table)})
+    say(str(checks))
+    click.get_current_context().exit(0 if checks.passed else 1)

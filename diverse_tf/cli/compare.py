@@ -1,4 +1,4 @@
-"""`diverse compare`."""
+"""Define `diverse compare`, which compares the decisions of several models."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,42 +36,45 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     class 1; its --val is a table like it. Without validation rows, all count as equally good.
     """
     reading = taken_reading(options)
-    paths = [file for file in files if names_a_model(file)]
-    data = [file for file in files if file not in paths]
-    given = {name: options.pop(name) for name in ("val", "test")}
-    if len(data) > 1:
+    model_paths = [file for file in files if names_a_model(file)]
+    data_paths = [file for file in files if file not in model_paths]
+    split_paths = {name: options.pop(name) for name in ("val", "test")}
+    if len(data_paths) > 1:
         raise DiverseError(
-            f"{listing(map(str, data))} are not named as models are. Give each as a file of its "
-            "library or as FILE.py:NAME, or give one table with a column of predictions per model."
+            f"{listing(map(str, data_paths))} are not named as models are. Give each as a file of "
+            "its library or as FILE.py:NAME, or give one table with a column of predictions per "
+            "model."
         )
-    if len(set(paths)) < len(paths):
+    if len(set(model_paths)) < len(model_paths):
         raise DiverseError("The same model file is given twice.")
-    if paths and bool(data) == bool(given["test"]):
+    if model_paths and bool(data_paths) == bool(split_paths["test"]):
         raise DiverseError("Give the models' rows either as --test, or as a data file.")
-    splits = read_splits(given, reading)
-    if paths:
-        splits |= _data_file(data[0], reading, splits) if data else {}
+    splits = read_splits(split_paths, reading)
+    if model_paths:
+        if data_paths:
+            splits |= _data_file(data_paths[0], reading, splits)
         roles = resolved_roles(options, splits["test"])
-        models = dict(zip(_names(paths), taken_models(paths, options), strict=True))
+        models = dict(zip(_names(model_paths), taken_models(model_paths, options), strict=True))
     else:
-        models = read_splits({"test": data[0]}, reading)["test"]
+        models = read_splits({"test": data_paths[0]}, reading)["test"]
         roles = resolved_roles(options, splits.get("test", models))
         del options["custom_objects"], options["unsafe"]
     show_audit(dv.compare(models, **splits, **options | roles, out=out), out)
 
 
-def _data_file(path: Path, reading: "Reading", others: dict[str, Any]) -> dict[str, Any]:
+def _data_file(path: Path, reading: "Reading", other_splits: dict[str, Any]) -> dict[str, Any]:
+    """Read a data file: a table or images as the test rows, or arrays with their own splits."""
     from diverse_tf.data.readers.npz import read_dataset
     from diverse_tf.data.readers.table_files import TABLE_SUFFIXES
 
     if path.suffix.lower() in TABLE_SUFFIXES or holds_images(path):
         return read_splits({"test": path}, reading)
-    if others:
+    if other_splits:
         raise DiverseError(f"Put the validation rows in {path}, and leave out --val.")
     return read_dataset(path, with_train=False)
 
 
 def _names(paths: list[Path]) -> list[str]:
-    """old.keras is "old", but v1/model.keras and v2/model.keras keep their paths."""
+    """Name the models: old.keras is "old", but v1/model.keras and v2/model.keras keep paths."""
     stems = [*map(short_name, paths)]
     return stems if len(set(stems)) == len(stems) else [*map(str, paths)]

@@ -1,4 +1,4 @@
-"""`--config FILE.toml`: flags that stand in a file. Those on the command line win."""
+"""Read flags from a file, with `--config FILE.toml`. Those on the command line win."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ from diverse_tf.errors import DiverseError, check_choice, checked_path
 
 
 def config_option() -> click.Option:
+    """Return a new `--config` option, which sets a command's defaults from a TOML file."""
     return click.Option(
         ["--config"],
         metavar="FILE.toml",
@@ -24,57 +25,74 @@ def config_option() -> click.Option:
     )
 
 
-def _apply(context: click.Context, _: Any, given: str | None) -> None:
-    """A key at the top serves each command that has that option. A table serves one command."""
-    if given is None:
+def _apply(context: click.Context, _: Any, file: str | None) -> None:
+    """Set the command's defaults from the file.
+
+    A key at the top serves each command that has that option. A table serves one command.
+    """
+    if file is None:
         return
-    path, group = checked_path(given), context.find_root().command
+    path = checked_path(file)
+    group = context.find_root().command
     try:
         content = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise DiverseError(f"Cannot read {path} as TOML in UTF-8: {error}.") from error
     commands = getattr(group, "commands", {})
     # A flag such as --id may mean something else later on, so its first meaning counts.
-    shared = {key: flag for own in reversed(commands.values()) for key, flag in _flags(own)}
+    shared = {key: flag for command in reversed(commands.values()) for key, flag in _flags(command)}
     tables = {name: content.pop(name) for name in commands if isinstance(content.get(name), dict)}
     for key in content.keys() - shared.keys():
         check_choice(f"key in {path}", key.replace("_", "-"), [*shared, *commands])
-    values = _by_name(content, shared, path)
+    defaults = _by_name(content, shared, path)
     for name, table in tables.items():
-        own = _by_name(table, dict(_flags(commands[name])), path)
-        values |= own if commands[name] is context.command else {}
-    context.default_map = values
+        command_defaults = _by_name(table, dict(_flags(commands[name])), path)
+        if commands[name] is context.command:
+            defaults |= command_defaults
+    context.default_map = defaults
 
 
 def _flags(command: click.Command) -> Iterator[tuple[str, click.Option]]:
-    """Each by its spellings, and by the name of its option in Python."""
+    """Yield each flag under each of its spellings, and under its name in Python."""
     for flag in command.params:
         if isinstance(flag, click.Option) and flag.name != "config":
             yield from (
-                (own.lstrip("-").replace("_", "-"), flag) for own in (*flag.opts, flag.name)
+                (spelling.lstrip("-").replace("_", "-"), flag)
+                for spelling in (*flag.opts, flag.name)
             )
 
 
 def _by_name(
     table: Mapping[str, Any], flags: Mapping[str, click.Option], path: Path
 ) -> dict[Any, Any]:
-    values = {}
+    """Return the values of a TOML table as they would be typed, by each option's Python name.
+
+    A path is taken as relative to the file.
+    """
+    defaults = {}
     for key, value in table.items():
         flag = flags[check_choice(f"key in {path}", key.replace("_", "-"), flags)]
-        if flag.name in values:
+        if flag.name in defaults:
             raise DiverseError(f"{path} has {flag.opts[0]} twice, the second time as {key!r}.")
-        items = [f"{k}={_text(own)}" for k, own in value.items()] if type(value) is dict else value
-        texts = [*map(_text, items)] if flag.multiple and type(items) is list else [_text(items)]
+        if type(value) is dict:
+            entries = [f"{name}={_text(entry)}" for name, entry in value.items()]
+        else:
+            entries = value
+        if flag.multiple and type(entries) is list:
+            texts = [*map(_text, entries)]
+        else:
+            texts = [_text(entries)]
         is_model = flag.name == "previous" and names_a_model(path.parent / str(value))
         if isinstance(flag.type, click.Path) or flag.metavar == "FILE.py:NAME" or is_model:
             texts = [str(path.parent / Path(text).expanduser()) for text in texts]
-        values[flag.name] = texts if flag.multiple else texts[0]
-    return values
+        defaults[flag.name] = texts if flag.multiple else texts[0]
+    return defaults
 
 
 def _text(value: Any) -> str:
-    """As it would be typed."""
+    """Return a TOML value as it would be typed after its flag."""
     if not isinstance(value, list):
         return str(value)
-    csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(value)
     return line.getvalue()

@@ -1,4 +1,4 @@
-"""`diverse demo`."""
+"""Define `diverse demo`, which trains a small network and reviews or audits it."""
 
 import warnings
 from pathlib import Path

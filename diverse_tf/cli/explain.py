@@ -1,4 +1,4 @@
-"""`diverse explain`."""
+"""Define `diverse explain`, which gives the reasons for one decision or for a file of them."""
 
 from pathlib import Path
 from typing import Any
@@ -50,20 +50,22 @@ def explain(
     from diverse_tf.data.readers.table_files import read_table
     from diverse_tf.data.tables import write_table
 
-    reading, free = taken_reading(options), None if changeable is None else limits_of(changeable)
-    is_whole = data is not None and given is None and row is None
-    if data and is_whole:
+    reading = taken_reading(options)
+    limits = None if changeable is None else limits_of(changeable)
+    is_whole_file = data is not None and given is None and row is None
+    if data and is_whole_file:
         saved = table_file_for(data, "reasons", saved, overwrite)
     elif saved:
         raise DiverseError("--out is for the table of a whole file. Leave out --id and --row.")
     is_array = data and data.suffix.lower() in (".npy", ".npz")
     rows = data and (read_rows(data) if is_array else read_table(data, reading))
-    result = loaded_run(run, **options) if flip or data or free else audit_in(run)
+    result = loaded_run(run, **options) if flip or data or limits else audit_in(run)
     if saved:
-        write_table(saved, table := result.explain_all(rows, changeable=free, progress=progress))
+        table = result.explain_all(rows, changeable=limits, progress=progress)
+        write_table(saved, table)
         emit(table)
         say(f"Saved the reasons for {len(table):,} rows as {saved}.")
         return
-    explanation = result.explain(given, row=row, case=rows, changeable=free, flip=flip)
+    explanation = result.explain(given, row=row, case=rows, changeable=limits, flip=flip)
     emit(explanation.data)
     say(str(explanation))

@@ -1,4 +1,4 @@
-"""The models, tables and Python files that flags name."""
+"""Load the models, tables and Python files that flags name."""
 
 import re
 import runpy
@@ -17,32 +17,40 @@ if TYPE_CHECKING:
     from diverse_tf.data.readers.reading import Reading
     from diverse_tf.workflows.results.audit import Audit
 
-_OF_KERAS = (".keras", ".h5", ".hdf5")
-_OF_OTHERS = (".skops", ".lgb", ".json", ".ubj", ".cbm")
-_PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".dill", ".pt", ".pth", ".ckpt", ".bin")
+_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+_ESTIMATOR_SUFFIXES = (".skops", ".lgb", ".json", ".ubj", ".cbm")
+_PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav", ".dill", ".pt", ".pth", ".ckpt", ".bin")
 
 
-def names_a_model(given: str | Path) -> bool:
-    """LightGBM's files often end in .txt, as tables do."""
-    path = Path(str(given).strip())
+def names_a_model(name: str | Path) -> bool:
+    """Return whether a path names a model and not data.
+
+    A .txt file is told by its first word, since LightGBM's files often end in .txt, as tables do.
+    """
+    path = Path(str(name).strip())
     if path.suffix.lower() == ".txt" and path.is_file():
         with path.open("rb") as file:
             return file.read(64).split()[:1] == [b"tree"]
-    return path.suffix.lower() in (*_OF_KERAS, *_OF_OTHERS, *_PICKLES) or ".py:" in path.name
+    return (
+        path.suffix.lower() in (*_KERAS_SUFFIXES, *_ESTIMATOR_SUFFIXES, *_PICKLE_SUFFIXES)
+        or ".py:" in path.name
+    )
 
 
 def short_name(model: Path) -> str:
+    """Return the NAME of FILE.py:NAME, or else the stem of the model's file."""
     return model.name.rpartition(":")[2] if ".py:" in model.name else model.stem
 
 
 def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[str, Any]:
-    """A verb's arguments, from `model_and_data` and its flags."""
+    """Load what `model_and_data` and a command's flags name, and return the verb's arguments."""
     reading = taken_reading(options)
     paths = {name: options.pop(name) for name in ("train", "val", "test")}
     splits = _splits(options.pop("data"), paths, options["split"], reading)
     roles = resolved_roles(options, splits.get("test", splits["train"]))
     if options.get("refit") is not None:
-        options["refit"], compiled = named_in(options["refit"], "--refit"), False
+        options["refit"] = named_in(options["refit"], "--refit")
+        compiled = False
     if options.get("start_from") is not None:
         [options["start_from"]] = taken_models([options["start_from"]], dict(options))
     [model] = taken_models([model], options, compiled)
@@ -50,7 +58,7 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
 
 
 def resolved_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
-    """The flags that need a file to be understood."""
+    """Resolve --preprocess and --group, the flags that need a file to be understood."""
     return {
         "preprocess": named_in(options["preprocess"]),
         "groups": _group_names(options["groups"], test),
@@ -58,7 +66,7 @@ def resolved_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:
 
 
 def taken_reading(options: dict[str, Any]) -> "Reading":
-    """It takes the `reading_options` out of `options`."""
+    """Remove the `reading_options` from `options`, and return them as a `Reading`."""
     from diverse_tf.data.readers.reading import Reading
 
     return Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
@@ -67,15 +75,19 @@ def taken_reading(options: dict[str, Any]) -> "Reading":
 def taken_models(
     paths: Sequence[Path], options: dict[str, Any], compiled: bool | None = False
 ) -> list[Any]:
-    """It takes the `loading_options` out of `options`. `compiled=None` is where that works."""
+    """Load the models, with the `loading_options`, which are removed from `options`.
+
+    With `compiled=None`, a Keras model is loaded with its optimizer and loss only if that works.
+    """
     from diverse_tf.models.model import Loading
 
-    objects, is_safe = defined_in(options.pop("custom_objects")), not options.pop("unsafe")
+    objects = defined_in(options.pop("custom_objects"))
+    is_safe = not options.pop("unsafe")
 
     def load(path: Path) -> Any:
         if ".py:" in path.name or path.suffix == ".py":
             return named_in(str(path), "MODEL")
-        if (suffix := path.suffix.lower()) in _PICKLES:
+        if (suffix := path.suffix.lower()) in _PICKLE_SUFFIXES:
             raise DiverseError(
                 f"{path} is a pickle, which could run any code and is never opened. If you trust "
                 "it, load it in a Python file and pass FILE.py:NAME; or save an estimator with "
@@ -86,7 +98,7 @@ def taken_models(
                 f"{path} holds weights, but no code. Load them into your module in a Python file, "
                 "and pass FILE.py:NAME."
             )
-        if suffix in (*_OF_OTHERS, ".txt"):
+        if suffix in (*_ESTIMATOR_SUFFIXES, ".txt"):
             from diverse_tf.models.estimators.files import read_model
 
             return read_model(path, Loading(objects, is_safe), is_the_users=True)
@@ -127,51 +139,58 @@ def _splits(
 
 
 def read_splits(paths: dict[str, Path | None], reading: "Reading") -> dict[str, Any]:
-    """A folder of images is read later, at the size that the model takes."""
+    """Read the table of each split that has a path.
+
+    A folder of images stays a path. It is read later, at the size that the model takes.
+    """
     from diverse_tf.data.readers.table_files import read_table
 
-    given = {name: path for name, path in paths.items() if path}
-    return {name: p if p.is_dir() else read_table(p, reading) for name, p in given.items()}
+    split_paths = {name: path for name, path in paths.items() if path}
+    return {
+        name: path if path.is_dir() else read_table(path, reading)
+        for name, path in split_paths.items()
+    }
 
 
 def holds_images(path: Path) -> bool:
+    """Return whether the path is a folder of images, which is any folder without .npy files."""
     return path.is_dir() and not any(path.glob("*.npy"))
 
 
-def _group_names(given: Sequence[str], table: Any) -> list[str] | None:
-    """`--group race,sex` is two, unless a column has that very name."""
+def _group_names(texts: Sequence[str], table: Any) -> list[str] | None:
+    """Return the group columns. `--group race,sex` is two, unless a column has that very name."""
     from diverse_tf.data.tables import Table
 
-    if not given:
+    if not texts:
         return None
     if not isinstance(table, Table):
         raise DiverseError("--group names a column, so the data must be a table.")
-    names = [name for text in given for name in ([text] if table.get(text) else listed(text))]
+    names = [name for text in texts for name in ([text] if table.get(text) else listed(text))]
     return [name for name in names if table.find(name) is not None]
 
 
 def defined_in(files: Sequence[Path]) -> dict[str, Any]:
-    found = {name: value for file in files for name, value in _run(file).items()}
-    return {name: value for name, value in found.items() if callable(value)}
+    """Run the Python files, and return the classes and functions that they hold, by name."""
+    namespace = {name: value for file in files for name, value in _run_file(file).items()}
+    return {name: value for name, value in namespace.items() if callable(value)}
 
 
-def named_in(given: str | None, flag: str = "--preprocess") -> Any:
-    """What FILE.py:NAME stands for."""
-    if given is None:
+def named_in(reference: str | None, flag: str = "--preprocess") -> Any:
+    """Run the file of FILE.py:NAME, and return the object of that name. None gives None."""
+    if reference is None:
         return None
-    file, _, name = given.strip().rpartition(":")
+    file, _, name = reference.strip().rpartition(":")
     if not file.endswith(".py") or not name.strip().isidentifier():
         raise DiverseError(
-            f"{flag} takes FILE.py:NAME, not {given!r}. A pickle is never opened; if you "
+            f"{flag} takes FILE.py:NAME, not {reference!r}. A pickle is never opened; if you "
             "trust one, load it in that file."
         )
-    defined = _run(checked_path(file))
-    return defined[
-        check_choice(f"name in {file}", name.strip(), [n for n in defined if n[:2] != "__"])
-    ]
+    namespace = _run_file(checked_path(file))
+    choices = [key for key in namespace if key[:2] != "__"]
+    return namespace[check_choice(f"name in {file}", name.strip(), choices)]
 
 
-def _run(file: Path) -> dict[str, Any]:
+def _run_file(file: Path) -> dict[str, Any]:
     quieten_tensorflow()
     if file.is_file() and re.search(rb"keras|tensorflow", file.read_bytes()):
         start_keras()
@@ -183,6 +202,8 @@ def _run(file: Path) -> dict[str, Any]:
 
 
 def audit_in(run: Path, **options: Any) -> "Audit":
-    if not isinstance(result := dv.load(run, **options), dv.Audit):
+    """Load the audit in a run's folder. Refuse a sweep or a better model."""
+    result = dv.load(run, **options)
+    if not isinstance(result, dv.Audit):
         raise DiverseError(f"{run} holds a sweep or a better model, and this command needs a run.")
     return result

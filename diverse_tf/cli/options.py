@@ -1,4 +1,4 @@
-"""Flags: those of the declared options, and those that only commands have."""
+"""Build the flags: those of the declared options, and those that only commands have."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,6 +16,8 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class _UsablePath(click.Path):
+    """Converts a path after `checked_path` has accepted it."""
+
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         return super().convert(checked_path(value), param, ctx)
 
@@ -24,6 +26,8 @@ PATH = _UsablePath(path_type=Path)
 
 
 def together(*options: Decorator) -> Decorator:
+    """Combine several click decorators into one, which keeps their order."""
+
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):
             command = option(command)
@@ -68,24 +72,36 @@ reading_options = together(
 
 
 def flags(kind: Any, *only: str, **changes: Mapping[str, Any]) -> Decorator:
-    """Those of the options that `kind` declares. `changes` are click's settings, by option."""
-    options = {name: own for name, own in declared(kind).items() if not only or name in only}
-    return together(*(_flag(k, own, changes.get(k, {})) for k, own in options.items() if own.typed))
+    """Return a decorator that adds a flag for each option that `kind` declares, or `only` some.
+
+    `changes` holds click's settings, by the name of the option.
+    """
+    options = {name: option for name, option in declared(kind).items() if not only or name in only}
+    decorators = [
+        _flag(name, option, changes.get(name, {}))
+        for name, option in options.items()
+        if option.typed
+    ]
+    return together(*decorators)
 
 
 def _flag(name: str, option: Option, changes: Mapping[str, Any]) -> Decorator:
-    spelt, typed, default = name.replace("_", "-"), option.typed, option.default
+    """Return the click option for one declared option."""
+    dashed = name.replace("_", "-")
+    typed = option.typed
+    default = option.default
     settings: dict[str, Any] = {"help": option.help.replace("`", ""), "default": default}
-    spellings = option.flags or (f"--{spelt}",)
+    spellings = option.flags or (f"--{dashed}",)
     if typed is bool:
         settings["is_flag"] = True
-        spellings = spellings if default is False else (f"--{spelt}/--no-{spelt}",)
+        spellings = spellings if default is False else (f"--{dashed}/--no-{dashed}",)
     elif isinstance(typed, str):
-        read = FORMS.get(typed, lambda text: text)
+        parse = FORMS.get(typed, lambda text: text)
         settings |= {"metavar": typed, "multiple": typed.endswith("...")}
         settings |= {"type": PATH if typed in ("DIR", "FILE") else str}
-        settings["default"] = None if default is None else str(default if default != () else "")
-        settings["callback"] = lambda _, __, text: None if text is None else read(text)
+        if default is not None:
+            settings["default"] = str(default) if default != () else ""
+        settings["callback"] = lambda _, __, text: None if text is None else parse(text)
     else:
         settings["type"] = click.Choice(typed) if isinstance(typed, list) else typed
     settings |= changes

@@ -1,4 +1,4 @@
-"""Printing a command's result, for people or as JSON."""
+"""Print a command's result, for people or as JSON."""
 
 import json
 from collections.abc import Mapping
@@ -26,37 +26,37 @@ json_option = click.option(
 
 
 def say(text: str) -> None:
-    """For people. Under --json it goes to standard error, so that the output stays JSON."""
+    """Print text for people. Under --json it goes to standard error, so the output stays JSON."""
     click.echo(text, err=click.get_current_context().meta[_AS_JSON])
 
 
 def emit(result: "Mapping[str, Any] | pd.DataFrame") -> None:
-    """For programs, under --json. A table becomes a list of its lines."""
+    """Print the result as JSON, but only under --json. A table becomes a list of its rows."""
     if click.get_current_context().meta[_AS_JSON]:
-        shown: Any = result
+        payload: Any = result
         if not isinstance(result, Mapping):
             from diverse_tf.data.tables import records
 
-            shown = records(result)
-        click.echo(json.dumps(shown, indent=2))
+            payload = records(result)
+        click.echo(json.dumps(payload, indent=2))
 
 
 def show_audit(result: "Audit", out: Path | None) -> None:
-    """A caveat that was a warning just now is not repeated."""
+    """Print an audit and where its report is, without the caveats that were just warnings."""
     from diverse_tf.report.brief import for_a_terminal
     from diverse_tf.report.words.findings import describe, doubts, wrapped
 
     emit(result.summary)
     warned = click.get_current_context().meta.get(WARNED, ())
-    caveats = [own for own in result.summary["caveats"] if own["message"] not in warned]
+    caveats = [caveat for caveat in result.summary["caveats"] if caveat["message"] not in warned]
     run = replace(result._run, summary=result.summary | {"caveats": caveats})
     if result.summary["review"]:
-        said = f"{wrapped(doubts(run.summary))}\n\n{for_a_terminal(result._run)}".strip()
+        findings = f"{wrapped(doubts(run.summary))}\n\n{for_a_terminal(result._run)}".strip()
     else:
-        said = describe(run)
-    where = (
+        findings = describe(run)
+    next_step = (
         f"Open {out / 'report.html'}."
         if out
         else "Pass --out DIR for a report, and a table of the rows."
     )
-    say(f"{said}\n\n{where}")
+    say(f"{findings}\n\n{next_step}")

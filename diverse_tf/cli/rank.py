@@ -1,4 +1,4 @@
-"""`diverse rank`."""
+"""Define `diverse rank`, which makes one feature ranking from those of several models."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from diverse_tf.cli.output import emit, json_option, say
 from diverse_tf.cli.values import listed
 from diverse_tf.errors import DiverseError, check_choice, listing
 
-_PRINTED = 30
+_PRINTED_ROWS = 30
 
 
 @click.command()
@@ -56,36 +56,39 @@ def rank(
     from diverse_tf.report.words.findings import describe_agreement
 
     method = check_choice("method", aggregator.lower(), (*ranking.METHODS, "all"))
-    given = read_table(importances, Reading(**reading))
-    values = importances_of(given, model_column, listed(ignore))
-    ranks = values if are_ranks else ranking.to_ranks(values)
-    if not are_ranks and values.equals(ranking.to_ranks(-values)):
+    importance_table = read_table(importances, Reading(**reading))
+    scores = importances_of(importance_table, model_column, listed(ignore))
+    ranks = scores if are_ranks else ranking.to_ranks(scores)
+    if not are_ranks and scores.equals(ranking.to_ranks(-scores)):
         click.echo("Warning: each row looks like a ranking. If 1 is best, pass --ranks.", err=True)
     out = folder or importances.with_name(f"{importances.stem}-consensus")
-    if importances.resolve() in [(out / f"{n}.csv").resolve() for n in ("consensus", "methods")]:
+    result_files = [out / f"{stem}.csv" for stem in ("consensus", "methods")]
+    if importances.resolve() in [file.resolve() for file in result_files]:
         raise DiverseError(f"The results would overwrite {importances}. Choose another --out.")
 
     comparison = ranking.compare_methods(ranks, time_limit=time_limit) if method == "all" else None
     if comparison:
-        found = comparison.results["kemeny"]
+        consensus = comparison.results["kemeny"]
     else:
-        found = ranking.consensus(ranks, method, time_limit=time_limit)
+        consensus = ranking.consensus(ranks, method, time_limit=time_limit)
     spread = ranking.rank_spread(ranks, top)
-    emit(table := spread.beside(found))
-    title = f"Consensus of {len(ranks):,} models by {found.method}"
-    say(f"{title}{', proved optimal' * bool(found.optimal)}:\n")
-    shown = table.head(_PRINTED).rename(columns={"top_share": f"top_{spread.top}_share"})
+    table = spread.beside(consensus)
+    emit(table)
+    title = f"Consensus of {len(ranks):,} models by {consensus.method}"
+    proof = ", proved optimal" if consensus.optimal else ""
+    say(f"{title}{proof}:\n")
+    shown = table.head(_PRINTED_ROWS).rename(columns={"top_share": f"top_{spread.top}_share"})
     say(shown.to_string(index=False, float_format="{:.4g}".format))
-    for tie in found.ties[:_PRINTED]:
+    for tie in consensus.ties[:_PRINTED_ROWS]:
         say(f"Tied: {listing(tie)}")
     say(f"\n{describe_agreement(spread)}")
 
     write_table(out / "consensus.csv", table)
     save_figure(ranking_figures.consensus_ranks(table, title), out / "consensus.png")
     if comparison:
-        say(f"\n{comparison.ranks.head(_PRINTED).to_string(float_format='{:g}'.format)}")
-        least = comparison.agreement.min().min()
-        say(f"\nThe methods agree with Kendall's τ of {least:.2f} or more.")
+        say(f"\n{comparison.ranks.head(_PRINTED_ROWS).to_string(float_format='{:g}'.format)}")
+        lowest_tau = comparison.agreement.min().min()
+        say(f"\nThe methods agree with Kendall's τ of {lowest_tau:.2f} or more.")
         write_table(out / "methods.csv", comparison.ranks.reset_index())
         save_figure(ranking_figures.method_comparison(comparison), out / "methods.png")
     say(f"\nThe whole table and its plot are in {out}.")

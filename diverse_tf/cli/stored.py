@@ -1,4 +1,4 @@
-"""The commands that work on a stored run."""
+"""Define the commands that work on a stored run."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -67,7 +67,7 @@ def export(run: Path, member: int, saved: Path | None, overwrite: bool, **loadin
     if saved is not None and saved.exists() and not overwrite:
         raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")
     model = loaded_run(run, **loading).export(member)
-    saved = _saved(model, saved or run / f"member_{member}", has_suffix=saved is not None)
+    saved = _save_model(model, saved or run / f"member_{member}", has_suffix=saved is not None)
     opener = _OPENERS.get(saved.suffix)
     click.echo(f"Saved member {member} as {saved}. {opener or 'Its library'} opens it.")
 
@@ -97,16 +97,18 @@ def flip(
     """Find the model that changes each chosen decision of RUN at the least cost."""
     from diverse_tf.data.tables import write_table
 
-    result, saved = loaded_run(run, **loading), saved or run / "flips"
-    numbers, names = (
-        None if x is None else listed(x, kind) for x, kind in ((row_numbers, int), (row_ids, str))
-    )
+    result = loaded_run(run, **loading)
+    saved = saved or run / "flips"
+    numbers = None if row_numbers is None else listed(row_numbers, int)
+    names = None if row_ids is None else listed(row_ids, str)
     flips = result.flip(numbers, ids=names, epsilon=epsilon, progress=progress)
-    emit(table := flips.table)
+    table = flips.table
+    emit(table)
     say(f"{table.to_string(index=False, float_format='{:.5f}'.format)}\n\n{flips}")
     write_table(saved / "flips.csv", table)
-    for row in table.query("flipped")["row"] if exported else ():
-        _saved(flips.export(row), saved / f"flip_{row}", has_suffix=False)
+    if exported:
+        for row in table.query("flipped")["row"]:
+            _save_model(flips.export(row), saved / f"flip_{row}", has_suffix=False)
     say(f"\nSaved in {saved}.")
 
 
@@ -144,7 +146,8 @@ def score(
     if not data.is_dir():
         parts = [read_rows(data) if is_array else TableFile(data, reading)]
     result = loaded_run(run, **options)
-    scored, counts = result._scored(parts, ids), Counter[str]()
+    scored = result._scored(parts, ids)
+    counts = Counter[str]()
 
     def counted() -> Iterator[Any]:
         with progress_bar("Scoring", None, progress, unit="rows") as advance:
@@ -188,6 +191,10 @@ def report(run: Path, saved: Path | None, rows: bool) -> None:
 
 
 def table_file_for(data: Path, kind: str, saved: Path | None, overwrite: bool) -> Path:
+    """Return the .csv file to write: `saved`, or else DATA-KIND.csv beside the data.
+
+    Refuse the data file itself, and an existing file unless `overwrite` is set.
+    """
     saved = saved or data.with_name(f"{Path(data.name.removesuffix('.gz')).stem}-{kind}.csv")
     if saved.resolve() == data.resolve() or saved.suffix.lower() != ".csv":
         raise DiverseError(f"--out must name a .csv file other than the data, not {saved}.")
@@ -196,14 +203,18 @@ def table_file_for(data: Path, kind: str, saved: Path | None, overwrite: bool) -
     return saved
 
 
-def _saved(model: Any, path: Path, has_suffix: bool) -> Path:
+def _save_model(model: Any, path: Path, has_suffix: bool) -> Path:
+    """Save a model and return its path, which gets its library's suffix unless it `has_suffix`."""
     from diverse_tf.data.files.atomic import writing
     from diverse_tf.models.registry import adapter_for
 
-    suffix = (adapter := adapter_for(model)).suffix_of(model)
+    adapter = adapter_for(model)
+    suffix = adapter.suffix_of(model)
     if has_suffix and suffix in (".keras", ".safetensors") and suffix != path.suffix:
         raise DiverseError(f"--out must name a {suffix} file, not {path}.")
-    with writing(path := path if has_suffix else path.with_suffix(suffix)) as partial:
+    if not has_suffix:
+        path = path.with_suffix(suffix)
+    with writing(path) as partial:
         adapter.save(model, partial)
     return path
 
@@ -215,10 +226,14 @@ def loaded_run(
     models: Sequence[str],
     preprocess: str | None = None,
 ) -> "Audit":
+    """Load a run's audit, with the models and the Python files that `run_options` name."""
     quieten_tensorflow()
     if any(run.glob("*.keras")):
         start_keras()
-    objects, step = defined_in(custom_objects), named_in(preprocess)
-    given = [named_in(own, "--model") for own in models]
-    model = given if len(given) > 1 else next(iter(given), None)
-    return audit_in(run, custom_objects=objects, safe_mode=not unsafe, model=model, preprocess=step)
+    objects = defined_in(custom_objects)
+    preprocessor = named_in(preprocess)
+    named_models = [named_in(reference, "--model") for reference in models]
+    model = named_models if len(named_models) > 1 else next(iter(named_models), None)
+    return audit_in(
+        run, custom_objects=objects, safe_mode=not unsafe, model=model, preprocess=preprocessor
+    )

@@ -1,4 +1,4 @@
-"""Lists, mappings and numbers, as they are typed after a flag."""
+"""Parse lists, mappings and numbers, as they are typed after a flag."""
 
 import csv
 from collections.abc import Callable
@@ -8,12 +8,13 @@ from diverse_tf.errors import DiverseError
 
 
 def listed(text: str, number: Callable[[str], Any] = str) -> list[Any]:
-    """Separated by commas; an item that holds one goes in double quotes."""
+    """Parse a list that is separated by commas. An item that holds one goes in double quotes."""
     [items] = csv.reader([text.replace("\n", " ")], skipinitialspace=True)
     return [number_or_name(item.strip(), number) for item in items if item.strip()]
 
 
 def number_or_name(text: str | None, number: Callable[[str], Any]) -> Any:
+    """Return the text as parsed by `number`, or unchanged if it is not a number."""
     try:
         return text if text is None else number(text)
     except ValueError:
@@ -23,46 +24,54 @@ def number_or_name(text: str | None, number: Callable[[str], Any]) -> Any:
 def mapping(
     text: str | None, flag: str, bare: Any, number: Callable[[str], Any] = float
 ) -> dict[str, Any] | None:
-    """From A=1,B=2. A name alone has the value `bare`."""
+    """Parse A=1,B=2 into a dict. A name alone has the value `bare`."""
     if text is None:
         return None
-    found = {}
+    by_name = {}
     for item in listed(text):
-        name, _, value = map(str.strip, item.rpartition("=") if "=" in item else (item, "", ""))
-        if name in found or not (value or bare) or (bare and name.isdigit()):
+        parts = item.rpartition("=") if "=" in item else (item, "", "")
+        name, _, value = map(str.strip, parts)
+        if name in by_name or not (value or bare) or (bare and name.isdigit()):
             raise DiverseError(
                 f"{flag} takes NAME=NUMBER once for each name, with commas between and a decimal "
                 f"point, not {text!r}."
             )
-        found[name] = number_or_name(value, number) if value else bare
-    return found
+        by_name[name] = number_or_name(value, number) if value else bare
+    return by_name
 
 
 def bins_of(text: str) -> tuple[str, Any]:
-    name, is_split, edges = text.rpartition("=")
-    if not is_split:
+    """Parse age=25,45 into a group's name and its edges, which are None for age=none."""
+    name, separator, edges = text.rpartition("=")
+    if not separator:
         raise DiverseError(f"--bins takes a group and its edges, as in age=25,45, not {text!r}.")
     return name, None if edges.strip().lower() == "none" else listed(edges, float)
 
 
 def limits_of(text: str) -> dict[str, Any]:
-    """From income:up,debt:0..500,years:1..:up,job:clerk|nurse."""
-    found: dict[str, Any] = {}
+    """Parse each column's limits from income:up,debt:0..500,years:1..:up,job:clerk|nurse."""
+    limits: dict[str, Any] = {}
     for item in listed(text):
-        name, *told = map(str.strip, item.split(":"))
-        if told and ".." in told[0]:
-            bounds = (number_or_name(own.strip() or None, float) for own in told[0].split(".."))
-            found[name] = (*bounds, *told[1:])
+        name, *rules = map(str.strip, item.split(":"))
+        if rules and ".." in rules[0]:
+            bounds = (
+                number_or_name(bound.strip() or None, float) for bound in rules[0].split("..")
+            )
+            limits[name] = (*bounds, *rules[1:])
+        elif rules:
+            limits[name] = [category.strip() for category in ":".join(rules).split("|")]
         else:
-            found[name] = [own.strip() for own in ":".join(told).split("|")] if told else None
-    return found
+            limits[name] = None
+    return limits
 
 
 def number_or_share(text: str) -> float:
+    """Parse a number, or a percentage such as 5% into a share."""
     return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
 
 
 def count_or_share(text: str) -> Any:
+    """Parse digits alone as a count, and any other number as a share. Other text is kept."""
     return number_or_name(text, int if text.strip().isdigit() else number_or_share)
 
 
@@ -77,7 +86,10 @@ def _numbers(text: str) -> list[Any]:
 
 
 def _sides(text: str) -> Any:
-    return sides[0] if len(sides := listed(text, int)) == 1 else sides or None
+    sides = listed(text, int)
+    if len(sides) == 1:
+        return sides[0]
+    return sides or None
 
 
 # How to read each form that an `Option` may be `typed` in. Any other stays text. One that ends in

@@ -1,4 +1,4 @@
-"""The commands that take a model and its data."""
+"""Define the commands that take a model and its data."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,8 @@ def review(out: Path | None, name: str | None, **options: Any) -> None:
     cannot run is skipped, with its reason. The data is given as for `diverse audit`. --sites
     defaults to trainable, and --out to MODEL-review. Repeat an interrupted command to resume it.
     """
-    file, arguments = options["model"], loaded(**options, compiled=None)
+    file = options["model"]
+    arguments = loaded(**options, compiled=None)
     out = out or Path(f"{short_name(file)}-review")
     show_audit(dv.review(**arguments, name=name or file.name, out=out), out)
 
@@ -74,17 +75,17 @@ def improve(out: Path, previous: Any, **options: Any) -> None:
     """
     if previous and names_a_model(previous):
         [previous] = taken_models([checked_path(previous.strip())], dict(options))
-    is_trained = options["goal"].strip() in ("stability", "negative_flips", "churn")
-    arguments = loaded(**options, compiled=None if is_trained else False)
+    needs_training = options["goal"].strip() in ("stability", "negative_flips", "churn")
+    arguments = loaded(**options, compiled=None if needs_training else False)
     from diverse_tf.data.files.storage import read_json
     from diverse_tf.improving.record import model_file
     from diverse_tf.runs.record import PAGE, RECORD
 
-    better = dv.improve(**arguments, previous=previous, out=out)
+    improvement = dv.improve(**arguments, previous=previous, out=out)
     emit(read_json(out / RECORD))
-    file = model_file(better.provenance) * better.found
-    model = file and f" The new model is {out / file}."
-    say(f"{better}\n\nOpen {out / PAGE} for all that was tried.{model}")
+    file = model_file(improvement.provenance)
+    model_note = f" The new model is {out / file}." if file and improvement.found else ""
+    say(f"{improvement}\n\nOpen {out / PAGE} for all that was tried.{model_note}")
 
 
 @click.command()
@@ -99,13 +100,14 @@ def sweep(**options: Any) -> None:
     arguments = loaded(**options)
     from diverse_tf.runs.sweep_folder import TABLE
 
-    emit(table := dv.sweep(**arguments))
-    shown = [name for name in ("search_epsilon", *_SWEPT) if table[name].nunique() > 1]
-    if table["search_epsilon"].equals(table["epsilon"]) and shown[:1] == ["search_epsilon"]:
-        shown.pop(0)
+    table = dv.sweep(**arguments)
+    emit(table)
+    columns = [name for name in ("search_epsilon", *_SWEPT) if table[name].nunique() > 1]
+    if table["search_epsilon"].equals(table["epsilon"]) and columns[:1] == ["search_epsilon"]:
+        columns.pop(0)
     metrics = ("ambiguity", "discrepancy", "vpr", "capacity", "prediction_range")
-    shown += ["members", "rashomon_ratio", *(name for name in metrics if name in table)]
-    say(table[shown].to_string(index=False, na_rep="-", float_format="{:.4g}".format))
+    columns += ["members", "rashomon_ratio", *(name for name in metrics if name in table)]
+    say(table[columns].to_string(index=False, na_rep="-", float_format="{:.4g}".format))
     say(f"\nThe multiplicity figures are lower bounds. Saved as {options['out'] / TABLE}.")
     if table["error"].notna().any():
         click.get_current_context().exit(1)
