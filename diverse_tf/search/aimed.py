@@ -1,4 +1,4 @@
-"""`method="aimed"`: each member is steered at training rows that no earlier one flips."""
+"""The search `method="aimed"` steers each member at training rows that no earlier one flips."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,94 +27,118 @@ _BY_LABELS = 0.75
 _CLEAR_GAIN = 1.1
 # Few knobs cannot serve many rows at once. So once the first members have taken the easy rows,
 # each is aimed at fewer.
-_BROAD_MEMBERS, _KNOBS_FOR_A_ROW = 32, 16
+_BROAD_MEMBERS = 32
+_KNOBS_FOR_A_ROW = 16
 _START_NOISE = 0.1
 _STREAM = 7
 
 
 class _Targets:
-    """The training rows that are nearest to a decision boundary, and what became of each."""
+    """Track the training rows nearest to a decision boundary: which flipped, and the attempts."""
 
     def __init__(self, knobs: Knobs, train: Rows, unit: float) -> None:
         self.knobs = knobs
-        task, ways = knobs.task, knobs.task.boundaries(train.reference, unit, 1).at(0)
-        nearest = np.argsort(ways.margin, kind="stable")[:_MOST_ROWS]
+        task = knobs.task
+        boundaries = task.boundaries(train.reference, unit, 1).at(0)
+        nearest = np.argsort(boundaries.margin, kind="stable")[:_MOST_ROWS]
         self.rows = knobs.load(
             [picked(array, nearest) for array in train.inputs], None, "train", train.precision
         )
-        self.ways, self.decisions = ways.at(nearest), task.decide(train.reference)[nearest]
+        self.boundaries = boundaries.at(nearest)
+        self.decisions = task.decide(train.reference)[nearest]
         # Under top k, as many of these rows are selected as among all.
         self.task = replace(task, top_share=task.top_share and self.decisions.mean())
-        self.flipped, self.attempts = np.zeros(len(nearest), bool), np.zeros(len(nearest))
+        self.flipped = np.zeros(len(nearest), bool)
+        self.attempts = np.zeros(len(nearest))
 
     def choose(self, count: int) -> np.ndarray:
-        """The easiest row that is still unflipped, and the next ones between the same classes."""
+        """Return the easiest unflipped row, and the next easiest between the same two classes."""
         if self.flipped.all():
             self.flipped[:] = False
-        difficulty = (self.ways.margin + 1) * (1 + self.attempts)
-        waiting = np.flatnonzero(~self.flipped)
-        waiting = waiting[np.argsort(difficulty[waiting], kind="stable")]
-        classes = np.array([self.ways.source[waiting], self.ways.target[waiting]])
-        alike = (classes == classes[:, :1]).all(axis=0)
-        chosen = waiting[alike][:count]
+        difficulty = (self.boundaries.margin + 1) * (1 + self.attempts)
+        unflipped = np.flatnonzero(~self.flipped)
+        unflipped = unflipped[np.argsort(difficulty[unflipped], kind="stable")]
+        classes = np.array([self.boundaries.source[unflipped], self.boundaries.target[unflipped]])
+        same_classes = (classes == classes[:, :1]).all(axis=0)
+        chosen = unflipped[same_classes][:count]
         self.attempts[chosen] += 1
         return chosen
 
     def wide(self) -> np.ndarray:
+        """Return the rows for a member that flips as many as it can: those nearest a boundary."""
         return np.arange(max(round(_WIDE_SHARE * len(self.rows)), 1))
 
     def flips(self, modulations: np.ndarray) -> np.ndarray:
+        """Return whether each modulation changes each row's decision, (modulations, rows)."""
         probs = np.empty((len(modulations), *self.rows.reference.shape), np.float32)
         self.knobs.score(self.rows, modulations, out=probs)
-        return np.array([differing(self.task.decide(own), self.decisions) for own in probs])
+        return np.array(
+            [differing(self.task.decide(member_probs), self.decisions) for member_probs in probs]
+        )
 
 
 class Aimed(Search):
+    """Steer each candidate at unflipped training rows, then take it to the edge of the set."""
+
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        """A generation keeps which rows it flips, so a resumed search chooses the same."""
+        """Yield the generations. Each stores the rows it flips, so a resumed search aims alike."""
         steering = Steering(data.judge, data.train, self.seed)
-        scales, effort = steering.gradients.scales, steering.effort
+        scales = steering.gradients.scales
+        effort = steering.effort
         targets = _Targets(steering.guide.knobs, steering.guide.rows, data.judge.unit)
         # With no decision to change, a member moves one row's prediction as far as it can.
         decides = knobs.task.decides
         aimed_rows = effort.aimed_rows if decides else 1
-        served = max(scales.size // _KNOBS_FOR_A_ROW, 1)
+        rows_per_member = max(scales.size // _KNOBS_FOR_A_ROW, 1)
 
         def aim(
             pools: list[np.ndarray], wide: np.ndarray, rng: np.random.Generator, *_: Any
         ) -> Aim:
-            count = aimed_rows
-            rows = [rng.choice(p, count) if len(p) > count else np.resize(p, count) for p in pools]
-            return steering.gradients.aim(targets.rows.inputs, np.array(rows), targets.ways, wide)
+            rows = [
+                rng.choice(pool, aimed_rows)
+                if len(pool) > aimed_rows
+                else np.resize(pool, aimed_rows)
+                for pool in pools
+            ]
+            return steering.gradients.aim(
+                targets.rows.inputs, np.array(rows), targets.boundaries, wide
+            )
 
-        firsts = range(0, self.candidates, effort.members)
-        reaches, lengths = list[int](), dict[float, float]()
-        # The labels lead farther than a stand-in holds.
-        tries_labels = len(firsts) >= _LEAST_FOR_A_TRIAL and steering.guide.knobs is knobs
-        for generation, first in enumerate(firsts):
+        generation_starts = range(0, self.candidates, effort.members)
+        flip_counts: list[int] = []
+        length_by_share: dict[float, float] = {}
+        # The labels lead farther than a linear surrogate stays accurate.
+        tries_labels = (
+            len(generation_starts) >= _LEAST_FOR_A_TRIAL and steering.guide.knobs is knobs
+        )
+        for generation, first in enumerate(generation_starts):
             # The last generation is as large as the others, so that nothing is compiled again.
             wide = (first + np.arange(effort.members)) % _WIDE_EVERY == 0
             wide &= decides
-            size = aimed_rows if first < _BROAD_MEMBERS else min(aimed_rows, served)
-            pools = [targets.wide() if w else targets.choose(size) for w in wide]
-            share = _by_labels(reaches) if tries_labels else 0.0
+            pool_size = aimed_rows if first < _BROAD_MEMBERS else min(aimed_rows, rows_per_member)
+            pools = [targets.wide() if is_wide else targets.choose(pool_size) for is_wide in wide]
+            label_share = _label_share(flip_counts) if tries_labels else 0.0
             if not (columns := data.stored(generation)):
                 rng = np.random.default_rng([self.seed, _STREAM, generation])
                 start = rng.normal(0, _START_NOISE, (effort.members, *scales.shape))
                 aims = partial(aim, pools, wide, rng)
-                steps = scales * steering.steer(start, aims, rng, effort.steps, share)
-                count, length = min(effort.members, self.candidates - first), lengths.get(share, 1)
+                steps = scales * steering.steer(start, aims, rng, effort.steps, label_share)
+                count = min(effort.members, self.candidates - first)
+                length = length_by_share.get(label_share, 1)
                 columns = {"wide": wide[:count], **to_edge(data.judge, steps[:count], length)}
                 columns["flips"] = np.packbits(targets.flips(columns["modulation"]), axis=1)
             flips = np.unpackbits(columns["flips"], axis=1, count=len(targets.flipped)).any(axis=0)
             targets.flipped |= flips
-            reaches.append(int(flips.sum()))
-            lengths[share] = float(np.median(columns["length"]))
+            flip_counts.append(int(flips.sum()))
+            length_by_share[label_share] = float(np.median(columns["length"]))
             yield columns
 
 
-def _by_labels(reaches: list[int]) -> float:
-    """A change toward the labels earns back loss that can be spent on flips, unless they are noisy
-    or memorised. The second generation tries it. `reaches` are the rows that each has flipped."""
-    is_better = len(reaches) > 1 and reaches[1] > _CLEAR_GAIN * reaches[0]
-    return _BY_LABELS if len(reaches) == 1 or is_better else 0.0
+def _label_share(flip_counts: list[int]) -> float:
+    """Return the labels' share in the anchors' targets, from how many rows each generation flipped.
+
+    A change toward the labels earns back loss that can be spent on flips, unless they are noisy or
+    memorised. The second generation tries it.
+    """
+    is_better = len(flip_counts) > 1 and flip_counts[1] > _CLEAR_GAIN * flip_counts[0]
+    return _BY_LABELS if len(flip_counts) == 1 or is_better else 0.0

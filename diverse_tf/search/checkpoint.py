@@ -1,4 +1,4 @@
-"""A search's progress, kept on disk so that a killed run resumes to the same result."""
+"""Keep a search's progress on disk, so that a killed run resumes to the same result."""
 
 import time
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_WRITES = 1.0
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The choices that a resumed run must repeat, and the candidates evaluated so far."""
+    """Hold the choices that a resumed run must repeat, and the candidates evaluated so far."""
 
     compiler: str
     seconds: float = 0.0
@@ -26,6 +26,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, folder: Path | None) -> "Checkpoint | None":
+        """Return the checkpoint in `folder`, or None if there is none."""
         if not (folder and (folder / CHECKPOINT).exists()):
             return None
         arrays = read_arrays(folder / CHECKPOINT, "Delete it to start the search again.")
@@ -33,28 +34,35 @@ class Checkpoint:
         return cls(choices.pop("compiler"), choices.pop("seconds"), choices, arrays)
 
     def write(self, folder: Path) -> None:
-        own = {"compiler": self.compiler, "seconds": self.seconds}
-        write_arrays(folder / CHECKPOINT, own | self.choices | self.columns)
+        """Write the checkpoint into `folder`."""
+        header = {"compiler": self.compiler, "seconds": self.seconds}
+        write_arrays(folder / CHECKPOINT, header | self.choices | self.columns)
 
 
 def collect(generations: Iterable[Columns], start: Checkpoint, folder: Path | None) -> Checkpoint:
     """Run the search to its end, saving it now and then. It replays `start`'s candidates first."""
     began = last_write = time.perf_counter()
-    parts: list[Columns] = []
-    saved = len(start.columns.get("generation", ()))
+    finished: list[Columns] = []
+    saved_candidates = len(start.columns.get("generation", ()))
 
     def snapshot() -> Checkpoint:
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        columns = {
+            name: np.concatenate([generation[name] for generation in finished])
+            for name in finished[0]
+        }
         return replace(start, seconds=start.seconds + time.perf_counter() - began, columns=columns)
 
     def save() -> None:
-        if folder and sum(len(part["generation"]) for part in parts) > saved:
+        if (
+            folder
+            and sum(len(generation["generation"]) for generation in finished) > saved_candidates
+        ):
             snapshot().write(folder)
 
     try:
-        for part in generations:
-            parts.append(part)
-            if len(parts) == 1 or time.perf_counter() - last_write >= _SECONDS_BETWEEN_WRITES:
+        for generation in generations:
+            finished.append(generation)
+            if len(finished) == 1 or time.perf_counter() - last_write >= _SECONDS_BETWEEN_WRITES:
                 save()
                 last_write = time.perf_counter()
     finally:

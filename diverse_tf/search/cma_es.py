@@ -1,4 +1,4 @@
-"""`method="diverse"`, the paper's search: CMA-ES over z, scored on training rows (section 3)."""
+"""`method="diverse"` is the paper's search: CMA-ES over z, scored on training rows (section 3)."""
 
 import math
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ _STREAM = 2
 
 @dataclass(frozen=True, kw_only=True)
 class CmaEs(Search):
-    """`audit` describes the settings."""
+    """Search the latent vector z with CMA-ES. `audit` describes the settings."""
 
     candidates: Any = None  # by default, the paper's budget for `latent_dim`
     latent_dim: int = 8
@@ -47,7 +47,8 @@ class CmaEs(Search):
 
     def checked(self) -> Self:
         latent_dim = self.latent_dim
-        if not (isinstance(sigma0 := self.sigma0, str) and sigma0 == "auto"):
+        sigma0 = self.sigma0
+        if not (isinstance(sigma0, str) and sigma0 == "auto"):
             sigma0 = check_number("sigma0, unless 'auto',", sigma0, 1e-12, 100)
         return replace(
             self,
@@ -66,8 +67,11 @@ class CmaEs(Search):
     if_guards_fail = f"{Search.if_guards_fail} The methods 'rays' and 'aimed' stop short of them."
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        """Telling an interrupted run's generations to a fresh strategy brings it to the same
-        state, so that no optimiser has to be stored."""
+        """Yield the generations of CMA-ES.
+
+        Telling an interrupted run's generations to a fresh strategy brings it to the same state, so
+        that no optimiser has to be stored.
+        """
         size = population_size(self.latent_dim)
         strategy = self._strategy(size)
         for generation, first in enumerate(range(0, self.candidates, size)):
@@ -87,15 +91,17 @@ class CmaEs(Search):
         return {"latent_dim": self.latent_dim, "sigma0": self.sigma0}
 
     def advice(self, closest: float, rule: Rule) -> str:
-        changes = ["start from z0='zeros'"] if any(self.z0) else []
-        changes.append("try more candidates" if self.sigma0 == "auto" else "use sigma0='auto'")
-        nearest = "all overflowed"
+        remedies = []
+        if any(self.z0):
+            remedies.append("start from z0='zeros'")
+        remedies.append("try more candidates" if self.sigma0 == "auto" else "use sigma0='auto'")
+        how_close = "all overflowed"
         if np.isfinite(closest):
-            nearest = f"the closest was {closest:.3g} above"
+            how_close = f"the closest was {closest:.3g} above"
         return (
             f"The set is empty: no candidate came within epsilon = {rule.epsilon:g} of the "
-            f"model's validation loss ({nearest}). That does not show that its decisions are "
-            f"stable. To find members, {', '.join(changes)}, or raise epsilon."
+            f"model's validation loss ({how_close}). That does not show that its decisions are "
+            f"stable. To find members, {', '.join(remedies)}, or raise epsilon."
         )
 
     def _strategy(self, size: int) -> cma.CMAEvolutionStrategy:
@@ -114,18 +120,21 @@ class CmaEs(Search):
 
 
 def population_size(latent_dim: int) -> int:
+    """Return the number of candidates in a generation, which is CMA-ES's default."""
     return 4 + math.floor(3 * math.log(latent_dim))
 
 
 def paper_budget(latent_dim: int) -> int:
-    """80 evaluations per dimension, rounded up to whole generations."""
+    """Return 80 evaluations per dimension, rounded up to whole generations."""
     size = population_size(latent_dim)
     return size * math.ceil(_EVALUATIONS_PER_DIMENSION * latent_dim / size)
 
 
 def _evaluate(knobs: Knobs, data: SearchData, z: np.ndarray, rule: Rule, lam: float) -> Columns:
+    """Return a generation's columns: z, its fitness, and its training and validation scores."""
     modulations = knobs.modulations(z)
-    on_train, on_val = knobs.score(data.train, modulations), data.judge.columns(modulations)
+    on_train = knobs.score(data.train, modulations)
+    on_val = data.judge.columns(modulations)
     fitness = log_fitness(
         on_train.loss,
         on_train.tvd / data.judge.unit,
@@ -138,13 +147,13 @@ def _evaluate(knobs: Knobs, data: SearchData, z: np.ndarray, rule: Rule, lam: fl
 
 
 def _start(z0: Any, latent_dim: int) -> np.ndarray:
-    """One of the paper's ten starts, or the user's own."""
+    """Return the starting z: one of the paper's ten, by name, or the user's own."""
     if isinstance(z0, str):
         name = check_choice("z0", z0, STARTS)
         if not name.startswith("seed_"):
             return np.full(latent_dim, float(name == "ones"))
-        number = int(name.removeprefix("seed_"))
-        return np.random.default_rng(number).normal(1 - number % 2, _START_NOISE, latent_dim)
+        seed = int(name.removeprefix("seed_"))
+        return np.random.default_rng(seed).normal(1 - seed % 2, _START_NOISE, latent_dim)
     start = np.asarray(z0)
     if (
         start.shape != (latent_dim,)

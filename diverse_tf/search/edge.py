@@ -1,4 +1,4 @@
-"""The edge of the set along a direction, and the scales that make all parts of θ count alike.
+"""Find the edge of the set along a direction, and scales that make all parts of θ count alike.
 
 A *direction* has the shape of θ, which is tanh(scales * direction).
 """
@@ -28,7 +28,7 @@ _STREAM = 5
 
 
 def modulations_of(knobs: Knobs, steps: np.ndarray) -> np.ndarray:
-    """`steps` are directions times their scales."""
+    """Return the modulation for each of `steps`, which are directions times their scales."""
     return knobs.identity + np.tanh(steps, dtype=np.float32)
 
 
@@ -37,44 +37,53 @@ def to_edge(judge: Judge, steps: np.ndarray, first_length: float = 1) -> Columns
 
     The longest one that was evaluated and fits is kept; if none fits, the shortest.
     """
-    knobs, slack, count = judge.knobs, judge.rule.slack, len(steps)
-    lengths, kept = np.full(count, float(first_length)), np.ones(count)
+    knobs = judge.knobs
+    slack = judge.rule.slack
+    count = len(steps)
+    lengths = np.full(count, float(first_length))
+    kept_lengths = np.ones(count)
     # Each is (2, count): the nearest length on that side of the edge, and how much it used.
     inside, outside = np.zeros((2, count)), np.full((2, count), np.inf)
-    close = _CLOSE_ENOUGH[judge.is_costly]
+    close_enough = _CLOSE_ENOUGH[judge.is_costly]
     scores: Columns = {}
     pending = np.arange(count)
     for _ in range(_EVALUATIONS):
-        tried = lengths[pending]
-        found = judge.columns(modulations_of(knobs, tried[:, None, None] * steps[pending]))
-        used = judge.used(found, STANDARD_ERRORS)
+        tried_lengths = lengths[pending]
+        tried_scores = judge.columns(
+            modulations_of(knobs, tried_lengths[:, None, None] * steps[pending])
+        )
+        used = judge.used(tried_scores, STANDARD_ERRORS)
         fits = used <= slack
         keep = fits | (inside[0, pending] == 0)
-        kept[pending[keep]] = tried[keep]
-        for name, column in found.items():
+        kept_lengths[pending[keep]] = tried_lengths[keep]
+        for name, column in tried_scores.items():
             scores.setdefault(name, np.zeros(count))[pending[keep]] = column[keep]
-        inside[:, pending[fits]] = tried[fits], used[fits]
-        outside[:, pending[~fits]] = tried[~fits], np.nan_to_num(used[~fits], nan=np.inf)
-        lengths = _next_lengths(inside, outside, (1 + close) / 2 * slack)
+        inside[:, pending[fits]] = tried_lengths[fits], used[fits]
+        outside[:, pending[~fits]] = tried_lengths[~fits], np.nan_to_num(used[~fits], nan=np.inf)
+        lengths = _next_lengths(inside, outside, (1 + close_enough) / 2 * slack)
         # A guard on decisions moves in jumps, and may have no value that is close enough.
-        is_cornered = inside[0, pending] >= close * outside[0, pending]
-        pending = pending[~(fits & (used >= close * slack) | is_cornered)]
+        is_cornered = inside[0, pending] >= close_enough * outside[0, pending]
+        is_close = fits & (used >= close_enough * slack)
+        pending = pending[~(is_close | is_cornered)]
         if not len(pending):
             break
-    modulations = modulations_of(knobs, kept[:, None, None] * steps)
-    return {"length": kept, **scores, "modulation": modulations}
+    modulations = modulations_of(knobs, kept_lengths[:, None, None] * steps)
+    return {"length": kept_lengths, **scores, "modulation": modulations}
 
 
 def site_scales(judge: Judge, knobs: Knobs, train: Rows, seed: int) -> np.ndarray:
-    """Under them, each of the knobs' `parts` moves the predictions alike, and a standard
-    normal direction ends near the edge. `knobs` are the judge's, or their stand-in."""
-    parts, rng = knobs.parts, np.random.default_rng([seed, _STREAM])
-    count = (
-        min(knobs.chunk_rows, _PROBE_ROWS)
-        if judge.is_costly
-        else max(knobs.chunk_rows, _PROBE_ROWS)
-    )
-    rows = np.sort(rng.permutation(len(train))[:count])
+    """Return scales under which each of the knobs' `parts` moves the predictions alike, and a
+    standard normal direction ends near the edge.
+
+    `knobs` are the judge's, or their linear surrogate.
+    """
+    parts = knobs.parts
+    rng = np.random.default_rng([seed, _STREAM])
+    if judge.is_costly:
+        sample_size = min(knobs.chunk_rows, _PROBE_ROWS)
+    else:
+        sample_size = max(knobs.chunk_rows, _PROBE_ROWS)
+    rows = np.sort(rng.permutation(len(train))[:sample_size])
     sample = knobs.load([array[rows] for array in train.inputs], None, "train")
     effects = []
     for which, part in parts:
@@ -88,31 +97,37 @@ def site_scales(judge: Judge, knobs: Knobs, train: Rows, seed: int) -> np.ndarra
         scales[which, part] = floor / np.fmax(effect, floor)
     scales /= math.sqrt(len(parts))
     steps = scales * rng.standard_normal((4, *scales.shape))
-    is_real = knobs is judge.knobs
-    lengths = (
-        to_edge(judge, steps)["length"] if is_real else _at_epsilon(judge, knobs, train, steps)
-    )
+    if knobs is judge.knobs:
+        lengths = to_edge(judge, steps)["length"]
+    else:
+        lengths = _at_epsilon(judge, knobs, train, steps)
     return np.minimum(scales * np.median(lengths), 1).astype(np.float32)
 
 
 def _at_epsilon(judge: Judge, knobs: Knobs, train: Rows, steps: np.ndarray) -> np.ndarray:
-    """The lengths at which the divergence in a stand-in would be a share of ε."""
+    """Return the lengths at which the divergence in a linear surrogate would be a share of ε."""
     hidden = knobs.repeated(knobs.prefix(train.inputs, np.arange(len(train))), len(steps))
     logits = knobs.logits(hidden, modulations_of(knobs, _PROBE * steps)).astype(float) / judge.unit
-    at_rest = knobs.logits(hidden, modulations_of(knobs, 0 * steps[:1]))[0].astype(float)
-    reference = knobs.task.predict(at_rest, knobs.ops) / judge.unit
-    spent = np.mean(knobs.task.divergences(reference, logits, knobs.ops) * train.weights, axis=1)
-    return _PROBE * np.sqrt(_SHARE_AT_THE_EDGE * judge.rule.epsilon / np.maximum(spent, 1e-30))
+    reference_logits = knobs.logits(hidden, modulations_of(knobs, 0 * steps[:1]))[0].astype(float)
+    reference = knobs.task.predict(reference_logits, knobs.ops) / judge.unit
+    divergence = np.mean(
+        knobs.task.divergences(reference, logits, knobs.ops) * train.weights, axis=1
+    )
+    return _PROBE * np.sqrt(_SHARE_AT_THE_EDGE * judge.rule.epsilon / np.maximum(divergence, 1e-30))
 
 
-def _next_lengths(inside: np.ndarray, outside: np.ndarray, wanted: float) -> np.ndarray:
-    """Interpolate between the two sides. With only one, follow a power law: the margin grows like
-    the length, and the loss like its square."""
-    (low, low_used), (high, high_used) = inside, outside
+def _next_lengths(inside: np.ndarray, outside: np.ndarray, target_use: float) -> np.ndarray:
+    """Return the lengths to try next, by interpolating between the two sides of the edge.
+
+    With only one side, follow a power law: the margin grows like the length, and the loss like its
+    square.
+    """
+    low, low_used = inside
+    high, high_used = outside
     with np.errstate(all="ignore"):
-        longer = np.where(low_used > 0, (wanted / low_used) ** (1 / _POWER), 2)
-        shorter = (wanted / high_used) ** (1 / _POWER)
-        share = np.clip((wanted - low_used) / (high_used - low_used), 0.05, 0.95)
+        longer = np.where(low_used > 0, (target_use / low_used) ** (1 / _POWER), 2)
+        shorter = (target_use / high_used) ** (1 / _POWER)
+        share = np.clip((target_use - low_used) / (high_used - low_used), 0.05, 0.95)
         return np.select(
             [np.isinf(high), low == 0],
             [

@@ -1,4 +1,4 @@
-"""The fitness that CMA-ES maximises (Eq. 8 to 11)."""
+"""Compute the fitness that CMA-ES maximises (Eq. 8 to 11)."""
 
 import numpy as np
 
@@ -16,12 +16,12 @@ def log_fitness(
     epsilon: float,
     lam: float,
 ) -> np.ndarray:
-    """The logarithm of Eq. 11. It ranks candidates the same way, and does not underflow to 0.
+    """Return the logarithm of Eq. 11, which ranks candidates alike and does not underflow to 0.
 
     It is always finite: a candidate that overflowed ranks last.
     """
     increase = (loss - reference_loss) / (reference_loss + 1e-8)  # Eq. 8
     log_penalty = -(increase**2) / (2 * np.clip(epsilon, *_EPSILONS) ** 2)  # Eq. 9
     diversity = lam * tvd + (1 - lam) * disagreement  # Eq. 10
-    value = np.log(np.maximum(diversity, _LEAST_DIVERSITY)) + log_penalty  # Eq. 11
-    return np.nan_to_num(value, nan=_WORST, neginf=_WORST)
+    fitness = np.log(np.maximum(diversity, _LEAST_DIVERSITY)) + log_penalty  # Eq. 11
+    return np.nan_to_num(fitness, nan=_WORST, neginf=_WORST)

@@ -1,4 +1,4 @@
-"""Candidates on the validation rows: all that the rule reads, and how much of it each uses."""
+"""Score candidates on the validation rows: all that the rule reads, and how much each uses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _IN_THE_KERNEL = tuple(f"val_{name}" for name in Scores._fields)
 
 @dataclass(frozen=True, eq=False)
 class Judge:
+    """Measure candidates on the validation rows against the rule and its guards."""
+
     variants: Variants
     val: Rows
     rule: Rule
@@ -26,7 +28,10 @@ class Judge:
 
     @classmethod
     def of(cls, variants: Variants, val: Rows, epsilon: float | str, guards: Any) -> "Judge":
-        """An `epsilon` of "auto" is one standard error of the loss."""
+        """Return the judge of the rows `val`.
+
+        An `epsilon` of "auto" is one standard error of the loss.
+        """
         is_relative = variants.task.has_relative_epsilon
         if isinstance(epsilon, str):
             epsilon = val.loss_error / (val.loss if is_relative and val.loss else 1)
@@ -38,7 +43,7 @@ class Judge:
 
     @property
     def knobs(self) -> Knobs:
-        """Those of a search. A forecast has none."""
+        """The variants as a search's knobs. A forecast has none."""
         return cast(Knobs, self.variants)
 
     @cached_property
@@ -48,33 +53,39 @@ class Judge:
 
     @property
     def names(self) -> set[str]:
-        """Of the `columns`."""
+        """The names of the `columns`."""
         return {*_IN_THE_KERNEL, *self.yardstick.columns}
 
     @property
     def unit(self) -> float:
+        """The change of a logit that matters for this model."""
         return self.variants.task.unit(self.val.loss, self.val.reference)
 
     def columns(self, modulations: np.ndarray) -> Columns:
+        """Return each modulation's validation scores, and the figures that the guards read."""
         if self.names == set(_IN_THE_KERNEL):
             return self.variants.score(self.val, modulations).columns("val")
         lines = []
-        ruled = iter(self.variants.rules_on(self.val, modulations)[1:])
+        rule_decisions = iter(self.variants.rules_on(self.val, modulations)[1:])
         for scores, predictions in self.variants.probabilities(self.val, modulations):
-            for own, *known in zip(predictions, *scores, strict=True):
-                line = dict(zip(_IN_THE_KERNEL, known, strict=True))
-                lines.append(line | self.yardstick.figures(own, line, next(ruled, None)))
+            for member_predictions, *member_scores in zip(predictions, *scores, strict=True):
+                line = dict(zip(_IN_THE_KERNEL, member_scores, strict=True))
+                decisions = next(rule_decisions, None)
+                lines.append(line | self.yardstick.figures(member_predictions, line, decisions))
         return {name: np.array([line[name] for line in lines]) for name in lines[0]}
 
     def used(self, columns: Mapping[str, np.ndarray], standard_errors: float) -> np.ndarray:
-        """As a rise of the loss, which may reach the rule's `slack`: the most that a candidate
-        uses of any limit. A loss counts with this many of its standard errors."""
+        """Return the most that each candidate uses of any limit, as an increase of the loss.
+
+        It may reach the rule's `slack`. A loss counts with `standard_errors` of its standard errors
+        added.
+        """
         rule = self.rule
-        losses = {rule.column: rule.reference_loss, TEMPERED_LOSS: rule.tempered_loss}
+        reference_losses = {rule.column: rule.reference_loss, TEMPERED_LOSS: rule.tempered_loss}
         uses = [
-            columns[name] - own + standard_errors * columns[f"{name}_error"]
-            for name, own in losses.items()
-            if own is not None
+            columns[name] - reference_loss + standard_errors * columns[f"{name}_error"]
+            for name, reference_loss in reference_losses.items()
+            if reference_loss is not None
         ]
         slack = max(rule.slack, 1e-12)
         uses += [slack * guard.used(columns[guard.column]) for guard in rule.guards]

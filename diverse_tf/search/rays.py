@@ -1,4 +1,4 @@
-"""`method="rays"`: random directions over all channels, each taken to the edge of the set."""
+"""`method="rays"` takes random directions over all channels to the edge of the set."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,8 @@ _STREAM = 6
 
 
 class Rays(Search):
+    """Draw random directions, and stretch each to the edge of the set."""
+
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         scales = site_scales(data.judge, knobs, data.train, self.seed)
         for generation, first in enumerate(range(0, self.candidates, _TOGETHER)):

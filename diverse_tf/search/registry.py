@@ -1,4 +1,4 @@
-"""The searches that `method=` can name."""
+"""List the searches that `method=` can name."""
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.search.aimed import Aimed

@@ -1,4 +1,4 @@
-"""The settings of an audit: its search, and those that hold for any search."""
+"""Gather the settings of an audit: its search, and those that hold for any search."""
 
 import json
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _LEFT_TO_THE_SEARCH = ("candidates", "latent_dim")  # where they are None
 
 @dataclass(frozen=True)
 class Settings:
-    """Make one with `of`.
+    """Hold an audit's settings. Make one with `of`.
 
     The `paper`'s settings are kept for every search, since `latent_dim` also shapes the network.
     """
@@ -32,15 +32,18 @@ class Settings:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
-        """Each part takes its fields from the checked `options`."""
-        given = {k: v for k, v in options.items() if v is not None or k not in _LEFT_TO_THE_SEARCH}
-        search = options_of(SEARCHES[options["method"]], given).checked()
-        return options_of(
-            cls, given | {"search": search, "paper": options_of(CmaEs, given).checked()}
-        )
+        """Return the settings in which each part takes its fields from the checked `options`."""
+        set_options = {
+            name: setting
+            for name, setting in options.items()
+            if setting is not None or name not in _LEFT_TO_THE_SEARCH
+        }
+        search = options_of(SEARCHES[options["method"]], set_options).checked()
+        paper = options_of(CmaEs, set_options).checked()
+        return options_of(cls, set_options | {"search": search, "paper": paper})
 
     def recorded(self) -> dict[str, Any]:
-        """As run.json holds them."""
+        """Return the settings as run.json holds them."""
         shared = {
             name: value for name, value in vars(self).items() if not isinstance(value, Search)
         }
@@ -52,5 +55,5 @@ class Settings:
             ) from error
 
     def defaults(self) -> dict[str, Any]:
-        """What a setting was in a run from before it existed."""
+        """Return each setting's default, which is what it was in a run from before it existed."""
         return {field.name: field.default for part in (self, self.search) for field in fields(part)}

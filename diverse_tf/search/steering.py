@@ -28,7 +28,7 @@ Aims = Callable[[int, Ascent], Aim]
 
 @dataclass(frozen=True)
 class Effort:
-    """Adam's steps, the rows that a member sees in each, and the members that step together."""
+    """Set Adam's steps, the rows that a member sees in each, and the members that step together."""
 
     steps: int
     aimed_rows: int
@@ -37,23 +37,32 @@ class Effort:
 
 
 def effort_for(cost: Cost) -> Effort:
-    """By the network's arithmetic and not by a clock, so that a seed repeats."""
+    """Return the effort that suits a network of this `cost`.
+
+    This goes by the count of operations and not by a clock, so that a seed repeats.
+    """
     steps, aimed, anchors = (30, 32, 48) if cost.operations > _COSTLY_ROW else (50, 64, 192)
     members = int(np.clip(cost.largest_chunk // (aimed + anchors), 1, _MOST_MEMBERS))
     return Effort(steps, aimed, anchors, members)
 
 
 class Steering:
+    """Move members by Adam toward flipping rows, within a budget of divergence on training rows."""
+
     def __init__(self, judge: Judge, train: Rows, seed: int) -> None:
-        real = judge.knobs
-        near = 1 / (1 + np.square(real.task.boundaries(train.reference, judge.unit, 1).margin[0]))
-        self.guide = Guide.of(real, train, by_doubt(real, train) + near / near.sum(), seed)
-        knobs, rows = self.guide.knobs, self.guide.rows
+        model_knobs = judge.knobs
+        margins = model_knobs.task.boundaries(train.reference, judge.unit, 1).margin[0]
+        nearness = 1 / (1 + np.square(margins))
+        chances = by_doubt(model_knobs, train) + nearness / nearness.sum()
+        self.guide = Guide.of(model_knobs, train, chances, seed)
+        knobs = self.guide.knobs
+        rows = self.guide.rows
         self.gradients = Gradients(knobs, site_scales(judge, knobs, rows, seed), rows, judge.unit)
-        self.effort, self.chances = effort_for(knobs.cost(rows.inputs)), by_doubt(knobs, rows)
+        self.effort = effort_for(knobs.cost(rows.inputs))
+        self.chances = by_doubt(knobs, rows)
         is_plain = np.arange(1, 1 + self.effort.members) % _PLAIN_EVERY == 0
         samples = steering_samples(self.gradients, rows, np.random.default_rng([seed, _STREAM]))
-        self._white = Whitening(*self.gradients.tensors(*whitening(samples, is_plain)))
+        self._whitening = Whitening(*self.gradients.tensors(*whitening(samples, is_plain)))
         self._rate = _RATE * pace(samples)
         self.budget = _BUDGET * float(np.clip(judge.rule.epsilon, 1e-6, 1e6))
         self._cumulative = np.cumsum(self.chances)
@@ -66,13 +75,15 @@ class Steering:
         steps: int,
         by_labels: float = 0,
     ) -> np.ndarray:
-        """From the directions `start`. `by_labels` is as for `Gradients.anchor`."""
-        state, count, train = self.gradients.start(start), self.effort.anchor_rows, self.guide.rows
+        """Return the directions reached from `start`. `by_labels` is as for `Gradients.anchor`."""
+        state = self.gradients.start(start)
+        anchor_rows = self.effort.anchor_rows
+        train = self.guide.rows
         for step in range(steps):
             aim = aims(step, state)
-            rows = np.searchsorted(self._cumulative[:-1], rng.random(count))
-            weights = train.weights[rows] / (self.chances[rows] * len(train) * count)
+            rows = np.searchsorted(self._cumulative[:-1], rng.random(anchor_rows))
+            weights = train.weights[rows] / (self.chances[rows] * len(train) * anchor_rows)
             anchor = self.gradients.anchor(rows, weights, by_labels)
             rate = self._rate * (1 + math.cos(math.pi * step / steps)) / 2
-            state = self.gradients.step(state, aim, anchor, self._white, self.budget, rate)
+            state = self.gradients.step(state, aim, anchor, self._whitening, self.budget, rate)
         return self.gradients.reached(state)

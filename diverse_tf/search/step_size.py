@@ -1,4 +1,4 @@
-"""`sigma0="auto"`: a first step that suits this network."""
+"""Find a first step that suits this network, for `sigma0="auto"`."""
 
 import math
 
@@ -15,13 +15,14 @@ _STREAM = 1
 
 
 def find_step_size(judge: Judge, seed: int) -> float:
-    """The largest σ at which a typical step from z = 0 uses half of what the rule allows, in 28
-    evaluations or fewer.
+    """Return the largest σ at which a typical step from z = 0 uses half of what the rule allows. It
+    takes 28 evaluations or fewer.
 
     It reads validation rows because membership does: on the rows that a network was fitted to,
     a step looks far cheaper than it is.
     """
-    knobs, latent_dim = judge.knobs, judge.knobs.latent_dim
+    knobs = judge.knobs
+    latent_dim = knobs.latent_dim
     directions = np.random.default_rng([seed, _STREAM]).normal(size=(_DIRECTIONS, latent_dim))
     directions *= math.sqrt(latent_dim) / np.linalg.norm(directions, axis=1, keepdims=True)
     # Opposite pairs cancel the slope of the loss, which leaves its curvature.
@@ -36,5 +37,8 @@ def find_step_size(judge: Judge, seed: int) -> float:
     low, high = _SMALLEST, _LARGEST
     for _ in range(_BISECTIONS):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if fits(middle) else (low, middle)
+        if fits(middle):
+            low = middle
+        else:
+            high = middle
     return low

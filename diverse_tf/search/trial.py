@@ -1,4 +1,4 @@
-"""One search on one model: propose on train, admit on validation, and only then predict test."""
+"""Run one search on one model: propose on train, admit on validation, only then predict test."""
 
 import time
 from collections.abc import Iterator
@@ -28,7 +28,8 @@ from diverse_tf.sets.rules import AnyRule, Rule, admitted
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """
+    """Hold a model and its loaded rows, to search on them and to build the set.
+
     Attributes:
         tester: the same variants, as they suit the test rows.
         rows: the reference on each split.
@@ -49,8 +50,12 @@ class Trial:
     def load(
         cls, variants: Variants, data: Data, settings: Settings, resumed: Checkpoint | None
     ) -> "Trial":
-        """This first pass finds the last faults in the data."""
-        began, search = time.perf_counter(), settings.search
+        """Run the model on each split and return the trial.
+
+        This first pass finds the last faults in the data.
+        """
+        began = time.perf_counter()
+        search = settings.search
         splits = [data.splits[name] for name in ("train", "val", "test")]
         variants, (train, val, test) = variants.shortened(splits)
         sample = stratified_sample(train, settings.search_rows, search.seed)
@@ -78,15 +83,18 @@ class Trial:
 
     @property
     def rule(self) -> Rule:
+        """The rule that admits candidates."""
         return self.judge.rule
 
     def check_validation_rows(self) -> None:
-        """Before they decide who is admitted."""
+        """Check that the validation rows are held out, before they decide who is admitted."""
         predictions = {name: rows.reference for name, rows in self.rows.items()}
         check_held_out(self.variants.task, self.data.splits, predictions)
 
     def search(self, folder: Path | None, advance: Advance) -> Checkpoint:
-        began, start = time.perf_counter(), self.start
+        """Run or resume the search, and return its final checkpoint. It is saved in `folder`."""
+        began = time.perf_counter()
+        start = self.start
         data = SearchData(self.guide, self.judge, start.columns)
         if not start.columns:
             choices = self.settings.search.choose(self.judge.knobs, data, self.rule)
@@ -94,21 +102,24 @@ class Trial:
             start = replace(start, choices=choices, seconds=seconds)
 
         def generations() -> Iterator[Columns]:
-            for number, columns in enumerate(
-                self._chosen(start).run(self.variants, data, self.rule)
-            ):
+            search = self._chosen_search(start)
+            for number, columns in enumerate(search.run(self.variants, data, self.rule)):
                 if not self.judge.names <= columns.keys():
                     judged = self.judge.columns(self._modulations(columns, slice(None)))
-                    columns = columns | {k: c for k, c in judged.items() if k not in columns}
+                    columns = columns | {
+                        name: column for name, column in judged.items() if name not in columns
+                    }
                 yield {"generation": np.full(len(columns["val_loss"]), number), **columns}
                 advance(len(columns["val_loss"]))
 
         return collect(generations(), start, folder)
 
-    def candidates(self, found: Checkpoint, is_judged: bool = True) -> pd.DataFrame:
-        """Unless `is_judged`, no caveat speaks of the guards."""
-        table = pd.DataFrame({k: column for k, column in found.columns.items() if column.ndim == 1})
-        z = found.columns.get("z", np.zeros((len(table), 0)))
+    def candidates(self, checkpoint: Checkpoint, is_judged: bool = True) -> pd.DataFrame:
+        """Return the table of candidates. Unless `is_judged`, no caveat speaks of the guards."""
+        table = pd.DataFrame(
+            {name: column for name, column in checkpoint.columns.items() if column.ndim == 1}
+        )
+        z = checkpoint.columns.get("z", np.zeros((len(table), 0)))
         table["val_loss_increase"] = self.rule.rise(table["val_loss"])
         table = self.judge.yardstick.marked(table, admitted(self.rule, table) & is_judged)
         table = table.assign(test_loss=np.nan, test_accuracy=np.nan)
@@ -116,63 +127,82 @@ class Trial:
 
     def admit(
         self,
-        found: Checkpoint,
+        checkpoint: Checkpoint,
         table: pd.DataFrame,
         rule: AnyRule,
         folder: Path | None,
         advance: Advance,
         split: str = "test",
     ) -> RashomonSet:
-        """`table` is that of `candidates`."""
-        members, test = np.flatnonzero(admitted(rule, table)), self.rows[split]
-        labels, measured = self.data.splits[split].labels, np.full((2, len(table)), np.nan)
+        """Return the set of the candidates that `rule` admits, with their predictions on `split`.
+
+        `table` is the one that `candidates` returns.
+        """
+        members = np.flatnonzero(admitted(rule, table))
+        test = self.rows[split]
+        labels = self.data.splits[split].labels
+        loss_and_accuracy = np.full((2, len(table)), np.nan)
 
         def predicted() -> Iterator[np.ndarray]:
             done = 0
-            for scores, probs in self._predicted(test, found, members):
-                part = members[done : (done := done + len(probs))]
+            for scores, probs in self._predicted(test, checkpoint, members):
+                batch = members[done : done + len(probs)]
+                done += len(probs)
                 if labels is not None:
-                    measured[:, part] = scores[:2]
-                advance(len(part))
+                    loss_and_accuracy[:, batch] = scores[:2]
+                advance(len(batch))
                 yield probs
 
         probs = spill.stacked(predicted(), (len(members), *test.reference.shape), folder)
-        table = table.assign(**{f"{split}_loss": measured[0], f"{split}_accuracy": measured[1]})
-        if not (task := self.variants.task).decides:
+        table = table.assign(
+            **{f"{split}_loss": loss_and_accuracy[0], f"{split}_accuracy": loss_and_accuracy[1]}
+        )
+        task = self.variants.task
+        if not task.decides:
             table = table.drop(columns=table.filter(regex="_accuracy$|_disagreement$").columns)
-        made = RashomonSet(table, rule, test.reference, probs, labels, None, task.threshold, task)
-        return made.with_rules(self.variants.rules_on(test, self._each(found, members)))
+        rashomon_set = RashomonSet(
+            table, rule, test.reference, probs, labels, None, task.threshold, task
+        )
+        return rashomon_set.with_rules(
+            self.variants.rules_on(test, self._member_modulations(checkpoint, members))
+        )
 
-    def val_decisions(self, found: Checkpoint, members: np.ndarray) -> np.ndarray:
-        """The reference's and then each member's, (1 + members, rows)."""
-        val, task = self.rows["val"], self.variants.task
-        parts = chain([val.reference[None]], (p for _, p in self._predicted(val, found, members)))
-        usual = np.concatenate([task.compact_decisions(probs) for probs in parts])
-        for line, own in zip(
-            usual, self.variants.rules_on(val, self._each(found, members)), strict=False
-        ):
-            line[:] = line if own is None else own
-        return usual
+    def val_decisions(self, checkpoint: Checkpoint, members: np.ndarray) -> np.ndarray:
+        """Return the validation decisions of the reference and the members, (1 + members, rows)."""
+        val = self.rows["val"]
+        task = self.variants.task
+        batches = chain(
+            [val.reference[None]], (probs for _, probs in self._predicted(val, checkpoint, members))
+        )
+        decisions = np.concatenate([task.compact_decisions(probs) for probs in batches])
+        rule_decisions = self.variants.rules_on(val, self._member_modulations(checkpoint, members))
+        for line, by_rule in zip(decisions, rule_decisions, strict=False):
+            line[:] = line if by_rule is None else by_rule
+        return decisions
 
-    def facts(self, found: Checkpoint, rashomon_set: RashomonSet) -> dict[str, Any]:
-        """The part of the summary that only a search has."""
-        scored = {k: r for k, r in self.rows.items() if self.data.splits[k].labels is not None}
+    def facts(self, checkpoint: Checkpoint, rashomon_set: RashomonSet) -> dict[str, Any]:
+        """Return the part of the summary that only a search has."""
+        scored = {
+            name: rows
+            for name, rows in self.rows.items()
+            if self.data.splits[name].labels is not None
+        }
         facts = {
             "source": "search",
             "method": self.settings.method,
-            **self._chosen(found).facts(),
-            "compiler": found.compiler,
+            **self._chosen_search(checkpoint).facts(),
+            "compiler": checkpoint.compiler,
             **self.variants.facts(),
             "reference_loss": {name: rows.loss for name, rows in scored.items()},
             "reference_accuracy": {
-                k: r.accuracy for k, r in scored.items() if self.variants.task.decides
+                name: rows.accuracy for name, rows in scored.items() if self.variants.task.decides
             },
-            "search_seconds": found.seconds,
+            "search_seconds": checkpoint.seconds,
         }
         return facts | self.facts_of(rashomon_set)
 
     def facts_of(self, rashomon_set: RashomonSet) -> dict[str, Any]:
-        """Those that depend on who the members are."""
+        """Return the facts of the summary that depend on who the members are."""
         table = rashomon_set.candidates
         facts: dict[str, Any] = dict.fromkeys(("message", "holding_on_test"))
         if not len(rashomon_set):
@@ -186,20 +216,26 @@ class Trial:
             facts["holding_on_test"] = float(holding.mean())
         return facts
 
-    def _chosen(self, state: Checkpoint) -> Search:
-        own = {field.name for field in fields(self.settings.search)}
-        return replace(self.settings.search, **{k: v for k, v in state.choices.items() if k in own})
+    def _chosen_search(self, checkpoint: Checkpoint) -> Search:
+        """Return the search, with the settings that it derived from the rows."""
+        setting_names = {field.name for field in fields(self.settings.search)}
+        choices = {
+            name: choice for name, choice in checkpoint.choices.items() if name in setting_names
+        }
+        return replace(self.settings.search, **choices)
 
     def _modulations(self, columns: Columns, candidates: Any) -> np.ndarray:
         if "modulation" in columns:
             return columns["modulation"][candidates]
         return self.judge.knobs.modulations(columns["z"][candidates])
 
-    def _each(self, found: Checkpoint, members: np.ndarray) -> Iterator[np.ndarray]:
-        return (self._modulations(found.columns, member[None])[0] for member in members)
+    def _member_modulations(
+        self, checkpoint: Checkpoint, members: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        return (self._modulations(checkpoint.columns, member[None])[0] for member in members)
 
     def _predicted(
-        self, rows: Rows, found: Checkpoint, members: np.ndarray
+        self, rows: Rows, checkpoint: Checkpoint, members: np.ndarray
     ) -> Iterator[tuple[Scores, np.ndarray]]:
         variants = self.tester if rows is self.rows["test"] else self.variants
-        return variants.probabilities(rows, self._each(found, members))
+        return variants.probabilities(rows, self._member_modulations(checkpoint, members))
