@@ -1,4 +1,4 @@
-"""One feature ranking from many equally good models. NumPy only."""
+"""Derive one feature ranking from many equally good models, with NumPy only."""
 
 from diverse_tf.ranking.aggregation import METHODS, Consensus, consensus
 from diverse_tf.ranking.agreement import compare_methods, rank_spread

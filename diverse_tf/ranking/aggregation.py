@@ -1,4 +1,4 @@
-"""`consensus`, and the aggregators that give each feature a score."""
+"""Aggregate many rankings into a `consensus`, mostly by giving each feature a score."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,29 +16,32 @@ from diverse_tf.ranking.rra import log_rho
 _TIE = 1e-9
 
 
-def _normalised(given: Rankings) -> np.ndarray:
-    features = given.ranks.shape[1]
-    return (features + 1 - given.ranks) / features
+def _normalised(rankings: Rankings) -> np.ndarray:
+    """Return the ranks as scores in (0, 1], where 1 is the most important."""
+    features = rankings.ranks.shape[1]
+    return (features + 1 - rankings.ranks) / features
 
 
 def borda_scores(ranks: np.ndarray) -> np.ndarray:
-    """Of (models, features), or of many such at once."""
+    """Return the Borda scores of `ranks`, (models, features), or of many such tables at once."""
     return (ranks.shape[-1] - ranks).sum(axis=-2)
 
 
-def _condorcet(given: Rankings) -> np.ndarray:
-    return (given.wins > given.wins.T).sum(axis=1).astype(float)
+def _condorcet(rankings: Rankings) -> np.ndarray:
+    """Return how many other features each one beats by a majority."""
+    return (rankings.wins > rankings.wins.T).sum(axis=1).astype(float)
 
 
-def _copeland(given: Rankings) -> np.ndarray:
-    return _condorcet(given) + ((given.wins == given.wins.T).sum(axis=1) - 1) / 2
+def _copeland(rankings: Rankings) -> np.ndarray:
+    """Return the Condorcet scores, plus a half for each tied pair."""
+    return _condorcet(rankings) + ((rankings.wins == rankings.wins.T).sum(axis=1) - 1) / 2
 
 
 _SCORES: dict[str, Callable[[Rankings], np.ndarray]] = {
-    "comb_min": lambda given: _normalised(given).min(axis=0),
-    "comb_max": lambda given: _normalised(given).max(axis=0),
-    "comb_sum": lambda given: _normalised(given).sum(axis=0),
-    "borda": lambda given: borda_scores(given.ranks),
+    "comb_min": lambda rankings: _normalised(rankings).min(axis=0),
+    "comb_max": lambda rankings: _normalised(rankings).max(axis=0),
+    "comb_sum": lambda rankings: _normalised(rankings).sum(axis=0),
+    "borda": lambda rankings: borda_scores(rankings.ranks),
     "condorcet": _condorcet,
     "copeland": _copeland,
 }
@@ -47,7 +50,7 @@ METHODS = (*_SCORES, "kemeny", "footrule", "mc4", "mct", "rra")
 
 @dataclass(frozen=True, eq=False)
 class Consensus:
-    """One ranking. The arrays other than `order` follow the input's columns.
+    """Hold one aggregated ranking. The arrays other than `order` follow the input's columns.
 
     Attributes:
         order: feature indices, most important first. Within a tie it means nothing.
@@ -102,51 +105,56 @@ def consensus(
     return aggregate(checked_rankings(ranks), method, time_limit, damping)
 
 
-def aggregate(given: Rankings, method: str, time_limit: float, damping: float) -> Consensus:
+def aggregate(rankings: Rankings, method: str, time_limit: float, damping: float) -> Consensus:
+    """Return the `consensus` of rankings that are already checked."""
     check_choice("method", method, METHODS)
     check_number("time_limit", time_limit, 0)
     check_number("damping", damping, 1e-6, 1)
     if method in ("kemeny", "footrule"):
-        return _optimised(given, method, time_limit)
-    logarithm = None
+        return _optimised(rankings, method, time_limit)
+    log_scores = None
     if method == "rra":
-        logarithm = log_rho(given.ranks)
-        scores, merit = np.minimum(1, np.exp(logarithm) * len(given.ranks)), -logarithm
+        log_scores = log_rho(rankings.ranks)
+        scores = np.minimum(1, np.exp(log_scores) * len(rankings.ranks))
+        merit = -log_scores
     elif method in _SCORES:
-        scores = merit = _SCORES[method](given)
+        scores = merit = _SCORES[method](rankings)
     else:
-        scores = merit = _stationary(given, method, damping)
+        scores = merit = _stationary(rankings, method, damping)
     order = np.argsort(-merit, kind="stable")
     ranks = tied_ranks(order, -np.diff(merit[order], prepend=np.inf) > _TIE)
     order = np.argsort(ranks, kind="stable")
-    cost = given.distance(ranks)
-    return Consensus(method, given.features, order, ranks, scores, cost, log_rho=logarithm)
+    cost = rankings.distance(ranks)
+    return Consensus(method, rankings.features, order, ranks, scores, cost, log_rho=log_scores)
 
 
-def _optimised(given: Rankings, method: str, time_limit: float) -> Consensus:
-    """Features tie where the best orders differ among themselves."""
+def _optimised(rankings: Rankings, method: str, time_limit: float) -> Consensus:
+    """Return the Kemeny or footrule consensus. Features tie where the best orders differ."""
     if method == "footrule":
-        order, starts, cost = footrule(given.ranks)
+        order, block_starts, cost = footrule(rankings.ranks)
         optimal = True
     else:
-        order, starts, optimal = kemeny(given.wins - given.wins.T, time_limit)
-        cost = given.distance(np.argsort(order))
+        order, block_starts, optimal = kemeny(rankings.wins - rankings.wins.T, time_limit)
+        cost = rankings.distance(np.argsort(order))
         if not optimal:
             caveat(
                 "ranking_not_proved",
                 f"The Kemeny order is the best found in {time_limit:g} s, and is not proved "
                 "optimal. Allow more time, or use the footrule, which is always exact.",
             )
-    ranks = tied_ranks(order, starts)
-    return Consensus(method, given.features, order, ranks, len(ranks) - ranks, cost, optimal)
+    ranks = tied_ranks(order, block_starts)
+    return Consensus(method, rankings.features, order, ranks, len(ranks) - ranks, cost, optimal)
 
 
-def _stationary(given: Rankings, method: str, damping: float) -> np.ndarray:
-    """The chain moves toward a feature that models prefer. A model's tie counts half each way."""
-    models, features = given.ranks.shape
-    preferred = (models + given.wins.T - given.wins) / (2 * models)
-    moves = (preferred >= 0.5 if method == "mc4" else preferred) / features
-    np.fill_diagonal(moves, 0)
-    np.fill_diagonal(moves, 1 - moves.sum(axis=1))
+def _stationary(rankings: Rankings, method: str, damping: float) -> np.ndarray:
+    """Return the stationary distribution of a Markov chain over the features.
+
+    The chain moves toward a feature that models prefer. A model's tie counts half each way.
+    """
+    models, features = rankings.ranks.shape
+    preferred = (models + rankings.wins.T - rankings.wins) / (2 * models)
+    transitions = (preferred >= 0.5 if method == "mc4" else preferred) / features
+    np.fill_diagonal(transitions, 0)
+    np.fill_diagonal(transitions, 1 - transitions.sum(axis=1))
     jumps = np.full(features, damping / features)
-    return np.linalg.solve(np.eye(features) - (1 - damping) * moves.T, jumps)
+    return np.linalg.solve(np.eye(features) - (1 - damping) * transitions.T, jumps)

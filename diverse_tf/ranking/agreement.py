@@ -1,4 +1,4 @@
-"""How far to trust a consensus: do the aggregators agree, and do the models?"""
+"""Measure how far to trust a consensus: whether the aggregators agree, and whether models do."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,8 @@ from diverse_tf.ranking.ranks import checked_rankings
 
 @dataclass(frozen=True, eq=False)
 class MethodComparison:
-    """
+    """Hold every aggregator's consensus, and how far they agree.
+
     Attributes:
         results: each method's consensus.
         ranks: a line per feature, in Kemeny's order, and a column per method.
@@ -28,7 +29,7 @@ class MethodComparison:
 
 @dataclass(frozen=True, eq=False)
 class RankSpread:
-    """The multiplicity of the explanations.
+    """Describe the multiplicity of the explanations: how the models' rankings differ.
 
     Attributes:
         table: for each feature, its best, median and worst rank, and `top_share`, the share of
@@ -43,7 +44,7 @@ class RankSpread:
     agreed_pairs: pd.DataFrame
 
     def beside(self, consensus: Consensus) -> pd.DataFrame:
-        """The consensus's table, with each feature's spread."""
+        """Return the consensus's table, with each feature's spread."""
         spread = self.table.iloc[consensus.order].reset_index(drop=True)
         return pd.concat([consensus.table, spread], axis=1)
 
@@ -51,33 +52,36 @@ class RankSpread:
 def compare_methods(
     ranks: Any, *, time_limit: float = 20.0, damping: float = 0.15
 ) -> MethodComparison:
-    """Every aggregator on the same `ranks`. The options are those of `consensus`."""
-    given = checked_rankings(ranks)
-    results = {method: aggregate(given, method, time_limit, damping) for method in METHODS}
-    table = pd.DataFrame({method: c.ranks for method, c in results.items()}, given.features)
+    """Run every aggregator on the same `ranks`. The options are those of `consensus`."""
+    rankings = checked_rankings(ranks)
+    results = {method: aggregate(rankings, method, time_limit, damping) for method in METHODS}
+    table = pd.DataFrame(
+        {method: result.ranks for method, result in results.items()}, rankings.features
+    )
     table = table.iloc[results["kemeny"].order].rename_axis("feature")
     agreement = table.corr("kendall") if len(table) > 1 else table.corr()
     return MethodComparison(results, table, agreement)
 
 
 def rank_spread(ranks: Any, top: int = 3) -> RankSpread:
-    """How much the models' rankings differ. `top` is capped at the number of features."""
-    given = checked_rankings(ranks)
-    values, (models, features) = given.ranks, given.ranks.shape
+    """Measure how much the models' rankings differ. `top` is capped at the number of features."""
+    rankings = checked_rankings(ranks)
+    mid_ranks = rankings.ranks
+    models, features = mid_ranks.shape
     top = min(check_integer("top", top, 1, 10**9), features)
-    first = scipy.stats.rankdata(values, "min", axis=1)
-    tie_size = 2 * (values - first) + 1
+    min_ranks = scipy.stats.rankdata(mid_ranks, "min", axis=1)
+    tie_size = 2 * (mid_ranks - min_ranks) + 1
     table = pd.DataFrame(
         {
-            "best_rank": values.min(axis=0),
-            "median_rank": np.median(values, axis=0),
-            "worst_rank": values.max(axis=0),
-            "top_share": np.clip((top + 1 - first) / tie_size, 0, 1).mean(axis=0),
+            "best_rank": mid_ranks.min(axis=0),
+            "median_rank": np.median(mid_ranks, axis=0),
+            "worst_rank": mid_ranks.max(axis=0),
+            "top_share": np.clip((top + 1 - min_ranks) / tie_size, 0, 1).mean(axis=0),
         },
-        given.features.rename("feature"),
+        rankings.features.rename("feature"),
     )
     # W is the share of the ranks' variance that lies between features.
-    kendall_w = values.mean(axis=0).var() / values.var() if values.var() else np.nan
-    ahead, behind = np.nonzero(given.wins == models)
-    pairs = pd.DataFrame({"ahead": given.features[ahead], "behind": given.features[behind]})
+    kendall_w = mid_ranks.mean(axis=0).var() / mid_ranks.var() if mid_ranks.var() else np.nan
+    ahead, behind = np.nonzero(rankings.wins == models)
+    pairs = pd.DataFrame({"ahead": rankings.features[ahead], "behind": rankings.features[behind]})
     return RankSpread(top, table, float(kendall_w), pairs)

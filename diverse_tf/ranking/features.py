@@ -1,4 +1,4 @@
-"""What counts as one feature: a column, or a group of columns that is permuted as a whole."""
+"""Define what counts as one feature: a column, or a group of columns permuted as a whole."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -15,7 +15,7 @@ Groups = Mapping[Any, Sequence[Any]]
 def image_patches(
     shape: Sequence[int], size: int, *, channels_first: bool = False
 ) -> dict[str, list[int]]:
-    """Groups for square patches of an image of `shape`, with or without channels.
+    """Return groups for the square patches of an image of `shape`, with or without channels.
 
     >>> image_patches((2, 3), 2)
     {'patch_0_0': [0, 1, 3, 4], 'patch_0_1': [2, 5]}
@@ -35,7 +35,7 @@ def image_patches(
 
 
 def grouped(columns: Sequence[Any], groups: Groups | None) -> dict[Any, list[int]]:
-    """Each feature's positions among `columns`. A column in no group is a feature by itself."""
+    """Return each feature's positions among `columns`. A column in no group is its own feature."""
     position = {name: index for index, name in enumerate(columns)}
     if len(position) < len(columns):
         repeated = {name: None for index, name in enumerate(columns) if position[name] != index}
@@ -49,13 +49,14 @@ def grouped(columns: Sequence[Any], groups: Groups | None) -> dict[Any, list[int
         raise DiverseError(f"Group {group!r} names {column!r}; the columns are {listing(columns)}.")
 
     features = {}
-    for name, members in (groups or {}).items():
-        features[name] = [find(name, c) for c in ([members] if np.isscalar(members) else members)]
+    for name, group_columns in (groups or {}).items():
+        listed = [group_columns] if np.isscalar(group_columns) else group_columns
+        features[name] = [find(name, column) for column in listed]
         if not features[name]:
             raise DiverseError(f"Group {name!r} is empty.")
-    taken = {index for members in features.values() for index in members}
+    in_groups = {index for group_columns in features.values() for index in group_columns}
     for name, index in position.items():
-        if index not in taken and features.setdefault(name, [index]) != [index]:
+        if index not in in_groups and features.setdefault(name, [index]) != [index]:
             raise DiverseError(f"Group {name!r} has the name of a column that is in no group.")
     if len(features) > MAX_FEATURES:
         raise DiverseError(
@@ -65,7 +66,7 @@ def grouped(columns: Sequence[Any], groups: Groups | None) -> dict[Any, list[int
 
 
 def column_names(inputs: Mapping[str, np.ndarray]) -> list[str]:
-    """A name for each flattened column of some named arrays."""
+    """Return a name for each flattened column of some named arrays."""
     widths = {name: array[:1].size for name, array in inputs.items()}
     return [
         name if width == 1 else f"{name}_{index}"
@@ -77,13 +78,18 @@ def column_names(inputs: Mapping[str, np.ndarray]) -> list[str]:
 def permuted(
     inputs: Sequence[np.ndarray], columns: Sequence[int], donors: np.ndarray
 ) -> list[np.ndarray]:
-    """The inputs in which row i has the `columns` of row donors[i]. They count across inputs."""
-    result, wanted = [], np.asarray(columns)
+    """Return the inputs with row i's `columns` taken from row donors[i].
+
+    The columns are counted across the inputs.
+    """
+    shuffled = []
+    positions = np.asarray(columns)
     for array in inputs:
         flat = array.reshape(len(array), -1)
-        if len(own := wanted[(wanted >= 0) & (wanted < flat.shape[1])]):
+        local_columns = positions[(positions >= 0) & (positions < flat.shape[1])]
+        if len(local_columns):
             flat = flat.copy()
-            flat[:, own] = flat[np.ix_(donors, own)]
-        result.append(flat.reshape(array.shape))
-        wanted = wanted - flat.shape[1]
-    return result
+            flat[:, local_columns] = flat[np.ix_(donors, local_columns)]
+        shuffled.append(flat.reshape(array.shape))
+        positions = positions - flat.shape[1]
+    return shuffled

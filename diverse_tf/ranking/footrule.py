@@ -1,4 +1,4 @@
-"""The order with the least Spearman footrule, as an assignment of features to positions."""
+"""Find the order with the least Spearman footrule, by assigning features to positions."""
 
 import numpy as np
 import scipy
@@ -7,10 +7,15 @@ from diverse_tf.ranking.ranks import uncrossed
 
 
 def footrule(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """An optimal order, the positions at which every optimal order can be cut, and the cost."""
+    """Return an optimal order, the positions where every optimal order can be cut, and the cost."""
     size = ranks.shape[1]
     halves = np.arange(2 * size + 1) / 2
-    counts = np.array([np.bincount((2 * r).astype(int), minlength=len(halves)) for r in ranks.T])
+    counts = np.array(
+        [
+            np.bincount((2 * feature_ranks).astype(int), minlength=len(halves))
+            for feature_ranks in ranks.T
+        ]
+    )
     cost = counts @ np.abs(halves[:, None] - np.arange(1, size + 1))
     _, order = scipy.optimize.linear_sum_assignment(cost.T)
     cost = cost[order]

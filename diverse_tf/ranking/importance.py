@@ -1,4 +1,4 @@
-"""Permutation importance of any fitted models, with the same permutations for all of them."""
+"""Measure the permutation importance of any fitted models, with the same permutations for all."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +29,7 @@ def permutation_importance(
     task: str = "auto",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """How much each model's loss rises when a feature is shuffled, (models, features).
+    """Return how much each model's loss rises when a feature is shuffled, (models, features).
 
     Args:
         models: a set from `dv.from_models`, or what that function takes.
@@ -43,28 +43,35 @@ def permutation_importance(
     x = np.asarray(dense(x)) if sparse.issparse(x) else rows_of(x, "x")
     y = aligned(y, index_of(x), "y")
     pool = pool_of(models, x, y, task)
-    if (rows := len(next(iter(x.values())) if isinstance(x, dict) else x)) != len(y):
-        raise DiverseError(f"x has {rows:,} rows, but there are {len(y):,} labels.")
-    targets, measure = pool.targets(y), pool.task.loss(loss)
+    first_input = next(iter(x.values())) if isinstance(x, dict) else x
+    row_count = len(first_input)
+    if row_count != len(y):
+        raise DiverseError(f"x has {row_count:,} rows, but there are {len(y):,} labels.")
+    targets = pool.targets(y)
+    loss_function = pool.task.loss(loss)
     if isinstance(x, pd.DataFrame):
         columns = list(x.columns)
+    elif isinstance(x, dict):
+        x = {name: np.asarray(array) for name, array in x.items()}
+        columns = column_names(x)
     else:
-        x = {k: np.asarray(a) for k, a in x.items()} if isinstance(x, dict) else np.asarray(x)
-        columns = column_names(x if isinstance(x, dict) else {"x": x})
+        x = np.asarray(x)
+        columns = column_names({"x": x})
     features = grouped(columns, groups)
 
     def losses(rows: Any) -> np.ndarray:
-        return np.array([of_one(name, rows) for name in pool.models])
+        return np.array([model_loss(name, rows) for name in pool.models])
 
-    def of_one(name: Any, rows: Any) -> float:
+    def model_loss(name: Any, rows: Any) -> float:
         predictions = pool.predict(name, rows)
         if loss == "error" and pool.classes is not None:
             return float(np.mean(pool.decide(name, rows, predictions) != targets))
-        return measure(targets, predictions)
+        return loss_function(targets, predictions)
 
-    orders, baseline = permutations(len(targets), repeats, seed), losses(x)
+    orders = permutations(len(targets), repeats, seed)
+    baseline = losses(x)
     rises = [
-        [losses(_shuffled(x, own, donors)) - baseline for own in features.values()]
+        [losses(_shuffled(x, positions, donors)) - baseline for positions in features.values()]
         for donors in orders
     ]
     means = np.mean(rises, axis=0).T
@@ -72,6 +79,7 @@ def permutation_importance(
 
 
 def permutations(rows: int, repeats: int | str, seed: int) -> Iterator[np.ndarray]:
+    """Return `repeats` random permutations of the rows, or every cyclic shift for "all"."""
     if repeats == "all":
         if rows > _ALL_PAIRS_ROWS:
             raise DiverseError(

@@ -1,4 +1,4 @@
-"""The Kemeny order, exactly: an integer program for each cycle of the majority graph.
+"""Find the Kemeny order exactly, by an integer program for each cycle of the majority graph.
 
 `margins[i, j]` is the number of models that put i ahead of j, minus those that put j ahead of i.
 """
@@ -18,23 +18,28 @@ _NEW_TRIANGLES = 20_000
 
 
 def kemeny(margins: np.ndarray, time_limit: float) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The best order found, the positions at which every optimal order can be cut, and whether
-    both are proved."""
+    """Return the best order found, the positions at which every optimal order can be cut, and
+    whether both are proved.
+    """
     deadline = time.monotonic() + time_limit
     # Every optimal order keeps these components apart, and in their order of strength.
     _, labels = connected_components(margins >= 0, connection="strong")
     strength = np.sign(margins).sum(axis=1)
-    parts = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    parts.sort(key=lambda part: -strength[part[0]])
+    components = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    components.sort(key=lambda component: -strength[component[0]])
     solved = {}
-    for index in np.argsort([len(part) for part in parts]):  # a hard part must not starve the rest
-        solved[index] = _component(margins[np.ix_(parts[index], parts[index])], deadline)
-    orders, starts, proofs = zip(*(solved[index] for index in range(len(parts))), strict=True)
-    order = np.concatenate([part[inner] for part, inner in zip(parts, orders, strict=True)])
+    # Smallest first, so that a hard component does not starve the rest.
+    for index in np.argsort([len(component) for component in components]):
+        solved[index] = _component(margins[np.ix_(components[index], components[index])], deadline)
+    orders, starts, proofs = zip(*(solved[index] for index in range(len(components))), strict=True)
+    order = np.concatenate(
+        [component[inner] for component, inner in zip(components, orders, strict=True)]
+    )
     return order, np.concatenate(starts), all(proofs)
 
 
 def _component(margins: np.ndarray, deadline: float) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Return what `kemeny` does, for one strongly connected component."""
     size = len(margins)
     if not margins.any():
         return np.arange(size), np.arange(size) == 0, True
@@ -45,42 +50,45 @@ def _component(margins: np.ndarray, deadline: float) -> tuple[np.ndarray, np.nda
         return order, np.concatenate([[True], margins[order[:-1], order[1:]] != 0]), False
 
     # Solve again with a slight wish to cross the cuts, until no optimal order crosses another.
-    position, linked = np.argsort(order), np.eye(size, dtype=bool)
+    position = np.argsort(order)
+    linked = np.eye(size, dtype=bool)
     while (starts := uncrossed(linked))[1:].any():
         block = np.cumsum(starts)[position]
-        other = program.best_order(size**2 * margins + np.sign(block[:, None] - block))
-        if other is None:
+        other_order = program.best_order(size**2 * margins + np.sign(block[:, None] - block))
+        if other_order is None:
             return order, starts, False
-        linked[np.arange(size), position[other]] = True
+        linked[np.arange(size), position[other_order]] = True
         if np.array_equal(uncrossed(linked), starts):
             break
     return order, starts, True
 
 
 class _Program:
-    """A 0 or 1 for each pair. Transitivity is added only for the triangles that break it."""
+    """Solve for a 0 or 1 for each pair. Transitivity is added only for triangles that break it."""
 
     def __init__(self, size: int, deadline: float) -> None:
-        self.size, self.deadline = size, deadline
+        self.size = size
+        self.deadline = deadline
         self.pairs = np.triu_indices(size, 1)
         self.variable = np.zeros((size, size), int)
         self.variable[self.pairs] = np.arange(len(self.pairs[0]))
         self.triangles = np.zeros((0, 3), int)
 
     def best_order(self, gains: np.ndarray) -> np.ndarray | None:
-        """The order with the most gains[i, j] over i ahead of j, or None if time runs out."""
-        first = self._solve(gains) if len(self.triangles) else gains[self.pairs] >= 0
-        while first is not None:
+        """Return the order with the most gains[i, j] over i ahead of j; None if time runs out."""
+        first_is_ahead = self._solve(gains) if len(self.triangles) else gains[self.pairs] >= 0
+        while first_is_ahead is not None:
             ahead = np.zeros((self.size, self.size), bool)
-            ahead[self.pairs], ahead.T[self.pairs] = first, ~first
-            if not len(cycles := self._cycles(ahead)):
+            ahead[self.pairs], ahead.T[self.pairs] = first_is_ahead, ~first_is_ahead
+            cycles = self._cycles(ahead)
+            if not len(cycles):
                 return np.argsort(-ahead.sum(axis=1))
             self.triangles = np.concatenate([self.triangles, cycles])
-            first = self._solve(gains)
+            first_is_ahead = self._solve(gains)
         return None
 
     def _cycles(self, ahead: np.ndarray) -> np.ndarray:
-        """For each cycle among i < j < k, the variables of ij, jk and ik."""
+        """Return, for each cycle among i < j < k, the variables of ij, jk and ik."""
         agree = ahead[:, :, None] == ahead[None, :, :]
         i, j, k = np.nonzero(agree & (ahead[:, :, None] != ahead[:, None, :]))
         cycles = np.column_stack([self.variable[i, j], self.variable[j, k], self.variable[i, k]])
@@ -88,16 +96,24 @@ class _Program:
         return cycles[:: 1 + len(cycles) // _NEW_TRIANGLES]
 
     def _solve(self, gains: np.ndarray) -> np.ndarray | None:
-        if (seconds := self.deadline - time.monotonic()) <= 0:
+        """Return whether each pair's first feature is ahead, or None if time runs out."""
+        seconds = self.deadline - time.monotonic()
+        if seconds <= 0:
             return None
-        count, variables = len(self.triangles), len(self.pairs[0])
+        constraints = len(self.triangles)
+        variables = len(self.pairs[0])
         # The solver of SciPy 1.13 takes only 32-bit indices.
-        columns, starts = self.triangles.ravel(), 3 * np.arange(count + 1)
-        rows = np.tile([1, 1, -1], count), columns.astype(np.int32), starts.astype(np.int32)
+        columns = self.triangles.ravel()
+        row_starts = 3 * np.arange(constraints + 1)
+        csr_parts = (
+            np.tile([1, 1, -1], constraints),
+            columns.astype(np.int32),
+            row_starts.astype(np.int32),
+        )
         result = scipy.optimize.milp(
             -gains[self.pairs],
             constraints=scipy.optimize.LinearConstraint(
-                csr_array(rows, shape=(count, variables)), 0, 1
+                csr_array(csr_parts, shape=(constraints, variables)), 0, 1
             ),
             integrality=np.ones(variables),
             bounds=scipy.optimize.Bounds(0, 1),
@@ -113,8 +129,10 @@ def _local_optimum(margins: np.ndarray) -> np.ndarray:
     while moved:
         moved = False
         for feature in order.copy():
-            place, others = np.argmax(order == feature), order[order != feature]
+            place = np.argmax(order == feature)
+            others = order[order != feature]
             loss = np.concatenate([[0], np.cumsum(margins[feature, others])])
             if loss.min() < loss[place]:
-                order, moved = np.insert(others, loss.argmin(), feature), True
+                order = np.insert(others, loss.argmin(), feature)
+                moved = True
     return order

@@ -1,4 +1,4 @@
-"""The Rashomon set of linear regressions, exactly. docs/ranking.md gives the formulas."""
+"""Compute the Rashomon set of linear regressions exactly. docs/ranking.md gives the formulas."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class LinearSet:
-    """Every β with (β − centre)ᵀ covariance (β − centre) ≤ epsilon * best_mse.
+    """Describe every β with (β − centre)ᵀ covariance (β − centre) ≤ epsilon * best_mse.
 
     Those are the models whose mean squared error is at most (1 + epsilon) * best_mse, each with
     its best intercept. Moments have the divisor n. Make one with `linear_set`.
@@ -33,42 +33,51 @@ class LinearSet:
     mean_y: float
 
     def mse(self, coefficients: ArrayLike) -> np.ndarray:
-        """(models, features) -> (models,)."""
+        """Return each model's mean squared error, for `coefficients` of (models, features)."""
         offset = self._rows(coefficients) - self.centre
         return self.best_mse + ((offset @ self.covariance) * offset).sum(axis=1)
 
     def contains(self, coefficients: ArrayLike) -> np.ndarray:
+        """Return whether each model is in the set."""
         return self.mse(coefficients) <= (1 + self.epsilon) * self.best_mse * (1 + _ROUNDING)
 
     def intercepts(self, coefficients: ArrayLike) -> np.ndarray:
+        """Return each model's best intercept."""
         return self.mean_y - self._rows(coefficients) @ self.mean_x
 
     def sample(self, count: int, *, surface: bool = False, seed: int = 0) -> pd.DataFrame:
-        """Coefficients, uniform by volume inside the ellipsoid or by area on its `surface`."""
-        count, size = check_integer("count", count, 1, 10**7), len(self.centre)
+        """Draw coefficients uniformly: by volume in the ellipsoid, or by area on its `surface`."""
+        count = check_integer("count", count, 1, 10**7)
+        size = len(self.centre)
         rng = np.random.default_rng(check_integer("seed", seed, 0, MAX_SEED))
         factor = np.linalg.cholesky(self.covariance)
-        longest, points = np.linalg.norm(factor, 2), np.zeros((0, size))
+        longest = np.linalg.norm(factor, 2)
+        points = np.zeros((0, size))
         while len(points) < count:
-            new = rng.standard_normal((count, size))
-            new /= np.linalg.norm(new, axis=1, keepdims=True)
+            draws = rng.standard_normal((count, size))
+            draws /= np.linalg.norm(draws, axis=1, keepdims=True)
             if surface:  # mapping the sphere stretches its area by this much, up to a constant
-                new = new[rng.uniform(0, longest, count) <= np.linalg.norm(new @ factor.T, axis=1)]
+                draws = draws[
+                    rng.uniform(0, longest, count) <= np.linalg.norm(draws @ factor.T, axis=1)
+                ]
             else:
-                new *= rng.random((count, 1)) ** (1 / size)
-            points = np.concatenate([points, new])
+                draws *= rng.random((count, 1)) ** (1 / size)
+            points = np.concatenate([points, draws])
         offsets = solve_triangular(factor.T, points[:count].T).T
         return pd.DataFrame(self.centre + self._radius * offsets, columns=self.features)
 
     def importance(self, coefficients: ArrayLike) -> pd.DataFrame:
-        """The exact permutation importance of any linear models, (models, features)."""
+        """Return the exact permutation importance of any linear models, (models, features)."""
         beta = self._rows(coefficients)
         misfit = (self.centre - beta) @ self.covariance
         return pd.DataFrame(2 * beta * (beta * self._variances + misfit), columns=self.features)
 
     def proposition_1(self) -> pd.DataFrame:
-        """For the best model. With no noise and uncorrelated features, the three shares of the
-        variance of y are equal, and the importance is twice the total index."""
+        """Return each feature's shares of variance, total index and importance in the best model.
+
+        With no noise and uncorrelated features, the three shares of the variance of y are equal,
+        and the importance is twice the total index.
+        """
         variance_y = self.best_mse + self.centre @ self.covariance @ self.centre
         total_index = self.centre**2 / self._precisions
         columns = {
@@ -81,15 +90,19 @@ class LinearSet:
         return pd.DataFrame(columns, self.features)
 
     def ranges(self) -> pd.DataFrame:
-        """For each feature, over the whole set: its coefficient, and its importance twice.
+        """Return the ranges over the whole set of each feature's coefficient and importance.
 
         `importance_low` and `_high` are the exact range of permutation importance.
         `proposition_2_low` and `_high` are the range of 2 β² σ², which is it only at the centre.
         """
-        delta, sigma = self._radius * np.sqrt(self._precisions), np.sqrt(self._variances)
+        delta = self._radius * np.sqrt(self._precisions)
+        sigma = np.sqrt(self._variances)
         tilts = np.sqrt(np.maximum(self._variances * self._precisions - 1, 0))
         exact = np.array(
-            [_extremes(t, self._radius, k) for t, k in zip(sigma * self.centre, tilts, strict=True)]
+            [
+                _extremes(scaled_centre, self._radius, tilt)
+                for scaled_centre, tilt in zip(sigma * self.centre, tilts, strict=True)
+            ]
         )
         columns = {
             "coefficient": self.centre,
@@ -118,6 +131,7 @@ class LinearSet:
         return np.diag(np.linalg.inv(self.covariance / np.outer(sigma, sigma))) / self._variances
 
     def _rows(self, coefficients: Any) -> np.ndarray:
+        """Return the coefficients as a checked array, (models, features)."""
         if isinstance(coefficients, pd.Series):
             coefficients = coefficients.to_frame().T
         if isinstance(coefficients, pd.DataFrame):
@@ -133,36 +147,41 @@ class LinearSet:
 def linear_set(
     x: Any, y: ArrayLike, *, epsilon: float | None = None, alpha: float | None = None
 ) -> LinearSet:
-    """The linear models with MSE ≤ (1 + `epsilon`) times the least, or with R² ≥ `alpha`."""
+    """Return the linear models with MSE ≤ (1 + `epsilon`) times the least, or with R² ≥ `alpha`."""
     if (epsilon is None) == (alpha is None):
         raise DiverseError("Pass one of epsilon (a share of the least error) and alpha (an R²).")
     table = numeric_table(x, "x")
-    values, names = table.to_numpy(), table.columns
+    values = table.to_numpy()
+    names = table.columns
     target = numeric_table(np.reshape(y, (-1, 1)), "y").to_numpy()[:, 0]
     if len(target) != len(values) or len(values) <= len(names):
         raise DiverseError(
             f"x has {len(values):,} rows and y {len(target):,}. They must be equal, and more than "
             f"the {len(names):,} columns."
         )
-    if (constant := np.ptp(values, axis=0) == 0).any():
+    constant = np.ptp(values, axis=0) == 0
+    if constant.any():
         raise DiverseError(f"The columns {listing(names[constant])} are constant. Drop them.")
-    centred, sigma = values - values.mean(axis=0), values.std(axis=0)
+    centred = values - values.mean(axis=0)
+    sigma = values.std(axis=0)
     left, singular, right = np.linalg.svd(centred / sigma, full_matrices=False)
-    if len(null := right[singular < _COLLINEAR * singular[0]]):
+    null_space = right[singular < _COLLINEAR * singular[0]]
+    if len(null_space):
+        collinear = names[np.abs(null_space).max(axis=0) > 1e-3]
         raise DiverseError(
-            f"The columns {listing(names[np.abs(null).max(axis=0) > 1e-3])} are collinear, so "
+            f"The columns {listing(collinear)} are collinear, so "
             "their coefficients have no bounds. Drop one of them."
         )
     centre = right.T @ (left.T @ (target - target.mean()) / singular) / sigma
     best_mse = float(np.var(target - centred @ centre))
     if alpha is not None:
-        allowed = (1 - check_number("alpha", alpha, 0, 1)) * target.var()
-        if not 0 < best_mse <= allowed:
-            best = 1 - best_mse / target.var() if target.var() else 1
+        allowed_mse = (1 - check_number("alpha", alpha, 0, 1)) * target.var()
+        if not 0 < best_mse <= allowed_mse:
+            best_r2 = 1 - best_mse / target.var() if target.var() else 1
             raise DiverseError(
-                f"alpha = {alpha:g} needs a best R² from there to below 1; it is {best:.4g}."
+                f"alpha = {alpha:g} needs a best R² from there to below 1; it is {best_r2:.4g}."
             )
-        epsilon = float(allowed / best_mse - 1)
+        epsilon = float(allowed_mse / best_mse - 1)
     covariance = centred.T @ centred / len(values)
     epsilon = check_number("epsilon", epsilon, 0)
     return LinearSet(
@@ -171,13 +190,17 @@ def linear_set(
 
 
 def _extremes(t: float, s: float, k: float) -> tuple[float, float]:
-    """Of 2 (t + s cos θ + s k sin θ)(t + s k sin θ), whose slope is a quartic in exp(iθ)."""
+    """Return the least and the greatest of 2 (t + s cos θ + s k sin θ)(t + s k sin θ) over θ.
+
+    Its derivative is a quartic in exp(iθ).
+    """
 
     def importance(theta: np.ndarray) -> np.ndarray:
         shared = t + s * k * np.sin(theta)
         return 2 * (shared + s * np.cos(theta)) * shared
 
-    first, second = t * (1 - 2j * k), -s * k * (k + 1j)
+    first = t * (1 - 2j * k)
+    second = -s * k * (k + 1j)
     roots = np.roots([second, first, 0, -np.conj(first), -np.conj(second)])
     values = importance(np.concatenate([np.angle(roots), [0, np.pi]]))
     return values.min(), values.max()

@@ -1,4 +1,4 @@
-"""The feature ranking of an audit: which features, on which rows, across which members."""
+"""Rank the features in an audit: choose which features, on which rows, across which members."""
 
 import hashlib
 import math
@@ -19,7 +19,7 @@ from diverse_tf.ranking.importance import permutations
 from diverse_tf.ranking.rises import Rises
 from diverse_tf.ranking.summary import FeatureRanking, summarise
 
-# Is told what the rows are like, and about how many passes of one member there will be.
+# It is told what the rows are like, and about how many passes of one member there will be.
 LossesOn = Callable[[Split, int], RowLosses]
 
 # The work of an exhaustive ranking is their product.
@@ -33,7 +33,7 @@ _STREAM = 4
 
 @dataclass(frozen=True)
 class Features:
-    """Each feature's flat columns, counted across the model's inputs."""
+    """Hold each feature's flat columns, counted across the model's inputs."""
 
     columns: dict[str, list[int]]
     patch_grid: tuple[int, ...] | None = None
@@ -41,11 +41,18 @@ class Features:
     exhaustive: bool = False
 
     def sha256(self) -> str:
-        return hashlib.sha256(repr(self.columns).encode() + b"!" * self.exhaustive).hexdigest()
+        """Return a digest of the columns, and of whether the ranking is exhaustive."""
+        encoded = repr(self.columns).encode()
+        if self.exhaustive:
+            encoded += b"!"
+        return hashlib.sha256(encoded).hexdigest()
 
 
 def is_asked(options: Mapping[str, Any]) -> bool:
-    """Here and below, `options` hold the `RankingOptions`."""
+    """Return whether the user asked for a ranking.
+
+    Here and below, `options` hold the `RankingOptions`.
+    """
     described = options["feature_names"] is not None or options["patch_size"] is not None
     wanted = options["rank_features"] or options["feature_groups"] or options["exhaustive_ranking"]
     return options["rank_features"] is not False and bool(wanted or described)
@@ -58,7 +65,7 @@ def features_to_rank(
     table_columns: Sequence[str] | None,
     channels_first: bool = False,
 ) -> Features | None:
-    """None if nothing is to be ranked. Unasked, only the columns of a modest table are."""
+    """Return the features to rank, or None. Unasked, only a modest table's columns are ranked."""
     width = sum(array[:1].size for array in inputs)
     is_modest = all(array.ndim <= 2 for array in inputs) and width <= _MOST_UNASKED_FEATURES
     is_one_text = width == 1 and inputs[0].dtype.kind in "OSU"
@@ -75,54 +82,65 @@ def features_to_rank(
             raise DiverseError(
                 "patch_size is for one image input, without feature names or groups."
             )
-        found = patches(inputs[0].shape[1:], options["patch_size"], channels_first)
-        return replace(found, exhaustive=bool(options["exhaustive_ranking"]))
+        features = patches(inputs[0].shape[1:], options["patch_size"], channels_first)
+        return replace(features, exhaustive=bool(options["exhaustive_ranking"]))
     names = table_columns if options["feature_names"] is None else options["feature_names"]
     if names is None:
         names = column_names(dict(zip(input_names, inputs, strict=True)))
     if isinstance(names, str) or len(names) != width:
         raise DiverseError(f"feature_names must list the model's {width:,} input columns.")
     groups = grouped([str(name) for name in names], options["feature_groups"])
-    columns = {str(name): part for name, part in groups.items()}
+    columns = {str(name): positions for name, positions in groups.items()}
     return Features(columns, exhaustive=bool(options["exhaustive_ranking"]))
 
 
 def ranked(
     losses_on: LossesOn, members: int, data: Data, features: Features, seed: int, advance: Advance
 ) -> tuple[FeatureRanking, dict[str, Any]]:
-    """By the rise of each member's loss, and its part of an audit's summary.
+    """Return the ranking by the rise of each member's loss, and its part of an audit's summary.
 
     The repeats are stacked into one copy of the rows, so that a feature takes a single pass.
     """
-    chosen = evenly_spaced(members, _MOST_MEMBERS)
+    chosen_members = evenly_spaced(members, _MOST_MEMBERS)
     rows = data.splits.get("val", data.splits["test"])
-    kept = np.random.default_rng([seed, _STREAM]).permutation(len(rows))[:_MOST_ROWS]
-    repeats = min(_MOST_REPEATS, _MOST_ROWS // len(kept))
-    stacked = rows.take(np.tile(np.sort(kept), repeats))
-    given = replace(stacked, inputs=tuple(map(np.asarray, stacked.as_given.inputs)))
-    donors = np.concatenate(list(permutations(len(kept), repeats, seed)))
-    shape = len(chosen), len(features.columns), len(stacked)
+    kept_rows = np.random.default_rng([seed, _STREAM]).permutation(len(rows))[:_MOST_ROWS]
+    repeats = min(_MOST_REPEATS, _MOST_ROWS // len(kept_rows))
+    stacked = rows.take(np.tile(np.sort(kept_rows), repeats))
+    raw_rows = replace(stacked, inputs=tuple(map(np.asarray, stacked.as_given.inputs)))
+    donors = np.concatenate(list(permutations(len(kept_rows), repeats, seed)))
+    shape = len(chosen_members), len(features.columns), len(stacked)
     share = 1 if features.exhaustive else racing.share_of_the_work(*shape)
     is_raced = share <= _RACED_UP_TO
-    losses = losses_on(stacked, round(shape[0] * (shape[1] + 1) * (share if is_raced else 1)))
-    rises = Rises(losses, chosen, [*features.columns.values()], given, donors, data.inputs_of)
-    found, errors = racing.raced(rises, seed, advance) if is_raced else _exhaustive(rises, advance)
-    importances = pd.DataFrame(found, pd.Index(chosen, name="member"), list(features.columns))
+    passes = round(shape[0] * (shape[1] + 1) * (share if is_raced else 1))
+    losses = losses_on(stacked, passes)
+    rises = Rises(
+        losses, chosen_members, [*features.columns.values()], raw_rows, donors, data.inputs_of
+    )
+    if is_raced:
+        mean_rises, errors = racing.raced(rises, seed, advance)
+    else:
+        mean_rises, errors = _exhaustive(rises, advance)
+    importances = pd.DataFrame(
+        mean_rises, pd.Index(chosen_members, name="member"), list(features.columns)
+    )
     ranking, facts = summarise(importances, errors, features.patch_grid)
     return ranking, {"ranking": facts, "ranking_measured": rises.measured / math.prod(shape)}
 
 
 def _exhaustive(rises: Rises, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
+    """Return the importances measured on every member and row, and standard errors of 0."""
     members, features, _ = rises.shape
-    found = np.empty((members, features))
+    importances = np.empty((members, features))
     for feature in range(features):
-        found[:, feature] = rises.of(np.arange(members), feature).mean(axis=1, dtype=float)
+        importances[:, feature] = rises.of(np.arange(members), feature).mean(axis=1, dtype=float)
         advance(1)
-    return found, np.zeros(features)
+    return importances, np.zeros(features)
 
 
 def patches(shape: tuple[int, ...], size: int, channels_first: bool) -> Features:
-    first = channels_first and len(shape) == 3
-    columns = image_patches(shape, size, channels_first=first)
-    grid = tuple(math.ceil(side / size) for side in (shape[1:] if first else shape[:2]))
+    """Return the square patches of an image of `shape` as features."""
+    has_leading_channels = channels_first and len(shape) == 3
+    columns = image_patches(shape, size, channels_first=has_leading_channels)
+    sides = shape[1:] if has_leading_channels else shape[:2]
+    grid = tuple(math.ceil(side / size) for side in sides)
     return Features(grouped(range(math.prod(shape)), columns), grid, int(size))

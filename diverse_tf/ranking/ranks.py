@@ -1,4 +1,4 @@
-"""Tables of ranks: a row per model, a column per feature, 1 for the most important."""
+"""Make and check tables of ranks: a row per model, a column per feature, 1 the most important."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ MAX_CELLS = 50_000_000
 
 @dataclass(frozen=True, eq=False)
 class Rankings:
-    """Checked mid-ranks, (models, features)."""
+    """Hold checked mid-ranks, (models, features)."""
 
     ranks: np.ndarray
     features: pd.Index
@@ -27,16 +27,20 @@ class Rankings:
     def wins(self) -> np.ndarray:
         """wins[i, j] is how many models put feature i strictly ahead of j."""
         doubled = np.ascontiguousarray((2 * self.ranks.T).astype(np.int16))
-        return np.array([[np.count_nonzero(ahead) for ahead in own < doubled] for own in doubled])
+        return np.array(
+            [
+                [np.count_nonzero(ahead) for ahead in feature_ranks < doubled]
+                for feature_ranks in doubled
+            ]
+        )
 
     def distance(self, consensus: np.ndarray) -> float:
-        """The (model, pair)s that a ranking contradicts. A pair tied on either side counts half."""
+        """Count the (model, pair)s that a ranking contradicts. A tie on either side counts half."""
         ahead = consensus[:, None] < consensus
         models, features = self.ranks.shape
-        return (
-            float(models * features * (features - 1) / 2 - (self.wins - self.wins.T)[ahead].sum())
-            / 2
-        )
+        comparisons = models * features * (features - 1) / 2
+        net_agreement = (self.wins - self.wins.T)[ahead].sum()
+        return float(comparisons - net_agreement) / 2
 
 
 def to_ranks(importances: Any) -> pd.DataFrame:
@@ -51,7 +55,10 @@ def to_ranks(importances: Any) -> pd.DataFrame:
 
 
 def checked_rankings(ranks: Any) -> Rankings:
-    """Ties may be written in any usual way: 1, 2.5, 2.5, 4 or 1, 2, 2, 4 or 1, 2, 2, 3."""
+    """Return `ranks` as mid-ranks, and refuse a table that does not hold ranks.
+
+    Ties may be written in any usual way: 1, 2.5, 2.5, 4 or 1, 2, 2, 4 or 1, 2, 2, 3.
+    """
     table = numeric_table(ranks, "ranks")
     _check_size(table)
     values = table.to_numpy()
@@ -64,35 +71,36 @@ def checked_rankings(ranks: Any) -> Rankings:
     return Rankings(scipy.stats.rankdata(values, axis=1), table.columns)
 
 
-def numeric_table(given: Any, name: str) -> pd.DataFrame:
-    """Finite floats under distinct column names."""
-    given = dense(rows_of(given, name))
+def numeric_table(data: Any, name: str) -> pd.DataFrame:
+    """Return `data` as finite floats under distinct column names, or refuse it by its `name`."""
+    data = dense(rows_of(data, name))
     try:
-        table = given if isinstance(given, pd.DataFrame) else pd.DataFrame(np.asarray(given))
+        table = data if isinstance(data, pd.DataFrame) else pd.DataFrame(np.asarray(data))
     except ValueError as error:
         raise DiverseError(f"{name} must be a table with rows of one length.") from error
-    if table.empty or np.ndim(given) != 2:
-        raise DiverseError(f"{name} must have rows and columns; its shape is {np.shape(given)}.")
+    if table.empty or np.ndim(data) != 2:
+        raise DiverseError(f"{name} must have rows and columns; its shape is {np.shape(data)}.")
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()].unique()
         raise DiverseError(f"{name} has more than one column named {listing(repeated)}.")
     is_numeric = all(dtype.kind in "biuf" for dtype in table.dtypes)
     numbers = table if is_numeric else table.apply(pd.to_numeric, errors="coerce")
     values = numbers.to_numpy(float, na_value=np.nan)
-    if (bad := ~np.isfinite(values)).any():
+    bad = ~np.isfinite(values)
+    if bad.any():
         raise DiverseError(f"{name}: {_cell(table, bad)}, not a finite number.")
     return pd.DataFrame(values, table.index, table.columns, copy=False)
 
 
 def tied_ranks(order: np.ndarray, starts_block: np.ndarray) -> np.ndarray:
-    """Mid-ranks, for an order cut into blocks of tied features."""
+    """Return the mid-ranks of an order that is cut into blocks of tied features."""
     ranks = np.empty(len(order))
     ranks[order] = scipy.stats.rankdata(np.cumsum(starts_block))
     return ranks
 
 
 def uncrossed(linked: np.ndarray) -> np.ndarray:
-    """Which positions start a block, if positions i and j must share one where linked[i, j]."""
+    """Return which positions start a block, if i and j must share one where linked[i, j]."""
     size = len(linked)
     farthest = np.where(linked | linked.T, np.arange(size), 0).max(axis=1)
     return np.concatenate([[True], np.maximum.accumulate(farthest)[:-1] < np.arange(1, size)])

@@ -1,4 +1,4 @@
-"""How far members' losses rise on each row when a feature is shuffled."""
+"""Measure how far members' losses rise on each row when a feature is shuffled."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,7 +16,10 @@ _ROUNDINGS = 16
 
 
 class Rises:
-    """`shape` is (members, features, rows), and `measured` counts the cells asked for so far."""
+    """Measure the rises of the loss on demand, for some members and features.
+
+    `shape` is (members, features, rows), and `measured` counts the cells asked for so far.
+    """
 
     def __init__(
         self,
@@ -27,24 +30,35 @@ class Rises:
         donors: np.ndarray,
         inputs_of: InputsOf,
     ) -> None:
-        """`inputs_of` makes the model's inputs of the real columns, which `rows` holds."""
-        self.shape, self.measured = (len(members), len(features), len(rows)), 0
-        self._losses, self._members, self._labels = losses, members, np.asarray(rows.labels)
-        self._shuffled = lambda at: inputs_of(permuted(rows.inputs, features[at], donors))
+        """Measure the losses before any shuffle.
+
+        `inputs_of` makes the model's inputs from the real columns, which `rows` holds.
+        """
+        self.shape = (len(members), len(features), len(rows))
+        self.measured = 0
+        self._losses = losses
+        self._members = members
+        self._labels = np.asarray(rows.labels)
+        self._shuffled = lambda feature: inputs_of(permuted(rows.inputs, features[feature], donors))
         self._weights = normalised(rows.weights, len(rows))
         self._before = losses(Split(inputs_of(rows.inputs), self._labels), members)
-        self._usual = np.median(self._before, axis=1, keepdims=True)
+        self._median_loss = np.median(self._before, axis=1, keepdims=True)
 
     def of(self, members: np.ndarray, feature: int) -> np.ndarray:
-        """(members, rows), weighted."""
+        """Return the weighted rises when `feature` is shuffled, (members, rows)."""
         return self._on(members, self._shuffled(feature), slice(None))
 
     def of_samples(self, members: np.ndarray, rows: Mapping[int, np.ndarray]) -> list[np.ndarray]:
-        """The same for each feature's own `rows`, which make one pass together."""
+        """Return the weighted rises on each feature's own `rows`, which make one pass together."""
         # A preprocess sees all the rows, since it may make other columns of a few.
-        parts = [[array[own] for array in self._shuffled(at)] for at, own in rows.items()]
+        parts = [
+            [array[sample] for array in self._shuffled(feature)] for feature, sample in rows.items()
+        ]
         if len({tuple(array.shape[1:] for array in part) for part in parts}) > 1:  # padded texts
-            return [self._on(members, *own) for own in zip(parts, rows.values(), strict=True)]
+            return [
+                self._on(members, part, sample)
+                for part, sample in zip(parts, rows.values(), strict=True)
+            ]
         inputs = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
         rises = self._on(members, inputs, np.concatenate([*rows.values()]))
         return np.split(rises, np.cumsum([*map(len, rows.values())])[:-1], axis=1)
@@ -53,7 +67,7 @@ class Rises:
         after = self._losses(Split(tuple(inputs), self._labels[rows]), self._members[members])
         rises = after - self._before[members][:, rows]
         # A row may round otherwise at another place in a batch, which must not break ties.
-        rises[np.abs(rises) < _ROUNDINGS * np.spacing(after + self._usual[members])] = 0
+        rises[np.abs(rises) < _ROUNDINGS * np.spacing(after + self._median_loss[members])] = 0
         rises *= self._weights[rows]
         self.measured += rises.size
         return rises

@@ -1,4 +1,4 @@
-"""Robust rank aggregation (Kolde et al., 2012), in logarithms."""
+"""Compute robust rank aggregation (Kolde et al., 2012), in logarithms."""
 
 import numpy as np
 import scipy
@@ -8,24 +8,27 @@ _UNDERFLOW = 1e-280
 
 
 def log_rho(ranks: np.ndarray) -> np.ndarray:
-    """For each feature, the least log P(the k-th best of m uniform ranks is as good as its own)."""
+    """Return each feature's least log P(the k-th best of m uniform ranks is as good as its own)."""
     models, features = ranks.shape
     ordered = np.sort(ranks, axis=0)
     # Among equal ranks the last is the least likely, so the others need no look.
     position, feature = np.nonzero(np.diff(ordered, axis=0, append=np.inf))
-    k, share = position + 1, ordered[position, feature] / features
+    k = position + 1
+    share = ordered[position, feature] / features
     tail = betainc(k, models - k + 1, share)
-    logarithm = np.log(np.maximum(tail, _UNDERFLOW))
-    far = tail < _UNDERFLOW
-    logarithm[far] = _log_far_tail(k[far], models, share[far])
+    log_tail = np.log(np.maximum(tail, _UNDERFLOW))
+    underflows = tail < _UNDERFLOW
+    log_tail[underflows] = _log_far_tail(k[underflows], models, share[underflows])
     least = np.zeros(features)
-    np.minimum.at(least, feature, logarithm)
+    np.minimum.at(least, feature, log_tail)
     return least
 
 
 def _log_far_tail(k: np.ndarray, n: int, p: np.ndarray) -> np.ndarray:
-    """log P(Binomial(n, p) >= k). So far above the mean, its terms shrink geometrically."""
-    total, term, successes = np.ones(len(k)), np.ones(len(k)), k.copy()
+    """Return log P(Binomial(n, p) >= k). So far above the mean, its terms shrink geometrically."""
+    total = np.ones(len(k))
+    term = np.ones(len(k))
+    successes = k.copy()
     while term.max(initial=0) > 1e-17:
         term *= (n - successes) / (successes + 1) * p / (1 - p)
         total += term

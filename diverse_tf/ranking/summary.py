@@ -1,4 +1,4 @@
-"""An audit's feature ranking: its members' importances, and their Kemeny consensus."""
+"""Summarise an audit's feature ranking: its members' importances, and their Kemeny consensus."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,8 @@ _NAMED = 5
 
 @dataclass(frozen=True, eq=False)
 class FeatureRanking:
-    """
+    """Hold an audit's ranking of the features, and the importances behind it.
+
     Attributes:
         importances: (members, features), indexed by the members that were used.
         table: a line per feature, most important first.
@@ -36,21 +37,22 @@ class FeatureRanking:
 def summarise(
     importances: pd.DataFrame, errors: np.ndarray, patch_grid: tuple[int, ...] | None
 ) -> tuple[FeatureRanking, dict[str, Any]]:
-    """The ranking, and what an audit's summary says of it."""
+    """Return the ranking, and what an audit's summary says of it."""
     ranks = to_ranks(importances)
-    found, spread = consensus(ranks, time_limit=_SECONDS), rank_spread(ranks)
-    values = importances.to_numpy()[:, found.order]
-    table = spread.beside(found).assign(
-        importance=values.mean(axis=0),
-        importance_low=values.min(axis=0),
-        importance_high=values.max(axis=0),
-        importance_error=errors[found.order],
+    kemeny = consensus(ranks, time_limit=_SECONDS)
+    spread = rank_spread(ranks)
+    in_order = importances.to_numpy()[:, kemeny.order]
+    table = spread.beside(kemeny).assign(
+        importance=in_order.mean(axis=0),
+        importance_low=in_order.min(axis=0),
+        importance_high=in_order.max(axis=0),
+        importance_error=errors[kemeny.order],
     )
     leaders = table.head(_NAMED)
     facts = {
         "members": len(importances),
         "leaders": dict(zip(leaders["feature"], leaders["rank"], strict=True)),
         "kendall_w": None if pd.isna(spread.kendall_w) else spread.kendall_w,
-        "optimal": found.optimal,
+        "optimal": kemeny.optimal,
     }
     return FeatureRanking(importances, table[list(COLUMNS)], patch_grid), facts

@@ -1,4 +1,4 @@
-"""The 2-Wasserstein sensitivity index (Borgonovo et al., 2024), from equal-count bins."""
+"""Estimate the 2-Wasserstein sensitivity index (Borgonovo et al., 2024) from equal-count bins."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,8 @@ _NOISE_DRAWS = 20
 
 @dataclass(frozen=True, eq=False)
 class WassersteinIndex:
-    """
+    """Hold each feature's sensitivity index, and the level that noise alone reaches.
+
     Attributes:
         index: (models, features), from 0 for no influence to 1 for a feature that decides alone.
         noise_floor: for each model, the mean index of a feature of pure noise.
@@ -26,12 +27,13 @@ class WassersteinIndex:
 
 
 def wasserstein_index(x: Any, outputs: Any, *, bins: int = 20, seed: int = 0) -> WassersteinIndex:
-    """How far knowing a feature moves the distribution of each model's output.
+    """Measure how far knowing a feature moves the distribution of each model's output.
 
     `outputs` is (models, rows), (rows,), or a `RashomonSet` that was measured on the rows of `x`.
     A set of binary classifiers gives its decisions.
     """
-    features, outputs = numeric_table(x, "x"), _outputs(outputs)
+    features = numeric_table(x, "x")
+    outputs = _outputs(outputs)
     rows = len(features)
     if outputs.shape[1] != rows:
         raise DiverseError(f"x has {rows:,} rows, but each model has {outputs.shape[1]:,} outputs.")
@@ -39,18 +41,23 @@ def wasserstein_index(x: Any, outputs: Any, *, bins: int = 20, seed: int = 0) ->
     rng = np.random.default_rng(check_integer("seed", seed, 0, MAX_SEED))
     # Equal values fall into bins at random, or rows sorted by the outcome would fake an effect.
     shuffle = rng.permutation(rows)
-    orders = [shuffle[np.argsort(c[shuffle], kind="stable")] for c in features.to_numpy().T]
+    orders = [
+        shuffle[np.argsort(column[shuffle], kind="stable")] for column in features.to_numpy().T
+    ]
     orders += [rng.permutation(rows) for _ in range(_NOISE_DRAWS)]
-    found = np.array([_indices(y, orders, edges) for y in outputs.to_numpy()])
+    indices = np.array([_indices(y, orders, edges) for y in outputs.to_numpy()])
     models = outputs.index.rename("model")
     return WassersteinIndex(
-        pd.DataFrame(found[:, :-_NOISE_DRAWS], models, features.columns),
-        pd.Series(found[:, -_NOISE_DRAWS:].mean(axis=1), models, name="noise_floor"),
+        pd.DataFrame(indices[:, :-_NOISE_DRAWS], models, features.columns),
+        pd.Series(indices[:, -_NOISE_DRAWS:].mean(axis=1), models, name="noise_floor"),
     )
 
 
 def _indices(y: np.ndarray, orders: list[np.ndarray], edges: np.ndarray) -> np.ndarray:
-    """For standardised y, the index is 1 minus the mean product of the two quantile functions."""
+    """Return the index of `y` for each of the rows' `orders`.
+
+    For standardised y, it is 1 minus the mean product of the two quantile functions.
+    """
     if not np.ptp(y):
         return np.zeros(len(orders))
     y = (y - y.mean()) / y.std()
@@ -61,11 +68,15 @@ def _indices(y: np.ndarray, orders: list[np.ndarray], edges: np.ndarray) -> np.n
     means = np.concatenate(
         [np.diff(np.interp(cut, np.arange(len(integral)), integral)) / cut[1] for cut in cuts]
     )
-    within = (np.concatenate([np.sort(b) for b in np.split(y[o], edges[1:-1])]) for o in orders)
-    return np.array([1 - quantiles @ means / len(y) for quantiles in within])
+    bin_quantiles = (
+        np.concatenate([np.sort(in_bin) for in_bin in np.split(y[order], edges[1:-1])])
+        for order in orders
+    )
+    return np.array([1 - quantiles @ means / len(y) for quantiles in bin_quantiles])
 
 
 def _outputs(outputs: Any) -> pd.DataFrame:
+    """Return the outputs as a checked table, (models, rows)."""
     if not isinstance(outputs, RashomonSet):
         return numeric_table([outputs] if np.ndim(outputs) == 1 else outputs, "outputs")
     values = outputs.predictions
@@ -75,8 +86,8 @@ def _outputs(outputs: Any) -> pd.DataFrame:
                 "The index needs one number per row, and classes have no order. Pass one class's "
                 "probabilities: set.probabilities[:, :, k]."
             )
-        own = outputs.own_decisions
-        values = outputs.decide(values) if own is None else own[1:]
+        rule_decisions = outputs.own_decisions
+        values = outputs.decide(values) if rule_decisions is None else rule_decisions[1:]
     return numeric_table(
         pd.DataFrame(values, list(outputs.models or range(len(values)))), "outputs"
     )
