@@ -1,1 +1,1 @@
-"""Users' files and objects, read and checked. `prepare` turns them into `Data`."""
+"""Read and check users' files and objects. `prepare` turns them into `Data`."""

@@ -1,4 +1,4 @@
-"""What an audit knows of its rows besides their inputs and labels."""
+"""Hold what an audit knows of its rows besides their inputs and labels."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ MAX_GROUPS = 1000
 SMALL = 30  # a group with fewer rows says little
 
 # Left out while they are empty, so that earlier runs keep their hash.
-_LATER = (
+_OMITTED_WHEN_UNSET = (
     "keeps_spaces",
     "bins",
     "asked_for_bins",
@@ -40,7 +40,7 @@ Texts = dict[str, list[str]]
 
 @dataclass(frozen=True, eq=False)
 class Annotations:
-    """Plain JSON values.
+    """Holds the rows' ids and groups, and how the data was read, as plain JSON values.
 
     Attributes:
         ids, groups, val_groups: text columns by name. `ids` has at most one.
@@ -72,16 +72,18 @@ class Annotations:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Annotations":
+        """Return the annotations that `to_json` stored."""
         feeds = stored["feeds"] and [Feed(**feed) for feed in stored["feeds"]]
-        schema = {name: ColumnType(**own) for name, own in stored.get("schema", {}).items()}
+        schema = {name: ColumnType(**fields) for name, fields in stored.get("schema", {}).items()}
         return cls(**{**stored, "feeds": feeds, "schema": schema})
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON values, without the optional ones that are unset."""
         feeds = None if self.feeds is None else [asdict(feed) for feed in self.feeds]
-        schema = {name: vars(own) for name, own in self.schema.items()}
+        schema = {name: vars(column_type) for name, column_type in self.schema.items()}
         stored = {**vars(self), "feeds": feeds, "schema": schema}
-        blank = vars(Annotations())
-        unset = [name for name in _LATER if stored[name] == blank[name]]
+        defaults = vars(Annotations())
+        unset = [name for name in _OMITTED_WHEN_UNSET if stored[name] == defaults[name]]
         return {name: value for name, value in stored.items() if name not in unset}
 
     def positive(self, task: Task) -> int | None:
@@ -97,12 +99,13 @@ class Annotations:
         return decision_spellings(task, self.classes)[self.favourable]
 
     def sha256(self) -> str:
+        """Return a hash of the annotations, without those that follow from the rows."""
         # The schema follows from the rows, as do the bins unless they were asked for.
-        own = replace(self, schema={}, bins=self.bins if self.asked_for_bins else {})
-        return hashlib.sha256(json.dumps(own.to_json()).encode()).hexdigest()
+        hashed = replace(self, schema={}, bins=self.bins if self.asked_for_bins else {})
+        return hashlib.sha256(json.dumps(hashed.to_json()).encode()).hexdigest()
 
     def grouped(self, groups: Texts) -> pd.DataFrame:
-        """The test or validation `groups` as they are reported: a binned column as its ranges."""
+        """Return the test or validation `groups` as reported: a binned column as its ranges."""
         return pd.DataFrame(
             dict(
                 (f"{name} range", binned(values, self.bins[name]))
@@ -114,14 +117,18 @@ class Annotations:
 
     @property
     def columns(self) -> list[str] | None:
-        """Those that the model reads."""
+        """The columns that the model reads, or None if the data is not a table."""
         if self.feeds is None:
             return None
         return [
-            c for at, feed in enumerate(self.feeds) if at not in self.unread for c in feed.columns
+            column
+            for position, feed in enumerate(self.feeds)
+            if position not in self.unread
+            for column in feed.columns
         ]
 
     def check_rows(self, val_rows: int, test_rows: int) -> None:
+        """Refuse ids or groups of the wrong length, and a group column with too many values."""
         for split, rows, columns in (
             ("test", test_rows, self.ids | self.groups),
             ("validation", val_rows, self.val_groups),
@@ -139,6 +146,7 @@ class Annotations:
                 )
 
     def note_doubts(self) -> None:
+        """Record caveats for repeated ids and for small groups."""
         for name, values in self.ids.items():
             if repeated := [value for value, rows in Counter(values).items() if rows > 1]:
                 caveat(
@@ -148,7 +156,7 @@ class Annotations:
                 )
         for name, values in self.grouped(self.groups).items():
             counts = values.value_counts()
-            if small := sorted(own for own, rows in counts.items() if 0 < rows < SMALL):
+            if small := sorted(group for group, rows in counts.items() if 0 < rows < SMALL):
                 caveat(
                     "small_groups",
                     f"In {name!r}, {listing(small)} {'has' if len(small) == 1 else 'have'} fewer "
@@ -157,7 +165,7 @@ class Annotations:
                 )
 
     def describing(self, samples: pd.DataFrame, columns: Texts, task: Task) -> pd.DataFrame:
-        """`samples` with these columns after `row`, and with the name of the decision."""
+        """Return `samples` with these columns after `row`, and with the name of the decision."""
         table = samples.copy()
         if (names := task.decision_names or self.classes) and "reference_class" in table:
             decision = np.array(names, object)[table["reference_class"]]
@@ -165,28 +173,38 @@ class Annotations:
         return with_columns(table, columns)
 
     def rows_of(self, ids: Iterable[Any]) -> list[int]:
-        """The test row that has each id. Ids are text, so 7 is "7", and not "007"."""
+        """Return the test row that has each id. Ids are text, so 7 is "7", and not "007"."""
         if not self.ids:
             raise DiverseError("This audit has no ids, so name rows by their number, from 0.")
-        [(name, known)], found = self.ids.items(), defaultdict(list)
-        for row, text in enumerate(known):
-            found[unicodedata.normalize("NFC", text)].append(row)
+        [(name, test_ids)] = self.ids.items()
+        rows_by_id = defaultdict(list)
+        for row, text in enumerate(test_ids):
+            rows_by_id[unicodedata.normalize("NFC", text)].append(row)
         rows = []
         for text in as_texts(pd.Series(list(ids), dtype=object)):
-            if len(own := found.get(unicodedata.normalize("NFC", text), [])) > 1:
+            matches = rows_by_id.get(unicodedata.normalize("NFC", text), [])
+            if len(matches) > 1:
                 raise DiverseError(
-                    f"The rows {listing(own)} all have the {name} {text!r}. Name one by its number."
+                    f"The rows {listing(matches)} all have the {name} {text!r}. "
+                    "Name one by its number."
                 )
-            if not own:
-                alike = [k for k in found if key_of(k).lstrip("0") == key_of(text).lstrip("0")]
-                hint = f"Did you mean {alike[0]!r}?" if alike else f"There are {listing(found, 3)}."
+            if not matches:
+                similar = [
+                    known
+                    for known in rows_by_id
+                    if key_of(known).lstrip("0") == key_of(text).lstrip("0")
+                ]
+                if similar:
+                    hint = f"Did you mean {similar[0]!r}?"
+                else:
+                    hint = f"There are {listing(rows_by_id, 3)}."
                 raise DiverseError(f"No test row has the {name} {text[:80]!r}. {hint}")
-            rows += own
+            rows += matches
         return rows
 
 
 def with_columns(table: pd.DataFrame, columns: Texts) -> pd.DataFrame:
-    """The user's columns go in after the first one."""
+    """Insert the user's columns after the first column of `table`, in place, and return it."""
     for position, (name, values) in enumerate(columns.items(), 1):
         while name in table:
             name += "_given"
@@ -195,23 +213,27 @@ def with_columns(table: pd.DataFrame, columns: Texts) -> pd.DataFrame:
 
 
 def checked_groups(columns: Mapping[str, pd.Series]) -> Texts:
+    """Return the group columns with one spelling for each group. Refuse too many columns."""
     if len(columns) > MAX_GROUP_COLUMNS:
         raise DiverseError(
             f"{len(columns)} group columns are past the limit of {MAX_GROUP_COLUMNS}."
         )
-    return {name: _spelt_alike(name, values).tolist() for name, values in columns.items()}
+    return {name: _merge_spellings(name, values).tolist() for name, values in columns.items()}
 
 
-def _spelt_alike(name: str, values: pd.Series) -> pd.Series:
-    """Spellings that differ only in case, spacing or coding become the commonest of them."""
-    usual: dict[str, str] = {"": MISSING}
-    spellings = sorted(values.value_counts().items(), key=lambda item: (-item[1], item[0]))
-    shown = {spelling: unicodedata.normalize("NFC", spelling) for spelling, _ in spellings}
+def _merge_spellings(name: str, values: pd.Series) -> pd.Series:
+    """Replace spellings that differ only in case, spacing or coding by the commonest of them."""
+    commonest: dict[str, str] = {"": MISSING}
+    spellings = sorted(values.value_counts().items(), key=lambda counted: (-counted[1], counted[0]))
+    normalised = {spelling: unicodedata.normalize("NFC", spelling) for spelling, _ in spellings}
     merged = {
-        spelling: usual.setdefault(key_of(spelling), text) for spelling, text in shown.items()
+        spelling: commonest.setdefault(key_of(spelling), text)
+        for spelling, text in normalised.items()
     }
-    if others := [
-        f"{text!r} as {merged[s]!r}" for s, text in shown.items() if s and text != merged[s]
+    if merges := [
+        f"{text!r} as {merged[spelling]!r}"
+        for spelling, text in normalised.items()
+        if spelling and text != merged[spelling]
     ]:
-        caveat("merged_groups", f"In {name!r}, these count as one group: {', '.join(others[:6])}.")
+        caveat("merged_groups", f"In {name!r}, these count as one group: {', '.join(merges[:6])}.")
     return values.map(merged)

@@ -1,4 +1,4 @@
-"""A split in the form in which the user gave it, for their own training."""
+"""Keep a split in the form in which the user gave it, for their own training."""
 
 from collections import UserDict
 from collections.abc import Iterator, Mapping
@@ -21,30 +21,38 @@ from diverse_tf.errors import DiverseError
 
 @dataclass(frozen=True, eq=False)
 class AsGiven:
-    """Some `rows` of the user's `split`, or all. It has `count` of them."""
+    """Stands for some `rows` of the user's `split`, or all. The whole split has `count` rows."""
 
     split: Any
     count: int = -1
     rows: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "AsGiven":
+        """Return these of its rows, without copying any data."""
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def copy(self) -> Any:
-        """Training code often changes what it is given, as with `table.pop("label")`."""
+        """Return a copy of the rows, in the user's form.
+
+        Training code often changes what it is given, as with `table.pop("label")`.
+        """
         return _copied(self.split, self.rows, self.count)
 
     def check_resampling(self) -> None:
+        """Refuse a data set or a path, whose rows cannot be resampled."""
         if is_dataset(self.split) or is_path(self.split):
             raise DiverseError(
                 "Only tables and arrays can be resampled. Draw the rows inside refit, by its seed."
             )
 
 
-def train_and_val(given: Mapping[str, Any], column: Any, data: Data) -> tuple[AsGiven, AsGiven]:
-    """`column` names the splits of a single table. A table from a file becomes a DataFrame."""
+def train_and_val(splits: Mapping[str, Any], column: Any, data: Data) -> tuple[AsGiven, AsGiven]:
+    """Return the training and validation splits as the user gave them.
 
-    def plain(split: Any) -> Any:
+    `column` names the splits of a single table. A table from a file becomes a DataFrame.
+    """
+
+    def for_training(split: Any) -> Any:
         if isinstance(split, Iterator):
             raise DiverseError(
                 "A generator can be read only once, and refit needs the rows for each run. Pass "
@@ -56,16 +64,19 @@ def train_and_val(given: Mapping[str, Any], column: Any, data: Data) -> tuple[As
         table = read_by(data.annotations.schema, table)
         return table.typed(list(table.cells.columns))
 
-    train = AsGiven(plain(given["train"]), len(data.splits["train"]))
+    train = AsGiven(for_training(splits["train"]), len(data.splits["train"]))
     if column is None:
-        return train, AsGiven(plain(given["val"]), len(data.splits["val"]))
-    names = split_names(as_table(given["train"], "the table"), column).to_numpy()
+        return train, AsGiven(for_training(splits["val"]), len(data.splits["val"]))
+    names = split_names(as_table(splits["train"], "the table"), column).to_numpy()
     val = train.take(np.flatnonzero(names == "val")) if "val" in names else AsGiven(None)
     return train.take(np.flatnonzero(names == "train")), val
 
 
 def _copied(split: Any, rows: np.ndarray | None, count: int) -> Any:
-    """A list of `count` items is one of rows, and any other is of parts."""
+    """Return a copy of these `rows` of a split, or of all.
+
+    A list of `count` items is a list of rows, and any other is a list of parts.
+    """
     if is_dataset(split):
         return with_copied_rows(split)
     if isinstance(split, dict | UserDict):  # as a tokenizer's output is
@@ -84,8 +95,9 @@ def _copied(split: Any, rows: np.ndarray | None, count: int) -> Any:
         return (split.tocsr() if sparse.issparse(split) else split)[rows]
     if is_tensor(split):
         return split.clone() if rows is None else split[rows]
-    own = nw.from_native(split, pass_through=True, allow_series=True)
-    own = own.collect() if isinstance(own, nw.LazyFrame) and rows is not None else own
-    if isinstance(own, nw.DataFrame | nw.Series):
-        return (own[:] if rows is None else own[rows]).to_native()
+    wrapped = nw.from_native(split, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame) and rows is not None:
+        wrapped = wrapped.collect()
+    if isinstance(wrapped, nw.DataFrame | nw.Series):
+        return (wrapped[:] if rows is None else wrapped[rows]).to_native()
     return split if rows is None or split is None else np.asarray(split)[rows]

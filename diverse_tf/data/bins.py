@@ -1,4 +1,4 @@
-"""Ranges for a group column that holds a number, such as an age."""
+"""Cut a group column that holds a number, such as an age, into ranges."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -26,31 +26,42 @@ _MOST_BINS = 100
 _LEAST_NUMBERS = 0.9
 
 
-def chosen_edges(groups: Mapping[str, list[str]], asked: Any, decimal: str) -> dict[str, Any]:
-    """Where each binned column is cut. `asked` has, by column, edges, a count of bins or None."""
-    if not isinstance(asked := {} if asked is None else asked, Mapping):
-        raise DiverseError(f"bins must be a mapping such as {{'age': [25, 45]}}, not {asked!r}.")
+def chosen_edges(groups: Mapping[str, list[str]], bins: Any, decimal: str) -> dict[str, Any]:
+    """Return the edges at which each binned column is cut.
+
+    `bins` has, by column, the edges, a count of bins or None.
+    """
+    if bins is None:
+        bins = {}
+    if not isinstance(bins, Mapping):
+        raise DiverseError(f"bins must be a mapping such as {{'age': [25, 45]}}, not {bins!r}.")
     columns = {key_of(name): name for name in groups}
-    wishes = {columns[check_choice("group", key_of(str(k)), columns)]: v for k, v in asked.items()}
+    bins_by_column = {
+        columns[check_choice("group", key_of(str(name)), columns)]: column_bins
+        for name, column_bins in bins.items()
+    }
     edges = {}
     for name, values in groups.items():
         texts = pd.Series([value for value in values if value != MISSING], dtype=object)
         numbers = parse_numbers(texts, decimal).to_numpy()
-        if (
-            wish := wishes.get(name, _USUAL_BINS if _is_a_quantity(texts, numbers) else None)
-        ) is None:
+        default_bins = _USUAL_BINS if _is_a_quantity(texts, numbers) else None
+        column_bins = bins_by_column.get(name, default_bins)
+        if column_bins is None:
             continue
-        odd = listing(texts[~np.isfinite(numbers)].str[:40].unique(), 4)
+        non_numbers = listing(texts[~np.isfinite(numbers)].str[:40].unique(), 4)
         if not _are_mostly_numbers(numbers):
-            raise DiverseError(f"Group {name!r} holds {odd}, but bins need numbers.")
+            raise DiverseError(f"Group {name!r} holds {non_numbers}, but bins need numbers.")
         if not np.isfinite(numbers).all():
-            caveat("merged_groups", f"In {name!r}, what is no number counts as {MISSING}: {odd}.")
-        edges[name] = _edges(name, wish, numbers[np.isfinite(numbers)])
+            caveat(
+                "merged_groups",
+                f"In {name!r}, what is no number counts as {MISSING}: {non_numbers}.",
+            )
+        edges[name] = _edges(name, column_bins, numbers[np.isfinite(numbers)])
     return edges
 
 
 def binned(values: Sequence[str], edges: Sequence[float]) -> pd.Categorical:
-    """In the order of the ranges. A value that is no number counts as missing."""
+    """Return the range of each value, as ordered categories. A non-number counts as missing."""
     texts = [f"{edge:.10g}" for edge in edges]
     between = [f"{low} to under {high}" for low, high in pairwise(texts)]
     names = [f"under {texts[0]}", *between, f"{texts[-1]} or more", MISSING]
@@ -65,7 +76,10 @@ def _are_mostly_numbers(numbers: np.ndarray) -> bool:
 
 
 def _is_a_quantity(texts: pd.Series, numbers: np.ndarray) -> bool:
-    """Many numbers, unless they look like codes: padded with zeros, or counting up from 0 or 1."""
+    """Return whether a column has many different numbers that do not look like codes.
+
+    Codes are padded with zeros, or count up from 0 or 1.
+    """
     distinct = np.unique(numbers[np.isfinite(numbers)])
     if len(distinct) <= _MOST_UNBINNED or not _are_mostly_numbers(numbers):
         return False
@@ -73,15 +87,16 @@ def _is_a_quantity(texts: pd.Series, numbers: np.ndarray) -> bool:
     return not counts_up and not texts.str.match(r"0\d").any()
 
 
-def _edges(name: str, wish: Any, numbers: np.ndarray) -> list[float]:
-    if isinstance(wish, Integral):
-        count = check_integer(f"The number of bins for {name!r}", wish, 2, _MOST_BINS)
+def _edges(name: str, bins: Any, numbers: np.ndarray) -> list[float]:
+    """Return sorted edges, from a count of bins (cut at quantiles) or from the user's edges."""
+    if isinstance(bins, Integral):
+        count = check_integer(f"The number of bins for {name!r}", bins, 2, _MOST_BINS)
         cuts = np.quantile(numbers, np.arange(1, count) / count, method="higher")
         # Where most rows have the least value, the next one starts the second bin.
         above = numbers[numbers > numbers.min()]
         return np.unique(np.maximum(cuts, above.min() if len(above) else cuts)).tolist()
-    if isinstance(wish, str) or not 0 < np.size(wish) < _MOST_BINS or np.ndim(wish) != 1:
+    if isinstance(bins, str) or not 0 < np.size(bins) < _MOST_BINS or np.ndim(bins) != 1:
         raise DiverseError(
-            f"The bins of {name!r} must be a count, or up to {_MOST_BINS - 1} edges, not {wish!r}."
+            f"The bins of {name!r} must be a count, or up to {_MOST_BINS - 1} edges, not {bins!r}."
         )
-    return sorted({check_number(f"An edge of {name!r}", edge, -np.inf) for edge in wish})
+    return sorted({check_number(f"An edge of {name!r}", edge, -np.inf) for edge in bins})

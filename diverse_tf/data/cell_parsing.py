@@ -1,4 +1,4 @@
-"""A file's column as numbers, truths, times or durations. What is none of those becomes missing."""
+"""Parse a file's column as numbers, booleans, times or durations. Other cells become missing."""
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ def truths_in(table: Table, name: str) -> pd.Series:
 
 
 def durations_in(table: Table, name: str) -> pd.Series:
-    """A bare number is none, since it has no unit."""
+    """Read durations. A bare number is not one, since it has no unit."""
     texts = table.texts(name)
     return pd.to_timedelta(texts.where(texts.str.contains("[:A-Za-z]")), errors="coerce")
 

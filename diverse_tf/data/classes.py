@@ -1,4 +1,4 @@
-"""Labels as people hold them, turned into class indices by one rule."""
+"""Turn labels as people hold them into class indices, by one rule."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,14 +12,21 @@ from diverse_tf.tasks import Task
 
 
 def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[str] | None]:
-    """Each split's labels, and the classes' names if they have any.
+    """Return each split's encoded labels, and the classes' names if they have any.
 
     Numbers in arrays stay as they are. Their `classes` name them, or list the values used.
     """
     labels = {name: part for name, part in y.items() if part is not None}
-    if wide := [t for t in labels.values() if isinstance(t, Table) and t.cells.shape[1] > 1]:
-        flags = {k: _flags(t) if isinstance(t, Table) else t for k, t in labels.items()}
-        return {**y, **flags}, [*map(str, wide[0].cells.columns if classes is None else classes)]
+    if multi_label := [
+        part for part in labels.values() if isinstance(part, Table) and part.cells.shape[1] > 1
+    ]:
+        matrices = {
+            name: _multi_label_matrix(part) if isinstance(part, Table) else part
+            for name, part in labels.items()
+        }
+        return {**y, **matrices}, [
+            *map(str, multi_label[0].cells.columns if classes is None else classes)
+        ]
     if not any(isinstance(part, Table) or _is_text(part) for part in labels.values()):
         names = None if classes is None else as_texts(pd.Series(list(classes), dtype=object))
         are_values = names is not None and names.str.fullmatch(r"-?\d+").all()
@@ -33,6 +40,7 @@ def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[st
 
 
 def check_class_count(names: Sequence[str] | None, task: Task) -> None:
+    """Refuse class names for a regressor, or a number of them that the model does not have."""
     if names and not task.shape:
         raise DiverseError(
             f"The model predicts a quantity, but the labels are the classes {listing(names)}. If "
@@ -49,44 +57,46 @@ def check_class_count(names: Sequence[str] | None, task: Task) -> None:
 def encode_labels(
     labels: Mapping[str, Table], classes: Sequence[Any] | None
 ) -> tuple[dict[str, np.ndarray], list[str] | None]:
-    """Each split's class indices, from its table of one column, and the classes' names.
+    """Return each split's class indices, from its table of one column, and the classes' names.
 
     Without `classes`, numbers are the indices themselves, and text counts in alphabetical order.
     """
     texts = {name: table.texts(table.cells.columns[0]) for name, table in labels.items()}
     for name, table in labels.items():
-        if (empty := (texts[name] == "").to_numpy()).any():
-            cell = table.cell(int(empty.argmax()), table.cells.columns[0])
+        if (is_empty := (texts[name] == "").to_numpy()).any():
+            cell = table.cell(int(is_empty.argmax()), table.cells.columns[0])
             raise DiverseError(f"{cell} is empty. Label every row, or, for the test rows, none.")
     first = next(iter(labels.values()))
     if classes is None and first.is_numeric(first.cells.columns[0]):
-        return {name: t.numbers(t.cells).to_numpy()[:, 0] for name, t in labels.items()}, None
+        return {
+            name: table.numbers(table.cells).to_numpy()[:, 0] for name, table in labels.items()
+        }, None
     if classes is None:
         spellings = pd.Series(pd.concat(texts.values()).unique())
         names = spellings.groupby(spellings.map(key_of)).first().tolist()
     else:
         names = as_texts(pd.Series([classes] if isinstance(classes, str) else [*classes])).tolist()
-    index = {key: position for position, key in enumerate(label_keys(pd.Series(names), "."))}
-    if classes is not None and len(index) < len(names):
+    index_by_key = {key: position for position, key in enumerate(label_keys(pd.Series(names), "."))}
+    if classes is not None and len(index_by_key) < len(names):
         raise DiverseError(f"The classes must all differ, unlike {listing(names)}.")
     indices = {}
     for name, table in labels.items():
-        found = label_keys(texts[name], table.decimal).map(index)
-        if found.isna().any():
-            row = int(found.isna().argmax())
+        split_indices = label_keys(texts[name], table.decimal).map(index_by_key)
+        if split_indices.isna().any():
+            row = int(split_indices.isna().argmax())
             raise DiverseError(
                 f"{table.cell(row, table.cells.columns[0])} is {texts[name].iloc[row][:40]!r}, "
                 f"which is not among the classes {listing(names)}."
             )
-        indices[name] = found.to_numpy(np.int64)
+        indices[name] = split_indices.to_numpy(np.int64)
     return indices, names
 
 
-def _flags(table: Table) -> np.ndarray:
-    """Several labels per row, a column for each."""
+def _multi_label_matrix(table: Table) -> np.ndarray:
+    """Return several labels per row, with a column for each. Refuse any value but 0 and 1."""
     values = table.numbers(table.cells).to_numpy()
-    if len(odd := np.argwhere((values != 0) & (values != 1))):
-        row, column = odd[0]
+    if len(bad_cells := np.argwhere((values != 0) & (values != 1))):
+        row, column = bad_cells[0]
         cell = table.cell(row, table.cells.columns[column])
         raise DiverseError(f"{cell} is {values[row, column]:g}. Each of several labels is 0 or 1.")
     return values

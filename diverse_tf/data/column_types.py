@@ -1,4 +1,4 @@
-"""The type of a column as the model was given it, by which a file's cells are read later.
+"""Record a column's type as the model was given it, and read a file's cells by it later.
 
 A file does not say that 007 is a code and NA a region, and a spreadsheet rewrites such cells.
 """
@@ -22,14 +22,12 @@ from diverse_tf.data.cell_parsing import (
 from diverse_tf.data.tables import Table, as_texts, interval_of, key_of
 from diverse_tf.errors import DiverseError, listing, warn
 
-NUMBER, BOOLEAN, TIME, DATE, DURATION, TEXT = (
-    "number",
-    "boolean",
-    "time",
-    "date",
-    "duration",
-    "text",
-)
+NUMBER = "number"
+BOOLEAN = "boolean"
+TIME = "time"
+DATE = "date"
+DURATION = "duration"
+TEXT = "text"
 
 # By what `pd.api.types.infer_dtype` finds.
 _KINDS = {
@@ -55,14 +53,14 @@ _INTERVAL = "interval"  # the dtype of the categories that `pd.cut` makes
 _MOST_CATEGORIES = 10_000
 _MOST_SEEN_ONCE = 0.1  # of the cells. That is about the share of new cells that will be unknown.
 _MOST_PATTERNS = 4
-_LEAST_OF_A_PART = 50
+_LEAST_ROWS_TO_REFUSE_A_PART = 50
 _MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d)[ t]00:00(:00(\.0+)?)?$")
 _ISO_DATE = r"\d{4}-\d\d(-\d\d)?"
 
 
 @dataclass(frozen=True)
 class ColumnType:
-    """Plain JSON values.
+    """Describes the type of one column, in plain JSON values.
 
     Attributes:
         dtype: that of pandas; for a categorical column, that of its categories.
@@ -92,19 +90,20 @@ class ColumnType:
     def of(cls, column: pd.Series) -> "ColumnType | None":
         """Return the type of a column, or None if no file could hold its values."""
         if isinstance(column.dtype, pd.CategoricalDtype):
-            own = cls.of_categories(column.cat.categories)
-            return own and replace(own, is_ordered=bool(column.cat.ordered))
+            category_type = cls.of_categories(column.cat.categories)
+            return category_type and replace(category_type, is_ordered=bool(column.cat.ordered))
         is_missing = column.isna()
         values = column[~is_missing]
-        if (kind := _KINDS.get(pd.api.types.infer_dtype(values))) is None or not len(values):
+        kind = _KINDS.get(pd.api.types.infer_dtype(values))
+        if kind is None or not len(values):
             return None
         has_none = (
             column.dtype == object and is_missing.any() and column[is_missing].iloc[0] is None
         )
-        plain = cls(kind, str(column.dtype), gap_is_none=bool(has_none))
+        column_type = cls(kind, str(column.dtype), gap_is_none=bool(has_none))
         if kind == NUMBER:
-            return replace(plain, typical_size=_typical_size(values))
-        return plain._with_values(values) if kind == TEXT else plain
+            return replace(column_type, typical_size=_typical_size(values))
+        return column_type._with_values(values) if kind == TEXT else column_type
 
     @classmethod
     def of_categories(cls, categories: Sequence[Any] | pd.Index) -> "ColumnType | None":
@@ -112,14 +111,14 @@ class ColumnType:
         column = pd.Series(categories)
         if pd.api.types.infer_dtype(column.dropna().astype(object)) == "interval":
             return cls(TEXT, _INTERVAL, [*map(str, column.dropna())], is_closed=True)
-        own = cls.of(column)
-        if own is None or own.kind not in (TEXT, NUMBER, BOOLEAN):
+        column_type = cls.of(column)
+        if column_type is None or column_type.kind not in (TEXT, NUMBER, BOOLEAN):
             return None
-        known = [*map(_plain, column.dropna())]
-        return replace(own, known=known, is_closed=own.kind == TEXT, patterns=[])
+        known = [*map(_python_scalar, column.dropna())]
+        return replace(column_type, known=known, is_closed=column_type.kind == TEXT, patterns=[])
 
     def for_any_value(self) -> "ColumnType":
-        """Return this type, without a view on which values are likely."""
+        """Return this type without what it knows of which values are likely."""
         return ColumnType(self.kind, self.dtype, typical_size=self.typical_size)
 
     def fits(self, table: Table, name: str) -> bool:
@@ -130,13 +129,15 @@ class ColumnType:
         return bool(written[is_known].sum() > written.sum() / 2)
 
     def read(self, table: Table, name: str, is_a_later_part: bool = False) -> pd.Series:
-        """Return a file's column as the model was given its like, or name what keeps it from that.
+        """Return a file's column in this type, or raise an error that says why it does not fit.
 
         Args:
             is_a_later_part: whether `table` goes on from earlier rows, and so may be a short rest.
         """
         if self.kind == TEXT:
-            values = self._texts(table, name, _LEAST_OF_A_PART if is_a_later_part else 1)
+            values = self._texts(
+                table, name, _LEAST_ROWS_TO_REFUSE_A_PART if is_a_later_part else 1
+            )
         else:
             values = self._parsed(table, name)
         if not self.has_gaps and (is_gap := values.isna().to_numpy()).any():
@@ -166,35 +167,42 @@ class ColumnType:
         return values.astype(pd.CategoricalDtype([*categories], self.is_ordered))
 
     def _with_values(self, values: pd.Series) -> "ColumnType | None":
-        if self.dtype == "object" and not all(map(_is_plain, {*map(type, values)})):
+        """Add the known values or patterns of text. Return None if no file could hold them."""
+        if self.dtype == "object" and not all(map(_is_json_type, {*map(type, values)})):
             return None
         counts = values.value_counts()
         texts = as_texts(counts.index.to_series(), stripped=False)
-        own = replace(self, keeps_spaces=bool((texts != texts.str.strip()).any()))
+        column_type = replace(self, keeps_spaces=bool((texts != texts.str.strip()).any()))
         if len(counts) <= _MOST_CATEGORIES and (counts == 1).sum() <= _MOST_SEEN_ONCE * len(values):
-            return replace(own, known=[*map(_plain, counts.index)], is_closed=True)
+            return replace(column_type, known=[*map(_python_scalar, counts.index)], is_closed=True)
         is_a_gap_word = texts.str.strip().isin(("", *GAP_WORDS))
         patterns = _patterns(texts[~is_a_gap_word]).unique().tolist()
         patterns = patterns if len(patterns) <= _MOST_PATTERNS else []
-        return replace(own, known=texts[is_a_gap_word].tolist(), patterns=patterns)
+        return replace(column_type, known=texts[is_a_gap_word].tolist(), patterns=patterns)
 
     def _texts(self, table: Table, name: str, least_rows: int) -> pd.Series:
+        """Read a text column, matching its cells to the known values and reporting the others."""
         cells = table.as_written().cells[name].dropna()
         codes, distinct = pd.factorize(as_texts(cells, stripped=False))
         written = pd.Series(distinct, dtype=str)
         stripped = written.str.strip()
-        found = self._matches(written)
-        is_gap = found.isna() & stripped.isin(("", *GAP_WORDS)) & (not table.is_typed)
+        matches = self._matches(written)
+        is_gap = matches.isna() & stripped.isin(("", *GAP_WORDS)) & (not table.is_typed)
         has_spaces = self.keeps_spaces or table.unstripped is None
-        new = self._as_patterned(written if has_spaces else stripped)
-        is_unknown = found.isna() & ~is_gap
+        new_texts = self._as_patterned(written if has_spaces else stripped)
+        is_unknown = matches.isna() & ~is_gap
         if not self.is_closed:
-            is_unknown &= bool(self.patterns) & ~_patterns(new).isin(self.patterns)
+            is_unknown &= bool(self.patterns) & ~_patterns(new_texts).isin(self.patterns)
         if is_unknown.any():
-            rows = pd.Series(np.bincount(codes))
-            is_most = rows[is_unknown].sum() > rows[~is_gap].sum() / 2 and len(codes) >= least_rows
-            self._report(f"{table.source}, column {name!r}", new[is_unknown], is_most)
-        values = found.where(found.notna(), new.astype(object)).mask(is_gap)
+            row_counts = pd.Series(np.bincount(codes))
+            is_mostly_unknown = (
+                row_counts[is_unknown].sum() > row_counts[~is_gap].sum() / 2
+                and len(codes) >= least_rows
+            )
+            self._report_unknown(
+                f"{table.source}, column {name!r}", new_texts[is_unknown], is_mostly_unknown
+            )
+        values = matches.where(matches.notna(), new_texts.astype(object)).mask(is_gap)
         values = values.take(codes).set_axis(cells.index).reindex(table.cells.index)
         return values.astype(self._dtype)
 
@@ -205,53 +213,60 @@ class ColumnType:
         return "object" if is_unknown or self.dtype == _INTERVAL else self.dtype
 
     def _matches(self, written: pd.Series) -> pd.Series:
-        """Return the known value that each text stands for: the same text, or else the only one
-        that differs from it in spacing, in case, or as 007 does from 7."""
+        """Return the known value that each text stands for.
+
+        That is the same text, or else the only one that differs from it in spacing, in case, or as
+        007 does from 7.
+        """
         known = pd.Series(self.known, dtype=object)
         texts = as_texts(known, stripped=False)
-        found = pd.Series(np.nan, written.index, object)
-        for key in (str, str.strip, _loosely) if self.is_closed else (str, str.strip):
+        matches = pd.Series(np.nan, written.index, object)
+        for key in (str, str.strip, _loose_key) if self.is_closed else (str, str.strip):
             keys = texts.map(key)
-            is_alone = ~keys.duplicated(keep=False)
-            by_key = dict(zip(keys[is_alone], known[is_alone], strict=True))
-            is_open = found.isna()
-            found[is_open] = [by_key.get(key(text)) for text in written[is_open]]
-        return found
+            is_unique = ~keys.duplicated(keep=False)
+            by_key = dict(zip(keys[is_unique], known[is_unique], strict=True))
+            is_unmatched = matches.isna()
+            matches[is_unmatched] = [by_key.get(key(text)) for text in written[is_unmatched]]
+        return matches
 
     def _as_patterned(self, texts: pd.Series) -> pd.Series:
         """Undo what a spreadsheet does to codes of one length, and to dates."""
         if len(self.patterns) == 1 and self.patterns[0].isdigit():
             return texts.mask(texts.str.fullmatch(r"\d+"), texts.str.zfill(len(self.patterns[0])))
         expected = self.known if self.is_closed else self.patterns
-        are_days = expected and all(re.fullmatch(_ISO_DATE, str(own)) for own in expected)
+        are_days = expected and all(re.fullmatch(_ISO_DATE, str(example)) for example in expected)
         return texts.str.replace(_MIDNIGHT, "", regex=True) if are_days else texts
 
-    def _report(self, place: str, unknown: pd.Series, is_most: bool) -> None:
+    def _report_unknown(self, place: str, unknown: pd.Series, is_mostly_unknown: bool) -> None:
         """Refuse a column of mostly unknown values, unless those are later dates of one form."""
         expected = [str(value) for value in self.known] if self.is_closed else self.patterns
-        held = "the values" if self.is_closed else "text in the form"
-        said = f"such as {listing(unknown.str[:40], 3)}. It knows {held} {listing(expected, 4)}"
+        known_kind = "the values" if self.is_closed else "text in the form"
+        details = (
+            f"such as {listing(unknown.str[:40], 3)}. It knows {known_kind} {listing(expected, 4)}"
+        )
         are_dates = pd.Series([*expected, *unknown]).str.fullmatch(_ISO_DATE).all()
-        if is_most and not (
+        if is_mostly_unknown and not (
             are_dates and {*_patterns(unknown)} <= {*_patterns(pd.Series(expected))}
         ):
             raise DiverseError(
-                f"In {place}, most values are new to the model, {said}. Save them as it knows "
+                f"In {place}, most values are new to the model, {details}. Save them as it knows "
                 "them. If they really are new, pass the rows from Python, as a DataFrame."
             )
-        warn(f"In {place}, some values are new to the model, {said}. It gets them as they are.")
+        warn(f"In {place}, some values are new to the model, {details}. It gets them as they are.")
 
     def _parsed(self, table: Table, name: str) -> pd.Series:
+        """Read a column that is not text, and name the first cell that cannot be parsed."""
         cells = table.cells[name]
         is_gap = cells.isna() | cells.isin(("", *GAP_WORDS))
-        given = table.where(~is_gap.to_numpy()).only([name])
-        values = self._values_in(given, name)
+        present = table.where(~is_gap.to_numpy()).only([name])
+        values = self._values_in(present, name)
         if (is_bad := values.isna().to_numpy()).any():
             if self.kind == NUMBER:
-                given.where(is_bad).numbers([name])  # it names the cell, and any option for it
-            text = given.texts(name).iloc[row := int(is_bad.argmax())]
+                present.where(is_bad).numbers([name])  # it names the cell, and any option for it
+            row = int(is_bad.argmax())
+            text = present.texts(name).iloc[row]
             raise DiverseError(
-                f"{given.cell(row, name)} holds {text[:40]!r}, not {_EXPECTED[self.kind]}."
+                f"{present.cell(row, name)} holds {text[:40]!r}, not {_EXPECTED[self.kind]}."
             )
         return in_dtype(values.reindex(cells.index), self.dtype)
 
@@ -272,7 +287,7 @@ def _typical_size(numbers: pd.Series) -> float:
     return float(f"{np.median(sizes):.2g}") if len(sizes) else 0.0
 
 
-def _loosely(text: str) -> Hashable:
+def _loose_key(text: str) -> Hashable:
     """Return a key that is the same for a text and for what a spreadsheet makes of it."""
     key = _MIDNIGHT.sub("", key_of(text))
     is_a_number = re.fullmatch(r"[-+]?\d{1,15}([.,]\d+)?(e[-+]?\d{1,2})?", key)
@@ -283,9 +298,9 @@ def _patterns(texts: pd.Series) -> pd.Series:
     return texts.str.strip().str.replace(r"\d", "9", regex=True)
 
 
-def _is_plain(kind: type) -> bool:
+def _is_json_type(kind: type) -> bool:
     return issubclass(kind, str | int | float | np.number | np.bool_)
 
 
-def _plain(value: Any) -> Any:
+def _python_scalar(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value

@@ -1,4 +1,4 @@
-"""Which columns of a table feed which inputs of a model."""
+"""Choose which columns of a table feed which inputs of a model."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _LEAST_ID_ROWS = 20
 
 @dataclass(frozen=True)
 class Slot:
-    """An input of the model. `width` is None if the model does not say."""
+    """Describes one input of the model. `width` is None if the model does not say."""
 
     name: str
     width: int | None
@@ -27,12 +27,13 @@ class Slot:
 
 @dataclass(frozen=True)
 class Feed:
-    """The columns that make up one input."""
+    """Names the columns that make up one input."""
 
     columns: list[str]
     is_text: bool
 
     def read(self, table: Table) -> np.ndarray:
+        """Return these columns of the table as a (rows, columns) array of numbers or of text."""
         if not self.is_text:
             return table.exact_numbers(self.columns)
         cells = table.only(self.columns).cells
@@ -41,7 +42,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """`taken` are the columns that are no features, and `groups` those that may be."""
+    """Says which columns may be features: those `taken` may not, and the `groups` may."""
 
     features: Sequence[Any] | None = None
     taken: Sequence[str] = ()
@@ -49,10 +50,15 @@ class ColumnRoles:
 
 
 def slots_of(nest: Any, specs: Sequence[Any]) -> list[Slot]:
-    """For a Keras model's inputs, as it nests them and flat. Each has a name, shape and dtype."""
+    """Return a slot for each input of a Keras model.
+
+    `nest` has the inputs as the model nests them. `specs` has them flat, each with a name, a shape
+    and a dtype.
+    """
     by_key = isinstance(nest, dict) and len(nest) == len(specs)
     slots = []
-    for name, spec in zip(sorted(nest) if by_key else [s.name for s in specs], specs, strict=True):
+    names = sorted(nest) if by_key else [spec.name for spec in specs]
+    for name, spec in zip(names, specs, strict=True):
         sizes = [size or 0 for size in spec.shape[1:]]
         if sum(size != 1 for size in sizes) > 1:
             raise DiverseError(
@@ -64,7 +70,7 @@ def slots_of(nest: Any, specs: Sequence[Any]) -> list[Slot]:
 
 
 def shaped(arrays: Sequence[np.ndarray], specs: Sequence[Any]) -> list[np.ndarray]:
-    """The feeds' (rows, columns) arrays, in the shapes of those inputs."""
+    """Reshape the feeds' (rows, columns) arrays to the shapes of these inputs."""
     return [
         array.reshape(len(array), *(size or -1 for size in spec.shape[1:]))
         for array, spec in zip(arrays, specs, strict=True)
@@ -72,9 +78,12 @@ def shaped(arrays: Sequence[np.ndarray], specs: Sequence[Any]) -> list[np.ndarra
 
 
 def free_columns(table: Table, roles: ColumnRoles) -> list[str]:
-    """Those that may be features."""
-    features, taken = roles.features, roles.taken
-    free = [k for k in table.cells if table.repeats.get(k, k) not in (*taken, *_INDEX_NAMES)]
+    """Return the columns that may be features."""
+    features = roles.features
+    taken = roles.taken
+    free = [
+        name for name in table.cells if table.repeats.get(name, name) not in (*taken, *_INDEX_NAMES)
+    ]
     free = [name for name in free if name not in taken]
     if features is not None:
         free = [table.find(name) for name in features]
@@ -84,11 +93,15 @@ def free_columns(table: Table, roles: ColumnRoles) -> list[str]:
 
 
 def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> list[Feed]:
-    """An input of width 1 reads the column of its name; one other input takes a matrix."""
-    features, free = roles.features, free_columns(table, roles)
+    """Return the columns that feed each input.
+
+    An input of width 1 reads the column of its name. One other input may take a matrix.
+    """
+    features = roles.features
+    free = free_columns(table, roles)
     named = {slot: table.get(slot.name) for slot in slots if slot.width == 1}
     table.check_one_of(slot.name for slot in named)
-    if len(slots) > 1 and (missing := [slot.name for slot, found in named.items() if not found]):
+    if len(slots) > 1 and (missing := [slot.name for slot, column in named.items() if not column]):
         raise DiverseError(
             f"{table.source} has no column for the model's input {listing(missing)}; "
             f"it has {listing(table.cells, 30)}."
@@ -101,23 +114,28 @@ def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> l
         )
     free = [name for name in free if name not in named.values()]
     optional = roles.groups if features is None else ()
-    return [
-        Feed([name] if (name := named.get(s)) else _matrix(s, table, free, optional), s.is_text)
-        for s in slots
-    ]
+    feeds = []
+    for slot in slots:
+        column = named.get(slot)
+        columns = [column] if column else _matrix_columns(slot, table, free, optional)
+        feeds.append(Feed(columns, slot.is_text))
+    return feeds
 
 
-def _matrix(slot: Slot, table: Table, free: list[str], groups: Sequence[str]) -> list[str]:
-    """Group columns count only if the width needs them: all, or else those of the right kind."""
-    fitting = [name for name in groups if slot.is_text or table.is_numeric(name)]
-    for extra in ((), fitting):
+def _matrix_columns(slot: Slot, table: Table, free: list[str], groups: Sequence[str]) -> list[str]:
+    """Return the columns of the input that takes a matrix.
+
+    Group columns are left out unless the width needs them. Then those of the right kind count.
+    """
+    usable_groups = [name for name in groups if slot.is_text or table.is_numeric(name)]
+    for extra in ((), usable_groups):
         columns = [name for name in free if name not in groups or name in extra]
         if columns and slot.width in (None, len(columns)):
             break
     else:
         columns = [name for name in free if name not in groups]
-        spare = [name for name in free if name in groups]
-        besides = f", besides the groups {listing(spare)}" if spare else ""
+        unused_groups = [name for name in free if name in groups]
+        besides = f", besides the groups {listing(unused_groups)}" if unused_groups else ""
         raise DiverseError(
             f"The model takes {slot.width} columns, but {table.source} offers {len(columns)}: "
             f"{listing(columns, 60)}{besides}. Name the features in the model's order, or the id "
@@ -125,37 +143,44 @@ def _matrix(slot: Slot, table: Table, free: list[str], groups: Sequence[str]) ->
         )
     if advice := _encoding_advice(slot, table, columns):
         raise DiverseError(f"{table.source} does not fit the model.{advice}")
-    if slot.width and (left_out := [name for name in fitting if name not in columns]):
+    if slot.width and (left_out := [name for name in usable_groups if name not in columns]):
         _check_for_an_id(table, columns, [name for name in left_out if table.is_numeric(name)])
     return columns
 
 
 def _check_for_an_id(table: Table, columns: list[str], groups: list[str]) -> None:
-    """An id that was not named fills the width, and the feature that is a group drops out."""
-    for name in columns if groups and len(table) >= _LEAST_ID_ROWS else ():
+    """Refuse a feature that looks like an id, or record a caveat if that is less sure.
+
+    An id that was not named fills the width, and the feature that is a group drops out.
+    """
+    if not groups or len(table) < _LEAST_ID_ROWS:
+        return
+    for name in columns:
         values = parse_numbers(table.cells[name], table.decimal)
         if not values.is_unique or (values % 1 != 0).any():
             continue
-        doubt = (
+        message = (
             f"In {table.source}, {name!r} has another whole number in each row, as an id does, "
             f"and the model would read it, but not {listing(groups)}. Name the id with --id, or "
             "the model's columns with --features."
         )
         if _ID_NAME.search(name) or values.max() - values.min() < 10 * len(values):
-            raise DiverseError(doubt)
-        caveat("id_as_feature", doubt)
+            raise DiverseError(message)
+        caveat("id_as_feature", message)
 
 
 def _encoding_advice(slot: Slot, table: Table, columns: list[str]) -> str:
-    first = table.where(slice(200))
-    words = [
+    """Return advice for a numeric input whose columns hold words, and else ""."""
+    first_rows = table.where(slice(200))
+    text_columns = [
         name
         for name in columns
-        if not first.is_numeric(name) and first.texts(name).str.match(r"[^\W\d_]").mean() > 0.5
+        if not first_rows.is_numeric(name)
+        and first_rows.texts(name).str.match(r"[^\W\d_]").mean() > 0.5
     ]
-    if slot.is_text or not words:
+    if slot.is_text or not text_columns:
         return ""
     return (
-        f" It reads numbers, and there is text in {listing(words)}. Save the columns as they were "
-        "encoded for training, or put the encoding in the model."
+        f" It reads numbers, and there is text in {listing(text_columns)}. Save the columns as "
+        "they were encoded for training, or put the encoding in the model."
     )

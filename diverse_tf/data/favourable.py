@@ -1,4 +1,4 @@
-"""The decision that people want, such as "approved"."""
+"""Find the decision that people want, such as "approved"."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ from diverse_tf.tasks import MultiLabel, Task
 _SIDES_OF_A_THRESHOLD = ["below", "above"]
 
 
-def favourable_decision(given: Any, task: Task, classes: list[str] | None) -> int | None:
+def favourable_decision(favourable: Any, task: Task, classes: list[str] | None) -> int | None:
     """Return the number of the decision that the option `favourable` names, or None without it."""
-    if given is None:
+    if favourable is None:
         return None
     if isinstance(task, MultiLabel):
         raise DiverseError(
@@ -26,7 +26,7 @@ def favourable_decision(given: Any, task: Task, classes: list[str] | None) -> in
             "favourable names a decision, but this model predicts a quantity. Pass --threshold "
             "(threshold=) or --top-k (top_k=) too."
         )
-    [text] = as_texts(pd.Series([given], dtype=object))
+    [text] = as_texts(pd.Series([favourable], dtype=object))
     for names in _spellings(task, classes):
         wanted, *known = label_keys(pd.Series([text, *names]), ".")
         if wanted in known:

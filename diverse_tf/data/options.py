@@ -1,4 +1,4 @@
-"""How an option is declared, and those that say what is what in the user's data.
+"""Define how an option is declared, and declare those that describe the user's data.
 
 A declaration is a key of a `TypedDict`, which editors read. The signature and the docstring that
 `help` shows, the check, the flag, the key in a config file and the docs' table follow from it.
@@ -23,7 +23,8 @@ Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 @dataclass(eq=False)
 class Option:
-    """
+    """Declares one option: its default, its check and its form on the command line.
+
     Attributes:
         typed: how it is typed after its flag: a type, or one of the forms in `cli/values.py`.
             None if it has no flag.
@@ -42,6 +43,8 @@ class Option:
 
 
 class DataOptions(TypedDict, total=False):
+    """Declares the options that say what is what in the user's data."""
+
     target: Annotated[str | Sequence[str] | None, Option(None, "COLUMN")]
     """The column of labels, or a column for each of several labels."""
     features: Annotated[Sequence[str] | None, Option(None, "A,B")]
@@ -76,29 +79,34 @@ class DataOptions(TypedDict, total=False):
 
 @cache
 def declared(kind: Any) -> dict[str, Option]:
+    """Return the options that the `TypedDict` `kind` declares, by name."""
     hints = get_type_hints(kind, include_extras=True)
     return {name: hint.__metadata__[0] for name, hint in hints.items()}
 
 
 def read_help(module: str) -> None:
-    """Give its options the docstrings of their keys, which is where editors look for them."""
+    """Set the help of a module's options from their keys' docstrings, where editors look for it."""
     source: Any = ast.parse(inspect.getsource(sys.modules[module]))
-    for kind in (node for node in source.body if isinstance(node, ast.ClassDef)):
-        for key, text in pairwise(cast(Any, kind.body)):
-            if isinstance(key, ast.AnnAssign) and isinstance(text, ast.Expr):
-                options = declared(getattr(sys.modules[module], kind.name))
-                options[ast.unparse(key.target)].help = ast.literal_eval(text.value)
+    for class_node in (node for node in source.body if isinstance(node, ast.ClassDef)):
+        for key, docstring in pairwise(cast(Any, class_node.body)):
+            if isinstance(key, ast.AnnAssign) and isinstance(docstring, ast.Expr):
+                options = declared(getattr(sys.modules[module], class_node.name))
+                options[ast.unparse(key.target)].help = ast.literal_eval(docstring.value)
 
 
 def filled(kind: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that `kind` declares, with the defaults of the ones that were left out."""
-    return {name: options.get(name, own.default) for name, own in declared(kind).items()}
+    """Return the options that `kind` declares, with defaults for the ones that were left out."""
+    return {name: options.get(name, option.default) for name, option in declared(kind).items()}
 
 
 def checked(kind: Any, given: Mapping[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
-    """`also` are other names that the user may have meant."""
-    known, options = declared(kind), dict(given)
-    for name, option in known.items():
+    """Return the `given` options with their values checked, and refuse an unknown name.
+
+    `also` are other names that the user may have meant.
+    """
+    declarations = declared(kind)
+    options = dict(given)
+    for name, option in declarations.items():
         value = given.get(name)
         is_left_out = name not in given or (value is None and option.default is None)
         if option.check and (not is_left_out or option.default is REQUIRED):
@@ -106,29 +114,34 @@ def checked(kind: Any, given: Mapping[str, Any], also: Collection[str] = ()) -> 
         if option.brings and name in given:
             also = [*also, *option.brings(options[name])]
     for name in given:
-        check_choice("option", name, [*known, *also])
+        check_choice("option", name, [*declarations, *also])
     return options
 
 
 def takes_options(verb: Verb) -> Verb:
-    """For a function that ends in `**options: Unpack[...]`. It gets them checked, and only those
-    that were given. Its `options` attribute is their `TypedDict`."""
+    """Decorate a function that ends in `**options: Unpack[...]`.
+
+    The function gets its options checked, and only those that were given. Its signature and
+    docstring list them all, and its `options` attribute is their `TypedDict`.
+    """
     signature = inspect.signature(verb)
-    *others, rest = signature.parameters.values()
-    [kind], own = get_args(rest.annotation), {parameter.name for parameter in others}
+    *parameters, var_keyword = signature.parameters.values()
+    [kind] = get_args(var_keyword.annotation)
+    parameter_names = {parameter.name for parameter in parameters}
 
     @wraps(verb)
-    def checking(*args: Any, **given: Any) -> Any:
-        arguments = {name: given.pop(name) for name in own & given.keys()}
-        return verb(*args, **arguments, **checked(kind, given, own))
+    def checking(*args: Any, **keywords: Any) -> Any:
+        arguments = {name: keywords.pop(name) for name in parameter_names & keywords.keys()}
+        return verb(*args, **arguments, **checked(kind, keywords, parameter_names))
 
-    types, lines = get_type_hints(kind), ["Other Parameters:"]
+    types = get_type_hints(kind)
+    lines = ["Other Parameters:"]
     for name, option in declared(kind).items():
-        keyword = inspect.Parameter(name, rest.KEYWORD_ONLY, default=option.default)
-        others.append(keyword.replace(annotation=types[name]))
+        keyword = inspect.Parameter(name, var_keyword.KEYWORD_ONLY, default=option.default)
+        parameters.append(keyword.replace(annotation=types[name]))
         lines.append(textwrap.fill(f"    {name}: {option.help}", 96, subsequent_indent=" " * 8))
     checking.__doc__ = "\n".join([inspect.getdoc(verb) or "", "", *lines])
-    vars(checking).update(__signature__=signature.replace(parameters=others), options=kind)
+    vars(checking).update(__signature__=signature.replace(parameters=parameters), options=kind)
     return cast(Verb, checking)
 
 

@@ -1,4 +1,4 @@
-"""`prepare`: the one way from data as users hold it to checked `Data`."""
+"""Turn data as users hold it into checked `Data`. `prepare` is the one way to do so."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -36,7 +36,7 @@ _LARGEST_AMOUNT = 1e12  # beyond it are ids, which are read exactly
 
 @dataclass(frozen=True, eq=False)
 class Settled(Generic[Ready]):
-    """The model once it has seen the data, the splits as it takes them, and the classes' names.
+    """Holds the model once it has seen the data, the splits as it takes them, and the class names.
 
     `prefers` says whether it fits the labels better on the first of two versions of some rows.
     `inputs_of` makes a split's inputs of another x, and leaves out its `unread` columns.
@@ -54,33 +54,38 @@ class Settled(Generic[Ready]):
 
 
 class TableReader(Protocol):
-    """How one kind of model reads a table."""
+    """Reads a table as one kind of model takes it."""
 
     @property
     def feeds(self) -> list[Feed] | None:
         """The columns that it reads, once `for_table` has chosen them."""
 
-    def for_table(self, table: Table, roles: ColumnRoles) -> Self: ...
+    def for_table(self, table: Table, roles: ColumnRoles) -> Self:
+        """Return a reader that has chosen its columns from this table."""
 
     def read(self, table: Table, quiet: bool) -> Any:
-        """The table as an x. Unless `quiet`, note any cell that the model may misread."""
+        """Return the table as an x. Unless `quiet`, note any cell that the model may misread."""
 
 
 class Reader(TableReader, Protocol[Ready]):
-    """All that `prepare` has to ask of the model."""
+    """Declares all that `prepare` has to ask of the model."""
 
     @property
-    def read_images(self) -> ReadImages: ...
+    def read_images(self) -> ReadImages:
+        """The function that reads image files for this model."""
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Ready]:
-        """Both are by split. A y is None, the user's own, or a table of one column."""
+        """Return the model and the splits, each adapted to the other.
+
+        `x` and `y` are by split. A y is None, the user's own, or a table of one column.
+        """
 
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """What the user gave, by split. It has been read once, so that several readers can take it."""
+    """Holds what the user gave, by split. It is read once, so that several readers can take it."""
 
     x: dict[str, Any]
     y: dict[str, Any]
@@ -90,45 +95,62 @@ class Parts:
     unordered: list[str]  # data sets that may give their rows in another order on the next pass
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], roles: Roles, read_images: ReadImages) -> "Parts":
+    def of(cls, splits: Mapping[str, Any], roles: Roles, read_images: ReadImages) -> "Parts":
+        """Read the user's splits, and separate each into x, y and weights."""
         has_named_classes = roles.classes is not None  # and not just those of the folders
-        given, roles = with_images(given, roles, read_images)
-        unordered = [k for k in given if is_dataset(given[k]) and not roles.goes_by_position(k)]
-        parts = roles.parts(given)
-        x, y, weights = ({name: own[part] for name, own in parts.items()} for part in range(3))
+        splits, roles = with_images(splits, roles, read_images)
+        unordered = [
+            name for name in splits if is_dataset(splits[name]) and not roles.goes_by_position(name)
+        ]
+        parts = roles.parts(splits)
+        x, y, weights = (
+            {name: split_parts[position] for name, split_parts in parts.items()}
+            for position in range(3)
+        )
         return cls(x, y, weights, roles.in_step_with(parts), has_named_classes, unordered)
 
     def groups(self, data: Data) -> dict[str, pd.DataFrame]:
-        """For each split that has them, with one spelling and the same bins in all."""
-        if not (on_test := data.annotations.groups):
+        """Return the groups of each split that has them, with one spelling and set of bins."""
+        if not (test_groups := data.annotations.groups):
             return {}
         tables = {name: part if isinstance(part, Table) else None for name, part in self.x.items()}
-        found = {"test": pd.DataFrame(on_test)}
+        by_split = {"test": pd.DataFrame(test_groups)}
         for name in (name for name in self.x if name != "test"):
-            given = f"{name}_groups", tables[name], tables["test"], list(on_test)
-            if groups := self.roles.groups_like_test(*given):
+            groups = self.roles.groups_like_test(
+                f"{name}_groups", tables[name], tables["test"], list(test_groups)
+            )
+            if groups:
                 for values in groups.values():
                     data.check_one_for_each_row(name, len(values), f"{name}_groups")
-                found[name] = pd.DataFrame(groups)
-        joined = pd.concat(found)
-        alike = data.annotations.grouped(checked_groups({str(k): own for k, own in joined.items()}))
-        return {name: alike[joined.index.get_level_values(0) == name] for name in found}
+                by_split[name] = pd.DataFrame(groups)
+        joined = pd.concat(by_split)
+        columns = {str(column): values for column, values in joined.items()}
+        merged = data.annotations.grouped(checked_groups(columns))
+        return {name: merged[joined.index.get_level_values(0) == name] for name in by_split}
 
 
 def prepare(
-    reader: Reader[Ready], given: Mapping[str, Any], roles: Roles, seed: int = 0
+    reader: Reader[Ready], splits: Mapping[str, Any], roles: Roles, seed: int = 0
 ) -> tuple[Data, Ready]:
-    """`given` has each of train, val and test that the verb takes, in that order. Only val may
-    be None; where there is a train, a part of it that `seed` draws then takes its place."""
-    data, ready = prepare_parts(reader, Parts.of(given, roles, reader.read_images), seed)
+    """Return the checked data, and the model once it has seen that data.
+
+    `splits` has each of train, val and test that the verb takes, in that order. Only val may be
+    None; where there is a train, a part of it that `seed` draws then takes its place.
+    """
+    data, ready = prepare_parts(reader, Parts.of(splits, roles, reader.read_images), seed)
     return data.with_val(seed), ready
 
 
 def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data, Ready]:
-    """The data may still need `with_val`."""
-    x, y, weights, roles = parts.x, _labels_in_one_order(parts.y), parts.weights, parts.roles
-    tables = _in_one_order({name: part for name, part in x.items() if isinstance(part, Table)})
-    reader, of_tables = _for_tables(reader, tables, list(x), roles)
+    """Return the data and the model as `prepare` does. The data may still need `with_val`."""
+    x = parts.x
+    y = _labels_in_one_order(parts.y)
+    weights = parts.weights
+    roles = parts.roles
+    tables = _tables_in_one_order(
+        {name: part for name, part in x.items() if isinstance(part, Table)}
+    )
+    reader, table_reader = _choose_readers(reader, tables, list(x), roles)
     divisor = None if roles.divide_by is None else check_number("divide_by", roles.divide_by, 1e-12)
     ids, groups = roles.of_test_rows(tables.get("test"))
     val_groups = roles.of_val_rows(tables, list(groups), "val" in x, seed)
@@ -137,85 +159,128 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     def scaled(part: Any) -> Any:
         return part if divisor is None else divided(part, divisor)
 
-    read = dict(x)
+    x_as_read = dict(x)
 
     def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Ready]:
-        read.update({k: of_tables.read(table, quiet or k != "test") for k, table in tables.items()})
+        x_as_read.update(
+            {
+                name: table_reader.read(table, quiet or name != "test")
+                for name, table in tables.items()
+            }
+        )
         try:
-            return reader.settle({k: scaled(part) for k, part in read.items()}, y, roles.classes)
+            return reader.settle(
+                {name: scaled(part) for name, part in x_as_read.items()}, y, roles.classes
+            )
         except DiverseError as error:
             for table in tables.values():
                 table.name_the_cell(f"{error.__cause__}")
             raise
 
-    is_padded = any(_has_padded_text(of_tables, table) for table in tables.values())
-    if keeps_spaces := is_padded and _reads_spaces(of_tables, settle, tables):
+    is_padded = any(_has_padded_text(table_reader, table) for table in tables.values())
+    keeps_spaces = is_padded and _reads_spaces(table_reader, settle, tables)
+    if keeps_spaces:
         tables = {name: table.as_written() for name, table in tables.items()}
     settled = settle(tables, quiet=False)
     inputs_of: Any = tuple
-    feeds = of_tables.feeds and [
-        f for at, f in enumerate(of_tables.feeds) if at not in settled.unread
+    feeds = table_reader.feeds and [
+        feed for position, feed in enumerate(table_reader.feeds) if position not in settled.unread
     ]
     unread: list[int] = []
-    if is_preprocessed := isinstance(of_tables, Preprocess):
-        settled, step, inputs_of, frames = _with_columns(settled, of_tables, tables, scaled)
-        feeds, unread = step.feeds, list(step.unread)
+    is_preprocessed = isinstance(table_reader, Preprocess)
+    if is_preprocessed:
+        settled, step, inputs_of, frames = _with_columns(settled, table_reader, tables, scaled)
+        feeds = step.feeds
+        unread = list(step.unread)
         names = [feed.columns[0] for feed in feeds or ()]
-        schema = schema_of(dropping(unread)(own.set_axis(names, axis=1)) for own in frames.values())
+        schema = schema_of(
+            dropping(unread)(frame.set_axis(names, axis=1)) for frame in frames.values()
+        )
     else:
-        schema = _schema_of_texts(feeds or [], tables, read) | _large_numbers(feeds or [], tables)
+        text_types = _schema_of_texts(feeds or [], tables, x_as_read)
+        schema = text_types | _schema_of_large_numbers(feeds or [], tables)
     for name, split in settled.splits.items():
         if split.labels is not None and len(split.labels) != len(split):
             raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
     by_class = class_weights(roles.class_weight, settled.task, settled.classes)
     splits = weighted(settled.splits, weights, by_class)
-    known = ids, groups, val_groups, settled.classes, feeds, divisor, keeps_spaces
     favourable = favourable_decision(roles.favourable, settled.task, settled.classes)
     annotations = Annotations(
-        *known, edges, roles.bins is not None, is_preprocessed, unread, favourable, schema
+        ids=ids,
+        groups=groups,
+        val_groups=val_groups,
+        classes=settled.classes,
+        feeds=feeds,
+        divide_by=divisor,
+        keeps_spaces=keeps_spaces,
+        bins=edges,
+        asked_for_bins=roles.bins is not None,
+        is_preprocessed=is_preprocessed,
+        unread=unread,
+        favourable=favourable,
+        schema=schema,
     )
     target = next(filter(None, map(_name_of, y.values())), None)
-    more = roles.preprocess, target, parts.has_named_classes or settled.names_its_classes
-    data = Data(splits, annotations, noted(), settled.task, by_class, inputs_of, *more)
+    data = Data(
+        splits=splits,
+        annotations=annotations,
+        caveats=noted(),
+        task=settled.task,
+        by_class=by_class,
+        inputs_of=inputs_of,
+        preprocess=roles.preprocess,
+        target=target,
+        knows_class_order=parts.has_named_classes or settled.names_its_classes,
+    )
     return data if data.lacks_val else data.checked(), settled.model
 
 
 def _name_of(labels: Any) -> str | None:
+    """Return the name of the labels, if they are one column that has one."""
     labels = labels.cells if isinstance(labels, Table) else labels
     names = labels.columns if isinstance(labels, pd.DataFrame) else [getattr(labels, "name", None)]
     return names[0] if len(names) == 1 and isinstance(names[0], str) else None
 
 
-def _for_tables(
+def _choose_readers(
     reader: Reader[Ready], tables: Mapping[str, Table], names: list[str], roles: Roles
 ) -> tuple[Reader[Ready], Any]:
-    """The model's reader, and the `TableReader`: the same, unless there is a `preprocess`."""
+    """Return the model's reader and the `TableReader`, which differ only with a `preprocess`."""
     if roles.preprocess is not None and (others := [name for name in names if name not in tables]):
         raise DiverseError(f"preprocess takes a table, but {others[0]} is not one.")
     if names[0] not in tables:
         if roles.features is not None:
             raise DiverseError(f"features names the columns of a table, but {names[0]} is not one.")
         return reader, reader
-    columns = roles.of_columns(table := tables[names[0]], tables.get("test"))
+    table = tables[names[0]]
+    columns = roles.of_columns(table, tables.get("test"))
     if roles.preprocess is not None:
         return reader, Preprocess(roles.preprocess).for_table(table, columns)
-    return (chosen := reader.for_table(table, columns)), chosen
+    table_reader = reader.for_table(table, columns)
+    return table_reader, table_reader
 
 
 def _with_columns(
     settled: Settled[Ready], step: Preprocess, tables: Mapping[str, Table], scaled: Any
 ) -> tuple[Settled[Ready], Preprocess, Any, dict[str, pd.DataFrame]]:
-    """Return the splits with the columns that are read beside their inputs, the step that reads
-    only those, the `inputs_of` for `Data`, and what the step is given of each split."""
+    """Narrow a `preprocess` to the columns that it reads, and keep those beside the inputs.
+
+    Return the splits with those columns, the step that reads only those, the `inputs_of` for
+    `Data`, and what the step is given of each split.
+    """
 
     def used(frame: pd.DataFrame) -> Any:
-        return settled.inputs_of(x := scaled(step.apply(frame))) or x
+        x = scaled(step.apply(frame))
+        return settled.inputs_of(x) or x
 
     step = step.narrowed(used, list(tables.values()))
     frames = {name: step.frame(table) for name, table in tables.items()}
     # Rows are shuffled on val, or else on the first split.
     narrowed = Narrowed(frames.get("val", next(iter(frames.values())))[:1], step.unread)
-    splits = {k: replace(s, columns=narrowed.arrays(frames[k])) for k, s in settled.splits.items()}
+    splits = {
+        name: replace(split, columns=narrowed.arrays(frames[name]))
+        for name, split in settled.splits.items()
+    }
 
     def inputs_of(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         return settled.inputs_of(scaled(step.apply(narrowed.whole(columns))))
@@ -224,7 +289,7 @@ def _with_columns(
 
 
 def _schema_of_texts(
-    feeds: Sequence[Feed], tables: Mapping[str, Table], read: Mapping[str, Any]
+    feeds: Sequence[Feed], tables: Mapping[str, Table], x_as_read: Mapping[str, Any]
 ) -> dict[str, ColumnType]:
     """Return the types of the columns that the model takes as they are. The rest are numbers."""
     names = [name for feed in feeds if feed.is_text for name in feed.columns]
@@ -232,12 +297,15 @@ def _schema_of_texts(
         return {}
     frames = []
     for split, table in tables.items():
-        given = Table.of(x, split) if isinstance(x := read[split], pd.DataFrame) else table
-        frames.append(given.only(names).cells.set_axis(names, axis=1))
+        x = x_as_read[split]
+        source = Table.of(x, split) if isinstance(x, pd.DataFrame) else table
+        frames.append(source.only(names).cells.set_axis(names, axis=1))
     return schema_of(frames)
 
 
-def _large_numbers(feeds: Sequence[Feed], tables: Mapping[str, Table]) -> dict[str, ColumnType]:
+def _schema_of_large_numbers(
+    feeds: Sequence[Feed], tables: Mapping[str, Table]
+) -> dict[str, ColumnType]:
     """Return the types of a network's columns that a file might write with thousands separators."""
     names = [name for feed in feeds if not feed.is_text for name in feed.columns]
     if not names:
@@ -248,31 +316,39 @@ def _large_numbers(feeds: Sequence[Feed], tables: Mapping[str, Table]) -> dict[s
     return schema_of([numbers.set_axis(names, axis=1)[large]])
 
 
-def _in_one_order(tables: dict[str, Table]) -> dict[str, Table]:
-    """Tables with the same columns get the first one's order, even if none is read by name."""
+def _tables_in_one_order(tables: dict[str, Table]) -> dict[str, Table]:
+    """Give tables with the same columns the first one's order, even if none is read by name."""
     order = next((list(table.cells.columns) for table in tables.values()), [])
     return {
-        k: t.only(order) if set(t.cells.columns) == set(order) else t for k, t in tables.items()
+        name: table.only(order) if set(table.cells.columns) == set(order) else table
+        for name, table in tables.items()
     }
 
 
 def _labels_in_one_order(y: dict[str, Any]) -> dict[str, Any]:
-    """Likewise for DataFrames with a column for each class or label."""
+    """Give DataFrames with a column for each class or label the first one's order."""
     frames = {name: part for name, part in y.items() if isinstance(part, pd.DataFrame)}
     order = next((list(frame.columns) for frame in frames.values()), [])
     is_unique = len(set(order)) == len(order)
-    return y | {k: f[order] for k, f in frames.items() if is_unique and set(f) == set(order)}
+    return y | {
+        name: frame[order]
+        for name, frame in frames.items()
+        if is_unique and set(frame) == set(order)
+    }
 
 
 def _has_padded_text(reader: TableReader, table: Table) -> bool:
-    text = table.only(c for feed in reader.feeds or () if feed.is_text for c in feed.columns)
+    """Return whether a file has spaces around any text that the model reads."""
+    text = table.only(
+        column for feed in reader.feeds or () if feed.is_text for column in feed.columns
+    )
     return text.unstripped is not None and not text.as_written().cells.equals(text.cells)
 
 
 def _reads_spaces(
     reader: TableReader, settle: Callable[..., Settled[Any]], tables: Mapping[str, Table]
 ) -> bool:
-    """Whether the model learnt a file's text with the spaces around it, as pandas leaves them."""
+    """Return whether the model learnt a file's text with the spaces that pandas leaves on it."""
     name = "val" if "val" in tables else next(iter(tables))
     rows = np.unique(np.linspace(0, len(tables[name]) - 1, _TRIAL_ROWS).astype(int))
     sample = replace(tables[name], cells=tables[name].cells.iloc[rows])
@@ -283,7 +359,8 @@ def _reads_spaces(
     is_better = list(versions) == [True]
     if len(versions) == 2:
         settled = settle(tables, quiet=True)
-        labels = None if (own := settled.splits[name].labels) is None else own[rows]
+        all_labels = settled.splits[name].labels
+        labels = None if all_labels is None else all_labels[rows]
         is_better = settled.prefers(versions[True], versions[False], labels)
     if is_better:
         caveat(

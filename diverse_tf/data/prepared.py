@@ -1,4 +1,4 @@
-"""`Data`: the checked splits, and what else is known of their rows."""
+"""Define `Data`, which holds the checked splits and what else is known of their rows."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -18,11 +18,11 @@ from diverse_tf.tasks import Task
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """The splits by name, what else is known of their rows, and the caveats met on the way.
+    """Holds the splits by name, what else is known of their rows, and the caveats met on the way.
 
-    `inputs_of` makes a split's inputs of its `columns`, by the user's `preprocess`. `target` is the
-    name of the labels, if they are one column that has one. Unless `knows_class_order`, that
-    follows from the labels alone.
+    `inputs_of` makes a split's inputs from its `columns`, by the user's `preprocess`. `target` is
+    the name of the labels, if they are one column that has one. Unless `knows_class_order`, the
+    order of the classes follows from the labels alone.
     """
 
     splits: dict[str, Split]
@@ -37,14 +37,19 @@ class Data:
 
     @property
     def sha256(self) -> dict[str, str]:
+        """The hash of each split, by name."""
         return {name: split.sha256 for name, split in self.splits.items()}
 
     @property
     def lacks_val(self) -> bool:
+        """Whether validation rows have yet to be drawn from train."""
         return "train" in self.splits and "val" not in self.splits
 
     def with_val(self, seed: int, keeps_train: bool = False) -> "Data":
-        """If it has to be drawn from train, `keeps_train` leaves those rows there as well."""
+        """Return the data with a validation split, which is drawn from train if there is none.
+
+        `keeps_train` leaves the drawn rows in train as well.
+        """
         if not self.lacks_val:
             return self
         train, val = hold_out(self.splits["train"], seed, keeps_train)
@@ -53,6 +58,7 @@ class Data:
         ).checked()
 
     def checked(self) -> "Data":
+        """Check the weights, ids, groups and labels, and return a copy with the caveats so far."""
         for name, split in self.splits.items():
             check_total(split, name)
         self.annotations.check_rows(len(self.splits.get("val", ())), len(self.splits["test"]))
@@ -60,25 +66,41 @@ class Data:
         return replace(self, caveats=noted())
 
     def weights_sha256(self) -> str | None:
-        """Of the weights that judge and measure. Class weights give the same on any rows."""
-        digest, judged = hashlib.sha256(), (s for k, s in self.splits.items() if k != "train")
-        weighted: list[Any] = [(s.labels, s.weights) for s in judged if s.weights is not None]
+        """Return a hash of the validation and test weights, or None if there are none.
+
+        Class weights give the same hash on any rows.
+        """
+        digest = hashlib.sha256()
+        judged = (split for name, split in self.splits.items() if name != "train")
+        weighted: list[Any] = [
+            (split.labels, split.weights) for split in judged if split.weights is not None
+        ]
         for labels, weights in weighted:
             digest.update(np.unique(np.column_stack([labels, weights]), axis=0).tobytes())
         return digest.hexdigest() if weighted else None
 
-    def check_one_for_each_row(self, given: str, count: int, what: str) -> None:
-        """`given` is a split as the user made it."""
-        rows = sum(len(s) for k, s in self.splits.items() if (s.origin or (k,))[0] == given)
+    def check_one_for_each_row(self, user_split: str, count: int, what: str) -> None:
+        """Refuse `count` values unless there is one for each row of a split as the user made it."""
+        rows = sum(
+            len(split)
+            for name, split in self.splits.items()
+            if (split.origin or (name,))[0] == user_split
+        )
         if count != rows:
-            raise DiverseError(f"{what} has {count:,} values for the {rows:,} rows of {given}.")
+            raise DiverseError(
+                f"{what} has {count:,} values for the {rows:,} rows of {user_split}."
+            )
 
-    def by_split(self, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Values for the rows as the user split them, for the rows as they are split here."""
-        origins = {k: split.origin or (k, slice(None)) for k, split in self.splits.items()}
-        return {k: given[name][rows] for k, (name, rows) in origins.items() if name in given}
+    def by_split(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Rearrange per-row values from the user's splits into the splits that are used here."""
+        origins = {name: split.origin or (name, slice(None)) for name, split in self.splits.items()}
+        return {
+            name: values[origin][rows]
+            for name, (origin, rows) in origins.items()
+            if origin in values
+        }
 
     def note_doubts(self) -> None:
-        """Those that matter once multiplicity is measured on the test rows and their groups."""
+        """Record the caveats that matter once multiplicity is measured on test rows and groups."""
         note_shared_rows(self.splits)
         self.annotations.note_doubts()

@@ -1,4 +1,4 @@
-"""`preprocess=`: the user's own step from a table to the model's input. It is never stored."""
+"""Run `preprocess=`, the user's own step from a table to the model's input. It is never stored."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,13 +20,15 @@ _MISSING = ("nan", "None", "<NA>")
 
 
 class PreprocessError(DiverseError):
-    """The user's function has raised."""
+    """Reports that the user's function has raised an exception."""
 
 
 @dataclass(frozen=True, eq=False)
 class Preprocess:
-    """Reads a table as a model's own reader would. `feeds` are its columns, one in each, and
-    `Annotations` describes `unread` and `schema`."""
+    """Reads a table through the user's step, as a model's own reader would.
+
+    `feeds` are its columns, one in each. `Annotations` describes `unread` and `schema`.
+    """
 
     step: Any
     feeds: list[Feed] | None = None
@@ -46,7 +48,10 @@ class Preprocess:
         return self.step.transform if is_transformer else self.step
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
-        """A transformer that knows its columns gets those. It never gets the labels or the ids."""
+        """Return a copy that has chosen its columns from this table.
+
+        A transformer that knows its columns gets those. It never gets the labels or the ids.
+        """
         columns = free_columns(table, roles)
         declared = [*getattr(self.step, "feature_names_in_", ())]
         if declared and roles.features is None:
@@ -57,31 +62,44 @@ class Preprocess:
         if not table.is_typed:
             learnt = learnt_by(self.step, columns)
             schema = schema_of_a_file(
-                table, columns, learnt, lambda t: self.apply(t.typed(columns))
+                table, columns, learnt, lambda sample: self.apply(sample.typed(columns))
             )
         typed = read_by(schema, table).typed(columns)
         feeds = [Feed([name], typed[name].dtype.kind not in "biuf") for name in columns]
         return replace(self, feeds=feeds, schema=schema)
 
     def narrowed(self, used: Used, tables: Sequence[Table]) -> Self:
-        """Without the columns that it can do without, or else with those marked as `unread`."""
+        """Return a copy without the columns that the step does not read.
+
+        Those that it must be given all the same stay, and are marked as `unread`.
+        """
         frames = [self.frame(table) for table in tables]
         if not (unread := list(Narrowed.of([used], frames).unread)):
             return self
-        is_kept, on_a_few = keeps([used], frames), keeps([used], [frames[0][:_TRIAL_ROWS]])
-        spare = unread if is_kept(dropping(unread)) else []
-        if not spare and len(unread) > 1:
-            spare = [at for at in unread if on_a_few(dropping([at]))]
-            spare = spare if is_kept(dropping(spare)) else []
-        left = [at for at in range(len(self.feeds or ())) if at not in spare]
-        feeds = [feed for at, feed in enumerate(self.feeds or ()) if at in left]
-        unread = [left.index(at) for at in unread if at in left]
-        schema = {k: own for k, own in self.schema.items() if any(k in f.columns for f in feeds)}
+        keeps_output = keeps([used], frames)
+        keeps_sample_output = keeps([used], [frames[0][:_TRIAL_ROWS]])
+        droppable = unread if keeps_output(dropping(unread)) else []
+        if not droppable and len(unread) > 1:
+            droppable = [
+                position for position in unread if keeps_sample_output(dropping([position]))
+            ]
+            droppable = droppable if keeps_output(dropping(droppable)) else []
+        remaining = [
+            position for position in range(len(self.feeds or ())) if position not in droppable
+        ]
+        feeds = [feed for position, feed in enumerate(self.feeds or ()) if position in remaining]
+        unread = [remaining.index(position) for position in unread if position in remaining]
+        schema = {
+            name: column_type
+            for name, column_type in self.schema.items()
+            if any(name in feed.columns for feed in feeds)
+        }
         return replace(self, feeds=feeds, unread=unread, schema=schema)
 
     def frame(self, table: Table) -> pd.DataFrame:
-        """Its columns, typed and headed as the function knows them."""
-        feeds, table = self.feeds or [], read_by(self.schema, table)
+        """Return the step's columns, typed and headed as the user's function knows them."""
+        feeds = self.feeds or []
+        table = read_by(self.schema, table)
         names = [table.find(feed.columns[0]) for feed in feeds]
         texts = [name for name, feed in zip(names, feeds, strict=True) if feed.is_text]
         typed = table.typed(names, texts)
@@ -92,26 +110,36 @@ class Preprocess:
             ):
                 table.where(typed[name].notna().to_numpy()).numbers([name])  # it names the cell
         headers = {name: feed.columns[0] for name, feed in zip(names, feeds, strict=True)}
-        own = {name: h for name, h in (table.headers or {}).items() if headers.get(name) == name}
+        user_headers = {
+            name: header
+            for name, header in (table.headers or {}).items()
+            if headers.get(name) == name
+        }
         declared = {table.get(name): name for name in getattr(self.step, "feature_names_in_", ())}
-        return typed.rename(columns=headers | own | declared)
+        return typed.rename(columns=headers | user_headers | declared)
 
     def read(self, table: Table, quiet: bool) -> Any:
+        """Return the step's output on the table, and refuse one with another number of rows.
+
+        Unless `quiet`, also check that a row's output does not depend on the other rows.
+        """
         try:
-            x = self.apply(frame := self.frame(table), table.source)
+            frame = self.frame(table)
+            x = self.apply(frame, table.source)
         except PreprocessError as error:
             table.name_the_cell(f"{error.__cause__}")
             raise
-        if counts := {array.shape[0] for array in arrays_in(x) if array.ndim} - {len(frame)}:
+        if wrong_counts := {array.shape[0] for array in arrays_in(x) if array.ndim} - {len(frame)}:
             raise DiverseError(
-                f"preprocess made {min(counts):,} rows of the {len(frame):,} in {table.source}. "
-                "It must keep every row, in order."
+                f"preprocess made {min(wrong_counts):,} rows of the {len(frame):,} in "
+                f"{table.source}. It must keep every row, in order."
             )
         if not quiet:
             self._check_row_by_row(frame, x, table.source)
         return x
 
     def apply(self, frame: pd.DataFrame, source: str = "the shuffled rows") -> Any:
+        """Run the step on a copy of `frame`. Refuse an output that is None or in another order."""
         try:
             x = self._function(frame.copy())
         except Exception as error:
@@ -124,41 +152,62 @@ class Preprocess:
         return without_tensors(x)
 
     def decoded(self, column: np.ndarray) -> np.ndarray:
-        """A run up to format 3 keeps text as bytes, and a missing value as a word."""
+        """Return a stored column with its text and missing values restored.
+
+        A run up to format 3 keeps text as bytes, and a missing value as a word.
+        """
         if column.dtype.kind != "S":
             return column
         texts = np.char.decode(column).astype(object)
         return np.where(np.isin(texts, _MISSING), np.array(np.nan, object), texts)
 
     def frame_of(self, columns: Sequence[np.ndarray]) -> pd.DataFrame:
-        """Of those that it reads. Any value will do for the others."""
-        waiting, named = iter(columns), {}
+        """Return the step's frame from the columns that it reads. Any value will do for others."""
+        remaining = iter(columns)
+        by_header = {}
         declared = {key_of(name): name for name in getattr(self.step, "feature_names_in_", ())}
-        for at, feed in enumerate(self.feeds or ()):
-            [name], blank = feed.columns, "" if feed.is_text else 0
-            values: Any = blank if at in self.unread else next(waiting)
-            if at not in self.unread and name in self.schema:
+        for position, feed in enumerate(self.feeds or ()):
+            [name] = feed.columns
+            blank = "" if feed.is_text else 0
+            values: Any = blank if position in self.unread else next(remaining)
+            if position not in self.unread and name in self.schema:
                 values = self.schema[name].restored(values)
-            named[declared.get(key_of(name), name)] = values
-        return pd.DataFrame(named)
+            by_header[declared.get(key_of(name), name)] = values
+        return pd.DataFrame(by_header)
 
     def check_against(self, kept: Split | None, new: Any, divide_by: float | None) -> None:
-        """Before `new` rows are read: it must make of the audit's `kept` rows what it made then."""
-        if not isinstance(table := as_table(new, "x"), Table):
+        """Refuse a step that does not reproduce the inputs of the audit's `kept` rows.
+
+        It is called before the `new` rows are read, and also refuses those unless they are a table.
+        """
+        table = as_table(new, "x")
+        if not isinstance(table, Table):
             raise DiverseError("This audit had a preprocess, so the new rows must be a table.")
         if kept is None:
             return
-        template = dropping(self.unread)(first := self.frame(table)[:1])
+        first_row = self.frame(table)[:1]
+        template = dropping(self.unread)(first_row)
         columns = map(self.decoded, kept.columns)
         frame = pd.DataFrame(dict(zip(template.columns, columns, strict=True)))
-        whole = frame.notna().all(axis=1).to_numpy()
-        has_plain_types = all(t.kind in "biufO" and t != "category" for t in template.dtypes)
-        if whole.any() and has_plain_types:
-            rows = frame[whole].reset_index(drop=True)
-            for at in self.unread:
-                rows.insert(at, first.columns[at], first.iloc[0, at], allow_duplicates=True)
-            made = arrays_in(self.apply(rows, "the audit's rows"))
-            if differ(made, [a[whole] * divide_by if divide_by else a[whole] for a in kept.inputs]):
+        is_complete = frame.notna().all(axis=1).to_numpy()
+        has_plain_types = all(
+            dtype.kind in "biufO" and dtype != "category" for dtype in template.dtypes
+        )
+        if is_complete.any() and has_plain_types:
+            rows = frame[is_complete].reset_index(drop=True)
+            for position in self.unread:
+                rows.insert(
+                    position,
+                    first_row.columns[position],
+                    first_row.iloc[0, position],
+                    allow_duplicates=True,
+                )
+            inputs = arrays_in(self.apply(rows, "the audit's rows"))
+            expected = [
+                array[is_complete] * divide_by if divide_by else array[is_complete]
+                for array in kept.inputs
+            ]
+            if differ(inputs, expected):
                 raise DiverseError(
                     "This is not the audit's preprocess: it makes other inputs of the same rows."
                 )
@@ -173,7 +222,7 @@ class Preprocess:
 
 
 def arrays_in(x: Any, rows: int | None = None) -> list[Any]:
-    """Those of an x, cut to its first `rows`."""
+    """Return the arrays of an x, cut to its first `rows`."""
     if isinstance(x, Mapping):
         return [array for key in sorted(x) for array in arrays_in(x[key], rows)]
     if isinstance(x, list | tuple) and all(np.ndim(part) and hasattr(part, "shape") for part in x):
@@ -185,8 +234,13 @@ def arrays_in(x: Any, rows: int | None = None) -> list[Any]:
 
 
 def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    """In their numbers. Those of another shape, as when padded to the longest, are not compared."""
-    dense = [[a.toarray() if sparse.issparse(a) else a for a in own] for own in (first, second)]
+    """Return whether two lists of arrays differ in their numbers.
+
+    Arrays of different shapes, as when padded to the longest row, are not compared.
+    """
+    dense = [
+        [a.toarray() if sparse.issparse(a) else a for a in arrays] for arrays in (first, second)
+    ]
     return any(
         not np.allclose(a, b, 1e-4, 1e-5, equal_nan=True)
         for a, b in zip(*dense, strict=False)
@@ -194,6 +248,10 @@ def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
     )
 
 
-def _is_reordered(made: pd.Index, given: pd.Index) -> bool:
-    is_new = made.equals(pd.RangeIndex(len(made)))
-    return not is_new and len(made) == len(given) and not made.equals(given)
+def _is_reordered(output_index: pd.Index, input_index: pd.Index) -> bool:
+    is_new = output_index.equals(pd.RangeIndex(len(output_index)))
+    return (
+        not is_new
+        and len(output_index) == len(input_index)
+        and not output_index.equals(input_index)
+    )

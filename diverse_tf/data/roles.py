@@ -1,4 +1,4 @@
-"""What is what in the user's data: the labels, the splits, the ids and the groups."""
+"""Find the labels, the splits, the ids and the groups in the user's data."""
 
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -23,66 +23,82 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_OF_ROWS = {"ids": "test", "groups": "test", "val_groups": "val", "train_groups": "train"}
+_SPLIT_OF_OPTION = {"ids": "test", "groups": "test", "val_groups": "val", "train_groups": "train"}
 
 
 class Roles(SimpleNamespace):
-    """Its attributes are the `DataOptions`, and the `previous` of `improve`."""
+    """Says what is what in the data. It holds the `DataOptions`, and `previous` for `improve`."""
 
     def __init__(self, **options: Any) -> None:
-        own = filled(DataOptions, options) | {"previous": options.get("previous")}
-        super().__init__(**{name: as_pandas(value) for name, value in own.items()})
+        with_defaults = filled(DataOptions, options) | {"previous": options.get("previous")}
+        super().__init__(**{name: as_pandas(value) for name, value in with_defaults.items()})
 
     def but(self, **changes: Any) -> "Roles":
+        """Return a copy with these options changed."""
         return Roles(**vars(self) | changes)
 
-    def parts(self, given: Mapping[str, Any]) -> dict[str, tuple[Any, Any, Any]]:
-        """x, y and the weights of each split that the verb was given. Each may be a `Table`."""
-        present = {name: as_table(data, name) for name, data in given.items() if data is not None}
+    def parts(self, splits: Mapping[str, Any]) -> dict[str, tuple[Any, Any, Any]]:
+        """Return x, y and the weights of each split that was given. Each may be a `Table`."""
+        present = {name: as_table(data, name) for name, data in splits.items() if data is not None}
         for table in (data for data in present.values() if isinstance(data, Table)):
             check_for_totals(table)
-        needed = [name for name in given if name != "val"]
+        needed = [name for name in splits if name != "val"]
         if self.split is not None:
             present = self._divided_by_column(present, needed)
         if not all(name in present for name in needed):
+            train_too = "train, and " if "train" in needed else ""
             raise DiverseError(
-                f"Pass {'train, and ' * ('train' in needed)}test=(x, y) or (x, None): "
-                "multiplicity is measured on those rows."
+                f"Pass {train_too}test=(x, y) or (x, None): multiplicity is measured on those rows."
             )
-        names = [name for name in given if name in present]
+        names = [name for name in splits if name in present]
         return {name: self._parts(present[name], name, is_alone=len(names) == 1) for name in names}
 
     def in_step_with(self, parts: Mapping[str, tuple[Any, Any, Any]]) -> "Roles":
-        """With the ids and groups in the order of their rows."""
-        rows = {name: index_of(*parts.get(split, ())) for name, split in _OF_ROWS.items()}
-        return self.but(**{k: aligned(getattr(self, k), own, k) for k, own in rows.items()})
+        """Return a copy with the ids and groups in the order of their rows."""
+        indexes = {
+            name: index_of(*parts.get(split, ())) for name, split in _SPLIT_OF_OPTION.items()
+        }
+        return self.but(
+            **{
+                option: aligned(getattr(self, option), index, option)
+                for option, index in indexes.items()
+            }
+        )
 
     def of_columns(self, table: Table, test: Table | None) -> ColumnRoles:
-        """Which columns of `table` a model may read."""
+        """Return which columns of `table` a model may read."""
 
         def present(*names: Any) -> list[str]:
             return [column for name in names if name is not None and (column := table.get(name))]
 
-        taken = present(*self._targets(table), self.split, self.weights, *_names(self.ids, test))
-        taken += [table.find(self.previous)] if isinstance(self.previous, str) else []
+        taken = present(
+            *self._targets(table), self.split, self.weights, *_column_names(self.ids, test)
+        )
+        if isinstance(self.previous, str):
+            taken.append(table.find(self.previous))
         features = [self.features] if isinstance(self.features, str) else self.features
-        groups = present(*_names(self.groups, test))
-        for own in (table, test) if test else (table,):
-            own.check_one_of([*taken, *groups, *([] if features is None else features)])
+        groups = present(*_column_names(self.groups, test))
+        for split_table in (table, test) if test else (table,):
+            split_table.check_one_of([*taken, *groups, *([] if features is None else features)])
         return ColumnRoles(features, taken, groups)
 
     def of_test_rows(self, test: Table | None) -> tuple[Texts, Texts]:
-        """Their ids and their groups."""
-        ids = _columns(self.ids, _names(self.ids, test), test, "id")
+        """Return the ids and the groups of the test rows."""
+        ids = _text_columns(self.ids, _column_names(self.ids, test), test, "id")
         if len(ids) > 1:
             raise DiverseError(f"The id is one column, not {listing(ids)}.")
-        groups = checked_groups(_columns(self.groups, _names(self.groups, test), test, "group"))
+        groups = checked_groups(
+            _text_columns(self.groups, _column_names(self.groups, test), test, "group")
+        )
         return {name: values.tolist() for name, values in ids.items()}, groups
 
     def of_val_rows(
         self, tables: Mapping[str, Table], wanted: list[str], has_val: bool, seed: int
     ) -> Texts:
-        """Their groups, under the `wanted` names. Without val, the rows are held out of train."""
+        """Return the groups of the validation rows, under the `wanted` names.
+
+        Without val, the rows are those that are held out of train.
+        """
         table = tables.get("val" if has_val else "train")
         if table is not None and not has_val:
             table = table.where(np.isin(np.arange(len(table)), held_out_rows(len(table), seed)))
@@ -91,35 +107,45 @@ class Roles(SimpleNamespace):
     def groups_like_test(
         self, option: str, table: Table | None, test: Table | None, wanted: list[str]
     ) -> Texts:
-        """The values of that option, or else the columns of `table`, if it has them all."""
+        """Return the test rows' group columns, named `wanted`, for the rows of another split.
+
+        They are the values of `option`, or else the columns of `table`, if it has them all.
+        """
         if (values := getattr(self, option)) is not None:
-            found = checked_groups(_columns(values, [], None, "group"))
-            if len(found) == len(wanted) == 1:
-                return dict(zip(wanted, found.values(), strict=True))
-            if set(found) != set(wanted):
-                raise DiverseError(f"{option} has {listing(found)}, and groups {listing(wanted)}.")
-            return found
-        names = _names(self.groups, test)
+            groups = checked_groups(_text_columns(values, [], None, "group"))
+            if len(groups) == len(wanted) == 1:
+                return dict(zip(wanted, groups.values(), strict=True))
+            if set(groups) != set(wanted):
+                raise DiverseError(f"{option} has {listing(groups)}, and groups {listing(wanted)}.")
+            return groups
+        names = _column_names(self.groups, test)
         if not names or table is None or any(table.get(name) is None for name in names):
             return {}
-        return checked_groups(_columns(None, names, table, "group"))
+        return checked_groups(_text_columns(None, names, table, "group"))
 
     def goes_by_position(self, split: str) -> bool:
-        """Whether anything outside that split belongs to its rows."""
-        beside = (getattr(self, name) for name, own in _OF_ROWS.items() if own == split)
-        return isinstance(self.previous, Mapping) or any(own is not None for own in beside)
+        """Return whether anything outside that split is matched to its rows by position."""
+        columns = (
+            getattr(self, name) for name, owner in _SPLIT_OF_OPTION.items() if owner == split
+        )
+        return isinstance(self.previous, Mapping) or any(column is not None for column in columns)
 
     def _targets(self, table: Table) -> list[Any]:
-        """Several labels are a list of columns, or their names with commas between."""
+        """Return the label columns. Several are given as a list, or with commas between them."""
         if isinstance(self.target, list | tuple):
             return list(self.target)
         names = [self.target] if table.get(self.target) else str(self.target).split(",")
         return names if all(map(table.get, names)) else [self.target]
 
-    def _weights_in(self, x: Any, own: Any, name: str) -> Any:
+    def _weights_in(self, x: Any, row_weights: Any, name: str) -> Any:
+        """Return a split's weights: those that came with its rows, or the column named for them."""
         if self.weights is None or (name == "test" and not isinstance(x, Table)):
-            return own
-        if not isinstance(self.weights, str | int) or not isinstance(x, Table) or own is not None:
+            return row_weights
+        if (
+            not isinstance(self.weights, str | int)
+            or not isinstance(x, Table)
+            or row_weights is not None
+        ):
             raise DiverseError(
                 "weights= names a column of the tables. Other weights go with their rows, as "
                 "(x, y, weights)."
@@ -130,12 +156,15 @@ class Roles(SimpleNamespace):
     def _parts(self, data: Any, name: str, is_alone: bool) -> tuple[Any, Any, Any]:
         if is_dataset(data):
             data = dataset_parts(data, name, in_order=self.goes_by_position(name))
-        if not isinstance(data := as_table(data, name), Table):
+        data = as_table(data, name)
+        if not isinstance(data, Table):
             x, y, weights = map(as_pandas, without_tensors(unpack(data, name)))
             x = as_table(rows_of(x, f"{name} x"), f"{name} x")
             rows = index_of(x, y, weights)
-            x, y = aligned(x, rows, f"{name} x"), aligned(y, rows, f"{name} y")
-            return x, y, self._weights_in(x, aligned(weights, rows, f"{name} weights"), name)
+            x = aligned(x, rows, f"{name} x")
+            y = aligned(y, rows, f"{name} y")
+            weights = aligned(weights, rows, f"{name} weights")
+            return x, y, self._weights_in(x, weights, name)
         if self.target is None:
             if is_alone:
                 return data, None, None
@@ -145,15 +174,17 @@ class Roles(SimpleNamespace):
         # Only another table can show that a column's name is spelt right.
         targets = self._targets(data)
         is_absent = not is_alone and not any(map(data.get, targets))
-        if name == "test" and (is_absent or all((data.texts(t) == "").all() for t in targets)):
+        if name == "test" and (
+            is_absent or all((data.texts(target) == "").all() for target in targets)
+        ):
             return data, None, None
         if is_alone and isinstance(self.weights, str):
             data.find(self.weights)
         return data, data.only(targets), self._weights_in(data, None, name)
 
-    def _divided_by_column(self, given: Mapping[str, Any], needed: list[str]) -> dict[str, Table]:
-        table = as_table(given.get(needed[0]), "the table")
-        if len(given) > 1 or not isinstance(table, Table):
+    def _divided_by_column(self, splits: Mapping[str, Any], needed: list[str]) -> dict[str, Table]:
+        table = as_table(splits.get(needed[0]), "the table")
+        if len(splits) > 1 or not isinstance(table, Table):
             raise DiverseError("With a split column, pass one table, and no val or test.")
         names = split_names(table, self.split)
         if missing := sorted(set(needed) - set(names)):
@@ -162,6 +193,7 @@ class Roles(SimpleNamespace):
 
 
 def split_names(table: Table, column: Any) -> pd.Series:
+    """Return "train", "val" or "test" for each row, as the table's split column says."""
     words = table.texts(column)
     names = words.map(key_of).map(SPLIT_WORDS)
     if names.isna().any():
@@ -171,25 +203,33 @@ def split_names(table: Table, column: Any) -> pd.Series:
     return names
 
 
-def _names(given: Any, test: Table | None) -> list[Any]:
-    """The columns that `given` names; none if it holds the values themselves."""
-    if isinstance(given, str):
+def _column_names(option_value: Any, test: Table | None) -> list[Any]:
+    """Return the columns that an option names, or none if it holds the values themselves."""
+    if isinstance(option_value, str):
         if test is None:
-            raise DiverseError(f"{given!r} names a column, but test is no table. Pass its values.")
-        return [given]
-    if test is None or not isinstance(given, list | tuple):
+            raise DiverseError(
+                f"{option_value!r} names a column, but test is no table. Pass its values."
+            )
+        return [option_value]
+    if test is None or not isinstance(option_value, list | tuple):
         return []
-    return list(given) if len(given) != len(test) or all(map(test.get, given)) else []
+    are_names = len(option_value) != len(test) or all(map(test.get, option_value))
+    return list(option_value) if are_names else []
 
 
-def _columns(given: Any, names: list[Any], table: Table | None, default: str) -> dict[str, Any]:
+def _text_columns(
+    option_value: Any, names: list[Any], table: Table | None, default: str
+) -> dict[str, Any]:
+    """Return ids or groups as text columns by name, from the table or the option's own values."""
     if names and table is not None:
         return {str(name).strip(): table.texts(name) for name in names}
-    if given is None or (isinstance(given, list | tuple) and not given):
+    if option_value is None or (isinstance(option_value, list | tuple) and not option_value):
         return {}
-    if isinstance(given, pd.DataFrame | Mapping):
-        return {str(name): as_texts(pd.Series(list(v))) for name, v in given.items()}
-    if np.shape(given)[1:] not in ((), (1,)) or not np.ndim(given):
+    if isinstance(option_value, pd.DataFrame | Mapping):
+        return {
+            str(name): as_texts(pd.Series(list(column))) for name, column in option_value.items()
+        }
+    if np.shape(option_value)[1:] not in ((), (1,)) or not np.ndim(option_value):
         raise DiverseError(f"Pass the {default}s as one column, a dict of columns or a DataFrame.")
-    values = pd.Series(np.asarray(given, object).ravel())
-    return {str(getattr(given, "name", None) or default): as_texts(values)}
+    values = pd.Series(np.asarray(option_value, object).ravel())
+    return {str(getattr(option_value, "name", None) or default): as_texts(values)}

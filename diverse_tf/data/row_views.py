@@ -1,4 +1,4 @@
-"""Rows of a large array, picked, scaled or made dense only as they are read: never copied."""
+"""Pick, scale or densify the rows of a large array only as they are read, without a copy."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ LARGEST_COPY_BYTES = 2**28
 
 @dataclass(frozen=True, eq=False)
 class RowView:
-    """As much of an array as the engine asks for: its shape, and rows by a slice or indices."""
+    """Offers as much of an array as the engine needs: its shape, and rows by a slice or indices."""
 
     array: Any
     rows: np.ndarray
@@ -51,14 +51,16 @@ class RowView:
 
 
 def picked(array: Any, rows: np.ndarray) -> Any:
-    """`array[rows]`, or a view of them if they are large."""
+    """Return `array[rows]`, or a view of those rows if they are large."""
     is_view = isinstance(array, RowView)
-    return _or_copy(replace(array, rows=array.rows[rows]) if is_view else RowView(array, rows))
+    return _copied_if_small(
+        replace(array, rows=array.rows[rows]) if is_view else RowView(array, rows)
+    )
 
 
 def dense(x: Any) -> Any:
-    """A SciPy sparse matrix as rows; anything else as it is."""
-    return _or_copy(RowView(x.tocsr(), np.arange(x.shape[0]))) if sparse.issparse(x) else x
+    """Return a SciPy sparse matrix as dense rows (a view if large), and anything else as it is."""
+    return _copied_if_small(RowView(x.tocsr(), np.arange(x.shape[0]))) if sparse.issparse(x) else x
 
 
 def disposable(x: Any) -> Any:
@@ -73,14 +75,15 @@ def disposable(x: Any) -> Any:
 
 
 def divided(x: Any, divisor: float) -> Any:
+    """Return `x / divisor` in float32, or a view if it is large. `x` must be one numeric input."""
     if sparse.issparse(x):
         return x.astype(np.float32) / np.float32(divisor)
     is_numbers = not isinstance(x, dict | list | tuple) and np.asarray(x).dtype.kind in "biuf"
     if not is_numbers or not np.ndim(x):
         raise DiverseError("--divide-by needs data with a single input of numbers.")
-    return _or_copy(RowView(np.asarray(x), np.arange(len(x)), divisor))
+    return _copied_if_small(RowView(np.asarray(x), np.arange(len(x)), divisor))
 
 
-def _or_copy(view: RowView) -> Any:
+def _copied_if_small(view: RowView) -> Any:
     is_large = math.prod(view.shape) * view.dtype.itemsize > LARGEST_COPY_BYTES
     return view if is_large and view.dtype.kind in "biuf" else view[:]

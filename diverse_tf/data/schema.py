@@ -1,4 +1,4 @@
-"""The types of the columns that a model reads, and files read by them."""
+"""Find the types of the columns that a model reads, and read files by them."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,12 +15,12 @@ from diverse_tf.errors import DiverseError, caveat, listing
 Schema = Mapping[str, ColumnType]  # by the column's name
 
 _TRIAL_ROWS = 32
-_LOOKED_AT = 1000
+_INSPECTED_ROWS = 1000
 _ISO_TIME = r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+)?"
 
 
 class Learnt(NamedTuple):
-    """The categories that a step of a model has learnt for a column.
+    """Holds the categories that a step of a model has learnt for a column.
 
     Attributes:
         is_direct: whether the step reads the column itself, and not what other steps make of it.
@@ -35,14 +35,16 @@ class Learnt(NamedTuple):
 
 def schema_of(frames: Iterable[pd.DataFrame]) -> dict[str, ColumnType]:
     """Return the types of the columns, which all these frames have in the same order."""
-    every, types = [*frames], {}
-    for place, name in enumerate(every[0].columns):
-        first, *_ = parts = [frame.iloc[:, place] for frame in every]
+    all_frames = [*frames]
+    types = {}
+    for position, name in enumerate(all_frames[0].columns):
+        parts = [frame.iloc[:, position] for frame in all_frames]
+        first = parts[0]
         is_text = first.dtype.kind == "O" and not isinstance(first.dtype, pd.CategoricalDtype)
-        if own := ColumnType.of(pd.concat(parts) if is_text else first):
+        if column_type := ColumnType.of(pd.concat(parts) if is_text else first):
             has_gaps = any(part.hasnans for part in parts)
-            has_infinity = own.kind == NUMBER and any(map(_has_infinity, parts))
-            types[str(name)] = replace(own, has_gaps=has_gaps, has_infinity=has_infinity)
+            has_infinity = column_type.kind == NUMBER and any(map(_has_infinity, parts))
+            types[str(name)] = replace(column_type, has_gaps=has_gaps, has_infinity=has_infinity)
     return types
 
 
@@ -59,26 +61,42 @@ def schema_of_a_file(
         run: runs the model on a table that has been read by a schema.
     """
     typed = table.typed([*map(table.find, names)]).set_axis(list(names), axis=1)
-    types = {name: own.for_any_value() for name, own in schema_of([typed]).items()}
-    asked, told = {table.find(name): name for name in names}, set()
-    for column, categories, is_direct, are_all in sorted(learnt, key=lambda own: own.is_direct):
-        if (found := table.get(column) or "") not in asked:
+    types = {name: column_type.for_any_value() for name, column_type in schema_of([typed]).items()}
+    name_by_header = {table.find(name): name for name in names}
+    learnt_names = set()
+    for column, categories, is_direct, are_all in sorted(learnt, key=lambda step: step.is_direct):
+        header = table.get(column) or ""
+        if header not in name_by_header:
             continue
-        told.add(name := asked[found])
-        own = (
+        name = name_by_header[header]
+        learnt_names.add(name)
+        column_type = (
             ColumnType.of_categories(categories) if len(categories) else ColumnType(TEXT, "object")
         )
-        if own and own.kind == TEXT and (is_direct or own.fits(table, found)):
-            types[name] = replace(own, is_closed=is_direct and are_all)
-    _note_codes(table, [k for k, own in types.items() if own.kind == NUMBER and k not in told])
-    texts = [name for name, own in types.items() if own.kind == TEXT and name not in told]
+        if (
+            column_type
+            and column_type.kind == TEXT
+            and (is_direct or column_type.fits(table, header))
+        ):
+            types[name] = replace(column_type, is_closed=is_direct and are_all)
+    numbers = [
+        name
+        for name, column_type in types.items()
+        if column_type.kind == NUMBER and name not in learnt_names
+    ]
+    _note_codes(table, numbers)
+    texts = [
+        name
+        for name, column_type in types.items()
+        if column_type.kind == TEXT and name not in learnt_names
+    ]
     return types | _as_dates(table, texts, types, run)
 
 
 def _note_codes(table: Table, numbers: Sequence[str]) -> None:
     """Record a caveat for columns that are read as numbers, but written as codes are."""
-    first = table.where(slice(_LOOKED_AT))
-    if codes := [name for name in numbers if first.texts(name).str.fullmatch(r"0\d+").any()]:
+    first_rows = table.where(slice(_INSPECTED_ROWS))
+    if codes := [name for name in numbers if first_rows.texts(name).str.fullmatch(r"0\d+").any()]:
         caveat(
             "codes_as_numbers",
             f"In {table.source}, the leading zeros of {listing(codes)} are dropped, as pandas "
@@ -90,17 +108,18 @@ def _as_dates(
     table: Table, texts: Sequence[str], types: Schema, run: Callable[[Table], Any]
 ) -> dict[str, ColumnType]:
     """Return types for the columns of dates, if the model runs only once those are parsed."""
-    first, few = table.where(slice(_LOOKED_AT)), table.where(slice(_TRIAL_ROWS))
+    first_rows = table.where(slice(_INSPECTED_ROWS))
+    trial_rows = table.where(slice(_TRIAL_ROWS))
     dates = {
         name: ColumnType(TIME, "datetime64[us]")
         for name in texts
-        if first.texts(name).str.fullmatch(f"|{_ISO_TIME}").all()
+        if first_rows.texts(name).str.fullmatch(f"|{_ISO_TIME}").all()
     }
 
     def runs_with(schema: Schema) -> bool:
         try:
             with warnings.catch_warnings(action="ignore"):
-                run(read_by(schema, few, is_a_later_part=True))
+                run(read_by(schema, trial_rows, is_a_later_part=True))
         except DiverseError:
             return False
         return True
@@ -117,8 +136,8 @@ def read_by(schema: Schema, table: Table, is_a_later_part: bool = False) -> Tabl
         return table
     headers = {table.find(name): name for name in schema}
     cells = table.cells.copy(deep=False)
-    for found, name in headers.items():
-        cells[found] = schema[name].read(table, found, is_a_later_part)
+    for header, name in headers.items():
+        cells[header] = schema[name].read(table, header, is_a_later_part)
     return replace(table, cells=cells, headers=headers, unstripped=None)
 
 
@@ -126,37 +145,42 @@ def learnt_by(step: Any, columns: Sequence[Any], is_direct: bool = True) -> Iter
     """Yield what the encoders in a fitted transformer have learnt. It is given these `columns`."""
     columns = [*getattr(step, "feature_names_in_", columns)]
     if hasattr(step, "steps"):
-        yield from learnt_in_turn([own for _, own in step.steps], columns, is_direct)
+        yield from learnt_in_turn([part for _, part in step.steps], columns, is_direct)
     if (inner := getattr(step, "_preprocessor", None)) is not None:  # of HistGradientBoosting
         yield from learnt_by(inner, columns, is_direct)
     for _, part in getattr(step, "transformer_list", ()):
         yield from learnt_by(part, columns, is_direct)
-    for _, part, chosen in getattr(step, "transformers_", ()):
-        yield from learnt_by(part, _chosen(columns, chosen), is_direct)
+    for _, part, selection in getattr(step, "transformers_", ()):
+        yield from learnt_by(part, _selected_columns(columns, selection), is_direct)
     # A ColumnTransformer names its outputs as in "encoder__city".
     names = columns if is_direct else [str(name).rpartition("__")[2] for name in columns]
-    if len(categories := getattr(step, "categories_", ())) == len(names):
-        yield from (Learnt(*own, is_direct) for own in zip(names, categories, strict=True))
+    categories = getattr(step, "categories_", ())
+    if len(categories) == len(names):
+        for name, column_categories in zip(names, categories, strict=True):
+            yield Learnt(name, column_categories, is_direct)
     # The encoders of category_encoders begin with one that numbers the categories.
     numbering = getattr(getattr(step, "ordinal_encoder", step), "mapping", None)
-    for own in numbering if isinstance(numbering, list) else ():
-        if isinstance(own, dict) and isinstance(own.get("mapping"), pd.Series):
-            yield Learnt(own["col"], own["mapping"].index, is_direct)
+    if isinstance(numbering, list):
+        for encoding in numbering:
+            if isinstance(encoding, dict) and isinstance(encoding.get("mapping"), pd.Series):
+                yield Learnt(encoding["col"], encoding["mapping"].index, is_direct)
 
 
 def learnt_in_turn(
     steps: Sequence[Any], columns: Sequence[Any], is_direct: bool = True
 ) -> Iterator[Learnt]:
     """Yield what the steps of a pipeline have learnt."""
-    for place, step in enumerate(steps):
-        yield from learnt_by(step, columns, is_direct and not place)
+    for position, step in enumerate(steps):
+        yield from learnt_by(step, columns, is_direct and not position)
 
 
-def _chosen(columns: Sequence[Any], chosen: Any) -> list[Any]:
+def _selected_columns(columns: Sequence[Any], selection: Any) -> list[Any]:
     """Return the names of the columns that a part of a ColumnTransformer is given."""
-    if not isinstance(chosen, slice) and all(isinstance(own, str) for own in np.ravel(chosen)):
-        return np.ravel(chosen).tolist()
+    if not isinstance(selection, slice) and all(
+        isinstance(column, str) for column in np.ravel(selection)
+    ):
+        return np.ravel(selection).tolist()
     try:
-        return np.atleast_1d(np.array(columns, object)[chosen]).tolist()
+        return np.atleast_1d(np.array(columns, object)[selection]).tolist()
     except (IndexError, TypeError):  # an earlier step has made other columns
         return []

@@ -1,4 +1,4 @@
-"""Checked rows of one split."""
+"""Hold the checked rows of one split, and draw parts of them."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -16,13 +16,13 @@ from diverse_tf.errors import DiverseError, caveat
 _HASH_ELEMENTS = 2**22
 _HELD_OUT_SHARE = 0.1
 _STORED_BYTES = 2**27
-_STREAM = 3
+_HOLD_OUT_STREAM = 3
 _SAMPLE_STREAM = 9
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """One array for each input of the model, and the labels and weights if there are any.
+    """Holds one array for each input of the model, and the labels and weights if there are any.
 
     `origin` is for messages: the user's split that these rows were picked from, and their places.
     `columns` are those of the user's table, if `preprocess` made the inputs of them.
@@ -38,28 +38,33 @@ class Split:
         return len(self.inputs[0])
 
     def take(self, rows: Any) -> "Split":
-        """A copy of these rows, unless they are large."""
-        labels, weights = (None if a is None else a[rows] for a in (self.labels, self.weights))
+        """Return a copy of these rows. Large inputs become views instead."""
+        labels, weights = (
+            None if array is None else array[rows] for array in (self.labels, self.weights)
+        )
         inputs = tuple(picked(array, np.asarray(rows)) for array in self.inputs)
-        return Split(inputs, labels, weights, None, tuple(own[rows] for own in self.columns))
+        return Split(inputs, labels, weights, None, tuple(column[rows] for column in self.columns))
 
     @property
     def as_given(self) -> "Split":
-        """With inputs that the user would recognise."""
+        """The split with inputs that the user would recognise: their `columns`, if it has those."""
         return replace(self, inputs=self.columns or self.inputs, columns=())
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """By the names under which they are stored."""
+        """Return the arrays by the names under which they are stored."""
         return {
-            k: a for name, array in self._named().items() for k, a in packed(name, array).items()
+            key: part
+            for name, array in self._named().items()
+            for key, part in packed(name, array).items()
         }
 
     @classmethod
     def of_arrays(cls, stored: Mapping[str, np.ndarray]) -> "Split":
-        count = max(count_of("input_", stored), 1)
-        inputs = tuple(unpacked(f"input_{index}", stored) for index in range(count))
-        width = count_of("column_", stored)
-        columns = tuple(unpacked(f"column_{index}", stored) for index in range(width))
+        """Rebuild a split from what `arrays` returned."""
+        input_count = max(count_of("input_", stored), 1)
+        inputs = tuple(unpacked(f"input_{index}", stored) for index in range(input_count))
+        column_count = count_of("column_", stored)
+        columns = tuple(unpacked(f"column_{index}", stored) for index in range(column_count))
         labels = unpacked("labels", stored) if count_of("labels", stored) else None
         return cls(inputs, labels, stored.get("weights"), None, columns)
 
@@ -70,16 +75,17 @@ class Split:
         return inputs | {name: array for name, array in named.items() if array is not None}
 
     def part(self, rows: np.ndarray, name: str) -> "Split":
-        """`take`, for rows that messages should still number as the user's `name` does."""
-        name, places = self.origin or (name, np.arange(len(self)))
-        return replace(self.take(rows), origin=(name, places[rows]))
+        """Return these rows as `take` does, but let messages number them as in the split `name`."""
+        name, positions = self.origin or (name, np.arange(len(self)))
+        return replace(self.take(rows), origin=(name, positions[rows]))
 
     @property
     def most_stored_rows(self) -> int:
+        """The number of rows that fit in the space that a run has for a split."""
         return _STORED_BYTES // sum(max(array[:1].nbytes, 1) for array in self.inputs)
 
     def stored_copy(self, most_rows: int | None = None) -> "Split | None":
-        """For a run to keep: evenly spaced rows up to `most_rows`, or else all or nothing."""
+        """Return the rows for a run to keep: evenly spaced up to `most_rows`, or all or none."""
         fitting = self.most_stored_rows
         if most_rows is None and fitting < len(self):
             return None
@@ -88,6 +94,7 @@ class Split:
 
     @cached_property
     def sha256(self) -> str:
+        """A hash of the shapes, dtypes and contents of all its arrays."""
         digest = hashlib.sha256()
         for array in map(without_objects, self._named().values()):
             digest.update(repr((array.shape, array.dtype.str)).encode())
@@ -98,7 +105,7 @@ class Split:
 
 
 def arrays_of(x: Any) -> tuple[np.ndarray, ...]:
-    """The `inputs` for any model's x: an array, a DataFrame or a dict of arrays. Else none."""
+    """Return the `inputs` for an x that is an array, a DataFrame or a dict of arrays, else ()."""
     if isinstance(x, pd.DataFrame):
         return tuple(_array_of(column) for _, column in x.items())
     arrays = tuple(x.values()) if isinstance(x, dict) else (x,)
@@ -114,50 +121,62 @@ def _array_of(column: pd.Series) -> np.ndarray:
 
 
 def like(x: Any, arrays: Sequence[np.ndarray]) -> Any:
-    """The reverse of `arrays_of`: these arrays, in the form and the dtypes of `x`."""
+    """Return these arrays in the form and the dtypes of `x`. This is the reverse of `arrays_of`."""
     if isinstance(x, pd.DataFrame):
         columns = map(_typed, arrays, x.dtypes)
         return pd.DataFrame(dict(enumerate(columns))).set_axis(x.columns, axis=1)
     return dict(zip(x, arrays, strict=True)) if isinstance(x, dict) else arrays[0]
 
 
-def _typed(array: np.ndarray, kind: Any) -> pd.Series:
-    """No value is lost: numbers keep their own type, and a new category is added."""
-    if isinstance(kind, pd.CategoricalDtype):
-        new = pd.Index(pd.unique(array)).dropna().difference(kind.categories, sort=False)
-        known = kind.categories.append(new) if len(new) else kind.categories
-        return pd.Series(pd.Categorical(array, known, kind.ordered))
-    if isinstance(kind, np.dtype) and kind.kind in "biuf":
+def _typed(array: np.ndarray, dtype: Any) -> pd.Series:
+    """Return a column in this dtype, but lose no value.
+
+    Numbers keep their own type, and a new category is added.
+    """
+    if isinstance(dtype, pd.CategoricalDtype):
+        new_categories = (
+            pd.Index(pd.unique(array)).dropna().difference(dtype.categories, sort=False)
+        )
+        categories = (
+            dtype.categories.append(new_categories) if len(new_categories) else dtype.categories
+        )
+        return pd.Series(pd.Categorical(array, categories, dtype.ordered))
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return pd.Series(array)
     column = pd.Series(array, dtype=array.dtype)
-    if isinstance(kind, pd.BooleanDtype):  # runs up to format 3 have these as text
+    if isinstance(dtype, pd.BooleanDtype):  # runs up to format 3 have these as text
         column = column.map({"True": True, "False": False, True: True, False: False})
-    return column.astype(kind)
+    return column.astype(dtype)
 
 
 def hold_out(train: Split, seed: int, keeps_train: bool = False) -> tuple[Split, Split]:
-    """A random tenth of the training rows as validation rows."""
+    """Return training and validation splits, with a random tenth of `train` as validation rows.
+
+    `keeps_train` leaves those rows in the training split as well.
+    """
     if len(train) < 2:
         raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
-    held = held_out_rows(len(train), seed)
-    count = len(held)
+    val_rows = held_out_rows(len(train), seed)
+    count = len(val_rows)
     if keeps_train:
         caveat(
             "no_held_out_val",
             f"There is no validation split, so the validation figures are from {count:,} of the "
             "training rows, and flatter every model.",
         )
-        return train, train.part(held, "train")
+        return train, train.part(val_rows, "train")
     caveat(
         "held_out_val",
         f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "
         "membership. If the model was trained on them, members may do worse on new data.",
     )
-    return train.part(np.delete(np.arange(len(train)), held), "train"), train.part(held, "train")
+    return train.part(np.delete(np.arange(len(train)), val_rows), "train"), train.part(
+        val_rows, "train"
+    )
 
 
 def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
-    """`count` rows, in which each class has its share to within one row."""
+    """Return `count` rows, in which each class has its share to within one row."""
     if count is None or count >= len(split) or split.labels is None:
         return split
     shuffled = np.random.default_rng([seed, _SAMPLE_STREAM]).permutation(len(split))
@@ -167,9 +186,11 @@ def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
 
 
 def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """Return up to `most` evenly spaced positions among `count` rows."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def held_out_rows(rows: int, seed: int) -> np.ndarray:
-    order = np.random.default_rng([seed, _STREAM]).permutation(rows)
+    """Return the sorted positions of the random tenth of the rows that `hold_out` takes."""
+    order = np.random.default_rng([seed, _HOLD_OUT_STREAM]).permutation(rows)
     return np.sort(order[: max(1, round(_HELD_OUT_SHARE * rows))])

@@ -1,4 +1,4 @@
-"""Arrays of rows as a run stores them: without a pickle, and with nothing lost."""
+"""Convert arrays of rows to and from what a run stores, without a pickle and with nothing lost."""
 
 import datetime
 from collections.abc import Callable, Mapping
@@ -12,12 +12,12 @@ from scipy import sparse
 from diverse_tf.data.row_views import dense
 from diverse_tf.data.tables import interval_of
 
-_TYPES = "_types"
-_SPARSE = ("_data", "_indices", "_indptr", "_shape")
+_TYPES_SUFFIX = "_types"
+_SPARSE_SUFFIXES = ("_data", "_indices", "_indptr", "_shape")
 _MOST_DENSITY = 0.1
 _LEAST_SPARSE_CELLS = 100_000
 # A cell's type is stored as its place here, so add new ones at the end. The first that fits counts.
-_CELLS: tuple[tuple[Any, Callable[[str], Any]], ...] = (
+_CELL_TYPES: tuple[tuple[Any, Callable[[str], Any]], ...] = (
     (str, str),
     (bytes, lambda text: text.encode(errors="surrogateescape")),
     (type(None), lambda _: None),
@@ -37,28 +37,30 @@ _CELLS: tuple[tuple[Any, Callable[[str], Any]], ...] = (
 def packed(name: str, array: Any) -> dict[str, np.ndarray]:
     """Return the arrays that stand for this one. Their names begin with its `name`."""
     if array.dtype.kind == "O":
-        kinds = pd.Series([*map(type, array.flat)], dtype=object)
-        types = kinds.map({kind: _place_of(kind) for kind in {*kinds}}).to_numpy(np.uint8)
-        return {name: without_objects(array), name + _TYPES: types.reshape(array.shape)}
+        cell_types = pd.Series([*map(type, array.flat)], dtype=object)
+        type_codes = cell_types.map(
+            {cell_type: _type_code(cell_type) for cell_type in {*cell_types}}
+        ).to_numpy(np.uint8)
+        return {name: without_objects(array), name + _TYPES_SUFFIX: type_codes.reshape(array.shape)}
     if (rows := _as_sparse(array)) is None:
         return {name: array}
     parts = rows.data, rows.indices, rows.indptr, np.array(rows.shape)
-    return {name + suffix: part for suffix, part in zip(_SPARSE, parts, strict=True)}
+    return {name + suffix: part for suffix, part in zip(_SPARSE_SUFFIXES, parts, strict=True)}
 
 
 def unpacked(name: str, stored: Mapping[str, np.ndarray]) -> Any:
     """Return the array that was `packed` under this name."""
-    if name + _SPARSE[0] in stored:
-        *parts, shape = (stored[name + suffix] for suffix in _SPARSE)
+    if name + _SPARSE_SUFFIXES[0] in stored:
+        *parts, shape = (stored[name + suffix] for suffix in _SPARSE_SUFFIXES)
         rows = sparse.csr_matrix(tuple(parts), shape=tuple(shape))
         rows.check_format()
         return dense(rows)
-    if (types := stored.get(name + _TYPES)) is None:
+    if (type_codes := stored.get(name + _TYPES_SUFFIX)) is None:
         return stored[name]
     cells = np.char.decode(stored[name], "utf-8", "surrogateescape").astype(object)
-    for place in np.unique(types[types > 0]):
-        convert = np.frompyfunc(_CELLS[place][1], 1, 1)
-        cells[types == place] = convert(cells[types == place])
+    for code in np.unique(type_codes[type_codes > 0]):
+        convert = np.frompyfunc(_CELL_TYPES[code][1], 1, 1)
+        cells[type_codes == code] = convert(cells[type_codes == code])
     return cells
 
 
@@ -73,13 +75,20 @@ def without_objects(array: np.ndarray) -> np.ndarray:
     """Return text as UTF-8 bytes, which NumPy stores without a pickle and Keras reads as it is."""
     if array.dtype.kind != "O":
         return array
-    encoded = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
+    encoded = [cell if isinstance(cell, bytes) else str(cell).encode() for cell in array.flat]
     return np.array(encoded, bytes).reshape(array.shape)
 
 
-def _place_of(kind: type) -> int:
-    """A cell of any other type is kept as its text."""
-    return next((at for at, (own, _) in enumerate(_CELLS) if issubclass(kind, own)), 0)
+def _type_code(cell_type: type) -> int:
+    """Return the code under which a cell's type is stored. Any other type is kept as its text."""
+    return next(
+        (
+            code
+            for code, (known_type, _) in enumerate(_CELL_TYPES)
+            if issubclass(cell_type, known_type)
+        ),
+        0,
+    )
 
 
 def _as_sparse(array: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The columns of a table that a model is handed but does not read. A run keeps none of them."""
+"""Find the columns that a model is handed but does not read. A run keeps none of them."""
 
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -25,7 +25,7 @@ _MOST_TRIALS = 500
 
 @dataclass(frozen=True, eq=False)
 class Narrowed:
-    """Between an x and the arrays that are read of it.
+    """Converts between an x and the arrays of it that the model reads.
 
     Attributes:
         template: an x. Its first row fills in the `unread` columns, which go by position.
@@ -35,53 +35,65 @@ class Narrowed:
     unread: Collection[int] = ()
 
     @classmethod
-    def of(cls, uses: Sequence[Used], every: Sequence[Any]) -> "Narrowed":
-        """A column is unread if making it constant changes none of the `uses`, on `every` split's
-        x. A few rows clear most columns, so that all rows are needed about once."""
-        if not all(isinstance(x, pd.DataFrame) for x in every):
-            return cls(every[0])
-        sample, first = _few(every[0]), every[0][:1]
+    def of(cls, uses: Sequence[Used], xs: Sequence[Any]) -> "Narrowed":
+        """Find the unread columns, given the x of each split.
 
-        def flat(columns: Collection[int]) -> Change:
-            return lambda frame: _filled(frame.copy(deep=False), first, columns)
+        A column is unread if making it constant changes none of the `uses`, on any of the `xs`. A
+        few rows clear most columns, so that all rows are needed about once.
+        """
+        if not all(isinstance(x, pd.DataFrame) for x in xs):
+            return cls(xs[0])
+        sample = _trial_rows(xs[0])
+        first_row = xs[0][:1]
 
-        def is_idle(part: list[int]) -> bool:
-            """On rows where it has other values. One that has none must be spare altogether."""
-            others = [x[_differs(x.iloc[:, part], first.iloc[:, part])] for x in every]
-            if not (telling := [_few(x) for x in others if len(x)]):
-                return on_the_sample(dropping(part))
-            return keeps(uses, telling[:1])(flat(part))
+        def made_constant(columns: Collection[int]) -> Change:
+            return lambda frame: _fill_with_first_row(frame.copy(deep=False), first_row, columns)
 
-        on_the_sample = keeps(uses, [sample])
-        idle = [part for part in _parts(first) if on_the_sample(flat(part)) and is_idle(part)]
-        if idle and not (is_kept := keeps(uses, every))(flat([*chain(*idle)])):
-            idle = [part for part in idle if is_kept(flat(part))]
-            idle = idle if is_kept(flat([*chain(*idle)])) else []
-        unread = sorted(chain(*idle))
-        return cls(first, unread if len(unread) < first.shape[1] else [])
+        def is_unread(group: list[int]) -> bool:
+            """Try the group on rows where it has other values. If none, it must be droppable."""
+            varying = [x[_differs(x.iloc[:, group], first_row.iloc[:, group])] for x in xs]
+            if not (samples := [_trial_rows(x) for x in varying if len(x)]):
+                return keeps_on_sample(dropping(group))
+            return keeps(uses, samples[:1])(made_constant(group))
+
+        keeps_on_sample = keeps(uses, [sample])
+        unread_groups = [
+            group
+            for group in _trial_groups(first_row)
+            if keeps_on_sample(made_constant(group)) and is_unread(group)
+        ]
+        keeps_on_all = keeps(uses, xs)
+        if unread_groups and not keeps_on_all(made_constant([*chain(*unread_groups)])):
+            unread_groups = [group for group in unread_groups if keeps_on_all(made_constant(group))]
+            if not keeps_on_all(made_constant([*chain(*unread_groups)])):
+                unread_groups = []
+        unread = sorted(chain(*unread_groups))
+        return cls(first_row, unread if len(unread) < first_row.shape[1] else [])
 
     def arrays(self, x: Any) -> tuple[np.ndarray, ...]:
+        """Return the arrays of `x`, without its unread columns."""
         return arrays_of(dropping(self.unread)(x) if self.unread else x)
 
     def whole(self, arrays: Sequence[np.ndarray]) -> Any:
-        """The reverse of `arrays`."""
+        """Return a whole x from the arrays that are read. This is the reverse of `arrays`."""
         if not self.unread:
             return like(self.template, arrays)
         read = like(dropping(self.unread)(self.template), arrays)
         whole = self.template.iloc[np.zeros(len(read), int)].reset_index(drop=True)
-        for column, at in enumerate(np.delete(np.arange(whole.shape[1]), [*self.unread])):
-            whole.isetitem(at, read.iloc[:, column])
+        for column, position in enumerate(np.delete(np.arange(whole.shape[1]), [*self.unread])):
+            whole.isetitem(position, read.iloc[:, column])
         return whole
 
 
 def dropping(columns: Collection[int]) -> Change:
+    """Return a function that drops the columns at these positions from a frame."""
     return lambda frame: frame.iloc[:, np.delete(np.arange(frame.shape[1]), [*columns])]
 
 
 def keeps(uses: Sequence[Used], frames: Sequence[pd.DataFrame]) -> Callable[[Change], bool]:
-    """Whether a change to the frames leaves all their `uses` as they are."""
+    """Return a function that says whether a change to the frames leaves all `uses` as they are."""
 
-    def made(used: Used, frame: pd.DataFrame) -> Any:
+    def output_of(used: Used, frame: pd.DataFrame) -> Any:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return used(frame)
@@ -90,37 +102,44 @@ def keeps(uses: Sequence[Used], frames: Sequence[pd.DataFrame]) -> Callable[[Cha
 
     @cache
     def before(use: int, frame: int) -> Any:
-        return made(uses[use], frames[frame])
+        return output_of(uses[use], frames[frame])
 
     return lambda change: all(
-        _same(before(use, frame), made(uses[use], change(frames[frame])))
+        _same(before(use, frame), output_of(uses[use], change(frames[frame])))
         for use, frame in np.ndindex(len(uses), len(frames))
     )
 
 
-def _parts(frame: pd.DataFrame) -> list[list[int]]:
-    """The columns that are tried together: each alone, but for the numbers of a very wide table."""
-    is_number = np.array([kind.kind in "biuf" for kind in frame.dtypes])
+def _trial_groups(frame: pd.DataFrame) -> list[list[int]]:
+    """Return the columns to try together: each alone, but for the numbers of a very wide table."""
+    is_number = np.array([dtype.kind in "biuf" for dtype in frame.dtypes])
     numbers = np.array_split(np.flatnonzero(is_number), _MOST_TRIALS)
-    return [own.tolist() for own in (*numbers, *np.flatnonzero(~is_number)[:, None]) if len(own)]
+    return [
+        group.tolist() for group in (*numbers, *np.flatnonzero(~is_number)[:, None]) if len(group)
+    ]
 
 
-def _few(frame: pd.DataFrame) -> pd.DataFrame:
+def _trial_rows(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.iloc[evenly_spaced(len(frame), _TRIAL_ROWS)]
 
 
-def _differs(frame: pd.DataFrame, first: pd.DataFrame) -> np.ndarray:
+def _differs(frame: pd.DataFrame, first_row: pd.DataFrame) -> np.ndarray:
+    """Return which rows of the frame differ from `first_row`."""
     # As text, since a cell may be a list or the like.
-    as_text = {name: str for name, kind in frame.dtypes.items() if kind == np.dtype(object)}
-    own, usual = (
-        hash_pandas_object(x.astype(as_text), index=False).to_numpy() for x in (frame, first)
+    as_text = {name: str for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)}
+    row_hashes, first_hash = (
+        hash_pandas_object(x.astype(as_text), index=False).to_numpy() for x in (frame, first_row)
     )
-    return own != usual
+    return row_hashes != first_hash
 
 
-def _filled(frame: pd.DataFrame, first: pd.DataFrame, columns: Collection[int]) -> pd.DataFrame:
-    for at in columns:
-        frame.isetitem(at, first.iloc[np.zeros(len(frame), int), at].set_axis(frame.index))
+def _fill_with_first_row(
+    frame: pd.DataFrame, first_row: pd.DataFrame, columns: Collection[int]
+) -> pd.DataFrame:
+    for position in columns:
+        frame.isetitem(
+            position, first_row.iloc[np.zeros(len(frame), int), position].set_axis(frame.index)
+        )
     return frame
 
 
@@ -128,7 +147,9 @@ def _same(first: Any, second: Any) -> bool:
     if first is None or type(first) is not type(second):
         return False
     if isinstance(first, dict):
-        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+        return first.keys() == second.keys() and all(
+            _same(first[key], second[key]) for key in first
+        )
     if isinstance(first, list | tuple):
         return len(first) == len(second) and all(map(_same, first, second))
     if isinstance(first, pd.DataFrame | pd.Series):

@@ -1,4 +1,4 @@
-"""How much each row counts in a loss."""
+"""Work out how much each row counts in a loss."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,68 +13,86 @@ from diverse_tf.tasks import Classification, Task
 
 
 def weighted(
-    splits: Mapping[str, Split], given: Mapping[str, Any], by_class: np.ndarray | None
+    splits: Mapping[str, Split], row_weights: Mapping[str, Any], by_class: np.ndarray | None
 ) -> dict[str, Split]:
-    """Each split with its own weights, if it has any, times those of its classes."""
-    found = {}
+    """Return each split with its rows' weights, if it has any, times those of its classes."""
+    weighted_splits = {}
     for name, split in splits.items():
-        weights = None if given[name] is None else _checked(given[name], len(split), name)
+        weights = (
+            None if row_weights[name] is None else _checked(row_weights[name], len(split), name)
+        )
         if by_class is not None and split.labels is not None:
             weights = by_class[split.labels] * (1 if weights is None else weights)
-        found[name] = replace(split, weights=None if split.labels is None else weights)
-    fitted = {name: given[name] is not None for name in ("train", "val") if name in given}
-    if len(set(fitted.values())) > 1:
-        has, lacks = sorted(fitted, key=lambda name: not fitted[name])
+        weighted_splits[name] = replace(split, weights=None if split.labels is None else weights)
+    has_weights = {
+        name: row_weights[name] is not None for name in ("train", "val") if name in row_weights
+    }
+    if len(set(has_weights.values())) > 1:
+        has, lacks = sorted(has_weights, key=lambda name: not has_weights[name])
         caveat(
             "partly_weighted",
             f"{has} has weights and {lacks} has none, so the search follows another loss than the "
             "one that admits members. Give weights to both, or use class_weight.",
         )
-    return found
+    return weighted_splits
 
 
-def class_weights(given: Any, task: Task, names: Sequence[str] | None) -> np.ndarray | None:
-    """From a mapping by a class's name or index. As in Keras, a class that it lacks counts 1."""
-    if given is None:
+def class_weights(class_weight: Any, task: Task, names: Sequence[str] | None) -> np.ndarray | None:
+    """Return a weight for each class, from a mapping by a class's name or index.
+
+    As in Keras, a class that the mapping lacks counts 1.
+    """
+    if class_weight is None:
         return None
     if not isinstance(task, Classification):
         raise DiverseError("class_weight is for one class per row. Give each row a weight instead.")
-    if not isinstance(given, Mapping):
-        raise DiverseError(f"class_weight must be a mapping such as {{0: 1, 1: 8}}, not {given!r}.")
+    if not isinstance(class_weight, Mapping):
+        raise DiverseError(
+            f"class_weight must be a mapping such as {{0: 1, 1: 8}}, not {class_weight!r}."
+        )
     indices = {str(index): index for index in range(task.classes)}
     by_name = {key_of(name): index for index, name in enumerate(names or ())}
-    keys = [key_of(str(int(key) if isinstance(key, bool | np.bool_) else key)) for key in given]
+    keys = [
+        key_of(str(int(key) if isinstance(key, bool | np.bool_) else key)) for key in class_weight
+    ]
     keys = [key.removesuffix(".0") for key in keys]
-    readings = [[own[k] for k in keys] for own in (by_name, indices) if own.keys() >= set(keys)]
+    readings = [
+        [lookup[key] for key in keys] for lookup in (by_name, indices) if lookup.keys() >= set(keys)
+    ]
     if not readings or len(set(readings[0])) < len(keys):
+        or_by_name = f" or all among {listing(names)}" if names else ""
         raise DiverseError(
-            f"class_weight has {listing(given)}. Name each class once, all by index from 0 to "
-            f"{task.classes - 1}{f' or all among {listing(names)}' if names else ''}."
+            f"class_weight has {listing(class_weight)}. Name each class once, all by index from 0 "
+            f"to {task.classes - 1}{or_by_name}."
         )
-    if readings[0] != readings[-1] and not all(isinstance(key, str) for key in given):
+    if readings[0] != readings[-1] and not all(isinstance(key, str) for key in class_weight):
         raise DiverseError(
-            f"In class_weight, {listing(given)} could be names or indices, since the classes are "
-            f"{listing(names or ())}. Give their names as text."
+            f"In class_weight, {listing(class_weight)} could be names or indices, since the "
+            f"classes are {listing(names or ())}. Give their names as text."
         )
     weights = np.ones(task.classes)
-    weights[readings[0]] = [check_number("A class weight", w, 0) for w in given.values()]
+    weights[readings[0]] = [
+        check_number("A class weight", weight, 0) for weight in class_weight.values()
+    ]
     return weights
 
 
 def check_total(split: Split, name: str) -> None:
+    """Refuse a split whose weights are all 0."""
     if split.weights is not None and not split.weights.any():
         raise DiverseError(f"The weights of {name} are all 0.")
 
 
 def normalised(weights: np.ndarray | None, rows: int) -> np.ndarray:
-    """With a mean of 1."""
+    """Return the weights scaled to a mean of 1, or ones if there are none."""
     if weights is None or not weights.any():  # as a small sample of the rows may have
         return np.ones(rows)
-    return (scaled := weights / weights.max()) / scaled.mean()
+    scaled = weights / weights.max()
+    return scaled / scaled.mean()
 
 
 def error_of_mean(mean: Any, linear: Any, square: Any, weights: np.ndarray) -> Any:
-    """The standard error of a weighted mean, from the plain means of w x, w² x and w² x².
+    """Return the standard error of a weighted mean, from the plain means of w x, w² x and w² x².
 
     Each row is one draw, whatever its weight. The `weights` are normalised.
     """
@@ -82,11 +100,12 @@ def error_of_mean(mean: Any, linear: Any, square: Any, weights: np.ndarray) -> A
     return np.sqrt(np.maximum(variance, 0) / max(len(weights) - 1, 1))
 
 
-def _checked(given: Any, rows: int, name: str) -> np.ndarray:
-    if isinstance(given, dict) and len(given) == 1:  # by output, as `fit` takes them
-        [given] = given.values()
+def _checked(raw: Any, rows: int, name: str) -> np.ndarray:
+    """Return one weight for each row, and refuse any that is negative or not finite."""
+    if isinstance(raw, dict) and len(raw) == 1:  # by output, as `fit` takes them
+        [raw] = raw.values()
     try:
-        weights = np.array(given.numbers(given.cells) if isinstance(given, Table) else given, float)
+        weights = np.array(raw.numbers(raw.cells) if isinstance(raw, Table) else raw, float)
     except DiverseError:
         raise
     except (TypeError, ValueError) as error:
@@ -94,17 +113,21 @@ def _checked(given: Any, rows: int, name: str) -> np.ndarray:
     if weights.shape not in ((rows,), (rows, 1)):
         raise DiverseError(f"{name} has {rows:,} rows, but weights of shape {weights.shape}.")
     weights = weights.ravel()
-    if not (is_good := np.isfinite(weights) & (weights >= 0)).all():
-        row = int(is_good.argmin())
+    is_valid = np.isfinite(weights) & (weights >= 0)
+    if not is_valid.all():
+        row = int(is_valid.argmin())
         place = f"The weight of row {row} of {name}"
-        if isinstance(given, Table):
-            place = given.cell(row, given.cells.columns[0])
+        if isinstance(raw, Table):
+            place = raw.cell(row, raw.cells.columns[0])
         raise DiverseError(f"{place} is {weights[row]:g}. A weight is a finite number, 0 or more.")
     return weights
 
 
 def without_class_weights(weights: np.ndarray, labels: Any, by_class: np.ndarray | None) -> Any:
-    """The rows' own weights, as a `fit` has them in its validation loss."""
+    """Return the rows' own weights, as a `fit` has them in its validation loss."""
     if by_class is None:
         return weights
-    return np.divide(weights, own := by_class[labels], out=np.ones(len(own)), where=own > 0)
+    class_factors = by_class[labels]
+    return np.divide(
+        weights, class_factors, out=np.ones(len(class_factors)), where=class_factors > 0
+    )
