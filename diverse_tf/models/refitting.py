@@ -69,7 +69,10 @@ class Refitting(Refits, Retrainer):
             self._watch(-1, model.given)
 
     def keep_runs_in(self, folder: Path | None) -> None:
+        """Keep each run in this folder, and take up those that an interruption left there."""
         self.folder = folder
+        for path in folder.glob(_MEASURED.format(RUN_FILE.format("*"))) if folder else ():
+            self._is_kept(int(path.name.partition(".")[0].removeprefix(RUN_FILE.format(""))))
 
     def timed_runs(self, train: Rows, val: Rows, how: Training) -> int:
         """The first run keeps the answer, so that it is the same after an interruption."""

@@ -193,6 +193,11 @@ def _read_steps(folder: Path, review: Any, sha256: Mapping[str, Any]) -> dict[st
         ran = [name for name in STEPS if review and name in review["steps"]]
     steps: dict[str, Run | Record] = {}
     for name in ran:
+        if not (folder / name).is_dir():
+            raise FileError(
+                f"The review in {folder} has lost its folder {name}. Restore that, or run the "
+                "review again into a new folder."
+            )
         steps[name] = step = (read_run if name == FORECAST else read_record)(folder / name)
         if any(step.provenance["sha256"][part] != sha256[part] for part in ("model", "test")):
             raise FileError(f"{folder / name} belongs to another model or other rows. Restore it.")

@@ -118,6 +118,24 @@ def test_an_interruption_loses_only_the_run_in_progress(train, tmp_path):
     pd.testing.assert_frame_equal(resumed.score(TABLES["test"]), whole.score(TABLES["test"]))
 
 
+@pytest.mark.parametrize("stopped_at", range(1, 13))
+def test_a_forecast_that_is_stopped_at_any_refit_resumes_to_the_same_figures(stopped_at, tmp_path):
+    calls = []
+
+    def refit(*given):
+        calls.append(given[2])
+        if len(calls) == stopped_at:
+            raise KeyboardInterrupt
+        return logistic(*given)
+
+    with pytest.raises(KeyboardInterrupt):
+        forecast(refit, retrainings=None, out=tmp_path)
+    resumed, whole = forecast(refit, retrainings=None, out=tmp_path), forecast(retrainings=None)
+    assert len(calls) == len(whole.candidates) + 1
+    pd.testing.assert_frame_equal(resumed.samples, whole.samples)
+    assert not [*tmp_path.glob("*.measured.npz")]
+
+
 def test_another_function_setting_or_table_is_refused_in_the_same_folder(tmp_path):
     settings = {"rows": 400}
 

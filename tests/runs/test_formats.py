@@ -187,3 +187,10 @@ def test_a_run_of_a_booster_reads_a_file_by_its_columns_types(tmp_path):
     scored = result.score(read_table(tmp_path / "rows.csv", Reading()))
     np.testing.assert_allclose(scored["score"], result.rashomon_set.reference[:, 1], atol=1e-6)
     assert result.explain(row=3).data["score"] == pytest.approx(scored["score"][3])
+
+
+def test_a_review_that_has_lost_a_step_says_what_to_do(tmp_path):
+    folder = shutil.copytree(HERE / "format_4/review", tmp_path / "run")
+    shutil.rmtree(folder / "forecast")
+    with pytest.raises(dv.DiverseError, match=r"lost its folder forecast\. Restore"):
+        dv.load(folder)
