@@ -1,1 +1,1 @@
-"""Results in sentences."""
+"""Put results into sentences."""

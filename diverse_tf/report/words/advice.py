@@ -1,4 +1,4 @@
-"""What to do next. Each piece is given only where a figure of the run supports it."""
+"""Recommend next steps, each only where a figure of the run supports it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, cast
@@ -20,14 +20,17 @@ from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import Held, held_to_its_limits
 
-_MOST_REFERRED = 0.5
-_ANEW = ", into a new folder"
+_MAX_REFERRED_SHARE = 0.5
+_NEW_FOLDER = ", into a new folder"
 _ANSWERED_BY = {STABILITY: ("expected_churn", "withdrawn"), "selection_gap": ("selection_rate",)}
 
 
 class Advice(NamedTuple):
-    """`section` is that of the page which has more. It `answers` the limits with any of these in
-    their figure's name."""
+    """Hold a recommended next step and its reason.
+
+    `section` is the section of the page that has more. The step addresses each limit whose figure's
+    name contains one of `answers`.
+    """
 
     step: str
     reason: str
@@ -36,98 +39,115 @@ class Advice(NamedTuple):
 
 
 def advice(run: Run) -> list[Advice]:
-    """Return the next steps. The main one comes first: the one that answers a limit which is not
-    met, or else the gravest."""
+    """Return the next steps, the main one first.
+
+    That is the step that addresses an unmet limit, or else the most serious one.
+    """
     if is_undone(run):
         step = "Mend that," if run.summary["review"] else "Resolve the caveats"
-        return [Advice(step, f"and run this again{_ANEW}. Until then, decide nothing.", "caveats")]
+        return [
+            Advice(step, f"and run this again{_NEW_FOLDER}. Until then, decide nothing.", "caveats")
+        ]
     if run.summary["changes"]:
         return [_before_replacing(run)]
     if other_members(run.summary):
-        pieces = (
-            *(_selection, _groups, _better, _fairer_search, _referral),
+        advisers = (
+            *(_selection, _groups, _better_models, _fairer_search, _referral),
             *(_decision, _majority, _retraining, _longer_search),
         )
-        found = [step for piece in pieces for step in piece(run)]
+        steps = [step for adviser in advisers for step in adviser(run)]
     else:
-        found = [Advice("Run it again with other settings.", run.summary["message"]), *_better(run)]
+        steps = [
+            Advice("Run it again with other settings.", run.summary["message"]),
+            *_better_models(run),
+        ]
     held = held_to_its_limits(run)
-    return _with_limits(run, held, found) if held else found
+    return _with_limits(run, held, steps) if held else steps
 
 
-def _with_limits(run: Run, held: Held, found: list[Advice]) -> list[Advice]:
+def _with_limits(run: Run, held: Held, steps: list[Advice]) -> list[Advice]:
+    """Put first the step that the limits call for: sign, wait, or address a failure."""
     if held.passed:
-        said = (
+        reason = (
             "First check that the limits are the ones that you need, and read the findings below."
         )
-        return [Advice("Sign this review.", said, "signature"), *found]
-    failed = " ".join(line.limit.figure for line in held.having(FAILED))
-    if not failed:
-        said = f"Settle what is undecided, as each such line says, and run this again{_ANEW}."
-        return [Advice("Do not sign yet.", said, "limits"), *found]
-    answering = [step for step in found if any(name in failed for name in step.answers)]
-    rest = [step for step in found if step not in answering]
+        return [Advice("Sign this review.", reason, "signature"), *steps]
+    failed_figures = " ".join(line.limit.figure for line in held.having(FAILED))
+    if not failed_figures:
+        reason = (
+            f"Settle what is undecided, as each such line says, and run this again{_NEW_FOLDER}."
+        )
+        return [Advice("Do not sign yet.", reason, "limits"), *steps]
+    answering = [step for step in steps if any(name in failed_figures for name in step.answers)]
+    rest = [step for step in steps if step not in answering]
     return [*(answering or [_before_releasing(run, held)]), *rest]
 
 
 def _before_releasing(run: Run, held: Held) -> Advice:
     unmet = {line.limit.figure for line in held.lines if line.status != MET}
     if not held.are_defaults and unmet == {"ratio.selection_rate"}:
-        tests = run.gaps.query("measure == 'selection_rate'").get("p_value", pd.Series())
-        if (tests >= LEVEL).any() and not (tests < LEVEL).any():
+        p_values = run.gaps.query("measure == 'selection_rate'").get("p_value", pd.Series())
+        if (p_values >= LEVEL).any() and not (p_values < LEVEL).any():
             return Advice(
                 "Measure the groups on more test rows.",
                 "Their rates fail the limit, but chance could explain the difference.",
                 "groups",
             )
-    said = "Mend what fails, or have the limit changed."
-    return Advice("Do not release the model yet.", said, "limits")
+    reason = "Mend what fails, or have the limit changed."
+    return Advice("Do not release the model yet.", reason, "limits")
 
 
 def _before_replacing(run: Run) -> Advice:
     if failed_rule(run):
-        said = "The new one is not good enough on the validation rows."
-        return Advice("Do not replace the model yet.", said, "method")
+        reason = "The new one is not good enough on the validation rows."
+        return Advice("Do not replace the model yet.", reason, "method")
     if not (changed := run.summary["changes"]["changed"]):
         return Advice("You can replace the model.", "No test decision changes.", "changes")
-    cases, favourable = f"{changed:,} cases that change", run.annotations.favourable
-    is_known = favourable is not None and run.rashomon_set.task.is_binary
-    if is_known and (lost := run.changes[losing(cast(int, favourable))][0]):
+    cases = f"{changed:,} cases that change"
+    favourable = run.annotations.favourable
+    has_favourable = favourable is not None and run.rashomon_set.task.is_binary
+    if has_favourable and (lost := run.changes[losing(cast(int, favourable))][0]):
         cases = f"{lost:,} cases that lose {decision_name(run, favourable)!r}"
     return Advice(f"Read the {cases}", "before you replace the model.", "cases")
 
 
 def _selection(run: Run) -> Iterator[Advice]:
-    if found := least_selected(run):
-        yield Advice(f"Find out why {found[0]}.", found[1], "groups", ("selection_rate",))
+    if least_favoured := least_selected(run):
+        disparity, reason = least_favoured
+        yield Advice(f"Find out why {disparity}.", reason, "groups", ("selection_rate",))
 
 
 def _is_only_a_search(run: Run) -> bool:
-    """A review has tried the other verbs already."""
+    """Return whether the run is a search outside a review, which has tried the other steps."""
     return source_of(run.summary).is_searched and not run.summary["review"]
 
 
 def _groups(run: Run) -> Iterator[Advice]:
-    if found := clearest_group(run):
-        yield Advice(f"Look into {found[0]}.", found[1], "groups")
+    if worst_off := clearest_group(run):
+        group, reason = worst_off
+        yield Advice(f"Look into {group}.", reason, "groups")
 
 
-def _better(run: Run) -> Iterator[Advice]:
+def _better_models(run: Run) -> Iterator[Advice]:
     for step, record in run.records.items():
-        line, accuracy = record.line(record.summary["goal"]), record.line("accuracy")
-        if line and record.is_confirmed:
+        goal_row = record.line(record.summary["goal"])
+        accuracy = record.line("accuracy")
+        if goal_row and record.is_confirmed:
             cost = (
                 accuracy and f", and accuracy {accuracy['before']:.1%} to {accuracy['after']:.1%}"
             )
             kind = "steadier" if step == STABILITY else "better"
             figure = figure_name(record.summary["goal"], record.summary["grouping"])
             name = f"{step}/{record.model_file}" if record.model_file else "It"
+            reason = (
+                f"{name} takes the {figure} from {goal_row['before']:.1%} "
+                f"to {goal_row['after']:.1%}{cost or ''}."
+            )
+            if record.leaves_epsilon:
+                reason += " On the test rows its loss is past epsilon."
             yield Advice(
                 f"Weigh a {kind} model against its side effects.",
-                f"{name} takes the {figure} from {line['before']:.1%} to {line['after']:.1%}"
-                f"{cost or ''}."
-                + " On the test rows its loss is past epsilon."
-                * record.leaves_epsilon,
+                reason,
                 step,
                 _ANSWERED_BY.get(step, ()),
             )
@@ -143,37 +163,43 @@ def _fairer_search(run: Run) -> Iterator[Advice]:
 
 
 def _referral(run: Run) -> Iterator[Advice]:
-    if run.summary["forecast"] or not (share := run.summary["ambiguity"]):
+    if run.summary["forecast"] or not (ambiguity := run.summary["ambiguity"]):
         return
-    if share > _MOST_REFERRED:
+    if ambiguity > _MAX_REFERRED_SHARE:
         yield Advice(
             "Do not treat a single decision as settled.",
             "Most are contested, which is too many to refer to a person.",
             "cases",
         )
         return
-    ways, yours = referral(run.rashomon_set), reference_name(run.summary)
-    overlap = f"{ways.shared / ways.rows:.0%} of the contested decisions"
-    if ways.errors is None or ways.errors_by_confidence is None:
+    strategies = referral(run.rashomon_set)
+    reference = reference_name(run.summary)
+    overlap = f"{strategies.shared / strategies.rows:.0%} of the contested decisions"
+    if strategies.errors is None or strategies.errors_by_confidence is None:
         yield Advice(
             "Refer the contested cases to a person.",
-            f"Taking as many that {yours} is least sure of would cover {overlap}.",
+            f"Taking as many that {reference} is least sure of would cover {overlap}.",
             "referral",
         )
-    elif ways.is_better:
+    elif strategies.is_better:
         yield Advice(
             "Refer the contested cases to a person.",
-            f"They hold {_errors(ways.errors)}, against {ways.errors_by_confidence:,} among as "
-            f"many that {yours} is least sure of.",
+            f"They hold {_errors(strategies.errors)}, "
+            f"against {strategies.errors_by_confidence:,} among as "
+            f"many that {reference} is least sure of.",
             "referral",
         )
     else:
-        is_fewer = ways.errors_by_confidence < ways.errors
+        within_chance = (
+            ", which is within chance"
+            if strategies.errors_by_confidence < strategies.errors
+            else ""
+        )
         yield Advice(
-            f"Refer the cases that {yours} is least sure of.",
-            f"The {share:.0%} that are least sure hold "
-            f"{_errors(ways.errors_by_confidence)}, against "
-            f"{ways.errors:,} among the contested ones{', which is within chance' * is_fewer}. "
+            f"Refer the cases that {reference} is least sure of.",
+            f"The {ambiguity:.0%} that are least sure hold "
+            f"{_errors(strategies.errors_by_confidence)}, against "
+            f"{strategies.errors:,} among the contested ones{within_chance}. "
             f"They need no other model, and cover {overlap}.",
             "referral",
         )
@@ -188,7 +214,7 @@ def _decision(run: Run) -> Iterator[Advice]:
 
 
 def _majority(run: Run) -> Iterator[Advice]:
-    """Never for a search, whose members were made to disagree."""
+    """Suggest the majority vote, but never for a search, whose members were made to disagree."""
     summary = run.summary
     if not source_of(summary).is_searched and is_majority_better(run.rashomon_set):
         yield Advice(
@@ -217,9 +243,9 @@ def _retraining(run: Run) -> Iterator[Advice]:
 
 def _longer_search(run: Run) -> Iterator[Advice]:
     if source_of(run.summary).is_searched and run.summary["levelled_off"] is False:
-        said = "It was still finding more. Raise --candidates (candidates=)."
-        yield Advice("Give the search more candidates.", said)
+        reason = "It was still finding more. Raise --candidates (candidates=)."
+        yield Advice("Give the search more candidates.", reason)
 
 
 def _errors(count: int) -> str:
-    return f"{count:,} error{'s' * (count != 1)}"
+    return f"{count:,} error{'' if count == 1 else 's'}"

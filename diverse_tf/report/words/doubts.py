@@ -1,4 +1,4 @@
-"""Doubts that follow from the figures themselves. The page shows them with the caveats."""
+"""Derive caveats from the figures themselves. The page shows them with the stored caveats."""
 
 import math
 
@@ -7,41 +7,55 @@ from diverse_tf.analysis.yardsticks import less_accurate
 from diverse_tf.report.words.rule import loss_name, quantity, reference_name
 from diverse_tf.runs.run import Run, other_members
 
-_ACCURACY_STEP = 0.02
-_LOSS_FACTOR = 1.5
-_LEAST_HOLDING = 0.8
+_MIN_ACCURACY_GAP = 0.02
+_MAX_LOSS_RATIO = 1.5
+_MIN_SHARE_HOLDING = 0.8
 
 
 def all_doubts(run: Run) -> list[str]:
+    """Return the run's stored caveats, then those that follow from its figures."""
     stored = [caveat["message"] for caveat in run.summary["caveats"]]
-    return [*stored, *filter(None, (_unlike_rows(run), _not_holding(run), _told_apart(run)))]
+    return [
+        *stored,
+        *filter(None, (_split_mismatch(run), _not_holding(run), _less_accurate_members(run))),
+    ]
 
 
-def _unlike_rows(run: Run) -> str | None:
-    summary, yours = run.summary, reference_name(run.summary)
+def _split_mismatch(run: Run) -> str | None:
+    """Warn if the reference model performs differently on the validation and test rows."""
+    summary = run.summary
+    reference = reference_name(run.summary)
     if not {"val", "test"} <= summary["reference_loss"].keys():
         return None
-    so = "So what fits the validation rows need not fit rows like the test rows."
+    consequence = "So what fits the validation rows need not fit rows like the test rows."
     if not run.rashomon_set.task.decides:
         val, test = (summary["reference_loss"][split] for split in ("val", "test"))
-        if max(val, test) <= _LOSS_FACTOR * min(val, test):
+        if max(val, test) <= _MAX_LOSS_RATIO * min(val, test):
             return None
         return (
-            f"The {loss_name(summary)} of {yours} is {quantity(val)} on the validation rows, but "
-            f"{quantity(test)} on the test rows. {so}"
+            f"The {loss_name(summary)} of {reference} is {quantity(val)} "
+            "on the validation rows, but "
+            f"{quantity(test)} on the test rows. {consequence}"
         )
-    shares = {split: summary["reference_accuracy"][split] for split in ("val", "test")}
-    error = math.sqrt(sum(p * (1 - p) / summary["rows"][split] for split, p in shares.items()))
-    if abs(shares["val"] - shares["test"]) <= max(Z * error, _ACCURACY_STEP):
+    accuracies = {split: summary["reference_accuracy"][split] for split in ("val", "test")}
+    standard_error = math.sqrt(
+        sum(
+            accuracy * (1 - accuracy) / summary["rows"][split]
+            for split, accuracy in accuracies.items()
+        )
+    )
+    if abs(accuracies["val"] - accuracies["test"]) <= max(Z * standard_error, _MIN_ACCURACY_GAP):
         return None
     return (
-        f"The accuracy of {yours} is {shares['val']:.1%} on the validation rows, but "
-        f"{shares['test']:.1%} on the test rows, which is more than chance explains. {so}"
+        f"The accuracy of {reference} is {accuracies['val']:.1%} on the validation rows, but "
+        f"{accuracies['test']:.1%} on the test rows, "
+        f"which is more than chance explains. {consequence}"
     )
 
 
 def _not_holding(run: Run) -> str | None:
-    if (share := run.summary["holding_on_test"]) is None or share >= _LEAST_HOLDING:
+    """Warn if too few members are also equally good on the test rows."""
+    if (share := run.summary["holding_on_test"]) is None or share >= _MIN_SHARE_HOLDING:
         return None
     return (
         f"Only {share:.0%} of the models that are equally good on the validation rows are so on "
@@ -49,8 +63,8 @@ def _not_holding(run: Run) -> str | None:
     )
 
 
-def _told_apart(run: Run) -> str | None:
-    """For two versions the verdict says it."""
+def _less_accurate_members(run: Run) -> str | None:
+    """Warn of members that are clearly less accurate. For two versions, the verdict does."""
     if run.summary["changes"] or not (worse := less_accurate(run.rashomon_set)):
         return None
     return (

@@ -1,4 +1,4 @@
-"""What is said of one test row."""
+"""Explain the decision for one test row or new case in sentences."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from diverse_tf.runs.names import class_name, decision_name
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.rules import Rule
 
-_CELLS = 6
+_MAX_CELLS = 6
 _NO_EVIDENCE = (
     " One row hardly moves a mean loss, so such a model can be built for many firm decisions. It "
     "is no sign that this one could have gone the other way."
@@ -20,23 +20,31 @@ _NO_EVIDENCE = (
 
 
 def explanation_words(run: Run, data: Mapping[str, Any]) -> list[str]:
-    """For a new case, all of it can be handed to the person. A test row ends with the audit's own
-    figures."""
-    texts, cells, more = cases.shown_values(run, cases.own_values(run, data["row"]), _CELLS)
-    shown = [*map(repr, texts), *(f"{k} = {v}" for k, v in (data["groups"] | cells).items())]
-    who = next((f"{name} {data['id']}" for name in run.annotations.ids), None)
-    who = who or ("This case" if data["is_new"] else f"Row {data['row']}")
-    said = f"{who}: {', '.join(shown)}{', and more' * bool(more)}." if shown else f"{who}."
-    audit = [f"For the auditor: this is test row {data['row']}. {decision_words(run, data)}"]
+    """Return the paragraphs that explain one case.
+
+    For a new case, all of them can be handed to the person concerned. A test row ends with the
+    audit's own figures.
+    """
+    texts, cells, more = cases.shown_values(run, cases.own_values(run, data["row"]), _MAX_CELLS)
+    details = [
+        *map(repr, texts),
+        *(f"{column} = {cell}" for column, cell in (data["groups"] | cells).items()),
+    ]
+    subject = next((f"{name} {data['id']}" for name in run.annotations.ids), None)
+    subject = subject or ("This case" if data["is_new"] else f"Row {data['row']}")
+    and_more = ", and more" if more else ""
+    introduction = f"{subject}: {', '.join(details)}{and_more}." if details else f"{subject}."
+    for_auditor = [f"For the auditor: this is test row {data['row']}. {decision_words(run, data)}"]
     return [
-        said,
+        introduction,
         *for_the_person(run, data),
-        *([] if data["is_new"] else audit + _flip(run, data)),
+        *([] if data["is_new"] else for_auditor + _flip(run, data)),
         *(f"Caveat: {caveat['message']}" for caveat in data["caveats"]),
     ]
 
 
 def decision_words(run: Run, data: Mapping[str, Any]) -> str:
+    """Say what the reference and the other models decide for a row, and what may change."""
     others = _members(run, data) if run.other_version is None else _new_version(run, data)
     return " ".join([_decision(run, data), *others, *_forecast(what_changes(run), data)])
 
@@ -48,41 +56,43 @@ def _new_version(run: Run, data: Mapping[str, Any]) -> list[str]:
 
 
 def _decision(run: Run, data: Mapping[str, Any]) -> str:
-    yours, task = reference_name(run.summary), run.rashomon_set.task
-    said = f"{yours[0].upper()}{yours[1:]} predicts {data['decision']}"
+    reference = reference_name(run.summary)
+    task = run.rashomon_set.task
+    text = f"{reference[0].upper()}{reference[1:]} predicts {data['decision']}"
     if task.shape:
-        said = f"{yours[0].upper()}{yours[1:]} decides {data['decision']!r}"
-        said += f", and its {data['score_of']} is {data['score']:.3f}"
+        text = f"{reference[0].upper()}{reference[1:]} decides {data['decision']!r}"
+        text += f", and its {data['score_of']} is {data['score']:.3f}"
     if data["rank"]:
-        said += f", at rank {data['rank']:,}"
-    truth = data["truth"]
-    return (
-        f"{said}."
-        if truth is None
-        else f"{said}. The label is {repr(truth) if task.shape else truth}."
-    )
+        text += f", at rank {data['rank']:,}"
+    label = data["truth"]
+    if label is None:
+        return f"{text}."
+    return f"{text}. The label is {repr(label) if task.shape else label}."
 
 
 def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
     if data["score_range"] is None:
         return ["The audit admitted no other model, which says nothing about this decision."]
     low, high = (score_text(run, end) for end in data["score_range"])
-    said = [f"Among {cases.ranged_models(run)}, the {data['score_of']} runs from {low} to {high}."]
+    sentences = [
+        f"Among {cases.ranged_models(run)}, the {data['score_of']} runs from {low} to {high}."
+    ]
     if data["rank"]:
-        said.append(f"The rank runs from {data['best_rank']:,} to {data['worst_rank']:,}.")
+        sentences.append(f"The rank runs from {data['best_rank']:,} to {data['worst_rank']:,}.")
     members = f"the {data['members']:,} {other_model(run)}s"
     if share := data["disagreement"]:
-        against = round(share * data["members"])
-        verb = "decides" if against == 1 else "decide"
-        said.append(f"Of {members}, {against:,} ({share:.1%}) {verb} otherwise.")
+        disagreeing = round(share * data["members"])
+        verb = "decides" if disagreeing == 1 else "decide"
+        sentences.append(f"Of {members}, {disagreeing:,} ({share:.1%}) {verb} otherwise.")
     elif share is not None:
-        said.append(f"None of {members} decides otherwise, so this decision is not contested.")
-    return said
+        sentences.append(f"None of {members} decides otherwise, so this decision is not contested.")
+    return sentences
 
 
 def _forecast(cause: str, data: Mapping[str, Any]) -> list[str]:
     if (chance := data["flip_probability"]) is not None:
-        shown = "about " * (0.01 <= chance <= 0.99) + chance_text(chance)
+        qualifier = "about " if 0.01 <= chance <= 0.99 else ""
+        shown = qualifier + chance_text(chance)
         return [f"The chance that {cause} changes the decision is {shown}."]
     if (change := data["expected_change"]) is not None:
         return [f"Expect {cause} to move it by {quantity(change)}."]
@@ -90,6 +100,7 @@ def _forecast(cause: str, data: Mapping[str, Any]) -> list[str]:
 
 
 def _flip(run: Run, data: Mapping[str, Any]) -> list[str]:
+    """Describe the search for a model that changes this one row's decision."""
     if not (flip := data["flip"]) or not isinstance(rule := run.rashomon_set.rule, Rule):
         return []
     rank = f"It is easier to flip than about {flip['cheaper_than']:.0%} of other rows."
@@ -100,13 +111,14 @@ def _flip(run: Run, data: Mapping[str, Any]) -> list[str]:
         label = class_name(run.summary, flip["label"])
         change = f"{'adds' if flip['to_class'] else 'drops'} {label!r}"
     rise = flip["loss_increase"]
-    cost = f"a rise of {f'{rise:.2%}' if rule.relative else f'{rise:.2g}'} in"
-    said = f"A model that is built to change this one row {change}, at "
-    said += cost if rise > 0 else "no cost in"
-    doubt = _NO_EVIDENCE * (not data["disagreement"])
+    rise_text = f"{rise:.2%}" if rule.relative else f"{rise:.2g}"
+    cost = f"a rise of {rise_text} in"
+    text = f"A model that is built to change this one row {change}, at "
+    text += cost if rise > 0 else "no cost in"
+    caveat = "" if data["disagreement"] else _NO_EVIDENCE
     verdicts = {
-        "flipped": f"That is within epsilon ({allowance(rule)}).{doubt}",
+        "flipped": f"That is within epsilon ({allowance(rule)}).{caveat}",
         "not found within the guards": "But it fails a guard.",
     }
-    past = f"That is past epsilon ({allowance(rule)}), and no cheaper one was found."
-    return [f"{said} validation loss. {verdicts.get(flip['status'], past)} {rank}"]
+    past_epsilon = f"That is past epsilon ({allowance(rule)}), and no cheaper one was found."
+    return [f"{text} validation loss. {verdicts.get(flip['status'], past_epsilon)} {rank}"]

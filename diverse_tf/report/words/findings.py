@@ -1,4 +1,4 @@
-"""An audit's summary in plain words."""
+"""Put an audit's summary into plain words."""
 
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -26,12 +26,14 @@ from diverse_tf.sets.rules import IS_RETRAINING, AnyRule, Rule
 from diverse_tf.tasks.task import OF_DECISIONS
 
 _WIDTH = 88
-_NAMED = 100
-_NAMED_MODELS = 12
+_MAX_COLUMNS_NAMED = 100
+_MAX_MODELS_NAMED = 12
 
 
 def describe(run: Run) -> str:
-    summary, paragraphs = run.summary, audit_findings(run)
+    """Return an audit's findings and timing as wrapped text."""
+    summary = run.summary
+    paragraphs = audit_findings(run)
     work = "The retrainings" if summary["forecast"] else "The search"
     if summary["search_seconds"] is not None:
         paragraphs.append(
@@ -42,23 +44,28 @@ def describe(run: Run) -> str:
 
 
 def audit_findings(run: Run) -> list[str]:
+    """Return an audit's paragraphs: its findings, how the data was read, and its caveats."""
     return [*findings(run), *data_choices(run), *doubts(run.summary)]
 
 
 def wrapped(paragraphs: Iterable[str]) -> str:
-    """The items of a list stay together."""
-    text = "\n\n".join(textwrap.fill(p, _WIDTH, break_on_hyphens=False) for p in paragraphs)
+    """Wrap paragraphs and join them with blank lines, keeping the items of a list together."""
+    text = "\n\n".join(
+        textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False) for paragraph in paragraphs
+    )
     return text.replace("\n\n- ", "\n- ")
 
 
 def doubts(summary: Mapping[str, Any]) -> list[str]:
-    return [f"Caveat: {c['message']}" for c in summary["caveats"]]
+    """Return a paragraph for each caveat stored in the summary."""
+    return [f"Caveat: {caveat['message']}" for caveat in summary["caveats"]]
 
 
 def findings(run: Run) -> list[str]:
+    """Return paragraphs on what the run measured."""
     summary = run.summary
     paragraphs = [
-        summary["message"] + _retrainings(run) + _in_accuracy(summary),
+        summary["message"] + _retrainings(run) + _accuracy_range(summary),
         *describe_guards(run),
     ]
     if summary["forecast"]:
@@ -67,12 +74,12 @@ def findings(run: Run) -> list[str]:
         paragraphs += describe_changes(run)
     elif other_members(summary):
         paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
-        paragraphs += [*_probabilities(summary), *_ranges(run), *_certainty(run)]
+        paragraphs += [*_probabilities(summary), *_ranges(run), *_uncertainty(run)]
         paragraphs += describe_groups(run)
     elif not source_of(summary).is_searched:
         paragraphs.append("So nothing was measured. A looser rule would admit more models.")
     if summary.get("ranking"):
-        paragraphs.append(_leaders(summary["ranking"], summary["ranking_measured"]))
+        paragraphs.append(_top_features(summary["ranking"], summary["ranking_measured"]))
     if summary["method"] == "diverse":
         paragraphs.append(
             "This was the paper's search. The methods 'rays' and 'aimed' usually find much more."
@@ -81,18 +88,22 @@ def findings(run: Run) -> list[str]:
 
 
 def data_choices(run: Run) -> list[str]:
-    """What was made of the user's columns and labels, so that a wrong guess is seen."""
-    summary, said = run.summary, []
+    """Say how the user's columns and labels were read, so that a wrong guess is noticed."""
+    summary = run.summary
+    sentences = []
     if summary["models"]:
-        said.append(f"The models are {listing(summary['models'], _NAMED_MODELS)}.")
+        sentences.append(f"The models are {listing(summary['models'], _MAX_MODELS_NAMED)}.")
     if summary["columns"]:
-        who = "They read" if summary["models"] else "The model reads"
-        said.append(f"{who} the columns {listing(summary['columns'], _NAMED)}.")
-    said += describe_decisions(run)
-    return [" ".join(said)] if said else []
+        subject = "They read" if summary["models"] else "The model reads"
+        sentences.append(
+            f"{subject} the columns {listing(summary['columns'], _MAX_COLUMNS_NAMED)}."
+        )
+    sentences += describe_decisions(run)
+    return [" ".join(sentences)] if sentences else []
 
 
 def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
+    """Return the summary's opening: the forecast, or how many models are equally good."""
     if summary["forecast"]:
         return forecast_headline(summary)
     if not source_of(summary).is_drawn or not isinstance(rule, Rule):
@@ -104,51 +115,59 @@ def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
 
 
 def _retrainings(run: Run) -> str:
-    if (runs := run.rashomon_set.candidates.get(IS_RETRAINING)) is None or runs.all():
+    if (
+        is_retraining := run.rashomon_set.candidates.get(IS_RETRAINING)
+    ) is None or is_retraining.all():
         return ""
-    return f" That counts {len(run.rashomon_set.retrainings):,} of the {runs.sum():,} retrainings."
+    return (
+        f" That counts {len(run.rashomon_set.retrainings):,} of the "
+        f"{is_retraining.sum():,} retrainings."
+    )
 
 
-def _in_accuracy(summary: Mapping[str, Any]) -> str:
+def _accuracy_range(summary: Mapping[str, Any]) -> str:
     if not summary["val_accuracy_range"] or not other_members(summary):
         return ""
     low, high = summary["val_accuracy_range"]
-    said = f" The members are {low:.1%} to {high:.1%} accurate on the validation rows"
-    own = summary["reference_accuracy"].get("val")
-    return f"{said}." if own is None else f"{said}, where {reference_name(summary)} is {own:.1%}."
+    text = f" The members are {low:.1%} to {high:.1%} accurate on the validation rows"
+    accuracy = summary["reference_accuracy"].get("val")
+    if accuracy is None:
+        return f"{text}."
+    return f"{text}, where {reference_name(summary)} is {accuracy:.1%}."
 
 
 def _selection(summary: Mapping[str, Any]) -> list[str]:
-    if not (facts := summary["selection"]):
+    if not (selection := summary["selection"]):
         return []
     return [
-        f"Each model selects its {facts['selected']:,} highest scores. Of the rows that "
-        f"{reference_name(summary)} selects, {facts['drop_out']:,} drop out under some member, and "
-        f"{facts['get_in']:,} other rows get in. A single member replaces up to "
-        f"{facts['most_replaced']:,}."
+        f"Each model selects its {selection['selected']:,} highest scores. Of the rows that "
+        f"{reference_name(summary)} selects, "
+        f"{selection['drop_out']:,} drop out under some member, and "
+        f"{selection['get_in']:,} other rows get in. A single member replaces up to "
+        f"{selection['most_replaced']:,}."
     ]
 
 
 def _ranges(run: Run) -> list[str]:
-    if (mean := run.summary["prediction_range"]) is None:
+    if (mean_range := run.summary["prediction_range"]) is None:
         return []
     samples = run.rashomon_set.samples
-    said = (
-        f"The members' predictions for a test row span {quantity(mean)} on average, in the "
+    text = (
+        f"The members' predictions for a test row span {quantity(mean_range)} on average, in the "
         f"target's units, and up to {quantity(samples['prediction_range'].max())}."
     )
     if run.rashomon_set.labels is not None:
         error = (samples["reference_prediction"] - samples["label"]).abs().mean()
-        said += f" For scale, {reference_name(run.summary)} is off by {quantity(error)} on average."
+        text += f" For scale, {reference_name(run.summary)} is off by {quantity(error)} on average."
     if not run.rashomon_set.task.decides:
-        said += " With a threshold or top_k, the audit also counts the decisions that change."
-    return [said + _holding(run.summary)]
+        text += " With a threshold or top_k, the audit also counts the decisions that change."
+    return [text + _holding_on_test(run.summary)]
 
 
 def _labels(summary: Mapping[str, Any]) -> list[str]:
     if not summary["by_label"]:
         return []
-    low, *_, high = sorted(summary["by_label"], key=lambda line: line["ambiguity"])
+    low, *_, high = sorted(summary["by_label"], key=lambda label: label["ambiguity"])
     return [
         f"A row counts if any of its {len(summary['by_label']):,} labels changes. By label, "
         f"ambiguity runs from {low['ambiguity']:.1%} for {low['name']} to "
@@ -159,15 +178,16 @@ def _labels(summary: Mapping[str, Any]) -> list[str]:
 def _probabilities(summary: Mapping[str, Any]) -> list[str]:
     if summary["vpr"] is None:
         return []
-    of = f"the {'true' if 'test' in summary['reference_loss'] else 'predicted'} class"
+    which_class = f"the {'true' if 'test' in summary['reference_loss'] else 'predicted'} class"
     return [
-        f"The probability of {'a label' if summary['by_label'] else of} varies among the members "
+        f"The probability of {'a label' if summary['by_label'] else which_class} "
+        "varies among the members "
         f"by {summary['vpr']:.3f} on average (VPR), and the mean Rashomon capacity is "
-        f"{summary['capacity_bits']:.4f} bits.{_holding(summary)}"
+        f"{summary['capacity_bits']:.4f} bits.{_holding_on_test(summary)}"
     ]
 
 
-def _holding(summary: Mapping[str, Any]) -> str:
+def _holding_on_test(summary: Mapping[str, Any]) -> str:
     share = summary["holding_on_test"]
     return (
         "" if share is None else f" {share:.1%} of the members also fit as well on the test rows."
@@ -177,52 +197,59 @@ def _holding(summary: Mapping[str, Any]) -> str:
 def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
     if summary["ambiguity"] is None:
         return []
-    rows, yours = summary["rows"]["test"], reference_name(summary)
-    contested, at_once = (round(summary[name] * rows) for name in ("ambiguity", "discrepancy"))
-    decisions = (
+    rows = summary["rows"]["test"]
+    reference = reference_name(summary)
+    contested, most_by_one = (round(summary[name] * rows) for name in ("ambiguity", "discrepancy"))
+    text = (
         f"On {contested:,} of {rows:,} test rows (ambiguity {summary['ambiguity']:.2%}), at least "
-        f"one of them decides differently from {yours}. A single one changes up to "
-        f"{at_once:,} (discrepancy {summary['discrepancy']:.2%})."
+        f"one of them decides differently from {reference}. A single one changes up to "
+        f"{most_by_one:,} (discrepancy {summary['discrepancy']:.2%})."
         if contested
-        else f"They all decide the {rows:,} test rows as {yours} does (ambiguity 0%)."
+        else f"They all decide the {rows:,} test rows as {reference} does (ambiguity 0%)."
     )
     if contested and (smaller := summary["at_smaller_epsilon"]):
-        levels = (f"{at['ambiguity']:.2%} at epsilon {at['epsilon']:.3g}" for at in smaller[::-1])
-        decisions += f" The same models give an ambiguity of {' and '.join(levels)}."
+        levels = (
+            f"{level['ambiguity']:.2%} at epsilon {level['epsilon']:.3g}" for level in smaller[::-1]
+        )
+        text += f" The same models give an ambiguity of {' and '.join(levels)}."
     if source_of(summary).is_searched:
-        decisions += " These are lower bounds: a longer search can only find more."
+        text += " These are lower bounds: a longer search can only find more."
     if contested and (pairwise := summary["pairwise_disagreement"]) is not None:
-        decisions += f" Two members differ on {pairwise:.2%} of the rows, on average."
+        text += f" Two members differ on {pairwise:.2%} of the rows, on average."
     if contested and (distinct := summary["distinct_members"]) < summary["members"]:
-        decisions += (
+        text += (
             f" Only {distinct:,} of the {summary['members']:,} members are distinct in their "
             "decisions."
         )
-    return [decisions]
+    return [text]
 
 
-def _certainty(run: Run) -> list[str]:
-    summary, decides = run.summary, run.rashomon_set.task.decides
-    form, names = ("{:.1%}".format, OF_DECISIONS) if decides else (quantity, ["prediction_range"])
-    spans = (" to ".join(map(form, summary[f"{name}_interval"])) for name in names)
+def _uncertainty(run: Run) -> list[str]:
+    """Give the 95% intervals, and say so if the search has not levelled off."""
+    summary = run.summary
+    decides = run.rashomon_set.task.decides
+    formatter = "{:.1%}".format if decides else quantity
+    names = OF_DECISIONS if decides else ["prediction_range"]
+    spans = (" to ".join(map(formatter, summary[f"{name}_interval"])) for name in names)
     names = [name.replace("_", " ") for name in names]
     listed = " and ".join(f"{span} for {name}" for name, span in zip(names, spans, strict=True))
     if summary["levelled_off"] is None:
         return [f"With other test rows, expect {listed} (95% intervals)."]
-    said = f"With other test rows and members, expect {listed} (95% intervals)."
+    text = f"With other test rows and members, expect {listed} (95% intervals)."
     if summary["method"] == "diverse":
-        said += " Another seed also draws other projections, and may fall outside."
+        text += " Another seed also draws other projections, and may fall outside."
     if not summary["levelled_off"]:
         cause = f"the later half of the members gave {summary['late_share']:.0%} of the {names[0]}"
-        said += (
+        text += (
             " The search has not levelled off: "
             f"{cause if summary['members'] >= FEW_MEMBERS else 'it has too few members to tell'}. "
             "More candidates would find more."
         )
-    return [said]
+    return [text]
 
 
 def describe_agreement(spread: RankSpread) -> str:
+    """Say how far the models' feature rankings agree."""
     pairs = len(spread.table) * (len(spread.table) - 1) // 2
     return (
         f"The models' rankings agree with Kendall's W = {spread.kendall_w:.2f}, where 1 is "
@@ -232,6 +259,7 @@ def describe_agreement(spread: RankSpread) -> str:
 
 
 def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
+    """Say for how many rows a model within `epsilon` was found that flips the decision."""
     flipped = table["flipped"].sum()
     text = (
         f"For {flipped:,} of {len(table):,} rows, a model that is built to change that one "
@@ -243,11 +271,11 @@ def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
     return textwrap.fill(text, _WIDTH)
 
 
-def _leaders(ranking: Mapping[str, Any], measured: float) -> str:
+def _top_features(ranking: Mapping[str, Any], measured: float) -> str:
     if ranking["kendall_w"] is None:
         return "No feature matters more than another to any member."
     names = ", ".join(f"{name} ({rank:g})" for name, rank in ranking["leaders"].items())
-    sampled = " Most members were run on a sample of the rows." * (measured < 1)
+    sampled = " Most members were run on a sample of the rows." if measured < 1 else ""
     return (
         f"Across {ranking['members']:,} members, the features that matter most are, by rank: "
         f"{names}. Their rankings agree with Kendall's W = {ranking['kendall_w']:.2f}.{sampled}"

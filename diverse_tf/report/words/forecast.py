@@ -1,4 +1,4 @@
-"""What is said of a forecast."""
+"""Describe a forecast of what retraining will change."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,11 +14,12 @@ _SWITCHING = "switching to this training"
 
 
 def is_another_training(run: Run) -> bool:
+    """Return whether the refit function makes another kind of model than the user's."""
     return bool(run.retrained and run.retrained.summary["forecast"].get("unlike"))
 
 
 def what_changes(run: Run) -> str:
-    """What a forecast's figures are the effect of."""
+    """Name the event whose effect a forecast measures: retraining, or a switch of training."""
     return _SWITCHING if is_another_training(run) else "the next retraining"
 
 
@@ -26,13 +27,15 @@ def withdrawn_rows(run: Run) -> str:
     """Say how much of the rarer decision is taken back: "about 9 of the 20 selected rows (45%)"."""
     forecast = run.retrained
     assert forecast and forecast.withdrawals
-    place, shares = forecast.withdrawals.worst, forecast.withdrawals.shares
-    share = shares.mean[place]
-    lost = share * shares.rows[place]
-    return f"about {lost:,.0f} of the {withdrawn_name(forecast, place)} ({share:.1%})"
+    worst = forecast.withdrawals.worst
+    shares = forecast.withdrawals.shares
+    share = shares.mean[worst]
+    lost = share * shares.rows[worst]
+    return f"about {lost:,.0f} of the {withdrawn_name(forecast, worst)} ({share:.1%})"
 
 
 def forecast_headline(summary: Mapping[str, Any]) -> str:
+    """Say how much retraining will change the decisions or predictions, with an interval."""
     cause = _SWITCHING.capitalize() if summary["forecast"].get("unlike") else "Retraining"
     if (churn := summary["expected_churn"]) is None:
         low, high = map(quantity, summary["expected_change_interval"])
@@ -40,7 +43,8 @@ def forecast_headline(summary: Mapping[str, Any]) -> str:
             f"{cause} will move a prediction by about {quantity(summary['expected_change'])} on "
             f"average (95% interval {low} to {high})."
         )
-    (low, high), rows = summary["expected_churn_interval"], summary["rows"]["test"]
+    low, high = summary["expected_churn_interval"]
+    rows = summary["rows"]["test"]
     return (
         f"{cause} will change about {churn:.1%} of the decisions (95% interval {low:.1%} to "
         f"{high:.1%}): {churn * rows:,.0f} of the {rows:,} test rows."
@@ -48,75 +52,91 @@ def forecast_headline(summary: Mapping[str, Any]) -> str:
 
 
 def describe_forecast(run: Run) -> list[str]:
-    return [" ".join([run.summary["message"], *_where(run)]), _runs(run), *_bands(run)]
+    """Return paragraphs on a forecast: its result, its retrainings and its calibration."""
+    return [
+        " ".join([run.summary["message"], *_where_changes_fall(run)]),
+        _runs(run),
+        *_calibration(run),
+    ]
 
 
-def _where(run: Run) -> list[str]:
+def _where_changes_fall(run: Run) -> list[str]:
     if not run.summary["expected_churn"]:
         return []
     chances = np.sort(run.samples["flip_probability"].to_numpy())[::-1]
     rows = 1 + int(np.searchsorted(chances.cumsum(), _SHARE_OF_CHANGES * chances.sum()))
-    said = [
+    sentences = [
         f"Expect {_SHARE_OF_CHANGES:.0%} of those changes among the {rows:,} rows with the highest "
         "flip_probability."
     ]
     if run.summary["withdrawn"] is not None:
-        said.insert(0, f"It will take back {withdrawn_rows(run)}.")
-    return said
+        sentences.insert(0, f"It will take back {withdrawn_rows(run)}.")
+    return sentences
 
 
 def _runs(run: Run) -> str:
-    summary, facts = run.summary, run.summary["forecast"]
-    kind = "full" if facts["share"] == 1 else "shortened"
-    said = f"This is from {facts['runs']:,} {kind} retrainings."
-    if "epochs" in facts:
-        said += _recipe(facts, run.provenance["settings"])
+    summary = run.summary
+    forecast = run.summary["forecast"]
+    kind = "full" if forecast["share"] == 1 else "shortened"
+    text = f"This is from {forecast['runs']:,} {kind} retrainings."
+    if "epochs" in forecast:
+        text += _recipe(forecast, run.provenance["settings"])
     else:
-        by = f"by your function {facts['refit']!r}" if "refit" in facts else "by its own settings"
-        said += f" Each was fitted {by} with another seed, {varied_rows(facts)}."
-    said += f" {facts['within_epsilon']:,} of the runs fit as well as your model, at epsilon "
-    said += f"{summary['epsilon']:.3g}; all count."
+        fitted_by = (
+            f"by your function {forecast['refit']!r}"
+            if "refit" in forecast
+            else "by its own settings"
+        )
+        text += f" Each was fitted {fitted_by} with another seed, {varied_rows(forecast)}."
+    text += f" {forecast['within_epsilon']:,} of the runs fit as well as your model, at epsilon "
+    text += f"{summary['epsilon']:.3g}; all count."
     if summary["val_accuracy_range"]:
         low, high = summary["val_accuracy_range"]
-        said += f" They are {low:.1%} to {high:.1%} accurate on the validation rows, where your "
-        said += f"model is {summary['reference_accuracy']['val']:.1%}."
-    return said
+        text += f" They are {low:.1%} to {high:.1%} accurate on the validation rows, where your "
+        text += f"model is {summary['reference_accuracy']['val']:.1%}."
+    return text
 
 
 def varied_rows(facts: Mapping[str, Any]) -> str:
+    """Say whether the retrainings used the same rows or a bootstrap sample."""
     if facts["resample"]:
         return "on as many rows, drawn at random from the training rows with replacement"
     return "on the same rows"
 
 
-def _bands(run: Run) -> list[str]:
+def _calibration(run: Run) -> list[str]:
     if len(bands := run.summary["forecast"].get("bands") or ()) < 2:
         return []
-    said, seen = (", ".join(f"{own[k]:.0%}" for own in bands) for k in ("forecast", "changed"))
+    predicted = ", ".join(f"{band['forecast']:.0%}" for band in bands)
+    observed = ", ".join(f"{band['changed']:.0%}" for band in bands)
     return [
         "To check the chances, each retraining was forecast from the others. In bands with a mean "
-        f"chance of {said}, the rows changed {seen} of the time."
+        f"chance of {predicted}, the rows changed {observed} of the time."
     ]
 
 
-def _recipe(facts: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
-    rate = facts["learning_rate"] or settings["optimizer"].get("learning_rate")
-    at = f"at a rate of {rate:.3g}" if isinstance(rate, float) else "on its schedule"
-    length = f"{facts['epochs']:,} epochs in batches of {facts['batch_size']:,}"
-    if rates := facts.get("rates"):
-        at = f"at the rates of your model's own epochs, from {rates[0]:.3g} to {rates[-1]:.3g}"
-    if facts["patience"] is not None and facts["patience"] >= facts["epochs"]:
+def _recipe(forecast: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    """Describe the training recipe of the retrainings."""
+    rate = forecast["learning_rate"] or settings["optimizer"].get("learning_rate")
+    rate_text = f"at a rate of {rate:.3g}" if isinstance(rate, float) else "on its schedule"
+    length = f"{forecast['epochs']:,} epochs in batches of {forecast['batch_size']:,}"
+    if rates := forecast.get("rates"):
+        rate_text = (
+            f"at the rates of your model's own epochs, from {rates[0]:.3g} to {rates[-1]:.3g}"
+        )
+    if forecast["patience"] is not None and forecast["patience"] >= forecast["epochs"]:
         length += ", keeping the best epoch"
-    elif facts["patience"] is not None:
-        length = f"up to {length}, stopping early with a patience of {facts['patience']}"
-    said = f" The recipe is {length}, with "
-    said += f"{settings['optimizer']['name']} {at}"
-    said += f", {varied_rows(facts)}."
-    if share := facts.get("validation_split"):
-        said += f" The last {share:.0%} of them are only watched."
-    said += " It starts from your pretrained weights." * bool(facts.get("start_from"))
-    if facts.get("in_fit_order"):
-        said += " The rows come in the order that fit gives arrays, which no seed changes."
-    if derived := " and the ".join(name.replace("_", " ") for name in facts["derived"]):
-        said += f" The {derived} came from the model, not from you."
-    return said
+    elif forecast["patience"] is not None:
+        length = f"up to {length}, stopping early with a patience of {forecast['patience']}"
+    text = f" The recipe is {length}, with "
+    text += f"{settings['optimizer']['name']} {rate_text}"
+    text += f", {varied_rows(forecast)}."
+    if share := forecast.get("validation_split"):
+        text += f" The last {share:.0%} of them are only watched."
+    if forecast.get("start_from"):
+        text += " It starts from your pretrained weights."
+    if forecast.get("in_fit_order"):
+        text += " The rows come in the order that fit gives arrays, which no seed changes."
+    if derived := " and the ".join(name.replace("_", " ") for name in forecast["derived"]):
+        text += f" The {derived} came from the model, not from you."
+    return text

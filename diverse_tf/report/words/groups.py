@@ -1,4 +1,4 @@
-"""What is said of the groups. A difference is announced only if its test says so."""
+"""Describe differences between groups. One is announced only if its test says so."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,11 +12,11 @@ from diverse_tf.retraining.churn import metric_of
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
 
-_NAMED = 4
+_MAX_GROUPS_NAMED = 4
 _TOO_UNLIKE = "Its scores are too unlike the others' to compare them at like scores."
 _WHO_IS_WORSE_OFF = " Which of the two is worse off depends on the decision that people want."
 _FOUR_FIFTHS = 0.8
-# Its name for a researcher and for anyone, and how it is written.
+# Each metric's technical name, its name in plain words, and its formatter.
 _METRICS: dict[str, tuple[str, str, Callable[[float], str]]] = {
     "expected_churn": ("the churn", "the share that retraining changes", "{:.1%}".format),
     "expected_change": ("the mean change", "the mean change by retraining", quantity),
@@ -26,19 +26,24 @@ _METRICS: dict[str, tuple[str, str, Callable[[float], str]]] = {
 
 
 def tested_metric(run: Run) -> str:
+    """Return the name of the metric on which the groups are tested for differences."""
     if run.summary["forecast"]:
         return metric_of(run.rashomon_set)
     return "ambiguity" if run.rashomon_set.task.decides else "prediction_range"
 
 
 def describe_each_grouping(run: Run) -> list[str]:
-    """For each column and each intersection, say whether its groups really differ: as they are,
-    and among cases with like scores."""
+    """Say for each column and each intersection whether its groups differ beyond chance.
+
+    They are compared as they are, and among cases with similar scores.
+    """
     if not len(run.groups):
         return []
     return [
-        " ".join([_as_they_are(run, str(grouping), part), *_at_like_scores(run, part)])
-        for grouping, part in _with_like_scores(run).groupby("grouping", sort=False)
+        " ".join(
+            [_unadjusted_difference(run, str(grouping), groups), *_at_like_scores(run, groups)]
+        )
+        for grouping, groups in _with_like_scores(run).groupby("grouping", sort=False)
     ]
 
 
@@ -49,23 +54,27 @@ def clearest_group(run: Run) -> tuple[str, str] | None:
     """
     if not len(run.groups):
         return None
-    groups, metric = _with_like_scores(run), tested_metric(run)
-    _, name, shown = _METRICS[metric]
+    groups = _with_like_scores(run)
+    metric = tested_metric(run)
+    _, name, formatter = _METRICS[metric]
     is_above = groups["differs"] & (groups[metric] > groups["among_the_rest"])
-    worse = groups[_is_worse_alike(groups) | (is_above & groups["alike_p_value"].isna())]
+    worse = groups[_is_worse_at_like_scores(groups) | (is_above & groups["alike_p_value"].isna())]
     if not len(worse):
         return None
-    line = _clearest_first(worse.assign(p_value=worse["alike_p_value"].fillna(0)))[0]
-    over_all = f"{shown(line[metric])}, against {shown(line['among_the_rest'])} for the rest"
-    if pd.isna(line["alike_p_value"]):
-        reason = f"There, {name} is {over_all}. {_TOO_UNLIKE}"
+    group = _clearest_first(worse.assign(p_value=worse["alike_p_value"].fillna(0)))[0]
+    overall = (
+        f"{formatter(group[metric])}, against {formatter(group['among_the_rest'])} for the rest"
+    )
+    if pd.isna(group["alike_p_value"]):
+        reason = f"There, {name} is {overall}. {_TOO_UNLIKE}"
     else:
         reason = (
-            f"There, {name} is {shown(line['alike_inside'])}, against "
-            f"{shown(line['alike_outside'])} for other cases with like scores. Without regard to "
-            f"the scores it is {over_all}."
+            f"There, {name} is {formatter(group['alike_inside'])}, against "
+            f"{formatter(group['alike_outside'])} for other cases with like scores. "
+            "Without regard to "
+            f"the scores it is {overall}."
         )
-    return f"the group {line['group']!r} ({line['grouping']})", reason
+    return f"the group {group['group']!r} ({group['grouping']})", reason
 
 
 def least_selected(run: Run) -> tuple[str, str] | None:
@@ -86,15 +95,15 @@ def least_selected(run: Run) -> tuple[str, str] | None:
     if not pairs:
         return None
     _, pair = min(pairs)
-    doubt = _WHO_IS_WORSE_OFF if run.annotations.favourable is None else ""
+    caveat = _WHO_IS_WORSE_OFF if run.annotations.favourable is None else ""
     return (
         f"{pair.low_group!r} gets {pair.decision!r} less often than {pair.high_group!r}",
-        f"The rates are {pair.low:.1%} and {pair.high:.1%}, a ratio of {pair.ratio:.2f}.{doubt}",
+        f"The rates are {pair.low:.1%} and {pair.high:.1%}, a ratio of {pair.ratio:.2f}.{caveat}",
     )
 
 
 class _Extremes(NamedTuple):
-    """The two groups that get a decision least and most often."""
+    """Hold the two groups that get a decision least and most often, and their rates."""
 
     ratio: float
     decision: str
@@ -105,7 +114,7 @@ class _Extremes(NamedTuple):
 
 
 def _extremes(run: Run, grouping: str) -> list[_Extremes]:
-    """Return those of the positive decision, and of the other one if neither is favourable."""
+    """Return the extremes for the positive decision, and for the other if none is favourable."""
     assert run.positive is not None
     groups = run.groups[(run.groups["grouping"] == grouping) & ~run.groups["small"]]
     rates = {run.positive: groups.set_index("group")["selection_rate"]}
@@ -125,95 +134,101 @@ def _with_like_scores(run: Run) -> pd.DataFrame:
     return run.groups.join(run.at_like_scores.add_prefix("alike_"))
 
 
-def _is_worse_alike(groups: pd.DataFrame) -> pd.Series:
+def _is_worse_at_like_scores(groups: pd.DataFrame) -> pd.Series:
     return groups["alike_differs"] & (groups["alike_inside"] > groups["alike_outside"])
 
 
 def _standing_out(run: Run, groups: pd.DataFrame) -> pd.Series | None:
     """Return the group that a grouping's sentence names, if any differs beyond chance."""
     metric = tested_metric(run)
-    if not len(real := groups[groups["differs"]].sort_values(metric)):
+    if not len(significant := groups[groups["differs"]].sort_values(metric)):
         return None
-    above = real[real[metric] > real["among_the_rest"]]
-    return above.iloc[-1] if len(above) else real.iloc[0]
+    above = significant[significant[metric] > significant["among_the_rest"]]
+    return above.iloc[-1] if len(above) else significant.iloc[0]
 
 
-def _as_they_are(run: Run, grouping: str, groups: pd.DataFrame) -> str:
+def _unadjusted_difference(run: Run, grouping: str, groups: pd.DataFrame) -> str:
     metric = tested_metric(run)
-    _, name, shown = _METRICS[metric]
+    _, name, formatter = _METRICS[metric]
     if not len(tested := groups[groups["p_value"].notna()].sort_values(metric)):
         return f"By {grouping}, there are too few groups or rows to compare."
-    if (line := _standing_out(run, groups)) is not None:
+    if (group := _standing_out(run, groups)) is not None:
         return (
-            f"By {grouping}, the difference is beyond chance: {name} is {shown(line[metric])} for "
-            f"{line['group']!r}, against {shown(line['among_the_rest'])} for all other rows."
+            f"By {grouping}, the difference is beyond chance: "
+            f"{name} is {formatter(group[metric])} for "
+            f"{group['group']!r}, against {formatter(group['among_the_rest'])} for all other rows."
         )
     low, high = tested.iloc[0], tested.iloc[-1]
-    span = f"is {shown(low[metric])} in each group that is large enough to tell"
+    span = f"is {formatter(low[metric])} in each group that is large enough to tell"
     if low[metric] < high[metric]:
-        span = f"runs from {shown(low[metric])} for {low['group']!r} to "
-        span += f"{shown(high[metric])} for {high['group']!r}"
+        span = f"runs from {formatter(low[metric])} for {low['group']!r} to "
+        span += f"{formatter(high[metric])} for {high['group']!r}"
     return f"By {grouping}, no difference is beyond chance: {name} {span}."
 
 
 def _at_like_scores(run: Run, groups: pd.DataFrame) -> list[str]:
     """Say what becomes of the named group's difference, and name any other that is worse off."""
-    said, worse = [], groups[_is_worse_alike(groups)]
+    sentences = []
+    worse = groups[_is_worse_at_like_scores(groups)]
     if (named := _standing_out(run, groups)) is not None:
-        said.append(_what_remains(run, named))
+        sentences.append(_what_remains(run, named))
         worse = worse[worse["group"] != named["group"]]
     if len(worse):
-        line = worse.loc[worse["alike_p_value"].idxmin()]
-        said.append(
-            f"{'There' if said else 'But among cases with like scores'}, it is higher for "
-            f"{line['group']!r}, beyond chance: {_alike_figures(run, line)}."
+        group = worse.loc[worse["alike_p_value"].idxmin()]
+        sentences.append(
+            f"{'There' if sentences else 'But among cases with like scores'}, it is higher for "
+            f"{group['group']!r}, beyond chance: {_alike_figures(run, group)}."
         )
-    return said
+    return sentences
 
 
-def _what_remains(run: Run, line: pd.Series) -> str:
-    if pd.isna(line["alike_p_value"]):
+def _what_remains(run: Run, group: pd.Series) -> str:
+    if pd.isna(group["alike_p_value"]):
         return _TOO_UNLIKE
-    was_above = line[tested_metric(run)] > line["among_the_rest"]
-    if not line["alike_differs"]:
+    was_above = group[tested_metric(run)] > group["among_the_rest"]
+    if not group["alike_differs"]:
         finding = "no difference remains beyond chance"
-    elif was_above == (line["alike_inside"] > line["alike_outside"]):
+    elif was_above == (group["alike_inside"] > group["alike_outside"]):
         finding = "a difference remains"
     else:
         finding = "the difference reverses"
-    return f"Among cases with like scores, {finding}: {_alike_figures(run, line)}."
+    return f"Among cases with like scores, {finding}: {_alike_figures(run, group)}."
 
 
-def _alike_figures(run: Run, line: Any) -> str:
-    shown = _METRICS[tested_metric(run)][2]
-    return f"{shown(line['alike_inside'])} against {shown(line['alike_outside'])}"
+def _alike_figures(run: Run, group: Any) -> str:
+    formatter = _METRICS[tested_metric(run)][2]
+    return f"{formatter(group['alike_inside'])} against {formatter(group['alike_outside'])}"
 
 
 def describe_gaps(run: Run) -> list[str]:
-    """For each column: the gap in the selection rate, or without such a rate in the errors."""
+    """Describe each column's gap in the selection rate, or without one, in the error rate."""
     if not len(gaps := run.gaps):
         return []
-    said = []
-    measure, does = "error_rate", "is wrong"
+    sentences = []
+    measure = "error_rate"
+    predicate = "is wrong"
     if run.summary["by_label"]:
-        does = "is wrong, on average over the labels,"
+        predicate = "is wrong, on average over the labels,"
     if run.positive is not None:
-        measure, does = "selection_rate", f"decides {decision_name(run, run.positive)!r}"
+        measure = "selection_rate"
+        predicate = f"decides {decision_name(run, run.positive)!r}"
     for gap in gaps[gaps["measure"] == measure].to_dict("records"):
         if JOINER in gap["grouping"]:
             continue
-        own = run.groups[(run.groups["grouping"] == gap["grouping"]) & ~run.groups["small"]]
-        low, *_, high = own.sort_values(measure).to_dict("records")
-        test = {True: ", which is beyond chance", False: ", which chance could explain"}
-        said.append(
-            f"By {gap['grouping']}, {reference_name(run.summary)} {does} for {high[measure]:.1%} "
+        groups = run.groups[(run.groups["grouping"] == gap["grouping"]) & ~run.groups["small"]]
+        low, *_, high = groups.sort_values(measure).to_dict("records")
+        significance = {True: ", which is beyond chance", False: ", which chance could explain"}
+        sentences.append(
+            f"By {gap['grouping']}, {reference_name(run.summary)} "
+            f"{predicate} for {high[measure]:.1%} "
             f"of {high['group']!r} and {low[measure]:.1%} of {low['group']!r}"
             f"{'' if pd.isna(gap['ratio']) else _ratios(run, gap['grouping'])}"
-            f"{'' if pd.isna(gap['p_value']) else test[gap['p_value'] < LEVEL]}. Over all the "
+            f"{'' if pd.isna(gap['p_value']) else significance[gap['p_value'] < LEVEL]}. "
+            "Over all the "
             f"models, the gap runs from {100 * gap['gap_min']:.1f} to {100 * gap['gap_max']:.1f} "
             "points."
         )
-    return said
+    return sentences
 
 
 def _ratios(run: Run, grouping: str) -> str:
@@ -223,34 +238,46 @@ def _ratios(run: Run, grouping: str) -> str:
 
 
 def _clearest_first(groups: pd.DataFrame) -> list[dict[Any, Any]]:
-    """An intersection often only repeats what one of its groups shows."""
+    """Sort groups by p-value, with intersections last: they often only repeat a group."""
     parts = groups["grouping"].str.count(JOINER)
     return groups.assign(parts=parts).sort_values(["parts", "p_value"]).to_dict("records")
 
 
 def describe_groups(run: Run) -> list[str]:
-    groups, metric = run.groups, tested_metric(run)
+    """Return a paragraph on how the metric varies by group, and which groups stand out."""
+    groups = run.groups
+    metric = tested_metric(run)
     if not len(groups) or not len(tested := groups[groups["p_value"].notna()]):
         return []
-    name, _, shown = _METRICS[metric]
-    said = []
-    for grouping, part in tested.groupby("grouping", sort=False):
-        if JOINER not in str(grouping) and part[metric].nunique() > 1:
-            low, *_, high = part.sort_values(metric).to_dict("records")
-            said.append(
-                f"By {grouping}, {name} runs from {shown(low[metric])} for {low['group']} to "
-                f"{shown(high[metric])} for {high['group']}."
+    name, _, formatter = _METRICS[metric]
+    sentences = []
+    for grouping, in_grouping in tested.groupby("grouping", sort=False):
+        if JOINER not in str(grouping) and in_grouping[metric].nunique() > 1:
+            low, *_, high = in_grouping.sort_values(metric).to_dict("records")
+            sentences.append(
+                f"By {grouping}, {name} runs from {formatter(low[metric])} for {low['group']} to "
+                f"{formatter(high[metric])} for {high['group']}."
             )
-    allowing = f"allowing for the {len(tested):,} groups that were tested"
-    if not len(real := tested[tested["differs"]]):
-        return [" ".join([*said, f"No group differs from the rest beyond chance, {allowing}."])]
-    is_the_other_of_two = real["grouping"].map(groups["grouping"].value_counts()) == 2
-    real = real[~(is_the_other_of_two & (real[metric] < real["among_the_rest"]))]
-    named = [
-        f"{line['group']} ({line['grouping']}) has {shown(line[metric])} against "
-        f"{shown(line['among_the_rest'])}"
-        for line in _clearest_first(real)[:_NAMED]
+    correction = f"allowing for the {len(tested):,} groups that were tested"
+    if not len(significant := tested[tested["differs"]]):
+        return [
+            " ".join([*sentences, f"No group differs from the rest beyond chance, {correction}."])
+        ]
+    is_the_other_of_two = significant["grouping"].map(groups["grouping"].value_counts()) == 2
+    significant = significant[
+        ~(is_the_other_of_two & (significant[metric] < significant["among_the_rest"]))
     ]
-    more = f"; and {len(real) - _NAMED:,} more" if len(real) > _NAMED else ""
-    said.append(f"These differ from the rest beyond chance, {allowing}: {'; '.join(named)}{more}.")
-    return [" ".join(said)]
+    named = [
+        f"{group['group']} ({group['grouping']}) has {formatter(group[metric])} against "
+        f"{formatter(group['among_the_rest'])}"
+        for group in _clearest_first(significant)[:_MAX_GROUPS_NAMED]
+    ]
+    more = (
+        f"; and {len(significant) - _MAX_GROUPS_NAMED:,} more"
+        if len(significant) > _MAX_GROUPS_NAMED
+        else ""
+    )
+    sentences.append(
+        f"These differ from the rest beyond chance, {correction}: {'; '.join(named)}{more}."
+    )
+    return [" ".join(sentences)]

@@ -1,4 +1,4 @@
-"""The figures of the first screen. People confuse them, so each has its own name and meaning."""
+"""Build the first screen's figures. People confuse them, so each has its own name and meaning."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,10 @@ from diverse_tf.runs.sources import source_of
 
 
 class Headline(NamedTuple):
-    """Without an `estimate`, `meaning` says why there is none."""
+    """Hold one figure of the first screen.
+
+    Without an `estimate`, `meaning` says why there is none.
+    """
 
     title: str
     estimate: Estimate | None
@@ -18,45 +21,53 @@ class Headline(NamedTuple):
 
 
 def other_model(run: Run) -> str:
+    """Return the noun for a model other than the reference in this kind of run."""
     return source_of(run.summary).other
 
 
 def shown(run: Run, value: float) -> str:
+    """Format a figure as a percentage if the task makes decisions, and else as a quantity."""
     return f"{value:.1%}" if run.rashomon_set.task.decides else quantity(value)
 
 
 def estimate_of(run: Run, figure: str) -> Estimate | None:
+    """Return a figure of the summary with its interval, or None if it was not measured."""
     value = run.summary[figure]
     return None if value is None else Estimate(value, *run.summary[f"{figure}_interval"])
 
 
 def headlines(run: Run) -> list[Headline]:
+    """Return the figures of the first screen, in the order shown."""
     if run.summary["changes"]:
-        return [*_of_two_versions(run), _yardstick(run)]
+        return [*_of_two_versions(run), _reference_error(run)]
     if not other_members(run.summary):
-        return [*_of_the_list(run), _retraining(run), _yardstick(run)]
-    found = _of_decisions(run) if run.rashomon_set.task.decides else _of_a_quantity(run)
+        return [*_of_the_list(run), _retraining(run), _reference_error(run)]
+    multiplicity = _of_decisions(run) if run.rashomon_set.task.decides else _of_a_quantity(run)
     if run.retrained:
-        return [*_of_the_list(run), _retraining(run), *found, _yardstick(run)]
-    return [*found, _retraining(run), _yardstick(run)]
+        return [*_of_the_list(run), _retraining(run), *multiplicity, _reference_error(run)]
+    return [*multiplicity, _retraining(run), _reference_error(run)]
 
 
 def _of_decisions(run: Run) -> list[Headline]:
-    summary, other = run.summary, other_model(run)
-    some, one = (estimate_of(run, name) for name in ("ambiguity", "discrepancy"))
-    assert some and one
-    rows, count = summary["rows"]["test"], other_members(summary)
+    summary = run.summary
+    other = other_model(run)
+    ambiguity, discrepancy = (estimate_of(run, name) for name in ("ambiguity", "discrepancy"))
+    assert ambiguity and discrepancy
+    rows = summary["rows"]["test"]
+    count = other_members(summary)
     return [
         Headline(
             f"Changed by some {other}",
-            some,
-            f"{some.value * rows:,.0f} decisions, counted over all {count:,} together. This page "
+            ambiguity,
+            f"{ambiguity.value * rows:,.0f} decisions, "
+            f"counted over all {count:,} together. This page "
             "calls them contested. More models would find more.",
         ),
         Headline(
             "The most that one of them changes",
-            one,
-            f"{one.value * rows:,.0f} decisions, if the one that differs most took the place of "
+            discrepancy,
+            f"{discrepancy.value * rows:,.0f} decisions, "
+            "if the one that differs most took the place of "
             f"{reference_name(summary)}.",
         ),
     ]
@@ -78,53 +89,60 @@ def _of_a_quantity(run: Run) -> list[Headline]:
 
 
 def _of_two_versions(run: Run) -> list[Headline]:
-    facts, rows = run.summary["changes"], run.summary["rows"]["test"]
+    changes = run.summary["changes"]
+    rows = run.summary["rows"]["test"]
     notes = {"changed": " This page calls them contested."}
     titles = {
-        "changed": f"Changed by {facts['to']!r}",
+        "changed": f"Changed by {changes['to']!r}",
         "right_to_wrong": "From right to wrong",
         "wrong_to_right": "From wrong to right",
     }
     return [
         Headline(
             title,
-            Estimate.of_share(facts[key] / rows, rows),
-            f"{facts[key]:,} decisions.{notes.get(key, '')}",
+            Estimate.of_share(changes[key] / rows, rows),
+            f"{changes[key]:,} decisions.{notes.get(key, '')}",
         )
         for key, title in titles.items()
-        if facts[key] is not None
+        if changes[key] is not None
     ]
 
 
 def _of_the_list(run: Run) -> list[Headline]:
-    """Under top k, the share of the list says more than that of all rows."""
-    share, facts = estimate_of(run, "withdrawn"), run.summary["selection"]
-    if not (share and facts):
+    """Return the share of a top-k list that is replaced, which says more than that of all rows."""
+    share = estimate_of(run, "withdrawn")
+    selection = run.summary["selection"]
+    if not (share and selection):
         return []
-    meaning = f"About {share.value * facts['selected']:,.0f} of the {facts['selected']:,} rows."
+    meaning = (
+        f"About {share.value * selection['selected']:,.0f} of the {selection['selected']:,} rows."
+    )
     return [Headline(f"Of the list, replaced by {what_changes(run)}", share, meaning)]
 
 
 def _retraining(run: Run) -> Headline:
-    title, decides = f"Changed by {what_changes(run)}", run.rashomon_set.task.decides
+    title = f"Changed by {what_changes(run)}"
+    decides = run.rashomon_set.task.decides
     if (estimate := estimate_of(run, "expected_churn" if decides else "expected_change")) is None:
         why = "A forecast measures it, by training the model again."
         return Headline(
             title, None, "The section Method says why." if FORECAST in run.skipped else why
         )
     size = f"About {estimate.value * run.summary['rows']['test']:,.0f} decisions"
-    facts = run.retrained.summary["forecast"] if run.retrained else {}
-    cause = (
-        "with another random seed" + " and training rows that are drawn anew" * facts["resample"]
-    )
-    cause = "if a model from your refit function replaced yours" if facts.get("unlike") else cause
-    said = f"{size if decides else 'A prediction, on average'}, {cause}."
-    return Headline(title, estimate, said)
+    forecast = run.retrained.summary["forecast"] if run.retrained else {}
+    cause = "with another random seed"
+    if forecast["resample"]:
+        cause += " and training rows that are drawn anew"
+    if forecast.get("unlike"):
+        cause = "if a model from your refit function replaced yours"
+    meaning = f"{size if decides else 'A prediction, on average'}, {cause}."
+    return Headline(title, estimate, meaning)
 
 
-def _yardstick(run: Run) -> Headline:
-    yours, decides = reference_name(run.summary), run.rashomon_set.task.decides
-    title = f"For scale: the {'errors' if decides else 'error'} of {yours}"
+def _reference_error(run: Run) -> Headline:
+    reference = reference_name(run.summary)
+    decides = run.rashomon_set.task.decides
+    title = f"For scale: the {'errors' if decides else 'error'} of {reference}"
     if (error := own_error(run.rashomon_set)) is None:
         return Headline(title, None, "The test rows have no labels.")
     if not decides:

@@ -1,4 +1,4 @@
-"""What `improve` found, in plain words."""
+"""Say in plain words what `improve` found."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,10 +18,10 @@ from diverse_tf.report.words.rule import bounds_of, loss_name, quantity
 from diverse_tf.runs.names import class_name
 from diverse_tf.sets.guards import in_words
 
-_NAMED = 4
-_EXCESS = 0.15
+_MAX_FIGURES_NAMED = 4
+_MIN_EXCESS_SHARE = 0.15
 _RATES_OF = {"selection_gap": ["selection_rate"], "worst_group_error": ["error_rate"]}
-_NAMED_RATES = 6
+_MAX_RATES_NAMED = 6
 # The sign of a change for the worse. Whether being selected is good, only `favourable` tells.
 _WORSE_BY = {
     "true_positive_rate": -1,
@@ -33,62 +33,81 @@ _JUDGED = {1: ", worse", 0: "", -1: ", better"}
 
 
 def figure_name(figure: str, grouping: str | None = None) -> str:
+    """Return a figure's name in words, with its grouping unless it is an overall figure."""
     words = GOALS[figure].words if figure in GOALS else figure.replace("_", " ")
     return words if grouping in (None, OVERALL) else f"{words} by {grouping}"
 
 
 def points(share: float) -> str:
+    """Format a change in a share as signed percentage points."""
     return f"{100 * share:+.1f}"
 
 
 def decision_names(summary: Mapping[str, Any]) -> list[str]:
+    """Return the names of decisions 0 and 1, as sentences show them."""
     names = summary["decisions"]
-    return [repr(name) for name in names] if names else [class_name(summary, k) for k in (0, 1)]
+    return (
+        [repr(name) for name in names]
+        if names
+        else [class_name(summary, index) for index in (0, 1)]
+    )
 
 
 def improvement_headline(record: Record) -> str:
+    """Say whether a better model was found, and how the goal's figure moves on the test rows."""
     summary = record.summary
-    name, line = figure_name(summary["goal"], summary["grouping"]), record.line(summary["goal"])
-    assert line
-    need = summary.get("at_most")
+    name = figure_name(summary["goal"], summary["grouping"])
+    goal_row = record.line(summary["goal"])
+    assert goal_row
+    target = summary.get("at_most")
     if not summary["found"]:
-        whose = "plain retraining" if summary["goal"] == STABILITY else "yours"
-        lacks = f"is as good as yours and has a clearly lower {name}"
-        lacks = lacks if need is None else f"clearly lowers the {name} to {need:.1%} or less"
-        return (
-            f"None found: no model that was tried {lacks}. On the test rows, "
-            f"{whose} has {line['before']:.1%} (95% interval "
-            f"{line['before_low']:.1%} to {line['before_high']:.1%})."
+        baseline = "plain retraining" if summary["goal"] == STABILITY else "yours"
+        requirement = f"is as good as yours and has a clearly lower {name}"
+        requirement = (
+            requirement if target is None else f"clearly lowers the {name} to {target:.1%} or less"
         )
-    said = f"On the test rows, the {name} goes {_moves(line)}."
-    if need is not None:
+        return (
+            f"None found: no model that was tried {requirement}. On the test rows, "
+            f"{baseline} has {goal_row['before']:.1%} (95% interval "
+            f"{goal_row['before_low']:.1%} to {goal_row['before_high']:.1%})."
+        )
+    test_result = f"On the test rows, the {name} goes {_change_text(goal_row)}."
+    if target is not None:
         price = _beyond_the_rule(record) if summary["fails"] else "It is as good as yours there."
-        return f"A model reaches {need:.1%} on the validation rows. {price} {said}"
+        return f"A model reaches {target:.1%} on the validation rows. {price} {test_result}"
     if record.leaves_epsilon:
-        doubt = "" if record.is_confirmed else ", and its gain is not confirmed"
+        caveat = "" if record.is_confirmed else ", and its gain is not confirmed"
         return (
             "A model was chosen on the validation rows, but on the test rows its loss is past "
-            f"epsilon{doubt}. {said}"
+            f"epsilon{caveat}. {test_result}"
         )
     if record.is_confirmed:
-        return f"{_what(record)} was found that is as good as yours on the validation rows. {said}"
-    return f"A model was chosen on the validation rows, but its gain is not confirmed. {said}"
+        return (
+            f"{_kind_of_model(record)} was found that is as good as yours "
+            f"on the validation rows. {test_result}"
+        )
+    return (
+        f"A model was chosen on the validation rows, but its gain is not confirmed. {test_result}"
+    )
 
 
 def improvement_findings(record: Record) -> list[str]:
+    """Return paragraphs on the result, its costs and side effects, and the search behind it."""
     if not record.summary["found"]:
         return [record.summary["message"], _why_none(record), _search(record)]
-    made = [_builds(record)] if record.summary["goal"] == STABILITY else _between(record)
+    goal_details = (
+        [_builds(record)] if record.summary["goal"] == STABILITY else _gap_extremes(record)
+    )
     return [
         record.summary["message"],
-        *made,
+        *goal_details,
         _costs(record),
         *_side_effects(record),
         _search(record),
     ]
 
 
-def _what(record: Record) -> str:
+def _kind_of_model(record: Record) -> str:
     if record.way == AVERAGED:
         return f"An ensemble of {record.chosen_line['runs']} retrainings"
     if record.chosen_line.get("teacher") == UNTAUGHT:
@@ -97,9 +116,12 @@ def _what(record: Record) -> str:
 
 
 def _beyond_the_rule(record: Record) -> str:
-    summary, rise = record.summary, record.chosen_line["val_loss_increase"]
-    guards = [in_words(own) for own in summary["fails"].split(", ") if not own.endswith("loss")]
-    costs = [f"fails the guard on {' and '.join(guards)}"] * bool(guards)
+    summary = record.summary
+    rise = record.chosen_line["val_loss_increase"]
+    guards = [
+        in_words(check) for check in summary["fails"].split(", ") if not check.endswith("loss")
+    ]
+    costs = [f"fails the guard on {' and '.join(guards)}"] if guards else []
     if (beyond := rise - summary["epsilon"]) > 0:
         costs.insert(0, f"has a {loss_name(summary)} {_as_epsilon(summary, beyond)} beyond epsilon")
     costs = costs or ["is past epsilon once both models are calibrated"]
@@ -107,135 +129,150 @@ def _beyond_the_rule(record: Record) -> str:
 
 
 def _builds(record: Record) -> str:
-    said = "That churn is between two builds that share no run: first of a plain retraining, and "
-    said += "then of this kind of model."
+    text = "That churn is between two builds that share no run: first of a plain retraining, and "
+    text += "then of this kind of model."
     if record.summary["resample"]:
-        said += " Each build has its own resample of the training rows, as new data would be."
+        text += " Each build has its own resample of the training rows, as new data would be."
     if record.way == DISTILLED:
-        return f"{said} A prediction costs what yours does."
-    lines = records(record.trade_off)
-    sizes = "; ".join(f"{own['runs']} runs, {own[f'test_{STABILITY}']:.1%}" for own in lines)
+        return f"{text} A prediction costs what yours does."
+    ensembles = records(record.trade_off)
+    sizes = "; ".join(f"{row['runs']} runs, {row[f'test_{STABILITY}']:.1%}" for row in ensembles)
     return (
-        f"{said} By size it is: {sizes}. A prediction costs {record.chosen_line['cost']:.3g} times "
+        f"{text} By size it is: {sizes}. A prediction costs {record.chosen_line['cost']:.3g} times "
         "what yours does. For less, run diverse improve --goal stability with --size (size=) or "
         "--distil (distil=True)."
     )
 
 
-def _moves(line: Mapping[str, Any]) -> str:
+def _change_text(row: Mapping[str, Any]) -> str:
     return (
-        f"from {line['before']:.1%} to {line['after']:.1%} ({points(line['change'])} points, 95% "
-        f"interval {points(line['change_low'])} to {points(line['change_high'])})"
+        f"from {row['before']:.1%} to {row['after']:.1%} ({points(row['change'])} points, 95% "
+        f"interval {points(row['change_low'])} to {points(row['change_high'])})"
     )
 
 
 def _costs(record: Record) -> str:
-    said, [counts, *_] = [], records(record.groups)
-    if line := record.line("accuracy"):
-        said.append(f"Accuracy goes {_moves(line)}.")
-    if (rise := record.test_loss_rise) is not None and (line := record.line("loss")):
+    """Say how accuracy, loss and the decisions change on the test rows."""
+    sentences = []
+    [counts, *_] = records(record.groups)
+    if row := record.line("accuracy"):
+        sentences.append(f"Accuracy goes {_change_text(row)}.")
+    if (rise := record.test_loss_rise) is not None and (row := record.line("loss")):
         summary = record.summary
-        said.append(
-            f"The {loss_name(summary)} goes from {quantity(line['before'])} to "
-            f"{quantity(line['after'])} ({'+' * (rise > 0)}{_as_epsilon(summary, rise)}, where "
+        sentences.append(
+            f"The {loss_name(summary)} goes from {quantity(row['before'])} to "
+            f"{quantity(row['after'])} "
+            f"({'+' if rise > 0 else ''}{_as_epsilon(summary, rise)}, where "
             f"epsilon is {_as_epsilon(summary, summary['epsilon'])})."
         )
     names = decision_names(record.summary)
-    if line := record.line("selection_rate"):
-        said.append(
-            f"The share decided as {names[record.positive]} goes from {line['before']:.1%} to "
-            f"{line['after']:.1%}."
+    if row := record.line("selection_rate"):
+        sentences.append(
+            f"The share decided as {names[record.positive]} goes from {row['before']:.1%} to "
+            f"{row['after']:.1%}."
         )
-    said.append(f"{counts['changed']:,} of the {counts['rows']:,} test decisions change.")
+    sentences.append(f"{counts['changed']:,} of the {counts['rows']:,} test decisions change.")
     if "0_to_1" in counts:
-        said.append(
+        sentences.append(
             f"{counts['0_to_1']:,} become {names[1]}, and {counts['1_to_0']:,} become {names[0]}."
         )
-        said += _who_loses(record, names[record.positive])
+        sentences += _who_loses(record, names[record.positive])
     if "wrong_to_right" in counts:
-        said.append(
+        sentences.append(
             f"{counts['wrong_to_right']:,} become right, and {counts['right_to_wrong']:,} wrong."
         )
-    return " ".join(said)
+    return " ".join(sentences)
 
 
 def _who_loses(record: Record, name: str) -> list[str]:
-    """If one group has far more than its share."""
-    [every, *groups] = records(record.groups)
-    plain = [own for own in groups if JOINER not in own["grouping"] and not own["small"]]
+    """Name a group that has far more than its share of those who lose the decision."""
+    [overall, *groups] = records(record.groups)
+    eligible = [group for group in groups if JOINER not in group["grouping"] and not group["small"]]
     column = losing(record.positive)
-    if not (plain and (lost := every[column])):
+    if not (eligible and (lost := overall[column])):
         return []
-    most = max(plain, key=lambda own: own[column] / lost - own["rows"] / every["rows"])
-    if most[column] / lost - most["rows"] / every["rows"] < _EXCESS:
+    hardest_hit = max(
+        eligible, key=lambda group: group[column] / lost - group["rows"] / overall["rows"]
+    )
+    if hardest_hit[column] / lost - hardest_hit["rows"] / overall["rows"] < _MIN_EXCESS_SHARE:
         return []
     return [
-        f"{most[column]:,} of the {lost:,} who lose {name} are {most['group']!r} "
-        f"({most['grouping']})."
+        f"{hardest_hit[column]:,} of the {lost:,} who lose {name} are {hardest_hit['group']!r} "
+        f"({hardest_hit['grouping']})."
     ]
 
 
-def _between(record: Record) -> list[str]:
-    """The groups at the two ends of the goal's gap."""
-    groups, said = record.groups, []
-    own = groups[(groups["grouping"] == record.summary["grouping"]) & ~groups["small"]]
+def _gap_extremes(record: Record) -> list[str]:
+    """Name the groups at the two ends of the goal's gap, before and after."""
+    groups = record.groups
+    sentences = []
+    goal_groups = groups[(groups["grouping"] == record.summary["grouping"]) & ~groups["small"]]
     for rate in _RATES_OF.get(record.summary["goal"], ()):
-        for when, whose in (("before", "your model"), ("after", "the new one")):
-            if len(rates := own.set_index("group")[f"{rate}_{when}"].dropna()) > 1:
-                ends = (f"{k!r} ({rates[k]:.1%})" for k in (rates.idxmin(), rates.idxmax()))
-                said.append(
-                    f"Under {whose}, the {figure_name(rate)} runs from {' to '.join(ends)}."
+        for when, model in (("before", "your model"), ("after", "the new one")):
+            if len(rates := goal_groups.set_index("group")[f"{rate}_{when}"].dropna()) > 1:
+                ends = (
+                    f"{group!r} ({rates[group]:.1%})" for group in (rates.idxmin(), rates.idxmax())
                 )
-    return [" ".join(said)] * bool(said)
+                sentences.append(
+                    f"Under {model}, the {figure_name(rate)} runs from {' to '.join(ends)}."
+                )
+    return [" ".join(sentences)] if sentences else []
 
 
 def _side_effects(record: Record) -> list[str]:
-    summary, table = record.summary, record.table
+    """Say which other figures and group rates change, and which inputs the new model needs."""
+    summary = record.summary
+    table = record.table
     others = table[(table["split"] == "test") & table["figure"].isin(list(GOALS)) & ~record.is_goal]
     has_gaps = (others["grouping"] != OVERALL).any()
     worse = others[others["change_low"] > 0].sort_values("change", ascending=False)
-    said = []
+    sentences = []
     if len(worse):
         named = (
-            f"the {figure_name(line['figure'], line['grouping'])}, from {line['before']:.1%} to "
-            f"{line['after']:.1%} ({points(line['change'])} points)"
-            for line in records(worse.head(_NAMED))
+            f"the {figure_name(row['figure'], row['grouping'])}, from {row['before']:.1%} to "
+            f"{row['after']:.1%} ({points(row['change'])} points)"
+            for row in records(worse.head(_MAX_FIGURES_NAMED))
         )
-        more = f"; and {len(worse) - _NAMED} more" * (len(worse) > _NAMED)
-        said.append(f"These get clearly worse: {'; '.join(named)}{more}.")
+        more = (
+            f"; and {len(worse) - _MAX_FIGURES_NAMED} more"
+            if len(worse) > _MAX_FIGURES_NAMED
+            else ""
+        )
+        sentences.append(f"These get clearly worse: {'; '.join(named)}{more}.")
     elif has_gaps:
-        said.append("No other gap between the groups gets clearly wider.")
-    said += _moved_rates(record)
+        sentences.append("No other gap between the groups gets clearly wider.")
+    sentences += _moved_rates(record)
     if summary["group_columns"]:
-        said.append(_needs(summary))
-    return [" ".join(said)] if said else []
+        sentences.append(_required_inputs(summary))
+    return [" ".join(sentences)] if sentences else []
 
 
 def _moved_rates(record: Record) -> list[str]:
-    """What is worse comes first. A record of version 0.2 has no such tests."""
+    """List the group rates that change beyond chance, those that get worse first.
+
+    A record of version 0.2 has no such tests.
+    """
     tested = [rate for rate in _WORSE_BY if f"{rate}_p_value" in record.groups]
     worse_by = _WORSE_BY | {"selection_rate": -1} if record.summary.get("favourable") else _WORSE_BY
-    moved = [
-        (
-            np.sign(change := line[f"{rate}_after"] - line[f"{rate}_before"]) * worse_by[rate],
-            change,
-            rate,
-            line,
-        )
-        for line in records(record.groups)[1:]
-        for rate in tested
-        if line[f"{rate}_p_value"] is not None and line[f"{rate}_p_value"] < LEVEL
-    ]
+    moved = []
+    for group in records(record.groups)[1:]:
+        for rate in tested:
+            if group[f"{rate}_p_value"] is not None and group[f"{rate}_p_value"] < LEVEL:
+                change = group[f"{rate}_after"] - group[f"{rate}_before"]
+                moved.append((np.sign(change) * worse_by[rate], change, rate, group))
     if not moved:
-        return ["No group's rate changes beyond chance."] * bool(tested and len(record.groups) > 1)
-    moved.sort(key=lambda own: (-own[0], JOINER in own[3]["grouping"], -abs(own[1])))
+        if tested and len(record.groups) > 1:
+            return ["No group's rate changes beyond chance."]
+        return []
+    # Worse before better, then single columns before intersections, then the largest change.
+    moved.sort(key=lambda move: (-move[0], JOINER in move[3]["grouping"], -abs(move[1])))
     named = (
-        f"the {figure_name(rate)} of {line['group']!r} ({line['grouping']}) from "
-        f"{line[f'{rate}_before']:.1%} to {line[f'{rate}_after']:.1%} ({points(change)} points"
+        f"the {figure_name(rate)} of {group['group']!r} ({group['grouping']}) from "
+        f"{group[f'{rate}_before']:.1%} to {group[f'{rate}_after']:.1%} ({points(change)} points"
         f"{_JUDGED[worse]})"
-        for worse, change, rate, line in moved[:_NAMED_RATES]
+        for worse, change, rate, group in moved[:_MAX_RATES_NAMED]
     )
-    more = f"; and {len(moved) - _NAMED_RATES} more" * (len(moved) > _NAMED_RATES)
+    more = f"; and {len(moved) - _MAX_RATES_NAMED} more" if len(moved) > _MAX_RATES_NAMED else ""
     return [f"These rates change beyond chance: {'; '.join(named)}{more}."]
 
 
@@ -243,58 +280,70 @@ def _as_epsilon(summary: Mapping[str, Any], rise: float) -> str:
     return f"{100 * rise:.3g}%" if summary["task"] == "regression" else f"{rise:.3g}"
 
 
-def _needs(summary: Mapping[str, Any]) -> str:
+def _required_inputs(summary: Mapping[str, Any]) -> str:
     groups = [*map(key_of, summary["group_columns"])]
-    if read := [name for name in summary["columns"] or () if key_of(name) in groups]:
-        return f"The new model takes the same inputs as yours, which include {listing(read)}."
+    if group_inputs := [name for name in summary["columns"] or () if key_of(name) in groups]:
+        return (
+            f"The new model takes the same inputs as yours, which include {listing(group_inputs)}."
+        )
     return "The new model takes the same inputs as yours. The groups served only to find it."
 
 
 def _why_none(record: Record) -> str:
     table = record.trade_off
-    failing, said = table[table["outcome"].str.startswith("fails")], []
+    failing = table[table["outcome"].str.startswith("fails")]
+    sentences = []
     if len(noisy := table[table["outcome"] == NOISE]):
         [best] = records(noisy.nlargest(1, "val_gain"))
-        said.append(
+        sentences.append(
             f"{len(noisy)} gained no more than noise explains: at best "
             f"{100 * best['val_gain']:.1f} points, where it takes "
             f"{100 * best['val_gain_needed']:.1f}. More validation rows would lower that bar."
         )
-    if level := (table["outcome"] == NO_GAIN).sum():
-        said.append(f"{level} gained nothing on the validation rows.")
+    if without_gain := (table["outcome"] == NO_GAIN).sum():
+        sentences.append(f"{without_gain} gained nothing on the validation rows.")
     if len(short := table[table["outcome"] == SHORT]):
         least = short[f"val_{record.summary['goal']}"].min()
-        said.append(f"{len(short)} fell short: the nearest has {least:.1%} on the validation rows.")
+        sentences.append(
+            f"{len(short)} fell short: the nearest has {least:.1%} on the validation rows."
+        )
     if len(failing):
-        said.append(f"{len(failing)} were not as good as yours.")
+        sentences.append(f"{len(failing)} were not as good as yours.")
         if (failing["val_gain"] > failing["val_gain_needed"]).any():
-            said.append(
+            sentences.append(
                 "Some of those gain clearly, so loosening both epsilon and the guards may find one."
             )
-    return f"Of the {len(table)} models, {' '.join(said)} That does not show that none exists."
+    return f"Of the {len(table)} models, {' '.join(sentences)} That does not show that none exists."
 
 
 def _search(record: Record) -> str:
-    summary, rows = record.summary, record.summary["rows"]
+    summary = record.summary
+    rows = record.summary["rows"]
     rise = _as_epsilon(summary, summary["epsilon"])
     guards = ", ".join(bounds_of(guard, decision_names(summary)[1]) for guard in summary["guards"])
     why = summary.get("why_untaught")
     instead = f"No model could be trained for this goal. {why} So " if why else ""
     return (
-        f"{instead}{_made(record)} on {rows['train']:,} training rows, and "
+        f"{instead}{_candidates_made(record)} on {rows['train']:,} training rows, and "
         f"judged on {rows['val']:,} validation rows. There, as good means a {loss_name(summary)} "
         f"at most {rise} above your model's{guards and f', with {guards}'}."
     )
 
 
-def _made(record: Record) -> str:
-    table, runs = record.trade_off, record.summary.get("retrainings")
+def _candidates_made(record: Record) -> str:
+    table = record.trade_off
+    runs = record.summary.get("retrainings")
     if record.way == AVERAGED:
         return f"{len(table)} ensembles were made of {runs} retrainings"
     if record.way == DISTILLED:
         return f"One model learnt from an ensemble of {table['runs'][0]} retrainings"
     if record.way == TAUGHT:
         return f"{len(table)} models were made of the previous one, yours and {runs} retrainings"
-    steered, runs = (count := table["strength"].count()), len(table) - count
-    made = [f"{steered} strengths were steered"] * bool(steered)
-    return " and ".join(made + [f"{runs} retrainings were fitted"] * bool(runs))
+    steered = table["strength"].count()
+    runs = len(table) - steered
+    clauses = []
+    if steered:
+        clauses.append(f"{steered} strengths were steered")
+    if runs:
+        clauses.append(f"{runs} retrainings were fitted")
+    return " and ".join(clauses)

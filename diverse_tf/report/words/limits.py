@@ -1,4 +1,4 @@
-"""Whether a review meets its limits, in plain words."""
+"""Say in plain words whether a review meets its limits."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,7 +24,10 @@ _PRIVATE = f"That concerns a group of under {SMALL} test rows, which only the fu
 
 
 class LimitLine(NamedTuple):
-    """A limit as it is shown. `notes` say whom the value is about, and what would decide it."""
+    """Hold a limit as it is shown.
+
+    `notes` say whom the value is about, and what would decide it.
+    """
 
     status: str
     what: str
@@ -49,8 +52,8 @@ def outcome(held: Held) -> str:
     if undecided:
         which = f"{undecided} of the {count} {are_undecided}" if count > 1 else "it is undecided"
         return f"This review cannot show that the model meets its {limits}: {which}."
-    every = {1: "its", 2: "both of its"}.get(count, f"all {count} of its")
-    return f"The model meets {every} {limits}."
+    all_of_its = {1: "its", 2: "both of its"}.get(count, f"all {count} of its")
+    return f"The model meets {all_of_its} {limits}."
 
 
 def unchecked(run: Run, held: Held | None) -> list[str]:
@@ -61,13 +64,15 @@ def unchecked(run: Run, held: Held | None) -> list[str]:
             "passes nor fails it.",
             *([] if run.annotations.groups else [_NO_GROUPS]),
         ]
-    said = [] if held.are_defaults else ["Only the limits that were stated count, and no default."]
+    sentences = (
+        [] if held.are_defaults else ["Only the limits that were stated count, and no default."]
+    )
     if not run.annotations.groups:
-        return [*said, _NO_GROUPS]
+        return [*sentences, _NO_GROUPS]
     if any(line.limit.figure.startswith(("ratio.", "gap.")) for line in held.lines):
-        return said
+        return sentences
     if not held.are_defaults:
-        return [*said, "None of them is on the groups' rates, so fairness was not checked."]
+        return [*sentences, "None of them is on the groups' rates, so fairness was not checked."]
     if run.summary["by_label"]:
         return [
             "The groups' rates were not held to a limit, since some labels are too rare for it."
@@ -81,15 +86,18 @@ def small_groups(run: Run, held: Held | None, with_rows: bool = True) -> list[st
         return []
     if not held.are_defaults:
         left_out = int(run.groups["small"].sum()) if len(run.groups) else 0
-        said = f"Stated limits leave out each group of under {SMALL} test rows: {left_out:,} here."
-        return [said] if left_out else []
-    names, unnamed = [], 0
+        sentence = (
+            f"Stated limits leave out each group of under {SMALL} test rows: {left_out:,} here."
+        )
+        return [sentence] if left_out else []
+    names = []
+    unnamed = 0
     for grouping, codes, groups in run.groupings:
         rows = np.bincount(codes)
         for code in np.flatnonzero(~is_large(rows, len(codes))):
             if with_rows or rows[code] >= SMALL:
-                is_plain = JOINER not in grouping
-                names.append(f"{grouping}: {groups[code]}" if is_plain else groups[code])
+                is_single_column = JOINER not in grouping
+                names.append(f"{grouping}: {groups[code]}" if is_single_column else groups[code])
             else:
                 unnamed += 1
     parts = [listing(names)] if names else []
@@ -105,20 +113,23 @@ def small_groups(run: Run, held: Held | None, with_rows: bool = True) -> list[st
 
 def limit_lines(run: Run, held: Held, with_rows: bool = True) -> list[LimitLine]:
     """Return the lines to show: those that fail, then the undecided ones, then the rest."""
-    lines, said = [], set()
+    lines = []
+    remedies_seen = set()
     for line in sorted(held.lines, key=lambda line: _ORDER.index(line.status)):
-        shown = _form_of(line.limit.figure)
+        formatter = _formatter_for(line.limit.figure)
         detail = _PRIVATE if line.is_private and not with_rows else line.detail
-        remedy = "The same would decide this." if line.to_decide in said else line.to_decide
-        said |= {line.to_decide} - {""}
+        remedy = (
+            "The same would decide this." if line.to_decide in remedies_seen else line.to_decide
+        )
+        remedies_seen |= {line.to_decide} - {""}
         lines.append(
             LimitLine(
                 line.status,
-                _name(run, line.limit.figure),
-                "not measured" if line.value is None else shown(line.value),
-                " to ".join(map(shown, line.interval or ())),
+                _figure_title(run, line.limit.figure),
+                "not measured" if line.value is None else formatter(line.value),
+                " to ".join(map(formatter, line.interval or ())),
                 f"{'at most' if line.limit.side == 'max' else 'at least'} "
-                f"{shown(line.limit.limit)}",
+                f"{formatter(line.limit.limit)}",
                 f"{detail} {remedy}".strip(),
             )
         )
@@ -127,44 +138,47 @@ def limit_lines(run: Run, held: Held, with_rows: bool = True) -> list[LimitLine]
 
 def check_line(line: Judgement) -> Line:
     """Return a limit of a review as a line of `check`."""
-    said = []
+    sentences = []
     if line.value is not None:
         ends = " to ".join(f"{end:.4g}" for end in line.interval or ())
-        said.append(f"It is {line.value:.4g}{f' (95% interval {ends})' if ends else ''}.")
-    message = " ".join(filter(None, [*said, line.detail, line.to_decide]))
+        sentences.append(f"It is {line.value:.4g}{f' (95% interval {ends})' if ends else ''}.")
+    message = " ".join(filter(None, [*sentences, line.detail, line.to_decide]))
     passed = line.status == MET
     return Line(str(line.limit), passed, message, line.value, line.limit.limit, line.status)
 
 
-def _form_of(figure: str) -> Callable[[float], str]:
+def _formatter_for(figure: str) -> Callable[[float], str]:
     if figure.startswith("ratio."):
         return "{:.2f}".format
     return "{:.1%}".format if OfAnyReview().is_share(figure) else quantity
 
 
-def _name(run: Run, figure: str) -> str:
+def _figure_title(run: Run, figure: str) -> str:
     root, _, rest = figure.partition(".")
     if root == "worst_group":
-        return f"{_name(run, rest)}, in the worst group"
+        return f"{_figure_title(run, rest)}, in the worst group"
     if root == "ratio":
-        return _name_of_the_ratio(run)
-    is_a_list = run.rashomon_set.task.top_share is not None
+        return _ratio_title(run)
+    is_top_k = run.rashomon_set.task.top_share is not None
     names = {
         "expected_churn": f"Decisions that {what_changes(run)} changes",
         "expected_change": f"How far {what_changes(run)} moves a prediction",
         "withdrawn": f"Selected rows that {what_changes(run)} replaces"
-        if is_a_list
+        if is_top_k
         else f"Of the rarer decision, the share that {what_changes(run)} takes back",
         "discrepancy": "The most that one equally good model changes",
         "ambiguity": "Decisions that some equally good model changes",
         "reference_accuracy.test": "Accuracy",
     }
-    plain = figure.replace("gap.", "gap in ").replace("_", " ").replace(".", ", ")
-    return names.get(figure, plain.capitalize())
+    fallback = figure.replace("gap.", "gap in ").replace("_", " ").replace(".", ", ")
+    return names.get(figure, fallback.capitalize())
 
 
-def _name_of_the_ratio(run: Run) -> str:
-    """Without `favourable`, a stated limit is on class 1, and the default on every decision."""
+def _ratio_title(run: Run) -> str:
+    """Name the ratio of selection rates.
+
+    Without `favourable`, a stated limit is on class 1, and the default on every decision.
+    """
     is_stated = bool(run.provenance["settings"].get("min") or run.provenance["settings"].get("max"))
     decision = run.positive if is_stated else run.annotations.favourable
     name = "a decision" if decision is None else repr(decision_name(run, decision))

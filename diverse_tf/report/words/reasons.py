@@ -1,4 +1,4 @@
-"""A decision, its reasons and what would change it, for the person whom it concerns."""
+"""Tell the person concerned a decision, its reasons and what would change it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,15 +15,17 @@ _NO_PROMISE = (
 
 
 def for_the_person(run: Run, data: Mapping[str, Any]) -> list[str]:
-    said = [*_reasons(run, data), *_change(data)]
+    """Return paragraphs on the decision, its stability, its reasons and what would change it."""
+    details = [*_reasons(run, data), *_counterfactual(data)]
     return [
-        " ".join([_decision(run, data), *_sureness(data)]),
-        *said,
-        *[_NO_PROMISE] * bool(data["reasons"]),
+        " ".join([_decision(run, data), *_stability(data)]),
+        *details,
+        *([_NO_PROMISE] if data["reasons"] else []),
     ]
 
 
 def score_text(run: Run, score: float) -> str:
+    """Format a score: a regression's as a quantity, and any other with three decimals."""
     return f"{score:.3f}" if run.rashomon_set.task.shape else quantity(score)
 
 
@@ -35,7 +37,12 @@ def effect_text(run: Run, effect: float) -> str:
 
 
 def chance_text(chance: float) -> str:
-    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+    """Format a probability as a whole percentage that never claims certainty."""
+    if chance < 0.01:
+        return "under 1%"
+    if chance > 0.99:
+        return "over 99%"
+    return f"{chance:.0%}"
 
 
 def _decision(run: Run, data: Mapping[str, Any]) -> str:
@@ -45,50 +52,57 @@ def _decision(run: Run, data: Mapping[str, Any]) -> str:
     return f"The decision is {data['decision']!r}. The model's {data['score_of']} is {score}."
 
 
-def _sureness(data: Mapping[str, Any]) -> list[str]:
+def _stability(data: Mapping[str, Any]) -> list[str]:
     if (chance := data["flip_probability"]) is not None:
-        shown = "about " * (0.01 <= chance <= 0.99) + chance_text(chance)
+        qualifier = "about " if 0.01 <= chance <= 0.99 else ""
+        shown = qualifier + chance_text(chance)
         return [f"If the model is trained again, the chance of another decision is {shown}."]
     if (change := data["expected_change"]) is not None:
         return [f"If the model is trained again, expect that to move by about {quantity(change)}."]
     if (share := data["disagreement"]) is None or not data["is_new"]:
         return []
-    against = round(share * data["members"]) or "none"
-    return [f"Of {data['members']:,} other models that were as good, {against} decided otherwise."]
+    disagreeing = round(share * data["members"]) or "none"
+    return [
+        f"Of {data['members']:,} other models that were as good, {disagreeing} decided otherwise."
+    ]
 
 
 def _reasons(run: Run, data: Mapping[str, Any]) -> list[str]:
     if not (reasons := data["reasons"]):
-        none = reasons is not None and "No detail sets this case apart from a typical one."
-        why = data["why_no_reasons"] and f"No reasons can be given. {data['why_no_reasons']}"
-        return [said for said in (none, why) if said]
+        no_detail = reasons is not None and "No detail sets this case apart from a typical one."
+        why_none = data["why_no_reasons"] and f"No reasons can be given. {data['why_no_reasons']}"
+        return [sentence for sentence in (no_detail, why_none) if sentence]
     leading, against = (leading_on_side(reasons, is_for) for is_for in (True, False))
     if not leading and not against:
         return ["No reason is clear: the largest effect is within the error of its estimate."]
 
-    def line(reason: Mapping[str, Any]) -> str:
-        value = (data["features"] or {}).get(name := reason["feature"], ...)
-        shown = (
-            ""
-            if value is ...
-            else " is missing, which"
-            if value is None
-            else f" is {cell_text(value)}, which"
-        )
+    def bullet(reason: Mapping[str, Any]) -> str:
+        features = data["features"] or {}
+        name = reason["feature"]
+        value = features.get(name, ...)
+        if value is ...:
+            shown = ""
+        elif value is None:
+            shown = " is missing, which"
+        else:
+            shown = f" is {cell_text(value)}, which"
         models = data["reasons_from"]
-        agree = f" {round(reason['agreement'] * models)} of {models} models agree." * (models > 1)
+        agreeing = round(reason["agreement"] * models)
+        agree = f" {agreeing} of {models} models agree." if models > 1 else ""
         return f"- {name}{shown} {effect_text(run, reason['effect'])}.{agree}"
 
-    said = [f"Against a typical case, these weigh most on the {data['score_of']}:"]
-    said += map(line, leading) if leading else ["- None clearly weighs toward this outcome."]
+    paragraphs = [f"Against a typical case, these weigh most on the {data['score_of']}:"]
+    paragraphs += (
+        map(bullet, leading) if leading else ["- None clearly weighs toward this outcome."]
+    )
     if not data["reasons_are_shared"]:
-        said.append(
+        paragraphs.append(
             "The models decide this case for different reasons, so those above are not firm."
         )
-    return said + (["On the other side:", *map(line, against)] if against else [])
+    return paragraphs + (["On the other side:", *map(bullet, against)] if against else [])
 
 
-def _change(data: Mapping[str, Any]) -> list[str]:
+def _counterfactual(data: Mapping[str, Any]) -> list[str]:
     if not data["changeable"]:
         return []
     if not (change := data["change"]):
@@ -96,13 +110,15 @@ def _change(data: Mapping[str, Any]) -> list[str]:
             f"No change in {_joined(data['changeable'])} was found that would turn the decision "
             "and still do so once the model is trained again."
         ]
-    now = data["features"] or {}
-    moves = [
-        f"{name} were {cell_text(value)}"
-        + f" in place of {cell_text(now.get(name))}" * (now.get(name) is not None)
-        for name, value in change["values"].items()
-    ]
-    held = round(change["holds"] * (count := change["tested_on"]))
+    current = data["features"] or {}
+    moves = []
+    for name, value in change["values"].items():
+        move = f"{name} were {cell_text(value)}"
+        if current.get(name) is not None:
+            move += f" in place of {cell_text(current.get(name))}"
+        moves.append(move)
+    count = change["tested_on"]
+    held = round(change["holds"] * count)
     return [
         f"The decision would be {change['decision']!r} if {_joined(moves)}. That held in {held} of "
         f"{count} new trainings of the model that had no part in finding it."

@@ -1,4 +1,4 @@
-"""A review as text: the page's first screen, the groups, and the better models."""
+"""Write a review as text: the page's first screen, the groups, and the better models."""
 
 from diverse_tf.report.words.advice import advice
 from diverse_tf.report.words.doubts import all_doubts
@@ -22,7 +22,7 @@ def review_findings(run: Run) -> list[str]:
         *([" ".join(groups)] if groups else []),
         *(record.summary["message"] for record in run.records.values()),
         *data_choices(run),
-        *(f"Caveat: {doubt}" for doubt in all_doubts(run)),
+        *(f"Caveat: {caveat}" for caveat in all_doubts(run)),
         *(f"Skipped {step}: {reason}" for step, reason in run.skipped.items()),
         *_next_steps(run),
     ]
@@ -41,4 +41,6 @@ def unmet_limits(run: Run) -> list[str]:
 
 
 def _next_steps(run: Run) -> list[str]:
-    return [f"Next: {piece.step} {piece.reason}" for piece in advice(run)]
+    return [
+        f"Next: {recommendation.step} {recommendation.reason}" for recommendation in advice(run)
+    ]

@@ -1,4 +1,4 @@
-"""What counted as equally good, and what a decision is, in plain words."""
+"""Say in plain words what counted as equally good, and what a decision is."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,65 +12,75 @@ from diverse_tf.sets.guards import in_words
 from diverse_tf.sets.rules import Rule
 from diverse_tf.tasks.regression_losses import RegressionLoss
 
-_NAMED = 100
+_MAX_CLASSES_NAMED = 100
 
 
 def reference_name(summary: Mapping[str, Any]) -> str:
+    """Return what the report calls the reference model."""
     if source_of(summary).is_drawn:
         return "your model"
     return repr(summary["reference"]) if summary["reference"] else "the reference"
 
 
 def loss_name(summary: Mapping[str, Any]) -> str:
+    """Return the name of the validation loss in words."""
     name = summary["loss"]
     words = "loss" if name == "log_loss" else RegressionLoss.named(name).words
     return f"weighted {words}" if "val" in summary["weighted"] else words
 
 
 def allowance(rule: Rule) -> str:
+    """Format the rule's epsilon, as a percentage if it is relative."""
     return f"{100 * rule.epsilon:.3g}%" if rule.relative else f"{rule.epsilon:.3g}"
 
 
 def quantity(value: float) -> str:
-    """Four digits, or all those ahead of the point."""
+    """Format a number with four significant digits, or with all those before the point."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def describe_guards(run: Run) -> list[str]:
-    summary, rule, guards = run.summary, run.rashomon_set.rule, run.summary["guards"]
+    """Return a paragraph on what the guards require and how many models they rule out."""
+    summary = run.summary
+    rule = run.rashomon_set.rule
+    guards = run.summary["guards"]
     if not guards:
         return []
     if summary["by_label"]:
         figures = ", ".join(dict.fromkeys(in_words(guard["figure"]) for guard in guards))
-        said = f"On the validation rows, guards hold each label's {figures}."
+        text = f"On the validation rows, guards hold each label's {figures}."
     else:
         bounds = (bounds_of(guard, repr(decision_name(run, 1))) for guard in guards)
-        said = f"On the validation rows, guards hold {', '.join(bounds)}."
+        text = f"On the validation rows, guards hold {', '.join(bounds)}."
     if any(guard["figure"] == EXPECTED_ACCURACY for guard in guards):
-        said += " Expected accuracy judges a variant's decisions by your model's calibrated scores."
+        text += " Expected accuracy judges a variant's decisions by your model's calibrated scores."
     if getattr(rule, "tempered_loss", None) is not None:
-        said += " The loss must also hold once each model's confidence is calibrated."
-    within = rule.admits(run.rashomon_set.candidates[rule.column])
-    if rejected := int(within.sum() - within[run.rashomon_set.members].sum()):
-        said += f" That rules out {rejected:,} that would otherwise count."
-    return [said]
+        text += " The loss must also hold once each model's confidence is calibrated."
+    within_epsilon = rule.admits(run.rashomon_set.candidates[rule.column])
+    if rejected := int(within_epsilon.sum() - within_epsilon[run.rashomon_set.members].sum()):
+        text += f" That rules out {rejected:,} that would otherwise count."
+    return [text]
 
 
 def describe_decisions(run: Run) -> list[str]:
-    summary, said = run.summary, []
+    """Return sentences on the classes, the threshold and the favourable decision."""
+    summary = run.summary
+    sentences = []
     if summary["classes"]:
         kind = "labels" if summary["by_label"] else "classes"
-        said.append(f"The {kind}, from 0, are {listing(summary['classes'], _NAMED)}.")
+        sentences.append(
+            f"The {kind}, from 0, are {listing(summary['classes'], _MAX_CLASSES_NAMED)}."
+        )
     if (threshold := summary["threshold"]) is not None:
         rules = {
             "regression": "The decision is whether the prediction is above",
             "multilabel": "A label is given above a probability of",
         }
         rule = rules.get(summary["task"], "Class 1 is decided above a probability of")
-        said.append(f"{rule} {threshold:.10g}.")
+        sentences.append(f"{rule} {threshold:.10g}.")
     if (favourable := run.annotations.favourable) is not None:
-        said.append(f"The favourable decision is {decision_name(run, favourable)!r}.")
-    return said
+        sentences.append(f"The favourable decision is {decision_name(run, favourable)!r}.")
+    return sentences
 
 
 def bounds_of(guard: Mapping[str, Any], class_1: str) -> str:

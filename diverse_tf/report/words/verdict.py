@@ -1,4 +1,4 @@
-"""The verdict: whether any limits are met, and a few sentences on what is arbitrary."""
+"""Write the verdict: whether any limits are met, and a few sentences on what is arbitrary."""
 
 from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
@@ -15,7 +15,7 @@ from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import Held, held_to_its_limits
 from diverse_tf.runs.validity import invalidating_caveats
 
-_ANOTHER = (
+_ANOTHER_KIND_OF_MODEL = (
     "Your refit function makes another kind of model than yours, so the forecast is the change "
     "that switching to this training would bring, and not that of a new seed."
 )
@@ -40,25 +40,25 @@ def opening(run: Run, held: Held | None) -> list[str]:
 
 
 def finding(run: Run) -> str:
-    """Say what is arbitrary. Ahead of that comes whatever changes its meaning.
+    """Say what is arbitrary, after anything that changes how to read it.
 
-    A review that a caveat undoes has no finding but that caveat.
+    A review that a caveat invalidates has no finding but that caveat.
     """
     if has_no_verdict(run):
         return " ".join(caveat["message"] for caveat in invalidating_caveats(run))
-    said = [_ANOTHER] if is_another_training(run) else []
+    warnings = [_ANOTHER_KIND_OF_MODEL] if is_another_training(run) else []
     if is_undone(run):
-        said.append("Resolve the caveats before you rely on these figures.")
-    return " ".join(said + _sentences(run))
+        warnings.append("Resolve the caveats before you rely on these figures.")
+    return " ".join(warnings + _sentences(run))
 
 
 def is_undone(run: Run) -> bool:
-    """Return whether a caveat undoes the run's figures."""
+    """Return whether a caveat invalidates the run's figures."""
     return bool(invalidating_caveats(run))
 
 
 def has_no_verdict(run: Run) -> bool:
-    """Return whether the run is a review that a caveat undoes."""
+    """Return whether the run is a review that a caveat invalidates."""
     return bool(run.summary["review"]) and is_undone(run)
 
 
@@ -67,73 +67,85 @@ def _sentences(run: Run) -> list[str]:
         return _of_two_versions(run)
     if run.summary["forecast"]:
         return [*_of_retraining(run), _over_the_runs(run)]
-    said = _of_retraining(run) if run.retrained else []
+    on_retraining = _of_retraining(run) if run.retrained else []
     if not other_members(run.summary):
         return [
-            *said,
+            *on_retraining,
             f"No other model counts as equally good as {reference_name(run.summary)}, so there "
             "was nothing to compare it with.",
             "That does not show that it is stable.",
         ]
     if run.retrained:
-        return [*said, *_among_the_members(run)]
+        return [*on_retraining, *_among_the_members(run)]
     return _of_decisions(run) if run.rashomon_set.task.decides else _of_a_quantity(run)
 
 
 def _among_the_members(run: Run) -> list[str]:
     """Say what the equally good models change. It is a lower bound, and no worst case."""
-    summary, decides = run.summary, run.rashomon_set.task.decides
+    summary = run.summary
+    decides = run.rashomon_set.task.decides
     models = f"{other_members(summary):,} {other_model(run)}s that were found"
     if other_members(summary) == 1:
         models = f"one {other_model(run)} that was found"
     if decides:
-        figure, expected = summary["ambiguity"], summary["expected_churn"]
+        figure = summary["ambiguity"]
+        expected = summary["expected_churn"]
         some = "some of the" if other_members(summary) > 1 else "the"
-        said = [f"{figure:.1%} of all decisions go the other way under {some} {models}."]
+        sentences = [f"{figure:.1%} of all decisions go the other way under {some} {models}."]
     else:
-        figure, expected = summary["prediction_range"], summary["expected_change"]
-        said = [f"A case's prediction spans {quantity(figure)} on average over the {models}."]
-    said.append("That is a lower bound, since more such models can only add to it.")
+        figure = summary["prediction_range"]
+        expected = summary["expected_change"]
+        sentences = [f"A case's prediction spans {quantity(figure)} on average over the {models}."]
+    sentences.append("That is a lower bound, since more such models can only add to it.")
     assert run.retrained
     runs = len(run.retrained.rashomon_set)
     left_out = runs - len(run.rashomon_set.retrainings)
     if left_out and figure < expected:
-        said.append(
+        sentences.append(
             f"It is below the figure for retraining because {left_out:,} of the {runs:,} "
             "retrainings do not count as equally good."
         )
-    return said
+    return sentences
 
 
 def _of_decisions(run: Run) -> list[str]:
-    summary, rows = run.summary, run.summary["rows"]["test"]
-    some, is_search = estimate_of(run, "ambiguity"), source_of(summary).is_searched
-    assert some
-    tried = f"of the {other_members(summary):,} {other_model(run)}s{' found' * is_search}"
-    if not some.value:
+    summary = run.summary
+    rows = run.summary["rows"]["test"]
+    ambiguity = estimate_of(run, "ambiguity")
+    is_search = source_of(summary).is_searched
+    assert ambiguity
+    of_the_models = (
+        f"of the {other_members(summary):,} {other_model(run)}s{' found' if is_search else ''}"
+    )
+    if not ambiguity.value:
         return [
-            f"None {tried} changes any of the {rows:,} test decisions.",
+            f"None {of_the_models} changes any of the {rows:,} test decisions.",
             "Other models may, so that is no proof of stability.",
         ]
     first = (
-        f"{'At least ' * is_search}{some.value * rows:,.0f} of the {rows:,} test decisions "
-        f"({some.value:.1%}) depend on which {other_model(run)} is used{_beside_errors(run, some)}"
+        f"{'At least ' if is_search else ''}{ambiguity.value * rows:,.0f} "
+        f"of the {rows:,} test decisions "
+        f"({ambiguity.value:.1%}) depend on which {other_model(run)} "
+        f"is used{_beside_errors(run, ambiguity)}"
     )
-    if facts := summary["selection"]:
-        first += f"; {facts['drop_out']:,} of the {facts['selected']:,} selected rows drop out "
+    if selection := summary["selection"]:
+        first += (
+            f"; {selection['drop_out']:,} of the {selection['selected']:,} selected rows drop out "
+        )
         first += "under one or another"
-    most = f"{summary['discrepancy'] * rows:,.0f} ({summary['discrepancy']:.1%})"
-    return [f"{first}.", f"No single one {tried} changes more than {most}."]
+    discrepancy = f"{summary['discrepancy'] * rows:,.0f} ({summary['discrepancy']:.1%})"
+    return [f"{first}.", f"No single one {of_the_models} changes more than {discrepancy}."]
 
 
 def _of_a_quantity(run: Run) -> list[str]:
-    span, most = estimate_of(run, "prediction_range"), largest_change(run.rashomon_set)
+    span = estimate_of(run, "prediction_range")
+    largest = largest_change(run.rashomon_set)
     assert span
     return [
-        f"A prediction varies by {'at least ' * (source_of(run.summary).is_searched)}"
+        f"A prediction varies by {'at least ' if source_of(run.summary).is_searched else ''}"
         f"{quantity(span.value)} on average, depending on which {other_model(run)} is used"
         f"{_beside_errors(run, span)}.",
-        f"No single one of them moves the predictions by more than {quantity(most.value)} on "
+        f"No single one of them moves the predictions by more than {quantity(largest.value)} on "
         f"average.",
     ]
 
@@ -146,7 +158,8 @@ def _of_retraining(run: Run) -> list[str]:
             f"{cause} will move a prediction by about {quantity(change.value)} on average"
             f"{_beside_errors(run, change)}."
         ]
-    churn, rows = estimate_of(run, "expected_churn"), run.summary["rows"]["test"]
+    churn = estimate_of(run, "expected_churn")
+    rows = run.summary["rows"]["test"]
     assert churn
     of_all = (
         f"about {churn.value * rows:,.0f} of the {rows:,} test decisions ({churn.value:.1%})"
@@ -154,10 +167,10 @@ def _of_retraining(run: Run) -> list[str]:
     )
     if run.rashomon_set.task.top_share is not None:
         return [f"{cause} will replace {withdrawn_rows(run)}.", f"That changes {of_all}"]
-    said = [f"{cause} will change {of_all}"]
+    sentences = [f"{cause} will change {of_all}"]
     if run.summary["withdrawn"] is not None:
-        said.append(f"It will take back {withdrawn_rows(run)}.")
-    return said
+        sentences.append(f"It will take back {withdrawn_rows(run)}.")
+    return sentences
 
 
 def _over_the_runs(run: Run) -> str:
@@ -169,45 +182,62 @@ def _over_the_runs(run: Run) -> str:
 
 
 def _of_two_versions(run: Run) -> list[str]:
-    facts, rows = run.summary["changes"], run.summary["rows"]["test"]
+    changes = run.summary["changes"]
+    rows = run.summary["rows"]["test"]
     first = (
-        f"Replacing {facts['from']!r} with {facts['to']!r} changes {facts['changed']:,} of the "
-        f"{rows:,} test decisions ({facts['changed'] / rows:.1%})."
+        f"Replacing {changes['from']!r} with {changes['to']!r} "
+        f"changes {changes['changed']:,} of the "
+        f"{rows:,} test decisions ({changes['changed'] / rows:.1%})."
     )
-    first = " ".join(filter(None, [*(rejection := failed_rule(run)), direction(run), first]))
-    if (lost := facts["right_to_wrong"]) is None:
+    rejection = failed_rule(run)
+    first = " ".join(filter(None, [*rejection, direction(run), first]))
+    if (lost := changes["right_to_wrong"]) is None:
         return [first, "The test rows have no labels, so it is not known which model is right."]
-    won = facts["wrong_to_right"]
-    finding = "the test rows do not show that either is more accurate"
+    won = changes["wrong_to_right"]
+    conclusion = "the test rows do not show that either is more accurate"
     if rejection:
-        finding = "the test rows are too few to tell the two apart by accuracy alone"
+        conclusion = "the test rows are too few to tell the two apart by accuracy alone"
     if sign_test(lost, won) < LEVEL:
-        finding = f"{facts['to']!r} is {'more' if won > lost else 'less'} accurate, beyond chance"
-    return [first, f"Since {won:,} become right and {lost:,} wrong, {finding}."]
+        conclusion = (
+            f"{changes['to']!r} is {'more' if won > lost else 'less'} accurate, beyond chance"
+        )
+    return [first, f"Since {won:,} become right and {lost:,} wrong, {conclusion}."]
 
 
 def direction(run: Run) -> str:
-    """Of two versions with two decisions."""
-    facts, [line, *_] = run.summary["changes"], records(run.changes)
-    if "0_to_1" not in line or not facts["changed"]:
+    """Say how many positive decisions the newer of two versions withdraws and adds.
+
+    The text is empty unless there are two possible decisions and some of them change.
+    """
+    changes = run.summary["changes"]
+    [overall, *_] = records(run.changes)
+    if "0_to_1" not in overall or not changes["changed"]:
         return ""
     assert run.positive is not None
-    given = round(line["selection_rate_before"] * line["rows"])
-    lost, gained = line[losing(run.positive)], line[losing(1 - run.positive)]
-    share = f" ({lost / given:.1%})" if given else ""
+    positives = round(overall["selection_rate_before"] * overall["rows"])
+    lost = overall[losing(run.positive)]
+    gained = overall[losing(1 - run.positive)]
+    share = f" ({lost / positives:.1%})" if positives else ""
     return (
-        f"{facts['to']!r} withdraws {lost:,} of the {given:,} decisions for "
+        f"{changes['to']!r} withdraws {lost:,} of the {positives:,} decisions for "
         f"{decision_name(run, run.positive)!r}{share}, and adds {gained:,}."
     )
 
 
 def _beside_errors(run: Run, figure: Estimate) -> str:
-    """More or less only where the two intervals do not meet."""
+    """Compare a figure with the reference's error: more or less only if the intervals are apart."""
     if (error := own_error(run.rashomon_set)) is None:
         return ""
-    side = "more" if figure.low > error.high else "less" if figure.high < error.low else None
-    yours, size = reference_name(run.summary), shown(run, error.value)
-    own = f"the {size} that {yours} gets wrong"
+    if figure.low > error.high:
+        side = "more"
+    elif figure.high < error.low:
+        side = "less"
+    else:
+        side = None
+    reference = reference_name(run.summary)
+    size = shown(run, error.value)
+    error_text = f"the {size} that {reference} gets wrong"
     if not run.rashomon_set.task.decides:
-        own = f"the {size} by which {yours} is off"
-    return f", which is {f'{side} than' if side else 'comparable to'} {own}"
+        error_text = f"the {size} by which {reference} is off"
+    relation = f"{side} than" if side else "comparable to"
+    return f", which is {relation} {error_text}"
