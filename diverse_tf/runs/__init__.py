@@ -1,1 +1,1 @@
-"""What an audit holds, and its folder."""
+"""Define what an audit holds, store it in a folder, and check it against limits."""

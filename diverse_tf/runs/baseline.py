@@ -1,5 +1,8 @@
-"""Whether a run was measured as its baseline was. A weaker search, a laxer rule or easier rows
-would pass for a better model, so everything counts that is not listed here."""
+"""Check that a run was measured in the same way as its baseline.
+
+A weaker search, a laxer rule or easier rows would pass for a better model, so every setting must
+match unless it is listed here.
+"""
 
 import hashlib
 import json
@@ -18,68 +21,100 @@ _MAY_DIFFER = (
     *("output_kind", "reference", "epochs", "batch_size", "patience", "learning_rate"),
     *("optimizer", "trained_loss", "stopped_after", "keeps_last", "rates", "validation_split"),
     *("start_from", "refit"),
-    # What follows from the model's own figures, or stands in `_measured_by` in another form.
+    # What follows from the model's own figures, or stands in `_compared_settings` in another form.
     *("reference_loss", "tempered_loss", "relative", "alpha", "retrainings", "steps", "task"),
 )
 # Runs from before these were recorded cannot be held to them.
-_LATER = ("alpha", "score", "weight_values")
-_AT_FIRST = {"precision": "float32", "covariance": "full"}  # before they were settings
+_RECORDED_LATER = ("alpha", "score", "weight_values")
+_FORMER_CONSTANTS = {"precision": "float32", "covariance": "full"}  # before they were settings
 _DIGESTS = ("test_rows", "weight_values", "sites", "z0")
 
 
 def comparability(run: Run, baseline: Run, by_group: bool, allowed: Collection[str]) -> Line:
-    """`by_group` is whether a limit is on the groups."""
-    now, then = (_measured_by(own, by_group) for own in (run, baseline))
-    asked = run.provenance.get("asked", {})
-    if "sites" in now and "sites" in asked and asked == baseline.provenance.get("asked"):
-        then["sites"] = now["sites"]  # the same choice, in a network that may have other layers
-    names = [k for k in now | then if k not in _LATER or (k in now and k in then)]
-    differing = [k for k in names if now.get(k) != then.get(k) and k not in allowed]
-    differing = ["source"] if "source" in differing else differing  # the rest follows
-    said = "; ".join(
-        f"the {k} are others" if k in _DIGESTS else f"{k} is {now.get(k)!r} and was {then.get(k)!r}"
-        for k in differing
+    """Return the check that the two runs' settings match, apart from the `allowed` ones.
+
+    `by_group` is whether a limit is on the groups, so that their settings must match too.
+    """
+    current, previous = (_compared_settings(compared, by_group) for compared in (run, baseline))
+    requested = run.provenance.get("asked", {})
+    if (
+        "sites" in current
+        and "sites" in requested
+        and requested == baseline.provenance.get("asked")
+    ):
+        # The choice is the same, though the network may have other layers.
+        previous["sites"] = current["sites"]
+    names = [
+        name
+        for name in current | previous
+        if name not in _RECORDED_LATER or (name in current and name in previous)
+    ]
+    differing = [
+        name for name in names if current.get(name) != previous.get(name) and name not in allowed
+    ]
+    if "source" in differing:
+        differing = ["source"]  # the other differences follow from it
+    message = "; ".join(
+        f"the {name} are others"
+        if name in _DIGESTS
+        else f"{name} is {current.get(name)!r} and was {previous.get(name)!r}"
+        for name in differing
     )
     if differing:
-        said = f"They differ: {said}. To accept that, pass --allow {','.join(differing)} (allow=)."
-    return Line.of("the settings are the baseline's", not differing, said or "They are.")
+        message = (
+            f"They differ: {message}. To accept that, pass --allow {','.join(differing)} (allow=)."
+        )
+    return Line.of("the settings are the baseline's", not differing, message or "They are.")
 
 
 def setting_names(*runs: Run) -> list[str]:
-    return [*dict.fromkeys(name for run in runs for name in _measured_by(run, True))]
+    """Return the names of the settings that `comparability` may compare for these runs."""
+    return [*dict.fromkeys(name for run in runs for name in _compared_settings(run, True))]
 
 
-def _measured_by(run: Run, by_group: bool) -> dict[str, Any]:
-    provenance, summary, notes = run.provenance, run.summary, run.annotations
-    found = {k: v for k, v in (_AT_FIRST | provenance["settings"]).items() if k not in _MAY_DIFFER}
-    found |= {name: summary[name] for name in ("source", "task", "loss")}
-    found["weighted"] = [split for split in summary["weighted"] if split != "train"]
-    found |= {"classes": summary["classes"], "test_rows": rows_sha256(run)}
+def _compared_settings(run: Run, by_group: bool) -> dict[str, Any]:
+    """Return the settings and facts that determine how the run was measured."""
+    provenance = run.provenance
+    summary = run.summary
+    annotations = run.annotations
+    settings = {
+        name: setting
+        for name, setting in (_FORMER_CONSTANTS | provenance["settings"]).items()
+        if name not in _MAY_DIFFER
+    }
+    settings |= {name: summary[name] for name in ("source", "task", "loss")}
+    settings["weighted"] = [split for split in summary["weighted"] if split != "train"]
+    settings |= {"classes": summary["classes"], "test_rows": rows_sha256(run)}
     if "weights" in provenance:
-        found["weight_values"] = provenance["weights"]
+        settings["weight_values"] = provenance["weights"]
     if not source_of(summary).is_drawn:
-        asked = provenance.get("asked", {})
-        found |= {"candidates": summary["candidates"]}
-        found |= {name: asked[name] for name in ("alpha", "score") if name in asked}
+        requested = provenance.get("asked", {})
+        settings |= {"candidates": summary["candidates"]}
+        settings |= {name: requested[name] for name in ("alpha", "score") if name in requested}
         # A comparison records its guards around its reference's own figures.
-        found["guards"] = [guard["figure"] for guard in summary["guards"]]
-        found |= {"guard_limits": asked["guards"]} if isinstance(asked.get("guards"), dict) else {}
-        if found["rule"] == "score" and asked.get("alpha") is None:
-            found["epsilon"] = asked.get("epsilon")
+        settings["guards"] = [guard["figure"] for guard in summary["guards"]]
+        if isinstance(requested.get("guards"), dict):
+            settings["guard_limits"] = requested["guards"]
+        if settings["rule"] == "score" and requested.get("alpha") is None:
+            settings["epsilon"] = requested.get("epsilon")
     elif summary["review"]:  # its retrainings count among its members
         forecast = run.retrained.summary["forecast"] if run.retrained else {}
-        found |= {name: forecast.get(name) for name in ("runs", "share")}
+        settings |= {name: forecast.get(name) for name in ("runs", "share")}
     if by_group:
-        found |= {"groups": sorted(notes.groups), "bins": notes.bins}
-        found["favourable"] = run.positive
-    return found
+        settings |= {"groups": sorted(annotations.groups), "bins": annotations.bins}
+        settings["favourable"] = run.positive
+    return settings
 
 
 def rows_sha256(run: Run) -> str:
-    """By their ids and labels, in any order, since another model may read other columns."""
-    labels, rows = run.rashomon_set.labels, run.summary["rows"]["test"]
+    """Return a hash of the test rows' number, ids and labels, whatever their order.
+
+    The features are left out, since another model may read other columns.
+    """
+    labels = run.rashomon_set.labels
+    row_count = run.summary["rows"]["test"]
     ids = sorted(next(iter(run.annotations.ids.values()), ()))
-    digest = hashlib.sha256(json.dumps([rows, ids]).encode())
+    digest = hashlib.sha256(json.dumps([row_count, ids]).encode())
     if labels is not None:
         digest.update(np.sort(labels, axis=0).astype(np.float32).tobytes())
     return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Which result a folder holds, and holding it while one is written."""
+"""Identify the result that a folder holds, and lock the folder while one is written."""
 
 import json
 from abc import ABC, abstractmethod
@@ -18,35 +18,40 @@ _IN_WORDS = {"annotations": "groups, ids or favourable"}
 
 @dataclass(frozen=True)
 class Claim(ABC):
-    """That of one result on a `folder`. Two results are the same if the "settings", "sha256" and
-    "fingerprint" of their `provenance` agree. A setting that a stored one lacks did not exist
-    then, and counts as it is in `defaults`."""
+    """A claim reserves a `folder` for one result.
+
+    Two results are the same if the "settings", "sha256" and "fingerprint" of their `provenance`
+    agree. A setting that a stored result lacks did not exist then, and takes its value from
+    `defaults`.
+    """
 
     folder: Path
     provenance: Mapping[str, Any]
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     noun: ClassVar[str]
-    marker: ClassVar[str]  # the file that says whose the folder is
+    marker: ClassVar[str]  # the file that says which result the folder belongs to
     seconds_to_wait: ClassVar[float] = 0
 
     @abstractmethod
     def own_files(self) -> list[str]:
-        """The names that it may write to."""
+        """Return the file names that the result may write to."""
 
     @abstractmethod
     def stored(self) -> Mapping[str, Any]:
-        """The provenance in the `marker`."""
+        """Return the provenance that is stored in the `marker`."""
 
     @abstractmethod
-    def is_complete(self) -> bool: ...
+    def is_complete(self) -> bool:
+        """Return whether the folder's result was written to the end."""
 
     def mark(self) -> None:  # noqa: B027
         """Write the `marker`, if there will be unfinished work to resume."""
 
     def is_finished(self) -> bool:
-        """Whether this very result is complete there. A folder in other use is refused."""
-        folder, own = self.folder, json.loads(json.dumps(self.provenance))
+        """Return whether this result is complete in the folder. Refuse a folder in other use."""
+        folder = self.folder
+        current = json.loads(json.dumps(self.provenance))
         if folder.exists() and not folder.is_dir():
             raise FileError(f"{folder} is a file. A {self.noun} needs a folder.")
         if not (folder / self.marker).exists():
@@ -57,21 +62,24 @@ class Claim(ABC):
                 )
             return False
         stored = self.stored()
-        known = {"settings": {**self.defaults, **stored["settings"]}, "sha256": stored["sha256"]}
+        previous = {"settings": {**self.defaults, **stored["settings"]}, "sha256": stored["sha256"]}
         differing = [
-            k for part, old in known.items() for k in own[part] if old.get(k) != own[part][k]
+            key
+            for part, old_values in previous.items()
+            for key in current[part]
+            if old_values.get(key) != current[part][key]
         ]
-        if differing or not same_outputs(stored.get("fingerprint"), own.get("fingerprint")):
-            named = [_IN_WORDS.get(name, name) for name in differing]
+        if differing or not same_outputs(stored.get("fingerprint"), current.get("fingerprint")):
+            descriptions = [_IN_WORDS.get(name, name) for name in differing]
             raise FileError(
                 f"{folder} holds another {self.noun}, which differs in "
-                f"{listing(named or ['model'])}. Choose another folder, or delete that one."
+                f"{listing(descriptions or ['model'])}. Choose another folder, or delete that one."
             )
         return self.is_complete()
 
     @contextmanager
     def held(self) -> Iterator[bool]:
-        """Keep others from the folder, and yield whether the result `is_finished` there."""
+        """Lock the folder against other writers, and yield whether the result `is_finished`."""
         if self.is_finished():
             yield True
             return
@@ -84,7 +92,7 @@ class Claim(ABC):
         except OSError as error:
             raise FileError(f"Cannot write to {self.folder}: {error.strerror}.") from error
         try:
-            finished = self.is_finished()  # again: a rival may have just left
+            finished = self.is_finished()  # again: another process may have just finished
             # An interrupted run keeps its record to the end: it may need the versions named there.
             if not (self.folder / self.marker).exists():
                 self.mark()
@@ -94,9 +102,12 @@ class Claim(ABC):
 
 
 def same_outputs(first: Mapping[str, Any] | None, second: Mapping[str, Any] | None) -> bool:
-    """Whether two fingerprints agree, up to the rounding of another machine."""
+    """Return whether two fingerprints agree, up to the rounding of another machine."""
     if first is None or second is None:
         return first is second
-    a, b = np.array(first["logits"]), np.array(second["logits"])
-    allowed = 10 * first["tolerance"] * max(1.0, np.abs(a).max())
-    return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=allowed)
+    first_logits = np.array(first["logits"])
+    second_logits = np.array(second["logits"])
+    tolerance = 10 * first["tolerance"] * max(1.0, np.abs(first_logits).max())
+    return first_logits.shape == second_logits.shape and np.allclose(
+        first_logits, second_logits, rtol=0, atol=tolerance
+    )

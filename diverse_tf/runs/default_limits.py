@@ -1,4 +1,7 @@
-"""The limits of a review whose user has stated none. Each is met, failed or undecided."""
+"""Judge a review by the default limits, which apply when its user has stated none.
+
+Each limit is met, failed or undecided.
+"""
 
 import math
 import shlex
@@ -25,14 +28,17 @@ GROUP_CHURN = Limit("worst_group.expected_churn", "max", 0.1)
 DISCREPANCY = Limit("discrepancy", "max", 0.1)
 RATIO = Limit("ratio.selection_rate", "min", 0.8)
 
-_MOST_GROWTH = 60  # of the rows or the models, beyond which asking for more is no real advice
-_MOST_MODELS = 1000
-_FOR_POWER = 1.43  # an interval this much narrower than the distance clears the limit 4 times in 5
-_MINOR = 0.7  # a margin under this share of the distance to the limit leaves room for the other
+_MAX_GROWTH = 60  # of the rows or the models, beyond which asking for more is no real advice
+_MAX_MODELS = 1000
+# An interval this much narrower than the distance clears the limit 4 times in 5.
+_POWER_FACTOR = 1.43
+# If the rows' or the models' margin is under this share of the distance to the limit, it is enough
+# to shrink the other one.
+_MINOR_SHARE = 0.7
 
 
 class Judgement(NamedTuple):
-    """A limit with what the review shows of it.
+    """A judgement holds a limit and what the review shows about it.
 
     Attributes:
         detail: sentences on whom the value is about.
@@ -49,22 +55,25 @@ class Judgement(NamedTuple):
     is_private: bool = False
 
 
-class _Models(NamedTuple):
-    """The models behind an interval: the option that sets their number, and that number."""
+class _ModelCount(NamedTuple):
+    """The number of models behind an interval is set by a command-line option."""
 
     option: str
     number: int
 
 
 def default_judgements(run: Run) -> list[Judgement]:
-    """Judge each default limit that applies to this kind of model. One that was not measured is
-    undecided, and never left out."""
+    """Judge each default limit that applies to this kind of model.
+
+    A limit that was not measured is undecided, and never left out.
+    """
     if not run.rashomon_set.task.decides:
         return []
-    return [*_of_retraining(run), _of_the_set(run), *_of_the_ratio(run)]
+    return [*_judge_retraining(run), _judge_discrepancy(run), *_judge_ratio(run)]
 
 
-def _of_retraining(run: Run) -> list[Judgement]:
+def _judge_retraining(run: Run) -> list[Judgement]:
+    """Judge the limits that need a forecast of retraining."""
     limits = [CHURN, WITHDRAWN]
     if run.rashomon_set.task.top_share is not None:
         limits.reverse()
@@ -74,7 +83,7 @@ def _of_retraining(run: Run) -> list[Judgement]:
         return [Judgement(limit, UNDECIDED, to_decide=remedy) for limit in limits]
     forecast = run.retrained
     assert forecast
-    models = _Models("retrainings", len(forecast.rashomon_set))
+    models = _ModelCount("retrainings", len(forecast.rashomon_set))
     measures = {
         CHURN: readings.churn,
         WITHDRAWN: readings.withdrawn,
@@ -102,87 +111,110 @@ def _why_no_forecast(run: Run) -> str | None:
     return None
 
 
-def _of_the_set(run: Run) -> Judgement:
+def _judge_discrepancy(run: Run) -> Judgement:
+    """Judge the limit on the discrepancy of the Rashomon set."""
     if not other_members(run.summary):
         remedy = f"It needs another equally good model. {run.summary['message']}"
         return Judgement(DISCREPANCY, UNDECIDED, to_decide=remedy)
     is_retraining = run.rashomon_set.candidates.get(IS_RETRAINING, np.array(False))
     option = "retrainings" if is_retraining.all() else "candidates"
-    models = _Models(option, run.summary["candidates"])
+    models = _ModelCount(option, run.summary["candidates"])
     return _judged(run, DISCREPANCY, readings.discrepancy(run), models)
 
 
-def _of_the_ratio(run: Run) -> Iterator[Judgement]:
+def _judge_ratio(run: Run) -> Iterator[Judgement]:
     """Judge the rate of the favourable decision, or else of each decision in turn."""
-    found, favourable = run.rashomon_set, run.annotations.favourable
+    rashomon_set = run.rashomon_set
+    favourable = run.annotations.favourable
     if not run.annotations.groups:
         return
-    if isinstance(found.task, MultiLabel):
-        yield from _of_each_labels_ratio(run)
+    if isinstance(rashomon_set.task, MultiLabel):
+        yield from _judge_ratio_by_label(run)
         return
-    decided = found.reference_decisions
-    decisions = np.unique(decided) if favourable is None else [favourable]
-    ways = _ratios(run, {repr(decision_name(run, own)): decided == own for own in decisions})
-    statuses = {way.status for way in ways}
+    reference_decisions = rashomon_set.reference_decisions
+    decisions = np.unique(reference_decisions) if favourable is None else [favourable]
+    gets_decision = {
+        repr(decision_name(run, decision)): reference_decisions == decision
+        for decision in decisions
+    }
+    judgements = _ratios(run, gets_decision)
+    statuses = {judgement.status for judgement in judgements}
     if run.positive is None and FAILED not in statuses and statuses != {MET}:
         return  # of many classes, none need be one that people want; the verdict says so
-    if statuses == {FAILED} and len(ways) > 1:
-        detail = f"{ways[0].detail} It fails for every decision. {_WHO_IS_HARMED}"
-        yield ways[0]._replace(detail=detail)
+    if statuses == {FAILED} and len(judgements) > 1:
+        detail = f"{judgements[0].detail} It fails for every decision. {_WHO_IS_HARMED}"
+        yield judgements[0]._replace(detail=detail)
         return
     if len(statuses) == 1:
-        yield ways[0]
+        yield judgements[0]
         return
-    shown = [ways[0], next(way for way in ways if way.status != ways[0].status)]
-    first, *others = names = decision_spellings(found.task, run.annotations.classes)
+    shown = [
+        judgements[0],
+        next(judgement for judgement in judgements if judgement.status != judgements[0].status),
+    ]
+    first, *others = names = decision_spellings(rashomon_set.task, run.annotations.classes)
     yield Judgement(
         RATIO,
         UNDECIDED,
         shown[0].value,
         shown[0].interval,
-        " ".join(way.detail for way in shown),
+        " ".join(judgement.detail for judgement in shown),
         "The answer depends on which decision people want. Name it with --favourable "
         f"(favourable=): {shlex.quote(first)} or {shlex.quote(others[0])}."
         if len(names) == 2
         else "The answer depends on which decision people want. Name one of "
         f"{listing(names)} with --favourable (favourable=). If none is, state your own limits.",
-        any(way.is_private for way in shown),
+        any(judgement.is_private for judgement in shown),
     )
 
 
-def _of_each_labels_ratio(run: Run) -> Iterator[Judgement]:
+def _judge_ratio_by_label(run: Run) -> Iterator[Judgement]:
     """Judge each label as a decision of its own, which people may want or may not."""
     decided = run.rashomon_set.reference_decisions.astype(bool)
     by_label = []
-    for name, is_given in zip(run.by_label["name"], decided.T, strict=True):
-        if is_given.any() and not is_given.all():
-            decisions = {repr(name): is_given, f"no {name!r}": ~is_given}
+    for name, has_label in zip(run.by_label["name"], decided.T, strict=True):
+        if has_label.any() and not has_label.all():
+            decisions = {repr(name): has_label, f"no {name!r}": ~has_label}
             by_label.append(_ratios(run, decisions, decided.shape[1]))
-    by_label.sort(key=lambda ways: _by_value(ways[0]))
-    failures = [sum(way.status == FAILED for way in ways) for ways in by_label]
+    by_label.sort(key=lambda judgements: _by_value(judgements[0]))
+    failures = [
+        sum(judgement.status == FAILED for judgement in judgements) for judgements in by_label
+    ]
     if 2 in failures:
         yield by_label[failures.index(2)][0]
     elif 1 in failures:
-        failed = next(way for way in by_label[failures.index(1)] if way.status == FAILED)
+        failed = next(
+            judgement for judgement in by_label[failures.index(1)] if judgement.status == FAILED
+        )
         remedy = "The answer depends on whether people want that label. Review its model alone."
         yield failed._replace(status=UNDECIDED, to_decide=remedy)
-    elif by_label and all(way.status == MET for ways in by_label for way in ways):
+    elif by_label and all(
+        judgement.status == MET for judgements in by_label for judgement in judgements
+    ):
         yield by_label[0][0]
 
 
 def _ratios(run: Run, decisions: Mapping[str, np.ndarray], labels: int = 1) -> list[Judgement]:
     """Judge the ratio for each of these named decisions. The lowest comes first."""
-    measured = (readings.ratios(run, given, name, labels) for name, given in decisions.items())
-    return sorted((_judged(run, RATIO, own, None) for own in measured), key=_by_value)
+    measured = (
+        readings.ratios(run, gets_decision, name, labels)
+        for name, gets_decision in decisions.items()
+    )
+    return sorted((_judged(run, RATIO, ratios, None) for ratios in measured), key=_by_value)
 
 
 def _by_value(judgement: Judgement) -> float:
     return math.inf if judgement.value is None else judgement.value
 
 
-def _judged(run: Run, limit: Limit, measured: Readings | None, models: _Models | None) -> Judgement:
-    """It fails if any line is beyond the limit with its whole interval. It is met if every line
-    that must meet it does so with its whole interval."""
+def _judged(
+    run: Run, limit: Limit, measured: Readings | None, models: _ModelCount | None
+) -> Judgement:
+    """Judge one limit by the intervals in `measured`.
+
+    It fails if any line is beyond the limit with its whole interval. It is met if every line that
+    must meet it does so with its whole interval.
+    """
     if measured is None:
         return Judgement(limit, UNDECIDED, to_decide=_NOTHING_TO_MEASURE[limit])
     table = _as_excess(measured.table, limit)
@@ -190,11 +222,16 @@ def _judged(run: Run, limit: Limit, measured: Readings | None, models: _Models |
     counted = table[table["must_meet"]]
     if not len(failing) and not len(counted):
         return Judgement(limit, UNDECIDED, to_decide=_NO_LARGE_GROUP)
-    status = FAILED if len(failing) else MET if (counted["most"] <= 0).all() else UNDECIDED
+    if len(failing):
+        status = FAILED
+    elif (counted["most"] <= 0).all():
+        status = MET
+    else:
+        status = UNDECIDED
     # A small group is named only where it alone fails the limit.
-    named = failing if len(failing) and not failing["must_meet"].any() else counted
-    worst = named.loc[named["excess"].idxmax()]
-    ends = named[["low", "high"]]
+    reported = failing if len(failing) and not failing["must_meet"].any() else counted
+    worst = reported.loc[reported["excess"].idxmax()]
+    ends = reported[["low", "high"]]
     low, high = ends.max() if limit.side == "max" else ends.min()
     return Judgement(
         limit,
@@ -228,36 +265,42 @@ def _as_excess(table: pd.DataFrame, limit: Limit) -> pd.DataFrame:
     return table.assign(excess=excess, least=ends.min(axis=1), most=ends.max(axis=1))
 
 
-def _what_would_decide(run: Run, limit: Limit, table: pd.DataFrame, models: _Models | None) -> str:
+def _what_would_decide(
+    run: Run, limit: Limit, table: pd.DataFrame, models: _ModelCount | None
+) -> str:
     """Say how many rows or models would move the interval clear of the limit, if the value stays.
 
     A margin shrinks with the root of their number.
     """
     is_beyond = table["excess"] > 0
     margins = (table["excess"] - table["least"]).where(is_beyond, table["most"] - table["excess"])
-    distances = table["excess"].abs().clip(lower=1e-9) / _FOR_POWER
+    distances = table["excess"].abs().clip(lower=1e-9) / _POWER_FACTOR
     growths = (margins / distances) ** 2
     # One line that fails would decide it, but all have to meet it.
-    line = growths[is_beyond].idxmin() if is_beyond.any() else growths.idxmax()
-    distance, margin, of_models = distances[line], margins[line], table["of_models"][line]
-    of_rows = math.sqrt(max(margin**2 - of_models**2, 0))
-    if of_models < _MINOR * distance:
-        more_rows, more_models = of_rows**2 / (distance**2 - of_models**2), 1.0
-    elif of_rows < _MINOR * distance:
-        more_rows, more_models = 1.0, of_models**2 / (distance**2 - of_rows**2)
+    deciding_line = growths[is_beyond].idxmin() if is_beyond.any() else growths.idxmax()
+    distance = distances[deciding_line]
+    margin = margins[deciding_line]
+    model_margin = table["of_models"][deciding_line]
+    row_margin = math.sqrt(max(margin**2 - model_margin**2, 0))
+    if model_margin < _MINOR_SHARE * distance:
+        row_factor = row_margin**2 / (distance**2 - model_margin**2)
+        model_factor = 1.0
+    elif row_margin < _MINOR_SHARE * distance:
+        row_factor = 1.0
+        model_factor = model_margin**2 / (distance**2 - row_margin**2)
     else:
-        more_rows = more_models = growths[line]
-    if not max(more_rows, more_models) < _MOST_GROWTH:
+        row_factor = model_factor = growths[deciding_line]
+    if not max(row_factor, model_factor) < _MAX_GROWTH:
         return (
             "The interval lies on both sides of the limit, and it would take over "
-            f"{_MOST_GROWTH} times the data to decide it. To judge by the value alone, state your "
+            f"{_MAX_GROWTH} times the data to decide it. To judge by the value alone, state your "
             f"own limits (max=, min=). They replace all the defaults, which are: {_as_flags(run)}."
         )
     needs = []
-    if more_rows > 1:
-        needs.append(f"about {_rounded_up(more_rows * run.summary['rows']['test']):,} test rows")
-    if more_models > 1 and models:
-        count = min(_rounded_up(more_models * models.number), _MOST_MODELS)
+    if row_factor > 1:
+        needs.append(f"about {_rounded_up(row_factor * run.summary['rows']['test']):,} test rows")
+    if model_factor > 1 and models:
+        count = min(_rounded_up(model_factor * models.number), _MAX_MODELS)
         needs.append(f"--{models.option} {count} ({models.option}={count})")
     return (
         "The interval lies on both sides of the limit. If the value holds, "
@@ -274,6 +317,6 @@ def _as_flags(run: Run) -> str:
 
 
 def _rounded_up(count: float) -> int:
-    """Round up to two digits."""
+    """Round up to two significant digits."""
     step = 10 ** max(math.floor(math.log10(count)) - 1, 0)
     return math.ceil(count / step) * step

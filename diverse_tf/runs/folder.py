@@ -1,4 +1,7 @@
-"""The files of a run. docs/runs.md describes the format; `summary.json` is written last."""
+"""Read and write the files of a run.
+
+docs/runs.md describes the format. `summary.json` is written last.
+"""
 
 import json
 from collections.abc import Callable, Mapping
@@ -79,7 +82,10 @@ _OWN_FILES = (
 
 
 class RunClaim(Claim):
-    noun, marker = "run", PROVENANCE
+    """This claim reserves a folder for one run, which is complete once it has a summary."""
+
+    noun = "run"
+    marker = PROVENANCE
 
     def own_files(self) -> list[str]:
         return [*(path.name for path in model_files(self.folder, self.provenance)), *_OWN_FILES]
@@ -95,18 +101,19 @@ class RunClaim(Claim):
 
 
 def model_files(folder: Path, provenance: Mapping[str, Any]) -> list[Path]:
+    """Return the files of the reference model, refits and fitted members in the folder."""
     suffix = provenance["members"].get("suffix", ".keras")
     names = REFERENCE + suffix, RUN_FILE.format("[0-9]*.*"), MODEL_FILE.format("[0-9]*.*")
     return sorted(path for name in names for path in folder.glob(name))
 
 
 def has_variants(provenance: Mapping[str, Any]) -> bool:
-    """Whether its members are those of one model's adapter. Otherwise they were compared."""
+    """Return whether the members come from one model's adapter, rather than from a comparison."""
     return "suffix" in provenance["members"]
 
 
 def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
-    """As today's format has it, and the number of the folder's format."""
+    """Return the provenance in the current format, and the folder's own format version."""
     stored = read_json(folder / PROVENANCE)
     version = stored.pop("format", None)
     if isinstance(version, int) and version > FORMAT:
@@ -117,14 +124,19 @@ def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
     if version in range(1, FORMAT + 1):
         stored = migrations.provenance_from(stored, version)
         is_varied = isinstance(stored.get("members"), dict) and has_variants(stored)
-        sections = ["settings", "sha256", "members", *["fingerprint", "network"] * is_varied]
+        sections = ["settings", "sha256", "members"]
+        if is_varied:
+            sections += ["fingerprint", "network"]
         if all(isinstance(stored.get(name), dict) for name in sections):
             return stored, version
     raise FileError(f"{folder / PROVENANCE} is damaged, or belongs to another program.")
 
 
 def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambda: None) -> None:
-    """Finish a folder that is held by a `RunClaim`."""
+    """Write the run to a folder that a `RunClaim` holds, and remove its checkpoint.
+
+    `stop_the_clock` is called just before the summary is written.
+    """
     _write_set(folder, run)
     if has_variants(run.provenance):
         write_arrays(folder / _MEMBERS, run.member_arrays)
@@ -147,41 +159,49 @@ def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambd
 
 
 def read_run(folder: Path) -> Run:
-    """The CSV files are for people, who may edit them, so they are never read."""
+    """Read a finished run, and migrate it to the current format.
+
+    The CSV files are for people, who may edit them, so they are never read.
+    """
     if not (folder / PROVENANCE).is_file():
         raise FileError(f"{folder} is not a run folder: it has no {PROVENANCE}.")
     provenance, version = read_provenance(folder)
     if not (folder / SUMMARY).exists():
         raise FileError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
-    summary, is_varied = read_json(folder / SUMMARY), has_variants(provenance)
+    summary = read_json(folder / SUMMARY)
+    is_varied = has_variants(provenance)
     if missing := [key for key in ALWAYS_THERE if key not in summary]:
         raise FileError(f"{folder / SUMMARY} is damaged: it lacks {listing(missing, 4)}.")
-    found, other = _read_set(folder, provenance, version)
-    stored_notes = read_json(folder / _ANNOTATIONS)
+    rashomon_set, other_version_fields = _read_set(folder, provenance, version)
+    stored_annotations = read_json(folder / _ANNOTATIONS)
     with reading(folder / _ANNOTATIONS):
-        notes = Annotations.from_json(stored_notes)
+        annotations = Annotations.from_json(stored_annotations)
     paths = {name: folder / f"{name}.npz" for name in ROWS}
-    kept = [name for name in ROWS if paths[name].exists() or (is_varied and name == "validation")]
+    split_names = [
+        name for name in ROWS if paths[name].exists() or (is_varied and name == "validation")
+    ]
     on_val = None
     if "val" in provenance["sha256"] and not is_varied:
         arrays: dict[str, Any] = read_arrays(folder / _ON_VAL)
         with reading(folder / _ON_VAL):
-            on_val = replace(found, own_decisions=arrays.pop("own_decisions", None), **arrays)
+            on_val = replace(
+                rashomon_set, own_decisions=arrays.pop("own_decisions", None), **arrays
+            )
     run = Run(
         provenance,
         summary,
-        found,
-        notes,
-        rows={name: _read_split(paths[name]) for name in kept},
+        rashomon_set,
+        annotations,
+        rows={name: _read_split(paths[name]) for name in split_names},
         member_arrays=read_arrays(folder / migrations.file_name(_MEMBERS, version))
         if is_varied
         else {},
         ranking=_read_ranking(folder) if summary.get("ranking") else None,
         on_val=on_val,
         val_decisions=read_arrays(folder / _DECISIONS)["decisions"]
-        if notes.val_groups and found.task.decides
+        if annotations.val_groups and rashomon_set.task.decides
         else None,
-        **other,
+        **other_version_fields,
         reasons=read_arrays(folder / _REASONS) if (folder / _REASONS).exists() else {},
         steps=_read_steps(folder, summary.get("review"), provenance["sha256"]),
     )
@@ -190,15 +210,17 @@ def read_run(folder: Path) -> Run:
 
 def _read_steps(folder: Path, review: Any, sha256: Mapping[str, Any]) -> dict[str, Run | Record]:
     with reading(folder / SUMMARY):
-        ran = [name for name in STEPS if review and name in review["steps"]]
+        step_names = [name for name in STEPS if review and name in review["steps"]]
     steps: dict[str, Run | Record] = {}
-    for name in ran:
+    for name in step_names:
         if not (folder / name).is_dir():
             raise FileError(
                 f"The review in {folder} has lost its folder {name}. Restore that, or run the "
                 "review again into a new folder."
             )
-        steps[name] = step = (read_run if name == FORECAST else read_record)(folder / name)
+        read_step = read_run if name == FORECAST else read_record
+        step = read_step(folder / name)
+        steps[name] = step
         if any(step.provenance["sha256"][part] != sha256[part] for part in ("model", "test")):
             raise FileError(f"{folder / name} belongs to another model or other rows. Restore it.")
     return steps
@@ -211,40 +233,48 @@ def abandon(folder: Path) -> None:
 
 
 def write_sensitivity(folder: Path, table: pd.DataFrame) -> None:
+    """Store the sensitivity table in a run's folder."""
     write_arrays(folder / _SENSITIVITY, table_arrays(table, _TABLE))
 
 
 def read_sensitivity(folder: Path) -> pd.DataFrame | None:
+    """Return the stored sensitivity table, or None if there is none."""
     path = folder / _SENSITIVITY
     return table_from(read_arrays(path, "Delete it."), _TABLE) if path.exists() else None
 
 
 def _write_set(folder: Path, run: Run) -> None:
-    found, probs = run.rashomon_set, run.rashomon_set.predictions
+    rashomon_set = run.rashomon_set
+    predictions = run.rashomon_set.predictions
     arrays = {
-        **table_arrays(found.candidates, _COLUMN),
-        "rule": json.dumps(rule_to_json(found.rule)),
-        "task": json.dumps(task_to_json(found.task)),
-        "reference": found.reference,
-        "labels": found.labels,
-        "own_decisions": found.own_decisions,
+        **table_arrays(rashomon_set.candidates, _COLUMN),
+        "rule": json.dumps(rule_to_json(rashomon_set.rule)),
+        "task": json.dumps(task_to_json(rashomon_set.task)),
+        "reference": rashomon_set.reference,
+        "labels": rashomon_set.labels,
+        "own_decisions": rashomon_set.own_decisions,
         "other_version": run.other_version,
         "other_predictions": run.other_predictions,
     }
     write_arrays(folder / _SET, arrays)
     with writing(folder / _PROBABILITIES) as path, path.open("wb") as file:
-        header = {"descr": probs.dtype.str, "fortran_order": False, "shape": probs.shape}
+        header = {
+            "descr": predictions.dtype.str,
+            "fortran_order": False,
+            "shape": predictions.shape,
+        }
         np.lib.format.write_array_header_1_0(file, header)
-        file.writelines(member.tobytes() for member in each(probs))
+        file.writelines(member.tobytes() for member in each(predictions))
 
 
 def _read_set(folder: Path, provenance: Mapping[str, Any], version: int) -> tuple[RashomonSet, Any]:
+    """Return the Rashomon set, and the fields of `Run` that describe a second version."""
     stored = read_arrays(folder / _SET)
     with reading(folder / _PROBABILITIES) as path:
         probabilities = np.lib.format.open_memmap(path, mode="r")
     with reading(folder):
         stored = migrations.set_from(stored, version)
-        found = RashomonSet(
+        rashomon_set = RashomonSet(
             candidates=table_from(stored, _COLUMN),
             rule=rule_from_json(json.loads(str(stored["rule"]))),
             reference=stored["reference"],
@@ -254,7 +284,7 @@ def _read_set(folder: Path, provenance: Mapping[str, Any], version: int) -> tupl
             task=task_from_json(json.loads(str(stored["task"]))),
             own_decisions=stored.get("own_decisions"),
         )
-    return found, {name: stored.get(name) for name in ("other_version", "other_predictions")}
+    return rashomon_set, {name: stored.get(name) for name in ("other_version", "other_predictions")}
 
 
 def _read_split(path: Path) -> Split:

@@ -1,4 +1,4 @@
-"""Limits on a run's figures. What cannot be shown to hold, fails."""
+"""Check a run's figures against limits. A limit that cannot be shown to hold fails."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ _ROUNDING = 1e-12
 
 
 class Line(NamedTuple):
-    """One thing that was checked. Under a baseline, `value` is the rise."""
+    """A line holds the result of one check. With a baseline, `value` is the rise since then."""
 
     check: str
     passed: bool
@@ -35,13 +35,17 @@ class Line(NamedTuple):
 
 
 class Limit(NamedTuple):
+    """A limit is an upper or lower bound on a named figure."""
+
     figure: str
     side: str  # "max" or "min"
     limit: float
 
     @classmethod
     def of(cls, figure: Any, side: str, limit: Any, figures: Figures) -> "Limit":
-        figures.check_name(figure := str(figure).strip())
+        """Return a limit from the user's input. Refuse an unknown figure or an invalid bound."""
+        figure = str(figure).strip()
+        figures.check_name(figure)
         limit = check_number(f"The limit on {figure}", limit, -float("inf"))
         if abs(limit) > 1 and figures.is_share(figure):
             raise DiverseError(
@@ -50,19 +54,19 @@ class Limit(NamedTuple):
         return cls(figure, side, limit)
 
     def held(self, figures: Figures, baseline: Figures | None) -> Line:
-        """Hold the figure to this limit, or else its rise since the `baseline`."""
+        """Check the figure against this limit, or its rise if there is a `baseline`."""
         name = f"rise of {self}" if baseline else str(self)
         value, where = figures.value(self.figure, self.side)
         if value is None:
             return Line.of(name, False, f"The figure is missing: {where}.", None, self.limit)
-        said = f"It is {value:.4g}{where}"
+        message = f"It is {value:.4g}{where}"
         if baseline:
             earlier, where = baseline.value(self.figure, self.side)
             if earlier is None:
                 return Line.of(name, False, f"The baseline lacks it: {where}.", None, self.limit)
             value -= earlier
-            said += f", and was {earlier:.4g}{where}: {value:+.4g}"
-        return Line.of(name, self.admits(value), f"{said}.", value, self.limit)
+            message += f", and was {earlier:.4g}{where}: {value:+.4g}"
+        return Line.of(name, self.admits(value), f"{message}.", value, self.limit)
 
     def admits(self, value: float) -> bool:
         """Return whether a value is within the limit."""
@@ -73,15 +77,18 @@ class Limit(NamedTuple):
         return f"{self.figure} {'<=' if self.side == 'max' else '>='} {self.limit:g}"
 
 
-def limits_in(given: Mapping[str, Any], figures: Figures | None) -> list[Limit]:
-    """`given` has them under "max" and "min". Without `figures` they have been checked before."""
+def limits_in(limits_by_side: Mapping[str, Any], figures: Figures | None) -> list[Limit]:
+    """Return the limits that are listed under "max" and "min".
+
+    `figures` validates them. Pass None if they were validated before.
+    """
     limits = []
-    for side, own in given.items():
-        if not isinstance(own or {}, Mapping):
+    for side, side_limits in limits_by_side.items():
+        if not isinstance(side_limits or {}, Mapping):
             raise DiverseError(
-                f"{side} must be a mapping such as {{'ambiguity': 0.1}}, not {own!r}."
+                f"{side} must be a mapping such as {{'ambiguity': 0.1}}, not {side_limits!r}."
             )
-        for figure, limit in (own or {}).items():
+        for figure, limit in (side_limits or {}).items():
             limits.append(
                 Limit.of(figure, side, limit, figures) if figures else Limit(figure, side, limit)
             )

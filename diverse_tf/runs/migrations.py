@@ -1,4 +1,4 @@
-"""Earlier formats, brought up to date as they are read. No file is changed."""
+"""Migrate runs of earlier formats as they are read. No file is changed."""
 
 import json
 from collections.abc import Mapping
@@ -31,10 +31,12 @@ _UNRECORDED = Caveat(
 
 
 def file_name(name: str, version: int) -> str:
+    """Return the name that a file had in this format version."""
     return _FORMER_NAMES.get(version, {}).get(name, name)
 
 
 def provenance_from(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Return the provenance in the current format."""
     if version == 1:  # every run was a search around a classifier
         stored = {**stored, "task": "classification"}
     members = stored.get("members")
@@ -45,13 +47,18 @@ def provenance_from(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
 
 
 def with_members(provenance: Mapping[str, Any]) -> dict[str, Any]:
-    """Before there were adapters, every search was around a Keras model."""
+    """Return the provenance with "members" filled in, if it predates adapters.
+
+    Before there were adapters, every search was around a Keras model.
+    """
     is_keras = provenance.get("members", {"kind": "film"}) == {"kind": "film"}
-    return {**provenance, **({"members": {"kind": "film", "suffix": ".keras"}} if is_keras else {})}
+    if is_keras:
+        return {**provenance, "members": {"kind": "film", "suffix": ".keras"}}
+    return dict(provenance)
 
 
 def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
-    """The arrays of set.npz."""
+    """Return the arrays of set.npz in the current format."""
     if version > 1:
         return stored
     rule = Rule(stored["reference_loss"].item(), stored["epsilon"].item())
@@ -60,7 +67,7 @@ def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def run_from(stored: Run, version: int) -> Run:
-    """Return the run as today's format has it."""
+    """Return the run in the current format."""
     if version < 3:
         stored = _from_format_2(stored)
     if version < 2:
@@ -69,7 +76,7 @@ def run_from(stored: Run, version: int) -> Run:
 
 
 def _from_format_3(stored: Run) -> Run:
-    """Add what follows from its predictions."""
+    """Add the summary keys of format 4, computing those that follow from the predictions."""
     summary: dict[str, Any] = stored.summary | _absent(stored, "limits", "varied")
     summary |= {"favourable": None, "withdrawn": None, "withdrawn_interval": None}
     if stored.retrained:
@@ -100,27 +107,36 @@ def _from_format_1(stored: Run) -> Run:
         "caveats": [_UNRECORDED._asdict()],
     }
     summary = dict.fromkeys(FROM_THE_SOURCE) | stored.summary | added
-    return replace(stored, summary=summary, rashomon_set=_marked(stored))
+    return replace(stored, summary=summary, rashomon_set=_with_guard_column(stored))
 
 
 def _absent(stored: Run, *keys: str) -> dict[str, None]:
+    """Map each of these keys that the summary lacks to None."""
     return {key: None for key in keys if key not in stored.summary}
 
 
 def _ranked_exhaustively(stored: Run) -> Run:
-    ranking, summary = stored.ranking, stored.summary | {"ranking_measured": stored.ranking and 1.0}
+    """Mark the ranking, if there is one, as measured in full and free of sampling error."""
+    ranking = stored.ranking
+    summary = stored.summary | {"ranking_measured": stored.ranking and 1.0}
     ranking = ranking and replace(ranking, table=ranking.table.assign(importance_error=0.0))
     return replace(stored, summary=summary, ranking=ranking)
 
 
-def _marked(stored: Run) -> RashomonSet:
-    """Which members may be offered as fairer. Format 1 kept only their decisions on the validation
-    rows, so that AUC is not guarded."""
-    found, truth = stored.rashomon_set, stored.rows["validation"].labels
+def _with_guard_column(stored: Run) -> RashomonSet:
+    """Return the set with a column for which members may be offered as fairer.
+
+    Format 1 kept only their decisions on the validation rows, so AUC is not guarded.
+    """
+    rashomon_set = stored.rashomon_set
+    truth = stored.rows["validation"].labels
     if stored.val_decisions is None or truth is None:
-        return found
-    own, *members = (Outcome(decisions, truth, None) for decisions in stored.val_decisions)
-    passes = np.isin(np.arange(len(found.candidates)), found.members)
-    for guard in guards_for("auto", own, found.task.is_binary, None):
-        passes[found.members] &= guard.holds([FIGURES[guard.figure](m)[0] for m in members])
-    return replace(found, candidates=found.candidates.assign(**{PASSES_GUARDS: passes}))
+        return rashomon_set
+    reference, *members = (Outcome(decisions, truth, None) for decisions in stored.val_decisions)
+    passes = np.isin(np.arange(len(rashomon_set.candidates)), rashomon_set.members)
+    for guard in guards_for("auto", reference, rashomon_set.task.is_binary, None):
+        member_figures = [FIGURES[guard.figure](member)[0] for member in members]
+        passes[rashomon_set.members] &= guard.holds(member_figures)
+    return replace(
+        rashomon_set, candidates=rashomon_set.candidates.assign(**{PASSES_GUARDS: passes})
+    )

@@ -1,4 +1,4 @@
-"""The figures that a limit can name: those of a run, and those of a better model."""
+"""Look up the figures that a limit can name, in a run or in the record of a better model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,9 @@ _SHARES = (
 )
 _OF_GROUPS = (*METRICS, "expected_churn", "expected_change", "mean_absolute_error", *MEASURES)
 _PARTS = tuple(
-    f"{at}{end}" for at in ("before", "after", "change") for end in ("", "_low", "_high")
+    f"{stage}{suffix}"
+    for stage in ("before", "after", "change")
+    for suffix in ("", "_low", "_high")
 )
 _RATIOS = ("selection_rate",)
 _BY_ROOT: dict[str, Sequence[str]] = {"gap": MEASURES, "ratio": _RATIOS}
@@ -34,34 +36,43 @@ _OF_A_REVIEW = (
     *("reference_accuracy", "reference_loss", "majority_accuracy", "selection"),
 )
 
-Value = tuple[float | None, str]  # with where it is found, or else why it is missing
+Value = tuple[float | None, str]  # a figure and where it is found, or None and why it is missing
 
 
 class Figures(ABC):
-    @abstractmethod
-    def check_name(self, figure: str) -> None: ...
+    """Validate the names of figures, and read their values for a limit."""
 
     @abstractmethod
-    def is_share(self, figure: str) -> bool: ...
+    def check_name(self, figure: str) -> None:
+        """Refuse a name that is not one of these figures."""
+
+    @abstractmethod
+    def is_share(self, figure: str) -> bool:
+        """Return whether the figure is a share, so that its limit cannot exceed 1."""
 
     @abstractmethod
     def value(self, figure: str, side: str) -> Value:
-        """Of several, the worst for a limit on that `side`."""
+        """Return the figure and where it is found, or None and why it is missing.
+
+        Of several values, it is the worst for a limit on that `side`.
+        """
 
 
 class OfAnyReview(Figures):
-    """Their names, ahead of the work."""
+    """Validate the names of a review's figures before the work starts."""
 
     def check_name(self, figure: str) -> None:
         root, _, rest = figure.partition(".")
-        ranged = (*METRICS, "expected_churn", "expected_change", "withdrawn")
-        whole = (*ranged, *(f"{own}_interval" for own in ranged), *_OF_A_REVIEW)
-        check_choice("figure", root, [*BY_GROUP, *whole])
+        with_intervals = (*METRICS, "expected_churn", "expected_change", "withdrawn")
+        overall = (*with_intervals, *(f"{name}_interval" for name in with_intervals), *_OF_A_REVIEW)
+        check_choice("figure", root, [*BY_GROUP, *overall])
         if root in BY_GROUP:
-            of_groups = [
-                own + end for own in _OF_GROUPS for end in ("", "_low", "_high", "_min", "_max")
+            group_figures = [
+                name + suffix
+                for name in _OF_GROUPS
+                for suffix in ("", "_low", "_high", "_min", "_max")
             ]
-            check_choice(f"figure after {root!r}", rest, _BY_ROOT.get(root, of_groups))
+            check_choice(f"figure after {root!r}", rest, _BY_ROOT.get(root, group_figures))
 
     def is_share(self, figure: str) -> bool:
         return any(part.startswith(_SHARES) for part in figure.split(".", 1))
@@ -72,6 +83,8 @@ class OfAnyReview(Figures):
 
 @dataclass(frozen=True)
 class OfARun(OfAnyReview):
+    """Read the figures of a finished run from its summary and its group tables."""
+
     run: Run
 
     def check_name(self, figure: str) -> None:
@@ -83,33 +96,35 @@ class OfARun(OfAnyReview):
             check_choice(f"figure after {root!r}", rest, [*dict.fromkeys(known)])
 
     def value(self, figure: str, side: str) -> Value:
-        run, (root, _, rest) = self.run, figure.partition(".")
+        run = self.run
+        root, _, rest = figure.partition(".")
         if root in BY_GROUP and not run.annotations.groups:
             return None, "the audit has no groups"
         if root == "worst_group":
             return _worst(run.groups[~run.groups["small"]], rest, side)
         if root in BY_GROUP:
             return _worst(run.gaps[run.gaps["measure"] == rest], root, side)
-        found: Any = run.summary
+        entry: Any = run.summary
         for key in figure.split("."):
-            if not isinstance(found, Mapping) or key not in found:
-                has = f", only {listing(found)}" if isinstance(found, Mapping) else ""
-                return None, f"there is no {key!r} in it{has}"
-            found = found[key]
-        if found is None or (root.startswith(METRICS) and not other_members(run.summary)):
+            if not isinstance(entry, Mapping) or key not in entry:
+                available = f", only {listing(entry)}" if isinstance(entry, Mapping) else ""
+                return None, f"there is no {key!r} in it{available}"
+            entry = entry[key]
+        if entry is None or (root.startswith(METRICS) and not other_members(run.summary)):
             return None, "this audit did not measure it"
-        values = found if isinstance(found, list) else [found]
+        values = entry if isinstance(entry, list) else [entry]
         if not values or not all(isinstance(value, Real) for value in values):
-            inside = (
-                f" Add a dot and one of {listing(found)}." if isinstance(found, Mapping) else ""
-            )
-            raise DiverseError(f"{figure} is no number.{inside}")
+            hint = f" Add a dot and one of {listing(entry)}." if isinstance(entry, Mapping) else ""
+            raise DiverseError(f"{figure} is no number.{hint}")
         return float(max(values) if side == "max" else min(values)), ""
 
 
 @dataclass(frozen=True)
 class OfABetterModel(Figures):
-    """On the test rows. Unless a part says otherwise, a figure is the new model's."""
+    """Read the test figures from the record of a search for a better model.
+
+    A figure is the new model's, unless a suffix such as ".before" says otherwise.
+    """
 
     record: Record
 
@@ -123,7 +138,8 @@ class OfABetterModel(Figures):
         return not figure.startswith("loss")
 
     def value(self, figure: str, side: str) -> Value:
-        (root, _, rest), table = figure.partition("."), self.record.table
+        root, _, rest = figure.partition(".")
+        table = self.record.table
         if not self.record.summary["found"]:
             return None, "no model was found"
         if root == "ratio":
@@ -140,8 +156,11 @@ class OfABetterModel(Figures):
 
 
 def _worst(table: pd.DataFrame, column: str, side: str) -> Value:
-    if column not in table or not len(values := table[column].dropna().astype(float)):
+    """Return the column's worst value for a limit on that `side`, and the group that has it."""
+    values = table[column].dropna().astype(float) if column in table else pd.Series(dtype=float)
+    if not len(values):
         return None, "no group that is large enough has it"
     line = table.loc[values.idxmax() if side == "max" else values.idxmin()]
-    whose = f" for {line['group']!r}" if "group" in line else ""
-    return float(line[column]), f"{whose} by {line['grouping']!r}" * (line["grouping"] != ALL_ROWS)
+    for_group = f" for {line['group']!r}" if "group" in line else ""
+    where = "" if line["grouping"] == ALL_ROWS else f"{for_group} by {line['grouping']!r}"
+    return float(line[column]), where

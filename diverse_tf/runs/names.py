@@ -1,4 +1,4 @@
-"""What a run's classes and decisions are called."""
+"""Name a run's classes and decisions for use in sentences."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +29,6 @@ def withdrawn_name(forecast: Run, place: int) -> str:
     if task.top_share is not None:
         return f"{count} selected rows"
     if isinstance(task, MultiLabel):
-        way = "for" if decisions[place] else "against"
-        return f"{count} decisions {way} {forecast.by_label['name'][labels[place]]!r}"
+        direction = "for" if decisions[place] else "against"
+        return f"{count} decisions {direction} {forecast.by_label['name'][labels[place]]!r}"
     return f"{count} decisions for {decision_name(forecast, decisions[place])!r}"

@@ -1,5 +1,7 @@
-"""The figures behind the default limits, each measured with an interval for every group, pair of
-groups or decision that it covers."""
+"""Measure the figures behind the default limits.
+
+Each has an interval for every group, pair of groups or decision that it covers.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,14 +23,14 @@ TOGETHER = "the small groups together"
 
 @dataclass(frozen=True, eq=False)
 class Readings:
-    """One figure, with a line in `table` for each part of the rows that it is measured on.
+    """Readings hold one figure, with a line in `table` for each subset of rows it covers.
 
-    The columns are the `value`; the `low` and `high` ends of its interval; `of_models`, the part
-    of that interval which comes of having few models; `must_meet`, which is false for a small
-    group; and `is_private`, if it tells of a group that a shared page may not name.
+    The columns are the `value`; the `low` and `high` ends of its interval; `of_models`, the part of
+    that interval which is due to having few models; `must_meet`, which is false for a small group;
+    and `is_private`, if the line is about a group that a shared page may not name.
 
-    The end of the interval that can fail the limit allows for the number of lines. The other end
-    need not, since every line has to meet the limit.
+    The end of the interval that can fail the limit is corrected for the number of lines. The other
+    end need not be, since every line has to meet the limit.
 
     Attributes:
         describe: says in a sentence what one line of the table is.
@@ -40,32 +42,35 @@ class Readings:
 
 def churn(forecast: Run) -> Readings:
     """Measure the share of all test decisions that a retraining changes."""
-    everyone = np.zeros(forecast.changes_by_run.shape[1], int)
-    return Readings(_shares(Expectation.of(forecast.changes_by_run, everyone), 1))
+    single_group = np.zeros(forecast.changes_by_run.shape[1], int)
+    return Readings(_shares(Expectation.of(forecast.changes_by_run, single_group), 1))
 
 
 def withdrawn(forecast: Run) -> Readings | None:
     """Measure the share of each rarer decision that a retraining takes back."""
-    if (found := forecast.withdrawals) is None:
+    if (withdrawals := forecast.withdrawals) is None:
         return None
 
     def describe(line: pd.Series) -> str:
         lost = line["value"] * line["rows"]
         return f"That is about {lost:,.0f} of the {withdrawn_name(forecast, int(line.name))}."
 
-    return Readings(_shares(found.shares, len(found.decisions)), describe)
+    return Readings(_shares(withdrawals.shares, len(withdrawals.decisions)), describe)
 
 
 def churn_of_groups(forecast: Run) -> Readings:
     """Measure the churn of each group and intersection."""
-    changes, parts = forecast.changes_by_run, []
-    count = sum(len(names) + int(_pooled(codes).any()) for _, codes, names in forecast.groupings)
+    changes = forecast.changes_by_run
+    parts = []
+    comparisons = sum(
+        len(names) + int(_pooled(codes).any()) for _, codes, names in forecast.groupings
+    )
     for grouping, codes, names in forecast.groupings:
-        table = _shares(Expectation.of(changes, codes), count)
+        table = _shares(Expectation.of(changes, codes), comparisons)
         table["must_meet"] = is_large(table["rows"], len(codes))
         parts.append(table.assign(grouping=grouping, group=[*map(repr, names)]))
         if (is_pooled := _pooled(codes)).any():
-            pool = _shares(Expectation.of(changes[:, is_pooled], 0 * codes[is_pooled]), count)
+            pool = _shares(Expectation.of(changes[:, is_pooled], 0 * codes[is_pooled]), comparisons)
             parts.append(pool.assign(grouping=grouping, group=TOGETHER, must_meet=False))
 
     def describe(line: pd.Series) -> str:
@@ -77,10 +82,11 @@ def churn_of_groups(forecast: Run) -> Readings:
 
 def discrepancy(run: Run) -> Readings:
     """Measure the largest share of the test decisions that one member changes."""
-    value, (low, high) = run.summary["discrepancy"], run.summary["discrepancy_interval"]
-    of_rows = wilson(value, run.summary["rows"]["test"])[1] - value
-    of_models = np.sqrt(max((high - value) ** 2 - of_rows**2, 0))
-    line = {"value": value, "low": low, "high": high, "of_models": of_models}
+    value = run.summary["discrepancy"]
+    low, high = run.summary["discrepancy_interval"]
+    row_margin = wilson(value, run.summary["rows"]["test"])[1] - value
+    model_margin = np.sqrt(max((high - value) ** 2 - row_margin**2, 0))
+    line = {"value": value, "low": low, "high": high, "of_models": model_margin}
     return Readings(pd.DataFrame([line | {"must_meet": True, "is_private": False}]))
 
 
@@ -97,8 +103,10 @@ def ratios(run: Run, is_given: np.ndarray, decision: str, labels: int = 1) -> Re
     compared = [grouping for grouping in run.groupings if len(grouping[2]) > 1]
     if not compared or not is_given.any():
         return None
-    count = sum(len(names) - 1 + _pooled(codes).any() for _, codes, names in compared)
-    table = pd.concat([_pairs(grouping, is_given, LEVEL / count / labels) for grouping in compared])
+    comparisons = sum(len(names) - 1 + _pooled(codes).any() for _, codes, names in compared)
+    table = pd.concat(
+        [_pairs(grouping, is_given, LEVEL / comparisons / labels) for grouping in compared]
+    )
 
     def describe(line: pd.Series) -> str:
         if line["group"] == line["other"]:
@@ -149,7 +157,8 @@ def _pairs(grouping: Grouping, is_given: np.ndarray, level: float) -> pd.DataFra
     names = [*map(repr, names)]
     if (is_pooled := _pooled(codes)).any():
         names.append(TOGETHER)
-        rows, hits = np.append(rows, is_pooled.sum()), np.append(hits, is_given[is_pooled].sum())
+        rows = np.append(rows, is_pooled.sum())
+        hits = np.append(hits, is_given[is_pooled].sum())
         # They must meet the limit only where nothing else could be compared.
         large = np.append(large, large.sum() == 1 and is_large(rows[-1], len(codes)))
     most_favoured = np.argmax(exact_interval(hits, rows, level)[0])
@@ -158,11 +167,12 @@ def _pairs(grouping: Grouping, is_given: np.ndarray, level: float) -> pd.DataFra
     # A large group that has no other to compare with is its own measure.
     is_kept = (group != other) | (large[group] & (large.sum() == 1))
     group, other = group[is_kept], other[is_kept]
-    first, second = (hits[group], rows[group]), (hits[other], rows[other])
+    group_counts = (hits[group], rows[group])
+    other_counts = (hits[other], rows[other])
     columns = {
-        "value": ratio_of(first, second),
-        "low": np.where(group == other, 1, lowest_ratio(first, second, LEVEL)),
-        "high": np.where(group == other, 1, highest_ratio(first, second, level)),
+        "value": ratio_of(group_counts, other_counts),
+        "low": np.where(group == other, 1, lowest_ratio(group_counts, other_counts, LEVEL)),
+        "high": np.where(group == other, 1, highest_ratio(group_counts, other_counts, level)),
         "of_models": 0.0,
         "must_meet": large[group] & large[other],
         "is_private": np.minimum(rows[group], rows[other]) < SMALL,

@@ -1,4 +1,4 @@
-"""The folder of a `Record`. docs/improving.md lists the files."""
+"""Read and write the folder of a `Record`. docs/improving.md lists the files."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +19,10 @@ TABLES = ("table", "trade_off", "groups")
 
 
 class RecordClaim(Claim):
-    noun, marker = "search for a better model", RECORD
+    """This claim reserves a folder for one search for a better model."""
+
+    noun = "search for a better model"
+    marker = RECORD
 
     def own_files(self) -> list[str]:
         models = (path.name for path in self.folder.glob("improved.*"))
@@ -30,20 +33,27 @@ class RecordClaim(Claim):
 
     def is_complete(self) -> bool:
         record = read_record(self.folder)
-        return (self.folder / (record.summary["found"] * record.model_file or PAGE)).exists()
+        model_file = record.model_file if record.summary["found"] else None
+        return (self.folder / (model_file or PAGE)).exists()
 
 
 def write_record(folder: Path, record: Record) -> None:
+    """Write the record's summary, provenance and tables to record.json."""
     tables = {name: records(getattr(record, name)) for name in TABLES}
-    own = {"record_format": FORMAT, **record.summary, "provenance": record.provenance}
-    write_json(folder / RECORD, own | tables)
+    header = {"record_format": FORMAT, **record.summary, "provenance": record.provenance}
+    write_json(folder / RECORD, header | tables)
 
 
 def read_record(folder: Path) -> Record:
+    """Read the record in a folder. Refuse one of another format."""
     stored = read_json(folder / RECORD)
     with reading(folder / RECORD):
         if stored.pop("record_format") != FORMAT:
             raise ValueError(f"this version reads the record format {FORMAT}")
         tables = [pd.DataFrame(stored.pop(name)) for name in TABLES]
-        typed = (t.astype(dict.fromkeys(t.columns[t.isna().all()], float)) for t in tables)
+        # JSON loses the type of a column that holds only missing values.
+        typed = (
+            table.astype(dict.fromkeys(table.columns[table.isna().all()], float))
+            for table in tables
+        )
         return Record(with_members(stored.pop("provenance")), stored, *typed)

@@ -1,4 +1,4 @@
-"""`Run`: all that an audit holds apart from its models, and the tables that follow from it."""
+"""Define `Run`, the stored results of an audit, and the tables that follow from them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -35,17 +35,21 @@ TABLES = (
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """
+    """A run holds all the results of an audit apart from its models.
+
     Attributes:
-        rows: those that are kept, by their names in `folder.ROWS`.
-        member_arrays: what makes the members, together with their model files.
+        rows: the stored data splits, by their names in `folder.ROWS`.
+        member_arrays: the arrays that define the members, together with their model files.
         on_val: the set on the validation rows, for a source that cannot measure it again.
-        val_decisions: the reference's and each member's, if the validation rows have groups.
+        val_decisions: the reference's and each member's validation decisions, if those rows have
+            groups.
         other_version: in a comparison of two models, the second one's decisions, member or not.
         steps: a review's forecast and its searches for a better model, by their folders' names.
-        other_predictions: those behind `other_version`, unless the run is from version 0.2.
-        reasons: a review's for some test "rows": the "names" of the columns, and for each row the
-            numbers of the leading "features", or -1, with their "effects" and those "errors".
+        other_predictions: the predictions behind `other_version`, unless the run is from version
+            0.2.
+        reasons: a review's explanations of some test "rows". It has the "names" of the columns, and
+            for each row the numbers of the leading "features" (or -1), their "effects", and the
+            "errors" of those effects.
     """
 
     provenance: dict[str, Any]
@@ -70,6 +74,7 @@ class Run:
 
     @property
     def records(self) -> dict[str, Record]:
+        """A review's searches for a better model, by goal."""
         return {goal: step for goal, step in self.steps.items() if isinstance(step, Record)}
 
     @property
@@ -88,103 +93,132 @@ class Run:
         return self.annotations.positive(self.rashomon_set.task)
 
     def has_caveat(self, code: str) -> bool:
+        """Return whether the run has a caveat with this code."""
         return any(caveat["code"] == code for caveat in self.summary["caveats"])
 
     @property
     def candidates(self) -> pd.DataFrame:
+        """A line for each candidate model, member or not."""
         return self.rashomon_set.candidate_table()
 
     @cached_property
     def measured_rows(self) -> pd.DataFrame:
         """`samples` without the user's columns, which may have the same names."""
-        found, step = self.rashomon_set, self.retrained
+        rashomon_set = self.rashomon_set
+        step = self.retrained
         if step is None or step is self:
-            return with_forecast(found.samples, found, self.summary)
-        table = with_whole_ranges(found.samples, found.task, self.left_out_predictions())
+            return with_forecast(rashomon_set.samples, rashomon_set, self.summary)
+        table = with_whole_ranges(
+            rashomon_set.samples, rashomon_set.task, self.left_out_predictions()
+        )
         return table.join(step.measured_rows.iloc[:, -1])
 
     def left_out_predictions(self) -> Iterator[np.ndarray]:
         """Yield the test predictions of a review's retrainings that are not among its members."""
-        if (step := self.retrained) is not None and step is not self:
-            runs = step.rashomon_set
-            yield from each(runs.predictions, left_out_runs(self.rashomon_set, len(runs)))
+        step = self.retrained
+        if step is not None and step is not self:
+            retrainings = step.rashomon_set
+            yield from each(
+                retrainings.predictions, left_out_runs(self.rashomon_set, len(retrainings))
+            )
 
     @cached_property
     def by_interest(self) -> np.ndarray:
-        """The test rows: first those that change, or are likeliest to, and then the least sure."""
-        found, measured = self.rashomon_set, self.measured_rows
-        keys = [found.task.doubt(found.reference)] if found.task.decides else []
-        keys += [
-            measured[k].fillna(0).to_numpy() for k in curves.CONTESTED_BY[::-1] if k in measured
+        """The test rows' order: those that change, or are likeliest to, then the least sure."""
+        rashomon_set = self.rashomon_set
+        measured = self.measured_rows
+        sort_keys = []
+        if rashomon_set.task.decides:
+            sort_keys.append(rashomon_set.task.doubt(rashomon_set.reference))
+        sort_keys += [
+            measured[column].fillna(0).to_numpy()
+            for column in curves.CONTESTED_BY[::-1]
+            if column in measured
         ]
         if self.other_predictions is not None:
-            keys.append(found.task.distances(self.other_predictions, found.reference, np))
+            sort_keys.append(
+                rashomon_set.task.distances(self.other_predictions, rashomon_set.reference, np)
+            )
         if self.other_version is not None:
-            keys.append(self.other_version != found.reference_decisions)
-        return np.lexsort([-own.astype(float) for own in keys])
+            sort_keys.append(self.other_version != rashomon_set.reference_decisions)
+        return np.lexsort([-key.astype(float) for key in sort_keys])
 
     @property
     def samples(self) -> pd.DataFrame:
-        notes, found, table = self.annotations, self.rashomon_set, self.measured_rows
+        """A line for each test row, with its figures, ids and groups."""
+        annotations = self.annotations
+        rashomon_set = self.rashomon_set
+        table = self.measured_rows
         if self.other_version is not None:
             table = table.assign(other_class=self.other_version)
-        return notes.describing(table, notes.ids | notes.groups, found.task)
+        return annotations.describing(
+            table, annotations.ids | annotations.groups, rashomon_set.task
+        )
 
     @property
     def features(self) -> pd.DataFrame:
+        """The feature ranking, which is empty if none was made."""
         return self.ranking.table if self.ranking else pd.DataFrame(columns=list(COLUMNS))
 
     @property
     def importances(self) -> pd.DataFrame:
+        """Each member's importance of each feature, which is empty without a ranking."""
         return self.ranking.importances if self.ranking else pd.DataFrame()
 
     @cached_property
     def groups(self) -> pd.DataFrame:
+        """A line for each group, with the forecast's figures if there is one."""
         if not self.annotations.groups:
             return pd.DataFrame(columns=["grouping", "group"])
         test = self._on_test if self.rashomon_set.task.decides else None
-        further = churn_by_group if self.retrained is self else None
-        table = by_group(self.rashomon_set, test, self.groupings, further)
-        if (step := self.retrained) is None or step is self:
+        extra_columns = churn_by_group if self.retrained is self else None
+        table = by_group(self.rashomon_set, test, self.groupings, extra_columns)
+        step = self.retrained
+        if step is None or step is self:
             return table
         return table.join(step.groups.filter(regex="^expected_"))
 
     @cached_property
     def at_like_scores(self) -> pd.DataFrame:
-        """For each line of `groups`: its tested figure, against that of rows with like scores."""
-        found = self.rashomon_set
+        """For each line of `groups`: its tested figure, against rows with similar scores."""
+        rashomon_set = self.rashomon_set
         if self.retrained is self:
             values = self.changes_by_run.mean(axis=0)
-        elif found.task.decides:
-            values = found.dissent.against > 0
+        elif rashomon_set.task.decides:
+            values = rashomon_set.dissent.against > 0
         else:
-            values = found.samples["prediction_range"]
-        return at_like_scores(found, np.asarray(values, float), self.groupings)
+            values = rashomon_set.samples["prediction_range"]
+        return at_like_scores(rashomon_set, np.asarray(values, float), self.groupings)
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
+        """The gaps between groups, with a line for each grouping and measure."""
         if not self.annotations.groups or not self.rashomon_set.task.decides:
             return pd.DataFrame(columns=["grouping", "measure"])
         return group_gaps(self._on_test, self._on_validation(), self.groupings)
 
     @cached_property
     def by_label(self) -> pd.DataFrame:
+        """A line for each label of a multi-label task."""
         return by_label(self.rashomon_set, self.annotations.classes)
 
     @cached_property
     def by_epsilon(self) -> pd.DataFrame:
+        """The set's figures at even steps from 0 to its ε."""
         return curves.by_epsilon(self.rashomon_set)
 
     @cached_property
     def abstention(self) -> pd.DataFrame:
+        """What is left if the rows with the most disagreement go to a person."""
         return curves.abstention(self.rashomon_set)
 
     @cached_property
     def changes(self) -> pd.DataFrame:
+        """In a comparison of two models: what the second changes for each group."""
         if self.other_version is None:
             return pd.DataFrame(columns=["grouping", "group"])
-        both = self.rashomon_set, self.other_version, self.groupings
-        return changes_by_group(*both).join(rates_by_group(*both, self.positive))
+        comparison = self.rashomon_set, self.other_version, self.groupings
+        return changes_by_group(*comparison).join(rates_by_group(*comparison, self.positive))
 
     @cached_property
     def changes_by_run(self) -> np.ndarray:
@@ -198,32 +232,40 @@ class Run:
 
     @cached_property
     def groupings(self) -> list[Grouping]:
+        """The groupings of the test rows, including intersections."""
         return list(groupings(self.annotations.grouped(self.annotations.groups), scattered=False))
 
     @cached_property
     def _on_test(self) -> Decided:
-        found = self.rashomon_set
-        return Decided(all_decisions(found), found.truth, self.positive)
+        rashomon_set = self.rashomon_set
+        return Decided(all_decisions(rashomon_set), rashomon_set.truth, self.positive)
 
     def _on_validation(self) -> OnValidation | None:
-        found, task = self.rashomon_set, self.rashomon_set.task
-        if self.val_decisions is None or not len(found):
+        rashomon_set = self.rashomon_set
+        task = self.rashomon_set.task
+        if self.val_decisions is None or not len(rashomon_set):
             return None
         labels: Any = (self.rows["validation"] if self.on_val is None else self.on_val).labels
         in_order = {name: self.annotations.val_groups[name] for name in self.annotations.groups}
-        codes = {name: own for name, own, _ in groupings(self.annotations.grouped(in_order))}
-        offered = found.candidates[PASSES_GUARDS].to_numpy()[found.members]
+        codes = {
+            name: row_codes for name, row_codes, _ in groupings(self.annotations.grouped(in_order))
+        }
+        passes_guards = rashomon_set.candidates[PASSES_GUARDS].to_numpy()[rashomon_set.members]
         decided = Decided(self.val_decisions, task.truth(labels), self.positive)
-        return OnValidation(decided, codes, offered)
+        return OnValidation(decided, codes, passes_guards)
 
 
 def other_members(summary: Mapping[str, Any]) -> int:
-    """A comparison counts its reference as a member. Alone, that shows nothing."""
+    """Return the number of members besides the reference.
+
+    A comparison counts its reference as a member, but that alone shows nothing.
+    """
     return summary["members"] - (summary["reference"] is not None)
 
 
-def all_decisions(found: RashomonSet) -> np.ndarray:
-    """The reference's and then each member's, (1 + members, rows)."""
-    if found.own_decisions is not None:
-        return found.own_decisions
-    return np.array([found.task.compact_decisions(found.reference), *found.member_decisions()])
+def all_decisions(rashomon_set: RashomonSet) -> np.ndarray:
+    """Return the reference's decisions and then each member's, as (1 + members, rows)."""
+    if rashomon_set.own_decisions is not None:
+        return rashomon_set.own_decisions
+    reference = rashomon_set.task.compact_decisions(rashomon_set.reference)
+    return np.array([reference, *rashomon_set.member_decisions()])

@@ -1,11 +1,12 @@
-"""What the figures of each source of members can be taken for."""
+"""Describe each source of members, and what can be concluded from its figures."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
 class SourceKind(NamedTuple):
-    """
+    """Describe one source of members, such as a search or a comparison.
+
     Attributes:
         other: what one of its members is called.
         page: its template.
@@ -32,4 +33,5 @@ _SOURCES = {
 
 
 def source_of(summary: Mapping[str, Any]) -> SourceKind:
+    """Return the kind of source that a run's members came from."""
     return _SOURCES[summary.get("source", "search")]  # format 1 had no other

@@ -1,4 +1,4 @@
-"""A review, held to its limits: those that the user stated, or else the defaults."""
+"""Judge a review by the limits that its user stated, or else by the defaults."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from diverse_tf.runs.validity import INVALIDATING, faults_of
 
 
 class Held(NamedTuple):
-    """A line for each limit. The page, the summary and `check` all read this one result."""
+    """Hold a judgement for each limit. The page, the summary and `check` all read it."""
 
     lines: list[Judgement]
     are_defaults: bool
@@ -23,6 +23,7 @@ class Held(NamedTuple):
 
     @property
     def passed(self) -> bool:
+        """Whether every limit is met."""
         return all(line.status == MET for line in self.lines)
 
     def facts(self) -> dict[str, Any]:
@@ -49,8 +50,8 @@ def held_to_its_limits(run: Run, allowed: Collection[str] = ()) -> Held | None:
     """
     if not run.summary["review"]:
         return None
-    given = {side: run.provenance["settings"].get(side) for side in ("max", "min")}
-    stated = limits_in(given, None)
+    limits_by_side = {side: run.provenance["settings"].get(side) for side in ("max", "min")}
+    stated = limits_in(limits_by_side, None)
     lines = [_as_stated(run, limit) for limit in stated] or default_judgements(run)
     faults = faults_of(run, allowed)
     if invalidating := [fault.message for fault in faults if fault.code in INVALIDATING]:
@@ -68,7 +69,7 @@ def held_to_its_limits(run: Run, allowed: Collection[str] = ()) -> Held | None:
 
 
 def _as_stated(run: Run, limit: Limit) -> Judgement:
-    """A stated limit is on the figure as measured, and fails if that is missing."""
+    """Judge a stated limit by the figure as measured. It fails if the figure is missing."""
     try:
         value, where = OfARun(run).value(limit.figure, limit.side)
     except DiverseError as error:  # the work is done, and must not be lost to a name

@@ -1,4 +1,4 @@
-"""The summary of an audit. It has the same keys whatever the source."""
+"""Build the summary of an audit. It has the same keys whatever the source."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,44 +33,52 @@ ALWAYS_THERE = (
 )
 
 
-def task_facts(found: RashomonSet, names: Sequence[str] | None) -> dict[str, Any]:
-    """What was decided, and what counted as equally good."""
+def task_facts(rashomon_set: RashomonSet, names: Sequence[str] | None) -> dict[str, Any]:
+    """Return the summary's entries on the task, and on what counted as equally good."""
     return {
-        "task": found.task.kind,
-        "loss": found.task.loss_name,
-        "guards": guard_facts(found.rule, found.candidates),
-        "selection": selection(found),
-        "by_label": records(by_label(found, names)) or None,
+        "task": rashomon_set.task.kind,
+        "loss": rashomon_set.task.loss_name,
+        "guards": guard_facts(rashomon_set.rule, rashomon_set.candidates),
+        "selection": selection(rashomon_set),
+        "by_label": records(by_label(rashomon_set, names)) or None,
     }
 
 
 def summary_of(
-    found: RashomonSet, data: Data, seed: int, facts: Mapping[str, Any]
+    rashomon_set: RashomonSet, data: Data, seed: int, facts: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The verdict, the ranking, the caveats and the time come last. `facts` are the source's."""
-    members = found.candidates.iloc[found.members]
+    """Return the summary of a set, including the `facts` from its source.
+
+    The verdict, the ranking, the caveats and the time are added later.
+    """
+    members = rashomon_set.candidates.iloc[rashomon_set.members]
     accuracies = list(members.get("val_accuracy", ()))
-    task, rule = found.task, found.rule
-    majorities = found.samples.filter(regex="^majority_class").to_numpy()
-    majority = None
-    if len(found) and found.truth is not None and task.decides:
-        majority = float(np.mean(majorities == found.truth.reshape(majorities.shape)))
-    # A quarter and a half of ε.
+    task = rashomon_set.task
+    rule = rashomon_set.rule
+    majority_classes = rashomon_set.samples.filter(regex="^majority_class").to_numpy()
+    majority_accuracy = None
+    if len(rashomon_set) and rashomon_set.truth is not None and task.decides:
+        majority_accuracy = float(
+            np.mean(majority_classes == rashomon_set.truth.reshape(majority_classes.shape))
+        )
     headline = "ambiguity" if task.decides else task.spread
-    smaller = by_epsilon(found).reindex([2, 4])[["epsilon", "members", headline]].dropna()
+    # Lines 2 and 4 are at a quarter and a half of ε.
+    at_smaller_epsilon = (
+        by_epsilon(rashomon_set).reindex([2, 4])[["epsilon", "members", headline]].dropna()
+    )
     return {
         "verdict": None,
         "message": None,
-        **dict.fromkeys(METRICS) | found.metrics(),
-        **intervals(found, source_of(facts).is_drawn),
-        **task_facts(found, data.annotations.classes),
+        **dict.fromkeys(METRICS) | rashomon_set.metrics(),
+        **intervals(rashomon_set, source_of(facts).is_drawn),
+        **task_facts(rashomon_set, data.annotations.classes),
         "weighted": [name for name, split in data.splits.items() if split.weights is not None],
-        "distinct_members": found.distinct_members(),
-        "pairwise_disagreement": found.pairwise_disagreement(),
+        "distinct_members": rashomon_set.distinct_members(),
+        "pairwise_disagreement": rashomon_set.pairwise_disagreement(),
         "val_accuracy_range": [min(accuracies), max(accuracies)] if accuracies else None,
-        "majority_accuracy": majority,
-        "at_smaller_epsilon": smaller.to_dict("records"),
-        "threshold": found.threshold,
+        "majority_accuracy": majority_accuracy,
+        "at_smaller_epsilon": at_smaller_epsilon.to_dict("records"),
+        "threshold": rashomon_set.threshold,
         "target": data.target,
         "classes": data.annotations.classes,
         "favourable": data.annotations.favourable_name(task),

@@ -1,4 +1,4 @@
-"""The folder of a sweep: what it belongs to, each finished run's rows, and inputs for workers."""
+"""Read and write a sweep's folder: its identity, each finished run's rows, and workers' inputs."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,9 +30,14 @@ _SETTINGS = (
 
 
 class SweepClaim(Claim):
-    """Sweeps may share a folder, and its finished runs, so each holds it only for a moment."""
+    """This claim reserves a folder for a sweep.
 
-    noun, marker, seconds_to_wait = "sweep", IDENTITY, 10
+    Sweeps may share a folder and its finished runs, so each holds the lock only for a moment.
+    """
+
+    noun = "sweep"
+    marker = IDENTITY
+    seconds_to_wait = 10
 
     def own_files(self) -> list[str]:
         return [TABLE, "inputs", "rows"]
@@ -45,12 +50,14 @@ class SweepClaim(Claim):
         return False  # a later call may add runs
 
     def mark(self) -> None:
-        own = {**self.provenance["settings"], "fingerprint": self.provenance["fingerprint"]}
-        write_json(self.folder / IDENTITY, {"format": FORMAT, **own})
+        identity = {**self.provenance["settings"], "fingerprint": self.provenance["fingerprint"]}
+        write_json(self.folder / IDENTITY, {"format": FORMAT, **identity})
 
 
 def read_identity(folder: Path) -> dict[str, Any]:
-    if (stored := read_json(folder / IDENTITY)).get("format") != FORMAT:
+    """Return the settings and the model fingerprint that identify the folder's sweep."""
+    stored = read_json(folder / IDENTITY)
+    if stored.get("format") != FORMAT:
         raise FileError(
             f"{folder / IDENTITY} is damaged, or from a later version. Upgrade diverse_tf."
         )
@@ -58,14 +65,15 @@ def read_identity(folder: Path) -> dict[str, Any]:
 
 
 def table_of(lines: list[dict[str, Any]], metrics: Sequence[str]) -> pd.DataFrame:
+    """Return the sweep's table for these lines, with fixed columns and types."""
     figures = ["members", "rashomon_ratio", *metrics, *(f"val_{name}" for name in metrics)]
-    measured = dict.fromkeys([*figures, "search_seconds"], float)
-    table = pd.DataFrame(lines, columns=[*_SETTINGS, *measured, "error"]).astype(measured)
+    float_columns = dict.fromkeys([*figures, "search_seconds"], float)
+    table = pd.DataFrame(lines, columns=[*_SETTINGS, *float_columns, "error"]).astype(float_columns)
     return table.astype({"members": "Int64", "error": "string"})
 
 
 def read_sweep(folder: Path) -> pd.DataFrame:
-    """Every run that has finished there, by name."""
+    """Return the table of every run that has finished in the folder, ordered by name."""
     read_identity(folder)
     names = sorted(path.stem for path in (folder / "rows").glob("[!.]*.json"))
     lines = [line for name in names for line in read_rows(folder, name) or ()]
@@ -73,42 +81,54 @@ def read_sweep(folder: Path) -> pd.DataFrame:
 
 
 def read_rows(folder: Path, run: str) -> list[dict[str, Any]] | None:
-    """None if the run has not finished."""
+    """Return a run's lines of the sweep's table, or None if it has not finished."""
     path = folder / "rows" / f"{run}.json"
     return read_json(path)["rows"] if path.exists() else None
 
 
 def write_rows(folder: Path, run: str, rows: list[dict[str, Any]]) -> None:
+    """Store a run's lines of the sweep's table, which marks it as finished."""
     write_json(folder / "rows" / f"{run}.json", {"rows": rows})
 
 
 def annotate(run: Path, annotations: Annotations) -> None:
-    """The first sweeps kept runs without their columns and divisor. One that is taken up again
-    gets them, and is finished anew."""
+    """Record the annotations' hash in a format 1 run that was stored without annotations.
+
+    The first sweeps kept runs without their columns and divisor. Such a run loses its summary here,
+    so that it is finished again with them when it is resumed.
+    """
     if (run / PROVENANCE).exists():
-        record = read_json(run / PROVENANCE)
-        hashes, own = record.get("sha256", {}), annotations.sha256()
-        if record.get("format") == 1 and hashes.get("annotations") == Annotations().sha256() != own:
+        provenance = read_json(run / PROVENANCE)
+        hashes = provenance.get("sha256", {})
+        new_hash = annotations.sha256()
+        if (
+            provenance.get("format") == 1
+            and hashes.get("annotations") == Annotations().sha256() != new_hash
+        ):
             (run / SUMMARY).unlink(missing_ok=True)
-            write_json(run / PROVENANCE, record | {"sha256": hashes | {"annotations": own}})
+            write_json(
+                run / PROVENANCE, provenance | {"sha256": hashes | {"annotations": new_hash}}
+            )
 
 
 def write_data(folder: Path, data: Data) -> None:
+    """Store the splits and annotations for the workers to read."""
     write_json(folder / _ANNOTATIONS, data.annotations.to_json())
     for name, split in data.splits.items():
-        for earlier in (folder / "inputs" / name).glob("input_0???.npy"):  # as first numbered
-            earlier.unlink()
+        for old_file in (folder / "inputs" / name).glob("input_0???.npy"):  # as first numbered
+            old_file.unlink()
         for part, array in split.arrays().items():
             with writing(folder / "inputs" / name / f"{part}.npy") as path:
                 np.save(path, array, allow_pickle=False)
 
 
 def read_data(folder: Path) -> tuple[dict[str, Split], Annotations]:
+    """Return the splits and annotations that `write_data` stored."""
     splits = {name: _read_split(folder, name) for name in ("train", "val", "test")}
     return splits, Annotations.from_json(read_json(folder / _ANNOTATIONS))
 
 
 def _read_split(folder: Path, name: str) -> Split:
-    """Mapped into memory, so that the workers of one machine share it."""
+    """Return a memory-mapped split, so that the workers of one machine share it."""
     files = (folder / "inputs" / name).glob("*.npy")
     return Split.of_arrays({file.stem: np.load(file, mmap_mode="r") for file in files})

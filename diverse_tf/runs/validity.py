@@ -1,4 +1,4 @@
-"""What keeps a run's figures from meaning what they seem to."""
+"""Find the caveats that keep a run's figures from meaning what they seem to."""
 
 from collections.abc import Collection, Iterator
 
@@ -23,8 +23,8 @@ INVALIDATING = (
 FAILING = (*INVALIDATING, "unchecked_val", NARROW)
 
 _EMPTY = Caveat(NARROW, "It admitted no other model, so shows nothing.")
-_LEAST_SLACK = 1e-3
-_LEAST_MOVE = 1e-5
+_MIN_SLACK = 1e-3
+_MIN_DISTANCE = 1e-5
 _FEW_ROWS = 10  # which may all be decided alike by chance
 
 
@@ -56,33 +56,34 @@ def validity(
 
 def found_in_the_results(run: Run, known: Collection[str]) -> list[Caveat]:
     """Return the caveats that only the test rows show, besides those with the `known` codes."""
-    found = run.rashomon_set
+    rashomon_set = run.rashomon_set
     if constant := constant_model(run):
         return [constant]
-    if not run.summary["review"] or found.labels is None or {*known} & {*INVALIDATING}:
+    if not run.summary["review"] or rashomon_set.labels is None or {*known} & {*INVALIDATING}:
         return []
-    return [*filter(None, [misfit_on_test(found.task, found.labels, found.reference)])]
+    misfit = misfit_on_test(rashomon_set.task, rashomon_set.labels, rashomon_set.reference)
+    return [misfit] if misfit else []
 
 
 def constant_model(run: Run) -> Caveat | None:
     """Return a caveat if the model treats all the test rows alike. It would meet any limit.
 
-    Of two versions, the changes between them are the finding even so.
+    A comparison of two versions gets none, since the changes between them still matter.
     """
-    found = run.rashomon_set
-    rows = len(found.reference)
+    rashomon_set = run.rashomon_set
+    rows = len(rashomon_set.reference)
     if rows < _FEW_ROWS or run.summary["changes"]:
         return None
-    if found.task.decides and _is_constant(found.reference_decisions):
-        first = found.reference_decisions[0]
-        given = "the same labels" if np.ndim(first) else repr(decision_name(run, first))
-    elif _is_constant(found.reference):
-        given = "the same prediction"
+    if rashomon_set.task.decides and _is_constant(rashomon_set.reference_decisions):
+        first = rashomon_set.reference_decisions[0]
+        outcome = "the same labels" if np.ndim(first) else repr(decision_name(run, first))
+    elif _is_constant(rashomon_set.reference):
+        outcome = "the same prediction"
     else:
         return None
     return Caveat(
         "constant_model",
-        f"The model gives {given} to all {rows:,} test rows, so it looks steady and fair without "
+        f"The model gives {outcome} to all {rows:,} test rows, so it looks steady and fair without "
         "telling any case from another. Check that the rows are scaled and encoded as in training, "
         "and that the model decides at the threshold that you use.",
     )
@@ -100,17 +101,18 @@ def _failing_caveats(run: Run | Record, allowed: Collection[str]) -> list[Caveat
 
 
 def _too_narrow(run: Run) -> Iterator[Caveat]:
-    """A set of copies of the model passes any limit."""
-    found, rule = run.rashomon_set, run.rashomon_set.rule
-    is_asked = run.provenance["settings"].get("epsilon") != "auto"
-    if isinstance(rule, Rule) and is_asked and rule.slack < _LEAST_SLACK * rule.reference_loss:
+    """Yield a caveat if the set can hold only near copies of the model, which pass any limit."""
+    rashomon_set = run.rashomon_set
+    rule = run.rashomon_set.rule
+    is_user_epsilon = run.provenance["settings"].get("epsilon") != "auto"
+    if isinstance(rule, Rule) and is_user_epsilon and rule.slack < _MIN_SLACK * rule.reference_loss:
         yield Caveat(
             NARROW,
-            f"Its epsilon, {rule.epsilon:g}, is under {_LEAST_SLACK:.1%} of the loss, which leaves "
+            f"Its epsilon, {rule.epsilon:g}, is under {_MIN_SLACK:.1%} of the loss, which leaves "
             "out models that are as good. Raise it with --epsilon (epsilon=).",
         )
-    elif (source_of(run.summary).is_searched or run.summary["review"]) and len(found):
-        moved = found.candidates["val_tvd"].iloc[found.members].max()
-        unit = found.task.unit(run.summary["reference_loss"]["val"], found.reference)
-        if moved < _LEAST_MOVE * unit:
+    elif (source_of(run.summary).is_searched or run.summary["review"]) and len(rashomon_set):
+        largest_distance = rashomon_set.candidates["val_tvd"].iloc[rashomon_set.members].max()
+        unit = rashomon_set.task.unit(run.summary["reference_loss"]["val"], rashomon_set.reference)
+        if largest_distance < _MIN_DISTANCE * unit:
             yield Caveat(NARROW, "Its members are all but copies of the model, so show nothing.")
