@@ -1,1 +1,1 @@
-"""The budget of a forecast, its runs, and the churn that they show."""
+"""Retrain a model within a budget, and forecast its churn from the runs."""

@@ -1,4 +1,4 @@
-"""A review's set: the members of its search, and then the retrainings that its rule admits."""
+"""Build a review's set: its search's members, then the retrainings that its rule admits."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,62 +24,73 @@ _ENDS = ("lowest", "highest", "best_rank", "worst_rank")
 
 
 def with_retrainings(
-    found: RashomonSet,
+    searched: RashomonSet,
     runs: RashomonSet,
     on_val: RashomonSet,
     yardstick: Yardstick,
     folder: Path | None,
 ) -> RashomonSet:
-    """`on_val` are the same `runs`, on the validation rows."""
-    table = among_candidates(found.candidates, on_val, yardstick)
+    """Return the `searched` set with the `runs` that its rule admits as further members.
+
+    `on_val` holds the same runs, on the validation rows.
+    """
+    table = among_candidates(searched.candidates, on_val, yardstick)
     is_run = table[IS_RETRAINING].to_numpy()
-    is_member = admitted(found.rule, table)[is_run]
-    if PASSES_GUARDS in table and found.rule.guards:
+    is_member = admitted(searched.rule, table)[is_run]
+    if PASSES_GUARDS in table and searched.rule.guards:
         table.loc[is_run, PASSES_GUARDS] = is_member
-    return with_runs(found, runs, np.flatnonzero(is_member), table, folder)
+    return with_runs(searched, runs, np.flatnonzero(is_member), table, folder)
 
 
 def among_candidates(
     searched: pd.DataFrame, on_val: RashomonSet, yardstick: Yardstick
 ) -> pd.DataFrame:
-    """The table of a search, and below it a forecast's runs with all that the rule reads."""
+    """Return a search's table with a forecast's runs below it, and all that the rule reads."""
     searched = searched.assign(**{IS_RETRAINING: False})
-    blanks = {"b": False, "i": -1}
-    blank = {name: blanks.get(own.dtype.kind, np.nan) for name, own in searched.items()}
-    ruled = [None] * len(on_val) if on_val.own_decisions is None else on_val.own_decisions[1:]
-    runs = zip(on_val.candidates.to_dict("records"), each(on_val.predictions), ruled, strict=True)
-    lines = [
-        blank | known | yardstick.figures(own, (), decisions) | {IS_RETRAINING: True}
-        for known, own, decisions in runs
+    blank_by_kind = {"b": False, "i": -1}
+    blank = {
+        name: blank_by_kind.get(column.dtype.kind, np.nan) for name, column in searched.items()
+    }
+    run_decisions = (
+        [None] * len(on_val) if on_val.own_decisions is None else on_val.own_decisions[1:]
+    )
+    runs = zip(
+        on_val.candidates.to_dict("records"), each(on_val.predictions), run_decisions, strict=True
+    )
+    records = [
+        blank | record | yardstick.figures(predictions, (), decisions) | {IS_RETRAINING: True}
+        for record, predictions, decisions in runs
     ]
-    below = pd.DataFrame(lines)[searched.columns]
-    return pd.concat([searched, below], ignore_index=True) if len(searched) else below
+    run_table = pd.DataFrame(records)[searched.columns]
+    return pd.concat([searched, run_table], ignore_index=True) if len(searched) else run_table
 
 
 def with_runs(
-    found: RashomonSet,
+    searched: RashomonSet,
     runs: RashomonSet,
     chosen: np.ndarray,
     candidates: pd.DataFrame,
     folder: Path | None = None,
 ) -> RashomonSet:
-    """The members of `found`, and then the `chosen` runs."""
-    parts = chain(each(found.predictions), each(runs.predictions, chosen))
-    shape = len(found) + len(chosen), *found.reference.shape
-    predictions = stacked((own[None] for own in parts), shape, folder)
-    both = replace(found, candidates=candidates, predictions=predictions, own_decisions=None)
-    if (own := runs.own_decisions) is None:
-        return both
-    return both.with_rules([own[0], *[None] * len(found), *own[1 + chosen]])
+    """Return a set of the members of `searched`, followed by the `chosen` runs."""
+    parts = chain(each(searched.predictions), each(runs.predictions, chosen))
+    shape = len(searched) + len(chosen), *searched.reference.shape
+    predictions = stacked((member[None] for member in parts), shape, folder)
+    combined = replace(searched, candidates=candidates, predictions=predictions, own_decisions=None)
+    decisions = runs.own_decisions
+    if decisions is None:
+        return combined
+    return combined.with_rules([decisions[0], *[None] * len(searched), *decisions[1 + chosen]])
 
 
-def searched_members(found: RashomonSet) -> int:
-    return len(found) - len(found.retrainings)
+def searched_members(rashomon_set: RashomonSet) -> int:
+    """Return the number of members that came from the search, not from retraining."""
+    return len(rashomon_set) - len(rashomon_set.retrainings)
 
 
-def left_out_runs(found: RashomonSet, runs: int) -> np.ndarray:
+def left_out_runs(rashomon_set: RashomonSet, runs: int) -> np.ndarray:
     """Return the numbers of the retrainings that a review's rule did not admit."""
-    return np.setdiff1d(np.arange(runs), found.retrainings)
+    return np.setdiff1d(np.arange(runs), rashomon_set.retrainings)
 
 
 def with_whole_ranges(
@@ -89,21 +100,21 @@ def with_whole_ranges(
 
     A team may well ship one of those, although it does not count as equally good.
     """
-    ends = {name: samples[name].to_numpy() for name in _ENDS if name in samples}
-    for predictions in left_out if ends else ():
-        if "lowest" in ends:
-            ends["lowest"] = np.fmin(ends["lowest"], predictions)
-            ends["highest"] = np.fmax(ends["highest"], predictions)
-        if "best_rank" in ends:
-            places = ranks(task.ranking_scores(predictions))
-            ends["best_rank"] = np.minimum(ends["best_rank"], places)
-            ends["worst_rank"] = np.maximum(ends["worst_rank"], places)
-    return samples.assign(**ends)
+    bounds = {name: samples[name].to_numpy() for name in _ENDS if name in samples}
+    for predictions in left_out if bounds else ():
+        if "lowest" in bounds:
+            bounds["lowest"] = np.fmin(bounds["lowest"], predictions)
+            bounds["highest"] = np.fmax(bounds["highest"], predictions)
+        if "best_rank" in bounds:
+            run_ranks = ranks(task.ranking_scores(predictions))
+            bounds["best_rank"] = np.minimum(bounds["best_rank"], run_ranks)
+            bounds["worst_rank"] = np.maximum(bounds["worst_rank"], run_ranks)
+    return samples.assign(**bounds)
 
 
 @dataclass(frozen=True, eq=False)
 class WithRetrainings(Members):
-    """The `count` members that are `searched`, and then the `chosen` ones of the `runs`.
+    """A review's members are the `count` that were `searched`, then the `chosen` `runs`.
 
     `predict` gives the runs that are `left_out` too, after the members.
     """
@@ -118,15 +129,15 @@ class WithRetrainings(Members):
         return self.searched.reader(annotations)
 
     def predict(self, x: Any, divide_by: float | None = None) -> Iterator[np.ndarray]:
-        """Each of the two cuts the rows in its own way."""
+        """Yield predictions in the search's batches, to which the runs' batches are re-cut."""
         order = 1 + np.concatenate([self.chosen, self.left_out])
-        waiting = (part[order] for part in self.runs.opened().predict(x, divide_by))
-        ahead = next(waiting)
+        run_batches = (part[order] for part in self.runs.opened().predict(x, divide_by))
+        buffered = next(run_batches)
         for part in self.searched.predict(x, divide_by):
-            while ahead.shape[1] < (rows := part.shape[1]):
-                ahead = np.concatenate([ahead, next(waiting)], axis=1)
-            yield np.concatenate([part, ahead[:, :rows]])
-            ahead = ahead[:, rows:]
+            while buffered.shape[1] < (rows := part.shape[1]):
+                buffered = np.concatenate([buffered, next(run_batches)], axis=1)
+            yield np.concatenate([part, buffered[:, :rows]])
+            buffered = buffered[:, rows:]
 
     def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
         return self._among_all(self.runs.opened().own_decisions(x, divide_by))
@@ -137,10 +148,14 @@ class WithRetrainings(Members):
         return self.runs.opened().export(self.chosen[member - self.count])
 
     def on_validation(self, val: Split | None) -> OnRows:
-        searched, runs = self.searched.on_validation(val), self.runs.opened().on_validation(val)
+        searched = self.searched.on_validation(val)
+        runs = self.runs.opened().on_validation(val)
         both = np.concatenate([searched.predictions, runs.predictions[self.chosen]])
         return OnRows(searched.reference, both, self._among_all(runs.own_decisions))
 
     def _among_all(self, of_runs: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
-        own = [of_runs[1 + run] for run in self.chosen if of_runs]
-        return [*of_runs[:1], *[None] * self.count, *own] if of_runs else []
+        """Order the decisions as the reference's, None per searched member, the chosen runs'."""
+        if not of_runs:
+            return []
+        of_chosen = [of_runs[1 + run] for run in self.chosen]
+        return [*of_runs[:1], *[None] * self.count, *of_chosen]

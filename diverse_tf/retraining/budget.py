@@ -1,4 +1,4 @@
-"""How a budget, counted in full trainings, is spent. docs/measured.md has the measurements."""
+"""Spend a budget that is counted in full trainings. docs/measured.md has the measurements."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ _CONTINUATIONS = 8
 
 @dataclass(frozen=True)
 class Budget:
-    """`runs` that each take this `share` of the steps. `continued` ones start from the model."""
+    """A budget buys `runs` that each take a `share` of the steps.
+
+    `continued` runs start from the model's weights.
+    """
 
     runs: int
     share: float = 1.0
@@ -20,18 +23,23 @@ class Budget:
 
     @classmethod
     def of(cls, retrainings: float) -> "Budget":
+        """Spend `retrainings` on full runs if enough fit, else on short or continued ones."""
         if retrainings >= LEAST_FULL_RUNS:
             return cls(math.floor(retrainings))
-        if (runs := min(math.floor(retrainings / _LEAST_FRESH_SHARE), LEAST_FULL_RUNS)) > 1:
+        runs = min(math.floor(retrainings / _LEAST_FRESH_SHARE), LEAST_FULL_RUNS)
+        if runs > 1:
             return cls(runs, retrainings / runs)
         return cls(_CONTINUATIONS, retrainings / _CONTINUATIONS, continued=True)
 
     def note_shortening(self) -> None:
+        """Issue a caveat if the runs are shorter than a full training."""
         if self.share == 1:
             return
-        start, bias = "from fresh weights", "The churn is then less sure than its interval shows"
+        start = "from fresh weights"
+        bias = "The churn is then less sure than its interval shows"
         if self.continued:
-            start, bias = "onward from your model", "The churn may then be off by half"
+            start = "onward from your model"
+            bias = "The churn may then be off by half"
         caveat(
             "shortened_runs",
             f"The budget allows fewer than {LEAST_FULL_RUNS} full retrainings, so it went to "

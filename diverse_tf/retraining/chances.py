@@ -1,4 +1,4 @@
-"""From a few retrained models: how likely the next one is to change each decision."""
+"""Estimate from a few retrained models how likely the next is to change each decision."""
 
 import math
 from collections.abc import Iterator
@@ -40,55 +40,75 @@ class Calibration:
     cuts: list[float] | None = None
 
     @classmethod
-    def of(cls, found: RashomonSet, counts_the_model: bool = True) -> "Calibration":
-        """It reads no label."""
-        raw = cls(counts_the_model=counts_the_model, cuts=_cuts(found))
-        mean, variance = raw._sums(found).moments()
+    def of(cls, runs: RashomonSet, counts_the_model: bool = True) -> "Calibration":
+        """Fit the calibration to a forecast's runs, without reading any label."""
+        unscaled = cls(counts_the_model=counts_the_model, cuts=_cuts(runs))
+        mean, variance = unscaled._sums(runs).moments()
         nearest = np.argsort(mean, axis=None)[: math.ceil(_NEAR_SHARE * mean.size)]
-        raw = replace(raw, variance=float(max(variance.flat[nearest].mean(), 1e-30)))
-        churn = changes_of(found).mean()
+        unscaled = replace(unscaled, variance=float(max(variance.flat[nearest].mean(), 1e-30)))
+        churn = changes_of(runs).mean()
 
         def excess(log_scale: float) -> float:
-            scaled = replace(raw, scale=math.exp(log_scale))
-            return scaled._chances(mean, variance, len(found)).mean() - churn
+            scaled = replace(unscaled, scale=math.exp(log_scale))
+            return scaled._chances(mean, variance, len(runs)).mean() - churn
 
         low, high = _LOG_SCALES
         if excess(low) * excess(high) < 0:
-            return replace(raw, scale=math.exp(scipy.optimize.brentq(excess, low, high)))
-        return raw  # no run changes a decision, or they change most
+            return replace(unscaled, scale=math.exp(scipy.optimize.brentq(excess, low, high)))
+        return unscaled  # no run changes a decision, or they change most
 
-    def probabilities(self, found: RashomonSet) -> np.ndarray:
-        return self._chances(*self._sums(found).moments(), len(found))
+    def probabilities(self, runs: RashomonSet) -> np.ndarray:
+        """Return the probability that one more retraining changes each row's decision."""
+        return self._chances(*self._sums(runs).moments(), len(runs))
 
-    def bands(self, found: RashomonSet) -> list[dict[str, float]]:
-        """How well the chances hold: each run's changes, against a forecast from the others."""
-        whole, totals = self._sums(found), np.zeros((3, len(BANDS) - 1))
-        runs = zip(islice(self._margins(found), 1, 1 + _BAND_RUNS), changes_of(found), strict=False)
-        for margins, changed in runs if len(found) > 2 else ():
-            chances = self._chances(*whole.adding(margins, -1).moments(), len(found) - 1)
+    def bands(self, runs: RashomonSet) -> list[dict[str, float]]:
+        """Compare each run's changes with a forecast from the other runs, by probability band."""
+        sums = self._sums(runs)
+        totals = np.zeros((3, len(BANDS) - 1))
+        held_out = zip(
+            islice(self._margins(runs), 1, 1 + _BAND_RUNS), changes_of(runs), strict=False
+        )
+        for margins, changed in held_out if len(runs) > 2 else ():
+            chances = self._chances(*sums.adding(margins, -1).moments(), len(runs) - 1)
             codes = np.digitize(chances, BANDS[1:-1])
-            totals += [np.bincount(codes, own, len(BANDS) - 1) for own in (None, chances, changed)]
-        share, pairs = totals[0] / max(totals[0].sum(), 1), pairwise(BANDS)
+            totals += [
+                np.bincount(codes, weights, len(BANDS) - 1) for weights in (None, chances, changed)
+            ]
+        shares = totals[0] / max(totals[0].sum(), 1)
         return [
-            {"from": low, "to": high, "share": own, "forecast": said / rows, "changed": seen / rows}
-            for (low, high), own, (rows, said, seen) in zip(pairs, share, totals.T, strict=True)
+            {
+                "from": low,
+                "to": high,
+                "share": share,
+                "forecast": expected / rows,
+                "changed": observed / rows,
+            }
+            for (low, high), share, (rows, expected, observed) in zip(
+                pairwise(BANDS), shares, totals.T, strict=True
+            )
             if rows
         ]
 
-    def _margins(self, found: RashomonSet) -> Iterator[np.ndarray]:
-        """The model's, and then each run's."""
-        task, decisions = found.task, found.reference_decisions
-        for number, own in enumerate(chain([found.reference], each(found.predictions))):
+    def _margins(self, runs: RashomonSet) -> Iterator[np.ndarray]:
+        """Yield the model's margins, and then each run's."""
+        task = runs.task
+        decisions = runs.reference_decisions
+        for number, predictions in enumerate(chain([runs.reference], each(runs.predictions))):
             if self.cuts is None:
-                yield task.margins(own, decisions)
+                yield task.margins(predictions, decisions)
             else:
-                yield ((task.ranking_scores(own) - self.cuts[number]) * (2 * decisions - 1))[
-                    :, None
-                ]
+                above_cut = task.ranking_scores(predictions) - self.cuts[number]
+                yield (above_cut * (2 * decisions - 1))[:, None]
 
-    def _sums(self, found: RashomonSet) -> "_Sums":
-        own = next(margins := self._margins(found))
-        sums = _Sums(own, np.zeros(own.shape), np.zeros(own.shape), int(self.counts_the_model))
+    def _sums(self, runs: RashomonSet) -> "_Sums":
+        margins = self._margins(runs)
+        reference = next(margins)
+        sums = _Sums(
+            reference,
+            np.zeros(reference.shape),
+            np.zeros(reference.shape),
+            int(self.counts_the_model),
+        )
         return reduce(_Sums.adding, margins, sums)
 
     def _chances(self, mean: np.ndarray, variance: np.ndarray, runs: int) -> np.ndarray:
@@ -99,35 +119,40 @@ class Calibration:
 
 
 class _Sums(NamedTuple):
-    """Of so many `models`' margins, less the reference's `own`."""
+    """These sums run over the margins of `models` models, each less the `reference`'s."""
 
-    own: np.ndarray
+    reference: np.ndarray
     total: np.ndarray
     square: np.ndarray
     models: int
 
     def adding(self, margins: np.ndarray, sign: int = 1) -> "_Sums":
-        shift = margins - self.own
+        shift = margins - self.reference
         sums = self.total + sign * shift, self.square + sign * shift**2
-        return _Sums(self.own, *sums, self.models + sign)
+        return _Sums(self.reference, *sums, self.models + sign)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         spread = np.maximum(self.square - self.total**2 / self.models, 0)
-        return self.own + self.total / self.models, spread / (self.models - 1)
+        return self.reference + self.total / self.models, spread / (self.models - 1)
 
 
-def _cuts(found: RashomonSet) -> list[float] | None:
-    if found.own_decisions is None or not found.task.is_binary:
+def _cuts(runs: RashomonSet) -> list[float] | None:
+    if runs.own_decisions is None or not runs.task.is_binary:
         return None
-    every = chain([found.reference], each(found.predictions))
+    all_predictions = chain([runs.reference], each(runs.predictions))
     return [
-        float(np.quantile(found.task.ranking_scores(own), 1 - decisions.mean()))
-        for own, decisions in zip(every, found.own_decisions, strict=True)
+        float(np.quantile(runs.task.ranking_scores(predictions), 1 - decisions.mean()))
+        for predictions, decisions in zip(all_predictions, runs.own_decisions, strict=True)
     ]
 
 
-def changes_of(found: RashomonSet) -> np.ndarray:
-    """(runs, rows): whether a run changes the decision, or by how much it changes the quantity."""
-    if not found.task.decides:
-        return np.abs(found.predictions - found.reference)
-    return np.array([differing(own, found.reference_decisions) for own in found.member_decisions()])
+def changes_of(runs: RashomonSet) -> np.ndarray:
+    """Return whether each run changes each decision, as (runs, rows).
+
+    For a task without decisions, return by how much it changes the prediction.
+    """
+    if not runs.task.decides:
+        return np.abs(runs.predictions - runs.reference)
+    return np.array(
+        [differing(decisions, runs.reference_decisions) for decisions in runs.member_decisions()]
+    )

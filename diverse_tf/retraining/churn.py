@@ -1,4 +1,4 @@
-"""What the runs of a forecast show: the churn, in all and by group."""
+"""Measure the churn of a forecast's runs, overall and by group."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -15,47 +15,51 @@ from diverse_tf.retraining.withdrawn import withdrawn_facts
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 
-def churn_facts(found: RashomonSet, counts_the_model: bool) -> dict[str, Any]:
-    """For the summary. Without decisions, the like for the mean change of a prediction."""
-    name, [(mean, low, high)] = metric_of(found), expectations(found, None).to_numpy().tolist()
-    facts = {name: mean, f"{name}_interval": [low, high]} | withdrawn_facts(found)
-    if not found.task.decides:
+def churn_facts(runs: RashomonSet, counts_the_model: bool) -> dict[str, Any]:
+    """Return the summary's churn figures or, without decisions, those of the mean change."""
+    name = metric_of(runs)
+    [(mean, low, high)] = expectations(runs, None).to_numpy().tolist()
+    facts = {name: mean, f"{name}_interval": [low, high]} | withdrawn_facts(runs)
+    if not runs.task.decides:
         return facts | {"calibration": None, "bands": None}
-    calibration = Calibration.of(found, counts_the_model)
-    return facts | {"calibration": asdict(calibration), "bands": calibration.bands(found)}
+    calibration = Calibration.of(runs, counts_the_model)
+    return facts | {"calibration": asdict(calibration), "bands": calibration.bands(runs)}
 
 
-def metric_of(found: RashomonSet) -> str:
-    return "expected_churn" if found.task.decides else "expected_change"
+def metric_of(runs: RashomonSet) -> str:
+    """Return the name of the forecast's main metric."""
+    return "expected_churn" if runs.task.decides else "expected_change"
 
 
 def with_forecast(
-    samples: pd.DataFrame, found: RashomonSet, summary: Mapping[str, Any]
+    samples: pd.DataFrame, rashomon_set: RashomonSet, summary: Mapping[str, Any]
 ) -> pd.DataFrame:
-    """`samples` of `found`, with the column that a forecast adds."""
+    """Return the set's `samples`, with the column that a forecast adds if the run is one."""
     if not summary["forecast"]:
         return samples
-    if not found.task.decides:
-        return samples.assign(expected_change=row_means(found))
+    if not rashomon_set.task.decides:
+        return samples.assign(expected_change=row_means(rashomon_set))
     calibration = Calibration(**summary["forecast"]["calibration"])
-    return samples.assign(flip_probability=calibration.probabilities(found))
+    return samples.assign(flip_probability=calibration.probabilities(rashomon_set))
 
 
-def expectations(found: RashomonSet, codes: np.ndarray | None) -> pd.DataFrame:
-    """A line per group: the runs' mean, and a 95% interval over the draws of runs and of rows."""
-    changes, name = changes_of(found), metric_of(found)
+def expectations(runs: RashomonSet, codes: np.ndarray | None) -> pd.DataFrame:
+    """Return each group's mean change, with a 95% interval over the draws of runs and rows."""
+    changes = changes_of(runs)
+    name = metric_of(runs)
     expected = Expectation.of(changes, np.zeros(changes.shape[1], int) if codes is None else codes)
     low, high = expected.interval()
     return pd.DataFrame({name: expected.mean, f"{name}_low": low, f"{name}_high": high})
 
 
-def row_means(found: RashomonSet) -> np.ndarray:
-    return changes_of(found).mean(axis=0, dtype=float)
+def row_means(runs: RashomonSet) -> np.ndarray:
+    """Return each row's change, averaged over the runs."""
+    return changes_of(runs).mean(axis=0, dtype=float)
 
 
-def churn_by_group(found: RashomonSet, codes: np.ndarray) -> dict[str, Any]:
-    """In a forecast, the groups are tested on this."""
-    values = pd.Series(row_means(found))
-    rest = among_the_rest(np.bincount(codes, values), np.bincount(codes))
-    tested = {"among_the_rest": rest, "p_value": values_differ(values, codes)}
-    return {**expectations(found, codes), **tested}
+def churn_by_group(runs: RashomonSet, codes: np.ndarray) -> dict[str, Any]:
+    """Return each group's churn, and the test of it against the other rows' churn."""
+    row_churn = pd.Series(row_means(runs))
+    rest = among_the_rest(np.bincount(codes, row_churn), np.bincount(codes))
+    tested = {"among_the_rest": rest, "p_value": values_differ(row_churn, codes)}
+    return {**expectations(runs, codes), **tested}

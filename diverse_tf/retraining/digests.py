@@ -1,4 +1,4 @@
-"""What a function is made of, as hashes that are the same in every process."""
+"""Hash what a function is made of, in a way that is the same in every process."""
 
 import dis
 import hashlib
@@ -22,8 +22,8 @@ from scipy import sparse
 from diverse_tf.data.tables import as_pandas, is_tensor, without_tensors
 from diverse_tf.models.user_code import is_user_code
 
-_CHANGING = Mapping | list | set
-_PLAIN = Number | str | bytes | range | os.PathLike | Enum | np.generic | None
+_MUTABLE = Mapping | list | set
+_SCALAR = Number | str | bytes | range | os.PathLike | Enum | np.generic | None
 
 
 def digests(**named: Any) -> dict[str, str]:
@@ -33,7 +33,7 @@ def digests(**named: Any) -> dict[str, str]:
 
 
 class _Walk:
-    """One walk through the user's code and settings, which stops where a library's state begins.
+    """A walk hashes the user's code and settings, and stops where a library's state begins.
 
     Attributes:
         reached: the hash of each name that was met on the way.
@@ -45,7 +45,7 @@ class _Walk:
         self._seen: dict[int, tuple[Any, str]] = {}
 
     def digest(self, value: Any) -> str:
-        """Return its hash. What cannot be read counts only by its type."""
+        """Return the hash of `value`. What cannot be read counts only by its type."""
         if id(value) in self._seen:
             return self._seen[id(value)][1]
         try:
@@ -56,11 +56,11 @@ class _Walk:
     def _first_digest(self, value: Any) -> str:
         if (content := _content(value)) is not None:
             return _hashed(content)
-        is_own_function = inspect.isfunction(value) and is_user_code(value)
-        digest = _hashed(_code(value.__code__) if is_own_function else _name_of(value))
+        is_user_function = inspect.isfunction(value) and is_user_code(value)
+        digest = _hashed(_code(value.__code__) if is_user_function else _name_of(value))
         # This is also what a container counts as where it holds itself.
         self._seen[id(value)] = value, digest
-        if isinstance(value, _CHANGING) and id(value) in self._library_state:
+        if isinstance(value, _MUTABLE) and id(value) in self._library_state:
             return digest
         self.reached.update({name: self.digest(part) for name, part in _reached(value)})
         if isinstance(value, Mapping):
@@ -76,13 +76,13 @@ class _Walk:
     @cached_property
     def _library_state(self) -> set[int]:
         """The ids of the libraries' public globals, such as `sys.modules` and `os.environ`."""
-        found: set[int] = set()
+        ids: set[int] = set()
         for module in [*sys.modules.values()]:
             # A lazy module of another type would be imported by a look at it.
             if type(module) is ModuleType and not is_user_code(module):
                 names = [*vars(module).items()]
-                found.update(id(value) for name, value in names if not name.startswith("_"))
-        return found
+                ids.update(id(value) for name, value in names if not name.startswith("_"))
+        return ids
 
 
 def _name_of(value: Any) -> str:
@@ -97,12 +97,13 @@ def _hashed(content: Any) -> str:
 
 
 def _content(value: Any) -> Any:
-    """Of what is only data."""
-    if isinstance(value, _PLAIN):
+    """Return what to hash for a value that is only data, or None for any other."""
+    if isinstance(value, _SCALAR):
         return [value]
     if isinstance(value, Mapping):  # one whose keys are attributes would fail the tests below
         return None
-    if isinstance(value := as_pandas(value), pd.DataFrame | pd.Series):
+    value = as_pandas(value)
+    if isinstance(value, pd.DataFrame | pd.Series):
         frame = pd.DataFrame(value)
         texts = {name: str for name, kind in frame.dtypes.items() if kind == np.dtype(object)}
         cells = pd.util.hash_pandas_object(frame.astype(texts), index=False)
@@ -120,7 +121,7 @@ def _content(value: Any) -> Any:
 
 
 def _reached(value: Any) -> Iterator[tuple[str, Any]]:
-    """Of another library's object, only its settings and weights."""
+    """Yield the named parts of `value`: of a library's object, only its settings and weights."""
     owner = _name_of(value)
     parts: Mapping[str, Any] = {}
     if isinstance(value, partial):
@@ -131,18 +132,23 @@ def _reached(value: Any) -> Iterator[tuple[str, Any]]:
         wrapped = {"wrapped": getattr(value, "__wrapped__", None)}
         parts = wrapped | _read_by(value) if is_user_code(value) else wrapped
     elif inspect.isclass(value):
-        parts = {k: own for k, own in vars(value).items() if inspect.isfunction(own) or k[0] != "_"}
+        parts = {
+            name: member
+            for name, member in vars(value).items()
+            if inspect.isfunction(member) or name[0] != "_"
+        }
         parts = parts if is_user_code(value) else {}
-    elif asks := [
+    elif getters := [
         name for name in ("get_params", "get_weights", "state_dict") if hasattr(type(value), name)
     ]:
-        parts = {"class": type(value), **{name: getattr(value, name)() for name in asks}}
+        parts = {"class": type(value), **{name: getattr(value, name)() for name in getters}}
     elif isinstance(value, Namespace | SimpleNamespace) or is_user_code(type(value)):
         parts = {"class": type(value), **getattr(value, "__dict__", {})}
-    return ((f"{name} in {owner}", own) for name, own in parts.items())
+    return ((f"{name} in {owner}", part) for name, part in parts.items())
 
 
 def _read_by(function: Any) -> dict[str, Any]:
+    """Return the globals, closure variables and defaults that a function reads, by name."""
     names = set(_names(function.__code__, "LOAD_GLOBAL", "LOAD_NAME"))
     attributes = set(_names(function.__code__, "LOAD_ATTR", "LOAD_METHOD"))
     read = {
@@ -154,20 +160,25 @@ def _read_by(function: Any) -> dict[str, Any]:
     for name, module in list(read.items()):
         if inspect.ismodule(module) and is_user_code(module):
             read |= {
-                f"{name}.{k}": vars(module)[k] for k in sorted(attributes & vars(module).keys())
+                f"{name}.{attribute}": vars(module)[attribute]
+                for attribute in sorted(attributes & vars(module).keys())
             }
     return read | {"the defaults": (function.__defaults__, function.__kwdefaults__)}
 
 
 def _names(code: CodeType, *loads: str) -> Iterator[str]:
-    """Those that it reads by these kinds of instruction."""
-    yield from (own.argval for own in dis.get_instructions(code) if own.opname in loads)
+    """Yield the names that `code` reads by these kinds of instruction."""
+    yield from (
+        instruction.argval
+        for instruction in dis.get_instructions(code)
+        if instruction.opname in loads
+    )
     for inner in code.co_consts:
         yield from _names(inner, *loads) if isinstance(inner, CodeType) else ()
 
 
 def _code(code: Any) -> Any:
-    """Without its line numbers, so that comments and layout do not count."""
+    """Return the code without its line numbers, so that comments and layout do not count."""
     if isinstance(code, CodeType):
         return code.co_code, code.co_names, [*map(_code, code.co_consts)]
     return sorted(map(repr, code)) if isinstance(code, frozenset) else code

@@ -1,4 +1,4 @@
-"""What one retraining is expected to change, and how sure that is."""
+"""Estimate what one retraining is expected to change, with a confidence interval."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from diverse_tf.analysis.differences import LEVEL
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
-    """The mean change in each group of rows. Each array has an entry for each group.
+    """An expectation holds the mean change of each group of rows, one array entry per group.
 
     Attributes:
         error_of_runs, error_of_rows: the standard errors that come of drawing each.
@@ -48,9 +48,9 @@ class Expectation:
 
     def interval(self, level: float = LEVEL) -> tuple[np.ndarray, np.ndarray]:
         """Return the interval over the draws of the runs and of the rows."""
-        half = np.hypot(self.margin_of_runs(level), ndtri(1 - level / 2) * self.error_of_rows)
-        low = np.maximum(self.mean - half, 0)
-        high = self.mean + half
+        half_width = np.hypot(self.margin_of_runs(level), ndtri(1 - level / 2) * self.error_of_rows)
+        low = np.maximum(self.mean - half_width, 0)
+        high = self.mean + half_width
         if not self.is_share:
             return low, high
         # A few rows may all miss a change that is common, and their variance then shows nothing.

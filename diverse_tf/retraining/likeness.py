@@ -1,4 +1,4 @@
-"""Whether a model looks like one more of a forecast's runs. docs/forecasting.md has the method."""
+"""Check whether retraining reproduces a model. docs/forecasting.md has the method."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,8 @@ _LEVEL = 0.005  # for each of five traits
 # On a scale of logarithms. Runs that agree more closely than this make no difference matter more.
 _LEAST_DEVIATION = 0.01
 # With few runs the test is weak, but a trait this far off needs none.
-_GROSS, _GROSS_DEVIATIONS = 0.4, 4
+_GROSS_GAP = 0.4
+_GROSS_DEVIATIONS = 4
 _FARTHER = 1.2
 _TINY = 1e-6
 _ROUNDING = 1e-4  # of a distance
@@ -26,7 +27,7 @@ _MOST_FLOATS = 2**16  # of one model's predictions
 
 
 class Traits(NamedTuple):
-    """Of some models.
+    """Traits are the statistics by which a model is compared with its retrainings.
 
     Attributes:
         apart: how far each one's validation predictions are from each other's, (models, models).
@@ -41,57 +42,65 @@ class Traits(NamedTuple):
     vectors: np.ndarray
 
     def take(self, models: np.ndarray) -> "Traits":
-        own = Traits(*(trait[models] for trait in self))
-        return own._replace(apart=own.apart[:, models])
+        """Return the traits of only these models."""
+        subset = Traits(*(trait[models] for trait in self))
+        return subset._replace(apart=subset.apart[:, models])
 
     def by_name(self) -> dict[str, np.ndarray]:
-        """One number of each kind for each model. The first model is not among the runs."""
+        """Return one number per model for each trait. The first model is not among the runs."""
         others = len(self.apart) - 1 - (np.arange(len(self.apart)) > 0)
-        found = {
+        traits = {
             "training loss": self.train_loss,
             "validation loss": self.val_loss,
             DISTANCE: self.apart[:, 1:].sum(axis=1) / others + _ROUNDING,
         }
         if self.matrices.size:
-            found["size of weights"] = np.exp(np.log(self.matrices + _TINY).mean(axis=1))
+            traits["size of weights"] = np.exp(np.log(self.matrices + _TINY).mean(axis=1))
         if self.vectors.size:
-            found["size of biases"] = np.sqrt(np.square(self.vectors).mean(axis=1))
-        return found
+            traits["size of biases"] = np.sqrt(np.square(self.vectors).mean(axis=1))
+        return traits
 
 
 def traits_of(retrainer: Retrainer, train: Rows, val: Rows, models: np.ndarray) -> Traits:
+    """Measure the traits of `models` on the training and validation rows."""
     on_train, on_val = (retrainer.score(rows, models).loss for rows in (train, val))
     return Traits(on_train, on_val, distances(retrainer, val, models), *retrainer.sizes(models))
 
 
 def distances(retrainer: Retrainer, val: Rows, models: np.ndarray) -> np.ndarray:
-    """`Traits.apart`."""
+    """Return the distances between the models' validation predictions, as `Traits.apart`."""
     task = retrainer.task
     rows = evenly_spaced(len(val), max(_MOST_FLOATS // task.width, 1))
-    every = np.concatenate([own[:, rows] for _, own in retrainer.probabilities(val, models)])
-    apart = np.zeros((len(every), len(every)))
-    for a, b in combinations(range(len(every)), 2):
-        apart[a, b] = apart[b, a] = task.distances(every[a], every[b], np).mean()
+    predictions = np.concatenate(
+        [batch[:, rows] for _, batch in retrainer.probabilities(val, models)]
+    )
+    apart = np.zeros((len(predictions), len(predictions)))
+    for a, b in combinations(range(len(predictions)), 2):
+        apart[a, b] = apart[b, a] = task.distances(predictions[a], predictions[b], np).mean()
     return apart
 
 
 def are_identical(apart: np.ndarray) -> bool:
+    """Return whether all the pairwise distances are within rounding error."""
     return bool(apart.max() < _ROUNDING)
 
 
 def stands_apart(apart: np.ndarray) -> bool:
-    """Whether the first model is clearly farther from the runs than they are from each other."""
+    """Return whether the first model is clearly farther from the runs than they are apart."""
     runs = len(apart) - 1
     return bool(apart[0, 1:].mean() > _FARTHER * apart[1:, 1:].sum() / (runs * (runs - 1)) + _TINY)
 
 
 def unlike(traits: Traits, are_full: bool = True) -> Iterator[str]:
-    """In words, each trait in which the first model is no draw from the others. Runs that are not
-    full differ from it anyway, so there only a gross difference counts."""
+    """Describe each trait in which the first model is an outlier among the others.
+
+    Shortened runs differ from it anyway, so unless they `are_full` only a gross difference counts.
+    """
     for name, values in traits.by_name().items():
-        own, *runs = np.log(values + _TINY)
-        gap, deviation = abs(own - np.mean(runs)), max(np.std(runs, ddof=1), _LEAST_DEVIATION)
+        model, *runs = np.log(values + _TINY)
+        gap = abs(model - np.mean(runs))
+        deviation = max(np.std(runs, ddof=1), _LEAST_DEVIATION)
         allowed = stdtrit(len(runs) - 1, 1 - _LEVEL / 2) * math.sqrt(1 + 1 / len(runs)) * deviation
-        if (are_full and gap > allowed) or gap > max(_GROSS, _GROSS_DEVIATIONS * deviation):
+        if (are_full and gap > allowed) or gap > max(_GROSS_GAP, _GROSS_DEVIATIONS * deviation):
             low, high = values[1:].min(), values[1:].max()
             yield f"its {name} is {values[0]:.3g}, and theirs {low:.3g} to {high:.3g}"

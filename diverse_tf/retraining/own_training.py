@@ -1,4 +1,4 @@
-"""`refit=`: the user's own training, run once for each seed."""
+"""Run the user's own training function, `refit=`, once for each seed."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ FUNCTION = "refit.json"
 
 @dataclass(frozen=True)
 class _OnCopies:
+    """This wrapper gives the function copies of the rows, so it cannot change the originals."""
+
     function: Callable[..., Any]
 
     def __call__(self, train: AsGiven, val: AsGiven, seed: int) -> Any:
@@ -27,6 +29,8 @@ class _OnCopies:
 
 
 class OwnTraining(Refitting):
+    """This retrainer calls the user's function, and refuses a folder of another one's runs."""
+
     is_the_users = True
 
     def __init__(
@@ -36,7 +40,7 @@ class OwnTraining(Refitting):
         super().__init__(model, data, options, _OnCopies(self.function), rows)
         if self.resamples(options):
             rows[0].check_resampling()
-        self._rows = digests(**{"the rows": [own.split for own in rows]})
+        self._rows = digests(**{"the rows": [part.split for part in rows]})
         self._digests = digests(refit=self.function)
         self._name = getattr(self.function, "__name__", type(self.function).__name__)
 
@@ -48,8 +52,9 @@ class OwnTraining(Refitting):
 
     def check_folder(self, folder: Path) -> None:
         if (folder / FUNCTION).exists():
-            now, then = self._digests | self._rows, read_json(folder / FUNCTION)
-            if changed := [name for name in then if now.get(name) != then[name]]:
+            current = self._digests | self._rows
+            recorded = read_json(folder / FUNCTION)
+            if changed := [name for name in recorded if current.get(name) != recorded[name]]:
                 raise FileError(
                     f"{folder} holds the runs of another training, which differs in "
                     f"{listing(changed)}. Choose another folder, or delete that one."
@@ -66,8 +71,15 @@ class OwnTraining(Refitting):
             self._record()
 
     def _record(self) -> None:
-        """What the function itself changes, such as a list of its results, is no setting."""
+        """Write the hashes that have not changed.
+
+        What the function itself changes, such as a list of its results, is not a setting.
+        """
         if self.folder:
-            path, now = self.folder / FUNCTION, digests(refit=self.function) | self._rows
-            then = read_json(path) if path.exists() else self._digests | self._rows
-            write_json(path, {name: own for name, own in then.items() if now.get(name) == own})
+            path = self.folder / FUNCTION
+            current = digests(refit=self.function) | self._rows
+            recorded = read_json(path) if path.exists() else self._digests | self._rows
+            write_json(
+                path,
+                {name: digest for name, digest in recorded.items() if current.get(name) == digest},
+            )

@@ -1,4 +1,4 @@
-"""In place of a search, for a model without knobs: its refits are the candidates."""
+"""Use refits as the candidates, in place of a search, for a model without knobs."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from diverse_tf.sets.rules import Rule
 
 REFITS = "refits"
 
-# A forecast's resampled rows hold under two thirds of the different ones, so its runs are often
+# A forecast's resample holds under two thirds of the distinct rows, so its runs are often
 # worse than the model.
 _SHARE_OF_ROWS = 0.95
 _EMPTY = (
@@ -26,12 +26,16 @@ _EMPTY = (
 
 @dataclass(frozen=True, kw_only=True)
 class NearRefits(Search):
-    """Each has a new seed and nearly all the rows. Without `candidates`, the time decides."""
+    """This search refits the model, each time with a new seed and nearly all the rows.
+
+    Without `candidates`, the time that refits take decides their number.
+    """
 
     if_guards_fail = _EMPTY.format("candidates")
 
     @property
     def how(self) -> Training:
+        """The training settings of each refit."""
         return Training(self.seed, share_of_rows=_SHARE_OF_ROWS)
 
     def run(self, knobs: Refitting, data: SearchData, rule: Rule) -> Iterator[Columns]:
@@ -52,15 +56,17 @@ class NoRefits(NearRefits):
     if_guards_fail = _EMPTY.format("retrainings")
 
     def run(self, knobs: Any, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        none = np.zeros((0, *knobs.identity.shape), int)
-        yield {"modulation": none, **dict.fromkeys(sorted(data.judge.names), np.zeros(0))}
+        no_modulations = np.zeros((0, *knobs.identity.shape), int)
+        yield {"modulation": no_modulations, **dict.fromkeys(sorted(data.judge.names), np.zeros(0))}
 
 
 def of_refits(options: Mapping[str, Any]) -> Settings:
-    """`options` are those of any verb."""
+    """Return the settings of a search by refits, from the `options` of any verb."""
     count = int(options.get("candidates") or options.get("retrainings") or 0)
-    kind = NoRefits if options.get("refit") else NearRefits
+    search_class = NoRefits if options.get("refit") else NearRefits
     # All that strict guards add is a test by the model's own scores, which is no judge of a refit.
     guards = "auto" if options["guards"] == "strict" else options["guards"]
     settings = Settings.of({**options, "method": "rays", "guards": guards})
-    return replace(settings, search=kind(candidates=count, seed=options["seed"]), method=REFITS)
+    return replace(
+        settings, search=search_class(candidates=count, seed=options["seed"]), method=REFITS
+    )

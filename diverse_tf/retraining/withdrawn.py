@@ -1,4 +1,4 @@
-"""The share of a rare decision that a retraining takes back, which a share of all rows hides."""
+"""Measure the share of a rare decision that retraining takes back, which overall churn hides."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 
 
 class Withdrawals(NamedTuple):
-    """What a retraining takes back of each of the rarer decisions.
+    """Withdrawals are what a retraining takes back of each of the rarer decisions.
 
     Attributes:
         decisions: the number of each decision.
@@ -27,14 +27,14 @@ class Withdrawals(NamedTuple):
         return int(np.argmax(self.shares.mean))
 
 
-def withdrawals(found: RashomonSet) -> Withdrawals | None:
+def withdrawals(runs: RashomonSet) -> Withdrawals | None:
     """Measure the withdrawals in the runs of a forecast. None if no decision is rarer."""
-    if not found.task.decides:
+    if not runs.task.decides:
         return None
-    before = found.reference_decisions.reshape(len(found.reference), -1)
+    before = runs.reference_decisions.reshape(len(runs.reference), -1)
     decisions, labels, cells = [], [], []
     for label, decided in enumerate(before.T):
-        for decision in _rarer(decided, found.task.top_share is not None):
+        for decision in _rarer(decided, runs.task.top_share is not None):
             decisions.append(decision)
             labels.append(label)
             cells.append(np.flatnonzero(decided == decision) * before.shape[1] + label)
@@ -42,15 +42,15 @@ def withdrawals(found: RashomonSet) -> Withdrawals | None:
         return None
     codes = np.repeat(np.arange(len(cells)), [len(part) for part in cells])
     rare = np.concatenate(cells)
-    given = before.ravel()[rare]
-    changes = np.array([run.ravel()[rare] != given for run in found.member_decisions()])
+    original = before.ravel()[rare]
+    changes = np.array([run.ravel()[rare] != original for run in runs.member_decisions()])
     shares = Expectation.of(changes, codes)
     return Withdrawals(np.array(decisions), np.array(labels), shares)
 
 
-def withdrawn_facts(found: RashomonSet) -> dict[str, Any]:
+def withdrawn_facts(runs: RashomonSet) -> dict[str, Any]:
     """Return the summary's `withdrawn`, with an interval for the worst of the rarer decisions."""
-    if (measured := withdrawals(found)) is None:
+    if (measured := withdrawals(runs)) is None:
         return {"withdrawn": None, "withdrawn_interval": None}
     shares = measured.shares
     low, _ = shares.interval(LEVEL / len(shares.mean))
