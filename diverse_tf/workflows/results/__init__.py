@@ -1,1 +1,1 @@
-"""What the verbs return, and opening it again from a folder."""
+"""Define the results that the verbs return, and load them again from a folder."""

@@ -1,4 +1,4 @@
-"""`Audit`: a finished audit, in memory or in a folder. A model loads only when a member is run."""
+"""`Audit` holds a finished audit, in memory or in a folder. Models load only to run a member."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,7 +31,7 @@ from diverse_tf.workflows.results.score import scored
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """The Rashomon set, its tables and its provenance. The verbs and `load` make one."""
+    """An audit holds the Rashomon set, its tables and provenance. The verbs and `load` make one."""
 
     _run: Run
     _members: Members
@@ -117,16 +117,17 @@ class Audit:
         return dict(self._steps)
 
     def export(self, member: int) -> Any:
-        """A member, counted from 0: a search's as a plain model, a compared one as it is."""
+        """Return a member, counted from 0: a search's as a plain model, a compared one as is."""
         self._check_members()
         member = check_integer("member", member, 0, len(self.rashomon_set) - 1)
         return self._opened().export(member)
 
     def score(self, x: Any, *, ids: str | None = None) -> pd.DataFrame:
-        """`samples` for new rows, given as the audit's were. `ids` names a column of a table;
-        the images of a folder go by their file names.
+        """Return the `samples` table for new rows, given in the same form as the audit's.
 
-        Under `top_k` they compete with each other, for the same share of places.
+        `ids` names a column of a table; the images of a folder go by their file names.
+
+        Under `top_k` the new rows compete with each other, for the same share of places.
         """
         return pd.concat(self._scored([x], ids), ignore_index=True)
 
@@ -145,8 +146,10 @@ class Audit:
         epsilon: float | None = None,
         progress: bool | None = None,
     ) -> Flips:
-        """`dv.flip` for some test rows, by their numbers or their `ids`, and by default at the
-        audit's ε. No metric here changes."""
+        """Run `dv.flip` on some test rows, named by their numbers or their `ids`.
+
+        `epsilon` defaults to the audit's ε. The audit's metrics do not change.
+        """
         return flip_in_run(self._run, self._members, rows, ids, epsilon, progress)
 
     def explain(
@@ -158,10 +161,10 @@ class Audit:
         changeable: str | Iterable[str] | Mapping[str, Any] | None = None,
         flip: bool = True,
     ) -> Explanation:
-        """One decision: how sure it is, its reasons, and a change that survives retraining.
+        """Explain a decision: how sure it is, its reasons, and a change that survives retraining.
 
         Args:
-            id: that of a test row, or of one of the rows of `case`. Without ids, it is the `row`.
+            id: the id of a test row, or of a row of `case`. Without ids, it is the `row`.
             case: a new row, given as the audit's were, or as a dict.
             changeable: the columns that may change. A dict also gives each its limits: "up",
                 "down", (low, high), (low, high, "up"), a list of categories, or None.
@@ -179,8 +182,11 @@ class Audit:
         changeable: str | Iterable[str] | Mapping[str, Any] | None = None,
         progress: bool | None = None,
     ) -> pd.DataFrame:
-        """A line for each new row, with its leading reasons. They are estimated from fewer rows and
-        models than those of `explain`. `score` describes `ids`."""
+        """Return a table with the leading reasons for each new row.
+
+        They are estimated from fewer rows and models than those of `explain`. `score` describes
+        `ids`.
+        """
         with progress_bar("Explaining", None, progress, "rows") as advance:
             return explained_rows(self._explainer, self._opened(), x, ids, changeable, advance)
 
@@ -208,39 +214,41 @@ class Audit:
         return held_to_limits(self._run, {"max": max, "min": min}, earlier, allow)
 
     def on_validation(self) -> RashomonSet:
-        """The same members, measured on the validation rows. Choose settings by these figures."""
+        """Return the same members, measured on the validation rows, to choose settings by."""
         if self._run.on_val is not None:
             return self._run.on_val
         val = self._run.rows.get("validation")
-        reference, predictions, ruled = self._opened().on_validation(val)
-        found: dict[str, Any] = {
+        reference, predictions, decisions = self._opened().on_validation(val)
+        fields: dict[str, Any] = {
             "reference": reference,
             "predictions": predictions,
             "own_decisions": None,
         }
-        found |= {"labels": val.labels if val else None}
-        return replace(self.rashomon_set, **found).with_rules(ruled)
+        fields |= {"labels": val.labels if val else None}
+        return replace(self.rashomon_set, **fields).with_rules(decisions)
 
     def sensitivity(
         self, *, members: int | None = None, progress: bool | None = None
     ) -> pd.DataFrame:
-        """ΔTVD (Eq. 12) for each site, on the validation rows.
+        """Return ΔTVD (Eq. 12) for each site, on the validation rows.
 
         It takes one pass per member and site. `members` limits it to that many, evenly spaced.
         """
         self._check_members()
-        total, val = searched_members(self.rashomon_set), self._run.rows.get("validation")
+        total = searched_members(self.rashomon_set)
+        val = self._run.rows.get("validation")
         if not total:
             raise DiverseError("All the members are retrainings, which have no sites.")
-        most = total if members is None else check_integer("members", members, 1, 10**9)
-        with progress_bar("Switching sites off", min(total, most), progress) as advance:
-            table = self._members.opened().sensitivity(val, evenly_spaced(total, most), advance)
+        limit = total if members is None else check_integer("members", members, 1, 10**9)
+        with progress_bar("Switching sites off", min(total, limit), progress) as advance:
+            table = self._members.opened().sensitivity(val, evenly_spaced(total, limit), advance)
         self._later["sensitivity"] = table.copy()
         return table
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the run to a folder. One that holds another run is refused."""
-        path, sensitivity = checked_path(folder), self._later.get("sensitivity")
+        path = checked_path(folder)
+        sensitivity = self._later.get("sensitivity")
         saving.save(path, self._run, self._members, sensitivity, self._steps)
 
     def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
@@ -259,7 +267,8 @@ class Audit:
         return Explainer(self._run, self._members, self._preprocess, retrained)
 
     def _opened(self) -> Members:
-        members, chosen = self._members.opened(), self.rashomon_set.retrainings
+        members = self._members.opened()
+        chosen = self.rashomon_set.retrainings
         if isinstance(forecast := self._steps.get(FORECAST), Audit):
             count = searched_members(self.rashomon_set)
             left_out = left_out_runs(self.rashomon_set, len(forecast.rashomon_set))

@@ -1,4 +1,4 @@
-"""`Check`: a run held to limits, for a gate in CI."""
+"""`Check` holds a run to limits, for a gate in CI."""
 
 import os
 from collections import Counter
@@ -25,7 +25,7 @@ _MARKS = {MET: "ok  ", FAILED: "FAIL", UNDECIDED: "UNDECIDED"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """It is true if everything `passed`. `check` of an `Audit` or an `Improvement` makes one."""
+    """A check is true if everything `passed`. `Audit.check` and `Improvement.check` make one."""
 
     _lines: tuple[Line, ...]
 
@@ -35,15 +35,16 @@ class Check:
     def __repr__(self) -> str:
         lines = [f"{_MARKS[line.status]}  {line.check}. {line.message}" for line in self._lines]
         counts = Counter(line.status for line in self._lines)
-        end = f"{counts[FAILED]} of {len(lines)} checks failed."
+        conclusion = f"{counts[FAILED]} of {len(lines)} checks failed."
         if self.passed:
-            end = f"All {len(lines)} checks passed."
+            conclusion = f"All {len(lines)} checks passed."
         elif counts[UNDECIDED]:
-            end += f" {counts[UNDECIDED]} could not be decided, which does not pass either."
-        return "\n".join([*lines, "", end])
+            conclusion += f" {counts[UNDECIDED]} could not be decided, which does not pass either."
+        return "\n".join([*lines, "", conclusion])
 
     @property
     def passed(self) -> bool:
+        """Whether every check passed."""
         return all(line.passed for line in self._lines)
 
     @property
@@ -53,7 +54,7 @@ class Check:
         return pd.DataFrame(self._lines)
 
     def junit(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JUnit XML, which CI services show as test results."""
+        """Write the checks as JUnit XML, which CI services show as test results."""
         failures = sum(not line.passed for line in self._lines)
         counts = {"tests": str(len(self._lines)), "failures": str(failures), "errors": "0"}
         root = ElementTree.Element("testsuites", counts)
@@ -69,15 +70,15 @@ class Check:
 
 
 def held_to_limits(
-    run: Run | Record, given: Mapping[str, Any], baseline: Run | None, allow: str | Iterable[str]
+    run: Run | Record, bounds: Mapping[str, Any], baseline: Run | None, allow: str | Iterable[str]
 ) -> Check:
-    """`given` has the limits under "max" and "min"."""
+    """Check a run against the `bounds` under "max" and "min", or else against its own limits."""
     codes = [allow] if isinstance(allow, str) else allow
     figures = OfARun(run) if isinstance(run, Run) else OfABetterModel(run)
     compared = [run, baseline] if isinstance(run, Run) and baseline else []
     known = [*FAILING, *setting_names(*compared)]
     allowed = [check_choice("caveat or setting that fails a check,", code, known) for code in codes]
-    limits = limits_in(given, figures)
+    limits = limits_in(bounds, figures)
     lines = [*validity(run, allowed, "the audit" if isinstance(run, Run) else "the search")]
     if not limits:
         if isinstance(run, Run) and not baseline and (held := held_to_its_limits(run, allowed)):
@@ -87,9 +88,8 @@ def held_to_limits(
         by_group = any(limit.figure.startswith(BY_GROUP) for limit in limits)
         lines += validity(baseline, allowed, "the baseline")
         lines.append(comparability(run, baseline, by_group, allowed))
-    return Check(
-        (*lines, *(limit.held(figures, OfARun(baseline) if baseline else None) for limit in limits))
-    )
+    lines += [limit.held(figures, OfARun(baseline) if baseline else None) for limit in limits]
+    return Check(tuple(lines))
 
 
 def _example(run: Run | Record) -> str:
@@ -100,5 +100,5 @@ def _example(run: Run | Record) -> str:
 
 
 def _printable(text: str) -> str:
-    """XML cannot hold control characters, even escaped."""
-    return "".join(c if c.isprintable() else " " for c in text)
+    """Replace control characters by spaces, since XML cannot hold them, even escaped."""
+    return "".join(char if char.isprintable() else " " for char in text)

@@ -1,4 +1,4 @@
-"""The reasons of many rows at once."""
+"""Compute the reasons for many rows at once."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,60 +26,74 @@ from diverse_tf.workflows.results.explainer import (
 from diverse_tf.workflows.results.score import as_learnt, read_parts, sets_on
 
 # The page's mixed rows for each case: at least, and at most where a review has few test rows.
-_LEAST_ROWS, _MOST_ROWS = 160, 4096
+_LEAST_ROWS = 160
+_MOST_ROWS = 4096
 _AMPLE_ROWS = 2**19  # in all
 _SECONDS_A_MINUTE = 10.0
 
 
 def explained_rows(
     explainer: Explainer,
-    every: Members,
-    given: Any,
+    all_members: Members,
+    new_rows: Any,
     id_column: Any,
     changeable: Any,
     advance: Advance,
 ) -> pd.DataFrame:
-    run, columns = explainer.run, explainer.columns
-    free = None if changeable is None else explainer.changeables(changeable)
-    given = as_learnt(run.annotations, given)
-    [(x, ids)] = read_parts(run, every, [given], id_column, explainer.preprocess)
-    cells, lines = explainer.of_new_rows(x, given), list[dict[str, Any]]()
-    for found, *_ in sets_on(run, every, [(x, {})]):
-        own, rows = replace(run, rashomon_set=found), np.arange(len(found.reference))
-        part = taken(cells, len(lines) + rows)
-        members, least, most = MANY_CASES
-        effort = members, max(least, min(most // len(rows), ONE_CASE[1]))
-        reasons, _ = explainer.reasons(part, *sides_of(own, rows), effort)
-        facts = zip(cases.decisions_of(own, rows), next(cases.scores_of(own, rows)), strict=True)
+    """Return a table of each new row's decision, leading reasons and any requested change."""
+    run = explainer.run
+    columns = explainer.columns
+    changeables = None if changeable is None else explainer.changeables(changeable)
+    new_rows = as_learnt(run.annotations, new_rows)
+    [(x, ids)] = read_parts(run, all_members, [new_rows], id_column, explainer.preprocess)
+    cells = explainer.of_new_rows(x, new_rows)
+    lines: list[dict[str, Any]] = []
+    for batch_set, *_ in sets_on(run, all_members, [(x, {})]):
+        batch_run = replace(run, rashomon_set=batch_set)
+        rows = np.arange(len(batch_set.reference))
+        batch_cells = taken(cells, len(lines) + rows)
+        members, min_rows, total_rows = MANY_CASES
+        effort = members, max(min_rows, min(total_rows // len(rows), ONE_CASE[1]))
+        reasons, _ = explainer.reasons(batch_cells, *sides_of(batch_run, rows), effort)
+        facts = zip(
+            cases.decisions_of(batch_run, rows), next(cases.scores_of(batch_run, rows)), strict=True
+        )
         effects = reasons.lines(columns.names)
         for row, (decision, score) in enumerate(facts):
             line = {"row": len(lines), "decision": decision, "score": score}
             line |= _reason_cells(effects[row])
-            if free:
+            if changeables:
                 change = explainer.change(
-                    taken(part, [row]), int(found.reference_decisions[row]), free
+                    taken(batch_cells, [row]), int(batch_set.reference_decisions[row]), changeables
                 )
-                values = plain_change(own, change)["values"] if change else {}
+                values = plain_change(batch_run, change)["values"] if change else {}
                 line["change"] = "; ".join(f"{name} = {value}" for name, value in values.items())
                 line["holds"] = change["holds"] if change else np.nan
             lines.append(line)
             advance(1)
-    names = [f"{k}_{n + 1}" for n in range(LEADING) for k in ("reason", "effect", "agreement")]
+    reason_names = [
+        f"{field}_{place + 1}"
+        for place in range(LEADING)
+        for field in ("reason", "effect", "agreement")
+    ]
     names = [
         "row",
         "decision",
         "score",
-        *names,
+        *reason_names,
         "reasons_are_shared",
-        *("against", "against_effect"),
-        *["change", "holds"] * bool(free),
+        "against",
+        "against_effect",
     ]
+    if changeables:
+        names += ["change", "holds"]
     table = pd.DataFrame(lines).reindex(columns=names)
     if retrained := explainer.retrained:
-        parts = sets_on(retrained[0], retrained[1].opened(), [(x, {})])
+        forecast, forecast_members = retrained
+        parts = sets_on(forecast, forecast_members.opened(), [(x, {})])
         chances = (
-            with_forecast(pd.DataFrame(index=range(len(own.reference))), own, retrained[0].summary)
-            for own, *_ in parts
+            with_forecast(pd.DataFrame(index=range(len(runs.reference))), runs, forecast.summary)
+            for runs, *_ in parts
         )
         [(name, column)] = pd.concat(chances, ignore_index=True).items()
         table.insert(3, name, column)
@@ -99,27 +113,29 @@ def _reason_cells(effects: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def seconds_of_reasons(data: Data, cost: Cost, minutes: float) -> float:
-    """About those of `leading_reasons`, ahead of the work."""
+    """Estimate in advance the seconds that `leading_reasons` will take."""
     test = data.splits["test"]
     if any(array.ndim > 2 for array in test.as_given.inputs):
         return 0.0
-    each = _LEAST_ROWS * (MIXING_SECONDS + cost.seconds + cost.front_seconds)
-    return min(len(test) * each, _SECONDS_A_MINUTE * minutes)
+    case_seconds = _LEAST_ROWS * (MIXING_SECONDS + cost.seconds + cost.front_seconds)
+    return min(len(test) * case_seconds, _SECONDS_A_MINUTE * minutes)
 
 
 def leading_reasons(explainer: Explainer, minutes: float) -> dict[str, np.ndarray]:
-    """For the page of a review: the model's own, for as many test rows as its minutes allow."""
+    """Return the model's reasons for a review's page, for as many test rows as `minutes` allow."""
     run = explainer.run
     try:
         columns = explainer.columns
         if not columns.is_a_table or "test_rows" not in run.rows:
             return {}
         affordable = _SECONDS_A_MINUTE * minutes / explainer.row_seconds
-        least = max(_LEAST_ROWS, len(columns) * LEAST_ORDERS)
-        rows = run.by_interest[: int(affordable / least) + 1]
-        each = int(np.clip(min(affordable, _AMPLE_ROWS) / len(rows), _LEAST_ROWS, _MOST_ROWS))
+        min_rows = max(_LEAST_ROWS, len(columns) * LEAST_ORDERS)
+        rows = run.by_interest[: int(affordable / min_rows) + 1]
+        rows_per_case = int(
+            np.clip(min(affordable, _AMPLE_ROWS) / len(rows), _LEAST_ROWS, _MOST_ROWS)
+        )
         cells = explainer.of_stored(run.rows["test_rows"].take(rows))
-        reasons, _ = explainer.reasons(cells, *sides_of(run, rows), (0, each))
+        reasons, _ = explainer.reasons(cells, *sides_of(run, rows), (0, rows_per_case))
     except DiverseError:  # `explain` says why
         return {}
     sizes = np.abs(reasons.effects) * reasons.are_leading()

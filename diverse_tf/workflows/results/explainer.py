@@ -1,4 +1,4 @@
-"""`Explainer`: a run's models as functions of the user's own columns."""
+"""`Explainer` treats a run's models as functions of the user's own columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ from diverse_tf.workflows.results.score import reader_of
 
 MOST_FEATURES = 256
 BACKGROUND = 64
-# The members that are asked, and the mixed rows for each case.
+# The effort for one case: the number of members to query, and the mixed rows for each case.
 ONE_CASE = 32, 2**14
 # Likewise for many cases, and then the mixed rows in all that a short file may have.
 MANY_CASES = 8, 2**8, 2**17
@@ -41,26 +41,31 @@ _SAMPLE_FLOATS = 2**24
 _HELD_OUT = 0.25  # of the retrainings, which the search for a change does not see
 _LEAST_RUNS = 4
 _CHECKED_ROWS = 32
-# To mix a row, to take it through a pipeline or a preprocess, and a factor for a refit.
-MIXING_SECONDS, _ENCODING_SECONDS, _UNKNOWN_COST = 1e-6, 3e-6, 10
+MIXING_SECONDS = 1e-6  # to mix a row
+_ENCODING_SECONDS = 3e-6  # to take it through a pipeline or a preprocess
+_UNKNOWN_COST = 10  # a factor for a refit
 
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
-    """`retrained` are the run of any forecast, and its members."""
+    """An explainer finds the reasons for a run's decisions, and the changes that turn them.
+
+    `retrained` holds the run of the forecast and its members, if there is one.
+    """
 
     run: Run
     members: Members
     preprocess: Any
     retrained: tuple[Run, Members] | None
 
-    def of_new_rows(self, x: Any, given: Any) -> Cells:
-        """`x` is what the run's reader has made of the `given` rows."""
+    def of_new_rows(self, x: Any, new_rows: Any) -> Cells:
+        """Return the cells of `new_rows`. `x` is what the run's reader has made of them."""
         if self._step:
-            return arrays_of(dropping(self._step.unread)(self._step.frame(as_table(given, "x"))))
+            return arrays_of(dropping(self._step.unread)(self._step.frame(as_table(new_rows, "x"))))
         return self._decoded(self._inputs_of(x))
 
     def of_stored(self, rows: Split) -> Cells:
+        """Return the cells of rows that the run has stored."""
         if self._step:
             return [*map(self._step.decoded, rows.columns)]
         model = self._varied.model
@@ -68,7 +73,10 @@ class Explainer:
 
     @cached_property
     def columns(self) -> Columns:
-        run, model, arrays = self.run, self._varied.model, self._known.as_given.inputs
+        """The features that can be reasons: columns, or patches of an image."""
+        run = self.run
+        model = self._varied.model
+        arrays = self._known.as_given.inputs
         width = sum(array[:1].size for array in arrays)
         if size := run.provenance.get("patch_size"):
             features = patches(arrays[0].shape[1:], size, model.channels_first).columns
@@ -79,9 +87,11 @@ class Explainer:
         elif width == 1 and arrays[0].dtype.kind in "OSU":
             raise DiverseError("The model reads one text, and there are no reasons by word.")
         else:
-            ranked = [*run.importances.columns] if run.importances.shape[1] == width else None
-            plain = column_names({f"x{k or ''}": array for k, array in enumerate(arrays)})
-            names = run.annotations.columns or ranked or plain
+            ranked_names = [*run.importances.columns] if run.importances.shape[1] == width else None
+            default_names = column_names(
+                {f"x{number or ''}": array for number, array in enumerate(arrays)}
+            )
+            names = run.annotations.columns or ranked_names or default_names
             features = {str(name): [column] for column, name in enumerate(names)}
         if len(features) > MOST_FEATURES:
             raise DiverseError(f"There are reasons for up to {MOST_FEATURES} columns or patches.")
@@ -89,66 +99,88 @@ class Explainer:
 
     @cached_property
     def background(self) -> Cells:
+        """The typical rows with which a case is mixed."""
         return taken(self._train, typical_rows(self._train, BACKGROUND))
 
     def reasons(
         self, cases: Cells, outputs: np.ndarray, signs: np.ndarray, effort: tuple[int, int]
     ) -> tuple[Reasons, int]:
-        """With the number of models that were asked. `Reasons.of` describes the `signs`."""
-        members, columns, found = self._asked, self.columns, self.run.rashomon_set
-        most = min(effort[0], members.variants.most_ranked or effort[0])
-        chosen = [-1, *evenly_spaced(len(members.given), most).tolist()]
+        """Return the reasons for `cases`, and the number of models that were queried.
+
+        `Reasons.of` describes the `signs`.
+        """
+        members = self._asked
+        columns = self.columns
+        rashomon_set = self.run.rashomon_set
+        max_members = min(effort[0], members.variants.most_ranked or effort[0])
+        chosen = [-1, *evenly_spaced(len(members.given), max_members).tolist()]
         rows = effort[1] * _TABLE_FLOATS // max(sum(x[:1].size for x in cases), _TABLE_FLOATS)
         rows = max(rows, LEAST_ORDERS * (len(columns) + 1))
         scoring = Scoring(
             partial(self._predict, members, chosen),
             partial(self._predict, members, [-1]),
-            is_probability=bool(found.task.shape),
+            is_probability=bool(rashomon_set.task.shape),
         )
         seed = self.run.summary["seed"]
         effects = effects_of(scoring, columns, cases, self.background, outputs, rows, seed)
-        scale = 1.0 if found.task.shape else float(np.abs(found.reference).mean())
+        scale = 1.0 if rashomon_set.task.shape else float(np.abs(rashomon_set.reference).mean())
         return Reasons.of(effects, signs, scale), len(chosen)
 
     @property
     def row_seconds(self) -> float:
-        """Those of one mixed row, by the arithmetic and not by a clock."""
-        knobs, is_encoded = self._varied.variants, isinstance(self._varied.model, FittedModel)
-        own = MIXING_SECONDS + _ENCODING_SECONDS * bool(is_encoded or self._step)
+        """The seconds that one mixed row takes, estimated by arithmetic and not by a clock."""
+        knobs = self._varied.variants
+        is_encoded = isinstance(self._varied.model, FittedModel)
+        overhead = MIXING_SECONDS
+        if is_encoded or self._step:
+            overhead += _ENCODING_SECONDS
         if isinstance(knobs, Knobs):
             cost = knobs.cost(self._known.inputs)
-            return own + cost.seconds + cost.front_seconds
-        return _UNKNOWN_COST * own
+            return overhead + cost.seconds + cost.front_seconds
+        return _UNKNOWN_COST * overhead
 
-    def changeables(self, given: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Changeable]:
+    def changeables(
+        self, requested: str | Iterable[str] | Mapping[str, Any]
+    ) -> dict[str, Changeable]:
+        """Return how each `requested` column may change. Refuse a run without retrainings."""
         self._runs  # noqa: B018 (it refuses a run without retrainings)
-        notes = self.run.annotations
-        return changeables(given, self.columns, self._train, [*notes.ids, *notes.groups])
+        annotations = self.run.annotations
+        return changeables(
+            requested, self.columns, self._train, [*annotations.ids, *annotations.groups]
+        )
 
     def change(
         self, case: Cells, decision: int, free: Mapping[str, Changeable], holding: bool = True
     ) -> dict[str, Any] | None:
-        """Unless it must be `holding`, the nearest one for the model alone."""
+        """Return the nearest change that turns the decision, or None if none is found.
+
+        Unless `holding`, it need only turn the model itself, and not its retrainings.
+        """
         members, turning = self._runs
-        used, unseen = np.split(np.arange(count := len(members.given)), [-round(_HELD_OUT * count)])
-        wanted = turning.rival(self._predict(members, [-1], case)[0, 0], decision)
+        count = len(members.given)
+        used, unseen = np.split(np.arange(count), [-round(_HELD_OUT * count)])
+        target_class = turning.rival(self._predict(members, [-1], case)[0, 0], decision)
 
         def margins(chosen: Any, cells: Cells) -> np.ndarray:
-            return turning.margins(self._predict(members, chosen, cells), chosen, wanted)
+            return turning.margins(self._predict(members, chosen, cells), chosen, target_class)
 
-        moves = {name: own.moves(self.columns.values(case, name)[0]) for name, own in free.items()}
-        search, runs = ChangeSearch(self.columns, case, moves), partial(margins, used)
-        found = search.nearest(
-            partial(margins, [-1]), runs if holding else None, self.run.summary["seed"]
+        moves = {
+            name: changeable.moves(self.columns.values(case, name)[0])
+            for name, changeable in free.items()
+        }
+        search = ChangeSearch(self.columns, case, moves)
+        run_margins = partial(margins, used)
+        nearest = search.nearest(
+            partial(margins, [-1]), run_margins if holding else None, self.run.summary["seed"]
         )
-        if found is None:
+        if nearest is None:
             return None
-        holds = float(np.mean(margins(unseen, search.cells(found[None])) > 0))
-        facts = {"holds": holds, "tested_on": len(unseen), "to_class": wanted}
+        holds = float(np.mean(margins(unseen, search.cells(nearest[None])) > 0))
+        facts = {"holds": holds, "tested_on": len(unseen), "to_class": target_class}
         return {
-            "values": search.values(found),
+            "values": search.values(nearest),
             **facts,
-            "distance": float(search.distances(found[None])[0]),
+            "distance": float(search.distances(nearest[None])[0]),
         }
 
     @cached_property
@@ -185,18 +217,20 @@ class Explainer:
 
     @property
     def _known(self) -> Split:
-        """A forecast keeps no training rows."""
+        """The training sample, or the validation rows: a forecast keeps no training rows."""
         return self.run.rows.get("train_sample", self.run.rows["validation"])
 
     @cached_property
     def _train(self) -> Cells:
-        most = _SAMPLE_FLOATS // sum(array[:1].size for array in self._known.as_given.inputs)
-        cells = self.of_stored(rows := self._known.take(evenly_spaced(len(self._known), most + 1)))
+        max_rows = _SAMPLE_FLOATS // sum(array[:1].size for array in self._known.as_given.inputs)
+        rows = self._known.take(evenly_spaced(len(self._known), max_rows + 1))
+        cells = self.of_stored(rows)
         if self._step:
-            few, first = slice(_CHECKED_ROWS), [-1]
-            then = self._varied.on_inputs(taken(rows.inputs, few), first)
+            few = slice(_CHECKED_ROWS)
+            reference = [-1]
+            expected = self._varied.on_inputs(taken(rows.inputs, few), reference)
             if not np.allclose(
-                self._predict(self._varied, first, taken(cells, few)), then, 1e-3, 1e-4
+                self._predict(self._varied, reference, taken(cells, few)), expected, 1e-3, 1e-4
             ):
                 raise DiverseError(
                     "The preprocess makes other inputs of the run's rows than it did."
@@ -215,16 +249,14 @@ class Explainer:
         return members.on_inputs(inputs, chosen)
 
     def _inputs_of(self, x: Any) -> Sequence[np.ndarray]:
-        inputs, divisor = (
-            self._varied.model.inputs_of(x, "The case"),
-            self.run.annotations.divide_by,
-        )
-        return [np.asarray(divided(own, divisor) if divisor else own) for own in inputs]
+        inputs = self._varied.model.inputs_of(x, "The case")
+        divisor = self.run.annotations.divide_by
+        return [np.asarray(divided(array, divisor) if divisor else array) for array in inputs]
 
     def _decoded(self, arrays: Sequence[np.ndarray]) -> Cells:
         def text(array: np.ndarray) -> np.ndarray:
             cells = array.ravel().tolist()
-            decoded = [own.decode() if isinstance(own, bytes) else own for own in cells]
+            decoded = [cell.decode() if isinstance(cell, bytes) else cell for cell in cells]
             return np.array(decoded, object).reshape(array.shape)
 
-        return [text(own) if own.dtype.kind in "OSU" else np.asarray(own) for own in arrays]
+        return [text(array) if array.dtype.kind in "OSU" else np.asarray(array) for array in arrays]

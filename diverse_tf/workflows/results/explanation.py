@@ -1,4 +1,4 @@
-"""`Explanation`: one decision, how sure it is, its reasons, and what would change it."""
+"""`Explanation` describes a decision: how sure it is, its reasons, and what would change it."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -41,7 +41,7 @@ _NOT_ASKED = dict.fromkeys(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """It prints as sentences, and draws in a notebook. `Audit.explain` makes one."""
+    """An explanation prints as sentences, and draws in a notebook. `Audit.explain` makes one."""
 
     _run: Run
     _data: dict[str, Any]
@@ -54,21 +54,21 @@ class Explanation:
 
     @property
     def data(self) -> dict[str, Any]:
-        """The same as plain values, ready for JSON. docs/acting.md lists the keys."""
+        """The explanation as plain values, ready for JSON. docs/acting.md lists the keys."""
         return deepcopy(self._data)
 
 
 def explained(
-    explainer: Explainer, given: Any, row: Any, flip: bool, changeable: Any
+    explainer: Explainer, row_id: Any, row: Any, flip: bool, changeable: Any
 ) -> Explanation:
-    """A test row."""
+    """Explain a test row, named by its id or by its number."""
     run = explainer.run
-    if (given is None) == (row is None):
+    if (row_id is None) == (row is None):
         raise DiverseError(
             "Name one test row, either by its id (--id) or by its number (--row), or a new one."
         )
-    row = _row_of(run.annotations, run.summary["rows"]["test"], given, row)
-    free = None if changeable is None else explainer.changeables(changeable)
+    row = _row_of(run.annotations, run.summary["rows"]["test"], row_id, row)
+    changeables = None if changeable is None else explainer.changeables(changeable)
 
     def cells() -> Cells:
         if "test_rows" not in run.rows:
@@ -76,8 +76,8 @@ def explained(
         return explainer.of_stored(run.rows["test_rows"].take([row]))
 
     data = explanation_of(run, row) | _NOT_ASKED
-    if flip or free:
-        data |= _why(explainer, run, row, cells, free)
+    if flip or changeables:
+        data |= _why(explainer, run, row, cells, changeables)
     if flip and can_flip(run):
         table = flip_in_run(run, explainer.members, [row], None, None, None).table
         [data["flip"]] = records(table.iloc[:, 1 + len(run.annotations.ids) :])
@@ -85,93 +85,105 @@ def explained(
 
 
 def explained_anew(
-    explainer: Explainer, every: Members, case: Any, given: Any, row: Any, changeable: Any
+    explainer: Explainer, all_members: Members, case: Any, row_id: Any, row: Any, changeable: Any
 ) -> Explanation:
-    """A row that the run never saw. If `case` has several, `given` or `row` picks one."""
-    run, case = (
-        explainer.run,
-        _one_row(explainer.run, as_learnt(explainer.run.annotations, case), given, row),
-    )
-    free = None if changeable is None else explainer.changeables(changeable)
+    """Explain a row that the run never saw. If `case` has several, `row_id` or `row` picks one."""
+    run = explainer.run
+    case = _one_row(run, as_learnt(run.annotations, case), row_id, row)
+    changeables = None if changeable is None else explainer.changeables(changeable)
     [(x, ids)] = read_parts(run, explainer.members.opened(), [case], None, explainer.preprocess)
-    alone, cells = _on_the_case(explainer, every, x, ids), partial(explainer.of_new_rows, x, case)
+    case_run = _on_the_case(explainer, all_members, x, ids)
+    cells = partial(explainer.of_new_rows, x, case)
     with suppress(DiverseError):  # then it has no values to show, and `_why` says why
-        alone = replace(alone, rows={"case": Split(tuple(cells()), None)})
-    last = len(alone.rashomon_set.reference) - 1
-    data = explanation_of(alone, last) | _NOT_ASKED | _why(explainer, alone, last, cells, free)
-    return Explanation(alone, data | {"is_new": True})
+        case_run = replace(case_run, rows={"case": Split(tuple(cells()), None)})
+    last = len(case_run.rashomon_set.reference) - 1
+    data = explanation_of(case_run, last) | _NOT_ASKED
+    data |= _why(explainer, case_run, last, cells, changeables)
+    return Explanation(case_run, data | {"is_new": True})
 
 
 def _why(
-    explainer: Explainer, run: Run, row: int, cells: Callable[[], Cells], free: Any
+    explainer: Explainer, run: Run, row: int, cells: Callable[[], Cells], changeables: Any
 ) -> dict[str, Any]:
-    """The `run` is that of the case, which is its `row`."""
+    """Return the reasons, and any change, for the case that is this `row` of `run`."""
     try:
-        columns, case = explainer.columns, cells()
+        columns = explainer.columns
+        case = cells()
         reasons, models = explainer.reasons(case, *sides_of(run, np.array([row])), ONE_CASE)
     except DiverseError as error:
-        if free:
+        if changeables:
             raise
         return {"why_no_reasons": str(error)}
     [lines] = reasons.lines(columns.names)
-    found = {"reasons": lines, "reasons_from": models, "reasons_are_shared": are_shared(lines)}
-    if not free:
-        return found
-    change = explainer.change(case, int(run.rashomon_set.reference_decisions[row]), free)
-    return found | {"changeable": [*free], "change": change and plain_change(run, change)}
+    facts = {"reasons": lines, "reasons_from": models, "reasons_are_shared": are_shared(lines)}
+    if not changeables:
+        return facts
+    change = explainer.change(case, int(run.rashomon_set.reference_decisions[row]), changeables)
+    return facts | {"changeable": [*changeables], "change": change and plain_change(run, change)}
 
 
-def _row_of(notes: Annotations, count: int, given: Any, row: Any) -> int:
-    if given is not None and notes.ids:
-        [row] = notes.rows_of([given])
-    elif given is not None:
-        row = int(given) if isinstance(given, str) and given.strip().isdecimal() else given
-    name = "row" if given is None else "This audit has no ids, so the row"
+def _row_of(annotations: Annotations, count: int, row_id: Any, row: Any) -> int:
+    if row_id is not None and annotations.ids:
+        [row] = annotations.rows_of([row_id])
+    elif row_id is not None:
+        row = int(row_id) if isinstance(row_id, str) and row_id.strip().isdecimal() else row_id
+    name = "row" if row_id is None else "This audit has no ids, so the row"
     return check_integer(name, row, 0, count - 1)
 
 
-def _one_row(run: Run, case: Any, given: Any, row: Any) -> Any:
-    """A mapping or a Series stands for a table of one row, and one row of an array for an array."""
+def _one_row(run: Run, case: Any, row_id: Any, row: Any) -> Any:
+    """Return the one row of `case` to explain.
+
+    A mapping or a Series stands for a table of one row, and one row of an array for an array.
+    """
     if isinstance(case, pd.Series) or (
         isinstance(case, Mapping) and not any(map(np.ndim, case.values()))
     ):
         case = pd.DataFrame([dict(case)])
     if not isinstance(table := as_table(case, "case"), Table):
-        shapes = [array.shape[1:] for own in run.rows.values() for array in own.inputs]
+        shapes = [array.shape[1:] for split in run.rows.values() for array in split.inputs]
         table = (
             np.asarray(case)[None]
             if isinstance(case, np.ndarray | list) and np.shape(case) in shapes[:1]
             else case
         )
     count = len(table) if isinstance(table, Table) else len(arrays_in(table)[0])
-    if given is None and row is None:
+    if row_id is None and row is None:
         if count != 1:
             raise DiverseError(
                 f"The case has {count:,} rows. Name one by its id, or use explain_all."
             )
         return table
     is_table = isinstance(table, Table)
-    ids = {k: table.texts(k).tolist() for k in run.annotations.ids if is_table and table.get(k)}
-    if given is not None and run.annotations.ids and not ids:
+    ids = {
+        name: table.texts(name).tolist()
+        for name in run.annotations.ids
+        if is_table and table.get(name)
+    }
+    if row_id is not None and run.annotations.ids and not ids:
         raise DiverseError(f"The new rows have no column {listing(run.annotations.ids)}.")
-    row = _row_of(Annotations(ids=ids), count, given, row)
+    row = _row_of(Annotations(ids=ids), count, row_id, row)
     return table.where(slice(row, row + 1)) if is_table else table[row : row + 1]
 
 
-def _on_the_case(explainer: Explainer, every: Members, x: Any, ids: Texts) -> Run:
-    """The run, with the case as its last test row. It has others only where it must compete."""
+def _on_the_case(explainer: Explainer, all_members: Members, x: Any, ids: Texts) -> Run:
+    """Return the run with the case as its last test row, and others only if it must compete."""
 
     def moved(run: Run, members: Members) -> Run:
-        [(own, *_)], found = sets_on(run, members, [(x, {})]), run.rashomon_set
-        if found.task.top_share is not None:
-            reference = np.concatenate([found.reference, own.reference])
-            predictions = np.concatenate([found.predictions, own.predictions], axis=1)
-            own = replace(own, reference=reference, predictions=predictions)
-        named = {name: values * len(own.reference) for name, values in ids.items()}
-        notes = replace(run.annotations, ids=named, groups={})
-        return replace(run, rashomon_set=own, annotations=notes, rows={}, other_version=None)
+        [(case_set, *_)] = sets_on(run, members, [(x, {})])
+        test_set = run.rashomon_set
+        if test_set.task.top_share is not None:
+            reference = np.concatenate([test_set.reference, case_set.reference])
+            predictions = np.concatenate([test_set.predictions, case_set.predictions], axis=1)
+            case_set = replace(case_set, reference=reference, predictions=predictions)
+        repeated_ids = {name: values * len(case_set.reference) for name, values in ids.items()}
+        annotations = replace(run.annotations, ids=repeated_ids, groups={})
+        return replace(
+            run, rashomon_set=case_set, annotations=annotations, rows={}, other_version=None
+        )
 
-    run, retrained = moved(explainer.run, every), explainer.retrained
+    run = moved(explainer.run, all_members)
+    retrained = explainer.retrained
     if not retrained or retrained[0] is explainer.run:
         return run
     return replace(run, steps={FORECAST: moved(retrained[0], retrained[1].opened())})

@@ -1,4 +1,4 @@
-"""`Flips`: what `flip` and `Audit.flip` return."""
+"""`Flips` is the result of `flip` and `Audit.flip`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from diverse_tf.workflows.progress import progress_bar
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Flips:
-    """The cheapest flip that was found for each row. `flip` makes one."""
+    """This result holds the cheapest flip that was found for each row. `flip` makes one."""
 
     epsilon: float
     _table: pd.DataFrame
@@ -37,11 +37,11 @@ class Flips:
         return self._table.copy()
 
     def export(self, row: int) -> Any:
-        """The plain model that flips this `row` of the table, within ε or not."""
-        found = np.flatnonzero((self._table["row"] == row) & self._table["to_class"].notna())
-        if not len(found):
+        """Return the plain model that flips this `row` of the table, within ε or not."""
+        matches = np.flatnonzero((self._table["row"] == row) & self._table["to_class"].notna())
+        if not len(matches):
             raise DiverseError(f"The table has no model that flips row {row!r}.")
-        return self._models.export(found[0])
+        return self._models.export(matches[0])
 
 
 def flip_rows(
@@ -49,45 +49,56 @@ def flip_rows(
     splits: Callable[[str], Split],
     rows: list[int],
     ids: Texts,
-    asked: Asked,
+    request: Asked,
     progress: bool | None,
 ) -> Flips:
-    """`splits` gives a split by its name."""
+    """Search for the cheapest flip of each of the test `rows`. `splits` gives a split by name."""
     if not isinstance(members, VariedMembers):
         not_searched("Flipping")
-    knobs, given = members.knobs("Flipping"), [splits(name) for name in ("train", "val", "test")]
-    asked = asked._replace(epsilon=check_number("epsilon", asked.epsilon, 0))
+    knobs = members.knobs("Flipping")
+    train_val_test = [splits(name) for name in ("train", "val", "test")]
+    request = request._replace(epsilon=check_number("epsilon", request.epsilon, 0))
     with progress_bar("Flipping", len(rows), progress, unit="rows") as advance:
-        table, found = find_flips(knobs, given, np.array(rows), asked, members.compiler, advance)
+        table, modulations = find_flips(
+            knobs, train_val_test, np.array(rows), request, members.compiler, advance
+        )
     table.insert(0, "row", rows)
-    own = {name: [values[row] for row in rows] for name, values in ids.items()}
-    models = replace(members, given=found, are_latent=False)
-    return Flips(asked.epsilon, with_columns(table, own), models)
+    row_ids = {name: [values[row] for row in rows] for name, values in ids.items()}
+    models = replace(members, given=modulations, are_latent=False)
+    return Flips(request.epsilon, with_columns(table, row_ids), models)
 
 
 def flip_in_run(
     run: Run, members: Members, rows: Any, ids: Any, epsilon: Any, progress: bool | None
 ) -> Flips:
+    """Flip test rows that a run has stored, named by their numbers or by their `ids`."""
     if (rows is None) == (ids is None):
         raise DiverseError("Name the test rows either by number (--rows), or by id (--ids).")
     if ids is not None:
         rows = run.annotations.rows_of([ids] if np.isscalar(ids) else ids)
     last = run.summary["rows"]["test"] - 1
-    if not (chosen := [*dict.fromkeys(check_integer("row", row, 0, last) for row in rows)]):
+    chosen = [*dict.fromkeys(check_integer("row", row, 0, last) for row in rows)]
+    if not chosen:
         raise DiverseError("Name a test row or more to flip.")
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
-    asked = Asked(epsilon, run.provenance["settings"].get("guards"), run.summary["seed"])
+    request = Asked(epsilon, run.provenance["settings"].get("guards"), run.summary["seed"])
     return flip_rows(
-        members.opened(), partial(_kept, run), chosen, run.annotations.ids, asked, progress
+        members.opened(),
+        partial(_stored_split, run),
+        chosen,
+        run.annotations.ids,
+        request,
+        progress,
     )
 
 
 def can_flip(run: Run) -> bool:
+    """Return whether the run is a search on decisions that kept the rows that a flip needs."""
     is_search = source_of(run.summary).is_searched and run.rashomon_set.task.decides
     return is_search and {"train_sample", "test_rows"} <= run.rows.keys()
 
 
-def _kept(run: Run, split: str) -> Split:
+def _stored_split(run: Run, split: str) -> Split:
     name = {"train": "train_sample", "val": "validation", "test": "test_rows"}[split]
     if name in run.rows:
         return run.rows[name]

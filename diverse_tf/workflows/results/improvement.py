@@ -1,4 +1,4 @@
-"""`Improvement`: what `improve` returns."""
+"""`Improvement` is the result of `improve`."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -24,7 +24,7 @@ from diverse_tf.workflows.results.stored import stored_model
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Improvement:
-    """A search for a better model. `improve` and `load` make one."""
+    """An improvement holds a search for a better model. `improve` and `load` make one."""
 
     _record: Record
     _open: Callable[[], Any]
@@ -77,7 +77,9 @@ class Improvement:
         min: Mapping[str, float] | None = None,
         allow: str | Iterable[str] = (),
     ) -> Check:
-        """As `Audit.check`, for the new model on the test rows. It fails if none was found.
+        """Hold the new model's test figures to limits, as `Audit.check` does.
+
+        The check fails if no model was found.
 
         A figure is one of `table`, such as "selection_gap"; with a dot, another of its columns, as
         in "accuracy.change"; or "ratio.selection_rate".
@@ -95,8 +97,9 @@ class Improvement:
 
 
 def stored_improvement(folder: Path, record: Record, loading: Loading) -> Improvement:
-    """Its model is opened when it is needed."""
-    provenance, path = record.provenance, folder.resolve() / record.model_file
+    """Return the `Improvement` saved in `folder`. Its model is loaded when it is needed."""
+    provenance = record.provenance
+    path = folder.resolve() / record.model_file
 
     def model() -> Any:
         if not record.model_file:

@@ -1,4 +1,4 @@
-"""`load`: any result, from its folder."""
+"""`load` opens any result from its folder."""
 
 import os
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def load(
     model: Any = None,
     preprocess: Any = None,
 ) -> Any:
-    """What a verb wrote to `folder`: an `Audit`, an `Improvement`, or the table of a sweep.
+    """Load what a verb wrote to `folder`: an `Audit`, an `Improvement`, or a sweep's table.
 
     Args:
         custom_objects: as for `keras.saving.load_model`, and so is `safe_mode`.
@@ -35,7 +35,8 @@ def load(
             module to put the stored weights in, or for a comparison a list of them. It is copied.
         preprocess: the audit's, if it had one. Only `score` needs it.
     """
-    folder, loading = checked_path(folder), Loading(custom_objects, safe_mode, model)
+    folder = checked_path(folder)
+    loading = Loading(custom_objects, safe_mode, model)
     if not (folder / PROVENANCE).exists():
         if (folder / RECORD).exists():
             return stored_improvement(folder, read_record(folder), loading)
@@ -75,10 +76,12 @@ def opened_run(folder: Path) -> Run:
 def stored_step(
     folder: Path, step: Run | Record, model: Any, loading: Loading, preprocess: Any
 ) -> Audit | Improvement:
+    """Return the result of a saved run or record, with those of any steps inside it."""
     if isinstance(step, Record):
         return stored_improvement(folder, step, loading)
     steps = {
-        k: stored_step(folder / k, own, model, loading, preprocess) for k, own in step.steps.items()
+        name: stored_step(folder / name, substep, model, loading, preprocess)
+        for name, substep in step.steps.items()
     }
     members = StoredMembers(folder.resolve(), step, model, loading)
     return Audit(step, members, preprocess, {"sensitivity": read_sensitivity(folder)}, steps)

@@ -1,4 +1,4 @@
-"""Writing a run's folder and its report."""
+"""Write a run's folder and its report."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -39,7 +39,11 @@ def save(
     sensitivity: pd.DataFrame | None,
     steps: Mapping[str, Any],
 ) -> None:
-    """A folder that holds this run already gains only the sensitivity."""
+    """Write a run and its steps to `folder`.
+
+    A folder that holds this run already gains only the sensitivity, and any deleted files for
+    people.
+    """
     with RunClaim(folder, run.provenance).held() as finished:
         if sensitivity is not None:
             write_sensitivity(folder, sensitivity)
@@ -60,7 +64,7 @@ def finish(
     sensitivity: pd.DataFrame | None,
     stop_the_clock: Callable[[], None] = lambda: None,
 ) -> None:
-    """The models, the files for people, and then those that reloading needs."""
+    """Write the models, the files for people, and then the files that reloading needs."""
     members.save(folder)
     for name, write in _for_people(run, sensitivity).items():
         write(folder / name)
@@ -70,8 +74,11 @@ def finish(
 def write_improvement(
     folder: Path, record: Record, model: Any, stop_the_clock: Callable[[], None] = lambda: None
 ) -> None:
-    """The JSON first, since it marks the other files as this record's, and again at the end. The
-    model appears last."""
+    """Write an improvement's record and model, or only the record if the model is unsavable.
+
+    The JSON comes first, since it marks the other files as this record's, and again at the end. The
+    model appears last.
+    """
     try:
         _write_improvement(folder, record, model, stop_the_clock)
     except UnsavableError as error:
@@ -100,8 +107,10 @@ def _write_improvement(
 def restore_missing(folder: Path, run: Run | Record, sensitivity: pd.DataFrame | None) -> None:
     """Write again the files for people that were deleted. Those that are there may be edited."""
     files = {folder / name: write for name, write in _for_people(run, sensitivity).items()}
-    for step, own in run.steps.items() if isinstance(run, Run) else ():
-        files |= {folder / step / name: write for name, write in _for_people(own, None).items()}
+    for step, step_run in run.steps.items() if isinstance(run, Run) else ():
+        files |= {
+            folder / step / name: write for name, write in _for_people(step_run, None).items()
+        }
     for path, write in files.items():
         if not path.exists():
             try:
@@ -115,13 +124,16 @@ def _of_a_record(record: Record) -> dict[str, Callable[[Path], None]]:
     def html(path: Path) -> None:
         _write_text(path, improvement_page(record))
 
-    tables = {f"{k}.csv": partial(write_table, table=getattr(record, k)) for k in RECORD_TABLES}
+    tables = {
+        f"{name}.csv": partial(write_table, table=getattr(record, name)) for name in RECORD_TABLES
+    }
     return {**tables, PAGE: html}
 
 
 def _for_people(
     run: Run | Record, sensitivity: pd.DataFrame | None
 ) -> dict[str, Callable[[Path], None]]:
+    """Return a writer for each file that is meant for people, by file name."""
     if isinstance(run, Record):
         return _of_a_record(run)
 
@@ -147,6 +159,7 @@ def _for_people(
 def write_report(
     path: Path, run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True
 ) -> None:
+    """Write the run's report as one HTML file."""
     _write_text(path, page(run, sensitivity, with_rows))
 
 

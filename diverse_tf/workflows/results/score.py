@@ -1,4 +1,4 @@
-"""A set's members, applied to new rows a part at a time."""
+"""Apply a set's members to new rows, a batch at a time."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -28,12 +28,15 @@ from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.rashomon_set import RashomonSet
 
-# A run of rows: the predictions, the ids, and the `Members.own_decisions`.
+# A batch of rows: the predictions, the ids, and the `Members.own_decisions`.
 Predicted = tuple[np.ndarray, Texts, list[np.ndarray | None]]
 
 
 class OnNewRows(NamedTuple):
-    """`left_out` are the predictions of a review's retrainings that are no members."""
+    """This holds a set's predictions on a batch of new rows, and the rows' ids.
+
+    `left_out` has the predictions of a review's retrainings that are not members.
+    """
 
     rashomon_set: RashomonSet
     ids: Texts
@@ -43,49 +46,55 @@ class OnNewRows(NamedTuple):
 def scored(
     run: Run, members: Members, parts: Iterable[Any], id_column: Any, preprocess: Any
 ) -> Iterator[pd.DataFrame]:
-    """The lines of `samples` for each of `parts`."""
-    first = 0
+    """Yield the `samples` table of the rows in `parts`, a batch at a time."""
+    first_row = 0
     rows = read_parts(run, members, parts, id_column, preprocess)
-    for own, ids, left_out in sets_on(run, members, rows):
-        table = with_forecast(with_whole_ranges(own.samples, own.task, left_out), own, run.summary)
+    for batch_set, ids, left_out in sets_on(run, members, rows):
+        table = with_whole_ranges(batch_set.samples, batch_set.task, left_out)
+        table = with_forecast(table, batch_set, run.summary)
         table = table.drop(columns=table.filter(regex="^label").columns)
-        table["row"] += first
-        first += len(table)
-        yield run.annotations.describing(table, ids, own.task)
+        table["row"] += first_row
+        first_row += len(table)
+        yield run.annotations.describing(table, ids, batch_set.task)
 
 
 def sets_on(run: Run, members: Members, rows: Iterable[tuple[Any, Texts]]) -> Iterator[OnNewRows]:
-    """The run's set on one run of new rows after another."""
-    found, runs = run.rashomon_set, _predicted(members, rows, run.annotations.divide_by)
-    for predictions, ids, ruled in runs if found.task.top_share is None else [_together(runs)]:
-        of_members, left_out = np.split(predictions[1:], [len(found)])
-        new = {"reference": predictions[0], "predictions": of_members}
-        moved = replace(found, **new, labels=None, own_decisions=None).with_rules(ruled)
-        yield OnNewRows(moved, ids, left_out)
+    """Yield the run's set on each batch of new rows, or under top k on all of them together."""
+    rashomon_set = run.rashomon_set
+    batches: Iterable[Predicted] = _predicted(members, rows, run.annotations.divide_by)
+    if rashomon_set.task.top_share is not None:
+        batches = [_together(batches)]
+    for predictions, ids, decisions in batches:
+        of_members, left_out = np.split(predictions[1:], [len(rashomon_set)])
+        fields = {"reference": predictions[0], "predictions": of_members}
+        batch_set = replace(rashomon_set, **fields, labels=None, own_decisions=None)
+        yield OnNewRows(batch_set.with_rules(decisions), ids, left_out)
 
 
 def reader_of(run: Run, members: Members, preprocess: Any) -> TableReader:
-    if not (notes := run.annotations).is_preprocessed:
-        return members.reader(notes)
+    """Return the reader of new rows: the members' own, or the user's `preprocess`."""
+    annotations = run.annotations
+    if not annotations.is_preprocessed:
+        return members.reader(annotations)
     if preprocess is None:
         raise DiverseError(
             "This audit had a preprocess, which a run does not store. Give it again: "
             "--preprocess FILE.py:NAME, or dv.load(folder, preprocess=...)."
         )
-    return Preprocess(preprocess, notes.feeds, notes.unread, notes.schema)
+    return Preprocess(preprocess, annotations.feeds, annotations.unread, annotations.schema)
 
 
 def read_parts(
     run: Run, members: Members, parts: Iterable[Any], id_column: Any, preprocess: Any
 ) -> Iterator[tuple[Any, Texts]]:
-    """Each as an x, with its ids."""
+    """Yield `parts` in batches, each as the model's input x, with its ids."""
     reader = reader_of(run, members, preprocess)
 
-    def in_runs(part: Any) -> Iterable[Any]:
+    def in_batches(part: Any) -> Iterable[Any]:
         numeric = partial(_numeric, reader, run.annotations, id_column)
         return table_parts(*part, numeric) if isinstance(part, TableFile) else [part]
 
-    for number, part in enumerate(chain.from_iterable(map(in_runs, parts))):
+    for number, part in enumerate(chain.from_iterable(map(in_batches, parts))):
         if is_path(part) and not run.annotations.is_preprocessed:
             yield from _images(run, checked_folder(part, "x"), id_column)
             continue
@@ -98,7 +107,7 @@ def read_parts(
 
 
 def _images(run: Run, folder: Path, id_column: Any) -> Iterator[tuple[Any, Texts]]:
-    """At the size of the audit's own."""
+    """Yield a folder's images at the size of the audit's own, with their file names as ids."""
     from diverse_tf.models.keras.images import ImageForm
 
     if id_column is not None:
@@ -113,21 +122,25 @@ def _predicted(
     members: Members, rows: Iterable[tuple[Any, Texts]], divide_by: float | None
 ) -> Iterator[Predicted]:
     for x, ids in rows:
-        end, ruled = 0, members.own_decisions(x, divide_by)
+        end = 0
+        all_decisions = members.own_decisions(x, divide_by)
         for predictions in members.predict(x, divide_by):
-            own = slice(end, end := end + predictions.shape[1])
-            decisions = [each if each is None else each[own] for each in ruled]
-            yield predictions, {name: values[own] for name, values in ids.items()}, decisions
+            batch = slice(end, end + predictions.shape[1])
+            end = batch.stop
+            decisions = [
+                of_model if of_model is None else of_model[batch] for of_model in all_decisions
+            ]
+            yield predictions, {name: values[batch] for name, values in ids.items()}, decisions
 
 
-def _together(runs: Iterable[Predicted]) -> Predicted:
-    """A row's rank depends on all the others."""
+def _together(batches: Iterable[Predicted]) -> Predicted:
+    """Join the batches into one, since a row's rank depends on all the others."""
     parts: list[np.ndarray] = []
     ids: Texts = {}
-    for predictions, own, _ in runs:
+    for predictions, batch_ids, _ in batches:
         parts.append(predictions)
         check_size(len(predictions), sum(part.shape[1] for part in parts), predictions[0, 0].size)
-        for name, values in own.items():
+        for name, values in batch_ids.items():
             ids.setdefault(name, []).extend(values)
     return np.concatenate(parts, axis=1), ids, []
 
@@ -143,6 +156,7 @@ def as_learnt(notes: Annotations, rows: Any, is_a_later_part: bool = False) -> A
 def new_rows(
     reader: TableReader, notes: Annotations, data: Any, id_column: Any, quiet: bool
 ) -> tuple[Any, Texts]:
+    """Return `data` as the model's input x, with the ids of its rows."""
     table = as_table(rows_of(data, "x"), "x")
     if not isinstance(table, Table):
         if id_column is not None:
@@ -150,17 +164,21 @@ def new_rows(
         return table, {}
     if table is not data:
         check_for_totals(table, is_whole=not quiet)
-    chosen, names = _for_table(reader, notes, id_column, table)
-    if chosen is not reader and not quiet and any(len(f.columns) > 1 for f in chosen.feeds or ()):
+    table_reader, id_names = _for_table(reader, notes, id_column, table)
+    if (
+        table_reader is not reader
+        and not quiet
+        and any(len(feed.columns) > 1 for feed in table_reader.feeds or ())
+    ):
         warn("The audit was given arrays, so these columns are taken in the order they come.")
-    x = chosen.read(as_learnt(notes, table), quiet)
-    return x, {name: table.texts(name).tolist() for name in names}
+    x = table_reader.read(as_learnt(notes, table), quiet)
+    return x, {name: table.texts(name).tolist() for name in id_names}
 
 
 def _for_table(
     reader: TableReader, notes: Annotations, id_column: Any, table: Table
 ) -> tuple[TableReader, list[Any]]:
-    """With its feeds, and the table's id column if it has one."""
+    """Return a reader that has its feeds, and the names of any id columns of the table."""
     names = [name for name in notes.ids if table.get(name)] if id_column is None else [id_column]
     if reader.feeds is None:
         reader = reader.for_table(table, ColumnRoles(taken=[*map(table.find, names)]))
@@ -168,7 +186,7 @@ def _for_table(
 
 
 def _numeric(reader: TableReader, notes: Annotations, id_column: Any, table: Table) -> set[str]:
-    """The columns whose text does not matter. A preprocess tells 1 from 1.0, so it has none."""
+    """Return the columns whose text does not matter. A preprocess tells 1 from 1.0, so has none."""
     reader, ids = _for_table(reader, notes, id_column, table)
     feeds = [] if isinstance(reader, Preprocess) else reader.feeds or []
     texts, numbers = (

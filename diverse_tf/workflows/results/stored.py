@@ -1,4 +1,4 @@
-"""The members of a loaded run. Their library is imported only when one of them has to run."""
+"""Open the members of a loaded run. Their library is imported only when one has to run."""
 
 import hashlib
 import shutil
@@ -32,7 +32,10 @@ _CHECKED_ROWS = 2000
 
 @dataclass(frozen=True, eq=False)
 class StoredMembers(Members):
-    """`model` is the user's own, if the run had to be saved without it."""
+    """These members are read from a run's folder when they are first needed.
+
+    `model` is the user's own, if the run had to be saved without it.
+    """
 
     folder: Path
     run: Run
@@ -62,16 +65,17 @@ class StoredMembers(Members):
         return FittedMembers.restored(described, models)
 
     def _varied(self, adapter: type[Model]) -> Members:
-        run, provenance, inputs = self.run, self.run.provenance, self.run.rows["validation"].inputs
-
-        plain, arrays = self.model, run.member_arrays
-        if plain is None or not adapter.stores_code:
+        run = self.run
+        provenance = run.provenance
+        inputs = run.rows["validation"].inputs
+        native_model = self.model
+        arrays = run.member_arrays
+        if native_model is None or not adapter.stores_code:
             advice = "pass the audited one: dv.load(folder, model=model)"
             path = self.folder / (REFERENCE + provenance["members"]["suffix"])
-            plain = stored_model(adapter, path, self.loading, advice)
-        model = adapter.restored(
-            plain, stored := Stored(provenance, arrays, inputs, self.model is not None)
-        )
+            native_model = stored_model(adapter, path, self.loading, advice)
+        stored = Stored(provenance, arrays, inputs, self.model is not None)
+        model = adapter.restored(native_model, stored)
         if provenance["network"].get(REFITTED):
             variants: Any = Refits(model, run.annotations, inputs)
             variants.loading = self.loading
@@ -91,9 +95,9 @@ def _check_on_the_test_rows(model: FittedModel, run: Run) -> None:
     if (test := run.rows.get("test_rows")) is None:
         return
     rows = evenly_spaced(len(test), _CHECKED_ROWS)
-    then = run.rashomon_set.reference[rows]
+    recorded = run.rashomon_set.reference[rows]
     if not np.allclose(
-        model.predict(test.take(rows).inputs), then, 1e-3, 1e-3 * np.abs(then).max()
+        model.predict(test.take(rows).inputs), recorded, 1e-3, 1e-3 * np.abs(recorded).max()
     ):
         raise DiverseError(
             "As it was loaded, the model gives other predictions for the run's test rows than it "
@@ -102,19 +106,26 @@ def _check_on_the_test_rows(model: FittedModel, run: Run) -> None:
 
 
 def varied_members(
-    model: Model, variants: Variants, found: RashomonSet, arrays: Mapping[str, Any], compiler: str
+    model: Model,
+    variants: Variants,
+    rashomon_set: RashomonSet,
+    arrays: Mapping[str, Any],
+    compiler: str,
 ) -> VariedMembers:
-    """Without "modulations" among a run's `arrays`, its candidate table has each z."""
+    """Return a set's members as variants of `model`.
+
+    Without "modulations" among the run's `arrays`, each z comes from its candidate table.
+    """
     if "modulations" in arrays:
         return VariedMembers(model, variants, arrays["modulations"], compiler)
-    z = found.candidates.filter(regex=r"^z_\d+$").to_numpy(float)[found.members]
+    z = rashomon_set.candidates.filter(regex=r"^z_\d+$").to_numpy(float)[rashomon_set.members]
     return VariedMembers(model, variants, z, compiler, are_latent=True)
 
 
 def stored_model(
     adapter: type[Model], path: Path, loading: Loading, advice: str, sha256: str | None = None
 ) -> Any:
-    """`sha256` is that of the file, if it is on record."""
+    """Load a model's file. Refuse one that is missing, or differs from a recorded `sha256`."""
     if not path.exists():
         raise DiverseError(
             f"There is no {path}. If the folder has moved, load it again; if the model could not "
