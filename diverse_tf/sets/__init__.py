@@ -1,4 +1,4 @@
-"""The Rashomon set as a value, and what can be measured from its predictions."""
+"""This package holds the Rashomon set as a value, and the metrics of its predictions."""
 
 from diverse_tf.sets import metrics
 

@@ -1,4 +1,6 @@
-"""Channel capacity (Eq. A.5) of many rows at once, to a certified gap.
+"""Compute the channel capacity (Eq.
+
+A.5) of many rows at once, to a certified gap.
 
 For any weights w over the members, with q = sum_j w_j p_j,
 
@@ -18,7 +20,10 @@ _TINY = 1e-300
 
 
 def capacity_bits(probs: np.ndarray, gap_bits: float) -> np.ndarray:
-    """Each row's capacity, at most `gap_bits` too low. (members, rows, classes) -> (rows,)."""
+    """Return each row's capacity, at most `gap_bits` too low.
+
+    `probs` is (members, rows, classes), and the result (rows,).
+    """
     members, rows, classes = probs.shape
     bits = np.zeros(rows)
     if members < 2:
@@ -32,7 +37,7 @@ def capacity_bits(probs: np.ndarray, gap_bits: float) -> np.ndarray:
 
 
 def _capacity_nats(p: np.ndarray, gap: float) -> np.ndarray:
-    """`p` is (rows, members, classes) from here on."""
+    """Return each row's capacity in nats. `p` is (rows, members, classes) from here on."""
     neg_entropy = np.einsum("rmk,rmk->rm", p, np.log(np.maximum(p, _TINY)))
     nats = np.zeros(len(p))
     open_rows = np.arange(len(p))
@@ -53,7 +58,10 @@ def _capacity_nats(p: np.ndarray, gap: float) -> np.ndarray:
 
 
 def _extreme_members(p: np.ndarray) -> np.ndarray:
-    """For the classes that vary most, the member that favours each. Exact for two classes."""
+    """Return, for the classes that vary most, the member that favours each.
+
+    For two classes these members give the exact capacity.
+    """
     favourite = p.argmax(axis=1)
     if p.shape[2] <= _FIRST_MEMBERS:
         return favourite
@@ -66,16 +74,18 @@ def _divergence(p: np.ndarray, neg_entropy: np.ndarray, q: np.ndarray) -> np.nda
 
 
 def _solve(p: np.ndarray, neg_entropy: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray]:
-    """I(w) and q at weights whose bounds over these members are within `gap`."""
+    """Return I(w) and q at weights whose bounds over these members are within `gap`."""
     rows, size, classes = p.shape
-    lowers, centres = np.zeros(rows), np.zeros((rows, classes))
+    lowers = np.zeros(rows)
+    centres = np.zeros((rows, classes))
     open_rows = np.arange(rows)
     weights = np.full((rows, size), 1 / size)
     slack = None
     for _ in range(_NEWTON_STEPS):
         q = np.maximum((weights[:, None] @ p)[:, 0], _TINY)
         divergence = _divergence(p, neg_entropy, q)
-        lower, upper = np.einsum("rm,rm->r", weights, divergence), divergence.max(axis=1)
+        lower = np.einsum("rm,rm->r", weights, divergence)
+        upper = divergence.max(axis=1)
         lowers[open_rows], centres[open_rows] = lower, q
         if slack is None:
             slack = (2 * upper - lower)[:, None] - divergence
@@ -99,7 +109,7 @@ def _newton_step(
     slack: np.ndarray,
     barrier: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One primal-dual step toward divergence + slack = constant, weights * slack = barrier."""
+    """Take a primal-dual step toward divergence + slack = constant, weights * slack = barrier."""
     system = (p / q[:, None]) @ p.swapaxes(1, 2)
     np.einsum("rii->ri", system)[...] += slack / weights
     pull = barrier[:, None] / weights

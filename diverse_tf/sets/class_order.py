@@ -1,4 +1,4 @@
-"""Labels that fit a model better with its classes in another order."""
+"""Detect labels that fit a model better with its classes in another order."""
 
 import math
 import re
@@ -19,41 +19,53 @@ _STANDARD_ERRORS = 4
 def check_class_order(
     data: Data, labels: np.ndarray, probs: np.ndarray, model: str, rows: str
 ) -> None:
-    """It is an error unless the user or the model has named the order."""
-    decisions, names = probs.argmax(axis=1), data.annotations.classes
+    """Refuse labels that fit better in another class order.
+
+    If the user or the model has named the order, only note a caveat.
+    """
+    decisions = probs.argmax(axis=1)
+    names = data.annotations.classes
     moved = better_order(labels, decisions)
-    order = None if moved is None else [moved.get(k, k) for k in range(probs.shape[1])]
+    order = None if moved is None else [moved.get(index, index) for index in range(probs.shape[1])]
     if order is None and names and not data.knows_class_order:
         order = _rival_order(names, labels, probs)
     if order is None:
         return
-    better, own = np.mean(np.array(order)[decisions] == labels), np.mean(decisions == labels)
-    listed = listing([names[k] if names else k for k in order], 30)
-    said = (
-        f"{model} fits {rows} better with the classes in another order (accuracy {better:.1%}, "
-        f"not {own:.1%}). If it learnt them as {listed}, say so with --classes (classes=)."
+    reordered = np.mean(np.array(order)[decisions] == labels)
+    accuracy = np.mean(decisions == labels)
+    listed = listing([names[index] if names else index for index in order], 30)
+    message = (
+        f"{model} fits {rows} better with the classes in another order (accuracy {reordered:.1%}, "
+        f"not {accuracy:.1%}). If it learnt them as {listed}, say so with --classes (classes=)."
     )
     if not data.knows_class_order:
-        raise DiverseError(f"{said} If not, list them there in their present order.")
-    caveat("class_order", said)
+        raise DiverseError(f"{message} If not, list them there in their present order.")
+    caveat("class_order", message)
 
 
 def _rival_order(names: list[str], labels: np.ndarray, probs: np.ndarray) -> list[int] | None:
-    """Names are also sorted with capitals first, as NumPy does, or as numbers. Those orders may
-    differ from ours in only two classes, so any gain counts."""
-    keys: list[Any] = [names.__getitem__, lambda k: _by_numbers(names[k])]
+    """Return another sort order of the names that fits better, or None.
+
+    Names are also sorted with capitals first, as NumPy does, or as numbers. Those orders may differ
+    from ours in only two classes, so any gain counts.
+    """
+    keys: list[Any] = [names.__getitem__, lambda index: _by_numbers(names[index])]
     orders = [list(range(len(names))), *(sorted(range(len(names)), key=key) for key in keys)]
     rows = np.arange(len(labels))
     fits = [probs[rows, np.argsort(order)[labels]].sum(dtype=float) for order in orders]
-    return orders[best] if (best := int(np.argmax(fits))) else None
+    best = int(np.argmax(fits))
+    return orders[best] if best else None
 
 
 def _by_numbers(name: str) -> list[Any]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
+    return [
+        int(part) if position % 2 else part
+        for position, part in enumerate(re.split(r"(\d+)", name))
+    ]
 
 
 def better_order(labels: np.ndarray, decisions: np.ndarray) -> Mapping[int, int] | None:
-    """The label that each output seems to stand for, if that is clearly not its own."""
+    """Return the label that each output seems to stand for, if that is clearly not its own."""
     present, codes = np.unique(np.concatenate([decisions, labels]), return_inverse=True)
     if (size := len(present)) > _MOST_REORDERED_CLASSES:
         return None

@@ -1,4 +1,4 @@
-"""Models that were fitted elsewhere, or their predictions, on the way to a `RashomonSet`."""
+"""Build a `RashomonSet` from models that were fitted elsewhere, or from their predictions."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,10 @@ _MOST_MISFITS = 4
 
 @dataclass(frozen=True)
 class Bar:
-    """How well a model has to do on the validation rows. `from_models` describes the options."""
+    """A bar says how well a model has to do on the validation rows.
+
+    `from_models` describes the options.
+    """
 
     alpha: float | None
     epsilon: float | None
@@ -41,21 +44,25 @@ class Bar:
             check_number("alpha", self.alpha, -math.inf)
 
     def rule(self, candidates: pd.DataFrame, relative: bool) -> tuple[AnyRule, int]:
-        """The rule for these candidates, and the position of the best."""
+        """Return the rule for these candidates, and the position of the best."""
         if self.epsilon is not None and self.score is None:
             best = int(candidates["val_loss"].argmin())
             loss = float(candidates["val_loss"].iloc[best])
             return Rule(loss, float(self.epsilon), relative), best
         best = int(candidates["val_score"].argmax())
-        least = candidates["val_score"].iloc[best] - (self.epsilon or 0)
-        return Threshold(float(least if self.alpha is None else self.alpha)), best
+        min_score = candidates["val_score"].iloc[best] - (self.epsilon or 0)
+        return Threshold(float(min_score if self.alpha is None else self.alpha)), best
 
 
 def note_misfits(contenders: Contenders, data: Data, names: list[Any]) -> None:
-    """Of these models, on the first split. Past a few, more caveats would add nothing."""
-    split, before = next(iter(data.splits)), len(noted())
+    """Check that these models fit the first split, until there are a few caveats.
+
+    More would add nothing.
+    """
+    split = next(iter(data.splits))
+    caveats_before = len(noted())
     for name in names:
-        if len(noted()) - before < _MOST_MISFITS:
+        if len(noted()) - caveats_before < _MOST_MISFITS:
             note_misfit(
                 contenders.task, data, split, contenders.predict(name, split), f"Model {name!r}"
             )
@@ -64,7 +71,7 @@ def note_misfits(contenders: Contenders, data: Data, names: list[Any]) -> None:
 
 
 def scores_of(contenders: Contenders, split: str, rows: Split, score: Any = None) -> pd.DataFrame:
-    """A line per model: its loss, its `score`, and its accuracy, named by the split."""
+    """Return a row per model with its loss, `score` and accuracy, prefixed by the split's name."""
     y: Any = rows.labels
     loss = partial(contenders.task.mean_loss, weights=rows.weights)
     measures: dict[str, Measure] = {"loss": loss, "score": contenders.task.score(score)}
@@ -91,19 +98,26 @@ def guarded(
     reference: Any,
     guards: Any,
 ) -> tuple[pd.DataFrame, AnyRule]:
-    """The table with the figures that the guards read, and the rule under those."""
-    own, labels = contenders.predict(reference, "val"), np.asarray(val.labels)
-    decided = {
+    """Return the table with the metrics that the guards read, and the rule with those guards."""
+    reference_predictions = contenders.predict(reference, "val")
+    labels = np.asarray(val.labels)
+    decisions = {
         name: contenders.decide(name, "val") for name in contenders.names if contenders.task.decides
     }
     yardstick = Yardstick.of(
-        contenders.task, labels, val.weights, own, guards, decided.get(reference)
+        contenders.task,
+        labels,
+        val.weights,
+        reference_predictions,
+        guards,
+        decisions.get(reference),
     )
     lines = [
-        yardstick.figures(contenders.predict(name, "val"), table.columns, decided.get(name))
+        yardstick.figures(contenders.predict(name, "val"), table.columns, decisions.get(name))
         for name in contenders.names
     ]
-    table, rule = table.join(pd.DataFrame(lines)), rule.under(yardstick)
+    table = table.join(pd.DataFrame(lines))
+    rule = rule.under(yardstick)
     return yardstick.marked(table, admitted(rule, table)), rule
 
 
@@ -115,16 +129,16 @@ def set_of(
     split: str,
     labels: Any,
 ) -> RashomonSet:
-    """The set, measured on `split`."""
+    """Return the set of the candidates that `rule` admits, measured on `split`."""
     members = [contenders.names[row] for row in np.flatnonzero(admitted(rule, candidates))]
-    of_reference = contenders.predict(reference, split)
+    reference_predictions = contenders.predict(reference, split)
     predictions = np.array([contenders.predict(name, split) for name in members])
-    predictions = predictions.reshape(-1, *of_reference.shape)
+    predictions = predictions.reshape(-1, *reference_predictions.shape)
     models = PooledModels.of(contenders.pool, members) if contenders.pool else None
-    found = candidates, rule, of_reference, predictions, labels, models
-    result = RashomonSet(*found, contenders.task.threshold, contenders.task)
+    fields = candidates, rule, reference_predictions, predictions, labels, models
+    result = RashomonSet(*fields, contenders.task.threshold, contenders.task)
     if not contenders.task.decides:
         return result
     return result.deciding(
-        np.array([contenders.decide(own, split) for own in (reference, *members)])
+        np.array([contenders.decide(name, split) for name in (reference, *members)])
     )

@@ -1,4 +1,4 @@
-"""Ambiguity and discrepancy, counted one member at a time so that memory stays that of one."""
+"""Count ambiguity and discrepancy one member at a time, so that memory stays that of one."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -10,13 +10,14 @@ from diverse_tf.tasks.task import differing
 
 
 class Dissent:
-    """How the members added so far depart from the `reference`'s decisions.
+    """This tally counts how the members added so far depart from the `reference`'s decisions.
 
     With `groups`, a code from 0 for each row, every figure is an array with one value per group.
     """
 
     def __init__(self, reference: np.ndarray, groups: np.ndarray | None = None) -> None:
-        self.reference, self._groups = reference, groups
+        self.reference = reference
+        self._groups = groups
         self.against = np.zeros(len(reference), np.int64)  # members, for each row
         self.rows = self._count(np.ones(len(reference), bool))
         self._most_by_one = 0 * self.rows
@@ -29,12 +30,14 @@ class Dissent:
         return flips
 
     def after(self, members: Iterable[np.ndarray]) -> Self:
+        """Add each member's decisions, and return the tally itself."""
         for decisions in members:
             self.add(decisions)
         return self
 
     @property
     def contested(self) -> Any:
+        """The number of rows that some member flips."""
         return self._count(self.against > 0)
 
     @property
@@ -52,11 +55,11 @@ class Dissent:
 
 
 def differing_pairs(members: Iterable[np.ndarray]) -> np.ndarray:
-    """For each row, the ordered pairs of members that differ in any of its several labels."""
+    """Count, for each row, the ordered pairs of members that differ in any of its labels."""
     rows = np.array([np.packbits(decisions, axis=1) for decisions in members])
     ordered = np.sort(rows.view(f"V{rows.shape[2]}")[..., 0], axis=0)
-    run, alike = np.ones((2, rows.shape[1]), np.int64)
+    run_length, alike = np.ones((2, rows.shape[1]), np.int64)
     for before, after in pairwise(ordered):
-        run = np.where(before == after, run + 1, 1)
-        alike += 2 * run - 1  # which adds up to the square of each run's length
+        run_length = np.where(before == after, run_length + 1, 1)
+        alike += 2 * run_length - 1  # which adds up to the square of each run's length
     return len(rows) ** 2 - alike

@@ -1,5 +1,7 @@
-"""Signs, in a model's predictions, that the data is not what it learnt. They catch what no rule
-for reading the data can."""
+"""Look in a model's predictions for signs that the data is not what it learnt.
+
+These checks catch what no rule for reading the data can.
+"""
 
 import math
 from typing import Any
@@ -36,21 +38,24 @@ def note_misfit(
     model: str = "The model",
     loss: float | None = None,
 ) -> None:
-    """`loss` is the `telling_loss`. It is left out for models such as forests, whose probability
-    of 0 makes it huge."""
+    """Check the class order, and note a caveat if the model does little better than chance.
+
+    `loss` is the `telling_loss`. It is left out for models such as forests, whose probability of 0
+    makes it huge.
+    """
     if (labels := data.splits[split].labels) is None:
         return
     rows = f"the {_SPLITS.get(split, split)} rows"
     if isinstance(task, Classification):
         check_class_order(data, labels, predictions, model, rows)
     if isinstance(task, Regression):
-        fitted, blind = _losses(task, labels, predictions, data.splits[split].weights)
-        if fitted > _NEAR_A_GUESS * blind:
+        model_loss, guess_loss = _losses(task, labels, predictions, data.splits[split].weights)
+        if model_loss > _NEAR_A_GUESS * guess_loss:
             caveat(
                 "near_chance",
-                f"{model} does little better than one guess for all on {rows} (loss {fitted:.3g}, "
-                f"against {blind:.3g}). Check that x and the labels are scaled and ordered as in "
-                "training.",
+                f"{model} does little better than one guess for all on {rows} "
+                f"(loss {model_loss:.3g}, against {guess_loss:.3g}). Check that x and the labels "
+                "are scaled and ordered as in training.",
             )
     elif (auc := _mean_auc(labels, predictions)) < _LEAST_AUC:
         caveat(
@@ -62,20 +67,20 @@ def note_misfit(
         # A model that was trained with class weights does better by the classes' mean.
         losses = pd.Series(task.row_losses(labels, predictions))
         loss *= min(losses.groupby(labels).mean().mean() / (losses.mean() or 1), 1)
-        if loss > (blind := math.log(task.classes)):
+        if loss > (guess_loss := math.log(task.classes)):
             caveat(
                 "near_chance",
                 f"{model} has a higher loss than guessing on {rows} ({loss:.3g} or more, against "
-                f"{blind:.3g}). {_ADVICE}",
+                f"{guess_loss:.3g}). {_ADVICE}",
             )
 
 
 def misfit_on_test(task: Task, labels: np.ndarray, predictions: np.ndarray) -> Caveat | None:
     """Return a caveat if the test rows are enough to show that the model is no use on them."""
     if isinstance(task, Regression):
-        fitted, blind = _losses(task, labels, predictions, None)
-        is_shown = fitted > _NEAR_A_GUESS * blind and len(labels) >= _LEAST_TEST_ROWS
-        figure = f"loss {fitted:.3g}, against {blind:.3g} for one guess for all"
+        model_loss, guess_loss = _losses(task, labels, predictions, None)
+        is_shown = model_loss > _NEAR_A_GUESS * guess_loss and len(labels) >= _LEAST_TEST_ROWS
+        figure = f"loss {model_loss:.3g}, against {guess_loss:.3g} for one guess for all"
     else:
         auc = _mean_auc(labels, predictions)
         is_shown = auc < _LEAST_AUC and auc + 2 * _error_of_auc(labels) < _USEFUL_AUC
@@ -108,14 +113,20 @@ def _error_of_auc(labels: np.ndarray) -> float:
 
 
 def telling_loss(task: Task, train: Any, val: Any) -> float:
-    """Of two splits' `loss` and `reference`. A model that is merely overfitted has a low loss on
-    train. But if it is far surer on val, those rows are on another scale."""
+    """Return the loss to compare with guessing, from two splits' `loss` and `reference`.
+
+    A model that is merely overfitted has a low loss on train. But if it is far surer on val, those
+    rows are on another scale.
+    """
     on_train, on_val = (task.softness(rows.reference).mean() for rows in (train, val))
     return val.loss if _FAR_SURER * on_val < on_train else min(train.loss, val.loss)
 
 
 def _mean_auc(labels: np.ndarray, probs: np.ndarray) -> float:
-    """Over the labels, or the commonest classes against the rest. No rarity moves it."""
+    """Return the mean AUC over the labels, or over the commonest classes against the rest.
+
+    Class imbalance does not move it.
+    """
     if labels.ndim == 1:
         classes = pd.Series(labels).value_counts().index[:_MOST_RANKED_CLASSES].to_numpy()
         labels, probs = labels[:, None] == classes, probs[:, classes]

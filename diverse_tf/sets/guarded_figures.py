@@ -1,4 +1,4 @@
-"""The figures that a guard can hold, each with its standard error. Rows count one each."""
+"""Compute the metrics that a guard can hold, with standard errors. Rows are unweighted."""
 
 import math
 from collections.abc import Callable
@@ -12,8 +12,11 @@ _UNDEFINED = math.nan, math.nan
 
 
 class Outcome(NamedTuple):
-    """One model on some rows. `scores` rank them, for a binary task. `chances` are those that
-    each decision is right, by the reference."""
+    """An outcome holds one model's decisions on some rows, and the right ones.
+
+    `scores` rank the rows, for a binary task. `chances` are the probabilities that each decision is
+    right, according to the reference.
+    """
 
     decisions: np.ndarray
     truth: np.ndarray
@@ -35,33 +38,40 @@ def _balanced_accuracy(outcome: Outcome) -> WithError:
 
 
 def _auc(outcome: Outcome) -> WithError:
-    """With DeLong's standard error: that of each row's share of the other class below it."""
+    """Return the AUC with DeLong's standard error.
+
+    That is the error of each row's share of the other class below it.
+    """
     if outcome.scores is None or outcome.truth.min() == outcome.truth.max():
         return _UNDEFINED
-    high, low = (np.sort(outcome.scores[outcome.truth == label]) for label in (1, 0))
+    positives, negatives = (np.sort(outcome.scores[outcome.truth == label]) for label in (1, 0))
     shares = [
-        (other.searchsorted(own, "left") + other.searchsorted(own, "right")) / (2 * len(other))
-        for own, other in ((high, low), (low, high))
+        (other.searchsorted(scores, "left") + other.searchsorted(scores, "right"))
+        / (2 * len(other))
+        for scores, other in ((positives, negatives), (negatives, positives))
     ]
     return shares[0].mean(), math.sqrt(sum(part.var() / len(part) for part in shares))
 
 
 def _expected_accuracy(outcome: Outcome) -> WithError:
-    """No label enters the difference between two models, so a search cannot fit their noise."""
+    """Return the mean chance that a decision is right.
+
+    No label enters the difference between two models, so a search cannot fit the labels' noise.
+    """
     if outcome.chances is None:
         return _UNDEFINED
-    own = outcome.chances[np.arange(len(outcome.decisions)), outcome.decisions]
-    return own.mean(dtype=float), own.std() / math.sqrt(len(own))
+    chances = outcome.chances[np.arange(len(outcome.decisions)), outcome.decisions]
+    return chances.mean(dtype=float), chances.std() / math.sqrt(len(chances))
 
 
 EXPECTED_ACCURACY = "expected_accuracy"
 FOR_ANY_CLASSES = ("accuracy", "balanced_accuracy", EXPECTED_ACCURACY)
 FIGURES: dict[str, Callable[[Outcome], WithError]] = {
-    "accuracy": lambda on: _share(on.decisions == on.truth),
+    "accuracy": lambda outcome: _share(outcome.decisions == outcome.truth),
     "balanced_accuracy": _balanced_accuracy,
     EXPECTED_ACCURACY: _expected_accuracy,
     "auc": _auc,
-    "recall": lambda on: _share(on.decisions[on.truth == 1]),
-    "precision": lambda on: _share(on.truth[on.decisions == 1]),
-    "selection_rate": lambda on: _share(on.decisions),
+    "recall": lambda outcome: _share(outcome.decisions[outcome.truth == 1]),
+    "precision": lambda outcome: _share(outcome.truth[outcome.decisions == 1]),
+    "selection_rate": lambda outcome: _share(outcome.decisions),
 }

@@ -1,4 +1,4 @@
-"""Guards: what a member must keep besides its loss. docs/equally-good.md gives the reasons."""
+"""Guards say what a member must keep besides its loss. See docs/equally-good.md for why."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -31,8 +31,10 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Guard:
-    """A `figure` on the validation rows may fall by `tolerance` from the `reference`'s. The
-    selection rate may not rise by more either. `label` is one of several."""
+    """A guard lets a validation metric, `figure`, fall by `tolerance` from the `reference`'s.
+
+    The selection rate may not rise by more either. `label` is set for a multi-label task.
+    """
 
     figure: str
     reference: float
@@ -41,6 +43,7 @@ class Guard:
 
     @classmethod
     def around(cls, figure: str, allowed: Any, outcome: Outcome, label: int | None) -> "Guard":
+        """Return a guard around the reference's `outcome`. `allowed` is a number or "auto"."""
         value, error = map(float, FIGURES[figure](outcome))
         if figure == _SELECTION_RATE and allowed == "auto":
             # Of the rarer decision, so that it does not matter which class is called 1.
@@ -49,7 +52,8 @@ class Guard:
             allowed = value * allowed
         elif figure == EXPECTED_ACCURACY and allowed == "auto":
             allowed = _EXPECTED_FALL
-        return cls(figure, value, max(_LEAST_FALL, error) if allowed == "auto" else allowed, label)
+        tolerance = max(_LEAST_FALL, error) if allowed == "auto" else allowed
+        return cls(figure, value, tolerance, label)
 
     @property
     def name(self) -> str:
@@ -61,35 +65,40 @@ class Guard:
 
     @property
     def bounds(self) -> tuple[float, float]:
+        """The lowest and the highest value that pass."""
         highest = self.reference + self.tolerance if self.figure == _SELECTION_RATE else 1.0
         return max(self.reference - self.tolerance, 0.0), min(highest, 1.0)
 
     @property
     def judges_retrainings(self) -> bool:
-        """A retraining learnt from the labels, so where it differs the reference is no judge."""
+        """Whether the guard applies to retrainings.
+
+        A retraining learnt from the labels, so where it differs the reference is no judge.
+        """
         return self.figure != EXPECTED_ACCURACY
 
     def used(self, values: ArrayLike) -> np.ndarray:
-        """As a share of the tolerance. A figure that is not defined stays NaN."""
+        """Return the share of the tolerance that each value uses. An undefined one stays NaN."""
         fall = self.reference - np.asarray(values)
         fall = np.abs(fall) if self.figure == _SELECTION_RATE else fall
         return fall / (self.tolerance + _ROUNDING)
 
     def holds(self, values: ArrayLike) -> np.ndarray:
+        """Return whether each value is within the tolerance."""
         return self.used(values) <= 1
 
 
-def checked_guards(given: Any) -> Any:
-    """The option as a run records it: None, one of the `PRESETS`, or a dict."""
-    if given is None or (isinstance(given, str) and given in PRESETS):
-        return given
-    if not isinstance(given, Mapping):
+def checked_guards(option: Any) -> Any:
+    """Validate the option, and return it as a run records it: None, a preset's name, or a dict."""
+    if option is None or (isinstance(option, str) and option in PRESETS):
+        return option
+    if not isinstance(option, Mapping):
         raise DiverseError(
             "guards must be 'auto', 'strict', or a mapping such as {'recall': 0.02}, "
-            f"not {given!r}."
+            f"not {option!r}."
         )
     checked: dict[str, Any] = {}
-    for figure, allowed in given.items():
+    for figure, allowed in option.items():
         check_choice("guard", figure, FIGURES)
         if not (isinstance(allowed, str) and allowed == "auto"):
             allowed = check_number(f"The guard {figure!r}, unless 'auto',", allowed, 0)
@@ -102,14 +111,16 @@ def checked_guards(given: Any) -> Any:
     return checked or None
 
 
-def _by_figure(asked: Any) -> Mapping[str, Any]:
-    return asked if isinstance(asked, dict) else PRESETS[asked or "auto"]
+def _by_figure(option: Any) -> Mapping[str, Any]:
+    return option if isinstance(option, dict) else PRESETS[option or "auto"]
 
 
-def guards_for(asked: Any, outcome: Outcome, is_binary: bool, label: int | None) -> Iterator[Guard]:
-    """Of the automatic ones, those that apply. A named one that does not is refused."""
-    is_named = isinstance(asked, dict)
-    for figure, allowed in _by_figure(asked).items():
+def guards_for(
+    option: Any, outcome: Outcome, is_binary: bool, label: int | None
+) -> Iterator[Guard]:
+    """Yield the guards that apply. Skip an automatic one that does not, and refuse a named one."""
+    is_named = isinstance(option, dict)
+    for figure, allowed in _by_figure(option).items():
         if not is_binary and figure not in FOR_ANY_CLASSES:
             cause = "it is for two classes"
         elif math.isnan((guard := Guard.around(figure, allowed, outcome, label)).reference):
@@ -125,7 +136,7 @@ def guards_for(asked: Any, outcome: Outcome, is_binary: bool, label: int | None)
 
 @dataclass(frozen=True, eq=False)
 class Yardstick:
-    """Measures candidates on the validation rows for the `guards`.
+    """A yardstick measures candidates on the validation rows for the `guards`.
 
     Attributes:
         is_enforced: if not, the guards are the automatic ones, and only watched.
@@ -148,25 +159,29 @@ class Yardstick:
         labels: np.ndarray,
         weights: Any,
         reference: np.ndarray,
-        asked: Any,
+        option: Any,
         decisions: Any = None,
     ) -> "Yardstick":
-        """Here and in `figures`, `decisions` are those of a model with a rule of its own."""
-        asked, weights = checked_guards(asked), normalised(weights, len(labels))
-        if isinstance(asked, dict) and not task.decides:
+        """Build the guards that `option` asks for, around the `reference`'s predictions.
+
+        Here and in `figures`, `decisions` are those of a model with a rule of its own.
+        """
+        option = checked_guards(option)
+        weights = normalised(weights, len(labels))
+        if isinstance(option, dict) and not task.decides:
             raise DiverseError("These guards are on decisions. Pass a threshold or top_k too.")
         chances = {
-            label: calibrated(part, own, part.truth(y))
-            for label, part, own, y in _deciding_parts(task, reference, labels)
-            if EXPECTED_ACCURACY in _by_figure(asked)
+            label: calibrated(part, part_predictions, part.truth(y))
+            for label, part, part_predictions, y in _deciding_parts(task, reference, labels)
+            if EXPECTED_ACCURACY in _by_figure(option)
         }
         guards = tuple(
             guard
             for label, outcome in _outcomes(task, reference, labels, chances, decisions).items()
-            for guard in guards_for(asked, outcome, outcome.scores is not None, label)
+            for guard in guards_for(option, outcome, outcome.scores is not None, label)
         )
-        tempered = task.tempered_losses(labels, reference, weights) if asked else None
-        return cls(task, labels, weights, guards, asked is not None, tempered, chances)
+        tempered = task.tempered_losses(labels, reference, weights) if option else None
+        return cls(task, labels, weights, guards, option is not None, tempered, chances)
 
     @property
     def tempered_loss(self) -> float | None:
@@ -174,22 +189,21 @@ class Yardstick:
 
     @property
     def columns(self) -> list[str]:
+        """The columns that `figures` adds to the candidate table."""
         losses = [] if self.tempered is None else [TEMPERED_LOSS, f"{TEMPERED_LOSS}_error"]
         return [guard.column for guard in self.guards] + losses
 
     def figures(
         self, predictions: np.ndarray, skip: Collection[str] = (), decisions: Any = None
     ) -> dict[str, float]:
-        """One candidate's `columns`."""
+        """Return one candidate's values for `columns`, except those in `skip`."""
         names = [name for name in self.columns if name not in skip]
         if not np.isfinite(predictions).all():
             return dict.fromkeys(names, math.nan)
         wanted = [guard for guard in self.guards if guard.column in names]
-        outcomes = (
-            _outcomes(self.task, predictions, self.labels, self.chances, decisions)
-            if wanted
-            else {}
-        )
+        outcomes = {}
+        if wanted:
+            outcomes = _outcomes(self.task, predictions, self.labels, self.chances, decisions)
         values = [FIGURES[guard.figure](outcomes[guard.label])[0] for guard in wanted]
         if self.tempered is not None:
             losses = self.task.tempered_losses(self.labels, predictions, self.weights)
@@ -199,15 +213,15 @@ class Yardstick:
         return dict(zip(names, map(float, values), strict=True))
 
     def marked(self, candidates: pd.DataFrame, is_member: np.ndarray) -> pd.DataFrame:
-        """With whether each passes the guards, and with a caveat if a member does not."""
+        """Add a column for whether each passes the guards. Note a caveat if a member does not."""
         if not self.guards:
             return candidates
         holds = np.array([guard.holds(candidates[guard.column]) for guard in self.guards])
         if failing := np.count_nonzero(is_member & ~holds.all(axis=0)):
             worst = [
                 _worst(guard, candidates[guard.column].to_numpy()[is_member])
-                for guard, own in zip(self.guards, holds, strict=True)
-                if not own[is_member].all()
+                for guard, passes in zip(self.guards, holds, strict=True)
+                if not passes[is_member].all()
             ]
             caveat(
                 "unguarded",
@@ -219,6 +233,7 @@ class Yardstick:
 
 
 def in_words(figure: str, label: Any = None) -> str:
+    """Return a metric's name as a message spells it."""
     words = "AUC" if figure == "auc" else figure.replace("_", " ")
     return words if label is None else f"{words} for label {label}"
 
@@ -235,10 +250,13 @@ def _worst(guard: Guard, values: np.ndarray) -> str:
 def _deciding_parts(
     task: Task, predictions: np.ndarray, labels: np.ndarray
 ) -> Iterator[tuple[int | None, Task, np.ndarray, np.ndarray]]:
-    """Each with its label, or with None for a task with one decision per row."""
-    for label, (part, own, y) in enumerate(task.parts(predictions, labels)):
+    """Yield each part of the task that makes decisions, led by its label.
+
+    The label is None for a task with one decision per row.
+    """
+    for label, (part, part_predictions, y) in enumerate(task.parts(predictions, labels)):
         if part.decides:
-            yield None if part is task else label, part, own, y
+            yield None if part is task else label, part, part_predictions, y
 
 
 def _outcomes(
@@ -250,10 +268,10 @@ def _outcomes(
 ) -> dict[int | None, Outcome]:
     return {
         label: Outcome(
-            part.decide(own) if decisions is None else decisions,
+            part.decide(part_predictions) if decisions is None else decisions,
             part.truth(y),
-            part.ranking_scores(own) if part.is_binary else None,
+            part.ranking_scores(part_predictions) if part.is_binary else None,
             chances.get(label),
         )
-        for label, part, own, y in _deciding_parts(task, predictions, labels)
+        for label, part, part_predictions, y in _deciding_parts(task, predictions, labels)
     }

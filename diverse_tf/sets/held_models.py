@@ -1,4 +1,4 @@
-"""Fitted models as users pass them: one, a list, a dict, or a set that holds some."""
+"""Accept fitted models as users pass them: one, a list, a dict, or a set that holds some."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,18 +16,20 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 
 
 class PooledModels(dict[Any, Any]):
-    """A set's `models`, which remember how they were read."""
+    """This dict holds a set's `models`, and remembers the pool that read their outputs."""
 
     pool: Pool
 
     @classmethod
     def of(cls, pool: Pool, names: list[Any]) -> "PooledModels":
+        """Return the pool's models with these names."""
         models = cls((name, pool.models[name]) for name in names)
         models.pool = replace(pool, models={})
         return models
 
 
 def named(models: Any) -> dict[Any, Any]:
+    """Return the models as a dict by name, or else by position. Refuse an empty collection."""
     if isinstance(models, RashomonSet):
         if models.models is None:
             raise DiverseError("This set holds no models. An audit has `result.importances`.")
@@ -42,13 +44,22 @@ def named(models: Any) -> dict[Any, Any]:
 
 
 def pool_of(models: Any, x: Any, y: Any, task: str) -> Pool:
-    """A set's models keep the columns, classes and threshold that they were admitted with."""
+    """Return the models as a `Pool`.
+
+    A set's models keep the columns, classes and threshold that they were admitted with.
+    """
     if isinstance(models, RashomonSet) and isinstance(models.models, PooledModels):
         return replace(models.models.pool, models=named(models)).deciding_as(models.task)
     task = models.task.kind if isinstance(models, RashomonSet) else task
     threshold = models.threshold if isinstance(models, RashomonSet) else None
-    models, feeds = named(models), {}
+    models = named(models)
+    feeds = {}
     if isinstance(x, pd.DataFrame):
-        feeds = {n: feeds_of(m, Table.of(x, "x"), ColumnRoles()) for n, m in models.items()}
-    samples = {n: output_of(n, m, as_taken(m, x, feeds.get(n))) for n, m in models.items()}
+        feeds = {
+            name: feeds_of(model, Table.of(x, "x"), ColumnRoles()) for name, model in models.items()
+        }
+    samples = {
+        name: output_of(name, model, as_taken(model, x, feeds.get(name)))
+        for name, model in models.items()
+    }
     return replace(Pool.seeing(models, samples, y, task), feeds=feeds, threshold=threshold)

@@ -1,5 +1,7 @@
-"""Validation rows that the model was trained on. If it has memorised them, any change to it looks
-costly there, and the set comes out far too small."""
+"""Detect validation rows that the model was trained on.
+
+If it has memorised them, any change to it looks costly there, and the set comes out far too small.
+"""
 
 import math
 from collections.abc import Mapping
@@ -19,34 +21,39 @@ _WAY_OUT = "Pass validation rows that it was not trained on, with --val (val=)."
 def check_held_out(
     task: Task, splits: Mapping[str, Split], predictions: Mapping[str, np.ndarray]
 ) -> None:
-    """The test rows show what new rows are like. They may stop the audit, but admit no one."""
-    is_drawn = splits["val"].origin is not None
+    """Refuse validation rows that the model has memorised.
+
+    The test rows show what new rows are like. They may stop the audit, but admit no model.
+    """
+    is_from_train = splits["val"].origin is not None
     if splits["test"].labels is None:
-        if is_drawn and task.decides:
+        if is_from_train and task.decides:
             _check_by_confidence(task, predictions)
-        if is_drawn:
+        if is_from_train:
             caveat(
                 "unchecked_val",
                 "Without test labels it is not known whether the model has memorised the rows "
                 f"that were held out of train. If so, the figures are far too low. {_WAY_OUT}",
             )
         return
-    seen, new = (
+    on_seen, on_test = (
         task.row_losses(np.asarray(splits[name].labels), predictions[name])
-        for name in ("train" if is_drawn else "val", "test")
+        for name in ("train" if is_from_train else "val", "test")
     )
-    if _exceeds(new, seen) and (is_drawn or shared_rows(splits["val"], splits["train"])):
+    if _exceeds(on_test, on_seen) and (
+        is_from_train or shared_rows(splits["val"], splits["train"])
+    ):
         raise DiverseError(
             "The validation rows are training rows, and the model fits those clearly better than "
-            f"the test rows (loss {seen.mean():.3g} against {new.mean():.3g}). Judged on them, too "
-            f"few models would count as equally good. {_WAY_OUT}"
+            f"the test rows (loss {on_seen.mean():.3g} against {on_test.mean():.3g}). Judged on "
+            f"them, too few models would count as equally good. {_WAY_OUT}"
         )
 
 
 def _check_by_confidence(task: Task, predictions: Mapping[str, np.ndarray]) -> None:
-    """Memorising pushes rows away from the boundary."""
-    seen, new = (task.softness(predictions[name]) for name in ("train", "test"))
-    if _exceeds(new, seen):
+    """Refuse a model that is surer on train: memorising pushes rows away from the boundary."""
+    on_seen, on_test = (task.softness(predictions[name]) for name in ("train", "test"))
+    if _exceeds(on_test, on_seen):
         raise DiverseError(
             "There are no validation rows, and the model is clearly surer of its training rows "
             f"than of the test rows, so those cannot stand in for them. {_WAY_OUT}"
@@ -54,6 +61,7 @@ def _check_by_confidence(task: Task, predictions: Mapping[str, np.ndarray]) -> N
 
 
 def _exceeds(first: np.ndarray, second: np.ndarray) -> bool:
+    """Return whether the first mean is clearly higher, both by ratio and in standard errors."""
     error = math.sqrt(first.var() / len(first) + second.var() / len(second))
     return first.mean() > max(
         _LOSS_FACTOR * second.mean(), second.mean() + _STANDARD_ERRORS * error

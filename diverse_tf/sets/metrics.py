@@ -1,4 +1,4 @@
-"""Predictive multiplicity metrics (appendix A.1 of the DIVERSE paper).
+"""Compute the predictive multiplicity metrics (appendix A.1 of the DIVERSE paper).
 
 `probs` is always (members, rows, classes). A decision is the most probable class, and the
 lowest such class in a tie. With a `threshold`, it is 1 where class 1's probability is above that.
@@ -31,7 +31,10 @@ __all__ = [
 
 
 def rashomon_ratio(losses: ArrayLike, reference_loss: float, epsilon: float) -> float:
-    """The share of candidates whose loss is at most `epsilon` above the reference's (Eq. A.1)."""
+    """Return the share of candidates with a loss at most `epsilon` above the reference's (Eq.
+
+    A.1).
+    """
     losses = np.asarray(losses, dtype=float)
     if losses.ndim != 1 or not losses.size:
         raise DiverseError(f"losses must hold one loss per candidate; its shape is {losses.shape}.")
@@ -40,7 +43,9 @@ def rashomon_ratio(losses: ArrayLike, reference_loss: float, epsilon: float) -> 
 
 
 def ambiguity(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
-    """The share of rows that some member decides differently from the reference (Eq. A.2).
+    """Return the share of rows that some member decides differently from the reference (Eq.
+
+    A.2).
 
     `reference` is its probabilities, (rows, classes), or its decisions, (rows,).
     """
@@ -48,23 +53,26 @@ def ambiguity(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None
 
 
 def discrepancy(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
-    """The largest share of rows that a single member decides differently (Eq. A.3)."""
+    """Return the largest share of rows that a single member decides differently (Eq. A.3)."""
     return float(_dissent(probs, reference, threshold).discrepancy)
 
 
 def viable_prediction_range(probs: ArrayLike, labels: ArrayLike) -> np.ndarray:
-    """For each row, how far the members' probabilities of its label spread (Eq. A.4). (rows,)."""
+    """Return the range of the members' probabilities of each row's label (Eq. A.4), as (rows,)."""
     probs = _checked(probs)
-    rows, classes = np.arange(probs.shape[1]), _classes_of("labels", labels, probs)
+    rows = np.arange(probs.shape[1])
+    classes = _classes_of("labels", labels, probs)
     lowest, highest = np.full(len(rows), np.inf), np.zeros(len(rows))
     for member in each(probs):
-        of_label = member[rows, classes]
-        lowest, highest = np.minimum(lowest, of_label), np.maximum(highest, of_label)
+        label_probs = member[rows, classes]
+        lowest, highest = np.minimum(lowest, label_probs), np.maximum(highest, label_probs)
     return np.maximum(highest - lowest, 0)
 
 
 def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
-    """Each row's Rashomon capacity in bits (Eq. A.5), proved at most `gap` too low. (rows,).
+    """Return each row's Rashomon capacity in bits (Eq.
+
+    A.5), as (rows,). It is proved to be at most `gap` too low.
 
     >>> rashomon_capacity([[[1.0, 0.0]], [[0.0, 1.0]]])
     array([1.])
@@ -74,7 +82,8 @@ def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
 
 
 def _dissent(probs: ArrayLike, reference: ArrayLike, threshold: float | None) -> Dissent:
-    probs, reference = _checked(probs), np.asarray(reference)
+    probs = _checked(probs)
+    reference = np.asarray(reference)
     task = Classification(probs.shape[2]).deciding_at(threshold)
     if reference.shape == probs.shape[1:]:
         if not np.isfinite(reference).all():

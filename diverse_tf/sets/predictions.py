@@ -1,4 +1,4 @@
-"""The predictions of a reference and some members, and the decisions that follow from them."""
+"""Derive decisions from the predictions of a reference and some members."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -13,7 +13,7 @@ from diverse_tf.tasks import Task
 
 
 class Predictions:
-    """`RashomonSet` describes the attributes."""
+    """This base class turns predictions into decisions. `RashomonSet` describes the attributes."""
 
     reference: np.ndarray
     predictions: np.ndarray
@@ -36,19 +36,19 @@ class Predictions:
         return self.predictions
 
     def decide(self, probs: np.ndarray) -> np.ndarray:
-        """The decisions that these predictions mean, under the set's threshold or top k."""
+        """Return the decisions that these predictions mean, under the set's threshold or top k."""
         if not self.task.decides:
             raise DiverseError("A quantity is no decision. Audit it with a threshold or top_k.")
         return self.task.decide(probs)
 
     def votes(self) -> np.ndarray:
-        """How many members decide each class, (rows, classes); or for each of several labels."""
+        """Count the members that decide each class, (rows, classes), or each of several labels."""
         votes = np.zeros((len(self.reference_decisions), max(self.task.width, 2)), np.int64)
-        for own in self.member_decisions():
-            if own.ndim > 1:
-                votes += own
+        for decisions in self.member_decisions():
+            if decisions.ndim > 1:
+                votes += decisions
             else:
-                votes[np.arange(len(votes)), own] += 1
+                votes[np.arange(len(votes)), decisions] += 1
         return votes
 
     @property
@@ -67,7 +67,7 @@ class Predictions:
         return Dissent(self.reference_decisions).after(self.member_decisions())
 
     def member_decisions(self) -> Iterable[np.ndarray]:
-        """Each member's. They are kept unless they are large, since many figures read them."""
+        """Return each member's decisions. Many metrics read them, so small ones are cached."""
         is_small = len(self) * self.reference_decisions.size <= spill.IN_MEMORY_BYTES // 4
         return self._kept_decisions if is_small else self._decide_each()
 
@@ -79,5 +79,8 @@ class Predictions:
         return map(self.decisions_of, range(len(self)), each(self.predictions))
 
     def decisions_of(self, member: int, predictions: np.ndarray) -> np.ndarray:
-        own = self.own_decisions
-        return self.task.compact_decisions(predictions) if own is None else own[1 + member]
+        """Return a member's decisions: its own if they are stored, else from its `predictions`."""
+        decisions = self.own_decisions
+        return (
+            self.task.compact_decisions(predictions) if decisions is None else decisions[1 + member]
+        )

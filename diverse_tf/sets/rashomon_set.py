@@ -1,4 +1,4 @@
-"""The empirical Rashomon set (Eq. 2), whichever source produced it."""
+"""This module defines the empirical Rashomon set (Eq. 2), whichever source produced it."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -21,19 +21,19 @@ from diverse_tf.tasks import Classification, MultiLabel, Regression, Task
 from diverse_tf.tasks.classification import both_classes
 
 _METRICS: dict[str, Callable[["RashomonSet"], Any]] = {
-    "ambiguity": lambda found: found.dissent.ambiguity,
-    "discrepancy": lambda found: found.dissent.discrepancy,
-    "vpr": lambda found: found.samples["vpr"].mean(),
-    "capacity_bits": lambda found: found.samples["capacity_bits"].mean(),
-    "capacity": lambda found: np.exp2(found.samples["capacity_bits"]).mean(),
-    "prediction_range": lambda found: found.samples["prediction_range"].mean(),
+    "ambiguity": lambda rashomon: rashomon.dissent.ambiguity,
+    "discrepancy": lambda rashomon: rashomon.dissent.discrepancy,
+    "vpr": lambda rashomon: rashomon.samples["vpr"].mean(),
+    "capacity_bits": lambda rashomon: rashomon.samples["capacity_bits"].mean(),
+    "capacity": lambda rashomon: np.exp2(rashomon.samples["capacity_bits"]).mean(),
+    "prediction_range": lambda rashomon: rashomon.samples["prediction_range"].mean(),
 }
 _AS_SHAPED = Regression()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RashomonSet(Predictions):
-    """The candidates, the rule that admits some, and their predictions on test rows.
+    """A set holds the candidates, the rule that admits some, and their test predictions.
 
     Attributes:
         candidates: a row per candidate, with the column that `rule` reads.
@@ -81,14 +81,14 @@ class RashomonSet(Predictions):
 
     @property
     def retrainings(self) -> np.ndarray:
-        """Those of a review that are its last members, by their numbers in the forecast."""
-        is_run = np.asarray(
+        """The forecast's numbers of the retrainings that a review admits, as its last members."""
+        is_retraining = np.asarray(
             self.candidates.get(IS_RETRAINING, np.zeros(len(self.candidates), bool))
         )
-        return np.flatnonzero(admitted(self.rule, self.candidates)[is_run])
+        return np.flatnonzero(admitted(self.rule, self.candidates)[is_retraining])
 
     def within(self, epsilon: float) -> "RashomonSet":
-        """The set at a smaller `epsilon`, from the same candidates."""
+        """Return the set at a smaller `epsilon`, from the same candidates."""
         if not isinstance(self.rule, Rule):
             raise DiverseError(
                 "This set was not admitted by a loss. Make another with from_models."
@@ -104,16 +104,16 @@ class RashomonSet(Predictions):
                 predictions = stacked(members, (int(kept.sum()), *self.reference.shape), None)
             else:
                 predictions = self.predictions[kept]
-            own = None if self.own_decisions is None else self.own_decisions[[True, *kept]]
+            decisions = None if self.own_decisions is None else self.own_decisions[[True, *kept]]
             return replace(
-                self, rule=rule, predictions=predictions, models=models, own_decisions=own
+                self, rule=rule, predictions=predictions, models=models, own_decisions=decisions
             )
-        same = replace(self, rule=rule)
-        vars(same)["samples"] = self.samples  # spares solving for the capacities again
-        return same
+        unchanged = replace(self, rule=rule)
+        vars(unchanged)["samples"] = self.samples  # spares solving for the capacities again
+        return unchanged
 
     def candidate_table(self) -> pd.DataFrame:
-        """`candidates`, led by whether each is a member, by its number, or by why it is none."""
+        """Return `candidates`, led by whether each is a member, its index, and what rejected it."""
         numbers = np.full(len(self.candidates), -1)
         numbers[self.members] = np.arange(len(self))
         leading = {
@@ -125,21 +125,25 @@ class RashomonSet(Predictions):
         return pd.concat([pd.DataFrame(leading, self.candidates.index), self.candidates], axis=1)
 
     def for_label(self, label: int) -> "RashomonSet":
-        """For several labels per row: the same members as classifiers of one, counted from 0."""
+        """Return the members of a multi-label set as classifiers of one label, counted from 0."""
         if not isinstance(self.task, MultiLabel):
             raise DiverseError("This set has one decision per row, not several labels.")
         label = check_integer("label", label, 0, self.task.labels - 1)
-        members = (both_classes(own[None, :, label]) for own in each(self.predictions))
+        members = (both_classes(probs[None, :, label]) for probs in each(self.predictions))
+        reference = both_classes(self.reference[:, label])
         return replace(
             self,
-            reference=(reference := both_classes(self.reference[:, label])),
+            reference=reference,
             predictions=stacked(members, (len(self), *reference.shape), None),
             labels=None if self.labels is None else self.labels[:, label].astype(np.int64),
             task=self.task.of_one_label,
         )
 
     def pairwise_disagreement(self) -> float | None:
-        """The mean share of rows on which two members differ. None with fewer than two."""
+        """Return the mean share of rows on which two members differ.
+
+        It is None with fewer than two members, or if the task makes no decisions.
+        """
         if (count := len(self)) < 2 or not self.task.decides:
             return None
         if isinstance(self.task, MultiLabel):
@@ -149,27 +153,34 @@ class RashomonSet(Predictions):
         return float(differing.mean() / (count * (count - 1)))
 
     def distinct_members(self) -> int:
-        """How many different sets of decisions the members make, or else of predictions."""
+        """Count the members that differ in their decisions or, with none, in their predictions."""
         members = self.member_decisions() if self.task.decides else each(self.predictions)
-        return len({hashlib.sha256(own.tobytes()).digest() for own in members})
+        return len({hashlib.sha256(outputs.tobytes()).digest() for outputs in members})
 
     def growth(self) -> pd.DataFrame:
-        """Ambiguity and discrepancy of the first 1, 2, ... members. While they rise, search on."""
-        dissent, lines = Dissent(self.reference_decisions), []
+        """Return the ambiguity and discrepancy of the first 1, 2, ... members.
+
+        While they still rise, it pays to search on.
+        """
+        dissent = Dissent(self.reference_decisions)
+        lines = []
         for count, decisions in enumerate(self.member_decisions(), 1):
             dissent.add(decisions)
             lines.append((count, dissent.ambiguity, dissent.discrepancy))
         return pd.DataFrame(lines, columns=["members", "ambiguity", "discrepancy"])
 
     def metrics(self) -> dict[str, float | None]:
-        """The set's size and multiplicity. Without another model than the reference it measures
-        nothing, and gives None."""
+        """Return the set's size and multiplicity.
+
+        The multiplicity metrics are None if the set holds no model but the reference.
+        """
         return {
             "candidates": len(self.candidates),
             "members": len(self),
             "rashomon_ratio": len(self) / len(self.candidates),  # Eq. A.1
             **{
-                k: float(_METRICS[k](self)) if self.is_measured else None for k in self.task.metrics
+                name: float(_METRICS[name](self)) if self.is_measured else None
+                for name in self.task.metrics
             },
         }
 
@@ -177,7 +188,9 @@ class RashomonSet(Predictions):
     def samples(self) -> pd.DataFrame:
         """A row per test row: the reference's decision, and how far the members depart from it."""
         labels = range(self.task.labels if isinstance(self.task, MultiLabel) else 0)
-        return samples_of(self, [self.for_label(k).samples for k in labels], self.is_measured)
+        return samples_of(
+            self, [self.for_label(label).samples for label in labels], self.is_measured
+        )
 
     @property
     def is_measured(self) -> bool:
@@ -185,14 +198,17 @@ class RashomonSet(Predictions):
         return len(self) > np.sum(self.candidates.get(IS_REFERENCE, 0))
 
     def with_rules(self, own: Sequence[np.ndarray | None]) -> "RashomonSet":
-        """`deciding`, where only some of the models have decisions of their own."""
+        """Return the set as `deciding` does, with None for a model without a rule of its own."""
         if all(decisions is None for decisions in own):
             return self
-        usual = self.reference_decisions, *self.member_decisions()
-        every = [plain if ruled is None else ruled for ruled, plain in zip(own, usual, strict=True)]
-        return self.deciding(np.array(every, np.min_scalar_type(self.task.width)))
+        defaults = self.reference_decisions, *self.member_decisions()
+        merged = [
+            default if custom is None else custom
+            for custom, default in zip(own, defaults, strict=True)
+        ]
+        return self.deciding(np.array(merged, np.min_scalar_type(self.task.width)))
 
     def deciding(self, own: np.ndarray) -> "RashomonSet":
-        """With these `own_decisions`, unless they follow from the predictions."""
-        usual = [self.reference_decisions, *self.member_decisions()]
-        return self if np.array_equal(usual, own) else replace(self, own_decisions=own)
+        """Return the set with these `own_decisions`, unless they follow from the predictions."""
+        defaults = [self.reference_decisions, *self.member_decisions()]
+        return self if np.array_equal(defaults, own) else replace(self, own_decisions=own)

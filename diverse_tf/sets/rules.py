@@ -1,4 +1,4 @@
-"""Admission: which candidates count as equally good."""
+"""Admission rules decide which candidates count as equally good."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +12,7 @@ from diverse_tf.sets.guards import TEMPERED_LOSS, Guard, Yardstick
 
 # A column of the candidate table, for a source whose reference is one of the candidates.
 IS_REFERENCE = "is_reference"
-# One of a review's, whose retrainings follow the candidates of its search.
+# A column of a review's table, in which the retrainings follow the candidates of the search.
 IS_RETRAINING = "is_retraining"
 
 Candidates: TypeAlias = pd.DataFrame | Mapping[str, np.ndarray]
@@ -27,17 +27,19 @@ class _Guarded:
     guards: tuple[Guard, ...] = ()
 
     def admits(self, values: ArrayLike, /) -> np.ndarray:
+        """Return whether each value of `column` passes, leaving the guards aside."""
         return np.ones(np.shape(values), bool)
 
     def under(self, yardstick: Yardstick) -> Self:
+        """Return the rule with the yardstick's guards, if those are enforced."""
         return replace(self, guards=yardstick.guards if yardstick.is_enforced else ())
 
     def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
-        """Whether each candidate passes each part of the rule, by that part's name."""
-        is_run = np.asarray(candidates.get(IS_RETRAINING, False))
+        """Return whether each candidate passes each part of the rule, by that part's name."""
+        is_retraining = np.asarray(candidates.get(IS_RETRAINING, False))
         guarded = {
             guard.name: guard.holds(candidates[guard.column])
-            | (is_run & (not guard.judges_retrainings))
+            | (is_retraining & (not guard.judges_retrainings))
             for guard in self.guards
         }
         return {self.kind: self.admits(candidates[self.column]), **guarded}
@@ -61,10 +63,11 @@ class Rule(_Guarded):
 
     @property
     def slack(self) -> float:
+        """How far the loss may rise, in absolute terms."""
         return self.epsilon * self.reference_loss if self.relative else self.epsilon
 
     def rise(self, losses: ArrayLike) -> np.ndarray:
-        """In the terms of `epsilon`."""
+        """Return how far each loss is above the reference's, in the units of `epsilon`."""
         scale = (self.reference_loss or 1) if self.relative else 1
         return (np.asarray(losses) - self.reference_loss) / scale
 
@@ -109,28 +112,33 @@ _RULES: dict[str, Any] = {rule.kind: rule for rule in (Rule, Threshold, Everyone
 
 
 def admitted(rule: AnyRule, candidates: Candidates) -> np.ndarray:
-    """Whether each candidate is a member. A reference that is among them always is."""
+    """Return whether each candidate is a member. A reference that is among them always is."""
     passes = np.all(list(rule.tests(candidates).values()), axis=0)
     return passes | np.asarray(candidates.get(IS_REFERENCE, False))
 
 
 def rejections(rule: AnyRule, candidates: pd.DataFrame) -> list[str | None]:
-    """For each candidate that is no member, the parts of the rule that it fails."""
+    """Return the parts of the rule that each candidate fails, or None for a member."""
     names, passes = zip(*rule.tests(candidates).items(), strict=True)
     lines = zip(admitted(rule, candidates), np.transpose(passes), strict=True)
-    return [None if ok else ", ".join(np.array(names)[~own]) for ok, own in lines]
+    return [
+        None if is_member else ", ".join(np.array(names)[~passed]) for is_member, passed in lines
+    ]
 
 
 def rule_to_json(rule: AnyRule) -> dict[str, Any]:
+    """Return the rule as a run stores it."""
     return {"rule": rule.kind, **asdict(rule), "guards": [*map(asdict, rule.guards)]}
 
 
 def rule_from_json(stored: Mapping[str, Any]) -> AnyRule:
+    """Rebuild a rule from the output of `rule_to_json`."""
     fields = {**stored, "guards": tuple(Guard(**guard) for guard in stored["guards"])}
     return _RULES[fields.pop("rule")](**fields)
 
 
 def guard_facts(rule: AnyRule, candidates: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return each guard's metric, reference value and bounds, and how many candidates fail it."""
     tests = rule.tests(candidates)
     return [
         {"figure": guard.figure, "label": guard.label, "reference": guard.reference}

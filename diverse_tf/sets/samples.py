@@ -1,4 +1,4 @@
-"""The table with a line per test row, for each kind of task."""
+"""Build a set's table of test rows, for each kind of task."""
 
 from typing import Any
 
@@ -16,98 +16,119 @@ ByName = dict[str, Any]
 
 
 def nullable(indices: np.ndarray) -> pd.arrays.IntegerArray:
+    """Return the indices as a pandas array in which the negative ones are missing."""
     return pd.arrays.IntegerArray(indices.astype(np.int64), mask=indices < 0)
 
 
-def samples_of(found: Predictions, by_label: list[pd.DataFrame], is_measured: bool) -> pd.DataFrame:
-    """`by_label` has this table for each of several labels."""
-    own = _of_several_labels(found, by_label) if by_label else _BY_KIND[found.task.kind](found)
-    columns = {"row": np.arange(len(found.reference)), **own}
-    table = pd.DataFrame(columns | _ranks(found))
+def samples_of(
+    rashomon: Predictions, by_label: list[pd.DataFrame], is_measured: bool
+) -> pd.DataFrame:
+    """Return the table with a row per test row.
+
+    For a multi-label task, `by_label` holds this table for each label.
+    """
+    if by_label:
+        task_columns = _of_several_labels(rashomon, by_label)
+    else:
+        task_columns = _BY_KIND[rashomon.task.kind](rashomon)
+    columns = {"row": np.arange(len(rashomon.reference)), **task_columns}
+    table = pd.DataFrame(columns | _ranks(rashomon))
     if not is_measured:
-        table[table.filter(regex="^(disagreement|vpr|capacity_bits|prediction_range)").columns] = (
-            np.nan
-        )
+        unmeasured = table.filter(regex="^(disagreement|vpr|capacity_bits|prediction_range)")
+        table[unmeasured.columns] = np.nan
     return table
 
 
-def _of_classes(found: Predictions) -> ByName:
-    decisions, flips = found.reference_decisions, _flips(found)
-    rows, labels = np.arange(len(decisions)), decisions if found.labels is None else found.labels
+def _of_classes(rashomon: Predictions) -> ByName:
+    decisions = rashomon.reference_decisions
+    flips = _flips(rashomon)
+    rows = np.arange(len(decisions))
+    labels = decisions if rashomon.labels is None else rashomon.labels
     return {
-        "label": nullable(np.full(len(rows), -1) if found.labels is None else labels),
+        "label": nullable(np.full(len(rows), -1) if rashomon.labels is None else labels),
         "reference_class": decisions,
-        "reference_probability": found.reference[rows, decisions].astype(float),
-        "score": found.reference[rows, 1 if found.task.is_binary else decisions].astype(float),
+        "reference_probability": rashomon.reference[rows, decisions].astype(float),
+        "score": rashomon.reference[rows, 1 if rashomon.task.is_binary else decisions].astype(
+            float
+        ),
         "disagreement": flips.pop("disagreement"),
-        "vpr": metrics.viable_prediction_range(found.probabilities, labels),
-        "capacity_bits": metrics.rashomon_capacity(found.probabilities),
+        "vpr": metrics.viable_prediction_range(rashomon.probabilities, labels),
+        "capacity_bits": metrics.rashomon_capacity(rashomon.probabilities),
         **flips,
     }
 
 
-def _of_a_quantity(found: Predictions) -> ByName:
-    lowest, highest = np.full((2, len(found.reference)), np.nan)
-    for values in each(found.predictions):
+def _of_a_quantity(rashomon: Predictions) -> ByName:
+    lowest, highest = np.full((2, len(rashomon.reference)), np.nan)
+    for values in each(rashomon.predictions):
         lowest, highest = np.fmin(lowest, values), np.fmax(highest, values)
     columns = {
-        "label": np.nan if found.labels is None else found.labels,
-        "reference_prediction": found.reference,
+        "label": np.nan if rashomon.labels is None else rashomon.labels,
+        "reference_prediction": rashomon.reference,
         "lowest": lowest,
         "highest": highest,
         "prediction_range": highest - lowest,
     }
-    if found.task.decides:
-        columns |= {"reference_class": found.reference_decisions, **_flips(found)}
+    if rashomon.task.decides:
+        columns |= {"reference_class": rashomon.reference_decisions, **_flips(rashomon)}
     return columns
 
 
-def _of_several_labels(found: Predictions, tables: list[pd.DataFrame]) -> ByName:
+def _of_several_labels(rashomon: Predictions, tables: list[pd.DataFrame]) -> ByName:
     """A row is contested if any label is. Its VPR and capacity are the means over the labels."""
-    means = {name: np.mean([t[name] for t in tables], axis=0) for name in ("vpr", "capacity_bits")}
-    flips = _flips(found)
+    means = {
+        name: np.mean([table[name] for table in tables], axis=0)
+        for name in ("vpr", "capacity_bits")
+    }
+    flips = _flips(rashomon)
     columns = {"disagreement": flips.pop("disagreement"), **means, **flips}
     for label, table in enumerate(tables):
-        own = table.drop(columns=["row", "flipping_member", "flipped_to"])
-        columns |= own.add_suffix(f"_{label}").to_dict("series")
+        label_columns = table.drop(columns=["row", "flipping_member", "flipped_to"])
+        columns |= label_columns.add_suffix(f"_{label}").to_dict("series")
     return columns
 
 
-def _flips(found: Predictions) -> ByName:
-    """Of the members that flip a row, the firmest is named: its flip survives an export."""
-    dissent, count = Dissent(before := found.reference_decisions), len(found.reference)
-    flipper, flipped_to, firmest = (
-        np.full(count, -1),
-        np.full(before.shape, -1),
-        np.full(count, -1.0),
-    )
-    members = zip(each(found.predictions), found.member_decisions(), strict=True)
-    for index, (member, choice) in enumerate(members):
-        rows = np.flatnonzero(dissent.add(choice))
-        margin = found.task.firmness(member, rows, before)
-        firmer = rows[is_firmer := margin > firmest[rows]]
-        flipper[firmer], flipped_to[firmer] = index, choice[firmer]
-        firmest[firmer] = margin[is_firmer]
+def _flips(rashomon: Predictions) -> ByName:
+    """Return the columns on flipped decisions.
+
+    Of the members that flip a row, the one with the widest margin is named, since its flip survives
+    an export.
+    """
+    reference_decisions = rashomon.reference_decisions
+    dissent = Dissent(reference_decisions)
+    count = len(rashomon.reference)
+    flipper = np.full(count, -1)
+    flipped_to = np.full(reference_decisions.shape, -1)
+    best_margin = np.full(count, -1.0)
+    members = zip(each(rashomon.predictions), rashomon.member_decisions(), strict=True)
+    for index, (member, decisions) in enumerate(members):
+        rows = np.flatnonzero(dissent.add(decisions))
+        margin = rashomon.task.firmness(member, rows, reference_decisions)
+        is_firmer = margin > best_margin[rows]
+        firmer = rows[is_firmer]
+        flipper[firmer] = index
+        flipped_to[firmer] = decisions[firmer]
+        best_margin[firmer] = margin[is_firmer]
     columns = {
-        "disagreement": dissent.against / max(len(found), 1),
+        "disagreement": dissent.against / max(len(rashomon), 1),
         "flipping_member": nullable(flipper),
     }
-    if before.ndim > 1:
+    if reference_decisions.ndim > 1:
         return columns
-    votes = 2 * found.votes()
-    votes[np.arange(count), before] += 1  # the reference settles a tie
+    votes = 2 * rashomon.votes()
+    votes[np.arange(count), reference_decisions] += 1  # the reference settles a tie
     return columns | {"flipped_to": nullable(flipped_to), "majority_class": votes.argmax(axis=1)}
 
 
-def _ranks(found: Predictions) -> ByName:
-    """Under top k. The best and the worst are over the reference and the members."""
-    if found.task.top_share is None:
+def _ranks(rashomon: Predictions) -> ByName:
+    """Return the ranks under top k. The best and worst are over the reference and the members."""
+    if rashomon.task.top_share is None:
         return {}
-    best = worst = own = ranks(found.task.ranking_scores(found.reference))
-    for member in each(found.predictions):
-        places = ranks(found.task.ranking_scores(member))
-        best, worst = np.minimum(best, places), np.maximum(worst, places)
-    return {"rank": own, "best_rank": best, "worst_rank": worst}
+    best = worst = reference_ranks = ranks(rashomon.task.ranking_scores(rashomon.reference))
+    for member in each(rashomon.predictions):
+        member_ranks = ranks(rashomon.task.ranking_scores(member))
+        best, worst = np.minimum(best, member_ranks), np.maximum(worst, member_ranks)
+    return {"rank": reference_ranks, "best_rank": best, "worst_rank": worst}
 
 
 _BY_KIND = {
