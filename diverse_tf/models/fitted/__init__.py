@@ -1,1 +1,1 @@
-"""Models of any library that can only predict, and predictions that were made elsewhere."""
+"""Adapt models of any library that can only predict, and predictions that were made elsewhere."""

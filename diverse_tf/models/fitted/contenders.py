@@ -1,4 +1,4 @@
-"""Models that were fitted elsewhere, or their predictions, as they come from `prepare`."""
+"""Hold models that were fitted elsewhere, or their predictions, as `prepare` returns them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,12 +14,13 @@ from diverse_tf.tasks import Task
 
 @dataclass(frozen=True, eq=False)
 class Contenders:
-    """
+    """These are the candidates of a comparison: fitted models, or stored predictions.
+
     Attributes:
         predict: a model's predictions on a split, both by name.
         only_decisions: the names of those that give no scores.
         pool, x: the models, and each split as they take it. Stored predictions have neither.
-        narrowed: between such an x and a split's inputs.
+        narrowed: converts between such an x and a split's inputs.
     """
 
     names: list[Any]
@@ -39,12 +40,17 @@ class Contenders:
             )
 
     def decide(self, name: Any, split: str) -> np.ndarray:
+        """Return a model's decisions on a split, which are computed once."""
         if (name, split) not in self._decisions:
-            own = self.predict(name, split)
-            own = self.pool.decide(name, self.x[split], own) if self.pool else self.task.decide(own)
-            self._decisions[name, split] = own.astype(np.min_scalar_type(self.task.width))
+            predictions = self.predict(name, split)
+            if self.pool:
+                decisions = self.pool.decide(name, self.x[split], predictions)
+            else:
+                decisions = self.task.decide(predictions)
+            self._decisions[name, split] = decisions.astype(np.min_scalar_type(self.task.width))
         return self._decisions[name, split]
 
     def check_name(self, reference: Any) -> None:
+        """Refuse a reference that is not one of the models."""
         if reference not in self.names:
             raise DiverseError(f"reference {reference!r} is not among {listing(self.names)}.")

@@ -1,4 +1,4 @@
-"""The form of a fitted model's x, as JSON, so that stored rows can be given to it again."""
+"""Record the form of a fitted model's x as JSON, so that it can be given stored rows again."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from diverse_tf.errors import DiverseError
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Between an x and a split's inputs.
+    """A layout converts between a model's x and a split's inputs.
 
     Attributes:
         gaps: by the position of an input, how a missing text is spelt in a run up to format 3.
@@ -28,18 +28,21 @@ class Layout:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
+        """Rebuild a layout from the output of `to_json`."""
         template = None
         if (columns := stored["columns"]) is not None:
             template = pd.concat([*map(_blank, columns)], axis=1)
         return cls(Narrowed(template, stored["unread"]), stored["is_sparse"], stored["gaps"])
 
     def to_json(self) -> dict[str, Any]:
-        """It holds nothing of a column that is not read, but its name and kind."""
-        template, unread = self.narrowed.template, [*self.narrowed.unread]
+        """Return the layout as JSON. Of an unread column it holds only the name and the dtype."""
+        template = self.narrowed.template
+        unread = [*self.narrowed.unread]
         columns = None
         if isinstance(template, pd.DataFrame):
             columns = [
-                _described(own, at in unread) for at, (_, own) in enumerate(template.items())
+                _described(column, position in unread)
+                for position, (_, column) in enumerate(template.items())
             ]
         return {
             "columns": columns,
@@ -49,6 +52,7 @@ class Layout:
         }
 
     def inputs_of(self, x: Any, name: str) -> tuple[np.ndarray, ...]:
+        """Return `x` as a split's inputs. Refuse what is neither a table nor an array."""
         if sparse.issparse(x):
             return (dense(x),)
         if isinstance(self.narrowed.template, pd.DataFrame) and isinstance(x, np.ndarray):
@@ -58,23 +62,26 @@ class Layout:
         return inputs
 
     def x_of(self, inputs: Sequence[Any]) -> Any:
+        """Return a split's inputs in the form of the model's x."""
         if not self.is_sparse:
-            return self.narrowed.whole([self._decoded(x, str(at)) for at, x in enumerate(inputs)])
+            return self.narrowed.whole(
+                [self._decoded(x, str(position)) for position, x in enumerate(inputs)]
+            )
         [rows] = inputs
         is_a_view = sparse.issparse(getattr(rows, "array", None))
         return rows.array[rows.rows] if is_a_view else sparse.csr_matrix(np.asarray(rows))
 
-    def _decoded(self, array: np.ndarray, at: str) -> np.ndarray:
+    def _decoded(self, array: np.ndarray, position: str) -> np.ndarray:
         if array.dtype.kind != "S":
             return np.asarray(array)
         texts = np.char.decode(array).astype(object)
-        for spelling in self.gaps.get(at, ()):
+        for spelling in self.gaps.get(position, ()):
             texts[texts == spelling] = None if spelling == "None" else np.nan
         return texts
 
 
 def as_rows(x: Any) -> Any:
-    """A list or a Series as an array. Text stays objects, which take no room for padding."""
+    """Return a list or a Series as an array. Text stays objects, which need no padding."""
     if not isinstance(x, list | tuple | pd.Series):
         return x
     return np.asarray(x, object if isinstance(next(iter(x), None), str) else None)
@@ -82,19 +89,21 @@ def as_rows(x: Any) -> Any:
 
 def _described(column: pd.Series, is_unread: bool) -> dict[str, Any]:
     name = column.name if isinstance(column.name, str) else int(column.name)
-    if not isinstance(kind := column.dtype, pd.CategoricalDtype):
-        return {"name": name, "dtype": str(kind)}
-    values = kind.categories if kind.categories.dtype.kind in "biuf" else kind.categories.map(str)
-    own = {"categories": values.tolist(), "ordered": kind.ordered}
-    if isinstance(kind.categories, pd.IntervalIndex):
-        own["are_intervals"] = True
-    return {"name": name, "dtype": "object"} if is_unread else {"name": name, **own}
+    if not isinstance(dtype := column.dtype, pd.CategoricalDtype):
+        return {"name": name, "dtype": str(dtype)}
+    values = (
+        dtype.categories if dtype.categories.dtype.kind in "biuf" else dtype.categories.map(str)
+    )
+    categorical = {"categories": values.tolist(), "ordered": dtype.ordered}
+    if isinstance(dtype.categories, pd.IntervalIndex):
+        categorical["are_intervals"] = True
+    return {"name": name, "dtype": "object"} if is_unread else {"name": name, **categorical}
 
 
 def _blank(column: Mapping[str, Any]) -> pd.Series:
     if "categories" in column:
         names = column["categories"]
         categories = [*map(interval_of, names)] if column.get("are_intervals") else names
-        kind = pd.CategoricalDtype(categories, column["ordered"])
-        return pd.Series([None], dtype=kind, name=column["name"])
+        dtype = pd.CategoricalDtype(categories, column["ordered"])
+        return pd.Series([None], dtype=dtype, name=column["name"])
     return pd.Series([0], name=column["name"]).astype(column["dtype"])

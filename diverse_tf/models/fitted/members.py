@@ -1,4 +1,4 @@
-"""Members that are the user's own fitted models."""
+"""Store and run members that are the user's own fitted models."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +28,10 @@ MODEL_FILE = "compared_{}"
 
 @dataclass(frozen=True, eq=False)
 class FittedMembers(Members):
-    """`weights` is a hash of them as they were measured, if all are networks of one library."""
+    """These members are fitted models in a pool.
+
+    `weights` is a hash of them as they were measured, if all are networks of one library.
+    """
 
     pool: Pool
     names: list[str]
@@ -37,25 +40,29 @@ class FittedMembers(Members):
 
     @classmethod
     def of(cls, pool: Pool, names: list[str], reference: str) -> "FittedMembers":
+        """Return the pool's models with these names as members, and hash their weights."""
         return cls(pool, names, reference, _weights([pool.models[name] for name in names]))
 
     @classmethod
     def restored(cls, described: Mapping[str, Any], models: Sequence[Any]) -> "FittedMembers":
-        names, classes = (
-            list(described["forms"]),
-            described["classes"] and pd.Index(described["classes"]),
-        )
-        feeds = {name: [Feed(**feed) for feed in own] for name, own in described["feeds"].items()}
+        """Rebuild the members from `described` and the loaded models. Refuse changed weights."""
+        names = list(described["forms"])
+        classes = described["classes"] and pd.Index(described["classes"])
+        feeds = {
+            name: [Feed(**feed) for feed in stored_feeds]
+            for name, stored_feeds in described["feeds"].items()
+        }
         if described.get("weights") not in (None, _weights(models)):
             raise DiverseError("The run's model files are not those that were compared.")
         pool = Pool(dict(zip(names, models, strict=True)), described["forms"], classes, feeds)
         return cls(pool, names, described["reference"])
 
     def described(self) -> dict[str, Any]:
-        """For run.json: what `restored` needs besides the models."""
+        """Return, for run.json, what `restored` needs besides the models."""
         if not (adapters := self._adapters):
             return {"kind": "none"}
-        pool, pairs = self.pool, zip(adapters, self._models, strict=True)
+        pool = self.pool
+        pairs = zip(adapters, self._models, strict=True)
         return {
             "kind": "keras" if all(map(is_keras, self._models)) else "models",
             "files": [[adapter.kind, adapter.suffix_of(model)] for adapter, model in pairs],
@@ -63,7 +70,7 @@ class FittedMembers(Members):
             "weights": self.weights,
             "classes": None if pool.classes is None else pool.classes.tolist(),
             "forms": {name: pool.forms[name] for name in self.names},
-            "feeds": {name: [*map(asdict, own)] for name, own in pool.feeds.items()},
+            "feeds": {name: [*map(asdict, feeds)] for name, feeds in pool.feeds.items()},
         }
 
     def save(self, folder: Path) -> None:
@@ -85,12 +92,12 @@ class FittedMembers(Members):
 
     @property
     def _adapters(self) -> list[type[Model]]:
-        """None, unless each model has a kind of file."""
+        """Each model's adapter, or an empty list unless all have a file format."""
         try:
-            every = [*map(adapter_for, self._models)]
+            adapters = [*map(adapter_for, self._models)]
         except DiverseError:  # it can only be called
             return []
-        return every if all(adapter.suffix for adapter in every) else []
+        return adapters if all(adapter.suffix for adapter in adapters) else []
 
     def reader(self, annotations: Annotations) -> FittedReader:
         return FittedReader(self.pool.models, own_feeds=self.pool.feeds)
@@ -111,10 +118,13 @@ class FittedMembers(Members):
         return self.pool.models[self.names[member]]
 
     def row_losses(self, narrowed: Narrowed, rows: Split, chosen: np.ndarray) -> np.ndarray:
-        """`RowLosses`, once it is given the first argument."""
+        """Return each chosen member's loss on each row.
+
+        With `narrowed` bound, this is a `RowLosses`.
+        """
         x, y = narrowed.whole(rows.inputs), np.asarray(rows.labels)
         predictions = (self.pool.predict(self.names[member], x) for member in chosen)
-        return np.array([self.pool.task.row_losses(y, own) for own in predictions])
+        return np.array([self.pool.task.row_losses(y, predicted) for predicted in predictions])
 
 
 def _weights(models: Sequence[Any]) -> str | None:

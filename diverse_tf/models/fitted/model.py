@@ -1,4 +1,4 @@
-"""The adapter for a model of any library that can only predict."""
+"""Adapt a model of any library that can only predict."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -29,12 +29,12 @@ from diverse_tf.tasks import Regression, Task, task_from_json, task_to_json
 
 _NAME = "model"
 _SAMPLE_ROWS = 4096
-_HAIR = 1e-7  # libraries decide 1 at their threshold, and a task only above its own
+_THRESHOLD_MARGIN = 1e-7  # libraries decide 1 at their threshold, and a task only above its own
 
 
 @dataclass(frozen=True, eq=False)
 class FittedModel(Model):
-    """It is read as a compared model is.
+    """This adapter reads a model that can only predict, in the same way as a compared model.
 
     Attributes:
         pool, layout: once it has seen some rows.
@@ -63,15 +63,16 @@ class FittedModel(Model):
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Self]:
-        x = {name: as_rows(own) for name, own in x.items()}
+        x = {name: as_rows(rows) for name, rows in x.items()}
         settled: Settled[Any] = self._reader.settle(x, y, classes)
-        narrowed, feeds = settled.model.narrowed, settled.model.pool.feeds.get(_NAME)
+        narrowed = settled.model.narrowed
+        feeds = settled.model.pool.feeds.get(_NAME)
         if core_of(self.given):  # so that a few rows have all of a column's categories
             narrowed = replace(narrowed, template=as_taken(self.given, narrowed.template, feeds))
         layout = Layout(narrowed, sparse.issparse(next(iter(x.values()))))
         splits = {
-            k: replace(s, inputs=layout.inputs_of(x[k], f"{k} x"))
-            for k, s in settled.splits.items()
+            name: replace(split, inputs=layout.inputs_of(x[name], f"{name} x"))
+            for name, split in settled.splits.items()
         }
         first = next(iter(splits.values()))
         sample = first.take(evenly_spaced(len(first), _SAMPLE_ROWS)).inputs
@@ -101,7 +102,7 @@ class FittedModel(Model):
         return self.layout.x_of(inputs) if self.layout else super().x_of(inputs)
 
     def taken(self, inputs: Sequence[np.ndarray]) -> Any:
-        """What its own `predict` is given."""
+        """Return the inputs in the form that the model's own `predict` takes."""
         return as_taken(self.given, self.x_of(inputs), self.pool.feeds.get(_NAME))
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -133,15 +134,16 @@ class FittedModel(Model):
         return None
 
     def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        own = super().provenance(variants, inputs)
+        record = super().provenance(variants, inputs)
         if isinstance(self.task, Regression) and self.task.error not in (
             "mse",
             self.asked.get("loss"),
         ):
-            own["settings"]["objective"] = self.task.error
-        return own | {"network": own["network"] | self.described()}
+            record["settings"]["objective"] = self.task.error
+        return record | {"network": record["network"] | self.described()}
 
     def described(self) -> dict[str, Any]:
+        """Return what `reopened` needs besides the model, as JSON."""
         pool = self.pool
         return {
             "task": task_to_json(self.task),
@@ -154,32 +156,43 @@ class FittedModel(Model):
 
     @classmethod
     def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
-        task = task_from_json((own := asked["network"])["task"])
-        feeds = {_NAME: [Feed(**feed) for feed in own["feeds"]]} if own["feeds"] else {}
-        models, classes = {_NAME: scoring(plain)}, own["classes"] and pd.Index(own["classes"])
-        pool, rule = Pool(models, {_NAME: own["form"]}, classes, feeds), {}
-        if own["has_rule"]:
-            pool, rule = pool.deciding_as(task), {k: asked[k] for k in ("threshold", "top_k")}
-        known = FittedReader(models, own_feeds=feeds), pool, Layout.from_json(own["layout"])
+        stored = asked["network"]
+        task = task_from_json(stored["task"])
+        feeds = {_NAME: [Feed(**feed) for feed in stored["feeds"]]} if stored["feeds"] else {}
+        models = {_NAME: scoring(plain)}
+        classes = stored["classes"] and pd.Index(stored["classes"])
+        pool = Pool(models, {_NAME: stored["form"]}, classes, feeds)
+        rule = {}
+        if stored["has_rule"]:
+            pool = pool.deciding_as(task)
+            rule = {key: asked[key] for key in ("threshold", "top_k")}
+        reader = FittedReader(models, own_feeds=feeds)
+        layout = Layout.from_json(stored["layout"])
         rows = evenly_spaced(len(inputs[0]), _SAMPLE_ROWS)
-        return cls(plain, rule, None, task, *known, [array[rows] for array in inputs])
+        return cls(plain, rule, None, task, reader, pool, layout, [array[rows] for array in inputs])
 
     @property
     def _reader(self) -> FittedReader:
-        own = {"models": {_NAME: scoring(self.given)}, "will_be_refitted": True}
-        return self.reader or options_of(FittedReader, {**self.asked, **own})
+        overrides = {"models": {_NAME: scoring(self.given)}, "will_be_refitted": True}
+        return self.reader or options_of(FittedReader, {**self.asked, **overrides})
 
     def _own_task(self) -> Task:
-        """With the threshold at which it decides, if that is one."""
+        """Return the task with the model's own threshold, if one explains its decisions."""
         task = self.task
-        if not task.is_binary or (decided := self.own_decisions(self.sample)) is None:
+        if not task.is_binary or (decisions := self.own_decisions(self.sample)) is None:
             return task
-        chances = self.predict(self.sample)[:, 1]
-        low, high = chances[decided == 0].max(initial=0), chances[decided == 1].min(initial=1)
-        named = [
-            form for own in named_thresholds(self.given) for form in (own, 1 - own, expit(own))
+        probs = self.predict(self.sample)[:, 1]
+        low = probs[decisions == 0].max(initial=0)
+        high = probs[decisions == 1].min(initial=1)
+        declared = [
+            form
+            for cutoff in named_thresholds(self.given)
+            for form in (cutoff, 1 - cutoff, expit(cutoff))
         ]
-        fitting = next((own for own in (*named, 0.5) if low <= own <= high), (low + high) / 2)
-        if fitting == 0.5 or low >= high:
+        threshold = next(
+            (cutoff for cutoff in (*declared, 0.5) if low <= cutoff <= high), (low + high) / 2
+        )
+        if threshold == 0.5 or low >= high:
             return task
-        return task.deciding_at(float(np.clip(fitting - _HAIR * (fitting == high), 1e-6, 1 - 1e-6)))
+        margin = _THRESHOLD_MARGIN * (threshold == high)
+        return task.deciding_at(float(np.clip(threshold - margin, 1e-6, 1 - 1e-6)))

@@ -1,4 +1,4 @@
-"""Running a model of any library, and reading its output as the task's predictions."""
+"""Run a model of any library, and read its output as the task's predictions."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +23,7 @@ _BATCH_ROWS = 1024
 
 @dataclass(frozen=True)
 class ByMargins:
-    """A classifier without probabilities, whose `decision_function` stands for their logits."""
+    """This wraps a classifier without probabilities, reading its `decision_function` as logits."""
 
     model: Any
 
@@ -36,77 +36,98 @@ class ByMargins:
 
 
 def scoring(model: Any) -> Any:
-    """For a verb that needs a loss. Bare decisions have none that means much."""
+    """Wrap a classifier that has only margins, so that it gives probabilities.
+
+    This is for a verb that needs a loss: bare decisions have none that means much.
+    """
     has_margins = hasattr(model, "decision_function") and hasattr(model, "classes_")
     return ByMargins(model) if has_margins and not hasattr(model, "predict_proba") else model
 
 
 def bare(model: Any) -> Any:
-    """The reverse of `scoring`."""
+    """Return the model without the wrapper that `scoring` may have added."""
     return model.model if isinstance(model, ByMargins) else model
 
 
 def classes_of(model: Any) -> Any:
-    """Those that it declares, or None. A CatBoost regressor declares an empty list."""
-    own = getattr(model, "classes_", None)
-    return own if own is not None and len(own) else None
+    """Return the classes that a model declares, or None.
+
+    A CatBoost regressor declares an empty list.
+    """
+    declared = getattr(model, "classes_", None)
+    return declared if declared is not None and len(declared) else None
 
 
-def places_among(own: Any, classes: pd.Index) -> np.ndarray:
-    """Where these classes are. A model that only numbers them has them in that same order."""
-    own = np.asarray(own)
-    is_truth = own.dtype == bool and classes.dtype != bool
-    found = classes.get_indexer(own.astype(int) if is_truth else own)
-    if (found < 0).any() and own.dtype.kind in "biuf" and np.isin(own, range(len(classes))).all():
-        return own.astype(int)
-    return found
+def places_among(labels: Any, classes: pd.Index) -> np.ndarray:
+    """Return the position of each label in `classes`, or -1.
+
+    A model that only numbers its classes has them in that same order.
+    """
+    labels = np.asarray(labels)
+    is_boolean = labels.dtype == bool and classes.dtype != bool
+    positions = classes.get_indexer(labels.astype(int) if is_boolean else labels)
+    if (
+        (positions < 0).any()
+        and labels.dtype.kind in "biuf"
+        and np.isin(labels, range(len(classes))).all()
+    ):
+        return labels.astype(int)
+    return positions
 
 
 def is_keras(model: Any) -> bool:
+    """Return whether this is a Keras model, without importing Keras."""
     return hasattr(model, "predict_on_batch")
 
 
 def is_torch(model: Any) -> bool:
+    """Return whether this is a PyTorch module, without importing PyTorch."""
     return hasattr(model, "named_parameters") and not is_keras(model)
 
 
 def torch_adapter() -> Any:
-    """A module has no `predict`, and says nothing of its inputs, so its adapter runs it."""
+    """Return the adapter that runs a module, which has no `predict` and declares no inputs."""
     return adapter_named("torch")
 
 
 def is_model(candidate: Any) -> bool:
-    return callable(candidate) or any(hasattr(candidate, m) for m in ("predict", "predict_proba"))
+    """Return whether this can be called, or has a method that predicts."""
+    return callable(candidate) or any(
+        hasattr(candidate, method) for method in ("predict", "predict_proba")
+    )
 
 
 def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
-    """(rows,) or (rows, columns), as the model gives it."""
+    """Return the model's raw output on `x`, (rows,) or (rows, columns)."""
     if is_torch(model):
         return _run(name, partial(torch_adapter().scores_of, model), x)
     if hasattr(model, "predict_proba"):
-        return _run(name, model.predict_proba, _for(model, x))
-    own = partial(_keras_output, model) if is_keras(model) else getattr(model, "predict", model)
+        return _run(name, model.predict_proba, _protected_rows(model, x))
+    predict = partial(_keras_output, model) if is_keras(model) else getattr(model, "predict", model)
     if not is_keras(model) and (core := core_of(model)) and core.is_native:
-        own = core.output
-    return _run(name, own, _for(model, x))
+        predict = core.output
+    return _run(name, predict, _protected_rows(model, x))
 
 
-def _for(model: Any, x: Any) -> Any:
+def _protected_rows(model: Any, x: Any) -> Any:
     """Return a copy of the rows, unless the model is all a library's code that only reads them."""
     return x if is_keras(model) or core_of(model) else disposable(x)
 
 
 def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np.ndarray | None:
-    """Of a model that gives both. They need not follow from its probabilities: it may have a
-    threshold of its own, anywhere inside."""
+    """Return the class indices from `predict`, for a model that gives probabilities too.
+
+    Otherwise return None. They need not follow from the probabilities: the model may have a
+    threshold of its own, anywhere inside.
+    """
     gives_both = hasattr(model, "predict_proba") and hasattr(model, "predict")
     if classes is None or not gives_both or is_torch(model):
         return None
-    output = _run(name, model.predict, _for(model, x))
+    output = _run(name, model.predict, _protected_rows(model, x))
     if output.ndim > 1 or (output.dtype.kind == "f" and (output % 1).any()):
         return None  # its `predict` gives scores too
-    if (own := classes_of(model)) is not None and not pd.Index(own).equals(classes):
-        return places_among(own, classes)[_indices(name, output, pd.Index(own))]
+    if (declared := classes_of(model)) is not None and not pd.Index(declared).equals(classes):
+        return places_among(declared, classes)[_indices(name, output, pd.Index(declared))]
     return _indices(name, output, classes)
 
 
@@ -132,20 +153,20 @@ def _run(name: Any, function: Any, x: Any) -> np.ndarray:
 
 
 def _row_count(x: Any) -> int | None:
-    """None for a list, which may be of rows or of inputs."""
+    """Return the number of rows, or None for a list, which may be of rows or of inputs."""
     if isinstance(x, dict):
         return next(map(_row_count, x.values()), None)
     return next(iter(getattr(x, "shape", ())), None)
 
 
 def _indices(name: Any, decisions: np.ndarray, classes: pd.Index) -> np.ndarray:
-    if ((found := places_among(decisions, classes)) < 0).any():
+    if ((positions := places_among(decisions, classes)) < 0).any():
         raise DiverseError(f"Model {name!r} gives a class other than {listing(classes)}.")
-    return found
+    return positions
 
 
 def _keras_output(model: Any, x: Any) -> Any:
-    """`predict` refuses arrays of text, and sparse ones for a dense input."""
+    """Run a Keras model, even on what `predict` refuses: text, or sparse rows for a dense input."""
     arrays = arrays_of(x)
     if sparse.issparse(x):
         arrays = (dense(x),)
@@ -186,7 +207,7 @@ def form_of(name: Any, model: Any, sample: np.ndarray, classes: pd.Index | None)
 def converted(
     name: Any, model: Any, output: np.ndarray, form: str, classes: pd.Index | None
 ) -> np.ndarray:
-    """Probabilities with a column for each of `classes`, or else values."""
+    """Return the output as probabilities with a column for each of `classes`, or else as values."""
     if classes is None:
         return output.astype(float)
     if form == "decisions":
@@ -196,30 +217,39 @@ def converted(
     if form == ONE_VS_REST:
         output = output / output.sum(axis=1, keepdims=True)
     probs = np.zeros((len(output), len(classes)))
-    own = places_among(getattr(model, "classes_", classes), classes)
-    probs[:, own] = softmax(output.astype(float), axis=1) if form == "logits" else output
+    positions = places_among(getattr(model, "classes_", classes), classes)
+    probs[:, positions] = softmax(output.astype(float), axis=1) if form == "logits" else output
     return probs
 
 
 def one_hot(decisions: np.ndarray, classes: int) -> np.ndarray:
+    """Return class indices as probabilities of 0 and 1, (rows, classes)."""
     return (decisions[:, None] == np.arange(classes)).astype(float)
 
 
 def note_only_decisions(names: list[Any]) -> None:
+    """Note a caveat that these models, if there are any, give no scores."""
     if names:
-        who = "Model {} gives" if len(names) == 1 else "The models {} give"
+        subject = "Model {} gives" if len(names) == 1 else "The models {} give"
         caveat(
             "only_decisions",
-            f"{who.format(listing(names))} only decisions, so log loss, VPR and capacity "
+            f"{subject.format(listing(names))} only decisions, so log loss, VPR and capacity "
             "mean little.",
         )
 
 
 def note_untrained(model: Any, name: str = "The model") -> None:
-    """A network's random weights may well rank the rows, so its fit need not show this."""
+    """Note a caveat if a network's last bias is all zeros, as it is before training.
+
+    Random weights may well rank the rows, so the checks of its fit can miss this.
+    """
     weights = getattr(model, "weights", None)
-    last = weights[-1] if isinstance(weights, list) and weights else None
-    if last is not None and getattr(last, "name", None) == "bias" and not last.numpy().any():
+    last_weight = weights[-1] if isinstance(weights, list) and weights else None
+    if (
+        last_weight is not None
+        and getattr(last_weight, "name", None) == "bias"
+        and not last_weight.numpy().any()
+    ):
         caveat(
             "untrained",
             f"{name} seems untrained: the bias of its last layer is exactly 0. Check that its "

@@ -1,4 +1,4 @@
-"""Fitted models of any library, as functions with one form of output."""
+"""Run fitted models of any library as functions with one form of output."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -33,7 +33,8 @@ Samples = Mapping[Any, np.ndarray]  # each model's output on the same rows
 
 @dataclass(frozen=True)
 class Pool:
-    """
+    """A pool holds fitted models by name, and knows how to read each one's output.
+
     Attributes:
         forms: what each model's output is.
         classes: the labels that the predictions' columns stand for, or None for regression.
@@ -54,7 +55,7 @@ class Pool:
     def seeing(
         cls, models: dict[Any, Any], samples: Samples, y: Any, task: str, loss: str | None = None
     ) -> "Pool":
-        """What each model's output means is settled here, once. `y` may be None."""
+        """Build a pool, inferring once from `samples` what each output means. `y` may be None."""
         check_choice("task", task, ("auto", Classification.kind, Regression.kind))
         rows = {len(sample) for sample in samples.values()}
         if y is None and len(rows) > 1:
@@ -83,34 +84,38 @@ class Pool:
 
     @property
     def has_rule(self) -> bool:
-        """Whether the user has named one, which overrides the models' own."""
+        """Whether the user has set a threshold or top k, which overrides the models' own rules."""
         return self.threshold is not None or self.top_share is not None
 
     def deciding_as(self, task: Task) -> "Pool":
+        """Return a copy with the threshold or top k of `task`."""
         return replace(self, threshold=task.threshold, top_share=task.top_share)
 
     def predict(self, name: Any, x: Any) -> np.ndarray:
+        """Return a model's predictions on `x`: probabilities, or a regressor's values."""
         return self.read(name, self._run(output_of, name, x))
 
     def decide(self, name: Any, x: Any, predictions: np.ndarray) -> np.ndarray:
-        """As the model itself does, unless the user has named a rule."""
-        own = None if self.has_rule else self.own_decisions(name, x)
-        return self.task.decide(predictions) if own is None else own
+        """Return the decisions that the model itself makes, unless the user has named a rule."""
+        decisions = None if self.has_rule else self.own_decisions(name, x)
+        return self.task.decide(predictions) if decisions is None else decisions
 
     def own_decisions(self, name: Any, x: Any) -> np.ndarray | None:
+        """Return the class indices from a model's `predict`, if it gives probabilities too."""
         return self._run(partial(own_decisions, classes=self.classes), name, x)
 
     def _run(self, function: Callable[..., Any], name: Any, x: Any) -> Any:
         model = self.models[name]
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "X does not have valid feature names")  # said once
+            warnings.filterwarnings("ignore", "X does not have valid feature names")  # noted once
             return function(name, model, as_taken(model, x, self.feeds.get(name)))
 
     def read(self, name: Any, output: np.ndarray) -> np.ndarray:
+        """Convert a model's raw output to predictions."""
         return converted(name, self.models[name], output, self.forms[name], self.classes)
 
     def targets(self, y: Any, name: str = "y") -> np.ndarray:
-        """Class indices, or finite values."""
+        """Return the labels as class indices, or as finite values for regression."""
         y = np.asarray(y)
         y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
         if self.classes is None or y.ndim == 2 or are_positions(self.classes):
@@ -122,21 +127,32 @@ class Pool:
 
 
 def declared_classes(models: Mapping[Any, Any]) -> pd.Index | None:
-    """Where some models name them and others only number them, the names."""
-    declared = {k: pd.Index(own) for k, m in models.items() if (own := classes_of(m)) is not None}
+    """Return the sorted union of the classes that the models declare, or None.
+
+    Where some models name them and others only number them, the names are used.
+    """
+    declared = {
+        name: pd.Index(model_classes)
+        for name, model in models.items()
+        if (model_classes := classes_of(model)) is not None
+    }
     if not declared:
         return None
-    first = next((k for k, own in declared.items() if not _are_numbered(own)), next(iter(declared)))
-    classes, named = declared[first], []
-    for name, own in declared.items():
-        if _are_numbered(own) and len(own) == len(classes) and name != first:
+    first = next(
+        (name for name, model_classes in declared.items() if not _are_numbered(model_classes)),
+        next(iter(declared)),
+    )
+    classes = declared[first]
+    named = []
+    for name, model_classes in declared.items():
+        if _are_numbered(model_classes) and len(model_classes) == len(classes) and name != first:
             continue
-        if not {*own} & {*classes}:
+        if not {*model_classes} & {*classes}:
             raise DiverseError(
                 f"Model {first!r} has the classes {listing(classes)}, and {name!r} has "
-                f"{listing(own)}. Fit them to the same labels."
+                f"{listing(model_classes)}. Fit them to the same labels."
             )
-        named.append(np.array(own.tolist()))
+        named.append(np.array(model_classes.tolist()))
     return pd.Index(np.unique(np.concatenate(named)))
 
 
@@ -154,6 +170,7 @@ def _are_numbered(classes: pd.Index) -> bool:
 
 
 def are_positions(classes: pd.Index) -> bool:
+    """Return whether the classes are just 0, 1, 2, ..."""
     return classes.equals(pd.RangeIndex(len(classes)))
 
 
@@ -164,10 +181,12 @@ def _are_decisions(sample: np.ndarray) -> bool:
 def _refuse_unknown_scores(models: Mapping[Any, Any], samples: Samples) -> None:
     for name, model in models.items():
         sample = samples[name]
-        is_told = hasattr(model, "get_params") or (is_keras(model) and getattr(model, "loss", None))
-        is_told = is_told or bool((objective := objective_of(model)) and objective.form)
+        is_declared = hasattr(model, "get_params") or (
+            is_keras(model) and getattr(model, "loss", None)
+        )
+        is_declared = is_declared or bool((objective := objective_of(model)) and objective.form)
         is_score = sample.ndim == 1 and sample.dtype.kind == "f"
-        if is_score and not is_told and (sample.min() < 0 or sample.max() > 1):
+        if is_score and not is_declared and (sample.min() < 0 or sample.max() > 1):
             raise DiverseError(
                 f"Model {name!r} gives numbers that may be logits or a quantity, and there are no "
                 "labels to tell by. Pass task='classification' or task='regression'."
@@ -177,7 +196,7 @@ def _refuse_unknown_scores(models: Mapping[Any, Any], samples: Samples) -> None:
 def _task(models: Mapping[Any, Any], samples: Samples, y: Any) -> str:
     labels = set(pd.unique(np.ravel(y)).tolist())
 
-    def of(name: Any) -> str:
+    def task_of(name: Any) -> str:
         model, sample = models[name], samples[name]
         if classes_of(model) is not None or sample.ndim == 2 or sample.dtype.kind not in "iuf":
             return "classification"
@@ -202,7 +221,7 @@ def _task(models: Mapping[Any, Any], samples: Samples, y: Any) -> str:
             )
         return "regression"
 
-    tasks = {of(name): name for name in models}
+    tasks = {task_of(name): name for name in models}
     if len(tasks) > 1:
         raise DiverseError(
             f"Model {tasks['classification']!r} classifies, but {tasks['regression']!r} regresses."
@@ -211,7 +230,10 @@ def _task(models: Mapping[Any, Any], samples: Samples, y: Any) -> str:
 
 
 def _classes(models: Mapping[Any, Any], samples: Samples, y: Any) -> pd.Index:
-    """Those that a model declares, else the positions of the columns, else the sorted labels."""
+    """Return the classes that a model declares, else the columns' positions, else the labels.
+
+    The labels are sorted.
+    """
     if (declared := declared_classes(models)) is not None:
         return declared
     widths = [sample.shape[1] for sample in samples.values() if sample.ndim == 2]

@@ -1,4 +1,4 @@
-"""Predictions that were made elsewhere, read as probabilities: `prepare` asks it."""
+"""Read predictions that were made elsewhere as probabilities, for `prepare`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,8 +32,10 @@ _SAMPLE_ROWS = 200
 
 @dataclass(frozen=True, eq=False)
 class PredictionsReader:
-    """Each split's x holds the predictions, by model. `on_test` stands in for that of test, which
-    is then only shown in the report."""
+    """This reader takes each split's x as the predictions, by model.
+
+    If `on_test` is set, it holds the test predictions, and the test x is only shown in the report.
+    """
 
     on_test: Any = None
     threshold: float | None = None
@@ -52,49 +54,63 @@ class PredictionsReader:
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Contenders]:
-        given = self._predictions(
+        predictions = self._predictions(
             {**x, "test": x["test"] if self.on_test is None else self.on_test}
         )
-        decided = {key: part for key, part in given.items() if isinstance(part, Table)}
-        widths = {p.shape[1] for p in given.values() if not isinstance(p, Table) and p.ndim > 1}
+        decision_tables = {
+            key: part for key, part in predictions.items() if isinstance(part, Table)
+        }
+        widths = {
+            part.shape[1]
+            for part in predictions.values()
+            if not isinstance(part, Table) and part.ndim > 1
+        }
         if len(widths) > 1:
             raise DiverseError(f"The models differ in their numbers of classes: {sorted(widths)}.")
-        models = [name for name, split in given if split == "test"]
+        models = [name for name, split in predictions if split == "test"]
         if self.task == Regression.kind:
             task: Task = Regression()
             labels, names = encoded(y, classes)
             check_class_count(names, task)
         else:
-            labels, names, count = _classes(y, decided, classes, next(iter(widths), None))
+            labels, names, count = _classes(y, decision_tables, classes, next(iter(widths), None))
             task = Classification(count)
-        task = task.deciding_at(self.threshold, self.top_k, len(given[models[0], "test"]))
-        indices = {key: _indices(table, names, task.width) for key, table in decided.items()}
-        only_decisions = [name for name in models if all((name, s) in decided for s in x)]
+        task = task.deciding_at(self.threshold, self.top_k, len(predictions[models[0], "test"]))
+        indices = {
+            key: _indices(table, names, task.width) for key, table in decision_tables.items()
+        }
+        only_decisions = [
+            name for name in models if all((name, split) in decision_tables for split in x)
+        ]
         note_only_decisions(only_decisions)
 
         def predict(name: Any, split: str) -> np.ndarray:
-            part = given[name, split]
+            part = predictions[name, split]
             return one_hot(indices[name, split], task.width) if isinstance(part, Table) else part
 
         splits = {}
         for split in x:
-            rows = {name: len(given[name, split]) for name in models}
+            rows = {name: len(predictions[name, split]) for name in models}
             shown = arrays_of(x[split]) if split == "test" and self.on_test is not None else ()
             _check_rows(split, rows | ({"x": len(shown[0])} if shown else {}))
             targets = None if y[split] is None else task.targets(labels[split], f"{split} y")
-            own: Any = indices.get((models[0], split), given[models[0], split])
-            splits[split] = Split(shown or (own,), targets)
+            first_predictions: Any = indices.get((models[0], split), predictions[models[0], split])
+            splits[split] = Split(shown or (first_predictions,), targets)
         return Settled(Contenders(models, task, predict, only_decisions), task, splits, names)
 
     def _predictions(self, by_split: Mapping[str, Any]) -> dict[tuple[Any, str], Prediction]:
-        """By (model, split)."""
+        """Return the predictions by (model, split)."""
         columns = {split: self._by_model(part, split) for split, part in by_split.items()}
         models = list(columns["test"])
         if missing := [name for name in models if name not in columns.get("val", models)]:
             raise DiverseError(f"val has no predictions of {listing(missing)}.")
         task = check_choice("task", self.task, ("auto", Classification.kind, Regression.kind))
         read = _quantities if task == Regression.kind else _read
-        return {(m, split): read(m, columns[split][m], split) for split in columns for m in models}
+        return {
+            (name, split): read(name, columns[split][name], split)
+            for split in columns
+            for name in models
+        }
 
     def _by_model(self, part: Any, split: str) -> dict[Any, Any]:
         if isinstance(part, Table):
@@ -113,18 +129,18 @@ class PredictionsReader:
 
 
 def decisions_in(name: str, values: Any, split: str, task: Task, names: Any) -> np.ndarray:
-    """One model's decisions, or its predictions, as the decisions of a task that is known."""
+    """Return one model's decisions, or its predictions, as the decisions of a known task."""
     if isinstance(task, Classification):
-        read = _read(name, values, split)
+        parsed = _read(name, values, split)
     else:
-        read = numbers = _quantities(name, values, split)
+        parsed = numbers = _quantities(name, values, split)
         if np.isin(numbers, (0, 1)).all():
             return numbers.astype(int)
-    if isinstance(read, Table):
-        return _indices(read, names, task.width)
-    if read.shape[1:] != task.shape:
-        raise DiverseError(f"{name!r} has {read.shape[1]} classes, but the model {task.width}.")
-    return task.decide(read)
+    if isinstance(parsed, Table):
+        return _indices(parsed, names, task.width)
+    if parsed.shape[1:] != task.shape:
+        raise DiverseError(f"{name!r} has {parsed.shape[1]} classes, but the model {task.width}.")
+    return task.decide(parsed)
 
 
 def _quantities(name: Any, values: Any, split: str) -> np.ndarray:
@@ -133,15 +149,18 @@ def _quantities(name: Any, values: Any, split: str) -> np.ndarray:
 
 
 def _read(name: Any, values: Any, split: str) -> Prediction:
-    """A column of whole numbers or text holds classes, and any other the probability of class 1."""
+    """Read one model's predictions.
+
+    A column of whole numbers or text holds classes, and any other the probability of class 1.
+    """
     if not isinstance(values, Table):
         if np.ndim(values) == 2 and np.shape(values)[1] > 1:
             return _matrix(name, values, split)
         if np.ndim(values) not in (1, 2) or not np.size(values):
             raise DiverseError(f"Model {name!r} needs a value or a vector for each {split} row.")
         values = Table(split, pd.DataFrame({name: np.ravel(values)}))
-    first = values.cells[name].head(_SAMPLE_ROWS)
-    if not any(parse_numbers(first, mark).notna().mean() > 0.5 for mark in ".,"):
+    sample = values.cells[name].head(_SAMPLE_ROWS)
+    if not any(parse_numbers(sample, mark).notna().mean() > 0.5 for mark in ".,"):
         return values
     numbers = values.numbers([name]).to_numpy()[:, 0]
     if (numbers % 1 == 0).all():
@@ -161,26 +180,31 @@ def _matrix(name: Any, values: Any, split: str) -> np.ndarray:
         probs = np.array(values, float)
     except (TypeError, ValueError) as error:
         raise DiverseError(f"The probabilities of model {name!r} are not numbers.") from error
-    good = (probs >= 0).all(axis=1) & (np.abs(probs.sum(axis=1) - 1) <= SUM_TOLERANCE)
-    if not good.all():
+    is_valid = (probs >= 0).all(axis=1) & (np.abs(probs.sum(axis=1) - 1) <= SUM_TOLERANCE)
+    if not is_valid.all():
         raise DiverseError(
-            f"Row {good.argmin()} of model {name!r} on {split} does not hold probabilities: they "
-            "must be free of NaN, non-negative and sum to 1. Apply a softmax to logits."
+            f"Row {is_valid.argmin()} of model {name!r} on {split} does not hold probabilities: "
+            "they must be free of NaN, non-negative and sum to 1. Apply a softmax to logits."
         )
     return probs
 
 
 def _classes(
-    y: Mapping[str, Any], decided: Mapping[Any, Table], classes: Any, width: int | None
+    y: Mapping[str, Any], decision_tables: Mapping[Any, Table], classes: Any, width: int | None
 ) -> tuple[dict[Any, Any], list[str] | None, int]:
-    """The labels as indices, the classes' names, and their number. `width` is that of the
-    probabilities, if there are any. Without labels, the decisions show which classes there are."""
-    known = {split: part for split, part in y.items() if part is not None}
-    if not known and classes is None:
-        known = {f"{split} {name}": _plausible(table) for (name, split), table in decided.items()}
+    """Return the labels as indices, the classes' names, and their number.
+
+    `width` is that of the probabilities, if there are any. Without labels, the decisions show which
+    classes there are.
+    """
+    label_sources = {split: part for split, part in y.items() if part is not None}
+    if not label_sources and classes is None:
+        label_sources = {
+            f"{split} {name}": _plausible(table) for (name, split), table in decision_tables.items()
+        }
     if classes is None and width is None:
-        classes = _numbers_among(list(known.values()))
-    labels, names = encoded(known, classes)
+        classes = _numbers_among(list(label_sources.values()))
+    labels, names = encoded(label_sources, classes)
     count = width or len(names or ())
     check_class_count(names, Classification(count))
     if count < 2:
@@ -200,7 +224,7 @@ def _plausible(decisions: Table) -> Table:
 
 
 def _numbers_among(labels: list[Any]) -> list[Any] | None:
-    """The sorted values; None if they are text, which sorts as in any audit."""
+    """Return the sorted distinct labels, or None if they are text, which sorts as in any audit."""
     if not isinstance(labels[0], Table) and np.ndim(labels[0]) == 2 < np.shape(labels[0])[1] + 1:
         return list(range(np.shape(labels[0])[1]))  # one-hot
     columns = [part.cells if isinstance(part, Table) else part for part in labels]
@@ -216,7 +240,7 @@ def _numbers_among(labels: list[Any]) -> list[Any] | None:
 
 
 def _indices(decisions: Table, names: list[str] | None, count: int) -> np.ndarray:
-    """Where the classes are words, numbers count them from 0."""
+    """Return the decisions as class indices. Where classes are words, numbers count them from 0."""
     [column] = decisions.cells.columns
     are_words = names is not None and parse_numbers(pd.Series(names), ".").isna().any()
     if names is None or (are_words and decisions.is_numeric(column)):
@@ -233,7 +257,8 @@ def _indices(decisions: Table, names: list[str] | None, count: int) -> np.ndarra
 
 def _check_rows(split: str, rows: Mapping[Any, int]) -> None:
     first, *others = rows
-    if odd := [name for name in others if rows[name] != rows[first]]:
+    if mismatched := [name for name in others if rows[name] != rows[first]]:
         raise DiverseError(
-            f"On {split}, {first!r} has {rows[first]:,} rows, but {odd[0]!r} {rows[odd[0]]:,}."
+            f"On {split}, {first!r} has {rows[first]:,} rows, "
+            f"but {mismatched[0]!r} {rows[mismatched[0]]:,}."
         )

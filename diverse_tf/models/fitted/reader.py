@@ -1,4 +1,4 @@
-"""How fitted models of any library take data: `prepare` asks it."""
+"""Read data in the form that fitted models of any library take, for `prepare`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,7 +33,10 @@ from diverse_tf.models.fitted.pool import Pool, Samples, are_positions, declared
 
 @dataclass(frozen=True, eq=False)
 class FittedReader:
-    """A table becomes a DataFrame of the columns that any model reads; each then takes its own."""
+    """This reader turns a table into a DataFrame of the columns that any model reads.
+
+    Each model then takes its own.
+    """
 
     models: dict[Any, Any]
     task: str = "auto"
@@ -47,23 +50,22 @@ class FittedReader:
 
     @property
     def feeds(self) -> list[Feed] | None:
-        every = [feed for feeds in self.own_feeds.values() for feed in feeds]
-        numbers = {column for feed in every if not feed.is_text for column in feed.columns}
-        columns = dict.fromkeys(column for feed in every for column in feed.columns)
-        return [Feed([column], column not in numbers) for column in columns] or None
+        """A feed for each column that any model reads, or None if none were chosen."""
+        all_feeds = [feed for feeds in self.own_feeds.values() for feed in feeds]
+        numeric = {column for feed in all_feeds if not feed.is_text for column in feed.columns}
+        columns = dict.fromkeys(column for feed in all_feeds for column in feed.columns)
+        return [Feed([column], column not in numeric) for column in columns] or None
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
-        own = {name: feeds_of(model, table, roles) for name, model in self.models.items()}
-        chosen = replace(self, own_feeds=own)
+        feeds = {name: feeds_of(model, table, roles) for name, model in self.models.items()}
+        chosen = replace(self, own_feeds=feeds)
         return chosen if table.is_typed else replace(chosen, schema=chosen._schema_of(table))
 
     def read(self, table: Table, quiet: bool) -> pd.DataFrame:
         if (feeds := self.feeds) is None:
-            return (
-                table.frame(table.cells.columns)
-                if table.is_typed
-                else table.typed(list(table.cells))
-            )
+            if table.is_typed:
+                return table.frame(table.cells.columns)
+            return table.typed(list(table.cells))
         if table.is_typed:
             return table.frame([feed.columns[0] for feed in feeds])
         if table.headers is None:
@@ -77,9 +79,11 @@ class FittedReader:
         return cells[[feed.columns[0] for feed in feeds]]
 
     def _columns_of_others(self) -> list[str]:
-        """Return those that any model reads which is not Keras's."""
-        feeds = (own for name, own in self.own_feeds.items() if not is_keras(self.models[name]))
-        return [*dict.fromkeys(chain(*(own[0].columns for own in feeds)))]
+        """Return the columns that are read by any model other than a Keras one."""
+        by_model = (
+            feeds for name, feeds in self.own_feeds.items() if not is_keras(self.models[name])
+        )
+        return [*dict.fromkeys(chain(*(feeds[0].columns for feeds in by_model)))]
 
     def _schema_of(self, table: Table) -> Schema:
         learnt = (
@@ -127,15 +131,16 @@ class FittedReader:
 
         def prefers(first: Any, second: Any, labels: np.ndarray | None) -> bool:
             versions = ([pool.predict(name, x) for x in (first, second)] for name in self.models)
-            return labels is not None and any(task.fits_better(labels, *v) for v in versions)
+            return labels is not None and any(task.fits_better(labels, *pair) for pair in versions)
 
-        own = declared_classes(self.models)
-        known = prefers, narrowed.arrays, narrowed.unread, own is not None and names is None
-        return Settled(contenders, task, splits, _class_names(pool, names), *known)
+        declared = declared_classes(self.models)
+        fields = prefers, narrowed.arrays, narrowed.unread, declared is not None and names is None
+        return Settled(contenders, task, splits, _class_names(pool, names), *fields)
 
     def _narrowed(self, x: Mapping[str, Any]) -> Narrowed:
         def used(name: Any, frame: pd.DataFrame) -> Any:
-            x = as_taken(model := self.models[name], frame, self.own_feeds.get(name))
+            model = self.models[name]
+            x = as_taken(model, frame, self.own_feeds.get(name))
             return (open_to if self.will_be_refitted else used_of)(model, x)
 
         if self.own_feeds and all(map(reads_all, self.models.values())):
@@ -145,17 +150,22 @@ class FittedReader:
     def _labels(
         self, y: Mapping[str, Any], classes: Sequence[Any] | None, samples: Samples
     ) -> tuple[dict[str, Any], list[str] | None]:
-        """As the models name them: by position, or by the labels that they were fitted to."""
-        own = declared_classes(self.models)
+        """Return the labels as the models name them, and the classes' names if the labels give any.
+
+        Models name them by position, or by the labels that they were fitted to.
+        """
+        declared = declared_classes(self.models)
         gives_text = any(sample.dtype.kind in "OSU" for sample in samples.values())
-        if not gives_text and (own is None or are_positions(own)):
+        if not gives_text and (declared is None or are_positions(declared)):
             return encoded(y, classes)
         if classes is not None:
             raise DiverseError("These models name their classes themselves. Leave out classes=.")
         y = dict(y)
         for split, part in y.items():
             if isinstance(part, Table):
-                values = own if own is not None else pd.Index(part.cells.iloc[:, 0].unique())
+                values = (
+                    declared if declared is not None else pd.Index(part.cells.iloc[:, 0].unique())
+                )
                 y[split] = values[encode_labels({split: part}, list(values))[0][split]]
         return y, None
 
@@ -170,14 +180,15 @@ def _class_names(pool: Pool, from_labels: list[str] | None) -> list[str] | None:
 
 
 def _note_own_rules(pool: Pool, x: Any, samples: Samples) -> None:
-    """Those that the user's threshold or top k overrides."""
+    """Note a caveat for each model whose own rule the user's threshold or top k overrides."""
     for name, sample in samples.items():
-        if (own := pool.own_decisions(name, x)) is None:
+        if (decisions := pool.own_decisions(name, x)) is None:
             continue
         probs = pool.read(name, sample)
-        if (other := (own != pool.task.decide(probs)).sum()) and (own != probs.argmax(1)).any():
+        changed = (decisions != pool.task.decide(probs)).sum()
+        if changed and (decisions != probs.argmax(1)).any():
             caveat(
                 "own_threshold",
-                f"Model {name!r} has a rule of its own, by which it decides {other:,} rows "
+                f"Model {name!r} has a rule of its own, by which it decides {changed:,} rows "
                 "otherwise than here. To follow it, leave out the threshold or top_k.",
             )
