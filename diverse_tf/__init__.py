@@ -64,7 +64,7 @@ __all__ = [
 ]
 
 # Keras takes seconds to import, so each name is loaded when it is first used.
-_HOMES = {
+_MODULE_BY_NAME = {
     "FiLM": "film.layer",
     **dict.fromkeys(("ModulatedModel", "modulate"), "models.keras.modulated"),
     "consensus": "ranking",
@@ -87,9 +87,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "ranking":
         return import_module(f"{__name__}.ranking")
-    if name not in _HOMES:
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
 
 
 def __dir__() -> list[str]:

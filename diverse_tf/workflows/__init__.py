@@ -1,1 +1,1 @@
-"""One file for each verb, and the steps that the verbs share."""
+"""This package has one module for each verb, and the steps that the verbs share."""

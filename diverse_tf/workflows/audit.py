@@ -1,4 +1,4 @@
-"""`audit`: search around a model on train, admit on validation, measure on test."""
+"""`audit` searches around a model on train, admits on validation and measures on test."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -37,6 +37,8 @@ _STORED_TRAIN_ROWS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Searched(Source):
+    """This source finds its members by searching among the variants of one model."""
+
     data: Data
     features: Features | None
     model: Model
@@ -45,21 +47,23 @@ class Searched(Source):
 
     doing: ClassVar[str] = "Searching"
     keeps_rows_for_flips: ClassVar[bool] = True
-    admits: ClassVar[bool] = True  # whether the validation rows decide who counts
+    admits: ClassVar[bool] = True  # whether the validation rows decide membership
 
     def provenance(self) -> dict[str, Any]:
-        model, test = self.model, self.data.splits["test"]
+        model = self.model
+        test = self.data.splits["test"]
         check_size(self.settings.search.candidates, len(test), model.task.width)
-        own = model.provenance(self.variants, self.data.splits["val"].inputs)
-        return own | {
-            "settings": self._recorded() | own["settings"],
-            "versions": own["versions"] | {"cma": version("cma")},
+        model_provenance = model.provenance(self.variants, self.data.splits["val"].inputs)
+        return model_provenance | {
+            "settings": self._recorded() | model_provenance["settings"],
+            "versions": model_provenance["versions"] | {"cma": version("cma")},
             "task": model.task.kind,
             "asked": {"sites": self.settings.sites},
             "members": {"kind": model.kind, "suffix": model.suffix_of(model.given)},
         }
 
     def _recorded(self) -> dict[str, Any]:
+        """Return the settings that run.json records."""
         return self.settings.recorded()
 
     def defaults(self) -> Mapping[str, Any]:
@@ -80,50 +84,60 @@ class Searched(Source):
         )
 
     def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
+        """Run the search, and return the checkpoint that holds all its candidates."""
         with progress_bar(self.doing, trial.settings.search.candidates, progress) as advance:
             return trial.search(folder, advance)
 
-    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
-        return trial.candidates(tried), trial.rule
+    def _judged(self, trial: Trial, checkpoint: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
+        """Return the table of candidates, and the rule that admits members from it."""
+        return trial.candidates(checkpoint), trial.rule
 
-    def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
-        return trial.facts(tried, found)
+    def _facts(
+        self, trial: Trial, checkpoint: Checkpoint, rashomon_set: RashomonSet
+    ) -> dict[str, Any]:
+        """Return this source's part of the summary."""
+        return trial.facts(checkpoint, rashomon_set)
 
     def _find(
         self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
     ) -> Found:
-        tried = self._tried(trial, folder, progress)
-        table, rule = self._judged(trial, tried)
-        chosen = np.flatnonzero(admitted(rule, table))
-        with progress_bar("Predicting test rows", len(chosen), progress) as advance:
-            rashomon_set = trial.admit(tried, table, rule, folder, advance)
-        are_latent = "modulation" not in tried.columns
-        given = tried.columns["z" if are_latent else "modulation"][chosen]
-        members = VariedMembers(self.model, self.variants, given, self.settings.compile, are_latent)
+        """Search, admit the members, and predict the test rows with them."""
+        checkpoint = self._tried(trial, folder, progress)
+        table, rule = self._judged(trial, checkpoint)
+        member_indices = np.flatnonzero(admitted(rule, table))
+        with progress_bar("Predicting test rows", len(member_indices), progress) as advance:
+            rashomon_set = trial.admit(checkpoint, table, rule, folder, advance)
+        are_latent = "modulation" not in checkpoint.columns
+        vectors = checkpoint.columns["z" if are_latent else "modulation"][member_indices]
+        members = VariedMembers(
+            self.model, self.variants, vectors, self.settings.compile, are_latent
+        )
         train, val = self.data.splits["train"], self.data.splits["val"]
-        rows: dict[str, Any] = {"validation": val.take(np.arange(len(val)))}  # safe from edits
+        # A copy, so that later edits to the user's arrays do not reach it.
+        rows: dict[str, Any] = {"validation": val.take(np.arange(len(val)))}
         if self.keeps_rows_for_flips:
             rows["train_sample"] = train.stored_copy(_STORED_TRAIN_ROWS)
         has_groups = bool(self.data.annotations.val_groups) and self.model.task.decides
         return Found(
             rashomon_set,
             members,
-            self._facts(trial, tried, rashomon_set),
-            replace(members, compiler=tried.compiler).losses_on,
+            self._facts(trial, checkpoint, rashomon_set),
+            replace(members, compiler=checkpoint.compiler).losses_on,
             earlier_seconds,
             rows,
-            val_decisions=trial.val_decisions(tried, chosen) if has_groups else None,
-            ranked=len(chosen[: self.variants.most_ranked]),
+            val_decisions=trial.val_decisions(checkpoint, member_indices) if has_groups else None,
+            ranked=len(member_indices[: self.variants.most_ranked]),
         )
 
 
 def searched(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
+    """Run `audit`: search the model's knobs, or its refits if it has no knobs."""
     latent_dim = options["latent_dim"] or subject.model.latent_dim
     settings = Settings.of({**options, "latent_dim": latent_dim})
     data = subject.data()
     try:
-        knobs: Variants = subject.knobs(options["sites"], options["seed"], latent_dim)
+        variants: Variants = subject.knobs(options["sites"], options["seed"], latent_dim)
     except NoKnobsError:
-        knobs, settings = subject.refits(options)
-    source = Searched(data, subject.features(options), subject.model, knobs, settings)
+        variants, settings = subject.refits(options)
+    source = Searched(data, subject.features(options), subject.model, variants, settings)
     return measure(source, options["out"], options["progress"], began)

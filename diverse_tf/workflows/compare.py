@@ -1,4 +1,4 @@
-"""`compare`: the audit of models that were fitted elsewhere, or of their predictions."""
+"""`compare` audits models that were fitted elsewhere, or their predictions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -35,8 +35,16 @@ from diverse_tf.workflows.options import CompareOptions
 from diverse_tf.workflows.results.audit import Audit
 
 _DEFAULT_EPSILON = 0.01
-_OF_THE_RULE = ("alpha", "score", "guards", "epsilon")
-_NOT_FOR_A_SET = ("val", "split", "preprocess", "reference", *_OF_THE_RULE, "threshold", "top_k")
+_RULE_OPTIONS = ("alpha", "score", "guards", "epsilon")
+_REFUSED_WITH_A_SET = (
+    "val",
+    "split",
+    "preprocess",
+    "reference",
+    *_RULE_OPTIONS,
+    "threshold",
+    "top_k",
+)
 
 
 @takes_options
@@ -57,24 +65,30 @@ def compare(
         val: the rows that decide which models are equally good; with predictions, its x holds
             them. Default: all the models count.
     """
-    options, began = filled(CompareOptions, given), clock.start()
-    roles, reference = Roles(**options), options["reference"]
+    options = filled(CompareOptions, given)
+    began = clock.start()
+    roles = Roles(**options)
+    reference = options["reference"]
     with noting():
         if isinstance(models, RashomonSet):
             _refuse_options(
-                "A set has its rule and reference already", options | {"val": val}, *_NOT_FOR_A_SET
+                "A set has its rule and reference already",
+                options | {"val": val},
+                *_REFUSED_WITH_A_SET,
             )
-            data, found = _of_a_set(models, test, roles)
-            chosen = _features(options, data, None)
+            data, findings = _prepare_set(models, test, roles)
+            features = _ranking_features(options, data, None)
         else:
-            data, contenders = _prepared(models, test, val, roles, options)
-            reference = contenders.names[0] if reference is None else str(reference)
-            contenders.check_name(reference)
-            chosen = _features(options, data, contenders)
-            found = among(contenders, data, reference, _bar(data, contenders, options))
-        asked = {name: _as_recorded(options[name]) for name in _OF_THE_RULE}
+            data, candidates = _prepare_models(models, test, val, roles, options)
+            reference = candidates.names[0] if reference is None else str(reference)
+            candidates.check_name(reference)
+            features = _ranking_features(options, data, candidates)
+            findings = among(
+                candidates, data, reference, _admission_threshold(data, candidates, options)
+            )
+        rule_options = {name: _as_recorded(options[name]) for name in _RULE_OPTIONS}
         return measure(
-            Compared(data, chosen, found, options["seed"], asked),
+            Compared(data, features, findings, options["seed"], rule_options),
             options["out"],
             options["progress"],
             began,
@@ -82,110 +96,128 @@ def compare(
 
 
 def _as_recorded(option: Any) -> Any:
+    """Return an option as run.json stores it: a function by its name, and a number as a float."""
     if callable(option):
         return getattr(option, "__name__", type(option).__name__)
     return float(option) if isinstance(option, Real) else option
 
 
-def _prepared(
+def _prepare_models(
     models: Any, test: Any, val: Any, roles: Roles, options: Mapping[str, Any]
 ) -> tuple[Data, Contenders]:
+    """Read the splits together with the models or their predictions, and check both."""
     models = as_table(models, "the predictions")
     if isinstance(models, Table):
         check_for_totals(models)
-    given = {} if isinstance(models, Table | np.ndarray) else _by_name(models)
+    models_by_name = {} if isinstance(models, Table | np.ndarray) else _by_name(models)
     reader: FittedReader | PredictionsReader
-    if any(map(is_model, given.values())):
-        if others := [name for name, model in given.items() if not is_model(model)]:
+    if any(map(is_model, models_by_name.values())):
+        if non_models := [name for name, model in models_by_name.items() if not is_model(model)]:
             raise DiverseError(
-                f"Pass only models or only predictions: {listing(others)} is no model."
+                f"Pass only models or only predictions: {listing(non_models)} is no model."
             )
         if isinstance(test, tuple | list) and test and test[0] is None:
             raise DiverseError("The models need rows to predict: pass test=(x, y) or (x, None).")
-        reader = options_of(FittedReader, {**options, "models": given})
-        if all(map(is_keras, given.values())):
-            reader = replace(reader, read_images=partial(_read_images, given))
+        reader = options_of(FittedReader, {**options, "models": models_by_name})
+        if all(map(is_keras, models_by_name.values())):
+            reader = replace(reader, read_images=partial(_read_images, models_by_name))
     else:
         _refuse_options("Predictions have no input to make", options, "preprocess")
-        test, on_test = _with_predictions(given or models, test, roles)
-        reader = options_of(PredictionsReader, {**options, "on_test": on_test})
-    data, contenders = prepare(reader, {"val": val, "test": test}, roles)
-    if len(contenders.names) < 2:
+        test, test_predictions = _with_predictions(models_by_name or models, test, roles)
+        reader = options_of(PredictionsReader, {**options, "on_test": test_predictions})
+    data, candidates = prepare(reader, {"val": val, "test": test}, roles)
+    if len(candidates.names) < 2:
         raise DiverseError(
-            f"A comparison needs two models or more, not {listing(contenders.names)}."
+            f"A comparison needs two models or more, not {listing(candidates.names)}."
         )
-    rows = sum(map(len, data.splits.values()))
-    check_size(len(contenders.names), rows, contenders.task.width, np.float64)
-    return data, replace(contenders, predict=cache(contenders.predict))
+    row_count = sum(map(len, data.splits.values()))
+    check_size(len(candidates.names), row_count, candidates.task.width, np.float64)
+    return data, replace(candidates, predict=cache(candidates.predict))
 
 
 def _read_images(models: Mapping[str, Any], folder: Path, size: Any) -> Any:
     from diverse_tf.models.keras.images import ImageForm, input_shapes
 
-    form, *others = {ImageForm.of(input_shapes(model), size) for model in models.values()}
-    if others:
+    form, *other_forms = {ImageForm.of(input_shapes(model), size) for model in models.values()}
+    if other_forms:
         raise DiverseError("The models take images of different shapes. Compare their predictions.")
     return form.whole(folder)
 
 
 def _by_name(models: Any) -> dict[str, Any]:
-    """Names are text, as a run stores them."""
-    given = named(models)
-    if len(by_name := {str(name): model for name, model in given.items()}) < len(given):
-        raise DiverseError(f"The models' names must differ as text, unlike {listing(given)}.")
+    """Return the models by their names as strings, which is how a run stores them."""
+    named_models = named(models)
+    by_name = {str(name): model for name, model in named_models.items()}
+    if len(by_name) < len(named_models):
+        raise DiverseError(
+            f"The models' names must differ as text, unlike {listing(named_models)}."
+        )
     return by_name
 
 
 def _with_predictions(predictions: Any, test: Any, roles: Roles) -> tuple[Any, Any]:
-    """The test split, and the predictions if that has an x of its own and cannot hold them."""
+    """Return the test split, and the predictions unless they serve as that split's x."""
     if test is None:
         return predictions if isinstance(predictions, Table) else (predictions, None), None
     if isinstance(test, tuple | list) and len(test) > 1 and test[0] is None:
         return (predictions, *test[1:]), None
     parts = test if isinstance(test, tuple | list) else [test]
-    rows, name = index_of(*parts, predictions), "the predictions"
+    row_index = index_of(*parts, predictions)
+    name = "the predictions"
     if not isinstance(predictions, Table):
-        return test, aligned(predictions, rows, name)
+        return test, aligned(predictions, row_index, name)
     if predictions.headers is not None:
-        predictions = replace(predictions, cells=aligned(predictions.cells, rows, name))
-    table, column = as_table(parts[0], "test"), roles.ids if isinstance(roles.ids, str) else ""
-    in_both = column and isinstance(table, Table) and predictions.get(column) and table.get(column)
-    if in_both and predictions.texts(column).tolist() != table.texts(column).tolist():
+        predictions = replace(predictions, cells=aligned(predictions.cells, row_index, name))
+    table = as_table(parts[0], "test")
+    id_column = roles.ids if isinstance(roles.ids, str) else ""
+    in_both = (
+        id_column
+        and isinstance(table, Table)
+        and predictions.get(id_column)
+        and table.get(id_column)
+    )
+    if in_both and predictions.texts(id_column).tolist() != table.texts(id_column).tolist():
         raise DiverseError(
-            f"{predictions.source} and {table.source} differ in their column {column!r}, or in "
+            f"{predictions.source} and {table.source} differ in their column {id_column!r}, or in "
             "its order. Join them into one table by it."
         )
     return test, predictions
 
 
-def _of_a_set(found: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]:
-    if isinstance(found.task, MultiLabel):
+def _prepare_set(rashomon_set: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]:
+    """Read the test split for an existing set, and give the set its labels."""
+    if isinstance(rashomon_set.task, MultiLabel):
         raise DiverseError("Compare one of several labels at a time: pass found.for_label(k).")
-    test, on_test = _with_predictions({"reference": found.reference}, test, roles)
-    data, _ = prepare(PredictionsReader(on_test, task=found.task.kind), {"test": test}, roles)
+    test, test_predictions = _with_predictions({"reference": rashomon_set.reference}, test, roles)
+    data, _ = prepare(
+        PredictionsReader(test_predictions, task=rashomon_set.task.kind), {"test": test}, roles
+    )
     if (labels := data.splits["test"].labels) is not None:
-        if found.labels is not None and not np.array_equal(labels, found.labels):
+        if rashomon_set.labels is not None and not np.array_equal(labels, rashomon_set.labels):
             raise DiverseError("The labels of test are not those of the rows that the set holds.")
-        found = replace(found, labels=labels)
-    return data, as_it_is(found, data)
+        rashomon_set = replace(rashomon_set, labels=labels)
+    return data, as_it_is(rashomon_set, data)
 
 
-def _bar(data: Data, contenders: Contenders, options: Mapping[str, Any]) -> Bar | None:
+def _admission_threshold(
+    data: Data, candidates: Contenders, options: Mapping[str, Any]
+) -> Bar | None:
+    """Return what a model must reach on the validation rows, or None if there are none."""
     if "val" not in data.splits:
-        _refuse_options("There are no validation rows to judge on", options, *_OF_THE_RULE)
+        _refuse_options("There are no validation rows to judge on", options, *_RULE_OPTIONS)
         return None
     is_default = options["epsilon"] is None and options["alpha"] is None
-    if is_default and contenders.only_decisions and options["score"] is None:
-        options = {**options, "score": "accuracy"}  # the log loss of a decision is no measure
+    if is_default and candidates.only_decisions and options["score"] is None:
+        options = {**options, "score": "accuracy"}  # log loss means nothing for hard decisions
     return options_of(Bar, {**options, "epsilon": _DEFAULT_EPSILON} if is_default else options)
 
 
-def _features(
-    options: Mapping[str, Any], data: Data, contenders: Contenders | None
+def _ranking_features(
+    options: Mapping[str, Any], data: Data, candidates: Contenders | None
 ) -> Features | None:
-    """The ranking shuffles the validation rows, or else the test rows."""
+    """Return the features to rank, if any, on the validation rows or else the test rows."""
     name, split = next(iter(data.splits.items()))
-    x = contenders.x.get(name) if contenders else None
+    x = candidates.x.get(name) if candidates else None
     if split.labels is None or not arrays_of(x):
         if is_asked(options):
             raise DiverseError(
@@ -198,5 +230,5 @@ def _features(
 
 
 def _refuse_options(cause: str, options: Mapping[str, Any], *names: str) -> None:
-    if given := [name for name in names if options[name] is not None]:
-        raise DiverseError(f"{cause}. Leave out {listing(given)}.")
+    if passed := [name for name in names if options[name] is not None]:
+        raise DiverseError(f"{cause}. Leave out {listing(passed)}.")

@@ -1,4 +1,4 @@
-"""The sources of `compare`: models or predictions from elsewhere, or a set that is made already."""
+"""`compare` takes its members from outside models, their predictions, or an existing set."""
 
 import hashlib
 from collections.abc import Callable
@@ -27,111 +27,134 @@ from diverse_tf.workflows.measure import Found, Source
 
 @dataclass(frozen=True, eq=False)
 class Compared(Source):
-    """The models have all predicted by now, and their predictions are what identifies the run."""
+    """This source's models have all predicted already. Their predictions identify the run."""
 
     data: Data
     features: Features | None
-    found: Found
+    findings: Found
     seed: int
-    asked: dict[str, Any]
+    rule_options: dict[str, Any]
 
     def provenance(self) -> dict[str, Any]:
-        found, members = self.found.rashomon_set, self.found.members
-        settings = {"method": "compare", "reference": self.found.facts.get("reference")}
-        settings |= rule_to_json(found.rule)
-        settings |= {"threshold": found.threshold, "top_k": found.task.top_share, "seed": self.seed}
-        # Without the columns that time a baseline, which differ from one making to the next.
-        table = found.candidates.filter(["model", found.rule.column, "test_loss"]).to_csv()
+        rashomon_set = self.findings.rashomon_set
+        members = self.findings.members
+        settings = {"method": "compare", "reference": self.findings.facts.get("reference")}
+        settings |= rule_to_json(rashomon_set.rule)
+        settings |= {
+            "threshold": rashomon_set.threshold,
+            "top_k": rashomon_set.task.top_share,
+            "seed": self.seed,
+        }
+        # Leave out the columns that time a baseline, since they differ from run to run.
+        table = rashomon_set.candidates.filter(
+            ["model", rashomon_set.rule.column, "test_loss"]
+        ).to_csv()
         digest = hashlib.sha256(table.encode())
         for array in (
-            found.reference,
-            *each(found.predictions),
-            self.found.other_version,
-            found.own_decisions,
+            rashomon_set.reference,
+            *each(rashomon_set.predictions),
+            self.findings.other_version,
+            rashomon_set.own_decisions,
         ):
             digest.update(b"" if array is None else array.tobytes())
         return {
             "settings": settings,
             "sha256": {"model": digest.hexdigest()},
-            "task": found.task.kind,
-            "asked": self.asked,
+            "task": rashomon_set.task.kind,
+            "asked": self.rule_options,
             "members": members.described()
             if isinstance(members, FittedMembers)
             else {"kind": "none"},
         }
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
-        return lambda: self.found
+        return lambda: self.findings
 
     def members(self, run: Run, folder: Path) -> Members:
-        return self.found.members
+        return self.findings.members
 
 
 def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -> Found:
-    """The set of the contenders that reach the `bar`, or of all if there is none."""
-    table, rule = _judged(contenders, data, reference, bar)
+    """Build the set of the candidates that reach the threshold `bar`, or of all if it is None."""
+    table, rule = _score_candidates(contenders, data, reference, bar)
     labels = {name: split.labels for name, split in data.splits.items()}
     sets = {name: set_of(contenders, table, rule, reference, name, labels[name]) for name in labels}
-    found, on_val, pool = sets["test"], sets.get("val"), contenders.pool
+    on_test = sets["test"]
+    on_val = sets.get("val")
+    pool = contenders.pool
     facts: dict[str, Any] = {"source": "models" if pool else "predictions", "reference": reference}
     facts |= {"models": contenders.names, **_reference_facts(sets, data)}
-    result = Found(found, Members(), facts, on_val=on_val)
-    if on_val is not None and data.annotations.val_groups and found.task.decides:
-        result = replace(result, val_decisions=all_decisions(on_val))
-    if len(contenders.names) == 2 and found.task.decides:
+    findings = Found(on_test, Members(), facts, on_val=on_val)
+    if on_val is not None and data.annotations.val_groups and on_test.task.decides:
+        findings = replace(findings, val_decisions=all_decisions(on_val))
+    if len(contenders.names) == 2 and on_test.task.decides:
         [other] = set(contenders.names) - {reference}
-        after = contenders.decide(other, "test").astype(np.int64)
-        facts["changes"] = {"from": reference, "to": other, **change_facts(found, after)}
-        result = replace(
-            result, other_version=after, other_predictions=contenders.predict(other, "test")
+        other_decisions = contenders.decide(other, "test").astype(np.int64)
+        facts["changes"] = {
+            "from": reference,
+            "to": other,
+            **change_facts(on_test, other_decisions),
+        }
+        findings = replace(
+            findings,
+            other_version=other_decisions,
+            other_predictions=contenders.predict(other, "test"),
         )
     if pool and contenders.narrowed:
-        members = FittedMembers.of(pool, list(found.models or ()), reference)
+        members = FittedMembers.of(pool, list(on_test.models or ()), reference)
         losses = partial(members.row_losses, contenders.narrowed)
-        result = replace(result, members=members, losses_on=lambda *_: losses, ranked=len(found))
-    return result
+        findings = replace(
+            findings, members=members, losses_on=lambda *_: losses, ranked=len(on_test)
+        )
+    return findings
 
 
-def as_it_is(found: RashomonSet, data: Data) -> Found:
-    """A set from `from_models` or a baseline, with its own rule and reference."""
-    facts = {"source": "set", **_reference_facts({"test": found}, data)}
-    return Found(found, Members(), facts)
+def as_it_is(rashomon_set: RashomonSet, data: Data) -> Found:
+    """Wrap a set from `from_models` or a baseline, keeping its own rule and reference."""
+    facts = {"source": "set", **_reference_facts({"test": rashomon_set}, data)}
+    return Found(rashomon_set, Members(), facts)
 
 
-def _judged(
-    contenders: Contenders, data: Data, reference: str, bar: Bar | None
+def _score_candidates(
+    candidates: Contenders, data: Data, reference: str, threshold: Bar | None
 ) -> tuple[pd.DataFrame, AnyRule]:
-    table = pd.DataFrame({"model": contenders.names})
+    """Return the table of the candidates' scores, and the rule that admits members from it."""
+    table = pd.DataFrame({"model": candidates.names})
     table[IS_REFERENCE] = table["model"] == reference
     for name, split in data.splits.items():
         if split.labels is not None:
-            score = bar.score if bar and name == "val" else None
-            table = table.join(scores_of(contenders, name, split, score))
+            score = threshold.score if threshold and name == "val" else None
+            table = table.join(scores_of(candidates, name, split, score))
     table = table.drop(columns="test_score", errors="ignore")
-    note_misfits(contenders, data, contenders.names)
-    if bar is None:
+    note_misfits(candidates, data, candidates.names)
+    if threshold is None:
         caveat(
             "no_validation",
             "There are no validation rows, so all the models count as equally good. A worse "
             "one among them overstates the multiplicity.",
         )
         return table, Everyone()
-    rule, best = bar.rule(table, contenders.task.has_relative_epsilon)
-    table, rule = guarded(contenders, table, rule, data.splits["val"], reference, bar.guards)
-    if not rule.admits(table[rule.column])[contenders.names.index(reference)]:
+    rule, best = threshold.rule(table, candidates.task.has_relative_epsilon)
+    table, rule = guarded(candidates, table, rule, data.splits["val"], reference, threshold.guards)
+    if not rule.admits(table[rule.column])[candidates.names.index(reference)]:
         caveat(
             "weak_reference",
             f"The reference, {reference!r}, does not meet the rule, and is a member only as the "
-            f"reference. The best model on the validation rows is {contenders.names[best]!r}.",
+            f"reference. The best model on the validation rows is {candidates.names[best]!r}.",
         )
     return table, rule
 
 
 def _reference_facts(sets: dict[str, RashomonSet], data: Data) -> dict[str, Any]:
+    """Return the reference's loss and accuracy on each split that has labels."""
     losses, accuracies = {}, {}
-    for name, found in sets.items():
-        if (y := found.labels) is not None:
-            losses[name] = found.task.mean_loss(y, found.reference, data.splits[name].weights)
-            if found.task.decides:
-                accuracies[name] = float(np.mean(found.reference_decisions == found.truth))
+    for name, rashomon_set in sets.items():
+        if (y := rashomon_set.labels) is not None:
+            losses[name] = rashomon_set.task.mean_loss(
+                y, rashomon_set.reference, data.splits[name].weights
+            )
+            if rashomon_set.task.decides:
+                accuracies[name] = float(
+                    np.mean(rashomon_set.reference_decisions == rashomon_set.truth)
+                )
     return {"reference_loss": losses, "reference_accuracy": accuracies}

@@ -1,4 +1,4 @@
-"""`diverse demo`. Its models and data are saved too, to try other commands on."""
+"""`diverse demo` runs these examples, and saves their models and data to try other commands on."""
 
 from pathlib import Path
 from typing import Any
@@ -25,9 +25,11 @@ Splits = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def review_loans(out: Path, progress: bool | None) -> Audit:
+    """Train and review a model of synthetic loans. Save the model and its table in `out` too."""
     table = _applicants()
     train = table[table["split"] == "train"]
-    x, y = train[_FEATURES].to_numpy("float32"), (train["outcome"] == "repaid").to_numpy(int)
+    x = train[_FEATURES].to_numpy("float32")
+    y = (train["outcome"] == "repaid").to_numpy(int)
     scaling = keras.layers.Normalization(mean=x.mean(axis=0), variance=x.var(axis=0))
     model = _trained("loans", [scaling], 2, x, y)
     result = review(
@@ -51,6 +53,7 @@ def review_loans(out: Path, progress: bool | None) -> Audit:
 
 
 def audit_digits(out: Path, progress: bool | None) -> Audit:
+    """Train and audit a model of digits. Save it, its data and its contested images in `out`."""
     from diverse_tf.report.figures import contested_images, save_figure  # seaborn loads slowly
 
     model, splits = _digits()
@@ -58,7 +61,7 @@ def audit_digits(out: Path, progress: bool | None) -> Audit:
     result = audit(model, train, val, test, epsilon=_DIGITS_EPSILON, out=out, progress=progress)
     _save(out, model)
     arrays: dict[str, Any] = {
-        f"{k}_{name}": own["xy".index(k)] for name, own in splits.items() for k in "xy"
+        f"{axis}_{name}": split["xy".index(axis)] for name, split in splits.items() for axis in "xy"
     }
     with writing(out / "digits.npz") as path:
         np.savez(path, **arrays)
@@ -67,16 +70,17 @@ def audit_digits(out: Path, progress: bool | None) -> Audit:
 
 
 def _applicants() -> pd.DataFrame:
-    """No one here is real. The young have shorter records, and women are drawn lower incomes."""
-    rng, rows = np.random.default_rng(0), sum(_APPLICANTS.values())
-    is_woman, is_young = rng.random(rows) < 0.45, rng.random(rows) < 0.3
+    """Return synthetic applicants. The young have shorter records, and women lower incomes."""
+    rng = np.random.default_rng(0)
+    rows = sum(_APPLICANTS.values())
+    is_woman = rng.random(rows) < 0.45
+    is_young = rng.random(rows) < 0.3
     income = rng.lognormal(np.log(42) - 0.1 * is_woman - 0.15 * is_young, 0.35)
-    years, late = rng.gamma(2, np.where(is_young, 1.5, 5)), rng.poisson(0.7, rows)
-    debt, savings, amount = (
-        rng.beta(2, 5, rows),
-        income * rng.gamma(1.5, 0.2, rows),
-        rng.gamma(4, 3, rows),
-    )
+    years = rng.gamma(2, np.where(is_young, 1.5, 5))
+    late = rng.poisson(0.7, rows)
+    debt = rng.beta(2, 5, rows)
+    savings = income * rng.gamma(1.5, 0.2, rows)
+    amount = rng.gamma(4, 3, rows)
     merit = 2.5 * np.log(income / 38) - 6 * debt + 0.3 * np.log1p(years) - 0.8 * late + 2.7
     merit += 0.04 * savings - 2.5 * amount / income + rng.logistic(scale=0.7, size=rows)
     numbers = np.column_stack([income, debt, years, late, savings, amount]).round(2)
@@ -96,16 +100,20 @@ def _digits() -> tuple[keras.Model, Splits]:
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
     parts = zip(("train", "val", "test"), np.split(order, [1000, 1350]), strict=True)
-    splits = {k: (digits.images[rows].astype("float32"), digits.target[rows]) for k, rows in parts}
-    front = [keras.layers.Rescaling(1 / _MAX_PIXEL), keras.layers.Flatten()]
-    return _trained("digits", front, 10, *splits["train"]), splits
+    splits = {
+        name: (digits.images[rows].astype("float32"), digits.target[rows]) for name, rows in parts
+    }
+    preprocessing = [keras.layers.Rescaling(1 / _MAX_PIXEL), keras.layers.Flatten()]
+    return _trained("digits", preprocessing, 10, *splits["train"]), splits
 
 
 def _trained(
-    name: str, front: list[keras.Layer], classes: int, x: np.ndarray, y: np.ndarray
+    name: str, preprocessing: list[keras.Layer], classes: int, x: np.ndarray, y: np.ndarray
 ) -> keras.Model:
-    dense = [keras.layers.Dense(*own) for own in [(64, "relu"), (32, "relu"), (classes, "softmax")]]
-    model = keras.Sequential([keras.Input(x.shape[1:]), *front, *dense], name=name)
+    dense = [
+        keras.layers.Dense(*spec) for spec in [(64, "relu"), (32, "relu"), (classes, "softmax")]
+    ]
+    model = keras.Sequential([keras.Input(x.shape[1:]), *preprocessing, *dense], name=name)
     for seed, layer in enumerate(dense, 1):  # a seed in the layer would hold for retrainings too
         layer.kernel.assign(keras.initializers.GlorotUniform(seed)(layer.kernel.shape))
     model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy")

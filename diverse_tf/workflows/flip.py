@@ -1,4 +1,4 @@
-"""`flip`: for chosen rows, the equally good model that decides each of them otherwise."""
+"""`flip` finds, for each chosen row, an equally good model that decides it differently."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,24 +21,31 @@ from diverse_tf.workflows.subject import Subject
 
 
 def flipped(subject: Subject, options: Mapping[str, Any], began: float, x: Any) -> Flips:
-    data, model = subject.data(), subject.model
-    splits, ids = data.splits, data.annotations.ids
+    """Run `flip` on the rows of `x`, or on the test rows if `x` is None."""
+    data = subject.data()
+    model = subject.model
+    splits = data.splits
+    ids = data.annotations.ids
     if x is not None:
         rows, ids = rows_like(model, data, x)
         splits = splits | {"test": rows}
     knobs = subject.knobs(options["sites"], options["seed"])
     note_shared_rows({name: splits[name] for name in ("train", "val")})  # x may be any rows
     note_misfit(model.task, data, "val", model.predict(splits["val"].inputs))
-    none_yet = VariedMembers(model, knobs, np.zeros(0), options["compile"])
-    asked = Asked(options["epsilon"], options["guards"], options["seed"])
-    chosen = list(range(len(splits["test"])))
-    return flip_rows(none_yet, splits.__getitem__, chosen, ids, asked, options["progress"])
+    no_members = VariedMembers(model, knobs, np.zeros(0), options["compile"])
+    request = Asked(options["epsilon"], options["guards"], options["seed"])
+    row_indices = list(range(len(splits["test"])))
+    return flip_rows(no_members, splits.__getitem__, row_indices, ids, request, options["progress"])
 
 
 def rows_like(model: Model, data: Data, x: Any) -> tuple[Split, Texts]:
-    """New rows, read as the study's own were, and their ids."""
-    notes = data.annotations
-    reader = Preprocess(data.preprocess, notes.feeds, notes.unread) if data.preprocess else model
-    x, ids = new_rows(reader, notes, x, None, quiet=False)
-    x = x if notes.divide_by is None else divided(x, notes.divide_by)
+    """Read new rows as the study's own were read, and return them with their ids."""
+    annotations = data.annotations
+    reader = (
+        Preprocess(data.preprocess, annotations.feeds, annotations.unread)
+        if data.preprocess
+        else model
+    )
+    x, ids = new_rows(reader, annotations, x, None, quiet=False)
+    x = x if annotations.divide_by is None else divided(x, annotations.divide_by)
     return Split(model.inputs_of(x, "x"), None), ids

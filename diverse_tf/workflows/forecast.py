@@ -1,4 +1,4 @@
-"""`forecast`: which decisions the next retraining will change."""
+"""`forecast` predicts which decisions the next retraining will change."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -35,12 +35,12 @@ from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.subject import Subject
 
 _UNLIKE = "unlike"
-_OF_WORKERS = ("jobs", "scheduler")
+_WORKER_OPTIONS = ("jobs", "scheduler")
 
 
 @dataclass(frozen=True, eq=False)
 class Retrained(Searched):
-    """If it `is_timed`, the first run settles the budget."""
+    """This source retrains the model. If `is_timed`, the first run settles the budget."""
 
     is_timed: bool = False
 
@@ -50,10 +50,12 @@ class Retrained(Searched):
 
     @property
     def retrainer(self) -> Retrainer:
+        """The trainer that makes the runs."""
         return cast(Retrainer, self.variants)
 
     @property
     def retraining(self) -> Retraining:
+        """The settings of the runs, such as their budget and seed."""
         return cast(Retraining, self.settings.search)
 
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
@@ -65,20 +67,34 @@ class Retrained(Searched):
         self.retrainer.finish(run.member_arrays["modulations"])
 
     def _recorded(self) -> dict[str, Any]:
-        settings, runs = self.settings, self.retraining
-        own = {"method": settings.method, "epsilon": settings.epsilon, "compile": settings.compile}
-        own |= {"seed": runs.seed, **asdict(runs.budget), "resample": runs.resample}
-        return own | ({"runs": None} if self.is_timed else {}) | self.retrainer.recipe()
+        settings = self.settings
+        retraining = self.retraining
+        recorded: dict[str, Any] = {
+            "method": settings.method,
+            "epsilon": settings.epsilon,
+            "compile": settings.compile,
+        }
+        recorded |= {
+            "seed": retraining.seed,
+            **asdict(retraining.budget),
+            "resample": retraining.resample,
+        }
+        if self.is_timed:
+            recorded["runs"] = None
+        return recorded | self.retrainer.recipe()
 
     def _tried(self, trial: Trial, folder: Path | None, progress: bool | None) -> Checkpoint:
-        """A folder that holds nothing of use is freed, so that a corrected call may use it."""
+        """Make the runs, and check that they reproduce the user's model.
 
-        def make(own: Trial, is_kept: bool) -> Checkpoint:
-            return Searched._tried(self, own, folder if is_kept else None, progress)
+        On failure a folder that holds nothing of use is freed, so that a corrected call may use it.
+        """
+
+        def make_runs(planned_trial: Trial, is_kept: bool) -> Checkpoint:
+            return Searched._tried(self, planned_trial, folder if is_kept else None, progress)
 
         try:
-            trial = self._timed(trial, progress) if self.is_timed else trial
-            tried, differences = Vetting(trial, make).runs()
+            trial = self._budget_from_first_run(trial, progress) if self.is_timed else trial
+            checkpoint, differences = Vetting(trial, make_runs).runs()
         except DiverseError as error:
             if folder and not (self.retrainer.has_kept_runs() or isinstance(error, FileError)):
                 abandon(folder)
@@ -87,53 +103,68 @@ class Retrained(Searched):
             if folder:
                 self.retrainer.finish(np.zeros(0))
                 abandon(folder)
-            raise DiverseError(self._explained(differences))
+            raise DiverseError(self._mismatch_message(differences))
         if differences:
             caveat(
                 "other_training",
                 "Your model does not look like one more of the runs of your refit function: "
                 f"{'; '.join(differences)}.",
             )
-        return replace(tried, choices=tried.choices | {_UNLIKE: differences})
+        return replace(checkpoint, choices=checkpoint.choices | {_UNLIKE: differences})
 
-    def _timed(self, trial: Trial, progress: bool | None) -> Trial:
-        own, rows, began = self.retraining, trial.rows, time.perf_counter()
+    def _budget_from_first_run(self, trial: Trial, progress: bool | None) -> Trial:
+        """Time one retraining, and return the trial with as many runs as that time allows."""
+        retraining = self.retraining
+        rows = trial.rows
+        began = time.perf_counter()
         with progress_bar("Timing a first retraining", 1, progress):
-            runs = cast(Refitting, self.retrainer).timed_runs(rows["train"], rows["val"], own.how())
-        settings = replace(trial.settings, search=replace(own, candidates=runs))
+            runs = cast(Refitting, self.retrainer).timed_runs(
+                rows["train"], rows["val"], retraining.how()
+            )
+        settings = replace(trial.settings, search=replace(retraining, candidates=runs))
         seconds = trial.start.seconds + time.perf_counter() - began
         return replace(trial, settings=settings, start=replace(trial.start, seconds=seconds))
 
-    def _judged(self, trial: Trial, tried: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
-        table = trial.candidates(tried, is_judged=False).drop(columns="generation")
+    def _judged(self, trial: Trial, checkpoint: Checkpoint) -> tuple[pd.DataFrame, AnyRule]:
+        table = trial.candidates(checkpoint, is_judged=False).drop(columns="generation")
         table.insert(0, Everyone.column, [f"run {number}" for number in range(len(table))])
         table["within_epsilon"] = trial.rule.admits(table["val_loss"])
-        if PASSES_GUARDS in table:  # which a run needs to be offered as fairer
+        if PASSES_GUARDS in table:  # a run must pass them to be offered as fairer
             table[PASSES_GUARDS] &= table["within_epsilon"]
         return table, Everyone()
 
-    def _facts(self, trial: Trial, tried: Checkpoint, found: RashomonSet) -> dict[str, Any]:
-        facts, churn = trial.facts(tried, found), churn_facts(found, not tried.choices[_UNLIKE])
+    def _facts(
+        self, trial: Trial, checkpoint: Checkpoint, rashomon_set: RashomonSet
+    ) -> dict[str, Any]:
+        facts = trial.facts(checkpoint, rashomon_set)
+        churn = churn_facts(rashomon_set, not checkpoint.choices[_UNLIKE])
         forecast = facts.get("forecast", {}) | asdict(self.retraining.budget)
-        forecast |= {"runs": len(found), _UNLIKE: tried.choices[_UNLIKE]}
+        forecast |= {"runs": len(rashomon_set), _UNLIKE: checkpoint.choices[_UNLIKE]}
         forecast["resample"] = self.retraining.resample
-        forecast["within_epsilon"] = int(found.candidates["within_epsilon"].sum())
-        forecast[IN_FIT_ORDER] = bool(found.candidates[IN_FIT_ORDER].all())
+        forecast["within_epsilon"] = int(rashomon_set.candidates["within_epsilon"].sum())
+        forecast[IN_FIT_ORDER] = bool(rashomon_set.candidates[IN_FIT_ORDER].all())
         forecast |= {name: churn.pop(name) for name in ("calibration", "bands")}
-        unsearched = dict.fromkeys(("holding_on_test", "compiler"))
-        own = {"source": "retraining", "epsilon": trial.rule.epsilon, "forecast": forecast}
-        return facts | unsearched | own | churn
+        blank_search_facts = dict.fromkeys(("holding_on_test", "compiler"))
+        retraining_facts = {
+            "source": "retraining",
+            "epsilon": trial.rule.epsilon,
+            "forecast": forecast,
+        }
+        return facts | blank_search_facts | retraining_facts | churn
 
-    def _explained(self, differences: list[str]) -> str:
-        shortened = " Shortened runs may differ anyway: try --retrainings 8."
+    def _mismatch_message(self, differences: list[str]) -> str:
+        hint = ""
+        if self.retraining.budget.share < 1:
+            hint = " Shortened runs may differ anyway: try --retrainings 8."
         return (
             "Your model does not look like one more of the retrainings, so their churn would not "
-            f"be its own: {'; '.join(differences)}.{shortened * (self.retraining.budget.share < 1)}"
+            f"be its own: {'; '.join(differences)}.{hint}"
             f" {self.retrainer.if_unlike} {WAY_OUT}"
         )
 
 
 def forecasted(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
+    """Run `forecast`: retrain the model, and measure how the runs differ from it."""
     folder = None if options["out"] is None else checked_path(options["out"])
     return measure(retrained(subject, options, folder), folder, options["progress"], began)
 
@@ -144,33 +175,38 @@ def retrained(
     folder: Path | None = None,
     allow: Callable[[Retrainer], None] = lambda _: None,
 ) -> Retrained:
-    """`allow` may change what the runs take unasked."""
+    """Check a forecast's options and return its source, without training yet.
+
+    `allow` may change the retrainer's default limits on the time and the number of runs.
+    """
     check_recipe(options)
     data = subject.data(options["patience"] is None or options["validation_split"] is not None)
     if options["refit"] is None:
         retrainer = subject.model.retrainer(data, options)
     else:
         retrainer = OwnTraining(subject.model, data, options, subject.as_given(data))
-    if not isinstance(retrainer, Refitting) and any(options[name] for name in _OF_WORKERS):
+    if not isinstance(retrainer, Refitting) and any(options[name] for name in _WORKER_OPTIONS):
         raise DiverseError("jobs and scheduler are for refit. The compiled trainer needs neither.")
     if folder:
         retrainer.check_folder(folder)
     allow(retrainer)
-    asked = options["retrainings"] or retrainer.usual_runs()
-    budget, resample = Budget.of(asked or retrainer.most_runs), retrainer.resamples(options)
+    retrainings = options["retrainings"] or retrainer.usual_runs()
+    budget = Budget.of(retrainings or retrainer.most_runs)
+    resample = retrainer.resamples(options)
     retrainer.check_budget(budget.runs, budget.share)
-    runs = Retraining(
+    retraining = Retraining(
         candidates=budget.runs, seed=options["seed"], budget=budget, resample=resample
     )
     settings = Settings.of({**options, "method": "rays"})
     features = subject.features(options) if is_asked(options) else None
-    settings = replace(settings, search=runs, method="retraining")
-    return Retrained(data, features, subject.model, retrainer, settings, is_timed=not asked)
+    settings = replace(settings, search=retraining, method="retraining")
+    return Retrained(data, features, subject.model, retrainer, settings, is_timed=not retrainings)
 
 
 def check_recipe(options: Mapping[str, Any]) -> None:
-    told = [name for name in declared(RecipeOptions) if options[name] is not None]
-    if options["refit"] is not None and told:
-        raise DiverseError(f"refit is the whole training, so leave out {listing(told)}.")
+    """Refuse recipe options together with `refit`, and `patience` without `epochs`."""
+    passed = [name for name in declared(RecipeOptions) if options[name] is not None]
+    if options["refit"] is not None and passed:
+        raise DiverseError(f"refit is the whole training, so leave out {listing(passed)}.")
     if options["patience"] is not None and options["epochs"] is None:
         raise DiverseError("With patience, pass epochs too: the most that training may take.")

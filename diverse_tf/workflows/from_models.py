@@ -1,4 +1,4 @@
-"""A `RashomonSet` from models that are already fitted."""
+"""`from_models` builds a `RashomonSet` from models that are already fitted."""
 
 from typing import Any, Unpack
 
@@ -23,7 +23,7 @@ def from_models(
     test: tuple[Any, ...] | None = None,
     **chosen: Unpack[BarOptions],
 ) -> RashomonSet:
-    """The models that do well enough on `val`, with their predictions on `test`.
+    """Return the set of the models that do well enough on `val`, with their `test` predictions.
 
     Pass `alpha` or `epsilon`, which for regressors is a share of the best mean squared error. The
     reference is by default the best. A `score` of classes gets their indices and probabilities.
@@ -35,26 +35,29 @@ def from_models(
         test: (x, y) or (x, None) on which multiplicity is measured. Default: `val`.
     """
     options = filled(BarOptions, chosen)
-    bar, reference = options_of(Bar, options), options["reference"]
+    admission = options_of(Bar, options)
+    reference = options["reference"]
     task = models.task.kind if isinstance(models, RashomonSet) else options["task"]
     reader = FittedReader(named(models), task, options["threshold"], options["top_k"])
     val = dataset_parts(val, "val") if is_dataset(val) else val  # once, even if it serves twice
-    given = {"val": val, "test": val if test is None else test}
-    data, contenders = prepare(reader, given, Roles(**options))
+    splits = {"val": val, "test": val if test is None else test}
+    data, candidates = prepare(reader, splits, Roles(**options))
     if "val" not in data.splits:
         raise DiverseError("Pass val=(x, y): membership is decided on those rows.")
     if reference is not None:
-        contenders.check_name(reference)
-    scores = scores_of(contenders, "val", data.splits["val"], bar.score)
-    table = pd.DataFrame({"model": contenders.names}).join(scores[["val_loss", "val_score"]])
-    rule, best = bar.rule(table, contenders.task.has_relative_epsilon)
-    reference = contenders.names[best] if reference is None else reference
-    if bar.guards:
-        table, rule = guarded(contenders, table, rule, data.splits["val"], reference, bar.guards)
+        candidates.check_name(reference)
+    scores = scores_of(candidates, "val", data.splits["val"], admission.score)
+    table = pd.DataFrame({"model": candidates.names}).join(scores[["val_loss", "val_score"]])
+    rule, best = admission.rule(table, candidates.task.has_relative_epsilon)
+    reference = candidates.names[best] if reference is None else reference
+    if admission.guards:
+        table, rule = guarded(
+            candidates, table, rule, data.splits["val"], reference, admission.guards
+        )
     if test is not None:
         data.note_doubts()
-    note_misfits(contenders, data, [contenders.names[best]])  # the rule deals with weaker ones
-    found = set_of(contenders, table, rule, reference, "test", data.splits["test"].labels)
-    if not len(found):
+    note_misfits(candidates, data, [candidates.names[best]])  # the rule deals with weaker ones
+    rashomon_set = set_of(candidates, table, rule, reference, "test", data.splits["test"].labels)
+    if not len(rashomon_set):
         warn(f"The set is empty: the best score is {table['val_score'][best]:.4g}. Lower alpha.")
-    return found
+    return rashomon_set

@@ -1,4 +1,4 @@
-"""`improve`: look for a model that is as good and better in one respect."""
+"""`improve` looks for a model that is as good overall and better in one respect."""
 
 import time
 from collections.abc import Mapping
@@ -31,11 +31,13 @@ from diverse_tf.workflows.subject import Subject
 
 
 def improved(subject: Subject, options: Mapping[str, Any], began: float) -> Improvement:
+    """Run `improve`, with a forecast that is planned and trained only if it is needed."""
     _check_options(options)
     folder = None if options["out"] is None else checked_path(options["out"]) / FORECAST
-    own = filled(ForecastOptions, {**options, "rank_features": False})
-    own["retrainings"] = options["retrainings"] or (options["size"] and 2 * options["size"])
-    plan = cache(lambda: retrained(subject, own, folder))
+    forecast_options = filled(ForecastOptions, {**options, "rank_features": False})
+    size = options["size"]
+    forecast_options["retrainings"] = options["retrainings"] or (size and 2 * size)
+    plan = cache(lambda: retrained(subject, forecast_options, folder))
     forecast = Forecasting(
         plan, lambda: measure(plan(), folder, options["progress"], time.perf_counter())
     )
@@ -43,14 +45,17 @@ def improved(subject: Subject, options: Mapping[str, Any], began: float) -> Impr
 
 
 def _check_options(options: Mapping[str, Any]) -> None:
-    goal, size, runs = options["goal"], options["size"], options["retrainings"]
+    """Refuse options that the goal does not use, and too few retrainings for `size`."""
+    goal = options["goal"]
+    size = options["size"]
+    runs = options["retrainings"]
     unused = ["sites", "at_most"] if goal == STABILITY else ["distil", "size"]
-    unused += [*declared(RecipeOptions)] * bool(GOALS[goal].across or options["sites"])
-    if told := [
-        name for name in unused if options[name] is not None and options[name] is not False
-    ]:
+    if GOALS[goal].across or options["sites"]:
+        unused += declared(RecipeOptions)
+    passed = [name for name in unused if options[name] is not None and options[name] is not False]
+    if passed:
         raise DiverseError(
-            f"The goal {goal!r} has no use for {listing(told)} here. Leave that out."
+            f"The goal {goal!r} has no use for {listing(passed)} here. Leave that out."
         )
     if size and runs and runs < 2 * size:
         raise DiverseError(
@@ -62,54 +67,72 @@ def _check_options(options: Mapping[str, Any]) -> None:
 def improved_among(
     subject: Subject, options: Mapping[str, Any], began: float, forecast: Forecasting
 ) -> Improvement:
+    """Look for a better model, using the runs of `forecast` where they help.
+
+    If `out` already holds the result of the same call, return that.
+    """
     data = subject.data()
     note_shared_rows(data.splits)
     goal = Goal.of(
         options["goal"], options["previous"], subject.parts, data, subject.groups(), subject.seed
     )
-    way = way_to(goal, subject, options, forecast)
-    provenance = _provenance(subject.model, way.variants, data, goal, options)
+    strategy = way_to(goal, subject, options, forecast)
+    provenance = _provenance(subject.model, strategy.variants, data, goal, options)
     folder = None if options["out"] is None else checked_path(options["out"])
     with RecordClaim(folder, provenance).held() if folder else nullcontext(False) as finished:
         if folder and finished:
-            restore_missing(folder, stored := read_record(folder), None)
+            stored = read_record(folder)
+            restore_missing(folder, stored, None)
             return stored_improvement(folder, stored, subject.model.loading)
-        record = record_of(offers := way.offers(), goal, options["at_most"], provenance)
+        candidates = strategy.offers()
+        record = record_of(candidates, goal, options["at_most"], provenance)
         record.summary["message"] = improvement_headline(record)
-        better = None if record.chosen is None else offers.export(record.chosen)
-        if better is not None:
-            adapter = adapter_for(better)
-            provenance["members"] = {"kind": adapter.kind, "suffix": adapter.suffix_of(better)}
-        record.summary["caveats"] = [doubt._asdict() for doubt in noted()]
+        better_model = None if record.chosen is None else candidates.export(record.chosen)
+        if better_model is not None:
+            adapter = adapter_for(better_model)
+            provenance["members"] = {
+                "kind": adapter.kind,
+                "suffix": adapter.suffix_of(better_model),
+            }
+        record.summary["caveats"] = [caveat._asdict() for caveat in noted()]
 
         def stop_the_clock() -> None:
             record.summary["seconds"] = time.perf_counter() - began
 
         stop_the_clock()
         if folder:
-            write_improvement(folder, record, better, stop_the_clock)
-    return Improvement(record, lambda: better)
+            write_improvement(folder, record, better_model, stop_the_clock)
+    return Improvement(record, lambda: better_model)
 
 
 def _provenance(
-    model: Model, knobs: Variants, data: Data, goal: Goal, options: Mapping[str, Any]
+    model: Model, variants: Variants, data: Data, goal: Goal, options: Mapping[str, Any]
 ) -> dict[str, Any]:
-    own = model.provenance(knobs, data.splits["val"].inputs)
-    asked = {k: options[k] for k in ("goal", "strengths", "seed", "epsilon", "guards", "compile")}
-    hashes = {"model": own["sha256"]["model"], **data.sha256, "groups_and_previous": goal.sha256()}
-    asked |= {name: options[name] for name in ("retrainings", "resample", "size", "at_most")}
-    asked["distil"] = options["distil"] or None
-    asked["favourable"] = data.annotations.favourable
-    if isinstance(knobs, Retrainer) and goal.name == STABILITY:
-        asked |= knobs.recipe()
+    model_provenance = model.provenance(variants, data.splits["val"].inputs)
+    settings = {
+        name: options[name]
+        for name in ("goal", "strengths", "seed", "epsilon", "guards", "compile")
+    }
+    hashes = {
+        "model": model_provenance["sha256"]["model"],
+        **data.sha256,
+        "groups_and_previous": goal.sha256(),
+    }
+    settings |= {name: options[name] for name in ("retrainings", "resample", "size", "at_most")}
+    settings["distil"] = options["distil"] or None
+    settings["favourable"] = data.annotations.favourable
+    if isinstance(variants, Retrainer) and goal.name == STABILITY:
+        settings |= variants.recipe()
     elif goal.name in OF_THE_PREVIOUS:
-        asked |= {name: options[name] for name in declared(RecipeOptions) if name != "start_from"}
+        settings |= {
+            name: options[name] for name in declared(RecipeOptions) if name != "start_from"
+        }
     if (refit := options["refit"]) is not None:
         hashes["refit"] = digests(refit=refit)["refit"]
     return {
-        "settings": asked | own["settings"],
+        "settings": settings | model_provenance["settings"],
         "sha256": hashes,
         "members": {"kind": model.kind, "suffix": model.suffix_of(model.given)},
-        "versions": versions() | own["versions"],
-        "devices": own["devices"],
+        "versions": versions() | model_provenance["versions"],
+        "devices": model_provenance["devices"],
     }

@@ -1,4 +1,4 @@
-"""How `improve` makes its models: of a forecast's runs where it can, and else by steering."""
+"""`improve` makes its models from a forecast's runs where it can, and otherwise by steering."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -28,11 +28,11 @@ from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.subject import Subject
 
-_STRENGTHS_TO_A_PUPIL = 3  # since each is a training
+_STRENGTHS_PER_STUDENT = 3  # fewer students, since each costs a training
 
 
 class Forecasting(NamedTuple):
-    """A forecast's `plan`, which may be refused, and what makes its runs."""
+    """This defers a forecast: `plan` returns its source or refuses, and `make` trains its runs."""
 
     plan: Callable[[], Retrained]
     make: Callable[[], Audit]
@@ -40,7 +40,7 @@ class Forecasting(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Way(ABC):
-    """Making one makes the checks, and `offers` does the work."""
+    """A strategy makes candidates. Building one runs the checks, and `offers` does the work."""
 
     subject: Subject
     options: Mapping[str, Any]
@@ -48,29 +48,34 @@ class Way(ABC):
     variants: Variants
 
     @abstractmethod
-    def offers(self) -> Offers: ...
+    def offers(self) -> Offers:
+        """Make the candidate models, among which `improve` chooses."""
 
-    def _loaded(self) -> Trial:
-        source, settings = self.forecast.plan(), Settings.of({**self.options, "method": "rays"})
+    def _load_trial(self) -> Trial:
+        source = self.forecast.plan()
+        settings = Settings.of({**self.options, "method": "rays"})
         settings = replace(settings, search=replace(source.retraining, candidates=2))
         trial = Trial.load(source.retrainer, source.data, settings, None)
         trial.check_validation_rows()
         return trial
 
     def _runs(self) -> Runs:
-        trial, members = self._loaded(), cast(VariedMembers, self.forecast.make()._members)
+        """Return the forecast's runs, training them if necessary."""
+        trial = self._load_trial()
+        members = cast(VariedMembers, self.forecast.make()._members)
         return Runs(trial, members.given, self.forecast.plan().retraining.how())
 
 
 def way_to(goal: Goal, subject: Subject, options: Mapping[str, Any], forecast: Forecasting) -> Way:
+    """Choose the strategy for `goal`: averaging, distillation or steering."""
     if goal.name == STABILITY:
         return Averaging.of(subject, options, forecast)
     steering = Steering.of(goal, subject, options, forecast)
     if goal.name not in OF_THE_PREVIOUS or options["sites"]:
         return steering
     try:
-        previous = _previous(goal, subject, options)
-        _full_runs(forecast).retrainer.check_teaching()
+        previous = _adapt_previous(goal, subject, options)
+        _plan_full_runs(forecast).retrainer.check_teaching()
     except DiverseError as error:
         return steering.in_place_of(error)
     return Teaching(subject, options, forecast, steering.variants, previous, steering)
@@ -78,7 +83,7 @@ def way_to(goal: Goal, subject: Subject, options: Mapping[str, Any], forecast: F
 
 @dataclass(frozen=True, eq=False)
 class Steering(Way):
-    """With `refit`, the runs of the forecast are candidates too."""
+    """This strategy steers the model to the goal. With `refit`, the runs are candidates too."""
 
     settings: Settings
     why_untaught: str | None = None
@@ -87,26 +92,30 @@ class Steering(Way):
     def of(
         cls, goal: Goal, subject: Subject, options: Mapping[str, Any], forecast: Forecasting
     ) -> Self:
-        aim = {"goal": goal.on_train(), "at_most": options["at_most"]}
-        search = Improving(candidates=options["strengths"], seed=options["seed"], **aim)
+        goal_settings = {"goal": goal.on_train(), "at_most": options["at_most"]}
+        search = Improving(candidates=options["strengths"], seed=options["seed"], **goal_settings)
         settings = replace(Settings.of({**options, "method": "rays"}), search=search)
         try:
             sites = subject.model.exportable_sites(options["sites"])
-            knobs: Variants = subject.knobs(sites, options["seed"])
+            variants: Variants = subject.knobs(sites, options["seed"])
         except NoKnobsError:
-            knobs, settings = subject.refits(options)
+            variants, settings = subject.refits(options)
         if options["refit"]:
             forecast.plan()
-        return cls(subject, options, forecast, knobs, settings)
+        return cls(subject, options, forecast, variants, settings)
 
     def in_place_of(self, teaching: DiverseError) -> Self:
-        """Unless the user has spoken of a recipe, or there is nothing to steer."""
+        """Return this strategy as the fallback for a distillation that failed with `teaching`.
+
+        Raise that error instead if the user passed a recipe option, if there is nothing to steer,
+        or if it is a `FileError`.
+        """
         options = self.options
-        is_asked = any(options[name] is not None for name in declared(RecipeOptions))
-        is_idle = options["goal"] == NEGATIVE_FLIPS and not isinstance(
+        has_recipe = any(options[name] is not None for name in declared(RecipeOptions))
+        nothing_to_steer = options["goal"] == NEGATIVE_FLIPS and not isinstance(
             self.settings.search, Improving
         )
-        if is_asked or is_idle or isinstance(teaching, FileError):
+        if has_recipe or nothing_to_steer or isinstance(teaching, FileError):
             raise teaching
         return replace(self, why_untaught=str(teaching))
 
@@ -117,81 +126,99 @@ class Steering(Way):
         runs = {"val": refits.on_validation(), "test": refits.rashomon_set} if refits else {}
         count = self.settings.search.candidates
         with progress_bar("Steering", count, self.options["progress"]) as advance:
-            found = trial.search(None, advance)
+            checkpoint = trial.search(None, advance)
 
-        def export(offer: int) -> Any:
-            run = offer - len(steered := found.columns["modulation"])
-            return (
-                refits.export(run) if refits and run >= 0 else self.variants.export(steered[offer])
-            )
+        def export(index: int) -> Any:
+            steered = checkpoint.columns["modulation"]
+            run = index - len(steered)  # the refits are numbered after the steered models
+            if refits and run >= 0:
+                return refits.export(run)
+            return self.variants.export(steered[index])
 
-        offers = Offers.steered(trial, found, runs, export)
-        return replace(offers, facts={"why_untaught": self.why_untaught})
+        candidates = Offers.steered(trial, checkpoint, runs, export)
+        return replace(candidates, facts={"why_untaught": self.why_untaught})
 
 
 @dataclass(frozen=True, eq=False)
 class Teaching(Way):
+    """This strategy distils students towards the previous model, and falls back on steering."""
+
     previous: Peer
     otherwise: Steering
 
     def offers(self) -> Offers:
         try:
             runs = self._runs()
-        except DiverseError as error:  # the model may turn out not to be like its runs
+        except DiverseError as error:  # the model may fail the recipe check
             return self.otherwise.in_place_of(error).offers()
-        count = max(self.options["strengths"] // _STRENGTHS_TO_A_PUPIL, 2)
+        count = max(self.options["strengths"] // _STRENGTHS_PER_STUDENT, 2)
         with progress_bar("Teaching", count + 2, self.options["progress"]) as advance:
-            return runs.taught(self.options["goal"], self.previous, self._mean(), count, advance)
+            return runs.taught(
+                self.options["goal"], self.previous, self._merged_model(), count, advance
+            )
 
-    def _mean(self) -> Peer | None:
-        """Of the two models, if they are of one kind that has such a form."""
-        model, data, old = self.subject.model, self.subject.data(), self.previous.given
-        if not isinstance(self.previous, Model) and type(old) is not type(model.given):
+    def _merged_model(self) -> Peer | None:
+        """Return the mean of the new and previous models, if they are of one mergeable kind."""
+        model = self.subject.model
+        data = self.subject.data()
+        previous_model = self.previous.given
+        if not isinstance(self.previous, Model) and type(previous_model) is not type(model.given):
             return None
         try:
             model.check_merging()
-            both = model.merged([model.given, old], inputs := data.splits["val"].inputs)
-            return peer_of(both, model, data.annotations, inputs)
+            inputs = data.splits["val"].inputs
+            merged = model.merged([model.given, previous_model], inputs)
+            return peer_of(merged, model, data.annotations, inputs)
         except DiverseError:
             return None
 
 
 @dataclass(frozen=True, eq=False)
 class Averaging(Way):
+    """For stability, this strategy averages retrainings, or distils their average."""
+
     @classmethod
     def of(cls, subject: Subject, options: Mapping[str, Any], forecast: Forecasting) -> Self:
-        retrainer = _full_runs(forecast).retrainer
-        (retrainer.check_teaching if options["distil"] else retrainer.check_merging)()
+        retrainer = _plan_full_runs(forecast).retrainer
+        if options["distil"]:
+            retrainer.check_teaching()
+        else:
+            retrainer.check_merging()
         return cls(subject, options, forecast, retrainer)
 
     def offers(self) -> Offers:
-        runs, distil = self._runs(), self.options["distil"]
+        runs = self._runs()
+        distil = self.options["distil"]
         size = self.options["size"] or usual_size(len(runs.modulations), runs.how.resample)
         trainings = (2 * size + 2 + distil) * runs.how.resample + 2 * distil
         shown = self.options["progress"] if trainings else False
         with progress_bar("Making two builds", trainings, shown) as advance:
-            return (runs.distilled if distil else runs.averaged)(size, advance)
+            build = runs.distilled if distil else runs.averaged
+            return build(size, advance)
 
 
-def _full_runs(forecast: Forecasting) -> Retrained:
-    if (source := forecast.plan()).retraining.budget.share < 1:
+def _plan_full_runs(forecast: Forecasting) -> Retrained:
+    """Return the forecast's source, and refuse one whose runs are shortened."""
+    source = forecast.plan()
+    if source.retraining.budget.share < 1:
         raise DiverseError(
             f"Shortened runs are no models to ship. Pass {LEAST_FULL_RUNS} retrainings or more."
         )
     return source
 
 
-def _previous(goal: Goal, subject: Subject, options: Mapping[str, Any]) -> Peer:
-    """As a model that can be asked about any rows of the new one's."""
+def _adapt_previous(goal: Goal, subject: Subject, options: Mapping[str, Any]) -> Peer:
+    """Adapt the previous model so that it can predict any rows that the new one takes."""
     if not is_model(options["previous"]):
         raise DiverseError("Training needs the previous model itself, and not its predictions.")
-    data, refusal = subject.data(), "The previous model does not take the inputs of yours"
+    data = subject.data()
+    refusal = "The previous model does not take the inputs of yours"
     inputs = data.splits["val"].inputs
     try:
-        peer = peer_of(options["previous"], subject.model, data.annotations, inputs)
-        decisions = data.task.decide(peer.predict(inputs))
+        adapted = peer_of(options["previous"], subject.model, data.annotations, inputs)
+        decisions = data.task.decide(adapted.predict(inputs))
     except DiverseError as error:
         raise DiverseError(f"{refusal}.") from error
     if np.mean(decisions != goal.cases["val"].previous) > 1e-3:
         raise DiverseError(f"{refusal}, or decides by another rule.")
-    return peer
+    return adapted

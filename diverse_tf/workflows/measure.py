@@ -1,4 +1,4 @@
-"""From any source of models to an `Audit`, in memory or in a folder."""
+"""`measure` turns any source of models into an `Audit`, in memory or in a folder."""
 
 import os
 import platform
@@ -41,12 +41,13 @@ from diverse_tf.workflows.results.saving import finish, restore_missing
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """What a source hands over. `Run` describes `rows` and the next three.
+    """A source hands these results to `measure`. `Run` describes `rows` and the next three.
 
     Attributes:
-        facts: its part of the summary.
-        losses_on, ranked: for the feature ranking, which is across so many of the first members.
-        earlier_seconds: those of an interrupted call.
+        facts: the source's part of the summary.
+        losses_on: gives the members' losses on each row, for the feature ranking.
+        ranked: how many of the first members the feature ranking covers.
+        earlier_seconds: the time that an interrupted call has already spent.
         steps: the results of the other verbs that a review ran.
     """
 
@@ -65,94 +66,108 @@ class Found:
 
 
 class Source(ABC):
-    """One way to get equally good models. `features` are those to rank, if any."""
+    """A source supplies equally good models. `features` are those to rank, if any."""
 
     data: Data
     features: Features | None
 
     @abstractmethod
     def provenance(self) -> dict[str, Any]:
-        """Its part of run.json. Two runs are the same if "settings" and "sha256" agree."""
+        """Return this source's part of run.json.
+
+        Two runs are the same if their "settings" and "sha256" agree.
+        """
 
     @property
     def loading(self) -> Loading:
-        """How to open the files of its steps."""
+        """The options for opening the model files of this source's steps."""
         return Loading()
 
     def defaults(self) -> Mapping[str, Any]:
-        """What each setting was in a run from before it existed."""
+        """Return the value that each setting had in runs from before it existed."""
         return {}
 
     @abstractmethod
     def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
-        """Make the last checks, writing nothing, and return the long work."""
+        """Make the last checks, writing nothing, and return a function that does the long work."""
 
-    def reasons(self, run: Run, found: Found) -> dict[str, np.ndarray]:
-        """Those that the page gives. `Run` describes them."""
+    def reasons(self, run: Run, findings: Found) -> dict[str, np.ndarray]:
+        """Return the reasons that the page gives for some rows. `Run` describes them."""
         return {}
 
     def finished(self, run: Run) -> None:  # noqa: B027
-        """Told once the run is whole in its folder."""
+        """Do any last work, once the whole run is in its folder."""
 
     @abstractmethod
     def members(self, run: Run, folder: Path) -> Members:
-        """Those of a finished run of this same source."""
+        """Return the members of a finished run of this same source."""
 
 
 def measure(
     source: Source, out: str | os.PathLike[str] | None, progress: bool | None, began: float
 ) -> Audit:
-    """Call it inside `noting`. `began` is the clock at the start of the user's call."""
+    """Get the source's models and measure them, or load the same run if `out` holds it.
+
+    Call it inside `noting`. `began` is the clock at the start of the user's call.
+    """
     source.data.note_doubts()
     provenance = provenance_of(source)
     folder = None if out is None else checked_path(out)
     claim = folder and RunClaim(folder, provenance, source.defaults())
     if folder and claim and claim.is_finished():
-        return _stored(folder, source)
+        return _load_finished(folder, source)
     find = source.begin(folder, progress)
     with claim.held() if claim else nullcontext(False) as finished:
         if folder and finished:
-            return _stored(folder, source)
-        found = find()
-        run = _run(found, source, provenance, progress)
-        for doubt in found_in_the_results(run, [doubt.code for doubt in noted()]):
-            caveat(*doubt)
+            return _load_finished(folder, source)
+        findings = find()
+        run = _build_run(findings, source, provenance, progress)
+        for new_caveat in found_in_the_results(run, [earlier.code for earlier in noted()]):
+            caveat(*new_caveat)
         run.summary["caveats"] = _caveats(run)
-        run.summary["limits"] = (held := held_to_its_limits(run)) and held.facts()
+        limit_check = held_to_its_limits(run)
+        run.summary["limits"] = limit_check and limit_check.facts()
         run.summary["verdict"] = verdict(run)
-        run.reasons.update(source.reasons(run, found))
+        run.reasons.update(source.reasons(run, findings))
 
         def stop_the_clock() -> None:
-            run.summary["seconds"] = found.earlier_seconds + time.perf_counter() - began
+            run.summary["seconds"] = findings.earlier_seconds + time.perf_counter() - began
 
         if folder:
-            finish(folder, run, found.members, None, stop_the_clock)
+            finish(folder, run, findings.members, None, stop_the_clock)
             source.finished(run)
         else:
             stop_the_clock()
-    return Audit(run, found.members, source.data.preprocess, {}, found.steps)
+    return Audit(run, findings.members, source.data.preprocess, {}, findings.steps)
 
 
 def _caveats(run: Run) -> list[dict[str, str]]:
-    """With those of a review's forecast."""
-    own, step = [doubt._asdict() for doubt in noted()], run.steps.get(FORECAST)
-    more = [doubt for doubt in step.summary["caveats"] if doubt not in own] if step else []
-    return own + more
+    """Return the caveats noted so far, followed by any others of a review's forecast."""
+    caveats = [entry._asdict() for entry in noted()]
+    forecast = run.steps.get(FORECAST)
+    from_forecast = (
+        [entry for entry in forecast.summary["caveats"] if entry not in caveats] if forecast else []
+    )
+    return caveats + from_forecast
 
 
 def provenance_of(source: Source) -> dict[str, Any]:
-    own, data, features = source.provenance(), source.data, source.features
+    """Return the source's provenance, with the date, the data's hashes and the versions."""
+    provenance = source.provenance()
+    data = source.data
+    features = source.features
     hashes = {"features": features and features.sha256(), "annotations": data.annotations.sha256()}
-    return own | {
+    return provenance | {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "weights": data.weights_sha256(),
         "patch_size": features and features.patch_size,
-        "sha256": own["sha256"] | hashes | data.sha256,
-        "versions": versions() | own.get("versions", {}),
+        "sha256": provenance["sha256"] | hashes | data.sha256,
+        "versions": versions() | provenance.get("versions", {}),
     }
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of this package, Python and NumPy."""
     return {
         "diverse_tf": __version__,
         "python": platform.python_version(),
@@ -160,45 +175,60 @@ def versions() -> dict[str, str]:
     }
 
 
-def _run(found: Found, source: Source, provenance: dict[str, Any], progress: bool | None) -> Run:
-    rashomon_set, data, features = found.rashomon_set, source.data, source.features
+def _build_run(
+    findings: Found, source: Source, provenance: dict[str, Any], progress: bool | None
+) -> Run:
+    """Summarise the set, rank the features, and gather all that a run stores."""
+    rashomon_set = findings.rashomon_set
+    data = source.data
+    features = source.features
     seed = provenance["settings"]["seed"]
-    summary = summary_of(rashomon_set, data, seed, found.facts)
+    summary = summary_of(rashomon_set, data, seed, findings.facts)
     summary["message"] = summary["message"] or headline(summary, rashomon_set.rule)
-    ranking, facts = None, dict.fromkeys(("ranking", "ranking_measured"))
-    if features and found.losses_on and found.ranked:
-        with progress_bar("Ranking features", len(features.columns), progress, "features") as step:
-            members = found.losses_on, found.ranked
-            ranking, facts = ranked(*members, data, features, seed, step)
-    summary |= facts
-    shown = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))
-    test, kept = data.splits["test"], {}
+    ranking = None
+    ranking_facts = dict.fromkeys(("ranking", "ranking_measured"))
+    if features and findings.losses_on and findings.ranked:
+        with progress_bar(
+            "Ranking features", len(features.columns), progress, "features"
+        ) as advance:
+            ranking, ranking_facts = ranked(
+                findings.losses_on, findings.ranked, data, features, seed, advance
+            )
+    summary |= ranking_facts
+    contested = most_contested(with_forecast(rashomon_set.samples, rashomon_set, summary))
+    test = data.splits["test"]
+    stored_rows = {}
     if source_of(summary).reads_rows:
-        kept["examples"] = test.take(shown)
-        if (every := test.stored_copy()) is not None:
-            kept["test_rows"] = every
+        stored_rows["examples"] = test.take(contested)
+        if (test_rows := test.stored_copy()) is not None:
+            stored_rows["test_rows"] = test_rows
     return Run(
         provenance,
         summary,
         rashomon_set,
         data.annotations,
-        found.rows | kept,
-        found.members.arrays(),
+        findings.rows | stored_rows,
+        findings.members.arrays(),
         ranking,
-        found.on_val,
-        found.val_decisions,
-        found.other_version,
-        {k: own._run if isinstance(own, Audit) else own._record for k, own in found.steps.items()},
-        found.other_predictions,
+        findings.on_val,
+        findings.val_decisions,
+        findings.other_version,
+        {
+            name: step._run if isinstance(step, Audit) else step._record
+            for name, step in findings.steps.items()
+        },
+        findings.other_predictions,
     )
 
 
-def _stored(folder: Path, source: Source) -> Audit:
-    run, sensitivity = opened_run(folder), read_sensitivity(folder)
+def _load_finished(folder: Path, source: Source) -> Audit:
+    """Load the finished run in `folder`, and restore its missing files."""
+    run = opened_run(folder)
+    sensitivity = read_sensitivity(folder)
     restore_missing(folder, run, sensitivity)
     preprocess = source.data.preprocess
     steps = {
-        k: stored_step(folder / k, step, None, source.loading, preprocess)
-        for k, step in run.steps.items()
+        name: stored_step(folder / name, step, None, source.loading, preprocess)
+        for name, step in run.steps.items()
     }
     return Audit(run, source.members(run, folder), preprocess, {"sensitivity": sensitivity}, steps)

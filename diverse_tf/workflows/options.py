@@ -1,4 +1,4 @@
-"""The options of the verbs. Each is declared here once, as `data/options.py` explains.
+"""This module declares each option of the verbs once, as `data/options.py` explains.
 
 `diverse --help` reads this file, so it imports nothing that is slow to load.
 """
@@ -17,6 +17,8 @@ _GUARDS = "auto|strict|none|A=0.02,B"
 
 
 class DecisionOptions(TypedDict, total=False):
+    """These options say how a model's output becomes a decision."""
+
     task: Annotated[str, Option("auto")]
     """classification, regression or multilabel, if the model does not tell."""
     threshold: Annotated[float | None, Option(None, float)]
@@ -26,6 +28,8 @@ class DecisionOptions(TypedDict, total=False):
 
 
 class OutputOptions(TypedDict, total=False):
+    """These options say which output is audited, and how it is read and scored."""
+
     output: Annotated[str | int | None, Option(None, "NAME|INDEX")]
     """The audited output, if the model has several."""
     output_kind: Annotated[str, Option("auto")]
@@ -35,51 +39,71 @@ class OutputOptions(TypedDict, total=False):
 
 
 class ProgressOption(TypedDict, total=False):
+    """This option turns progress bars on or off."""
+
     progress: Annotated[bool | None, Option(None, bool)]
     """Draw progress bars. Default: on a terminal."""
 
 
 class CompileOption(TypedDict, total=False):
+    """This option says how the model is compiled."""
+
     compile: Annotated[str, Option("auto", str, one_of("auto", "xla", "graph"))]
     """xla, graph, or auto for XLA only where it is faster."""
 
 
 class SeedOption(TypedDict, total=False):
+    """This option seeds every random draw."""
+
     seed: Annotated[int, Option(0, int, whole(0, MAX_SEED))]
     """Draws all that is random, such as the candidates."""
 
 
 class OutOption(TypedDict, total=False):
+    """This option names the folder for the result."""
+
     out: Annotated[str | os.PathLike[str] | None, Option(None, "DIR")]
     """A folder for the result. The same call resumes there."""
 
 
 class RunOptions(SeedOption, CompileOption, ProgressOption, total=False):
+    """Most verbs take these options."""
+
     epsilon: Annotated[float | str, Option(0.01, "NUMBER|auto", checks.epsilon)]
     """How far a member's validation loss may exceed the model's."""
 
 
 class GuardsOption(TypedDict, total=False):
+    """This option sets the conditions on a member besides its loss."""
+
     guards: Annotated[str | Mapping[str, Any] | None, Option(None, _GUARDS, checks.guards)]
     """What a member must keep besides its loss: auto, strict, or how far each figure may fall."""
 
 
 class SitesOption(TypedDict, total=False):
+    """This option says where the model is varied."""
+
     sites: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.names)]
     """Where to vary the model: all, trainable, sensitive, kinds, or names of sites or layers."""
 
 
 class CandidatesOption(TypedDict, total=False):
+    """This option sets the size of the search."""
+
     candidates: Annotated[int | None, Option(None, int, whole(1, 1_000_000))]
     """How many models to try. Default: by the search and the model."""
 
 
 class PreviousOption(TypedDict, total=False):
+    """This option gives the model that is being replaced."""
+
     previous: Annotated[Any, Option(None, "MODEL|COLUMN")]
     """The model that yours replaces: that model, or its predictions."""
 
 
 class RankingOptions(TypedDict, total=False):
+    """These options control the feature ranking."""
+
     rank_features: Annotated[bool | None, Option(None, bool)]
     """Rank the features across the members. Default: for a table of up to 100 columns."""
     feature_names: Annotated[Sequence[str] | None, Option(None, None)]
@@ -93,7 +117,7 @@ class RankingOptions(TypedDict, total=False):
 
 
 class RecipeOptions(TypedDict, total=False):
-    """For the compiled trainer."""
+    """These options give the compiled trainer its training recipe."""
 
     epochs: Annotated[int | None, Option(None, int, whole(1, 100_000))]
     """As for `fit`. With a patience, the most."""
@@ -110,11 +134,15 @@ class RecipeOptions(TypedDict, total=False):
 
 
 class SchedulerOption(TypedDict, total=False):
+    """This option sends the work to a Dask cluster."""
+
     scheduler: Annotated[str | None, Option(None, "ADDRESS")]
     """A Dask scheduler to send the runs to. A sweep's workers must all reach its folder."""
 
 
 class RefitOptions(SchedulerOption, total=False):
+    """These options say how, how often and where the model is retrained."""
+
     refit: Annotated[Callable[..., Any] | None, Option(None, "FILE.py:NAME", checks.refit)]
     """Your own training: a function of (train, val, seed) that returns the fitted model."""
     retrainings: Annotated[float | None, Option(None, float, number(1e-06, 1000))]
@@ -126,6 +154,8 @@ class RefitOptions(SchedulerOption, total=False):
 
 
 class EffortOptions(CandidatesOption, SitesOption, GuardsOption, total=False):
+    """These options set the scope and cost of a search."""
+
     search_rows: Annotated[int | None, Option(None, int, whole(1, 10**12))]
     """Guide the search by a sample of this many training rows."""
     precision: Annotated[str, Option("float32", str, one_of("float32", "bfloat16"))]
@@ -135,6 +165,8 @@ class EffortOptions(CandidatesOption, SitesOption, GuardsOption, total=False):
 
 
 class SearchOptions(TypedDict, total=False):
+    """These options choose the search and its settings."""
+
     method: Annotated[str, Option("diverse", str, checks.method, brings=checks.settings_of)]
     """The search: diverse (the paper's), rays or aimed."""
     latent_dim: Annotated[int | None, Option(None, int, whole(1, MAX_LATENT_DIM))]
@@ -148,28 +180,30 @@ class SearchOptions(TypedDict, total=False):
 
 
 class BoundOptions(DataOptions, DecisionOptions, OutputOptions, total=False):
-    """What a `Study` settles once."""
+    """A `Study` fixes these options once, for all its verbs."""
 
 
 class StudyOptions(BoundOptions, RunOptions, GuardsOption, PreviousOption, total=False):
-    """The others are defaults for its verbs."""
+    """`Study` takes these options. Those beyond `BoundOptions` are defaults for its verbs."""
 
 
 class AuditOptions(
     RunOptions, SearchOptions, EffortOptions, RankingOptions, OutOption, total=False
 ):
-    """Of `Study.audit`, and so on below."""
+    """`Study.audit` takes these options."""
 
 
 class ForecastOptions(
     RunOptions, RefitOptions, RecipeOptions, RankingOptions, OutOption, total=False
 ):
-    pass
+    """`Study.forecast` takes these options."""
 
 
 class ImproveOptions(
     RunOptions, RefitOptions, RecipeOptions, SitesOption, PreviousOption, OutOption, total=False
 ):
+    """`Study.improve` takes these options."""
+
     goal: Annotated[str, Option(REQUIRED, str, checks.goal)]
     """What to lower, such as stability, negative_flips, churn, selection_gap or equalized_odds."""
     at_most: Annotated[float | None, Option(None, "SHARE", number(0, 1))]
@@ -185,6 +219,8 @@ class ImproveOptions(
 
 
 class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, total=False):
+    """`Study.review` takes these options."""
+
     name: Annotated[str | None, Option(None)]
     """What the page calls the model."""
     max: Annotated[Mapping[str, float] | None, Option(None, _LIMITS, checks.limits)]
@@ -200,12 +236,14 @@ class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, total=False)
 
 
 class FlipOptions(RunOptions, SitesOption, GuardsOption, total=False):
-    pass
+    """`Study.flip` takes these options."""
 
 
 class SweepOptions(
     EffortOptions, SchedulerOption, CompileOption, ProgressOption, OutOption, total=False
 ):
+    """`Study.sweep` takes these options."""
+
     epsilon: Annotated[float | Iterable[float], Option(0.01, "NUMBERS")]
     """One value, or a list."""
     method: Annotated[str | Iterable[str], Option("diverse", "A,B")]
@@ -227,6 +265,8 @@ class SweepOptions(
 
 
 class BarOptions(DataOptions, DecisionOptions, GuardsOption, total=False):
+    """`from_models` and `compare` take these options, which decide the members and reference."""
+
     reference: Annotated[Any, Option(None, "NAME")]
     """The name of the model that the others are compared with."""
     epsilon: Annotated[float | None, Option(None, float)]
@@ -240,31 +280,31 @@ class BarOptions(DataOptions, DecisionOptions, GuardsOption, total=False):
 class CompareOptions(
     BarOptions, RankingOptions, SeedOption, ProgressOption, OutOption, total=False
 ):
-    pass
+    """`compare` takes these options."""
 
 
 class AuditCall(BoundOptions, AuditOptions, total=False):
-    """Of `dv.audit`, and so on below."""
+    """`dv.audit` takes these options."""
 
 
 class ForecastCall(BoundOptions, ForecastOptions, total=False):
-    pass
+    """`dv.forecast` takes these options."""
 
 
 class ImproveCall(BoundOptions, ImproveOptions, total=False):
-    pass
+    """`dv.improve` takes these options."""
 
 
 class ReviewCall(BoundOptions, ReviewOptions, total=False):
-    pass
+    """`dv.review` takes these options."""
 
 
 class FlipCall(BoundOptions, FlipOptions, total=False):
-    pass
+    """`dv.flip` takes these options."""
 
 
 class SweepCall(BoundOptions, SweepOptions, total=False):
-    pass
+    """`dv.sweep` takes these options."""
 
 
 read_help(__name__)

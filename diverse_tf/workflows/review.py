@@ -1,4 +1,4 @@
-"""`review`: the strongest search under guards, a forecast, better models and the ranking."""
+"""`review` runs the strongest search under guards, a forecast, `improve` and the ranking."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ from diverse_tf.workflows.review_plan import Plan, goals_of, plan_of
 from diverse_tf.workflows.review_time import Timetable, announcement
 from diverse_tf.workflows.subject import Subject
 
-_BEGUN = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
+_SIGNS_OF_PROGRESS = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
 _NO_RANKING = (
@@ -51,13 +51,15 @@ _NO_RANKING = (
 
 @dataclass(frozen=True, eq=False)
 class Reviewed(Searched):
+    """This source runs the steps of `plan` around its search. `planned` holds sizes and time."""
+
     plan: Plan
     planned: dict[str, Any]
 
     def provenance(self) -> dict[str, Any]:
-        own = super().provenance()
-        named = {"model_name": self.plan.name} if self.plan.name else {}
-        return own | named | {"sha256": own["sha256"] | self.plan.sha256}
+        provenance = super().provenance()
+        name_entry = {"model_name": self.plan.name} if self.plan.name else {}
+        return provenance | name_entry | {"sha256": provenance["sha256"] | self.plan.sha256}
 
     def _recorded(self) -> dict[str, Any]:
         return super()._recorded() | self.plan.settings
@@ -80,9 +82,9 @@ class Reviewed(Searched):
     def loading(self) -> Loading:
         return self.model.loading
 
-    def reasons(self, run: Run, found: Found) -> dict[str, np.ndarray]:
+    def reasons(self, run: Run, findings: Found) -> dict[str, np.ndarray]:
         return leading_reasons(
-            Explainer(run, found.members, self.data.preprocess, None), self.planned["minutes"]
+            Explainer(run, findings.members, self.data.preprocess, None), self.planned["minutes"]
         )
 
     def _find(
@@ -92,81 +94,96 @@ class Reviewed(Searched):
         skipped = dict(self.plan.skipped)
         goals = [name for name in self.plan.calls if name not in (FORECAST, STABILITY)]
 
-        def run(name: str) -> None:
+        def run_step(name: str) -> None:
             try:
                 steps[name] = self.plan.calls[name](folder and folder / name, steps.get(FORECAST))
             except DiverseError as error:
                 skipped[name] = str(error)
-                # Once the user has mended one of these, the same call goes on.
+                # The user can fix these errors, and the same call then resumes.
                 if isinstance(error, FileError) or (name == FORECAST and self.plan.needs_forecast):
-                    if folder and not any((folder / own).exists() for own in _BEGUN):
+                    if folder and not any(
+                        (folder / marker).exists() for marker in _SIGNS_OF_PROGRESS
+                    ):
                         abandon(folder)
                     raise
 
         if FORECAST in self.plan.calls:  # first, so that a fault in the user's training shows soon
-            run(FORECAST)
-        found = super()._find(trial, earlier_seconds, folder, progress)
+            run_step(FORECAST)
+        findings = super()._find(trial, earlier_seconds, folder, progress)
         if STABILITY in self.plan.calls and FORECAST in steps:
-            run(STABILITY)
+            run_step(STABILITY)
         for name in goals:
-            run(name)
-        if goals and not steps.keys() & goals:  # then one reason speaks for them all
+            run_step(name)
+        if goals and not steps.keys() & goals:  # all failed, so report only the first reason
             skipped["improve"], *_ = [skipped.pop(goal) for goal in goals]
-        if isinstance(forecast := steps.get(FORECAST), Audit):
-            found = _counting(found, forecast, trial, folder)
-        if self.features and not found.ranked:
+        forecast = steps.get(FORECAST)
+        if isinstance(forecast, Audit):
+            findings = _with_forecast(findings, forecast, trial, folder)
+        if self.features and not findings.ranked:
             skipped["ranking"] = "The search found no equally good model."
-        facts = found.facts | {
+        facts = findings.facts | {
             "review": {"steps": [*steps], "skipped": skipped, "planned": self.planned}
         }
-        return replace(found, facts=facts, steps=steps)
+        return replace(findings, facts=facts, steps=steps)
 
 
 def _is_in_use(path: Path) -> bool:
-    """A step that came to nothing leaves only its lock."""
+    """Return whether `path` holds anything. A step that produced nothing leaves only its lock."""
     return path.is_file() or any(path.glob("[!.]*"))
 
 
-def _counting(found: Found, forecast: Audit, trial: Trial, folder: Path | None) -> Found:
-    """With the forecast's figures, and with its runs as further candidates."""
-    on_val, yardstick = forecast.on_validation(), trial.judge.yardstick
-    joined = with_retrainings(found.rashomon_set, forecast.rashomon_set, on_val, yardstick, folder)
-    decisions = found.val_decisions
+def _with_forecast(findings: Found, forecast: Audit, trial: Trial, folder: Path | None) -> Found:
+    """Add the forecast's figures to the search's, and its runs as further candidates."""
+    on_val = forecast.on_validation()
+    reference_metrics = trial.judge.yardstick
+    joined = with_retrainings(
+        findings.rashomon_set, forecast.rashomon_set, on_val, reference_metrics, folder
+    )
+    decisions = findings.val_decisions
     if decisions is not None:
-        more = all_decisions(on_val)[1 + joined.retrainings]
-        decisions = np.concatenate([decisions, more])
+        run_decisions = all_decisions(on_val)[1 + joined.retrainings]
+        decisions = np.concatenate([decisions, run_decisions])
     facts = trial.facts_of(joined) | {figure: forecast.summary[figure] for figure in OF_A_FORECAST}
     if isinstance(trial.settings.search, NoRefits):
-        chosen = joined.retrainings[: Refits.most_ranked]
-        found = replace(found, ranked=len(chosen), losses_on=partial(_losses_of, forecast, chosen))
-    return replace(found, rashomon_set=joined, facts=found.facts | facts, val_decisions=decisions)
+        ranked_runs = joined.retrainings[: Refits.most_ranked]
+        findings = replace(
+            findings,
+            ranked=len(ranked_runs),
+            losses_on=partial(_retraining_losses, forecast, ranked_runs),
+        )
+    return replace(
+        findings, rashomon_set=joined, facts=findings.facts | facts, val_decisions=decisions
+    )
 
 
-def _losses_of(forecast: Audit, runs: np.ndarray, like: Split, passes: int) -> RowLosses:
+def _retraining_losses(forecast: Audit, runs: np.ndarray, like: Split, passes: int) -> RowLosses:
     losses = cast(VariedMembers, forecast._members).losses_on(like, passes)
-    return lambda rows, chosen: losses(rows, runs[chosen])
+    return lambda rows, members: losses(rows, runs[members])
 
 
 def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
+    """Run `review`: choose the search, fit the other steps to the minutes, and run them all."""
     check_recipe(options)
     options = {**options, "sites": options["sites"] or subject.model.trained_sites}
-    data, features = subject.data(), subject.features(options)
-    reasons = {
+    data = subject.data()
+    features = subject.features(options)
+    skip_reasons = {
         "improve": not data.annotations.groups and _NO_GROUPS,
         "ranking": features is None and options["rank_features"] is None and _NO_RANKING,
     }
     variants: Variants
-    if why := subject.why_no_knobs(options["sites"], options["seed"]):
-        reasons["search"] = f"{why} So its refits are the set."
+    if why_no_knobs := subject.why_no_knobs(options["sites"], options["seed"]):
+        skip_reasons["search"] = f"{why_no_knobs} So its refits are the set."
         variants, settings = subject.refits(options)
         timetable = Timetable(options["minutes"])
     else:
         variants = knobs = subject.knobs(options["sites"], options["seed"])
         settings = Settings.of(options | {"method": "aimed" if knobs.has_slopes() else "rays"})
-        reasons["aimed"] = settings.method != "aimed" and _NO_GRADIENT
+        skip_reasons["aimed"] = settings.method != "aimed" and _NO_GRADIENT
         timetable = Timetable.of(options["minutes"], knobs, data, len(goals_of(data, options)))
-    plan = plan_of(subject, options, {step: own for step, own in reasons.items() if own}, timetable)
-    if not (why or options["candidates"]):
+    skipped = {step: reason for step, reason in skip_reasons.items() if reason}
+    plan = plan_of(subject, options, skipped, timetable)
+    if not (why_no_knobs or options["candidates"]):
         search = replace(settings.search, candidates=timetable.candidates(plan.forecast))
         settings = replace(settings, search=search)
     planned = timetable.planned(settings.search.candidates, plan.forecast)

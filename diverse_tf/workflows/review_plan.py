@@ -1,4 +1,4 @@
-"""The steps of a review besides its search, and why any of them cannot run."""
+"""This module plans a review's steps besides its search, and says why any cannot run."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.review_time import Timetable
 from diverse_tf.workflows.subject import Subject
 
-_RECORDED = (
+_RECORDED_OPTIONS = (
     "retrainings",
     "resample",
     "epochs",
@@ -42,15 +42,16 @@ Step = Callable[[Path | None, Any], Audit | Improvement]  # gets its folder, and
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """A plan lists the steps that a review runs besides its search.
+
     Attributes:
         calls: by name, the steps that may run. Each resumes by itself.
         skipped: why a step cannot run, as far as that is known ahead.
-        settings: those of the steps, which tell one review from another.
-        sha256: of what only the steps read: the training rows' groups, and the recipe.
-        name: the user's for the model.
-        forecast: its runs, if it has any.
-        needs_forecast: whether the user asked for it by `refit`.
+        settings: the steps' settings, which tell one review from another.
+        sha256: hashes of what only the steps read: the training rows' groups, and the recipe.
+        name: the user's name for the model.
+        forecast: the source of the retrainings, if there are any.
+        needs_forecast: whether the user asked for a forecast by passing `refit`.
     """
 
     calls: dict[str, Step]
@@ -63,68 +64,78 @@ class Plan:
 
 
 def goals_of(data: Data, options: Mapping[str, Any]) -> list[str]:
-    """Those across groups."""
-    usual = ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
-    goals = usual if options["goals"] is None else options["goals"]
+    """Return the review's goals that compare groups, or none if the data has no groups."""
+    default_goals = (
+        ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
+    )
+    goals = default_goals if options["goals"] is None else options["goals"]
     return [goal for goal in goals if goal != STABILITY and data.annotations.groups]
 
 
 def plan_of(
     subject: Subject, options: Mapping[str, Any], skipped: dict[str, str], timetable: Timetable
 ) -> Plan:
-    data, calls, recipe, runs = subject.data(), dict[str, Step](), None, None
+    """Plan the forecast and a step for each goal. `skipped` holds the reasons known so far."""
+    data = subject.data()
+    calls: dict[str, Step] = {}
+    recipe = None
+    forecast = None
     needs_forecast = options["refit"] is not None
     try:
         with noting():
-            own = filled(ForecastOptions, {**options, "rank_features": False})
+            forecast_options = filled(ForecastOptions, {**options, "rank_features": False})
             out = None if options["out"] is None else checked_path(options["out"]) / FORECAST
-            runs = retrained(subject, own, out, timetable.allow)
-            calls[FORECAST] = partial(_forecast, runs, noted(), options["progress"])
-        recipe = runs.retrainer.recipe()
+            forecast = retrained(subject, forecast_options, out, timetable.allow)
+            calls[FORECAST] = partial(_forecast, forecast, noted(), options["progress"])
+        recipe = forecast.retrainer.recipe()
     except DiverseError as error:
         if needs_forecast or isinstance(error, FileError):
             raise
         skipped = {**skipped, FORECAST: str(error)}
     goals = goals_of(data, options)
-    # A goal is worth some accuracy, and its record says how much.
-    own = {**options, "guards": "auto" if options["guards"] == "strict" else options["guards"]}
-    is_steadied = options["goals"] is None or STABILITY in options["goals"]
-    for goal in [STABILITY] * (is_steadied and runs is not None) + goals:
-        calls[goal] = partial(_improve, subject, own | {"goal": goal}, runs)
+    # Relax strict guards: a goal may cost some accuracy, and its record says how much.
+    guards = "auto" if options["guards"] == "strict" else options["guards"]
+    improve_options = {**options, "guards": guards}
+    wants_stability = options["goals"] is None or STABILITY in options["goals"]
+    all_goals = goals
+    if wants_stability and forecast is not None:
+        all_goals = [STABILITY, *goals]
+    for goal in all_goals:
+        calls[goal] = partial(_improve, subject, improve_options | {"goal": goal}, forecast)
     groups = subject.groups().get("train")
-    read: dict[str, Any] = {
+    step_inputs: dict[str, Any] = {
         "recipe": recipe,
         "train_groups": None if groups is None else groups.to_dict("list"),
     }
     return Plan(
         calls,
         skipped,
-        {name: options[name] for name in _RECORDED} | {"steps": [FORECAST, *goals]},
+        {name: options[name] for name in _RECORDED_OPTIONS} | {"steps": [FORECAST, *goals]},
         {
-            k: part and hashlib.sha256(json.dumps(part).encode()).hexdigest()
-            for k, part in read.items()
+            name: part and hashlib.sha256(json.dumps(part).encode()).hexdigest()
+            for name, part in step_inputs.items()
         },
         options["name"] and str(options["name"]),
-        runs,
+        forecast,
         needs_forecast,
     )
 
 
 def _forecast(
-    runs: Retrained, caveats: Iterable[Caveat], progress: Any, out: Path | None, _: Any
+    source: Retrained, caveats: Iterable[Caveat], progress: Any, out: Path | None, _: Any
 ) -> Audit:
     with noting(caveats):
-        return measure(runs, out, progress, time.perf_counter())
+        return measure(source, out, progress, time.perf_counter())
 
 
 def _improve(
     subject: Subject,
     options: Mapping[str, Any],
-    runs: Retrained | None,
+    source: Retrained | None,
     out: Path | None,
     forecast: Audit | None,
 ) -> Improvement:
-    own = filled(ImproveOptions, {**options, "out": out})
-    made = Forecasting(lambda: cast(Retrained, runs), lambda: cast(Audit, forecast))
+    improve_options = filled(ImproveOptions, {**options, "out": out})
+    forecasting = Forecasting(lambda: cast(Retrained, source), lambda: cast(Audit, forecast))
     with noting():
-        return improved_among(subject, own, time.perf_counter(), made)
+        return improved_among(subject, improve_options, time.perf_counter(), forecasting)

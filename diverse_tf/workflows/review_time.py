@@ -1,4 +1,4 @@
-"""How a review spends its minutes. It goes by arithmetic and not by a clock, so a seed repeats."""
+"""This module budgets a review's minutes, by arithmetic and not a clock, so a seed repeats."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,87 +14,111 @@ from diverse_tf.search.steering import effort_for
 from diverse_tf.workflows.forecast import Retrained
 from diverse_tf.workflows.results.explained_rows import seconds_of_reasons
 
-_LEAST_CANDIDATES = 32
-_MOST_GROWTH = 6  # of the usual sizes, however many minutes there are
-# Seconds: imports, compiling, the ensemble and writing; a step of steering; the guards for a score.
-_OVERHEAD, _STEP, _GUARDS = 15.0, 2e-3, 1.5e-7
+_MIN_CANDIDATES = 32
+_MAX_GROWTH = 6  # of the usual sizes, however many minutes there are
+_OVERHEAD_SECONDS = 15.0  # imports, compiling, the ensemble and writing
+_STEP_SECONDS = 2e-3  # one step of steering
+_GUARD_SECONDS = 1.5e-7  # the guards, for one score
 _PASSES_TO_THE_EDGE = 3.5
-_PASSES_IN_A_SLOPE = 4
-# A goal's own overhead, and what it costs in candidates of the search.
-_GOAL, _CANDIDATES_IN_A_GOAL = 2.5, 10
+_PASSES_PER_GRADIENT = 4
+_GOAL_SECONDS = 2.5  # a goal's own overhead
+_CANDIDATES_PER_GOAL = 10  # what a goal costs, in candidates of the search
 
 
 @dataclass(frozen=True)
 class Timetable:
-    """The seconds that do not depend on the sizes, and those of a candidate of the search."""
+    """A timetable estimates a review's seconds: `fixed`, plus `candidate` per candidate."""
 
     minutes: float
-    fixed: float = _OVERHEAD
+    fixed: float = _OVERHEAD_SECONDS
     candidate: float = 0.0
 
     @classmethod
     def of(cls, minutes: float, knobs: Knobs, data: Data, goals: int) -> Self:
+        """Estimate the times from the model's cost per row, the splits and the number of goals."""
         train, val, test = (len(data.splits[name]) for name in ("train", "val", "test"))
-        cost = steered = knobs.cost(data.splits["val"].inputs)
-        slopes = 0.0
-        if stand_in := stand_in_for(knobs, cost):
-            steered = stand_in.cost(())
-            lines = min(most_rows(stand_in), train) * stand_in.ways
-            slopes = _PASSES_IN_A_SLOPE * lines * cost.seconds
-        effort, edge = effort_for(steered), _PASSES_TO_THE_EDGE * val
-        rows = _PASSES_IN_A_SLOPE * (effort.aimed_rows + effort.anchor_rows)
-        candidate = effort.steps * (rows * steered.seconds + _STEP / effort.members)
-        candidate += (edge + test) * (cost.seconds + _GUARDS * knobs.task.width)
-        setup = (train + val + test) * (cost.seconds + cost.front_seconds) + slopes
-        goal = _GOAL + setup + _CANDIDATES_IN_A_GOAL * candidate
-        reasons = seconds_of_reasons(data, cost, minutes)
-        return cls(minutes, _OVERHEAD + setup + goals * goal + reasons, candidate)
+        cost = steering_cost = knobs.cost(data.splits["val"].inputs)
+        jacobian_seconds = 0.0
+        if surrogate := stand_in_for(knobs, cost):
+            steering_cost = surrogate.cost(())
+            jacobian_rows = min(most_rows(surrogate), train) * surrogate.ways
+            jacobian_seconds = _PASSES_PER_GRADIENT * jacobian_rows * cost.seconds
+        effort = effort_for(steering_cost)
+        edge_rows = _PASSES_TO_THE_EDGE * val
+        step_rows = _PASSES_PER_GRADIENT * (effort.aimed_rows + effort.anchor_rows)
+        candidate_seconds = effort.steps * (
+            step_rows * steering_cost.seconds + _STEP_SECONDS / effort.members
+        )
+        candidate_seconds += (edge_rows + test) * (cost.seconds + _GUARD_SECONDS * knobs.task.width)
+        row_seconds = cost.seconds + cost.front_seconds
+        setup_seconds = (train + val + test) * row_seconds + jacobian_seconds
+        goal_seconds = _GOAL_SECONDS + setup_seconds + _CANDIDATES_PER_GOAL * candidate_seconds
+        reasons_seconds = seconds_of_reasons(data, cost, minutes)
+        return cls(
+            minutes,
+            _OVERHEAD_SECONDS + setup_seconds + goals * goal_seconds + reasons_seconds,
+            candidate_seconds,
+        )
 
     def allow(self, retrainer: Retrainer) -> None:
-        """Half of what is left."""
-        retrainer.seconds = min(retrainer.seconds * max(self.minutes, 1), self._left / 2)
+        """Allow the retrainer at most half of the time left, and more runs for more minutes."""
+        retrainer.seconds = min(retrainer.seconds * max(self.minutes, 1), self._seconds_left / 2)
         retrainer.most_runs = int(MOST_UNASKED * self._growth)
 
     def candidates(self, forecast: Retrained | None) -> int:
-        affordable = (self._left - _seconds_of(forecast)) / max(self.candidate, 1e-6)
-        return int(np.clip(affordable, _LEAST_CANDIDATES, Search.candidates * self._growth))
+        """Return how many candidates fit in the time that the forecast leaves, within bounds."""
+        affordable = (self._seconds_left - _forecast_seconds(forecast)) / max(self.candidate, 1e-6)
+        return int(np.clip(affordable, _MIN_CANDIDATES, Search.candidates * self._growth))
 
     def planned(self, candidates: int, forecast: Retrained | None) -> dict[str, Any]:
-        """`retrainings` is None where the time of the first one decides."""
-        seconds = self.fixed + candidates * self.candidate + _seconds_of(forecast)
+        """Return the planned time and sizes.
+
+        `retrainings` is None where the time of the first one decides their number.
+        """
+        seconds = self.fixed + candidates * self.candidate + _forecast_seconds(forecast)
         runs = forecast.retraining.budget.runs if forecast else 0
-        own = {
+        sizes = {
             "candidates": candidates,
             "retrainings": None if forecast and forecast.is_timed else runs,
         }
-        return {"minutes": self.minutes, "seconds": round(seconds), **own}
+        return {"minutes": self.minutes, "seconds": round(seconds), **sizes}
 
     @property
-    def _left(self) -> float:
+    def _seconds_left(self) -> float:
         return max(60 * self.minutes - self.fixed, 0)
 
     @property
     def _growth(self) -> float:
-        return min(max(self.minutes, 1), _MOST_GROWTH)
+        return min(max(self.minutes, 1), _MAX_GROWTH)
 
 
 def announcement(planned: dict[str, Any], forecast: Retrained | None) -> str:
-    seconds, runs = planned["seconds"], planned["retrainings"]
+    """Return the message that tells the user how long the review should take."""
+    seconds = planned["seconds"]
+    runs = planned["retrainings"]
     expected = (
         f"{5 * round(seconds / 5)} seconds" if seconds < 100 else f"{seconds / 60:,.0f} minutes"
     )
-    sizes = [f"{planned['candidates']:,} candidates"] * bool(planned["candidates"])
-    sizes += [f"{runs} retrainings"] * bool(runs)
-    told = f"Expect about {expected} on two cores" + f", for {' and '.join(sizes)}" * bool(sizes)
+    sizes = []
+    if planned["candidates"]:
+        sizes.append(f"{planned['candidates']:,} candidates")
+    if runs:
+        sizes.append(f"{runs} retrainings")
+    message = f"Expect about {expected} on two cores"
+    if sizes:
+        message += f", for {' and '.join(sizes)}"
     if forecast and forecast.retrainer.run_seconds() is None:
-        told += ". The training may add to that, since its time is known only after a first run"
+        message += ". The training may add to that, since its time is known only after a first run"
     if seconds > 75 * planned["minutes"]:
-        return f"{told}. That is over --minutes, but the sizes were asked for or are the least."
-    return f"{told}. --minutes (minutes=) changes the sizes."
+        return f"{message}. That is over --minutes, but the sizes were asked for or are the least."
+    return f"{message}. --minutes (minutes=) changes the sizes."
 
 
-def _seconds_of(forecast: Retrained | None) -> float:
+def _forecast_seconds(forecast: Retrained | None) -> float:
     if forecast is None:
         return 0.0
-    budget, each = forecast.retraining.budget, forecast.retrainer.run_seconds()
-    return forecast.retrainer.seconds if each is None else budget.runs * budget.share * each
+    budget = forecast.retraining.budget
+    run_seconds = forecast.retrainer.run_seconds()
+    if run_seconds is None:
+        return forecast.retrainer.seconds
+    return budget.runs * budget.share * run_seconds

@@ -1,4 +1,4 @@
-"""`Study`: a model and its data, read once for all the verbs."""
+"""A `Study` reads a model and its data once for all the verbs."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -32,7 +32,7 @@ from diverse_tf.workflows.sweep import swept
 
 
 class Study:
-    """A model and its data. They are read and checked once, however many verbs follow."""
+    """A study holds a model and its data, which are read and checked once for all its verbs."""
 
     @takes_options
     def __init__(
@@ -43,7 +43,9 @@ class Study:
         test: Any = None,
         **options: Unpack[StudyOptions],
     ) -> None:
-        """A verb may override `epsilon`, `guards`, `previous`, `seed`, `compile` and `progress`.
+        """Read and check the model and its data.
+
+        A verb may override `epsilon`, `guards`, `previous`, `seed`, `compile` and `progress`.
 
         Large arrays are not copied, so leave them as they are while the study is in use.
 
@@ -55,41 +57,44 @@ class Study:
             val: the rows that decide which models are equally good. Default: 10% of `train`.
             test: the rows on which the figures are measured. Their labels are optional.
         """
-        began, given = clock.start(), {"train": train, "val": val, "test": test}
-        self._subject, self._given = Subject(model, given, filled(StudyOptions, options)), options
-        self._seconds = time.perf_counter() - began  # which count for the first verb
+        began = clock.start()
+        splits = {"train": train, "val": val, "test": test}
+        self._subject = Subject(model, splits, filled(StudyOptions, options))
+        self._options = options
+        self._seconds = time.perf_counter() - began  # added to the first verb's time
 
     @takes_options
     def review(self, **options: Unpack[ReviewOptions]) -> Audit:
-        """As `dv.review`."""
+        """Run `dv.review` on this study's model and data."""
         return self._run(reviewed, ReviewOptions, options)
 
     @takes_options
     def audit(self, **options: Unpack[AuditOptions]) -> Audit:
-        """As `dv.audit`."""
+        """Run `dv.audit` on this study's model and data."""
         return self._run(searched, AuditOptions, options)
 
     @takes_options
     def forecast(self, **options: Unpack[ForecastOptions]) -> Audit:
-        """As `dv.forecast`."""
+        """Run `dv.forecast` on this study's model and data."""
         return self._run(forecasted, ForecastOptions, options)
 
     @takes_options
     def improve(self, **options: Unpack[ImproveOptions]) -> Improvement:
-        """As `dv.improve`."""
+        """Run `dv.improve` on this study's model and data."""
         return self._run(improved, ImproveOptions, options)
 
     @takes_options
     def flip(self, x: Any = None, **options: Unpack[FlipOptions]) -> Flips:
-        """As `dv.flip`. Without `x`, for the test rows."""
+        """Run `dv.flip` on the rows of `x`, or without `x` on this study's test rows."""
         return self._run(partial(flipped, x=x), FlipOptions, options)
 
     @takes_options
     def sweep(self, **options: Unpack[SweepOptions]) -> pd.DataFrame:
-        """As `dv.sweep`."""
+        """Run `dv.sweep` on this study's model and data."""
         return self._run(swept, SweepOptions, options)
 
-    def _run(self, verb: Callable[..., Any], kind: Any, options: Mapping[str, Any]) -> Any:
-        began, self._seconds = time.perf_counter() - self._seconds, 0.0
+    def _run(self, verb: Callable[..., Any], options_class: Any, options: Mapping[str, Any]) -> Any:
+        began = time.perf_counter() - self._seconds
+        self._seconds = 0.0
         with noting(self._subject.caveats):
-            return verb(self._subject, filled(kind, self._given) | {**options}, began)
+            return verb(self._subject, filled(options_class, self._options) | {**options}, began)

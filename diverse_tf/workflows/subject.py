@@ -1,4 +1,4 @@
-"""`Subject`: the adapted model and the prepared data, which all the steps of a `Study` share."""
+"""A `Subject` holds the adapted model and the prepared data that a `Study`'s steps share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
@@ -24,13 +24,14 @@ _WAY_OUT_OF_AN_AUDIT = "diverse review takes your own training as --refit FILE.p
 
 
 class Subject:
-    """Call its methods inside `noting`."""
+    """A subject caches what is derived from a model and its data. Call its methods in `noting`."""
 
     def __init__(self, model: Any, given: Mapping[str, Any], options: Mapping[str, Any]) -> None:
-        """`options` are the `StudyOptions`, all of them."""
+        """Adapt the model and read the splits. `options` must hold all the `StudyOptions`."""
         unread = adapted(model, filled(DecisionOptions, options) | filled(OutputOptions, options))
-        self.seed, self._given = options["seed"], given
-        self._made: dict[Any, tuple[Any, list[Caveat]]] = {}
+        self.seed = options["seed"]
+        self._given = given
+        self._cache: dict[Any, tuple[Any, list[Caveat]]] = {}
         with noting():
             self.parts = Parts.of(given, Roles(**options), unread.read_images)
             self._data, self.model = prepare_parts(unread, self.parts, self.seed)
@@ -38,25 +39,28 @@ class Subject:
             self.caveats = noted()
 
     def data(self, keeps_train: bool = False) -> Data:
-        """`Data.with_val` describes the option."""
-        return self._once(keeps_train, lambda: self._data.with_val(self.seed, keeps_train))
+        """Return the data with a validation split. `Data.with_val` describes `keeps_train`."""
+        return self._cached(keeps_train, lambda: self._data.with_val(self.seed, keeps_train))
 
     def groups(self) -> dict[str, pd.DataFrame]:
-        """By split."""
-        return self._once("groups", lambda: self.parts.groups(self.data()))
+        """Return the group columns of each split."""
+        return self._cached("groups", lambda: self.parts.groups(self.data()))
 
     def as_given(self, data: Data) -> tuple[AsGiven, AsGiven]:
-        """The training and validation rows."""
+        """Return the training and validation rows in the form that the user passed."""
         return train_and_val(self._given, self.parts.roles.split, data)
 
     def knobs(self, sites: Sequence[str] | None, seed: int, latent_dim: int | None = None) -> Knobs:
-        """The same ones each time, so that nothing of them is compiled again."""
-        val = self.data().splits["val"].inputs
-        named = self._once(f"sites {sites}", lambda: self.model.named_sites(sites, val))
-        asked = KnobOptions(named, seed, latent_dim)
-        return self._once(repr(asked), lambda: self.model.knobs(asked))
+        """Return the model's knobs at `sites`. They are cached, so nothing is compiled again."""
+        val_inputs = self.data().splits["val"].inputs
+        site_names = self._cached(
+            f"sites {sites}", lambda: self.model.named_sites(sites, val_inputs)
+        )
+        knob_options = KnobOptions(site_names, seed, latent_dim)
+        return self._cached(repr(knob_options), lambda: self.model.knobs(knob_options))
 
     def why_no_knobs(self, sites: Sequence[str] | None, seed: int) -> str | None:
+        """Return why the model has no knobs at `sites`, or None if it has some."""
         try:
             self.knobs(sites, seed)
         except NoKnobsError as error:
@@ -64,37 +68,45 @@ class Subject:
         return None
 
     def refits(self, options: Mapping[str, Any]) -> tuple[Refits, Settings]:
-        """What stands in for the knobs and their search. Each refit is made once."""
-        settings, data = of_refits(options), self.data()
-        if isinstance(search := cast(NearRefits, settings.search), NoRefits):
+        """Return the refits and settings that replace knobs and their search.
+
+        The refits are cached, so each is made once.
+        """
+        settings = of_refits(options)
+        data = self.data()
+        search = cast(NearRefits, settings.search)
+        if isinstance(search, NoRefits):
             return Refits(self.model, data.annotations, data.splits["val"].inputs), settings
 
-        def made() -> Any:
+        def make_retrainer() -> Any:
             try:
                 retrainer: Any = self.model.retrainer(data, filled(ForecastOptions, options))
             except DiverseError as error:
-                why = self.why_no_knobs(options["sites"], options["seed"])
-                said = f"{why} {error}"
+                why_no_knobs = self.why_no_knobs(options["sites"], options["seed"])
+                message = f"{why_no_knobs} {error}"
                 if "refit" not in options:
-                    said = said.replace(WAY_OUT, _WAY_OUT_OF_AN_AUDIT)
-                raise DiverseError(said) from error
+                    message = message.replace(WAY_OUT, _WAY_OUT_OF_AN_AUDIT)
+                raise DiverseError(message) from error
             retrainer.how = search.how
             return retrainer
 
-        return self._once(search.how, made), settings
+        return self._cached(search.how, make_retrainer), settings
 
     def features(self, options: Mapping[str, Any]) -> Features | None:
-        model, data = self.model, self._data
+        """Return the features to rank, or None if there is to be no ranking."""
+        model = self.model
+        data = self._data
         inputs = data.splits.get("val", data.splits["train"]).as_given.inputs
-        known = model.input_names, data.annotations.columns, model.channels_first
-        return features_to_rank(options, inputs, *known)
+        input_layout = model.input_names, data.annotations.columns, model.channels_first
+        return features_to_rank(options, inputs, *input_layout)
 
-    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
-        """Every result that uses it gets its caveats."""
-        if key not in self._made:
-            before, made = noted(), make()
-            self._made[key] = made, [doubt for doubt in noted() if doubt not in before]
-        made, doubts = self._made[key]
-        for doubt in doubts:
-            caveat(*doubt, is_warned=True)
-        return made
+    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
+        """Return the cached result of `make`, and note its caveats again for each use."""
+        if key not in self._cache:
+            earlier_caveats = noted()
+            result = make()
+            self._cache[key] = result, [entry for entry in noted() if entry not in earlier_caveats]
+        result, caveats = self._cache[key]
+        for entry in caveats:
+            caveat(*entry, is_warned=True)
+        return result

@@ -1,4 +1,4 @@
-"""One audit for each combination of settings, in this process or on a cluster."""
+"""`sweep` runs one audit for each combination of settings, in this process or on a cluster."""
 
 import itertools
 import math
@@ -26,37 +26,61 @@ _FIXED = ("search_rows", "precision", "covariance", "compile", "guards")
 
 
 def swept(subject: Subject, options: Mapping[str, Any], began: float) -> pd.DataFrame:
+    """Run `sweep`: make the runs that `out` does not hold yet, and return the table of them all."""
     folder = None if options["out"] is None else checked_path(options["out"]).resolve()
-    if (scheduler := options["scheduler"]) and not folder:
+    scheduler = options["scheduler"]
+    if scheduler and not folder:
         raise DiverseError("A sweep on a cluster needs out=, a folder that every worker reaches.")
-    grid, model, data = _grid(options), subject.model, subject.data()
-    levels = sorted({check_number("tighter", level, 0) for level in as_names(options["tighter"])})
-    own = model.provenance(subject.knobs(options["sites"], 0), data.splits["val"].inputs)
+    grid = _grid(options)
+    model = subject.model
+    data = subject.data()
+    tighter_epsilons = sorted(
+        {check_number("tighter", level, 0) for level in as_names(options["tighter"])}
+    )
+    model_provenance = model.provenance(
+        subject.knobs(options["sites"], 0), data.splits["val"].inputs
+    )
     data.note_doubts()
     data = replace(data, caveats=noted())
-    fixed = {"sites": options["sites"], **own["settings"], **{k: options[k] for k in _FIXED}}
+    fixed = {
+        "sites": options["sites"],
+        **model_provenance["settings"],
+        **{name: options[name] for name in _FIXED},
+    }
     if folder:
-        identity = {"model": own["sha256"]["model"], **data.sha256, **fixed, "tighter": levels}
+        identity = {
+            "model": model_provenance["sha256"]["model"],
+            **data.sha256,
+            **fixed,
+            "tighter": tighter_epsilons,
+        }
         identity["annotations"] = data.annotations.sha256()
-        provenance = {"settings": identity, "sha256": {}, "fingerprint": own["fingerprint"]}
+        provenance = {
+            "settings": identity,
+            "sha256": {},
+            "fingerprint": model_provenance["fingerprint"],
+        }
         # The first sweeps recorded neither.
-        earlier = {"annotations": identity["annotations"], "task": Classification.kind}
-        with sweep_folder.SweepClaim(folder, provenance, earlier).held():
+        defaults = {"annotations": identity["annotations"], "task": Classification.kind}
+        with sweep_folder.SweepClaim(folder, provenance, defaults).held():
             pass
-    jobs = [Job(settings, fixed, levels, folder, options["keep_runs"]) for settings in grid]
+    jobs = [
+        Job(settings, fixed, tighter_epsilons, folder, options["keep_runs"]) for settings in grid
+    ]
     done = {job.name: sweep_folder.read_rows(folder, job.name) for job in jobs if folder}
     waiting = [job for job in jobs if not done.get(job.name)]
     if scheduler and folder and waiting:
-        finishing = on_cluster(waiting, scheduler, folder, model, data, own["network"])
+        results = on_cluster(waiting, scheduler, folder, model, data, model_provenance["network"])
     else:
-        finishing = (attempt(job, model, data) for job in waiting)
+        results = (attempt(job, model, data) for job in waiting)
     with progress_bar("Sweeping", len(waiting), options["progress"], unit="runs") as advance:
-        for lines in finishing:
+        for lines in results:
             done[lines[0]["run"]] = lines
             advance(1)
     lines = [line for job in jobs for line in done[job.name] or []]
     table = sweep_folder.table_of(lines, data.task.metrics)
-    if len(errors := table.drop_duplicates("run")["error"].dropna()):
+    errors = table.drop_duplicates("run")["error"].dropna()
+    if len(errors):
         warn(f"{len(errors)} of {len(jobs)} runs failed. The first: {errors.iloc[0]}.")
     if folder:
         write_table(folder / sweep_folder.TABLE, table)
@@ -64,20 +88,26 @@ def swept(subject: Subject, options: Mapping[str, Any], began: float) -> pd.Data
 
 
 def _grid(options: Mapping[str, Any]) -> Lines:
+    """Return the checked settings of each distinct run."""
     axes = {name: options[name] for name in _AXES}
-    values = {name: x if isinstance(x, range) else as_names(x) for name, x in axes.items()}
-    if not 0 < (count := math.prod(map(len, values.values()))) <= MAX_RUNS:
+    values = {
+        name: axis if isinstance(axis, range) else as_names(axis) for name, axis in axes.items()
+    }
+    count = math.prod(map(len, values.values()))
+    if not 0 < count <= MAX_RUNS:
         raise DiverseError(f"These lists give {count:,} runs; a sweep takes 1 to {MAX_RUNS:,}.")
     grid: dict[Any, dict[str, Any]] = {}
     for combination in itertools.product(*values.values()):
-        given = dict(zip(values, combination, strict=True))
-        check_number("epsilon", given["epsilon"], 0)  # a run's name needs the number
-        recorded = Settings.of({**options, **checked(AuditOptions, given)}).recorded()
-        if not isinstance(given["z0"], str):
-            raise DiverseError(f"A sweep takes z0 by name, such as 'zeros', not {given['z0']!r}.")
-        settings = {name: recorded[name] for name in (*given, "candidates")}
-        settings["z0"] = given["z0"]
+        point = dict(zip(values, combination, strict=True))
+        check_number("epsilon", point["epsilon"], 0)  # a run's name needs the number
+        recorded = Settings.of({**options, **checked(AuditOptions, point)}).recorded()
+        if not isinstance(point["z0"], str):
+            raise DiverseError(f"A sweep takes z0 by name, such as 'zeros', not {point['z0']!r}.")
+        settings = {name: recorded[name] for name in (*point, "candidates")}
+        settings["z0"] = point["z0"]
         # A search runs once for all the values of a setting that it does not have.
-        own = {"method", "epsilon", *(field.name for field in fields(SEARCHES[recorded["method"]]))}
-        grid.setdefault(tuple(value for name, value in settings.items() if name in own), settings)
+        search_fields = fields(SEARCHES[recorded["method"]])
+        relevant = {"method", "epsilon", *(field.name for field in search_fields)}
+        key = tuple(value for name, value in settings.items() if name in relevant)
+        grid.setdefault(key, settings)
     return list(grid.values())

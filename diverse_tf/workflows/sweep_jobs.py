@@ -1,4 +1,4 @@
-"""One run of a sweep, in this process or on a Dask worker."""
+"""A job makes one run of a sweep, in this process or on a Dask worker."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ Lines = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker is sent. `settings` are swept; `options` are the same for every job."""
+    """A job is all that a worker is sent. `settings` are swept, and all jobs share `options`."""
 
     settings: dict[str, Any]
     options: dict[str, Any]
@@ -34,33 +34,45 @@ class Job:
 
     @property
     def name(self) -> str:
-        form = "{method}_d{latent_dim}_sigma{sigma0}_{z0}_eps{epsilon}_lam{lam}_m{candidates}"
-        return f"{form}_seed{{seed}}".format(**self.settings)
+        """The run's name, which spells out its settings."""
+        template = "{method}_d{latent_dim}_sigma{sigma0}_{z0}_eps{epsilon}_lam{lam}_m{candidates}"
+        return f"{template}_seed{{seed}}".format(**self.settings)
 
     def lines(self) -> Lines:
-        """Its lines of the table, before anything is measured."""
-        own = self.settings["epsilon"]
+        """Return the job's lines of the table, one for each ε, before anything is measured."""
+        search_epsilon = self.settings["epsilon"]
         return [
-            {"run": self.name, **self.settings, "search_epsilon": own, "epsilon": epsilon}
-            for epsilon in [*(e for e in self.tighter if e < own), own]
+            {
+                "run": self.name,
+                **self.settings,
+                "search_epsilon": search_epsilon,
+                "epsilon": epsilon,
+            }
+            for epsilon in [
+                *(tighter for tighter in self.tighter if tighter < search_epsilon),
+                search_epsilon,
+            ]
         ]
 
     def failed(self, error: BaseException) -> Lines:
+        """Return the job's lines of the table, with `error` as the cause of failure."""
         return [
             {**line, "error": f"{type(error).__name__}: {brief(error)}"} for line in self.lines()
         ]
 
 
 def attempt(job: Job, model: Model, data: Data) -> Lines:
+    """Run the job and return its lines of the table. An error is recorded there, not raised."""
     out = job.folder / "runs" / job.name if job.folder and job.keep_run else None
     try:
         with noting(data.caveats):
             result = _audit(job, model, data, out)
         lines = job.lines()
-        levels = [line["epsilon"] for line in lines]
-        on_test, on_val = (
-            _metrics(s, levels) for s in (result.rashomon_set, result.on_validation())
-        )
+        epsilons = [line["epsilon"] for line in lines]
+        test_set = result.rashomon_set
+        val_set = result.on_validation()
+        on_test = _metrics(test_set, epsilons)
+        on_val = _metrics(val_set, epsilons)
         for line, test, val in zip(lines, on_test, on_val, strict=True):
             line |= test | {f"val_{name}": val[name] for name in result.rashomon_set.task.metrics}
             line["search_seconds"] = result.summary["search_seconds"]
@@ -72,26 +84,30 @@ def attempt(job: Job, model: Model, data: Data) -> Lines:
 
 
 def _audit(job: Job, model: Model, data: Data, out: Path | None) -> Audit:
-    began, options = time.perf_counter(), job.settings | job.options
+    began = time.perf_counter()
+    options = job.settings | job.options
     knobs = model.knobs(options_of(KnobOptions, options))
     if out:
         sweep_folder.annotate(out, data.annotations)
     return measure(Searched(data, None, model, knobs, Settings.of(options)), out, False, began)
 
 
-def _metrics(rashomon_set: RashomonSet, levels: Sequence[float]) -> Lines:
-    return [rashomon_set.within(epsilon).metrics() for epsilon in levels]
+def _metrics(rashomon_set: RashomonSet, epsilons: Sequence[float]) -> Lines:
+    return [rashomon_set.within(epsilon).metrics() for epsilon in epsilons]
 
 
 def _on_worker(
     job: Job, folder: Path, adapter: type[Model], caveats: tuple[Caveat, ...], network: Any
 ) -> Lines:
+    """Load the model and the data from the sweep's folder, and run the job."""
     share_the_accelerator()
     # The client has just written this file from the model that it holds.
     [path] = folder.glob(f"{sweep_folder.MODEL}.*")
-    plain = adapter.load(path, Loading(safe_mode=False))
+    native_model = adapter.load(path, Loading(safe_mode=False))
     splits, annotations = sweep_folder.read_data(folder)
-    model = adapter.reopened(plain, job.options | {"network": network}, splits["train"].inputs)
+    model = adapter.reopened(
+        native_model, job.options | {"network": network}, splits["train"].inputs
+    )
     return attempt(job, model, Data(splits, annotations, caveats, model.task))
 
 
@@ -103,15 +119,17 @@ def on_cluster(
     data: Data,
     network: Any,
 ) -> Iterator[Lines]:
+    """Run the jobs on a Dask cluster, and yield each one's lines as it finishes."""
     with dask_client(scheduler) as client:
         from distributed import as_completed
 
-        if (plain := model.storable()) is None or not model.stores_code:
+        native_model = model.storable()
+        if native_model is None or not model.stores_code:
             raise DiverseError(
                 "Workers need a model that can be saved whole. Sweep in one process."
             )
-        with writing(folder / (sweep_folder.MODEL + model.suffix_of(plain))) as path:
-            model.store(plain, path)
+        with writing(folder / (sweep_folder.MODEL + model.suffix_of(native_model))) as path:
+            model.store(native_model, path)
         sweep_folder.write_data(folder, data)
         futures = {
             client.submit(

@@ -1,4 +1,4 @@
-"""Each verb as a function: a `Study`, which describes the model and the splits, and one call."""
+"""Each verb here builds a `Study`, which describes the model and the splits, and calls it once."""
 
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -86,7 +86,7 @@ def flip(model: Any, x: Any, train: Any, val: Any = None, **options: Unpack[Flip
 def sweep(
     model: Any, train: Any, val: Any = None, test: Any = None, **options: Unpack[SweepCall]
 ) -> pd.DataFrame:
-    """`audit` for every combination of the settings that are given as lists.
+    """Run `audit` for every combination of the settings that are given as lists.
 
     Returns a line per run and ε. A run that fails has its cause in `error`, and is tried again
     by the next call. Runs that have finished in `out` are skipped.
@@ -95,7 +95,14 @@ def sweep(
 
 
 def _call(
-    verb: Any, given: tuple[Any, ...], options: Mapping[str, Any], shared: Any = StudyOptions
+    verb: Any,
+    model_and_splits: tuple[Any, ...],
+    options: Mapping[str, Any],
+    shared: Any = StudyOptions,
 ) -> Any:
-    study = Study(*given, **{name: options[name] for name in declared(shared) if name in options})
-    return verb(study, **{k: own for k, own in options.items() if k not in declared(BoundOptions)})
+    """Build a `Study` with the `shared` options, and call `verb` with all that it leaves open."""
+    study = Study(
+        *model_and_splits, **{name: options[name] for name in declared(shared) if name in options}
+    )
+    verb_options = {name: options[name] for name in options if name not in declared(BoundOptions)}
+    return verb(study, **verb_options)
