@@ -1,4 +1,8 @@
-"""`Model`: all that the package asks of a user's model. docs/architecture.md shows an adapter."""
+"""`Model` is all that the package asks of a user's model.
+
+docs/architecture.md shows an adapter. A *plain* model is an object of the user's own library,
+without an adapter around it. `inputs` hold one array for each input of the model, rows first.
+"""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -31,8 +35,11 @@ _UNMERGED = "{} has no form that averages several."
 
 
 class Loading(NamedTuple):
-    """`dv.load` describes these. A file of weights alone goes into a copy of a model `like` it,
-    and any file may name the types that such a model holds."""
+    """Holds the options for loading a model's file, which `dv.load` describes.
+
+    A file of weights alone is loaded into a copy of the model `like`, and any file may name the
+    types that this model holds.
+    """
 
     custom_objects: Mapping[str, Any] | None = None
     safe_mode: bool = True
@@ -40,8 +47,10 @@ class Loading(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """What a run holds of its model, and the `inputs` of its validation rows. `is_original` is
-    whether the model is the user's own object, and not the run's file."""
+    """Holds what a saved run has of its model, and the `inputs` of its validation rows.
+
+    `is_original` is whether the model is the user's own object, and not loaded from the run's file.
+    """
 
     provenance: Mapping[str, Any]
     arrays: Mapping[str, np.ndarray]
@@ -51,13 +60,17 @@ class Stored(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
-    """Unless an adapter says otherwise, it reads one matrix of numbers.
+    """Adapts the models of one library to the package.
+
+    An adapter sets `kind` and `suffix`, and implements the abstract methods. It overrides `knobs`
+    to support searches, and `retrainer` to support forecasts. By default, the model reads one
+    matrix of numbers. An instance is frozen, so methods return changed copies.
 
     Attributes:
         given: the user's own model, which is never changed.
-        asked: the options that say what its output is, and what is decided with that.
+        asked: the user's options that say what its output is, and how decisions follow from that.
         feeds: the columns that it reads of a table, once `for_table` has chosen them.
-        task: what it predicts, once it has seen some rows.
+        task: what it predicts, once `seeing` has inferred that.
     """
 
     given: Any
@@ -65,156 +78,216 @@ class Model(ABC):
     feeds: list[Feed] | None = None
     task: Task = field(default_factory=Regression)
 
-    kind: ClassVar[str]  # by which a stored run finds the adapter again
-    suffix: ClassVar[str]  # of its files
-    stores_code: ClassVar[bool] = True  # or else they hold only its weights
+    kind: ClassVar[str]  # a unique name, by which a stored run finds the adapter again
+    suffix: ClassVar[str]  # of its model files, with the dot; empty if it cannot save any
+    stores_code: ClassVar[bool] = True  # False if those files hold only weights
 
     @classmethod
     @abstractmethod
-    def takes(cls, given: Any) -> bool: ...
+    def takes(cls, given: Any) -> bool:
+        """Tell whether this adapter handles `given`, which may be an object of any type."""
 
     @abstractmethod
     def seeing(self, x: Any, name: str) -> Self:
-        """With its `task`, which these rows may help to tell."""
+        """Return a copy whose `task` is inferred from the model, `asked` and the rows `x`.
+
+        `x` is as the user passed it, and `name` is what an error message calls it.
+        """
 
     @abstractmethod
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """The task's predictions."""
+        """Return the predictions, (rows, ...), in the form that `task.predict` gives.
+
+        They are probabilities for a classifier, and not logits or decisions.
+        """
 
     @classmethod
     @abstractmethod
     def save(cls, plain: Any, path: Path) -> None:
-        """Write a model of its library, without a pickle."""
+        """Write a plain model of this library to `path`, without a pickle."""
 
     @classmethod
     @abstractmethod
-    def load(cls, path: Path, loading: Loading) -> Any: ...
+    def load(cls, path: Path, loading: Loading) -> Any:
+        """Return the plain model that `save` or `store` wrote to `path`."""
 
     def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
-        """If it has a rule of its own, which the user has not overridden."""
+        """Return each row's decision by the model's own rule, such as a tuned threshold.
+
+        Return None if it has no such rule, or if the user has overridden it.
+        """
         return None
 
     def decide(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        own = self.own_decisions(inputs)
-        return self.task.decide(self.predict(inputs)) if own is None else own
+        """Return each row's decision, by the model's own rule or else by the task's."""
+        decisions = self.own_decisions(inputs)
+        return self.task.decide(self.predict(inputs)) if decisions is None else decisions
 
     @property
     def has_a_rule_of_the_users(self) -> bool:
+        """Whether the user has set a `threshold` or a `top_k`."""
         return any(self.asked.get(name) is not None for name in ("threshold", "top_k"))
 
     @classmethod
     def suffix_of(cls, plain: Any) -> str:
+        """Return the suffix, with its dot, of the file to which `plain` is saved."""
         return cls.suffix
 
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
-        """Another model of its library, which takes these `inputs` too."""
+        """Return a copy that wraps `plain`, another model of this library.
+
+        It keeps the task and the options. `inputs` are sample rows that both models take.
+        """
         return replace(self, given=plain)
 
     @classmethod
     def packed(cls, plain: Any) -> Callable[[], Any]:
-        """What gives it again in another process of the same program."""
+        """Return a function that gives `plain` back in another process of this program.
+
+        The function is pickled, so override this if the library's models do not survive that.
+        """
         return lambda: plain
 
     @property
     def loading(self) -> Loading:
-        """How to load a file that holds its twin."""
+        """The options for loading the file of a `twin` of this model."""
         return Loading()
 
     def knobs(self, asked: KnobOptions) -> Knobs:
+        """Return the parameters that a search may vary, or raise `NoKnobsError` if none."""
         raise NoKnobsError.of(self.given)
 
     def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
-        """The `sites` for `knobs`, where the user has left their choice to these rows."""
+        """Return the `sites` to pass to `knobs`.
+
+        If the user asked for an automatic choice, make it on the validation inputs `val`.
+        """
         return sites
 
     def exportable_sites(self, sites: Sequence[str] | None) -> Sequence[str] | None:
-        """Those of the `sites` with which a member can be exported."""
+        """Return those of the `sites` with which a member can be exported."""
         return sites
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Retrainer:
-        """`options` are those of `forecast`."""
+        """Return a `Retrainer` that trains this model again on `data`, or refuse.
+
+        `options` are those of `forecast`.
+        """
         raise DiverseError(f"{self._named} cannot be trained again here. {WAY_OUT}")
 
     def check_merging(self) -> None:
-        """Refuse if models like this one cannot be `merged`."""
+        """Raise a `DiverseError` if models like this one cannot be `merged`."""
         raise DiverseError(_UNMERGED.format(self._named))
 
     def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> Any:
-        """One plain model that averages these, which all take the `inputs`."""
+        """Return one plain model that averages `plains`, which all take the `inputs`."""
         raise DiverseError(_UNMERGED.format(self._named))
 
     @property
     def averages_logits(self) -> bool:
-        """Whether a `merged` model does that, or else averages the predictions."""
+        """Whether a `merged` model averages logits, as opposed to predictions."""
         return False
 
     @property
     def latent_dim(self) -> int:
-        """For the paper's search, unless the user names one."""
+        """The default length of the latent vector z in the paper's search."""
         return 8
 
     @property
     def trained_sites(self) -> list[str] | None:
-        """The `sites` that retraining would change."""
+        """The `sites` that retraining would change, or None for the default sites."""
         return None
 
     @property
     def input_names(self) -> list[str]:
+        """The name of each array of `inputs`, in order."""
         return ["x"]
 
     @property
     def channels_first(self) -> bool:
-        """Of an image."""
+        """Whether the model takes an image with its channels before its height and width."""
         return False
 
     def note_doubts(self) -> None:  # noqa: B027
-        """Those that its fit need not show."""
+        """Record, with `caveat`, any problems of the model that its fit may not reveal."""
 
     # Reading data: `prepare` calls these.
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
+        """Return a copy whose `feeds` say which columns of `table` go to each input."""
         return replace(self, feeds=choose_columns([Slot("", None, is_text=False)], table, roles))
 
     def read(self, table: Table, quiet: bool) -> Any:
+        """Return the model's x from a table: the columns of `feeds`, or else all of them.
+
+        If `quiet`, do not warn about the table.
+        """
         return self.feeds[0].read(table) if self.feeds else table.numbers(table.cells).to_numpy()
 
     def read_images(self, folder: Path, size: Any) -> tuple[np.ndarray, list[str]]:
+        """Return the images in `folder`, at this `size`, and their names.
+
+        The default refuses, for a model that takes no images.
+        """
         return no_images(folder, size)
 
     def inputs_of(self, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
-        """The user's x, checked, as an array for each input."""
+        """Check the user's `x`, and return it as one array for each input.
+
+        `name` is what an error message calls it.
+        """
         if np.ndim(x) != 2 or not np.size(x):
             raise DiverseError(f"{name} must be a matrix of numbers, not of shape {np.shape(x)}.")
         table = Table.of(pd.DataFrame(x), name)
         return (table.numbers(table.cells).to_numpy(),)
 
     def x_of(self, inputs: Sequence[np.ndarray]) -> Any:
-        """The reverse, for a model that was loaded from a file."""
+        """Return the x for these `inputs`, as a model that was loaded from a file takes it.
+
+        This is the reverse of `inputs_of`.
+        """
         return inputs[0]
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Self]:
-        (y, names), first = encoded(y, classes), next(iter(x))
-        model = self.seeing(x[first], f"{first} x")
-        if isinstance(model.task, MultiLabel) and names is None:
-            names = [*map(str, getattr(y[first], "columns", ()))] or None
-        check_class_count(names, model.task)
-        splits = {k: Split(model.inputs_of(x[k], f"{k} x"), model.labels_of(y[k], k)) for k in x}
+        """Infer the task and the decision rule, and convert each split to inputs and labels.
+
+        `x` and `y` are keyed by the name of the split, and "test" must be among them. The task is
+        inferred on the first split. `classes` are the user's class names, if any.
+        """
+        y, class_names = encoded(y, classes)
+        first_split = next(iter(x))
+        model = self.seeing(x[first_split], f"{first_split} x")
+        if isinstance(model.task, MultiLabel) and class_names is None:
+            class_names = [*map(str, getattr(y[first_split], "columns", ()))] or None
+        check_class_count(class_names, model.task)
+        splits = {
+            split: Split(model.inputs_of(x[split], f"{split} x"), model.labels_of(y[split], split))
+            for split in x
+        }
         model = model.deciding_as_asked(len(splits["test"]))
-        return Settled(model, model.task, splits, names, inputs_of=model.inputs_of)
+        return Settled(model, model.task, splits, class_names, inputs_of=model.inputs_of)
 
     def labels_of(self, y: Any, split: str) -> np.ndarray | None:
+        """Return `y` as the task's targets, or None if the split has no labels."""
         return None if y is None else self.task.targets(y, f"{split} y")
 
     def deciding_as_asked(self, test_rows: int | None) -> Self:
+        """Return a copy whose task decides by the user's `threshold` or `top_k`, if any.
+
+        `test_rows` is the size of the test split, of which a `top_k` is taken.
+        """
         rule = self.asked.get("threshold"), self.asked.get("top_k")
         return replace(self, task=self.task.deciding_at(*rule, test_rows))
 
-    # In a run's folder.
+    # Saving to a run's folder, and restoring from it.
 
     def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        """Its part of run.json. It is known by what it makes of these validation `inputs`."""
+        """Return the model's part of run.json.
+
+        The model is identified by its predictions on the validation `inputs`.
+        """
         rounded = self.predict(inputs).astype(np.float32)  # threads may add up in any order
         return {
             "settings": {"threshold": self.task.threshold, "top_k": self.task.top_share},
@@ -227,28 +300,34 @@ class Model(ABC):
         }
 
     def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        """A few outputs, by which it is known again up to the rounding of another machine."""
-        few = self.predict([array[:_FINGERPRINT_ROWS] for array in inputs])
-        return {"logits": few.ravel().tolist(), "tolerance": 1e-4}
+        """Return a few outputs that identify the model, up to another machine's rounding."""
+        outputs = self.predict([array[:_FINGERPRINT_ROWS] for array in inputs])
+        return {"logits": outputs.ravel().tolist(), "tolerance": 1e-4}
 
     @classmethod
     def store(cls, plain: Any, path: Path, like: Any = None) -> None:
-        """Save a model for a run's own use. `load` will be given the model `like` it, if any."""
+        """Save `plain` in a run's folder, where only this package has to read it.
+
+        `load` will be given the model `like`, if any, so the file may leave out what that holds.
+        """
         cls.save(plain, path)
 
     def storable(self) -> Any:
-        """What a run saves as the model itself, or None if that cannot be saved."""
+        """Return the plain model that a run saves, or None if it cannot be saved."""
         return self.given
 
     @classmethod
     def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
-        """A model from a file, as it was once it had seen these `inputs`. `asked` has the
-        "settings" of its `provenance`, and its "network"."""
+        """Wrap a model from a file, as it was after `seeing` these `inputs`.
+
+        `asked` holds the "settings" of its `provenance`, and the key "network".
+        """
         model = cls(plain, asked)
         return model.seeing(model.x_of(inputs), "the stored rows").deciding_as_asked(None)
 
     @classmethod
     def restored(cls, plain: Any, stored: Stored) -> Self:
+        """Wrap `plain` with the task and the settings that it had in a stored run."""
         return cls.reopened(
             plain,
             stored.provenance["settings"] | {"network": stored.provenance["network"]},
@@ -256,7 +335,9 @@ class Model(ABC):
         )
 
     def restored_variants(self, stored: Stored) -> Variants:
-        settings, sites = stored.provenance["settings"], stored.provenance["asked"]["sites"]
+        """Return the `Variants` under which a stored run's modulations give its members."""
+        settings = stored.provenance["settings"]
+        sites = stored.provenance["asked"]["sites"]
         return self.knobs(KnobOptions(sites, settings["seed"], settings["latent_dim"]))
 
     @property

@@ -1,4 +1,4 @@
-"""Another fitted model, of any library, read as the user's own model is."""
+"""This module adapts another fitted model, of any library, to be read as the user's own is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,10 +22,12 @@ _NAME = "refit"
 
 @dataclass(frozen=True, eq=False)
 class Foreign:
-    """One that the user's `model` has another adapter than, or none but `FittedModel`.
+    """Adapts the model `given` to the inputs and the classes of the user's `model`.
+
+    It is for a model that has another adapter than the user's, or none but `FittedModel`.
 
     Attributes:
-        places: for each of its classes, the position among the model's.
+        places: for each of its classes, the position among the user's model's. None for a quantity.
     """
 
     given: Any
@@ -35,20 +37,25 @@ class Foreign:
     places: np.ndarray | None
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        own = self.pool.predict(_NAME, _x_for(self.given, self.model, self.notes, inputs))
+        """Return its predictions, with the classes in the order of the user's model."""
+        predictions = self.pool.predict(_NAME, _x_for(self.given, self.model, self.notes, inputs))
         if self.places is None:
-            return own
-        probs = np.zeros((len(own), self.model.task.width))
-        probs[:, self.places] = own
+            return predictions
+        probs = np.zeros((len(predictions), self.model.task.width))
+        probs[:, self.places] = predictions
         return probs
 
     def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
+        """Return its decisions by its own rule, or None if it has none or the user set one."""
         if self.places is None or self.model.has_a_rule_of_the_users:
             return None
-        own = self.pool.own_decisions(_NAME, _x_for(self.given, self.model, self.notes, inputs))
-        return None if own is None else self.places[own]
+        decisions = self.pool.own_decisions(
+            _NAME, _x_for(self.given, self.model, self.notes, inputs)
+        )
+        return None if decisions is None else self.places[decisions]
 
     def storable(self) -> Any:
+        """Return the plain model that a run saves."""
         return self.given
 
 
@@ -56,33 +63,42 @@ Peer = Model | Foreign
 
 
 def peer_of(plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.ndarray]) -> Peer:
-    """`inputs` are some rows, as `model` takes them."""
+    """Adapt `plain` to take the inputs and give the predictions of the user's `model`.
+
+    `inputs` are sample rows, as `model` takes them.
+    """
     if model.takes(plain) and not isinstance(model, FittedModel):
         return model.twin(plain, inputs)
     if isinstance(model.task, MultiLabel):
         raise DiverseError("With several labels per row, it must be of your model's own library.")
-    x, scored = _x_for(plain, model, notes, inputs), scoring(plain)
-    sample, classes, places = output_of(_NAME, scored, as_taken(plain, x, None)), None, None
+    x = _x_for(plain, model, notes, inputs)
+    scorer = scoring(plain)
+    sample = output_of(_NAME, scorer, as_taken(plain, x, None))
+    classes = None
+    places = None
     if isinstance(model.task, Classification):
         names = notes.classes or [*map(str, range(model.task.width))]
-        usual = names if sample.dtype.kind in "OSU" else range(len(names))
-        classes = pd.Index(getattr(plain, "classes_", usual))
-        places = _places(classes, names)
-    pool = Pool({_NAME: scored}, {_NAME: form_of(_NAME, scored, sample, classes)}, classes)
+        default_classes = names if sample.dtype.kind in "OSU" else range(len(names))
+        classes = pd.Index(getattr(plain, "classes_", default_classes))
+        places = _class_positions(classes, names)
+    pool = Pool({_NAME: scorer}, {_NAME: form_of(_NAME, scorer, sample, classes)}, classes)
     return Foreign(plain, model, notes, pool, places)
 
 
-def _places(classes: pd.Index, names: Sequence[str]) -> np.ndarray:
-    """By their names, or else as positions."""
-    own = as_texts(pd.Series(classes)).map(key_of)
-    for known in ([*map(key_of, names)], [*map(str, range(len(names)))], ["false", "true"]):
-        if (places := pd.Index(known).get_indexer(own)).min() >= 0:
-            return places
+def _class_positions(classes: pd.Index, names: Sequence[str]) -> np.ndarray:
+    """Return the index of each class in `names`, matched by name or else as a position."""
+    class_keys = as_texts(pd.Series(classes)).map(key_of)
+    for known_keys in ([*map(key_of, names)], [*map(str, range(len(names)))], ["false", "true"]):
+        if (positions := pd.Index(known_keys).get_indexer(class_keys)).min() >= 0:
+            return positions
     raise DiverseError(f"It has the classes {listing(classes)}, and your model {listing(names)}.")
 
 
 def _x_for(plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.ndarray]) -> Any:
-    """One that was fitted to a table gets the columns that the model reads of it."""
+    """Return the x that `plain` takes for these inputs of the user's `model`.
+
+    A model that was fitted to a table gets the columns that the user's model reads of it.
+    """
     x = model.x_of(inputs)
     if (
         isinstance(x, pd.DataFrame)
@@ -94,4 +110,6 @@ def _x_for(plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.nda
         pd.DataFrame(np.reshape(array, (len(array), -1)), columns=feed.columns)
         for feed, array in zip(notes.feeds, inputs, strict=True)
     )
-    return pd.concat(frames, axis=1).map(lambda c: c.decode() if isinstance(c, bytes) else c)
+    return pd.concat(frames, axis=1).map(
+        lambda cell: cell.decode() if isinstance(cell, bytes) else cell
+    )

@@ -1,4 +1,4 @@
-"""The `Retrainer` for any training that is a function."""
+"""`Refitting` is the `Retrainer` for any training that is a function."""
 
 import os
 import re
@@ -24,7 +24,7 @@ from diverse_tf.models.rows import Columns, Rows, Scores
 from diverse_tf.models.user_code import is_user_file
 from diverse_tf.models.workers import Parcel, WorkerError, Workers, share_the_accelerator
 
-# From the training rows, the validation rows and a seed to a plain model.
+# Maps the training rows, the validation rows and a seed to a plain model.
 Fit = Callable[[Any, Any, int], Any]
 
 _SEEDS = (1000, 10**6)  # clear of those that people type, and small enough to be multiplied
@@ -36,7 +36,11 @@ _MEASURED = "{}.measured.npz"
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker is sent."""
+    """Holds all that a worker is sent for one run.
+
+    `drawn` are the indices of its training rows, or None for all. `sender` is the id of the process
+    that made the job.
+    """
 
     fit: Fit
     train: Any
@@ -48,7 +52,10 @@ class Job:
 
 
 class Refitting(Refits, Retrainer):
-    """`fit` gets two `Split`s, or else the `rows`. The first of those must have a `take`."""
+    """Retrains by calling `fit(train, val, seed)`, in this process or in workers.
+
+    `fit` gets two `Split`s, or else the pair `rows`, the first of which must have a `take`.
+    """
 
     check_runs = LEAST_FULL_RUNS
 
@@ -62,7 +69,8 @@ class Refitting(Refits, Retrainer):
     ) -> None:
         splits = self.splits = data.splits
         super().__init__(model, data.annotations, splits["val"].inputs)
-        self.fit, self.rows = fit, rows or (splits["train"], splits["val"])
+        self.fit = fit
+        self.rows = rows or (splits["train"], splits["val"])
         self.workers = options_of(Workers, options)
         self.how = Training(options["seed"], self.resamples(options))
         if self.is_the_users:
@@ -75,7 +83,10 @@ class Refitting(Refits, Retrainer):
             self._is_kept(int(path.name.partition(".")[0].removeprefix(RUN_FILE.format(""))))
 
     def timed_runs(self, train: Rows, val: Rows, how: Training) -> int:
-        """The first run keeps the answer, so that it is the same after an interruption."""
+        """Make the first run, and return how many runs fit in the time budget.
+
+        The answer is kept with that run, so that it is the same after an interruption.
+        """
         list(self.runs(train, val, range(1), how))
         return int(self.kept[0]["budget"])
 
@@ -84,8 +95,8 @@ class Refitting(Refits, Retrainer):
         with closing(self._fitted(waiting)) as finishing:
             for number in numbers:
                 while number not in self.kept:
-                    job, plain, seconds = next(finishing)
-                    self._keep(job, plain, seconds, train, how)
+                    job, fitted, seconds = next(finishing)
+                    self._keep(job, fitted, seconds, train, how)
                 if number == _TELLING_RUNS - 1:
                     self._check_variety(how)
                 seed = self._seed(number, how)
@@ -95,27 +106,30 @@ class Refitting(Refits, Retrainer):
         numbers = modulations.ravel()
         if rows.name != "train" or out is not None:
             return super().score(rows, modulations, out)
-        own = rows.loss, rows.accuracy, 0, 0, 0
-        return Scores(*np.transpose([self.kept[k]["scores"] if k >= 0 else own for k in numbers]))
+        reference_scores = rows.loss, rows.accuracy, 0, 0, 0
+        scores: list[Any] = [
+            self.kept[number]["scores"] if number >= 0 else reference_scores for number in numbers
+        ]
+        return Scores(*np.transpose(scores))
 
     def check_merging(self) -> None:
         self.model.check_merging()
 
     def merged(self, modulations: np.ndarray) -> Any:
-        plains = [*map(self.export, modulations)]
-        if other := next((own for own in plains if not self.model.takes(own)), None):
+        models = [*map(self.export, modulations)]
+        if foreign := next((model for model in models if not self.model.takes(model)), None):
             raise DiverseError(
-                f"The training returns a {type(other).__name__}, which is not of your model's "
+                f"The training returns a {type(foreign).__name__}, which is not of your model's "
                 "library. So its runs cannot be made into one model like yours."
             )
-        return self.model.merged(plains, self.val)
+        return self.model.merged(models, self.val)
 
     @property
     def averages_logits(self) -> bool:
         return self.model.averages_logits
 
     def has_kept_runs(self) -> bool:
-        return bool(self.folder and any(self._measured(k).exists() for k in self.kept))
+        return bool(self.folder and any(self._measured(number).exists() for number in self.kept))
 
     def finish(self, modulations: np.ndarray) -> None:
         for number in self.kept if self.folder else ():
@@ -127,61 +141,65 @@ class Refitting(Refits, Retrainer):
         return int(how.stream(0).integers(*_SEEDS)) + number
 
     def _job(self, number: int, how: Training) -> Job:
-        count, drawn = len(self.splits["train"]), None
+        count = len(self.splits["train"])
+        drawn = None
         if how.resample or how.share_of_rows < 1 or how.world is not None:
             size = round(how.share_of_rows * count)
-            # In their order, the copies of a row fall on one side of a split that does not shuffle.
+            # Sorted, so that a row's copies fall on one side of a split that does not shuffle.
             drawn = np.sort(how.stream(number).choice(how.pool(count), size, how.resample))
         train, val = self.rows
         return Job(self.fit, train, val, number, self._seed(number, how), drawn, os.getpid())
 
     def _fitted(self, jobs: list[Job]) -> Any:
-        """Each run's job, its model, and its share of the workers' time, as it finishes."""
+        """Yield each run's job, model and share of the workers' time, as it finishes."""
         by_number = {job.number: job for job in jobs}
         try:
-            for (number, parcel, seconds), count in self.workers.results(_run, jobs):
-                yield by_number[number], parcel.opened(), seconds / count
+            for (number, parcel, seconds), worker_count in self.workers.results(_run, jobs):
+                yield by_number[number], parcel.opened(), seconds / worker_count
         except DiverseError as error:
             if self.is_the_users or isinstance(error, WorkerError):
                 raise
             raise DiverseError(f"{error}\n{WAY_OUT}") from error
 
-    def _keep(self, job: Job, plain: Any, seconds: float, train: Rows, how: Training) -> None:
+    def _keep(self, job: Job, fitted: Any, seconds: float, train: Rows, how: Training) -> None:
+        """Check and measure a finished run, and save it if there is a folder."""
         if self.is_the_users and len(self._peers) <= 2:
             self._check_untouched()
-        number, began, adapter = job.number, perf_counter(), adapter_for(plain)
+        number = job.number
+        began = perf_counter()
+        adapter = adapter_for(fitted)
         try:
-            peer = self._peers[number] = peer_of(plain, self.model, self.notes, self.val)
-            kept = self._measure(peer, train)
+            peer = self._peers[number] = peer_of(fitted, self.model, self.notes, self.val)
+            record = self._measure(peer, train)
         except DiverseError as error:
             raise DiverseError(
                 f"The model that was fitted with the seed {job.seed} must take the same input as "
                 f"yours, after any preprocess, and predict the same thing. {error}"
             ) from error
         if self.is_the_users and len(self._peers) <= 2:
-            self._watch(number, plain)
+            self._watch(number, fitted)
         affordable = self.seconds // max(seconds + perf_counter() - began, 1e-3)
-        kept["budget"] = np.clip(affordable, LEAST_FULL_RUNS, self.most_runs)
-        kept["kind"] = np.array(adapter.kind if adapter.suffix else "")
+        record["budget"] = np.clip(affordable, LEAST_FULL_RUNS, self.most_runs)
+        record["kind"] = np.array(adapter.kind if adapter.suffix else "")
         if self.folder:
             if adapter.suffix and how == self.how:  # else it is only a check
                 self._write(self.folder, number, adapter.kind)
-            write_arrays(self._measured(number), kept)
-        self.kept[number] = kept
+            write_arrays(self._measured(number), record)
+        self.kept[number] = record
 
-    def _watch(self, number: int, plain: Any) -> None:
+    def _watch(self, number: int, fitted: Any) -> None:
         """Note what a model predicts before a training that might change it."""
-        self._before = number, plain, self._few_predictions(plain)
+        self._before = number, fitted, self._few_predictions(fitted)
 
-    def _few_predictions(self, plain: Any) -> np.ndarray:
+    def _few_predictions(self, fitted: Any) -> np.ndarray:
         inputs = [array[:_CHECKED_ROWS] for array in self.val]
-        return peer_of(plain, self.model, self.notes, inputs).predict(inputs)
+        return peer_of(fitted, self.model, self.notes, inputs).predict(inputs)
 
     def _check_untouched(self) -> None:
         """Refuse a training that has changed the user's model, or the run before it."""
-        number, plain, then = self._before
-        now = self._few_predictions(plain)
-        if not np.allclose(now, then, 1e-3, 1e-4):
+        number, fitted, before = self._before
+        after = self._few_predictions(fitted)
+        if not np.allclose(after, before, 1e-3, 1e-4):
             self.finish(np.zeros(0))
             raise DiverseError(
                 f"The training has changed {'your model' if number < 0 else 'an earlier run'}. It "
@@ -189,17 +207,23 @@ class Refitting(Refits, Retrainer):
             )
 
     def _measure(self, peer: Peer, train: Rows) -> dict[str, Any]:
-        kept: dict[str, Any] = {}
+        """Return a run's validation and test results, and its scores on the training rows."""
+        record: dict[str, Any] = {}
         for name in ("val", "test"):
-            kept[name] = peer.predict(inputs := self.splits[name].inputs).astype(np.float32)
+            inputs = self.splits[name].inputs
+            record[name] = peer.predict(inputs).astype(np.float32)
             if (decisions := peer.own_decisions(inputs)) is not None:
-                kept[f"{name}_decisions"] = decisions
-        own = kept.get("val_decisions")
-        has_a_rule = own is not None and (own != self.task.decide(kept["val"])).any()
-        decided = peer.own_decisions(train.inputs) if has_a_rule else None
-        return kept | {"scores": self.scores_of(train, peer.predict(train.inputs), decided)}
+                record[f"{name}_decisions"] = decisions
+        val_decisions = record.get("val_decisions")
+        has_a_rule = (
+            val_decisions is not None and (val_decisions != self.task.decide(record["val"])).any()
+        )
+        train_decisions = peer.own_decisions(train.inputs) if has_a_rule else None
+        scores = self.scores_of(train, peer.predict(train.inputs), train_decisions)
+        return record | {"scores": scores}
 
     def _is_kept(self, number: int) -> bool:
+        """Tell whether a run is done, after loading its measurements if the folder has them."""
         if number not in self.kept and self.folder and self._measured(number).exists():
             self.kept[number] = read_arrays(self._measured(number), "Delete it.")
         return number in self.kept
@@ -209,10 +233,13 @@ class Refitting(Refits, Retrainer):
         return self.folder / _MEASURED.format(RUN_FILE.format(number))
 
     def _check_variety(self, how: Training) -> None:
-        first, *others = (self.kept[k]["val"] for k in range(_TELLING_RUNS) if self._is_kept(k))
+        """Refuse a training whose first runs all predict the same."""
+        first, *others = (
+            self.kept[number]["val"] for number in range(_TELLING_RUNS) if self._is_kept(number)
+        )
         if all(np.allclose(first, other, rtol=1e-5, atol=1e-6) for other in others):
             self.finish(np.zeros(0))
-            way_out = (
+            remedy = (
                 "It does not seem to use the training rows that it is given."
                 if how.resample or how.share_of_rows < 1
                 else "Have it use the seed that it is given. If nothing in it is random, pass "
@@ -220,46 +247,49 @@ class Refitting(Refits, Retrainer):
             )
             raise DiverseError(
                 f"The training made the same model under {_TELLING_RUNS} different seeds, so its "
-                f"runs say nothing about churn. {way_out}"
+                f"runs say nothing about churn. {remedy}"
             )
 
     def _without_a_file(self, number: int) -> Any:
-        """The same seed makes it again."""
+        """Fit the run again, since the same seed gives the same model."""
         return _run(self._job(number, self.how))[1].opened()
 
 
 def _run(job: Job) -> tuple[int, Parcel, float]:
+    """Fit one model, perhaps in a worker. Return the run's number, its model and its seconds."""
     if os.getpid() != job.sender:
         share_the_accelerator()
     began = perf_counter()
     train = job.train if job.drawn is None else job.train.take(job.drawn)
     try:
-        plain = job.fit(train, job.val, job.seed)
+        fitted = job.fit(train, job.val, job.seed)
     except (Exception, SystemExit) as error:
         raise DiverseError(
             f"The training failed with the seed {job.seed}:{_described(error)}"
         ) from error
     try:
-        adapter_for(plain)
+        adapter_for(fitted)
     except DiverseError:
-        hint = " That is what fit returns: return the model itself." * hasattr(plain, "history")
+        hint = ""
+        if hasattr(fitted, "history"):
+            hint = " That is what fit returns: return the model itself."
         raise DiverseError(
-            f"The training must return a fitted model, not {type(plain).__name__}.{hint}"
+            f"The training must return a fitted model, not {type(fitted).__name__}.{hint}"
         ) from None
-    return job.number, Parcel(lambda: plain), perf_counter() - began
+    return job.number, Parcel(lambda: fitted), perf_counter() - began
 
 
 def _described(error: BaseException) -> str:
     """Return the last frames of the user's own code, if any, and the error's type and message."""
     frames = traceback.extract_tb(error.__traceback__)
     # The code that libraries generate is named "<string>".
-    theirs = [
+    user_frames = [
         frame for frame in frames if frame.filename != "<string>" and is_user_file(frame.filename)
     ]
     cause = f"{type(error).__name__}: {_message(error)}"
-    if not theirs:
+    if not user_frames:
         return f" {cause}"
-    return f"\n{''.join(traceback.format_list(theirs[-_SHOWN_FRAMES:]))}{cause}"
+    return f"\n{''.join(traceback.format_list(user_frames[-_SHOWN_FRAMES:]))}{cause}"
 
 
 def _message(error: BaseException) -> str:
@@ -267,7 +297,7 @@ def _message(error: BaseException) -> str:
     text = str(error).strip()
     # A search of scikit-learn and a DataLoader quote the traceback of the error that they met.
     quoted = text.partition("Traceback (most recent call last):")[2]
-    if met := re.search(r"^\w.*", quoted, flags=re.MULTILINE):
-        return met[0]
+    if error_line := re.search(r"^\w.*", quoted, flags=re.MULTILINE):
+        return error_line[0]
     first, *rest = [line.strip() for line in text.splitlines() if line.strip()] or [""]
     return f"{first} {rest[0]}" if first.endswith(":") and rest else brief(error)

@@ -1,4 +1,4 @@
-"""Which adapter a model gets. One is imported only once its library has been."""
+"""The registry picks a model's adapter, and imports one only once its library has been imported."""
 
 import sys
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.model import Model
 
-# By their kinds, in the order of trying: the library, and the class.
+# The library and the class of each kind of adapter, in the order in which they are tried.
 _BUILT_IN = {
     "film": ("keras", "diverse_tf.models.keras.model:KerasModel"),
     "torch": ("torch", "diverse_tf.models.torch.model:TorchModel"),
@@ -19,12 +19,13 @@ _ADDED: dict[str, type[Model]] = {}
 
 
 def register(adapter: type[Model]) -> None:
-    """Add an adapter from outside the package. Stored runs go by its kind, so that must be new."""
+    """Add an adapter from outside the package. Its `kind` must be new: stored runs go by that."""
     if adapter.kind in _BUILT_IN or _ADDED.setdefault(adapter.kind, adapter) is not adapter:
         raise DiverseError(f"There is an adapter of the kind {adapter.kind!r} already.")
 
 
 def adapter_named(kind: str) -> type[Model]:
+    """Return the adapter of this `kind`, importing it if need be."""
     if kind not in _ADDED and kind not in _BUILT_IN:
         raise DiverseError(f"This run needs the adapter {kind!r}. Import what registers it.")
     try:
@@ -34,6 +35,7 @@ def adapter_named(kind: str) -> type[Model]:
 
 
 def adapter_for(given: Any) -> type[Model]:
+    """Return the first adapter that takes this model. Registered ones are tried first."""
     loaded = [kind for kind, (library, _) in _BUILT_IN.items() if library in sys.modules]
     for adapter in map(adapter_named, [*_ADDED, *loaded]):
         if adapter.takes(given):
@@ -45,4 +47,5 @@ def adapter_for(given: Any) -> type[Model]:
 
 
 def adapted(given: Any, asked: Mapping[str, Any]) -> Model:
+    """Wrap the user's model in its adapter, with the options that they `asked` for."""
     return adapter_for(given)(given, asked)

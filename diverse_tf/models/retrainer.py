@@ -1,4 +1,4 @@
-"""`Retrainer`: a model, trained again."""
+"""`Retrainer` is the interface for training a model again. Each training is called a run."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,15 +21,16 @@ _UNTAUGHT = "This training takes labels, and cannot learn from scores."
 
 
 class Training(NamedTuple):
-    """How the runs of one forecast are made.
+    """Says how the runs of one forecast are made.
 
     Attributes:
-        resample: whether each draws the training rows anew.
-        share: of the steps of a full training.
-        continued: whether they start from the model.
-        in_fit_order: whether they take the rows in the order that `has_fit_order` speaks of.
-        share_of_rows: that each draws without replacement. Only refits can.
-        world: the number of a resample that they take in place of the training rows.
+        seed: the seed from which every run's randomness follows.
+        resample: whether each run draws the training rows anew, with replacement.
+        share: the share of the steps of a full training that a run takes.
+        continued: whether runs start from the user's model.
+        in_fit_order: whether runs take the rows in the order that `has_fit_order` speaks of.
+        share_of_rows: the share of rows that a run draws without replacement. Only refits can.
+        world: the number of a resample that runs take in place of the training rows.
     """
 
     seed: int
@@ -41,19 +42,22 @@ class Training(NamedTuple):
     world: int | None = None
 
     def stream(self, run: int) -> np.random.Generator:
-        """Each run has its own, so that it is the same whenever it is made."""
+        """Return a run's own random generator, so that it is the same whenever it is made."""
         return np.random.default_rng([self.seed, _STREAM, run])
 
     def pool(self, count: int) -> np.ndarray:
-        """Of so many training rows, those that its runs draw from."""
+        """Return the indices, among `count` training rows, that the runs draw from."""
         if self.world is None:
             return np.arange(count)
         return np.random.default_rng([self.seed, _STREAM, 0, 1 + self.world]).choice(count, count)
 
 
 class Lesson(NamedTuple):
-    """The `scores` that a model is to give on some `inputs`. If it can, it begins at the
-    modulation `start`. The `number` is that of a run, and no other's."""
+    """Holds the soft targets, `scores`, that a student model is to give on some `inputs`.
+
+    If it can, the student begins at the modulation `start`. `number` is its run number, which no
+    other run has.
+    """
 
     inputs: Sequence[np.ndarray]
     scores: np.ndarray
@@ -62,15 +66,18 @@ class Lesson(NamedTuple):
 
 
 class Retrainer(Variants):
-    """Its modulations are fitted models, in whatever form it runs them fastest.
+    """Trains a model again, many times, and runs the models that result.
+
+    Its modulations are fitted models, in whatever form it runs them fastest. An adapter implements
+    `runs`, `predict` and `export`. Merging runs and distilling them are optional.
 
     Attributes:
-        seconds, most_runs: what the runs take, unless the user says how many.
-        check_runs: how many runs on the rows as they are tell whether the model is like its runs,
-            where the forecast's own are resampled.
-        is_the_users: whether the user has supplied this training. Its runs then count even if the
-            model is not like them.
-        if_unlike: what the user should check otherwise.
+        seconds, most_runs: the budget in time and in runs, unless the user says how many runs.
+        check_runs: how many runs on the unchanged training rows check that the training reproduces
+            the model, where the forecast's own runs are resampled.
+        is_the_users: whether the user has supplied this training. Its runs then count even if they
+            do not reproduce the model.
+        if_unlike: what the user should check if a training of ours does not reproduce the model.
     """
 
     seconds = 30.0
@@ -81,90 +88,117 @@ class Retrainer(Variants):
 
     @abstractmethod
     def runs(self, train: Rows, val: Rows, numbers: range, how: Training) -> Iterator[Columns]:
-        """One after another. Each has its "modulation", and whatever else it can tell."""
+        """Train the runs with these `numbers` as `how` says, and yield their columns in order.
+
+        Each result has a "modulation", and whatever else is known, such as a "seed". Every array
+        has the runs on its first axis. Draw randomness from `how.stream`, so that an interrupted
+        forecast resumes with the same runs.
+        """
 
     def recipe(self) -> dict[str, Any]:
-        """The settings of the training, as JSON."""
+        """Return the settings of the training, as JSON."""
         return {}
 
     def resamples(self, options: Mapping[str, Any]) -> bool:
+        """Tell whether each run draws the training rows anew, given `forecast`'s `options`."""
         return bool(options["resample"])
 
     def run_seconds(self) -> float | None:
-        """Those of a full run; or None, if only the time of the first can tell."""
+        """Estimate the seconds of a full run, or return None if the first has to be timed."""
         return None
 
     def usual_runs(self) -> int | None:
-        if (each := self.run_seconds()) is None:
+        """Return the default number of runs, or None if the first has to be timed.
+
+        Refuse if even the fewest runs would take too long to start without the user asking.
+        """
+        if (run_seconds := self.run_seconds()) is None:
             return None
-        if LEAST_FULL_RUNS * each > max(self.seconds, _MOST_SECONDS_UNASKED):
+        if LEAST_FULL_RUNS * run_seconds > max(self.seconds, _MOST_SECONDS_UNASKED):
             raise DiverseError(
                 f"{LEAST_FULL_RUNS} retrainings of this model are about "
-                f"{LEAST_FULL_RUNS * each / 60:,.0f} minutes of arithmetic on two cores. To spend "
-                f"that, pass --retrainings {LEAST_FULL_RUNS} (retrainings={LEAST_FULL_RUNS})."
+                f"{LEAST_FULL_RUNS * run_seconds / 60:,.0f} minutes of arithmetic on two cores. "
+                f"To spend that, pass --retrainings {LEAST_FULL_RUNS} "
+                f"(retrainings={LEAST_FULL_RUNS})."
             )
-        return int(np.clip(self.seconds // each, LEAST_FULL_RUNS, self.most_runs))
+        return int(np.clip(self.seconds // run_seconds, LEAST_FULL_RUNS, self.most_runs))
 
     def check_folder(self, folder: Path) -> None:
-        """Refuse one that holds the runs of another training, in more than its `recipe` shows."""
+        """Refuse a folder with the runs of a training that differs in ways `recipe` omits."""
 
     def keep_runs_in(self, folder: Path | None) -> None:
-        """Told before the first one. Modulations are kept anyway."""
+        """Note the folder, if any, in which to keep runs so that a forecast can resume.
+
+        This is called before the first run. The caller keeps the modulations anyway.
+        """
 
     def has_kept_runs(self) -> bool:
+        """Tell whether the folder of `keep_runs_in` holds runs from which to resume."""
         return False
 
     def finish(self, modulations: np.ndarray) -> None:
-        """Delete what was kept only for an interruption. These are the forecast's runs."""
+        """Delete what was kept only in case of an interruption.
+
+        `modulations` are the forecast's runs, which must stay usable. A failed forecast has none.
+        """
 
     def check_budget(self, runs: int, share: float) -> None:
-        """Refuse what it cannot make or hold."""
+        """Refuse if it cannot make or hold `runs` runs, each a `share` of a full training."""
         if share < 1:
             raise DiverseError(
                 f"These runs cannot be shortened. Pass {LEAST_FULL_RUNS} retrainings or more."
             )
 
     def check_merging(self) -> None:
-        """Refuse if its runs cannot be `merged`."""
+        """Raise a `DiverseError` if its runs cannot be `merged`."""
         raise DiverseError(_UNMERGED)
 
     def merged(self, modulations: np.ndarray) -> Any:
-        """One plain model that averages these runs."""
+        """Return one plain model of the user's library that averages these runs."""
         raise DiverseError(_UNMERGED)
 
     @property
     def averages_logits(self) -> bool:
-        """Whether a `merged` model does that, or else averages the predictions."""
+        """Whether a `merged` model averages logits, as opposed to predictions."""
         return False
 
     def cost_of(self, runs: int) -> float:
-        """That of a prediction by so many `merged` runs, where the model's own is 1."""
+        """Return the cost of a prediction by `runs` merged runs, where the model's own is 1."""
         return runs
 
     def check_teaching(self) -> None:
-        """Refuse if no model can be `taught`."""
+        """Raise a `DiverseError` if `taught` cannot distil a model from soft targets."""
         raise DiverseError(_UNTAUGHT)
 
     def practice_rows(self) -> int:
-        """How many rows a lesson should have besides the training rows."""
+        """Return how many rows a `Lesson` should have besides the training rows."""
         return 0
 
     def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
-        """For each lesson, the modulation of a model that has learnt it. All have as many rows."""
+        """Train a student on each lesson's soft targets, and yield its modulation, in order.
+
+        All the lessons have the same number of rows.
+        """
         raise DiverseError(_UNTAUGHT)
 
     def as_trained(self, modulation: np.ndarray) -> Any:
-        """As `export`, but with all that the library needs to go on training it."""
+        """Return what `export` does, but with all that the library needs to resume training."""
         return self.export(modulation)
 
     def modulation_of(self, plain: Any) -> np.ndarray:
-        """Where to start from another model. Unless it has the same shape, at the model itself."""
+        """Return the modulation at which to start training from another model, `plain`.
+
+        This is `identity` unless `plain` has the same shape as the user's model.
+        """
         return self.identity
 
     def has_fit_order(self) -> bool:
-        """Whether the library takes the training rows in one order under every seed."""
+        """Tell whether the library takes the training rows in one order under every seed."""
         return False
 
     def sizes(self, modulations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `Traits` of these models' matrices and vectors, if they have any."""
+        """Return the size of each weight matrix and of each weight vector, for `Traits`.
+
+        Both arrays are (modulations, weights). They have no columns if the model has no weights.
+        """
         return np.zeros((len(modulations), 0)), np.zeros((len(modulations), 0))

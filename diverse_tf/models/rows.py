@@ -1,4 +1,4 @@
-"""Rows that variants of a model are run on, and what is measured on them."""
+"""This module holds the rows that variants of a model are run on, and what is measured on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ Columns = dict[str, np.ndarray]
 
 
 class Scores(NamedTuple):
-    """Means over rows, each of shape (candidates,). Only the loss is weighted.
+    """Holds means over rows, each of shape (candidates,). Only the loss is weighted.
 
     `loss_error` is the standard error of the loss minus the reference's, row by row. For a
     quantity, `tvd` is the mean absolute change.
@@ -24,18 +24,18 @@ class Scores(NamedTuple):
     loss_error: np.ndarray
 
     def columns(self, split: str) -> dict[str, np.ndarray]:
-        """For the candidate table."""
+        """Return the scores as columns of the candidate table, prefixed with the split's name."""
         return {f"{split}_{name}": column for name, column in self._asdict().items()}
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A split that is ready to be evaluated, with the reference's results on it."""
+    """Holds a split that is ready to be evaluated, with the reference's results on it."""
 
     inputs: Sequence[np.ndarray]
     labels: np.ndarray
     weights: np.ndarray  # with a mean of 1
-    mean_weight: float  # as they were given
+    mean_weight: float  # of the weights as they were given
     reference: np.ndarray
     loss: float
     accuracy: float

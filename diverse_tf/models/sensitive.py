@@ -1,4 +1,4 @@
-"""`sites="sensitive"`: the few sites that give the most ΔTVD (Eq. 12) for their arithmetic."""
+"""`sites="sensitive"` picks the few sites that give the most ΔTVD (Eq. 12) for their cost."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,9 +12,11 @@ from diverse_tf.models.knobs import KnobOptions, Knobs
 from diverse_tf.models.sited import SitedKnobs
 from diverse_tf.models.stand_in import StandIn
 
-_ROWS, _MEMBERS = 96, 16
-_SIZE = 0.02  # of each entry of a member's θ
-_SHARE_OF_SITES, _FEW = 0.25, (2, 8)
+_ROWS = 96
+_MEMBERS = 16
+_THETA_STD = 0.02  # of each entry of a member's θ
+_SHARE_OF_SITES = 0.25
+_SITE_COUNT_RANGE = (2, 8)  # the fewest and the most sites to choose
 # A candidate's other costs, as a share of the network's. Without them the last site would win.
 _OVERHEAD = 0.25
 
@@ -22,50 +24,57 @@ _OVERHEAD = 0.25
 def sensitive_sites(
     knobs_for: Callable[[KnobOptions], SitedKnobs], sites: Any, inputs: Sequence[np.ndarray]
 ) -> Any:
-    """The user's `sites`, unless they ask for the sensitive ones among the others. The network runs
-    anew from the first of those, so that one sets the cost."""
+    """Return the user's `sites`, or the most sensitive of them if they include "sensitive".
+
+    That word alone chooses among the default sites. The network runs anew from the first chosen
+    site, so that one sets the cost.
+    """
     if SENSITIVE not in (sites or ()):
         return sites
     knobs = knobs_for(KnobOptions([name for name in sites if name != SENSITIVE] or None))
     names = list(knobs.channels)
-    count = int(np.clip(math.ceil(_SHARE_OF_SITES * len(names)), *_FEW))
+    count = int(np.clip(math.ceil(_SHARE_OF_SITES * len(names)), *_SITE_COUNT_RANGE))
     if len(names) <= count:
         return names
     chosen = best_for_their_cost(
         delta_tvd(knobs, inputs), knobs.operations_from_sites(inputs), count
     )
-    return [names[place] for place in chosen]
+    return [names[index] for index in chosen]
 
 
 def best_for_their_cost(effects: np.ndarray, costs: np.ndarray, count: int) -> np.ndarray:
-    """The places of at most `count` sites."""
+    """Return the indices of at most `count` sites with the most total effect for their cost."""
 
     def strongest(first: int) -> np.ndarray:
         return np.sort(first + np.argsort(-effects[first:], kind="stable")[:count])
 
-    def worth(chosen: np.ndarray) -> float:
-        return effects[chosen].sum() / (costs[chosen].max() / costs.max() + _OVERHEAD)
+    def worth(indices: np.ndarray) -> float:
+        return effects[indices].sum() / (costs[indices].max() / costs.max() + _OVERHEAD)
 
     return max(map(strongest, range(len(effects))), key=worth)
 
 
 def delta_tvd(knobs: SitedKnobs, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    """For each site, over random members. Slopes give that of all sites at once."""
+    """Return each site's ΔTVD, averaged over random members.
+
+    If the model has gradients, one linear surrogate serves for all the sites.
+    """
     chosen = evenly_spaced(len(inputs[0]), _ROWS)
-    few = [array[chosen] for array in inputs]
-    knobs = knobs.planned([few], 1, "graph")
+    sample = [array[chosen] for array in inputs]
+    knobs = knobs.planned([sample], 1, "graph")
     scorer: Knobs = knobs
-    rows = knobs.load(few, None, "val")
+    rows = knobs.load(sample, None, "val")
     if knobs.has_slopes():
-        stand_in = StandIn(knobs, knobs.chunk_rows)
-        lines = stand_in.lines(rows, np.arange(len(rows)))
-        scorer, rows = stand_in, stand_in.load(lines, None, "val")
+        surrogate = StandIn(knobs, knobs.chunk_rows)
+        lines = surrogate.lines(rows, np.arange(len(rows)))
+        scorer, rows = surrogate, surrogate.load(lines, None, "val")
     # In opposite pairs, so that a site's effect does not cancel that of the others by chance.
-    steps = np.random.default_rng(0).normal(0, _SIZE, (_MEMBERS // 2, *knobs.identity.shape))
+    steps = np.random.default_rng(0).normal(0, _THETA_STD, (_MEMBERS // 2, *knobs.identity.shape))
     members = knobs.identity + steps.astype(np.float32)
-    whole, effects = scorer.score(rows, members).tvd.mean(), []
+    full_tvd = scorer.score(rows, members).tvd.mean()
+    effects = []
     for part in knobs.channels.values():
         without = knobs.without(members, part)
-        opposite = scorer.score(rows, 2 * without - members).tvd.mean()
-        effects.append((whole + opposite) / 2 - scorer.score(rows, without).tvd.mean())
+        opposite_tvd = scorer.score(rows, 2 * without - members).tvd.mean()
+        effects.append((full_tvd + opposite_tvd) / 2 - scorer.score(rows, without).tvd.mean())
     return np.nan_to_num(effects)

@@ -1,4 +1,4 @@
-"""`SitedKnobs`: FiLM's γ and β, in a network of any library. A modulation is (2, channels)."""
+"""`SitedKnobs` are FiLM's γ and β, in a network of any library."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -12,29 +12,33 @@ from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.members import Advance
 from diverse_tf.models.rows import Rows
 
-# Of a member: the TVD and the disagreement as it is, and then with each site off, (2, 1 + sites).
+# Maps a member to its TVD and disagreement, as it is and then with each site off, (2, 1 + sites).
 Moved = Callable[[np.ndarray], np.ndarray]
 
 
 class SitedKnobs(Knobs):
+    """Scales and shifts a network's channels at its sites. A modulation is (2, channels)."""
+
     @property
     @abstractmethod
-    def sites(self) -> Sequence[Site]: ...
+    def sites(self) -> Sequence[Site]:
+        """The modulated sites, in the order of their channels in a modulation."""
 
     @abstractmethod
     def operations_from_sites(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """What one row would cost a candidate with each site alone."""
+        """Return, for each site, what one row would cost a candidate with that site alone."""
 
     @property
     def channels(self) -> dict[str, slice]:
+        """The columns of a modulation that belong to each site, by its name."""
         return channels_of(self.sites)
 
     @property
     def parts(self) -> list[tuple[int, slice]]:
-        return [(line, part) for part in self.channels.values() for line in (0, 1)]
+        return [(row, part) for part in self.channels.values() for row in (0, 1)]
 
     def without(self, modulations: np.ndarray, part: slice) -> np.ndarray:
-        """With that one of the `channels` switched off."""
+        """Return a copy of `modulations` with `part`, one of the `channels`, switched off."""
         gated = modulations.copy()
         gated[..., part] = self.identity[:, part]
         return gated
@@ -42,7 +46,7 @@ class SitedKnobs(Knobs):
     def sensitivity(
         self, rows: Rows, members: Iterable[np.ndarray], count: int, advance: Advance
     ) -> pd.DataFrame:
-        """A row per site, averaged over `members`, which are `count` modulations.
+        """Return a row per site, averaged over `members`, which are `count` modulations.
 
         A positive `delta_tvd` means that switching the site off brings members closer to the
         reference. `delta_disagreement` is the same for hard decisions (Eq. 5).
@@ -64,9 +68,11 @@ class SitedKnobs(Knobs):
         )
 
     def _mover(self, rows: Rows, members: int) -> Moved:
+        """Return the function that measures a member on `rows`, for `members` calls."""
+
         def moved(modulation: np.ndarray) -> np.ndarray:
-            one_off = map(partial(self.without, modulation), self.channels.values())
-            scores = self.score(rows, np.stack([modulation, *one_off]))
+            each_site_off = map(partial(self.without, modulation), self.channels.values())
+            scores = self.score(rows, np.stack([modulation, *each_site_off]))
             return np.array([scores.tvd, scores.disagreement])
 
         return moved

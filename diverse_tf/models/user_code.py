@@ -1,4 +1,4 @@
-"""Which code is the user's own, and which belongs to Python or to an installed library."""
+"""This module tells the user's own code from that of Python and of installed libraries."""
 
 import importlib.metadata
 import inspect

@@ -1,4 +1,4 @@
-"""Where work is sent: this process, several, or a Dask cluster."""
+"""This module sends work to this process, to several, or to a Dask cluster."""
 
 import os
 import re
@@ -24,7 +24,7 @@ class WorkerError(DiverseError):
 
 @dataclass(frozen=True)
 class Workers:
-    """`forecast` describes these."""
+    """Runs tasks in `jobs` processes or at a Dask `scheduler`. `forecast` describes both."""
 
     jobs: int | None = None
     scheduler: str | None = None
@@ -52,32 +52,34 @@ class Workers:
     def _on_this_machine(
         self, function: Callable[[Any], _Result], tasks: Sequence[Any]
     ) -> Generator[tuple[_Result, int], None, None]:
-        count = joblib.effective_n_jobs(self.jobs)
+        worker_count = joblib.effective_n_jobs(self.jobs)
         parallel = joblib.Parallel(
             self.jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None
         )
         try:
             for result in parallel(map(joblib.delayed(function), tasks)):
-                yield result, count
+                yield result, worker_count
         except TerminatedWorkerError as error:
             codes = re.search(r"exit codes of the workers are \{(.+)\}", str(error))
-            how = f", with {codes[1]}" if codes else ""
+            codes_text = f", with {codes[1]}" if codes else ""
             raise WorkerError(
-                f"A worker process died during the training{how}. Pass fewer jobs, each of which "
-                "holds its own rows and model, or leave out jobs to train in this process."
+                f"A worker process died during the training{codes_text}. Pass fewer jobs, each of "
+                "which holds its own rows and model, or leave out jobs to train in this process."
             ) from error
 
     def _on_a_cluster(
         self, scheduler: str, function: Callable[[Any], _Result], tasks: Sequence[Any]
     ) -> Generator[tuple[_Result, int], None, None]:
-        """joblib's own way to Dask waits for ever for a task that has killed its workers."""
+        """Use Dask directly, as joblib waits for ever for a task that has killed its workers."""
         with dask_client(scheduler) as client:
             from distributed import KilledWorker, as_completed
 
-            count = max(sum(client.nthreads().values()), 1)
+            worker_count = max(sum(client.nthreads().values()), 1)
             # Each task carries the rows, so only a few wait at the scheduler.
             futures = (client.submit(partial(function, task), pure=False) for task in tasks)
-            running = as_completed(islice(futures, 2 * max(self.jobs or 0, count)), client.loop)
+            running = as_completed(
+                islice(futures, 2 * max(self.jobs or 0, worker_count)), client.loop
+            )
             for future in running:
                 try:
                     result = future.result()
@@ -91,28 +93,33 @@ class Workers:
                         f"The Dask scheduler at {scheduler} gave up a training ({brief(error)})."
                     ) from error
                 running.update(islice(futures, 1))
-                yield result, count
+                yield result, worker_count
 
 
 def _first_cause(error: BaseException) -> str:
     """Return the error that began a chain of them. A worker's comes as the text of a traceback."""
     while error.__cause__ is not None:
         error = error.__cause__
-    raised = re.findall(r"^[\w.]+(?:Error|Exception): (.+)", str(error), flags=re.MULTILINE)
-    return raised[-1][:240].rstrip(".") if raised else brief(error)
+    messages = re.findall(r"^[\w.]+(?:Error|Exception): (.+)", str(error), flags=re.MULTILINE)
+    return messages[-1][:240].rstrip(".") if messages else brief(error)
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """A fitted model on its way back from a worker."""
+    """Carries a fitted model back from a worker, pickled as its adapter says.
+
+    Calling `opened` returns the model.
+    """
 
     opened: Callable[[], Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (adapter_for(plain := self.opened()).packed(plain),)
+        model = self.opened()
+        return Parcel, (adapter_for(model).packed(model),)
 
 
 def dask_client(scheduler: str) -> Any:
+    """Connect to the Dask scheduler at this address, or refuse with the reason."""
     try:
         import distributed
     except ImportError as error:
@@ -126,6 +133,9 @@ def dask_client(scheduler: str) -> Any:
 
 
 def share_the_accelerator() -> None:
-    """Left alone, the first worker on a card would claim nearly all of its memory."""
+    """Have TensorFlow and JAX claim the accelerator's memory only as they need it.
+
+    Left alone, the first worker on a card would claim nearly all of its memory.
+    """
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
