@@ -1,1 +1,1 @@
-"""Results in words and pictures. It reads results only, and loads no Keras."""
+"""Present results in words and pictures. This package only reads results, and loads no Keras."""

@@ -1,4 +1,4 @@
-"""A run in a few lines, without any of its rows: for the terminal, and as `summary.md`."""
+"""Summarise a run, without any of its rows, for the terminal and as `summary.md`."""
 
 import re
 
@@ -17,12 +17,14 @@ from diverse_tf.runs.stated_limits import Held, held_to_its_limits
 
 def for_a_terminal(run: Run) -> str:
     """Return a review's verdict, the limits that are not met, and the next step."""
-    said = [verdict(run)]
+    paragraphs = [verdict(run)]
     if not has_no_verdict(run):
-        said += unmet_limits(run)
-        if (why := run.skipped.get(FORECAST)) and not any(why in item for item in said):
-            said.append(f"No forecast: {why}")
-    return wrapped([*said, *(f"Next: {step.step} {step.reason}" for step in advice(run)[:1])])
+        paragraphs += unmet_limits(run)
+        if (reason := run.skipped.get(FORECAST)) and not any(
+            reason in paragraph for paragraph in paragraphs
+        ):
+            paragraphs.append(f"No forecast: {reason}")
+    return wrapped([*paragraphs, *(f"Next: {step.step} {step.reason}" for step in advice(run)[:1])])
 
 
 def markdown(run: Run) -> str:
@@ -30,16 +32,16 @@ def markdown(run: Run) -> str:
     held = held_to_its_limits(run)
     name = run.provenance.get("model_name") or run.summary["reference"] or "the model"
     parts = [f"## Multiplicity of {_text(name)}"]
-    if said := opening(run, held):
-        parts.append(f"**{' '.join(said)}**")
+    if sentences := opening(run, held):
+        parts.append(f"**{' '.join(sentences)}**")
     if has_no_verdict(run):
         parts.append(_text(finding(run)))
     else:
         parts += _limits(run, held) if held else []
         parts += [_text(finding(run)), _figures(run)]
     parts += [f"**Next:** {_text(f'{step.step} {step.reason}')}" for step in advice(run)[:1]]
-    doubts = (f"Caveat: {_text(doubt)}" for doubt in all_doubts(without_rows(run)))
-    return "\n\n".join([*parts, *doubts]) + "\n"
+    caveats = (f"Caveat: {_text(caveat)}" for caveat in all_doubts(without_rows(run)))
+    return "\n\n".join([*parts, *caveats]) + "\n"
 
 
 def _limits(run: Run, held: Held) -> list[str]:
@@ -60,6 +62,9 @@ def _figures(run: Run) -> str:
 
 
 def _text(text: str) -> str:
-    """Users' words make no markup, link or mention. An unseen joiner breaks the last two."""
+    """Escape user text so that it makes no markup, link or mention.
+
+    An invisible word joiner breaks links and mentions.
+    """
     escaped = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", " ".join(str(text).split()))
     return re.sub(r"@|#|:(?=//)|(?<=www)", "\\g<0>\u2060", escaped)

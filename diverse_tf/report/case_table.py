@@ -1,4 +1,4 @@
-"""The page's table of cases: what each row shows and opens to, and how they sort and filter."""
+"""Build the page's table of cases: its cells, each row's details, and its sorts and filters."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,7 +22,7 @@ from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.run import Run, other_members
 
 _INDEXED_ROWS = 200_000
-_PLAIN_ROWS = 20  # for a reader without scripts
+_STATIC_ROWS = 20  # for a reader without scripts
 _IMAGES, _IMAGE_BYTES = 500, 3_000_000
 _CELLS = 20
 _QUOTED_CHARACTERS = 400
@@ -33,11 +33,13 @@ Columns = Iterator[tuple[str, Coded]]
 
 
 def case_table(run: Run) -> dict[str, Any]:
-    rows, ids = run.by_interest[:_INDEXED_ROWS], next(iter(run.annotations.ids.values()), None)
+    """Return the template's values for the table of cases, with the JSON index for its script."""
+    rows = run.by_interest[:_INDEXED_ROWS]
+    ids = next(iter(run.annotations.ids.values()), None)
     shown = dict(_shown(run, rows))
     index = Index([ids[row] if ids else str(row) for row in rows.tolist()], {**shown})
     values = dict(_values(run, rows))
-    index.columns |= {f"value {at}": own for at, own in enumerate(values.values())}
+    index.columns |= {f"value {number}": column for number, column in enumerate(values.values())}
     index.columns |= (
         dict(_pictures(run, rows)) | dict(_reasons(run, rows)) | dict(_dissents(run, rows))
     )
@@ -46,8 +48,9 @@ def case_table(run: Run) -> dict[str, Any]:
     index.about["filters"] = [*_filters(run, rows, index)]
     referral = add_referral(run, rows, index)
     text, count = index.as_json()
-    firsts = [
-        [own.texts[own.codes[k]] for own in shown.values()] for k in range(len(rows[:_PLAIN_ROWS]))
+    static_cells = [
+        [column.texts[column.codes[position]] for column in shown.values()]
+        for position in range(len(rows[:_STATIC_ROWS]))
     ]
     return {
         **index.about,
@@ -56,13 +59,13 @@ def case_table(run: Run) -> dict[str, Any]:
         "ranged_models": cases.ranged_models(run),
         "left_out": run.summary["rows"]["test"] - count,
         "with_reasons": len(run.page_reasons.get("rows", ())),
-        "plain": [[own, *cells] for own, cells in zip(index.ids, firsts, strict=False)],
+        "plain": [[row_id, *cells] for row_id, cells in zip(index.ids, static_cells, strict=False)],
         "referral": referral,
     }
 
 
 def score_meaning(run: Run) -> str | None:
-    """For the table's key."""
+    """Say what the score is, for the table's legend. Return None for a regression."""
     task = run.rashomon_set.task
     if not task.shape:
         return None
@@ -72,10 +75,14 @@ def score_meaning(run: Run) -> str | None:
 
 
 def _shown(run: Run, rows: np.ndarray) -> Columns:
-    task, measured = run.rashomon_set.task, run.measured_rows.iloc[rows]
+    task = run.rashomon_set.task
+    measured = run.measured_rows.iloc[rows]
     as_score = partial(Coded.of_numbers, shown=partial(score_text, run))
     if groups := run.annotations.groups.values():
-        yield "Group", Coded.of([" · ".join(own[row] for own in groups) for row in rows.tolist()])
+        yield (
+            "Group",
+            Coded.of([" · ".join(names[row] for names in groups) for row in rows.tolist()]),
+        )
     if task.decides:
         decisions = run.rashomon_set.reference_decisions[rows]
         yield "Decision", Coded.of(cases.decision_names(run, decisions))
@@ -83,14 +90,12 @@ def _shown(run: Run, rows: np.ndarray) -> Columns:
         yield "New decision", Coded.of(cases.decision_names(run, run.other_version[rows]))
     if labels := cases.labels_of(run, rows):
         yield "Label", Coded.of(labels)
-    own, lowest, highest = cases.score_spans(run, rows)
-    yield "Score" if task.shape else "Prediction", as_score(own)
+    scores, lowest, highest = cases.score_spans(run, rows)
+    yield "Score" if task.shape else "Prediction", as_score(scores)
     if run.other_predictions is not None:
         columns = cases.score_columns(run, rows)
-        yield (
-            "New score",
-            as_score(run.other_predictions[(rows,) if columns is None else (rows, columns)]),
-        )
+        cells = (rows,) if columns is None else (rows, columns)
+        yield "New score", as_score(run.other_predictions[cells])
     if "flip_probability" in measured:
         yield "Chance of change", Coded.of_numbers(measured["flip_probability"], chance_text)
     if "expected_change" in measured:
@@ -103,15 +108,19 @@ def _shown(run: Run, rows: np.ndarray) -> Columns:
 
 
 def _sentences(run: Run, shown: dict[str, Coded]) -> list[list[str]]:
-    """Each is a column between two texts. One is left out for a row that has nothing there."""
-    yours, new = reference_name(run.summary), (run.summary["changes"] or {}).get("to")
+    """Return the sentences of a row's details, each as [prefix, column, suffix].
+
+    A sentence is left out for a row that has nothing in that column.
+    """
+    reference = reference_name(run.summary)
+    new_version = (run.summary["changes"] or {}).get("to")
     score = "score" if "Score" in shown else "prediction"
     members = f"{len(run.rashomon_set):,} {other_model(run)}s"
     parts = {
-        "Decision": (f"{yours[0].upper()}{yours[1:]} decides “", "”. "),
+        "Decision": (f"{reference[0].upper()}{reference[1:]} decides “", "”. "),
         "Score": (f"Its {score_meaning(run)} is ", ". "),
         "Prediction": ("The prediction is ", ". "),
-        "New decision": (f"{new!r} decides “", "”. "),
+        "New decision": (f"{new_version!r} decides “", "”. "),
         "New score": ("Its score is ", ". "),
         "Label": ("The label is “", "”. "),
         "Chance of change": (f"The chance that {what_changes(run)} changes the decision is ", ". "),
@@ -120,14 +129,21 @@ def _sentences(run: Run, shown: dict[str, Coded]) -> list[list[str]]:
         "Highest": ("to ", ". "),
         "Models against": (f"Of the {members}, ", " decide otherwise. "),
     }
-    said = [[ahead, name, after] for name, (ahead, after) in parts.items() if name in shown]
-    return [*said, ["Those against: ", "against", ". "]]
+    sentences = [
+        [prefix, name, suffix] for name, (prefix, suffix) in parts.items() if name in shown
+    ]
+    return [*sentences, ["Those against: ", "against", ". "]]
 
 
 def _sorts(run: Run, shown: dict[str, Coded], has_ids: bool) -> Iterator[list[Any]]:
-    """Each is its name, its column, and 1 to put the lowest first. The first is the index's own."""
+    """Yield [name, column, direction] for each sort, where 1 puts the lowest first.
+
+    The first sort is the order of the index itself.
+    """
     if run.other_version is not None:
-        first = "Changed first" + ", by the difference" * (run.other_predictions is not None)
+        first = "Changed first"
+        if run.other_predictions is not None:
+            first += ", by the difference"
     else:
         first = "Most changed by retraining first" if run.retrained else "Most contested first"
     yield [first, None, 0]
@@ -136,34 +152,42 @@ def _sorts(run: Run, shown: dict[str, Coded], has_ids: bool) -> Iterator[list[An
     yield ["By id" if has_ids else "By row", None, 1]
     score = "Score" if "Score" in shown else "Prediction"
     yield from (
-        [f"{end} {score.lower()} first", score, way]
-        for end, way in (("Highest", -1), ("Lowest", 1))
+        [f"{end} {score.lower()} first", score, direction]
+        for end, direction in (("Highest", -1), ("Lowest", 1))
     )
 
 
 def _filters(run: Run, rows: np.ndarray, index: Index) -> Iterator[list[Any]]:
-    """Each is its name, its column and its text there. It adds the columns."""
-    found, notes, kinds = run.rashomon_set, run.annotations, list[Any]()
+    """Yield [name, column, text to match] for each filter, and add its column to `index`."""
+    rashomon_set = run.rashomon_set
+    annotations = run.annotations
+    facets: list[Any] = []
     if run.other_version is not None:
         before, after = (
-            np.array(cases.decision_names(run, own), object)
-            for own in (found.reference_decisions, run.other_version)
+            np.array(cases.decision_names(run, decisions), object)
+            for decisions in (rashomon_set.reference_decisions, run.other_version)
         )
-        kinds.append(np.where(before != after, "Changed", "Not changed"))
-        kinds.append(np.where(before != after, before + " → " + after, None))
+        facets.append(np.where(before != after, "Changed", "Not changed"))
+        facets.append(np.where(before != after, before + " → " + after, None))
     elif "disagreement" in run.measured_rows:
-        kinds.append(np.where(run.measured_rows["disagreement"] > 0, "Contested", "Not contested"))
-    if (wrong := wrong_rows(found)) is not None:
-        kinds.append(np.where(wrong, "Wrong", "Right"))
-    if found.task.decides:
-        kinds.append(
-            [f"Decided as {own}" for own in cases.decision_names(run, found.reference_decisions)]
+        facets.append(np.where(run.measured_rows["disagreement"] > 0, "Contested", "Not contested"))
+    if (wrong := wrong_rows(rashomon_set)) is not None:
+        facets.append(np.where(wrong, "Wrong", "Right"))
+    if rashomon_set.task.decides:
+        facets.append(
+            [
+                f"Decided as {name}"
+                for name in cases.decision_names(run, rashomon_set.reference_decisions)
+            ]
         )
-    kinds += [f"{name}: " + own.astype(str) for name, own in notes.grouped(notes.groups).items()]
-    for number, kind in enumerate(kinds):
-        coded = index.columns[column := f"filter {number}"] = Coded.of(
-            np.asarray(kind, object)[rows].tolist(), 200
-        )
+    facets += [
+        f"{name}: " + groups.astype(str)
+        for name, groups in annotations.grouped(annotations.groups).items()
+    ]
+    for number, facet in enumerate(facets):
+        coded = Coded.of(np.asarray(facet, object)[rows].tolist(), 200)
+        column = f"filter {number}"
+        index.columns[column] = coded
         counts = np.bincount(coded.codes + 1)[1:]
         for code in np.sort(np.argsort(-counts, kind="stable")[:_MOST_FILTERS]):
             if counts[code] < len(rows):
@@ -171,14 +195,15 @@ def _filters(run: Run, rows: np.ndarray, index: Index) -> Iterator[list[Any]]:
 
 
 def _kept(run: Run, rows: np.ndarray) -> tuple[np.ndarray, Split | None]:
-    """The places among the `rows` of those that the run has kept, and those rows."""
-    if (every := cases.kept_rows(run)) is not None:
-        return np.arange(len(rows)), every
-    few, found = cases.kept_rows(run, "examples"), run.rashomon_set
-    if not few:
+    """Return the positions in `rows` of the rows whose features the run kept, and those rows."""
+    if (test_rows := cases.kept_rows(run)) is not None:
+        return np.arange(len(rows)), test_rows
+    examples = cases.kept_rows(run, "examples")
+    rashomon_set = run.rashomon_set
+    if not examples:
         return np.zeros(0, int), None
-    order = most_contested(run.measured_rows if run.summary["forecast"] else found.samples)
-    return np.array([np.argmax(rows == own) for own in order[: len(few)]], int), few
+    order = most_contested(run.measured_rows if run.summary["forecast"] else rashomon_set.samples)
+    return np.array([np.argmax(rows == row) for row in order[: len(examples)]], int), examples
 
 
 def _spread(count: int, places: np.ndarray, coded: Coded) -> Coded:
@@ -188,23 +213,24 @@ def _spread(count: int, places: np.ndarray, coded: Coded) -> Coded:
 
 
 def _values(run: Run, rows: np.ndarray) -> Columns:
-    """By name, those that matter most first. A text without a name has an empty one."""
+    """Yield the feature columns by name, most important first. An unnamed text has the name ""."""
     places, kept = _kept(run, rows)
     if not kept or any(array.ndim > 2 for array in kept.as_given.inputs):
         return
-    arrays, at = (
-        kept.as_given.inputs,
-        rows if kept is cases.kept_rows(run) else np.arange(len(kept)),
-    )
+    arrays = kept.as_given.inputs
+    positions = rows if kept is cases.kept_rows(run) else np.arange(len(kept))
     flat = [(array, column) for array in arrays for column in range(array[:1].size)]
     named = cases.named_values(run, [*range(len(flat))]) or ({"": 0} if len(flat) == 1 else {})
     for name, place in [*named.items()][:_CELLS]:
         array, column = flat[place]
-        own = np.asarray(array).reshape(len(array), -1)[at, column]
-        if own.dtype.kind in "biuf":
-            coded = Coded.of_numbers(own, cases.cell_text)
+        cells = np.asarray(array).reshape(len(array), -1)[positions, column]
+        if cells.dtype.kind in "biuf":
+            coded = Coded.of_numbers(cells, cases.cell_text)
         else:
-            texts = [k.decode(errors="replace") if isinstance(k, bytes) else str(k) for k in own]
+            texts = [
+                cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+                for cell in cells
+            ]
             coded = Coded.of(texts, _QUOTED_CHARACTERS)
         yield str(name), _spread(len(rows), places, coded)
 
@@ -212,10 +238,13 @@ def _values(run: Run, rows: np.ndarray) -> Columns:
 def _pictures(run: Run, rows: np.ndarray) -> Columns:
     places, kept = _kept(run, rows)
     if kept and images_of(kept.take([0]).inputs) is not None:
-        few = kept.take(rows[:_IMAGES]) if kept is cases.kept_rows(run) else kept
-        made = pictures(few.inputs) or []
-        made = made[: np.searchsorted(np.cumsum([*map(len, made)]), _IMAGE_BYTES)]
-        yield "image", _spread(len(rows), places[: len(made)], Coded(made, np.arange(len(made))))
+        drawn_rows = kept.take(rows[:_IMAGES]) if kept is cases.kept_rows(run) else kept
+        images = pictures(drawn_rows.inputs) or []
+        images = images[: np.searchsorted(np.cumsum([*map(len, images)]), _IMAGE_BYTES)]
+        yield (
+            "image",
+            _spread(len(rows), places[: len(images)], Coded(images, np.arange(len(images)))),
+        )
 
 
 def _reasons(run: Run, rows: np.ndarray) -> Columns:
@@ -224,14 +253,14 @@ def _reasons(run: Run, rows: np.ndarray) -> Columns:
         return
     features, effects = stored["features"], stored["effects"]
     for place in range(features.shape[1]):
-        is_given = features[:, place] >= 0
-        sizes = Coded.of_numbers(effects[is_given, place], partial(effect_text, run))
+        has_reason = features[:, place] >= 0
+        sizes = Coded.of_numbers(effects[has_reason, place], partial(effect_text, run))
         count = len(sizes.texts)
-        codes, pairs = pd.factorize(features[is_given, place] * count + sizes.codes)
+        codes, pairs = pd.factorize(features[has_reason, place] * count + sizes.codes)
         texts = [f"{stored['names'][pair // count]} {sizes.texts[pair % count]}" for pair in pairs]
-        every = np.full(run.summary["rows"]["test"], -1)
-        every[stored["rows"][is_given]] = codes
-        yield f"reason {place}", Coded(texts, every[rows])
+        codes_by_row = np.full(run.summary["rows"]["test"], -1)
+        codes_by_row[stored["rows"][has_reason]] = codes
+        yield f"reason {place}", Coded(texts, codes_by_row[rows])
     is_unclear = np.isin(rows, stored["rows"][features[:, 0] < 0])
     yield "no reason", Coded([_NO_CLEAR_REASON], is_unclear - 1)
 
@@ -241,7 +270,7 @@ def _dissents(run: Run, rows: np.ndarray) -> Columns:
     if task.decides and not task.is_binary and other_members(run.summary):
         places = np.flatnonzero(run.rashomon_set.dissent.against[rows])
         texts = [
-            ", ".join(f"{k} ({n:,})" for k, n in own.items())
-            for own in cases.dissents_of(run, rows[places])
+            ", ".join(f"{decision} ({votes:,})" for decision, votes in dissents.items())
+            for dissents in cases.dissents_of(run, rows[places])
         ]
         yield "against", _spread(len(rows), places, Coded.of(texts, 200))

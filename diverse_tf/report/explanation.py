@@ -1,4 +1,4 @@
-"""Test rows explained: their facts as plain values, and one of them drawn."""
+"""Explain test rows as plain values, and draw the explanation of one row."""
 
 import math
 from collections.abc import Mapping
@@ -25,32 +25,40 @@ _AS_MEASURED = (
 
 
 def explanations(run: Run, rows: np.ndarray) -> list[dict[str, Any]]:
-    """For each row, all but its features and its flip."""
-    notes, is_measured = run.annotations, other_members(run.summary) > 0
-    decisions, labels = cases.decisions_of(run, rows), cases.labels_of(run, rows)
-    columns, spans = cases.score_columns(run, rows), cases.score_spans(run, rows).T.tolist()
+    """Return the explanation of each row, without its features and its flip."""
+    annotations = run.annotations
+    is_measured = other_members(run.summary) > 0
+    decisions = cases.decisions_of(run, rows)
+    labels = cases.labels_of(run, rows)
+    columns = cases.score_columns(run, rows)
+    spans = cases.score_spans(run, rows).T.tolist()
     return [
         {
-            "id": next((ids[line["row"]] for ids in notes.ids.values()), None),
-            "row": line["row"],
-            "groups": {name: groups[line["row"]] for name, groups in notes.groups.items()},
+            "id": next((ids[measures["row"]] for ids in annotations.ids.values()), None),
+            "row": measures["row"],
+            "groups": {
+                name: groups[measures["row"]] for name, groups in annotations.groups.items()
+            },
             "decision": decisions[place],
             "truth": labels and labels[place],
             "score": spans[place][0],
             "score_of": score_name(run, None if columns is None else columns[place]),
             "members": len(run.rashomon_set),
             "score_range": spans[place][1:] if cases.ranged_models(run) else None,
-            "disagreement": line.get("disagreement") if is_measured else None,
-            **{name: line.get(name) for name in _AS_MEASURED},
+            "disagreement": measures.get("disagreement") if is_measured else None,
+            **{name: measures.get(name) for name in _AS_MEASURED},
         }
-        for place, line in enumerate(records(run.measured_rows.iloc[rows]))
+        for place, measures in enumerate(records(run.measured_rows.iloc[rows]))
     ]
 
 
 def explanation_of(run: Run, row: int) -> dict[str, Any]:
-    """All but the flip."""
-    [facts], values = explanations(run, np.array([row])), cases.own_values(run, row)
-    features = cases.named_values(run, values) or {str(k): x for k, x in enumerate(values)}
+    """Return the explanation of one row, with its features and caveats but without its flip."""
+    [facts] = explanations(run, np.array([row]))
+    values = cases.own_values(run, row)
+    features = cases.named_values(run, values) or {
+        str(column): cell for column, cell in enumerate(values)
+    }
     return facts | {
         "features": {name: _plain(value) for name, value in features.items()} or None,
         "caveats": invalidating_caveats(run),
@@ -58,26 +66,33 @@ def explanation_of(run: Run, row: int) -> dict[str, Any]:
 
 
 def sides_of(run: Run, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the output that is its score, and 1 if a higher one is toward its decision."""
-    found, outputs = run.rashomon_set, cases.score_columns(run, rows)
+    """Return the output that is each row's score, and the direction of its decision.
+
+    The direction is 1 if a higher score supports the decision, and -1 otherwise.
+    """
+    rashomon_set = run.rashomon_set
+    outputs = cases.score_columns(run, rows)
     outputs = np.zeros(len(rows), int) if outputs is None else outputs
-    if not found.task.decides:
+    if not rashomon_set.task.decides:
         return outputs, np.ones(len(rows))
-    decisions = found.reference_decisions[rows]
+    decisions = rashomon_set.reference_decisions[rows]
     if decisions.ndim > 1:
         decisions = decisions[np.arange(len(rows)), outputs]
-    elif not found.task.is_binary:
+    elif not rashomon_set.task.is_binary:
         return outputs, np.ones(len(rows))
     return outputs, np.where(decisions, 1.0, -1.0)
 
 
 def plain_change(run: Run, change: Mapping[str, Any]) -> dict[str, Any]:
-    """Ready for JSON."""
-    values = {name: _plain(np.asarray(own).item()) for name, own in change["values"].items()}
+    """Return a change of features in a form that JSON can hold, with its decision's name."""
+    values = {
+        name: _plain(np.asarray(new_value).item()) for name, new_value in change["values"].items()
+    }
     return {**change, "values": values, "decision": decision_name(run, change["to_class"])}
 
 
 def score_name(run: Run, column: Any) -> str:
+    """Name the score in `column` of the predictions. None stands for a regression's prediction."""
     if column is None:
         return "prediction"
     name = class_name(run.summary, column)
@@ -85,9 +100,12 @@ def score_name(run: Run, column: Any) -> str:
 
 
 def explanation_view(run: Run, data: Mapping[str, Any]) -> str:
-    rows, kept = np.array([data["row"]]), cases.kept_rows(run)
-    score, *scores = (float(own[0]) for own in cases.scores_of(run, rows))
-    task, cut = run.rashomon_set.task, _cut(run)
+    """Render one row's explanation as HTML, with the models' scores along a line."""
+    rows = np.array([data["row"]])
+    kept = cases.kept_rows(run)
+    score, *scores = (float(model_scores[0]) for model_scores in cases.scores_of(run, rows))
+    task = run.rashomon_set.task
+    cut = _cut(run)
     ends = [score, *scores, *([] if cut is None else [cut])]
     low, high = (0, 1) if task.shape else (min(ends), max(ends))
     width = (high - low) or 1
@@ -96,7 +114,10 @@ def explanation_view(run: Run, data: Mapping[str, Any]) -> str:
     return template("explanation.html").render(
         paragraphs=explanation_words(run, data),
         image=images and images[0],
-        dots=[(own - low) / width for own in scores[:: 1 + len(scores) // _DRAWN_MEMBERS]],
+        dots=[
+            (other_score - low) / width
+            for other_score in scores[:: 1 + len(scores) // _DRAWN_MEMBERS]
+        ],
         own=(score - low) / width,
         cut=None if cut is None else (cut - low) / width,
         ends=(low, high),
@@ -117,9 +138,13 @@ def _plain(value: Any) -> Any:
 
 
 def _cut(run: Run) -> float | None:
-    """Where the score changes the decision, if it alone does."""
+    """Return the score at which the decision changes, if the score alone decides."""
     if run.rashomon_set.own_decisions is not None:
         return None
     task = run.rashomon_set.task
-    is_even = task.shape and (task.is_binary or run.summary["by_label"]) and task.top_share is None
-    return task.threshold if task.threshold is not None else 0.5 if is_even else None
+    cuts_at_half = (
+        task.shape and (task.is_binary or run.summary["by_label"]) and task.top_share is None
+    )
+    if task.threshold is not None:
+        return task.threshold
+    return 0.5 if cuts_at_half else None

@@ -1,4 +1,4 @@
-"""Figures. They are built without pyplot, so they need no display and leave no global state."""
+"""Draw an audit's figures, without pyplot, so they need no display and leave no global state."""
 
 import math
 import re
@@ -25,7 +25,7 @@ _CAPTION_CHARACTERS_PER_INCH = 15
 
 
 def contested_images(rashomon_set: RashomonSet, images: np.ndarray, count: int = 6) -> Figure:
-    """The rows on which the members' votes split most evenly, with those votes (Fig. 3)."""
+    """Draw the images on which the members' votes split most evenly, with the votes (Fig. 3)."""
     votes, samples = rashomon_set.votes(), rashomon_set.samples
     shown = samples.iloc[np.lexsort((-samples["capacity_bits"], votes.max(axis=1)))[:count]]
     rows = math.ceil(len(shown) / _COLUMNS)
@@ -48,7 +48,7 @@ def contested_images(rashomon_set: RashomonSet, images: np.ndarray, count: int =
 
 
 def vote_panels(votes: pd.DataFrame, by: str, images: Mapping[str, np.ndarray]) -> Figure:
-    """An image and its `votes` for each value of `by`, from a table with a line per class."""
+    """Draw an image and its `votes` for each value of `by`, from a table with a row per class."""
     groups = list(votes.groupby(by, sort=False))
     figure = Figure(figsize=(max(4.6 * len(groups), 9), 3), layout="constrained")
     axes = figure.subplots(1, 2 * len(groups), width_ratios=[1, 1.5] * len(groups))
@@ -64,14 +64,14 @@ def vote_panels(votes: pd.DataFrame, by: str, images: Mapping[str, np.ndarray]) 
 
 
 def sensitivity_bars(table: pd.DataFrame) -> Figure:
-    """ΔTVD by site (Fig. 8), from `Audit.sensitivity`."""
+    """Draw ΔTVD by site (Fig. 8), from `Audit.sensitivity`."""
     if "layer" in table:  # a dollar sign would start a formula
         table = table.assign(site=table["site"] + ": " + table["layer"].str.replace("$", r"\$"))
     return sensitivity_panels(table.assign(network=""), "network")
 
 
 def sensitivity_panels(table: pd.DataFrame, by: str) -> Figure:
-    """ΔTVD by site, in order of execution, with a panel for each value of `by`."""
+    """Draw ΔTVD by site, in order of execution, with a panel for each value of `by`."""
     groups = list(table.groupby(by, sort=False))
     width = max(7, 1.5 + 0.19 * max(len(part) for _, part in groups))
     figure = Figure(figsize=(width, 0.6 + 2.9 * len(groups)), layout="constrained")
@@ -90,7 +90,7 @@ def sensitivity_panels(table: pd.DataFrame, by: str) -> Figure:
 
 
 def captioned(figure: Figure, title: str, notes: Iterable[str]) -> Figure:
-    """The figure grows to make room for the notes."""
+    """Add a title and notes to the figure, which grows to make room for them."""
     width = round(figure.get_figwidth() * _CAPTION_CHARACTERS_PER_INCH)
     lines = [line for note in notes for line in textwrap.wrap(note, width)]
     figure.set_figheight(figure.get_figheight() + 0.3 + 0.15 * len(lines))
@@ -107,11 +107,16 @@ def _vote_bars(axes: Axes, votes: np.ndarray, label: int) -> None:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
+    """Save the figure atomically, and warn only once if the font lacks some letters."""
     with writing(path) as partial, warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         figure.savefig(partial, dpi=120)
     # matplotlib warns once for each letter, and each time that it lays the text out.
-    others = [w for w in warned if not re.match("Glyph|Matplotlib currently", str(w.message))]
+    others = [
+        warning
+        for warning in warned
+        if not re.match("Glyph|Matplotlib currently", str(warning.message))
+    ]
     for other in others:
         warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
     if len(others) < len(warned):

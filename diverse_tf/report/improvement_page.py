@@ -1,4 +1,4 @@
-"""The record of `improve` as one HTML file, and in a notebook."""
+"""Render the record of `improve` as one HTML file, or for a notebook."""
 
 from typing import Any
 
@@ -18,18 +18,19 @@ _GROUPS = 50
 
 
 def improvement_page(record: Record) -> str:
+    """Return the record as a whole HTML page."""
     return template("improvement.html").render(record_values(record))
 
 
 def improvement_view(record: Record) -> str:
+    """Return the record's tables as HTML for a notebook."""
     return template("improvement_tables.html").render(record_values(record))
 
 
 def record_values(record: Record) -> dict[str, Any]:
-    table, groups = (
-        pd.concat([record.table[record.is_goal], record.table[~record.is_goal]]),
-        record.groups,
-    )
+    """Return the values that the templates need to show a record."""
+    table = pd.concat([record.table[record.is_goal], record.table[~record.is_goal]])
+    groups = record.groups
     shown = groups.sort_values("rows", ascending=False, kind="stable").head(_GROUPS).sort_index()
     return {
         "summary": record.summary,

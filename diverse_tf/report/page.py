@@ -1,4 +1,4 @@
-"""`report.html`: one file that makes no request. Only its cases need a script."""
+"""Render `report.html`, one file that makes no request. Only its cases need a script."""
 
 import base64
 import hashlib
@@ -53,8 +53,10 @@ _SHARES = {"ambiguity": "ambiguity", "discrepancy": "discrepancy"}
 
 
 def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> str:
+    """Return a run's report as HTML. Without `with_rows`, it shows nothing of single rows."""
     run = run if with_rows else without_rows(run)
-    summary, task = run.summary, run.rashomon_set.task
+    summary = run.summary
+    task = run.rashomon_set.task
     return template(source_of(summary).page).render(
         summary=summary,
         provenance=run.provenance,
@@ -88,6 +90,7 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
 
 
 def notebook_view(run: Run) -> str:
+    """Return a short HTML view of a run for a notebook."""
     return template("notebook.html").render(
         summary=run.summary,
         others=other_members(run.summary) and not has_no_verdict(run),
@@ -100,7 +103,12 @@ def notebook_view(run: Run) -> str:
 def _limits(run: Run, with_rows: bool) -> dict[str, Any]:
     held = held_to_its_limits(run)
     shown = None if has_no_verdict(run) else held
-    status = FAILED if held and held.having(FAILED) else MET if held and held.passed else UNDECIDED
+    if held and held.having(FAILED):
+        status = FAILED
+    elif held and held.passed:
+        status = MET
+    else:
+        status = UNDECIDED
     return {
         "opening": opening(run, held),
         "status": status,
@@ -112,10 +120,10 @@ def _limits(run: Run, with_rows: bool) -> dict[str, Any]:
 
 
 def _for_whom(run: Run, with_rows: bool) -> dict[str, Any]:
-    known = {"grouped_by": list(run.annotations.groups), "small": SMALL, "level": LEVEL}
+    common = {"grouped_by": list(run.annotations.groups), "small": SMALL, "level": LEVEL}
     if not other_members(run.summary):
-        return known | {"groupings": [], "by_label": []}
-    return known | {
+        return common | {"groupings": [], "by_label": []}
+    return common | {
         "groupings": _groupings(_shown(run.groups, with_rows)),
         "scattered": len(crossings(run.annotations.groups)) - len(run.groupings),
         "group_metric": tested_metric(run),
@@ -130,9 +138,11 @@ def _cases(run: Run) -> dict[str, Any]:
     if not (other_members(run.summary) or run.summary["changes"] or run.retrained):
         return {"cases": None}
     table = case_table(run)
-    names = ["cases.js", *["referral.js"] * bool(table["referral"])]
+    names = ["cases.js"]
+    if table["referral"]:
+        names.append("referral.js")
     script = "\n".join(
-        files(__package__).joinpath("templates", k).read_text("utf-8") for k in names
+        files(__package__).joinpath("templates", name).read_text("utf-8") for name in names
     )
     return {
         "cases": table,
@@ -152,10 +162,18 @@ def _features(run: Run) -> dict[str, Any]:
 
 
 def _method(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Any]:
-    summary, rule, forecast = run.summary, run.rashomon_set.rule, run.retrained
-    said = findings(run) + (describe_forecast(forecast) if forecast and summary["review"] else [])
+    summary = run.summary
+    rule = run.rashomon_set.rule
+    forecast = run.retrained
+    paragraphs = findings(run) + (
+        describe_forecast(forecast) if forecast and summary["review"] else []
+    )
     return {
-        "findings": [p for p in said if p not in [c["message"] for c in summary["caveats"]]],
+        "findings": [
+            paragraph
+            for paragraph in paragraphs
+            if paragraph not in [caveat["message"] for caveat in summary["caveats"]]
+        ],
         "curves": _curves(run) if other_members(summary) else {},
         "sites": [] if sensitivity is None else _strongest(sensitivity),
         "models": records(run.candidates.head(_MODELS)) if summary["models"] else [],
@@ -167,43 +185,51 @@ def _method(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Any]:
 
 
 def _curves(run: Run) -> dict[str, str]:
-    """Two models make no curve, and a forecast does not grow with its runs."""
-    rows, kept, drawn = "share of test rows", run.abstention, {}
+    """Draw the curves. Two models make no curve, and a forecast does not grow with its runs."""
+    share_label = "share of test rows"
+    abstention = run.abstention
+    plots: dict[str, str] = {}
     if run.summary["changes"] or run.summary["forecast"]:
         return {}
     if not run.rashomon_set.task.decides:
         if len(run.by_epsilon):
-            lines, axes = {"prediction_range": "mean range"}, ("ε", "in the target's units")
-            drawn["epsilon"] = curves(run.by_epsilon, "epsilon", lines, axes, True, False)
-        return drawn
+            lines = {"prediction_range": "mean range"}
+            axis_labels = ("ε", "in the target's units")
+            plots["epsilon"] = curves(run.by_epsilon, "epsilon", lines, axis_labels, True, False)
+        return plots
     if len(run.by_epsilon):
-        drawn["epsilon"] = curves(run.by_epsilon, "epsilon", _SHARES, ("ε", rows), True)
-    growth, order = run.rashomon_set.growth(), "members, in their order"
-    drawn["members"] = curves(growth, "members", _SHARES, (order, rows), True)
-    if len(kept) > 1 and kept["accuracy"].notna().all():
-        ways = {
+        plots["epsilon"] = curves(run.by_epsilon, "epsilon", _SHARES, ("ε", share_label), True)
+    growth = run.rashomon_set.growth()
+    members_label = "members, in their order"
+    plots["members"] = curves(growth, "members", _SHARES, (members_label, share_label), True)
+    if len(abstention) > 1 and abstention["accuracy"].notna().all():
+        strategies = {
             "accuracy": "contested rows referred",
             "accuracy_by_confidence": "least sure referred",
         }
-        axes = "coverage: share of rows that the model decides", "accuracy on those"
-        drawn["abstention"] = curves(kept, "coverage", ways, axes, False)
-    return drawn
+        axis_labels = "coverage: share of rows that the model decides", "accuracy on those"
+        plots["abstention"] = curves(abstention, "coverage", strategies, axis_labels, False)
+    return plots
 
 
 def _changes(run: Run, with_rows: bool) -> dict[str, Any]:
     if not (facts := run.summary["changes"]):
         return {"changes": []}
-    name, table = partial(decision_name, run), _shown(run.changes, with_rows)
+    name = partial(decision_name, run)
+    table = _shown(run.changes, with_rows)
     largest = table.sort_values("rows", ascending=False).groupby("grouping").head(_GROUPS)
-    ways = facts["transitions"][:_TRANSITIONS]
+    transitions = facts["transitions"][:_TRANSITIONS]
     return {
         "changes": records(largest.sort_index()),
-        "transitions": [(name(w["from_class"]), name(w["to_class"]), w["rows"]) for w in ways],
+        "transitions": [
+            (name(change["from_class"]), name(change["to_class"]), change["rows"])
+            for change in transitions
+        ],
     }
 
 
 def _shown(by_group: pd.DataFrame, with_rows: bool) -> pd.DataFrame:
-    """A small group's rates tell of the people in it."""
+    """Drop small groups from a page without rows, since their rates reveal the people in them."""
     return by_group if with_rows or not len(by_group) else by_group[by_group["rows"] >= SMALL]
 
 
@@ -224,7 +250,9 @@ def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
 def _patch_map(run: Run) -> str:
     assert run.ranking and run.ranking.patch_grid
     table = run.ranking.table.set_index("feature").loc[run.ranking.importances.columns]
-    heat, ranks = (table[k].to_numpy().reshape(run.ranking.patch_grid) for k in _OF_PATCHES)
+    heat, ranks = (
+        table[column].to_numpy().reshape(run.ranking.patch_grid) for column in _OF_PATCHES
+    )
     kept = kept_rows(run) or kept_rows(run, "examples")
     images = images_of(kept.take(np.arange(len(kept))[:_AVERAGED_IMAGES]).inputs) if kept else None
     return patch_map(heat, ranks, images, run.provenance.get("patch_size"))

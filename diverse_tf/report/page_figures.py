@@ -1,4 +1,4 @@
-"""The report's pictures, as data addresses. None holds users' text: the page sets that itself."""
+"""Draw the report's pictures as data URLs. None holds user text: the page sets that itself."""
 
 import base64
 import io
@@ -25,7 +25,7 @@ def curves(
     from_zero: bool,
     in_shares: bool = True,
 ) -> str:
-    """`lines` gives the legend's name for each column."""
+    """Plot columns of `table` against `x`. `lines` gives the legend's name for each column."""
     figure = Figure(figsize=(4.3, 3), layout="constrained")
     axes = figure.subplots()
     for (column, name), colour, dashes in zip(lines.items(), _COLOURS, ("-", "--"), strict=False):
@@ -43,11 +43,11 @@ def curves(
     axes.legend(frameon=False)
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=170)
-    return _address(file)
+    return _data_url(file)
 
 
 def images_of(inputs: tuple[np.ndarray, ...]) -> np.ndarray | None:
-    """(rows, height, width, channels), if the rows are images."""
+    """Return the inputs as (rows, height, width, channels), or None if they are not images."""
     images = np.asarray(inputs[0])
     if len(inputs) > 1 or images.dtype.kind not in "biuf" or not len(images):
         return None
@@ -59,23 +59,31 @@ def images_of(inputs: tuple[np.ndarray, ...]) -> np.ndarray | None:
 
 
 def pictures(inputs: tuple[np.ndarray, ...]) -> list[str] | None:
-    """One for each row, if the rows are images. All are scaled alike, from their own range."""
+    """Return a data URL for each row, or None if the rows are not images.
+
+    All are scaled alike, from their common range.
+    """
     if (images := images_of(inputs)) is None:
         return None
-    stride, addresses = -(-max(images.shape[1:3]) // _LONGEST_SIDE), []
+    stride = -(-max(images.shape[1:3]) // _LONGEST_SIDE)
+    addresses = []
     for image in _in_colour(images[:, ::stride, ::stride]):
-        matplotlib.image.imsave(file := io.BytesIO(), image, format="png")
-        addresses.append(_address(file))
+        file = io.BytesIO()
+        matplotlib.image.imsave(file, image, format="png")
+        addresses.append(_data_url(file))
     return addresses
 
 
 def patch_map(heat: np.ndarray, ranks: np.ndarray, images: Any, size: int | None) -> str:
-    """Both are (patch rows, patch columns). They are drawn over the mean of `images`, if any."""
+    """Draw the patches' importances and ranks over the mean of `images`, if there are any.
+
+    `heat` and `ranks` are both (patch rows, patch columns).
+    """
     figure = Figure(figsize=(8, 3.8), layout="constrained")
-    panels = figure.subplots(1, 1 + (images is not None), sharex=True, sharey=True, squeeze=False)[
-        0
-    ]
-    axes, (height, width) = panels[-1], heat.shape
+    panel_count = 1 if images is None else 2
+    panels = figure.subplots(1, panel_count, sharex=True, sharey=True, squeeze=False)[0]
+    axes = panels[-1]
+    height, width = heat.shape
     if images is not None:
         sides = np.array(images.shape[1:3])
         height, width = sides / (size or np.ceil(sides / heat.shape).max())
@@ -83,8 +91,8 @@ def patch_map(heat: np.ndarray, ranks: np.ndarray, images: Any, size: int | None
         for panel, opacity in zip(panels, (1, 0.3), strict=True):
             panel.imshow(mean, extent=(-0.5, width - 0.5, height - 0.5, -0.5), alpha=opacity)
     reds = ListedColormap([(0.85, 0.1, 0.05, opacity) for opacity in np.linspace(0, 0.75, 64)])
-    drawn = axes.imshow(heat, cmap=reds, vmin=0, vmax=max(heat.max(), 1e-12))
-    figure.colorbar(drawn, label="rise of the loss when it is shuffled")
+    heatmap = axes.imshow(heat, cmap=reds, vmin=0, vmax=max(heat.max(), 1e-12))
+    figure.colorbar(heatmap, label="rise of the loss when it is shuffled")
     if max(heat.shape) <= _NUMBERED_PATCHES:
         for (row, column), rank in np.ndenumerate(ranks):
             # The last patches may be cut short.
@@ -96,8 +104,9 @@ def patch_map(heat: np.ndarray, ranks: np.ndarray, images: Any, size: int | None
         panel.set(xlabel="patch column")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
-    figure.savefig(file := io.BytesIO(), format="png", dpi=130)
-    return _address(file)
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=130)
+    return _data_url(file)
 
 
 def _in_colour(images: np.ndarray) -> np.ndarray:
@@ -105,5 +114,5 @@ def _in_colour(images: np.ndarray) -> np.ndarray:
     return np.repeat((images - images.min()) / (np.ptp(images) or 1), 3 // images.shape[3], axis=3)
 
 
-def _address(png: io.BytesIO) -> str:
+def _data_url(png: io.BytesIO) -> str:
     return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""A run as far as a page without rows may show it."""
+"""Strip a run down to what a page without rows may show."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,22 +11,30 @@ _LEFT_OUT = "The caveat {!r} quotes the data, so only the full report has it."
 
 
 def without_rows(run: Run) -> Run:
-    steps = {k: replace(own, summary=_unquoted(own.summary)) for k, own in run.steps.items()}
+    """Return a copy of the run without its rows' features or the caveats' quotes of the data."""
+    steps = {
+        name: replace(step, summary=_unquoted(step.summary)) for name, step in run.steps.items()
+    }
     return replace(run, summary=_unquoted(run.summary), rows=_labels_only(run), steps=steps)
 
 
 def _unquoted(summary: dict[str, Any]) -> dict[str, Any]:
     caveats = (
-        (c["code"], _LEFT_OUT.format(c["code"]) if c["code"] in _QUOTING else c["message"])
-        for c in summary["caveats"]
+        (
+            caveat["code"],
+            _LEFT_OUT.format(caveat["code"]) if caveat["code"] in _QUOTING else caveat["message"],
+        )
+        for caveat in summary["caveats"]
     )
-    return summary | {"caveats": [{"code": k, "message": m} for k, m in dict.fromkeys(caveats)]}
+    return summary | {
+        "caveats": [{"code": code, "message": message} for code, message in dict.fromkeys(caveats)]
+    }
 
 
 def _labels_only(run: Run) -> dict[str, Any]:
-    """The gaps need those of the validation rows."""
+    """Keep only the validation rows, without their features, since the gaps need their labels."""
     return {
-        name: replace(own, inputs=(), columns=())
-        for name, own in run.rows.items()
+        name: replace(split, inputs=(), columns=())
+        for name, split in run.rows.items()
         if name == "validation"
     }

@@ -1,4 +1,4 @@
-"""Figures of feature rankings."""
+"""Draw figures of feature rankings."""
 
 import textwrap
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ _LABELLED_PATCHES = 100
 
 
 def consensus_ranks(table: pd.DataFrame, title: str = "Consensus ranking") -> Figure:
-    """Each feature's consensus rank, over the range of ranks that the models give it."""
+    """Draw each feature's consensus rank over the range of ranks that the models give it."""
     shown = table.head(_SHOWN)
     figure = Figure(figsize=(8, 1.7 + 0.3 * len(shown)), layout="constrained")
     axes, y = figure.subplots(), np.arange(len(shown))
@@ -40,7 +40,7 @@ def consensus_ranks(table: pd.DataFrame, title: str = "Consensus ranking") -> Fi
 
 
 def method_comparison(comparison: MethodComparison, title: str = "The aggregators") -> Figure:
-    """Every aggregator's ranks side by side, and how far each two agree."""
+    """Draw every aggregator's ranks side by side, and how far each pair of them agrees."""
     shown = comparison.ranks.head(_SHOWN)
     figure = Figure(figsize=(14, 2 + 0.3 * max(len(shown), 11)), layout="constrained")
     left, right = figure.subplots(1, 2)
@@ -59,7 +59,7 @@ def method_comparison(comparison: MethodComparison, title: str = "The aggregator
 
 
 def importance_spread(importances: pd.DataFrame, label: str, title: str) -> Figure:
-    """Each feature's importance in every model, in order of the mean."""
+    """Draw each feature's importance in every model, in order of the mean."""
     shown = importances[importances.mean().nlargest(_SHOWN).index]
     figure = Figure(figsize=(8, 1.5 + 0.32 * shown.shape[1]), layout="constrained")
     axes, y = figure.subplots(), np.arange(shown.shape[1])
@@ -74,7 +74,7 @@ def importance_spread(importances: pd.DataFrame, label: str, title: str) -> Figu
 
 
 def audit_ranking(ranking: FeatureRanking) -> Figure:
-    """The consensus of an audit's members; for patches, as a map of the image."""
+    """Draw the consensus ranking of an audit's members. Patches are drawn as a map of the image."""
     members = f"{len(ranking.importances):,} equally good models"
     if ranking.patch_grid is None:
         return consensus_ranks(ranking.table, f"Consensus of {members}")
@@ -90,14 +90,16 @@ def audit_ranking(ranking: FeatureRanking) -> Figure:
         cbar_kws={"label": "mean rise of the loss when the patch is shuffled"},
         ax=figure.subplots(),
     )
-    title = f"Patches that {members} rely on" + ", by consensus rank" * labelled
+    title = f"Patches that {members} rely on"
+    if labelled:
+        title += ", by consensus rank"
     axes.set(xlabel="patch column", ylabel="patch row", title=title)
     return figure
 
 
 def _name_rows(axes: Axes, positions: np.ndarray, names: Iterable[Any]) -> None:
     labels = [textwrap.wrap(str(name), _NAME_LENGTH) or [""] for name in names]
-    short = [first + "…" * bool(rest) for first, *rest in labels]
+    short = [first + "…" if rest else first for first, *rest in labels]
     axes.set_yticks(positions, short, rotation=0, parse_math=False)
 
 

@@ -1,4 +1,4 @@
-"""The page's control for referring cases to a person."""
+"""Build the page's control for referring cases to a person."""
 
 from typing import Any
 
@@ -17,51 +17,63 @@ _GROUPS = 25
 
 
 def add_referral(run: Run, rows: np.ndarray, index: Index) -> dict[str, Any] | None:
-    """Its figures are of all the test rows. The `index` gains those of each way, and the level at
-    which each of its `rows` is referred."""
-    found, measured = run.rashomon_set, run.measured_rows
-    if not found.task.decides or run.other_version is not None or not other_members(run.summary):
+    """Return the template's values for the referral control, or None if it does not apply.
+
+    The figures cover all test rows. `index` gains each strategy's figures, and the level at which
+    each of `rows` is referred.
+    """
+    rashomon_set = run.rashomon_set
+    measured = run.measured_rows
+    if (
+        not rashomon_set.task.decides
+        or run.other_version is not None
+        or not other_members(run.summary)
+    ):
         return None
-    ways = {"The least sure": found.task.doubt(found.reference)}
-    ways["The most contested"] = measured["disagreement"].to_numpy()
+    strategies = {"The least sure": rashomon_set.task.doubt(rashomon_set.reference)}
+    strategies["The most contested"] = measured["disagreement"].to_numpy()
     weights: dict[str, Any] = {
-        "Errors": wrong_rows(found),
-        "Contested cases": found.dissent.against > 0,
+        "Errors": wrong_rows(rashomon_set),
+        "Contested cases": rashomon_set.dissent.against > 0,
     }
     if "flip_probability" in measured:
-        ways["The likeliest to change"] = weights["Likely changes"] = measured[
-            "flip_probability"
-        ].to_numpy()
-    weights = {name: own for name, own in weights.items() if own is not None}
+        flip_probability = measured["flip_probability"].to_numpy()
+        strategies["The likeliest to change"] = flip_probability
+        weights["Likely changes"] = flip_probability
+    weights = {name: by_row for name, by_row in weights.items() if by_row is not None}
     groups = [
         (f"{grouping}: {names[code]}", codes == code)
         for grouping, codes, names in run.groupings
-        for code in np.flatnonzero(np.bincount(codes) >= SMALL)[
-            : _GROUPS * (JOINER not in grouping)
-        ]
+        if JOINER not in grouping
+        for code in np.flatnonzero(np.bincount(codes) >= SMALL)[:_GROUPS]
     ][:_GROUPS]
-    scores, figures = next(cases.scores_of(run, np.arange(len(measured)))), []
-    for number, priorities in enumerate(ways.values()):
-        own = Referrals.of(
-            priorities, scores, weights | {str(at): is_in for at, (_, is_in) in enumerate(groups)}
+    scores = next(cases.scores_of(run, np.arange(len(measured))))
+    figures = []
+    for number, priorities in enumerate(strategies.values()):
+        referrals = Referrals.of(
+            priorities,
+            scores,
+            weights | {str(position): in_group for position, (_, in_group) in enumerate(groups)},
         )
-        levels = np.where(own.levels < len(SHARES), own.levels, -1)[rows]
+        levels = np.where(referrals.levels < len(SHARES), referrals.levels, -1)[rows]
         index.columns[f"referred {number}"] = Coded([*map(str, range(len(SHARES)))], levels)
-        ends = [[score_text(run, end) for end in ends] for ends in (own.lowest, own.highest)]
-        caught = [sums.round(1).tolist() for sums in own.caught.values()]
-        limits = np.append(0, np.sort(priorities)[::-1])[own.counts].tolist()
+        ends = [
+            [score_text(run, end) for end in ends] for ends in (referrals.lowest, referrals.highest)
+        ]
+        caught = [sums.round(1).tolist() for sums in referrals.caught.values()]
+        limits = np.append(0, np.sort(priorities)[::-1])[referrals.counts].tolist()
         figures.append(
             {
-                "counts": own.counts.tolist(),
+                "counts": referrals.counts.tolist(),
                 "ends": ends,
                 "caught": caught,
                 "limits": number and limits,
             }
         )
-    totals = {name: round(float(own.sum())) for name, own in weights.items()}
+    totals = {name: round(float(by_row.sum())) for name, by_row in weights.items()}
     index.about["referral"] = {"ways": figures, "rows": len(measured)}
     return {
-        "ways": [*ways],
+        "ways": [*strategies],
         "totals": totals,
-        "groups": [(name, int(is_in.sum())) for name, is_in in groups],
+        "groups": [(name, int(in_group.sum())) for name, in_group in groups],
     }

@@ -1,4 +1,4 @@
-"""The model that a page is signed for."""
+"""Identify the model that a page is signed for."""
 
 import hashlib
 from typing import NamedTuple
@@ -12,7 +12,10 @@ _HASHED_BY_WEIGHTS = ("film", "torch")
 
 
 class SignedModel(NamedTuple):
-    """Its name, a hash that depends on no other model, and what was `hashed`."""
+    """A signed model has a name and a hash that depends on no other model.
+
+    `hashed` says what the hash was taken of.
+    """
 
     name: str
     sha256: str
@@ -21,7 +24,8 @@ class SignedModel(NamedTuple):
 
 def signed_model(run: Run) -> SignedModel:
     """Return the audited model; in a comparison the new version, or else the reference."""
-    provenance, changes = run.provenance, run.summary["changes"]
+    provenance = run.provenance
+    changes = run.summary["changes"]
     if source_of(run.summary).is_drawn:
         by_weights = provenance["members"]["kind"] in _HASHED_BY_WEIGHTS
         hashed = "its weights" if by_weights else "its predictions on the validation rows"

@@ -1,4 +1,4 @@
-"""The five metrics against ε, from the table of a sweep."""
+"""Plot the five metrics against ε, from the table of a sweep."""
 
 import pandas as pd
 import seaborn as sns
@@ -23,9 +23,10 @@ _MARKERS = "osD^vP<>Xh"
 def metric_lines(
     table: pd.DataFrame, hue: str, x: str = "epsilon", row: str | None = None, covered: int = 50
 ) -> Figure:
-    """The median and the middle `covered` percent of runs, a line per `hue` (Fig. 2 and 4 to 9).
+    """Plot the median and the middle `covered` percent of runs, a line per `hue`.
 
-    An empty set counts as a ratio of 0 and has no other metric. Lines are set a little apart.
+    These are Fig. 2 and 4 to 9. An empty set counts as a ratio of 0 and has no other metric. Lines
+    are set a little apart.
     """
     rows = list(table.groupby(row, sort=False)) if row else [("", table)]
     figure = Figure(figsize=(16, 2.6 * len(rows) + 0.9), layout="constrained")

@@ -1,4 +1,4 @@
-"""The templates, which escape all text."""
+"""Load the Jinja templates, which escape all text."""
 
 from functools import cache
 
@@ -9,6 +9,7 @@ from diverse_tf.report.words.rule import quantity
 
 @cache
 def template(name: str) -> jinja2.Template:
+    """Return the template called `name`, with the report's number filters."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("diverse_tf.report"),
         autoescape=True,
