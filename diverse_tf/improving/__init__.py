@@ -1,1 +1,1 @@
-"""The goals of `improve`, the steering toward them, and the choice among the models found."""
+"""Define the goals of `improve`, steer toward them, and choose among the models found."""

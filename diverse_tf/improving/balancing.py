@@ -1,4 +1,4 @@
-"""A step that lowers a figure of rates, and keeps the members close to the reference."""
+"""Take gradient steps that lower a figure of rates and keep the members near the reference."""
 
 from typing import Any, NamedTuple
 
@@ -12,8 +12,10 @@ _LEAST_VALUE = 1e-3
 
 
 class _Flips(NamedTuple):
-    """For the rows of an anchor: where each decision changes, and what that does to the rate of
-    its cell and to the overall selection rate."""
+    """These tensors say where the decision of each of an anchor's rows changes.
+
+    They also give the effect of a change on its cell's rate and on the overall selection rate.
+    """
 
     mix: Any
     offset: Any
@@ -22,14 +24,19 @@ class _Flips(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """A batch holds the rows of one step, the effects of flipping them, and their cells."""
+
     anchor: Anchor
     flips: _Flips
     cells: Any
 
 
 class Balancing:
-    """The reference's rates are known exactly, so a step's rows only estimate how they move. Their
-    slopes are those of a sigmoid of each margin, but their values count real decisions."""
+    """This optimiser lowers a goal's figure, one batch of rows at a time.
+
+    The reference's rates are known exactly, so a batch only estimates how they move. Their
+    gradients are those of a sigmoid of each margin, but their values count real decisions.
+    """
 
     def __init__(
         self,
@@ -39,63 +46,86 @@ class Balancing:
         ways: Boundaries,
         hold: float,
     ) -> None:
-        self.gradients, self.goal, self.ways, self.hold = gradients, goal, ways, hold
+        self.gradients = gradients
+        self.goal = goal
+        self.ways = ways
+        self.hold = hold
         task = gradients.task
         self._options = task.options(np.zeros(task.width), np).size
-        self._rates, self._value = goal.rates(decisions), max(goal.value(decisions), _LEAST_VALUE)
+        self._rates = goal.rates(decisions)
+        self._value = max(goal.value(decisions), _LEAST_VALUE)
         self._cells = np.maximum(goal.cells, 0)
         gained = 1.0 * goal.hits(ways.target) - goal.hits(decisions)
         self._on_cell = (goal.cells >= 0) * gained / goal.totals(np.ones(len(gained)))[self._cells]
         self._on_selection = np.zeros(len(decisions))
         if goal.figure.across == "gap" or task.top_share is not None:
-            fewer = max(min(decisions.sum(), len(decisions) - decisions.sum()), 1)
-            self._on_selection = (ways.target - decisions) / fewer
+            minority_rows = max(min(decisions.sum(), len(decisions) - decisions.sum()), 1)
+            self._on_selection = (ways.target - decisions) / minority_rows
         self._step = gradients.knobs.compiled(self._descend)
 
     def batch(self, anchor: Anchor, rows: np.ndarray, stand_for: np.ndarray) -> Batch:
-        """Each of the anchor's `rows` stands for some of all."""
-        ways, options = self.ways.at(rows), np.arange(self._options)
-        mix = 1.0 * (options == ways.source[:, None]) - (options == ways.target[:, None])
+        """Build a batch of the anchor's `rows`, each of which stands for `stand_for` rows."""
+        boundaries = self.ways.at(rows)
+        options = np.arange(self._options)
+        is_source = options == boundaries.source[:, None]
+        is_target = options == boundaries.target[:, None]
+        mix = 1.0 * is_source - is_target
         effects = stand_for * self._on_cell[rows], stand_for * self._on_selection[rows]
         cells = self.gradients.ops.convert_to_tensor(self._cells[rows], "int32")
-        return Batch(anchor, _Flips(*self.gradients.tensors(mix, ways.offset, *effects)), cells)
+        return Batch(
+            anchor, _Flips(*self.gradients.tensors(mix, boundaries.offset, *effects)), cells
+        )
 
     def step(self, state: Ascent, batch: Batch, *settings: Any) -> Ascent:
-        """`settings` are each member's weight on the goal against its divergence, the width of the
-        sigmoid, and the rate."""
+        """Return the state after one step.
+
+        `settings` are each member's weight on the goal against its divergence, the width of the
+        sigmoid, and the learning rate.
+        """
         return self._step(state, batch, *self.gradients.tensors(*settings))
 
     def _descend(self, state: Ascent, batch: Batch, weights: Any, width: Any, rate: Any) -> Ascent:
-        """It lowers the divergence over the weight, plus the square of what is left of the figure,
-        plus `hold` times that of the drift of the selection rate."""
-        gradients, ops, (anchor, flips, cells) = self.gradients, self.gradients.ops, batch
-        own = self._rates.astype(np.float32)[:, None]
+        """Take a step down the objective.
+
+        The objective is the divergence over the weight, plus the square of what is left of the
+        figure, plus `hold` times the square of the selection rate's drift.
+        """
+        gradients = self.gradients
+        ops = gradients.ops
+        anchor, flips, cells = batch
+        reference_rates = self._rates.astype(np.float32)[:, None]
 
         def weigh(logits: Any) -> tuple[Any, Any]:
-            away, spent = gradients.divergence(anchor, logits)
+            divergence_gradient, divergence = gradients.divergence(anchor, logits)
             options = gradients.task.options(logits, ops)
             margins = ops.sum(options * flips.mix, axis=2) + flips.offset
-            changed, crossed = ops.cast(margins < 0, "float32"), ops.sigmoid(-margins / width)
-            rates = own + ops.segment_sum(ops.transpose(changed * flips.on_cell), cells, len(own))
-            by_rate = sum(self._slopes_of_the_square(rates, part) for part in self.goal.parts)
+            changed = ops.cast(margins < 0, "float32")
+            crossed = ops.sigmoid(-margins / width)
+            rates = reference_rates + ops.segment_sum(
+                ops.transpose(changed * flips.on_cell), cells, len(reference_rates)
+            )
+            by_rate = sum(self._square_gradient(rates, part) for part in self.goal.parts)
             drift = ops.sum(changed * flips.on_selection, axis=1, keepdims=True)
             by_change = ops.transpose(ops.take(by_rate, cells, axis=0)) * flips.on_cell
             by_change += 2 * self.hold * drift * flips.on_selection
             by_margin = -by_change * crossed * (1 - crossed) / width
-            toward = by_margin[..., None] * flips.mix[:, -gradients.task.width :]
-            return away / weights[:, None, None] + toward, spent
+            goal_gradient = by_margin[..., None] * flips.mix[:, -gradients.task.width :]
+            return divergence_gradient / weights[:, None, None] + goal_gradient, divergence
 
         return state.moved(gradients.on_anchor(anchor, state.directions, weigh)[0], rate, ops)
 
-    def _slopes_of_the_square(self, rates: Any, part: np.ndarray) -> Any:
-        """In the `rates`, (cells, members), for the figure as a share of the reference's."""
-        ops, figure, slopes = self.gradients.ops, 0.0, 0.0
+    def _square_gradient(self, rates: Any, part: np.ndarray) -> Any:
+        """Return the gradient of the squared figure in `rates`, shaped (cells, members).
+
+        The figure is taken as a share of the reference's.
+        """
+        ops = self.gradients.ops
+        figure = 0.0
+        gradient = 0.0
         for sign in (1, -1) if self.goal.figure.across == "gap" else (1,):
             signed = ops.where(part[:, None], sign * rates, -np.inf)
             farthest = ops.max(signed, axis=0)
             is_farthest = ops.cast(ops.equal(signed, farthest), "float32")
-            figure, slopes = (
-                figure + farthest,
-                slopes + sign * is_farthest / ops.sum(is_farthest, 0),
-            )
-        return 2 * figure * slopes / self._value**2
+            figure = figure + farthest
+            gradient = gradient + sign * is_farthest / ops.sum(is_farthest, 0)
+        return 2 * figure * gradient / self._value**2

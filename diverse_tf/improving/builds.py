@@ -1,4 +1,4 @@
-"""The churn between two builds of a model that share no run."""
+"""Estimate the churn between two builds of a model that share no run."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _LEAST_PROBABILITY = 1e-37
 
 @dataclass(frozen=True, eq=False)
 class Averaged:
-    """The predictions of some runs, in the form in which their ensemble averages them."""
+    """This holds some runs' predictions, in the form in which their ensemble averages them."""
 
     task: Task
     terms: np.ndarray
@@ -27,12 +27,14 @@ class Averaged:
 
     @classmethod
     def of(cls, task: Task, predictions: np.ndarray, averages_logits: bool) -> Self:
+        """Wrap the runs' predictions, as logits if the ensemble averages logits."""
         if not (averages_logits and task.shape):
             return cls(task, predictions, False)
         logs = np.log(np.maximum(predictions, _LEAST_PROBABILITY))
         return cls(task, logs[..., 1] - logs[..., 0] if task.width == 2 else logs, True)
 
     def predictions(self, runs: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Return the predictions of the ensemble of `runs`."""
         mean = sum(self.terms[run] for run in runs) / np.float32(len(runs))
         if not self.are_logits:
             return np.asarray(mean)
@@ -40,36 +42,53 @@ class Averaged:
         return both_classes(expit(mean)) if self.task.width == 2 else softmax(mean, axis=-1)
 
     def differing(self, size: int, is_in_halves: bool, rng: np.random.Generator) -> np.ndarray:
-        """For many pairs of ensembles, the rows that they decide otherwise, (pairs, rows).
-        If the runs come `is_in_halves`, one ensemble is from each half."""
-        count, found = len(self.terms), []
+        """Draw pairs of ensembles, and return where each pair disagrees, shaped (pairs, rows).
+
+        With `is_in_halves`, one ensemble comes from each half of the runs.
+        """
+        count = len(self.terms)
+        disagreements = []
         for _ in range(_DRAWS):
             order = np.arange(count) if is_in_halves else rng.permutation(count)
-            halves = (rng.choice(own, size, replace=False) for own in np.array_split(order, 2))
-            found.append(np.not_equal(*(self.task.decide(self.predictions(own)) for own in halves)))
-        return np.array(found)
+            ensembles = (rng.choice(half, size, replace=False) for half in np.array_split(order, 2))
+            disagreements.append(
+                np.not_equal(*(self.task.decide(self.predictions(runs)) for runs in ensembles))
+            )
+        return np.array(disagreements)
 
 
 class Churn(NamedTuple):
-    """Each row's share of the pairs that differ on it, and the standard error of the mean of those
-    that is owed to the draw of the runs."""
+    """Churn is the share of pairs of builds that disagree, for each row.
+
+    `error` is the part of its mean's standard error that is due to the draw of the runs.
+    """
 
     by_row: np.ndarray
     error: float
 
     @classmethod
     def among(cls, differing: np.ndarray, disjoint: int) -> "Churn":
-        """The mean of all pairs errs by no more than that of so many `disjoint` ones."""
+        """Return the churn over many pairs.
+
+        The mean of all pairs errs by no more than that of `disjoint` independent pairs.
+        """
         return cls(differing.mean(axis=0), differing.mean(axis=1).std(ddof=1) / math.sqrt(disjoint))
 
     @classmethod
     def of_one_pair(cls, differing: np.ndarray, plain: np.ndarray) -> "Churn":
-        """It has no spread of its own, so it takes that of the `plain` pairs, in proportion."""
-        each = plain.mean(axis=1)
-        spread = each.std(ddof=1) / each.mean() if each.any() else 0.0
+        """Return the churn of a single pair.
+
+        One pair has no spread, so it takes that of the `plain` retrainings' pairs, in proportion.
+        """
+        churn_by_pair = plain.mean(axis=1)
+        spread = churn_by_pair.std(ddof=1) / churn_by_pair.mean() if churn_by_pair.any() else 0.0
         return cls(differing.mean(axis=0), spread * differing.mean())
 
     def to(self, after: "Churn", shares_its_luck: bool = False) -> Paired:
+        """Compare this churn with `after`.
+
+        With `shares_its_luck`, both come from the same resamples, so their errors partly cancel.
+        """
         errors = self.error, after.error
         error = float(np.ptp(errors)) if shares_its_luck else math.hypot(*errors)
         change = Churn(after.by_row - self.by_row, error)
@@ -78,10 +97,14 @@ class Churn(NamedTuple):
 
     @property
     def _whole_error(self) -> float:
-        """With that of the rows. Where none differed, half a row more is counted."""
+        """The standard error from both runs and rows.
+
+        Half a row is added, in case none differed.
+        """
         rows = len(self.by_row)
         return math.sqrt(self.error**2 + (self.by_row.var() + 0.25 / rows) / rows)
 
     def _interval(self) -> tuple[float, float, float]:
-        mean, half = self.by_row.mean(), Z * self._whole_error
-        return mean, mean - half, mean + half
+        mean = self.by_row.mean()
+        half_width = Z * self._whole_error
+        return mean, mean - half_width, mean + half_width

@@ -1,4 +1,4 @@
-"""The goal of `improve`, checked against the user's data before any work."""
+"""Check the goal of `improve` against the user's data before any work."""
 
 import hashlib
 from collections.abc import Mapping
@@ -20,7 +20,10 @@ from diverse_tf.tasks import MultiLabel, Task
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """Both are by split. A split's `groupings` are each column, and then all of them together."""
+    """A goal holds, by split, the `cases` and `groupings` that it is measured on.
+
+    A split's `groupings` are each column, and then all of them together.
+    """
 
     name: str
     cases: dict[str, Cases]
@@ -36,13 +39,15 @@ class Goal:
         groups: Mapping[str, Any],
         seed: int,
     ) -> "Goal":
+        """Build the goal called `name`, and refuse one that the task or the data cannot support."""
         if GOALS[name].across and not data.annotations.groups:
             raise DiverseError(f"The goal {name!r} needs groups: pass --group (groups=).")
         if name in OF_THE_PREVIOUS and previous is None:
             raise DiverseError(
                 f"The goal {name!r} needs the model to agree with: --previous (previous=)."
             )
-        _check_task(name, task := data.task)
+        task = data.task
+        _check_task(name, task)
         coded = _coded(groups, data)
         earlier = {} if previous is None else previous_decisions(previous, parts, data, seed)
         cases = {
@@ -58,16 +63,22 @@ class Goal:
         return cls(name, cases, coded)
 
     def sha256(self) -> str:
+        """Return a hash of the previous model's decisions and the groups, over all splits."""
         digest = hashlib.sha256()
         for cases in self.cases.values():
-            for known in (cases.previous, cases.groups):
-                digest.update(b"-" if known is None else known.astype(np.int64).tobytes())
+            for codes in (cases.previous, cases.groups):
+                digest.update(b"-" if codes is None else codes.astype(np.int64).tobytes())
         return digest.hexdigest()
 
     def on_train(self) -> Rates:
-        """Over the groups that count on the validation rows. It refuses what cannot be measured."""
+        """Return the goal's rates on the training rows, and refuse what cannot be measured.
+
+        They cover the groups that count on the validation rows.
+        """
         figure = GOALS[self.name]
-        if figure.across and (lacking := [k for k, c in self.cases.items() if c.groups is None]):
+        if figure.across and (
+            lacking := [split for split, cases in self.cases.items() if cases.groups is None]
+        ):
             raise DiverseError(
                 f"The goal {self.name!r} needs the groups of the {lacking[0]} rows too. Put their "
                 "columns in every table, or pass train_groups= and val_groups=."
@@ -121,13 +132,15 @@ def _check_task(name: str, task: Task) -> None:
 
 
 def _coded(groups: Mapping[str, pd.DataFrame], data: Data) -> dict[str, list[Grouping]]:
-    """A group has the same code in every split."""
+    """Return each split's groupings, in which a group has the same code in every split."""
     coded: dict[str, list[Grouping]] = {name: [] for name in data.splits}
     if groups:
-        joined, ends = pd.concat(groups.values()), np.cumsum([*map(len, groups.values())])
-        every, columns = list(groupings(joined)), joined.shape[1]
-        for name, codes, names in every[:columns] + every[columns:][-1:]:
-            given = dict(zip(groups, np.split(codes, ends[:-1]), strict=True))
-            for split, own in data.by_split(given).items():
-                coded[split].append((name, own, names))
+        joined = pd.concat(groups.values())
+        ends = np.cumsum([*map(len, groups.values())])
+        all_groupings = list(groupings(joined))
+        column_count = joined.shape[1]
+        for name, codes, names in all_groupings[:column_count] + all_groupings[column_count:][-1:]:
+            codes_by_split = dict(zip(groups, np.split(codes, ends[:-1]), strict=True))
+            for split, split_codes in data.by_split(codes_by_split).items():
+                coded[split].append((name, split_codes, names))
     return coded

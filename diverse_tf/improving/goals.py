@@ -1,5 +1,7 @@
-"""The figures that `improve` aims at and reports. Each is made of rates, so that two models can be
-compared row by row. Rows count one each."""
+"""Define the figures that `improve` aims at and reports.
+
+Each is made of rates, so that two models can be compared row by row. Every row has weight 1.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,8 +22,11 @@ _STREAM = 11
 
 
 class Cases(NamedTuple):
-    """What is known of some rows. `groups` are codes from 0. Of two decisions, `positive` is the
-    one that counts as being selected; with more it is None."""
+    """Cases hold what is known about the rows of a split.
+
+    `groups` are codes from 0. Of two decisions, `positive` is the one that counts as being
+    selected; with more it is None.
+    """
 
     rows: int
     positive: int | None
@@ -32,7 +37,8 @@ class Cases(NamedTuple):
 
 @dataclass(frozen=True)
 class Figure:
-    """
+    """A figure is a rate of some kind of decision, over all rows or across groups.
+
     Attributes:
         counts: the decisions that are "selected", "right", "wrong" or "changed"; that are "broken",
             which is wrong where the previous model was right; or that differ when "rebuilt".
@@ -51,26 +57,32 @@ class Figure:
         return bool(self.among) or self.counts in ("right", "wrong", "broken")
 
     def on(self, cases: Cases, like: "Rates | None" = None) -> "Rates | None":
-        """None where it is not defined. The groups that count are those that are not small, or
-        those that count in `like`."""
-        nobody = np.zeros(cases.rows, int)
-        negative = None if cases.positive is None else nobody + 1 - cases.positive
+        """Return the figure's rates on `cases`, or None where it is not defined.
+
+        The groups that count are those that are not small, or those that count in `like`.
+        """
+        zeros = np.zeros(cases.rows, int)
+        negative = None if cases.positive is None else zeros + 1 - cases.positive
         bases = {"selected": negative, "changed": cases.previous}
         bases |= {"broken": None if cases.previous is None else cases.truth, "rebuilt": None}
-        base, groups = bases.get(self.counts, cases.truth), cases.groups if self.across else nobody
+        base = bases.get(self.counts, cases.truth)
+        groups = cases.groups if self.across else zeros
         if base is None or groups is None or (self.needs_labels and cases.truth is None):
             return None
         is_positive = cases.truth == cases.positive
-        classes = [is_positive == kind for kind in self.among] or [nobody == 0]
-        keys = np.select(classes, [len(classes) * groups + k for k in range(len(classes))], -1)
-        known, rows = np.unique(keys[keys >= 0], return_counts=True)
-        known = known[np.isin(known, like.keys) if like else rows >= SMALL * bool(self.across)]
-        parts = known % len(classes) == np.arange(len(classes))[:, None]
+        classes = [is_positive == kind for kind in self.among] or [zeros == 0]
+        keys = np.select(
+            classes, [len(classes) * groups + part for part in range(len(classes))], -1
+        )
+        cell_keys, cell_sizes = np.unique(keys[keys >= 0], return_counts=True)
+        min_rows = SMALL if self.across else 0
+        cell_keys = cell_keys[np.isin(cell_keys, like.keys) if like else cell_sizes >= min_rows]
+        parts = cell_keys % len(classes) == np.arange(len(classes))[:, None]
         if parts.sum(axis=1).min() < (2 if self.across else 1):
             return None
-        cells = np.where(np.isin(keys, known), np.searchsorted(known, keys), -1)
+        cells = np.where(np.isin(keys, cell_keys), np.searchsorted(cell_keys, keys), -1)
         may_count = cases.previous == base if self.counts == "broken" else True
-        return Rates(self, base, known, cells, parts, may_count)
+        return Rates(self, base, cell_keys, cells, parts, may_count)
 
 
 GOALS = {
@@ -90,7 +102,7 @@ OVERALL = {
 
 
 class Paired(NamedTuple):
-    """Two models' figures, with 95% intervals over the draw of the rows."""
+    """This compares two models' figures, with 95% intervals over the draw of the rows."""
 
     before: float
     before_low: float
@@ -106,12 +118,12 @@ class Paired(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rates:
-    """A figure on some rows. A *cell* is the rows behind one rate.
+    """Rates measure a figure on some rows. A *cell* is the rows behind one rate.
 
     Attributes:
         base: the decision that each row's is compared with.
         keys: what each cell is, the same in every split.
-        cells: each row's, or -1.
+        cells: each row's cell, or -1.
         parts: which cells belong to each of `figure.among`, (parts, cells).
         may_count: whether each row can be a hit at all.
     """
@@ -125,48 +137,58 @@ class Rates:
 
     @property
     def groups(self) -> np.ndarray:
-        """The codes of those that count in every part."""
+        """The codes of the groups that count in every part."""
         codes, cells = np.unique(self.keys // len(self.parts), return_counts=True)
         return codes[cells == len(self.parts)]
 
     def hits(self, decisions: np.ndarray) -> np.ndarray:
+        """Return whether each row's decision is of the kind that the figure counts."""
         return ((decisions == self.base) == (self.figure.counts == "right")) & self.may_count
 
     def totals(self, values: np.ndarray) -> np.ndarray:
-        """For each cell."""
+        """Return the sum of `values` in each cell."""
         return np.bincount(self.cells + 1, values)[1:]
 
     def rates(self, decisions: np.ndarray) -> np.ndarray:
+        """Return the share of hits in each cell."""
         return self.totals(self.hits(decisions)) / self.totals(np.ones(len(decisions)))
 
     def value(self, decisions: np.ndarray) -> float:
+        """Return the figure for these decisions."""
         return float(self._of(self.rates(decisions)))
 
     def paired(self, before: np.ndarray, after: np.ndarray, seed: int) -> Paired:
-        """By a Bayesian bootstrap of each cell's four kinds of row."""
+        """Compare two models by a Bayesian bootstrap of each cell's four kinds of row."""
         kinds = 2 * self.hits(before) + self.hits(after)
         counts = np.array([self.totals(kinds == kind) for kind in range(4)]).T + _PRIOR
         drawn = np.random.default_rng([seed, _STREAM]).gamma(counts, size=(_DRAWS, *counts.shape))
         drawn /= drawn.sum(axis=2, keepdims=True)
         noise = drawn - drawn.mean(axis=0)
-        figures, draws = [], []
-        for decisions, hit in ((before, [2, 3]), (after, [1, 3])):
-            rates, errors = self.rates(decisions), noise[..., hit].sum(axis=2)
+        figures = []
+        draws = []
+        for decisions, hit_kinds in ((before, [2, 3]), (after, [1, 3])):
+            rates = self.rates(decisions)
+            errors = noise[..., hit_kinds].sum(axis=2)
             # A gap errs by at most the gap of its rates' errors, even where it is near 0.
-            value, half = self._of(rates), np.quantile(np.abs(self._of(errors)), 1 - LEVEL)
-            figures += [value, max(value - half, 0), min(value + half, 1)]
+            value = self._of(rates)
+            half_width = np.quantile(np.abs(self._of(errors)), 1 - LEVEL)
+            figures += [value, max(value - half_width, 0), min(value + half_width, 1)]
             draws.append(self._of(rates + errors))
-        change, changes = figures[3] - figures[0], draws[1] - draws[0]
+        change = figures[3] - figures[0]
+        changes = draws[1] - draws[0]
         low, high = np.quantile(changes, [LEVEL / 2, 1 - LEVEL / 2])
         figures += [change, min(low, change), max(high, change), changes.std()]
         return Paired(*map(float, figures))
 
     def bar(self, before: np.ndarray, afters: Sequence[np.ndarray], seed: int) -> float:
-        """How many standard errors the best of several models gains by chance, once in twenty.
-        Models that change the same rows are nearly one try."""
+        """Return how many standard errors the best of several models gains by chance 1 time in 20.
+
+        Models that change the same rows count as nearly one try.
+        """
         weights = np.where(self.cells >= 0, 1 / self.totals(np.ones(len(before)))[self.cells], 0)
-        own, rng = 1.0 * self.hits(before), np.random.default_rng([seed, _STREAM])
-        moves = np.array([weights * (self.hits(after) - own) for after in afters])
+        hits_before = 1.0 * self.hits(before)
+        rng = np.random.default_rng([seed, _STREAM])
+        moves = np.array([weights * (self.hits(after) - hits_before) for after in afters])
         moves -= moves.mean(axis=1, keepdims=True)
         moves /= np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1e-30)
         errors = rng.multivariate_normal(np.zeros(len(moves)), moves @ moves.T, 10 * _DRAWS)

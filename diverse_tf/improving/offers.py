@@ -1,4 +1,4 @@
-"""`Offers`: the models that `improve` chooses among, however they were made."""
+"""Hold the candidate models that `improve` chooses among, however they were made."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,14 +20,16 @@ UNTAUGHT = "no training"  # the teacher of a mean of two models
 
 @dataclass(frozen=True, eq=False)
 class Offers:
-    """
+    """The candidates of `improve` look the same here, whichever strategy made them.
+
     Attributes:
-        way: how they were made.
-        table: a line for each, with all that the rule reads.
-        on: all of them on "val" or on "test".
-        export: one of them as a plain model.
-        rebuilt: on a split, the churn between builds: of plain retrainings, and then of each.
-        facts: for the summary.
+        way: the strategy that made them.
+        table: a row for each candidate, with all that the rule reads.
+        on: returns all candidates on "val" or on "test".
+        export: returns one candidate as a plain model.
+        rebuilt: returns, on a split, each candidate's churn between builds, paired with that of
+            plain retrainings.
+        facts: extra entries for the summary.
     """
 
     way: str
@@ -42,20 +44,23 @@ class Offers:
     def steered(
         cls,
         trial: Trial,
-        found: Checkpoint,
+        checkpoint: Checkpoint,
         runs: Mapping[str, RashomonSet],
         export: Callable[[int], Any],
     ) -> Self:
-        """After those that were `found` come any retrainings, whose `runs` are given by split."""
-        table = steered = trial.candidates(found, is_judged=False).assign(model=0)
+        """Return the candidates in the search's `checkpoint`, followed by any retrainings.
+
+        `runs` gives the retrainings by split.
+        """
+        table = steered = trial.candidates(checkpoint, is_judged=False).assign(model=0)
         if runs:
             table = among_candidates(steered, runs["val"], trial.judge.yardstick)
 
         def on(split: str) -> RashomonSet:
-            everyone = trial.admit(found, steered, Everyone(), None, lambda _: None, split)
+            candidates = trial.admit(checkpoint, steered, Everyone(), None, lambda _: None, split)
             if not runs:
-                return everyone
-            return with_runs(everyone, runs[split], np.arange(len(runs[split])), table)
+                return candidates
+            return with_runs(candidates, runs[split], np.arange(len(runs[split])), table)
 
         return cls(STEERED, trial, table, on, export)
 
@@ -68,20 +73,26 @@ class Offers:
         predict: Callable[[str], np.ndarray],
         export: Callable[[int], Any],
     ) -> Self:
-        """`predict` gives them all on a split, and the `columns` tell them apart."""
-        task, val, on_val = trial.variants.task, trial.rows["val"], predict("val")
-        lines = (
-            {"val_loss": task.mean_loss(val.labels, own, val.weights)}
-            | trial.judge.yardstick.figures(own)
-            for own in on_val
+        """Return candidates that are known by their predictions.
+
+        `predict` gives those of all candidates on a split, and `columns` tells them apart.
+        """
+        task = trial.variants.task
+        val = trial.rows["val"]
+        on_val = predict("val")
+        metrics = (
+            {"val_loss": task.mean_loss(val.labels, predictions, val.weights)}
+            | trial.judge.yardstick.figures(predictions)
+            for predictions in on_val
         )
-        table = pd.DataFrame(lines).assign(**columns, model=0)
+        table = pd.DataFrame(metrics).assign(**columns, model=0)
         table["val_loss_increase"] = trial.rule.rise(table["val_loss"])
 
         def on(split: str) -> RashomonSet:
-            rows, labels = trial.rows[split], trial.data.splits[split].labels
-            known = rows.reference, on_val if split == "val" else predict(split), labels, None
-            made = RashomonSet(table, Everyone(), *known, task.threshold, task)
-            return made.with_rules([rows.decisions, *[None] * len(table)])
+            rows = trial.rows[split]
+            labels = trial.data.splits[split].labels
+            arrays = rows.reference, on_val if split == "val" else predict(split), labels, None
+            candidates = RashomonSet(table, Everyone(), *arrays, task.threshold, task)
+            return candidates.with_rules([rows.decisions, *[None] * len(table)])
 
         return cls(way, trial, table, on, export)

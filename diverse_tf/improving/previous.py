@@ -1,4 +1,4 @@
-"""The decisions of the model that is to be replaced, from that model or from its predictions."""
+"""Read the decisions of the model that is to be replaced, from the model or its predictions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,7 +22,7 @@ _NAME = "previous"
 
 
 def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> dict[str, np.ndarray]:
-    """By the splits of `data`, under the decision rule of its task."""
+    """Return the previous model's decisions on each split of `data`, under its task's rule."""
     task = data.task
     if is_model(previous):
         return data.by_split(_of_a_model(previous, parts, data, task, seed))
@@ -32,9 +32,9 @@ def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> di
             "shuffled. Pass previous= to dv.Study, which then checks its order."
         )
     if isinstance(previous, str):
-        if others := [split for split, x in parts.x.items() if not isinstance(x, Table)]:
+        if non_tables := [split for split, x in parts.x.items() if not isinstance(x, Table)]:
             raise DiverseError(
-                f"previous={previous!r} names a column, but {others[0]} is no table."
+                f"previous={previous!r} names a column, but {non_tables[0]} is no table."
             )
         previous = {split: x.only([previous]) for split, x in parts.x.items()}
     if not isinstance(previous, Mapping) or set(previous) != set(parts.x):
@@ -42,41 +42,43 @@ def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> di
             "previous must be a fitted model, the name of a column, or a dict with its predictions "
             f"for each of {listing(parts.x)}."
         )
-    found = {}
+    decisions = {}
     for split, values in previous.items():
         rows = index_of(parts.x[split], parts.y[split], parts.weights[split])
         values = aligned(as_pandas(values), rows, f"previous {split}")
         name = values.cells.columns[0] if isinstance(values, Table) else _NAME
-        found[split] = decisions_in(name, values, split, task, data.annotations.classes)
-        data.check_one_for_each_row(split, len(found[split]), _NAME)
-    return data.by_split(found)
+        decisions[split] = decisions_in(name, values, split, task, data.annotations.classes)
+        data.check_one_for_each_row(split, len(decisions[split]), _NAME)
+    return data.by_split(decisions)
 
 
 def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> dict[str, Any]:
-    reader, roles = FittedReader({_NAME: model}, task.kind), parts.roles
+    reader = FittedReader({_NAME: model}, task.kind)
+    roles = parts.roles
     classes = declared_classes(reader.models)
-    names_its_own = classes is not None and classes.dtype.kind not in "iu"
-    roles = roles.but(classes=None if names_its_own else roles.classes, class_weight=None)
-    own, contender = prepare_parts(reader, replace(parts, roles=roles), seed)
-    if contender.task.shape != task.shape:
+    has_class_names = classes is not None and classes.dtype.kind not in "iu"
+    roles = roles.but(classes=None if has_class_names else roles.classes, class_weight=None)
+    previous_data, adapted = prepare_parts(reader, replace(parts, roles=roles), seed)
+    if adapted.task.shape != task.shape:
         raise DiverseError(
-            f"previous has {contender.task.width} classes, and the model {task.width}."
+            f"previous has {adapted.task.width} classes, and the model {task.width}."
         )
-    note_misfits(contender, own, [_NAME])
+    note_misfits(adapted, previous_data, [_NAME])
     order: Any = ...
     if task.shape:  # the two may have their classes in different orders
         order = np.arange(task.width)
         for name in ("train", "val"):
-            given, rows = data.splits[name].origin or (name, slice(None))
-            order[data.splits[name].labels] = np.asarray(own.splits[given].labels)[rows]
+            source_split, rows = data.splits[name].origin or (name, slice(None))
+            previous_labels = np.asarray(previous_data.splits[source_split].labels)[rows]
+            order[data.splits[name].labels] = previous_labels
     position = np.argsort(order) if task.shape else None
 
     def decided(split: str) -> np.ndarray:
-        predictions = contender.predict(_NAME, split)
+        predictions = adapted.predict(_NAME, split)
         if position is None:
             return task.decide(predictions)
-        own = contender.decide(_NAME, split)
-        has_own_rule = contender.only_decisions or (own != predictions.argmax(axis=1)).any()
-        return position[own] if has_own_rule else task.decide(predictions[:, order])
+        decisions = adapted.decide(_NAME, split)
+        has_own_rule = adapted.only_decisions or (decisions != predictions.argmax(axis=1)).any()
+        return position[decisions] if has_own_rule else task.decide(predictions[:, order])
 
     return {split: decided(split) for split in parts.x}

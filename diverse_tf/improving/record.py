@@ -1,4 +1,4 @@
-"""`Record`: what `improve` tried and found."""
+"""Record what `improve` tried and found."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from diverse_tf.sets.rules import guard_facts, rejections
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """`Improvement` describes its parts."""
+    """A record holds the results of `improve`. `Improvement` describes its fields."""
 
     provenance: dict[str, Any]
     summary: dict[str, Any]
@@ -30,25 +30,27 @@ class Record:
 
     @property
     def chosen(self) -> int | None:
+        """The index of the chosen candidate in `trade_off`, or None."""
         return next(iter(self.trade_off.index[self.trade_off["outcome"] == CHOSEN].tolist()), None)
 
     @property
     def way(self) -> str:
+        """The strategy that made the candidates."""
         return self.summary.get("way", STEERED)  # the only one in version 0.2
 
     @property
     def positive(self) -> int:
-        """Of two decisions, the one that the rates count."""
+        """The one of two decisions that the rates count."""
         return 0 if self.summary.get("positive") == 0 else 1
 
     @property
     def chosen_line(self) -> dict[str, Any]:
-        """Of `trade_off`."""
+        """The chosen candidate's row of `trade_off`."""
         return records(self.trade_off)[cast(int, self.chosen)]
 
     @property
     def is_goal(self) -> pd.Series:
-        """For each line of `table`."""
+        """Whether each row of `table` measures the goal."""
         is_grouping = self.table["grouping"] == (self.summary["grouping"] or OVERALL)
         return is_grouping & (self.table["figure"] == self.summary["goal"])
 
@@ -60,55 +62,67 @@ class Record:
 
     @property
     def test_loss_rise(self) -> float | None:
-        """The chosen model's, in the terms of ε."""
+        """The rise of the chosen model's test loss, in the units of ε."""
         if not self.summary["found"] or not (line := self.line("loss")):
             return None
-        return line["change"] / (
-            (line["before"] or 1) if self.summary["task"] == "regression" else 1
-        )
+        scale = (line["before"] or 1) if self.summary["task"] == "regression" else 1
+        return line["change"] / scale
 
     @property
     def leaves_epsilon(self) -> bool:
-        """On the test rows."""
+        """Whether the loss rises by more than ε on the test rows."""
         return (self.test_loss_rise or 0) > self.summary["epsilon"]
 
     def line(self, figure: str, split: str = "test") -> dict[str, Any] | None:
-        """Of `table`; for a figure of groups, over those of the goal."""
-        own = self.table[(self.table["figure"] == figure) & (self.table["split"] == split)]
-        own = own[own["grouping"].isin([OVERALL, self.summary["grouping"]])]
-        return next(iter(records(own)), None)
+        """Return a figure's row of `table`, or None. A group figure is over the goal's grouping."""
+        matches = self.table[(self.table["figure"] == figure) & (self.table["split"] == split)]
+        matches = matches[matches["grouping"].isin([OVERALL, self.summary["grouping"]])]
+        return next(iter(records(matches)), None)
 
     @property
     def model_file(self) -> str:
+        """The name of the improved model's file, or "" if there can be none."""
         return model_file(self.provenance)
 
 
 def model_file(provenance: Mapping[str, Any]) -> str:
-    """Empty for a model that could be saved only as a pickle."""
-    return (suffix := provenance["members"]["suffix"]) and f"improved{suffix}"
+    """Return the improved model's file name, or "" if it could be saved only as a pickle."""
+    suffix = provenance["members"]["suffix"]
+    return suffix and f"improved{suffix}"
 
 
 def record_of(
     offers: Offers, goal: Goal, at_most: float | None, provenance: dict[str, Any]
 ) -> Record:
-    """The choice is made before any candidate has seen a test row."""
-    trial, table = offers.trial, offers.table
+    """Choose a candidate on the validation rows, and record how all of them fare.
+
+    The choice is made before any candidate has seen a test row.
+    """
+    trial = offers.trial
+    table = offers.table
 
     def on(split: str) -> Tried:
-        known = trial.data.splits[split], goal.cases[split], goal.groupings[split]
-        return Tried(offers.on(split), *known, trial.settings.search.seed, offers.rebuilt(split))
+        split_data = trial.data.splits[split], goal.cases[split], goal.groupings[split]
+        return Tried(
+            offers.on(split), *split_data, trial.settings.search.seed, offers.rebuilt(split)
+        )
 
-    val, failed = on("val"), rejections(trial.rule, table)
+    val = on("val")
+    failed = rejections(trial.rule, table)
     judged = val.outcomes(goal.name, failed, at_most)
     chosen = next(iter(np.flatnonzero(judged["outcome"] == CHOSEN).tolist()), None)
     splits = {"val": val, "test": on("test")}
-    figures = [own.by_candidate(goal.name).add_prefix(f"{k}_") for k, own in splits.items()]
+    figures = [
+        tried.by_candidate(goal.name).add_prefix(f"{split}_") for split, tried in splits.items()
+    ]
     settings = table.reindex(columns=["runs", "cost"] if val.rebuilt else ["strength"])
     trade_off = settings.join(
         [table.filter(["teacher"]), judged, table["val_loss_increase"], *figures]
     )
     lines = [
-        {"split": k} | line for k, own in splits.items() for line in own.before_and_after(chosen)
+        {"split": split} | line
+        for split, tried in splits.items()
+        for line in tried.before_and_after(chosen)
     ]
     summary = _summary(trial, goal, table, chosen) | {"way": offers.way, **offers.facts}
     if at_most is not None:
@@ -120,13 +134,16 @@ def record_of(
 
 
 def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) -> dict[str, Any]:
-    data, task, rule = trial.data, trial.data.task, trial.rule
-    notes, grouped = data.annotations, goal.groupings["test"] if GOALS[goal.name].across else []
+    data = trial.data
+    task = data.task
+    rule = trial.rule
+    annotations = data.annotations
+    groupings = goal.groupings["test"] if GOALS[goal.name].across else []
     return {
         "message": None,
         "found": chosen is not None,
         "goal": goal.name,
-        "grouping": grouped[-1][0] if grouped else None,
+        "grouping": groupings[-1][0] if groupings else None,
         "strength": None
         if chosen is None
         else records(table.reindex(columns=["strength"]))[chosen]["strength"],
@@ -137,11 +154,11 @@ def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) 
         "guards": guard_facts(rule, table),
         "weighted": [name for name, split in data.splits.items() if split.weights is not None],
         "target": data.target,
-        "classes": notes.classes,
-        "decisions": task.decision_names or notes.classes,
-        "favourable": notes.favourable_name(task),
+        "classes": annotations.classes,
+        "decisions": task.decision_names or annotations.classes,
+        "favourable": annotations.favourable_name(task),
         "positive": goal.cases["test"].positive,
-        "columns": notes.columns,
-        "group_columns": list(notes.groups),
+        "columns": annotations.columns,
+        "group_columns": list(annotations.groups),
         "rows": {name: len(split) for name, split in data.splits.items()},
     }

@@ -1,4 +1,4 @@
-"""The search of `improve`: each candidate is steered at the goal with another strength."""
+"""Search for `improve`, by steering each candidate at the goal with a different strength."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _FOR_A_NEED, _NEED_WORTH = (1 / 4, 512), 0.01
 # On the drift of the selection rate. Without it, the cheapest way to close a gap is to select
 # nobody. A stated need gets the lighter one, since holding that rate then costs much accuracy.
 _HOLDS = (10.0, 1.0)
-# The stand-in is false far from the model, so it serves only one that costs more than this a row.
+# The linear surrogate is wrong far from the model, so it is used only above these operations a row.
 _CHEAP = 1e6
 # Steps and rows in each, for networks of up to so many operations a row.
 _EFFORTS = {1e6: (200, 1024), 1e7: (100, 256), math.inf: (50, 64)}
@@ -36,65 +36,77 @@ _STREAM = 12
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Improving(Search):
-    """It needs a `goal` on the training rows, so no `method=` names it."""
+    """This search steers at a `goal` on the training rows.
+
+    It needs that goal, so no `method=` names it.
+    """
 
     goal: Rates
-    at_most: float | None = None  # what the user needs of it
+    at_most: float | None = None  # the value of the goal that the user needs
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        task, train, unit = knobs.task, data.train, data.judge.unit
-        ways, decisions = (
-            task.boundaries(train.reference, unit, 1).at(0),
-            task.decide(train.reference),
-        )
-        chances, is_needed = self._chances(train, ways.margin), self.at_most is not None
+        task = knobs.task
+        train = data.train
+        unit = data.judge.unit
+        boundaries = task.boundaries(train.reference, unit, 1).at(0)
+        decisions = task.decide(train.reference)
+        chances = self._chances(train, boundaries.margin)
+        has_stated_need = self.at_most is not None
         guide = Guide.real(knobs, train)
-        if knobs.cost(train.inputs).operations > _CHEAP and not is_needed:
+        if knobs.cost(train.inputs).operations > _CHEAP and not has_stated_need:
             guide = Guide.of(knobs, train, chances, self.seed)
         chances = chances[guide.chosen] * guide.stands_for
         chances /= chances.sum()
-        worth = _NEED_WORTH if is_needed else np.clip(rule.epsilon, 1e-6, 1e6)
+        worth = _NEED_WORTH if has_stated_need else np.clip(rule.epsilon, 1e-6, 1e6)
         judge = replace(data.judge, rule=replace(rule, epsilon=worth))
         scales = site_scales(judge, guide.knobs, guide.rows, self.seed)
         gradients = Gradients(guide.knobs, scales, guide.rows, unit)
-        fastest = _RATE
+        peak_rate = _RATE
         if scales.size > FEW_KNOBS:
-            fastest *= pace(
+            peak_rate *= pace(
                 steering_samples(gradients, guide.rows, np.random.default_rng(self.seed))
             )
-        balancing = Balancing(gradients, self.goal, decisions, ways, _HOLDS[is_needed])
+        balancing = Balancing(gradients, self.goal, decisions, boundaries, _HOLDS[has_stated_need])
         # A sigmoid that is wider than the band of rows to be changed would reward mere confidence.
-        widest = np.clip(np.quantile(ways.margin, self.goal.value(decisions)), *_WIDTHS)
+        widest = np.clip(np.quantile(boundaries.margin, self.goal.value(decisions)), *_WIDTHS)
         cost = guide.knobs.cost(guide.rows.inputs)
-        steps, count = next(own for most, own in _EFFORTS.items() if cost.operations <= most)
-        span = _FOR_A_NEED if is_needed else _STRENGTHS
-        strengths, cumulative = np.geomspace(*span, self.candidates), chances.cumsum()[:-1]
-        parts = np.array_split(
-            strengths, -(-self.candidates // max(cost.largest_chunk // count, 1))
+        steps, batch_size = next(
+            effort for limit, effort in _EFFORTS.items() if cost.operations <= limit
+        )
+        span = _FOR_A_NEED if has_stated_need else _STRENGTHS
+        strengths = np.geomspace(*span, self.candidates)
+        cumulative = chances.cumsum()[:-1]
+        chunks = np.array_split(
+            strengths, -(-self.candidates // max(cost.largest_chunk // batch_size, 1))
         )
 
         def batch(rng: np.random.Generator) -> Batch:
-            drawn = np.searchsorted(cumulative, (np.arange(count) + rng.random(count)) / count)
-            rows, stand_for = (
-                guide.chosen[drawn],
-                guide.stands_for[drawn] / (chances[drawn] * count),
+            drawn = np.searchsorted(
+                cumulative, (np.arange(batch_size) + rng.random(batch_size)) / batch_size
             )
+            rows = guide.chosen[drawn]
+            stand_for = guide.stands_for[drawn] / (chances[drawn] * batch_size)
             weights = stand_for * train.weights[rows] / len(train)
             return balancing.batch(gradients.anchor(drawn, weights), rows, stand_for)
 
-        for own in parts:
-            # All see the same rows, and all parts have one size, so that one kernel serves.
+        for chunk in chunks:
+            # All see the same rows, and all chunks have one size, so that one kernel serves.
             rng = np.random.default_rng([self.seed, _STREAM])
-            weights = np.resize(own, len(parts[0])) * worth
+            weights = np.resize(chunk, len(chunks[0])) * worth
             state = gradients.start(np.zeros((len(weights), *scales.shape)))
             for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
-                rate = fastest * (1 + math.cos(math.pi * step / steps)) / 2
+                rate = peak_rate * (1 + math.cos(math.pi * step / steps)) / 2
                 state = balancing.step(state, batch(rng), weights, width, rate)
-            directions = gradients.reached(state)[: len(own)]
-            yield {"strength": own, "modulation": modulations_of(knobs, scales * directions)}
+            directions = gradients.reached(state)[: len(chunk)]
+            yield {"strength": chunk, "modulation": modulations_of(knobs, scales * directions)}
 
     def _chances(self, train: Rows, margins: np.ndarray) -> np.ndarray:
-        """In thirds: any row; those near a boundary; and those again, as many for each cell."""
-        near, cells = 1 / (1 + np.square(margins)), self.goal.cells
+        """Return each row's sampling probability.
+
+        It mixes in thirds: any row, rows near a boundary, and those again with as many for each
+        cell.
+        """
+        near = 1 / (1 + np.square(margins))
+        cells = self.goal.cells
         by_cell = np.where(cells >= 0, near / self.goal.totals(near)[cells], 0)
         return np.mean([part / part.sum() for part in (train.weights, near, by_cell)], axis=0)

@@ -1,4 +1,4 @@
-"""What a better model gains and costs, and which of several is chosen."""
+"""Measure what each candidate gains and costs, and choose one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,10 +28,12 @@ _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_
 
 @dataclass(frozen=True, eq=False)
 class Tried:
-    """Every candidate on one split. The last of the `groupings` is that of the `cases`. `Offers`
-    describes `rebuilt`."""
+    """This evaluates every candidate on one split.
 
-    found: RashomonSet
+    The last of the `groupings` is that of the `cases`. `Offers` describes `rebuilt`.
+    """
+
+    rashomon_set: RashomonSet
     split: Split
     cases: Cases
     groupings: list[Grouping]
@@ -41,14 +43,21 @@ class Tried:
     def outcomes(
         self, goal: str, rejected_by: Sequence[str | None], at_most: float | None = None
     ) -> pd.DataFrame:
-        """What became of each candidate. One is chosen of those that the rule admits, and whose
-        gain chance does not explain. With `at_most`, reaching that takes the place of the rule."""
+        """Return each candidate's outcome, its gain, and the gain that it needed.
+
+        One is chosen of those that the rule admits and whose gain chance does not explain. With
+        `at_most`, reaching that value takes the place of the rule.
+        """
         is_eligible = np.array([cause is None for cause in rejected_by])
         causes = np.array([f"fails {cause}" for cause in rejected_by], object)
-        pairs = pd.DataFrame(self.rebuilt or self._against(goal, self.found.reference_decisions))
+        pairs = pd.DataFrame(
+            self.rebuilt or self._against(goal, self.rashomon_set.reference_decisions)
+        )
         if at_most is not None:
-            is_eligible, causes[:] = (pairs["after"] <= at_most).to_numpy(), SHORT
-        gain, needed = -pairs["change"], self._bar(goal, is_eligible) * pairs["change_error"]
+            is_eligible = (pairs["after"] <= at_most).to_numpy()
+            causes[:] = SHORT
+        gain = -pairs["change"]
+        needed = self._gain_threshold(goal, is_eligible) * pairs["change_error"]
         outcome = np.select(
             [~is_eligible, gain <= 0, gain <= needed], [causes, NO_GAIN, NOISE], LESS
         )
@@ -57,78 +66,93 @@ class Tried:
             if not self.rebuilt:  # the least loss, of those that are about as good as the best
                 behind = pd.DataFrame(self._against(goal, self._afters[chosen]))
                 is_level = (behind["change"] <= behind["change_error"]) | (at_most is not None)
-                outcome[is_level := is_real & is_level] = DEARER
-                chosen = int(self.found.candidates["val_loss"].where(is_level).argmin())
+                is_level = is_real & is_level
+                outcome[is_level] = DEARER
+                chosen = int(self.rashomon_set.candidates["val_loss"].where(is_level).argmin())
             outcome[chosen] = CHOSEN
         return pd.DataFrame({"outcome": outcome, "val_gain": gain, "val_gain_needed": needed})
 
     @cached_property
     def _afters(self) -> list[np.ndarray]:
-        return [self._decisions(candidate)[1] for candidate in range(len(self.found))]
+        return [self._decisions(candidate)[1] for candidate in range(len(self.rashomon_set))]
 
     def _against(self, goal: str, before: np.ndarray) -> list[Paired]:
         rates = GOALS[goal].on(self.cases)
         assert rates, "a goal is checked before the search"
         return [rates.paired(before, after, self.seed) for after in self._afters]
 
-    def _bar(self, goal: str, is_eligible: np.ndarray) -> float:
-        """In standard errors."""
+    def _gain_threshold(self, goal: str, is_eligible: np.ndarray) -> float:
+        """Return the gain that chance may explain, in standard errors."""
         if not (rates := GOALS[goal].on(self.cases)):
-            return float(ndtri(1 - LEVEL / len(self.found)))
+            return float(ndtri(1 - LEVEL / len(self.rashomon_set)))
         tries = [*compress(self._afters, is_eligible)] or self._afters
-        return rates.bar(self.found.reference_decisions, tries, self.seed)
+        return rates.bar(self.rashomon_set.reference_decisions, tries, self.seed)
 
     def by_candidate(self, goal: str) -> pd.DataFrame:
+        """Return each candidate's goal figure, overall figures, and share of changed decisions."""
         figures = {name: (GOALS | OVERALL)[name].on(self.cases) for name in (goal, *OVERALL)}
         lines = [
             {name: rates.value(after) for name, rates in figures.items() if rates}
             | {"changed": np.mean(before != after)}
-            for before, after in map(self._decisions, range(len(self.found)))
+            for before, after in map(self._decisions, range(len(self.rashomon_set)))
         ]
         table = pd.DataFrame(lines).reindex(columns=[*figures, "changed"])
-        for end in ("", "_low", "_high") if self.rebuilt else ():
-            table[goal + end] = [getattr(own, f"after{end}") for own in self.rebuilt]
+        for suffix in ("", "_low", "_high") if self.rebuilt else ():
+            table[goal + suffix] = [getattr(pair, f"after{suffix}") for pair in self.rebuilt]
         return table
 
     def before_and_after(self, candidate: int | None) -> list[dict[str, Any]]:
-        """A line for each figure that is defined; for those of groups, one for each grouping."""
+        """Compare the reference with a candidate, in a row for each figure that is defined.
+
+        A group figure has a row for each grouping.
+        """
         names = *OVERALL, *OF_THE_PREVIOUS
-        found = {(name, ALL_ROWS): self._paired(name, candidate, self.cases) for name in names}
-        found[STABILITY, ALL_ROWS] = self.rebuilt[candidate or 0] if self.rebuilt else None
-        found["loss", ALL_ROWS] = self._losses(candidate)
+        pairs = {(name, ALL_ROWS): self._paired(name, candidate, self.cases) for name in names}
+        pairs[STABILITY, ALL_ROWS] = self.rebuilt[candidate or 0] if self.rebuilt else None
+        pairs["loss", ALL_ROWS] = self._losses(candidate)
         for grouping, codes, _ in self.groupings:
             cases = self.cases._replace(groups=codes)
             for name in (name for name, figure in GOALS.items() if figure.across):
-                found[name, grouping] = self._paired(name, candidate, cases)
+                pairs[name, grouping] = self._paired(name, candidate, cases)
         lines = (
             {"figure": figure, "grouping": grouping, **pair._asdict()}
-            for (figure, grouping), pair in found.items()
+            for (figure, grouping), pair in pairs.items()
             if pair
         )
         dropped = ("change_error",) if candidate is not None else ("after", "change")
-        return [{k: v for k, v in line.items() if not k.startswith(dropped)} for line in lines]
+        return [
+            {key: number for key, number in line.items() if not key.startswith(dropped)}
+            for line in lines
+        ]
 
     def by_group(self, candidate: int | None) -> pd.DataFrame:
-        """All rows and then each group: its rates before and after, what changes, and for each rate
-        a paired test, corrected over the whole table."""
+        """Return the rates before and after, and what changes, for all rows and then each group.
+
+        Each rate has a paired test, corrected over the whole table.
+        """
         decisions = np.array(self._decisions(candidate))
         decided = Decided(decisions, self.cases.truth, self.cases.positive)
         present = [_without_absent(*grouping) for grouping in self.groupings]
-        table = changes_by_group(self.found, decisions[1], present).drop(columns="share")
+        table = changes_by_group(self.rashomon_set, decisions[1], present).drop(columns="share")
         table.insert(3, "small", table["rows"] < SMALL)
         if candidate is None:
             table = table.iloc[:, :4].copy()
-        every = [np.zeros(self.cases.rows, int), *(codes for _, codes, _ in present)]
+        all_codes = [np.zeros(self.cases.rows, int), *(codes for _, codes, _ in present)]
         for measure in _RATES:
-            if not (parts := [own for codes in every if (own := decided.rates(measure, codes))]):
+            parts = [part for codes in all_codes if (part := decided.rates(measure, codes))]
+            if not parts:
                 continue
-            rates, rows = (np.concatenate(own, axis=-1) for own in zip(*parts, strict=True))
+            rates, rows = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
             times = ("before",) if candidate is None else ("before", "after")
-            for when, own in zip(times, rates, strict=False):
+            for when, group_rates in zip(times, rates, strict=False):
                 name = f"{measure}_{when}"
-                table[name], (table[f"{name}_low"], table[f"{name}_high"]) = own, wilson(own, rows)
+                interval = wilson(group_rates, rows)
+                table[name] = group_rates
+                table[f"{name}_low"], table[f"{name}_high"] = interval
             if candidate is not None:
-                tests = np.concatenate([decided.change_tests(measure, codes) for codes in every])
+                tests = np.concatenate(
+                    [decided.change_tests(measure, codes) for codes in all_codes]
+                )
                 table[f"{measure}_p_value"] = np.where(rows >= SMALL, tests, np.nan)
         if len(tested := table.filter(like="_p_value").columns):
             p_values = table[tested].to_numpy()
@@ -136,25 +160,31 @@ class Tried:
         return table
 
     def _paired(self, name: str, candidate: int | None, cases: Cases) -> Paired | None:
-        """The reference against a candidate, or against itself."""
+        """Compare the reference with a candidate, or with itself if that is None."""
         rates = (GOALS | OVERALL)[name].on(cases)
         return rates.paired(*self._decisions(candidate), self.seed) if rates else None
 
     def _predictions(self, candidate: int | None) -> tuple[np.ndarray, np.ndarray]:
-        reference = self.found.reference
-        return reference, reference if candidate is None else self.found.predictions[candidate]
+        reference = self.rashomon_set.reference
+        return reference, reference if candidate is None else self.rashomon_set.predictions[
+            candidate
+        ]
 
     def _decisions(self, candidate: int | None) -> tuple[np.ndarray, np.ndarray]:
-        before, after = self.found.reference_decisions, self._predictions(candidate)[1]
+        before = self.rashomon_set.reference_decisions
+        after = self._predictions(candidate)[1]
         if candidate is None:
             return before, before
-        return before, self.found.decisions_of(candidate, after).astype(before.dtype)
+        return before, self.rashomon_set.decisions_of(candidate, after).astype(before.dtype)
 
     def _losses(self, candidate: int | None) -> Paired | None:
         if (labels := self.split.labels) is None:
             return None
-        task, weights = self.found.task, normalised(self.split.weights, len(labels))
-        before, after = (task.row_losses(labels, own) for own in self._predictions(candidate))
+        task = self.rashomon_set.task
+        weights = normalised(self.split.weights, len(labels))
+        before, after = (
+            task.row_losses(labels, predictions) for predictions in self._predictions(candidate)
+        )
         figures = []
         for losses in (before, after, after - before):
             mean = np.mean(weights * losses)
