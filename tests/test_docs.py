@@ -168,7 +168,7 @@ def test_act_on_an_audit(loan_folder):
 @pytest.mark.usefixtures("undrawn")
 def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
-    monkeypatch.setattr("diverse_tf.models.keras.training.retrainer._LESSON_STEPS", (20, 20))
+    monkeypatch.setattr("diverse_tf.models.keras.training.retrainer._DISTIL_STEPS", (20, 20))
     lender.save("model.keras"), lender.save("old.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)

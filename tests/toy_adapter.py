@@ -36,7 +36,7 @@ class Coefficients(Knobs):
         scores = np.einsum("mrf,mf->mr", self._rows(hidden, modulations), modulations[:, 0])
         return np.stack([np.zeros_like(scores), scores], axis=-1)
 
-    def slopes(self, hidden, modulations, weigh):
+    def logit_gradients(self, hidden, modulations, weigh):
         weights, other = weigh(self.logits(hidden, modulations))
         rows = self._rows(hidden, modulations)
         return np.einsum("mr,mrf->mf", weights[..., 1], rows)[:, None], other
@@ -55,7 +55,7 @@ class LogisticModel(Model):
     def takes(cls, given):
         return isinstance(given, Logistic)
 
-    def seeing(self, x, name):
+    def infer_task(self, x, name):
         return replace(self, task=Classification(2))
 
     def predict(self, inputs):

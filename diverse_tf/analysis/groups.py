@@ -17,7 +17,7 @@ from diverse_tf.analysis.differences import (
     values_differ,
     wilson,
 )
-from diverse_tf.analysis.yardsticks import sign_test
+from diverse_tf.analysis.reference_metrics import sign_test
 from diverse_tf.data.annotations import MAX_GROUPS, SMALL
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet

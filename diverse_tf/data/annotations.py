@@ -145,7 +145,7 @@ class Annotations:
                     "Merge some, or if they are numbers, pass --bins (bins=)."
                 )
 
-    def note_doubts(self) -> None:
+    def note_caveats(self) -> None:
         """Record caveats for repeated ids and for small groups."""
         for name, values in self.ids.items():
             if repeated := [value for value, rows in Counter(values).items() if rows > 1]:

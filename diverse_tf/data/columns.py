@@ -100,7 +100,7 @@ def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> l
     features = roles.features
     free = free_columns(table, roles)
     named = {slot: table.get(slot.name) for slot in slots if slot.width == 1}
-    table.check_one_of(slot.name for slot in named)
+    table.refuse_ambiguous(slot.name for slot in named)
     if len(slots) > 1 and (missing := [slot.name for slot, column in named.items() if not column]):
         raise DiverseError(
             f"{table.source} has no column for the model's input {listing(missing)}; "

@@ -174,7 +174,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
             )
         except DiverseError as error:
             for table in tables.values():
-                table.name_the_cell(f"{error.__cause__}")
+                table.raise_for_bad_cell(f"{error.__cause__}")
             raise
 
     is_padded = any(_has_padded_text(table_reader, table) for table in tables.values())

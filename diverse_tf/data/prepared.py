@@ -100,7 +100,7 @@ class Data:
             if origin in values
         }
 
-    def note_doubts(self) -> None:
+    def note_caveats(self) -> None:
         """Record the caveats that matter once multiplicity is measured on test rows and groups."""
         note_shared_rows(self.splits)
-        self.annotations.note_doubts()
+        self.annotations.note_caveats()

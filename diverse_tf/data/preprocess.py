@@ -127,7 +127,7 @@ class Preprocess:
             frame = self.frame(table)
             x = self.apply(frame, table.source)
         except PreprocessError as error:
-            table.name_the_cell(f"{error.__cause__}")
+            table.raise_for_bad_cell(f"{error.__cause__}")
             raise
         if wrong_counts := {array.shape[0] for array in arrays_in(x) if array.ndim} - {len(frame)}:
             raise DiverseError(

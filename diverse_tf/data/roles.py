@@ -79,7 +79,7 @@ class Roles(SimpleNamespace):
         features = [self.features] if isinstance(self.features, str) else self.features
         groups = present(*_column_names(self.groups, test))
         for split_table in (table, test) if test else (table,):
-            split_table.check_one_of([*taken, *groups, *([] if features is None else features)])
+            split_table.refuse_ambiguous([*taken, *groups, *([] if features is None else features)])
         return ColumnRoles(features, taken, groups)
 
     def of_test_rows(self, test: Table | None) -> tuple[Texts, Texts]:

@@ -63,14 +63,14 @@ def dense(x: Any) -> Any:
     return _copied_if_small(RowView(x.tocsr(), np.arange(x.shape[0]))) if sparse.issparse(x) else x
 
 
-def disposable(x: Any) -> Any:
+def defensive_copy(x: Any) -> Any:
     """Return a copy of an x for the user's code, which may change what it is given."""
     if isinstance(x, dict):
-        return {name: disposable(part) for name, part in x.items()}
+        return {name: defensive_copy(part) for name, part in x.items()}
     if isinstance(x, np.ndarray):
         return np.array(x)
     if isinstance(x, list | tuple):
-        return type(x)(map(disposable, x))
+        return type(x)(map(defensive_copy, x))
     return x.copy() if hasattr(x, "copy") else x
 
 

@@ -124,7 +124,7 @@ class Table:
             )
         return column
 
-    def check_one_of(self, names: Iterable[Any]) -> None:
+    def refuse_ambiguous(self, names: Iterable[Any]) -> None:
         """Refuse any of these names that heads several columns which differ."""
         requested = {self.get(name) for name in names} if self.repeats else ()
         for later, first in self.repeats.items():
@@ -170,7 +170,7 @@ class Table:
             return np.column_stack([self.texts(name).map(int).to_numpy(np.int64) for name in names])
         return values
 
-    def name_the_cell(self, failure: str) -> None:
+    def raise_for_bad_cell(self, failure: str) -> None:
         """Raise an error that names a file's cell, if the `failure` is that it is no number."""
         if self.is_typed:
             return

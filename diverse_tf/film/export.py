@@ -9,7 +9,7 @@ from keras import layers, tree
 
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.film.folding import folded, folds
-from diverse_tf.film.graph.copies import call_copy, copy_config, leaving_no_trace
+from diverse_tf.film.graph.copies import call_copy, copy_config, preserving_random_state
 from diverse_tf.film.graph.probe import agree, run_model
 from diverse_tf.film.graph.steps import Call, Graph, Step, replay, unique_name
 from diverse_tf.film.layer import FiLM, InnerFiLM, Latent, ModulatedBlock
@@ -143,7 +143,7 @@ def _assemble(
         step_model, tensors = _single_step_model(step, args, kwargs, name)
         return step_model(tensors)
 
-    with leaving_no_trace():
+    with preserving_random_state():
         inputs = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in graph.flat_inputs]
         input_tensors = dict(zip(graph.flat_inputs, inputs, strict=True))
         outputs = replay(graph.steps, input_tensors, graph.flat_outputs, wire(inputs, attach))

@@ -7,7 +7,7 @@ import keras
 
 from diverse_tf.data.internals import layers_in
 from diverse_tf.errors import DiverseError, brief, listing
-from diverse_tf.film.graph.copies import leaving_no_trace
+from diverse_tf.film.graph.copies import preserving_random_state
 from diverse_tf.film.graph.probe import agree, run_model
 from diverse_tf.film.network import FilmNetwork
 
@@ -31,7 +31,7 @@ def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
             "Take such characters out of the text before adapt()."
         )
     try:
-        with tempfile.TemporaryDirectory() as folder, leaving_no_trace():
+        with tempfile.TemporaryDirectory() as folder, preserving_random_state():
             path = Path(folder, "model.keras")
             model.save(path)
             # Safe mode guards against other people's files; this one was written just above.

@@ -14,7 +14,7 @@ from diverse_tf.search.trial import Trial
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Everyone
 
-STEERED, TAUGHT, AVERAGED, DISTILLED = "steered", "taught", "averaged", "distilled"
+STEERED, TAUGHT, AVERAGED, DISTILLED = "steered", "distil", "averaged", "distilled"
 UNTAUGHT = "no training"  # the teacher of a mean of two models
 
 
@@ -54,7 +54,7 @@ class Offers:
         """
         table = steered = trial.candidates(checkpoint, is_judged=False).assign(model=0)
         if runs:
-            table = among_candidates(steered, runs["val"], trial.judge.yardstick)
+            table = among_candidates(steered, runs["val"], trial.judge.reference_metrics)
 
         def on(split: str) -> RashomonSet:
             candidates = trial.admit(checkpoint, steered, Everyone(), None, lambda _: None, split)
@@ -82,7 +82,7 @@ class Offers:
         on_val = predict("val")
         metrics = (
             {"val_loss": task.mean_loss(val.labels, predictions, val.weights)}
-            | trial.judge.yardstick.figures(predictions)
+            | trial.judge.reference_metrics.figures(predictions)
             for predictions in on_val
         )
         table = pd.DataFrame(metrics).assign(**columns, model=0)

@@ -14,8 +14,8 @@ from diverse_tf.improving.goals import CHURN, NEGATIVE_FLIPS, Paired
 from diverse_tf.improving.mixtures import with_mixtures
 from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT, Offers
 from diverse_tf.models.members import Advance
-from diverse_tf.models.peers import Peer
-from diverse_tf.models.retrainer import Lesson, Retrainer, Training
+from diverse_tf.models.peers import AdaptedModel
+from diverse_tf.models.retrainer import Retrainer, SoftTargets, Training
 from diverse_tf.search.trial import Trial
 
 # The share of the previous model in a student's soft targets, at the least and most strength.
@@ -89,7 +89,7 @@ class Runs:
         lessons = []
         for number, (runs, world) in enumerate(builds, _FIRST_STUDENT):
             inputs = self._practice(number, world)
-            lessons.append(Lesson(inputs, self._scores(inputs, runs), runs[0], number))
+            lessons.append(SoftTargets(inputs, self._scores(inputs, runs), runs[0], number))
         students = self._taught(lessons, advance)
 
         def rebuilt(split: str) -> list[Paired]:
@@ -102,8 +102,13 @@ class Runs:
         offers = self._offering(DISTILLED, students[:1], {"runs": [size], "cost": [1.0]})
         return replace(offers, rebuilt=rebuilt)
 
-    def taught(
-        self, goal: str, previous: Peer, mean: Peer | None, count: int, advance: Advance
+    def distil(
+        self,
+        goal: str,
+        previous: AdaptedModel,
+        mean: AdaptedModel | None,
+        count: int,
+        advance: Advance,
     ) -> Offers:
         """Return students of the `previous` model and of the runs as candidates.
 
@@ -120,7 +125,7 @@ class Runs:
         names = [_RUNS] * count + [_MODEL] * 2
         shares = np.append(shares, [shares[0], shares.mean()])
         lessons = [
-            Lesson(
+            SoftTargets(
                 inputs,
                 ((1 - share) * teacher_scores[name] + share * previous_scores).astype(np.float32),
                 start,
@@ -205,7 +210,7 @@ class Runs:
 
     def _practice(self, number: int, world: int | None) -> Sequence[np.ndarray]:
         train = self.trial.data.splits["train"]
-        count = self._retrainer.practice_rows()
+        count = self._retrainer.distillation_rows()
         if world is not None:
             train = train.take(self.how._replace(world=world).pool(len(train)))
         return with_mixtures(train, count, self._rng(number))
@@ -216,9 +221,9 @@ class Runs:
             raise DiverseError("The runs predict NaN or infinity on mixtures of the training rows.")
         return self._as_averaged(predictions).predictions(range(len(runs)))
 
-    def _taught(self, lessons: Sequence[Lesson], advance: Advance) -> np.ndarray:
+    def _taught(self, lessons: Sequence[SoftTargets], advance: Advance) -> np.ndarray:
         students = []
-        for student in self._retrainer.taught(lessons, self.how.seed):
+        for student in self._retrainer.distil(lessons, self.how.seed):
             students.append(student)
             advance(1)
         return np.array(students)

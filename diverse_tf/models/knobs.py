@@ -53,9 +53,9 @@ class Knobs(Variants):
 
     A modulation is `identity` + θ, so θ is 0 at the model. It is a matrix, with a row for each kind
     of knob, and a search keeps each entry of θ between -1 and 1. `modulations` are a stack of them.
-    An adapter implements `logits`, `slopes` and `export`.
-    `prefix`, `logits` and `slopes` take and give the arrays of `ops`. A step of steering is written
-    in those, so that `compiled` can make one call of it.
+    An adapter implements `logits`, `logit_gradients` and `export`.
+    `prefix`, `logits` and `logit_gradients` take and give the arrays of `ops`. A step of steering
+    is written in those, so that `compiled` can make one call of it.
 
     Attributes:
         ops: the array functions of the adapter's library, with the interface of `numpy_ops`.
@@ -82,7 +82,7 @@ class Knobs(Variants):
         """
 
     @abstractmethod
-    def slopes(self, hidden: Any, modulations: Any, weigh: Weigh) -> tuple[Any, Any]:
+    def logit_gradients(self, hidden: Any, modulations: Any, weigh: Weigh) -> tuple[Any, Any]:
         """Return the gradient in θ of each modulation's weighted sum of `logits`, and an extra.
 
         Call `weights, extra = weigh(logits)`, and treat the weights as constants that broadcast
@@ -93,7 +93,7 @@ class Knobs(Variants):
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
         """Compute the part of the model that no modulation affects, on the row indices `rows`.
 
-        The result is the `hidden` of `logits` and `slopes`, in any form that suits the adapter.
+        The result is the `hidden` of `logits` and `logit_gradients`, in the adapter's own form.
         """
         return [array[rows] for array in inputs]
 
@@ -119,14 +119,14 @@ class Knobs(Variants):
         return step
 
     def in_precision(self, precision: str) -> Self:
-        """Return knobs whose `logits` and `slopes` may compute in this `precision`.
+        """Return knobs whose `logits` and `logit_gradients` may compute in this `precision`.
 
         Their results only guide a search, so an adapter is free to ignore the request.
         """
         return self
 
-    def has_slopes(self) -> bool:
-        """Tell whether `slopes` works, which needs a model that can be differentiated."""
+    def has_gradients(self) -> bool:
+        """Tell whether `logit_gradients` works, which needs a model that can be differentiated."""
         return True
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:

@@ -70,7 +70,7 @@ class Model(ABC):
         given: the user's own model, which is never changed.
         asked: the user's options that say what its output is, and how decisions follow from that.
         feeds: the columns that it reads of a table, once `for_table` has chosen them.
-        task: what it predicts, once `seeing` has inferred that.
+        task: what it predicts, once `infer_task` has inferred that.
     """
 
     given: Any
@@ -88,7 +88,7 @@ class Model(ABC):
         """Tell whether this adapter handles `given`, which may be an object of any type."""
 
     @abstractmethod
-    def seeing(self, x: Any, name: str) -> Self:
+    def infer_task(self, x: Any, name: str) -> Self:
         """Return a copy whose `task` is inferred from the model, `asked` and the rows `x`.
 
         `x` is as the user passed it, and `name` is what an error message calls it.
@@ -208,7 +208,7 @@ class Model(ABC):
         """Whether the model takes an image with its channels before its height and width."""
         return False
 
-    def note_doubts(self) -> None:  # noqa: B027
+    def note_caveats(self) -> None:  # noqa: B027
         """Record, with `caveat`, any problems of the model that its fit may not reveal."""
 
     # Reading data: `prepare` calls these.
@@ -258,7 +258,7 @@ class Model(ABC):
         """
         y, class_names = encoded(y, classes)
         first_split = next(iter(x))
-        model = self.seeing(x[first_split], f"{first_split} x")
+        model = self.infer_task(x[first_split], f"{first_split} x")
         if isinstance(model.task, MultiLabel) and class_names is None:
             class_names = [*map(str, getattr(y[first_split], "columns", ()))] or None
         check_class_count(class_names, model.task)
@@ -318,12 +318,12 @@ class Model(ABC):
 
     @classmethod
     def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
-        """Wrap a model from a file, as it was after `seeing` these `inputs`.
+        """Wrap a model from a file, as it was after `infer_task` these `inputs`.
 
         `asked` holds the "settings" of its `provenance`, and the key "network".
         """
         model = cls(plain, asked)
-        return model.seeing(model.x_of(inputs), "the stored rows").deciding_as_asked(None)
+        return model.infer_task(model.x_of(inputs), "the stored rows").deciding_as_asked(None)
 
     @classmethod
     def restored(cls, plain: Any, stored: Stored) -> Self:

@@ -59,10 +59,12 @@ class Foreign:
         return self.given
 
 
-Peer = Model | Foreign
+AdaptedModel = Model | Foreign
 
 
-def peer_of(plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.ndarray]) -> Peer:
+def adapt_like(
+    plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.ndarray]
+) -> AdaptedModel:
     """Adapt `plain` to take the inputs and give the predictions of the user's `model`.
 
     `inputs` are sample rows, as `model` takes them.

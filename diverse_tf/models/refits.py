@@ -10,7 +10,7 @@ from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.errors import DiverseError, UnsavableError, brief, warn
 from diverse_tf.models.model import Model
-from diverse_tf.models.peers import Peer, peer_of
+from diverse_tf.models.peers import AdaptedModel, adapt_like
 from diverse_tf.models.registry import adapter_named
 from diverse_tf.models.rows import Rows
 from diverse_tf.models.variants import Variants
@@ -46,7 +46,7 @@ class Refits(Variants):
         self.folder: Path | None = None
         self.loading = model.loading
         self.kept: dict[int, Mapping[str, np.ndarray]] = {}
-        self._peers: dict[int, Peer] = {_THE_MODEL: model}
+        self._peers: dict[int, AdaptedModel] = {_THE_MODEL: model}
 
     def restore(self, folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
         """Take up the runs of a saved forecast, from the `arrays` that `stored` returned."""
@@ -100,10 +100,10 @@ class Refits(Variants):
             except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"A retraining cannot be saved ({brief(error)}), so only its figures are.")
 
-    def _peer(self, number: int) -> Peer:
+    def _peer(self, number: int) -> AdaptedModel:
         """Return a run's adapted model. On loading it, check that it predicts as it did."""
         if number not in self._peers:
-            peer = peer_of(self._load_model(number), self.model, self.notes, self.val)
+            peer = adapt_like(self._load_model(number), self.model, self.notes, self.val)
             if not np.allclose(peer.predict(self.val), self.kept[number]["val"], 1e-3, 1e-3):
                 raise DiverseError(
                     f"Retraining {number} does not predict what it did for the forecast. Restore "

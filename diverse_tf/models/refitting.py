@@ -16,7 +16,7 @@ from diverse_tf.data.files.storage import read_arrays, write_arrays
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, brief, options_of
 from diverse_tf.models.model import Model
-from diverse_tf.models.peers import Peer, peer_of
+from diverse_tf.models.peers import AdaptedModel, adapt_like
 from diverse_tf.models.refits import RUN_FILE, Refits
 from diverse_tf.models.registry import adapter_for
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS, WAY_OUT, Retrainer, Training
@@ -169,7 +169,7 @@ class Refitting(Refits, Retrainer):
         began = perf_counter()
         adapter = adapter_for(fitted)
         try:
-            peer = self._peers[number] = peer_of(fitted, self.model, self.notes, self.val)
+            peer = self._peers[number] = adapt_like(fitted, self.model, self.notes, self.val)
             record = self._measure(peer, train)
         except DiverseError as error:
             raise DiverseError(
@@ -193,7 +193,7 @@ class Refitting(Refits, Retrainer):
 
     def _few_predictions(self, fitted: Any) -> np.ndarray:
         inputs = [array[:_CHECKED_ROWS] for array in self.val]
-        return peer_of(fitted, self.model, self.notes, inputs).predict(inputs)
+        return adapt_like(fitted, self.model, self.notes, inputs).predict(inputs)
 
     def _check_untouched(self) -> None:
         """Refuse a training that has changed the user's model, or the run before it."""
@@ -206,7 +206,7 @@ class Refitting(Refits, Retrainer):
                 "must build a new model each time, and load any pretrained layers anew."
             )
 
-    def _measure(self, peer: Peer, train: Rows) -> dict[str, Any]:
+    def _measure(self, peer: AdaptedModel, train: Rows) -> dict[str, Any]:
         """Return a run's validation and test results, and its scores on the training rows."""
         record: dict[str, Any] = {}
         for name in ("val", "test"):

@@ -52,7 +52,7 @@ class Training(NamedTuple):
         return np.random.default_rng([self.seed, _STREAM, 0, 1 + self.world]).choice(count, count)
 
 
-class Lesson(NamedTuple):
+class SoftTargets(NamedTuple):
     """Holds the soft targets, `scores`, that a student model is to give on some `inputs`.
 
     If it can, the student begins at the modulation `start`. `number` is its run number, which no
@@ -166,15 +166,15 @@ class Retrainer(Variants):
         """Return the cost of a prediction by `runs` merged runs, where the model's own is 1."""
         return runs
 
-    def check_teaching(self) -> None:
-        """Raise a `DiverseError` if `taught` cannot distil a model from soft targets."""
+    def check_distillation(self) -> None:
+        """Raise a `DiverseError` if `distil` cannot distil a model from soft targets."""
         raise DiverseError(_UNTAUGHT)
 
-    def practice_rows(self) -> int:
-        """Return how many rows a `Lesson` should have besides the training rows."""
+    def distillation_rows(self) -> int:
+        """Return how many rows a `SoftTargets` should have besides the training rows."""
         return 0
 
-    def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
+    def distil(self, lessons: Sequence[SoftTargets], seed: int) -> Iterator[np.ndarray]:
         """Train a student on each lesson's soft targets, and yield its modulation, in order.
 
         All the lessons have the same number of rows.

@@ -10,7 +10,7 @@ from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.film.sites import SENSITIVE
 from diverse_tf.models.knobs import KnobOptions, Knobs
 from diverse_tf.models.sited import SitedKnobs
-from diverse_tf.models.stand_in import StandIn
+from diverse_tf.models.surrogate import LinearSurrogate
 
 _ROWS = 96
 _MEMBERS = 16
@@ -64,8 +64,8 @@ def delta_tvd(knobs: SitedKnobs, inputs: Sequence[np.ndarray]) -> np.ndarray:
     knobs = knobs.planned([sample], 1, "graph")
     scorer: Knobs = knobs
     rows = knobs.load(sample, None, "val")
-    if knobs.has_slopes():
-        surrogate = StandIn(knobs, knobs.chunk_rows)
+    if knobs.has_gradients():
+        surrogate = LinearSurrogate(knobs, knobs.chunk_rows)
         lines = surrogate.lines(rows, np.arange(len(rows)))
         scorer, rows = surrogate, surrogate.load(lines, None, "val")
     # In opposite pairs, so that a site's effect does not cancel that of the others by chance.

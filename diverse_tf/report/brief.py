@@ -4,7 +4,7 @@ import re
 
 from diverse_tf.report.private import without_rows
 from diverse_tf.report.words.advice import advice
-from diverse_tf.report.words.doubts import all_doubts
+from diverse_tf.report.words.caveats import all_caveats
 from diverse_tf.report.words.findings import wrapped
 from diverse_tf.report.words.headlines import headlines, shown
 from diverse_tf.report.words.limits import limit_lines, small_groups
@@ -12,7 +12,7 @@ from diverse_tf.report.words.review import unmet_limits
 from diverse_tf.report.words.verdict import finding, has_no_verdict, opening, verdict
 from diverse_tf.runs.limits import MET
 from diverse_tf.runs.run import FORECAST, Run
-from diverse_tf.runs.stated_limits import Held, held_to_its_limits
+from diverse_tf.runs.stated_limits import Held, judge_limits
 
 
 def for_a_terminal(run: Run) -> str:
@@ -29,7 +29,7 @@ def for_a_terminal(run: Run) -> str:
 
 def markdown(run: Run) -> str:
     """Return the text of summary.md."""
-    held = held_to_its_limits(run)
+    held = judge_limits(run)
     name = run.provenance.get("model_name") or run.summary["reference"] or "the model"
     parts = [f"## Multiplicity of {_text(name)}"]
     if sentences := opening(run, held):
@@ -40,7 +40,7 @@ def markdown(run: Run) -> str:
         parts += _limits(run, held) if held else []
         parts += [_text(finding(run)), _figures(run)]
     parts += [f"**Next:** {_text(f'{step.step} {step.reason}')}" for step in advice(run)[:1]]
-    caveats = (f"Caveat: {_text(caveat)}" for caveat in all_doubts(without_rows(run)))
+    caveats = (f"Caveat: {_text(caveat)}" for caveat in all_caveats(without_rows(run)))
     return "\n\n".join([*parts, *caveats]) + "\n"
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.analysis.curves import most_contested
-from diverse_tf.analysis.yardsticks import wrong_rows
+from diverse_tf.analysis.reference_metrics import wrong_rows
 from diverse_tf.data.splits import Split
 from diverse_tf.report import cases
 from diverse_tf.report.case_index import Coded, Index
 from diverse_tf.report.explanation import score_name
 from diverse_tf.report.page_figures import images_of, pictures
 from diverse_tf.report.referral import add_referral
-from diverse_tf.report.words.forecast import what_changes
+from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.headlines import other_model
 from diverse_tf.report.words.reasons import chance_text, effect_text, score_text
 from diverse_tf.report.words.rule import quantity, reference_name
@@ -123,8 +123,11 @@ def _sentences(run: Run, shown: dict[str, Coded]) -> list[list[str]]:
         "New decision": (f"{new_version!r} decides “", "”. "),
         "New score": ("Its score is ", ". "),
         "Label": ("The label is “", "”. "),
-        "Chance of change": (f"The chance that {what_changes(run)} changes the decision is ", ". "),
-        "Expected change": (f"Expect {what_changes(run)} to move it by ", ". "),
+        "Chance of change": (
+            f"The chance that {forecast_cause(run)} changes the decision is ",
+            ". ",
+        ),
+        "Expected change": (f"Expect {forecast_cause(run)} to move it by ", ". "),
         "Lowest": (f"Among {cases.ranged_models(run)}, the {score} runs from ", " "),
         "Highest": ("to ", ". "),
         "Models against": (f"Of the {members}, ", " decide otherwise. "),

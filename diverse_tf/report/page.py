@@ -21,9 +21,9 @@ from diverse_tf.report.private import without_rows
 from diverse_tf.report.signature import signed_model
 from diverse_tf.report.templating import template
 from diverse_tf.report.words.advice import advice
-from diverse_tf.report.words.doubts import all_doubts
+from diverse_tf.report.words.caveats import all_caveats
 from diverse_tf.report.words.findings import audit_findings, data_choices, findings
-from diverse_tf.report.words.forecast import describe_forecast, what_changes
+from diverse_tf.report.words.forecast import describe_forecast, forecast_cause
 from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps, tested_metric
 from diverse_tf.report.words.headlines import headlines, shown
 from diverse_tf.report.words.limits import limit_lines, small_groups
@@ -35,7 +35,7 @@ from diverse_tf.runs.limits import FAILED, MET, UNDECIDED
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.sets.rules import Rule
 
 _GROUPS = 25
@@ -69,7 +69,7 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
         classes=[decision_name(run, index) for index in range(2)],
         positive="" if run.positive is None else decision_name(run, run.positive),
         retrained=run.retrained is not None,
-        what_changes=what_changes(run),
+        forecast_cause=forecast_cause(run),
         skipped=run.skipped,
         shown=partial(shown, run),
         headlines=headlines(run),
@@ -77,7 +77,7 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
         signed=signed_model(run),
         finding=finding(run),
         rows_sha256=rows_sha256(run),
-        doubts=all_doubts(run),
+        doubts=all_caveats(run),
         advice=advice(run),
         better={goal: record_values(record) for goal, record in run.records.items()},
         **_changes(run, with_rows),
@@ -101,7 +101,7 @@ def notebook_view(run: Run) -> str:
 
 
 def _limits(run: Run, with_rows: bool) -> dict[str, Any]:
-    held = held_to_its_limits(run)
+    held = judge_limits(run)
     shown = None if has_no_verdict(run) else held
     if held and held.having(FAILED):
         status = FAILED

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.analysis.groups import JOINER
+from diverse_tf.analysis.reference_metrics import wrong_rows
 from diverse_tf.analysis.referral import SHARES, Referrals
-from diverse_tf.analysis.yardsticks import wrong_rows
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.report import cases
 from diverse_tf.report.case_index import Coded, Index

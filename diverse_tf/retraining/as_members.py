@@ -14,7 +14,7 @@ from diverse_tf.data.files.spill import each, stacked
 from diverse_tf.data.prepare import TableReader
 from diverse_tf.data.splits import Split
 from diverse_tf.models.members import Members, OnRows
-from diverse_tf.sets.guards import PASSES_GUARDS, Yardstick
+from diverse_tf.sets.guards import PASSES_GUARDS, ReferenceMetrics
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_RETRAINING, admitted
 from diverse_tf.tasks import Task
@@ -27,14 +27,14 @@ def with_retrainings(
     searched: RashomonSet,
     runs: RashomonSet,
     on_val: RashomonSet,
-    yardstick: Yardstick,
+    reference_metrics: ReferenceMetrics,
     folder: Path | None,
 ) -> RashomonSet:
     """Return the `searched` set with the `runs` that its rule admits as further members.
 
     `on_val` holds the same runs, on the validation rows.
     """
-    table = among_candidates(searched.candidates, on_val, yardstick)
+    table = among_candidates(searched.candidates, on_val, reference_metrics)
     is_run = table[IS_RETRAINING].to_numpy()
     is_member = admitted(searched.rule, table)[is_run]
     if PASSES_GUARDS in table and searched.rule.guards:
@@ -43,7 +43,7 @@ def with_retrainings(
 
 
 def among_candidates(
-    searched: pd.DataFrame, on_val: RashomonSet, yardstick: Yardstick
+    searched: pd.DataFrame, on_val: RashomonSet, reference_metrics: ReferenceMetrics
 ) -> pd.DataFrame:
     """Return a search's table with a forecast's runs below it, and all that the rule reads."""
     searched = searched.assign(**{IS_RETRAINING: False})
@@ -58,7 +58,10 @@ def among_candidates(
         on_val.candidates.to_dict("records"), each(on_val.predictions), run_decisions, strict=True
     )
     records = [
-        blank | record | yardstick.figures(predictions, (), decisions) | {IS_RETRAINING: True}
+        blank
+        | record
+        | reference_metrics.figures(predictions, (), decisions)
+        | {IS_RETRAINING: True}
         for record, predictions, decisions in runs
     ]
     run_table = pd.DataFrame(records)[searched.columns]

@@ -58,7 +58,7 @@ class Figures(ABC):
         """
 
 
-class OfAnyReview(Figures):
+class ReviewFigures(Figures):
     """Validate the names of a review's figures before the work starts."""
 
     def check_name(self, figure: str) -> None:
@@ -82,7 +82,7 @@ class OfAnyReview(Figures):
 
 
 @dataclass(frozen=True)
-class OfARun(OfAnyReview):
+class RunFigures(ReviewFigures):
     """Read the figures of a finished run from its summary and its group tables."""
 
     run: Run
@@ -120,7 +120,7 @@ class OfARun(OfAnyReview):
 
 
 @dataclass(frozen=True)
-class OfABetterModel(Figures):
+class RecordFigures(Figures):
     """Read the test figures from the record of a search for a better model.
 
     A figure is the new model's, unless a suffix such as ".before" says otherwise.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from diverse_tf.errors import DiverseError
 from diverse_tf.runs.default_limits import DISCREPANCY, Judgement, default_judgements
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Limit, limits_in
-from diverse_tf.runs.named_figures import OfARun
+from diverse_tf.runs.named_figures import RunFigures
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.validity import INVALIDATING, faults_of
 
@@ -43,7 +43,7 @@ class Held(NamedTuple):
         return {"passed": self.passed, "are_defaults": self.are_defaults, "lines": lines}
 
 
-def held_to_its_limits(run: Run, allowed: Collection[str] = ()) -> Held | None:
+def judge_limits(run: Run, allowed: Collection[str] = ()) -> Held | None:
     """Judge a review by its limits, without regard to the caveats that are `allowed`.
 
     It is None for any other run, and where no limit applies.
@@ -71,7 +71,7 @@ def held_to_its_limits(run: Run, allowed: Collection[str] = ()) -> Held | None:
 def _as_stated(run: Run, limit: Limit) -> Judgement:
     """Judge a stated limit by the figure as measured. It fails if the figure is missing."""
     try:
-        value, where = OfARun(run).value(limit.figure, limit.side)
+        value, where = RunFigures(run).value(limit.figure, limit.side)
     except DiverseError as error:  # the work is done, and must not be lost to a name
         return Judgement(limit, FAILED, detail=str(error))
     if value is None:

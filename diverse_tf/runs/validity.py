@@ -54,7 +54,7 @@ def validity(
         yield Line.of(f"{whose} has members", False, _EMPTY.message)
 
 
-def found_in_the_results(run: Run, known: Collection[str]) -> list[Caveat]:
+def caveats_of_test_rows(run: Run, known: Collection[str]) -> list[Caveat]:
     """Return the caveats that only the test rows show, besides those with the `known` codes."""
     rashomon_set = run.rashomon_set
     if constant := constant_model(run):

@@ -43,7 +43,9 @@ def fisher_samples(
     samples = np.empty((count, knob_count), np.float32)
     for batch in np.arange(count).reshape(-1, batch_size):
         hidden = gradients.knobs.prefix(train.inputs, rows[batch])
-        _, jacobian = gradients.slopes(hidden, at_reference, mix[batch], against_the_cut=False)
+        _, jacobian = gradients.logit_gradients(
+            hidden, at_reference, mix[batch], against_the_cut=False
+        )
         samples[batch] = jacobian.reshape(batch_size, -1)
     return samples
 

@@ -199,7 +199,7 @@ class FlipSearch:
         """Return the linearised boundary's nearest point in the ellipsoid, and its cost."""
         options = np.arange(self.knobs.task.options(np.zeros(self.knobs.task.width), np).size)
         mix = 1.0 * (options == boundary.source[:, None]) - (options == boundary.target[:, None])
-        lead, gradient = self.gradients.slopes(hidden, directions, mix)
+        lead, gradient = self.gradients.logit_gradients(hidden, directions, mix)
         natural_gradient = self.ellipsoid.solve(gradient)
         reach = np.maximum((gradient * natural_gradient).sum(axis=(1, 2)), 1e-30)
         gap = lead + boundary.offset + _FIRM - (gradient * directions).sum(axis=(1, 2))

@@ -150,7 +150,7 @@ class Gradients:
         options = self._options(hidden, *self.tensors(directions), self._drift)
         return self.ops.convert_to_numpy(options)[:, 0]
 
-    def slopes(
+    def logit_gradients(
         self, hidden: Any, directions: np.ndarray, mix: np.ndarray, *, against_the_cut: bool = True
     ) -> tuple[Any, Any]:
         """Return the sum of the options weighted by `mix`, and its gradient, for one row per
@@ -163,14 +163,14 @@ class Gradients:
         return self.ops.convert_to_numpy(values), self.ops.convert_to_numpy(gradients)
 
     def along(self, hidden: Any, directions: Any, weigh: Weigh) -> tuple[Any, Any]:
-        """Return `Knobs.slopes` with respect to the directions. It is for use inside a step."""
+        """Return `Knobs.logit_gradients` with respect to the directions, inside a step."""
 
         def in_units(logits: Any) -> tuple[Any, Any]:
             weights, aux = weigh(logits / self.unit)
             return weights / self.unit, aux
 
         theta = self.ops.tanh(self._scales * directions)
-        gradient, aux = self.knobs.slopes(hidden, self._identity + theta, in_units)
+        gradient, aux = self.knobs.logit_gradients(hidden, self._identity + theta, in_units)
         return gradient * self._scales * (1 - theta**2), aux
 
     def on_anchor(self, anchor: Anchor, directions: Any, weigh: Weigh) -> tuple[Any, Any]:
@@ -183,7 +183,9 @@ class Gradients:
         """Return the gradient of each member's divergence in its logits, and that divergence."""
         task = self.task
         ops = self.ops
-        gradients = task.divergence_slopes(anchor.reference, logits, ops) * anchor.weights[:, None]
+        gradients = (
+            task.divergence_gradients(anchor.reference, logits, ops) * anchor.weights[:, None]
+        )
         rise = task.divergences(anchor.reference, logits, ops) - anchor.own
         return gradients, ops.sum(rise * anchor.weights, 1)
 
@@ -201,7 +203,7 @@ class Gradients:
         at_reference = np.zeros((len(rows), *self.scales.shape))
         mix = [[-1, 1]] * len(rows)
         hidden = self.knobs.prefix(self.train.inputs, rows)
-        return self.slopes(hidden, at_reference, np.array(mix))[1].mean(axis=0)
+        return self.logit_gradients(hidden, at_reference, np.array(mix))[1].mean(axis=0)
 
     def _options_of(self, logits: Any, directions: Any, drift: Any) -> Any:
         options = self.task.options(logits, self.ops)

@@ -8,7 +8,7 @@ import numpy as np
 
 from diverse_tf.models.knobs import Cost, Knobs
 from diverse_tf.models.rows import Rows
-from diverse_tf.models.stand_in import StandIn
+from diverse_tf.models.surrogate import LinearSurrogate
 
 # The linear surrogate finds less, so it must make a row this many times cheaper.
 LEAST_SAVING = 20
@@ -35,7 +35,7 @@ class Guide:
 
         If the surrogate cannot hold all the rows, they are drawn by their `chances`.
         """
-        surrogate = stand_in_for(real.in_precision(train.precision), real.cost(train.inputs))
+        surrogate = surrogate_for(real.in_precision(train.precision), real.cost(train.inputs))
         if surrogate is None:
             return cls.real(real, train)
         rng = np.random.default_rng([seed, _STREAM])
@@ -57,23 +57,23 @@ class Guide:
 
         In a linear surrogate, each is exact at its own one of the modulations `around`.
         """
-        if isinstance(self.knobs, StandIn):
+        if isinstance(self.knobs, LinearSurrogate):
             return self.knobs.lines(rows, chosen, around)
         return [array[chosen] for array in rows.inputs]
 
 
-def stand_in_for(real: Knobs, cost: Cost) -> StandIn | None:
+def surrogate_for(real: Knobs, cost: Cost) -> LinearSurrogate | None:
     """Return the model's linear surrogate, or None if it saves too little.
 
     This goes by the count of operations and not by a clock, so that a seed repeats.
     """
-    surrogate = StandIn(real, cost.largest_chunk)
+    surrogate = LinearSurrogate(real, cost.largest_chunk)
     return surrogate if cost.operations >= LEAST_SAVING * surrogate.row_floats else None
 
 
-def most_rows(stand_in: StandIn) -> int:
+def most_rows(surrogate: LinearSurrogate) -> int:
     """Return how many rows the linear surrogate may hold."""
-    return int(np.clip(_MOST_FLOATS // stand_in.row_floats, *_ROWS))
+    return int(np.clip(_MOST_FLOATS // surrogate.row_floats, *_ROWS))
 
 
 def by_doubt(knobs: Knobs, rows: Rows) -> np.ndarray:

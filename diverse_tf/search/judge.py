@@ -10,7 +10,7 @@ import numpy as np
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Columns, Rows, Scores
 from diverse_tf.models.variants import Variants
-from diverse_tf.sets.guards import TEMPERED_LOSS, Yardstick
+from diverse_tf.sets.guards import TEMPERED_LOSS, ReferenceMetrics
 from diverse_tf.sets.rules import Rule
 
 _COSTLY_PASS = 3e10
@@ -24,7 +24,7 @@ class Judge:
     variants: Variants
     val: Rows
     rule: Rule
-    yardstick: Yardstick
+    reference_metrics: ReferenceMetrics
 
     @classmethod
     def of(cls, variants: Variants, val: Rows, epsilon: float | str, guards: Any) -> "Judge":
@@ -35,11 +35,11 @@ class Judge:
         is_relative = variants.task.has_relative_epsilon
         if isinstance(epsilon, str):
             epsilon = val.loss_error / (val.loss if is_relative and val.loss else 1)
-        yardstick = Yardstick.of(
+        reference_metrics = ReferenceMetrics.of(
             variants.task, val.labels, val.weights, val.reference, guards, val.decisions
         )
-        rule = Rule(val.loss, epsilon, relative=is_relative).under(yardstick)
-        return cls(variants, val, rule, yardstick)
+        rule = Rule(val.loss, epsilon, relative=is_relative).under(reference_metrics)
+        return cls(variants, val, rule, reference_metrics)
 
     @property
     def knobs(self) -> Knobs:
@@ -54,7 +54,7 @@ class Judge:
     @property
     def names(self) -> set[str]:
         """The names of the `columns`."""
-        return {*_IN_THE_KERNEL, *self.yardstick.columns}
+        return {*_IN_THE_KERNEL, *self.reference_metrics.columns}
 
     @property
     def unit(self) -> float:
@@ -71,7 +71,9 @@ class Judge:
             for member_predictions, *member_scores in zip(predictions, *scores, strict=True):
                 line = dict(zip(_IN_THE_KERNEL, member_scores, strict=True))
                 decisions = next(rule_decisions, None)
-                lines.append(line | self.yardstick.figures(member_predictions, line, decisions))
+                lines.append(
+                    line | self.reference_metrics.figures(member_predictions, line, decisions)
+                )
         return {name: np.array([line[name] for line in lines]) for name in lines[0]}
 
     def used(self, columns: Mapping[str, np.ndarray], standard_errors: float) -> np.ndarray:

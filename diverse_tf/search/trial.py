@@ -20,7 +20,7 @@ from diverse_tf.search.base import Search, SearchData, latent_columns
 from diverse_tf.search.checkpoint import Checkpoint, collect
 from diverse_tf.search.judge import Judge
 from diverse_tf.search.settings import Settings
-from diverse_tf.sets.fit_checks import note_misfit, telling_loss
+from diverse_tf.sets.fit_checks import diagnostic_loss, note_misfit
 from diverse_tf.sets.held_out import check_held_out
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, admitted
@@ -74,7 +74,7 @@ class Trial:
             )
         tester = variants.beside(test.inputs)
         rows = {"train": on_train, "val": on_val, "test": tester.load_split(test, "test")}
-        loss = telling_loss(variants.task, on_train, on_val)
+        loss = diagnostic_loss(variants.task, on_train, on_val)
         note_misfit(variants.task, data, "val", on_val.reference, loss=loss)
         judge = Judge.of(variants, on_val, settings.epsilon, settings.guards)
         seconds = start.seconds + time.perf_counter() - began
@@ -121,7 +121,7 @@ class Trial:
         )
         z = checkpoint.columns.get("z", np.zeros((len(table), 0)))
         table["val_loss_increase"] = self.rule.rise(table["val_loss"])
-        table = self.judge.yardstick.marked(table, admitted(self.rule, table) & is_judged)
+        table = self.judge.reference_metrics.marked(table, admitted(self.rule, table) & is_judged)
         table = table.assign(test_loss=np.nan, test_accuracy=np.nan)
         return pd.concat([table, pd.DataFrame(z, columns=latent_columns(z.shape[1]))], axis=1)
 

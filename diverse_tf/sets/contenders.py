@@ -14,7 +14,7 @@ from diverse_tf.errors import DiverseError, check_number, noted
 from diverse_tf.models.fitted.contenders import Contenders
 from diverse_tf.models.fitted.outputs import note_untrained
 from diverse_tf.sets.fit_checks import note_misfit
-from diverse_tf.sets.guards import Yardstick
+from diverse_tf.sets.guards import ReferenceMetrics
 from diverse_tf.sets.held_models import PooledModels
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, Threshold, admitted
@@ -104,7 +104,7 @@ def guarded(
     decisions = {
         name: contenders.decide(name, "val") for name in contenders.names if contenders.task.decides
     }
-    yardstick = Yardstick.of(
+    reference_metrics = ReferenceMetrics.of(
         contenders.task,
         labels,
         val.weights,
@@ -113,12 +113,14 @@ def guarded(
         decisions.get(reference),
     )
     lines = [
-        yardstick.figures(contenders.predict(name, "val"), table.columns, decisions.get(name))
+        reference_metrics.figures(
+            contenders.predict(name, "val"), table.columns, decisions.get(name)
+        )
         for name in contenders.names
     ]
     table = table.join(pd.DataFrame(lines))
-    rule = rule.under(yardstick)
-    return yardstick.marked(table, admitted(rule, table)), rule
+    rule = rule.under(reference_metrics)
+    return reference_metrics.marked(table, admitted(rule, table)), rule
 
 
 def set_of(

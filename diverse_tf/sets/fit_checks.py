@@ -40,8 +40,8 @@ def note_misfit(
 ) -> None:
     """Check the class order, and note a caveat if the model does little better than chance.
 
-    `loss` is the `telling_loss`. It is left out for models such as forests, whose probability of 0
-    makes it huge.
+    `loss` is the `diagnostic_loss`. It is left out for models such as forests, whose probability
+    of 0 makes it huge.
     """
     if (labels := data.splits[split].labels) is None:
         return
@@ -112,7 +112,7 @@ def _error_of_auc(labels: np.ndarray) -> float:
     return math.sqrt((len(labels) + 1) / (12 * pairs)) if pairs else math.inf
 
 
-def telling_loss(task: Task, train: Any, val: Any) -> float:
+def diagnostic_loss(task: Task, train: Any, val: Any) -> float:
     """Return the loss to compare with guessing, from two splits' `loss` and `reference`.
 
     A model that is merely overfitted has a low loss on train. But if it is far surer on val, those

@@ -135,8 +135,8 @@ def guards_for(
 
 
 @dataclass(frozen=True, eq=False)
-class Yardstick:
-    """A yardstick measures candidates on the validation rows for the `guards`.
+class ReferenceMetrics:
+    """Measures candidates on the validation rows for the `guards`.
 
     Attributes:
         is_enforced: if not, the guards are the automatic ones, and only watched.
@@ -161,7 +161,7 @@ class Yardstick:
         reference: np.ndarray,
         option: Any,
         decisions: Any = None,
-    ) -> "Yardstick":
+    ) -> "ReferenceMetrics":
         """Build the guards that `option` asks for, around the `reference`'s predictions.
 
         Here and in `figures`, `decisions` are those of a model with a rule of its own.

@@ -62,4 +62,4 @@ def pool_of(models: Any, x: Any, y: Any, task: str) -> Pool:
         name: output_of(name, model, as_taken(model, x, feeds.get(name)))
         for name, model in models.items()
     }
-    return replace(Pool.seeing(models, samples, y, task), feeds=feeds, threshold=threshold)
+    return replace(Pool.infer_task(models, samples, y, task), feeds=feeds, threshold=threshold)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from diverse_tf.sets.guards import TEMPERED_LOSS, Guard, Yardstick
+from diverse_tf.sets.guards import TEMPERED_LOSS, Guard, ReferenceMetrics
 
 # A column of the candidate table, for a source whose reference is one of the candidates.
 IS_REFERENCE = "is_reference"
@@ -30,9 +30,11 @@ class _Guarded:
         """Return whether each value of `column` passes, leaving the guards aside."""
         return np.ones(np.shape(values), bool)
 
-    def under(self, yardstick: Yardstick) -> Self:
-        """Return the rule with the yardstick's guards, if those are enforced."""
-        return replace(self, guards=yardstick.guards if yardstick.is_enforced else ())
+    def under(self, reference_metrics: ReferenceMetrics) -> Self:
+        """Return the rule with the guards of the `reference_metrics`, if those are enforced."""
+        return replace(
+            self, guards=reference_metrics.guards if reference_metrics.is_enforced else ()
+        )
 
     def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
         """Return whether each candidate passes each part of the rule, by that part's name."""
@@ -74,8 +76,10 @@ class Rule(_Guarded):
     def admits(self, losses: ArrayLike) -> np.ndarray:
         return np.asarray(losses) <= self.reference_loss + self.slack  # Eq. 2; NaN is refused
 
-    def under(self, yardstick: Yardstick) -> Self:
-        return replace(super().under(yardstick), tempered_loss=yardstick.tempered_loss)
+    def under(self, reference_metrics: ReferenceMetrics) -> Self:
+        return replace(
+            super().under(reference_metrics), tempered_loss=reference_metrics.tempered_loss
+        )
 
     def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
         tests = super().tests(candidates)

@@ -148,7 +148,7 @@ class Classification(Task):
         log_ratio = ops.log(ops.maximum(reference, 1e-30)) - self._log_probabilities(logits, ops)
         return ops.sum(reference * log_ratio, axis=-1)
 
-    def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
+    def divergence_gradients(self, reference: Any, logits: Any, ops: Any) -> Any:
         return self.predict(logits, ops) - reference
 
     def toward(self, predictions: np.ndarray, y: np.ndarray, share: float) -> tuple[Any, Any]:

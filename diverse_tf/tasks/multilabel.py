@@ -104,7 +104,7 @@ class MultiLabel(Task):
         entropy = sum(-p * ops.log(ops.maximum(p, 1e-30)) for p in (reference, 1 - reference))
         return ops.mean(ops.softplus(logits) - reference * logits - entropy, axis=-1)
 
-    def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
+    def divergence_gradients(self, reference: Any, logits: Any, ops: Any) -> Any:
         return (ops.sigmoid(logits) - reference) / self.labels
 
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:

@@ -139,7 +139,7 @@ class Regression(Task):
     def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
         return ops.square(logits[..., 0] - reference) / 4
 
-    def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
+    def divergence_gradients(self, reference: Any, logits: Any, ops: Any) -> Any:
         return (logits - reference[..., None]) / 2
 
     def curvatures(self, predictions: np.ndarray) -> np.ndarray:

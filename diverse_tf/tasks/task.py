@@ -269,7 +269,7 @@ class Task(ABC):
         """Return each row's expected rise in loss, in the units of ε, if the reference is right."""
 
     @abstractmethod
-    def divergence_slopes(self, reference: Any, logits: Any, ops: Any) -> Any:
+    def divergence_gradients(self, reference: Any, logits: Any, ops: Any) -> Any:
         """Return the gradient of `divergences` with respect to each logit."""
 
     def toward(self, predictions: np.ndarray, y: np.ndarray, share: float) -> tuple[Any, Any]:

@@ -89,9 +89,9 @@ def goals(_: str, value: Any) -> list[str]:
 def limits(side: str, value: Any) -> dict[str, float] | None:
     """Return the "max" or "min" limits of a review by figure, or None if there are none."""
     from diverse_tf.runs.limits import limits_in
-    from diverse_tf.runs.named_figures import OfAnyReview
+    from diverse_tf.runs.named_figures import ReviewFigures
 
-    checked = limits_in({side: value}, OfAnyReview())
+    checked = limits_in({side: value}, ReviewFigures())
     return {limit.figure: limit.limit for limit in checked} or None
 
 

@@ -17,8 +17,8 @@ from diverse_tf.ranking.members import is_asked
 from diverse_tf.retraining.budget import Budget
 from diverse_tf.retraining.churn import churn_facts
 from diverse_tf.retraining.own_training import OwnTraining
+from diverse_tf.retraining.recipe_check import RecipeCheck
 from diverse_tf.retraining.runs import IN_FIT_ORDER, Retraining
-from diverse_tf.retraining.vetting import Vetting
 from diverse_tf.runs.folder import abandon
 from diverse_tf.runs.run import Run
 from diverse_tf.search.checkpoint import Checkpoint
@@ -94,7 +94,7 @@ class Retrained(Searched):
 
         try:
             trial = self._budget_from_first_run(trial, progress) if self.is_timed else trial
-            checkpoint, differences = Vetting(trial, make_runs).runs()
+            checkpoint, differences = RecipeCheck(trial, make_runs).runs()
         except DiverseError as error:
             if folder and not (self.retrainer.has_kept_runs() or isinstance(error, FileError)):
                 abandon(folder)

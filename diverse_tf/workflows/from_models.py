@@ -55,7 +55,7 @@ def from_models(
             candidates, table, rule, data.splits["val"], reference, admission.guards
         )
     if test is not None:
-        data.note_doubts()
+        data.note_caveats()
     note_misfits(candidates, data, [candidates.names[best]])  # the rule deals with weaker ones
     rashomon_set = set_of(candidates, table, rule, reference, "test", data.splits["test"].labels)
     if not len(rashomon_set):

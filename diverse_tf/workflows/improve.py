@@ -22,7 +22,7 @@ from diverse_tf.retraining.digests import digests
 from diverse_tf.runs.record import RecordClaim, read_record
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.workflows.forecast import retrained
-from diverse_tf.workflows.improve_ways import Forecasting, way_to
+from diverse_tf.workflows.improve_ways import Forecasting, strategy_for
 from diverse_tf.workflows.measure import measure, versions
 from diverse_tf.workflows.options import ForecastOptions, RecipeOptions
 from diverse_tf.workflows.results.improvement import Improvement, stored_improvement
@@ -76,7 +76,7 @@ def improved_among(
     goal = Goal.of(
         options["goal"], options["previous"], subject.parts, data, subject.groups(), subject.seed
     )
-    strategy = way_to(goal, subject, options, forecast)
+    strategy = strategy_for(goal, subject, options, forecast)
     provenance = _provenance(subject.model, strategy.variants, data, goal, options)
     folder = None if options["out"] is None else checked_path(options["out"])
     with RecordClaim(folder, provenance).held() if folder else nullcontext(False) as finished:

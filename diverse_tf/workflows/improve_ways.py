@@ -16,7 +16,7 @@ from diverse_tf.improving.search import Improving
 from diverse_tf.improving.training import Runs, usual_size
 from diverse_tf.models.fitted.outputs import is_model
 from diverse_tf.models.model import Model
-from diverse_tf.models.peers import Peer, peer_of
+from diverse_tf.models.peers import AdaptedModel, adapt_like
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
 from diverse_tf.models.variants import Variants
 from diverse_tf.models.varied import VariedMembers
@@ -66,7 +66,9 @@ class Way(ABC):
         return Runs(trial, members.given, self.forecast.plan().retraining.how())
 
 
-def way_to(goal: Goal, subject: Subject, options: Mapping[str, Any], forecast: Forecasting) -> Way:
+def strategy_for(
+    goal: Goal, subject: Subject, options: Mapping[str, Any], forecast: Forecasting
+) -> Way:
     """Choose the strategy for `goal`: averaging, distillation or steering."""
     if goal.name == STABILITY:
         return Averaging.of(subject, options, forecast)
@@ -75,10 +77,10 @@ def way_to(goal: Goal, subject: Subject, options: Mapping[str, Any], forecast: F
         return steering
     try:
         previous = _adapt_previous(goal, subject, options)
-        _plan_full_runs(forecast).retrainer.check_teaching()
+        _plan_full_runs(forecast).retrainer.check_distillation()
     except DiverseError as error:
         return steering.in_place_of(error)
-    return Teaching(subject, options, forecast, steering.variants, previous, steering)
+    return Distillation(subject, options, forecast, steering.variants, previous, steering)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,10 +142,10 @@ class Steering(Way):
 
 
 @dataclass(frozen=True, eq=False)
-class Teaching(Way):
+class Distillation(Way):
     """This strategy distils students towards the previous model, and falls back on steering."""
 
-    previous: Peer
+    previous: AdaptedModel
     otherwise: Steering
 
     def offers(self) -> Offers:
@@ -152,12 +154,12 @@ class Teaching(Way):
         except DiverseError as error:  # the model may fail the recipe check
             return self.otherwise.in_place_of(error).offers()
         count = max(self.options["strengths"] // _STRENGTHS_PER_STUDENT, 2)
-        with progress_bar("Teaching", count + 2, self.options["progress"]) as advance:
-            return runs.taught(
+        with progress_bar("Distillation", count + 2, self.options["progress"]) as advance:
+            return runs.distil(
                 self.options["goal"], self.previous, self._merged_model(), count, advance
             )
 
-    def _merged_model(self) -> Peer | None:
+    def _merged_model(self) -> AdaptedModel | None:
         """Return the mean of the new and previous models, if they are of one mergeable kind."""
         model = self.subject.model
         data = self.subject.data()
@@ -168,7 +170,7 @@ class Teaching(Way):
             model.check_merging()
             inputs = data.splits["val"].inputs
             merged = model.merged([model.given, previous_model], inputs)
-            return peer_of(merged, model, data.annotations, inputs)
+            return adapt_like(merged, model, data.annotations, inputs)
         except DiverseError:
             return None
 
@@ -181,7 +183,7 @@ class Averaging(Way):
     def of(cls, subject: Subject, options: Mapping[str, Any], forecast: Forecasting) -> Self:
         retrainer = _plan_full_runs(forecast).retrainer
         if options["distil"]:
-            retrainer.check_teaching()
+            retrainer.check_distillation()
         else:
             retrainer.check_merging()
         return cls(subject, options, forecast, retrainer)
@@ -207,7 +209,7 @@ def _plan_full_runs(forecast: Forecasting) -> Retrained:
     return source
 
 
-def _adapt_previous(goal: Goal, subject: Subject, options: Mapping[str, Any]) -> Peer:
+def _adapt_previous(goal: Goal, subject: Subject, options: Mapping[str, Any]) -> AdaptedModel:
     """Adapt the previous model so that it can predict any rows that the new one takes."""
     if not is_model(options["previous"]):
         raise DiverseError("Training needs the previous model itself, and not its predictions.")
@@ -215,7 +217,7 @@ def _adapt_previous(goal: Goal, subject: Subject, options: Mapping[str, Any]) ->
     refusal = "The previous model does not take the inputs of yours"
     inputs = data.splits["val"].inputs
     try:
-        adapted = peer_of(options["previous"], subject.model, data.annotations, inputs)
+        adapted = adapt_like(options["previous"], subject.model, data.annotations, inputs)
         decisions = data.task.decide(adapted.predict(inputs))
     except DiverseError as error:
         raise DiverseError(f"{refusal}.") from error

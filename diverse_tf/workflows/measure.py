@@ -28,9 +28,9 @@ from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.folder import RunClaim, read_sensitivity
 from diverse_tf.runs.run import FORECAST, Run
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.runs.summary import summary_of
-from diverse_tf.runs.validity import found_in_the_results
+from diverse_tf.runs.validity import caveats_of_test_rows
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.progress import progress_bar
 from diverse_tf.workflows.results.audit import Audit
@@ -110,7 +110,7 @@ def measure(
 
     Call it inside `noting`. `began` is the clock at the start of the user's call.
     """
-    source.data.note_doubts()
+    source.data.note_caveats()
     provenance = provenance_of(source)
     folder = None if out is None else checked_path(out)
     claim = folder and RunClaim(folder, provenance, source.defaults())
@@ -122,10 +122,10 @@ def measure(
             return _load_finished(folder, source)
         findings = find()
         run = _build_run(findings, source, provenance, progress)
-        for new_caveat in found_in_the_results(run, [earlier.code for earlier in noted()]):
+        for new_caveat in caveats_of_test_rows(run, [earlier.code for earlier in noted()]):
             caveat(*new_caveat)
         run.summary["caveats"] = _caveats(run)
-        limit_check = held_to_its_limits(run)
+        limit_check = judge_limits(run)
         run.summary["limits"] = limit_check and limit_check.facts()
         run.summary["verdict"] = verdict(run)
         run.reasons.update(source.reasons(run, findings))

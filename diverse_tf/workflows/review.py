@@ -135,7 +135,7 @@ def _is_in_use(path: Path) -> bool:
 def _with_forecast(findings: Found, forecast: Audit, trial: Trial, folder: Path | None) -> Found:
     """Add the forecast's figures to the search's, and its runs as further candidates."""
     on_val = forecast.on_validation()
-    reference_metrics = trial.judge.yardstick
+    reference_metrics = trial.judge.reference_metrics
     joined = with_retrainings(
         findings.rashomon_set, forecast.rashomon_set, on_val, reference_metrics, folder
     )
@@ -178,7 +178,7 @@ def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audi
         timetable = Timetable(options["minutes"])
     else:
         variants = knobs = subject.knobs(options["sites"], options["seed"])
-        settings = Settings.of(options | {"method": "aimed" if knobs.has_slopes() else "rays"})
+        settings = Settings.of(options | {"method": "aimed" if knobs.has_gradients() else "rays"})
         skip_reasons["aimed"] = settings.method != "aimed" and _NO_GRADIENT
         timetable = Timetable.of(options["minutes"], knobs, data, len(goals_of(data, options)))
     skipped = {step: reason for step, reason in skip_reasons.items() if reason}

@@ -9,7 +9,7 @@ from diverse_tf.data.prepared import Data
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.retrainer import MOST_UNASKED, Retrainer
 from diverse_tf.search.base import Search
-from diverse_tf.search.guide import most_rows, stand_in_for
+from diverse_tf.search.guide import most_rows, surrogate_for
 from diverse_tf.search.steering import effort_for
 from diverse_tf.workflows.forecast import Retrained
 from diverse_tf.workflows.results.explained_rows import seconds_of_reasons
@@ -39,7 +39,7 @@ class Timetable:
         train, val, test = (len(data.splits[name]) for name in ("train", "val", "test"))
         cost = steering_cost = knobs.cost(data.splits["val"].inputs)
         jacobian_seconds = 0.0
-        if surrogate := stand_in_for(knobs, cost):
+        if surrogate := surrogate_for(knobs, cost):
             steering_cost = surrogate.cost(())
             jacobian_rows = min(most_rows(surrogate), train) * surrogate.ways
             jacobian_seconds = _PASSES_PER_GRADIENT * jacobian_rows * cost.seconds

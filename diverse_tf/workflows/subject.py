@@ -35,7 +35,7 @@ class Subject:
         with noting():
             self.parts = Parts.of(given, Roles(**options), unread.read_images)
             self._data, self.model = prepare_parts(unread, self.parts, self.seed)
-            self.model.note_doubts()
+            self.model.note_caveats()
             self.caveats = noted()
 
     def data(self, keeps_train: bool = False) -> Data:

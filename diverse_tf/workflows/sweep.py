@@ -40,7 +40,7 @@ def swept(subject: Subject, options: Mapping[str, Any], began: float) -> pd.Data
     model_provenance = model.provenance(
         subject.knobs(options["sites"], 0), data.splits["val"].inputs
     )
-    data.note_doubts()
+    data.note_caveats()
     data = replace(data, caveats=noted())
     fixed = {
         "sites": options["sites"],

@@ -7,7 +7,7 @@ import click
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.analysis.yardsticks import less_accurate
+from diverse_tf.analysis.reference_metrics import less_accurate
 from experiments import results
 from experiments.benchmarks import command
 from experiments.networks.tables import RECIPE, load_table, train_until_best

@@ -161,7 +161,7 @@ def test_validation_rows_that_lack_a_class_are_refused_unless_that_is_chance(net
 def test_repeated_ids_get_a_caveat(network):
     data = prepared(network, **TABLES | {"test": TEST.replace("00701", "00700")}, **ROLES)
     with pytest.warns(dv.DiverseWarning, match="same id: '00700'"):
-        data.note_doubts()
+        data.note_caveats()
 
 
 def test_spellings_of_one_group_are_one_group(network):

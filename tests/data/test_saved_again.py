@@ -20,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import diverse_tf as dv
 from diverse_tf.data.column_types import ColumnType
+from diverse_tf.data.readers.npz import read_rows
 from diverse_tf.data.readers.reading import Reading
 from diverse_tf.data.readers.table_files import read_table
 from diverse_tf.data.splits import Split
@@ -292,3 +293,9 @@ def test_an_explanation_with_dates_and_gaps_is_json(loaded):
     row = TABLES["test"]["owner"].isna().argmax()
     told = json.loads(json.dumps(loaded.explain(row=row, flip=True).data, allow_nan=False))
     assert str(TABLES["test"]["joined"][row].date()) in json.dumps(told)
+
+
+def test_an_archive_without_rows_under_a_known_key_is_refused(tmp_path):
+    np.savez(tmp_path / "t.npz", rows=np.ones((3, 2)), _meta=np.ones(3))
+    with pytest.raises(dv.DiverseError, match="under the key 'x'"):
+        read_rows(tmp_path / "t.npz")

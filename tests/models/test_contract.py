@@ -177,7 +177,9 @@ def test_the_slopes_of_knobs_are_those_of_their_logits(library):
         logits = ops.convert_to_numpy(knobs.logits(hidden, ops.convert_to_tensor(at)))
         return (logits * weights).sum(axis=(1, 2), dtype=float)
 
-    step = knobs.compiled(lambda own, at: knobs.slopes(own, at, lambda logits: (weights, logits)))
+    step = knobs.compiled(
+        lambda own, at: knobs.logit_gradients(own, at, lambda logits: (weights, logits))
+    )
     slopes, logits = map(ops.convert_to_numpy, step(hidden, ops.convert_to_tensor(modulations)))
     change = (total(modulations + 1e-3 * nudge) - total(modulations - 1e-3 * nudge)) / 2e-3
     np.testing.assert_allclose((slopes * nudge).sum(axis=(1, 2)), change, rtol=0.02, atol=0.01)

@@ -8,10 +8,10 @@ from scipy.special import expit
 from scipy.stats import binomtest
 
 import diverse_tf as dv
-from diverse_tf.analysis import yardsticks
+from diverse_tf.analysis import reference_metrics
 from diverse_tf.analysis.referral import Referrals
 from diverse_tf.report.words.advice import advice
-from diverse_tf.report.words.doubts import all_doubts
+from diverse_tf.report.words.caveats import all_caveats
 from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps
 from diverse_tf.report.words.headlines import headlines
 from diverse_tf.report.words.verdict import verdict
@@ -25,7 +25,7 @@ def advised(run):
 @given(st.integers(0, 300), st.integers(1, 300))
 def test_the_sign_test_is_scipys(first, second):
     expected = binomtest(first, first + second).pvalue
-    assert yardsticks.sign_test(first, second) == pytest.approx(expected)
+    assert reference_metrics.sign_test(first, second) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -87,12 +87,12 @@ def test_a_caveat_that_undoes_the_figures_leads_and_silences_other_advice():
 def test_accuracy_that_does_not_carry_over_is_a_doubt(test, val_rows, is_said):
     figures = {"reference_loss": {"val": 1, "test": 1}, "rows": {"val": val_rows, "test": 2000}}
     run = changed(noisy(), **figures, reference_accuracy={"val": 0.96, "test": test})
-    assert any("96.0% on the validation rows" in doubt for doubt in all_doubts(run)) == is_said
+    assert any("96.0% on the validation rows" in doubt for doubt in all_caveats(run)) == is_said
 
 
 @pytest.mark.parametrize(("share", "is_said"), [(0.53, True), (0.9, False)])
 def test_so_are_members_that_do_not_hold(share, is_said):
-    doubts = all_doubts(changed(noisy(), holding_on_test=share))
+    doubts = all_caveats(changed(noisy(), holding_on_test=share))
     assert any(doubt.startswith("Only 53%") for doubt in doubts) == is_said
 
 
@@ -101,9 +101,9 @@ def test_so_are_members_that_a_paired_test_tells_apart():
     others = [logits + rng.normal(0, blur, 2000) for blur in (0.01, 0.01, 4)]
     assert (
         "1 of the 3 other models are clearly"
-        in all_doubts(compared([logits, *others], labels)._run)[-1]
+        in all_caveats(compared([logits, *others], labels)._run)[-1]
     )
-    assert not any("less accurate" in doubt for doubt in all_doubts(noisy(noise=0.05)._run))
+    assert not any("less accurate" in doubt for doubt in all_caveats(noisy(noise=0.05)._run))
 
 
 def test_referring_contested_rows_is_advised_only_where_it_beats_confidence():
@@ -113,7 +113,7 @@ def test_referring_contested_rows_is_advised_only_where_it_beats_confidence():
     is_known = ((logits > 0) != labels) & (rng.random(2000) < 0.5)
     result = compared([logits, np.where(is_known, -logits, logits), logits], labels)
     ways, unsure = (
-        yardsticks.referral(result.rashomon_set),
+        reference_metrics.referral(result.rashomon_set),
         np.argsort(abs(logits))[: is_known.sum()],
     )
     assert (ways.errors, ways.errors_by_confidence) == (

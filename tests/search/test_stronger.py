@@ -126,7 +126,7 @@ def test_stacked_members_and_their_slopes_match_one_at_a_time(name):
         probs = engine.predict([x[:3]], modulations_of(engine, 0.3 * directions))
         return (np.log(probs[range(3), range(3)].astype(float)) * mix).sum(axis=1)
 
-    values, slopes = gradients.slopes(engine.prefix([x], np.arange(3)), directions, mix)
+    values, slopes = gradients.logit_gradients(engine.prefix([x], np.arange(3)), directions, mix)
     np.testing.assert_allclose(values, margins(directions), atol=1e-4)
     change = (margins(directions + 1e-3 * nudges) - margins(directions - 1e-3 * nudges)) / 2e-3
     np.testing.assert_allclose((slopes * nudges).sum(axis=(1, 2)), change, rtol=0.03, atol=0.01)

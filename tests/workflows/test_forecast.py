@@ -164,7 +164,7 @@ def test_reshuffled_runs_get_their_turn_if_the_model_is_unlike_the_others(
     model, result, monkeypatch
 ):
     verdicts = iter([["it differs"], []])
-    monkeypatch.setattr("diverse_tf.retraining.vetting.unlike", lambda *_: next(verdicts))
+    monkeypatch.setattr("diverse_tf.retraining.recipe_check.unlike", lambda *_: next(verdicts))
     if not result.summary["forecast"]["in_fit_order"]:
         pytest.skip("This Keras draws a new order for each fit")
     again = forecast(model)
@@ -275,7 +275,9 @@ def test_text_inputs_a_custom_layer_and_no_hidden_layer_are_retrained(
     gated = keras.Model(text.input, L.Dense(1, "sigmoid")((gate := Gate())(text.layers[-3].output)))
     gated.compile(keras.optimizers.Adam(0.05), "binary_crossentropy")
     options = {"epochs": 3, "batch_size": 50, "retrainings": 4, "out": tmp_path}
-    monkeypatch.setattr("diverse_tf.retraining.vetting.unlike", lambda *_: ())  # it is untrained
+    monkeypatch.setattr(
+        "diverse_tf.retraining.recipe_check.unlike", lambda *_: ()
+    )  # it is untrained
     result = dv.forecast(gated, **WITH_JOB, **ROLES, **options, classes=["no", "yes"])
     x = {k: WITH_JOB["test"][[k]].to_numpy(object if k == "job" else float) for k in text.input}
     for audit in (result, dv.load(tmp_path), dv.load(tmp_path, model=gated)):

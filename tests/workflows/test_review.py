@@ -269,8 +269,8 @@ def test_its_steps_see_a_reshuffled_data_set_in_one_order():
 def test_a_model_without_a_gradient_gets_rays(lender, network):
     stopped = keras.layers.Lambda(keras.ops.stop_gradient)(lender.layers[1](lender.input))
     model = keras.Model(lender.input, lender.layers[2](stopped))
-    assert FilmKnobs(network).has_slopes()
-    assert not FilmKnobs(dv.modulate(model)._network).has_slopes()
+    assert FilmKnobs(network).has_gradients()
+    assert not FilmKnobs(dv.modulate(model)._network).has_gradients()
     summary = small_review(model, groups=None, features=NUMBERS, **UNCHANGED).summary
     assert summary["method"] == "rays" and summary["members"] == 2
     assert summary["review"]["skipped"].keys() == {"aimed", "forecast", "improve"}

@@ -28,7 +28,7 @@ LOOSE = {"epsilon": 0.05, "guards": None}
 
 @pytest.fixture(autouse=True)
 def short_lessons(monkeypatch):
-    monkeypatch.setattr("diverse_tf.models.keras.training.retrainer._LESSON_STEPS", (300, 300))
+    monkeypatch.setattr("diverse_tf.models.keras.training.retrainer._DISTIL_STEPS", (300, 300))
 
 
 @cache
@@ -99,7 +99,7 @@ def test_negative_flips_are_those_of_the_new_model_and_halve():
         assert flips[when] == pytest.approx(
             np.mean(was_right & ((scores(model) > 0.5) != TEST[1])), abs=1e-3
         )
-    assert better.summary["way"] == "taught" and flips["after"] < flips["before"] / 2
+    assert better.summary["way"] == "distil" and flips["after"] < flips["before"] / 2
 
 
 class Scaled(keras.layers.Layer):
@@ -115,7 +115,7 @@ def test_an_ensemble_runs_a_frozen_front_once_and_leaves_custom_layers_alone():
     front = layers.Dense(8, "relu", trainable=False)
     hidden = [front, Scaled(), layers.BatchNormalization(), layers.Dense(3, "softmax")]
     model = keras.Sequential([keras.Input((12,)), *hidden])
-    before, plain = model.get_weights(), KerasModel(model).seeing(VAL[0], "x").network
+    before, plain = model.get_weights(), KerasModel(model).infer_task(VAL[0], "x").network
     network = Learner.of(model, plain).network(plain)
     runs = network.identity + np.random.default_rng(0).uniform(0, 1, (3, *network.identity.shape))
     runs = runs.astype("float32")
@@ -165,7 +165,7 @@ def test_boosted_trees_learn_from_scores_and_count_class_weights_once():
 
     options = {"goal": "churn", "previous": (old := fitted(500)), "retrainings": 4, "strengths": 6}
     better = dv.improve(fitted(600), *SPLITS, **options, **LOOSE)
-    assert better.summary["way"] == "taught" and line(better, "churn")["change_high"] < 0
+    assert better.summary["way"] == "distil" and line(better, "churn")["change_high"] < 0
     assert_reported(better, better.model.predict(TEST[0]))
     assert scores(better.model).mean() == pytest.approx(scores(old).mean(), abs=0.02)
 

@@ -75,8 +75,10 @@ def read_rows(path: Path) -> Any:
             raise DiverseError(f"{path} cannot be read as an array ({brief(error)}).") from error
     with _opened(path) as archive:
         keys = archive.files
-        only_key = ".+" if len(keys) == 1 else ""
-        for form in ("(?:x_test|test_x|test_images)", "(?:x|images)", only_key):
+        forms = ["(?:x_test|test_x|test_images)", "(?:x|images)"]
+        if len(keys) == 1:
+            forms.append(".+")
+        for form in forms:
             matches = (re.fullmatch(form + _INPUT, key, flags=re.IGNORECASE) for key in keys)
             key_by_input = {match["input"]: match.string for match in matches if match}
             if key_by_input:

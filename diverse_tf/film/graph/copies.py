@@ -81,7 +81,7 @@ def _carry_over(op: Any, copy: Any) -> None:
 
 
 @contextmanager
-def leaving_no_trace() -> Iterator[None]:
+def preserving_random_state() -> Iterator[None]:
     """Restore Python's global random state on exit, since Keras seeds each new layer from it."""
     state = random.getstate()
     try:

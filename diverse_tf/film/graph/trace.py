@@ -9,7 +9,12 @@ from keras import layers, ops, tree
 from scipy import sparse
 
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.film.graph.copies import call_copy, copy_config, is_linear_layer, leaving_no_trace
+from diverse_tf.film.graph.copies import (
+    call_copy,
+    copy_config,
+    is_linear_layer,
+    preserving_random_state,
+)
 from diverse_tf.film.graph.steps import Graph, Step, Value, unique_name
 
 
@@ -25,7 +30,7 @@ def trace(model: Any, example: Any = None) -> Graph:
         )
     if not model.built or not all(layer.built or not layer.weights for layer in model.layers):
         raise DiverseError(f"Model {model.name!r} has no weights yet. Train or load it first.")
-    with leaving_no_trace():
+    with preserving_random_state():
         view = _declared_view(model) or _called_view(model, _symbolic_inputs(model, example))
         return _Tracer().flatten(view, model.name)
 

@@ -134,7 +134,7 @@ class Core(ABC):
         return self.model.predict(x)
 
     @property
-    def watches_rows(self) -> bool:
+    def stops_early(self) -> bool:
         """Whether the model stopped early on validation rows that were passed to its `fit`."""
         return False
 

@@ -105,14 +105,16 @@ class TermKnobs(Knobs):
     def logits(self, hidden: Hidden, modulations: np.ndarray) -> np.ndarray:
         return self._link.logits(self._raw_scores(hidden, self._changes(modulations)))
 
-    def slopes(self, hidden: Hidden, modulations: np.ndarray, weigh: Weigh) -> tuple[Any, Any]:
+    def logit_gradients(
+        self, hidden: Hidden, modulations: np.ndarray, weigh: Weigh
+    ) -> tuple[Any, Any]:
         raws = self._raw_scores(hidden, self._changes(modulations))
         logits = self._link.logits(raws)
         weights, auxiliary = weigh(logits)
         raw_weights = self._link.back(raws, logits, np.broadcast_to(weights, logits.shape))
         per_core = zip(self._terms, hidden.reaches, raw_weights, strict=True)
         gradients = [
-            terms.slopes(reach, core_weights, hidden.shared)
+            terms.logit_gradients(reach, core_weights, hidden.shared)
             for terms, reach, core_weights in per_core
         ]
         return np.concatenate(gradients, axis=1)[:, None], auxiliary

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
 from diverse_tf.data.prepared import Data
-from diverse_tf.data.row_views import disposable
+from diverse_tf.data.row_views import defensive_copy
 from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.estimators.copying import has_spent_folds, unfitted_copy
@@ -17,9 +17,9 @@ from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.fitted.outputs import is_keras, is_torch
-from diverse_tf.models.peers import peer_of
+from diverse_tf.models.peers import adapt_like
 from diverse_tf.models.refitting import Refitting
-from diverse_tf.models.retrainer import WAY_OUT, Lesson, Training
+from diverse_tf.models.retrainer import WAY_OUT, SoftTargets, Training
 
 _SEED_SETTINGS = ("random_state", "seed", "random_seed")
 _CLASS_WEIGHT_SETTINGS = (
@@ -91,7 +91,7 @@ class Cloning(Refitting):
             )
         if core := core_of(last):
             core.check_recipe()
-        stops_early = bool(core and core.watches_rows)
+        stops_early = bool(core and core.stops_early)
         if stops_early and (
             data.splits["val"].origin or not all(is_a(layer, "Pipeline") for layer in wrappers)
         ):
@@ -112,7 +112,7 @@ class Cloning(Refitting):
         """Resample unless told not to: many learners are deterministic, yet not stable."""
         return options["resample"] is not False
 
-    def check_teaching(self) -> None:
+    def check_distillation(self) -> None:
         model = self.model.given
         *wrappers, last = layers_of(model)
         if not core_of(last) or not all(is_a(wrapper, "Pipeline") for wrapper in wrappers):
@@ -128,10 +128,10 @@ class Cloning(Refitting):
         if any(hasattr(step, "fit_resample") for wrapper in wrappers for _, step in wrapper.steps):
             raise DiverseError("A pipeline that resamples its rows cannot learn from scores.")
 
-    def practice_rows(self) -> int:
+    def distillation_rows(self) -> int:
         return min(_PRACTICE * len(self.splits["train"]), _MOST_PRACTICE)
 
-    def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
+    def distil(self, lessons: Sequence[SoftTargets], seed: int) -> Iterator[np.ndarray]:
         model: Any = self.model
         for inputs, scores, _, number in lessons:
             # In all they weigh as much as the training rows, so that a penalty means what it did.
@@ -146,7 +146,7 @@ class Cloning(Refitting):
             student = fit_student(
                 rows, self._early_stopping_rows, self._seed(number, Training(seed))
             )
-            self._peers[number] = peer_of(student, model, self.notes, self.val)
+            self._peers[number] = adapt_like(student, model, self.notes, self.val)
             yield np.array([[number]])
 
 
@@ -159,8 +159,8 @@ class _Refit:
 
     def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
         # Its steps may work in place, and the next refit reads these rows again.
-        rows = Fitting(*map(disposable, train.whole))
-        val = val and Fitting(*map(disposable, val))
+        rows = Fitting(*map(defensive_copy, train.whole))
+        val = val and Fitting(*map(defensive_copy, val))
         core = core_of(self.model)
         if core and (core.is_native or is_a(self.model, "CatBoost")):
             return core.refitted(self.model, rows, val, seed)

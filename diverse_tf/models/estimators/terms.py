@@ -39,7 +39,7 @@ class Terms:
         shifts = self._jacobian(reach, len(changes)) @ changes.ravel()
         return reach.raw.reshape(shape) + shifts.reshape(shape)
 
-    def slopes(self, reach: Reach, weights: np.ndarray, shared: bool) -> np.ndarray:
+    def logit_gradients(self, reach: Reach, weights: np.ndarray, shared: bool) -> np.ndarray:
         """Return the gradient in θ of the weighted sum of the `raw` scores."""
         weights = weights.astype(np.float32)
         members = len(weights)

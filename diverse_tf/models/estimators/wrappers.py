@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from diverse_tf.data.row_views import disposable
+from diverse_tf.data.row_views import defensive_copy
 from diverse_tf.errors import DiverseError, brief
 
 
@@ -16,7 +16,7 @@ class Inner(NamedTuple):
 
     def fed(self, x: Any) -> Any:
         """Return the rows as the model gets them. The steps get a copy, which they may change."""
-        x = disposable(x) if self.steps else x
+        x = defensive_copy(x) if self.steps else x
         for step in self.steps:
             try:
                 x = step.transform(x)

@@ -89,7 +89,7 @@ class FittedModel(Model):
     def check_training(self, train: Split) -> None:
         """Refuse a model whose scores need more than its rows."""
 
-    def seeing(self, x: Any, name: str) -> Self:
+    def infer_task(self, x: Any, name: str) -> Self:
         return self.settle({"test": x}, {"test": None}, None).model
 
     def inputs_of(self, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
@@ -114,7 +114,7 @@ class FittedModel(Model):
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
         return replace(self, given=plain, pool=replace(self.pool, models={_NAME: scoring(plain)}))
 
-    def note_doubts(self) -> None:
+    def note_caveats(self) -> None:
         if isinstance(self.pool.models[_NAME], ByMargins):
             caveat(
                 "only_margins",

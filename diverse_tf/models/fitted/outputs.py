@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from diverse_tf.data.row_views import dense, disposable
+from diverse_tf.data.row_views import defensive_copy, dense
 from diverse_tf.data.splits import arrays_of, like
 from diverse_tf.errors import DiverseError, brief, caveat, listing
 from diverse_tf.models.estimators.libraries import core_of, objective_of
@@ -58,7 +58,7 @@ def classes_of(model: Any) -> Any:
     return declared if declared is not None and len(declared) else None
 
 
-def places_among(labels: Any, classes: pd.Index) -> np.ndarray:
+def class_positions(labels: Any, classes: pd.Index) -> np.ndarray:
     """Return the position of each label in `classes`, or -1.
 
     A model that only numbers its classes has them in that same order.
@@ -111,7 +111,7 @@ def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
 
 def _protected_rows(model: Any, x: Any) -> Any:
     """Return a copy of the rows, unless the model is all a library's code that only reads them."""
-    return x if is_keras(model) or core_of(model) else disposable(x)
+    return x if is_keras(model) or core_of(model) else defensive_copy(x)
 
 
 def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np.ndarray | None:
@@ -127,7 +127,7 @@ def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np
     if output.ndim > 1 or (output.dtype.kind == "f" and (output % 1).any()):
         return None  # its `predict` gives scores too
     if (declared := classes_of(model)) is not None and not pd.Index(declared).equals(classes):
-        return places_among(declared, classes)[_indices(name, output, pd.Index(declared))]
+        return class_positions(declared, classes)[_indices(name, output, pd.Index(declared))]
     return _indices(name, output, classes)
 
 
@@ -160,7 +160,7 @@ def _row_count(x: Any) -> int | None:
 
 
 def _indices(name: Any, decisions: np.ndarray, classes: pd.Index) -> np.ndarray:
-    if ((positions := places_among(decisions, classes)) < 0).any():
+    if ((positions := class_positions(decisions, classes)) < 0).any():
         raise DiverseError(f"Model {name!r} gives a class other than {listing(classes)}.")
     return positions
 
@@ -217,7 +217,7 @@ def converted(
     if form == ONE_VS_REST:
         output = output / output.sum(axis=1, keepdims=True)
     probs = np.zeros((len(output), len(classes)))
-    positions = places_among(getattr(model, "classes_", classes), classes)
+    positions = class_positions(getattr(model, "classes_", classes), classes)
     probs[:, positions] = softmax(output.astype(float), axis=1) if form == "logits" else output
     return probs
 

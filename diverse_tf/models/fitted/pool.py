@@ -52,7 +52,7 @@ class Pool:
     loss: str | None = None
 
     @classmethod
-    def seeing(
+    def infer_task(
         cls, models: dict[Any, Any], samples: Samples, y: Any, task: str, loss: str | None = None
     ) -> "Pool":
         """Build a pool, inferring once from `samples` what each output means. `y` may be None."""

@@ -107,7 +107,7 @@ class FittedReader:
             for name, model in self.models.items()
         }
         y, names = self._labels(y, classes, samples)
-        pool = Pool.seeing(self.models, samples, y[first], self.task, self.loss)
+        pool = Pool.infer_task(self.models, samples, y[first], self.task, self.loss)
         pool = replace(pool, feeds=self.own_feeds)
         narrowed = self._narrowed(x)
 

@@ -10,7 +10,7 @@ from keras import tree
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.export import folded_model
-from diverse_tf.film.graph.copies import leaving_no_trace
+from diverse_tf.film.graph.copies import preserving_random_state
 from diverse_tf.film.graph.steps import Step, Value, unique_name
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.training.optimizer import unwrapped
@@ -88,7 +88,7 @@ def _with_copied_layer(step: Step, layer_copies: dict[int, Any], run_number: int
     """Return `step` with a copy of its layer, since the user's layer must keep its weights."""
     layer = step.op
     if id(layer) not in layer_copies:
-        with leaving_no_trace():
+        with preserving_random_state():
             config = layer.get_config() | {"name": f"{layer.name}_of_run_{run_number}"}
             layer_copies[id(layer)] = type(layer).from_config(config)
     return replace(step, op=layer_copies[id(layer)])

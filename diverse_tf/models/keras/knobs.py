@@ -51,7 +51,7 @@ class FilmKnobs(Engine, SitedKnobs):
         logits = Fused(self.network, precision=self._precision).logits(hidden, modulations)
         return ops.reshape(logits, (modulations.shape[0], -1, self.task.width))
 
-    def slopes(self, hidden: Any, modulations: Any, weigh: Weigh) -> tuple[Any, Any]:
+    def logit_gradients(self, hidden: Any, modulations: Any, weigh: Weigh) -> tuple[Any, Any]:
         def weighted_sum(modulations: Any) -> tuple[Any, Any]:
             logits = self.logits(hidden, modulations)
             weights, auxiliary = weigh(ops.stop_gradient(logits))
@@ -88,7 +88,7 @@ class FilmKnobs(Engine, SitedKnobs):
         knobs._precision = precision
         return knobs
 
-    def has_slopes(self) -> bool:
+    def has_gradients(self) -> bool:
         """Return whether the network has a nonzero gradient on the probe rows."""
         network = self.network
         hidden = network.prefix(to_tensors(network.graph, network.probe))

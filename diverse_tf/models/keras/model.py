@@ -69,7 +69,7 @@ class KerasModel(Model):
     def takes(cls, given: Any) -> bool:
         return isinstance(given, keras.Model | ModulatedModel)
 
-    def seeing(self, x: Any, name: str) -> Self:
+    def infer_task(self, x: Any, name: str) -> Self:
         head_options = options_of(HeadOptions, self.asked)
         if self._wrapped and head_options != HeadOptions():
             raise DiverseError(_IS_WRAPPED)
@@ -99,7 +99,7 @@ class KerasModel(Model):
         options = asdict(head_options) | {
             "output_kind": default_kind if requested_kind == "auto" else requested_kind
         }
-        twin = type(self)(plain, options).seeing(self.x_of(inputs), "the validation rows")
+        twin = type(self)(plain, options).infer_task(self.x_of(inputs), "the validation rows")
         if twin.task.shape != task.shape:
             raise DiverseError(f"It has {twin.task.width} outputs, and your model {task.width}.")
         return replace(twin, task=task)
@@ -167,7 +167,7 @@ class KerasModel(Model):
             return None
         return ["trainable" if self.given.trainable_weights else "all"]
 
-    def note_doubts(self) -> None:
+    def note_caveats(self) -> None:
         note_untrained(self.network.graph)
         if self._wrapped:
             for earlier_caveat in self.given._caveats:

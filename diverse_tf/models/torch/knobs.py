@@ -101,7 +101,9 @@ class ModuleKnobs(SitedKnobs):
         with torch.no_grad():
             return hidden[0].logits(hidden[1], self._tensor(modulations)).cpu().numpy()
 
-    def slopes(self, hidden: Any, modulations: np.ndarray, weigh: Weigh) -> tuple[Any, Any]:
+    def logit_gradients(
+        self, hidden: Any, modulations: np.ndarray, weigh: Weigh
+    ) -> tuple[Any, Any]:
         with torch.enable_grad():
             modulation_tensor = self._tensor(modulations).requires_grad_()
             logits = hidden[0].logits(hidden[1], modulation_tensor)
@@ -116,11 +118,13 @@ class ModuleKnobs(SitedKnobs):
             ) from error
         return gradients.cpu().numpy(), extra
 
-    def has_slopes(self) -> bool:
+    def has_gradients(self) -> bool:
         knobs = self._unshortened or self
         hidden = knobs.prefix(self.network.probe, np.arange(2))
         try:
-            gradients, _ = knobs.slopes(hidden, self.identity[None], lambda logits: (logits, 0))
+            gradients, _ = knobs.logit_gradients(
+                hidden, self.identity[None], lambda logits: (logits, 0)
+            )
             return bool(gradients.any())
         except DiverseError:
             return False

@@ -48,7 +48,7 @@ class TorchModel(Model):
     def takes(cls, given: Any) -> bool:
         return isinstance(given, nn.Module)
 
-    def seeing(self, x: Any, name: str) -> Self:
+    def infer_task(self, x: Any, name: str) -> Self:
         network = self.network or self._network_for(x, name)
         head = network.head(self.asked)
         return replace(self, network=network, head=head, task=head.as_a_task())

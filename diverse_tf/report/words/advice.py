@@ -7,18 +7,18 @@ import pandas as pd
 
 from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
-from diverse_tf.analysis.yardsticks import is_majority_better, referral
+from diverse_tf.analysis.reference_metrics import is_majority_better, referral
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.groups import clearest_group, least_selected
 from diverse_tf.report.words.improvement import figure_name
 from diverse_tf.report.words.rule import reference_name
-from diverse_tf.report.words.verdict import is_undone
+from diverse_tf.report.words.verdict import is_invalidated
 from diverse_tf.runs.limits import FAILED, MET
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import Held, held_to_its_limits
+from diverse_tf.runs.stated_limits import Held, judge_limits
 
 _MAX_REFERRED_SHARE = 0.5
 _NEW_FOLDER = ", into a new folder"
@@ -43,7 +43,7 @@ def advice(run: Run) -> list[Advice]:
 
     That is the step that addresses an unmet limit, or else the most serious one.
     """
-    if is_undone(run):
+    if is_invalidated(run):
         step = "Mend that," if run.summary["review"] else "Resolve the caveats"
         return [
             Advice(step, f"and run this again{_NEW_FOLDER}. Until then, decide nothing.", "caveats")
@@ -61,7 +61,7 @@ def advice(run: Run) -> list[Advice]:
             Advice("Run it again with other settings.", run.summary["message"]),
             *_better_models(run),
         ]
-    held = held_to_its_limits(run)
+    held = judge_limits(run)
     return _with_limits(run, held, steps) if held else steps
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from diverse_tf.report import cases
-from diverse_tf.report.words.forecast import what_changes
+from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.headlines import other_model
 from diverse_tf.report.words.reasons import chance_text, for_the_person, score_text
 from diverse_tf.report.words.rule import allowance, quantity, reference_name
@@ -46,7 +46,7 @@ def explanation_words(run: Run, data: Mapping[str, Any]) -> list[str]:
 def decision_words(run: Run, data: Mapping[str, Any]) -> str:
     """Say what the reference and the other models decide for a row, and what may change."""
     others = _members(run, data) if run.other_version is None else _new_version(run, data)
-    return " ".join([_decision(run, data), *others, *_forecast(what_changes(run), data)])
+    return " ".join([_decision(run, data), *others, *_forecast(forecast_cause(run), data)])
 
 
 def _new_version(run: Run, data: Mapping[str, Any]) -> list[str]:

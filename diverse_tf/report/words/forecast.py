@@ -18,7 +18,7 @@ def is_another_training(run: Run) -> bool:
     return bool(run.retrained and run.retrained.summary["forecast"].get("unlike"))
 
 
-def what_changes(run: Run) -> str:
+def forecast_cause(run: Run) -> str:
     """Name the event whose effect a forecast measures: retraining, or a switch of training."""
     return _SWITCHING if is_another_training(run) else "the next retraining"
 

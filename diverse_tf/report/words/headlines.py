@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from diverse_tf.analysis.yardsticks import Estimate, largest_change, own_error
-from diverse_tf.report.words.forecast import what_changes
+from diverse_tf.analysis.reference_metrics import Estimate, largest_change, reference_error
+from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.runs.sources import source_of
@@ -117,11 +117,11 @@ def _of_the_list(run: Run) -> list[Headline]:
     meaning = (
         f"About {share.value * selection['selected']:,.0f} of the {selection['selected']:,} rows."
     )
-    return [Headline(f"Of the list, replaced by {what_changes(run)}", share, meaning)]
+    return [Headline(f"Of the list, replaced by {forecast_cause(run)}", share, meaning)]
 
 
 def _retraining(run: Run) -> Headline:
-    title = f"Changed by {what_changes(run)}"
+    title = f"Changed by {forecast_cause(run)}"
     decides = run.rashomon_set.task.decides
     if (estimate := estimate_of(run, "expected_churn" if decides else "expected_change")) is None:
         why = "A forecast measures it, by training the model again."
@@ -143,7 +143,7 @@ def _reference_error(run: Run) -> Headline:
     reference = reference_name(run.summary)
     decides = run.rashomon_set.task.decides
     title = f"For scale: the {'errors' if decides else 'error'} of {reference}"
-    if (error := own_error(run.rashomon_set)) is None:
+    if (error := reference_error(run.rashomon_set)) is None:
         return Headline(title, None, "The test rows have no labels.")
     if not decides:
         return Headline(title, error, "How far a prediction is from the label, on average.")

@@ -8,11 +8,11 @@ import numpy as np
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import listing
-from diverse_tf.report.words.forecast import what_changes
+from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.rule import quantity
 from diverse_tf.runs.default_limits import Judgement
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Line
-from diverse_tf.runs.named_figures import OfAnyReview
+from diverse_tf.runs.named_figures import ReviewFigures
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.readings import LEAST_SHARE, is_large
 from diverse_tf.runs.run import Run
@@ -150,7 +150,7 @@ def check_line(line: Judgement) -> Line:
 def _formatter_for(figure: str) -> Callable[[float], str]:
     if figure.startswith("ratio."):
         return "{:.2f}".format
-    return "{:.1%}".format if OfAnyReview().is_share(figure) else quantity
+    return "{:.1%}".format if ReviewFigures().is_share(figure) else quantity
 
 
 def _figure_title(run: Run, figure: str) -> str:
@@ -161,11 +161,11 @@ def _figure_title(run: Run, figure: str) -> str:
         return _ratio_title(run)
     is_top_k = run.rashomon_set.task.top_share is not None
     names = {
-        "expected_churn": f"Decisions that {what_changes(run)} changes",
-        "expected_change": f"How far {what_changes(run)} moves a prediction",
-        "withdrawn": f"Selected rows that {what_changes(run)} replaces"
+        "expected_churn": f"Decisions that {forecast_cause(run)} changes",
+        "expected_change": f"How far {forecast_cause(run)} moves a prediction",
+        "withdrawn": f"Selected rows that {forecast_cause(run)} replaces"
         if is_top_k
-        else f"Of the rarer decision, the share that {what_changes(run)} takes back",
+        else f"Of the rarer decision, the share that {forecast_cause(run)} takes back",
         "discrepancy": "The most that one equally good model changes",
         "ambiguity": "Decisions that some equally good model changes",
         "reference_accuracy.test": "Accuracy",

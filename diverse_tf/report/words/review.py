@@ -1,14 +1,14 @@
 """Write a review as text: the page's first screen, the groups, and the better models."""
 
 from diverse_tf.report.words.advice import advice
-from diverse_tf.report.words.doubts import all_doubts
+from diverse_tf.report.words.caveats import all_caveats
 from diverse_tf.report.words.findings import data_choices
 from diverse_tf.report.words.groups import describe_each_grouping
 from diverse_tf.report.words.limits import limit_lines, small_groups
 from diverse_tf.report.words.verdict import has_no_verdict
 from diverse_tf.runs.limits import MET
 from diverse_tf.runs.run import Run, other_members
-from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.stated_limits import judge_limits
 
 
 def review_findings(run: Run) -> list[str]:
@@ -22,7 +22,7 @@ def review_findings(run: Run) -> list[str]:
         *([" ".join(groups)] if groups else []),
         *(record.summary["message"] for record in run.records.values()),
         *data_choices(run),
-        *(f"Caveat: {caveat}" for caveat in all_doubts(run)),
+        *(f"Caveat: {caveat}" for caveat in all_caveats(run)),
         *(f"Skipped {step}: {reason}" for step, reason in run.skipped.items()),
         *_next_steps(run),
     ]
@@ -30,7 +30,7 @@ def review_findings(run: Run) -> list[str]:
 
 def unmet_limits(run: Run) -> list[str]:
     """Return an item for each limit that is not met, and name the groups that the limits excuse."""
-    held = held_to_its_limits(run)
+    held = judge_limits(run)
     items = []
     for line in limit_lines(run, held) if held else ():
         if line.status != MET:

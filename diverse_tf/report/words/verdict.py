@@ -2,17 +2,22 @@
 
 from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
-from diverse_tf.analysis.yardsticks import Estimate, largest_change, own_error, sign_test
+from diverse_tf.analysis.reference_metrics import (
+    Estimate,
+    largest_change,
+    reference_error,
+    sign_test,
+)
 from diverse_tf.data.tables import records
 from diverse_tf.report.words.comparison import failed_rule
-from diverse_tf.report.words.forecast import is_another_training, what_changes, withdrawn_rows
+from diverse_tf.report.words.forecast import forecast_cause, is_another_training, withdrawn_rows
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.limits import outcome, unchecked
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import Held, held_to_its_limits
+from diverse_tf.runs.stated_limits import Held, judge_limits
 from diverse_tf.runs.validity import invalidating_caveats
 
 _ANOTHER_KIND_OF_MODEL = (
@@ -26,7 +31,7 @@ NO_VERDICT = "This review gives no verdict on the model."
 
 def verdict(run: Run) -> str:
     """Return the run's result in a few sentences."""
-    held = held_to_its_limits(run)
+    held = judge_limits(run)
     return " ".join([*opening(run, held), finding(run)])
 
 
@@ -34,7 +39,7 @@ def opening(run: Run, held: Held | None) -> list[str]:
     """Return what a review says first: whether its limits are met, and what they leave out."""
     if not run.summary["review"]:
         return []
-    if is_undone(run):
+    if is_invalidated(run):
         return [NO_VERDICT]
     return [*([outcome(held)] if held else []), *unchecked(run, held)]
 
@@ -47,19 +52,19 @@ def finding(run: Run) -> str:
     if has_no_verdict(run):
         return " ".join(caveat["message"] for caveat in invalidating_caveats(run))
     warnings = [_ANOTHER_KIND_OF_MODEL] if is_another_training(run) else []
-    if is_undone(run):
+    if is_invalidated(run):
         warnings.append("Resolve the caveats before you rely on these figures.")
     return " ".join(warnings + _sentences(run))
 
 
-def is_undone(run: Run) -> bool:
+def is_invalidated(run: Run) -> bool:
     """Return whether a caveat invalidates the run's figures."""
     return bool(invalidating_caveats(run))
 
 
 def has_no_verdict(run: Run) -> bool:
     """Return whether the run is a review that a caveat invalidates."""
-    return bool(run.summary["review"]) and is_undone(run)
+    return bool(run.summary["review"]) and is_invalidated(run)
 
 
 def _sentences(run: Run) -> list[str]:
@@ -152,7 +157,7 @@ def _of_a_quantity(run: Run) -> list[str]:
 
 def _of_retraining(run: Run) -> list[str]:
     """Say what one retraining changes. Under top k, the list comes first."""
-    cause = what_changes(run).capitalize() if is_another_training(run) else "Retraining"
+    cause = forecast_cause(run).capitalize() if is_another_training(run) else "Retraining"
     if change := estimate_of(run, "expected_change"):
         return [
             f"{cause} will move a prediction by about {quantity(change.value)} on average"
@@ -226,7 +231,7 @@ def direction(run: Run) -> str:
 
 def _beside_errors(run: Run, figure: Estimate) -> str:
     """Compare a figure with the reference's error: more or less only if the intervals are apart."""
-    if (error := own_error(run.rashomon_set)) is None:
+    if (error := reference_error(run.rashomon_set)) is None:
         return ""
     if figure.low > error.high:
         side = "more"

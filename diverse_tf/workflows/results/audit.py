@@ -23,7 +23,7 @@ from diverse_tf.workflows.results import saving
 from diverse_tf.workflows.results.check import Check, held_to_limits
 from diverse_tf.workflows.results.explained_rows import explained_rows
 from diverse_tf.workflows.results.explainer import Explainer
-from diverse_tf.workflows.results.explanation import Explanation, explained, explained_anew
+from diverse_tf.workflows.results.explanation import Explanation, explain_new_case, explained
 from diverse_tf.workflows.results.flips import Flips, flip_in_run
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.results.score import scored
@@ -172,7 +172,7 @@ class Audit:
         """
         if case is None:
             return explained(self._explainer, id, row, flip, changeable)
-        return explained_anew(self._explainer, self._opened(), case, id, row, changeable)
+        return explain_new_case(self._explainer, self._opened(), case, id, row, changeable)
 
     def explain_all(
         self,

@@ -15,9 +15,9 @@ from diverse_tf.improving.record import Record
 from diverse_tf.report.words.limits import check_line
 from diverse_tf.runs.baseline import comparability, setting_names
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Line, limits_in
-from diverse_tf.runs.named_figures import BY_GROUP, OfABetterModel, OfARun
+from diverse_tf.runs.named_figures import BY_GROUP, RecordFigures, RunFigures
 from diverse_tf.runs.run import Run
-from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.runs.validity import FAILING, validity
 
 _MARKS = {MET: "ok  ", FAILED: "FAIL", UNDECIDED: "UNDECIDED"}
@@ -74,21 +74,21 @@ def held_to_limits(
 ) -> Check:
     """Check a run against the `bounds` under "max" and "min", or else against its own limits."""
     codes = [allow] if isinstance(allow, str) else allow
-    figures = OfARun(run) if isinstance(run, Run) else OfABetterModel(run)
+    figures = RunFigures(run) if isinstance(run, Run) else RecordFigures(run)
     compared = [run, baseline] if isinstance(run, Run) and baseline else []
     known = [*FAILING, *setting_names(*compared)]
     allowed = [check_choice("caveat or setting that fails a check,", code, known) for code in codes]
     limits = limits_in(bounds, figures)
     lines = [*validity(run, allowed, "the audit" if isinstance(run, Run) else "the search")]
     if not limits:
-        if isinstance(run, Run) and not baseline and (held := held_to_its_limits(run, allowed)):
+        if isinstance(run, Run) and not baseline and (held := judge_limits(run, allowed)):
             return Check((*lines, *map(check_line, held.lines)))
         raise DiverseError(f"Give a limit or more, such as --max {_example(run)} (max=).")
     if isinstance(run, Run) and baseline:
         by_group = any(limit.figure.startswith(BY_GROUP) for limit in limits)
         lines += validity(baseline, allowed, "the baseline")
         lines.append(comparability(run, baseline, by_group, allowed))
-    lines += [limit.held(figures, OfARun(baseline) if baseline else None) for limit in limits]
+    lines += [limit.held(figures, RunFigures(baseline) if baseline else None) for limit in limits]
     return Check(tuple(lines))
 
 

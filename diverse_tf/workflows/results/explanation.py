@@ -84,7 +84,7 @@ def explained(
     return Explanation(run, data)
 
 
-def explained_anew(
+def explain_new_case(
     explainer: Explainer, all_members: Members, case: Any, row_id: Any, row: Any, changeable: Any
 ) -> Explanation:
     """Explain a row that the run never saw. If `case` has several, `row_id` or `row` picks one."""

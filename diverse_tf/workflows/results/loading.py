@@ -12,7 +12,7 @@ from diverse_tf.report.words.verdict import verdict
 from diverse_tf.runs.folder import PROVENANCE, has_variants, read_run, read_sensitivity
 from diverse_tf.runs.record import RECORD, read_record
 from diverse_tf.runs.run import Run
-from diverse_tf.runs.stated_limits import held_to_its_limits
+from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.runs.sweep_folder import IDENTITY, read_sweep
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.improvement import Improvement, stored_improvement
@@ -60,7 +60,7 @@ def opened_run(folder: Path) -> Run:
         run.summary["verdict"] = verdict(run)
     saved = run.summary["limits"]
     if saved and "status" not in saved["lines"][0]:  # format 3 judged by the values alone
-        held = held_to_its_limits(run)
+        held = judge_limits(run)
         if held and held.passed != saved["passed"]:
             as_saved = saved | {"verdict": run.summary["verdict"]}
             run.summary["limits"] = held.facts() | {"as_saved": as_saved}

@@ -28,7 +28,7 @@ def branches():
 def test_slopes_give_the_effects_that_passes_of_the_network_do(branches, monkeypatch):
     knobs = FilmKnobs(dv.modulate(branches[0])._network)
     fast = delta_tvd(knobs, [X])
-    monkeypatch.setattr(FilmKnobs, "has_slopes", lambda _: False)
+    monkeypatch.setattr(FilmKnobs, "has_gradients", lambda _: False)
     np.testing.assert_allclose(fast, delta_tvd(knobs, [X]), atol=0.03 * fast.max())
 
 

@@ -119,7 +119,7 @@ def test_a_checkpoint_changes_no_gradient_and_works_again_afterwards(use_reentra
         torch.manual_seed(0)
         knobs = knobs_of(build(use_reentrant))
         hidden = knobs.prefix([numbers(TEST).numpy()], np.arange(9))
-        return knobs.slopes(hidden, knobs.identity[None], lambda logits: (logits, None))[0]
+        return knobs.logit_gradients(hidden, knobs.identity[None], lambda logits: (logits, None))[0]
 
     before = dict(vars(checkpoint))
     assert gradients(Plain).all()
@@ -171,7 +171,7 @@ def test_every_row_is_checked_and_not_only_the_first_few():
     module = nn.Sequential(nn.Linear(3, 1), nn.Softplus())
     module[0].weight.data.fill_(0.01)
     module[0].bias.data.zero_()
-    model = adapted(module, {}).seeing(x, "x")
+    model = adapted(module, {}).infer_task(x, "x")
     assert model.predict([x]).max() < 1
     with pytest.raises(dv.DiverseError, match="began as probabilities, but they range from"):
         model.predict([1000 * x])

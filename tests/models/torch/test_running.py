@@ -23,7 +23,7 @@ SPLITS = [loans.arrays(name) for name in ("train", "val", "test")]
 
 def knobs_of(module, sites=None, x=X):
     with noting():
-        return adapted(module, {}).seeing(x, "x").knobs(KnobOptions(sites, latent_dim=2))
+        return adapted(module, {}).infer_task(x, "x").knobs(KnobOptions(sites, latent_dim=2))
 
 
 def modulations(knobs, count=3):

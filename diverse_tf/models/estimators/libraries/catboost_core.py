@@ -136,7 +136,7 @@ class CatBoost(Core):
         return {name: columns for name, columns in self._special_features.items() if columns}
 
     @property
-    def watches_rows(self) -> bool:
+    def stops_early(self) -> bool:
         effective = self.model.get_all_params()
         return bool(effective.get("use_best_model") or "od_type" in effective)
 

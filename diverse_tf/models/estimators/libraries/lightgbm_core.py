@@ -175,7 +175,7 @@ class LightGbm(Core):
         return {"categorical_feature": positions} if positions else {}
 
     @property
-    def watches_rows(self) -> bool:
+    def stops_early(self) -> bool:
         return self.booster.best_iteration > 0 or self._patience is not None
 
     def check_recipe(self) -> None:

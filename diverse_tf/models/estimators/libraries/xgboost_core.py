@@ -171,7 +171,7 @@ class XgBoost(Core):
         return self.booster.predict(self._dmatrix(x))
 
     @property
-    def watches_rows(self) -> bool:
+    def stops_early(self) -> bool:
         return self.booster.attr("best_iteration") is not None
 
     def check_recipe(self) -> None:
@@ -219,7 +219,7 @@ class XgBoost(Core):
     @property
     def _rounds(self) -> int:
         """The number of rounds that predict. Only an estimator stops at the best one."""
-        if self.watches_rows and not self.is_native:
+        if self.stops_early and not self.is_native:
             return self.booster.best_iteration + 1
         return self.booster.num_boosted_rounds()
 

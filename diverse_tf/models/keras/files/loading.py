@@ -13,7 +13,7 @@ import keras
 from diverse_tf.data.internals import layers_in
 from diverse_tf.data.readers.npz import UNREADABLE
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.film.graph.copies import is_keras, leaving_no_trace
+from diverse_tf.film.graph.copies import is_keras, preserving_random_state
 from diverse_tf.models.keras.files.lost_names import explain_lost_name, lost_in, lost_while_loading
 from diverse_tf.models.keras.files.saved_config import SavedConfig
 
@@ -59,7 +59,7 @@ def load_model(
         compile=compiled,
         safe_mode=safe_mode,
     )
-    with leaving_no_trace(), tempfile.TemporaryDirectory() as folder:
+    with preserving_random_state(), tempfile.TemporaryDirectory() as folder:
         try:
             try:
                 model = load(path)

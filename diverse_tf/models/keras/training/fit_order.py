@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from diverse_tf.data.internals import another_global_seed
-from diverse_tf.film.graph.copies import leaving_no_trace
+from diverse_tf.film.graph.copies import preserving_random_state
 
 _MOST_INDICES = 2**26
 
@@ -22,7 +22,7 @@ def fit_orders(rows: int, epochs: int) -> np.ndarray | None:
     Return None if each `fit` draws its own order, or if the orders are too large to hold.
     """
     random_state = np.random.get_state()  # noqa: NPY002 (some versions shuffle with it)
-    with leaving_no_trace():
+    with preserving_random_state():
         orders = _observed_orders(rows, 2)
         with another_global_seed():  # some versions keep an order only as long as the seed
             reseeded = _observed_orders(rows, 1)

@@ -11,7 +11,7 @@ from keras import tree
 
 from diverse_tf.data.internals import initialiser_of
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.film.graph.copies import leaving_no_trace
+from diverse_tf.film.graph.copies import preserving_random_state
 from diverse_tf.film.graph.steps import Graph, Step, Value
 from diverse_tf.models.retrainer import WAY_OUT
 
@@ -38,7 +38,7 @@ def drawn(initialiser: Any, weight: keras.Variable, rng: np.random.Generator) ->
     """
     seed = int(rng.integers(2**31 - 1))
     config = initialiser.get_config() if isinstance(initialiser, keras.Initializer) else {}
-    with leaving_no_trace():
+    with preserving_random_state():
         random.seed(seed)  # for a function that makes an initialiser of its own
         if config.get("seed", 0) is None:
             initialiser = type(initialiser).from_config(config | {"seed": seed})
@@ -54,7 +54,11 @@ def _initialisers_of_rebuilt_layer(step: Step) -> list[Any]:
     )
     try:
         # In this scope a variable is not initialised until its end.
-        with leaving_no_trace(), keras.StatelessScope(), warnings.catch_warnings(action="ignore"):
+        with (
+            preserving_random_state(),
+            keras.StatelessScope(),
+            warnings.catch_warnings(action="ignore"),
+        ):
             rebuilt = type(layer).from_config(layer.get_config())
             rebuilt(*args, **kwargs)
             shapes_and_initialisers = [

@@ -18,7 +18,7 @@ from keras import ops
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.film.graph.copies import leaving_no_trace
+from diverse_tf.film.graph.copies import preserving_random_state
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
@@ -33,10 +33,10 @@ from diverse_tf.models.keras.training.learner import Learner
 from diverse_tf.models.keras.training.network import joined, parted
 from diverse_tf.models.keras.training.optimizer import Optimizer
 from diverse_tf.models.keras.training.pretrained import starting_weights
-from diverse_tf.models.keras.training.pupil import BATCH_SIZE, Pupil, passes
 from diverse_tf.models.keras.training.recipe import Recipe, compiled_as
+from diverse_tf.models.keras.training.student import BATCH_SIZE, Student, passes
 from diverse_tf.models.keras.training.trainer import Pass, State, Stopping, Trainer
-from diverse_tf.models.retrainer import WAY_OUT, Lesson, Retrainer, Training
+from diverse_tf.models.retrainer import WAY_OUT, Retrainer, SoftTargets, Training
 from diverse_tf.models.rows import Columns, Rows
 
 MAX_WEIGHT_BYTES = 2**32
@@ -44,7 +44,7 @@ MAX_ROW_BYTES = 2**33
 
 _DISTIL_RUNS = 2  # a distillation takes as long as so many runs
 _DISTIL_SECONDS = 0.25  # but at least so long
-_LESSON_STEPS = (200, 20_000)  # and its steps stay within these bounds
+_DISTIL_STEPS = (200, 20_000)  # and its steps stay within these bounds
 _PASSES_PER_ROW = 4  # how often a distillation sees each row
 
 
@@ -183,17 +183,17 @@ class KerasRetrainer(Engine, Retrainer):
         rest = self._cost.seconds
         return (front + runs * rest) / (front + rest)
 
-    def check_teaching(self) -> None:
+    def check_distillation(self) -> None:
         if self.network.head.kind == "sigmoids":
             raise DiverseError("Several sigmoids for one class cannot learn from scores.")
         self._copy  # noqa: B018 (it refuses a model that cannot be copied)
 
-    def practice_rows(self) -> int:
+    def distillation_rows(self) -> int:
         most = MAX_ROW_BYTES // (16 * self._cost.hidden)
         return min(self._distil_steps * BATCH_SIZE // _PASSES_PER_ROW, most)
 
-    def taught(self, lessons: Sequence[Lesson], seed: int) -> Iterator[np.ndarray]:
-        student = Pupil.like(self.learner, self.network.head)
+    def distil(self, lessons: Sequence[SoftTargets], seed: int) -> Iterator[np.ndarray]:
+        student = Student.like(self.learner, self.network.head)
         first = lessons[0]
         rows = self.load(first.inputs, None, "train")
         rows = replace(rows, labels=student.targets(first.scores))
@@ -201,7 +201,7 @@ class KerasRetrainer(Engine, Retrainer):
         trainer.compile(self._compilers)
         fresh = trainer.start(np.random.default_rng(seed))
 
-        def distil(lesson: Lesson) -> np.ndarray:
+        def distil(lesson: SoftTargets) -> np.ndarray:
             other_rows = None
             if lesson.inputs is not first.inputs:
                 other_rows = self.load(lesson.inputs, None, "train")
@@ -213,7 +213,7 @@ class KerasRetrainer(Engine, Retrainer):
             yield from pool.map(distil, lessons)
 
     def as_trained(self, modulation: np.ndarray) -> keras.Model:
-        with leaving_no_trace():
+        with preserving_random_state():
             model = self._copy()
             values = parted(modulation, self.learner.changing)
         for index, array in zip(self._changing_indices, values, strict=True):
@@ -237,7 +237,7 @@ class KerasRetrainer(Engine, Retrainer):
     @cached_property
     def _copy(self) -> Callable[[], keras.Model]:
         try:
-            with leaving_no_trace():
+            with preserving_random_state():
                 copy = packed(self.learner.model)
                 copy()  # fail here if it cannot be loaded
         except Exception as error:
@@ -248,7 +248,7 @@ class KerasRetrainer(Engine, Retrainer):
     def _distil_steps(self) -> int:
         step = step_seconds(self._cost, self.identity.size, BATCH_SIZE, self._compilers[0] == "xla")
         seconds = max(_DISTIL_RUNS * self.run_seconds(), _DISTIL_SECONDS)
-        return int(np.clip(seconds / step, *_LESSON_STEPS))
+        return int(np.clip(seconds / step, *_DISTIL_STEPS))
 
     def _optimizer(self) -> Optimizer:
         learner = self.learner

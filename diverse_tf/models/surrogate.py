@@ -1,4 +1,4 @@
-"""`StandIn` is a linear surrogate of any `Knobs`, from each row's logits and Jacobian in θ.
+"""`LinearSurrogate` is a linear surrogate of any `Knobs`, from each row's logits and Jacobian in θ.
 
 Those are taken once. The surrogate only guides a search: whatever is admitted or reported comes
 from the real model.
@@ -28,12 +28,12 @@ class Lines(NamedTuple):
     Attributes:
         logits: the logits at θ = 0, (rows, width).
         moving: the indices of the logits that move, (rows, ways).
-        slopes: the gradients of those logits, (rows, ways, knobs).
+        logit_gradients: the gradients of those logits, (rows, ways, knobs).
     """
 
     logits: np.ndarray
     moving: np.ndarray
-    slopes: np.ndarray
+    logit_gradients: np.ndarray
 
 
 class _Chosen(NamedTuple):
@@ -44,7 +44,7 @@ class _Chosen(NamedTuple):
     shared: bool = False
 
 
-class StandIn(Knobs):
+class LinearSurrogate(Knobs):
     """Approximates the `real` knobs with logits that are linear in θ.
 
     Of a wide output, only the `ways` logits that are nearest to changing a row's decision move.
@@ -80,7 +80,7 @@ class StandIn(Knobs):
         is_zero = boundaries.target < self._zeros
         moving, base = (np.where(is_zero, *pair).T for pair in (boundaries[:2], boundaries[1::-1]))
         logits = np.empty((count, self.task.width), np.float32)
-        slopes = np.empty((count, self.ways, self.identity.size), np.float32)
+        logit_gradients = np.empty((count, self.ways, self.identity.size), np.float32)
         batch_size = min(self._together, count)
         for start in range(0, count, batch_size):
             batch = np.minimum(np.arange(start, start + batch_size), count - 1)
@@ -93,8 +93,10 @@ class StandIn(Knobs):
                 arguments = points, (1.0 * up - down)[:, self._zeros :]
                 tensors = (ops.convert_to_tensor(array.astype(np.float32)) for array in arguments)
                 gradients, logits[batch] = map(ops.convert_to_numpy, self._slopes(hidden, *tensors))
-                slopes[batch, way] = np.nan_to_num(gradients.reshape(batch_size, -1), copy=False)
-        lines = Lines(logits, moving - self._zeros, slopes)
+                logit_gradients[batch, way] = np.nan_to_num(
+                    gradients.reshape(batch_size, -1), copy=False
+                )
+        lines = Lines(logits, moving - self._zeros, logit_gradients)
         if around is None:
             return lines
         logits_at_zero = self.logits(_Chosen(lines, np.arange(count)), 2 * self.identity - around)
@@ -114,13 +116,15 @@ class StandIn(Knobs):
         lines = hidden.lines
         members, rows = _member_rows(hidden, len(modulations))
         theta = (modulations - self.identity).reshape(len(modulations), -1).astype(np.float32)
-        shifts = theta @ lines.slopes.reshape(-1, theta.shape[1]).T
+        shifts = theta @ lines.logit_gradients.reshape(-1, theta.shape[1]).T
         logits = lines.logits[rows]
         moved = members[..., None], np.arange(rows.shape[1])[:, None], lines.moving[rows]
         logits[moved] += shifts.reshape(len(theta), -1, self.ways)[members, rows]
         return logits
 
-    def slopes(self, hidden: _Chosen, modulations: np.ndarray, weigh: Weigh) -> tuple[Any, Any]:
+    def logit_gradients(
+        self, hidden: _Chosen, modulations: np.ndarray, weigh: Weigh
+    ) -> tuple[Any, Any]:
         lines = hidden.lines
         members, rows = _member_rows(hidden, len(modulations))
         logits = self.logits(hidden, modulations)
@@ -133,8 +137,8 @@ class StandIn(Knobs):
             cells.ravel(), moving_weights.ravel(), len(modulations) * lines.moving.size
         )
         by_line = totals.reshape(len(modulations), -1).astype(np.float32)
-        slopes = by_line @ lines.slopes.reshape(lines.moving.size, -1)
-        return slopes.reshape(modulations.shape), extra
+        logit_gradients = by_line @ lines.logit_gradients.reshape(lines.moving.size, -1)
+        return logit_gradients.reshape(modulations.shape), extra
 
     def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
         all_rows = _Chosen(Lines(*inputs), np.arange(len(inputs[0])), shared=True)
@@ -161,7 +165,9 @@ class StandIn(Knobs):
         return self.real.parts
 
     def _logits_and_slopes(self, hidden: Any, modulations: Any, mix: Any) -> tuple[Any, Any]:
-        return self.real.slopes(hidden, modulations, lambda logits: (mix[:, None], logits[:, 0]))
+        return self.real.logit_gradients(
+            hidden, modulations, lambda logits: (mix[:, None], logits[:, 0])
+        )
 
 
 def _member_rows(hidden: _Chosen, count: int) -> tuple[np.ndarray, np.ndarray]:

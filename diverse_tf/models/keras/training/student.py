@@ -22,7 +22,7 @@ _USUAL_RATE = 1e-3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Pupil(Learner):
+class Student(Learner):
     """Trains the user's network as a student, on soft targets.
 
     Scores have no noise, and the training that made them was regularised already. So the student
@@ -32,7 +32,7 @@ class Pupil(Learner):
     head: Head
 
     @classmethod
-    def like(cls, learner: Learner, head: Head) -> "Pupil":
+    def like(cls, learner: Learner, head: Head) -> "Student":
         """Return a student with the network and variables of `learner`."""
         inherited = {field.name: getattr(learner, field.name) for field in fields(Learner)}
         return cls(**inherited, head=head)

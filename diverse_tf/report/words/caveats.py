@@ -3,7 +3,7 @@
 import math
 
 from diverse_tf.analysis.differences import Z
-from diverse_tf.analysis.yardsticks import less_accurate
+from diverse_tf.analysis.reference_metrics import less_accurate
 from diverse_tf.report.words.rule import loss_name, quantity, reference_name
 from diverse_tf.runs.run import Run, other_members
 
@@ -12,7 +12,7 @@ _MAX_LOSS_RATIO = 1.5
 _MIN_SHARE_HOLDING = 0.8
 
 
-def all_doubts(run: Run) -> list[str]:
+def all_caveats(run: Run) -> list[str]:
     """Return the run's stored caveats, then those that follow from its figures."""
     stored = [caveat["message"] for caveat in run.summary["caveats"]]
     return [

@@ -60,7 +60,7 @@ def wrong_rows(rashomon_set: RashomonSet) -> np.ndarray | None:
     return differing(rashomon_set.reference_decisions, rashomon_set.truth)
 
 
-def own_error(rashomon_set: RashomonSet) -> Estimate | None:
+def reference_error(rashomon_set: RashomonSet) -> Estimate | None:
     """Return the reference's share of wrong rows or, without decisions, its mean absolute error."""
     if rashomon_set.labels is None:
         return None

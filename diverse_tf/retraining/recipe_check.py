@@ -29,7 +29,7 @@ Make = Callable[[Trial, bool], Checkpoint]
 
 
 @dataclass(frozen=True)
-class Vetting:
+class RecipeCheck:
     """The recipe check makes a forecast's runs, and says how the model differs from them."""
 
     trial: Trial
@@ -87,7 +87,7 @@ class Vetting:
             return self._with(replace(retraining, reshuffles=True), checkpoint)._compared(is_kept)
         return checkpoint, differences
 
-    def _with(self, retraining: Retraining, so_far: Checkpoint) -> "Vetting":
+    def _with(self, retraining: Retraining, so_far: Checkpoint) -> "RecipeCheck":
         settings = replace(self.trial.settings, search=retraining)
         start = replace(so_far, columns={})
         return replace(self, trial=replace(self.trial, settings=settings, start=start))

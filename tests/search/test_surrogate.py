@@ -1,4 +1,4 @@
-"""The linear stand-in, and the searches that it guides."""
+"""The linear surrogate, and the searches that it guides."""
 
 import keras
 import numpy as np
@@ -8,7 +8,7 @@ from keras import layers, ops
 import diverse_tf as dv
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.knobs import FilmKnobs
-from diverse_tf.models.stand_in import StandIn
+from diverse_tf.models.surrogate import LinearSurrogate
 from diverse_tf.search import guide
 from diverse_tf.search.edge import modulations_of
 from diverse_tf.search.fisher import pace, steering_samples, whitening
@@ -32,20 +32,20 @@ def standing_in(monkeypatch):
     """For any network, and on a sample of the training rows. It lists the rows of each call."""
     monkeypatch.setattr(guide, "LEAST_SAVING", 0)
     monkeypatch.setattr(guide, "_ROWS", (300, 300))
-    lines, taken = StandIn.lines, []
-    monkeypatch.setattr(StandIn, "lines", lambda *a: taken.append(len(a[2])) or lines(*a))
+    lines, taken = LinearSurrogate.lines, []
+    monkeypatch.setattr(LinearSurrogate, "lines", lambda *a: taken.append(len(a[2])) or lines(*a))
     return taken
 
 
 @pytest.mark.parametrize("head", [(1, "sigmoid"), (4, "softmax"), (3, "sigmoid"), (1, None)])
 def test_near_the_model_it_has_the_real_predictions_and_slopes(head):
     real, rng = knobs_with(*head), np.random.default_rng(1)
-    stand_in = StandIn(real, 8)
-    lines = stand_in.lines(rows := real.load([X], None, "x"), np.arange(len(X)))
+    surrogate = LinearSurrogate(real, 8)
+    lines = surrogate.lines(rows := real.load([X], None, "x"), np.arange(len(X)))
     near = modulations_of(real, rng.normal(0, 3e-3, (3, *real.identity.shape)))
     moved = real.predict([X], near)
     assert (
-        np.abs(stand_in.predict(lines, near) - moved).max()
+        np.abs(surrogate.predict(lines, near) - moved).max()
         < 0.03 * np.abs(moved - rows.reference).max()
     )
 
@@ -53,19 +53,23 @@ def test_near_the_model_it_has_the_real_predictions_and_slopes(head):
     weights = rng.normal(size=(2, 3, real.task.width)).astype("float32")
     if real.task.kind == "classification":  # only differences between its logits count
         weights -= weights.mean(axis=2, keepdims=True)
-    ours, _ = stand_in.slopes(stand_in.prefix(lines, chosen), at_rest, lambda z: (weights, z))
+    ours, _ = surrogate.logit_gradients(
+        surrogate.prefix(lines, chosen), at_rest, lambda z: (weights, z)
+    )
     given = real.prefix([X], chosen), ops.convert_to_tensor(at_rest)
-    np.testing.assert_allclose(ours, real.slopes(*given, lambda z: (weights, z))[0], atol=1e-5)
+    np.testing.assert_allclose(
+        ours, real.logit_gradients(*given, lambda z: (weights, z))[0], atol=1e-5
+    )
 
 
 def test_new_slopes_make_a_row_exact_far_from_the_model_and_a_wide_output_moves_its_rivals():
     real = knobs_with(14, "softmax")
-    stand_in, rows = StandIn(real, 8), real.load([X], None, "x")
+    surrogate, rows = LinearSurrogate(real, 8), real.load([X], None, "x")
     far = modulations_of(real, np.random.default_rng(2).normal(0, 0.5, (3, *real.identity.shape)))
-    lines = stand_in.lines(rows, np.arange(3), far)
+    lines = surrogate.lines(rows, np.arange(3), far)
     own = np.arange(3), np.arange(3)
     np.testing.assert_allclose(
-        stand_in.predict(lines, far)[own], real.predict([X[:3]], far)[own], atol=1e-5
+        surrogate.predict(lines, far)[own], real.predict([X[:3]], far)[own], atol=1e-5
     )
     assert lines.moving.tolist() == np.argsort(-rows.reference[:3])[:, 1:10].tolist()
 
@@ -79,14 +83,14 @@ def test_the_drawn_rows_stand_for_all_of_them():
     assert np.mean(totals) == pytest.approx(values.sum(), rel=0.01)
 
 
-def test_only_a_row_that_costs_far_more_than_its_slopes_gets_a_stand_in(mlp):
+def test_only_a_row_that_costs_far_more_than_its_gradients_gets_a_surrogate(mlp):
     images = np.zeros((2, 12, 12, 1), "float32")
     convolutions = [layers.Conv2D(4, 3, activation="relu") for _ in range(2)]
     head = [layers.Flatten(), layers.Dense(1, "sigmoid")]
     cnn = keras.Sequential([keras.Input(images.shape[1:]), *convolutions, *head])
     for model, x, expected in ((cnn, images, True), (mlp, VAL[0], False)):
         knobs = FilmKnobs(dv.modulate(model)._network)
-        assert bool(guide.stand_in_for(knobs, knobs.cost([x]))) == expected
+        assert bool(guide.surrogate_for(knobs, knobs.cost([x]))) == expected
 
 
 def test_its_members_are_measured_on_the_real_network(mlp, standing_in, result):
