@@ -1,5 +1,6 @@
 import json
 
+import keras
 import pytest
 
 from tests.released import verbs
@@ -11,6 +12,8 @@ PINNED = json.loads(verbs.RECORD.read_bytes())
 @pytest.mark.usefixtures("undrawn")
 @pytest.mark.parametrize("name", PINNED)
 def test_a_seed_gives_the_pinned_figures(name):
+    if name.startswith("keras") and keras.backend.backend() != "tensorflow":
+        pytest.skip("Another backend trains the network to other weights")
     measured = verbs.figures(*name.split())
     assert measured.keys() == PINNED[name].keys()
     for figure, pinned in PINNED[name].items():
