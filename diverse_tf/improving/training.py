@@ -164,6 +164,11 @@ class Runs:
         return {"retrainings": len(self.modulations), "resample": self.how.resample}
 
     def _offering(self, way: str, students: np.ndarray, columns: dict[str, Any]) -> Offers:
+        """Return distilled models as the candidates from which `improve` chooses one.
+
+        `way` names the strategy that made them, and `columns` go into the table of candidates.
+        """
+
         def export(candidate: int) -> Any:
             return self._retrainer.as_trained(students[candidate])
 

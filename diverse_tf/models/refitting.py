@@ -162,7 +162,10 @@ class Refitting(Refits, Retrainer):
             raise DiverseError(f"{error}\n{WAY_OUT}") from error
 
     def _keep(self, job: Job, fitted: Any, seconds: float, train: Rows, how: Training) -> None:
-        """Check and measure a finished run, and save it if there is a folder."""
+        """Check and measure a finished run, and save it if there is a folder.
+
+        Its record's "budget" is how many such runs fit into `seconds`, for `timed_runs`.
+        """
         if self.is_the_users and len(self._peers) <= 2:
             self._check_untouched()
         number = job.number

@@ -1,6 +1,4 @@
-"""Compute the channel capacity (Eq.
-
-A.5) of many rows at once, to a certified gap.
+"""Compute the channel capacity (Eq. A.5) of many rows at once, to a certified gap.
 
 For any weights w over the members, with q = sum_j w_j p_j,
 

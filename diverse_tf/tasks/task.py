@@ -273,9 +273,10 @@ class Task(ABC):
         """Return the gradient of `divergences` with respect to each logit."""
 
     def toward(self, predictions: np.ndarray, y: np.ndarray, share: float) -> tuple[Any, Any]:
-        """Move the predictions `share` of the way to the labels, for a task where that helps.
+        """Blend the predictions with the labels, as the target that a search stays close to.
 
-        Return the moved predictions, and the `divergences` of the original ones from them.
+        The labels get the weight `share`. Only classification blends; the other tasks keep their
+        predictions. Return the targets, and the `divergences` of the original ones from them.
         """
         return predictions, np.zeros(len(y))
 

@@ -1,4 +1,7 @@
-"""This module budgets a review's minutes, by arithmetic and not a clock, so a seed repeats."""
+"""Share out a review's minutes by arithmetic and not by a clock, so that a seed repeats.
+
+Only the default number of refits goes by the clock: see `Refitting.timed_runs`.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self

@@ -188,6 +188,10 @@ class ModuleKnobs(SitedKnobs):
         return {"projections": self.projections, "modulations": as_float32}
 
     def _plan(self, inputs: Sequence[np.ndarray]) -> Plan:
+        """Return the fastest checked way to run the members on rows of this shape.
+
+        A plan may cache the output of the "front": the first layers, which no knob affects.
+        """
         if (shapes := _shapes(inputs)) not in self._plans:
             self._plans[shapes] = plan_for(
                 self.network, self.head, self.sites, inputs, self._skips_front

@@ -68,6 +68,11 @@ def has_no_verdict(run: Run) -> bool:
 
 
 def _sentences(run: Run) -> list[str]:
+    """Return the finding of a comparison, a forecast, a review or an audit.
+
+    Only a run that is itself a forecast has `summary["forecast"]`. A review that has a forecast
+    among its steps has that as `retrained`, and equally good models besides.
+    """
     if run.summary["changes"]:
         return _of_two_versions(run)
     if run.summary["forecast"]:
