@@ -306,7 +306,11 @@ def _schema_of_texts(
 def _schema_of_large_numbers(
     feeds: Sequence[Feed], tables: Mapping[str, Table]
 ) -> dict[str, ColumnType]:
-    """Return the types of a network's columns that a file might write with thousands separators."""
+    """Return types for the large columns of the feeds that take only numbers, as a network's do.
+
+    A type records its column's typical size, by which a later file's 38.057 is known for 38057
+    with a thousands separator, and refused.
+    """
     names = [name for feed in feeds if not feed.is_text for name in feed.columns]
     if not names:
         return {}

@@ -221,10 +221,11 @@ class FlipSearch:
             self._verify(rows)
 
     def _aims(self, rows: np.ndarray) -> Aims:
-        """Return the aims under which each member flips its own one of `rows`.
+        """Return a function that gives each step its `Aim`: the row that each member is to flip.
 
-        A linear surrogate takes the row's gradients anew as its member moves, since that row must
-        flip.
+        The steps run on `steering.guide`, which is the model or its linear surrogate. A surrogate
+        is exact only near where it was made, so every few steps it is made again for those rows,
+        at the members' current modulations.
         """
         steering = self.steering
         boundaries = self.boundaries.at(self.aimed_boundary[rows], rows)

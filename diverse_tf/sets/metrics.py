@@ -31,10 +31,7 @@ __all__ = [
 
 
 def rashomon_ratio(losses: ArrayLike, reference_loss: float, epsilon: float) -> float:
-    """Return the share of candidates with a loss at most `epsilon` above the reference's (Eq.
-
-    A.1).
-    """
+    """Return the share of candidates within `epsilon` of the reference's loss (Eq. A.1)."""
     losses = np.asarray(losses, dtype=float)
     if losses.ndim != 1 or not losses.size:
         raise DiverseError(f"losses must hold one loss per candidate; its shape is {losses.shape}.")
@@ -43,9 +40,7 @@ def rashomon_ratio(losses: ArrayLike, reference_loss: float, epsilon: float) -> 
 
 
 def ambiguity(probs: ArrayLike, reference: ArrayLike, *, threshold: float | None = None) -> float:
-    """Return the share of rows that some member decides differently from the reference (Eq.
-
-    A.2).
+    """Return the share of rows that some member decides otherwise than the reference (Eq. A.2).
 
     `reference` is its probabilities, (rows, classes), or its decisions, (rows,).
     """
@@ -70,9 +65,9 @@ def viable_prediction_range(probs: ArrayLike, labels: ArrayLike) -> np.ndarray:
 
 
 def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
-    """Return each row's Rashomon capacity in bits (Eq.
+    """Return each row's Rashomon capacity in bits (Eq. A.5), as (rows,).
 
-    A.5), as (rows,). It is proved to be at most `gap` too low.
+    It is proved to be at most `gap` too low.
 
     >>> rashomon_capacity([[[1.0, 0.0]], [[0.0, 1.0]]])
     array([1.])

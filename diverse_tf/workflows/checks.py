@@ -41,7 +41,7 @@ def jobs(name: str, value: Any) -> int:
 
 
 def refit(name: str, value: Any) -> Any:
-    """Refuse anything but a function of (train, val, seed), such as a class or a model."""
+    """Accept only a function of (train, val, seed). A class or a model is refused."""
     try:
         inspect.signature(value).bind("train", "val", "seed")
         if not (inspect.isclass(value) or hasattr(value, "predict")):
