@@ -158,11 +158,24 @@ def test_the_objects_of_pandas_come_back_from_a_runs_file(tmp_path):
     assert dtype == table["code"].dtype
 
 
-def test_an_estimator_around_a_trained_network_is_not_refitted_from_its_weights():
-    tables = ZOO["in place"].tables
-    around = FunctionTransformer(lambda x, network: x, kw_args={"network": None})
-    around.get_params = lambda deep=True: {"module": torch.nn.Linear(2, 2)}
-    model = make_pipeline(around, LogisticRegression())
-    model.fit(tables["train"].drop(columns="yes"), tables["train"]["yes"])
+class Around(LogisticRegression):
+    """It takes a network as a setting, as skorch's estimators may."""
+
+    def __init__(self, module=None):
+        super().__init__()
+        self.module = module
+
+
+class Embedder(FunctionTransformer):
+    def __init__(self, module=None):
+        super().__init__()
+        self.module = module
+
+
+def test_a_trained_network_as_a_setting_is_refused_unless_it_only_makes_features():
+    tables, network = ZOO["in place"].tables, torch.nn.Linear(2, 2)
+    rows = tables["train"].drop(columns="yes"), tables["train"]["yes"]
     with pytest.raises(dv.DiverseError, match="trained already"):
-        dv.forecast(model, **tables, target="yes")
+        dv.forecast(Around(network).fit(*rows), **tables, target="yes")
+    model = make_pipeline(Embedder(network), LogisticRegression()).fit(*rows)
+    assert len(dv.forecast(model, **tables, target="yes", retrainings=4).rashomon_set) == 4
