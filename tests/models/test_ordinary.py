@@ -172,10 +172,10 @@ class Embedder(FunctionTransformer):
         self.module = module
 
 
-def test_a_trained_network_as_a_setting_is_refused_unless_it_only_makes_features():
+def test_a_trained_network_as_a_setting_is_refused_but_not_its_class_or_an_embedder():
     tables, network = ZOO["in place"].tables, torch.nn.Linear(2, 2)
     rows = tables["train"].drop(columns="yes"), tables["train"]["yes"]
     with pytest.raises(dv.DiverseError, match="trained already"):
         dv.forecast(Around(network).fit(*rows), **tables, target="yes")
-    model = make_pipeline(Embedder(network), LogisticRegression()).fit(*rows)
+    model = make_pipeline(Embedder(network), Around(torch.nn.Linear)).fit(*rows)
     assert len(dv.forecast(model, **tables, target="yes", retrainings=4).rashomon_set) == 4

@@ -82,7 +82,8 @@ class Cloning(Refitting):
                 "Its folds were a generator, which its own fit has used up. Fit it with a "
                 f"splitter as cv instead. {WAY_OUT}"
             )
-        if any(is_torch(setting) or is_keras(setting) for setting in params_of(last).values()):
+        instances = [value for value in params_of(last).values() if not isinstance(value, type)]
+        if any(is_torch(instance) or is_keras(instance) for instance in instances):
             raise DiverseError(
                 "One of its settings is a network that is trained already, so a clone would go on "
                 f"from those weights. Give it the network's class instead. {WAY_OUT}"
