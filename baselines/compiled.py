@@ -81,7 +81,7 @@ class CompiledRecipe:
                 for seed, (weights, epochs) in zip(seeds, pool.map(self.train, seeds), strict=True):
                     flat = joined([weights[id(own)] for own in last.learner.changing])[None]
                     scores = engine.score(last.val, flat)
-                    ((_, probs),) = engine.probabilities(rows, flat)
+                    [on_test] = engine.evaluate(rows, flat)
                     seconds = -began + (began := time.perf_counter())
                     yield {
                         "seed": seed,
@@ -90,7 +90,7 @@ class CompiledRecipe:
                         **{f"epochs_{number}": count for number, count in enumerate(epochs, 1)},
                         "setup_seconds": self.setup_seconds,
                         "seconds": seconds,
-                        "test": probs[0],
+                        "test": on_test.predictions,
                     }
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)

@@ -31,7 +31,7 @@ def pytest_collection_finish():
 @pytest.fixture
 def undrawn(monkeypatch):
     """For tests that look at no plot. Drawing takes longer than a small audit."""
-    monkeypatch.setattr("diverse_tf.report.page.curves", lambda *_: "")
+    monkeypatch.setattr("diverse_tf.report.sections.method.curves", lambda *_: "")
     monkeypatch.setattr("diverse_tf.report.ranking_figures.audit_ranking", lambda _: None)
     monkeypatch.setattr("diverse_tf.report.figures.save_figure", lambda *_: None)
 

@@ -40,7 +40,8 @@ def run_examples(page, names, section=None):
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("diverse_tf.search.cma_es._EVALUATIONS_PER_DIMENSION", 3)
-    monkeypatch.setattr("diverse_tf.models.retrainer.Retrainer.most_runs", 4)
+    monkeypatch.setattr("diverse_tf.steps.forecast.MOST_UNASKED", 4)
+    monkeypatch.setattr("diverse_tf.steps.refit_search.MOST_UNASKED", 4)
 
 
 def test_the_pages_on_tables(undrawn):
@@ -68,14 +69,13 @@ def test_the_pages_on_tables(undrawn):
 @pytest.mark.usefixtures("undrawn")
 def test_the_readme_and_the_page_on_reviews(monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
-    monkeypatch.setattr("diverse_tf.workflows.review_time.MOST_UNASKED", 4)
     monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
     (lender := loans.compiled_lender()).save("model.keras")
     tables = {name: table.drop(columns="region") for name, table in loans.TABLES.items()}
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
     own = {"model": lender, "build_and_fit": forest, **tables}
-    monkeypatch.setattr("diverse_tf.models.refitting.Refitting.seconds", 0)
+    monkeypatch.setattr("diverse_tf.models.refitting.Refitting.default_seconds", 0)
     result = run_examples("README.md", own)["result"]
     assert (len(result.features), len(result.steps)) == (3, 4) and Path("review.html").exists()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("tracked").resolve().as_uri())
@@ -127,7 +127,6 @@ def test_the_pages_for_researchers(lender, monkeypatch):
 @pytest.mark.usefixtures("undrawn")
 def test_the_page_on_pytorch(monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
-    monkeypatch.setattr("diverse_tf.workflows.review_time.MOST_UNASKED", 4)
     monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
     for name, table in loans.TABLES.items():
         table.drop(columns="region").to_csv(f"{name}.csv", index=False)

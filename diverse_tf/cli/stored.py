@@ -136,7 +136,7 @@ def score(
     from diverse_tf.data.readers.npz import read_rows
     from diverse_tf.data.readers.table_files import TableFile
     from diverse_tf.data.tables import write_table
-    from diverse_tf.workflows.progress import progress_bar
+    from diverse_tf.steps.progress import progress_bar
 
     data = data.resolve() if data.is_dir() else data  # so that "." has a name
     saved = table_file_for(data, "scores", saved, overwrite)

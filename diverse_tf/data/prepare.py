@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -40,7 +40,8 @@ class Settled(Generic[Ready]):
 
     `prefers` says whether it fits the labels better on the first of two versions of some rows.
     `inputs_of` makes a split's inputs of another x, and leaves out its `unread` columns.
-    A model that `names_its_classes` cannot have them in another order.
+    A model that `names_its_classes` cannot have them in another order. `predictions` are the
+    model's own, on any split that it had to predict on the way.
     """
 
     model: Ready
@@ -51,6 +52,7 @@ class Settled(Generic[Ready]):
     inputs_of: Callable[[Any], tuple[np.ndarray, ...]] = arrays_of
     unread: Collection[int] = ()
     names_its_classes: bool = False
+    predictions: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 class TableReader(Protocol):
@@ -231,6 +233,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
         preprocess=roles.preprocess,
         target=target,
         knows_class_order=parts.has_named_classes or settled.names_its_classes,
+        predictions=settled.predictions,
     )
     return data if data.lacks_val else data.checked(), settled.model
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,8 @@ class Data:
 
     `inputs_of` makes a split's inputs from its `columns`, by the user's `preprocess`. `target` is
     the name of the labels, if they are one column that has one. Unless `knows_class_order`, the
-    order of the classes follows from the labels alone.
+    order of the classes follows from the labels alone. `predictions` are those that the model made
+    while the data was read, by the name of the user's split.
     """
 
     splits: dict[str, Split]
@@ -34,6 +35,7 @@ class Data:
     preprocess: Any = None
     target: str | None = None
     knows_class_order: bool = False
+    predictions: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def sha256(self) -> dict[str, str]:

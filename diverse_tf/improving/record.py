@@ -10,11 +10,11 @@ import pandas as pd
 
 from diverse_tf.analysis.changes import OVERALL
 from diverse_tf.data.tables import records
+from diverse_tf.improving.alternatives import STEERED, Alternatives
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS
-from diverse_tf.improving.offers import STEERED, Offers
 from diverse_tf.improving.trade_off import CHOSEN, Tried
-from diverse_tf.search.trial import Trial
+from diverse_tf.sets.admission import Admission
 from diverse_tf.sets.rules import guard_facts, rejections
 
 
@@ -34,7 +34,7 @@ class Record:
         return next(iter(self.trade_off.index[self.trade_off["outcome"] == CHOSEN].tolist()), None)
 
     @property
-    def way(self) -> str:
+    def strategy(self) -> str:
         """The strategy that made the candidates."""
         return self.summary.get("way", STEERED)  # the only one in version 0.2
 
@@ -92,23 +92,25 @@ def model_file(provenance: Mapping[str, Any]) -> str:
 
 
 def record_of(
-    offers: Offers, goal: Goal, at_most: float | None, provenance: dict[str, Any]
+    alternatives: Alternatives,
+    goal: Goal,
+    at_most: float | None,
+    seed: int,
+    provenance: dict[str, Any],
 ) -> Record:
     """Choose a candidate on the validation rows, and record how all of them fare.
 
     The choice is made before any candidate has seen a test row.
     """
-    trial = offers.trial
-    table = offers.table
+    admission = alternatives.admission
+    table = alternatives.table
 
     def on(split: str) -> Tried:
-        split_data = trial.data.splits[split], goal.cases[split], goal.groupings[split]
-        return Tried(
-            offers.on(split), *split_data, trial.settings.search.seed, offers.rebuilt(split)
-        )
+        split_data = admission.data.splits[split], goal.cases[split], goal.groupings[split]
+        return Tried(alternatives.on(split), *split_data, seed, alternatives.rebuilt(split))
 
     val = on("val")
-    failed = rejections(trial.rule, table)
+    failed = rejections(admission.rule, table)
     judged = val.outcomes(goal.name, failed, at_most)
     chosen = next(iter(np.flatnonzero(judged["outcome"] == CHOSEN).tolist()), None)
     splits = {"val": val, "test": on("test")}
@@ -124,7 +126,10 @@ def record_of(
         for split, tried in splits.items()
         for line in tried.before_and_after(chosen)
     ]
-    summary = _summary(trial, goal, table, chosen) | {"way": offers.way, **offers.facts}
+    summary = _summary(admission, goal, table, chosen) | {
+        "way": alternatives.strategy,
+        **alternatives.facts,
+    }
     if at_most is not None:
         summary |= {"at_most": at_most, "fails": None if chosen is None else failed[chosen]}
         trade_off["fails"] = failed
@@ -133,10 +138,12 @@ def record_of(
     )
 
 
-def _summary(trial: Trial, goal: Goal, table: pd.DataFrame, chosen: int | None) -> dict[str, Any]:
-    data = trial.data
+def _summary(
+    admission: Admission, goal: Goal, table: pd.DataFrame, chosen: int | None
+) -> dict[str, Any]:
+    data = admission.data
     task = data.task
-    rule = trial.rule
+    rule = admission.rule
     annotations = data.annotations
     groupings = goal.groupings["test"] if GOALS[goal.name].across else []
     return {

@@ -1,28 +1,31 @@
 """Build better models from a forecast's runs: their ensemble, and students distilled from it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, cast
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from diverse_tf.errors import DiverseError
+from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT, Alternatives
 from diverse_tf.improving.builds import Averaged, Churn
 from diverse_tf.improving.goals import CHURN, NEGATIVE_FLIPS, Paired
 from diverse_tf.improving.mixtures import with_mixtures
-from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT, Offers
-from diverse_tf.models.members import Advance
 from diverse_tf.models.peers import AdaptedModel
-from diverse_tf.models.retrainer import Retrainer, SoftTargets, Training
-from diverse_tf.search.trial import Trial
+from diverse_tf.models.retrainer import Refit, SoftTargets, Training
+from diverse_tf.models.rows import Advance
+from diverse_tf.retraining.store import RefitStore
+from diverse_tf.sets.admission import Admission
 
 # The share of the previous model in a student's soft targets, at the least and most strength.
 SHARES = {CHURN: (0.4, 1.0), NEGATIVE_FLIPS: (0.35, 0.65)}
 # These run numbers lie beyond those of any forecast.
-_FIRST_STUDENT, _FIRST_TWIN = 20_000, 30_000
-_RUNS, _MODEL = "the retrainings", "your model"
+_FIRST_STUDENT = 20_000
+_FIRST_TWIN = 30_000
+_RUNS = "the retrainings"
+_MODEL = "your model"
 _STREAM = 13
 
 
@@ -34,223 +37,209 @@ def usual_size(runs: int, resample: bool) -> int:
     return max(runs // (4 if resample else 2), 2)
 
 
-@dataclass(frozen=True, eq=False)
-class Runs:
-    """This builds candidates from the runs of a forecast.
+class Twins(NamedTuple):
+    """Holds a plain fit, and the refits of one more build, on each of two resamples."""
 
-    `modulations` are the runs, `how` is how they were trained, and `trial` is of their retrainer.
+    plain_fits: list[Refit]
+    builds: list[list[Refit]]
+
+
+@dataclass(frozen=True, eq=False)
+class Builder:
+    """Builds candidates from a forecast's `refits`, which the `retrainer` made by `training`.
+
+    Averaging needs the retrainer to be an `Averager`, and distilling a `Distiller` too.
     """
 
-    trial: Trial
-    modulations: np.ndarray
-    how: Training
+    retrainer: Any
+    refits: Sequence[Refit]
+    training: Training
+    admission: Admission
 
-    def averaged(self, size: int, advance: Advance) -> Offers:
-        """Return ensembles of up to `size` runs as candidates."""
+    def averaged(self, size: int, advance: Advance) -> Alternatives:
+        """Return ensembles of up to `size` refits as candidates."""
         sizes = sorted({size, *(2**power for power in range(1, size.bit_length()))})
         twins = self._twins(size, advance)
 
         def predict(split: str) -> np.ndarray:
-            return np.array(
-                [self._on(split).predictions(range(ensemble_size)) for ensemble_size in sizes]
-            )
+            return np.array([self._on(split).predictions(range(count)) for count in sizes])
 
         def rebuilt(split: str) -> list[Paired]:
             rng = self._rng()
-            count = len(self.modulations)
-            if self.how.resample:
-                of_twins = self._averaged(split, np.concatenate(twins[:, 1:]))
-                pairs = (of_twins.differing(ensemble_size, True, rng) for ensemble_size in sizes)
-                return self._on_two_resamples(split, twins[:, 0], pairs)
-            before = self._plain(split)[1]
-            pairs = (
-                self._on(split).differing(ensemble_size, False, rng) for ensemble_size in sizes
-            )
-            disjoint_pairs = (count // (2 * ensemble_size) for ensemble_size in sizes)
+            if twins:
+                of_twins = self._averaged(split, [*chain(*twins.builds)])
+                pairs = (of_twins.differing(count, True, rng) for count in sizes)
+                return self._on_two_resamples(split, twins.plain_fits, pairs)
+            _, before = self._plain_churn(split)
+            pairs = (self._on(split).differing(count, False, rng) for count in sizes)
+            disjoint_pairs = (len(self.refits) // (2 * count) for count in sizes)
             return [*map(before.to, map(Churn.among, pairs, disjoint_pairs))]
 
         def export(candidate: int) -> Any:
-            return self._retrainer.merged(self.modulations[: sizes[candidate]])
+            return self.retrainer.averaged(self.refits[: sizes[candidate]])
 
-        columns = {"runs": sizes, "cost": [*map(self._retrainer.cost_of, sizes)]}
-        offers = Offers.predicting(AVERAGED, self.trial, columns, predict, export)
-        return replace(offers, rebuilt=rebuilt, facts=self._facts)
+        columns = {"runs": sizes, "cost": [*map(self.retrainer.cost_of, sizes)]}
+        ensembles = Alternatives.predicting(AVERAGED, self.admission, columns, predict, export)
+        return replace(ensembles, rebuilt=rebuilt, facts=self._facts)
 
-    def distilled(self, size: int, advance: Advance) -> Offers:
-        """Return a student distilled from `size` runs as the only candidate.
+    def distilled(self, size: int, advance: Advance) -> Alternatives:
+        """Return a student distilled from `size` refits as the only candidate.
 
         Its twins measure the churn between builds. They share no start, training rows or teachers.
         """
-        builds: list[tuple[np.ndarray, int | None]] = [(self.modulations[:size], None)]
-        if len(twins := self._twins(size, advance)):
-            builds += zip(twins[:, 1:], range(2), strict=True)
+        builds: list[tuple[Sequence[Refit], int | None]] = [(self.refits[:size], None)]
+        if twins := self._twins(size, advance):
+            builds += zip(twins.builds, range(2), strict=True)
         else:
-            builds.append((self.modulations[size : 2 * size], None))
-        lessons = []
-        for number, (runs, world) in enumerate(builds, _FIRST_STUDENT):
-            inputs = self._practice(number, world)
-            lessons.append(SoftTargets(inputs, self._scores(inputs, runs), runs[0], number))
-        students = self._taught(lessons, advance)
+            builds.append((self.refits[size : 2 * size], None))
+        targets = []
+        for number, (teachers, world) in enumerate(builds, _FIRST_STUDENT):
+            inputs = self._distillation_inputs(number, world)
+            targets.append(SoftTargets(inputs, self._scores(inputs, teachers), teachers[0], number))
+        students = self._students(targets, advance)
 
         def rebuilt(split: str) -> list[Paired]:
             differing = self._differing(split, students[-2:])
-            if self.how.resample:
-                return self._on_two_resamples(split, twins[:, 0], [differing])
-            baseline_pairs, before = self._plain(split)
+            if twins:
+                return self._on_two_resamples(split, twins.plain_fits, [differing])
+            baseline_pairs, before = self._plain_churn(split)
             return [before.to(Churn.of_one_pair(differing, baseline_pairs))]
 
-        offers = self._offering(DISTILLED, students[:1], {"runs": [size], "cost": [1.0]})
-        return replace(offers, rebuilt=rebuilt)
+        columns = {"runs": [size], "cost": [1.0]}
+        return replace(self._of_students(DISTILLED, students[:1], columns), rebuilt=rebuilt)
 
-    def distil(
+    def toward_previous(
         self,
         goal: str,
         previous: AdaptedModel,
         mean: AdaptedModel | None,
         count: int,
         advance: Advance,
-    ) -> Offers:
-        """Return students of the `previous` model and of the runs as candidates.
+    ) -> Alternatives:
+        """Return students of the `previous` model and of the refits as candidates.
 
         They start from the previous model if they can. Two more learn from the user's model in
-        place of the runs, since the rule is set around it. The last candidate is any plain `mean`
-        of that model and the previous one.
+        place of the refits, since the rule is set around it. The last candidate is any plain
+        `mean` of that model and the previous one.
         """
-        inputs = self._practice(_FIRST_STUDENT, None)
-        shares = np.linspace(*SHARES[goal], count)
+        inputs = self._distillation_inputs(_FIRST_STUDENT, None)
         previous_scores = previous.predict(inputs)
-        start = self._retrainer.modulation_of(previous.given)
-        teachers = {_RUNS: self.modulations, _MODEL: self._retrainer.identity[None]}
-        teacher_scores = {name: self._scores(inputs, runs) for name, runs in teachers.items()}
-        names = [_RUNS] * count + [_MODEL] * 2
+        scores = {_RUNS: self._scores(inputs, self.refits), _MODEL: self._scores(inputs, [])}
+        teachers = [_RUNS] * count + [_MODEL] * 2
+        shares = np.linspace(*SHARES[goal], count)
         shares = np.append(shares, [shares[0], shares.mean()])
-        lessons = [
-            SoftTargets(
-                inputs,
-                ((1 - share) * teacher_scores[name] + share * previous_scores).astype(np.float32),
-                start,
-                number,
-            )
-            for number, (name, share) in enumerate(zip(names, shares, strict=True), _FIRST_STUDENT)
-        ]
-        columns = {"strength": shares, "teacher": names}
-        students = self._taught(lessons, advance)
-        splits = self.trial.data.splits
-        if mean is None:
-            return self._offering(TAUGHT, students, columns)
-
-        def predict(split: str) -> np.ndarray:
-            mean_predictions = mean.predict(splits[split].inputs)[None]
-            return np.concatenate(
-                [self._predict(split, students), mean_predictions], dtype=np.float32
-            )
-
-        def export(candidate: int) -> Any:
-            if candidate == len(students):
-                return mean.given
-            return self._retrainer.as_trained(students[candidate])
-
-        columns = {"strength": np.append(shares, 0.5), "teacher": [*names, UNTAUGHT]}
-        return replace(
-            Offers.predicting(TAUGHT, self.trial, columns, predict, export), facts=self._facts
-        )
-
-    @property
-    def _retrainer(self) -> Retrainer:
-        return cast(Retrainer, self.trial.variants)
+        targets = []
+        for index, (teacher, share) in enumerate(zip(teachers, shares, strict=True)):
+            mixed = ((1 - share) * scores[teacher] + share * previous_scores).astype(np.float32)
+            targets.append(SoftTargets(inputs, mixed, previous.given, _FIRST_STUDENT + index))
+        students = self._students(targets, advance)
+        if mean is not None:
+            shares = np.append(shares, 0.5)
+            teachers.append(UNTAUGHT)
+        return self._of_students(TAUGHT, students, {"strength": shares, "teacher": teachers}, mean)
 
     @property
     def _facts(self) -> dict[str, Any]:
-        return {"retrainings": len(self.modulations), "resample": self.how.resample}
+        return {"retrainings": len(self.refits), "resample": self.training.resample}
 
-    def _offering(self, way: str, students: np.ndarray, columns: dict[str, Any]) -> Offers:
-        """Return distilled models as the candidates from which `improve` chooses one.
+    def _of_students(
+        self,
+        strategy: str,
+        students: list[Refit],
+        columns: dict[str, Any],
+        last: AdaptedModel | None = None,
+    ) -> Alternatives:
+        """Return the students, and any `last` model, as candidates with these `columns`."""
 
-        `way` names the strategy that made them, and `columns` go into the table of candidates.
-        """
+        def predict(split: str) -> np.ndarray:
+            predictions = [*self._predict(split, students)]
+            if last is not None:
+                predictions.append(last.predict(self.admission.data.splits[split].inputs))
+            return np.array(predictions, np.float32)
 
         def export(candidate: int) -> Any:
-            return self._retrainer.as_trained(students[candidate])
+            if last is not None and candidate == len(students):
+                return last.given
+            return self.retrainer.export_student(students[candidate])
 
-        offers = Offers.predicting(
-            way, self.trial, columns, lambda split: self._predict(split, students), export
-        )
-        return replace(offers, facts=self._facts)
+        candidates = Alternatives.predicting(strategy, self.admission, columns, predict, export)
+        return replace(candidates, facts=self._facts)
 
-    def _twins(self, size: int, advance: Advance) -> np.ndarray:
-        """Train a plain fit and then `size` runs on each of two more resamples, if runs resample.
+    def _twins(self, size: int, advance: Advance) -> Twins | None:
+        """Train a plain fit and then `size` refits on each of two resamples, if refits resample.
 
-        Resampled runs stand for new data, but a forecast's ensembles all have the same data.
+        Resampled refits stand for new data, but a forecast's ensembles all have the same data.
         """
-        retrainer = copy(self._retrainer)
-        rows = self.trial.rows
-        modulations = []
-        retrainer.keep_runs_in(None)
-        for world in range(2 if self.how.resample else 0):
+        if not self.training.resample:
+            return None
+        store = RefitStore(self.retrainer)
+        twins = Twins([], [])
+        for world in range(2):
             first = _FIRST_TWIN + world * (1 + size)
-            numbers = range(first, first + 1 + size)
-            for run_numbers, resample in ((numbers[:1], False), (numbers[1:], True)):
-                how = self.how._replace(world=world, resample=resample)
-                for run in retrainer.runs(rows["train"], rows["val"], run_numbers, how):
-                    modulations.append(run["modulation"][0])
-                    advance(1)
-        return np.reshape(modulations, (-1, 1 + size, *retrainer.identity.shape))
+            training = self.training._replace(world=world)
+            plain = training._replace(resample=False)
+            twins.plain_fits.extend(store.refits([first], plain, advance))
+            twins.builds.append(store.refits(range(first + 1, first + 1 + size), training, advance))
+        return twins
 
     def _on_two_resamples(
-        self, split: str, plain_fits: np.ndarray, pairs: Iterable[np.ndarray]
+        self, split: str, plain_fits: Sequence[Refit], pairs: Iterable[np.ndarray]
     ) -> list[Paired]:
         """Compare each pair's churn with that of the plain fits on the same two resamples.
 
         Two resamples may be close by luck, and the plain fits share that luck.
         """
-        spread = self._plain(split)[0]
+        spread, _ = self._plain_churn(split)
         before = Churn.of_one_pair(self._differing(split, plain_fits), spread)
         return [
             before.to(Churn.of_one_pair(differing, spread), shares_its_luck=True)
             for differing in pairs
         ]
 
-    def _differing(self, split: str, pair: np.ndarray) -> np.ndarray:
-        return np.not_equal(*map(self._retrainer.task.decide, self._predict(split, pair)))[None]
+    def _differing(self, split: str, pair: Sequence[Refit]) -> np.ndarray:
+        """Return where two refits decide differently, shaped (1, rows)."""
+        first, second = map(self.admission.data.task.decide, self._predict(split, pair))
+        return np.not_equal(first, second)[None]
 
-    def _practice(self, number: int, world: int | None) -> Sequence[np.ndarray]:
-        train = self.trial.data.splits["train"]
-        count = self._retrainer.distillation_rows()
+    def _distillation_inputs(self, number: int, world: int | None) -> Sequence[np.ndarray]:
+        """Return the training rows, or a resample of them, and mixtures of those."""
+        train = self.admission.data.splits["train"]
         if world is not None:
-            train = train.take(self.how._replace(world=world).pool(len(train)))
-        return with_mixtures(train, count, self._rng(number))
+            train = train.take(self.training._replace(world=world).pool(len(train)))
+        return with_mixtures(train, self.retrainer.distillation_rows(), self._rng(number))
 
-    def _scores(self, inputs: Sequence[np.ndarray], runs: np.ndarray) -> np.ndarray:
-        predictions = self._retrainer.predict(inputs, runs)
+    def _scores(self, inputs: Sequence[np.ndarray], teachers: Sequence[Refit]) -> np.ndarray:
+        """Return the predictions of the teachers' ensemble, or without any the user's model's."""
+        predictions = self.retrainer.teacher_scores(inputs, teachers)
         if not np.isfinite(predictions).all():
             raise DiverseError("The runs predict NaN or infinity on mixtures of the training rows.")
-        return self._as_averaged(predictions).predictions(range(len(runs)))
+        return self._as_averaged(predictions).predictions(range(len(predictions)))
 
-    def _taught(self, lessons: Sequence[SoftTargets], advance: Advance) -> np.ndarray:
+    def _students(self, targets: Sequence[SoftTargets], advance: Advance) -> list[Refit]:
         students = []
-        for student in self._retrainer.distil(lessons, self.how.seed):
+        for student in self.retrainer.distil(targets, self.training.seed):
             students.append(student)
             advance(1)
-        return np.array(students)
+        return students
 
-    def _plain(self, split: str) -> tuple[np.ndarray, Churn]:
+    def _plain_churn(self, split: str) -> tuple[np.ndarray, Churn]:
+        """Return where pairs of single refits disagree, and their churn."""
         pairs = self._on(split).differing(1, False, self._rng())
-        return pairs, Churn.among(pairs, len(self.modulations) // 2)
+        return pairs, Churn.among(pairs, len(self.refits) // 2)
 
     @cached_property
     def _on(self) -> Callable[[str], Averaged]:
-        return cache(lambda split: self._averaged(split, self.modulations))
+        """A function from a split's name to the forecast's predictions there, made once."""
+        return cache(lambda split: self._averaged(split, self.refits))
 
-    def _averaged(self, split: str, runs: np.ndarray) -> Averaged:
-        return self._as_averaged(self._predict(split, runs))
+    def _averaged(self, split: str, refits: Sequence[Refit]) -> Averaged:
+        return self._as_averaged(self._predict(split, refits))
 
     def _as_averaged(self, predictions: np.ndarray) -> Averaged:
-        return Averaged.of(self._retrainer.task, predictions, self._retrainer.averages_logits)
+        return Averaged.of(self.admission.data.task, predictions, self.retrainer.averages_logits)
 
-    def _predict(self, split: str, modulations: np.ndarray) -> np.ndarray:
-        variants = self.trial.tester if split == "test" else self._retrainer
-        parts = variants.probabilities(self.trial.rows[split], modulations)
-        return np.concatenate([predictions for _, predictions in parts])
+    def _predict(self, split: str, refits: Sequence[Refit]) -> np.ndarray:
+        return np.array([scored.predictions for scored in self.retrainer.evaluate(split, refits)])
 
     def _rng(self, number: int = 0) -> np.random.Generator:
-        return np.random.default_rng([self.how.seed, _STREAM, number])
+        return np.random.default_rng([self.training.seed, _STREAM, number])

@@ -1,4 +1,4 @@
-"""This package holds the three interfaces to a model, and an adapter for each library."""
+"""This package holds the interfaces to a model, and an adapter for each library."""
 
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.model import Model

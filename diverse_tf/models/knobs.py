@@ -11,8 +11,7 @@ import pandas as pd
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.film.sites import PROJECTION_STD
-from diverse_tf.models.members import Advance
-from diverse_tf.models.rows import Rows
+from diverse_tf.models.rows import Advance, Rows
 from diverse_tf.models.variants import Variants
 from diverse_tf.tasks import numpy_ops
 from diverse_tf.tasks.task import Task

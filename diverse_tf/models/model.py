@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,16 @@ from diverse_tf.tasks.regression import Regression
 REFERENCE = "reference"
 _FINGERPRINT_ROWS = 4
 _UNMERGED = "{} has no form that averages several."
+
+
+Predict = Callable[[], np.ndarray]
+
+
+class Described(Protocol):
+    """Is a source of other versions of a model, such as its `Knobs` or its `Retrainer`."""
+
+    def described(self) -> dict[str, Any]:
+        """Return the JSON that a run records, so that those versions can be opened again."""
 
 
 class Loading(NamedTuple):
@@ -283,12 +293,16 @@ class Model(ABC):
 
     # Saving to a run's folder, and restoring from it.
 
-    def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+    def provenance(
+        self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
+    ) -> dict[str, Any]:
         """Return the model's part of run.json.
 
-        The model is identified by its predictions on the validation `inputs`.
+        The model is identified by its predictions on the validation `inputs`. If the caller keeps
+        those, `predict` returns them.
         """
-        rounded = self.predict(inputs).astype(np.float32)  # threads may add up in any order
+        predictions = predict() if predict else self.predict(inputs)
+        rounded = predictions.astype(np.float32)  # threads may add up in any order
         return {
             "settings": {"threshold": self.task.threshold, "top_k": self.task.top_share},
             "sha256": {"model": hashlib.sha256(rounded.tobytes()).hexdigest()},

@@ -1,34 +1,45 @@
-"""`Retrainer` is the interface for training a model again. Each training is called a run."""
+"""`Retrainer` is the interface for training a model again. Each training gives a `Refit`.
 
-from abc import abstractmethod
+What only some trainers can do is in the small interfaces below it.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from diverse_tf.errors import DiverseError
-from diverse_tf.models.rows import Columns, Rows
-from diverse_tf.models.variants import Variants
+from diverse_tf.models.rows import Rows, Scored
+
+if TYPE_CHECKING:
+    from diverse_tf.models.model_set import ModelSet
 
 WAY_OUT = "To run your own training, pass --refit FILE.py:NAME (refit=)."
 LEAST_FULL_RUNS = 4
-MOST_UNASKED = 32
-_MOST_SECONDS_UNASKED = 300
+# The options that only the compiled trainer takes.
+RECIPE_OPTIONS = (
+    *("epochs", "batch_size", "patience"),
+    *("learning_rate", "validation_split", "start_from"),
+)
 _STREAM = 10
-_UNMERGED = "The runs of this training cannot be made into one model."
-_UNTAUGHT = "This training takes labels, and cannot learn from scores."
+
+
+class UnusableRefitsError(DiverseError):
+    """Reports a fault of the training that makes all its refits so far worthless."""
 
 
 class Training(NamedTuple):
-    """Says how the runs of one forecast are made.
+    """Says how some refits are trained.
 
     Attributes:
         seed: the seed from which every run's randomness follows.
         resample: whether each run draws the training rows anew, with replacement.
         share: the share of the steps of a full training that a run takes.
         continued: whether runs start from the user's model.
-        in_fit_order: whether runs take the rows in the order that `has_fit_order` speaks of.
+        in_fit_order: whether runs take the rows in the order that `NetworkTrainer` speaks of.
         share_of_rows: the share of rows that a run draws without replacement. Only refits can.
         world: the number of a resample that runs take in place of the training rows.
     """
@@ -52,153 +63,164 @@ class Training(NamedTuple):
         return np.random.default_rng([self.seed, _STREAM, 0, 1 + self.world]).choice(count, count)
 
 
-class SoftTargets(NamedTuple):
-    """Holds the soft targets, `scores`, that a student model is to give on some `inputs`.
-
-    If it can, the student begins at the modulation `start`. `number` is its run number, which no
-    other run has.
-    """
-
-    inputs: Sequence[np.ndarray]
-    scores: np.ndarray
-    start: np.ndarray
-    number: int
-
-
-class Retrainer(Variants):
-    """Trains a model again, many times, and runs the models that result.
-
-    Its modulations are fitted models, in whatever form it runs them fastest. An adapter implements
-    `runs`, `predict` and `export`. Merging runs and distilling them are optional.
+@dataclass(eq=False)
+class Refit:
+    """Holds one retrained model, and what was measured when it was trained.
 
     Attributes:
-        seconds, most_runs: the budget in time and in runs, unless the user says how many runs.
-        check_runs: how many runs on the unchanged training rows check that the training reproduces
-            the model, where the forecast's own runs are resampled.
-        is_the_users: whether the user has supplied this training. Its runs then count even if they
-            do not reproduce the model.
-        if_unlike: what the user should check if a training of ours does not reproduce the model.
+        number: with the `training`, this determines its seed and its rows.
+        arrays: what its trainer keeps of it, such as its weights or its predictions.
+        details: its columns in the table of candidates, such as its seed.
+        seconds: its share of the time that training took.
+        model: the adapted model, if the trainer makes one and it is in memory.
+        folder: where its model's file is, if it has been saved.
     """
 
-    seconds = 30.0
-    most_runs = MOST_UNASKED
-    check_runs = 8
-    is_the_users = False
-    if_unlike = "Check the training rows and their weights."
+    number: int
+    training: Training | None = None
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    train_loss: float = np.nan
+    train_accuracy: float = np.nan
+    seconds: float = 0.0
+    model: Any = None
+    folder: Path | None = None
+
+
+class Retrainer(ABC):
+    """Trains a model again, and runs the refits.
+
+    Attributes:
+        default_seconds: the time to spend on refits, unless the user says how many to make.
+        resamples_by_default: whether refits draw the training rows anew, unless the user says.
+        is_user_supplied: whether the user wrote the training. Its refits then count even if they
+            do not reproduce the model.
+        mismatch_advice: what to check if a training of ours does not reproduce the model.
+    """
+
+    default_seconds = 30.0
+    resamples_by_default = False
+    is_user_supplied = False
+    mismatch_advice = "Check the training rows and their weights."
 
     @abstractmethod
-    def runs(self, train: Rows, val: Rows, numbers: range, how: Training) -> Iterator[Columns]:
-        """Train the runs with these `numbers` as `how` says, and yield their columns in order.
+    def load(self, known: Mapping[str, Rows] | None, count: int) -> dict[str, Rows]:
+        """Get ready for about `count` refits, and return the user's model's results by split.
 
-        Each result has a "modulation", and whatever else is known, such as a "seed". Every array
-        has the runs on its first axis. Draw randomness from `how.stream`, so that an interrupted
-        forecast resumes with the same runs.
+        `known` has those results if the model has been run already. Call this before `fit`.
         """
+
+    @abstractmethod
+    def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
+        """Train the refits with these numbers, and yield each as it finishes.
+
+        All randomness must come from `training.stream`, so that a forecast can resume.
+        """
+
+    @abstractmethod
+    def evaluate(self, split: str, refits: Sequence[Refit]) -> Iterator[Scored]:
+        """Yield each refit's scores and predictions on the split with this name."""
+
+    @abstractmethod
+    def models(self, refits: Sequence[Refit]) -> "ModelSet":
+        """Return the refits as a set that can predict new rows, export and be saved."""
+
+    @abstractmethod
+    def restore(self, arrays: Mapping[str, np.ndarray], folder: Path) -> list[Refit]:
+        """Return the refits of a finished run, from its folder and its `ModelSet.arrays`."""
 
     def recipe(self) -> dict[str, Any]:
-        """Return the settings of the training, as JSON."""
+        """Return the settings that tell this training from another, as JSON."""
         return {}
 
-    def resamples(self, options: Mapping[str, Any]) -> bool:
-        """Tell whether each run draws the training rows anew, given `forecast`'s `options`."""
-        return bool(options["resample"])
+    def facts(self) -> dict[str, Any]:
+        """Return what a forecast's summary says of the training."""
+        return self.recipe()
+
+    def described(self) -> dict[str, Any]:
+        """Return the JSON that a run records, so that its refits can be opened again."""
+        return {}
 
     def run_seconds(self) -> float | None:
-        """Estimate the seconds of a full run, or return None if the first has to be timed."""
+        """Estimate the seconds of a full training, or return None if one has to be timed."""
         return None
 
-    def usual_runs(self) -> int | None:
-        """Return the default number of runs, or None if the first has to be timed.
-
-        Refuse if even the fewest runs would take too long to start without the user asking.
-        """
-        if (run_seconds := self.run_seconds()) is None:
-            return None
-        if LEAST_FULL_RUNS * run_seconds > max(self.seconds, _MOST_SECONDS_UNASKED):
-            raise DiverseError(
-                f"{LEAST_FULL_RUNS} retrainings of this model are about "
-                f"{LEAST_FULL_RUNS * run_seconds / 60:,.0f} minutes of arithmetic on two cores. "
-                f"To spend that, pass --retrainings {LEAST_FULL_RUNS} "
-                f"(retrainings={LEAST_FULL_RUNS})."
-            )
-        return int(np.clip(self.seconds // run_seconds, LEAST_FULL_RUNS, self.most_runs))
-
-    def check_folder(self, folder: Path) -> None:
-        """Refuse a folder with the runs of a training that differs in ways `recipe` omits."""
-
-    def keep_runs_in(self, folder: Path | None) -> None:
-        """Note the folder, if any, in which to keep runs so that a forecast can resume.
-
-        This is called before the first run. The caller keeps the modulations anyway.
-        """
-
-    def has_kept_runs(self) -> bool:
-        """Tell whether the folder of `keep_runs_in` holds runs from which to resume."""
-        return False
-
-    def finish(self, modulations: np.ndarray) -> None:
-        """Delete what was kept only in case of an interruption.
-
-        `modulations` are the forecast's runs, which must stay usable. A failed forecast has none.
-        """
-
     def check_budget(self, runs: int, share: float) -> None:
-        """Refuse if it cannot make or hold `runs` runs, each a `share` of a full training."""
+        """Refuse if it cannot make or hold `runs` refits, each a `share` of a full training."""
         if share < 1:
             raise DiverseError(
                 f"These runs cannot be shortened. Pass {LEAST_FULL_RUNS} retrainings or more."
             )
 
-    def check_merging(self) -> None:
-        """Raise a `DiverseError` if its runs cannot be `merged`."""
-        raise DiverseError(_UNMERGED)
 
-    def merged(self, modulations: np.ndarray) -> Any:
-        """Return one plain model of the user's library that averages these runs."""
-        raise DiverseError(_UNMERGED)
+class NetworkTrainer(ABC):
+    """A retrainer of networks gives the recipe check more to go by."""
 
-    @property
-    def averages_logits(self) -> bool:
-        """Whether a `merged` model averages logits, as opposed to predictions."""
-        return False
-
-    def cost_of(self, runs: int) -> float:
-        """Return the cost of a prediction by `runs` merged runs, where the model's own is 1."""
-        return runs
-
-    def check_distillation(self) -> None:
-        """Raise a `DiverseError` if `distil` cannot distil a model from soft targets."""
-        raise DiverseError(_UNTAUGHT)
-
-    def distillation_rows(self) -> int:
-        """Return how many rows a `SoftTargets` should have besides the training rows."""
-        return 0
-
-    def distil(self, lessons: Sequence[SoftTargets], seed: int) -> Iterator[np.ndarray]:
-        """Train a student on each lesson's soft targets, and yield its modulation, in order.
-
-        All the lessons have the same number of rows.
-        """
-        raise DiverseError(_UNTAUGHT)
-
-    def as_trained(self, modulation: np.ndarray) -> Any:
-        """Return what `export` does, but with all that the library needs to resume training."""
-        return self.export(modulation)
-
-    def modulation_of(self, plain: Any) -> np.ndarray:
-        """Return the modulation at which to start training from another model, `plain`.
-
-        This is `identity` unless `plain` has the same shape as the user's model.
-        """
-        return self.identity
-
+    @abstractmethod
     def has_fit_order(self) -> bool:
         """Tell whether the library takes the training rows in one order under every seed."""
-        return False
 
-    def sizes(self, modulations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the size of each weight matrix and of each weight vector, for `Traits`.
+    @abstractmethod
+    def weight_sizes(self, refits: Sequence[Refit]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the size of each weight matrix, and that of each weight vector.
 
-        Both arrays are (modulations, weights). They have no columns if the model has no weights.
+        Both arrays are (1 + refits, weights), with the user's model first.
         """
-        return np.zeros((len(modulations), 0)), np.zeros((len(modulations), 0))
+
+
+class Averager(ABC):
+    """A retrainer of this kind can make one model that averages its refits."""
+
+    @abstractmethod
+    def check_averaging(self) -> None:
+        """Raise a `DiverseError` if the refits of this model cannot be `averaged`."""
+
+    @abstractmethod
+    def averaged(self, refits: Sequence[Refit]) -> Any:
+        """Return one model of the user's library that averages the refits."""
+
+    @property
+    @abstractmethod
+    def averages_logits(self) -> bool:
+        """Whether an `averaged` model averages logits, as opposed to predictions."""
+
+    def cost_of(self, count: int) -> float:
+        """Return the cost of a prediction by `count` averaged refits, where the model's is 1."""
+        return count
+
+
+class SoftTargets(NamedTuple):
+    """Holds the soft targets, `scores`, that a student model is to give on some `inputs`.
+
+    If it can, the student starts from `start`: a `Refit`, or a model of the user's library.
+    `number` is the student's own, which no other refit has.
+    """
+
+    inputs: Sequence[np.ndarray]
+    scores: np.ndarray
+    start: Any
+    number: int
+
+
+class Distiller(ABC):
+    """A retrainer of this kind can train a student on another model's scores."""
+
+    @abstractmethod
+    def check_distillation(self) -> None:
+        """Raise a `DiverseError` if this model cannot learn from soft targets."""
+
+    @abstractmethod
+    def distillation_rows(self) -> int:
+        """Return how many rows a `SoftTargets` should have besides the training rows."""
+
+    @abstractmethod
+    def teacher_scores(self, inputs: Sequence[np.ndarray], refits: Sequence[Refit]) -> np.ndarray:
+        """Return each refit's predictions on `inputs`, or without refits the user's model's."""
+
+    @abstractmethod
+    def distil(self, targets: Sequence[SoftTargets], seed: int) -> Iterator[Refit]:
+        """Train and yield a student for each of the `targets`, which all have as many rows."""
+
+    @abstractmethod
+    def export_student(self, student: Refit) -> Any:
+        """Return the student with all that its library needs to go on training it."""

@@ -9,8 +9,7 @@ import pandas as pd
 
 from diverse_tf.film.sites import Site, channels_of
 from diverse_tf.models.knobs import Knobs
-from diverse_tf.models.members import Advance
-from diverse_tf.models.rows import Rows
+from diverse_tf.models.rows import Advance, Rows
 
 # Maps a member to its TVD and disagreement, as it is and then with each site off, (2, 1 + sites).
 Moved = Callable[[np.ndarray], np.ndarray]

@@ -4,7 +4,7 @@ Those are taken once. The surrogate only guides a search: whatever is admitted o
 from the real model.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,8 +146,8 @@ class LinearSurrogate(Knobs):
             [self.task.predict(logits, self.ops) for logits in self.logits(all_rows, modulations)]
         )
 
-    def on_each(self, rows: Rows, modulations: np.ndarray) -> Iterator[tuple[np.ndarray, None]]:
-        return ((predictions, None) for predictions in self.predict(rows.inputs, modulations))
+    def _predict_each(self, rows: Rows, modulations: np.ndarray) -> np.ndarray:
+        return self.predict(rows.inputs, modulations)
 
     def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
         if self.row_floats >= _LEAST_FOR_THREADS:

@@ -12,7 +12,7 @@ import pandas as pd
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError
-from diverse_tf.models.members import Advance, RowLosses
+from diverse_tf.models.rows import Advance, RowLosses
 from diverse_tf.ranking import racing
 from diverse_tf.ranking.features import column_names, grouped, image_patches
 from diverse_tf.ranking.importance import permutations

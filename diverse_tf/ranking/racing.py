@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diverse_tf.data.splits import evenly_spaced
-from diverse_tf.models.members import Advance
+from diverse_tf.models.rows import Advance
 from diverse_tf.ranking.rises import Rises
 
 _SCOUTS = 10  # enough to span the members of a search at its usual d = 8

@@ -7,7 +7,7 @@ import numpy as np
 
 from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import normalised
-from diverse_tf.models.members import RowLosses
+from diverse_tf.models.rows import RowLosses
 from diverse_tf.ranking.features import permuted
 
 InputsOf = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, ...]]

@@ -1,6 +1,6 @@
 """Summarise an audit's feature ranking: its members' importances, and their Kemeny consensus."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,13 @@ class FeatureRanking:
         importances: (members, features), indexed by the members that were used.
         table: a line per feature, most important first.
         patch_grid: if the features are an image's patches, their rows and columns.
+        facts: what a new ranking adds to the summary.
     """
 
     importances: pd.DataFrame
     table: pd.DataFrame
     patch_grid: tuple[int, ...] | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
 
 
 def summarise(

@@ -19,6 +19,7 @@ from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.headlines import other_model
 from diverse_tf.report.words.reasons import chance_text, effect_text, score_text
 from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.runs.row_scores import score_columns
 from diverse_tf.runs.run import Run, other_members
 
 _INDEXED_ROWS = 200_000
@@ -93,7 +94,7 @@ def _shown(run: Run, rows: np.ndarray) -> Columns:
     scores, lowest, highest = cases.score_spans(run, rows)
     yield "Score" if task.shape else "Prediction", as_score(scores)
     if run.other_predictions is not None:
-        columns = cases.score_columns(run, rows)
+        columns = score_columns(run, rows)
         cells = (rows,) if columns is None else (rows, columns)
         yield "New score", as_score(run.other_predictions[cells])
     if "flip_probability" in measured:

@@ -12,6 +12,7 @@ from diverse_tf.data.splits import Split
 from diverse_tf.report.words.rule import quantity
 from diverse_tf.retraining.as_members import searched_members
 from diverse_tf.runs.names import class_name, decision_name
+from diverse_tf.runs.row_scores import score_columns, votes_against
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 
@@ -68,38 +69,12 @@ def dissents_of(run: Run, rows: np.ndarray) -> list[dict[str, int]]:
             return decision_name(run, option)
         return f"{'drop' if decision[option] else 'add'} {run.by_label['name'][option]}"
 
-    for decision, votes in zip(decisions, _against(run, rows), strict=True):
+    for decision, votes in zip(decisions, votes_against(run, rows), strict=True):
         commonest = np.argsort(-votes, kind="stable")[:_DISSENTS].tolist()
         dissents.append(
             {name(decision, option): int(votes[option]) for option in commonest if votes[option]}
         )
     return dissents
-
-
-def _against(run: Run, rows: np.ndarray) -> np.ndarray:
-    rashomon_set = run.rashomon_set
-    decisions = rashomon_set.reference_decisions[rows]
-    votes = rashomon_set.votes()[rows]
-    if decisions.ndim > 1:
-        return np.where(decisions, len(rashomon_set) - votes, votes)
-    votes[np.arange(len(rows)), decisions] = 0
-    return votes
-
-
-def score_columns(run: Run, rows: np.ndarray) -> np.ndarray | None:
-    """Return the column of the predictions that is each row's score, or None for a regression.
-
-    It is class 1 of two classes, the decided class of more, or the most doubtful label.
-    """
-    rashomon_set = run.rashomon_set
-    if not rashomon_set.task.shape:
-        return None
-    if rashomon_set.task.is_binary:
-        return np.ones(len(rows), int)
-    if (decisions := rashomon_set.reference_decisions[rows]).ndim == 1:
-        return decisions
-    margins = rashomon_set.task.margins(rashomon_set.reference[rows], decisions)
-    return np.lexsort([margins, -_against(run, rows)])[:, 0]
 
 
 def scores_of(run: Run, rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -14,6 +14,7 @@ from diverse_tf.report.templating import template
 from diverse_tf.report.words.explanation import explanation_words
 from diverse_tf.report.words.rule import reference_name
 from diverse_tf.runs.names import class_name, decision_name
+from diverse_tf.runs.row_scores import score_columns
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.validity import invalidating_caveats
 
@@ -30,7 +31,7 @@ def explanations(run: Run, rows: np.ndarray) -> list[dict[str, Any]]:
     is_measured = other_members(run.summary) > 0
     decisions = cases.decisions_of(run, rows)
     labels = cases.labels_of(run, rows)
-    columns = cases.score_columns(run, rows)
+    columns = score_columns(run, rows)
     spans = cases.score_spans(run, rows).T.tolist()
     return [
         {
@@ -63,24 +64,6 @@ def explanation_of(run: Run, row: int) -> dict[str, Any]:
         "features": {name: _plain(value) for name, value in features.items()} or None,
         "caveats": invalidating_caveats(run),
     }
-
-
-def sides_of(run: Run, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the output that is each row's score, and the direction of its decision.
-
-    The direction is 1 if a higher score supports the decision, and -1 otherwise.
-    """
-    rashomon_set = run.rashomon_set
-    outputs = cases.score_columns(run, rows)
-    outputs = np.zeros(len(rows), int) if outputs is None else outputs
-    if not rashomon_set.task.decides:
-        return outputs, np.ones(len(rows))
-    decisions = rashomon_set.reference_decisions[rows]
-    if decisions.ndim > 1:
-        decisions = decisions[np.arange(len(rows)), outputs]
-    elif not rashomon_set.task.is_binary:
-        return outputs, np.ones(len(rows))
-    return outputs, np.where(decisions, 1.0, -1.0)
 
 
 def plain_change(run: Run, change: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def record_values(record: Record) -> dict[str, Any]:
         "summary": record.summary,
         "provenance": record.provenance,
         "model_file": record.model_file,
-        "way": record.way,
+        "way": record.strategy,
         "is_confirmed": record.is_confirmed,
         "findings": improvement_findings(record),
         "lines": {split: records(table[table["split"] == split]) for split in ("test", "val")},

@@ -7,9 +7,14 @@ import jinja2
 from diverse_tf.report.words.rule import quantity
 
 
-@cache
 def template(name: str) -> jinja2.Template:
-    """Return the template called `name`, with the report's number filters."""
+    """Return the package's template called `name`."""
+    return environment().get_template(name)
+
+
+@cache
+def environment() -> jinja2.Environment:
+    """Return the Jinja environment, with the report's number filters."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("diverse_tf.report"),
         autoescape=True,
@@ -20,4 +25,4 @@ def template(name: str) -> jinja2.Template:
     for key, form in (("share", ".1%"), ("count", ",.0f"), ("fixed", ".3f"), ("brief", ".3g")):
         environment.filters[key] = lambda x, form=form: "–" if x is None else format(x, form)
     environment.filters["quantity"] = lambda x: "–" if x is None else quantity(x)
-    return environment.get_template(name)
+    return environment

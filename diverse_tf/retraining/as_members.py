@@ -1,19 +1,14 @@
 """Build a review's set: its search's members, then the retrainings that its rule admits."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.files.spill import each, stacked
-from diverse_tf.data.prepare import TableReader
-from diverse_tf.data.splits import Split
-from diverse_tf.models.members import Members, OnRows
 from diverse_tf.sets.guards import PASSES_GUARDS, ReferenceMetrics
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_RETRAINING, admitted
@@ -51,9 +46,7 @@ def among_candidates(
     blank = {
         name: blank_by_kind.get(column.dtype.kind, np.nan) for name, column in searched.items()
     }
-    run_decisions = (
-        [None] * len(on_val) if on_val.own_decisions is None else on_val.own_decisions[1:]
-    )
+    _, *run_decisions = _own_decisions(on_val)
     runs = zip(
         on_val.candidates.to_dict("records"), each(on_val.predictions), run_decisions, strict=True
     )
@@ -80,10 +73,18 @@ def with_runs(
     shape = len(searched) + len(chosen), *searched.reference.shape
     predictions = stacked((member[None] for member in parts), shape, folder)
     combined = replace(searched, candidates=candidates, predictions=predictions, own_decisions=None)
-    decisions = runs.own_decisions
-    if decisions is None:
-        return combined
-    return combined.with_rules([decisions[0], *[None] * len(searched), *decisions[1 + chosen]])
+    of_searched = _own_decisions(searched)
+    of_the_model, *of_runs = _own_decisions(runs)
+    if of_the_model is not None:
+        of_searched[0] = of_the_model
+    return combined.with_rules([*of_searched, *(of_runs[run] for run in chosen)])
+
+
+def _own_decisions(members: RashomonSet) -> list[np.ndarray | None]:
+    """Return the reference's and each member's decisions, or None where the task's rule holds."""
+    if members.own_decisions is None:
+        return [None] * (1 + len(members))
+    return list(members.own_decisions)
 
 
 def searched_members(rashomon_set: RashomonSet) -> int:
@@ -113,52 +114,3 @@ def with_whole_ranges(
             bounds["best_rank"] = np.minimum(bounds["best_rank"], run_ranks)
             bounds["worst_rank"] = np.maximum(bounds["worst_rank"], run_ranks)
     return samples.assign(**bounds)
-
-
-@dataclass(frozen=True, eq=False)
-class WithRetrainings(Members):
-    """A review's members are the `count` that were `searched`, then the `chosen` `runs`.
-
-    `predict` gives the runs that are `left_out` too, after the members.
-    """
-
-    searched: Members
-    count: int
-    runs: Members
-    chosen: np.ndarray
-    left_out: np.ndarray
-
-    def reader(self, annotations: Annotations) -> TableReader:
-        return self.searched.reader(annotations)
-
-    def predict(self, x: Any, divide_by: float | None = None) -> Iterator[np.ndarray]:
-        """Yield predictions in the search's batches, to which the runs' batches are re-cut."""
-        order = 1 + np.concatenate([self.chosen, self.left_out])
-        run_batches = (part[order] for part in self.runs.opened().predict(x, divide_by))
-        buffered = next(run_batches)
-        for part in self.searched.predict(x, divide_by):
-            while buffered.shape[1] < (rows := part.shape[1]):
-                buffered = np.concatenate([buffered, next(run_batches)], axis=1)
-            yield np.concatenate([part, buffered[:, :rows]])
-            buffered = buffered[:, rows:]
-
-    def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
-        return self._among_all(self.runs.opened().own_decisions(x, divide_by))
-
-    def export(self, member: int) -> Any:
-        if member < self.count:
-            return self.searched.export(member)
-        return self.runs.opened().export(self.chosen[member - self.count])
-
-    def on_validation(self, val: Split | None) -> OnRows:
-        searched = self.searched.on_validation(val)
-        runs = self.runs.opened().on_validation(val)
-        both = np.concatenate([searched.predictions, runs.predictions[self.chosen]])
-        return OnRows(searched.reference, both, self._among_all(runs.own_decisions))
-
-    def _among_all(self, of_runs: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
-        """Order the decisions as the reference's, None per searched member, the chosen runs'."""
-        if not of_runs:
-            return []
-        of_chosen = [of_runs[1 + run] for run in self.chosen]
-        return [*of_runs[:1], *[None] * self.count, *of_chosen]

@@ -2,12 +2,38 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from diverse_tf.errors import caveat
+from diverse_tf.errors import DiverseError, caveat
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
+
+MOST_UNASKED = 32
 
 _LEAST_FRESH_SHARE = 0.25
 _CONTINUATIONS = 8
+_MOST_SECONDS_UNASKED = 300
+
+
+class Allowance(NamedTuple):
+    """Limits the refits to a time and to a number, where the user does not say how many."""
+
+    seconds: float
+    most_runs: int
+
+    def runs(self, run_seconds: float) -> int:
+        """Return how many refits to make, if each takes so long."""
+        affordable = int(self.seconds // max(run_seconds, 1e-3))
+        return max(min(affordable, self.most_runs), LEAST_FULL_RUNS)
+
+    def check(self, run_seconds: float) -> None:
+        """Refuse if even the fewest refits would take too long to start unasked."""
+        least_seconds = LEAST_FULL_RUNS * run_seconds
+        if least_seconds > max(self.seconds, _MOST_SECONDS_UNASKED):
+            raise DiverseError(
+                f"{LEAST_FULL_RUNS} retrainings of this model are about {least_seconds / 60:,.0f} "
+                f"minutes of arithmetic on two cores. To spend that, pass --retrainings "
+                f"{LEAST_FULL_RUNS} (retrainings={LEAST_FULL_RUNS})."
+            )
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,25 @@
 """Run the user's own training function, `refit=`, once for each seed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from diverse_tf.data.as_given import AsGiven
 from diverse_tf.data.files.storage import read_json, write_json
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import FileError, listing
 from diverse_tf.models.model import Model
+from diverse_tf.models.peers import adapt_like
 from diverse_tf.models.refitting import Refitting
-from diverse_tf.models.retrainer import Training
-from diverse_tf.models.rows import Columns, Rows
+from diverse_tf.models.retrainer import Refit, Training, UnusableRefitsError
 from diverse_tf.retraining.digests import digests
 
 FUNCTION = "refit.json"
+
+_CHECKED_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -29,56 +33,86 @@ class _OnCopies:
 
 
 class OwnTraining(Refitting):
-    """This retrainer calls the user's function, and refuses a folder of another one's runs."""
+    """This retrainer calls the user's function, and refuses a `folder` of another one's refits."""
 
-    is_the_users = True
+    is_user_supplied = True
 
     def __init__(
-        self, model: Model, data: Data, options: Mapping[str, Any], rows: tuple[AsGiven, AsGiven]
+        self,
+        model: Model,
+        data: Data,
+        options: Mapping[str, Any],
+        rows: tuple[AsGiven, AsGiven],
+        folder: Path | None,
     ) -> None:
-        self.function = options["refit"]
-        super().__init__(model, data, options, _OnCopies(self.function), rows)
-        if self.resamples(options):
-            rows[0].check_resampling()
-        self._rows = digests(**{"the rows": [part.split for part in rows]})
-        self._digests = digests(refit=self.function)
-        self._name = getattr(self.function, "__name__", type(self.function).__name__)
+        self._user_function = options["refit"]
+        super().__init__(model, data, options, _OnCopies(self._user_function), rows)
+        self._folder = folder
+        self._fits = 0
+        self._watch(model.given)
+        self._row_digests = digests(**{"the rows": [part.split for part in rows]})
+        self._digests = digests(refit=self._user_function) | self._row_digests
+        self._check_folder()
 
     def recipe(self) -> dict[str, Any]:
-        return {"refit": self._name}
+        function = self._user_function
+        return {"refit": getattr(function, "__name__", type(function).__name__)}
 
-    def facts(self) -> dict[str, Any]:
-        return {"forecast": self.recipe()}
-
-    def check_folder(self, folder: Path) -> None:
-        if (folder / FUNCTION).exists():
-            current = self._digests | self._rows
-            recorded = read_json(folder / FUNCTION)
-            if changed := [name for name in recorded if current.get(name) != recorded[name]]:
-                raise FileError(
-                    f"{folder} holds the runs of another training, which differs in "
-                    f"{listing(changed)}. Choose another folder, or delete that one."
-                )
-
-    def runs(self, train: Rows, val: Rows, numbers: range, how: Training) -> Iterator[Columns]:
+    def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
         self._record()
         try:
-            for count, run in enumerate(super().runs(train, val, numbers, how)):
+            for count, refit in enumerate(super().fit(numbers, training)):
                 if not count:
                     self._record()
-                yield run
+                yield refit
         finally:
             self._record()
+
+    def _measured(self, number: int, training: Training, fitted: Any) -> Refit:
+        """Measure a refit. The first two must leave the model before them as it was."""
+        self._fits += 1
+        if self._fits <= 2:
+            self._check_untouched()
+        refit = super()._measured(number, training, fitted)
+        if self._fits == 1:
+            self._watch(fitted)
+        return refit
+
+    def _watch(self, fitted: Any) -> None:
+        """Note what a model predicts before a training that might change it."""
+        self._watched = fitted, self._few_predictions(fitted)
+
+    def _check_untouched(self) -> None:
+        fitted, before = self._watched
+        if not np.allclose(self._few_predictions(fitted), before, 1e-3, 1e-4):
+            changed = "your model" if self._fits == 1 else "an earlier run"
+            raise UnusableRefitsError(
+                f"The training has changed {changed}. It must build a new model each time, and "
+                "load any pretrained layers anew."
+            )
+
+    def _few_predictions(self, fitted: Any) -> np.ndarray:
+        inputs = [array[:_CHECKED_ROWS] for array in self._val_inputs]
+        return adapt_like(fitted, self.model, self.data.annotations, inputs).predict(inputs)
+
+    def _check_folder(self) -> None:
+        if self._folder and (self._folder / FUNCTION).exists():
+            recorded = read_json(self._folder / FUNCTION)
+            if changed := [name for name in recorded if self._digests.get(name) != recorded[name]]:
+                raise FileError(
+                    f"{self._folder} holds the runs of another training, which differs in "
+                    f"{listing(changed)}. Choose another folder, or delete that one."
+                )
 
     def _record(self) -> None:
         """Write the hashes that have not changed.
 
         What the function itself changes, such as a list of its results, is not a setting.
         """
-        if self.folder:
-            path = self.folder / FUNCTION
-            current = digests(refit=self.function) | self._rows
-            recorded = read_json(path) if path.exists() else self._digests | self._rows
+        if self._folder:
+            path = self._folder / FUNCTION
+            current = digests(refit=self._user_function) | self._row_digests
+            recorded = read_json(path) if path.exists() else self._digests
             write_json(
                 path,
                 {name: digest for name, digest in recorded.items() if current.get(name) == digest},

@@ -1,14 +1,17 @@
-"""Make a forecast's runs, and check whether their recipe reproduces the model."""
+"""Make a forecast's refits, and check whether their recipe reproduces the model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import cast
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from diverse_tf.models.refitting import Refitting
-from diverse_tf.models.retrainer import Retrainer
-from diverse_tf.retraining.likeness import (
+from diverse_tf.models.retrainer import LEAST_FULL_RUNS, NetworkTrainer, Refit, Training
+from diverse_tf.models.rows import Advance, Rows
+from diverse_tf.retraining.store import RefitStore
+from diverse_tf.retraining.traits import (
     DISTANCE,
     MOST_RUNS,
     are_identical,
@@ -17,91 +20,94 @@ from diverse_tf.retraining.likeness import (
     traits_of,
     unlike,
 )
-from diverse_tf.retraining.runs import IN_FIT_ORDER, Retraining
-from diverse_tf.search.checkpoint import Checkpoint
-from diverse_tf.search.trial import Trial
+from diverse_tf.tasks import Task
 
-_FIRST_CHECK = 10_000  # the number of the first run that only tests the recipe
+_FIRST_CHECK = 10_000  # the number of the first refit that only tests the recipe
+_COMPILED_CHECKS = 8  # how many of those the compiled trainer makes, since they are cheap
 _FARTHER = "it is farther from the runs than they are from each other"
 
-# Runs a trial's search. If the flag is true, the runs are the forecast's own, and are kept.
-Make = Callable[[Trial, bool], Checkpoint]
+
+class Checked(NamedTuple):
+    """Holds some refits, and in words how the user's model differs from them."""
+
+    refits: list[Refit]
+    differences: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RecipeCheck:
-    """The recipe check makes a forecast's runs, and says how the model differs from them."""
+    """Makes refits from a `store`, and compares them with the model, whose results are `rows`.
 
-    trial: Trial
-    make: Make
+    `progress` opens a progress bar for a number of refits.
+    """
 
-    def runs(self) -> tuple[Checkpoint, list[str]]:
-        """Return the checkpoint of the runs, and the model's differences from them in words."""
-        retraining = self._retraining
-        start = self.trial.start
-        if not retraining.resample:
-            return self._compared(is_kept=True)
-        # The model saw each row, so resampled runs are no measure of it.
-        unresampled = replace(retraining, resample=False, first=_FIRST_CHECK)
-        differences, is_deterministic = self._with(unresampled, start)._checked()
-        if differences and not self._retrainer.is_the_users:
-            return start, differences
-        checkpoint = self.make(self.trial, True)
-        if is_deterministic and stands_apart(self._apart(checkpoint)):
-            return checkpoint, [*differences, _FARTHER]
-        return checkpoint, differences
+    store: RefitStore
+    task: Task
+    rows: Mapping[str, Rows]
+    progress: Callable[[int], AbstractContextManager[Advance]]
 
-    def _checked(self) -> tuple[list[str], bool]:
-        """Return the differences from a few runs, and whether the training is deterministic."""
-        retraining = self._retraining
-        start = self.trial.start
-        if isinstance(self._retrainer, Refitting):  # one refit may reproduce the model exactly
-            one_run = self.make(self._with(replace(retraining, candidates=1), start).trial, False)
-            if are_identical(self._apart(one_run)):
-                return [], False
-        few_runs = replace(
-            retraining, candidates=min(retraining.candidates, self._retrainer.check_runs)
-        )
-        checkpoint, differences = self._with(few_runs, start)._compared(is_kept=False)
-        # Runs that do not vary make the least distance look large.
-        is_deterministic = are_identical(self._apart(checkpoint)[1:, 1:])
+    def checked_refits(self, count: int, training: Training) -> Checked:
+        """Return a forecast's `count` refits, and the model's differences from such refits.
+
+        If a training of ours fails the check ahead of them, there are no refits.
+        """
+        if not training.resample:
+            return self._compared(range(count), training)
+        # The model saw each row, so refits on other rows are no measure of it.
+        differences, is_deterministic = self._on_the_same_rows(count, training)
+        if differences and not self.store.retrainer.is_user_supplied:
+            return Checked([], differences)
+        refits = self._fit(range(count), training)
+        if is_deterministic and stands_apart(self._distances(refits)):
+            differences.append(_FARTHER)
+        return Checked(refits, differences)
+
+    def _on_the_same_rows(self, count: int, training: Training) -> tuple[list[str], bool]:
+        """Return the differences from a few refits on all the rows, and if those are identical."""
+        training = training._replace(resample=False)
+        numbers = range(_FIRST_CHECK, _FIRST_CHECK + min(count, _COMPILED_CHECKS))
+        if isinstance(self.store.retrainer, Refitting):
+            numbers = numbers[:LEAST_FULL_RUNS]
+            if are_identical(self._distances(self._fit(numbers[:1], training))):
+                return [], False  # one refit has reproduced the model exactly
+        refits, differences = self._compared(numbers, training)
+        # Refits that do not vary make the least distance look large.
+        is_deterministic = are_identical(self._distances(refits)[1:, 1:])
         if is_deterministic:
             differences = [difference for difference in differences if DISTANCE not in difference]
         return differences, is_deterministic
 
-    def _compared(self, is_kept: bool) -> tuple[Checkpoint, list[str]]:
-        """Make the runs, and return them with the model's differences from them.
+    def _compared(self, numbers: range, training: Training) -> Checked:
+        """Make these refits, and compare the model with them.
 
-        The model may differ from runs in the order of `fit` only by its own order of rows, so
-        reshuffled runs are then tried.
+        They first see the rows in the order that Keras's `fit` gives arrays. If the model differs
+        from those, it may only have had another order, so all are made again, reshuffled.
         """
-        checkpoint = self.make(self.trial, is_kept)
-        retraining = self._retraining
-        rows = self.trial.rows
-        if retraining.budget.continued:
-            # Runs that continue from the model are like it, whatever its recipe.
-            return checkpoint, []
-        traits = traits_of(self._retrainer, rows["train"], rows["val"], self._models(checkpoint))
-        differences = list(unlike(traits, retraining.budget.share == 1))
-        if differences and checkpoint.columns[IN_FIT_ORDER].all():
-            return self._with(replace(retraining, reshuffles=True), checkpoint)._compared(is_kept)
-        return checkpoint, differences
+        if self._may_use_fit_order(training):
+            in_fit_order = training._replace(in_fit_order=True)
+            first_few = self._fit(numbers[:LEAST_FULL_RUNS], in_fit_order)
+            if not stands_apart(self._distances(first_few)):
+                refits = self._fit(numbers, in_fit_order)
+                if not self._differences(refits, training):
+                    return Checked(refits, [])
+        refits = self._fit(numbers, training)
+        return Checked(refits, self._differences(refits, training))
 
-    def _with(self, retraining: Retraining, so_far: Checkpoint) -> "RecipeCheck":
-        settings = replace(self.trial.settings, search=retraining)
-        start = replace(so_far, columns={})
-        return replace(self, trial=replace(self.trial, settings=settings, start=start))
+    def _may_use_fit_order(self, training: Training) -> bool:
+        retrainer = self.store.retrainer
+        is_full = training.share == 1
+        return is_full and isinstance(retrainer, NetworkTrainer) and retrainer.has_fit_order()
 
-    def _apart(self, checkpoint: Checkpoint) -> np.ndarray:
-        return distances(self._retrainer, self.trial.rows["val"], self._models(checkpoint))
+    def _differences(self, refits: list[Refit], training: Training) -> list[str]:
+        if training.continued:  # refits that start from the model are like it, whatever its recipe
+            return []
+        traits = traits_of(self.store.retrainer, self.task, self.rows, refits[:MOST_RUNS])
+        return list(unlike(traits, training.share == 1))
 
-    def _models(self, checkpoint: Checkpoint) -> np.ndarray:
-        return np.array([self._retrainer.identity, *checkpoint.columns["modulation"][:MOST_RUNS]])
+    def _fit(self, numbers: range, training: Training) -> list[Refit]:
+        with self.progress(len(numbers)) as advance:
+            return self.store.refits(numbers, training, advance, numbers.start < _FIRST_CHECK)
 
-    @property
-    def _retrainer(self) -> Retrainer:
-        return cast(Retrainer, self.trial.variants)
-
-    @property
-    def _retraining(self) -> Retraining:
-        return cast(Retraining, self.trial.settings.search)
+    def _distances(self, refits: list[Refit]) -> np.ndarray:
+        on_val = self.store.retrainer.evaluate("val", refits[:MOST_RUNS])
+        return distances(self.task, self.rows["val"], on_val)

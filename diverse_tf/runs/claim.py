@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,12 +22,13 @@ class Claim(ABC):
 
     Two results are the same if the "settings", "sha256" and "fingerprint" of their `provenance`
     agree. A setting that a stored result lacks did not exist then, and takes its value from
-    `defaults`.
+    `defaults`. `other_files` are those that further steps write into the folder.
     """
 
     folder: Path
     provenance: Mapping[str, Any]
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    other_files: Sequence[str] = ()
 
     noun: ClassVar[str]
     marker: ClassVar[str]  # the file that says which result the folder belongs to
@@ -48,6 +49,9 @@ class Claim(ABC):
     def mark(self) -> None:  # noqa: B027
         """Write the `marker`, if there will be unfinished work to resume."""
 
+    def release_if_unstarted(self) -> None:  # noqa: B027
+        """After an error, free the folder for another call, unless it holds work to resume."""
+
     def is_finished(self) -> bool:
         """Return whether this result is complete in the folder. Refuse a folder in other use."""
         folder = self.folder
@@ -55,7 +59,8 @@ class Claim(ABC):
         if folder.exists() and not folder.is_dir():
             raise FileError(f"{folder} is a file. A {self.noun} needs a folder.")
         if not (folder / self.marker).exists():
-            if clashing := [name for name in self.own_files() if (folder / name).exists()]:
+            names = [*self.own_files(), *self.other_files]
+            if clashing := [name for name in names if (folder / name).exists()]:
                 raise FileError(
                     f"{folder} already holds {listing(clashing)}, which the {self.noun} would "
                     "overwrite. Choose another folder."

@@ -4,7 +4,7 @@ docs/runs.md describes the format. `summary.json` is written last.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,8 @@ from diverse_tf.improving.record import Record
 from diverse_tf.models.fitted.members import MODEL_FILE
 from diverse_tf.models.model import REFERENCE
 from diverse_tf.models.refits import RUN_FILE
-from diverse_tf.ranking.summary import FeatureRanking
 from diverse_tf.retraining.own_training import FUNCTION
+from diverse_tf.retraining.store import MEASURED
 from diverse_tf.runs import migrations
 from diverse_tf.runs.claim import Claim
 from diverse_tf.runs.migrations import FORMAT
@@ -59,23 +59,11 @@ _ON_VAL = "val_set.npz"
 _ANNOTATIONS = "annotations.json"
 _DECISIONS = "val_decisions.npz"
 _SENSITIVITY = "sensitivity.npz"
-_RANKING = "ranking.npz"
-_REASONS = "reasons.npz"
 _COLUMN = "candidates."
 _TABLE = "table."
 _OWN_FILES = (
-    *(
-        FUNCTION,
-        SUMMARY,
-        CHECKPOINT,
-        _SET,
-        _PROBABILITIES,
-        _MEMBERS,
-        _ON_VAL,
-        _ANNOTATIONS,
-        _DECISIONS,
-    ),
-    *(_SENSITIVITY, _RANKING, _REASONS, RANKING_FIGURE, REPORT, BRIEF),
+    *(FUNCTION, SUMMARY, CHECKPOINT, _SET, _PROBABILITIES, _MEMBERS, _ON_VAL, _ANNOTATIONS),
+    *(_DECISIONS, _SENSITIVITY, RANKING_FIGURE, REPORT, BRIEF),
     *(f"{name}.npz" for name in ROWS),
     *(f"{name}.csv" for name in TABLES),
 )
@@ -98,6 +86,11 @@ class RunClaim(Claim):
 
     def mark(self) -> None:
         write_json(self.folder / PROVENANCE, {"format": FORMAT, **self.provenance})
+
+    def release_if_unstarted(self) -> None:
+        if not (_resumable_files(self.folder) or any(self.folder.glob(f"*/{PROVENANCE}"))):
+            for name in (FUNCTION, PROVENANCE):
+                (self.folder / name).unlink(missing_ok=True)
 
 
 def model_files(folder: Path, provenance: Mapping[str, Any]) -> list[Path]:
@@ -132,10 +125,10 @@ def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
     raise FileError(f"{folder / PROVENANCE} is damaged, or belongs to another program.")
 
 
-def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambda: None) -> None:
-    """Write the run to a folder that a `RunClaim` holds, and remove its checkpoint.
+def write_run(folder: Path, run: Run) -> None:
+    """Write the run to a folder that a `RunClaim` holds, and remove what it would resume from.
 
-    `stop_the_clock` is called just before the summary is written.
+    Its `findings` are left to their steps.
     """
     _write_set(folder, run)
     if has_variants(run.provenance):
@@ -148,18 +141,24 @@ def write_run(folder: Path, run: Run, stop_the_clock: Callable[[], None] = lambd
         write_arrays(folder / _ON_VAL, {part: getattr(run.on_val, part) for part in parts})
     if run.val_decisions is not None:
         write_arrays(folder / _DECISIONS, {"decisions": run.val_decisions})
-    if run.reasons:
-        write_arrays(folder / _REASONS, run.reasons)
-    if run.ranking:
-        _write_ranking(folder, run.ranking)
     RunClaim(folder, run.provenance).mark()
-    stop_the_clock()
+    write_summary(folder, run)
+    for path in _resumable_files(folder):
+        path.unlink()
+
+
+def write_summary(folder: Path, run: Run) -> None:
+    """Write the summary, which marks the run as finished."""
     write_json(folder / SUMMARY, run.summary)
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _resumable_files(folder: Path) -> list[Path]:
+    """Return the files from which an interrupted search or forecast would go on."""
+    return [*folder.glob(CHECKPOINT), *folder.glob(MEASURED)]
 
 
 def read_run(folder: Path) -> Run:
-    """Read a finished run, and migrate it to the current format.
+    """Read a finished run, without its `findings`, and migrate it to the current format.
 
     The CSV files are for people, who may edit them, so they are never read.
     """
@@ -196,13 +195,11 @@ def read_run(folder: Path) -> Run:
         member_arrays=read_arrays(folder / migrations.file_name(_MEMBERS, version))
         if is_varied
         else {},
-        ranking=_read_ranking(folder) if summary.get("ranking") else None,
         on_val=on_val,
         val_decisions=read_arrays(folder / _DECISIONS)["decisions"]
         if annotations.val_groups and rashomon_set.task.decides
         else None,
         **other_version_fields,
-        reasons=read_arrays(folder / _REASONS) if (folder / _REASONS).exists() else {},
         steps=_read_steps(folder, summary.get("review"), provenance["sha256"]),
     )
     return migrations.run_from(run, version)
@@ -224,12 +221,6 @@ def _read_steps(folder: Path, review: Any, sha256: Mapping[str, Any]) -> dict[st
         if any(step.provenance["sha256"][part] != sha256[part] for part in ("model", "test")):
             raise FileError(f"{folder / name} belongs to another model or other rows. Restore it.")
     return steps
-
-
-def abandon(folder: Path) -> None:
-    """Free the folder of an unfinished run that will give no result."""
-    for name in (CHECKPOINT, FUNCTION, PROVENANCE):
-        (folder / name).unlink(missing_ok=True)
 
 
 def write_sensitivity(folder: Path, table: pd.DataFrame) -> None:
@@ -291,24 +282,3 @@ def _read_split(path: Path) -> Split:
     stored = read_arrays(path)
     with reading(path):
         return Split.of_arrays(stored)
-
-
-def _write_ranking(folder: Path, ranking: FeatureRanking) -> None:
-    importances = ranking.importances
-    arrays = {
-        **table_arrays(ranking.table, _TABLE),
-        "importances": importances.to_numpy(),
-        "members": importances.index.to_numpy(),
-        "features": importances.columns.to_numpy(str),
-        "patch_grid": ranking.patch_grid,
-    }
-    write_arrays(folder / _RANKING, arrays)
-
-
-def _read_ranking(folder: Path) -> FeatureRanking:
-    stored = read_arrays(folder / _RANKING)
-    with reading(folder / _RANKING):
-        members = pd.Index(stored["members"], name="member")
-        importances = pd.DataFrame(stored["importances"], members, stored["features"].tolist())
-    grid = tuple(stored["patch_grid"].tolist()) if "patch_grid" in stored else None
-    return FeatureRanking(importances, table_from(stored, _TABLE), grid)

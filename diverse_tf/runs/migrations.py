@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diverse_tf.analysis.intervals import intervals
 from diverse_tf.errors import Caveat
+from diverse_tf.models.refits import REFITTED
 from diverse_tf.retraining.withdrawn import withdrawn_facts
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.sources import source_of
@@ -23,6 +25,8 @@ from diverse_tf.tasks import Classification, task_to_json
 FORMAT = 4
 
 _FORMER_NAMES = {1: {"members.npz": "film.npz"}}
+# Format 3 recorded these for a set of refits too, which has no use for them.
+_OF_A_SEARCH = ("search_rows", "precision", "latent_dim", "sigma0", "z0", "lam", "covariance")
 _UNRECORDED = Caveat(
     "unrecorded",
     "This run was saved before warnings were stored with it, so any that it gave are missing "
@@ -39,6 +43,10 @@ def provenance_from(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     """Return the provenance in the current format."""
     if version == 1:  # every run was a search around a classifier
         stored = {**stored, "task": "classification"}
+    settings = stored.get("settings")
+    if isinstance(settings, dict) and settings.get("method") == "refits":
+        used = {name: value for name, value in settings.items() if name not in _OF_A_SEARCH}
+        stored = {**stored, "settings": used}
     members = stored.get("members")
     if isinstance(members, dict) and members.get("kind") == "keras" and "files" not in members:
         files = [["film", ".keras"]] * len(members.get("forms", ()))
@@ -66,6 +74,11 @@ def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
     return stored | {"rule": json.dumps(rule_to_json(rule)), "task": json.dumps(task_to_json(task))}
 
 
+def ranking_table_from(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a ranking's table in the current format. The first ones had no sampling error."""
+    return table if "importance_error" in table else table.assign(importance_error=0.0)
+
+
 def run_from(stored: Run, version: int) -> Run:
     """Return the run in the current format."""
     if version < 3:
@@ -83,7 +96,10 @@ def _from_format_3(stored: Run) -> Run:
         summary |= withdrawn_facts(stored.retrained.rashomon_set)
     if caveat := constant_model(stored):
         summary["caveats"] = [*summary["caveats"], caveat._asdict()]
-    return replace(stored, summary=summary)
+    arrays = dict(stored.member_arrays)
+    if stored.provenance.get("network", {}).get(REFITTED):
+        arrays["numbers"] = arrays.pop("modulations").ravel()
+    return replace(stored, summary=summary, member_arrays=arrays)
 
 
 def _from_format_2(stored: Run) -> Run:
@@ -91,8 +107,9 @@ def _from_format_2(stored: Run) -> Run:
     if "levelled_off" not in stored.summary:
         spans = intervals(stored.rashomon_set, source_of(stored.summary).is_drawn)
         stored = replace(stored, summary=stored.summary | spans)
-    if "ranking_measured" not in stored.summary:
-        stored = _ranked_exhaustively(stored)
+    if "ranking_measured" not in stored.summary:  # every ranking was exhaustive
+        measured = 1.0 if stored.summary["ranking"] else None
+        stored = replace(stored, summary=stored.summary | {"ranking_measured": measured})
     return stored
 
 
@@ -113,14 +130,6 @@ def _from_format_1(stored: Run) -> Run:
 def _absent(stored: Run, *keys: str) -> dict[str, None]:
     """Map each of these keys that the summary lacks to None."""
     return {key: None for key in keys if key not in stored.summary}
-
-
-def _ranked_exhaustively(stored: Run) -> Run:
-    """Mark the ranking, if there is one, as measured in full and free of sampling error."""
-    ranking = stored.ranking
-    summary = stored.summary | {"ranking_measured": stored.ranking and 1.0}
-    ranking = ranking and replace(ranking, table=ranking.table.assign(importance_error=0.0))
-    return replace(stored, summary=summary, ranking=ranking)
 
 
 def _with_guard_column(stored: Run) -> RashomonSet:

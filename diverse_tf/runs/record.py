@@ -33,8 +33,8 @@ class RecordClaim(Claim):
 
     def is_complete(self) -> bool:
         record = read_record(self.folder)
-        model_file = record.model_file if record.summary["found"] else None
-        return (self.folder / (model_file or PAGE)).exists()
+        has_a_file = record.summary["found"] and record.model_file
+        return not has_a_file or (self.folder / record.model_file).exists()
 
 
 def write_record(folder: Path, record: Record) -> None:

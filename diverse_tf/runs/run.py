@@ -27,6 +27,8 @@ from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 FORECAST = "forecast"
+RANKING = "ranking"
+REASONS = "reasons"
 TABLES = (
     *("candidates", "samples", "features", "groups", "gaps"),
     *("by_epsilon", "abstention", "changes", "by_label"),
@@ -47,9 +49,7 @@ class Run:
         steps: a review's forecast and its searches for a better model, by their folders' names.
         other_predictions: the predictions behind `other_version`, unless the run is from version
             0.2.
-        reasons: a review's explanations of some test "rows". It has the "names" of the columns, and
-            for each row the numbers of the leading "features" (or -1), their "effects", and the
-            "errors" of those effects.
+        findings: the values of the other steps, such as the ranking, by name.
     """
 
     provenance: dict[str, Any]
@@ -58,13 +58,26 @@ class Run:
     annotations: Annotations = field(default_factory=Annotations)
     rows: dict[str, Split] = field(default_factory=dict)
     member_arrays: dict[str, np.ndarray] = field(default_factory=dict)
-    ranking: FeatureRanking | None = None
     on_val: RashomonSet | None = None
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
     steps: dict[str, "Run | Record"] = field(default_factory=dict)
     other_predictions: np.ndarray | None = None
-    reasons: dict[str, np.ndarray] = field(default_factory=dict)
+    findings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ranking(self) -> FeatureRanking | None:
+        """The ranking of the features, if there is one."""
+        return self.findings.get(RANKING)
+
+    @property
+    def reasons(self) -> dict[str, np.ndarray]:
+        """A review's explanations of some test "rows".
+
+        It has the "names" of the columns, and for each row the numbers of the leading "features"
+        (or -1), their "effects", and the "errors" of those effects.
+        """
+        return self.findings.get(REASONS) or {}
 
     @property
     def retrained(self) -> "Run | None":

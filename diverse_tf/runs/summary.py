@@ -86,6 +86,8 @@ def summary_of(
         "epsilon": getattr(rule, "epsilon", None),
         "seed": seed,
         "rows": {name: len(split) for name, split in data.splits.items()},
+        "ranking": None,
+        "ranking_measured": None,
         **dict.fromkeys(FROM_THE_SOURCE),
         **facts,
     }

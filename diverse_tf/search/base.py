@@ -51,7 +51,7 @@ class Search(ABC):
     )
 
     @abstractmethod
-    def run(self, knobs: Any, data: SearchData, rule: Rule) -> Iterator[Columns]:
+    def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         """Yield one generation after another, from the first, until `candidates` are made.
 
         Each has a "modulation" or a "z" for each of its candidates. Validation scores are added

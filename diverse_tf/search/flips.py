@@ -10,8 +10,7 @@ import pandas as pd
 from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.knobs import Knobs
-from diverse_tf.models.members import Advance
-from diverse_tf.models.rows import Rows
+from diverse_tf.models.rows import Advance, Rows
 from diverse_tf.search.edge import modulations_of
 from diverse_tf.search.fisher import Ellipsoid, rows_together
 from diverse_tf.search.gradients import Aim, Ascent, Gradients
@@ -284,10 +283,8 @@ class FlipSearch:
                 + boundaries.offset
             )
         modulations = modulations_of(self.knobs, (directions * self.gradients.scales)[positions])
-        batches = self.knobs.probabilities(self.test, modulations)
-        member_scores = (
-            task.ranking_scores(member_probs) for _, batch in batches for member_probs in batch
-        )
+        members = self.knobs.evaluate(self.test, modulations)
+        member_scores = (task.ranking_scores(member.predictions) for member in members)
         leads = []
         for row, scores in zip(self.chosen[rows], member_scores, strict=True):
             place = -count_of(task.top_share, len(scores))

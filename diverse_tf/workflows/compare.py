@@ -27,12 +27,13 @@ from diverse_tf.ranking.members import Features, features_to_rank, is_asked
 from diverse_tf.sets.contenders import Bar
 from diverse_tf.sets.held_models import named
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.steps.comparison import Compared, ComparisonStep, among, as_it_is
 from diverse_tf.tasks import MultiLabel
 from diverse_tf.workflows import clock
-from diverse_tf.workflows.comparison_source import Compared, among, as_it_is
-from diverse_tf.workflows.measure import Found, measure
 from diverse_tf.workflows.options import CompareOptions
+from diverse_tf.workflows.plans import folder_of, with_ranking
 from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.runner import run_plan
 
 _DEFAULT_EPSILON = 0.01
 _RULE_OPTIONS = ("alpha", "score", "guards", "epsilon")
@@ -76,23 +77,22 @@ def compare(
                 options | {"val": val},
                 *_REFUSED_WITH_A_SET,
             )
-            data, findings = _prepare_set(models, test, roles)
+            data, compared = _prepare_set(models, test, roles)
             features = _ranking_features(options, data, None)
         else:
             data, candidates = _prepare_models(models, test, val, roles, options)
             reference = candidates.names[0] if reference is None else str(reference)
             candidates.check_name(reference)
             features = _ranking_features(options, data, candidates)
-            findings = among(
+            compared = among(
                 candidates, data, reference, _admission_threshold(data, candidates, options)
             )
         rule_options = {name: _as_recorded(options[name]) for name in _RULE_OPTIONS}
-        return measure(
-            Compared(data, features, findings, options["seed"], rule_options),
-            options["out"],
-            options["progress"],
-            began,
+        step = ComparisonStep(data, compared, options["seed"], rule_options)
+        result = run_plan(
+            with_ranking(step, features), folder_of(options), options["progress"], began
         )
+    return Audit._of(result, data.preprocess, folder_of(options))
 
 
 def _as_recorded(option: Any) -> Any:
@@ -184,7 +184,7 @@ def _with_predictions(predictions: Any, test: Any, roles: Roles) -> tuple[Any, A
     return test, predictions
 
 
-def _prepare_set(rashomon_set: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Found]:
+def _prepare_set(rashomon_set: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Compared]:
     """Read the test split for an existing set, and give the set its labels."""
     if isinstance(rashomon_set.task, MultiLabel):
         raise DiverseError("Compare one of several labels at a time: pass found.for_label(k).")

@@ -12,27 +12,27 @@ from diverse_tf.data.preprocess import Preprocess
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split
 from diverse_tf.models.model import Model
-from diverse_tf.models.varied import VariedMembers
+from diverse_tf.models.variations import Variations
 from diverse_tf.search.flips import Asked
 from diverse_tf.sets.fit_checks import note_misfit
+from diverse_tf.steps.context import Context
 from diverse_tf.workflows.results.flips import Flips, flip_rows
 from diverse_tf.workflows.results.score import new_rows
-from diverse_tf.workflows.subject import Subject
 
 
-def flipped(subject: Subject, options: Mapping[str, Any], began: float, x: Any) -> Flips:
+def flipped(context: Context, options: Mapping[str, Any], x: Any) -> Flips:
     """Run `flip` on the rows of `x`, or on the test rows if `x` is None."""
-    data = subject.data()
-    model = subject.model
+    data = context.data()
+    model = context.model
     splits = data.splits
     ids = data.annotations.ids
     if x is not None:
         rows, ids = rows_like(model, data, x)
         splits = splits | {"test": rows}
-    knobs = subject.knobs(options["sites"], options["seed"])
+    knobs = context.knobs(options["sites"], options["seed"])
     note_shared_rows({name: splits[name] for name in ("train", "val")})  # x may be any rows
     note_misfit(model.task, data, "val", model.predict(splits["val"].inputs))
-    no_members = VariedMembers(model, knobs, np.zeros(0), options["compile"])
+    no_members = Variations(model, knobs, np.zeros(0), options["compile"])
     request = Asked(options["epsilon"], options["guards"], options["seed"])
     row_indices = list(range(len(splits["test"])))
     return flip_rows(no_members, splits.__getitem__, row_indices, ids, request, options["progress"])

@@ -1,46 +1,38 @@
-"""`review` runs the strongest search under guards, a forecast, `improve` and the ranking."""
+"""List a review's steps: a forecast, the strongest search, better models, ranking and reasons."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
-
-from diverse_tf.data.splits import Split
-from diverse_tf.errors import (
-    DiverseError,
-    FileError,
-    listing,
-)
+from diverse_tf.data.options import filled
+from diverse_tf.data.prepared import Data
+from diverse_tf.errors import DiverseError, FileError, NoKnobsError, listing
 from diverse_tf.improving.goals import STABILITY
-from diverse_tf.models.members import RowLosses
-from diverse_tf.models.model import Loading
-from diverse_tf.models.refits import Refits
-from diverse_tf.models.variants import Variants
-from diverse_tf.models.varied import VariedMembers
-from diverse_tf.retraining.as_members import with_retrainings
-from diverse_tf.retraining.refit_search import NoRefits
-from diverse_tf.runs.folder import PROVENANCE, abandon
-from diverse_tf.runs.run import FORECAST, Run, all_decisions
-from diverse_tf.runs.summary import OF_A_FORECAST
-from diverse_tf.search.checkpoint import CHECKPOINT
+from diverse_tf.runs.folder import PROVENANCE
+from diverse_tf.runs.run import FORECAST, RANKING
 from diverse_tf.search.settings import Settings
-from diverse_tf.search.trial import Trial
-from diverse_tf.workflows.audit import Searched
-from diverse_tf.workflows.forecast import check_recipe
-from diverse_tf.workflows.measure import Found, measure
-from diverse_tf.workflows.progress import tell
-from diverse_tf.workflows.results.audit import Audit
-from diverse_tf.workflows.results.explained_rows import leading_reasons
-from diverse_tf.workflows.results.explainer import Explainer
-from diverse_tf.workflows.results.improvement import Improvement
-from diverse_tf.workflows.review_plan import Plan, goals_of, plan_of
+from diverse_tf.steps.alternatives import AlternativesStep
+from diverse_tf.steps.context import Context
+from diverse_tf.steps.forecast import ForecastStep, check_recipe
+from diverse_tf.steps.progress import tell
+from diverse_tf.steps.ranking import RankingStep
+from diverse_tf.steps.reasons import ReasonsStep
+from diverse_tf.steps.refit_search import RefitSearch
+from diverse_tf.steps.registry import ADDED_STEPS
+from diverse_tf.steps.search import SEARCH, KnobSearch, SearchStep, knob_plan
+from diverse_tf.steps.step import ResultStep, Step
+from diverse_tf.workflows.options import ForecastOptions, ImproveOptions
+from diverse_tf.workflows.plans import folder_of
 from diverse_tf.workflows.review_time import Timetable, announcement
-from diverse_tf.workflows.subject import Subject
+from diverse_tf.workflows.runner import Plan, merged
 
-_SIGNS_OF_PROGRESS = (CHECKPOINT, f"{FORECAST}/{PROVENANCE}")
+_RECORDED_OPTIONS = (
+    *("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate"),
+    *("minutes", "max", "min"),
+)
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
 _NO_RANKING = (
@@ -49,143 +41,185 @@ _NO_RANKING = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Reviewed(Searched):
-    """This source runs the steps of `plan` around its search. `planned` holds sizes and time."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReviewPlan(Plan):
+    """Lists a review's steps.
 
-    plan: Plan
+    Attributes:
+        identity: what tells this review from another, besides its search.
+        goals: the goals that compare groups.
+        planned: the sizes and the expected time, which the `announcement` tells the user.
+    """
+
+    identity: Mapping[str, Any]
+    goals: Sequence[str]
     planned: dict[str, Any]
+    announcement: str
 
     def provenance(self) -> dict[str, Any]:
-        provenance = super().provenance()
-        name_entry = {"model_name": self.plan.name} if self.plan.name else {}
-        return provenance | name_entry | {"sha256": provenance["sha256"] | self.plan.sha256}
+        return merged(super().provenance(), self.identity)
 
-    def _recorded(self) -> dict[str, Any]:
-        return super()._recorded() | self.plan.settings
+    def former_settings(self) -> Mapping[str, Any]:
+        return {"minutes": 1}
 
-    def defaults(self) -> Mapping[str, Any]:
-        return {**super().defaults(), "minutes": 1}
+    def begin(self, folder: Path | None, progress: bool | None) -> None:
+        if folder and not (folder / PROVENANCE).exists():
+            names = [FORECAST, *(step.name for step in self.others if isinstance(step, ResultStep))]
+            if clashing := [name for name in dict.fromkeys(names) if _is_in_use(folder / name)]:
+                raise DiverseError(
+                    f"{folder} already holds {listing(clashing)}, which the review would write to. "
+                    "Choose another folder."
+                )
+        tell(self.announcement, progress)
 
-    def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
-        steps = dict.fromkeys([FORECAST, *self.plan.calls])
-        clashing = [step for step in steps if folder and _is_in_use(folder / step)]
-        if folder and clashing and not (folder / PROVENANCE).exists():
-            raise DiverseError(
-                f"{folder} already holds {listing(clashing)}, which the review would write to. "
-                "Choose another folder."
-            )
-        tell(announcement(self.planned, self.plan.forecast), progress)
-        return super().begin(folder, progress)
+    def facts(self, finished: Sequence[str], skipped: Mapping[str, str]) -> dict[str, Any]:
+        skipped = dict(skipped)
+        if FORECAST in skipped:
+            skipped.pop(STABILITY, None)
+        if self.goals and skipped.keys() >= {*self.goals}:  # one reason stands for them all
+            skipped["improve"], *_ = [skipped.pop(goal) for goal in self.goals]
+        return {"review": {"steps": list(finished), "skipped": skipped, "planned": self.planned}}
 
-    @property
-    def loading(self) -> Loading:
-        return self.model.loading
 
-    def reasons(self, run: Run, findings: Found) -> dict[str, np.ndarray]:
-        return leading_reasons(
-            Explainer(run, findings.members, self.data.preprocess, None), self.planned["minutes"]
+def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
+    """Choose the search, and fit the sizes of the steps to the minutes."""
+    check_recipe(options)
+    options = {**options, "sites": options["sites"] or context.model.trained_sites}
+    data = context.data()
+    features = context.features(options)
+    goals = _group_goals(data, options)
+    skipped = {}
+    if not data.annotations.groups:
+        skipped["improve"] = _NO_GROUPS
+    if features is None and options["rank_features"] is None:
+        skipped[RANKING] = _NO_RANKING
+    try:
+        knobs = context.knobs(options["sites"], options["seed"])
+    except NoKnobsError as cause:
+        skipped[SEARCH] = f"{cause} So its refits are the set."
+        refit_search = RefitSearch(context, options, cause)
+        search: SearchStep = refit_search
+        timetable = Timetable(options["minutes"])
+        forecast = _plan_forecast(context, options, timetable, skipped)
+        candidates = refit_search.refits.count
+    else:
+        settings = Settings.of({**options, "method": "aimed" if knobs.has_gradients() else "rays"})
+        if settings.method != "aimed":
+            skipped["aimed"] = _NO_GRADIENT
+        data.note_caveats()  # ahead of the forecast, which would warn of the same again
+        timetable = Timetable.of(options["minutes"], knobs, data, len(goals))
+        forecast = _plan_forecast(context, options, timetable, skipped)
+        candidates = options["candidates"] or timetable.candidates(forecast)
+        settings = replace(settings, search=replace(settings.search, candidates=candidates))
+        plan = knob_plan(knobs, settings, folder_of(options))
+        context = context.for_a_verb(plan)
+        search = KnobSearch(context, plan, settings)
+    steps: list[Step[Any]] = []
+    if forecast:
+        forecast.context = context  # now with the search's plan, whose size followed from its own
+        steps.append(forecast)
+    steps += _plan_goals(context, options, forecast, goals, skipped)
+    if features:
+        steps.append(RankingStep(search, features))
+    steps.append(ReasonsStep(data, options["minutes"]))
+    steps += [step(context) for step in ADDED_STEPS.values()]
+    planned = timetable.planned(candidates, forecast)
+    return ReviewPlan(
+        search,
+        steps,
+        skipped,
+        identity=_identity(context, options, forecast, goals),
+        goals=goals,
+        planned=planned,
+        announcement=announcement(planned, forecast),
+    )
+
+
+def _group_goals(data: Data, options: Mapping[str, Any]) -> list[str]:
+    """Return the review's goals that compare groups, or none if the data has no groups."""
+    if not data.annotations.groups:
+        return []
+    if options["goals"] is not None:
+        return [goal for goal in dict.fromkeys(options["goals"]) if goal != STABILITY]
+    return ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
+
+
+def _plan_forecast(
+    context: Context, options: Mapping[str, Any], timetable: Timetable, skipped: dict[str, str]
+) -> ForecastStep | None:
+    """Return the forecast, or add to `skipped` why there is none. With `refit`, it must run."""
+    is_required = options["refit"] is not None
+    folder = folder_of(options)
+    try:
+        forecast = ForecastStep(
+            context, filled(ForecastOptions, options), folder and folder / FORECAST, timetable.allow
         )
+    except DiverseError as error:
+        if is_required or isinstance(error, FileError):
+            raise
+        skipped[FORECAST] = str(error)
+        return None
+    forecast.is_required = is_required
+    return forecast
 
-    def _find(
-        self, trial: Trial, earlier_seconds: float, folder: Path | None, progress: bool | None
-    ) -> Found:
-        steps: dict[str, Audit | Improvement] = {}
-        skipped = dict(self.plan.skipped)
-        goals = [name for name in self.plan.calls if name not in (FORECAST, STABILITY)]
 
-        def run_step(name: str) -> None:
-            try:
-                steps[name] = self.plan.calls[name](folder and folder / name, steps.get(FORECAST))
-            except DiverseError as error:
-                skipped[name] = str(error)
-                # The user can fix these errors, and the same call then resumes.
-                if isinstance(error, FileError) or (name == FORECAST and self.plan.needs_forecast):
-                    if folder and not any(
-                        (folder / marker).exists() for marker in _SIGNS_OF_PROGRESS
-                    ):
-                        abandon(folder)
-                    raise
+def _plan_goals(
+    context: Context,
+    options: Mapping[str, Any],
+    forecast: ForecastStep | None,
+    group_goals: Sequence[str],
+    skipped: dict[str, str],
+) -> list[AlternativesStep]:
+    """Return a step for each goal, and add to `skipped` why any has none."""
+    goals = list(group_goals)
+    if forecast and (options["goals"] is None or STABILITY in options["goals"]):
+        goals.insert(0, STABILITY)
+    # Relax strict guards: a goal may cost some accuracy, and its record says how much.
+    guards = "auto" if options["guards"] == "strict" else options["guards"]
 
-        if FORECAST in self.plan.calls:  # first, so that a fault in the user's training shows soon
-            run_step(FORECAST)
-        findings = super()._find(trial, earlier_seconds, folder, progress)
-        if STABILITY in self.plan.calls and FORECAST in steps:
-            run_step(STABILITY)
-        for name in goals:
-            run_step(name)
-        if goals and not steps.keys() & goals:  # all failed, so report only the first reason
-            skipped["improve"], *_ = [skipped.pop(goal) for goal in goals]
-        forecast = steps.get(FORECAST)
-        if isinstance(forecast, Audit):
-            findings = _with_forecast(findings, forecast, trial, folder)
-        if self.features and not findings.ranked:
-            skipped["ranking"] = "The search found no equally good model."
-        facts = findings.facts | {
-            "review": {"steps": [*steps], "skipped": skipped, "planned": self.planned}
-        }
-        return replace(findings, facts=facts, steps=steps)
+    def plan_forecast() -> ForecastStep:
+        assert forecast, "only stability and `refit` ask for it, and both have one"
+        return forecast
+
+    steps = []
+    for goal in goals:
+        goal_options = filled(ImproveOptions, {**options, "guards": guards, "goal": goal})
+        try:
+            step = AlternativesStep(context, goal_options, plan_forecast)
+        except DiverseError as error:
+            skipped[goal] = str(error)
+            continue
+        step.needs = step.uses
+        step.is_required = False
+        steps.append(step)
+    return steps
+
+
+def _identity(
+    context: Context,
+    options: Mapping[str, Any],
+    forecast: ForecastStep | None,
+    goals: Sequence[str],
+) -> dict[str, Any]:
+    """Return the review's own part of run.json, with hashes of what only its steps read."""
+    groups = context.groups().get("train")
+    step_inputs = {
+        "recipe": forecast and forecast.retrainer.recipe(),
+        "train_groups": None if groups is None else groups.to_dict("list"),
+    }
+    settings = {name: options[name] for name in _RECORDED_OPTIONS}
+    identity: dict[str, Any] = {
+        "settings": settings | {"steps": [FORECAST, *goals]},
+        "sha256": {
+            name: part and hashlib.sha256(json.dumps(part).encode()).hexdigest()
+            for name, part in step_inputs.items()
+        },
+    }
+    if options["name"]:
+        identity["model_name"] = str(options["name"])
+    return identity
 
 
 def _is_in_use(path: Path) -> bool:
     """Return whether `path` holds anything. A step that produced nothing leaves only its lock."""
     return path.is_file() or any(path.glob("[!.]*"))
-
-
-def _with_forecast(findings: Found, forecast: Audit, trial: Trial, folder: Path | None) -> Found:
-    """Add the forecast's figures to the search's, and its runs as further candidates."""
-    on_val = forecast.on_validation()
-    reference_metrics = trial.judge.reference_metrics
-    joined = with_retrainings(
-        findings.rashomon_set, forecast.rashomon_set, on_val, reference_metrics, folder
-    )
-    decisions = findings.val_decisions
-    if decisions is not None:
-        run_decisions = all_decisions(on_val)[1 + joined.retrainings]
-        decisions = np.concatenate([decisions, run_decisions])
-    facts = trial.facts_of(joined) | {figure: forecast.summary[figure] for figure in OF_A_FORECAST}
-    if isinstance(trial.settings.search, NoRefits):
-        ranked_runs = joined.retrainings[: Refits.most_ranked]
-        findings = replace(
-            findings,
-            ranked=len(ranked_runs),
-            losses_on=partial(_retraining_losses, forecast, ranked_runs),
-        )
-    return replace(
-        findings, rashomon_set=joined, facts=findings.facts | facts, val_decisions=decisions
-    )
-
-
-def _retraining_losses(forecast: Audit, runs: np.ndarray, like: Split, passes: int) -> RowLosses:
-    losses = cast(VariedMembers, forecast._members).losses_on(like, passes)
-    return lambda rows, members: losses(rows, runs[members])
-
-
-def reviewed(subject: Subject, options: Mapping[str, Any], began: float) -> Audit:
-    """Run `review`: choose the search, fit the other steps to the minutes, and run them all."""
-    check_recipe(options)
-    options = {**options, "sites": options["sites"] or subject.model.trained_sites}
-    data = subject.data()
-    features = subject.features(options)
-    skip_reasons = {
-        "improve": not data.annotations.groups and _NO_GROUPS,
-        "ranking": features is None and options["rank_features"] is None and _NO_RANKING,
-    }
-    variants: Variants
-    if why_no_knobs := subject.why_no_knobs(options["sites"], options["seed"]):
-        skip_reasons["search"] = f"{why_no_knobs} So its refits are the set."
-        variants, settings = subject.refits(options)
-        timetable = Timetable(options["minutes"])
-    else:
-        variants = knobs = subject.knobs(options["sites"], options["seed"])
-        settings = Settings.of(options | {"method": "aimed" if knobs.has_gradients() else "rays"})
-        skip_reasons["aimed"] = settings.method != "aimed" and _NO_GRADIENT
-        timetable = Timetable.of(options["minutes"], knobs, data, len(goals_of(data, options)))
-    skipped = {step: reason for step, reason in skip_reasons.items() if reason}
-    plan = plan_of(subject, options, skipped, timetable)
-    if not (why_no_knobs or options["candidates"]):
-        search = replace(settings.search, candidates=timetable.candidates(plan.forecast))
-        settings = replace(settings, search=search)
-    planned = timetable.planned(settings.search.candidates, plan.forecast)
-    source = Reviewed(data, features, subject.model, variants, settings, plan, planned)
-    return measure(source, options["out"], options["progress"], began)

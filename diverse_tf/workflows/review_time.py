@@ -1,6 +1,6 @@
 """Share out a review's minutes by arithmetic and not by a clock, so that a seed repeats.
 
-Only the default number of refits goes by the clock: see `Refitting.timed_runs`.
+Only the default number of refits goes by the clock: see `ForecastStep.is_timed`.
 """
 
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ import numpy as np
 
 from diverse_tf.data.prepared import Data
 from diverse_tf.models.knobs import Knobs
-from diverse_tf.models.retrainer import MOST_UNASKED, Retrainer
+from diverse_tf.retraining.budget import Allowance
 from diverse_tf.search.base import Search
 from diverse_tf.search.guide import most_rows, surrogate_for
 from diverse_tf.search.steering import effort_for
-from diverse_tf.workflows.forecast import Retrained
-from diverse_tf.workflows.results.explained_rows import seconds_of_reasons
+from diverse_tf.steps.forecast import ForecastStep
+from diverse_tf.steps.reasons import seconds_of_reasons
 
 _MIN_CANDIDATES = 32
 _MAX_GROWTH = 6  # of the usual sizes, however many minutes there are
@@ -63,23 +63,23 @@ class Timetable:
             candidate_seconds,
         )
 
-    def allow(self, retrainer: Retrainer) -> None:
-        """Allow the retrainer at most half of the time left, and more runs for more minutes."""
-        retrainer.seconds = min(retrainer.seconds * max(self.minutes, 1), self._seconds_left / 2)
-        retrainer.most_runs = int(MOST_UNASKED * self._growth)
+    def allow(self, usual: Allowance) -> Allowance:
+        """Allow the refits at most half of the time left, and more of them for more minutes."""
+        seconds = min(usual.seconds * max(self.minutes, 1), self._seconds_left / 2)
+        return Allowance(seconds, int(usual.most_runs * self._growth))
 
-    def candidates(self, forecast: Retrained | None) -> int:
+    def candidates(self, forecast: ForecastStep | None) -> int:
         """Return how many candidates fit in the time that the forecast leaves, within bounds."""
         affordable = (self._seconds_left - _forecast_seconds(forecast)) / max(self.candidate, 1e-6)
         return int(np.clip(affordable, _MIN_CANDIDATES, Search.candidates * self._growth))
 
-    def planned(self, candidates: int, forecast: Retrained | None) -> dict[str, Any]:
+    def planned(self, candidates: int, forecast: ForecastStep | None) -> dict[str, Any]:
         """Return the planned time and sizes.
 
         `retrainings` is None where the time of the first one decides their number.
         """
         seconds = self.fixed + candidates * self.candidate + _forecast_seconds(forecast)
-        runs = forecast.retraining.budget.runs if forecast else 0
+        runs = forecast.budget.runs if forecast else 0
         sizes = {
             "candidates": candidates,
             "retrainings": None if forecast and forecast.is_timed else runs,
@@ -95,7 +95,7 @@ class Timetable:
         return min(max(self.minutes, 1), _MAX_GROWTH)
 
 
-def announcement(planned: dict[str, Any], forecast: Retrained | None) -> str:
+def announcement(planned: dict[str, Any], forecast: ForecastStep | None) -> str:
     """Return the message that tells the user how long the review should take."""
     seconds = planned["seconds"]
     runs = planned["retrainings"]
@@ -117,11 +117,11 @@ def announcement(planned: dict[str, Any], forecast: Retrained | None) -> str:
     return f"{message}. --minutes (minutes=) changes the sizes."
 
 
-def _forecast_seconds(forecast: Retrained | None) -> float:
+def _forecast_seconds(forecast: ForecastStep | None) -> float:
     if forecast is None:
         return 0.0
-    budget = forecast.retraining.budget
+    budget = forecast.budget
     run_seconds = forecast.retrainer.run_seconds()
     if run_seconds is None:
-        return forecast.retrainer.seconds
+        return forecast.allowance.seconds
     return budget.runs * budget.share * run_seconds

@@ -2,33 +2,37 @@
 
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, Unpack
 
 import pandas as pd
 
 from diverse_tf.data.options import filled, takes_options
-from diverse_tf.errors import noting
+from diverse_tf.data.roles import Roles
+from diverse_tf.errors import noted, noting
+from diverse_tf.models.registry import adapted
+from diverse_tf.steps.context import Context
 from diverse_tf.workflows import clock
-from diverse_tf.workflows.audit import searched
 from diverse_tf.workflows.flip import flipped
-from diverse_tf.workflows.forecast import forecasted
-from diverse_tf.workflows.improve import improved
 from diverse_tf.workflows.options import (
     AuditOptions,
+    DecisionOptions,
     FlipOptions,
     ForecastOptions,
     ImproveOptions,
+    OutputOptions,
     ReviewOptions,
     StudyOptions,
     SweepOptions,
 )
+from diverse_tf.workflows.plans import audit_plan, folder_of, forecast_plan, improve_plan
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.flips import Flips
 from diverse_tf.workflows.results.improvement import Improvement
-from diverse_tf.workflows.review import reviewed
-from diverse_tf.workflows.subject import Subject
+from diverse_tf.workflows.review import review_plan
+from diverse_tf.workflows.runner import Plan, run_plan
 from diverse_tf.workflows.sweep import swept
+
+_PlanOf = Callable[[Context, Mapping[str, Any]], Plan]
 
 
 class Study:
@@ -59,42 +63,57 @@ class Study:
         """
         began = clock.start()
         splits = {"train": train, "val": val, "test": test}
-        self._subject = Subject(model, splits, filled(StudyOptions, options))
+        model = adapted(model, filled(DecisionOptions, options) | filled(OutputOptions, options))
+        all_options = filled(StudyOptions, options)
+        with noting():
+            self._context = Context.read(model, splits, Roles(**all_options), all_options["seed"])
+            self._caveats = noted()
         self._options = options
         self._seconds = time.perf_counter() - began  # added to the first verb's time
 
     @takes_options
     def review(self, **options: Unpack[ReviewOptions]) -> Audit:
         """Run `dv.review` on this study's model and data."""
-        return self._run(reviewed, ReviewOptions, options)
+        return self._audit(review_plan, self._filled(ReviewOptions, options))
 
     @takes_options
     def audit(self, **options: Unpack[AuditOptions]) -> Audit:
         """Run `dv.audit` on this study's model and data."""
-        return self._run(searched, AuditOptions, options)
+        return self._audit(audit_plan, self._filled(AuditOptions, options))
 
     @takes_options
     def forecast(self, **options: Unpack[ForecastOptions]) -> Audit:
         """Run `dv.forecast` on this study's model and data."""
-        return self._run(forecasted, ForecastOptions, options)
+        return self._audit(forecast_plan, self._filled(ForecastOptions, options))
 
     @takes_options
     def improve(self, **options: Unpack[ImproveOptions]) -> Improvement:
         """Run `dv.improve` on this study's model and data."""
-        return self._run(improved, ImproveOptions, options)
+        return Improvement(self._run(improve_plan, self._filled(ImproveOptions, options)))
 
     @takes_options
     def flip(self, x: Any = None, **options: Unpack[FlipOptions]) -> Flips:
         """Run `dv.flip` on the rows of `x`, or without `x` on this study's test rows."""
-        return self._run(partial(flipped, x=x), FlipOptions, options)
+        with noting(self._caveats):
+            return flipped(self._context.for_a_verb(), self._filled(FlipOptions, options), x)
 
     @takes_options
     def sweep(self, **options: Unpack[SweepOptions]) -> pd.DataFrame:
         """Run `dv.sweep` on this study's model and data."""
-        return self._run(swept, SweepOptions, options)
+        with noting(self._caveats):
+            return swept(self._context, self._filled(SweepOptions, options))
 
-    def _run(self, verb: Callable[..., Any], options_class: Any, options: Mapping[str, Any]) -> Any:
+    def _filled(self, options_class: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return all of a verb's options: those passed, else the study's, else the defaults."""
+        return filled(options_class, self._options) | {**options}
+
+    def _audit(self, plan_of: _PlanOf, options: Mapping[str, Any]) -> Audit:
+        result = self._run(plan_of, options)
+        return Audit._of(result, self._context.user_data.preprocess, folder_of(options))
+
+    def _run(self, plan_of: _PlanOf, options: Mapping[str, Any]) -> Any:
         began = time.perf_counter() - self._seconds
         self._seconds = 0.0
-        with noting(self._subject.caveats):
-            return verb(self._subject, filled(options_class, self._options) | {**options}, began)
+        with noting(self._caveats):
+            plan = plan_of(self._context.for_a_verb(), options)
+            return run_plan(plan, folder_of(options), options["progress"], began)

@@ -14,10 +14,10 @@ from diverse_tf.errors import DiverseError, as_names, check_number, checked_path
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.registry import SEARCHES
 from diverse_tf.search.settings import Settings
+from diverse_tf.steps.context import Context
+from diverse_tf.steps.progress import progress_bar
 from diverse_tf.tasks.classification import Classification
 from diverse_tf.workflows.options import AuditOptions
-from diverse_tf.workflows.progress import progress_bar
-from diverse_tf.workflows.subject import Subject
 from diverse_tf.workflows.sweep_jobs import Job, Lines, attempt, on_cluster
 
 MAX_RUNS = 100_000
@@ -25,21 +25,19 @@ _AXES = ("method", "latent_dim", "sigma0", "z0", "lam", "seed", "epsilon")
 _FIXED = ("search_rows", "precision", "covariance", "compile", "guards")
 
 
-def swept(subject: Subject, options: Mapping[str, Any], began: float) -> pd.DataFrame:
+def swept(context: Context, options: Mapping[str, Any]) -> pd.DataFrame:
     """Run `sweep`: make the runs that `out` does not hold yet, and return the table of them all."""
     folder = None if options["out"] is None else checked_path(options["out"]).resolve()
     scheduler = options["scheduler"]
     if scheduler and not folder:
         raise DiverseError("A sweep on a cluster needs out=, a folder that every worker reaches.")
     grid = _grid(options)
-    model = subject.model
-    data = subject.data()
+    model = context.model
+    data = context.data()
     tighter_epsilons = sorted(
         {check_number("tighter", level, 0) for level in as_names(options["tighter"])}
     )
-    model_provenance = model.provenance(
-        subject.knobs(options["sites"], 0), data.splits["val"].inputs
-    )
+    model_provenance = context.model_provenance(context.knobs(options["sites"], 0), data)
     data.note_caveats()
     data = replace(data, caveats=noted())
     fixed = {

@@ -15,9 +15,10 @@ from diverse_tf.models.workers import dask_client, share_the_accelerator
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.settings import Settings
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.workflows.audit import Searched
-from diverse_tf.workflows.measure import measure
+from diverse_tf.steps.context import Context
+from diverse_tf.steps.search import KnobSearch, knob_plan
 from diverse_tf.workflows.results.audit import Audit
+from diverse_tf.workflows.runner import Plan, run_plan
 
 Lines = list[dict[str, Any]]
 
@@ -89,7 +90,9 @@ def _audit(job: Job, model: Model, data: Data, out: Path | None) -> Audit:
     knobs = model.knobs(options_of(KnobOptions, options))
     if out:
         sweep_folder.annotate(out, data.annotations)
-    return measure(Searched(data, None, model, knobs, Settings.of(options)), out, False, began)
+    settings = Settings.of(options)
+    search = KnobSearch(Context(model, data), knob_plan(knobs, settings, out), settings)
+    return Audit(run_plan(Plan(search), out, False, began))
 
 
 def _metrics(rashomon_set: RashomonSet, epsilons: Sequence[float]) -> Lines:

@@ -143,7 +143,7 @@ def _ours(
     result: dv.Audit, rows: pd.DataFrame, free: list[str], refusal: int, holding: bool
 ) -> Any:
     explainer = result._explainer
-    [(x, _)] = read_parts(result._run, result._members, [rows], None, explainer.preprocess)
+    [(x, _)] = read_parts(result._run, result._all_models, [rows], None, explainer.preprocess)
     cells, limits = explainer.of_new_rows(x, rows), explainer.changeables(free)
     return lambda row: (explainer.change(taken(cells, [row]), refusal, limits, holding) or {}).get(
         "values"

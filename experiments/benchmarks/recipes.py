@@ -6,7 +6,6 @@ first one's recipe, and against each other for the churn that is true.
 
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
@@ -17,16 +16,13 @@ import pandas as pd
 
 import diverse_tf as dv
 from diverse_tf.data.files.storage import read_arrays, write_arrays
-from diverse_tf.data.options import filled
+from diverse_tf.data.options import declared, filled
 from diverse_tf.models.keras.training.network import joined
-from diverse_tf.models.retrainer import Retrainer
-from diverse_tf.retraining.likeness import Traits, stands_apart, traits_of, unlike
-from diverse_tf.retraining.runs import TRIAL_RUNS
-from diverse_tf.search.base import SearchData
-from diverse_tf.search.trial import Trial
-from diverse_tf.workflows.forecast import retrained
+from diverse_tf.models.keras.training.retrainer import KerasRetrainer
+from diverse_tf.models.retrainer import LEAST_FULL_RUNS, Refit
+from diverse_tf.retraining.traits import Traits, stands_apart, traits_of, unlike
+from diverse_tf.steps.forecast import ForecastStep
 from diverse_tf.workflows.options import ForecastOptions, StudyOptions
-from diverse_tf.workflows.subject import Subject
 from experiments import results
 from experiments.benchmarks import command
 from experiments.retrainings import EPOCHS, Case
@@ -42,21 +38,24 @@ def measured(case: Case, way: Way) -> dict[str, np.ndarray]:
     if not (path := Path("runs", "recipes", case.name, f"{way.__name__}.npz")).exists():
         trainings = [trained(case, way, seed) for seed in range(_MODELS)]
         (first, told), data = trainings[0], case.data
-        splits = {"train": first.rows, "val": data.val, "test": data.test}
         runs = _RUNS // 4 if case.name == "cnn" else _RUNS
-        subject = Subject(first.model, splits, filled(StudyOptions, told))
-        source = retrained(subject, filled(ForecastOptions, told | {"retrainings": runs}))
-        trial = Trial.load(source.variants, source.data, source.settings, None)
-        models = [joined(own.model.trainable_weights) for own, _ in trainings]
-        retrainer = cast(Retrainer, trial.variants)
-        make = partial(source.retraining.runs, retrainer, SearchData(trial.guide, trial.judge, {}))
-        orders = retrainer.has_fit_order(), False
-        made = (run["modulation"][0] for own in orders for run in make(range(runs), own))
-        weights = np.array([*models, *made])
-        known = retrainer, trial.rows["train"], trial.rows["val"]
-        parts = trial.tester.probabilities(trial.rows["test"], weights)
-        decisions = np.concatenate([retrainer.task.compact_decisions(p) for _, p in parts])
-        write_arrays(path, traits_of(*known, weights)._asdict() | {"decisions": decisions})
+        bound = {name: value for name, value in told.items() if name in declared(StudyOptions)}
+        study = dv.Study(first.model, first.rows, data.val, data.test, **bound)
+        options = filled(ForecastOptions, told | {"retrainings": runs})
+        step = ForecastStep(study._context, options, None)
+        rows = step.rows()
+        retrainer = cast(KerasRetrainer, step.retrainer)
+        refits = [
+            retrainer.measured(Refit(0, arrays={"weights": joined(fit.model.trainable_weights)}))
+            for fit, _ in trainings
+        ]
+        for in_fit_order in (retrainer.has_fit_order(), False):
+            refits += retrainer.fit(range(runs), step.training._replace(in_fit_order=in_fit_order))
+        task = step.data.task
+        on_test = retrainer.evaluate("test", refits)
+        decisions = np.array([task.compact_decisions(scored.predictions) for scored in on_test])
+        traits = traits_of(retrainer, task, rows, refits).take(1 + np.arange(len(refits)))
+        write_arrays(path, traits._asdict() | {"decisions": decisions})
     return read_arrays(path)
 
 
@@ -68,7 +67,7 @@ def verdicts(kept: dict[str, np.ndarray], count: int) -> Iterator[dict[str, Any]
     pools = np.arange(_MODELS, len(decisions)).reshape(2, -1, count)
     for model in range(_MODELS):
         in_order, reshuffled = pools[:, model % pools.shape[1]]
-        tried = traits.take(np.r_[model, in_order[:TRIAL_RUNS]])
+        tried = traits.take(np.r_[model, in_order[:LEAST_FULL_RUNS]])
         is_other = stands_apart(tried.apart) or any(unlike(traits.take(np.r_[model, in_order])))
         runs = reshuffled if is_other else in_order
         factor = np.mean(decisions[runs] != decisions[model]) / truth

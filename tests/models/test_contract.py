@@ -16,9 +16,11 @@ from diverse_tf.data.options import filled
 from diverse_tf.errors import noting
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Loading
+from diverse_tf.models.model_set import THE_MODEL, Union
 from diverse_tf.models.registry import adapted, register
 from diverse_tf.models.retrainer import Training
 from diverse_tf.models.variants import Variants
+from diverse_tf.models.variations import Variations
 from diverse_tf.workflows.options import ForecastOptions
 from tests import loans, torch_zoo
 from tests.estimators import cat, extreme, light
@@ -69,7 +71,7 @@ def study(library):
 
 def bound(library):
     with noting():
-        return study(library)._subject.model, study(library)._subject.data()
+        return study(library)._context.model, study(library)._context.data()
 
 
 def inputs_of(library):
@@ -93,16 +95,26 @@ def turned(library):
 def retrained(library):
     model, data = bound(library)
     retrainer = model.retrainer(data, filled(ForecastOptions, {"compile": "graph"}))
-    rows = [retrainer.load_split(data.splits[name], name) for name in ("train", "val")]
-
-    def runs(numbers):
-        made = retrainer.runs(*rows, numbers, Training(0, retrainer.resamples({"resample": None})))
-        return np.concatenate([run["modulation"] for run in made])
-
-    return retrainer, runs(range(3)), runs
+    retrainer.load(None, 3)
+    return retrainer, list(retrainer.fit(range(3), Training(0, retrainer.resamples_by_default)))
 
 
-VARIANTS = [*((own, turned) for own in WHOLE), *((own, retrained) for own in RETRAINED)]
+def varied(library):
+    knobs, modulations = turned(library)
+    return Variations(bound(library)[0], knobs, modulations, "graph")
+
+
+def refitted(library):
+    retrainer, refits = retrained(library)
+    return retrainer.models(refits)
+
+
+def joined(library):
+    return Union(varied(library).take([2]), refitted(library).take([1, 0]))
+
+
+SETS = [(library, varied) for library in WHOLE] + [(library, refitted) for library in RETRAINED]
+SETS += [(library, joined) for library in ("keras", "lightgbm")]
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -134,25 +146,44 @@ def test_a_step_that_lacks_knobs_or_a_retrainer_says_so():
             verb()
 
 
-@pytest.mark.parametrize(("library", "make"), VARIANTS)
-def test_variants_are_the_model_at_the_identity_and_export_as_they_predict(library, make):
-    variants, modulations, *_ = make(library)
+@pytest.mark.parametrize(("library", "make"), SETS)
+def test_a_set_predicts_as_its_exported_models_do(library, make):
+    models = make(library)
     own = own_chances(library, bound(library)[0].given)
-    first, *others = variants.predict(
-        inputs_of(library), np.array([variants.identity, *modulations])
-    )[..., 1]
+    first, *others = models.predict(inputs_of(library), range(THE_MODEL, 3))[..., 1]
     np.testing.assert_allclose(first, own, atol=1e-6)
-    for modulation, chances in zip(modulations, others, strict=True):
-        exported = variants.export(modulation)
+    for member, chances in enumerate(others):
+        exported = models.export(member)
         assert type(adapted(exported, {})) is type(bound(library)[0])
         np.testing.assert_allclose(own_chances(library, exported), chances, atol=1e-5)
         assert np.abs(chances - own).max() > 1e-3
     np.testing.assert_array_equal(own_chances(library, bound(library)[0].given), own)
 
 
-@pytest.mark.parametrize(("library", "make"), VARIANTS)
-def test_their_scores_are_those_of_their_predictions(library, make):
-    variants, modulations, *_ = make(library)
+@pytest.mark.parametrize(("library", "make"), SETS)
+def test_a_sets_losses_and_validation_results_follow_from_its_predictions(library, make):
+    models, val = make(library), bound(library)[1].splits["val"]
+    probs = models.predict(val.inputs, range(THE_MODEL, 3))
+    on_val = [predicted.predictions for predicted in models.on_validation(val)]
+    np.testing.assert_allclose(on_val, probs, atol=1e-6)
+    losses = -np.log(probs[1:, np.arange(len(val)), val.labels].clip(1e-15))
+    np.testing.assert_allclose(models.losses_on(val, 3)(val, np.arange(3)), losses, atol=1e-5)
+
+
+@pytest.mark.parametrize("library", RETRAINED)
+def test_a_refits_scores_are_those_of_its_predictions(library):
+    retrainer, refits = retrained(library)
+    probs = refitted(library).predict(inputs_of(library), range(3))
+    for scored, expected in zip(retrainer.evaluate("test", refits), probs, strict=True):
+        np.testing.assert_allclose(scored.predictions, expected, atol=1e-6)
+        loss = -np.log(expected[np.arange(len(Y)), Y].clip(1e-15)).mean()
+        accuracy = np.mean(expected.argmax(axis=1) == Y)
+        np.testing.assert_allclose(scored.scores[:2], [loss, accuracy], atol=1e-5)
+
+
+@pytest.mark.parametrize("library", WHOLE)
+def test_the_scores_of_knobs_are_those_of_their_predictions(library):
+    variants, modulations = turned(library)
     x = inputs_of(library)
     variants, weights = variants.planned([x], 3, "graph"), 1.0 + np.arange(len(Y)) % 3
     rows, probs = variants.load(x, Y, "x", weights=weights), variants.predict(x, modulations)
@@ -190,10 +221,9 @@ def test_the_slopes_of_knobs_are_those_of_their_logits(library):
 
 @pytest.mark.parametrize("library", RETRAINED)
 def test_a_run_depends_on_its_seed_alone(library):
-    retrainer, made, runs = retrained(library)
-    getattr(retrainer, "kept", {}).pop(2, None)
-    first, _, third = retrainer.predict(inputs_of(library), made)
-    [again] = retrainer.predict(inputs_of(library), runs(range(2, 3)))
+    retrainer, refits = retrained(library)
+    refits = [*refits, *retrainer.fit([2], refits[2].training)]
+    first, _, third, again = retrainer.models(refits).predict(inputs_of(library), range(4))
     assert np.array_equal(third, again) and not np.array_equal(first, third)
 
 

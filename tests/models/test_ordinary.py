@@ -80,10 +80,10 @@ def test_a_run_has_the_models_own_scores_live_and_loaded_and_changes_nothing(nam
 @pytest.mark.parametrize("name", ZOO)
 def test_a_refit_on_the_same_rows_gives_the_model_again(name):
     kind, model = ZOO[name], fitted(name)
-    subject = dv.Study(model, **kind.tables, target=kind.target)._subject
+    context = dv.Study(model, **kind.tables, target=kind.target)._context
     with noting():
-        cloning = subject.model.retrainer(subject.data(), filled(ForecastOptions, {}) | {"seed": 0})
-    again, x = cloning.fit(*cloning.rows, 0), kind.tables["test"][[*kind.columns]]
+        cloning = context.model.retrainer(context.data(), filled(ForecastOptions, {}) | {"seed": 0})
+    again, x = cloning.function(*cloning.rows, 0), kind.tables["test"][[*kind.columns]]
     np.testing.assert_allclose(own_scores(name, again, x), own_scores(name, model, x), atol=1e-5)
     if not kind.loss:
         np.testing.assert_allclose(again.predict(x.copy()), model.predict(x.copy()), atol=1e-5)

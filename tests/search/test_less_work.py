@@ -9,6 +9,7 @@ import diverse_tf as dv
 from diverse_tf.data.splits import Split, stratified_sample
 from diverse_tf.film.graph.inputs import flat_inputs
 from diverse_tf.models.keras.engine.evaluation import Engine
+from diverse_tf.models.rows import Scores
 from tests import more_zoo, naive, zoo  # noqa: F401
 from tests.digits import TEST, TRAIN, VAL, small_audit
 
@@ -55,8 +56,8 @@ def test_bfloat16_is_near_float32_and_its_rounding_is_no_disagreement(name):
     probs = {}
     for precision in ("float32", "bfloat16"):
         rows = engine.load(inputs, None, "x", precision)
-        [(scores, probs[precision])] = engine.probabilities(rows, modulations)
-        assert scores.tvd[0] < 1e-6
+        [(scores, probs[precision], _)] = engine.evaluate(rows, modulations)
+        assert Scores(*scores).tvd < 1e-6
     assert 0 < np.abs(probs["float32"] - probs["bfloat16"]).max() < 0.05
 
 

@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -14,8 +13,8 @@ from diverse_tf.cli import main
 from diverse_tf.models.keras.training.effort import schedule
 from diverse_tf.models.keras.training.fit_order import fit_orders
 from diverse_tf.models.keras.training.trainer import Trainer
-from diverse_tf.models.retrainer import Retrainer, Training
-from diverse_tf.retraining.budget import Budget
+from diverse_tf.models.retrainer import Training
+from diverse_tf.retraining.budget import Allowance, Budget
 from diverse_tf.retraining.chances import Calibration
 from diverse_tf.retraining.churn import expectations
 from diverse_tf.sets.rules import Everyone
@@ -217,8 +216,9 @@ def test_a_small_budget_goes_to_shortened_runs_with_a_caveat(model, retrainings)
 
 def test_the_default_budget_is_of_full_runs_or_none():
     def runs(each, seconds=30):
-        own = SimpleNamespace(run_seconds=lambda: each, seconds=seconds, most_runs=32)
-        return Retrainer.usual_runs(own)
+        allowance = Allowance(seconds, 32)
+        allowance.check(each)
+        return allowance.runs(each)
 
     assert [runs(0.1), runs(3), runs(60), runs(100, seconds=900)] == [32, 10, 4, 9]
     with pytest.raises(dv.DiverseError, match="pass --retrainings 4"):

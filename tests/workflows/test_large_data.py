@@ -62,7 +62,7 @@ def test_mapped_rows_are_scaled_and_held_out_without_a_copy(mlp, tmp_path, monke
     monkeypatch.setattr(
         row_views.RowView, "__array__", lambda v, *a, **k: copied.append(len(v)) or copy(v)
     )
-    monkeypatch.setattr("diverse_tf.workflows.audit._STORED_TRAIN_ROWS", 10)
+    monkeypatch.setattr("diverse_tf.steps.search._STORED_TRAIN_ROWS", 10)
     done = diverse("audit", "model.keras", ".", "--divide-by", 16, "--out", "run", *FLAGS)
     assert done.exit_code == 0, done.output
     pd.testing.assert_frame_equal(dv.load("run").candidates, expected.candidates)

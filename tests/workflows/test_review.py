@@ -61,7 +61,7 @@ def reviewed(tmp_path_factory, few_steps):
         with pytest.raises(Interrupt):
             small_review(**OPTIONS, out=folder)
         patch.setattr("diverse_tf.search.steering.Steering.steer", None)
-        patch.setattr("diverse_tf.retraining.runs.Retraining.run", None)
+        patch.setattr("diverse_tf.models.keras.training.trainer.Trainer.train", None)
         return small_review(**OPTIONS, out=folder), folder, calls
 
 
@@ -115,7 +115,7 @@ def test_it_opens_and_is_saved_again_with_its_steps(reviewed, tmp_path):
 
 
 def test_its_retrainings_score_and_export_as_its_other_members_do(reviewed, monkeypatch):
-    monkeypatch.setattr("diverse_tf.models.varied._PART_FLOATS", 1500)  # unequal runs of rows
+    monkeypatch.setattr("diverse_tf.models.model_set._BATCH_FLOATS", 1500)  # unequal runs of rows
     stored, (x, _) = dv.load(reviewed[1]), loans.arrays("test")
     found, last = stored.rashomon_set, stored.summary["members"] - 1
     assert stored.candidates["is_retraining"].tolist() == [False] * 6 + [True] * 4
@@ -230,7 +230,7 @@ def test_the_steps_trace_nothing_of_the_searched_network_again(monkeypatch):
         made.extend([kernels] if network.sites else [])
 
     monkeypatch.setattr(Kernels, "__init__", remembered)
-    monkeypatch.setattr("diverse_tf.workflows.review.leading_reasons", lambda *_: {})
+    monkeypatch.setattr("diverse_tf.steps.reasons.leading_reasons", lambda *_: {})
     result = small_review(**OPTIONS | UNCHANGED, goals="selection_gap")
     assert "selection_gap" in result.steps
     assert [kernels.traces for kernels in made] == [1]
@@ -316,7 +316,8 @@ def test_the_command_needs_only_the_data_and_survives_an_unknown_loss(tmp_path, 
 
 
 def test_it_says_what_it_expects_and_sizes_itself_to_the_minutes(monkeypatch, capsys):
-    monkeypatch.setattr("diverse_tf.workflows.review.measure", lambda source, *_: source)
+    monkeypatch.setattr("diverse_tf.workflows.study.run_plan", lambda plan, *_: plan)
+    monkeypatch.setattr(dv.Audit, "_of", lambda plan, *_: plan)
     monkeypatch.setattr("diverse_tf.models.keras.engine.plan._VALUES_A_SECOND", 1e6)
     made = [small_review(candidates=None, retrainings=None, minutes=m) for m in (0.1, 1, 1, 3)]
     least, usual, again, long = (source.planned for source in made)

@@ -183,6 +183,6 @@ def test_boosted_trees_learn_from_scores_and_count_class_weights_once():
     ],
 )
 def test_what_cannot_be_done_is_refused_before_any_training(model, options, message, monkeypatch):
-    monkeypatch.setattr(Refitting, "runs", None)
+    monkeypatch.setattr(Refitting, "fit", None)
     with pytest.raises(dv.DiverseError, match=message):
         dv.improve(model.fit(*TRAIN), *SPLITS, **{"goal": "stability", "previous": model} | options)

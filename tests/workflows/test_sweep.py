@@ -46,15 +46,15 @@ def test_each_line_is_what_an_audit_gives(mlp, result, tmp_path):
 def test_a_failed_run_stops_nothing_and_alone_is_repeated(mlp, tmp_path, monkeypatch):
     seeds = []
 
-    measure = sweep_jobs.measure
+    run_plan = sweep_jobs.run_plan
 
-    def failing_once(source, *args):
-        seeds.append(source.settings.search.seed)
+    def failing_once(plan, *args):
+        seeds.append(plan.main.settings.search.seed)
         if seeds == [0, 1]:
             raise MemoryError("out of memory")
-        return measure(source, *args)
+        return run_plan(plan, *args)
 
-    monkeypatch.setattr(sweep_jobs, "measure", failing_once)
+    monkeypatch.setattr(sweep_jobs, "run_plan", failing_once)
     options = {"seed": range(3), "candidates": 6, "out": tmp_path, "keep_runs": False}
     with pytest.warns(dv.DiverseWarning, match="1 of 3 runs failed.*out of memory"):
         assert small_sweep(mlp, **options)["error"].notna().tolist() == [False, True, False]

@@ -1,6 +1,7 @@
 """Copy Keras's own layers, so that nothing done here reaches the user's model."""
 
 import random
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ CONVOLUTIONS = (
     layers.SeparableConv1D,
     layers.SeparableConv2D,
 )
+
+_RANDOM_STATE_LOCK = threading.RLock()
 
 # Config and weights do not describe these: they hold code, vocabularies or other layers' state.
 _NEVER_COPIED = (layers.Lambda, layers.Pipeline, layers.TFSMLayer, keras.Model)
@@ -82,12 +85,16 @@ def _carry_over(op: Any, copy: Any) -> None:
 
 @contextmanager
 def preserving_random_state() -> Iterator[None]:
-    """Restore Python's global random state on exit, since Keras seeds each new layer from it."""
-    state = random.getstate()
-    try:
-        yield
-    finally:
-        random.setstate(state)
+    """Restore Python's global random state on exit, since Keras seeds each new layer from it.
+
+    One thread at a time may use that state, or steps that run side by side would mix their draws.
+    """
+    with _RANDOM_STATE_LOCK:
+        state = random.getstate()
+        try:
+            yield
+        finally:
+            random.setstate(state)
 
 
 def is_keras(module: str | None) -> bool:

@@ -129,8 +129,8 @@ class TermKnobs(Knobs):
             predictions[:, chunk] = self._predictions(self._link, self._raw_scores(hidden, changes))
         return predictions
 
-    def on_each(self, rows: Rows, modulations: np.ndarray) -> Iterator[tuple[np.ndarray, None]]:
-        return ((predictions, None) for predictions in self.predict(rows.inputs, modulations))
+    def _predict_each(self, rows: Rows, modulations: np.ndarray) -> np.ndarray:
+        return self.predict(rows.inputs, modulations)
 
     def export(self, modulation: np.ndarray) -> Any:
         exported = fitted_copy(self.model.given)

@@ -20,8 +20,7 @@ from diverse_tf.models.estimators.refit import Cloning
 from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Loading, Stored
-from diverse_tf.models.variants import Variants
+from diverse_tf.models.model import Described, Loading, Predict, Stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,13 +117,15 @@ class EstimatorModel(FittedModel):
         """The options for loading its twins, which trust the types and functions that it holds."""
         return Loading(like=self.given)
 
-    def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+    def provenance(
+        self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
+    ) -> dict[str, Any]:
         libraries = {type(layer).__module__.partition(".")[0] for layer in layers_of(self.given)}
         versions = {
             name: getattr(sys.modules.get(name), "__version__", None) for name in sorted(libraries)
         }
         known = {name: version for name, version in versions.items() if version}
-        return super().provenance(variants, inputs) | {"versions": known}
+        return super().provenance(variants, inputs, predict) | {"versions": known}
 
     def restored_variants(self, stored: Stored) -> TermKnobs:
         settings = stored.provenance["settings"]

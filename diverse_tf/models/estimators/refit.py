@@ -17,9 +17,16 @@ from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.fitted.outputs import is_keras, is_torch
-from diverse_tf.models.peers import adapt_like
+from diverse_tf.models.model_set import THE_MODEL
 from diverse_tf.models.refitting import Refitting
-from diverse_tf.models.retrainer import WAY_OUT, SoftTargets, Training
+from diverse_tf.models.retrainer import (
+    RECIPE_OPTIONS,
+    WAY_OUT,
+    Distiller,
+    Refit,
+    SoftTargets,
+    Training,
+)
 
 _SEED_SETTINGS = ("random_state", "seed", "random_seed")
 _CLASS_WEIGHT_SETTINGS = (
@@ -29,16 +36,9 @@ _CLASS_WEIGHT_SETTINGS = (
     *("is_unbalance", "unbalance", "unbalanced_sets"),
     "auto_class_weights",
 )
-_PRACTICE, _MOST_PRACTICE = 3, 50_000  # rows for each training row, and in all
+_MIXTURES_PER_ROW = 3
+_MOST_MIXTURES = 50_000
 _LEAST_PROBABILITY = 1e-3
-_KERAS_OPTIONS = (
-    "epochs",
-    "batch_size",
-    "patience",
-    "learning_rate",
-    "validation_split",
-    "start_from",
-)
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,18 @@ class Labelled:
         return replace(self, whole=Fitting(x, y[rows], None if weights is None else weights[rows]))
 
 
-class Cloning(Refitting):
+class Cloning(Refitting, Distiller):
     """Retrains an estimator by fitting clones of it, with its own settings and new seeds."""
 
-    seconds = 8
-    if_unlike = (
+    default_seconds = 8
+    resamples_by_default = True  # many learners are deterministic, yet not stable
+    mismatch_advice = (
         "So its fit was given more than these rows and its own settings. Of such things, only the "
         "rows' weights can be passed on: --weights (weights=)."
     )
 
     def __init__(self, model: FittedModel, data: Data, options: Mapping[str, Any]) -> None:
-        if keras_options := [name for name in _KERAS_OPTIONS if options[name] is not None]:
+        if keras_options := [name for name in RECIPE_OPTIONS if options[name] is not None]:
             raise DiverseError(
                 f"An estimator keeps its own settings, so leave out {listing(keras_options)}."
             )
@@ -107,10 +108,6 @@ class Cloning(Refitting):
         super().__init__(model, data, options, _Refit(model.given), (train, val))
         self._early_stopping_rows = val
 
-    def resamples(self, options: Mapping[str, Any]) -> bool:
-        """Resample unless told not to: many learners are deterministic, yet not stable."""
-        return options["resample"] is not False
-
     def check_distillation(self) -> None:
         model = self.model.given
         *wrappers, last = layers_of(model)
@@ -128,15 +125,21 @@ class Cloning(Refitting):
             raise DiverseError("A pipeline that resamples its rows cannot learn from scores.")
 
     def distillation_rows(self) -> int:
-        return min(_PRACTICE * len(self.splits["train"]), _MOST_PRACTICE)
+        return min(_MIXTURES_PER_ROW * len(self.data.splits["train"]), _MOST_MIXTURES)
 
-    def distil(self, lessons: Sequence[SoftTargets], seed: int) -> Iterator[np.ndarray]:
+    def teacher_scores(self, inputs: Sequence[np.ndarray], refits: Sequence[Refit]) -> np.ndarray:
+        return self.models(refits).predict(inputs, range(len(refits)) or [THE_MODEL])
+
+    def export_student(self, student: Refit) -> Any:
+        return student.model.given
+
+    def distil(self, targets: Sequence[SoftTargets], seed: int) -> Iterator[Refit]:
         model: Any = self.model
-        for inputs, scores, _, number in lessons:
+        for inputs, scores, _, number in targets:
             # In all they weigh as much as the training rows, so that a penalty means what it did.
-            weights = np.full(len(scores), len(self.splits["train"]) / len(scores))
+            weights = np.full(len(scores), len(self.data.splits["train"]) / len(scores))
             rows = Labelled(Fitting(model.taken(inputs), scores, weights))
-            if self.task.shape:  # a row is repeated for each class, weighted by its probability
+            if model.task.shape:  # a row is repeated for each class, weighted by its probability
                 row_indices, labels = np.nonzero(scores >= _LEAST_PROBABILITY * scores.max(axis=0))
                 x = rows.take(row_indices).whole.x
                 y = _original_labels(model, labels)
@@ -145,8 +148,7 @@ class Cloning(Refitting):
             student = fit_student(
                 rows, self._early_stopping_rows, self._seed(number, Training(seed))
             )
-            self._peers[number] = adapt_like(student, model, self.notes, self.val)
-            yield np.array([[number]])
+            yield Refit(number, model=self._adapted(student))
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -19,15 +19,16 @@ from diverse_tf.errors import DiverseError, UnsavableError, brief, warn
 from diverse_tf.models.fitted.outputs import is_keras, is_torch, torch_adapter
 from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.models.fitted.reader import FittedReader
-from diverse_tf.models.members import Members
 from diverse_tf.models.model import Model
+from diverse_tf.models.model_set import THE_MODEL, ModelSet
 from diverse_tf.models.registry import adapter_for
+from diverse_tf.models.rows import RowLosses
 
 MODEL_FILE = "compared_{}"
 
 
 @dataclass(frozen=True, eq=False)
-class FittedMembers(Members):
+class FittedMembers(ModelSet):
     """These members are fitted models in a pool.
 
     `weights` is a hash of them as they were measured, if all are networks of one library.
@@ -37,11 +38,16 @@ class FittedMembers(Members):
     names: list[str]
     reference: str
     weights: str | None = None
+    narrowed: Narrowed | None = None
 
     @classmethod
-    def of(cls, pool: Pool, names: list[str], reference: str) -> "FittedMembers":
+    def of(
+        cls, pool: Pool, names: list[str], reference: str, narrowed: Narrowed
+    ) -> "FittedMembers":
         """Return the pool's models with these names as members, and hash their weights."""
-        return cls(pool, names, reference, _weights([pool.models[name] for name in names]))
+        return cls(
+            pool, names, reference, _weights([pool.models[name] for name in names]), narrowed
+        )
 
     @classmethod
     def restored(cls, described: Mapping[str, Any], models: Sequence[Any]) -> "FittedMembers":
@@ -102,29 +108,41 @@ class FittedMembers(Members):
     def reader(self, annotations: Annotations) -> FittedReader:
         return FittedReader(self.pool.models, own_feeds=self.pool.feeds)
 
-    def predict(self, x: Any, divide_by: float | None = None) -> Iterator[np.ndarray]:
-        x = x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
-        probs = [self.pool.predict(name, x) for name in self.names]
-        if len({len(part) for part in probs}) > 1:
-            raise DiverseError("The models give different numbers of rows for the new data.")
-        yield np.array([probs[self.names.index(self.reference)], *probs])
+    def __len__(self) -> int:
+        return len(self.names)
 
-    def own_decisions(self, x: Any, divide_by: float | None) -> list[np.ndarray | None]:
-        x = x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
-        names = () if self.pool.has_rule else (self.reference, *self.names)
-        return [self.pool.own_decisions(name, x) for name in names]
+    def batches(self, x: Any, divide_by: float | None) -> Iterator[Any]:
+        yield x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
+
+    def predict(self, inputs: Any, members: Sequence[int]) -> np.ndarray:
+        names = [*map(self._name, members)]
+        by_name = {name: self.pool.predict(name, inputs) for name in dict.fromkeys(names)}
+        if len({len(predictions) for predictions in by_name.values()}) > 1:
+            raise DiverseError("The models give different numbers of rows for the new data.")
+        return np.array([by_name[name] for name in names])
+
+    def own_decisions(self, inputs: Any, members: Sequence[int]) -> list[np.ndarray | None]:
+        if self.pool.has_rule:
+            return [None] * len(members)
+        return [self.pool.own_decisions(self._name(member), inputs) for member in members]
 
     def export(self, member: int) -> Any:
         return self.pool.models[self.names[member]]
 
-    def row_losses(self, narrowed: Narrowed, rows: Split, chosen: np.ndarray) -> np.ndarray:
-        """Return each chosen member's loss on each row.
+    def take(self, members: Sequence[int]) -> Self:
+        return replace(self, names=[self.names[member] for member in members])
 
-        With `narrowed` bound, this is a `RowLosses`.
-        """
-        x, y = narrowed.whole(rows.inputs), np.asarray(rows.labels)
-        predictions = (self.pool.predict(self.names[member], x) for member in chosen)
-        return np.array([self.pool.task.row_losses(y, predicted) for predicted in predictions])
+    def losses_on(self, like: Split, passes: int) -> RowLosses:
+        def row_losses(rows: Split, members: np.ndarray) -> np.ndarray:
+            assert self.narrowed, "only a new comparison ranks features"
+            predictions = self.predict(self.narrowed.whole(rows.inputs), members.tolist())
+            labels = np.asarray(rows.labels)
+            return np.array([self.pool.task.row_losses(labels, each) for each in predictions])
+
+        return row_losses
+
+    def _name(self, member: int) -> str:
+        return self.reference if member == THE_MODEL else self.names[member]
 
 
 def _weights(models: Sequence[Any]) -> str | None:

@@ -23,8 +23,7 @@ from diverse_tf.models.fitted.layout import Layout, as_rows
 from diverse_tf.models.fitted.outputs import ByMargins, scoring
 from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.models.fitted.reader import FittedReader
-from diverse_tf.models.model import Loading, Model
-from diverse_tf.models.variants import Variants
+from diverse_tf.models.model import Described, Loading, Model, Predict
 from diverse_tf.tasks import Regression, Task, task_from_json, task_to_json
 
 _NAME = "model"
@@ -74,7 +73,8 @@ class FittedModel(Model):
             name: replace(split, inputs=layout.inputs_of(x[name], f"{name} x"))
             for name, split in settled.splits.items()
         }
-        first = next(iter(splits.values()))
+        first_name, first = next(iter(splits.items()))
+        predictions = settled.model.predict(_NAME, first_name)
         sample = first.take(evenly_spaced(len(first), _SAMPLE_ROWS)).inputs
         model = replace(
             self, pool=settled.model.pool, layout=layout, sample=sample, task=settled.task
@@ -83,7 +83,12 @@ class FittedModel(Model):
         if "train" in splits:
             model.check_training(splits["train"])
         return replace(
-            settled, model=model, task=model.task, splits=splits, inputs_of=model.inputs_of
+            settled,
+            model=model,
+            task=model.task,
+            splits=splits,
+            inputs_of=model.inputs_of,
+            predictions={first_name: predictions},
         )
 
     def check_training(self, train: Split) -> None:
@@ -133,8 +138,10 @@ class FittedModel(Model):
     def storable(self) -> Any:
         return None
 
-    def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        record = super().provenance(variants, inputs)
+    def provenance(
+        self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
+    ) -> dict[str, Any]:
+        record = super().provenance(variants, inputs, predict)
         if isinstance(self.task, Regression) and self.task.error not in (
             "mse",
             self.asked.get("loss"),

@@ -39,7 +39,7 @@ from diverse_tf.models.keras.training.learner import check_trainable
 from diverse_tf.models.keras.training.retrainer import KerasRetrainer
 from diverse_tf.models.keras.words import note_unknown_words, prefers
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Loading, Model, Stored
+from diverse_tf.models.model import Described, Loading, Model, Predict, Stored
 from diverse_tf.models.sensitive import sensitive_sites
 
 _IS_WRAPPED = (
@@ -144,7 +144,7 @@ class KerasModel(Model):
             raise DiverseError(
                 "The model has been changed since this Study was made. Make another."
             )
-        return KerasRetrainer(self.given, self._deciding, data, options)
+        return KerasRetrainer(self, self._deciding, data, options)
 
     def check_merging(self) -> None:
         check_one_output(self.network)
@@ -228,7 +228,9 @@ class KerasModel(Model):
             settled, model=model, task=model.task, prefers=partial(prefers, model.network)
         )
 
-    def provenance(self, variants: Any, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+    def provenance(
+        self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
+    ) -> dict[str, Any]:
         network = getattr(variants, "network", self._deciding)
         projections_digest = hashlib.sha256(network.projections.tobytes()).hexdigest()
         return {

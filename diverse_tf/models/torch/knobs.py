@@ -140,11 +140,10 @@ class ModuleKnobs(SitedKnobs):
                 member_predictions[rows] = self.task.predict(logits, self.ops)
         return predictions
 
-    def on_each(self, rows: Rows, modulations: np.ndarray) -> Iterator[tuple[np.ndarray, None]]:
+    def _predict_each(self, rows: Rows, modulations: np.ndarray) -> Iterator[np.ndarray]:
         for start in range(0, len(modulations), _MEMBERS_AT_ONCE):
             batch = modulations[start : start + _MEMBERS_AT_ONCE]
-            for predictions in self.predict(rows.inputs, batch):
-                yield predictions, None
+            yield from self.predict(rows.inputs, batch)
 
     def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
         """Limit the step to one BLAS thread, or NumPy's would spin on the cores PyTorch needs."""

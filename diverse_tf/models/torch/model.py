@@ -16,7 +16,7 @@ from diverse_tf.data.tables import Table, key_of
 from diverse_tf.errors import DiverseError, NoKnobsError, caveat, options_of
 from diverse_tf.film.sites import draw_projections, select_sites
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Loading, Model, Stored
+from diverse_tf.models.model import Described, Loading, Model, Predict, Stored
 from diverse_tf.models.sensitive import sensitive_sites
 from diverse_tf.models.torch import files
 from diverse_tf.models.torch.copies import copied
@@ -29,7 +29,6 @@ from diverse_tf.models.torch.network import Network
 from diverse_tf.models.torch.outputs import scores_in
 from diverse_tf.models.torch.placement import FOLDABLE, ModuleSite, find_sites
 from diverse_tf.models.torch.state import sha256
-from diverse_tf.models.variants import Variants
 from diverse_tf.tasks import Classification, MultiLabel, Regression, numpy_ops
 
 _OPTIONS = ("output", "output_kind", "task", "loss")
@@ -185,7 +184,9 @@ class TorchModel(Model):
         model = replace(self, asked=options, network=network)
         return super(TorchModel, model).settle(x, y, classes)
 
-    def provenance(self, variants: Variants, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+    def provenance(
+        self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
+    ) -> dict[str, Any]:
         network = self.network
         device = network.device
         decision_rule = {"threshold": self.task.threshold, "top_k": self.task.top_share}

@@ -10,8 +10,8 @@ from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.tables import key_of, records
 from diverse_tf.errors import listing
+from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT
 from diverse_tf.improving.goals import GOALS, STABILITY
-from diverse_tf.improving.offers import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import NO_GAIN, NOISE, SHORT
 from diverse_tf.report.words.rule import bounds_of, loss_name, quantity
@@ -108,11 +108,11 @@ def improvement_findings(record: Record) -> list[str]:
 
 
 def _kind_of_model(record: Record) -> str:
-    if record.way == AVERAGED:
+    if record.strategy == AVERAGED:
         return f"An ensemble of {record.chosen_line['runs']} retrainings"
     if record.chosen_line.get("teacher") == UNTAUGHT:
         return "A mean of your model and the previous one, at the cost of both,"
-    return "A distilled model" if record.way == DISTILLED else "A model"
+    return "A distilled model" if record.strategy == DISTILLED else "A model"
 
 
 def _beyond_the_rule(record: Record) -> str:
@@ -133,7 +133,7 @@ def _builds(record: Record) -> str:
     text += "then of this kind of model."
     if record.summary["resample"]:
         text += " Each build has its own resample of the training rows, as new data would be."
-    if record.way == DISTILLED:
+    if record.strategy == DISTILLED:
         return f"{text} A prediction costs what yours does."
     ensembles = records(record.trade_off)
     sizes = "; ".join(f"{row['runs']} runs, {row[f'test_{STABILITY}']:.1%}" for row in ensembles)
@@ -333,11 +333,11 @@ def _search(record: Record) -> str:
 def _candidates_made(record: Record) -> str:
     table = record.trade_off
     runs = record.summary.get("retrainings")
-    if record.way == AVERAGED:
+    if record.strategy == AVERAGED:
         return f"{len(table)} ensembles were made of {runs} retrainings"
-    if record.way == DISTILLED:
+    if record.strategy == DISTILLED:
         return f"One model learnt from an ensemble of {table['runs'][0]} retrainings"
-    if record.way == TAUGHT:
+    if record.strategy == TAUGHT:
         return f"{len(table)} models were made of the previous one, yours and {runs} retrainings"
     steered = table["strength"].count()
     runs = len(table) - steered

@@ -2,29 +2,32 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
 
 from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import DiverseError, check_integer, checked_path
-from diverse_tf.models.members import Members
+from diverse_tf.models.model_set import ModelSet, Union
 from diverse_tf.report.page import notebook_view
 from diverse_tf.report.words.findings import describe, wrapped
 from diverse_tf.report.words.review import review_findings
-from diverse_tf.retraining.as_members import WithRetrainings, left_out_runs, searched_members
-from diverse_tf.runs.folder import read_run
+from diverse_tf.retraining.as_members import left_out_runs, searched_members
+from diverse_tf.runs.folder import read_run, read_sensitivity
 from diverse_tf.runs.run import FORECAST, Run, other_members
+from diverse_tf.sets.admission import on_other_rows
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.workflows.progress import progress_bar
+from diverse_tf.steps.explainer import Explainer
+from diverse_tf.steps.measured import MeasuredSet
+from diverse_tf.steps.progress import progress_bar
 from diverse_tf.workflows.results import saving
 from diverse_tf.workflows.results.check import Check, held_to_limits
 from diverse_tf.workflows.results.explained_rows import explained_rows
-from diverse_tf.workflows.results.explainer import Explainer
 from diverse_tf.workflows.results.explanation import Explanation, explain_new_case, explained
-from diverse_tf.workflows.results.flips import Flips, flip_in_run
+from diverse_tf.workflows.results.flips import Flips, flip_in_run, searched_models
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.results.score import scored
 
@@ -33,11 +36,14 @@ from diverse_tf.workflows.results.score import scored
 class Audit:
     """An audit holds the Rashomon set, its tables and provenance. The verbs and `load` make one."""
 
-    _run: Run
-    _members: Members
+    _result: MeasuredSet
     _preprocess: Any = None
     _later: dict[str, pd.DataFrame | None] = field(default_factory=dict)  # measured on request
-    _steps: dict[str, "Audit | Improvement"] = field(default_factory=dict)
+
+    @classmethod
+    def _of(cls, result: MeasuredSet, preprocess: Any, folder: Path | None) -> "Audit":
+        """Return the audit of a result, with any sensitivity that its `folder` holds."""
+        return cls(result, preprocess, {"sensitivity": folder and read_sensitivity(folder)})
 
     def __repr__(self) -> str:
         run = self._run
@@ -120,7 +126,14 @@ class Audit:
         """Return a member, counted from 0: a search's as a plain model, a compared one as is."""
         self._check_members()
         member = check_integer("member", member, 0, len(self.rashomon_set) - 1)
-        return self._opened().export(member)
+        searched = searched_members(self.rashomon_set)
+        if member < searched:
+            return self._result.models().export(member)
+        return (
+            self._result.steps[FORECAST]
+            .models()
+            .export(self.rashomon_set.retrainings[member - searched])
+        )
 
     def score(self, x: Any, *, ids: str | None = None) -> pd.DataFrame:
         """Return the `samples` table for new rows, given in the same form as the audit's.
@@ -150,7 +163,7 @@ class Audit:
 
         `epsilon` defaults to the audit's ε. The audit's metrics do not change.
         """
-        return flip_in_run(self._run, self._members, rows, ids, epsilon, progress)
+        return flip_in_run(self._result, rows, ids, epsilon, progress)
 
     def explain(
         self,
@@ -172,7 +185,7 @@ class Audit:
         """
         if case is None:
             return explained(self._explainer, id, row, flip, changeable)
-        return explain_new_case(self._explainer, self._opened(), case, id, row, changeable)
+        return explain_new_case(self._explainer, self._all_models, case, id, row, changeable)
 
     def explain_all(
         self,
@@ -188,7 +201,7 @@ class Audit:
         `ids`.
         """
         with progress_bar("Explaining", None, progress, "rows") as advance:
-            return explained_rows(self._explainer, self._opened(), x, ids, changeable, advance)
+            return explained_rows(self._explainer, self._all_models, x, ids, changeable, advance)
 
     def check(
         self,
@@ -217,15 +230,10 @@ class Audit:
         """Return the same members, measured on the validation rows, to choose settings by."""
         if self._run.on_val is not None:
             return self._run.on_val
-        val = self._run.rows.get("validation")
-        reference, predictions, decisions = self._opened().on_validation(val)
-        fields: dict[str, Any] = {
-            "reference": reference,
-            "predictions": predictions,
-            "own_decisions": None,
-        }
-        fields |= {"labels": val.labels if val else None}
-        return replace(self.rashomon_set, **fields).with_rules(decisions)
+        if (val := self._run.rows.get("validation")) is None:
+            raise DiverseError("This audit holds no validation rows.")
+        members = self._all_models.take(range(len(self.rashomon_set)))
+        return on_other_rows(self.rashomon_set, members.on_validation(val), val.labels)
 
     def sensitivity(
         self, *, members: int | None = None, progress: bool | None = None
@@ -236,20 +244,20 @@ class Audit:
         """
         self._check_members()
         total = searched_members(self.rashomon_set)
-        val = self._run.rows.get("validation")
         if not total:
             raise DiverseError("All the members are retrainings, which have no sites.")
         limit = total if members is None else check_integer("members", members, 1, 10**9)
-        with progress_bar("Switching sites off", min(total, limit), progress) as advance:
-            table = self._members.opened().sensitivity(val, evenly_spaced(total, limit), advance)
+        chosen = searched_models(self._result, "Sensitivity").take(
+            evenly_spaced(total, limit).tolist()
+        )
+        with progress_bar("Switching sites off", len(chosen), progress) as advance:
+            table = chosen.sensitivity(self._run.rows["validation"], advance)
         self._later["sensitivity"] = table.copy()
         return table
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the run to a folder. One that holds another run is refused."""
-        path = checked_path(folder)
-        sensitivity = self._later.get("sensitivity")
-        saving.save(path, self._run, self._members, sensitivity, self._steps)
+        saving.save(checked_path(folder), self._result, self._later.get("sensitivity"))
 
     def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
         self._check_members()
@@ -258,22 +266,36 @@ class Audit:
                 "This run admitted no model but its reference, so it cannot say which rows are "
                 "contested. Compare the models on these rows, or again with a larger epsilon."
             )
-        return scored(self._run, self._opened(), parts, ids, self._preprocess)
+        return scored(self._run, self._all_models, parts, ids, self._preprocess)
+
+    @property
+    def _run(self) -> Run:
+        return self._result.run
+
+    @cached_property
+    def _steps(self) -> dict[str, "Audit | Improvement"]:
+        return {
+            name: Audit(step, self._preprocess)
+            if isinstance(step, MeasuredSet)
+            else Improvement(step)
+            for name, step in self._result.steps.items()
+        }
 
     @cached_property
     def _explainer(self) -> Explainer:
-        step = self if self.summary["forecast"] else self._steps.get(FORECAST)
-        retrained = (step._run, step._members) if isinstance(step, Audit) else None
-        return Explainer(self._run, self._members, self._preprocess, retrained)
+        result = self._result
+        forecast = result if self.summary["forecast"] else result.steps.get(FORECAST)
+        return Explainer(result, self._preprocess, forecast)
 
-    def _opened(self) -> Members:
-        members = self._members.opened()
-        chosen = self.rashomon_set.retrainings
-        if isinstance(forecast := self._steps.get(FORECAST), Audit):
-            count = searched_members(self.rashomon_set)
-            left_out = left_out_runs(self.rashomon_set, len(forecast.rashomon_set))
-            return WithRetrainings(members, count, forecast._members, chosen, left_out)
-        return members
+    @cached_property
+    def _all_models(self) -> ModelSet:
+        """The members, and after them any retrainings that a review's rule did not admit."""
+        models = self._result.models()
+        if FORECAST not in self._result.steps:
+            return models
+        refits = self._result.steps[FORECAST].models()
+        left_out = left_out_runs(self.rashomon_set, len(refits))
+        return Union(models, refits.take([*self.rashomon_set.retrainings, *left_out]))
 
     def _check_members(self) -> None:
         if not len(self.rashomon_set):

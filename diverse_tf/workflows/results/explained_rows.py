@@ -7,34 +7,25 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import with_columns
-from diverse_tf.data.prepared import Data
-from diverse_tf.errors import DiverseError
-from diverse_tf.models.knobs import Cost
-from diverse_tf.models.members import Advance, Members
+from diverse_tf.models.model_set import ModelSet
+from diverse_tf.models.rows import Advance
 from diverse_tf.reasons.cells import taken
 from diverse_tf.reasons.shared import LEADING, are_shared, leading_on_side
 from diverse_tf.report import cases
-from diverse_tf.report.explanation import plain_change, sides_of
+from diverse_tf.report.explanation import plain_change
 from diverse_tf.retraining.churn import with_forecast
-from diverse_tf.workflows.results.explainer import (
-    LEAST_ORDERS,
+from diverse_tf.runs.row_scores import sides_of
+from diverse_tf.steps.explainer import (
     MANY_CASES,
-    MIXING_SECONDS,
     ONE_CASE,
     Explainer,
 )
 from diverse_tf.workflows.results.score import as_learnt, read_parts, sets_on
 
-# The page's mixed rows for each case: at least, and at most where a review has few test rows.
-_LEAST_ROWS = 160
-_MOST_ROWS = 4096
-_AMPLE_ROWS = 2**19  # in all
-_SECONDS_A_MINUTE = 10.0
-
 
 def explained_rows(
     explainer: Explainer,
-    all_members: Members,
+    all_members: ModelSet,
     new_rows: Any,
     id_column: Any,
     changeable: Any,
@@ -88,9 +79,8 @@ def explained_rows(
     if changeables:
         names += ["change", "holds"]
     table = pd.DataFrame(lines).reindex(columns=names)
-    if retrained := explainer.retrained:
-        forecast, forecast_members = retrained
-        parts = sets_on(forecast, forecast_members.opened(), [(x, {})])
+    if forecast := explainer.forecast:
+        parts = sets_on(forecast.run, forecast.models(), [(x, {})])
         chances = (
             with_forecast(pd.DataFrame(index=range(len(runs.reference))), runs, forecast.summary)
             for runs, *_ in parts
@@ -110,44 +100,3 @@ def _reason_cells(effects: list[dict[str, Any]]) -> dict[str, Any]:
     if against := leading_on_side(effects, is_for=False):
         cells |= {"against": against[0]["feature"], "against_effect": against[0]["effect"]}
     return cells
-
-
-def seconds_of_reasons(data: Data, cost: Cost, minutes: float) -> float:
-    """Estimate in advance the seconds that `leading_reasons` will take."""
-    test = data.splits["test"]
-    if any(array.ndim > 2 for array in test.as_given.inputs):
-        return 0.0
-    case_seconds = _LEAST_ROWS * (MIXING_SECONDS + cost.seconds + cost.front_seconds)
-    return min(len(test) * case_seconds, _SECONDS_A_MINUTE * minutes)
-
-
-def leading_reasons(explainer: Explainer, minutes: float) -> dict[str, np.ndarray]:
-    """Return the model's reasons for a review's page, for as many test rows as `minutes` allow."""
-    run = explainer.run
-    try:
-        columns = explainer.columns
-        if not columns.is_a_table or "test_rows" not in run.rows:
-            return {}
-        affordable = _SECONDS_A_MINUTE * minutes / explainer.row_seconds
-        min_rows = max(_LEAST_ROWS, len(columns) * LEAST_ORDERS)
-        rows = run.by_interest[: int(affordable / min_rows) + 1]
-        rows_per_case = int(
-            np.clip(min(affordable, _AMPLE_ROWS) / len(rows), _LEAST_ROWS, _MOST_ROWS)
-        )
-        cells = explainer.of_stored(run.rows["test_rows"].take(rows))
-        reasons, _ = explainer.reasons(cells, *sides_of(run, rows), (0, rows_per_case))
-    except DiverseError:  # `explain` says why
-        return {}
-    sizes = np.abs(reasons.effects) * reasons.are_leading()
-    features = np.argsort(-sizes, axis=1, kind="stable")[:, : 2 * LEADING]
-    sizes, effects, errors = (
-        np.take_along_axis(table, features, axis=1).astype(np.float32)
-        for table in (sizes, reasons.effects, reasons.errors)
-    )
-    return {
-        "rows": rows,
-        "names": np.array(columns.names),
-        "features": np.where(sizes > 0, features, -1),
-        "effects": effects,
-        "errors": errors,
-    }

@@ -15,14 +15,15 @@ from diverse_tf.data.preprocess import arrays_in
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_table, records
 from diverse_tf.errors import DiverseError, check_integer, listing
-from diverse_tf.models.members import Members
+from diverse_tf.models.model_set import ModelSet
 from diverse_tf.reasons.cells import Cells
 from diverse_tf.reasons.shared import are_shared
-from diverse_tf.report.explanation import explanation_of, explanation_view, plain_change, sides_of
+from diverse_tf.report.explanation import explanation_of, explanation_view, plain_change
 from diverse_tf.report.words.explanation import explanation_words
 from diverse_tf.report.words.findings import wrapped
+from diverse_tf.runs.row_scores import sides_of
 from diverse_tf.runs.run import FORECAST, Run
-from diverse_tf.workflows.results.explainer import ONE_CASE, Explainer
+from diverse_tf.steps.explainer import ONE_CASE, Explainer
 from diverse_tf.workflows.results.flips import can_flip, flip_in_run
 from diverse_tf.workflows.results.score import as_learnt, read_parts, sets_on
 
@@ -79,19 +80,19 @@ def explained(
     if flip or changeables:
         data |= _why(explainer, run, row, cells, changeables)
     if flip and can_flip(run):
-        table = flip_in_run(run, explainer.members, [row], None, None, None).table
+        table = flip_in_run(explainer.result, [row], None, None, None).table
         [data["flip"]] = records(table.iloc[:, 1 + len(run.annotations.ids) :])
     return Explanation(run, data)
 
 
 def explain_new_case(
-    explainer: Explainer, all_members: Members, case: Any, row_id: Any, row: Any, changeable: Any
+    explainer: Explainer, all_members: ModelSet, case: Any, row_id: Any, row: Any, changeable: Any
 ) -> Explanation:
     """Explain a row that the run never saw. If `case` has several, `row_id` or `row` picks one."""
     run = explainer.run
     case = _one_row(run, as_learnt(run.annotations, case), row_id, row)
     changeables = None if changeable is None else explainer.changeables(changeable)
-    [(x, ids)] = read_parts(run, explainer.members.opened(), [case], None, explainer.preprocess)
+    [(x, ids)] = read_parts(run, all_members, [case], None, explainer.preprocess)
     case_run = _on_the_case(explainer, all_members, x, ids)
     cells = partial(explainer.of_new_rows, x, case)
     with suppress(DiverseError):  # then it has no values to show, and `_why` says why
@@ -166,10 +167,10 @@ def _one_row(run: Run, case: Any, row_id: Any, row: Any) -> Any:
     return table.where(slice(row, row + 1)) if is_table else table[row : row + 1]
 
 
-def _on_the_case(explainer: Explainer, all_members: Members, x: Any, ids: Texts) -> Run:
+def _on_the_case(explainer: Explainer, all_members: ModelSet, x: Any, ids: Texts) -> Run:
     """Return the run with the case as its last test row, and others only if it must compete."""
 
-    def moved(run: Run, members: Members) -> Run:
+    def moved(run: Run, members: ModelSet) -> Run:
         [(case_set, *_)] = sets_on(run, members, [(x, {})])
         test_set = run.rashomon_set
         if test_set.task.top_share is not None:
@@ -183,7 +184,7 @@ def _on_the_case(explainer: Explainer, all_members: Members, x: Any, ids: Texts)
         )
 
     run = moved(explainer.run, all_members)
-    retrained = explainer.retrained
-    if not retrained or retrained[0] is explainer.run:
+    forecast = explainer.forecast
+    if forecast is None or forecast is explainer.result:
         return run
-    return replace(run, steps={FORECAST: moved(retrained[0], retrained[1].opened())})
+    return replace(run, steps={FORECAST: moved(forecast.run, forecast.models())})

@@ -11,13 +11,14 @@ import pandas as pd
 from diverse_tf.data.annotations import Texts, with_columns
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, check_integer, check_number
-from diverse_tf.models.members import Members, not_searched
-from diverse_tf.models.varied import VariedMembers
+from diverse_tf.models.model_set import ModelSet, not_searched
+from diverse_tf.models.variations import Variations
 from diverse_tf.report.words.findings import describe_flips
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.sources import source_of
 from diverse_tf.search.flips import Asked, find_flips
-from diverse_tf.workflows.progress import progress_bar
+from diverse_tf.steps.measured import MeasuredSet
+from diverse_tf.steps.progress import progress_bar
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +27,7 @@ class Flips:
 
     epsilon: float
     _table: pd.DataFrame
-    _models: Members
+    _models: ModelSet
 
     def __repr__(self) -> str:
         return describe_flips(self._table, self.epsilon)
@@ -45,7 +46,7 @@ class Flips:
 
 
 def flip_rows(
-    members: Members,
+    members: Variations,
     splits: Callable[[str], Split],
     rows: list[int],
     ids: Texts,
@@ -53,9 +54,7 @@ def flip_rows(
     progress: bool | None,
 ) -> Flips:
     """Search for the cheapest flip of each of the test `rows`. `splits` gives a split by name."""
-    if not isinstance(members, VariedMembers):
-        not_searched("Flipping")
-    knobs = members.knobs("Flipping")
+    knobs = members.knobs or not_searched("Flipping")
     train_val_test = [splits(name) for name in ("train", "val", "test")]
     request = request._replace(epsilon=check_number("epsilon", request.epsilon, 0))
     with progress_bar("Flipping", len(rows), progress, unit="rows") as advance:
@@ -64,14 +63,15 @@ def flip_rows(
         )
     table.insert(0, "row", rows)
     row_ids = {name: [values[row] for row in rows] for name, values in ids.items()}
-    models = replace(members, given=modulations, are_latent=False)
+    models = replace(members, vectors=modulations, are_latent=False)
     return Flips(request.epsilon, with_columns(table, row_ids), models)
 
 
 def flip_in_run(
-    run: Run, members: Members, rows: Any, ids: Any, epsilon: Any, progress: bool | None
+    result: MeasuredSet, rows: Any, ids: Any, epsilon: Any, progress: bool | None
 ) -> Flips:
     """Flip test rows that a run has stored, named by their numbers or by their `ids`."""
+    run = result.run
     if (rows is None) == (ids is None):
         raise DiverseError("Name the test rows either by number (--rows), or by id (--ids).")
     if ids is not None:
@@ -83,13 +83,19 @@ def flip_in_run(
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
     request = Asked(epsilon, run.provenance["settings"].get("guards"), run.summary["seed"])
     return flip_rows(
-        members.opened(),
+        searched_models(result, "Flipping"),
         partial(_stored_split, run),
         chosen,
         run.annotations.ids,
         request,
         progress,
     )
+
+
+def searched_models(result: MeasuredSet, needed_for: str) -> Variations:
+    """Return the members of a search, or refuse the feature `needed_for` for any other result."""
+    models = result.models() if source_of(result.summary).is_searched else None
+    return models if isinstance(models, Variations) else not_searched(needed_for)
 
 
 def can_flip(run: Run) -> bool:

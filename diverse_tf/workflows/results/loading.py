@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,16 @@ from diverse_tf.runs.folder import PROVENANCE, has_variants, read_run, read_sens
 from diverse_tf.runs.record import RECORD, read_record
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import judge_limits
+from diverse_tf.runs.stored_models import copy_models, open_models
 from diverse_tf.runs.sweep_folder import IDENTITY, read_sweep
+from diverse_tf.steps.alternatives import BetterModel
+from diverse_tf.steps.measured import MeasuredSet, SetStep
+from diverse_tf.steps.registry import finding_steps
+from diverse_tf.steps.step import ResultStep
+from diverse_tf.workflows.conclusion import Result
 from diverse_tf.workflows.results.audit import Audit
-from diverse_tf.workflows.results.improvement import Improvement, stored_improvement
-from diverse_tf.workflows.results.stored import StoredMembers
+from diverse_tf.workflows.results.improvement import Improvement
+from diverse_tf.workflows.results.saving import restore_missing
 
 
 def load(
@@ -39,10 +47,10 @@ def load(
     loading = Loading(custom_objects, safe_mode, model)
     if not (folder / PROVENANCE).exists():
         if (folder / RECORD).exists():
-            return stored_improvement(folder, read_record(folder), loading)
+            return Improvement(BetterModel.stored(folder, read_record(folder), loading))
         if (folder / IDENTITY).exists():
             return read_sweep(folder)
-    run = opened_run(folder)
+    run = _completed(folder, read_run(folder))
     needs_code = any(folder.glob("*.safetensors"))
     if model is not None and not (has_variants(run.provenance) or needs_code):
         raise DiverseError(
@@ -50,12 +58,24 @@ def load(
         )
     if preprocess is not None and not run.annotations.is_preprocessed:
         raise DiverseError("This audit had no preprocess. Leave it out.")
-    return stored_step(folder, run, model, loading, preprocess)
+    return Audit._of(_stored_set(folder, run, model, loading), preprocess, folder)
 
 
-def opened_run(folder: Path) -> Run:
-    """Read a run, with a verdict that agrees with `check`."""
-    run = read_run(folder)
+def reopened(step: ResultStep[Any], folder: Path) -> Result:
+    """Return the step's finished result in `folder`, and restore its missing files for people."""
+    result = step.load(folder)
+    if not isinstance(step, SetStep):
+        restore_missing(folder, result.record, None)
+        return result
+    run = _completed(folder, result.run)
+    restore_missing(folder, run, read_sensitivity(folder))
+    return replace(result, run=run, steps=_stored_steps(folder, run, None, step.loading))
+
+
+def _completed(folder: Path, run: Run) -> Run:
+    """Return a run that was just read with its findings, and a verdict that agrees with `check`."""
+    findings = {name: step.load(folder, run.summary) for name, step in finding_steps().items()}
+    run = replace(run, findings={name: each for name, each in findings.items() if each is not None})
     if "verdict" not in run.summary:
         run.summary["verdict"] = verdict(run)
     saved = run.summary["limits"]
@@ -73,15 +93,19 @@ def opened_run(folder: Path) -> Run:
     return run
 
 
-def stored_step(
-    folder: Path, step: Run | Record, model: Any, loading: Loading, preprocess: Any
-) -> Audit | Improvement:
-    """Return the result of a saved run or record, with those of any steps inside it."""
-    if isinstance(step, Record):
-        return stored_improvement(folder, step, loading)
-    steps = {
-        name: stored_step(folder / name, substep, model, loading, preprocess)
-        for name, substep in step.steps.items()
-    }
-    members = StoredMembers(folder.resolve(), step, model, loading)
-    return Audit(step, members, preprocess, {"sensitivity": read_sensitivity(folder)}, steps)
+def _stored_set(folder: Path, run: Run, model: Any, loading: Loading) -> MeasuredSet:
+    """Return a saved run as a result, whose models are opened when one has to run."""
+    models = cache(partial(open_models, folder.resolve(), run, model, loading))
+    save_models = partial(copy_models, folder.resolve(), run)
+    return MeasuredSet(run, models, save_models, steps=_stored_steps(folder, run, model, loading))
+
+
+def _stored_steps(folder: Path, run: Run, model: Any, loading: Loading) -> dict[str, Result]:
+    """Return the results in the folders inside a run's own, by name."""
+    steps: dict[str, Result] = {}
+    for name, step in run.steps.items():
+        if isinstance(step, Record):
+            steps[name] = BetterModel.stored(folder / name, step, loading)
+        else:
+            steps[name] = _stored_set(folder / name, step, model, loading)
+    return steps

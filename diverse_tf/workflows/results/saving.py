@@ -1,21 +1,15 @@
 """Write a run's folder and its report."""
 
-import hashlib
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.tables import write_table
-from diverse_tf.errors import DiverseError, UnsavableError, warn
+from diverse_tf.errors import DiverseError, warn
 from diverse_tf.improving.record import Record
-from diverse_tf.models.members import Members
-from diverse_tf.models.registry import adapter_named
 from diverse_tf.report.brief import markdown
 from diverse_tf.report.improvement_page import improvement_page
 from diverse_tf.report.page import page
@@ -24,84 +18,67 @@ from diverse_tf.runs.folder import (
     RANKING_FIGURE,
     REPORT,
     RunClaim,
-    write_run,
     write_sensitivity,
+    write_summary,
 )
-from diverse_tf.runs.record import PAGE, write_record
+from diverse_tf.runs.record import PAGE, RecordClaim, write_record
 from diverse_tf.runs.record import TABLES as RECORD_TABLES
 from diverse_tf.runs.run import TABLES, Run
+from diverse_tf.steps.alternatives import AlternativesStep, BetterModel
+from diverse_tf.steps.measured import SetStep
+from diverse_tf.steps.registry import finding_steps
+from diverse_tf.workflows.conclusion import Result
 
 
-def save(
-    folder: Path,
-    run: Run,
-    members: Members,
-    sensitivity: pd.DataFrame | None,
-    steps: Mapping[str, Any],
-) -> None:
-    """Write a run and its steps to `folder`.
+def write_result(folder: Path, result: Result, sensitivity: pd.DataFrame | None = None) -> None:
+    """Write a result into a folder that has been claimed, and then its files for people."""
+    stored: Run | Record
+    if isinstance(result, BetterModel):
+        stored = result.record
+        AlternativesStep.save(result, folder)
+    else:
+        stored = result.run
+        for name, finding in stored.findings.items():
+            finding_steps()[name].save(finding, folder)
+        SetStep.save(result, folder)
+    for name, write in _for_people(stored, sensitivity).items():
+        write(folder / name)
 
-    A folder that holds this run already gains only the sensitivity, and any deleted files for
+
+def rewrite_summary(folder: Path, result: Result) -> None:
+    """Write the summary again, once it has the time that all the writing took."""
+    if isinstance(result, BetterModel):
+        write_record(folder, result.record)
+    else:
+        write_summary(folder, result.run)
+
+
+def save(folder: Path, result: Result, sensitivity: pd.DataFrame | None = None) -> None:
+    """Claim a folder, and write a result and its steps to it.
+
+    A folder that holds this result already gains only the sensitivity, and any deleted files for
     people.
     """
-    with RunClaim(folder, run.provenance).held() as finished:
+    if isinstance(result, BetterModel):
+        with RecordClaim(folder, result.record.provenance).held() as is_finished:
+            if is_finished:
+                restore_missing(folder, result.record, None)
+            else:
+                write_result(folder, result)
+        return
+    run = result.run
+    files = [file for name in run.findings for file in finding_steps()[name].files]
+    with RunClaim(folder, run.provenance, other_files=files).held() as is_finished:
         if sensitivity is not None:
             write_sensitivity(folder, sensitivity)
-        if not finished:
-            for name, step in steps.items():
-                step.save(folder / name)
-            finish(folder, run, members, sensitivity)
+        if not is_finished:
+            for name, step in result.steps.items():
+                save(folder / name, step)
+            write_result(folder, result, sensitivity)
             return
         if sensitivity is not None:
             write_report(folder / REPORT, run, sensitivity)
         restore_missing(folder, run, sensitivity)
-
-
-def finish(
-    folder: Path,
-    run: Run,
-    members: Members,
-    sensitivity: pd.DataFrame | None,
-    stop_the_clock: Callable[[], None] = lambda: None,
-) -> None:
-    """Write the models, the files for people, and then the files that reloading needs."""
-    members.save(folder)
-    for name, write in _for_people(run, sensitivity).items():
-        write(folder / name)
-    write_run(folder, run, stop_the_clock)
-
-
-def write_improvement(
-    folder: Path, record: Record, model: Any, stop_the_clock: Callable[[], None] = lambda: None
-) -> None:
-    """Write an improvement's record and model, or only the record if the model is unsavable.
-
-    The JSON comes first, since it marks the other files as this record's, and again at the end. The
-    model appears last.
-    """
-    try:
-        _write_improvement(folder, record, model, stop_the_clock)
-    except UnsavableError as error:
-        warn(f"{error} Only the record is saved, so keep the result's `model` yourself.")
-        record.provenance["members"]["suffix"] = ""
-        _write_improvement(folder, record, model, stop_the_clock)
-
-
-def _write_improvement(
-    folder: Path, record: Record, model: Any, stop_the_clock: Callable[[], None]
-) -> None:
-    has_file = model is not None and record.model_file
-    with writing(folder / record.model_file) if has_file else nullcontext() as path:
-        files = {}
-        if path:
-            adapter_named(record.provenance["members"]["kind"]).save(model, path)
-            files[record.model_file] = hashlib.sha256(path.read_bytes()).hexdigest()
-        record = replace(record, provenance=record.provenance | {"file_sha256": files})
-        write_record(folder, record)
-        for name, write in _for_people(record, None).items():
-            write(folder / name)
-        stop_the_clock()
-        write_record(folder, record)
 
 
 def restore_missing(folder: Path, run: Run | Record, sensitivity: pd.DataFrame | None) -> None:

@@ -22,14 +22,14 @@ from diverse_tf.data.readers.table_files import TableFile, table_parts
 from diverse_tf.data.schema import read_by
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
-from diverse_tf.models.members import Members
+from diverse_tf.models.model_set import THE_MODEL, ModelSet, reader_of
 from diverse_tf.retraining.as_members import with_whole_ranges
 from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.rashomon_set import RashomonSet
 
-# A batch of rows: the predictions, the ids, and the `Members.own_decisions`.
-Predicted = tuple[np.ndarray, Texts, list[np.ndarray | None]]
+# A batch of rows: the predictions, the ids, and the `ModelSet.own_decisions`.
+_Batch = tuple[np.ndarray, Texts, list[np.ndarray | None]]
 
 
 class OnNewRows(NamedTuple):
@@ -44,7 +44,7 @@ class OnNewRows(NamedTuple):
 
 
 def scored(
-    run: Run, members: Members, parts: Iterable[Any], id_column: Any, preprocess: Any
+    run: Run, members: ModelSet, parts: Iterable[Any], id_column: Any, preprocess: Any
 ) -> Iterator[pd.DataFrame]:
     """Yield the `samples` table of the rows in `parts`, a batch at a time."""
     first_row = 0
@@ -58,37 +58,24 @@ def scored(
         yield run.annotations.describing(table, ids, batch_set.task)
 
 
-def sets_on(run: Run, members: Members, rows: Iterable[tuple[Any, Texts]]) -> Iterator[OnNewRows]:
+def sets_on(run: Run, members: ModelSet, rows: Iterable[tuple[Any, Texts]]) -> Iterator[OnNewRows]:
     """Yield the run's set on each batch of new rows, or under top k on all of them together."""
     rashomon_set = run.rashomon_set
-    batches: Iterable[Predicted] = _predicted(members, rows, run.annotations.divide_by)
+    batches: Iterable[_Batch] = _predicted(members, rows, run.annotations.divide_by)
     if rashomon_set.task.top_share is not None:
         batches = [_together(batches)]
     for predictions, ids, decisions in batches:
         of_members, left_out = np.split(predictions[1:], [len(rashomon_set)])
         fields = {"reference": predictions[0], "predictions": of_members}
         batch_set = replace(rashomon_set, **fields, labels=None, own_decisions=None)
-        yield OnNewRows(batch_set.with_rules(decisions), ids, left_out)
-
-
-def reader_of(run: Run, members: Members, preprocess: Any) -> TableReader:
-    """Return the reader of new rows: the members' own, or the user's `preprocess`."""
-    annotations = run.annotations
-    if not annotations.is_preprocessed:
-        return members.reader(annotations)
-    if preprocess is None:
-        raise DiverseError(
-            "This audit had a preprocess, which a run does not store. Give it again: "
-            "--preprocess FILE.py:NAME, or dv.load(folder, preprocess=...)."
-        )
-    return Preprocess(preprocess, annotations.feeds, annotations.unread, annotations.schema)
+        yield OnNewRows(batch_set.with_rules(decisions[: 1 + len(batch_set)]), ids, left_out)
 
 
 def read_parts(
-    run: Run, members: Members, parts: Iterable[Any], id_column: Any, preprocess: Any
+    run: Run, members: ModelSet, parts: Iterable[Any], id_column: Any, preprocess: Any
 ) -> Iterator[tuple[Any, Texts]]:
     """Yield `parts` in batches, each as the model's input x, with its ids."""
-    reader = reader_of(run, members, preprocess)
+    reader = reader_of(members, run.annotations, preprocess)
 
     def in_batches(part: Any) -> Iterable[Any]:
         numeric = partial(_numeric, reader, run.annotations, id_column)
@@ -119,21 +106,21 @@ def _images(run: Run, folder: Path, id_column: Any) -> Iterator[tuple[Any, Texts
 
 
 def _predicted(
-    members: Members, rows: Iterable[tuple[Any, Texts]], divide_by: float | None
-) -> Iterator[Predicted]:
+    members: ModelSet, rows: Iterable[tuple[Any, Texts]], divide_by: float | None
+) -> Iterator[_Batch]:
+    """Yield the results of the reference and of all the models, a batch of rows at a time."""
+    everyone = range(THE_MODEL, len(members))
     for x, ids in rows:
         end = 0
-        all_decisions = members.own_decisions(x, divide_by)
-        for predictions in members.predict(x, divide_by):
+        for inputs in members.batches(x, divide_by):
+            predictions = members.predict(inputs, everyone)
             batch = slice(end, end + predictions.shape[1])
             end = batch.stop
-            decisions = [
-                of_model if of_model is None else of_model[batch] for of_model in all_decisions
-            ]
-            yield predictions, {name: values[batch] for name, values in ids.items()}, decisions
+            batch_ids = {name: values[batch] for name, values in ids.items()}
+            yield predictions, batch_ids, members.own_decisions(inputs, everyone)
 
 
-def _together(batches: Iterable[Predicted]) -> Predicted:
+def _together(batches: Iterable[_Batch]) -> _Batch:
     """Join the batches into one, since a row's rank depends on all the others."""
     parts: list[np.ndarray] = []
     ids: Texts = {}

@@ -143,11 +143,27 @@ class Engine(Variants):
             inputs, labels, weights, scale, reference, loss, accuracy, error, precision, chunks
         )
 
+    def on_device(self, rows: Rows, name: str) -> Rows:
+        """Do as `load`, for rows that `scored_rows` has made. The reference is not run again."""
+        task = self.task
+        reference_losses, _ = rows.chunks
+        chunks = []
+        for chunk in self._unscored_chunks(rows.inputs, name, rows.labels, rows.weights):
+            padded = np.minimum(chunk.start + np.arange(self.chunk_rows), len(rows) - 1)
+            reference = ops.convert_to_tensor(rows.reference[padded])
+            targets = chunk.targets._replace(
+                reference=reference,
+                reference_classes=task.decide_each(reference, ops),
+                reference_losses=ops.convert_to_tensor(reference_losses[padded], "float32"),
+            )
+            chunks.append(replace(chunk, targets=targets, hidden=self._cached(chunk.hidden)))
+        return replace(rows, chunks=chunks)
+
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
         task = self.task
         if out is None and task.top_share is not None:
-            parts = [scores for scores, _ in self.probabilities(rows, modulations)]
-            return Scores(*np.concatenate([np.zeros((len(Scores._fields), 0)), *parts], axis=1))
+            scores = [scored.scores for scored in self.evaluate(rows, modulations)]
+            return Scores(*np.reshape(scores, (-1, len(Scores._fields))).T)
         sums = []
         for chunk, index, evaluated in self._run(
             rows.inputs, rows.chunks, modulations, rows.precision

@@ -1,14 +1,17 @@
 """Offer the compiled trainer as a `Retrainer`.
 
-A modulation here is the weights that training changes.
+A refit is kept as its "weights": all those that training changes, joined into one array.
 """
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -36,8 +39,19 @@ from diverse_tf.models.keras.training.pretrained import starting_weights
 from diverse_tf.models.keras.training.recipe import Recipe, compiled_as
 from diverse_tf.models.keras.training.student import BATCH_SIZE, Student, passes
 from diverse_tf.models.keras.training.trainer import Pass, State, Stopping, Trainer
-from diverse_tf.models.retrainer import WAY_OUT, Retrainer, SoftTargets, Training
-from diverse_tf.models.rows import Columns, Rows
+from diverse_tf.models.model import Model
+from diverse_tf.models.retrainer import (
+    WAY_OUT,
+    Averager,
+    Distiller,
+    NetworkTrainer,
+    Refit,
+    Retrainer,
+    SoftTargets,
+    Training,
+)
+from diverse_tf.models.rows import Rows, Scored
+from diverse_tf.models.variations import Variations
 
 MAX_WEIGHT_BYTES = 2**32
 MAX_ROW_BYTES = 2**33
@@ -62,26 +76,33 @@ def compilers_for(learner: Learner, requested: str) -> tuple[str, ...]:
     return ("xla", "graph")
 
 
-class KerasRetrainer(Engine, Retrainer):
+class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     """Retrains a Keras model by its recipe, in a compiled loop."""
 
-    if_unlike = (
+    mismatch_advice = (
         "Check --epochs, --batch-size, --patience, --learning-rate, --validation-split, "
         "--class-weight, --start-from and the training rows. The compiled trainer cannot follow "
         "stages, augmentation outside the model, or the callbacks of a model from a file."
     )
 
     def __init__(
-        self, model: keras.Model, network: FilmNetwork, data: Data, options: Mapping[str, Any]
+        self, adapted: Model, network: FilmNetwork, data: Data, options: Mapping[str, Any]
     ) -> None:
+        model = adapted.given
+        self._adapted = adapted
+        self._splits = data.splits
+        self._requested_compiler = options["compile"]
         self.learner = Learner.of(model, network)
         train = data.splits["train"]
         if (start := options["start_from"]) is not None:
             self.learner = replace(self.learner, starts=starting_weights(model, start))
-        super().__init__(self.learner.network(network))
+        self.network = self.learner.network(network)
+        self._identity = self.network.identity
+        self._engine = self._test_engine = Engine(self.network)
+        self._rows: dict[str, Rows] = {}
         history = History.of(getattr(model, "history", None))
         rows = {name: len(split) for name, split in data.splits.items()}
-        loss_on = reported_loss(self.learner, self, data.splits, data.by_class)
+        loss_on = reported_loss(self.learner, self._engine, data.splits, data.by_class)
         watched = history.watched(loss_on, rows, options["validation_split"])
         self._recipe = Recipe.of(model.optimizer, history, watched, len(train), options)
         self._train_count = trained_rows(len(train), watched.split)
@@ -90,14 +111,39 @@ class KerasRetrainer(Engine, Retrainer):
         self._by_class = data.by_class
         self._compiled: tuple[Trainer, Stopping | None] | None = None
 
+    def load(self, known: Mapping[str, Rows] | None, count: int) -> dict[str, Rows]:
+        splits = self._splits
+        inputs = [splits["train"].inputs, splits["val"].inputs]
+        self._engine = self._engine.planned(inputs, count, self._requested_compiler)
+
+        def loaded(engine: Engine, name: str) -> Rows:
+            if known:
+                return engine.on_device(known[name], name)
+            return engine.load_split(splits[name], name)
+
+        val = loaded(self._engine, "val")  # first, since the cache may not hold all the splits
+        train = loaded(self._engine, "train")
+        self._test_engine = self._engine.beside(splits["test"].inputs)
+        self._rows = {"train": train, "val": val, "test": loaded(self._test_engine, "test")}
+        return self._rows
+
+    def evaluate(self, split: str, refits: Sequence[Refit]) -> Iterator[Scored]:
+        engine = self._test_engine if split == "test" else self._engine
+        return engine.evaluate(self._rows[split], (refit.arrays["weights"] for refit in refits))
+
+    def models(self, refits: Sequence[Refit]) -> Variations:
+        weights = self._weights_of(refits)
+        return Variations(self._adapted, self._engine, weights, self._requested_compiler)
+
+    def restore(self, arrays: Mapping[str, np.ndarray], folder: Path) -> list[Refit]:
+        all_weights = enumerate(arrays["modulations"])
+        return [Refit(number, arrays={"weights": weights}) for number, weights in all_weights]
+
     def recipe(self) -> dict[str, Any]:
-        settings = {name: value for name, value in self._recorded().items() if name != "derived"}
+        settings = {name: value for name, value in self.facts().items() if name != "derived"}
         return settings | compiled_as(self.learner.model)
 
     def facts(self) -> dict[str, Any]:
-        return {"forecast": self._recorded()}
-
-    def _recorded(self) -> dict[str, Any]:
         settings = {
             name: list(setting) if isinstance(setting, tuple) else setting
             for name, setting in asdict(self._recipe).items()
@@ -109,11 +155,11 @@ class KerasRetrainer(Engine, Retrainer):
         batch_size = min(self._recipe.batch_size, self._train_count)
         steps = self._recipe.usual_steps(self._train_count)
         is_xla = self._compilers[0] == "xla"
-        return steps * step_seconds(self._cost, self.identity.size, batch_size, is_xla)
+        return steps * step_seconds(self._cost, self._identity.size, batch_size, is_xla)
 
     def check_budget(self, runs: int, share: float) -> None:
         for subject, needed, limit in (
-            (f"The weights of {runs:,} runs", runs * self.identity.nbytes, MAX_WEIGHT_BYTES),
+            (f"The weights of {runs:,} runs", runs * self._identity.nbytes, MAX_WEIGHT_BYTES),
             ("The training rows", 4 * self._cost.hidden * self._train_count, MAX_ROW_BYTES),
         ):
             if needed > limit:
@@ -125,7 +171,7 @@ class KerasRetrainer(Engine, Retrainer):
     def has_fit_order(self) -> bool:
         return self._orders is not None
 
-    def sizes(self, modulations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def weight_sizes(self, refits: Sequence[Refit]) -> tuple[np.ndarray, np.ndarray]:
         """Return each trained weight's root mean square, for the matrices and for the vectors.
 
         It is taken around the weight's start if that was pretrained, and otherwise around the mean
@@ -134,31 +180,47 @@ class KerasRetrainer(Engine, Retrainer):
         fresh, _ = self.learner.start(np.random.default_rng(0))
         ends = np.cumsum([math.prod(start.shape) for start in fresh])
         sizes: dict[bool, list[np.ndarray]] = {True: [], False: []}
-        parts = np.split(modulations[:, 0], ends, axis=1)
+        weights = np.concatenate([self._identity[None], self._weights_of(refits)])
+        parts = np.split(weights[:, 0], ends, axis=1)
         for weight, start, trained in zip(self.learner.trainable, fresh, parts, strict=False):
             centre = self.learner.starts.get(id(weight), np.mean(np.asarray(start, float)))
             size = np.sqrt(np.square(trained - centre.ravel()).mean(axis=1))
             sizes[len(start.shape) > 1].append(size)
-        matrices, vectors = (
-            np.reshape(group, (-1, len(modulations))).T for group in sizes.values()
-        )
+        matrices, vectors = (np.reshape(group, (-1, len(weights))).T for group in sizes.values())
         return matrices, vectors
 
-    def runs(self, train: Rows, val: Rows, numbers: range, how: Training) -> Iterator[Columns]:
-        """Yield the runs in order, training several at once.
+    def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
+        began = time.perf_counter()
+        with closing(self._trained(numbers, training)) as trained:
+            for number, (weights, epochs) in zip(numbers, trained, strict=True):
+                refit = self.measured(Refit(number, training, {"weights": weights}))
+                refit.details = {"epochs": int(epochs)}
+                refit.seconds = time.perf_counter() - began
+                yield refit
+                began = time.perf_counter()
 
-        The rows must be the same in every call.
-        """
+    def measured(self, refit: Refit) -> Refit:
+        """Return a copy of the refit with its loss and accuracy on the training rows."""
+        scores = self._engine.score(self._rows["train"], self._weights_of([refit]))
+        return replace(refit, train_loss=scores.loss[0], train_accuracy=scores.accuracy[0])
+
+    def _trained(
+        self, numbers: Sequence[int], how: Training
+    ) -> Generator[tuple[np.ndarray, int], None, None]:
+        """Yield each refit's weights and number of epochs in order, training several at once."""
+        if not numbers:
+            return
         if self._compiled is None:
-            self._compiled = self._compile(train, val, how)
+            self._compiled = self._compile(self._rows["train"], self._rows["val"], how)
         trainer, stopping = self._compiled
-        with ThreadPoolExecutor(self.parallel_calls) as pool:
+        parallel_calls = self._engine.parallel_calls
+        with ThreadPoolExecutor(parallel_calls) as pool:
             try:
                 running = []
                 for rng in map(how.stream, numbers):
                     start = self._start(trainer, how, rng)
                     running.append(pool.submit(self._train, trainer, stopping, how, start, rng))
-                    if len(running) > self.parallel_calls:
+                    if len(running) > parallel_calls:
                         yield running.pop(0).result()
                 yield from (run.result() for run in running)
             except BaseException:
@@ -166,22 +228,22 @@ class KerasRetrainer(Engine, Retrainer):
                 self._compiled = None
                 raise
 
-    def check_merging(self) -> None:
-        """Refuse nothing: whatever can be trained here can be merged."""
+    def check_averaging(self) -> None:
+        """Refuse nothing: whatever can be trained here can be averaged."""
 
-    def merged(self, modulations: np.ndarray) -> keras.Model:
-        network: Any = self.network
-        parts = (Part(network, network.changed_by(modulation)) for modulation in modulations)
+    def averaged(self, refits: Sequence[Refit]) -> keras.Model:
+        network = self.network
+        parts = (Part(network, network.changed_by(refit.arrays["weights"])) for refit in refits)
         return ensemble(self.learner.model, network, parts, network.front)
 
     @property
     def averages_logits(self) -> bool:
         return self.network.head.scores_are_logits
 
-    def cost_of(self, runs: int) -> float:
+    def cost_of(self, count: int) -> float:
         front = self._cost.front_seconds
         rest = self._cost.seconds
-        return (front + runs * rest) / (front + rest)
+        return (front + count * rest) / (front + rest)
 
     def check_distillation(self) -> None:
         if self.network.head.kind == "sigmoids":
@@ -192,41 +254,55 @@ class KerasRetrainer(Engine, Retrainer):
         most = MAX_ROW_BYTES // (16 * self._cost.hidden)
         return min(self._distil_steps * BATCH_SIZE // _PASSES_PER_ROW, most)
 
-    def distil(self, lessons: Sequence[SoftTargets], seed: int) -> Iterator[np.ndarray]:
+    def teacher_scores(self, inputs: Sequence[np.ndarray], refits: Sequence[Refit]) -> np.ndarray:
+        weights = self._weights_of(refits) if refits else self._identity[None]
+        return self._engine.predict(inputs, weights)
+
+    def distil(self, targets: Sequence[SoftTargets], seed: int) -> Iterator[Refit]:
+        engine = self._engine
         student = Student.like(self.learner, self.network.head)
-        first = lessons[0]
-        rows = self.load(first.inputs, None, "train")
+        first = targets[0]
+        rows = engine.load(first.inputs, None, "train")
         rows = replace(rows, labels=student.targets(first.scores))
-        trainer = Trainer(student, self, rows, student.optimizer(self._optimizer()), BATCH_SIZE)
+        trainer = Trainer(student, engine, rows, student.optimizer(self._optimizer()), BATCH_SIZE)
         trainer.compile(self._compilers)
         fresh = trainer.start(np.random.default_rng(seed))
 
-        def distil(lesson: SoftTargets) -> np.ndarray:
+        def train_student(soft: SoftTargets) -> Refit:
             other_rows = None
-            if lesson.inputs is not first.inputs:
-                other_rows = self.load(lesson.inputs, None, "train")
-            relabelled = trainer.relabelled(student.targets(lesson.scores), other_rows)
-            steps = passes(len(rows), self._distil_steps, Training(seed).stream(lesson.number))
-            return relabelled.train(self._with_weights(fresh, lesson.start), steps)[0]
+            if soft.inputs is not first.inputs:
+                other_rows = engine.load(soft.inputs, None, "train")
+            relabelled = trainer.relabelled(student.targets(soft.scores), other_rows)
+            steps = passes(len(rows), self._distil_steps, Training(seed).stream(soft.number))
+            start = self._with_weights(fresh, self._starting_weights(soft.start))
+            weights, _ = relabelled.train(start, steps)
+            return Refit(soft.number, arrays={"weights": weights})
 
-        with ThreadPoolExecutor(self.parallel_calls) as pool:
-            yield from pool.map(distil, lessons)
+        with ThreadPoolExecutor(engine.parallel_calls) as pool:
+            yield from pool.map(train_student, targets)
 
-    def as_trained(self, modulation: np.ndarray) -> keras.Model:
+    def export_student(self, student: Refit) -> keras.Model:
         with preserving_random_state():
             model = self._copy()
-            values = parted(modulation, self.learner.changing)
+            values = parted(student.arrays["weights"], self.learner.changing)
         for index, array in zip(self._changing_indices, values, strict=True):
             model.weights[index].assign(array)
         compile_like(model, self.learner.model, self.network)
         return model
 
-    def modulation_of(self, plain: Any) -> np.ndarray:
-        weights = plain.weights if isinstance(plain, keras.Model) else []
+    def _starting_weights(self, start: Any) -> np.ndarray:
+        """Return the weights of `start`, or the user's model's if `start` has another shape."""
+        if isinstance(start, Refit):
+            return start.arrays["weights"]
+        weights = start.weights if isinstance(start, keras.Model) else []
         shapes = [weight.shape for weight in weights]
         if shapes != [weight.shape for weight in self.learner.model.weights]:
-            return self.identity
+            return self._identity
         return joined([weights[index] for index in self._changing_indices])
+
+    def _weights_of(self, refits: Sequence[Refit]) -> np.ndarray:
+        weights = [refit.arrays["weights"] for refit in refits]
+        return np.reshape(weights, (len(refits), *self._identity.shape))
 
     @cached_property
     def _changing_indices(self) -> list[int]:
@@ -246,7 +322,9 @@ class KerasRetrainer(Engine, Retrainer):
 
     @cached_property
     def _distil_steps(self) -> int:
-        step = step_seconds(self._cost, self.identity.size, BATCH_SIZE, self._compilers[0] == "xla")
+        step = step_seconds(
+            self._cost, self._identity.size, BATCH_SIZE, self._compilers[0] == "xla"
+        )
         seconds = max(_DISTIL_RUNS * self.run_seconds(), _DISTIL_SECONDS)
         return int(np.clip(seconds / step, *_DISTIL_STEPS))
 
@@ -262,7 +340,7 @@ class KerasRetrainer(Engine, Retrainer):
         learner = self.learner
         recipe = self._recipe
         trainer = Trainer(
-            learner, self, train, self._optimizer(), recipe.batch_size, self._train_count
+            learner, self._engine, train, self._optimizer(), recipe.batch_size, self._train_count
         )
         trainer.compile(self._compilers)
         if recipe.patience is None or how.share < 1:
@@ -276,13 +354,13 @@ class KerasRetrainer(Engine, Retrainer):
 
     def _start(self, trainer: Trainer, how: Training, rng: np.random.Generator) -> State:
         fresh = trainer.start(rng)
-        return self._with_weights(fresh, self.identity) if how.continued else fresh
+        return self._with_weights(fresh, self._identity) if how.continued else fresh
 
-    def _with_weights(self, fresh: State, modulation: np.ndarray) -> State:
-        """Return the `fresh` state with the weights of `modulation`."""
+    def _with_weights(self, fresh: State, weights: np.ndarray) -> State:
+        """Return the `fresh` state with the weights of `weights`."""
         learner = self.learner
         by_variable_id = dict(
-            zip(map(id, learner.changing), parted(modulation, learner.changing), strict=True)
+            zip(map(id, learner.changing), parted(weights, learner.changing), strict=True)
         )
         trainable, carried = (
             [
@@ -300,7 +378,7 @@ class KerasRetrainer(Engine, Retrainer):
         how: Training,
         start: State,
         rng: np.random.Generator,
-    ) -> Columns:
+    ) -> tuple[np.ndarray, int]:
         """Train one run. A shortened run that diverges is tried again without its boosts."""
         count = self._train_count
         rows = how.pool(count)[rng.integers(count, size=count) if how.resample else ...]
@@ -321,7 +399,7 @@ class KerasRetrainer(Engine, Retrainer):
             by_callback = self._recipe.factors(positions // trainer.steps)
             weights, epochs = trainer.train(start, epochs_at(factors * by_callback), stopping)
             if np.isfinite(weights).all():
-                return {"epochs": np.array([epochs]), "modulation": weights[None]}
+                return weights, epochs
         raise DiverseError(
             "A retraining diverged to NaN or infinity. Check the recipe: the learning rate, the "
             "batch size, and the scale of the data."

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from diverse_tf.retraining.likeness import Traits, unlike
+from diverse_tf.retraining.traits import Traits, unlike
 
 
 def drawn(rng, runs, **shifts):

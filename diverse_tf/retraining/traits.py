@@ -1,7 +1,7 @@
-"""Check whether retraining reproduces a model. docs/forecasting.md has the method."""
+"""Compare a model with its refits by a few traits. docs/forecasting.md has the method."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -9,8 +9,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from diverse_tf.data.splits import evenly_spaced
-from diverse_tf.models.retrainer import Retrainer
-from diverse_tf.models.rows import Rows
+from diverse_tf.models.retrainer import NetworkTrainer, Refit, Retrainer
+from diverse_tf.models.rows import Rows, Scored
+from diverse_tf.tasks import Task
 
 DISTANCE = "distance from the runs"
 MOST_RUNS = 32  # more would add little
@@ -61,19 +62,30 @@ class Traits(NamedTuple):
         return traits
 
 
-def traits_of(retrainer: Retrainer, train: Rows, val: Rows, models: np.ndarray) -> Traits:
-    """Measure the traits of `models` on the training and validation rows."""
-    on_train, on_val = (retrainer.score(rows, models).loss for rows in (train, val))
-    return Traits(on_train, on_val, distances(retrainer, val, models), *retrainer.sizes(models))
+def traits_of(
+    retrainer: Retrainer, task: Task, rows: Mapping[str, Rows], refits: Sequence[Refit]
+) -> Traits:
+    """Measure the traits of the user's model, whose results are the `rows`, and of its refits."""
+    val = rows["val"]
+    train_loss = [rows["train"].loss, *(refit.train_loss for refit in refits)]
+    val_loss = [val.loss]
+
+    def on_val() -> Iterator[Scored]:
+        for scored in retrainer.evaluate("val", refits):
+            val_loss.append(scored.scores[0])
+            yield scored
+
+    apart = distances(task, val, on_val())
+    matrices = vectors = np.zeros((len(apart), 0))
+    if isinstance(retrainer, NetworkTrainer):
+        matrices, vectors = retrainer.weight_sizes(refits)
+    return Traits(np.array(train_loss), np.array(val_loss), apart, matrices, vectors)
 
 
-def distances(retrainer: Retrainer, val: Rows, models: np.ndarray) -> np.ndarray:
-    """Return the distances between the models' validation predictions, as `Traits.apart`."""
-    task = retrainer.task
+def distances(task: Task, val: Rows, refits: Iterable[Scored]) -> np.ndarray:
+    """Return the distances among the model's and the refits' predictions, as `Traits.apart`."""
     rows = evenly_spaced(len(val), max(_MOST_FLOATS // task.width, 1))
-    predictions = np.concatenate(
-        [batch[:, rows] for _, batch in retrainer.probabilities(val, models)]
-    )
+    predictions = [val.reference[rows], *(refit.predictions[rows] for refit in refits)]
     apart = np.zeros((len(predictions), len(predictions)))
     for a, b in combinations(range(len(predictions)), 2):
         apart[a, b] = apart[b, a] = task.distances(predictions[a], predictions[b], np).mean()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from diverse_tf.models.members import Advance
+from diverse_tf.models.rows import Advance
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Hold the candidate models that `improve` chooses among, however they were made."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,21 +9,23 @@ import pandas as pd
 
 from diverse_tf.improving.goals import Paired
 from diverse_tf.retraining.as_members import among_candidates, with_runs
-from diverse_tf.search.checkpoint import Checkpoint
-from diverse_tf.search.trial import Trial
+from diverse_tf.sets.admission import Admission, Candidates
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Everyone
 
-STEERED, TAUGHT, AVERAGED, DISTILLED = "steered", "distil", "averaged", "distilled"
+STEERED = "steered"
+TAUGHT = "distil"
+AVERAGED = "averaged"
+DISTILLED = "distilled"
 UNTAUGHT = "no training"  # the teacher of a mean of two models
 
 
 @dataclass(frozen=True, eq=False)
-class Offers:
+class Alternatives:
     """The candidates of `improve` look the same here, whichever strategy made them.
 
     Attributes:
-        way: the strategy that made them.
+        strategy: the name of the strategy that made them.
         table: a row for each candidate, with all that the rule reads.
         on: returns all candidates on "val" or on "test".
         export: returns one candidate as a plain model.
@@ -32,8 +34,8 @@ class Offers:
         facts: extra entries for the summary.
     """
 
-    way: str
-    trial: Trial
+    strategy: str
+    admission: Admission
     table: pd.DataFrame
     on: Callable[[str], RashomonSet]
     export: Callable[[int], Any]
@@ -43,32 +45,33 @@ class Offers:
     @classmethod
     def steered(
         cls,
-        trial: Trial,
-        checkpoint: Checkpoint,
+        candidates: Candidates,
         runs: Mapping[str, RashomonSet],
         export: Callable[[int], Any],
     ) -> Self:
-        """Return the candidates in the search's `checkpoint`, followed by any retrainings.
+        """Return the steered `candidates`, followed by any retrainings.
 
         `runs` gives the retrainings by split.
         """
-        table = steered = trial.candidates(checkpoint, is_judged=False).assign(model=0)
+        admission = candidates.admission
+        table = candidates.table.assign(model=0)
+        candidates = replace(candidates, table=table)
         if runs:
-            table = among_candidates(steered, runs["val"], trial.judge.reference_metrics)
+            table = among_candidates(table, runs["val"], admission.reference_metrics)
 
         def on(split: str) -> RashomonSet:
-            candidates = trial.admit(checkpoint, steered, Everyone(), None, lambda _: None, split)
+            steered = candidates.set_on(split, Everyone())
             if not runs:
-                return candidates
-            return with_runs(candidates, runs[split], np.arange(len(runs[split])), table)
+                return steered
+            return with_runs(steered, runs[split], np.arange(len(runs[split])), table)
 
-        return cls(STEERED, trial, table, on, export)
+        return cls(STEERED, admission, table, on, export)
 
     @classmethod
     def predicting(
         cls,
-        way: str,
-        trial: Trial,
+        strategy: str,
+        admission: Admission,
         columns: Mapping[str, Any],
         predict: Callable[[str], np.ndarray],
         export: Callable[[int], Any],
@@ -77,22 +80,22 @@ class Offers:
 
         `predict` gives those of all candidates on a split, and `columns` tells them apart.
         """
-        task = trial.variants.task
-        val = trial.rows["val"]
+        task = admission.data.task
+        val = admission.rows["val"]
         on_val = predict("val")
         metrics = (
             {"val_loss": task.mean_loss(val.labels, predictions, val.weights)}
-            | trial.judge.reference_metrics.figures(predictions)
+            | admission.reference_metrics.figures(predictions)
             for predictions in on_val
         )
         table = pd.DataFrame(metrics).assign(**columns, model=0)
-        table["val_loss_increase"] = trial.rule.rise(table["val_loss"])
+        table["val_loss_increase"] = admission.rule.rise(table["val_loss"])
 
         def on(split: str) -> RashomonSet:
-            rows = trial.rows[split]
-            labels = trial.data.splits[split].labels
+            rows = admission.rows[split]
+            labels = admission.data.splits[split].labels
             arrays = rows.reference, on_val if split == "val" else predict(split), labels, None
             candidates = RashomonSet(table, Everyone(), *arrays, task.threshold, task)
             return candidates.with_rules([rows.decisions, *[None] * len(table)])
 
-        return cls(way, trial, table, on, export)
+        return cls(strategy, admission, table, on, export)

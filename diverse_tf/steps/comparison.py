@@ -1,9 +1,7 @@
 """`compare` takes its members from outside models, their predictions, or an existing set."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,29 +14,62 @@ from diverse_tf.data.prepared import Data
 from diverse_tf.errors import caveat
 from diverse_tf.models.fitted.contenders import Contenders
 from diverse_tf.models.fitted.members import FittedMembers
-from diverse_tf.models.members import Members
-from diverse_tf.ranking.members import Features
-from diverse_tf.runs.run import Run, all_decisions
+from diverse_tf.runs.folder import read_run
+from diverse_tf.runs.run import all_decisions
 from diverse_tf.sets.contenders import Bar, guarded, note_misfits, scores_of, set_of
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Everyone, rule_to_json
-from diverse_tf.workflows.measure import Found, Source
+from diverse_tf.steps.measured import MeasuredSet, SetStep
+from diverse_tf.steps.step import Work
 
 
 @dataclass(frozen=True, eq=False)
-class Compared(Source):
-    """This source's models have all predicted already. Their predictions identify the run."""
+class Compared:
+    """Holds the set of a comparison. `Run` describes the fields after `models`."""
 
-    data: Data
-    features: Features | None
-    findings: Found
-    seed: int
-    rule_options: dict[str, Any]
+    rashomon_set: RashomonSet
+    facts: dict[str, Any]
+    models: FittedMembers | None = None
+    on_val: RashomonSet | None = None
+    val_decisions: np.ndarray | None = None
+    other_version: np.ndarray | None = None
+    other_predictions: np.ndarray | None = None
 
-    def provenance(self) -> dict[str, Any]:
-        rashomon_set = self.findings.rashomon_set
-        members = self.findings.members
-        settings = {"method": "compare", "reference": self.findings.facts.get("reference")}
+
+class ComparisonStep(SetStep):
+    """Measures models that have all predicted already. Their predictions identify the run."""
+
+    name = "comparison"
+
+    def __init__(
+        self, data: Data, compared: Compared, seed: int, rule_options: dict[str, Any]
+    ) -> None:
+        super().__init__(data)
+        self.compared = compared
+        self.seed = seed
+        self.rule_options = rule_options
+
+    def run(self, work: Work) -> MeasuredSet:
+        compared = self.compared
+        run = self._run_of(
+            work,
+            compared.rashomon_set,
+            compared.facts,
+            {},
+            on_val=compared.on_val,
+            val_decisions=compared.val_decisions,
+            other_version=compared.other_version,
+            other_predictions=compared.other_predictions,
+        )
+        return MeasuredSet.of(run, compared.models, to_rank=compared.models)
+
+    def load(self, folder: Path) -> MeasuredSet:
+        return MeasuredSet.of(read_run(folder), self.compared.models)
+
+    def _set_provenance(self) -> dict[str, Any]:
+        rashomon_set = self.compared.rashomon_set
+        models = self.compared.models
+        settings = {"method": "compare", "reference": self.compared.facts.get("reference")}
         settings |= rule_to_json(rashomon_set.rule)
         settings |= {
             "threshold": rashomon_set.threshold,
@@ -53,7 +84,7 @@ class Compared(Source):
         for array in (
             rashomon_set.reference,
             *each(rashomon_set.predictions),
-            self.findings.other_version,
+            self.compared.other_version,
             rashomon_set.own_decisions,
         ):
             digest.update(b"" if array is None else array.tobytes())
@@ -62,19 +93,11 @@ class Compared(Source):
             "sha256": {"model": digest.hexdigest()},
             "task": rashomon_set.task.kind,
             "asked": self.rule_options,
-            "members": members.described()
-            if isinstance(members, FittedMembers)
-            else {"kind": "none"},
+            "members": {"kind": "none"} if models is None else models.described(),
         }
 
-    def begin(self, folder: Path | None, progress: bool | None) -> Callable[[], Found]:
-        return lambda: self.findings
 
-    def members(self, run: Run, folder: Path) -> Members:
-        return self.findings.members
-
-
-def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -> Found:
+def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -> Compared:
     """Build the set of the candidates that reach the threshold `bar`, or of all if it is None."""
     table, rule = _score_candidates(contenders, data, reference, bar)
     labels = {name: split.labels for name, split in data.splits.items()}
@@ -84,9 +107,9 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
     pool = contenders.pool
     facts: dict[str, Any] = {"source": "models" if pool else "predictions", "reference": reference}
     facts |= {"models": contenders.names, **_reference_facts(sets, data)}
-    findings = Found(on_test, Members(), facts, on_val=on_val)
+    compared = Compared(on_test, facts, on_val=on_val)
     if on_val is not None and data.annotations.val_groups and on_test.task.decides:
-        findings = replace(findings, val_decisions=all_decisions(on_val))
+        compared = replace(compared, val_decisions=all_decisions(on_val))
     if len(contenders.names) == 2 and on_test.task.decides:
         [other] = set(contenders.names) - {reference}
         other_decisions = contenders.decide(other, "test").astype(np.int64)
@@ -95,24 +118,22 @@ def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -
             "to": other,
             **change_facts(on_test, other_decisions),
         }
-        findings = replace(
-            findings,
+        compared = replace(
+            compared,
             other_version=other_decisions,
             other_predictions=contenders.predict(other, "test"),
         )
     if pool and contenders.narrowed:
-        members = FittedMembers.of(pool, list(on_test.models or ()), reference)
-        losses = partial(members.row_losses, contenders.narrowed)
-        findings = replace(
-            findings, members=members, losses_on=lambda *_: losses, ranked=len(on_test)
-        )
-    return findings
+        names = list(on_test.models or ())
+        models = FittedMembers.of(pool, names, reference, contenders.narrowed)
+        compared = replace(compared, models=models)
+    return compared
 
 
-def as_it_is(rashomon_set: RashomonSet, data: Data) -> Found:
+def as_it_is(rashomon_set: RashomonSet, data: Data) -> Compared:
     """Wrap a set from `from_models` or a baseline, keeping its own rule and reference."""
     facts = {"source": "set", **_reference_facts({"test": rashomon_set}, data)}
-    return Found(rashomon_set, Members(), facts)
+    return Compared(rashomon_set, facts)
 
 
 def _score_candidates(

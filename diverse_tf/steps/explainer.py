@@ -14,9 +14,7 @@ from diverse_tf.data.tables import as_table
 from diverse_tf.data.unread import dropping
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.fitted.model import FittedModel
-from diverse_tf.models.knobs import Knobs
-from diverse_tf.models.members import Members
-from diverse_tf.models.varied import VariedMembers
+from diverse_tf.models.model_set import THE_MODEL, ModelSet, reader_of
 from diverse_tf.ranking.features import column_names
 from diverse_tf.ranking.members import patches
 from diverse_tf.reasons.cells import Cells, Columns, taken, typical_rows
@@ -25,8 +23,9 @@ from diverse_tf.reasons.changeable import Changeable, changeables
 from diverse_tf.reasons.effects import Scoring, effects_of
 from diverse_tf.reasons.shared import Reasons
 from diverse_tf.reasons.turning import Turning
+from diverse_tf.runs.folder import has_variants
 from diverse_tf.runs.run import FORECAST, Run
-from diverse_tf.workflows.results.score import reader_of
+from diverse_tf.steps.measured import MeasuredSet
 
 MOST_FEATURES = 256
 BACKGROUND = 64
@@ -50,13 +49,17 @@ _UNKNOWN_COST = 10  # a factor for a refit
 class Explainer:
     """An explainer finds the reasons for a run's decisions, and the changes that turn them.
 
-    `retrained` holds the run of the forecast and its members, if there is one.
+    `forecast` is the `result` itself or a step of it, if either is a forecast.
     """
 
-    run: Run
-    members: Members
+    result: MeasuredSet
     preprocess: Any
-    retrained: tuple[Run, Members] | None
+    forecast: MeasuredSet | None
+
+    @property
+    def run(self) -> Run:
+        """The run whose decisions are explained."""
+        return self.result.run
 
     def of_new_rows(self, x: Any, new_rows: Any) -> Cells:
         """Return the cells of `new_rows`. `x` is what the run's reader has made of them."""
@@ -68,14 +71,14 @@ class Explainer:
         """Return the cells of rows that the run has stored."""
         if self._step:
             return [*map(self._step.decoded, rows.columns)]
-        model = self._varied.model
+        model = self._models.model
         return self._decoded(model.inputs_of(model.x_of([*map(np.asarray, rows.inputs)])))
 
     @cached_property
     def columns(self) -> Columns:
         """The features that can be reasons: columns, or patches of an image."""
         run = self.run
-        model = self._varied.model
+        model = self._models.model
         arrays = self._known.as_given.inputs
         width = sum(array[:1].size for array in arrays)
         if size := run.provenance.get("patch_size"):
@@ -109,16 +112,16 @@ class Explainer:
 
         `Reasons.of` describes the `signs`.
         """
-        members = self._asked
+        members = self._queried
         columns = self.columns
         rashomon_set = self.run.rashomon_set
-        max_members = min(effort[0], members.variants.most_ranked or effort[0])
-        chosen = [-1, *evenly_spaced(len(members.given), max_members).tolist()]
+        max_members = min(effort[0], members.most_queried or effort[0])
+        chosen = [THE_MODEL, *evenly_spaced(len(members), max_members).tolist()]
         rows = effort[1] * _TABLE_FLOATS // max(sum(x[:1].size for x in cases), _TABLE_FLOATS)
         rows = max(rows, LEAST_ORDERS * (len(columns) + 1))
         scoring = Scoring(
             partial(self._predict, members, chosen),
-            partial(self._predict, members, [-1]),
+            partial(self._predict, members, [THE_MODEL]),
             is_probability=bool(rashomon_set.task.shape),
         )
         seed = self.run.summary["seed"]
@@ -129,12 +132,12 @@ class Explainer:
     @property
     def row_seconds(self) -> float:
         """The seconds that one mixed row takes, estimated by arithmetic and not by a clock."""
-        knobs = self._varied.variants
-        is_encoded = isinstance(self._varied.model, FittedModel)
+        knobs = self._models.knobs
+        is_encoded = isinstance(self._models.model, FittedModel)
         overhead = MIXING_SECONDS
         if is_encoded or self._step:
             overhead += _ENCODING_SECONDS
-        if isinstance(knobs, Knobs):
+        if knobs:
             cost = knobs.cost(self._known.inputs)
             return overhead + cost.seconds + cost.front_seconds
         return _UNKNOWN_COST * overhead
@@ -157,9 +160,9 @@ class Explainer:
         Unless `holding`, it need only turn the model itself, and not its retrainings.
         """
         members, turning = self._runs
-        count = len(members.given)
+        count = len(members)
         used, unseen = np.split(np.arange(count), [-round(_HELD_OUT * count)])
-        target_class = turning.rival(self._predict(members, [-1], case)[0, 0], decision)
+        target_class = turning.rival(self._predict(members, [THE_MODEL], case)[0, 0], decision)
 
         def margins(chosen: Any, cells: Cells) -> np.ndarray:
             return turning.margins(self._predict(members, chosen, cells), chosen, target_class)
@@ -171,7 +174,9 @@ class Explainer:
         search = ChangeSearch(self.columns, case, moves)
         run_margins = partial(margins, used)
         nearest = search.nearest(
-            partial(margins, [-1]), run_margins if holding else None, self.run.summary["seed"]
+            partial(margins, [THE_MODEL]),
+            run_margins if holding else None,
+            self.run.summary["seed"],
         )
         if nearest is None:
             return None
@@ -184,34 +189,36 @@ class Explainer:
         }
 
     @cached_property
-    def _varied(self) -> VariedMembers:
-        if not isinstance(members := self.members.opened(), VariedMembers):
+    def _models(self) -> ModelSet:
+        if not has_variants(self.run.provenance):
             raise DiverseError(
                 "Reasons need the training rows, so a review or an audit of one model."
             )
-        return members
+        return self.result.models().for_many_calls()
 
     @property
-    def _asked(self) -> VariedMembers:
+    def _queried(self) -> ModelSet:
         """The search's members, unless the retrainings are all that there are."""
-        return self._varied if len(self._varied.given) or not self.retrained else self._runs[0]
+        return self._models if len(self._models) or not self.forecast else self._runs[0]
 
     @cached_property
-    def _runs(self) -> tuple[VariedMembers, Turning]:
-        is_refitted = self.run.summary["source"] == "refits"
-        run, members = self.retrained or (self.run, self.members if is_refitted else Members())
-        opened = members.opened()
-        if not isinstance(opened, VariedMembers) or len(opened.given) < _LEAST_RUNS:
+    def _runs(self) -> tuple[ModelSet, Turning]:
+        """The retrainings that a change has to survive, and how they decide."""
+        refitted = self.forecast
+        if refitted is None and self.run.summary["source"] == "refits":
+            refitted = self.result
+        if refitted is None or len(refitted.models()) < _LEAST_RUNS:
             raise DiverseError(
                 f"A change that holds needs {_LEAST_RUNS} retrainings or more, which this run "
                 f"lacks. {self._how_to_get_runs()}"
             )
-        return opened, Turning.of(run.rashomon_set)
+        models = self._models if refitted is self.result else refitted.models().for_many_calls()
+        return models, Turning.of(refitted.run.rashomon_set)
 
     def _how_to_get_runs(self) -> str:
         if FORECAST in self.run.skipped:
             return f"Its forecast was skipped. {self.run.skipped[FORECAST]}"
-        if self.retrained:
+        if self.forecast:
             return f"Run it again with --retrainings {_LEAST_RUNS} (retrainings={_LEAST_RUNS})."
         return "Use the run of diverse review or diverse forecast."
 
@@ -227,10 +234,10 @@ class Explainer:
         cells = self.of_stored(rows)
         if self._step:
             few = slice(_CHECKED_ROWS)
-            reference = [-1]
-            expected = self._varied.on_inputs(taken(rows.inputs, few), reference)
+            reference = [THE_MODEL]
+            expected = self._models.predict(taken(rows.inputs, few), reference)
             if not np.allclose(
-                self._predict(self._varied, reference, taken(cells, few)), expected, 1e-3, 1e-4
+                self._predict(self._models, reference, taken(cells, few)), expected, 1e-3, 1e-4
             ):
                 raise DiverseError(
                     "The preprocess makes other inputs of the run's rows than it did."
@@ -239,17 +246,17 @@ class Explainer:
 
     @cached_property
     def _step(self) -> Preprocess | None:
-        reader = reader_of(self.run, self._varied, self.preprocess)
+        reader = reader_of(self._models, self.run.annotations, self.preprocess)
         return reader if isinstance(reader, Preprocess) else None
 
-    def _predict(self, members: VariedMembers, chosen: Sequence[int], cells: Cells) -> np.ndarray:
+    def _predict(self, members: ModelSet, chosen: Sequence[int], cells: Cells) -> np.ndarray:
         inputs = (
             self._inputs_of(self._step.apply(self._step.frame_of(cells))) if self._step else cells
         )
-        return members.on_inputs(inputs, chosen)
+        return members.predict(inputs, chosen)
 
     def _inputs_of(self, x: Any) -> Sequence[np.ndarray]:
-        inputs = self._varied.model.inputs_of(x, "The case")
+        inputs = self._models.model.inputs_of(x, "The case")
         divisor = self.run.annotations.divide_by
         return [np.asarray(divided(array, divisor) if divisor else array) for array in inputs]
 

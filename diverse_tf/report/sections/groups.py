@@ -1,0 +1,72 @@
+"""Show for whom the search and the forecast find differences: by group, and by label."""
+
+from typing import Any
+
+import pandas as pd
+
+from diverse_tf.analysis.differences import LEVEL
+from diverse_tf.analysis.groups import JOINER, crossings
+from diverse_tf.data.annotations import SMALL
+from diverse_tf.data.tables import records
+from diverse_tf.report.sections.section import Section
+from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps, tested_metric
+from diverse_tf.runs.run import Run, other_members
+
+MOST_GROUPS = 25
+
+_LABELS = 50
+
+
+class GroupsSection(Section):
+    """Gives each group's contested rows, churn and rates, and the gaps between groups."""
+
+    anchor = "groups"
+    title = "For whom"
+
+    def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
+        if not other_members(run.summary):
+            return None
+        if not (groupings := _groupings(shown_groups(run.groups, with_rows))):
+            return None
+        return {
+            "groupings": groupings,
+            "scattered": len(crossings(run.annotations.groups)) - len(run.groupings),
+            "group_metric": tested_metric(run),
+            "group_findings": describe_each_grouping(run),
+            "gaps": records(run.gaps.query("measure != 'false_negative_rate'")),
+            "gap_findings": describe_gaps(run),
+            "level": LEVEL,
+        }
+
+
+class LabelsSection(Section):
+    """Gives each label's figures, for a task with several labels per row."""
+
+    anchor = "labels"
+    title = "By label"
+
+    def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
+        if not (other_members(run.summary) and len(run.by_label)):
+            return None
+        return {"by_label": records(run.by_label.head(_LABELS))}
+
+
+def shown_groups(by_group: pd.DataFrame, with_rows: bool) -> pd.DataFrame:
+    """Drop small groups from a page without rows, since their rates reveal the people in them."""
+    return by_group if with_rows or not len(by_group) else by_group[by_group["rows"] >= SMALL]
+
+
+def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "is_intersection": JOINER in str(name),
+            "lines": records(
+                part.sort_values(["differs", "rows"], ascending=False)
+                .head(MOST_GROUPS)
+                .sort_index()
+            ),
+            "hidden": max(len(part) - MOST_GROUPS, 0),
+        }
+        for name, part in groups.groupby("grouping", sort=False)
+    ]

@@ -1,0 +1,43 @@
+"""Show the test rows one by one, with the reasons that a review has found for them."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+from diverse_tf.report.case_table import case_table, score_meaning
+from diverse_tf.report.sections.section import Section
+from diverse_tf.runs.run import Run, other_members
+
+
+class CasesSection(Section):
+    """Holds the table of cases, and the choice of which to refer to a person."""
+
+    anchor = "cases"
+    title = "Which cases"
+
+    def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
+        if not with_rows:
+            return {"cases": None}  # the template then says that they are left out
+        if not (other_members(run.summary) or run.summary["changes"] or run.retrained):
+            return None
+        table = case_table(run)
+        names = ["cases.js"]
+        if table["referral"]:
+            names.append("referral.js")
+        templates = files("diverse_tf.report").joinpath("templates")
+        script = "\n".join(templates.joinpath(name).read_text("utf-8") for name in names)
+        return {
+            "cases": table,
+            "score_meaning": score_meaning(run),
+            "script": script,
+            # The page's policy lets this script run, and no other.
+            "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        }
+
+    def links(self, values: Mapping[str, Any]) -> dict[str, str]:
+        if not (table := values["cases"]):
+            return {}
+        referral = {"referral": "Refer cases"} if table["referral"] else {}
+        return referral | super().links(values)

@@ -1,0 +1,17 @@
+"""List the sections between a page's first screen and its Method, in their order."""
+
+from diverse_tf.report.sections.alternatives import AlternativesSection
+from diverse_tf.report.sections.comparison import ChangesSection
+from diverse_tf.report.sections.groups import GroupsSection, LabelsSection
+from diverse_tf.report.sections.ranking import RankingSection
+from diverse_tf.report.sections.reasons import CasesSection
+from diverse_tf.report.sections.section import Section
+
+SECTIONS: list[Section] = [
+    ChangesSection(),
+    GroupsSection(),
+    LabelsSection(),
+    CasesSection(),
+    AlternativesSection(),
+    RankingSection(),
+]

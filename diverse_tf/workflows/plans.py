@@ -1,0 +1,97 @@
+"""List the steps of `audit`, `forecast` and `improve`. `review.py` has those of a review."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from diverse_tf.data.options import filled
+from diverse_tf.errors import DiverseError, NoKnobsError, checked_path, listing
+from diverse_tf.improving.goals import GOALS, STABILITY
+from diverse_tf.models.retrainer import RECIPE_OPTIONS, WAY_OUT
+from diverse_tf.ranking.members import Features, is_asked
+from diverse_tf.runs.run import FORECAST
+from diverse_tf.search.settings import Settings
+from diverse_tf.steps.alternatives import AlternativesStep
+from diverse_tf.steps.context import Context
+from diverse_tf.steps.forecast import ForecastStep
+from diverse_tf.steps.measured import SetStep
+from diverse_tf.steps.ranking import RankingStep
+from diverse_tf.steps.refit_search import RefitSearch
+from diverse_tf.steps.search import KnobSearch, knob_plan
+from diverse_tf.workflows.options import ForecastOptions
+from diverse_tf.workflows.runner import Plan
+
+_WAY_OUT_OF_AN_AUDIT = "diverse review takes your own training as --refit FILE.py:NAME (refit=)."
+
+
+def audit_plan(context: Context, options: Mapping[str, Any]) -> Plan:
+    """Search the model's knobs, or its refits if it has no knobs, and rank the features."""
+    latent_dim = options["latent_dim"] or context.model.latent_dim
+    settings = Settings.of({**options, "latent_dim": latent_dim})
+    search: SetStep
+    try:
+        knobs = context.knobs(options["sites"], options["seed"], latent_dim)
+    except NoKnobsError as cause:
+        try:
+            search = RefitSearch(context, filled(ForecastOptions, {}) | {**options}, cause)
+        except DiverseError as error:
+            raise DiverseError(str(error).replace(WAY_OUT, _WAY_OUT_OF_AN_AUDIT)) from error
+    else:
+        search = KnobSearch(context, knob_plan(knobs, settings, folder_of(options)), settings)
+    return with_ranking(search, context.features(options))
+
+
+def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:
+    """Retrain the model, and rank the features if the user asks."""
+    forecast = ForecastStep(context, options, folder_of(options))
+    return with_ranking(forecast, context.features(options) if is_asked(options) else None)
+
+
+def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:
+    """Look for a better model, after a forecast if its strategy takes the refits."""
+    _check_improve_options(options)
+    folder = folder_of(options)
+    forecast_options = filled(ForecastOptions, options)
+    if options["size"] and not options["retrainings"]:
+        forecast_options["retrainings"] = 2 * options["size"]
+
+    @cache
+    def plan_forecast() -> ForecastStep:
+        return ForecastStep(context, forecast_options, folder and folder / FORECAST)
+
+    alternatives = AlternativesStep(context, options, plan_forecast)
+    if (forecast := alternatives.strategy.forecast) is None:
+        return Plan(alternatives)
+    forecast.is_required = not alternatives.strategy.has_fallback
+    return Plan(alternatives, [forecast])
+
+
+def with_ranking(step: SetStep, features: Features | None) -> Plan:
+    """Return the plan of one step, and of a ranking across its members if there are `features`."""
+    return Plan(step, [RankingStep(step, features)] if features else [])
+
+
+def folder_of(options: Mapping[str, Any]) -> Path | None:
+    """Return the folder that the option `out` names, if any."""
+    return None if options["out"] is None else checked_path(options["out"])
+
+
+def _check_improve_options(options: Mapping[str, Any]) -> None:
+    """Refuse options that the goal does not use, and too few retrainings for `size`."""
+    goal = options["goal"]
+    size = options["size"]
+    runs = options["retrainings"]
+    unused = ["sites", "at_most"] if goal == STABILITY else ["distil", "size"]
+    if GOALS[goal].across or options["sites"]:
+        unused += RECIPE_OPTIONS
+    passed = [name for name in unused if options[name] is not None and options[name] is not False]
+    if passed:
+        raise DiverseError(
+            f"The goal {goal!r} has no use for {listing(passed)} here. Leave that out."
+        )
+    if size and runs and runs < 2 * size:
+        raise DiverseError(
+            f"The churn is measured between two builds that share no run, so a size of {size} "
+            f"needs {2 * size} retrainings."
+        )

@@ -1,0 +1,182 @@
+"""Run a verb's steps: order them, skip those that fail, claim the folder, resume, and keep time."""
+
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diverse_tf.errors import Caveat, DiverseError, FileError, caveat, noted, noting
+from diverse_tf.steps.step import FindingStep, NothingToDoError, ResultStep, Step, Work
+from diverse_tf.workflows.conclusion import concluded
+from diverse_tf.workflows.results import saving
+from diverse_tf.workflows.results.loading import reopened
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Lists the steps of one call of a verb.
+
+    Attributes:
+        main: makes the result, whose files lie in the folder itself.
+        others: each adds a finding to that result, or has a folder inside it.
+        skipped: why a step cannot run, as far as that is known ahead.
+        results, errors: those of the larger verb's steps, if this one is a part of it.
+    """
+
+    main: ResultStep[Any]
+    others: Sequence[Step[Any]] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    results: Mapping[str, Any] = field(default_factory=dict)
+    errors: Mapping[str, DiverseError] = field(default_factory=dict)
+
+    def provenance(self) -> dict[str, Any]:
+        """Return what identifies the result. A step with a folder records its own part there."""
+        provenance = self.main.provenance()
+        for step in self.others:
+            if isinstance(step, FindingStep):
+                provenance = merged(provenance, step.provenance())
+        return provenance
+
+    def former_settings(self) -> Mapping[str, Any]:
+        """Return the value that each of its own settings had in runs from before it existed."""
+        return {}
+
+    def begin(self, folder: Path | None, progress: bool | None) -> None:
+        """Do what comes before the work, if there is any left to do."""
+
+    def facts(self, finished: Sequence[str], skipped: Mapping[str, str]) -> dict[str, Any]:
+        """Return its entries of the summary, given the `finished` steps that have folders."""
+        return {}
+
+
+class Outcome(NamedTuple):
+    """Holds a step's value, and the caveats that qualify it."""
+
+    value: Any
+    caveats: tuple[Caveat, ...]
+
+
+def run_plan(plan: Plan, folder: Path | None, progress: bool | None, began: float) -> Any:
+    """Run the steps and return their result, or read it if `folder` holds the same one.
+
+    `began` is the clock at the start of the user's call.
+    """
+    with noting(plan.main.caveats):
+        provenance = plan.provenance()
+        if folder is None:
+            _check(plan, None, progress)
+            return _stop_the_clock(_run_steps(plan, provenance, None, progress), began)
+        claim = plan.main.claim(folder, provenance)
+        defaults = {**claim.defaults, **plan.former_settings()}
+        files = [
+            name for step in plan.others if isinstance(step, FindingStep) for name in step.files
+        ]
+        claim = replace(claim, defaults=defaults, other_files=files)
+        if not claim.is_finished():
+            _check(plan, folder, progress)
+        with claim.held() as is_finished:
+            if is_finished:
+                return reopened(plan.main, folder)
+            try:
+                result = _stop_the_clock(_run_steps(plan, provenance, folder, progress), began)
+            except DiverseError:
+                with suppress(OSError):
+                    claim.release_if_unstarted()
+                raise
+            saving.write_result(folder, result)
+            saving.rewrite_summary(folder, _stop_the_clock(result, began))
+            return result
+
+
+def run_step(step: Step[Any], work: Work, caveats: Sequence[Caveat] = ()) -> Outcome:
+    """Run one step, which starts with these `caveats` and notes its own apart from all others."""
+    with noting(caveats):
+        value = step.run(work)
+        return Outcome(value, noted())
+
+
+def merged(provenance: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the provenance with `more` added, section by section."""
+    sections = {name: provenance[name] | more.get(name, {}) for name in ("settings", "sha256")}
+    return {**provenance, **more, **sections}
+
+
+def _check(plan: Plan, folder: Path | None, progress: bool | None) -> None:
+    plan.begin(folder, progress)
+    plan.main.check()
+
+
+def _run_steps(
+    plan: Plan, provenance: dict[str, Any], folder: Path | None, progress: bool | None
+) -> Any:
+    """Run each step after those that it reads, and return the result that they make together."""
+    results = dict(plan.results)
+    errors = dict(plan.errors)
+    with_folders: dict[str, Any] = {}
+    findings: dict[str, Any] = {}
+    facts: dict[str, Any] = {}
+    caveats: list[Caveat] = []
+    for step in _in_order(plan):
+        if not results.keys() >= {*step.needs}:
+            continue  # the reason why the other step was skipped stands for this one too
+        seed = provenance["settings"]["seed"], zlib.crc32(step.name.encode())
+        work = Work(results, errors, provenance, folder, progress, np.random.default_rng(seed))
+        try:
+            if isinstance(step, ResultStep) and step is not plan.main:
+                results[step.name] = with_folders[step.name] = _run_in_its_folder(step, work)
+                continue
+            outcome = run_step(step, work)
+        except DiverseError as error:
+            if _stops_the_verb(error, step):
+                raise
+            errors[step.name] = error
+            continue
+        results[step.name] = outcome.value
+        caveats += outcome.caveats
+        if isinstance(step, FindingStep):
+            findings[step.name] = outcome.value
+            facts |= step.facts(outcome.value)
+    for entry in caveats:
+        caveat(*entry, is_warned=True)
+    skipped = {**plan.skipped, **{name: str(error) for name, error in errors.items()}}
+    facts |= plan.facts([*with_folders], skipped)
+    return concluded(results[plan.main.name], with_folders, findings, facts)
+
+
+def _run_in_its_folder(step: ResultStep[Any], work: Work) -> Any:
+    """Run a step as a verb of its own, in a folder inside that of the `work`."""
+    plan = Plan(step, results=work.results, errors=work.errors)
+    folder = work.folder and work.folder / step.name
+    return run_plan(plan, folder, work.progress, time.perf_counter())
+
+
+def _stops_the_verb(error: DiverseError, step: Step[Any]) -> bool:
+    """Tell whether a step's error is raised. After a `FileError`, the same call can resume."""
+    if isinstance(error, NothingToDoError):
+        return False
+    return step.is_required or isinstance(error, FileError)
+
+
+def _in_order(plan: Plan) -> list[Step[Any]]:
+    """Return the steps as they are listed, except that each follows those that it reads."""
+    by_name = {step.name: step for step in (plan.main, *plan.others)}
+
+    def with_its_inputs(name: str) -> Iterator[str]:
+        step = by_name[name]
+        for earlier in (*step.needs, *step.uses):
+            if earlier in by_name:
+                yield from with_its_inputs(earlier)
+        yield name
+
+    names = (name for listed in by_name for name in with_its_inputs(listed))
+    return [by_name[name] for name in dict.fromkeys(names)]
+
+
+def _stop_the_clock(result: Any, began: float) -> Any:
+    result.summary["seconds"] = result.earlier_seconds + time.perf_counter() - began
+    return result
