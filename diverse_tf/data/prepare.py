@@ -10,8 +10,6 @@ import pandas as pd
 
 from diverse_tf.data.annotations import Annotations, checked_groups
 from diverse_tf.data.bins import chosen_edges
-from diverse_tf.data.cell_parsing import LEAST_GROUPED_SIZE
-from diverse_tf.data.column_types import ColumnType
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.favourable import favourable_decision
 from diverse_tf.data.prepared import Data
@@ -20,7 +18,7 @@ from diverse_tf.data.readers.datasets import is_dataset
 from diverse_tf.data.readers.folders import ReadImages, with_images
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
-from diverse_tf.data.schema import schema_of
+from diverse_tf.data.schema import schema_of, schema_of_feeds
 from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import Table
 from diverse_tf.data.unread import Narrowed, dropping
@@ -31,7 +29,6 @@ from diverse_tf.tasks import Task
 Ready = TypeVar("Ready", covariant=True)
 
 _TRIAL_ROWS = 1_000
-_LARGEST_AMOUNT = 1e12  # beyond it are ids, which are read exactly
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,8 +194,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
             dropping(unread)(frame.set_axis(names, axis=1)) for frame in frames.values()
         )
     else:
-        text_types = _schema_of_texts(feeds or [], tables, x_as_read)
-        schema = text_types | _schema_of_large_numbers(feeds or [], tables)
+        schema = schema_of_feeds(feeds or [], tables, x_as_read)
     for name, split in settled.splits.items():
         if split.labels is not None and len(split.labels) != len(split):
             raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
@@ -286,38 +282,6 @@ def _with_columns(
         return settled.inputs_of(scaled(step.apply(narrowed.whole(columns))))
 
     return replace(settled, splits=splits), step, inputs_of, frames
-
-
-def _schema_of_texts(
-    feeds: Sequence[Feed], tables: Mapping[str, Table], x_as_read: Mapping[str, Any]
-) -> dict[str, ColumnType]:
-    """Return the types of the columns that the model takes as they are. The rest are numbers."""
-    names = [name for feed in feeds if feed.is_text for name in feed.columns]
-    if not names:
-        return {}
-    frames = []
-    for split, table in tables.items():
-        x = x_as_read[split]
-        source = Table.of(x, split) if isinstance(x, pd.DataFrame) else table
-        frames.append(source.only(names).cells.set_axis(names, axis=1))
-    return schema_of(frames)
-
-
-def _schema_of_large_numbers(
-    feeds: Sequence[Feed], tables: Mapping[str, Table]
-) -> dict[str, ColumnType]:
-    """Return types for the large columns of the feeds that take only numbers, as a network's do.
-
-    A type records its column's typical size, by which a later file's 38.057 is known for 38057
-    with a thousands separator, and refused.
-    """
-    names = [name for feed in feeds if not feed.is_text for name in feed.columns]
-    if not names:
-        return {}
-    numbers = next(iter(tables.values())).where(slice(_TRIAL_ROWS)).numbers(names)
-    largest = numbers.set_axis(names, axis=1).abs().max()
-    large = [*largest[largest.between(LEAST_GROUPED_SIZE, _LARGEST_AMOUNT)].index]
-    return schema_of([numbers.set_axis(names, axis=1)[large]])
 
 
 def _tables_in_one_order(tables: dict[str, Table]) -> dict[str, Table]:

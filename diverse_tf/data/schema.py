@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.cell_parsing import LEAST_GROUPED_SIZE
 from diverse_tf.data.column_types import NUMBER, TEXT, TIME, ColumnType
+from diverse_tf.data.columns import Feed
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, caveat, listing
 
@@ -16,6 +18,7 @@ Schema = Mapping[str, ColumnType]  # by the column's name
 
 _TRIAL_ROWS = 32
 _INSPECTED_ROWS = 1000
+_LARGEST_AMOUNT = 1e12  # beyond it are ids, which are read exactly
 _ISO_TIME = r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+)?"
 
 
@@ -50,6 +53,52 @@ def schema_of(frames: Iterable[pd.DataFrame]) -> dict[str, ColumnType]:
 
 def _has_infinity(column: pd.Series) -> bool:
     return column.dtype.kind not in "iu" and bool(((column == np.inf) | (column == -np.inf)).any())
+
+
+def schema_of_feeds(
+    feeds: Sequence[Feed], tables: Mapping[str, Table], x_as_read: Mapping[str, Any]
+) -> dict[str, ColumnType]:
+    """Return the types of the feeds' columns that hold texts or large numbers.
+
+    Args:
+        tables: each split's table.
+        x_as_read: each split's x as it was read. A DataFrame's own types are kept for its texts.
+    """
+    text_types = _schema_of_texts(feeds, tables, x_as_read)
+    number_types = _schema_of_large_numbers(feeds, tables)
+    return text_types | number_types
+
+
+def _schema_of_texts(
+    feeds: Sequence[Feed], tables: Mapping[str, Table], x_as_read: Mapping[str, Any]
+) -> dict[str, ColumnType]:
+    """Return the types of the columns that the model takes as they are. The rest are numbers."""
+    names = [name for feed in feeds if feed.is_text for name in feed.columns]
+    if not names:
+        return {}
+    frames = []
+    for split, table in tables.items():
+        x = x_as_read[split]
+        source = Table.of(x, split) if isinstance(x, pd.DataFrame) else table
+        frames.append(source.only(names).cells.set_axis(names, axis=1))
+    return schema_of(frames)
+
+
+def _schema_of_large_numbers(
+    feeds: Sequence[Feed], tables: Mapping[str, Table]
+) -> dict[str, ColumnType]:
+    """Return types for the large columns of the feeds that take only numbers, as a network's do.
+
+    A type records its column's typical size, by which a later file's 38.057 is known for 38057
+    with a thousands separator, and refused.
+    """
+    names = [name for feed in feeds if not feed.is_text for name in feed.columns]
+    if not names:
+        return {}
+    numbers = next(iter(tables.values())).where(slice(_INSPECTED_ROWS)).numbers(names)
+    largest = numbers.set_axis(names, axis=1).abs().max()
+    large = [*largest[largest.between(LEAST_GROUPED_SIZE, _LARGEST_AMOUNT)].index]
+    return schema_of([numbers.set_axis(names, axis=1)[large]])
 
 
 def schema_of_a_file(
