@@ -8,6 +8,7 @@ import pandas as pd
 from diverse_tf.analysis.groups import Grouping
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rates import ACCURACY, SELECTION_RATE
 
 OVERALL = "all rows"
 
@@ -43,16 +44,16 @@ def rates_by_group(
     The lines are those of `changes_by_group`.
     """
     all_codes = [np.zeros(len(after), int), *(codes for _, codes, _ in groupings)]
+    decisions = [rashomon_set.reference_decisions, after]
+    truth = rashomon_set.truth
     table = {}
-    targets = {"selection_rate": positive, "accuracy": rashomon_set.truth}
-    for name, target in targets.items():
-        if target is None:
+    for name, rate in (("selection_rate", SELECTION_RATE), ("accuracy", ACCURACY)):
+        if not rate.is_defined(truth, positive):
             continue
-        for when, decisions in (("before", rashomon_set.reference_decisions), ("after", after)):
-            rates = (
-                np.bincount(codes, decisions == target) / np.bincount(codes) for codes in all_codes
-            )
-            table[f"{name}_{when}"] = np.concatenate([*rates])
+        by_grouping = [rate.by_group(decisions, truth, positive, codes)[0] for codes in all_codes]
+        rates = np.concatenate(by_grouping, axis=1)
+        table[f"{name}_before"] = rates[0]
+        table[f"{name}_after"] = rates[1]
     return pd.DataFrame(table)
 
 

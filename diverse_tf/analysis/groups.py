@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -21,17 +20,23 @@ from diverse_tf.analysis.reference_metrics import sign_test
 from diverse_tf.data.annotations import MAX_GROUPS, SMALL
 from diverse_tf.sets.dissent import Dissent
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.sets.rates import (
+    ERROR_RATE,
+    FALSE_NEGATIVE_RATE,
+    FALSE_POSITIVE_RATE,
+    SELECTION_RATE,
+    TRUE_POSITIVE_RATE,
+)
 from diverse_tf.tasks.task import OF_DECISIONS
 
-# For each rate: the rows that it is taken over (True for the truly positive, False for the truly
-# negative, None for all), and whether it counts the positive or the negative decisions.
-_BINARY_RATES = {
-    "selection_rate": (None, True),
-    "false_positive_rate": (False, True),
-    "false_negative_rate": (True, False),
-    "true_positive_rate": (True, True),
+_RATES = {
+    "selection_rate": SELECTION_RATE,
+    "error_rate": ERROR_RATE,
+    "false_positive_rate": FALSE_POSITIVE_RATE,
+    "false_negative_rate": FALSE_NEGATIVE_RATE,
+    "true_positive_rate": TRUE_POSITIVE_RATE,
 }
-MEASURES = ("selection_rate", "error_rate", *list(_BINARY_RATES)[1:])
+MEASURES = tuple(_RATES)
 JOINER = " × "
 
 Grouping = tuple[str, np.ndarray, list[str]]  # its name, each row's code, and the groups' names
@@ -50,38 +55,22 @@ class Decided:
 
     def rates(self, measure: str, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Return each model's rate in each group and the groups' row counts; None if undefined."""
-        true_class, counted_decision = _BINARY_RATES.get(measure, (None, None))
-        needs_truth = true_class is not None or counted_decision is None
-        needs_positive = counted_decision is not None
-        if (needs_truth and self.truth is None) or (needs_positive and self.positive is None):
+        rate = _RATES[measure]
+        if not rate.is_defined(self.truth, self.positive):
             return None
-        rows: Any = slice(None)
-        if true_class is not None:
-            rows = np.flatnonzero((self.truth == self.positive) == true_class)
-
-        row_codes = codes[rows]
-        truth = self.truth
-        count = partial(np.bincount, minlength=codes.max() + 1)
-
-        def hits(decisions: np.ndarray) -> np.ndarray:
-            if decisions.ndim > 1:
-                return count(row_codes, (decisions != truth).mean(axis=1))
-            if counted_decision is None:
-                return count(row_codes[decisions != truth])
-            return count(row_codes[(decisions[rows] == self.positive) == counted_decision])
-
-        sizes = count(row_codes)
-        return np.array([*map(hits, self.decisions)]) / np.where(sizes > 0, sizes, np.nan), sizes
+        return rate.by_group(self.decisions, self.truth, self.positive, codes)
 
     def change_tests(self, measure: str, codes: np.ndarray) -> np.ndarray:
         """Return for each group the p-value that the second model has the first one's rate."""
-        true_class, counted_decision = _BINARY_RATES.get(measure, (None, None))
-        target = self.truth if counted_decision is None else self.positive
-        before, after = self.decisions[:2] == target
-        is_included = True if true_class is None else (self.truth == self.positive) == true_class
-        discordant = (before & ~after, after & ~before)
-        discordant_counts = (np.bincount(codes, rows & is_included) for rows in discordant)
-        return sign_test(*(counts.astype(int) for counts in discordant_counts))
+        rate = _RATES[measure]
+        rows = rate.rows(self.truth, self.positive)
+        before = rate.hits(self.decisions[0], self.truth, self.positive)[rows]
+        after = rate.hits(self.decisions[1], self.truth, self.positive)[rows]
+        row_codes = codes[rows]
+        group_count = codes.max() + 1
+        lost = np.bincount(row_codes.compress(before & ~after), minlength=group_count)
+        gained = np.bincount(row_codes.compress(after & ~before), minlength=group_count)
+        return sign_test(lost, gained)
 
 
 def crossings(columns: Collection[str]) -> list[list[str]]:

@@ -12,6 +12,14 @@ from scipy.special import ndtri
 
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.data.annotations import SMALL
+from diverse_tf.sets.rates import (
+    ACCURACY,
+    ERROR_RATE,
+    FALSE_POSITIVE_RATE,
+    SELECTION_RATE,
+    TRUE_POSITIVE_RATE,
+    Rate,
+)
 
 CHURN, NEGATIVE_FLIPS, STABILITY = "churn", "negative_flips", "stability"
 OF_THE_PREVIOUS = (CHURN, NEGATIVE_FLIPS)
@@ -40,64 +48,82 @@ class Figure:
     """A figure is a rate of some kind of decision, over all rows or across groups.
 
     Attributes:
-        counts: the decisions that are "selected", "right", "wrong" or "changed"; that are "broken",
-            which is wrong where the previous model was right; or that differ when "rebuilt".
+        words: the figure's name in a sentence.
+        rates: the rates that it is made of, which count one kind of decision on different rows.
+            The figure is taken for each on its own, and the larger one is kept.
         across: "gap" for the highest group's rate less the lowest's, or "worst" for the highest.
-        among: the rows that count, each kind on its own: 1 for the truly positive ones, and 0 for
-            the others. The larger figure is taken.
+        comparison: `CHURN`, `NEGATIVE_FLIPS` or `STABILITY` for a figure that compares models
+            with each other. Such a figure has no `rates`, and is taken over all rows.
     """
 
     words: str
-    counts: str
+    rates: tuple[Rate, ...] = ()
     across: str | None = None
-    among: tuple[int, ...] = ()
+    comparison: str | None = None
+
+    @property
+    def counts(self) -> str | None:
+        """Return the kind of decision that the figure's rates count, if it has any."""
+        return self.rates[0].counts if self.rates else None
+
+    @property
+    def among(self) -> tuple[bool, ...]:
+        """Return, for each rate that is over one true class, whether that is the positive one."""
+        return tuple(rate.among for rate in self.rates if rate.among is not None)
 
     @property
     def needs_labels(self) -> bool:
-        return bool(self.among) or self.counts in ("right", "wrong", "broken")
+        """Say whether the figure depends on the right decisions."""
+        return self.comparison == NEGATIVE_FLIPS or any(rate.needs_labels for rate in self.rates)
 
     def on(self, cases: Cases, like: "Rates | None" = None) -> "Rates | None":
         """Return the figure's rates on `cases`, or None where it is not defined.
 
         The groups that count are those that are not small, or those that count in `like`.
         """
-        zeros = np.zeros(cases.rows, int)
-        negative = None if cases.positive is None else zeros + 1 - cases.positive
-        bases = {"selected": negative, "changed": cases.previous}
-        bases |= {"broken": None if cases.previous is None else cases.truth, "rebuilt": None}
-        base = bases.get(self.counts, cases.truth)
-        groups = cases.groups if self.across else zeros
-        if base is None or groups is None or (self.needs_labels and cases.truth is None):
+        groups = cases.groups if self.across else np.zeros(cases.rows, int)
+        if groups is None or not self._is_defined(cases):
             return None
-        is_positive = cases.truth == cases.positive
-        classes = [is_positive == kind for kind in self.among] or [zeros == 0]
-        keys = np.select(
-            classes, [len(classes) * groups + part for part in range(len(classes))], -1
-        )
+        rows_by_part = [rate.rows(cases.truth, cases.positive) for rate in self.rates]
+        part_count = max(len(rows_by_part), 1)
+        keys = np.full(cases.rows, -1)
+        for part, rows in enumerate(rows_by_part or [slice(None)]):
+            keys[rows] = part_count * groups[rows] + part
         cell_keys, cell_sizes = np.unique(keys[keys >= 0], return_counts=True)
         min_rows = SMALL if self.across else 0
         cell_keys = cell_keys[np.isin(cell_keys, like.keys) if like else cell_sizes >= min_rows]
-        parts = cell_keys % len(classes) == np.arange(len(classes))[:, None]
+        parts = cell_keys % part_count == np.arange(part_count)[:, None]
         if parts.sum(axis=1).min() < (2 if self.across else 1):
             return None
         cells = np.where(np.isin(keys, cell_keys), np.searchsorted(cell_keys, keys), -1)
-        may_count = cases.previous == base if self.counts == "broken" else True
-        return Rates(self, base, cell_keys, cells, parts, may_count)
+        return Rates(self, cases, cell_keys, cells, parts)
+
+    def _is_defined(self, cases: Cases) -> bool:
+        """Return whether `cases` hold all that is needed to take the figure for one model."""
+        if self.comparison == STABILITY:  # it takes several builds
+            return False
+        if self.comparison == CHURN:
+            return cases.previous is not None
+        if self.comparison == NEGATIVE_FLIPS:
+            return cases.previous is not None and cases.truth is not None
+        return all(rate.is_defined(cases.truth, cases.positive) for rate in self.rates)
 
 
 GOALS = {
-    STABILITY: Figure("churn between builds", "rebuilt"),
-    "selection_gap": Figure("gap in selection rate", "selected", "gap"),
-    "tpr_gap": Figure("gap in true positive rate", "selected", "gap", (1,)),
-    "fpr_gap": Figure("gap in false positive rate", "selected", "gap", (0,)),
-    "equalized_odds": Figure("equalized odds gap", "selected", "gap", (1, 0)),
-    "worst_group_error": Figure("worst group's error rate", "wrong", "worst"),
-    CHURN: Figure("churn against the previous model", "changed"),
-    NEGATIVE_FLIPS: Figure("share of negative flips", "broken"),
+    STABILITY: Figure("churn between builds", comparison=STABILITY),
+    "selection_gap": Figure("gap in selection rate", (SELECTION_RATE,), "gap"),
+    "tpr_gap": Figure("gap in true positive rate", (TRUE_POSITIVE_RATE,), "gap"),
+    "fpr_gap": Figure("gap in false positive rate", (FALSE_POSITIVE_RATE,), "gap"),
+    "equalized_odds": Figure(
+        "equalized odds gap", (TRUE_POSITIVE_RATE, FALSE_POSITIVE_RATE), "gap"
+    ),
+    "worst_group_error": Figure("worst group's error rate", (ERROR_RATE,), "worst"),
+    CHURN: Figure("churn against the previous model", comparison=CHURN),
+    NEGATIVE_FLIPS: Figure("share of negative flips", comparison=NEGATIVE_FLIPS),
 }
 OVERALL = {
-    "accuracy": Figure("accuracy", "right"),
-    "selection_rate": Figure("selection rate", "selected"),
+    "accuracy": Figure("accuracy", (ACCURACY,)),
+    "selection_rate": Figure("selection rate", (SELECTION_RATE,)),
 }
 
 
@@ -121,19 +147,18 @@ class Rates:
     """Rates measure a figure on some rows. A *cell* is the rows behind one rate.
 
     Attributes:
-        base: the decision that each row's is compared with.
+        cases: what is known about the rows.
         keys: what each cell is, the same in every split.
         cells: each row's cell, or -1.
-        parts: which cells belong to each of `figure.among`, (parts, cells).
-        may_count: whether each row can be a hit at all.
+        parts: which cells belong to each of `figure.rates`, (parts, cells). A figure without
+            rates has one part.
     """
 
     figure: Figure
-    base: np.ndarray
+    cases: Cases
     keys: np.ndarray
     cells: np.ndarray
     parts: np.ndarray
-    may_count: np.ndarray | bool = True
 
     @property
     def groups(self) -> np.ndarray:
@@ -143,7 +168,13 @@ class Rates:
 
     def hits(self, decisions: np.ndarray) -> np.ndarray:
         """Return whether each row's decision is of the kind that the figure counts."""
-        return ((decisions == self.base) == (self.figure.counts == "right")) & self.may_count
+        cases = self.cases
+        if self.figure.comparison == CHURN:
+            return decisions != cases.previous
+        if self.figure.comparison == NEGATIVE_FLIPS:
+            was_right = cases.previous == cases.truth
+            return was_right & (decisions != cases.truth)
+        return self.figure.rates[0].hits(decisions, cases.truth, cases.positive)
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Return the sum of `values` in each cell."""

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diverse_tf.sets.rates import ACCURACY, SELECTION_RATE, TRUE_POSITIVE_RATE, Rate
+
 WithError = tuple[float, float]
 
 _UNDEFINED = math.nan, math.nan
+_POSITIVE = 1  # a guard's metrics are those of class 1, whichever class is favourable
 
 
 class Outcome(NamedTuple):
@@ -29,6 +32,13 @@ def _share(hits: np.ndarray) -> WithError:
         return _UNDEFINED
     share = np.count_nonzero(hits) / len(hits)
     return share, math.sqrt(share * (1 - share) / len(hits))
+
+
+def _rate(rate: Rate, outcome: Outcome) -> WithError:
+    """Return the rate of the outcome's decisions, with its binomial standard error."""
+    hits = rate.hits(outcome.decisions, outcome.truth, _POSITIVE)
+    rows = rate.rows(outcome.truth, _POSITIVE)
+    return _share(hits[rows])
 
 
 def _balanced_accuracy(outcome: Outcome) -> WithError:
@@ -67,11 +77,11 @@ def _expected_accuracy(outcome: Outcome) -> WithError:
 EXPECTED_ACCURACY = "expected_accuracy"
 FOR_ANY_CLASSES = ("accuracy", "balanced_accuracy", EXPECTED_ACCURACY)
 FIGURES: dict[str, Callable[[Outcome], WithError]] = {
-    "accuracy": lambda outcome: _share(outcome.decisions == outcome.truth),
+    "accuracy": lambda outcome: _rate(ACCURACY, outcome),
     "balanced_accuracy": _balanced_accuracy,
     EXPECTED_ACCURACY: _expected_accuracy,
     "auc": _auc,
-    "recall": lambda outcome: _share(outcome.decisions[outcome.truth == 1]),
-    "precision": lambda outcome: _share(outcome.truth[outcome.decisions == 1]),
-    "selection_rate": lambda outcome: _share(outcome.decisions),
+    "recall": lambda outcome: _rate(TRUE_POSITIVE_RATE, outcome),
+    "precision": lambda outcome: _share(outcome.truth[outcome.decisions == _POSITIVE]),
+    "selection_rate": lambda outcome: _rate(SELECTION_RATE, outcome),
 }
