@@ -43,34 +43,34 @@ class Balancing:
         gradients: Gradients,
         goal: Rates,
         decisions: np.ndarray,
-        ways: Boundaries,
-        hold: float,
+        boundaries: Boundaries,
+        drift_penalty: float,
     ) -> None:
         self.gradients = gradients
         self.goal = goal
-        self.ways = ways
-        self.hold = hold
+        self.boundaries = boundaries
+        self.drift_penalty = drift_penalty
         task = gradients.task
         self._options = task.options(np.zeros(task.width), np).size
         self._rates = goal.rates(decisions)
         self._value = max(goal.value(decisions), _LEAST_VALUE)
         self._cells = np.maximum(goal.cells, 0)
-        gained = 1.0 * goal.hits(ways.target) - goal.hits(decisions)
+        gained = 1.0 * goal.hits(boundaries.target) - goal.hits(decisions)
         self._on_cell = (goal.cells >= 0) * gained / goal.totals(np.ones(len(gained)))[self._cells]
         self._on_selection = np.zeros(len(decisions))
         if goal.figure.across == "gap" or task.top_share is not None:
             minority_rows = max(min(decisions.sum(), len(decisions) - decisions.sum()), 1)
-            self._on_selection = (ways.target - decisions) / minority_rows
+            self._on_selection = (boundaries.target - decisions) / minority_rows
         self._step = gradients.knobs.compiled(self._descend)
 
-    def batch(self, anchor: Anchor, rows: np.ndarray, stand_for: np.ndarray) -> Batch:
-        """Build a batch of the anchor's `rows`, each of which stands for `stand_for` rows."""
-        boundaries = self.ways.at(rows)
+    def batch(self, anchor: Anchor, rows: np.ndarray, row_weights: np.ndarray) -> Batch:
+        """Build a batch of the anchor's `rows`. `row_weights` say how many rows each represents."""
+        boundaries = self.boundaries.at(rows)
         options = np.arange(self._options)
         is_source = options == boundaries.source[:, None]
         is_target = options == boundaries.target[:, None]
         mix = 1.0 * is_source - is_target
-        effects = stand_for * self._on_cell[rows], stand_for * self._on_selection[rows]
+        effects = row_weights * self._on_cell[rows], row_weights * self._on_selection[rows]
         cells = self.gradients.ops.convert_to_tensor(self._cells[rows], "int32")
         return Batch(
             anchor, _Flips(*self.gradients.tensors(mix, boundaries.offset, *effects)), cells
@@ -88,7 +88,7 @@ class Balancing:
         """Take a step down the objective.
 
         The objective is the divergence over the weight, plus the square of what is left of the
-        figure, plus `hold` times the square of the selection rate's drift.
+        figure, plus `drift_penalty` times the square of the selection rate's drift.
         """
         gradients = self.gradients
         ops = gradients.ops
@@ -107,7 +107,7 @@ class Balancing:
             by_rate = sum(self._square_gradient(rates, part) for part in self.goal.parts)
             drift = ops.sum(changed * flips.on_selection, axis=1, keepdims=True)
             by_change = ops.transpose(ops.take(by_rate, cells, axis=0)) * flips.on_cell
-            by_change += 2 * self.hold * drift * flips.on_selection
+            by_change += 2 * self.drift_penalty * drift * flips.on_selection
             by_margin = -by_change * crossed * (1 - crossed) / width
             goal_gradient = by_margin[..., None] * flips.mix[:, -gradients.task.width :]
             return divergence_gradient / weights[:, None, None] + goal_gradient, divergence

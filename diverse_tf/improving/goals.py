@@ -186,7 +186,7 @@ class Rates:
 
     def value(self, decisions: np.ndarray) -> float:
         """Return the figure for these decisions."""
-        return float(self._of(self.rates(decisions)))
+        return float(self._figure_from(self.rates(decisions)))
 
     def paired(self, before: np.ndarray, after: np.ndarray, seed: int) -> Paired:
         """Compare two models by a Bayesian bootstrap of each cell's four kinds of row."""
@@ -201,30 +201,33 @@ class Rates:
             rates = self.rates(decisions)
             errors = noise[..., hit_kinds].sum(axis=2)
             # A gap errs by at most the gap of its rates' errors, even where it is near 0.
-            value = self._of(rates)
-            half_width = np.quantile(np.abs(self._of(errors)), 1 - LEVEL)
+            value = self._figure_from(rates)
+            half_width = np.quantile(np.abs(self._figure_from(errors)), 1 - LEVEL)
             figures += [value, max(value - half_width, 0), min(value + half_width, 1)]
-            draws.append(self._of(rates + errors))
+            draws.append(self._figure_from(rates + errors))
         change = figures[3] - figures[0]
         changes = draws[1] - draws[0]
         low, high = np.quantile(changes, [LEVEL / 2, 1 - LEVEL / 2])
         figures += [change, min(low, change), max(high, change), changes.std()]
         return Paired(*map(float, figures))
 
-    def bar(self, before: np.ndarray, afters: Sequence[np.ndarray], seed: int) -> float:
+    def gain_threshold(
+        self, before: np.ndarray, candidates: Sequence[np.ndarray], seed: int
+    ) -> float:
         """Return how many standard errors the best of several models gains by chance 1 time in 20.
 
-        Models that change the same rows count as nearly one try.
+        Models that change the same rows count as nearly one comparison.
         """
         weights = np.where(self.cells >= 0, 1 / self.totals(np.ones(len(before)))[self.cells], 0)
         hits_before = 1.0 * self.hits(before)
         rng = np.random.default_rng([seed, _STREAM])
-        moves = np.array([weights * (self.hits(after) - hits_before) for after in afters])
+        moves = np.array([weights * (self.hits(after) - hits_before) for after in candidates])
         moves -= moves.mean(axis=1, keepdims=True)
         moves /= np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1e-30)
         errors = rng.multivariate_normal(np.zeros(len(moves)), moves @ moves.T, 10 * _DRAWS)
         return max(float(np.quantile(errors.max(axis=1), 1 - LEVEL)), float(ndtri(1 - LEVEL)))
 
-    def _of(self, rates: np.ndarray) -> np.ndarray:
+    def _figure_from(self, rates: np.ndarray) -> np.ndarray:
+        """Return the figure from the cells' rates, which lie along the last axis."""
         reduce = np.ptp if self.figure.across == "gap" else np.max
         return np.max([reduce(rates[..., part], axis=-1) for part in self.parts], axis=0)

@@ -21,7 +21,7 @@ from diverse_tf.improving.goals import GOALS, OF_THE_PREVIOUS, OVERALL, STABILIT
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 NO_GAIN, NOISE, LESS, CHOSEN = "no gain", "within noise", "gains, but not the most", "chosen"
-DEARER, SHORT = "gains no more than a cheaper one", "short of what is needed"
+COSTLIER, SHORT = "gains no more than a cheaper one", "short of what is needed"
 
 _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_rate")
 
@@ -61,32 +61,32 @@ class Tried:
         outcome = np.select(
             [~is_eligible, gain <= 0, gain <= needed], [causes, NO_GAIN, NOISE], LESS
         )
-        if (is_real := outcome == LESS).any():
-            chosen = int(gain.where(is_real).argmax())
+        if (is_significant := outcome == LESS).any():
+            chosen = int(gain.where(is_significant).argmax())
             if not self.rebuilt:  # the least loss, of those that are about as good as the best
-                behind = pd.DataFrame(self._against(goal, self._afters[chosen]))
-                is_level = (behind["change"] <= behind["change_error"]) | (at_most is not None)
-                is_level = is_real & is_level
-                outcome[is_level] = DEARER
-                chosen = int(self.rashomon_set.candidates["val_loss"].where(is_level).argmin())
+                behind = pd.DataFrame(self._against(goal, self._candidate_decisions[chosen]))
+                is_tied = (behind["change"] <= behind["change_error"]) | (at_most is not None)
+                is_tied = is_significant & is_tied
+                outcome[is_tied] = COSTLIER
+                chosen = int(self.rashomon_set.candidates["val_loss"].where(is_tied).argmin())
             outcome[chosen] = CHOSEN
         return pd.DataFrame({"outcome": outcome, "val_gain": gain, "val_gain_needed": needed})
 
     @cached_property
-    def _afters(self) -> list[np.ndarray]:
+    def _candidate_decisions(self) -> list[np.ndarray]:
         return [self._decisions(candidate)[1] for candidate in range(len(self.rashomon_set))]
 
     def _against(self, goal: str, before: np.ndarray) -> list[Paired]:
         rates = GOALS[goal].on(self.cases)
         assert rates, "a goal is checked before the search"
-        return [rates.paired(before, after, self.seed) for after in self._afters]
+        return [rates.paired(before, after, self.seed) for after in self._candidate_decisions]
 
     def _gain_threshold(self, goal: str, is_eligible: np.ndarray) -> float:
         """Return the gain that chance may explain, in standard errors."""
         if not (rates := GOALS[goal].on(self.cases)):
             return float(ndtri(1 - LEVEL / len(self.rashomon_set)))
-        tries = [*compress(self._afters, is_eligible)] or self._afters
-        return rates.bar(self.rashomon_set.reference_decisions, tries, self.seed)
+        compared = [*compress(self._candidate_decisions, is_eligible)] or self._candidate_decisions
+        return rates.gain_threshold(self.rashomon_set.reference_decisions, compared, self.seed)
 
     def by_candidate(self, goal: str) -> pd.DataFrame:
         """Return each candidate's goal figure, overall figures, and share of changed decisions."""

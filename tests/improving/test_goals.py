@@ -60,8 +60,9 @@ def test_the_interval_of_a_gap_among_equal_groups_reaches_zero():
     assert sum(pair.before_low == 0 < pair.before for pair in pairs) >= 35
 
 
-def test_the_bar_counts_models_that_change_the_same_rows_as_one_try():
+def test_the_gain_threshold_counts_models_that_change_the_same_rows_as_one_comparison():
     cases, before, rng = drawn(0, 5000)
     rates, others = GOALS["churn"].on(cases), before ^ (rng.random((10, cases.rows)) < 0.02)
-    assert rates.bar(before, [others[0]] * 10, 0) == pytest.approx(1.645, abs=0.03)
-    assert rates.bar(before, [*others], 0) == pytest.approx(2.568, abs=0.05)  # Šidák's, for ten
+    assert rates.gain_threshold(before, [others[0]] * 10, 0) == pytest.approx(1.645, abs=0.03)
+    independent = rates.gain_threshold(before, [*others], 0)
+    assert independent == pytest.approx(2.568, abs=0.05)  # Šidák's, for ten
