@@ -12,6 +12,7 @@ import numpy as np
 from keras import ops
 
 from baselines.judging import Pair
+from diverse_tf.data.splits import Split
 from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.film.rebuild import without_sites
@@ -74,7 +75,7 @@ class CompiledRecipe:
         """Each model's scores and test probabilities. Several train at once, so `seconds` is the
         time since the one before."""
         last = self.stages[-1]
-        engine, rows = last.engine, last.engine.load([test[0]], None, "test")
+        engine, rows = last.engine, last.engine.load(Split(test[:1], None), "test")
         began = time.perf_counter()
         with ThreadPoolExecutor(engine.parallel_calls) as pool:
             try:
@@ -110,8 +111,8 @@ class _Stage:
     ) -> None:
         self.learner = learner = Learner.of(model, plain, most_growth=math.inf)
         self.engine = Engine(learner.network(plain)).planned([train[:1], val[:1]], 1, "auto")
-        rows = self.engine.load(train[:1], train[1], "train")
-        self.val, self.count = self.engine.load(val[:1], val[1], "val"), len(rows)
+        rows = self.engine.load(Split(train[:1], train[1]), "train")
+        self.val, self.count = self.engine.load(Split(val[:1], val[1]), "val"), len(rows)
         optimizer = Optimizer(model.optimizer, learner.trainable)
         self.trainer = Trainer(learner, self.engine, rows, optimizer, batch_size)
         self.trainer.compile(compilers_for(learner, "auto"))

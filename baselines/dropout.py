@@ -24,7 +24,7 @@ LARGEST_RATES = {"gaussian": 0.1, "bernoulli": 0.008}
 
 _RATES = 5
 _SEEDS = 2**24  # all exact in float32, in which the engine carries them
-_TOGETHER = 8
+_DRAWS_AT_ONCE = 8
 
 
 def dropout(
@@ -122,8 +122,8 @@ def _numbered(split: Split, first: int) -> Split:
 
 def _on_activations(judge: Judge, draws: np.ndarray) -> Iterator[Candidate]:
     engine, val = judge.engine, judge.validate()
-    for first in range(0, len(draws), _TOGETHER):
-        group = draws[first : first + _TOGETHER]
+    for first in range(0, len(draws), _DRAWS_AT_ONCE):
+        group = draws[first : first + _DRAWS_AT_ONCE]
         scores = engine.score(val, group.astype(np.float32))
         for draw, loss, accuracy in zip(group, scores.loss, scores.accuracy, strict=True):
             facts = {"rate": draw[0], "seed": int(draw[1])}

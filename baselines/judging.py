@@ -38,7 +38,7 @@ class Judge:
         self.engine = Engine(network).planned([val.inputs, test.inputs], passes, "auto")
 
     def validate(self) -> Rows:
-        return self.engine.load(self.val.inputs, self.val.labels, "val")
+        return self.engine.load(Split(self.val.inputs, self.val.labels), "val")
 
     def predict(self) -> np.ndarray:
         return self.engine.predict(self.test.inputs, self.network.identity[None])[0]

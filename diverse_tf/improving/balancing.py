@@ -61,7 +61,7 @@ class Balancing:
         if goal.figure.across == "gap" or task.top_share is not None:
             minority_rows = max(min(decisions.sum(), len(decisions) - decisions.sum()), 1)
             self._on_selection = (boundaries.target - decisions) / minority_rows
-        self._step = gradients.knobs.compiled(self._descend)
+        self._step = gradients.knobs.backend.compiled(self._descend)
 
     def batch(self, anchor: Anchor, rows: np.ndarray, row_weights: np.ndarray) -> Batch:
         """Build a batch of the anchor's `rows`. `row_weights` say how many rows each represents."""

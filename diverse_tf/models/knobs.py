@@ -1,19 +1,16 @@
 """`Knobs` is the interface to the parameters of a model that a search may vary."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from diverse_tf.errors import DiverseError
-from diverse_tf.film.sites import PROJECTION_STD
-from diverse_tf.models.rows import Advance, Rows
-from diverse_tf.models.variants import Variants
-from diverse_tf.tasks import numpy_ops
+from diverse_tf.models.array_backend import NUMPY, ArrayBackend
+from diverse_tf.models.evaluator import Evaluator
+from diverse_tf.models.latent_space import LatentSpace
+from diverse_tf.models.numpy_evaluator import NumpyEvaluator
 from diverse_tf.tasks.task import Task
 
 _ROWS_AT_ONCE = 4096
@@ -47,30 +44,25 @@ class KnobOptions:
     latent_dim: int | None = None
 
 
-class Knobs(Variants):
+class Knobs(ABC):
     """Runs a model, and takes its gradients, with some of its parameters changed.
 
-    A modulation is `identity` + θ, so θ is 0 at the model. It is a matrix, with a row for each kind
-    of knob, and a search keeps each entry of θ between -1 and 1. `modulations` are a stack of them.
-    An adapter implements `logits`, `logit_gradients` and `export`.
-    `prefix`, `logits` and `logit_gradients` take and give the arrays of `ops`. A step of steering
-    is written in those, so that `compiled` can make one call of it.
+    A *modulation* is `identity` + θ, so θ is 0 at the model. It is a matrix, with a row for each
+    kind of knob, and `modulations` are a stack of them. A search keeps θ between -1 and 1.
+
+    An adapter implements `logits`, `logit_gradients` and `export`. All else has a NumPy default,
+    and `speedups.py` has the protocols that only some libraries can meet.
 
     Attributes:
-        ops: the array functions of the adapter's library, with the interface of `numpy_ops`.
-        chunk_rows: how many rows cost about as little as one.
-        projections: the fixed random matrices from z to θ, (kinds of knob, latent_dim, knobs).
+        task: what the model predicts.
+        identity: the modulation that stands for the model itself.
+        latent_space: the map from z to modulations, for the paper's search.
     """
 
-    ops: Any = numpy_ops
-    chunk_rows = 1024
-    projections: np.ndarray
-
-    def __init__(self, task: Task, identity: np.ndarray, asked: KnobOptions) -> None:
+    def __init__(self, task: Task, identity: np.ndarray, options: KnobOptions) -> None:
         self.task = task
         self.identity = identity
-        shape = len(identity), asked.latent_dim or 1, identity.shape[1]
-        self.projections = np.random.default_rng(asked.seed).normal(0, PROJECTION_STD, shape)
+        self.latent_space = LatentSpace.random(identity, options.latent_dim or 1, options.seed)
 
     @abstractmethod
     def logits(self, hidden: Any, modulations: Any) -> Any:
@@ -89,6 +81,10 @@ class Knobs(Variants):
         unchanged. `hidden` is as for `logits`.
         """
 
+    @abstractmethod
+    def export(self, modulation: np.ndarray) -> Any:
+        """Return one version as a plain model of the user's library, leaving theirs unchanged."""
+
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any:
         """Compute the part of the model that no modulation affects, on the row indices `rows`.
 
@@ -96,33 +92,9 @@ class Knobs(Variants):
         """
         return [array[rows] for array in inputs]
 
-    def drawing(self, rows: Rows) -> Callable[[np.ndarray], Any]:
-        """Return a function from row indices to their `prefix`, for many draws from `rows`.
-
-        An adapter may override this to reuse work between draws.
-        """
-        return partial(self.prefix, rows.inputs)
-
     def repeated(self, hidden: Any, times: int) -> Any:
         """Return a `hidden` that gives these same rows to each of `times` modulations."""
         return [np.concatenate([array] * times) for array in hidden]
-
-    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
-        """Return the task's predictions, (modulations, rows, ...), by way of `logits`."""
-        hidden = self.prefix(inputs, np.arange(len(inputs[0])))
-        all_logits = (self.logits(hidden, modulation[None])[0] for modulation in modulations)
-        return np.array([self.task.predict(logits, self.ops) for logits in all_logits])
-
-    def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        """Return `step`, a function written in `ops`, compiled if the library can do that."""
-        return step
-
-    def in_precision(self, precision: str) -> Self:
-        """Return knobs whose `logits` and `logit_gradients` may compute in this `precision`.
-
-        Their results only guide a search, so an adapter is free to ignore the request.
-        """
-        return self
 
     def has_gradients(self) -> bool:
         """Tell whether `logit_gradients` works, which needs a model that can be differentiated."""
@@ -138,20 +110,23 @@ class Knobs(Variants):
         return [(row, slice(None)) for row in range(len(self.identity))]
 
     @property
-    def latent_dim(self) -> int:
-        """The length of a latent vector z."""
-        return self.projections.shape[1]
+    def evaluator(self) -> Evaluator:
+        """The evaluator that predicts and scores many modulations on whole splits."""
+        return NumpyEvaluator(self)
 
-    def modulations(self, z: np.ndarray) -> np.ndarray:
-        """Return the modulations for z (candidates, latent_dim), for the paper's search."""
-        return self.identity + np.tanh([row @ self.projections for row in z])  # Eq. 7
+    @property
+    def backend(self) -> ArrayBackend:
+        """The backend whose arrays `prefix`, `logits` and `logit_gradients` take and give."""
+        return NUMPY
 
-    def sensitivity(
-        self, rows: Rows, members: Iterable[np.ndarray], count: int, advance: Advance
-    ) -> pd.DataFrame:
-        """Return a table of how much each FiLM site moves the members' predictions on `rows`.
+    def facts(self) -> dict[str, Any]:
+        """Return any entries to add to the summary of a run."""
+        return {}
 
-        `members` yields `count` modulations. Call `advance(1)` after each. The default refuses, and
-        `SitedKnobs` implements it for networks.
-        """
-        raise DiverseError("Sensitivity is by FiLM site, and only a network has those.")
+    def described(self) -> dict[str, Any]:
+        """Return the JSON that a run records, so that `Model.restored` can rebuild these."""
+        return {}
+
+    def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
+        """Return, by name, the arrays that a run keeps for these members."""
+        return {"modulations": modulations}

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from diverse_tf.data.splits import evenly_spaced
+from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.film.sites import SENSITIVE
-from diverse_tf.models.knobs import KnobOptions, Knobs
+from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.sited import SitedKnobs
+from diverse_tf.models.speedups import planned
 from diverse_tf.models.surrogate import LinearSurrogate
 
 _ROWS = 96
@@ -60,21 +61,22 @@ def delta_tvd(knobs: SitedKnobs, inputs: Sequence[np.ndarray]) -> np.ndarray:
     If the model has gradients, one linear surrogate serves for all the sites.
     """
     chosen = evenly_spaced(len(inputs[0]), _ROWS)
-    sample = [array[chosen] for array in inputs]
-    knobs = knobs.planned([sample], 1, "graph")
-    scorer: Knobs = knobs
-    rows = knobs.load(sample, None, "val")
+    sample = Split(tuple(array[chosen] for array in inputs), None)
+    knobs = planned(knobs, [sample.inputs], 1, "graph")
+    evaluator = knobs.evaluator
+    rows = evaluator.load(sample, "val")
     if knobs.has_gradients():
-        surrogate = LinearSurrogate(knobs, knobs.chunk_rows)
-        lines = surrogate.lines(rows, np.arange(len(rows)))
-        scorer, rows = surrogate, surrogate.load(lines, None, "val")
+        surrogate = LinearSurrogate(knobs, evaluator.chunk_rows)
+        linearised = surrogate.linearise(rows, np.arange(len(rows)))
+        evaluator = surrogate.evaluator
+        rows = evaluator.load(Split(linearised, None), "val")
     # In opposite pairs, so that a site's effect does not cancel that of the others by chance.
     steps = np.random.default_rng(0).normal(0, _THETA_STD, (_MEMBERS // 2, *knobs.identity.shape))
     members = knobs.identity + steps.astype(np.float32)
-    full_tvd = scorer.score(rows, members).tvd.mean()
+    full_tvd = evaluator.score(rows, members).tvd.mean()
     effects = []
     for part in knobs.channels.values():
         without = knobs.without(members, part)
-        opposite_tvd = scorer.score(rows, 2 * without - members).tvd.mean()
-        effects.append((full_tvd + opposite_tvd) / 2 - scorer.score(rows, without).tvd.mean())
+        opposite_tvd = evaluator.score(rows, 2 * without - members).tvd.mean()
+        effects.append((full_tvd + opposite_tvd) / 2 - evaluator.score(rows, without).tvd.mean())
     return np.nan_to_num(effects)

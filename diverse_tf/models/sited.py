@@ -12,7 +12,7 @@ from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Advance, Rows
 
 # Maps a member to its TVD and disagreement, as it is and then with each site off, (2, 1 + sites).
-Moved = Callable[[np.ndarray], np.ndarray]
+Ablation = Callable[[np.ndarray], np.ndarray]
 
 
 class SitedKnobs(Knobs):
@@ -51,7 +51,7 @@ class SitedKnobs(Knobs):
         reference. `delta_disagreement` is the same for hard decisions (Eq. 5).
         """
         tvd, disagreement = [], []
-        for soft, hard in map(self._mover(rows, count), members):
+        for soft, hard in map(self._ablation(rows, count), members):
             tvd.append(soft[0] - soft[1:])  # Eq. 12
             disagreement.append(hard[0] - hard[1:])
             advance(1)
@@ -66,12 +66,12 @@ class SitedKnobs(Knobs):
             }
         )
 
-    def _mover(self, rows: Rows, members: int) -> Moved:
+    def _ablation(self, rows: Rows, members: int) -> Ablation:
         """Return the function that measures a member on `rows`, for `members` calls."""
 
-        def moved(modulation: np.ndarray) -> np.ndarray:
+        def ablate(modulation: np.ndarray) -> np.ndarray:
             each_site_off = map(partial(self.without, modulation), self.channels.values())
-            scores = self.score(rows, np.stack([modulation, *each_site_off]))
+            scores = self.evaluator.score(rows, np.stack([modulation, *each_site_off]))
             return np.array([scores.tvd, scores.disagreement])
 
-        return moved
+        return ablate

@@ -4,31 +4,33 @@ Those are taken once. The surrogate only guides a search: whatever is admitted o
 from the real model.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from diverse_tf.models.array_backend import NUMPY, NUMPY_ON_ONE_THREAD, ArrayBackend
+from diverse_tf.models.evaluator import Evaluator
 from diverse_tf.models.knobs import Cost, Knobs, Weigh
+from diverse_tf.models.numpy_evaluator import NumpyEvaluator
 from diverse_tf.models.rows import Rows
 
-_MOST_WAYS = 9
-_MOST_TOGETHER = 128
-_SLOPES_A_SECOND = 1e10
+_MOST_MOVING_LOGITS = 9
+_LARGEST_BATCH = 128
+_ENTRIES_A_SECOND = 1e10
 _ROWS_IN_A_STEP = 2**14
 # Below this many gradient entries a row, BLAS's threads only wait for each other, and on a busy
 # machine they wait long.
 _LEAST_FOR_THREADS = 2**13
 
 
-class Lines(NamedTuple):
-    """Holds the surrogate's inputs, a linearisation of each row.
+class Linearisation(NamedTuple):
+    """Holds the surrogate's inputs, which are each row's logits and their Jacobian in θ.
 
     Attributes:
         logits: the logits at θ = 0, (rows, width).
-        moving: the indices of the logits that move, (rows, ways).
-        logit_gradients: the gradients of those logits, (rows, ways, knobs).
+        moving: the indices of the logits that move, (rows, moving).
+        logit_gradients: the gradients of those logits, (rows, moving, knobs).
     """
 
     logits: np.ndarray
@@ -37,9 +39,9 @@ class Lines(NamedTuple):
 
 
 class _Chosen(NamedTuple):
-    """Selects `rows` of `lines`, which are `shared` by all members, or else each one's in turn."""
+    """Selects `rows` of `linear`, which are `shared` by all members, or else each one's in turn."""
 
-    lines: Lines
+    linear: Linearisation
     rows: np.ndarray
     shared: bool = False
 
@@ -47,124 +49,125 @@ class _Chosen(NamedTuple):
 class LinearSurrogate(Knobs):
     """Approximates the `real` knobs with logits that are linear in θ.
 
-    Of a wide output, only the `ways` logits that are nearest to changing a row's decision move.
+    Of a wide output, only the `moving_count` logits nearest to changing a row's decision move.
     """
 
-    def __init__(self, real: Knobs, together: int) -> None:
-        """Wrap `real`, whose gradients will be taken for at most `together` rows at a time."""
+    def __init__(self, real: Knobs, batch_size: int) -> None:
+        """Wrap `real`, whose gradients will be taken for at most `batch_size` rows at a time."""
         self.real = real
         self.task = real.task
         self.identity = real.identity
-        self._together = min(together, _MOST_TOGETHER)
+        self._batch_size = min(batch_size, _LARGEST_BATCH)
         # A class counts against the leading one, and any other logit against 0.
         self._zeros = self.task.options(np.zeros(self.task.width), np).size - self.task.width
-        self.ways = min(self.task.width - 1 + self._zeros, _MOST_WAYS)
-        self._slopes = real.compiled(self._logits_and_slopes)
+        self.moving_count = min(self.task.width - 1 + self._zeros, _MOST_MOVING_LOGITS)
+        self._differentiate = real.backend.compiled(self._gradients_and_logits)
 
     @property
     def row_floats(self) -> int:
         """The number of gradient entries that are held for one row."""
-        return self.ways * self.identity.size
+        return self.moving_count * self.identity.size
 
-    def lines(self, rows: Rows, chosen: np.ndarray, around: np.ndarray | None = None) -> Lines:
+    def linearise(
+        self, rows: Rows, chosen: np.ndarray, around: np.ndarray | None = None
+    ) -> Linearisation:
         """Linearise the real model on the `chosen` ones of its `rows`.
 
         Each row is exact at the model itself, or else at its own one of the modulations `around`.
         """
-        ops = self.real.ops
+        ops = self.real.backend.ops
         count = len(chosen)
         option_count = self._zeros + self.task.width
-        boundaries = self.real.task.boundaries(rows.reference, 1.0, self.ways).at(
-            slice(None), chosen
-        )
+        all_boundaries = self.real.task.boundaries(rows.reference, 1.0, self.moving_count)
+        boundaries = all_boundaries.at(slice(None), chosen)
         is_zero = boundaries.target < self._zeros
         moving, base = (np.where(is_zero, *pair).T for pair in (boundaries[:2], boundaries[1::-1]))
         logits = np.empty((count, self.task.width), np.float32)
-        logit_gradients = np.empty((count, self.ways, self.identity.size), np.float32)
-        batch_size = min(self._together, count)
+        logit_gradients = np.empty((count, self.moving_count, self.identity.size), np.float32)
+        batch_size = min(self._batch_size, count)
         for start in range(0, count, batch_size):
             batch = np.minimum(np.arange(start, start + batch_size), count - 1)
             hidden = self.real.prefix(rows.inputs, chosen[batch])
             points = np.stack([self.identity] * batch_size) if around is None else around[batch]
-            for way in range(self.ways):
+            for index in range(self.moving_count):
                 up, down = (
-                    np.arange(option_count) == side[batch, way, None] for side in (moving, base)
+                    np.arange(option_count) == side[batch, index, None] for side in (moving, base)
                 )
                 arguments = points, (1.0 * up - down)[:, self._zeros :]
                 tensors = (ops.convert_to_tensor(array.astype(np.float32)) for array in arguments)
-                gradients, logits[batch] = map(ops.convert_to_numpy, self._slopes(hidden, *tensors))
-                logit_gradients[batch, way] = np.nan_to_num(
-                    gradients.reshape(batch_size, -1), copy=False
-                )
-        lines = Lines(logits, moving - self._zeros, logit_gradients)
+                results = self._differentiate(hidden, *tensors)
+                gradients, logits[batch] = map(ops.convert_to_numpy, results)
+                flat_gradients = gradients.reshape(batch_size, -1)
+                logit_gradients[batch, index] = np.nan_to_num(flat_gradients, copy=False)
+        linear = Linearisation(logits, moving - self._zeros, logit_gradients)
         if around is None:
-            return lines
-        logits_at_zero = self.logits(_Chosen(lines, np.arange(count)), 2 * self.identity - around)
-        return lines._replace(logits=logits_at_zero[:, 0])
+            return linear
+        logits_at_zero = self.logits(_Chosen(linear, np.arange(count)), 2 * self.identity - around)
+        return linear._replace(logits=logits_at_zero[:, 0])
 
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> _Chosen:
-        lines = Lines(*inputs)
+        linear = Linearisation(*inputs)
         used, positions = np.unique(rows, return_inverse=True)
-        if 2 * len(used) > len(lines.logits):  # copying them would cost more than the rest does
-            return _Chosen(lines, rows)
-        return _Chosen(Lines(*(array[used] for array in lines)), positions)
+        if 2 * len(used) > len(linear.logits):  # copying them would cost more than the rest does
+            return _Chosen(linear, rows)
+        return _Chosen(Linearisation(*(array[used] for array in linear)), positions)
 
     def repeated(self, hidden: _Chosen, times: int) -> _Chosen:
         return hidden._replace(shared=True)
 
     def logits(self, hidden: _Chosen, modulations: np.ndarray) -> np.ndarray:
-        lines = hidden.lines
+        linear = hidden.linear
         members, rows = _member_rows(hidden, len(modulations))
         theta = (modulations - self.identity).reshape(len(modulations), -1).astype(np.float32)
-        shifts = theta @ lines.logit_gradients.reshape(-1, theta.shape[1]).T
-        logits = lines.logits[rows]
-        moved = members[..., None], np.arange(rows.shape[1])[:, None], lines.moving[rows]
-        logits[moved] += shifts.reshape(len(theta), -1, self.ways)[members, rows]
+        shifts = theta @ linear.logit_gradients.reshape(-1, theta.shape[1]).T
+        logits = linear.logits[rows]
+        moved = members[..., None], np.arange(rows.shape[1])[:, None], linear.moving[rows]
+        logits[moved] += shifts.reshape(len(theta), -1, self.moving_count)[members, rows]
         return logits
 
     def logit_gradients(
         self, hidden: _Chosen, modulations: np.ndarray, weigh: Weigh
     ) -> tuple[Any, Any]:
-        lines = hidden.lines
+        linear = hidden.linear
         members, rows = _member_rows(hidden, len(modulations))
         logits = self.logits(hidden, modulations)
         weights, extra = weigh(logits)
         moving_weights = np.take_along_axis(
-            np.broadcast_to(weights, logits.shape), lines.moving[rows], 2
+            np.broadcast_to(weights, logits.shape), linear.moving[rows], 2
         )
-        cells = (members * len(lines.logits) + rows)[..., None] * self.ways + np.arange(self.ways)
+        member_rows = members * len(linear.logits) + rows
+        cells = member_rows[..., None] * self.moving_count + np.arange(self.moving_count)
         totals = np.bincount(
-            cells.ravel(), moving_weights.ravel(), len(modulations) * lines.moving.size
+            cells.ravel(), moving_weights.ravel(), len(modulations) * linear.moving.size
         )
-        by_line = totals.reshape(len(modulations), -1).astype(np.float32)
-        logit_gradients = by_line @ lines.logit_gradients.reshape(lines.moving.size, -1)
+        by_logit = totals.reshape(len(modulations), -1).astype(np.float32)
+        logit_gradients = by_logit @ linear.logit_gradients.reshape(linear.moving.size, -1)
         return logit_gradients.reshape(modulations.shape), extra
-
-    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
-        all_rows = _Chosen(Lines(*inputs), np.arange(len(inputs[0])), shared=True)
-        return np.array(
-            [self.task.predict(logits, self.ops) for logits in self.logits(all_rows, modulations)]
-        )
-
-    def _predict_each(self, rows: Rows, modulations: np.ndarray) -> np.ndarray:
-        return self.predict(rows.inputs, modulations)
-
-    def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        if self.row_floats >= _LEAST_FOR_THREADS:
-            return step
-        return ThreadpoolController().wrap(limits=1, user_api="blas")(step)
 
     def export(self, modulation: np.ndarray) -> Any:
         return self.real.export(modulation)
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
-        return Cost(self.row_floats, _ROWS_IN_A_STEP, seconds=self.row_floats / _SLOPES_A_SECOND)
+        return Cost(self.row_floats, _ROWS_IN_A_STEP, seconds=self.row_floats / _ENTRIES_A_SECOND)
 
     @property
     def parts(self) -> list[tuple[int, slice]]:
         return self.real.parts
 
-    def _logits_and_slopes(self, hidden: Any, modulations: Any, mix: Any) -> tuple[Any, Any]:
+    @property
+    def evaluator(self) -> Evaluator:
+        return NumpyEvaluator(self, self._predict, members_at_once=None)
+
+    @property
+    def backend(self) -> ArrayBackend:
+        return NUMPY if self.row_floats >= _LEAST_FOR_THREADS else NUMPY_ON_ONE_THREAD
+
+    def _predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+        all_rows = _Chosen(Linearisation(*inputs), np.arange(len(inputs[0])), shared=True)
+        all_logits = self.logits(all_rows, modulations)
+        return np.array([self.task.predict(logits, self.backend.ops) for logits in all_logits])
+
+    def _gradients_and_logits(self, hidden: Any, modulations: Any, mix: Any) -> tuple[Any, Any]:
         return self.real.logit_gradients(
             hidden, modulations, lambda logits: (mix[:, None], logits[:, 0])
         )

@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.splits import Split
+from diverse_tf.errors import DiverseError
+from diverse_tf.models.evaluator import Evaluator
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.model import Model
 from diverse_tf.models.model_set import THE_MODEL, ModelSet, not_searched
 from diverse_tf.models.rows import Advance, Predicted, RowLosses
+from diverse_tf.models.sited import SitedKnobs
+from diverse_tf.models.speedups import planned
 from diverse_tf.models.variants import Variants
 
 _KERNEL_ROWS = (2048, 8192)
@@ -34,8 +38,8 @@ class Variations(ModelSet):
     compiler: str
     are_latent: bool = False
     has_fixed_kernels: bool = False
-    # By the shapes of the rows: how many rows a plan is for, and the planned variants.
-    _plans: dict[Any, tuple[int, Variants]] = field(default_factory=dict, init=False)
+    # By the shapes of the rows: how many rows a plan is for, and the planned evaluator.
+    _plans: dict[Any, tuple[int, Evaluator]] = field(default_factory=dict, init=False)
 
     @classmethod
     def restored(
@@ -61,10 +65,10 @@ class Variations(ModelSet):
 
     def predict(self, inputs: Sequence[np.ndarray], members: Sequence[int]) -> np.ndarray:
         if self.has_fixed_kernels:
-            variants = self._at_a_fixed_size(inputs)
+            evaluator = self._at_a_fixed_size(inputs)
         else:
-            variants = self._planned_for(inputs, len(members))
-        return variants.predict(inputs, np.array([*map(self._modulation, members)]))
+            evaluator = self._planned_for(inputs, len(members))
+        return evaluator.predict(inputs, np.array([*map(self._modulation, members)]))
 
     def export(self, member: int) -> Any:
         return self.variants.export(self._modulation(member))
@@ -76,16 +80,16 @@ class Variations(ModelSet):
         return replace(self, has_fixed_kernels=True)
 
     def on_validation(self, val: Split) -> Iterator[Predicted]:
-        variants = self.variants.planned([val.inputs], len(self), self.compiler)
-        rows = variants.load_split(val, "val")
+        evaluator = self.variants.evaluator.planned([val.inputs], len(self), self.compiler)
+        rows = evaluator.load(val, "val")
         yield Predicted(rows.reference)
-        for scored in variants.evaluate(rows, map(self._modulation, range(len(self)))):
+        for scored in evaluator.evaluate(rows, map(self._modulation, range(len(self)))):
             yield Predicted(scored.predictions)
 
     def losses_on(self, like: Split, passes: int) -> RowLosses:
-        variants = self.variants.planned([like.inputs], passes, self.compiler)
+        evaluator = self.variants.evaluator.planned([like.inputs], passes, self.compiler)
         modulation = cache(self._modulation)
-        return lambda rows, chosen: variants.row_losses(rows, np.array([*map(modulation, chosen)]))
+        return lambda rows, chosen: evaluator.row_losses(rows, np.array([*map(modulation, chosen)]))
 
     def arrays(self) -> dict[str, np.ndarray]:
         arrays = self.variants.stored(self.vectors)
@@ -94,34 +98,40 @@ class Variations(ModelSet):
         return arrays
 
     def sensitivity(self, val: Split, advance: Advance) -> pd.DataFrame:
-        """Return the table of `Knobs.sensitivity` for these members on the validation rows."""
+        """Return the table of `SitedKnobs.sensitivity` for these members on the validation rows."""
         knobs = self.knobs or not_searched("Sensitivity")
+        if not isinstance(knobs, SitedKnobs):
+            raise DiverseError("Sensitivity is by FiLM site, and only a network has those.")
         passes = len(self) * (len(knobs.parts) // len(knobs.identity) + 1)
-        knobs = knobs.planned([val.inputs], passes, self.compiler)
+        knobs = planned(knobs, [val.inputs], passes, self.compiler)
+        rows = knobs.evaluator.load(val, "val")
         members = map(self._modulation, range(len(self)))
-        return knobs.sensitivity(knobs.load_split(val, "val"), members, len(self), advance)
+        return knobs.sensitivity(rows, members, len(self), advance)
 
-    def _planned_for(self, inputs: Sequence[np.ndarray], passes: int) -> Variants:
-        """Return variants that are planned for these rows. A plan serves more rows only slowly."""
+    def _planned_for(self, inputs: Sequence[np.ndarray], passes: int) -> Evaluator:
+        """Return an evaluator planned for these rows. A plan serves more rows only slowly."""
         shapes = tuple(array.shape[1:] for array in inputs)
         count = len(inputs[0])
         if shapes not in self._plans or self._plans[shapes][0] < count:
-            self._plans[shapes] = count, self.variants.planned([inputs], passes, self.compiler)
+            self._plans[shapes] = (
+                count,
+                self.variants.evaluator.planned([inputs], passes, self.compiler),
+            )
         return self._plans[shapes][1]
 
-    def _at_a_fixed_size(self, inputs: Sequence[np.ndarray]) -> Variants:
+    def _at_a_fixed_size(self, inputs: Sequence[np.ndarray]) -> Evaluator:
         small, large = _KERNEL_ROWS
         size = large if len(inputs[0]) > 2 * large else small
         key = (size, *(array.shape[1:] for array in inputs))
         if key not in self._plans:
             count = max(min(size, _KERNEL_FLOATS // inputs[0][:1].size), 1)
             sample = [array[np.zeros(count, int)] for array in inputs]
-            self._plans[key] = count, self.variants.planned([sample], 1, "graph")
+            self._plans[key] = count, self.variants.evaluator.planned([sample], 1, "graph")
         return self._plans[key][1]
 
     def _modulation(self, member: int) -> np.ndarray:
         if member == THE_MODEL:
             return self.variants.identity
         if self.are_latent and self.knobs:
-            return self.knobs.modulations(self.vectors[member][None])[0]
+            return self.knobs.latent_space.modulations(self.vectors[member][None])[0]
         return self.vectors[member]

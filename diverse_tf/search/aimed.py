@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.data.row_views import picked
+from diverse_tf.data.splits import Split
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Columns, Rows
 from diverse_tf.search.base import Search, SearchData
@@ -37,13 +38,12 @@ class _Targets:
     """Track the training rows nearest to a decision boundary: which flipped, and the attempts."""
 
     def __init__(self, knobs: Knobs, train: Rows, unit: float) -> None:
-        self.knobs = knobs
+        self.evaluator = knobs.evaluator
         task = knobs.task
         boundaries = task.boundaries(train.reference, unit, 1).at(0)
         nearest = np.argsort(boundaries.margin, kind="stable")[:_MOST_ROWS]
-        self.rows = knobs.load(
-            [picked(array, nearest) for array in train.inputs], None, "train", train.precision
-        )
+        inputs = tuple(picked(array, nearest) for array in train.inputs)
+        self.rows = self.evaluator.load(Split(inputs, None), "train", train.precision)
         self.boundaries = boundaries.at(nearest)
         self.decisions = task.decide(train.reference)[nearest]
         # Under top k, as many of these rows are selected as among all.
@@ -71,7 +71,7 @@ class _Targets:
     def flips(self, modulations: np.ndarray) -> np.ndarray:
         """Return whether each modulation changes each row's decision, (modulations, rows)."""
         probs = np.empty((len(modulations), *self.rows.reference.shape), np.float32)
-        self.knobs.score(self.rows, modulations, out=probs)
+        self.evaluator.score(self.rows, modulations, out=probs)
         return np.array(
             [differing(self.task.decide(member_probs), self.decisions) for member_probs in probs]
         )

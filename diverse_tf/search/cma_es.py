@@ -132,8 +132,8 @@ def paper_budget(latent_dim: int) -> int:
 
 def _evaluate(knobs: Knobs, data: SearchData, z: np.ndarray, rule: Rule, lam: float) -> Columns:
     """Return a generation's columns: z, its fitness, and its training and validation scores."""
-    modulations = knobs.modulations(z)
-    on_train = knobs.score(data.train, modulations)
+    modulations = knobs.latent_space.modulations(z)
+    on_train = knobs.evaluator.score(data.train, modulations)
     on_val = data.judge.columns(modulations)
     fitness = log_fitness(
         on_train.loss,

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from diverse_tf.data.splits import Split
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Columns, Rows
 from diverse_tf.search.judge import Judge
@@ -78,18 +79,20 @@ def site_scales(judge: Judge, knobs: Knobs, train: Rows, seed: int) -> np.ndarra
     `knobs` are the judge's, or their linear surrogate.
     """
     parts = knobs.parts
+    evaluator = knobs.evaluator
     rng = np.random.default_rng([seed, _STREAM])
     if judge.is_costly:
-        sample_size = min(knobs.chunk_rows, _PROBE_ROWS)
+        sample_size = min(evaluator.chunk_rows, _PROBE_ROWS)
     else:
-        sample_size = max(knobs.chunk_rows, _PROBE_ROWS)
+        sample_size = max(evaluator.chunk_rows, _PROBE_ROWS)
     rows = np.sort(rng.permutation(len(train))[:sample_size])
-    sample = knobs.load([array[rows] for array in train.inputs], None, "train")
+    sample = evaluator.load(Split(tuple(array[rows] for array in train.inputs), None), "train")
     effects = []
     for which, part in parts:
         probes = np.zeros((min(max(_PROBES // len(parts), 1), 8), *knobs.identity.shape))
         probes[:, which, part] = rng.choice([-_PROBE, _PROBE], probes[:, which, part].shape)
-        effects.append(knobs.score(sample, modulations_of(knobs, probes)).tvd.mean() / judge.unit)
+        scores = evaluator.score(sample, modulations_of(knobs, probes))
+        effects.append(scores.tvd.mean() / judge.unit)
     # A part with next to no effect would otherwise be driven until its tanh saturates.
     floor = max(np.nanmedian(effects) / _WIDEST_RATIO, 1e-12)
     scales = np.zeros(knobs.identity.shape)
@@ -106,13 +109,12 @@ def site_scales(judge: Judge, knobs: Knobs, train: Rows, seed: int) -> np.ndarra
 
 def _at_epsilon(judge: Judge, knobs: Knobs, train: Rows, steps: np.ndarray) -> np.ndarray:
     """Return the lengths at which the divergence in a linear surrogate would be a share of ε."""
+    ops = knobs.backend.ops
     hidden = knobs.repeated(knobs.prefix(train.inputs, np.arange(len(train))), len(steps))
     logits = knobs.logits(hidden, modulations_of(knobs, _PROBE * steps)).astype(float) / judge.unit
     reference_logits = knobs.logits(hidden, modulations_of(knobs, 0 * steps[:1]))[0].astype(float)
-    reference = knobs.task.predict(reference_logits, knobs.ops) / judge.unit
-    divergence = np.mean(
-        knobs.task.divergences(reference, logits, knobs.ops) * train.weights, axis=1
-    )
+    reference = knobs.task.predict(reference_logits, ops) / judge.unit
+    divergence = np.mean(knobs.task.divergences(reference, logits, ops) * train.weights, axis=1)
     return _PROBE * np.sqrt(_SHARE_AT_THE_EDGE * judge.rule.epsilon / np.maximum(divergence, 1e-30))
 
 

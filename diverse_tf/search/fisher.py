@@ -8,7 +8,7 @@ from diverse_tf.search.gradients import Gradients, Whitening
 
 _LEAST_SAMPLES = 256
 _SAMPLE_FLOATS = 2**25
-_MOST_TOGETHER = 128
+_LARGEST_BATCH = 128
 _ELLIPSOID_SAMPLES = 8192
 _STEERING_SAMPLES = 1536
 # In units of the mean curvature. Fewer samples than parameters leave most directions unmeasured.
@@ -28,7 +28,7 @@ def fisher_samples(
     Each row is the gradient of one sampled log-probability.
     """
     knob_count = gradients.scales.size
-    batch_size = rows_together(gradients, train)
+    batch_size = gradient_batch_size(gradients, train)
     least_count = int(np.clip(_SAMPLE_FLOATS // knob_count, _LEAST_SAMPLES, most))
     count = batch_size * -(-least_count // batch_size)  # rounded up to whole batches
     # A confident row adds almost nothing, so draw by uncertainty and weigh accordingly.
@@ -50,9 +50,9 @@ def fisher_samples(
     return samples
 
 
-def rows_together(gradients: Gradients, train: Rows) -> int:
+def gradient_batch_size(gradients: Gradients, train: Rows) -> int:
     """Return how many rows go into one batch of per-row gradients."""
-    return min(gradients.knobs.cost(train.inputs).largest_chunk, _MOST_TOGETHER)
+    return min(gradients.knobs.cost(train.inputs).largest_chunk, _LARGEST_BATCH)
 
 
 def steering_samples(gradients: Gradients, train: Rows, rng: np.random.Generator) -> np.ndarray:
@@ -114,13 +114,13 @@ class Ellipsoid:
         self._damping = max(share * np.trace(gram) / size, 1e-20)
         self._factor = cho_factor(gram + self._damping * np.eye(len(gram)))
 
-    def solve(self, slopes: np.ndarray) -> np.ndarray:
+    def solve(self, gradients: np.ndarray) -> np.ndarray:
         """Return H⁻¹ times each gradient: the cheapest direction that moves what it measures.
 
-        `slopes` and the result are (count, 2, channels).
+        `gradients` and the result are (count, 2, channels).
         """
-        flat = slopes.reshape(len(slopes), -1)
+        flat = gradients.reshape(len(gradients), -1)
         if self._is_full:
-            return cho_solve(self._factor, flat.T).T.reshape(slopes.shape)
+            return cho_solve(self._factor, flat.T).T.reshape(gradients.shape)
         weights = cho_solve(self._factor, self._samples @ flat.T).T.astype(np.float32)  # Woodbury
-        return ((flat - weights @ self._samples) / self._damping).reshape(slopes.shape)
+        return ((flat - weights @ self._samples) / self._damping).reshape(gradients.shape)

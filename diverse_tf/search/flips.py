@@ -11,8 +11,9 @@ from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Advance, Rows
+from diverse_tf.models.speedups import planned, shortened
 from diverse_tf.search.edge import modulations_of
-from diverse_tf.search.fisher import Ellipsoid, rows_together
+from diverse_tf.search.fisher import Ellipsoid, gradient_batch_size
 from diverse_tf.search.gradients import Aim, Ascent, Gradients
 from diverse_tf.search.judge import Judge
 from diverse_tf.search.steering import Aims, Steering
@@ -35,7 +36,7 @@ _STEPS_ON_OLD_GRADIENTS = 20
 _STREAM = 8
 
 
-class Asked(NamedTuple):
+class FlipRequest(NamedTuple):
     """Hold the options of `flip`."""
 
     epsilon: float
@@ -47,7 +48,7 @@ def find_flips(
     knobs: Knobs,
     splits: Sequence[Split],
     rows: np.ndarray,
-    asked: Asked,
+    request: FlipRequest,
     compiler: str,
     advance: Advance,
 ) -> tuple[pd.DataFrame, np.ndarray]:
@@ -69,21 +70,22 @@ def find_flips(
         rows = np.arange(len(rows))
     elif count_of(task.top_share, len(test)) == len(test):
         raise DiverseError("top_k selects every row of x. Pass all the rows that compete.")
-    knobs, (train, val, test) = knobs.shortened([train, val, test])
-    knobs = knobs.planned([train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
-    on_train = knobs.load_split(train, "train")
-    judge = Judge.of(knobs, knobs.load_split(val, "val"), asked.epsilon, asked.guards)
-    search = FlipSearch(judge, on_train, test, rows, asked.seed)
+    knobs, (train, val, test) = shortened(knobs, [train, val, test])
+    knobs = planned(knobs, [train.inputs, val.inputs], _SETUP_PASSES + len(rows), compiler)
+    on_train = knobs.evaluator.load(train, "train")
+    on_val = knobs.evaluator.load(val, "val")
+    judge = Judge.of(knobs, on_val, request.epsilon, request.guards)
+    search = FlipSearch(judge, on_train, test, rows, request.seed)
     best = search.run(advance)
-    missing = best.way < 0
-    within_epsilon = best.loss_increase <= asked.epsilon
+    missing = best.boundary < 0
+    within_epsilon = best.loss_increase <= request.epsilon
     statuses = {
         "flipped": best.admitted,
         "not found": missing,
         "not found within the guards": within_epsilon,
     }
     flip_columns = task.flips_named(
-        search.boundaries.at(np.maximum(best.way, 0), np.arange(len(rows)))
+        search.boundaries.at(np.maximum(best.boundary, 0), np.arange(len(rows)))
     )
     columns = {
         "flipped": best.admitted,
@@ -100,10 +102,10 @@ def find_flips(
 class Best:
     """Hold the best verified flip of each row so far.
 
-    `way` is the index of the boundary that it crosses, or -1 where there is no flip.
+    `boundary` is the index of the boundary that it crosses, or -1 where there is no flip.
     """
 
-    way: np.ndarray
+    boundary: np.ndarray
     admitted: np.ndarray
     loss_increase: np.ndarray
     modulations: np.ndarray
@@ -124,10 +126,11 @@ class FlipSearch:
         self.gradients = self.steering.gradients
         if self.steering.guide.knobs is not knobs:
             self.gradients = Gradients(knobs, self.gradients.scales, train, judge.unit)
-        self.batch_size = rows_together(self.gradients, train)
+        self.batch_size = gradient_batch_size(self.gradients, train)
         self.ellipsoid = Ellipsoid(self.gradients, train, self.rng)
 
-        self.test = knobs.load(test.inputs, None, "x", cached=knobs.task.top_share is not None)
+        rows_compete = knobs.task.top_share is not None
+        self.test = knobs.evaluator.load(Split(test.inputs, None), "x", cached=rows_compete)
         boundaries = knobs.task.boundaries(self.test.reference, judge.unit, _WATCHED_BOUNDARIES)
         self.boundaries = boundaries.at(slice(None), chosen)
         count = len(chosen)
@@ -135,7 +138,7 @@ class FlipSearch:
         self.aimed_boundary = np.zeros(count, int)  # the boundary that each row is aimed along
         self.estimates = np.zeros(count)
         self.best = Best(
-            way=np.full(count, -1),
+            boundary=np.full(count, -1),
             admitted=np.zeros(count, bool),
             loss_increase=np.full(count, np.inf),
             modulations=self.directions.copy(),
@@ -283,7 +286,7 @@ class FlipSearch:
                 + boundaries.offset
             )
         modulations = modulations_of(self.knobs, (directions * self.gradients.scales)[positions])
-        members = self.knobs.evaluate(self.test, modulations)
+        members = self.knobs.evaluator.evaluate(self.test, modulations)
         member_scores = (task.ranking_scores(member.predictions) for member in members)
         leads = []
         for row, scores in zip(self.chosen[rows], member_scores, strict=True):
@@ -300,7 +303,7 @@ class FlipSearch:
         fits = admitted(rule, table)
         better = np.where(fits == best.admitted[rows], cost < best.loss_increase[rows], fits)
         rows = rows[better]
-        best.way[rows] = boundaries[better]
+        best.boundary[rows] = boundaries[better]
         best.admitted[rows] = fits[better]
         best.loss_increase[rows] = cost[better]
         best.modulations[rows] = modulations[better]

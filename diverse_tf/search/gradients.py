@@ -1,6 +1,6 @@
 """Compute the gradients of many members at once, and take a step of steering.
 
-All of it is written in the arrays of the knobs' `ops`, so that an adapter can compile a step whole.
+All of it is written in the arrays of the knobs' `backend`, which may compile a step whole.
 
 Each member has its own rows. They are stacked into one batch, member after member.
 """
@@ -37,13 +37,13 @@ class Aim(NamedTuple):
 class Anchor(NamedTuple):
     """Hold the rows whose predictions all members should keep.
 
-    `reference` holds the predictions to keep them at, `own` the divergence that the model itself
-    has from those, and `weights` the rows' weights.
+    `reference` holds the predictions to keep them at, `baseline` the divergence that the model
+    itself has from those, and `weights` the rows' weights.
     """
 
     hidden: Any
     reference: Any
-    own: Any
+    baseline: Any
     weights: Any
 
 
@@ -73,15 +73,17 @@ class Ascent(NamedTuple):
     steps: Any
     log_penalty: Any
 
-    def moved(self, slope: Any, rate: Any, ops: Any, white: Whitening | None = None) -> "Ascent":
-        """Return the state after one Adam step down the gradient `slope`, whitened by `white`."""
-        slope = slope if white is None else white.applied(slope, ops)
+    def moved(
+        self, gradient: Any, rate: Any, ops: Any, whitening: Whitening | None = None
+    ) -> "Ascent":
+        """Return the state after one Adam step down the `gradient`, whitened if asked."""
+        gradient = gradient if whitening is None else whitening.applied(gradient, ops)
         beta1, beta2, tiny = _ADAM
         steps = self.steps + 1
-        mean = beta1 * self.mean + (1 - beta1) * slope
-        square = beta2 * self.square + (1 - beta2) * slope**2
+        mean = beta1 * self.mean + (1 - beta1) * gradient
+        square = beta2 * self.square + (1 - beta2) * gradient**2
         move = mean / (1 - beta1**steps) / ops.sqrt(square / (1 - beta2**steps) + tiny)
-        move = move if white is None else white.applied(move, ops)
+        move = move if whitening is None else whitening.applied(move, ops)
         return Ascent(self.directions - rate * move, mean, square, steps, self.log_penalty)
 
 
@@ -92,16 +94,16 @@ class Gradients:
     """
 
     def __init__(self, knobs: Knobs, scales: np.ndarray, train: Rows, unit: float) -> None:
-        self.knobs = knobs.in_precision(train.precision)
-        self.ops = knobs.ops
+        self.knobs = knobs
+        self.ops = knobs.backend.ops
         self.task = knobs.task
         self.scales = scales
         self.train = train
         self.unit = unit
         self._identity, self._scales = self.tensors(knobs.identity, scales)
-        self._step = knobs.compiled(self._ascend)
-        self._slopes = knobs.compiled(self._value_and_gradient)
-        self._options = knobs.compiled(self._stacked_options)
+        self._step = knobs.backend.compiled(self._ascend)
+        self._differentiate = knobs.backend.compiled(self._value_and_gradient)
+        self._options = knobs.backend.compiled(self._stacked_options)
         [self._drift] = self.tensors(np.zeros(scales.shape))
         if self.task.top_share is not None:
             [self._drift] = self.tensors(self._gradient_of_the_cut())
@@ -120,12 +122,14 @@ class Gradients:
         return np.nan_to_num(self.ops.convert_to_numpy(state.directions))
 
     def aim(
-        self, inputs: Sequence[np.ndarray], rows: np.ndarray, ways: Boundaries, counting: Any
+        self, inputs: Sequence[np.ndarray], rows: np.ndarray, boundaries: Boundaries, counting: Any
     ) -> Aim:
-        """Return the `Aim` at `rows`, (members, rows). `ways` has one boundary per input row."""
+        """Return the `Aim` at `rows`, (members, rows), given one boundary per input row."""
         hidden = self.knobs.prefix(inputs, rows.ravel())
-        source, target = (self.ops.convert_to_tensor(option[rows], "int32") for option in ways[:2])
-        return Aim(hidden, source, target, *self.tensors(ways.offset[rows], counting))
+        source, target = (
+            self.ops.convert_to_tensor(option[rows], "int32") for option in boundaries[:2]
+        )
+        return Aim(hidden, source, target, *self.tensors(boundaries.offset[rows], counting))
 
     def anchor(self, chosen: np.ndarray, weights: np.ndarray, by_labels: float = 0) -> Anchor:
         """Return the `Anchor` on the `chosen` training rows.
@@ -133,17 +137,23 @@ class Gradients:
         Their targets are moved the share `by_labels` of the way to the labels.
         """
         rows = self.train
-        hidden = self._drawn(chosen)
+        hidden = self._train_prefix(chosen)
         reference, model_divergence = self.task.toward(
             rows.reference[chosen], rows.labels[chosen], by_labels
         )
         return Anchor(hidden, *self.tensors(reference / self.unit, model_divergence, weights))
 
     def step(
-        self, state: Ascent, aim: Aim, anchor: Anchor, white: Whitening, budget: float, rate: float
+        self,
+        state: Ascent,
+        aim: Aim,
+        anchor: Anchor,
+        whitening: Whitening,
+        budget: float,
+        rate: float,
     ) -> Ascent:
         """Take one step toward flipping `aim`, holding the divergence on `anchor` near `budget`."""
-        return self._step(state, aim, anchor, white, *self.tensors(budget, rate), self._drift)
+        return self._step(state, aim, anchor, whitening, *self.tensors(budget, rate), self._drift)
 
     def options(self, hidden: Any, directions: np.ndarray) -> np.ndarray:
         """Return the task's `options`, (members, options), for one row per member."""
@@ -159,7 +169,7 @@ class Gradients:
         `mix` is (members, options).
         """
         drift = self._drift * float(against_the_cut)
-        values, gradients = self._slopes(hidden, *self.tensors(directions, mix), drift)
+        values, gradients = self._differentiate(hidden, *self.tensors(directions, mix), drift)
         return self.ops.convert_to_numpy(values), self.ops.convert_to_numpy(gradients)
 
     def along(self, hidden: Any, directions: Any, weigh: Weigh) -> tuple[Any, Any]:
@@ -186,12 +196,12 @@ class Gradients:
         gradients = (
             task.divergence_gradients(anchor.reference, logits, ops) * anchor.weights[:, None]
         )
-        rise = task.divergences(anchor.reference, logits, ops) - anchor.own
+        rise = task.divergences(anchor.reference, logits, ops) - anchor.baseline
         return gradients, ops.sum(rise * anchor.weights, 1)
 
     @cached_property
-    def _drawn(self) -> Callable[[np.ndarray], Any]:
-        return self.knobs.drawing(self.train)
+    def _train_prefix(self) -> Callable[[np.ndarray], Any]:
+        return self.knobs.evaluator.prefix_lookup(self.train)
 
     def _gradient_of_the_cut(self) -> np.ndarray:
         """Return the mean gradient of the scores around the top-k cut.
@@ -239,7 +249,7 @@ class Gradients:
         state: Ascent,
         aim: Aim,
         anchor: Anchor,
-        white: Whitening,
+        whitening: Whitening,
         budget: Any,
         rate: Any,
         drift: Any,
@@ -270,4 +280,4 @@ class Gradients:
             aim_gradient + (ops.exp(state.log_penalty) / budget)[:, None, None] * anchor_gradient
         )
         log_penalty = state.log_penalty + _PENALTY_RATE * ops.clip(spent / budget - 1, -1, 1)
-        return state.moved(gradient, rate, ops, white)._replace(log_penalty=log_penalty)
+        return state.moved(gradient, rate, ops, whitening)._replace(log_penalty=log_penalty)

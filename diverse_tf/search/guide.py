@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from diverse_tf.data.splits import Split
 from diverse_tf.models.knobs import Cost, Knobs
 from diverse_tf.models.rows import Rows
 from diverse_tf.models.surrogate import LinearSurrogate
@@ -35,7 +36,7 @@ class Guide:
 
         If the surrogate cannot hold all the rows, they are drawn by their `chances`.
         """
-        surrogate = surrogate_for(real.in_precision(train.precision), real.cost(train.inputs))
+        surrogate = surrogate_for(real, real.cost(train.inputs))
         if surrogate is None:
             return cls.real(real, train)
         rng = np.random.default_rng([seed, _STREAM])
@@ -43,7 +44,8 @@ class Guide:
         if real.task.top_share is not None:  # the cut must stay where it is among all the rows
             selected = np.clip(real.task.decide(train.reference)[chosen].sum(), 1, len(chosen))
             surrogate.task = replace(real.task, top_share=float(selected / len(chosen)))
-        rows = surrogate.load(surrogate.lines(train, chosen), train.labels[chosen], "train")
+        linearised = Split(surrogate.linearise(train, chosen), train.labels[chosen])
+        rows = surrogate.evaluator.load(linearised, "train")
         weights = train.weights[chosen] * stands_for * len(chosen) / len(train)
         return cls(surrogate, replace(rows, weights=weights), chosen, stands_for)
 
@@ -58,7 +60,7 @@ class Guide:
         In a linear surrogate, each is exact at its own one of the modulations `around`.
         """
         if isinstance(self.knobs, LinearSurrogate):
-            return self.knobs.lines(rows, chosen, around)
+            return self.knobs.linearise(rows, chosen, around)
         return [array[chosen] for array in rows.inputs]
 
 
@@ -76,7 +78,7 @@ def most_rows(surrogate: LinearSurrogate) -> int:
     return int(np.clip(_MOST_FLOATS // surrogate.row_floats, *_ROWS))
 
 
-def by_doubt(knobs: Knobs, rows: Rows) -> np.ndarray:
+def chances_by_uncertainty(knobs: Knobs, rows: Rows) -> np.ndarray:
     """Return each row's chance to be drawn, higher for uncertain rows, which carry most KL."""
     importance = np.sqrt(np.maximum(knobs.task.softness(rows.reference), 1e-12)) * rows.weights
     return (importance / importance.sum() + 1 / len(importance)) / 2

@@ -47,11 +47,10 @@ class Judge:
 
     def columns(self, modulations: np.ndarray) -> Columns:
         """Return each modulation's validation scores, and the figures that the guards read."""
+        evaluator = self.knobs.evaluator
         if self.names == set(SCORE_COLUMNS):  # then no prediction has to leave the device
-            return self.knobs.score(self.val, modulations).columns("val")
-        return validation_columns(
-            self.reference_metrics, self.knobs.evaluate(self.val, modulations)
-        )
+            return evaluator.score(self.val, modulations).columns("val")
+        return validation_columns(self.reference_metrics, evaluator.evaluate(self.val, modulations))
 
     def used(self, columns: Mapping[str, np.ndarray], standard_errors: float) -> np.ndarray:
         """Return the most that each candidate uses of any limit, as an increase of the loss.

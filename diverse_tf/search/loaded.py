@@ -9,8 +9,10 @@ import numpy as np
 
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import stratified_sample
+from diverse_tf.models.evaluator import Evaluator
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Rows, Scored
+from diverse_tf.models.speedups import planned, shortened
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,22 +20,22 @@ class LoadedKnobs:
     """Holds knobs with the rows that they run on.
 
     Attributes:
-        test_knobs: the same knobs, as they suit the test rows.
+        test_evaluator: the knobs' evaluator, as it suits the test rows.
         rows: the model's results on each split.
         guide: the training rows that a search sees.
         seconds: the time that loading took.
     """
 
     knobs: Knobs
-    test_knobs: Knobs
+    test_evaluator: Evaluator
     rows: dict[str, Rows]
     guide: Rows
     seconds: float
 
     def evaluate(self, split: str, modulations: Iterable[np.ndarray]) -> Iterator[Scored]:
         """Yield each modulation's scores and predictions on the split with this name."""
-        knobs = self.test_knobs if split == "test" else self.knobs
-        return knobs.evaluate(self.rows[split], modulations)
+        evaluator = self.test_evaluator if split == "test" else self.knobs.evaluator
+        return evaluator.evaluate(self.rows[split], modulations)
 
 
 class KnobPlan(NamedTuple):
@@ -56,17 +58,19 @@ class KnobPlan(NamedTuple):
         """Run the model on each split. This first pass finds the last faults in the data."""
         began = time.perf_counter()
         splits = [data.splits[name] for name in ("train", "val", "test")]
-        knobs, (train, val, test) = self.knobs.shortened(splits)
+        knobs, (train, val, test) = shortened(self.knobs, splits)
         sample = stratified_sample(train, self.search_rows, self.seed)
         # The test rows have no say in the plan, whose chunks and rounding shape the search.
-        knobs = knobs.planned([sample.inputs, val.inputs], self.passes, self.compiler)
+        inputs = [sample.inputs, val.inputs]
+        knobs = planned(knobs, inputs, self.passes, self.compiler, self.precision)
+        evaluator = knobs.evaluator
         is_whole = sample is train and self.precision == "float32"
         # The cache goes first to the rows that are passed over most.
-        on_val = knobs.load_split(val, "val")
-        on_train = knobs.load_split(train, "train", cached=is_whole and self.caches_train)
+        on_val = evaluator.load(val, "val")
+        on_train = evaluator.load(train, "train", cached=is_whole and self.caches_train)
         guide = on_train
         if not is_whole:
-            guide = knobs.load_split(sample, "train", self.precision, cached=self.caches_train)
-        test_knobs = knobs.beside(test.inputs)
-        rows = {"train": on_train, "val": on_val, "test": test_knobs.load_split(test, "test")}
-        return LoadedKnobs(knobs, test_knobs, rows, guide, time.perf_counter() - began)
+            guide = evaluator.load(sample, "train", self.precision, cached=self.caches_train)
+        test_evaluator = evaluator.beside(test.inputs)
+        rows = {"train": on_train, "val": on_val, "test": test_evaluator.load(test, "test")}
+        return LoadedKnobs(knobs, test_evaluator, rows, guide, time.perf_counter() - began)

@@ -10,7 +10,7 @@ from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.edge import site_scales, to_edge
 from diverse_tf.sets.rules import Rule
 
-_TOGETHER = 8
+_GENERATION_SIZE = 8
 _STREAM = 6
 
 
@@ -19,11 +19,11 @@ class Rays(Search):
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         scales = site_scales(data.judge, knobs, data.train, self.seed)
-        for generation, first in enumerate(range(0, self.candidates, _TOGETHER)):
+        for generation, first in enumerate(range(0, self.candidates, _GENERATION_SIZE)):
             if columns := data.stored(generation):
                 yield columns
                 continue
-            count = min(_TOGETHER, self.candidates - first)
+            count = min(_GENERATION_SIZE, self.candidates - first)
             rng = np.random.default_rng([self.seed, _STREAM, generation])
             steps = scales * rng.standard_normal((count, *scales.shape))
             yield to_edge(data.judge, steps)

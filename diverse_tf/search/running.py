@@ -65,11 +65,11 @@ def run_search(
     knobs = loaded.knobs
     rule = admission.rule
     judge = Judge(knobs, loaded.rows["val"], rule, admission.reference_metrics)
-    start = resumed or Checkpoint(knobs.compiler)
+    start = resumed or Checkpoint(knobs.evaluator.compiler)
     data = SearchData(loaded.guide, judge, start.columns)
     choices = start.choices if start.columns else search.choose(knobs, data, rule)
     seconds = start.seconds + loaded.seconds + time.perf_counter() - began
-    start = replace(start, compiler=knobs.compiler, choices=choices, seconds=seconds)
+    start = replace(start, compiler=knobs.evaluator.compiler, choices=choices, seconds=seconds)
     settings = {field.name for field in fields(search)} & choices.keys()
     search = replace(search, **{name: choices[name] for name in settings})
 
@@ -88,4 +88,4 @@ def run_search(
 def _modulations(knobs: Knobs, columns: Columns, candidates: Any) -> np.ndarray:
     if "modulation" in columns:
         return columns["modulation"][candidates]
-    return knobs.modulations(columns["z"][candidates])
+    return knobs.latent_space.modulations(columns["z"][candidates])

@@ -11,7 +11,7 @@ from diverse_tf.models.rows import Rows
 from diverse_tf.search.edge import site_scales
 from diverse_tf.search.fisher import pace, steering_samples, whitening
 from diverse_tf.search.gradients import Aim, Ascent, Gradients, Whitening
-from diverse_tf.search.guide import Guide, by_doubt
+from diverse_tf.search.guide import Guide, chances_by_uncertainty
 from diverse_tf.search.judge import Judge
 
 _BUDGET = 0.7  # of ε, as mean KL on training rows
@@ -53,13 +53,13 @@ class Steering:
         model_knobs = judge.knobs
         margins = model_knobs.task.boundaries(train.reference, judge.unit, 1).margin[0]
         nearness = 1 / (1 + np.square(margins))
-        chances = by_doubt(model_knobs, train) + nearness / nearness.sum()
+        chances = chances_by_uncertainty(model_knobs, train) + nearness / nearness.sum()
         self.guide = Guide.of(model_knobs, train, chances, seed)
         knobs = self.guide.knobs
         rows = self.guide.rows
         self.gradients = Gradients(knobs, site_scales(judge, knobs, rows, seed), rows, judge.unit)
         self.effort = effort_for(knobs.cost(rows.inputs))
-        self.chances = by_doubt(knobs, rows)
+        self.chances = chances_by_uncertainty(knobs, rows)
         is_plain = np.arange(1, 1 + self.effort.members) % _PLAIN_EVERY == 0
         samples = steering_samples(self.gradients, rows, np.random.default_rng([seed, _STREAM]))
         self._whitening = Whitening(*self.gradients.tensors(*whitening(samples, is_plain)))

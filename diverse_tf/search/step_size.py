@@ -21,15 +21,15 @@ def find_step_size(judge: Judge, seed: int) -> float:
     It reads validation rows because membership does: on the rows that a network was fitted to,
     a step looks far cheaper than it is.
     """
-    knobs = judge.knobs
-    latent_dim = knobs.latent_dim
+    latent_space = judge.knobs.latent_space
+    latent_dim = latent_space.latent_dim
     directions = np.random.default_rng([seed, _STREAM]).normal(size=(_DIRECTIONS, latent_dim))
     directions *= math.sqrt(latent_dim) / np.linalg.norm(directions, axis=1, keepdims=True)
     # Opposite pairs cancel the slope of the loss, which leaves its curvature.
     directions = np.concatenate([directions, -directions])
 
     def fits(sigma: float) -> bool:
-        used = judge.used(judge.columns(knobs.modulations(sigma * directions)), 0)
+        used = judge.used(judge.columns(latent_space.modulations(sigma * directions)), 0)
         return bool(np.median(used) <= judge.rule.slack / 2)
 
     if fits(_LARGEST):

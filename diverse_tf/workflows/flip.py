@@ -13,7 +13,7 @@ from diverse_tf.data.row_views import divided
 from diverse_tf.data.splits import Split
 from diverse_tf.models.model import Model
 from diverse_tf.models.variations import Variations
-from diverse_tf.search.flips import Asked
+from diverse_tf.search.flips import FlipRequest
 from diverse_tf.sets.fit_checks import note_misfit
 from diverse_tf.steps.context import Context
 from diverse_tf.workflows.results.flips import Flips, flip_rows
@@ -33,7 +33,7 @@ def flipped(context: Context, options: Mapping[str, Any], x: Any) -> Flips:
     note_shared_rows({name: splits[name] for name in ("train", "val")})  # x may be any rows
     note_misfit(model.task, data, "val", model.predict(splits["val"].inputs))
     no_members = Variations(model, knobs, np.zeros(0), options["compile"])
-    request = Asked(options["epsilon"], options["guards"], options["seed"])
+    request = FlipRequest(options["epsilon"], options["guards"], options["seed"])
     row_indices = list(range(len(splits["test"])))
     return flip_rows(no_members, splits.__getitem__, row_indices, ids, request, options["progress"])
 

@@ -44,7 +44,7 @@ class Timetable:
         jacobian_seconds = 0.0
         if surrogate := surrogate_for(knobs, cost):
             steering_cost = surrogate.cost(())
-            jacobian_rows = min(most_rows(surrogate), train) * surrogate.ways
+            jacobian_rows = min(most_rows(surrogate), train) * surrogate.moving_count
             jacobian_seconds = _PASSES_PER_GRADIENT * jacobian_rows * cost.seconds
         effort = effort_for(steering_cost)
         edge_rows = _PASSES_TO_THE_EDGE * val

@@ -14,6 +14,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from diverse_tf.data.splits import Split
 from diverse_tf.film.rebuild import rebuild
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
@@ -45,7 +46,7 @@ def measure(name: str, rate: float) -> str:
     model = NETWORKS[name].build(x.shape[1:], 10, recipe)
     network = rebuild(model, latent_dim=2, seed=0, sites=NETWORKS[name].sites)
     engine = Engine(network).planned([[x]], _CANDIDATES, "auto")
-    rows = engine.load([x], None, "x")
+    rows = engine.load(Split((x,), None), "x")
     modulations = network.modulations(rng.normal(0, 0.1, (_POPULATION, 2)))
     passes = {
         f"{compiler} at batch size {batch}": _plain_pass(model, x, compiler, batch)
@@ -72,7 +73,7 @@ def measure(name: str, rate: float) -> str:
 
 def _gain_of_stages(engine: Engine, x: np.ndarray, modulation: np.ndarray) -> float:
     """For one member on one chunk, once both ways are traced."""
-    network, rows = engine.network, engine.load([x[: engine.chunk_rows]], None, "x")
+    network, rows = engine.network, engine.load(Split((x[: engine.chunk_rows],), None), "x")
     each = np.stack([modulation, *(network.without(modulation, s) for s in network.channels)])
     in_stages = partial(Stages(engine).without_each_site, rows, modulation)
     in_stages()

@@ -6,6 +6,7 @@ from sklearn.metrics import log_loss
 
 import diverse_tf as dv
 from diverse_tf.data.readers.npz import read_dataset
+from diverse_tf.data.splits import Split
 from diverse_tf.models.keras.engine.evaluation import Engine
 from tests import made
 from tests.loans import NUMBERS, TABLES, arrays, codes, fitted_models, prepared
@@ -24,13 +25,14 @@ def test_whole_weights_give_the_losses_of_repeated_rows(make):
     network, weights = dv.modulate(model)._network, np.arange(len(y)) % 4
     engine, repeated = Engine(network, 256, "graph"), np.repeat(np.arange(len(y)), weights)
     modulations = network.modulations(np.random.default_rng(0).normal(0, 0.2, (3, 8)))
-    rows = engine.load([x], y, "val", weights=weights)
+    rows = engine.load(Split((x,), y, weights), "val")
     scores = engine.score(rows, modulations, out := np.empty((3, *rows.reference.shape), "float32"))
-    expected = engine.score(engine.load([x[repeated]], y[repeated], "val"), modulations)
+    expected = engine.score(engine.load(Split((x[repeated],), y[repeated]), "val"), modulations)
     np.testing.assert_allclose(scores.loss, expected.loss, rtol=1e-5)
     assert rows.loss == pytest.approx(network.task.mean_loss(y, rows.reference, weights), rel=1e-5)
     assert (
-        scores.accuracy.tolist() == engine.score(engine.load([x], y, ""), modulations)[1].tolist()
+        scores.accuracy.tolist()
+        == engine.score(engine.load(Split((x,), y), ""), modulations)[1].tolist()
     )
 
     rise = network.task.row_losses(y, out[0]) - network.task.row_losses(y, rows.reference)

@@ -13,13 +13,14 @@ from sklearn.preprocessing import StandardScaler
 
 import diverse_tf as dv
 from diverse_tf.data.options import filled
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import noting
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Loading
 from diverse_tf.models.model_set import THE_MODEL, Union
+from diverse_tf.models.numpy_evaluator import NumpyEvaluator
 from diverse_tf.models.registry import adapted, register
 from diverse_tf.models.retrainer import Training
-from diverse_tf.models.variants import Variants
 from diverse_tf.models.variations import Variations
 from diverse_tf.workflows.options import ForecastOptions
 from tests import loans, torch_zoo
@@ -183,24 +184,27 @@ def test_a_refits_scores_are_those_of_its_predictions(library):
 
 @pytest.mark.parametrize("library", WHOLE)
 def test_the_scores_of_knobs_are_those_of_their_predictions(library):
-    variants, modulations = turned(library)
+    knobs, modulations = turned(library)
     x = inputs_of(library)
-    variants, weights = variants.planned([x], 3, "graph"), 1.0 + np.arange(len(Y)) % 3
-    rows, probs = variants.load(x, Y, "x", weights=weights), variants.predict(x, modulations)
+    evaluator, weights = knobs.evaluator.planned([x], 3, "graph"), 1.0 + np.arange(len(Y)) % 3
+    weighted = Split(tuple(x), Y, weights)
+    rows, probs = evaluator.load(weighted, "x"), evaluator.predict(x, modulations)
     own = probs[:, np.arange(len(Y)), Y]
-    scores, losses = variants.score(rows, modulations), -np.log(own.clip(1e-15))
+    scores, losses = evaluator.score(rows, modulations), -np.log(own.clip(1e-15))
     np.testing.assert_allclose(scores.loss, np.average(losses, 1, weights), atol=1e-5)
     np.testing.assert_allclose(scores.accuracy, (probs.argmax(2) == Y).mean(1), atol=1e-6)
-    plain = Variants.load(variants, x, Y, "x", weights=weights)
-    np.testing.assert_allclose(scores, Variants.score(variants, plain, modulations), atol=1e-5)
+    plain = NumpyEvaluator(knobs)
+    np.testing.assert_allclose(
+        scores, plain.score(plain.load(weighted, "x"), modulations), atol=1e-5
+    )
     split = bound(library)[1].splits["test"]
-    np.testing.assert_allclose(variants.row_losses(split, modulations), losses, atol=1e-5)
+    np.testing.assert_allclose(evaluator.row_losses(split, modulations), losses, atol=1e-5)
 
 
 @pytest.mark.parametrize("library", WHOLE)
 def test_the_slopes_of_knobs_are_those_of_their_logits(library):
     (knobs, modulations), rng = turned(library), np.random.default_rng(1)
-    ops, nudge = knobs.ops, rng.normal(size=modulations.shape).astype(np.float32)
+    ops, nudge = knobs.backend.ops, rng.normal(size=modulations.shape).astype(np.float32)
     weights = rng.normal(size=(3, 5, 2)).astype(np.float32)
     hidden = knobs.repeated(knobs.prefix(inputs_of(library), np.arange(5)), 3)
 
@@ -208,15 +212,17 @@ def test_the_slopes_of_knobs_are_those_of_their_logits(library):
         logits = ops.convert_to_numpy(knobs.logits(hidden, ops.convert_to_tensor(at)))
         return (logits * weights).sum(axis=(1, 2), dtype=float)
 
-    step = knobs.compiled(
+    step = knobs.backend.compiled(
         lambda own, at: knobs.logit_gradients(own, at, lambda logits: (weights, logits))
     )
     slopes, logits = map(ops.convert_to_numpy, step(hidden, ops.convert_to_tensor(modulations)))
     change = (total(modulations + 1e-3 * nudge) - total(modulations - 1e-3 * nudge)) / 2e-3
     np.testing.assert_allclose((slopes * nudge).sum(axis=(1, 2)), change, rtol=0.02, atol=0.01)
-    probs = knobs.predict([own[:5] for own in inputs_of(library)], modulations)
+    probs = knobs.evaluator.predict([own[:5] for own in inputs_of(library)], modulations)
     np.testing.assert_allclose(np.diff(logits), np.diff(np.log(probs)), atol=1e-4)
-    np.testing.assert_array_equal(knobs.modulations(np.zeros((1, 2)))[0], knobs.identity)
+    np.testing.assert_array_equal(
+        knobs.latent_space.modulations(np.zeros((1, 2)))[0], knobs.identity
+    )
 
 
 @pytest.mark.parametrize("library", RETRAINED)
@@ -237,7 +243,12 @@ def test_a_taken_kind_and_an_unknown_model_are_refused():
 @pytest.mark.parametrize("library", WHOLE)
 def test_drawn_rows_give_the_logits_of_those_rows(library):
     (knobs, modulations), x = turned(library), inputs_of(library)
-    chosen, at = np.array([7, 0, 7, len(Y) - 1]), knobs.ops.convert_to_tensor(modulations[:1])
-    drawn = knobs.drawing(knobs.load(x, None, "train"))(chosen)
+    chosen, at = (
+        np.array([7, 0, 7, len(Y) - 1]),
+        knobs.backend.ops.convert_to_tensor(modulations[:1]),
+    )
+    drawn = knobs.evaluator.prefix_lookup(knobs.evaluator.load(Split(tuple(x), None), "train"))(
+        chosen
+    )
     found, expected = (knobs.logits(own, at) for own in (drawn, knobs.prefix(x, chosen)))
     np.testing.assert_allclose(found, expected, atol=1e-5)

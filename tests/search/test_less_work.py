@@ -55,7 +55,7 @@ def test_bfloat16_is_near_float32_and_its_rounding_is_no_disagreement(name):
     modulations = network.modulations(np.array([[0, 0], [0.3, -0.2]]))
     probs = {}
     for precision in ("float32", "bfloat16"):
-        rows = engine.load(inputs, None, "x", precision)
+        rows = engine.load(Split(tuple(inputs), None), "x", precision)
         [(scores, probs[precision], _)] = engine.evaluate(rows, modulations)
         assert Scores(*scores).tvd < 1e-6
     assert 0 < np.abs(probs["float32"] - probs["bfloat16"]).max() < 0.05

@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import sem
 
 import diverse_tf as dv
+from diverse_tf.data.splits import Split
 from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.search import aimed, checkpoint, rays
 from diverse_tf.search.edge import modulations_of, site_scales
@@ -97,16 +98,18 @@ def test_scales_balance_sites_of_unequal_reach(mlp):
     odd = keras.models.clone_model(mlp)
     k1, b1, k2, *rest = mlp.get_weights()
     odd.set_weights([k1 / 5, b1 / 5, k2 * 5, *rest])
-    engine = FilmKnobs(dv.modulate(odd)._network, 256, "graph")
-    train, val = (engine.load([x], y, "rows") for x, y in (TRAIN, VAL))
-    scales, effects = site_scales(Judge.of(engine, val, EPSILON, None), engine, train, 0), []
-    for part in engine.network.channels.values():
+    knobs = FilmKnobs(dv.modulate(odd)._network, 256, "graph")
+    train, val = (knobs.evaluator.load(Split((x,), y), "rows") for x, y in (TRAIN, VAL))
+    scales, effects = site_scales(Judge.of(knobs, val, EPSILON, None), knobs, train, 0), []
+    for part in knobs.network.channels.values():
         for which in (0, 1):
             steps = np.zeros((40, *scales.shape))
             steps[:, which, part] = np.random.default_rng(0).normal(
                 size=steps[:, which, part].shape
             )
-            effects.append(engine.score(train, modulations_of(engine, steps * scales)).tvd.mean())
+            effects.append(
+                knobs.evaluator.score(train, modulations_of(knobs, steps * scales)).tvd.mean()
+            )
     assert max(effects) < 2 * min(effects)
     assert scales.max() > 4 * scales.min()
 
@@ -117,16 +120,18 @@ def test_scales_balance_sites_of_unequal_reach(mlp):
 @pytest.mark.slow
 def test_stacked_members_and_their_slopes_match_one_at_a_time(name):
     model, x, _ = zoo.MODELS[name]()
-    engine = FilmKnobs(dv.modulate(model)._network, 16, "graph")
-    rng, shape = np.random.default_rng(0), engine.network.identity.shape
-    gradients = Gradients(engine, np.full(shape, 0.3, np.float32), engine.load([x], None, "x"), 1)
+    knobs = FilmKnobs(dv.modulate(model)._network, 16, "graph")
+    rng, shape = np.random.default_rng(0), knobs.network.identity.shape
+    gradients = Gradients(
+        knobs, np.full(shape, 0.3, np.float32), knobs.evaluator.load(Split((x,), None), "x"), 1
+    )
     (directions, nudges), mix = rng.normal(size=(2, 3, *shape)), np.tile([1, -1, 0], (3, 1))
 
     def margins(directions):
-        probs = engine.predict([x[:3]], modulations_of(engine, 0.3 * directions))
+        probs = knobs.evaluator.predict([x[:3]], modulations_of(knobs, 0.3 * directions))
         return (np.log(probs[range(3), range(3)].astype(float)) * mix).sum(axis=1)
 
-    values, slopes = gradients.logit_gradients(engine.prefix([x], np.arange(3)), directions, mix)
+    values, slopes = gradients.logit_gradients(knobs.prefix([x], np.arange(3)), directions, mix)
     np.testing.assert_allclose(values, margins(directions), atol=1e-4)
     change = (margins(directions + 1e-3 * nudges) - margins(directions - 1e-3 * nudges)) / 2e-3
     np.testing.assert_allclose((slopes * nudges).sum(axis=(1, 2)), change, rtol=0.03, atol=0.01)

@@ -6,6 +6,7 @@ import pytest
 from keras import layers, ops
 
 import diverse_tf as dv
+from diverse_tf.data.splits import Split
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.models.surrogate import LinearSurrogate
@@ -32,8 +33,10 @@ def standing_in(monkeypatch):
     """For any network, and on a sample of the training rows. It lists the rows of each call."""
     monkeypatch.setattr(guide, "LEAST_SAVING", 0)
     monkeypatch.setattr(guide, "_ROWS", (300, 300))
-    lines, taken = LinearSurrogate.lines, []
-    monkeypatch.setattr(LinearSurrogate, "lines", lambda *a: taken.append(len(a[2])) or lines(*a))
+    linearise, taken = LinearSurrogate.linearise, []
+    monkeypatch.setattr(
+        LinearSurrogate, "linearise", lambda *a: taken.append(len(a[2])) or linearise(*a)
+    )
     return taken
 
 
@@ -41,11 +44,13 @@ def standing_in(monkeypatch):
 def test_near_the_model_it_has_the_real_predictions_and_slopes(head):
     real, rng = knobs_with(*head), np.random.default_rng(1)
     surrogate = LinearSurrogate(real, 8)
-    lines = surrogate.lines(rows := real.load([X], None, "x"), np.arange(len(X)))
+    linear = surrogate.linearise(
+        rows := real.evaluator.load(Split((X,), None), "x"), np.arange(len(X))
+    )
     near = modulations_of(real, rng.normal(0, 3e-3, (3, *real.identity.shape)))
-    moved = real.predict([X], near)
+    moved = real.evaluator.predict([X], near)
     assert (
-        np.abs(surrogate.predict(lines, near) - moved).max()
+        np.abs(surrogate.evaluator.predict(linear, near) - moved).max()
         < 0.03 * np.abs(moved - rows.reference).max()
     )
 
@@ -54,7 +59,7 @@ def test_near_the_model_it_has_the_real_predictions_and_slopes(head):
     if real.task.kind == "classification":  # only differences between its logits count
         weights -= weights.mean(axis=2, keepdims=True)
     ours, _ = surrogate.logit_gradients(
-        surrogate.prefix(lines, chosen), at_rest, lambda z: (weights, z)
+        surrogate.prefix(linear, chosen), at_rest, lambda z: (weights, z)
     )
     given = real.prefix([X], chosen), ops.convert_to_tensor(at_rest)
     np.testing.assert_allclose(
@@ -64,14 +69,16 @@ def test_near_the_model_it_has_the_real_predictions_and_slopes(head):
 
 def test_new_slopes_make_a_row_exact_far_from_the_model_and_a_wide_output_moves_its_rivals():
     real = knobs_with(14, "softmax")
-    surrogate, rows = LinearSurrogate(real, 8), real.load([X], None, "x")
+    surrogate, rows = LinearSurrogate(real, 8), real.evaluator.load(Split((X,), None), "x")
     far = modulations_of(real, np.random.default_rng(2).normal(0, 0.5, (3, *real.identity.shape)))
-    lines = surrogate.lines(rows, np.arange(3), far)
+    linear = surrogate.linearise(rows, np.arange(3), far)
     own = np.arange(3), np.arange(3)
     np.testing.assert_allclose(
-        surrogate.predict(lines, far)[own], real.predict([X[:3]], far)[own], atol=1e-5
+        surrogate.evaluator.predict(linear, far)[own],
+        real.evaluator.predict([X[:3]], far)[own],
+        atol=1e-5,
     )
-    assert lines.moving.tolist() == np.argsort(-rows.reference[:3])[:, 1:10].tolist()
+    assert linear.moving.tolist() == np.argsort(-rows.reference[:3])[:, 1:10].tolist()
 
 
 def test_the_drawn_rows_stand_for_all_of_them():
@@ -114,7 +121,7 @@ def test_a_flip_takes_new_slopes_and_holds_on_the_real_network(mlp, standing_in)
 
 def test_whitening_evens_out_the_curvature():
     real = knobs_with(4, "softmax")
-    train = real.load([X], None, "x")
+    train = real.evaluator.load(Split((X,), None), "x")
     gradients = Gradients(real, np.ones(real.identity.shape, np.float32), train, 1)
     white = whitening(
         steering_samples(gradients, train, np.random.default_rng(0)), np.zeros(2, bool)
@@ -122,7 +129,7 @@ def test_whitening_evens_out_the_curvature():
     basis = np.asarray(white.basis)[[-1, -6]].reshape(2, *real.identity.shape)
 
     def ratio(directions):
-        moved = real.predict([X], modulations_of(real, 0.01 * np.asarray(directions)))
+        moved = real.evaluator.predict([X], modulations_of(real, 0.01 * np.asarray(directions)))
         return np.divide(*np.square(moved - train.reference).sum(axis=(1, 2)))
 
     assert ratio(white.applied(basis, np)) < ratio(basis) / 3

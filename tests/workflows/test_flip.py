@@ -9,6 +9,7 @@ from keras import layers as L
 
 import diverse_tf as dv
 from diverse_tf.cli import main
+from diverse_tf.data.splits import Split
 from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.search import fisher
 from diverse_tf.search.gradients import Gradients
@@ -57,17 +58,22 @@ def test_a_row_that_no_modulation_can_flip_is_not_found():
 @pytest.mark.parametrize("samples", [40, 8000])
 def test_the_ellipsoid_solves_with_the_fisher_matrix(mlp, monkeypatch, samples):
     monkeypatch.setattr(fisher, "_ELLIPSOID_SAMPLES", samples)
-    monkeypatch.setattr(fisher, "_MOST_TOGETHER", 40)
-    engine = FilmKnobs(dv.modulate(mlp)._network, 256, "graph")
-    train, rng = engine.load([TRAIN[0]], TRAIN[1], "train"), np.random.default_rng(0)
-    gradients = Gradients(engine, np.ones((2, 40), np.float32), train, 1)
+    monkeypatch.setattr(fisher, "_LARGEST_BATCH", 40)
+    knobs = FilmKnobs(dv.modulate(mlp)._network, 256, "graph")
+    train, rng = (
+        knobs.evaluator.load(Split((TRAIN[0],), TRAIN[1]), "train"),
+        np.random.default_rng(0),
+    )
+    gradients = Gradients(knobs, np.ones((2, 40), np.float32), train, 1)
     ellipsoid, slopes = fisher.Ellipsoid(gradients, train, rng), rng.normal(size=(3, 2, 40))
     matrix = ellipsoid._samples.T.astype(float) @ ellipsoid._samples
     solved = ellipsoid.solve(slopes).reshape(3, -1) @ (matrix + ellipsoid._damping * np.eye(80))
     np.testing.assert_allclose(solved, slopes.reshape(3, -1), atol=1e-3)
     if samples > 80:
         step = 0.01 * slopes[0]
-        moved = engine.predict([TRAIN[0]], (engine.network.identity + step)[None].astype("float32"))
+        moved = knobs.evaluator.predict(
+            [TRAIN[0]], (knobs.network.identity + step)[None].astype("float32")
+        )
         divergence = (train.reference * np.log(train.reference / moved[0].astype(float))).sum(
             axis=1
         )

@@ -16,9 +16,10 @@ from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.links import Link, likely_links
 from diverse_tf.models.estimators.terms import Terms
 from diverse_tf.models.estimators.wrappers import inside
+from diverse_tf.models.evaluator import Evaluator
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import Cost, KnobOptions, Knobs, Weigh
-from diverse_tf.models.rows import Rows
+from diverse_tf.models.numpy_evaluator import NumpyEvaluator
 
 _SCALING, _TIES = "scaling_{}", "ties_{}"
 _CHUNK_TERMS = 2**22
@@ -86,6 +87,8 @@ class TermKnobs(Knobs):
         self.export(np.random.default_rng(0).uniform(-_PROBE, _PROBE, (1, size)))
 
     def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
+        """Return knobs that read each row's `Reach`, and splits of those, as `CachesFront` asks."""
+
         def with_reaches(split: Split) -> Split:
             return replace(
                 split,
@@ -119,7 +122,12 @@ class TermKnobs(Knobs):
         ]
         return np.concatenate(gradients, axis=1)[:, None], auxiliary
 
-    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+    @property
+    def evaluator(self) -> Evaluator:
+        return NumpyEvaluator(self, self._predict, members_at_once=None)
+
+    def _predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+        """Predict under all the modulations at once, a chunk of rows at a time."""
         if len(modulations) == 1 and not modulations.any() and not self._is_shortened:
             return self.model.predict(inputs).astype(np.float32)[None]  # it needs no leaves
         predictions = np.empty((len(modulations), len(inputs[0]), *self.task.shape), np.float32)
@@ -128,9 +136,6 @@ class TermKnobs(Knobs):
             hidden = self.repeated(self.prefix(inputs, chunk), len(modulations))
             predictions[:, chunk] = self._predictions(self._link, self._raw_scores(hidden, changes))
         return predictions
-
-    def _predict_each(self, rows: Rows, modulations: np.ndarray) -> np.ndarray:
-        return self.predict(rows.inputs, modulations)
 
     def export(self, modulation: np.ndarray) -> Any:
         exported = fitted_copy(self.model.given)
@@ -141,7 +146,7 @@ class TermKnobs(Knobs):
             terms.core.shifted(inner.model, core_changes.astype(float))
         unshortened = copy(self)
         unshortened._is_shortened = False
-        [measured] = unshortened.predict(self._probe, modulation[None])
+        [measured] = unshortened._predict(self._probe, modulation[None])
         if not self._agree(measured, self.model.twin(exported, self._probe).predict(self._probe)):
             raise DiverseError("The exported model does not predict what was measured.")
         return exported
@@ -190,7 +195,9 @@ class TermKnobs(Knobs):
         ]
 
     def _predictions(self, link: Link, raws: Sequence[np.ndarray]) -> np.ndarray:
-        return np.array([self.task.predict(logits, self.ops) for logits in link.logits(raws)])
+        return np.array(
+            [self.task.predict(logits, self.backend.ops) for logits in link.logits(raws)]
+        )
 
     def _matching_link(self, reaches: Sequence[Reach], predictions: np.ndarray) -> Link:
         """Return the first link that turns the raw scores into the model's `predictions`."""

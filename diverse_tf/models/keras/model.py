@@ -37,6 +37,7 @@ from diverse_tf.models.keras.own_predict import check_own_predict
 from diverse_tf.models.keras.stored import describe, restore
 from diverse_tf.models.keras.training.learner import check_trainable
 from diverse_tf.models.keras.training.retrainer import KerasRetrainer
+from diverse_tf.models.keras.variants import NetworkVariants
 from diverse_tf.models.keras.words import note_unknown_words, prefers
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Described, Loading, Model, Predict, Stored
@@ -84,7 +85,7 @@ class KerasModel(Model):
         else:
             engine = Engine(self._deciding).planned([inputs], 1, "graph")
         engines[:] = [engine]
-        return engines[0].load(inputs, None, "x", cached=False).reference
+        return engines[0].load(Split(tuple(inputs), None), "x", cached=False).reference
 
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
         if isinstance(plain, ModulatedModel):
@@ -258,8 +259,8 @@ class KerasModel(Model):
         decision_rule = {"threshold": network.task.threshold, "top_k": network.task.top_share}
         return cls(plain, decision_rule, task=network.task, traced=network.graph, network=network)
 
-    def restored_variants(self, stored: Stored) -> Engine:
-        return (FilmKnobs if self.network.sites else Engine)(self.network)
+    def restored_variants(self, stored: Stored) -> NetworkVariants:
+        return (FilmKnobs if self.network.sites else NetworkVariants)(self.network)
 
     @property
     def channels_first(self) -> bool:

@@ -1,6 +1,6 @@
 """Expose FiLM's γ and β in a module as `Knobs`. All but the module itself is in NumPy."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict, replace
 from typing import Any, Self
@@ -8,13 +8,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import nn
 
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError
+from diverse_tf.models.array_backend import NUMPY_ON_ONE_THREAD, ArrayBackend
+from diverse_tf.models.evaluator import Evaluator
 from diverse_tf.models.knobs import Cost, Weigh
-from diverse_tf.models.rows import Rows
+from diverse_tf.models.latent_space import LatentSpace
+from diverse_tf.models.numpy_evaluator import CHUNK_ROWS, NumpyEvaluator
 from diverse_tf.models.sited import SitedKnobs
 from diverse_tf.models.torch.folding import folded, why_unfoldable
 from diverse_tf.models.torch.front import OtherPathError, reached_from
@@ -48,13 +50,13 @@ class ModuleKnobs(SitedKnobs):
         self.head = head
         self.task = task
         self._sites = sites
-        self.projections = projections
         self.identity = np.repeat(np.array([[1], [0]], np.float32), projections.shape[2], axis=1)
+        self.latent_space = LatentSpace(self.identity, projections)
         self._plans: dict[Any, Plan] = {}
         self._skips_front = True  # unless some rows turn out to take another path through it
         self._cached_splits: WeakKeyDictionary[Split, Split] = WeakKeyDictionary()
         self._unshortened: ModuleKnobs | None = None  # the knobs that these were shortened from
-        self.chunk_rows = min(self._plan(network.probe).cost.largest_chunk, self.chunk_rows)
+        self._chunk_rows = min(self._plan(network.probe).cost.largest_chunk, CHUNK_ROWS)
 
     @property
     def sites(self) -> Sequence[ModuleSite]:
@@ -66,6 +68,7 @@ class ModuleKnobs(SitedKnobs):
         return [(row, channels) for site, channels in pairs for row in range(1 + site.shifts)]
 
     def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
+        """Return the knobs and the splits past the module's front, as `CachesFront` asks."""
         plans = [self._plan(split.inputs) for split in splits]
         cache_bytes = sum(
             plan.kept_bytes * len(split) for plan, split in zip(plans, splits, strict=True)
@@ -129,7 +132,19 @@ class ModuleKnobs(SitedKnobs):
         except DiverseError:
             return False
 
-    def predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+    @property
+    def evaluator(self) -> Evaluator:
+        return NumpyEvaluator(
+            self, self._predict, members_at_once=_MEMBERS_AT_ONCE, chunk_rows=self._chunk_rows
+        )
+
+    @property
+    def backend(self) -> ArrayBackend:
+        """NumPy on one BLAS thread, since more would spin on the cores that PyTorch needs."""
+        return NUMPY_ON_ONE_THREAD
+
+    def _predict(self, inputs: Sequence[np.ndarray], modulations: np.ndarray) -> np.ndarray:
+        """Predict in batches of rows, whose front is run once for all the modulations."""
         count = len(inputs[0])
         plan = self._plan(inputs)
         predictions = np.empty((len(modulations), count, *self.task.shape), np.float32)
@@ -137,17 +152,8 @@ class ModuleKnobs(SitedKnobs):
             hidden = self.prefix(inputs, rows)
             for member_predictions, modulation in zip(predictions, modulations, strict=True):
                 logits = self.logits(hidden, modulation[None])[0]
-                member_predictions[rows] = self.task.predict(logits, self.ops)
+                member_predictions[rows] = self.task.predict(logits, self.backend.ops)
         return predictions
-
-    def _predict_each(self, rows: Rows, modulations: np.ndarray) -> Iterator[np.ndarray]:
-        for start in range(0, len(modulations), _MEMBERS_AT_ONCE):
-            batch = modulations[start : start + _MEMBERS_AT_ONCE]
-            yield from self.predict(rows.inputs, batch)
-
-    def compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        """Limit the step to one BLAS thread, or NumPy's would spin on the cores PyTorch needs."""
-        return ThreadpoolController().wrap(limits=1, user_api="blas")(step)
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
         return self._plan(inputs).cost
@@ -184,7 +190,7 @@ class ModuleKnobs(SitedKnobs):
 
     def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
         as_float32 = modulations.astype(np.float32, copy=False)
-        return {"projections": self.projections, "modulations": as_float32}
+        return {"projections": self.latent_space.projections, "modulations": as_float32}
 
     def _plan(self, inputs: Sequence[np.ndarray]) -> Plan:
         """Return the fastest checked way to run the members on rows of this shape.

@@ -16,7 +16,7 @@ from diverse_tf.models.variations import Variations
 from diverse_tf.report.words.findings import describe_flips
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.sources import source_of
-from diverse_tf.search.flips import Asked, find_flips
+from diverse_tf.search.flips import FlipRequest, find_flips
 from diverse_tf.steps.measured import MeasuredSet
 from diverse_tf.steps.progress import progress_bar
 
@@ -50,7 +50,7 @@ def flip_rows(
     splits: Callable[[str], Split],
     rows: list[int],
     ids: Texts,
-    request: Asked,
+    request: FlipRequest,
     progress: bool | None,
 ) -> Flips:
     """Search for the cheapest flip of each of the test `rows`. `splits` gives a split by name."""
@@ -81,7 +81,7 @@ def flip_in_run(
     if not chosen:
         raise DiverseError("Name a test row or more to flip.")
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
-    request = Asked(epsilon, run.provenance["settings"].get("guards"), run.summary["seed"])
+    request = FlipRequest(epsilon, run.provenance["settings"].get("guards"), run.summary["seed"])
     return flip_rows(
         searched_models(result, "Flipping"),
         partial(_stored_split, run),

@@ -11,6 +11,7 @@ from keras import layers as L
 from scipy.stats import sem
 
 import diverse_tf as dv
+from diverse_tf.data.splits import Split
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine import compilers
 from diverse_tf.models.keras.engine.evaluation import Engine
@@ -34,7 +35,7 @@ def test_scores_match_numpy_and_compile_once(mlp, m, compiler, cache_bytes):
     network = replace(m._network)  # with no kernels yet
     engine = Engine(network, 64, compiler, cache_bytes)
     for x, y in (TRAIN, VAL):
-        rows = engine.load([x], y, "rows")
+        rows = engine.load(Split((x,), y), "rows")
         reference = naive.forward(mlp, m, x, np.zeros(3))
         for disabled in ((), ("film_2",)):
             scores = engine.score(rows, network.without(network.modulations(Z), disabled))
@@ -49,7 +50,7 @@ def test_scores_match_numpy_and_compile_once(mlp, m, compiler, cache_bytes):
                 for p in (naive.forward(mlp, m, x, z, disabled) for z in Z)
             ]
             np.testing.assert_allclose(np.transpose(scores), expected, atol=1e-5)
-    Engine(network, 64, compiler).load([x], y, "rows")
+    Engine(network, 64, compiler).load(Split((x,), y), "rows")
     assert engine.kernels.traces == 1
     assert all(chunk.hidden is None for chunk in rows.chunks) == (cache_bytes == 10_000)
 
@@ -57,7 +58,7 @@ def test_scores_match_numpy_and_compile_once(mlp, m, compiler, cache_bytes):
 @pytest.mark.parametrize("chunk_rows", [16, 256])
 def test_a_pass_sends_each_candidate_once_and_fetches_once(m, chunk_rows):
     engine, ops = Engine(m._network, chunk_rows, "graph"), keras.ops
-    rows = engine.load([TRAIN[0]], TRAIN[1], "rows")
+    rows = engine.load(Split((TRAIN[0],), TRAIN[1]), "rows")
     traces = engine.kernels.traces
     with (
         mock.patch.object(ops, "convert_to_tensor", wraps=ops.convert_to_tensor) as sent,
@@ -73,7 +74,7 @@ def test_chunks_and_the_cache_follow_the_memory_of_the_device(m, monkeypatch):
     cost, sizes, cached = measure_row(m._network, [VAL[0]]), [], []
     for gibibytes in (2, 80):
         monkeypatch.setattr(backend, "device_bytes", lambda own=gibibytes: own * 2**30)
-        rows = Engine(m._network, 256, "graph", 30_000).load([TRAIN[0]], TRAIN[1], "rows")
+        rows = Engine(m._network, 256, "graph", 30_000).load(Split((TRAIN[0],), TRAIN[1]), "rows")
         sizes.append(cost.largest_chunk)
         cached.append(rows.chunks[-1].hidden is not None)
     assert (sizes[1] / sizes[0], cached) == (40, [False, True])
@@ -103,7 +104,7 @@ def test_padding_is_worth_fewer_calls_only_where_rows_are_cheap(monkeypatch, wid
 
 def test_the_kernels_go_with_their_network(m):
     engine = Engine(replace(m._network), 256, "graph")
-    engine.load([VAL[0]], VAL[1], "rows")
+    engine.load(Split((VAL[0],), VAL[1]), "rows")
     kernels, engine = weakref.ref(engine.kernels), None
     gc.collect()
     gc.collect()
@@ -126,7 +127,7 @@ def test_the_loss_is_not_clipped_when_a_probability_underflows():
     model = keras.Sequential([keras.Input((1,)), L.Dense(1), L.Dense(2, "softmax")])
     model.set_weights([np.ones((1, 1)), np.zeros(1), np.array([[500, 0]]), np.zeros(2)])
     engine = Engine(dv.modulate(model)._network, 8, "graph")
-    assert engine.load([np.ones((1, 1))], np.array([1]), "rows").loss == pytest.approx(500)
+    assert engine.load(Split((np.ones((1, 1)),), np.array([1])), "rows").loss == pytest.approx(500)
 
 
 @two_compilers
@@ -134,7 +135,7 @@ def test_auto_avoids_xla_where_it_fails_and_xla_says_so():
     resize = L.Resizing(5, 5, interpolation="bicubic")
     stack = [keras.Input((4, 4, 2)), L.Dense(3), resize, L.Flatten(), L.Dense(3)]
     network = dv.modulate(keras.Sequential(stack))._network
-    rows = [zoo.floats(4, 4, 2)], zoo.labels(), "rows"
+    rows = Split((zoo.floats(4, 4, 2),), zoo.labels()), "rows"
     engine = Engine(network, 16, "auto")
     engine.load(*rows)
     assert engine.compiler == "graph"

@@ -7,6 +7,7 @@ from keras import layers as L
 from keras import optimizers
 from scipy.stats import ttest_ind
 
+from diverse_tf.data.splits import Split
 from diverse_tf.film.export import export
 from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.rebuild import without_sites
@@ -30,7 +31,7 @@ class Run:
         self.learner = learner = Learner.of(model, plain)
         self.network = learner.network(plain)
         self.engine = Engine(self.network, 32, "graph")
-        self.rows = self.engine.load([x], self.network.task.targets(y, "y"), "x", weights=weights)
+        self.rows = self.engine.load(Split((x,), self.network.task.targets(y, "y"), weights), "x")
         optimizer = Optimizer(model.optimizer, learner.trainable)
         self.trainer = Trainer(learner, self.engine, self.rows, optimizer, BATCH)
         self.trainer.compile([compiler])
@@ -180,7 +181,7 @@ def test_early_stopping_is_that_of_keras():
     model.compile(optimizers.Adam(0.1), "binary_crossentropy")
     run, x = Run(model), x.astype("float32")
     ours, epochs = run.from_its_own_weights(
-        30, run.trainer.stopping(run.engine.load([x], y, "val"), 2)
+        30, run.trainer.stopping(run.engine.load(Split((x,), y), "val"), 2)
     )
     stop = keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True)
     options = {"validation_data": (x, y), "callbacks": [stop], "shuffle": False, "verbose": 0}

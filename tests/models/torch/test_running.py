@@ -27,7 +27,7 @@ def knobs_of(module, sites=None, x=X):
 
 
 def modulations(knobs, count=3):
-    return knobs.modulations(np.random.default_rng(0).normal(0, 0.2, (count, 2)))
+    return knobs.latent_space.modulations(np.random.default_rng(0).normal(0, 0.2, (count, 2)))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_site_on_a_skip_is_film_written_out_by_hand():
     [modulation] = modulations(knobs, 1)
     gamma, beta = torch.tensor(modulation, dtype=torch.float32)[..., None, None]
     by_hand[3].shortcut.forward = lambda x: gamma * x + beta
-    found = knobs.predict([X], modulation[None])[0, :, 1]
+    found = knobs.evaluator.predict([X], modulation[None])[0, :, 1]
     np.testing.assert_allclose(found, zoo.chances(by_hand), atol=1e-6)
     assert np.abs(found - zoo.chances(zoo.trained("residual"))).max() > 1e-3
 
@@ -80,7 +80,7 @@ def test_each_site_alone_and_all_together_are_the_folded_module(name):
         for own, logits in zip(at := modulations(knobs, 2), short.logits(hidden, at), strict=True):
             expected = zoo.chances(short.export(own), torch.tensor(X[:7]))
             np.testing.assert_allclose(
-                knobs.task.predict(logits, knobs.ops)[:, 1], expected, atol=1e-5
+                knobs.task.predict(logits, knobs.backend.ops)[:, 1], expected, atol=1e-5
             )
 
 
@@ -181,7 +181,7 @@ def test_an_export_fits_the_users_class_even_without_a_bias():
         knobs.export(own := modulations(knobs)[0]).state_dict()
     )
     np.testing.assert_allclose(
-        zoo.chances(fresh), knobs.predict([X], own[None])[0, :, 1], atol=1e-6
+        zoo.chances(fresh), knobs.evaluator.predict([X], own[None])[0, :, 1], atol=1e-6
     )
 
 
@@ -222,7 +222,9 @@ def test_a_transposed_layer_folds_and_a_scripted_module_only_predicts():
     knobs = knobs_of(nn.Sequential(Conv1D(), nn.Tanh(), nn.Linear(3, 2)))
     [own], [site] = modulations(knobs, 1), knobs.sites
     expected = zoo.chances(knobs.export(own))
-    np.testing.assert_allclose(knobs.predict([X], own[None])[0, :, 1], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        knobs.evaluator.predict([X], own[None])[0, :, 1], expected, atol=1e-5
+    )
     assert site.name == "film_1"
     with pytest.raises(dv.DiverseError, match="it is scripted"):
         knobs_of(torch.jit.script(zoo.trained("mlp")))
@@ -254,7 +256,7 @@ def test_a_path_that_was_not_traced_never_gives_a_wrong_figure():
     rare = np.full((2, 3), 99, np.float32)
     knobs = knobs_of(module := Detour(is_ahead=True), ["hidden"])
     whole, [rows] = knobs.shortened([Split((rare,), None)])
-    found = whole.predict(rows.inputs, whole.identity[None])[0, :, 1]
+    found = whole.evaluator.predict(rows.inputs, whole.identity[None])[0, :, 1]
     np.testing.assert_allclose(found, zoo.chances(module, torch.tensor(rare)), atol=1e-6)
     with pytest.raises(dv.DiverseError, match="another path"):
-        knobs_of(Detour(is_ahead=False), ["hidden"]).predict([rare], knobs.identity[None])
+        knobs_of(Detour(is_ahead=False), ["hidden"]).evaluator.predict([rare], knobs.identity[None])

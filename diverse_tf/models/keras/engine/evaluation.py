@@ -2,16 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
 from typing import Any, Self
 
 import joblib
-import keras
 import numpy as np
 from keras import ops, tree
 from keras.utils import standardize_dtype
@@ -19,26 +17,25 @@ from keras.utils import standardize_dtype
 from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import error_of_mean, normalised
 from diverse_tf.errors import DiverseError, brief
-from diverse_tf.film.export import export
 from diverse_tf.film.graph.inputs import take_rows
 from diverse_tf.film.graph.probe import to_tensors
 from diverse_tf.film.network import FilmNetwork
-from diverse_tf.models.keras.backends.chosen import backend, room
+from diverse_tf.models.evaluator import Evaluator
+from diverse_tf.models.keras.backends.chosen import backend, room, taken
 from diverse_tf.models.keras.engine.compilers import prove, settle
-from diverse_tf.models.keras.engine.front import past_the_front
 from diverse_tf.models.keras.engine.kernels import SUMS, Chunk, Evaluated, Targets, kernels_of
 from diverse_tf.models.keras.engine.plan import best_chunk_rows, measure_row, xla_may_pay
 from diverse_tf.models.rows import Rows, Scores
-from diverse_tf.models.variants import Variants
 
 CACHE_BYTES = 2**30
 _MOST_CALLS_RATIO = 4
+_MOST_LOOKUP_FLOATS = 2**23
 
 _BYTES = {"float16": 2, "bfloat16": 2, "float64": 8, "int64": 8, "bool": 1, "string": 64}
 _OVERFLOW_LIMIT = 1e38  # the square of a log loss that reaches this is absurd
 
 
-class Engine(Variants):
+class Engine(Evaluator):
     """An engine evaluates modulations, (candidates, 2, channels), of one network.
 
     z and the gates enter only through the modulation, and the last chunk is padded, so nothing
@@ -62,7 +59,6 @@ class Engine(Variants):
         self.kernels = kernels_of(network)
         self._is_proved = False
         self._cache_bytes_left = cache_bytes * room()
-        self.identity = network.identity
         self._identity = ops.convert_to_tensor(network.identity)
 
     def planned(self, inputs: Sequence[Sequence[np.ndarray]], passes: int, compiler: str) -> Self:
@@ -71,53 +67,28 @@ class Engine(Variants):
         sizes = [len(arrays[0]) for arrays in inputs]
         if compiler == "auto" and not xla_may_pay(cost, passes * sum(sizes)):
             compiler = "graph"
-        return self._rebuilt(self.network, best_chunk_rows(cost, sizes), compiler)
+        return type(self)(self.network, best_chunk_rows(cost, sizes), compiler)
 
     def beside(self, inputs: Sequence[np.ndarray]) -> Self:
         """Return this engine, or a new one if the chunk size suits these inputs badly."""
         cost = measure_row(self.network, inputs)
         best_rows = best_chunk_rows(cost, [len(inputs[0])])
         is_suitable = best_rows / _MOST_CALLS_RATIO <= self.chunk_rows <= cost.largest_chunk
-        return self if is_suitable else self._rebuilt(self.network, best_rows, self.compiler)
-
-    def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
-        network, splits = past_the_front(self.network, splits)
-        return self._rebuilt(network, self.chunk_rows, self.compiler), splits
-
-    def _rebuilt(self, network: FilmNetwork, chunk_rows: int, compiler: str) -> Self:
-        engine = copy(self)
-        Engine.__init__(engine, network, chunk_rows, compiler)
-        return engine
-
-    def export(self, modulation: np.ndarray) -> keras.Model:
-        return export(self.network, modulation.astype(np.float32, copy=False))
-
-    def stored(self, modulations: np.ndarray) -> dict[str, np.ndarray]:
-        as_float32 = modulations.astype(np.float32, copy=False)
-        return {"projections": self.network.projections, "modulations": as_float32}
+        return self if is_suitable else type(self)(self.network, best_rows, self.compiler)
 
     def load(
-        self,
-        inputs: Sequence[np.ndarray],
-        labels: np.ndarray | None,
-        name: str,
-        precision: str = "float32",
-        *,
-        cached: bool = True,
-        origin: tuple[str, np.ndarray] | None = None,
-        weights: np.ndarray | None = None,
-        **hints: Any,
+        self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
     ) -> Rows:
         """Run the reference on a split, and keep what z cannot affect.
 
         Candidates are scored in the same `precision`, so that rounding is no disagreement.
-        `origin` and `weights` are those of a `Split`.
         """
+        inputs = split.inputs
         count = len(inputs[0])
         task = self.task
-        labels = task.blank_targets(count) if labels is None else labels
-        scale = 1.0 if weights is None else weights.mean()
-        weights = normalised(weights, count)
+        labels = task.blank_targets(count) if split.labels is None else split.labels
+        scale = 1.0 if split.weights is None else split.weights.mean()
+        weights = normalised(split.weights, count)
         reference = np.empty((count, *task.shape), np.float32)
         chunks = []
         totals = np.zeros(SUMS)
@@ -127,7 +98,8 @@ class Engine(Variants):
             totals += backend.to_host([sums])[0]
             limit = np.inf if task.has_relative_epsilon else _OVERFLOW_LIMIT
             if not (np.abs(totals) < limit).all():
-                _refuse_overflow(chunk.start, probs, losses, origin or (name, np.arange(count)))
+                origin = split.origin or (name, np.arange(count))
+                _refuse_overflow(chunk.start, probs, losses, origin)
             self._store(reference, chunk, probs)
             targets = chunk.targets._replace(
                 reference=probs,
@@ -200,6 +172,12 @@ class Engine(Variants):
         """Return what no modulation affects, on some rows. Each number of rows is compiled once."""
         graph = self.network.graph
         return self.kernels.prefix(to_tensors(graph, take_rows(graph, inputs, rows)))
+
+    def prefix_lookup(self, rows: Rows) -> Callable[[np.ndarray], Any]:
+        """Return a look-up in the `prefix` of all the rows, unless that would be too large."""
+        if measure_row(self.network, rows.inputs).hidden * len(rows) > _MOST_LOOKUP_FLOATS:
+            return super().prefix_lookup(rows)
+        return partial(taken, self.hidden(rows))
 
     def hidden(self, rows: Rows) -> Any:
         """Return the `prefix` of all the rows, from the cache as far as it goes."""

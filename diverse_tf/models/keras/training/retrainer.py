@@ -19,6 +19,7 @@ import numpy as np
 from keras import ops
 
 from diverse_tf.data.prepared import Data
+from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import DiverseError, brief
 from diverse_tf.film.graph.copies import preserving_random_state
@@ -39,6 +40,7 @@ from diverse_tf.models.keras.training.pretrained import starting_weights
 from diverse_tf.models.keras.training.recipe import Recipe, compiled_as
 from diverse_tf.models.keras.training.student import BATCH_SIZE, Student, passes
 from diverse_tf.models.keras.training.trainer import Pass, State, Stopping, Trainer
+from diverse_tf.models.keras.variants import NetworkVariants
 from diverse_tf.models.model import Model
 from diverse_tf.models.retrainer import (
     WAY_OUT,
@@ -119,7 +121,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         def loaded(engine: Engine, name: str) -> Rows:
             if known:
                 return engine.on_device(known[name], name)
-            return engine.load_split(splits[name], name)
+            return engine.load(splits[name], name)
 
         val = loaded(self._engine, "val")  # first, since the cache may not hold all the splits
         train = loaded(self._engine, "train")
@@ -133,7 +135,8 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
 
     def models(self, refits: Sequence[Refit]) -> Variations:
         weights = self._weights_of(refits)
-        return Variations(self._adapted, self._engine, weights, self._requested_compiler)
+        variants = NetworkVariants(self.network)
+        return Variations(self._adapted, variants, weights, self._requested_compiler)
 
     def restore(self, arrays: Mapping[str, np.ndarray], folder: Path) -> list[Refit]:
         all_weights = enumerate(arrays["modulations"])
@@ -262,7 +265,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         engine = self._engine
         student = Student.like(self.learner, self.network.head)
         first = targets[0]
-        rows = engine.load(first.inputs, None, "train")
+        rows = engine.load(Split(tuple(first.inputs), None), "train")
         rows = replace(rows, labels=student.targets(first.scores))
         trainer = Trainer(student, engine, rows, student.optimizer(self._optimizer()), BATCH_SIZE)
         trainer.compile(self._compilers)
@@ -271,7 +274,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         def train_student(soft: SoftTargets) -> Refit:
             other_rows = None
             if soft.inputs is not first.inputs:
-                other_rows = engine.load(soft.inputs, None, "train")
+                other_rows = engine.load(Split(tuple(soft.inputs), None), "train")
             relabelled = trainer.relabelled(student.targets(soft.scores), other_rows)
             steps = passes(len(rows), self._distil_steps, Training(seed).stream(soft.number))
             start = self._with_weights(fresh, self._starting_weights(soft.start))
