@@ -56,8 +56,9 @@ def test_bfloat16_is_near_float32_and_its_rounding_is_no_disagreement(name):
     probs = {}
     for precision in ("float32", "bfloat16"):
         rows = engine.load(Split(tuple(inputs), None), "x", precision)
-        [(scores, probs[precision], _)] = engine.evaluate(rows, modulations)
-        assert Scores(*scores).tvd < 1e-6
+        reference, member = engine.evaluate(rows, modulations)
+        probs[precision] = np.array([reference.predictions, member.predictions])
+        assert Scores(*reference.scores).tvd < 1e-6
     assert 0 < np.abs(probs["float32"] - probs["bfloat16"]).max() < 0.05
 
 
