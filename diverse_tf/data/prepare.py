@@ -188,7 +188,9 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     unread: list[int] = []
     is_preprocessed = isinstance(table_reader, Preprocess)
     if is_preprocessed:
-        settled, step, inputs_of, frames = _with_columns(settled, table_reader, tables, scaled)
+        settled, step, inputs_of, frames = _with_columns(
+            settled, table_reader, tables, x_as_read, scaled
+        )
         feeds = step.feeds
         unread = list(step.unread)
         names = [feed.columns[0] for feed in feeds or ()]
@@ -260,19 +262,23 @@ def _choose_readers(
 
 
 def _with_columns(
-    settled: Settled[Ready], step: Preprocess, tables: Mapping[str, Table], scaled: Any
+    settled: Settled[Ready],
+    step: Preprocess,
+    tables: Mapping[str, Table],
+    outputs: Mapping[str, Any],
+    scaled: Any,
 ) -> tuple[Settled[Ready], Preprocess, Any, dict[str, pd.DataFrame]]:
     """Narrow a `preprocess` to the columns that it reads, and keep those beside the inputs.
 
-    Return the splits with those columns, the step that reads only those, the `inputs_of` for
+    `outputs` are what it has made of each table. Return the splits with those columns, the step that reads only those, the `inputs_of` for
     `Data`, and what the step is given of each split.
     """
 
-    def used(frame: pd.DataFrame) -> Any:
-        x = scaled(step.apply(frame))
+    def use(output: Any) -> Any:
+        x = scaled(output)
         return settled.inputs_of(x) or x
 
-    step = step.narrowed(used, list(tables.values()))
+    step = step.narrowed(use, list(tables.values()), [outputs[name] for name in tables])
     frames = {name: step.frame(table) for name, table in tables.items()}
     # Rows are shuffled on val, or else on the first split.
     narrowed = Narrowed(frames.get("val", next(iter(frames.values())))[:1], step.unread)

@@ -68,12 +68,18 @@ class Preprocess:
         feeds = [Feed([name], typed[name].dtype.kind not in "biuf") for name in columns]
         return replace(self, feeds=feeds, schema=schema)
 
-    def narrowed(self, used: Used, tables: Sequence[Table]) -> Self:
+    def narrowed(self, use: Used, tables: Sequence[Table], outputs: Sequence[Any]) -> Self:
         """Return a copy without the columns that the step does not read.
 
-        Those that it must be given all the same stay, and are marked as `unread`.
+        Those that it must be given all the same stay, and are marked as `unread`. `outputs` are
+        what it has made of the tables, and `use` gives what the model reads of such an output.
         """
         frames = [self.frame(table) for table in tables]
+        known = {id(frame): output for frame, output in zip(frames, outputs, strict=True)}
+
+        def used(frame: pd.DataFrame) -> Any:
+            return use(known[id(frame)] if id(frame) in known else self.apply(frame))
+
         if not (unread := list(Narrowed.of([used], frames).unread)):
             return self
         keeps_output = keeps([used], frames)

@@ -132,7 +132,7 @@ def _run_steps(
                 continue
             outcome = run_step(step, work)
         except DiverseError as error:
-            if _stops_the_verb(error, step):
+            if step is plan.main or _stops_the_verb(error, step):
                 raise
             errors[step.name] = error
             continue

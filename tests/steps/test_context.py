@@ -14,7 +14,7 @@ from diverse_tf.data.options import declared, filled
 from diverse_tf.errors import noting
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.retrainer import RECIPE_OPTIONS
-from diverse_tf.models.torch.knobs import ModuleKnobs
+from diverse_tf.models.numpy_evaluator import NumpyEvaluator
 from diverse_tf.models.torch.model import TorchModel
 from diverse_tf.steps.step import Work
 from diverse_tf.workflows.options import RecipeOptions, ReviewOptions
@@ -44,18 +44,19 @@ def count_passes(monkeypatch, owner, method, is_counted=lambda *_: True, passes=
     passes = Counter() if passes is None else passes
     original = getattr(owner, method)
 
-    def counted(self, x, *args, **options):
+    def counted(self, *args, **options):
+        x = args[0] if args else options["X"]
         rows = len(x[0] if isinstance(x, tuple | list) else x)
         if rows in ONCE and is_counted(self, *args):
             passes[rows] += 1
-        return original(self, x, *args, **options)
+        return original(self, *args, **options)
 
     monkeypatch.setattr(owner, method, counted)
     return passes
 
 
 def review(model, **options):
-    result = dv.review(model, **DATA | SPLITS, **SIZES, rank_features=False, **options)
+    result = dv.review(model, **DATA | SPLITS | SIZES | options, rank_features=False)
     assert len(result.steps) == 4
 
 
@@ -65,29 +66,44 @@ def test_a_review_asks_an_estimator_once_for_each_split(kind, monkeypatch):
     model = kind(n_estimators=10, max_depth=3, n_jobs=1, random_state=0)
     model.fit(SPLITS["train"][NUMBERS], SPLITS["train"]["approved"])
     # The library's `predict` calls its `predict_proba`, so each pass for decisions counts twice.
-    calls = count_passes(monkeypatch, kind, "predict_proba", lambda own: own is model)
-    decisions = count_passes(monkeypatch, kind, "predict", lambda own: own is model)
+    calls = count_passes(monkeypatch, kind, "predict_proba", lambda own, *_: own is model)
+    decisions = count_passes(monkeypatch, kind, "predict", lambda own, *_: own is model)
     review(model)
     assert decisions == ONCE and calls - decisions == ONCE
 
 
 def test_a_review_runs_a_keras_model_once_on_each_split(monkeypatch):
     model, retraining = TRAININGS["keras"](400)
-    passes = count_passes(monkeypatch, Engine, "load")
+    # A search also probes its knobs on a sample, which has no labels.
+    passes = count_passes(monkeypatch, Engine, "load", lambda _, rows, *__: rows.labels is not None)
     review(model, **retraining)
     assert passes == ONCE
 
 
 def test_a_review_runs_a_module_once_on_each_split(monkeypatch):
     model, retraining = TRAININGS["torch"](400)
-    passes = count_passes(monkeypatch, TorchModel, "predict", lambda own: own.given is model)
-
-    def is_the_model(knobs, modulations):
-        return np.array_equal(modulations, [knobs.identity])
-
-    count_passes(monkeypatch, ModuleKnobs, "predict", is_the_model, passes)
+    passes = count_passes(monkeypatch, TorchModel, "predict", lambda own, _: own.given is model)
+    count_passes(
+        monkeypatch, NumpyEvaluator, "load", lambda _, rows, *__: rows.labels is not None, passes
+    )
     review(model, **retraining)
     assert passes == ONCE
+
+
+@pytest.mark.parametrize(("unread", "calls"), [([], 1), (["region"], 3)])
+def test_a_preprocess_gets_the_training_rows_again_only_to_prove_a_column_unread(unread, calls):
+    train = pd.concat([TABLES["train"]] * 4, ignore_index=True)
+    sizes = []
+
+    def preprocess(table):
+        sizes.append(len(table))
+        return table[NUMBERS].to_numpy()
+
+    model = LGBMClassifier(n_estimators=5, verbose=-1).fit(
+        train[NUMBERS].to_numpy(), train["approved"]
+    )
+    review(model, train=train, preprocess=preprocess, features=NUMBERS + unread)
+    assert sizes.count(len(train)) == calls
 
 
 def tables_of(library, names, run_all):
