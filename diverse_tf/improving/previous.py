@@ -11,11 +11,11 @@ from diverse_tf.data.prepare import Parts, prepare_parts
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.tables import Table, as_pandas
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.fitted.labels import declared_classes
 from diverse_tf.models.fitted.outputs import is_model
-from diverse_tf.models.fitted.pool import declared_classes
 from diverse_tf.models.fitted.predictions import decisions_in
-from diverse_tf.models.fitted.reader import FittedReader
-from diverse_tf.sets.contenders import note_misfits
+from diverse_tf.models.fitted.reader import ComparisonReader, adapt_each
+from diverse_tf.sets.comparison import note_misfits
 from diverse_tf.tasks import Task
 
 _NAME = "previous"
@@ -53,17 +53,17 @@ def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> di
 
 
 def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> dict[str, Any]:
-    reader = FittedReader({_NAME: model}, task.kind)
+    reader = ComparisonReader(adapt_each({_NAME: model}, {"task": task.kind}))
     roles = parts.roles
     classes = declared_classes(reader.models)
     has_class_names = classes is not None and classes.dtype.kind not in "iu"
     roles = roles.but(classes=None if has_class_names else roles.classes, class_weight=None)
-    previous_data, adapted = prepare_parts(reader, replace(parts, roles=roles), seed)
-    if adapted.task.shape != task.shape:
+    previous_data, candidates = prepare_parts(reader, replace(parts, roles=roles), seed)
+    if candidates.task.shape != task.shape:
         raise DiverseError(
-            f"previous has {adapted.task.width} classes, and the model {task.width}."
+            f"previous has {candidates.task.width} classes, and the model {task.width}."
         )
-    note_misfits(adapted, previous_data, [_NAME])
+    note_misfits(candidates, previous_data, [_NAME])
     order: Any = ...
     if task.shape:  # the two may have their classes in different orders
         order = np.arange(task.width)
@@ -74,11 +74,11 @@ def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> 
     position = np.argsort(order) if task.shape else None
 
     def decided(split: str) -> np.ndarray:
-        predictions = adapted.predict(_NAME, split)
+        predictions = candidates.predict(_NAME, split)
         if position is None:
             return task.decide(predictions)
-        decisions = adapted.decide(_NAME, split)
-        has_own_rule = adapted.only_decisions or (decisions != predictions.argmax(axis=1)).any()
+        decisions = candidates.decide(_NAME, split)
+        has_own_rule = candidates.only_decisions or (decisions != predictions.argmax(axis=1)).any()
         return position[decisions] if has_own_rule else task.decide(predictions[:, order])
 
     return {split: decided(split) for split in parts.x}

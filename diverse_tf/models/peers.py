@@ -10,60 +10,60 @@ import pandas as pd
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.tables import as_texts, key_of
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.models.fitted.columns import as_taken, named_by
+from diverse_tf.models.fitted.columns import named_by
 from diverse_tf.models.fitted.model import FittedModel
-from diverse_tf.models.fitted.outputs import form_of, output_of, scoring
-from diverse_tf.models.fitted.pool import Pool
 from diverse_tf.models.model import Model
+from diverse_tf.models.registry import light_adapter_for
 from diverse_tf.tasks import Classification, MultiLabel
-
-_NAME = "refit"
 
 
 @dataclass(frozen=True, eq=False)
-class Foreign:
-    """Adapts the model `given` to the inputs and the classes of the user's `model`.
-
-    It is for a model that has another adapter than the user's, or none but `FittedModel`.
+class AlignedModel:
+    """Gives a `fitted` model the inputs and the classes of the user's `model`.
 
     Attributes:
-        places: for each of its classes, the position among the user's model's. None for a quantity.
+        positions: for each of its classes, the position among the user's model's. None for a
+            quantity.
     """
 
-    given: Any
+    fitted: FittedModel
     model: Model
-    notes: Annotations
-    pool: Pool
-    places: np.ndarray | None
+    annotations: Annotations
+    positions: np.ndarray | None
+
+    @property
+    def given(self) -> Any:
+        """The plain model."""
+        return self.fitted.given
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Return its predictions, with the classes in the order of the user's model."""
-        predictions = self.pool.predict(_NAME, _x_for(self.given, self.model, self.notes, inputs))
-        if self.places is None:
+        x = _x_for(self.given, self.model, self.annotations, inputs)
+        predictions = self.fitted.predictions_on(x)
+        if self.positions is None:
             return predictions
         probs = np.zeros((len(predictions), self.model.task.width))
-        probs[:, self.places] = predictions
+        probs[:, self.positions] = predictions
         return probs
 
     def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         """Return its decisions by its own rule, or None if it has none or the user set one."""
-        if self.places is None or self.model.has_a_rule_of_the_users:
+        if self.positions is None or self.model.has_a_rule_of_the_users:
             return None
-        decisions = self.pool.own_decisions(
-            _NAME, _x_for(self.given, self.model, self.notes, inputs)
-        )
-        return None if decisions is None else self.places[decisions]
+        x = _x_for(self.given, self.model, self.annotations, inputs)
+        decisions = self.fitted.decisions_on(x)
+        return None if decisions is None else self.positions[decisions]
 
     def storable(self) -> Any:
         """Return the plain model that a run saves."""
         return self.given
 
 
-AdaptedModel = Model | Foreign
+AdaptedModel = Model | AlignedModel
 
 
 def adapt_like(
-    plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.ndarray]
+    plain: Any, model: Model, annotations: Annotations, inputs: Sequence[np.ndarray]
 ) -> AdaptedModel:
     """Adapt `plain` to take the inputs and give the predictions of the user's `model`.
 
@@ -73,18 +73,17 @@ def adapt_like(
         return model.twin(plain, inputs)
     if isinstance(model.task, MultiLabel):
         raise DiverseError("With several labels per row, it must be of your model's own library.")
-    x = _x_for(plain, model, notes, inputs)
-    scorer = scoring(plain)
-    sample = output_of(_NAME, scorer, as_taken(plain, x, None))
+    fitted = light_adapter_for(plain)(plain, name="refit")
+    output = fitted.output(_x_for(plain, model, annotations, inputs))
     classes = None
-    places = None
+    positions = None
     if isinstance(model.task, Classification):
-        names = notes.classes or [*map(str, range(model.task.width))]
-        default_classes = names if sample.dtype.kind in "OSU" else range(len(names))
+        names = annotations.classes or [*map(str, range(model.task.width))]
+        default_classes = names if output.dtype.kind in "OSU" else range(len(names))
         classes = pd.Index(getattr(plain, "classes_", default_classes))
-        places = _class_positions(classes, names)
-    pool = Pool({_NAME: scorer}, {_NAME: form_of(_NAME, scorer, sample, classes)}, classes)
-    return Foreign(plain, model, notes, pool, places)
+        positions = _class_positions(classes, names)
+    fitted = fitted.reading_output(output, classes, model.task)
+    return AlignedModel(fitted, model, annotations, positions)
 
 
 def _class_positions(classes: pd.Index, names: Sequence[str]) -> np.ndarray:
@@ -96,7 +95,7 @@ def _class_positions(classes: pd.Index, names: Sequence[str]) -> np.ndarray:
     raise DiverseError(f"It has the classes {listing(classes)}, and your model {listing(names)}.")
 
 
-def _x_for(plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.ndarray]) -> Any:
+def _x_for(plain: Any, model: Model, annotations: Annotations, inputs: Sequence[np.ndarray]) -> Any:
     """Return the x that `plain` takes for these inputs of the user's `model`.
 
     A model that was fitted to a table gets the columns that the user's model reads of it.
@@ -104,13 +103,13 @@ def _x_for(plain: Any, model: Model, notes: Annotations, inputs: Sequence[np.nda
     x = model.x_of(inputs)
     if (
         isinstance(x, pd.DataFrame)
-        or not (notes.feeds and named_by(plain))
-        or notes.is_preprocessed
+        or not (annotations.feeds and named_by(plain))
+        or annotations.is_preprocessed
     ):
         return x
     frames = (
         pd.DataFrame(np.reshape(array, (len(array), -1)), columns=feed.columns)
-        for feed, array in zip(notes.feeds, inputs, strict=True)
+        for feed, array in zip(annotations.feeds, inputs, strict=True)
     )
     return pd.concat(frames, axis=1).map(
         lambda cell: cell.decode() if isinstance(cell, bytes) else cell

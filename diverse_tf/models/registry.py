@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.model import Model
+
+if TYPE_CHECKING:
+    from diverse_tf.models.fitted.model import FittedModel
 
 # The library and the class of each kind of adapter, in the order in which they are tried.
 _BUILT_IN = {
@@ -14,6 +17,11 @@ _BUILT_IN = {
     "torch": ("torch", "diverse_tf.models.torch.model:TorchModel"),
     "estimator": ("numpy", "diverse_tf.models.estimators.model:EstimatorModel"),
     "fitted": ("numpy", "diverse_tf.models.fitted.model:FittedModel"),
+}
+# A network that only has to predict needs no tracing, so these take it even if that would fail.
+_LIGHT = {
+    "keras": "diverse_tf.models.keras.light:LightKerasModel",
+    "torch": "diverse_tf.models.torch.light:LightTorchModel",
 }
 _ADDED: dict[str, type[Model]] = {}
 
@@ -39,11 +47,30 @@ def adapter_for(given: Any) -> type[Model]:
     loaded = [kind for kind, (library, _) in _BUILT_IN.items() if library in sys.modules]
     for adapter in map(adapter_named, [*_ADDED, *loaded]):
         if adapter.takes(given):
-            return adapter
+            return light_adapter_for(given) if adapter.kind == "fitted" else adapter
     raise DiverseError(
         "model must be a fitted model of Keras 3, PyTorch, scikit-learn, LightGBM, XGBoost or "
         f"CatBoost, not {type(given).__name__}. Load a saved one with its library first."
     )
+
+
+def light_adapter_for(given: Any) -> type["FittedModel"]:
+    """Return the adapter that only runs this model, which may be any object that can be called.
+
+    For an estimator or a function, that is the adapter that every verb uses.
+    """
+    adapters: list[Any] = [*_network_adapters(), adapter_named("estimator")]
+    fallback: Any = adapter_named("fitted")
+    return next((adapter for adapter in adapters if adapter.takes(given)), fallback)
+
+
+def is_network(given: Any) -> bool:
+    """Tell whether this is a model of a deep learning library, without importing one."""
+    return any(adapter.takes(given) for adapter in _network_adapters())
+
+
+def _network_adapters() -> list[type["FittedModel"]]:
+    return [resolve_name(name) for library, name in _LIGHT.items() if library in sys.modules]
 
 
 def adapted(given: Any, asked: Mapping[str, Any]) -> Model:

@@ -12,8 +12,10 @@ from diverse_tf.data.readers.datasets import rows_of
 from diverse_tf.data.row_views import dense
 from diverse_tf.data.tables import as_pandas
 from diverse_tf.errors import MAX_SEED, DiverseError, check_integer
+from diverse_tf.models.fitted import labels
+from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.ranking.features import Groups, column_names, grouped, permuted
-from diverse_tf.sets.held_models import pool_of
+from diverse_tf.sets.held_models import adapted_to_rows
 
 _ALL_PAIRS_ROWS = 5_000
 
@@ -42,13 +44,13 @@ def permutation_importance(
     x, y = as_pandas(x), as_pandas(y)
     x = np.asarray(dense(x)) if sparse.issparse(x) else rows_of(x, "x")
     y = aligned(y, index_of(x), "y")
-    pool = pool_of(models, x, y, task)
+    adapted = adapted_to_rows(models, x, y, task)
     first_input = next(iter(x.values())) if isinstance(x, dict) else x
     row_count = len(first_input)
     if row_count != len(y):
         raise DiverseError(f"x has {row_count:,} rows, but there are {len(y):,} labels.")
-    targets = pool.targets(y)
-    loss_function = pool.task.loss(loss)
+    targets: Any = labels.targets(adapted[0], y)
+    loss_function = adapted[0].task.loss(loss)
     if isinstance(x, pd.DataFrame):
         columns = list(x.columns)
     elif isinstance(x, dict):
@@ -60,12 +62,12 @@ def permutation_importance(
     features = grouped(columns, groups)
 
     def losses(rows: Any) -> np.ndarray:
-        return np.array([model_loss(name, rows) for name in pool.models])
+        return np.array([model_loss(model, rows) for model in adapted])
 
-    def model_loss(name: Any, rows: Any) -> float:
-        predictions = pool.predict(name, rows)
-        if loss == "error" and pool.classes is not None:
-            return float(np.mean(pool.decide(name, rows, predictions) != targets))
+    def model_loss(model: FittedModel, rows: Any) -> float:
+        predictions = model.predictions_on(rows)
+        if loss == "error" and model.classes is not None:
+            return float(np.mean(model.decide_on(rows, predictions) != targets))
         return loss_function(targets, predictions)
 
     orders = permutations(len(targets), repeats, seed)
@@ -75,7 +77,8 @@ def permutation_importance(
         for donors in orders
     ]
     means = np.mean(rises, axis=0).T
-    return pd.DataFrame(means, list(pool.models), list(features)).rename_axis("model")
+    names = [model.name for model in adapted]
+    return pd.DataFrame(means, names, list(features)).rename_axis("model")
 
 
 def permutations(rows: int, repeats: int | str, seed: int) -> Iterator[np.ndarray]:

@@ -12,7 +12,7 @@ from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.files.storage import reading
 from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import DiverseError, FileError
-from diverse_tf.models.fitted.members import MODEL_FILE, FittedMembers
+from diverse_tf.models.fitted.members import MODEL_FILE, ComparedModels
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model import REFERENCE, Loading, Model, Stored
 from diverse_tf.models.model_set import ModelSet, no_models
@@ -41,7 +41,7 @@ def open_models(folder: Path, run: Run, users_model: Any, loading: Loading) -> M
         load(adapter_named(kind), folder / (MODEL_FILE.format(number) + suffix))
         for number, (kind, suffix) in enumerate(described["files"])
     ]
-    return FittedMembers.restored(described, models)
+    return ComparedModels.restored(described, models, run.rashomon_set.task)
 
 
 def copy_models(source: Path, run: Run, folder: Path) -> None:

@@ -9,23 +9,11 @@ import pandas as pd
 from diverse_tf.data.columns import ColumnRoles
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError
-from diverse_tf.models.fitted.columns import as_taken, feeds_of
-from diverse_tf.models.fitted.outputs import output_of
-from diverse_tf.models.fitted.pool import Pool
+from diverse_tf.models.fitted.alignment import with_shared_task
+from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.fitted.reader import adapt_each
 from diverse_tf.sets.rashomon_set import RashomonSet
-
-
-class PooledModels(dict[Any, Any]):
-    """This dict holds a set's `models`, and remembers the pool that read their outputs."""
-
-    pool: Pool
-
-    @classmethod
-    def of(cls, pool: Pool, names: list[Any]) -> "PooledModels":
-        """Return the pool's models with these names."""
-        models = cls((name, pool.models[name]) for name in names)
-        models.pool = replace(pool, models={})
-        return models
+from diverse_tf.tasks import Task
 
 
 def named(models: Any) -> dict[Any, Any]:
@@ -43,23 +31,34 @@ def named(models: Any) -> dict[Any, Any]:
     return dict(models)
 
 
-def pool_of(models: Any, x: Any, y: Any, task: str) -> Pool:
-    """Return the models as a `Pool`.
+def adapted_to_rows(models: Any, x: Any, y: Any, task: str) -> list[FittedModel]:
+    """Return the user's models adapted to `x`, under one task.
 
     A set's models keep the columns, classes and threshold that they were admitted with.
     """
-    if isinstance(models, RashomonSet) and isinstance(models.models, PooledModels):
-        return replace(models.models.pool, models=named(models)).deciding_as(models.task)
-    task = models.task.kind if isinstance(models, RashomonSet) else task
-    threshold = models.threshold if isinstance(models, RashomonSet) else None
-    models = named(models)
-    feeds = {}
+    plains = named(models)
+    if not isinstance(models, RashomonSet):
+        return _adapted_anew(plains, x, y, task)
+    known = {model.name: model for model in models._adapted}
+    if all(name in known and known[name].given is plain for name, plain in plains.items()):
+        adapted = [known[name] for name in plains]
+    else:
+        adapted = _adapted_anew(plains, x, y, models.task.kind)
+    return [_deciding_as(model, models.task) for model in adapted]
+
+
+def _adapted_anew(plains: Mapping[Any, Any], x: Any, y: Any, task: str) -> list[FittedModel]:
+    models = adapt_each(plains, {"task": task})
     if isinstance(x, pd.DataFrame):
-        feeds = {
-            name: feeds_of(model, Table.of(x, "x"), ColumnRoles()) for name, model in models.items()
-        }
-    samples = {
-        name: output_of(name, model, as_taken(model, x, feeds.get(name)))
-        for name, model in models.items()
-    }
-    return replace(Pool.infer_task(models, samples, y, task), feeds=feeds, threshold=threshold)
+        table = Table.of(x, "x")
+        models = [model.with_columns(table, ColumnRoles()) for model in models]
+    return with_shared_task(models, [model.output(x) for model in models], y)
+
+
+def _deciding_as(model: FittedModel, task: Task) -> FittedModel:
+    """Return a copy of the model that decides by the threshold or top k of `task`."""
+    return replace(
+        model,
+        asked={"threshold": task.threshold, "top_k": task.top_share},
+        task=replace(model.task, threshold=task.threshold, top_share=task.top_share),
+    )

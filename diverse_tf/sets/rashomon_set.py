@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -13,6 +12,7 @@ import pandas as pd
 
 from diverse_tf.data.files.spill import each, stacked
 from diverse_tf.errors import DiverseError, check_integer, check_number
+from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.sets.dissent import Dissent, differing_pairs
 from diverse_tf.sets.predictions import Predictions
 from diverse_tf.sets.rules import IS_REFERENCE, IS_RETRAINING, AnyRule, Rule, admitted, rejections
@@ -58,6 +58,7 @@ class RashomonSet(Predictions):
     threshold: float | None = None
     task: Task = _AS_SHAPED
     own_decisions: np.ndarray | None = None
+    _adapted: Sequence[FittedModel] = ()  # the `models` as they were read when they were admitted
 
     def __post_init__(self) -> None:
         task = self.task
@@ -96,9 +97,7 @@ class RashomonSet(Predictions):
         rule = replace(self.rule, epsilon=check_number("epsilon", epsilon, 0, self.rule.epsilon))
         kept = admitted(rule, self.candidates)[self.members]
         if not kept.all():
-            models: Any = copy(self.models)  # of its own kind, which may know more than a dict
-            for name in list(compress(self.models or (), ~kept)):
-                del models[name]
+            models = self.models and dict(compress(self.models.items(), kept))
             if isinstance(self.predictions, np.memmap):
                 members = (probs[None] for probs in each(self.predictions, np.flatnonzero(kept)))
                 predictions = stacked(members, (int(kept.sum()), *self.reference.shape), None)

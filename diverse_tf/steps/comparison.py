@@ -12,11 +12,11 @@ from diverse_tf.analysis.changes import change_facts
 from diverse_tf.data.files.spill import each
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import caveat
-from diverse_tf.models.fitted.contenders import Contenders
-from diverse_tf.models.fitted.members import FittedMembers
+from diverse_tf.models.fitted.candidates import CandidateModels
+from diverse_tf.models.fitted.members import ComparedModels
 from diverse_tf.runs.folder import read_run
 from diverse_tf.runs.run import all_decisions
-from diverse_tf.sets.contenders import Bar, guarded, note_misfits, scores_of, set_of
+from diverse_tf.sets.comparison import AdmissionOptions, guarded, note_misfits, scores_of, set_of
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import IS_REFERENCE, AnyRule, Everyone, rule_to_json
 from diverse_tf.steps.measured import MeasuredSet, SetStep
@@ -24,12 +24,12 @@ from diverse_tf.steps.step import Work
 
 
 @dataclass(frozen=True, eq=False)
-class Compared:
+class Comparison:
     """Holds the set of a comparison. `Run` describes the fields after `models`."""
 
     rashomon_set: RashomonSet
     facts: dict[str, Any]
-    models: FittedMembers | None = None
+    models: ComparedModels | None = None
     on_val: RashomonSet | None = None
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
@@ -42,34 +42,34 @@ class ComparisonStep(SetStep):
     name = "comparison"
 
     def __init__(
-        self, data: Data, compared: Compared, seed: int, rule_options: dict[str, Any]
+        self, data: Data, comparison: Comparison, seed: int, rule_options: dict[str, Any]
     ) -> None:
         super().__init__(data)
-        self.compared = compared
+        self.comparison = comparison
         self.seed = seed
         self.rule_options = rule_options
 
     def run(self, work: Work) -> MeasuredSet:
-        compared = self.compared
+        comparison = self.comparison
         run = self._run_of(
             work,
-            compared.rashomon_set,
-            compared.facts,
+            comparison.rashomon_set,
+            comparison.facts,
             {},
-            on_val=compared.on_val,
-            val_decisions=compared.val_decisions,
-            other_version=compared.other_version,
-            other_predictions=compared.other_predictions,
+            on_val=comparison.on_val,
+            val_decisions=comparison.val_decisions,
+            other_version=comparison.other_version,
+            other_predictions=comparison.other_predictions,
         )
-        return MeasuredSet.of(run, compared.models, to_rank=compared.models)
+        return MeasuredSet.of(run, comparison.models, to_rank=comparison.models)
 
     def load(self, folder: Path) -> MeasuredSet:
-        return MeasuredSet.of(read_run(folder), self.compared.models)
+        return MeasuredSet.of(read_run(folder), self.comparison.models)
 
     def _set_provenance(self) -> dict[str, Any]:
-        rashomon_set = self.compared.rashomon_set
-        models = self.compared.models
-        settings = {"method": "compare", "reference": self.compared.facts.get("reference")}
+        rashomon_set = self.comparison.rashomon_set
+        models = self.comparison.models
+        settings = {"method": "compare", "reference": self.comparison.facts.get("reference")}
         settings |= rule_to_json(rashomon_set.rule)
         settings |= {
             "threshold": rashomon_set.threshold,
@@ -84,7 +84,7 @@ class ComparisonStep(SetStep):
         for array in (
             rashomon_set.reference,
             *each(rashomon_set.predictions),
-            self.compared.other_version,
+            self.comparison.other_version,
             rashomon_set.own_decisions,
         ):
             digest.update(b"" if array is None else array.tobytes())
@@ -97,66 +97,69 @@ class ComparisonStep(SetStep):
         }
 
 
-def among(contenders: Contenders, data: Data, reference: str, bar: Bar | None) -> Compared:
-    """Build the set of the candidates that reach the threshold `bar`, or of all if it is None."""
-    table, rule = _score_candidates(contenders, data, reference, bar)
+def among(
+    candidates: CandidateModels, data: Data, reference: str, admission: AdmissionOptions | None
+) -> Comparison:
+    """Build the set of the candidates that meet `admission`, or of all if that is None."""
+    table, rule = _score_candidates(candidates, data, reference, admission)
     labels = {name: split.labels for name, split in data.splits.items()}
-    sets = {name: set_of(contenders, table, rule, reference, name, labels[name]) for name in labels}
+    sets = {name: set_of(candidates, table, rule, reference, name, labels[name]) for name in labels}
     on_test = sets["test"]
     on_val = sets.get("val")
-    pool = contenders.pool
-    facts: dict[str, Any] = {"source": "models" if pool else "predictions", "reference": reference}
-    facts |= {"models": contenders.names, **_reference_facts(sets, data)}
-    compared = Compared(on_test, facts, on_val=on_val)
+    adapted = candidates.adapted
+    source = "models" if adapted else "predictions"
+    facts: dict[str, Any] = {"source": source, "reference": reference}
+    facts |= {"models": candidates.names, **_reference_facts(sets, data)}
+    comparison = Comparison(on_test, facts, on_val=on_val)
     if on_val is not None and data.annotations.val_groups and on_test.task.decides:
-        compared = replace(compared, val_decisions=all_decisions(on_val))
-    if len(contenders.names) == 2 and on_test.task.decides:
-        [other] = set(contenders.names) - {reference}
-        other_decisions = contenders.decide(other, "test").astype(np.int64)
+        comparison = replace(comparison, val_decisions=all_decisions(on_val))
+    if len(candidates.names) == 2 and on_test.task.decides:
+        [other] = set(candidates.names) - {reference}
+        other_decisions = candidates.decide(other, "test").astype(np.int64)
         facts["changes"] = {
             "from": reference,
             "to": other,
             **change_facts(on_test, other_decisions),
         }
-        compared = replace(
-            compared,
+        comparison = replace(
+            comparison,
             other_version=other_decisions,
-            other_predictions=contenders.predict(other, "test"),
+            other_predictions=candidates.predict(other, "test"),
         )
-    if pool and contenders.narrowed:
-        names = list(on_test.models or ())
-        models = FittedMembers.of(pool, names, reference, contenders.narrowed)
-        compared = replace(compared, models=models)
-    return compared
+    if adapted:
+        members = [adapted[name] for name in on_test.models or ()]
+        models = ComparedModels.of(adapted[reference], members, candidates.narrowed)
+        comparison = replace(comparison, models=models)
+    return comparison
 
 
-def as_it_is(rashomon_set: RashomonSet, data: Data) -> Compared:
+def as_it_is(rashomon_set: RashomonSet, data: Data) -> Comparison:
     """Wrap a set from `from_models` or a baseline, keeping its own rule and reference."""
     facts = {"source": "set", **_reference_facts({"test": rashomon_set}, data)}
-    return Compared(rashomon_set, facts)
+    return Comparison(rashomon_set, facts)
 
 
 def _score_candidates(
-    candidates: Contenders, data: Data, reference: str, threshold: Bar | None
+    candidates: CandidateModels, data: Data, reference: str, admission: AdmissionOptions | None
 ) -> tuple[pd.DataFrame, AnyRule]:
     """Return the table of the candidates' scores, and the rule that admits members from it."""
     table = pd.DataFrame({"model": candidates.names})
     table[IS_REFERENCE] = table["model"] == reference
     for name, split in data.splits.items():
         if split.labels is not None:
-            score = threshold.score if threshold and name == "val" else None
+            score = admission.score if admission and name == "val" else None
             table = table.join(scores_of(candidates, name, split, score))
     table = table.drop(columns="test_score", errors="ignore")
     note_misfits(candidates, data, candidates.names)
-    if threshold is None:
+    if admission is None:
         caveat(
             "no_validation",
             "There are no validation rows, so all the models count as equally good. A worse "
             "one among them overstates the multiplicity.",
         )
         return table, Everyone()
-    rule, best = threshold.rule(table, candidates.task.has_relative_epsilon)
-    table, rule = guarded(candidates, table, rule, data.splits["val"], reference, threshold.guards)
+    rule, best = admission.rule(table, candidates.task.has_relative_epsilon)
+    table, rule = guarded(candidates, table, rule, data.splits["val"], reference, admission.guards)
     if not rule.admits(table[rule.column])[candidates.names.index(reference)]:
         caveat(
             "weak_reference",

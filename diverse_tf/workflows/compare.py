@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from numbers import Real
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,15 +18,15 @@ from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import arrays_of
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, listing, noting, options_of
-from diverse_tf.models.fitted.contenders import Contenders
-from diverse_tf.models.fitted.outputs import is_keras, is_model
+from diverse_tf.models.fitted.candidates import CandidateModels
+from diverse_tf.models.fitted.outputs import is_model
 from diverse_tf.models.fitted.predictions import PredictionsReader
-from diverse_tf.models.fitted.reader import FittedReader
+from diverse_tf.models.fitted.reader import ComparisonReader, adapt_each
 from diverse_tf.ranking.members import Features, features_to_rank, is_asked
-from diverse_tf.sets.contenders import Bar
+from diverse_tf.sets.comparison import AdmissionOptions
 from diverse_tf.sets.held_models import named
 from diverse_tf.sets.rashomon_set import RashomonSet
-from diverse_tf.steps.comparison import Compared, ComparisonStep, among, as_it_is
+from diverse_tf.steps.comparison import Comparison, ComparisonStep, among, as_it_is
 from diverse_tf.tasks import MultiLabel
 from diverse_tf.workflows import clock
 from diverse_tf.workflows.options import CompareOptions
@@ -77,18 +76,18 @@ def compare(
                 options | {"val": val},
                 *_REFUSED_WITH_A_SET,
             )
-            data, compared = _prepare_set(models, test, roles)
+            data, comparison = _prepare_set(models, test, roles)
             features = _ranking_features(options, data, None)
         else:
             data, candidates = _prepare_models(models, test, val, roles, options)
             reference = candidates.names[0] if reference is None else str(reference)
             candidates.check_name(reference)
             features = _ranking_features(options, data, candidates)
-            compared = among(
-                candidates, data, reference, _admission_threshold(data, candidates, options)
+            comparison = among(
+                candidates, data, reference, _admission_options(data, candidates, options)
             )
         rule_options = {name: _as_recorded(options[name]) for name in _RULE_OPTIONS}
-        step = ComparisonStep(data, compared, options["seed"], rule_options)
+        step = ComparisonStep(data, comparison, options["seed"], rule_options)
         result = run_plan(
             with_ranking(step, features), folder_of(options), options["progress"], began
         )
@@ -104,13 +103,13 @@ def _as_recorded(option: Any) -> Any:
 
 def _prepare_models(
     models: Any, test: Any, val: Any, roles: Roles, options: Mapping[str, Any]
-) -> tuple[Data, Contenders]:
+) -> tuple[Data, CandidateModels]:
     """Read the splits together with the models or their predictions, and check both."""
     models = as_table(models, "the predictions")
     if isinstance(models, Table):
         check_for_totals(models)
     models_by_name = {} if isinstance(models, Table | np.ndarray) else _by_name(models)
-    reader: FittedReader | PredictionsReader
+    reader: ComparisonReader | PredictionsReader
     if any(map(is_model, models_by_name.values())):
         if non_models := [name for name, model in models_by_name.items() if not is_model(model)]:
             raise DiverseError(
@@ -118,9 +117,7 @@ def _prepare_models(
             )
         if isinstance(test, tuple | list) and test and test[0] is None:
             raise DiverseError("The models need rows to predict: pass test=(x, y) or (x, None).")
-        reader = options_of(FittedReader, {**options, "models": models_by_name})
-        if all(map(is_keras, models_by_name.values())):
-            reader = replace(reader, read_images=partial(_read_images, models_by_name))
+        reader = ComparisonReader(adapt_each(models_by_name, options), allows_images=True)
     else:
         _refuse_options("Predictions have no input to make", options, "preprocess")
         test, test_predictions = _with_predictions(models_by_name or models, test, roles)
@@ -133,15 +130,6 @@ def _prepare_models(
     row_count = sum(map(len, data.splits.values()))
     check_size(len(candidates.names), row_count, candidates.task.width, np.float64)
     return data, replace(candidates, predict=cache(candidates.predict))
-
-
-def _read_images(models: Mapping[str, Any], folder: Path, size: Any) -> Any:
-    from diverse_tf.models.keras.images import ImageForm, input_shapes
-
-    form, *other_forms = {ImageForm.of(input_shapes(model), size) for model in models.values()}
-    if other_forms:
-        raise DiverseError("The models take images of different shapes. Compare their predictions.")
-    return form.whole(folder)
 
 
 def _by_name(models: Any) -> dict[str, Any]:
@@ -184,7 +172,7 @@ def _with_predictions(predictions: Any, test: Any, roles: Roles) -> tuple[Any, A
     return test, predictions
 
 
-def _prepare_set(rashomon_set: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Compared]:
+def _prepare_set(rashomon_set: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Comparison]:
     """Read the test split for an existing set, and give the set its labels."""
     if isinstance(rashomon_set.task, MultiLabel):
         raise DiverseError("Compare one of several labels at a time: pass found.for_label(k).")
@@ -199,9 +187,9 @@ def _prepare_set(rashomon_set: RashomonSet, test: Any, roles: Roles) -> tuple[Da
     return data, as_it_is(rashomon_set, data)
 
 
-def _admission_threshold(
-    data: Data, candidates: Contenders, options: Mapping[str, Any]
-) -> Bar | None:
+def _admission_options(
+    data: Data, candidates: CandidateModels, options: Mapping[str, Any]
+) -> AdmissionOptions | None:
     """Return what a model must reach on the validation rows, or None if there are none."""
     if "val" not in data.splits:
         _refuse_options("There are no validation rows to judge on", options, *_RULE_OPTIONS)
@@ -209,11 +197,13 @@ def _admission_threshold(
     is_default = options["epsilon"] is None and options["alpha"] is None
     if is_default and candidates.only_decisions and options["score"] is None:
         options = {**options, "score": "accuracy"}  # log loss means nothing for hard decisions
-    return options_of(Bar, {**options, "epsilon": _DEFAULT_EPSILON} if is_default else options)
+    return options_of(
+        AdmissionOptions, {**options, "epsilon": _DEFAULT_EPSILON} if is_default else options
+    )
 
 
 def _ranking_features(
-    options: Mapping[str, Any], data: Data, candidates: Contenders | None
+    options: Mapping[str, Any], data: Data, candidates: CandidateModels | None
 ) -> Features | None:
     """Return the features to rank, if any, on the validation rows or else the test rows."""
     name, split = next(iter(data.splits.items()))

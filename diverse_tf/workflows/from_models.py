@@ -9,8 +9,8 @@ from diverse_tf.data.prepare import prepare
 from diverse_tf.data.readers.datasets import dataset_parts, is_dataset
 from diverse_tf.data.roles import Roles
 from diverse_tf.errors import DiverseError, options_of, warn
-from diverse_tf.models.fitted.reader import FittedReader
-from diverse_tf.sets.contenders import Bar, guarded, note_misfits, scores_of, set_of
+from diverse_tf.models.fitted.reader import ComparisonReader, adapt_each
+from diverse_tf.sets.comparison import AdmissionOptions, guarded, note_misfits, scores_of, set_of
 from diverse_tf.sets.held_models import named
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.workflows.options import BarOptions
@@ -35,10 +35,11 @@ def from_models(
         test: (x, y) or (x, None) on which multiplicity is measured. Default: `val`.
     """
     options = filled(BarOptions, chosen)
-    admission = options_of(Bar, options)
+    admission = options_of(AdmissionOptions, options)
     reference = options["reference"]
     task = models.task.kind if isinstance(models, RashomonSet) else options["task"]
-    reader = FittedReader(named(models), task, options["threshold"], options["top_k"])
+    asked = {"task": task, "threshold": options["threshold"], "top_k": options["top_k"]}
+    reader = ComparisonReader(adapt_each(named(models), asked))
     val = dataset_parts(val, "val") if is_dataset(val) else val  # once, even if it serves twice
     splits = {"val": val, "test": val if test is None else test}
     data, candidates = prepare(reader, splits, Roles(**options))

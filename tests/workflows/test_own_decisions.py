@@ -61,6 +61,11 @@ def test_a_guard_sees_those_decisions_and_a_users_rule_overrides_them():
     assert told.summary["ambiguity"] == 0 and "own_threshold" in codes(told)
 
 
+def test_a_loaded_comparison_scores_by_the_users_threshold(tmp_path):
+    result = dv.compare(MODELS, TEST, **ROLES, threshold=0.6, out=tmp_path)
+    pd.testing.assert_frame_equal(dv.load(tmp_path).score(TEST), result.score(TEST))
+
+
 def test_a_previous_model_keeps_its_threshold(lender, monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (1, 64)})
     options = {"target": "approved", "features": NUMBERS, "strengths": 2, "compile": "graph"}

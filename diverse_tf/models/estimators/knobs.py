@@ -68,7 +68,7 @@ class TermKnobs(Knobs):
     def _set_up(self, options: KnobOptions, stored: Mapping[str, np.ndarray]) -> None:
         """Find the link and each core's terms, then check them by exporting a random member."""
         reaches = self._reaches(self.model.sample)
-        predictions = self.model.predict(self.model.sample)
+        predictions = self.model.sample_predictions
         self._unit = 1.0 if self.task.shape else float(predictions.std()) or 1.0
         self._link = self._matching_link(reaches, predictions)
         self._terms = []

@@ -34,19 +34,24 @@ class EstimatorModel(FittedModel):
         is_estimator = hasattr(given, "get_params") and hasattr(given, "fit")
         return super().takes(given) and (is_estimator or core_of(given) is not None)
 
+    def call(self, x: Any) -> Any:
+        if self._native and not hasattr(self.given, "predict_proba"):
+            return self._native.output(x)
+        return super().call(x)
+
+    def _protected(self, x: Any) -> Any:
+        """Return a copy of the rows, unless only a library's code, which just reads them, runs."""
+        return x if core_of(self.given) else super()._protected(x)
+
     def knobs(self, asked: KnobOptions) -> TermKnobs:
         if asked.sites is not None:
             raise DiverseError("sites are places in a Keras model. Leave that option out.")
         knobs = TermKnobs(self, asked)
-        decisions = self.own_decisions(self.sample)
-        if (
-            decisions is not None
-            and np.mean(decisions != self.task.decide(self.predict(self.sample))) > 1e-3
-        ):
+        if self._share_decided_otherwise > 1e-3:
             raise NoKnobsError.of(self.given, "it does not decide by one threshold on its scores")
         return knobs
 
-    def check_training(self, train: Split) -> None:
+    def _check_training(self, train: Split) -> None:
         core = core_of(inside(self.given)[0].model)
         if not core or train.labels is None:
             return
@@ -65,13 +70,9 @@ class EstimatorModel(FittedModel):
             return self._native.check_merging()
         if self.task.shape and not hasattr(self.given, "predict_proba"):
             raise DiverseError(f"{self._named} gives no probabilities to average.")
-        decisions = self.own_decisions(self.sample)
-        has_other_rule = (
-            decisions is not None
-            and (decisions != self.task.decide(self.predict(self.sample))).any()
-        )
+        has_other_rule = self._share_decided_otherwise > 0
         is_tuned = any(is_a(layer, "TunedThresholdClassifierCV") for layer in layers_of(self.given))
-        if decisions is not None and self.task.shape and (has_other_rule or is_tuned):
+        if self.sample_decisions is not None and self.task.shape and (has_other_rule or is_tuned):
             raise DiverseError(
                 "Each fit of this model finds its own way to decide, and an ensemble needs one "
                 "for all. Pass --threshold (threshold=)."
@@ -86,6 +87,13 @@ class EstimatorModel(FittedModel):
     @property
     def averages_logits(self) -> bool:
         return self._native is not None
+
+    @property
+    def _share_decided_otherwise(self) -> float:
+        """The share of the sample that the model's own rule decides otherwise than the task's."""
+        if (decisions := self.sample_decisions) is None:
+            return 0.0
+        return float(np.mean(decisions != self.task.decide(self.sample_predictions)))
 
     @property
     def _native(self) -> Core | None:

@@ -16,9 +16,9 @@ from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
-from diverse_tf.models.fitted.outputs import is_keras, is_torch
 from diverse_tf.models.model_set import THE_MODEL
 from diverse_tf.models.refitting import Refitting
+from diverse_tf.models.registry import is_network
 from diverse_tf.models.retrainer import (
     RECIPE_OPTIONS,
     WAY_OUT,
@@ -84,7 +84,7 @@ class Cloning(Refitting, Distiller):
                 f"splitter as cv instead. {WAY_OUT}"
             )
         instances = [value for value in params_of(last).values() if not isinstance(value, type)]
-        if any(is_torch(instance) or is_keras(instance) for instance in instances):
+        if any(map(is_network, instances)):
             raise DiverseError(
                 "One of its settings is a network that is trained already, so a clone would go on "
                 f"from those weights. Give it the network's class instead. {WAY_OUT}"
@@ -259,7 +259,7 @@ def _labelled(model: FittedModel, data: Data, name: str, last: Any) -> Labelled:
 
 def _original_labels(model: FittedModel, labels: np.ndarray) -> np.ndarray:
     """Return class indices as the labels that the model's own `fit` was given."""
-    classes = model.pool.classes
+    classes = model.classes
     if classes is None or not hasattr(model.given, "classes_"):
         return labels
     return np.array(classes.tolist())[labels]

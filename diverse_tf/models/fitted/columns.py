@@ -7,25 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns, shaped, slots_of
+from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns
 from diverse_tf.data.schema import Learnt, learnt_in_turn
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.estimators.core import as_categories
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import Inner, inside, is_a, params_of
-from diverse_tf.models.fitted.outputs import bare, is_keras, is_torch, output_of, torch_adapter
+from diverse_tf.models.fitted.outputs import checked_output
+from diverse_tf.models.registry import light_adapter_for
 
 
-def feeds_of(model: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
-    """Return the columns that feed each of the model's inputs.
+def feeds_of(model: Any, table: Table, roles: ColumnRoles, may_take_text: bool) -> list[Feed]:
+    """Return the one feed of a model that takes a table or a matrix.
 
-    A model that is not Keras's takes its cells as they are, so its feed counts as text.
+    It takes its cells as they are, so the feed counts as text.
     """
-    if specs := _keras_inputs(model):
-        return choose_columns(slots_of(getattr(model, "input", specs), specs), table, roles)
-    if is_torch(model):
-        return torch_adapter().feeds_for(model, table, roles)
     matched = _named_columns(model, table)
     if matched and all(matched.values()):
         return [Feed([*matched.values()], is_text=True)]
@@ -40,35 +37,19 @@ def feeds_of(model: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
         return choose_columns([Slot("", 1, is_text=True)], table, roles)
     if roles.features is None and not roles.taken and not roles.groups:
         return [Feed(list(table.cells.columns), is_text=True)]
-    slot = Slot("", getattr(model, "n_features_in_", None), is_text=not is_keras(model))
+    slot = Slot("", getattr(model, "n_features_in_", None), is_text=may_take_text)
     return choose_columns([slot], table, roles)
 
 
-def as_taken(model: Any, x: Any, feeds: list[Feed] | None) -> Any:
-    """Return a DataFrame as this model takes it. Any other x is the user's to shape."""
-    if not isinstance(x, pd.DataFrame):
-        return x
-    table = Table.of(x, "x")
-    if feeds is None and is_keras(model):
-        return x
-    feeds = feeds or feeds_of(model, table, ColumnRoles())
-    if not (specs := _keras_inputs(model)):
-        frame = table.frame(feeds[0].columns)
-        [first, *_] = inside(bare(model))
-        if (core := core_of(first.model)) and not first.steps:
-            with suppress(Exception):  # if it is not fitted, its `predict` will say so
-                return core.taking(frame)
-        if getattr(first.model, "categorical_features", None) is not None and not first.steps:
-            return _with_its_categories(first.model, frame)
-        return frame.iloc[:, 0] if _reads_documents(model) else frame
-    arrays = shaped([feed.read(table) for feed in feeds], specs)
-    input_structure = getattr(model, "input", 0)
-    if len(arrays) == 1 and not isinstance(input_structure, dict):
-        return arrays[0]
-    return {
-        slot.name: array
-        for slot, array in zip(slots_of(input_structure, specs), arrays, strict=True)
-    }
+def as_fitted(model: Any, frame: pd.DataFrame) -> Any:
+    """Return the model's columns in the form that it was fitted to, such as categories."""
+    [first, *_] = inside(model)
+    if (core := core_of(first.model)) and not first.steps:
+        with suppress(Exception):  # if it is not fitted, its `predict` will say so
+            return core.taking(frame)
+    if getattr(first.model, "categorical_features", None) is not None and not first.steps:
+        return _with_its_categories(first.model, frame)
+    return frame.iloc[:, 0] if _reads_documents(model) else frame
 
 
 def _with_its_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
@@ -81,7 +62,7 @@ def _with_its_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
 
 def learnt_categories(model: Any, columns: Sequence[str]) -> list[Learnt]:
     """Return what the model has learnt of the categories of the `columns` that it reads."""
-    [inner, *_] = inside(bare(model))
+    [inner, *_] = inside(model)
     learnt = [*learnt_in_turn([*inner.steps, inner.model], columns)]
     if not inner.steps:
         for estimator in getattr(inner.model, "estimators_", ()):
@@ -102,12 +83,12 @@ def used_of(model: Any, x: Any) -> Any:
     model = getattr(model, "best_estimator_", model)
     if steps := getattr(model, "steps", None):
         return used_of(model[-1], model[:-1].transform(x) if len(steps) > 1 else x)
-    return x if reads_all(model) else output_of("", model, x)
+    return _read_by_last_step(model, x)
 
 
 def open_to(model: Any, x: Any) -> Any:
     """Do as `used_of`, for a model that will be refitted and may then choose other columns."""
-    return [_open_to(inner, x) for inner in inside(bare(model))]
+    return [_open_to(inner, x) for inner in inside(model)]
 
 
 def _open_to(inner: Inner, x: Any) -> Any:
@@ -123,21 +104,25 @@ def _open_to(inner: Inner, x: Any) -> Any:
         x = step.transform(x)
     if any(is_a(part, "Pipeline") for part in _parts_of(inner.model)):
         return [open_to(part, x) for part in getattr(inner.model, "estimators_", ())] or x
-    if hasattr(inner.model, "get_params") or reads_all(inner.model):
-        return x
-    return output_of("", inner.model, x)
+    return x if hasattr(inner.model, "get_params") else _read_by_last_step(inner.model, x)
 
 
 def _parts_of(model: Any) -> list[Any]:
     return [model, *params_of(model).values()]
 
 
-def reads_all(model: Any) -> bool:
-    """Return whether this is one model, with no step inside that could leave a column out."""
-    is_single_estimator = hasattr(model, "get_params") and not any(
+def _read_by_last_step(model: Any, x: Any) -> Any:
+    """Return `x` if the model reads all of it, and otherwise the model's output on it."""
+    adapted = light_adapter_for(model)(model, reads_margins=False)
+    return x if adapted.reads_all else checked_output("", adapted.call, x)
+
+
+def is_single_estimator(model: Any) -> bool:
+    """Return whether this is an estimator or a booster with no other estimator inside."""
+    has_no_parts = hasattr(model, "get_params") and not any(
         "__" in param for param in model.get_params()
     )
-    return is_single_estimator or is_keras(model) or is_torch(model) or bool(_declared(model))
+    return has_no_parts or bool(_declared(model))
 
 
 def named_by(model: Any) -> list[str]:
@@ -178,8 +163,3 @@ def _reads_documents(model: Any) -> bool:
     """
     inner = model.steps[0][1] if hasattr(model, "steps") else getattr(model, "estimator", None)
     return hasattr(model, "build_analyzer") or (inner is not None and _reads_documents(inner))
-
-
-def _keras_inputs(model: Any) -> list[Any]:
-    """Return the inputs that a Keras model declares. A subclassed model declares none."""
-    return getattr(model, "inputs", []) if is_keras(model) else []

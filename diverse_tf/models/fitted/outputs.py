@@ -1,52 +1,22 @@
-"""Run a model of any library, and read its output as the task's predictions."""
+"""Check a fitted model's raw output, and read it as the task's predictions."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.special import expit, softmax
 
-from diverse_tf.data.row_views import defensive_copy, dense
-from diverse_tf.data.splits import arrays_of, like
 from diverse_tf.errors import DiverseError, brief, caveat, listing
-from diverse_tf.models.estimators.libraries import core_of, objective_of
+from diverse_tf.models.estimators.libraries import objective_of
 from diverse_tf.models.estimators.objectives import LOGITS, ONE_VS_REST, VALUES
-from diverse_tf.models.registry import adapter_named
 from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE
 
-_BATCH_ROWS = 1024
 
-
-@dataclass(frozen=True)
-class ByMargins:
-    """This wraps a classifier without probabilities, reading its `decision_function` as logits."""
-
-    model: Any
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "model"), name)
-
-    def predict_proba(self, x: Any) -> np.ndarray:
-        margins = self.model.decision_function(x)
-        return both_classes(expit(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
-
-
-def scoring(model: Any) -> Any:
-    """Wrap a classifier that has only margins, so that it gives probabilities.
-
-    This is for a verb that needs a loss: bare decisions have none that means much.
-    """
-    has_margins = hasattr(model, "decision_function") and hasattr(model, "classes_")
-    return ByMargins(model) if has_margins and not hasattr(model, "predict_proba") else model
-
-
-def bare(model: Any) -> Any:
-    """Return the model without the wrapper that `scoring` may have added."""
-    return model.model if isinstance(model, ByMargins) else model
+def probabilities_of(margins: np.ndarray) -> np.ndarray:
+    """Return the probabilities that follow from reading a classifier's margins as logits."""
+    return both_classes(expit(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
 
 
 def classes_of(model: Any) -> Any:
@@ -75,21 +45,6 @@ def class_positions(labels: Any, classes: pd.Index) -> np.ndarray:
     return positions
 
 
-def is_keras(model: Any) -> bool:
-    """Return whether this is a Keras model, without importing Keras."""
-    return hasattr(model, "predict_on_batch")
-
-
-def is_torch(model: Any) -> bool:
-    """Return whether this is a PyTorch module, without importing PyTorch."""
-    return hasattr(model, "named_parameters") and not is_keras(model)
-
-
-def torch_adapter() -> Any:
-    """Return the adapter that runs a module, which has no `predict` and declares no inputs."""
-    return adapter_named("torch")
-
-
 def is_model(candidate: Any) -> bool:
     """Return whether this can be called, or has a method that predicts."""
     return callable(candidate) or any(
@@ -97,41 +52,17 @@ def is_model(candidate: Any) -> bool:
     )
 
 
-def output_of(name: Any, model: Any, x: Any) -> np.ndarray:
-    """Return the model's raw output on `x`, (rows,) or (rows, columns)."""
-    if is_torch(model):
-        return _run(name, partial(torch_adapter().scores_of, model), x)
-    if hasattr(model, "predict_proba"):
-        return _run(name, model.predict_proba, _protected_rows(model, x))
-    predict = partial(_keras_output, model) if is_keras(model) else getattr(model, "predict", model)
-    if not is_keras(model) and (core := core_of(model)) and core.is_native:
-        predict = core.output
-    return _run(name, predict, _protected_rows(model, x))
-
-
-def _protected_rows(model: Any, x: Any) -> Any:
-    """Return a copy of the rows, unless the model is all a library's code that only reads them."""
-    return x if is_keras(model) or core_of(model) else defensive_copy(x)
-
-
-def own_decisions(name: Any, model: Any, x: Any, classes: pd.Index | None) -> np.ndarray | None:
-    """Return the class indices from `predict`, for a model that gives probabilities too.
-
-    Otherwise return None. They need not follow from the probabilities: the model may have a
-    threshold of its own, anywhere inside.
-    """
-    gives_both = hasattr(model, "predict_proba") and hasattr(model, "predict")
-    if classes is None or not gives_both or is_torch(model):
-        return None
-    output = _run(name, model.predict, _protected_rows(model, x))
+def as_decisions(name: Any, model: Any, output: np.ndarray, classes: pd.Index) -> np.ndarray | None:
+    """Return the output of a model's `predict` as class indices, or None if it holds scores."""
     if output.ndim > 1 or (output.dtype.kind == "f" and (output % 1).any()):
-        return None  # its `predict` gives scores too
+        return None
     if (declared := classes_of(model)) is not None and not pd.Index(declared).equals(classes):
         return class_positions(declared, classes)[_indices(name, output, pd.Index(declared))]
     return _indices(name, output, classes)
 
 
-def _run(name: Any, function: Any, x: Any) -> np.ndarray:
+def checked_output(name: Any, function: Callable[[Any], Any], x: Any) -> np.ndarray:
+    """Return `function(x)` as (rows,) or (rows, columns). Refuse any other output."""
     try:
         array = np.asarray(function(x))
     except Exception as error:
@@ -165,20 +96,6 @@ def _indices(name: Any, decisions: np.ndarray, classes: pd.Index) -> np.ndarray:
     return positions
 
 
-def _keras_output(model: Any, x: Any) -> Any:
-    """Run a Keras model, even on what `predict` refuses: text, or sparse rows for a dense input."""
-    arrays = arrays_of(x)
-    if sparse.issparse(x):
-        arrays = (dense(x),)
-    elif not any(array.dtype.kind in "OSU" for array in arrays):
-        return model.predict(x, batch_size=_BATCH_ROWS, verbose=0)
-    starts = range(0, len(arrays[0]), _BATCH_ROWS)
-    batches = (
-        like(x, [array[start : start + _BATCH_ROWS] for array in arrays]) for start in starts
-    )
-    return np.concatenate([model.predict_on_batch(batch) for batch in batches])
-
-
 def form_of(name: Any, model: Any, sample: np.ndarray, classes: pd.Index | None) -> str:
     """Return what a model's output is: "values", "probabilities", "logits", "one_vs_rest" or
     "decisions". Its objective tells that where it has one on record, and else the sample does."""
@@ -186,7 +103,7 @@ def form_of(name: Any, model: Any, sample: np.ndarray, classes: pd.Index | None)
         if sample.ndim != 1 or sample.dtype.kind not in "biuf":
             raise DiverseError(f"Model {name!r} must give one number per row for regression.")
         return "values"
-    objective = objective_of(bare(model))
+    objective = objective_of(model)
     if objective and objective.form in (LOGITS, ONE_VS_REST):
         return objective.form
     if objective and objective.form == VALUES and len(classes) == 2:
@@ -235,23 +152,4 @@ def note_only_decisions(names: list[Any]) -> None:
             "only_decisions",
             f"{subject.format(listing(names))} only decisions, so log loss, VPR and capacity "
             "mean little.",
-        )
-
-
-def note_untrained(model: Any, name: str = "The model") -> None:
-    """Note a caveat if a network's last bias is all zeros, as it is before training.
-
-    Random weights may well rank the rows, so the checks of its fit can miss this.
-    """
-    weights = getattr(model, "weights", None)
-    last_weight = weights[-1] if isinstance(weights, list) and weights else None
-    if (
-        last_weight is not None
-        and getattr(last_weight, "name", None) == "bias"
-        and not last_weight.numpy().any()
-    ):
-        caveat(
-            "untrained",
-            f"{name} seems untrained: the bias of its last layer is exactly 0. Check that its "
-            "weights were loaded.",
         )

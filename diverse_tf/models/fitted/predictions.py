@@ -15,7 +15,7 @@ from diverse_tf.data.readers.folders import ReadImages, no_images
 from diverse_tf.data.splits import Split, arrays_of
 from diverse_tf.data.tables import EXACT_UP_TO, Table, as_texts, parse_numbers
 from diverse_tf.errors import DiverseError, check_choice, listing
-from diverse_tf.models.fitted.contenders import Contenders
+from diverse_tf.models.fitted.candidates import CandidateModels
 from diverse_tf.models.fitted.outputs import note_only_decisions, one_hot
 from diverse_tf.tasks import Classification, Regression, Task
 from diverse_tf.tasks.classification import both_classes
@@ -53,7 +53,7 @@ class PredictionsReader:
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
-    ) -> Settled[Contenders]:
+    ) -> Settled[CandidateModels]:
         predictions = self._predictions(
             {**x, "test": x["test"] if self.on_test is None else self.on_test}
         )
@@ -96,7 +96,7 @@ class PredictionsReader:
             targets = None if y[split] is None else task.targets(labels[split], f"{split} y")
             first_predictions: Any = indices.get((models[0], split), predictions[models[0], split])
             splits[split] = Split(shown or (first_predictions,), targets)
-        return Settled(Contenders(models, task, predict, only_decisions), task, splits, names)
+        return Settled(CandidateModels(models, task, predict, only_decisions), task, splits, names)
 
     def _predictions(self, by_split: Mapping[str, Any]) -> dict[tuple[Any, str], Prediction]:
         """Return the predictions by (model, split)."""

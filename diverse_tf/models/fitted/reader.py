@@ -1,194 +1,120 @@
-"""Read data in the form that fitted models of any library take, for `prepare`."""
+"""Read the data of a comparison for its adapted models, and align those, for `prepare`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from diverse_tf.data.classes import check_class_count, encode_labels, encoded
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.prepare import Settled
-from diverse_tf.data.readers.folders import ReadImages, no_images
-from diverse_tf.data.schema import Schema, read_by, schema_of_a_file
+from diverse_tf.data.readers.folders import no_images
+from diverse_tf.data.schema import Schema
 from diverse_tf.data.splits import Split
-from diverse_tf.data.tables import Table, as_texts
+from diverse_tf.data.tables import Table
 from diverse_tf.data.unread import Narrowed
-from diverse_tf.errors import DiverseError, caveat
-from diverse_tf.models.fitted.columns import (
-    as_taken,
-    feeds_of,
-    learnt_categories,
-    open_to,
-    reads_all,
-    used_of,
-)
-from diverse_tf.models.fitted.contenders import Contenders
-from diverse_tf.models.fitted.outputs import is_keras, output_of
-from diverse_tf.models.fitted.pool import Pool, Samples, are_positions, declared_classes
+from diverse_tf.errors import DiverseError
+from diverse_tf.models.fitted import labels, tables
+from diverse_tf.models.fitted.alignment import note_overridden_rule, prefers, with_shared_task
+from diverse_tf.models.fitted.candidates import CandidateModels
+from diverse_tf.models.fitted.columns import used_of
+from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.registry import light_adapter_for
+
+_OPTIONS = ("task", "loss", "threshold", "top_k")
+
+
+def adapt_each(models: Mapping[Any, Any], options: Mapping[str, Any]) -> list[FittedModel]:
+    """Wrap each model in its library's light adapter, under its name and the user's `options`."""
+    asked = {name: options[name] for name in _OPTIONS if name in options}
+    return [
+        light_adapter_for(model)(model, asked, name=name, reads_margins=False)
+        for name, model in models.items()
+    ]
 
 
 @dataclass(frozen=True, eq=False)
-class FittedReader:
-    """This reader turns a table into a DataFrame of the columns that any model reads.
+class ComparisonReader:
+    """Reads a table as the union of the models' columns, of which each then takes its own.
 
-    Each model then takes its own.
+    Attributes:
+        allows_images: whether a split may be a folder of images, if all the models take those.
     """
 
-    models: dict[Any, Any]
-    task: str = "auto"
-    threshold: float | None = None
-    top_k: float | None = None
-    own_feeds: Mapping[Any, list[Feed]] = field(default_factory=dict)
-    read_images: ReadImages = no_images
-    will_be_refitted: bool = False
-    loss: str | None = None
+    models: Sequence[FittedModel]
+    allows_images: bool = False
     schema: Schema = field(default_factory=dict)
 
     @property
     def feeds(self) -> list[Feed] | None:
         """A feed for each column that any model reads, or None if none were chosen."""
-        all_feeds = [feed for feeds in self.own_feeds.values() for feed in feeds]
-        numeric = {column for feed in all_feeds if not feed.is_text for column in feed.columns}
-        columns = dict.fromkeys(column for feed in all_feeds for column in feed.columns)
-        return [Feed([column], column not in numeric) for column in columns] or None
+        return tables.column_feeds(self.models)
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
-        feeds = {name: feeds_of(model, table, roles) for name, model in self.models.items()}
-        chosen = replace(self, own_feeds=feeds)
-        return chosen if table.is_typed else replace(chosen, schema=chosen._schema_of(table))
+        models = [model.with_columns(table, roles) for model in self.models]
+        return replace(self, models=models, schema=tables.schema_for(models, table))
 
     def read(self, table: Table, quiet: bool) -> pd.DataFrame:
-        if (feeds := self.feeds) is None:
-            if table.is_typed:
-                return table.frame(table.cells.columns)
-            return table.typed(list(table.cells))
-        if table.is_typed:
-            return table.frame([feed.columns[0] for feed in feeds])
-        if table.headers is None:
-            table = read_by(self.schema or self._schema_of(table), table)
-        # Only Keras says which of its inputs are text. Other models get what pandas would read.
-        others = self._columns_of_others()
-        cells = table.typed([*map(table.find, others)]).set_axis(others, axis=1)
-        for feed in feeds:
-            if (name := feed.columns[0]) not in others:
-                cells[name] = feed.read(table)[:, 0]
-        return cells[[feed.columns[0] for feed in feeds]]
+        return tables.read_columns(self.models, table, self.schema)
 
-    def _columns_of_others(self) -> list[str]:
-        """Return the columns that are read by any model other than a Keras one."""
-        by_model = (
-            feeds for name, feeds in self.own_feeds.items() if not is_keras(self.models[name])
-        )
-        return [*dict.fromkeys(chain(*(feeds[0].columns for feeds in by_model)))]
-
-    def _schema_of(self, table: Table) -> Schema:
-        learnt = (
-            learnt_categories(self.models[name], feeds[0].columns)
-            for name, feeds in self.own_feeds.items()
-            if not is_keras(self.models[name])
-        )
-        return schema_of_a_file(table, self._columns_of_others(), chain(*learnt), self._try)
-
-    def _try(self, table: Table) -> None:
-        x = self.read(table, quiet=True)
-        for name, model in self.models.items():
-            output_of(name, model, as_taken(model, x, self.own_feeds.get(name)))
+    def read_images(self, folder: Path, size: Any) -> tuple[np.ndarray, list[str]]:
+        """Return the images in `folder` as all the models take them, and their names."""
+        if not (self.allows_images and all(model.takes_images for model in self.models)):
+            return no_images(folder, size)
+        form, *other_forms = {model.image_form(size) for model in self.models}
+        if other_forms:
+            raise DiverseError(
+                "The models take images of different shapes. Compare their predictions."
+            )
+        return form.whole(folder)
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
-    ) -> Settled[Contenders]:
+    ) -> Settled[CandidateModels]:
         first = next(iter(x))
-        samples = {
-            name: output_of(name, model, as_taken(model, x[first], self.own_feeds.get(name)))
-            for name, model in self.models.items()
-        }
-        y, names = self._labels(y, classes, samples)
-        pool = Pool.infer_task(self.models, samples, y[first], self.task, self.loss)
-        pool = replace(pool, feeds=self.own_feeds)
-        narrowed = self._narrowed(x)
+        outputs = [model.output(x[first]) for model in self.models]
+        declared = labels.declared_classes(self.models)
+        y, label_names = labels.as_the_models_name_them(y, classes, declared, outputs)
+        models = with_shared_task(self.models, outputs, y[first])
+        narrowed = self._narrowed(list(x.values()))
+        known = {model.name: (model, output) for model, output in zip(models, outputs, strict=True)}
 
         def predict(name: Any, split: str) -> np.ndarray:
-            is_seen = x[split] is x[first]
-            return pool.read(name, samples[name]) if is_seen else pool.predict(name, x[split])
+            model, output = known[name]
+            if x[split] is x[first]:
+                return model.as_predictions(output)
+            return model.predictions_on(x[split])
 
-        splits = {
-            split: Split(
-                narrowed.arrays(x[split]) or (predict(next(iter(samples)), split),),
-                None if y[split] is None else pool.targets(y[split], f"{split} y"),
-            )
-            for split in x
-        }
-        task = pool.task.deciding_at(self.threshold, self.top_k, len(splits["test"]))
-        pool = pool.deciding_as(task)
-        if pool.has_rule:
-            _note_own_rules(pool, x[first], samples)
-        only_decisions = [name for name, form in pool.forms.items() if form == "decisions"]
-        contenders = Contenders(list(self.models), task, predict, only_decisions, pool, x, narrowed)
+        def split_of(split: str) -> Split:
+            # Where x holds no arrays, one model's predictions give the split its length.
+            inputs = narrowed.arrays(x[split]) or (predict(models[0].name, split),)
+            return Split(inputs, labels.targets(models[0], y[split], f"{split} y"))
 
-        def prefers(first: Any, second: Any, labels: np.ndarray | None) -> bool:
-            versions = ([pool.predict(name, x) for x in (first, second)] for name in self.models)
-            return labels is not None and any(task.fits_better(labels, *pair) for pair in versions)
+        splits = {split: split_of(split) for split in x}
+        models = [model.deciding_as_asked(len(splits["test"])) for model in models]
+        for model, output in zip(models, outputs, strict=True):
+            note_overridden_rule(model, x[first], output)
+        candidates = CandidateModels.of(models, predict, x, narrowed)
+        return Settled(
+            candidates,
+            candidates.task,
+            splits,
+            labels.class_names(models[0], label_names),
+            prefers=prefers(models),
+            inputs_of=narrowed.arrays,
+            unread=narrowed.unread,
+            names_its_classes=declared is not None and label_names is None,
+        )
 
-        declared = declared_classes(self.models)
-        fields = prefers, narrowed.arrays, narrowed.unread, declared is not None and names is None
-        return Settled(contenders, task, splits, _class_names(pool, names), *fields)
+    def _narrowed(self, xs: Sequence[Any]) -> Narrowed:
+        """Find the columns of the splits `xs` that none of the models reads."""
 
-    def _narrowed(self, x: Mapping[str, Any]) -> Narrowed:
-        def used(name: Any, frame: pd.DataFrame) -> Any:
-            model = self.models[name]
-            x = as_taken(model, frame, self.own_feeds.get(name))
-            return (open_to if self.will_be_refitted else used_of)(model, x)
+        def used_by(model: FittedModel, frame: pd.DataFrame) -> Any:
+            return used_of(model.given, model.as_taken(frame))
 
-        if self.own_feeds and all(map(reads_all, self.models.values())):
-            return Narrowed(next(iter(x.values())))
-        return Narrowed.of([partial(used, name) for name in self.models], list(x.values()))
-
-    def _labels(
-        self, y: Mapping[str, Any], classes: Sequence[Any] | None, samples: Samples
-    ) -> tuple[dict[str, Any], list[str] | None]:
-        """Return the labels as the models name them, and the classes' names if the labels give any.
-
-        Models name them by position, or by the labels that they were fitted to.
-        """
-        declared = declared_classes(self.models)
-        gives_text = any(sample.dtype.kind in "OSU" for sample in samples.values())
-        if not gives_text and (declared is None or are_positions(declared)):
-            return encoded(y, classes)
-        if classes is not None:
-            raise DiverseError("These models name their classes themselves. Leave out classes=.")
-        y = dict(y)
-        for split, part in y.items():
-            if isinstance(part, Table):
-                values = (
-                    declared if declared is not None else pd.Index(part.cells.iloc[:, 0].unique())
-                )
-                y[split] = values[encode_labels({split: part}, list(values))[0][split]]
-        return y, None
-
-
-def _class_names(pool: Pool, from_labels: list[str] | None) -> list[str] | None:
-    check_class_count(from_labels, pool.task)
-    if pool.classes is None:
-        return None
-    return (
-        from_labels if are_positions(pool.classes) else as_texts(pd.Series(pool.classes)).tolist()
-    )
-
-
-def _note_own_rules(pool: Pool, x: Any, samples: Samples) -> None:
-    """Note a caveat for each model whose own rule the user's threshold or top k overrides."""
-    for name, sample in samples.items():
-        if (decisions := pool.own_decisions(name, x)) is None:
-            continue
-        probs = pool.read(name, sample)
-        changed = (decisions != pool.task.decide(probs)).sum()
-        if changed and (decisions != probs.argmax(1)).any():
-            caveat(
-                "own_threshold",
-                f"Model {name!r} has a rule of its own, by which it decides {changed:,} rows "
-                "otherwise than here. To follow it, leave out the threshold or top_k.",
-            )
+        if all(model.input_feeds and model.reads_all for model in self.models):
+            return Narrowed(xs[0])
+        return Narrowed.of([partial(used_by, model) for model in self.models], xs)

@@ -25,13 +25,13 @@ from diverse_tf.film.graph.steps import Graph
 from diverse_tf.film.graph.trace import trace
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.rebuild import with_sites, without_sites
-from diverse_tf.models.fitted.outputs import note_untrained
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.ensemble import Part, check_one_output, ensemble
 from diverse_tf.models.keras.files.loading import load_model, objects_of, packed
 from diverse_tf.models.keras.images import ImageForm, input_shapes
 from diverse_tf.models.keras.knobs import FilmKnobs
+from diverse_tf.models.keras.light import note_untrained
 from diverse_tf.models.keras.modulated import ModulatedModel
 from diverse_tf.models.keras.own_predict import check_own_predict
 from diverse_tf.models.keras.stored import describe, restore

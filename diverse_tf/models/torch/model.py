@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from diverse_tf.data.columns import ColumnRoles, Feed
+from diverse_tf.data.columns import ColumnRoles
 from diverse_tf.data.prepare import Settled
 from diverse_tf.data.tables import Table, key_of
 from diverse_tf.errors import DiverseError, NoKnobsError, caveat, options_of
@@ -137,23 +137,7 @@ class TorchModel(Model):
         return len(shape) == 4 and shape[1] <= shape[3]
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
-        return replace(self, feeds=self.feeds_for(self.given, table, roles))
-
-    @classmethod
-    def feeds_for(cls, plain: Any, table: Table, roles: ColumnRoles) -> list[Feed]:
-        """Choose the columns of the table that the module reads."""
-        return feeds_of(plain, table, roles)
-
-    @classmethod
-    def scores_of(cls, plain: Any, x: Any) -> np.ndarray:
-        """Return the module's raw scores on `x`, for a comparison, which interprets them itself."""
-        network = Network.of(plain, x, "x", None)
-        return network.scores(network.signature.arrays(x, "x"))
-
-    @classmethod
-    def sha256(cls, plain: Any) -> str:
-        """Return a hash of the module's `state_dict`."""
-        return sha256(plain)
+        return replace(self, feeds=feeds_of(self.given, table, roles))
 
     def read(self, table: Table, quiet: bool) -> Any:
         return self.feeds[0].read(table) if self.feeds else table.cells

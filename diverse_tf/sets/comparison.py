@@ -11,11 +11,9 @@ import pandas as pd
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, check_number, noted
-from diverse_tf.models.fitted.contenders import Contenders
-from diverse_tf.models.fitted.outputs import note_untrained
+from diverse_tf.models.fitted.candidates import CandidateModels
 from diverse_tf.sets.fit_checks import note_misfit
 from diverse_tf.sets.guards import ReferenceMetrics
-from diverse_tf.sets.held_models import PooledModels
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import AnyRule, Rule, Threshold, admitted
 from diverse_tf.tasks import Measure
@@ -24,8 +22,8 @@ _MOST_MISFITS = 4
 
 
 @dataclass(frozen=True)
-class Bar:
-    """A bar says how well a model has to do on the validation rows.
+class AdmissionOptions:
+    """Says how well a model has to do on the validation rows.
 
     `from_models` describes the options.
     """
@@ -54,7 +52,7 @@ class Bar:
         return Threshold(float(min_score if self.alpha is None else self.alpha)), best
 
 
-def note_misfits(contenders: Contenders, data: Data, names: list[Any]) -> None:
+def note_misfits(candidates: CandidateModels, data: Data, names: list[Any]) -> None:
     """Check that these models fit the first split, until there are a few caveats.
 
     More would add nothing.
@@ -64,26 +62,28 @@ def note_misfits(contenders: Contenders, data: Data, names: list[Any]) -> None:
     for name in names:
         if len(noted()) - caveats_before < _MOST_MISFITS:
             note_misfit(
-                contenders.task, data, split, contenders.predict(name, split), f"Model {name!r}"
+                candidates.task, data, split, candidates.predict(name, split), f"Model {name!r}"
             )
-            if contenders.pool:
-                note_untrained(contenders.pool.models[name], f"Model {name!r}")
+            if candidates.adapted:
+                candidates.adapted[name].note_caveats()
 
 
-def scores_of(contenders: Contenders, split: str, rows: Split, score: Any = None) -> pd.DataFrame:
+def scores_of(
+    candidates: CandidateModels, split: str, rows: Split, score: Any = None
+) -> pd.DataFrame:
     """Return a row per model with its loss, `score` and accuracy, prefixed by the split's name."""
     y: Any = rows.labels
-    loss = partial(contenders.task.mean_loss, weights=rows.weights)
-    measures: dict[str, Measure] = {"loss": loss, "score": contenders.task.score(score)}
+    loss = partial(candidates.task.mean_loss, weights=rows.weights)
+    measures: dict[str, Measure] = {"loss": loss, "score": candidates.task.score(score)}
     lines = []
-    for name in contenders.names:
-        predictions = contenders.predict(name, split)
+    for name in candidates.names:
+        predictions = candidates.predict(name, split)
         lines.append({key: float(measure(y, predictions)) for key, measure in measures.items()})
-        if contenders.task.decides:
+        if candidates.task.decides:
             lines[-1]["accuracy"] = float(
-                np.mean(contenders.decide(name, split) == contenders.task.truth(y))
+                np.mean(candidates.decide(name, split) == candidates.task.truth(y))
             )
-            if measures["score"] == contenders.task.accuracy:
+            if measures["score"] == candidates.task.accuracy:
                 lines[-1]["score"] = lines[-1]["accuracy"]
         if not math.isfinite(lines[-1]["score"]):
             raise DiverseError(f"The score of model {name!r} is not finite. Is y constant?")
@@ -91,7 +91,7 @@ def scores_of(contenders: Contenders, split: str, rows: Split, score: Any = None
 
 
 def guarded(
-    contenders: Contenders,
+    candidates: CandidateModels,
     table: pd.DataFrame,
     rule: AnyRule,
     val: Split,
@@ -99,13 +99,13 @@ def guarded(
     guards: Any,
 ) -> tuple[pd.DataFrame, AnyRule]:
     """Return the table with the metrics that the guards read, and the rule with those guards."""
-    reference_predictions = contenders.predict(reference, "val")
+    reference_predictions = candidates.predict(reference, "val")
     labels = np.asarray(val.labels)
     decisions = {
-        name: contenders.decide(name, "val") for name in contenders.names if contenders.task.decides
+        name: candidates.decide(name, "val") for name in candidates.names if candidates.task.decides
     }
     reference_metrics = ReferenceMetrics.of(
-        contenders.task,
+        candidates.task,
         labels,
         val.weights,
         reference_predictions,
@@ -114,9 +114,9 @@ def guarded(
     )
     lines = [
         reference_metrics.figures(
-            contenders.predict(name, "val"), table.columns, decisions.get(name)
+            candidates.predict(name, "val"), table.columns, decisions.get(name)
         )
-        for name in contenders.names
+        for name in candidates.names
     ]
     table = table.join(pd.DataFrame(lines))
     rule = rule.under(reference_metrics)
@@ -124,23 +124,32 @@ def guarded(
 
 
 def set_of(
-    contenders: Contenders,
-    candidates: pd.DataFrame,
+    candidates: CandidateModels,
+    table: pd.DataFrame,
     rule: AnyRule,
     reference: Any,
     split: str,
     labels: Any,
 ) -> RashomonSet:
     """Return the set of the candidates that `rule` admits, measured on `split`."""
-    members = [contenders.names[row] for row in np.flatnonzero(admitted(rule, candidates))]
-    reference_predictions = contenders.predict(reference, split)
-    predictions = np.array([contenders.predict(name, split) for name in members])
+    members = [candidates.names[row] for row in np.flatnonzero(admitted(rule, table))]
+    reference_predictions = candidates.predict(reference, split)
+    predictions = np.array([candidates.predict(name, split) for name in members])
     predictions = predictions.reshape(-1, *reference_predictions.shape)
-    models = PooledModels.of(contenders.pool, members) if contenders.pool else None
-    fields = candidates, rule, reference_predictions, predictions, labels, models
-    result = RashomonSet(*fields, contenders.task.threshold, contenders.task)
-    if not contenders.task.decides:
+    adapted = [model for name, model in candidates.adapted.items() if name in members]
+    result = RashomonSet(
+        table,
+        rule,
+        reference_predictions,
+        predictions,
+        labels,
+        models={model.name: model.given for model in adapted} if candidates.adapted else None,
+        threshold=candidates.task.threshold,
+        task=candidates.task,
+        _adapted=adapted,
+    )
+    if not candidates.task.decides:
         return result
     return result.deciding(
-        np.array([contenders.decide(name, split) for name in (reference, *members)])
+        np.array([candidates.decide(name, split) for name in (reference, *members)])
     )
