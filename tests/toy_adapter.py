@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from diverse_tf.models import Knobs, Model, Refitting, register
+from diverse_tf.models import Knobs, Model, ModelFiles, Refitting, register
 from diverse_tf.tasks import Classification
 
 
@@ -48,8 +48,19 @@ class Coefficients(Knobs):
         return with_ones(hidden[0]).reshape(len(modulations), -1, self.identity.size)
 
 
+class WeightFiles(ModelFiles):
+    suffix = ".npy"
+
+    def save(self, plain, path):
+        np.save(path, plain.weights)
+
+    def load(self, path, loading):
+        return Logistic(np.load(path))
+
+
 class LogisticModel(Model):
-    kind, suffix = "logistic", ".npy"
+    kind = "logistic"
+    files = WeightFiles()
 
     @classmethod
     def takes(cls, given):
@@ -70,14 +81,6 @@ class LogisticModel(Model):
             return Logistic.fit(*train.inputs, train.labels, seed)
 
         return Refitting(self, data, options, fit)
-
-    @classmethod
-    def save(cls, plain, path):
-        np.save(path, plain.weights)
-
-    @classmethod
-    def load(cls, path, loading):
-        return Logistic(np.load(path))
 
 
 register(LogisticModel)

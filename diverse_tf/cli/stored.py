@@ -208,14 +208,14 @@ def _save_model(model: Any, path: Path, has_suffix: bool) -> Path:
     from diverse_tf.data.files.atomic import writing
     from diverse_tf.models.registry import adapter_for
 
-    adapter = adapter_for(model)
-    suffix = adapter.suffix_of(model)
+    files = adapter_for(model).files
+    suffix = files.suffix_of(model)
     if has_suffix and suffix in (".keras", ".safetensors") and suffix != path.suffix:
         raise DiverseError(f"--out must name a {suffix} file, not {path}.")
     if not has_suffix:
         path = path.with_suffix(suffix)
     with writing(path) as partial:
-        adapter.save(model, partial)
+        files.save(model, partial)
     return path
 
 

@@ -67,11 +67,7 @@ class TableReader(Protocol):
 
 
 class Reader(TableReader, Protocol[Ready]):
-    """Declares all that `prepare` has to ask of the model."""
-
-    @property
-    def read_images(self) -> ReadImages:
-        """The function that reads image files for this model."""
+    """Declares all that `prepare_parts` has to ask of the model."""
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
@@ -80,6 +76,14 @@ class Reader(TableReader, Protocol[Ready]):
 
         `x` and `y` are by split. A y is None, the user's own, or a table of one column.
         """
+
+
+class ImageReader(Reader[Ready], Protocol[Ready]):
+    """Is a `Reader` that also says how a folder of images is read."""
+
+    @property
+    def read_images(self) -> ReadImages:
+        """The function that reads image files for this model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +133,7 @@ class Parts:
 
 
 def prepare(
-    reader: Reader[Ready], splits: Mapping[str, Any], roles: Roles, seed: int = 0
+    reader: ImageReader[Ready], splits: Mapping[str, Any], roles: Roles, seed: int = 0
 ) -> tuple[Data, Ready]:
     """Return the checked data, and the model once it has seen that data.
 

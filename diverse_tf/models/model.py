@@ -8,8 +8,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,6 @@ from diverse_tf.data.classes import check_class_count, encoded
 from diverse_tf.data.columns import ColumnRoles, Feed, Slot, choose_columns
 from diverse_tf.data.prepare import Settled
 from diverse_tf.data.prepared import Data
-from diverse_tf.data.readers.folders import no_images
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, NoKnobsError
@@ -29,9 +27,11 @@ from diverse_tf.tasks import Task
 from diverse_tf.tasks.multilabel import MultiLabel
 from diverse_tf.tasks.regression import Regression
 
+if TYPE_CHECKING:
+    from diverse_tf.models.files import ModelFiles
+
 REFERENCE = "reference"
 _FINGERPRINT_ROWS = 4
-_UNMERGED = "{} has no form that averages several."
 
 
 Predict = Callable[[], np.ndarray]
@@ -67,14 +67,27 @@ class Stored(NamedTuple):
     inputs: Sequence[np.ndarray]
     is_original: bool
 
+    @classmethod
+    def for_a_worker(
+        cls, settings: Mapping[str, Any], network: Any, inputs: Sequence[np.ndarray]
+    ) -> Self:
+        """Return what a worker is sent in place of a run: two parts of `Model.provenance`."""
+        return cls({"settings": settings, "network": network}, {}, inputs, is_original=False)
+
+    @property
+    def is_a_run(self) -> bool:
+        """Whether this comes from a run's folder, and was not sent to a worker."""
+        return "fingerprint" in self.provenance
+
 
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
     """Adapts the models of one library to the package.
 
-    An adapter sets `kind` and `suffix`, and implements the abstract methods. It overrides `knobs`
-    to support searches, and `retrainer` to support forecasts. By default, the model reads one
-    matrix of numbers. An instance is frozen, so methods return changed copies.
+    An adapter sets `kind` and `files`, and implements the abstract methods. It overrides `knobs`
+    to support searches, and `retrainer` to support forecasts, and may inherit from `Averaging` and
+    `NetworkTraits` too. By default, the model reads one matrix of numbers. An instance is frozen,
+    so methods return changed copies.
 
     Attributes:
         given: the user's own model, which is never changed.
@@ -89,8 +102,7 @@ class Model(ABC):
     task: Task = field(default_factory=Regression)
 
     kind: ClassVar[str]  # a unique name, by which a stored run finds the adapter again
-    suffix: ClassVar[str]  # of its model files, with the dot; empty if it cannot save any
-    stores_code: ClassVar[bool] = True  # False if those files hold only weights
+    files: ClassVar["ModelFiles"]  # saves and loads the library's plain models
 
     @classmethod
     @abstractmethod
@@ -111,37 +123,12 @@ class Model(ABC):
         They are probabilities for a classifier, and not logits or decisions.
         """
 
-    @classmethod
-    @abstractmethod
-    def save(cls, plain: Any, path: Path) -> None:
-        """Write a plain model of this library to `path`, without a pickle."""
-
-    @classmethod
-    @abstractmethod
-    def load(cls, path: Path, loading: Loading) -> Any:
-        """Return the plain model that `save` or `store` wrote to `path`."""
-
     def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         """Return each row's decision by the model's own rule, such as a tuned threshold.
 
         Return None if it has no such rule, or if the user has overridden it.
         """
         return None
-
-    def decide(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """Return each row's decision, by the model's own rule or else by the task's."""
-        decisions = self.own_decisions(inputs)
-        return self.task.decide(self.predict(inputs)) if decisions is None else decisions
-
-    @property
-    def has_a_rule_of_the_users(self) -> bool:
-        """Whether the user has set a `threshold` or a `top_k`."""
-        return any(self.asked.get(name) is not None for name in ("threshold", "top_k"))
-
-    @classmethod
-    def suffix_of(cls, plain: Any) -> str:
-        """Return the suffix, with its dot, of the file to which `plain` is saved."""
-        return cls.suffix
 
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
         """Return a copy that wraps `plain`, another model of this library.
@@ -150,73 +137,16 @@ class Model(ABC):
         """
         return replace(self, given=plain)
 
-    @classmethod
-    def packed(cls, plain: Any) -> Callable[[], Any]:
-        """Return a function that gives `plain` back in another process of this program.
-
-        The function is pickled, so override this if the library's models do not survive that.
-        """
-        return lambda: plain
-
-    @property
-    def loading(self) -> Loading:
-        """The options for loading the file of a `twin` of this model."""
-        return Loading()
-
     def knobs(self, asked: KnobOptions) -> Knobs:
         """Return the parameters that a search may vary, or raise `NoKnobsError` if none."""
         raise NoKnobsError.of(self.given)
-
-    def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
-        """Return the `sites` to pass to `knobs`.
-
-        If the user asked for an automatic choice, make it on the validation inputs `val`.
-        """
-        return sites
-
-    def exportable_sites(self, sites: Sequence[str] | None) -> Sequence[str] | None:
-        """Return those of the `sites` with which a member can be exported."""
-        return sites
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Retrainer:
         """Return a `Retrainer` that trains this model again on `data`, or refuse.
 
         `options` are those of `forecast`.
         """
-        raise DiverseError(f"{self._named} cannot be trained again here. {WAY_OUT}")
-
-    def check_merging(self) -> None:
-        """Raise a `DiverseError` if models like this one cannot be `merged`."""
-        raise DiverseError(_UNMERGED.format(self._named))
-
-    def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> Any:
-        """Return one plain model that averages `plains`, which all take the `inputs`."""
-        raise DiverseError(_UNMERGED.format(self._named))
-
-    @property
-    def averages_logits(self) -> bool:
-        """Whether a `merged` model averages logits, as opposed to predictions."""
-        return False
-
-    @property
-    def latent_dim(self) -> int:
-        """The default length of the latent vector z in the paper's search."""
-        return 8
-
-    @property
-    def trained_sites(self) -> list[str] | None:
-        """The `sites` that retraining would change, or None for the default sites."""
-        return None
-
-    @property
-    def input_names(self) -> list[str]:
-        """The name of each array of `inputs`, in order."""
-        return ["x"]
-
-    @property
-    def channels_first(self) -> bool:
-        """Whether the model takes an image with its channels before its height and width."""
-        return False
+        raise DiverseError(f"{described_by_type(self)} cannot be trained again here. {WAY_OUT}")
 
     def note_caveats(self) -> None:  # noqa: B027
         """Record, with `caveat`, any problems of the model that its fit may not reveal."""
@@ -233,13 +163,6 @@ class Model(ABC):
         If `quiet`, do not warn about the table.
         """
         return self.feeds[0].read(table) if self.feeds else table.numbers(table.cells).to_numpy()
-
-    def read_images(self, folder: Path, size: Any) -> tuple[np.ndarray, list[str]]:
-        """Return the images in `folder`, at this `size`, and their names.
-
-        The default refuses, for a model that takes no images.
-        """
-        return no_images(folder, size)
 
     def inputs_of(self, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
         """Check the user's `x`, and return it as one array for each input.
@@ -273,23 +196,11 @@ class Model(ABC):
             class_names = [*map(str, getattr(y[first_split], "columns", ()))] or None
         check_class_count(class_names, model.task)
         splits = {
-            split: Split(model.inputs_of(x[split], f"{split} x"), model.labels_of(y[split], split))
+            split: Split(model.inputs_of(x[split], f"{split} x"), model._labels_of(y[split], split))
             for split in x
         }
-        model = model.deciding_as_asked(len(splits["test"]))
+        model = deciding_as_asked(model, len(splits["test"]))
         return Settled(model, model.task, splits, class_names, inputs_of=model.inputs_of)
-
-    def labels_of(self, y: Any, split: str) -> np.ndarray | None:
-        """Return `y` as the task's targets, or None if the split has no labels."""
-        return None if y is None else self.task.targets(y, f"{split} y")
-
-    def deciding_as_asked(self, test_rows: int | None) -> Self:
-        """Return a copy whose task decides by the user's `threshold` or `top_k`, if any.
-
-        `test_rows` is the size of the test split, of which a `top_k` is taken.
-        """
-        rule = self.asked.get("threshold"), self.asked.get("top_k")
-        return replace(self, task=self.task.deciding_at(*rule, test_rows))
 
     # Saving to a run's folder, and restoring from it.
 
@@ -309,44 +220,28 @@ class Model(ABC):
             "versions": {},
             "devices": ["CPU"],
             "model_name": type(self.given).__name__,
-            "fingerprint": self.fingerprint(inputs),
+            "fingerprint": self._fingerprint(inputs),
             "network": variants.described(),
         }
-
-    def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        """Return a few outputs that identify the model, up to another machine's rounding."""
-        outputs = self.predict([array[:_FINGERPRINT_ROWS] for array in inputs])
-        return {"logits": outputs.ravel().tolist(), "tolerance": 1e-4}
-
-    @classmethod
-    def store(cls, plain: Any, path: Path, like: Any = None) -> None:
-        """Save `plain` in a run's folder, where only this package has to read it.
-
-        `load` will be given the model `like`, if any, so the file may leave out what that holds.
-        """
-        cls.save(plain, path)
 
     def storable(self) -> Any:
         """Return the plain model that a run saves, or None if it cannot be saved."""
         return self.given
 
-    @classmethod
-    def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
-        """Wrap a model from a file, as it was after `infer_task` these `inputs`.
-
-        `asked` holds the "settings" of its `provenance`, and the key "network".
-        """
-        model = cls(plain, asked)
-        return model.infer_task(model.x_of(inputs), "the stored rows").deciding_as_asked(None)
+    @property
+    def loading(self) -> Loading:
+        """The options for loading the file of a `twin` of this model."""
+        return Loading()
 
     @classmethod
     def restored(cls, plain: Any, stored: Stored) -> Self:
-        """Wrap `plain` with the task and the settings that it had in a stored run."""
-        return cls.reopened(
-            plain,
-            stored.provenance["settings"] | {"network": stored.provenance["network"]},
-            stored.inputs,
-        )
+        """Wrap `plain` with the task and the settings that it had. Refuse any other model."""
+        model = cls._reopened(plain, stored)
+        if stored.is_a_run and not same_outputs(
+            stored.provenance["fingerprint"], model._fingerprint(stored.inputs)
+        ):
+            raise DiverseError("This is not the model that was audited: its predictions differ.")
+        return model
 
     def restored_variants(self, stored: Stored) -> Variants:
         """Return the `Variants` under which a stored run's modulations give its members."""
@@ -354,6 +249,54 @@ class Model(ABC):
         sites = stored.provenance["asked"]["sites"]
         return self.knobs(KnobOptions(sites, settings["seed"], settings["latent_dim"]))
 
-    @property
-    def _named(self) -> str:
-        return f"A model of the type {type(self.given).__name__}"
+    # The steps of the methods above that an adapter may override.
+
+    def _labels_of(self, y: Any, split: str) -> np.ndarray | None:
+        """Return `y` as the task's targets, or None if the split has no labels."""
+        return None if y is None else self.task.targets(y, f"{split} y")
+
+    def _fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        """Return a few outputs that identify the model, up to another machine's rounding."""
+        outputs = self.predict([array[:_FINGERPRINT_ROWS] for array in inputs])
+        return {"logits": outputs.ravel().tolist(), "tolerance": 1e-4}
+
+    @classmethod
+    def _reopened(cls, plain: Any, stored: Stored) -> Self:
+        """Wrap a model from a file, as it was once it had seen the stored rows."""
+        model = cls(plain, stored.provenance["settings"])
+        model = model.infer_task(model.x_of(stored.inputs), "the stored rows")
+        return deciding_as_asked(model, None)
+
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+
+
+def has_users_rule(model: Model) -> bool:
+    """Return whether the user has set a `threshold` or a `top_k`."""
+    return any(model.asked.get(name) is not None for name in ("threshold", "top_k"))
+
+
+def deciding_as_asked(model: AnyModel, test_rows: int | None) -> AnyModel:
+    """Return a copy whose task decides by the user's `threshold` or `top_k`, if any.
+
+    `test_rows` is the size of the test split, of which a `top_k` is taken.
+    """
+    rule = model.asked.get("threshold"), model.asked.get("top_k")
+    return replace(model, task=model.task.deciding_at(*rule, test_rows))
+
+
+def described_by_type(model: Model) -> str:
+    """Return the words by which a message begins to speak of the model."""
+    return f"A model of the type {type(model.given).__name__}"
+
+
+def same_outputs(first: Mapping[str, Any] | None, second: Mapping[str, Any] | None) -> bool:
+    """Return whether two fingerprints agree, up to the rounding of another machine."""
+    if first is None or second is None:
+        return first is second
+    first_logits = np.array(first["logits"])
+    second_logits = np.array(second["logits"])
+    tolerance = 10 * first["tolerance"] * max(1.0, np.abs(first_logits).max())
+    return first_logits.shape == second_logits.shape and np.allclose(
+        first_logits, second_logits, rtol=0, atol=tolerance
+    )

@@ -107,9 +107,10 @@ class ModelSet(ABC):
     def save(self, folder: Path) -> None:
         """Write the models' files into a run's folder, as far as none would be a pickle."""
         if (reference := self.model.storable()) is not None:
+            files = self.model.files
             try:
-                with writing(folder / f"{REFERENCE}{self.model.suffix_of(reference)}") as path:
-                    self.model.store(reference, path)
+                with writing(folder / f"{REFERENCE}{files.suffix_of(reference)}") as path:
+                    files.store(reference, path)
             except UnsavableError as error:
                 warn(f"{error} To score or export later, use dv.load(folder, model=model).")
 

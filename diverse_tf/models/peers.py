@@ -12,7 +12,7 @@ from diverse_tf.data.tables import as_texts, key_of
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.fitted.columns import named_by
 from diverse_tf.models.fitted.model import FittedModel
-from diverse_tf.models.model import Model
+from diverse_tf.models.model import Model, has_users_rule
 from diverse_tf.models.registry import light_adapter_for
 from diverse_tf.tasks import Classification, MultiLabel
 
@@ -48,7 +48,7 @@ class AlignedModel:
 
     def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
         """Return its decisions by its own rule, or None if it has none or the user set one."""
-        if self.positions is None or self.model.has_a_rule_of_the_users:
+        if self.positions is None or has_users_rule(self.model):
             return None
         x = _x_for(self.given, self.model, self.annotations, inputs)
         decisions = self.fitted.decisions_on(x)

@@ -87,10 +87,10 @@ class Refits(ModelSet):
             adapter = adapter_named(kind)
             if (fitted := self._adapted(member).storable()) is None:
                 continue
-            name = RUN_FILE.format(refit.number) + adapter.suffix_of(fitted)
+            name = RUN_FILE.format(refit.number) + adapter.files.suffix_of(fitted)
             try:
                 with writing(folder / name) as path:
-                    adapter.store(fitted, path, self.model.given)
+                    adapter.files.store(fitted, path, self.model.given)
             except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"A retraining cannot be saved ({brief(error)}), so only its figures are.")
 
@@ -114,7 +114,7 @@ class Refits(ModelSet):
         kind = str(refit.arrays["kind"])
         for path in refit.folder.glob(f"{name}.*") if refit.folder and kind else ():
             if path.stem == name:
-                return adapter_named(kind).load(path, self.loading)
+                return adapter_named(kind).files.load(path, self.loading)
         if self.fit_again is None:
             raise DiverseError(
                 f"The run has no file of retraining {refit.number}: it was deleted, or would have "

@@ -14,6 +14,7 @@ import numpy as np
 
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, brief, options_of
+from diverse_tf.models.averaging import averaging_of
 from diverse_tf.models.model import Model
 from diverse_tf.models.peers import AdaptedModel, adapt_like
 from diverse_tf.models.refits import REFITTED, Refits, kept_predictions, stored_refits
@@ -108,7 +109,7 @@ class Refitting(Retrainer, Averager):
         return {REFITTED: True}
 
     def check_averaging(self) -> None:
-        self.model.check_merging()
+        averaging_of(self.model).check_merging()
 
     def averaged(self, refits: Sequence[Refit]) -> Any:
         models = [*map(self.models(refits).export, range(len(refits)))]
@@ -117,11 +118,11 @@ class Refitting(Retrainer, Averager):
                 f"The training returns a {type(other).__name__}, which is not of your model's "
                 "library. So its runs cannot be made into one model like yours."
             )
-        return self.model.merged(models, self._val_inputs)
+        return averaging_of(self.model).merged(models, self._val_inputs)
 
     @property
     def averages_logits(self) -> bool:
-        return self.model.averages_logits
+        return averaging_of(self.model).averages_logits
 
     @property
     def _val_inputs(self) -> Sequence[np.ndarray]:
@@ -158,7 +159,7 @@ class Refitting(Retrainer, Averager):
         """Return a fitted model as a `Refit`, with its results on every split."""
         seed = self._seed(number, training)
         adapter = adapter_for(fitted)
-        arrays = {"kind": np.array(adapter.kind if adapter.suffix else "")}
+        arrays = {"kind": np.array(adapter.kind if adapter.files.suffix else "")}
         try:
             model = self._adapted(fitted)
             for name in ("val", "test"):

@@ -59,8 +59,9 @@ def light_adapter_for(given: Any) -> type["FittedModel"]:
 
     For an estimator or a function, that is the adapter that every verb uses.
     """
-    adapters: list[Any] = [*_network_adapters(), adapter_named("estimator")]
     fallback: Any = adapter_named("fitted")
+    registered = [adapter for adapter in _ADDED.values() if issubclass(adapter, fallback)]
+    adapters: list[Any] = [*registered, *_network_adapters(), adapter_named("estimator")]
     return next((adapter for adapter in adapters if adapter.takes(given)), fallback)
 
 

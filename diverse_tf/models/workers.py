@@ -115,7 +115,7 @@ class Parcel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         model = self.opened()
-        return Parcel, (adapter_for(model).packed(model),)
+        return Parcel, (adapter_for(model).files.packed(model),)
 
 
 def dask_client(scheduler: str) -> Any:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import filelock
-import numpy as np
 
 from diverse_tf.errors import FileError, listing
+from diverse_tf.models.model import same_outputs
 
 _IN_WORDS = {"annotations": "groups, ids or favourable"}
 
@@ -104,15 +104,3 @@ class Claim(ABC):
             yield finished
         finally:
             lock.release()
-
-
-def same_outputs(first: Mapping[str, Any] | None, second: Mapping[str, Any] | None) -> bool:
-    """Return whether two fingerprints agree, up to the rounding of another machine."""
-    if first is None or second is None:
-        return first is second
-    first_logits = np.array(first["logits"])
-    second_logits = np.array(second["logits"])
-    tolerance = 10 * first["tolerance"] * max(1.0, np.abs(first_logits).max())
-    return first_logits.shape == second_logits.shape and np.allclose(
-        first_logits, second_logits, rtol=0, atol=tolerance
-    )

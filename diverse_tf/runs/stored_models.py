@@ -19,7 +19,6 @@ from diverse_tf.models.model_set import ModelSet, no_models
 from diverse_tf.models.refits import REFITTED, Refits, stored_refits
 from diverse_tf.models.registry import adapter_named
 from diverse_tf.models.variations import Variations
-from diverse_tf.runs.claim import same_outputs
 from diverse_tf.runs.folder import has_variants, model_files
 from diverse_tf.runs.run import Run
 
@@ -57,7 +56,7 @@ def _versions_of_one_model(folder: Path, run: Run, users_model: Any, loading: Lo
     adapter = adapter_named(provenance["members"]["kind"])
     inputs = run.rows["validation"].inputs
     native_model = users_model
-    if native_model is None or not adapter.stores_code:
+    if native_model is None or not adapter.files.stores_code:
         advice = "pass the audited one: dv.load(folder, model=model)"
         path = folder / (REFERENCE + provenance["members"]["suffix"])
         native_model = stored_model(adapter, path, loading, advice)
@@ -72,8 +71,6 @@ def _versions_of_one_model(folder: Path, run: Run, users_model: Any, loading: Lo
         members = run.rashomon_set.candidates.iloc[run.rashomon_set.members]
         compiler = provenance["settings"]["compile"]
         models = Variations.restored(model, variants, run.member_arrays, members, compiler)
-    if not same_outputs(provenance["fingerprint"], model.fingerprint(inputs)):
-        raise DiverseError("This is not the model that was audited: its predictions differ.")
     if isinstance(model, FittedModel):
         _check_on_the_test_rows(model, run)
     return models
@@ -107,4 +104,4 @@ def stored_model(
         is_another = sha256 and hashlib.sha256(path.read_bytes()).hexdigest() != sha256
     if is_another:
         raise FileError(f"{path} is not the file that is on record. Restore it, or {advice}.")
-    return adapter.load(path, loading)
+    return adapter.files.load(path, loading)

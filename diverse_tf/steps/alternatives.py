@@ -113,7 +113,7 @@ class AlternativesStep(ResultStep[BetterModel]):
         return {
             "settings": settings | of_the_model["settings"],
             "sha256": hashes,
-            "members": {"kind": model.kind, "suffix": model.suffix_of(model.given)},
+            "members": {"kind": model.kind, "suffix": model.files.suffix_of(model.given)},
             "versions": versions() | of_the_model["versions"],
             "devices": of_the_model["devices"],
         }
@@ -133,7 +133,7 @@ class AlternativesStep(ResultStep[BetterModel]):
             return BetterModel(record, lambda: None)
         model = alternatives.export(record.chosen)
         adapter = adapter_for(model)
-        provenance["members"] = {"kind": adapter.kind, "suffix": adapter.suffix_of(model)}
+        provenance["members"] = {"kind": adapter.kind, "suffix": adapter.files.suffix_of(model)}
         return BetterModel(record, lambda: model)
 
     @classmethod
@@ -156,7 +156,7 @@ def _write(folder: Path, result: BetterModel) -> None:
     with writing(folder / record.model_file) if has_file else nullcontext() as path:
         hashes = {}
         if path:
-            adapter_named(record.provenance["members"]["kind"]).save(result.model(), path)
+            adapter_named(record.provenance["members"]["kind"]).files.save(result.model(), path)
             hashes[record.model_file] = hashlib.sha256(path.read_bytes()).hexdigest()
         record.provenance["file_sha256"] = hashes
         write_record(folder, record)

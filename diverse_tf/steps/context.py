@@ -15,6 +15,7 @@ from diverse_tf.data.roles import Roles
 from diverse_tf.errors import Caveat, caveat, noted
 from diverse_tf.models.knobs import KnobOptions, Knobs
 from diverse_tf.models.model import Described, Model
+from diverse_tf.models.networks import network_traits
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import Retrainer
 from diverse_tf.models.rows import Predicted, Rows, scored_rows
@@ -74,7 +75,7 @@ class Context:
     @classmethod
     def read(cls, model: Model, splits: Mapping[str, Any], roles: Roles, seed: int) -> Self:
         """Read and check the splits, as the model takes them."""
-        parts = Parts.of(splits, roles, model.read_images)
+        parts = Parts.of(splits, roles, network_traits(model).read_images)
         data, model = prepare_parts(model, parts, seed)
         model.note_caveats()
         return cls(model, data, seed, splits, parts)
@@ -98,16 +99,17 @@ class Context:
 
     def features(self, options: Mapping[str, Any]) -> Features | None:
         """Return the features to rank, or None if there is to be no ranking."""
-        model = self.model
+        traits = network_traits(self.model)
         data = self.user_data
         inputs = data.splits.get("val", data.splits["train"]).as_given.inputs
-        input_layout = model.input_names, data.annotations.columns, model.channels_first
+        input_layout = traits.input_names, data.annotations.columns, traits.channels_first
         return features_to_rank(options, inputs, *input_layout)
 
     def knobs(self, sites: Sequence[str] | None, seed: int, latent_dim: int | None = None) -> Knobs:
         """Return the model's knobs at `sites`, or raise a `NoKnobsError`."""
         val_inputs = self.data().splits["val"].inputs
-        names = self.memo.get(f"sites {sites}", lambda: self.model.named_sites(sites, val_inputs))
+        traits = network_traits(self.model)
+        names = self.memo.get(f"sites {sites}", lambda: traits.named_sites(sites, val_inputs))
         options = KnobOptions(names, seed, latent_dim)
         return self.memo.get(repr(options), lambda: self.model.knobs(options))
 

@@ -15,6 +15,7 @@ from diverse_tf.data.unread import dropping
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model_set import THE_MODEL, ModelSet, reader_of
+from diverse_tf.models.networks import network_traits
 from diverse_tf.ranking.features import column_names
 from diverse_tf.ranking.members import patches
 from diverse_tf.reasons.cells import Cells, Columns, taken, typical_rows
@@ -78,11 +79,11 @@ class Explainer:
     def columns(self) -> Columns:
         """The features that can be reasons: columns, or patches of an image."""
         run = self.run
-        model = self._models.model
+        traits = network_traits(self._models.model)
         arrays = self._known.as_given.inputs
         width = sum(array[:1].size for array in arrays)
         if size := run.provenance.get("patch_size"):
-            features = patches(arrays[0].shape[1:], size, model.channels_first).columns
+            features = patches(arrays[0].shape[1:], size, traits.channels_first).columns
         elif any(array.ndim > 2 for array in arrays):
             raise DiverseError(
                 "Images have reasons only by patch. Run this again with --patch-size (patch_size=)."

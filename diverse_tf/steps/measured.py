@@ -135,7 +135,7 @@ def provenance_around(
         "versions": provenance["versions"] | {"cma": version("cma")},
         "task": model.task.kind,
         "asked": {"sites": sites},
-        "members": {"kind": model.kind, "suffix": model.suffix_of(model.given)},
+        "members": {"kind": model.kind, "suffix": model.files.suffix_of(model.given)},
     }
 
 

@@ -13,9 +13,11 @@ from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import NEGATIVE_FLIPS, OF_THE_PREVIOUS, STABILITY
 from diverse_tf.improving.search import Improving
 from diverse_tf.improving.training import Builder, usual_size
+from diverse_tf.models.averaging import averaging_of
 from diverse_tf.models.fitted.outputs import is_model
 from diverse_tf.models.model import Described, Model
 from diverse_tf.models.model_set import ModelSet, Union
+from diverse_tf.models.networks import network_traits
 from diverse_tf.models.peers import AdaptedModel, adapt_like
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS, RECIPE_OPTIONS, Averager, Distiller
 from diverse_tf.models.variations import Variations
@@ -214,9 +216,9 @@ class Distillation(Building):
         if not isinstance(self.previous, Model) and type(previous_model) is not type(model.given):
             return None
         try:
-            model.check_merging()
+            averaging_of(model).check_merging()
             inputs = data.splits["val"].inputs
-            merged = model.merged([model.given, previous_model], inputs)
+            merged = averaging_of(model).merged([model.given, previous_model], inputs)
             return adapt_like(merged, model, data.annotations, inputs)
         except DiverseError:
             return None
@@ -234,7 +236,8 @@ def _steering(
     )
     forecast = plan_forecast() if options["refit"] else None
     try:
-        knobs = context.knobs(context.model.exportable_sites(options["sites"]), options["seed"])
+        sites = network_traits(context.model).exportable_sites(options["sites"])
+        knobs = context.knobs(sites, options["seed"])
     except NoKnobsError as cause:
         refits = NearRefits(context, options, cause)
         return Picking(context, options, refits, forecast, refits=refits)

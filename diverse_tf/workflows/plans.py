@@ -8,6 +8,7 @@ from typing import Any
 from diverse_tf.data.options import filled
 from diverse_tf.errors import DiverseError, NoKnobsError, checked_path, listing
 from diverse_tf.improving.goals import GOALS, STABILITY
+from diverse_tf.models.networks import network_traits
 from diverse_tf.models.retrainer import RECIPE_OPTIONS, WAY_OUT
 from diverse_tf.ranking.members import Features, is_asked
 from diverse_tf.runs.run import FORECAST
@@ -27,7 +28,7 @@ _WAY_OUT_OF_AN_AUDIT = "diverse review takes your own training as --refit FILE.p
 
 def audit_plan(context: Context, options: Mapping[str, Any]) -> Plan:
     """Search the model's knobs, or its refits if it has no knobs, and rank the features."""
-    latent_dim = options["latent_dim"] or context.model.latent_dim
+    latent_dim = options["latent_dim"] or network_traits(context.model).latent_dim
     settings = Settings.of({**options, "latent_dim": latent_dim})
     search: SetStep
     try:

@@ -11,6 +11,7 @@ from diverse_tf.data.options import filled
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, FileError, NoKnobsError, listing
 from diverse_tf.improving.goals import STABILITY
+from diverse_tf.models.networks import network_traits
 from diverse_tf.runs.folder import PROVENANCE
 from diverse_tf.runs.run import FORECAST, RANKING
 from diverse_tf.search.settings import Settings
@@ -84,7 +85,7 @@ class ReviewPlan(Plan):
 def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     """Choose the search, and fit the sizes of the steps to the minutes."""
     check_recipe(options)
-    options = {**options, "sites": options["sites"] or context.model.trained_sites}
+    options = {**options, "sites": options["sites"] or network_traits(context.model).trained_sites}
     data = context.data()
     features = context.features(options)
     goals = _group_goals(data, options)

@@ -10,7 +10,7 @@ from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import Caveat, DiverseError, brief, noting, options_of
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Loading, Model
+from diverse_tf.models.model import Loading, Model, Stored
 from diverse_tf.models.workers import dask_client, share_the_accelerator
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.settings import Settings
@@ -106,11 +106,10 @@ def _on_worker(
     share_the_accelerator()
     # The client has just written this file from the model that it holds.
     [path] = folder.glob(f"{sweep_folder.MODEL}.*")
-    native_model = adapter.load(path, Loading(safe_mode=False))
+    native_model = adapter.files.load(path, Loading(safe_mode=False))
     splits, annotations = sweep_folder.read_data(folder)
-    model = adapter.reopened(
-        native_model, job.options | {"network": network}, splits["train"].inputs
-    )
+    stored = Stored.for_a_worker(job.options, network, splits["train"].inputs)
+    model = adapter.restored(native_model, stored)
     return attempt(job, model, Data(splits, annotations, caveats, model.task))
 
 
@@ -127,12 +126,12 @@ def on_cluster(
         from distributed import as_completed
 
         native_model = model.storable()
-        if native_model is None or not model.stores_code:
+        if native_model is None or not model.files.stores_code:
             raise DiverseError(
                 "Workers need a model that can be saved whole. Sweep in one process."
             )
-        with writing(folder / (sweep_folder.MODEL + model.suffix_of(native_model))) as path:
-            model.store(native_model, path)
+        with writing(folder / (sweep_folder.MODEL + model.files.suffix_of(native_model))) as path:
+            model.files.store(native_model, path)
         sweep_folder.write_data(folder, data)
         futures = {
             client.submit(

@@ -14,9 +14,11 @@ from sklearn.preprocessing import StandardScaler
 import diverse_tf as dv
 from diverse_tf.data.options import filled
 from diverse_tf.errors import noting
+from diverse_tf.models.averaging import averaging_of
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Loading
+from diverse_tf.models.model import Loading, Stored
 from diverse_tf.models.model_set import THE_MODEL, Union
+from diverse_tf.models.networks import network_traits
 from diverse_tf.models.registry import adapted, register
 from diverse_tf.models.retrainer import Training
 from diverse_tf.models.variants import Variants
@@ -86,7 +88,7 @@ def own_chances(library, model):
 def turned(library):
     """The knobs, and three modulations."""
     model = bound(library)[0]
-    knobs = model.knobs(KnobOptions(model.exportable_sites(None), latent_dim=2))
+    knobs = model.knobs(KnobOptions(network_traits(model).exportable_sites(None), latent_dim=2))
     theta = np.random.default_rng(0).normal(0, 0.1, (3, *knobs.identity.shape))
     return knobs, (knobs.identity + theta).astype(np.float32)
 
@@ -124,18 +126,50 @@ def test_a_model_reads_its_columns_and_predicts_as_its_library_does(library):
     assert (data.annotations.columns, data.annotations.classes) == (loans.NUMBERS, ["no", "yes"])
     np.testing.assert_array_equal(data.splits["test"].labels, Y)
     np.testing.assert_allclose(model.predict(inputs)[:, 1], expected, atol=1e-6)
-    np.testing.assert_array_equal(model.decide(inputs), expected > 0.5)
+    np.testing.assert_array_equal(model.task.decide(model.predict(inputs)), expected > 0.5)
+    if (decisions := model.own_decisions(inputs)) is not None:
+        np.testing.assert_array_equal(decisions, expected > 0.5)
 
 
 @pytest.mark.parametrize("library", STORED)
 def test_it_is_the_same_after_a_trip_through_a_file(library, tmp_path):
     model, data = bound(library)
-    model.save(model.storable(), path := tmp_path / f"model{model.suffix}")
+    model.files.save(model.storable(), path := tmp_path / f"model{model.files.suffix}")
     inputs = data.splits["test"].inputs
     known = model.provenance((turned if library in MODULES else retrained)(library)[0], inputs)
-    asked = {"network": known["network"], "threshold": None}
-    again = model.reopened(model.load(path, Loading(like=model.given)), asked, inputs)
+    stored = Stored.for_a_worker({"threshold": None}, known["network"], inputs)
+    again = model.restored(model.files.load(path, Loading(like=model.given)), stored)
     np.testing.assert_allclose(again.predict(inputs), model.predict(inputs), atol=1e-6)
+
+
+@pytest.mark.parametrize("library", [name for name in LIBRARIES if name != "numpy"])
+def test_a_comparison_reads_a_model_as_its_own_adapter_does(library):
+    model, data = bound(library)
+    rashomon_set = dv.compare([model.given] * 2, loans.TABLES["test"], **loans.ROLES).rashomon_set
+    expected = model.predict(data.splits["test"].inputs)
+    np.testing.assert_allclose(rashomon_set.reference, expected, atol=1e-6)
+
+
+def test_an_estimator_predicts_its_sample_no_more_once_it_has_seen_the_data(monkeypatch):
+    model, _ = bound("linear")
+    row_counts = []
+    predict_proba = LogisticRegression.predict_proba
+
+    def counting(estimator, x):
+        row_counts.append(len(x))
+        return predict_proba(estimator, x)
+
+    monkeypatch.setattr(LogisticRegression, "predict_proba", counting)
+    monkeypatch.setattr(LogisticRegression, "predict", None)
+    model.knobs(KnobOptions(None))
+    model.check_merging()
+    assert len(model.sample[0]) not in row_counts
+
+
+def test_a_model_whose_adapter_cannot_average_says_so():
+    averaging = averaging_of(bound("numpy")[0])
+    with pytest.raises(dv.DiverseError, match="Logistic has no form that averages several"):
+        averaging.check_merging()
 
 
 def test_a_step_that_lacks_knobs_or_a_retrainer_says_so():

@@ -15,6 +15,7 @@ from diverse_tf.models.estimators.copying import fitted_copy, has_spent_folds
 from diverse_tf.models.estimators.libraries import core_named, core_of
 from diverse_tf.models.estimators.placeholders import with_placeholders, without_placeholders
 from diverse_tf.models.estimators.wrappers import parts_of
+from diverse_tf.models.files import ModelFiles
 from diverse_tf.models.model import Loading
 
 SKOPS = ".skops"
@@ -54,6 +55,24 @@ _FUNCTIONS_IN = (
     *("sklearn.metrics._classification", "sklearn.metrics._ranking", "sklearn.metrics._regression"),
     "sklearn.feature_selection",
 )
+
+
+class EstimatorFiles(ModelFiles):
+    """Saves a booster in its library's own format, and any other estimator with skops."""
+
+    suffix = SKOPS
+
+    def suffix_of(self, plain: Any) -> str:
+        return suffix_of(plain)
+
+    def save(self, plain: Any, path: Path) -> None:
+        write_model(plain, path)
+
+    def store(self, plain: Any, path: Path, like: Any = None) -> None:
+        store_model(plain, path, like)
+
+    def load(self, path: Path, loading: Loading) -> Any:
+        return read_model(path, loading)
 
 
 def suffix_of(model: Any) -> str:

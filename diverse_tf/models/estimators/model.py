@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,32 @@ import numpy as np
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, NoKnobsError
-from diverse_tf.models.estimators import files
+from diverse_tf.models.averaging import Averaging
 from diverse_tf.models.estimators.core import Core
 from diverse_tf.models.estimators.ensemble import voting
+from diverse_tf.models.estimators.files import EstimatorFiles
 from diverse_tf.models.estimators.knobs import TermKnobs
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.refit import Cloning
 from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Described, Loading, Predict, Stored
+from diverse_tf.models.model import (
+    Described,
+    Loading,
+    Predict,
+    Stored,
+    described_by_type,
+    has_users_rule,
+)
 
 
 @dataclass(frozen=True, eq=False)
-class EstimatorModel(FittedModel):
+class EstimatorModel(FittedModel, Averaging):
     """Wraps a scikit-learn estimator, or a model of LightGBM, XGBoost or CatBoost."""
 
-    kind, suffix = "estimator", files.SKOPS
+    kind = "estimator"
+    files = EstimatorFiles()
 
     @classmethod
     def takes(cls, given: Any) -> bool:
@@ -69,7 +77,7 @@ class EstimatorModel(FittedModel):
         if self._native:
             return self._native.check_merging()
         if self.task.shape and not hasattr(self.given, "predict_proba"):
-            raise DiverseError(f"{self._named} gives no probabilities to average.")
+            raise DiverseError(f"{described_by_type(self)} gives no probabilities to average.")
         has_other_rule = self._share_decided_otherwise > 0
         is_tuned = any(is_a(layer, "TunedThresholdClassifierCV") for layer in layers_of(self.given))
         if self.sample_decisions is not None and self.task.shape and (has_other_rule or is_tuned):
@@ -81,7 +89,7 @@ class EstimatorModel(FittedModel):
     def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> Any:
         if self._native:
             return self._native.merged(plains)
-        threshold = None if self.has_a_rule_of_the_users else self.task.threshold
+        threshold = None if has_users_rule(self) else self.task.threshold
         return voting(plains, self.given.classes_ if self.task.shape else None, threshold)
 
     @property
@@ -100,22 +108,6 @@ class EstimatorModel(FittedModel):
         """The model's core if the model is a native booster, or else None."""
         core = core_of(self.given)
         return core if core and core.is_native else None
-
-    @classmethod
-    def suffix_of(cls, plain: Any) -> str:
-        return files.suffix_of(plain)
-
-    @classmethod
-    def save(cls, plain: Any, path: Path) -> None:
-        files.write_model(plain, path)
-
-    @classmethod
-    def store(cls, plain: Any, path: Path, like: Any = None) -> None:
-        files.store_model(plain, path, like)
-
-    @classmethod
-    def load(cls, path: Path, loading: Loading) -> Any:
-        return files.read_model(path, loading)
 
     def storable(self) -> Any:
         return self.given

@@ -13,6 +13,7 @@ from diverse_tf.models.estimators.objectives import VALUES
 from diverse_tf.models.estimators.wrappers import is_a
 from diverse_tf.models.fitted.labels import declared_classes
 from diverse_tf.models.fitted.outputs import classes_of, note_only_decisions
+from diverse_tf.models.model import has_users_rule
 from diverse_tf.tasks import Classification, Regression, Task
 from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name, note_assumed_loss
 
@@ -70,7 +71,7 @@ def prefers(models: Sequence["FittedModel"]) -> Callable[[Any, Any, np.ndarray |
 
 def note_overridden_rule(model: "FittedModel", x: Any, output: np.ndarray) -> None:
     """Note a caveat if the user's threshold or top k overrides a rule of the model's own."""
-    if not model.has_a_rule_of_the_users or (decisions := model.decisions_on(x)) is None:
+    if not has_users_rule(model) or (decisions := model.decisions_on(x)) is None:
         return
     probs = model.as_predictions(output)
     changed = (decisions != model.task.decide(probs)).sum()

@@ -71,7 +71,7 @@ class ComparedModels(ModelSet):
         if not (adapters := self._saving_adapters):
             return {"kind": "none"}
         pairs = zip(adapters, self.members, strict=True)
-        files = [[adapter.kind, adapter.suffix_of(model.given)] for adapter, model in pairs]
+        files = [[adapter.kind, adapter.files.suffix_of(model.given)] for adapter, model in pairs]
         classes = self.model.classes
         return {
             "kind": "keras" if all(suffix == ".keras" for _, suffix in files) else "models",
@@ -93,10 +93,10 @@ class ComparedModels(ModelSet):
             return
         for number, adapter in enumerate(self._saving_adapters):
             model = self.members[number]
-            file = MODEL_FILE.format(number) + adapter.suffix_of(model.given)
+            file = MODEL_FILE.format(number) + adapter.files.suffix_of(model.given)
             try:
                 with writing(folder / file) as path:
-                    adapter.store(model.given, path)
+                    adapter.files.store(model.given, path)
             except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"Cannot save {model.name!r} ({brief(error)}). The run is saved without it.")
 
@@ -145,7 +145,7 @@ class ComparedModels(ModelSet):
             adapters = [adapter_for(model.given) for model in self.members]
         except DiverseError:  # it can only be called
             return []
-        return adapters if all(adapter.suffix for adapter in adapters) else []
+        return adapters if all(adapter.files.suffix for adapter in adapters) else []
 
 
 def _weights_sha256(models: Sequence[FittedModel]) -> str | None:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,13 +19,21 @@ from diverse_tf.data.schema import Schema
 from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.data.tables import Table
 from diverse_tf.data.unread import Narrowed
-from diverse_tf.errors import DiverseError, UnsavableError, caveat
+from diverse_tf.errors import caveat
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import named_thresholds
+from diverse_tf.models.files import ModelFiles, NoFiles
 from diverse_tf.models.fitted import columns, labels, outputs, tables
 from diverse_tf.models.fitted.alignment import note_overridden_rule, prefers, with_shared_task
 from diverse_tf.models.fitted.layout import Layout, as_rows
-from diverse_tf.models.model import Described, Loading, Model, Predict
+from diverse_tf.models.model import (
+    Described,
+    Model,
+    Predict,
+    Stored,
+    deciding_as_asked,
+    has_users_rule,
+)
 from diverse_tf.models.registry import light_adapter_for
 from diverse_tf.tasks import Regression, Task, task_from_json, task_to_json
 
@@ -66,7 +73,8 @@ class FittedModel(Model):
     sample: Sequence[np.ndarray] = ()
     _on_sample: dict[str, Any] = field(default_factory=dict)
 
-    kind, suffix = "fitted", ""
+    kind = "fitted"
+    files: ClassVar[ModelFiles] = NoFiles()
     declares_text_inputs: ClassVar[bool] = False  # if not, it gets the cells as pandas reads them
     takes_images: ClassVar[bool] = False
 
@@ -159,7 +167,7 @@ class FittedModel(Model):
 
     def own_decisions_on(self, x: Any) -> np.ndarray | None:
         """Return the `decisions_on` these rows, or None if the user has overridden its rule."""
-        return None if self.has_a_rule_of_the_users else self.decisions_on(x)
+        return None if has_users_rule(self) else self.decisions_on(x)
 
     def decide_on(self, x: Any, predictions: np.ndarray) -> np.ndarray:
         """Return its own decisions on `x`, or else the task's from its `predictions` there."""
@@ -190,7 +198,7 @@ class FittedModel(Model):
         splits = {
             split: Split(layout.inputs_of(x[split], f"{split} x"), targets[split]) for split in x
         }
-        model = model.deciding_as_asked(len(splits["test"]))
+        model = deciding_as_asked(model, len(splits["test"]))
         note_overridden_rule(model, x[first], output)
         class_names = labels.class_names(model, label_names)
 
@@ -235,7 +243,7 @@ class FittedModel(Model):
         return self.predictions_on(self.x_of(inputs))
 
     def own_decisions(self, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
-        return None if self.has_a_rule_of_the_users else self.decisions_on(self.x_of(inputs))
+        return None if has_users_rule(self) else self.decisions_on(self.x_of(inputs))
 
     @property
     def sample_predictions(self) -> np.ndarray:
@@ -262,14 +270,6 @@ class FittedModel(Model):
                 "decisions are its own, but its log loss, VPR and capacity are on no fixed scale.",
             )
 
-    @classmethod
-    def save(cls, plain: Any, path: Path) -> None:
-        raise UnsavableError(f"A {type(plain).__name__} cannot be saved without a pickle.")
-
-    @classmethod
-    def load(cls, path: Path, loading: Loading) -> Any:
-        raise DiverseError(f"{path} would be a pickle, which is never opened.")
-
     def storable(self) -> Any:
         return None
 
@@ -283,10 +283,12 @@ class FittedModel(Model):
         return record | {"network": record["network"] | self._described()}
 
     @classmethod
-    def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
-        described = asked["network"]
-        rule = {key: asked[key] for key in ("threshold", "top_k")} if described["has_rule"] else {}
-        rows = evenly_spaced(len(inputs[0]), _SAMPLE_ROWS)
+    def _reopened(cls, plain: Any, stored: Stored) -> Self:
+        described = stored.provenance["network"]
+        rule = {}
+        if described["has_rule"]:
+            rule = {key: stored.provenance["settings"][key] for key in ("threshold", "top_k")}
+        rows = evenly_spaced(len(stored.inputs[0]), _SAMPLE_ROWS)
         # A light adapter has no kind of its own, so a run names this class for it.
         adapter: Any = light_adapter_for(plain) if cls is FittedModel else cls
         return adapter(
@@ -297,14 +299,14 @@ class FittedModel(Model):
             form=described["form"],
             classes=described["classes"] and pd.Index(described["classes"]),
             layout=Layout.from_json(described["layout"]),
-            sample=[array[rows] for array in inputs],
+            sample=[array[rows] for array in stored.inputs],
         )
 
     def _described(self) -> dict[str, Any]:
         """Return what a stored run needs besides the model, as JSON."""
         return {
             "task": task_to_json(self.task),
-            "has_rule": self.has_a_rule_of_the_users,
+            "has_rule": has_users_rule(self),
             "form": self.form,
             "classes": None if self.classes is None else self.classes.tolist(),
             "feeds": [*map(asdict, self.input_feeds or ())],

@@ -22,6 +22,7 @@ from diverse_tf.models.fitted.alignment import note_overridden_rule, prefers, wi
 from diverse_tf.models.fitted.candidates import CandidateModels
 from diverse_tf.models.fitted.columns import used_of
 from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.model import deciding_as_asked
 from diverse_tf.models.registry import light_adapter_for
 
 _OPTIONS = ("task", "loss", "threshold", "top_k")
@@ -94,7 +95,7 @@ class ComparisonReader:
             return Split(inputs, labels.targets(models[0], y[split], f"{split} y"))
 
         splits = {split: split_of(split) for split in x}
-        models = [model.deciding_as_asked(len(splits["test"])) for model in models]
+        models = [deciding_as_asked(model, len(splits["test"])) for model in models]
         for model, output in zip(models, outputs, strict=True):
             note_overridden_rule(model, x[first], output)
         candidates = CandidateModels.of(models, predict, x, narrowed)

@@ -1,7 +1,7 @@
 """Adapt a Keras model to the `Model` interface."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -25,10 +25,12 @@ from diverse_tf.film.graph.steps import Graph
 from diverse_tf.film.graph.trace import trace
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.rebuild import with_sites, without_sites
+from diverse_tf.models.averaging import Averaging
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.ensemble import Part, check_one_output, ensemble
-from diverse_tf.models.keras.files.loading import load_model, objects_of, packed
+from diverse_tf.models.keras.files.loading import objects_of
+from diverse_tf.models.keras.files.model_files import KerasFiles
 from diverse_tf.models.keras.images import ImageForm, input_shapes
 from diverse_tf.models.keras.knobs import FilmKnobs
 from diverse_tf.models.keras.light import note_untrained
@@ -40,6 +42,7 @@ from diverse_tf.models.keras.training.retrainer import KerasRetrainer
 from diverse_tf.models.keras.words import note_unknown_words, prefers
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Described, Loading, Model, Predict, Stored
+from diverse_tf.models.networks import NetworkTraits
 from diverse_tf.models.sensitive import sensitive_sites
 
 _IS_WRAPPED = (
@@ -49,7 +52,7 @@ _IS_WRAPPED = (
 
 
 @dataclass(frozen=True, eq=False)
-class KerasModel(Model):
+class KerasModel(Model, Averaging, NetworkTraits):
     """This adapter audits a Keras model through FiLM sites.
 
     `given` may be a `ModulatedModel`, whose sites are then the only ones.
@@ -63,7 +66,7 @@ class KerasModel(Model):
     network: Any = None
 
     kind = "film"
-    suffix = ".keras"
+    files = KerasFiles()
 
     @classmethod
     def takes(cls, given: Any) -> bool:
@@ -104,10 +107,6 @@ class KerasModel(Model):
             raise DiverseError(f"It has {twin.task.width} outputs, and your model {task.width}.")
         return replace(twin, task=task)
 
-    @classmethod
-    def packed(cls, plain: Any) -> Callable[[], Any]:
-        return packed(plain)
-
     @property
     def loading(self) -> Loading:
         return Loading(objects_of(self.given))
@@ -116,14 +115,6 @@ class KerasModel(Model):
     def _engines(self) -> list[Engine]:
         """A list that holds the latest engine, so that `predict` compiles only once."""
         return []
-
-    @classmethod
-    def save(cls, plain: Any, path: Path) -> None:
-        plain.save(path)
-
-    @classmethod
-    def load(cls, path: Path, loading: Loading) -> keras.Model:
-        return load_model(path, custom_objects=loading.custom_objects, safe_mode=loading.safe_mode)
 
     def knobs(self, asked: KnobOptions) -> FilmKnobs:
         if not self._wrapped:
@@ -200,7 +191,7 @@ class KerasModel(Model):
             self.traced.inputs if self.traced else self.given.input, list(inputs)
         )
 
-    def labels_of(self, y: Any, split: str) -> np.ndarray | None:
+    def _labels_of(self, y: Any, split: str) -> np.ndarray | None:
         """Return the audited output's labels. `y` may have every output's, as `fit` takes them."""
         names = self.network.graph.output_names
         output = self.network.head.output
@@ -208,7 +199,7 @@ class KerasModel(Model):
             y = y[names[output]]
         elif isinstance(y, list | tuple) and len(y) == len(names) > 1 and hasattr(y[0], "__len__"):
             y = y[output]
-        return super().labels_of(y, split)
+        return super()._labels_of(y, split)
 
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
@@ -239,18 +230,20 @@ class KerasModel(Model):
             "versions": backend.versions() | {"keras": version("keras")},
             "devices": backend.accelerators() or ["CPU"],
             "model_name": network.graph.name,
-            "fingerprint": self.fingerprint(inputs),
+            "fingerprint": self._fingerprint(inputs),
             "network": describe(network) | variants.described(),
         }
 
-    def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+    def _fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
         return self.network.fingerprint(inputs)
 
     def storable(self) -> keras.Model | None:
         return storable_reference(self.network)
 
     @classmethod
-    def restored(cls, plain: Any, stored: Stored) -> Self:
+    def _reopened(cls, plain: Any, stored: Stored) -> Self:
+        if not stored.is_a_run:  # a worker places the sites itself
+            return super()._reopened(plain, stored)
         provenance = stored.provenance
         projections = stored.arrays.get("projections", np.zeros((2, 1, 0), np.float32))
         digest = provenance["sha256"]["model"] if stored.is_original else None

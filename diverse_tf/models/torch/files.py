@@ -14,11 +14,26 @@ from safetensors.torch import save_file
 from torch import nn
 
 from diverse_tf.errors import DiverseError, FileError, UnsavableError, brief
+from diverse_tf.models.files import ModelFiles
+from diverse_tf.models.model import Loading
 from diverse_tf.models.torch.copies import copied, unwrapped
 from diverse_tf.models.torch.ensemble import Ensemble
 from diverse_tf.models.torch.state import dense_state, load_dense_state
 
 _METADATA_KEY = "diverse_tf"
+
+
+class TorchFiles(ModelFiles):
+    """Saves a module's weights alone, and loads them into a copy of the user's module."""
+
+    suffix = ".safetensors"
+    stores_code = False
+
+    def save(self, plain: nn.Module, path: Path) -> None:
+        save(plain, path)
+
+    def load(self, path: Path, loading: Loading) -> nn.Module:
+        return load(path, loading.like)
 
 
 def save(module: nn.Module, path: Path) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +14,14 @@ from diverse_tf.data.prepare import Settled
 from diverse_tf.data.tables import Table, key_of
 from diverse_tf.errors import DiverseError, NoKnobsError, caveat, options_of
 from diverse_tf.film.sites import draw_projections, select_sites
+from diverse_tf.models.averaging import Averaging
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Described, Loading, Model, Predict, Stored
+from diverse_tf.models.model import Described, Loading, Model, Predict, Stored, deciding_as_asked
+from diverse_tf.models.networks import NetworkTraits
 from diverse_tf.models.sensitive import sensitive_sites
-from diverse_tf.models.torch import files
 from diverse_tf.models.torch.copies import copied
 from diverse_tf.models.torch.ensemble import Ensemble
+from diverse_tf.models.torch.files import TorchFiles
 from diverse_tf.models.torch.folding import why_unfoldable
 from diverse_tf.models.torch.head import Head
 from diverse_tf.models.torch.inputs import Signature, feeds_of
@@ -35,13 +36,14 @@ _OPTIONS = ("output", "output_kind", "task", "loss")
 
 
 @dataclass(frozen=True, eq=False)
-class TorchModel(Model):
+class TorchModel(Model, Averaging, NetworkTraits):
     """Adapts a PyTorch module. Once it has seen rows, it has a `network` and a `head`."""
 
     network: Any = None
     head: Any = None
 
-    kind, suffix, stores_code = "torch", ".safetensors", False
+    kind = "torch"
+    files = TorchFiles()
 
     @classmethod
     def takes(cls, given: Any) -> bool:
@@ -62,14 +64,6 @@ class TorchModel(Model):
         if (width := head.as_a_task().width) != self.task.width:
             raise DiverseError(f"It has {width} outputs, and your model {self.task.width}.")
         return replace(self, given=plain, network=network, head=head)
-
-    @classmethod
-    def save(cls, plain: Any, path: Path) -> None:
-        files.save(plain, path)
-
-    @classmethod
-    def load(cls, path: Path, loading: Loading) -> nn.Module:
-        return files.load(path, loading.like)
 
     @property
     def loading(self) -> Loading:
@@ -184,25 +178,31 @@ class TorchModel(Model):
                 torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
             ],
             "model_name": type(network.module).__name__,
-            "fingerprint": self.fingerprint(inputs),
+            "fingerprint": self._fingerprint(inputs),
             "network": described | variants.described(),
         }
 
-    def fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
-        return super().fingerprint(inputs) | {"tolerance": self.network.tolerance}
+    def _fingerprint(self, inputs: Sequence[np.ndarray]) -> dict[str, Any]:
+        return super()._fingerprint(inputs) | {"tolerance": self.network.tolerance}
 
     def storable(self) -> nn.Module:
         return self.network.module
 
     @classmethod
-    def reopened(cls, plain: Any, asked: Mapping[str, Any], inputs: Sequence[np.ndarray]) -> Self:
-        head = Head(**asked["network"]["head"])
-        signature = Signature(**asked["network"]["signature"])
+    def _reopened(cls, plain: Any, stored: Stored) -> Self:
+        described = stored.provenance["network"]
+        head = Head(**described["head"])
+        signature = Signature(**described["signature"])
         network = Network.of(
-            plain, signature.x_of(inputs), "the stored rows", head.output, signature=signature
+            plain,
+            signature.x_of(stored.inputs),
+            "the stored rows",
+            head.output,
+            signature=signature,
         )
         network.check_reading(head)
-        return cls(plain, asked, None, head.as_a_task(), network, head).deciding_as_asked(None)
+        model = cls(plain, stored.provenance["settings"], None, head.as_a_task(), network, head)
+        return deciding_as_asked(model, None)
 
     def restored_variants(self, stored: Stored) -> ModuleKnobs:
         """Rebuild the knobs with the stored sites, even if they would now be placed otherwise."""

@@ -63,10 +63,11 @@ def test_a_steered_module_is_what_its_record_says_and_fits_the_users_class(tmp_p
 def test_the_ensemble_is_the_mean_of_its_runs_logits(reviewed, tmp_path):
     forecast, model = reviewed[0].steps["forecast"], reviewed[0]._all_models.model
     runs = [forecast.export(number) for number in range(3)]
-    model.save(model.merged(runs, inputs := [loans.arrays("val")[0]]), path := tmp_path / "all")
+    inputs = [loans.arrays("val")[0]]
+    model.files.save(model.merged(runs, inputs), path := tmp_path / "all")
     with torch.no_grad():
         expected = sum(own.eval()(zoo.tensors("val")[0]) for own in runs).div(3).softmax(1)
-    found = model.twin(model.load(path, model.loading), inputs).predict(inputs)
+    found = model.twin(model.files.load(path, model.loading), inputs).predict(inputs)
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
