@@ -60,9 +60,14 @@ def light_adapter_for(given: Any) -> type["FittedModel"]:
     For an estimator or a function, that is the adapter that every verb uses.
     """
     fallback: Any = adapter_named("fitted")
-    registered = [adapter for adapter in _ADDED.values() if issubclass(adapter, fallback)]
-    adapters: list[Any] = [*registered, *_network_adapters(), adapter_named("estimator")]
-    return next((adapter for adapter in adapters if adapter.takes(given)), fallback)
+    registered: list[Any] = [
+        adapter for adapter in _ADDED.values() if issubclass(adapter, fallback)
+    ]
+    for adapter in (*registered, *_network_adapters()):
+        if adapter.takes(given):
+            return adapter
+    estimator: Any = adapter_named("estimator")  # last, so that a network does not import it
+    return estimator if estimator.takes(given) else fallback
 
 
 def is_network(given: Any) -> bool:
