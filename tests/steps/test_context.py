@@ -13,8 +13,8 @@ import diverse_tf as dv
 from diverse_tf.data.options import declared, filled
 from diverse_tf.errors import noting
 from diverse_tf.models.keras.engine.evaluation import Engine
-from diverse_tf.models.retrainer import RECIPE_OPTIONS
 from diverse_tf.models.numpy_evaluator import NumpyEvaluator
+from diverse_tf.models.retrainer import RECIPE_OPTIONS
 from diverse_tf.models.torch.model import TorchModel
 from diverse_tf.steps.step import Work
 from diverse_tf.workflows.options import RecipeOptions, ReviewOptions
