@@ -89,6 +89,8 @@ bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.zoo quality
 	$(BIN)/python -m experiments.benchmarks.zoo overhead
 	$(BIN)/python -m experiments.benchmarks.recipes
+	$(BIN)/python -m experiments.benchmarks.new_rows truth
+	$(BIN)/python -m experiments.benchmarks.new_rows limits
 
 bench-estimators: $(READY)
 	for part in search exact forecast review; do \

@@ -41,6 +41,14 @@ class Training:
         self.model.fit(*self.rows, epochs=self._epochs, verbose=0)
         return {"epochs": self._epochs}
 
+    def seeded_initialisers(self) -> dict[str, Any]:
+        """Each layer names its seed, so every training starts from the same weights."""
+        for seed, layer in enumerate(self.model.layers):
+            if hasattr(layer, "kernel"):
+                layer.kernel_initializer = keras.initializers.GlorotUniform(seed)
+                layer.kernel.assign(layer.kernel_initializer(layer.kernel.shape))
+        return self._fit()
+
     def early_stopping(self, *more: Any) -> dict[str, Any]:
         stop = callbacks.EarlyStopping(patience=_PATIENCE, restore_best_weights=True)
         watching: dict[str, Any] = {
@@ -103,7 +111,7 @@ class Training:
 
 Way = Callable[[Training], dict[str, Any]]
 TRUE: list[Way] = [Training.plain, Training.on_arrays, Training.early_stopping]
-TRUE += [Training.class_weights]
+TRUE += [Training.class_weights, Training.seeded_initialisers]
 WRONG: list[Way] = [Training.untold_class_weights, Training.lowered_on_a_plateau]
 WRONG += [Training.lowered_each_epoch, Training.fine_tuned, Training.augmented]
 WRONG += [Training.in_two_stages, Training.on_more_rows]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.clusters import weakened
 from diverse_tf.analysis.differences import corrected, shares_differ
 from diverse_tf.analysis.groups import MEASURES, Decided, Grouping
 from diverse_tf.data.annotations import SMALL
@@ -44,7 +45,9 @@ def group_gaps(test: Decided, val: OnValidation | None, tested: list[Grouping]) 
                 highest = np.where(rates.max(axis=1) > 0, rates.max(axis=1), np.nan)
                 line |= _span("ratio", rates.min(axis=1) / highest)
             if test.decisions.ndim == 2:
-                line["p_value"] = corrected(shares_differ(np.round(rates[0] * rows), rows)).min()
+                p_values = shares_differ(np.round(rates[0] * rows), rows)
+                effect = test.design_effect(measure, codes)
+                line["p_value"] = corrected(weakened(p_values, effect)).min()
             if val and (on_val := _large_groups(val.decided, measure, val.codes[name])):
                 line |= _fairest(np.ptp(on_val[0], axis=1), np.ptp(rates, axis=1), val.offered)
             lines.append(line)

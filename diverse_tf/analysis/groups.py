@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.clusters import design_effect, weakened
 from diverse_tf.analysis.differences import (
     LEVEL,
     Z,
@@ -52,6 +53,16 @@ class Decided:
     decisions: np.ndarray
     truth: np.ndarray | None
     positive: int | None
+    clusters: np.ndarray | None = None
+
+    def design_effect(self, measure: str, codes: np.ndarray) -> float:
+        """Return the design effect of the clusters on the reference's rates in the groups."""
+        if self.clusters is None:
+            return 1.0
+        rate = _RATES[measure]
+        rows = rate.rows(self.truth, self.positive)
+        hits = rate.hits(self.decisions[0], self.truth, self.positive)
+        return design_effect(hits[rows], self.clusters[rows], codes[rows])
 
     def rates(self, measure: str, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Return each model's rate in each group and the groups' row counts; None if undefined."""
@@ -70,7 +81,9 @@ class Decided:
         group_count = codes.max() + 1
         lost = np.bincount(row_codes.compress(before & ~after), minlength=group_count)
         gained = np.bincount(row_codes.compress(after & ~before), minlength=group_count)
-        return sign_test(lost, gained)
+        clusters = None if self.clusters is None else self.clusters[rows]
+        effect = design_effect(1.0 * after - before, clusters, row_codes)
+        return weakened(sign_test(lost, gained), effect)
 
 
 def crossings(columns: Collection[str]) -> list[list[str]]:
@@ -127,13 +140,15 @@ def _grouping_table(
         samples = samples.assign(capacity=np.exp2(samples["capacity_bits"]))
     for metric in (metric for metric in rashomon_set.task.metrics if metric not in OF_DECISIONS):
         mean = samples[metric].groupby(codes).mean()
-        margin = Z * samples[metric].groupby(codes).sem()
+        effect = design_effect(samples[metric].to_numpy(), rashomon_set.clusters, codes)
+        margin = Z * np.sqrt(effect) * samples[metric].groupby(codes).sem()
         floor = 1 if metric == "capacity" else 0
         table |= _interval_columns(metric, mean, (mean - margin).clip(floor), mean + margin)
     if test:
         table |= _rate_columns(test, codes)
         contested = table["contested"].to_numpy(float, na_value=np.nan)
         totals = contested
+        values = pd.Series(rashomon_set.dissent.against > 0)
         p_value = shares_differ(contested, rows, rows >= SMALL)
     else:
         values = samples[rashomon_set.task.spread]
@@ -141,6 +156,7 @@ def _grouping_table(
         table["mean_absolute_error"] = errors.groupby(codes).mean()
         totals = np.bincount(codes, values)
         p_value = values_differ(values, codes)
+    p_value = weakened(p_value, design_effect(values.to_numpy(), rashomon_set.clusters, codes))
     return pd.DataFrame(
         table | {"among_the_rest": among_the_rest(totals, rows), "p_value": p_value}
     )
@@ -164,9 +180,10 @@ def _contested_columns(
         name: pd.array(count if rashomon_set.is_measured else missing, "Int64")
         for name, count in counts.items()
     }
+    rows = dissent.rows / design_effect(dissent.against > 0, rashomon_set.clusters, codes)
     for metric in OF_DECISIONS:
         share = getattr(dissent, metric) if rashomon_set.is_measured else missing
-        table |= _interval_columns(metric, share, *wilson(share, dissent.rows))
+        table |= _interval_columns(metric, share, *wilson(share, rows))
     return table
 
 

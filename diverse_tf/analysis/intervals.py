@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from diverse_tf.analysis.clusters import design_effect
 from diverse_tf.analysis.differences import Z, wilson
 from diverse_tf.data.files.spill import each
 from diverse_tf.sets.dissent import Dissent
@@ -50,15 +51,24 @@ def intervals(rashomon_set: RashomonSet, are_drawn: bool) -> dict[str, Any]:
     for name in task.metrics:
         estimate: Any = figures[name]
         if name in OF_DECISIONS:
-            below, above = np.abs(np.subtract(wilson(estimate, len(samples)), estimate))
+            below, above = np.abs(
+                np.subtract(wilson(estimate, effective_rows(rashomon_set)), estimate)
+            )
         else:
             per_row = np.exp2(samples["capacity_bits"]) if name == "capacity" else samples[name]
-            below = above = Z * np.std(per_row) / np.sqrt(len(per_row))
+            rows = len(per_row) / design_effect(per_row.to_numpy(), rashomon_set.clusters)
+            below = above = Z * np.std(per_row) / np.sqrt(rows)
         low, high = estimate + np.hypot([below, above], margins[name]) * [-1, 1]
         ceiling = 1 if name in (*OF_DECISIONS, "vpr") else np.inf
         floor = 1 if name == "capacity" else 0
         facts[f"{name}_interval"] = [float(max(low, floor)), float(min(high, ceiling))]
     return facts
+
+
+def effective_rows(rashomon_set: RashomonSet) -> float:
+    """Return how many independent rows would say as much as the set's of which are contested."""
+    is_contested = rashomon_set.dissent.against > 0
+    return len(is_contested) / design_effect(is_contested, rashomon_set.clusters)
 
 
 class _Blocks:

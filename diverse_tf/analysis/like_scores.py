@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from diverse_tf.analysis.clusters import design_effect, weakened
 from diverse_tf.analysis.differences import LEVEL, corrected
 from diverse_tf.analysis.groups import Grouping
 from diverse_tf.data.annotations import SMALL
@@ -29,8 +30,9 @@ def at_like_scores(
     missing for a small group, and for one that shares no band with the other rows.
     """
     bands = _bands(rashomon_set)
+    effect = design_effect(values, rashomon_set.clusters, bands)
     table = pd.concat([_compare_within_bands(values, bands, codes) for _, codes, _ in tested])
-    p_values = corrected(table["p_value"].to_numpy())
+    p_values = corrected(weakened(table["p_value"].to_numpy(), effect))
     return table.assign(p_value=p_values, differs=p_values < LEVEL).reset_index(drop=True)
 
 

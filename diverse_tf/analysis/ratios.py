@@ -41,6 +41,6 @@ def lowest_ratio(first: Counts, second: Counts, level: float) -> np.ndarray:
 def exact_interval(hits: np.ndarray, rows: np.ndarray, level: float) -> Counts:
     """Return Clopper and Pearson's interval for each share of `hits` among `rows`."""
     misses = rows - hits
-    low = betaincinv(np.maximum(hits, 1), misses + 1, level / 2)
-    high = betaincinv(hits + 1, np.maximum(misses, 1), 1 - level / 2)
+    low = betaincinv(np.where(hits > 0, hits, 1), misses + 1, level / 2)
+    high = betaincinv(hits + 1, np.where(misses > 0, misses, 1), 1 - level / 2)
     return np.where(hits > 0, low, 0), np.where(misses > 0, high, 1)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
+from diverse_tf.analysis.clusters import design_effect, weakened
 from diverse_tf.analysis.differences import LEVEL, Z, corrected, wilson
 from diverse_tf.data.files.spill import each
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -19,15 +20,15 @@ class Estimate(NamedTuple):
     high: float
 
     @classmethod
-    def of_share(cls, share: float, rows: int) -> "Estimate":
+    def of_share(cls, share: float, rows: float) -> "Estimate":
         """Return a share of so many `rows`, with Wilson's interval."""
         return cls(share, *map(float, wilson(share, rows)))
 
     @classmethod
-    def of_mean(cls, sizes: np.ndarray) -> "Estimate":
+    def of_mean(cls, sizes: np.ndarray, clusters: np.ndarray | None = None) -> "Estimate":
         """Return the mean of non-negative `sizes`, with a normal interval that stops at 0."""
         mean = float(sizes.mean())
-        half_width = float(Z * sizes.std() / np.sqrt(len(sizes)))
+        half_width = float(Z * sizes.std() / np.sqrt(len(sizes) / design_effect(sizes, clusters)))
         return cls(mean, max(mean - half_width, 0), mean + half_width)
 
 
@@ -50,6 +51,12 @@ def sign_test(first: Any, second: Any) -> Any:
     return np.minimum(2 * bdtr(np.minimum(first, second), np.add(first, second), 0.5), 1)
 
 
+def paired_test(first: np.ndarray, second: np.ndarray, clusters: np.ndarray | None) -> float:
+    """Return the two-sided p-value that two masks of the same rows are true equally often."""
+    p_value = sign_test((first & ~second).sum(), (second & ~first).sum())
+    return float(weakened(p_value, design_effect(1.0 * first - second, clusters)))
+
+
 def wrong_rows(rashomon_set: RashomonSet) -> np.ndarray | None:
     """Return a mask of the rows that the reference gets wrong; None without labels or decisions.
 
@@ -65,8 +72,12 @@ def reference_error(rashomon_set: RashomonSet) -> Estimate | None:
     if rashomon_set.labels is None:
         return None
     if (wrong := wrong_rows(rashomon_set)) is None:
-        return Estimate.of_mean(np.abs(rashomon_set.reference - rashomon_set.labels))
-    return Estimate.of_share(float(wrong.mean()), len(wrong))
+        return Estimate.of_mean(
+            np.abs(rashomon_set.reference - rashomon_set.labels), rashomon_set.clusters
+        )
+    return Estimate.of_share(
+        float(wrong.mean()), len(wrong) / design_effect(wrong, rashomon_set.clusters)
+    )
 
 
 def largest_change(rashomon_set: RashomonSet) -> Estimate:
@@ -78,7 +89,7 @@ def largest_change(rashomon_set: RashomonSet) -> Estimate:
         np.abs(predictions - rashomon_set.reference)
         for predictions in each(rashomon_set.predictions)
     )
-    return max(map(Estimate.of_mean, changes))
+    return max(Estimate.of_mean(sizes, rashomon_set.clusters) for sizes in changes)
 
 
 def less_accurate(rashomon_set: RashomonSet) -> int:
@@ -91,10 +102,13 @@ def less_accurate(rashomon_set: RashomonSet) -> int:
     member_errors = (
         differing(decisions, rashomon_set.truth) for decisions in rashomon_set.member_decisions()
     )
-    lost, won = np.transpose(
-        [((errors & ~wrong).sum(), (wrong & ~errors).sum()) for errors in member_errors]
+    p_values, counts = np.transpose(
+        [
+            (paired_test(errors, wrong, rashomon_set.clusters), errors.sum())
+            for errors in member_errors
+        ]
     )
-    return int(((corrected(sign_test(lost, won)) < LEVEL) & (lost > won)).sum())
+    return int(((corrected(p_values) < LEVEL) & (counts > wrong.sum())).sum())
 
 
 def is_majority_better(rashomon_set: RashomonSet) -> bool:
@@ -102,7 +116,7 @@ def is_majority_better(rashomon_set: RashomonSet) -> bool:
     if (wrong := wrong_rows(rashomon_set)) is None or "majority_class" not in rashomon_set.samples:
         return False
     majority_wrong = rashomon_set.samples["majority_class"].to_numpy() != rashomon_set.truth
-    return _outweighs((wrong & ~majority_wrong).sum(), (majority_wrong & ~wrong).sum())
+    return _outweighs(wrong, majority_wrong, rashomon_set.clusters)
 
 
 def referral(rashomon_set: RashomonSet) -> Referral:
@@ -116,12 +130,11 @@ def referral(rashomon_set: RashomonSet) -> Referral:
     shared = int((contested & unsure).sum())
     if (wrong := wrong_rows(rashomon_set)) is None:
         return Referral(rows, shared)
-    errors, errors_by_confidence, shared_errors = (
-        int(wrong[referred].sum()) for referred in (contested, unsure, contested & unsure)
-    )
-    is_better = _outweighs(errors - shared_errors, errors_by_confidence - shared_errors)
-    return Referral(rows, shared, errors, errors_by_confidence, is_better)
+    errors = wrong & contested
+    errors_by_confidence = wrong & unsure
+    is_better = _outweighs(errors, errors_by_confidence, rashomon_set.clusters)
+    return Referral(rows, shared, int(errors.sum()), int(errors_by_confidence.sum()), is_better)
 
 
-def _outweighs(first: int, second: int) -> bool:
-    return bool(first > second and sign_test(first, second) < LEVEL)
+def _outweighs(first: np.ndarray, second: np.ndarray, clusters: np.ndarray | None) -> bool:
+    return bool(first.sum() > second.sum() and paired_test(first, second, clusters) < LEVEL)

@@ -151,8 +151,8 @@ class Annotations:
             if repeated := [value for value, rows in Counter(values).items() if rows > 1]:
                 caveat(
                     "repeated_ids",
-                    f"In {name!r}, several test rows have the same id: {listing(repeated, 4)}. If "
-                    "they are one case, it counts more than once; `row` tells them apart.",
+                    f"In {name!r}, several test rows have the same id: {listing(repeated, 4)}. "
+                    "Each row counts as a decision, and `row` tells them apart.",
                 )
         for name, values in self.grouped(self.groups).items():
             counts = values.value_counts()

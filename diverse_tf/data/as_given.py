@@ -13,6 +13,7 @@ from scipy import sparse
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.readers.datasets import is_dataset, with_copied_rows
 from diverse_tf.data.readers.folders import is_path
+from diverse_tf.data.readers.subsets import count_rows, with_rows
 from diverse_tf.data.roles import split_names
 from diverse_tf.data.schema import read_by
 from diverse_tf.data.tables import Table, as_table, is_tensor
@@ -38,12 +39,20 @@ class AsGiven:
         """
         return _copied(self.split, self.rows, self.count)
 
-    def check_resampling(self) -> None:
-        """Refuse a data set or a path, whose rows cannot be resampled."""
-        if is_dataset(self.split) or is_path(self.split):
+    def drawable_rows(self) -> int | None:
+        """Return the number of rows to `take` from, or None if they are those that were read.
+
+        A data set that shuffles was read in another order than its own. A folder is refused.
+        """
+        if is_path(self.split):
             raise DiverseError(
-                "Only tables and arrays can be resampled. Draw the rows inside refit, by its seed."
+                "The files of a folder cannot be left out of your own training. Pass arrays or a "
+                "data set as train, or leave out new_rows and resample."
             )
+        if not is_dataset(self.split):
+            return None
+        count, is_in_order = count_rows(self.split)
+        return None if is_in_order and count == self.count else count
 
 
 def train_and_val(splits: Mapping[str, Any], column: Any, data: Data) -> tuple[AsGiven, AsGiven]:
@@ -78,7 +87,8 @@ def _copied(split: Any, rows: np.ndarray | None, count: int) -> Any:
     A list of `count` items is a list of rows, and any other is a list of parts.
     """
     if is_dataset(split):
-        return with_copied_rows(split)
+        copied = with_copied_rows(split)
+        return copied if rows is None else with_rows(copied, rows)
     if isinstance(split, dict | UserDict):  # as a tokenizer's output is
         parts = {name: _copied(part, rows, count) for name, part in split.items()}
         return parts if isinstance(split, dict) else type(split)(parts)

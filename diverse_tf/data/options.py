@@ -53,6 +53,8 @@ class DataOptions(TypedDict, total=False):
     """For a single table: the column that says train, val or test."""
     ids: Annotated[Any, Option(None, "COLUMN", flags=("--id",))]
     """The column that names the test rows."""
+    clusters: Annotated[Any, Option(None, "COLUMN")]
+    """The column that says which rows belong together, or none. Default: ids that repeat."""
     groups: Annotated[Any, Option(None, "COLUMN...", flags=("--group",))]
     """The columns to report by."""
     val_groups: Annotated[Any, Option(None, None)]

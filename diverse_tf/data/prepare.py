@@ -10,6 +10,7 @@ import pandas as pd
 
 from diverse_tf.data.annotations import Annotations, checked_groups
 from diverse_tf.data.bins import chosen_edges
+from diverse_tf.data.clusters import with_clusters
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.favourable import favourable_decision
 from diverse_tf.data.prepared import Data
@@ -19,7 +20,7 @@ from diverse_tf.data.readers.folders import ReadImages, with_images
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.row_views import divided
 from diverse_tf.data.schema import schema_of, schema_of_feeds
-from diverse_tf.data.splits import Split, arrays_of
+from diverse_tf.data.splits import Split, arrays_of, held_out_rows
 from diverse_tf.data.tables import Table
 from diverse_tf.data.unread import Narrowed, dropping
 from diverse_tf.data.weights import class_weights, weighted
@@ -156,7 +157,6 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     reader, table_reader = _choose_readers(reader, tables, list(x), roles)
     divisor = None if roles.divide_by is None else check_number("divide_by", roles.divide_by, 1e-12)
     ids, groups = roles.of_test_rows(tables.get("test"))
-    val_groups = roles.of_val_rows(tables, list(groups), "val" in x, seed)
     edges = chosen_edges(groups, roles.bins, getattr(tables.get("test"), "decimal", "."))
 
     def scaled(part: Any) -> Any:
@@ -208,6 +208,10 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
             raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
     by_class = class_weights(roles.class_weight, settled.task, settled.classes)
     splits = weighted(settled.splits, weights, by_class)
+    splits, clustered_by = with_clusters(splits, x | tables, roles, ids)
+    lacks_val = "train" in splits and "val" not in splits
+    held_out = held_out_rows(splits["train"], seed) if lacks_val else None
+    val_groups = roles.of_val_rows(tables, list(groups), held_out)
     favourable = favourable_decision(roles.favourable, settled.task, settled.classes)
     annotations = Annotations(
         ids=ids,
@@ -236,6 +240,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
         target=target,
         knows_class_order=parts.has_named_classes or settled.names_its_classes,
         predictions=settled.predictions,
+        clustered_by=clustered_by,
     )
     return data if data.lacks_val else data.checked(), settled.model
 
@@ -274,7 +279,8 @@ def _with_columns(
 ) -> tuple[Settled[Ready], Preprocess, Any, dict[str, pd.DataFrame]]:
     """Narrow a `preprocess` to the columns that it reads, and keep those beside the inputs.
 
-    `outputs` are what it has made of each table. Return the splits with those columns, the step that reads only those, the `inputs_of` for
+    `outputs` are what it has made of each table. Return the splits with those columns, the step
+    that reads only those, the `inputs_of` for
     `Data`, and what the step is given of each split.
     """
 

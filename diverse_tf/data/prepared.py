@@ -23,7 +23,8 @@ class Data:
     `inputs_of` makes a split's inputs from its `columns`, by the user's `preprocess`. `target` is
     the name of the labels, if they are one column that has one. Unless `knows_class_order`, the
     order of the classes follows from the labels alone. `predictions` are those that the model made
-    while the data was read, by the name of the user's split.
+    while the data was read, by the name of the user's split. `clustered_by` says in words which
+    training rows go together, if any do.
     """
 
     splits: dict[str, Split]
@@ -36,11 +37,21 @@ class Data:
     target: str | None = None
     knows_class_order: bool = False
     predictions: Mapping[str, np.ndarray] = field(default_factory=dict)
+    clustered_by: str | None = None
 
     @property
-    def sha256(self) -> dict[str, str]:
-        """The hash of each split, by name."""
-        return {name: split.sha256 for name, split in self.splits.items()}
+    def sha256(self) -> dict[str, str | None]:
+        """The hash of each split by name, and that of their "clusters"."""
+        hashes = {name: split.sha256 for name, split in self.splits.items()}
+        return hashes | {"clusters": self._clusters_sha256()}
+
+    def _clusters_sha256(self) -> str | None:
+        clusters = {
+            name: split.clusters.tolist()
+            for name, split in self.splits.items()
+            if split.clusters is not None
+        }
+        return hashlib.sha256(repr(clusters).encode()).hexdigest() if clusters else None
 
     @property
     def lacks_val(self) -> bool:

@@ -13,7 +13,6 @@ from diverse_tf.data.checks.totals import check_for_totals
 from diverse_tf.data.columns import ColumnRoles
 from diverse_tf.data.options import DataOptions, filled
 from diverse_tf.data.readers.datasets import dataset_parts, is_dataset, rows_of
-from diverse_tf.data.splits import held_out_rows
 from diverse_tf.data.tables import Table, as_pandas, as_table, as_texts, key_of, without_tensors
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.tasks.labels import unpack
@@ -74,6 +73,8 @@ class Roles(SimpleNamespace):
         taken = present(
             *self._targets(table), self.split, self.weights, *_column_names(self.ids, test)
         )
+        if isinstance(self.clusters, str):
+            taken += present(self.clusters)
         if isinstance(self.previous, str):
             taken.append(table.find(self.previous))
         features = [self.features] if isinstance(self.features, str) else self.features
@@ -93,15 +94,15 @@ class Roles(SimpleNamespace):
         return {name: values.tolist() for name, values in ids.items()}, groups
 
     def of_val_rows(
-        self, tables: Mapping[str, Table], wanted: list[str], has_val: bool, seed: int
+        self, tables: Mapping[str, Table], wanted: list[str], held_out: np.ndarray | None
     ) -> Texts:
         """Return the groups of the validation rows, under the `wanted` names.
 
-        Without val, the rows are those that are held out of train.
+        Without val, the rows are those that are `held_out` of train.
         """
-        table = tables.get("val" if has_val else "train")
-        if table is not None and not has_val:
-            table = table.where(np.isin(np.arange(len(table)), held_out_rows(len(table), seed)))
+        table = tables.get("val" if held_out is None else "train")
+        if table is not None and held_out is not None:
+            table = table.where(np.isin(np.arange(len(table)), held_out))
         return self.groups_like_test("val_groups", table, tables.get("test"), wanted)
 
     def groups_like_test(
@@ -128,7 +129,15 @@ class Roles(SimpleNamespace):
         columns = (
             getattr(self, name) for name, owner in _SPLIT_OF_OPTION.items() if owner == split
         )
-        return isinstance(self.previous, Mapping) or any(column is not None for column in columns)
+        has_clusters = split in self.cluster_values()
+        has_columns = any(column is not None for column in columns)
+        return isinstance(self.previous, Mapping) or has_clusters or has_columns
+
+    def cluster_values(self) -> Mapping[str, Any]:
+        """Return the clusters by split, if the option holds them and names no column."""
+        if self.clusters is None or isinstance(self.clusters, str):
+            return {}
+        return self.clusters if isinstance(self.clusters, Mapping) else {"train": self.clusters}
 
     def _targets(self, table: Table) -> list[Any]:
         """Return the label columns. Several are given as a list, or with commas between them."""

@@ -26,6 +26,7 @@ class Split:
 
     `origin` is for messages: the user's split that these rows were picked from, and their places.
     `columns` are those of the user's table, if `preprocess` made the inputs of them.
+    `clusters` has a number for each row, if some rows belong together. Those share one.
     """
 
     inputs: tuple[np.ndarray, ...]
@@ -33,17 +34,18 @@ class Split:
     weights: np.ndarray | None = None
     origin: tuple[str, np.ndarray] | None = None
     columns: tuple[np.ndarray, ...] = ()
+    clusters: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.inputs[0])
 
     def take(self, rows: Any) -> "Split":
         """Return a copy of these rows. Large inputs become views instead."""
-        labels, weights = (
-            None if array is None else array[rows] for array in (self.labels, self.weights)
-        )
+        by_row = self.labels, self.weights, self.clusters
+        labels, weights, clusters = (None if array is None else array[rows] for array in by_row)
         inputs = tuple(picked(array, np.asarray(rows)) for array in self.inputs)
-        return Split(inputs, labels, weights, None, tuple(column[rows] for column in self.columns))
+        columns = tuple(column[rows] for column in self.columns)
+        return Split(inputs, labels, weights, None, columns, clusters)
 
     @property
     def as_given(self) -> "Split":
@@ -66,7 +68,7 @@ class Split:
         column_count = count_of("column_", stored)
         columns = tuple(unpacked(f"column_{index}", stored) for index in range(column_count))
         labels = unpacked("labels", stored) if count_of("labels", stored) else None
-        return cls(inputs, labels, stored.get("weights"), None, columns)
+        return cls(inputs, labels, stored.get("weights"), None, columns, stored.get("clusters"))
 
     def _named(self) -> dict[str, np.ndarray]:
         inputs = {f"input_{index}": x for index, x in enumerate(self.inputs)}
@@ -156,7 +158,7 @@ def hold_out(train: Split, seed: int, keeps_train: bool = False) -> tuple[Split,
     """
     if len(train) < 2:
         raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
-    val_rows = held_out_rows(len(train), seed)
+    val_rows = held_out_rows(train, seed)
     count = len(val_rows)
     if keeps_train:
         caveat(
@@ -190,7 +192,9 @@ def evenly_spaced(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def held_out_rows(rows: int, seed: int) -> np.ndarray:
-    """Return the sorted positions of the random tenth of the rows that `hold_out` takes."""
-    order = np.random.default_rng([seed, _HOLD_OUT_STREAM]).permutation(rows)
-    return np.sort(order[: max(1, round(_HELD_OUT_SHARE * rows))])
+def held_out_rows(train: Split, seed: int) -> np.ndarray:
+    """Return the sorted positions of the rows that `hold_out` takes: a tenth of the clusters."""
+    units = np.arange(len(train)) if train.clusters is None else pd.factorize(train.clusters)[0]
+    count = units.max() + 1
+    order = np.random.default_rng([seed, _HOLD_OUT_STREAM]).permutation(count)
+    return np.flatnonzero(np.isin(units, order[: max(1, round(_HELD_OUT_SHARE * count))]))

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit, softmax
 
+from diverse_tf.analysis.clusters import design_effect
 from diverse_tf.analysis.differences import Z
 from diverse_tf.improving.goals import Paired
 from diverse_tf.tasks import Task
@@ -84,27 +85,31 @@ class Churn(NamedTuple):
         spread = churn_by_pair.std(ddof=1) / churn_by_pair.mean() if churn_by_pair.any() else 0.0
         return cls(differing.mean(axis=0), spread * differing.mean())
 
-    def to(self, after: "Churn", shares_its_luck: bool = False) -> Paired:
+    def to(
+        self, after: "Churn", clusters: np.ndarray | None = None, shares_its_luck: bool = False
+    ) -> Paired:
         """Compare this churn with `after`.
 
-        With `shares_its_luck`, both come from the same resamples, so their errors partly cancel.
+        `clusters` are those of the rows. With `shares_its_luck`, both come from the same two sets
+        of training rows, so their errors partly cancel.
         """
         errors = self.error, after.error
         error = float(np.ptp(errors)) if shares_its_luck else math.hypot(*errors)
         change = Churn(after.by_row - self.by_row, error)
-        shares = np.clip([*self._interval(), *after._interval()], 0, 1)
-        return Paired(*map(float, (*shares, *change._interval(), change._whole_error)))
+        shares = np.clip([*self._interval(clusters), *after._interval(clusters)], 0, 1)
+        of_the_change = *change._interval(clusters), change._whole_error(clusters)
+        return Paired(*map(float, (*shares, *of_the_change)))
 
-    @property
-    def _whole_error(self) -> float:
-        """The standard error from both runs and rows.
+    def _whole_error(self, clusters: np.ndarray | None) -> float:
+        """Return the standard error from both runs and rows.
 
         Half a row is added, in case none differed.
         """
         rows = len(self.by_row)
-        return math.sqrt(self.error**2 + (self.by_row.var() + 0.25 / rows) / rows)
+        variance = (self.by_row.var() + 0.25 / rows) * design_effect(self.by_row, clusters)
+        return math.sqrt(self.error**2 + variance / rows)
 
-    def _interval(self) -> tuple[float, float, float]:
+    def _interval(self, clusters: np.ndarray | None) -> tuple[float, float, float]:
         mean = self.by_row.mean()
-        half_width = Z * self._whole_error
+        half_width = Z * self._whole_error(clusters)
         return mean, mean - half_width, mean + half_width

@@ -57,6 +57,7 @@ class Goal:
                 None if rows.labels is None else task.truth(rows.labels),
                 earlier.get(split),
                 coded[split][-1][1] if coded[split] else None,
+                rows.clusters,
             )
             for split, rows in data.splits.items()
         }

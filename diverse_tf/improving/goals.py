@@ -3,6 +3,7 @@
 Each is made of rates, so that two models can be compared row by row. Every row has weight 1.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from diverse_tf.analysis.clusters import design_effect
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.sets.rates import (
@@ -41,6 +43,7 @@ class Cases(NamedTuple):
     truth: np.ndarray | None = None
     previous: np.ndarray | None = None
     groups: np.ndarray | None = None
+    clusters: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -203,10 +206,14 @@ class Rates:
             # A gap errs by at most the gap of its rates' errors, even where it is near 0.
             value = self._figure_from(rates)
             half_width = np.quantile(np.abs(self._figure_from(errors)), 1 - LEVEL)
+            half_width *= self._widening(self.hits(decisions))
             figures += [value, max(value - half_width, 0), min(value + half_width, 1)]
             draws.append(self._figure_from(rates + errors))
         change = figures[3] - figures[0]
         changes = draws[1] - draws[0]
+        changes += (self._widening(1.0 * self.hits(after) - self.hits(before)) - 1) * (
+            changes - change
+        )
         low, high = np.quantile(changes, [LEVEL / 2, 1 - LEVEL / 2])
         figures += [change, min(low, change), max(high, change), changes.std()]
         return Paired(*map(float, figures))
@@ -226,6 +233,13 @@ class Rates:
         moves /= np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1e-30)
         errors = rng.multivariate_normal(np.zeros(len(moves)), moves @ moves.T, 10 * _DRAWS)
         return max(float(np.quantile(errors.max(axis=1), 1 - LEVEL)), float(ndtri(1 - LEVEL)))
+
+    def _widening(self, values: np.ndarray) -> float:
+        """Return the factor by which clusters widen the intervals of the cells' mean `values`."""
+        if (clusters := self.cases.clusters) is None:
+            return 1.0
+        counts = self.cells >= 0
+        return math.sqrt(design_effect(values[counts], clusters[counts], self.cells[counts]))
 
     def _figure_from(self, rates: np.ndarray) -> np.ndarray:
         """Return the figure from the cells' rates, which lie along the last axis."""

@@ -57,7 +57,9 @@ def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> 
     roles = parts.roles
     classes = declared_classes(reader.models)
     has_class_names = classes is not None and classes.dtype.kind not in "iu"
-    roles = roles.but(classes=None if has_class_names else roles.classes, class_weight=None)
+    roles = roles.but(
+        classes=None if has_class_names else roles.classes, class_weight=None, clusters="none"
+    )
     previous_data, candidates = prepare_parts(reader, replace(parts, roles=roles), seed)
     if candidates.task.shape != task.shape:
         raise DiverseError(

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from diverse_tf.analysis.changes import OVERALL as ALL_ROWS
 from diverse_tf.analysis.changes import changes_by_group
+from diverse_tf.analysis.clusters import design_effect
 from diverse_tf.analysis.differences import LEVEL, Z, corrected, wilson
 from diverse_tf.analysis.groups import Decided, Grouping
 from diverse_tf.data.annotations import SMALL
@@ -131,7 +132,7 @@ class Tried:
         Each rate has a paired test, corrected over the whole table.
         """
         decisions = np.array(self._decisions(candidate))
-        decided = Decided(decisions, self.cases.truth, self.cases.positive)
+        decided = Decided(decisions, self.cases.truth, self.cases.positive, self.cases.clusters)
         present = [_without_absent(*grouping) for grouping in self.groupings]
         table = changes_by_group(self.rashomon_set, decisions[1], present).drop(columns="share")
         table.insert(3, "small", table["rows"] < SMALL)
@@ -143,10 +144,11 @@ class Tried:
             if not parts:
                 continue
             rates, rows = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+            effect = max(decided.design_effect(measure, codes) for codes in all_codes)
             times = ("before",) if candidate is None else ("before", "after")
             for when, group_rates in zip(times, rates, strict=False):
                 name = f"{measure}_{when}"
-                interval = wilson(group_rates, rows)
+                interval = wilson(group_rates, rows / effect)
                 table[name] = group_rates
                 table[f"{name}_low"], table[f"{name}_high"] = interval
             if candidate is not None:
@@ -189,6 +191,7 @@ class Tried:
         for losses in (before, after, after - before):
             mean = np.mean(weights * losses)
             error = np.sqrt(np.sum(np.square(weights * (losses - mean)))) / len(losses)
+            error *= np.sqrt(design_effect(losses, self.split.clusters))
             figures += [mean, mean - Z * error, mean + Z * error]
         return Paired(*map(float, [*figures, error]))
 

@@ -15,6 +15,7 @@ from diverse_tf.improving.goals import CHURN, NEGATIVE_FLIPS, Paired
 from diverse_tf.improving.mixtures import with_mixtures
 from diverse_tf.models.peers import AdaptedModel
 from diverse_tf.models.retrainer import Refit, SoftTargets, Training
+from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.models.rows import Advance
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.sets.admission import Admission
@@ -24,21 +25,22 @@ SHARES = {CHURN: (0.4, 1.0), NEGATIVE_FLIPS: (0.35, 0.65)}
 # These run numbers lie beyond those of any forecast.
 _FIRST_STUDENT = 20_000
 _FIRST_TWIN = 30_000
+_FIRST_TWIN_ROWS = 40_000
 _RUNS = "the retrainings"
 _MODEL = "your model"
 _STREAM = 13
 
 
-def usual_size(runs: int, resample: bool) -> int:
+def usual_size(runs: int, has_twins: bool) -> int:
     """Return the default number of runs in an ensemble.
 
-    Two builds must share no run. Resampled builds need twins of their own, so they are smaller.
+    Two builds must share no run. Where rows change, twins are trained too, so builds are smaller.
     """
-    return max(runs // (4 if resample else 2), 2)
+    return max(runs // (4 if has_twins else 2), 2)
 
 
 class Twins(NamedTuple):
-    """Holds a plain fit, and the refits of one more build, on each of two resamples."""
+    """Holds a plain fit, and the refits of one more build, on each of two sets of rows."""
 
     plain_fits: list[Refit]
     builds: list[list[Refit]]
@@ -69,11 +71,14 @@ class Builder:
             if twins:
                 of_twins = self._averaged(split, [*chain(*twins.builds)])
                 pairs = (of_twins.differing(count, True, rng) for count in sizes)
-                return self._on_two_resamples(split, twins.plain_fits, pairs)
+                return self._between_twins(split, twins.plain_fits, pairs)
             _, before = self._plain_churn(split)
             pairs = (self._on(split).differing(count, False, rng) for count in sizes)
             disjoint_pairs = (len(self.refits) // (2 * count) for count in sizes)
-            return [*map(before.to, map(Churn.among, pairs, disjoint_pairs))]
+            return [
+                before.to(after, self._clusters(split))
+                for after in map(Churn.among, pairs, disjoint_pairs)
+            ]
 
         def export(candidate: int) -> Any:
             return self.retrainer.averaged(self.refits[: sizes[candidate]])
@@ -93,17 +98,17 @@ class Builder:
         else:
             builds.append((self.refits[size : 2 * size], None))
         targets = []
-        for number, (teachers, world) in enumerate(builds, _FIRST_STUDENT):
-            inputs = self._distillation_inputs(number, world)
+        for number, (teachers, twin) in enumerate(builds, _FIRST_STUDENT):
+            inputs = self._distillation_inputs(number, twin)
             targets.append(SoftTargets(inputs, self._scores(inputs, teachers), teachers[0], number))
         students = self._students(targets, advance)
 
         def rebuilt(split: str) -> list[Paired]:
             differing = self._differing(split, students[-2:])
             if twins:
-                return self._on_two_resamples(split, twins.plain_fits, [differing])
+                return self._between_twins(split, twins.plain_fits, [differing])
             baseline_pairs, before = self._plain_churn(split)
-            return [before.to(Churn.of_one_pair(differing, baseline_pairs))]
+            return [before.to(Churn.of_one_pair(differing, baseline_pairs), self._clusters(split))]
 
         columns = {"runs": [size], "cost": [1.0]}
         return replace(self._of_students(DISTILLED, students[:1], columns), rebuilt=rebuilt)
@@ -140,7 +145,11 @@ class Builder:
 
     @property
     def _facts(self) -> dict[str, Any]:
-        return {"retrainings": len(self.refits), "resample": self.training.resample}
+        return {
+            "retrainings": len(self.refits),
+            "resample": self.training.resample,
+            "new_rows": self.training.new_rows or None,
+        }
 
     def _of_students(
         self,
@@ -166,46 +175,57 @@ class Builder:
         return replace(candidates, facts=self._facts)
 
     def _twins(self, size: int, advance: Advance) -> Twins | None:
-        """Train a plain fit and then `size` refits on each of two resamples, if refits resample.
+        """Train a plain fit and then `size` refits on each of two sets of rows, if rows change.
 
-        Resampled refits stand for new data, but a forecast's ensembles all have the same data.
+        The next build will have other rows, but a forecast's ensembles all come from the same.
         """
-        if not self.training.resample:
+        if not self.training.changes_rows:
             return None
         store = RefitStore(self.retrainer)
         twins = Twins([], [])
-        for world in range(2):
-            first = _FIRST_TWIN + world * (1 + size)
-            training = self.training._replace(world=world)
-            plain = training._replace(resample=False)
+        for twin in range(2):
+            first = _FIRST_TWIN + twin * (1 + size)
+            training = self.training._replace(within=self._twin_rows(twin))
+            plain = training.on_the_same_rows()
             twins.plain_fits.extend(store.refits([first], plain, advance))
             twins.builds.append(store.refits(range(first + 1, first + 1 + size), training, advance))
         return twins
 
-    def _on_two_resamples(
+    def _twin_rows(self, twin: int) -> tuple[Training, int]:
+        """Return the draw of a twin's rows. With half the new rows each, two differ by them all."""
+        return self.training._replace(new_rows=self.training.new_rows / 2), _FIRST_TWIN_ROWS + twin
+
+    def _between_twins(
         self, split: str, plain_fits: Sequence[Refit], pairs: Iterable[np.ndarray]
     ) -> list[Paired]:
-        """Compare each pair's churn with that of the plain fits on the same two resamples.
+        """Compare each pair's churn with that of the plain fits on the same two sets of rows.
 
-        Two resamples may be close by luck, and the plain fits share that luck.
+        Two such sets may be close by luck, and the plain fits share that luck.
         """
         spread, _ = self._plain_churn(split)
         before = Churn.of_one_pair(self._differing(split, plain_fits), spread)
         return [
-            before.to(Churn.of_one_pair(differing, spread), shares_its_luck=True)
+            before.to(
+                Churn.of_one_pair(differing, spread), self._clusters(split), shares_its_luck=True
+            )
             for differing in pairs
         ]
+
+    def _clusters(self, split: str) -> np.ndarray | None:
+        return self.admission.data.splits[split].clusters
 
     def _differing(self, split: str, pair: Sequence[Refit]) -> np.ndarray:
         """Return where two refits decide differently, shaped (1, rows)."""
         first, second = map(self.admission.data.task.decide, self._predict(split, pair))
         return np.not_equal(first, second)[None]
 
-    def _distillation_inputs(self, number: int, world: int | None) -> Sequence[np.ndarray]:
-        """Return the training rows, or a resample of them, and mixtures of those."""
+    def _distillation_inputs(self, number: int, twin: int | None) -> Sequence[np.ndarray]:
+        """Return the training rows, or those of one twin, and mixtures of them."""
         train = self.admission.data.splits["train"]
-        if world is not None:
-            train = train.take(self.training._replace(world=world).pool(len(train)))
+        if twin is not None:
+            train = train.take(
+                RowDraw.of(train, self.admission.data.task).rows(*self._twin_rows(twin))
+            )
         return with_mixtures(train, self.retrainer.distillation_rows(), self._rng(number))
 
     def _scores(self, inputs: Sequence[np.ndarray], teachers: Sequence[Refit]) -> np.ndarray:

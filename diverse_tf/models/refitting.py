@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,18 @@ from diverse_tf.models.model import Model
 from diverse_tf.models.peers import AdaptedModel, adapt_like
 from diverse_tf.models.refits import REFITTED, Refits, kept_predictions, stored_refits
 from diverse_tf.models.registry import adapter_for
-from diverse_tf.models.retrainer import WAY_OUT, Averager, Refit, Retrainer, Training
+from diverse_tf.models.retrainer import (
+    WAY_OUT,
+    Averager,
+    Refit,
+    Retrainer,
+    Training,
+    UnusableRefitsError,
+)
+from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.models.rows import Predicted, Rows, Scored, scored_rows, scores_of
 from diverse_tf.models.user_code import is_user_file
-from diverse_tf.models.workers import Parcel, WorkerError, Workers, share_the_accelerator
+from diverse_tf.models.workers import Parcel, Workers, share_the_accelerator
 
 # Maps the training rows, the validation rows and a seed to a plain model.
 Fit = Callable[[Any, Any, int], Any]
@@ -48,6 +56,14 @@ class Job:
     sender: int
 
 
+class Result(NamedTuple):
+    """Holds what a worker sends back: a job's number, its model or its error, and its seconds."""
+
+    number: int
+    outcome: Parcel | DiverseError
+    seconds: float
+
+
 class Refitting(Retrainer, Averager):
     """Retrains by calling `function(train, val, seed)`, in this process or in workers.
 
@@ -66,6 +82,7 @@ class Refitting(Retrainer, Averager):
         self.data = data
         self.function = function
         self.rows = rows or (data.splits["train"], data.splits["val"])
+        self.row_draw = RowDraw.of(data.splits["train"], data.task)
         self.workers = options_of(Workers, options)
         self._reference: dict[str, Rows] = {}
 
@@ -78,12 +95,13 @@ class Refitting(Retrainer, Averager):
         return self._reference
 
     def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
-        jobs = [self._job(number, training) for number in numbers]
-        with closing(self._fitted(jobs)) as finishing:
-            for number, fitted, seconds in finishing:
+        # Each job holds its rows' numbers, so it is made only when a worker is about to take it.
+        jobs = (self._job(number, training) for number in numbers)
+        with closing(self.workers.results(_run, jobs)) as finishing:
+            for result, worker_count in finishing:
                 began = perf_counter()
-                refit = self._measured(number, training, fitted)
-                refit.seconds = seconds + perf_counter() - began
+                refit = self._finished(result, training)
+                refit.seconds = result.seconds / worker_count + perf_counter() - began
                 yield refit
 
     def evaluate(self, split: str, refits: Sequence[Refit]) -> Iterator[Scored]:
@@ -134,26 +152,34 @@ class Refitting(Retrainer, Averager):
     def _seed(self, number: int, training: Training) -> int:
         return int(training.stream(0).integers(*_SEEDS)) + number
 
-    def _job(self, number: int, training: Training) -> Job:
-        count = len(self.data.splits["train"])
-        drawn = None
-        if training.resample or training.share_of_rows < 1 or training.world is not None:
-            size = round(training.share_of_rows * count)
-            drawn = training.stream(number).choice(training.pool(count), size, training.resample)
-            drawn.sort()  # so that a row's copies fall on one side of a split that does not shuffle
+    def _job(self, number: int, training: Training, is_careful: bool = False) -> Job:
+        drawn = self.row_draw.rows(training, number, is_careful)
         train, val = self.rows
         seed = self._seed(number, training)
         return Job(self.function, train, val, number, seed, drawn, os.getpid())
 
-    def _fitted(self, jobs: list[Job]) -> Any:
-        """Yield each refit's number, model and share of the workers' time, as it finishes."""
+    def _finished(self, result: Result, training: Training) -> Refit:
+        """Return a job's refit. If it failed without some rare class or category, fit it anew."""
+        number = result.number
         try:
-            for (number, parcel, seconds), worker_count in self.workers.results(_run, jobs):
-                yield number, parcel.opened(), seconds / worker_count
-        except DiverseError as error:
-            if self.is_user_supplied or isinstance(error, WorkerError):
+            return self._measured(number, training, self._model_in(result))
+        except UnusableRefitsError:
+            raise
+        except DiverseError:
+            careful = self._job(number, training, is_careful=True)
+            drawn = self.row_draw.rows(training, number)
+            if drawn is None or np.array_equal(drawn, np.asarray(careful.drawn)):
                 raise
-            raise DiverseError(f"{error}\n{WAY_OUT}") from error
+        [(result, _)] = self.workers.results(_run, [careful])
+        return self._measured(number, training, self._model_in(result))
+
+    def _model_in(self, result: Result) -> Any:
+        """Return the model that a job has fitted, or raise the error that it met."""
+        if isinstance(result.outcome, Parcel):
+            return result.outcome.opened()
+        if self.is_user_supplied:
+            raise result.outcome
+        raise DiverseError(f"{result.outcome}\n{WAY_OUT}") from result.outcome
 
     def _measured(self, number: int, training: Training, fitted: Any) -> Refit:
         """Return a fitted model as a `Refit`, with its results on every split."""
@@ -187,19 +213,28 @@ class Refitting(Retrainer, Averager):
     def _fit_again(self, refit: Refit) -> Any:
         """Return a refit's model by training it again, since the same seed gives the same model."""
         assert refit.training, "a refit is given its training when it is restored"
-        _, parcel, _ = _run(self._job(refit.number, refit.training))
-        return parcel.opened()
+        [again] = self.fit([refit.number], refit.training)
+        return again.model.given
 
 
 def _predict(model: AdaptedModel, inputs: Sequence[np.ndarray]) -> Predicted:
     return Predicted(model.predict(inputs).astype(np.float32), model.own_decisions(inputs))
 
 
-def _run(job: Job) -> tuple[int, Parcel, float]:
-    """Fit one model, perhaps in a worker. Return the run's number, its model and its seconds."""
+def _run(job: Job) -> Result:
+    """Fit one model, perhaps in a worker."""
     if os.getpid() != job.sender:
         share_the_accelerator()
     began = perf_counter()
+    try:
+        fitted = _fitted_model(job)
+    except DiverseError as error:
+        return Result(job.number, error, 0.0)
+    return Result(job.number, Parcel(lambda: fitted), perf_counter() - began)
+
+
+def _fitted_model(job: Job) -> Any:
+    """Call the job's function, and refuse what is no fitted model."""
     train = job.train if job.drawn is None else job.train.take(job.drawn)
     try:
         fitted = job.fit(train, job.val, job.seed)
@@ -216,7 +251,7 @@ def _run(job: Job) -> tuple[int, Parcel, float]:
         raise DiverseError(
             f"The training must return a fitted model, not {type(fitted).__name__}.{hint}"
         ) from None
-    return job.number, Parcel(lambda: fitted), perf_counter() - began
+    return fitted
 
 
 def _described(error: BaseException) -> str:

@@ -37,30 +37,34 @@ class Training(NamedTuple):
     Attributes:
         seed: the seed from which every run's randomness follows.
         resample: whether each run draws the training rows anew, with replacement.
+        new_rows: the share of the training rows that new ones will replace. Rows are left out to
+            the same effect.
         share: the share of the steps of a full training that a run takes.
         continued: whether runs start from the user's model.
         in_fit_order: whether runs take the rows in the order that `NetworkTrainer` speaks of.
-        share_of_rows: the share of rows that a run draws without replacement. Only refits can.
-        world: the number of a resample that runs take in place of the training rows.
+        within: the training and the number of another refit, whose rows are all that these have.
     """
 
     seed: int
     resample: bool = False
+    new_rows: float = 0.0
     share: float = 1.0
     continued: bool = False
     in_fit_order: bool = False
-    share_of_rows: float = 1.0
-    world: int | None = None
+    within: "tuple[Training, int] | None" = None
+
+    @property
+    def changes_rows(self) -> bool:
+        """Whether each refit has rows of its own, and not only a seed."""
+        return self.resample or self.new_rows > 0
+
+    def on_the_same_rows(self) -> "Training":
+        """Return this training with nothing but the seed to vary."""
+        return self._replace(resample=False, new_rows=0.0)
 
     def stream(self, run: int) -> np.random.Generator:
         """Return a run's own random generator, so that it is the same whenever it is made."""
         return np.random.default_rng([self.seed, _STREAM, run])
-
-    def pool(self, count: int) -> np.ndarray:
-        """Return the indices, among `count` training rows, that the runs draw from."""
-        if self.world is None:
-            return np.arange(count)
-        return np.random.default_rng([self.seed, _STREAM, 0, 1 + self.world]).choice(count, count)
 
 
 @dataclass(eq=False)
@@ -91,15 +95,15 @@ class Retrainer(ABC):
     """Trains a model again, and runs the refits.
 
     Attributes:
-        default_seconds: the time to spend on refits, unless the user says how many to make.
-        resamples_by_default: whether refits draw the training rows anew, unless the user says.
+        default_seconds: the time to spend on refits, where time sets their number.
+        default_new_rows: the share of new rows that a forecast means, unless the user says.
         is_user_supplied: whether the user wrote the training. Its refits then count even if they
             do not reproduce the model.
         mismatch_advice: what to check if a training of ours does not reproduce the model.
     """
 
     default_seconds = 30.0
-    resamples_by_default = False
+    default_new_rows = 0.0
     is_user_supplied = False
     mismatch_advice = "Check the training rows and their weights."
 
@@ -145,9 +149,9 @@ class Retrainer(ABC):
         """Estimate the seconds of a full training, or return None if one has to be timed."""
         return None
 
-    def check_budget(self, runs: int, share: float) -> None:
-        """Refuse if it cannot make or hold `runs` refits, each a `share` of a full training."""
-        if share < 1:
+    def check_training(self, training: Training, count: int) -> None:
+        """Refuse if it cannot make or hold `count` refits by this training."""
+        if training.share < 1:
             raise DiverseError(
                 f"These runs cannot be shortened. Pass {LEAST_FULL_RUNS} retrainings or more."
             )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
@@ -30,7 +30,7 @@ class Workers:
     scheduler: str | None = None
 
     def results(
-        self, function: Callable[[Any], _Result], tasks: Sequence[Any]
+        self, function: Callable[[Any], _Result], tasks: Iterable[Any]
     ) -> Generator[tuple[_Result, int], None, None]:
         """Yield the result of each task as soon as it is there, with the number of workers.
 
@@ -50,7 +50,7 @@ class Workers:
             ) from error
 
     def _on_this_machine(
-        self, function: Callable[[Any], _Result], tasks: Sequence[Any]
+        self, function: Callable[[Any], _Result], tasks: Iterable[Any]
     ) -> Generator[tuple[_Result, int], None, None]:
         worker_count = joblib.effective_n_jobs(self.jobs)
         parallel = joblib.Parallel(
@@ -68,7 +68,7 @@ class Workers:
             ) from error
 
     def _on_a_cluster(
-        self, scheduler: str, function: Callable[[Any], _Result], tasks: Sequence[Any]
+        self, scheduler: str, function: Callable[[Any], _Result], tasks: Iterable[Any]
     ) -> Generator[tuple[_Result, int], None, None]:
         """Use Dask directly, as joblib waits for ever for a task that has killed its workers."""
         with dask_client(scheduler) as client:

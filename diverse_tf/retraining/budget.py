@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, caveat
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
 
@@ -11,14 +12,32 @@ MOST_UNASKED = 32
 
 _LEAST_FRESH_SHARE = 0.25
 _CONTINUATIONS = 8
+_FEW_REFITS = 8
+_SMALL_TABLE = 100_000  # cells
+_LARGE_TABLE = 5_000_000
 _MOST_SECONDS_UNASKED = 300
 
 
+def usual_count(train: Split, is_user_supplied: bool) -> int:
+    """Return the default number of refits, for a training whose time is not known ahead.
+
+    It follows from the table's size, so that the same call gives the same result on any machine.
+    """
+    cells = len(train) * sum(array[:1].size for array in train.as_given.inputs)
+    if is_user_supplied or cells > _LARGE_TABLE:  # the user's own training may take any time
+        return _FEW_REFITS
+    return MOST_UNASKED if cells <= _SMALL_TABLE else 2 * _FEW_REFITS
+
+
 class Allowance(NamedTuple):
-    """Limits the refits to a time and to a number, where the user does not say how many."""
+    """Limits the refits to a time and to a number, where the user does not say how many.
+
+    Only if it `goes_by_the_clock` may a measured time set their number.
+    """
 
     seconds: float
     most_runs: int
+    goes_by_the_clock: bool = False
 
     def runs(self, run_seconds: float) -> int:
         """Return how many refits to make, if each takes so long."""

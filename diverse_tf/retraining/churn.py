@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.clusters import design_effect, weakened
 from diverse_tf.analysis.differences import values_differ
 from diverse_tf.analysis.groups import among_the_rest
 from diverse_tf.retraining.chances import Calibration, changes_of
@@ -47,7 +48,8 @@ def expectations(runs: RashomonSet, codes: np.ndarray | None) -> pd.DataFrame:
     """Return each group's mean change, with a 95% interval over the draws of runs and rows."""
     changes = changes_of(runs)
     name = metric_of(runs)
-    expected = Expectation.of(changes, np.zeros(changes.shape[1], int) if codes is None else codes)
+    codes = np.zeros(changes.shape[1], int) if codes is None else codes
+    expected = Expectation.of(changes, codes, runs.clusters)
     low, high = expected.interval()
     return pd.DataFrame({name: expected.mean, f"{name}_low": low, f"{name}_high": high})
 
@@ -61,5 +63,6 @@ def churn_by_group(runs: RashomonSet, codes: np.ndarray) -> dict[str, Any]:
     """Return each group's churn, and the test of it against the other rows' churn."""
     row_churn = pd.Series(row_means(runs))
     rest = among_the_rest(np.bincount(codes, row_churn), np.bincount(codes))
-    tested = {"among_the_rest": rest, "p_value": values_differ(row_churn, codes)}
+    effect = design_effect(row_churn.to_numpy(), runs.clusters, codes)
+    tested = {"among_the_rest": rest, "p_value": weakened(values_differ(row_churn, codes), effect)}
     return {**expectations(runs, codes), **tested}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
+from diverse_tf.analysis.clusters import design_effect
 from diverse_tf.analysis.differences import LEVEL
 
 
@@ -18,6 +19,7 @@ class Expectation:
     Attributes:
         error_of_runs, error_of_rows: the standard errors that come of drawing each.
         is_share: whether it counts decisions, or else measures a quantity.
+        design_effect: how many rows say as much as one would on its own.
     """
 
     mean: np.ndarray
@@ -26,21 +28,24 @@ class Expectation:
     error_of_runs: np.ndarray
     error_of_rows: np.ndarray
     is_share: bool
+    design_effect: float
 
     @classmethod
-    def of(cls, changes: np.ndarray, codes: np.ndarray) -> Self:
-        """Measure it from `changes`, (runs, rows), and each row's group."""
+    def of(cls, changes: np.ndarray, codes: np.ndarray, clusters: np.ndarray | None = None) -> Self:
+        """Measure it from `changes`, (runs, rows), and each row's group and cluster."""
         runs = len(changes)
         rows = np.bincount(codes)
         is_share = changes.dtype == bool
         by_run = np.array([np.bincount(codes, run) / rows for run in changes])
-        variance = pd.Series(changes.mean(axis=0)).groupby(codes).var(ddof=0).to_numpy()
+        by_row = changes.mean(axis=0)
+        effect = design_effect(by_row, clusters, codes)
+        variance = pd.Series(by_row).groupby(codes).var(ddof=0).to_numpy()
         if is_share:
             # A group in which nothing changed is not known to be stable: count half a row more.
             variance = variance + 0.25 / rows
         error_of_runs = by_run.std(axis=0, ddof=1) / math.sqrt(runs)
-        error_of_rows = np.sqrt(variance / rows)
-        return cls(by_run.mean(axis=0), rows, runs, error_of_runs, error_of_rows, is_share)
+        error_of_rows = np.sqrt(effect * variance / rows)
+        return cls(by_run.mean(axis=0), rows, runs, error_of_runs, error_of_rows, is_share, effect)
 
     def margin_of_runs(self, level: float = LEVEL) -> np.ndarray:
         """Return the part of the interval's half-width that more runs would remove."""
@@ -54,5 +59,5 @@ class Expectation:
         if not self.is_share:
             return low, high
         # A few rows may all miss a change that is common, and their variance then shows nothing.
-        unseen = 1 - (level / 2) ** (1 / self.rows)
+        unseen = 1 - (level / 2) ** (self.design_effect / self.rows)
         return np.minimum(low, self.mean * (1 - unseen)), np.clip(high, unseen, 1)

@@ -11,10 +11,12 @@ from diverse_tf.data.as_given import AsGiven
 from diverse_tf.data.files.storage import read_json, write_json
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import FileError, listing
+from diverse_tf.models.estimators.folds import check_bootstrap
 from diverse_tf.models.model import Model
 from diverse_tf.models.peers import adapt_like
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import Refit, Training, UnusableRefitsError
+from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.retraining.digests import digests
 
 FUNCTION = "refit.json"
@@ -47,6 +49,7 @@ class OwnTraining(Refitting):
     ) -> None:
         self._user_function = options["refit"]
         super().__init__(model, data, options, _OnCopies(self._user_function), rows)
+        self._train, _ = rows
         self._folder = folder
         self._fits = 0
         self._watch(model.given)
@@ -57,6 +60,13 @@ class OwnTraining(Refitting):
     def recipe(self) -> dict[str, Any]:
         function = self._user_function
         return {"refit": getattr(function, "__name__", type(function).__name__)}
+
+    def check_training(self, training: Training, count: int) -> None:
+        super().check_training(training, count)
+        if training.resample:
+            check_bootstrap(self.model.given, can_change_folds=False)
+        if training.changes_rows and (rows := self._train.drawable_rows()) is not None:
+            self.row_draw = RowDraw(rows)
 
     def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
         self._record()

@@ -51,7 +51,7 @@ class RecipeCheck:
 
         If a training of ours fails the check ahead of them, there are no refits.
         """
-        if not training.resample:
+        if not training.changes_rows:
             return self._compared(range(count), training)
         # The model saw each row, so refits on other rows are no measure of it.
         differences, is_deterministic = self._on_the_same_rows(count, training)
@@ -64,7 +64,7 @@ class RecipeCheck:
 
     def _on_the_same_rows(self, count: int, training: Training) -> tuple[list[str], bool]:
         """Return the differences from a few refits on all the rows, and if those are identical."""
-        training = training._replace(resample=False)
+        training = training.on_the_same_rows()
         numbers = range(_FIRST_CHECK, _FIRST_CHECK + min(count, _COMPILED_CHECKS))
         if isinstance(self.store.retrainer, Refitting):
             numbers = numbers[:LEAST_FULL_RUNS]

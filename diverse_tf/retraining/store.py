@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, cast
@@ -28,7 +28,13 @@ class RefitStore:
         earlier_seconds: what the refits that were read from the folder took to train.
     """
 
-    def __init__(self, retrainer: Retrainer, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        retrainer: Retrainer,
+        folder: Path | None = None,
+        on_first_refit: Callable[[Refit], None] = lambda _: None,
+    ) -> None:
+        self._on_first_refit: Callable[[Refit], None] | None = on_first_refit
         self.retrainer = retrainer
         self.folder = folder and folder.resolve()
         self.earlier_seconds = 0.0
@@ -52,6 +58,9 @@ class RefitStore:
                     self._keep(refit, training, saves_models)
                     self._check_variety(training)
                     advance(1)
+                    if self._on_first_refit:
+                        self._on_first_refit(refit)
+                        self._on_first_refit = None
             return [self._refits[number, training] for number in numbers]
 
     def _has(self, number: int, training: Training) -> bool:
@@ -91,9 +100,9 @@ class RefitStore:
             return
         remedy = (
             "Have it use the seed that it is given. If nothing in it is random, pass "
-            "--resample (resample=True), which draws the training rows anew for each run."
+            "--new-rows 0.1 (new_rows=0.1), for a retraining in which a tenth of the rows are new."
         )
-        if training.resample or training.share_of_rows < 1:
+        if training.changes_rows:
             remedy = "It does not seem to use the training rows that it is given."
         raise UnusableRefitsError(
             f"The training made the same model under {_TELLING_REFITS} different seeds, so its "

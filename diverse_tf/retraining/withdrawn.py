@@ -44,7 +44,8 @@ def withdrawals(runs: RashomonSet) -> Withdrawals | None:
     rare = np.concatenate(cells)
     original = before.ravel()[rare]
     changes = np.array([run.ravel()[rare] != original for run in runs.member_decisions()])
-    shares = Expectation.of(changes, codes)
+    clusters = None if runs.clusters is None else runs.clusters[rare // before.shape[1]]
+    shares = Expectation.of(changes, codes, clusters)
     return Withdrawals(np.array(decisions), np.array(labels), shares)
 
 

@@ -99,7 +99,7 @@ def _compared_settings(run: Run, by_group: bool) -> dict[str, Any]:
             settings["epsilon"] = requested.get("epsilon")
     elif summary["review"]:  # its retrainings count among its members
         forecast = run.retrained.summary["forecast"] if run.retrained else {}
-        settings |= {name: forecast.get(name) for name in ("runs", "share")}
+        settings |= {name: forecast.get(name) for name in ("runs", "share", "resample")}
     if by_group:
         settings |= {"groups": sorted(annotations.groups), "bins": annotations.bins}
         settings["favourable"] = run.positive

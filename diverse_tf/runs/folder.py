@@ -184,7 +184,10 @@ def read_run(folder: Path) -> Run:
         arrays: dict[str, Any] = read_arrays(folder / _ON_VAL)
         with reading(folder / _ON_VAL):
             on_val = replace(
-                rashomon_set, own_decisions=arrays.pop("own_decisions", None), **arrays
+                rashomon_set,
+                own_decisions=arrays.pop("own_decisions", None),
+                clusters=None,
+                **arrays,
             )
     run = Run(
         provenance,
@@ -244,6 +247,7 @@ def _write_set(folder: Path, run: Run) -> None:
         "reference": rashomon_set.reference,
         "labels": rashomon_set.labels,
         "own_decisions": rashomon_set.own_decisions,
+        "clusters": rashomon_set.clusters,
         "other_version": run.other_version,
         "other_predictions": run.other_predictions,
     }
@@ -274,6 +278,7 @@ def _read_set(folder: Path, provenance: Mapping[str, Any], version: int) -> tupl
             threshold=provenance["settings"]["threshold"],
             task=task_from_json(json.loads(str(stored["task"]))),
             own_decisions=stored.get("own_decisions"),
+            clusters=stored.get("clusters"),
         )
     return rashomon_set, {name: stored.get(name) for name in ("other_version", "other_predictions")}
 

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.clusters import design_effect
 from diverse_tf.analysis.differences import LEVEL, wilson
 from diverse_tf.analysis.groups import Grouping
+from diverse_tf.analysis.intervals import effective_rows
 from diverse_tf.analysis.ratios import exact_interval, highest_ratio, lowest_ratio, ratio_of
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.retraining.expectation import Expectation
@@ -43,7 +45,8 @@ class Readings:
 def churn(forecast: Run) -> Readings:
     """Measure the share of all test decisions that a retraining changes."""
     single_group = np.zeros(forecast.changes_by_run.shape[1], int)
-    return Readings(_shares(Expectation.of(forecast.changes_by_run, single_group), 1))
+    shares = Expectation.of(forecast.changes_by_run, single_group, forecast.rashomon_set.clusters)
+    return Readings(_shares(shares, 1))
 
 
 def withdrawn(forecast: Run) -> Readings | None:
@@ -61,16 +64,19 @@ def withdrawn(forecast: Run) -> Readings | None:
 def churn_of_groups(forecast: Run) -> Readings:
     """Measure the churn of each group and intersection."""
     changes = forecast.changes_by_run
+    clusters = forecast.rashomon_set.clusters
     parts = []
     comparisons = sum(
         len(names) + int(_pooled(codes).any()) for _, codes, names in forecast.groupings
     )
     for grouping, codes, names in forecast.groupings:
-        table = _shares(Expectation.of(changes, codes), comparisons)
+        table = _shares(Expectation.of(changes, codes, clusters), comparisons)
         table["must_meet"] = is_large(table["rows"], len(codes))
         parts.append(table.assign(grouping=grouping, group=[*map(repr, names)]))
         if (is_pooled := _pooled(codes)).any():
-            pool = _shares(Expectation.of(changes[:, is_pooled], 0 * codes[is_pooled]), comparisons)
+            of_the_pool = None if clusters is None else clusters[is_pooled]
+            shares = Expectation.of(changes[:, is_pooled], 0 * codes[is_pooled], of_the_pool)
+            pool = _shares(shares, comparisons)
             parts.append(pool.assign(grouping=grouping, group=TOGETHER, must_meet=False))
 
     def describe(line: pd.Series) -> str:
@@ -84,7 +90,7 @@ def discrepancy(run: Run) -> Readings:
     """Measure the largest share of the test decisions that one member changes."""
     value = run.summary["discrepancy"]
     low, high = run.summary["discrepancy_interval"]
-    row_margin = wilson(value, run.summary["rows"]["test"])[1] - value
+    row_margin = wilson(value, effective_rows(run.rashomon_set))[1] - value
     model_margin = np.sqrt(max((high - value) ** 2 - row_margin**2, 0))
     line = {"value": value, "low": low, "high": high, "of_models": model_margin}
     return Readings(pd.DataFrame([line | {"must_meet": True, "is_private": False}]))
@@ -104,9 +110,9 @@ def ratios(run: Run, is_given: np.ndarray, decision: str, labels: int = 1) -> Re
     if not compared or not is_given.any():
         return None
     comparisons = sum(len(names) - 1 + _pooled(codes).any() for _, codes, names in compared)
-    table = pd.concat(
-        [_pairs(grouping, is_given, LEVEL / comparisons / labels) for grouping in compared]
-    )
+    level = LEVEL / comparisons / labels
+    clusters = run.rashomon_set.clusters
+    table = pd.concat([_pairs(grouping, is_given, clusters, level) for grouping in compared])
 
     def describe(line: pd.Series) -> str:
         if line["group"] == line["other"]:
@@ -148,7 +154,9 @@ def _shares(shares: Expectation, count: int) -> pd.DataFrame:
     return pd.DataFrame(columns).assign(must_meet=True, is_private=False)
 
 
-def _pairs(grouping: Grouping, is_given: np.ndarray, level: float) -> pd.DataFrame:
+def _pairs(
+    grouping: Grouping, is_given: np.ndarray, clusters: np.ndarray | None, level: float
+) -> pd.DataFrame:
     """Return a line for each group against each large one, and against the most favoured."""
     _, codes, names = grouping
     rows = np.bincount(codes)
@@ -167,8 +175,9 @@ def _pairs(grouping: Grouping, is_given: np.ndarray, level: float) -> pd.DataFra
     # A large group that has no other to compare with is its own measure.
     is_kept = (group != other) | (large[group] & (large.sum() == 1))
     group, other = group[is_kept], other[is_kept]
-    group_counts = (hits[group], rows[group])
-    other_counts = (hits[other], rows[other])
+    effect = design_effect(is_given, clusters, codes)
+    group_counts = (hits[group] / effect, rows[group] / effect)
+    other_counts = (hits[other] / effect, rows[other] / effect)
     columns = {
         "value": ratio_of(group_counts, other_counts),
         "low": np.where(group == other, 1, lowest_ratio(group_counts, other_counts, LEVEL)),

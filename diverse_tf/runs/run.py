@@ -251,7 +251,9 @@ class Run:
     @cached_property
     def _on_test(self) -> Decided:
         rashomon_set = self.rashomon_set
-        return Decided(all_decisions(rashomon_set), rashomon_set.truth, self.positive)
+        return Decided(
+            all_decisions(rashomon_set), rashomon_set.truth, self.positive, rashomon_set.clusters
+        )
 
     def _on_validation(self) -> OnValidation | None:
         rashomon_set = self.rashomon_set

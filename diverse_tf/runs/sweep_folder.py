@@ -117,7 +117,8 @@ def write_data(folder: Path, data: Data) -> None:
     for name, split in data.splits.items():
         for old_file in (folder / "inputs" / name).glob("input_0???.npy"):  # as first numbered
             old_file.unlink()
-        for part, array in split.arrays().items():
+        clusters = {} if split.clusters is None else {"clusters": split.clusters}
+        for part, array in (split.arrays() | clusters).items():
             with writing(folder / "inputs" / name / f"{part}.npy") as path:
                 np.save(path, array, allow_pickle=False)
 

@@ -140,7 +140,8 @@ class Candidates:
         rashomon_set = RashomonSet(
             table, rule, rows.reference, predictions, labels, None, task.threshold, task
         )
-        return rashomon_set.with_rules(decisions)
+        clusters = self.admission.data.splits[split].clusters
+        return replace(rashomon_set, clusters=clusters).with_rules(decisions)
 
     def val_decisions(self, members: np.ndarray) -> np.ndarray | None:
         """Return the validation decisions of the model and the members, (1 + members, rows).
@@ -179,5 +180,6 @@ def on_other_rows(
         predictions=predictions,
         labels=labels,
         own_decisions=None,
+        clusters=None,
     )
     return moved.with_rules(decisions)

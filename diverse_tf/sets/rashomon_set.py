@@ -47,6 +47,7 @@ class RashomonSet(Predictions):
         task: what the predictions mean. Default: classes, or a quantity if there is one per row.
         own_decisions: the reference's and then each member's, (1 + members, rows), if some model
             decides by a rule of its own. Otherwise they follow from the predictions.
+        clusters: a number for each row, if some rows belong together. Intervals allow for them.
     """
 
     candidates: pd.DataFrame
@@ -58,6 +59,7 @@ class RashomonSet(Predictions):
     threshold: float | None = None
     task: Task = _AS_SHAPED
     own_decisions: np.ndarray | None = None
+    clusters: np.ndarray | None = None
     _adapted: Sequence[FittedModel] = ()  # the `models` as they were read when they were admitted
 
     def __post_init__(self) -> None:

@@ -98,9 +98,11 @@ class AlternativesStep(ResultStep[BetterModel]):
         of_the_model = self.context.model_provenance(self.strategy.source, data)
         settings = {name: options[name] for name in _RECORDED_OPTIONS}
         settings["distil"] = options["distil"] or None
+        forecast = self.strategy.forecast
+        settings["new_rows"] = forecast and forecast.row_settings["new_rows"]
         settings["favourable"] = data.annotations.favourable
-        if self.name == STABILITY and self.strategy.forecast:
-            settings |= self.strategy.forecast.retrainer.recipe()
+        if self.name == STABILITY and forecast:
+            settings |= forecast.retrainer.recipe()
         elif self.name in OF_THE_PREVIOUS:
             settings |= {name: options[name] for name in RECIPE_OPTIONS if name != "start_from"}
         hashes = {

@@ -104,7 +104,7 @@ def among(
     table, rule = _score_candidates(candidates, data, reference, admission)
     labels = {name: split.labels for name, split in data.splits.items()}
     sets = {name: set_of(candidates, table, rule, reference, name, labels[name]) for name in labels}
-    on_test = sets["test"]
+    on_test = replace(sets["test"], clusters=data.splits["test"].clusters)
     on_val = sets.get("val")
     adapted = candidates.adapted
     source = "models" if adapted else "predictions"
@@ -136,7 +136,7 @@ def among(
 def as_it_is(rashomon_set: RashomonSet, data: Data) -> Comparison:
     """Wrap a set from `from_models` or a baseline, keeping its own rule and reference."""
     facts = {"source": "set", **_reference_facts({"test": rashomon_set}, data)}
-    return Comparison(rashomon_set, facts)
+    return Comparison(replace(rashomon_set, clusters=data.splits["test"].clusters), facts)
 
 
 def _score_candidates(

@@ -21,7 +21,7 @@ from diverse_tf.models.retrainer import (
     UnusableRefitsError,
 )
 from diverse_tf.models.rows import Predicted, Rows
-from diverse_tf.retraining.budget import MOST_UNASKED, Allowance, Budget
+from diverse_tf.retraining.budget import MOST_UNASKED, Allowance, Budget, usual_count
 from diverse_tf.retraining.candidates import refit_candidates
 from diverse_tf.retraining.churn import churn_facts
 from diverse_tf.retraining.own_training import OwnTraining
@@ -41,7 +41,7 @@ from diverse_tf.steps.measured import (
     provenance_around,
     validation_copy,
 )
-from diverse_tf.steps.progress import progress_bar
+from diverse_tf.steps.progress import progress_bar, tell_refit_time
 from diverse_tf.steps.step import Work
 
 _WORKER_OPTIONS = ("jobs", "scheduler")
@@ -77,15 +77,26 @@ class ForecastStep(SetStep):
         with noting():
             data = context.data(options["patience"] is None or bool(options["validation_split"]))
             self.retrainer = _retrainer_for(context, data, options, folder)
+            self.data = data
             self.allowance = allow(Allowance(self.retrainer.default_seconds, MOST_UNASKED))
             retrainings = options["retrainings"] or self._usual_count()
             self.is_timed = not retrainings  # then the first refit's time sets their number
             self.budget = budget = Budget.of(retrainings or self.allowance.most_runs)
-            self.retrainer.check_budget(budget.runs, budget.share)
-            resample = _resamples(self.retrainer, options)
-            self.training = Training(options["seed"], resample, budget.share, budget.continued)
+            self.training = Training(
+                options["seed"],
+                bool(options["resample"]),
+                _new_rows(self.retrainer, options),
+                budget.share,
+                budget.continued,
+            )
+            self.retrainer.check_training(self.training, budget.runs)
             super().__init__(data)
             self.caveats = noted()
+
+    @property
+    def row_settings(self) -> dict[str, Any]:
+        """Which retraining is meant, as a run records it."""
+        return {"resample": self.training.resample, "new_rows": self.training.new_rows or None}
 
     def rows(self) -> dict[str, Rows]:
         """Get the retrainer ready, and return the model's results on each split."""
@@ -97,7 +108,7 @@ class ForecastStep(SetStep):
 
     def run(self, work: Work) -> Forecast:
         began = time.perf_counter()
-        store = RefitStore(self.retrainer, work.folder)
+        store = RefitStore(self.retrainer, work.folder, partial(self._tell_the_time, work.progress))
         try:
             refits, differences = self._checked_refits(store, work.progress)
         except UnusableRefitsError:
@@ -142,7 +153,7 @@ class ForecastStep(SetStep):
             "method": "retraining",
             **{name: self.options[name] for name in ("epsilon", "compile", "seed")},
             **asdict(self.budget),
-            "resample": self.training.resample,
+            **self.row_settings,
             **self.retrainer.recipe(),
         }
         if self.is_timed:
@@ -154,10 +165,17 @@ class ForecastStep(SetStep):
 
     def _usual_count(self) -> int | None:
         """Return the default number of refits, or None if the first has to be timed."""
-        if (run_seconds := self.retrainer.run_seconds()) is None:
+        if (run_seconds := self.retrainer.run_seconds()) is not None:
+            self.allowance.check(run_seconds)
+            return self.allowance.runs(run_seconds)
+        if self.allowance.goes_by_the_clock:
             return None
-        self.allowance.check(run_seconds)
-        return self.allowance.runs(run_seconds)
+        return usual_count(self.data.splits["train"], self.retrainer.is_user_supplied)
+
+    def _tell_the_time(self, progress: bool | None, first: Refit) -> None:
+        if self.retrainer.run_seconds() is None:  # else it was known ahead
+            count = self.allowance.runs(first.seconds) if self.is_timed else self.budget.runs
+            tell_refit_time(first.seconds, count, "retrainings", progress)
 
     def _checked_refits(self, store: RefitStore, progress: bool | None) -> Checked:
         """Make the refits. Refuse a training of ours that does not reproduce the model."""
@@ -174,16 +192,15 @@ class ForecastStep(SetStep):
         if self.retrainer.is_user_supplied:
             caveat(
                 "other_training",
-                "Your model does not look like one more of the runs of your refit function: "
-                f"{differences}.",
+                f"Your refit function did not reproduce your model: {differences}.",
             )
             return checked
         hint = ""
         if self.budget.share < 1:
             hint = " Shortened runs may differ anyway: try --retrainings 8."
         raise UnusableRefitsError(
-            "Your model does not look like one more of the retrainings, so their churn would not "
-            f"be its own: {differences}.{hint} {self.retrainer.mismatch_advice} {WAY_OUT}"
+            "Retraining with these settings did not reproduce your model, so its churn is not "
+            f"known: {differences}.{hint} {self.retrainer.mismatch_advice} {WAY_OUT}"
         )
 
     def _candidates(self, refits: Sequence[Refit], admission: Admission) -> Candidates:
@@ -215,7 +232,8 @@ class ForecastStep(SetStep):
             **asdict(self.budget),
             "runs": len(members),
             "unlike": differences,
-            "resample": self.training.resample,
+            **self.row_settings,
+            "clustered_by": self.data.clustered_by if self.training.changes_rows else None,
             "within_epsilon": int(members.candidates["within_epsilon"].sum()),
             "in_fit_order": bool(members.candidates["in_fit_order"].all()),
             "calibration": churn.pop("calibration"),
@@ -235,10 +253,12 @@ class ForecastStep(SetStep):
 
 
 def check_recipe(options: Mapping[str, Any]) -> None:
-    """Refuse recipe options together with `refit`, and `patience` without `epochs`."""
+    """Refuse options that contradict each other, and `patience` without `epochs`."""
     passed = [name for name in RECIPE_OPTIONS if options[name] is not None]
     if options["refit"] is not None and passed:
         raise DiverseError(f"refit is the whole training, so leave out {listing(passed)}.")
+    if options["resample"] and options["new_rows"] is not None:
+        raise DiverseError("resample and new_rows are two kinds of retraining. Pass one of them.")
     if options["patience"] is not None and options["epochs"] is None:
         raise DiverseError("With patience, pass epochs too: the most that training may take.")
 
@@ -248,15 +268,15 @@ def _retrainer_for(
 ) -> Retrainer:
     """Return the user's own training if there is one, or else that of the model's adapter."""
     if options["refit"] is not None:
-        train, val = context.as_given(data)
-        if options["resample"]:
-            train.check_resampling()
-        return OwnTraining(context.model, data, options, (train, val), folder)
+        return OwnTraining(context.model, data, options, context.as_given(data), folder)
     retrainer = context.model.retrainer(data, options)
     if not isinstance(retrainer, Refitting) and any(options[name] for name in _WORKER_OPTIONS):
         raise DiverseError("jobs and scheduler are for refit. The compiled trainer needs neither.")
     return retrainer
 
 
-def _resamples(retrainer: Retrainer, options: Mapping[str, Any]) -> bool:
-    return retrainer.resamples_by_default if options["resample"] is None else options["resample"]
+def _new_rows(retrainer: Retrainer, options: Mapping[str, Any]) -> float:
+    """Return the share of new rows that is meant. Passing `resample` at all rules out a default."""
+    if options["new_rows"] is not None:
+        return options["new_rows"]
+    return retrainer.default_new_rows if options["resample"] is None else 0.0

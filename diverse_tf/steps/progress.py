@@ -8,6 +8,8 @@ from tqdm import tqdm
 
 from diverse_tf.models.rows import Advance
 
+_WORTH_TELLING = 10  # seconds
+
 
 @contextmanager
 def progress_bar(
@@ -23,3 +25,21 @@ def tell(text: str, shown: bool | None) -> None:
     """Print a line unless `shown` is False. Unlike a bar, it helps in a log or a notebook too."""
     if shown is not False:
         tqdm.write(text, sys.stderr)
+
+
+def tell_refit_time(first_seconds: float, count: int, option: str, shown: bool | None) -> None:
+    """Say how long `count` refits should take, by the first, unless that is no time to wait.
+
+    `option` is the one that sets their number.
+    """
+    if (seconds := first_seconds * count) >= _WORTH_TELLING:
+        tell(
+            f"The first refit took {first_seconds:.1f} s, so expect about {in_words(seconds)} for "
+            f"{count:,}. --{option} ({option}=) sets their number.",
+            shown,
+        )
+
+
+def in_words(seconds: float) -> str:
+    """Return a rough time, in seconds or in minutes."""
+    return f"{5 * round(seconds / 5)} seconds" if seconds < 100 else f"{seconds / 60:,.0f} minutes"

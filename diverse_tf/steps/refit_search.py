@@ -13,7 +13,7 @@ from diverse_tf.errors import DiverseError, NoKnobsError
 from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.refits import REFITTED, Refits, stored_refits
 from diverse_tf.models.retrainer import Refit, Training
-from diverse_tf.retraining.budget import MOST_UNASKED, Allowance
+from diverse_tf.retraining.budget import usual_count
 from diverse_tf.retraining.candidates import refit_candidates
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.runs.folder import read_run
@@ -22,15 +22,14 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.measured import MeasuredSet, provenance_around
-from diverse_tf.steps.progress import progress_bar
+from diverse_tf.steps.progress import progress_bar, tell_refit_time
 from diverse_tf.steps.search import Proposed, SearchStep
 from diverse_tf.steps.step import Work
 
 REFITS = "refits"
 
-# A forecast's resample holds under two thirds of the distinct rows, so its refits are often
-# worse than the model.
-_SHARE_OF_ROWS = 0.95
+# This leaves out a twentieth of the rows. Without more, refits are often worse than the model.
+_NEW_ROWS = 1 / 38
 
 
 class NearRefits:
@@ -40,18 +39,18 @@ class NearRefits:
     join the candidates.
 
     Attributes:
-        count: how many to make, or 0 if the time of the first decides.
         store: holds them for all the verbs of a `Study`, so that each is made once.
     """
 
     def __init__(self, context: Context, options: Mapping[str, Any], cause: NoKnobsError) -> None:
         """`options` hold those of a forecast and `guards`. `cause` says why there are no knobs."""
         self.context = context
-        self.count = int(options.get("candidates") or options["retrainings"] or 0)
+        usual = 0 if options["refit"] else usual_count(context.data().splits["train"], False)
+        self.count = int(options.get("candidates") or options["retrainings"] or usual)
         self.epsilon = options["epsilon"]
         # Strict guards add only a test by the model's own scores, which is no judge of a refit.
         self.guards = "auto" if options["guards"] == "strict" else options["guards"]
-        self.training = Training(options["seed"], share_of_rows=_SHARE_OF_ROWS)
+        self.training = Training(options["seed"], new_rows=_NEW_ROWS)
 
         def new_store() -> RefitStore:
             try:
@@ -80,12 +79,10 @@ class NearRefits:
             return Candidates(admission, table, lambda *_: iter(())), self.models([])
         retrainer = self.store.retrainer
         self.context.load_retrainer(retrainer, admission.data, self.count)
-        count = self.count
-        if not count:
+        with progress_bar("Refitting", self.count, progress) as advance:
             [first] = self.store.refits([0], self.training)
-            count = Allowance(retrainer.default_seconds, MOST_UNASKED).runs(first.seconds)
-        with progress_bar("Refitting", count, progress) as advance:
-            refits = self.store.refits(range(count), self.training, advance)
+            tell_refit_time(first.seconds, self.count, "candidates", progress)
+            refits = self.store.refits(range(self.count), self.training, advance)
         lines = [{"generation": refit.number, **refit.details} for refit in refits]
         candidates = refit_candidates(retrainer, refits, lines, admission, notes_guards)
         return candidates, self.models(refits)

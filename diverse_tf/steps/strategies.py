@@ -178,12 +178,12 @@ class Averaging(Building):
 
     def alternatives(self, work: Work) -> Alternatives:
         builder = self._builder(work)
-        resample = builder.training.resample
+        has_twins = builder.training.changes_rows
         distils = self.options["distil"]
-        size = self.options["size"] or usual_size(len(builder.refits), resample)
-        trainings = 2 * size + 2 if resample else 0
+        size = self.options["size"] or usual_size(len(builder.refits), has_twins)
+        trainings = 2 * size + 2 if has_twins else 0
         if distils:
-            trainings += 3 if resample else 2
+            trainings += 3 if has_twins else 2
         shown = work.progress if trainings else False
         with progress_bar("Making two builds", trainings, shown) as advance:
             build = builder.distilled if distils else builder.averaged

@@ -146,9 +146,11 @@ class RefitOptions(SchedulerOption, total=False):
     refit: Annotated[Callable[..., Any] | None, Option(None, "FILE.py:NAME", checks.refit)]
     """Your own training: a function of (train, val, seed) that returns the fitted model."""
     retrainings: Annotated[float | None, Option(None, float, number(1e-06, 1000))]
-    """The budget, in full trainings. Default: about half a minute's worth, and at least 4."""
+    """The budget, in full trainings. Default: 4 to 32, by the size of the model or table."""
+    new_rows: Annotated[float | None, Option(None, float, number(0, 1))]
+    """The share of the training rows that new ones will replace. Default: 0.1 for an estimator."""
     resample: Annotated[bool | None, Option(None, bool, checks.truth)]
-    """Draw the training rows anew for each run. Default: for an estimator, without `refit`."""
+    """Or train each run on a bootstrap sample of the rows."""
     jobs: Annotated[int | None, Option(None, int, checks.jobs)]
     """How many processes refit, or -1 for one on each core. Default: this one."""
 
@@ -227,8 +229,8 @@ class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, total=False)
     """Upper limits by figure, as for `check`. Without any, the page has a few defaults."""
     min: Annotated[Mapping[str, float] | None, Option(None, _LIMITS, checks.limits)]
     """Lower limits, likewise."""
-    minutes: Annotated[float, Option(1, float, number(0.1, 10_000))]
-    """The time to aim at, which sets the number of candidates and of retrainings."""
+    minutes: Annotated[float | None, Option(None, float, number(0.1, 10_000))]
+    """The time to aim at. Refits then go by the clock. Default: fixed sizes, for about a minute."""
     goals: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.goals)]
     """Those of the better models. Default: stability, and with groups those that suit the task."""
     guards: Annotated[str | Mapping[str, Any] | None, Option("strict", _GUARDS, checks.guards)]

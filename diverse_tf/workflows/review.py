@@ -32,7 +32,7 @@ from diverse_tf.workflows.runner import Plan, merged
 
 _RECORDED_OPTIONS = (
     *("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate"),
-    *("minutes", "max", "min"),
+    *("max", "min"),
 )
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 _NO_GROUPS = "No groups were named: pass --group (groups=)."
@@ -122,14 +122,14 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     steps += _plan_goals(context, options, forecast, goals, skipped)
     if features:
         steps.append(RankingStep(search, features))
-    steps.append(ReasonsStep(data, options["minutes"]))
+    steps.append(ReasonsStep(data, timetable.minutes))
     steps += [step(context) for step in ADDED_STEPS.values()]
     planned = timetable.planned(candidates, forecast)
     return ReviewPlan(
         search,
         steps,
         skipped,
-        identity=_identity(context, options, forecast, goals),
+        identity=_identity(context, options, forecast, goals, timetable.minutes),
         goals=goals,
         planned=planned,
         announcement=announcement(planned, forecast),
@@ -201,6 +201,7 @@ def _identity(
     options: Mapping[str, Any],
     forecast: ForecastStep | None,
     goals: Sequence[str],
+    minutes: float,
 ) -> dict[str, Any]:
     """Return the review's own part of run.json, with hashes of what only its steps read."""
     groups = context.groups().get("train")
@@ -209,6 +210,8 @@ def _identity(
         "train_groups": None if groups is None else groups.to_dict("list"),
     }
     settings = {name: options[name] for name in _RECORDED_OPTIONS}
+    settings["minutes"] = minutes
+    settings["new_rows"] = forecast and forecast.row_settings["new_rows"]
     identity: dict[str, Any] = {
         "settings": settings | {"steps": [FORECAST, *goals]},
         "sha256": {

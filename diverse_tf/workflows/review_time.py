@@ -1,6 +1,6 @@
 """Share out a review's minutes by arithmetic and not by a clock, so that a seed repeats.
 
-Only the default number of refits goes by the clock: see `ForecastStep.is_timed`.
+Only if the user names the minutes does the time of a first refit set the number of refits.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from diverse_tf.search.base import Search
 from diverse_tf.search.guide import most_rows, surrogate_for
 from diverse_tf.search.steering import effort_for
 from diverse_tf.steps.forecast import ForecastStep
+from diverse_tf.steps.progress import in_words
 from diverse_tf.steps.reasons import seconds_of_reasons
 
 _MIN_CANDIDATES = 32
@@ -32,12 +33,12 @@ _CANDIDATES_PER_GOAL = 10  # what a goal costs, in candidates of the search
 class Timetable:
     """A timetable estimates a review's seconds: `fixed`, plus `candidate` per candidate."""
 
-    minutes: float
+    requested_minutes: float | None
     fixed: float = _OVERHEAD_SECONDS
     candidate: float = 0.0
 
     @classmethod
-    def of(cls, minutes: float, knobs: Knobs, data: Data, goals: int) -> Self:
+    def of(cls, requested_minutes: float | None, knobs: Knobs, data: Data, goals: int) -> Self:
         """Estimate the times from the model's cost per row, the splits and the number of goals."""
         train, val, test = (len(data.splits[name]) for name in ("train", "val", "test"))
         cost = steering_cost = knobs.cost(data.splits["val"].inputs)
@@ -56,17 +57,24 @@ class Timetable:
         row_seconds = cost.seconds + cost.front_seconds
         setup_seconds = (train + val + test) * row_seconds + jacobian_seconds
         goal_seconds = _GOAL_SECONDS + setup_seconds + _CANDIDATES_PER_GOAL * candidate_seconds
-        reasons_seconds = seconds_of_reasons(data, cost, minutes)
+        reasons_seconds = seconds_of_reasons(data, cost, cls(requested_minutes).minutes)
         return cls(
-            minutes,
+            requested_minutes,
             _OVERHEAD_SECONDS + setup_seconds + goals * goal_seconds + reasons_seconds,
             candidate_seconds,
         )
 
+    @property
+    def minutes(self) -> float:
+        """The time to aim at."""
+        return self.requested_minutes or 1
+
     def allow(self, usual: Allowance) -> Allowance:
         """Allow the refits at most half of the time left, and more of them for more minutes."""
         seconds = min(usual.seconds * max(self.minutes, 1), self._seconds_left / 2)
-        return Allowance(seconds, int(usual.most_runs * self._growth))
+        return Allowance(
+            seconds, int(usual.most_runs * self._growth), self.requested_minutes is not None
+        )
 
     def candidates(self, forecast: ForecastStep | None) -> int:
         """Return how many candidates fit in the time that the forecast leaves, within bounds."""
@@ -99,15 +107,12 @@ def announcement(planned: dict[str, Any], forecast: ForecastStep | None) -> str:
     """Return the message that tells the user how long the review should take."""
     seconds = planned["seconds"]
     runs = planned["retrainings"]
-    expected = (
-        f"{5 * round(seconds / 5)} seconds" if seconds < 100 else f"{seconds / 60:,.0f} minutes"
-    )
     sizes = []
     if planned["candidates"]:
         sizes.append(f"{planned['candidates']:,} candidates")
     if runs:
         sizes.append(f"{runs} retrainings")
-    message = f"Expect about {expected} on two cores"
+    message = f"Expect about {in_words(seconds)} on two cores"
     if sizes:
         message += f", for {' and '.join(sizes)}"
     if forecast and forecast.retrainer.run_seconds() is None:

@@ -76,7 +76,7 @@ def forecast() -> None:
     lines = []
     for name in ("bank", "wine", "compas", "adult"):
         model = (frames := Frames.of(name)).fitted("lightgbm")
-        result = dv.forecast(model, **frames.arguments)
+        result = dv.forecast(model, **frames.arguments, resample=True)
         flips = _changes(frames, "lightgbm", model, _TRUE_REFITS)
         doubt = 1 - model.predict_proba(frames.test[frames.columns]).max(axis=1)
         line = {"data": name, "runs": result.summary["members"]}

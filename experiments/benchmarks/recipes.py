@@ -28,7 +28,7 @@ from experiments.benchmarks import command
 from experiments.retrainings import EPOCHS, Case
 from experiments.trainings import TRUE, WRONG, Way, trained
 
-_MODELS, _RUNS = 6, 32
+_MODELS = 6
 _FAR = 1.4  # as a factor on the true churn, either way
 
 
@@ -38,12 +38,12 @@ def measured(case: Case, way: Way) -> dict[str, np.ndarray]:
     if not (path := Path("runs", "recipes", case.name, f"{way.__name__}.npz")).exists():
         trainings = [trained(case, way, seed) for seed in range(_MODELS)]
         (first, told), data = trainings[0], case.data
-        runs = _RUNS // 4 if case.name == "cnn" else _RUNS
         bound = {name: value for name, value in told.items() if name in declared(StudyOptions)}
         study = dv.Study(first.model, first.rows, data.val, data.test, **bound)
-        options = filled(ForecastOptions, told | {"retrainings": runs})
+        options = filled(ForecastOptions, told)
         step = ForecastStep(study._context, options, None)
         rows = step.rows()
+        runs = step.budget.runs
         retrainer = cast(KerasRetrainer, step.retrainer)
         refits = [
             retrainer.measured(Refit(0, arrays={"weights": joined(fit.model.trainable_weights)}))

@@ -83,9 +83,11 @@ def test_a_review_runs_a_keras_model_once_on_each_split(monkeypatch):
 def test_a_review_runs_a_module_once_on_each_split(monkeypatch):
     model, retraining = TRAININGS["torch"](400)
     passes = count_passes(monkeypatch, TorchModel, "predict", lambda own, _: own.given is model)
-    count_passes(
-        monkeypatch, NumpyEvaluator, "load", lambda _, rows, *__: rows.labels is not None, passes
-    )
+
+    def is_a_whole_split(_, rows, *__):
+        return rows.labels is not None and len(rows.inputs) == 1  # a linear surrogate has three
+
+    count_passes(monkeypatch, NumpyEvaluator, "load", is_a_whole_split, passes)
     review(model, **retraining)
     assert passes == ONCE
 
@@ -107,7 +109,7 @@ def test_a_preprocess_gets_the_training_rows_again_only_to_prove_a_column_unread
 
 
 def tables_of(library, names, run_all):
-    """Run these steps of a new review by `run_all`, which is like `map`, and return their tables."""
+    """Run these steps of a new review by `run_all`, a kind of `map`, and return their tables."""
     model, retraining = TRAININGS[library](400)
     options = filled(ReviewOptions, SIZES | retraining)
     with noting():

@@ -1,4 +1,4 @@
-"""Detect rows that two splits share, beyond what duplicates in the data explain."""
+"""Detect rows that two splits share, or that one repeats, beyond what the data explains."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -65,6 +65,50 @@ def shared_rows(part: Split, whole: Split) -> bool:
     """Return whether more of `part` is in `whole` than duplicates explain."""
     keys = _row_keys(whole)
     return bool(np.isin(_row_keys(part), keys).sum() > _max_chance_matches(keys, len(part)))
+
+
+def oversampled_copies(train: Split, held_out: Sequence[Split]) -> np.ndarray:
+    """Number the training rows from 0, so that the copies that oversampling made share a number.
+
+    A table of a few coded columns has equal rows by nature, but its `held_out` rows then match the
+    training rows as often. So a class counts as oversampled only where its rows match far more.
+    """
+    keys = _row_keys(train)
+    is_repeated = pd.Series(keys).duplicated(keep=False).to_numpy()
+    clusters = np.arange(len(train))
+    if is_repeated.sum() < _MIN_COPIES:
+        return clusters
+    other_keys = np.concatenate([*map(_row_keys, held_out)])
+    is_matched = np.isin(other_keys, keys)
+    labels, other_labels = np.split(_label_codes([train, *held_out]), [len(train)])
+    has_classes = train.labels is not None and train.labels.dtype.kind in "iu"
+    classes = labels if has_classes else np.zeros(len(train), int)
+    for label in np.unique(classes[is_repeated]):
+        rows = np.flatnonzero(classes == label)
+        alike = is_matched[other_labels == label] if has_classes else is_matched
+        if _is_far_higher(is_repeated[rows], alike if len(alike) >= _MIN_COPIES else is_matched):
+            is_natural = np.isin(keys[rows], other_keys)
+            clusters[rows] = rows[_first_copies(keys[rows], labels[rows], is_natural)]
+    return pd.factorize(clusters)[0]
+
+
+def _is_far_higher(first: np.ndarray, second: np.ndarray) -> bool:
+    """Return whether the share of `first` clearly exceeds that of `second`. Its rows are paired."""
+    pooled = np.concatenate([first, second]).mean()
+    error = math.sqrt(pooled * (1 - pooled) * (2 / len(first) + 1 / len(second)))
+    return first.mean() - second.mean() > max(_STANDARD_ERRORS * error, _MIN_COPIED_SHARE)
+
+
+def _first_copies(keys: np.ndarray, labels: np.ndarray, is_natural: np.ndarray) -> np.ndarray:
+    """Return for each row the position of the first one that it is taken to be a copy of.
+
+    Rows that are equal by nature stand for several cases, each with the usual number of copies.
+    """
+    table = pd.DataFrame({"key": keys, "label": labels, "position": np.arange(len(keys))})
+    equals = table.groupby(["key", "label"])["position"]
+    cases = np.maximum(np.round(equals.transform("size") / equals.size().median()), 1)
+    table["case"] = equals.cumcount() % np.where(is_natural, cases, 1)
+    return table.groupby(["key", "label", "case"])["position"].transform("first").to_numpy()
 
 
 def _rounded_alike(first: Split, second: Split) -> tuple[Split, Split]:

@@ -34,9 +34,7 @@ _MAP_STEPS = ("_MapDataset", "_ParallelMapDataset")
 
 def is_dataset(data: Any) -> bool:
     """Return whether `data` is a data set or a generator that this module can read."""
-    return (
-        _is_tf_data(data) or _is_py_dataset(data) or _is_torch(data) or isinstance(data, Iterator)
-    )
+    return is_tf_data(data) or _is_py_dataset(data) or is_torch(data) or isinstance(data, Iterator)
 
 
 def dataset_parts(dataset: Any, name: str, *, in_order: bool = False) -> tuple[Any, Any, Any]:
@@ -81,14 +79,15 @@ def with_copied_rows(data: Any) -> Any:
             return type(part)(map(copied, part))
         if type(part) is dict:
             return {key: copied(value) for key, value in part.items()}
-        if _is_torch(part) and not isinstance(part, Iterator):
-            return _changed_copy(part, {key: copied(value) for key, value in vars(part).items()})
+        if is_torch(part) and not isinstance(part, Iterator):
+            return changed_copy(part, {key: copied(value) for key, value in vars(part).items()})
         return part
 
     return copied(data)
 
 
-def _is_tf_data(data: Any) -> bool:
+def is_tf_data(data: Any) -> bool:
+    """Return whether this is a `tf.data` pipeline."""
     return hasattr(data, "as_numpy_iterator") and hasattr(data, "element_spec")
 
 
@@ -96,7 +95,8 @@ def _is_py_dataset(data: Any) -> bool:
     return hasattr(data, "on_epoch_end") and hasattr(data, "__getitem__")
 
 
-def _is_torch(data: Any) -> bool:
+def is_torch(data: Any) -> bool:
+    """Return whether this is a PyTorch `Dataset` or `DataLoader`."""
     is_a_dataset = any(
         base.__module__.startswith("torch.utils.data") for base in type(data).__mro__
     )
@@ -108,9 +108,9 @@ def _parts(dataset: Any, name: str) -> tuple[Any, ...]:
 
     In PyTorch, the labels are often in one dict with the inputs, or come after several inputs.
     """
-    arrays = _read(dataset, name)
+    arrays = read(dataset, name)
     parts = arrays if type(arrays) is tuple else (arrays,)
-    if not _is_torch(dataset):
+    if not is_torch(dataset):
         return parts
     if isinstance(arrays, dict):
         label_key = next((key for key in _LABEL_KEYS if key in arrays), None)
@@ -128,14 +128,15 @@ def _are_weighted(_: np.ndarray, y: np.ndarray, weights: np.ndarray, *more: np.n
     return y[:1].size == 1 or (y.ndim == 2 and 0 <= y.min() <= y.max() <= 1)
 
 
-def _read(dataset: Any, name: str) -> Any:
+def read(dataset: Any, name: str) -> Any:
+    """Return all the rows of a data set, as arrays in the structure of one batch."""
     batches = []
     total_bytes = 0
     try:
         for batch in _batches(dataset, name):
             batch = _as_arrays(batch)
             batches.append(batch)
-            total_bytes += sum(leaf.nbytes for leaf in _leaves(batch))
+            total_bytes += sum(leaf.nbytes for leaf in leaves(batch))
             if total_bytes > MAX_BYTES or len(batches) > MAX_BATCHES:
                 raise DiverseError(
                     f"{name} is past the limit of {MAX_BYTES // 2**30} GiB or {MAX_BATCHES:,} "
@@ -156,11 +157,11 @@ def _read(dataset: Any, name: str) -> Any:
 
 
 def _batches(dataset: Any, name: str) -> Iterable[Any]:
-    if _is_tf_data(dataset):
+    if is_tf_data(dataset):
         size = dataset.cardinality()
         if int(size) == _INFINITE_CARDINALITY or (size < 0 and repeats_for_ever(dataset)):
             raise DiverseError(f"{name} repeats for ever. Pass the data set without .repeat().")
-        if _is_batched(dataset):
+        if is_batched(dataset):
             return _with_the_remainder(dataset, name)
         return dataset.batch(_BATCH_ROWS)
     if _is_py_dataset(dataset):
@@ -185,10 +186,10 @@ def _with_the_last_batch(batching: Any) -> Any:
             sampler = _with_the_last_batch(settings[name])
             if sampler is not settings[name]:
                 changes[name] = sampler
-    return _changed_copy(batching, changes) if changes else batching
+    return changed_copy(batching, changes) if changes else batching
 
 
-def _changed_copy(original: Any, changes: Mapping[str, Any]) -> Any:
+def changed_copy(original: Any, changes: Mapping[str, Any]) -> Any:
     """Return a shallow copy with other attributes, which a `DataLoader` lets nobody assign."""
     changed = copy(original)
     vars(changed).update(changes)
@@ -243,12 +244,13 @@ def _until_it_repeats(batches: Iterator[Any], name: str) -> Iterator[Any]:
         yield batch
 
 
-def _is_batched(dataset: Any) -> bool:
+def is_batched(dataset: Any) -> bool:
+    """Return whether the elements of a `tf.data` pipeline are batches, and not rows."""
     first = next(iter(dataset), ())
-    lengths = {tuple(leaf.shape[:1]) for leaf in _leaves(first)}
+    lengths = {tuple(leaf.shape[:1]) for leaf in leaves(first)}
     if () in lengths or len(lengths) > 1:
         return False
-    if all(spec.shape.rank and spec.shape[0] is None for spec in _leaves(dataset.element_spec)):
+    if all(spec.shape.rank and spec.shape[0] is None for spec in leaves(dataset.element_spec)):
         return True
     # The shapes fit both, as with ten one-hot classes and ten features, so the last step decides.
     kinds = pipeline_steps(dataset)
@@ -262,14 +264,14 @@ def _check_order(dataset: Any, name: str, x: Any, y: Any) -> None:
         return
     x_again, y_again = (*_parts(dataset, name), None)[:2]
     # Random augmentation changes x, but not the order of the labels.
-    shows_order = y is not None and any((leaf != leaf[0]).any() for leaf in _leaves(y))
+    shows_order = y is not None and any((leaf != leaf[0]).any() for leaf in leaves(y))
     is_same = _are_equal(y, y_again) if shows_order else _are_equal(x, x_again)
     if not is_same or (_is_py_dataset(dataset) and getattr(dataset, "shuffle", False) is True):
         raise DiverseError(
             f"{name} gives its rows in another order on each pass, so they cannot be matched with "
             "ids, groups, labels or results. Make it without shuffling."
         )
-    if _is_tf_data(dataset) and any("Shuffle" in kind for kind in pipeline_steps(dataset)):
+    if is_tf_data(dataset) and any("Shuffle" in kind for kind in pipeline_steps(dataset)):
         caveat(
             "shuffled_rows",
             f"{name} is shuffled, though alike on each pass. Ids, groups and row numbers go by "
@@ -292,15 +294,16 @@ def _as_arrays(nest: Any) -> Any:
     return nest.toarray() if sparse.issparse(nest) else np.array(without_tensors(nest))
 
 
-def _leaves(nest: Any) -> list[Any]:
+def leaves(nest: Any) -> list[Any]:
+    """Return the arrays in nested dicts and tuples."""
     if isinstance(nest, dict | tuple):
         parts = nest.values() if isinstance(nest, dict) else nest
-        return [leaf for part in parts for leaf in _leaves(part)]
+        return [leaf for part in parts for leaf in leaves(part)]
     return [nest]
 
 
 def _are_equal(first: Any, second: Any) -> bool:
-    pairs = zip(_leaves(first), _leaves(second), strict=False)
+    pairs = zip(leaves(first), leaves(second), strict=False)
     return all(np.array_equal(a, b, equal_nan=a.dtype.kind == "f") for a, b in pairs)
 
 

@@ -1,7 +1,7 @@
 """Retrain an estimator by cloning it and fitting the whole clone."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.estimators.copying import has_spent_folds, unfitted_copy
 from diverse_tf.models.estimators.core import Fitting
+from diverse_tf.models.estimators.folds import adapt_folds, check_bootstrap
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
@@ -43,25 +44,29 @@ _LEAST_PROBABILITY = 1e-3
 
 @dataclass(frozen=True)
 class Labelled:
-    """Holds labelled rows in the form that the model was fitted to."""
+    """Holds labelled rows in the form that the model was fitted to.
+
+    `numbers` say which of the training rows they are, unless they are all of those.
+    """
 
     whole: Fitting
+    numbers: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Labelled":
         """Return the rows at these indices."""
         x, y, weights = self.whole
         x = x.iloc[rows] if hasattr(x, "iloc") else x[rows]
-        return replace(self, whole=Fitting(x, y[rows], None if weights is None else weights[rows]))
+        return Labelled(Fitting(x, y[rows], None if weights is None else weights[rows]), rows)
 
 
 class Cloning(Refitting, Distiller):
     """Retrains an estimator by fitting clones of it, with its own settings and new seeds."""
 
     default_seconds = 8
-    resamples_by_default = True  # many learners are deterministic, yet not stable
+    default_new_rows = 0.1  # many learners are deterministic, yet not stable
     mismatch_advice = (
-        "So its fit was given more than these rows and its own settings. Of such things, only the "
-        "rows' weights can be passed on: --weights (weights=)."
+        "They had the model's own settings and the rows of train. If its fit had weights too, pass "
+        "them as --weights (weights=)."
     )
 
     def __init__(self, model: FittedModel, data: Data, options: Mapping[str, Any]) -> None:
@@ -107,6 +112,11 @@ class Cloning(Refitting, Distiller):
         val = _labelled(model, data, "val", None).whole if stops_early else None
         super().__init__(model, data, options, _Refit(model.given), (train, val))
         self._early_stopping_rows = val
+
+    def check_training(self, training: Training, count: int) -> None:
+        super().check_training(training, count)
+        if training.resample:
+            check_bootstrap(self.model.given, can_change_folds=True)
 
     def check_distillation(self) -> None:
         model = self.model.given
@@ -160,12 +170,14 @@ class _Refit:
 
     def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
         # Its steps may work in place, and the next refit reads these rows again.
-        rows = Fitting(*map(defensive_copy, train.whole))
         val = val and Fitting(*map(defensive_copy, val))
         core = core_of(self.model)
         if core and (core.is_native or is_a(self.model, "CatBoost")):
-            return core.refitted(self.model, rows, val, seed)
+            return core.refitted(self.model, Fitting(*map(defensive_copy, train.whole)), val, seed)
         clone = unfitted_copy(self.model)
+        if train.numbers is not None:
+            train = train.take(adapt_folds(clone, train.numbers, seed))
+        rows = Fitting(*map(defensive_copy, train.whole))
         seed_settings = [
             name for name in clone.get_params() if name.rpartition("__")[2] in _SEED_SETTINGS
         ]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from diverse_tf.models.row_draws import left_out_share
 from diverse_tf.report.words.rule import quantity
 from diverse_tf.runs.names import withdrawn_name
 from diverse_tf.runs.run import Run
@@ -18,9 +19,26 @@ def is_another_training(run: Run) -> bool:
     return bool(run.retrained and run.retrained.summary["forecast"].get("unlike"))
 
 
+def which_retraining(facts: Mapping[str, Any]) -> str:
+    """Say what changes in the retraining that a forecast means: "with 10% new rows"."""
+    if facts["resample"]:
+        return "on a bootstrap sample of the rows"
+    if share := facts.get("new_rows"):
+        return f"with {100 * share:.3g}% new rows"
+    return "with a new seed"
+
+
+def cause_of(facts: Mapping[str, Any]) -> str:
+    """Name the event whose effect a forecast measures: a retraining, or a switch of training."""
+    if not facts.get("unlike"):
+        return f"retraining {which_retraining(facts)}"
+    changes_rows = facts["resample"] or facts.get("new_rows")
+    return f"{_SWITCHING} {which_retraining(facts)}" if changes_rows else _SWITCHING
+
+
 def forecast_cause(run: Run) -> str:
-    """Name the event whose effect a forecast measures: retraining, or a switch of training."""
-    return _SWITCHING if is_another_training(run) else "the next retraining"
+    """Return the `cause_of` the run's forecast, or a general name if it has none."""
+    return cause_of(run.retrained.summary["forecast"]) if run.retrained else "the next retraining"
 
 
 def withdrawn_rows(run: Run) -> str:
@@ -36,7 +54,7 @@ def withdrawn_rows(run: Run) -> str:
 
 def forecast_headline(summary: Mapping[str, Any]) -> str:
     """Say how much retraining will change the decisions or predictions, with an interval."""
-    cause = _SWITCHING.capitalize() if summary["forecast"].get("unlike") else "Retraining"
+    cause = cause_of(summary["forecast"]).capitalize()
     if (churn := summary["expected_churn"]) is None:
         low, high = map(quantity, summary["expected_change_interval"])
         return (
@@ -98,9 +116,18 @@ def _runs(run: Run) -> str:
 
 
 def varied_rows(facts: Mapping[str, Any]) -> str:
-    """Say whether the retrainings used the same rows or a bootstrap sample."""
+    """Say which rows the retrainings had."""
+    source = facts.get("clustered_by")
+    together = ""
+    if source:
+        together = f" ({source} go together)"
     if facts["resample"]:
-        return "on as many rows, drawn at random from the training rows with replacement"
+        return f"on as many rows, drawn at random from the training rows with replacement{together}"
+    if share := facts.get("new_rows"):
+        return (
+            f"without a random {left_out_share(share):.0%} of the training rows{together}, which "
+            f"moves a model about as far as replacing {100 * share:.3g}% of them by new ones"
+        )
     return "on the same rows"
 
 
@@ -132,7 +159,7 @@ def _recipe(forecast: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     text += f"{settings['optimizer']['name']} {rate_text}"
     text += f", {varied_rows(forecast)}."
     if share := forecast.get("validation_split"):
-        text += f" The last {share:.0%} of them are only watched."
+        text += f" The last {share:.0%} of the rows are only watched."
     if forecast.get("start_from"):
         text += " It starts from your pretrained weights."
     if forecast.get("in_fit_order"):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from diverse_tf.analysis.reference_metrics import Estimate, largest_change, reference_error
-from diverse_tf.report.words.forecast import forecast_cause
+from diverse_tf.report.words.forecast import forecast_cause, is_another_training
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.runs.sources import source_of
@@ -129,11 +129,8 @@ def _retraining(run: Run) -> Headline:
             title, None, "The section Method says why." if FORECAST in run.skipped else why
         )
     size = f"About {estimate.value * run.summary['rows']['test']:,.0f} decisions"
-    forecast = run.retrained.summary["forecast"] if run.retrained else {}
-    cause = "with another random seed"
-    if forecast["resample"]:
-        cause += " and training rows that are drawn anew"
-    if forecast.get("unlike"):
+    cause = "in one retraining"
+    if is_another_training(run):
         cause = "if a model from your refit function replaced yours"
     meaning = f"{size if decides else 'A prediction, on average'}, {cause}."
     return Headline(title, estimate, meaning)

@@ -133,6 +133,8 @@ def _builds(record: Record) -> str:
     text += "then of this kind of model."
     if record.summary["resample"]:
         text += " Each build has its own resample of the training rows, as new data would be."
+    elif share := record.summary.get("new_rows"):
+        text += f" The two builds differ as much as {100 * share:.3g}% new rows would make them."
     if record.strategy == DISTILLED:
         return f"{text} A prediction costs what yours does."
     ensembles = records(record.trade_off)

@@ -5,8 +5,8 @@ from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.reference_metrics import (
     Estimate,
     largest_change,
+    paired_test,
     reference_error,
-    sign_test,
 )
 from diverse_tf.data.tables import records
 from diverse_tf.report.words.comparison import failed_rule
@@ -19,10 +19,11 @@ from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import Held, judge_limits
 from diverse_tf.runs.validity import invalidating_caveats
+from diverse_tf.tasks.task import differing
 
 _ANOTHER_KIND_OF_MODEL = (
     "Your refit function makes another kind of model than yours, so the forecast is the change "
-    "that switching to this training would bring, and not that of a new seed."
+    "that switching to this training would bring, and not that of your model's own."
 )
 
 
@@ -41,7 +42,12 @@ def opening(run: Run, held: Held | None) -> list[str]:
         return []
     if is_invalidated(run):
         return [NO_VERDICT]
-    return [*([outcome(held)] if held else []), *unchecked(run, held)]
+    if held is None:
+        return unchecked(run, held)
+    first = outcome(held)
+    if run.retrained and not is_another_training(run):
+        first = f"For {forecast_cause(run)}, {first[0].lower()}{first[1:]}"
+    return [first, *unchecked(run, held)]
 
 
 def finding(run: Run) -> str:
@@ -162,7 +168,7 @@ def _of_a_quantity(run: Run) -> list[str]:
 
 def _of_retraining(run: Run) -> list[str]:
     """Say what one retraining changes. Under top k, the list comes first."""
-    cause = forecast_cause(run).capitalize() if is_another_training(run) else "Retraining"
+    cause = forecast_cause(run).capitalize()
     if change := estimate_of(run, "expected_change"):
         return [
             f"{cause} will move a prediction by about {quantity(change.value)} on average"
@@ -207,7 +213,12 @@ def _of_two_versions(run: Run) -> list[str]:
     conclusion = "the test rows do not show that either is more accurate"
     if rejection:
         conclusion = "the test rows are too few to tell the two apart by accuracy alone"
-    if sign_test(lost, won) < LEVEL:
+    compared = run.rashomon_set
+    errors = (
+        differing(compared.reference_decisions, compared.truth),
+        differing(run.other_version, compared.truth),
+    )
+    if paired_test(*errors, compared.clusters) < LEVEL:
         conclusion = (
             f"{changes['to']!r} is {'more' if won > lost else 'less'} accurate, beyond chance"
         )

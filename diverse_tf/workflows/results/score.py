@@ -67,7 +67,7 @@ def sets_on(run: Run, members: ModelSet, rows: Iterable[tuple[Any, Texts]]) -> I
     for predictions, ids, decisions in batches:
         of_members, left_out = np.split(predictions[1:], [len(rashomon_set)])
         fields = {"reference": predictions[0], "predictions": of_members}
-        batch_set = replace(rashomon_set, **fields, labels=None, own_decisions=None)
+        batch_set = replace(rashomon_set, **fields, labels=None, own_decisions=None, clusters=None)
         yield OnNewRows(batch_set.with_rules(decisions[: 1 + len(batch_set)]), ids, left_out)
 
 

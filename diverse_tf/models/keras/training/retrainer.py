@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,7 @@ from diverse_tf.models.retrainer import (
     SoftTargets,
     Training,
 )
+from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.models.rows import Rows, Scored
 from diverse_tf.models.variations import Variations
 
@@ -81,12 +82,6 @@ def compilers_for(learner: Learner, requested: str) -> tuple[str, ...]:
 class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     """Retrains a Keras model by its recipe, in a compiled loop."""
 
-    mismatch_advice = (
-        "Check --epochs, --batch-size, --patience, --learning-rate, --validation-split, "
-        "--class-weight, --start-from and the training rows. The compiled trainer cannot follow "
-        "stages, augmentation outside the model, or the callbacks of a model from a file."
-    )
-
     def __init__(
         self, adapted: Model, network: FilmNetwork, data: Data, options: Mapping[str, Any]
     ) -> None:
@@ -108,9 +103,14 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         watched = history.watched(loss_on, rows, options["validation_split"])
         self._recipe = Recipe.of(model.optimizer, history, watched, len(train), options)
         self._train_count = trained_rows(len(train), watched.split)
+        trained = (
+            train if self._train_count == len(train) else train.take(np.arange(self._train_count))
+        )
+        self._row_draw = RowDraw.of(trained, data.task)
         self._cost = measure_row(self.network, train.inputs)
         self._compilers = compilers_for(self.learner, options["compile"])
         self._by_class = data.by_class
+        self.mismatch_advice = self._what_was_trained(start is not None, train.weights is not None)
         self._compiled: tuple[Trainer, Stopping | None] | None = None
 
     def load(self, known: Mapping[str, Rows] | None, count: int) -> dict[str, Rows]:
@@ -157,12 +157,17 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     def run_seconds(self) -> float:
         batch_size = min(self._recipe.batch_size, self._train_count)
         steps = self._recipe.usual_steps(self._train_count)
-        is_xla = self._compilers[0] == "xla"
-        return steps * step_seconds(self._cost, self._identity.size, batch_size, is_xla)
+        return steps * self._step_seconds(batch_size)
 
-    def check_budget(self, runs: int, share: float) -> None:
+    def _step_seconds(self, batch_size: int) -> float:
+        """Estimate a step's time on a CPU, so that the default sizes are the same everywhere."""
+        requested = self._requested_compiler
+        is_xla = requested == "xla" or (requested == "auto" and not self.learner.convolves)
+        return step_seconds(self._cost, self._identity.size, batch_size, is_xla)
+
+    def check_training(self, training: Training, count: int) -> None:
         for subject, needed, limit in (
-            (f"The weights of {runs:,} runs", runs * self._identity.nbytes, MAX_WEIGHT_BYTES),
+            (f"The weights of {count:,} runs", count * self._identity.nbytes, MAX_WEIGHT_BYTES),
             ("The training rows", 4 * self._cost.hidden * self._train_count, MAX_ROW_BYTES),
         ):
             if needed > limit:
@@ -220,9 +225,12 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         with ThreadPoolExecutor(parallel_calls) as pool:
             try:
                 running = []
-                for rng in map(how.stream, numbers):
+                for number in numbers:
+                    rng = how.stream(number)
                     start = self._start(trainer, how, rng)
-                    running.append(pool.submit(self._train, trainer, stopping, how, start, rng))
+                    rows = self._row_draw.rows(how, number)
+                    run = partial(self._train, trainer, stopping, how, rows, start, rng)
+                    running.append(pool.submit(run))
                     if len(running) > parallel_calls:
                         yield running.pop(0).result()
                 yield from (run.result() for run in running)
@@ -325,11 +333,24 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
 
     @cached_property
     def _distil_steps(self) -> int:
-        step = step_seconds(
-            self._cost, self._identity.size, BATCH_SIZE, self._compilers[0] == "xla"
-        )
+        step = self._step_seconds(BATCH_SIZE)
         seconds = max(_DISTIL_RUNS * self.run_seconds(), _DISTIL_SECONDS)
         return int(np.clip(seconds / step, *_DISTIL_STEPS))
+
+    def _what_was_trained(self, is_pretrained: bool, is_weighted: bool) -> str:
+        """Say how the refits are trained, for the user to compare with their own training."""
+        recipe = self._recipe
+        length = f"{recipe.epochs:,} epochs"
+        if recipe.patience is not None:
+            length = f"up to {length} with a patience of {recipe.patience}"
+        rate = recipe.learning_rate or self._optimizer().highest_rate
+        start = "your pretrained" if is_pretrained else "fresh"
+        rows = f"{self._train_count:,} {'weighted' if is_weighted else 'unweighted'} rows"
+        return (
+            f"They started from {start} weights, and took {length} over {rows}, in batches of "
+            f"{recipe.batch_size:,}, at a learning rate of up to {rate:.3g}. If your training "
+            "differed in any of that, pass it: diverse forecast --help lists how."
+        )
 
     def _optimizer(self) -> Optimizer:
         learner = self.learner
@@ -379,12 +400,16 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         trainer: Trainer,
         stopping: Stopping | None,
         how: Training,
+        drawn: np.ndarray | None,
         start: State,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, int]:
-        """Train one run. A shortened run that diverges is tried again without its boosts."""
+        """Train one run, on the `drawn` rows or else on all.
+
+        A shortened run that diverges is tried again without its boosts.
+        """
         count = self._train_count
-        rows = how.pool(count)[rng.integers(count, size=count) if how.resample else ...]
+        rows = np.arange(count) if drawn is None else drawn
         steps = self._recipe.steps(count) if stopping else self._recipe.usual_steps(count)
         positions, boosts = schedule(how, steps)
 
@@ -392,7 +417,8 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
             for epoch, first in enumerate(range(0, len(positions), trainer.steps)):
                 part = slice(first, first + trainer.steps)
                 order = self._orders[epoch] if how.in_fit_order else rng.permutation(rows)
-                order = order[: len(positions[part]) * trainer.batch_size]
+                # The real retraining will have as many rows as now, so each epoch has too.
+                order = np.resize(order, count)[: len(positions[part]) * trainer.batch_size]
                 yield Pass(order, positions[part], boosts[part])
 
         attempts = [boosts]

@@ -1,0 +1,109 @@
+"""Find the rows that belong together, such as one patient's visits or the copies of one row."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.alignment import aligned, index_of
+from diverse_tf.data.checks.overlap import oversampled_copies
+from diverse_tf.data.roles import Roles
+from diverse_tf.data.splits import Split
+from diverse_tf.data.tables import Table, as_pandas, as_texts
+from diverse_tf.errors import DiverseError, check_choice
+
+LEAST_CLUSTERS = 5
+
+_NONE = "none"
+
+
+def with_clusters(
+    splits: Mapping[str, Split], x: Mapping[str, Any], roles: Roles, test_ids: Mapping[str, Any]
+) -> tuple[dict[str, Split], str | None]:
+    """Return the splits with their clusters, and in words which training rows go together.
+
+    They are what the user names, or else ids that repeat, or else oversampled copies. `x` has each
+    split's table or other inputs, as the user gave them.
+    """
+    tables = {name: part for name, part in x.items() if isinstance(part, Table)}
+    is_a_name = isinstance(roles.clusters, str)
+    if is_a_name and roles.clusters == _NONE and not any(t.get(_NONE) for t in tables.values()):
+        return dict(splits), None
+    if roles.clusters is None:
+        clusters, source = _by_default(splits, tables, roles.ids, test_ids)
+    else:
+        texts = _of_a_column(x, roles.clusters) if is_a_name else _of_values(splits, x, roles)
+        clusters = {name: _numbered(values) for name, values in texts.items()}
+        source = _rows_with(roles.clusters) if is_a_name else "the rows of a cluster"
+        if "train" in clusters and (count := clusters["train"].max() + 1) < LEAST_CLUSTERS:
+            raise DiverseError(
+                f"The training rows fall into only {count} clusters, and a share of so few cannot "
+                f"be left out. Name a column with {LEAST_CLUSTERS} values or more as --clusters "
+                "(clusters=)."
+            )
+    shared = {name: codes for name, codes in clusters.items() if codes.max() + 1 < len(codes)}
+    clustered = {name: replace(splits[name], clusters=codes) for name, codes in shared.items()}
+    return {**splits, **clustered}, source if "train" in shared else None
+
+
+def _by_default(
+    splits: Mapping[str, Split], tables: Mapping[str, Table], ids: Any, test_ids: Mapping[str, Any]
+) -> tuple[dict[str, np.ndarray], str]:
+    """Return the clusters that the ids make, or for the training rows else their copies."""
+    texts = {}
+    if test_ids:
+        [values] = test_ids.values()
+        texts["test"] = pd.Series(values)
+    if isinstance(ids, str):
+        texts |= {name: table.texts(ids) for name, table in tables.items() if table.get(ids)}
+    clusters = {}
+    for name, values in texts.items():
+        codes = _numbered(values)
+        # A column with hardly any values names no cases.
+        if len(codes) == len(splits[name]) and LEAST_CLUSTERS <= codes.max() + 1 < len(codes):
+            clusters[name] = codes
+    if "train" in splits and "train" not in clusters:
+        others = [split for name, split in splits.items() if name != "train"]
+        return clusters | {"train": oversampled_copies(splits["train"], others)}, "copies of a row"
+    return clusters, _rows_with(ids)
+
+
+def _rows_with(column: Any) -> str:
+    return f"rows with the same {column!r}"
+
+
+def _of_a_column(x: Mapping[str, Any], column: str) -> dict[str, pd.Series]:
+    for name, part in x.items():
+        if not isinstance(part, Table):
+            raise DiverseError(
+                f"clusters={column!r} names a column, but {name} is no table. Pass the values by "
+                "split, as clusters={'train': ..., 'test': ...}."
+            )
+    return {name: table.texts(column) for name, table in x.items()}
+
+
+def _of_values(
+    splits: Mapping[str, Split], x: Mapping[str, Any], roles: Roles
+) -> dict[str, pd.Series]:
+    texts = {}
+    for name, values in roles.cluster_values().items():
+        check_choice("split in clusters,", name, splits)
+        values = aligned(as_pandas(values), index_of(x[name]), f"the clusters of {name}")
+        count = len(splits[name])
+        if np.shape(values) not in ((count,), (count, 1)):
+            raise DiverseError(
+                f"clusters must name a column, or have one value for each of the {count:,} rows of "
+                f"{name}. It has the shape {np.shape(values)}."
+            )
+        texts[name] = as_texts(pd.Series(np.asarray(values, object).ravel()))
+    return texts
+
+
+def _numbered(texts: pd.Series) -> np.ndarray:
+    """Number the clusters from 0. A row with a blank is a cluster of its own."""
+    codes = pd.factorize(texts.mask(texts == ""))[0]
+    is_blank = codes < 0
+    codes[is_blank] = codes.max() + 1 + np.arange(is_blank.sum())
+    return codes

@@ -1,0 +1,112 @@
+"""Draw the training rows that a refit gets. docs/forecasting.md has the method."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from diverse_tf.data.splits import Split
+from diverse_tf.models.retrainer import Training
+from diverse_tf.tasks import Classification, Task
+
+_CAREFUL_CLASS_ROWS = 10  # enough for each of ten inner folds
+_MOST_COLUMNS = 1000
+_MOST_LEVELS = 0.5  # of the rows. A column with more holds no categories.
+
+
+def left_out_share(new_rows: float) -> float:
+    """Return the share of rows to leave out, to move a model as far as these `new_rows` would.
+
+    Replacing a share s adds 2s times a fit's variance. Keeping a share q adds 1 / q - 1 times it.
+    """
+    return 2 * new_rows / (1 + 2 * new_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class RowDraw:
+    """Draws among `count` training rows. The rows of a cluster stay or go together.
+
+    Attributes:
+        classes: each row's class, so that none is left out altogether.
+        inputs: the arrays whose categories a careful draw keeps.
+    """
+
+    count: int
+    clusters: np.ndarray | None = None
+    classes: np.ndarray | None = None
+    inputs: Sequence[np.ndarray] = ()
+
+    @classmethod
+    def of(cls, train: Split, task: Task) -> Self:
+        """Return the draw among the rows of a split."""
+        classes = train.labels if isinstance(task, Classification) else None
+        return cls(len(train), train.clusters, classes, train.as_given.inputs)
+
+    def rows(self, training: Training, number: int, is_careful: bool = False) -> np.ndarray | None:
+        """Return the sorted rows of the refit with this number, or None for all the rows.
+
+        They have every class. If it `is_careful`, they also have every category of every column,
+        and several rows of each class.
+        """
+        within = training.within and self.rows(*training.within, is_careful)
+        if not training.changes_rows:
+            return within
+        pool = np.arange(self.count) if within is None else within
+        units = np.arange(len(pool))
+        if self.clusters is not None:
+            units = pd.factorize(self.clusters[pool])[0]
+        count = units.max() + 1
+        rng = training.stream(number)
+        levels = [(codes[pool], least) for codes, least in self._levels(is_careful)]
+        if training.resample:
+            times = np.bincount(rng.choice(count, count), minlength=count)
+            times[_needed(units, times, times > 0, levels) & (times == 0)] = 1
+        else:
+            priority = rng.permutation(count)
+            leaving = max(round(left_out_share(training.new_rows) * count), 1)
+            is_needed = _needed(units, priority, priority >= leaving, levels)
+            order = np.argsort(priority)
+            times = np.ones(count, int)
+            times[order[~is_needed[order]][:leaving]] = 0
+        return np.repeat(pool, times[units])
+
+    def _levels(self, is_careful: bool) -> Iterator[tuple[np.ndarray, int]]:
+        """Yield columns of codes, each with the number of rows that every code has to keep."""
+        if self.classes is not None:
+            yield self.classes, _CAREFUL_CLASS_ROWS if is_careful else 1
+        for codes in self._categories if is_careful else ():
+            yield codes, 1
+
+    @cached_property
+    def _categories(self) -> list[np.ndarray]:
+        """The codes of each column that may hold categories. Numbers may stand for those too."""
+        tables = [x for x in self.inputs if isinstance(x, np.ndarray) and x.ndim <= 2]
+        columns = (column for x in tables for column in x.reshape(len(x), -1).T[:_MOST_COLUMNS])
+        all_codes = (pd.factorize(column, use_na_sentinel=False)[0] for column in columns)
+        return [codes for codes in all_codes if codes.max() < _MOST_LEVELS * len(codes)]
+
+
+def _needed(
+    units: np.ndarray,
+    priority: np.ndarray,
+    is_drawn: np.ndarray,
+    levels: Sequence[tuple[np.ndarray, int]],
+) -> np.ndarray:
+    """Return which units must stay so that each level keeps its rows: those of highest priority.
+
+    `units` has each row's unit. `priority`, `is_drawn` and the result are by unit.
+    """
+    is_needed = np.zeros(len(priority), bool)
+    if all(_has_enough(codes, is_drawn[units], least) for codes, least in levels):
+        return is_needed
+    for codes, least in levels:
+        ranks = pd.Series(priority[units]).groupby(codes).rank(method="first", ascending=False)
+        is_needed[units[ranks <= least]] = True
+    return is_needed
+
+
+def _has_enough(codes: np.ndarray, is_kept: np.ndarray, least: int) -> bool:
+    return bool((np.bincount(codes, is_kept) >= np.minimum(np.bincount(codes), least)).all())
