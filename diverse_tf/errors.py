@@ -17,6 +17,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 MAX_LATENT_DIM = 1024
 MAX_SEED = 2**63 - 1
 
+PASS_REFIT = "To run your own training, pass --refit FILE.py:NAME (refit=)."
+
 _LARGEST = 1e300
 _Options = TypeVar("_Options")
 

@@ -63,18 +63,18 @@ class LogisticModel(Model):
     files = WeightFiles()
 
     @classmethod
-    def takes(cls, given):
-        return isinstance(given, Logistic)
+    def takes(cls, candidate):
+        return isinstance(candidate, Logistic)
 
     def infer_task(self, x, name):
         return replace(self, task=Classification(2))
 
     def predict(self, inputs):
-        chance = self.given.chance(inputs[0])
+        chance = self.wrapped.chance(inputs[0])
         return np.column_stack([1 - chance, chance])
 
-    def knobs(self, asked):
-        return Coefficients(self.task, self.given.weights[None], asked)
+    def knobs(self, options):
+        return Coefficients(self.task, self.wrapped.weights[None], options)
 
     def retrainer(self, data, options):
         def fit(train, val, seed):

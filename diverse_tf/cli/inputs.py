@@ -79,7 +79,7 @@ def taken_models(
 
     With `compiled=None`, a Keras model is loaded with its optimizer and loss only if that works.
     """
-    from diverse_tf.models.model import Loading
+    from diverse_tf.models.files import Loading
 
     objects = defined_in(options.pop("custom_objects"))
     is_safe = not options.pop("unsafe")

@@ -44,14 +44,14 @@ def emit(result: "Mapping[str, Any] | pd.DataFrame") -> None:
 def show_audit(result: "Audit", out: Path | None) -> None:
     """Print an audit and where its report is, without the caveats that were just warnings."""
     from diverse_tf.report.brief import for_a_terminal
-    from diverse_tf.report.words.findings import describe, doubts, wrapped
+    from diverse_tf.report.words.findings import caveat_lines, describe, wrapped
 
     emit(result.summary)
     warned = click.get_current_context().meta.get(WARNED, ())
     caveats = [caveat for caveat in result.summary["caveats"] if caveat["message"] not in warned]
     run = replace(result._run, summary=result.summary | {"caveats": caveats})
     if result.summary["review"]:
-        findings = f"{wrapped(doubts(run.summary))}\n\n{for_a_terminal(result._run)}".strip()
+        findings = f"{wrapped(caveat_lines(run.summary))}\n\n{for_a_terminal(result._run)}".strip()
     else:
         findings = describe(run)
     next_step = (

@@ -280,8 +280,7 @@ def _with_columns(
     """Narrow a `preprocess` to the columns that it reads, and keep those beside the inputs.
 
     `outputs` are what it has made of each table. Return the splits with those columns, the step
-    that reads only those, the `inputs_of` for
-    `Data`, and what the step is given of each split.
+    that reads only those, the `inputs_of` for `Data`, and what the step is given of each split.
     """
 
     def use(output: Any) -> Any:

@@ -13,7 +13,7 @@ from diverse_tf.data.tables import records
 from diverse_tf.improving.alternatives import STEERED, Alternatives
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS
-from diverse_tf.improving.trade_off import CHOSEN, Tried
+from diverse_tf.improving.trade_off import CHOSEN, SplitResults
 from diverse_tf.sets.admission import Admission
 from diverse_tf.sets.rules import guard_facts, rejections
 
@@ -105,9 +105,9 @@ def record_of(
     admission = alternatives.admission
     table = alternatives.table
 
-    def on(split: str) -> Tried:
+    def on(split: str) -> SplitResults:
         split_data = admission.data.splits[split], goal.cases[split], goal.groupings[split]
-        return Tried(alternatives.on(split), *split_data, seed, alternatives.rebuilt(split))
+        return SplitResults(alternatives.on(split), *split_data, seed, alternatives.rebuilt(split))
 
     val = on("val")
     failed = rejections(admission.rule, table)

@@ -28,8 +28,8 @@ _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_
 
 
 @dataclass(frozen=True, eq=False)
-class Tried:
-    """This evaluates every candidate on one split.
+class SplitResults:
+    """Holds every candidate's results on one split, and judges them.
 
     The last of the `groupings` is that of the `cases`. `Offers` describes `rebuilt`.
     """

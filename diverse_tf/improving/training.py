@@ -136,7 +136,7 @@ class Builder:
         targets = []
         for index, (teacher, share) in enumerate(zip(teachers, shares, strict=True)):
             mixed = ((1 - share) * scores[teacher] + share * previous_scores).astype(np.float32)
-            targets.append(SoftTargets(inputs, mixed, previous.given, _FIRST_STUDENT + index))
+            targets.append(SoftTargets(inputs, mixed, previous.wrapped, _FIRST_STUDENT + index))
         students = self._students(targets, advance)
         if mean is not None:
             shares = np.append(shares, 0.5)
@@ -168,7 +168,7 @@ class Builder:
 
         def export(candidate: int) -> Any:
             if last is not None and candidate == len(students):
-                return last.given
+                return last.wrapped
             return self.retrainer.export_student(students[candidate])
 
         candidates = Alternatives.predicting(strategy, self.admission, columns, predict, export)

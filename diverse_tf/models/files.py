@@ -1,12 +1,23 @@
 """`ModelFiles` says how the plain models of one library are written and read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from diverse_tf.errors import DiverseError, UnsavableError
-from diverse_tf.models.model import Loading
+
+
+class Loading(NamedTuple):
+    """Holds the options for loading a model's file, which `dv.load` describes.
+
+    A file of weights alone is loaded into a copy of the model `like`, and any file may name the
+    types that this model holds.
+    """
+
+    custom_objects: Mapping[str, Any] | None = None
+    safe_mode: bool = True
+    like: Any = None
 
 
 class ModelFiles(ABC):

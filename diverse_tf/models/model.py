@@ -8,7 +8,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -19,16 +19,13 @@ from diverse_tf.data.prepare import Settled
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table
-from diverse_tf.errors import DiverseError, NoKnobsError
+from diverse_tf.errors import PASS_REFIT, DiverseError, NoKnobsError
+from diverse_tf.models.files import Loading, ModelFiles
 from diverse_tf.models.knobs import KnobOptions, Knobs
-from diverse_tf.models.retrainer import WAY_OUT, Retrainer
 from diverse_tf.models.variants import Variants
 from diverse_tf.tasks import Task
 from diverse_tf.tasks.multilabel import MultiLabel
 from diverse_tf.tasks.regression import Regression
-
-if TYPE_CHECKING:
-    from diverse_tf.models.files import ModelFiles
 
 REFERENCE = "reference"
 _FINGERPRINT_ROWS = 4
@@ -42,18 +39,6 @@ class Described(Protocol):
 
     def described(self) -> dict[str, Any]:
         """Return the JSON that a run records, so that those versions can be opened again."""
-
-
-class Loading(NamedTuple):
-    """Holds the options for loading a model's file, which `dv.load` describes.
-
-    A file of weights alone is loaded into a copy of the model `like`, and any file may name the
-    types that this model holds.
-    """
-
-    custom_objects: Mapping[str, Any] | None = None
-    safe_mode: bool = True
-    like: Any = None
 
 
 class Stored(NamedTuple):
@@ -90,28 +75,28 @@ class Model(ABC):
     so methods return changed copies.
 
     Attributes:
-        given: the user's own model, which is never changed.
-        asked: the user's options that say what its output is, and how decisions follow from that.
+        wrapped: the plain model, which is never changed.
+        options: the user's options that say what its output is, and how decisions follow from that.
         feeds: the columns that it reads of a table, once `for_table` has chosen them.
         task: what it predicts, once `infer_task` has inferred that.
     """
 
-    given: Any
-    asked: Mapping[str, Any] = field(default_factory=dict)
+    wrapped: Any
+    options: Mapping[str, Any] = field(default_factory=dict)
     feeds: list[Feed] | None = None
     task: Task = field(default_factory=Regression)
 
     kind: ClassVar[str]  # a unique name, by which a stored run finds the adapter again
-    files: ClassVar["ModelFiles"]  # saves and loads the library's plain models
+    files: ClassVar[ModelFiles]  # saves and loads the library's plain models
 
     @classmethod
     @abstractmethod
-    def takes(cls, given: Any) -> bool:
-        """Tell whether this adapter handles `given`, which may be an object of any type."""
+    def takes(cls, candidate: Any) -> bool:
+        """Tell whether this adapter handles `candidate`, which may be an object of any type."""
 
     @abstractmethod
     def infer_task(self, x: Any, name: str) -> Self:
-        """Return a copy whose `task` is inferred from the model, `asked` and the rows `x`.
+        """Return a copy whose `task` is inferred from the model, `options` and the rows `x`.
 
         `x` is as the user passed it, and `name` is what an error message calls it.
         """
@@ -135,18 +120,18 @@ class Model(ABC):
 
         It keeps the task and the options. `inputs` are sample rows that both models take.
         """
-        return replace(self, given=plain)
+        return replace(self, wrapped=plain)
 
-    def knobs(self, asked: KnobOptions) -> Knobs:
+    def knobs(self, options: KnobOptions) -> Knobs:
         """Return the parameters that a search may vary, or raise `NoKnobsError` if none."""
-        raise NoKnobsError.of(self.given)
+        raise NoKnobsError.of(self.wrapped)
 
-    def retrainer(self, data: Data, options: Mapping[str, Any]) -> Retrainer:
+    def retrainer(self, data: Data, options: Mapping[str, Any]) -> Any:
         """Return a `Retrainer` that trains this model again on `data`, or refuse.
 
-        `options` are those of `forecast`.
+        `options` are those of `forecast`. The type is not named here, since it depends on this one.
         """
-        raise DiverseError(f"{described_by_type(self)} cannot be trained again here. {WAY_OUT}")
+        raise DiverseError(f"{described_by_type(self)} cannot be trained again here. {PASS_REFIT}")
 
     def note_caveats(self) -> None:  # noqa: B027
         """Record, with `caveat`, any problems of the model that its fit may not reveal."""
@@ -199,7 +184,7 @@ class Model(ABC):
             split: Split(model.inputs_of(x[split], f"{split} x"), model._labels_of(y[split], split))
             for split in x
         }
-        model = deciding_as_asked(model, len(splits["test"]))
+        model = with_users_rule(model, len(splits["test"]))
         return Settled(model, model.task, splits, class_names, inputs_of=model.inputs_of)
 
     # Saving to a run's folder, and restoring from it.
@@ -219,14 +204,14 @@ class Model(ABC):
             "sha256": {"model": hashlib.sha256(rounded.tobytes()).hexdigest()},
             "versions": {},
             "devices": ["CPU"],
-            "model_name": type(self.given).__name__,
+            "model_name": type(self.wrapped).__name__,
             "fingerprint": self._fingerprint(inputs),
             "network": variants.described(),
         }
 
     def storable(self) -> Any:
         """Return the plain model that a run saves, or None if it cannot be saved."""
-        return self.given
+        return self.wrapped
 
     @property
     def loading(self) -> Loading:
@@ -265,7 +250,7 @@ class Model(ABC):
         """Wrap a model from a file, as it was once it had seen the stored rows."""
         model = cls(plain, stored.provenance["settings"])
         model = model.infer_task(model.x_of(stored.inputs), "the stored rows")
-        return deciding_as_asked(model, None)
+        return with_users_rule(model, None)
 
 
 AnyModel = TypeVar("AnyModel", bound=Model)
@@ -273,21 +258,21 @@ AnyModel = TypeVar("AnyModel", bound=Model)
 
 def has_users_rule(model: Model) -> bool:
     """Return whether the user has set a `threshold` or a `top_k`."""
-    return any(model.asked.get(name) is not None for name in ("threshold", "top_k"))
+    return any(model.options.get(name) is not None for name in ("threshold", "top_k"))
 
 
-def deciding_as_asked(model: AnyModel, test_rows: int | None) -> AnyModel:
+def with_users_rule(model: AnyModel, test_rows: int | None) -> AnyModel:
     """Return a copy whose task decides by the user's `threshold` or `top_k`, if any.
 
     `test_rows` is the size of the test split, of which a `top_k` is taken.
     """
-    rule = model.asked.get("threshold"), model.asked.get("top_k")
+    rule = model.options.get("threshold"), model.options.get("top_k")
     return replace(model, task=model.task.deciding_at(*rule, test_rows))
 
 
 def described_by_type(model: Model) -> str:
     """Return the words by which a message begins to speak of the model."""
-    return f"A model of the type {type(model.given).__name__}"
+    return f"A model of the type {type(model.wrapped).__name__}"
 
 
 def same_outputs(first: Mapping[str, Any] | None, second: Mapping[str, Any] | None) -> bool:

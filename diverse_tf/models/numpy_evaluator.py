@@ -2,18 +2,31 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from diverse_tf.data.splits import Split
+from diverse_tf.models.array_backend import ArrayBackend
 from diverse_tf.models.evaluator import Evaluator
 from diverse_tf.models.rows import Predicted, Rows, Scores, scored_rows, scores_of
-
-if TYPE_CHECKING:
-    from diverse_tf.models.knobs import Knobs
+from diverse_tf.tasks import Task
 
 CHUNK_ROWS = 1024
+
+
+class GivesLogits(Protocol):
+    """Is the part of `Knobs` that the evaluator runs. The members are described there."""
+
+    task: Task
+    identity: np.ndarray
+
+    @property
+    def backend(self) -> ArrayBackend: ...
+
+    def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> Any: ...
+
+    def logits(self, hidden: Any, modulations: Any) -> Any: ...
 
 
 class NumpyEvaluator(Evaluator):
@@ -23,7 +36,7 @@ class NumpyEvaluator(Evaluator):
 
     def __init__(
         self,
-        knobs: "Knobs",
+        knobs: GivesLogits,
         predict: Callable[[Sequence[np.ndarray], np.ndarray], np.ndarray] | None = None,
         *,
         members_at_once: int | None = 1,

@@ -32,13 +32,13 @@ class AlignedModel:
     positions: np.ndarray | None
 
     @property
-    def given(self) -> Any:
+    def wrapped(self) -> Any:
         """The plain model."""
-        return self.fitted.given
+        return self.fitted.wrapped
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Return its predictions, with the classes in the order of the user's model."""
-        x = _x_for(self.given, self.model, self.annotations, inputs)
+        x = _x_for(self.wrapped, self.model, self.annotations, inputs)
         predictions = self.fitted.predictions_on(x)
         if self.positions is None:
             return predictions
@@ -50,13 +50,13 @@ class AlignedModel:
         """Return its decisions by its own rule, or None if it has none or the user set one."""
         if self.positions is None or has_users_rule(self.model):
             return None
-        x = _x_for(self.given, self.model, self.annotations, inputs)
+        x = _x_for(self.wrapped, self.model, self.annotations, inputs)
         decisions = self.fitted.decisions_on(x)
         return None if decisions is None else self.positions[decisions]
 
     def storable(self) -> Any:
         """Return the plain model that a run saves."""
-        return self.given
+        return self.wrapped
 
 
 AdaptedModel = Model | AlignedModel

@@ -11,7 +11,8 @@ from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, UnsavableError, brief, warn
-from diverse_tf.models.model import Loading, Model
+from diverse_tf.models.files import Loading
+from diverse_tf.models.model import Model
 from diverse_tf.models.model_set import THE_MODEL, ModelSet
 from diverse_tf.models.peers import AdaptedModel, adapt_like
 from diverse_tf.models.registry import adapter_named
@@ -57,7 +58,7 @@ class Refits(ModelSet):
         return [self._adapted(member).own_decisions(inputs) for member in members]
 
     def export(self, member: int) -> Any:
-        return self._adapted(member).given
+        return self._adapted(member).wrapped
 
     def take(self, members: Sequence[int]) -> Self:
         return replace(self, refits=[self.refits[member] for member in members])
@@ -90,7 +91,7 @@ class Refits(ModelSet):
             name = RUN_FILE.format(refit.number) + adapter.files.suffix_of(fitted)
             try:
                 with writing(folder / name) as path:
-                    adapter.files.store(fitted, path, self.model.given)
+                    adapter.files.store(fitted, path, self.model.wrapped)
             except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"A retraining cannot be saved ({brief(error)}), so only its figures are.")
 

@@ -13,20 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diverse_tf.data.prepared import Data
-from diverse_tf.errors import DiverseError, brief, options_of
+from diverse_tf.errors import PASS_REFIT, DiverseError, brief, options_of
 from diverse_tf.models.averaging import averaging_of
 from diverse_tf.models.model import Model
 from diverse_tf.models.peers import AdaptedModel, adapt_like
 from diverse_tf.models.refits import REFITTED, Refits, kept_predictions, stored_refits
 from diverse_tf.models.registry import adapter_for
-from diverse_tf.models.retrainer import (
-    WAY_OUT,
-    Averager,
-    Refit,
-    Retrainer,
-    Training,
-    UnusableRefitsError,
-)
+from diverse_tf.models.retrainer import Averager, Refit, Retrainer, Training, UnusableRefitsError
 from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.models.rows import Predicted, Rows, Scored, scored_rows, scores_of
 from diverse_tf.models.user_code import is_user_file
@@ -179,7 +172,7 @@ class Refitting(Retrainer, Averager):
             return result.outcome.opened()
         if self.is_user_supplied:
             raise result.outcome
-        raise DiverseError(f"{result.outcome}\n{WAY_OUT}") from result.outcome
+        raise DiverseError(f"{result.outcome}\n{PASS_REFIT}") from result.outcome
 
     def _measured(self, number: int, training: Training, fitted: Any) -> Refit:
         """Return a fitted model as a `Refit`, with its results on every split."""
@@ -214,7 +207,7 @@ class Refitting(Retrainer, Averager):
         """Return a refit's model by training it again, since the same seed gives the same model."""
         assert refit.training, "a refit is given its training when it is restored"
         [again] = self.fit([refit.number], refit.training)
-        return again.model.given
+        return again.model.wrapped
 
 
 def _predict(model: AdaptedModel, inputs: Sequence[np.ndarray]) -> Predicted:

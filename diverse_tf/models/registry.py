@@ -3,13 +3,10 @@
 import sys
 from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.model import Model
-
-if TYPE_CHECKING:
-    from diverse_tf.models.fitted.model import FittedModel
 
 # The library and the class of each kind of adapter, in the order in which they are tried.
 _BUILT_IN = {
@@ -42,20 +39,20 @@ def adapter_named(kind: str) -> type[Model]:
         raise DiverseError(f"This model needs the package {error.name}. Install it.") from error
 
 
-def adapter_for(given: Any) -> type[Model]:
+def adapter_for(candidate: Any) -> type[Model]:
     """Return the first adapter that takes this model. Registered ones are tried first."""
     loaded = [kind for kind, (library, _) in _BUILT_IN.items() if library in sys.modules]
     for adapter in map(adapter_named, [*_ADDED, *loaded]):
-        if adapter.takes(given):
-            return light_adapter_for(given) if adapter.kind == "fitted" else adapter
+        if adapter.takes(candidate):
+            return light_adapter_for(candidate) if adapter.kind == "fitted" else adapter
     raise DiverseError(
         "model must be a fitted model of Keras 3, PyTorch, scikit-learn, LightGBM, XGBoost or "
-        f"CatBoost, not {type(given).__name__}. Load a saved one with its library first."
+        f"CatBoost, not {type(candidate).__name__}. Load a saved one with its library first."
     )
 
 
-def light_adapter_for(given: Any) -> type["FittedModel"]:
-    """Return the adapter that only runs this model, which may be any object that can be called.
+def light_adapter_for(candidate: Any) -> Any:
+    """Return the subclass of `FittedModel` that runs this model, which may be any callable.
 
     For an estimator or a function, that is the adapter that every verb uses.
     """
@@ -64,21 +61,21 @@ def light_adapter_for(given: Any) -> type["FittedModel"]:
         adapter for adapter in _ADDED.values() if issubclass(adapter, fallback)
     ]
     for adapter in (*registered, *_network_adapters()):
-        if adapter.takes(given):
+        if adapter.takes(candidate):
             return adapter
     estimator: Any = adapter_named("estimator")  # last, so that a network does not import it
-    return estimator if estimator.takes(given) else fallback
+    return estimator if estimator.takes(candidate) else fallback
 
 
-def is_network(given: Any) -> bool:
+def is_network(candidate: Any) -> bool:
     """Tell whether this is a model of a deep learning library, without importing one."""
-    return any(adapter.takes(given) for adapter in _network_adapters())
+    return any(adapter.takes(candidate) for adapter in _network_adapters())
 
 
-def _network_adapters() -> list[type["FittedModel"]]:
+def _network_adapters() -> list[type[Model]]:
     return [resolve_name(name) for library, name in _LIGHT.items() if library in sys.modules]
 
 
-def adapted(given: Any, asked: Mapping[str, Any]) -> Model:
-    """Wrap the user's model in its adapter, with the options that they `asked` for."""
-    return adapter_for(given)(given, asked)
+def adapted(candidate: Any, options: Mapping[str, Any]) -> Model:
+    """Wrap the user's model in its adapter, with their `options`."""
+    return adapter_for(candidate)(candidate, options)

@@ -7,17 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from diverse_tf.errors import DiverseError
+from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.rows import Rows, Scored
 
-if TYPE_CHECKING:
-    from diverse_tf.models.model_set import ModelSet
-
-WAY_OUT = "To run your own training, pass --refit FILE.py:NAME (refit=)."
 LEAST_FULL_RUNS = 4
 # The options that only the compiled trainer takes.
 RECIPE_OPTIONS = (
@@ -126,7 +123,7 @@ class Retrainer(ABC):
         """Yield each refit's scores and predictions on the split with this name."""
 
     @abstractmethod
-    def models(self, refits: Sequence[Refit]) -> "ModelSet":
+    def models(self, refits: Sequence[Refit]) -> ModelSet:
         """Return the refits as a set that can predict new rows, export and be saved."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from diverse_tf.report.words.review import unmet_limits
 from diverse_tf.report.words.verdict import finding, has_no_verdict, opening, verdict
 from diverse_tf.runs.limits import MET
 from diverse_tf.runs.run import FORECAST, Run
-from diverse_tf.runs.stated_limits import Held, judge_limits
+from diverse_tf.runs.stated_limits import LimitCheck, judge_limits
 
 
 def for_a_terminal(run: Run) -> str:
@@ -29,27 +29,27 @@ def for_a_terminal(run: Run) -> str:
 
 def markdown(run: Run) -> str:
     """Return the text of summary.md."""
-    held = judge_limits(run)
+    limit_check = judge_limits(run)
     name = run.provenance.get("model_name") or run.summary["reference"] or "the model"
     parts = [f"## Multiplicity of {_text(name)}"]
-    if sentences := opening(run, held):
+    if sentences := opening(run, limit_check):
         parts.append(f"**{' '.join(sentences)}**")
     if has_no_verdict(run):
         parts.append(_text(finding(run)))
     else:
-        parts += _limits(run, held) if held else []
+        parts += _limits(run, limit_check) if limit_check else []
         parts += [_text(finding(run)), _figures(run)]
     parts += [f"**Next:** {_text(f'{step.step} {step.reason}')}" for step in advice(run)[:1]]
     caveats = (f"Caveat: {_text(caveat)}" for caveat in all_caveats(without_rows(run)))
     return "\n\n".join([*parts, *caveats]) + "\n"
 
 
-def _limits(run: Run, held: Held) -> list[str]:
+def _limits(run: Run, limit_check: LimitCheck) -> list[str]:
     table = ["| | Figure | Is | 95% interval | Limit | Notes |", "|---" * 6 + "|"]
-    for line in limit_lines(run, held, with_rows=False):
+    for line in limit_lines(run, limit_check, with_rows=False):
         status = "Met" if line.status == MET else f"**{line.status.capitalize()}**"
         table.append(f"| {status} | {' | '.join(map(_text, line[1:]))} |")
-    return ["\n".join(table), *map(_text, small_groups(run, held, with_rows=False))]
+    return ["\n".join(table), *map(_text, small_groups(run, limit_check, with_rows=False))]
 
 
 def _figures(run: Run) -> str:

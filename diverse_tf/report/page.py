@@ -100,16 +100,16 @@ def notebook_view(run: Run) -> str:
 
 
 def _limits(run: Run, with_rows: bool) -> dict[str, Any]:
-    held = judge_limits(run)
-    shown = None if has_no_verdict(run) else held
-    if held and held.having(FAILED):
+    limit_check = judge_limits(run)
+    shown = None if has_no_verdict(run) else limit_check
+    if limit_check and limit_check.having(FAILED):
         status = FAILED
-    elif held and held.passed:
+    elif limit_check and limit_check.passed:
         status = MET
     else:
         status = UNDECIDED
     return {
-        "opening": opening(run, held),
+        "opening": opening(run, limit_check),
         "status": status,
         "has_no_verdict": has_no_verdict(run),
         "limits": limit_lines(run, shown, with_rows) if shown else [],

@@ -52,7 +52,7 @@ class OwnTraining(Refitting):
         self._train, _ = rows
         self._folder = folder
         self._fits = 0
-        self._watch(model.given)
+        self._watch(model.wrapped)
         self._row_digests = digests(**{"the rows": [part.split for part in rows]})
         self._digests = digests(refit=self._user_function) | self._row_digests
         self._check_folder()
@@ -64,7 +64,7 @@ class OwnTraining(Refitting):
     def check_training(self, training: Training, count: int) -> None:
         super().check_training(training, count)
         if training.resample:
-            check_bootstrap(self.model.given, can_change_folds=False)
+            check_bootstrap(self.model.wrapped, can_change_folds=False)
         if training.changes_rows and (rows := self._train.drawable_rows()) is not None:
             self.row_draw = RowDraw(rows)
 

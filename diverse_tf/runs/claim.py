@@ -83,7 +83,7 @@ class Claim(ABC):
         return self.is_complete()
 
     @contextmanager
-    def held(self) -> Iterator[bool]:
+    def acquired(self) -> Iterator[bool]:
         """Lock the folder against other writers, and yield whether the result `is_finished`."""
         if self.is_finished():
             yield True

@@ -53,7 +53,7 @@ class Limit(NamedTuple):
             )
         return cls(figure, side, limit)
 
-    def held(self, figures: Figures, baseline: Figures | None) -> Line:
+    def line_for(self, figures: Figures, baseline: Figures | None) -> Line:
         """Check the figure against this limit, or its rise if there is a `baseline`."""
         name = f"rise of {self}" if baseline else str(self)
         value, where = figures.value(self.figure, self.side)

@@ -11,7 +11,7 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.validity import INVALIDATING, faults_of
 
 
-class Held(NamedTuple):
+class LimitCheck(NamedTuple):
     """Hold a judgement for each limit. The page, the summary and `check` all read it."""
 
     lines: list[Judgement]
@@ -43,7 +43,7 @@ class Held(NamedTuple):
         return {"passed": self.passed, "are_defaults": self.are_defaults, "lines": lines}
 
 
-def judge_limits(run: Run, allowed: Collection[str] = ()) -> Held | None:
+def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
     """Judge a review by its limits, without regard to the caveats that are `allowed`.
 
     It is None for any other run, and where no limit applies.
@@ -65,7 +65,7 @@ def judge_limits(run: Run, allowed: Collection[str] = ()) -> Held | None:
             else line
             for line in lines
         ]
-    return Held(lines, not stated) if lines else None
+    return LimitCheck(lines, not stated) if lines else None
 
 
 def _as_stated(run: Run, limit: Limit) -> Judgement:

@@ -12,9 +12,10 @@ from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.files.storage import reading
 from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import DiverseError, FileError
+from diverse_tf.models.files import Loading
 from diverse_tf.models.fitted.members import MODEL_FILE, ComparedModels
 from diverse_tf.models.fitted.model import FittedModel
-from diverse_tf.models.model import REFERENCE, Loading, Model, Stored
+from diverse_tf.models.model import REFERENCE, Model, Stored
 from diverse_tf.models.model_set import ModelSet, no_models
 from diverse_tf.models.refits import REFITTED, Refits, stored_refits
 from diverse_tf.models.registry import adapter_named

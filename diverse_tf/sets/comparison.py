@@ -143,7 +143,7 @@ def set_of(
         reference_predictions,
         predictions,
         labels,
-        models={model.name: model.given for model in adapted} if candidates.adapted else None,
+        models={model.name: model.wrapped for model in adapted} if candidates.adapted else None,
         threshold=candidates.task.threshold,
         task=candidates.task,
         _adapted=adapted,

@@ -40,7 +40,7 @@ def adapted_to_rows(models: Any, x: Any, y: Any, task: str) -> list[FittedModel]
     if not isinstance(models, RashomonSet):
         return _adapted_anew(plains, x, y, task)
     known = {model.name: model for model in models._adapted}
-    if all(name in known and known[name].given is plain for name, plain in plains.items()):
+    if all(name in known and known[name].wrapped is plain for name, plain in plains.items()):
         adapted = [known[name] for name in plains]
     else:
         adapted = _adapted_anew(plains, x, y, models.task.kind)
@@ -59,6 +59,6 @@ def _deciding_as(model: FittedModel, task: Task) -> FittedModel:
     """Return a copy of the model that decides by the threshold or top k of `task`."""
     return replace(
         model,
-        asked={"threshold": task.threshold, "top_k": task.top_share},
+        options={"threshold": task.threshold, "top_k": task.top_share},
         task=replace(model.task, threshold=task.threshold, top_share=task.top_share),
     )

@@ -14,7 +14,7 @@ from diverse_tf.errors import DiverseError, UnsavableError, noted, noting, warn
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import OF_THE_PREVIOUS, STABILITY
 from diverse_tf.improving.record import Record, record_of
-from diverse_tf.models.model import Loading
+from diverse_tf.models.files import Loading
 from diverse_tf.models.registry import adapter_for, adapter_named
 from diverse_tf.models.retrainer import RECIPE_OPTIONS
 from diverse_tf.retraining.digests import digests
@@ -115,7 +115,7 @@ class AlternativesStep(ResultStep[BetterModel]):
         return {
             "settings": settings | of_the_model["settings"],
             "sha256": hashes,
-            "members": {"kind": model.kind, "suffix": model.files.suffix_of(model.given)},
+            "members": {"kind": model.kind, "suffix": model.files.suffix_of(model.wrapped)},
             "versions": versions() | of_the_model["versions"],
             "devices": of_the_model["devices"],
         }

@@ -10,11 +10,10 @@ from typing import Any
 
 from diverse_tf.data.files.spill import check_size
 from diverse_tf.data.prepared import Data
-from diverse_tf.errors import DiverseError, caveat, listing, noted, noting
+from diverse_tf.errors import PASS_REFIT, DiverseError, caveat, listing, noted, noting
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import (
     RECIPE_OPTIONS,
-    WAY_OUT,
     Refit,
     Retrainer,
     Training,
@@ -200,7 +199,7 @@ class ForecastStep(SetStep):
             hint = " Shortened runs may differ anyway: try --retrainings 8."
         raise UnusableRefitsError(
             "Retraining with these settings did not reproduce your model, so its churn is not "
-            f"known: {differences}.{hint} {self.retrainer.mismatch_advice} {WAY_OUT}"
+            f"known: {differences}.{hint} {self.retrainer.mismatch_advice} {PASS_REFIT}"
         )
 
     def _candidates(self, refits: Sequence[Refit], admission: Admission) -> Candidates:

@@ -15,7 +15,8 @@ from diverse_tf import __version__
 from diverse_tf.analysis.curves import most_contested
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
-from diverse_tf.models.model import Described, Loading
+from diverse_tf.models.files import Loading
+from diverse_tf.models.model import Described
 from diverse_tf.models.model_set import ModelSet, no_models
 from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.folder import RunClaim, write_run
@@ -135,7 +136,7 @@ def provenance_around(
         "versions": provenance["versions"] | {"cma": version("cma")},
         "task": model.task.kind,
         "asked": {"sites": sites},
-        "members": {"kind": model.kind, "suffix": model.files.suffix_of(model.given)},
+        "members": {"kind": model.kind, "suffix": model.files.suffix_of(model.wrapped)},
     }
 
 

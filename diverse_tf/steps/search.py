@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diverse_tf.data.files.spill import check_size
+from diverse_tf.models.files import Loading
 from diverse_tf.models.knobs import Knobs
-from diverse_tf.models.model import Loading
 from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.variations import Variations
 from diverse_tf.retraining.as_members import with_retrainings

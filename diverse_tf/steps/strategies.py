@@ -212,13 +212,13 @@ class Distillation(Building):
         """Return the mean of the new and previous models, if they are of one mergeable kind."""
         model = self.context.model
         data = self.context.data()
-        previous_model = self.previous.given
-        if not isinstance(self.previous, Model) and type(previous_model) is not type(model.given):
+        previous_model = self.previous.wrapped
+        if not isinstance(self.previous, Model) and type(previous_model) is not type(model.wrapped):
             return None
         try:
             averaging_of(model).check_merging()
             inputs = data.splits["val"].inputs
-            merged = averaging_of(model).merged([model.given, previous_model], inputs)
+            merged = averaging_of(model).merged([model.wrapped, previous_model], inputs)
             return adapt_like(merged, model, data.annotations, inputs)
         except DiverseError:
             return None

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from diverse_tf.data.options import filled
-from diverse_tf.errors import DiverseError, NoKnobsError, checked_path, listing
+from diverse_tf.errors import PASS_REFIT, DiverseError, NoKnobsError, checked_path, listing
 from diverse_tf.improving.goals import GOALS, STABILITY
 from diverse_tf.models.networks import network_traits
-from diverse_tf.models.retrainer import RECIPE_OPTIONS, WAY_OUT
+from diverse_tf.models.retrainer import RECIPE_OPTIONS
 from diverse_tf.ranking.members import Features, is_asked
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.search.settings import Settings
@@ -37,7 +37,7 @@ def audit_plan(context: Context, options: Mapping[str, Any]) -> Plan:
         try:
             search = RefitSearch(context, filled(ForecastOptions, {}) | {**options}, cause)
         except DiverseError as error:
-            raise DiverseError(str(error).replace(WAY_OUT, _WAY_OUT_OF_AN_AUDIT)) from error
+            raise DiverseError(str(error).replace(PASS_REFIT, _WAY_OUT_OF_AN_AUDIT)) from error
     else:
         search = KnobSearch(context, knob_plan(knobs, settings, folder_of(options)), settings)
     return with_ranking(search, context.features(options))

@@ -79,7 +79,7 @@ def run_plan(plan: Plan, folder: Path | None, progress: bool | None, began: floa
         claim = replace(claim, defaults=defaults, other_files=files)
         if not claim.is_finished():
             _check(plan, folder, progress)
-        with claim.held() as is_finished:
+        with claim.acquired() as is_finished:
             if is_finished:
                 return reopened(plan.main, folder)
             try:

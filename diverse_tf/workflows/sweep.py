@@ -60,7 +60,7 @@ def swept(context: Context, options: Mapping[str, Any]) -> pd.DataFrame:
         }
         # The first sweeps recorded neither.
         defaults = {"annotations": identity["annotations"], "task": Classification.kind}
-        with sweep_folder.SweepClaim(folder, provenance, defaults).held():
+        with sweep_folder.SweepClaim(folder, provenance, defaults).acquired():
             pass
     jobs = [
         Job(settings, fixed, tighter_epsilons, folder, options["keep_runs"]) for settings in grid

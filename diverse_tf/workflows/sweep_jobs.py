@@ -9,8 +9,9 @@ from typing import Any
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import Caveat, DiverseError, brief, noting, options_of
+from diverse_tf.models.files import Loading
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Loading, Model, Stored
+from diverse_tf.models.model import Model, Stored
 from diverse_tf.models.workers import dask_client, share_the_accelerator
 from diverse_tf.runs import sweep_folder
 from diverse_tf.search.settings import Settings

@@ -9,7 +9,7 @@ import diverse_tf as dv
 from diverse_tf.data.splits import Split
 from diverse_tf.improving.goals import Cases
 from diverse_tf.improving.record import Record
-from diverse_tf.improving.trade_off import Tried
+from diverse_tf.improving.trade_off import SplitResults
 from diverse_tf.report.words.improvement import _costs, _side_effects, improvement_headline
 from diverse_tf.sets.rules import Everyone
 from diverse_tf.tasks.classification import both_classes
@@ -24,7 +24,7 @@ def tried(afters, losses, previous=None):
     table = pd.DataFrame({"model": 0, "val_loss": losses})
     found = dv.RashomonSet(table, Everyone(), reference, np.array(members), Y)
     cases = Cases(len(Y), True, Y, previous, GROUPS)
-    return Tried(found, Split((Y,), Y), cases, [("sex", GROUPS, ["F", "M"])], 0)
+    return SplitResults(found, Split((Y,), Y), cases, [("sex", GROUPS, ["F", "M"])], 0)
 
 
 @pytest.mark.parametrize(("more", "chosen"), [(1, 0), (30, 1)])

@@ -16,8 +16,9 @@ from diverse_tf.data.options import filled
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import noting
 from diverse_tf.models.averaging import averaging_of
+from diverse_tf.models.files import Loading
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Loading, Stored
+from diverse_tf.models.model import Stored
 from diverse_tf.models.model_set import THE_MODEL, Union
 from diverse_tf.models.networks import network_traits
 from diverse_tf.models.numpy_evaluator import NumpyEvaluator
@@ -123,7 +124,7 @@ SETS += [(library, joined) for library in ("keras", "lightgbm")]
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_model_reads_its_columns_and_predicts_as_its_library_does(library):
     model, data = bound(library)
-    inputs, expected = data.splits["test"].inputs, own_chances(library, model.given)
+    inputs, expected = data.splits["test"].inputs, own_chances(library, model.wrapped)
     assert (data.annotations.columns, data.annotations.classes) == (loans.NUMBERS, ["no", "yes"])
     np.testing.assert_array_equal(data.splits["test"].labels, Y)
     np.testing.assert_allclose(model.predict(inputs)[:, 1], expected, atol=1e-6)
@@ -139,14 +140,14 @@ def test_it_is_the_same_after_a_trip_through_a_file(library, tmp_path):
     inputs = data.splits["test"].inputs
     known = model.provenance((turned if library in MODULES else retrained)(library)[0], inputs)
     stored = Stored.for_a_worker({"threshold": None}, known["network"], inputs)
-    again = model.restored(model.files.load(path, Loading(like=model.given)), stored)
+    again = model.restored(model.files.load(path, Loading(like=model.wrapped)), stored)
     np.testing.assert_allclose(again.predict(inputs), model.predict(inputs), atol=1e-6)
 
 
 @pytest.mark.parametrize("library", [name for name in LIBRARIES if name != "numpy"])
 def test_a_comparison_reads_a_model_as_its_own_adapter_does(library):
     model, data = bound(library)
-    rashomon_set = dv.compare([model.given] * 2, loans.TABLES["test"], **loans.ROLES).rashomon_set
+    rashomon_set = dv.compare([model.wrapped] * 2, loans.TABLES["test"], **loans.ROLES).rashomon_set
     expected = model.predict(data.splits["test"].inputs)
     np.testing.assert_allclose(rashomon_set.reference, expected, atol=1e-6)
 
@@ -184,7 +185,7 @@ def test_a_step_that_lacks_knobs_or_a_retrainer_says_so():
 @pytest.mark.parametrize(("library", "make"), SETS)
 def test_a_set_predicts_as_its_exported_models_do(library, make):
     models = make(library)
-    own = own_chances(library, bound(library)[0].given)
+    own = own_chances(library, bound(library)[0].wrapped)
     first, *others = models.predict(inputs_of(library), range(THE_MODEL, 3))[..., 1]
     np.testing.assert_allclose(first, own, atol=1e-6)
     for member, chances in enumerate(others):
@@ -192,7 +193,7 @@ def test_a_set_predicts_as_its_exported_models_do(library, make):
         assert type(adapted(exported, {})) is type(bound(library)[0])
         np.testing.assert_allclose(own_chances(library, exported), chances, atol=1e-5)
         assert np.abs(chances - own).max() > 1e-3
-    np.testing.assert_array_equal(own_chances(library, bound(library)[0].given), own)
+    np.testing.assert_array_equal(own_chances(library, bound(library)[0].wrapped), own)
 
 
 @pytest.mark.parametrize(("library", "make"), SETS)

@@ -20,7 +20,7 @@ from diverse_tf.data.readers.reading import Reading
 from diverse_tf.data.readers.table_files import read_table
 from diverse_tf.errors import noting
 from diverse_tf.models.estimators.files import read_model, store_model
-from diverse_tf.models.model import Loading
+from diverse_tf.models.files import Loading
 from diverse_tf.tasks import Regression
 from diverse_tf.workflows.options import ForecastOptions
 from tests.models.ordinary import CUSTOM_OBJECTS, TABLES, ZOO, fitted

@@ -87,7 +87,11 @@ def test_rows_that_cannot_be_told_apart_are_refused_before_any_training():
     seen = []
     with pytest.raises(dv.DiverseError, match="rows of an IterableDataset cannot be left out"):
         forecast(Stream(), seen)
-    noisy = pipeline().batch(32).map(lambda x, y: (x + keras.random.normal((), dtype=x.dtype, seed=SEEDS), y))
+    noisy = (
+        pipeline()
+        .batch(32)
+        .map(lambda x, y: (x + keras.random.normal((), dtype=x.dtype, seed=SEEDS), y))
+    )
     with pytest.raises(dv.DiverseError, match="other values on each pass"):
         forecast(noisy, seen)
     assert not seen

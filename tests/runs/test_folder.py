@@ -103,7 +103,10 @@ def test_a_users_own_file_is_not_overwritten(result, tmp_path):
 
 
 def test_two_audits_cannot_share_a_folder(result, tmp_path):
-    with RunClaim(tmp_path, result.provenance).held(), pytest.raises(dv.DiverseError, match="now"):
+    with (
+        RunClaim(tmp_path, result.provenance).acquired(),
+        pytest.raises(dv.DiverseError, match="now"),
+    ):
         result.save(tmp_path)
 
 

@@ -82,7 +82,7 @@ def test_a_review_runs_a_keras_model_once_on_each_split(monkeypatch):
 
 def test_a_review_runs_a_module_once_on_each_split(monkeypatch):
     model, retraining = TRAININGS["torch"](400)
-    passes = count_passes(monkeypatch, TorchModel, "predict", lambda own, _: own.given is model)
+    passes = count_passes(monkeypatch, TorchModel, "predict", lambda own, _: own.wrapped is model)
 
     def is_a_whole_split(_, rows, *__):
         return rows.labels is not None and len(rows.inputs) == 1  # a linear surrogate has three

@@ -15,8 +15,7 @@ from diverse_tf.models.estimators.copying import fitted_copy, has_spent_folds
 from diverse_tf.models.estimators.libraries import core_named, core_of
 from diverse_tf.models.estimators.placeholders import with_placeholders, without_placeholders
 from diverse_tf.models.estimators.wrappers import parts_of
-from diverse_tf.models.files import ModelFiles
-from diverse_tf.models.model import Loading
+from diverse_tf.models.files import Loading, ModelFiles
 
 SKOPS = ".skops"
 _SCHEMA = "schema.json"

@@ -53,7 +53,7 @@ class TermKnobs(Knobs):
         self.model = model
         self.task = model.task
         self._is_shortened = False
-        self._inner_models = inside(model.given)
+        self._inner_models = inside(model.wrapped)
         self._probe = [array[:_PROBE_ROWS] for array in model.sample]
         self._cores: list[Any] = [core_of(inner.model) for inner in self._inner_models]
         if not all(self._cores):
@@ -138,7 +138,7 @@ class TermKnobs(Knobs):
         return predictions
 
     def export(self, modulation: np.ndarray) -> Any:
-        exported = fitted_copy(self.model.given)
+        exported = fitted_copy(self.model.wrapped)
         changes = self._changes(modulation[None])
         for terms, inner, [core_changes] in zip(
             self._terms, inside(exported), changes, strict=True

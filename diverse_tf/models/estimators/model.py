@@ -18,16 +18,10 @@ from diverse_tf.models.estimators.knobs import TermKnobs
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.refit import Cloning
 from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of
+from diverse_tf.models.files import Loading
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import (
-    Described,
-    Loading,
-    Predict,
-    Stored,
-    described_by_type,
-    has_users_rule,
-)
+from diverse_tf.models.model import Described, Predict, Stored, described_by_type, has_users_rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,29 +32,29 @@ class EstimatorModel(FittedModel, Averaging):
     files = EstimatorFiles()
 
     @classmethod
-    def takes(cls, given: Any) -> bool:
-        is_estimator = hasattr(given, "get_params") and hasattr(given, "fit")
-        return super().takes(given) and (is_estimator or core_of(given) is not None)
+    def takes(cls, candidate: Any) -> bool:
+        is_estimator = hasattr(candidate, "get_params") and hasattr(candidate, "fit")
+        return super().takes(candidate) and (is_estimator or core_of(candidate) is not None)
 
     def call(self, x: Any) -> Any:
-        if self._native and not hasattr(self.given, "predict_proba"):
+        if self._native and not hasattr(self.wrapped, "predict_proba"):
             return self._native.output(x)
         return super().call(x)
 
     def _protected(self, x: Any) -> Any:
         """Return a copy of the rows, unless only a library's code, which just reads them, runs."""
-        return x if core_of(self.given) else super()._protected(x)
+        return x if core_of(self.wrapped) else super()._protected(x)
 
-    def knobs(self, asked: KnobOptions) -> TermKnobs:
-        if asked.sites is not None:
+    def knobs(self, options: KnobOptions) -> TermKnobs:
+        if options.sites is not None:
             raise DiverseError("sites are places in a Keras model. Leave that option out.")
-        knobs = TermKnobs(self, asked)
+        knobs = TermKnobs(self, options)
         if self._share_decided_otherwise > 1e-3:
-            raise NoKnobsError.of(self.given, "it does not decide by one threshold on its scores")
+            raise NoKnobsError.of(self.wrapped, "it does not decide by one threshold on its scores")
         return knobs
 
     def _check_training(self, train: Split) -> None:
-        core = core_of(inside(self.given)[0].model)
+        core = core_of(inside(self.wrapped)[0].model)
         if not core or train.labels is None:
             return
         if argument := core.offset_argument(train.labels, train.weights):
@@ -76,10 +70,12 @@ class EstimatorModel(FittedModel, Averaging):
     def check_merging(self) -> None:
         if self._native:
             return self._native.check_merging()
-        if self.task.shape and not hasattr(self.given, "predict_proba"):
+        if self.task.shape and not hasattr(self.wrapped, "predict_proba"):
             raise DiverseError(f"{described_by_type(self)} gives no probabilities to average.")
         has_other_rule = self._share_decided_otherwise > 0
-        is_tuned = any(is_a(layer, "TunedThresholdClassifierCV") for layer in layers_of(self.given))
+        is_tuned = any(
+            is_a(layer, "TunedThresholdClassifierCV") for layer in layers_of(self.wrapped)
+        )
         if self.sample_decisions is not None and self.task.shape and (has_other_rule or is_tuned):
             raise DiverseError(
                 "Each fit of this model finds its own way to decide, and an ensemble needs one "
@@ -90,7 +86,7 @@ class EstimatorModel(FittedModel, Averaging):
         if self._native:
             return self._native.merged(plains)
         threshold = None if has_users_rule(self) else self.task.threshold
-        return voting(plains, self.given.classes_ if self.task.shape else None, threshold)
+        return voting(plains, self.wrapped.classes_ if self.task.shape else None, threshold)
 
     @property
     def averages_logits(self) -> bool:
@@ -106,21 +102,21 @@ class EstimatorModel(FittedModel, Averaging):
     @property
     def _native(self) -> Core | None:
         """The model's core if the model is a native booster, or else None."""
-        core = core_of(self.given)
+        core = core_of(self.wrapped)
         return core if core and core.is_native else None
 
     def storable(self) -> Any:
-        return self.given
+        return self.wrapped
 
     @property
     def loading(self) -> Loading:
         """The options for loading its twins, which trust the types and functions that it holds."""
-        return Loading(like=self.given)
+        return Loading(like=self.wrapped)
 
     def provenance(
         self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
     ) -> dict[str, Any]:
-        libraries = {type(layer).__module__.partition(".")[0] for layer in layers_of(self.given)}
+        libraries = {type(layer).__module__.partition(".")[0] for layer in layers_of(self.wrapped)}
         versions = {
             name: getattr(sys.modules.get(name), "__version__", None) for name in sorted(libraries)
         }

@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.row_views import defensive_copy
 from diverse_tf.data.weights import without_class_weights
-from diverse_tf.errors import DiverseError, listing
+from diverse_tf.errors import PASS_REFIT, DiverseError, listing
 from diverse_tf.models.estimators.copying import has_spent_folds, unfitted_copy
 from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.folds import adapt_folds, check_bootstrap
@@ -20,14 +20,7 @@ from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model_set import THE_MODEL
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.registry import is_network
-from diverse_tf.models.retrainer import (
-    RECIPE_OPTIONS,
-    WAY_OUT,
-    Distiller,
-    Refit,
-    SoftTargets,
-    Training,
-)
+from diverse_tf.models.retrainer import RECIPE_OPTIONS, Distiller, Refit, SoftTargets, Training
 
 _SEED_SETTINGS = ("random_state", "seed", "random_seed")
 _CLASS_WEIGHT_SETTINGS = (
@@ -74,25 +67,25 @@ class Cloning(Refitting, Distiller):
             raise DiverseError(
                 f"An estimator keeps its own settings, so leave out {listing(keras_options)}."
             )
-        layers = list(layers_of(model.given))
+        layers = list(layers_of(model.wrapped))
         *wrappers, last = layers
         if any(
             is_a(layer, "FrozenEstimator") or getattr(layer, "cv", None) == "prefit"
             for layer in layers
         ):
             raise DiverseError(
-                f"Its parts were fitted to different rows, which are not known. {WAY_OUT}"
+                f"Its parts were fitted to different rows, which are not known. {PASS_REFIT}"
             )
-        if any(map(has_spent_folds, parts_of(model.given))):
+        if any(map(has_spent_folds, parts_of(model.wrapped))):
             raise DiverseError(
                 "Its folds were a generator, which its own fit has used up. Fit it with a "
-                f"splitter as cv instead. {WAY_OUT}"
+                f"splitter as cv instead. {PASS_REFIT}"
             )
         instances = [value for value in params_of(last).values() if not isinstance(value, type)]
         if any(map(is_network, instances)):
             raise DiverseError(
                 "One of its settings is a network that is trained already, so a clone would go on "
-                f"from those weights. Give it the network's class instead. {WAY_OUT}"
+                f"from those weights. Give it the network's class instead. {PASS_REFIT}"
             )
         if core := core_of(last):
             core.check_recipe()
@@ -105,21 +98,21 @@ class Cloning(Refitting, Distiller):
                 if not data.splits["val"].origin
                 else "on rows that were not given as val"
             )
-            raise DiverseError(f"The model stopped early, {cause}. {WAY_OUT}")
+            raise DiverseError(f"The model stopped early, {cause}. {PASS_REFIT}")
         train = _labelled(model, data, "train", last)
         if train.whole.weights is not None and not _takes_weights(layers):
-            raise DiverseError(f"Weights cannot be passed on to this model's fit. {WAY_OUT}")
+            raise DiverseError(f"Weights cannot be passed on to this model's fit. {PASS_REFIT}")
         val = _labelled(model, data, "val", None).whole if stops_early else None
-        super().__init__(model, data, options, _Refit(model.given), (train, val))
+        super().__init__(model, data, options, _Refit(model.wrapped), (train, val))
         self._early_stopping_rows = val
 
     def check_training(self, training: Training, count: int) -> None:
         super().check_training(training, count)
         if training.resample:
-            check_bootstrap(self.model.given, can_change_folds=True)
+            check_bootstrap(self.model.wrapped, can_change_folds=True)
 
     def check_distillation(self) -> None:
-        model = self.model.given
+        model = self.model.wrapped
         *wrappers, last = layers_of(model)
         if not core_of(last) or not all(is_a(wrapper, "Pipeline") for wrapper in wrappers):
             raise DiverseError(
@@ -141,7 +134,7 @@ class Cloning(Refitting, Distiller):
         return self.models(refits).predict(inputs, range(len(refits)) or [THE_MODEL])
 
     def export_student(self, student: Refit) -> Any:
-        return student.model.given
+        return student.model.wrapped
 
     def distil(self, targets: Sequence[SoftTargets], seed: int) -> Iterator[Refit]:
         model: Any = self.model
@@ -154,7 +147,7 @@ class Cloning(Refitting, Distiller):
                 x = rows.take(row_indices).whole.x
                 y = _original_labels(model, labels)
                 rows = Labelled(Fitting(x, y, weights[row_indices] * scores[row_indices, labels]))
-            fit_student = _Refit(model.given, is_student=True)
+            fit_student = _Refit(model.wrapped, is_student=True)
             student = fit_student(
                 rows, self._early_stopping_rows, self._seed(number, Training(seed))
             )
@@ -272,7 +265,7 @@ def _labelled(model: FittedModel, data: Data, name: str, last: Any) -> Labelled:
 def _original_labels(model: FittedModel, labels: np.ndarray) -> np.ndarray:
     """Return class indices as the labels that the model's own `fit` was given."""
     classes = model.classes
-    if classes is None or not hasattr(model.given, "classes_"):
+    if classes is None or not hasattr(model.wrapped, "classes_"):
         return labels
     return np.array(classes.tolist())[labels]
 

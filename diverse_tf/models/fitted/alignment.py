@@ -2,7 +2,7 @@
 classes."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,14 @@ from diverse_tf.errors import DiverseError, caveat, check_choice
 from diverse_tf.models.estimators.libraries import objective_of
 from diverse_tf.models.estimators.objectives import VALUES
 from diverse_tf.models.estimators.wrappers import is_a
+from diverse_tf.models.fitted.called import CalledModel
 from diverse_tf.models.fitted.labels import declared_classes
 from diverse_tf.models.fitted.outputs import classes_of, note_only_decisions
 from diverse_tf.models.model import has_users_rule
 from diverse_tf.tasks import Classification, Regression, Task
 from diverse_tf.tasks.trained_loss import is_for_quantities, loss_name, note_assumed_loss
 
-if TYPE_CHECKING:
-    from diverse_tf.models.fitted.model import FittedModel
-
-_Fitted = TypeVar("_Fitted", bound="FittedModel")
+_Fitted = TypeVar("_Fitted", bound=CalledModel)
 
 
 def with_shared_task(
@@ -28,12 +26,12 @@ def with_shared_task(
 ) -> list[_Fitted]:
     """Return copies of the models that read their outputs as predictions of one task.
 
-    `outputs` are on the rows that have the labels `y`, which may be None. The models were all
-    `asked` the same.
+    `outputs` are on the rows that have the labels `y`, which may be None. The models all have
+    the same `options`.
     """
-    asked = models[0].asked
+    options = models[0].options
     kinds = "auto", Classification.kind, Regression.kind
-    kind = check_choice("task", asked.get("task", "auto"), kinds)
+    kind = check_choice("task", options.get("task", "auto"), kinds)
     _check_row_counts(outputs, y)
     if y is None:
         if kind == "auto":
@@ -45,7 +43,7 @@ def with_shared_task(
     classes = None
     task: Task
     if kind == Regression.kind:
-        task = Regression.judged_by(asked.get("loss") or _shared_loss(models))
+        task = Regression.judged_by(options.get("loss") or _shared_loss(models))
     else:
         classes = _shared_classes(models, outputs, y)
         task = Classification(len(classes))
@@ -57,7 +55,7 @@ def with_shared_task(
     return aligned
 
 
-def prefers(models: Sequence["FittedModel"]) -> Callable[[Any, Any, np.ndarray | None], bool]:
+def prefers(models: Sequence[CalledModel]) -> Callable[[Any, Any, np.ndarray | None], bool]:
     """Return a test of whether any model fits the labels better on the first of two x."""
 
     def fits_first_better(first: Any, second: Any, y: np.ndarray | None) -> bool:
@@ -69,7 +67,7 @@ def prefers(models: Sequence["FittedModel"]) -> Callable[[Any, Any, np.ndarray |
     return fits_first_better
 
 
-def note_overridden_rule(model: "FittedModel", x: Any, output: np.ndarray) -> None:
+def note_overridden_rule(model: CalledModel, x: Any, output: np.ndarray) -> None:
     """Note a caveat if the user's threshold or top k overrides a rule of the model's own."""
     if not has_users_rule(model) or (decisions := model.decisions_on(x)) is None:
         return
@@ -95,11 +93,13 @@ def _are_decisions(output: np.ndarray) -> bool:
     return output.ndim == 1 and output.dtype.kind != "f"
 
 
-def _refuse_unknown_scores(model: "FittedModel", output: np.ndarray) -> None:
+def _refuse_unknown_scores(model: CalledModel, output: np.ndarray) -> None:
     """Refuse scores that only labels could show to be logits or a quantity."""
-    objective = objective_of(model.given)
+    objective = objective_of(model.wrapped)
     is_declared = (
-        hasattr(model.given, "get_params") or model.compiled_loss or (objective and objective.form)
+        hasattr(model.wrapped, "get_params")
+        or model.compiled_loss
+        or (objective and objective.form)
     )
     is_score = output.ndim == 1 and output.dtype.kind == "f"
     if is_score and not is_declared and (output.min() < 0 or output.max() > 1):
@@ -109,7 +109,7 @@ def _refuse_unknown_scores(model: "FittedModel", output: np.ndarray) -> None:
         )
 
 
-def _shared_kind(models: Sequence["FittedModel"], outputs: Sequence[np.ndarray], y: Any) -> str:
+def _shared_kind(models: Sequence[CalledModel], outputs: Sequence[np.ndarray], y: Any) -> str:
     """Return the kind of task of all the models. Refuse if some classify and some regress."""
     labels = set(pd.unique(np.ravel(y)).tolist())
     names = {
@@ -123,9 +123,9 @@ def _shared_kind(models: Sequence["FittedModel"], outputs: Sequence[np.ndarray],
     return next(iter(names))
 
 
-def _kind_of(model: "FittedModel", output: np.ndarray, labels: set[Any]) -> str:
+def _kind_of(model: CalledModel, output: np.ndarray, labels: set[Any]) -> str:
     """Return whether one model is for "classification" or for "regression"."""
-    plain = model.given
+    plain = model.wrapped
     if classes_of(plain) is not None or output.ndim == 2 or output.dtype.kind not in "iuf":
         return "classification"
     if (objective := objective_of(plain)) and objective.form:
@@ -149,7 +149,7 @@ def _kind_of(model: "FittedModel", output: np.ndarray, labels: set[Any]) -> str:
 
 
 def _shared_classes(
-    models: Sequence["FittedModel"], outputs: Sequence[np.ndarray], y: Any
+    models: Sequence[CalledModel], outputs: Sequence[np.ndarray], y: Any
 ) -> pd.Index:
     """Return the classes that a model declares, else the columns' positions, else the labels.
 
@@ -168,9 +168,9 @@ def _shared_classes(
     return pd.RangeIndex(2) if set(labels.tolist()) <= {0, 1} else pd.Index(labels)
 
 
-def _shared_loss(models: Sequence["FittedModel"]) -> str | None:
+def _shared_loss(models: Sequence[CalledModel]) -> str | None:
     """Return the loss that the regressors were trained for, if all that record one agree."""
-    objectives = [*filter(None, (objective_of(model.given) for model in models))]
+    objectives = [*filter(None, (objective_of(model.wrapped) for model in models))]
     if unknown := [objective.name for objective in objectives if objective.loss is None]:
         note_assumed_loss(unknown[0])
     losses = {objective.loss for objective in objectives}

@@ -1,7 +1,7 @@
 """Match the user's labels to the classes of fitted models, which may name those themselves."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,11 @@ import pandas as pd
 from diverse_tf.data.classes import check_class_count, encode_labels, encoded
 from diverse_tf.data.tables import Table, as_texts
 from diverse_tf.errors import DiverseError, listing
+from diverse_tf.models.fitted.called import CalledModel
 from diverse_tf.models.fitted.outputs import classes_of
 
-if TYPE_CHECKING:
-    from diverse_tf.models.fitted.model import FittedModel
 
-
-def declared_classes(models: Sequence["FittedModel"]) -> pd.Index | None:
+def declared_classes(models: Sequence[CalledModel]) -> pd.Index | None:
     """Return the sorted union of the classes that the models declare, or None.
 
     Where some models name them and others only number them, the names are used.
@@ -23,7 +21,7 @@ def declared_classes(models: Sequence["FittedModel"]) -> pd.Index | None:
     declared = {
         model.name: pd.Index(model_classes)
         for model in models
-        if (model_classes := classes_of(model.given)) is not None
+        if (model_classes := classes_of(model.wrapped)) is not None
     }
     if not declared:
         return None
@@ -70,7 +68,7 @@ def as_the_models_name_them(
     return y, None
 
 
-def targets(model: "FittedModel", y: Any, name: str = "y") -> np.ndarray | None:
+def targets(model: CalledModel, y: Any, name: str = "y") -> np.ndarray | None:
     """Return the labels, if there are any, as class indices or as finite values for regression."""
     if y is None:
         return None
@@ -85,7 +83,7 @@ def targets(model: "FittedModel", y: Any, name: str = "y") -> np.ndarray | None:
     return indices
 
 
-def class_names(model: "FittedModel", from_labels: list[str] | None) -> list[str] | None:
+def class_names(model: CalledModel, from_labels: list[str] | None) -> list[str] | None:
     """Return the names of the model's classes, or those `from_labels` if it only numbers them."""
     check_class_count(from_labels, model.task)
     if model.classes is None:

@@ -71,7 +71,7 @@ class ComparedModels(ModelSet):
         if not (adapters := self._saving_adapters):
             return {"kind": "none"}
         pairs = zip(adapters, self.members, strict=True)
-        files = [[adapter.kind, adapter.files.suffix_of(model.given)] for adapter, model in pairs]
+        files = [[adapter.kind, adapter.files.suffix_of(model.wrapped)] for adapter, model in pairs]
         classes = self.model.classes
         return {
             "kind": "keras" if all(suffix == ".keras" for _, suffix in files) else "models",
@@ -93,10 +93,10 @@ class ComparedModels(ModelSet):
             return
         for number, adapter in enumerate(self._saving_adapters):
             model = self.members[number]
-            file = MODEL_FILE.format(number) + adapter.files.suffix_of(model.given)
+            file = MODEL_FILE.format(number) + adapter.files.suffix_of(model.wrapped)
             try:
                 with writing(folder / file) as path:
-                    adapter.files.store(model.given, path)
+                    adapter.files.store(model.wrapped, path)
             except (TypeError, NotImplementedError, UnsavableError) as error:
                 warn(f"Cannot save {model.name!r} ({brief(error)}). The run is saved without it.")
 
@@ -121,7 +121,7 @@ class ComparedModels(ModelSet):
         return [self._adapted(member).own_decisions_on(inputs) for member in members]
 
     def export(self, member: int) -> Any:
-        return self.members[member].given
+        return self.members[member].wrapped
 
     def take(self, members: Sequence[int]) -> Self:
         return replace(self, members=[self.members[member] for member in members])
@@ -142,7 +142,7 @@ class ComparedModels(ModelSet):
     def _saving_adapters(self) -> list[type[Model]]:
         """The adapter that writes each member's file, or an empty list unless all have a format."""
         try:
-            adapters = [adapter_for(model.given) for model in self.members]
+            adapters = [adapter_for(model.wrapped) for model in self.members]
         except DiverseError:  # it can only be called
             return []
         return adapters if all(adapter.files.suffix for adapter in adapters) else []

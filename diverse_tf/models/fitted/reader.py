@@ -22,7 +22,7 @@ from diverse_tf.models.fitted.alignment import note_overridden_rule, prefers, wi
 from diverse_tf.models.fitted.candidates import CandidateModels
 from diverse_tf.models.fitted.columns import used_of
 from diverse_tf.models.fitted.model import FittedModel
-from diverse_tf.models.model import deciding_as_asked
+from diverse_tf.models.model import with_users_rule
 from diverse_tf.models.registry import light_adapter_for
 
 _OPTIONS = ("task", "loss", "threshold", "top_k")
@@ -95,7 +95,7 @@ class ComparisonReader:
             return Split(inputs, labels.targets(models[0], y[split], f"{split} y"))
 
         splits = {split: split_of(split) for split in x}
-        models = [deciding_as_asked(model, len(splits["test"])) for model in models]
+        models = [with_users_rule(model, len(splits["test"])) for model in models]
         for model, output in zip(models, outputs, strict=True):
             note_overridden_rule(model, x[first], output)
         candidates = CandidateModels.of(models, predict, x, narrowed)
@@ -114,7 +114,7 @@ class ComparisonReader:
         """Find the columns of the splits `xs` that none of the models reads."""
 
         def used_by(model: FittedModel, frame: pd.DataFrame) -> Any:
-            return used_of(model.given, model.as_taken(frame))
+            return used_of(model.wrapped, model.as_taken(frame))
 
         if all(model.input_feeds and model.reads_all for model in self.models):
             return Narrowed(xs[0])

@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from diverse_tf.data.columns import Feed
 from diverse_tf.data.schema import Schema, read_by, schema_of_a_file
 from diverse_tf.data.tables import Table
+from diverse_tf.models.fitted.called import CalledModel
 from diverse_tf.models.fitted.columns import learnt_categories
 
-if TYPE_CHECKING:
-    from diverse_tf.models.fitted.model import FittedModel
 
-
-def column_feeds(models: Sequence["FittedModel"]) -> list[Feed] | None:
+def column_feeds(models: Sequence[CalledModel]) -> list[Feed] | None:
     """Return a feed for each column that any model reads, or None if none were chosen."""
     feeds = [feed for model in models for feed in model.input_feeds or ()]
     numeric = {column for feed in feeds if not feed.is_text for column in feed.columns}
@@ -23,7 +20,7 @@ def column_feeds(models: Sequence["FittedModel"]) -> list[Feed] | None:
     return [Feed([column], column not in numeric) for column in columns] or None
 
 
-def read_columns(models: Sequence["FittedModel"], table: Table, schema: Schema) -> pd.DataFrame:
+def read_columns(models: Sequence[CalledModel], table: Table, schema: Schema) -> pd.DataFrame:
     """Return the models' columns of `table`, or all its columns if none were chosen.
 
     A file's columns get the types of `schema`. If that is empty, they are found anew.
@@ -45,7 +42,7 @@ def read_columns(models: Sequence["FittedModel"], table: Table, schema: Schema) 
     return cells[names]
 
 
-def schema_for(models: Sequence["FittedModel"], table: Table) -> Schema:
+def schema_for(models: Sequence[CalledModel], table: Table) -> Schema:
     """Return the types under which the models take a file's columns. A DataFrame needs none."""
     if table.is_typed:
         return {}
@@ -56,14 +53,14 @@ def schema_for(models: Sequence["FittedModel"], table: Table) -> Schema:
             model.output(x)
 
     learnt = (
-        learnt_categories(model.given, model.input_feeds[0].columns)
+        learnt_categories(model.wrapped, model.input_feeds[0].columns)
         for model in models
         if model.input_feeds and not model.declares_text_inputs
     )
     return schema_of_a_file(table, _columns_of_inferred_type(models), chain(*learnt), try_reading)
 
 
-def _columns_of_inferred_type(models: Sequence["FittedModel"]) -> list[str]:
+def _columns_of_inferred_type(models: Sequence[CalledModel]) -> list[str]:
     """Return the columns of the models that do not say which of their inputs are text."""
     by_model = (
         model.input_feeds[0].columns

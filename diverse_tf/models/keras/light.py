@@ -26,13 +26,13 @@ class LightKerasModel(FittedModel):
     takes_images = True
 
     @classmethod
-    def takes(cls, given: Any) -> bool:
-        return hasattr(given, "predict_on_batch")
+    def takes(cls, candidate: Any) -> bool:
+        return hasattr(candidate, "predict_on_batch")
 
     def choose_feeds(self, table: Table, roles: ColumnRoles) -> list[Feed]:
         if not (specs := self._input_specs):
             return super().choose_feeds(table, roles)
-        return choose_columns(slots_of(getattr(self.given, "input", specs), specs), table, roles)
+        return choose_columns(slots_of(getattr(self.wrapped, "input", specs), specs), table, roles)
 
     def as_taken(self, x: Any) -> Any:
         if not isinstance(x, pd.DataFrame) or self.input_feeds is None:
@@ -41,7 +41,7 @@ class LightKerasModel(FittedModel):
             return super().as_taken(x)
         table = Table.of(x, "x")
         arrays = shaped([feed.read(table) for feed in self.input_feeds], specs)
-        structure = getattr(self.given, "input", 0)
+        structure = getattr(self.wrapped, "input", 0)
         if len(arrays) == 1 and not isinstance(structure, dict):
             return arrays[0]
         slots = slots_of(structure, specs)
@@ -49,18 +49,18 @@ class LightKerasModel(FittedModel):
 
     def call(self, x: Any) -> Any:
         """Run the model, even on what `predict` refuses: text, or sparse rows for a dense input."""
-        if hasattr(self.given, "predict_proba"):
+        if hasattr(self.wrapped, "predict_proba"):
             return super().call(x)
         arrays = arrays_of(x)
         if sparse.issparse(x):
             arrays = (dense(x),)
         elif not any(array.dtype.kind in "OSU" for array in arrays):
-            return self.given.predict(x, batch_size=_BATCH_ROWS, verbose=0)
+            return self.wrapped.predict(x, batch_size=_BATCH_ROWS, verbose=0)
         starts = range(0, len(arrays[0]), _BATCH_ROWS)
         batches = (
             like(x, [array[start : start + _BATCH_ROWS] for array in arrays]) for start in starts
         )
-        return np.concatenate([self.given.predict_on_batch(batch) for batch in batches])
+        return np.concatenate([self.wrapped.predict_on_batch(batch) for batch in batches])
 
     def _protected(self, x: Any) -> Any:
         return x
@@ -71,23 +71,23 @@ class LightKerasModel(FittedModel):
 
     @property
     def compiled_loss(self) -> Any:
-        return getattr(self.given, "loss", None)
+        return getattr(self.wrapped, "loss", None)
 
     def weight_bytes(self) -> Iterator[bytes]:
-        return (np.ascontiguousarray(weight).tobytes() for weight in self.given.get_weights())
+        return (np.ascontiguousarray(weight).tobytes() for weight in self.wrapped.get_weights())
 
     def image_form(self, size: Any) -> Any:
         from diverse_tf.models.keras.images import ImageForm, input_shapes
 
-        return ImageForm.of(input_shapes(self.given), size)
+        return ImageForm.of(input_shapes(self.wrapped), size)
 
     def note_caveats(self) -> None:
-        note_untrained(self.given, f"Model {self.name!r}")
+        note_untrained(self.wrapped, f"Model {self.name!r}")
 
     @property
     def _input_specs(self) -> list[Any]:
         """The inputs that the model declares. A subclassed model declares none."""
-        return getattr(self.given, "inputs", [])
+        return getattr(self.wrapped, "inputs", [])
 
 
 def note_untrained(model: Any, name: str = "The model") -> None:

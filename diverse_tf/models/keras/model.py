@@ -26,6 +26,7 @@ from diverse_tf.film.graph.trace import trace
 from diverse_tf.film.network import FilmNetwork, sha256
 from diverse_tf.film.rebuild import with_sites, without_sites
 from diverse_tf.models.averaging import Averaging
+from diverse_tf.models.files import Loading
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.engine.evaluation import Engine
 from diverse_tf.models.keras.ensemble import Part, check_one_output, ensemble
@@ -42,7 +43,7 @@ from diverse_tf.models.keras.training.retrainer import KerasRetrainer
 from diverse_tf.models.keras.variants import NetworkVariants
 from diverse_tf.models.keras.words import note_unknown_words, prefers
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Described, Loading, Model, Predict, Stored
+from diverse_tf.models.model import Described, Model, Predict, Stored
 from diverse_tf.models.networks import NetworkTraits
 from diverse_tf.models.sensitive import sensitive_sites
 
@@ -56,7 +57,7 @@ _IS_WRAPPED = (
 class KerasModel(Model, Averaging, NetworkTraits):
     """This adapter audits a Keras model through FiLM sites.
 
-    `given` may be a `ModulatedModel`, whose sites are then the only ones.
+    `wrapped` may be a `ModulatedModel`, whose sites are then the only ones.
 
     Attributes:
         traced: the model's graph, once the adapter has seen a table or some rows.
@@ -70,14 +71,14 @@ class KerasModel(Model, Averaging, NetworkTraits):
     files = KerasFiles()
 
     @classmethod
-    def takes(cls, given: Any) -> bool:
-        return isinstance(given, keras.Model | ModulatedModel)
+    def takes(cls, candidate: Any) -> bool:
+        return isinstance(candidate, keras.Model | ModulatedModel)
 
     def infer_task(self, x: Any, name: str) -> Self:
-        head_options = options_of(HeadOptions, self.asked)
-        if self._wrapped and head_options != HeadOptions():
+        head_options = options_of(HeadOptions, self.options)
+        if self._modulated_network and head_options != HeadOptions():
             raise DiverseError(_IS_WRAPPED)
-        network = self._wrapped or without_sites(self.given, head_options, x, name)
+        network = self._modulated_network or without_sites(self.wrapped, head_options, x, name)
         network.check_unchanged()
         return replace(self, network=network, traced=network.graph, task=network.task)
 
@@ -99,7 +100,7 @@ class KerasModel(Model, Averaging, NetworkTraits):
         default_kind = (
             head_options.output_kind if head_options.output_kind == "sigmoids" else "auto"
         )
-        requested_kind = self.asked.get("output_kind", default_kind)
+        requested_kind = self.options.get("output_kind", default_kind)
         options = asdict(head_options) | {
             "output_kind": default_kind if requested_kind == "auto" else requested_kind
         }
@@ -110,29 +111,29 @@ class KerasModel(Model, Averaging, NetworkTraits):
 
     @property
     def loading(self) -> Loading:
-        return Loading(objects_of(self.given))
+        return Loading(objects_of(self.wrapped))
 
     @cached_property
     def _engines(self) -> list[Engine]:
         """A list that holds the latest engine, so that `predict` compiles only once."""
         return []
 
-    def knobs(self, asked: KnobOptions) -> FilmKnobs:
-        if not self._wrapped:
-            site_options = asked.sites, asked.latent_dim or 1, asked.seed
+    def knobs(self, options: KnobOptions) -> FilmKnobs:
+        if not self._modulated_network:
+            site_options = options.sites, options.latent_dim or 1, options.seed
             return FilmKnobs(with_sites(self._deciding, *site_options))
-        if asked.sites is not None or asked.latent_dim not in (None, self.latent_dim):
+        if options.sites is not None or options.latent_dim not in (None, self.latent_dim):
             raise DiverseError(_IS_WRAPPED)
         return FilmKnobs(self._deciding)
 
     def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
-        return sites if self._wrapped else sensitive_sites(self.knobs, sites, val)
+        return sites if self._modulated_network else sensitive_sites(self.knobs, sites, val)
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> KerasRetrainer:
-        if self._wrapped:
+        if self._modulated_network:
             raise DiverseError("A forecast needs the Keras model itself, and no ModulatedModel.")
-        check_trainable(self.given)
-        if sha256(trace(self.given, self._example)) != self.network.sha256:
+        check_trainable(self.wrapped)
+        if sha256(trace(self.wrapped, self._example)) != self.network.sha256:
             raise DiverseError(
                 "The model has been changed since this Study was made. Make another."
             )
@@ -143,7 +144,7 @@ class KerasModel(Model, Averaging, NetworkTraits):
 
     def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> keras.Model:
         parts = (Part(self.twin(member, inputs).network) for member in plains)
-        return ensemble(self.given, self.network, parts)
+        return ensemble(self.wrapped, self.network, parts)
 
     @property
     def averages_logits(self) -> bool:
@@ -151,22 +152,22 @@ class KerasModel(Model, Averaging, NetworkTraits):
 
     @property
     def latent_dim(self) -> int:
-        return self._wrapped.latent_dim if self._wrapped else super().latent_dim
+        return self._modulated_network.latent_dim if self._modulated_network else super().latent_dim
 
     @property
     def trained_sites(self) -> list[str] | None:
-        if self._wrapped:
+        if self._modulated_network:
             return None
-        return ["trainable" if self.given.trainable_weights else "all"]
+        return ["trainable" if self.wrapped.trainable_weights else "all"]
 
     def note_caveats(self) -> None:
         note_untrained(self.network.graph)
-        if self._wrapped:
-            for earlier_caveat in self.given._caveats:
+        if self._modulated_network:
+            for earlier_caveat in self.wrapped._caveats:
                 caveat(*earlier_caveat, is_warned=True)
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
-        graph = self.traced or (self._wrapped.graph if self._wrapped else self._trace(table))
+        graph = self.traced or (self._modulated_network.graph if self._modulated_network else self._trace(table))
         feeds = choose_columns(slots_of(graph.inputs, graph.flat_inputs), table, roles)
         return replace(self, feeds=feeds, traced=graph)
 
@@ -179,8 +180,8 @@ class KerasModel(Model, Averaging, NetworkTraits):
         return tree.pack_sequence_as(graph.inputs, shaped(arrays, graph.flat_inputs))
 
     def read_images(self, folder: Path, size: Any) -> tuple[np.ndarray, list[str]]:
-        graph = self._wrapped and self._wrapped.graph
-        shapes = [spec.shape for spec in graph.flat_inputs] if graph else input_shapes(self.given)
+        graph = self._modulated_network and self._modulated_network.graph
+        shapes = [spec.shape for spec in graph.flat_inputs] if graph else input_shapes(self.wrapped)
         return ImageForm.of(shapes, size).whole(folder)
 
     def inputs_of(self, x: Any, name: str = "x") -> tuple[np.ndarray, ...]:
@@ -189,7 +190,7 @@ class KerasModel(Model, Averaging, NetworkTraits):
 
     def x_of(self, inputs: Sequence[np.ndarray]) -> Any:
         return tree.pack_sequence_as(
-            self.traced.inputs if self.traced else self.given.input, list(inputs)
+            self.traced.inputs if self.traced else self.wrapped.input, list(inputs)
         )
 
     def _labels_of(self, y: Any, split: str) -> np.ndarray | None:
@@ -214,8 +215,8 @@ class KerasModel(Model, Averaging, NetworkTraits):
                 "The model is audited as a regression. Its labels are all 0 or 1, so it decides 1 "
                 "above 0.5. If its output is a logit, pass --task classification.",
             )
-        if not self._wrapped:
-            check_own_predict(self.given, model._deciding, settled.splits["test"].inputs)
+        if not self._modulated_network:
+            check_own_predict(self.wrapped, model._deciding, settled.splits["test"].inputs)
         return replace(
             settled, model=model, task=model.task, prefers=partial(prefers, model.network)
         )
@@ -264,9 +265,9 @@ class KerasModel(Model, Averaging, NetworkTraits):
         return self.network.graph.input_names
 
     @property
-    def _wrapped(self) -> FilmNetwork | None:
-        """The network of `given` if that is a `ModulatedModel`, or else None."""
-        return self.given._network if isinstance(self.given, ModulatedModel) else None
+    def _modulated_network(self) -> FilmNetwork | None:
+        """The network of `wrapped` if that is a `ModulatedModel`, or else None."""
+        return self.wrapped._network if isinstance(self.wrapped, ModulatedModel) else None
 
     @property
     def _deciding(self) -> FilmNetwork:
@@ -280,9 +281,9 @@ class KerasModel(Model, Averaging, NetworkTraits):
     def _trace(self, table: Table) -> Graph:
         """Trace the model. A subclassed one that declares no inputs gets the table as a matrix."""
         try:
-            return trace(self.given)
+            return trace(self.wrapped)
         except DiverseError:
-            return trace(self.given, np.zeros((1, table.cells.shape[1]), np.float32))
+            return trace(self.wrapped, np.zeros((1, table.cells.shape[1]), np.float32))
 
 
 def _are_zeros_and_ones(splits: Iterable[Split]) -> bool:

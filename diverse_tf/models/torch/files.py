@@ -14,8 +14,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from diverse_tf.errors import DiverseError, FileError, UnsavableError, brief
-from diverse_tf.models.files import ModelFiles
-from diverse_tf.models.model import Loading
+from diverse_tf.models.files import Loading, ModelFiles
 from diverse_tf.models.torch.copies import copied, unwrapped
 from diverse_tf.models.torch.ensemble import Ensemble
 from diverse_tf.models.torch.state import dense_state, load_dense_state

@@ -42,17 +42,17 @@ class Head:
     squashed_by: str | None
 
     @classmethod
-    def of(cls, trace: Trace, scores: np.ndarray, asked: Mapping[str, Any]) -> Self:
+    def of(cls, trace: Trace, scores: np.ndarray, options: Mapping[str, Any]) -> Self:
         """Infer the head from a trace, the `scores` of some rows (rows, width), and the options.
 
         A task of "auto" is classification, unless there are several sigmoids.
         """
-        task = check_choice("task", asked.get("task", "auto"), ("auto", *KINDS))
+        task = check_choice("task", options.get("task", "auto"), ("auto", *KINDS))
         kinds = "auto", "logits", "probabilities", "sigmoids"
-        kind = check_choice("output_kind", asked.get("output_kind", "auto"), kinds)
-        output = asked.get("output")
+        kind = check_choice("output_kind", options.get("output_kind", "auto"), kinds)
+        output = options.get("output")
         width = scores.shape[1]
-        loss = asked.get("loss")
+        loss = options.get("loss")
         if task == Regression.kind or (task == "auto" and loss):
             return cls(output, "auto", Regression.kind, _regression_loss(width, loss), width, None)
         if loss:

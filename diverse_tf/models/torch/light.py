@@ -18,14 +18,14 @@ class LightTorchModel(FittedModel):
     """Runs a module for its raw scores, and leaves it to `FittedModel` to read those."""
 
     @classmethod
-    def takes(cls, given: Any) -> bool:
-        return hasattr(given, "named_parameters")
+    def takes(cls, candidate: Any) -> bool:
+        return hasattr(candidate, "named_parameters")
 
     def choose_feeds(self, table: Table, roles: ColumnRoles) -> list[Feed]:
-        return feeds_of(self.given, table, roles)
+        return feeds_of(self.wrapped, table, roles)
 
     def call(self, x: Any) -> np.ndarray:
-        network = Network.of(self.given, x, "x", None)
+        network = Network.of(self.wrapped, x, "x", None)
         return network.scores(network.signature.arrays(x, "x"))
 
     def decisions_on(self, x: Any) -> None:
@@ -36,4 +36,4 @@ class LightTorchModel(FittedModel):
         return True
 
     def weight_bytes(self) -> list[bytes]:
-        return [sha256(self.given).encode()]
+        return [sha256(self.wrapped).encode()]

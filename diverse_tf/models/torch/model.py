@@ -15,8 +15,9 @@ from diverse_tf.data.tables import Table, key_of
 from diverse_tf.errors import DiverseError, NoKnobsError, caveat, options_of
 from diverse_tf.film.sites import draw_projections, select_sites
 from diverse_tf.models.averaging import Averaging
+from diverse_tf.models.files import Loading
 from diverse_tf.models.knobs import KnobOptions
-from diverse_tf.models.model import Described, Loading, Model, Predict, Stored, deciding_as_asked
+from diverse_tf.models.model import Described, Model, Predict, Stored, with_users_rule
 from diverse_tf.models.networks import NetworkTraits
 from diverse_tf.models.sensitive import sensitive_sites
 from diverse_tf.models.torch.copies import copied
@@ -46,12 +47,12 @@ class TorchModel(Model, Averaging, NetworkTraits):
     files = TorchFiles()
 
     @classmethod
-    def takes(cls, given: Any) -> bool:
-        return isinstance(given, nn.Module)
+    def takes(cls, candidate: Any) -> bool:
+        return isinstance(candidate, nn.Module)
 
     def infer_task(self, x: Any, name: str) -> Self:
         network = self.network or self._network_for(x, name)
-        head = network.head(self.asked)
+        head = network.head(self.options)
         return replace(self, network=network, head=head, task=head.as_a_task())
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -60,23 +61,25 @@ class TorchModel(Model, Averaging, NetworkTraits):
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
         """Adapt another module, which may end in logits where this one gives probabilities."""
         network = Network.of(plain, self.x_of(inputs), "the rows", self.head.output)
-        head = network.head(self._options | {"output_kind": self.asked.get("output_kind", "auto")})
+        head = network.head(
+            self._options | {"output_kind": self.options.get("output_kind", "auto")}
+        )
         if (width := head.as_a_task().width) != self.task.width:
             raise DiverseError(f"It has {width} outputs, and your model {self.task.width}.")
-        return replace(self, given=plain, network=network, head=head)
+        return replace(self, wrapped=plain, network=network, head=head)
 
     @property
     def loading(self) -> Loading:
         return Loading(like=self.network.module)
 
-    def knobs(self, asked: KnobOptions) -> ModuleKnobs:
-        site_names = [name for name in asked.sites or () if name != FOLDABLE]
+    def knobs(self, options: KnobOptions) -> ModuleKnobs:
+        site_names = [name for name in options.sites or () if name != FOLDABLE]
         if not self._sites:
             raise NoKnobsError.of(
-                self.given, "it is scripted or quantised, or has no linear or convolutional layer"
+                self.wrapped, "it is scripted or quantised, or has no linear or convolutional layer"
             )
         sites = select_sites(self._sites, site_names or None)
-        if FOLDABLE in (asked.sites or ()):
+        if FOLDABLE in (options.sites or ()):
             sites = tuple(site for site in sites if site.holder is not None)
         if not sites:
             message = (
@@ -88,7 +91,7 @@ class TorchModel(Model, Averaging, NetworkTraits):
             raise DiverseError(message)
         if reason := why_unfoldable(self.network.module, sites):
             caveat("unfoldable", reason)
-        projections = draw_projections(sites, asked.latent_dim or 1, asked.seed)
+        projections = draw_projections(sites, options.latent_dim or 1, options.seed)
         return ModuleKnobs(self.network, self.head, self.task, sites, projections)
 
     def named_sites(self, sites: Any, val: Sequence[np.ndarray]) -> Any:
@@ -131,7 +134,7 @@ class TorchModel(Model, Averaging, NetworkTraits):
         return len(shape) == 4 and shape[1] <= shape[3]
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
-        return replace(self, feeds=feeds_of(self.given, table, roles))
+        return replace(self, feeds=feeds_of(self.wrapped, table, roles))
 
     def read(self, table: Table, quiet: bool) -> Any:
         return self.feeds[0].read(table) if self.feeds else table.cells
@@ -149,17 +152,17 @@ class TorchModel(Model, Averaging, NetworkTraits):
         first_split = next(iter(x))
         network = self._network_for(x[first_split], f"{first_split} x")
         labels = y[first_split].cells if isinstance(y[first_split], Table) else y[first_split]
-        options = dict(self.asked)
+        options = dict(self.options)
         width = network.scores(network.probe).shape[1]
         if options.get("task", "auto") == "auto" and not options.get("loss"):
             options["task"] = _task_of(np.asarray(labels), width)
-        id_to_label = [*getattr(getattr(self.given, "config", None), "id2label", {}).items()]
+        id_to_label = [*getattr(getattr(self.wrapped, "config", None), "id2label", {}).items()]
         class_names = [name for _, name in sorted(id_to_label)]
         if class_names:
             label_keys = {key_of(str(label)) for label in np.ravel(labels)}
             if label_keys <= {*map(key_of, class_names)}:
                 classes = classes or class_names
-        model = replace(self, asked=options, network=network)
+        model = replace(self, options=options, network=network)
         return super(TorchModel, model).settle(x, y, classes)
 
     def provenance(
@@ -202,7 +205,7 @@ class TorchModel(Model, Averaging, NetworkTraits):
         )
         network.check_reading(head)
         model = cls(plain, stored.provenance["settings"], None, head.as_a_task(), network, head)
-        return deciding_as_asked(model, None)
+        return with_users_rule(model, None)
 
     def restored_variants(self, stored: Stored) -> ModuleKnobs:
         """Rebuild the knobs with the stored sites, even if they would now be placed otherwise."""
@@ -210,7 +213,7 @@ class TorchModel(Model, Averaging, NetworkTraits):
         return ModuleKnobs(self.network, self.head, self.task, sites, stored.arrays["projections"])
 
     def _network_for(self, x: Any, name: str) -> Network:
-        return Network.of(self.given, x, name, self.asked.get("output"))
+        return Network.of(self.wrapped, x, name, self.options.get("output"))
 
     @property
     def _options(self) -> dict[str, Any]:

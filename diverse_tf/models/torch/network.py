@@ -138,9 +138,9 @@ class Network:
 
         return self._in_batches(arrays, run_batch)
 
-    def head(self, asked: Mapping[str, Any]) -> Head:
+    def head(self, options: Mapping[str, Any]) -> Head:
         """Decide how the module's scores are read, and check that."""
-        head = Head.of(self.trace(self.probe), self.scores(self.probe), asked)
+        head = Head.of(self.trace(self.probe), self.scores(self.probe), options)
         self.check_reading(head)
         return head
 

@@ -18,7 +18,7 @@ from diverse_tf.runs.limits import FAILED, MET
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import Held, judge_limits
+from diverse_tf.runs.stated_limits import LimitCheck, judge_limits
 
 _MAX_REFERRED_SHARE = 0.5
 _NEW_FOLDER = ", into a new folder"
@@ -61,18 +61,18 @@ def advice(run: Run) -> list[Advice]:
             Advice("Run it again with other settings.", run.summary["message"]),
             *_better_models(run),
         ]
-    held = judge_limits(run)
-    return _with_limits(run, held, steps) if held else steps
+    limit_check = judge_limits(run)
+    return _with_limits(run, limit_check, steps) if limit_check else steps
 
 
-def _with_limits(run: Run, held: Held, steps: list[Advice]) -> list[Advice]:
+def _with_limits(run: Run, limit_check: LimitCheck, steps: list[Advice]) -> list[Advice]:
     """Put first the step that the limits call for: sign, wait, or address a failure."""
-    if held.passed:
+    if limit_check.passed:
         reason = (
             "First check that the limits are the ones that you need, and read the findings below."
         )
         return [Advice("Sign this review.", reason, "signature"), *steps]
-    failed_figures = " ".join(line.limit.figure for line in held.having(FAILED))
+    failed_figures = " ".join(line.limit.figure for line in limit_check.having(FAILED))
     if not failed_figures:
         reason = (
             f"Settle what is undecided, as each such line says, and run this again{_NEW_FOLDER}."
@@ -80,12 +80,12 @@ def _with_limits(run: Run, held: Held, steps: list[Advice]) -> list[Advice]:
         return [Advice("Do not sign yet.", reason, "limits"), *steps]
     answering = [step for step in steps if any(name in failed_figures for name in step.answers)]
     rest = [step for step in steps if step not in answering]
-    return [*(answering or [_before_releasing(run, held)]), *rest]
+    return [*(answering or [_before_releasing(run, limit_check)]), *rest]
 
 
-def _before_releasing(run: Run, held: Held) -> Advice:
-    unmet = {line.limit.figure for line in held.lines if line.status != MET}
-    if not held.are_defaults and unmet == {"ratio.selection_rate"}:
+def _before_releasing(run: Run, limit_check: LimitCheck) -> Advice:
+    unmet = {line.limit.figure for line in limit_check.lines if line.status != MET}
+    if not limit_check.are_defaults and unmet == {"ratio.selection_rate"}:
         p_values = run.gaps.query("measure == 'selection_rate'").get("p_value", pd.Series())
         if (p_values >= LEVEL).any() and not (p_values < LEVEL).any():
             return Advice(

@@ -45,7 +45,7 @@ def describe(run: Run) -> str:
 
 def audit_findings(run: Run) -> list[str]:
     """Return an audit's paragraphs: its findings, how the data was read, and its caveats."""
-    return [*findings(run), *data_choices(run), *doubts(run.summary)]
+    return [*findings(run), *data_choices(run), *caveat_lines(run.summary)]
 
 
 def wrapped(paragraphs: Iterable[str]) -> str:
@@ -56,7 +56,7 @@ def wrapped(paragraphs: Iterable[str]) -> str:
     return text.replace("\n\n- ", "\n- ")
 
 
-def doubts(summary: Mapping[str, Any]) -> list[str]:
+def caveat_lines(summary: Mapping[str, Any]) -> list[str]:
     """Return a paragraph for each caveat stored in the summary."""
     return [f"Caveat: {caveat['message']}" for caveat in summary["caveats"]]
 

@@ -16,7 +16,7 @@ from diverse_tf.runs.named_figures import ReviewFigures
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.readings import LEAST_SHARE, is_large
 from diverse_tf.runs.run import Run
-from diverse_tf.runs.stated_limits import Held
+from diverse_tf.runs.stated_limits import LimitCheck
 
 _ORDER = (FAILED, UNDECIDED, MET)
 _NO_GROUPS = "Fairness was not checked, since no groups were named."
@@ -37,11 +37,11 @@ class LimitLine(NamedTuple):
     notes: str
 
 
-def outcome(held: Held) -> str:
+def outcome(limit_check: LimitCheck) -> str:
     """Say in a sentence whether the model meets its limits."""
-    count = len(held.lines)
-    failed, undecided = (len(held.having(status)) for status in (FAILED, UNDECIDED))
-    limits = "default limit" if held.are_defaults else "limit"
+    count = len(limit_check.lines)
+    failed, undecided = (len(limit_check.having(status)) for status in (FAILED, UNDECIDED))
+    limits = "default limit" if limit_check.are_defaults else "limit"
     if count > 1:
         limits += "s"
     are_undecided = f"{'is' if undecided == 1 else 'are'} undecided"
@@ -56,22 +56,24 @@ def outcome(held: Held) -> str:
     return f"The model meets {all_of_its} {limits}."
 
 
-def unchecked(run: Run, held: Held | None) -> list[str]:
+def unchecked(run: Run, limit_check: LimitCheck | None) -> list[str]:
     """Say what the review does not hold to any limit."""
-    if held is None:
+    if limit_check is None:
         return [
             "No default limit applies, since the model makes no decision, so this review neither "
             "passes nor fails it.",
             *([] if run.annotations.groups else [_NO_GROUPS]),
         ]
     sentences = (
-        [] if held.are_defaults else ["Only the limits that were stated count, and no default."]
+        []
+        if limit_check.are_defaults
+        else ["Only the limits that were stated count, and no default."]
     )
     if not run.annotations.groups:
         return [*sentences, _NO_GROUPS]
-    if any(line.limit.figure.startswith(("ratio.", "gap.")) for line in held.lines):
+    if any(line.limit.figure.startswith(("ratio.", "gap.")) for line in limit_check.lines):
         return sentences
-    if not held.are_defaults:
+    if not limit_check.are_defaults:
         return [*sentences, "None of them is on the groups' rates, so fairness was not checked."]
     if run.summary["by_label"]:
         return [
@@ -80,11 +82,11 @@ def unchecked(run: Run, held: Held | None) -> list[str]:
     return ["The groups' rates were not held to a limit, since no class was named favourable."]
 
 
-def small_groups(run: Run, held: Held | None, with_rows: bool = True) -> list[str]:
+def small_groups(run: Run, limit_check: LimitCheck | None, with_rows: bool = True) -> list[str]:
     """Name the groups that the limits excuse, those of a plain column first."""
-    if held is None:
+    if limit_check is None:
         return []
-    if not held.are_defaults:
+    if not limit_check.are_defaults:
         left_out = int(run.groups["small"].sum()) if len(run.groups) else 0
         sentence = (
             f"Stated limits leave out each group of under {SMALL} test rows: {left_out:,} here."
@@ -111,11 +113,11 @@ def small_groups(run: Run, held: Held | None, with_rows: bool = True) -> list[st
     ]
 
 
-def limit_lines(run: Run, held: Held, with_rows: bool = True) -> list[LimitLine]:
+def limit_lines(run: Run, limit_check: LimitCheck, with_rows: bool = True) -> list[LimitLine]:
     """Return the lines to show: those that fail, then the undecided ones, then the rest."""
     lines = []
     remedies_seen = set()
-    for line in sorted(held.lines, key=lambda line: _ORDER.index(line.status)):
+    for line in sorted(limit_check.lines, key=lambda line: _ORDER.index(line.status)):
         formatter = _formatter_for(line.limit.figure)
         detail = _PRIVATE if line.is_private and not with_rows else line.detail
         remedy = (

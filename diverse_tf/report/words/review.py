@@ -30,14 +30,14 @@ def review_findings(run: Run) -> list[str]:
 
 def unmet_limits(run: Run) -> list[str]:
     """Return an item for each limit that is not met, and name the groups that the limits excuse."""
-    held = judge_limits(run)
+    limit_check = judge_limits(run)
     items = []
-    for line in limit_lines(run, held) if held else ():
+    for line in limit_lines(run, limit_check) if limit_check else ():
         if line.status != MET:
             interval = f", 95% interval {line.interval}" if line.interval else ""
             item = f"- {line.status.capitalize()}. {line.what}: {line.value}{interval}; "
             items.append(f"{item}the limit is {line.limit}. {line.notes}".strip())
-    return [*items, *small_groups(run, held)]
+    return [*items, *small_groups(run, limit_check)]
 
 
 def _next_steps(run: Run) -> list[str]:

@@ -17,7 +17,7 @@ from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import Held, judge_limits
+from diverse_tf.runs.stated_limits import LimitCheck, judge_limits
 from diverse_tf.runs.validity import invalidating_caveats
 from diverse_tf.tasks.task import differing
 
@@ -32,22 +32,22 @@ NO_VERDICT = "This review gives no verdict on the model."
 
 def verdict(run: Run) -> str:
     """Return the run's result in a few sentences."""
-    held = judge_limits(run)
-    return " ".join([*opening(run, held), finding(run)])
+    limit_check = judge_limits(run)
+    return " ".join([*opening(run, limit_check), finding(run)])
 
 
-def opening(run: Run, held: Held | None) -> list[str]:
+def opening(run: Run, limit_check: LimitCheck | None) -> list[str]:
     """Return what a review says first: whether its limits are met, and what they leave out."""
     if not run.summary["review"]:
         return []
     if is_invalidated(run):
         return [NO_VERDICT]
-    if held is None:
-        return unchecked(run, held)
-    first = outcome(held)
+    if limit_check is None:
+        return unchecked(run, limit_check)
+    first = outcome(limit_check)
     if run.retrained and not is_another_training(run):
         first = f"For {forecast_cause(run)}, {first[0].lower()}{first[1:]}"
-    return [first, *unchecked(run, held)]
+    return [first, *unchecked(run, limit_check)]
 
 
 def finding(run: Run) -> str:

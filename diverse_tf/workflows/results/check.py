@@ -81,14 +81,16 @@ def held_to_limits(
     limits = limits_in(bounds, figures)
     lines = [*validity(run, allowed, "the audit" if isinstance(run, Run) else "the search")]
     if not limits:
-        if isinstance(run, Run) and not baseline and (held := judge_limits(run, allowed)):
-            return Check((*lines, *map(check_line, held.lines)))
+        if isinstance(run, Run) and not baseline and (limit_check := judge_limits(run, allowed)):
+            return Check((*lines, *map(check_line, limit_check.lines)))
         raise DiverseError(f"Give a limit or more, such as --max {_example(run)} (max=).")
     if isinstance(run, Run) and baseline:
         by_group = any(limit.figure.startswith(BY_GROUP) for limit in limits)
         lines += validity(baseline, allowed, "the baseline")
         lines.append(comparability(run, baseline, by_group, allowed))
-    lines += [limit.held(figures, RunFigures(baseline) if baseline else None) for limit in limits]
+    lines += [
+        limit.line_for(figures, RunFigures(baseline) if baseline else None) for limit in limits
+    ]
     return Check(tuple(lines))
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from diverse_tf.errors import checked_path
 from diverse_tf.improving.record import Record
 from diverse_tf.report.improvement_page import improvement_view
-from diverse_tf.report.words.findings import doubts, wrapped
+from diverse_tf.report.words.findings import caveat_lines, wrapped
 from diverse_tf.report.words.improvement import improvement_findings
 from diverse_tf.steps.alternatives import BetterModel
 from diverse_tf.workflows.results.check import Check, held_to_limits
@@ -24,7 +24,7 @@ class Improvement:
     _result: BetterModel
 
     def __repr__(self) -> str:
-        return wrapped([*improvement_findings(self._record), *doubts(self.summary)])
+        return wrapped([*improvement_findings(self._record), *caveat_lines(self.summary)])
 
     def _repr_html_(self) -> str:
         return improvement_view(self._record)

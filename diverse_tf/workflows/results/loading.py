@@ -9,7 +9,7 @@ from typing import Any
 
 from diverse_tf.errors import DiverseError, checked_path, warn
 from diverse_tf.improving.record import Record
-from diverse_tf.models.model import Loading
+from diverse_tf.models.files import Loading
 from diverse_tf.report.words.verdict import verdict
 from diverse_tf.runs.folder import PROVENANCE, has_variants, read_run, read_sensitivity
 from diverse_tf.runs.record import RECORD, read_record
@@ -80,15 +80,15 @@ def _completed(folder: Path, run: Run) -> Run:
         run.summary["verdict"] = verdict(run)
     saved = run.summary["limits"]
     if saved and "status" not in saved["lines"][0]:  # format 3 judged by the values alone
-        held = judge_limits(run)
-        if held and held.passed != saved["passed"]:
+        limit_check = judge_limits(run)
+        if limit_check and limit_check.passed != saved["passed"]:
             as_saved = saved | {"verdict": run.summary["verdict"]}
-            run.summary["limits"] = held.facts() | {"as_saved": as_saved}
+            run.summary["limits"] = limit_check.facts() | {"as_saved": as_saved}
             run.summary["verdict"] = verdict(run)
+            outcome = "passes" if limit_check.passed else "does not pass"
             warn(
-                f"The review in {folder} {'passes' if held.passed else 'does not pass'} by this "
-                "version's rules, but its saved page and summary files say otherwise. diverse "
-                "report writes the page again."
+                f"The review in {folder} {outcome} by this version's rules, but its saved page and "
+                "summary files say otherwise. diverse report writes the page again."
             )
     return run
 

@@ -60,7 +60,7 @@ def save(folder: Path, result: Result, sensitivity: pd.DataFrame | None = None) 
     people.
     """
     if isinstance(result, BetterModel):
-        with RecordClaim(folder, result.record.provenance).held() as is_finished:
+        with RecordClaim(folder, result.record.provenance).acquired() as is_finished:
             if is_finished:
                 restore_missing(folder, result.record, None)
             else:
@@ -68,7 +68,7 @@ def save(folder: Path, result: Result, sensitivity: pd.DataFrame | None = None) 
         return
     run = result.run
     files = [file for name in run.findings for file in finding_steps()[name].files]
-    with RunClaim(folder, run.provenance, other_files=files).held() as is_finished:
+    with RunClaim(folder, run.provenance, other_files=files).acquired() as is_finished:
         if sensitivity is not None:
             write_sensitivity(folder, sensitivity)
         if not is_finished:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.schema import Learnt
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import PASS_REFIT, DiverseError
 from diverse_tf.models.estimators.core import (
     Core,
     Fitting,
@@ -31,7 +31,6 @@ from diverse_tf.models.estimators.objectives import (
     VALUES,
     Objective,
 )
-from diverse_tf.models.retrainer import WAY_OUT
 from diverse_tf.tasks.regression_losses import loss_named
 
 _ROUNDS = ("num_iterations", "n_estimators", "num_boost_round", "num_trees", "num_round")
@@ -180,7 +179,7 @@ class LightGbm(Core):
 
     def check_recipe(self) -> None:
         if self.is_native and "objective" not in self.booster.params:
-            raise DiverseError(f"This Booster does not keep its parameters. {WAY_OUT}")
+            raise DiverseError(f"This Booster does not keep its parameters. {PASS_REFIT}")
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
         if self.is_native:

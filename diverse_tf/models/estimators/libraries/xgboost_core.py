@@ -14,7 +14,7 @@ import xgboost
 from scipy.special import softmax
 
 from diverse_tf.data.schema import Learnt
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import PASS_REFIT, DiverseError
 from diverse_tf.models.estimators.core import (
     Core,
     Fitting,
@@ -25,7 +25,6 @@ from diverse_tf.models.estimators.core import (
     tied_below,
 )
 from diverse_tf.models.estimators.objectives import LOGITS, VALUES, Objective
-from diverse_tf.models.retrainer import WAY_OUT
 from diverse_tf.tasks.regression_losses import RegressionLoss, loss_named
 
 _LEAST_MONOTONE_SPLITS = 5
@@ -176,9 +175,9 @@ class XgBoost(Core):
 
     def check_recipe(self) -> None:
         if self.is_native:
-            raise DiverseError(f"An XGBoost Booster does not keep how it was trained. {WAY_OUT}")
+            raise DiverseError(f"An XGBoost Booster does not keep how it was trained. {PASS_REFIT}")
         if not self._keeps_settings:
-            raise DiverseError(f"An XGBoost file does not keep how it was trained. {WAY_OUT}")
+            raise DiverseError(f"An XGBoost file does not keep how it was trained. {PASS_REFIT}")
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
         arguments: dict[str, Any] = {"sample_weight": train.weights, "verbose": False}

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import keras
 
-from diverse_tf.models.files import ModelFiles
+from diverse_tf.models.files import Loading, ModelFiles
 from diverse_tf.models.keras.files.loading import load_model, packed
-from diverse_tf.models.model import Loading
 
 
 class KerasFiles(ModelFiles):

@@ -12,15 +12,15 @@ _WEIGHT_SECONDS = 1e-9
 _CONTINUED_BOOST = 2.0
 
 
-def schedule(how: Training, full_steps: int) -> tuple[np.ndarray, np.ndarray]:
+def schedule(training: Training, full_steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each step's position in the full training, and a factor on the learning rate there.
 
     A shortened run goes as far as a full one, and ends at the recipe's own rate, so that it is left
     with as much noise.
     """
-    steps = max(round(how.share * full_steps), 1)
+    steps = max(round(training.share * full_steps), 1)
     positions = np.arange(steps) * full_steps // steps
-    mean_boost = _CONTINUED_BOOST if how.continued else 1 / how.share
+    mean_boost = _CONTINUED_BOOST if training.continued else 1 / training.share
     return positions, 1 + 2 * (mean_boost - 1) * (1 - (np.arange(steps) + 0.5) / steps)
 
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diverse_tf.errors import DiverseError
-from diverse_tf.models.retrainer import WAY_OUT
+from diverse_tf.errors import PASS_REFIT, DiverseError
 
 # Keras adds its batches up in float32.
 _LOSS_TOLERANCE = 5e-6
@@ -111,7 +110,7 @@ class History:
             raise DiverseError(
                 f"Training stopped early, after {self.epochs[-1] + 1:,} of {self.planned:,} "
                 "epochs, and these rows do not show which epoch it kept. Pass the validation rows "
-                f"that it watched, or --epochs and --patience (epochs=, patience=). {WAY_OUT}"
+                f"that it watched, or --epochs and --patience (epochs=, patience=). {PASS_REFIT}"
             )
         if kept in (best, last) and self._longest_wait(best) < last - best:
             return Ending(self.planned, last - best, kept == last or None)

@@ -10,10 +10,9 @@ import numpy as np
 from keras import tree
 
 from diverse_tf.data.internals import initialiser_of
-from diverse_tf.errors import DiverseError, brief
+from diverse_tf.errors import PASS_REFIT, DiverseError, brief
 from diverse_tf.film.graph.copies import preserving_random_state
 from diverse_tf.film.graph.steps import Graph, Step, Value
-from diverse_tf.models.retrainer import WAY_OUT
 
 
 def initialisers(graph: Graph, weights: Sequence[keras.Variable]) -> list[Any]:
@@ -27,7 +26,9 @@ def initialisers(graph: Graph, weights: Sequence[keras.Variable]) -> list[Any]:
         if not set(step_ids).isdisjoint({id(weight) for weight in weights} - by_weight_id.keys()):
             by_weight_id |= dict(zip(step_ids, _initialisers_of_rebuilt_layer(step), strict=True))
     if missing := [weight.path for weight in weights if by_weight_id.get(id(weight)) is None]:
-        raise DiverseError(f"No layer has an initialiser for the weight {missing[0]!r}. {WAY_OUT}")
+        raise DiverseError(
+            f"No layer has an initialiser for the weight {missing[0]!r}. {PASS_REFIT}"
+        )
     return [by_weight_id[id(weight)] for weight in weights]
 
 
@@ -67,10 +68,10 @@ def _initialisers_of_rebuilt_layer(step: Step) -> list[Any]:
     except Exception as error:
         raise DiverseError(
             f"Layer {layer.name!r} cannot be built again from its config ({brief(error)}). Give "
-            f"it a get_config() with all its arguments. {WAY_OUT}"
+            f"it a get_config() with all its arguments. {PASS_REFIT}"
         ) from error
     if [shape for shape, _ in shapes_and_initialisers] != [
         weight.shape for weight in layer.weights
     ]:
-        raise DiverseError(f"Built again, layer {layer.name!r} has other weights. {WAY_OUT}")
+        raise DiverseError(f"Built again, layer {layer.name!r} has other weights. {PASS_REFIT}")
     return [initialiser for _, initialiser in shapes_and_initialisers]

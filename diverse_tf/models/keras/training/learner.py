@@ -13,7 +13,7 @@ import numpy as np
 from keras import ops, tree
 
 from diverse_tf.data.internals import global_seed, layers_in, loss_of_fit
-from diverse_tf.errors import DiverseError, brief
+from diverse_tf.errors import PASS_REFIT, DiverseError, brief
 from diverse_tf.film.graph import small_maps
 from diverse_tf.film.graph.copies import CONVOLUTIONS
 from diverse_tf.film.graph.masks import mask_of, masked
@@ -24,7 +24,6 @@ from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.training.initial import drawn, initialisers
 from diverse_tf.models.keras.training.network import RetrainedNetwork, cut
-from diverse_tf.models.retrainer import WAY_OUT
 
 Hidden = Sequence[tuple[Any, Any]]  # tensors with their masks, as `FilmNetwork.prefix` gives them
 
@@ -39,12 +38,12 @@ def check_trainable(model: keras.Model) -> None:
         if getattr(type(model), name, None) is not default_method or name in vars(model):
             raise DiverseError(
                 f"{type(model).__name__} has its own {name}(), which a forecast cannot follow. "
-                + WAY_OUT
+                + PASS_REFIT
             )
     if getattr(model, "optimizer", None) is None or not getattr(model, "compiled", False):
         raise DiverseError(
             "The model is not compiled, so its recipe is unknown. Compile it with the optimizer "
-            "and the loss that trained it; that keeps its weights. " + WAY_OUT
+            "and the loss that trained it; that keeps its weights. " + PASS_REFIT
         )
     if model.built and not model.trainable_variables:
         raise DiverseError("Every layer is frozen. Make those trainable that training changed.")
@@ -79,7 +78,7 @@ class Learner:
         """
         graph = network.graph
         if len(graph.flat_outputs) > 1:
-            raise DiverseError(f"A forecast needs a model with one output. {WAY_OUT}")
+            raise DiverseError(f"A forecast needs a model with one output. {PASS_REFIT}")
         inputs = to_tensors(graph, network.probe)
         non_trainable = [*model.non_trainable_variables, global_seed()]
         try:

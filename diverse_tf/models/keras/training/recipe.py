@@ -15,11 +15,10 @@ from keras import ops
 from keras.optimizers.schedules import LearningRateSchedule as Schedule
 
 from diverse_tf.data.internals import batches_counted, rate_or_schedule
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import PASS_REFIT, DiverseError
 from diverse_tf.models.keras.backends.chosen import backend
 from diverse_tf.models.keras.training.history import History, Watched, trained_rows
 from diverse_tf.models.keras.training.optimizer import unwrapped
-from diverse_tf.models.retrainer import WAY_OUT
 from diverse_tf.tasks.trained_loss import loss_name
 
 # A few more rows, or a dropped last batch, change the count of steps by less than this factor.
@@ -126,7 +125,7 @@ class Recipe:
                 f"of {rows:,} rows in batches of {self.batch_size:,} are {steps:,}. Check "
                 "--epochs, --batch-size, --validation-split and the training rows."
                 + hint
-                + f" {WAY_OUT}"
+                + f" {PASS_REFIT}"
             )
 
 
@@ -147,7 +146,7 @@ def _check_optimizer(optimizer: Any) -> None:
         if getattr(optimizer, name, None):
             raise DiverseError(
                 f"On this backend a forecast cannot follow the optimizer's {name}, though it can "
-                f"with KERAS_BACKEND=jax. {WAY_OUT}"
+                f"with KERAS_BACKEND=jax. {PASS_REFIT}"
             )
 
 
@@ -174,7 +173,7 @@ def _check_one_fit(history: History, n_steps: int, epoch_steps: int) -> None:
     if history.epochs[0] or n_steps > _STEPS_FACTOR * epoch_steps * len(history.epochs):
         raise DiverseError(
             f"The model's optimizer has counted {n_steps:,} steps, which is more than its last fit "
-            f"took on these rows. The callbacks of an earlier fit are not known. {WAY_OUT}"
+            f"took on these rows. The callbacks of an earlier fit are not known. {PASS_REFIT}"
         )
     if history.steps and not 1 / _STEPS_FACTOR <= history.steps / epoch_steps <= _STEPS_FACTOR:
         raise DiverseError(
@@ -187,7 +186,7 @@ def _steps_per_epoch(n_steps: int, epochs: int | None, patience: int | None) -> 
     if not (n_steps and epochs) or patience is not None or n_steps % epochs:
         raise DiverseError(
             f"The model does not record how it was trained. {_PASS_BOTH}, and any --patience and "
-            f"--class-weight, as they were for `fit`. {WAY_OUT}"
+            f"--class-weight, as they were for `fit`. {PASS_REFIT}"
         )
     return n_steps // epochs
 
@@ -203,7 +202,7 @@ def _batch_size(rows: int, steps: int) -> int:
     if smallest > largest:
         raise DiverseError(
             f"The model had {steps:,} steps in each epoch, which no batch size gives on these "
-            f"{rows:,} rows. {_PASS_BOTH}, or the rows that it was trained on. " + WAY_OUT
+            f"{rows:,} rows. {_PASS_BOTH}, or the rows that it was trained on. " + PASS_REFIT
         )
     return max(range(smallest, largest + 1), key=lambda size: math.gcd(size, 10**12))
 
@@ -215,5 +214,5 @@ def _epochs(n_steps: int, rows: int, batch_size: int) -> int:
         if n_steps:
             cause = f"has counted {n_steps:,} steps, which are no whole epochs of {rows:,} rows in "
             cause += f"batches of {batch_size:,}"
-        raise DiverseError(f"The model's optimizer {cause}. {_PASS_BOTH}. {WAY_OUT}")
+        raise DiverseError(f"The model's optimizer {cause}. {_PASS_BOTH}. {PASS_REFIT}")
     return epochs

@@ -21,7 +21,7 @@ from keras import ops
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
 from diverse_tf.data.weights import without_class_weights
-from diverse_tf.errors import DiverseError, brief
+from diverse_tf.errors import PASS_REFIT, DiverseError, brief
 from diverse_tf.film.graph.copies import preserving_random_state
 from diverse_tf.film.network import FilmNetwork
 from diverse_tf.models.keras.backends.chosen import backend
@@ -43,7 +43,6 @@ from diverse_tf.models.keras.training.trainer import Pass, State, Stopping, Trai
 from diverse_tf.models.keras.variants import NetworkVariants
 from diverse_tf.models.model import Model
 from diverse_tf.models.retrainer import (
-    WAY_OUT,
     Averager,
     Distiller,
     NetworkTrainer,
@@ -85,7 +84,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     def __init__(
         self, adapted: Model, network: FilmNetwork, data: Data, options: Mapping[str, Any]
     ) -> None:
-        model = adapted.given
+        model = adapted.wrapped
         self._adapted = adapted
         self._splits = data.splits
         self._requested_compiler = options["compile"]
@@ -173,7 +172,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
             if needed > limit:
                 raise DiverseError(
                     f"{subject} need {needed / 2**30:,.1f} GiB; the limit is "
-                    f"{limit // 2**30} GiB. Use fewer. {WAY_OUT}"
+                    f"{limit // 2**30} GiB. Use fewer. {PASS_REFIT}"
                 )
 
     def has_fit_order(self) -> bool:
@@ -213,23 +212,23 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         return replace(refit, train_loss=scores.loss[0], train_accuracy=scores.accuracy[0])
 
     def _trained(
-        self, numbers: Sequence[int], how: Training
+        self, numbers: Sequence[int], training: Training
     ) -> Generator[tuple[np.ndarray, int], None, None]:
         """Yield each refit's weights and number of epochs in order, training several at once."""
         if not numbers:
             return
         if self._compiled is None:
-            self._compiled = self._compile(self._rows["train"], self._rows["val"], how)
+            self._compiled = self._compile(self._rows["train"], self._rows["val"], training)
         trainer, stopping = self._compiled
         parallel_calls = self._engine.parallel_calls
         with ThreadPoolExecutor(parallel_calls) as pool:
             try:
                 running = []
                 for number in numbers:
-                    rng = how.stream(number)
-                    start = self._start(trainer, how, rng)
-                    rows = self._row_draw.rows(how, number)
-                    run = partial(self._train, trainer, stopping, how, rows, start, rng)
+                    rng = training.stream(number)
+                    start = self._start(trainer, training, rng)
+                    rows = self._row_draw.rows(training, number)
+                    run = partial(self._train, trainer, stopping, training, rows, start, rng)
                     running.append(pool.submit(run))
                     if len(running) > parallel_calls:
                         yield running.pop(0).result()
@@ -360,14 +359,16 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     def _orders(self) -> Any:
         return fit_orders(self._train_count, self._recipe.epochs)
 
-    def _compile(self, train: Rows, val: Rows, how: Training) -> tuple[Trainer, Stopping | None]:
+    def _compile(
+        self, train: Rows, val: Rows, training: Training
+    ) -> tuple[Trainer, Stopping | None]:
         learner = self.learner
         recipe = self._recipe
         trainer = Trainer(
             learner, self._engine, train, self._optimizer(), recipe.batch_size, self._train_count
         )
         trainer.compile(self._compilers)
-        if recipe.patience is None or how.share < 1:
+        if recipe.patience is None or training.share < 1:
             return trainer, None
         rows, first = (train, self._train_count) if recipe.validation_split else (val, 0)
         weights = without_class_weights(
@@ -376,9 +377,9 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         rows = replace(rows, weights=weights, mean_weight=1.0)
         return trainer, trainer.stopping(rows, recipe.patience, bool(recipe.keeps_last), first)
 
-    def _start(self, trainer: Trainer, how: Training, rng: np.random.Generator) -> State:
+    def _start(self, trainer: Trainer, training: Training, rng: np.random.Generator) -> State:
         fresh = trainer.start(rng)
-        return self._with_weights(fresh, self._identity) if how.continued else fresh
+        return self._with_weights(fresh, self._identity) if training.continued else fresh
 
     def _with_weights(self, fresh: State, weights: np.ndarray) -> State:
         """Return the `fresh` state with the weights of `weights`."""
@@ -399,7 +400,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         self,
         trainer: Trainer,
         stopping: Stopping | None,
-        how: Training,
+        training: Training,
         drawn: np.ndarray | None,
         start: State,
         rng: np.random.Generator,
@@ -411,18 +412,18 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         count = self._train_count
         rows = np.arange(count) if drawn is None else drawn
         steps = self._recipe.steps(count) if stopping else self._recipe.usual_steps(count)
-        positions, boosts = schedule(how, steps)
+        positions, boosts = schedule(training, steps)
 
         def epochs_at(boosts: np.ndarray) -> Iterator[Pass]:
             for epoch, first in enumerate(range(0, len(positions), trainer.steps)):
                 part = slice(first, first + trainer.steps)
-                order = self._orders[epoch] if how.in_fit_order else rng.permutation(rows)
+                order = self._orders[epoch] if training.in_fit_order else rng.permutation(rows)
                 # The real retraining will have as many rows as now, so each epoch has too.
                 order = np.resize(order, count)[: len(positions[part]) * trainer.batch_size]
                 yield Pass(order, positions[part], boosts[part])
 
         attempts = [boosts]
-        if how.share < 1:
+        if training.share < 1:
             attempts.append(np.ones(len(boosts)))
         for factors in attempts:
             by_callback = self._recipe.factors(positions // trainer.steps)
