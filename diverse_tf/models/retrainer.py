@@ -16,6 +16,7 @@ from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.rows import Rows, Scored
 
 LEAST_FULL_RUNS = 4
+FIRST_CHECK = 10_000  # the number of the first refit that only tests the recipe
 # The options that only the compiled trainer takes.
 RECIPE_OPTIONS = (
     *("epochs", "batch_size", "patience"),
@@ -162,11 +163,8 @@ class NetworkTrainer(ABC):
         """Tell whether the library takes the training rows in one order under every seed."""
 
     @abstractmethod
-    def weight_sizes(self, refits: Sequence[Refit]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the size of each weight matrix, and that of each weight vector.
-
-        Both arrays are (1 + refits, weights), with the user's model first.
-        """
+    def weight_sizes(self, refits: Sequence[Refit]) -> np.ndarray:
+        """Return the size of each weight matrix, (1 + refits, matrices), with the model first."""
 
 
 class Averager(ABC):

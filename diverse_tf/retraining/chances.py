@@ -13,6 +13,7 @@ from scipy.special import ndtr
 
 from diverse_tf.data.files.spill import each
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.tasks import Regression
 from diverse_tf.tasks.task import differing
 
 BANDS = (0.0, 0.05, 0.2, 0.5, 0.7, 1.0)
@@ -21,55 +22,50 @@ _NEAR_SHARE = 0.2
 _POOLED_RUNS = 6  # how many runs' worth the pooled variance counts in a row's own
 _LOG_SCALES = (-12.0, 6.0)
 _BAND_RUNS = 32
+_HIGHEST_FLOOR = 0.01
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A run's margin on a row is taken to be normal, around the mean of the runs.
+    """Turns a few runs into each row's probability of changing.
+
+    A run's margin on a row is taken to be normal, around the mean of the runs. Where that fits
+    badly, as for trees, the share of the runs that did change the row counts for more.
 
     Attributes:
         variance: between the runs, pooled over the rows that are nearest to changing.
         scale: on each row's deviation, such that the probabilities add up to the runs' churn.
         counts_the_model: as one more run, which it is if it looks like them.
         cuts: if models decide at thresholds of their own: the model's and each run's, in log-odds.
+        floor: what a probability of 0 counts as, since its log-odds would swamp all the others.
+        frequency_weight: the weight of that share of the runs, against the normal probability.
     """
 
     variance: float = 0.0
     scale: float = 1.0
     counts_the_model: bool = True
     cuts: list[float] | None = None
+    floor: float = 0.0
+    frequency_weight: float = 0.0
 
     @classmethod
     def of(cls, runs: RashomonSet, counts_the_model: bool = True) -> "Calibration":
         """Fit the calibration to a forecast's runs, without reading any label."""
-        unscaled = cls(counts_the_model=counts_the_model, cuts=_cuts(runs))
-        mean, variance = unscaled._sums(runs).moments()
-        nearest = np.argsort(mean, axis=None)[: math.ceil(_NEAR_SHARE * mean.size)]
-        unscaled = replace(unscaled, variance=float(max(variance.flat[nearest].mean(), 1e-30)))
-        churn = changes_of(runs).mean()
-
-        def excess(log_scale: float) -> float:
-            scaled = replace(unscaled, scale=math.exp(log_scale))
-            return scaled._chances(mean, variance, len(runs)).mean() - churn
-
-        low, high = _LOG_SCALES
-        if excess(low) * excess(high) < 0:
-            return replace(unscaled, scale=math.exp(scipy.optimize.brentq(excess, low, high)))
-        return unscaled  # no run changes a decision, or they change most
+        calibration = cls(counts_the_model=counts_the_model, floor=_floor(runs))
+        calibration = replace(calibration, cuts=calibration._cuts(runs))
+        calibration = calibration._with_spread(runs)
+        return replace(calibration, frequency_weight=calibration._best_frequency_weight(runs))
 
     def probabilities(self, runs: RashomonSet) -> np.ndarray:
         """Return the probability that one more retraining changes each row's decision."""
-        return self._chances(*self._sums(runs).moments(), len(runs))
+        normal = self._chances(*self._sums(runs).moments(), len(runs))
+        return self._blended(normal, changes_of(runs).mean(axis=0))
 
     def bands(self, runs: RashomonSet) -> list[dict[str, float]]:
         """Compare each run's changes with a forecast from the other runs, by probability band."""
-        sums = self._sums(runs)
         totals = np.zeros((3, len(BANDS) - 1))
-        held_out = zip(
-            islice(self._margins(runs), 1, 1 + _BAND_RUNS), changes_of(runs), strict=False
-        )
-        for margins, changed in held_out if len(runs) > 2 else ():
-            chances = self._chances(*sums.adding(margins, -1).moments(), len(runs) - 1)
+        for changed, normal, frequency in self._leave_one_out(runs):
+            chances = self._blended(normal, frequency)
             codes = np.digitize(chances, BANDS[1:-1])
             totals += [
                 np.bincount(codes, weights, len(BANDS) - 1) for weights in (None, chances, changed)
@@ -89,11 +85,66 @@ class Calibration:
             if rows
         ]
 
+    def _with_spread(self, runs: RashomonSet) -> "Calibration":
+        """Return a copy with the `variance` and the `scale` of these runs."""
+        mean, variance = self._sums(runs).moments()
+        nearest = np.argsort(mean, axis=None)[: math.ceil(_NEAR_SHARE * mean.size)]
+        unscaled = replace(self, variance=float(max(variance.flat[nearest].mean(), 1e-30)))
+        churn = changes_of(runs).mean()
+
+        def excess(log_scale: float) -> float:
+            scaled = replace(unscaled, scale=math.exp(log_scale))
+            return scaled._chances(mean, variance, len(runs)).mean() - churn
+
+        low, high = _LOG_SCALES
+        if excess(low) * excess(high) < 0:
+            return replace(unscaled, scale=math.exp(scipy.optimize.brentq(excess, low, high)))
+        return unscaled  # no run changes a decision, or they change most
+
+    def _best_frequency_weight(self, runs: RashomonSet) -> float:
+        """Return the weight that best forecasts each run from the others, by squared error."""
+        covariance = variance = 0.0
+        for changed, normal, frequency in self._leave_one_out(runs):
+            covariance += np.dot(changed - normal, frequency - normal)
+            variance += np.square(frequency - normal).sum()
+        return float(np.clip(covariance / variance, 0, 1)) if variance else 0.0
+
+    def _leave_one_out(self, runs: RashomonSet) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield the rows that a run changes, and the two forecasts of that from the other runs."""
+        others = len(runs) - 1
+        if others < 2:
+            return
+        sums = self._sums(runs)
+        changes = changes_of(runs)
+        counts = changes.sum(axis=0)
+        all_margins = islice(self._margins(runs), 1, 1 + _BAND_RUNS)
+        for margins, changed in zip(all_margins, changes, strict=False):
+            normal = self._chances(*sums.adding(margins, -1).moments(), others)
+            yield changed, normal, (counts - changed) / others
+
+    def _blended(self, normal: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+        return normal + self.frequency_weight * (frequency - normal)
+
+    def _predictions(self, runs: RashomonSet) -> Iterator[np.ndarray]:
+        """Yield the model's predictions and then each run's, kept off 0 and 1 by the `floor`."""
+        for predictions in chain([runs.reference], each(runs.predictions)):
+            yield np.clip(predictions, self.floor, 1 - self.floor) if self.floor else predictions
+
+    def _cuts(self, runs: RashomonSet) -> list[float] | None:
+        """Return the score above which each model makes as many positive decisions as it does."""
+        if runs.own_decisions is None or not runs.task.is_binary:
+            return None
+        by_model = zip(self._predictions(runs), runs.own_decisions, strict=True)
+        return [
+            float(np.quantile(runs.task.ranking_scores(predictions), 1 - decisions.mean()))
+            for predictions, decisions in by_model
+        ]
+
     def _margins(self, runs: RashomonSet) -> Iterator[np.ndarray]:
         """Yield the model's margins, and then each run's."""
         task = runs.task
         decisions = runs.reference_decisions
-        for number, predictions in enumerate(chain([runs.reference], each(runs.predictions))):
+        for number, predictions in enumerate(self._predictions(runs)):
             if self.cuts is None:
                 yield task.margins(predictions, decisions)
             else:
@@ -136,14 +187,13 @@ class _Sums(NamedTuple):
         return self.reference + self.total / self.models, spread / (self.models - 1)
 
 
-def _cuts(runs: RashomonSet) -> list[float] | None:
-    if runs.own_decisions is None or not runs.task.is_binary:
-        return None
-    all_predictions = chain([runs.reference], each(runs.predictions))
-    return [
-        float(np.quantile(runs.task.ranking_scores(predictions), 1 - decisions.mean()))
-        for predictions, decisions in zip(all_predictions, runs.own_decisions, strict=True)
-    ]
+def _floor(runs: RashomonSet) -> float:
+    """Return half the model's least probability above 0, or 0 if it gives no probabilities."""
+    if isinstance(runs.task, Regression):
+        return 0.0
+    least = runs.reference[runs.reference > 0].min(initial=_HIGHEST_FLOOR)
+    threshold = np.asarray(0.5 if runs.task.threshold is None else runs.task.threshold)
+    return float(min(least, threshold.min(), 1 - threshold.max())) / 2
 
 
 def changes_of(runs: RashomonSet) -> np.ndarray:

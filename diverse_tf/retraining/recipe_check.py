@@ -8,7 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from diverse_tf.models.refitting import Refitting
-from diverse_tf.models.retrainer import LEAST_FULL_RUNS, NetworkTrainer, Refit, Training
+from diverse_tf.models.retrainer import (
+    FIRST_CHECK,
+    LEAST_FULL_RUNS,
+    NetworkTrainer,
+    Refit,
+    Training,
+)
 from diverse_tf.models.rows import Advance, Rows
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.retraining.traits import (
@@ -22,9 +28,8 @@ from diverse_tf.retraining.traits import (
 )
 from diverse_tf.tasks import Task
 
-_FIRST_CHECK = 10_000  # the number of the first refit that only tests the recipe
-_COMPILED_CHECKS = 8  # how many of those the compiled trainer makes, since they are cheap
-_FARTHER = "it is farther from the runs than they are from each other"
+_MOST_CHECKS = 8  # refits on all the rows, which only test the recipe
+_FARTHER = "it is farther from the refits than they are from each other"
 
 
 class Checked(NamedTuple):
@@ -65,12 +70,15 @@ class RecipeCheck:
     def _on_the_same_rows(self, count: int, training: Training) -> tuple[list[str], bool]:
         """Return the differences from a few refits on all the rows, and if those are identical."""
         training = training.on_the_same_rows()
-        numbers = range(_FIRST_CHECK, _FIRST_CHECK + min(count, _COMPILED_CHECKS))
-        if isinstance(self.store.retrainer, Refitting):
-            numbers = numbers[:LEAST_FULL_RUNS]
-            if are_identical(self._distances(self._fit(numbers[:1], training))):
-                return [], False  # one refit has reproduced the model exactly
-        refits, differences = self._compared(numbers, training)
+        retrainer = self.store.retrainer
+        numbers = range(FIRST_CHECK, FIRST_CHECK + _MOST_CHECKS)
+        is_costly = isinstance(retrainer, Refitting)
+        if is_costly and are_identical(self._distances(self._fit(numbers[:1], training))):
+            return [], False  # one refit has reproduced the model exactly
+        first = numbers[: min(count, LEAST_FULL_RUNS) if is_costly else count]
+        refits, differences = self._compared(first, training)
+        if differences and is_costly and not retrainer.is_user_supplied:
+            refits, differences = self._compared(numbers, training)  # so few may agree by chance
         # Refits that do not vary make the least distance look large.
         is_deterministic = are_identical(self._distances(refits)[1:, 1:])
         if is_deterministic:
@@ -106,7 +114,7 @@ class RecipeCheck:
 
     def _fit(self, numbers: range, training: Training) -> list[Refit]:
         with self.progress(len(numbers)) as advance:
-            return self.store.refits(numbers, training, advance, numbers.start < _FIRST_CHECK)
+            return self.store.refits(numbers, training, advance, numbers.start < FIRST_CHECK)
 
     def _distances(self, refits: list[Refit]) -> np.ndarray:
         on_val = self.store.retrainer.evaluate("val", refits[:MOST_RUNS])

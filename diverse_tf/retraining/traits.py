@@ -13,9 +13,13 @@ from diverse_tf.models.retrainer import NetworkTrainer, Refit, Retrainer
 from diverse_tf.models.rows import Rows, Scored
 from diverse_tf.tasks import Task
 
-DISTANCE = "distance from the runs"
+DISTANCE = "mean distance from the refits' predictions"
 MOST_RUNS = 32  # more would add little
-_LEVEL = 0.005  # for each of five traits
+_WEIGHT_SIZE = "typical weight"
+_LEVEL = 0.005  # for each of four traits
+# A model that is within these factors of its refits has about their churn, however alike they are.
+_HARMLESS_FACTOR = 1.1
+_HARMLESS_DISTANCE = 1.2
 # On a scale of logarithms. Runs that agree more closely than this make no difference matter more.
 _LEAST_DEVIATION = 0.01
 # With few runs the test is weak, but a trait this far off needs none.
@@ -32,15 +36,13 @@ class Traits(NamedTuple):
 
     Attributes:
         apart: how far each one's validation predictions are from each other's, (models, models).
-        matrices, vectors: the size of each such weight around its initialiser's mean,
-            (models, weights).
+        matrices: the size of each weight matrix around its initialiser's mean, (models, matrices).
     """
 
     train_loss: np.ndarray
     val_loss: np.ndarray
     apart: np.ndarray
     matrices: np.ndarray
-    vectors: np.ndarray
 
     def take(self, models: np.ndarray) -> "Traits":
         """Return the traits of only these models."""
@@ -56,9 +58,7 @@ class Traits(NamedTuple):
             DISTANCE: self.apart[:, 1:].sum(axis=1) / others + _ROUNDING,
         }
         if self.matrices.size:
-            traits["size of weights"] = np.exp(np.log(self.matrices + _TINY).mean(axis=1))
-        if self.vectors.size:
-            traits["size of biases"] = np.sqrt(np.square(self.vectors).mean(axis=1))
+            traits[_WEIGHT_SIZE] = np.exp(np.log(self.matrices + _TINY).mean(axis=1))
         return traits
 
 
@@ -76,10 +76,10 @@ def traits_of(
             yield scored
 
     apart = distances(task, val, on_val())
-    matrices = vectors = np.zeros((len(apart), 0))
+    matrices = np.zeros((len(apart), 0))
     if isinstance(retrainer, NetworkTrainer):
-        matrices, vectors = retrainer.weight_sizes(refits)
-    return Traits(np.array(train_loss), np.array(val_loss), apart, matrices, vectors)
+        matrices = retrainer.weight_sizes(refits)
+    return Traits(np.array(train_loss), np.array(val_loss), apart, matrices)
 
 
 def distances(task: Task, val: Rows, refits: Iterable[Scored]) -> np.ndarray:
@@ -104,15 +104,23 @@ def stands_apart(apart: np.ndarray) -> bool:
 
 
 def unlike(traits: Traits, are_full: bool = True) -> Iterator[str]:
-    """Describe each trait in which the first model is an outlier among the others.
+    """Describe each trait in which the first model is an outlier, by enough to affect the churn.
 
-    Shortened runs differ from it anyway, so unless they `are_full` only a gross difference counts.
+    Shortened runs differ from it anyway, above all in their weights. So unless they `are_full`,
+    only a gross difference in a loss or in the predictions counts.
     """
     for name, values in traits.by_name().items():
+        if name == _WEIGHT_SIZE and not are_full:
+            continue
         model, *runs = np.log(values + _TINY)
         gap = abs(model - np.mean(runs))
         deviation = max(np.std(runs, ddof=1), _LEAST_DEVIATION)
-        allowed = stdtrit(len(runs) - 1, 1 - _LEVEL / 2) * math.sqrt(1 + 1 / len(runs)) * deviation
-        if (are_full and gap > allowed) or gap > max(_GROSS_GAP, _GROSS_DEVIATIONS * deviation):
+        allowed = max(_GROSS_GAP, _GROSS_DEVIATIONS * deviation)
+        if are_full:
+            quantile = stdtrit(len(runs) - 1, 1 - _LEVEL / 2)
+            by_chance = quantile * math.sqrt(1 + 1 / len(runs)) * deviation
+            harmless = math.log(_HARMLESS_DISTANCE if name == DISTANCE else _HARMLESS_FACTOR)
+            allowed = min(allowed, max(by_chance, harmless))
+        if gap > allowed:
             low, high = values[1:].min(), values[1:].max()
-            yield f"its {name} is {values[0]:.3g}, and theirs {low:.3g} to {high:.3g}"
+            yield f"its {name} is {values[0]:.3g}, and the refits' {low:.3g} to {high:.3g}"

@@ -34,7 +34,9 @@ from experiments.table_models import Frames
 _TRAIN_ROWS = 3000
 _VAL_ROWS = 1000
 _TEST_ROWS = 6000
-_TABLES = 3  # each is another draw of the training rows
+# Each table is another draw of the training rows. The method was developed on tables 0 and 1.
+_TABLES = range(2, 5)
+_TABLES_FOR_A_GRID = range(2, 14)  # its churn jumps with the depth that wins, so it needs more
 _TRUE_RETRAININGS = 16
 _VISITS = 4
 _EPOCHS = 10
@@ -174,7 +176,11 @@ def main() -> None:
 
 @command("The forecast against real retrainings with new rows.")
 def truth() -> None:
-    lines = [case._asdict() | measured(case, table) for table in range(_TABLES) for case in CASES]
+    lines = [
+        case._asdict() | measured(case, table)
+        for case in CASES
+        for table in (_TABLES_FOR_A_GRID if case.learner == "grid_search" else _TABLES)
+    ]
     table = pd.DataFrame(lines)
     table["error"] = table["forecast"] / table["truth"] - 1
     by_case = table.groupby([*Case._fields], sort=False)

@@ -14,13 +14,13 @@ def drawn(rng, runs, **shifts):
 
     predictions = rng.normal(size=(1 + runs, 200)) * trait("spread", 1)
     apart = np.abs(predictions[:, None] - predictions).mean(axis=2)
-    return Traits(trait("train"), trait("val"), apart, trait("matrices", 3), trait("vectors", 2))
+    return Traits(trait("train"), trait("val"), apart, trait("matrices", 3))
 
 
 @pytest.mark.parametrize("runs", [4, 8, 32])
-def test_one_more_draw_is_turned_away_under_one_time_in_twenty(runs):
+def test_one_more_draw_is_turned_away_under_one_time_in_thirty(runs):
     rng = np.random.default_rng(runs)
-    assert 0 < np.mean([any(unlike(drawn(rng, runs))) for _ in range(400)]) < 0.05
+    assert np.mean([any(unlike(drawn(rng, runs))) for _ in range(400)]) < 1 / 30
 
 
 @pytest.mark.parametrize("sign", [-1, 1])
@@ -30,8 +30,7 @@ def test_one_more_draw_is_turned_away_under_one_time_in_twenty(runs):
         ("train", "training loss"),
         ("val", "validation loss"),
         ("spread", "distance"),
-        ("matrices", "size of weights"),
-        ("vectors", "size of biases"),
+        ("matrices", "typical weight"),
     ],
 )
 def test_each_trait_is_named_if_it_is_off_either_way(trait, name, sign):
@@ -41,3 +40,18 @@ def test_each_trait_is_named_if_it_is_off_either_way(trait, name, sign):
     [said] = unlike(traits)
     assert name in said
     assert trait == "spread" or not any(unlike(traits, are_full=False))
+
+
+def test_a_small_difference_passes_however_alike_the_runs_are():
+    alike = Traits(*(np.ones(shape) for shape in (17, 17, (17, 17), (17, 3))))
+    np.fill_diagonal(alike.apart, 0)
+    alike.train_loss[0] = 1.08
+    assert not any(unlike(alike))
+    alike.train_loss[0] = 1.12
+    assert [*unlike(alike)] == ["its training loss is 1.12, and the refits' 1 to 1"]
+
+
+def test_the_weights_of_shortened_runs_do_not_count():
+    traits = drawn(np.random.default_rng(0), 4, matrices=1.0)
+    assert any(unlike(traits))
+    assert not any(unlike(traits, are_full=False))

@@ -20,7 +20,14 @@ from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model_set import THE_MODEL
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.registry import is_network
-from diverse_tf.models.retrainer import RECIPE_OPTIONS, Distiller, Refit, SoftTargets, Training
+from diverse_tf.models.retrainer import (
+    FIRST_CHECK,
+    RECIPE_OPTIONS,
+    Distiller,
+    Refit,
+    SoftTargets,
+    Training,
+)
 
 _SEED_SETTINGS = ("random_state", "seed", "random_seed")
 _CLASS_WEIGHT_SETTINGS = (
@@ -111,6 +118,15 @@ class Cloning(Refitting, Distiller):
         if training.resample:
             check_bootstrap(self.model.wrapped, can_change_folds=True)
 
+    def _seed(self, number: int, training: Training) -> int:
+        """Return a refit's seed. The first check takes the model's own, to reproduce it exactly."""
+        model = self.model.wrapped
+        if number == FIRST_CHECK and hasattr(model, "get_params"):
+            seeds = _seed_settings(model.get_params()).values()
+            if stated := [seed for seed in seeds if isinstance(seed, int) and seed >= 0]:
+                return stated[-1]
+        return super()._seed(number, training)
+
     def check_distillation(self) -> None:
         model = self.model.wrapped
         *wrappers, last = layers_of(model)
@@ -171,10 +187,7 @@ class _Refit:
         if train.numbers is not None:
             train = train.take(adapt_folds(clone, train.numbers, seed))
         rows = Fitting(*map(defensive_copy, train.whole))
-        seed_settings = [
-            name for name in clone.get_params() if name.rpartition("__")[2] in _SEED_SETTINGS
-        ]
-        clone.set_params(**dict.fromkeys(seed_settings, seed))
+        clone.set_params(**dict.fromkeys(_seed_settings(clone.get_params()), seed))
         if self.is_student:  # its scores have been through the class weights already
             weight_settings = (
                 name
@@ -183,6 +196,11 @@ class _Refit:
             )
             clone.set_params(**dict.fromkeys(weight_settings))
         return _fit_clone(self.model, clone, rows, val, seed)
+
+
+def _seed_settings(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of an estimator's parameters that seed it or any of its parts."""
+    return {name: seed for name, seed in params.items() if name.split("__")[-1] in _SEED_SETTINGS}
 
 
 def _fit_clone(model: Any, clone: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:

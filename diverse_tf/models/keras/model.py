@@ -167,7 +167,9 @@ class KerasModel(Model, Averaging, NetworkTraits):
                 caveat(*earlier_caveat, is_warned=True)
 
     def for_table(self, table: Table, roles: ColumnRoles) -> Self:
-        graph = self.traced or (self._modulated_network.graph if self._modulated_network else self._trace(table))
+        graph = self.traced or (
+            self._modulated_network.graph if self._modulated_network else self._trace(table)
+        )
         feeds = choose_columns(slots_of(graph.inputs, graph.flat_inputs), table, roles)
         return replace(self, feeds=feeds, traced=graph)
 
