@@ -163,8 +163,11 @@ class NetworkTrainer(ABC):
         """Tell whether the library takes the training rows in one order under every seed."""
 
     @abstractmethod
-    def weight_sizes(self, refits: Sequence[Refit]) -> np.ndarray:
-        """Return the size of each weight matrix, (1 + refits, matrices), with the model first."""
+    def weight_sizes(self, refits: Sequence[Refit]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the size of each weight matrix, and that of each weight vector.
+
+        Both arrays are (1 + refits, weights), with the user's model first.
+        """
 
 
 class Averager(ABC):

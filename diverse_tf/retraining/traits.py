@@ -16,10 +16,11 @@ from diverse_tf.tasks import Task
 DISTANCE = "mean distance from the refits' predictions"
 MOST_RUNS = 32  # more would add little
 _WEIGHT_SIZE = "typical weight"
-_LEVEL = 0.005  # for each of four traits
-# A model that is within these factors of its refits has about their churn, however alike they are.
-_HARMLESS_FACTOR = 1.1
-_HARMLESS_DISTANCE = 1.2
+_BIAS_SIZE = "typical bias"
+_LEVEL = 0.005  # for each of five traits
+# Within these factors, a difference did not go with a wrong churn. A loss has no such factor: most
+# of it may be noise that no recipe changes.
+_HARMLESS_FACTORS = {DISTANCE: 1.2, _WEIGHT_SIZE: 1.1, _BIAS_SIZE: 1.35}
 # On a scale of logarithms. Runs that agree more closely than this make no difference matter more.
 _LEAST_DEVIATION = 0.01
 # With few runs the test is weak, but a trait this far off needs none.
@@ -36,13 +37,15 @@ class Traits(NamedTuple):
 
     Attributes:
         apart: how far each one's validation predictions are from each other's, (models, models).
-        matrices: the size of each weight matrix around its initialiser's mean, (models, matrices).
+        matrices, vectors: the size of each such weight around its initialiser's mean,
+            (models, weights).
     """
 
     train_loss: np.ndarray
     val_loss: np.ndarray
     apart: np.ndarray
     matrices: np.ndarray
+    vectors: np.ndarray
 
     def take(self, models: np.ndarray) -> "Traits":
         """Return the traits of only these models."""
@@ -59,6 +62,8 @@ class Traits(NamedTuple):
         }
         if self.matrices.size:
             traits[_WEIGHT_SIZE] = np.exp(np.log(self.matrices + _TINY).mean(axis=1))
+        if self.vectors.size:
+            traits[_BIAS_SIZE] = np.sqrt(np.square(self.vectors).mean(axis=1))
         return traits
 
 
@@ -76,10 +81,10 @@ def traits_of(
             yield scored
 
     apart = distances(task, val, on_val())
-    matrices = np.zeros((len(apart), 0))
+    matrices = vectors = np.zeros((len(apart), 0))
     if isinstance(retrainer, NetworkTrainer):
-        matrices = retrainer.weight_sizes(refits)
-    return Traits(np.array(train_loss), np.array(val_loss), apart, matrices)
+        matrices, vectors = retrainer.weight_sizes(refits)
+    return Traits(np.array(train_loss), np.array(val_loss), apart, matrices, vectors)
 
 
 def distances(task: Task, val: Rows, refits: Iterable[Scored]) -> np.ndarray:
@@ -110,7 +115,7 @@ def unlike(traits: Traits, are_full: bool = True) -> Iterator[str]:
     only a gross difference in a loss or in the predictions counts.
     """
     for name, values in traits.by_name().items():
-        if name == _WEIGHT_SIZE and not are_full:
+        if name in (_WEIGHT_SIZE, _BIAS_SIZE) and not are_full:
             continue
         model, *runs = np.log(values + _TINY)
         gap = abs(model - np.mean(runs))
@@ -119,7 +124,7 @@ def unlike(traits: Traits, are_full: bool = True) -> Iterator[str]:
         if are_full:
             quantile = stdtrit(len(runs) - 1, 1 - _LEVEL / 2)
             by_chance = quantile * math.sqrt(1 + 1 / len(runs)) * deviation
-            harmless = math.log(_HARMLESS_DISTANCE if name == DISTANCE else _HARMLESS_FACTOR)
+            harmless = math.log(_HARMLESS_FACTORS.get(name, 1))
             allowed = min(allowed, max(by_chance, harmless))
         if gap > allowed:
             low, high = values[1:].min(), values[1:].max()

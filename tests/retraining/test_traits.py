@@ -14,7 +14,7 @@ def drawn(rng, runs, **shifts):
 
     predictions = rng.normal(size=(1 + runs, 200)) * trait("spread", 1)
     apart = np.abs(predictions[:, None] - predictions).mean(axis=2)
-    return Traits(trait("train"), trait("val"), apart, trait("matrices", 3))
+    return Traits(trait("train"), trait("val"), apart, trait("matrices", 3), trait("vectors", 2))
 
 
 @pytest.mark.parametrize("runs", [4, 8, 32])
@@ -31,11 +31,12 @@ def test_one_more_draw_is_turned_away_under_one_time_in_thirty(runs):
         ("val", "validation loss"),
         ("spread", "distance"),
         ("matrices", "typical weight"),
+        ("vectors", "typical bias"),
     ],
 )
 def test_each_trait_is_named_if_it_is_off_either_way(trait, name, sign):
     traits = drawn(
-        np.random.default_rng(0), 16, **{trait: sign * (0.9 if trait == "spread" else 0.3)}
+        np.random.default_rng(0), 16, **{trait: sign * (0.9 if trait == "spread" else 0.35)}
     )
     [said] = unlike(traits)
     assert name in said
@@ -43,12 +44,12 @@ def test_each_trait_is_named_if_it_is_off_either_way(trait, name, sign):
 
 
 def test_a_small_difference_passes_however_alike_the_runs_are():
-    alike = Traits(*(np.ones(shape) for shape in (17, 17, (17, 17), (17, 3))))
+    alike = Traits(*(np.ones(shape) for shape in (17, 17, (17, 17), (17, 3), (17, 2))))
     np.fill_diagonal(alike.apart, 0)
-    alike.train_loss[0] = 1.08
+    alike.vectors[0] = 1.3
     assert not any(unlike(alike))
-    alike.train_loss[0] = 1.12
-    assert [*unlike(alike)] == ["its training loss is 1.12, and the refits' 1 to 1"]
+    alike.vectors[0] = 1.4
+    assert [*unlike(alike)] == ["its typical bias is 1.4, and the refits' 1 to 1"]
 
 
 def test_the_weights_of_shortened_runs_do_not_count():

@@ -178,22 +178,23 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     def has_fit_order(self) -> bool:
         return self._orders is not None
 
-    def weight_sizes(self, refits: Sequence[Refit]) -> np.ndarray:
-        """Return each trained matrix's root mean square.
+    def weight_sizes(self, refits: Sequence[Refit]) -> tuple[np.ndarray, np.ndarray]:
+        """Return each trained weight's root mean square, for the matrices and for the vectors.
 
         It is taken around the weight's start if that was pretrained, and otherwise around the mean
         of its initialiser.
         """
         fresh, _ = self.learner.start(np.random.default_rng(0))
         ends = np.cumsum([math.prod(start.shape) for start in fresh])
-        sizes = []
+        sizes: dict[bool, list[np.ndarray]] = {True: [], False: []}
         weights = np.concatenate([self._identity[None], self._weights_of(refits)])
         parts = np.split(weights[:, 0], ends, axis=1)
         for weight, start, trained in zip(self.learner.trainable, fresh, parts, strict=False):
-            if len(start.shape) > 1:
-                centre = self.learner.starts.get(id(weight), np.mean(np.asarray(start, float)))
-                sizes.append(np.sqrt(np.square(trained - centre.ravel()).mean(axis=1)))
-        return np.reshape(sizes, (-1, len(weights))).T
+            centre = self.learner.starts.get(id(weight), np.mean(np.asarray(start, float)))
+            size = np.sqrt(np.square(trained - centre.ravel()).mean(axis=1))
+            sizes[len(start.shape) > 1].append(size)
+        matrices, vectors = (np.reshape(group, (-1, len(weights))).T for group in sizes.values())
+        return matrices, vectors
 
     def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
         began = time.perf_counter()
