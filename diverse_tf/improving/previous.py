@@ -16,7 +16,7 @@ from diverse_tf.models.fitted.outputs import is_model
 from diverse_tf.models.fitted.predictions import decisions_in
 from diverse_tf.models.fitted.reader import ComparisonReader, adapt_each
 from diverse_tf.sets.comparison import note_misfits
-from diverse_tf.tasks import Task
+from diverse_tf.tasks import Regression
 
 _NAME = "previous"
 
@@ -25,7 +25,7 @@ def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> di
     """Return the previous model's decisions on each split of `data`, under its task's rule."""
     task = data.task
     if is_model(previous):
-        return data.by_split(_of_a_model(previous, parts, data, task, seed))
+        return data.by_split(_decisions_of_a_model(previous, parts, data, seed))
     if isinstance(previous, Mapping) and parts.unordered:
         raise DiverseError(
             f"Predictions go by position, and {parts.unordered[0]} is a data set that may be "
@@ -52,35 +52,44 @@ def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> di
     return data.by_split(decisions)
 
 
-def _of_a_model(model: Any, parts: Parts, data: Data, task: Task, seed: int) -> dict[str, Any]:
+def _decisions_of_a_model(model: Any, parts: Parts, data: Data, seed: int) -> dict[str, Any]:
+    """Run the previous model on each of the user's splits, and return its decisions.
+
+    It reads the splits for itself, since it may take other columns than the new model. Its classes
+    are renumbered as the new model's.
+    """
+    task = data.task
     reader = ComparisonReader(adapt_each({_NAME: model}, {"task": task.kind}))
-    roles = parts.roles
     classes = declared_classes(reader.models)
-    has_class_names = classes is not None and classes.dtype.kind not in "iu"
-    roles = roles.but(
-        classes=None if has_class_names else roles.classes, class_weight=None, clusters="none"
-    )
-    previous_data, candidates = prepare_parts(reader, replace(parts, roles=roles), seed)
-    if candidates.task.shape != task.shape:
+    names_its_classes = classes is not None and classes.dtype.kind not in "iu"
+    # Weights and clusters play no part in its decisions.
+    roles = parts.roles.but(class_weight=None, clusters="none")
+    if names_its_classes:
+        roles = roles.but(classes=None)
+    previous_data, previous = prepare_parts(reader, replace(parts, roles=roles), seed)
+    if previous.task.shape != task.shape:
         raise DiverseError(
-            f"previous has {candidates.task.width} classes, and the model {task.width}."
+            f"previous has {previous.task.width} classes, and the model {task.width}."
         )
-    note_misfits(candidates, previous_data, [_NAME])
-    order: Any = ...
-    if task.shape:  # the two may have their classes in different orders
-        order = np.arange(task.width)
-        for name in ("train", "val"):
-            source_split, rows = data.splits[name].origin or (name, slice(None))
-            previous_labels = np.asarray(previous_data.splits[source_split].labels)[rows]
-            order[data.splits[name].labels] = previous_labels
-    position = np.argsort(order) if task.shape else None
+    note_misfits(previous, previous_data, [_NAME])
+    if isinstance(task, Regression):  # it has no classes, and decides only by the user's rule
+        return {split: task.decide(previous.predict(_NAME, split)) for split in parts.x}
+    order = _previous_class_numbers(data, previous_data)
 
-    def decided(split: str) -> np.ndarray:
-        predictions = candidates.predict(_NAME, split)
-        if position is None:
-            return task.decide(predictions)
-        decisions = candidates.decide(_NAME, split)
-        has_own_rule = candidates.only_decisions or (decisions != predictions.argmax(axis=1)).any()
-        return position[decisions] if has_own_rule else task.decide(predictions[:, order])
+    def decide(split: str) -> np.ndarray:
+        predictions = previous.predict(_NAME, split)
+        decisions = previous.decide(_NAME, split)
+        has_own_rule = previous.only_decisions or (decisions != predictions.argmax(axis=1)).any()
+        return np.argsort(order)[decisions] if has_own_rule else task.decide(predictions[:, order])
 
-    return {split: decided(split) for split in parts.x}
+    return {split: decide(split) for split in parts.x}
+
+
+def _previous_class_numbers(data: Data, previous_data: Data) -> np.ndarray:
+    """Return the previous model's number for each of the new model's classes, from the labels."""
+    numbers = np.arange(data.task.width)
+    for name in ("train", "val"):
+        user_split, rows = data.splits[name].origin or (name, slice(None))
+        previous_labels = np.asarray(previous_data.splits[user_split].labels)[rows]
+        numbers[data.splits[name].labels] = previous_labels
+    return numbers

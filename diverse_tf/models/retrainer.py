@@ -144,7 +144,7 @@ class Retrainer(ABC):
         return {}
 
     def run_seconds(self) -> float | None:
-        """Estimate the seconds of a full training, or return None if one has to be timed."""
+        """Estimate the seconds of a full training, or return None if that is not known ahead."""
         return None
 
     def check_training(self, training: Training, count: int) -> None:

@@ -59,25 +59,28 @@ class RecipeCheck:
         if not training.changes_rows:
             return self._compared(range(count), training)
         # The model saw each row, so refits on other rows are no measure of it.
-        differences, is_deterministic = self._on_the_same_rows(count, training)
+        differences, is_distance_untested = self._on_the_same_rows(count, training)
         if differences and not self.store.retrainer.is_user_supplied:
             return Checked([], differences)
         refits = self._fit(range(count), training)
-        if is_deterministic and stands_apart(self._distances(refits)):
+        if is_distance_untested and stands_apart(self._distances(refits)):
             differences.append(_FARTHER)
         return Checked(refits, differences)
 
     def _on_the_same_rows(self, count: int, training: Training) -> tuple[list[str], bool]:
-        """Return the differences from a few refits on all the rows, and if those are identical."""
+        """Return the model's differences from a few refits on all the rows.
+
+        Also return whether its distance from them is still to be tested, since they are identical.
+        """
         training = training.on_the_same_rows()
         retrainer = self.store.retrainer
         numbers = range(FIRST_CHECK, FIRST_CHECK + _MOST_CHECKS)
-        is_costly = isinstance(retrainer, Refitting)
-        if is_costly and are_identical(self._distances(self._fit(numbers[:1], training))):
+        is_a_full_fit = isinstance(retrainer, Refitting)  # and not the cheap compiled trainer
+        if is_a_full_fit and are_identical(self._distances(self._fit(numbers[:1], training))):
             return [], False  # one refit has reproduced the model exactly
-        first = numbers[: min(count, LEAST_FULL_RUNS) if is_costly else count]
+        first = numbers[: min(count, LEAST_FULL_RUNS) if is_a_full_fit else count]
         refits, differences = self._compared(first, training)
-        if differences and is_costly and not retrainer.is_user_supplied:
+        if differences and is_a_full_fit and not retrainer.is_user_supplied:
             refits, differences = self._compared(numbers, training)  # so few may agree by chance
         # Refits that do not vary make the least distance look large.
         is_deterministic = are_identical(self._distances(refits)[1:, 1:])

@@ -68,11 +68,15 @@ class Admission:
     def table(self, columns: Mapping[str, Any], notes_guards: bool) -> pd.DataFrame:
         """Return the table of candidates, with the rise of their loss and room for test scores.
 
-        If it `notes_guards`, a caveat says how many members would fail the usual guards.
+        `columns` have their validation scores. The guards, such as that on accuracy, are measured
+        even where the user's rule does not apply them. If it `notes_guards`, a caveat then says how
+        many members would fail them.
         """
         table = pd.DataFrame(columns)
         table["val_loss_increase"] = self.rule.rise(table["val_loss"])
-        table = self.reference_metrics.marked(table, admitted(self.rule, table) & notes_guards)
+        if notes_guards:
+            self.reference_metrics.note_failing_members(table, admitted(self.rule, table))
+        table = self.reference_metrics.with_guard_column(table)
         return table.assign(test_loss=np.nan, test_accuracy=np.nan)
 
     def facts(self) -> dict[str, Any]:

@@ -120,7 +120,8 @@ def guarded(
     ]
     table = table.join(pd.DataFrame(lines))
     rule = rule.under(reference_metrics)
-    return reference_metrics.marked(table, admitted(rule, table)), rule
+    reference_metrics.note_failing_members(table, admitted(rule, table))
+    return reference_metrics.with_guard_column(table), rule
 
 
 def set_of(

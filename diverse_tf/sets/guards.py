@@ -73,7 +73,9 @@ class Guard:
     def judges_retrainings(self) -> bool:
         """Whether the guard applies to retrainings.
 
-        A retraining learnt from the labels, so where it differs the reference is no judge.
+        All do but that on the expected accuracy, which scores a model's decisions as if the user's
+        model's probabilities were the truth. That catches a member that a search has pushed too
+        far. A retraining learnt from the labels, and may be right where the two differ.
         """
         return self.figure != EXPECTED_ACCURACY
 
@@ -212,11 +214,17 @@ class ReferenceMetrics:
             values += [np.mean(self.weights * losses), error_of_mean(*means, self.weights)]
         return dict(zip(names, map(float, values), strict=True))
 
-    def marked(self, candidates: pd.DataFrame, is_member: np.ndarray) -> pd.DataFrame:
-        """Add a column for whether each passes the guards. Note a caveat if a member does not."""
+    def with_guard_column(self, candidates: pd.DataFrame) -> pd.DataFrame:
+        """Add a column that says whether each candidate passes all the guards."""
         if not self.guards:
             return candidates
-        holds = np.array([guard.holds(candidates[guard.column]) for guard in self.guards])
+        return candidates.assign(**{PASSES_GUARDS: self._holds(candidates).all(axis=0)})
+
+    def note_failing_members(self, candidates: pd.DataFrame, is_member: np.ndarray) -> None:
+        """Note a caveat if a member fails a guard, as it may where the loss alone admits it."""
+        if not self.guards:
+            return
+        holds = self._holds(candidates)
         if failing := np.count_nonzero(is_member & ~holds.all(axis=0)):
             worst = [
                 _worst(guard, candidates[guard.column].to_numpy()[is_member])
@@ -229,7 +237,10 @@ class ReferenceMetrics:
                 f"the validation rows, {'; '.join(worst[:3])}. To leave such models out, pass "
                 "--guards auto (guards='auto').",
             )
-        return candidates.assign(**{PASSES_GUARDS: holds.all(axis=0)})
+
+    def _holds(self, candidates: pd.DataFrame) -> np.ndarray:
+        """Return whether each guard holds for each candidate, (guards, candidates)."""
+        return np.array([guard.holds(candidates[guard.column]) for guard in self.guards])
 
 
 def in_words(figure: str, label: Any = None) -> str:
