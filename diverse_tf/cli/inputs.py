@@ -127,14 +127,12 @@ def _splits(
     from diverse_tf.data.readers.npz import read_dataset
     from diverse_tf.data.readers.table_files import TABLE_SUFFIXES, read_table
 
-    if data is None and paths["train"] and paths["test"]:
+    if data is None and paths["train"] and (paths["test"] or not paths["val"]):
         return read_splits(paths, reading)
     if data is None or any(paths.values()):
         raise DiverseError("Give either DATA, or --train and --test, with --val if you have it.")
-    if split is not None:
+    if split is not None or data.suffix.lower() in TABLE_SUFFIXES:
         return {"train": read_table(data, reading)}
-    if data.suffix.lower() in TABLE_SUFFIXES:
-        raise DiverseError(f"Name the column of {data} that says train, val or test with --split.")
     return {"train": data} if holds_images(data) else read_dataset(data)
 
 

@@ -97,6 +97,7 @@ class Parts:
     roles: Roles
     has_named_classes: bool
     unordered: list[str]  # data sets that may give their rows in another order on the next pass
+    is_one_table: bool = False  # then its "test" is its "train"
 
     @classmethod
     def of(cls, splits: Mapping[str, Any], roles: Roles, read_images: ReadImages) -> "Parts":
@@ -106,12 +107,18 @@ class Parts:
         unordered = [
             name for name in splits if is_dataset(splits[name]) and not roles.goes_by_position(name)
         ]
-        parts = roles.parts(splits)
+        present = [name for name, split in splits.items() if split is not None]
+        is_one_table = present == ["train"] and roles.split is None
+        if is_one_table:
+            parts = dict.fromkeys(("train", "test"), roles.parts_of_one_table(splits["train"]))
+        else:
+            parts = roles.parts(splits)
         x, y, weights = (
             {name: split_parts[position] for name, split_parts in parts.items()}
             for position in range(3)
         )
-        return cls(x, y, weights, roles.in_step_with(parts), has_named_classes, unordered)
+        roles = roles.in_step_with(parts)
+        return cls(x, y, weights, roles, has_named_classes, unordered, is_one_table)
 
     def groups(self, data: Data) -> dict[str, pd.DataFrame]:
         """Return the groups of each split that has them, with one spelling and set of bins."""
@@ -119,6 +126,8 @@ class Parts:
             return {}
         tables = {name: part if isinstance(part, Table) else None for name, part in self.x.items()}
         by_split = {"test": pd.DataFrame(test_groups)}
+        if self.is_one_table:
+            return dict.fromkeys(data.splits, data.annotations.grouped(test_groups))
         for name in (name for name in self.x if name != "test"):
             groups = self.roles.groups_like_test(
                 f"{name}_groups", tables[name], tables["test"], list(test_groups)
@@ -242,6 +251,8 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
         predictions=settled.predictions,
         clustered_by=clustered_by,
     )
+    if parts.is_one_table:
+        data = data.as_one_table()
     return data if data.lacks_val else data.checked(), settled.model
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.checks.labels import note_doubtful_labels
-from diverse_tf.data.checks.overlap import note_shared_rows
+from diverse_tf.data.checks.overlap import copied_rows, note_shared_rows
 from diverse_tf.data.splits import Split, hold_out
 from diverse_tf.data.weights import check_total
 from diverse_tf.errors import Caveat, DiverseError, noted
@@ -24,7 +24,8 @@ class Data:
     the name of the labels, if they are one column that has one. Unless `knows_class_order`, the
     order of the classes follows from the labels alone. `predictions` are those that the model made
     while the data was read, by the name of the user's split. `clustered_by` says in words which
-    training rows go together, if any do.
+    training rows go together, if any do. If it `is_one_table`, all three splits are the same rows,
+    on which only cross-validation may judge the model.
     """
 
     splits: dict[str, Split]
@@ -38,6 +39,7 @@ class Data:
     knows_class_order: bool = False
     predictions: Mapping[str, np.ndarray] = field(default_factory=dict)
     clustered_by: str | None = None
+    is_one_table: bool = False
 
     @property
     def sha256(self) -> dict[str, str | None]:
@@ -69,6 +71,25 @@ class Data:
         return replace(
             self, splits={"train": train, "val": val, "test": self.splits["test"]}
         ).checked()
+
+    def as_one_table(self) -> "Data":
+        """Return the data with the training rows as its validation and test rows too."""
+        train = self.splits["train"]
+        clustered_by = self.clustered_by
+        if train.clusters is None and self.splits["test"].clusters is not None:
+            train = replace(train, clusters=self.splits["test"].clusters)
+            clustered_by = "the rows of a cluster"
+        if train.clusters is None and (copies := copied_rows(train)) is not None:
+            train = replace(train, clusters=copies)
+            clustered_by = "copies of a row"
+        again = replace(train, origin=("train", np.arange(len(train))))
+        return replace(
+            self,
+            splits={"train": train, "val": again, "test": again},
+            annotations=replace(self.annotations, val_groups=self.annotations.groups),
+            clustered_by=clustered_by,
+            is_one_table=True,
+        )
 
     def checked(self) -> "Data":
         """Check the weights, ids, groups and labels, and return a copy with the caveats so far."""
@@ -113,7 +134,12 @@ class Data:
             if origin in values
         }
 
+    def note_shared_rows(self) -> None:
+        """Record a caveat for any two splits that share rows, unless they are meant to."""
+        if not self.is_one_table:
+            note_shared_rows(self.splits)
+
     def note_caveats(self) -> None:
         """Record the caveats that matter once multiplicity is measured on test rows and groups."""
-        note_shared_rows(self.splits)
+        self.note_shared_rows()
         self.annotations.note_caveats()

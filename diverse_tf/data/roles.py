@@ -52,6 +52,22 @@ class Roles(SimpleNamespace):
         names = [name for name in splits if name in present]
         return {name: self._parts(present[name], name, is_alone=len(names) == 1) for name in names}
 
+    def parts_of_one_table(self, table: Any) -> tuple[Any, Any, Any]:
+        """Return x, y and the weights of the only rows that there are. They must have labels."""
+        if isinstance(table := as_table(table, "train"), Table):
+            check_for_totals(table)
+            _refuse_a_split_column(table)
+        if is_dataset(table):
+            is_positional = self.goes_by_position("train") or self.goes_by_position("test")
+            table = dataset_parts(table, "train", in_order=is_positional)
+        x, y, weights = self._parts(table, "train", is_alone=True)
+        if y is None:
+            raise DiverseError(
+                "The model is trained again on these rows, so they need labels. Name their column "
+                "with --target (target=), or pass (x, y)."
+            )
+        return x, y, weights
+
     def in_step_with(self, parts: Mapping[str, tuple[Any, Any, Any]]) -> "Roles":
         """Return a copy with the ids and groups in the order of their rows."""
         indexes = {
@@ -210,6 +226,19 @@ def split_names(table: Table, column: Any) -> pd.Series:
         cell = table.cell(row, table.find(column))
         raise DiverseError(f"{cell} is {words.iloc[row][:40]!r}, not train, val or test.")
     return names
+
+
+def _refuse_a_split_column(table: Table) -> None:
+    """Refuse a table with a column that says train and test, since it is not all training rows."""
+    for column, cells in table.cells.select_dtypes(exclude="number").items():
+        values = cells.astype(str).unique()
+        if len(values) <= len(SPLIT_WORDS):
+            splits = {SPLIT_WORDS.get(key_of(value)) for value in values}
+            if "train" in splits and len(splits) > 1 and None not in splits:
+                raise DiverseError(
+                    f"The column {column!r} of {table.source} seems to say which rows are for "
+                    "training. Name it with --split (split=), or drop it if all of them were."
+                )
 
 
 def _column_names(option_value: Any, test: Table | None) -> list[Any]:

@@ -168,4 +168,5 @@ def _summary(
         "columns": annotations.columns,
         "group_columns": list(annotations.groups),
         "rows": {name: len(split) for name, split in data.splits.items()},
+        **({"is_cross_validated": True} if data.is_one_table else {}),
     }

@@ -181,8 +181,12 @@ class Refitting(Retrainer, Averager):
         arrays = {"kind": np.array(adapter.kind if adapter.files.suffix else "")}
         try:
             model = self._adapted(fitted)
-            for name in ("val", "test"):
-                arrays[name], decisions = _predict(model, self.data.splits[name].inputs)
+            on_val = _predict(model, self._val_inputs)
+            on_test = on_val
+            if not self.data.is_one_table:
+                on_test = _predict(model, self.data.splits["test"].inputs)
+            for name, (predictions, decisions) in {"val": on_val, "test": on_test}.items():
+                arrays[name] = predictions
                 if decisions is not None:
                     arrays[f"{name}_decisions"] = decisions
             refit = Refit(number, training, arrays, {"seed": seed}, model=model)
@@ -199,6 +203,8 @@ class Refitting(Retrainer, Averager):
         task = self.model.task
         train = self._reference["train"]
         on_val, val_decisions = kept_predictions(refit, "val")
+        if self.data.is_one_table:
+            return scores_of(task, train, Predicted(on_val, val_decisions))
         has_a_rule = val_decisions is not None and (val_decisions != task.decide(on_val)).any()
         decisions = refit.model.own_decisions(train.inputs) if has_a_rule else None
         return scores_of(task, train, Predicted(refit.model.predict(train.inputs), decisions))

@@ -29,6 +29,13 @@ class UnusableRefitsError(DiverseError):
     """Reports a fault of the training that makes all its refits so far worthless."""
 
 
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Holds the positions of the training `rows` that one fold of a cross-validation keeps out."""
+
+    rows: np.ndarray
+
+
 class Training(NamedTuple):
     """Says how some refits are trained.
 
@@ -41,6 +48,7 @@ class Training(NamedTuple):
         continued: whether runs start from the user's model.
         in_fit_order: whether runs take the rows in the order that `NetworkTrainer` speaks of.
         within: the training and the number of another refit, whose rows are all that these have.
+        fold: training rows that no run may see.
     """
 
     seed: int
@@ -50,6 +58,7 @@ class Training(NamedTuple):
     continued: bool = False
     in_fit_order: bool = False
     within: "tuple[Training, int] | None" = None
+    fold: Fold | None = None
 
     @property
     def changes_rows(self) -> bool:

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.splits import Split
-from diverse_tf.models.retrainer import Training
+from diverse_tf.models.retrainer import Fold, Training
 from diverse_tf.tasks import Classification, Task
 
 _CAREFUL_CLASS_ROWS = 10  # enough for each of ten inner folds
 _MOST_COLUMNS = 1000
+_FOLD_STREAM = 14
 _MOST_LEVELS = 0.5  # of the rows. A column with more holds no categories.
 
 
@@ -51,7 +52,12 @@ class RowDraw:
         They have every class. If it `is_careful`, they also have every category of every column,
         and several rows of each class.
         """
-        within = training.within and self.rows(*training.within, is_careful)
+        within = None
+        if training.within:
+            outer, outer_number = training.within
+            within = self.rows(outer._replace(fold=training.fold), outer_number, is_careful)
+        elif training.fold:
+            within = self._outside(training.fold, is_careful)
         if not training.changes_rows:
             return within
         pool = np.arange(self.count) if within is None else within
@@ -72,6 +78,24 @@ class RowDraw:
             times = np.ones(count, int)
             times[order[~is_needed[order]][:leaving]] = 0
         return np.repeat(pool, times[units])
+
+    def folds(self, count: int, seed: int) -> list[Fold]:
+        """Deal whole clusters into `count` folds, so that each gets its share of each class."""
+        units = np.arange(self.count) if self.clusters is None else pd.factorize(self.clusters)[0]
+        _, first_rows = np.unique(units, return_index=True)
+        order = np.random.default_rng([seed, _FOLD_STREAM]).permutation(len(first_rows))
+        if self.classes is not None:
+            order = order[np.argsort(self.classes[first_rows][order], kind="stable")]
+        fold_of_unit = np.argsort(order) % count
+        return [Fold(np.flatnonzero(fold_of_unit[units] == fold)) for fold in range(count)]
+
+    def _outside(self, fold: Fold, is_careful: bool) -> np.ndarray:
+        """Return the rows outside a fold, and one of its own for each level that only it has."""
+        is_kept = ~np.isin(np.arange(self.count), fold.rows)
+        for codes, _ in self._levels(is_careful):
+            levels, first_rows = np.unique(codes, return_index=True)
+            is_kept[first_rows[~np.isin(levels, codes[is_kept])]] = True
+        return np.flatnonzero(is_kept)
 
     def _levels(self, is_careful: bool) -> Iterator[tuple[np.ndarray, int]]:
         """Yield columns of codes, each with the number of rows that every code has to keep."""

@@ -11,7 +11,7 @@ from diverse_tf.data.annotations import SMALL
 from diverse_tf.report import cases
 from diverse_tf.report.case_index import Coded, Index
 from diverse_tf.report.words.reasons import score_text
-from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.run import OWN_ROWS, Run, other_members
 
 _GROUPS = 25
 
@@ -27,6 +27,7 @@ def add_referral(run: Run, rows: np.ndarray, index: Index) -> dict[str, Any] | N
     if (
         not rashomon_set.task.decides
         or run.other_version is not None
+        or run.has_caveat(OWN_ROWS)  # the model's errors on those rows are too few
         or not other_members(run.summary)
     ):
         return None

@@ -10,7 +10,7 @@ import numpy as np
 from diverse_tf.data.as_given import AsGiven
 from diverse_tf.data.files.storage import read_json, write_json
 from diverse_tf.data.prepared import Data
-from diverse_tf.errors import FileError, listing
+from diverse_tf.errors import DiverseError, FileError, listing
 from diverse_tf.models.estimators.folds import check_bootstrap
 from diverse_tf.models.model import Model
 from diverse_tf.models.peers import adapt_like
@@ -65,6 +65,11 @@ class OwnTraining(Refitting):
         super().check_training(training, count)
         if training.resample:
             check_bootstrap(self.model.wrapped, can_change_folds=False)
+        if training.fold and self._train.drawable_rows() is not None:
+            raise DiverseError(
+                "This data set gives its rows in another order each time, so it cannot be split "
+                "into folds. Pass it without shuffling, or pass test rows too."
+            )
         if training.changes_rows and (rows := self._train.drawable_rows()) is not None:
             self.row_draw = RowDraw(rows)
 

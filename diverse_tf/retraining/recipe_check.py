@@ -57,7 +57,11 @@ class RecipeCheck:
         If a training of ours fails the check ahead of them, there are no refits.
         """
         if not training.changes_rows:
-            return self._compared(range(count), training)
+            refits, differences = self._compared(range(count), training)
+            is_ours = not self.store.retrainer.is_user_supplied
+            if differences and is_ours and self._reproduces_exactly(training):
+                differences = []  # the model's seed was an unusual one
+            return Checked(refits, differences)
         # The model saw each row, so refits on other rows are no measure of it.
         differences, is_distance_untested = self._on_the_same_rows(count, training)
         if differences and not self.store.retrainer.is_user_supplied:
@@ -73,11 +77,11 @@ class RecipeCheck:
         Also return whether its distance from them is still to be tested, since they are identical.
         """
         training = training.on_the_same_rows()
+        if self._reproduces_exactly(training):
+            return [], False
         retrainer = self.store.retrainer
         numbers = range(FIRST_CHECK, FIRST_CHECK + _MOST_CHECKS)
         is_a_full_fit = isinstance(retrainer, Refitting)  # and not the cheap compiled trainer
-        if is_a_full_fit and are_identical(self._distances(self._fit(numbers[:1], training))):
-            return [], False  # one refit has reproduced the model exactly
         first = numbers[: min(count, LEAST_FULL_RUNS) if is_a_full_fit else count]
         refits, differences = self._compared(first, training)
         if differences and is_a_full_fit and not retrainer.is_user_supplied:
@@ -87,6 +91,13 @@ class RecipeCheck:
         if is_deterministic:
             differences = [difference for difference in differences if DISTANCE not in difference]
         return differences, is_deterministic
+
+    def _reproduces_exactly(self, training: Training) -> bool:
+        """Tell whether one refit on all the rows is the model again, as an estimator's may be."""
+        if not isinstance(self.store.retrainer, Refitting):
+            return False
+        refit = self._fit(range(FIRST_CHECK, FIRST_CHECK + 1), training)
+        return are_identical(self._distances(refit))
 
     def _compared(self, numbers: range, training: Training) -> Checked:
         """Make these refits, and compare the model with them.

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from diverse_tf.data.files.storage import read_arrays, write_arrays
-from diverse_tf.models.refits import RUN_FILE, Refits
+from diverse_tf.models.refits import RUN_FILE
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import Refit, Retrainer, Training, UnusableRefitsError
 from diverse_tf.models.rows import Advance
@@ -77,9 +77,8 @@ class RefitStore:
 
     def _keep(self, refit: Refit, training: Training, saves_model: bool) -> None:
         if path := self._path(refit.number, training):
-            models = self.retrainer.models([refit])
-            if saves_model and isinstance(models, Refits):
-                models.save_refits(path.parent)
+            if saves_model and isinstance(self.retrainer, Refitting):
+                self.retrainer.models([refit]).save_refits(path.parent)
                 refit.folder = path.parent
             fields = json.dumps({name: getattr(refit, name) for name in _FIELDS})
             write_arrays(path, {"fields": fields, **refit.arrays})

@@ -37,7 +37,7 @@ from diverse_tf.runs import migrations
 from diverse_tf.runs.claim import Claim
 from diverse_tf.runs.migrations import FORMAT
 from diverse_tf.runs.record import read_record
-from diverse_tf.runs.run import FORECAST, TABLES, Run
+from diverse_tf.runs.run import FORECAST, OWN_ROWS, TABLES, Run
 from diverse_tf.runs.summary import ALWAYS_THERE
 from diverse_tf.search.checkpoint import CHECKPOINT
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -203,22 +203,25 @@ def read_run(folder: Path) -> Run:
         if annotations.val_groups and rashomon_set.task.decides
         else None,
         **other_version_fields,
-        steps=_read_steps(folder, summary.get("review"), provenance["sha256"]),
+        steps=_read_steps(folder, summary, provenance["sha256"]),
     )
     return migrations.run_from(run, version)
 
 
-def _read_steps(folder: Path, review: Any, sha256: Mapping[str, Any]) -> dict[str, Run | Record]:
+def _read_steps(folder: Path, summary: Mapping[str, Any], sha256: Mapping[str, Any]) -> dict[str, Run | Record]:
     with reading(folder / SUMMARY):
+        review = summary.get("review")
         step_names = [name for name in STEPS if review and name in review["steps"]]
+    if "by_row" in summary:
+        step_names.append(OWN_ROWS)
     steps: dict[str, Run | Record] = {}
     for name in step_names:
         if not (folder / name).is_dir():
             raise FileError(
-                f"The review in {folder} has lost its folder {name}. Restore that, or run the "
-                "review again into a new folder."
+                f"The run in {folder} has lost its folder {name}. Restore that, or repeat the "
+                "call into a new folder."
             )
-        read_step = read_run if name == FORECAST else read_record
+        read_step = read_run if name in (FORECAST, OWN_ROWS) else read_record
         step = read_step(folder / name)
         steps[name] = step
         if any(step.provenance["sha256"][part] != sha256[part] for part in ("model", "test")):

@@ -1,7 +1,7 @@
 """Define `Run`, the stored results of an audit, and the tables that follow from them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 FORECAST = "forecast"
+OWN_ROWS = "own_rows"  # with one table: the forecast for the rows that the model was fitted to
 RANKING = "ranking"
 REASONS = "reasons"
 TABLES = (
@@ -85,6 +86,12 @@ class Run:
         step = self if self.summary["forecast"] else self.steps.get(FORECAST)
         return step if isinstance(step, Run) else None
 
+    @cached_property
+    def by_row(self) -> "Run":
+        """The run to read for single rows. It is this one, unless this is cross-validated."""
+        step = self.steps.get(OWN_ROWS)
+        return replace(step, findings=self.findings) if isinstance(step, Run) else self
+
     @property
     def records(self) -> dict[str, Record]:
         """A review's searches for a better model, by goal."""
@@ -137,28 +144,32 @@ class Run:
 
     @cached_property
     def by_interest(self) -> np.ndarray:
-        """The test rows' order: those that change, or are likeliest to, then the least sure."""
+        """The indices of the test rows, in the order in which the page lists them.
+
+        Of two compared versions, the rows that differ most come first. Otherwise it is those that a
+        retraining is likeliest to change, then those that most members contest, then those that the
+        model is least sure of.
+        """
         rashomon_set = self.rashomon_set
+        task = rashomon_set.task
         measured = self.measured_rows
         sort_keys = []
-        if rashomon_set.task.decides:
-            sort_keys.append(rashomon_set.task.doubt(rashomon_set.reference))
-        sort_keys += [
-            measured[column].fillna(0).to_numpy()
-            for column in curves.CONTESTED_BY[::-1]
-            if column in measured
-        ]
-        if self.other_predictions is not None:
-            sort_keys.append(
-                rashomon_set.task.distances(self.other_predictions, rashomon_set.reference, np)
-            )
         if self.other_version is not None:
             sort_keys.append(self.other_version != rashomon_set.reference_decisions)
-        return np.lexsort([-key.astype(float) for key in sort_keys])
+        if self.other_predictions is not None:
+            sort_keys.append(task.distances(self.other_predictions, rashomon_set.reference, np))
+        columns = (column for column in curves.CONTESTED_BY if column in measured)
+        sort_keys += [measured[column].fillna(0).to_numpy() for column in columns]
+        if task.decides:
+            sort_keys.append(task.doubt(rashomon_set.reference))
+        # lexsort goes by its last key first, in ascending order.
+        return np.lexsort([-key.astype(float) for key in reversed(sort_keys)])
 
     @property
     def samples(self) -> pd.DataFrame:
         """A line for each test row, with its figures, ids and groups."""
+        if self.by_row is not self:
+            return self.by_row.samples
         annotations = self.annotations
         rashomon_set = self.rashomon_set
         table = self.measured_rows

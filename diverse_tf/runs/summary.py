@@ -24,7 +24,7 @@ OF_A_FORECAST = (
 FROM_THE_SOURCE = (
     *("source", "message", "reference", "models", "changes", "holding_on_test", "method"),
     *("latent_dim", "sigma0", "compiler", "sites", "varied", "unseen_layers", "search_seconds"),
-    *("reference_loss", "reference_accuracy", "forecast", "review", *OF_A_FORECAST),
+    *("reference_loss", "reference_accuracy", "forecast", "review", "folds", *OF_A_FORECAST),
 )
 # Every format has had these.
 ALWAYS_THERE = (

@@ -110,6 +110,13 @@ class Candidates:
     table: pd.DataFrame
     evaluate: Callable[[str, np.ndarray], Iterator[Scored]]
 
+    @classmethod
+    def none(cls, admission: Admission, notes_guards: bool) -> Self:
+        """Return no candidates, with the columns that a forecast's refits will fill."""
+        columns = validation_columns(admission.reference_metrics, [])
+        table = admission.table({"generation": np.zeros(0, int)} | columns, notes_guards)
+        return cls(admission, table, lambda *_: iter(()))
+
     def set_on(
         self,
         split: str,

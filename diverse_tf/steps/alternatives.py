@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from diverse_tf.data.checks.overlap import note_shared_rows
 from diverse_tf.data.files.atomic import writing
 from diverse_tf.errors import DiverseError, UnsavableError, noted, noting, warn
 from diverse_tf.improving.goal_rows import Goal
@@ -82,7 +81,7 @@ class AlternativesStep(ResultStep[BetterModel]):
         self.options = options
         with noting():
             data = context.data()
-            note_shared_rows(data.splits)
+            data.note_shared_rows()
             self.goal = Goal.of(
                 self.name, options["previous"], context.parts, data, context.groups(), context.seed
             )
@@ -124,7 +123,8 @@ class AlternativesStep(ResultStep[BetterModel]):
         return RecordClaim(folder, provenance)
 
     def check(self) -> None:
-        self.strategy.admission().check_validation_rows()
+        if not self.context.data().is_one_table:
+            self.strategy.admission().check_validation_rows()
 
     def run(self, work: Work) -> BetterModel:
         options = self.options

@@ -35,8 +35,8 @@ ONE_CASE = 32, 2**14
 # Likewise for many cases, and then the mixed rows in all that a short file may have.
 MANY_CASES = 8, 2**8, 2**17
 
-LEAST_ORDERS = 8
-_TABLE_FLOATS = 256
+LEAST_ORDERS = 8  # of the features, over which a Shapley value is averaged
+_TABLE_FLOATS = 256  # a wider row, such as an image, gets fewer mixed rows in proportion
 _SAMPLE_FLOATS = 2**24
 _HELD_OUT = 0.25  # of the retrainings, which the search for a change does not see
 _LEAST_RUNS = 4
@@ -111,14 +111,19 @@ class Explainer:
     ) -> tuple[Reasons, int]:
         """Return the reasons for `cases`, and the number of models that were queried.
 
-        `Reasons.of` describes the `signs`.
+        Args:
+            outputs: for each case, the column of the predictions that is explained.
+            signs: for each case, 1 if a higher score supports its decision, and otherwise -1.
+            effort: the most members to query, and how many mixed rows to predict for each case.
         """
+        wanted_members, wanted_rows = effort
         members = self._queried
         columns = self.columns
         rashomon_set = self.run.rashomon_set
-        max_members = min(effort[0], members.most_queried or effort[0])
+        max_members = min(wanted_members, members.most_queried or wanted_members)
         chosen = [THE_MODEL, *evenly_spaced(len(members), max_members).tolist()]
-        rows = effort[1] * _TABLE_FLOATS // max(sum(x[:1].size for x in cases), _TABLE_FLOATS)
+        row_floats = sum(x[:1].size for x in cases)
+        rows = wanted_rows * _TABLE_FLOATS // max(row_floats, _TABLE_FLOATS)
         rows = max(rows, LEAST_ORDERS * (len(columns) + 1))
         scoring = Scoring(
             partial(self._predict, members, chosen),
@@ -127,6 +132,7 @@ class Explainer:
         )
         seed = self.run.summary["seed"]
         effects = effects_of(scoring, columns, cases, self.background, outputs, rows, seed)
+        # A score's typical size, against which an effect may be too small to be a reason.
         scale = 1.0 if rashomon_set.task.shape else float(np.abs(rashomon_set.reference).mean())
         return Reasons.of(effects, signs, scale), len(chosen)
 

@@ -27,7 +27,7 @@ from diverse_tf.retraining.own_training import OwnTraining
 from diverse_tf.retraining.recipe_check import Checked, RecipeCheck
 from diverse_tf.retraining.store import RefitStore, discard_refits
 from diverse_tf.runs.folder import read_run
-from diverse_tf.runs.run import FORECAST
+from diverse_tf.runs.run import FORECAST, Run
 from diverse_tf.sets.admission import Admission, Candidates, on_other_rows
 from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -140,7 +140,10 @@ class ForecastStep(SetStep):
 
     def load(self, folder: Path) -> Forecast:
         run = read_run(folder)
-        restored = self.retrainer.restore(run.member_arrays, folder.resolve())
+        return self._stored(run, self.retrainer.restore(run.member_arrays, folder.resolve()))
+
+    def _stored(self, run: Run, restored: Sequence[Refit]) -> Forecast:
+        """Return a finished forecast, given its run and the refits that were read with it."""
         refits = [replace(refit, training=self.training) for refit in restored]
         on_validation = partial(self._on_validation, run.rashomon_set, refits)
         models = self.retrainer.models(refits)

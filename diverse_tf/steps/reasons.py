@@ -31,16 +31,17 @@ class ReasonsStep(FindingStep[dict[str, np.ndarray]]):
     """Explains as many test rows as the review's `minutes` allow. `Run.reasons` has the arrays."""
 
     name = REASONS
-    needs = (SEARCH,)
     uses = (RANKING,)  # for the features' names
     files = (_FILE,)
 
-    def __init__(self, data: Data, minutes: float) -> None:
+    def __init__(self, data: Data, minutes: float, source: str = SEARCH) -> None:
+        """`source` is the step whose models and test rows are explained."""
+        self.needs = (source,)
         self.preprocess = data.preprocess
         self.minutes = minutes
 
     def run(self, work: Work) -> dict[str, np.ndarray]:
-        searched: MeasuredSet = work.results[SEARCH]
+        searched: MeasuredSet = work.results[self.needs[0]]
         run = replace(searched.run, findings={RANKING: work.results.get(RANKING)})
         explainer = Explainer(replace(searched, run=run), self.preprocess, None)
         return leading_reasons(explainer, self.minutes)

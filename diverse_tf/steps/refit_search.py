@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from diverse_tf.data.files.spill import check_size
 from diverse_tf.errors import DiverseError, NoKnobsError
 from diverse_tf.models.model_set import ModelSet
@@ -17,7 +15,7 @@ from diverse_tf.retraining.budget import usual_count
 from diverse_tf.retraining.candidates import refit_candidates
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.runs.folder import read_run
-from diverse_tf.sets.admission import Admission, Candidates, validation_columns
+from diverse_tf.sets.admission import Admission, Candidates
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule
 from diverse_tf.steps.context import Context
@@ -74,9 +72,7 @@ class NearRefits:
         """Make the refits, and return them scored on the validation rows and as models."""
         admission = self.admission()
         if self.store is None:
-            columns = validation_columns(admission.reference_metrics, [])
-            table = admission.table({"generation": np.zeros(0, int)} | columns, notes_guards)
-            return Candidates(admission, table, lambda *_: iter(())), self.models([])
+            return Candidates.none(admission, notes_guards), self.models([])
         retrainer = self.store.retrainer
         self.context.load_retrainer(retrainer, admission.data, self.count)
         with progress_bar("Refitting", self.count, progress) as advance:

@@ -100,7 +100,7 @@ class SearchStep(SetStep):
             if val_decisions is not None:
                 of_refits = all_decisions(on_val)[1 + members.retrainings]
                 val_decisions = np.concatenate([val_decisions, of_refits])
-            if not len(tried):
+            if not len(tried) and len(forecast.models()):
                 to_rank = first_few(forecast.models().take(members.retrainings.tolist()))
             facts |= {name: forecast.run.summary[name] for name in OF_A_FORECAST}
         facts |= admission.facts() | {"holding_on_test": admission.holding_on_test(members)}

@@ -135,14 +135,23 @@ class Classification(Task):
         return logits
 
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
+        """Return the boundaries between each row's decided class and its `ways` nearest rivals.
+
+        A search aims at these. They are in log-odds, which need no `unit`.
+        """
         if self.top_share is not None:
             return super().boundaries(predictions, unit, ways)
-        weighted = predictions * self._class_weights
+        weighted = predictions * self._class_weights  # the weights stand for a threshold
         offsets = np.log(self._class_weights)
         order = np.argsort(-weighted, axis=1, kind="stable")[:, : 1 + ways]
         logs = np.log(np.maximum(np.take_along_axis(weighted, order, axis=1), 1e-30)).T
-        source, target = np.broadcast_arrays(order.T[:1], order.T[1:])
-        return Boundaries(source, target, offsets[source] - offsets[target], logs[0] - logs[1:])
+        decided, rivals = np.broadcast_arrays(order.T[:1], order.T[1:])
+        return Boundaries(
+            source=decided,
+            target=rivals,
+            offset=offsets[decided] - offsets[rivals],
+            margin=logs[0] - logs[1:],
+        )
 
     def divergences(self, reference: Any, logits: Any, ops: Any) -> Any:
         log_ratio = ops.log(ops.maximum(reference, 1e-30)) - self._log_probabilities(logits, ops)

@@ -8,7 +8,7 @@ from diverse_tf.errors import caveat, noted
 from diverse_tf.report.words.findings import headline
 from diverse_tf.report.words.improvement import improvement_headline
 from diverse_tf.report.words.verdict import verdict
-from diverse_tf.runs.run import FORECAST
+from diverse_tf.runs.run import FORECAST, OWN_ROWS
 from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.runs.validity import caveats_of_test_rows
 from diverse_tf.steps.alternatives import BetterModel
@@ -33,6 +33,8 @@ def concluded(
         for name, step in steps.items()
     }
     summary = {**main.summary, **facts}
+    if OWN_ROWS in steps:
+        summary["by_row"] = OWN_ROWS
     run = replace(main.run, summary=summary, steps=records, findings=findings)
     summary["message"] = summary["message"] or headline(summary, run.rashomon_set.rule)
     for entry in caveats_of_test_rows(run, [earlier.code for earlier in noted()]):

@@ -51,7 +51,7 @@ def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:
 
 def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:
     """Look for a better model, after a forecast if its strategy takes the refits."""
-    _check_improve_options(options)
+    check_improve_options(options)
     folder = folder_of(options)
     forecast_options = filled(ForecastOptions, options)
     if options["size"] and not options["retrainings"]:
@@ -78,7 +78,7 @@ def folder_of(options: Mapping[str, Any]) -> Path | None:
     return None if options["out"] is None else checked_path(options["out"])
 
 
-def _check_improve_options(options: Mapping[str, Any]) -> None:
+def check_improve_options(options: Mapping[str, Any]) -> None:
     """Refuse options that the goal does not use, and too few retrainings for `size`."""
     goal = options["goal"]
     size = options["size"]

@@ -119,7 +119,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     if forecast:
         forecast.context = context  # now with the search's plan, whose size followed from its own
         steps.append(forecast)
-    steps += _plan_goals(context, options, forecast, goals, skipped)
+    steps += plan_goals(context, options, forecast, goals, skipped)
     if features:
         steps.append(RankingStep(search, features))
     steps.append(ReasonsStep(data, timetable.minutes))
@@ -129,7 +129,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
         search,
         steps,
         skipped,
-        identity=_identity(context, options, forecast, goals, timetable.minutes),
+        identity=review_identity(context, options, forecast, goals, timetable.minutes),
         goals=goals,
         planned=planned,
         announcement=announcement(planned, forecast),
@@ -164,7 +164,7 @@ def _plan_forecast(
     return forecast
 
 
-def _plan_goals(
+def plan_goals(
     context: Context,
     options: Mapping[str, Any],
     forecast: ForecastStep | None,
@@ -196,7 +196,7 @@ def _plan_goals(
     return steps
 
 
-def _identity(
+def review_identity(
     context: Context,
     options: Mapping[str, Any],
     forecast: ForecastStep | None,

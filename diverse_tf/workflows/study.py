@@ -8,10 +8,10 @@ import pandas as pd
 
 from diverse_tf.data.options import filled, takes_options
 from diverse_tf.data.roles import Roles
-from diverse_tf.errors import noted, noting
+from diverse_tf.errors import DiverseError, noted, noting
 from diverse_tf.models.registry import adapted
 from diverse_tf.steps.context import Context
-from diverse_tf.workflows import clock
+from diverse_tf.workflows import clock, one_table
 from diverse_tf.workflows.flip import flipped
 from diverse_tf.workflows.options import (
     AuditOptions,
@@ -60,6 +60,7 @@ class Study:
                 a DataFrame with `target`, or a folder of images with a folder for each class.
             val: the rows that decide which models are equally good. Default: 10% of `train`.
             test: the rows on which the figures are measured. Their labels are optional.
+                Without `val` and `test`, the figures come from a cross-validation of `train`.
         """
         began = clock.start()
         splits = {"train": train, "val": val, "test": test}
@@ -74,34 +75,51 @@ class Study:
     @takes_options
     def review(self, **options: Unpack[ReviewOptions]) -> Audit:
         """Run `dv.review` on this study's model and data."""
-        return self._audit(review_plan, self._filled(ReviewOptions, options))
+        plan_of = one_table.review_plan if self._has_one_table else review_plan
+        return self._audit(plan_of, self._filled(ReviewOptions, options))
 
     @takes_options
     def audit(self, **options: Unpack[AuditOptions]) -> Audit:
         """Run `dv.audit` on this study's model and data."""
+        self._refuse_one_table("An audit")
         return self._audit(audit_plan, self._filled(AuditOptions, options))
 
     @takes_options
     def forecast(self, **options: Unpack[ForecastOptions]) -> Audit:
         """Run `dv.forecast` on this study's model and data."""
-        return self._audit(forecast_plan, self._filled(ForecastOptions, options))
+        plan_of = one_table.forecast_plan if self._has_one_table else forecast_plan
+        return self._audit(plan_of, self._filled(ForecastOptions, options))
 
     @takes_options
     def improve(self, **options: Unpack[ImproveOptions]) -> Improvement:
         """Run `dv.improve` on this study's model and data."""
-        return Improvement(self._run(improve_plan, self._filled(ImproveOptions, options)))
+        plan_of = one_table.improve_plan if self._has_one_table else improve_plan
+        return Improvement(self._run(plan_of, self._filled(ImproveOptions, options)))
 
     @takes_options
     def flip(self, x: Any = None, **options: Unpack[FlipOptions]) -> Flips:
         """Run `dv.flip` on the rows of `x`, or without `x` on this study's test rows."""
+        self._refuse_one_table("A flip")
         with noting(self._caveats):
             return flipped(self._context.for_a_verb(), self._filled(FlipOptions, options), x)
 
     @takes_options
     def sweep(self, **options: Unpack[SweepOptions]) -> pd.DataFrame:
         """Run `dv.sweep` on this study's model and data."""
+        self._refuse_one_table("A sweep")
         with noting(self._caveats):
             return swept(self._context, self._filled(SweepOptions, options))
+
+    @property
+    def _has_one_table(self) -> bool:
+        return self._context.user_data.is_one_table
+
+    def _refuse_one_table(self, what: str) -> None:
+        if self._has_one_table:
+            raise DiverseError(
+                f"{what} {one_table.NEEDS_HELD_OUT_ROWS} A review or a forecast needs only the one "
+                "table."
+            )
 
     def _filled(self, options_class: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return all of a verb's options: those passed, else the study's, else the defaults."""

@@ -92,6 +92,21 @@ def oversampled_copies(train: Split, held_out: Sequence[Split]) -> np.ndarray:
     return pd.factorize(clusters)[0]
 
 
+def copied_rows(table: Split) -> np.ndarray | None:
+    """Number a table's rows so that copies share a number, or return None if it has hardly any.
+
+    Without held-out rows to compare with, only equal rows that are too rare for chance count.
+    """
+    keys = _row_keys(table)
+    is_repeated = pd.Series(keys).duplicated(keep=False).to_numpy()
+    if not _are_enough_to_matter(is_repeated, table.labels):
+        return None
+    is_copied = is_repeated & is_copy(keys, _part_keys(table), _label_codes([table]))
+    if not _are_enough_to_matter(is_copied, table.labels):
+        return None
+    return pd.factorize(np.where(is_copied, pd.factorize(keys)[0], -1 - np.arange(len(keys))))[0]
+
+
 def _is_far_higher(first: np.ndarray, second: np.ndarray) -> bool:
     """Return whether the share of `first` clearly exceeds that of `second`. Its rows are paired."""
     pooled = np.concatenate([first, second]).mean()

@@ -20,6 +20,7 @@ class CasesSection(Section):
     def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
         if not with_rows:
             return {"cases": None}  # the template then says that they are left out
+        run = run.by_row
         if not (other_members(run.summary) or run.summary["changes"] or run.retrained):
             return None
         table = case_table(run)
@@ -30,6 +31,7 @@ class CasesSection(Section):
         script = "\n".join(templates.joinpath(name).read_text("utf-8") for name in names)
         return {
             "cases": table,
+            "summary": run.summary,
             "score_meaning": score_meaning(run),
             "script": script,
             # The page's policy lets this script run, and no other.

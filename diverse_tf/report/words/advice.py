@@ -163,6 +163,8 @@ def _fairer_search(run: Run) -> Iterator[Advice]:
 
 
 def _referral(run: Run) -> Iterator[Advice]:
+    if run.summary.get("folds"):  # the rows that are contested there are not the model's own
+        return
     if run.summary["forecast"] or not (ambiguity := run.summary["ambiguity"]):
         return
     if ambiguity > _MAX_REFERRED_SHARE:

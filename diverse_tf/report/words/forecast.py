@@ -73,15 +73,27 @@ def describe_forecast(run: Run) -> list[str]:
     """Return paragraphs on a forecast: its result, its retrainings and its calibration."""
     return [
         " ".join([run.summary["message"], *_where_changes_fall(run)]),
+        *cross_validation(run),
         _runs(run),
         *_calibration(run),
+    ]
+
+
+def cross_validation(run: Run) -> list[str]:
+    """Say how the figures were obtained, if the model came with only its training rows."""
+    if not (folds := run.summary.get("folds")):
+        return []
+    return [
+        f"No rows were held out, so these figures come from {folds}-fold cross-validation: each "
+        "row is a test row for refits that did not see it. Only the scores and decisions of single "
+        "rows are your model's own."
     ]
 
 
 def _where_changes_fall(run: Run) -> list[str]:
     if not run.summary["expected_churn"]:
         return []
-    chances = np.sort(run.samples["flip_probability"].to_numpy())[::-1]
+    chances = np.sort(run.measured_rows["flip_probability"].to_numpy())[::-1]
     rows = 1 + int(np.searchsorted(chances.cumsum(), _SHARE_OF_CHANGES * chances.sum()))
     sentences = [
         f"Expect {_SHARE_OF_CHANGES:.0%} of those changes among the {rows:,} rows with the highest "

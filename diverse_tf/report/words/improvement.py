@@ -325,10 +325,15 @@ def _search(record: Record) -> str:
     guards = ", ".join(bounds_of(guard, decision_names(summary)[1]) for guard in summary["guards"])
     why = summary.get("why_untaught")
     instead = f"No model could be trained for this goal. {why} So " if why else ""
+    judged = f"on {rows['val']:,} validation rows"
+    handed_over = ""
+    if summary.get("is_cross_validated"):
+        judged = "by cross-validation, which stands for both the validation and the test rows"
+        handed_over = " A model that is handed over draws on all the rows."
     return (
-        f"{instead}{_candidates_made(record)} on {rows['train']:,} training rows, and "
-        f"judged on {rows['val']:,} validation rows. There, as good means a {loss_name(summary)} "
-        f"at most {rise} above your model's{guards and f', with {guards}'}."
+        f"{instead}{_candidates_made(record)} on {rows['train']:,} training rows, and judged "
+        f"{judged}. There, as good means a {loss_name(summary)} at most {rise} above your "
+        f"model's{guards and f', with {guards}'}.{handed_over}"
     )
 
 

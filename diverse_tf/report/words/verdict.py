@@ -10,7 +10,12 @@ from diverse_tf.analysis.reference_metrics import (
 )
 from diverse_tf.data.tables import records
 from diverse_tf.report.words.comparison import failed_rule
-from diverse_tf.report.words.forecast import forecast_cause, is_another_training, withdrawn_rows
+from diverse_tf.report.words.forecast import (
+    cross_validation,
+    forecast_cause,
+    is_another_training,
+    withdrawn_rows,
+)
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.limits import outcome, unchecked
 from diverse_tf.report.words.rule import quantity, reference_name
@@ -60,7 +65,7 @@ def finding(run: Run) -> str:
     warnings = [_ANOTHER_KIND_OF_MODEL] if is_another_training(run) else []
     if is_invalidated(run):
         warnings.append("Resolve the caveats before you rely on these figures.")
-    return " ".join(warnings + _sentences(run))
+    return " ".join(warnings + _sentences(run) + cross_validation(run))
 
 
 def is_invalidated(run: Run) -> bool:

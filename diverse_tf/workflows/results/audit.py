@@ -17,7 +17,7 @@ from diverse_tf.report.words.findings import describe, wrapped
 from diverse_tf.report.words.review import review_findings
 from diverse_tf.retraining.as_members import left_out_runs, searched_members
 from diverse_tf.runs.folder import read_run, read_sensitivity
-from diverse_tf.runs.run import FORECAST, Run, other_members
+from diverse_tf.runs.run import FORECAST, OWN_ROWS, Run, other_members
 from diverse_tf.sets.admission import on_other_rows
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.steps.explainer import Explainer
@@ -123,7 +123,12 @@ class Audit:
         return dict(self._steps)
 
     def export(self, member: int) -> Any:
-        """Return a member, counted from 0: a search's as a plain model, a compared one as is."""
+        """Return a member, counted from 0: a search's as a plain model, a compared one as is.
+
+        With one table, return one of the refits on all of it.
+        """
+        if self._by_row is not self:
+            return self._by_row.export(member)
         self._check_members()
         member = check_integer("member", member, 0, len(self.rashomon_set) - 1)
         searched = searched_members(self.rashomon_set)
@@ -163,7 +168,7 @@ class Audit:
 
         `epsilon` defaults to the audit's ε. The audit's metrics do not change.
         """
-        return flip_in_run(self._result, rows, ids, epsilon, progress)
+        return flip_in_run(self._by_row._result, rows, ids, epsilon, progress)
 
     def explain(
         self,
@@ -228,6 +233,8 @@ class Audit:
 
     def on_validation(self) -> RashomonSet:
         """Return the same members, measured on the validation rows, to choose settings by."""
+        if self.summary.get("folds"):
+            return self.rashomon_set
         if self._run.on_val is not None:
             return self._run.on_val
         if (val := self._run.rows.get("validation")) is None:
@@ -260,6 +267,8 @@ class Audit:
         saving.save(checked_path(folder), self._result, self._later.get("sensitivity"))
 
     def _scored(self, parts: Iterable[Any], ids: str | None) -> Iterator[pd.DataFrame]:
+        if self._by_row is not self:
+            return self._by_row._scored(parts, ids)
         self._check_members()
         if not other_members(self.summary):
             raise DiverseError(
@@ -272,6 +281,17 @@ class Audit:
     def _run(self) -> Run:
         return self._result.run
 
+    @property
+    def _by_row(self) -> "Audit":
+        """The audit whose models decide single rows. A cross-validated one has none of its own."""
+        if isinstance(step := self._steps.get(OWN_ROWS), Audit):
+            return step
+        if self.summary.get("folds"):
+            raise DiverseError(
+                "This step holds cross-validated figures, and no models. Ask the review itself."
+            )
+        return self
+
     @cached_property
     def _steps(self) -> dict[str, "Audit | Improvement"]:
         return {
@@ -283,13 +303,15 @@ class Audit:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        result = self._result
-        forecast = result if self.summary["forecast"] else result.steps.get(FORECAST)
+        result = self._by_row._result
+        forecast = result if result.summary["forecast"] else result.steps.get(FORECAST)
         return Explainer(result, self._preprocess, forecast)
 
     @cached_property
     def _all_models(self) -> ModelSet:
         """The members, and after them any retrainings that a review's rule did not admit."""
+        if self._by_row is not self:
+            return self._by_row._all_models
         models = self._result.models()
         if FORECAST not in self._result.steps:
             return models

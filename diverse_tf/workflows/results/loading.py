@@ -51,7 +51,7 @@ def load(
         if (folder / IDENTITY).exists():
             return read_sweep(folder)
     run = _completed(folder, read_run(folder))
-    needs_code = any(folder.glob("*.safetensors"))
+    needs_code = any(path.suffix in (".safetensors", ".params") for path in folder.iterdir())
     if model is not None and not (has_variants(run.provenance) or needs_code):
         raise DiverseError(
             "model= is for the run of a search or a forecast. Pass the models to dv.compare."

@@ -23,7 +23,7 @@ from diverse_tf.runs.folder import (
 )
 from diverse_tf.runs.record import PAGE, RecordClaim, write_record
 from diverse_tf.runs.record import TABLES as RECORD_TABLES
-from diverse_tf.runs.run import TABLES, Run
+from diverse_tf.runs.run import OWN_ROWS, TABLES, Run
 from diverse_tf.steps.alternatives import AlternativesStep, BetterModel
 from diverse_tf.steps.measured import SetStep
 from diverse_tf.steps.registry import finding_steps
@@ -113,6 +113,8 @@ def _for_people(
     """Return a writer for each file that is meant for people, by file name."""
     if isinstance(run, Record):
         return _of_a_record(run)
+    if run.has_caveat(OWN_ROWS):  # its totals would mislead, and its rows are on the main page
+        return {}
 
     def table(path: Path) -> None:
         if len(lines := getattr(run, path.stem)):

@@ -418,6 +418,8 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
             for epoch, first in enumerate(range(0, len(positions), trainer.steps)):
                 part = slice(first, first + trainer.steps)
                 order = self._orders[epoch] if training.in_fit_order else rng.permutation(rows)
+                if training.in_fit_order and drawn is not None:
+                    order = order[np.isin(order, drawn)]
                 # The real retraining will have as many rows as now, so each epoch has too.
                 order = np.resize(order, count)[: len(positions[part]) * trainer.batch_size]
                 yield Pass(order, positions[part], boosts[part])

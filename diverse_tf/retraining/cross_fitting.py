@@ -1,0 +1,141 @@
+"""Retrain by cross-validation, so that each row is predicted by a model that has not seen it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from diverse_tf.data.prepared import Data
+from diverse_tf.errors import DiverseError
+from diverse_tf.models.model import Model
+from diverse_tf.models.refits import Refits
+from diverse_tf.models.retrainer import Averager, Refit, Retrainer, Training
+from diverse_tf.models.row_draws import RowDraw
+from diverse_tf.models.rows import Predicted, Rows, Scored, scored_rows, scores_of
+
+FOLDS = 5
+
+_LEAST_ROWS = 10 * FOLDS
+_STAND_IN = -1  # the number of the refit that stands for the user's model
+_FIRST_NUMBER = 100_000  # of the fits behind these refits, clear of all others
+
+
+class CrossFitting(Retrainer, Averager):
+    """Makes refits that are each one fit for every fold, with their held-out predictions joined.
+
+    A *stand-in* takes the place of the user's model: for each fold, a fit on all the other rows.
+
+    Attributes:
+        retrainer: makes the single fits. It must have been loaded before any is asked for.
+        stand_in: its predictions, once they have been made or read from a finished run.
+    """
+
+    def __init__(self, retrainer: Retrainer, model: Model, data: Data, training: Training) -> None:
+        train = data.splits["train"]
+        if len(train) < _LEAST_ROWS:
+            raise DiverseError(
+                f"Cross-validation needs {_LEAST_ROWS} rows or more, and there are {len(train)}."
+            )
+        self.retrainer = retrainer
+        self.model = model
+        self.data = data
+        self.training = training
+        self.stand_in: Predicted | None = None
+        self._folds = RowDraw.of(train, data.task).folds(FOLDS, training.seed)
+        self._rows: dict[str, Rows] = {}
+        retrainer.check_training(training._replace(fold=self._folds[0]), FOLDS)
+
+    def load(self, known: Mapping[str, Rows] | None, count: int) -> dict[str, Rows]:
+        """Return the stand-in's results as "val" and "test", and the user's model's as "train"."""
+        assert known, "the model has been run for the retrainer of the single fits"
+        if not self._rows:
+            if self.stand_in is None:
+                [refit] = self.fit([_STAND_IN], self.training.on_the_same_rows())
+                self.stand_in = _predictions_of(refit)
+            rows = scored_rows(self.data.task, self.data.splits["test"], "train", self.stand_in)
+            self._rows = {"train": known["train"], "val": rows, "test": rows}
+        return self._rows
+
+    def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
+        # One call for each fold lets the retrainer run several fits at once.
+        for start in range(0, len(numbers), FOLDS):
+            batch = numbers[start : start + FOLDS]
+            refits = {number: Refit(number, training) for number in batch}
+            for position in range(FOLDS):
+                self._add_fold(refits, position, training)
+            yield from refits.values()
+
+    def evaluate(self, split: str, refits: Sequence[Refit]) -> Iterator[Scored]:
+        for predicted in map(_predictions_of, refits):
+            yield Scored(scores_of(self.data.task, self._rows[split], predicted), *predicted)
+
+    def models(self, refits: Sequence[Refit]) -> Refits:
+        """Return an empty set, since no single model made such a refit's predictions."""
+        inputs = self.data.splits["val"].inputs
+        return Refits(self.model, self.data.annotations, inputs, self.model.loading)
+
+    def restore(self, arrays: Mapping[str, np.ndarray], folder: Path) -> list[Refit]:
+        """Take the stand-in and the refits from a set's "predictions" and any "decisions"."""
+        refits = [
+            Refit(number, arrays={name: array[1 + number] for name, array in arrays.items()})
+            for number in range(_STAND_IN, len(arrays["predictions"]) - 1)
+        ]
+        self.stand_in = _predictions_of(refits[0])
+        return refits[1:]
+
+    def recipe(self) -> dict[str, Any]:
+        return self.retrainer.recipe() | {"folds": FOLDS}
+
+    def facts(self) -> dict[str, Any]:
+        return self.retrainer.facts()
+
+    def described(self) -> dict[str, Any]:
+        return self.retrainer.described()
+
+    def run_seconds(self) -> float | None:
+        seconds = self.retrainer.run_seconds()
+        return seconds and FOLDS * seconds
+
+    def check_averaging(self) -> None:
+        self._averager.check_averaging()
+
+    def averaged(self, refits: Sequence[Refit]) -> Any:
+        """Return the average of as many fits, which are made now and draw on all the rows."""
+        numbers = [refit.number for refit in refits]
+        fits = sorted(self.retrainer.fit(numbers, self.training), key=lambda fit: fit.number)
+        return self._averager.averaged(fits)
+
+    @property
+    def averages_logits(self) -> bool:
+        return self._averager.averages_logits
+
+    def cost_of(self, count: int) -> float:
+        return self._averager.cost_of(count)
+
+    @property
+    def _averager(self) -> Averager:
+        if not isinstance(self.retrainer, Averager):
+            raise DiverseError("The runs of this training cannot be made into one model.")
+        return self.retrainer
+
+    def _add_fold(self, refits: Mapping[int, Refit], position: int, training: Training) -> None:
+        """Make each refit's fit without one fold, and fill in its predictions on that fold."""
+        fold = self._folds[position]
+        by_fit = {_FIRST_NUMBER + FOLDS * number + position: refits[number] for number in refits}
+        fits = self.retrainer.fit([*by_fit], training._replace(fold=fold))
+        with closing(cast(Any, fits)):
+            for fit in fits:
+                refit = by_fit[fit.number]
+                [scored] = self.retrainer.evaluate("test", [fit])
+                results = {"predictions": scored.predictions, "decisions": scored.decisions}
+                for name, array in results.items():
+                    if array is not None:
+                        joined = refit.arrays.setdefault(name, np.empty_like(array))
+                        joined[fold.rows] = array[fold.rows]
+                refit.seconds += fit.seconds
+
+
+def _predictions_of(refit: Refit) -> Predicted:
+    return Predicted(refit.arrays["predictions"], refit.arrays.get("decisions"))
