@@ -43,6 +43,7 @@ nav:
       - docs/models.md
       - docs/pytorch.md
       - docs/estimators.md
+      - docs/statsmodels.md
       - docs/equally-good.md
   - One step at a time:
       - docs/searches.md

@@ -10,7 +10,6 @@ import pandas as pd
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.tables import as_texts, key_of
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.models.fitted.columns import named_by
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model import Model, has_users_rule
 from diverse_tf.models.registry import light_adapter_for
@@ -38,7 +37,7 @@ class AlignedModel:
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Return its predictions, with the classes in the order of the user's model."""
-        x = _x_for(self.wrapped, self.model, self.annotations, inputs)
+        x = _x_for(self.fitted, self.model, self.annotations, inputs)
         predictions = self.fitted.predictions_on(x)
         if self.positions is None:
             return predictions
@@ -50,7 +49,7 @@ class AlignedModel:
         """Return its decisions by its own rule, or None if it has none or the user set one."""
         if self.positions is None or has_users_rule(self.model):
             return None
-        x = _x_for(self.wrapped, self.model, self.annotations, inputs)
+        x = _x_for(self.fitted, self.model, self.annotations, inputs)
         decisions = self.fitted.decisions_on(x)
         return None if decisions is None else self.positions[decisions]
 
@@ -74,7 +73,7 @@ def adapt_like(
     if isinstance(model.task, MultiLabel):
         raise DiverseError("With several labels per row, it must be of your model's own library.")
     fitted = light_adapter_for(plain)(plain, name="refit")
-    output = fitted.output(_x_for(plain, model, annotations, inputs))
+    output = fitted.output(_x_for(fitted, model, annotations, inputs))
     classes = None
     positions = None
     if isinstance(model.task, Classification):
@@ -95,15 +94,17 @@ def _class_positions(classes: pd.Index, names: Sequence[str]) -> np.ndarray:
     raise DiverseError(f"It has the classes {listing(classes)}, and your model {listing(names)}.")
 
 
-def _x_for(plain: Any, model: Model, annotations: Annotations, inputs: Sequence[np.ndarray]) -> Any:
-    """Return the x that `plain` takes for these inputs of the user's `model`.
+def _x_for(
+    fitted: FittedModel, model: Model, annotations: Annotations, inputs: Sequence[np.ndarray]
+) -> Any:
+    """Return the x that `fitted` takes for these inputs of the user's `model`.
 
     A model that was fitted to a table gets the columns that the user's model reads of it.
     """
     x = model.x_of(inputs)
     if (
         isinstance(x, pd.DataFrame)
-        or not (annotations.feeds and named_by(plain))
+        or not (annotations.feeds and fitted.column_names)
         or annotations.is_preprocessed
     ):
         return x

@@ -1,7 +1,7 @@
 """The registry picks a model's adapter, and imports one only once its library has been imported."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,6 +12,7 @@ from diverse_tf.models.model import Model
 _BUILT_IN = {
     "film": ("keras", "diverse_tf.models.keras.model:KerasModel"),
     "torch": ("torch", "diverse_tf.models.torch.model:TorchModel"),
+    "statsmodels": ("statsmodels.base", "diverse_tf.models.statsmodels.model:StatsmodelsModel"),
     "estimator": ("numpy", "diverse_tf.models.estimators.model:EstimatorModel"),
     "fitted": ("numpy", "diverse_tf.models.fitted.model:FittedModel"),
 }
@@ -20,6 +21,8 @@ _LIGHT = {
     "keras": "diverse_tf.models.keras.light:LightKerasModel",
     "torch": "diverse_tf.models.torch.light:LightTorchModel",
 }
+# These adapters are subclasses of `FittedModel` already, so they need no light one.
+_CALLED = ("statsmodels", "estimator")
 _ADDED: dict[str, type[Model]] = {}
 
 
@@ -41,14 +44,19 @@ def adapter_named(kind: str) -> type[Model]:
 
 def adapter_for(candidate: Any) -> type[Model]:
     """Return the first adapter that takes this model. Registered ones are tried first."""
-    loaded = [kind for kind, (library, _) in _BUILT_IN.items() if library in sys.modules]
-    for adapter in map(adapter_named, [*_ADDED, *loaded]):
+    for adapter in map(adapter_named, [*_ADDED, *_loaded(_BUILT_IN)]):
         if adapter.takes(candidate):
             return light_adapter_for(candidate) if adapter.kind == "fitted" else adapter
     raise DiverseError(
-        "model must be a fitted model of Keras 3, PyTorch, scikit-learn, LightGBM, XGBoost or "
-        f"CatBoost, not {type(candidate).__name__}. Load a saved one with its library first."
+        "model must be a fitted model of Keras 3, PyTorch, scikit-learn, statsmodels, LightGBM, "
+        f"XGBoost or CatBoost, not {type(candidate).__name__}. Load a saved one with its library "
+        "first."
     )
+
+
+def _loaded(kinds: Iterable[str]) -> list[str]:
+    """Return those of the built-in `kinds` whose library has been imported."""
+    return [kind for kind in kinds if _BUILT_IN[kind][0] in sys.modules]
 
 
 def light_adapter_for(candidate: Any) -> Any:
@@ -63,8 +71,8 @@ def light_adapter_for(candidate: Any) -> Any:
     for adapter in (*registered, *_network_adapters()):
         if adapter.takes(candidate):
             return adapter
-    estimator: Any = adapter_named("estimator")  # last, so that a network does not import it
-    return estimator if estimator.takes(candidate) else fallback
+    called = map(adapter_named, _loaded(_CALLED))  # last, so that a network does not import them
+    return next((adapter for adapter in called if adapter.takes(candidate)), fallback)
 
 
 def is_network(candidate: Any) -> bool:

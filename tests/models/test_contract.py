@@ -4,6 +4,7 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
+import statsmodels.formula.api as smf
 from scipy.special import expit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
@@ -41,6 +42,12 @@ def estimator(own, y=loans.TABLES["train"]["approved"]):
     return lambda: own.fit(x, y), lambda model: model.predict_proba(TABLE)[:, 1]
 
 
+def probit():
+    train = loans.TABLES["train"]
+    coded = train.assign(approved=(train["approved"] == "yes").astype(int))
+    return smf.probit("approved ~ income * debt + years", coded).fit(disp=False)
+
+
 # A trained model, and how its own library gives the probability of class 1.
 LIBRARIES = {
     "keras": (loans.compiled_lender, lambda model: np.ravel(model(X))),
@@ -55,6 +62,7 @@ LIBRARIES = {
     ),
     "catboost": estimator(cat()),
     "linear": estimator(LogisticRegression()),
+    "statsmodels": (probit, lambda model: model.predict(TABLE)),
     "wrapped": estimator(make_pipeline(StandardScaler(), CalibratedClassifierCV(light(), cv=2))),
     "forest": estimator(RandomForestClassifier(10, min_samples_leaf=8, random_state=0)),
 }

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.errors import DiverseError, caveat, check_choice
-from diverse_tf.models.estimators.libraries import objective_of
 from diverse_tf.models.estimators.objectives import VALUES
 from diverse_tf.models.estimators.wrappers import is_a
 from diverse_tf.models.fitted.called import CalledModel
@@ -95,7 +94,7 @@ def _are_decisions(output: np.ndarray) -> bool:
 
 def _refuse_unknown_scores(model: CalledModel, output: np.ndarray) -> None:
     """Refuse scores that only labels could show to be logits or a quantity."""
-    objective = objective_of(model.wrapped)
+    objective = model.objective
     is_declared = (
         hasattr(model.wrapped, "get_params")
         or model.compiled_loss
@@ -128,7 +127,7 @@ def _kind_of(model: CalledModel, output: np.ndarray, labels: set[Any]) -> str:
     plain = model.wrapped
     if classes_of(plain) is not None or output.ndim == 2 or output.dtype.kind not in "iuf":
         return "classification"
-    if (objective := objective_of(plain)) and objective.form:
+    if (objective := model.objective) and objective.form:
         return "regression" if objective.form == VALUES else "classification"
     gives_labels = set(np.unique(output).tolist()) <= labels
     decides = gives_labels and labels <= {0, 1} and not is_a(plain, "RegressorMixin")
@@ -170,7 +169,7 @@ def _shared_classes(
 
 def _shared_loss(models: Sequence[CalledModel]) -> str | None:
     """Return the loss that the regressors were trained for, if all that record one agree."""
-    objectives = [*filter(None, (objective_of(model.wrapped) for model in models))]
+    objectives = [*filter(None, (model.objective for model in models))]
     if unknown := [objective.name for objective in objectives if objective.loss is None]:
         note_assumed_loss(unknown[0])
     losses = {objective.loss for objective in objectives}

@@ -1,7 +1,7 @@
 """Run a model of any library on rows in the user's own form, and read its output."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -11,7 +11,10 @@ import pandas as pd
 
 from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.row_views import defensive_copy
+from diverse_tf.data.schema import Learnt
 from diverse_tf.data.tables import Table
+from diverse_tf.models.estimators.libraries import objective_of
+from diverse_tf.models.estimators.objectives import Objective
 from diverse_tf.models.fitted import columns, outputs
 from diverse_tf.models.model import Model, has_users_rule
 from diverse_tf.tasks import Task
@@ -47,7 +50,22 @@ class CalledModel(Model):
 
     def choose_feeds(self, table: Table, roles: ColumnRoles) -> list[Feed]:
         """Return the columns of `table` that feed each of the model's inputs."""
-        return columns.feeds_of(self.wrapped, table, roles, not self.declares_text_inputs)
+        may_take_text = not self.declares_text_inputs
+        return columns.feeds_of(self.wrapped, self.column_names, table, roles, may_take_text)
+
+    @property
+    def column_names(self) -> list[str]:
+        """The columns that the model was fitted to, if it keeps their names."""
+        return columns.named_by(self.wrapped)
+
+    def learnt_categories(self, names: Sequence[str]) -> list[Learnt]:
+        """Return what the model has learnt of the categories of the columns that it reads."""
+        return columns.learnt_categories(self.wrapped, names)
+
+    @property
+    def objective(self) -> Objective | None:
+        """What the model was trained for, if it records that."""
+        return objective_of(self.wrapped)
 
     def as_taken(self, x: Any) -> Any:
         """Return a DataFrame as this model takes it. Any other x is the user's to shape."""
@@ -100,7 +118,7 @@ class CalledModel(Model):
 
     def reading_output(self, output: np.ndarray, classes: pd.Index | None, task: Task) -> Self:
         """Return a copy that reads outputs like this one as predictions of `task`."""
-        form = outputs.form_of(self.name, self.wrapped, output, classes)
+        form = outputs.form_of(self.name, self.wrapped, self.objective, output, classes)
         return replace(self, form=form, classes=classes, task=task)
 
     def as_predictions(self, output: np.ndarray) -> np.ndarray:

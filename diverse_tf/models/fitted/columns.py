@@ -18,12 +18,15 @@ from diverse_tf.models.fitted.outputs import checked_output
 from diverse_tf.models.registry import light_adapter_for
 
 
-def feeds_of(model: Any, table: Table, roles: ColumnRoles, may_take_text: bool) -> list[Feed]:
+def feeds_of(
+    model: Any, names: Sequence[str], table: Table, roles: ColumnRoles, may_take_text: bool
+) -> list[Feed]:
     """Return the one feed of a model that takes a table or a matrix.
 
-    It takes its cells as they are, so the feed counts as text.
+    `names` are the columns that it was fitted to, if it keeps those. It takes its cells as they
+    are, so the feed counts as text.
     """
-    matched = _named_columns(model, table)
+    matched = _named_columns(names, table)
     if matched and all(matched.values()):
         return [Feed([*matched.values()], is_text=True)]
     if matched and roles.features is None:
@@ -139,16 +142,15 @@ def _declared(model: Any) -> list[str]:
     return []
 
 
-def _are_made_up(names: list[str]) -> bool:
+def _are_made_up(names: Sequence[str]) -> bool:
     return any(
-        names == [f"{prefix}{index}" for index in range(len(names))]
+        [*names] == [f"{prefix}{index}" for index in range(len(names))]
         for prefix in ("Column_", "f", "")
     )
 
 
-def _named_columns(model: Any, table: Table) -> dict[str, str]:
+def _named_columns(names: Sequence[str], table: Table) -> dict[str, str]:
     """Map each column that the model names to the table's, or to "" if the table lacks it."""
-    names = named_by(model)
     underscored = {
         name.replace(" ", "_"): name for name in table.cells.columns
     }  # as LightGBM has them

@@ -8,8 +8,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from diverse_tf.errors import DiverseError, brief, caveat, listing
-from diverse_tf.models.estimators.libraries import objective_of
-from diverse_tf.models.estimators.objectives import LOGITS, ONE_VS_REST, VALUES
+from diverse_tf.models.estimators.objectives import LOGITS, ONE_VS_REST, VALUES, Objective
 from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE
 
@@ -96,14 +95,15 @@ def _indices(name: Any, decisions: np.ndarray, classes: pd.Index) -> np.ndarray:
     return positions
 
 
-def form_of(name: Any, model: Any, sample: np.ndarray, classes: pd.Index | None) -> str:
+def form_of(
+    name: Any, model: Any, objective: Objective | None, sample: np.ndarray, classes: pd.Index | None
+) -> str:
     """Return what a model's output is: "values", "probabilities", "logits", "one_vs_rest" or
     "decisions". Its objective tells that where it has one on record, and else the sample does."""
     if classes is None:
         if sample.ndim != 1 or sample.dtype.kind not in "biuf":
             raise DiverseError(f"Model {name!r} must give one number per row for regression.")
         return "values"
-    objective = objective_of(model)
     if objective and objective.form in (LOGITS, ONE_VS_REST):
         return objective.form
     if objective and objective.form == VALUES and len(classes) == 2:

@@ -9,7 +9,6 @@ from diverse_tf.data.columns import Feed
 from diverse_tf.data.schema import Schema, read_by, schema_of_a_file
 from diverse_tf.data.tables import Table
 from diverse_tf.models.fitted.called import CalledModel
-from diverse_tf.models.fitted.columns import learnt_categories
 
 
 def column_feeds(models: Sequence[CalledModel]) -> list[Feed] | None:
@@ -53,7 +52,7 @@ def schema_for(models: Sequence[CalledModel], table: Table) -> Schema:
             model.output(x)
 
     learnt = (
-        learnt_categories(model.wrapped, model.input_feeds[0].columns)
+        model.learnt_categories(model.input_feeds[0].columns)
         for model in models
         if model.input_feeds and not model.declares_text_inputs
     )
