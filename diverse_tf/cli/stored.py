@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _OPENERS = {
     ".keras": "keras.saving.load_model",
+    ".params": "json.load",
     ".safetensors": "module.load_state_dict(safetensors.torch.load_file(...))",
     ".skops": "skops.io.load",
 }
@@ -62,7 +63,8 @@ def export(run: Path, member: int, saved: Path | None, overwrite: bool, **loadin
     """Save one member of RUN as a plain model of your own library.
 
     A PyTorch module's weights are a .safetensors file, and an estimator is a .skops file. A booster
-    or CatBoost model may also be one of its own library.
+    or CatBoost model may also be one of its own library. The coefficients of a statsmodels model
+    are JSON, in a .params file.
     """
     if saved is not None and saved.exists() and not overwrite:
         raise DiverseError(f"{saved} exists. Choose another name, or pass --overwrite.")

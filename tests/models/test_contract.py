@@ -108,7 +108,8 @@ def retrained(library):
     model, data = bound(library)
     retrainer = model.retrainer(data, filled(ForecastOptions, {"compile": "graph"}))
     retrainer.load(None, 3)
-    return retrainer, list(retrainer.fit(range(3), Training(0, retrainer.resamples_by_default)))
+    training = Training(0, new_rows=retrainer.default_new_rows)
+    return retrainer, list(retrainer.fit(range(3), training))
 
 
 def varied(library):
