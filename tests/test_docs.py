@@ -138,6 +138,27 @@ def test_the_page_on_pytorch(monkeypatch):
     np.testing.assert_allclose(torch_zoo.chances(named["other"]), expected, atol=1e-5)
 
 
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_statsmodels(monkeypatch):
+    monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
+    tables = {
+        name: table.assign(
+            defaulted=(table["approved"] == "no").astype(int),
+            purpose=table["job"],
+            amount=np.exp(table["debt"]),
+            age=table["income"],
+        )
+        for name, table in loans.WITH_JOB.items()
+    }
+    for name, table in (*tables.items(), ("new", tables["test"])):
+        table.to_csv(f"{name}.csv", index=False)
+    Path("models.py").write_text(
+        "import pandas as pd, statsmodels.formula.api as smf\n"
+        "results = smf.logit('defaulted ~ purpose + age', pd.read_csv('train.csv')).fit()"
+    )
+    assert run_examples("docs/statsmodels.md", tables)["review"].summary["expected_churn"]
+
+
 def test_every_page_is_in_the_site_and_has_its_examples_run():
     tests, site, rules = (
         path.read_text("utf-8") for path in (Path(__file__), ROOT / "mkdocs.yml", ROOT / "Makefile")
