@@ -41,7 +41,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("diverse_tf.search.cma_es._EVALUATIONS_PER_DIMENSION", 3)
     monkeypatch.setattr("diverse_tf.steps.forecast.MOST_UNASKED", 4)
-    monkeypatch.setattr("diverse_tf.steps.refit_search.MOST_UNASKED", 4)
 
 
 def test_the_pages_on_tables(undrawn):
@@ -136,6 +135,27 @@ def test_the_page_on_pytorch(monkeypatch):
     assert found.summary["expected_churn"] and Path("reviewed/member_0.safetensors").exists()
     expected = found.rashomon_set.probabilities[0, :, 1]
     np.testing.assert_allclose(torch_zoo.chances(named["other"]), expected, atol=1e-5)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_statsmodels(monkeypatch):
+    monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
+    tables = {
+        name: table.assign(
+            defaulted=(table["approved"] == "no").astype(int),
+            purpose=table["job"],
+            amount=np.exp(table["debt"]),
+            age=table["income"],
+        )
+        for name, table in loans.WITH_JOB.items()
+    }
+    for name, table in (*tables.items(), ("new", tables["test"])):
+        table.to_csv(f"{name}.csv", index=False)
+    Path("models.py").write_text(
+        "import pandas as pd, statsmodels.formula.api as smf\n"
+        "results = smf.logit('defaulted ~ purpose + age', pd.read_csv('train.csv')).fit()"
+    )
+    assert run_examples("docs/statsmodels.md", tables)["review"].summary["expected_churn"]
 
 
 def test_every_page_is_in_the_site_and_has_its_examples_run():
