@@ -9,6 +9,7 @@ from diverse_tf.report.words.findings import wrapped
 from diverse_tf.report.words.headlines import headlines, shown
 from diverse_tf.report.words.limits import limit_lines, small_groups
 from diverse_tf.report.words.review import unmet_limits
+from diverse_tf.report.words.risk import risk_figures
 from diverse_tf.report.words.verdict import finding, has_no_verdict, opening, verdict
 from diverse_tf.runs.limits import MET
 from diverse_tf.runs.run import FORECAST, Run
@@ -53,12 +54,16 @@ def _limits(run: Run, limit_check: LimitCheck) -> list[str]:
 
 
 def _figures(run: Run) -> str:
-    return "\n".join(
+    items = [
         f"- {_text(headline.title)}: {shown(run, estimate.value)} "
         f"({shown(run, estimate.low)} to {shown(run, estimate.high)})"
         for headline in headlines(run)
         if (estimate := headline.estimate)
-    )
+    ]
+    for figure in risk_figures(run):
+        spread = f" ({figure.spread})" if figure.spread else ""
+        items.append(f"- {figure.title}: {figure.value}{spread}")
+    return "\n".join(items)
 
 
 def _text(text: str) -> str:

@@ -11,6 +11,7 @@ from diverse_tf.report.private import without_rows
 from diverse_tf.report.sections.groups import MOST_GROUPS
 from diverse_tf.report.sections.method import method_values
 from diverse_tf.report.sections.registry import SECTIONS
+from diverse_tf.report.sections.stability import first_plot
 from diverse_tf.report.signature import signed_model
 from diverse_tf.report.templating import template
 from diverse_tf.report.words.advice import advice
@@ -20,6 +21,7 @@ from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.headlines import headlines, shown
 from diverse_tf.report.words.limits import limit_lines, small_groups
 from diverse_tf.report.words.review import review_findings
+from diverse_tf.report.words.risk import risk_figures
 from diverse_tf.report.words.rule import reference_name
 from diverse_tf.report.words.verdict import finding, has_no_verdict, opening
 from diverse_tf.runs.baseline import rows_sha256
@@ -55,6 +57,7 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
         links=links,
         script_hashes=script_hashes,
         headlines=headlines(run),
+        risk_figures=risk_figures(run),
         signed=signed_model(run),
         finding=finding(run),
         rows_sha256=rows_sha256(run),
@@ -95,6 +98,7 @@ def notebook_view(run: Run) -> str:
         others=other_members(run.summary) and not has_no_verdict(run),
         findings=(review_findings if run.summary["review"] else audit_findings)(run),
         metrics={key: name for key, name in _METRICS.items() if run.summary[key] is not None},
+        plot=first_plot(run),
         groups=records(run.groups.head(MOST_GROUPS)),
     )
 

@@ -1,18 +1,32 @@
-"""Draw the report's pictures as data URLs. None holds user text: the page sets that itself."""
+"""Draw the report's pictures as data URLs. None holds user text: the page sets that itself.
+
+Matplotlib is slow to import, so only the functions that draw images load it.
+"""
 
 import base64
 import io
 from collections.abc import Mapping
 from typing import Any
 
-import matplotlib.image
 import numpy as np
 import pandas as pd
-from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-_COLOURS = ("#b3362b", "#1f6fb2", "#6b7280")
+from diverse_tf.report.plots.chart import (
+    BLUE,
+    RED,
+    Axis,
+    Chart,
+    Series,
+    Style,
+    Unit,
+    limits_around,
+    limits_from_zero,
+)
+from diverse_tf.report.plots.svg import image_url
+
+_LINES = (Style(RED), Style(BLUE, mark="dashes"))
+_UNITS: dict[str, Unit] = {"members": "count", "coverage": "share"}
+_MOST_MARKED = 20
 _LONGEST_SIDE = 128
 _NUMBERED_PATCHES = 10
 
@@ -26,24 +40,16 @@ def curves(
     in_shares: bool = True,
 ) -> str:
     """Plot columns of `table` against `x`. `lines` gives the legend's name for each column."""
-    figure = Figure(figsize=(4.3, 3), layout="constrained")
-    axes = figure.subplots()
-    for (column, name), colour, dashes in zip(lines.items(), _COLOURS, ("-", "--"), strict=False):
-        marker = "o" if len(table) <= 20 else ""
-        axes.plot(table[x], table[column], dashes + marker, markersize=4, color=colour, label=name)
-    axes.set(xlabel=labels[0], ylabel=labels[1])
-    if from_zero:
-        axes.set(xlim=(0, None), ylim=(0, 1.05 * axes.get_ylim()[1]))
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=x == "members"))
-    if x == "coverage":
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-    if in_shares:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=170)
-    return _data_url(file)
+    series = []
+    for (column, name), style in zip(lines.items(), _LINES, strict=False):
+        series.append(Series(table[x], table[column], style, name))
+        if len(table) <= _MOST_MARKED:
+            series.append(Series(table[x], table[column], Style(style.colour, 4, "dots")))
+    limits = limits_from_zero if from_zero else limits_around
+    x_axis = Axis(labels[0], *limits(table[x]), _UNITS.get(x, "number"))
+    values = table[list(lines)].to_numpy(float)
+    y_axis = Axis(labels[1], *limits(values), "share" if in_shares else "number")
+    return image_url(Chart(x_axis, y_axis, series))
 
 
 def images_of(inputs: tuple[np.ndarray, ...]) -> np.ndarray | None:
@@ -65,11 +71,13 @@ def pictures(inputs: tuple[np.ndarray, ...]) -> list[str] | None:
     """
     if (images := images_of(inputs)) is None:
         return None
+    from matplotlib.image import imsave
+
     stride = -(-max(images.shape[1:3]) // _LONGEST_SIDE)
     addresses = []
     for image in _in_colour(images[:, ::stride, ::stride]):
         file = io.BytesIO()
-        matplotlib.image.imsave(file, image, format="png")
+        imsave(file, image, format="png")
         addresses.append(_data_url(file))
     return addresses
 
@@ -79,6 +87,10 @@ def patch_map(heat: np.ndarray, ranks: np.ndarray, images: Any, size: int | None
 
     `heat` and `ranks` are both (patch rows, patch columns).
     """
+    from matplotlib.colors import ListedColormap
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
     figure = Figure(figsize=(8, 3.8), layout="constrained")
     panel_count = 1 if images is None else 2
     panels = figure.subplots(1, panel_count, sharex=True, sharey=True, squeeze=False)[0]

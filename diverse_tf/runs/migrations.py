@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.analysis.intervals import intervals
+from diverse_tf.analysis.risk_metrics import risk_metrics
 from diverse_tf.errors import Caveat
 from diverse_tf.models.refits import REFITTED
 from diverse_tf.retraining.withdrawn import withdrawn_facts
@@ -85,7 +86,16 @@ def run_from(stored: Run, version: int) -> Run:
         stored = _from_format_2(stored)
     if version < 2:
         stored = _from_format_1(stored)
-    return _from_format_3(stored) if version < 4 else stored
+    if version < 4:
+        stored = _from_format_3(stored)
+    return stored if "risk_metrics" in stored.summary else _with_risk_metrics(stored)
+
+
+def _with_risk_metrics(stored: Run) -> Run:
+    """Add the figures for a risk threshold, which the first runs of format 4 lack too."""
+    forecast = stored.retrained
+    metrics = risk_metrics((forecast or stored).rashomon_set, is_forecast=forecast is not None)
+    return replace(stored, summary=stored.summary | {"risk_metrics": metrics})
 
 
 def _from_format_3(stored: Run) -> Run:

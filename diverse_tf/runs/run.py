@@ -14,6 +14,7 @@ from diverse_tf.analysis.changes import changes_by_group, rates_by_group
 from diverse_tf.analysis.gaps import OnValidation, group_gaps
 from diverse_tf.analysis.groups import Decided, Grouping, by_group, groupings
 from diverse_tf.analysis.like_scores import at_like_scores
+from diverse_tf.analysis.score_ranges import score_ranges
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.files.spill import each
 from diverse_tf.data.splits import Split
@@ -119,12 +120,18 @@ class Run:
         """`samples` without the user's columns, which may have the same names."""
         rashomon_set = self.rashomon_set
         step = self.retrained
-        if step is None or step is self:
-            return with_forecast(rashomon_set.samples, rashomon_set, self.summary)
+        if step is None:
+            return rashomon_set.samples
         table = with_whole_ranges(
             rashomon_set.samples, rashomon_set.task, self.left_out_predictions()
         )
-        return table.join(step.measured_rows.iloc[:, -1])
+        return table.join(step.forecast_columns)
+
+    @cached_property
+    def forecast_columns(self) -> pd.DataFrame:
+        """In a forecast: the columns that it adds to `samples`."""
+        runs = self.rashomon_set
+        return with_forecast(score_ranges(runs, runs.predictions), runs, self.summary)
 
     def left_out_predictions(self) -> Iterator[np.ndarray]:
         """Yield the test predictions of a review's retrainings that are not among its members."""

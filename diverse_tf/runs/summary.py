@@ -8,6 +8,7 @@ import numpy as np
 from diverse_tf.analysis.breakdown import by_label, selection
 from diverse_tf.analysis.curves import by_epsilon
 from diverse_tf.analysis.intervals import intervals
+from diverse_tf.analysis.risk_metrics import risk_metrics
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.tables import records
 from diverse_tf.runs.sources import source_of
@@ -15,16 +16,18 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import guard_facts
 from diverse_tf.tasks.task import METRICS
 
-OF_A_FORECAST = (
+_OF_CHURN = (
     *("expected_churn", "expected_churn_interval"),
     *("expected_change", "expected_change_interval"),
     *("withdrawn", "withdrawn_interval"),
 )
+# A review takes these from its forecast.
+OF_A_FORECAST = (*_OF_CHURN, "risk_metrics")
 # A source fills in those that apply to it.
 FROM_THE_SOURCE = (
     *("source", "message", "reference", "models", "changes", "holding_on_test", "method"),
     *("latent_dim", "sigma0", "compiler", "sites", "varied", "unseen_layers", "search_seconds"),
-    *("reference_loss", "reference_accuracy", "forecast", "review", *OF_A_FORECAST),
+    *("reference_loss", "reference_accuracy", "forecast", "review", *_OF_CHURN),
 )
 # Every format has had these.
 ALWAYS_THERE = (
@@ -79,6 +82,7 @@ def summary_of(
         "majority_accuracy": majority_accuracy,
         "at_smaller_epsilon": at_smaller_epsilon.to_dict("records"),
         "threshold": rashomon_set.threshold,
+        "risk_metrics": risk_metrics(rashomon_set, is_forecast=bool(facts.get("forecast"))),
         "target": data.target,
         "classes": data.annotations.classes,
         "favourable": data.annotations.favourable_name(task),

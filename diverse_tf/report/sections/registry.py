@@ -6,11 +6,13 @@ from diverse_tf.report.sections.groups import GroupsSection, LabelsSection
 from diverse_tf.report.sections.ranking import RankingSection
 from diverse_tf.report.sections.reasons import CasesSection
 from diverse_tf.report.sections.section import Section
+from diverse_tf.report.sections.stability import StabilitySection
 
 SECTIONS: list[Section] = [
     ChangesSection(),
     GroupsSection(),
     LabelsSection(),
+    StabilitySection(),
     CasesSection(),
     AlternativesSection(),
     RankingSection(),

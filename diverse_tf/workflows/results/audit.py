@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import DiverseError, check_integer, checked_path
 from diverse_tf.models.model_set import ModelSet, Union
 from diverse_tf.report.page import notebook_view
+from diverse_tf.report.plots.registry import chart_of
 from diverse_tf.report.words.findings import describe, wrapped
 from diverse_tf.report.words.review import review_findings
 from diverse_tf.retraining.as_members import left_out_runs, searched_members
@@ -30,6 +31,9 @@ from diverse_tf.workflows.results.explanation import Explanation, explain_new_ca
 from diverse_tf.workflows.results.flips import Flips, flip_in_run, searched_models
 from diverse_tf.workflows.results.improvement import Improvement
 from diverse_tf.workflows.results.score import scored
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,6 +147,20 @@ class Audit:
         Under `top_k` the new rows compete with each other, for the same share of places.
         """
         return pd.concat(self._scored([x], ids), ignore_index=True)
+
+    def plot(self, kind: str, ax: "Axes | None" = None) -> "Axes":
+        """Draw a plot of the retrainings of a forecast or a review, and return its axes.
+
+        Args:
+            kind: "prediction_instability", "classification_instability",
+                "calibration_instability", "mape", "decision_curve", "groups" or
+                "churn_by_threshold".
+            ax: the Matplotlib axes to draw on. Default: those of a new pyplot figure.
+        """
+        chart = chart_of(self._run, kind)
+        from diverse_tf.report.plots.on_axes import draw  # Matplotlib is slow to import
+
+        return draw(chart, ax)
 
     def report(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
         """Write the report as one HTML file. It has ΔTVD once `sensitivity` has been called.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.score_ranges import score_ranges
 from diverse_tf.data.annotations import Annotations, Texts
 from diverse_tf.data.checks.totals import check_for_totals
 from diverse_tf.data.columns import ColumnRoles
@@ -23,7 +24,7 @@ from diverse_tf.data.schema import read_by
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.models.model_set import THE_MODEL, ModelSet, reader_of
-from diverse_tf.retraining.as_members import with_whole_ranges
+from diverse_tf.retraining.as_members import searched_members, with_whole_ranges
 from diverse_tf.retraining.churn import with_forecast
 from diverse_tf.runs.run import Run
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -51,11 +52,20 @@ def scored(
     rows = read_parts(run, members, parts, id_column, preprocess)
     for batch_set, ids, left_out in sets_on(run, members, rows):
         table = with_whole_ranges(batch_set.samples, batch_set.task, left_out)
+        if run.retrained:
+            table = table.join(score_ranges(batch_set, _retrained(run, batch_set, left_out)))
         table = with_forecast(table, batch_set, run.summary)
         table = table.drop(columns=table.filter(regex="^label").columns)
         table["row"] += first_row
         first_row += len(table)
         yield run.annotations.describing(table, ids, batch_set.task)
+
+
+def _retrained(run: Run, batch_set: RashomonSet, left_out: np.ndarray) -> np.ndarray:
+    """Return the predictions of all the run's retrainings, whether they are members or not."""
+    if run.retrained is run:
+        return batch_set.predictions
+    return np.concatenate([batch_set.predictions[searched_members(batch_set) :], left_out])
 
 
 def sets_on(run: Run, members: ModelSet, rows: Iterable[tuple[Any, Texts]]) -> Iterator[OnNewRows]:
