@@ -34,6 +34,7 @@ nav:
   - Review your model:
       - docs/reviewing.md
       - docs/report.md
+      - docs/plots.md
       - docs/acting.md
       - docs/explaining.md
       - docs/checking.md

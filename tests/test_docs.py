@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+from sklearn.linear_model import LogisticRegression
 
 import diverse_tf as dv
 from tests import digits, estimators, loans, torch_zoo
@@ -63,6 +64,14 @@ def test_the_pages_on_tables(undrawn):
     assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
     named = run_examples("docs/forecasting.md", {"model": lender, "dv": dv, **loans.TABLES})
     assert named["result"].summary["expected_churn"] == dv.load("next").summary["expected_churn"]
+
+
+def test_the_page_on_plots():
+    tables = {name: table[[*loans.NUMBERS, "approved"]] for name, table in loans.TABLES.items()}
+    model = LogisticRegression().fit(tables["train"][loans.NUMBERS], tables["train"]["approved"])
+    named = run_examples("docs/plots.md", {"model": model, **tables})
+    named["plt"].close("all")
+    assert Path("instability.png").exists()
 
 
 @pytest.mark.slow

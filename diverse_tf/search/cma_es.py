@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import cma
 import numpy as np
 
 from diverse_tf.errors import (
@@ -18,6 +17,9 @@ from diverse_tf.models.rows import Columns
 from diverse_tf.search.base import Search, SearchData
 from diverse_tf.search.fitness import log_fitness
 from diverse_tf.search.step_size import find_step_size
+
+if TYPE_CHECKING:
+    import cma
 from diverse_tf.sets.rules import Rule
 
 STARTS = ("zeros", "ones", *(f"seed_{number}" for number in range(8)))
@@ -104,7 +106,9 @@ class CmaEs(Search):
             f"stable. To find members, {', '.join(remedies)}, or raise epsilon."
         )
 
-    def _strategy(self, size: int) -> cma.CMAEvolutionStrategy:
+    def _strategy(self, size: int) -> "cma.CMAEvolutionStrategy":
+        import cma  # it loads pyplot, which the other searches are spared
+
         rng = np.random.default_rng([self.seed, _STREAM])
         options = {
             "popsize": size,

@@ -33,7 +33,7 @@ def titled(title: str, forecast: Run) -> str:
     """Return a plot's title, with the class whose probability it shows."""
     runs = forecast.rashomon_set
     if gives_risks(runs):
-        return f"{title}: {class_name(forecast.summary, 1)}"
+        return f"{title}: risk of {class_name(forecast.summary, 1)!r}"
     return f"{title}: the decided class" if runs.classifies else title
 
 

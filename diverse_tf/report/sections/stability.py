@@ -63,6 +63,7 @@ class StabilitySection(Section):
         runs = run.retrained.rashomon_set
         return {
             "plots": [_page_plot(run, kind) for kind in kinds],
+            "has_dots": any(KINDS[kind].is_per_row for kind in kinds),
             "runs": len(runs),
             "has_few_runs": len(runs) < _ENOUGH_RUNS,
             "outcome": class_name(run.summary, 1) if gives_risks(runs) else None,
