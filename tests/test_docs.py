@@ -42,7 +42,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("diverse_tf.search.cma_es._EVALUATIONS_PER_DIMENSION", 3)
     monkeypatch.setattr("diverse_tf.steps.forecast.MOST_UNASKED", 4)
-    monkeypatch.setattr("diverse_tf.steps.refit_search.MOST_UNASKED", 4)
 
 
 def test_the_pages_on_tables(undrawn):
