@@ -53,7 +53,7 @@ class PagePlot(NamedTuple):
 class StabilitySection(Section):
     """Plots how far retraining moves the scores, the calibration and the decisions."""
 
-    anchor = "stability"
+    anchor = "plots"  # "stability" is that of the goal, among the better models
     title = "How stable"
 
     def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
