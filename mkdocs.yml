@@ -40,6 +40,7 @@ nav:
       - docs/checking.md
   - Your data and model:
       - docs/tables.md
+      - docs/one-table.md
       - docs/images-and-text.md
       - docs/models.md
       - docs/pytorch.md

@@ -61,6 +61,7 @@ def test_the_pages_on_tables(undrawn):
     assert dv.load("configured").summary["method"] == "aimed"
     named = run_examples("docs/equally-good.md", {"model": lender, "dv": dv, **loans.TABLES})
     assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
+    assert run_examples("docs/one-table.md", {**loans.TABLES})["result"].summary["folds"] == 5
     named = run_examples("docs/forecasting.md", {"model": lender, "dv": dv, **loans.TABLES})
     assert named["result"].summary["expected_churn"] == dv.load("next").summary["expected_churn"]
 
@@ -83,7 +84,6 @@ def test_the_readme_and_the_page_on_reviews(monkeypatch):
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
     own = {"model": lender, "build_and_fit": forest, **tables}
-    monkeypatch.setattr("diverse_tf.models.refitting.Refitting.default_seconds", 0)
     result = run_examples("README.md", own)["result"]
     assert (len(result.features), len(result.steps)) == (3, 4) and Path("review.html").exists()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("tracked").resolve().as_uri())

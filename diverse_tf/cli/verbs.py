@@ -59,7 +59,7 @@ def forecast(**options: Any) -> None:
     """Forecast which decisions of MODEL the next retraining will change.
 
     Without --refit, a Keras MODEL must have been saved with its optimizer. The data is given as
-    for `diverse audit`. Repeat an interrupted command to resume it.
+    for `diverse audit`, or DATA is the one table that MODEL was fitted to. Repeat an interrupted command to resume it.
     """
     arguments = loaded(**options, compiled=True)
     show_audit(dv.forecast(**arguments), options["out"])

@@ -58,6 +58,8 @@ class Claim(ABC):
         current = json.loads(json.dumps(self.provenance))
         if folder.exists() and not folder.is_dir():
             raise FileError(f"{folder} is a file. A {self.noun} needs a folder.")
+        if file := next((parent for parent in folder.parents if parent.is_file()), None):
+            raise FileError(f"Cannot write to {folder}: {file} is a file.")
         if not (folder / self.marker).exists():
             names = [*self.own_files(), *self.other_files]
             if clashing := [name for name in names if (folder / name).exists()]:

@@ -76,10 +76,10 @@ def test_a_member_is_a_plain_model_that_predicts_what_was_measured(kind, tmp_pat
 
 
 @pytest.mark.parametrize("kind", [own for own in KINDS if own != "xgboost booster"])
-def test_a_forecast_refits_the_whole_model_on_resampled_rows(kind):
+def test_a_forecast_refits_the_whole_model_for_new_rows(kind):
     result, x = dv.forecast(fitted(kind), **data_of(kind), retrainings=4), rows_of(kind)
     runs = [result.export(number) for number in range(4)]
-    assert result.summary["forecast"]["resample"] and type(runs[0]) is type(fitted(kind))
+    assert result.summary["forecast"]["new_rows"] == 0.1 and type(runs[0]) is type(fitted(kind))
     if kind.endswith("booster") or not result.rashomon_set.task.decides:
         np.testing.assert_allclose(
             result.rashomon_set.predictions[2], own_predictions(runs[2], x), 1e-5
@@ -165,7 +165,7 @@ def test_sample_weights_are_followed_and_a_model_that_had_untold_ones_is_refused
     )
     options = {**tables, "target": "is_approved", "retrainings": 4}
     assert dv.forecast(model, **options, weights="weight").summary["expected_churn"] < 0.05
-    with pytest.raises(dv.DiverseError, match=r"does not look like.*--weights"):
+    with pytest.raises(dv.DiverseError, match=r"did not reproduce.*--weights"):
         dv.forecast(model, **options)
     (balanced := encoded(LogisticRegression(class_weight={0: 1, 1: 8}))).fit(
         TRAIN[COLUMNS], TRAIN["is_approved"]
@@ -185,7 +185,7 @@ def test_what_cannot_be_refitted_is_handed_to_refit():
         with pytest.raises(dv.DiverseError, match=f"{cause}.*refit="):
             dv.forecast(model, **data)
         assert dv.audit(model, **data, **QUICK).summary["members"]
-    with pytest.raises(dv.DiverseError, match=r"same model under 3 different seeds.*--resample"):
+    with pytest.raises(dv.DiverseError, match=r"same model under 3 different seeds.*--new-rows"):
         dv.forecast(fitted("lightgbm"), **data_of("lightgbm"), resample=False)
 
 
@@ -198,7 +198,7 @@ def test_a_refit_may_choose_columns_that_the_model_left_out():
     columns = ["income", *(f"noise_{at}" for at in range(4))]
     model = make_pipeline(SelectKBest(k=2), LogisticRegression())
     model.fit(tables["train"][columns], TRAIN["approved"])
-    result = dv.forecast(model, **tables, target="approved", retrainings=6)
+    result = dv.forecast(model, **tables, target="approved", retrainings=6, resample=True)
     runs = [*map(result.export, range(6))]
     assert len({tuple(run[0].get_support()) for run in runs}) > 1
     own = [run.predict_proba(tables["test"][columns]) for run in runs]

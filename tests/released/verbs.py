@@ -38,7 +38,7 @@ def network(rows):
 def booster(rows):
     train = loans.TABLES["train"][:rows]
     model = LGBMClassifier(n_estimators=30, num_leaves=4, verbose=-1, n_jobs=1)
-    return model.fit(train[loans.NUMBERS], train["approved"]), {}
+    return model.fit(train[loans.NUMBERS], train["approved"]), {"resample": True}
 
 
 def module(rows):

@@ -129,8 +129,8 @@ def test_a_forecast_that_is_stopped_at_any_refit_resumes_to_the_same_figures(sto
         return logistic(*given)
 
     with pytest.raises(KeyboardInterrupt):
-        forecast(refit, retrainings=None, out=tmp_path)
-    resumed, whole = forecast(refit, retrainings=None, out=tmp_path), forecast(retrainings=None)
+        forecast(refit, retrainings=13, out=tmp_path)
+    resumed, whole = forecast(refit, retrainings=13, out=tmp_path), forecast(retrainings=13)
     assert len(calls) == len(whole.candidates) + 1
     pd.testing.assert_frame_equal(resumed.samples, whole.samples)
     assert not [*tmp_path.glob("*.measured.npz")]
@@ -186,7 +186,9 @@ def test_a_function_is_known_by_all_of_the_users_own_that_it_reaches(old, new, i
     assert (of(SOURCE) == of(SOURCE.replace(old, new))) == is_same
 
 
-def test_the_budget_follows_from_the_first_run_and_outlasts_an_interruption(tmp_path, monkeypatch):
+def test_only_named_minutes_go_by_the_first_run_which_outlasts_an_interruption(
+    tmp_path, monkeypatch
+):
     calls, clock = [], iter(range(0, 10**6, 3))
 
     def refit(*given):
@@ -195,11 +197,17 @@ def test_the_budget_follows_from_the_first_run_and_outlasts_an_interruption(tmp_
             raise KeyboardInterrupt
         return logistic(*given)
 
-    with monkeypatch.context() as slow, pytest.raises(KeyboardInterrupt):
+    def runs(**options):
+        model = logistic(TABLES["train"], None, 0)
+        options |= {"target": "approved", "refit": refit, "candidates": 2, "goals": ["stability"]}
+        return len(dv.review(model, **TABLES, **options).steps["forecast"].candidates)
+
+    with monkeypatch.context() as slow:
         slow.setattr("diverse_tf.models.refitting.perf_counter", lambda: next(clock))
-        forecast(refit, retrainings=None, out=tmp_path)
-    assert forecast(refit, retrainings=None, out=tmp_path).summary["forecast"]["runs"] == 5
-    assert len(forecast(retrainings=None).candidates) == 32
+        with pytest.raises(KeyboardInterrupt):
+            runs(minutes=1, out=tmp_path)
+        assert runs() == 8
+    assert runs(minutes=1, out=tmp_path) == 4
 
 
 def broken(train, val, seed):
@@ -224,7 +232,7 @@ def deterministic(train, val, seed):
         (lambda *_: None, {}, "return a fitted model, not NoneType"),
         (lambda *_: LogisticRegression(), {}, "must take the same input.*not fitted"),
         (lambda t, *_: LogisticRegression().fit(t[NUMBERS], t["sex"]), {}, "'F', 'M', and your"),
-        (deterministic, {}, "same model under 3 different seeds.*--resample"),
+        (deterministic, {}, "same model under 3 different seeds.*--new-rows"),
         (lambda *_: MODEL, {"resample": True}, "does not seem to use the training rows"),
         (in_place, {}, "has changed an earlier run. It must build a new model"),
         (lambda seed: MODEL, {}, r"function of \(train, val, seed\)"),

@@ -145,7 +145,8 @@ def test_without_groups_the_first_screen_says_that_fairness_was_not_checked(tmp_
     result = review(splits())
     first_screen = page_of(result, tmp_path).partition("<nav")[0]
     assert result.summary["limits"]["passed"]
-    assert all("Fairness was not checked" in text for text in (first_screen, repr(result)))
+    printed = " ".join(repr(result).split())
+    assert all("Fairness was not checked" in text for text in (first_screen, printed))
 
 
 def test_the_withdrawn_share_is_that_of_the_exported_runs():
@@ -168,7 +169,7 @@ def test_under_top_k_the_share_of_the_list_leads(top_k):
     kept = np.mean([run[selected == 1] for run in forecast.member_decisions()])
     assert result.summary["withdrawn"] == pytest.approx(1 - kept)
     assert next(iter(lines(result))) == "withdrawn"
-    first = result.summary["verdict"].partition("Retraining will ")[2]
+    first = result.summary["verdict"].partition("Retraining with 10% new rows will ")[2]
     assert re.match(rf"replace about \d+ of the {selected.sum():,} selected rows", first)
 
 
@@ -192,7 +193,7 @@ def test_a_model_that_decides_all_alike_gets_no_verdict_but_that(tmp_path):
     assert not result.check(max={"expected_churn": 1})
     first_screen = (tmp_path / "report.html").read_text("utf-8").partition("<nav")[0]
     for text in (first_screen, repr(result), (tmp_path / "summary.md").read_text("utf-8")):
-        assert "no verdict" in text and not re.search("Met|Retraining will|Sign this", text)
+        assert "no verdict" in text and not re.search("Met|will change|Sign this", text)
 
 
 def test_test_rows_that_are_copies_of_training_rows_get_no_verdict_but_that():

@@ -37,7 +37,7 @@ def test_a_group_that_is_worse_off_only_at_like_scores_is_named(centre, is_rever
 def test_the_equally_good_models_give_a_lower_bound_and_no_worst_case():
     tables = splits(400, train_rows=400, slope=2)
     model = KNeighborsClassifier(15).fit(tables[0][COLUMNS], tables[0]["y"])
-    summary = review(tables, model, epsilon=0.002).summary
+    summary = review(tables, model, epsilon=0.002, resample=True).summary
     assert 0 < summary["ambiguity"] < summary["expected_churn"]
     assert "worst" not in summary["verdict"] and "lower bound" in summary["verdict"]
     assert "retrainings do not count as equally good" in summary["verdict"]

@@ -117,7 +117,7 @@ def lender_trained(seed=0, start=None, **fitting):
 
 def test_a_model_that_is_unlike_the_runs_gets_no_figure_until_its_recipe_is_told(tmp_path, undrawn):
     weighted = lender_trained(class_weight=(weights := {0: 1, 1: 5}))
-    with pytest.raises(dv.DiverseError, match=r"does not look like one more.*training loss"):
+    with pytest.raises(dv.DiverseError, match=r"did not reproduce your model.*training loss"):
         forecast(weighted, out=tmp_path)
     assert forecast(weighted, class_weight=weights, out=tmp_path).summary["expected_churn"] < 0.1
 
@@ -126,7 +126,7 @@ def test_a_fine_tuned_model_is_known_by_its_weights(model):
     """Its body is four times as large, and its head makes up for that."""
     *body, kernel, bias = model.get_weights()
     tuned = lender_trained(start=[*(4 * own for own in body), kernel / 4, bias])
-    with pytest.raises(dv.DiverseError, match="its size of biases is"):
+    with pytest.raises(dv.DiverseError, match="its typical weight is"):
         forecast(tuned)
 
 
@@ -201,7 +201,7 @@ def test_new_rows_change_more_and_early_stopping_ends_the_runs(model, result):
 def test_a_budget_is_never_overspent(retrainings, runs, share, continued):
     budget = Budget.of(retrainings)
     assert budget == Budget(runs, share, continued)
-    places, boosts = schedule(Training(0, False, share, continued), 8000)
+    places, boosts = schedule(Training(0, share=share, continued=continued), 8000)
     assert runs * len(places) <= retrainings * 8000 and places[-1] >= 7900
     assert boosts[-1] == pytest.approx(1, abs=0.02)
     assert continued or boosts.sum() == pytest.approx(8000)
@@ -246,7 +246,7 @@ def test_every_task_and_decision_rule_is_forecast(make, rule, tmp_path, undrawn)
     np.testing.assert_allclose(
         result.score(parts[2][0]).iloc[:, -1], samples.iloc[:, -1], atol=1e-3
     )
-    assert "Retraining will" in result._repr_html_()
+    assert "Retraining with a new seed will" in result._repr_html_()
     if not found.task.decides:
         change = np.abs(found.predictions - found.reference).mean()
         assert result.summary["expected_change"] == pytest.approx(change)

@@ -75,7 +75,7 @@ def stored(tmp_path_factory):
     model = make_pipeline(encoder(), LogisticRegression()).fit(
         train[["job", *NUMBERS]], train["approved"]
     )
-    dv.forecast(model, **WITH_JOB, **loans.ROLES, retrainings=16, out=folder / "run")
+    dv.forecast(model, **WITH_JOB, **loans.ROLES, retrainings=16, resample=True, out=folder / "run")
     NEW.to_csv(folder / "new.csv", index=False)
     return model, folder
 

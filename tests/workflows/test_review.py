@@ -173,7 +173,7 @@ def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
     lines = [record.line(goal) for goal, record in result._run.records.items()]
     confirmed = [line for line in lines if (line.get("change_high") or 0) < 0]
     assert sum("Weigh a" in piece.step for piece in advice(result._run)) == len(confirmed)
-    assert "limits. Retraining will change" in result.summary["verdict"]
+    assert "limits. Retraining with a new seed will change" in result.summary["verdict"]
     assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
     assert "gives no verdict" in verdict(assumed)  # as a stored run may have it
 
@@ -187,13 +187,13 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
         (k["value"], k["passed"]) for k in limits["lines"]
     ]
     failed = sum(check["status"] == "failed" for check in checks)
-    outcome = f"The model fails {failed} of its 5 default limits"
+    outcome = f"For retraining with a new seed, the model fails {failed} of its 5 default limits"
     for name in ("report.html", "summary.md", "summary.json"):
         assert outcome in (folder / name).read_text("utf-8")
     assert "less often than" in advice(result._run)[0].step
     settings = result.provenance["settings"] | {"max": {"expected_churn": 0.9}}
     stated = replace(result._run, provenance=result.provenance | {"settings": settings})
-    assert verdict(stated).startswith("The model meets its limit.")
+    assert verdict(stated).startswith("For retraining with a new seed, the model meets its limit.")
     with pytest.raises(dv.DiverseError, match="Did you mean 'expected_churn'"):
         small_review(max={"expected_chrun": 0.1})
 
@@ -204,7 +204,7 @@ def test_a_limit_that_chance_may_have_failed_asks_for_more_rows(reviewed):
     for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "Do not release")):
         own = replace(run, provenance=run.provenance | {"settings": settings}, steps={})
         vars(own)["gaps"] = run.gaps.assign(p_value=p_value)
-        assert verdict(own).startswith("The model fails") and advice(own)[0].step.startswith(step)
+        assert "the model fails" in verdict(own) and advice(own)[0].step.startswith(step)
 
 
 def test_the_page_has_the_leading_reasons_that_explain_gives(reviewed, opened):

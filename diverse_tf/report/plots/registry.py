@@ -76,7 +76,7 @@ KINDS = {
 
 def forecast_for(run: Run, kind: Kind) -> Run | None:
     """Return the forecast that a kind of plot is drawn from. Every plot gets its own from here."""
-    return run.retrained
+    return (run.by_row if kind.is_per_row else run).retrained
 
 
 def kinds_of(run: Run) -> list[str]:

@@ -60,7 +60,7 @@ class StabilitySection(Section):
         kinds = _shown_kinds(run, with_rows)
         if not (kinds and run.retrained):
             return None
-        runs = run.retrained.rashomon_set
+        runs = (run.by_row.retrained or run.retrained).rashomon_set
         return {
             "plots": [_page_plot(run, kind) for kind in kinds],
             "has_dots": any(KINDS[kind].is_per_row for kind in kinds),
