@@ -23,7 +23,8 @@ def review(out: Path | None, name: str | None, **options: Any) -> None:
     """Start here: one page on which decisions of MODEL are arbitrary, and for whom.
 
     It also forecasts retraining, looks for fairer models, and ranks the features. A step that
-    cannot run is skipped, with its reason. The data is given as for `diverse audit`. --sites
+    cannot run is skipped, with its reason. The data is given as for `diverse audit`, or DATA is
+    the one table that MODEL was fitted to, and is cross-validated. --sites
     defaults to trainable, and --out to MODEL-review. Repeat an interrupted command to resume it.
     """
     file = options["model"]
@@ -59,7 +60,8 @@ def forecast(**options: Any) -> None:
     """Forecast which decisions of MODEL the next retraining will change.
 
     Without --refit, a Keras MODEL must have been saved with its optimizer. The data is given as
-    for `diverse audit`, or DATA is the one table that MODEL was fitted to. Repeat an interrupted command to resume it.
+    for `diverse audit`, or DATA is the one table that MODEL was fitted to.
+    Repeat an interrupted command to resume it.
     """
     arguments = loaded(**options, compiled=True)
     show_audit(dv.forecast(**arguments), options["out"])

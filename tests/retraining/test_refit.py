@@ -198,7 +198,7 @@ def test_only_named_minutes_go_by_the_first_run_which_outlasts_an_interruption(
         return logistic(*given)
 
     def runs(**options):
-        model = logistic(TABLES["train"], None, 0)
+        model = logistic(TABLES["train"].copy(), None, 0)
         options |= {"target": "approved", "refit": refit, "candidates": 2, "goals": ["stability"]}
         return len(dv.review(model, **TABLES, **options).steps["forecast"].candidates)
 
