@@ -91,6 +91,8 @@ bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.recipes
 	$(BIN)/python -m experiments.benchmarks.new_rows truth
 	$(BIN)/python -m experiments.benchmarks.new_rows limits
+	$(BIN)/python -m experiments.benchmarks.one_table truth
+	$(BIN)/python -m experiments.benchmarks.one_table speed
 
 bench-estimators: $(READY)
 	for part in search exact forecast review; do \

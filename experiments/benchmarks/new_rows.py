@@ -89,7 +89,7 @@ CASES = [
 ]
 
 
-def _adult(as_numbers: bool) -> pd.DataFrame:
+def adult_rows(as_numbers: bool) -> pd.DataFrame:
     table = read_table("adult").reset_index(drop=True)
     y = (table["income"] == ">50K").astype(int)
     x = table.drop(columns=["income", "fnlwgt", "split"]).fillna("?")
@@ -115,7 +115,7 @@ def _as_trained(people: pd.DataFrame, rows: str, seed: int) -> pd.DataFrame:
     return people
 
 
-def _fitted(learner: str, train: pd.DataFrame, seed: int) -> Any:
+def fitted(learner: str, train: pd.DataFrame, seed: int) -> Any:
     x, y = train.drop(columns=["y", "id"]), train["y"]
     if learner != "keras":
         return LEARNERS[learner](seed).fit(x, y)
@@ -126,7 +126,7 @@ def _fitted(learner: str, train: pd.DataFrame, seed: int) -> Any:
     return model
 
 
-def _decisions(model: Any, test: pd.DataFrame) -> np.ndarray:
+def decisions_of(model: Any, test: pd.DataFrame) -> np.ndarray:
     x = test.drop(columns=["y", "id"])
     return model.predict(x) if hasattr(model, "classes_") else np.ravel(model(x.to_numpy())) > 0.5
 
@@ -136,24 +136,22 @@ def measured(case: Case, table: int) -> dict[str, float]:
     path = Path("runs", "new_rows", f"{'_'.join(map(str, case))}_{table}.json")
     if path.exists():
         return read_json(path)
-    adult = _adult(as_numbers=case.learner == "keras")
+    adult = adult_rows(as_numbers=case.learner == "keras")
     test, val = adult[:_TEST_ROWS], adult[_TEST_ROWS : _TEST_ROWS + _VAL_ROWS]
     others = adult[_TEST_ROWS + _VAL_ROWS :].sample(frac=1, random_state=table)
     count = _TRAIN_ROWS // _VISITS if case.rows == "visits" else _TRAIN_ROWS
     people, unseen = others[:count], others[count:]
     train = _as_trained(people, case.rows, 0)
-    model = _fitted(case.learner, train, 0)
-    before = _decisions(model, test)
+    model = fitted(case.learner, train, 0)
+    before = decisions_of(model, test)
     changed = []
     for seed in range(1, 1 + _TRUE_RETRAININGS):
         new = unseen.sample(round(case.share * count), random_state=seed)
         kept = (
             people if case.rows == "added" else people.sample(count - len(new), random_state=seed)
         )
-        retrained = _fitted(
-            case.learner, _as_trained(pd.concat([kept, new]), case.rows, seed), seed
-        )
-        changed.append(_decisions(retrained, test) != before)
+        retrained = fitted(case.learner, _as_trained(pd.concat([kept, new]), case.rows, seed), seed)
+        changed.append(decisions_of(retrained, test) != before)
     new_rows = case.share / (2 + 2 * case.share) if case.rows == "added" else case.share
     result = dv.forecast(model, train, val, test, target="y", ids="id", new_rows=new_rows)
     chances = result.samples["flip_probability"].to_numpy()
