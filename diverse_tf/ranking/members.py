@@ -97,9 +97,12 @@ def features_to_rank(
 def ranked(
     losses_on: LossesOn, members: int, data: Data, features: Features, seed: int, advance: Advance
 ) -> tuple[FeatureRanking, dict[str, Any]]:
-    """Return the ranking by the rise of each member's loss, and its part of an audit's summary.
+    """Rank the features by permutation importance, and return that with its part of the summary.
 
-    The repeats are stacked into one copy of the rows, so that a feature takes a single pass.
+    An importance is the rise of a member's loss when one of the user's columns is shuffled, ahead
+    of any `preprocess`. The repeats are stacked into one copy of the rows, so that a feature takes
+    a single pass. Where it saves enough, the importances are *raced*: estimated from samples of the
+    rows, which grow only while a feature's rank is in doubt.
     """
     chosen_members = evenly_spaced(members, _MOST_MEMBERS)
     rows = data.splits.get("val", data.splits["test"])

@@ -76,7 +76,7 @@ def _indices(y: np.ndarray, orders: list[np.ndarray], edges: np.ndarray) -> np.n
 
 
 def _outputs(outputs: Any) -> pd.DataFrame:
-    """Return the outputs as a checked table, (models, rows)."""
+    """Return the outputs as a checked table, (models, rows). A classifier's are its decisions."""
     if not isinstance(outputs, RashomonSet):
         return numeric_table([outputs] if np.ndim(outputs) == 1 else outputs, "outputs")
     values = outputs.predictions
@@ -86,8 +86,7 @@ def _outputs(outputs: Any) -> pd.DataFrame:
                 "The index needs one number per row, and classes have no order. Pass one class's "
                 "probabilities: set.probabilities[:, :, k]."
             )
-        rule_decisions = outputs.own_decisions
-        values = outputs.decide(values) if rule_decisions is None else rule_decisions[1:]
+        values = np.array([*outputs.member_decisions()])
     return numeric_table(
         pd.DataFrame(values, list(outputs.models or range(len(values)))), "outputs"
     )
