@@ -152,7 +152,8 @@ class Annotations:
                 caveat(
                     "repeated_ids",
                     f"In {name!r}, several test rows have the same id: {listing(repeated, 4)}. "
-                    "Each row counts as a decision, and `row` tells them apart.",
+                    "Each row counts as a decision, and `row` tells them apart. Unless you pass "
+                    "--clusters (clusters=), rows with one id go together in refits and intervals.",
                 )
         for name, values in self.grouped(self.groups).items():
             counts = values.value_counts()

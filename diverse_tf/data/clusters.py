@@ -12,7 +12,7 @@ from diverse_tf.data.checks.overlap import oversampled_copies
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_pandas, as_texts
-from diverse_tf.errors import DiverseError, check_choice
+from diverse_tf.errors import DiverseError, caveat, check_choice
 
 LEAST_CLUSTERS = 5
 
@@ -20,7 +20,11 @@ _NONE = "none"
 
 
 def with_clusters(
-    splits: Mapping[str, Split], x: Mapping[str, Any], roles: Roles, test_ids: Mapping[str, Any]
+    splits: Mapping[str, Split],
+    x: Mapping[str, Any],
+    roles: Roles,
+    test_ids: Mapping[str, Any],
+    is_one_table: bool,
 ) -> tuple[dict[str, Split], str | None]:
     """Return the splits with their clusters, and in words which training rows go together.
 
@@ -35,6 +39,14 @@ def with_clusters(
         clusters, source = _by_default(splits, tables, roles.ids, test_ids)
     else:
         texts = _of_a_column(x, roles.clusters) if is_a_name else _of_values(splits, x, roles)
+        if is_one_table:
+            texts = {"train": next(iter(texts.values()))}
+        elif not is_a_name and "test" not in roles.cluster_values():
+            raise DiverseError(
+                "The intervals need the test rows' clusters too. Pass clusters={'train': ..., "
+                "'test': ...}, with None for test if each of its rows stands alone."
+            )
+        _note_doubts(texts)
         clusters = {name: _numbered(values) for name, values in texts.items()}
         source = _rows_with(roles.clusters) if is_a_name else "the rows of a cluster"
         if "train" in clusters and (count := clusters["train"].max() + 1) < LEAST_CLUSTERS:
@@ -70,6 +82,25 @@ def _by_default(
     return clusters, _rows_with(ids)
 
 
+def _note_doubts(texts: Mapping[str, pd.Series]) -> None:
+    """Note a caveat for rows without a cluster, and for clusters on both sides of the split."""
+    if blanks := sum(int((values == "").sum()) for values in texts.values()):
+        caveat(
+            "blank_clusters",
+            f"{blanks:,} rows have no cluster, so each counts as one of its own. If they belong to "
+            "others, the churn is higher than it reads.",
+        )
+    if "train" not in texts or "test" not in texts:
+        return
+    test = texts["test"]
+    if shared := int((test.isin(texts["train"]) & (test != "")).sum()):
+        caveat(
+            "shared_clusters",
+            f"{shared:,} of the {len(test):,} test rows are from clusters that have training rows "
+            "too. On new clusters, the model may be less accurate and less steady.",
+        )
+
+
 def _rows_with(column: Any) -> str:
     return f"rows with the same {column!r}"
 
@@ -87,9 +118,12 @@ def _of_a_column(x: Mapping[str, Any], column: str) -> dict[str, pd.Series]:
 def _of_values(
     splits: Mapping[str, Split], x: Mapping[str, Any], roles: Roles
 ) -> dict[str, pd.Series]:
+    by_split = roles.cluster_values()
     texts = {}
-    for name, values in roles.cluster_values().items():
+    for name, values in by_split.items():
         check_choice("split in clusters,", name, splits)
+        if values is None:
+            continue
         values = aligned(as_pandas(values), index_of(x[name]), f"the clusters of {name}")
         count = len(splits[name])
         if np.shape(values) not in ((count,), (count, 1)):

@@ -217,7 +217,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
             raise DiverseError(f"{name} has {len(split):,} rows but {len(split.labels):,} labels.")
     by_class = class_weights(roles.class_weight, settled.task, settled.classes)
     splits = weighted(settled.splits, weights, by_class)
-    splits, clustered_by = with_clusters(splits, x | tables, roles, ids)
+    splits, clustered_by = with_clusters(splits, x | tables, roles, ids, parts.is_one_table)
     lacks_val = "train" in splits and "val" not in splits
     held_out = held_out_rows(splits["train"], seed) if lacks_val else None
     val_groups = roles.of_val_rows(tables, list(groups), held_out)

@@ -29,7 +29,7 @@ from diverse_tf.retraining.traits import (
 from diverse_tf.tasks import Task
 
 _MOST_CHECKS = 8  # refits on all the rows, which only test the recipe
-_FARTHER = "it is farther from the refits than they are from each other"
+_FARTHER = "it is far from a refit on all the rows, although all such refits are the same"
 
 
 class Checked(NamedTuple):
@@ -43,13 +43,17 @@ class Checked(NamedTuple):
 class RecipeCheck:
     """Makes refits from a `store`, and compares them with the model, whose results are `rows`.
 
-    `progress` opens a progress bar for a number of refits.
+    Attributes:
+        progress: opens a progress bar for a number of refits.
+        tolerance: where nothing in the training is random, how far the model may be from a refit on
+            all the rows, as a multiple of what new rows change. 1 raises the churn by 40%.
     """
 
     store: RefitStore
     task: Task
     rows: Mapping[str, Rows]
     progress: Callable[[int], AbstractContextManager[Advance]]
+    tolerance: float = 1.0
 
     def checked_refits(self, count: int, training: Training) -> Checked:
         """Return a forecast's `count` refits, and the model's differences from such refits.
@@ -63,22 +67,24 @@ class RecipeCheck:
                 differences = []  # the model's seed was an unusual one
             return Checked(refits, differences)
         # The model saw each row, so refits on other rows are no measure of it.
-        differences, is_distance_untested = self._on_the_same_rows(count, training)
+        differences, only_refit = self._on_the_same_rows(count, training)
         if differences and not self.store.retrainer.is_user_supplied:
             return Checked([], differences)
         refits = self._fit(range(count), training)
-        if is_distance_untested and stands_apart(self._distances(refits)):
-            differences.append(_FARTHER)
+        if only_refit:
+            apart = self._distances([only_refit, *refits])
+            if apart[0, 1] > self.tolerance * apart[1, 2:].mean():
+                differences.append(_FARTHER)
         return Checked(refits, differences)
 
-    def _on_the_same_rows(self, count: int, training: Training) -> tuple[list[str], bool]:
+    def _on_the_same_rows(self, count: int, training: Training) -> tuple[list[str], Refit | None]:
         """Return the model's differences from a few refits on all the rows.
 
-        Also return whether its distance from them is still to be tested, since they are identical.
+        If those are identical, also return one. The model's distance from it is still to be tested.
         """
         training = training.on_the_same_rows()
         if self._reproduces_exactly(training):
-            return [], False
+            return [], None
         retrainer = self.store.retrainer
         numbers = range(FIRST_CHECK, FIRST_CHECK + _MOST_CHECKS)
         is_a_full_fit = isinstance(retrainer, Refitting)  # and not the cheap compiled trainer
@@ -87,10 +93,9 @@ class RecipeCheck:
         if differences and is_a_full_fit and not retrainer.is_user_supplied:
             refits, differences = self._compared(numbers, training)  # so few may agree by chance
         # Refits that do not vary make the least distance look large.
-        is_deterministic = are_identical(self._distances(refits)[1:, 1:])
-        if is_deterministic:
-            differences = [difference for difference in differences if DISTANCE not in difference]
-        return differences, is_deterministic
+        if not are_identical(self._distances(refits)[1:, 1:]):
+            return differences, None
+        return [difference for difference in differences if DISTANCE not in difference], refits[0]
 
     def _reproduces_exactly(self, training: Training) -> bool:
         """Tell whether one refit on all the rows is the model again, as an estimator's may be."""

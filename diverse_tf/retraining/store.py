@@ -98,9 +98,11 @@ class RefitStore:
         if not all(np.allclose(first, other, rtol=1e-5, atol=1e-6) for other in others):
             return
         remedy = (
-            "Have it use the seed that it is given. If nothing in it is random, pass "
-            "--new-rows 0.1 (new_rows=0.1), for a retraining in which a tenth of the rows are new."
+            "If nothing in it is random, pass --new-rows 0.1 (new_rows=0.1), for a retraining in "
+            "which a tenth of the rows are new."
         )
+        if self.retrainer.is_user_supplied:
+            remedy = f"Have it use the seed that it is given. {remedy}"
         if training.changes_rows:
             remedy = "It does not seem to use the training rows that it is given."
         raise UnusableRefitsError(

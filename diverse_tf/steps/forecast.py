@@ -58,6 +58,8 @@ class ForecastStep(SetStep):
     """Makes refits of the model, checks that they are like it, and measures their churn."""
 
     name = FORECAST
+    recipe_tolerance = RecipeCheck.tolerance
+    mismatch_hint = ""
 
     def __init__(
         self,
@@ -187,7 +189,7 @@ class ForecastStep(SetStep):
                 [first] = store.refits([0], self.training)
             count = self.allowance.runs(first.seconds)
         bar = partial(progress_bar, "Retraining", shown=progress)
-        check = RecipeCheck(store, self.data.task, self.rows(), bar)
+        check = RecipeCheck(store, self.data.task, self.rows(), bar, self.recipe_tolerance)
         checked = check.checked_refits(count, self.training)
         if not (differences := "; ".join(checked.differences)):
             return checked
@@ -197,7 +199,7 @@ class ForecastStep(SetStep):
                 f"Your refit function did not reproduce your model: {differences}.",
             )
             return checked
-        hint = ""
+        hint = self.mismatch_hint
         if self.budget.share < 1:
             hint = " Shortened runs may differ anyway: try --retrainings 8."
         raise UnusableRefitsError(

@@ -48,6 +48,8 @@ class OwnRowsStep(ForecastStep):
     """Refits the model on its one table, and predicts those same rows."""
 
     name = OWN_ROWS
+    recipe_tolerance = 0.25  # on another table, the figures would be those of another model
+    mismatch_hint = " Is this the table that the model was fitted to?"
 
     def __init__(
         self,

@@ -47,7 +47,9 @@ def test_four_visits_each_are_no_steadier_than_the_patients_alone():
     assert clustered == pytest.approx(churn(PATIENTS), rel=0.1) and clustered > 1.5 * churn()
     values = {name: rows["patient"] for name, rows in VISITS.items()}
     assert clustered == churn(ids="patient") == churn(clusters=values)
-    assert clustered == churn(clusters=values["train"].to_numpy())
+    assert clustered == churn(clusters={"train": values["train"].to_numpy(), "test": None})
+    with pytest.raises(dv.DiverseError, match="the test rows' clusters too"):
+        churn(clusters=values["train"])
     assert churn(ids="patient", clusters="none") == churn()
 
 
@@ -139,3 +141,15 @@ def test_oversampled_copies_go_together_but_rows_that_are_equal_by_nature_do_not
     is_rare = y[rows] == 1
     assert len({*clusters[~is_rare]}) == (~is_rare).sum()
     assert len({*clusters[is_rare]}) == pytest.approx(y.sum(), rel=0.1)
+
+
+def test_blank_clusters_and_those_in_two_splits_are_caveats():
+    train, test = VISITS["train"], VISITS["test"]
+    train = train.assign(patient=train["patient"].astype(str).mask(np.arange(len(train)) < 6, ""))
+    test = test.assign(
+        patient=[train["patient"].iloc[-1]] * 3 + [*map("p{}".format, range(3, len(test)))]
+    )
+    study = dv.Study(MODEL, train, None, test, **OPTIONS, clusters="patient")
+    messages = dict(study._caveats)
+    assert messages["blank_clusters"].startswith("6 rows have no cluster")
+    assert messages["shared_clusters"].startswith("3 of the")

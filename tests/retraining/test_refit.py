@@ -199,7 +199,7 @@ def test_only_named_minutes_go_by_the_first_run_which_outlasts_an_interruption(
 
     def runs(**options):
         model = logistic(TABLES["train"].copy(), None, 0)
-        options |= {"target": "approved", "refit": refit, "candidates": 2, "goals": ["stability"]}
+        options |= {"target": "approved", "refit": refit, "candidates": 2, "features": NUMBERS}
         return len(dv.review(model, **TABLES, **options).steps["forecast"].candidates)
 
     with monkeypatch.context() as slow:

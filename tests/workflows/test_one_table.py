@@ -198,7 +198,8 @@ def test_the_command_takes_one_table(tmp_path):
         (dv.review, TABLE, {"target": None}, "they need labels"),
         (dv.review, TABLE.assign(part=["Train", "test"] * 200), {}, "column 'part'.*--split"),
         (dv.review, TABLE[:30], {}, "needs 50 rows or more"),
-        (dv.review, UNSEEN[:400], {}, "did not reproduce your model"),
+        (dv.review, UNSEEN[:400], {}, "did not reproduce your model.*Is this the table"),
+        (dv.forecast, TABLE[:300], {"clusters": np.arange(300) // 6}, "Is this the table"),
     ],
 )
 def test_what_one_table_cannot_serve_is_refused(verb, rows, options, message):

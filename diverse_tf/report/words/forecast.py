@@ -108,7 +108,9 @@ def _runs(run: Run) -> str:
     summary = run.summary
     forecast = run.summary["forecast"]
     kind = "full" if forecast["share"] == 1 else "shortened"
-    text = f"This is from {forecast['runs']:,} {kind} retrainings."
+    is_cross_validated = bool(summary.get("folds"))
+    where = " in each fold" if is_cross_validated else ""
+    text = f"This is from {forecast['runs']:,} {kind} retrainings{where}."
     if "epochs" in forecast:
         text += _recipe(forecast, run.provenance["settings"])
     else:
@@ -122,8 +124,9 @@ def _runs(run: Run) -> str:
     text += f"{summary['epsilon']:.3g}; all count."
     if summary["val_accuracy_range"]:
         low, high = summary["val_accuracy_range"]
-        text += f" They are {low:.1%} to {high:.1%} accurate on the validation rows, where your "
-        text += f"model is {summary['reference_accuracy']['val']:.1%}."
+        text += f" They are {low:.1%} to {high:.1%} accurate on the validation rows, where "
+        text += "the fit that stands for your model" if is_cross_validated else "your model"
+        text += f" is {summary['reference_accuracy']['val']:.1%}."
     return text
 
 
