@@ -22,7 +22,12 @@ def index_of(*parts: Any) -> pd.Index | None:
 
 
 def aligned(values: Any, rows: pd.Index | None, name: str) -> Any:
-    """Return `values` in the order of `rows` if their indexes tell how, and else as they are."""
+    """Return `values` in the order of the index `rows`, if their own pandas index tells how.
+
+    Otherwise they are returned as they are, to be matched by position. Where the two indexes
+    suggest that this would pair the wrong rows, they are refused, under this `name`. A dict or list
+    of pandas columns is aligned column by column.
+    """
     if rows is not None and _holds_pandas(values):
         if isinstance(values, Mapping):
             return {key: aligned(part, rows, f"{name} {key!r}") for key, part in values.items()}

@@ -165,7 +165,12 @@ class Annotations:
                 )
 
     def describing(self, samples: pd.DataFrame, columns: Texts, task: Task) -> pd.DataFrame:
-        """Return `samples` with these columns after `row`, and with the name of the decision."""
+        """Return a copy of a table of results by row, with the user's ids or groups added.
+
+        Those `columns` go after its first column, `row`. If the decisions have names, a column
+        `decision` spells out `reference_class`, which is the number of the audited model's
+        decision.
+        """
         table = samples.copy()
         if (names := task.decision_names or self.classes) and "reference_class" in table:
             decision = np.array(names, object)[table["reference_class"]]
@@ -173,7 +178,10 @@ class Annotations:
         return with_columns(table, columns)
 
     def rows_of(self, ids: Iterable[Any]) -> list[int]:
-        """Return the test row that has each id. Ids are text, so 7 is "7", and not "007"."""
+        """Return the test row that has each id. Ids are text, so 7 is "7", and not "007".
+
+        An id that no test row has, or that several have, is refused.
+        """
         if not self.ids:
             raise DiverseError("This audit has no ids, so name rows by their number, from 0.")
         [(name, test_ids)] = self.ids.items()
@@ -204,7 +212,10 @@ class Annotations:
 
 
 def with_columns(table: pd.DataFrame, columns: Texts) -> pd.DataFrame:
-    """Insert the user's columns after the first column of `table`, in place, and return it."""
+    """Insert the user's columns after the first column of `table`, in place, and return it.
+
+    A name that the table already has gets the suffix "_given".
+    """
     for position, (name, values) in enumerate(columns.items(), 1):
         while name in table:
             name += "_given"
@@ -222,10 +233,14 @@ def checked_groups(columns: Mapping[str, pd.Series]) -> Texts:
 
 
 def _merge_spellings(name: str, values: pd.Series) -> pd.Series:
-    """Replace spellings that differ only in case, spacing or coding by the commonest of them."""
+    """Replace spellings that differ only in case, spacing or coding by the commonest of them.
+
+    A caveat lists what was merged in the group column `name`. A blank becomes `MISSING`.
+    """
     commonest: dict[str, str] = {"": MISSING}
     spellings = sorted(values.value_counts().items(), key=lambda counted: (-counted[1], counted[0]))
     normalised = {spelling: unicodedata.normalize("NFC", spelling) for spelling, _ in spellings}
+    # The commonest spelling comes first, so it is the one that `setdefault` keeps for its key.
     merged = {
         spelling: commonest.setdefault(key_of(spelling), text)
         for spelling, text in normalised.items()

@@ -40,9 +40,11 @@ class AsGiven:
         return _copied(self.split, self.rows, self.count)
 
     def drawable_rows(self) -> int | None:
-        """Return the number of rows to `take` from, or None if they are those that were read.
+        """Return the number of rows in a data set that does not give them as the audit read them.
 
-        A data set that shuffles was read in another order than its own. A folder is refused.
+        A data set that shuffles is one: a retraining must draw its rows by their number, and not
+        from the audit's copy. Return None for any split whose rows match that copy by position. A
+        folder is refused, since its files cannot be left out.
         """
         if is_path(self.split):
             raise DiverseError(
@@ -59,6 +61,9 @@ def train_and_val(splits: Mapping[str, Any], column: Any, data: Data) -> tuple[A
     """Return the training and validation splits as the user gave them.
 
     `column` names the splits of a single table. A table from a file becomes a DataFrame.
+
+    They are for the user's own training function. `data` is the same rows once prepared, which
+    tells their number and a file's column types. A generator is refused.
     """
 
     def for_training(split: Any) -> Any:
@@ -82,9 +87,10 @@ def train_and_val(splits: Mapping[str, Any], column: Any, data: Data) -> tuple[A
 
 
 def _copied(split: Any, rows: np.ndarray | None, count: int) -> Any:
-    """Return a copy of these `rows` of a split, or of all.
+    """Return a copy of these `rows` of a split, or of all, in the form that the split has.
 
-    A list of `count` items is a list of rows, and any other is a list of parts.
+    `count` is the number of rows in the whole split. A list or tuple of that length is a list of
+    rows, and any other is a list of parts, such as (x, y).
     """
     if is_dataset(split):
         copied = with_copied_rows(split)

@@ -27,9 +27,11 @@ _LEAST_NUMBERS = 0.9
 
 
 def chosen_edges(groups: Mapping[str, list[str]], bins: Any, decimal: str) -> dict[str, Any]:
-    """Return the edges at which each binned column is cut.
+    """Return the edges at which to cut each group column that is reported in ranges.
 
-    `bins` has, by column, the edges, a count of bins or None.
+    `bins` is the user's option: by column, the edges, a count of bins, or None for no cut. A column
+    that it omits is cut at its quartiles if it looks like a quantity. `decimal` is the decimal
+    mark. A few cells that are no numbers get a caveat, and more are refused.
     """
     if bins is None:
         bins = {}
@@ -88,7 +90,10 @@ def _is_a_quantity(texts: pd.Series, numbers: np.ndarray) -> bool:
 
 
 def _edges(name: str, bins: Any, numbers: np.ndarray) -> list[float]:
-    """Return sorted edges, from a count of bins (cut at quantiles) or from the user's edges."""
+    """Return sorted edges, from a count of bins (cut at quantiles) or from the user's edges.
+
+    `numbers` are the values of the group column `name`. Equal quantiles give fewer bins.
+    """
     if isinstance(bins, Integral):
         count = check_integer(f"The number of bins for {name!r}", bins, 2, _MOST_BINS)
         cuts = np.quantile(numbers, np.arange(1, count) / count, method="higher")

@@ -21,7 +21,11 @@ def numbers_in(table: Table, name: str) -> pd.Series:
 
 
 def refuse_thousands(table: Table, name: str, typical_size: float) -> None:
-    """Refuse 38.057 or 38,057 in a column whose numbers are nearer to 38057 than to 38."""
+    """Refuse a column whose numbers seem to be written with a thousands separator.
+
+    38.057 or 38,057 could be about 38, or 38057. `typical_size` is the median size of this column's
+    numbers in the run's own rows, and tells which of the two is meant.
+    """
     cells = table.cells[name]
     if table.is_typed or cells.dtype.kind != "O" or typical_size < LEAST_GROUPED_SIZE:
         return
@@ -29,6 +33,7 @@ def refuse_thousands(table: Table, name: str, typical_size: float) -> None:
     if not is_marked.any() or not cells[is_marked].str.fullmatch(_THOUSANDS).all():
         return
     size = cells[is_marked].str.replace(",", ".").astype(float).abs().median()
+    # On a log scale, √1000 is halfway between the two readings, `size` and 1000 times that.
     if size * 1000**0.5 < typical_size:
         row = int(is_marked.argmax())
         raise DiverseError(
@@ -52,6 +57,8 @@ def times_in(table: Table, name: str, zone: object = None) -> pd.Series:
     """Read times with the year first, since 05/01/2020 may be in January or in May.
 
     A time without an offset is taken to be in the `zone`.
+
+    `zone` is that of the model's own column. If it is None, a time with an offset is refused.
     """
     texts = table.texts(name)
     has_offset = texts.str.contains(_HAS_OFFSET)
@@ -70,7 +77,11 @@ def times_in(table: Table, name: str, zone: object = None) -> pd.Series:
 
 
 def in_dtype(values: pd.Series, name: str) -> pd.Series:
-    """Convert the values to the dtype of this name, as far as that keeps them."""
+    """Convert the values to the dtype called `name`, or leave them if that would change any.
+
+    NumPy's integers and booleans cannot hold gaps, and no integer type holds a fraction or a number
+    beyond its range.
+    """
     dtype = pd.api.types.pandas_dtype(name)
     if dtype.kind in "iub" and values.hasnans and isinstance(dtype, np.dtype):
         return values

@@ -12,12 +12,15 @@ from diverse_tf.tasks import Task
 
 
 def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[str] | None]:
-    """Return each split's encoded labels, and the classes' names if they have any.
+    """Return each split's labels as numbers, and the classes' names if they have any.
 
-    Numbers in arrays stay as they are. Their `classes` name them, or list the values used.
+    `y` has the user's labels by split, and `classes` is their list of the classes, or None. A table
+    of several columns becomes a matrix of 0 and 1, and text becomes class indices. Numbers in
+    arrays stay as they are, and `classes` only names them. But if `classes` are whole numbers, they
+    list the values in use, and each label becomes its position among them.
     """
     labels = {name: part for name, part in y.items() if part is not None}
-    if multi_label := [
+    if multi_label_tables := [
         part for part in labels.values() if isinstance(part, Table) and part.cells.shape[1] > 1
     ]:
         matrices = {
@@ -25,12 +28,12 @@ def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[st
             for name, part in labels.items()
         }
         return {**y, **matrices}, [
-            *map(str, multi_label[0].cells.columns if classes is None else classes)
+            *map(str, multi_label_tables[0].cells.columns if classes is None else classes)
         ]
     if not any(isinstance(part, Table) or _is_text(part) for part in labels.values()):
         names = None if classes is None else as_texts(pd.Series(list(classes), dtype=object))
-        are_values = names is not None and names.str.fullmatch(r"-?\d+").all()
-        if not (labels and are_values and _is_flat(next(iter(labels.values())))):
+        are_whole_numbers = names is not None and names.str.fullmatch(r"-?\d+").all()
+        if not (labels and are_whole_numbers and _is_flat(next(iter(labels.values())))):
             return dict(y), None if names is None else names.tolist()
     for name, part in labels.items():
         if not isinstance(part, Table):
@@ -41,6 +44,7 @@ def encoded(y: Mapping[str, Any], classes: Any) -> tuple[dict[str, Any], list[st
 
 def check_class_count(names: Sequence[str] | None, task: Task) -> None:
     """Refuse class names for a regressor, or a number of them that the model does not have."""
+    # An empty shape means one number for each row, which is a regression.
     if names and not task.shape:
         raise DiverseError(
             f"The model predicts a quantity, but the labels are the classes {listing(names)}. If "
@@ -73,6 +77,7 @@ def encode_labels(
         }, None
     if classes is None:
         spellings = pd.Series(pd.concat(texts.values()).unique())
+        # Spellings that differ only in case or spacing are one class, named by the first seen.
         names = spellings.groupby(spellings.map(key_of)).first().tolist()
     else:
         names = as_texts(pd.Series([classes] if isinstance(classes, str) else [*classes])).tolist()
@@ -103,6 +108,7 @@ def _multi_label_matrix(table: Table) -> np.ndarray:
 
 
 def _is_flat(y: Any) -> bool:
+    """Return whether `y` has a single label for each row, as a vector or as one column."""
     first = y[0] if isinstance(y, list | tuple) and len(y) else 0
     return not isinstance(y, dict) and np.size(first) == 1 and np.shape(y)[1:] in ((), (1,))
 

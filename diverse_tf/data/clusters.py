@@ -24,19 +24,22 @@ def with_clusters(
 ) -> tuple[dict[str, Split], str | None]:
     """Return the splits with their clusters, and in words which training rows go together.
 
-    They are what the user names, or else ids that repeat, or else oversampled copies. `x` has each
-    split's table or other inputs, as the user gave them.
+    Clusters come from the option `roles.clusters`, or else from ids that repeat, or else from
+    oversampled copies. The option "none" turns them off, unless a column has that name. A split
+    gets clusters only if some of its rows share one, and the words are None if train gets none. `x`
+    has each split's table or other inputs as the user gave them, and `test_ids` has the test rows'
+    ids under their column's name.
     """
     tables = {name: part for name, part in x.items() if isinstance(part, Table)}
     is_a_name = isinstance(roles.clusters, str)
     if is_a_name and roles.clusters == _NONE and not any(t.get(_NONE) for t in tables.values()):
         return dict(splits), None
     if roles.clusters is None:
-        clusters, source = _by_default(splits, tables, roles.ids, test_ids)
+        clusters, description = _by_default(splits, tables, roles.ids, test_ids)
     else:
         texts = _of_a_column(x, roles.clusters) if is_a_name else _of_values(splits, x, roles)
         clusters = {name: _numbered(values) for name, values in texts.items()}
-        source = _rows_with(roles.clusters) if is_a_name else "the rows of a cluster"
+        description = _rows_with(roles.clusters) if is_a_name else "the rows of a cluster"
         if "train" in clusters and (count := clusters["train"].max() + 1) < LEAST_CLUSTERS:
             raise DiverseError(
                 f"The training rows fall into only {count} clusters, and a share of so few cannot "
@@ -45,13 +48,17 @@ def with_clusters(
             )
     shared = {name: codes for name, codes in clusters.items() if codes.max() + 1 < len(codes)}
     clustered = {name: replace(splits[name], clusters=codes) for name, codes in shared.items()}
-    return {**splits, **clustered}, source if "train" in shared else None
+    return {**splits, **clustered}, description if "train" in shared else None
 
 
 def _by_default(
     splits: Mapping[str, Split], tables: Mapping[str, Table], ids: Any, test_ids: Mapping[str, Any]
 ) -> tuple[dict[str, np.ndarray], str]:
-    """Return the clusters that the ids make, or for the training rows else their copies."""
+    """Return cluster numbers by split where the user named none, and words for those of train.
+
+    Rows with the same id are a cluster. `ids` is the user's option, which may name a column of
+    every table. If no ids group the training rows, the copies that oversampling made do.
+    """
     texts = {}
     if test_ids:
         [values] = test_ids.values()
@@ -75,6 +82,7 @@ def _rows_with(column: Any) -> str:
 
 
 def _of_a_column(x: Mapping[str, Any], column: str) -> dict[str, pd.Series]:
+    """Return each split's values in the column that names its clusters. Each must be a table."""
     for name, part in x.items():
         if not isinstance(part, Table):
             raise DiverseError(
@@ -87,6 +95,7 @@ def _of_a_column(x: Mapping[str, Any], column: str) -> dict[str, pd.Series]:
 def _of_values(
     splits: Mapping[str, Split], x: Mapping[str, Any], roles: Roles
 ) -> dict[str, pd.Series]:
+    """Return the clusters that the user gave as values, as text by split, in the rows' order."""
     texts = {}
     for name, values in roles.cluster_values().items():
         check_choice("split in clusters,", name, splits)

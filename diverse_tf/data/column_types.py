@@ -122,7 +122,7 @@ class ColumnType:
         return ColumnType(self.kind, self.dtype, typical_size=self.typical_size)
 
     def fits(self, table: Table, name: str) -> bool:
-        """Return whether most of a text column's cells are `known`."""
+        """Return whether most cells of the column `name`, blanks aside, are among the `known`."""
         written = as_texts(table.as_written().cells[name], stripped=False).value_counts()
         written = written[written.index.str.strip() != ""]
         is_known = self._matches(written.index.to_series()).notna()
@@ -131,8 +131,9 @@ class ColumnType:
     def read(self, table: Table, name: str, is_a_later_part: bool = False) -> pd.Series:
         """Return a file's column in this type, or raise an error that says why it does not fit.
 
-        Args:
-            is_a_later_part: whether `table` goes on from earlier rows, and so may be a short rest.
+        It warns of gaps in a column that had none, and of text that is new to the model.
+        `is_a_later_part` says that `table` goes on from earlier rows. It may then be only a few
+        rows, which are not refused for being mostly new.
         """
         if self.kind == TEXT:
             values = self._texts(
@@ -167,7 +168,12 @@ class ColumnType:
         return values.astype(pd.CategoricalDtype([*categories], self.is_ordered))
 
     def _with_values(self, values: pd.Series) -> "ColumnType | None":
-        """Add the known values or patterns of text. Return None if no file could hold them."""
+        """Return this text type with what its `values` show, or None if no file could hold them.
+
+        Where values repeat, as categories do, they become the `known` and the type `is_closed`.
+        Otherwise it keeps their `patterns`, if those are few, and of the values only those such as
+        "NA" that a file's reader would take for gaps.
+        """
         if self.dtype == "object" and not all(map(_is_json_type, {*map(type, values)})):
             return None
         counts = values.value_counts()
@@ -181,12 +187,19 @@ class ColumnType:
         return replace(column_type, known=texts[is_a_gap_word].tolist(), patterns=patterns)
 
     def _texts(self, table: Table, name: str, least_rows: int) -> pd.Series:
-        """Read a text column, matching its cells to the known values and reporting the others."""
+        """Read a text column, and give each cell the spelling that the model knows, if any.
+
+        Values that are new to the model cause a warning. If most cells are new, and there are at
+        least `least_rows`, the column may be refused. Without a closed list of values, only text
+        that fits none of the `patterns` counts as new.
+        """
         cells = table.as_written().cells[name].dropna()
+        # Each distinct text is handled once, and `codes` spreads the results over the rows.
         codes, distinct = pd.factorize(as_texts(cells, stripped=False))
         written = pd.Series(distinct, dtype=str)
         stripped = written.str.strip()
         matches = self._matches(written)
+        # In a text file, a word such as "NA" is a gap, unless the model knows it as a value.
         is_gap = matches.isna() & stripped.isin(("", *GAP_WORDS)) & (not table.is_typed)
         has_spaces = self.keeps_spaces or table.unstripped is None
         new_texts = self._as_patterned(written if has_spaces else stripped)
@@ -230,7 +243,10 @@ class ColumnType:
         return matches
 
     def _as_patterned(self, texts: pd.Series) -> pd.Series:
-        """Undo what a spreadsheet does to codes of one length, and to dates."""
+        """Undo what a spreadsheet does to codes of one length, and to dates.
+
+        Codes get their leading zeros back, and dates lose an added time of 00:00.
+        """
         if len(self.patterns) == 1 and self.patterns[0].isdigit():
             return texts.mask(texts.str.fullmatch(r"\d+"), texts.str.zfill(len(self.patterns[0])))
         expected = self.known if self.is_closed else self.patterns
@@ -238,7 +254,11 @@ class ColumnType:
         return texts.str.replace(_MIDNIGHT, "", regex=True) if are_days else texts
 
     def _report_unknown(self, place: str, unknown: pd.Series, is_mostly_unknown: bool) -> None:
-        """Refuse a column of mostly unknown values, unless those are later dates of one form."""
+        """Warn of values that the model does not know, or refuse a column that has mostly those.
+
+        New dates in a known form only ever cause a warning, since later rows have later dates.
+        `place` names the file and the column for the message.
+        """
         expected = [str(value) for value in self.known] if self.is_closed else self.patterns
         known_kind = "the values" if self.is_closed else "text in the form"
         details = (
@@ -271,6 +291,7 @@ class ColumnType:
         return in_dtype(values.reindex(cells.index), self.dtype)
 
     def _values_in(self, table: Table, name: str) -> pd.Series:
+        """Parse a column without gaps as this kind. A cell that does not fit becomes missing."""
         if self.kind == NUMBER:
             refuse_thousands(table, name, self.typical_size)
             values = numbers_in(table, name)

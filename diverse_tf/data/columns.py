@@ -60,6 +60,7 @@ def slots_of(nest: Any, specs: Sequence[Any]) -> list[Slot]:
     names = sorted(nest) if by_key else [spec.name for spec in specs]
     for name, spec in zip(names, specs, strict=True):
         sizes = [size or 0 for size in spec.shape[1:]]
+        # A table's row can fill only one axis, so every other axis must have size 1.
         if sum(size != 1 for size in sizes) > 1:
             raise DiverseError(
                 f"The model takes rows of shape {spec.shape[1:]}, which a table cannot give. "
@@ -78,7 +79,11 @@ def shaped(arrays: Sequence[np.ndarray], specs: Sequence[Any]) -> list[np.ndarra
 
 
 def free_columns(table: Table, roles: ColumnRoles) -> list[str]:
-    """Return the columns that may be features."""
+    """Return the columns that may be features: those that the user named, or else the rest.
+
+    The rest leaves out the columns that are `taken` for another role, such as the labels, a saved
+    pandas index, and any column that repeats the header of one of those.
+    """
     features = roles.features
     taken = roles.taken
     free = [
@@ -93,9 +98,10 @@ def free_columns(table: Table, roles: ColumnRoles) -> list[str]:
 
 
 def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> list[Feed]:
-    """Return the columns that feed each input.
+    """Return the columns of `table` that feed each of the model's inputs, which are its `slots`.
 
-    An input of width 1 reads the column of its name. One other input may take a matrix.
+    An input of width 1 reads the column of its name. One other input may take the remaining
+    features as a matrix. A table that cannot be shared out so is refused.
     """
     features = roles.features
     free = free_columns(table, roles)
@@ -113,19 +119,21 @@ def choose_columns(slots: Sequence[Slot], table: Table, roles: ColumnRoles) -> l
             "table does not say which. Pass arrays, or an .npz file."
         )
     free = [name for name in free if name not in named.values()]
-    optional = roles.groups if features is None else ()
+    optional_groups = roles.groups if features is None else ()
     feeds = []
     for slot in slots:
         column = named.get(slot)
-        columns = [column] if column else _matrix_columns(slot, table, free, optional)
+        columns = [column] if column else _matrix_columns(slot, table, free, optional_groups)
         feeds.append(Feed(columns, slot.is_text))
     return feeds
 
 
 def _matrix_columns(slot: Slot, table: Table, free: list[str], groups: Sequence[str]) -> list[str]:
-    """Return the columns of the input that takes a matrix.
+    """Return the `free` columns that feed a matrix input, and refuse them if they do not fit it.
 
-    Group columns are left out unless the width needs them. Then those of the right kind count.
+    A column in `groups`, which the user reports by, may or may not be a feature too. So the columns
+    are tried against the input's width without the groups, and then with those of them that the
+    input could read.
     """
     usable_groups = [name for name in groups if slot.is_text or table.is_numeric(name)]
     for extra in ((), usable_groups):
@@ -151,7 +159,9 @@ def _matrix_columns(slot: Slot, table: Table, free: list[str], groups: Sequence[
 def _check_for_an_id(table: Table, columns: list[str], groups: list[str]) -> None:
     """Refuse a feature that looks like an id, or record a caveat if that is less sure.
 
-    An id that was not named fills the width, and the feature that is a group drops out.
+    `columns` were chosen because their number fits the model, and the numeric `groups` were left
+    out. If one of the columns is an id that the user did not name, the number fits by accident, and
+    the id has taken the place of a group that the model should read.
     """
     if not groups or len(table) < _LEAST_ID_ROWS:
         return
@@ -164,13 +174,17 @@ def _check_for_an_id(table: Table, columns: list[str], groups: list[str]) -> Non
             f"and the model would read it, but not {listing(groups)}. Name the id with --id, or "
             "the model's columns with --features."
         )
+        # It is surely an id if it is named like one, or if its numbers lie close together.
         if _ID_NAME.search(name) or values.max() - values.min() < 10 * len(values):
             raise DiverseError(message)
         caveat("id_as_feature", message)
 
 
 def _encoding_advice(slot: Slot, table: Table, columns: list[str]) -> str:
-    """Return advice for a numeric input whose columns hold words, and else ""."""
+    """Return sentences for an error message if a numeric input's columns hold words, else "".
+
+    A column holds words if most of its first cells begin with a letter.
+    """
     first_rows = table.where(slice(200))
     text_columns = [
         name

@@ -13,7 +13,11 @@ _SIDES_OF_A_THRESHOLD = ["below", "above"]
 
 
 def favourable_decision(favourable: Any, task: Task, classes: list[str] | None) -> int | None:
-    """Return the number of the decision that the option `favourable` names, or None without it."""
+    """Return the number of the decision that the option `favourable` names, or None without it.
+
+    The option names the outcome that people want, in any way that `_spellings` lists. It is refused
+    unless the model makes one decision for each row.
+    """
     if favourable is None:
         return None
     if isinstance(task, MultiLabel):
@@ -45,6 +49,7 @@ def decision_spellings(task: Task, classes: list[str] | None) -> list[str]:
 def _spellings(task: Task, classes: list[str] | None) -> list[list[str]]:
     """Return each way to name the decisions, with the usual one first."""
     spellings = []
+    # An empty shape means a regression, whose decisions are the two sides of its threshold.
     if not task.shape and task.threshold is not None:
         spellings.append(_SIDES_OF_A_THRESHOLD)
     if task.decision_names:

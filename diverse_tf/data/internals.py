@@ -65,12 +65,15 @@ def without_distribution(optimizer: type, base: type) -> Any:
 
     Those additions rule out `stateless_apply`.
     """
+    # `base` is Keras's `Optimizer`. Each method that its TensorFlow parent overrides is put back to
+    # the version that every backend shares.
     for_tensorflow, backend_free = base.__bases__
     names = [
         name for name in vars(for_tensorflow) if name in vars(backend_free) and name[:2] != "__"
     ]
     names = [name for name in names if name != "_clip_by_norm"]  # which is for sparse gradients
     restored = type("Plain", (base,), {name: vars(backend_free)[name] for name in names})
+    # In this order, the optimizer's own methods come first, and the restored ones before `base`.
     return type(optimizer.__name__, (optimizer, restored), {})
 
 
@@ -95,6 +98,7 @@ def repeats_for_ever(dataset: Any) -> bool:
     kind = type(dataset).__name__
     if kind == "_RepeatDataset" and int(dataset._count) < 0:
         return True
+    # A step that takes only some of the rows ends whatever repeats before it.
     return "Take" not in kind and any(map(repeats_for_ever, dataset._inputs()))
 
 

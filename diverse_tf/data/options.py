@@ -104,7 +104,8 @@ def filled(kind: Any, options: Mapping[str, Any]) -> dict[str, Any]:
 def checked(kind: Any, given: Mapping[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
     """Return the `given` options with their values checked, and refuse an unknown name.
 
-    `also` are other names that the user may have meant.
+    `kind` is the `TypedDict` that declares them. No defaults are filled in. Names in `also` are
+    allowed too, as are those that a value `brings`, such as the settings of the chosen search.
     """
     declarations = declared(kind)
     options = dict(given)

@@ -101,7 +101,10 @@ class Parts:
 
     @classmethod
     def of(cls, splits: Mapping[str, Any], roles: Roles, read_images: ReadImages) -> "Parts":
-        """Read the user's splits, and separate each into x, y and weights."""
+        """Read the user's splits, and separate each into x, y and weights.
+
+        If only train is given, and no split column, its rows serve as test too (`is_one_table`).
+        """
         has_named_classes = roles.classes is not None  # and not just those of the folders
         splits, roles = with_images(splits, roles, read_images)
         unordered = [
@@ -121,7 +124,11 @@ class Parts:
         return cls(x, y, weights, roles, has_named_classes, unordered, is_one_table)
 
     def groups(self, data: Data) -> dict[str, pd.DataFrame]:
-        """Return the groups of each split that has them, with one spelling and set of bins."""
+        """Return a table of group columns, such as sex or age range, for each split that has them.
+
+        The test rows' groups say which columns those are. All splits share one spelling of each
+        group and one set of bins, so that a group means the same in each.
+        """
         if not (test_groups := data.annotations.groups):
             return {}
         tables = {name: part if isinstance(part, Table) else None for name, part in self.x.items()}
@@ -136,6 +143,7 @@ class Parts:
                 for values in groups.values():
                     data.check_one_for_each_row(name, len(values), f"{name}_groups")
                 by_split[name] = pd.DataFrame(groups)
+        # Spellings are merged over all the splits at once, which are then separated again.
         joined = pd.concat(by_split)
         columns = {str(column): values for column, values in joined.items()}
         merged = data.annotations.grouped(checked_groups(columns))
@@ -155,7 +163,13 @@ def prepare(
 
 
 def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data, Ready]:
-    """Return the data and the model as `prepare` does. The data may still need `with_val`."""
+    """Return the checked data, and the model once it has seen that data.
+
+    This is `prepare` for splits that are already separated into `parts`. It reads the tables as the
+    model takes them, lets `reader` adapt the model and the splits to each other, and adds the
+    weights, clusters and groups. If there is a train but no val, the caller must still call
+    `with_val`, with the same `seed`.
+    """
     x = parts.x
     y = _labels_in_one_order(parts.y)
     weights = parts.weights
@@ -174,6 +188,10 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     x_as_read = dict(x)
 
     def settle(tables: Mapping[str, Table], quiet: bool) -> Settled[Ready]:
+        """Read the tables into `x_as_read`, and adapt the model and the splits to each other.
+
+        The reader notes doubtful cells only for test, and not at all if `quiet`.
+        """
         x_as_read.update(
             {
                 name: table_reader.read(table, quiet or name != "test")
@@ -185,6 +203,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
                 {name: scaled(part) for name, part in x_as_read.items()}, y, roles.classes
             )
         except DiverseError as error:
+            # If the model failed on a cell that is no number, name that cell instead.
             for table in tables.values():
                 table.raise_for_bad_cell(f"{error.__cause__}")
             raise
@@ -219,6 +238,7 @@ def prepare_parts(reader: Reader[Ready], parts: Parts, seed: int) -> tuple[Data,
     splits = weighted(settled.splits, weights, by_class)
     splits, clustered_by = with_clusters(splits, x | tables, roles, ids)
     lacks_val = "train" in splits and "val" not in splits
+    # These are the rows that `with_val` will draw later, whose groups are needed now.
     held_out = held_out_rows(splits["train"], seed) if lacks_val else None
     val_groups = roles.of_val_rows(tables, list(groups), held_out)
     favourable = favourable_decision(roles.favourable, settled.task, settled.classes)
@@ -266,7 +286,12 @@ def _name_of(labels: Any) -> str | None:
 def _choose_readers(
     reader: Reader[Ready], tables: Mapping[str, Table], names: list[str], roles: Roles
 ) -> tuple[Reader[Ready], Any]:
-    """Return the model's reader and the `TableReader`, which differ only with a `preprocess`."""
+    """Return the reader that adapts the model, and the `TableReader` that turns a table into x.
+
+    They are the same object, unless the user's `preprocess` reads the tables. The second has chosen
+    its columns from the first split, if that is a table. `names` are those of all the splits, and
+    `tables` has the ones that are tables.
+    """
     if roles.preprocess is not None and (others := [name for name in names if name not in tables]):
         raise DiverseError(f"preprocess takes a table, but {others[0]} is not one.")
     if names[0] not in tables:
@@ -290,11 +315,15 @@ def _with_columns(
 ) -> tuple[Settled[Ready], Preprocess, Any, dict[str, pd.DataFrame]]:
     """Narrow a `preprocess` to the columns that it reads, and keep those beside the inputs.
 
-    `outputs` are what it has made of each table. Return the splits with those columns, the step
-    that reads only those, the `inputs_of` for `Data`, and what the step is given of each split.
+    The user's own columns can then be varied, and the model's inputs made again from them.
+    `outputs` are what `step` has made of each table, and `scaled` applies `divide_by` to one.
+
+    Return `settled` with those columns in its splits, the narrowed step, a function from such
+    columns to the model's inputs, and the DataFrame that the step is given for each split.
     """
 
     def use(output: Any) -> Any:
+        """Return what the model reads of one output of the step."""
         x = scaled(output)
         return settled.inputs_of(x) or x
 
@@ -345,24 +374,30 @@ def _has_padded_text(reader: TableReader, table: Table) -> bool:
 def _reads_spaces(
     reader: TableReader, settle: Callable[..., Settled[Any]], tables: Mapping[str, Table]
 ) -> bool:
-    """Return whether the model learnt a file's text with the spaces that pandas leaves on it."""
+    """Return whether to keep the spaces around a file's text, and record a caveat if so.
+
+    Files are read with their cells stripped, but pandas leaves the spaces on, so a model may have
+    learnt " Male" and not "Male". A sample of rows is tried both ways. `settle(tables, quiet)`
+    reads the tables and returns a `Settled`, whose `prefers` judges the two versions.
+    """
     name = "val" if "val" in tables else next(iter(tables))
     rows = np.unique(np.linspace(0, len(tables[name]) - 1, _TRIAL_ROWS).astype(int))
     sample = replace(tables[name], cells=tables[name].cells.iloc[rows])
-    versions = {}
-    for is_written, table in ((True, sample.as_written()), (False, sample)):
+    x_by_has_spaces = {}
+    for has_spaces, table in ((True, sample.as_written()), (False, sample)):
         with suppress(PreprocessError):  # an encoder may know only one of the two
-            versions[is_written] = reader.read(table, quiet=True)
-    is_better = list(versions) == [True]
-    if len(versions) == 2:
+            x_by_has_spaces[has_spaces] = reader.read(table, quiet=True)
+    # If only the version with spaces could be read, that decides. If both could, the model does.
+    keeps_spaces = list(x_by_has_spaces) == [True]
+    if len(x_by_has_spaces) == 2:
         settled = settle(tables, quiet=True)
         all_labels = settled.splits[name].labels
         labels = None if all_labels is None else all_labels[rows]
-        is_better = settled.prefers(versions[True], versions[False], labels)
-    if is_better:
+        keeps_spaces = settled.prefers(x_by_has_spaces[True], x_by_has_spaces[False], labels)
+    if keeps_spaces:
         caveat(
             "kept_spaces",
             f"The model fits the text of {sample.source} better with the spaces around it, so "
             "they are kept. It will not know the same words without them.",
         )
-    return is_better
+    return keeps_spaces

@@ -73,7 +73,12 @@ class Data:
         ).checked()
 
     def as_one_table(self) -> "Data":
-        """Return the data with the training rows as its validation and test rows too."""
+        """Return the data with the training rows as its validation and test rows too.
+
+        This is for a user who has only one table, on which the model is judged by cross-validation.
+        Rows that belong together get clusters, so that they can be kept in one fold: the clusters
+        of train, or else those found for test, or else the copies of a row.
+        """
         train = self.splits["train"]
         clustered_by = self.clustered_by
         if train.clusters is None and self.splits["test"].clusters is not None:
@@ -82,10 +87,10 @@ class Data:
         if train.clusters is None and (copies := copied_rows(train)) is not None:
             train = replace(train, clusters=copies)
             clustered_by = "copies of a row"
-        again = replace(train, origin=("train", np.arange(len(train))))
+        same_rows = replace(train, origin=("train", np.arange(len(train))))
         return replace(
             self,
-            splits={"train": train, "val": again, "test": again},
+            splits={"train": train, "val": same_rows, "test": same_rows},
             annotations=replace(self.annotations, val_groups=self.annotations.groups),
             clustered_by=clustered_by,
             is_one_table=True,
@@ -100,9 +105,10 @@ class Data:
         return replace(self, caveats=noted())
 
     def weights_sha256(self) -> str | None:
-        """Return a hash of the validation and test weights, or None if there are none.
+        """Return a hash of the validation and test weights for a run's record, or None without any.
 
-        Class weights give the same hash on any rows.
+        Only the distinct pairs of label and weight are hashed, so class weights give the same hash
+        on any rows.
         """
         digest = hashlib.sha256()
         judged = (split for name, split in self.splits.items() if name != "train")
@@ -114,7 +120,11 @@ class Data:
         return digest.hexdigest() if weighted else None
 
     def check_one_for_each_row(self, user_split: str, count: int, what: str) -> None:
-        """Refuse `count` values unless there is one for each row of a split as the user made it."""
+        """Refuse `count` values unless there is one for each row of a split as the user made it.
+
+        `what` names the values in the message.
+        """
+        # A val that was drawn from train has train as its `origin`, and counts among its rows.
         rows = sum(
             len(split)
             for name, split in self.splits.items()
@@ -126,7 +136,11 @@ class Data:
             )
 
     def by_split(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Rearrange per-row values from the user's splits into the splits that are used here."""
+        """Rearrange per-row values from the user's splits into the splits that are used here.
+
+        The two differ where val was drawn from train: it then gets its rows of `values["train"]`. A
+        split is left out if `values` has nothing for the user's split that it came from.
+        """
         origins = {name: split.origin or (name, slice(None)) for name, split in self.splits.items()}
         return {
             name: values[origin][rows]

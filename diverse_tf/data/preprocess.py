@@ -51,6 +51,8 @@ class Preprocess:
         """Return a copy that has chosen its columns from this table.
 
         A transformer that knows its columns gets those. It never gets the labels or the ids.
+
+        For a text file, the copy also has a `schema`: the types in which the step needs them.
         """
         columns = free_columns(table, roles)
         declared = [*getattr(self.step, "feature_names_in_", ())]
@@ -75,15 +77,18 @@ class Preprocess:
         what it has made of the tables, and `use` gives what the model reads of such an output.
         """
         frames = [self.frame(table) for table in tables]
-        known = {id(frame): output for frame, output in zip(frames, outputs, strict=True)}
+        output_by_id = {id(frame): output for frame, output in zip(frames, outputs, strict=True)}
 
         def used(frame: pd.DataFrame) -> Any:
-            return use(known[id(frame)] if id(frame) in known else self.apply(frame))
+            return use(output_by_id[id(frame)] if id(frame) in output_by_id else self.apply(frame))
 
         if not (unread := list(Narrowed.of([used], frames).unread)):
             return self
+        # Each of these tests whether a change to the frames leaves the model's input the same.
         keeps_output = keeps([used], frames)
         keeps_sample_output = keeps([used], [frames[0][:_TRIAL_ROWS]])
+        # The step may fail without a column whose values it ignores. Try dropping all such columns
+        # at once, and else those that can each be dropped alone.
         droppable = unread if keeps_output(dropping(unread)) else []
         if not droppable and len(unread) > 1:
             droppable = [
@@ -94,6 +99,7 @@ class Preprocess:
             position for position in range(len(self.feeds or ())) if position not in droppable
         ]
         feeds = [feed for position, feed in enumerate(self.feeds or ()) if position in remaining]
+        # Positions now count among the remaining columns.
         unread = [remaining.index(position) for position in unread if position in remaining]
         schema = {
             name: column_type
@@ -103,7 +109,11 @@ class Preprocess:
         return replace(self, feeds=feeds, unread=unread, schema=schema)
 
     def frame(self, table: Table) -> pd.DataFrame:
-        """Return the step's columns, typed and headed as the user's function knows them."""
+        """Return the DataFrame that the user's step is given for this table.
+
+        It has the step's columns, with the types and headers that the step knows. A file's cell
+        that is no number is refused, if its column should hold numbers.
+        """
         feeds = self.feeds or []
         table = read_by(self.schema, table)
         names = [table.find(feed.columns[0]) for feed in feeds]
@@ -122,6 +132,7 @@ class Preprocess:
             if headers.get(name) == name
         }
         declared = {table.get(name): name for name in getattr(self.step, "feature_names_in_", ())}
+        # The later wins: the feed's name, a DataFrame's own header, the name learnt in `fit`.
         return typed.rename(columns=headers | user_headers | declared)
 
     def read(self, table: Table, quiet: bool) -> Any:
@@ -168,7 +179,11 @@ class Preprocess:
         return np.where(np.isin(texts, _MISSING), np.array(np.nan, object), texts)
 
     def frame_of(self, columns: Sequence[np.ndarray]) -> pd.DataFrame:
-        """Return the step's frame from the columns that it reads. Any value will do for others."""
+        """Return a DataFrame for the step, from one array for each column that it reads.
+
+        The step must be given its `unread` columns too, but ignores their values, so they are
+        filled with "" or 0.
+        """
         remaining = iter(columns)
         by_header = {}
         declared = {key_of(name): name for name in getattr(self.step, "feature_names_in_", ())}
@@ -182,9 +197,12 @@ class Preprocess:
         return pd.DataFrame(by_header)
 
     def check_against(self, kept: Split | None, new: Any, divide_by: float | None) -> None:
-        """Refuse a step that does not reproduce the inputs of the audit's `kept` rows.
+        """Refuse a step that is not the `preprocess` that the audit was made with.
 
-        It is called before the `new` rows are read, and also refuses those unless they are a table.
+        A run does not store the step, so the user passes it again to score `new` rows, which must
+        be a table. `kept` are rows that the run stored, with both their columns and the model's
+        inputs. The step must make those inputs again, as they were before `divide_by`. Only rows
+        without gaps are compared, and none if a column holds dates or categories.
         """
         table = as_table(new, "x")
         if not isinstance(table, Table):
@@ -201,6 +219,7 @@ class Preprocess:
         )
         if is_complete.any() and has_plain_types:
             rows = frame[is_complete].reset_index(drop=True)
+            # The run stored no unread columns, so they are filled in from the first new row.
             for position in self.unread:
                 rows.insert(
                     position,
@@ -219,6 +238,10 @@ class Preprocess:
                 )
 
     def _check_row_by_row(self, frame: pd.DataFrame, x: Any, source: str) -> None:
+        """Refuse a step whose output for the first rows alone differs from theirs in `x`.
+
+        `x` is its output for the whole `frame`.
+        """
         count = min(_TRIAL_ROWS, len(frame) // 2) or 1
         if differ(arrays_in(self.apply(frame[:count], source)), arrays_in(x, count)):
             raise DiverseError(
@@ -228,7 +251,10 @@ class Preprocess:
 
 
 def arrays_in(x: Any, rows: int | None = None) -> list[Any]:
-    """Return the arrays of an x, cut to its first `rows`."""
+    """Return a flat list of the arrays in a model's input `x`, each cut to its first `rows`.
+
+    `x` may be one array, or a dict, list or tuple of them. Any other list counts as one array.
+    """
     if isinstance(x, Mapping):
         return [array for key in sorted(x) for array in arrays_in(x[key], rows)]
     if isinstance(x, list | tuple) and all(np.ndim(part) and hasattr(part, "shape") for part in x):
@@ -255,6 +281,10 @@ def differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
 
 
 def _is_reordered(output_index: pd.Index, input_index: pd.Index) -> bool:
+    """Return whether the output's index shows that the step has changed the order of the rows.
+
+    An index that counts from 0 may have been made anew, and so shows nothing.
+    """
     is_new = output_index.equals(pd.RangeIndex(len(output_index)))
     return (
         not is_new

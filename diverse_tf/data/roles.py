@@ -37,7 +37,11 @@ class Roles(SimpleNamespace):
         return Roles(**vars(self) | changes)
 
     def parts(self, splits: Mapping[str, Any]) -> dict[str, tuple[Any, Any, Any]]:
-        """Return x, y and the weights of each split that was given. Each may be a `Table`."""
+        """Return x, y and the weights of each split that was given. Each may be a `Table`.
+
+        With a `split` column, the one table is divided by it first. Only val may be missing. A
+        table that has a row of totals is refused.
+        """
         present = {name: as_table(data, name) for name, data in splits.items() if data is not None}
         for table in (data for data in present.values() if isinstance(data, Table)):
             check_for_totals(table)
@@ -58,6 +62,7 @@ class Roles(SimpleNamespace):
             check_for_totals(table)
             _refuse_a_split_column(table)
         if is_dataset(table):
+            # These rows are the test rows too, so the options of either split may refer to them.
             is_positional = self.goes_by_position("train") or self.goes_by_position("test")
             table = dataset_parts(table, "train", in_order=is_positional)
         x, y, weights = self._parts(table, "train", is_alone=True)
@@ -69,7 +74,11 @@ class Roles(SimpleNamespace):
         return x, y, weights
 
     def in_step_with(self, parts: Mapping[str, tuple[Any, Any, Any]]) -> "Roles":
-        """Return a copy with the ids and groups in the order of their rows."""
+        """Return a copy whose ids and groups are in the order of the rows that they describe.
+
+        Those given as pandas objects are matched by index to their split, whose x, y and weights
+        are in `parts`. Others stay as they are.
+        """
         indexes = {
             name: index_of(*parts.get(split, ())) for name, split in _SPLIT_OF_OPTION.items()
         }
@@ -81,7 +90,12 @@ class Roles(SimpleNamespace):
         )
 
     def of_columns(self, table: Table, test: Table | None) -> ColumnRoles:
-        """Return which columns of `table` a model may read."""
+        """Return which columns of `table` a model may read.
+
+        Those that hold the labels, split, weights, ids, clusters or a previous model's decisions
+        are `taken`, and cannot be features. `test` is the test table, which tells whether `ids` and
+        `groups` name columns or hold values. A name that heads two different columns is refused.
+        """
 
         def present(*names: Any) -> list[str]:
             return [column for name in names if name is not None and (column := table.get(name))]
@@ -124,12 +138,14 @@ class Roles(SimpleNamespace):
     def groups_like_test(
         self, option: str, table: Table | None, test: Table | None, wanted: list[str]
     ) -> Texts:
-        """Return the test rows' group columns, named `wanted`, for the rows of another split.
+        """Return another split's groups, as the same columns that the test rows are grouped by.
 
-        They are the values of `option`, or else the columns of `table`, if it has them all.
+        `wanted` are those columns' names. The values come from the option named `option`, such as
+        "val_groups", or else from that split's `table`. If it lacks any of them, there are none.
         """
         if (values := getattr(self, option)) is not None:
             groups = checked_groups(_text_columns(values, [], None, "group"))
+            # A single column needs no name of its own to be matched.
             if len(groups) == len(wanted) == 1:
                 return dict(zip(wanted, groups.values(), strict=True))
             if set(groups) != set(wanted):
@@ -141,7 +157,11 @@ class Roles(SimpleNamespace):
         return checked_groups(_text_columns(None, names, table, "group"))
 
     def goes_by_position(self, split: str) -> bool:
-        """Return whether anything outside that split is matched to its rows by position."""
+        """Return whether anything outside that split is matched to its rows by position.
+
+        That holds for ids, groups, clusters and previous decisions that are given beside it. A data
+        set that shuffles would then be out of step with them.
+        """
         columns = (
             getattr(self, name) for name, owner in _SPLIT_OF_OPTION.items() if owner == split
         )
@@ -163,7 +183,11 @@ class Roles(SimpleNamespace):
         return names if all(map(table.get, names)) else [self.target]
 
     def _weights_in(self, x: Any, row_weights: Any, name: str) -> Any:
-        """Return a split's weights: those that came with its rows, or the column named for them."""
+        """Return the weights of the split `name`, or None if it has none.
+
+        They are the `row_weights` that came as (x, y, weights), or the column of `x` that the
+        option `weights` names. Having both is refused. In test, that column may be absent or empty.
+        """
         if self.weights is None or (name == "test" and not isinstance(x, Table)):
             return row_weights
         if (
@@ -179,6 +203,11 @@ class Roles(SimpleNamespace):
         return None if is_optional else x.only([self.weights])
 
     def _parts(self, data: Any, name: str, is_alone: bool) -> tuple[Any, Any, Any]:
+        """Separate the split `name` into x, y and weights, with None for what it lacks.
+
+        For a table, x is the whole table and y is its `target` columns. The test rows may be
+        without labels. `is_alone` says that no other split was given.
+        """
         if is_dataset(data):
             data = dataset_parts(data, name, in_order=self.goes_by_position(name))
         data = as_table(data, name)
@@ -208,6 +237,10 @@ class Roles(SimpleNamespace):
         return data, data.only(targets), self._weights_in(data, None, name)
 
     def _divided_by_column(self, splits: Mapping[str, Any], needed: list[str]) -> dict[str, Table]:
+        """Return the rows of the user's one table by split, as its `split` column says.
+
+        Each split in `needed` must have rows. The table was passed as the first of them.
+        """
         table = as_table(splits.get(needed[0]), "the table")
         if len(splits) > 1 or not isinstance(table, Table):
             raise DiverseError("With a split column, pass one table, and no val or test.")
@@ -242,7 +275,10 @@ def _refuse_a_split_column(table: Table) -> None:
 
 
 def _column_names(option_value: Any, test: Table | None) -> list[Any]:
-    """Return the columns that an option names, or none if it holds the values themselves."""
+    """Return the columns that an option names, or none if it holds the values themselves.
+
+    The option is `ids` or `groups`, and `test` is the test table, if test is one.
+    """
     if isinstance(option_value, str):
         if test is None:
             raise DiverseError(
@@ -251,6 +287,7 @@ def _column_names(option_value: Any, test: Table | None) -> list[Any]:
         return [option_value]
     if test is None or not isinstance(option_value, list | tuple):
         return []
+    # A list with one item for each test row holds values, unless every item names a column.
     are_names = len(option_value) != len(test) or all(map(test.get, option_value))
     return list(option_value) if are_names else []
 
@@ -258,7 +295,11 @@ def _column_names(option_value: Any, test: Table | None) -> list[Any]:
 def _text_columns(
     option_value: Any, names: list[Any], table: Table | None, default: str
 ) -> dict[str, Any]:
-    """Return ids or groups as text columns by name, from the table or the option's own values."""
+    """Return ids or groups as text columns by name.
+
+    They are the columns `names` of `table`, or else the values in `option_value`. `default` is "id"
+    or "group", and names a column of values that has no name.
+    """
     if names and table is not None:
         return {str(name).strip(): table.texts(name) for name in names}
     if option_value is None or (isinstance(option_value, list | tuple) and not option_value):

@@ -14,7 +14,11 @@ LARGEST_COPY_BYTES = 2**28
 
 @dataclass(frozen=True, eq=False)
 class RowView:
-    """Offers as much of an array as the engine needs: its shape, and rows by a slice or indices."""
+    """Stands for `array[rows] / divisor`, and computes only the rows that are asked for.
+
+    It offers as much of an array as the engine needs: its shape, and rows by a slice or indices.
+    `array` may be sparse, and without a `divisor` nothing is divided.
+    """
 
     array: Any
     rows: np.ndarray
@@ -36,11 +40,19 @@ class RowView:
         return len(self.rows)
 
     def __getitem__(self, index: Any) -> Any:
+        """Return the rows at `index` as a dense array, divided by the `divisor` if there is one.
+
+        `index` is a position, a slice or an array of positions among the view's own rows. A tuple
+        is only for `view[..., None]` and `view[..., 0]`, which keep every row. They give another
+        view, unless the array is sparse.
+        """
         if isinstance(index, tuple):  # a last axis of size 1 comes or goes
             is_sparse = sparse.issparse(self.array)
+            # A sparse matrix must keep its two axes, so all its rows are made dense first.
             return self[:][index] if is_sparse else replace(self, array=self.array[index])
         if sparse.issparse(self.array):
             rows = self.rows[index]
+            # A sparse matrix gives two axes even for a single position, which should give one.
             part = self.array[np.atleast_1d(rows)].toarray().reshape(*rows.shape, self.shape[1])
         else:
             part = self.array[self.rows[index]]

@@ -37,13 +37,17 @@ class Learnt(NamedTuple):
 
 
 def schema_of(frames: Iterable[pd.DataFrame]) -> dict[str, ColumnType]:
-    """Return the types of the columns, which all these frames have in the same order."""
+    """Return the types of the columns, which all these frames have in the same order.
+
+    The frames are the splits of one data set. A column that no file could hold is left out.
+    """
     all_frames = [*frames]
     types = {}
     for position, name in enumerate(all_frames[0].columns):
         parts = [frame.iloc[:, position] for frame in all_frames]
         first = parts[0]
         is_text = first.dtype.kind == "O" and not isinstance(first.dtype, pd.CategoricalDtype)
+        # Plain text takes its known values from every frame. Other types need only the first.
         if column_type := ColumnType.of(pd.concat(parts) if is_text else first):
             has_gaps = any(part.hasnans for part in parts)
             has_infinity = column_type.kind == NUMBER and any(map(_has_infinity, parts))
@@ -104,15 +108,18 @@ def _schema_of_large_numbers(
 def schema_of_a_file(
     table: Table, names: Sequence[str], learnt: Iterable[Learnt], run: Callable[[Table], Any]
 ) -> dict[str, ColumnType]:
-    """Return the types that pandas would give these columns, unless the model needs others.
+    """Return the types in which to give the columns `names` of a text file to a model.
 
-    Args:
-        run: runs the model on a table that has been read by a schema.
+    They are those that pandas would infer, with two exceptions. A column is text if an encoder of
+    the model has `learnt` text categories for it, and dates are parsed if the model fails
+    otherwise. `run` tests that: it runs the model on a table that has been read by a schema. A
+    caveat is recorded for codes that lose their leading zeros.
     """
     typed = table.typed([*map(table.find, names)]).set_axis(list(names), axis=1)
     types = {name: column_type.for_any_value() for name, column_type in schema_of([typed]).items()}
     name_by_header = {table.find(name): name for name in names}
     learnt_names = set()
+    # Steps that read a column directly come last, so that their categories win.
     for column, categories, is_direct, are_all in sorted(learnt, key=lambda step: step.is_direct):
         header = table.get(column) or ""
         if header not in name_by_header:
@@ -122,6 +129,7 @@ def schema_of_a_file(
         column_type = (
             ColumnType.of_categories(categories) if len(categories) else ColumnType(TEXT, "object")
         )
+        # A later step may have learnt other values under this name, so the file must bear it out.
         if (
             column_type
             and column_type.kind == TEXT
@@ -156,7 +164,11 @@ def _note_codes(table: Table, numbers: Sequence[str]) -> None:
 def _as_dates(
     table: Table, texts: Sequence[str], types: Schema, run: Callable[[Table], Any]
 ) -> dict[str, ColumnType]:
-    """Return types for the columns of dates, if the model runs only once those are parsed."""
+    """Return types for the columns of dates, if the model runs only once those are parsed.
+
+    `texts` are the text columns that may hold dates, and `types` is the schema so far. `run` runs
+    the model on a table, and is tried on a few rows with the dates as text and as times.
+    """
     first_rows = table.where(slice(_INSPECTED_ROWS))
     trial_rows = table.where(slice(_TRIAL_ROWS))
     dates = {
@@ -177,9 +189,11 @@ def _as_dates(
 
 
 def read_by(schema: Schema, table: Table, is_a_later_part: bool = False) -> Table:
-    """Return a file's table with these columns typed, and named as in the schema.
+    """Return a file's table with the schema's columns converted to their types.
 
-    A DataFrame is left as it is, since its values are those that the model would get.
+    Its `headers` then give those columns the schema's names. A DataFrame is left as it is, since
+    its values are those that the model would get. `is_a_later_part` says that the table goes on
+    from earlier rows, and may be too short to be refused for its unknown values.
     """
     if table.headers is not None or not schema:
         return table
@@ -191,7 +205,11 @@ def read_by(schema: Schema, table: Table, is_a_later_part: bool = False) -> Tabl
 
 
 def learnt_by(step: Any, columns: Sequence[Any], is_direct: bool = True) -> Iterator[Learnt]:
-    """Yield what the encoders in a fitted transformer have learnt. It is given these `columns`."""
+    """Yield the categories that the encoders in a fitted transformer have learnt, by column.
+
+    This searches pipelines, feature unions and column transformers to any depth. `columns` are what
+    `step` is given, and `is_direct` says that no earlier step has transformed them.
+    """
     columns = [*getattr(step, "feature_names_in_", columns)]
     if hasattr(step, "steps"):
         yield from learnt_in_turn([part for _, part in step.steps], columns, is_direct)
@@ -218,7 +236,7 @@ def learnt_by(step: Any, columns: Sequence[Any], is_direct: bool = True) -> Iter
 def learnt_in_turn(
     steps: Sequence[Any], columns: Sequence[Any], is_direct: bool = True
 ) -> Iterator[Learnt]:
-    """Yield what the steps of a pipeline have learnt."""
+    """Yield what a pipeline's steps have learnt. Only the first reads the columns directly."""
     for position, step in enumerate(steps):
         yield from learnt_by(step, columns, is_direct and not position)
 

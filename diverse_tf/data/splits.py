@@ -87,11 +87,15 @@ class Split:
         return _STORED_BYTES // sum(max(array[:1].nbytes, 1) for array in self.inputs)
 
     def stored_copy(self, most_rows: int | None = None) -> "Split | None":
-        """Return the rows for a run to keep: evenly spaced up to `most_rows`, or all or none."""
-        fitting = self.most_stored_rows
-        if most_rows is None and fitting < len(self):
+        """Return the rows that a run's folder keeps of this split, within `most_stored_rows`.
+
+        With `most_rows`, they are an evenly spaced sample of at most so many. Without it, they are
+        all the rows, or None if those do not fit.
+        """
+        capacity = self.most_stored_rows
+        if most_rows is None and capacity < len(self):
             return None
-        count = max(min(len(self), fitting, most_rows or fitting), 1)
+        count = max(min(len(self), capacity, most_rows or capacity), 1)
         return self.take(evenly_spaced(len(self), count))
 
     @cached_property
@@ -155,6 +159,8 @@ def hold_out(train: Split, seed: int, keeps_train: bool = False) -> tuple[Split,
     """Return training and validation splits, with a random tenth of `train` as validation rows.
 
     `keeps_train` leaves those rows in the training split as well.
+
+    Either way, a caveat tells the user where the validation rows come from.
     """
     if len(train) < 2:
         raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
@@ -182,6 +188,8 @@ def stratified_sample(split: Split, count: int | None, seed: int) -> Split:
     if count is None or count >= len(split) or split.labels is None:
         return split
     shuffled = np.random.default_rng([seed, _SAMPLE_STREAM]).permutation(len(split))
+    # With the rows sorted by class, and shuffled within each, take the middle row of each of
+    # `count` equal stretches.
     by_class = shuffled[np.lexsort(split.labels[shuffled].reshape(len(split), -1).T)]
     chosen = by_class[(2 * np.arange(count) + 1) * len(split) // (2 * count)]
     return split.part(np.sort(chosen), "train")
@@ -193,7 +201,11 @@ def evenly_spaced(count: int, most: int) -> np.ndarray:
 
 
 def held_out_rows(train: Split, seed: int) -> np.ndarray:
-    """Return the sorted positions of the rows that `hold_out` takes: a tenth of the clusters."""
+    """Return the sorted positions of the rows that `hold_out` takes for validation.
+
+    They are a random tenth of the rows, or of the clusters if there are any, so that rows which
+    belong together stay on one side.
+    """
     units = np.arange(len(train)) if train.clusters is None else pd.factorize(train.clusters)[0]
     count = units.max() + 1
     order = np.random.default_rng([seed, _HOLD_OUT_STREAM]).permutation(count)

@@ -35,7 +35,11 @@ _CELL_TYPES: tuple[tuple[Any, Callable[[str], Any]], ...] = (
 
 
 def packed(name: str, array: Any) -> dict[str, np.ndarray]:
-    """Return the arrays that stand for this one. Their names begin with its `name`."""
+    """Return plain arrays that NumPy can store without a pickle, and `unpacked` turns back.
+
+    An array of objects becomes its text and a code for each cell's type. A large one of mostly
+    zeros becomes the parts of a sparse matrix. All their names begin with `name`.
+    """
     if array.dtype.kind == "O":
         cell_types = pd.Series([*map(type, array.flat)], dtype=object)
         type_codes = cell_types.map(
@@ -58,6 +62,7 @@ def unpacked(name: str, stored: Mapping[str, np.ndarray]) -> Any:
     if (type_codes := stored.get(name + _TYPES_SUFFIX)) is None:
         return stored[name]
     cells = np.char.decode(stored[name], "utf-8", "surrogateescape").astype(object)
+    # Code 0 is text, which the cells already are.
     for code in np.unique(type_codes[type_codes > 0]):
         convert = np.frompyfunc(_CELL_TYPES[code][1], 1, 1)
         cells[type_codes == code] = convert(cells[type_codes == code])
@@ -92,7 +97,10 @@ def _type_code(cell_type: type) -> int:
 
 
 def _as_sparse(array: Any) -> Any:
-    """Return the rows as a sparse matrix if they are mostly zeros, and else None."""
+    """Return an array or a `RowView` as a sparse matrix, or None if it is to be stored dense.
+
+    An array must be large and mostly zeros. A view must be of a sparse matrix, and not divided.
+    """
     if not isinstance(array, np.ndarray):  # a view
         is_sparse = sparse.issparse(array.array) and array.divisor is None
         return array.array[array.rows] if is_sparse else None

@@ -93,6 +93,7 @@ class Table:
             return self.cells[names]
         cells = self.cells[names].reset_index(drop=True)
         if untyped := [name for name in names if name not in (self.headers or ())]:
+            # Write the cells out and read them back, so that pandas itself infers their types.
             text = io.StringIO(cells[untyped].to_csv(sep="\t", header=False))
             options = {"decimal": self.decimal, "dtype": dict.fromkeys(texts, str)}
             parsed = pd.read_csv(
@@ -125,7 +126,10 @@ class Table:
         return column
 
     def refuse_ambiguous(self, names: Iterable[Any]) -> None:
-        """Refuse any of these names that heads several columns which differ."""
+        """Refuse any of these names that heads several columns which differ.
+
+        The user may have meant either. Columns that repeat both header and cells are harmless.
+        """
         requested = {self.get(name) for name in names} if self.repeats else ()
         for later, first in self.repeats.items():
             if (
@@ -161,7 +165,11 @@ class Table:
         return values
 
     def exact_numbers(self, names: Iterable[Any]) -> np.ndarray:
-        """Return `numbers` as an array: integers if all are whole and floats would round some."""
+        """Return these columns as an array of floats, or of int64 where floats would lose digits.
+
+        That is for whole numbers from 2**53 on, such as long ids, which are parsed again from their
+        text. A cell that is no finite number is refused.
+        """
         names = list(names)
         values = self.numbers(names).to_numpy()
         if not EXACT_UP_TO <= np.abs(values).max(initial=0) <= 2.0**63 or (values % 1).any():
@@ -171,12 +179,18 @@ class Table:
         return values
 
     def raise_for_bad_cell(self, failure: str) -> None:
-        """Raise an error that names a file's cell, if the `failure` is that it is no number."""
+        """Raise an error that names the cell of a file on which the user's code failed, if any.
+
+        `failure` is the text of that code's exception. If it quotes a string that could not be
+        converted to a float, the cell is looked up. Otherwise this returns, and the caller raises
+        its own error.
+        """
         if self.is_typed:
             return
         if match := re.search("string to float: (?:np.str_\\()?'(.+)'", failure):
             for name in self.cells.columns:
                 if (rows := self.cells[name] == match[1]).any():
+                    # `numbers` refuses the cell, with its row and column.
                     self.where(rows.to_numpy()).numbers([name])
 
     def cell(self, position: int, column: str) -> str:
@@ -222,7 +236,11 @@ def without_tensors(nest: Any) -> Any:
 
 
 def with_plain_gaps(column: pd.Series) -> pd.Series:
-    """Return the column with NaN or None for its gaps, unless a float would round other values."""
+    """Return a nullable boolean or integer column with None or NaN in place of `pd.NA`.
+
+    Booleans become objects, and integers become floats unless that would round some. Any other
+    column is returned as it is.
+    """
     if isinstance(column.dtype, pd.BooleanDtype):
         return column.astype(object).where(column.notna(), None)
     if isinstance(column.array, pd.arrays.IntegerArray) and not (column.abs() >= EXACT_UP_TO).any():
@@ -263,6 +281,8 @@ def parse_numbers(column: pd.Series, decimal: str) -> pd.Series:
         with suppress(ValueError, OverflowError):  # plain numbers need none of the steps below
             numbers = pd.to_numeric(column.to_numpy(object, na_value=np.nan))
             return pd.Series(numbers.astype(float), column.index)
+    # With a decimal comma the two marks swap, so that "1.5" fails to parse. The Unicode minus
+    # becomes "-" in either case.
     marks = str.maketrans(",.−", ".,-") if decimal == "," else str.maketrans("−", "-")
     codes, distinct = pd.factorize(as_texts(column))
     normalised = pd.Series(distinct).str.translate(marks).str.lower().replace(_TRUTHS)
@@ -280,7 +300,10 @@ def interval_of(text: str) -> Any:
 
 
 def unique_names(names: list[str]) -> tuple[list[str], dict[str, str]]:
-    """Return unique names and the `repeats` of a `Table`. A second "a" is "a.1", as in pandas."""
+    """Return the names made unique, and for each new name the one that it repeats.
+
+    A second "a" becomes "a.1", as in pandas, or "a.2" if that is taken too.
+    """
     unique = []
     repeats = {}
     taken = set(names)
@@ -318,6 +341,7 @@ def write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> Non
 
 
 def _text(value: Any) -> str:
+    """Return one cell as text: "" if it is missing, and without ".0" if it is a whole number."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if pd.api.types.is_scalar(value) and pd.isna(value):

@@ -36,10 +36,11 @@ class Narrowed:
 
     @classmethod
     def of(cls, uses: Sequence[Used], xs: Sequence[Any]) -> "Narrowed":
-        """Find the unread columns, given the x of each split.
+        """Find the columns that the model does not read, given the x of each split.
 
-        A column is unread if making it constant changes none of the `uses`, on any of the `xs`. A
-        few rows clear most columns, so that all rows are needed about once.
+        Each of `uses` is a function from a table to what the model makes of it. A column is unread
+        if making it constant changes none of their results, on any of the `xs`. A few rows rule out
+        most columns, so that all rows are needed about once. Only DataFrames are narrowed.
         """
         if not all(isinstance(x, pd.DataFrame) for x in xs):
             return cls(xs[0])
@@ -50,7 +51,11 @@ class Narrowed:
             return lambda frame: _fill_with_first_row(frame.copy(deep=False), first_row, columns)
 
         def is_unread(group: list[int]) -> bool:
-            """Try the group on rows where it has other values. If none, it must be droppable."""
+            """Return whether these columns are ignored on rows that differ from the first.
+
+            Making them constant proves nothing if they already are. They then count as unread only
+            if they can be dropped.
+            """
             varying = [x[_differs(x.iloc[:, group], first_row.iloc[:, group])] for x in xs]
             if not (samples := [_trial_rows(x) for x in varying if len(x)]):
                 return keeps_on_sample(dropping(group))
@@ -62,6 +67,7 @@ class Narrowed:
             for group in _trial_groups(first_row)
             if keeps_on_sample(made_constant(group)) and is_unread(group)
         ]
+        # Confirm on all rows: all the groups at once, or else those that pass alone, or else none.
         keeps_on_all = keeps(uses, xs)
         if unread_groups and not keeps_on_all(made_constant([*chain(*unread_groups)])):
             unread_groups = [group for group in unread_groups if keeps_on_all(made_constant(group))]
@@ -91,7 +97,11 @@ def dropping(columns: Collection[int]) -> Change:
 
 
 def keeps(uses: Sequence[Used], frames: Sequence[pd.DataFrame]) -> Callable[[Change], bool]:
-    """Return a function that says whether a change to the frames leaves all `uses` as they are."""
+    """Return a function that says whether a change to the frames leaves all `uses` as they are.
+
+    Each of `uses` is a function of a frame, whose result is compared before and after the change.
+    One that raises an exception counts as changed.
+    """
 
     def output_of(used: Used, frame: pd.DataFrame) -> Any:
         try:
@@ -111,7 +121,11 @@ def keeps(uses: Sequence[Used], frames: Sequence[pd.DataFrame]) -> Callable[[Cha
 
 
 def _trial_groups(frame: pd.DataFrame) -> list[list[int]]:
-    """Return the columns to try together: each alone, but for the numbers of a very wide table."""
+    """Return the positions of the columns, in the groups that are tested for being unread.
+
+    Each column is a group of its own, except that the numeric columns of a very wide table share
+    `_MOST_TRIALS` groups, to limit the calls to the model.
+    """
     is_number = np.array([dtype.kind in "biuf" for dtype in frame.dtypes])
     numbers = np.array_split(np.flatnonzero(is_number), _MOST_TRIALS)
     return [
@@ -136,6 +150,7 @@ def _differs(frame: pd.DataFrame, first_row: pd.DataFrame) -> np.ndarray:
 def _fill_with_first_row(
     frame: pd.DataFrame, first_row: pd.DataFrame, columns: Collection[int]
 ) -> pd.DataFrame:
+    """Set every cell in these `columns` to the value in `first_row`, and return `frame` itself."""
     for position in columns:
         frame.isetitem(
             position, first_row.iloc[np.zeros(len(frame), int), position].set_axis(frame.index)
@@ -144,6 +159,7 @@ def _fill_with_first_row(
 
 
 def _same(first: Any, second: Any) -> bool:
+    """Return whether two outputs are exactly equal. None, for a failed call, equals nothing."""
     if first is None or type(first) is not type(second):
         return False
     if isinstance(first, dict):
@@ -160,4 +176,5 @@ def _same(first: Any, second: Any) -> bool:
         first, second = first.array, second.array
     if sparse.issparse(first):
         return not (first != second).nnz
+    # Unlike ==, `equals` counts NaN as equal to NaN.
     return pd.Series(np.ravel(first)).equals(pd.Series(np.ravel(second)))

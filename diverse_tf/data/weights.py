@@ -15,7 +15,12 @@ from diverse_tf.tasks import Classification, Task
 def weighted(
     splits: Mapping[str, Split], row_weights: Mapping[str, Any], by_class: np.ndarray | None
 ) -> dict[str, Split]:
-    """Return each split with its rows' weights, if it has any, times those of its classes."""
+    """Return the splits with their `weights` set to each row's own weight times its class's.
+
+    `row_weights` has the user's weights, or None, for each split, and `by_class` has a weight for
+    each class. A split without labels gets none. A caveat is recorded if only one of train and val
+    has row weights.
+    """
     weighted_splits = {}
     for name, split in splits.items():
         weights = (
@@ -56,6 +61,8 @@ def class_weights(class_weight: Any, task: Task, names: Sequence[str] | None) ->
         key_of(str(int(key) if isinstance(key, bool | np.bool_) else key)) for key in class_weight
     ]
     keys = [key.removesuffix(".0") for key in keys]
+    # The keys may be read as class names or as indices. Each reading that fits them all gives a
+    # list of class indices. If the two disagree, keys that are text count as names.
     readings = [
         [lookup[key] for key in keys] for lookup in (by_name, indices) if lookup.keys() >= set(keys)
     ]
@@ -92,10 +99,12 @@ def normalised(weights: np.ndarray | None, rows: int) -> np.ndarray:
 
 
 def error_of_mean(mean: Any, linear: Any, square: Any, weights: np.ndarray) -> Any:
-    """Return the standard error of a weighted mean, from the plain means of w x, w² x and w² x².
+    """Return the standard error of the mean of values x with weights w, from three plain means.
 
-    Each row is one draw, whatever its weight. The `weights` are normalised.
+    `mean` is that of w x, `linear` of w² x, and `square` of w² x², so that a caller can sum them in
+    chunks. Each row is one draw, whatever its weight. The `weights` have a mean of 1.
     """
+    # This is the mean of w² (x - mean)², multiplied out.
     variance = square - 2 * mean * linear + mean**2 * np.mean(weights**2)
     return np.sqrt(np.maximum(variance, 0) / max(len(weights) - 1, 1))
 
@@ -124,7 +133,10 @@ def _checked(raw: Any, rows: int, name: str) -> np.ndarray:
 
 
 def without_class_weights(weights: np.ndarray, labels: Any, by_class: np.ndarray | None) -> Any:
-    """Return the rows' own weights, as a `fit` has them in its validation loss."""
+    """Divide the class weights `by_class` out of `weights`, which leaves the rows' own weights.
+
+    A `fit` uses only those in its validation loss. A row whose class has weight 0 gets 1.
+    """
     if by_class is None:
         return weights
     class_factors = by_class[labels]
