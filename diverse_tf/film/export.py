@@ -1,4 +1,8 @@
-"""Turn a `FilmNetwork` into Keras models: with FiLM layers, or with a modulation folded in."""
+"""Turn a `FilmNetwork` into Keras models: with FiLM layers, or with a modulation folded in.
+
+A *modulation* holds a scale γ and a shift β for each channel of each site. A *shared* step runs the
+user's own layer, which could not be copied.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
@@ -32,6 +36,7 @@ def with_film_layers(network: FilmNetwork) -> keras.Model:
                 return films[step.op](args[0], z)
             if not (sites := network.blocks.get(step)):
                 return attach(step, args, kwargs)
+            # This step has sites inside it, so a wrapper applies them through its weights.
             step_model, tensors = _single_step_model(step, args, kwargs)
             block = ModulatedBlock(step_model, [cast(int, site.inner) for site in sites])
             return block(tensors, [films[site](z) for site in sites])
@@ -76,7 +81,9 @@ def storable_reference(network: FilmNetwork) -> keras.Model | None:
 def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
     """Return a model with `modulation` folded in, which needs nothing from this package.
 
-    Its predictions are checked against those of the modulated network.
+    It is refused unless it predicts as the modulated network does. Custom layers with weights to
+    change or to train are copied by saving and reloading the model. If that fails for layers that
+    the modulation leaves alone, they stay shared with the user's model, with a warning.
     """
     network.check_unchanged()
     graph = network.modulated
@@ -84,6 +91,7 @@ def export(network: FilmNetwork, modulation: np.ndarray) -> keras.Model:
     model = folded_model(graph, lambda site: modulation[:, network.channels[site.name]], weights)
     changed_custom = {step: new_weights for step, new_weights in weights.items() if step.shared}
     if changed_custom:
+        # The reloaded model has new variables, which are found again by their position.
         weight_index = {id(weight): index for index, weight in enumerate(model.weights)}
         model = reloaded(model, network)  # so that the user's layers keep their weights
         for step, new_weights in changed_custom.items():
@@ -125,11 +133,14 @@ def _single_step_model(
 def _assemble(
     graph: Graph, wire: Callable[[list[Any], Call], Call], reserved: set[str]
 ) -> keras.Model:
-    """Replay `graph` on symbolic inputs. `wire` makes the call for each step.
+    """Build a Keras model by replaying `graph` on symbolic inputs.
 
-    It is handed `attach`, which calls a step's existing layer. Such a layer cannot be renamed,
-    so one whose name is taken goes into a small nested model.
+    `wire(inputs, attach)` returns the function that runs each step. It may pass a step on to
+    `attach`, which calls the step's existing layer. Such a layer cannot be renamed, so one whose
+    name is taken goes into a small nested model. `reserved` are the names of layers that `wire`
+    adds.
     """
+    # Which layer has each name. None marks a name that no step's layer may have.
     owners: dict[str, Any] = dict.fromkeys([*reserved, *(x.name for x in graph.flat_inputs)])
     for step in graph.steps:
         if not step.shared:
@@ -161,7 +172,8 @@ def folded_model(
 ) -> keras.Model:
     """Build a model of fresh layer copies, each absorbing the site and activation that follow it.
 
-    A step keeps its weights, unless `new_weights` has others for it.
+    `modulation_of(site)` gives that site's γ and β. A site that no layer can absorb becomes a layer
+    of its own. A step keeps its weights, unless `new_weights` has others for it.
     """
     absorbed: set[Step] = set()
     affine_names: set[str] = set()
@@ -170,6 +182,7 @@ def folded_model(
     def wire(inputs: list[Any], attach: Call) -> Call:
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step in absorbed:
+                # The copy of an earlier layer has already done this step's work.
                 return args[0]
             if isinstance(step.op, Site):
                 name = unique_name(f"{step.op.layer}.affine", affine_names)

@@ -13,7 +13,11 @@ _DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
 
 
 def has_plain_kernel(layer: Any) -> bool:
-    """Return whether the layer is linear, with each weight in one channel of its last axis."""
+    """Return whether the layer is linear, and scaling its kernel scales each output channel.
+
+    That rules out quantised and LoRA layers, and an EinsumDense whose kernel does not end in the
+    output's last axis, or whose bias lacks that axis.
+    """
     if not is_linear_layer(layer) or not layer.built:
         return False
     if type(layer) is layers.EinsumDense:
@@ -54,6 +58,7 @@ def folded(layer: Any, gamma: Any, beta: Any) -> tuple[dict[str, bool], Sequence
         scale = layer.gamma.numpy() if layer.scale else 1
         centre = layer.beta.numpy() if layer.center else 0
         affine_weights = [gamma * scale, gamma * centre + beta]
+        # The last two weights are the moving mean and variance, which stay as they are.
         return {"scale": True, "center": True}, [*affine_weights, *weights[-2:]]
     bias = weights.pop() if layer.use_bias else 0
     kernel = weights.pop() * gamma.reshape(_channel_shape(layer))

@@ -27,7 +27,8 @@ def inner_layers(block: Any) -> list[tuple[str, keras.Layer]]:
 def holding(block: keras.Layer, parts: Parts) -> keras.StatelessScope:
     """Return a scope in which the block computes with modulated weights. No variable is changed.
 
-    A layer without a bias has nowhere to take β.
+    `parts` pairs the index of a layer among the `inner_layers` with its γ and β, which scale and
+    shift its output. A layer without a bias has nowhere to take β.
     """
     values = {id(variable): (variable, variable.value) for variable in block.variables}
     layers = inner_layers(block)
@@ -44,16 +45,21 @@ def holding(block: keras.Layer, parts: Parts) -> keras.StatelessScope:
 def member_by_member(
     step: Step, arguments: Any, members: Any, call: Callable[[Any, Any], Any]
 ) -> list[Any]:
-    """Run `call(member, share)` on each member's equal share of the rows in `arguments`.
+    """Run the block `step` for several modulations at once, and return its outputs for all rows.
 
-    Members differ in their weights here. A loop would put a copy of the block into the graph for
-    each, which takes minutes to compile.
+    `members` holds one modulation for each member, and `arguments` is the step's (args, kwargs),
+    whose batch has an equal share of rows for each member in turn. `call(member, arguments)` runs
+    the block on one share.
+
+    Members differ in their weights here, so the call is vectorised over them. A loop would put a
+    copy of the block into the graph for each, which takes minutes to compile.
     """
     flat_arguments = tree.flatten(arguments)
     symbolic_arguments = tree.flatten((step.args, step.kwargs))
     are_batched = (
         isinstance(value, Value) and value.shape[:1] == (None,) for value in symbolic_arguments
     )
+    # Only arguments with a batch axis are divided. Every member gets the others whole.
     rows = _split_masks(
         [
             x if is_batched else None

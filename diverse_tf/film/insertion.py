@@ -23,7 +23,11 @@ def unseen_layers(graph: Graph, scores: Value, sites: Iterable[Site]) -> tuple[s
 
 
 def insert_sites(graph: Graph, sites: Sequence[Site]) -> Graph:
-    """Return the graph with a step for each site on a tensor, whose `op` is the `Site` itself."""
+    """Return the graph with a step for each site on a tensor, whose `op` is the `Site` itself.
+
+    The step goes after its layer or, if the site names an `operand`, before that input of the
+    layer. Sites inside a layer act through its weights, and get no step.
+    """
     if missing := {site.layer for site in sites} - {step.key for step in graph.steps}:
         raise DiverseError(f"The model lacks the layers {listing(missing)} that its sites name.")
     site_by_layer = {site.layer: site for site in sites if site.inner is None}
@@ -33,6 +37,8 @@ def insert_sites(graph: Graph, sites: Sequence[Site]) -> Graph:
             steps.append(step)
         elif site.operand is None:
             output = graph.main_output(step)
+            # `replace` makes a distinct Value. The site takes over the old one, so later steps read
+            # the modulated tensor without being rewired.
             unmodulated = replace(output)
             outputs = tuple(unmodulated if value is output else value for value in step.outputs)
             steps += [replace(step, outputs=outputs), Step(site, (unmodulated,), {}, (output,))]

@@ -1,6 +1,8 @@
 """Run a frozen network with FiLM sites as a pure function of a modulation.
 
-A *modulation* is an array (2, channels): γ, then β, for the channels of all sites side by side.
+A *site* is a place where each channel is scaled by γ and shifted by β. A *modulation* is an array
+(2, channels): γ, then β, for the channels of all sites side by side. A *block* is a step with sites
+inside it, which act through its weights.
 """
 
 import hashlib
@@ -116,7 +118,10 @@ class FilmNetwork:
 
     @cached_property
     def _halves(self) -> tuple[list[Step], list[Value], list[Step]]:
-        """The steps that no site affects, the tensors that cross over, and the other steps."""
+        """The network cut in two, so that the first half need not run again for each modulation.
+
+        It is the steps that no site affects, the tensors that cross over, and the other steps.
+        """
         graph = self.modulated
         site_steps = (step for step in graph.steps if isinstance(step.op, Site))
         affected = graph.ahead({*self.blocks, *site_steps})
@@ -150,9 +155,10 @@ class FilmNetwork:
         call: Call = infer,
         folded: Collection[Site] = (),
     ) -> Any:
-        """Return the logits, (rows, width), from the output of `prefix` under `modulation`.
+        """Return the logits, (rows, width), from `hidden`, the output of `prefix`.
 
-        `call` itself applies the sites in `folded`.
+        `call` runs each step, and `modulation` is applied at the sites. Those in `folded` are
+        skipped, since `call` itself applies them.
         """
         _, crossing, steps = self._halves
         input_tensors = {value: masked(*pair) for value, pair in zip(crossing, hidden, strict=True)}
@@ -201,6 +207,7 @@ class FilmNetwork:
 
         It is not sliced, because the gradient of each slice would be as large as the whole.
         """
+        # `split` takes the positions of the cuts, and there is none before the first site.
         starts = [channels.start for channels in self.channels.values()][1:]
         gamma_and_beta = (
             ops.unstack(modulation, 2, axis=len(modulation.shape) - 2) if self.sites else ()
@@ -220,6 +227,11 @@ class FilmNetwork:
         )
 
     def _in_block(self, step: Step, call: Call, modulation: Any, arguments: Any) -> Any:
+        """Run the block `step` with its weights modulated. `arguments` is its (args, kwargs).
+
+        A `modulation` with three axes holds one for each of several models, which each get an equal
+        share of the rows.
+        """
         if len(modulation.shape) == 3:
             call_member = partial(self._in_block, step, call)
             return member_by_member(step, arguments, modulation, call_member)
@@ -227,7 +239,10 @@ class FilmNetwork:
             return call(step, *arguments)
 
     def applying(self, modulation: Any, call: Call, folded: Collection[Site] = ()) -> Call:
-        """Wrap `call` so that it applies the modulation at every site not `folded` into it."""
+        """Return a step runner for `replay` that applies `modulation`, and leaves layers to `call`.
+
+        The sites in `folded` pass their input on unchanged, since `call` itself applies them.
+        """
         parts = self.by_site(modulation) if len(folded) < len(self.sites) else {}
 
         def apply(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

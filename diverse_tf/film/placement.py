@@ -1,4 +1,9 @@
-"""Find where FiLM can go: the paper's places (its Fig. 1), and wherever else there are channels."""
+"""Find where FiLM can go: the paper's places (its Fig. 1), and wherever else there are channels.
+
+The paper's sites follow a dense layer ("dense"), follow a convolution or its BatchNorm ("conv"), or
+lie on the skip of a residual sum ("res"). A step *mixes* channels if it holds a weight matrix. It
+is *hidden* if such a step comes after it, and *shared* if it is the user's own layer and no copy.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -35,11 +40,13 @@ def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[S
     holder_counts = Counter(
         id(weight) for step in step_by_layer.values() for weight in step.weights
     )
+    # The ids of the weights that several layers hold.
     tied = {weight for weight, count in holder_counts.items() if count > 1}
 
     placed: dict[Any, Site] = {}  # the paper's sites are keyed by their step and operand
     for step in steps:
         if step not in hidden or step.shared:
+            # Such a step has none of the paper's sites, but may have extra ones.
             pass
         elif is_linear_layer(step.op):
             if embedding or _mixing_behind(graph, step.inputs):
@@ -51,6 +58,7 @@ def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[S
         elif skip := _residual_skip(graph, step):
             operand, last_mixing = skip
             source = graph.producer.get(step.inputs[operand])
+            # A skip that already ends in a site gets no second one.
             if source is None or (source, None) not in placed:
                 placed[step, operand] = _site_at(
                     step, "res", _channel_axis(last_mixing.op), [last_mixing], operand
@@ -65,7 +73,12 @@ def find_sites(graph: Graph, scores: Value, *, embedding: bool = True) -> list[S
 def _extra_sites(
     graph: Graph, step: Step, scores: Value, is_hidden: bool, tied: set[int]
 ) -> Iterator[Site]:
-    """Yield the sites of `step` that are not of the paper's kinds."""
+    """Yield the sites of `step` that are not of the paper's kinds.
+
+    They lie on the input of the output layer, on the linear layers inside a block, or else on the
+    output of a hidden step such as an embedding, attention or normalisation. `scores` is the
+    audited output, and `tied` has the ids of the weights that several layers hold.
+    """
     if not step.mixes_channels and not isinstance(step.op, _NORMS):
         return
     if step.mixes_channels and not is_hidden and _has_channels(first_input := step.inputs[0]):
@@ -106,7 +119,10 @@ def _inner_sites(step: Step, tied: set[int]) -> Iterator[Site]:
 def _site_at(
     step: Step, kind: str, axis: int, owners: list[Step], operand: int | None = None
 ) -> Site:
-    """Return a site at `step`, as yet unnamed. It counts as trained if any of the `owners` is."""
+    """Return a site on the output of `step`, or on its input number `operand`, as yet unnamed.
+
+    `owners` are the steps whose output it modulates. It counts as trained if any of them is.
+    """
     is_trained = any(owner.original.trainable_weights for owner in owners)
     shape = step.outputs[0].shape
     channels = (shape and shape[axis]) or 0
@@ -122,6 +138,7 @@ def _channel_axis(op: Any) -> int:
 
 
 def _batch_norm_after(graph: Graph, conv: Step) -> Step | None:
+    """Return the BatchNorm that alone reads `conv` and normalises its channels, or None."""
     step = graph.sole_consumer(conv.outputs[0])
     if step is None or step.shared or type(step.op) is not layers.BatchNormalization:
         return None
@@ -150,6 +167,7 @@ def _residual_skip(graph: Graph, step: Step) -> tuple[int, Step] | None:
     ]
     if not set.intersection(*tensors):
         return None
+    # The steps before the fork are behind every operand, and count for none of the branches.
     trunk = set.intersection(*map(set, branches))
     mixing = [
         [earlier for earlier in branch if earlier.mixes_channels and earlier not in trunk]

@@ -1,6 +1,8 @@
 """Rebuild a user's model as a `FilmNetwork` that is checked to equal it at z = 0.
 
-This is the only place where a model is rewritten in that way.
+FiLM scales and shifts the channels at chosen *sites*. The scales and shifts are random projections
+of one latent vector z, and change nothing at z = 0. This is the only place where a model is
+rewritten in that way.
 """
 
 from collections.abc import Iterable, Sequence
@@ -47,7 +49,11 @@ def rebuild(
 def with_sites(
     bare_network: FilmNetwork, sites: Any, latent_dim: int, seed: int, embedding: bool = True
 ) -> FilmNetwork:
-    """Add the chosen `sites` and their random projections to a network that has none."""
+    """Add the chosen `sites` and their random projections to a network that has none.
+
+    The result is checked to predict the same at z = 0. `embedding=False` leaves out the linear
+    layers that are the first to weigh the input.
+    """
     selected_sites = select_sites(
         find_sites(bare_network.graph, bare_network.head.scores, embedding=embedding), sites
     )
@@ -62,7 +68,11 @@ def with_sites(
 def without_sites(
     model: keras.Model, head_options: HeadOptions, example: Any, name: str
 ) -> FilmNetwork:
-    """Trace `model` into a network with no sites yet. Errors call the `example` by `name`."""
+    """Trace `model` into a network with no sites yet, and check that it predicts the same.
+
+    `example` is a batch of inputs or a data set to check on, or None for made-up inputs. Errors
+    call it by `name`.
+    """
     example = dataset_parts(example, name)[0] if is_dataset(example) else example
     graph = trace(model, example)
     probe, outputs = probe_original(model, graph, example, name)

@@ -13,7 +13,11 @@ from diverse_tf.film.network import FilmNetwork
 
 
 def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
-    """Save and reload `model` and return the copy. Refuse a model that comes back different."""
+    """Save and reload `model` and return the copy. Refuse a model that comes back different.
+
+    `network` is what the model was built from. It names the custom layers and activations that
+    loading needs, and has the rows on which the two are compared.
+    """
     steps = network.graph.steps
     activations = [step.op.activation for step in steps if step.unfused]
     custom_objects = [type(step.op) for step in steps if step.shared] + activations
@@ -25,6 +29,7 @@ def reloaded(model: keras.Model, network: FilmNetwork) -> keras.Model:
     custom_names = listing(dict.fromkeys(step.op.name for step in steps if step.shared))
     advice = "A custom layer needs a get_config() with all its arguments, and **kwargs."
     words = _vocabulary(model)
+    # The added dot makes a line break at the very end of a word count too.
     if broken := [word for word in words if len(f"{word}.".splitlines()) > 1]:
         advice = (
             f"Keras's files take part of {listing(broken, 3)} in the vocabulary for a line break. "

@@ -79,7 +79,8 @@ def draw_projections(sites: Sequence[Site], latent_dim: int, seed: int) -> np.nd
 def select_sites(sites: Sequence[S], wanted: str | Iterable[str] | None) -> tuple[S, ...]:
     """Return the `wanted` sites, which keep the names that they have among all sites.
 
-    `modulate` says what may be `wanted`.
+    `wanted` holds "all", "trainable", kinds, or names of sites or of the user's layers. None gives
+    the default sites, perhaps with a caveat. A choice that matches no site is refused.
     """
     if not sites:
         raise DiverseError(
@@ -94,6 +95,7 @@ def select_sites(sites: Sequence[S], wanted: str | Iterable[str] | None) -> tupl
         )
     by_layer_path: dict[str, list[S]] = defaultdict(list)
     for site in sites:
+        # A site in "encoder/dense" is found under "encoder" and under "encoder/dense".
         for part in re.finditer(r"[^/.]+", site.shown):
             by_layer_path[site.shown[: part.end()]].append(site)
     # These names take precedence over a layer that is called the same.
@@ -103,6 +105,7 @@ def select_sites(sites: Sequence[S], wanted: str | Iterable[str] | None) -> tupl
     }
     built_in |= {kind: [site for site in sites if site.kind == kind] for kind in PREFIXES}
     built_in |= {site.name: [site] for site in sites}
+    # `built_in` comes first to lead the list of choices, and last to win where names clash.
     choices = built_in | by_layer_path | built_in
     names = [check_choice("site", name, choices) for name in as_names(wanted)]
     if chosen := {site for name in names for site in choices[name]}:

@@ -60,6 +60,11 @@ class Classification(Task):
         return -ops.sum(ops.where(is_label, ops.log_softmax(logits), 0.0), axis=1)
 
     def tempered_losses(self, y: np.ndarray, predictions: np.ndarray, weights: Any) -> np.ndarray:
+        """Return each row's log loss after temperature scaling, which discounts mere confidence.
+
+        The log-probabilities are multiplied by the sharpness, 1 / temperature, that gives the least
+        loss on these rows under their `weights`.
+        """
         # Classes first, since NumPy sums a short last axis slowly.
         logs = np.log(np.maximum(predictions.T, _MIN_FLOAT32, order="C", dtype=np.float32))
         logs -= logs.max(axis=0)
@@ -117,6 +122,11 @@ class Classification(Task):
         return -np.abs(predictions[:, 1] - self.threshold)
 
     def margins(self, predictions: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        """Return the log-odds of each row's class in `decisions` against its strongest rival.
+
+        The shape is (rows, 1). Below 0, these predictions decide otherwise. Under `top_share` the
+        margin is to the score at which rows are selected.
+        """
         if self.top_share is not None:
             return super().margins(predictions, decisions)
         weighted = np.maximum(predictions * self._class_weights, _MIN_FLOAT32, dtype=float)
@@ -126,6 +136,10 @@ class Classification(Task):
         return np.log(decided / weighted.max(axis=1))[:, None]
 
     def firmness(self, predictions: np.ndarray, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """Return, for the `rows`, how far the class decided now leads the one decided `before`.
+
+        `before` holds another model's decisions for all rows.
+        """
         if self.top_share is not None:
             return super().firmness(predictions, rows, before)
         weighted = predictions[rows] * self._class_weights
@@ -137,7 +151,9 @@ class Classification(Task):
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
         """Return the boundaries between each row's decided class and its `ways` nearest rivals.
 
-        A search aims at these. They are in log-odds, which need no `unit`.
+        A search aims at these to change a decision. They are in log-odds, so `unit`, the scale of a
+        regression's output, is not needed. Under `top_share` a row has one boundary: the score at
+        which rows are selected.
         """
         if self.top_share is not None:
             return super().boundaries(predictions, unit, ways)
@@ -145,6 +161,7 @@ class Classification(Task):
         offsets = np.log(self._class_weights)
         order = np.argsort(-weighted, axis=1, kind="stable")[:, : 1 + ways]
         logs = np.log(np.maximum(np.take_along_axis(weighted, order, axis=1), 1e-30)).T
+        # The first class in the order is the decided one. Both arrays are (ways, rows).
         decided, rivals = np.broadcast_arrays(order.T[:1], order.T[1:])
         return Boundaries(
             source=decided,
@@ -161,6 +178,11 @@ class Classification(Task):
         return self.predict(logits, ops) - reference
 
     def toward(self, predictions: np.ndarray, y: np.ndarray, share: float) -> tuple[Any, Any]:
+        """Blend the predictions with the one-hot labels `y`, which get the weight `share`.
+
+        Return the blend, which a search stays close to, and each row's KL divergence between it and
+        the predictions.
+        """
         moved = (1 - share) * predictions
         moved[np.arange(len(y)), y] += share
         return moved, self.divergences(moved, np.log(np.maximum(predictions, 1e-30)), numpy_ops)
@@ -173,6 +195,10 @@ class Classification(Task):
         return 1 - predictions.max(axis=1).astype(float)
 
     def fisher_mix(self, predictions: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return weights on the logits for estimating the Fisher matrix from sampled classes.
+
+        For a row's class c in `outputs`, they are √p(c) times the gradient of log p(c).
+        """
         rows = np.arange(len(outputs))
         mix = -predictions.astype(float)
         mix[rows, outputs] += 1

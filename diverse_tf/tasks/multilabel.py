@@ -86,6 +86,12 @@ class MultiLabel(Task):
         return ((predictions[rows] - self._cut) * np.where(before[rows], -1, 1)).max(axis=1)
 
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
+        """Return, for each row, the boundaries of the `ways` labels that are nearest the threshold.
+
+        A search aims at these to change a decision. Each leads from a `source` option to a
+        `target`, where option 0 means off and option 1 + k means that label k is on. They are in
+        log-odds, so `unit` is not needed.
+        """
         cut = logit(self._cut)
         margins = np.abs(logit(_clipped(predictions)) - cut)
         label = np.argsort(margins, kind="stable")[:, :ways].T
@@ -96,6 +102,8 @@ class MultiLabel(Task):
         return Boundaries(source, target, np.where(is_on, -cut, cut), margins[rows, label])
 
     def flips_named(self, crossed: Boundaries) -> dict[str, np.ndarray]:
+        """Return, as columns, the label that each crossed boundary changes, and in which way."""
+        # One end of a boundary is option 0, for off, and the other is 1 + the label's index.
         was_on = np.minimum(crossed.source, 1)
         label = crossed.source + crossed.target - 1
         return {"label": label, "from_class": was_on, "to_class": 1 - was_on}

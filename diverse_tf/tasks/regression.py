@@ -43,6 +43,7 @@ class Regression(Task):
         return (self.spread,)
 
     def targets(self, y: Any, name: str) -> np.ndarray:
+        """Return `y` as one float per row. Refuse values for which the loss is not defined."""
         if np.shape(y)[1:] not in ((), (1,)):
             raise DiverseError(f"{name} must be one finite number per row, not {np.shape(y)}.")
         values = pd.to_numeric(np.ravel(y), errors="coerce").astype(float)
@@ -52,6 +53,8 @@ class Regression(Task):
                 f"{name} must be one finite number per row, unlike row {is_finite.argmin()}."
             )
         loss = self.own_loss
+        # A deviance needs y ≥ 0, and y > 0 from the Gamma's power of 2 up. Other losses have power
+        # 0.
         is_outside = (values <= 0) if loss.power >= 2 else (values < 0) & (loss.power > 0)
         if is_outside.any():
             raise DiverseError(
@@ -125,9 +128,11 @@ class Regression(Task):
         return max(self.own_loss.doubling_shift(loss, mean_size) / 2, 1e-12)
 
     def boundaries(self, predictions: np.ndarray, unit: float, ways: int) -> Boundaries:
-        """Return each row's decision boundary.
+        """Return each row's decision boundary, which a search pushes the prediction toward.
 
-        With no decision to change, each row gets a cut far above or below it, in random order.
+        `unit` is the scale that predictions are divided by. With no decision to change, each row
+        gets a cut out of reach, above or below it at random, so that a search still has a direction
+        to push in. The random part of its distance shuffles which rows count as nearest.
         """
         if self.decides:
             return super().boundaries(predictions, unit, ways)

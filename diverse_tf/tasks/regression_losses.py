@@ -45,6 +45,7 @@ class RegressionLoss(NamedTuple):
     def named(cls, name: Any) -> Self:
         """Return the loss of this name, or refuse the name."""
         match = re.fullmatch(r"(\w+)(?:\((\d*\.?\d+(?:e[-+]?\d+)?)\))?", str(name).strip())
+        # The groups are the kind and the setting, which must be there just if the kind takes one.
         if match and match[1] in _DESCRIPTIONS and bool(match[2]) == (match[1] in _SETTING_RANGES):
             if not match[2]:
                 return cls(match[1])
@@ -85,11 +86,16 @@ class RegressionLoss(NamedTuple):
             return ops.maximum(-self.setting * errors, (1 - self.setting) * errors)
         if self.kind == "pseudo_huber":
             return ops.square(errors) / (ops.sqrt(1 + ops.square(errors / self.setting)) + 1)
+        # What remains is the Huber loss: half the squared error up to delta, and linear beyond.
         clipped = ops.minimum(ops.abs(errors), self.setting)
         return clipped * (ops.abs(errors) - clipped / 2)
 
     def doubling_shift(self, loss: float, level: float) -> float:
-        """Return about how far predictions of this mean size may shift before the loss doubles."""
+        """Return about how far all predictions may shift before their mean `loss` doubles.
+
+        This gives a search the scale of the output. `level` is the mean size of the predictions, on
+        which only a deviance depends.
+        """
         if self.kind == "mae":
             return math.sqrt(_MAE_CURVATURE) * loss
         if self.kind == "pinball":  # for normal residuals
@@ -109,6 +115,7 @@ def loss_named(kind: str, setting: Any = None) -> str | None:
 
 
 def _deviances(means: Any, y: Any, power: float, ops: Any) -> Any:
+    """Return each row's Tweedie deviance, which is Poisson's at `power` 1 and Gamma's at 2."""
     positive_y = ops.maximum(y, _MIN_POSITIVE)
     if power == 1:
         return 2 * (y * ops.log(positive_y / means) - y + means)

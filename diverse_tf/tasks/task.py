@@ -185,7 +185,11 @@ class Task(ABC):
         """Return the threshold as a float, or refuse one that does not suit the task."""
 
     def deciding_at(self, threshold: Any, top_k: Any = None, test_rows: int | None = None) -> Self:
-        """Return a copy with the user's threshold or top k, or with the default rule for None."""
+        """Return a copy with the user's threshold or top k, or with the default rule for None.
+
+        `top_k` is a share of the rows, or a count that `test_rows` turns into a share. A rule that
+        does not suit the task is refused.
+        """
         if top_k is None:
             checked = None if threshold is None else self.checked_threshold(threshold)
             return replace(self, threshold=checked, top_share=None)
@@ -289,12 +293,14 @@ class Task(ABC):
         return self.curvatures(predictions).sum(axis=1)
 
     def fisher_mix(self, predictions: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """Return weights on the `options` for one sampled output of each row.
+        """Return weights on the `options`, with which a search estimates the Fisher matrix.
 
-        The squared gradient of the weighted sum is that output's part of the Fisher matrix.
+        `outputs` has the index of one sampled output for each row. The squared gradient of the
+        weighted sum of that row's options is that output's part of the matrix.
         """
         rows = np.arange(len(outputs))
         mix = np.zeros((len(rows), 1 + self.width))
+        # Option 0 is the constant 0, so logit k is option 1 + k.
         mix[rows, 1 + outputs] = np.sqrt(self.curvatures(predictions)[rows, outputs])
         return mix
 

@@ -38,6 +38,7 @@ def selected(scores: np.ndarray, share: float) -> np.ndarray:
     lowest = np.partition(scores, -count)[..., -count, None]
     above = scores > lowest
     tied = scores == lowest
+    # Rows that tie with the lowest selected score fill the remaining places, earliest first.
     places_left = count - above.sum(axis=-1, keepdims=True)
     return (above | (tied & (tied.cumsum(axis=-1) <= places_left))).astype(np.int64)
 

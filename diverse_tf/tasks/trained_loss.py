@@ -12,7 +12,11 @@ _REGRESSION_LOSS_PREFIXES = (
 
 
 def loss_of_output(loss: Any, output: int = 0, output_name: str = "") -> Any:
-    """Return one output's loss, from `model.loss` or from its form in a file."""
+    """Return one output's loss, from `model.loss` or from its form in a file.
+
+    Several losses come as a dict by `output_name`, or as a list by the index `output`. A dict with
+    "class_name" is a single serialised loss.
+    """
     if isinstance(loss, dict) and "class_name" not in loss:
         return loss.get(output_name) if len(loss) > 1 else next(iter(loss.values()), None)
     if isinstance(loss, list | tuple):
@@ -37,7 +41,10 @@ def is_for_quantities(name: str) -> bool:
 
 
 def regression_error(loss: Any) -> str | None:
-    """Return our name for one output's loss, if it has one."""
+    """Return our name for a Keras regression loss, such as "mse" or "huber(1)", or else None.
+
+    `loss` is a name, a function, a loss object or its serialised dict.
+    """
     name = loss_name(loss).lower().replace("_", "")
     if name == "huber":
         settings = loss.get("config") if isinstance(loss, dict) else None

@@ -22,15 +22,17 @@ def is_copy(keys: np.ndarray, parts: np.ndarray, labels: np.ndarray) -> np.ndarr
     """
     _, first_rows, row_codes = np.unique(keys, return_index=True, return_inverse=True)
     log_chance = sum(map(_log_chances, parts[first_rows].T))
+    # With independent columns, a row's expected number of equals is its chance times the rows.
     is_rare = (log_chance + np.log(len(keys)) < np.log(_BY_CHANCE))[row_codes]
     is_known = is_rare & (labels >= 0)
     return is_rare & _have_one_label(row_codes[is_known], labels[is_known])
 
 
 def _log_chances(values: np.ndarray) -> np.ndarray:
-    """Estimate, for each distinct row, the chance that another case has its value in one column.
+    """Estimate, for each distinct row, the log chance that another case has its value in a column.
 
-    The commonest value counts as certain, so that the zeros of one-hot columns add nothing.
+    `values` is that column. The commonest value counts as certain, so that the zeros of one-hot
+    columns add nothing.
     """
     codes = pd.factorize(values)[0]
     counts = np.bincount(codes).astype(float)
@@ -55,5 +57,6 @@ def _have_one_label(row_codes: np.ndarray, labels: np.ndarray) -> bool:
     is_repeat = rows["row"].duplicated()
     conflicts = (rows["label"] != first_label).sum()
     shares = rows["label"].value_counts(normalize=True)
+    # A repeat with a random label would differ from the first by 1 minus that label's share.
     expected_conflicts = (1 - first_label[is_repeat].map(shares)).sum()
     return bool(conflicts <= _MAX_CONFLICT_SHARE * expected_conflicts)

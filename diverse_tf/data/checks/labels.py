@@ -13,9 +13,10 @@ _BEYOND_CHANCE = 10  # rows that a random draw would have had of one class
 
 
 def note_doubtful_labels(splits: Mapping[str, Split], task: Task, names: list[str] | None) -> None:
-    """Record a caveat if the labels suggest another task, or if val lacks classes.
+    """Record a caveat if the labels suggest another task, or if the validation rows lack classes.
 
-    Classes whose absence chance cannot explain raise an error instead.
+    Classes whose absence chance cannot explain raise an error instead. `names` are the names of the
+    classes, for the message.
     """
     labels = {name: split.labels for name, split in splits.items() if split.labels is not None}
     if not labels:
@@ -43,8 +44,9 @@ def _check_missing_classes(
 ) -> None:
     """Refuse validation labels that lack classes, or record a caveat if chance explains it.
 
-    Membership is judged on val alone, so it puts no bound on a class that val lacks. Among many
-    rare classes some are missing by chance, and no draw would mend that.
+    Whether a model is as good as the user's is judged on `val` alone, which puts no bound on a
+    class that it lacks. Among many rare classes some are missing by chance, and no draw would mend
+    that, so they pass in silence if they make up few of `all_labels`.
     """
     present = np.unique(val)
     missing = all_labels[~np.isin(all_labels, present)]
@@ -57,6 +59,7 @@ def _check_missing_classes(
         f"{classes}. So a model that is worse on the classes that they lack would count as "
         "equally good. Draw more of them, at random."
     )
+    # How many rows of the commonest missing class a random draw of this size would have had.
     expected = np.bincount(missing).max(initial=0) * len(val) / len(all_labels)
     if expected >= _BEYOND_CHANCE:
         raise DiverseError(message)

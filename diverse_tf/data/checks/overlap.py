@@ -1,4 +1,9 @@
-"""Detect rows that two splits share, or that one repeats, beyond what the data explains."""
+"""Detect rows that two splits share, or that one repeats, beyond what the data explains.
+
+A row's *key* is a hash of its inputs. Rows with one key are either *copies* of one case, as
+oversampling makes them, or separate cases that are equal *by nature*, as in a table of a few coded
+columns.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,7 +33,11 @@ _row_key_cache: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
 
 
 def note_shared_rows(splits: Mapping[str, Split]) -> None:
-    """Record a caveat for each two splits that share rows."""
+    """Record a caveat for each two splits that share rows, since the later one is not held out.
+
+    They do if they are the same rows, if more rows match than duplicates explain, or if enough of
+    the matching rows are too rare to be equal by chance.
+    """
     for first, second in combinations(splits, 2):
         if first == "train" and splits[second].origin and not splits[first].origin:
             continue  # drawn from train on purpose, with a caveat of its own
@@ -68,27 +77,37 @@ def shared_rows(part: Split, whole: Split) -> bool:
 
 
 def oversampled_copies(train: Split, held_out: Sequence[Split]) -> np.ndarray:
-    """Number the training rows from 0, so that the copies that oversampling made share a number.
+    """Return a cluster number for each training row, shared by the copies that oversampling made.
 
-    A table of a few coded columns has equal rows by nature, but its `held_out` rows then match the
-    training rows as often. So a class counts as oversampled only where its rows match far more.
+    The caller can then treat a cluster as one case. Any other row has a number of its own.
+
+    Repeats alone prove nothing, since rows may be equal by nature. But the `held_out` rows then
+    match a training row as often as the training rows match each other. So a class counts as
+    oversampled only if its training rows repeat far more often than its held-out rows match.
     """
     keys = _row_keys(train)
     is_repeated = pd.Series(keys).duplicated(keep=False).to_numpy()
     clusters = np.arange(len(train))
     if is_repeated.sum() < _MIN_COPIES:
         return clusters
-    other_keys = np.concatenate([*map(_row_keys, held_out)])
-    is_matched = np.isin(other_keys, keys)
-    labels, other_labels = np.split(_label_codes([train, *held_out]), [len(train)])
+    held_out_keys = np.concatenate([*map(_row_keys, held_out)])
+    # For each held-out row, whether a training row equals it.
+    all_matches = np.isin(held_out_keys, keys)
+    train_labels, held_out_labels = np.split(_label_codes([train, *held_out]), [len(train)])
     has_classes = train.labels is not None and train.labels.dtype.kind in "iu"
-    classes = labels if has_classes else np.zeros(len(train), int)
-    for label in np.unique(classes[is_repeated]):
-        rows = np.flatnonzero(classes == label)
-        alike = is_matched[other_labels == label] if has_classes else is_matched
-        if _is_far_higher(is_repeated[rows], alike if len(alike) >= _MIN_COPIES else is_matched):
-            is_natural = np.isin(keys[rows], other_keys)
-            clusters[rows] = rows[_first_copies(keys[rows], labels[rows], is_natural)]
+    # Each class is judged on its own. Without class labels, all rows form one group.
+    groups = train_labels if has_classes else np.zeros(len(train), int)
+    for group in np.unique(groups[is_repeated]):
+        rows = np.flatnonzero(groups == group)
+        class_matches = all_matches[held_out_labels == group] if has_classes else all_matches
+        # A class with too few held-out rows is compared with all the held-out rows.
+        if _is_far_higher(
+            is_repeated[rows],
+            class_matches if len(class_matches) >= _MIN_COPIES else all_matches,
+        ):
+            # A row that is also among the held-out rows is taken to recur by nature.
+            is_natural = np.isin(keys[rows], held_out_keys)
+            clusters[rows] = rows[_first_copies(keys[rows], train_labels[rows], is_natural)]
     return pd.factorize(clusters)[0]
 
 
@@ -104,25 +123,33 @@ def copied_rows(table: Split) -> np.ndarray | None:
     is_copied = is_repeated & is_copy(keys, _part_keys(table), _label_codes([table]))
     if not _are_enough_to_matter(is_copied, table.labels):
         return None
+    # Copies share the code of their key. Every other row gets a negative code of its own.
     return pd.factorize(np.where(is_copied, pd.factorize(keys)[0], -1 - np.arange(len(keys))))[0]
 
 
 def _is_far_higher(first: np.ndarray, second: np.ndarray) -> bool:
-    """Return whether the share of `first` clearly exceeds that of `second`. Its rows are paired."""
+    """Return whether the share of True in `first` is clearly higher than that in `second`.
+
+    This is a z-test of two proportions, with a least difference. `first` marks repeated rows, which
+    come in pairs, so it counts as half as many observations.
+    """
     pooled = np.concatenate([first, second]).mean()
     error = math.sqrt(pooled * (1 - pooled) * (2 / len(first) + 1 / len(second)))
     return first.mean() - second.mean() > max(_STANDARD_ERRORS * error, _MIN_COPIED_SHARE)
 
 
 def _first_copies(keys: np.ndarray, labels: np.ndarray, is_natural: np.ndarray) -> np.ndarray:
-    """Return for each row the position of the first one that it is taken to be a copy of.
+    """Return for each row the position of the first row of its case, which may be its own.
 
-    Rows that are equal by nature stand for several cases, each with the usual number of copies.
+    Rows with the same key and label are copies of one case, unless `is_natural` marks them as
+    values that separate cases share. Such a group holds several cases, each with about as many rows
+    as the median group: 6 equal rows are 3 cases if the median group has 2.
     """
     table = pd.DataFrame({"key": keys, "label": labels, "position": np.arange(len(keys))})
-    equals = table.groupby(["key", "label"])["position"]
-    cases = np.maximum(np.round(equals.transform("size") / equals.size().median()), 1)
-    table["case"] = equals.cumcount() % np.where(is_natural, cases, 1)
+    equal_rows = table.groupby(["key", "label"])["position"]
+    case_counts = np.maximum(np.round(equal_rows.transform("size") / equal_rows.size().median()), 1)
+    # Deal the rows of each group out to its cases in turn.
+    table["case"] = equal_rows.cumcount() % np.where(is_natural, case_counts, 1)
     return table.groupby(["key", "label", "case"])["position"].transform("first").to_numpy()
 
 
@@ -134,6 +161,7 @@ def _rounded_alike(first: Split, second: Split) -> tuple[Split, Split]:
     rounded_pairs = [*map(_columns_rounded_alike, first.inputs, second.inputs)]
     if all(pair is None for pair in rounded_pairs):
         return first, second
+    # An input with nothing to round has None for its pair, and stays as it is.
     original_pairs = zip(first.inputs, second.inputs, strict=True)
     inputs = (new or old for new, old in zip(rounded_pairs, original_pairs, strict=True))
     first_inputs, second_inputs = zip(*inputs, strict=True)
@@ -173,6 +201,7 @@ def _max_chance_matches(keys: np.ndarray, rows: int) -> float:
     New rows are taken to match them as often as they match each other.
     """
     _, counts = np.unique(keys, return_counts=True)
+    # The share of rows that have an equal, smoothed so that it is never 0 or 1.
     chance = (counts[counts > 1].sum() + 0.5) / (len(keys) + 1)
     # The chance is an estimate too, from duplicates that come in pairs.
     error = math.sqrt(rows * chance * (1 - chance) * (1 + 2 * rows / len(keys)))
@@ -180,7 +209,11 @@ def _max_chance_matches(keys: np.ndarray, rows: int) -> float:
 
 
 def _count_copies(part: Split, whole: Split, is_shared: np.ndarray) -> int:
-    """Count the rows of `part` that are copies of rows of `whole`, if they are enough to matter."""
+    """Count the rows of `part` that are copies of rows of `whole`; 0 if too few to matter.
+
+    `is_shared` marks the rows of `part` that have an equal in `whole`. Of those, only the ones that
+    are too rare to be equal by chance count.
+    """
     if not _are_enough_to_matter(is_shared, part.labels):
         return 0
     both = part, whole
@@ -218,7 +251,10 @@ def _label_codes(splits: Sequence[Split]) -> np.ndarray:
 
 
 def _part_keys(split: Split) -> np.ndarray:
-    """Return a hash for each row and column; in a wide input, for each group of columns."""
+    """Return a hash for each row and column, by which `is_copy` judges how rare a row is.
+
+    The result is (rows, parts). In a wide input, a part is a run of neighbouring columns.
+    """
     columns = []
     for array in split.inputs:
         width = array[:1].size
@@ -246,10 +282,12 @@ def _row_keys(split: Split) -> np.ndarray:
 
 
 def _hashed(part: np.ndarray) -> np.ndarray:
+    """Return one uint64 hash for each row of an array of numbers or text, of any shape."""
     if part.dtype.kind in "biuf":
         values = _rounded(part)
     else:
         values = pd.util.hash_array(part.astype(object).ravel(), categorize=False)
+    # With one value per row, pandas can hash all rows at once. Wider rows go by their bytes.
     if values.size == len(part):
         return pd.util.hash_array(values.ravel())
     rows = map(np.ndarray.tobytes, values.reshape(len(part), -1))

@@ -39,6 +39,7 @@ def check_for_totals(table: Table, is_whole: bool = True) -> None:
         return
     for row in sorted({0, *range(max(count - _LAST_ROWS, 0), count)}):
         word = _heading(table, row)
+        # The first row is compared with the rows below it, and a last row with those above it.
         other_rows = slice(row) if row else slice(1, None)
         if word:
             is_total = any(
@@ -48,6 +49,7 @@ def check_for_totals(table: Table, is_whole: bool = True) -> None:
         else:
             # Without a heading, it takes two numbers or more, each the sum of its column.
             are_sums = (relation.is_sum for relation in _relations(table, row, other_rows))
+            # Each `next` takes one number off the iterator, and `all` checks the rest.
             is_total = count >= _MIN_ROWS and next(are_sums, False) and next(are_sums, False)
             is_total = is_total and all(are_sums)
         if is_total:
@@ -77,6 +79,7 @@ def _relations(table: Table, row: int, other_rows: slice) -> Iterator[_Relation]
     for column in np.flatnonzero(np.isfinite(numbers) & (numbers != 0)).tolist():
         number = numbers[column]
         others = parse_numbers(table.cells.iloc[other_rows, column], table.decimal)
+        # With a single nonzero value above or below, a mere repeat of it would pass for a sum.
         total = others.sum() if (others != 0).sum() > 1 else np.nan
         mean = total / max(others.count(), 1)
         is_sum, *are_near = np.isclose([total, total / 2, mean], number, _RELATIVE_TOLERANCE, 0)

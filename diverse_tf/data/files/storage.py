@@ -41,7 +41,10 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read_arrays(path: Path, *advice: str) -> dict[str, np.ndarray]:
-    """Return the arrays of an .npz file, without unpickling anything."""
+    """Return the arrays of an .npz file, without unpickling anything.
+
+    `advice`, if given, replaces the last sentence of the error for a missing or damaged file.
+    """
     with reading(path, *advice), path.open("rb") as file:
         return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
 

@@ -28,9 +28,10 @@ _SAMPLE_CELLS = 10_000
 def csv_frames(
     path: Path, reading: Reading, part_cells: int, typing: Typing, *, zipped: bool
 ) -> Iterator[np.ndarray | pd.DataFrame]:
-    """Yield the rows in chunks, the header first.
+    """Yield the rows in chunks of about `part_cells` cells, the header first.
 
-    A chunk is an array of text, or a DataFrame whose numeric columns are already parsed.
+    The first chunk is an array of text. The caller may then fill in `typing`, and later chunks may
+    be DataFrames whose numeric columns are already parsed. A malformed line is refused.
     """
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
     with database(path, "CSV") as (connection, body):
@@ -123,11 +124,14 @@ def _with_numbers(names: list[str], typing: Typing, decimal: str) -> str:
         if decimal == ".":
             text = names[position]
         else:
+            # The other mark becomes an "x", so that a cell that holds it fails the cast.
             text = f"translate({names[position]}, '{decimal}{other_mark}', '.x')"
         columns[position] = f"TRY_CAST({text} AS DOUBLE) AS n{position}"
+        # Trust a cast that gave a number, which a float holds exactly, from a cell without "_".
         conditions.append(
             f"abs(n{position}) < {EXACT_UP_TO} AND NOT contains({names[position]}, '_')"
         )
+    # A column that the header does not name must be empty.
     conditions += [
         f"{name} = ''" for position, name in enumerate(names) if typing and position not in typing
     ]
@@ -135,7 +139,11 @@ def _with_numbers(names: list[str], typing: Typing, decimal: str) -> str:
 
 
 def _as_typed(frame: pd.DataFrame, width: int, typing: Typing) -> np.ndarray | pd.DataFrame:
-    """Return the typed columns, or all cells as text if none is numeric or a cast is in doubt."""
+    """Return the typed columns, or all cells as text if none is numeric or a cast is in doubt.
+
+    `frame` comes from the query of `_with_numbers`. After its `width` columns, one more has the
+    original cells of each row that is in doubt.
+    """
     text_rows = frame.pop(width).reset_index(drop=True).dropna()
     if float in typing.values() and not len(text_rows):
         return frame[[*typing]]
@@ -151,6 +159,8 @@ def _refuse_rejects(
     query = """FROM reject_errors SELECT line_byte_position, csv_line, error_type::VARCHAR
         WHERE trim(csv_line, ?) != '' ORDER BY 1, error_type = 'UNQUOTED VALUE' DESC LIMIT 1"""
     for start, text, error_type in connection.execute(query, [f' \t\n"{delimiter}']).fetchall():
+        # DuckDB read `body`, the copy without the header. Count the line breaks before the bad row,
+        # with the blank lines that lead its text, to find its line in the user's file.
         header_line = first_row.last_line + (reading.skip_rows or 0)
         bytes_before = np.memmap(body, np.uint8, "r")[: start + len(text) - len(text.lstrip("\n"))]
         line = header_line + 1 + np.count_nonzero(bytes_before == ord("\n"))

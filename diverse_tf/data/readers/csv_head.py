@@ -28,7 +28,12 @@ class Row(NamedTuple):
 
 
 def head_of(path: Path, lines: list[str], reading: Reading) -> tuple[str, Row | None]:
-    """Return the delimiter and the table's first row, which is None if there are no rows."""
+    """Return the delimiter and the table's first row, which is None if there are no rows.
+
+    `lines` are the first lines of the file. The delimiter is the one that splits most of them into
+    the same number of cells. Titles above the table are skipped, and a header that omits R's column
+    of row names gets an empty name for it.
+    """
 
     def split(delimiter: str) -> list[Row]:
         is_padded = any(re.search(f'{re.escape(delimiter)} +"', line) for line in lines)
@@ -59,7 +64,12 @@ def head_of(path: Path, lines: list[str], reading: Reading) -> tuple[str, Row | 
 
 
 def _count_title_rows(path: Path, rows: list[Row]) -> int:
-    """Return how many rows stand above the header. Anything that may be a table itself is kept."""
+    """Return how many rows stand above the header. Anything that may be a table itself is kept.
+
+    The header is the first row of the table's usual width, if it has no numbers, some later row
+    does, and the rows above look like no table. Otherwise it is the first row of several cells.
+    Skipping more than a short title records a caveat.
+    """
     widths = [len(row.cells) for row in rows]
     commonest = Counter(width for width in widths if width > 1).most_common(1)
     if not commonest:

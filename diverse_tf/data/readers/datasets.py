@@ -60,7 +60,8 @@ def rows_of(x: Any, name: str) -> Any:
 def with_copied_rows(data: Any) -> Any:
     """Return a PyTorch `Dataset` or `DataLoader` with its own copy of the rows that it holds.
 
-    Rows on disk, and objects of any other kind, are shared with the original.
+    Code that changes those rows in place then leaves the original alone. Rows on disk, and objects
+    of any other kind, are shared with the original.
     """
     copies: dict[int, Any] = {}
 
@@ -122,7 +123,11 @@ def _parts(dataset: Any, name: str) -> tuple[Any, ...]:
 
 
 def _are_weighted(_: np.ndarray, y: np.ndarray, weights: np.ndarray, *more: np.ndarray) -> bool:
-    """Return whether the three parts are x, y and weights, and not two inputs and their labels."""
+    """Return whether the three parts are x, y and weights, and not two inputs and their labels.
+
+    They are if the last holds floats other than 0 and 1, and the second looks like labels: one
+    value per row, or rows of values between 0 and 1.
+    """
     if more or weights.dtype.kind != "f" or np.isin(weights, (0, 1)).all():
         return False
     return y[:1].size == 1 or (y.ndim == 2 and 0 <= y.min() <= y.max() <= 1)
@@ -157,6 +162,10 @@ def read(dataset: Any, name: str) -> Any:
 
 
 def _batches(dataset: Any, name: str) -> Iterable[Any]:
+    """Return the batches of one pass over a data set of any kind, and refuse an endless one.
+
+    Where it can, this includes the last, short batch that the data set would drop.
+    """
     if is_tf_data(dataset):
         size = dataset.cardinality()
         if int(size) == _INFINITE_CARDINALITY or (size < 0 and repeats_for_ever(dataset)):
@@ -200,6 +209,7 @@ def changed_copy(original: Any, changes: Mapping[str, Any]) -> Any:
 
 def _with_the_remainder(dataset: Any, name: str) -> Any:
     """Return a `tf.data` pipeline without `drop_remainder`, or else warn of the rows it loses."""
+    # Walk back from the end of the pipeline to the step that may have made the batches.
     step = dataset
     later_steps = []
     while (kind := type(step).__name__) in _PASS_THROUGH_STEPS + _MAP_STEPS:
@@ -211,6 +221,7 @@ def _with_the_remainder(dataset: Any, name: str) -> Any:
     row_count = int(rows.cardinality())
     if row_count >= 0 and row_count % batch_size == 0:
         return dataset
+    # Batching anew would lose any padding or later map, so it is done only without those.
     if "Padded" not in kind and set(later_steps) <= set(_PASS_THROUGH_STEPS):
         return rows.batch(batch_size)
     lost = f"{row_count % batch_size:,}" if row_count >= 0 else f"up to {batch_size - 1:,}"
@@ -234,6 +245,7 @@ def _until_it_repeats(batches: Iterator[Any], name: str) -> Iterator[Any]:
     first_batches: list[Any] = []
     latest_batches: list[Any] = []
     for batch in map(_as_arrays, batches):
+        # It has restarted once its latest three batches equal its first three.
         latest_batches = [*latest_batches[-2:], batch]
         if len(first_batches) < 3:
             first_batches.append(batch)
@@ -248,18 +260,23 @@ def is_batched(dataset: Any) -> bool:
     """Return whether the elements of a `tf.data` pipeline are batches, and not rows."""
     first = next(iter(dataset), ())
     lengths = {tuple(leaf.shape[:1]) for leaf in leaves(first)}
+    # The arrays of a batch all have a first axis, and of the same length.
     if () in lengths or len(lengths) > 1:
         return False
     if all(spec.shape.rank and spec.shape[0] is None for spec in leaves(dataset.element_spec)):
         return True
     # The shapes fit both, as with ten one-hot classes and ten features, so the last step decides.
     kinds = pipeline_steps(dataset)
+    # The steps come last first. "atch" matches both Batch and Unbatch.
     latest = next((kind for kind in kinds if "atch" in kind or "TensorSlice" in kind), "")
     return "Unbatch" not in latest and "TensorSlice" not in latest
 
 
 def _check_order(dataset: Any, name: str, x: Any, y: Any) -> None:
-    """Refuse a data set whose order changes between passes, and note a fixed shuffle."""
+    """Refuse a data set whose order changes between passes, and note a fixed shuffle.
+
+    It is read again and compared with `x` and `y` from the first pass, unless it is a generator.
+    """
     if isinstance(dataset, Iterator):
         return
     x_again, y_again = (*_parts(dataset, name), None)[:2]
@@ -280,6 +297,11 @@ def _check_order(dataset: Any, name: str, x: Any, y: Any) -> None:
 
 
 def _as_arrays(nest: Any) -> Any:
+    """Convert a batch of tensors or sparse matrices to dense arrays, nested in dicts and tuples.
+
+    A list of arrays or containers holds parts of the batch, and becomes a tuple. Any other list is
+    one array. A None among the parts is dropped.
+    """
     if isinstance(nest, Mapping):
         return {key: _as_arrays(part) for key, part in nest.items()}
     is_nested = isinstance(nest, list) and all(

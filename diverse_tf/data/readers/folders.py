@@ -55,7 +55,11 @@ def no_images(folder: Path, size: Any) -> Any:
 def with_images(
     splits: Mapping[str, Any], roles: Roles, read: ReadImages
 ) -> tuple[dict[str, Any], Roles]:
-    """Return the splits with (x, y) for each folder, and roles with the classes and file names."""
+    """Replace each split that is a folder with its images and labels, as `read` loads them.
+
+    Also return `roles`, the user's description of the data, with defaults filled in: the first
+    folder's subfolders are the classes, and the test files' names are the ids of the test rows.
+    """
     splits = _find_split_folders(splits)
     classes = None
     if roles.image_size is not None and not any(map(is_path, splits.values())):
@@ -75,7 +79,11 @@ def with_images(
 
 
 def _find_split_folders(splits: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the splits, with a single folder replaced by the folders of splits that it holds."""
+    """Return the splits, with a single folder replaced by the folders of splits that it holds.
+
+    This lets a user pass just the parent of train/, val/ and test/. It is refused if a training
+    split is wanted and it lacks train/ or test/.
+    """
     present = [data for data in splits.values() if data is not None]
     if len(present) > 1 or not present or not is_path(present[0]):
         return dict(splits)
@@ -101,6 +109,7 @@ def _read_labelled(
     The labels are indexed by file, so that groups indexed by file can be matched to their rows.
     """
     x, files = read(folder, roles.image_size)
+    # The label is the first folder in a file's path, or "" for a file that is in none.
     labels = pd.Series([file.rpartition("/")[0].partition("/")[0] for file in files], files)
     unlabelled = labels == ""
     if not unlabelled.any():
@@ -113,6 +122,7 @@ def _read_labelled(
 
 
 def _note_numbered_classes(folder: Path, classes: list[str]) -> None:
+    """Record a caveat if numbered class folders sort otherwise as text, as "10" before "2"."""
     if all(map(str.isdecimal, classes)) and classes != sorted(classes, key=int):
         caveat(
             "folder_order",

@@ -17,7 +17,11 @@ _SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
 
 
 def importances_of(table: Table, model_column: str | None, ignored: list[str]) -> pd.DataFrame:
-    """Return the importances as (models, features), indexed by the models' names if given."""
+    """Return the importances as (models, features), indexed by the models' names if given.
+
+    `model_column` is the column of those names: None to detect it, or `NO_COLUMN` if there is none.
+    The `ignored` columns are left out. A table with other text or a row of totals is refused.
+    """
     left_out = {table.find(name) for name in ignored}
     table = table.only(name for name in table.cells.columns if name not in left_out)
     if repeated := [first for later, first in table.repeats.items() if later in table.cells]:

@@ -56,6 +56,7 @@ def read_dataset(path: Path, *, with_train: bool = True) -> dict[str, tuple[Any,
             for (array_split, part, name), array in arrays.items()
             if (array_split, part) == (split, "x")
         }
+        # A plain key such as `x_train` has the input name None, and gives an array and no dict.
         splits[split] = x.get(None, x), arrays.get((split, "y", None))
         if (split, "weights", None) in arrays:
             splits[split] += (arrays[split, "weights", None],)
@@ -91,7 +92,11 @@ def read_rows(path: Path) -> Any:
 def _classify(
     path: Path, keys: list[str], with_train: bool
 ) -> dict[tuple[str, str, str | None], str]:
-    """Return the key for each (split, part, input name), or refuse keys that lack a part."""
+    """Return the key for each (split, part, input name), or refuse keys that lack a part.
+
+    For example, "x_train_age" is ("train", "x", "age") and "test_labels" is ("test", "y", None).
+    Keys that are not used are named in a caveat.
+    """
     roles: dict[tuple[str, str, str | None], str] = {}
     for key in keys:
         matches = (re.fullmatch(form, key.strip(), flags=re.IGNORECASE) for form in _KEY_FORMS)
@@ -127,6 +132,7 @@ def _classify(
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    """Yield the open .npz archive, which never unpickles. Refuse a missing or corrupt file."""
     if not path.is_file():
         raise DiverseError(f"There is no data file at {path}.")
     with ExitStack() as stack:
@@ -143,6 +149,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _read(path: Path, archive: Any, key: str) -> np.ndarray:
+    """Return the array `key` of an open archive, or raise an error that says why it cannot."""
     try:
         array = archive[key]
     except MemoryError as error:

@@ -33,6 +33,10 @@ def parquet_parts(path: Path, part_cells: int, *, whole: bool) -> Iterator[Table
 
 
 def _frames(path: Path, part_cells: int, whole: bool) -> Iterator[pd.DataFrame]:
+    """Yield the file's rows as DataFrames, with their time zones, durations and long ids intact.
+
+    Each has about `part_cells` cells, unless the table is wanted `whole`.
+    """
     with database(path, "Parquet") as (connection, copy):
         relation = connection.read_parquet(str(shutil.copyfile(path, copy)))
         check_cells(path, len(relation) if whole else 0, len(relation.columns))

@@ -19,7 +19,8 @@ _SAMPLERS = ("SequentialSampler", "RandomSampler", "SubsetRandomSampler", "Weigh
 def count_rows(dataset: Any) -> tuple[int, bool]:
     """Return how many rows a data set has, and whether a pass gives them in their own order.
 
-    Refuse one whose rows cannot be taken.
+    Refuse one of which `with_rows` could not take a subset. A `tf.data` pipeline is read twice, to
+    see that it gives the same rows each time.
     """
     if datasets.is_tf_data(dataset):
         first, second = (datasets.leaves(datasets.read(dataset, "train")) for _ in range(2))
@@ -45,7 +46,10 @@ def count_rows(dataset: Any) -> tuple[int, bool]:
 
 
 def with_rows(dataset: Any, rows: np.ndarray) -> Any:
-    """Return a data set like this one, of the `rows` among those that `count_rows` counts."""
+    """Return a data set like this one, of the `rows` among those that `count_rows` counts.
+
+    It batches and samples as the original does, so the user's training code can take it as it is.
+    """
     if datasets.is_tf_data(dataset):
         return _tf_subset(dataset, rows)
     if not hasattr(dataset, "batch_sampler"):
@@ -53,11 +57,13 @@ def with_rows(dataset: Any, rows: np.ndarray) -> Any:
     data = sys.modules["torch"].utils.data
     sampler = dataset.sampler
     if isinstance(sampler, data.SubsetRandomSampler):
+        # `rows` count within the sampler's subset, so map them to the data set's own indices.
         rows = np.asarray(sampler.indices)[rows]
     subset = _torch_subset(dataset.dataset, rows)
     if isinstance(sampler, data.SequentialSampler):
         sampler = data.SequentialSampler(subset)
     elif isinstance(sampler, data.WeightedRandomSampler):
+        # An epoch shrinks in proportion to the rows that are kept.
         draws = sampler.num_samples * len(rows) // len(sampler.weights)
         sampler = type(sampler)(
             sampler.weights[rows], draws, sampler.replacement, sampler.generator

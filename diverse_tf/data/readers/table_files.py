@@ -91,6 +91,7 @@ def table_parts(
             )
             yield table
             if next_row == 1:
+                # The CSV reader holds this same dict, and types its later chunks by it.
                 numeric_names = numeric(table)
                 typing |= {
                     position: float if name in numeric_names else str
@@ -114,7 +115,11 @@ class _Cleaning:
     repeats: dict[str, str] = field(default_factory=dict)
 
     def part(self, frame: np.ndarray | pd.DataFrame, row: int) -> Part | None:
-        """Return the cleaned chunk with its rows numbered from `row`, or None if all are blank."""
+        """Return the cleaned chunk with its rows numbered from `row`, or None if all are blank.
+
+        The result is the stripped cells, and the cells as written if those differ. The first chunk
+        that holds anything also sets `header`. A cell outside the header's columns is refused.
+        """
         if isinstance(frame, pd.DataFrame):
             return self._typed(frame.set_axis(pd.RangeIndex(row, row + len(frame))))
         cells: np.ndarray = np.asarray(_strip(frame))
@@ -143,6 +148,7 @@ class _Cleaning:
         return as_frame(cells), None if (cells == unstripped).all() else as_frame(unstripped)
 
     def _typed(self, frame: pd.DataFrame) -> Part:
+        """Name the columns of a chunk whose numbers are already parsed, and strip its text."""
         unstripped = frame.rename(columns=self.header)
         cells = unstripped.copy(deep=False)
         for name, texts in unstripped.select_dtypes(exclude=float).items():
@@ -151,6 +157,7 @@ class _Cleaning:
 
 
 def _format(path: Path) -> str:
+    """Return "csv", "gzip", "workbook" or "parquet", by the file's first bytes or its suffix."""
     if not path.is_file():
         raise DiverseError(f"There is no table at {path}.")
     try:

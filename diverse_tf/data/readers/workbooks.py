@@ -58,6 +58,7 @@ def _count_title_rows(rows: list[list[Any]]) -> int:
         return first
     is_all_text = all(isinstance(cell, str) for cell in rows[first])
     has_an_index = rows[first - 1][0] == "" and rows[first][0] != ""
+    # If most rows from here on have one cell, the table has one column and this is a note.
     is_a_stray_note = 2 * widths[first:].count(1) > len(widths) - first
     if widths[first] == 2 and (not is_all_text or has_an_index or is_a_stray_note):
         return _first_of_a_run(widths, first) if is_a_stray_note else first - 1
@@ -70,6 +71,7 @@ def _first_of_a_run(widths: list[int], end: int) -> int:
 
 
 def _sheet_name(path: Path, book: Any, wanted: str | None) -> str:
+    """Return the `wanted` sheet, or the first visible one, with a caveat if there are several."""
     if wanted:
         return check_choice("sheet", wanted, book.sheet_names)
     visible = python_calamine.SheetVisibleEnum.Visible

@@ -32,7 +32,12 @@ OUTPUT_KINDS = ("auto", "logits", "probabilities", "sigmoids")
 def as_trained(
     model: keras.Model, graph: Graph, outputs: Sequence[np.ndarray], options: HeadOptions
 ) -> HeadOptions:
-    """Return the user's options, completed from the model's loss and last layer."""
+    """Return the user's options, completed from the model's loss and last layer.
+
+    They say which output is audited, its task, and a regression's loss. `outputs` are the model's
+    outputs on a few rows. A caveat is recorded if several sigmoids are read as one class per row,
+    or if a regression's loss has to be assumed.
+    """
     task = check_choice("task", options.task, ("auto", *KINDS))
     kind = check_choice("output_kind", options.output_kind, OUTPUT_KINDS)
     index = choose_output(graph, outputs, options.output)
@@ -47,6 +52,7 @@ def as_trained(
         # A linear output is logits or a quantity; only the loss it was trained with tells which.
         if kind == "auto" and not is_squashed and (options.loss or is_for_quantities(loss)):
             scores = outputs[index].reshape(len(outputs[index]), -1)
+            # Rows that sum to 1 are class probabilities, even under a regression's loss.
             is_normalised = scores.shape[1] > 1 and are_probabilities(scores)
             task = task if is_normalised else Regression.kind
         elif has_sigmoids and kind in ("auto", "probabilities"):

@@ -75,6 +75,7 @@ def call_copy(
 
 
 def _carry_over(op: Any, copy: Any) -> None:
+    """Give `copy` the settings that a config omits, such as `use_cudnn`, in wrapped layers too."""
     for name in KERNEL_CHOICES:
         if hasattr(op, name):
             setattr(copy, name, getattr(op, name))
@@ -103,6 +104,7 @@ def is_keras(module: str | None) -> bool:
 
 
 def _names_user_code(config: Any) -> bool:
+    """Return whether a layer's config refers, at any depth, to a lambda or code outside Keras."""
     if isinstance(config, dict):
         if "class_name" in config and config["class_name"] == "__lambda__":
             return True

@@ -13,7 +13,11 @@ _RESHAPING = ("linear", "identity", "flatten", "reshape", "squeeze", "cast", "dr
 
 
 def choose_output(graph: Graph, outputs: Sequence[np.ndarray], output: str | int | None) -> int:
-    """Return the index of the output to audit: the one requested, or the only likely one."""
+    """Return the index of the output to audit: the one requested, or the only likely one.
+
+    `outputs` are the model's outputs on a few rows, and `output` is the user's choice. Without one,
+    an output that ends in a softmax or sigmoid is preferred, and a tie is refused.
+    """
     names = graph.output_names
     if isinstance(output, str):
         return names.index(check_choice("output", output, names))

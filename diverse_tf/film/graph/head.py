@@ -30,7 +30,8 @@ _LEAST_PROBABILITY = 1e-30
 class Head:
     """A head describes the audited output of a model.
 
-    Output number `output` is of `kind`; `scores` is the tensor that the engine reads.
+    Output number `output` is of `kind`, such as "logits" or "probabilities". `scores` is the tensor
+    to read, with `width` values for each row: that output, or the logits behind it.
     """
 
     output: int
@@ -50,6 +51,7 @@ class Head:
     def logits(self, scores: Any) -> Any:
         """Convert `scores` to float32 logits of shape (rows, the task's width)."""
         scores = ops.reshape(ops.cast(scores, "float32"), (-1, self.width))
+        # A binary model with one unit gives class 1 only, so add a column for class 0.
         if self.width < self.task.width:
             negative_class = ops.zeros_like(scores) if self.scores_are_logits else 1 - scores
             scores = ops.concatenate([negative_class, scores], axis=1)
@@ -76,7 +78,8 @@ def find_head(
 ) -> Head:
     """Return the head that `options` select, and refuse an output that cannot be audited.
 
-    `outputs` are the model's on the probe `rows`. A task of "auto" is classification.
+    `outputs` are the model's outputs on `rows`, a few rows of its inputs. A task of "auto" is
+    classification. The kind "sigmoids" reads several sigmoids as one class per row.
     """
     index = choose_output(graph, outputs, options.output)
     name = graph.output_names[index]
@@ -120,6 +123,10 @@ def find_head(
 
 
 def _task(name: str, width: int, last: Step | None, options: HeadOptions) -> Task:
+    """Return the task that `options` name, and refuse one that does not suit the output.
+
+    The output is called `name`, has `width` values for each row, and is computed by step `last`.
+    """
     if options.task == Regression.kind:
         if width > 1:
             raise DiverseError(
@@ -140,6 +147,11 @@ def _task(name: str, width: int, last: Step | None, options: HeadOptions) -> Tas
 
 
 def _guess_kind(name: str, scores: np.ndarray, last: Step | None) -> str:
+    """Return whether the output called `name` holds "logits" or "probabilities".
+
+    Its `last` step decides if that is linear, and otherwise its `scores` on a few rows do. A single
+    unit after an activation other than a sigmoid is refused.
+    """
     function = function_name(last)
     width = scores.shape[1]
     if last is not None and (is_linear_layer(last.op) or function == "batchnormalization"):

@@ -37,6 +37,11 @@ def take_rows(graph: Graph, arrays: Sequence[np.ndarray], rows: Any) -> list[np.
 
 
 def _split_by_input(graph: Graph, x: Any, name: str) -> list[Any]:
+    """Return the part of the user's `x` for each of the graph's inputs, in their flat order.
+
+    A dict, or a DataFrame for named inputs, is matched by name, and a list by position. Anything
+    that does not fit is refused with an error that calls it `name`.
+    """
     specs = graph.flat_inputs
     by_key = isinstance(graph.inputs, dict)
     keys = sorted(graph.inputs) if by_key else [spec.name for spec in specs]
@@ -46,6 +51,7 @@ def _split_by_input(graph: Graph, x: Any, name: str) -> list[Any]:
         parts = [x[key] for key in keys]
         return parts if len(parts) == len(specs) else tree.flatten(parts)
     if len(specs) == 1:
+        # A model that declares its one input in a list may be given `[array]`.
         wrapped = isinstance(x, list | tuple) and len(x) == 1 and hasattr(x[0], "shape")
         return [x[0] if wrapped and tree.is_nested(graph.inputs) else x]
     if by_key or not isinstance(x, list | tuple) or len(tree.flatten(x)) != len(specs):
@@ -55,6 +61,10 @@ def _split_by_input(graph: Graph, x: Any, name: str) -> list[Any]:
 
 
 def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
+    """Return the user's data for one input as an array, or refuse what that input cannot read.
+
+    `spec` has the input's shape and dtype, and `name` is what errors call the data.
+    """
     part = dense(part)
     try:
         array: Any = part if isinstance(part, RowView) else np.asarray(part)
@@ -83,6 +93,7 @@ def _checked(part: Any, spec: Value, name: str) -> np.ndarray:
 
 
 def _reshaped(array: np.ndarray, spec: Value, name: str) -> np.ndarray:
+    """Add or drop a last axis of 1 to fit the input `spec`, and refuse any other mismatch."""
     original_shape = array.shape
     model_shape = spec.shape
     if len(original_shape) == len(model_shape) - 1 and model_shape[-1] == 1:

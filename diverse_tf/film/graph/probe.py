@@ -20,7 +20,11 @@ _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1}
 def probe_original(
     model: keras.Model, graph: Graph, example: Any, name: str
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Return probe rows, from `example` or made up, and the original's outputs on them."""
+    """Return probe rows, from `example` or made up, and the original's outputs on them.
+
+    Rewritten models are later checked against these. A model is refused if it fails on the rows, or
+    predicts a row differently a second time. Errors call the `example` by `name`.
+    """
     if example is None:
         attempts = [_synthetic_inputs(graph, size) for size in _FREE_AXIS_SIZES]
         advice = "If made-up inputs do not suit it, pass a batch as example=x."
@@ -34,6 +38,8 @@ def probe_original(
             # The scope drops every update, so even a model wired to train is left as it was.
             with keras.StatelessScope():
                 outputs = run_model(model, graph, rows)
+                # Every second row again, in another batch, exposes layers that are random or mix
+                # rows.
                 repeated = run_model(model, graph, [array[1::2] for array in rows])
         except Exception as error:
             failure = error
@@ -90,6 +96,10 @@ def agree(graph: Graph, first: Sequence[np.ndarray], second: Sequence[np.ndarray
 
 
 def _check_repeatable(graph: Graph, outputs: list[np.ndarray], repeated: list[np.ndarray]) -> None:
+    """Refuse a model whose prediction for a row is random, or depends on the rest of the batch.
+
+    `outputs` are from all the probe rows, and `repeated` from a second run on every second row.
+    """
     # Only outputs with a row per input can be compared; an auxiliary batch loss cannot.
     pairs = [
         (first[1::2], second)

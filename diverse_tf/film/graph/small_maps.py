@@ -1,7 +1,7 @@
 """Compute a convolution on a feature map of a few positions as matrix products.
 
-There most taps of a padded kernel meet only zeros, and TensorFlow's gradient of the convolution
-can take a hundred times its forward pass.
+A *tap* is one position of a kernel. On such a map most taps of a padded kernel meet only zeros, and
+TensorFlow's gradient of the convolution can take a hundred times its forward pass.
 """
 
 import math
@@ -59,7 +59,11 @@ def _product(windows: Any, taps: Any) -> Any:
 
 
 def _windows(size: int, taps: int, stride: int, padding: str) -> list[tuple[slice, slice]]:
-    """Return, along one axis, each output's input positions and their taps."""
+    """Return, for each output position along one axis, a slice of the input and one of the kernel.
+
+    The input has `size` positions and the kernel has `taps`. The two slices are the parts that
+    overlap, so the padding is left out.
+    """
     output_size = math.ceil((size if padding == "same" else size - taps + 1) / stride)
     padding_before = max((output_size - 1) * stride + taps - size, 0) // 2
     return [

@@ -179,7 +179,11 @@ def replay(
     wanted: Sequence[Value],
     call: Call = infer,
 ) -> list[Any]:
-    """Run `steps` on real or symbolic tensors and return the `wanted` ones."""
+    """Run `steps` on real or symbolic tensors and return the `wanted` ones.
+
+    `call(step, args, kwargs)` runs each step, so a caller can change what a step does. A tensor is
+    dropped after its last use, to free its memory.
+    """
     tensors = dict(input_tensors)
     last_reader = {value: step for step in steps for value in step.inputs}
     for step in steps:

@@ -26,8 +26,9 @@ def _convolved(layer: layers.Conv2D, x: Any, kernel: Any) -> Any:
 def unstrided(owners: Iterable[Any], convolved: Callable[..., Any] | None = None) -> Iterator[None]:
     """Within this context, run each strided 1×1 convolution in `owners` without strides.
 
-    If `convolved` is given, the other ordinary convolutions run as `convolved(x, kernel, strides,
-    padding)`. The results are the same.
+    `owners` are layers or models, which are searched at every depth. If `convolved` is given, the
+    other ordinary convolutions run as `convolved(x, kernel, strides, padding)`. The results are the
+    same.
     """
     convolutions = {
         id(layer): layer
@@ -35,6 +36,7 @@ def unstrided(owners: Iterable[Any], convolved: Callable[..., Any] | None = None
         for layer in layers_in(owner)
         if _has_default_convolution(layer)
     }
+    # An entry in the layer's own dict hides the method of its class, until it is removed below.
     for layer in convolutions.values():
         is_ordinary = (layer.data_format, layer.groups, max(layer.dilation_rate)) == _ORDINARY
         if layer.kernel_size == (1, 1) and max(layer.strides) > 1:

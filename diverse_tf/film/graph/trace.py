@@ -1,4 +1,7 @@
-"""Flatten any Keras model into a `Graph`: nested models inlined, fused activations split off."""
+"""Flatten any Keras model into a `Graph`: nested models inlined, fused activations split off.
+
+A *view* of a model is a Functional model over the same layers, whose calls can be visited in order.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -61,6 +64,11 @@ def _called_view(model: keras.Model, inputs: Any) -> keras.Model:
 
 
 def _symbolic_inputs(model: keras.Model, example: Any) -> Any:
+    """Return `keras.Input`s on which to trace a model that declares none.
+
+    They are shaped and nested like the batch `example`, or else like what the model was built with.
+    A model with neither is refused.
+    """
     if isinstance(example, dict):
         return {key: _input_for_array(array, key) for key, array in example.items()}
     if isinstance(example, list | tuple) and all(hasattr(part, "shape") for part in example):
@@ -100,6 +108,9 @@ def _walk(view: keras.Model, inputs: list[Any], call: Callable[..., Any]) -> Any
 
     `clone_model` is Keras's public way to visit the nodes. It is given placeholders to wire up,
     because calling the user's layers would attach new nodes to them.
+
+    `inputs` are the tensors that take the place of the view's own. The result is what `call` gave
+    for the view's outputs.
     """
     tokens = [keras.Input(batch_shape=x.shape, dtype=x.dtype, name=x.name) for x in view.inputs]
     tensor_by_id = {id(token): tensor for token, tensor in zip(tokens, inputs, strict=True)}
@@ -137,6 +148,7 @@ class _Tracer:
         self.values: dict[int, tuple[keras.KerasTensor, Value]] = {}
 
     def flatten(self, view: keras.Model, name: str) -> Graph:
+        """Record every call in `view`, on new symbolic inputs, and return the steps as a graph."""
         inputs = []
         for declared in view.inputs:
             if getattr(declared, "ragged", False):
@@ -146,6 +158,7 @@ class _Tracer:
             inputs.append(keras.Input(declared.shape[1:], dtype=declared.dtype))
             self._new_value(inputs[-1], unique_name(declared.name, self.names))
         outputs = _walk(view, inputs, self._call)
+        # Keras flattens a dict by its sorted keys. If it nests further, they are too few as names.
         names = sorted(outputs) if isinstance(outputs, dict) else view.output_names
         return Graph(
             name=name,
@@ -156,6 +169,11 @@ class _Tracer:
         )
 
     def _call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record one call of a layer or an operation, and return its symbolic outputs.
+
+        A nested model is inlined if it can be. Any other `op` is copied with its weights or, if a
+        copy cannot be trusted, recorded as `shared` with the user's model.
+        """
         if getattr(op, "stateful", False):
             raise DiverseError(
                 f"Layer {op.name!r} is stateful, so a row's prediction depends on earlier "
@@ -174,6 +192,11 @@ class _Tracer:
         return self._activate(op, copy, outputs) if is_linear_layer(op) else outputs
 
     def _activate(self, layer: keras.Layer, copy: keras.Layer, hidden: Any) -> Any:
+        """Record the activation of `layer` as a step of its own, and return its output.
+
+        The `copy` of a linear layer has no activation, so that FiLM can act on its output `hidden`
+        before the activation does.
+        """
         if layer.activation in (None, keras.activations.linear):
             return hidden
         if isinstance(layer.activation, keras.Layer):
@@ -183,6 +206,11 @@ class _Tracer:
         return self._record(activation, (hidden,), {}, activation(hidden), unfused=True)
 
     def _inline(self, view: keras.Model, inputs: Any, training: bool | None) -> Any:
+        """Record the layers of a nested model as steps of the outer one, and return its outputs.
+
+        `training` is the flag that the nested model was called with, which its layers inherit.
+        """
+
         def call(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if training is not None and isinstance(op, keras.Layer):
                 kwargs = {"training": training, **kwargs}
@@ -196,6 +224,7 @@ class _Tracer:
 
     def _adapt(self, tensor: keras.KerasTensor, declared: keras.KerasTensor) -> keras.KerasTensor:
         """Do what a nested model does to its input: cast it, and add or drop a last axis of 1."""
+        # The changes are built as a small model, which `_walk` then records as steps.
         start = end = keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype)
         if end.dtype != declared.dtype:
             end = ops.cast(end, declared.dtype)
@@ -204,6 +233,10 @@ class _Tracer:
         return tensor if end is start else _walk(keras.Model(start, end), [tensor], self._call)
 
     def _record(self, op: Any, args: Any, kwargs: Any, outputs: Any, **flags: Any) -> Any:
+        """Append a step for a call that was made, and return its `outputs` unchanged.
+
+        `flags` are the other fields of the `Step`.
+        """
         args, kwargs = self._values_of((args, kwargs))
         values = tuple(self._new_value(tensor) for tensor in tree.flatten(outputs))
         self.steps.append(Step(op, args, kwargs, values, **flags))
