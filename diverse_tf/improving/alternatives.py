@@ -49,9 +49,10 @@ class Alternatives:
         runs: Mapping[str, RashomonSet],
         export: Callable[[int], Any],
     ) -> Self:
-        """Return the steered `candidates`, followed by any retrainings.
+        """Return the `candidates` that a search steered at the goal, and then any retrainings.
 
-        `runs` gives the retrainings by split.
+        `runs` gives the retrainings by split, and may be empty. `export` returns a candidate, by
+        its row of the table, as a plain model.
         """
         admission = candidates.admission
         table = candidates.table.assign(model=0)
@@ -76,9 +77,11 @@ class Alternatives:
         predict: Callable[[str], np.ndarray],
         export: Callable[[int], Any],
     ) -> Self:
-        """Return candidates that are known by their predictions.
+        """Return candidates that are known by their predictions, scored on the validation rows.
 
-        `predict` gives those of all candidates on a split, and `columns` tells them apart.
+        `admission` holds the data, the user's model's results and the rule. `predict` gives all the
+        candidates' predictions on a split, and `columns` of the table tell them apart. `export`
+        returns one as a plain model.
         """
         task = admission.data.task
         val = admission.rows["val"]
@@ -96,6 +99,7 @@ class Alternatives:
             labels = admission.data.splits[split].labels
             arrays = rows.reference, on_val if split == "val" else predict(split), labels, None
             candidates = RashomonSet(table, Everyone(), *arrays, task.threshold, task)
+            # Only the reference, which comes first, may decide by a rule of its own.
             return candidates.with_rules([rows.decisions, *[None] * len(table)])
 
         return cls(strategy, admission, table, on, export)

@@ -1,4 +1,8 @@
-"""Take gradient steps that lower a figure of rates and keep the members near the reference."""
+"""Take gradient steps that lower a figure of rates and keep the members near the reference.
+
+The *figure* is the goal, such as a gap between groups, and a *cell* is the rows behind one of its
+rates. The *reference* is the user's model, and a *member* is a version of it that is being steered.
+"""
 
 from typing import Any, NamedTuple
 
@@ -46,6 +50,12 @@ class Balancing:
         boundaries: Boundaries,
         drift_penalty: float,
     ) -> None:
+        """Work out how a flip of each training row's decision would move the goal's rates.
+
+        `decisions` are the reference's, and `boundaries` has each row's nearest one, whose `target`
+        is the decision after a flip. `drift_penalty` weighs any change in how many rows are
+        selected.
+        """
         self.gradients = gradients
         self.goal = goal
         self.boundaries = boundaries
@@ -54,21 +64,27 @@ class Balancing:
         self._options = task.options(np.zeros(task.width), np).size
         self._rates = goal.rates(decisions)
         self._value = max(goal.value(decisions), _LEAST_VALUE)
+        # A row in no cell has -1. It is put in cell 0, with an effect of 0.
         self._cells = np.maximum(goal.cells, 0)
         gained = 1.0 * goal.hits(boundaries.target) - goal.hits(decisions)
         self._on_cell = (goal.cells >= 0) * gained / goal.totals(np.ones(len(gained)))[self._cells]
         self._on_selection = np.zeros(len(decisions))
+        # Only here is the selection rate held. Its drift counts as a share of the rarer decision.
         if goal.figure.across == "gap" or task.top_share is not None:
             minority_rows = max(min(decisions.sum(), len(decisions) - decisions.sum()), 1)
             self._on_selection = (boundaries.target - decisions) / minority_rows
         self._step = gradients.knobs.backend.compiled(self._descend)
 
     def batch(self, anchor: Anchor, rows: np.ndarray, row_weights: np.ndarray) -> Batch:
-        """Build a batch of the anchor's `rows`. `row_weights` say how many rows each represents."""
+        """Build the batch for one step, from the training `rows` that the `anchor` was made of.
+
+        `row_weights` say how many training rows each represents.
+        """
         boundaries = self.boundaries.at(rows)
         options = np.arange(self._options)
         is_source = options == boundaries.source[:, None]
         is_target = options == boundaries.target[:, None]
+        # +1 on the decided option and -1 on its rival, so that a sum over them gives the margin.
         mix = 1.0 * is_source - is_target
         effects = row_weights * self._on_cell[rows], row_weights * self._on_selection[rows]
         cells = self.gradients.ops.convert_to_tensor(self._cells[rows], "int32")
@@ -85,10 +101,12 @@ class Balancing:
         return self._step(state, batch, *self.gradients.tensors(*settings))
 
     def _descend(self, state: Ascent, batch: Batch, weights: Any, width: Any, rate: Any) -> Ascent:
-        """Take a step down the objective.
+        """Take a step down the objective, for all members at once.
 
-        The objective is the divergence over the weight, plus the square of what is left of the
-        figure, plus `drift_penalty` times the square of the selection rate's drift.
+        The objective is a member's divergence from the reference over its entry of `weights`, plus
+        the square of what is left of the figure, plus `drift_penalty` times the square of the
+        selection rate's drift. `width` is that of the sigmoid that smooths a flip, and `rate` is
+        the learning rate.
         """
         gradients = self.gradients
         ops = gradients.ops
@@ -96,6 +114,7 @@ class Balancing:
         reference_rates = self._rates.astype(np.float32)[:, None]
 
         def weigh(logits: Any) -> tuple[Any, Any]:
+            """Return the objective's gradient in the logits, and the divergence."""
             divergence_gradient, divergence = gradients.divergence(anchor, logits)
             options = gradients.task.options(logits, ops)
             margins = ops.sum(options * flips.mix, axis=2) + flips.offset
@@ -104,11 +123,13 @@ class Balancing:
             rates = reference_rates + ops.segment_sum(
                 ops.transpose(changed * flips.on_cell), cells, len(reference_rates)
             )
+            # The chain rule: each `by_x` is the gradient in x, from the rates back to the margins.
             by_rate = sum(self._square_gradient(rates, part) for part in self.goal.parts)
             drift = ops.sum(changed * flips.on_selection, axis=1, keepdims=True)
             by_change = ops.transpose(ops.take(by_rate, cells, axis=0)) * flips.on_cell
             by_change += 2 * self.drift_penalty * drift * flips.on_selection
             by_margin = -by_change * crossed * (1 - crossed) / width
+            # Some tasks put a constant 0 before the logits among their options. It is dropped.
             goal_gradient = by_margin[..., None] * flips.mix[:, -gradients.task.width :]
             return divergence_gradient / weights[:, None, None] + goal_gradient, divergence
 
@@ -117,7 +138,8 @@ class Balancing:
     def _square_gradient(self, rates: Any, part: np.ndarray) -> Any:
         """Return the gradient of the squared figure in `rates`, shaped (cells, members).
 
-        The figure is taken as a share of the reference's.
+        `part` is a mask of the cells that are compared. The figure is their highest rate, less the
+        lowest for a gap, and is taken as a share of the reference's. Tied cells share the gradient.
         """
         ops = self.gradients.ops
         figure = 0.0

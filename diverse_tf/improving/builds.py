@@ -1,4 +1,8 @@
-"""Estimate the churn between two builds of a model that share no run."""
+"""Estimate the churn between two builds of a model that share no run.
+
+A *run* is one retraining, and a *build* is a model that is made from some runs, such as their
+ensemble. *Churn* is the share of decisions in which two builds differ.
+"""
 
 import math
 from collections.abc import Sequence
@@ -45,7 +49,8 @@ class Averaged:
     def differing(self, size: int, is_in_halves: bool, rng: np.random.Generator) -> np.ndarray:
         """Draw pairs of ensembles, and return where each pair disagrees, shaped (pairs, rows).
 
-        With `is_in_halves`, one ensemble comes from each half of the runs.
+        Each has `size` runs, and the two share none. With `is_in_halves`, one comes from the first
+        half of the runs and one from the second. Otherwise the halves are drawn anew for each pair.
         """
         count = len(self.terms)
         disagreements = []
@@ -69,9 +74,10 @@ class Churn(NamedTuple):
 
     @classmethod
     def among(cls, differing: np.ndarray, disjoint: int) -> "Churn":
-        """Return the churn over many pairs.
+        """Return the churn over many pairs, from where each disagrees, (pairs, rows).
 
-        The mean of all pairs errs by no more than that of `disjoint` independent pairs.
+        The pairs share runs. Their mean errs by no more than that of `disjoint` independent pairs,
+        which is how many the runs could make without sharing any.
         """
         return cls(differing.mean(axis=0), differing.mean(axis=1).std(ddof=1) / math.sqrt(disjoint))
 
@@ -88,10 +94,10 @@ class Churn(NamedTuple):
     def to(
         self, after: "Churn", clusters: np.ndarray | None = None, shares_its_luck: bool = False
     ) -> Paired:
-        """Compare this churn with `after`.
+        """Return this churn, `after` and the change between them, each with its 95% interval.
 
         `clusters` are those of the rows. With `shares_its_luck`, both come from the same two sets
-        of training rows, so their errors partly cancel.
+        of training rows, so their errors partly cancel, and only their difference counts.
         """
         errors = self.error, after.error
         error = float(np.ptp(errors)) if shares_its_luck else math.hypot(*errors)

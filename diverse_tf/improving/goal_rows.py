@@ -39,7 +39,12 @@ class Goal:
         groups: Mapping[str, Any],
         seed: int,
     ) -> "Goal":
-        """Build the goal called `name`, and refuse one that the task or the data cannot support."""
+        """Build the goal called `name`, and refuse one that the task or the data cannot support.
+
+        `previous` is the model to be replaced, or its predictions, or None. `parts` are the user's
+        splits as given, which that model reads, and `data` the prepared ones. `groups` has each
+        split's group columns.
+        """
         if GOALS[name].across and not data.annotations.groups:
             raise DiverseError(f"The goal {name!r} needs groups: pass --group (groups=).")
         if name in OF_THE_PREVIOUS and previous is None:
@@ -56,6 +61,7 @@ class Goal:
                 data.annotations.positive(task) if task.is_binary else None,
                 None if rows.labels is None else task.truth(rows.labels),
                 earlier.get(split),
+                # The codes of the last grouping, which crosses all the group columns.
                 coded[split][-1][1] if coded[split] else None,
                 rows.clusters,
             )
@@ -72,9 +78,10 @@ class Goal:
         return digest.hexdigest()
 
     def on_train(self) -> Rates:
-        """Return the goal's rates on the training rows, and refuse what cannot be measured.
+        """Return the goal's rates on the training rows, which a search steers by.
 
-        They cover the groups that count on the validation rows.
+        They cover the groups that are large enough on the validation rows. Refuse a goal that some
+        split cannot measure, and raise a caveat for the groups that are too small to count.
         """
         figure = GOALS[self.name]
         if figure.across and (
@@ -97,6 +104,11 @@ class Goal:
         return self._defined("train", on_val)
 
     def _defined(self, split: str, like: Rates | None) -> Rates:
+        """Return the goal's rates on a split, or refuse if too few groups are large enough.
+
+        With `like`, the groups are those that count in these rates of another split, whatever their
+        size.
+        """
         figure = GOALS[self.name]
         if (rates := figure.on(self.cases[split], like)) is None:
             positive = self.cases[split].positive
@@ -109,6 +121,7 @@ class Goal:
         return rates
 
     def _note_small(self, counted: np.ndarray) -> None:
+        """Raise a caveat that names the groups whose codes are not among those `counted`."""
         grouping, _, names = self.groupings["val"][-1]
         if small := [name for code, name in enumerate(names) if code not in counted]:
             caveat(
@@ -119,6 +132,7 @@ class Goal:
 
 
 def _check_task(name: str, task: Task) -> None:
+    """Refuse a task whose decisions the goal called `name` cannot measure."""
     if isinstance(task, MultiLabel):
         raise DiverseError(
             "improve needs one decision per row, but this model gives several labels."
@@ -133,13 +147,18 @@ def _check_task(name: str, task: Task) -> None:
 
 
 def _coded(groups: Mapping[str, pd.DataFrame], data: Data) -> dict[str, list[Grouping]]:
-    """Return each split's groupings, in which a group has the same code in every split."""
+    """Return each split's groupings, in which a group has the same code in every split.
+
+    `groups` has each split's group columns. A grouping is a name, each row's code, and the groups'
+    names.
+    """
     coded: dict[str, list[Grouping]] = {name: [] for name in data.splits}
     if groups:
         joined = pd.concat(groups.values())
         ends = np.cumsum([*map(len, groups.values())])
         all_groupings = list(groupings(joined))
         column_count = joined.shape[1]
+        # Each column alone, and then the crossing of them all if there are several.
         for name, codes, names in all_groupings[:column_count] + all_groupings[column_count:][-1:]:
             codes_by_split = dict(zip(groups, np.split(codes, ends[:-1]), strict=True))
             for split, split_codes in data.by_split(codes_by_split).items():

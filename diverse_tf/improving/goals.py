@@ -82,13 +82,16 @@ class Figure:
     def on(self, cases: Cases, like: "Rates | None" = None) -> "Rates | None":
         """Return the figure's rates on `cases`, or None where it is not defined.
 
-        The groups that count are those that are not small, or those that count in `like`.
+        The rows are sorted into cells, one for each group and *part*, where a part is one of the
+        figure's `rates`. The cells that count are those that are not small, or those that count in
+        `like`. A figure across groups needs two cells in each part.
         """
         groups = cases.groups if self.across else np.zeros(cases.rows, int)
         if groups is None or not self._is_defined(cases):
             return None
         rows_by_part = [rate.rows(cases.truth, cases.positive) for rate in self.rates]
         part_count = max(len(rows_by_part), 1)
+        # A row's key encodes both its group and its part. A row in no part keeps -1.
         keys = np.full(cases.rows, -1)
         for part, rows in enumerate(rows_by_part or [slice(None)]):
             keys[rows] = part_count * groups[rows] + part
@@ -192,7 +195,11 @@ class Rates:
         return float(self._figure_from(self.rates(decisions)))
 
     def paired(self, before: np.ndarray, after: np.ndarray, seed: int) -> Paired:
-        """Compare two models by a Bayesian bootstrap of each cell's four kinds of row."""
+        """Return the figure under two models' decisions, and its change, each with a 95% interval.
+
+        The intervals come from a Bayesian bootstrap of each cell's four kinds of row: a hit for
+        neither model (0), only `after` (1), only `before` (2), or both (3).
+        """
         kinds = 2 * self.hits(before) + self.hits(after)
         counts = np.array([self.totals(kinds == kind) for kind in range(4)]).T + _PRIOR
         drawn = np.random.default_rng([seed, _STREAM]).gamma(counts, size=(_DRAWS, *counts.shape))
@@ -209,8 +216,10 @@ class Rates:
             half_width *= self._widening(self.hits(decisions))
             figures += [value, max(value - half_width, 0), min(value + half_width, 1)]
             draws.append(self._figure_from(rates + errors))
+        # `figures` has the value, the low and the high end before, and then those three after.
         change = figures[3] - figures[0]
         changes = draws[1] - draws[0]
+        # Stretch the draws around the change, by the factor that clusters call for.
         changes += (self._widening(1.0 * self.hits(after) - self.hits(before)) - 1) * (
             changes - change
         )
@@ -224,11 +233,15 @@ class Rates:
         """Return how many standard errors the best of several models gains by chance 1 time in 20.
 
         Models that change the same rows count as nearly one comparison.
+
+        `before` are the reference's decisions, and `candidates` each model's.
         """
         weights = np.where(self.cells >= 0, 1 / self.totals(np.ones(len(before)))[self.cells], 0)
         hits_before = 1.0 * self.hits(before)
         rng = np.random.default_rng([seed, _STREAM])
         moves = np.array([weights * (self.hits(after) - hits_before) for after in candidates])
+        # Centred and of length 1, so that `moves @ moves.T` is the correlation of the models'
+        # gains.
         moves -= moves.mean(axis=1, keepdims=True)
         moves /= np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1e-30)
         errors = rng.multivariate_normal(np.zeros(len(moves)), moves @ moves.T, 10 * _DRAWS)

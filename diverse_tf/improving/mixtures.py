@@ -20,6 +20,7 @@ def with_mixtures(train: Split, count: int, rng: np.random.Generator) -> Sequenc
     The training rows are sampled if they would not fit in `_MOST_BYTES`.
     """
     max_rows = max(_MOST_BYTES // sum(array[:1].nbytes for array in train.inputs), 2)
+    # Where not all fit, the real rows may take at least half of the room.
     kept = np.sort(rng.permutation(len(train))[: max(max_rows // 2, max_rows - count)])
     firsts, seconds = rng.integers(len(train), size=(2, min(count, max_rows - len(kept))))
     return tuple(

@@ -22,7 +22,11 @@ _NAME = "previous"
 
 
 def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> dict[str, np.ndarray]:
-    """Return the previous model's decisions on each split of `data`, under its task's rule."""
+    """Return the previous model's decisions on each split of `data`, under its task's rule.
+
+    `previous` is a fitted model, the name of a column, or a dict of predictions by split. `parts`
+    are the user's splits as given, whose rows those predictions must match.
+    """
     task = data.task
     if is_model(previous):
         return data.by_split(_decisions_of_a_model(previous, parts, data, seed))
@@ -79,6 +83,8 @@ def _decisions_of_a_model(model: Any, parts: Parts, data: Data, seed: int) -> di
     def decide(split: str) -> np.ndarray:
         predictions = previous.predict(_NAME, split)
         decisions = previous.decide(_NAME, split)
+        # A model that does not just take its likeliest class keeps its own decisions. Any other is
+        # decided by the new model's rule. `argsort` maps its class numbers to the new model's.
         has_own_rule = previous.only_decisions or (decisions != predictions.argmax(axis=1)).any()
         return np.argsort(order)[decisions] if has_own_rule else task.decide(predictions[:, order])
 
@@ -86,9 +92,13 @@ def _decisions_of_a_model(model: Any, parts: Parts, data: Data, seed: int) -> di
 
 
 def _previous_class_numbers(data: Data, previous_data: Data) -> np.ndarray:
-    """Return the previous model's number for each of the new model's classes, from the labels."""
+    """Return the previous model's number for each of the new model's classes.
+
+    Both have coded the labels of the same rows, so a row's two codes name the same class.
+    """
     numbers = np.arange(data.task.width)
     for name in ("train", "val"):
+        # A split that was cut from one of the user's has that one's name and rows as its `origin`.
         user_split, rows = data.splits[name].origin or (name, slice(None))
         previous_labels = np.asarray(previous_data.splits[user_split].labels)[rows]
         numbers[data.splits[name].labels] = previous_labels

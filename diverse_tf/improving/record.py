@@ -65,6 +65,7 @@ class Record:
         """The rise of the chosen model's test loss, in the units of ε."""
         if not self.summary["found"] or not (line := self.line("loss")):
             return None
+        # For a regression, ε is a share of the loss.
         scale = (line["before"] or 1) if self.summary["task"] == "regression" else 1
         return line["change"] / scale
 
@@ -100,7 +101,9 @@ def record_of(
 ) -> Record:
     """Choose a candidate on the validation rows, and record how all of them fare.
 
-    The choice is made before any candidate has seen a test row.
+    The choice is made before any candidate has seen a test row. `at_most` is a value of the goal
+    that the user needs, if any. Reaching it then takes the place of the rule, whose verdict is only
+    recorded.
     """
     admission = alternatives.admission
     table = alternatives.table
@@ -117,6 +120,7 @@ def record_of(
     figures = [
         tried.by_candidate(goal.name).add_prefix(f"{split}_") for split, tried in splits.items()
     ]
+    # Candidates with a churn between builds are made of runs. The others differ in strength.
     settings = table.reindex(columns=["runs", "cost"] if val.rebuilt else ["strength"])
     trade_off = settings.join(
         [table.filter(["teacher"]), judged, table["val_loss_increase"], *figures]
@@ -141,6 +145,10 @@ def record_of(
 def _summary(
     admission: Admission, goal: Goal, table: pd.DataFrame, chosen: int | None
 ) -> dict[str, Any]:
+    """Return the summary of a result: the goal, the rule, the data, and whether a model was found.
+
+    `table` has a row for each candidate, and `chosen` is the row of the chosen one, or None.
+    """
     data = admission.data
     task = data.task
     rule = admission.rule

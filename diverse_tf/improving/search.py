@@ -45,6 +45,12 @@ class Improving(Search):
     at_most: float | None = None  # the value of the goal that the user needs
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        """Steer a candidate at the goal for each of a range of strengths, and yield them in chunks.
+
+        A strength is how much the goal weighs against diverging from the user's model. Each
+        candidate starts at that model, and takes gradient steps on random batches of training rows.
+        Each item has the "strength" and the "modulation" of some candidates.
+        """
         task = knobs.task
         train = data.train
         unit = data.judge.unit
@@ -52,11 +58,14 @@ class Improving(Search):
         decisions = task.decide(train.reference)
         chances = self._chances(train, boundaries.margin)
         has_stated_need = self.at_most is not None
+        # The guide is what is steered in: the model, or its linear surrogate on a sample of the
+        # rows.
         guide = Guide.real(knobs, train)
         if knobs.cost(train.inputs).operations > _CHEAP and not has_stated_need:
             guide = Guide.of(knobs, train, chances, self.seed)
         chances = chances[guide.chosen] * guide.stands_for
         chances /= chances.sum()
+        # The divergence that removing the whole figure is worth, at a strength of 1.
         worth = _NEED_WORTH if has_stated_need else np.clip(rule.epsilon, 1e-6, 1e6)
         judge = replace(data.judge, rule=replace(rule, epsilon=worth))
         scales = site_scales(judge, guide.knobs, guide.rows, self.seed)
@@ -81,6 +90,7 @@ class Improving(Search):
         )
 
         def batch(rng: np.random.Generator) -> Batch:
+            # Draw by the `chances`, with one row from each equal slice of their total.
             drawn = np.searchsorted(
                 cumulative, (np.arange(batch_size) + rng.random(batch_size)) / batch_size
             )
@@ -95,16 +105,18 @@ class Improving(Search):
             weights = np.resize(chunk, len(chunks[0])) * worth
             state = gradients.start(np.zeros((len(weights), *scales.shape)))
             for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
+                # The learning rate falls along a cosine, while the sigmoid narrows.
                 rate = peak_rate * (1 + math.cos(math.pi * step / steps)) / 2
                 state = balancing.step(state, batch(rng), weights, width, rate)
             directions = gradients.reached(state)[: len(chunk)]
             yield {"strength": chunk, "modulation": modulations_of(knobs, scales * directions)}
 
     def _chances(self, train: Rows, margins: np.ndarray) -> np.ndarray:
-        """Return each row's sampling probability.
+        """Return the probability with which each training row is drawn into a batch.
 
-        It mixes in thirds: any row, rows near a boundary, and those again with as many for each
-        cell.
+        It is the mean of three: by the row's weight; by its nearness to a decision boundary, which
+        its entry of `margins` measures; and by that nearness with an equal total for each cell,
+        which is the rows behind one of the goal's rates.
         """
         near = 1 / (1 + np.square(margins))
         cells = self.goal.cells

@@ -31,7 +31,9 @@ _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_
 class SplitResults:
     """Holds every candidate's results on one split, and judges them.
 
-    The last of the `groupings` is that of the `cases`. `Offers` describes `rebuilt`.
+    The last of the `groupings` is that of the `cases`. `rebuilt` has each candidate's churn between
+    builds, paired with that of plain retrainings. It is empty unless the candidates were built for
+    stability.
     """
 
     rashomon_set: RashomonSet
@@ -44,10 +46,12 @@ class SplitResults:
     def outcomes(
         self, goal: str, rejected_by: Sequence[str | None], at_most: float | None = None
     ) -> pd.DataFrame:
-        """Return each candidate's outcome, its gain, and the gain that it needed.
+        """Return each candidate's outcome, its gain in the `goal`, and the gain that it needed.
 
-        One is chosen of those that the rule admits and whose gain chance does not explain. With
-        `at_most`, reaching that value takes the place of the rule.
+        One is chosen of those that the rule admits and whose gain chance does not explain.
+        `rejected_by` names the parts of the rule that each fails, or is None if it passes. With
+        `at_most`, reaching that value takes the place of the rule, and the least loss among those
+        wins.
         """
         is_eligible = np.array([cause is None for cause in rejected_by])
         causes = np.array([f"fails {cause}" for cause in rejected_by], object)
@@ -83,8 +87,9 @@ class SplitResults:
         return [rates.paired(before, after, self.seed) for after in self._candidate_decisions]
 
     def _gain_threshold(self, goal: str, is_eligible: np.ndarray) -> float:
-        """Return the gain that chance may explain, in standard errors."""
+        """Return the gain that chance may explain for the best candidate, in standard errors."""
         if not (rates := GOALS[goal].on(self.cases)):
+            # Stability has no rates by row, so Bonferroni's correction serves.
             return float(ndtri(1 - LEVEL / len(self.rashomon_set)))
         compared = [*compress(self._candidate_decisions, is_eligible)] or self._candidate_decisions
         return rates.gain_threshold(self.rashomon_set.reference_decisions, compared, self.seed)
@@ -98,6 +103,8 @@ class SplitResults:
             for before, after in map(self._decisions, range(len(self.rashomon_set)))
         ]
         table = pd.DataFrame(lines).reindex(columns=[*figures, "changed"])
+        # Churn between builds does not follow from one model's decisions, so it comes from
+        # `rebuilt`.
         for suffix in ("", "_low", "_high") if self.rebuilt else ():
             table[goal + suffix] = [getattr(pair, f"after{suffix}") for pair in self.rebuilt]
         return table
@@ -105,7 +112,8 @@ class SplitResults:
     def before_and_after(self, candidate: int | None) -> list[dict[str, Any]]:
         """Compare the reference with a candidate, in a row for each figure that is defined.
 
-        A group figure has a row for each grouping.
+        A group figure has a row for each grouping. If `candidate` is None, the rows have only the
+        reference's "before" values.
         """
         names = *OVERALL, *OF_THE_PREVIOUS
         pairs = {(name, ALL_ROWS): self._paired(name, candidate, self.cases) for name in names}
@@ -129,7 +137,8 @@ class SplitResults:
     def by_group(self, candidate: int | None) -> pd.DataFrame:
         """Return the rates before and after, and what changes, for all rows and then each group.
 
-        Each rate has a paired test, corrected over the whole table.
+        Each rate has a paired test, corrected over the whole table. If `candidate` is None, there
+        are only the reference's rates.
         """
         decisions = np.array(self._decisions(candidate))
         decided = Decided(decisions, self.cases.truth, self.cases.positive, self.cases.clusters)
@@ -137,6 +146,7 @@ class SplitResults:
         table = changes_by_group(self.rashomon_set, decisions[1], present).drop(columns="share")
         table.insert(3, "small", table["rows"] < SMALL)
         if candidate is None:
+            # Keep "grouping", "group", "rows" and "small", and drop the counts of changes.
             table = table.iloc[:, :4].copy()
         all_codes = [np.zeros(self.cases.rows, int), *(codes for _, codes, _ in present)]
         for measure in _RATES:
@@ -144,6 +154,7 @@ class SplitResults:
             if not parts:
                 continue
             rates, rows = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+            # Rows in clusters count as fewer independent ones, by this factor.
             effect = max(decided.design_effect(measure, codes) for codes in all_codes)
             times = ("before",) if candidate is None else ("before", "after")
             for when, group_rates in zip(times, rates, strict=False):
@@ -173,6 +184,7 @@ class SplitResults:
         ]
 
     def _decisions(self, candidate: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the reference's decisions and the candidate's. None stands for the reference."""
         before = self.rashomon_set.reference_decisions
         after = self._predictions(candidate)[1]
         if candidate is None:
@@ -180,6 +192,10 @@ class SplitResults:
         return before, self.rashomon_set.decisions_of(candidate, after).astype(before.dtype)
 
     def _losses(self, candidate: int | None) -> Paired | None:
+        """Return the reference's mean loss, a candidate's, and the change, with intervals.
+
+        Return None if the split has no labels.
+        """
         if (labels := self.split.labels) is None:
             return None
         task = self.rashomon_set.task
@@ -193,6 +209,7 @@ class SplitResults:
             error = np.sqrt(np.sum(np.square(weights * (losses - mean)))) / len(losses)
             error *= np.sqrt(design_effect(losses, self.split.clusters))
             figures += [mean, mean - Z * error, mean + Z * error]
+        # The last `error` is that of the difference.
         return Paired(*map(float, [*figures, error]))
 
 

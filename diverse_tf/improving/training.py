@@ -1,4 +1,9 @@
-"""Build better models from a forecast's runs: their ensemble, and students distilled from it."""
+"""Build better models from a forecast's runs: their ensemble, and students distilled from it.
+
+A *build* is one such model, and its stability is the churn between two builds that share no run.
+Where retraining changes the rows, that is measured on *twins*: two more builds, each trained on its
+own draw of the rows. `advance` is a progress callback.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -59,7 +64,10 @@ class Builder:
     admission: Admission
 
     def averaged(self, size: int, advance: Advance) -> Alternatives:
-        """Return ensembles of up to `size` refits as candidates."""
+        """Return ensembles of the first 2, 4, 8, ... and `size` refits as candidates.
+
+        If retraining changes the rows, this also trains the twins that measure their churn.
+        """
         sizes = sorted({size, *(2**power for power in range(1, size.bit_length()))})
         twins = self._twins(size, advance)
 
@@ -67,6 +75,7 @@ class Builder:
             return np.array([self._on(split).predictions(range(count)) for count in sizes])
 
         def rebuilt(split: str) -> list[Paired]:
+            """Return each ensemble's churn between builds, paired with that of single refits."""
             rng = self._rng()
             if twins:
                 of_twins = self._averaged(split, [*chain(*twins.builds)])
@@ -88,10 +97,12 @@ class Builder:
         return replace(ensembles, rebuilt=rebuilt, facts=self._facts)
 
     def distilled(self, size: int, advance: Advance) -> Alternatives:
-        """Return a student distilled from `size` refits as the only candidate.
+        """Train a student on the ensemble of `size` refits, and return it as the only candidate.
 
-        Its twins measure the churn between builds. They share no start, training rows or teachers.
+        Further students measure the churn between builds: one for each twin, or else a second one
+        from the next `size` refits. The two that are compared share no start or teachers.
         """
+        # Each student's teachers, and the twin whose rows it learns on, or None for all the rows.
         builds: list[tuple[Sequence[Refit], int | None]] = [(self.refits[:size], None)]
         if twins := self._twins(size, advance):
             builds += zip(twins.builds, range(2), strict=True)
@@ -104,6 +115,7 @@ class Builder:
         students = self._students(targets, advance)
 
         def rebuilt(split: str) -> list[Paired]:
+            # The twins' students, or else the candidate and the second student.
             differing = self._differing(split, students[-2:])
             if twins:
                 return self._between_twins(split, twins.plain_fits, [differing])
@@ -121,11 +133,12 @@ class Builder:
         count: int,
         advance: Advance,
     ) -> Alternatives:
-        """Return students of the `previous` model and of the refits as candidates.
+        """Train students on blends of the `previous` model and the refits, to serve as candidates.
 
-        They start from the previous model if they can. Two more learn from the user's model in
-        place of the refits, since the rule is set around it. The last candidate is any plain
-        `mean` of that model and the previous one.
+        `count` of them span the shares of the previous model that suit the `goal`, and start from
+        that model if they can. Two more learn from the user's model in place of the refits, since
+        the rule is set around it. The last candidate is any plain `mean` of that model and the
+        previous one.
         """
         inputs = self._distillation_inputs(_FIRST_STUDENT, None)
         previous_scores = previous.predict(inputs)
@@ -198,9 +211,10 @@ class Builder:
     def _between_twins(
         self, split: str, plain_fits: Sequence[Refit], pairs: Iterable[np.ndarray]
     ) -> list[Paired]:
-        """Compare each pair's churn with that of the plain fits on the same two sets of rows.
+        """Compare the twins' churn with that of the plain fits on the same two sets of rows.
 
-        Two such sets may be close by luck, and the plain fits share that luck.
+        `pairs` has, for each candidate, where its two twins disagree. Two such sets of rows may be
+        close by luck, and the plain fits share that luck.
         """
         spread, _ = self._plain_churn(split)
         before = Churn.of_one_pair(self._differing(split, plain_fits), spread)
@@ -220,7 +234,11 @@ class Builder:
         return np.not_equal(first, second)[None]
 
     def _distillation_inputs(self, number: int, twin: int | None) -> Sequence[np.ndarray]:
-        """Return the training rows, or those of one twin, and mixtures of them."""
+        """Return the rows that a student learns on: the training rows, and mixtures of them.
+
+        With a `twin`, 0 or 1, only that twin's rows are used. The student's `number` seeds the
+        mixtures.
+        """
         train = self.admission.data.splits["train"]
         if twin is not None:
             train = train.take(
@@ -236,6 +254,7 @@ class Builder:
         return self._as_averaged(predictions).predictions(range(len(predictions)))
 
     def _students(self, targets: Sequence[SoftTargets], advance: Advance) -> list[Refit]:
+        """Train a student for each of the soft `targets`, and report each to `advance`."""
         students = []
         for student in self.retrainer.distil(targets, self.training.seed):
             students.append(student)

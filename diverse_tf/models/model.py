@@ -229,7 +229,7 @@ class Model(ABC):
         return model
 
     def restored_variants(self, stored: Stored) -> Variants:
-        """Return the `Variants` under which a stored run's modulations give its members."""
+        """Rebuild the knobs of a stored run, under which its modulations give its members."""
         settings = stored.provenance["settings"]
         sites = stored.provenance["asked"]["sites"]
         return self.knobs(KnobOptions(sites, settings["seed"], settings["latent_dim"]))
@@ -247,7 +247,10 @@ class Model(ABC):
 
     @classmethod
     def _reopened(cls, plain: Any, stored: Stored) -> Self:
-        """Wrap a model from a file, as it was once it had seen the stored rows."""
+        """Wrap a model from a file, as it was once it had seen the stored rows.
+
+        Its task is inferred again, and the run's stored settings serve as the user's options.
+        """
         model = cls(plain, stored.provenance["settings"])
         model = model.infer_task(model.x_of(stored.inputs), "the stored rows")
         return with_users_rule(model, None)

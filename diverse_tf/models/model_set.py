@@ -69,7 +69,10 @@ class ModelSet(ABC):
         return replace(self.model, feeds=annotations.feeds)
 
     def batches(self, x: Any, divide_by: float | None) -> Iterator[Any]:
-        """Yield the user's `x` as inputs, in batches whose predictions by all fit in memory."""
+        """Yield the user's `x` as inputs, in batches whose predictions by all fit in memory.
+
+        `divide_by` is a number by which the model's single input is divided first, if any.
+        """
         inputs = self.model.inputs_of(x, "The new data")
         count = len(inputs[0])
         floats_per_row = (1 + len(self)) * self.model.task.width
@@ -91,7 +94,10 @@ class ModelSet(ABC):
             yield Predicted(predictions.astype(np.float32), decisions)
 
     def losses_on(self, like: Split, passes: int) -> RowLosses:
-        """Return a function for row losses, set up for about `passes` passes over such rows."""
+        """Return a function from labelled rows and members to their losses, (members, rows).
+
+        A subclass may set it up for about `passes` passes over rows that are `like` these.
+        """
 
         def row_losses(rows: Split, members: np.ndarray) -> np.ndarray:
             labels = np.asarray(rows.labels)
@@ -134,6 +140,7 @@ class Union(ModelSet):
         return np.concatenate([part.predict(inputs, chosen) for part, chosen in parts if chosen])
 
     def own_decisions(self, inputs: Any, members: Sequence[int]) -> list[np.ndarray | None]:
+        """Return each model's decisions by its own rule, or None where the task's rule applies."""
         in_first, in_second = self._split(members)
         decisions = self.first.own_decisions(inputs, in_first)
         # A search does not ask the reference for its own rule, but refits do.
@@ -151,8 +158,11 @@ class Union(ModelSet):
         return replace(self, first=self.first.take(in_first), second=self.second.take(in_second))
 
     def on_validation(self, val: Split) -> Iterator[Predicted]:
+        """Yield the results of the reference, and then of each model, on the validation rows."""
         of_first = self.first.on_validation(val)
         of_second = self.second.on_validation(val)
+        # Both begin with the reference. Its own decisions come from `second`, since a search has
+        # none.
         yield Predicted(next(of_first).predictions, next(of_second).decisions)
         yield from of_first
         yield from of_second

@@ -63,11 +63,16 @@ class NumpyEvaluator(Evaluator):
     def load(
         self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
     ) -> Rows:
+        """Run the unchanged model on a split, and return the `Rows` that `score` compares with.
+
+        `name` is for messages. `precision` is only recorded, and `cached` has no effect here.
+        """
         [reference] = self.predict(split.inputs, self._knobs.identity[None])
         rows = scored_rows(self._knobs.task, split, name, Predicted(reference))
         return replace(rows, precision=precision)
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
+        """Return each modulation's `Scores` on `rows`, and write its predictions into any `out`."""
         scores = []
         for index, predictions in enumerate(self._predict_each(rows, modulations)):
             if out is not None:
@@ -88,6 +93,7 @@ class NumpyEvaluator(Evaluator):
     def _predict_from_logits(
         self, inputs: Sequence[np.ndarray], modulations: np.ndarray
     ) -> np.ndarray:
+        """Predict under each modulation, with the part that none affects computed only once."""
         knobs = self._knobs
         hidden = knobs.prefix(inputs, np.arange(len(inputs[0])))
         all_logits = (knobs.logits(hidden, modulation[None])[0] for modulation in modulations)

@@ -64,9 +64,10 @@ AdaptedModel = Model | AlignedModel
 def adapt_like(
     plain: Any, model: Model, annotations: Annotations, inputs: Sequence[np.ndarray]
 ) -> AdaptedModel:
-    """Adapt `plain` to take the inputs and give the predictions of the user's `model`.
+    """Adapt `plain`, such as a refit, to take the inputs and give the predictions of `model`.
 
-    `inputs` are sample rows, as `model` takes them.
+    A model of the same library gets the same adapter. Any other is only called, and its classes are
+    matched to those of the user's `model`. `inputs` are sample rows, as `model` takes them.
     """
     if model.takes(plain) and not isinstance(model, FittedModel):
         return model.twin(plain, inputs)
@@ -78,6 +79,7 @@ def adapt_like(
     positions = None
     if isinstance(model.task, Classification):
         names = annotations.classes or [*map(str, range(model.task.width))]
+        # Without `classes_`, an output of text names its classes, and any other numbers them.
         default_classes = names if output.dtype.kind in "OSU" else range(len(names))
         classes = pd.Index(getattr(plain, "classes_", default_classes))
         positions = _class_positions(classes, names)
@@ -86,7 +88,10 @@ def adapt_like(
 
 
 def _class_positions(classes: pd.Index, names: Sequence[str]) -> np.ndarray:
-    """Return the index of each class in `names`, matched by name or else as a position."""
+    """Return the index in `names` of each of another model's `classes`, or refuse.
+
+    They are matched by name, or else as positions, or else as false and true.
+    """
     class_keys = as_texts(pd.Series(classes)).map(key_of)
     for known_keys in ([*map(key_of, names)], [*map(str, range(len(names)))], ["false", "true"]):
         if (positions := pd.Index(known_keys).get_indexer(class_keys)).min() >= 0:

@@ -69,6 +69,7 @@ class Refits(ModelSet):
             yield kept_predictions(refit, "val")
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """Return what a run stores of the refits: their numbers, kinds and validation results."""
         arrays = {"numbers": np.array([refit.number for refit in self.refits], int)}
         for name in _STORED:
             if self.refits and all(name in refit.arrays for refit in self.refits):
@@ -83,6 +84,7 @@ class Refits(ModelSet):
         """Write each refit's model that is not there yet. One that cannot be saved has no file."""
         for member, refit in enumerate(self.refits):
             kind = str(refit.arrays["kind"])
+            # An empty kind marks a model whose library has no format but a pickle.
             if not kind or refit.folder == folder.resolve():
                 continue
             adapter = adapter_named(kind)
@@ -111,6 +113,7 @@ class Refits(ModelSet):
         return refit.model
 
     def _load(self, refit: Refit) -> Any:
+        """Return a refit's plain model from its file, or else by training it again, or refuse."""
         name = RUN_FILE.format(refit.number)
         kind = str(refit.arrays["kind"])
         for path in refit.folder.glob(f"{name}.*") if refit.folder and kind else ():

@@ -80,6 +80,10 @@ class Refitting(Retrainer, Averager):
         self._reference: dict[str, Rows] = {}
 
     def load(self, known: Mapping[str, Rows] | None, count: int) -> dict[str, Rows]:
+        """Run the user's model on each split that is not `known`, and return its results by split.
+
+        They are kept, since the refits are scored against them. The `count` of refits is not used.
+        """
         self._reference = dict(known or {})
         for name, split in self.data.splits.items():
             if name not in self._reference:
@@ -88,16 +92,19 @@ class Refitting(Retrainer, Averager):
         return self._reference
 
     def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
+        """Train the refits with these numbers, and yield each, measured, as it finishes."""
         # Each job holds its rows' numbers, so it is made only when a worker is about to take it.
         jobs = (self._job(number, training) for number in numbers)
         with closing(self.workers.results(_run, jobs)) as finishing:
             for result, worker_count in finishing:
                 began = perf_counter()
                 refit = self._finished(result, training)
+                # The workers train side by side, but this process measures one refit at a time.
                 refit.seconds = result.seconds / worker_count + perf_counter() - began
                 yield refit
 
     def evaluate(self, split: str, refits: Sequence[Refit]) -> Iterator[Scored]:
+        """Yield each refit's scores and predictions on a split, reusing any that it kept."""
         rows = self._reference[split]
         models = self.models(refits)
         for member, refit in enumerate(refits):
@@ -123,6 +130,7 @@ class Refitting(Retrainer, Averager):
         averaging_of(self.model).check_merging()
 
     def averaged(self, refits: Sequence[Refit]) -> Any:
+        """Return one plain model that averages the refits. Refuse refits of another library."""
         models = [*map(self.models(refits).export, range(len(refits)))]
         if other := next((model for model in models if not self.model.takes(model)), None):
             raise DiverseError(
@@ -146,13 +154,21 @@ class Refitting(Retrainer, Averager):
         return int(training.stream(0).integers(*_SEEDS)) + number
 
     def _job(self, number: int, training: Training, is_careful: bool = False) -> Job:
+        """Return the job that trains the refit with this number, with its seed and its rows.
+
+        If it `is_careful`, the rows keep every category and several rows of each class.
+        """
         drawn = self.row_draw.rows(training, number, is_careful)
         train, val = self.rows
         seed = self._seed(number, training)
         return Job(self.function, train, val, number, seed, drawn, os.getpid())
 
     def _finished(self, result: Result, training: Training) -> Refit:
-        """Return a job's refit. If it failed without some rare class or category, fit it anew."""
+        """Return a job's result as a measured refit.
+
+        A training may fail because its rows lack a rare class or category. So one that failed is
+        run once more on a *careful* draw, which keeps those, unless that draw gives the same rows.
+        """
         number = result.number
         try:
             return self._measured(number, training, self._model_in(result))
@@ -167,7 +183,10 @@ class Refitting(Retrainer, Averager):
         return self._measured(number, training, self._model_in(result))
 
     def _model_in(self, result: Result) -> Any:
-        """Return the model that a job has fitted, or raise the error that it met."""
+        """Return the model that a job has fitted, or raise the error that it met.
+
+        If the training is ours, the error also advises the user to pass their own.
+        """
         if isinstance(result.outcome, Parcel):
             return result.outcome.opened()
         if self.is_user_supplied:
@@ -175,7 +194,11 @@ class Refitting(Retrainer, Averager):
         raise DiverseError(f"{result.outcome}\n{PASS_REFIT}") from result.outcome
 
     def _measured(self, number: int, training: Training, fitted: Any) -> Refit:
-        """Return a fitted model as a `Refit`, with its results on every split."""
+        """Return a fitted model as a `Refit`, with its predictions and its training scores.
+
+        Refuse one that does not take the same input, or predict the same thing, as the user's
+        model.
+        """
         seed = self._seed(number, training)
         adapter = adapter_for(fitted)
         arrays = {"kind": np.array(adapter.kind if adapter.files.suffix else "")}
@@ -199,11 +222,16 @@ class Refitting(Retrainer, Averager):
         return refit
 
     def _train_scores(self, refit: Refit) -> np.ndarray:
-        """Score a refit on the training rows. It is asked to decide them only if that matters."""
+        """Return a refit's value for each field of `Scores` on the training rows.
+
+        Its own decision rule is run on them only if that differs from the task's on the validation
+        rows.
+        """
         task = self.model.task
         train = self._reference["train"]
         on_val, val_decisions = kept_predictions(refit, "val")
         if self.data.is_one_table:
+            # With one table, the validation rows are the training rows.
             return scores_of(task, train, Predicted(on_val, val_decisions))
         has_a_rule = val_decisions is not None and (val_decisions != task.decide(on_val)).any()
         decisions = refit.model.own_decisions(train.inputs) if has_a_rule else None
@@ -221,7 +249,7 @@ def _predict(model: AdaptedModel, inputs: Sequence[np.ndarray]) -> Predicted:
 
 
 def _run(job: Job) -> Result:
-    """Fit one model, perhaps in a worker."""
+    """Fit one model, perhaps in a worker. A `DiverseError` is returned, and not raised."""
     if os.getpid() != job.sender:
         share_the_accelerator()
     began = perf_counter()

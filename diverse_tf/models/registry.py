@@ -43,7 +43,11 @@ def adapter_named(kind: str) -> type[Model]:
 
 
 def adapter_for(candidate: Any) -> type[Model]:
-    """Return the first adapter that takes this model. Registered ones are tried first."""
+    """Return the first adapter that takes this model. Registered ones are tried first.
+
+    Refuse an object that none takes. For "fitted", the last resort, return the subclass that suits
+    it.
+    """
     for adapter in map(adapter_named, [*_ADDED, *_loaded(_BUILT_IN)]):
         if adapter.takes(candidate):
             return light_adapter_for(candidate) if adapter.kind == "fitted" else adapter

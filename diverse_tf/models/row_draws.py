@@ -49,8 +49,9 @@ class RowDraw:
     def rows(self, training: Training, number: int, is_careful: bool = False) -> np.ndarray | None:
         """Return the sorted rows of the refit with this number, or None for all the rows.
 
-        They have every class. If it `is_careful`, they also have every category of every column,
-        and several rows of each class.
+        The `training` says whether they are resampled or some are left out, and may confine them to
+        another refit's rows or to those outside a fold. They have every class. If it `is_careful`,
+        they also have every category of every column, and several rows of each class.
         """
         within = None
         if training.within:
@@ -61,6 +62,7 @@ class RowDraw:
         if not training.changes_rows:
             return within
         pool = np.arange(self.count) if within is None else within
+        # A unit is what stays or goes as a whole: a cluster, or else a single row.
         units = np.arange(len(pool))
         if self.clusters is not None:
             units = pd.factorize(self.clusters[pool])[0]
@@ -68,9 +70,11 @@ class RowDraw:
         rng = training.stream(number)
         levels = [(codes[pool], least) for codes, least in self._levels(is_careful)]
         if training.resample:
+            # A bootstrap. A unit that it missed is added once if a class or category needs it.
             times = np.bincount(rng.choice(count, count), minlength=count)
             times[_needed(units, times, times > 0, levels) & (times == 0)] = 1
         else:
+            # Leave out the units of lowest priority, but none that a class or category needs.
             priority = rng.permutation(count)
             leaving = max(round(left_out_share(training.new_rows) * count), 1)
             is_needed = _needed(units, priority, priority >= leaving, levels)
@@ -86,11 +90,15 @@ class RowDraw:
         order = np.random.default_rng([seed, _FOLD_STREAM]).permutation(len(first_rows))
         if self.classes is not None:
             order = order[np.argsort(self.classes[first_rows][order], kind="stable")]
+        # Deal the units in turn, in that order. `argsort` gives each unit's place in it.
         fold_of_unit = np.argsort(order) % count
         return [Fold(np.flatnonzero(fold_of_unit[units] == fold)) for fold in range(count)]
 
     def _outside(self, fold: Fold, is_careful: bool) -> np.ndarray:
-        """Return the rows outside a fold, and one of its own for each level that only it has."""
+        """Return the rows outside a fold, and one of the fold's for each class that only it has.
+
+        If it `is_careful`, the same goes for each category of a column.
+        """
         is_kept = ~np.isin(np.arange(self.count), fold.rows)
         for codes, _ in self._levels(is_careful):
             levels, first_rows = np.unique(codes, return_index=True)
@@ -119,9 +127,12 @@ def _needed(
     is_drawn: np.ndarray,
     levels: Sequence[tuple[np.ndarray, int]],
 ) -> np.ndarray:
-    """Return which units must stay so that each level keeps its rows: those of highest priority.
+    """Return which units must stay so that every class or category keeps enough rows.
 
-    `units` has each row's unit. `priority`, `is_drawn` and the result are by unit.
+    A unit is a cluster or a single row, and `units` has each row's. `priority`, `is_drawn` and the
+    result are by unit. `levels` are columns of codes, each with the least rows that a code must
+    keep. None is needed if the drawn units suffice. Otherwise those of highest priority for each
+    code are.
     """
     is_needed = np.zeros(len(priority), bool)
     if all(_has_enough(codes, is_drawn[units], least) for codes, least in levels):

@@ -102,7 +102,11 @@ def scored_rows(task: Task, split: Split, name: str, reference: Predicted) -> Ro
 
 
 def scores_of(task: Task, rows: Rows, predicted: Predicted) -> np.ndarray:
-    """Return one model's value for each field of `Scores`, on rows from `scored_rows`."""
+    """Return one model's value for each field of `Scores`, on rows from `scored_rows`.
+
+    They are its loss and accuracy, how far its predictions (TVD) and decisions are from the
+    reference's, and the standard error of its rise in loss.
+    """
     predictions = predicted.predictions
     reference_losses, reference_decisions = rows.chunks
     rise = rows.weights * (task.row_losses(rows.labels, predictions) - reference_losses)

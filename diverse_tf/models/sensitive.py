@@ -29,6 +29,9 @@ def sensitive_sites(
 
     That word alone chooses among the default sites. The network runs anew from the first chosen
     site, so that one sets the cost.
+
+    `knobs_for` makes the model's knobs for some sites, and `inputs` are the rows to measure them
+    on.
     """
     if SENSITIVE not in (sites or ()):
         return sites
@@ -44,7 +47,12 @@ def sensitive_sites(
 
 
 def best_for_their_cost(effects: np.ndarray, costs: np.ndarray, count: int) -> np.ndarray:
-    """Return the indices of at most `count` sites with the most total effect for their cost."""
+    """Return the indices of at most `count` sites with the most total effect for their cost.
+
+    The sites are in the network's order, and `costs` are those of running it from each. Each site
+    is tried as the earliest allowed, with the strongest from there on, and a set costs its dearest
+    site.
+    """
 
     def strongest(first: int) -> np.ndarray:
         return np.sort(first + np.argsort(-effects[first:], kind="stable")[:count])
@@ -56,9 +64,10 @@ def best_for_their_cost(effects: np.ndarray, costs: np.ndarray, count: int) -> n
 
 
 def delta_tvd(knobs: SitedKnobs, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Return each site's ΔTVD, averaged over random members.
+    """Return each site's ΔTVD: how much less random members differ from the model with it off.
 
-    If the model has gradients, one linear surrogate serves for all the sites.
+    TVD is the total variation distance between their predictions, on a sample of `inputs`. If the
+    model has gradients, one linear surrogate serves for all the sites.
     """
     chosen = evenly_spaced(len(inputs[0]), _ROWS)
     sample = Split(tuple(array[chosen] for array in inputs), None)
@@ -77,6 +86,7 @@ def delta_tvd(knobs: SitedKnobs, inputs: Sequence[np.ndarray]) -> np.ndarray:
     effects = []
     for part in knobs.channels.values():
         without = knobs.without(members, part)
+        # The same members, with this site's θ negated.
         opposite_tvd = evaluator.score(rows, 2 * without - members).tvd.mean()
         effects.append((full_tvd + opposite_tvd) / 2 - evaluator.score(rows, without).tvd.mean())
     return np.nan_to_num(effects)

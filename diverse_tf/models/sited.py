@@ -51,9 +51,10 @@ class SitedKnobs(Knobs):
         reference. `delta_disagreement` is the same for hard decisions (Eq. 5).
         """
         tvd, disagreement = [], []
-        for soft, hard in map(self._ablation(rows, count), members):
-            tvd.append(soft[0] - soft[1:])  # Eq. 12
-            disagreement.append(hard[0] - hard[1:])
+        # Each has the member as it is, and then with each site off.
+        for member_tvd, member_disagreement in map(self._ablation(rows, count), members):
+            tvd.append(member_tvd[0] - member_tvd[1:])  # Eq. 12
+            disagreement.append(member_disagreement[0] - member_disagreement[1:])
             advance(1)
         return pd.DataFrame(
             {

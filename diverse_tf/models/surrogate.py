@@ -71,25 +71,30 @@ class LinearSurrogate(Knobs):
     def linearise(
         self, rows: Rows, chosen: np.ndarray, around: np.ndarray | None = None
     ) -> Linearisation:
-        """Linearise the real model on the `chosen` ones of its `rows`.
+        """Return the real model's logits and their gradients in θ, on the `chosen` ones of `rows`.
 
-        Each row is exact at the model itself, or else at its own one of the modulations `around`.
+        The result serves as the surrogate's inputs. Each row is exact at the model itself, or else
+        at its own one of the modulations `around`.
         """
         ops = self.real.backend.ops
         count = len(chosen)
         option_count = self._zeros + self.task.width
         all_boundaries = self.real.task.boundaries(rows.reference, 1.0, self.moving_count)
         boundaries = all_boundaries.at(slice(None), chosen)
+        # A boundary lies between two options, its `source` and its `target`. The target's logit
+        # moves against the source as its base, but the two swap if the target is the constant 0.
         is_zero = boundaries.target < self._zeros
         moving, base = (np.where(is_zero, *pair).T for pair in (boundaries[:2], boundaries[1::-1]))
         logits = np.empty((count, self.task.width), np.float32)
         logit_gradients = np.empty((count, self.moving_count, self.identity.size), np.float32)
         batch_size = min(self._batch_size, count)
         for start in range(0, count, batch_size):
+            # The last row is repeated, so that every batch has one size.
             batch = np.minimum(np.arange(start, start + batch_size), count - 1)
             hidden = self.real.prefix(rows.inputs, chosen[batch])
             points = np.stack([self.identity] * batch_size) if around is None else around[batch]
             for index in range(self.moving_count):
+                # One-hot masks, so that the gradient is that of the moving logit less its base.
                 up, down = (
                     np.arange(option_count) == side[batch, index, None] for side in (moving, base)
                 )
@@ -102,10 +107,12 @@ class LinearSurrogate(Knobs):
         linear = Linearisation(logits, moving - self._zeros, logit_gradients)
         if around is None:
             return linear
+        # These logits were taken at `around`. A step of the opposite θ carries them back to θ = 0.
         logits_at_zero = self.logits(_Chosen(linear, np.arange(count)), 2 * self.identity - around)
         return linear._replace(logits=logits_at_zero[:, 0])
 
     def prefix(self, inputs: Sequence[np.ndarray], rows: np.ndarray) -> _Chosen:
+        """Select these `rows` of a `Linearisation`, as a copy if they are at most half of it."""
         linear = Linearisation(*inputs)
         used, positions = np.unique(rows, return_inverse=True)
         if 2 * len(used) > len(linear.logits):  # copying them would cost more than the rest does
@@ -116,9 +123,12 @@ class LinearSurrogate(Knobs):
         return hidden._replace(shared=True)
 
     def logits(self, hidden: _Chosen, modulations: np.ndarray) -> np.ndarray:
+        """Return the logits at θ = 0 plus the Jacobian times each θ, (members, rows, width)."""
         linear = hidden.linear
         members, rows = _member_rows(hidden, len(modulations))
         theta = (modulations - self.identity).reshape(len(modulations), -1).astype(np.float32)
+        # One product gives every member's shifts on all the held rows. Each then takes its own
+        # rows.
         shifts = theta @ linear.logit_gradients.reshape(-1, theta.shape[1]).T
         logits = linear.logits[rows]
         moved = members[..., None], np.arange(rows.shape[1])[:, None], linear.moving[rows]
@@ -128,6 +138,10 @@ class LinearSurrogate(Knobs):
     def logit_gradients(
         self, hidden: _Chosen, modulations: np.ndarray, weigh: Weigh
     ) -> tuple[Any, Any]:
+        """Return the gradient in θ of each member's weighted sum of logits, and an extra.
+
+        `weigh` maps the logits to their weights, and to an extra that is returned unchanged.
+        """
         linear = hidden.linear
         members, rows = _member_rows(hidden, len(modulations))
         logits = self.logits(hidden, modulations)
@@ -135,6 +149,8 @@ class LinearSurrogate(Knobs):
         moving_weights = np.take_along_axis(
             np.broadcast_to(weights, logits.shape), linear.moving[rows], 2
         )
+        # Sum the weights by (member, held row, moving logit), since a member may have a row twice.
+        # One product with the Jacobian then serves all the members.
         member_rows = members * len(linear.logits) + rows
         cells = member_rows[..., None] * self.moving_count + np.arange(self.moving_count)
         totals = np.bincount(
@@ -168,6 +184,10 @@ class LinearSurrogate(Knobs):
         return np.array([self.task.predict(logits, self.backend.ops) for logits in all_logits])
 
     def _gradients_and_logits(self, hidden: Any, modulations: Any, mix: Any) -> tuple[Any, Any]:
+        """Return each row's gradient of its logits weighted by `mix`, and those logits.
+
+        Each row has a modulation of its own, so that the gradients come out by row.
+        """
         return self.real.logit_gradients(
             hidden, modulations, lambda logits: (mix[:, None], logits[:, 0])
         )

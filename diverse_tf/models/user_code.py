@@ -19,6 +19,7 @@ def is_user_code(value: Any) -> bool:
     try:
         return is_user_file(inspect.getfile(value))
     except (TypeError, OSError):  # a class from a notebook or a file that was run has none
+        # It counts as the user's if it has methods written in Python, which a built-in type lacks.
         return any(map(inspect.isfunction, [*getattr(value, "__dict__", {}).values()]))
 
 

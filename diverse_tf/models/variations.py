@@ -98,10 +98,16 @@ class Variations(ModelSet):
         return arrays
 
     def sensitivity(self, val: Split, advance: Advance) -> pd.DataFrame:
-        """Return the table of `SitedKnobs.sensitivity` for these members on the validation rows."""
+        """Return the table of `SitedKnobs.sensitivity` for these members on the validation rows.
+
+        It says how much each FiLM site adds to the members' difference from the model. `advance` is
+        told of each finished member.
+        """
         knobs = self.knobs or not_searched("Sensitivity")
         if not isinstance(knobs, SitedKnobs):
             raise DiverseError("Sensitivity is by FiLM site, and only a network has those.")
+        # Each member runs as it is, and once with each site off. A site has a part for γ and one
+        # for β.
         passes = len(self) * (len(knobs.parts) // len(knobs.identity) + 1)
         knobs = planned(knobs, [val.inputs], passes, self.compiler)
         rows = knobs.evaluator.load(val, "val")
@@ -109,7 +115,11 @@ class Variations(ModelSet):
         return knobs.sensitivity(rows, members, len(self), advance)
 
     def _planned_for(self, inputs: Sequence[np.ndarray], passes: int) -> Evaluator:
-        """Return an evaluator planned for these rows. A plan serves more rows only slowly."""
+        """Return an evaluator whose chunk size and compiler suit `passes` passes over these rows.
+
+        It is kept for later rows of this shape, but planned anew for more rows, which it would run
+        slowly.
+        """
         shapes = tuple(array.shape[1:] for array in inputs)
         count = len(inputs[0])
         if shapes not in self._plans or self._plans[shapes][0] < count:
@@ -120,11 +130,16 @@ class Variations(ModelSet):
         return self._plans[shapes][1]
 
     def _at_a_fixed_size(self, inputs: Sequence[np.ndarray]) -> Evaluator:
+        """Return an evaluator planned for whichever of two fixed sizes suits `inputs`.
+
+        Many calls with different numbers of rows then share two compilations.
+        """
         small, large = _KERNEL_ROWS
         size = large if len(inputs[0]) > 2 * large else small
         key = (size, *(array.shape[1:] for array in inputs))
         if key not in self._plans:
             count = max(min(size, _KERNEL_FLOATS // inputs[0][:1].size), 1)
+            # The first row, repeated to the size that is planned for.
             sample = [array[np.zeros(count, int)] for array in inputs]
             self._plans[key] = count, self.variants.evaluator.planned([sample], 1, "graph")
         return self._plans[key][1]

@@ -52,6 +52,7 @@ class Workers:
     def _on_this_machine(
         self, function: Callable[[Any], _Result], tasks: Iterable[Any]
     ) -> Generator[tuple[_Result, int], None, None]:
+        """Run the tasks by joblib, and yield each result with the number of workers."""
         worker_count = joblib.effective_n_jobs(self.jobs)
         parallel = joblib.Parallel(
             self.jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None
@@ -70,7 +71,10 @@ class Workers:
     def _on_a_cluster(
         self, scheduler: str, function: Callable[[Any], _Result], tasks: Iterable[Any]
     ) -> Generator[tuple[_Result, int], None, None]:
-        """Use Dask directly, as joblib waits for ever for a task that has killed its workers."""
+        """Run the tasks on a Dask cluster, and yield each result with the number of workers.
+
+        It uses Dask directly, as joblib waits for ever for a task that has killed its workers.
+        """
         with dask_client(scheduler) as client:
             from distributed import KilledWorker, as_completed
 
@@ -92,6 +96,7 @@ class Workers:
                     raise WorkerError(
                         f"The Dask scheduler at {scheduler} gave up a training ({brief(error)})."
                     ) from error
+                # Submit the next task in place of the finished one.
                 running.update(islice(futures, 1))
                 yield result, worker_count
 

@@ -26,7 +26,12 @@ def bind_functions(copy: nn.Module, copies: Mapping[int, Any]) -> None:
 
 
 def _bound(value: Any, copies: Mapping[int, Any], outer: frozenset[int]) -> Any:
-    """Return what stands for the value in the copy. `outer` are the functions that led to it."""
+    """Return what stands for the value in the copy.
+
+    A function whose closure holds a copied object is rebuilt around that object's copy. `copies`
+    maps the id of each original to its copy. `outer` has the ids of the functions that led here, so
+    that a function that refers to itself ends the recursion.
+    """
     if isinstance(value, MethodType) and id(value.__self__) in copies:
         return MethodType(value.__func__, copies[id(value.__self__)])
     if not isinstance(value, FunctionType) or id(value) in outer:

@@ -35,6 +35,7 @@ def copied(module: nn.Module, *, shared: frozenset[int] = frozenset()) -> nn.Mod
     It has its own memory for every tensor, except for the weights whose ids are `shared`.
     """
     module = unwrapped(module)
+    # `deepcopy` takes what is in its memo as the copy of the object with that id.
     memo: dict[int, Any] = {}
     for weight in weights_of(module):
         if nn.parameter.is_lazy(weight):
@@ -45,6 +46,7 @@ def copied(module: nn.Module, *, shared: frozenset[int] = frozenset()) -> nn.Mod
     try:
         copy = _copy_module(module, memo)
     except Exception:
+        # Try again, and share with the original whatever cannot be copied.
         handles = {id(handle): handle for handle in _handles(module, memo)}
         try:
             copy = _copy_module(module, memo | handles)
@@ -64,6 +66,7 @@ def _copy_module(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
 
 def _handles(module: nn.Module, memo: dict[int, Any]) -> Iterator[Any]:
     """Yield the attributes that cannot be copied, such as a lock or an open log."""
+    # With the layers in the memo, each attribute is tried alone, without copying any layer.
     memo = memo | {id(layer): layer for layer in module.modules()}
     for layer in module.modules():
         for attribute in tree_leaves(vars(layer)):

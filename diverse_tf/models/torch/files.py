@@ -58,7 +58,11 @@ def save(module: nn.Module, path: Path) -> None:
 
 
 def load(path: Path, like: Any) -> nn.Module:
-    """Load the weights into a copy of `like`. Of a list or dict, take the module that fits."""
+    """Return a copy of the user's module `like`, with the weights from the file at `path`.
+
+    `like` may be a list or a dict of modules, and the first that fits the file is taken. A saved
+    `Ensemble` is rebuilt from a copy for each member. Refuse if no module fits.
+    """
     try:
         with safe_open(path, "pt") as file:
             metadata = json.loads((file.metadata() or {})[_METADATA_KEY])
@@ -75,6 +79,7 @@ def load(path: Path, like: Any) -> nn.Module:
         candidates = [like]
     modules = [unwrapped(candidate) for candidate in candidates if isinstance(candidate, nn.Module)]
     problem = "which no module that was given is built like" if modules else "but not its code"
+    # A subset test, since an ensemble's metadata has further keys.
     matching = (module for module in modules if _architecture(module).items() <= metadata.items())
     for module in matching:
         copies = [copied(module) for _ in range(metadata.get("members", 1))]

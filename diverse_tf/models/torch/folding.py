@@ -31,7 +31,11 @@ def why_unfoldable(module: nn.Module, sites: Sequence[ModuleSite]) -> str | None
 
 @torch.no_grad()
 def folded(module: nn.Module, sites: Sequence[ModuleSite], modulation: np.ndarray) -> nn.Module:
-    """Return a copy of the module whose weights have the modulation in them."""
+    """Return a copy of the module whose weights compute γ·x + β at each site, without any hook.
+
+    `modulation` is (2, channels): γ and then β, for the channels of all the `sites` in order. Every
+    site must be foldable, which `why_unfoldable` checks.
+    """
     member = copied(module)
     for site, channels in zip(sites, channels_of(sites).values(), strict=True):
         layer: Any = member.get_submodule(_holder(member, site) or "")
@@ -44,6 +48,7 @@ def folded(module: nn.Module, sites: Sequence[ModuleSite], modulation: np.ndarra
             weight.mul_(gamma).add_(beta)
         elif site.kind == "input":
             if site.shifts:
+                # W(γx + β) + b = (Wγ)x + (Wβ + b), so this needs W before it is scaled.
                 layer.bias.add_(weight @ beta)
             weight.mul_(gamma)
         else:
@@ -57,7 +62,11 @@ def folded(module: nn.Module, sites: Sequence[ModuleSite], modulation: np.ndarra
 
 
 def _holder(module: nn.Module, site: ModuleSite) -> str | None:
-    """Return the path of the layer that takes the site in, which may be under weight_norm."""
+    """Return the path of the layer whose weights can take in the site's γ and β, or None.
+
+    A layer under weight_norm computes its weight, so its site has no `holder`. It can be folded all
+    the same if it has a bias. A site of the kind "res" is on a residual sum.
+    """
     if site.holder is not None or site.kind == "res":
         return site.holder
     layer = module.get_submodule(site.layer)

@@ -90,13 +90,20 @@ class Front:
 
     @classmethod
     def of(cls, trace: Trace, inputs: int, sites: Sequence[ModuleSite], spares: bool) -> Self:
-        """Find the front in a trace. Unless `spares` is set, keep just the inputs."""
+        """Find the layers that can be skipped in a trace, and the tensors to cache in their place.
+
+        `inputs` is the number of the module's inputs, which are the trace's first values. A *value*
+        is an index into `trace.tensors`. If `spares` is false, or skipping would save too little,
+        no layer is skipped and just the inputs are kept.
+        """
         calls = _unaffected(trace, sites) if spares else []
         ops = {index for call in calls for index in call.ops}
         saving = sum(trace.ops[index].operations for index in ops)
         if saving < _LEAST_SAVING * sum(op.operations for op in trace.ops):
             calls, ops = [], set()
         rest = [op for index, op in enumerate(trace.ops) if index not in ops]
+        # The module's output must be real, and so must what Python reads from a tensor, as by
+        # `item()`. Such a read is the only operation that writes no value.
         roots = [
             *trace.calls[-1].values,
             *(value for op in rest if not op.writes for value in op.reads),
@@ -110,8 +117,11 @@ class Front:
         kept: dict[int, int] = {}
 
         def stand(value: int) -> Stand:
+            """Return a value's placeholder, and give it a place in the cache if it is needed."""
             tensor = trace.tensors[value]
             is_kept = value in needed or not calls
+            # Another path may need more than the traced one. A filler that is no float could not
+            # show that by NaN.
             is_kept |= branches and (value < inputs or not tensor.is_floating_point())
             position = kept.setdefault(value, len(kept)) if is_kept else None
             return Stand(
@@ -132,15 +142,20 @@ class Front:
 
 
 def reached_from(trace: Trace, sites: Sequence[ModuleSite]) -> set[int]:
-    """Return the indices of the operations that these sites affect."""
+    """Return the indices of the operations that these sites affect.
+
+    A site is on a residual sum after its layer, on the layer's input, or else on its output.
+    """
     values, op_indices = set[int](), set[int]()
     for site in sites:
         for call in (call for call in trace.calls if call.path == site.layer):
             if site.inner is not None:
+                # The site is on a sum, and `inner` counts the sums between the layer and that one.
                 after = range(call.ops.stop, len(trace.ops))
                 sums = [index for index in after if trace.ops[index].name == "add"]
                 op_indices.add(sums[site.inner])
             elif site.operand is not None:
+                # The site is on the layer's input, so the layer itself is affected.
                 op_indices.update(call.ops)
             else:
                 values.add(call.values[0])
@@ -152,12 +167,16 @@ def _has_a_site(call: Call, sites: Sequence[ModuleSite]) -> bool:
 
 
 def _unaffected(trace: Trace, sites: Sequence[ModuleSite]) -> list[Call]:
-    """Return the outermost calls whose outputs follow from the rows alone, and which leave nothing
-    else behind that is read later.
+    """Return the outermost calls of layers that can be skipped, in the order in which they ran.
+
+    Such a layer is called once, no site affects it or lies inside it, its output is only tensors
+    with the rows first, and nothing else that it makes is read later.
     """
     reached = reached_from(trace, sites)
     unaffected: list[Call] = []
     hooked = [call for call in trace.calls if any(call.path == site.layer for site in sites)]
+    # The last call is the whole module's. A layer is recorded after those inside it, so in reverse
+    # the outer one comes first, and those inside one that was taken are passed over.
     for call in reversed(trace.calls[:-1]):
         inside = call.ops
         tensors = tensors_in(call.output)

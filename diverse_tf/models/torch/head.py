@@ -43,9 +43,12 @@ class Head:
 
     @classmethod
     def of(cls, trace: Trace, scores: np.ndarray, options: Mapping[str, Any]) -> Self:
-        """Infer the head from a trace, the `scores` of some rows (rows, width), and the options.
+        """Infer how to read the module's scores, and refuse options that contradict them.
 
-        A task of "auto" is classification, unless there are several sigmoids.
+        `scores` (rows, width) are the module's on a few rows, and `trace` shows which operations
+        made them. A task of "auto" is a regression if a `loss` is named, has several labels if the
+        module ends in several sigmoids, and is otherwise classification. Sigmoids that are read as
+        one class per row raise a caveat.
         """
         task = check_choice("task", options.get("task", "auto"), ("auto", *KINDS))
         kinds = "auto", "logits", "probabilities", "sigmoids"
@@ -69,12 +72,19 @@ class Head:
                 "The module ends in several sigmoids. They are read as one class per row, by a "
                 "softmax of their logits, so the loss may differ from that of training.",
             )
-        are_valid = are_probabilities(scores.reshape(-1, 1) if task == MultiLabel.kind else scores)
-        if kind == "probabilities" and not (are_valid or squashed_by):
+        look_like_probabilities = are_probabilities(
+            scores.reshape(-1, 1) if task == MultiLabel.kind else scores
+        )
+        if kind == "probabilities" and not (look_like_probabilities or squashed_by):
             raise DiverseError("The module gives no probabilities. Use output_kind='logits'.")
         if squashed_by or kind != "logits":
+            # A linear layer's outputs are logits, even if these few look like probabilities.
             is_linear = kind == "auto" and ending.is_linear
-            kind = "probabilities" if squashed_by or (are_valid and not is_linear) else "logits"
+            kind = (
+                "probabilities"
+                if squashed_by or (look_like_probabilities and not is_linear)
+                else "logits"
+            )
         return cls(output, kind, task, None, width, squashed_by)
 
     def as_a_task(self) -> Task:
@@ -91,11 +101,13 @@ class Head:
             logits = self._unsquashed(logits, activations)
         logits = logits.float()
         if self.width == 1 and self.task == Classification.kind:
+            # A single score is the log-odds of class 1, so class 0 gets the logit 0.
             return torch.cat([torch.zeros_like(logits), logits], dim=1)
         return logits
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
         """Return what the module gives if these are its `logits`, (rows, width)."""
+        # Drop the column of zeros that `logits` puts before a single score.
         logits = logits[:, -self.width :]
         if self.output_kind != "probabilities":
             return logits
@@ -128,7 +140,11 @@ class Head:
         return self.width == 1 or self.task == MultiLabel.kind or self.squashed_by == "sigmoid"
 
     def _unsquashed(self, scores: torch.Tensor, activations: Sequence[Activation]) -> torch.Tensor:
-        """Take the logits from the activation that gave exactly these scores, if there is one."""
+        """Return the logits behind `scores` that are probabilities.
+
+        They are the input of the activation that gave exactly these scores, if there is one.
+        Otherwise they are computed from the scores, by the inverse of a sigmoid or a softmax.
+        """
         for logits, probabilities in reversed(activations):
             if torch.equal(probabilities.to(scores).flatten(), scores.flatten()):
                 return logits.reshape(scores.shape)
@@ -140,7 +156,10 @@ class Head:
 
 
 def _regression_loss(width: int, loss: str | None) -> str:
-    """Return the loss of a regression."""
+    """Return the name of a regression's loss, with a caveat if the user named none.
+
+    Refuse a module that gives more than one score in a row.
+    """
     if width > 1:
         raise DiverseError(f"The module gives {width} quantities. Audit one at a time.")
     if not loss:
@@ -153,7 +172,11 @@ def _regression_loss(width: int, loss: str | None) -> str:
 
 
 def _squashing(ending: Ending, scores: np.ndarray, kind: str) -> str | None:
-    """Return the activation by which the scores are read, if they are read by one."""
+    """Return "softmax" or "sigmoid" if the scores are read as its probabilities, or else None.
+
+    `ending.steps` are the operations between that activation and the scores. Where there are any,
+    the user's output `kind` of "logits" overrules the activation.
+    """
     if not ending.steps:
         return ending.activation
     # As where a module puts 1 - p beside p.

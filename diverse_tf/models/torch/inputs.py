@@ -39,15 +39,18 @@ class Signature:
 
     @classmethod
     def of(cls, original: nn.Module, x: Any, name: str) -> Self:
-        """Find a signature that works, since a module declares no inputs.
+        """Find a signature that works by trial, since a module declares no inputs.
 
-        A few rows are tried in their own dtypes, as floats, and as indices.
+        A copy of the module is run on a few rows of `x`: in their own dtypes, as floats, and as
+        indices, each passed in every way that suits `x`. Refuse if all fail. `name` is what an
+        error calls `x`.
         """
         names, arrays = _named_arrays(x, name)
         module = copied(original)
         samples = [np.asarray(array[:_TRIAL_ROWS]) for array in arrays]
         failures = []
         as_given = [_FLOAT if array.dtype.kind == "f" else array.dtype.name for array in samples]
+        # An input that holds only whole numbers may be the indices of an embedding.
         as_indices = [_FLOAT if (np.nan_to_num(array) % 1).any() else _INTEGER for array in samples]
         conventions = [_BY_NAME if names else _IN_ORDER]
         if names or len(samples) > 1:
@@ -123,7 +126,12 @@ class Signature:
 
 
 def feeds_of(module: nn.Module, table: Table, roles: ColumnRoles) -> list[Feed]:
-    """Choose the columns that the module reads, with the groups only if its width needs them."""
+    """Choose the columns of the table that the module reads, as one matrix of numbers.
+
+    A module declares no width, so it is run on zeros of a few widths and the first that works is
+    taken. Those are the number of the features that the user named, or else of the columns without
+    and then with the numeric group columns; and last, the width of its first linear layer.
+    """
     free = free_columns(table, roles)
     ungrouped = len([name for name in free if name not in roles.groups])
     numeric_groups = sum(name in roles.groups and table.is_numeric(name) for name in free)
@@ -146,6 +154,8 @@ def _named_arrays(x: Any, name: str) -> tuple[list[str] | None, list[np.ndarray]
     """Split `x` into an array for each input. Return their names first, if it is a dict."""
     x = without_tensors(rows_of(x, name))
     is_several = isinstance(x, tuple | list) and all(len(getattr(part, "shape", ())) for part in x)
+    # A list of arrays may also be a list of rows. It counts as several inputs only if it is shorter
+    # than each of them.
     is_several = is_several and (isinstance(x, tuple) or len(x) < min(map(len, x), default=0))
     parts: Iterable[Any]
     if isinstance(x, Mapping):
@@ -162,6 +172,10 @@ def _named_arrays(x: Any, name: str) -> tuple[list[str] | None, list[np.ndarray]
 
 
 def _numeric_array(part: Any, name: str) -> Any:
+    """Return one input as an array of numbers, and refuse one that is ragged, empty or text.
+
+    A `RowView` is returned as it is. `name` is what an error calls the input.
+    """
     if isinstance(table := as_table(part, name), Table):
         return table.exact_numbers([*table.cells])
     try:

@@ -35,7 +35,9 @@ _MEMBERS_AT_ONCE = 16  # the members whose predictions are held at once
 class ModuleKnobs(SitedKnobs):
     """Runs a module with FiLM at its sites.
 
-    Once it is `shortened`, its inputs are the cached outputs of one plan's front.
+    The *front* is the first layers, which no site affects. A `hidden` is a pair: the `Plan` that
+    runs rows of one shape, and what its front gives for some rows. Once the knobs are `shortened`,
+    their inputs are the cached outputs of the front.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class ModuleKnobs(SitedKnobs):
         self.head = head
         self.task = task
         self._sites = sites
+        # γ = 1 and β = 0 for every channel.
         self.identity = np.repeat(np.array([[1], [0]], np.float32), projections.shape[2], axis=1)
         self.latent_space = LatentSpace(self.identity, projections)
         self._plans: dict[Any, Plan] = {}
@@ -65,10 +68,16 @@ class ModuleKnobs(SitedKnobs):
     @property
     def parts(self) -> list[tuple[int, slice]]:
         pairs = zip(self.sites, self.channels.values(), strict=True)
+        # Row 0 is γ. Row 1 is β, which only a site that `shifts` has.
         return [(row, channels) for site, channels in pairs for row in range(1 + site.shifts)]
 
     def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
-        """Return the knobs and the splits past the module's front, as `CachesFront` asks."""
+        """Run the front once on each split, and return knobs and splits that begin after it.
+
+        The new splits hold the front's outputs as their inputs. Both are returned unchanged if
+        there is no front, if its outputs are too large, or if some rows take another path through
+        it. In that last case these knobs stop skipping the front from then on.
+        """
         plans = [self._plan(split.inputs) for split in splits]
         cache_bytes = sum(
             plan.kept_bytes * len(split) for plan, split in zip(plans, splits, strict=True)
@@ -107,6 +116,11 @@ class ModuleKnobs(SitedKnobs):
     def logit_gradients(
         self, hidden: Any, modulations: np.ndarray, weigh: Weigh
     ) -> tuple[Any, Any]:
+        """Return the gradient of the logits' weighted sum in the modulations, by one backward pass.
+
+        `weigh` maps the logits to their weights, and to an extra that is returned beside the
+        gradient.
+        """
         with torch.enable_grad():
             modulation_tensor = self._tensor(modulations).requires_grad_()
             logits = hidden[0].logits(hidden[1], modulation_tensor)
@@ -122,6 +136,7 @@ class ModuleKnobs(SitedKnobs):
         return gradients.cpu().numpy(), extra
 
     def has_gradients(self) -> bool:
+        """Tell whether a backward pass on two sample rows works, and gives any gradient but 0."""
         knobs = self._unshortened or self
         hidden = knobs.prefix(self.network.probe, np.arange(2))
         try:
@@ -159,6 +174,7 @@ class ModuleKnobs(SitedKnobs):
         return self._plan(inputs).cost
 
     def operations_from_sites(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Return, for each site, the arithmetic per row of all the operations that it affects."""
         trace = self.network.trace(inputs)
         reached = (reached_from(trace, [site]) for site in self.sites)
         return np.array(
@@ -166,6 +182,11 @@ class ModuleKnobs(SitedKnobs):
         )
 
     def export(self, modulation: np.ndarray) -> nn.Module:
+        """Return a plain copy of the module with the modulation folded into its weights.
+
+        Refuse if a site cannot be folded, or if on the sample rows the copy does not give the
+        logits that the search measured with hooks.
+        """
         if reason := why_unfoldable(self.network.module, self.sites):
             raise DiverseError(reason)
         network = self.network

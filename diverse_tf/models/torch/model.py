@@ -73,6 +73,12 @@ class TorchModel(Model, Averaging, NetworkTraits):
         return Loading(like=self.network.module)
 
     def knobs(self, options: KnobOptions) -> ModuleKnobs:
+        """Return FiLM's γ and β at the sites that the options name, or at the default ones.
+
+        `FOLDABLE` among those names is a filter: it keeps only the sites that have a `holder`, a
+        layer whose weights can take them in. Refuse if no site is left, and raise a caveat if
+        members with these sites could not be exported.
+        """
         site_names = [name for name in options.sites or () if name != FOLDABLE]
         if not self._sites:
             raise NoKnobsError.of(
@@ -113,6 +119,7 @@ class TorchModel(Model, Averaging, NetworkTraits):
         """Refuse nothing, since any modules that take the same rows can be averaged."""
 
     def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> nn.Module:
+        """Return one module that averages `plains`. Refuse a mix of logits and probabilities."""
         output_kinds = {self.twin(module, inputs).head.output_kind for module in plains}
         if output_kinds != {self.head.output_kind}:
             raise DiverseError("Some of the modules give logits and some probabilities.")
@@ -148,7 +155,11 @@ class TorchModel(Model, Averaging, NetworkTraits):
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Self]:
-        """Infer the task from the labels, since a module names no loss, and prepare the splits."""
+        """Infer the task from the labels, since a module names no loss, and prepare the splits.
+
+        `x` and `y` are keyed by split. Unless the user gave `classes`, those of a Hugging Face
+        config are taken, if every label is one of their names.
+        """
         first_split = next(iter(x))
         network = self._network_for(x[first_split], f"{first_split} x")
         labels = y[first_split].cells if isinstance(y[first_split], Table) else y[first_split]
@@ -168,6 +179,11 @@ class TorchModel(Model, Averaging, NetworkTraits):
     def provenance(
         self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
     ) -> dict[str, Any]:
+        """Return the model's part of run.json, with all that `_reopened` needs to read it again.
+
+        `variants` are its knobs or its retrainer. A hash of the weights identifies the module, so
+        `predict` is not used.
+        """
         network = self.network
         device = network.device
         decision_rule = {"threshold": self.task.threshold, "top_k": self.task.top_share}
@@ -193,6 +209,7 @@ class TorchModel(Model, Averaging, NetworkTraits):
 
     @classmethod
     def _reopened(cls, plain: Any, stored: Stored) -> Self:
+        """Wrap a loaded module with the head and signature that a run stored, and check them."""
         described = stored.provenance["network"]
         head = Head(**described["head"])
         signature = Signature(**described["signature"])
@@ -225,10 +242,12 @@ class TorchModel(Model, Averaging, NetworkTraits):
 
     @cached_property
     def _sites(self) -> list[ModuleSite]:
+        """Every place where FiLM could move the module's scores, found from one traced pass."""
         module = self.network.module
         trace = self.network.trace(self.network.probe)
         scores = trace.values(scores_in(trace.calls[-1].output, self.head.output))
         trained = {name for name, weight in module.named_parameters() if weight.requires_grad}
+        # The trace did not see the scores being made, as in a scripted module.
         if not scores:
             return []
         return find_sites(trace, module, scores[0], trained, self.network.written)

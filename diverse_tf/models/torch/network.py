@@ -53,7 +53,12 @@ class Network:
         *,
         signature: Signature | None = None,
     ) -> Self:
-        """Copy the `original`, so that its further training does not reach the network."""
+        """Copy the `original`, learn how it takes the rows `x`, and check it on a few of them.
+
+        Its further training does not reach the copy. `name` is what an error calls `x`, and
+        `output` is the key or position of the scores among several outputs. Refuse a module whose
+        scores are not finite, are random, or depend on the batch.
+        """
         signature = signature or Signature.of(original, x, name)
         arrays = signature.arrays(x, name)
         rows = np.resize(evenly_spaced(len(arrays[0]), _PROBE_ROWS), _PROBE_ROWS)
@@ -109,9 +114,11 @@ class Network:
         return self._traces[shapes]
 
     def batches(self, count: int, widest: int) -> Iterator[np.ndarray]:
-        """Return batches of row indices whose `widest` activation stays in a CPU's cache.
+        """Split `count` rows into batches of indices whose activations stay in a CPU's cache.
 
-        No batch has a single row, since a `forward` may squeeze the axis of the rows away.
+        `widest` is the most numbers that one operation makes for a row. A `forward` may squeeze
+        away the axis of a single row, so a lone row is given twice, and the caller drops the
+        repeat.
         """
         room = 1 if self.device.type == "cpu" else _ACCELERATOR_ROOM
         batch_size = int(np.clip(room * _CALL_FLOATS // widest, *_CALL_ROWS))
@@ -122,7 +129,11 @@ class Network:
         return self._in_batches(arrays, lambda tensors: scores_in(self._run(tensors), self.output))
 
     def logits(self, head: Head, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        """Return the logits of these rows, each checked against the score that the module gave."""
+        """Return the logits of these rows, each checked against the score that the module gave.
+
+        The `head` says how scores are read. If they come from a softmax or a sigmoid, the pass is
+        watched to catch that activation's input.
+        """
 
         def run_batch(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
             watched = Pass(head)
@@ -163,6 +174,7 @@ class Network:
         scores = self.scores(self.probe)
         if not np.isfinite(scores).all():
             raise DiverseError("The module predicts NaN or infinity. Check its weights and inputs.")
+        # Leaving the first row out of the batch must not change the others' scores.
         if self.agree(scores[1:], self.scores([array[1:] for array in self.probe])):
             return
         if self.agree(scores, self.scores(self.probe)):
@@ -182,6 +194,7 @@ class Network:
         return self.working_copy()
 
     def _run(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """Return the module's outputs on a batch. Refuse any but a row of scores for each."""
         outputs = self.signature.call(self._unhooked.reset(), tensors)
         scores = scores_in(outputs, self.output)
         if not is_row_of_scores(scores) or len(scores) != len(tensors[0]):
@@ -193,12 +206,14 @@ class Network:
         return outputs
 
     def _in_batches(self, arrays: Sequence[np.ndarray], run_batch: Any) -> np.ndarray:
+        """Apply `run_batch` to the rows as tensors, a batch at a time, and return (rows, width)."""
         count = len(arrays[0])
         parts = []
         with torch.no_grad():
             for rows in self.batches(count, self.trace(arrays).widest()):
                 output = run_batch(self.tensors(arrays, rows))
                 parts.append(_as_rows(output, len(rows)))
+        # A lone row was run twice.
         return np.concatenate(parts)[:count]
 
 

@@ -35,8 +35,13 @@ class Ending:
 
     @classmethod
     def of(cls, trace: Trace, output: str | int | None) -> Self:
-        """Walk back from the scores. What does not depend on the rows is left out."""
+        """Walk back from the scores to the nearest activations or layers, and list the steps.
+
+        `output` names the scores among the module's outputs. What does not depend on the rows is
+        left out.
+        """
         needed = set(trace.values(scores_in(trace.calls[-1].output, output)))
+        # The tensors that no operation made are the module's inputs.
         inputs = set(range(len(trace.tensors))) - trace.maker.keys()
         steps, sources = [], []
         for index in sorted(trace.ahead(inputs), reverse=True):
@@ -84,7 +89,11 @@ def _is_a_source(op: Op) -> bool:
 
 
 def scores_in(outputs: Any, output: str | int | None) -> torch.Tensor:
-    """Return the tensor that `output` names, by its key or its position, among `outputs`."""
+    """Return the tensor that `output` names, by its key or its position, among `outputs`.
+
+    Without an `output`, take the part called "logits", or the only one that could be scores. Refuse
+    if there is no such part.
+    """
     if isinstance(outputs, torch.Tensor):
         return outputs
     parts = _by_name(outputs)
@@ -102,7 +111,10 @@ def scores_in(outputs: Any, output: str | int | None) -> torch.Tensor:
 
 
 def _by_name(outputs: Any) -> dict[Any, Any]:
-    """Return the parts of an output. Only in a sequence does a None keep its position."""
+    """Return the parts of a module's output, by their names or else by their positions.
+
+    A part that is None is dropped, except in a sequence, where the others would change position.
+    """
     if isinstance(outputs, tuple | list):
         names = getattr(outputs, "_fields", range(len(outputs)))
         return dict(zip(names, outputs, strict=True))

@@ -45,14 +45,17 @@ class ModuleSite(Site):
 def find_sites(
     trace: Trace, module: nn.Module, scores: int, trained: set[str], written: Collection[str]
 ) -> list[ModuleSite]:
-    """Return every site that can move the value `scores`.
+    """Return every site that can move the module's scores, named and in the order of the pass.
 
-    `trained` names the weights that the user trained, and `written` those that a pass writes to.
+    `scores` is the index of their tensor in the `trace`. `trained` names the weights that the user
+    trained, and `written` those that a pass writes to.
     """
     finder = _SiteFinder(trace, module, scores, trained, written)
+    # The sites, by the index of their operation.
     placed: dict[int, ModuleSite] = {}
     for call in trace.calls:
         for index, site in finder.layer_sites(call):
+            # A layer that is called several times gets its site once.
             if all(
                 (other.layer, other.operand) != (site.layer, site.operand)
                 for other in placed.values()
@@ -64,6 +67,7 @@ def find_sites(
         if source not in placed:
             placed |= finder.skip_site(index, operand, last_matrix)
         elif trace.readers(skip) == [index]:  # a projection shortcut
+            # Its layer has a site already, which becomes the skip's.
             placed[index] = replace(placed.pop(source), kind="res")
     return numbered(placed[index] for index in sorted(placed))
 
@@ -74,7 +78,11 @@ def is_transposed(layer: nn.Module) -> bool:
 
 
 def unseen_layers(trace: Trace, module: nn.Module) -> list[str]:
-    """Return the paths of the layers that mix channels but can have no site, such as an LSTM."""
+    """Return the paths of the layers that mix channels but can have no site, such as an LSTM.
+
+    Such a layer has a weight matrix that an unsupported operation reads, or that is used without a
+    call of the layer, so that no hook would run. A run's summary lists them.
+    """
     unseen = []
     for op in (op for op in trace.ops if op.reads and op.name != _ATTENTION):
         paths = (
@@ -95,6 +103,11 @@ class _SiteFinder:
         trained: set[str],
         written: Collection[str],
     ) -> None:
+        """Find the operations `used` for the scores, and those that are `mixing` or `hidden`.
+
+        A mixing one applies a weight matrix, and a hidden one feeds a mixing one. The parameters
+        are those of `find_sites`.
+        """
         self.trace = trace
         self.module = module
         self.trained = trained
@@ -114,7 +127,11 @@ class _SiteFinder:
         self.uses = Counter(name for op in trace.ops for name in op.weights)
 
     def layer_sites(self, call: Call) -> Iterator[tuple[int, ModuleSite]]:
-        """Yield the site of this call of a layer, if it has one, with its operation's index."""
+        """Yield the site of this call of a layer, if it has one, with its operation's index.
+
+        A hidden layer has it on its output, or on that of the BatchNorm after a convolution. The
+        linear output layer has it on its input.
+        """
         if (index := self._output_op(call)) not in self.used:
             return
         op = self.trace.ops[index]
@@ -149,8 +166,10 @@ class _SiteFinder:
             matrices = [
                 sorted((branch & self.mixing) - set.intersection(*branches)) for branch in branches
             ]
+            # The operand, 0 or 1, whose branch has fewer matrices of its own.
             skip = int(len(matrices[1]) < len(matrices[0]))
             shared_ancestors = first_ancestors & second_ancestors
+            # The branches must fork from one tensor, and the skip have at most one matrix.
             if shared_ancestors and len(matrices[skip]) < min(len(matrices[1 - skip]), 2):
                 last_matrix = trace.ops[matrices[1 - skip][-1]]
                 # A transformer's sites are the linear layers of its blocks.
@@ -160,12 +179,14 @@ class _SiteFinder:
     def skip_site(self, index: int, operand: int, last_matrix: int) -> dict[int, ModuleSite]:
         """Return the site on a skip, by its sum's index, or nothing if it cannot be hooked.
 
-        A pass finds the sum again by counting the sums after the last layer with weights.
+        The parameters are what `skips` yields. A sum is no layer and takes no hook, so a pass finds
+        it again by counting the sums after the `anchor`, the last layer with weights before it.
         """
         trace = self.trace
         op = trace.ops[index]
         earlier = (call for call in reversed(trace.calls) if call.ops.stop <= index)
         anchor = next((call for call in earlier if self._output_op(call) >= 0), None)
+        # In `skip += branch`, FiLM would have the sum written to a new tensor, and not to the skip.
         if not anchor or trace.times_called[anchor.path] > 1 or (op.is_in_place and not operand):
             return {}
         sums = sum(earlier_op.name == "add" for earlier_op in trace.ops[anchor.ops.stop : index])
@@ -186,6 +207,7 @@ class _SiteFinder:
         return index if index in call.ops else -1
 
     def _batch_norm_after(self, conv: Call) -> Call | None:
+        """Return the call of the BatchNorm that alone reads this convolution's output, or None."""
         readers = self.trace.readers(conv.values[0])
         if len(readers) != 1 or self.trace.ops[readers[0]].name != "batch_norm":
             return None
@@ -196,13 +218,18 @@ class _SiteFinder:
     def _site_at(
         self, call: Call, kind: str, axis: int, value: int, owners: list[Op]
     ) -> ModuleSite:
-        """Return an unnamed site, which counts as trained if its layer or any of `owners` is."""
+        """Return an unnamed site at the layer of `call`, on `axis` of the traced tensor `value`.
+
+        `owners` are the operations whose weights stand behind it. The site counts as trained if the
+        user trained one of those weights or its layer's, and the owners ran with gradients on.
+        """
         shape = self.trace.tensors[value].shape
         prefix = f"{call.path}."
         names = {name for op in owners for name in op.weights}
         is_trained = any(name in names or name.startswith(prefix) for name in self.trained)
         is_trained &= all(op.has_gradient for op in owners)
         channels = shape[axis]
+        # The trace ran `ROWS` rows, so an axis of that length is taken for the rows.
         row_axis = shape.index(ROWS) if ROWS in shape[:-1] else 0
         holder, shifts = self._folding(call.path, kind)
         return ModuleSite(
@@ -221,7 +248,12 @@ class _SiteFinder:
         )
 
     def _folding(self, path: str, kind: str) -> tuple[str | None, bool]:
-        """Return a site's `holder`, whose weights must serve no other layer, and its `shifts`."""
+        """Return the `holder` and the `shifts` of a site of this `kind`, at the layer `path`.
+
+        The holder is the layer into whose weights γ and β can be folded. It is None if those
+        weights are used elsewhere too, are changed or computed by a pass, or are a norm's over
+        several axes. A site shifts unless its holder has nowhere to put β.
+        """
         times = self.trace.times_called[path]
         if isinstance(self.module.get_submodule(path), nn.MultiheadAttention):
             path += ".out_proj"

@@ -1,4 +1,8 @@
-"""Choose the fastest way to run a module's members that agrees with the simplest way."""
+"""Choose the fastest way to run a module's members that agrees with the simplest way.
+
+A *member* is the module under one modulation, which is FiLM's γ and β for every channel. The
+*front* is the first layers, which no site affects, so they need to run only once for all members.
+"""
 
 import math
 from collections.abc import Sequence
@@ -81,7 +85,10 @@ class Plan:
         ]
 
     def logits(self, hidden: Hidden, modulations: torch.Tensor) -> torch.Tensor:
-        """Return the logits of each member, (members, rows, width)."""
+        """Return the logits of each member, (members, rows, width).
+
+        `hidden` is the `prefix` of the first member's rows, then of the second's, and so on.
+        """
         if self.stacks or len(modulations) == 1:
             return self.runner.logits(hidden, modulations).unflatten(0, (len(modulations), -1))
         parts = zip(
@@ -100,13 +107,15 @@ def plan_for(
     inputs: Sequence[np.ndarray],
     spares: bool = True,
 ) -> Plan:
-    """Return the fastest plan. Each shortcut is taken only if it changes nothing on a few rows.
+    """Return the fastest plan that gives the same logits as the simplest one, on a few rows.
 
-    If `spares` is false, the front runs for every member.
+    The two shortcuts are to run the front once for all members, which is tried only if `spares` is
+    set, and to stack members in one call. Refuse a module that predicts otherwise under hooks.
     """
     trace = network.trace(inputs)
     rows = np.linspace(0, len(inputs[0]) - 1, _CHECKED_ROWS).astype(int)
     identity = np.repeat([[1], [0]], sum(site.channels for site in sites), axis=1)
+    # Two random members, on which the plans are compared. The `identity` is γ = 1 and β = 0.
     noise = np.random.default_rng(0).normal(0, 0.05, (2, *identity.shape))
 
     def make_plan(skips_front: bool) -> Plan:

@@ -1,4 +1,7 @@
-"""Run a module's own `forward`, with FiLM at its sites and without its front."""
+"""Run a module's own `forward`, with FiLM at its sites and without its front.
+
+The *front* is the first layers, which no site affects. Their outputs are cached, as `Hidden`.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -40,6 +43,7 @@ class Pass(TorchFunctionMode):
         self.activations: list[Activation] = []
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Run one operation. Apply FiLM to the pending sum, or record the head's activation."""
         if self.pending_skip and name_of(func) == "add":
             site, sums_before = self.pending_skip
             self.pending_skip = (site, sums_before - 1) if sums_before else None
@@ -63,6 +67,7 @@ class Pass(TorchFunctionMode):
         gamma, beta = self.parts[site.name]
         shape = [1] * x.ndim
         shape[site.axis] = -1
+        # Give the members an axis of their own, so that each one's γ and β reach only its rows.
         if (members := len(gamma)) > 1:
             shape.insert(site.row_axis, members)
         stacked = x.unflatten(site.row_axis, (members, -1)) if members > 1 else x
@@ -86,6 +91,11 @@ class Runner:
         sites: Sequence[ModuleSite],
         front: Front,
     ) -> None:
+        """Make the two copies, by calling `working_copy`, and rewire their layers.
+
+        In the first, the front's layers record their outputs. In the second, they return those
+        outputs without running, and each site has a hook.
+        """
         self.signature = signature
         self.head = head
         self.sites = sites
@@ -107,7 +117,10 @@ class Runner:
                 layer.register_forward_hook(partial(self._modulate_output, site))
 
     def prefix(self, inputs: Sequence[torch.Tensor]) -> Hidden:
-        """Run the front, and return the tensors that the rest of the module needs."""
+        """Run the front, and return the tensors that the rest of the module needs.
+
+        Raise `OtherPathError` if these rows do not give the tensors that the traced rows gave.
+        """
         if not self.front.layers:
             return inputs
         with self._front_lock, torch.no_grad(), Pass(None), suppress(_FrontFinished):
@@ -120,7 +133,11 @@ class Runner:
         return [kept[position] for position in sorted(kept)]
 
     def logits(self, hidden: Hidden, modulations: torch.Tensor) -> torch.Tensor:
-        """Return logits (rows, width), for `modulations` that are (members, 2, channels)."""
+        """Run the module after its front, with FiLM at the sites, and return logits (rows, width).
+
+        `modulations` are each member's γ and β, (members, 2, channels). `hidden` is what `prefix`
+        gave, with one member's rows after another.
+        """
         sizes = [site.channels for site in self.sites]
         front = self.front
         gamma_beta_pairs = zip(
@@ -133,6 +150,7 @@ class Runner:
             activations = self._pass.activations
             self._pass = Pass(None)
         logits = self.head.logits(outputs, activations)
+        # What the front did not cache is filled with NaN, so NaN shows that these rows needed it.
         if front.layers and front.branches and logits.isnan().any():
             raise OtherPathError
         return logits
@@ -159,6 +177,11 @@ class Runner:
         return self._pass.film(site, args[0]), *args[1:]
 
     def _modulate_output(self, site: ModuleSite, _: nn.Module, args: Any, output: Any) -> Any:
+        """Apply FiLM to a layer's output, as its forward hook.
+
+        A site with an `inner` is on a residual sum after the layer, so it is left for `Pass` to
+        apply.
+        """
         if site.inner is not None:
             self._pass.pending_skip = site, site.inner
             return output

@@ -30,7 +30,10 @@ def dense_state(module: nn.Module) -> dict[str, torch.Tensor]:
 
 
 def load_dense_state(module: nn.Module, dense: Mapping[str, torch.Tensor]) -> None:
-    """Load what `dense_state` gave. Raise a `RuntimeError` if that does not fit the module."""
+    """Load what `dense_state` gave. Raise a `RuntimeError` if that does not fit the module.
+
+    Each sparse tensor is rebuilt from its indices and values, in the layout that the module has.
+    """
     state = dict(dense)
     for name, template in module.state_dict().items():
         if name + _INDICES not in state or name + _VALUES not in state:

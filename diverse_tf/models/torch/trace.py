@@ -115,8 +115,9 @@ class Trace:
         return upstream
 
     def ahead(self, values: Iterable[int], places: Collection[int] = ()) -> set[int]:
-        """Return the indices of the operations at `places`, and of all that depend on them or on
-        the `values`.
+        """Return the indices of all the operations that depend on the `values` or on `places`.
+
+        `places` are indices of operations, and are in the result themselves.
         """
         reached = {*values}
         downstream = set()
@@ -130,7 +131,10 @@ class Trace:
 def traced(
     module: nn.Module, run: Callable[[Sequence[torch.Tensor]], Any], inputs: Sequence[torch.Tensor]
 ) -> Trace:
-    """Trace `run`, which calls the module. That must be a copy, since it keeps the hooks."""
+    """Call `run(inputs)`, which calls the module, and return the trace of that pass.
+
+    The module must be a copy, since it keeps the hooks.
+    """
     trace = Trace()
     open_calls: list[tuple[int, list[int]]] = []
 
@@ -151,6 +155,8 @@ def traced(
     weight_names = {id(weight): name for name, weight in module.named_parameters()}
     with torch.enable_grad(), _Recorder(trace, weight_names):
         output = run(inputs)
+    # The last call must be the module's own, whose path is "". A scripted one had no hook to add
+    # it.
     if not trace.calls or trace.calls[-1].path:
         trace.calls.append(Call("", range(len(trace.ops)), [], trace.values(output), output))
     return trace
@@ -175,11 +181,13 @@ class _Recorder(TorchFunctionMode):
         self.weight_names = weight_names
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Run one operation, and record it if it makes a tensor or hands numbers to Python."""
         trace = self.trace
         name = name_of(func)
         inputs = tensors_in((args, kwargs))
         reads = trace.values((args, kwargs))
         result = func(*args, **(kwargs or {}))
+        # `x[i] = y` returns nothing, but writes to x.
         outputs = inputs[:1] if name == "setitem" else tensors_in(result)
         if not outputs and name not in _READ_BY_PYTHON:
             return result
@@ -187,8 +195,10 @@ class _Recorder(TorchFunctionMode):
         matrices = sum(weight.numel() for weight in weights if weight.ndim > 1 and outputs)
         operations = 0.0
         is_in_place = bool(outputs and inputs) and outputs[0] is inputs[0]
+        # A mere view of another tensor, which has a `_base`, costs nothing.
         if outputs and outputs[0].ndim and (matrices or outputs[0]._base is None):
             channels = outputs[0].shape[1 if name.startswith("conv") else -1]
+            # Each output takes one channel's share of the weights. An embedding only looks up.
             per_output = 0 if name == "embedding" else matrices / max(channels, 1)
             operations = outputs[0].numel() * (per_output + _OPERATIONS_PER_ACTIVATION) / ROWS
         weight_names = [self.weight_names[id(weight)] for weight in weights]

@@ -21,6 +21,7 @@ class WorkingCopy:
     """
 
     def __init__(self, source: nn.Module, written: Collection[str]) -> None:
+        """Copy the `source`. `written` names the tensors that a pass writes to."""
         tensors = _tensors_of(source)
         private = {id(tensors[name]) for name in written}
         self.module = copied(source, shared=frozenset(map(id, weights_of(source))) - private)
