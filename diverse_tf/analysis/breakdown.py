@@ -17,6 +17,7 @@ def by_label(rashomon_set: RashomonSet, names: Sequence[str] | None) -> pd.DataF
     reference = rashomon_set.reference_decisions
     truth = rashomon_set.truth
     labels = range(rashomon_set.task.labels)
+    # The reference adds rates of 0, so that there is a maximum even without members.
     flip_rates = [
         (decisions != reference).mean(axis=0)
         for decisions in (reference, *rashomon_set.member_decisions())
@@ -43,11 +44,16 @@ def by_label(rashomon_set: RashomonSet, names: Sequence[str] | None) -> pd.DataF
 
 
 def selection(rashomon_set: RashomonSet) -> dict[str, Any] | None:
-    """Count the rows selected under top k, and those that some member leaves out or takes in."""
+    """Count the rows selected under top k, and those that some member leaves out or takes in.
+
+    `most_replaced` is the most selected rows that any one member swaps for others. Without top k
+    the result is None, and without members so is each count of changes.
+    """
     if rashomon_set.task.top_share is None:
         return None
     is_selected = rashomon_set.reference_decisions == 1
     contested = rashomon_set.dissent.against > 0
+    # A swap changes two decisions, so `most_replaced` is half of those that a member changes.
     counts = {
         "drop_out": int((is_selected & contested).sum()),
         "get_in": int((~is_selected & contested).sum()),

@@ -86,7 +86,11 @@ def _spline_basis(x: np.ndarray, knots: list[float]) -> np.ndarray:
 def _logistic_fit(
     design: np.ndarray, outcomes: np.ndarray, rows: np.ndarray, ridge: float
 ) -> np.ndarray:
-    """Return the coefficients, by Newton's method, for so many `outcomes` among so many `rows`."""
+    """Fit a logistic regression by Newton's method, and return its coefficients.
+
+    Line i of `design` stands for `rows[i]` rows, of which `outcomes[i]` have the outcome. `ridge`
+    weighs a penalty on the squared coefficients. A step is halved until the loss does not rise.
+    """
 
     def loss(coefficients: np.ndarray) -> float:
         logits = design @ coefficients

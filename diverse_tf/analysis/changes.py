@@ -28,6 +28,7 @@ def changes_by_group(
     if rashomon_set.task.is_binary:
         kinds |= {"0_to_1": after > before, "1_to_0": after < before}
     for name, codes, names in [(OVERALL, np.zeros(len(after), int), [OVERALL]), *groupings]:
+        # With the other version as the only member, the contested rows are the changed ones.
         dissent = Dissent(before, codes).after([after])
         table = {"grouping": name, "group": names, "rows": dissent.rows}
         table |= {"changed": dissent.contested, "share": dissent.ambiguity}
@@ -39,9 +40,11 @@ def changes_by_group(
 def rates_by_group(
     rashomon_set: RashomonSet, after: np.ndarray, groupings: list[Grouping], positive: int | None
 ) -> pd.DataFrame:
-    """Return the `positive` decision's rate and the accuracy, before and after.
+    """Return each group's rate of the `positive` decision and its accuracy, before and after.
 
-    The lines are those of `changes_by_group`.
+    The set's reference decided first, and `after` are the other version's decisions. The lines are
+    those of `changes_by_group`. A rate is left out if it lacks the labels or the `positive`
+    decision that it needs.
     """
     all_codes = [np.zeros(len(after), int), *(codes for _, codes, _ in groupings)]
     decisions = [rashomon_set.reference_decisions, after]

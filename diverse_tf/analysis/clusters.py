@@ -12,8 +12,11 @@ def design_effect(
 ) -> float:
     """Return by what factor the clusters multiply the variance of a mean of `values`.
 
-    It is the cluster-robust variance over the plain one, and at least 1. With the groups' `codes`,
-    it is pooled over the groups' means. Where no value varies, a cluster counts as one row.
+    `clusters` and `codes` number each row's cluster and group. Dividing a count of rows by the
+    factor gives the number of independent rows that would say as much.
+
+    It is the cluster-robust variance over the plain one, and at least 1. With `codes`, it is pooled
+    over the groups' means. Where no value varies, a cluster counts as one row.
     """
     if clusters is None or not len(clusters):
         return 1.0

@@ -31,7 +31,11 @@ def _contest_scores(samples: pd.DataFrame) -> np.ndarray:
 
 
 def by_epsilon(rashomon_set: RashomonSet) -> pd.DataFrame:
-    """Measure the set at even steps from 0 to its ε, if any, in one pass over the members."""
+    """Return the set's size and multiplicity at even steps of ε, from 0 to its own.
+
+    The set only grows with ε, so each step adds its new members to running tallies. The table is
+    empty if the rule has no ε, or if the reference is the only member.
+    """
     task = rashomon_set.task
     names = ["epsilon", "members", "rashomon_ratio", "ambiguity", "discrepancy", task.spread]
     names.append("lowest_val_accuracy")
@@ -40,9 +44,11 @@ def by_epsilon(rashomon_set: RashomonSet) -> pd.DataFrame:
     ):
         return pd.DataFrame(columns=names)
     members = rashomon_set.candidates.iloc[rashomon_set.members]
+    # `reindex` gives NaN for a task without accuracies.
     accuracies = members.reindex(columns=["val_accuracy"])["val_accuracy"]
     decisions = rashomon_set.reference_decisions if task.decides else rashomon_set.reference
     dissent = Dissent(decisions)
+    # A classifier's spread is in the probability of each row's label, or else of its decision.
     labels = decisions if rashomon_set.labels is None else rashomon_set.labels
     lowest, highest = np.array(np.inf), np.array(-np.inf)
     seen = np.zeros(len(rashomon_set), bool)
@@ -68,12 +74,16 @@ def by_epsilon(rashomon_set: RashomonSet) -> pd.DataFrame:
 def abstention(rashomon_set: RashomonSet) -> pd.DataFrame:
     """Return what is left if the rows whose disagreement is above each limit go to a person.
 
-    `accuracy_by_confidence` keeps as many rows, but those that the reference is surest of.
+    A row's disagreement is the share of the members that decide it otherwise than the reference.
+    There is a line for each value that occurs, with the share of the rows that are kept,
+    `coverage`, and the reference's `accuracy` on them. `accuracy_by_confidence` keeps as many rows,
+    but those that the reference is surest of.
     """
     if not rashomon_set.task.decides:
         return pd.DataFrame(columns=["max_disagreement", "coverage"])
     samples = rashomon_set.samples
     truth = rashomon_set.truth
+    # With several labels, a row counts by the share of them that are right.
     is_right = (rashomon_set.reference_decisions == truth).reshape(len(samples), -1).mean(axis=1)
     correct = pd.Series(np.nan if truth is None else is_right, samples.index)
     levels = correct.groupby(samples["disagreement"].rename("max_disagreement"))

@@ -22,9 +22,10 @@ def wilson(share: Any, rows: Any) -> tuple[Any, Any]:
 
 
 def shares_differ(hits: np.ndarray, rows: np.ndarray, tested: Any = True) -> np.ndarray:
-    """Return each group's p-value by Fisher's exact test against the rest: twice the smaller tail.
+    """Test whether each group's share of `hits` among its `rows` differs from the other rows'.
 
-    Groups that are not `tested` get NaN, and cost nothing.
+    Return the p-values of Fisher's exact test, as twice the smaller tail. `tested` is a mask of the
+    groups to test; the others get NaN, as does a group that has all the rows.
     """
     is_tested = tested & (rows < rows.sum())
     p_values = np.full(len(rows), np.nan)

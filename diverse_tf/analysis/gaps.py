@@ -31,7 +31,13 @@ class OnValidation(NamedTuple):
 
 
 def group_gaps(test: Decided, val: OnValidation | None, tested: list[Grouping]) -> pd.DataFrame:
-    """Return a line for each grouping and measure, over the groups that are not small."""
+    """Return the gap between the groups' highest and lowest rate, for each grouping and measure.
+
+    Small groups are left out. `gap` is the reference's on the `test` rows, and `_min` and `_max`
+    are over it and the members. `ratio` is the lowest selection rate over the highest, and
+    `p_value` is that of the group which differs most clearly from the rest. With `val`, a line also
+    names the member with the smallest validation gap, if that beats the reference's.
+    """
     lines: list[dict[str, Any]] = []
     for name, codes, _ in tested:
         if (np.bincount(codes) >= SMALL).sum() < 2:
@@ -44,6 +50,7 @@ def group_gaps(test: Decided, val: OnValidation | None, tested: list[Grouping]) 
             if measure == "selection_rate":
                 highest = np.where(rates.max(axis=1) > 0, rates.max(axis=1), np.nan)
                 line |= _span("ratio", rates.min(axis=1) / highest)
+            # The exact test counts rows, so it needs one decision per row.
             if test.decisions.ndim == 2:
                 p_values = shares_differ(np.round(rates[0] * rows), rows)
                 effect = test.design_effect(measure, codes)
@@ -76,10 +83,12 @@ def _span(name: str, values: np.ndarray) -> dict[str, float]:
 
 
 def _fairest(val_gaps: np.ndarray, test_gaps: np.ndarray, offered: np.ndarray) -> dict[str, Any]:
-    """Choose the member with the smallest validation gap, if it beats the reference's there.
+    """Return the columns on the member with the smallest validation gap, if it beats the reference.
 
-    The test rows play no part in the choice.
+    The gaps are the reference's and then each member's. Only the members that `offered` marks may
+    be chosen, and the test rows play no part in the choice.
     """
+    # Position 0 is the reference, which wins a tie.
     best = int(np.argmin([val_gaps[0] - _ROUNDING, *np.where(offered, val_gaps[1:], np.inf)]))
     member_columns = {
         "member": best - 1,

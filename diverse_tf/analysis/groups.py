@@ -72,7 +72,11 @@ class Decided:
         return rate.by_group(self.decisions, self.truth, self.positive, codes)
 
     def change_tests(self, measure: str, codes: np.ndarray) -> np.ndarray:
-        """Return for each group the p-value that the second model has the first one's rate."""
+        """Test in each group whether the first member's rate differs from the reference's.
+
+        Return the p-values of a sign test on the rows that are a hit for only one of the two,
+        allowing for clusters. `measure` names the rate, and `codes` number each row's group.
+        """
         rate = _RATES[measure]
         rows = rate.rows(self.truth, self.positive)
         before = rate.hits(self.decisions[0], self.truth, self.positive)[rows]
@@ -93,10 +97,10 @@ def crossings(columns: Collection[str]) -> list[list[str]]:
 
 
 def groupings(groups: pd.DataFrame, *, scattered: bool = True) -> Iterator[Grouping]:
-    """Yield a grouping for each of the `crossings`, the scattered ones only if `scattered`.
+    """Yield a grouping of the rows for each of the `crossings` of the columns in `groups`.
 
-    A scattered grouping has more groups than a column may have, and none that is large enough to
-    say anything.
+    A grouping is *scattered* if it has more than `MAX_GROUPS` groups, and none that is large enough
+    to say anything. With `scattered=False`, those are left out.
     """
     coded = groups.apply(lambda column: pd.factorize(column, sort=True)[0])
     texts = {name: column.to_numpy(object) for name, column in groups.items()}
@@ -114,10 +118,16 @@ def by_group(
     tested: list[Grouping],
     further: Callable[[RashomonSet, np.ndarray], dict[str, Any]] | None = None,
 ) -> pd.DataFrame:
-    """Return a line for each group and intersection.
+    """Return a line for each group and intersection, with its multiplicity and its rates.
 
     `_low` and `_high` bound 95% intervals over the draw of the rows; `_min` and `_max` are over the
-    reference and the members. `further` gives more columns for the codes of a grouping.
+    reference and the members. `p_value` tests a group's multiplicity against the other rows', and
+    is corrected for the number of groups. A small group is not tested.
+
+    Args:
+        test: the models' decisions on the set's rows, or None if the task makes none.
+        tested: the groupings of those rows.
+        further: gives more columns for the codes of a grouping.
     """
     tables = [_grouping_table(rashomon_set, test, *grouping) for grouping in tested]
     if further:
@@ -131,6 +141,12 @@ def by_group(
 def _grouping_table(
     rashomon_set: RashomonSet, test: Decided | None, name: str, codes: np.ndarray, names: list[str]
 ) -> pd.DataFrame:
+    """Return the lines of `by_group` for one grouping, with p-values that are not yet corrected.
+
+    The test compares each group with the rest: in its share of contested rows or, if there are no
+    decisions and so no `test`, in the range of the members' predictions. `among_the_rest` is that
+    figure for the rows outside the group.
+    """
     rows = np.bincount(codes)
     samples = rashomon_set.samples
     table: dict[str, Any] = {"grouping": name, "group": names, "rows": rows, "small": rows < SMALL}
@@ -142,6 +158,7 @@ def _grouping_table(
         mean = samples[metric].groupby(codes).mean()
         effect = design_effect(samples[metric].to_numpy(), rashomon_set.clusters, codes)
         margin = Z * np.sqrt(effect) * samples[metric].groupby(codes).sem()
+        # The capacity is 2 to the power of its bits, so it is at least 1.
         floor = 1 if metric == "capacity" else 0
         table |= _interval_columns(metric, mean, (mean - margin).clip(floor), mean + margin)
     if test:
@@ -170,6 +187,12 @@ def among_the_rest(totals: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _contested_columns(
     rashomon_set: RashomonSet, test: Decided, codes: np.ndarray
 ) -> dict[str, Any]:
+    """Return each group's count of contested rows, and its ambiguity and discrepancy.
+
+    A row is contested if some member decides it otherwise than the reference. Under top k, the
+    count is also split into rows that drop out of the selection and rows that get in. All is
+    missing if the set has no model but the reference.
+    """
     dissent = Dissent(test.decisions[0], codes).after(test.decisions[1:])
     counts = {"contested": dissent.contested}
     missing = np.full(len(dissent.rows), np.nan)
@@ -180,14 +203,18 @@ def _contested_columns(
         name: pd.array(count if rashomon_set.is_measured else missing, "Int64")
         for name, count in counts.items()
     }
-    rows = dissent.rows / design_effect(dissent.against > 0, rashomon_set.clusters, codes)
+    effective_rows = dissent.rows / design_effect(dissent.against > 0, rashomon_set.clusters, codes)
     for metric in OF_DECISIONS:
         share = getattr(dissent, metric) if rashomon_set.is_measured else missing
-        table |= _interval_columns(metric, share, *wilson(share, rows))
+        table |= _interval_columns(metric, share, *wilson(share, effective_rows))
     return table
 
 
 def _rate_columns(test: Decided, codes: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the reference's rates in each group, and their range over it and the members.
+
+    A rate that is undefined, as an error rate is without labels, is NaN.
+    """
     table: dict[str, np.ndarray] = {}
     missing = np.full((1, codes.max() + 1), np.nan)
     for measure in ("selection_rate", "error_rate", "true_positive_rate", "false_positive_rate"):

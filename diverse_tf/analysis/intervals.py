@@ -23,7 +23,10 @@ _MAX_LATE_SHARE = 0.05
 def intervals(rashomon_set: RashomonSet, are_drawn: bool) -> dict[str, Any]:
     """Return the summary's 95% intervals, and whether the main figure has levelled off.
 
-    If the members `are_drawn`, a jackknife over them widens each interval.
+    Each interval allows for the draw of the test rows. If the members `are_drawn`, as a sample of
+    the models that might have been found, a jackknife over them widens it. `late_share` is then the
+    share of the main figure that the later half of the members added, and the figure has levelled
+    off if that is small and there are enough members.
     """
     facts = dict.fromkeys([*(f"{name}_interval" for name in METRICS), "late_share", "levelled_off"])
     if not rashomon_set.is_measured:
@@ -31,11 +34,11 @@ def intervals(rashomon_set: RashomonSet, are_drawn: bool) -> dict[str, Any]:
     task = rashomon_set.task
     samples = rashomon_set.samples
     figures = rashomon_set.metrics()
-    margins = dict.fromkeys(task.metrics, 0.0)
+    member_margins = dict.fromkeys(task.metrics, 0.0)
     if are_drawn:
         blocks = _Blocks(rashomon_set)
         count = blocks.count
-        margins = blocks.margins()
+        member_margins = blocks.margins()
         half = -(-count // 2)  # rounded up
         whole, early = (
             blocks.figures(np.arange(count) < kept_blocks) for kept_blocks in (count, half)
@@ -58,7 +61,8 @@ def intervals(rashomon_set: RashomonSet, are_drawn: bool) -> dict[str, Any]:
             per_row = np.exp2(samples["capacity_bits"]) if name == "capacity" else samples[name]
             rows = len(per_row) / design_effect(per_row.to_numpy(), rashomon_set.clusters)
             below = above = Z * np.std(per_row) / np.sqrt(rows)
-        low, high = estimate + np.hypot([below, above], margins[name]) * [-1, 1]
+        # The margins for the rows and for the members add in quadrature.
+        low, high = estimate + np.hypot([below, above], member_margins[name]) * [-1, 1]
         ceiling = 1 if name in (*OF_DECISIONS, "vpr") else np.inf
         floor = 1 if name == "capacity" else 0
         facts[f"{name}_interval"] = [float(max(low, floor)), float(min(high, ceiling))]
@@ -75,6 +79,7 @@ class _Blocks:
     """This records what each block of members does to each row, so that any can be left out."""
 
     def __init__(self, rashomon_set: RashomonSet) -> None:
+        """Split the members into blocks, and record each one's extremes and flips on every row."""
         self.rashomon_set = rashomon_set
         self.count = min(len(rashomon_set), _BLOCKS)
         # A review's retrainings come first, so that the late members are its search's.
@@ -94,12 +99,16 @@ class _Blocks:
             self.discrepancies = np.array([dissent.discrepancy for dissent in dissents])
 
     def margins(self) -> dict[str, float]:
-        """Return half of each figure's 95% interval over the draw of the members."""
+        """Return half of each figure's 95% interval over the draw of the members.
+
+        It is a jackknife that leaves out one block at a time, with Student's t.
+        """
         count = self.count
         blocks = np.arange(self.count)
         if count == 1:  # nothing is known of the spread, so take the figure itself for it
             whole = self.figures(blocks == 0)
             if "capacity" in whole:
+                # A capacity of 1 means no multiplicity, so only the excess counts.
                 whole["capacity"] = whole["capacity"] - 1
             return {name: stdtrit(1, 0.975) * figure for name, figure in whole.items()}
         leave_one_out = pd.DataFrame([self.figures(blocks != block) for block in blocks])
@@ -108,7 +117,11 @@ class _Blocks:
         return (t_quantile * standard_errors).to_dict()
 
     def figures(self, kept: np.ndarray) -> dict[str, float]:
-        """Return the figures of the set that has only the `kept` blocks."""
+        """Return the figures of the set that has only the blocks in the mask `kept`.
+
+        The capacity is approximate: each row's is scaled by how much of its range those blocks
+        span.
+        """
         task = self.rashomon_set.task
         ranges = self._ranges(kept)
         figures = {task.spread: ranges.mean()}
@@ -126,6 +139,11 @@ class _Blocks:
         return spans.mean(axis=1, dtype=float)
 
     def _span(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lowest and the highest value that these members give each row.
+
+        The value is the one whose range the task reports. For a classifier, that is the probability
+        of the row's label or, without labels, of the reference's decision.
+        """
         rashomon_set = self.rashomon_set
         lowest, highest = np.float32(np.inf), np.float32(-np.inf)
         labels = (

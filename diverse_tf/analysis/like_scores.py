@@ -37,7 +37,11 @@ def at_like_scores(
 
 
 def _bands(rashomon_set: RashomonSet) -> np.ndarray:
-    """Number each row's band. Rows with the same score share one."""
+    """Sort the rows by the reference's score into bands of about equal size; number each row's.
+
+    Rows with the same score share a band. With many classes or labels there is no single score, so
+    how near the decision is to changing takes its place.
+    """
     task = rashomon_set.task
     has_a_score = task.is_binary or not task.shape
     score = task.ranking_scores if has_a_score else task.doubt
@@ -48,6 +52,13 @@ def _bands(rashomon_set: RashomonSet) -> np.ndarray:
 
 
 def _compare_within_bands(values: np.ndarray, bands: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
+    """Compare each group's `values` with those of the other rows in the same bands.
+
+    `bands` and `codes` number each row's band and group. Return a line per group, with `inside`,
+    `outside` and an uncorrected `p_value` as `at_like_scores` describes them. A band counts for a
+    group only if it has other rows too.
+    """
+    # A cell is one group's rows in one band. The arrays below have an entry for each cell.
     cells = pd.Series(values).groupby([codes, bands]).agg(["size", "sum"])
     group, band = (cells.index.get_level_values(level).to_numpy() for level in (0, 1))
     inside = cells["size"].to_numpy()
@@ -60,6 +71,8 @@ def _compare_within_bands(values: np.ndarray, bands: np.ndarray, codes: np.ndarr
         return np.bincount(group, np.where(is_shared, terms, 0))
 
     with np.errstate(divide="ignore", invalid="ignore"):
+        # Mantel's test: how far the group's total exceeds its share of each band's, against the
+        # variance of that if the values were shuffled within the bands.
         variance = by_group(inside * outside / (rows * (rows - 1)) * (squares - total**2 / rows))
         excess = by_group(inside_total - inside * total / rows)
         p_values = np.where(variance > _NO_VARIANCE, 2 * ndtr(-abs(excess) / np.sqrt(variance)), 1)

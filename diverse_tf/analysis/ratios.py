@@ -14,10 +14,10 @@ def ratio_of(first: Counts, second: Counts) -> np.ndarray:
 
 
 def highest_ratio(first: Counts, second: Counts, level: float) -> np.ndarray:
-    """Return the upper end of the interval of `ratio_of`.
+    """Return the upper end of the interval of `ratio_of`, at a confidence of 1 - `level`.
 
     It joins the two rates' exact intervals by Donner and Zou's method for a ratio (MOVER), and so
-    holds for a rate of 0 and for a group of a few rows.
+    holds for a rate of 0 and for a group of a few rows. It is infinite if the second rate may be 0.
     """
     rate, other_rate = first[0] / first[1], second[0] / second[1]
     high = exact_interval(*first, level)[1]

@@ -120,7 +120,12 @@ def is_majority_better(rashomon_set: RashomonSet) -> bool:
 
 
 def referral(rashomon_set: RashomonSet) -> Referral:
-    """Compare referring the contested rows with referring as many of the least confident."""
+    """Compare two ways to choose rows for a person to decide, by the errors that each catches.
+
+    One refers the contested rows, which some member decides otherwise than the reference. The other
+    refers as many of those that the reference is least sure of. `is_better` says that a paired test
+    favours the first.
+    """
     contested = rashomon_set.dissent.against > 0
     unsure = np.zeros(len(contested), bool)
     rows = int(contested.sum())

@@ -29,11 +29,15 @@ class Referrals(NamedTuple):
     ) -> "Referrals":
         """Refer rows from the highest priority down, up to each of the `SHARES`.
 
-        A limit cannot separate rows of equal priority, so those go together or not at all.
+        A limit cannot separate rows of equal priority, so those go together or not at all. `scores`
+        are the model's, and give `lowest` and `highest`. Each of the `weights` has a number per
+        row, such as 1 for an error, whose sum over the referred rows goes into `caught`.
         """
         order = np.argsort(-priorities, kind="stable")
         ordered = -priorities[order]
+        # The 1e-6 keeps a whole number of rows from being rounded down.
         target_counts = (SHARES * len(order) + 1e-6).astype(int)
+        # Stop before the first row that is left out, and before any that tie with it.
         counts = np.searchsorted(ordered, ordered[target_counts], "left")
         levels = np.empty(len(order), int)
         levels[order] = np.searchsorted(counts, np.arange(len(order)), "right")

@@ -36,7 +36,11 @@ def threshold_grid(runs: RashomonSet) -> np.ndarray:
 
 
 def decision_curves(runs: RashomonSet, thresholds: np.ndarray) -> Curves:
-    """Return the net benefit of the model and of each retraining, at these rising thresholds."""
+    """Return the net benefit of the model and of each retraining, at these rising thresholds.
+
+    The net benefit is the true positives less the false positives, per row, where a false positive
+    weighs the odds of the threshold. The members of `runs` are the retrainings.
+    """
     has_outcome = runs.labels == 1
 
     def net_benefit(predictions: np.ndarray) -> np.ndarray:
@@ -61,6 +65,7 @@ def churn_by_threshold(runs: RashomonSet, thresholds: np.ndarray) -> np.ndarray:
     changed = []
     for predictions in each(runs.predictions):
         after = _thresholds_passed(predictions, thresholds)
+        # A decision changes where the row is above the threshold in one model but not in both.
         above_in_either = _rows_above(np.maximum(before, after), thresholds)
         above_in_both = _rows_above(np.minimum(before, after), thresholds)
         changed.append(above_in_either - above_in_both)

@@ -106,7 +106,11 @@ def consensus(
 
 
 def aggregate(rankings: Rankings, method: str, time_limit: float, damping: float) -> Consensus:
-    """Return the `consensus` of rankings that are already checked."""
+    """Return what `consensus` does, for rankings that are already checked.
+
+    "kemeny" and "footrule" solve for an order. The other methods give each feature a score, and
+    features whose scores differ only by rounding are tied.
+    """
     check_choice("method", method, METHODS)
     check_number("time_limit", time_limit, 0)
     check_number("damping", damping, 1e-6, 1)
@@ -115,6 +119,7 @@ def aggregate(rankings: Rankings, method: str, time_limit: float, damping: float
     log_scores = None
     if method == "rra":
         log_scores = log_rho(rankings.ranks)
+        # The score has Bonferroni's correction, whose cap at 1 would tie many features.
         scores = np.minimum(1, np.exp(log_scores) * len(rankings.ranks))
         merit = -log_scores
     elif method in _SCORES:
@@ -129,7 +134,10 @@ def aggregate(rankings: Rankings, method: str, time_limit: float, damping: float
 
 
 def _optimised(rankings: Rankings, method: str, time_limit: float) -> Consensus:
-    """Return the Kemeny or footrule consensus. Features tie where the best orders differ."""
+    """Return the Kemeny or footrule consensus. Features tie where the best orders differ.
+
+    It notes a caveat if Kemeny's order could not be proved optimal.
+    """
     if method == "footrule":
         order, block_starts, cost = footrule(rankings.ranks)
         optimal = True
@@ -147,9 +155,11 @@ def _optimised(rankings: Rankings, method: str, time_limit: float) -> Consensus:
 
 
 def _stationary(rankings: Rankings, method: str, damping: float) -> np.ndarray:
-    """Return the stationary distribution of a Markov chain over the features.
+    """Return the stationary distribution of a Markov chain over the features, as their scores.
 
-    The chain moves toward a feature that models prefer. A model's tie counts half each way.
+    From each feature, the chain proposes another at random. "mc4" moves there if at least half of
+    the models prefer it, and "mct" with the share of them that do. A model's tie counts half each
+    way. With the probability `damping`, the chain jumps to any feature instead.
     """
     models, features = rankings.ranks.shape
     preferred = (models + rankings.wins.T - rankings.wins) / (2 * models)

@@ -64,12 +64,16 @@ def compare_methods(
 
 
 def rank_spread(ranks: Any, top: int = 3) -> RankSpread:
-    """Measure how much the models' rankings differ. `top` is capped at the number of features."""
+    """Measure how much the models' rankings differ, from `ranks`, (models, features).
+
+    `top` is how many leading places count for `top_share`. It is capped at the number of features.
+    """
     rankings = checked_rankings(ranks)
     mid_ranks = rankings.ranks
     models, features = mid_ranks.shape
     top = min(check_integer("top", top, 1, 10**9), features)
     min_ranks = scipy.stats.rankdata(mid_ranks, "min", axis=1)
+    # A tie of n features that starts at rank r has the mid-rank r + (n - 1) / 2.
     tie_size = 2 * (mid_ranks - min_ranks) + 1
     table = pd.DataFrame(
         {

@@ -35,7 +35,12 @@ def image_patches(
 
 
 def grouped(columns: Sequence[Any], groups: Groups | None) -> dict[Any, list[int]]:
-    """Return each feature's positions among `columns`. A column in no group is its own feature."""
+    """Return each feature's positions among `columns`, in the order of their first columns.
+
+    `groups` maps a feature's name to its columns, by name or by position. A column in no group is
+    its own feature. Repeated names, unknown columns, empty groups and too many features are
+    refused.
+    """
     position = {name: index for index, name in enumerate(columns)}
     if len(position) < len(columns):
         repeated = {name: None for index, name in enumerate(columns) if position[name] != index}
@@ -56,6 +61,7 @@ def grouped(columns: Sequence[Any], groups: Groups | None) -> dict[Any, list[int
             raise DiverseError(f"Group {name!r} is empty.")
     in_groups = {index for group_columns in features.values() for index in group_columns}
     for name, index in position.items():
+        # `setdefault` adds the column as a feature, unless a group already has its name.
         if index not in in_groups and features.setdefault(name, [index]) != [index]:
             raise DiverseError(f"Group {name!r} has the name of a column that is in no group.")
     if len(features) > MAX_FEATURES:

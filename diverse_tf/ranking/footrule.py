@@ -7,8 +7,14 @@ from diverse_tf.ranking.ranks import uncrossed
 
 
 def footrule(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Return an optimal order, the positions where every optimal order can be cut, and the cost."""
+    """Find the order of the features that is nearest to `ranks`, (models, features).
+
+    Its cost is the sum, over models and features, of the distance between rank and position. Return
+    an optimal order, a mask of the positions before which every optimal order can be cut, and the
+    cost. The features between two cuts are tied.
+    """
     size = ranks.shape[1]
+    # Mid-ranks are multiples of a half, so count how often each feature has each such rank.
     halves = np.arange(2 * size + 1) / 2
     counts = np.array(
         [

@@ -94,6 +94,7 @@ def permutations(rows: int, repeats: int | str, seed: int) -> Iterator[np.ndarra
 
 
 def _shuffled(x: Any, columns: list[int], donors: np.ndarray) -> Any:
+    """Return a copy of `x`, of the same type, with row i's `columns` taken from row donors[i]."""
     if isinstance(x, dict):
         return dict(zip(x, permuted(list(x.values()), columns, donors), strict=True))
     if not isinstance(x, pd.DataFrame):

@@ -18,14 +18,17 @@ _NEW_TRIANGLES = 20_000
 
 
 def kemeny(margins: np.ndarray, time_limit: float) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Return the best order found, the positions at which every optimal order can be cut, and
-    whether both are proved.
+    """Find the order of the features that contradicts the fewest of the models' pairs.
+
+    Return the best order found, a mask of the positions before which every optimal order can be
+    cut, and whether both are proved. The features between two cuts are tied. `time_limit` is in
+    seconds.
     """
     deadline = time.monotonic() + time_limit
     # Every optimal order keeps these components apart, and in their order of strength.
-    _, labels = connected_components(margins >= 0, connection="strong")
+    _, component_of = connected_components(margins >= 0, connection="strong")
     strength = np.sign(margins).sum(axis=1)
-    components = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    components = [np.flatnonzero(component_of == label) for label in np.unique(component_of)]
     components.sort(key=lambda component: -strength[component[0]])
     solved = {}
     # Smallest first, so that a hard component does not starve the rest.
@@ -39,7 +42,11 @@ def kemeny(margins: np.ndarray, time_limit: float) -> tuple[np.ndarray, np.ndarr
 
 
 def _component(margins: np.ndarray, deadline: float) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Return what `kemeny` does, for one strongly connected component."""
+    """Return the order, the cuts and whether they are proved, for one strong component.
+
+    If it is too large for the integer program, or the `deadline` passes before that finds an order,
+    the result is an unproved local optimum.
+    """
     size = len(margins)
     if not margins.any():
         return np.arange(size), np.arange(size) == 0, True
@@ -54,6 +61,7 @@ def _component(margins: np.ndarray, deadline: float) -> tuple[np.ndarray, np.nda
     linked = np.eye(size, dtype=bool)
     while (starts := uncrossed(linked))[1:].any():
         block = np.cumsum(starts)[position]
+        # The factor size² keeps that wish, summed over all pairs, below one unit of margin.
         other_order = program.best_order(size**2 * margins + np.sign(block[:, None] - block))
         if other_order is None:
             return order, starts, False
@@ -75,7 +83,11 @@ class _Program:
         self.triangles = np.zeros((0, 3), int)
 
     def best_order(self, gains: np.ndarray) -> np.ndarray | None:
-        """Return the order with the most gains[i, j] over i ahead of j; None if time runs out."""
+        """Return the order with the most gains[i, j] over i ahead of j; None if time runs out.
+
+        It solves, forbids the triangles that came out as cycles, and solves again until there are
+        none. Those triangles stay forbidden in later calls.
+        """
         first_is_ahead = self._solve(gains) if len(self.triangles) else gains[self.pairs] >= 0
         while first_is_ahead is not None:
             ahead = np.zeros((self.size, self.size), bool)
@@ -88,7 +100,11 @@ class _Program:
         return None
 
     def _cycles(self, ahead: np.ndarray) -> np.ndarray:
-        """Return, for each cycle among i < j < k, the variables of ij, jk and ik."""
+        """Return, for each cycle among i < j < k, the variables of ij, jk and ik.
+
+        `ahead[i, j]` says that i is ahead of j. There is a cycle where ij and jk point one way and
+        ik the other. Of very many cycles, an evenly spaced sample is returned.
+        """
         agree = ahead[:, :, None] == ahead[None, :, :]
         i, j, k = np.nonzero(agree & (ahead[:, :, None] != ahead[:, None, :]))
         cycles = np.column_stack([self.variable[i, j], self.variable[j, k], self.variable[i, k]])
@@ -96,7 +112,11 @@ class _Program:
         return cycles[:: 1 + len(cycles) // _NEW_TRIANGLES]
 
     def _solve(self, gains: np.ndarray) -> np.ndarray | None:
-        """Return whether each pair's first feature is ahead, or None if time runs out."""
+        """Solve the integer program, and return whether each pair's first feature is ahead.
+
+        Each triangle found so far must have 0 ≤ ij + jk - ik ≤ 1, which rules out both of its
+        cycles. Return None if time runs out.
+        """
         seconds = self.deadline - time.monotonic()
         if seconds <= 0:
             return None
@@ -131,6 +151,7 @@ def _local_optimum(margins: np.ndarray) -> np.ndarray:
         for feature in order.copy():
             place = np.argmax(order == feature)
             others = order[order != feature]
+            # At each place, the feature gives up its margins over those that are ahead of it.
             loss = np.concatenate([[0], np.cumsum(margins[feature, others])])
             if loss.min() < loss[place]:
                 order = np.insert(others, loss.argmin(), feature)

@@ -46,7 +46,11 @@ class LinearSet:
         return self.mean_y - self._rows(coefficients) @ self.mean_x
 
     def sample(self, count: int, *, surface: bool = False, seed: int = 0) -> pd.DataFrame:
-        """Draw coefficients uniformly: by volume in the ellipsoid, or by area on its `surface`."""
+        """Draw the coefficients of `count` models of the set, (models, features).
+
+        They are uniform by volume in the ellipsoid, or by area on its `surface`. Points are drawn
+        in the unit ball or on its sphere, and then mapped to the ellipsoid.
+        """
         count = check_integer("count", count, 1, 10**7)
         size = len(self.centre)
         rng = np.random.default_rng(check_integer("seed", seed, 0, MAX_SEED))
@@ -93,10 +97,13 @@ class LinearSet:
         """Return the ranges over the whole set of each feature's coefficient and importance.
 
         `importance_low` and `_high` are the exact range of permutation importance.
-        `proposition_2_low` and `_high` are the range of 2 β² σ², which is it only at the centre.
+        `proposition_2_low` and `_high` are the range of 2 β² σ², which equals the permutation
+        importance only in the best model.
         """
         delta = self._radius * np.sqrt(self._precisions)
         sigma = np.sqrt(self._variances)
+        # A tilt is 0 for a feature that is uncorrelated with the others, and grows with that
+        # correlation.
         tilts = np.sqrt(np.maximum(self._variances * self._precisions - 1, 0))
         exact = np.array(
             [
@@ -147,7 +154,11 @@ class LinearSet:
 def linear_set(
     x: Any, y: ArrayLike, *, epsilon: float | None = None, alpha: float | None = None
 ) -> LinearSet:
-    """Return the linear models with MSE ≤ (1 + `epsilon`) times the least, or with R² ≥ `alpha`."""
+    """Return the linear models with MSE ≤ (1 + `epsilon`) times the least, or with R² ≥ `alpha`.
+
+    It fits `y` to `x` by least squares, which gives the set's centre. Constant or collinear columns
+    are refused, since their coefficients would have no bounds.
+    """
     if (epsilon is None) == (alpha is None):
         raise DiverseError("Pass one of epsilon (a share of the least error) and alpha (an R²).")
     table = numeric_table(x, "x")
@@ -190,9 +201,12 @@ def linear_set(
 
 
 def _extremes(t: float, s: float, k: float) -> tuple[float, float]:
-    """Return the least and the greatest of 2 (t + s cos θ + s k sin θ)(t + s k sin θ) over θ.
+    """Return the least and the greatest permutation importance of one feature over the set.
 
-    Its derivative is a quartic in exp(iθ).
+    Those are the extremes of 2 (t + s cos θ + s k sin θ)(t + s k sin θ) over θ. Here t is the
+    feature's best coefficient times its standard deviation, s is the set's radius, and k is √(Σ_jj
+    (Σ⁻¹)_jj − 1) for the covariance Σ. The derivative is a quartic in exp(iθ), whose roots give the
+    angles to try.
     """
 
     def importance(theta: np.ndarray) -> np.ndarray:

@@ -49,9 +49,9 @@ class Features:
 
 
 def is_asked(options: Mapping[str, Any]) -> bool:
-    """Return whether the user asked for a ranking.
+    """Return whether the user asked for a ranking, outright or by an option that only it reads.
 
-    Here and below, `options` hold the `RankingOptions`.
+    `rank_features=False` overrides the others. Here and below, `options` hold the `RankingOptions`.
     """
     described = options["feature_names"] is not None or options["patch_size"] is not None
     wanted = options["rank_features"] or options["feature_groups"] or options["exhaustive_ranking"]
@@ -65,7 +65,12 @@ def features_to_rank(
     table_columns: Sequence[str] | None,
     channels_first: bool = False,
 ) -> Features | None:
-    """Return the features to rank, or None. Unasked, only a modest table's columns are ranked."""
+    """Return the features that the `options` describe, or None if there is to be no ranking.
+
+    Unasked, only a modest table's columns are ranked. The features are an image's patches, or else
+    columns and the user's groups of them. The columns' names come from the option `feature_names`,
+    or else from `table_columns`, or else from the `input_names`.
+    """
     width = sum(array[:1].size for array in inputs)
     is_modest = all(array.ndim <= 2 for array in inputs) and width <= _MOST_UNASKED_FEATURES
     is_one_text = width == 1 and inputs[0].dtype.kind in "OSU"
@@ -103,6 +108,8 @@ def ranked(
     of any `preprocess`. The repeats are stacked into one copy of the rows, so that a feature takes
     a single pass. Where it saves enough, the importances are *raced*: estimated from samples of the
     rows, which grow only while a feature's rank is in doubt.
+
+    `members` is the size of the set, and `advance` moves the progress bar by a feature.
     """
     chosen_members = evenly_spaced(members, _MOST_MEMBERS)
     rows = data.splits.get("val", data.splits["test"])
@@ -114,6 +121,7 @@ def ranked(
     shape = len(chosen_members), len(features.columns), len(stacked)
     share = 1 if features.exhaustive else racing.share_of_the_work(*shape)
     is_raced = share <= _RACED_UP_TO
+    # Each member takes a pass for each feature, and one over the unshuffled rows.
     passes = round(shape[0] * (shape[1] + 1) * (share if is_raced else 1))
     losses = losses_on(stacked, passes)
     rises = Rises(

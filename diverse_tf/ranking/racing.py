@@ -43,7 +43,11 @@ class _Lane:
 
     @classmethod
     def of(cls, scouted: np.ndarray, others: int, draws: np.ndarray) -> "_Lane":
-        """Return the lane of the scouts' rises, in which the other members have seen no row."""
+        """Return the lane of the scouts' rises, in which the `others` members have seen no row.
+
+        `draws` has a uniform number in (0, 1] for each row. A row's size is how much the scouts
+        differ on it, and the larger that is, the earlier the row tends to come.
+        """
         spread = scouted.std(axis=0, dtype=float)
         sizes = spread + (_FLOOR * spread.mean() or 1)
         priorities = sizes / draws
@@ -56,11 +60,18 @@ class _Lane:
         return self.order[self.sampled.shape[1] :][:count]
 
     def estimate(self) -> tuple[np.ndarray, float]:
-        """Return the other members' mean rises, regressed on the scouts', and a standard error."""
+        """Estimate each other member's mean rise over all rows, and a standard error for any one.
+
+        On the rows seen so far, a member's departures from the scouts' mean are regressed on the
+        scouts' own. That predicts its rises on all rows, and the weighted residuals correct the
+        prediction.
+        """
         seen = self.sampled.shape[1]
         rows = len(self.order)
         if not (np.isfinite(self.scouted).all() and np.isfinite(self.sampled).all()):
             return self.sampled.mean(axis=1) + self.scouted.mean(), 0.0  # as unbounded as they are
+        # In a priority sample, the first priority that was left out sets how many rows each seen
+        # row stands for.
         threshold = self.priorities[seen] if seen < rows else 0.0
         weights = np.maximum(threshold / self.sizes[:seen], 1)
         scout_mean = self.scouted.mean(axis=0, dtype=float)
@@ -80,17 +91,21 @@ class _Lane:
 
 
 def share_of_the_work(members: int, features: int, rows: int) -> float:
-    """Return the most work that a race takes, as a share of measuring everything.
+    """Return the most work that `raced` takes, as a share of measuring everything.
 
-    Both begin with a pass over the unshuffled rows.
+    The unit is a pass of all members over the rows. Both ways begin with one over the unshuffled
+    rows. Measuring everything then takes one for each feature; a race takes the scouts' part of
+    those, and its rounds of sampling.
     """
     return (1 + features * _SCOUTS / members + sum(_rounds(features, rows))) / (1 + features)
 
 
 def raced(rises: Rises, seed: int, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
-    """Return the importances, (members, features), and each feature's standard error.
+    """Estimate the importances, (members, features), and each feature's standard error.
 
-    The error is that of one member's importance.
+    The scouts are measured in full. The other members then see a first sample for every feature,
+    and further rows only for features whose rank is in doubt. The error is that of one member's
+    importance. `advance` moves the progress bar by a feature.
     """
     members, features, rows = rises.shape
     scouts = evenly_spaced(members, _SCOUTS)
@@ -105,6 +120,7 @@ def raced(rises: Rises, seed: int, advance: Advance) -> tuple[np.ndarray, np.nda
     importances[scouts] = np.transpose([lane.scouted.mean(axis=1, dtype=float) for lane in lanes])
 
     def share_a_pass(batch: Sequence[int]) -> None:
+        # The features in `batch` split one pass's worth of rows, and their estimates are renewed.
         next_rows = {feature: lanes[feature].next_rows(rows // len(batch)) for feature in batch}
         for feature, new_rises in zip(next_rows, rises.of_samples(others, next_rows), strict=True):
             lanes[feature].sampled = np.hstack([lanes[feature].sampled, new_rises])

@@ -26,6 +26,7 @@ class Rankings:
     @cached_property
     def wins(self) -> np.ndarray:
         """wins[i, j] is how many models put feature i strictly ahead of j."""
+        # Mid-ranks are multiples of a half, so twice them fits a small integer exactly.
         doubled = np.ascontiguousarray((2 * self.ranks.T).astype(np.int16))
         return np.array(
             [
@@ -100,7 +101,11 @@ def tied_ranks(order: np.ndarray, starts_block: np.ndarray) -> np.ndarray:
 
 
 def uncrossed(linked: np.ndarray) -> np.ndarray:
-    """Return which positions start a block, if i and j must share one where linked[i, j]."""
+    """Cut an order into as many blocks as possible, and return a mask of where each starts.
+
+    Positions i and j must stay in one block where `linked[i, j]` is true. So a block starts
+    wherever no earlier position is linked to this one or a later one.
+    """
     size = len(linked)
     farthest = np.where(linked | linked.T, np.arange(size), 0).max(axis=1)
     return np.concatenate([[True], np.maximum.accumulate(farthest)[:-1] < np.arange(1, size)])

@@ -30,9 +30,15 @@ class Rises:
         donors: np.ndarray,
         inputs_of: InputsOf,
     ) -> None:
-        """Measure the losses before any shuffle.
+        """Measure the losses before any shuffle, which takes one pass of every member.
 
-        `inputs_of` makes the model's inputs from the real columns, which `rows` holds.
+        Args:
+            losses: gives each row's loss for the members with some numbers, (members, rows).
+            members: the numbers of the members to measure. The methods take positions among these.
+            features: each feature's flat columns, counted across the inputs of `rows`.
+            rows: the rows in the user's own columns, ahead of any preprocess.
+            donors: for each row, the row from which it takes a shuffled feature's values.
+            inputs_of: makes the model's inputs from the user's columns.
         """
         self.shape = (len(members), len(features), len(rows))
         self.measured = 0
@@ -49,7 +55,11 @@ class Rises:
         return self._on(members, self._shuffled(feature), slice(None))
 
     def of_samples(self, members: np.ndarray, rows: Mapping[int, np.ndarray]) -> list[np.ndarray]:
-        """Return the weighted rises on each feature's own `rows`, which make one pass together."""
+        """Return the weighted rises for several features, each on its own sample of the rows.
+
+        `rows` maps a feature to the positions of its sample. The result has a (members, sample)
+        array for each. The samples are joined into one pass, unless their inputs differ in shape.
+        """
         # A preprocess sees all the rows, since it may make other columns of a few.
         parts = [
             [array[sample] for array in self._shuffled(feature)] for feature, sample in rows.items()
@@ -64,6 +74,10 @@ class Rises:
         return np.split(rises, np.cumsum([*map(len, rows.values())])[:-1], axis=1)
 
     def _on(self, members: np.ndarray, inputs: Sequence[np.ndarray], rows: Any) -> np.ndarray:
+        """Return the weighted rises on the shuffled `inputs`, and add their count to `measured`.
+
+        `rows` says which of the original rows the inputs stand for.
+        """
         after = self._losses(Split(tuple(inputs), self._labels[rows]), self._members[members])
         rises = after - self._before[members][:, rows]
         # A row may round otherwise at another place in a batch, which must not break ties.

@@ -8,7 +8,11 @@ _UNDERFLOW = 1e-280
 
 
 def log_rho(ranks: np.ndarray) -> np.ndarray:
-    """Return each feature's least log P(the k-th best of m uniform ranks is as good as its own)."""
+    """Return the logarithm of each feature's rho, a score that is lower the better it ranks.
+
+    `ranks` is (models, features). For each k, take the chance that the k-th best of as many uniform
+    ranks is as good as the feature's own k-th best. Rho is the least of those chances.
+    """
     models, features = ranks.shape
     ordered = np.sort(ranks, axis=0)
     # Among equal ranks the last is the least likely, so the others need no look.

@@ -39,7 +39,11 @@ class FeatureRanking:
 def summarise(
     importances: pd.DataFrame, errors: np.ndarray, patch_grid: tuple[int, ...] | None
 ) -> tuple[FeatureRanking, dict[str, Any]]:
-    """Return the ranking, and what an audit's summary says of it."""
+    """Rank the features by the members' Kemeny consensus. Return that, and its summary's facts.
+
+    `importances` is (members, features), and `errors` has each feature's standard error.
+    `patch_grid` is passed on to the `FeatureRanking`.
+    """
     ranks = to_ranks(importances)
     kemeny = consensus(ranks, time_limit=_SECONDS)
     spread = rank_spread(ranks)

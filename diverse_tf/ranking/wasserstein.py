@@ -44,6 +44,7 @@ def wasserstein_index(x: Any, outputs: Any, *, bins: int = 20, seed: int = 0) ->
     orders = [
         shuffle[np.argsort(column[shuffle], kind="stable")] for column in features.to_numpy().T
     ]
+    # Random orders act as features of pure noise, and give the noise floor.
     orders += [rng.permutation(rows) for _ in range(_NOISE_DRAWS)]
     indices = np.array([_indices(y, orders, edges) for y in outputs.to_numpy()])
     models = outputs.index.rename("model")
@@ -54,9 +55,11 @@ def wasserstein_index(x: Any, outputs: Any, *, bins: int = 20, seed: int = 0) ->
 
 
 def _indices(y: np.ndarray, orders: list[np.ndarray], edges: np.ndarray) -> np.ndarray:
-    """Return the index of `y` for each of the rows' `orders`.
+    """Return the sensitivity index of one model's outputs `y`, for each feature.
 
-    For standardised y, it is 1 minus the mean product of the two quantile functions.
+    Each of the `orders` sorts the rows by one feature, and `edges` cut that order into bins. For
+    standardised y, the index is 1 minus the mean product of two quantile functions: that of y
+    within a bin, and that of all y.
     """
     if not np.ptp(y):
         return np.zeros(len(orders))

@@ -52,7 +52,12 @@ class Additive:
         is_probability: bool,
         most_rows: int,
     ) -> Self:
-        """Fit it to the one model that `predict` runs, on about `most_rows` mixed rows."""
+        """Fit it to the one model that `predict` runs, on about `most_rows` mixed rows.
+
+        A column's term at some value is the model's mean total when that value is put into each of
+        the first few background rows, the *anchors*. A total is the log-odds if the model's score
+        `is_probability`, and else the score itself.
+        """
 
         def scores_of(cells: Cells) -> np.ndarray:
             return predict(cells)[0].reshape(len(cells[0]), -1).astype(float)
@@ -64,6 +69,7 @@ class Additive:
         most_values = int(
             np.clip(most_rows // (anchors * len(columns)), _LEAST_VALUES, _MOST_VALUES)
         )
+        # A source is a row that holds one of the values at which a column is tried.
         sources_by_column, places = zip(
             *(_grid(columns.values(rows, name), most_values) for name in columns.names), strict=True
         )
@@ -83,10 +89,13 @@ class Additive:
         return cls(len(cases[0]), is_probability, link(scores), grids, np.column_stack(places))
 
     def moves(self, part: slice, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return how each column moves the total from each row of the background to some cases,
-        (background, cases, columns); and the totals that they start from, (background, cases).
+        """Return how each column moves the total from each background row to the cases in `part`.
 
-        The moves are scaled up to the model's own change, so both ends are the model's.
+        `outputs` has the explained output of each of those cases. Return the moves, (background,
+        cases, columns), and the totals that they start from, (background, cases).
+
+        What the moves miss of the model's own change is shared among them by size, so that both
+        ends are the model's.
         """
         cases = np.arange(self.cases)[part]
         others = np.arange(self.cases, len(self.totals))[:, None]
@@ -106,6 +115,10 @@ class Additive:
         return scores.swapaxes(0, 1).reshape(moves.shape[1], -1)
 
     def _terms(self, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return each column's term for these `rows` and `outputs`, interpolated on its grid.
+
+        The two broadcast together, and the columns make a last axis.
+        """
         terms = []
         for grid, places in zip(self.grids, self.places.T, strict=True):
             below = places[rows].astype(int)
@@ -116,15 +129,23 @@ class Additive:
 
 
 def _log_odds_like(probabilities: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Return the log-odds of a model that gives such probabilities, kept finite at 0 and 1."""
+    """Return a function that turns a model's probabilities into finite log-odds.
+
+    `probabilities` are a sample of the model's. If many are exactly 0, the function clips further
+    from 0 and 1.
+    """
     is_a_vote = np.mean(probabilities == 0) > _SHARE_OF_ZEROS  # as a forest's is
     least = _LEAST_VOTE if is_a_vote else _LEAST_PROBABILITY
     return lambda scores: logit(np.clip(scores, least, 1 - least))
 
 
 def _grid(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Choose about `most` of a column's values. Return a row that has each, and every row's place
-    among them. A rare category takes the place of the commonest."""
+    """Choose about `most` of a column's values, as the grid on which its term is measured.
+
+    Return a row that has each chosen value, and every row's place on the grid. A number between two
+    chosen ones gets a fractional place, and NaN and infinities get places of their own. A rare
+    category takes the place of the commonest.
+    """
     is_number = values.dtype.kind in "iuf"
     codes, distinct = pd.factorize(values, sort=is_number, use_na_sentinel=False)
     first_rows = np.unique(codes, return_index=True)[1]

@@ -39,7 +39,11 @@ class Columns:
         return all(len(flat_columns) == 1 for flat_columns in self.features.values())
 
     def mixed(self, cases: Cells, others: Cells, keeps: np.ndarray) -> Cells:
-        """Return the `others`, each with its case's features where its line of `keeps` is true."""
+        """Return rows that take some features from `cases` and the rest from `others`.
+
+        The two are paired row by row. `keeps`, (rows, features), is true where a feature comes from
+        the case.
+        """
         by_column = keeps[:, self._feature_of]
         mixed_arrays = []
         end = 0
@@ -51,8 +55,9 @@ class Columns:
         return mixed_arrays
 
     def differing(self, cases: Cells, others: Cells) -> np.ndarray:
-        """Return which features differ between each case and each other row, (cases, others,
-        features).
+        """Return which features differ between each case and each other row.
+
+        The result is (cases, others, features). A feature differs if any of its columns does.
         """
         parts = []
         for case, other in zip(cases, others, strict=True):
@@ -60,6 +65,7 @@ class Columns:
             if both.dtype == object:  # a missing value may refuse to be compared
                 both = pd.factorize(both.ravel())[0].reshape(both.shape)
             parts.append(both[: len(case), None] != both[len(case) :])
+        # Put each feature's columns side by side, so that `reduceat` can join them.
         order = np.argsort(self._feature_of, kind="stable")
         firsts = np.searchsorted(self._feature_of[order], np.arange(len(self)))
         return np.logical_or.reduceat(np.concatenate(parts, axis=2)[..., order], firsts, axis=2)
@@ -70,11 +76,15 @@ class Columns:
         return cells[array].reshape(len(cells[array]), -1)[:, column]
 
     def changed(self, case: Cells, values: Mapping[str, np.ndarray]) -> Cells:
-        """Return copies of one case, one for each line of these new values."""
+        """Return copies of the one row in `case`, in which some features have new values.
+
+        `values` has an array for each such feature, by name. Copy i gets entry i of every array.
+        """
         count = len(next(iter(values.values())))
         copies = [np.repeat(array, count, axis=0) for array in case]
         for name, new_values in values.items():
             array, column = self._place(case, name)
+            # Widen the type if need be, so that no new value is truncated.
             copies[array] = copies[array].astype(
                 np.result_type(copies[array], new_values), copy=False
             )
@@ -103,9 +113,11 @@ def taken(cells: Cells, rows: Any) -> Cells:
 
 
 def typical_rows(cells: Cells, count: int) -> np.ndarray:
-    """Choose `count` rows, of which any first few are spread over each column as all the rows are.
+    """Return the positions of `count` rows that stand for all the rows.
 
-    This is kernel herding (Chen, Welling and Smola, 2010), on the columns' bins.
+    Any first few of them are spread over each column as all the rows are. This is kernel herding
+    (Chen, Welling and Smola, 2010), on the columns' bins. Of very many columns, only an evenly
+    spaced sample counts.
     """
     columns = [column for array in cells for column in array.reshape(len(array), -1).T]
     indicators = np.hstack(
@@ -116,6 +128,7 @@ def typical_rows(cells: Cells, count: int) -> np.ndarray:
     squared_norms = np.square(indicators).sum(axis=1)
     chosen = []
     for _ in range(min(count, len(indicators))):
+        # Take the row that brings the chosen rows' centred sum, `total`, closest to 0.
         row = int(np.argmin(2 * indicators @ total + squared_norms))
         chosen.append(row)
         total = total + indicators[row]
@@ -127,6 +140,7 @@ def _indicators(column: np.ndarray) -> np.ndarray:
     """Encode a column as indicators: of its commonest categories, or of exceeding its quantiles."""
     if column.dtype.kind not in "biuf":
         codes = pd.factorize(column)[0]
+        # A missing value has the code -1, so the codes are shifted by 1 to be counted.
         return codes[:, None] == np.argsort(-np.bincount(codes + 1))[: 2 * _CODED_BINS] - 1
     ranks = pd.Series(column, dtype=float).rank(pct=True, method="max").to_numpy()
     # The last cut sets apart a long tail, which a few rows would otherwise miss or overstate.

@@ -35,7 +35,10 @@ class ChangeSearch:
     def nearest(self, model: Margins, runs: Margins | None, seed: int) -> np.ndarray | None:
         """Return the cheapest change found that turns the decision, or None.
 
-        It must hold in the `model` and in nearly all `runs`. Without `runs`, only the model counts.
+        It must hold in the user's `model` and in nearly all `runs`, the retrainings. Without
+        `runs`, only the model counts. A change's *safety* is positive if it holds: it is the
+        retrainings' mean margin less `_DEVIATIONS` standard deviations, or without them the model's
+        margin.
         """
         rng = np.random.default_rng([seed, _STREAM])
         kept = np.zeros((0, len(self.moves)), int)
@@ -44,6 +47,7 @@ class ChangeSearch:
             drawn = self._draw_near(kept, rng) if len(kept) else self._draw_anywhere(rng)
             drawn = np.unique(drawn, axis=0)
             if (safety > 0).any():
+                # The first kept change holds, so only a cheaper one is worth scoring.
                 drawn = drawn[self._costs(drawn) < self._costs(kept[:1])]
             if not len(drawn):
                 break
@@ -58,6 +62,7 @@ class ChangeSearch:
                 drawn_safety -= 1e6  # rank these behind any change that turns the model
             kept = np.vstack([kept, drawn])
             safety = np.append(safety, drawn_safety)
+            # Changes that hold come first, from the cheapest. The others follow from the safest.
             best = np.lexsort([np.where(safety > 0, self._costs(kept), -safety), safety <= 0])
             kept = kept[best[:_PARENTS]]
             safety = safety[best[:_PARENTS]]
@@ -89,10 +94,10 @@ class ChangeSearch:
         return np.array([moves.own for moves in self.moves.values()])
 
     def _shortlist(self, drawn: np.ndarray, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return a shortlist of the changes, with their margins.
+        """Return the `drawn` changes that are worth a closer look, with the model's `margins`.
 
-        At each cost, it has the one that the model is surest of. If none turns the model's
-        decision, it has those that come closest.
+        Those that turn the model's decision are cut into bands of cost, and each band gives the one
+        that the model is surest of. If none turns it, those that come closest are returned.
         """
         turning = np.flatnonzero(margins > 0)
         by_cost = turning[np.argsort(self._costs(drawn[turning]), kind="stable")]
@@ -110,9 +115,14 @@ class ChangeSearch:
         return np.where(is_moved, indices, self._no_change)
 
     def _draw_near(self, parents: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Draw changes near the parents. Each column is kept, stretched, put back or drawn anew."""
+        """Draw variations of the `parents`, the best changes so far.
+
+        At random, each column's move is kept, stretched or shrunk, drawn anew, or undone.
+        """
         drawn = parents[rng.integers(len(parents), size=_DRAWN)]
         for column, moves in zip(drawn.T, self.moves.values(), strict=True):
+            # Below 0.55 a number's move is rescaled. From 0.7 to 0.88 a move is drawn anew, and
+            # above that it is undone.
             uniform = rng.random(_DRAWN)
             if moves.is_ordered:
                 signed = moves.distances * np.sign(np.arange(len(moves.values)) - moves.own)
@@ -127,10 +137,16 @@ class ChangeSearch:
 
 
 def _draw_moves(moves: Moves, rng: np.random.Generator) -> np.ndarray:
-    """Draw one column's moves: short as often as long, however the training rows bunch."""
+    """Draw `_DRAWN` indices into one column's `moves`.
+
+    Categories are equally likely. For a number, a distance is drawn and the nearest value is taken,
+    so that it does not matter how the training rows bunch.
+    """
     if not moves.is_ordered:
         return rng.integers(len(moves.values), size=_DRAWN)
     signed = moves.distances * np.sign(np.arange(len(moves.values)) - moves.own)
+    # Go part of the way to the lowest or the highest value. The power favours short moves, and the
+    # factor 1.1 lets some reach the end itself.
     ends = [end for end in signed[[0, -1]] if end] or [0.0]
     return _nearest_indices(signed, rng.choice(ends, _DRAWN) * 1.1 * rng.random(_DRAWN) ** 2.5)
 

@@ -42,27 +42,32 @@ class Changeable:
 
     @classmethod
     def of(cls, name: str, column: np.ndarray, limits: Any) -> "Changeable":
-        """Build it from a training column and the user's bounds, direction or categories."""
+        """Build it from a training column and the user's `limits`, or refuse those.
+
+        For a column of numbers, `limits` are a direction, two bounds, or two bounds and then a
+        direction; a bound of None is open. For any other column they are the categories that it may
+        take. None allows every training value.
+        """
         column = column[pd.notna(column)]
         if column.dtype.kind not in "biuf":
             return cls(_categories(name, pd.unique(column), limits), None)
         values = np.unique(column)
         scale = float(column.std()) or 1.0
-        parts = []
+        bounds = []
         if isinstance(limits, tuple | list):
-            parts = [*limits]
+            bounds = [*limits]
         elif limits is not None:
-            parts = [limits]
+            bounds = [limits]
         direction: int | None = 0
-        if parts and isinstance(parts[-1], str):
-            direction = _DIRECTIONS.get(parts.pop().strip().lower())
+        if bounds and isinstance(bounds[-1], str):
+            direction = _DIRECTIONS.get(bounds.pop().strip().lower())
         are_bounds = (
             bound is None or (isinstance(bound, Real) and not np.isnan(float(bound)))
-            for bound in parts
+            for bound in bounds
         )
-        if direction is None or len(parts) not in (0, 2) or not all(are_bounds):
+        if direction is None or len(bounds) not in (0, 2) or not all(are_bounds):
             raise DiverseError(f"For {name!r}, changeable takes {_FORMS}, not {limits!r}.")
-        for bound, compare in zip(parts, (np.greater_equal, np.less_equal), strict=False):
+        for bound, compare in zip(bounds, (np.greater_equal, np.less_equal), strict=False):
             if bound is not None:
                 values = values[compare(values, bound)]
         if not len(values):
@@ -70,11 +75,15 @@ class Changeable:
         return cls(values, scale, direction)
 
     def moves(self, current: Any) -> Moves:
-        """Return the moves that are open to a case with the `current` value."""
+        """Return the moves that are open to a case with the `current` value, which may also stay.
+
+        A category or a missing value may become any allowed value, at a distance of 1.
+        """
         if self.scale is None or pd.isna(current):
             others = self.values if pd.isna(current) else self.values[self.values != current]
             values = np.concatenate([np.array([current], None if self.scale else object), others])
             return Moves(values, 0, np.minimum(np.arange(len(values)), 1.0), False)
+        # `way` is 1 for only up and -1 for only down. At 0, every value passes.
         allowed = self.values[self.way * (self.values - float(current)) >= 0]
         values = np.union1d(allowed, [current])
         distances = np.abs(values - float(current)) / self.scale
@@ -89,7 +98,9 @@ def changeables(
 ) -> dict[str, Changeable]:
     """Return a `Changeable` for each column that the user names, by the column's name.
 
-    The `fixed` columns are ids and groups, and are refused.
+    `changeable` is a name, several, or a mapping from names to their limits. The values on offer
+    come from the `train` rows. The `fixed` columns are ids and groups, and are refused, as is a
+    column that is part of a one-hot encoding.
     """
     limits_by_name = (
         changeable if isinstance(changeable, Mapping) else dict.fromkeys(as_names(changeable))
@@ -130,6 +141,7 @@ def _one_hot_around(name: str, columns: Columns, train: Cells) -> list[str]:
     """
     names = columns.names
     position = columns.names.index(name)
+    # Try each run of columns, from `first` to `last`, that could include `name`.
     for first in range(position, -1, -1):
         hot_counts = 0
         for last in range(first, len(names)):

@@ -1,4 +1,8 @@
-"""Estimate each column's effect on a score, with its sampling error."""
+"""Estimate each column's effect on a score, with its sampling error.
+
+An effect is a Shapley value. A *case* is a row that is explained, and a *mixed row* takes some
+columns from a case and the rest from a background row. The first model is the user's.
+"""
 
 from typing import NamedTuple
 
@@ -48,10 +52,13 @@ def effects_of(
     rows_each: int,
     seed: int,
 ) -> Effects:
-    """Estimate the effects on the output that each case names, from about `rows_each` mixed rows.
+    """Estimate each column's effect on each case, from about `rows_each` mixed rows per case.
 
-    If those cover only some of the background, cases that stay unclear get a second try against
-    all of it. The first cases come first.
+    `outputs` has, for each case, the column of the predictions that is explained.
+
+    If the mixed rows cover only some of a table's background, cases that stay unclear get a second
+    try against all of it, for the first model only. That has a budget, which goes to the earliest
+    cases.
     """
     # The mixed rows that give each row of the background one order.
     full_rows = len(background[0]) * (len(columns) + 1)
@@ -74,9 +81,9 @@ def effects_of(
 
 
 def _unclear(effects: Effects) -> np.ndarray:
-    """Return the cases whose largest effect is not clear of its error.
+    """Return the positions of the cases whose largest effect is not clear of its error.
 
-    Among the first few cases, the largest effect on each side has to be clear.
+    Among the first `_FIRST_CASES`, both the highest and the lowest effect have to be clear.
     """
     values = effects.values[:, 0]
     is_clear = np.abs(values) > CLEAR_ERRORS * effects.errors
@@ -130,8 +137,14 @@ def _sampled(
 def _corrected(
     additive: Additive, design: Design, sampled_steps: np.ndarray, outputs: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values and their variances, with the approximation as a control variate."""
+    """Return the first model's Shapley values and their variances, both (cases, columns).
+
+    The `additive` approximation is a control variate. Its own values come from a large design,
+    since it is cheap to score. To those is added the mean of what it misses of `sampled_steps`,
+    which are the model's score changes in the orders of `design`.
+    """
     cases, _, width = sampled_steps.shape
+    # `totals` has a row for each case, and then one for each background row.
     background = len(additive.totals) - cases
     least_rows = ORDERS_FOR_AN_ERROR * background * (width + 1)
     rows_each = max(min(_CHEAP_ROWS // cases, _MOST_CHEAP_ROWS), least_rows)

@@ -1,6 +1,7 @@
 """Compute each feature's Shapley value for a row's score.
 
-A feature that is left out takes its value in one of the background rows.
+A *case* is a row that is explained. A feature that is left out takes its value in one of the
+background rows. A *line* is the position of a mixed row in a `Design`.
 """
 
 from collections.abc import Iterator
@@ -40,9 +41,14 @@ class Design:
 
     @classmethod
     def of(cls, features: int, background: int, most_rows: int, seed: int) -> Self:
-        """Return the exact design if it fits into so many mixed rows, and else a sampled one."""
+        """Return the exact design if it fits into `most_rows` mixed rows, and else a sampled one.
+
+        `features` and `background` are the numbers of features and of background rows. A sampled
+        design uses only the first background rows if it cannot afford an order for each.
+        """
         if background * 2 ** min(features, 32) <= most_rows:
             return cls.exact(features, background)
+        # An order takes one mixed row to start from, and one more for each feature.
         orders = max(most_rows // (features + 1), 1)
         rows_used = min(background, orders)
         orders_per_row = max(
@@ -55,7 +61,9 @@ class Design:
     @classmethod
     def exact(cls, features: int, background: int) -> Self:
         """Return the design that pairs every subset of the features with every background row."""
+        # The bits of each subset's number say which features it has.
         keeps = np.arange(2**features)[:, None] >> np.arange(features) & 1 > 0
+        # Shapley's weight for a feature depends on how many other features the subset has.
         coalition_sizes = keeps.sum(axis=1, keepdims=True) - keeps
         weights = np.where(keeps, 1, -1) / (
             features * comb(features - 1, coalition_sizes) * background
@@ -77,6 +85,8 @@ class Design:
         turns = rng.permuted(np.tile(np.arange(features), (orders, 1)), axis=1)
         turns[1::2] = features - 1 - turns[: orders - 1 : 2]
         keeps = turns[:, None] < np.arange(features + 1)[:, None]
+        # A feature's value is the mean over the orders of the score on the line where it is taken,
+        # minus the score on the line before. So those two lines weigh +1 and -1.
         lines_before = (np.arange(orders)[:, None] * (features + 1) + turns).ravel()
         coordinates = (
             np.tile(np.arange(features), 2 * orders),
@@ -105,7 +115,8 @@ class Design:
     ) -> Iterator[np.ndarray]:
         """Yield the scores of the mixed rows for some cases at a time, (models, cases, lines).
 
-        A case's score is the output that it names.
+        `outputs` has, for each case, the column of the predictions that is its score. Mixed rows
+        that repeat are predicted once, and the parts are sized to bound the memory.
         """
         rows_per_part = min(_PART_FLOATS // sum(array[:1].size for array in cases), _MOST_PART_ROWS)
         cases_per_part = max(rows_per_part // len(self.keeps), 1)
@@ -134,7 +145,11 @@ class Design:
         return np.diff(scores).take(lines_before, axis=1)
 
     def variances(self, steps: np.ndarray) -> np.ndarray:
-        """Return the sampling variance of the mean of these `steps`, (cases, features)."""
+        """Return the sampling variance of the mean of these `steps`, (cases, features).
+
+        With too few orders for each background row, all the orders count as independent draws.
+        Otherwise a draw is an order together with its reverse.
+        """
         cases, orders, features = steps.shape
         if orders < ORDERS_FOR_AN_ERROR * self.rows_used:
             return steps.var(axis=1, ddof=1, dtype=float) / orders
@@ -147,12 +162,16 @@ class Design:
         """Find the mixed rows that have to be scored.
 
         Where a case and the background have a value in common, a mixed row often equals the one
-        before it, or the case itself. Return the case and the line of each row to score, and every
-        mixed row's index among those, (cases, lines).
+        before it, or the case itself. `differs` is false for such values, and is (cases, background
+        rows, features).
+
+        Return the case and the line of each row to score, and every mixed row's index among those,
+        (cases, lines). The first rows to score are the cases themselves.
         """
         count = len(differs)
         differs = differs[:, self.others]
         is_case = ~(differs & ~self.keeps).any(axis=2)
+        # A line is new if it switches a feature that differs, or starts another background row.
         is_new = (differs & (self.keeps != np.roll(self.keeps, 1, axis=0))).any(axis=2)
         is_new = (is_new | (np.diff(self.others, prepend=-1) != 0)) & ~is_case
         case, line = np.nonzero(is_new)

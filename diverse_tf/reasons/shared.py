@@ -35,11 +35,13 @@ class Reasons(NamedTuple):
     def of(cls, effects: Effects, signs: np.ndarray, scale: float) -> Self:
         """Rank the effects and measure the models' agreement. The user's model is the first.
 
-        A case's sign is 1 if a higher score is toward its decision.
+        `signs` has 1 for a case if a higher score is toward its decision, and otherwise -1. `scale`
+        is a score's typical size; an effect that is mere rounding beside it counts as 0.
         """
         values = np.where(np.abs(effects.values) > _ROUNDING * scale, effects.values, 0)
         pushes = values * signs[:, None, None]
         ranks = rankdata(-pushes, axis=2)
+        # By the Borda count over all models; the user's model breaks ties.
         order = np.lexsort([-pushes[:, 0], -borda_scores(ranks)])
         is_for = (ranks <= LEADING) & (pushes > 0)
         is_against = (ranks > pushes.shape[2] - LEADING) & (pushes < 0)
@@ -59,6 +61,7 @@ class Reasons(NamedTuple):
         for pushes in (self.pushes, -self.pushes):
             top = np.argsort(-pushes, axis=1, kind="stable")[:, :LEADING]
             is_reason = np.take_along_axis(is_clear & (pushes > 0), top, axis=1)
+            # The running product ends a side's list at the first effect that is no reason.
             leading[np.arange(len(top))[:, None], top] |= is_reason.cumprod(axis=1, dtype=bool)
         return leading & (leading & (sizes == largest)).any(axis=1, keepdims=True)
 

@@ -24,7 +24,11 @@ class Turning:
 
     @classmethod
     def of(cls, rashomon_set: RashomonSet) -> Self:
-        """Build it for a set of models, whose scores must show one decision per row."""
+        """Build it for a set of models, or refuse one whose scores show no single decision per row.
+
+        Under top k, or if a model decides by a rule of its own, the task has no fixed threshold.
+        Each model then gets a cut: the score above which lie as many test rows as it decides 1.
+        """
         task = rashomon_set.task
         if not task.decides or isinstance(task, MultiLabel):
             raise DiverseError(
@@ -54,9 +58,11 @@ class Turning:
     def margins(self, predictions: np.ndarray, members: Sequence[int], wanted: int) -> np.ndarray:
         """Return by how much each member gives the `wanted` decision, (members, rows).
 
-        The model itself is member -1.
+        A margin is positive where it does. `predictions` has an entry for each of `members`, in
+        which the user's model is member -1.
         """
         if self.cuts is not None:
+            # The user's model has the first cut, so a member's is one further on.
             above = self.task.ranking_scores(predictions) - self.cuts[np.add(members, 1), None]
             return above if wanted else -above
         decisions = np.full(predictions.shape[1], wanted)

@@ -23,9 +23,11 @@ SCORE_COLUMNS = tuple(f"val_{name}" for name in Scores._fields)
 def rule_around(
     task: Task, val: Rows, epsilon: float | str, guards: Any
 ) -> tuple[Rule, ReferenceMetrics]:
-    """Return the rule around the model on the rows `val`, and the metrics that its guards read.
+    """Return the rule that admits candidates near the user's model, and its guards' metrics.
 
-    An `epsilon` of "auto" is one standard error of the loss.
+    `val` has the model's results on the validation rows, and `guards` is the user's option. An
+    `epsilon` of "auto" is one standard error of the loss, or that as a share of the loss if the
+    task's ε is relative.
     """
     is_relative = task.has_relative_epsilon
     if isinstance(epsilon, str):
@@ -41,6 +43,7 @@ def validation_columns(metrics: ReferenceMetrics, on_val: Iterable[Scored]) -> C
     lines = []
     for scores, predictions, decisions in on_val:
         line = dict(zip(SCORE_COLUMNS, scores, strict=True))
+        # Passing `line` skips the figures that it already has, such as the accuracy.
         lines.append(line | metrics.figures(predictions, line, decisions))
     names = dict.fromkeys([*SCORE_COLUMNS, *metrics.columns])
     return {name: np.array([line[name] for line in lines]) for name in names}
@@ -126,13 +129,16 @@ class Candidates:
     ) -> RashomonSet:
         """Return the set of the candidates that `rule` admits, with their predictions on `split`.
 
-        Predictions that are too large for memory go to a temporary file in `folder`.
+        Each member is evaluated there, which fills in its loss and accuracy in the set's table and
+        calls `advance` for the progress bar. Predictions that are too large for memory go to a
+        temporary file in `folder`.
         """
         task = self.admission.data.task
         rows = self.admission.rows[split]
         labels = self.admission.data.splits[split].labels
         members = np.flatnonzero(admitted(rule, self.table))
         loss_and_accuracy = np.full((2, len(self.table)), np.nan)
+        # The reference's and then each member's, or None for a model without a rule of its own.
         decisions = [rows.decisions]
 
         def each_member() -> Iterator[np.ndarray]:
@@ -175,7 +181,11 @@ class Candidates:
 def on_other_rows(
     members: RashomonSet, results: Iterator[Predicted], labels: np.ndarray | None
 ) -> RashomonSet:
-    """Return the set on other rows, given the reference's `results` and then each member's."""
+    """Return the same set of `members`, with its predictions and `labels` on other rows.
+
+    `results` yields the reference's predictions on those rows, and then each member's. Membership
+    is not judged again.
+    """
     reference = next(results)
     decisions = [reference.decisions]
 

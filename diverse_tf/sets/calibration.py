@@ -12,7 +12,7 @@ _RIDGE = 1e-3  # keeps the fit finite where no row is wrong
 
 
 def calibrated(task: Task, predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Return calibrated probabilities, (rows, decisions).
+    """Return probabilities, (rows, decisions), that are fitted to the right decisions, `truth`.
 
     Two decisions get Platt scaling, whose offset also undoes class weights. More get temperature
     scaling.

@@ -35,7 +35,12 @@ def capacity_bits(probs: np.ndarray, gap_bits: float) -> np.ndarray:
 
 
 def _capacity_nats(p: np.ndarray, gap: float) -> np.ndarray:
-    """Return each row's capacity in nats. `p` is (rows, members, classes) from here on."""
+    """Return each row's capacity in nats, at most `gap` too low.
+
+    `p` is (rows, members, classes) from here on. A row is done once no member's divergence exceeds
+    the lower bound by more than `gap`. Until then, the members that diverge most join its working
+    set.
+    """
     neg_entropy = np.einsum("rmk,rmk->rm", p, np.log(np.maximum(p, _TINY)))
     nats = np.zeros(len(p))
     open_rows = np.arange(len(p))
@@ -72,7 +77,12 @@ def _divergence(p: np.ndarray, neg_entropy: np.ndarray, q: np.ndarray) -> np.nda
 
 
 def _solve(p: np.ndarray, neg_entropy: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return I(w) and q at weights whose bounds over these members are within `gap`."""
+    """Maximise I(w) over the weights of these members, until its bounds are within `gap`.
+
+    Return each row's I(w), and its mixture q, (rows, classes). `neg_entropy` is each member's sum
+    of p log p. A row leaves the iteration once it is solved; an `ArithmeticError` is raised if any
+    never is.
+    """
     rows, size, classes = p.shape
     lowers = np.zeros(rows)
     centres = np.zeros((rows, classes))
@@ -86,6 +96,8 @@ def _solve(p: np.ndarray, neg_entropy: np.ndarray, gap: float) -> tuple[np.ndarr
         upper = divergence.max(axis=1)
         lowers[open_rows], centres[open_rows] = lower, q
         if slack is None:
+            # A member's slack is how far its divergence lies below a common level. That starts one
+            # gap above the upper bound, so that every slack is positive.
             slack = (2 * upper - lower)[:, None] - divergence
         keep = ~(upper - lower <= gap)
         if not keep.any():
@@ -107,12 +119,17 @@ def _newton_step(
     slack: np.ndarray,
     barrier: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Take a primal-dual step toward divergence + slack = constant, weights * slack = barrier."""
+    """Return the weights and the slack after one primal-dual step of the interior-point method.
+
+    The step is toward divergence + slack = constant, and weights * slack = barrier, for every
+    member. `system` is minus the Hessian of I(w), with slack / weights added to its diagonal.
+    """
     system = (p / q[:, None]) @ p.swapaxes(1, 2)
     np.einsum("rii->ri", system)[...] += slack / weights
     pull = barrier[:, None] / weights
     solved = np.linalg.solve(system, np.stack([divergence + pull, np.ones_like(pull)], axis=-1))
     ascent, uniform = solved[..., 0], solved[..., 1]
+    # Mix the two solutions so that the step sums to 0, and the weights still sum to 1.
     step = ascent - uniform * (ascent.sum(axis=1) / uniform.sum(axis=1))[:, None]
     slack_step = pull - slack - slack * step / weights
     weights = _advance(weights, step)

@@ -19,13 +19,15 @@ _STANDARD_ERRORS = 4
 def check_class_order(
     data: Data, labels: np.ndarray, probs: np.ndarray, model: str, rows: str
 ) -> None:
-    """Refuse labels that fit better in another class order.
+    """Refuse labels that fit the model's `probs` better with the classes in another order.
 
-    If the user or the model has named the order, only note a caveat.
+    If the user or the model has named the order, only note a caveat. `model` and `rows` are the
+    words for the two in the message, such as "The model" and "the validation rows".
     """
     decisions = probs.argmax(axis=1)
     names = data.annotations.classes
     moved = better_order(labels, decisions)
+    # `order` has, for each of the model's outputs, the label that it seems to stand for.
     order = None if moved is None else [moved.get(index, index) for index in range(probs.shape[1])]
     if order is None and names and not data.knows_class_order:
         order = _rival_order(names, labels, probs)
@@ -52,6 +54,7 @@ def _rival_order(names: list[str], labels: np.ndarray, probs: np.ndarray) -> lis
     keys: list[Any] = [names.__getitem__, lambda index: _by_numbers(names[index])]
     orders = [list(range(len(names))), *(sorted(range(len(names)), key=key) for key in keys)]
     rows = np.arange(len(labels))
+    # An order's fit is the total probability that it gives to the rows' true classes.
     fits = [probs[rows, np.argsort(order)[labels]].sum(dtype=float) for order in orders]
     best = int(np.argmax(fits))
     return orders[best] if best else None
@@ -65,7 +68,12 @@ def _by_numbers(name: str) -> list[Any]:
 
 
 def better_order(labels: np.ndarray, decisions: np.ndarray) -> Mapping[int, int] | None:
-    """Return the label that each output seems to stand for, if that is clearly not its own."""
+    """Return the label that each output seems to stand for, if that is clearly not its own.
+
+    `decisions` are the model's likeliest outputs. Outputs are matched to labels for the highest
+    total recall, and only those that move are returned. The result is None if the gain is small or
+    could be chance, or if there are too many classes.
+    """
     present, codes = np.unique(np.concatenate([decisions, labels]), return_inverse=True)
     if (size := len(present)) > _MOST_REORDERED_CLASSES:
         return None

@@ -42,7 +42,11 @@ class AdmissionOptions:
             check_number("alpha", self.alpha, -math.inf)
 
     def rule(self, candidates: pd.DataFrame, relative: bool) -> tuple[AnyRule, int]:
-        """Return the rule for these candidates, and the position of the best."""
+        """Return the rule for these candidates, and the position of the best.
+
+        `epsilon` without a `score` admits losses near the lowest, and is a share of that loss if
+        `relative`. Otherwise the score must reach `alpha`, or be within `epsilon` of the highest.
+        """
         if self.epsilon is not None and self.score is None:
             best = int(candidates["val_loss"].argmin())
             loss = float(candidates["val_loss"].iloc[best])
@@ -53,9 +57,10 @@ class AdmissionOptions:
 
 
 def note_misfits(candidates: CandidateModels, data: Data, names: list[Any]) -> None:
-    """Check that these models fit the first split, until there are a few caveats.
+    """Check the named models on the first split, and note caveats such as a fit near chance.
 
-    More would add nothing.
+    Labels that fit a model better in another class order may be refused. The checks stop once there
+    are a few caveats, since more would add nothing.
     """
     split = next(iter(data.splits))
     caveats_before = len(noted())
@@ -71,7 +76,11 @@ def note_misfits(candidates: CandidateModels, data: Data, names: list[Any]) -> N
 def scores_of(
     candidates: CandidateModels, split: str, rows: Split, score: Any = None
 ) -> pd.DataFrame:
-    """Return a row per model with its loss, `score` and accuracy, prefixed by the split's name."""
+    """Return a row per model with its loss, `score` and accuracy, prefixed by the split's name.
+
+    `score` is a name, a function, or None for the task's default. One that is not finite is
+    refused.
+    """
     y: Any = rows.labels
     loss = partial(candidates.task.mean_loss, weights=rows.weights)
     measures: dict[str, Measure] = {"loss": loss, "score": candidates.task.score(score)}
@@ -83,6 +92,7 @@ def scores_of(
             lines[-1]["accuracy"] = float(
                 np.mean(candidates.decide(name, split) == candidates.task.truth(y))
             )
+            # Use the model's own decisions, which its predictions may not imply.
             if measures["score"] == candidates.task.accuracy:
                 lines[-1]["score"] = lines[-1]["accuracy"]
         if not math.isfinite(lines[-1]["score"]):
@@ -98,7 +108,11 @@ def guarded(
     reference: Any,
     guards: Any,
 ) -> tuple[pd.DataFrame, AnyRule]:
-    """Return the table with the metrics that the guards read, and the rule with those guards."""
+    """Return the table with the metrics that the guards read, and the rule with those guards.
+
+    The guards are set around the model named `reference`, by the user's option `guards`. If that is
+    None they are only measured, and a caveat says how many members would fail them.
+    """
     reference_predictions = candidates.predict(reference, "val")
     labels = np.asarray(val.labels)
     decisions = {
@@ -132,7 +146,11 @@ def set_of(
     split: str,
     labels: Any,
 ) -> RashomonSet:
-    """Return the set of the candidates that `rule` admits, measured on `split`."""
+    """Return the set of the candidates that `rule` admits, measured on `split`.
+
+    `table` has a line for each candidate, `reference` is the name of the model that the members are
+    compared with, and `labels` are the split's, or None.
+    """
     members = [candidates.names[row] for row in np.flatnonzero(admitted(rule, table))]
     reference_predictions = candidates.predict(reference, split)
     predictions = np.array([candidates.predict(name, split) for name in members])

@@ -55,11 +55,15 @@ class Dissent:
 
 
 def differing_pairs(members: Iterable[np.ndarray]) -> np.ndarray:
-    """Count, for each row, the ordered pairs of members that differ in any of its labels."""
-    rows = np.array([np.packbits(decisions, axis=1) for decisions in members])
-    ordered = np.sort(rows.view(f"V{rows.shape[2]}")[..., 0], axis=0)
-    run_length, alike = np.ones((2, rows.shape[1]), np.int64)
+    """Count, for each row, the ordered pairs of members that differ in any of its labels.
+
+    `members` yields each one's decisions, (rows, labels).
+    """
+    # Pack a member's labels for a row into one value. Sorted, equal members then form runs.
+    packed = np.array([np.packbits(decisions, axis=1) for decisions in members])
+    ordered = np.sort(packed.view(f"V{packed.shape[2]}")[..., 0], axis=0)
+    run_length, alike = np.ones((2, packed.shape[1]), np.int64)
     for before, after in pairwise(ordered):
         run_length = np.where(before == after, run_length + 1, 1)
         alike += 2 * run_length - 1  # which adds up to the square of each run's length
-    return len(rows) ** 2 - alike
+    return len(packed) ** 2 - alike

@@ -38,10 +38,11 @@ def note_misfit(
     model: str = "The model",
     loss: float | None = None,
 ) -> None:
-    """Check the class order, and note a caveat if the model does little better than chance.
+    """Note a caveat if the model does little better than chance on `split`.
 
-    `loss` is the `diagnostic_loss`. It is left out for models such as forests, whose probability
-    of 0 makes it huge.
+    A classifier's class order is checked first, which may refuse the labels. `model` is its name in
+    the messages. `loss` is the `diagnostic_loss`, to compare with that of guessing. It is left out
+    for models such as forests, whose probability of 0 makes it huge.
     """
     if (labels := data.splits[split].labels) is None:
         return
@@ -76,7 +77,11 @@ def note_misfit(
 
 
 def misfit_on_test(task: Task, labels: np.ndarray, predictions: np.ndarray) -> Caveat | None:
-    """Return a caveat if the test rows are enough to show that the model is no use on them."""
+    """Return a caveat if the test rows are enough to show that the model is no use on them.
+
+    A regressor must be hardly better than one guess for all, on enough rows. A classifier's AUC
+    must be near chance, and two standard errors below a useful one.
+    """
     if isinstance(task, Regression):
         model_loss, guess_loss = _losses(task, labels, predictions, None)
         is_shown = model_loss > _NEAR_A_GUESS * guess_loss and len(labels) >= _LEAST_TEST_ROWS
@@ -113,11 +118,13 @@ def _error_of_auc(labels: np.ndarray) -> float:
 
 
 def diagnostic_loss(task: Task, train: Any, val: Any) -> float:
-    """Return the loss to compare with guessing, from two splits' `loss` and `reference`.
+    """Return the loss that `note_misfit` compares with guessing.
 
-    A model that is merely overfitted has a low loss on train. But if it is far surer on val, those
-    rows are on another scale.
+    `train` and `val` each have the model's `loss` and its predictions, `reference`. The lower loss
+    counts, since a model that is merely overfitted has a low one on train. But if the model is far
+    surer on val, those rows are on another scale, and their loss counts.
     """
+    # Softness is lower the surer the model is.
     on_train, on_val = (task.softness(rows.reference).mean() for rows in (train, val))
     return val.loss if _FAR_SURER * on_val < on_train else min(train.loss, val.loss)
 
@@ -131,4 +138,5 @@ def _mean_auc(labels: np.ndarray, probs: np.ndarray) -> float:
         classes = pd.Series(labels).value_counts().index[:_MOST_RANKED_CLASSES].to_numpy()
         labels, probs = labels[:, None] == classes, probs[:, classes]
     pairs = zip(labels.T.astype(int), probs.T, strict=True)
+    # The AUC reads no decisions, so the labels fill their place. The mean skips undefined AUCs.
     return pd.Series([FIGURES["auc"](Outcome(y, y, scores))[0] for y, scores in pairs]).mean()

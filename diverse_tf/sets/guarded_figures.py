@@ -48,9 +48,10 @@ def _balanced_accuracy(outcome: Outcome) -> WithError:
 
 
 def _auc(outcome: Outcome) -> WithError:
-    """Return the AUC with DeLong's standard error.
+    """Return the AUC with DeLong's standard error, or NaN without scores or with only one class.
 
-    That is the error of each row's share of the other class below it.
+    Each row has a share of the other class that scores below it, in which a tie counts half. The
+    AUC is the positives' mean share, and the error comes from the variance of both classes' shares.
     """
     if outcome.scores is None or outcome.truth.min() == outcome.truth.max():
         return _UNDEFINED
@@ -64,9 +65,10 @@ def _auc(outcome: Outcome) -> WithError:
 
 
 def _expected_accuracy(outcome: Outcome) -> WithError:
-    """Return the mean chance that a decision is right.
+    """Return the mean chance that a decision is right, by the reference's `chances`.
 
-    No label enters the difference between two models, so a search cannot fit the labels' noise.
+    Its standard error comes second. No label enters the difference between two models, so a search
+    cannot fit the labels' noise.
     """
     if outcome.chances is None:
         return _UNDEFINED

@@ -1,4 +1,9 @@
-"""Guards say what a member must keep besides its loss. See docs/equally-good.md for why."""
+"""Guards say what a member must keep besides its loss. See docs/equally-good.md for why.
+
+The *reference* is the model that candidates are compared with. A *tempered loss* is a model's loss
+after temperature scaling. The *expected accuracy* scores a model's decisions by the reference's
+calibrated probabilities, in place of the labels.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -43,7 +48,12 @@ class Guard:
 
     @classmethod
     def around(cls, figure: str, allowed: Any, outcome: Outcome, label: int | None) -> "Guard":
-        """Return a guard around the reference's `outcome`. `allowed` is a number or "auto"."""
+        """Return a guard on `figure` around its value in the reference's `outcome`.
+
+        A number for `allowed` is the tolerance itself or, for the selection rate, a share of that
+        rate. With "auto" the tolerance is one standard error, and at least `_LEAST_FALL`; the
+        selection rate and the expected accuracy have defaults of their own.
+        """
         value, error = map(float, FIGURES[figure](outcome))
         if figure == _SELECTION_RATE and allowed == "auto":
             # Of the rarer decision, so that it does not matter which class is called 1.
@@ -120,7 +130,12 @@ def _by_figure(option: Any) -> Mapping[str, Any]:
 def guards_for(
     option: Any, outcome: Outcome, is_binary: bool, label: int | None
 ) -> Iterator[Guard]:
-    """Yield the guards that apply. Skip an automatic one that does not, and refuse a named one."""
+    """Yield the guards that `option` asks for, around the reference's `outcome`.
+
+    `option` is None, a preset's name, or the user's dict of guards. A guard cannot apply if it
+    needs two classes and there are more, or if its metric is undefined on these rows. A preset's
+    guard is then skipped, and one that the user named is refused.
+    """
     is_named = isinstance(option, dict)
     for figure, allowed in _by_figure(option).items():
         if not is_binary and figure not in FOR_ANY_CLASSES:
@@ -166,7 +181,9 @@ class ReferenceMetrics:
     ) -> "ReferenceMetrics":
         """Build the guards that `option` asks for, around the `reference`'s predictions.
 
-        Here and in `figures`, `decisions` are those of a model with a rule of its own.
+        `option` is the user's `guards`. If it is None, the automatic guards are measured but not
+        enforced. Here and in `figures`, `decisions` are those of a model with a rule of its own;
+        None means that they follow from its predictions.
         """
         option = checked_guards(option)
         weights = normalised(weights, len(labels))
@@ -198,7 +215,11 @@ class ReferenceMetrics:
     def figures(
         self, predictions: np.ndarray, skip: Collection[str] = (), decisions: Any = None
     ) -> dict[str, float]:
-        """Return one candidate's values for `columns`, except those in `skip`."""
+        """Measure one candidate from its validation `predictions`, and return its `columns`.
+
+        `skip` names the guards' columns that the caller already has. If any prediction is not
+        finite, every value is NaN, which fails the guards.
+        """
         names = [name for name in self.columns if name not in skip]
         if not np.isfinite(predictions).all():
             return dict.fromkeys(names, math.nan)
@@ -209,6 +230,7 @@ class ReferenceMetrics:
         values = [FIGURES[guard.figure](outcomes[guard.label])[0] for guard in wanted]
         if self.tempered is not None:
             losses = self.task.tempered_losses(self.labels, predictions, self.weights)
+            # The error is that of the rise over the reference's loss, paired row by row.
             rise = self.weights * (losses - self.tempered)
             means = rise.mean(), np.mean(self.weights * rise), np.mean(rise**2)
             values += [np.mean(self.weights * losses), error_of_mean(*means, self.weights)]
@@ -250,6 +272,7 @@ def in_words(figure: str, label: Any = None) -> str:
 
 
 def _worst(guard: Guard, values: np.ndarray) -> str:
+    """Say in words how far the worst of the members' `values` is from the reference's."""
     value = values[guard.used(values).argmax()]
     moves = "falls" if value < guard.reference else "rises"
     name = in_words(guard.figure, guard.label)
@@ -277,6 +300,11 @@ def _outcomes(
     chances: Mapping[Any, np.ndarray],
     decisions: Any,
 ) -> dict[int | None, Outcome]:
+    """Return one model's `Outcome` for each label, or under None with one decision per row.
+
+    `labels` are the rows' targets. `decisions` replace those that the predictions imply, and
+    `chances` are the reference's calibrated probabilities, if a guard needs them.
+    """
     return {
         label: Outcome(
             part.decide(part_predictions) if decisions is None else decisions,

@@ -34,20 +34,23 @@ def named(models: Any) -> dict[Any, Any]:
 def adapted_to_rows(models: Any, x: Any, y: Any, task: str) -> list[FittedModel]:
     """Return the user's models adapted to `x`, under one task.
 
-    A set's models keep the columns, classes and threshold that they were admitted with.
+    `task` is the user's name for its kind, or "auto". A set's models keep the task, columns,
+    classes and threshold that they were admitted with.
     """
-    plains = named(models)
+    user_models = named(models)
     if not isinstance(models, RashomonSet):
-        return _adapted_anew(plains, x, y, task)
+        return _adapted_anew(user_models, x, y, task)
     known = {model.name: model for model in models._adapted}
-    if all(name in known and known[name].wrapped is plain for name, plain in plains.items()):
-        adapted = [known[name] for name in plains]
+    # The set's adapters serve only if they still wrap the very models that it holds.
+    if all(name in known and known[name].wrapped is plain for name, plain in user_models.items()):
+        adapted = [known[name] for name in user_models]
     else:
-        adapted = _adapted_anew(plains, x, y, models.task.kind)
+        adapted = _adapted_anew(user_models, x, y, models.task.kind)
     return [_deciding_as(model, models.task) for model in adapted]
 
 
 def _adapted_anew(plains: Mapping[Any, Any], x: Any, y: Any, task: str) -> list[FittedModel]:
+    """Wrap the user's models, `plains`, and run each on `x` to settle the task that they share."""
     models = adapt_each(plains, {"task": task})
     if isinstance(x, pd.DataFrame):
         table = Table.of(x, "x")

@@ -23,8 +23,13 @@ def check_held_out(
 ) -> None:
     """Refuse validation rows that the model has memorised.
 
-    The test rows show what new rows are like. They may stop the audit, but admit no model.
+    That is so if they are training rows, and the model's loss on those is clearly lower than on the
+    test rows. Without test labels, its confidence is compared instead, and a caveat is noted.
+    `predictions` are the model's on each split.
+
+    The test rows only show what new rows are like. They may stop the audit, but admit no model.
     """
+    # Validation rows have an origin if they were taken out of train, and not passed by the user.
     is_from_train = splits["val"].origin is not None
     if splits["test"].labels is None:
         if is_from_train and task.decides:

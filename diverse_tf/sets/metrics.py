@@ -77,6 +77,10 @@ def rashomon_capacity(probs: ArrayLike, *, gap: float = 1e-4) -> np.ndarray:
 
 
 def _dissent(probs: ArrayLike, reference: ArrayLike, threshold: float | None) -> Dissent:
+    """Check the arguments, and count where the members' decisions differ from the reference's.
+
+    `reference` is its probabilities, (rows, classes), or its decisions, (rows,).
+    """
     probs = _checked(probs)
     reference = np.asarray(reference)
     task = Classification(probs.shape[2]).deciding_at(threshold)
@@ -95,6 +99,7 @@ def _classes_of(name: str, labels: ArrayLike, probs: np.ndarray) -> np.ndarray:
 
 
 def _checked(probs: ArrayLike) -> np.ndarray:
+    """Return `probs` as an array, or refuse it unless it holds every member's probabilities."""
     probs = np.asarray(probs)
     if probs.ndim != 3 or not probs.shape[1] or probs.shape[2] < 2:
         raise DiverseError(

@@ -42,7 +42,10 @@ class Predictions:
         return self.task.decide(probs)
 
     def votes(self) -> np.ndarray:
-        """Count the members that decide each class, (rows, classes), or each of several labels."""
+        """Count the members that decide each class, (rows, classes).
+
+        With several labels per row, count those that give each label, (rows, labels).
+        """
         votes = np.zeros((len(self.reference_decisions), max(self.task.width, 2)), np.int64)
         for decisions in self.member_decisions():
             if decisions.ndim > 1:
@@ -59,6 +62,7 @@ class Predictions:
     @cached_property
     def reference_decisions(self) -> np.ndarray:
         if self.own_decisions is not None:
+            # These are stored if some model has a rule of its own. The reference's come first.
             return self.own_decisions[0].astype(np.int64)
         return self.decide(self.reference)
 
@@ -79,7 +83,10 @@ class Predictions:
         return map(self.decisions_of, range(len(self)), each(self.predictions))
 
     def decisions_of(self, member: int, predictions: np.ndarray) -> np.ndarray:
-        """Return a member's decisions: its own if they are stored, else from its `predictions`."""
+        """Return a member's decisions: its own if they are stored, else from its `predictions`.
+
+        The stored ones begin with the reference's, so the member's are one further on.
+        """
         decisions = self.own_decisions
         return (
             self.task.compact_decisions(predictions) if decisions is None else decisions[1 + member]

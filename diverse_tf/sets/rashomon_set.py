@@ -63,7 +63,9 @@ class RashomonSet(Predictions):
     _adapted: Sequence[FittedModel] = ()  # the `models` as they were read when they were admitted
 
     def __post_init__(self) -> None:
+        """Fit the task to the predictions and the threshold, and refuse a wrong shape."""
         task = self.task
+        # The default task is a regression, so it is replaced if the rows have class probabilities.
         if task.shape != (shape := self.reference.shape[1:]):
             task = Classification(shape[0]) if shape else Regression()
         object.__setattr__(self, "task", replace(task, threshold=self.threshold))
@@ -84,14 +86,20 @@ class RashomonSet(Predictions):
 
     @property
     def retrainings(self) -> np.ndarray:
-        """The forecast's numbers of the retrainings that a review admits, as its last members."""
+        """Which of the retrainings among the candidates are members, numbered as in the forecast.
+
+        Only a review's set has any. They are its last members.
+        """
         is_retraining = np.asarray(
             self.candidates.get(IS_RETRAINING, np.zeros(len(self.candidates), bool))
         )
         return np.flatnonzero(admitted(self.rule, self.candidates)[is_retraining])
 
     def within(self, epsilon: float) -> "RashomonSet":
-        """Return the set at a smaller `epsilon`, from the same candidates."""
+        """Return the set at a smaller `epsilon`, without the members that it no longer admits.
+
+        Nothing is predicted again. A set that was not admitted by a loss is refused.
+        """
         if not isinstance(self.rule, Rule):
             raise DiverseError(
                 "This set was not admitted by a loss. Make another with from_models."
@@ -105,6 +113,7 @@ class RashomonSet(Predictions):
                 predictions = stacked(members, (int(kept.sum()), *self.reference.shape), None)
             else:
                 predictions = self.predictions[kept]
+            # The first entry is the reference's, which always stays.
             decisions = None if self.own_decisions is None else self.own_decisions[[True, *kept]]
             return replace(
                 self, rule=rule, predictions=predictions, models=models, own_decisions=decisions
@@ -150,6 +159,7 @@ class RashomonSet(Predictions):
         if isinstance(self.task, MultiLabel):
             differing = differing_pairs(self.member_decisions())
         else:
+            # Of all ordered pairs, take away those that vote for the same class.
             differing = count**2 - np.square(self.votes()).sum(axis=1)
         return float(differing.mean() / (count * (count - 1)))
 
@@ -199,7 +209,11 @@ class RashomonSet(Predictions):
         return len(self) > np.sum(self.candidates.get(IS_REFERENCE, 0))
 
     def with_rules(self, own: Sequence[np.ndarray | None]) -> "RashomonSet":
-        """Return the set as `deciding` does, with None for a model without a rule of its own."""
+        """Return the set with the decisions of those models that decide by a rule of their own.
+
+        `own` has an entry for the reference and then for each member: its decisions, or None if
+        they follow from its predictions.
+        """
         if all(decisions is None for decisions in own):
             return self
         defaults = self.reference_decisions, *self.member_decisions()

@@ -37,7 +37,11 @@ class _Guarded:
         )
 
     def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
-        """Return whether each candidate passes each part of the rule, by that part's name."""
+        """Return whether each candidate passes each part of the rule, by that part's name.
+
+        The parts are the rule's own test of `column`, and each guard. A retraining passes any guard
+        that does not judge retrainings.
+        """
         is_retraining = np.asarray(candidates.get(IS_RETRAINING, False))
         guarded = {
             guard.name: guard.holds(candidates[guard.column])
@@ -82,6 +86,7 @@ class Rule(_Guarded):
         )
 
     def tests(self, candidates: Candidates) -> dict[str, np.ndarray]:
+        """Add the test of the loss after temperature scaling, if the rule has one."""
         tests = super().tests(candidates)
         if self.tempered_loss is not None:
             tempered = replace(self, reference_loss=self.tempered_loss)

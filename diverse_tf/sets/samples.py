@@ -23,9 +23,10 @@ def nullable(indices: np.ndarray) -> pd.arrays.IntegerArray:
 def samples_of(
     rashomon: Predictions, by_label: list[pd.DataFrame], is_measured: bool
 ) -> pd.DataFrame:
-    """Return the table with a row per test row.
+    """Return the table with a row per test row: the reference's result, and the members' spread.
 
-    For a multi-label task, `by_label` holds this table for each label.
+    For a multi-label task, `by_label` holds this table for each label; otherwise it is empty.
+    `is_measured` is false if the set has no model but the reference. The spread is then NaN, not 0.
     """
     if by_label:
         task_columns = _of_several_labels(rashomon, by_label)
@@ -40,6 +41,11 @@ def samples_of(
 
 
 def _of_classes(rashomon: Predictions) -> ByName:
+    """Return the table's columns for a classifier with one decision per row.
+
+    `score` is the probability of class 1 of two, or of the decided class among more. Without
+    labels, the viable prediction range (`vpr`) is that of the class which the reference decides.
+    """
     decisions = rashomon.reference_decisions
     flips = _flips(rashomon)
     rows = np.arange(len(decisions))
@@ -59,6 +65,10 @@ def _of_classes(rashomon: Predictions) -> ByName:
 
 
 def _of_a_quantity(rashomon: Predictions) -> ByName:
+    """Return the table's columns for a regressor: the range of the members' predictions.
+
+    If a threshold or top k makes decisions of those, the columns on flips are added.
+    """
     lowest, highest = np.full((2, len(rashomon.reference)), np.nan)
     for values in each(rashomon.predictions):
         lowest, highest = np.fmin(lowest, values), np.fmax(highest, values)
@@ -75,7 +85,11 @@ def _of_a_quantity(rashomon: Predictions) -> ByName:
 
 
 def _of_several_labels(rashomon: Predictions, tables: list[pd.DataFrame]) -> ByName:
-    """A row is contested if any label is. Its VPR and capacity are the means over the labels."""
+    """Return the table's columns for a multi-label task, from the `tables` of its labels.
+
+    A row is contested if any label is. Its VPR and capacity are the means over the labels. Each
+    label's own columns follow, with its number as a suffix.
+    """
     means = {
         name: np.mean([table[name] for table in tables], axis=0)
         for name in ("vpr", "capacity_bits")
@@ -89,10 +103,11 @@ def _of_several_labels(rashomon: Predictions, tables: list[pd.DataFrame]) -> ByN
 
 
 def _flips(rashomon: Predictions) -> ByName:
-    """Return the columns on flipped decisions.
+    """Return the columns on flips, the decisions in which a member differs from the reference.
 
-    Of the members that flip a row, the one with the widest margin is named, since its flip survives
-    an export.
+    They give the share of the members that flip each row, and one that does. That is the one with
+    the widest margin, since its flip survives an export. With one decision per row, they also give
+    what it decides, and the majority's decision.
     """
     reference_decisions = rashomon.reference_decisions
     dissent = Dissent(reference_decisions)
@@ -115,6 +130,7 @@ def _flips(rashomon: Predictions) -> ByName:
     }
     if reference_decisions.ndim > 1:
         return columns
+    # Doubled, so that the reference's one extra vote can never outweigh a member's.
     votes = 2 * rashomon.votes()
     votes[np.arange(count), reference_decisions] += 1  # the reference settles a tie
     return columns | {"flipped_to": nullable(flipped_to), "majority_class": votes.argmax(axis=1)}
