@@ -64,7 +64,10 @@ _caveats: ContextVar[list[Caveat] | None] = ContextVar("caveats", default=None)
 
 @contextmanager
 def noting(earlier: Iterable[Caveat] = ()) -> Iterator[None]:
-    """Collect the caveats of one result, with those of any enclosing block and `earlier`."""
+    """Collect the caveats of one result, starting from those of any enclosing block and `earlier`.
+
+    Read them with `noted` inside the block. They are not passed on to the enclosing block.
+    """
     token = _caveats.set([*dict.fromkeys([*noted(), *earlier])])
     try:
         yield
@@ -78,7 +81,11 @@ def noted() -> tuple[Caveat, ...]:
 
 
 def caveat(code: str, message: str, *, is_warned: bool = False) -> None:
-    """Record a caveat for the current result, and warn of it once unless it `is_warned`."""
+    """Record a caveat for the current result, and warn of it once.
+
+    `is_warned` records it without a warning, for one that the user is told of elsewhere. Outside a
+    `noting` block nothing is recorded, so every call warns.
+    """
     new_caveat = Caveat(code, message)
     if new_caveat not in noted():
         if not is_warned:
@@ -108,6 +115,7 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
 def brief(error: BaseException) -> str:
     """Return the most informative line of an error. Keras and TensorFlow bury it in long dumps."""
     text = str(error)
+    # Look for text in terminal bold, then for a stated cause, then for the line above a graph node.
     highlighted = re.findall(r"\x1b\[1m(.+?)(?:\x1b|\n)", text)
     reasons = re.findall(r"Exception encountered: (.+)", text)
     located = re.findall(r"^(.+)\n\s*\[\[\{\{node", text, flags=re.MULTILINE)

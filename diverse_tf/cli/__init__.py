@@ -24,6 +24,8 @@ class _Commands(click.Group):
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the command, and remember its warnings so that the result need not repeat them."""
+
         def show(message: Any, *_: Any, **__: Any) -> None:
             ctx.meta.setdefault(WARNED, set()).add(str(message))
             click.echo(f"Warning: {message}", err=True)

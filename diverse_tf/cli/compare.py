@@ -56,8 +56,10 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
         roles = resolved_roles(options, splits["test"])
         models = dict(zip(_names(model_paths), taken_models(model_paths, options), strict=True))
     else:
+        # No model was named, so the one file is a table with a column of predictions per model.
         models = read_splits({"test": data_paths[0]}, reading)["test"]
         roles = resolved_roles(options, splits.get("test", models))
+        # These serve only to load models. In the other branch, `taken_models` removes them.
         del options["custom_objects"], options["unsafe"]
     show_audit(dv.compare(models, **splits, **options | roles, out=out), out)
 

@@ -42,9 +42,11 @@ def _apply(context: click.Context, _: Any, file: str | None) -> None:
     # A flag such as --id may mean something else later on, so its first meaning counts.
     shared = {key: flag for command in reversed(commands.values()) for key, flag in _flags(command)}
     tables = {name: content.pop(name) for name in commands if isinstance(content.get(name), dict)}
+    # Refuse an unknown key. It may be a misspelt command, so those are suggested too.
     for key in content.keys() - shared.keys():
         check_choice(f"key in {path}", key.replace("_", "-"), [*shared, *commands])
     defaults = _by_name(content, shared, path)
+    # Every command's table is checked, but only that of the running command applies.
     for name, table in tables.items():
         command_defaults = _by_name(table, dict(_flags(commands[name])), path)
         if commands[name] is context.command:
@@ -67,7 +69,8 @@ def _by_name(
 ) -> dict[Any, Any]:
     """Return the values of a TOML table as they would be typed, by each option's Python name.
 
-    A path is taken as relative to the file.
+    `flags` has the options by each of their spellings. An unknown or repeated key is refused. A
+    path among the values is taken as relative to the config file, `path`.
     """
     defaults = {}
     for key, value in table.items():
@@ -82,6 +85,7 @@ def _by_name(
             texts = [*map(_text, entries)]
         else:
             texts = [_text(entries)]
+        # --previous is a path only if it names a model's file.
         is_model = flag.name == "previous" and names_a_model(path.parent / str(value))
         if isinstance(flag.type, click.Path) or flag.metavar == "FILE.py:NAME" or is_model:
             texts = [str(path.parent / Path(text).expanduser()) for text in texts]

@@ -59,6 +59,7 @@ def explain(
         raise DiverseError("--out is for the table of a whole file. Leave out --id and --row.")
     is_array = data and data.suffix.lower() in (".npy", ".npz")
     rows = data and (read_rows(data) if is_array else read_table(data, reading))
+    # Load the user's Python files only if the models have to run.
     result = loaded_run(run, **options) if flip or data or limits else audit_in(run)
     if saved:
         table = result.explain_all(rows, changeable=limits, progress=progress)

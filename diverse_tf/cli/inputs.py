@@ -43,15 +43,21 @@ def short_name(model: Path) -> str:
 
 
 def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[str, Any]:
-    """Load what `model_and_data` and a command's flags name, and return the verb's arguments."""
+    """Load the model, data and Python files that a command names, and return the verb's arguments.
+
+    `options` are the command's flags. `compiled` says whether a Keras model is loaded with its
+    optimizer and loss, which retraining needs; None means only if that works.
+    """
     reading = taken_reading(options)
     paths = {name: options.pop(name) for name in ("train", "val", "test")}
     splits = _splits(options.pop("data"), paths, options["split"], reading)
     roles = resolved_roles(options, splits.get("test", splits["train"]))
     if options.get("refit") is not None:
         options["refit"] = named_in(options["refit"], "--refit")
+        # The user's function does the training, so the model's optimizer is not needed.
         compiled = False
     if options.get("start_from") is not None:
+        # Pass a copy, since `taken_models` removes options that the main model needs too.
         [options["start_from"]] = taken_models([options["start_from"]], dict(options))
     [model] = taken_models([model], options, compiled)
     return {"model": model, **splits, **options, **roles}
@@ -108,6 +114,10 @@ def taken_models(
 
 
 def _keras_model(path: Path, compiled: bool | None, **loading: Any) -> Any:
+    """Load a Keras model, with its optimizer and loss if `compiled`.
+
+    With `compiled=None`, try with them first. If that fails, warn and load it without.
+    """
     start_keras()
     from diverse_tf.models.keras.files.loading import load_model
 
@@ -124,6 +134,11 @@ def _keras_model(path: Path, compiled: bool | None, **loading: Any) -> Any:
 def _splits(
     data: Path | None, paths: dict[str, Path | None], split: str | None, reading: "Reading"
 ) -> dict[str, Any]:
+    """Read the data from DATA, or from the `paths` of --train, --val and --test, but not both.
+
+    `split` is the column that assigns the rows of one table to splits. A single table or a folder
+    of images is returned whole as "train", for the verb to divide.
+    """
     from diverse_tf.data.readers.npz import read_dataset
     from diverse_tf.data.readers.table_files import TABLE_SUFFIXES, read_table
 
@@ -164,6 +179,7 @@ def _group_names(texts: Sequence[str], table: Any) -> list[str] | None:
     if not isinstance(table, Table):
         raise DiverseError("--group names a column, so the data must be a table.")
     names = [name for text in texts for name in ([text] if table.get(text) else listed(text))]
+    # `find` never returns None: it refuses a name that is no column.
     return [name for name in names if table.find(name) is not None]
 
 
@@ -189,6 +205,10 @@ def named_in(reference: str | None, flag: str = "--preprocess") -> Any:
 
 
 def _run_file(file: Path) -> dict[str, Any]:
+    """Run a user's Python file and return its globals. Its folder stays on `sys.path`.
+
+    If the file mentions Keras or TensorFlow, Keras is imported first, without its notices.
+    """
     quieten_tensorflow()
     if file.is_file() and re.search(rb"keras|tensorflow", file.read_bytes()):
         start_keras()

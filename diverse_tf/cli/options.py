@@ -86,7 +86,11 @@ def flags(kind: Any, *only: str, **changes: Mapping[str, Any]) -> Decorator:
 
 
 def _flag(name: str, option: Option, changes: Mapping[str, Any]) -> Decorator:
-    """Return the click option for one declared option."""
+    """Return the click option for one declared option. `changes` overrides click's settings.
+
+    `option.typed` says how the value is typed: `bool` for a switch, a list of choices, a Python
+    type, or a form such as "A,B", which the help shows and `FORMS` parses.
+    """
     dashed = name.replace("_", "-")
     typed = option.typed
     default = option.default
@@ -99,6 +103,7 @@ def _flag(name: str, option: Option, changes: Mapping[str, Any]) -> Decorator:
         parse = FORMS.get(typed, lambda text: text)
         settings |= {"metavar": typed, "multiple": typed.endswith("...")}
         settings |= {"type": PATH if typed in ("DIR", "FILE") else str}
+        # The default goes through the parser too, so it must be text.
         if default is not None:
             settings["default"] = str(default) if default != () else ""
         settings["callback"] = lambda _, __, text: None if text is None else parse(text)

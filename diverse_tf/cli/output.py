@@ -42,7 +42,11 @@ def emit(result: "Mapping[str, Any] | pd.DataFrame") -> None:
 
 
 def show_audit(result: "Audit", out: Path | None) -> None:
-    """Print an audit and where its report is, without the caveats that were just warnings."""
+    """Print an audit and where its report is, without the caveats that were just warnings.
+
+    `out` is the run's folder, or None if it was not saved. Under --json, the summary is printed
+    too.
+    """
     from diverse_tf.report.brief import for_a_terminal
     from diverse_tf.report.words.findings import caveat_lines, describe, wrapped
 

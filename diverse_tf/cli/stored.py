@@ -152,6 +152,7 @@ def score(
     counts = Counter[str]()
 
     def counted() -> Iterator[Any]:
+        """Pass on each scored part, and add its totals to `counts` while the file is written."""
         with progress_bar("Scoring", None, progress, unit="rows") as advance:
             for table in scored:
                 counts.update(rows=len(table))
@@ -212,6 +213,7 @@ def _save_model(model: Any, path: Path, has_suffix: bool) -> Path:
 
     files = adapter_for(model).files
     suffix = files.suffix_of(model)
+    # These libraries have one format. An estimator's adapter checks the suffix itself.
     if has_suffix and suffix in (".keras", ".safetensors") and suffix != path.suffix:
         raise DiverseError(f"--out must name a {suffix} file, not {path}.")
     if not has_suffix:

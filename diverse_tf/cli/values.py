@@ -24,13 +24,17 @@ def number_or_name(text: str | None, number: Callable[[str], Any]) -> Any:
 def mapping(
     text: str | None, flag: str, bare: Any, number: Callable[[str], Any] = float
 ) -> dict[str, Any] | None:
-    """Parse A=1,B=2 into a dict. A name alone has the value `bare`."""
+    """Parse A=1,B=2 into a dict, with each value read by `number` if it can be.
+
+    A name alone has the value `bare`, or is refused if that is None. `flag` is named in the error.
+    """
     if text is None:
         return None
     by_name = {}
     for item in listed(text):
         parts = item.rpartition("=") if "=" in item else (item, "", "")
         name, _, value = map(str.strip, parts)
+        # Digits alone are refused as a name, since a decimal comma makes them: A=0,02.
         if name in by_name or not (value or bare) or (bare and name.isdigit()):
             raise DiverseError(
                 f"{flag} takes NAME=NUMBER once for each name, with commas between and a decimal "
@@ -49,7 +53,11 @@ def bins_of(text: str) -> tuple[str, Any]:
 
 
 def limits_of(text: str) -> dict[str, Any]:
-    """Parse each column's limits from income:up,debt:0..500,years:1..:up,job:clerk|nurse."""
+    """Parse how each column may change, from income:up,debt:0..500,years:1..:up,job:clerk|nurse.
+
+    A range becomes (low, high) and any direction, with None for an open end. Categories, or a
+    direction alone, become a list. A column without limits gets None.
+    """
     limits: dict[str, Any] = {}
     for item in listed(text):
         name, *rules = map(str.strip, item.split(":"))

@@ -77,6 +77,7 @@ def improve(out: Path, previous: Any, **options: Any) -> None:
     """
     if previous and names_a_model(previous):
         [previous] = taken_models([checked_path(previous.strip())], dict(options))
+    # These goals may retrain the model, for which a Keras model needs its optimizer.
     needs_training = options["goal"].strip() in ("stability", "negative_flips", "churn")
     arguments = loaded(**options, compiled=None if needs_training else False)
     from diverse_tf.data.files.storage import read_json
@@ -104,6 +105,8 @@ def sweep(**options: Any) -> None:
 
     table = dv.sweep(**arguments)
     emit(table)
+    # Print only the settings that vary. The ε of the search is left out if it is always the ε at
+    # which the set was measured.
     columns = [name for name in ("search_epsilon", *_SWEPT) if table[name].nunique() > 1]
     if table["search_epsilon"].equals(table["epsilon"]) and columns[:1] == ["search_epsilon"]:
         columns.pop(0)

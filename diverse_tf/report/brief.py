@@ -21,6 +21,7 @@ def for_a_terminal(run: Run) -> str:
     paragraphs = [verdict(run)]
     if not has_no_verdict(run):
         paragraphs += unmet_limits(run)
+        # Say why the forecast was skipped, unless an unmet limit has already said so.
         if (reason := run.skipped.get(FORECAST)) and not any(
             reason in paragraph for paragraph in paragraphs
         ):
@@ -46,14 +47,17 @@ def markdown(run: Run) -> str:
 
 
 def _limits(run: Run, limit_check: LimitCheck) -> list[str]:
+    """Return Markdown paragraphs: a table of the limits, and a note on the groups they excuse."""
     table = ["| | Figure | Is | 95% interval | Limit | Notes |", "|---" * 6 + "|"]
     for line in limit_lines(run, limit_check, with_rows=False):
         status = "Met" if line.status == MET else f"**{line.status.capitalize()}**"
+        # The line's other fields are in the order of the table's columns.
         table.append(f"| {status} | {' | '.join(map(_text, line[1:]))} |")
     return ["\n".join(table), *map(_text, small_groups(run, limit_check, with_rows=False))]
 
 
 def _figures(run: Run) -> str:
+    """Return a Markdown list of the headline figures and risk metrics that were measured."""
     items = [
         f"- {_text(headline.title)}: {shown(run, estimate.value)} "
         f"({shown(run, estimate.low)} to {shown(run, estimate.high)})"

@@ -31,7 +31,9 @@ class Coded(NamedTuple):
     def of_numbers(cls, values: Any, shown: Callable[[float], str]) -> Self:
         """Encode numbers by the text that `shown` gives each."""
         value_codes, distinct = pd.factorize(np.asarray(values), sort=True)
+        # Numbers that are shown alike share one text.
         codes, texts = pd.factorize(np.array([*map(shown, distinct.tolist())], object))
+        # A missing value has the code -1, which picks the appended -1 and so stays without a text.
         return cls([*texts], np.append(codes, -1)[value_codes])
 
     def first(self, count: int) -> list[Any]:
@@ -41,6 +43,8 @@ class Coded(NamedTuple):
         """
         codes = self.codes[:count]
         codes = codes[: np.flatnonzero(codes >= 0).max(initial=-1) + 1]
+        # Number the used texts anew. The appended -1 makes sure that "no text" is always `used[0]`,
+        # so that subtracting 1 gives it the code -1 again.
         used, codes = np.unique(np.append(codes, -1), return_inverse=True)
         return [[self.texts[code] for code in used[1:]], (codes[:-1] - 1).tolist()]
 
@@ -65,4 +69,5 @@ class Index:
             text = htmlsafe_json_dumps(content, separators=(",", ":"))
             if len(text) <= INDEX_BYTES or not count:
                 return text, count
+            # Keep the share of the rows that should fit, less 5% since rows differ in size.
             count = int(0.95 * count * INDEX_BYTES / len(text))

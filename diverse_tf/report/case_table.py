@@ -36,29 +36,39 @@ Columns = Iterator[tuple[str, Coded]]
 def case_table(run: Run) -> dict[str, Any]:
     """Return the template's values for the table of cases, with the JSON index for its script."""
     rows = run.by_interest[:_INDEXED_ROWS]
+    # The user's id column, if any. Without one, a row goes by its number.
     ids = next(iter(run.annotations.ids.values()), None)
-    shown = dict(_shown(run, rows))
-    index = Index([ids[row] if ids else str(row) for row in rows.tolist()], {**shown})
-    values = dict(_values(run, rows))
-    index.columns |= {f"value {number}": column for number, column in enumerate(values.values())}
+    visible_columns = dict(_shown(run, rows))
+    index = Index([ids[row] if ids else str(row) for row in rows.tolist()], {**visible_columns})
+    feature_columns = dict(_values(run, rows))
+    index.columns |= {
+        f"value {number}": column for number, column in enumerate(feature_columns.values())
+    }
     index.columns |= (
         dict(_pictures(run, rows)) | dict(_reasons(run, rows)) | dict(_dissents(run, rows))
     )
-    index.about = {"heads": ["Id" if ids else "Row", *shown], "values": [*values]}
-    index.about |= {"sentences": _sentences(run, shown), "sorts": [*_sorts(run, shown, bool(ids))]}
+    index.about = {
+        "heads": ["Id" if ids else "Row", *visible_columns],
+        "values": [*feature_columns],
+    }
+    index.about |= {
+        "sentences": _sentences(run, visible_columns),
+        "sorts": [*_sorts(run, visible_columns, bool(ids))],
+    }
+    # `_filters` and `add_referral` add columns to the index, so they come before `as_json`.
     index.about["filters"] = [*_filters(run, rows, index)]
     referral = add_referral(run, rows, index)
-    text, count = index.as_json()
+    text, indexed_rows = index.as_json()
     static_cells = [
-        [column.texts[column.codes[position]] for column in shown.values()]
+        [column.texts[column.codes[position]] for column in visible_columns.values()]
         for position in range(len(rows[:_STATIC_ROWS]))
     ]
     return {
         **index.about,
         "index": text,
-        "indexed": count,
+        "indexed": indexed_rows,
         "ranged_models": cases.ranged_models(run),
-        "left_out": run.summary["rows"]["test"] - count,
+        "left_out": run.summary["rows"]["test"] - indexed_rows,
         "with_reasons": len(run.page_reasons.get("rows", ())),
         "plain": [[row_id, *cells] for row_id, cells in zip(index.ids, static_cells, strict=False)],
         "referral": referral,
@@ -76,6 +86,11 @@ def score_meaning(run: Run) -> str | None:
 
 
 def _shown(run: Run, rows: np.ndarray) -> Columns:
+    """Yield the heading and cells of each visible column that applies to this run.
+
+    `rows` are the numbers of the test rows, in the table's order. The "New" columns are those of
+    the second model in a comparison of two versions.
+    """
     task = run.rashomon_set.task
     measured = run.measured_rows.iloc[rows]
     as_score = partial(Coded.of_numbers, shown=partial(score_text, run))
@@ -92,6 +107,7 @@ def _shown(run: Run, rows: np.ndarray) -> Columns:
     if labels := cases.labels_of(run, rows):
         yield "Label", Coded.of(labels)
     scores, lowest, highest = cases.score_spans(run, rows)
+    # A regression's prediction is a single number, so its `shape` is empty.
     yield "Score" if task.shape else "Prediction", as_score(scores)
     if run.other_predictions is not None:
         columns = score_columns(run, rows)
@@ -162,7 +178,11 @@ def _sorts(run: Run, shown: dict[str, Coded], has_ids: bool) -> Iterator[list[An
 
 
 def _filters(run: Run, rows: np.ndarray, index: Index) -> Iterator[list[Any]]:
-    """Yield [name, column, text to match] for each filter, and add its column to `index`."""
+    """Yield [name, column, text to match] for each filter, and add its column to `index`.
+
+    A facet gives each test row a text, such as "Wrong" or "Right". Each of its commonest texts
+    becomes a filter, unless it would match every row.
+    """
     rashomon_set = run.rashomon_set
     annotations = run.annotations
     facets: list[Any] = []
@@ -192,6 +212,7 @@ def _filters(run: Run, rows: np.ndarray, index: Index) -> Iterator[list[Any]]:
         coded = Coded.of(np.asarray(facet, object)[rows].tolist(), 200)
         column = f"filter {number}"
         index.columns[column] = coded
+        # Count the rows with each text. The shift by 1 leaves out the code -1, for no text.
         counts = np.bincount(coded.codes + 1)[1:]
         for code in np.sort(np.argsort(-counts, kind="stable")[:_MOST_FILTERS]):
             if counts[code] < len(rows):
@@ -199,18 +220,24 @@ def _filters(run: Run, rows: np.ndarray, index: Index) -> Iterator[list[Any]]:
 
 
 def _kept(run: Run, rows: np.ndarray) -> tuple[np.ndarray, Split | None]:
-    """Return the positions in `rows` of the rows whose features the run kept, and those rows."""
+    """Return the positions in `rows` of the rows whose features the run kept, and those rows.
+
+    A run stores either all its test rows, in their original order, or only the most contested ones
+    as "examples", which are in the order of the returned positions.
+    """
     if (test_rows := cases.kept_rows(run)) is not None:
         return np.arange(len(rows)), test_rows
     examples = cases.kept_rows(run, "examples")
     rashomon_set = run.rashomon_set
     if not examples:
         return np.zeros(0, int), None
+    # The examples are stored without their row numbers, so repeat the choice that made them.
     order = most_contested(run.measured_rows if run.summary["forecast"] else rashomon_set.samples)
     return np.array([np.argmax(rows == row) for row in order[: len(examples)]], int), examples
 
 
 def _spread(count: int, places: np.ndarray, coded: Coded) -> Coded:
+    """Return a column of `count` rows that has `coded` at `places`, and no text elsewhere."""
     codes = np.full(count, -1)
     codes[places] = coded.codes
     return Coded(coded.texts, codes)
@@ -222,8 +249,10 @@ def _values(run: Run, rows: np.ndarray) -> Columns:
     if not kept or any(array.ndim > 2 for array in kept.as_given.inputs):
         return
     arrays = kept.as_given.inputs
+    # All the test rows must be put in the table's order. The examples already match `places`.
     positions = rows if kept is cases.kept_rows(run) else np.arange(len(kept))
     flat = [(array, column) for array in arrays for column in range(array[:1].size)]
+    # Naming the positions in `flat`, in place of values, gives each feature's position by name.
     named = cases.named_values(run, [*range(len(flat))]) or ({"": 0} if len(flat) == 1 else {})
     for name, place in [*named.items()][:_CELLS]:
         array, column = flat[place]
@@ -240,6 +269,10 @@ def _values(run: Run, rows: np.ndarray) -> Columns:
 
 
 def _pictures(run: Run, rows: np.ndarray) -> Columns:
+    """Yield an "image" column of data URLs if the rows are images, and otherwise nothing.
+
+    Only the first rows get one, up to `_IMAGES` images and `_IMAGE_BYTES` in all.
+    """
     places, kept = _kept(run, rows)
     if kept and images_of(kept.take([0]).inputs) is not None:
         drawn_rows = kept.take(rows[:_IMAGES]) if kept is cases.kept_rows(run) else kept
@@ -252,7 +285,11 @@ def _pictures(run: Run, rows: np.ndarray) -> Columns:
 
 
 def _reasons(run: Run, rows: np.ndarray) -> Columns:
-    """Yield each row's reasons, from the largest. A row with none that is clear says so."""
+    """Yield the columns "reason 0", "reason 1" and so on: each row's reasons, from the largest.
+
+    A reason is a feature and its effect on the score, as in "age lowers it by 0.12". A last column
+    marks the rows that were explained but have no clear reason.
+    """
     if not (stored := run.page_reasons):
         return
     features, effects = stored["features"], stored["effects"]
@@ -260,16 +297,22 @@ def _reasons(run: Run, rows: np.ndarray) -> Columns:
         has_reason = features[:, place] >= 0
         sizes = Coded.of_numbers(effects[has_reason, place], partial(effect_text, run))
         count = len(sizes.texts)
+        # Pack the feature and the effect's text into one integer, to word each pair only once.
         codes, pairs = pd.factorize(features[has_reason, place] * count + sizes.codes)
         texts = [f"{stored['names'][pair // count]} {sizes.texts[pair % count]}" for pair in pairs]
         codes_by_row = np.full(run.summary["rows"]["test"], -1)
         codes_by_row[stored["rows"][has_reason]] = codes
         yield f"reason {place}", Coded(texts, codes_by_row[rows])
     is_unclear = np.isin(rows, stored["rows"][features[:, 0] < 0])
+    # True - 1 is 0, the code of the only text. False - 1 is -1, for no text.
     yield "no reason", Coded([_NO_CLEAR_REASON], is_unclear - 1)
 
 
 def _dissents(run: Run, rows: np.ndarray) -> Columns:
+    """Yield the column "against": what the dissenting members decide, with their votes.
+
+    A task with only two decisions has no such column, since the other decision is obvious.
+    """
     task = run.rashomon_set.task
     if task.decides and not task.is_binary and other_members(run.summary):
         places = np.flatnonzero(run.rashomon_set.dissent.against[rows])

@@ -91,18 +91,22 @@ def scores_of(run: Run, rows: np.ndarray) -> Iterator[np.ndarray]:
 def score_spans(run: Run, rows: np.ndarray) -> np.ndarray:
     """Return the reference's score and the other models' lowest and highest, shaped (3, rows).
 
-    The last two are NaN if there is no other model.
+    The reference is the audited model. The last two are NaN if there is no other model.
     """
     scores = scores_of(run, rows)
     spans = np.full((3, len(rows)), np.nan)
     spans[0] = next(scores)
     for model_scores in scores:
+        # fmin and fmax ignore the NaN that the range starts from.
         spans[1:] = np.fmin(spans[1], model_scores), np.fmax(spans[2], model_scores)
     return spans
 
 
 def ranged_models(run: Run) -> str | None:
-    """Name the models that a row's range is over, if there are any."""
+    """Return a phrase for the models that a row's range of scores covers, or None if none do.
+
+    An example is "all 32 retrainings". A review may have equally good models from a search besides.
+    """
     rashomon_set = run.rashomon_set
     forecast = run.retrained
     if forecast is not None:
@@ -137,18 +141,25 @@ def own_values(run: Run, row: int) -> list[Any]:
 
 
 def named_values(run: Run, values: list[Any]) -> dict[str, Any]:
-    """Map column names to `values`, most important first. Return {} for unnamed columns."""
+    """Map column names to one row's `values`, most important first.
+
+    The names are the user's, or else those in the feature ranking. Without either, return {}.
+    """
     ranking = run.ranking
     names = run.annotations.columns
     if names is None and ranking and ranking.importances.shape[1] == len(values):
         names = list(ranking.importances.columns)
     cells = dict(zip(names, values, strict=True)) if names and values else {}
     leading = [name for name in (ranking.table["feature"] if ranking else ()) if name in cells]
+    # The union keeps the order of the ranked columns, and adds any others after them.
     return {name: cells[name] for name in leading} | cells
 
 
 def _prose(values: list[Any]) -> list[str]:
-    """Return a row's sentences, or its only value if that is text."""
+    """Return the values of a row that should be quoted as free text, and not shown as cells.
+
+    Those are the strings of several words, or any string that is the row's only value.
+    """
     texts = [cell for cell in values if isinstance(cell, str)]
     return (
         texts if len(values) == 1 else [cell for cell in texts if len(cell.split()) >= _LEAST_WORDS]

@@ -26,12 +26,17 @@ _AS_MEASURED = (
 
 
 def explanations(run: Run, rows: np.ndarray) -> list[dict[str, Any]]:
-    """Return the explanation of each row, without its features and its flip."""
+    """Return a dict for each of the test `rows`: its decision, its score and how others differ.
+
+    The row's features are added by `explanation_of`. Neither searches for a model that flips the
+    decision.
+    """
     annotations = run.annotations
     is_measured = other_members(run.summary) > 0
     decisions = cases.decisions_of(run, rows)
     labels = cases.labels_of(run, rows)
     columns = score_columns(run, rows)
+    # For each row: the audited model's score, then the other models' lowest and highest.
     spans = cases.score_spans(run, rows).T.tolist()
     return [
         {
@@ -83,15 +88,20 @@ def score_name(run: Run, column: Any) -> str:
 
 
 def explanation_view(run: Run, data: Mapping[str, Any]) -> str:
-    """Render one row's explanation as HTML, with the models' scores along a line."""
+    """Render one row's explanation as HTML, with the models' scores along a line.
+
+    `data` is `Explanation.data`. The template gets each position as a share of the line's length.
+    """
     rows = np.array([data["row"]])
     kept = cases.kept_rows(run)
     score, *scores = (float(model_scores[0]) for model_scores in cases.scores_of(run, rows))
     task = run.rashomon_set.task
-    cut = _cut(run)
-    ends = [score, *scores, *([] if cut is None else [cut])]
+    threshold = _cut(run)
+    ends = [score, *scores, *([] if threshold is None else [threshold])]
+    # Probabilities run from 0 to 1. A regression's line spans its predictions and its threshold.
     low, high = (0, 1) if task.shape else (min(ends), max(ends))
     width = (high - low) or 1
+    # A new case is stored by itself. A test row is taken from the stored test rows, if any.
     kept = run.rows.get("case") or (kept and kept.take(rows))
     images = pictures(kept.inputs) if kept else None
     return template("explanation.html").render(
@@ -102,7 +112,7 @@ def explanation_view(run: Run, data: Mapping[str, Any]) -> str:
             for other_score in scores[:: 1 + len(scores) // _DRAWN_MEMBERS]
         ],
         own=(score - low) / width,
-        cut=None if cut is None else (cut - low) / width,
+        cut=None if threshold is None else (threshold - low) / width,
         ends=(low, high),
         score_of=data["score_of"],
         yours=reference_name(run.summary),
@@ -117,11 +127,15 @@ def _plain(value: Any) -> Any:
         return value if isinstance(value, str | int | list | None) else str(value)
     if not math.isfinite(value):
         return None
+    # Going through the text turns a widened float32, such as 0.10000000149, back into 0.1.
     return float(str(np.float32(value))) if float(np.float32(value)) == value else value
 
 
 def _cut(run: Run) -> float | None:
-    """Return the score at which the decision changes, if the score alone decides."""
+    """Return the score at which the decision changes, or None if there is no one such score.
+
+    There is none if some model decides by a rule of its own, which `own_decisions` then records.
+    """
     if run.rashomon_set.own_decisions is not None:
         return None
     task = run.rashomon_set.task

@@ -27,6 +27,7 @@ _CAPTION_CHARACTERS_PER_INCH = 15
 def contested_images(rashomon_set: RashomonSet, images: np.ndarray, count: int = 6) -> Figure:
     """Draw the images on which the members' votes split most evenly, with the votes (Fig. 3)."""
     votes, samples = rashomon_set.votes(), rashomon_set.samples
+    # The fewest votes for the leading class come first, and the higher capacity breaks ties.
     shown = samples.iloc[np.lexsort((-samples["capacity_bits"], votes.max(axis=1)))[:count]]
     rows = math.ceil(len(shown) / _COLUMNS)
     figure = Figure(figsize=(4.2 * _COLUMNS, 2.2 * rows + 0.6), layout="constrained")
@@ -71,7 +72,11 @@ def sensitivity_bars(table: pd.DataFrame) -> Figure:
 
 
 def sensitivity_panels(table: pd.DataFrame, by: str) -> Figure:
-    """Draw ΔTVD by site, in order of execution, with a panel for each value of `by`."""
+    """Draw ΔTVD by site, in order of execution, with a panel for each value of `by`.
+
+    A site is a place where the search modulates the network. Its ΔTVD is how much of the members'
+    total variation distance from the model goes away when that site is switched off.
+    """
     groups = list(table.groupby(by, sort=False))
     width = max(7, 1.5 + 0.19 * max(len(part) for _, part in groups))
     figure = Figure(figsize=(width, 0.6 + 2.9 * len(groups)), layout="constrained")
@@ -100,6 +105,7 @@ def captioned(figure: Figure, title: str, notes: Iterable[str]) -> Figure:
 
 
 def _vote_bars(axes: Axes, votes: np.ndarray, label: int) -> None:
+    """Draw a bar of votes for each class, with the true class `label` in green; -1 marks none."""
     classes, palette = np.arange(len(votes)), {True: _GREEN, False: _GREY}
     sns.barplot(x=classes, y=votes, hue=classes == label, palette=palette, legend=False, ax=axes)
     axes.set(xlabel="class", ylabel="votes", ylim=(0, max(votes.sum(), 1)))

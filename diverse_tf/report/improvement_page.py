@@ -28,7 +28,10 @@ def improvement_view(record: Record) -> str:
 
 
 def record_values(record: Record) -> dict[str, Any]:
-    """Return the values that the templates need to show a record."""
+    """Return the values that the templates need to show what `improve` tried and found.
+
+    The goal's figure leads the table. Only the largest groups are shown, in their original order.
+    """
     table = pd.concat([record.table[record.is_goal], record.table[~record.is_goal]])
     groups = record.groups
     shown = groups.sort_values("rows", ascending=False, kind="stable").head(_GROUPS).sort_index()

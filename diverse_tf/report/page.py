@@ -37,7 +37,10 @@ _METRICS |= {"capacity_bits": "Capacity (bits)", "prediction_range": "Prediction
 
 
 def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> str:
-    """Return a run's report as HTML. Without `with_rows`, it shows nothing of single rows."""
+    """Return a run's report as HTML. Without `with_rows`, it shows nothing of single rows.
+
+    `sensitivity` is the table of `Audit.sensitivity`, if that was computed.
+    """
     run = run if with_rows else without_rows(run)
     shared = _shared_values(run, with_rows)
     sections = []
@@ -47,6 +50,7 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
         if (values := section.values(run, with_rows)) is not None:
             sections.append(section.template().render(shared | values))
             links |= section.links(values)
+            # The page's security policy lets only the scripts with these hashes run.
             if "script_hash" in values:
                 script_hashes.append(values["script_hash"])
     return template(source_of(run.summary).page).render(
@@ -104,8 +108,12 @@ def notebook_view(run: Run) -> str:
 
 
 def _limits(run: Run, with_rows: bool) -> dict[str, Any]:
+    """Return the template's values on a review's limits: the opening, status and table.
+
+    A review that a caveat invalidates has no verdict, and so shows no table of limits.
+    """
     limit_check = judge_limits(run)
-    shown = None if has_no_verdict(run) else limit_check
+    shown_check = None if has_no_verdict(run) else limit_check
     if limit_check and limit_check.having(FAILED):
         status = FAILED
     elif limit_check and limit_check.passed:
@@ -116,7 +124,7 @@ def _limits(run: Run, with_rows: bool) -> dict[str, Any]:
         "opening": opening(run, limit_check),
         "status": status,
         "has_no_verdict": has_no_verdict(run),
-        "limits": limit_lines(run, shown, with_rows) if shown else [],
-        "are_defaults": shown and shown.are_defaults,
-        "small_groups": small_groups(run, shown, with_rows),
+        "limits": limit_lines(run, shown_check, with_rows) if shown_check else [],
+        "are_defaults": shown_check and shown_check.are_defaults,
+        "small_groups": small_groups(run, shown_check, with_rows),
     }

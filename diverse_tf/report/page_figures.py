@@ -39,7 +39,11 @@ def curves(
     from_zero: bool,
     in_shares: bool = True,
 ) -> str:
-    """Plot columns of `table` against `x`. `lines` gives the legend's name for each column."""
+    """Plot columns of `table` against the column `x`, and return the image as a data URL.
+
+    `lines` gives the legend's name for each of at most two columns, and `labels` names the x and y
+    axes. `from_zero` starts both axes at 0, and `in_shares` shows y as a percentage.
+    """
     series = []
     for (column, name), style in zip(lines.items(), _LINES, strict=False):
         series.append(Series(table[x], table[column], style, name))
@@ -57,6 +61,7 @@ def images_of(inputs: tuple[np.ndarray, ...]) -> np.ndarray | None:
     images = np.asarray(inputs[0])
     if len(inputs) > 1 or images.dtype.kind not in "biuf" or not len(images):
         return None
+    # Channels that come first, as in PyTorch, are moved to the end.
     if images.ndim == 4 and images.shape[3] not in (1, 3, 4) and images.shape[1] in (1, 3):
         images = np.moveaxis(images, 1, -1)
     images = images[..., None] if images.ndim == 3 else images
@@ -73,6 +78,7 @@ def pictures(inputs: tuple[np.ndarray, ...]) -> list[str] | None:
         return None
     from matplotlib.image import imsave
 
+    # Divide and round up, so that no side keeps more than `_LONGEST_SIDE` pixels.
     stride = -(-max(images.shape[1:3]) // _LONGEST_SIDE)
     addresses = []
     for image in _in_colour(images[:, ::stride, ::stride]):
@@ -85,7 +91,8 @@ def pictures(inputs: tuple[np.ndarray, ...]) -> list[str] | None:
 def patch_map(heat: np.ndarray, ranks: np.ndarray, images: Any, size: int | None) -> str:
     """Draw the patches' importances and ranks over the mean of `images`, if there are any.
 
-    `heat` and `ranks` are both (patch rows, patch columns).
+    `heat` and `ranks` are both (patch rows, patch columns). `size` is a patch's side in pixels, or
+    None to infer it from the grid. The result is a data URL.
     """
     from matplotlib.colors import ListedColormap
     from matplotlib.figure import Figure
@@ -98,6 +105,7 @@ def patch_map(heat: np.ndarray, ranks: np.ndarray, images: Any, size: int | None
     height, width = heat.shape
     if images is not None:
         sides = np.array(images.shape[1:3])
+        # The axes count patches, so measure the image in patches too.
         height, width = sides / (size or np.ceil(sides / heat.shape).max())
         mean = _in_colour(images.mean(axis=0, dtype=float, keepdims=True))[0]
         for panel, opacity in zip(panels, (1, 0.3), strict=True):
@@ -122,6 +130,7 @@ def patch_map(heat: np.ndarray, ranks: np.ndarray, images: Any, size: int | None
 
 
 def _in_colour(images: np.ndarray) -> np.ndarray:
+    """Return the images as RGB from 0 to 1: alpha is dropped, and grey is repeated three times."""
     images = images[..., :3].astype(float)
     return np.repeat((images - images.min()) / (np.ptp(images) or 1), 3 // images.shape[3], axis=3)
 

@@ -19,6 +19,10 @@ def without_rows(run: Run) -> Run:
 
 
 def _unquoted(summary: dict[str, Any]) -> dict[str, Any]:
+    """Return the summary with a notice in place of each caveat that quotes the data.
+
+    Caveats that become identical are kept only once.
+    """
     caveats = (
         (
             caveat["code"],

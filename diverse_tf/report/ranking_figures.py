@@ -63,6 +63,7 @@ def importance_spread(importances: pd.DataFrame, label: str, title: str) -> Figu
     shown = importances[importances.mean().nlargest(_SHOWN).index]
     figure = Figure(figsize=(8, 1.5 + 0.32 * shown.shape[1]), layout="constrained")
     axes, y = figure.subplots(), np.arange(shown.shape[1])
+    # Each model's dot gets a height of its own within the feature's row, and many dots are fainter.
     offsets = np.linspace(-0.25, 0.25, len(shown) + 2)[1:-1, None]
     opacity = float(np.clip(80 / len(shown), 0.1, 1))
     axes.scatter(shown, y + offsets, 10, _BLUE, alpha=opacity, linewidths=0, label="a model")

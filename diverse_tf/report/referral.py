@@ -19,8 +19,12 @@ _GROUPS = 25
 def add_referral(run: Run, rows: np.ndarray, index: Index) -> dict[str, Any] | None:
     """Return the template's values for the referral control, or None if it does not apply.
 
-    The figures cover all test rows. `index` gains each strategy's figures, and the level at which
-    each of `rows` is referred.
+    The control lets a reader send a share of the cases to a person, and see what that catches. A
+    strategy gives each row a priority, and the highest are referred first. A row's level is the
+    index of the first of the `SHARES` that refers it.
+
+    The figures cover all test rows. `index` gains each strategy's figures, and the level of each of
+    `rows`.
     """
     rashomon_set = run.rashomon_set
     measured = run.measured_rows
@@ -33,6 +37,7 @@ def add_referral(run: Run, rows: np.ndarray, index: Index) -> dict[str, Any] | N
         return None
     strategies = {"The least sure": rashomon_set.task.doubt(rashomon_set.reference)}
     strategies["The most contested"] = measured["disagreement"].to_numpy()
+    # What a referral may catch. Each is summed over the referred rows, as is each group's mask.
     weights: dict[str, Any] = {
         "Errors": wrong_rows(rashomon_set),
         "Contested cases": rashomon_set.dissent.against > 0,
@@ -62,12 +67,14 @@ def add_referral(run: Run, rows: np.ndarray, index: Index) -> dict[str, Any] | N
             [score_text(run, end) for end in ends] for ends in (referrals.lowest, referrals.highest)
         ]
         caught = [sums.round(1).tolist() for sums in referrals.caught.values()]
+        # For each share, the lowest priority that is still referred, or 0 if no row is.
         limits = np.append(0, np.sort(priorities)[::-1])[referrals.counts].tolist()
         figures.append(
             {
                 "counts": referrals.counts.tolist(),
                 "ends": ends,
                 "caught": caught,
+                # 0 for the first strategy, which the script describes by its range of scores.
                 "limits": number and limits,
             }
         )

@@ -23,9 +23,13 @@ class SignedModel(NamedTuple):
 
 
 def signed_model(run: Run) -> SignedModel:
-    """Return the audited model; in a comparison the new version, or else the reference."""
+    """Return the name and hash of the model that the page's signature is for.
+
+    That is the audited model; in a comparison it is the new version, or else the reference.
+    """
     provenance = run.provenance
     changes = run.summary["changes"]
+    # The members are variants of the user's own model, whose hash the run has recorded.
     if source_of(run.summary).is_drawn:
         by_weights = provenance["members"]["kind"] in _HASHED_BY_WEIGHTS
         hashed = "its weights" if by_weights else "its predictions on the validation rows"

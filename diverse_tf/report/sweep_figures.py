@@ -23,10 +23,11 @@ _MARKERS = "osD^vP<>Xh"
 def metric_lines(
     table: pd.DataFrame, hue: str, x: str = "epsilon", row: str | None = None, covered: int = 50
 ) -> Figure:
-    """Plot the median and the middle `covered` percent of runs, a line per `hue`.
+    """Plot each metric's median and the middle `covered` percent of runs, against `x`.
 
-    These are Fig. 2 and 4 to 9. An empty set counts as a ratio of 0 and has no other metric. Lines
-    are set a little apart.
+    `table` has a line for each run. Each value of its column `hue` gets a line, set a little apart
+    from the others, and each value of the column `row` gets a row of panels. These are the paper's
+    Fig. 2 and 4 to 9. An empty set counts as a ratio of 0 and has no other metric.
     """
     rows = list(table.groupby(row, sort=False)) if row else [("", table)]
     figure = Figure(figsize=(16, 2.6 * len(rows) + 0.9), layout="constrained")
@@ -36,6 +37,7 @@ def metric_lines(
             _panel(panel, part, x, metric, hue, levels, covered)
         axes[0].set_ylabel(f"{title}\n{LABELS[_METRICS[0]]}".strip())
         axes[0].set_ylim(-0.05, 1.05)
+    # Replace the panels' legends by one for the whole figure.
     handles, names = figure.axes[0].get_legend_handles_labels()
     for panel in figure.axes:
         panel.legend([], [], frameon=False)
@@ -49,6 +51,10 @@ def metric_lines(
 def _panel(
     axes: Axes, table: pd.DataFrame, x: str, y: str, hue: str, levels: list, covered: int
 ) -> None:
+    """Plot the median of the metric `y` against `x`, with bars over the middle `covered` percent.
+
+    `levels` lists all values of the column `hue`, so that each has the same look in every panel.
+    """
     sns.pointplot(
         table.astype({hue: str, y: float}),
         x=x,

@@ -38,7 +38,11 @@ def titled(title: str, forecast: Run) -> str:
 
 
 def threshold_mark(forecast: Run, bottom: float, top: float) -> list[Series]:
-    """Return a vertical line at the models' threshold, if they all have the same."""
+    """Return a vertical line from `bottom` to `top` at the threshold of a binary decision.
+
+    The list is empty unless all models share one threshold. They do not if each selects its top
+    scores, or if some decide by a rule of their own (`own_decisions`).
+    """
     runs = forecast.rashomon_set
     if not runs.task.is_binary or runs.task.top_share is not None or runs.own_decisions is not None:
         return []

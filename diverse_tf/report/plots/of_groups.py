@@ -28,6 +28,7 @@ def groups(forecast: Run) -> Chart:
     """Chart each group's expected churn, or a regression's expected change, with its interval."""
     metric = metric_of(forecast.rashomon_set)
     columns = forecast.annotations.grouped(forecast.annotations.groups).columns
+    # Leave out the intersections, such as sex × race.
     of_one_column = forecast.groups[forecast.groups["grouping"].isin(columns)]
     shown = of_one_column.nlargest(_MOST_GROUPS, "rows").sort_index()
     places = np.arange(len(shown))

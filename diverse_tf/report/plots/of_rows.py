@@ -29,6 +29,7 @@ def prediction_instability(forecast: Run) -> Chart:
     """Chart each retraining's score of a row against the model's."""
     runs = forecast.rashomon_set
     model, retrained = retrained_scores(runs)
+    # The 95% range of each row's retrained scores, averaged within bands of the model's score.
     bounds = band_means(model_scores(runs), forecast.forecast_columns[["score_low", "score_high"]])
     limits = limits_around(model, retrained)
     cloud = Style(LIGHT_BLUE, 2, "dots", opacity=0.5 if retrained.size <= _FEW_DOTS else 0.15)

@@ -64,6 +64,7 @@ def _draw_series(axes: Axes, series: Series) -> None:
 
 
 def _set_up(drawn: matplotlib.axis.Axis, axis: Axis) -> None:
+    """Give Matplotlib's axis `drawn` the label and the kind of ticks that `axis` describes."""
     drawn.set_label_text(axis.label, **_PLAIN_TEXT)
     if axis.names:
         drawn.set_ticks(range(len(axis.names)), axis.names, **_PLAIN_TEXT)

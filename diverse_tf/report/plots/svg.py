@@ -140,6 +140,7 @@ def _dots_path(points: np.ndarray) -> str:
     cell = _PER_PIXEL
     while len(dots) > _MOST_DOTS:
         columns, rows = (dots // cell).T
+        # Pack a cell's column and row into one integer, and keep the first dot of each cell.
         _, kept = np.unique(columns * 2**20 + rows, return_index=True)
         dots = dots[np.sort(kept)]
         cell += _PER_PIXEL

@@ -19,6 +19,10 @@ class ChangesSection(Section):
     title = "Which way"
 
     def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
+        """Return the largest groups' changes, and the counts of rows by old and new decision.
+
+        Only a comparison of two versions has this section.
+        """
         if not (facts := run.summary["changes"]):
             return None
         table = shown_groups(run.changes, with_rows)

@@ -57,6 +57,11 @@ def shown_groups(by_group: pd.DataFrame, with_rows: bool) -> pd.DataFrame:
 
 
 def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return the template's table for each grouping, which is a column or an intersection.
+
+    A long one keeps the groups that differ beyond chance and then the largest, in their original
+    order. The rest are counted as "hidden".
+    """
     return [
         {
             "name": name,

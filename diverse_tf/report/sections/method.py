@@ -41,7 +41,12 @@ def method_values(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Any]:
 
 
 def _curves(run: Run) -> dict[str, str]:
-    """Draw the curves. Two models make no curve, and a forecast does not grow with its runs."""
+    """Return the Method section's plots as data URLs, by name.
+
+    They show how multiplicity grows with the tolerance ε and with the number of members, and the
+    accuracy that is left when cases are referred to a person. A comparison of two models has too
+    few for a curve, and a forecast does not grow with its runs, so neither gets any.
+    """
     share_label = "share of test rows"
     abstention = run.abstention
     plots: dict[str, str] = {}
@@ -69,6 +74,7 @@ def _curves(run: Run) -> dict[str, str]:
 
 
 def _strongest(sensitivity: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return the sites with the largest effects, in their order, each with its bar's `length`."""
     size = sensitivity["delta_tvd"].abs()
     shown = sensitivity.assign(length=size / (size.max() or 1))
     return records(shown.loc[size.nlargest(_SITES).index.sort_values()])

@@ -36,7 +36,9 @@ class RankingSection(Section):
 
 
 def _patch_map(run: Run) -> str:
+    """Draw the importance of each image patch over the mean stored image, as a data URL."""
     assert run.ranking and run.ranking.patch_grid
+    # The ranking is sorted by rank. Put the patches back in the order of the grid.
     table = run.ranking.table.set_index("feature").loc[run.ranking.importances.columns]
     heat, ranks = (
         table[column].to_numpy().reshape(run.ranking.patch_grid) for column in _OF_PATCHES

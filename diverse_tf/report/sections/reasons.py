@@ -18,8 +18,10 @@ class CasesSection(Section):
     title = "Which cases"
 
     def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
+        """Return the table of cases and its script, or None if there is no other model to show."""
         if not with_rows:
             return {"cases": None}  # the template then says that they are left out
+        # A cross-validated run keeps the figures of single rows in a step of their own.
         run = run.by_row
         if not (other_members(run.summary) or run.summary["changes"] or run.retrained):
             return None

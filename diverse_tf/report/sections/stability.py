@@ -79,6 +79,10 @@ def first_plot(run: Run) -> PagePlot | None:
 
 
 def _shown_kinds(run: Run, with_rows: bool) -> list[str]:
+    """Return the names of the plots that this run's page shows, in their order.
+
+    Without `with_rows`, the plots that have a dot for each row are left out.
+    """
     if not with_rows and run.summary["rows"]["test"] < SMALL:
         return []  # even a curve over so few rows reveals them
     applicable = kinds_of(run)

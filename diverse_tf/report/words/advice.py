@@ -66,7 +66,10 @@ def advice(run: Run) -> list[Advice]:
 
 
 def _with_limits(run: Run, limit_check: LimitCheck, steps: list[Advice]) -> list[Advice]:
-    """Put first the step that the limits call for: sign, wait, or address a failure."""
+    """Put first the step that the limits call for: sign, wait, or address a failure.
+
+    If none of `steps` addresses a failed limit, general advice on the failure comes first.
+    """
     if limit_check.passed:
         reason = (
             "First check that the limits are the ones that you need, and read the findings below."
@@ -84,6 +87,11 @@ def _with_limits(run: Run, limit_check: LimitCheck, steps: list[Advice]) -> list
 
 
 def _before_releasing(run: Run, limit_check: LimitCheck) -> Advice:
+    """Advise against a release, for a failed limit that no other step addresses.
+
+    If the only unmet limit is a stated one on the ratio of selection rates, and chance could
+    explain every gap in those rates, advise more test rows instead.
+    """
     unmet = {line.limit.figure for line in limit_check.lines if line.status != MET}
     if not limit_check.are_defaults and unmet == {"ratio.selection_rate"}:
         p_values = run.gaps.query("measure == 'selection_rate'").get("p_value", pd.Series())
@@ -98,6 +106,7 @@ def _before_releasing(run: Run, limit_check: LimitCheck) -> Advice:
 
 
 def _before_replacing(run: Run) -> Advice:
+    """Advise whether the newer of two compared versions can replace the older."""
     if failed_rule(run):
         reason = "The new one is not good enough on the validation rows."
         return Advice("Do not replace the model yet.", reason, "method")
@@ -106,6 +115,7 @@ def _before_replacing(run: Run) -> Advice:
     cases = f"{changed:,} cases that change"
     favourable = run.annotations.favourable
     has_favourable = favourable is not None and run.rashomon_set.task.is_binary
+    # The first line of `run.changes` covers all the test rows.
     if has_favourable and (lost := run.changes[losing(cast(int, favourable))][0]):
         cases = f"{lost:,} cases that lose {decision_name(run, favourable)!r}"
     return Advice(f"Read the {cases}", "before you replace the model.", "cases")
@@ -129,6 +139,10 @@ def _groups(run: Run) -> Iterator[Advice]:
 
 
 def _better_models(run: Run) -> Iterator[Advice]:
+    """Suggest weighing each better model whose gain the test rows confirm.
+
+    The reason gives the model's file, and the goal's figure and the accuracy before and after.
+    """
     for step, record in run.records.items():
         goal_row = record.line(record.summary["goal"])
         accuracy = record.line("accuracy")
@@ -154,6 +168,7 @@ def _better_models(run: Run) -> Iterator[Advice]:
 
 
 def _fairer_search(run: Run) -> Iterator[Advice]:
+    """Suggest looking for a fairer model, if a plain search finds a gap beyond chance."""
     if _is_only_a_search(run) and len(run.gaps) and (run.gaps["p_value"] < LEVEL).any():
         yield Advice(
             "Look for a fairer model.",
@@ -163,6 +178,11 @@ def _fairer_search(run: Run) -> Iterator[Advice]:
 
 
 def _referral(run: Run) -> Iterator[Advice]:
+    """Advise which cases to send to a person: the contested ones, or the least confident.
+
+    A case is contested if some equally good model decides it otherwise. Referring those is advised
+    if they hold more of the model's errors beyond chance, or if there are no labels to tell.
+    """
     if run.summary.get("folds"):  # the rows that are contested there are not the model's own
         return
     if run.summary["forecast"] or not (ambiguity := run.summary["ambiguity"]):
@@ -208,6 +228,7 @@ def _referral(run: Run) -> Iterator[Advice]:
 
 
 def _decision(run: Run) -> Iterator[Advice]:
+    """Ask for a decision rule if the model only predicts a quantity."""
     if not run.rashomon_set.task.decides:
         yield Advice(
             "Say what is decided with the prediction.",
@@ -227,6 +248,7 @@ def _majority(run: Run) -> Iterator[Advice]:
 
 
 def _retraining(run: Run) -> Iterator[Advice]:
+    """Point to the cases that retraining would change, or suggest a forecast after a search."""
     if run.summary["expected_churn"]:
         yield Advice(
             "Before you retrain, read the cases that are likely to change.",

@@ -80,6 +80,10 @@ def describe_changes(run: Run) -> list[str]:
 
 
 def _changes_by_group(table: pd.DataFrame) -> list[str]:
+    """Return a paragraph on the groups whose decisions change least and most, for each column.
+
+    Intersections are left out, as is a column whose groups all change alike.
+    """
     sentences = []
     for grouping, groups in table.groupby("grouping", sort=False):
         if grouping != OVERALL and JOINER not in str(grouping) and groups["share"].nunique() > 1:

@@ -20,7 +20,7 @@ _NO_EVIDENCE = (
 
 
 def explanation_words(run: Run, data: Mapping[str, Any]) -> list[str]:
-    """Return the paragraphs that explain one case.
+    """Return the paragraphs that explain one case, from `data` as in `Explanation.data`.
 
     For a new case, all of them can be handed to the person concerned. A test row ends with the
     audit's own figures.
@@ -56,9 +56,11 @@ def _new_version(run: Run, data: Mapping[str, Any]) -> list[str]:
 
 
 def _decision(run: Run, data: Mapping[str, Any]) -> str:
+    """Say what the reference decides or predicts for the row, with any rank and true label."""
     reference = reference_name(run.summary)
     task = run.rashomon_set.task
     text = f"{reference[0].upper()}{reference[1:]} predicts {data['decision']}"
+    # A classifier has a decision and a score. A regression's `shape` is empty.
     if task.shape:
         text = f"{reference[0].upper()}{reference[1:]} decides {data['decision']!r}"
         text += f", and its {data['score_of']} is {data['score']:.3f}"
@@ -71,6 +73,7 @@ def _decision(run: Run, data: Mapping[str, Any]) -> str:
 
 
 def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
+    """Return sentences on the row's range of scores, and on how many models decide otherwise."""
     if data["score_range"] is None:
         return ["The audit admitted no other model, which says nothing about this decision."]
     low, high = (score_text(run, end) for end in data["score_range"])
@@ -90,6 +93,7 @@ def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
 
 
 def _forecast(cause: str, data: Mapping[str, Any]) -> list[str]:
+    """Say how the event `cause`, such as a retraining, would affect the row, if it was forecast."""
     if (chance := data["flip_probability"]) is not None:
         qualifier = "about " if 0.01 <= chance <= 0.99 else ""
         shown = qualifier + chance_text(chance)
@@ -100,13 +104,18 @@ def _forecast(cause: str, data: Mapping[str, Any]) -> list[str]:
 
 
 def _flip(run: Run, data: Mapping[str, Any]) -> list[str]:
-    """Describe the search for a model that changes this one row's decision."""
+    """Describe the search for a model that changes this one row's decision, if one was run.
+
+    The paragraph gives that model's cost in validation loss, and whether it is still equally good:
+    within the tolerance epsilon, and passing the guards on other figures.
+    """
     if not (flip := data["flip"]) or not isinstance(rule := run.rashomon_set.rule, Rule):
         return []
     rank = f"It is easier to flip than about {flip['cheaper_than']:.0%} of other rows."
     if flip["to_class"] is None:
         return [f"A search aimed at this row found no model that changes it. {rank}"]
     change = f"decides {decision_name(run, flip['to_class'])!r}"
+    # With several labels per row, `to_class` says whether this label is given.
     if "label" in flip:
         label = class_name(run.summary, flip["label"])
         change = f"{'adds' if flip['to_class'] else 'drops'} {label!r}"

@@ -62,7 +62,10 @@ def caveat_lines(summary: Mapping[str, Any]) -> list[str]:
 
 
 def findings(run: Run) -> list[str]:
-    """Return paragraphs on what the run measured."""
+    """Return paragraphs on what the run measured, which depend on the kind of run.
+
+    It is a forecast, a comparison of two versions, or a set of equally good models, its members.
+    """
     summary = run.summary
     paragraphs = [
         summary["message"] + _retrainings(run) + _accuracy_range(summary),
@@ -115,6 +118,10 @@ def headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
 
 
 def _retrainings(run: Run) -> str:
+    """Say how many retrainings count as equally good, if the candidates are a mix with others.
+
+    The sentence starts with a space, to follow the headline. Otherwise the text is empty.
+    """
     if (
         is_retraining := run.rashomon_set.candidates.get(IS_RETRAINING)
     ) is None or is_retraining.all():
@@ -126,6 +133,7 @@ def _retrainings(run: Run) -> str:
 
 
 def _accuracy_range(summary: Mapping[str, Any]) -> str:
+    """Return a sentence to append on the members' validation accuracies, or "" without any."""
     if not summary["val_accuracy_range"] or not other_members(summary):
         return ""
     low, high = summary["val_accuracy_range"]
@@ -137,6 +145,7 @@ def _accuracy_range(summary: Mapping[str, Any]) -> str:
 
 
 def _selection(summary: Mapping[str, Any]) -> list[str]:
+    """Say how the selected rows differ among the members, if each selects its top k scores."""
     if not (selection := summary["selection"]):
         return []
     return [
@@ -149,6 +158,7 @@ def _selection(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _ranges(run: Run) -> list[str]:
+    """Say how far the members' predictions of a quantity differ, beside the reference's error."""
     if (mean_range := run.summary["prediction_range"]) is None:
         return []
     samples = run.rashomon_set.samples
@@ -165,6 +175,7 @@ def _ranges(run: Run) -> list[str]:
 
 
 def _labels(summary: Mapping[str, Any]) -> list[str]:
+    """Name the least and the most ambiguous label, for a task with several labels per row."""
     if not summary["by_label"]:
         return []
     low, *_, high = sorted(summary["by_label"], key=lambda label: label["ambiguity"])
@@ -176,6 +187,10 @@ def _labels(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _probabilities(summary: Mapping[str, Any]) -> list[str]:
+    """Say how far a classifier's probabilities vary among the members.
+
+    VPR is the viable prediction range: a row's highest probability less its lowest.
+    """
     if summary["vpr"] is None:
         return []
     which_class = f"the {'true' if 'test' in summary['reference_loss'] else 'predicted'} class"
@@ -195,6 +210,11 @@ def _holding_on_test(summary: Mapping[str, Any]) -> str:
 
 
 def _multiplicity(summary: Mapping[str, Any]) -> list[str]:
+    """Return a paragraph on how many test decisions the equally good models change.
+
+    Ambiguity is the share of the rows that at least one of them changes, and discrepancy is the
+    largest share that a single one does. A task without decisions has no such paragraph.
+    """
     if summary["ambiguity"] is None:
         return []
     rows = summary["rows"]["test"]
@@ -233,6 +253,7 @@ def _uncertainty(run: Run) -> list[str]:
     spans = (" to ".join(map(formatter, summary[f"{name}_interval"])) for name in names)
     names = [name.replace("_", " ") for name in names]
     listed = " and ".join(f"{span} for {name}" for name, span in zip(names, spans, strict=True))
+    # None means that the members are a fixed set and no sample, so only the test rows could vary.
     if summary["levelled_off"] is None:
         return [f"With other test rows, expect {listed} (95% intervals)."]
     text = f"With other test rows and members, expect {listed} (95% intervals)."
@@ -272,6 +293,10 @@ def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
 
 
 def _top_features(ranking: Mapping[str, Any], measured: float) -> str:
+    """Name the features that matter most, and say how far the members agree on their order.
+
+    `measured` is the share of all combinations of member, feature and row that were evaluated.
+    """
     if ranking["kendall_w"] is None:
         return "No feature matters more than another to any member."
     names = ", ".join(f"{name} ({rank:g})" for name, rank in ranking["leaders"].items())

@@ -29,7 +29,11 @@ def which_retraining(facts: Mapping[str, Any]) -> str:
 
 
 def cause_of(facts: Mapping[str, Any]) -> str:
-    """Name the event whose effect a forecast measures: a retraining, or a switch of training."""
+    """Name the event whose effect a forecast measures: a retraining, or a switch of training.
+
+    `facts` is the summary's "forecast". Its "unlike" is set if the retrainings did not reproduce
+    the user's model, so that they stand for another training.
+    """
     if not facts.get("unlike"):
         return f"retraining {which_retraining(facts)}"
     changes_rows = facts["resample"] or facts.get("new_rows")
@@ -91,9 +95,11 @@ def cross_validation(run: Run) -> list[str]:
 
 
 def _where_changes_fall(run: Run) -> list[str]:
+    """Say how much of the rarer decision is taken back, and how few rows hold most changes."""
     if not run.summary["expected_churn"]:
         return []
     chances = np.sort(run.measured_rows["flip_probability"].to_numpy())[::-1]
+    # The fewest rows whose chances add up to that share of all the expected changes.
     rows = 1 + int(np.searchsorted(chances.cumsum(), _SHARE_OF_CHANGES * chances.sum()))
     sentences = [
         f"Expect {_SHARE_OF_CHANGES:.0%} of those changes among the {rows:,} rows with the highest "
@@ -105,6 +111,7 @@ def _where_changes_fall(run: Run) -> list[str]:
 
 
 def _runs(run: Run) -> str:
+    """Return a paragraph on how the retrainings were made, and how well they fit."""
     summary = run.summary
     forecast = run.summary["forecast"]
     kind = "full" if forecast["share"] == 1 else "shortened"
@@ -128,7 +135,10 @@ def _runs(run: Run) -> str:
 
 
 def varied_rows(facts: Mapping[str, Any]) -> str:
-    """Say which rows the retrainings had."""
+    """Return a phrase for the rows that each retraining had, such as "on the same rows".
+
+    `facts` is the summary's "forecast". Its "clustered_by" names the rows that are drawn together.
+    """
     source = facts.get("clustered_by")
     together = ""
     if source:
@@ -144,6 +154,10 @@ def varied_rows(facts: Mapping[str, Any]) -> str:
 
 
 def _calibration(run: Run) -> list[str]:
+    """Compare the forecast chances of a change with how often rows changed, in bands of chance.
+
+    With fewer than two bands, there is no such paragraph.
+    """
     if len(bands := run.summary["forecast"].get("bands") or ()) < 2:
         return []
     predicted = ", ".join(f"{band['forecast']:.0%}" for band in bands)
@@ -155,7 +169,11 @@ def _calibration(run: Run) -> list[str]:
 
 
 def _recipe(forecast: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
-    """Describe the training recipe of the retrainings."""
+    """Describe how a network was retrained: its epochs, optimizer, learning rate and rows.
+
+    `forecast` is the summary's "forecast", and `settings` are those of the run's provenance. The
+    text starts with a space, to follow another sentence.
+    """
     rate = forecast["learning_rate"] or settings["optimizer"].get("learning_rate")
     rate_text = f"at a rate of {rate:.3g}" if isinstance(rate, float) else "on its schedule"
     length = f"{forecast['epochs']:,} epochs in batches of {forecast['batch_size']:,}"
@@ -163,6 +181,7 @@ def _recipe(forecast: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
         rate_text = (
             f"at the rates of your model's own epochs, from {rates[0]:.3g} to {rates[-1]:.3g}"
         )
+    # So long a patience never stops the training early.
     if forecast["patience"] is not None and forecast["patience"] >= forecast["epochs"]:
         length += ", keeping the best epoch"
     elif forecast["patience"] is not None:

@@ -50,7 +50,8 @@ def describe_each_grouping(run: Run) -> list[str]:
 def clearest_group(run: Run) -> tuple[str, str] | None:
     """Return the group that is most clearly worse off than others with like scores, and why.
 
-    A group of a plain column comes before an intersection.
+    Worse off means a higher `tested_metric`, such as more contested decisions. A group of a plain
+    column comes before an intersection. Return None if no group is worse off beyond chance.
     """
     if not len(run.groups):
         return None
@@ -58,6 +59,7 @@ def clearest_group(run: Run) -> tuple[str, str] | None:
     metric = tested_metric(run)
     _, name, formatter = _METRICS[metric]
     is_above = groups["differs"] & (groups[metric] > groups["among_the_rest"])
+    # A group that cannot be compared at like scores is judged by its plain difference.
     worse = groups[_is_worse_at_like_scores(groups) | (is_above & groups["alike_p_value"].isna())]
     if not len(worse):
         return None
@@ -114,11 +116,15 @@ class _Extremes(NamedTuple):
 
 
 def _extremes(run: Run, grouping: str) -> list[_Extremes]:
-    """Return the extremes for the positive decision, and for the other if none is favourable."""
+    """Return the groups that get the positive decision least and most often, small ones aside.
+
+    If no decision was named favourable, a second entry does the same for the other decision.
+    """
     assert run.positive is not None
     groups = run.groups[(run.groups["grouping"] == grouping) & ~run.groups["small"]]
     rates = {run.positive: groups.set_index("group")["selection_rate"]}
     if run.annotations.favourable is None:
+        # Without a favourable decision, the positive one is 1.
         rates[0] = 1 - rates[1]
     return [
         _Extremes(
@@ -131,6 +137,11 @@ def _extremes(run: Run, grouping: str) -> list[_Extremes]:
 
 
 def _with_like_scores(run: Run) -> pd.DataFrame:
+    """Return the table of groups, with a comparison among rows that have similar scores.
+
+    `alike_inside` is the group's metric, and `alike_outside` that of other rows with its scores.
+    `alike_p_value` and `alike_differs` test the difference.
+    """
     return run.groups.join(run.at_like_scores.add_prefix("alike_"))
 
 
@@ -139,7 +150,10 @@ def _is_worse_at_like_scores(groups: pd.DataFrame) -> pd.Series:
 
 
 def _standing_out(run: Run, groups: pd.DataFrame) -> pd.Series | None:
-    """Return the group that a grouping's sentence names, if any differs beyond chance."""
+    """Return the group that a grouping's sentence names, if any differs beyond chance.
+
+    Of those that do, it is the highest that lies above the other rows, or else the lowest.
+    """
     metric = tested_metric(run)
     if not len(significant := groups[groups["differs"]].sort_values(metric)):
         return None
@@ -148,6 +162,7 @@ def _standing_out(run: Run, groups: pd.DataFrame) -> pd.Series | None:
 
 
 def _unadjusted_difference(run: Run, grouping: str, groups: pd.DataFrame) -> str:
+    """Say whether the groups of one grouping differ beyond chance, whatever their scores."""
     metric = tested_metric(run)
     _, name, formatter = _METRICS[metric]
     if not len(tested := groups[groups["p_value"].notna()].sort_values(metric)):
@@ -167,7 +182,11 @@ def _unadjusted_difference(run: Run, grouping: str, groups: pd.DataFrame) -> str
 
 
 def _at_like_scores(run: Run, groups: pd.DataFrame) -> list[str]:
-    """Say what becomes of the named group's difference, and name any other that is worse off."""
+    """Say how one grouping's groups differ when only cases with similar scores are compared.
+
+    The first sentence follows up the group that `_unadjusted_difference` has named. Another names
+    the clearest other group that is worse off in this comparison.
+    """
     sentences = []
     worse = groups[_is_worse_at_like_scores(groups)]
     if (named := _standing_out(run, groups)) is not None:
@@ -183,6 +202,7 @@ def _at_like_scores(run: Run, groups: pd.DataFrame) -> list[str]:
 
 
 def _what_remains(run: Run, group: pd.Series) -> str:
+    """Say whether a group's difference vanishes, remains or reverses among similar scores."""
     if pd.isna(group["alike_p_value"]):
         return _TOO_UNLIKE
     was_above = group[tested_metric(run)] > group["among_the_rest"]
@@ -263,6 +283,7 @@ def describe_groups(run: Run) -> list[str]:
         return [
             " ".join([*sentences, f"No group differs from the rest beyond chance, {correction}."])
         ]
+    # Of only two groups, each mirrors the other, so name only the higher one.
     is_the_other_of_two = significant["grouping"].map(groups["grouping"].value_counts()) == 2
     significant = significant[
         ~(is_the_other_of_two & (significant[metric] < significant["among_the_rest"]))

@@ -49,6 +49,7 @@ def headlines(run: Run) -> list[Headline]:
 
 
 def _of_decisions(run: Run) -> list[Headline]:
+    """Return ambiguity and discrepancy: what any other model changes, and the most one does."""
     summary = run.summary
     other = other_model(run)
     ambiguity, discrepancy = (estimate_of(run, name) for name in ("ambiguity", "discrepancy"))
@@ -74,6 +75,7 @@ def _of_decisions(run: Run) -> list[Headline]:
 
 
 def _of_a_quantity(run: Run) -> list[Headline]:
+    """Return a regression's figures: the range of a prediction, and the most one model moves it."""
     return [
         Headline(
             f"Range over every {other_model(run)}",
@@ -89,6 +91,7 @@ def _of_a_quantity(run: Run) -> list[Headline]:
 
 
 def _of_two_versions(run: Run) -> list[Headline]:
+    """Return the shares of decisions that a new version changes and, given labels, which way."""
     changes = run.summary["changes"]
     rows = run.summary["rows"]["test"]
     notes = {"changed": " This page calls them contested."}
@@ -109,7 +112,10 @@ def _of_two_versions(run: Run) -> list[Headline]:
 
 
 def _of_the_list(run: Run) -> list[Headline]:
-    """Return the share of a top-k list that is replaced, which says more than that of all rows."""
+    """Return the share of the selected rows that a retraining replaces, if the top k are selected.
+
+    That says more than the share of all rows. Without top k or a forecast, the list is empty.
+    """
     share = estimate_of(run, "withdrawn")
     selection = run.summary["selection"]
     if not (share and selection):
@@ -121,6 +127,7 @@ def _of_the_list(run: Run) -> list[Headline]:
 
 
 def _retraining(run: Run) -> Headline:
+    """Return the figure for what one retraining changes, or a note on why there is none."""
     title = f"Changed by {forecast_cause(run)}"
     decides = run.rashomon_set.task.decides
     if (estimate := estimate_of(run, "expected_churn" if decides else "expected_change")) is None:
@@ -137,6 +144,7 @@ def _retraining(run: Run) -> Headline:
 
 
 def _reference_error(run: Run) -> Headline:
+    """Return the audited model's own test error, which gives the other figures a scale."""
     reference = reference_name(run.summary)
     decides = run.rashomon_set.task.decides
     title = f"For scale: the {'errors' if decides else 'error'} of {reference}"

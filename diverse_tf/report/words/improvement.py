@@ -59,6 +59,7 @@ def improvement_headline(record: Record) -> str:
     name = figure_name(summary["goal"], summary["grouping"])
     goal_row = record.line(summary["goal"])
     assert goal_row
+    # The value that the user asked the goal's figure to reach, if any.
     target = summary.get("at_most")
     if not summary["found"]:
         baseline = "plain retraining" if summary["goal"] == STABILITY else "yours"
@@ -108,6 +109,7 @@ def improvement_findings(record: Record) -> list[str]:
 
 
 def _kind_of_model(record: Record) -> str:
+    """Name the chosen model by how it was made, as the subject of a sentence."""
     if record.strategy == AVERAGED:
         return f"An ensemble of {record.chosen_line['runs']} retrainings"
     if record.chosen_line.get("teacher") == UNTAUGHT:
@@ -116,6 +118,10 @@ def _kind_of_model(record: Record) -> str:
 
 
 def _beyond_the_rule(record: Record) -> str:
+    """Say why a model that reaches the user's target is not as good on the validation rows.
+
+    Its loss may rise by more than epsilon, or it may fail a guard, which bounds another figure.
+    """
     summary = record.summary
     rise = record.chosen_line["val_loss_increase"]
     guards = [
@@ -124,11 +130,17 @@ def _beyond_the_rule(record: Record) -> str:
     costs = [f"fails the guard on {' and '.join(guards)}"] if guards else []
     if (beyond := rise - summary["epsilon"]) > 0:
         costs.insert(0, f"has a {loss_name(summary)} {_as_epsilon(summary, beyond)} beyond epsilon")
+    # The only check left to have failed is that of the loss after calibration.
     costs = costs or ["is past epsilon once both models are calibrated"]
     return f"It is not as good as yours there: it {' and '.join(costs)}."
 
 
 def _builds(record: Record) -> str:
+    """Say how the churn of a steadier model was measured, and what its predictions cost.
+
+    A build is one making of the model, from retrainings ("runs") of its own. Churn is the share of
+    the decisions in which two builds differ.
+    """
     text = "That churn is between two builds that share no run: first of a plain retraining, and "
     text += "then of this kind of model."
     if record.summary["resample"]:
@@ -156,6 +168,7 @@ def _change_text(row: Mapping[str, Any]) -> str:
 def _costs(record: Record) -> str:
     """Say how accuracy, loss and the decisions change on the test rows."""
     sentences = []
+    # The first line of the groups covers all the test rows.
     [counts, *_] = records(record.groups)
     if row := record.line("accuracy"):
         sentences.append(f"Accuracy goes {_change_text(row)}.")
@@ -187,7 +200,11 @@ def _costs(record: Record) -> str:
 
 
 def _who_loses(record: Record, name: str) -> list[str]:
-    """Name a group that has far more than its share of those who lose the decision."""
+    """Name a group that has far more than its share of those who lose the positive decision.
+
+    `name` is that decision's name. A group's excess is its share of the losers less its share of
+    the rows.
+    """
     [overall, *groups] = records(record.groups)
     eligible = [group for group in groups if JOINER not in group["grouping"] and not group["small"]]
     column = losing(record.positive)
@@ -227,6 +244,7 @@ def _side_effects(record: Record) -> list[str]:
     table = record.table
     others = table[(table["split"] == "test") & table["figure"].isin(list(GOALS)) & ~record.is_goal]
     has_gaps = (others["grouping"] != OVERALL).any()
+    # Every goal's figure is better when lower, so an interval above 0 is clearly worse.
     worse = others[others["change_low"] > 0].sort_values("change", ascending=False)
     sentences = []
     if len(worse):
@@ -257,10 +275,12 @@ def _moved_rates(record: Record) -> list[str]:
     tested = [rate for rate in _WORSE_BY if f"{rate}_p_value" in record.groups]
     worse_by = _WORSE_BY | {"selection_rate": -1} if record.summary.get("favourable") else _WORSE_BY
     moved = []
+    # Skip the first line, which covers all the rows.
     for group in records(record.groups)[1:]:
         for rate in tested:
             if group[f"{rate}_p_value"] is not None and group[f"{rate}_p_value"] < LEVEL:
                 change = group[f"{rate}_after"] - group[f"{rate}_before"]
+                # The first entry is 1 for worse, -1 for better, and 0 if that is not known.
                 moved.append((np.sign(change) * worse_by[rate], change, rate, group))
     if not moved:
         if tested and len(record.groups) > 1:
@@ -279,10 +299,12 @@ def _moved_rates(record: Record) -> list[str]:
 
 
 def _as_epsilon(summary: Mapping[str, Any], rise: float) -> str:
+    """Format a rise of the loss in epsilon's units, which are relative for a regression."""
     return f"{100 * rise:.3g}%" if summary["task"] == "regression" else f"{rise:.3g}"
 
 
 def _required_inputs(summary: Mapping[str, Any]) -> str:
+    """Say whether the new model reads any of the columns that define the groups."""
     groups = [*map(key_of, summary["group_columns"])]
     if group_inputs := [name for name in summary["columns"] or () if key_of(name) in groups]:
         return (
@@ -292,6 +314,7 @@ def _required_inputs(summary: Mapping[str, Any]) -> str:
 
 
 def _why_none(record: Record) -> str:
+    """Say why no candidate was chosen, by counting those that were turned down for each cause."""
     table = record.trade_off
     failing = table[table["outcome"].str.startswith("fails")]
     sentences = []
@@ -319,6 +342,7 @@ def _why_none(record: Record) -> str:
 
 
 def _search(record: Record) -> str:
+    """Say how the candidates were made, where they were judged, and what "as good" means."""
     summary = record.summary
     rows = record.summary["rows"]
     rise = _as_epsilon(summary, summary["epsilon"])
@@ -338,6 +362,7 @@ def _search(record: Record) -> str:
 
 
 def _candidates_made(record: Record) -> str:
+    """Say how many candidates the strategy made and from what, as the start of a sentence."""
     table = record.trade_off
     runs = record.summary.get("retrainings")
     if record.strategy == AVERAGED:
@@ -346,6 +371,8 @@ def _candidates_made(record: Record) -> str:
         return f"One model learnt from an ensemble of {table['runs'][0]} retrainings"
     if record.strategy == TAUGHT:
         return f"{len(table)} models were made of the previous one, yours and {runs} retrainings"
+    # A steered candidate is the user's model, moved toward the goal with some strength. The
+    # candidates that have no strength are retrainings.
     steered = table["strength"].count()
     runs = len(table) - steered
     clauses = []

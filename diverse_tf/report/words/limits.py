@@ -57,7 +57,10 @@ def outcome(limit_check: LimitCheck) -> str:
 
 
 def unchecked(run: Run, limit_check: LimitCheck | None) -> list[str]:
-    """Say what the review does not hold to any limit."""
+    """Return sentences on what the review holds to no limit, lest a pass be read as covering it.
+
+    That is mostly fairness. `limit_check` is None if no limit applies at all.
+    """
     if limit_check is None:
         return [
             "No default limit applies, since the model makes no decision, so this review neither "
@@ -83,7 +86,11 @@ def unchecked(run: Run, limit_check: LimitCheck | None) -> list[str]:
 
 
 def small_groups(run: Run, limit_check: LimitCheck | None, with_rows: bool = True) -> list[str]:
-    """Name the groups that the limits excuse, those of a plain column first."""
+    """Return a sentence on the groups that are too small to have to meet the limits, if any.
+
+    Stated limits leave them out, and they are only counted. Under the default limits they are
+    named, except that without `with_rows` a group of under `SMALL` rows stays private.
+    """
     if limit_check is None:
         return []
     if not limit_check.are_defaults:
@@ -156,6 +163,7 @@ def _formatter_for(figure: str) -> Callable[[float], str]:
 
 
 def _figure_title(run: Run, figure: str) -> str:
+    """Return a plain title for a limit's figure, such as "worst_group.ambiguity"."""
     root, _, rest = figure.partition(".")
     if root == "worst_group":
         return f"{_figure_title(run, rest)}, in the worst group"

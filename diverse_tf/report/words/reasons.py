@@ -53,12 +53,14 @@ def _decision(run: Run, data: Mapping[str, Any]) -> str:
 
 
 def _stability(data: Mapping[str, Any]) -> list[str]:
+    """Tell the person how firm the decision is: under retraining, or else among other models."""
     if (chance := data["flip_probability"]) is not None:
         qualifier = "about " if 0.01 <= chance <= 0.99 else ""
         shown = qualifier + chance_text(chance)
         return [f"If the model is trained again, the chance of another decision is {shown}."]
     if (change := data["expected_change"]) is not None:
         return [f"If the model is trained again, expect that to move by about {quantity(change)}."]
+    # For a test row, the auditor's paragraph gives the other models' votes.
     if (share := data["disagreement"]) is None or not data["is_new"]:
         return []
     disagreeing = round(share * data["members"]) or "none"
@@ -68,6 +70,11 @@ def _stability(data: Mapping[str, Any]) -> list[str]:
 
 
 def _reasons(run: Run, data: Mapping[str, Any]) -> list[str]:
+    """Return paragraphs on the features that weigh most for the decision, and against it.
+
+    `data["reasons"]` is empty if no feature sets the case apart. It is None if reasons were not
+    asked for, or could not be computed, in which case "why_no_reasons" says why.
+    """
     if not (reasons := data["reasons"]):
         no_detail = reasons is not None and "No detail sets this case apart from a typical one."
         why_none = data["why_no_reasons"] and f"No reasons can be given. {data['why_no_reasons']}"
@@ -79,6 +86,7 @@ def _reasons(run: Run, data: Mapping[str, Any]) -> list[str]:
     def bullet(reason: Mapping[str, Any]) -> str:
         features = data["features"] or {}
         name = reason["feature"]
+        # The ellipsis marks a feature with no value to show, since None is a missing value.
         value = features.get(name, ...)
         if value is ...:
             shown = ""
@@ -103,6 +111,10 @@ def _reasons(run: Run, data: Mapping[str, Any]) -> list[str]:
 
 
 def _counterfactual(data: Mapping[str, Any]) -> list[str]:
+    """Say which change of features would turn the decision, or that none was found.
+
+    There is nothing to say unless the user named columns that may change, `data["changeable"]`.
+    """
     if not data["changeable"]:
         return []
     if not (change := data["change"]):

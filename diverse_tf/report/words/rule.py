@@ -40,7 +40,11 @@ def quantity(value: float) -> str:
 
 
 def describe_guards(run: Run) -> list[str]:
-    """Return a paragraph on what the guards require and how many models they rule out."""
+    """Return a paragraph on what the guards require and how many models they rule out.
+
+    A guard is a bound on a validation figure, such as recall, that an equally good model must keep
+    besides a loss within epsilon.
+    """
     summary = run.summary
     rule = run.rashomon_set.rule
     guards = run.summary["guards"]

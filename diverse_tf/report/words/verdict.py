@@ -130,6 +130,7 @@ def _among_the_members(run: Run) -> list[str]:
 
 
 def _of_decisions(run: Run) -> list[str]:
+    """Say how many test decisions depend on the choice of model, and the most that one changes."""
     summary = run.summary
     rows = run.summary["rows"]["test"]
     ambiguity = estimate_of(run, "ambiguity")
@@ -159,6 +160,7 @@ def _of_decisions(run: Run) -> list[str]:
 
 
 def _of_a_quantity(run: Run) -> list[str]:
+    """Say how far a regression's predictions depend on the choice of model."""
     span = estimate_of(run, "prediction_range")
     largest = largest_change(run.rashomon_set)
     assert span
@@ -172,7 +174,10 @@ def _of_a_quantity(run: Run) -> list[str]:
 
 
 def _of_retraining(run: Run) -> list[str]:
-    """Say what one retraining changes. Under top k, the list comes first."""
+    """Say how many decisions one retraining changes, or how far it moves a prediction.
+
+    If the model selects its top k scores, the change to that selection comes first.
+    """
     cause = forecast_cause(run).capitalize()
     if change := estimate_of(run, "expected_change"):
         return [
@@ -195,6 +200,7 @@ def _of_retraining(run: Run) -> list[str]:
 
 
 def _over_the_runs(run: Run) -> str:
+    """Say what all of a forecast's retrainings change when they are taken together."""
     summary = run.summary
     runs = f"Over all {summary['members']:,} retrainings"
     if run.rashomon_set.task.decides:
@@ -203,6 +209,7 @@ def _over_the_runs(run: Run) -> str:
 
 
 def _of_two_versions(run: Run) -> list[str]:
+    """Say what replacing the old version changes, and whether either is clearly more accurate."""
     changes = run.summary["changes"]
     rows = run.summary["rows"]["test"]
     first = (
