@@ -38,6 +38,7 @@ class _Targets:
     """Track the training rows nearest to a decision boundary: which flipped, and the attempts."""
 
     def __init__(self, knobs: Knobs, train: Rows, unit: float) -> None:
+        """Load the rows nearest to a boundary, nearest first. Margins count in logits of `unit`."""
         self.evaluator = knobs.evaluator
         task = knobs.task
         boundaries = task.boundaries(train.reference, unit, 1).at(0)
@@ -52,7 +53,11 @@ class _Targets:
         self.attempts = np.zeros(len(nearest))
 
     def choose(self, count: int) -> np.ndarray:
-        """Return the easiest unflipped row, and the next easiest between the same two classes."""
+        """Return up to `count` rows for one member to flip, and count an attempt at each.
+
+        They are the easiest unflipped row, and the next easiest between the same two classes. A row
+        counts as harder with each attempt. Once every row has flipped, all are targets again.
+        """
         if self.flipped.all():
             self.flipped[:] = False
         difficulty = (self.boundaries.margin + 1) * (1 + self.attempts)
@@ -81,7 +86,12 @@ class Aimed(Search):
     """Steer each candidate at unflipped training rows, then take it to the edge of the set."""
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
-        """Yield the generations. Each stores the rows it flips, so a resumed search aims alike."""
+        """Yield generations of members, each steered at target rows and stretched to the edge.
+
+        The edge is where a member nearly reaches ε or a guard. A *wide* member flips as many rows
+        as it can; the others get a pool of rows that no earlier member flips. Each generation
+        stores the rows that it flips, so a resumed search aims alike.
+        """
         steering = Steering(data.judge, data.train, self.seed)
         scales = steering.gradients.scales
         effort = steering.effort
@@ -94,6 +104,7 @@ class Aimed(Search):
         def aim(
             pools: list[np.ndarray], wide: np.ndarray, rng: np.random.Generator, *_: Any
         ) -> Aim:
+            """Return one step's `Aim`, with equally many rows from each member's pool."""
             rows = [
                 rng.choice(pool, aimed_rows)
                 if len(pool) > aimed_rows
@@ -106,6 +117,7 @@ class Aimed(Search):
 
         generation_starts = range(0, self.candidates, effort.members)
         flip_counts: list[int] = []
+        # By `label_share`, the latest median length to the edge, which is the next first guess.
         length_by_share: dict[float, float] = {}
         # The labels lead farther than a linear surrogate stays accurate.
         tries_labels = (
@@ -135,10 +147,13 @@ class Aimed(Search):
 
 
 def _label_share(flip_counts: list[int]) -> float:
-    """Return the labels' share in the anchors' targets, from how many rows each generation flipped.
+    """Return how far the next generation may be pulled toward the labels, as a share.
 
-    A change toward the labels earns back loss that can be spent on flips, unless they are noisy or
-    memorised. The second generation tries it.
+    Away from its targets, a member is held to the model's predictions, blended with the labels by
+    this share. That earns back loss that can be spent on flips, unless the labels are noisy or
+    memorised. So the second generation tries it, and later ones go on only if it flipped clearly
+    more rows than the first. `flip_counts` has the number of rows that each generation so far
+    flipped.
     """
     is_better = len(flip_counts) > 1 and flip_counts[1] > _CLEAR_GAIN * flip_counts[0]
     return _BY_LABELS if len(flip_counts) == 1 or is_better else 0.0

@@ -30,6 +30,7 @@ class Checkpoint:
         if not (folder and (folder / CHECKPOINT).exists()):
             return None
         arrays = read_arrays(folder / CHECKPOINT, "Delete it to start the search again.")
+        # `write` stores the header and the choices as scalars. The other arrays are the columns.
         choices = {name: arrays.pop(name).item() for name in list(arrays) if not arrays[name].ndim}
         return cls(choices.pop("compiler"), choices.pop("seconds"), choices, arrays)
 
@@ -40,7 +41,11 @@ class Checkpoint:
 
 
 def collect(generations: Iterable[Columns], start: Checkpoint, folder: Path | None) -> Checkpoint:
-    """Run the search to its end, saving it now and then. It replays `start`'s candidates first."""
+    """Run the search to its end, and return the checkpoint of all its `generations`.
+
+    It is saved in `folder` now and then, and also if the search fails. A resumed search replays the
+    candidates of `start` first, so nothing is written until it has got past those.
+    """
     began = last_write = time.perf_counter()
     finished: list[Columns] = []
     saved_candidates = len(start.columns.get("generation", ()))

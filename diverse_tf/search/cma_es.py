@@ -48,6 +48,7 @@ class CmaEs(Search):
     scores_on_train = True
 
     def checked(self) -> Self:
+        """Refuse bad settings, and fill in the default budget and the numbers of a named `z0`."""
         latent_dim = self.latent_dim
         sigma0 = self.sigma0
         if not (isinstance(sigma0, str) and sigma0 == "auto"):
@@ -86,6 +87,7 @@ class CmaEs(Search):
                     "draws other candidates. Use the versions in its run.json, or a new folder."
                 )
             yield columns
+            # Only the last generation can be cut short, and nothing is drawn after it.
             if len(z) == size:
                 strategy.tell(population, (-columns["log_fitness"]).tolist())
 
@@ -93,6 +95,7 @@ class CmaEs(Search):
         return {"latent_dim": self.latent_dim, "sigma0": self.sigma0}
 
     def advice(self, closest: float, rule: Rule) -> str:
+        """Return the message for an empty set. `closest` is the least rise in validation loss."""
         remedies = []
         if any(self.z0):
             remedies.append("start from z0='zeros'")
@@ -107,6 +110,7 @@ class CmaEs(Search):
         )
 
     def _strategy(self, size: int) -> "cma.CMAEvolutionStrategy":
+        """Return a silent CMA-ES with `size` candidates a generation, and its own generator."""
         import cma  # it loads pyplot, which the other searches are spared
 
         rng = np.random.default_rng([self.seed, _STREAM])
@@ -151,7 +155,10 @@ def _evaluate(knobs: Knobs, data: SearchData, z: np.ndarray, rule: Rule, lam: fl
 
 
 def _start(z0: Any, latent_dim: int) -> np.ndarray:
-    """Return the starting z: one of the paper's ten, by name, or the user's own."""
+    """Return the starting z: one of the paper's ten, by name, or the user's own.
+
+    "seed_N" is a little noise around ones if N is even, and around zeros if it is odd.
+    """
     if isinstance(z0, str):
         name = check_choice("z0", z0, STARTS)
         if not name.startswith("seed_"):

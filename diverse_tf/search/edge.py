@@ -36,7 +36,9 @@ def modulations_of(knobs: Knobs, steps: np.ndarray) -> np.ndarray:
 def to_edge(judge: Judge, steps: np.ndarray, first_length: float = 1) -> Columns:
     """Stretch each step until it nearly reaches a limit of the rule: ε less a margin, or a guard.
 
-    The longest one that was evaluated and fits is kept; if none fits, the shortest.
+    `steps` are directions times their scales, and `first_length` is the first factor to try. The
+    longest one that was evaluated and fits is kept; if none fits, the shortest. Return each step's
+    "length", validation scores and "modulation".
     """
     knobs = judge.knobs
     slack = judge.rule.slack
@@ -55,12 +57,14 @@ def to_edge(judge: Judge, steps: np.ndarray, first_length: float = 1) -> Columns
         )
         used = judge.used(tried_scores, STANDARD_ERRORS)
         fits = used <= slack
+        # Until some length fits, keep the latest, which is the shortest so far.
         keep = fits | (inside[0, pending] == 0)
         kept_lengths[pending[keep]] = tried_lengths[keep]
         for name, column in tried_scores.items():
             scores.setdefault(name, np.zeros(count))[pending[keep]] = column[keep]
         inside[:, pending[fits]] = tried_lengths[fits], used[fits]
         outside[:, pending[~fits]] = tried_lengths[~fits], np.nan_to_num(used[~fits], nan=np.inf)
+        # Aim for the middle of the range that is close enough.
         lengths = _next_lengths(inside, outside, (1 + close_enough) / 2 * slack)
         # A guard on decisions moves in jumps, and may have no value that is close enough.
         is_cornered = inside[0, pending] >= close_enough * outside[0, pending]
@@ -73,10 +77,11 @@ def to_edge(judge: Judge, steps: np.ndarray, first_length: float = 1) -> Columns
 
 
 def site_scales(judge: Judge, knobs: Knobs, train: Rows, seed: int) -> np.ndarray:
-    """Return scales under which each of the knobs' `parts` moves the predictions alike, and a
-    standard normal direction ends near the edge.
+    """Return a scale for each knob, so that a random direction changes all parts alike.
 
-    `knobs` are the judge's, or their linear surrogate.
+    Each of the knobs' `parts` is nudged on a sample of `train`, and scaled inversely to how far
+    that moves the predictions. All are then scaled together, so that a standard normal direction
+    ends near the edge of the set. `knobs` are the judge's, or their linear surrogate.
     """
     parts = knobs.parts
     evaluator = knobs.evaluator
@@ -88,16 +93,18 @@ def site_scales(judge: Judge, knobs: Knobs, train: Rows, seed: int) -> np.ndarra
     rows = np.sort(rng.permutation(len(train))[:sample_size])
     sample = evaluator.load(Split(tuple(array[rows] for array in train.inputs), None), "train")
     effects = []
-    for which, part in parts:
+    for theta_row, columns in parts:
         probes = np.zeros((min(max(_PROBES // len(parts), 1), 8), *knobs.identity.shape))
-        probes[:, which, part] = rng.choice([-_PROBE, _PROBE], probes[:, which, part].shape)
+        probes[:, theta_row, columns] = rng.choice(
+            [-_PROBE, _PROBE], probes[:, theta_row, columns].shape
+        )
         scores = evaluator.score(sample, modulations_of(knobs, probes))
         effects.append(scores.tvd.mean() / judge.unit)
     # A part with next to no effect would otherwise be driven until its tanh saturates.
     floor = max(np.nanmedian(effects) / _WIDEST_RATIO, 1e-12)
     scales = np.zeros(knobs.identity.shape)
-    for (which, part), effect in zip(parts, effects, strict=True):
-        scales[which, part] = floor / np.fmax(effect, floor)
+    for (theta_row, columns), effect in zip(parts, effects, strict=True):
+        scales[theta_row, columns] = floor / np.fmax(effect, floor)
     scales /= math.sqrt(len(parts))
     steps = scales * rng.standard_normal((4, *scales.shape))
     if knobs is judge.knobs:
@@ -108,7 +115,11 @@ def site_scales(judge: Judge, knobs: Knobs, train: Rows, seed: int) -> np.ndarra
 
 
 def _at_epsilon(judge: Judge, knobs: Knobs, train: Rows, steps: np.ndarray) -> np.ndarray:
-    """Return the lengths at which the divergence in a linear surrogate would be a share of ε."""
+    """Estimate how far each step is from the edge, in the linear surrogate `knobs`.
+
+    The divergence from the model's predictions is measured at a short length. It grows like the
+    square of the length, which gives the length at which it would be a set share of ε.
+    """
     ops = knobs.backend.ops
     hidden = knobs.repeated(knobs.prefix(train.inputs, np.arange(len(train))), len(steps))
     logits = knobs.logits(hidden, modulations_of(knobs, _PROBE * steps)).astype(float) / judge.unit
@@ -121,8 +132,10 @@ def _at_epsilon(judge: Judge, knobs: Knobs, train: Rows, steps: np.ndarray) -> n
 def _next_lengths(inside: np.ndarray, outside: np.ndarray, target_use: float) -> np.ndarray:
     """Return the lengths to try next, by interpolating between the two sides of the edge.
 
-    With only one side, follow a power law: the margin grows like the length, and the loss like its
-    square.
+    `inside` and `outside` hold each step's nearest length on that side, and how much of the allowed
+    loss it used; they are 0 and infinite until one is found. The new lengths should use
+    `target_use`. With only one side, follow a power law: the margin of standard errors grows like
+    the length, and the loss like its square.
     """
     low, low_used = inside
     high, high_used = outside

@@ -23,9 +23,10 @@ _MOST_STRIDE = 4  # how much farther than a random step of its size one may move
 def fisher_samples(
     gradients: Gradients, train: Rows, most: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return G, for which GᵀG is the Fisher matrix.
+    """Return G, (samples, knobs), for which GᵀG estimates the Fisher matrix at the model.
 
-    Each row is the gradient of one sampled log-probability.
+    Each row is the weighted gradient of one sampled output of one training row. There are about
+    `most` samples, or fewer if they would take too much memory.
     """
     knob_count = gradients.scales.size
     batch_size = gradient_batch_size(gradients, train)
@@ -61,12 +62,14 @@ def steering_samples(gradients: Gradients, train: Rows, rng: np.random.Generator
 
 
 def pace(samples: np.ndarray) -> float:
-    """Return a factor of at most 1 on Adam's learning rate.
+    """Return a factor of at most 1 on Adam's learning rate, from the `fisher_samples`.
 
     A step moves every knob alike, so where thousands pull the same way it would overshoot by far.
+    The factor limits how much farther such a step moves the predictions than one with random signs.
     """
     if samples.shape[1] <= FEW_KNOBS:
         return 1.0
+    # Power iteration finds the direction that moves the predictions most.
     stiffest = samples[np.square(samples).sum(axis=1).argmax()]
     for _ in range(_POWER_ITERATIONS):
         stiffest = (samples @ (stiffest / (np.linalg.norm(stiffest) + 1e-20))) @ samples
@@ -76,12 +79,14 @@ def pace(samples: np.ndarray) -> float:
 
 
 def whitening(samples: np.ndarray, is_plain: np.ndarray) -> Whitening:
-    """Return a preconditioner that shrinks stiff directions, unless a member `is_plain`.
+    """Return a preconditioner that shrinks the stiff directions, which move predictions most.
 
     Most decisions change along directions that hardly move the other rows. Adam finds those only
-    slowly, unless the stiff ones are shrunk.
+    slowly, unless the stiff ones are shrunk. `samples` are `fisher_samples`, and `is_plain` marks
+    the members whose steps are left as they are.
     """
     held_out, fitted = np.split(samples, [len(samples) // 4])
+    # GᵀG and GGᵀ have the same nonzero eigenvalues, so decompose the smaller.
     is_full = len(fitted) >= fitted.shape[1]
     gram = fitted.T @ fitted if is_full else fitted @ fitted.T
     eigenvalues, eigenvectors = np.linalg.eigh(gram.astype(float))
@@ -91,6 +96,7 @@ def whitening(samples: np.ndarray, is_plain: np.ndarray) -> Whitening:
     if is_full:
         basis = eigenvectors
     else:
+        # Turn the eigenvectors of GGᵀ into those of GᵀG.
         basis = (eigenvectors / np.sqrt(eigenvalues)[:, None]).astype(np.float32) @ fitted
     basis = basis.astype(np.float32)
     gains = ((1 + eigenvalues / damping) ** -0.5).astype(np.float32)
@@ -106,6 +112,7 @@ class Ellipsoid:
     """Describe the directions that keep the training predictions, by H = GᵀG + δI."""
 
     def __init__(self, gradients: Gradients, train: Rows, rng: np.random.Generator) -> None:
+        """Sample G, and factor H for `solve`. With fewer samples than knobs, factor GGᵀ + δI."""
         samples = self._samples = fisher_samples(gradients, train, _ELLIPSOID_SAMPLES, rng)
         count, size = samples.shape
         self._is_full = count >= size

@@ -18,7 +18,10 @@ def log_fitness(
 ) -> np.ndarray:
     """Return the logarithm of Eq. 11, which ranks candidates alike and does not underflow to 0.
 
-    It is always finite: a candidate that overflowed ranks last.
+    A candidate is fit if it differs from the model while its `loss` stays near `reference_loss`.
+    `tvd` is the total variation distance of their predictions and has the weight `lam`;
+    `disagreement`, the share of decisions that differ, has the rest. The result is always finite: a
+    candidate that overflowed ranks last.
     """
     increase = (loss - reference_loss) / (reference_loss + 1e-8)  # Eq. 8
     log_penalty = -(increase**2) / (2 * np.clip(epsilon, *_EPSILONS) ** 2)  # Eq. 9

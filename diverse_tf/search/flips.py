@@ -1,4 +1,11 @@
-"""Search, for each given row, for the model that changes its decision at the least cost."""
+"""Search, for each given row, for the model that changes its decision at the least cost.
+
+The cost is the rise in validation loss. A model is a *direction* v, which changes the knobs by θ =
+tanh(scales * v). A row's *rivals* are the decision boundaries nearest to it. The *ellipsoid* is a
+quadratic estimate of any direction's cost, from the Fisher matrix. `hidden` is the rows' output
+from the part of the model that no knob affects. Batches are padded to one size, so that each
+function is compiled once.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,9 +59,11 @@ def find_flips(
     compiler: str,
     advance: Advance,
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return a table with a line for each of `rows`, and the modulation found for each.
+    """Search for the cheapest model that changes the decision of each of `rows`.
 
-    The `splits` are train, val, and the one that `rows` index.
+    Return a table with a line for each row, and the modulation found for each. The `splits` are
+    train, val, and the one that `rows` index. `advance` is told how many rows have just been
+    settled.
     """
     train, val, test = splits
     task = knobs.task
@@ -79,11 +88,13 @@ def find_flips(
     best = search.run(advance)
     missing = best.boundary < 0
     within_epsilon = best.loss_increase <= request.epsilon
+    # The first status that holds counts. A flip within epsilon that is not admitted failed a guard.
     statuses = {
         "flipped": best.admitted,
         "not found": missing,
         "not found within the guards": within_epsilon,
     }
+    # A row with no flip has the boundary -1. It reads boundary 0, and its `to_class` is masked.
     flip_columns = task.flips_named(
         search.boundaries.at(np.maximum(best.boundary, 0), np.arange(len(rows)))
     )
@@ -117,6 +128,7 @@ class FlipSearch:
     def __init__(
         self, judge: Judge, train: Rows, test: Split, chosen: np.ndarray, seed: int
     ) -> None:
+        """Set up the gradients and the ellipsoid on `train`, and find each row's boundaries."""
         self.knobs = knobs = judge.knobs
         self.judge = judge
         self.chosen = chosen
@@ -124,6 +136,7 @@ class FlipSearch:
         self.rng = np.random.default_rng([seed, _STREAM])
         self.steering = Steering(judge, train, seed)
         self.gradients = self.steering.gradients
+        # Steering may run in a linear surrogate, but flips are checked on the real model.
         if self.steering.guide.knobs is not knobs:
             self.gradients = Gradients(knobs, self.gradients.scales, train, judge.unit)
         self.batch_size = gradient_batch_size(self.gradients, train)
@@ -145,7 +158,11 @@ class FlipSearch:
         )
 
     def run(self, finished: Advance) -> Best:
-        """Return each row's best flip. `finished` is told how many rows have just been settled."""
+        """Return each row's best flip. `finished` is told how many rows have just been settled.
+
+        The ellipsoid's estimate is tried first. Rows that still have no admitted flip get a short
+        run of gradient steps, and then one that is three times as long.
+        """
         all_rows = np.arange(len(self.aimed_boundary))
         for rows in np.array_split(all_rows, -(-len(all_rows) // self.batch_size)):
             self._along_the_ellipsoid(rows)
@@ -155,7 +172,11 @@ class FlipSearch:
         return self.best
 
     def _along_the_ellipsoid(self, rows: np.ndarray) -> None:
-        """Choose the rival that looks cheapest, then follow its boundary, linearised anew."""
+        """Find a first direction for each of `rows`, and keep the flips that it gives.
+
+        Each row is aimed at the rival that looks cheapest. That boundary is curved, so it is
+        linearised anew at each guess, and the next guess lies halfway to its cheapest point.
+        """
         padded = np.resize(rows, self.batch_size)
         hidden = self.knobs.prefix(self.inputs, padded)
         start = self.directions[padded]
@@ -198,7 +219,13 @@ class FlipSearch:
     def _cheapest(
         self, hidden: Any, directions: np.ndarray, boundary: Boundaries
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the linearised boundary's nearest point in the ellipsoid, and its cost."""
+        """Return the cheapest direction across each row's `boundary`, and its estimated cost.
+
+        The boundary is linearised at `directions`. If its margin has the gradient g and must fall
+        by `gap`, the least cost vᵀHv / 2 is at v = -gap H⁻¹g / (gᵀH⁻¹g), where H is the ellipsoid's
+        matrix.
+        """
+        # `mix` is 1 on the score that now wins and -1 on its rival, so it gives their difference.
         options = np.arange(self.knobs.task.options(np.zeros(self.knobs.task.width), np).size)
         mix = 1.0 * (options == boundary.source[:, None]) - (options == boundary.target[:, None])
         lead, gradient = self.gradients.logit_gradients(hidden, directions, mix)
@@ -240,6 +267,7 @@ class FlipSearch:
                 around = modulations_of(self.knobs, steps)
                 inputs = steering.guide.inputs_of(self.test, self.chosen[rows], around)
                 latest[:] = [
+                    # Member i aims at row i alone. `counting` is 0, so it never gives that row up.
                     steering.gradients.aim(inputs, positions[:, None], boundaries, 0 * positions)
                 ]
             return latest[0]
@@ -247,7 +275,11 @@ class FlipSearch:
         return aim
 
     def _verify(self, rows: np.ndarray) -> None:
-        """Shorten each direction until it barely flips its row, and run that model for real."""
+        """Scale each row's direction until it barely flips the row, and `_keep` that model.
+
+        The first of `_LENGTHS` that flips the row on the real model is refined by bisection. A row
+        that no length flips is left as it was.
+        """
         padded = np.resize(rows, self.batch_size)
         hidden = self.knobs.prefix(self.inputs, padded)
         directions = self.directions[padded]
@@ -274,7 +306,12 @@ class FlipSearch:
             )
 
     def _margins(self, hidden: Any, directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return the margins, (boundaries, rows). Under top k, a row must pass the others' k-th."""
+        """Return how far each row is from its boundaries under its own direction.
+
+        The shape is (boundaries, rows), and a margin below 0 is a flip. Under top k, the boundary
+        is the k-th best score of the other rows, which the direction moves too, so all the rows are
+        predicted.
+        """
         task = self.knobs.task
         boundaries = self.boundaries.at(slice(None), rows)
         positions = np.arange(len(rows))
@@ -292,6 +329,7 @@ class FlipSearch:
         for row, scores in zip(self.chosen[rows], member_scores, strict=True):
             place = -count_of(task.top_share, len(scores))
             leads.append(scores[row] - np.partition(np.delete(scores, row), place)[place])
+        # `source` is 1 for a row that is now selected, which flips by falling behind.
         return np.where(boundaries.source, 1, -1) * np.array(leads) / self.judge.unit
 
     def _keep(self, rows: np.ndarray, boundaries: np.ndarray, modulations: np.ndarray) -> None:

@@ -2,7 +2,10 @@
 
 All of it is written in the arrays of the knobs' `backend`, which may compile a step whole.
 
-Each member has its own rows. They are stacked into one batch, member after member.
+A *member* is a variant of the model. Each has its own rows, which are stacked into one batch,
+member after member. `hidden` is their output from the part of the model that no knob affects.
+*Options* are the scores between which decision boundaries lie: the classes' logits, or else a 0 and
+then each logit. Under top k, `drift` is the gradient of the score at the cut; otherwise it is 0.
 """
 
 from collections.abc import Callable, Sequence
@@ -94,6 +97,7 @@ class Gradients:
     """
 
     def __init__(self, knobs: Knobs, scales: np.ndarray, train: Rows, unit: float) -> None:
+        """Compile the functions. Under top k, also measure on `train` how the cut drifts."""
         self.knobs = knobs
         self.ops = knobs.backend.ops
         self.task = knobs.task
@@ -124,7 +128,11 @@ class Gradients:
     def aim(
         self, inputs: Sequence[np.ndarray], rows: np.ndarray, boundaries: Boundaries, counting: Any
     ) -> Aim:
-        """Return the `Aim` at `rows`, (members, rows), given one boundary per input row."""
+        """Return the `Aim` that has each member push its `rows` across their boundaries.
+
+        `rows`, (members, rows), index `inputs` and `boundaries`, which has one boundary for each
+        input row. `counting` is 1 for a member that is to flip as many rows as it can.
+        """
         hidden = self.knobs.prefix(inputs, rows.ravel())
         source, target = (
             self.ops.convert_to_tensor(option[rows], "int32") for option in boundaries[:2]
@@ -132,9 +140,10 @@ class Gradients:
         return Aim(hidden, source, target, *self.tensors(boundaries.offset[rows], counting))
 
     def anchor(self, chosen: np.ndarray, weights: np.ndarray, by_labels: float = 0) -> Anchor:
-        """Return the `Anchor` on the `chosen` training rows.
+        """Return the `Anchor` that holds members to the model's predictions on some rows.
 
-        Their targets are moved the share `by_labels` of the way to the labels.
+        `chosen` indexes the training rows, and `weights` are their weights in the divergence. The
+        predictions to keep are moved the share `by_labels` of the way to the labels.
         """
         rows = self.train
         hidden = self._train_prefix(chosen)
@@ -163,17 +172,21 @@ class Gradients:
     def logit_gradients(
         self, hidden: Any, directions: np.ndarray, mix: np.ndarray, *, against_the_cut: bool = True
     ) -> tuple[Any, Any]:
-        """Return the sum of the options weighted by `mix`, and its gradient, for one row per
-        member.
+        """Return a weighted sum of each member's options on its one row, and that sum's gradient.
 
-        `mix` is (members, options).
+        `mix`, (members, options), holds the weights. Under top k, a score is taken relative to the
+        moving cut, unless `against_the_cut` is false.
         """
         drift = self._drift * float(against_the_cut)
         values, gradients = self._differentiate(hidden, *self.tensors(directions, mix), drift)
         return self.ops.convert_to_numpy(values), self.ops.convert_to_numpy(gradients)
 
     def along(self, hidden: Any, directions: Any, weigh: Weigh) -> tuple[Any, Any]:
-        """Return `Knobs.logit_gradients` with respect to the directions, inside a step."""
+        """Return the gradient of a weighted sum of logits with respect to the `directions`.
+
+        `weigh` maps the logits, in units, to their weights and an extra value, which is returned
+        beside the gradient. This runs inside a compiled step.
+        """
 
         def in_units(logits: Any) -> tuple[Any, Any]:
             weights, aux = weigh(logits / self.unit)
@@ -181,6 +194,7 @@ class Gradients:
 
         theta = self.ops.tanh(self._scales * directions)
         gradient, aux = self.knobs.logit_gradients(hidden, self._identity + theta, in_units)
+        # The chain rule through θ = tanh(scales * v).
         return gradient * self._scales * (1 - theta**2), aux
 
     def on_anchor(self, anchor: Anchor, directions: Any, weigh: Weigh) -> tuple[Any, Any]:
@@ -211,11 +225,13 @@ class Gradients:
         """
         rows = np.argsort(-self.task.doubt(self.train.reference), kind="stable")[:_ROWS_AT_THE_CUT]
         at_reference = np.zeros((len(rows), *self.scales.shape))
+        # Option 1 less option 0 is the score by which a row is ranked.
         mix = [[-1, 1]] * len(rows)
         hidden = self.knobs.prefix(self.train.inputs, rows)
         return self.logit_gradients(hidden, at_reference, np.array(mix))[1].mean(axis=0)
 
     def _options_of(self, logits: Any, directions: Any, drift: Any) -> Any:
+        """Return the options for these logits. Under top k, subtract the cut's shift."""
         options = self.task.options(logits, self.ops)
         if self.task.top_share is None:
             return options
@@ -229,10 +245,12 @@ class Gradients:
         return self._options_of(logits / self.unit, directions, drift)
 
     def _along_options(self, hidden: Any, directions: Any, drift: Any, weigh: Weigh) -> Any:
-        """Return what `along` does, for a `weigh` of the options, whose last are the logits."""
+        """Return the gradient and extra of `along`, where `weigh` weighs options, not logits."""
 
         def of_logits(logits: Any) -> tuple[Any, Any]:
             mix, aux = weigh(self._options_of(logits, directions, drift))
+            # The last `width` options are the logits. Option 1 also holds the cut's shift, so its
+            # total weight is passed out for that part of the gradient.
             return mix[..., -self.task.width :], (self.ops.sum(mix[..., 1], axis=1), aux)
 
         gradient, (score_weight, aux) = self.along(hidden, directions, of_logits)
@@ -262,6 +280,7 @@ class Gradients:
         ops = self.ops
 
         def pull(options: Any) -> tuple[Any, Any]:
+            """Return the aim's loss differentiated in each option, and the rows' margins."""
             source, target = (
                 ops.cast(ops.equal(option[..., None], ops.arange(options.shape[2])), "float32")
                 for option in (aim.source, aim.target)
@@ -279,5 +298,6 @@ class Gradients:
         gradient = (
             aim_gradient + (ops.exp(state.log_penalty) / budget)[:, None, None] * anchor_gradient
         )
+        # The penalty rises for a member that is over its budget, and falls for one below it.
         log_penalty = state.log_penalty + _PENALTY_RATE * ops.clip(spent / budget - 1, -1, 1)
         return state.moved(gradient, rate, ops, whitening)._replace(log_penalty=log_penalty)

@@ -46,6 +46,7 @@ class Guide:
             surrogate.task = replace(real.task, top_share=float(selected / len(chosen)))
         linearised = Split(surrogate.linearise(train, chosen), train.labels[chosen])
         rows = surrogate.evaluator.load(linearised, "train")
+        # With these weights, a mean over the chosen rows estimates the mean over all.
         weights = train.weights[chosen] * stands_for * len(chosen) / len(train)
         return cls(surrogate, replace(rows, weights=weights), chosen, stands_for)
 
@@ -96,4 +97,5 @@ def drawn(
     priorities = chances / (1 - rng.random(len(chances)))
     order = np.argsort(-priorities, kind="stable")
     chosen = np.sort(order[:count])
+    # A row stands for the highest priority that was left out, over its chance, or at least 1.
     return chosen, np.maximum(priorities[order[count]] / np.maximum(chances[chosen], 1e-300), 1)

@@ -53,10 +53,12 @@ class Judge:
         return validation_columns(self.reference_metrics, evaluator.evaluate(self.val, modulations))
 
     def used(self, columns: Mapping[str, np.ndarray], standard_errors: float) -> np.ndarray:
-        """Return the most that each candidate uses of any limit, as an increase of the loss.
+        """Return how much of its tightest limit each candidate uses, as an increase of the loss.
 
-        It may reach the rule's `slack`. A loss counts with `standard_errors` of its standard errors
-        added.
+        The limits are on the loss, on the loss at the best temperature if the rule has that, and
+        the guards. A guard is scaled so that, like a loss, it is used up at the rule's `slack`.
+        Each loss is first raised by `standard_errors` times its standard error, as a margin for new
+        rows.
         """
         rule = self.rule
         reference_losses = {rule.column: rule.reference_loss, TEMPERED_LOSS: rule.tempered_loss}

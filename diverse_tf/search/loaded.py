@@ -55,9 +55,14 @@ class KnobPlan(NamedTuple):
     caches_train: bool = False
 
     def load(self, data: Data) -> LoadedKnobs:
-        """Run the model on each split. This first pass finds the last faults in the data."""
+        """Run the model on each split, and return the knobs with the rows ready for a search.
+
+        The search sees the `guide`: the training rows, or a sample of them, in the plan's
+        precision. This first pass also finds the last faults in the data, and raises them.
+        """
         began = time.perf_counter()
         splits = [data.splits[name] for name in ("train", "val", "test")]
+        # Where it pays, a front that no knob affects, such as a frozen backbone, is run only once.
         knobs, (train, val, test) = shortened(self.knobs, splits)
         sample = stratified_sample(train, self.search_rows, self.seed)
         # The test rows have no say in the plan, whose chunks and rounding shape the search.

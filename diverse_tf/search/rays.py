@@ -18,6 +18,10 @@ class Rays(Search):
     """Draw random directions, and stretch each to the edge of the set."""
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        """Yield generations of random directions, each stretched until it nears ε or a guard.
+
+        A generation that an interrupted run has stored is yielded as it was.
+        """
         scales = site_scales(data.judge, knobs, data.train, self.seed)
         for generation, first in enumerate(range(0, self.candidates, _GENERATION_SIZE)):
             if columns := data.stored(generation):

@@ -37,7 +37,10 @@ class FinishedSearch:
         return self.checkpoint.columns["z" if self.are_latent else "modulation"]
 
     def candidates(self, admission: Admission, notes_guards: bool) -> Candidates:
-        """Return all that was tried, for a rule to admit. `Admission.table` has the arguments."""
+        """Return all that was tried, with its scores and any z, for a rule to admit.
+
+        If it `notes_guards`, a caveat says how many members would fail guards that are not applied.
+        """
         columns = self.checkpoint.columns
         scalars = {name: column for name, column in columns.items() if column.ndim == 1}
         table = admission.table(scalars, notes_guards)
@@ -60,13 +63,18 @@ def run_search(
     folder: Path | None = None,
     resumed: Checkpoint | None = None,
 ) -> FinishedSearch:
-    """Run the search, or go on from where it was `resumed`. Its progress is saved in `folder`."""
+    """Run the search, or go on from where it was `resumed`, and return all that it tried.
+
+    Progress is saved in `folder`, and `advance` is told the size of each finished generation.
+    `admission` has the rule that candidates are measured against.
+    """
     began = time.perf_counter()
     knobs = loaded.knobs
     rule = admission.rule
     judge = Judge(knobs, loaded.rows["val"], rule, admission.reference_metrics)
     start = resumed or Checkpoint(knobs.evaluator.compiler)
     data = SearchData(loaded.guide, judge, start.columns)
+    # Settings that are derived from the rows, such as sigma0, stay as they were on resuming.
     choices = start.choices if start.columns else search.choose(knobs, data, rule)
     seconds = start.seconds + loaded.seconds + time.perf_counter() - began
     start = replace(start, compiler=knobs.evaluator.compiler, choices=choices, seconds=seconds)
@@ -74,6 +82,7 @@ def run_search(
     search = replace(search, **{name: choices[name] for name in settings})
 
     def generations() -> Iterator[Columns]:
+        """Yield the generations, numbered, with any validation scores that they lack added."""
         for number, columns in enumerate(search.run(knobs, data, rule)):
             if not judge.names <= columns.keys():
                 judged = judge.columns(_modulations(knobs, columns, slice(None)))

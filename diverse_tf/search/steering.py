@@ -50,6 +50,11 @@ class Steering:
     """Move members by Adam toward flipping rows, within a budget of divergence on training rows."""
 
     def __init__(self, judge: Judge, train: Rows, seed: int) -> None:
+        """Choose what to steer in, and tune the steps on the `train` rows.
+
+        The `guide` is the model or its linear surrogate. If the surrogate cannot hold all the rows,
+        it favours those that are uncertain or near a decision boundary.
+        """
         model_knobs = judge.knobs
         margins = model_knobs.task.boundaries(train.reference, judge.unit, 1).margin[0]
         nearness = 1 / (1 + np.square(margins))
@@ -75,12 +80,18 @@ class Steering:
         steps: int,
         by_labels: float = 0,
     ) -> np.ndarray:
-        """Return the directions reached from `start`. `by_labels` is as for `Gradients.anchor`."""
+        """Take `steps` Adam steps from the directions `start`, and return where the members end.
+
+        Each step pushes the rows that `aims` gives toward a flip. It also draws anchor rows, on
+        which the members are held to the model's predictions, moved the share `by_labels` of the
+        way to the labels. The learning rate falls along a cosine.
+        """
         state = self.gradients.start(start)
         anchor_rows = self.effort.anchor_rows
         train = self.guide.rows
         for step in range(steps):
             aim = aims(step, state)
+            # Draw the anchor rows by their chances, and weigh them so that the mean is unbiased.
             rows = np.searchsorted(self._cumulative[:-1], rng.random(anchor_rows))
             weights = train.weights[rows] / (self.chances[rows] * len(train) * anchor_rows)
             anchor = self.gradients.anchor(rows, weights, by_labels)

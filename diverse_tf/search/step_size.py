@@ -15,11 +15,10 @@ _STREAM = 1
 
 
 def find_step_size(judge: Judge, seed: int) -> float:
-    """Return the largest σ at which a typical step from z = 0 uses half of what the rule allows. It
-    takes 28 evaluations or fewer.
+    """Return the largest σ at which a typical step from z = 0 uses half of what the rule allows.
 
-    It reads validation rows because membership does: on the rows that a network was fitted to,
-    a step looks far cheaper than it is.
+    It bisects on a log scale, in 28 evaluations or fewer. It reads validation rows because
+    membership does: on the rows that a network was fitted to, a step looks far cheaper than it is.
     """
     latent_space = judge.knobs.latent_space
     latent_dim = latent_space.latent_dim
