@@ -50,6 +50,7 @@ def ensemble(
             network.head.scores_are_logits,
         ):
             raise DiverseError("The runs do not end as your model does, so cannot be averaged.")
+        # Copy the part's steps up to its scores, wired to the ensemble's inputs.
         new_values = dict(zip(part_graph.flat_inputs, graph.flat_inputs, strict=True))
         layer_copies: dict[int, Any] = {}
         for step in (step for step in part_graph.behind([head.scores]) if step not in front):
@@ -62,10 +63,12 @@ def ensemble(
         part_scores.append(new_values[head.scores])
     name = unique_name("mean_of_runs", {step.op.name for step in graph.steps})
     steps.append(Step(keras.layers.Average(name=name), (part_scores,), {}, (scores,)))
+    # What follows the scores, such as a softmax, is applied once, to their mean.
     steps_to_scores = set(graph.behind([scores]))
     steps += [step for step in graph.behind(graph.flat_outputs) if step not in steps_to_scores]
     ensemble_graph = replace(graph, name=f"{graph.name}_ensemble", steps=tuple(steps))
     model = folded_model(ensemble_graph, lambda _: network.identity, weights)
+    # A `shared` step runs its layer as it is, here the copy made above, so set that one's weights.
     for step, step_weights in weights.items():
         if step.shared:
             step.op.set_weights(step_weights)
@@ -105,8 +108,10 @@ def compile_like(model: keras.Model, given: keras.Model, network: FilmNetwork) -
 
 
 def _default_loss(network: FilmNetwork) -> Any:
+    """Return a loss that suits the network's output, for a model that was never compiled."""
     head = network.head
     losses = keras.losses
+    # A regression predicts one number for each row.
     if not head.task.shape:
         return head.task.loss_name
     loss_class = (

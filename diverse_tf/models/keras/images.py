@@ -28,10 +28,15 @@ class ImageForm:
 
     @classmethod
     def of(cls, shapes: Sequence[Sequence[int | None]], size: Any = None) -> "ImageForm":
-        """Return the form for a model with these input `shapes`, which may leave `size` open."""
+        """Return the form for a model with these input `shapes`, which must be those of one image.
+
+        `size` is the user's `image_size`: one side, or the height and the width. It fills in the
+        sides that the model leaves open, and must agree with those that it declares.
+        """
         shape = list(shapes[0][1:]) if len(shapes) == 1 else []
         channels_first = len(shape) == 3 and shape[2] not in _COLOURS
         channel_axis = 0 if channels_first else 2
+        # An image with no channel axis counts as having 1 channel.
         if len(shape) not in (2, 3) or [*shape, 1][channel_axis] not in _COLOURS:
             raise DiverseError(
                 f"The model takes {listing(tuple(dims[1:]) for dims in shapes)}, not one image "
@@ -75,7 +80,10 @@ class ImageForm:
         return np.fromiter(islice(images, count), np.dtype((np.float32, self.shape)), count)
 
     def _opened(self, folder: Path) -> tuple[Iterator[np.ndarray], list[str]]:
-        """Return an iterator over the folder's visible images, and their paths within it."""
+        """Return an iterator over the folder's visible images, and their paths within it.
+
+        The images are resized to this form. A caveat names the files that Keras's loader skips.
+        """
         shape = (*self.shape, 1)
         height, width, channels = (*shape[1:3], shape[0]) if self.channels_first else shape[:3]
         try:
@@ -103,7 +111,11 @@ class ImageForm:
         return self._decoded(folder, paths, numbered), [path.as_posix() for path in visible]
 
     def _decoded(self, folder: Path, paths: list[Path], numbered: Any) -> Iterator[np.ndarray]:
-        """Yield the visible images. A gap in `numbered` is a file that Keras could not decode."""
+        """Yield the visible images, and refuse one that Keras could not decode.
+
+        `numbered` yields each decoded image with its index in `paths`, so a gap is a file that
+        failed.
+        """
         decoded_index = -1
         image = np.empty(0)
         for index, path in enumerate(paths):
@@ -129,6 +141,7 @@ def _is_hidden(path: Path) -> bool:
 
 
 def _note_unread(folder: Path, read: list[Path]) -> None:
+    """Note a caveat that names the visible files in `folder` that are not among those `read`."""
     present = {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
     if skipped := sorted(path.as_posix() for path in present - {*read} if not _is_hidden(path)):
         caveat(

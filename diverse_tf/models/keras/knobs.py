@@ -69,6 +69,11 @@ class FilmKnobs(NetworkVariants, SitedKnobs):
         return ops.reshape(logits, (modulations.shape[0], -1, self.task.width))
 
     def logit_gradients(self, hidden: Any, modulations: Any, weigh: Weigh) -> tuple[Any, Any]:
+        """Return each modulation's gradient of a weighted sum of its logits, and an extra.
+
+        `weigh` maps the logits to their weights, which count as constants, and to that extra.
+        """
+
         def weighted_sum(modulations: Any) -> tuple[Any, Any]:
             logits = self.logits(hidden, modulations)
             weights, auxiliary = weigh(ops.stop_gradient(logits))
@@ -137,6 +142,7 @@ class FilmKnobs(NetworkVariants, SitedKnobs):
         reference_decisions = task.decide(rows.reference)
 
         def ablate(modulation: np.ndarray) -> np.ndarray:
+            """Return the mean distance from the model, and the disagreement: (2, 1 + sites)."""
             by_row = [
                 (
                     task.distances(predictions, rows.reference, np),

@@ -35,6 +35,10 @@ class LightKerasModel(FittedModel):
         return choose_columns(slots_of(getattr(self.wrapped, "input", specs), specs), table, roles)
 
     def as_taken(self, x: Any) -> Any:
+        """Turn a DataFrame into the model's input: one array, or a dict of them by input name.
+
+        Anything else, or a DataFrame for which no columns were chosen, is returned as it is.
+        """
         if not isinstance(x, pd.DataFrame) or self.input_feeds is None:
             return x
         if not (specs := self._input_specs):
@@ -54,6 +58,7 @@ class LightKerasModel(FittedModel):
         arrays = arrays_of(x)
         if sparse.issparse(x):
             arrays = (dense(x),)
+        # No input holds objects or text, so `predict` takes them.
         elif not any(array.dtype.kind in "OSU" for array in arrays):
             return self.wrapped.predict(x, batch_size=_BATCH_ROWS, verbose=0)
         starts = range(0, len(arrays[0]), _BATCH_ROWS)

@@ -75,6 +75,11 @@ class KerasModel(Model, Averaging, NetworkTraits):
         return isinstance(candidate, keras.Model | ModulatedModel)
 
     def infer_task(self, x: Any, name: str) -> Self:
+        """Return a copy with the model traced, and its task inferred from its output on `x`.
+
+        `name` is what an error calls `x`. A `ModulatedModel` is traced already, and options that
+        describe its output are refused.
+        """
         head_options = options_of(HeadOptions, self.options)
         if self._modulated_network and head_options != HeadOptions():
             raise DiverseError(_IS_WRAPPED)
@@ -83,6 +88,7 @@ class KerasModel(Model, Averaging, NetworkTraits):
         return replace(self, network=network, traced=network.graph, task=network.task)
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the model's own predictions, reusing the last engine if it suits these inputs."""
         engines = self._engines
         if engines:
             engine = engines[0].beside(inputs)
@@ -92,6 +98,11 @@ class KerasModel(Model, Averaging, NetworkTraits):
         return engines[0].load(Split(tuple(inputs), None), "x", cached=False).reference
 
     def twin(self, plain: Any, inputs: Sequence[np.ndarray]) -> Self:
+        """Return an adapter for `plain`, another Keras model, with this one's task.
+
+        `plain` is traced on the sample rows `inputs`, and refused if it has another number of
+        outputs.
+        """
         if isinstance(plain, ModulatedModel):
             raise DiverseError("It is a ModulatedModel, and no plain Keras model.")
         head_options = self.network.head.options
@@ -119,6 +130,10 @@ class KerasModel(Model, Averaging, NetworkTraits):
         return []
 
     def knobs(self, options: KnobOptions) -> FilmKnobs:
+        """Place FiLM sites, and return their γ and β for a search to vary.
+
+        A `ModulatedModel` keeps its own sites, and options that ask for others are refused.
+        """
         if not self._modulated_network:
             site_options = options.sites, options.latent_dim or 1, options.seed
             return FilmKnobs(with_sites(self._deciding, *site_options))
@@ -130,6 +145,7 @@ class KerasModel(Model, Averaging, NetworkTraits):
         return sites if self._modulated_network else sensitive_sites(self.knobs, sites, val)
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> KerasRetrainer:
+        """Return a retrainer, or refuse a model that cannot be trained or has been changed."""
         if self._modulated_network:
             raise DiverseError("A forecast needs the Keras model itself, and no ModulatedModel.")
         check_trainable(self.wrapped)
@@ -174,6 +190,10 @@ class KerasModel(Model, Averaging, NetworkTraits):
         return replace(self, feeds=feeds, traced=graph)
 
     def read(self, table: Table, quiet: bool) -> Any:
+        """Return the model's x from a table, or the table's cells if no columns were chosen.
+
+        Unless `quiet`, a caveat names the words that the model's vocabularies do not know.
+        """
         if self.feeds is None or (graph := self.traced) is None:
             return table.cells
         arrays = [feed.read(table) for feed in self.feeds]
@@ -208,6 +228,11 @@ class KerasModel(Model, Averaging, NetworkTraits):
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Self]:
+        """Infer the task and convert each split as `Model.settle` does, with two checks for Keras.
+
+        A regression whose labels are all 0 or 1 gets a threshold of 0.5, and a caveat. A model
+        whose overridden `predict` decides otherwise than its layers is refused.
+        """
         settled = super().settle(x, y, classes)
         model = settled.model
         if not model.task.decides and _are_zeros_and_ones(settled.splits.values()):
@@ -226,6 +251,11 @@ class KerasModel(Model, Averaging, NetworkTraits):
     def provenance(
         self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
     ) -> dict[str, Any]:
+        """Return the model's part of run.json, by which a stored run is checked and restored.
+
+        `variants` are the run's knobs or refits, and the fingerprint is taken on the validation
+        `inputs`.
+        """
         network = getattr(variants, "network", self._deciding)
         projections_digest = hashlib.sha256(network.projections.tobytes()).hexdigest()
         return {
@@ -246,6 +276,10 @@ class KerasModel(Model, Averaging, NetworkTraits):
 
     @classmethod
     def _reopened(cls, plain: Any, stored: Stored) -> Self:
+        """Wrap a model from a file, with the sites and the decision rule that its run stored.
+
+        If `plain` is the user's original, and not the run's own copy, it must have the stored hash.
+        """
         if not stored.is_a_run:  # a worker places the sites itself
             return super()._reopened(plain, stored)
         provenance = stored.provenance

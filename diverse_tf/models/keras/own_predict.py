@@ -37,6 +37,7 @@ def check_own_predict(
         raise DiverseError(f"The model's own {overridden[0]}() fails ({brief(error)}).") from error
     predictions = ops.convert_to_numpy(task.predict(network.reference_logits(inputs, rows), ops))
     layer_decisions = task.decide(predictions).reshape(len(rows), -1)
+    # Only whole numbers are taken for classes. Any other output is not compared.
     are_decisions = model_output.dtype.kind in "biuf" and not (model_output.astype(float) % 1).any()
     are_comparable = are_decisions and task.decides and model_output.shape == layer_decisions.shape
     if are_comparable and (model_output != layer_decisions).any():

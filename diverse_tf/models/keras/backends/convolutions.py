@@ -35,6 +35,11 @@ def convolved(x: Any, kernel: Any, strides: Sequence[int], padding: str) -> Any:
 
 
 def _input_gradient(x: Any, kernel: Any, upstream: Any, strides: Sequence[int]) -> Any:
+    """Return a convolution's gradient in `x`, given the `upstream` gradient in its output.
+
+    That is `upstream` convolved with the flipped kernel, once it is spread out by the strides and
+    padded so that the result has the size of `x`.
+    """
     margins = []
     for axis, stride in enumerate(strides, 1):
         size = x.shape[axis]
@@ -45,6 +50,7 @@ def _input_gradient(x: Any, kernel: Any, upstream: Any, strides: Sequence[int]) 
             shape[axis] *= stride
             dilated = tf.stack([upstream, *[tf.zeros_like(upstream)] * (stride - 1)], axis + 1)
             upstream = tf.gather(tf.reshape(dilated, shape), np.arange(reach), axis=axis)
+        # The padding that the forward pass had before `x`, which is 0 for "VALID".
         left_padding = max(reach + taps - 1 - size, 0) // 2
         margins.append([taps - 1 - left_padding, size - reach + left_padding])
     flipped = tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2])
@@ -54,6 +60,10 @@ def _input_gradient(x: Any, kernel: Any, upstream: Any, strides: Sequence[int]) 
 def _kernel_gradient(
     x: Any, kernel: Any, upstream: Any, strides: Sequence[int], padding: str
 ) -> Any:
+    """Return a convolution's gradient in `kernel`, given the `upstream` gradient in its output.
+
+    Where it is faster, this convolves `x` with `upstream` as the kernel.
+    """
     # oneDNN's own gradient is fast, and it is up to a hundred times slower with so large a kernel.
     if uses_onednn() or max(strides) > 1 or x.shape[1] * x.shape[2] > _MOST_POSITIONS:
         return tf.compat.v1.nn.conv2d_backprop_filter(

@@ -43,10 +43,12 @@ def _adds_to_a_convolution(nodes: Sequence[Any]) -> bool:
         has_constant = any(op_types.get(source) == "Const" for source in inputs.get(name, ()))
         return op_types.get(name) in _SUMS and readers[name] == 1 and not has_constant
 
+    # Follow each convolution's output, first up to its bias, and then past it.
     convolved: set[str] = set()
     biased: set[str] = set()
     for name, op_type in op_types.items():
         operands = inputs[name]
+        # For each operand that is a biased convolution, the node's other operands.
         summands = (
             operands[:i] + operands[i + 1 :]
             for i, source in enumerate(operands)

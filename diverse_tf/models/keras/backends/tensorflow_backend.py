@@ -33,6 +33,7 @@ def compiled(
     trace_lock = threading.Lock()
 
     def trace(args: Any, tensors: list[Any]) -> Callable[..., Any]:
+        """Return `function` traced on the flat `tensors`, which are `args` without the Nones."""
         present = tf.nest.map_structure(lambda x: x is not None, args)
 
         def nested(*flat: Any) -> Any:
@@ -133,7 +134,11 @@ def to_host(tensors: Sequence[Any]) -> np.ndarray:
 def gradient(
     function: Callable[[Any], tuple[Any, Any]], at: Any, may_be_sparse: bool = False
 ) -> tuple[Any, Any]:
-    """Return the gradient of `function`'s first result, and its second result as it is."""
+    """Return the gradient of `function`'s first result, and its second result as it is.
+
+    The gradient is taken at the tensors `at`. A sparse one, as from an embedding, is made dense
+    unless it `may_be_sparse`.
+    """
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(at)
         objective, auxiliary = function(at)

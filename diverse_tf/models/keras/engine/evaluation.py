@@ -1,4 +1,8 @@
-"""The engine keeps rows on the device in equal chunks, and one kernel serves every candidate."""
+"""The engine keeps rows on the device in equal chunks, and one kernel serves every candidate.
+
+The *reference* is the user's model, and a candidate is a *modulation* of it. The *prefix* is the
+part of the network that no modulation affects. Its output, `hidden`, is shared by all candidates.
+"""
 
 import math
 from collections import deque
@@ -62,6 +66,10 @@ class Engine(Evaluator):
         self._identity = ops.convert_to_tensor(network.identity)
 
     def planned(self, inputs: Sequence[Sequence[np.ndarray]], passes: int, compiler: str) -> Self:
+        """Return a new engine whose chunk size and compiler suit about `passes` passes.
+
+        `inputs` has the inputs of each split. "auto" becomes "graph" where XLA is unlikely to pay.
+        """
         self.network.check_unchanged()
         cost = measure_row(self.network, max(inputs, key=lambda arrays: arrays[0][:1].size))
         sizes = [len(arrays[0]) for arrays in inputs]
@@ -79,9 +87,11 @@ class Engine(Evaluator):
     def load(
         self, split: Split, name: str, precision: str = "float32", *, cached: bool = True
     ) -> Rows:
-        """Run the reference on a split, and keep what z cannot affect.
+        """Run the reference on a split, and return `Rows` that candidates can be scored on.
 
-        Candidates are scored in the same `precision`, so that rounding is no disagreement.
+        If `cached`, the prefix's output stays on the device, as far as the budget goes. A
+        prediction or loss that overflows is refused, with the split's `name`. Candidates are scored
+        in the same `precision`, so that rounding is no disagreement.
         """
         inputs = split.inputs
         count = len(inputs[0])
@@ -108,6 +118,7 @@ class Engine(Evaluator):
             )
             hidden = self._cached(chunk.hidden) if cached else None
             chunks.append(replace(chunk, targets=targets, hidden=hidden))
+        # The kernel's last two sums give the standard error of the loss.
         loss, *_, linear, square = (totals / count).tolist()
         error = float(error_of_mean(loss, linear, square, weights))
         accuracy = task.accuracy(labels, reference)
@@ -116,7 +127,10 @@ class Engine(Evaluator):
         )
 
     def on_device(self, rows: Rows, name: str) -> Rows:
-        """Do as `load`, for rows that `scored_rows` has made. The reference is not run again."""
+        """Put `rows` on the device as `load` does, where the reference's results are known.
+
+        They come from `scored_rows`, whose `chunks` are the reference's row losses and decisions.
+        """
         task = self.task
         reference_losses, _ = rows.chunks
         chunks = []
@@ -132,7 +146,12 @@ class Engine(Evaluator):
         return replace(rows, chunks=chunks)
 
     def score(self, rows: Rows, modulations: np.ndarray, out: np.ndarray | None = None) -> Scores:
+        """Return each modulation's loss, accuracy and distance from the reference on `rows`.
+
+        If `out` is given, (modulations, rows, ...), the predictions are written into it.
+        """
         task = self.task
+        # Top k needs all the predictions, so go through `evaluate`, which supplies an `out`.
         if out is None and task.top_share is not None:
             scores = [scored.scores for scored in self.evaluate(rows, modulations)]
             return Scores(*np.reshape(scores, (-1, len(Scores._fields))).T)
@@ -220,7 +239,11 @@ class Engine(Evaluator):
     def _unscored_chunks(
         self, inputs: Sequence[np.ndarray], name: str, labels: Any, weights: np.ndarray
     ) -> Iterator[Chunk]:
-        """Yield the rows in padded chunks, with blanks in place of the reference's results."""
+        """Yield the rows in padded chunks, with blanks in place of the reference's results.
+
+        Padding has the weight -1. The engine's first chunk also compiles and checks the kernel. If
+        the model fails on a chunk, the error names its rows and the split's `name`.
+        """
         task = self.task
         size = self.chunk_rows
         blank = ops.zeros((size, *task.shape), "float32")
@@ -259,7 +282,11 @@ class Engine(Evaluator):
         part[:] = ops.convert_to_numpy(by_row)[: len(part)]
 
     def _prepare_kernel(self, chunk: Chunk, inputs: Sequence[np.ndarray]) -> None:
-        """Compile on the first chunk, in the calling thread, settle "auto", and prove it."""
+        """Compile the kernel on the engine's first chunk, before any other thread calls it.
+
+        This settles the compiler "auto" by a timed trial, and refuses a kernel that predicts
+        otherwise than the network does. Later calls do nothing.
+        """
         if self._is_proved:
             return
 
@@ -276,7 +303,11 @@ class Engine(Evaluator):
 
 
 def _refuse_overflow(start: int, probs: Any, losses: Any, origin: tuple[str, np.ndarray]) -> None:
-    """Raise an error that names the row of a chunk whose prediction or loss overflows."""
+    """Raise an error that names the row of a chunk whose prediction or loss overflows.
+
+    The chunk begins at row `start` of its split. `origin` has the name of the user's data, and each
+    row's number there.
+    """
     probs, losses = ops.convert_to_numpy(probs), ops.convert_to_numpy(losses)
     is_finite = np.isfinite(probs).reshape(len(probs), -1).all(axis=1) & np.isfinite(losses)
     if is_finite.all():

@@ -69,6 +69,7 @@ def past_the_front(
     front = backend.compiled(network.prefix, network.graph.weights, xla=False)
 
     def run(split: Split, start: int) -> Any:
+        """Run the front on `_ROWS` rows from `start`, padded with the split's last row."""
         rows = np.minimum(np.arange(start, start + _ROWS), len(split) - 1)
         try:
             return front(to_tensors(graph, take_rows(graph, split.inputs, rows)))
@@ -77,6 +78,7 @@ def past_the_front(
                 f"The model fails on rows {start} to {rows[-1]} ({brief(error)})."
             ) from error
 
+    # The front's outputs can replace the inputs only if all are numbers, with a line for each row.
     first_batch = run(splits[0], 0)
     if any(tensor is None for tensor, _ in first_batch):
         return network, splits
@@ -93,6 +95,7 @@ def past_the_front(
     attributes = {field.name: getattr(network, field.name) for field in fields(FilmNetwork)}
     attributes |= {"graph": replace(graph, inputs=inputs), "whole": network}
     rest = _PastTheFront(**attributes, has_mask=tuple(mask is not None for _, mask in first_batch))
+    # Refuse the shortened network unless it predicts as the whole one does.
     probs = network.task.predict(rest.reference_logits(arrays, slice(None)), ops)
     prove("graph", ops.convert_to_numpy(probs), network, splits[0].inputs)
     return rest, [*map(through_front, splits)]

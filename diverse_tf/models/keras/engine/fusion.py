@@ -1,4 +1,8 @@
-"""Speed up `FilmNetwork.suffix` by fusing a bias, a BatchNorm and a site into one affine map."""
+"""Speed up `FilmNetwork.suffix` by fusing a bias, a BatchNorm and a site into one affine map.
+
+The suffix is the part of the network that a modulation affects. A *site* scales and shifts each
+channel by FiLM's γ and β, and `by_site` maps each site's name to that pair.
+"""
 
 import math
 from dataclasses import dataclass
@@ -62,6 +66,11 @@ class Fused:
         return positions
 
     def _call(self, modulation: Any) -> Call:
+        """Return the function that runs one step of the suffix under this `modulation`.
+
+        A chain is run whole at its first step, so the BatchNorm that it absorbed only passes its
+        input on. In a lower precision, a step that cannot keep it gets its inputs cast back first.
+        """
         by_site = self.network.by_site(modulation)
 
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -97,6 +106,7 @@ class Fused:
         return _Chain(linear, norm, site if is_on_last_axis else None)
 
     def _run(self, chain: _Chain, x: Any, by_site: Any, dtype: str) -> Any:
+        """Run a chain on `x` in `dtype`: the layer's product, if any, then one scale and shift."""
         linear = chain.linear
         mask = mask_of(x)
         scale, shift = self._affine(chain, by_site)
@@ -105,6 +115,7 @@ class Fused:
             return masked(scale_and_shift(x, scale, shift, -1), mask)
         kernel = ops.convert_to_tensor(linear.kernel)
         # Scale whichever is smaller, the weights or the result.
+        # A scale with more axes differs between rows, so it cannot go into the weights.
         result_size = math.prod(size or 1 for size in x.shape[:-1]) * kernel.shape[-1]
         if len(scale.shape) == 1 and math.prod(kernel.shape) <= result_size:
             x = backend.add_bias(_product(linear, x, kernel * scale), ops.cast(shift, dtype))

@@ -65,6 +65,13 @@ class Kernels:
         }
 
     def _evaluate(self, fused: Fused, hidden: Any, modulation: Any, targets: Targets) -> Evaluated:
+        """Run one candidate on one chunk, and score it against the labels and the reference.
+
+        The sums, which leave out the padding, are of the weighted loss, the accuracy, the distance
+        from the reference's predictions, the disagreement with its decisions, and two terms for the
+        standard error of the rise in loss.
+        """
+        # Python runs this only while the kernel is being compiled.
         self.traces += 1
         task = self.task
         logits = fused.logits(hidden, modulation)

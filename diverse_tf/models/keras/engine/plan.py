@@ -108,7 +108,9 @@ def _work(
     work: list[_Work] = []
 
     def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run a step, and add its estimated cost to `work`."""
         outputs = infer(step, args, kwargs)
+        # The shape of one row of the output.
         shape = [size or 1 for size in getattr(tree.flatten(outputs)[0], "shape", ())][1:] or [1]
         weight_count = sum(
             math.prod(weight.shape) for weight in step.weights if weight.name != _LOOKED_UP
@@ -117,6 +119,7 @@ def _work(
         is_recurrent = isinstance(step.op, layers.RNN | layers.Bidirectional)
         if is_recurrent and len(shape) == 1:  # it gives only the last of its steps
             activations *= tree.flatten(args)[0].shape[1]
+        # Each activation takes the weights of one output channel, and a fixed cost.
         operations = activations * (weight_count / shape[-1] + _OPERATIONS_PER_ACTIVATION)
         seconds = (
             operations / _OPERATIONS_A_SECOND

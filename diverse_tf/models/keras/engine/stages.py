@@ -29,6 +29,7 @@ class Stages:
     """
 
     def __init__(self, engine: Engine) -> None:
+        """Cut the network where sites begin to act, into at most `_MOST_STAGES` compiled stages."""
         self.engine = engine
         network = engine.network
         self._fused = Fused(network, CALLS[engine.compiler])
@@ -41,6 +42,7 @@ class Stages:
         self.first = {
             site: bisect_right(cuts, position) - 1 for site, position in site_positions.items()
         }
+        # The tensors that enter each stage. The final None makes the last stage predict.
         boundaries = [
             network.suffix_inputs,
             *(_read_from(steps, position) for position in cuts[1:]),
@@ -58,7 +60,11 @@ class Stages:
         ]
 
     def without_each_site(self, rows: Rows, modulation: np.ndarray) -> np.ndarray:
-        """Return a member's predictions, then those with each site off: (1 + sites, rows, ...)."""
+        """Return a member's predictions, then those with each site off: (1 + sites, rows, ...).
+
+        The member is run once, and each stage's input is kept. A run with one site off then resumes
+        at the first stage that this site affects.
+        """
         engine = self.engine
         network = engine.network
         all_on = ops.convert_to_tensor(modulation)

@@ -33,7 +33,12 @@ def load_model(
     custom_objects: Mapping[str, Any] | None = None,
     compiled: bool = False,
 ) -> keras.Model:
-    """Load a model with Keras's loader, and turn its failures into errors that name a remedy."""
+    """Load a model with Keras's loader, and turn its failures into errors that name a remedy.
+
+    If the file does not load, a copy with its config mended for this Keras is tried. Unless the
+    model is to be `compiled`, it comes without its optimizer, and `loss` is set to what the file
+    records.
+    """
     if not path.is_file():
         raise DiverseError(
             f"{path} is a folder. For a SavedModel, save the model again as model.keras."

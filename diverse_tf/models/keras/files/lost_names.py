@@ -34,6 +34,7 @@ def _undefined(function: Any) -> str | None:
     codes = [function.__code__]
     defined = {*function.__globals__, *dir(builtins)}
     for code in codes:
+        # Nested functions join the list, so the loop reaches them too.
         codes += filter(inspect.iscode, code.co_consts)
         for instruction in dis.get_instructions(code):
             if instruction.opname == "LOAD_GLOBAL" and instruction.argval not in defined:

@@ -86,6 +86,11 @@ class SavedConfig:
         return copy
 
     def _mended(self, part: Any, renames: dict[str, str]) -> Any:
+        """Return a copy of a `part` of the config that this Keras can read, at every depth.
+
+        Names are replaced by their `renames`, and Keras 2's forms are translated. A setting is
+        dropped if its class does not take it and it has no effect.
+        """
         if isinstance(part, list):
             return [self._mended(child, renames) for child in part]
         if not isinstance(part, dict):
@@ -129,6 +134,7 @@ def _renumber_calls(layers: list[dict[str, Any]]) -> None:
     """Renumber the calls of nested models: Keras 2 counts a model's own graph as its first call."""
     nodes = [node for layer in layers for node in layer.get("inbound_nodes", ())]
     for name in (layer["config"]["name"] for layer in layers if layer["class_name"] in _MODELS):
+        # A use is [layer name, number of the call, ...].
         uses = [
             use for node in nodes for use in node if isinstance(use, list) and use[:1] == [name]
         ]
@@ -159,6 +165,7 @@ def _arguments(part: dict[str, Any]) -> set[str] | None:
 
 
 def _has_no_effect(key: str, value: Any) -> bool:
+    """Return whether a setting that this Keras does not take can be dropped without harm."""
     is_unset = any(value is unset for unset in _UNSET)
     return (
         is_unset

@@ -15,8 +15,10 @@ _CONTINUED_BOOST = 2.0
 def schedule(training: Training, full_steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each step's position in the full training, and a factor on the learning rate there.
 
-    A shortened run goes as far as a full one, and ends at the recipe's own rate, so that it is left
-    with as much noise.
+    A shortened run takes only `training.share` of the `full_steps`. Its factors average 1 / share,
+    so that it goes as far as a full one; a run that continues from the user's model has a fixed
+    average. They fall linearly to 1, so that it ends at the recipe's own rate and is left with as
+    much noise.
     """
     steps = max(round(training.share * full_steps), 1)
     positions = np.arange(steps) * full_steps // steps

@@ -42,9 +42,11 @@ def label_form(
     def shaped(y: np.ndarray) -> np.ndarray:
         return y.reshape(len(y), *shape).astype(np.float32)
 
+    # The labels have a value for each output already.
     if labels[:1].size == width:
         return shaped
     forms = [lambda y: y.astype(np.int32), lambda y: shaped(y[:, None] == np.arange(width))]
+    # Try both forms on evenly spaced rows, never exactly as many as there are outputs.
     rows = np.linspace(0, len(labels) - 1, _PROBE_ROWS + (width == _PROBE_ROWS)).astype(int)
     hidden = engine.prefix(inputs, rows)
     losses = []

@@ -29,6 +29,7 @@ def fit_orders(rows: int, epochs: int) -> np.ndarray | None:
         np.random.set_state(random_state)  # noqa: NPY002
         if not np.array_equal(orders[0], reseeded[0]):
             return None
+        # Two epochs in one order: take every epoch to have it.
         if np.array_equal(*orders):
             return np.broadcast_to(orders[0], (epochs, rows))
         return _observed_orders(rows, epochs) if epochs * rows <= _MOST_INDICES else None

@@ -71,6 +71,9 @@ class History:
         """Find the epoch whose weights the model has, and the `validation_split` of `fit`.
 
         On the rows that `fit` validated on, the model's loss equals the logged loss of that epoch.
+        If the user gave no `split`, the validation rows are tried, and then common shares at the
+        end of the training rows. `rows` has the size of each split. The epoch is None if nothing
+        matches.
         """
         if not self.val_losses or len(self.val_losses) != len(self.epochs):
             return Watched(None, split)
@@ -81,6 +84,7 @@ class History:
                 return Watched(epoch)
             # Try only the best and the last epoch on each split, so that none matches by chance.
             candidates = [int(np.argmin(self.val_losses)), candidates[-1]]
+        # Each larger share extends the one before, so only its new rows are evaluated.
         total = 0.0
         end = rows["train"]
         for share in _COMMON_SPLITS if split is None else [split]:
@@ -93,10 +97,11 @@ class History:
         return Watched(None, split)
 
     def ending(self, kept: int | None, patience: int | None) -> Ending:
-        """Return the rule that ends a run, given the epoch whose weights were `kept`.
+        """Return the rule that ends a refit, given the epoch whose weights the model `kept`.
 
         It is early stopping where that explains both the last epoch and the kept one. Under any
-        other rule, the runs end at the kept epoch.
+        other rule, the refits end at the kept epoch. `patience` is the user's option, which comes
+        first. An empty `Ending` means that the history shows nothing special.
         """
         last = len(self.epochs) - 1
         best = int(np.argmin(self.val_losses or [0]))
@@ -105,6 +110,7 @@ class History:
         if not self.has_stopped_early:
             if kept is None or kept == last:
                 return Ending()
+            # A patience of all the epochs never stops, but does restore the best one.
             return Ending(self.planned, self.planned) if kept == best else Ending(kept + 1)
         if kept is None:
             raise DiverseError(
@@ -112,6 +118,7 @@ class History:
                 "epochs, and these rows do not show which epoch it kept. Pass the validation rows "
                 f"that it watched, or --epochs and --patience (epochs=, patience=). {PASS_REFIT}"
             )
+        # The patience was `last - best`, unless an earlier wait that long would have stopped it.
         if kept in (best, last) and self._longest_wait(best) < last - best:
             return Ending(self.planned, last - best, kept == last or None)
         return Ending(kept + 1)

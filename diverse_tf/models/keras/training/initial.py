@@ -23,6 +23,7 @@ def initialisers(graph: Graph, weights: Sequence[keras.Variable]) -> list[Any]:
     by_weight_id: dict[int, Any] = {}
     for step in graph.steps:
         step_ids = [id(weight) for weight in getattr(step.original, "weights", ())]
+        # Rebuild only a layer that holds a wanted weight whose initialiser is not yet known.
         if not set(step_ids).isdisjoint({id(weight) for weight in weights} - by_weight_id.keys()):
             by_weight_id |= dict(zip(step_ids, _initialisers_of_rebuilt_layer(step), strict=True))
     if missing := [weight.path for weight in weights if by_weight_id.get(id(weight)) is None]:
@@ -41,6 +42,7 @@ def drawn(initialiser: Any, weight: keras.Variable, rng: np.random.Generator) ->
     config = initialiser.get_config() if isinstance(initialiser, keras.Initializer) else {}
     with preserving_random_state():
         random.seed(seed)  # for a function that makes an initialiser of its own
+        # It takes a seed, and none was named.
         if config.get("seed", 0) is None:
             initialiser = type(initialiser).from_config(config | {"seed": seed})
         return initialiser(weight.shape, dtype=weight.dtype)

@@ -86,6 +86,7 @@ class Learner:
                 model(tree.pack_sequence_as(graph.inputs, inputs), training=True)
         except Exception as error:
             raise DiverseError(f"The model fails in training mode ({brief(error)}).") from error
+        # The scope holds a value only for the variables that the call in training mode updated.
         carried = [
             variable for variable in non_trainable if scope.get_current_value(variable) is not None
         ]
@@ -96,6 +97,7 @@ class Learner:
             for step in graph.steps
             if updated_ids & set(map(id, getattr(step.original, "variables", ())))
         ]
+        # The front is every step that neither has an updated variable nor depends on one.
         shortened = replace(whole, front=set(graph.steps) - graph.ahead(updated_steps))
         learner = shortened if shortened._trains_as(whole, inputs, most_growth) else whole
         return replace(learner, initialisers=initialisers(graph, learner.changing))
@@ -132,6 +134,7 @@ class Learner:
 
     def network(self, network: FilmNetwork) -> RetrainedNetwork:
         """Return the network that predicts with retrained values of the `changing` weights."""
+        # The graph runs copies of the user's layers, so find each changing weight's copies.
         copies: dict[int, dict[int, Any]] = {id(weight): {} for weight in self.changing}
         for step in self.graph.steps:
             originals = getattr(step.original, "weights", ())
@@ -141,7 +144,11 @@ class Learner:
         return RetrainedNetwork.of(network, changing, self.front)
 
     def start(self, rng: np.random.Generator) -> tuple[list[Any], list[Any]]:
-        """Return fresh values for the `trainable` and the `carried` variables."""
+        """Return fresh values for the `trainable` and the `carried` variables, to start a refit.
+
+        A weight is drawn from its initialiser, unless it is pretrained. A layer's random seed is
+        drawn too, unless the layer names one.
+        """
         pairs = zip(self.changing, self.initialisers, strict=True)
         fresh = {id(weight): drawn(initialiser, weight, rng) for weight, initialiser in pairs}
         fresh |= {**self.starts, **self._named_seeds}
@@ -182,6 +189,11 @@ class Learner:
         return None, _AsOneLayer(partial(self._behind_the_front, hidden, training))(hidden[0][0])
 
     def _behind_the_front(self, hidden: Hidden, training: bool) -> Any:
+        """Run the steps after the frozen front on its output `hidden`, and return the outputs.
+
+        They are run by the user's own layers, whose variables are the ones being trained.
+        """
+
         def call(step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if step.unfused:
                 return args[0]  # the original has its activation
@@ -200,8 +212,14 @@ class Learner:
         return tree.pack_sequence_as(self.graph.outputs, outputs)
 
     def _trains_as(self, whole: "Learner", inputs: list[Any], most_growth: float) -> bool:
-        """Return whether leaving out the front changes neither the outputs nor the added losses."""
+        """Return whether training may skip the `front`, judged on the sample `inputs`.
+
+        The outputs and the layers' added losses must equal those of `whole`, the learner with no
+        front. The front must also give a row for each input row, and unless the inputs hold text,
+        enlarge it at most `most_growth` times.
+        """
         graph = self.graph
+        # A custom `compute_loss` may read the model's input, which is gone behind a front.
         has_default_loss = type(self.model).compute_loss is keras.Model.compute_loss
         if not self.front or not has_default_loss:
             return False

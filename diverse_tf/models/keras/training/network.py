@@ -43,7 +43,9 @@ class RetrainedNetwork(FilmNetwork):
     ) -> "RetrainedNetwork":
         """Rebuild the network from a stored description of its `places`.
 
-        As with sites, the original model's layers go by position and the stored model's by name.
+        If it `is_original`, `network` comes from the user's own model, whose layers Keras may have
+        named anew, so they are found by position. Those of the model that a run stored are found by
+        name.
         """
         graph = network.graph
         steps = dict(enumerate(graph.steps)) if is_original else _by_name(graph)

@@ -22,10 +22,12 @@ class Optimizer:
         variables: Sequence[keras.Variable],
         learning_rate: float | None = None,
     ) -> None:
+        """Build a copy of `optimizer` for the `variables`, and keep its first state as `start`."""
         optimizer = unwrapped(optimizer)
         self._schedule = rate_or_schedule(optimizer) if learning_rate is None else learning_rate
         if not isinstance(self._schedule, keras.optimizers.schedules.LearningRateSchedule):
             self._schedule = float(learning_rate or ops.convert_to_numpy(optimizer.learning_rate))
+        # A plain number makes the copy's rate a variable, which `step` sets each time.
         config = optimizer.get_config() | {"learning_rate": 1.0}
         self._copy = backend.stateless(type(optimizer)).from_config(config)
         # No config says which variables are excluded from weight decay.

@@ -18,7 +18,9 @@ _LEAST_WEIGHTS_FOR_COSINE = 256  # for fewer weights, a cosine is too noisy
 def starting_weights(model: keras.Model, start_from: Any) -> dict[int, np.ndarray]:
     """Return the pretrained values of `model`'s variables, by each variable's id.
 
-    `start_from` is a model or its file. Variables with no counterpart in it are left out.
+    `start_from` is a model or its file. Variables with no counterpart in it are left out. It is
+    refused if fine-tuning cannot have begun there: if no trainable layer matches, if the weights
+    are the model's present ones, or if a large matrix is unlike the model's.
     """
     if isinstance(start_from, str | os.PathLike):
         start_from = load_model(checked_path(start_from), custom_objects=objects_of(model))
@@ -65,6 +67,7 @@ def _counterparts(layers: Sequence[Any], pretrained: Sequence[Any]) -> list[tupl
     """
     by_name = {layer.name: layer for layer in pretrained}
     named = [(layer, by_name[layer.name]) for layer in layers if layer.name in by_name]
+    # Names count only if they are unique.
     if len(by_name) == len(pretrained):
         named = [pair for pair in named if _signature(pair[0]) == _signature(pair[1])]
         if named:
@@ -80,6 +83,7 @@ def _layers_with_weights(model: Any) -> list[Any]:
     inner = [
         layer for child in layers_in(model, deep=False) for layer in _layers_with_weights(child)
     ]
+    # A layer with weights of its own, beyond those of its children, is kept whole.
     is_covered = sum(len(layer.weights) for layer in inner) >= len(model.weights)
     return inner if is_covered else [model]
 

@@ -58,12 +58,15 @@ class Recipe:
     ) -> "Recipe":
         """Derive the recipe, and refuse options that contradict the model's records.
 
-        `rows` is the number of training rows, and `options` are those of `forecast`.
+        Those records are the `history` of its last `fit`, and the `optimizer`'s count of steps.
+        `watched` has the epoch that `fit` kept and its `validation_split`. `rows` is the number of
+        training rows, and `options` are those of `forecast`.
         """
         optimizer = unwrapped(optimizer)
         _check_optimizer(optimizer)
         n_steps = int(ops.convert_to_numpy(batches_counted(optimizer)))
         rows = trained_rows(rows, watched.split)
+        # `epochs` is None here unless the history shows an early stop, or an earlier epoch kept.
         epochs, patience, keeps_last = history.ending(watched.epoch, options["patience"])
         if epochs and options["epochs"] not in (None, history.planned):
             raise DiverseError(
@@ -142,6 +145,7 @@ def compiled_as(model: keras.Model) -> dict[str, Any]:
 
 
 def _check_optimizer(optimizer: Any) -> None:
+    """Refuse an optimizer with a setting that the compiled loop cannot follow on this backend."""
     for name in backend.NOT_STATELESS:
         if getattr(optimizer, name, None):
             raise DiverseError(
@@ -153,9 +157,11 @@ def _check_optimizer(optimizer: Any) -> None:
 def _rates(
     optimizer: Any, history: History, requested_rate: float | None
 ) -> tuple[float | None, tuple[float, ...] | None]:
-    """Return a recipe's `learning_rate` and `rates`.
+    """Return a recipe's `learning_rate` and `rates`, from the rates that `fit` logged.
 
-    A callback may also log the optimizer's own schedule, and then the log is ignored.
+    They are the highest logged rate, and each epoch's if they differ. A `requested_rate` that is
+    not the first logged one is refused. It is returned as it is if nothing was logged, or if the
+    optimizer has its own schedule, which the log then only repeats.
     """
     logged = history.rates
     if not logged or isinstance(rate_or_schedule(optimizer), Schedule):
@@ -170,6 +176,7 @@ def _rates(
 
 def _check_one_fit(history: History, n_steps: int, epoch_steps: int) -> None:
     """Refuse a model whose steps are not explained by its last `fit` on these rows."""
+    # A first epoch above 0 means that this `fit` went on from an `initial_epoch`.
     if history.epochs[0] or n_steps > _STEPS_FACTOR * epoch_steps * len(history.epochs):
         raise DiverseError(
             f"The model's optimizer has counted {n_steps:,} steps, which is more than its last fit "
@@ -183,6 +190,10 @@ def _check_one_fit(history: History, n_steps: int, epoch_steps: int) -> None:
 
 
 def _steps_per_epoch(n_steps: int, epochs: int | None, patience: int | None) -> int:
+    """Divide the optimizer's `n_steps` among the `epochs`, or refuse if that cannot be done.
+
+    With a `patience`, training may have stopped early, so the number of epochs is not known.
+    """
     if not (n_steps and epochs) or patience is not None or n_steps % epochs:
         raise DiverseError(
             f"The model does not record how it was trained. {_PASS_BOTH}, and any --patience and "
@@ -192,10 +203,10 @@ def _steps_per_epoch(n_steps: int, epochs: int | None, patience: int | None) -> 
 
 
 def _batch_size(rows: int, steps: int) -> int:
-    """Return a batch size that gives an epoch so many steps.
+    """Return a batch size that gives an epoch of `rows` so many `steps`, or refuse if none does.
 
-    Such sizes differ only in how full the last batch is. The one with the most factors of 2 and 5
-    is chosen.
+    Such sizes differ only in how full the last batch is. The roundest is chosen, such as 32 or 100:
+    the one that shares the largest divisor with a power of ten.
     """
     smallest = math.ceil(rows / steps)
     largest = math.ceil(rows / (steps - 1)) - 1 if steps > 1 else smallest
@@ -208,6 +219,7 @@ def _batch_size(rows: int, steps: int) -> int:
 
 
 def _epochs(n_steps: int, rows: int, batch_size: int) -> int:
+    """Return how many epochs the optimizer's `n_steps` make. Refuse 0, or a part of an epoch."""
     epochs, remainder = divmod(n_steps, math.ceil(rows / batch_size))
     if remainder or not n_steps:
         cause = "has counted no steps"

@@ -84,6 +84,11 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     def __init__(
         self, adapted: Model, network: FilmNetwork, data: Data, options: Mapping[str, Any]
     ) -> None:
+        """Work out the recipe that trained the `adapted` model, or refuse if it is not known.
+
+        The recipe comes from the `options` of `forecast`, the optimizer and the history of the last
+        `fit`. The training loop is not compiled until the first refit.
+        """
         model = adapted.wrapped
         self._adapted = adapted
         self._splits = data.splits
@@ -97,9 +102,10 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         self._engine = self._test_engine = Engine(self.network)
         self._rows: dict[str, Rows] = {}
         history = History.of(getattr(model, "history", None))
-        rows = {name: len(split) for name, split in data.splits.items()}
+        row_counts = {name: len(split) for name, split in data.splits.items()}
         loss_on = reported_loss(self.learner, self._engine, data.splits, data.by_class)
-        watched = history.watched(loss_on, rows, options["validation_split"])
+        # Match the logged validation losses, to learn the kept epoch and any `validation_split`.
+        watched = history.watched(loss_on, row_counts, options["validation_split"])
         self._recipe = Recipe.of(model.optimizer, history, watched, len(train), options)
         self._train_count = trained_rows(len(train), watched.split)
         trained = (
@@ -113,6 +119,11 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         self._compiled: tuple[Trainer, Stopping | None] | None = None
 
     def load(self, known: Mapping[str, Rows] | None, count: int) -> dict[str, Rows]:
+        """Put the splits on the device for about `count` refits, and return the model's results.
+
+        `known` has those results by split if the model has been run already. Call this before
+        `fit`.
+        """
         splits = self._splits
         inputs = [splits["train"].inputs, splits["val"].inputs]
         self._engine = self._engine.planned(inputs, count, self._requested_compiler)
@@ -146,6 +157,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         return settings | compiled_as(self.learner.model)
 
     def facts(self) -> dict[str, Any]:
+        """Return the recipe as JSON, with a hash of any pretrained weights as "start_from"."""
         settings = {
             name: list(setting) if isinstance(setting, tuple) else setting
             for name, setting in asdict(self._recipe).items()
@@ -165,6 +177,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         return step_seconds(self._cost, self._identity.size, batch_size, is_xla)
 
     def check_training(self, training: Training, count: int) -> None:
+        """Refuse if the weights of `count` refits, or the training rows, need too much memory."""
         for subject, needed, limit in (
             (f"The weights of {count:,} runs", count * self._identity.nbytes, MAX_WEIGHT_BYTES),
             ("The training rows", 4 * self._cost.hidden * self._train_count, MAX_ROW_BYTES),
@@ -181,22 +194,27 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     def weight_sizes(self, refits: Sequence[Refit]) -> tuple[np.ndarray, np.ndarray]:
         """Return each trained weight's root mean square, for the matrices and for the vectors.
 
-        It is taken around the weight's start if that was pretrained, and otherwise around the mean
-        of its initialiser.
+        Both arrays are (1 + refits, weights), with the user's model first, so that it can be
+        compared with the refits. A size is taken around the weight's start if that was pretrained,
+        and otherwise around the mean of its initialiser.
         """
         fresh, _ = self.learner.start(np.random.default_rng(0))
         ends = np.cumsum([math.prod(start.shape) for start in fresh])
-        sizes: dict[bool, list[np.ndarray]] = {True: [], False: []}
+        sizes_by_is_matrix: dict[bool, list[np.ndarray]] = {True: [], False: []}
         weights = np.concatenate([self._identity[None], self._weights_of(refits)])
+        # The last part holds statistics, such as BatchNorm's, and the zip leaves it out.
         parts = np.split(weights[:, 0], ends, axis=1)
         for weight, start, trained in zip(self.learner.trainable, fresh, parts, strict=False):
             centre = self.learner.starts.get(id(weight), np.mean(np.asarray(start, float)))
             size = np.sqrt(np.square(trained - centre.ravel()).mean(axis=1))
-            sizes[len(start.shape) > 1].append(size)
-        matrices, vectors = (np.reshape(group, (-1, len(weights))).T for group in sizes.values())
+            sizes_by_is_matrix[len(start.shape) > 1].append(size)
+        matrices, vectors = (
+            np.reshape(group, (-1, len(weights))).T for group in sizes_by_is_matrix.values()
+        )
         return matrices, vectors
 
     def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
+        """Train the refits with these numbers, and yield each with its training scores and time."""
         began = time.perf_counter()
         with closing(self._trained(numbers, training)) as trained:
             for number, (weights, epochs) in zip(numbers, trained, strict=True):
@@ -233,6 +251,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
                     if len(running) > parallel_calls:
                         yield running.pop(0).result()
                 yield from (run.result() for run in running)
+            # The pool waits for its threads, so stop them. A halted trainer cannot be reused.
             except BaseException:
                 trainer.halt()
                 self._compiled = None
@@ -269,6 +288,11 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         return self._engine.predict(inputs, weights)
 
     def distil(self, targets: Sequence[SoftTargets], seed: int) -> Iterator[Refit]:
+        """Train and yield a student, a copy of the user's network, for each of the `targets`.
+
+        Each learns to give its target's scores. All the targets have equally many rows, so the loop
+        is compiled once, for the first, and shared.
+        """
         engine = self._engine
         student = Student.like(self.learner, self.network.head)
         first = targets[0]
@@ -292,6 +316,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
             yield from pool.map(train_student, targets)
 
     def export_student(self, student: Refit) -> keras.Model:
+        """Return a copy of the user's model with the student's weights, compiled for training."""
         with preserving_random_state():
             model = self._copy()
             values = parted(student.arrays["weights"], self.learner.changing)
@@ -301,7 +326,11 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         return model
 
     def _starting_weights(self, start: Any) -> np.ndarray:
-        """Return the weights of `start`, or the user's model's if `start` has another shape."""
+        """Return the joined weights from which a student starts.
+
+        `start` is a `Refit` or a Keras model. If it is neither, or its weights have other shapes,
+        the student starts from the user's model.
+        """
         if isinstance(start, Refit):
             return start.arrays["weights"]
         weights = start.weights if isinstance(start, keras.Model) else []
@@ -322,6 +351,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
 
     @cached_property
     def _copy(self) -> Callable[[], keras.Model]:
+        """A function that copies the user's model. A model that cannot be copied is refused."""
         try:
             with preserving_random_state():
                 copy = packed(self.learner.model)
@@ -362,6 +392,10 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
     def _compile(
         self, train: Rows, val: Rows, training: Training
     ) -> tuple[Trainer, Stopping | None]:
+        """Compile the training loop, and return its trainer with the early stopping, if any.
+
+        A shortened run, whose `share` of the steps is below 1, never stops early.
+        """
         learner = self.learner
         recipe = self._recipe
         trainer = Trainer(
@@ -370,6 +404,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         trainer.compile(self._compilers)
         if recipe.patience is None or training.share < 1:
             return trainer, None
+        # As in `fit`, a `validation_split` watches the last training rows, without class weights.
         rows, first = (train, self._train_count) if recipe.validation_split else (val, 0)
         weights = without_class_weights(
             rows.weights * rows.mean_weight, rows.labels, self._by_class
@@ -382,7 +417,10 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         return self._with_weights(fresh, self._identity) if training.continued else fresh
 
     def _with_weights(self, fresh: State, weights: np.ndarray) -> State:
-        """Return the `fresh` state with the weights of `weights`."""
+        """Return the `fresh` state with its weights replaced by the joined `weights`.
+
+        The optimizer's state and the layers' random seeds stay fresh.
+        """
         learner = self.learner
         by_variable_id = dict(
             zip(map(id, learner.changing), parted(weights, learner.changing), strict=True)
@@ -405,9 +443,11 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         start: State,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, int]:
-        """Train one run, on the `drawn` rows or else on all.
+        """Train one refit from `start`, and return its joined weights and its number of epochs.
 
-        A shortened run that diverges is tried again without its boosts.
+        It trains on the `drawn` rows, or else on all. A shortened run makes up for its fewer steps
+        with *boosts*, which are factors on the learning rate; if it diverges, it is tried again
+        without them. Any other divergence is an error.
         """
         count = self._train_count
         rows = np.arange(count) if drawn is None else drawn
@@ -415,6 +455,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         positions, boosts = schedule(training, steps)
 
         def epochs_at(boosts: np.ndarray) -> Iterator[Pass]:
+            """Yield the epochs, with the rows shuffled or in the order of Keras's own `fit`."""
             for epoch, first in enumerate(range(0, len(positions), trainer.steps)):
                 part = slice(first, first + trainer.steps)
                 order = self._orders[epoch] if training.in_fit_order else rng.permutation(rows)

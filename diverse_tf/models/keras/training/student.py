@@ -48,6 +48,11 @@ class Student(Learner):
         batch: tuple[Hidden, Any, Any],
         training: bool = True,
     ) -> tuple[Any, list[Any]]:
+        """Return a batch's loss against its soft targets, and the `carried` values unchanged.
+
+        It is the squared error for a regression, and otherwise the cross-entropy. The batch is
+        (hidden, soft targets, row weights), and `training` is ignored.
+        """
         hidden, y, weights = batch
         with self._scope(trainable, carried), unstrided([self.model], backend.convolved):
             [outputs] = tree.flatten(self._forward(hidden, False)[1])
@@ -78,6 +83,7 @@ def passes(rows: int, steps: int, rng: np.random.Generator) -> Iterator[Pass]:
     """
     batch_size = min(BATCH_SIZE, rows)
     progress = (np.arange(steps) + 0.5) / steps
+    # A linear warm-up over the first twentieth of the steps, then a cosine decay.
     boosts = np.minimum(20 * progress, (1 + np.cos(np.pi * progress)) / 2)
     steps_per_pass = math.ceil(rows / batch_size)
     for first in range(0, steps, steps_per_pass):

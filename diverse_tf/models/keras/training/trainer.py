@@ -56,7 +56,11 @@ class Trainer:
         batch_size: int,
         count: int | None = None,
     ) -> None:
-        """Prepare the data. An epoch has `count` of the rows, or else all of them."""
+        """Put the `train` rows on the device. Call `compile` before training.
+
+        An epoch has `count` of the rows, or else all of them. The rows are held as the output of
+        the network's frozen front, if it has one, so that no step runs that again.
+        """
         count = count or len(train)
         self.learner = learner
         self.engine = engine
@@ -69,6 +73,7 @@ class Trainer:
         self._encode = label_form(learner, engine, train.inputs, train.labels)
         self._data = hidden, ops.convert_to_tensor(self._encode(train.labels))
         self._last_batch_size = count % self.batch_size
+        # Whether every batch can have the full size. Otherwise the last is compiled separately.
         self._pads = not self._last_batch_size or self._padding_is_exact()
         self._loss = backend.compiled(self._loss_on, learner.model.variables, xla=False)
         self.compiler = ""
@@ -80,6 +85,7 @@ class Trainer:
         A pass of no steps triggers the compilation, in the calling thread.
         """
         start = self.start(np.random.default_rng(0))
+        # The loop leaves the compiler that worked in `self.compiler`.
         for self.compiler in compilers:
             xla = self.compiler == "xla"
             self._loop = backend.compiled(self._steps, self.learner.model.variables, xla=xla)
@@ -110,7 +116,12 @@ class Trainer:
     def train(
         self, state: State, passes: Iterable[Pass], stopping: "Stopping | None" = None
     ) -> tuple[np.ndarray, int]:
-        """Train, and return the changing weights as a modulation, and the number of passes made."""
+        """Train from `state`, and return the weights in one array and the number of passes made.
+
+        The weights are the trainable ones, then statistics such as BatchNorm's. With `stopping`,
+        training ends once the validation loss stops falling, and they are those of the best pass
+        unless it `keeps_last`.
+        """
         best = state
         best_loss = math.inf
         waited = 0
@@ -143,7 +154,11 @@ class Trainer:
     def stopping(
         self, val: Rows, patience: int, keeps_last: bool = False, first: int = 0
     ) -> "Stopping":
-        """Return an early-stopping rule that monitors the rows of `val` from the `first` on."""
+        """Return an early-stopping rule that monitors the rows of `val` from the `first` on.
+
+        It ends a training after `patience` epochs with no lower loss. If it `keeps_last`, the
+        weights of the best epoch are not restored.
+        """
         tensors = self.engine.hidden(val), self._encode(val.labels), val.weights * val.mean_weight
         tensors = tree.map_structure(as_tensor, tensors)
         monitored = np.arange(first, len(val))
@@ -160,6 +175,11 @@ class Trainer:
         return self.learner.loss(trainable, carried, batch, training=False)[0]
 
     def _pass(self, state: State, epoch: Pass) -> State:
+        """Train for one epoch, and return the new state.
+
+        A short last batch is padded where that changes nothing, and otherwise gets a call of its
+        own.
+        """
         full_batches = len(epoch.rows) // self.batch_size
         rows, last = np.split(epoch.rows, [full_batches * self.batch_size])
         rows = rows.reshape(full_batches, self.batch_size)
@@ -200,9 +220,11 @@ class Trainer:
         return all(np.allclose(first, second, rtol=2e-6, atol=0) for first, second in pairs)
 
     def _run(self, state: State, *by_step: np.ndarray) -> State:
-        """Run the compiled loop.
+        """Take some training steps in the compiled loop, and return the new state.
 
-        `by_step` are the rows, weights, positions and boosts, which are padded to one length.
+        `by_step` are four arrays with a line for each step: its row indices, their weights, and the
+        positions and boosts of a `Pass`. They are padded to a whole epoch, or to one step for a
+        short last batch, so that the loop is not compiled again. The padding is not run.
         """
         count = len(by_step[0])
         length = self.steps if by_step[0].shape[1] == self.batch_size else 1
@@ -214,6 +236,11 @@ class Trainer:
         return self._loop(state, self._data, tensors, ops.convert_to_tensor(count, "int32"))
 
     def _steps(self, state: State, data: Any, by_step: Sequence[Any], count: Any) -> State:
+        """Take the first `count` optimizer steps of `by_step`. This is the loop that is compiled.
+
+        `data` holds all the training rows and their labels, and `by_step` is as for `_run`.
+        """
+        # Python runs this only while the loop is being compiled.
         self.traces += 1
 
         def step(index: Any, state: State) -> State:
