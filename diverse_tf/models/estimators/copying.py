@@ -16,6 +16,7 @@ def fitted_copy(model: Any) -> Any:
     """Return a deep copy. A used-up generator of folds becomes None in it."""
     spent_folds = {id(part.cv): None for part in parts_of(model) if has_spent_folds(part)}
     try:
+        # `deepcopy` takes what its memo has under an object's id as that object's copy.
         return deepcopy(model, dict[int, Any](spent_folds))
     except Exception as error:
         raise DiverseError(f"The model cannot be copied ({brief(error)}).") from error
@@ -38,10 +39,12 @@ def unfitted_copy(value: Any) -> Any:
         return {key: unfitted_copy(entry) for key, entry in value.items()}
     if not hasattr(value, "get_params") or inspect.isclass(value):
         return deepcopy(value)
+    # A class with its own way to be cloned, such as FrozenEstimator, is left to that.
     clone_method = getattr(type(value), "__sklearn_clone__", None)
     if clone_method and clone_method.__qualname__.partition(".")[0] != "BaseEstimator":
         return value.__sklearn_clone__()
     parameters = unfitted_copy(value.get_params(deep=False))
+    # CatBoost's native class takes its parameters as one dict.
     is_native = type(value).__name__ == "CatBoost"
     clone = type(value)(parameters) if is_native else type(value)(**parameters)
     for name in _CONFIGURATION:

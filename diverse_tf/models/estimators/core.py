@@ -178,7 +178,10 @@ class Core(ABC):
 
 
 def leaf_reach(raw: Any, leaves: np.ndarray) -> Reach:
-    """Return the `Reach` of a tree ensemble from its leaf indices, (rows, outputs or 1, trees)."""
+    """Return the `Reach` of a tree ensemble from its leaf indices, (rows, outputs or 1, trees).
+
+    `raw` are the rows' raw scores. A leaf's value counts once, so the factors have no slots.
+    """
     places = leaves.astype(np.uint8 if leaves.max() < 2**8 else np.int32)
     return Reach(np.reshape(raw, (len(leaves), -1)), places, np.zeros((len(leaves), 1, 0)))
 
@@ -191,6 +194,9 @@ def tied_below(
     A node with no such split above it maps to itself. Two rows that differ only in such a feature
     part at or below the returned node. So if all its leaves move alike, the tree stays as monotone
     as it was.
+
+    `children` and `features` give each node's children, none for a leaf, and its split's feature.
+    Node 0 is the root.
     """
     heads = np.arange(len(children))
     stack = [(0, False)] if constrained else []
@@ -204,7 +210,11 @@ def tied_below(
 
 
 def numbered(heads: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the `ties` of all the trees, given term labels that are unique only within a tree."""
+    """Number the knobs of all the trees from 0, and return each term's knob: a core's `ties`.
+
+    `heads` has an array for each tree, with a label for each of its terms. Terms of one tree that
+    have the same label share a knob.
+    """
     codes = [np.unique(labels, return_inverse=True)[1] for labels in heads]
     starts = np.cumsum([0, *(tree_codes.max() + 1 for tree_codes in codes)])
     return np.concatenate(

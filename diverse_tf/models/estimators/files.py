@@ -81,7 +81,11 @@ def suffix_of(model: Any) -> str:
 
 
 def write_model(model: Any, path: Path) -> None:
-    """Save a model in the format that the path's suffix names."""
+    """Save a model in the format that the path's suffix names.
+
+    Raise `UnsavableError`, and write nothing, if skops cannot save it or could not import one of
+    its types to load it again.
+    """
     if path.suffix != SKOPS:
         core = core_of(model)
         if not core or path.suffix not in core.suffixes:
@@ -155,7 +159,11 @@ def _storable(model: Any) -> Any:
 
 
 def _from_skops(path: Path, loading: Loading) -> Any:
-    """Load a skops file. In safe mode, refuse one that refers to types that are not trusted."""
+    """Load a skops file. In safe mode, refuse one that refers to types that are not trusted.
+
+    The user's `custom_objects` are trusted too, as are the types in `loading.like`, a model that
+    the user has passed. That model also supplies the functions that placeholders stand for.
+    """
     content = _with_false_keys(path)
     untrusted = _skops().get_untrusted_types(data=content)
     custom_names = {*map(_name_of, (loading.custom_objects or {}).values())}
@@ -192,6 +200,7 @@ def _with_false_keys(path: Path) -> bytes:
         if node.get("__loader__") == "DictNode" and "false" in node["content"]:
             key_types = (key_type["__class__"] for key_type in node["key_types"]["content"])
             node["content"] = {
+                # The empty text is the one that `bool` reads as False.
                 "" if key == "false" and key_type.startswith("bool") else key: value
                 for key_type, (key, value) in zip(key_types, node["content"].items(), strict=False)
             }

@@ -16,7 +16,10 @@ _IN_BLOCKS = ("KFold", "StratifiedKFold", "TimeSeriesSplit", "PredefinedSplit")
 
 
 def check_bootstrap(model: Any, can_change_folds: bool) -> None:
-    """Refuse a model with a split inside that would part the copies of a row."""
+    """Refuse a model with a split inside that would part the copies of a row.
+
+    With `can_change_folds`, shuffled folds are accepted, since `adapt_folds` will mend them.
+    """
     for part in parts_of(model):
         split = _fixed_random_split(part)
         if not split and not can_change_folds and _shuffles_its_folds(part):
@@ -34,6 +37,9 @@ def adapt_folds(clone: Any, rows: np.ndarray, seed: int) -> np.ndarray:
 
     Return the order in which it is to get them. Where there are copies, shuffled folds become
     blocks of rows that were shuffled beforehand, with each row's copies side by side.
+
+    `rows` are positions among the model's training rows, and repeat in a bootstrap sample. The
+    order is of positions in `rows`. Folds that list their rows are renumbered to match it.
     """
     parts = list(parts_of(clone))
     order = np.arange(len(rows))
@@ -69,6 +75,10 @@ def _shuffles_its_folds(part: Any) -> bool:
 
 
 def _stop_shuffling(part: Any) -> None:
+    """Change an estimator in place, so that it makes as many folds without shuffling its rows.
+
+    `part` is one that `_shuffles_its_folds`, so a number as its `cv` means a TargetEncoder.
+    """
     from sklearn.model_selection import KFold
 
     if not isinstance(part.cv, int):
@@ -80,7 +90,10 @@ def _stop_shuffling(part: Any) -> None:
 
 
 def _fixed_random_split(part: Any) -> str | None:
-    """Name a split inside an estimator that cannot be made to keep neighbouring rows together."""
+    """Name a split inside an estimator that cannot be made to keep neighbouring rows together.
+
+    Return None if it has no such split. The name goes into the refusal of a bootstrap.
+    """
     folds = getattr(part, "cv", None)
     if hasattr(folds, "get_n_splits") and type(folds).__name__ not in _IN_BLOCKS:
         return type(folds).__name__
@@ -88,6 +101,7 @@ def _fixed_random_split(part: Any) -> str | None:
         return "random split"
     if folds is None and (is_a(part, "RidgeCV") or is_a(part, "RidgeClassifierCV")):
         return "leave-one-out validation"
+    # An SVC calibrates its probabilities on random folds of its own.
     if getattr(part, "probability", False) is True:
         return "calibration"
     stops_early = (

@@ -49,7 +49,12 @@ class TermKnobs(Knobs):
         options: KnobOptions,
         stored: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """Scale the knobs on the model's sample of rows, unless their scaling is `stored`."""
+        """Find the model's knobs, or raise `NoKnobsError` if its scores are no sum of terms.
+
+        Each model inside the wrappers has a *core*, which gives its *terms*: its leaf values or
+        coefficients. The knobs are scaled on the model's sample of rows, unless `stored` has the
+        arrays that a run kept from the method of that name.
+        """
         self.model = model
         self.task = model.task
         self._is_shortened = False
@@ -67,9 +72,14 @@ class TermKnobs(Knobs):
             ) from error
 
     def _set_up(self, options: KnobOptions, stored: Mapping[str, np.ndarray]) -> None:
-        """Find the link and each core's terms, then check them by exporting a random member."""
+        """Find the link and each core's terms, then check them by exporting a random member.
+
+        The link turns raw scores into logits. A core's `scaling` says how far θ moves each knob,
+        and its `ties` which knob moves each term. Both are taken from `stored`, if it has them.
+        """
         reaches = self._reaches(self.model.sample)
         predictions = self.model.sample_predictions
+        # A regression's task has no shape, and its sizes are relative to the predictions' spread.
         self._unit = 1.0 if self.task.shape else float(predictions.std()) or 1.0
         self._link = self._matching_link(reaches, predictions)
         self._terms = []
@@ -84,6 +94,7 @@ class TermKnobs(Knobs):
             self._terms.append(Terms(core, scaling.astype(np.float32), ties))
         size = sum(terms.size for terms in self._terms)
         super().__init__(self.task, np.zeros((1, size), np.float32), options)
+        # This raises if the exported model does not predict what the terms say.
         self.export(np.random.default_rng(0).uniform(-_PROBE, _PROBE, (1, size)))
 
     def shortened(self, splits: Sequence[Split]) -> tuple[Self, Sequence[Split]]:
@@ -111,6 +122,11 @@ class TermKnobs(Knobs):
     def logit_gradients(
         self, hidden: Hidden, modulations: np.ndarray, weigh: Weigh
     ) -> tuple[Any, Any]:
+        """Return the gradient in θ of each modulation's weighted sum of logits, and an extra.
+
+        `weigh(logits)` gives the weights and the extra, which is passed on unchanged. The weights
+        go back through the link to each core's raw scores, and from there to its knobs.
+        """
         raws = self._raw_scores(hidden, self._changes(modulations))
         logits = self._link.logits(raws)
         weights, auxiliary = weigh(logits)
@@ -138,12 +154,17 @@ class TermKnobs(Knobs):
         return predictions
 
     def export(self, modulation: np.ndarray) -> Any:
+        """Return a copy of the user's model whose terms are changed by one modulation.
+
+        Refuse if, on a few sample rows, the copy does not predict what these knobs compute.
+        """
         exported = fitted_copy(self.model.wrapped)
         changes = self._changes(modulation[None])
         for terms, inner, [core_changes] in zip(
             self._terms, inside(exported), changes, strict=True
         ):
             terms.core.shifted(inner.model, core_changes.astype(float))
+        # The probe holds the model's own inputs, which shortened knobs cannot read.
         unshortened = copy(self)
         unshortened._is_shortened = False
         [measured] = unshortened._predict(self._probe, modulation[None])
@@ -169,7 +190,10 @@ class TermKnobs(Knobs):
         return (slice(start, start + size) for start in range(0, count, size))
 
     def _reaches(self, inputs: Sequence[np.ndarray]) -> list[Reach]:
-        """Return each core's `Reach` on these inputs."""
+        """Return each core's `Reach` on these inputs: its raw scores, and the terms in them.
+
+        Once the knobs are `shortened`, the inputs are those arrays already, core after core.
+        """
         if self._is_shortened:
             step = len(Reach._fields)
             return [Reach(*inputs[start : start + step]) for start in range(0, len(inputs), step)]

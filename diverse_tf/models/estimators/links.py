@@ -46,6 +46,12 @@ class Curved(Link):
         return mean if self.width == 1 else np.log(np.maximum(mean, _LEAST_PROBABILITY))
 
     def back(self, raws: Sequence[np.ndarray], logits: np.ndarray, weights: Any) -> list[Any]:
+        """Backpropagate `weights` on the logits to weights on each core's raw scores.
+
+        A curve can only be called, so its gradient is taken by central differences, with one output
+        nudged at a time.
+        """
+        # A classifier's logits are log p, whose derivative in p is 1 / p.
         if self.width > 1:
             weights = weights / np.maximum(np.exp(logits), _LEAST_PROBABILITY_IN_GRADIENTS)
 
@@ -66,7 +72,12 @@ class Curved(Link):
 
 
 def likely_links(inner: Sequence[Inner], task: Task) -> Iterator[Link]:
-    """Yield candidate links. The caller picks the one that reproduces the model's predictions."""
+    """Yield candidate links. The caller picks the one that reproduces the model's predictions.
+
+    `inner` are the models inside the user's wrappers. A regressor's raw score is the quantity or
+    its logarithm. A classifier's are logits, or one score for each class against the rest, or the
+    input of its calibrator.
+    """
     if not task.shape:
         yield from (Link(1), Curved(1, [np.exp]))
     elif inner[0].calibrator is None:

@@ -46,6 +46,11 @@ class EstimatorModel(FittedModel, Averaging):
         return x if core_of(self.wrapped) else super()._protected(x)
 
     def knobs(self, options: KnobOptions) -> TermKnobs:
+        """Return the leaf values or coefficients as the knobs that a search may vary.
+
+        Refuse a model whose own `predict` departs from the task's rule on over 0.1% of the sample,
+        since its variants would be decided by that rule.
+        """
         if options.sites is not None:
             raise DiverseError("sites are places in a Keras model. Leave that option out.")
         knobs = TermKnobs(self, options)
@@ -54,6 +59,7 @@ class EstimatorModel(FittedModel, Averaging):
         return knobs
 
     def _check_training(self, train: Split) -> None:
+        """Refuse a model that shows, on its training rows, that it was fitted with an offset."""
         core = core_of(inside(self.wrapped)[0].model)
         if not core or train.labels is None:
             return
@@ -68,6 +74,11 @@ class EstimatorModel(FittedModel, Averaging):
         return Cloning(self, data, options)
 
     def check_merging(self) -> None:
+        """Refuse if refits of this model cannot be `merged` into one that averages them.
+
+        A native booster answers for itself. Any other classifier needs probabilities, and one rule
+        to decide by that holds for all its refits.
+        """
         if self._native:
             return self._native.check_merging()
         if self.task.shape and not hasattr(self.wrapped, "predict_proba"):
@@ -116,6 +127,7 @@ class EstimatorModel(FittedModel, Averaging):
     def provenance(
         self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
     ) -> dict[str, Any]:
+        """Return the model's part of run.json, with the versions of its layers' libraries."""
         libraries = {type(layer).__module__.partition(".")[0] for layer in layers_of(self.wrapped)}
         versions = {
             name: getattr(sys.modules.get(name), "__version__", None) for name in sorted(libraries)

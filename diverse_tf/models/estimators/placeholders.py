@@ -32,7 +32,11 @@ class Placeholder:
 
 
 def with_placeholders(model: Any, like: Any) -> Any:
-    """Return a copy to store. An unnamed function becomes the key of its twin in `like`."""
+    """Return a copy of `model` that skops can save, with placeholders for what it cannot.
+
+    A pandas object becomes its plain values. A lambda or a nested function becomes a key, if the
+    user's model `like` has the same function, from which `without_placeholders` takes it back.
+    """
     twins = _unnamed_functions(like)
     functions = {
         id(function): Placeholder(_FUNCTION, [key])
@@ -40,6 +44,7 @@ def with_placeholders(model: Any, like: Any) -> Any:
         if key in twins
     }
     pandas_objects = _find_objects(model, lambda part: isinstance(part, _PANDAS_TYPES))
+    # `deepcopy` takes what its memo has under an object's id as that object's copy.
     return deepcopy(model, functions | {id(part): _encode(part) for part in pandas_objects})
 
 
@@ -59,6 +64,7 @@ def without_placeholders(stored: Any, like: Any) -> Any:
         return twins[key]
 
     placeholders = _find_objects(stored, lambda part: isinstance(part, Placeholder))
+    # `deepcopy` takes what its memo has under an object's id as that object's copy.
     return deepcopy(stored, {id(part): restore(part) for part in placeholders})
 
 
@@ -73,6 +79,7 @@ def _find_objects(model: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
         def persistent_id(self, part: Any) -> int | None:
             if is_wanted(part):
                 wanted[id(part)] = part
+            # Any id but None keeps the pickler out of a part, which it may be unable to pickle.
             return 0 if id(part) in wanted or isinstance(part, type | FunctionType) else None
 
     Visitor(io.BytesIO()).dump(model)
@@ -80,7 +87,10 @@ def _find_objects(model: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
 
 
 def _unnamed_functions(model: Any) -> dict[str, FunctionType]:
-    """Return a model's lambdas and nested functions, under keys that are the same in its refits."""
+    """Return a model's lambdas and nested functions, under keys that are the same in its refits.
+
+    A key is the function's name, a hash of its code, and a count that tells equal ones apart.
+    """
     counts = Counter[str]()
     functions = {}
     for function in _find_objects(

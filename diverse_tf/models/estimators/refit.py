@@ -70,6 +70,11 @@ class Cloning(Refitting, Distiller):
     )
 
     def __init__(self, model: FittedModel, data: Data, options: Mapping[str, Any]) -> None:
+        """Prepare the rows for the refits, or refuse a model whose fit a clone cannot repeat.
+
+        `options` are the forecast's. The validation rows go to a refit only if the model stopped
+        early on them.
+        """
         if keras_options := [name for name in RECIPE_OPTIONS if options[name] is not None]:
             raise DiverseError(
                 f"An estimator keeps its own settings, so leave out {listing(keras_options)}."
@@ -97,6 +102,7 @@ class Cloning(Refitting, Distiller):
         if core := core_of(last):
             core.check_recipe()
         stops_early = bool(core and core.stops_early)
+        # A split has an `origin` if it was made here, and not given by the user.
         if stops_early and (
             data.splits["val"].origin or not all(is_a(layer, "Pipeline") for layer in wrappers)
         ):
@@ -119,7 +125,11 @@ class Cloning(Refitting, Distiller):
             check_bootstrap(self.model.wrapped, can_change_folds=True)
 
     def _seed(self, number: int, training: Training) -> int:
-        """Return a refit's seed. The first check takes the model's own, to reproduce it exactly."""
+        """Return the seed of the refit with this `number`.
+
+        The refit `FIRST_CHECK` tests the recipe, so it takes the model's own seed, if that has one,
+        to reproduce it exactly.
+        """
         model = self.model.wrapped
         if number == FIRST_CHECK and hasattr(model, "get_params"):
             seeds = _seed_settings(model.get_params()).values()
@@ -128,6 +138,11 @@ class Cloning(Refitting, Distiller):
         return super()._seed(number, training)
 
     def check_distillation(self) -> None:
+        """Refuse a model of which `distil` cannot fit a clone to other models' scores.
+
+        Those scores hold the effect of any class weights already, so the clone must be able to
+        leave its own out.
+        """
         model = self.model.wrapped
         *wrappers, last = layers_of(model)
         if not core_of(last) or not all(is_a(wrapper, "Pipeline") for wrapper in wrappers):
@@ -153,6 +168,11 @@ class Cloning(Refitting, Distiller):
         return student.model.wrapped
 
     def distil(self, targets: Sequence[SoftTargets], seed: int) -> Iterator[Refit]:
+        """Fit and yield a student for each of the `targets`: a clone that learns their scores.
+
+        A regressor takes the scores as its labels. A classifier's `fit` takes no probabilities, so
+        they become the weights of labelled rows.
+        """
         model: Any = self.model
         for inputs, scores, _, number in targets:
             # In all they weigh as much as the training rows, so that a penalty means what it did.
@@ -178,12 +198,15 @@ class _Refit:
     is_student: bool = False
 
     def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
+        """Fit and return a new model like `model`. `val` are rows for early stopping, if any."""
         # Its steps may work in place, and the next refit reads these rows again.
         val = val and Fitting(*map(defensive_copy, val))
         core = core_of(self.model)
+        # These cores build the new model themselves, from the fitted one's parameters.
         if core and (core.is_native or is_a(self.model, "CatBoost")):
             return core.refitted(self.model, Fitting(*map(defensive_copy, train.whole)), val, seed)
         clone = unfitted_copy(self.model)
+        # The rows are a draw from the training rows, so any folds inside must be made to suit them.
         if train.numbers is not None:
             train = train.take(adapt_folds(clone, train.numbers, seed))
         rows = Fitting(*map(defensive_copy, train.whole))
@@ -232,7 +255,11 @@ def _fit_clone(model: Any, clone: Any, train: Fitting, val: Fitting | None, seed
 
 
 def _routed(model: Any, argument: str) -> str:
-    """Return the name by which the model's `fit` passes an argument on to its last step."""
+    """Return the keyword under which the model's `fit` takes an `argument` for its last step.
+
+    Each pipeline on the way adds its step's name, as in "model__sample_weight". A search passes the
+    keyword on as it is, and so does a calibration, except for the weights, which it takes itself.
+    """
     if is_a(model, "Pipeline"):
         return f"{model.steps[-1][0]}__{_routed(model[-1], argument)}"
     is_passed_on = is_a(model, "BaseSearchCV") or (
@@ -242,7 +269,11 @@ def _routed(model: Any, argument: str) -> str:
 
 
 def _takes_weights(layers: list[Any]) -> bool:
-    """Return whether sample weights can be passed through these layers to the last one's `fit`."""
+    """Return whether sample weights can be passed through these layers to the last one's `fit`.
+
+    `layers` are the model and what it wraps, from the outside in. The answer is no for a pipeline
+    inside a calibration, and for a tuned threshold.
+    """
     *wrappers, last = layers
     calibrator_positions = [
         position
@@ -294,6 +325,7 @@ def _class_weight_settings(last: Any) -> list[str]:
     active = []
     for name in _CLASS_WEIGHT_SETTINGS:
         value = settings.get(name)
+        # Values are compared as text. `scale_pos_weight` is a factor, so it is off at 1.
         inactive_values = (
             ("None", "1", "1.0") if name == "scale_pos_weight" else ("None", "False", "false", "0")
         )

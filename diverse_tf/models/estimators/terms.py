@@ -32,7 +32,11 @@ class Terms:
         return knob_changes[:, self.ties] if self._tying is not None else knob_changes
 
     def raw(self, reach: Reach, changes: np.ndarray, shared: bool) -> np.ndarray:
-        """Return the raw scores after these changes to the terms, as (members, rows, outputs)."""
+        """Return the raw scores after these changes to the terms, as (members, rows, outputs).
+
+        `changes` are (members, terms). Unless the rows of `reach` are `shared`, each member has its
+        own block of them.
+        """
         shape = len(changes), -1, reach.raw.shape[1]
         if shared:
             return reach.raw + (self._jacobian(reach, 1) @ changes.T).T.reshape(shape)
@@ -40,7 +44,11 @@ class Terms:
         return reach.raw.reshape(shape) + shifts.reshape(shape)
 
     def logit_gradients(self, reach: Reach, weights: np.ndarray, shared: bool) -> np.ndarray:
-        """Return the gradient in θ of the weighted sum of the `raw` scores."""
+        """Return the gradient in θ of the weighted sum of the `raw` scores.
+
+        `weights` are (members, rows, outputs), and the result is (members, knobs). The gradient
+        goes back from the scores to the terms, to their knobs, and to θ.
+        """
         weights = weights.astype(np.float32)
         members = len(weights)
         if shared:
@@ -53,13 +61,18 @@ class Terms:
         return gradients * self.scaling if self.scaling.ndim == 1 else gradients @ self.scaling.T
 
     def _jacobian(self, reach: Reach, blocks: int) -> sparse.csr_array:
-        """Return J, with a line for each row and output. Each block of rows has its own columns."""
+        """Return J, the derivative of each raw score in each term, as a sparse matrix.
+
+        It has a line for each row and output. The rows come in `blocks` of equal size, one for each
+        member, and each block has its own columns, so that one product serves all the members.
+        """
         term_count = len(self.ties)
         places = reach.places + self._offsets
         if blocks > 1:
             block_starts = np.arange(blocks, dtype=np.int32) * term_count
             places += np.repeat(block_starts, len(places) // blocks)[:, None, None]
         factors = np.broadcast_to(reach.factors if reach.factors.size else 1, places.shape)
+        # Every line has one entry for each slot, so the lines start at even steps.
         starts = np.arange(0, places.size + 1, places.shape[2], dtype=np.int32)
         content = factors.astype(np.float32).ravel(), places.ravel(), starts
         return sparse.csr_array(content, (len(starts) - 1, blocks * term_count))

@@ -27,7 +27,11 @@ class Inner(NamedTuple):
 
 
 def inside(model: Any, so_far: Inner | None = None) -> list[Inner]:
-    """Return the models inside all wrappers: one, or one for each fold of a calibration."""
+    """Return the models inside all wrappers: one, or one for each fold of a calibration.
+
+    `so_far` is for the recursion. It has the steps and the calibrator of the wrappers passed so
+    far.
+    """
     so_far = so_far or Inner(None)
     if is_a(model, "Pipeline"):
         steps = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
@@ -102,6 +106,7 @@ def is_a(model: Any, name: str) -> bool:
 
 
 def _wrapped_by(model: Any) -> Any:
+    """Return the model in a frozen estimator, a threshold classifier or a search, or else None."""
     if is_a(model, "FrozenEstimator"):
         return model.estimator
     if is_a(model, "BaseThresholdClassifier"):

@@ -25,8 +25,9 @@ def with_shared_task(
 ) -> list[_Fitted]:
     """Return copies of the models that read their outputs as predictions of one task.
 
-    `outputs` are on the rows that have the labels `y`, which may be None. The models all have
-    the same `options`.
+    `outputs` are each model's raw output on the rows that have the labels `y`, which may be None.
+    The models all have the same `options`, where the user may name the task and the loss. Refuse
+    models that do not agree on the task, and note a caveat for any that give only decisions.
     """
     options = models[0].options
     kinds = "auto", Classification.kind, Regression.kind
@@ -36,6 +37,7 @@ def with_shared_task(
         if kind == "auto":
             for model, output in zip(models, outputs, strict=True):
                 _refuse_unknown_scores(model, output)
+        # The models' own decisions stand in for the labels. If there are none, 0 and 1 do.
         y = np.concatenate([*filter(_are_decisions, outputs)] or [np.arange(2)])
     if kind == "auto":
         kind = _shared_kind(models, outputs, y)
@@ -67,7 +69,11 @@ def prefers(models: Sequence[CalledModel]) -> Callable[[Any, Any, np.ndarray | N
 
 
 def note_overridden_rule(model: CalledModel, x: Any, output: np.ndarray) -> None:
-    """Note a caveat if the user's threshold or top k overrides a rule of the model's own."""
+    """Note a caveat if the user's threshold or top k overrides a rule of the model's own.
+
+    `output` is the model's raw output on the rows `x`. It has a rule of its own if its `predict`
+    does not always give the likeliest class.
+    """
     if not has_users_rule(model) or (decisions := model.decisions_on(x)) is None:
         return
     probs = model.as_predictions(output)
@@ -93,7 +99,11 @@ def _are_decisions(output: np.ndarray) -> bool:
 
 
 def _refuse_unknown_scores(model: CalledModel, output: np.ndarray) -> None:
-    """Refuse scores that only labels could show to be logits or a quantity."""
+    """Refuse scores that only labels could show to be logits or a quantity.
+
+    Those are single numbers that go outside 0 to 1, from a model that does not show what it
+    predicts by being an estimator, or by a recorded loss or objective.
+    """
     objective = model.objective
     is_declared = (
         hasattr(model.wrapped, "get_params")
@@ -123,7 +133,11 @@ def _shared_kind(models: Sequence[CalledModel], outputs: Sequence[np.ndarray], y
 
 
 def _kind_of(model: CalledModel, output: np.ndarray, labels: set[Any]) -> str:
-    """Return whether one model is for "classification" or for "regression"."""
+    """Return whether one model is for "classification" or for "regression".
+
+    What the model declares counts first. Otherwise its raw `output` is compared with the distinct
+    `labels`. Refuse whole numbers that could be either.
+    """
     plain = model.wrapped
     if classes_of(plain) is not None or output.ndim == 2 or output.dtype.kind not in "iuf":
         return "classification"
@@ -150,9 +164,10 @@ def _kind_of(model: CalledModel, output: np.ndarray, labels: set[Any]) -> str:
 def _shared_classes(
     models: Sequence[CalledModel], outputs: Sequence[np.ndarray], y: Any
 ) -> pd.Index:
-    """Return the classes that a model declares, else the columns' positions, else the labels.
+    """Return the labels that the columns of all the models' probabilities stand for.
 
-    The labels are sorted.
+    They are the classes that the models declare; else the positions of the columns of the raw
+    `outputs`; else the sorted labels in `y`. Labels of -1 and 1 name two columns themselves.
     """
     if (declared := declared_classes(models)) is not None:
         return declared
@@ -168,7 +183,11 @@ def _shared_classes(
 
 
 def _shared_loss(models: Sequence[CalledModel]) -> str | None:
-    """Return the loss that the regressors were trained for, if all that record one agree."""
+    """Return the loss that the regressors were trained for, if all that record one agree.
+
+    Otherwise return None. A caveat is noted if one has an objective for which there is no loss
+    here.
+    """
     objectives = [*filter(None, (model.objective for model in models))]
     if unknown := [objective.name for objective in objectives if objective.loss is None]:
         note_assumed_loss(unknown[0])

@@ -21,10 +21,12 @@ from diverse_tf.models.registry import light_adapter_for
 def feeds_of(
     model: Any, names: Sequence[str], table: Table, roles: ColumnRoles, may_take_text: bool
 ) -> list[Feed]:
-    """Return the one feed of a model that takes a table or a matrix.
+    """Choose the columns of `table` that a model reads, and return them as a list of one feed.
 
-    `names` are the columns that it was fitted to, if it keeps those. It takes its cells as they
-    are, so the feed counts as text.
+    `names` are the columns that it was fitted to, if it keeps those. Refuse a table that lacks one,
+    unless the user's `roles` list the features. A feed that `is_text` passes its cells as they are,
+    and not as numbers. `may_take_text` says whether to do so for columns that are chosen by
+    `roles`.
     """
     matched = _named_columns(names, table)
     if matched and all(matched.values()):
@@ -38,6 +40,7 @@ def feeds_of(
         )
     if _reads_documents(model):
         return choose_columns([Slot("", 1, is_text=True)], table, roles)
+    # No column has a role, such as that of the target, so the model gets them all.
     if roles.features is None and not roles.taken and not roles.groups:
         return [Feed(list(table.cells.columns), is_text=True)]
     slot = Slot("", getattr(model, "n_features_in_", None), is_text=may_take_text)
@@ -64,7 +67,12 @@ def _with_its_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def learnt_categories(model: Any, columns: Sequence[str]) -> list[Learnt]:
-    """Return what the model has learnt of the categories of the `columns` that it reads."""
+    """Return what the model has learnt of the categories of the `columns` that it reads.
+
+    It looks at the steps of a pipeline, at the pipelines in an ensemble, and at a booster that
+    reads the table directly. A booster knows its columns by position, so those are given their
+    names.
+    """
     [inner, *_] = inside(model)
     learnt = [*learnt_in_turn([*inner.steps, inner.model], columns)]
     if not inner.steps:
@@ -81,7 +89,7 @@ def learnt_categories(model: Any, columns: Sequence[str]) -> list[Learnt]:
 def used_of(model: Any, x: Any) -> Any:
     """Return `x` as the model's last step reads it or, where that cannot be seen, its output.
 
-    A column that does not change the result is not read.
+    A caller finds the columns that the model does not read by this: they do not change the result.
     """
     model = getattr(model, "best_estimator_", model)
     if steps := getattr(model, "steps", None):
@@ -95,6 +103,11 @@ def open_to(model: Any, x: Any) -> Any:
 
 
 def _open_to(inner: Inner, x: Any) -> Any:
+    """Return what a refit of one unwrapped model could read of `x`.
+
+    That is `x` after the model's steps, but only up to one that selects features, since a refit may
+    select others. All that such a step is given counts, except what a column transformer drops.
+    """
     for step in inner.steps:
         if any(hasattr(part, "get_support") for part in _parts_of(step)):
             names = [
@@ -105,6 +118,7 @@ def _open_to(inner: Inner, x: Any) -> Any:
             ]
             return x[names] if names and all(isinstance(name, str) for name in names) else x
         x = step.transform(x)
+    # An ensemble of pipelines can read what any of them can.
     if any(is_a(part, "Pipeline") for part in _parts_of(inner.model)):
         return [open_to(part, x) for part in getattr(inner.model, "estimators_", ())] or x
     return x if hasattr(inner.model, "get_params") else _read_by_last_step(inner.model, x)
@@ -150,7 +164,11 @@ def _are_made_up(names: Sequence[str]) -> bool:
 
 
 def _named_columns(names: Sequence[str], table: Table) -> dict[str, str]:
-    """Map each column that the model names to the table's, or to "" if the table lacks it."""
+    """Map each column that the model names to the table's, or to "" if the table lacks it.
+
+    The mapping is empty if the names are a library's stand-ins, such as "f0", which the table
+    lacks.
+    """
     underscored = {
         name.replace(" ", "_"): name for name in table.cells.columns
     }  # as LightGBM has them

@@ -17,6 +17,8 @@ def declared_classes(models: Sequence[CalledModel]) -> pd.Index | None:
     """Return the sorted union of the classes that the models declare, or None.
 
     Where some models name them and others only number them, the names are used.
+
+    Refuse a model that has no class in common with the one whose names are taken first.
     """
     declared = {
         model.name: pd.Index(model_classes)
@@ -25,18 +27,23 @@ def declared_classes(models: Sequence[CalledModel]) -> pd.Index | None:
     }
     if not declared:
         return None
-    first = next(
+    leading_model = next(
         (name for name, model_classes in declared.items() if not _are_numbered(model_classes)),
         next(iter(declared)),
     )
-    classes = declared[first]
+    classes = declared[leading_model]
     named = []
     for name, model_classes in declared.items():
-        if _are_numbered(model_classes) and len(model_classes) == len(classes) and name != first:
+        # Its numbers stand for the leading model's classes, so it adds none.
+        if (
+            _are_numbered(model_classes)
+            and len(model_classes) == len(classes)
+            and name != leading_model
+        ):
             continue
         if not {*model_classes} & {*classes}:
             raise DiverseError(
-                f"Model {first!r} has the classes {listing(classes)}, and {name!r} has "
+                f"Model {leading_model!r} has the classes {listing(classes)}, and {name!r} has "
                 f"{listing(model_classes)}. Fit them to the same labels."
             )
         named.append(np.array(model_classes.tolist()))
@@ -51,8 +58,9 @@ def as_the_models_name_them(
 ) -> tuple[dict[str, Any], list[str] | None]:
     """Return each split's labels as the models name them, and any class names that they give.
 
-    Models name them by position, or by the labels that they were fitted to. `classes` are the
-    user's names, and `declared` the models'.
+    Models that only number their classes get the labels as indices, along with the names. Others
+    get the labels that they were fitted to, and the names are None. `classes` are the user's names,
+    which the latter refuse, and `declared` the models'. The raw `outputs` show if any gives text.
     """
     gives_text = any(output.dtype.kind in "OSU" for output in outputs)
     if not gives_text and (declared is None or _are_positions(declared)):
@@ -61,6 +69,7 @@ def as_the_models_name_them(
         raise DiverseError("These models name their classes themselves. Leave out classes=.")
     y = dict(y)
     for split, part in y.items():
+        # A table's cells may be text, so they are matched to the classes' own values.
         if isinstance(part, Table):
             values = pd.Index(part.cells.iloc[:, 0].unique()) if declared is None else declared
             positions, _ = encode_labels({split: part}, list(values))

@@ -68,10 +68,16 @@ class Layout:
                 [self._decoded(x, str(position)) for position, x in enumerate(inputs)]
             )
         [rows] = inputs
+        # A view of some rows of a sparse matrix is sliced, so that it is never made dense.
         is_a_view = sparse.issparse(getattr(rows, "array", None))
         return rows.array[rows.rows] if is_a_view else sparse.csr_matrix(np.asarray(rows))
 
     def _decoded(self, array: np.ndarray, position: str) -> np.ndarray:
+        """Return the input at this `position` as the model takes it.
+
+        Text that a run stored as bytes is decoded, and the spellings in `gaps` become missing
+        values again. Any other array stays as it is.
+        """
         if array.dtype.kind != "S":
             return np.asarray(array)
         texts = np.char.decode(array).astype(object)
@@ -88,6 +94,10 @@ def as_rows(x: Any) -> Any:
 
 
 def _described(column: pd.Series, is_unread: bool) -> dict[str, Any]:
+    """Return a column's name and type as JSON, from which `_blank` makes such a column.
+
+    The categories of a column that the model does not read are left out.
+    """
     name = column.name if isinstance(column.name, str) else int(column.name)
     if not isinstance(dtype := column.dtype, pd.CategoricalDtype):
         return {"name": name, "dtype": str(dtype)}
@@ -101,6 +111,7 @@ def _described(column: pd.Series, is_unread: bool) -> dict[str, Any]:
 
 
 def _blank(column: Mapping[str, Any]) -> pd.Series:
+    """Return a column of one dummy row, with the name and the type that `_described` recorded."""
     if "categories" in column:
         names = column["categories"]
         categories = [*map(interval_of, names)] if column.get("are_intervals") else names

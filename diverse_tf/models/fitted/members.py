@@ -51,7 +51,11 @@ class ComparedModels(ModelSet):
 
     @classmethod
     def restored(cls, described: Mapping[str, Any], plains: Sequence[Any], task: Task) -> Self:
-        """Rebuild the set from `described` and the loaded models. Refuse changed weights."""
+        """Rebuild a stored comparison's set. Refuse models whose weights have changed.
+
+        `described` is what the method of that name wrote to run.json, and `plains` are the models
+        as loaded from their files, in the same order.
+        """
         classes = described["classes"] and pd.Index(described["classes"])
         rule = {"threshold": task.threshold, "top_k": task.top_share}
         members = {}
@@ -67,7 +71,11 @@ class ComparedModels(ModelSet):
         return models
 
     def described(self) -> dict[str, Any]:
-        """Return, for run.json, what `restored` needs besides the models."""
+        """Return, for run.json, what `restored` needs besides the models.
+
+        Its "kind" is "none" if any member has no file format. `files` has each member's adapter and
+        suffix, `forms` what its output is, such as logits, and `feeds` the columns that it reads.
+        """
         if not (adapters := self._saving_adapters):
             return {"kind": "none"}
         pairs = zip(adapters, self.members, strict=True)
@@ -88,6 +96,11 @@ class ComparedModels(ModelSet):
         }
 
     def save(self, folder: Path) -> None:
+        """Write each member's file to `folder`, if they all have a file format.
+
+        Warn, and do not fail, if a model cannot be saved. If the weights have changed since they
+        were measured, warn and write none.
+        """
         if _weights_sha256(self.members) != self.weights:
             warn("The models were trained further since, so the run is saved without them.")
             return
@@ -110,6 +123,10 @@ class ComparedModels(ModelSet):
         yield x if divide_by is None else np.asarray(divided(np.asarray(x), divide_by))
 
     def predict(self, inputs: Any, members: Sequence[int]) -> np.ndarray:
+        """Return the predictions of the `members` with these numbers, as (members, rows, ...).
+
+        `inputs` are rows in the user's own form. The number `THE_MODEL` stands for the reference.
+        """
         models = [*map(self._adapted, members)]
         # The reference has two numbers, and predicts once.
         by_model = {model: model.predictions_on(inputs) for model in dict.fromkeys(models)}
@@ -127,6 +144,11 @@ class ComparedModels(ModelSet):
         return replace(self, members=[self.members[member] for member in members])
 
     def losses_on(self, like: Split, passes: int) -> RowLosses:
+        """Return a function that gives some members' loss on each row of a split, for a ranking.
+
+        `like` and `passes` are part of the interface, and are not needed here.
+        """
+
         def row_losses(rows: Split, members: np.ndarray) -> np.ndarray:
             assert self.narrowed, "only a new comparison ranks features"
             predictions = self.predict(self.narrowed.whole(rows.inputs), members.tolist())

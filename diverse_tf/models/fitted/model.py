@@ -74,6 +74,13 @@ class FittedModel(CalledModel):
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[Self]:
+        """Learn from the data what the model predicts, and convert each split to inputs.
+
+        `x` and `y` are keyed by split, and `classes` are the user's class names, if any. The model
+        is run on the first split, which shows its task, its classes and any threshold of its own.
+        The result holds a copy that knows those, and has its `layout` and `sample`. This may note
+        caveats, and refuses labels or outputs that do not fit together.
+        """
         x = {split: as_rows(rows) for split, rows in x.items()}
         first = next(iter(x))
         output = self.output(x[first])
@@ -163,6 +170,11 @@ class FittedModel(CalledModel):
     def provenance(
         self, variants: Described, inputs: Sequence[np.ndarray], predict: Predict | None = None
     ) -> dict[str, Any]:
+        """Return the model's part of run.json, with what `_reopened` needs to wrap it again.
+
+        A regression's loss is added to the settings if it comes from the model's own objective:
+        that is, if it is neither the default nor the one that the user asked for.
+        """
         record = super().provenance(variants, inputs, predict)
         plain_losses = "mse", self.options.get("loss")
         if isinstance(self.task, Regression) and self.task.error not in plain_losses:
@@ -171,6 +183,11 @@ class FittedModel(CalledModel):
 
     @classmethod
     def _reopened(cls, plain: Any, stored: Stored) -> Self:
+        """Wrap the loaded model `plain` as it was in a stored run, without inferring anything.
+
+        It gets the recorded task, columns and layout, the user's threshold or top k if there was
+        one, and a sample of the stored rows.
+        """
         described = stored.provenance["network"]
         rule = {}
         if described["has_rule"]:
@@ -204,7 +221,11 @@ class FittedModel(CalledModel):
         """Refuse a model whose scores need more than its rows."""
 
     def _layout_for(self, xs: Sequence[Any]) -> Layout:
-        """Return the layout of these splits, without the columns that no refit could read."""
+        """Return the layout of these splits, without the columns that no refit could read.
+
+        `xs` has each split's rows. A single estimator reads all the columns chosen for it. For any
+        other model, columns are made constant to see which of them matter.
+        """
         if self.input_feeds and self.reads_all:
             narrowed = Narrowed(xs[0])
         else:
@@ -214,13 +235,19 @@ class FittedModel(CalledModel):
         return Layout(narrowed, sparse.issparse(xs[0]))
 
     def _own_task(self) -> Task:
-        """Return the task with the model's own threshold, if one explains its decisions."""
+        """Return the task with the model's own threshold, if one explains its decisions.
+
+        Such a threshold lies between the highest probability that the model decides as 0 on the
+        sample, and the lowest that it decides as 1. One that the model records is preferred, then
+        0.5, and then the middle of that gap.
+        """
         task = self.task
         if not task.is_binary or (decisions := self.sample_decisions) is None:
             return task
         probs = self.sample_predictions[:, 1]
         low = probs[decisions == 0].max(initial=0)
         high = probs[decisions == 1].min(initial=1)
+        # A recorded threshold may be on either class's probability, or on the logit.
         declared = [
             form
             for cutoff in named_thresholds(self.wrapped)

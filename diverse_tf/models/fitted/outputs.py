@@ -30,7 +30,8 @@ def classes_of(model: Any) -> Any:
 def class_positions(labels: Any, classes: pd.Index) -> np.ndarray:
     """Return the position of each label in `classes`, or -1.
 
-    A model that only numbers its classes has them in that same order.
+    Labels that are not all among the classes, but are all valid positions, are taken as positions:
+    a model that only numbers its classes has them in that same order.
     """
     labels = np.asarray(labels)
     is_boolean = labels.dtype == bool and classes.dtype != bool
@@ -98,8 +99,12 @@ def _indices(name: Any, decisions: np.ndarray, classes: pd.Index) -> np.ndarray:
 def form_of(
     name: Any, model: Any, objective: Objective | None, sample: np.ndarray, classes: pd.Index | None
 ) -> str:
-    """Return what a model's output is: "values", "probabilities", "logits", "one_vs_rest" or
-    "decisions". Its objective tells that where it has one on record, and else the sample does."""
+    """Return what a model's output is, so that `converted` can read it.
+
+    That is "values", "probabilities", "logits", "one_vs_rest" or "decisions". The objective tells
+    it where there is one on record, and else the `sample` of raw output does. `classes` is None for
+    a regression. Refuse an output that does not suit the task, and call the model `name` in that.
+    """
     if classes is None:
         if sample.ndim != 1 or sample.dtype.kind not in "biuf":
             raise DiverseError(f"Model {name!r} must give one number per row for regression.")
@@ -124,7 +129,11 @@ def form_of(
 def converted(
     name: Any, model: Any, output: np.ndarray, form: str, classes: pd.Index | None
 ) -> np.ndarray:
-    """Return the output as probabilities with a column for each of `classes`, or else as values."""
+    """Return the output as probabilities with a column for each of `classes`, or else as values.
+
+    `form` is what `form_of` found the output to be, and `classes` is None for a regression. A class
+    that this model lacks gets a probability of 0. `name` is what an error calls the model.
+    """
     if classes is None:
         return output.astype(float)
     if form == "decisions":

@@ -54,6 +54,12 @@ class PredictionsReader:
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[CandidateModels]:
+        """Infer one task from the stored predictions, and return them as candidates to compare.
+
+        For each split, `x` has every model's predictions and `y` the labels or None. `classes` are
+        the user's class names, if any. Decisions become probabilities of 0 and 1, with a caveat.
+        Refuse models that differ in their numbers of classes or of rows.
+        """
         predictions = self._predictions(
             {**x, "test": x["test"] if self.on_test is None else self.on_test}
         )
@@ -94,12 +100,17 @@ class PredictionsReader:
             shown = arrays_of(x[split]) if split == "test" and self.on_test is not None else ()
             _check_rows(split, rows | ({"x": len(shown[0])} if shown else {}))
             targets = None if y[split] is None else task.targets(labels[split], f"{split} y")
+            # With no features to show, one model's predictions give the split its length.
             first_predictions: Any = indices.get((models[0], split), predictions[models[0], split])
             splits[split] = Split(shown or (first_predictions,), targets)
         return Settled(CandidateModels(models, task, predict, only_decisions), task, splits, names)
 
     def _predictions(self, by_split: Mapping[str, Any]) -> dict[tuple[Any, str], Prediction]:
-        """Return the predictions by (model, split)."""
+        """Return the predictions by (model, split).
+
+        They are a regression's values, a matrix of probabilities, or a `Table` of decisions. The
+        models are those of the test split, and the validation split must have them all.
+        """
         columns = {split: self._by_model(part, split) for split, part in by_split.items()}
         models = list(columns["test"])
         if missing := [name for name in models if name not in columns.get("val", models)]:
@@ -113,6 +124,12 @@ class PredictionsReader:
         }
 
     def _by_model(self, part: Any, split: str) -> dict[Any, Any]:
+        """Return one split's predictions by the models' names, without reading them yet.
+
+        `part` is a table with a column for each model, a mapping by name, or a sequence, whose
+        models are named by position. An array with more models than rows is refused as likely
+        transposed.
+        """
         if isinstance(part, Table):
             [feed] = choose_columns([Slot("", None, is_text=True)], part, self.roles)
             return {name: part.only([name]) for name in feed.columns}
@@ -129,7 +146,12 @@ class PredictionsReader:
 
 
 def decisions_in(name: str, values: Any, split: str, task: Task, names: Any) -> np.ndarray:
-    """Return one model's decisions, or its predictions, as the decisions of a known task."""
+    """Return one model's decisions, or its predictions, as the decisions of a known task.
+
+    `values` are the user's, for the model `name` on this `split`, and `names` are the classes'
+    names or None. Outside classification, values that are all 0 or 1 are taken to be decisions
+    already.
+    """
     if isinstance(task, Classification):
         parsed = _read(name, values, split)
     else:
@@ -149,9 +171,10 @@ def _quantities(name: Any, values: Any, split: str) -> np.ndarray:
 
 
 def _read(name: Any, values: Any, split: str) -> Prediction:
-    """Read one model's predictions.
+    """Return one classifier's predictions as probabilities, or as a `Table` of its decisions.
 
-    A column of whole numbers or text holds classes, and any other the probability of class 1.
+    A matrix holds probabilities. A column of whole numbers or text holds decisions, and any other
+    the probability of class 1. `name` is the model's.
     """
     if not isinstance(values, Table):
         if np.ndim(values) == 2 and np.shape(values)[1] > 1:
@@ -160,6 +183,7 @@ def _read(name: Any, values: Any, split: str) -> Prediction:
             raise DiverseError(f"Model {name!r} needs a value or a vector for each {split} row.")
         values = Table(split, pd.DataFrame({name: np.ravel(values)}))
     sample = values.cells[name].head(_SAMPLE_ROWS)
+    # It is text unless most of it reads as numbers, with either decimal mark.
     if not any(parse_numbers(sample, mark).notna().mean() > 0.5 for mark in ".,"):
         return values
     numbers = values.numbers([name]).to_numpy()[:, 0]
@@ -176,6 +200,7 @@ def _read(name: Any, values: Any, split: str) -> Prediction:
 
 
 def _matrix(name: Any, values: Any, split: str) -> np.ndarray:
+    """Return a model's probabilities as floats, (rows, classes). Refuse any invalid row."""
     try:
         probs = np.array(values, float)
     except (TypeError, ValueError) as error:
@@ -211,10 +236,12 @@ def _classes(
         raise DiverseError(
             f"There is only the class {listing(names or ())}. List all with --classes (classes=)."
         )
+    # Names that are only the classes' positions count as no names.
     return labels, None if names == [*map(str, range(count))] else names, count
 
 
 def _plausible(decisions: Table) -> Table:
+    """Return a column of decisions as it is. Refuse one with too many values to be classes."""
     if (count := decisions.cells.iloc[:, 0].nunique()) > max(_FEW_CLASSES, len(decisions) / 2):
         raise DiverseError(
             f"{decisions.source}: column {decisions.cells.columns[0]!r} has {count:,} different "
@@ -224,7 +251,12 @@ def _plausible(decisions: Table) -> Table:
 
 
 def _numbers_among(labels: list[Any]) -> list[Any] | None:
-    """Return the sorted distinct labels, or None if they are text, which sorts as in any audit."""
+    """Return the sorted classes if the labels are numbers, or None if they are text.
+
+    `labels` has an array or a `Table` for each source of labels. Text is left to be sorted as in
+    any audit. Refuse fractions, which are quantities.
+    """
+    # The chained comparison asks for a matrix with at least two columns.
     if not isinstance(labels[0], Table) and np.ndim(labels[0]) == 2 < np.shape(labels[0])[1] + 1:
         return list(range(np.shape(labels[0])[1]))  # one-hot
     columns = [part.cells if isinstance(part, Table) else part for part in labels]
@@ -234,17 +266,23 @@ def _numbers_among(labels: list[Any]) -> list[Any] | None:
         return None
     if (numbers % 1 != 0).any():
         raise DiverseError(f"The labels are not whole numbers. {_IF_QUANTITIES}")
+    # Floats cannot tell such large numbers apart, so they stay text.
     if numbers.abs().max() >= EXACT_UP_TO:
         return sorted(set(as_texts(distinct)), key=Decimal)
     return [0, 1] if numbers.isin([0, 1]).all() else sorted(set(numbers))
 
 
 def _indices(decisions: Table, names: list[str] | None, count: int) -> np.ndarray:
-    """Return the decisions as class indices. Where classes are words, numbers count them from 0."""
+    """Return a column of decisions as class indices. Refuse a value that is no class.
+
+    `names` are those of the `count` classes, or None. Where they are words but the decisions are
+    numbers, those count the classes from 0.
+    """
     [column] = decisions.cells.columns
     are_words = names is not None and parse_numbers(pd.Series(names), ".").isna().any()
     if names is None or (are_words and decisions.is_numeric(column)):
         names = [*map(str, range(count))]
+    # Each distinct value is encoded once, and `codes` spreads the result over the rows.
     codes, _ = pd.factorize(texts := as_texts(decisions.cells[column]))
     try:
         distinct, _ = encode_labels({"": decisions.where(~texts.duplicated().to_numpy())}, names)
@@ -256,6 +294,7 @@ def _indices(decisions: Table, names: list[str] | None, count: int) -> np.ndarra
 
 
 def _check_rows(split: str, rows: Mapping[Any, int]) -> None:
+    """Refuse a split for which the numbers of `rows`, given by model, are not all the same."""
     first, *others = rows
     if mismatched := [name for name in others if rows[name] != rows[first]]:
         raise DiverseError(

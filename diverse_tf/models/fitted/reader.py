@@ -75,6 +75,13 @@ class ComparisonReader:
     def settle(
         self, x: Mapping[str, Any], y: Mapping[str, Any], classes: Sequence[Any] | None
     ) -> Settled[CandidateModels]:
+        """Give the models one task, and return them as candidates along with the splits.
+
+        `x` and `y` are keyed by split, and `classes` are the user's class names, if any. Each model
+        is run on the first split, which shows the task and the classes, and that output is kept.
+        The other splits are predicted on demand. This may note caveats, and refuses models that
+        disagree on the task.
+        """
         first = next(iter(x))
         outputs = [model.output(x[first]) for model in self.models]
         declared = labels.declared_classes(self.models)

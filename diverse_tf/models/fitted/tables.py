@@ -31,8 +31,10 @@ def read_columns(models: Sequence[CalledModel], table: Table, schema: Schema) ->
     names = [feed.columns[0] for feed in feeds]
     if table.is_typed:
         return table.frame(names)
+    # A file has no `headers` until a schema has typed its columns.
     if table.headers is None:
         table = read_by(schema or schema_for(models, table), table)
+    # These get the type that their cells suggest. The others are read as their feed declares.
     inferred = _columns_of_inferred_type(models)
     cells = table.typed([*map(table.find, inferred)]).set_axis(inferred, axis=1)
     for name, feed in zip(names, feeds, strict=True):
@@ -42,7 +44,11 @@ def read_columns(models: Sequence[CalledModel], table: Table, schema: Schema) ->
 
 
 def schema_for(models: Sequence[CalledModel], table: Table) -> Schema:
-    """Return the types under which the models take a file's columns. A DataFrame needs none."""
+    """Return the types under which the models take a file's columns. A DataFrame needs none.
+
+    A file holds only text, so the types follow from the categories that the models have learnt. The
+    models may be run on the table, to try a reading.
+    """
     if table.is_typed:
         return {}
 

@@ -61,6 +61,7 @@ class MatrixDesign:
                 f"{numbers.shape[1]}."
             )
         position = self.model.data.const_idx
+        # The constant need not be 1, but after `remove_data` its value is not known.
         constant = 1.0 if self.model.exog is None else self.model.exog[0, position]
         return np.insert(numbers, position, constant, axis=1)
 

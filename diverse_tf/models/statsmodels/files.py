@@ -35,6 +35,11 @@ class CoefficientFiles(ModelFiles):
         self.save(plain, path)
 
     def load(self, path: Path, loading: Loading) -> Any:
+        """Return the user's fitted results, `loading.like`, with the file's coefficients.
+
+        They are new results, and the user's stay unchanged. Of several models, the first with the
+        file's terms, knots and link is taken. Refuse if there is none.
+        """
         if loading.like is None:
             raise DiverseError(
                 f"{path} holds only coefficients, since a formula is code. Pass the fitted "

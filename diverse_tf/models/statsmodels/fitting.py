@@ -21,6 +21,11 @@ class SpecificationFit:
     results: Any
 
     def __call__(self, train: Split, val: None, seed: int) -> Any:
+        """Fit the model to the rows of `train`, and return results with the new coefficients.
+
+        A column that these rows cannot estimate gets 0. `val` and `seed` are not used, since
+        nothing stops early or is random.
+        """
         design = np.asarray(train.inputs[0])
         labels = np.asarray(train.labels, float)
         is_estimable = _estimable_columns(design)
@@ -32,6 +37,7 @@ class SpecificationFit:
         return with_coefficients(self.results, coefficients)
 
     def _fitted(self, design: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> Any:
+        """Fit a model of the original's kind to this design matrix, and return its results."""
         model = self.results.model
         if isinstance(model, WLS):
             return WLS(labels, design, 1.0 if weights is None else weights).fit()
@@ -39,6 +45,7 @@ class SpecificationFit:
             # Both kinds of weights give the same coefficients.
             glm = GLM(labels, design, model.family, var_weights=weights)
             return glm.fit(method=self.results.method)
+        # What is left is a Logit or a Probit, since OLS is a subclass of WLS.
         settings = self.results.mle_settings
         try:
             return type(model)(labels, design, check_rank=False).fit(
@@ -52,7 +59,11 @@ class SpecificationFit:
 
 
 def _estimable_columns(design: np.ndarray) -> np.ndarray:
-    """Return which columns are not combinations of earlier ones, as that of an absent level is."""
+    """Return which columns are not combinations of earlier ones, as that of an absent level is.
+
+    It goes by Gram-Schmidt: a column is kept if a part of it lies outside the span of those kept so
+    far.
+    """
     # Its columns have the same lengths and angles as the design's, and far fewer entries.
     triangle = np.asarray(np.linalg.qr(design, mode="r"))
     basis = np.empty((len(triangle), 0))

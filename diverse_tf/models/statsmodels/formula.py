@@ -61,7 +61,11 @@ class FormulaDesign:
         ]
 
     def state(self) -> list[Any]:
-        """Return the numbers that the formula has learnt from its rows, such as knots and means."""
+        """Return the numbers that the formula has learnt from its rows, such as knots and means.
+
+        They are hashed to tell whether two models can share coefficients, and are rounded to nine
+        digits first.
+        """
         return [
             [float(f"{number:.9g}") for number in np.ravel(value)]
             for factor in self._factors
@@ -89,7 +93,10 @@ class FormulaDesign:
         return kept.reindex(rows.index).to_numpy(float)
 
     def check(self, x: pd.DataFrame) -> None:
-        """Refuse a formula by which a row's terms depend on the rows that come with it."""
+        """Refuse a formula by which a row's terms depend on the rows that come with it.
+
+        It builds the matrix of the first rows of `x` at once and in two halves, which must agree.
+        """
         rows = x.iloc[:_CHECKED_ROWS]
         half = len(rows) // 2
         if not half:

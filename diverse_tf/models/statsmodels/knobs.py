@@ -34,6 +34,11 @@ class CoefficientKnobs(Knobs):
         scaling: np.ndarray,
         options: KnobOptions,
     ) -> None:
+        """Make a knob for each line of `scaling`, which is (knobs, terms), as from `whitening`.
+
+        `results` are the user's fitted results, and `design_matrix` makes their design matrix of a
+        split's inputs.
+        """
         super().__init__(task, np.zeros((1, len(scaling)), np.float32), options)
         self._results = results
         self._design_matrix = design_matrix
@@ -58,9 +63,15 @@ class CoefficientKnobs(Knobs):
     def logit_gradients(
         self, hidden: Any, modulations: np.ndarray, weigh: Weigh
     ) -> tuple[Any, Any]:
+        """Return the gradient in θ of each modulation's weighted sum of logits, and an extra.
+
+        `weigh(logits)` gives the weights and the extra, which is passed on unchanged.
+        """
         logits, derivatives = self._logits_and_derivatives(hidden, modulations)
         weights, extra = weigh(logits)
+        # Only the last logit moves, since the first class's is always 0.
         row_weights = np.broadcast_to(weights, logits.shape)[..., -1] * derivatives
+        # The axes are modulations, rows and terms.
         gradients = np.einsum("mr,mrt->mt", row_weights, _by_member(hidden, modulations))
         return (gradients @ self._scaling.T)[:, None].astype(np.float32), extra
 
@@ -76,7 +87,11 @@ class CoefficientKnobs(Knobs):
     def _logits_and_derivatives(
         self, hidden: Any, modulations: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the task's logits, and the derivative of the last in the linear predictor."""
+        """Return the task's logits, and the derivative of the last in the linear predictor.
+
+        The logits are (modulations, rows, width). For a regression, whose task has no `shape`, they
+        are the predicted means. For a classifier they are 0 and the log-odds, whatever the link.
+        """
         coefficients = self._coefficients + modulations[:, 0] @ self._scaling
         linear = np.einsum("mrt,mt->mr", _by_member(hidden, modulations), coefficients)
         # The other links for probabilities are subclasses of this one.
@@ -107,6 +122,7 @@ def whitening(results: Any, task: Task, design: np.ndarray) -> np.ndarray:
     has_variance = variances > _LEAST_VARIANCE * variances.max()
     kept_axes = axes[:, has_variance]
     inverse_root = (kept_axes / np.sqrt(variances[has_variance])) @ kept_axes.T
+    # A knob's effect is 1 for a classifier, and else the spread of the linear predictor.
     unit = 1.0 if task.shape else np.std(design @ coefficients) or 1.0
     return unit * (inverse_root * spans)[is_free]
 

@@ -88,6 +88,11 @@ class StatsmodelsModel(FittedModel, Averaging):
         return self.design.categories()
 
     def choose_feeds(self, table: Table, roles: ColumnRoles) -> list[Feed]:
+        """Return the columns of `table` that the model reads, as a list of one feed.
+
+        They go by name, or by position if it was fitted to an array. Refuse a formula that names no
+        column, and a list of features that is not as long as the model's.
+        """
         design = self.design
         if isinstance(design, FormulaDesign):
             if not design.columns:
@@ -166,6 +171,10 @@ class StatsmodelsModel(FittedModel, Averaging):
     # Other versions of the model.
 
     def knobs(self, options: KnobOptions) -> CoefficientKnobs:
+        """Return the coefficients as the knobs that a search may vary, scaled on the sample.
+
+        Raise `NoKnobsError` for a constrained fit, and if no coefficient is free to move.
+        """
         if options.sites is not None:
             raise DiverseError("sites are places in a network. Leave that option out.")
         if results.is_constrained(self.wrapped):
@@ -179,6 +188,7 @@ class StatsmodelsModel(FittedModel, Averaging):
         return SpecificationRefitting(self, data, options)
 
     def check_merging(self) -> None:
+        """Refuse unless the mean of several fits' coefficients averages their logits or values."""
         # Under any other link, the mean of some coefficients gives neither kind of average.
         link = results.family_of(self.wrapped.model).link
         if not (self.averages_logits or isinstance(link, links.Identity)):
@@ -188,6 +198,10 @@ class StatsmodelsModel(FittedModel, Averaging):
             )
 
     def merged(self, plains: Sequence[Any], inputs: Sequence[np.ndarray]) -> Any:
+        """Return results that have the mean coefficients of the fitted results `plains`.
+
+        Refuse fits whose coefficients do not belong to the same terms, knots and link.
+        """
         first, *others = (specification_of(plain.model) for plain in plains)
         if any(other != first for other in others):
             raise DiverseError(

@@ -29,6 +29,10 @@ class SpecificationRefitting(Refitting):
     )
 
     def __init__(self, model: "StatsmodelsModel", data: Data, options: Mapping[str, Any]) -> None:
+        """Build each split's design matrix for the refits. Refuse a fit that cannot be repeated.
+
+        `options` are the forecast's, of which those that set a network's training are refused.
+        """
         if keras_options := [name for name in RECIPE_OPTIONS if options[name] is not None]:
             raise DiverseError(
                 f"This model keeps its own settings, so leave out {listing(keras_options)}."

@@ -51,9 +51,11 @@ class CatBoost(Core):
 
     @cached_property
     def ties(self) -> np.ndarray:
-        """The knob of each term.
+        """For each term, the knob that moves it.
 
-        Under constraints the trees are symmetric, and each split is a bit of a leaf's index.
+        Each term has its own, unless the model has monotone constraints. Then leaves that differ
+        only in splits on a constrained feature share one, so that the model stays monotone. Such
+        trees are symmetric, and each split is a bit of a leaf's index.
         """
         outputs = len(self.offsets)
         counts = self.model.get_tree_leaf_counts()
@@ -74,16 +76,21 @@ class CatBoost(Core):
         tie_labels = []
         for tree, count in zip(content["oblivious_trees"], counts, strict=True):
             features = (split.get("float_feature_index") for split in tree["splits"] or ())
-            bits = sum(2**bit for bit, feature in enumerate(features) if feature in constrained)
-            leaves = np.arange(int(count)) & ~bits
+            constrained_bits = sum(
+                2**bit for bit, feature in enumerate(features) if feature in constrained
+            )
+            # With those bits cleared, the leaves that must move together have the same index.
+            leaves = np.arange(int(count)) & ~constrained_bits
             tie_labels.append((leaves[:, None] * outputs + np.arange(outputs)).ravel())
         return numbered(tie_labels)
 
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
+        """Add `changes` to the leaves of `model`, a copy of this core's model, and return it."""
         with tempfile.TemporaryDirectory() as folder:  # a plain copy has leaves that cannot be set
             path = Path(folder, "model.cbm")
             self.write(path)
             model.load_model(str(path))
+        # The changes are to raw scores, in which the leaves are multiplied by the model's scale.
         model.set_leaf_values(model.get_leaf_values() + changes / model.get_scale_and_bias()[0])
         return model
 
@@ -111,12 +118,14 @@ class CatBoost(Core):
 
     @cached_property
     def objective(self) -> Objective:
+        """What the model was trained for, read from a text such as "Quantile:alpha=0.9"."""
         loss = self.model.get_all_params()["loss_function"]
         name, _, loss_arguments = loss.partition(":")
         if name.startswith(_CLASSIFICATION_LOSSES):
             is_raw = not hasattr(self.model, "predict_proba")
             form = ONE_VS_REST if name == "MultiClassOneVsAll" else None
             return Objective(name, LOGITS if is_raw else form)
+        # A quantile that the text leaves out is the median.
         settings = {"alpha": "0.5"} | dict(re.findall(r"(\w+)=([^;]+)", loss_arguments))
         kind, key = _LOSSES.get(name, (name, None))
         if type(self.model) is catboost.CatBoost and name in ("Poisson", "Tweedie"):
@@ -124,7 +133,11 @@ class CatBoost(Core):
         return Objective(name, VALUES, loss_named(kind, key and settings.get(key)))
 
     def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
-        """Detect a baseline. Without one, some losses start from the labels' average."""
+        """Return "baseline" if the model seems fitted with that offset to its scores, else None.
+
+        Without one, some losses start from the labels' average. So it shows where that start is
+        turned off although the user did not ask for that.
+        """
         is_by_default = "boost_from_average" not in self.model.get_params()
         was_turned_off = not self.model.get_all_params().get("boost_from_average", True)
         has_no_start = not np.any(self.model.get_scale_and_bias()[1])
@@ -141,9 +154,10 @@ class CatBoost(Core):
         return bool(effective.get("use_best_model") or "od_type" in effective)
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
-        """Fit a new model, also with the settings that were passed to `fit`.
+        """Fit and return a new model with the parameters of `fresh`, under this seed.
 
-        Only the fitted model's full list of parameters has those.
+        It also gets the decision threshold, and the early stopping that was passed to `fit`, which
+        only the fitted model's full list of parameters has. `val` are the rows to stop on.
         """
         effective = self.model.get_all_params()
         explicit = fresh.get_params()

@@ -81,6 +81,11 @@ class LightGbm(Core):
 
     @cached_property
     def ties(self) -> np.ndarray:
+        """For each leaf of all the trees, the knob that moves it.
+
+        Leaves below a split on a feature with a monotone constraint share one, so that the model
+        stays monotone. Any other leaf has its own.
+        """
         signs = self._header.get("monotone_constraints", ())
         constrained = {feature for feature, sign in enumerate(signs) if int(sign)}
         tie_labels = []
@@ -97,6 +102,11 @@ class LightGbm(Core):
         return numbered(tie_labels)
 
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
+        """Add `changes` to the leaves of `model`, a copy of this core's model, and return it.
+
+        There is a change for each leaf, tree after tree. The copy also gets the original's
+        parameters and best round.
+        """
         booster = getattr(model, "booster_", model)
         remaining_changes = iter(changes)
         booster.params = {**self.booster.params}
@@ -116,6 +126,7 @@ class LightGbm(Core):
             position for position, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"
         ]
         declared = self._categorical_positions
+        # Too few columns hold text, so some of the categories are numbers.
         if len(text_positions) < category_columns == len(declared):
             return as_categories(frame, declared)
         return as_categories(frame, text_positions[:category_columns])
@@ -129,6 +140,7 @@ class LightGbm(Core):
 
     @cached_property
     def objective(self) -> Objective:
+        """What the model was trained for, read from the header of its text."""
         name = self._header.get("objective", ["custom"])[0]
         if name in _CLASSIFICATION_FORMS:
             return Objective(name, _CLASSIFICATION_FORMS[name])
@@ -138,10 +150,11 @@ class LightGbm(Core):
         return Objective(name, VALUES, loss_named(kind, setting and self._settings.get(setting)))
 
     def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
-        """Detect an `init_score`. Without one, LightGBM starts from the labels' average.
+        """Return "init_score" if the model shows that it was fitted with that offset, else None.
 
-        It adds that average to its first trees and marks them with a shrinkage of 1, unless the
-        average is a raw score of exactly 0.
+        Without one, LightGBM starts from the average of the training `labels`. It adds that to its
+        first trees and marks them with a shrinkage of 1, unless it is a raw score of exactly 0. So
+        a missing mark shows an offset, wherever such an average can be ruled out.
         """
         settings = self._settings
         name = self.objective.name
@@ -161,12 +174,12 @@ class LightGbm(Core):
             settings["is_unbalance"] == "0" and settings["scale_pos_weight"] == "1"
         )
         if name in _BY_ORDER:
-            may_be_zero = bool((labels == 0).any())
+            may_start_at_zero = bool((labels == 0).any())
         else:
             is_weighted = weights is not None or getattr(self.model, "class_weight", None)
             is_centred = is_weighted or may_average(labels, _AT_RAW_ZERO[name])
-            may_be_zero = bool(is_centred) and not (uses_all_rows and has_equal_class_weights)
-        return None if may_be_zero else "init_score"
+            may_start_at_zero = bool(is_centred) and not (uses_all_rows and has_equal_class_weights)
+        return None if may_start_at_zero else "init_score"
 
     @property
     def fit_arguments(self) -> dict[str, Any]:
@@ -182,6 +195,11 @@ class LightGbm(Core):
             raise DiverseError(f"This Booster does not keep its parameters. {PASS_REFIT}")
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
+        """Fit the model again and return the new one. `fresh` is an unfitted, seeded clone.
+
+        With `val`, it stops early on those rows as the model did. An estimator does not keep the
+        callback that stopped it, so its metrics and patience are inferred from its history.
+        """
         if self.is_native:
             return self._train_booster(train, val, seed)
         arguments: dict[str, Any] = {"sample_weight": train.weights, **self.fit_arguments}
@@ -206,7 +224,11 @@ class LightGbm(Core):
             super().check_merging()
 
     def merged(self, models: Sequence[Any]) -> lightgbm.Booster:
-        """Return one booster of all the models' trees, with values scaled to give their mean."""
+        """Return one booster of all the models' trees, with values scaled to give their mean.
+
+        It is put together as text, from this model's header, the renumbered trees, and what follows
+        the trees in this model's text.
+        """
 
         def scale_values(line: re.Match[str]) -> str:
             return line[1] + " ".join(repr(float(value) / len(models)) for value in line[2].split())
@@ -231,7 +253,11 @@ class LightGbm(Core):
         return getattr(self.model, "booster_", self.model)
 
     def _train_booster(self, train: Fitting, val: Fitting | None, seed: int) -> lightgbm.Booster:
-        """Train a new `Booster`. With no patience on record, it has the model's round count."""
+        """Train and return a new `Booster` with the model's parameters, under this seed.
+
+        It stops early on `val` if a patience is on record. Otherwise it trains for as many rounds
+        as the model has.
+        """
         recorded = self.booster.params
         left_out = (*_ROUNDS, *_PATIENCE, *_CATEGORY_SETTINGS, "random_state")
         params = {
@@ -276,6 +302,7 @@ class LightGbm(Core):
         """The positions of the categorical features. Any other feature's range is in brackets."""
         infos = self._header["feature_infos"]
         declared = next(filter(None, map(self.booster.params.get, _CATEGORY_SETTINGS)), ())
+        # An info is "[low:high]" for a number, "none" for an unused feature, or else categories.
         inferred = {position for position, info in enumerate(infos) if info[0] not in "[n"}
         return sorted(inferred | {position for position in declared if isinstance(position, int)})
 
@@ -293,7 +320,10 @@ class LightGbm(Core):
 
 
 def _shifts_all_rows(tree: Mapping[str, Sequence[str]]) -> bool:
-    """Return whether a tree's mean output is other than 0."""
+    """Return whether a tree's mean output is other than 0.
+
+    That mean is the value of its root. A tree with no split has none, and counts as no shift.
+    """
     if not tree["internal_value"]:
         return False
     if root := float(tree["internal_value"][0]):
@@ -304,11 +334,15 @@ def _shifts_all_rows(tree: Mapping[str, Sequence[str]]) -> bool:
 
 
 def _outlasted_another_metric(history: Mapping[str, Sequence[float]], patience: int) -> bool:
-    """Return whether training went on after any metric but the first had run out of patience."""
+    """Return whether training went on after any metric but the first had run out of patience.
+
+    If so, only the first metric could stop it. `history` has each metric's value in every round.
+    """
     for name, values in list(history.items())[1:]:
         losses = np.multiply(values, -1 if name.startswith(_HIGHER_IS_BETTER) else 1)
         is_best = losses < np.append(np.inf, np.minimum.accumulate(losses)[:-1])
         rounds = np.arange(len(losses))
+        # For each round, how many have passed since the last one that set a new best.
         waited = rounds - np.maximum.accumulate(rounds * is_best)
         if (waited[:-1] >= patience).any():
             return True

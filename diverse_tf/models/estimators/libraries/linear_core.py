@@ -19,6 +19,11 @@ class Linear(Core):
     terms_name = "coefficients"
 
     def reach(self, x: Any) -> Reach:
+        """Return the rows' raw scores, with the terms that each uses and their multipliers.
+
+        The multipliers are a 1 for the intercept, and then the row's values. A sparse row lists
+        only its stored entries, padded with zeros to the length of the longest.
+        """
         if not sparse.issparse(x):
             factors = np.insert(np.asarray(x, float), 0, 1, axis=1)
             places = np.broadcast_to(np.arange(factors.shape[1], dtype=np.int32), factors.shape)
@@ -45,10 +50,11 @@ class Linear(Core):
         return np.arange(self._terms.size)
 
     def scaling(self, reach: Reach, unit: float) -> np.ndarray:
-        """Return a scaling that gives the knobs similar, non-overlapping effects.
+        """Return how far a θ of 1 moves each term, or a matrix that mixes the terms.
 
-        That holds whatever the columns' units. A model without an intercept gets none, and
-        coefficients that are constrained to be positive stay so.
+        The matrix whitens the sample rows in `reach`, so that the knobs have similar,
+        non-overlapping effects of about `unit` on the raw score, whatever the columns' units. A
+        model without an intercept gets none.
         """
         outputs, width = self._terms.shape
         row_count = len(reach.raw)
@@ -59,10 +65,12 @@ class Linear(Core):
         root_mean_squares = np.sqrt(rows.power(2).mean(axis=0))
         spans = np.divide(1, root_mean_squares, out=np.zeros(width), where=root_mean_squares > 0)
         spans[0] *= getattr(self.model, "fit_intercept", True)
+        # Coefficients that must stay positive move by less than their own size.
         if getattr(self.model, "positive", False):
             return np.minimum(
                 unit * spans, 0.99 * np.insert(self._terms[:, 1:], 0, np.inf, axis=1)
             ).ravel()
+        # There are too many terms for a matrix. The cap keeps the steps of rare columns small.
         if self._terms.size > _MOST_MIXED:
             return unit * np.tile(np.minimum(spans, np.quantile(spans[spans > 0], 0.1)), outputs)
         variances, axes = np.linalg.eigh(

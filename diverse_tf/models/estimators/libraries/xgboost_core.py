@@ -79,6 +79,10 @@ class XgBoost(Core):
         return next((ties for ties in candidates if ties.max() + 1 == knobs), self.ties)
 
     def _ties_under(self, constrained: set[int]) -> np.ndarray:
+        """Return each node's knob, such that the model stays monotone in these features.
+
+        The leaves below a split on a `constrained` feature share one. Any other has its own.
+        """
         tie_labels = []
         for tree in self._trees:
             children = _children(tree)
@@ -89,18 +93,24 @@ class XgBoost(Core):
         return numbered(tie_labels)
 
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
+        """Add `changes` to the leaves of `model`, a copy of this core's model, and return it.
+
+        There is a change for each node, tree after tree. Those of splits are ignored.
+        """
         content = json.loads(self.booster.save_raw("json"))
         remaining_changes = iter(changes.tolist())
         for tree in _model(content)["trees"][: len(self._trees)]:
             for node, (left, change) in enumerate(
                 zip(tree["left_children"], remaining_changes, strict=False)
             ):
+                # A leaf has no left child, and keeps its value where a split has its threshold.
                 tree["split_conditions"][node] += change * (left < 0)
         booster = model if self.is_native else model.get_booster()
         booster.load_model(bytearray(json.dumps(content), "utf-8"))
         return model
 
     def taking(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return the frame with the columns that were categorical in training as categories."""
         feature_types = self.booster.feature_types or ()
         return as_categories(
             frame,
@@ -113,6 +123,7 @@ class XgBoost(Core):
 
     @property
     def categories(self) -> list[Learnt]:
+        """The categories of each categorical column, as far as the booster records them."""
         feature_types = self.booster.feature_types or ()
         encodings = self._model.get("cats", {}).get("enc") or [{}] * len(feature_types)
         return [
@@ -123,6 +134,11 @@ class XgBoost(Core):
 
     @cached_property
     def objective(self) -> Objective:
+        """What the model was trained for, read from the booster's configuration.
+
+        A classifier's has a form only if its scores are logits. A regressor's has this package's
+        name for the loss, with its setting, such as the quantile.
+        """
         recorded = self._config["objective"]
         name = recorded["name"]
         if name.startswith(("binary:", "multi:")) or name == "reg:logistic":
@@ -139,9 +155,11 @@ class XgBoost(Core):
         return Objective(name, VALUES, loss_named(kind, key and settings[key].strip("[]")))
 
     def offset_argument(self, labels: np.ndarray, weights: np.ndarray | None) -> str | None:
-        """Detect a `base_margin`.
+        """Return "base_margin" if the model shows that it was fitted with that offset, else None.
 
-        Without one, XGBoost starts from the labels' mean, where their gradients add up to 0.
+        Without one, XGBoost starts from the mean of the training `labels`, where their gradients
+        add up to 0. So it shows where the first tree's root has a sum that is too far from 0 for
+        chance. A model for which that test does not hold gives None.
         """
         name = self._config["objective"]["name"]
         has_equal_class_weights = (
@@ -154,8 +172,10 @@ class XgBoost(Core):
         mean = np.average(labels, weights=weights)
         if booster["name"] != "gbtree" or abs(start - mean) > _ROUNDING * labels.std():
             return None
-        root = self._trees[0]
-        total = root["base_weights"][0] * root["sum_hessian"][0]
+        # The root's weight times its Hessian is about minus the sum of all the gradients.
+        first_tree = self._trees[0]
+        total = first_tree["base_weights"][0] * first_tree["sum_hessian"][0]
+        # The size of a row's gradient at the mean depends on the loss's Tweedie power.
         power = RegressionLoss.named(self.objective.loss or "mse").power
         gradients = (
             (labels - mean) * (1 if weights is None else weights) * mean ** min(1 - power, 0)
@@ -180,6 +200,10 @@ class XgBoost(Core):
             raise DiverseError(f"An XGBoost file does not keep how it was trained. {PASS_REFIT}")
 
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
+        """Fit `fresh`, an unfitted and seeded clone, and return it. It stops early on any `val`.
+
+        Its callbacks were copied from a finished training, so they are reset first.
+        """
         arguments: dict[str, Any] = {"sample_weight": train.weights, "verbose": False}
         if val:  # a callback may name any of the sets that the model watched
             count = len(getattr(self.model, "evals_result_", ())) or 1
@@ -262,9 +286,14 @@ class XgBoost(Core):
         return self._seemingly_monotone()
 
     def _seemingly_monotone(self) -> set[int]:
-        """Return the features whose every split has one side's leaves all below the other's."""
+        """Return the features whose every split has one side's leaves all below the other's.
+
+        That is how a monotone constraint shows in a model that no longer records it. The lower side
+        must be the same at every split, and a feature with few splits does not count.
+        """
         directions = defaultdict(list)
         for tree in self._trees:
+            # Each node's lowest and highest leaf value. Going backwards, children come first.
             spans: dict[int, tuple[float, float]] = {}
             for node, pair in reversed(list(enumerate(_children(tree)))):
                 spans[node] = (tree["split_conditions"][node],) * 2
@@ -299,7 +328,11 @@ def _reset_callback(callback: Any) -> Any:
 
 
 def _categories_in(column: int, encoded: dict[str, Any]) -> Learnt:
-    """Return a column's categories. Text is held as its bytes, with where each one starts."""
+    """Return the categories of the column at this position, from the booster's JSON for it.
+
+    Numbers are held as they are. Text is held as its bytes, with the offset at which each category
+    starts. The result claims to have all of them only for ASCII text that is whole.
+    """
     if "offsets" not in encoded:
         return Learnt(column, encoded.get("values", []), are_all=False)
     # XGBoost counts characters where it should count bytes, so non-ASCII text loses its end.
