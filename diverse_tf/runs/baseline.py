@@ -36,6 +36,7 @@ def comparability(run: Run, baseline: Run, by_group: bool, allowed: Collection[s
     `by_group` is whether a limit is on the groups, so that their settings must match too.
     """
     current, previous = (_compared_settings(compared, by_group) for compared in (run, baseline))
+    # "asked" has the options as the user gave them, and "sites" the places varied in a network.
     requested = run.provenance.get("asked", {})
     if (
         "sites" in current
@@ -73,7 +74,11 @@ def setting_names(*runs: Run) -> list[str]:
 
 
 def _compared_settings(run: Run, by_group: bool) -> dict[str, Any]:
-    """Return the settings and facts that determine how the run was measured."""
+    """Return, by name, the settings and facts that must match those of a baseline.
+
+    They are what determines how the run was measured. The settings of the groups are among them
+    only if `by_group`.
+    """
     provenance = run.provenance
     summary = run.summary
     annotations = run.annotations
@@ -87,6 +92,7 @@ def _compared_settings(run: Run, by_group: bool) -> dict[str, Any]:
     settings |= {"classes": summary["classes"], "test_rows": rows_sha256(run)}
     if "weights" in provenance:
         settings["weight_values"] = provenance["weights"]
+    # The members of a comparison are the user's own, so their number and what admits them count.
     if not source_of(summary).is_drawn:
         requested = provenance.get("asked", {})
         settings |= {"candidates": summary["candidates"]}

@@ -53,8 +53,13 @@ class Claim(ABC):
         """After an error, free the folder for another call, unless it holds work to resume."""
 
     def is_finished(self) -> bool:
-        """Return whether this result is complete in the folder. Refuse a folder in other use."""
+        """Return whether this result is complete in the folder. Refuse a folder in other use.
+
+        That is one which holds another result, or which has no `marker` but files that this result
+        would overwrite.
+        """
         folder = self.folder
+        # Through JSON, so that it compares with what was stored: tuples become lists.
         current = json.loads(json.dumps(self.provenance))
         if folder.exists() and not folder.is_dir():
             raise FileError(f"{folder} is a file. A {self.noun} needs a folder.")

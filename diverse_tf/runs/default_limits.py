@@ -73,8 +73,13 @@ def default_judgements(run: Run) -> list[Judgement]:
 
 
 def _judge_retraining(run: Run) -> list[Judgement]:
-    """Judge the limits that need a forecast of retraining."""
+    """Judge the limits that need a forecast of retraining. Without one, all are undecided.
+
+    They are on the share of decisions that a retraining changes, overall and in any groups, and on
+    the share of a rarer decision that it takes back.
+    """
     limits = [CHURN, WITHDRAWN]
+    # Where the top k rows are selected, the share of those that is taken back comes first.
     if run.rashomon_set.task.top_share is not None:
         limits.reverse()
     if run.annotations.groups:
@@ -102,6 +107,7 @@ def _why_no_forecast(run: Run) -> str | None:
             "The refit function did not reproduce your model, so its own retraining was not "
             "measured. Pass the training that made it, or review a model that this function made."
         )
+    # This is the share of a full training that each retraining had.
     if facts["share"] < 1:
         runs = 2 * LEAST_FULL_RUNS
         return (
@@ -112,10 +118,14 @@ def _why_no_forecast(run: Run) -> str | None:
 
 
 def _judge_discrepancy(run: Run) -> Judgement:
-    """Judge the limit on the discrepancy of the Rashomon set."""
+    """Judge the limit on the discrepancy: the most decisions that any one member changes.
+
+    It is undecided if the set has no member besides the model.
+    """
     if not other_members(run.summary):
         remedy = f"It needs another equally good model. {run.summary['message']}"
         return Judgement(DISCREPANCY, UNDECIDED, to_decide=remedy)
+    # This is the option that would add members, for the advice on an undecided limit.
     is_retraining = run.rashomon_set.candidates.get(IS_RETRAINING, np.array(False))
     option = "retrainings" if is_retraining.all() else "candidates"
     models = _ModelCount(option, run.summary["candidates"])
@@ -123,7 +133,13 @@ def _judge_discrepancy(run: Run) -> Judgement:
 
 
 def _judge_ratio(run: Run) -> Iterator[Judgement]:
-    """Judge the rate of the favourable decision, or else of each decision in turn."""
+    """Yield at most one judgement on the ratio between the groups' rates of a decision.
+
+    That is the favourable decision, if the user has named one. Otherwise each is judged, and the
+    lowest ratio is reported if their statuses agree. If they do not, the limit is undecided, and
+    the user is asked which decision people want. With many classes and no favourable one, nothing
+    is yielded unless some decision fails or all are met.
+    """
     rashomon_set = run.rashomon_set
     favourable = run.annotations.favourable
     if not run.annotations.groups:
@@ -169,7 +185,11 @@ def _judge_ratio(run: Run) -> Iterator[Judgement]:
 
 
 def _judge_ratio_by_label(run: Run) -> Iterator[Judgement]:
-    """Judge each label as a decision of its own, which people may want or may not."""
+    """Judge each label as a decision of its own, which people may want or may not.
+
+    Both having a label and lacking it are judged, and at most one judgement is yielded. The limit
+    fails if both fail for some label, is undecided if just one does, and is met if all are met.
+    """
     decided = run.rashomon_set.reference_decisions.astype(bool)
     by_label = []
     for name, has_label in zip(run.by_label["name"], decided.T, strict=True):
@@ -195,7 +215,11 @@ def _judge_ratio_by_label(run: Run) -> Iterator[Judgement]:
 
 
 def _ratios(run: Run, decisions: Mapping[str, np.ndarray], labels: int = 1) -> list[Judgement]:
-    """Judge the ratio for each of these named decisions. The lowest comes first."""
+    """Judge the ratio for each of these named decisions. The lowest comes first.
+
+    `decisions` says, by name, which test rows get each. `labels` is the number of labels of a
+    multi-label task, for which the intervals are corrected.
+    """
     measured = (
         readings.ratios(run, gets_decision, name, labels)
         for name, gets_decision in decisions.items()
@@ -214,6 +238,10 @@ def _judged(
 
     It fails if any line is beyond the limit with its whole interval. It is met if every line that
     must meet it does so with its whole interval.
+
+    A line is a group, a pair of groups or a decision. `measured` is None if there was nothing to
+    measure. `models` is the option that sets how many models are behind the intervals, if any are,
+    for the advice on an undecided limit.
     """
     if measured is None:
         return Judgement(limit, UNDECIDED, to_decide=_NOTHING_TO_MEASURE[limit])
@@ -270,24 +298,27 @@ def _what_would_decide(
 ) -> str:
     """Say how many rows or models would move the interval clear of the limit, if the value stays.
 
-    A margin shrinks with the root of their number.
+    `table` has the lines that must meet the limit, from `_as_excess`. An interval's margin has a
+    part from the test rows and a part, "of_models", from the models. They add as squares, and each
+    shrinks with the root of their number.
     """
     is_beyond = table["excess"] > 0
+    # Each line's margin on the side of the limit, and the margin that it has to shrink to.
     margins = (table["excess"] - table["least"]).where(is_beyond, table["most"] - table["excess"])
-    distances = table["excess"].abs().clip(lower=1e-9) / _POWER_FACTOR
-    growths = (margins / distances) ** 2
+    needed_margins = table["excess"].abs().clip(lower=1e-9) / _POWER_FACTOR
+    growths = (margins / needed_margins) ** 2
     # One line that fails would decide it, but all have to meet it.
     deciding_line = growths[is_beyond].idxmin() if is_beyond.any() else growths.idxmax()
-    distance = distances[deciding_line]
+    needed_margin = needed_margins[deciding_line]
     margin = margins[deciding_line]
     model_margin = table["of_models"][deciding_line]
     row_margin = math.sqrt(max(margin**2 - model_margin**2, 0))
-    if model_margin < _MINOR_SHARE * distance:
-        row_factor = row_margin**2 / (distance**2 - model_margin**2)
+    if model_margin < _MINOR_SHARE * needed_margin:
+        row_factor = row_margin**2 / (needed_margin**2 - model_margin**2)
         model_factor = 1.0
-    elif row_margin < _MINOR_SHARE * distance:
+    elif row_margin < _MINOR_SHARE * needed_margin:
         row_factor = 1.0
-        model_factor = model_margin**2 / (distance**2 - row_margin**2)
+        model_factor = model_margin**2 / (needed_margin**2 - row_margin**2)
     else:
         row_factor = model_factor = growths[deciding_line]
     if not max(row_factor, model_factor) < _MAX_GROWTH:

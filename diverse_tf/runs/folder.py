@@ -106,7 +106,11 @@ def has_variants(provenance: Mapping[str, Any]) -> bool:
 
 
 def read_provenance(folder: Path) -> tuple[dict[str, Any], int]:
-    """Return the provenance in the current format, and the folder's own format version."""
+    """Return the provenance in the current format, and the folder's own format version.
+
+    The provenance is the content of run.json, which says what was audited and how. Refuse a later
+    format, and a file that lacks a section.
+    """
     stored = read_json(folder / PROVENANCE)
     version = stored.pop("format", None)
     if isinstance(version, int) and version > FORMAT:
@@ -168,6 +172,7 @@ def read_run(folder: Path) -> Run:
     if not (folder / SUMMARY).exists():
         raise FileError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
     summary = read_json(folder / SUMMARY)
+    # The members are versions of one model, unless the run is a comparison.
     is_varied = has_variants(provenance)
     if missing := [key for key in ALWAYS_THERE if key not in summary]:
         raise FileError(f"{folder / SUMMARY} is damaged: it lacks {listing(missing, 4)}.")
@@ -179,6 +184,7 @@ def read_run(folder: Path) -> Run:
     split_names = [
         name for name in ROWS if paths[name].exists() or (is_varied and name == "validation")
     ]
+    # A comparison stores its predictions on the validation rows, if it had such rows.
     on_val = None
     if "val" in provenance["sha256"] and not is_varied:
         arrays: dict[str, Any] = read_arrays(folder / _ON_VAL)
@@ -208,7 +214,14 @@ def read_run(folder: Path) -> Run:
     return migrations.run_from(run, version)
 
 
-def _read_steps(folder: Path, summary: Mapping[str, Any], sha256: Mapping[str, Any]) -> dict[str, Run | Record]:
+def _read_steps(
+    folder: Path, summary: Mapping[str, Any], sha256: Mapping[str, Any]
+) -> dict[str, Run | Record]:
+    """Read the results in a run's subfolders, by name: forecasts, and records of better models.
+
+    The `summary` says which there must be. Refuse one that is missing, or whose hashes of the model
+    and the test rows are not those in `sha256`, the run's own.
+    """
     with reading(folder / SUMMARY):
         review = summary.get("review")
         step_names = [name for name in STEPS if review and name in review["steps"]]
@@ -241,6 +254,7 @@ def read_sensitivity(folder: Path) -> pd.DataFrame | None:
 
 
 def _write_set(folder: Path, run: Run) -> None:
+    """Write the Rashomon set, with the members' test predictions in a file of their own."""
     rashomon_set = run.rashomon_set
     predictions = run.rashomon_set.predictions
     arrays = {
@@ -255,6 +269,7 @@ def _write_set(folder: Path, run: Run) -> None:
         "other_predictions": run.other_predictions,
     }
     write_arrays(folder / _SET, arrays)
+    # It is a plain .npy file, written a member at a time, since the whole may be on disk.
     with writing(folder / _PROBABILITIES) as path, path.open("wb") as file:
         header = {
             "descr": predictions.dtype.str,

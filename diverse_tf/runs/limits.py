@@ -54,8 +54,12 @@ class Limit(NamedTuple):
         return cls(figure, side, limit)
 
     def line_for(self, figures: Figures, baseline: Figures | None) -> Line:
-        """Check the figure against this limit, or its rise if there is a `baseline`."""
+        """Check the figure against this limit, or its rise if there is a `baseline`.
+
+        The line fails if either run lacks the figure.
+        """
         name = f"rise of {self}" if baseline else str(self)
+        # `where` names the group that has the value, or says why there is no value.
         value, where = figures.value(self.figure, self.side)
         if value is None:
             return Line.of(name, False, f"The figure is missing: {where}.", None, self.limit)

@@ -41,7 +41,11 @@ def file_name(name: str, version: int) -> str:
 
 
 def provenance_from(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
-    """Return the provenance in the current format."""
+    """Return the content of a run.json of the format `version` in the current format.
+
+    A set of refits loses the settings that only a search uses, and a comparison of Keras models
+    gets the list of its files. Damaged sections are left for the caller to refuse.
+    """
     if version == 1:  # every run was a search around a classifier
         stored = {**stored, "task": "classification"}
     settings = stored.get("settings")
@@ -67,7 +71,10 @@ def with_members(provenance: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def set_from(stored: dict[str, Any], version: int) -> dict[str, Any]:
-    """Return the arrays of set.npz in the current format."""
+    """Return the arrays of set.npz in the current format.
+
+    Format 1 stored neither a rule nor a task: it always had a classifier, and a loss with an ε.
+    """
     if version > 1:
         return stored
     rule = Rule(stored["reference_loss"].item(), stored["epsilon"].item())
@@ -82,6 +89,7 @@ def ranking_table_from(table: pd.DataFrame) -> pd.DataFrame:
 
 def run_from(stored: Run, version: int) -> Run:
     """Return the run in the current format."""
+    # Format 1 lacks what format 2 lacks, so it takes this step too.
     if version < 3:
         stored = _from_format_2(stored)
     if version < 2:
@@ -99,7 +107,10 @@ def _with_risk_metrics(stored: Run) -> Run:
 
 
 def _from_format_3(stored: Run) -> Run:
-    """Add the summary keys of format 4, computing those that follow from the predictions."""
+    """Add the summary keys of format 4, computing those that follow from the predictions.
+
+    It also adds the caveat for a constant model, and renames the array of the refits' numbers.
+    """
     summary: dict[str, Any] = stored.summary | _absent(stored, "limits", "varied")
     summary |= {"favourable": None, "withdrawn": None, "withdrawn_interval": None}
     if stored.retrained:
@@ -107,12 +118,14 @@ def _from_format_3(stored: Run) -> Run:
     if caveat := constant_model(stored):
         summary["caveats"] = [*summary["caveats"], caveat._asdict()]
     arrays = dict(stored.member_arrays)
+    # Format 3 kept the refits' numbers under the name of a search's modulations.
     if stored.provenance.get("network", {}).get(REFITTED):
         arrays["numbers"] = arrays.pop("modulations").ravel()
     return replace(stored, summary=summary, member_arrays=arrays)
 
 
 def _from_format_2(stored: Run) -> Run:
+    """Add the summary keys of format 3 that the run lacks, computing its intervals if need be."""
     stored = replace(stored, summary=stored.summary | _absent(stored, "target", "review"))
     if "levelled_off" not in stored.summary:
         spans = intervals(stored.rashomon_set, source_of(stored.summary).is_drawn)
@@ -124,6 +137,10 @@ def _from_format_2(stored: Run) -> Run:
 
 
 def _from_format_1(stored: Run) -> Run:
+    """Add the summary keys of format 2, and the column of the members that pass the guards.
+
+    Every such run was an unweighted search. It gets a caveat that its warnings were not stored.
+    """
     added = {
         "source": "search",
         **task_facts(stored.rashomon_set, None),
@@ -143,9 +160,11 @@ def _absent(stored: Run, *keys: str) -> dict[str, None]:
 
 
 def _with_guard_column(stored: Run) -> RashomonSet:
-    """Return the set with a column for which members may be offered as fairer.
+    """Return the set with a column that says which members pass the default guards.
 
-    Format 1 kept only their decisions on the validation rows, so AUC is not guarded.
+    A guard keeps a validation figure near the reference's, and only members that pass may be
+    offered as fairer. Format 1 kept only their decisions on the validation rows, so AUC is not
+    guarded. Without those decisions, the set is returned as it is.
     """
     rashomon_set = stored.rashomon_set
     truth = stored.rows["validation"].labels

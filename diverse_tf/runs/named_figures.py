@@ -62,6 +62,10 @@ class ReviewFigures(Figures):
     """Validate the names of a review's figures before the work starts."""
 
     def check_name(self, figure: str) -> None:
+        """Refuse a name that no review's figure has, such as a misspelt "gap.selection_rate".
+
+        A name that begins with one of `BY_GROUP` needs a figure of the groups after its dot.
+        """
         root, _, rest = figure.partition(".")
         with_intervals = (*METRICS, "expected_churn", "expected_change", "withdrawn")
         overall = (*with_intervals, *(f"{name}_interval" for name in with_intervals), *_OF_A_REVIEW)
@@ -88,6 +92,7 @@ class RunFigures(ReviewFigures):
     run: Run
 
     def check_name(self, figure: str) -> None:
+        """Refuse a name that begins with neither a key of the summary nor a figure by group."""
         root, _, rest = figure.partition(".")
         check_choice("figure", root, [*BY_GROUP, *self.run.summary])
         if root in BY_GROUP:
@@ -96,6 +101,13 @@ class RunFigures(ReviewFigures):
             check_choice(f"figure after {root!r}", rest, [*dict.fromkeys(known)])
 
     def value(self, figure: str, side: str) -> Value:
+        """Return the figure and words for where it is found, or None and why it is missing.
+
+        A name such as "worst_group.ambiguity" or "gap.selection_rate" is looked up in the tables of
+        the groups. Any other is a dotted path into the summary, and is refused if it leads to no
+        number. Of several values, as in an interval, the worst for a limit on that `side` ("max" or
+        "min") is taken.
+        """
         run = self.run
         root, _, rest = figure.partition(".")
         if root in BY_GROUP and not run.annotations.groups:
@@ -110,6 +122,7 @@ class RunFigures(ReviewFigures):
                 available = f", only {listing(entry)}" if isinstance(entry, Mapping) else ""
                 return None, f"there is no {key!r} in it{available}"
             entry = entry[key]
+        # A set's metrics show nothing if it has no member besides the model.
         if entry is None or (root.startswith(METRICS) and not other_members(run.summary)):
             return None, "this audit did not measure it"
         values = entry if isinstance(entry, list) else [entry]
@@ -138,6 +151,11 @@ class RecordFigures(Figures):
         return not figure.startswith("loss")
 
     def value(self, figure: str, side: str) -> Value:
+        """Return the test figure and words for where it is found, or None and why it is missing.
+
+        The part after a dot names the column, such as "before" or "change_high". Of several groups'
+        values, the worst for a limit on that `side` ("max" or "min") is taken.
+        """
         root, _, rest = figure.partition(".")
         table = self.record.table
         if not self.record.summary["found"]:
@@ -150,6 +168,7 @@ class RecordFigures(Figures):
         return _worst(lines, rest or "after", side)
 
     def _ratios(self, column: str) -> pd.DataFrame:
+        """Return each grouping's lowest rate in `column` over its highest, without small groups."""
         groups = self.record.groups.reindex(columns=["grouping", "rows", column])
         rates = groups[groups["rows"] >= SMALL].groupby("grouping")[column]
         return (rates.min() / rates.max())[rates.count() > 1].reset_index(name="ratio")

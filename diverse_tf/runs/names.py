@@ -21,7 +21,11 @@ def class_name(summary: Mapping[str, Any], index: Any) -> str:
 
 
 def withdrawn_name(forecast: Run, place: int) -> str:
-    """Return the count and the name of one of the rarer decisions, as in "20 selected rows"."""
+    """Return the count and the name of one of the rarer decisions, as in "20 selected rows".
+
+    `place` is its position in the forecast's `withdrawals`, which list the decisions that a
+    retraining may take back.
+    """
     assert forecast.withdrawals
     decisions, labels, shares = forecast.withdrawals
     count = f"{shares.rows[place]:,}"

@@ -62,10 +62,15 @@ def withdrawn(forecast: Run) -> Readings | None:
 
 
 def churn_of_groups(forecast: Run) -> Readings:
-    """Measure the churn of each group and intersection."""
+    """Measure the churn of each group and intersection.
+
+    Churn is the share of a group's test decisions that a retraining changes. Several small groups
+    of one grouping also get a line together. Only large groups must meet the limit.
+    """
     changes = forecast.changes_by_run
     clusters = forecast.rashomon_set.clusters
     parts = []
+    # The number of lines, for which the intervals are corrected.
     comparisons = sum(
         len(names) + int(_pooled(codes).any()) for _, codes, names in forecast.groupings
     )
@@ -75,6 +80,7 @@ def churn_of_groups(forecast: Run) -> Readings:
         parts.append(table.assign(grouping=grouping, group=[*map(repr, names)]))
         if (is_pooled := _pooled(codes)).any():
             of_the_pool = None if clusters is None else clusters[is_pooled]
+            # With all their codes 0, the pooled rows are one group.
             shares = Expectation.of(changes[:, is_pooled], 0 * codes[is_pooled], of_the_pool)
             pool = _shares(shares, comparisons)
             parts.append(pool.assign(grouping=grouping, group=TOGETHER, must_meet=False))
@@ -90,6 +96,7 @@ def discrepancy(run: Run) -> Readings:
     """Measure the largest share of the test decisions that one member changes."""
     value = run.summary["discrepancy"]
     low, high = run.summary["discrepancy_interval"]
+    # The margins of the rows and of the models add as squares, so the latter is what is left.
     row_margin = wilson(value, effective_rows(run.rashomon_set))[1] - value
     model_margin = np.sqrt(max((high - value) ** 2 - row_margin**2, 0))
     line = {"value": value, "low": low, "high": high, "of_models": model_margin}
@@ -106,9 +113,11 @@ def ratios(run: Run, is_given: np.ndarray, decision: str, labels: int = 1) -> Re
         decision: its name in a sentence.
         labels: how many labels the model decides, each of which is held to the limit.
     """
+    # A grouping is its name, each row's group as a code, and the groups' names.
     compared = [grouping for grouping in run.groupings if len(grouping[2]) > 1]
     if not compared or not is_given.any():
         return None
+    # Bonferroni's correction, so that the limit does not fail by chance among many pairs.
     comparisons = sum(len(names) - 1 + _pooled(codes).any() for _, codes, names in compared)
     level = LEVEL / comparisons / labels
     clusters = run.rashomon_set.clusters
@@ -143,7 +152,11 @@ def _pooled(codes: np.ndarray) -> np.ndarray:
 
 
 def _shares(shares: Expectation, count: int) -> pd.DataFrame:
-    """Return the lines for some of the `count` shares that are held to one upper limit."""
+    """Return the table of `Readings` for these shares, which are held to one upper limit.
+
+    `count` is the number of all the shares under that limit. The low end, which can fail it, is
+    corrected for that number.
+    """
     columns = {
         "value": shares.mean,
         "low": shares.interval(LEVEL / count)[0],
@@ -157,7 +170,12 @@ def _shares(shares: Expectation, count: int) -> pd.DataFrame:
 def _pairs(
     grouping: Grouping, is_given: np.ndarray, clusters: np.ndarray | None, level: float
 ) -> pd.DataFrame:
-    """Return a line for each group against each large one, and against the most favoured."""
+    """Return lines of `Readings` for the ratios between one grouping's rates of a decision.
+
+    Each group is set against each large one, and against the most favoured. `is_given` says which
+    test rows get the decision, and `clusters` which of them belong together. `level` is the
+    corrected significance level for the high end, which can fail the limit.
+    """
     _, codes, names = grouping
     rows = np.bincount(codes)
     hits = np.bincount(codes, is_given)
@@ -169,12 +187,14 @@ def _pairs(
         hits = np.append(hits, is_given[is_pooled].sum())
         # They must meet the limit only where nothing else could be compared.
         large = np.append(large, large.sum() == 1 and is_large(rows[-1], len(codes)))
+    # It goes by the low end of each rate's interval, so that a tiny group does not win by chance.
     most_favoured = np.argmax(exact_interval(hits, rows, level)[0])
     others = np.union1d(np.flatnonzero(large), most_favoured)
     group, other = (axis.ravel() for axis in np.meshgrid(np.arange(len(rows)), others))
     # A large group that has no other to compare with is its own measure.
     is_kept = (group != other) | (large[group] & (large.sum() == 1))
     group, other = group[is_kept], other[is_kept]
+    # Rows of one cluster tell less than independent ones, so the counts are scaled down.
     effect = design_effect(is_given, clusters, codes)
     group_counts = (hits[group] / effect, rows[group] / effect)
     other_counts = (hits[other] / effect, rows[other] / effect)

@@ -6,7 +6,11 @@ from diverse_tf.runs.run import Run
 
 
 def votes_against(run: Run, rows: np.ndarray) -> np.ndarray:
-    """Count the members that depart from each row's decision, by the option that they take."""
+    """Count the members that depart from the model's decision on these test `rows`.
+
+    The result is (rows, classes), by the class that they decide instead. For a multi-label task it
+    is (rows, labels), by the label that they decide otherwise.
+    """
     rashomon_set = run.rashomon_set
     decisions = rashomon_set.reference_decisions[rows]
     votes = rashomon_set.votes()[rows]
@@ -28,14 +32,16 @@ def score_columns(run: Run, rows: np.ndarray) -> np.ndarray | None:
         return np.ones(len(rows), int)
     if (decisions := rashomon_set.reference_decisions[rows]).ndim == 1:
         return decisions
+    # That label has the most votes against it, and of several such the smallest margin.
     margins = rashomon_set.task.margins(rashomon_set.reference[rows], decisions)
     return np.lexsort([margins, -votes_against(run, rows)])[:, 0]
 
 
 def sides_of(run: Run, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the output that is each row's score, and the direction of its decision.
+    """Return which column of the predictions to explain for these test `rows`, and its sign.
 
-    The direction is 1 if a higher score supports the decision, and -1 otherwise.
+    The column is that of `score_columns`, or 0 for a regression. The sign is 1 if a higher score
+    supports the model's decision, or if there is no decision, and -1 otherwise.
     """
     rashomon_set = run.rashomon_set
     outputs = score_columns(run, rows)
@@ -45,6 +51,7 @@ def sides_of(run: Run, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     decisions = rashomon_set.reference_decisions[rows]
     if decisions.ndim > 1:
         decisions = decisions[np.arange(len(rows)), outputs]
+    # Of many classes, the score is that of the decided one, so it always speaks for it.
     elif not rashomon_set.task.is_binary:
         return outputs, np.ones(len(rows))
     return outputs, np.where(decisions, 1.0, -1.0)

@@ -124,7 +124,11 @@ class Run:
 
     @cached_property
     def measured_rows(self) -> pd.DataFrame:
-        """`samples` without the user's columns, which may have the same names."""
+        """A line for each test row with its figures, and those of the forecast if there is one.
+
+        It is `samples` without the user's columns, which may have the same names. A row's range
+        also covers the retrainings that are not among the members.
+        """
         rashomon_set = self.rashomon_set
         step = self.retrained
         if step is None:
@@ -211,7 +215,12 @@ class Run:
 
     @cached_property
     def at_like_scores(self) -> pd.DataFrame:
-        """For each line of `groups`: its tested figure, against rows with similar scores."""
+        """For each line of `groups`: its instability, against that of rows with similar scores.
+
+        A row's instability is its mean change under retraining in a forecast. Otherwise it is
+        whether any member decides it differently or, without decisions, the range of its
+        predictions.
+        """
         rashomon_set = self.rashomon_set
         if self.retrained is self:
             values = self.changes_by_run.mean(axis=0)
@@ -274,6 +283,11 @@ class Run:
         )
 
     def _on_validation(self) -> OnValidation | None:
+        """Return what `gaps` needs to choose the fairest member on the validation rows.
+
+        That is each model's decisions there, the rows' groups, and which members pass the guards
+        and so may be chosen. It is None without members, or if those decisions were not stored.
+        """
         rashomon_set = self.rashomon_set
         task = self.rashomon_set.task
         if self.val_decisions is None or not len(rashomon_set):
@@ -298,6 +312,7 @@ def other_members(summary: Mapping[str, Any]) -> int:
 
 def all_decisions(rashomon_set: RashomonSet) -> np.ndarray:
     """Return the reference's decisions and then each member's, as (1 + members, rows)."""
+    # Models with a rule of their own, such as a tuned threshold, have theirs stored in this form.
     if rashomon_set.own_decisions is not None:
         return rashomon_set.own_decisions
     reference = rashomon_set.task.compact_decisions(rashomon_set.reference)

@@ -44,9 +44,12 @@ class LimitCheck(NamedTuple):
 
 
 def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
-    """Judge a review by its limits, without regard to the caveats that are `allowed`.
+    """Judge a review by the limits that its user stated, or else by the defaults.
 
-    It is None for any other run, and where no limit applies.
+    A caveat that invalidates the run leaves every limit undecided. Any other fault does so for
+    those that were met, if they are stated or are on the discrepancy. Caveats whose codes are
+    `allowed` do not count. The result is None for a run that is no review, and where no limit
+    applies.
     """
     if not run.summary["review"]:
         return None

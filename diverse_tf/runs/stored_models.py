@@ -52,11 +52,17 @@ def copy_models(source: Path, run: Run, folder: Path) -> None:
 
 
 def _versions_of_one_model(folder: Path, run: Run, users_model: Any, loading: Loading) -> ModelSet:
-    """Return the members of a search or a forecast, after checking the model that they vary."""
+    """Return the members of a search or a forecast, after checking the model that they vary.
+
+    That model is `users_model`, or else is loaded from the folder. It is refused if it does not
+    predict as the audited one did. The members are refits, which have their own files, or a
+    search's changes to its parameters.
+    """
     provenance = run.provenance
     adapter = adapter_named(provenance["members"]["kind"])
     inputs = run.rows["validation"].inputs
     native_model = users_model
+    # A file without code holds only coefficients, which are loaded into the user's model.
     if native_model is None or not adapter.files.stores_code:
         advice = "pass the audited one: dv.load(folder, model=model)"
         path = folder / (REFERENCE + provenance["members"]["suffix"])
@@ -78,7 +84,11 @@ def _versions_of_one_model(folder: Path, run: Run, users_model: Any, loading: Lo
 
 
 def _check_on_the_test_rows(model: FittedModel, run: Run) -> None:
-    """Refuse an estimator that its file has changed, as it may be for only a few of the rows."""
+    """Refuse a loaded model that does not give the run's own predictions on the test rows.
+
+    Saving and loading may change an estimator for only a few rows, so many are checked. Nothing is
+    checked if the run did not store them.
+    """
     if (test := run.rows.get("test_rows")) is None:
         return
     rows = evenly_spaced(len(test), _CHECKED_ROWS)
@@ -95,7 +105,10 @@ def _check_on_the_test_rows(model: FittedModel, run: Run) -> None:
 def stored_model(
     adapter: type[Model], path: Path, loading: Loading, advice: str, sha256: str | None = None
 ) -> Any:
-    """Load a model's file. Refuse one that is missing, or differs from a recorded `sha256`."""
+    """Load a model's file. Refuse one that is missing, or differs from a recorded `sha256`.
+
+    `advice` is the remedy with which the refusal ends.
+    """
     if not path.exists():
         raise DiverseError(
             f"There is no {path}. If the folder has moved, load it again; if the model could not "

@@ -42,7 +42,12 @@ def faults_of(run: Run, allowed: Collection[str]) -> list[Caveat]:
 def validity(
     run: Run | Record, allowed: Collection[str], whose: str = "the audit"
 ) -> Iterator[Line]:
-    """Yield the lines of a check on whether the run can be held to limits at all."""
+    """Yield the lines of a check on whether the run can be held to limits at all.
+
+    One line fails if the run has a caveat that undoes its figures, unless its code is `allowed`.
+    Another tells if no model was found, or no member admitted. `whose` is what the lines call the
+    run.
+    """
     causes = [
         f"{message} To accept that, pass --allow {code} (allow=)."
         for code, message in _failing_caveats(run, allowed)
@@ -55,7 +60,11 @@ def validity(
 
 
 def caveats_of_test_rows(run: Run, known: Collection[str]) -> list[Caveat]:
-    """Return the caveats that only the test rows show, besides those with the `known` codes."""
+    """Return the caveat, if any, that only the model's predictions on the test rows show.
+
+    It is that the model treats all rows alike or, in a review, that it does not fit their labels.
+    The latter is left out if one of the `known` codes of caveats invalidates the run already.
+    """
     rashomon_set = run.rashomon_set
     if constant := constant_model(run):
         return [constant]
@@ -94,6 +103,7 @@ def _is_constant(values: np.ndarray) -> bool:
 
 
 def _failing_caveats(run: Run | Record, allowed: Collection[str]) -> list[Caveat]:
+    """Return the caveats that fail a check, with any of too narrow a set, unless `allowed`."""
     caveats = [Caveat(**caveat) for caveat in run.summary["caveats"]]
     if isinstance(run, Run):
         caveats += _too_narrow(run)
@@ -101,7 +111,11 @@ def _failing_caveats(run: Run | Record, allowed: Collection[str]) -> list[Caveat
 
 
 def _too_narrow(run: Run) -> Iterator[Caveat]:
-    """Yield a caveat if the set can hold only near copies of the model, which pass any limit."""
+    """Yield a caveat if the set can hold only near copies of the model, which pass any limit.
+
+    That is so if the user's ε allows next to no rise in the loss, or if even the farthest member of
+    a search or a review predicts almost as the model does on the validation rows.
+    """
     rashomon_set = run.rashomon_set
     rule = run.rashomon_set.rule
     is_user_epsilon = run.provenance["settings"].get("epsilon") != "auto"
