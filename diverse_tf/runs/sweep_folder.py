@@ -97,11 +97,11 @@ def annotate(run: Path, annotations: Annotations) -> None:
     The first sweeps kept runs without their columns and divisor. Such a run loses its summary here,
     so that it is finished again with them when it is resumed.
     """
-    # The stored hash is that of empty annotations, and the new one is not.
     if (run / PROVENANCE).exists():
         provenance = read_json(run / PROVENANCE)
         hashes = provenance.get("sha256", {})
         new_hash = annotations.sha256()
+        # The stored hash is that of empty annotations, and the new one is not.
         if (
             provenance.get("format") == 1
             and hashes.get("annotations") == Annotations().sha256() != new_hash
