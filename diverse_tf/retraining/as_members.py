@@ -27,11 +27,14 @@ def with_retrainings(
 ) -> RashomonSet:
     """Return the `searched` set with the `runs` that its rule admits as further members.
 
-    `on_val` holds the same runs, on the validation rows.
+    `runs` are a forecast's retrainings on the test rows, and `on_val` the same on the validation
+    rows. `reference_metrics` measures what the rule's guards read. Predictions that are too large
+    for memory are kept in `folder`.
     """
     table = among_candidates(searched.candidates, on_val, reference_metrics)
     is_run = table[IS_RETRAINING].to_numpy()
     is_member = admitted(searched.rule, table)[is_run]
+    # The runs' lines have only a blank in this column so far.
     if PASSES_GUARDS in table and searched.rule.guards:
         table.loc[is_run, PASSES_GUARDS] = is_member
     return with_runs(searched, runs, np.flatnonzero(is_member), table, folder)
@@ -40,12 +43,18 @@ def with_retrainings(
 def among_candidates(
     searched: pd.DataFrame, on_val: RashomonSet, reference_metrics: ReferenceMetrics
 ) -> pd.DataFrame:
-    """Return a search's table with a forecast's runs below it, and all that the rule reads."""
+    """Return a search's table of candidates, with a line for each of a forecast's runs below it.
+
+    `on_val` holds the runs on the validation rows. Their lines get the figures that the guards
+    read, so that one rule can judge the whole table.
+    """
     searched = searched.assign(**{IS_RETRAINING: False})
+    # A run lacks the search's own columns. These blanks keep booleans and integers as they are.
     blank_by_kind = {"b": False, "i": -1}
     blank = {
         name: blank_by_kind.get(column.dtype.kind, np.nan) for name, column in searched.items()
     }
+    # The first entry is for the user's model.
     _, *run_decisions = _own_decisions(on_val)
     runs = zip(
         on_val.candidates.to_dict("records"), each(on_val.predictions), run_decisions, strict=True
@@ -68,11 +77,16 @@ def with_runs(
     candidates: pd.DataFrame,
     folder: Path | None = None,
 ) -> RashomonSet:
-    """Return a set of the members of `searched`, followed by the `chosen` runs."""
+    """Return a set of the members of `searched`, followed by the `runs` at the indices `chosen`.
+
+    `candidates` becomes its table. Predictions that are too large for memory are kept in `folder`.
+    A model that decides by a rule of its own, such as a tuned threshold, keeps its decisions.
+    """
     parts = chain(each(searched.predictions), each(runs.predictions, chosen))
     shape = len(searched) + len(chosen), *searched.reference.shape
     predictions = stacked((member[None] for member in parts), shape, folder)
     combined = replace(searched, candidates=candidates, predictions=predictions, own_decisions=None)
+    # Both lists begin with the user's model, which is the reference of both sets.
     of_searched = _own_decisions(searched)
     of_the_model, *of_runs = _own_decisions(runs)
     if of_the_model is not None:
@@ -105,6 +119,7 @@ def with_whole_ranges(
     A team may well ship one of those, although it does not count as equally good.
     """
     bounds = {name: samples[name].to_numpy() for name in _ENDS if name in samples}
+    # Without any range to widen, the predictions are not even read.
     for predictions in left_out if bounds else ():
         if "lowest" in bounds:
             bounds["lowest"] = np.fmin(bounds["lowest"], predictions)

@@ -68,7 +68,11 @@ class Budget:
 
     @classmethod
     def of(cls, retrainings: float) -> "Budget":
-        """Spend `retrainings` on full runs if enough fit, else on short or continued ones."""
+        """Spend the cost of `retrainings` full trainings, which may be a fraction.
+
+        It buys full runs if enough of them fit, or else two or more shortened runs from fresh
+        weights. Failing that, it buys very short runs that continue from the model's weights.
+        """
         if retrainings >= LEAST_FULL_RUNS:
             return cls(math.floor(retrainings))
         runs = min(math.floor(retrainings / _LEAST_FRESH_SHARE), LEAST_FULL_RUNS)

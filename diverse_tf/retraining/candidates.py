@@ -17,7 +17,11 @@ def refit_candidates(
     admission: Admission,
     notes_guards: bool,
 ) -> Candidates:
-    """Score the refits on the validation rows. `lines` has the first columns of each."""
+    """Score the refits on the validation rows, and return them as candidates for a set.
+
+    `lines` has, for each refit, the first columns of its line in the table, such as its seed. With
+    `notes_guards`, a caveat says how many members would fail guards that are not applied.
+    """
 
     def evaluate(split: str, chosen: np.ndarray) -> Iterator[Scored]:
         return retrainer.evaluate(split, [refits[index] for index in chosen])

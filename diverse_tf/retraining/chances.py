@@ -1,4 +1,8 @@
-"""Estimate from a few retrained models how likely the next is to change each decision."""
+"""Estimate from a few retrained models how likely the next is to change each decision.
+
+A *run* is one retrained model, and the *reference* is the user's model. A *margin* is how firmly a
+model keeps the reference's decision on a row: below 0, it decides otherwise.
+"""
 
 import math
 from collections.abc import Iterator
@@ -62,7 +66,12 @@ class Calibration:
         return self._blended(normal, changes_of(runs).mean(axis=0))
 
     def bands(self, runs: RashomonSet) -> list[dict[str, float]]:
-        """Compare each run's changes with a forecast from the other runs, by probability band."""
+        """Test the probabilities, by comparing each run with a forecast from the other runs.
+
+        Each of the `BANDS` of probability that has any rows gets its `share` of the rows, their
+        mean `forecast`, and the share of them that the runs really `changed`.
+        """
+        # For each band: its rows, their expected changes, and their observed changes.
         totals = np.zeros((3, len(BANDS) - 1))
         for changed, normal, frequency in self._leave_one_out(runs):
             chances = self._blended(normal, frequency)
@@ -86,7 +95,11 @@ class Calibration:
         ]
 
     def _with_spread(self, runs: RashomonSet) -> "Calibration":
-        """Return a copy with the `variance` and the `scale` of these runs."""
+        """Return a copy with the `variance` and the `scale` of these runs.
+
+        The variance is pooled over the rows with the smallest margins. The scale is then solved
+        for, so that the mean probability of a change equals the churn that the runs show.
+        """
         mean, variance = self._sums(runs).moments()
         nearest = np.argsort(mean, axis=None)[: math.ceil(_NEAR_SHARE * mean.size)]
         unscaled = replace(self, variance=float(max(variance.flat[nearest].mean(), 1e-30)))
@@ -102,7 +115,11 @@ class Calibration:
         return unscaled  # no run changes a decision, or they change most
 
     def _best_frequency_weight(self, runs: RashomonSet) -> float:
-        """Return the weight that best forecasts each run from the others, by squared error."""
+        """Return the `frequency_weight` that best forecasts each run from the others.
+
+        It is the least-squares slope of what the normal probability misses, on the step from that
+        probability to the frequency. It is clipped so that the blend lies between the two.
+        """
         covariance = variance = 0.0
         for changed, normal, frequency in self._leave_one_out(runs):
             covariance += np.dot(changed - normal, frequency - normal)
@@ -110,13 +127,18 @@ class Calibration:
         return float(np.clip(covariance / variance, 0, 1)) if variance else 0.0
 
     def _leave_one_out(self, runs: RashomonSet) -> Iterator[tuple[np.ndarray, ...]]:
-        """Yield the rows that a run changes, and the two forecasts of that from the other runs."""
+        """Yield, for each run, the rows that it changes and two forecasts of that from the others.
+
+        The forecasts are the normal probability, and the share of the other runs that change the
+        row. Only the first `_BAND_RUNS` runs take a turn, and none if there are fewer than three.
+        """
         others = len(runs) - 1
         if others < 2:
             return
         sums = self._sums(runs)
         changes = changes_of(runs)
         counts = changes.sum(axis=0)
+        # The first margins are the model's, and not a run's.
         all_margins = islice(self._margins(runs), 1, 1 + _BAND_RUNS)
         for margins, changed in zip(all_margins, changes, strict=False):
             normal = self._chances(*sums.adding(margins, -1).moments(), others)
@@ -131,7 +153,11 @@ class Calibration:
             yield np.clip(predictions, self.floor, 1 - self.floor) if self.floor else predictions
 
     def _cuts(self, runs: RashomonSet) -> list[float] | None:
-        """Return the score above which each model makes as many positive decisions as it does."""
+        """Return the score above which each model makes as many positive decisions as it does.
+
+        This recovers the thresholds of binary models that decide by rules of their own, with the
+        user's model first. It is None for other models.
+        """
         if runs.own_decisions is None or not runs.task.is_binary:
             return None
         by_model = zip(self._predictions(runs), runs.own_decisions, strict=True)
@@ -149,11 +175,14 @@ class Calibration:
                 yield task.margins(predictions, decisions)
             else:
                 above_cut = task.ranking_scores(predictions) - self.cuts[number]
+                # The factor is 1 where the model decides 1, and -1 where it decides 0.
                 yield (above_cut * (2 * decisions - 1))[:, None]
 
     def _sums(self, runs: RashomonSet) -> "_Sums":
+        """Sum up the runs' margins, from which each row's mean and variance follow."""
         margins = self._margins(runs)
         reference = next(margins)
+        # The sums are of differences from the model, so it adds only to the count, if it counts.
         sums = _Sums(
             reference,
             np.zeros(reference.shape),
@@ -163,8 +192,14 @@ class Calibration:
         return reduce(_Sums.adding, margins, sums)
 
     def _chances(self, mean: np.ndarray, variance: np.ndarray, runs: int) -> np.ndarray:
+        """Return each row's probability that a normal margin falls below 0, for any of its labels.
+
+        `mean` and `variance` are those of the margins, (rows, labels), as measured on `runs` runs.
+        The variance is first shrunk toward the pooled one.
+        """
         blended = (_POOLED_RUNS * self.variance + runs * variance) / (_POOLED_RUNS + runs)
         of_each_label = ndtr(-mean / (self.scale * np.sqrt(blended)))
+        # This is 1 - prod(1 - p) over the labels, in a form that keeps a tiny p exact.
         with np.errstate(divide="ignore"):
             return np.abs(np.expm1(np.log1p(-of_each_label).sum(axis=1)))
 
@@ -178,17 +213,23 @@ class _Sums(NamedTuple):
     models: int
 
     def adding(self, margins: np.ndarray, sign: int = 1) -> "_Sums":
+        """Return the sums with one more model's `margins`, or without them if `sign` is -1."""
         shift = margins - self.reference
         sums = self.total + sign * shift, self.square + sign * shift**2
         return _Sums(self.reference, *sums, self.models + sign)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the sample variance of the margins."""
         spread = np.maximum(self.square - self.total**2 / self.models, 0)
         return self.reference + self.total / self.models, spread / (self.models - 1)
 
 
 def _floor(runs: RashomonSet) -> float:
-    """Return half the model's least probability above 0, or 0 if it gives no probabilities."""
+    """Return how far to keep probabilities from 0 and 1, so that their log-odds stay moderate.
+
+    It is half the model's least probability above 0, up to a cap, and never reaches a decision
+    threshold. A regression has no probabilities, and gets 0.
+    """
     if isinstance(runs.task, Regression):
         return 0.0
     least = runs.reference[runs.reference > 0].min(initial=_HIGHEST_FLOOR)

@@ -17,7 +17,11 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 
 
 def churn_facts(runs: RashomonSet, counts_the_model: bool) -> dict[str, Any]:
-    """Return the summary's churn figures or, without decisions, those of the mean change."""
+    """Return the summary's churn figures or, without decisions, those of the mean change.
+
+    `counts_the_model` says whether the user's model is like its retrainings, and so counts as one
+    more of them in each row's probability of changing.
+    """
     name = metric_of(runs)
     [(mean, low, high)] = expectations(runs, None).to_numpy().tolist()
     facts = {name: mean, f"{name}_interval": [low, high]} | withdrawn_facts(runs)
@@ -45,7 +49,10 @@ def with_forecast(
 
 
 def expectations(runs: RashomonSet, codes: np.ndarray | None) -> pd.DataFrame:
-    """Return each group's mean change, with a 95% interval over the draws of runs and rows."""
+    """Return each group's mean change, with a 95% interval over the draws of runs and rows.
+
+    `codes` numbers each row's group from 0. With None, all the rows are one group.
+    """
     changes = changes_of(runs)
     name = metric_of(runs)
     codes = np.zeros(changes.shape[1], int) if codes is None else codes
@@ -60,7 +67,10 @@ def row_means(runs: RashomonSet) -> np.ndarray:
 
 
 def churn_by_group(runs: RashomonSet, codes: np.ndarray) -> dict[str, Any]:
-    """Return each group's churn, and the test of it against the other rows' churn."""
+    """Return the columns of a table of each group's churn, tested against the other rows' churn.
+
+    `codes` numbers each row's group from 0. The p-values allow for rows that come in clusters.
+    """
     row_churn = pd.Series(row_means(runs))
     rest = among_the_rest(np.bincount(codes, row_churn), np.bincount(codes))
     effect = design_effect(row_churn.to_numpy(), runs.clusters, codes)

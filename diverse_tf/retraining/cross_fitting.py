@@ -48,7 +48,11 @@ class CrossFitting(Retrainer, Averager):
         retrainer.check_training(training._replace(fold=self._folds[0]), FOLDS)
 
     def load(self, known: Mapping[str, Rows] | None, count: int) -> dict[str, Rows]:
-        """Return the stand-in's results as "val" and "test", and the user's model's as "train"."""
+        """Return the stand-in's results as "val" and "test", and the user's model's as "train".
+
+        `known` has the user's model's results. The first call trains the stand-in, one fit for each
+        fold, unless it has been restored.
+        """
         assert known, "the model has been run for the retrainer of the single fits"
         if not self._rows:
             if self.stand_in is None:
@@ -59,6 +63,7 @@ class CrossFitting(Retrainer, Averager):
         return self._rows
 
     def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
+        """Yield a refit for each number, which joins the held-out predictions of a fit per fold."""
         # One call for each fold lets the retrainer run several fits at once.
         for start in range(0, len(numbers), FOLDS):
             batch = numbers[start : start + FOLDS]
@@ -77,7 +82,10 @@ class CrossFitting(Retrainer, Averager):
         return Refits(self.model, self.data.annotations, inputs, self.model.loading)
 
     def restore(self, arrays: Mapping[str, np.ndarray], folder: Path) -> list[Refit]:
-        """Take the stand-in and the refits from a set's "predictions" and any "decisions"."""
+        """Return a finished run's refits, and set `stand_in`, without training anything.
+
+        `arrays` has "predictions" and perhaps "decisions": first the stand-in's, then each refit's.
+        """
         refits = [
             Refit(number, arrays={name: array[1 + number] for name, array in arrays.items()})
             for number in range(_STAND_IN, len(arrays["predictions"]) - 1)
@@ -102,7 +110,10 @@ class CrossFitting(Retrainer, Averager):
         self._averager.check_averaging()
 
     def averaged(self, refits: Sequence[Refit]) -> Any:
-        """Return the average of as many fits, which are made now and draw on all the rows."""
+        """Train a model for each of the `refits`, with no fold held out, and return their average.
+
+        The refits themselves hold only predictions, so they have no models to average.
+        """
         numbers = [refit.number for refit in refits]
         fits = sorted(self.retrainer.fit(numbers, self.training), key=lambda fit: fit.number)
         return self._averager.averaged(fits)
@@ -121,13 +132,18 @@ class CrossFitting(Retrainer, Averager):
         return self.retrainer
 
     def _add_fold(self, refits: Mapping[int, Refit], position: int, training: Training) -> None:
-        """Make each refit's fit without one fold, and fill in its predictions on that fold."""
+        """Make each refit's fit without the fold at `position`, and fill in its predictions there.
+
+        The `refits`, by number, are changed in place.
+        """
         fold = self._folds[position]
+        # Each pair of a refit and a fold gets a number, and so a seed, of its own.
         by_fit = {_FIRST_NUMBER + FOLDS * number + position: refits[number] for number in refits}
         fits = self.retrainer.fit([*by_fit], training._replace(fold=fold))
         with closing(cast(Any, fits)):
             for fit in fits:
                 refit = by_fit[fit.number]
+                # With one table, "test" is the training rows, so the fold's positions hold there.
                 [scored] = self.retrainer.evaluate("test", [fit])
                 results = {"predictions": scored.predictions, "decisions": scored.decisions}
                 for name, array in results.items():

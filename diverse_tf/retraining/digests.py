@@ -54,6 +54,11 @@ class _Walk:
             return _hashed(type(value).__qualname__)
 
     def _first_digest(self, value: Any) -> str:
+        """Hash a value that is new to the walk, and add its named parts to `reached`.
+
+        Data counts by its content, a user's function by its code, and a container by its items.
+        Anything else, and a container that is a library's global, counts only by its name.
+        """
         if (content := _content(value)) is not None:
             return _hashed(content)
         is_user_function = inspect.isfunction(value) and is_user_code(value)
@@ -99,6 +104,7 @@ def _hashed(content: Any) -> str:
 def _content(value: Any) -> Any:
     """Return what to hash for a value that is only data, or None for any other."""
     if isinstance(value, _SCALAR):
+        # The list tells the value None from the answer None.
         return [value]
     if isinstance(value, Mapping):  # one whose keys are attributes would fail the tests below
         return None
@@ -108,6 +114,7 @@ def _content(value: Any) -> Any:
         texts = {name: str for name, kind in frame.dtypes.items() if kind == np.dtype(object)}
         cells = pd.util.hash_pandas_object(frame.astype(texts), index=False)
         return [*map(str, frame.columns)], joblib.hash(cells.to_numpy())
+    # Any other layout than this one is a sparse tensor.
     if is_tensor(value) and str(value.layout) != "torch.strided":
         entries = value.detach().to_sparse_coo().coalesce()
         return [_content(entries.indices()), _content(entries.values())]
@@ -121,7 +128,11 @@ def _content(value: Any) -> Any:
 
 
 def _reached(value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the named parts of `value`: of a library's object, only its settings and weights."""
+    """Yield the parts of `value` that bear on what it does, each with a name for messages.
+
+    The user's own functions, classes and objects are opened up. Of a library's object, only its
+    settings and weights are yielded.
+    """
     owner = _name_of(value)
     parts: Mapping[str, Any] = {}
     if isinstance(value, partial):
@@ -157,6 +168,7 @@ def _read_by(function: Any) -> dict[str, Any]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
             read[name] = cell.cell_contents
+    # Of a module of the user's, take the attributes whose names the function's code mentions.
     for name, module in list(read.items()):
         if inspect.ismodule(module) and is_user_code(module):
             read |= {
@@ -167,7 +179,7 @@ def _read_by(function: Any) -> dict[str, Any]:
 
 
 def _names(code: CodeType, *loads: str) -> Iterator[str]:
-    """Yield the names that `code` reads by these kinds of instruction."""
+    """Yield the names that `code`, or a function nested in it, reads by the opcodes `loads`."""
     yield from (
         instruction.argval
         for instruction in dis.get_instructions(code)

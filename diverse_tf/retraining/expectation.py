@@ -32,7 +32,11 @@ class Expectation:
 
     @classmethod
     def of(cls, changes: np.ndarray, codes: np.ndarray, clusters: np.ndarray | None = None) -> Self:
-        """Measure it from `changes`, (runs, rows), and each row's group and cluster."""
+        """Measure each group's mean change, and its standard errors.
+
+        `changes` is (runs, rows): whether each run changes each decision, or by how much it moves
+        each prediction. `codes` numbers each row's group from 0, and `clusters` its cluster.
+        """
         runs = len(changes)
         rows = np.bincount(codes)
         is_share = changes.dtype == bool
@@ -52,12 +56,16 @@ class Expectation:
         return stdtrit(self.runs - 1, 1 - level / 2) * self.error_of_runs
 
     def interval(self, level: float = LEVEL) -> tuple[np.ndarray, np.ndarray]:
-        """Return the interval over the draws of the runs and of the rows."""
+        """Return each group's low and high ends, over the draws of the runs and of the rows.
+
+        `level` is the chance of a miss, such as 0.05 for a 95% interval.
+        """
         half_width = np.hypot(self.margin_of_runs(level), ndtri(1 - level / 2) * self.error_of_rows)
         low = np.maximum(self.mean - half_width, 0)
         high = self.mean + half_width
         if not self.is_share:
             return low, high
         # A few rows may all miss a change that is common, and their variance then shows nothing.
+        # `unseen` is the highest rate that so many independent rows could plausibly all miss.
         unseen = 1 - (level / 2) ** (self.design_effect / self.rows)
         return np.minimum(low, self.mean * (1 - unseen)), np.clip(high, unseen, 1)

@@ -47,6 +47,11 @@ class OwnTraining(Refitting):
         rows: tuple[AsGiven, AsGiven],
         folder: Path | None,
     ) -> None:
+        """Wrap the function `options["refit"]`, and hash it together with its rows.
+
+        `rows` are the training and validation rows as the user passed them. If `folder` holds
+        refits that were recorded under other hashes, this raises a `FileError`.
+        """
         self._user_function = options["refit"]
         super().__init__(model, data, options, _OnCopies(self._user_function), rows)
         self._train, _ = rows
@@ -62,6 +67,11 @@ class OwnTraining(Refitting):
         return {"refit": getattr(function, "__name__", type(function).__name__)}
 
     def check_training(self, training: Training, count: int) -> None:
+        """Refuse a `training` whose rows cannot be drawn for the user's function.
+
+        For a data set whose rows do not match ours by position, such as one that shuffles, this
+        also sets `row_draw` to draw from that data set's own count of rows.
+        """
         super().check_training(training, count)
         if training.resample:
             check_bootstrap(self.model.wrapped, can_change_folds=False)
@@ -74,6 +84,11 @@ class OwnTraining(Refitting):
             self.row_draw = RowDraw(rows)
 
     def fit(self, numbers: Sequence[int], training: Training) -> Iterator[Refit]:
+        """Yield the refits, and keep the folder's record of the function's hashes up to date.
+
+        A call may change what the function reads. So the hashes are recorded before the first
+        refit, again after it, and at the end, even after an error.
+        """
         self._record()
         try:
             for count, refit in enumerate(super().fit(numbers, training)):
@@ -84,7 +99,10 @@ class OwnTraining(Refitting):
             self._record()
 
     def _measured(self, number: int, training: Training, fitted: Any) -> Refit:
-        """Measure a refit. The first two must leave the model before them as it was."""
+        """Measure a newly `fitted` model, and refuse a function that changes an existing one.
+
+        The first training must leave the user's model as it was, and the second the first's.
+        """
         self._fits += 1
         if self._fits <= 2:
             self._check_untouched()
@@ -98,6 +116,7 @@ class OwnTraining(Refitting):
         self._watched = fitted, self._few_predictions(fitted)
 
     def _check_untouched(self) -> None:
+        """Refuse the training if the watched model no longer predicts what it did before."""
         fitted, before = self._watched
         if not np.allclose(self._few_predictions(fitted), before, 1e-3, 1e-4):
             changed = "your model" if self._fits == 1 else "an earlier run"
@@ -111,6 +130,7 @@ class OwnTraining(Refitting):
         return adapt_like(fitted, self.model, self.data.annotations, inputs).predict(inputs)
 
     def _check_folder(self) -> None:
+        """Refuse a folder whose refits came from another function, other settings or other rows."""
         if self._folder and (self._folder / FUNCTION).exists():
             recorded = read_json(self._folder / FUNCTION)
             if changed := [name for name in recorded if self._digests.get(name) != recorded[name]]:
@@ -120,9 +140,10 @@ class OwnTraining(Refitting):
                 )
 
     def _record(self) -> None:
-        """Write the hashes that have not changed.
+        """Write the hashes by which a later call recognises this training, if there is a folder.
 
-        What the function itself changes, such as a list of its results, is not a setting.
+        A hash that has changed since it was first taken is dropped: what the function itself
+        changes, such as a list of its results, is not a setting.
         """
         if self._folder:
             path = self._folder / FUNCTION

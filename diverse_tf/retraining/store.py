@@ -34,6 +34,7 @@ class RefitStore:
         folder: Path | None = None,
         on_first_refit: Callable[[Refit], None] = lambda _: None,
     ) -> None:
+        """Start with no refits in memory. `on_first_refit` is called with the first one trained."""
         self._on_first_refit: Callable[[Refit], None] | None = on_first_refit
         self.retrainer = retrainer
         self.folder = folder and folder.resolve()
@@ -48,7 +49,11 @@ class RefitStore:
         advance: Advance = lambda _: None,
         saves_models: bool = True,
     ) -> list[Refit]:
-        """Return the refits with these numbers. Unless it `saves_models`, only figures are kept."""
+        """Return the refits with these numbers, after training and storing those that are missing.
+
+        `advance` is told how many more are done. Unless it `saves_models`, the folder gets their
+        figures and arrays, but no model files. A training whose refits do not vary is refused.
+        """
         with self._lock:
             missing = [number for number in numbers if not self._has(number, training)]
             advance(len(numbers) - len(missing))
@@ -76,6 +81,7 @@ class RefitStore:
         return (number, training) in self._refits
 
     def _keep(self, refit: Refit, training: Training, saves_model: bool) -> None:
+        """Hold a new refit, and write it to the folder, if any, so that a later call can resume."""
         if path := self._path(refit.number, training):
             if saves_model and isinstance(self.retrainer, Refitting):
                 self.retrainer.models([refit]).save_refits(path.parent)

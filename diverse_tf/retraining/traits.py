@@ -53,7 +53,12 @@ class Traits(NamedTuple):
         return subset._replace(apart=subset.apart[:, models])
 
     def by_name(self) -> dict[str, np.ndarray]:
-        """Return one number per model for each trait. The first model is not among the runs."""
+        """Return each trait as one number per model, under the name that messages give it.
+
+        The first model is the user's, and the others are the runs. A model's distance is its mean
+        distance from the runs other than itself.
+        """
+        # The user's model is compared with every run, and a run with one fewer.
         others = len(self.apart) - 1 - (np.arange(len(self.apart)) > 0)
         traits = {
             "training loss": self.train_loss,
@@ -88,7 +93,10 @@ def traits_of(
 
 
 def distances(task: Task, val: Rows, refits: Iterable[Scored]) -> np.ndarray:
-    """Return the distances among the model's and the refits' predictions, as `Traits.apart`."""
+    """Return the mean distance between each two models' validation predictions, as a matrix.
+
+    The user's model, whose results are `val`, comes first. A large split is thinned to save memory.
+    """
     rows = evenly_spaced(len(val), max(_MOST_FLOATS // task.width, 1))
     predictions = [val.reference[rows], *(refit.predictions[rows] for refit in refits)]
     apart = np.zeros((len(predictions), len(predictions)))
@@ -105,6 +113,7 @@ def are_identical(apart: np.ndarray) -> bool:
 def stands_apart(apart: np.ndarray) -> bool:
     """Return whether the first model is clearly farther from the runs than they are apart."""
     runs = len(apart) - 1
+    # The second mean is over the pairs of different runs, without the diagonal's zeros.
     return bool(apart[0, 1:].mean() > _FARTHER * apart[1:, 1:].sum() / (runs * (runs - 1)) + _TINY)
 
 
@@ -122,6 +131,7 @@ def unlike(traits: Traits, are_full: bool = True) -> Iterator[str]:
         deviation = max(np.std(runs, ddof=1), _LEAST_DEVIATION)
         allowed = max(_GROSS_GAP, _GROSS_DEVIATIONS * deviation)
         if are_full:
+            # Full runs also get a t-test: is the model within the interval for one more run?
             quantile = stdtrit(len(runs) - 1, 1 - _LEVEL / 2)
             by_chance = quantile * math.sqrt(1 + 1 / len(runs)) * deviation
             harmless = math.log(_HARMLESS_FACTORS.get(name, 1))

@@ -28,10 +28,15 @@ class Withdrawals(NamedTuple):
 
 
 def withdrawals(runs: RashomonSet) -> Withdrawals | None:
-    """Measure the withdrawals in the runs of a forecast. None if no decision is rarer."""
+    """Measure, for each rarer decision, the share of its rows that a retraining changes.
+
+    A decision is rarer if it is not the model's commonest for its label. Return None if there is no
+    such decision.
+    """
     if not runs.task.decides:
         return None
     before = runs.reference_decisions.reshape(len(runs.reference), -1)
+    # A cell is one label of one row, by its position in the flattened `before`.
     decisions, labels, cells = [], [], []
     for label, decided in enumerate(before.T):
         for decision in _rarer(decided, runs.task.top_share is not None):
@@ -40,6 +45,7 @@ def withdrawals(runs: RashomonSet) -> Withdrawals | None:
             cells.append(np.flatnonzero(decided == decision) * before.shape[1] + label)
     if not cells:
         return None
+    # The cells of each rarer decision are measured as one group.
     codes = np.repeat(np.arange(len(cells)), [len(part) for part in cells])
     rare = np.concatenate(cells)
     original = before.ravel()[rare]
@@ -54,6 +60,8 @@ def withdrawn_facts(runs: RashomonSet) -> dict[str, Any]:
     if (measured := withdrawals(runs)) is None:
         return {"withdrawn": None, "withdrawn_interval": None}
     shares = measured.shares
+    # The largest of several shares is high partly by luck, so the low end divides the level among
+    # them (Bonferroni).
     low, _ = shares.interval(LEVEL / len(shares.mean))
     _, high = shares.interval()
     return {
@@ -63,7 +71,10 @@ def withdrawn_facts(runs: RashomonSet) -> dict[str, Any]:
 
 
 def _rarer(decided: np.ndarray, is_a_list: bool) -> list[int]:
-    """Return every decision but the commonest, or all if two tie. Under top k it is the list."""
+    """Return every decision in `decided` but the commonest, or all if the commonest tie.
+
+    `is_a_list` means that the top k rows are selected. Then only being selected, 1, counts.
+    """
     if is_a_list:
         return [1]
     decisions, counts = np.unique(decided, return_counts=True)

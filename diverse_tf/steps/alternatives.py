@@ -50,7 +50,10 @@ class BetterModel:
 
     @classmethod
     def stored(cls, folder: Path, record: Record, loading: Loading) -> Self:
-        """Return the result whose record is from this folder."""
+        """Return the result whose `record` was read from `folder`.
+
+        The model's file is opened, with the options `loading`, only when `model` is first called.
+        """
         provenance = record.provenance
         path = folder.resolve() / record.model_file
 
@@ -75,7 +78,11 @@ class AlternativesStep(ResultStep[BetterModel]):
     def __init__(
         self, context: Context, options: Mapping[str, Any], plan_forecast: PlanForecast
     ) -> None:
-        """Check the options of `improve`, and choose the strategy."""
+        """Set the goal up on the data, and choose the strategy that will make the candidates.
+
+        `plan_forecast` returns the step that retrains the model, and is called only by a strategy
+        that wants refits. Caveats are kept in `caveats`, for the result.
+        """
         self.name = options["goal"]
         self.context = context
         self.options = options
@@ -91,6 +98,7 @@ class AlternativesStep(ResultStep[BetterModel]):
             self.uses = (FORECAST,)
 
     def provenance(self) -> dict[str, Any]:
+        """Return the settings and hashes by which a folder is recognised as this same search."""
         options = self.options
         model = self.context.model
         data = self.context.data()
@@ -100,6 +108,7 @@ class AlternativesStep(ResultStep[BetterModel]):
         forecast = self.strategy.forecast
         settings["new_rows"] = forecast and forecast.row_settings["new_rows"]
         settings["favourable"] = data.annotations.favourable
+        # These goals build their candidates by training, so its settings count too.
         if self.name == STABILITY and forecast:
             settings |= forecast.retrainer.recipe()
         elif self.name in OF_THE_PREVIOUS:
@@ -127,6 +136,7 @@ class AlternativesStep(ResultStep[BetterModel]):
             self.strategy.admission().check_validation_rows()
 
     def run(self, work: Work) -> BetterModel:
+        """Make the candidates, record how they compare, and export the chosen one, if any."""
         options = self.options
         alternatives = self.strategy.alternatives(work)
         provenance = dict(work.provenance)
@@ -135,15 +145,18 @@ class AlternativesStep(ResultStep[BetterModel]):
             return BetterModel(record, lambda: None)
         model = alternatives.export(record.chosen)
         adapter = adapter_for(model)
+        # The record holds this same dict. The chosen model may be of another kind than the user's.
         provenance["members"] = {"kind": adapter.kind, "suffix": adapter.files.suffix_of(model)}
         return BetterModel(record, lambda: model)
 
     @classmethod
     def save(cls, value: BetterModel, folder: Path) -> None:
+        """Write the record and the model. An unsavable model is left out, with a warning."""
         try:
             _write(folder, value)
         except UnsavableError as error:
             warn(f"{error} Only the record is saved, so keep the result's `model` yourself.")
+            # An empty suffix marks a record that has no model file.
             value.record.provenance["members"]["suffix"] = ""
             _write(folder, value)
 
@@ -152,7 +165,11 @@ class AlternativesStep(ResultStep[BetterModel]):
 
 
 def _write(folder: Path, result: BetterModel) -> None:
-    """Write the record, which marks the folder's files as its own. The model appears after it."""
+    """Write the record, and the chosen model's file if it has one.
+
+    The model is saved under a temporary name, which gives the record its hash. It gets its real
+    name only after the record is written, since the record marks the folder's files as its own.
+    """
     record = result.record
     has_file = record.summary["found"] and record.model_file
     with writing(folder / record.model_file) if has_file else nullcontext() as path:

@@ -50,6 +50,7 @@ class ComparisonStep(SetStep):
         self.rule_options = rule_options
 
     def run(self, work: Work) -> MeasuredSet:
+        """Wrap the finished comparison in a run, with its summary. No model predicts here."""
         comparison = self.comparison
         run = self._run_of(
             work,
@@ -67,6 +68,7 @@ class ComparisonStep(SetStep):
         return MeasuredSet.of(read_run(folder), self.comparison.models)
 
     def _set_provenance(self) -> dict[str, Any]:
+        """Return the comparison's settings, and a hash of its models' scores and predictions."""
         rashomon_set = self.comparison.rashomon_set
         models = self.comparison.models
         settings = {"method": "compare", "reference": self.comparison.facts.get("reference")}
@@ -100,12 +102,17 @@ class ComparisonStep(SetStep):
 def among(
     candidates: CandidateModels, data: Data, reference: str, admission: AdmissionOptions | None
 ) -> Comparison:
-    """Build the set of the candidates that meet `admission`, or of all if that is None."""
+    """Compare the candidates: build the set of those that meet `admission`, or of all if None.
+
+    `reference` names the model from which the others' differences are measured. Of exactly two
+    models that make decisions, it also records what changes from the reference to the other.
+    """
     table, rule = _score_candidates(candidates, data, reference, admission)
     labels = {name: split.labels for name, split in data.splits.items()}
     sets = {name: set_of(candidates, table, rule, reference, name, labels[name]) for name in labels}
     on_test = replace(sets["test"], clusters=data.splits["test"].clusters)
     on_val = sets.get("val")
+    # This is empty if the user passed only predictions.
     adapted = candidates.adapted
     source = "models" if adapted else "predictions"
     facts: dict[str, Any] = {"source": source, "reference": reference}
@@ -142,7 +149,11 @@ def as_it_is(rashomon_set: RashomonSet, data: Data) -> Comparison:
 def _score_candidates(
     candidates: CandidateModels, data: Data, reference: str, admission: AdmissionOptions | None
 ) -> tuple[pd.DataFrame, AnyRule]:
-    """Return the table of the candidates' scores, and the rule that admits members from it."""
+    """Return the table of the candidates' scores, and the rule that admits members from it.
+
+    `admission` is None if there are no validation rows, and then all are admitted. That gets a
+    caveat, and so does a reference that fails the rule.
+    """
     table = pd.DataFrame({"model": candidates.names})
     table[IS_REFERENCE] = table["model"] == reference
     for name, split in data.splits.items():

@@ -36,7 +36,10 @@ class Memo:
         self._locks: dict[Hashable, threading.Lock] = {}
 
     def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
-        """Return the value for `key`, and note the caveats that making it gave."""
+        """Return the value for `key`, calling `make` only the first time.
+
+        Every call notes the caveats that making it gave, so that each result that uses it has them.
+        """
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._values:
                 earlier = noted()
@@ -106,7 +109,11 @@ class Context:
         return features_to_rank(options, inputs, *input_layout)
 
     def knobs(self, sites: Sequence[str] | None, seed: int, latent_dim: int | None = None) -> Knobs:
-        """Return the model's knobs at `sites`, or raise a `NoKnobsError`."""
+        """Return the parameters by which a search can vary the model, or raise a `NoKnobsError`.
+
+        `sites` name the places in a network that get them, or are None for the default. Equal
+        requests get the same object.
+        """
         val_inputs = self.data().splits["val"].inputs
         traits = network_traits(self.model)
         names = self.memo.get(f"sites {sites}", lambda: traits.named_sites(sites, val_inputs))
@@ -120,7 +127,11 @@ class Context:
         return self.model.provenance(versions, val.inputs, lambda: self._predictions(source)[rows])
 
     def load_knobs(self, plan: KnobPlan) -> LoadedKnobs:
-        """Set the knobs up on every split. If they are the search's own, its plan holds."""
+        """Set the knobs up on every split, once for each verb, and note if the model fits badly.
+
+        If the verb's search has the same knobs, its plan replaces `plan`, so that both share a
+        set-up.
+        """
         if self.search_plan and self.search_plan.knobs is plan.knobs:
             plan = self.search_plan
 
@@ -135,7 +146,8 @@ class Context:
         """Get the retrainer ready for `count` refits, and return the model's results by split."""
 
         def load() -> dict[str, Rows]:
-            # Otherwise the compiled trainer is the first to run the model, on its way.
+            # The compiled trainer runs the model as it loads, so it is given the results only where
+            # a network's search computes them anyway. A `Refitting` gets the shared ones.
             is_known = self._searches_a_network or isinstance(retrainer, Refitting)
             rows = retrainer.load(self.reference_rows(data) if is_known else None, count)
             _note_misfit(data, rows)
@@ -148,6 +160,7 @@ class Context:
 
         def score(name: str) -> Rows:
             split = data.splits[name]
+            # A split that was drawn from one of the user's takes its rows of those predictions.
             source, rows = split.origin or (name, slice(None))
             decisions = self._own_decisions(source)
             predicted = Predicted(
@@ -174,14 +187,15 @@ class Context:
         return bool(self.search_plan and isinstance(self.search_plan.knobs, SitedKnobs))
 
     def _predictions(self, user_split: str) -> np.ndarray:
-        """Return the model's predictions on one of the user's splits."""
+        """Return the model's predictions on one of the user's splits, without running it twice."""
         split = self.user_data.splits[user_split]
         if user_split in self.user_data.predictions:
             return self.user_data.predictions[user_split]
         if not (self.search_plan and self._searches_a_network):
             key = "predictions", user_split
             return self.memo.get(key, lambda: self.model.predict(split.inputs))
-        # A network's knobs have run it already, as they were set up.
+        # A network's knobs have run it already, as they were set up. Their validation rows may have
+        # been drawn from the user's training split, so each part is put back in its place.
         predictions = np.empty((len(split), *self.user_data.task.shape), np.float32)
         for name, loaded in self.load_knobs(self.search_plan).rows.items():
             source, rows = self.data().splits[name].origin or (name, slice(None))

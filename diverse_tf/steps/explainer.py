@@ -1,4 +1,9 @@
-"""`Explainer` treats a run's models as functions of the user's own columns."""
+"""`Explainer` treats a run's models as functions of the user's own columns.
+
+A *case* is a row to explain. *Cells* are rows in the user's terms: an array for each input, or for
+each column ahead of a preprocess. A *mixed row* has some of a case's features and the rest from a
+typical row; Shapley values are estimated from the predictions on those.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -77,7 +82,10 @@ class Explainer:
 
     @cached_property
     def columns(self) -> Columns:
-        """The features that can be reasons: columns, or patches of an image."""
+        """The features that can be reasons: columns, or patches of an image.
+
+        It refuses an image without patches, a single text, and too many features.
+        """
         run = self.run
         traits = network_traits(self._models.model)
         arrays = self._known.as_given.inputs
@@ -91,6 +99,7 @@ class Explainer:
         elif width == 1 and arrays[0].dtype.kind in "OSU":
             raise DiverseError("The model reads one text, and there are no reasons by word.")
         else:
+            # A ranking's names serve only if it has one feature for each column.
             ranked_names = [*run.importances.columns] if run.importances.shape[1] == width else None
             default_names = column_names(
                 {f"x{number or ''}": array for number, array in enumerate(arrays)}
@@ -123,6 +132,8 @@ class Explainer:
         max_members = min(wanted_members, members.most_queried or wanted_members)
         chosen = [THE_MODEL, *evenly_spaced(len(members), max_members).tolist()]
         row_floats = sum(x[:1].size for x in cases)
+        # Wide rows get fewer mixed rows, but never too few to go through the features in
+        # `LEAST_ORDERS` orders.
         rows = wanted_rows * _TABLE_FLOATS // max(row_floats, _TABLE_FLOATS)
         rows = max(rows, LEAST_ORDERS * (len(columns) + 1))
         scoring = Scoring(
@@ -162,15 +173,18 @@ class Explainer:
     def change(
         self, case: Cells, decision: int, free: Mapping[str, Changeable], holding: bool = True
     ) -> dict[str, Any] | None:
-        """Return the nearest change that turns the decision, or None if none is found.
+        """Return the nearest change to `case` that turns its `decision`, or None if none is found.
 
-        Unless `holding`, it need only turn the model itself, and not its retrainings.
+        `free` says how each column may change. With `holding`, the change must turn the model's
+        retrainings too, and not only the model. Some retrainings are kept from the search, and the
+        result's "holds" is the share of those that the change turns.
         """
         members, turning = self._runs
         count = len(members)
         used, unseen = np.split(np.arange(count), [-round(_HELD_OUT * count)])
         target_class = turning.rival(self._predict(members, [THE_MODEL], case)[0, 0], decision)
 
+        # A margin is positive where one of the `chosen` models gives the target class.
         def margins(chosen: Any, cells: Cells) -> np.ndarray:
             return turning.margins(self._predict(members, chosen, cells), chosen, target_class)
 
@@ -210,7 +224,11 @@ class Explainer:
 
     @cached_property
     def _runs(self) -> tuple[ModelSet, Turning]:
-        """The retrainings that a change has to survive, and how they decide."""
+        """The retrainings that a change has to survive, and how to measure their margins.
+
+        They are the forecast's, or else the set's own members if those are refits. It refuses a run
+        that has too few.
+        """
         refitted = self.forecast
         if refitted is None and self.run.summary["source"] == "refits":
             refitted = self.result
@@ -223,6 +241,7 @@ class Explainer:
         return models, Turning.of(refitted.run.rashomon_set)
 
     def _how_to_get_runs(self) -> str:
+        """Return the advice for a run that has too few retrainings."""
         if FORECAST in self.run.skipped:
             return f"Its forecast was skipped. {self.run.skipped[FORECAST]}"
         if self.forecast:
@@ -236,6 +255,10 @@ class Explainer:
 
     @cached_property
     def _train(self) -> Cells:
+        """The cells of a sample of the stored rows, which show what values are typical.
+
+        It refuses a preprocess that no longer leads from those cells to the same predictions.
+        """
         max_rows = _SAMPLE_FLOATS // sum(array[:1].size for array in self._known.as_given.inputs)
         rows = self._known.take(evenly_spaced(len(self._known), max_rows + 1))
         cells = self.of_stored(rows)
@@ -253,10 +276,12 @@ class Explainer:
 
     @cached_property
     def _step(self) -> Preprocess | None:
+        """The user's preprocess, which turns their columns into the model's inputs, or None."""
         reader = reader_of(self._models, self.run.annotations, self.preprocess)
         return reader if isinstance(reader, Preprocess) else None
 
     def _predict(self, members: ModelSet, chosen: Sequence[int], cells: Cells) -> np.ndarray:
+        """Return the predictions of the `chosen` members on `cells`, after any preprocess."""
         inputs = (
             self._inputs_of(self._step.apply(self._step.frame_of(cells))) if self._step else cells
         )
@@ -268,6 +293,8 @@ class Explainer:
         return [np.asarray(divided(array, divisor) if divisor else array) for array in inputs]
 
     def _decoded(self, arrays: Sequence[np.ndarray]) -> Cells:
+        """Return the arrays as cells, with any text, even bytes, as Python strings."""
+
         def text(array: np.ndarray) -> np.ndarray:
             cells = array.ravel().tolist()
             decoded = [cell.decode() if isinstance(cell, bytes) else cell for cell in cells]

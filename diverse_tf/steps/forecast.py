@@ -74,6 +74,8 @@ class ForecastStep(SetStep):
         self.context = context
         self.options = options
         with noting():
+            # Rows that are drawn for validation stay in train too, unless early stopping watches
+            # them.
             data = context.data(options["patience"] is None or bool(options["validation_split"]))
             self.retrainer = _retrainer_for(context, data, options, folder)
             self.data = data
@@ -106,6 +108,11 @@ class ForecastStep(SetStep):
         self.rows()
 
     def run(self, work: Work) -> Forecast:
+        """Train and check the refits, predict the test rows with them, and summarise their churn.
+
+        Refits are kept in the folder so that an interrupted call can resume. If the training proves
+        unusable, they are deleted.
+        """
         began = time.perf_counter()
         store = RefitStore(self.retrainer, work.folder, partial(self._tell_the_time, work.progress))
         try:
@@ -150,6 +157,7 @@ class ForecastStep(SetStep):
         return Forecast.of(run, models, refits=refits, on_validation=on_validation)
 
     def _set_provenance(self) -> dict[str, Any]:
+        """Return what identifies this forecast, or refuse one whose predictions are too large."""
         check_size(self.budget.runs, len(self.data.splits["test"]), self.data.task.width)
         settings = {
             "method": "retraining",
@@ -158,6 +166,7 @@ class ForecastStep(SetStep):
             **self.row_settings,
             **self.retrainer.recipe(),
         }
+        # A number that the clock sets may differ from call to call, so it identifies nothing.
         if self.is_timed:
             settings["runs"] = None
         return provenance_around(self.context, self.data, self.retrainer, settings)
@@ -166,7 +175,10 @@ class ForecastStep(SetStep):
         return {"resample": False}
 
     def _usual_count(self) -> int | None:
-        """Return the default number of refits, or None if the first has to be timed."""
+        """Return the default number of refits, or None if the first has to be timed.
+
+        If a refit's time can be estimated ahead, it refuses a training too slow to start unasked.
+        """
         if (run_seconds := self.retrainer.run_seconds()) is not None:
             self.allowance.check(run_seconds)
             return self.allowance.runs(run_seconds)
@@ -180,7 +192,11 @@ class ForecastStep(SetStep):
             tell_refit_time(first.seconds, count, "retrainings", progress)
 
     def _checked_refits(self, store: RefitStore, progress: bool | None) -> Checked:
-        """Make the refits. Refuse a training of ours that does not reproduce the model."""
+        """Train the refits, and return them with the ways in which the model differs from them.
+
+        Any difference means that the training does not reproduce the model. For the user's own
+        `refit` function that is a caveat, and for a training of ours an `UnusableRefitsError`.
+        """
         count = self.budget.runs
         if self.is_timed:
             with progress_bar("Timing a first retraining", 1, progress):
@@ -227,7 +243,11 @@ class ForecastStep(SetStep):
     def _facts(
         self, members: RashomonSet, admission: Admission, differences: list[str]
     ) -> dict[str, Any]:
-        """Return the forecast's part of the summary."""
+        """Return the forecast's part of the summary: its training, its sizes and its churn.
+
+        `members` are the refits on the test rows. `differences` say in words how the user's model
+        is unlike them; without any, it counts as one more refit in each row's chance of changing.
+        """
         churn = churn_facts(members, counts_the_model=not differences)
         forecast = {
             **self.retrainer.facts(),
@@ -245,6 +265,7 @@ class ForecastStep(SetStep):
         return source | admission.facts() | {"forecast": forecast} | churn
 
     def _on_validation(self, members: RashomonSet, refits: Sequence[Refit]) -> RashomonSet:
+        """Return the set `members` with its test predictions replaced by validation ones."""
         val = self.rows()["val"]
         of_refits = (
             Predicted(scored.predictions, scored.decisions)

@@ -76,7 +76,9 @@ class SetStep(ResultStep[MeasuredSet]):
         return {}
 
     def provenance(self) -> dict[str, Any]:
+        """Return the contents of run.json: the subclass's part, the data's hashes and versions."""
         provenance = self._set_provenance()
+        # A ranking step, if there is one, fills in "features" and "patch_size".
         hashes = {"features": None, "annotations": self.data.annotations.sha256()}
         return provenance | {
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -113,6 +115,7 @@ class SetStep(ResultStep[MeasuredSet]):
         """
         summary = summary_of(members, self.data, work.provenance["settings"]["seed"], facts)
         rows = dict(rows)
+        # Where there are input rows, keep the most contested ones, and all if they are few enough.
         if source_of(summary).reads_rows:
             test = self.data.splits["test"]
             contested = most_contested(with_forecast(members.samples, members, summary))
@@ -125,9 +128,10 @@ class SetStep(ResultStep[MeasuredSet]):
 def provenance_around(
     context: Context, data: Data, source: Described, settings: Mapping[str, Any], sites: Any = None
 ) -> dict[str, Any]:
-    """Return the provenance of a set of versions of the user's model, which `source` makes.
+    """Return run.json's record of a set of versions of the user's model, to recognise it later.
 
-    `sites` are as the user asked for them.
+    `source` makes the versions: it is the model's knobs, a retrainer or the like. `settings` are
+    the step's own. `sites` are the places for a network's knobs, as the user asked for them.
     """
     model = context.model
     provenance = context.model_provenance(source, data)

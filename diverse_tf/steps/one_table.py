@@ -56,12 +56,17 @@ class OwnRowsStep(ForecastStep):
         folder: Path | None,
         allow: Callable[[Allowance], Allowance] = lambda usual: usual,
     ) -> None:
+        """Plan a forecast in a subfolder of `folder`, and refuse what one table cannot serve.
+
+        That is early stopping, and shortened runs. `allow` may change the usual limits on refits.
+        """
         if options["patience"] is not None:
             raise DiverseError(_WATCHES_ROWS)
         try:
             super().__init__(context, options, folder and folder / OWN_ROWS, allow)
         except DiverseError as error:
             raise type(error)(f"With one table, all figures come from refits. {error}") from error
+        # The trainer may have found early stopping in the model's own recipe.
         if self.retrainer.facts().get("patience") is not None:
             raise DiverseError(_WATCHES_ROWS)
         if self.budget.share < 1:
@@ -85,6 +90,10 @@ class CrossValidatedStep(ForecastStep):
     retrainer: CrossFitting
 
     def __init__(self, own_rows: OwnRowsStep, runs: int | None = None) -> None:
+        """Take the settings of `own_rows`, and wrap its retrainer to make one fit for each fold.
+
+        `ForecastStep.__init__` is not called, since `own_rows` has done that planning.
+        """
         self.own_rows = own_rows
         self.uses = (OWN_ROWS,)
         self.context = own_rows.context
@@ -107,8 +116,13 @@ class CrossValidatedStep(ForecastStep):
         self.own_rows.check()
 
     def run(self, work: Work) -> Forecast:
+        """Make the cross-validated forecast, with the caveats and the recipe check of `own_rows`.
+
+        It saves no models, since each refit joins the predictions of several fits.
+        """
         summary = work.results[OWN_ROWS].summary
         for entry in summary["caveats"]:
+            # The caveat that the rows were seen in training does not hold here.
             if entry["code"] != OWN_ROWS:
                 caveat(entry["code"], entry["message"], is_warned=True)
         self._differences = summary["forecast"]["unlike"]
@@ -116,6 +130,7 @@ class CrossValidatedStep(ForecastStep):
         return replace(super().run(work), save_models=lambda _: None)
 
     def load(self, folder: Path) -> Forecast:
+        """Read a finished forecast, and rebuild its refits from the stored predictions."""
         run = read_run(folder)
         self._take_rows_in_fit_order(run.summary["forecast"]["in_fit_order"])
         members = run.rashomon_set
@@ -125,12 +140,15 @@ class CrossValidatedStep(ForecastStep):
         return self._stored(run, self.retrainer.restore(arrays, folder))
 
     def _take_rows_in_fit_order(self, in_fit_order: bool) -> None:
+        """Set whether the fits take their rows in the order of Keras's `fit`, or reshuffled."""
         self.training = self.retrainer.training = self.training._replace(in_fit_order=in_fit_order)
 
     def _tell_the_time(self, progress: bool | None, first: Refit) -> None:
         """Say nothing, since `own_rows` has told the time of a fit."""
 
     def _checked_refits(self, store: RefitStore, progress: bool | None) -> Checked:
+        """Train the refits, and pass on the differences that the check of `own_rows` found."""
+        # This gets the retrainer ready.
         self.rows()
         with progress_bar("Cross-validating", self.budget.runs, progress) as advance:
             refits = store.refits(range(self.budget.runs), self.training, advance)
@@ -171,6 +189,7 @@ class CrossValidatedSet(SearchStep):
         return self.context.admission(self.data, self.forecast.rows(), epsilon, self.guards)
 
     def _propose(self, work: Work) -> Proposed:
+        """Propose nothing, since `SearchStep.run` adds the forecast's refits as the candidates."""
         models: ModelSet = self.forecast.retrainer.models([])
         facts = {"source": REFITS, "method": REFITS, "compiler": "none", "folds": FOLDS}
         candidates = Candidates.none(self._admission(), notes_guards=True)

@@ -70,6 +70,7 @@ class RankingStep(FindingStep[FeatureRanking]):
 
     @classmethod
     def load(cls, folder: Path, summary: Mapping[str, Any]) -> FeatureRanking | None:
+        """Read the ranking that `save` wrote, or return None if the `summary` records none."""
         if not summary["ranking"]:
             return None
         stored = read_arrays(folder / _FILE)

@@ -57,7 +57,10 @@ class ReasonsStep(FindingStep[dict[str, np.ndarray]]):
 
 
 def seconds_of_reasons(data: Data, cost: Cost, minutes: float) -> float:
-    """Estimate in advance the seconds that `leading_reasons` will take."""
+    """Estimate in advance the seconds that `leading_reasons` will take, to plan a review.
+
+    `cost` is the model's time for one row. Images take none, since the page gives them no reasons.
+    """
     test = data.splits["test"]
     if any(array.ndim > 2 for array in test.as_given.inputs):
         return 0.0
@@ -66,12 +69,19 @@ def seconds_of_reasons(data: Data, cost: Cost, minutes: float) -> float:
 
 
 def leading_reasons(explainer: Explainer, minutes: float) -> dict[str, np.ndarray]:
-    """Return the model's reasons for a review's page, for as many test rows as `minutes` allow."""
+    """Return the model's reasons for a review's page, for as many test rows as `minutes` allow.
+
+    For each of the "rows", "features" has indices into "names", strongest first and padded with -1.
+    "effects" are their Shapley values, and "errors" the sampling errors of those. The result is
+    empty if the rows are no table, were not stored, or cannot be explained.
+    """
     run = explainer.run
     try:
         columns = explainer.columns
         if not columns.is_a_table or "test_rows" not in run.rows:
             return {}
+        # The budget counts mixed rows: blends of a case with a typical row, which the model
+        # predicts. The most interesting cases come first, and share it equally.
         affordable = _SECONDS_A_MINUTE * minutes / explainer.row_seconds
         min_rows = max(_LEAST_ROWS, len(columns) * LEAST_ORDERS)
         rows = run.by_interest[: int(affordable / min_rows) + 1]
@@ -79,10 +89,12 @@ def leading_reasons(explainer: Explainer, minutes: float) -> dict[str, np.ndarra
             np.clip(min(affordable, _AMPLE_ROWS) / len(rows), _LEAST_ROWS, _MOST_ROWS)
         )
         cells = explainer.of_stored(run.rows["test_rows"].take(rows))
+        # An effort of 0 members queries only the user's model.
         reasons, _ = explainer.reasons(cells, *sides_of(run, rows), (0, rows_per_case))
     except DiverseError:  # `explain` says why
         return {}
     sizes = np.abs(reasons.effects) * reasons.are_leading()
+    # A case has up to `LEADING` reasons for its decision, and as many against.
     features = np.argsort(-sizes, axis=1, kind="stable")[:, : 2 * LEADING]
     sizes, effects, errors = (
         np.take_along_axis(table, features, axis=1).astype(np.float32)

@@ -69,13 +69,18 @@ class NearRefits:
         return self.context.admission(data, rows, self.epsilon, self.guards)
 
     def candidates(self, progress: bool | None, notes_guards: bool) -> tuple[Candidates, ModelSet]:
-        """Make the refits, and return them scored on the validation rows and as models."""
+        """Train the refits, and return them scored on the validation rows and as models.
+
+        With the user's `refit` there is no store, and both are empty. With `notes_guards`, a caveat
+        says how many members would fail guards that are not applied.
+        """
         admission = self.admission()
         if self.store is None:
             return Candidates.none(admission, notes_guards), self.models([])
         retrainer = self.store.retrainer
         self.context.load_retrainer(retrainer, admission.data, self.count)
         with progress_bar("Refitting", self.count, progress) as advance:
+            # The first is trained alone, to tell the user the time. The store then reuses it.
             [first] = self.store.refits([0], self.training)
             tell_refit_time(first.seconds, self.count, "candidates", progress)
             refits = self.store.refits(range(self.count), self.training, advance)

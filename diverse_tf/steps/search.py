@@ -83,6 +83,11 @@ class SearchStep(SetStep):
         self._admission().check_validation_rows()
 
     def run(self, work: Work) -> MeasuredSet:
+        """Search, admit the candidates that meet the rule, and measure that set on the test rows.
+
+        If a forecast has run, those of its refits that meet the rule join the set after the
+        search's members, and its churn figures join the summary.
+        """
         candidates, tried, facts, earlier_seconds = self._propose(work)
         admission = candidates.admission
         chosen = np.flatnonzero(admitted(admission.rule, candidates.table))
@@ -98,8 +103,10 @@ class SearchStep(SetStep):
             metrics = admission.reference_metrics
             members = with_retrainings(members, refits, on_val, metrics, work.folder)
             if val_decisions is not None:
+                # The first line of decisions is the user's model's.
                 of_refits = all_decisions(on_val)[1 + members.retrainings]
                 val_decisions = np.concatenate([val_decisions, of_refits])
+            # Where the search had no candidates, the admitted refits are the models to rank across.
             if not len(tried) and len(forecast.models()):
                 to_rank = first_few(forecast.models().take(members.retrainings.tolist()))
             facts |= {name: forecast.run.summary[name] for name in OF_A_FORECAST}
@@ -131,6 +138,7 @@ class KnobSearch(SearchStep):
         self.settings = settings
 
     def load(self, folder: Path) -> MeasuredSet:
+        """Read a finished run, and rebuild its members from their stored settings of the knobs."""
         run = read_run(folder)
         members = run.rashomon_set.candidates.iloc[run.rashomon_set.members]
         models = Variations.restored(
@@ -152,6 +160,7 @@ class KnobSearch(SearchStep):
         return self.context.admission(self.data, rows, self.settings.epsilon, self.settings.guards)
 
     def _propose(self, work: Work) -> Proposed:
+        """Run the search, from the folder's checkpoint if there is one, and return all it tried."""
         settings = self.settings
         loaded = self.context.load_knobs(self.plan)
         admission = self._admission()
@@ -177,6 +186,7 @@ class KnobSearch(SearchStep):
         return Proposed(candidates, models, facts, resumed.seconds if resumed else 0.0)
 
     def _why_empty(self, members: RashomonSet, rule: Rule) -> str:
+        """Return advice for an empty set: about the guards if some loss was low enough to admit."""
         table = members.candidates
         if rule.admits(table["val_loss"]).any():
             return self.settings.search.if_guards_fail

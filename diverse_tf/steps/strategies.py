@@ -66,7 +66,12 @@ class Strategy(ABC):
 def strategy_for(
     goal: Goal, context: Context, options: Mapping[str, Any], plan_forecast: PlanForecast
 ) -> Strategy:
-    """Choose the strategy for `goal`: averaging, distillation or steering."""
+    """Choose the strategy for `goal`: averaging, distillation or steering.
+
+    Stability averages refits. A goal that compares with a previous model distils toward that model,
+    unless the user names `sites` to steer, or distilling is not possible. All else steers the
+    model's knobs.
+    """
     if goal.name == STABILITY:
         forecast = _with_full_refits(plan_forecast(), distils=options["distil"])
         return Averaging(context, options, forecast.retrainer, forecast)
@@ -105,6 +110,7 @@ class Proposing(Strategy):
         return replace(self, why_untaught=str(error))
 
     def alternatives(self, work: Work) -> Alternatives:
+        """Make the versions of the model, and offer them together with any forecast's refits."""
         candidates, models = self._candidates(work.progress)
         refits = {}
         if self.forecast:
@@ -129,6 +135,7 @@ class Steering(Proposing):
         return context.admission(context.data(), rows, options["epsilon"], options["guards"])
 
     def _candidates(self, progress: bool | None) -> tuple[Candidates, ModelSet]:
+        """Run the steering, and return its results scored on the validation rows and as models."""
         admission = self.admission()
         loaded = self.context.load_knobs(self.plan)
         with progress_bar("Steering", self.search.candidates, progress) as advance:
@@ -177,12 +184,19 @@ class Averaging(Building):
     """For stability, averages the refits, or distils their average."""
 
     def alternatives(self, work: Work) -> Alternatives:
+        """Return ensembles of the refits or, with `distil`, one student of such an ensemble.
+
+        Stability is the churn between two builds of a candidate. Where retraining changes the rows,
+        that takes *twins*: two more builds, each trained now on its own draw of the rows.
+        """
         builder = self._builder(work)
         has_twins = builder.training.changes_rows
         distils = self.options["distil"]
         size = self.options["size"] or usual_size(len(builder.refits), has_twins)
+        # The count is only for the progress bar. Each twin takes `size` refits and one plain fit.
         trainings = 2 * size + 2 if has_twins else 0
         if distils:
+            # These are the student on offer, and one for each twin or else a second to compare.
             trainings += 3 if has_twins else 2
         shown = work.progress if trainings else False
         with progress_bar("Making two builds", trainings, shown) as advance:
@@ -200,11 +214,13 @@ class Distillation(Building):
     has_fallback = True
 
     def alternatives(self, work: Work) -> Alternatives:
+        """Train students on blends of the previous model's scores and the new ones."""
         if FORECAST in work.errors:  # the model may fail the recipe check
             return self.fallback.in_place_of(work.errors[FORECAST]).alternatives(work)
         goal = self.options["goal"]
         count = max(self.options["strengths"] // _STRENGTHS_PER_STUDENT, 2)
         builder = self._builder(work)
+        # `count` students learn from the refits, and two more from the user's model.
         with progress_bar("Distillation", count + 2, work.progress) as advance:
             return builder.toward_previous(goal, self.previous, self._mean_model(), count, advance)
 
@@ -246,7 +262,11 @@ def _steering(
 
 
 def _with_full_refits(forecast: ForecastStep, distils: bool) -> ForecastStep:
-    """Return the forecast, or refuse it if its refits cannot be distilled, or else averaged."""
+    """Return the planned `forecast`, after checking that a model can be built from its refits.
+
+    They must be full trainings. The retrainer must be able to distil if `distils`, and otherwise to
+    average.
+    """
     if forecast.budget.share < 1:
         raise DiverseError(
             f"Shortened runs are no models to ship. Pass {LEAST_FULL_RUNS} retrainings or more."
@@ -264,7 +284,11 @@ def _with_full_refits(forecast: ForecastStep, distils: bool) -> ForecastStep:
 
 
 def _adapt_previous(goal: Goal, context: Context, options: Mapping[str, Any]) -> AdaptedModel:
-    """Adapt the previous model so that it can predict any rows that the new one takes."""
+    """Adapt the previous model so that it can predict any rows that the new one takes.
+
+    It is refused if, on the new model's validation inputs, it does not repeat the decisions that
+    the `goal` has for it.
+    """
     if not is_model(options["previous"]):
         raise DiverseError("Training needs the previous model itself, and not its predictions.")
     data = context.data()

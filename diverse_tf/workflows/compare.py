@@ -104,10 +104,15 @@ def _as_recorded(option: Any) -> Any:
 def _prepare_models(
     models: Any, test: Any, val: Any, roles: Roles, options: Mapping[str, Any]
 ) -> tuple[Data, CandidateModels]:
-    """Read the splits together with the models or their predictions, and check both."""
+    """Read and check the splits, and return them with the models as candidates to compare.
+
+    `models` is fitted models or their predictions, but no mixture. `roles` says which columns are
+    the target, the groups and so on.
+    """
     models = as_table(models, "the predictions")
     if isinstance(models, Table):
         check_for_totals(models)
+    # A table or an array can only be predictions, which the reader names.
     models_by_name = {} if isinstance(models, Table | np.ndarray) else _by_name(models)
     reader: ComparisonReader | PredictionsReader
     if any(map(is_model, models_by_name.values())):
@@ -144,7 +149,11 @@ def _by_name(models: Any) -> dict[str, Any]:
 
 
 def _with_predictions(predictions: Any, test: Any, roles: Roles) -> tuple[Any, Any]:
-    """Return the test split, and the predictions unless they serve as that split's x."""
+    """Pair the models' `predictions` with the `test` rows, and return (test, predictions).
+
+    If `test` has no x, the predictions take that place and None is returned for them. Otherwise
+    they are aligned with its rows, and two tables whose id columns differ are refused.
+    """
     if test is None:
         return predictions if isinstance(predictions, Table) else (predictions, None), None
     if isinstance(test, tuple | list) and len(test) > 1 and test[0] is None:
@@ -173,9 +182,13 @@ def _with_predictions(predictions: Any, test: Any, roles: Roles) -> tuple[Any, A
 
 
 def _prepare_set(rashomon_set: RashomonSet, test: Any, roles: Roles) -> tuple[Data, Comparison]:
-    """Read the test split for an existing set, and give the set its labels."""
+    """Read the test split for an existing set, and return it with the set as a comparison.
+
+    The set takes the split's labels, and is refused if it already has other ones.
+    """
     if isinstance(rashomon_set.task, MultiLabel):
         raise DiverseError("Compare one of several labels at a time: pass found.for_label(k).")
+    # The reference's predictions stand in for the models, so the split is read as for any others.
     test, test_predictions = _with_predictions({"reference": rashomon_set.reference}, test, roles)
     data, _ = prepare(
         PredictionsReader(test_predictions, task=rashomon_set.task.kind), {"test": test}, roles
@@ -205,7 +218,10 @@ def _admission_options(
 def _ranking_features(
     options: Mapping[str, Any], data: Data, candidates: CandidateModels | None
 ) -> Features | None:
-    """Return the features to rank, if any, on the validation rows or else the test rows."""
+    """Return the features to rank, if any, on the validation rows or else the test rows.
+
+    Without models, labels or input arrays there are none, which is an error if the user asked.
+    """
     name, split = next(iter(data.splits.items()))
     x = candidates.x.get(name) if candidates else None
     if split.labels is None or not arrays_of(x):

@@ -20,9 +20,11 @@ Result = MeasuredSet | BetterModel
 def concluded(
     main: Result, steps: Mapping[str, Result], findings: dict[str, Any], facts: Mapping[str, Any]
 ) -> Result:
-    """Return the `main` step's value, completed by those of the others.
+    """Return the `main` step's value as the verb's result, with its headline and caveats.
 
-    `steps` are the results with folders of their own, and `facts` go into the summary.
+    A set of models also gets the other steps' values, its limits and its verdict, and may warn of
+    caveats about the test rows. `steps` are the results with folders of their own, `findings` the
+    values of the others, and `facts` go into the summary.
     """
     if isinstance(main, BetterModel):
         main.summary["message"] = improvement_headline(main.record)
@@ -33,8 +35,10 @@ def concluded(
         for name, step in steps.items()
     }
     summary = {**main.summary, **facts}
+    # With one table, the figures for each row are those of the refits on the whole table.
     if OWN_ROWS in steps:
         summary["by_row"] = OWN_ROWS
+    # The run holds this same `summary`, so each entry below is there for the next to read.
     run = replace(main.run, summary=summary, steps=records, findings=findings)
     summary["message"] = summary["message"] or headline(summary, run.rashomon_set.rule)
     for entry in caveats_of_test_rows(run, [earlier.code for earlier in noted()]):

@@ -60,6 +60,7 @@ def audit_digits(out: Path, progress: bool | None) -> Audit:
     train, val, test = splits.values()
     result = audit(model, train, val, test, epsilon=_DIGITS_EPSILON, out=out, progress=progress)
     _save(out, model)
+    # The keys are x_train, y_train, x_val and so on.
     arrays: dict[str, Any] = {
         f"{axis}_{name}": split["xy".index(axis)] for name, split in splits.items() for axis in "xy"
     }
@@ -97,6 +98,7 @@ def _applicants() -> pd.DataFrame:
 
 
 def _digits() -> tuple[keras.Model, Splits]:
+    """Train a small network on scikit-learn's digits, and return it with its three splits."""
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
     parts = zip(("train", "val", "test"), np.split(order, [1000, 1350]), strict=True)
@@ -110,6 +112,7 @@ def _digits() -> tuple[keras.Model, Splits]:
 def _trained(
     name: str, preprocessing: list[keras.Layer], classes: int, x: np.ndarray, y: np.ndarray
 ) -> keras.Model:
+    """Build a small dense classifier behind `preprocessing`, and fit it the same way each time."""
     dense = [
         keras.layers.Dense(*spec) for spec in [(64, "relu"), (32, "relu"), (classes, "softmax")]
     ]

@@ -32,6 +32,7 @@ def flipped(context: Context, options: Mapping[str, Any], x: Any) -> Flips:
     knobs = context.knobs(options["sites"], options["seed"])
     note_shared_rows({name: splits[name] for name in ("train", "val")})  # x may be any rows
     note_misfit(model.task, data, "val", model.predict(splits["val"].inputs))
+    # `flip_rows` takes the model and its knobs from a set, so it gets an empty one.
     no_members = Variations(model, knobs, np.zeros(0), options["compile"])
     request = FlipRequest(options["epsilon"], options["guards"], options["seed"])
     row_indices = list(range(len(splits["test"])))
@@ -39,7 +40,10 @@ def flipped(context: Context, options: Mapping[str, Any], x: Any) -> Flips:
 
 
 def rows_like(model: Model, data: Data, x: Any) -> tuple[Split, Texts]:
-    """Read new rows as the study's own were read, and return them with their ids."""
+    """Turn the user's new rows `x` into the model's inputs, and return them with their ids.
+
+    They go through the same preprocess and divisor as the rows in `data`, and have no labels.
+    """
     annotations = data.annotations
     reader = (
         Preprocess(data.preprocess, annotations.feeds, annotations.unread)

@@ -44,13 +44,18 @@ def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:
     # The refits on the whole table only check the recipe.
     checking = filled(ForecastOptions, options) | {"retrainings": LEAST_FULL_RUNS}
     own_rows = OwnRowsStep(context, checking, folder_of(options))
+    # Churn is measured between two ensembles that share no run, so it takes twice their size.
     runs = int(options["retrainings"] or 2 * (options["size"] or MOST_UNASKED // 4))
     forecast = CrossValidatedStep(own_rows, max(runs, LEAST_FULL_RUNS))
     return Plan(AlternativesStep(context, options, lambda: forecast), [own_rows, forecast])
 
 
 def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
-    """Run the steps of a review that refits can serve, and skip the others with the reason."""
+    """Plan a review from refits alone, and skip the steps that need held-out rows.
+
+    `own_rows` refits on the whole table, for what is said of each row. `forecast` cross-validates,
+    and its refits that fit well take the place of a search's set.
+    """
     _refuse_a_ranking(options)
     timetable = Timetable(options["minutes"])
     forecast_options = filled(ForecastOptions, options)

@@ -37,6 +37,7 @@ def audit_plan(context: Context, options: Mapping[str, Any]) -> Plan:
         try:
             search = RefitSearch(context, filled(ForecastOptions, {}) | {**options}, cause)
         except DiverseError as error:
+            # An audit has no `refit` option, so the usual advice to pass one would mislead.
             raise DiverseError(str(error).replace(PASS_REFIT, _WAY_OUT_OF_AN_AUDIT)) from error
     else:
         search = KnobSearch(context, knob_plan(knobs, settings, folder_of(options)), settings)
@@ -50,10 +51,11 @@ def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:
 
 
 def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:
-    """Look for a better model, after a forecast if its strategy takes the refits."""
+    """Plan the search for a better model, after a forecast if its strategy takes the refits."""
     check_improve_options(options)
     folder = folder_of(options)
     forecast_options = filled(ForecastOptions, options)
+    # Churn is measured between two ensembles of that size, which share no run.
     if options["size"] and not options["retrainings"]:
         forecast_options["retrainings"] = 2 * options["size"]
 
@@ -84,6 +86,7 @@ def check_improve_options(options: Mapping[str, Any]) -> None:
     size = options["size"]
     runs = options["retrainings"]
     unused = ["sites", "at_most"] if goal == STABILITY else ["distil", "size"]
+    # A goal across groups, or any goal with `sites`, is reached by steering and not by a recipe.
     if GOALS[goal].across or options["sites"]:
         unused += RECIPE_OPTIONS
     passed = [name for name in unused if options[name] is not None and options[name] is not False]

@@ -64,6 +64,10 @@ class ReviewPlan(Plan):
         return {"minutes": 1}
 
     def begin(self, folder: Path | None, progress: bool | None) -> None:
+        """Tell the user the expected time, after checking that no step would overwrite their files.
+
+        A folder that already has a run.json is an earlier run's, and is not checked here.
+        """
         if folder and not (folder / PROVENANCE).exists():
             names = [FORECAST, *(step.name for step in self.others if isinstance(step, ResultStep))]
             if clashing := [name for name in dict.fromkeys(names) if _is_in_use(folder / name)]:
@@ -74,7 +78,9 @@ class ReviewPlan(Plan):
         tell(self.announcement, progress)
 
     def facts(self, finished: Sequence[str], skipped: Mapping[str, str]) -> dict[str, Any]:
+        """Return the summary's "review": the steps that ran, why others did not, and the plan."""
         skipped = dict(skipped)
+        # Stability is built from the forecast's refits, so the forecast's reason covers it.
         if FORECAST in skipped:
             skipped.pop(STABILITY, None)
         if self.goals and skipped.keys() >= {*self.goals}:  # one reason stands for them all
@@ -83,7 +89,11 @@ class ReviewPlan(Plan):
 
 
 def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
-    """Choose the search, and fit the sizes of the steps to the minutes."""
+    """List a review's steps, with sizes that fit its minutes, and the reasons for any left out.
+
+    A model with knobs, the parameters that a search can vary, is searched: by "aimed" if it has
+    gradients, and else by "rays". For any other model, its refits are the set.
+    """
     check_recipe(options)
     options = {**options, "sites": options["sites"] or network_traits(context.model).trained_sites}
     data = context.data()
@@ -117,7 +127,9 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
         search = KnobSearch(context, plan, settings)
     steps: list[Step[Any]] = []
     if forecast:
-        forecast.context = context  # now with the search's plan, whose size followed from its own
+        # The forecast was planned first, since the search gets the time that it leaves. So only now
+        # can it get the context that has the search's plan.
+        forecast.context = context
         steps.append(forecast)
     steps += plan_goals(context, options, forecast, goals, skipped)
     if features:
@@ -171,7 +183,11 @@ def plan_goals(
     group_goals: Sequence[str],
     skipped: dict[str, str],
 ) -> list[AlternativesStep]:
-    """Return a step for each goal, and add to `skipped` why any has none."""
+    """Return an optional step for each goal, which looks for a model that is better in it.
+
+    Stability comes before the `group_goals`, if there is a `forecast` and the user's goals do not
+    leave it out. A goal that cannot be planned gets its reason in `skipped`, in place.
+    """
     goals = list(group_goals)
     if forecast and (options["goals"] is None or STABILITY in options["goals"]):
         goals.insert(0, STABILITY)
@@ -190,6 +206,7 @@ def plan_goals(
         except DiverseError as error:
             skipped[goal] = str(error)
             continue
+        # A goal that takes the forecast's refits is left out if the forecast fails.
         step.needs = step.uses
         step.is_required = False
         steps.append(step)
@@ -203,7 +220,11 @@ def review_identity(
     goals: Sequence[str],
     minutes: float,
 ) -> dict[str, Any]:
-    """Return the review's own part of run.json, with hashes of what only its steps read."""
+    """Return the review's own part of run.json, which tells it from another review in a folder.
+
+    The search records the model and the data. This adds the settings of the other steps, and hashes
+    of what only they read: the training recipe and the training rows' groups.
+    """
     groups = context.groups().get("train")
     step_inputs = {
         "recipe": forecast and forecast.retrainer.recipe(),

@@ -39,10 +39,16 @@ class Timetable:
 
     @classmethod
     def of(cls, requested_minutes: float | None, knobs: Knobs, data: Data, goals: int) -> Self:
-        """Estimate the times from the model's cost per row, the splits and the number of goals."""
+        """Estimate the times from the model's cost per row, the splits and the number of goals.
+
+        `knobs` are the parameters that the search varies. A candidate costs some gradient steps of
+        steering, a few passes over the validation rows to find the edge of the set, and one pass
+        over the test rows.
+        """
         train, val, test = (len(data.splits[name]) for name in ("train", "val", "test"))
         cost = steering_cost = knobs.cost(data.splits["val"].inputs)
         jacobian_seconds = 0.0
+        # A costly model is steered by its linear surrogate, whose Jacobian is computed once.
         if surrogate := surrogate_for(knobs, cost):
             steering_cost = surrogate.cost(())
             jacobian_rows = min(most_rows(surrogate), train) * surrogate.moving_count
@@ -54,6 +60,7 @@ class Timetable:
             step_rows * steering_cost.seconds + _STEP_SECONDS / effort.members
         )
         candidate_seconds += (edge_rows + test) * (cost.seconds + _GUARD_SECONDS * knobs.task.width)
+        # The front is the part of the model that no knob affects, so it runs only in the set-up.
         row_seconds = cost.seconds + cost.front_seconds
         setup_seconds = (train + val + test) * row_seconds + jacobian_seconds
         goal_seconds = _GOAL_SECONDS + setup_seconds + _CANDIDATES_PER_GOAL * candidate_seconds
@@ -104,7 +111,10 @@ class Timetable:
 
 
 def announcement(planned: dict[str, Any], forecast: ForecastStep | None) -> str:
-    """Return the message that tells the user how long the review should take."""
+    """Return the message that tells the user how long the review should take.
+
+    `planned` is from `Timetable.planned`.
+    """
     seconds = planned["seconds"]
     runs = planned["retrainings"]
     sizes = []
@@ -117,12 +127,14 @@ def announcement(planned: dict[str, Any], forecast: ForecastStep | None) -> str:
         message += f", for {' and '.join(sizes)}"
     if forecast and forecast.retrainer.run_seconds() is None:
         message += ". The training may add to that, since its time is known only after a first run"
+    # At 75 seconds to the minute, the plan is a quarter over the time that it aims at.
     if seconds > 75 * planned["minutes"]:
         return f"{message}. That is over --minutes, but the sizes were asked for or are the least."
     return f"{message}. --minutes (minutes=) changes the sizes."
 
 
 def _forecast_seconds(forecast: ForecastStep | None) -> float:
+    """Estimate the forecast's seconds, or take its whole allowance if a refit's time is unknown."""
     if forecast is None:
         return 0.0
     budget = forecast.budget

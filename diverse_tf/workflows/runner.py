@@ -64,7 +64,8 @@ class Outcome(NamedTuple):
 def run_plan(plan: Plan, folder: Path | None, progress: bool | None, began: float) -> Any:
     """Run the steps and return their result, or read it if `folder` holds the same one.
 
-    `began` is the clock at the start of the user's call.
+    A `folder` is claimed first: it is locked, and refused if it holds another run. The result is
+    then written there. `began` is the clock at the start of the user's call.
     """
     with noting(plan.main.caveats):
         provenance = plan.provenance()
@@ -72,11 +73,14 @@ def run_plan(plan: Plan, folder: Path | None, progress: bool | None, began: floa
             _check(plan, None, progress)
             return _stop_the_clock(_run_steps(plan, provenance, None, progress), began)
         claim = plan.main.claim(folder, provenance)
+        # An older run is taken to have these values for the settings that it did not record.
         defaults = {**claim.defaults, **plan.former_settings()}
         files = [
             name for step in plan.others if isinstance(step, FindingStep) for name in step.files
         ]
         claim = replace(claim, defaults=defaults, other_files=files)
+        # The checks come before the claim writes anything. Another call may finish in the meantime,
+        # so the question is asked again under the lock.
         if not claim.is_finished():
             _check(plan, folder, progress)
         with claim.acquired() as is_finished:
@@ -89,6 +93,7 @@ def run_plan(plan: Plan, folder: Path | None, progress: bool | None, began: floa
                     claim.release_if_unstarted()
                 raise
             saving.write_result(folder, result)
+            # Writing takes time too, which the summary then includes.
             saving.rewrite_summary(folder, _stop_the_clock(result, began))
             return result
 
@@ -114,7 +119,11 @@ def _check(plan: Plan, folder: Path | None, progress: bool | None) -> None:
 def _run_steps(
     plan: Plan, provenance: dict[str, Any], folder: Path | None, progress: bool | None
 ) -> Any:
-    """Run each step after those that it reads, and return the result that they make together."""
+    """Run each step after those that it reads, and return the result that they make together.
+
+    An optional step that fails is skipped, and its error is the reason. A result step other than
+    the main one runs as a verb of its own, in a subfolder.
+    """
     results = dict(plan.results)
     errors = dict(plan.errors)
     with_folders: dict[str, Any] = {}
@@ -124,6 +133,7 @@ def _run_steps(
     for step in _in_order(plan):
         if not results.keys() >= {*step.needs}:
             continue  # the reason why the other step was skipped stands for this one too
+        # Seeding by name gives a step the same random numbers, whichever other steps run.
         seed = provenance["settings"]["seed"], zlib.crc32(step.name.encode())
         work = Work(results, errors, provenance, folder, progress, np.random.default_rng(seed))
         try:
@@ -141,6 +151,7 @@ def _run_steps(
         if isinstance(step, FindingStep):
             findings[step.name] = outcome.value
             facts |= step.facts(outcome.value)
+    # Each step noted its caveats apart, and has warned of them. Now they join the result's.
     for entry in caveats:
         caveat(*entry, is_warned=True)
     skipped = {**plan.skipped, **{name: str(error) for name, error in errors.items()}}

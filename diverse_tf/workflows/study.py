@@ -130,6 +130,7 @@ class Study:
         return Audit._of(result, self._context.user_data.preprocess, folder_of(options))
 
     def _run(self, plan_of: _PlanOf, options: Mapping[str, Any]) -> Any:
+        """Plan a verb by `plan_of`, and run it. The first verb's time includes reading the data."""
         began = time.perf_counter() - self._seconds
         self._seconds = 0.0
         with noting(self._caveats):

@@ -26,7 +26,11 @@ _FIXED = ("search_rows", "precision", "covariance", "compile", "guards")
 
 
 def swept(context: Context, options: Mapping[str, Any]) -> pd.DataFrame:
-    """Run `sweep`: make the runs that `out` does not hold yet, and return the table of them all."""
+    """Run `sweep`: make the runs that `out` does not hold yet, and return the table of them all.
+
+    A run is one audit. It has a line for its own ε, and one for each smaller ε in `tighter`, which
+    only narrows its set. Runs that fail are noted in the table, with one warning.
+    """
     folder = None if options["out"] is None else checked_path(options["out"]).resolve()
     scheduler = options["scheduler"]
     if scheduler and not folder:
@@ -60,6 +64,7 @@ def swept(context: Context, options: Mapping[str, Any]) -> pd.DataFrame:
         }
         # The first sweeps recorded neither.
         defaults = {"annotations": identity["annotations"], "task": Classification.kind}
+        # The claim records this sweep's identity, or refuses a folder that has another's.
         with sweep_folder.SweepClaim(folder, provenance, defaults).acquired():
             pass
     jobs = [
@@ -86,7 +91,10 @@ def swept(context: Context, options: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def _grid(options: Mapping[str, Any]) -> Lines:
-    """Return the checked settings of each distinct run."""
+    """Return the checked settings of each distinct run.
+
+    Each of the `_AXES` is one value or a list in `options`, and every combination is a run.
+    """
     axes = {name: options[name] for name in _AXES}
     values = {
         name: axis if isinstance(axis, range) else as_names(axis) for name, axis in axes.items()

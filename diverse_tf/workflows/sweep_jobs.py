@@ -41,7 +41,10 @@ class Job:
         return f"{template}_seed{{seed}}".format(**self.settings)
 
     def lines(self) -> Lines:
-        """Return the job's lines of the table, one for each ε, before anything is measured."""
+        """Return the job's lines of the table, one for each ε, before anything is measured.
+
+        The search runs once, at its own ε. Each of the `tighter` values below it narrows that set.
+        """
         search_epsilon = self.settings["epsilon"]
         return [
             {
@@ -64,7 +67,11 @@ class Job:
 
 
 def attempt(job: Job, model: Model, data: Data) -> Lines:
-    """Run the job and return its lines of the table. An error is recorded there, not raised."""
+    """Run the job's audit, and return its lines of the table with their test and val metrics.
+
+    The lines are also saved in the sweep's folder, so that a later call skips this job. An error is
+    not raised or saved, but returned in the lines.
+    """
     out = job.folder / "runs" / job.name if job.folder and job.keep_run else None
     try:
         with noting(data.caveats):
@@ -86,6 +93,7 @@ def attempt(job: Job, model: Model, data: Data) -> Lines:
 
 
 def _audit(job: Job, model: Model, data: Data, out: Path | None) -> Audit:
+    """Run the job's search, without a ranking or progress bars, and save it in any `out`."""
     began = time.perf_counter()
     options = job.settings | job.options
     knobs = model.knobs(options_of(KnobOptions, options))
@@ -103,7 +111,11 @@ def _metrics(rashomon_set: RashomonSet, epsilons: Sequence[float]) -> Lines:
 def _on_worker(
     job: Job, folder: Path, adapter: type[Model], caveats: tuple[Caveat, ...], network: Any
 ) -> Lines:
-    """Load the model and the data from the sweep's folder, and run the job."""
+    """Load the model and the data from the sweep's folder, and run the job on a Dask worker.
+
+    `adapter` is the class that wraps the model, `caveats` are those of the data, and `network` is
+    that entry of the model's provenance, which the adapter needs to restore it.
+    """
     share_the_accelerator()
     # The client has just written this file from the model that it holds.
     [path] = folder.glob(f"{sweep_folder.MODEL}.*")
@@ -122,7 +134,11 @@ def on_cluster(
     data: Data,
     network: Any,
 ) -> Iterator[Lines]:
-    """Run the jobs on a Dask cluster, and yield each one's lines as it finishes."""
+    """Run the jobs on a Dask cluster, and yield each one's lines as it finishes.
+
+    The model and the data are first written to `folder`, where the workers read them. `network` is
+    that entry of the model's provenance. A job that fails yields lines with its error.
+    """
     with dask_client(scheduler) as client:
         from distributed import as_completed
 

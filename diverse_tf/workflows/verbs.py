@@ -100,7 +100,11 @@ def _call(
     options: Mapping[str, Any],
     shared: Any = StudyOptions,
 ) -> Any:
-    """Build a `Study` with the `shared` options, and call `verb` with all that it leaves open."""
+    """Build a `Study` and call its method `verb`, dividing the user's `options` between the two.
+
+    The study gets those that the class `shared` declares. The verb gets all but the `BoundOptions`,
+    which are fixed once the model and the data are read.
+    """
     study = Study(
         *model_and_splits, **{name: options[name] for name in declared(shared) if name in options}
     )
