@@ -101,6 +101,7 @@ def annotate(run: Path, annotations: Annotations) -> None:
         provenance = read_json(run / PROVENANCE)
         hashes = provenance.get("sha256", {})
         new_hash = annotations.sha256()
+        # The stored hash is that of empty annotations, and the new one is not.
         if (
             provenance.get("format") == 1
             and hashes.get("annotations") == Annotations().sha256() != new_hash
