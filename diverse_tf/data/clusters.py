@@ -9,6 +9,7 @@ import pandas as pd
 
 from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.checks.overlap import oversampled_copies
+from diverse_tf.data.prepared import COPIES
 from diverse_tf.data.roles import Roles
 from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table, as_pandas, as_texts
@@ -85,7 +86,7 @@ def _by_default(
             clusters[name] = codes
     if "train" in splits and "train" not in clusters:
         others = [split for name, split in splits.items() if name != "train"]
-        return clusters | {"train": oversampled_copies(splits["train"], others)}, "copies of a row"
+        return clusters | {"train": oversampled_copies(splits["train"], others)}, COPIES
     return clusters, _rows_with(ids)
 
 

@@ -15,6 +15,8 @@ from diverse_tf.data.weights import check_total
 from diverse_tf.errors import Caveat, DiverseError, noted
 from diverse_tf.tasks import Task
 
+COPIES = "copies of a row"  # the `clustered_by` of oversampled or duplicated rows
+
 
 @dataclass(frozen=True, eq=False)
 class Data:
@@ -86,7 +88,7 @@ class Data:
             clustered_by = "the rows of a cluster"
         if train.clusters is None and (copies := copied_rows(train)) is not None:
             train = replace(train, clusters=copies)
-            clustered_by = "copies of a row"
+            clustered_by = COPIES
         same_rows = replace(train, origin=("train", np.arange(len(train))))
         return replace(
             self,

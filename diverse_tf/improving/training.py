@@ -241,9 +241,7 @@ class Builder:
         """
         train = self.admission.data.splits["train"]
         if twin is not None:
-            train = train.take(
-                RowDraw.of(train, self.admission.data.task).rows(*self._twin_rows(twin))
-            )
+            train = train.take(RowDraw.of(self.admission.data).rows(*self._twin_rows(twin)))
         return with_mixtures(train, self.retrainer.distillation_rows(), self._rng(number))
 
     def _scores(self, inputs: Sequence[np.ndarray], teachers: Sequence[Refit]) -> np.ndarray:

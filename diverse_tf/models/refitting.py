@@ -75,7 +75,7 @@ class Refitting(Retrainer, Averager):
         self.data = data
         self.function = function
         self.rows = rows or (data.splits["train"], data.splits["val"])
-        self.row_draw = RowDraw.of(data.splits["train"], data.task)
+        self.row_draw = RowDraw.of(data)
         self.workers = options_of(Workers, options)
         self._reference: dict[str, Rows] = {}
 

@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.prepared import COPIES, Data
 from diverse_tf.data.splits import Split
 from diverse_tf.models.retrainer import Fold, Training
-from diverse_tf.tasks import Classification, Task
+from diverse_tf.tasks import Classification
 
 _CAREFUL_CLASS_ROWS = 10  # enough for each of ten inner folds
 _MOST_COLUMNS = 1000
@@ -33,18 +34,22 @@ class RowDraw:
     Attributes:
         classes: each row's class, so that none is left out altogether.
         inputs: the arrays whose categories a careful draw keeps.
+        has_copies: whether the rows of a cluster are copies, as oversampling makes them.
     """
 
     count: int
     clusters: np.ndarray | None = None
     classes: np.ndarray | None = None
     inputs: Sequence[np.ndarray] = ()
+    has_copies: bool = False
 
     @classmethod
-    def of(cls, train: Split, task: Task) -> Self:
-        """Return the draw among the rows of a split."""
-        classes = train.labels if isinstance(task, Classification) else None
-        return cls(len(train), train.clusters, classes, train.as_given.inputs)
+    def of(cls, data: Data, train: Split | None = None) -> Self:
+        """Return the draw among the data's training rows, or among a part of them, `train`."""
+        train = data.splits["train"] if train is None else train
+        classes = train.labels if isinstance(data.task, Classification) else None
+        has_copies = data.clustered_by == COPIES
+        return cls(len(train), train.clusters, classes, train.as_given.inputs, has_copies)
 
     def rows(self, training: Training, number: int, is_careful: bool = False) -> np.ndarray | None:
         """Return the sorted rows of the refit with this number, or None for all the rows.
@@ -81,7 +86,29 @@ class RowDraw:
             order = np.argsort(priority)
             times = np.ones(count, int)
             times[order[~is_needed[order]][:leaving]] = 0
-        return np.repeat(pool, times[units])
+        rows = np.repeat(pool, times[units])
+        return (
+            self._oversampled_anew(rows, rng) if self.has_copies and not training.resample else rows
+        )
+
+    def _oversampled_anew(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return as many rows, with the copies in each class drawn again, as a retraining would.
+
+        A class whose rows all have about as many copies was not oversampled at random, and stays.
+        """
+        assert self.clusters is not None
+        classes = np.zeros(len(rows)) if self.classes is None else self.classes[rows]
+        parts = []
+        for of_a_class in (rows[classes == label] for label in np.unique(classes)):
+            clusters = self.clusters[of_a_class]
+            _, firsts, sizes = np.unique(clusters, return_index=True, return_counts=True)
+            # Copies that are drawn at random have a variance as large as their mean.
+            if sizes.var() > (sizes.mean() - 1) / 2:
+                originals = of_a_class[firsts]
+                parts += [originals, rng.choice(originals, len(of_a_class) - len(originals))]
+            else:
+                parts.append(of_a_class)
+        return np.sort(np.concatenate(parts))
 
     def folds(self, count: int, seed: int) -> list[Fold]:
         """Deal whole clusters into `count` folds, so that each gets its share of each class."""

@@ -43,7 +43,7 @@ class CrossFitting(Retrainer, Averager):
         self.data = data
         self.training = training
         self.stand_in: Predicted | None = None
-        self._folds = RowDraw.of(train, data.task).folds(FOLDS, training.seed)
+        self._folds = RowDraw.of(data).folds(FOLDS, training.seed)
         self._rows: dict[str, Rows] = {}
         retrainer.check_training(training._replace(fold=self._folds[0]), FOLDS)
 

@@ -9,6 +9,8 @@ import diverse_tf as dv
 from diverse_tf.analysis.clusters import design_effect
 from diverse_tf.data.checks.overlap import oversampled_copies
 from diverse_tf.data.splits import Split
+from diverse_tf.models.retrainer import Training
+from diverse_tf.models.row_draws import RowDraw
 
 pytestmark = [
     pytest.mark.usefixtures("undrawn"),
@@ -153,3 +155,16 @@ def test_blank_clusters_and_those_in_two_splits_are_caveats():
     messages = dict(study._caveats)
     assert messages["blank_clusters"].startswith("6 rows have no cluster")
     assert messages["shared_clusters"].startswith("3 of the")
+
+
+@pytest.mark.parametrize("is_random", [True, False])
+def test_only_copies_that_were_drawn_at_random_are_drawn_anew(is_random):
+    rng = np.random.default_rng(0)
+    copies = rng.integers(100, size=200) if is_random else np.tile(np.arange(100), 2)
+    clusters = np.r_[np.arange(400), copies]
+    draw = RowDraw(600, clusters, (clusters < 100) * 1, has_copies=True)
+    rows = draw.rows(Training(0, new_rows=0.1), 0)
+    before, after = (np.bincount(each, minlength=400) for each in (clusters, clusters[rows]))
+    is_kept = after > 0
+    assert after.sum() == before[is_kept].sum() and after[100:].max() == 1
+    assert (after[is_kept] != before[is_kept]).any() == is_random

@@ -32,10 +32,10 @@ def check_bootstrap(model: Any, can_change_folds: bool) -> None:
             )
 
 
-def adapt_folds(clone: Any, rows: np.ndarray, seed: int) -> np.ndarray:
+def adapt_folds(clone: Any, rows: np.ndarray, seed: int, is_bootstrap: bool) -> np.ndarray:
     """Change the folds in an unfitted `clone` to suit these sorted training `rows`.
 
-    Return the order in which it is to get them. Where there are copies, shuffled folds become
+    Return the order in which it is to get them. For a bootstrap, shuffled folds become
     blocks of rows that were shuffled beforehand, with each row's copies side by side.
 
     `rows` are positions among the model's training rows, and repeat in a bootstrap sample. The
@@ -44,7 +44,7 @@ def adapt_folds(clone: Any, rows: np.ndarray, seed: int) -> np.ndarray:
     parts = list(parts_of(clone))
     order = np.arange(len(rows))
     shuffling = [part for part in parts if _shuffles_its_folds(part)]
-    if shuffling and (np.diff(rows) == 0).any():
+    if shuffling and is_bootstrap:
         places = np.random.default_rng(seed).permutation(rows.max() + 1)
         order = np.argsort(places[rows], kind="stable")
         for part in shuffling:

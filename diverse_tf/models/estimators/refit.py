@@ -1,7 +1,7 @@
 """Retrain an estimator by cloning it and fitting the whole clone."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model_set import THE_MODEL
-from diverse_tf.models.refitting import Refitting
+from diverse_tf.models.refitting import Job, Refitting
 from diverse_tf.models.registry import is_network
 from diverse_tf.models.retrainer import (
     FIRST_CHECK,
@@ -124,6 +124,10 @@ class Cloning(Refitting, Distiller):
         if training.resample:
             check_bootstrap(self.model.wrapped, can_change_folds=True)
 
+    def _job(self, number: int, training: Training, is_careful: bool = False) -> Job:
+        fit = _Refit(self.model.wrapped, is_bootstrap=training.resample)
+        return replace(super()._job(number, training, is_careful), fit=fit)
+
     def _seed(self, number: int, training: Training) -> int:
         """Return the seed of the refit with this `number`.
 
@@ -196,6 +200,7 @@ class _Refit:
 
     model: Any
     is_student: bool = False
+    is_bootstrap: bool = False
 
     def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
         """Fit and return a new model like `model`. `val` are rows for early stopping, if any."""
@@ -208,7 +213,7 @@ class _Refit:
         clone = unfitted_copy(self.model)
         # The rows are a draw from the training rows, so any folds inside must be made to suit them.
         if train.numbers is not None:
-            train = train.take(adapt_folds(clone, train.numbers, seed))
+            train = train.take(adapt_folds(clone, train.numbers, seed, self.is_bootstrap))
         rows = Fitting(*map(defensive_copy, train.whole))
         clone.set_params(**dict.fromkeys(_seed_settings(clone.get_params()), seed))
         if self.is_student:  # its scores have been through the class weights already

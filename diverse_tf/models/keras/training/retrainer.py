@@ -111,7 +111,7 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         trained = (
             train if self._train_count == len(train) else train.take(np.arange(self._train_count))
         )
-        self._row_draw = RowDraw.of(trained, data.task)
+        self._row_draw = RowDraw.of(data, trained)
         self._cost = measure_row(self.network, train.inputs)
         self._compilers = compilers_for(self.learner, options["compile"])
         self._by_class = data.by_class
