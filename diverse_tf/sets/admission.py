@@ -72,8 +72,8 @@ class Admission:
         """Return the table of candidates, with the rise of their loss and room for test scores.
 
         `columns` have their validation scores. The guards, such as that on accuracy, are measured
-        even where the user's rule does not apply them. If it `notes_guards`, a caveat then says how
-        many members would fail them.
+        even where the user's rule does not apply them. Pass `notes_guards` where the set is the
+        result: a caveat then says how many members would fail them.
         """
         table = pd.DataFrame(columns)
         table["val_loss_increase"] = self.rule.rise(table["val_loss"])

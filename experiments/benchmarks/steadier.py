@@ -70,6 +70,7 @@ def stability(library: str, names: tuple[str, ...]) -> None:
             plain = np.mean((bench.scores(model) > 0.5) == bench.labels)
             for form, distil in _FORMS.items():
                 options = {"goal": "stability", "distil": distil, "seed": seed}
+                options["resample"] = library == "lightgbm"
                 better, seconds = _timed(dv.improve, model, **bench.arguments, **options)
                 tried, reported = better.trade_off.iloc[-1], _on_test(better, "stability")
                 if better.found:
