@@ -34,7 +34,7 @@ from diverse_tf.steps.step import Work
 
 _MOST_RUNS = 16  # each predicts every row, so more would hardly narrow the interval
 _ON_OWN_ROWS = Caveat(
-    OWN_ROWS,
+    "own_rows",
     "These are the rows that the model was fitted to. Each row's figures hold, but the totals "
     "flatter the model. Take those from the result that this is a step of.",
 )

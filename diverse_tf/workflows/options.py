@@ -148,8 +148,7 @@ class RefitOptions(SchedulerOption, total=False):
     retrainings: Annotated[float | None, Option(None, float, number(1e-06, 1000))]
     """The budget, in full trainings. Default: 4 to 32, by the size of the model or table."""
     new_rows: Annotated[float | None, Option(None, float, number(0, 1))]
-    """The share of the training rows that new ones will replace. To add a share a of rows, pass
-    a / (2 + 2a). Default: 0.1 for an estimator."""
+    """The share of rows that new ones replace; to add a share a, a/(2+2a). Estimators: 0.1."""
     resample: Annotated[bool | None, Option(None, bool, checks.truth)]
     """Or train each run on a bootstrap sample of the rows."""
     jobs: Annotated[int | None, Option(None, int, checks.jobs)]

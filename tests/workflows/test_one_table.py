@@ -109,8 +109,8 @@ def test_a_review_gives_each_row_the_models_own_figures_and_opens_again(tmp_path
         np.testing.assert_allclose(each.samples["score"], scores, atol=1e-6)
         np.testing.assert_allclose(each.score(TABLE[:3])["score"], scores[:3], atol=1e-6)
         assert f"{scores[7]:.3f}" in str(each.explain(row=7))
-        dots = each.plot("mape").collections[0].get_offsets()
-        np.testing.assert_allclose(np.sort(dots[:, 0]), np.sort(scores), atol=1e-6)
+        dots = each.plot("mape").lines[0].get_xdata()
+        np.testing.assert_allclose(np.sort(dots), np.sort(scores), atol=1e-6)
         assert isinstance(each.export(0), LogisticRegression)
         with pytest.raises(dv.DiverseError, match="cross-validated figures, and no models"):
             each.steps["forecast"].score(TABLE[:3])

@@ -204,7 +204,7 @@ def test_a_limit_that_chance_may_have_failed_asks_for_more_rows(reviewed):
     for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "Do not release")):
         own = replace(run, provenance=run.provenance | {"settings": settings}, steps={})
         vars(own)["gaps"] = run.gaps.assign(p_value=p_value)
-        assert "the model fails" in verdict(own) and advice(own)[0].step.startswith(step)
+        assert verdict(own).startswith("The model fails") and advice(own)[0].step.startswith(step)
 
 
 def test_the_page_has_the_leading_reasons_that_explain_gives(reviewed, opened):

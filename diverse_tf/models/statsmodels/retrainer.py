@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split
@@ -13,9 +13,6 @@ from diverse_tf.models.retrainer import RECIPE_OPTIONS
 from diverse_tf.models.statsmodels.fitting import SpecificationFit
 from diverse_tf.models.statsmodels.results import is_constrained, is_regularized, weight_arguments
 from diverse_tf.models.workers import Workers
-
-if TYPE_CHECKING:
-    from diverse_tf.models.statsmodels.model import StatsmodelsModel
 
 
 class SpecificationRefitting(Refitting):
@@ -28,10 +25,11 @@ class SpecificationRefitting(Refitting):
         "weights that it was fitted to, and check that its fit converged."
     )
 
-    def __init__(self, model: "StatsmodelsModel", data: Data, options: Mapping[str, Any]) -> None:
+    def __init__(self, model: Any, data: Data, options: Mapping[str, Any]) -> None:
         """Build each split's design matrix for the refits. Refuse a fit that cannot be repeated.
 
-        `options` are the forecast's, of which those that set a network's training are refused.
+        `model` is a `StatsmodelsModel`. `options` are the forecast's, of which those that set a
+        network's training are refused.
         """
         if keras_options := [name for name in RECIPE_OPTIONS if options[name] is not None]:
             raise DiverseError(
