@@ -270,7 +270,6 @@ def test_compare_models(lender):
 @pytest.mark.usefixtures("undrawn")
 def test_the_page_on_estimators(monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
-    monkeypatch.setattr("diverse_tf.models.estimators.refit.Cloning.seconds", 0)
     monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
     skops.io.dump(pipeline := estimators.fitted("logistic"), "model.skops")
     for name, table in estimators.FULL.items():
