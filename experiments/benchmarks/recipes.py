@@ -29,6 +29,7 @@ from experiments.retrainings import EPOCHS, Case
 from experiments.trainings import TRUE, WRONG, Way, trained
 
 _MODELS = 6
+_USUAL = ("bank", "wine", "compas", "adult", "mnist")  # those that get 32 runs by default
 _FAR = 1.4  # as a factor on the true churn, either way
 
 
@@ -79,7 +80,7 @@ def verdicts(kept: dict[str, np.ndarray], count: int) -> Iterator[dict[str, Any]
 def main(names: tuple[str, ...]) -> None:
     warnings.simplefilter("ignore", dv.DiverseWarning)
     lines = []
-    for case in map(Case, names or EPOCHS):
+    for case in map(Case, names or _USUAL):
         for way in TRUE + WRONG:
             kept = measured(case, way)
             about = {"data": case.name, "training": way.__name__, "is_true": way in TRUE}

@@ -80,7 +80,9 @@ def test_a_review_opens_with_its_steps(name):
     chances = forecast.score(TABLES["test"])["flip_probability"]
     np.testing.assert_allclose(chances, stored.samples["flip_probability"], atol=1e-3)
     ranges = ["score_low", "score_high", "score_change"]
-    np.testing.assert_allclose(forecast.score(TABLES["test"])[ranges], stored.samples[ranges], atol=1e-4)
+    np.testing.assert_allclose(
+        forecast.score(TABLES["test"])[ranges], stored.samples[ranges], atol=1e-4
+    )
     selected = np.mean(np.asarray(better.model(TABLES["test"][loans.NUMBERS].values)) > 0.5)
     rate = selected if stored.summary["favourable"] is None else 1 - selected
     assert rate == pytest.approx(better.groups["selection_rate_after"][0])
