@@ -51,6 +51,8 @@ nav:
       - docs/searches.md
       - docs/forecasting.md
       - docs/improving.md
+      - docs/steadier.md
+      - docs/updates.md
       - docs/comparing.md
       - docs/ranking.md
   - The papers:

@@ -200,9 +200,9 @@ def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
     lender.save("model.keras"), lender.save("old.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)
-    named = run_examples(
-        "docs/improving.md", {"model": loans.compiled_lender(), "old": lender, **loans.TABLES}
-    )
+    given = {"model": loans.compiled_lender(), "old": lender, **loans.TABLES}
+    run_examples("docs/improving.md", dict(given))
+    named = run_examples("docs/steadier.md", dict(given))
     assert len(named["steady"].trade_off) == 2 and Path("fairer/record.html").exists()
     job = (ROOT / "docs/checking.md").read_text(encoding="utf-8").partition("```yaml")[2]
     commands = re.findall(r"^ +(diverse .*)", job.replace("\\\n", ""), re.MULTILINE)

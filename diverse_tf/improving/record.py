@@ -123,7 +123,7 @@ def record_of(
     # Candidates with a churn between builds are made of runs. The others differ in strength.
     settings = table.reindex(columns=["runs", "cost"] if val.rebuilt else ["strength"])
     trade_off = settings.join(
-        [table.filter(["teacher"]), judged, table["val_loss_increase"], *figures]
+        [table.filter(["differs", "teacher"]), judged, table["val_loss_increase"], *figures]
     )
     lines = [
         {"split": split} | line

@@ -161,7 +161,12 @@ class Refitting(Retrainer, Averager):
         drawn = self.row_draw.rows(training, number, is_careful)
         train, val = self.rows
         seed = self._seed(number, training)
-        return Job(self.function, train, val, number, seed, drawn, os.getpid())
+        fit = training.recipe.fit if training.recipe else self._function_for(training)
+        return Job(fit, train, val, number, seed, drawn, os.getpid())
+
+    def _function_for(self, training: Training) -> Fit:
+        """Return the function that repeats the model's own training."""
+        return self.function
 
     def _finished(self, result: Result, training: Training) -> Refit:
         """Return a job's result as a measured refit.

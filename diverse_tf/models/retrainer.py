@@ -4,7 +4,7 @@ What only some trainers can do is in the small interfaces below it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +36,20 @@ class Fold:
     rows: np.ndarray
 
 
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Holds another way to train the user's model, such as with other settings.
+
+    Attributes:
+        key: tells it from all others, and is a part of its refits' file names.
+        fit: maps the training rows, the validation rows and a seed to a plain model. The rows come
+            as the retrainer's own function gets them. It is pickled to reach a worker.
+    """
+
+    key: str
+    fit: Callable[[Any, Any, int], Any]
+
+
 class Training(NamedTuple):
     """Says how some refits are trained.
 
@@ -49,6 +63,8 @@ class Training(NamedTuple):
         in_fit_order: whether runs take the rows in the order that `NetworkTrainer` speaks of.
         within: the training and the number of another refit, whose rows are all that these have.
         fold: training rows that no run may see.
+        recipe: what trains the runs in place of the model's own training. Only a retrainer that
+            calls a function takes one.
     """
 
     seed: int
@@ -59,6 +75,7 @@ class Training(NamedTuple):
     in_fit_order: bool = False
     within: "tuple[Training, int] | None" = None
     fold: Fold | None = None
+    recipe: Recipe | None = None
 
     @property
     def changes_rows(self) -> bool:
@@ -139,6 +156,11 @@ class Retrainer(ABC):
     @abstractmethod
     def restore(self, arrays: Mapping[str, np.ndarray], folder: Path) -> list[Refit]:
         """Return the refits of a finished run, from its folder and its `ModelSet.arrays`."""
+
+    def deliverable(self, training: Training, number: int = 0) -> Any:
+        """Train a plain model on all the training rows, to be handed to the user."""
+        [refit] = self.fit([number], training.on_the_same_rows())
+        return self.models([refit]).export(0)
 
     def recipe(self) -> dict[str, Any]:
         """Return the settings that tell this training from another, as JSON."""

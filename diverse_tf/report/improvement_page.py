@@ -7,12 +7,8 @@ import pandas as pd
 from diverse_tf.data.tables import records
 from diverse_tf.improving.record import Record
 from diverse_tf.report.templating import template
-from diverse_tf.report.words.improvement import (
-    decision_names,
-    figure_name,
-    improvement_findings,
-    points,
-)
+from diverse_tf.report.words.improvement import improvement_findings
+from diverse_tf.report.words.record_figures import decision_names, figure_name, points
 
 _GROUPS = 50
 

@@ -93,6 +93,9 @@ class CrossFitting(Retrainer, Averager):
         self.stand_in = _predictions_of(refits[0])
         return refits[1:]
 
+    def deliverable(self, training: Training, number: int = 0) -> Any:
+        return self.retrainer.deliverable(training, number)
+
     def recipe(self) -> dict[str, Any]:
         return self.retrainer.recipe() | {"folds": FOLDS}
 

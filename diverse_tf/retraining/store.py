@@ -93,12 +93,16 @@ class RefitStore:
     def _path(self, number: int, training: Training) -> Path | None:
         # A forecast may make the same number twice: in the order of `fit`, and then reshuffled.
         name = f"{number}.in_fit_order" if training.in_fit_order else str(number)
+        if training.recipe:
+            name = f"{name}.{training.recipe.key}"
         return self.folder and self.folder / MEASURED.replace("*", name)
 
     def _check_variety(self, training: Training) -> None:
         """Refuse a training function whose first refits all predict the same."""
         keys = [(number, training) for number in range(_TELLING_REFITS)]
-        if not (isinstance(self.retrainer, Refitting) and self._refits.keys() >= {*keys}):
+        if training.recipe or not isinstance(self.retrainer, Refitting):
+            return
+        if not self._refits.keys() >= {*keys}:
             return
         first, *others = (self._refits[key].arrays["val"] for key in keys)
         if not all(np.allclose(first, other, rtol=1e-5, atol=1e-6) for other in others):

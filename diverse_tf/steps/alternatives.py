@@ -23,7 +23,8 @@ from diverse_tf.runs.stored_models import stored_model
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.measured import versions
 from diverse_tf.steps.step import ResultStep, Work
-from diverse_tf.steps.strategies import PlanForecast, strategy_for
+from diverse_tf.steps.strategies.choice import strategy_for
+from diverse_tf.steps.strategies.strategy import PlanForecast
 
 _RECORDED_OPTIONS = (
     *("goal", "strengths", "seed", "epsilon", "guards", "compile"),

@@ -14,12 +14,12 @@ from diverse_tf.steps.alternatives import AlternativesStep
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.one_table import CrossValidatedSet, CrossValidatedStep, OwnRowsStep
 from diverse_tf.steps.reasons import ReasonsStep
-from diverse_tf.steps.registry import ADDED_STEPS
 from diverse_tf.steps.search import SEARCH
 from diverse_tf.steps.step import Step
 from diverse_tf.workflows.options import ForecastOptions
 from diverse_tf.workflows.plans import check_improve_options, folder_of
-from diverse_tf.workflows.review import ReviewPlan, plan_goals, review_identity
+from diverse_tf.workflows.review import ReviewPlan, closing_steps, review_identity
+from diverse_tf.workflows.review_goals import plan_goals
 from diverse_tf.workflows.review_time import Timetable
 from diverse_tf.workflows.runner import Plan
 
@@ -69,7 +69,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     steps: list[Step[Any]] = [own_rows, forecast]
     steps += plan_goals(context, options, forecast, [], skipped)
     steps.append(ReasonsStep(context.data(), timetable.minutes, OWN_ROWS))
-    steps += [step(context) for step in ADDED_STEPS.values()]
+    steps += closing_steps(context, forecast)
     runs = "retrainings" if own_rows.is_timed else f"{own_rows.budget.runs} retrainings"
     return ReviewPlan(
         CrossValidatedSet(forecast, options["guards"]),

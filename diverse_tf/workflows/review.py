@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from diverse_tf.data.options import filled
-from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, FileError, NoKnobsError, listing
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.models.networks import network_traits
 from diverse_tf.runs.folder import PROVENANCE
 from diverse_tf.runs.run import FORECAST, RANKING
 from diverse_tf.search.settings import Settings
-from diverse_tf.steps.alternatives import AlternativesStep
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.forecast import ForecastStep, check_recipe
 from diverse_tf.steps.progress import tell
@@ -25,8 +23,9 @@ from diverse_tf.steps.refit_search import RefitSearch
 from diverse_tf.steps.registry import ADDED_STEPS
 from diverse_tf.steps.search import SEARCH, KnobSearch, SearchStep, knob_plan
 from diverse_tf.steps.step import ResultStep, Step
-from diverse_tf.workflows.options import ForecastOptions, ImproveOptions
+from diverse_tf.workflows.options import ForecastOptions
 from diverse_tf.workflows.plans import folder_of
+from diverse_tf.workflows.review_goals import group_goals, plan_goals
 from diverse_tf.workflows.review_time import Timetable, announcement
 from diverse_tf.workflows.runner import Plan, merged
 
@@ -98,7 +97,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     options = {**options, "sites": options["sites"] or network_traits(context.model).trained_sites}
     data = context.data()
     features = context.features(options)
-    goals = _group_goals(data, options)
+    goals = group_goals(data, options)
     skipped = {}
     if not data.annotations.groups:
         skipped["improve"] = _NO_GROUPS
@@ -135,7 +134,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     if features:
         steps.append(RankingStep(search, features))
     steps.append(ReasonsStep(data, timetable.minutes))
-    steps += [step(context) for step in ADDED_STEPS.values()]
+    steps += closing_steps(context, forecast)
     planned = timetable.planned(candidates, forecast)
     return ReviewPlan(
         search,
@@ -148,13 +147,9 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     )
 
 
-def _group_goals(data: Data, options: Mapping[str, Any]) -> list[str]:
-    """Return the review's goals that compare groups, or none if the data has no groups."""
-    if not data.annotations.groups:
-        return []
-    if options["goals"] is not None:
-        return [goal for goal in dict.fromkeys(options["goals"]) if goal != STABILITY]
-    return ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
+def closing_steps(context: Context, forecast: ForecastStep | None) -> list[Step[Any]]:
+    """Return the steps with which every review ends, whichever splits it has."""
+    return [step(context) for step in ADDED_STEPS.values()]
 
 
 def _plan_forecast(
@@ -174,43 +169,6 @@ def _plan_forecast(
         return None
     forecast.is_required = is_required
     return forecast
-
-
-def plan_goals(
-    context: Context,
-    options: Mapping[str, Any],
-    forecast: ForecastStep | None,
-    group_goals: Sequence[str],
-    skipped: dict[str, str],
-) -> list[AlternativesStep]:
-    """Return an optional step for each goal, which looks for a model that is better in it.
-
-    Stability comes before the `group_goals`, if there is a `forecast` and the user's goals do not
-    leave it out. A goal that cannot be planned gets its reason in `skipped`, in place.
-    """
-    goals = list(group_goals)
-    if forecast and (options["goals"] is None or STABILITY in options["goals"]):
-        goals.insert(0, STABILITY)
-    # Relax strict guards: a goal may cost some accuracy, and its record says how much.
-    guards = "auto" if options["guards"] == "strict" else options["guards"]
-
-    def plan_forecast() -> ForecastStep:
-        assert forecast, "only stability and `refit` ask for it, and both have one"
-        return forecast
-
-    steps = []
-    for goal in goals:
-        goal_options = filled(ImproveOptions, {**options, "guards": guards, "goal": goal})
-        try:
-            step = AlternativesStep(context, goal_options, plan_forecast)
-        except DiverseError as error:
-            skipped[goal] = str(error)
-            continue
-        # A goal that takes the forecast's refits is left out if the forecast fails.
-        step.needs = step.uses
-        step.is_required = False
-        steps.append(step)
-    return steps
 
 
 def review_identity(

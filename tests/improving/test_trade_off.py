@@ -10,7 +10,8 @@ from diverse_tf.data.splits import Split
 from diverse_tf.improving.goals import Cases
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import SplitResults
-from diverse_tf.report.words.improvement import _costs, _side_effects, improvement_headline
+from diverse_tf.report.words.group_effects import side_effects
+from diverse_tf.report.words.improvement import _costs, improvement_headline
 from diverse_tf.sets.rules import Everyone
 from diverse_tf.tasks.classification import both_classes
 
@@ -47,7 +48,7 @@ def test_a_groups_falling_rate_and_a_loss_past_epsilon_are_said():
     summary |= {"epsilon": 0.01, "loss": "log_loss", "weighted": [], "decisions": ["no", "yes"]}
     table = pd.DataFrame(own.before_and_after(0)).assign(split="test")
     record = Record({}, summary | {"group_columns": []}, table, pd.DataFrame(), groups)
-    [said] = _side_effects(record)
+    [said] = side_effects(record)
     assert "true positive rate of 'M' (sex) from 80.0% to 72.0% (-8.0 points, worse)" in said
     assert "its loss is past epsilon" in improvement_headline(record)
     assert f"(+{0.04 * np.log(9):.3g}, where epsilon is 0.01)" in _costs(record)

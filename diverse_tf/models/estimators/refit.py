@@ -1,7 +1,7 @@
 """Retrain an estimator by cloning it and fitting the whole clone."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model_set import THE_MODEL
-from diverse_tf.models.refitting import Job, Refitting
+from diverse_tf.models.refitting import Fit, Refitting
 from diverse_tf.models.registry import is_network
 from diverse_tf.models.retrainer import (
     FIRST_CHECK,
@@ -124,9 +124,8 @@ class Cloning(Refitting, Distiller):
         if training.resample:
             check_bootstrap(self.model.wrapped, can_change_folds=True)
 
-    def _job(self, number: int, training: Training, is_careful: bool = False) -> Job:
-        fit = _Refit(self.model.wrapped, is_bootstrap=training.resample)
-        return replace(super()._job(number, training, is_careful), fit=fit)
+    def _function_for(self, training: Training) -> Fit:
+        return _Refit(self.model.wrapped, is_bootstrap=training.resample)
 
     def _seed(self, number: int, training: Training) -> int:
         """Return the seed of the refit with this `number`.

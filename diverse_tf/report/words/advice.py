@@ -11,7 +11,7 @@ from diverse_tf.analysis.reference_metrics import is_majority_better, referral
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.groups import clearest_group, least_selected
-from diverse_tf.report.words.improvement import figure_name
+from diverse_tf.report.words.record_figures import figure_name
 from diverse_tf.report.words.rule import reference_name
 from diverse_tf.report.words.verdict import is_invalidated
 from diverse_tf.runs.limits import FAILED, MET

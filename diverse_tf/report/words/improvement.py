@@ -1,56 +1,20 @@
 """Say in plain words what `improve` found."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-
-from diverse_tf.analysis.changes import OVERALL, losing
-from diverse_tf.analysis.differences import LEVEL
-from diverse_tf.analysis.groups import JOINER
-from diverse_tf.data.tables import key_of, records
-from diverse_tf.errors import listing
+from diverse_tf.data.tables import records
 from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT
-from diverse_tf.improving.goals import GOALS, STABILITY
+from diverse_tf.improving.goals import STABILITY
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import NO_GAIN, NOISE, SHORT
+from diverse_tf.report.words.group_effects import gap_extremes, side_effects, who_loses
+from diverse_tf.report.words.record_figures import (
+    as_epsilon,
+    change_text,
+    decision_names,
+    figure_name,
+)
 from diverse_tf.report.words.rule import bounds_of, loss_name, quantity
-from diverse_tf.runs.names import class_name
+from diverse_tf.report.words.update import update_details
 from diverse_tf.sets.guards import in_words
-
-_MAX_FIGURES_NAMED = 4
-_MIN_EXCESS_SHARE = 0.15
-_RATES_OF = {"selection_gap": ["selection_rate"], "worst_group_error": ["error_rate"]}
-_MAX_RATES_NAMED = 6
-# The sign of a change for the worse. Whether being selected is good, only `favourable` tells.
-_WORSE_BY = {
-    "true_positive_rate": -1,
-    "false_positive_rate": 1,
-    "error_rate": 1,
-    "selection_rate": 0,
-}
-_JUDGED = {1: ", worse", 0: "", -1: ", better"}
-
-
-def figure_name(figure: str, grouping: str | None = None) -> str:
-    """Return a figure's name in words, with its grouping unless it is an overall figure."""
-    words = GOALS[figure].words if figure in GOALS else figure.replace("_", " ")
-    return words if grouping in (None, OVERALL) else f"{words} by {grouping}"
-
-
-def points(share: float) -> str:
-    """Format a change in a share as signed percentage points."""
-    return f"{100 * share:+.1f}"
-
-
-def decision_names(summary: Mapping[str, Any]) -> list[str]:
-    """Return the names of decisions 0 and 1, as sentences show them."""
-    names = summary["decisions"]
-    return (
-        [repr(name) for name in names]
-        if names
-        else [class_name(summary, index) for index in (0, 1)]
-    )
 
 
 def improvement_headline(record: Record) -> str:
@@ -72,7 +36,7 @@ def improvement_headline(record: Record) -> str:
             f"{baseline} has {goal_row['before']:.1%} (95% interval "
             f"{goal_row['before_low']:.1%} to {goal_row['before_high']:.1%})."
         )
-    test_result = f"On the test rows, the {name} goes {_change_text(goal_row)}."
+    test_result = f"On the test rows, the {name} goes {change_text(goal_row)}."
     if target is not None:
         price = _beyond_the_rule(record) if summary["fails"] else "It is as good as yours there."
         return f"A model reaches {target:.1%} on the validation rows. {price} {test_result}"
@@ -97,13 +61,14 @@ def improvement_findings(record: Record) -> list[str]:
     if not record.summary["found"]:
         return [record.summary["message"], _why_none(record), _search(record)]
     goal_details = (
-        [_builds(record)] if record.summary["goal"] == STABILITY else _gap_extremes(record)
+        [_builds(record)] if record.summary["goal"] == STABILITY else gap_extremes(record)
     )
     return [
         record.summary["message"],
         *goal_details,
+        *update_details(record),
         _costs(record),
-        *_side_effects(record),
+        *side_effects(record),
         _search(record),
     ]
 
@@ -129,7 +94,7 @@ def _beyond_the_rule(record: Record) -> str:
     ]
     costs = [f"fails the guard on {' and '.join(guards)}"] if guards else []
     if (beyond := rise - summary["epsilon"]) > 0:
-        costs.insert(0, f"has a {loss_name(summary)} {_as_epsilon(summary, beyond)} beyond epsilon")
+        costs.insert(0, f"has a {loss_name(summary)} {as_epsilon(summary, beyond)} beyond epsilon")
     # The only check left to have failed is that of the loss after calibration.
     costs = costs or ["is past epsilon once both models are calibrated"]
     return f"It is not as good as yours there: it {' and '.join(costs)}."
@@ -158,27 +123,20 @@ def _builds(record: Record) -> str:
     )
 
 
-def _change_text(row: Mapping[str, Any]) -> str:
-    return (
-        f"from {row['before']:.1%} to {row['after']:.1%} ({points(row['change'])} points, 95% "
-        f"interval {points(row['change_low'])} to {points(row['change_high'])})"
-    )
-
-
 def _costs(record: Record) -> str:
     """Say how accuracy, loss and the decisions change on the test rows."""
     sentences = []
     # The first line of the groups covers all the test rows.
     [counts, *_] = records(record.groups)
     if row := record.line("accuracy"):
-        sentences.append(f"Accuracy goes {_change_text(row)}.")
+        sentences.append(f"Accuracy goes {change_text(row)}.")
     if (rise := record.test_loss_rise) is not None and (row := record.line("loss")):
         summary = record.summary
         sentences.append(
             f"The {loss_name(summary)} goes from {quantity(row['before'])} to "
             f"{quantity(row['after'])} "
-            f"({'+' if rise > 0 else ''}{_as_epsilon(summary, rise)}, where "
-            f"epsilon is {_as_epsilon(summary, summary['epsilon'])})."
+            f"({'+' if rise > 0 else ''}{as_epsilon(summary, rise)}, where "
+            f"epsilon is {as_epsilon(summary, summary['epsilon'])})."
         )
     names = decision_names(record.summary)
     if row := record.line("selection_rate"):
@@ -191,126 +149,12 @@ def _costs(record: Record) -> str:
         sentences.append(
             f"{counts['0_to_1']:,} become {names[1]}, and {counts['1_to_0']:,} become {names[0]}."
         )
-        sentences += _who_loses(record, names[record.positive])
+        sentences += who_loses(record, names[record.positive])
     if "wrong_to_right" in counts:
         sentences.append(
             f"{counts['wrong_to_right']:,} become right, and {counts['right_to_wrong']:,} wrong."
         )
     return " ".join(sentences)
-
-
-def _who_loses(record: Record, name: str) -> list[str]:
-    """Name a group that has far more than its share of those who lose the positive decision.
-
-    `name` is that decision's name. A group's excess is its share of the losers less its share of
-    the rows.
-    """
-    [overall, *groups] = records(record.groups)
-    eligible = [group for group in groups if JOINER not in group["grouping"] and not group["small"]]
-    column = losing(record.positive)
-    if not (eligible and (lost := overall[column])):
-        return []
-    hardest_hit = max(
-        eligible, key=lambda group: group[column] / lost - group["rows"] / overall["rows"]
-    )
-    if hardest_hit[column] / lost - hardest_hit["rows"] / overall["rows"] < _MIN_EXCESS_SHARE:
-        return []
-    return [
-        f"{hardest_hit[column]:,} of the {lost:,} who lose {name} are {hardest_hit['group']!r} "
-        f"({hardest_hit['grouping']})."
-    ]
-
-
-def _gap_extremes(record: Record) -> list[str]:
-    """Name the groups at the two ends of the goal's gap, before and after."""
-    groups = record.groups
-    sentences = []
-    goal_groups = groups[(groups["grouping"] == record.summary["grouping"]) & ~groups["small"]]
-    for rate in _RATES_OF.get(record.summary["goal"], ()):
-        for when, model in (("before", "your model"), ("after", "the new one")):
-            if len(rates := goal_groups.set_index("group")[f"{rate}_{when}"].dropna()) > 1:
-                ends = (
-                    f"{group!r} ({rates[group]:.1%})" for group in (rates.idxmin(), rates.idxmax())
-                )
-                sentences.append(
-                    f"Under {model}, the {figure_name(rate)} runs from {' to '.join(ends)}."
-                )
-    return [" ".join(sentences)] if sentences else []
-
-
-def _side_effects(record: Record) -> list[str]:
-    """Say which other figures and group rates change, and which inputs the new model needs."""
-    summary = record.summary
-    table = record.table
-    others = table[(table["split"] == "test") & table["figure"].isin(list(GOALS)) & ~record.is_goal]
-    has_gaps = (others["grouping"] != OVERALL).any()
-    # Every goal's figure is better when lower, so an interval above 0 is clearly worse.
-    worse = others[others["change_low"] > 0].sort_values("change", ascending=False)
-    sentences = []
-    if len(worse):
-        named = (
-            f"the {figure_name(row['figure'], row['grouping'])}, from {row['before']:.1%} to "
-            f"{row['after']:.1%} ({points(row['change'])} points)"
-            for row in records(worse.head(_MAX_FIGURES_NAMED))
-        )
-        more = (
-            f"; and {len(worse) - _MAX_FIGURES_NAMED} more"
-            if len(worse) > _MAX_FIGURES_NAMED
-            else ""
-        )
-        sentences.append(f"These get clearly worse: {'; '.join(named)}{more}.")
-    elif has_gaps:
-        sentences.append("No other gap between the groups gets clearly wider.")
-    sentences += _moved_rates(record)
-    if summary["group_columns"]:
-        sentences.append(_required_inputs(summary))
-    return [" ".join(sentences)] if sentences else []
-
-
-def _moved_rates(record: Record) -> list[str]:
-    """List the group rates that change beyond chance, those that get worse first.
-
-    A record of version 0.2 has no such tests.
-    """
-    tested = [rate for rate in _WORSE_BY if f"{rate}_p_value" in record.groups]
-    worse_by = _WORSE_BY | {"selection_rate": -1} if record.summary.get("favourable") else _WORSE_BY
-    moved = []
-    # Skip the first line, which covers all the rows.
-    for group in records(record.groups)[1:]:
-        for rate in tested:
-            if group[f"{rate}_p_value"] is not None and group[f"{rate}_p_value"] < LEVEL:
-                change = group[f"{rate}_after"] - group[f"{rate}_before"]
-                # The first entry is 1 for worse, -1 for better, and 0 if that is not known.
-                moved.append((np.sign(change) * worse_by[rate], change, rate, group))
-    if not moved:
-        if tested and len(record.groups) > 1:
-            return ["No group's rate changes beyond chance."]
-        return []
-    # Worse before better, then single columns before intersections, then the largest change.
-    moved.sort(key=lambda move: (-move[0], JOINER in move[3]["grouping"], -abs(move[1])))
-    named = (
-        f"the {figure_name(rate)} of {group['group']!r} ({group['grouping']}) from "
-        f"{group[f'{rate}_before']:.1%} to {group[f'{rate}_after']:.1%} ({points(change)} points"
-        f"{_JUDGED[worse]})"
-        for worse, change, rate, group in moved[:_MAX_RATES_NAMED]
-    )
-    more = f"; and {len(moved) - _MAX_RATES_NAMED} more" if len(moved) > _MAX_RATES_NAMED else ""
-    return [f"These rates change beyond chance: {'; '.join(named)}{more}."]
-
-
-def _as_epsilon(summary: Mapping[str, Any], rise: float) -> str:
-    """Format a rise of the loss in epsilon's units, which are relative for a regression."""
-    return f"{100 * rise:.3g}%" if summary["task"] == "regression" else f"{rise:.3g}"
-
-
-def _required_inputs(summary: Mapping[str, Any]) -> str:
-    """Say whether the new model reads any of the columns that define the groups."""
-    groups = [*map(key_of, summary["group_columns"])]
-    if group_inputs := [name for name in summary["columns"] or () if key_of(name) in groups]:
-        return (
-            f"The new model takes the same inputs as yours, which include {listing(group_inputs)}."
-        )
-    return "The new model takes the same inputs as yours. The groups served only to find it."
 
 
 def _why_none(record: Record) -> str:
@@ -345,7 +189,7 @@ def _search(record: Record) -> str:
     """Say how the candidates were made, where they were judged, and what "as good" means."""
     summary = record.summary
     rows = record.summary["rows"]
-    rise = _as_epsilon(summary, summary["epsilon"])
+    rise = as_epsilon(summary, summary["epsilon"])
     guards = ", ".join(bounds_of(guard, decision_names(summary)[1]) for guard in summary["guards"])
     why = summary.get("why_untaught")
     instead = f"No model could be trained for this goal. {why} So " if why else ""
@@ -363,6 +207,8 @@ def _search(record: Record) -> str:
 
 def _candidates_made(record: Record) -> str:
     """Say how many candidates the strategy made and from what, as the start of a sentence."""
+    if made := record.summary.get("made"):
+        return made
     table = record.trade_off
     runs = record.summary.get("retrainings")
     if record.strategy == AVERAGED:

@@ -157,7 +157,7 @@ def test_what_cannot_be_folded_is_said_before_the_search(monkeypatch):
     tied[1].weight = tied[0].weight
     nn.utils.parametrizations.weight_norm(tied[2])
     assert [site.holder for site in knobs_of(tied).sites] == [None] * 3
-    monkeypatch.setattr("diverse_tf.steps.strategies.run_search", None)
+    monkeypatch.setattr("diverse_tf.steps.strategies.steering.run_search", None)
     with pytest.raises(dv.DiverseError, match="can be folded"):
         dv.improve(tied, **loans.TABLES, **loans.ROLES, goal="selection_gap")
 
