@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from diverse_tf.improving.goals import Paired
+from diverse_tf.improving.builds import Rebuilt
 from diverse_tf.retraining.as_members import among_candidates, with_runs
 from diverse_tf.sets.admission import Admission, Candidates
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -17,7 +17,9 @@ STEERED = "steered"
 TAUGHT = "distil"
 AVERAGED = "averaged"
 DISTILLED = "distilled"
+RACED = "raced"
 UNTAUGHT = "no training"  # the teacher of a mean of two models
+RULED_OUT = "ruled_out"  # a column of the table: why the strategy itself has dropped a candidate
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +41,28 @@ class Alternatives:
     table: pd.DataFrame
     on: Callable[[str], RashomonSet]
     export: Callable[[int], Any]
-    rebuilt: Callable[[str], Sequence[Paired]] = field(default=lambda _: ())
+    rebuilt: Callable[[str], Sequence[Rebuilt]] = field(default=lambda _: ())
     facts: Mapping[str, Any] = field(default_factory=dict)
+
+    def followed_by(self, others: "Alternatives") -> Self:
+        """Return these candidates and then the `others`, which are judged by the same rule."""
+        table = pd.concat([self.table, others.table], ignore_index=True)
+        count = len(self.table)
+
+        def on(split: str) -> RashomonSet:
+            return with_runs(self.on(split), others.on(split), np.arange(len(others.table)), table)
+
+        def export(candidate: int) -> Any:
+            return self.export(candidate) if candidate < count else others.export(candidate - count)
+
+        return replace(
+            self,
+            table=table,
+            on=on,
+            export=export,
+            rebuilt=lambda split: [*self.rebuilt(split), *others.rebuilt(split)],
+            facts={**others.facts, **self.facts},
+        )
 
     @classmethod
     def steered(

@@ -63,6 +63,14 @@ class Averaged:
         return np.array(disagreements)
 
 
+class Rebuilt(NamedTuple):
+    """Holds the churn of plain retraining and of a candidate: `paired`, and for each row."""
+
+    paired: Paired
+    before: np.ndarray
+    after: np.ndarray
+
+
 class Churn(NamedTuple):
     """Churn is the share of pairs of builds that disagree, for each row.
 
@@ -93,7 +101,7 @@ class Churn(NamedTuple):
 
     def to(
         self, after: "Churn", clusters: np.ndarray | None = None, shares_its_luck: bool = False
-    ) -> Paired:
+    ) -> Rebuilt:
         """Return this churn, `after` and the change between them, each with its 95% interval.
 
         `clusters` are those of the rows. With `shares_its_luck`, both come from the same two sets
@@ -101,10 +109,14 @@ class Churn(NamedTuple):
         """
         errors = self.error, after.error
         error = float(np.ptp(errors)) if shares_its_luck else math.hypot(*errors)
+        return self.beside(after, error, clusters)
+
+    def beside(self, after: "Churn", error: float, clusters: np.ndarray | None) -> Rebuilt:
+        """Return what `to` does, given the part of the change's `error` that is due to the runs."""
         change = Churn(after.by_row - self.by_row, error)
         shares = np.clip([*self._interval(clusters), *after._interval(clusters)], 0, 1)
         of_the_change = *change._interval(clusters), change._whole_error(clusters)
-        return Paired(*map(float, (*shares, *of_the_change)))
+        return Rebuilt(Paired(*map(float, (*shares, *of_the_change))), self.by_row, after.by_row)
 
     def _whole_error(self, clusters: np.ndarray | None) -> float:
         """Return the standard error from both runs and rows.
@@ -119,3 +131,13 @@ class Churn(NamedTuple):
         mean = self.by_row.mean()
         half_width = Z * self._whole_error(clusters)
         return mean, mean - half_width, mean + half_width
+
+
+def paired_churn(before: np.ndarray, after: np.ndarray, clusters: np.ndarray | None) -> Rebuilt:
+    """Compare two models by where their refits differ from them, each as (refits, rows).
+
+    The refits at one position had the same training rows, so their luck cancels.
+    """
+    count = len(before)
+    error = Churn.among(1.0 * after - before, count).error
+    return Churn.among(before, count).beside(Churn.among(after, count), error, clusters)

@@ -15,7 +15,7 @@ import numpy as np
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT, Alternatives
-from diverse_tf.improving.builds import Averaged, Churn
+from diverse_tf.improving.builds import Averaged, Churn, Rebuilt
 from diverse_tf.improving.goals import CHURN, NEGATIVE_FLIPS, Paired
 from diverse_tf.improving.mixtures import with_mixtures
 from diverse_tf.models.peers import AdaptedModel
@@ -74,7 +74,7 @@ class Builder:
         def predict(split: str) -> np.ndarray:
             return np.array([self._on(split).predictions(range(count)) for count in sizes])
 
-        def rebuilt(split: str) -> list[Paired]:
+        def rebuilt(split: str) -> list[Rebuilt]:
             """Return each ensemble's churn between builds, paired with that of single refits."""
             rng = self._rng()
             if twins:
@@ -114,7 +114,7 @@ class Builder:
             targets.append(SoftTargets(inputs, self._scores(inputs, teachers), teachers[0], number))
         students = self._students(targets, advance)
 
-        def rebuilt(split: str) -> list[Paired]:
+        def rebuilt(split: str) -> list[Rebuilt]:
             # The twins' students, or else the candidate and the second student.
             differing = self._differing(split, students[-2:])
             if twins:
@@ -210,7 +210,7 @@ class Builder:
 
     def _between_twins(
         self, split: str, plain_fits: Sequence[Refit], pairs: Iterable[np.ndarray]
-    ) -> list[Paired]:
+    ) -> list[Rebuilt]:
         """Compare the twins' churn with that of the plain fits on the same two sets of rows.
 
         `pairs` has, for each candidate, where its two twins disagree. Two such sets of rows may be
