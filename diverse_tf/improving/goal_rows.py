@@ -3,17 +3,21 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.groups import Grouping, groupings
 from diverse_tf.data.annotations import MAX_GROUPS, SMALL
 from diverse_tf.data.prepare import Parts
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, caveat, listing
+from diverse_tf.improving.counted_groups import LEAST_SHARE, counted_groups, gap_p_value, only
 from diverse_tf.improving.goals import GOALS, OF_THE_PREVIOUS, Cases, Rates
+from diverse_tf.improving.group_limits import GroupLimit
 from diverse_tf.improving.previous import previous_decisions
 from diverse_tf.tasks import MultiLabel, Task
 
@@ -22,12 +26,19 @@ from diverse_tf.tasks import MultiLabel, Task
 class Goal:
     """A goal holds, by split, the `cases` and `groupings` that it is measured on.
 
-    A split's `groupings` are each column, and then all of them together.
+    A split's `groupings` are each column, and then all of them together. Methods take one by its
+    number there.
+
+    Attributes:
+        limit: what a goal across groups should meet in every grouping, if anything.
+        is_brief: whether to search only the grouping with the clearest gap.
     """
 
     name: str
     cases: dict[str, Cases]
     groupings: dict[str, list[Grouping]]
+    limit: GroupLimit | None = None
+    is_brief: bool = False
 
     @classmethod
     def of(
@@ -77,12 +88,45 @@ class Goal:
                 digest.update(b"-" if codes is None else codes.astype(np.int64).tobytes())
         return digest.hexdigest()
 
-    def on_train(self) -> Rates:
-        """Return the goal's rates on the training rows, which a search steers by.
+    def counted(self, split: str, grouping: int, share: float = LEAST_SHARE) -> Cases:
+        """Return a split's cases, with only the groups of a grouping that count in the search."""
+        counted = counted_groups(self.groupings["val"][grouping][1], share)
+        return self.cases[split]._replace(groups=only(self.groupings[split][grouping][1], counted))
 
-        They cover the groups that are large enough on the validation rows. Refuse a goal that some
-        split cannot measure, and raise a caveat for the groups that are too small to count.
+    def rates(self, split: str, grouping: int, share: float = LEAST_SHARE) -> Rates | None:
+        """Return the goal's rates over one grouping, or None if too few groups are large enough.
+
+        On the training rows, the cells are those of the validation rows, whatever their size.
         """
+        figure = GOALS[self.name]
+        like = figure.on(self.counted("val", grouping, share)) if split == "train" else None
+        return figure.on(self.counted(split, grouping, share), like)
+
+    @cached_property
+    def measurable(self) -> list[int]:
+        """The groupings in which every split can measure the goal."""
+        numbers = range(len(self.groupings["val"]))
+        return [n for n in numbers if all(self.rates(split, n) for split in self.cases)]
+
+    def unequal(self, val_decisions: np.ndarray) -> list[int]:
+        """Return the groupings whose gap is beyond chance and past any limit, the clearest first."""
+        return [
+            grouping
+            for p_value, grouping, rates in self._by_clarity(val_decisions)
+            if p_value < LEVEL and not (self.limit and self.limit.is_met([rates], val_decisions))
+        ]
+
+    def aims(self, val_decisions: np.ndarray) -> list[int]:
+        """Return the groupings to search: those that are `unequal`, or else the nearest to it."""
+        aims = self.unequal(val_decisions) or [self._by_clarity(val_decisions)[0][1]]
+        return aims[:1] if self.is_brief else aims
+
+    def compared(self, share: float = LEAST_SHARE) -> dict[int, Rates]:
+        """Return the validation rates that must meet the limit, by grouping."""
+        return {n: rates for n in self.measurable if (rates := self.rates("val", n, share))}
+
+    def check_rows(self) -> None:
+        """Refuse a goal that some split cannot measure, and note the groups that do not count."""
         figure = GOALS[self.name]
         if figure.across and (
             lacking := [split for split, cases in self.cases.items() if cases.groups is None]
@@ -93,24 +137,10 @@ class Goal:
             )
         if figure.needs_labels and self.cases["test"].truth is None:
             raise DiverseError(f"The goal {self.name!r} needs the labels of the test rows.")
-        on_val, on_test = (self._defined(split, None) for split in ("val", "test"))
-        if len(on_val.keys) > MAX_GROUPS:
-            raise DiverseError(
-                f"The groups together make {len(on_val.keys):,} rates; the limit is "
-                f"{MAX_GROUPS:,}. Use fewer columns."
-            )
-        if figure.across:
-            self._note_small(np.intersect1d(on_val.groups, on_test.groups))
-        return self._defined("train", on_val)
-
-    def _defined(self, split: str, like: Rates | None) -> Rates:
-        """Return the goal's rates on a split, or refuse if too few groups are large enough.
-
-        With `like`, the groups are those that count in these rates of another split, whatever their
-        size.
-        """
-        figure = GOALS[self.name]
-        if (rates := figure.on(self.cases[split], like)) is None:
+        if not figure.across:
+            return
+        if not self.measurable:
+            split = next(name for name in ("val", "test", "train") if not self.rates(name, 0))
             positive = self.cases[split].positive
             kinds = " and of ".join(f"class {int(kind == positive)}" for kind in figure.among)
             raise DiverseError(
@@ -118,15 +148,35 @@ class Goal:
                 f"{kinds and f' of {kinds}'} in each split, which {split} lacks. Merge groups, "
                 "use fewer columns, or pass more rows."
             )
+        if (count := max(len(rates.keys) for rates in self.compared().values())) > MAX_GROUPS:
+            raise DiverseError(
+                f"The groups together make {count:,} rates; the limit is {MAX_GROUPS:,}. Use "
+                "fewer columns."
+            )
+        self._note_small()
+
+    def on_train(self) -> Rates:
+        """Return the training rates of a goal that is not across groups, after `check_rows`."""
+        self.check_rows()
+        rates = GOALS[self.name].on(self.cases["train"])
+        assert rates, "the previous model has decided every split"
         return rates
 
-    def _note_small(self, counted: np.ndarray) -> None:
-        """Raise a caveat that names the groups whose codes are not among those `counted`."""
+    def _by_clarity(self, val_decisions: np.ndarray) -> list[tuple[float, int, Rates]]:
+        lines = [
+            (gap_p_value(rates, val_decisions), n, rates) for n, rates in self.compared().items()
+        ]
+        return sorted(lines, key=lambda line: line[:2])
+
+    def _note_small(self) -> None:
+        """Raise a caveat that names the groups of the finest grouping that do not count."""
         grouping, _, names = self.groupings["val"][-1]
+        on_val, on_test = (self.rates(split, -1) for split in ("val", "test"))
+        counted = np.intersect1d(on_val.groups, on_test.groups) if on_val and on_test else ()
         if small := [name for code, name in enumerate(names) if code not in counted]:
             caveat(
                 "small_groups",
-                f"In {grouping!r}, a rate rests on fewer than {SMALL} validation or test rows for "
+                f"In {grouping!r}, a rate rests on too few validation or test rows for "
                 f"{listing(small)}. There the goal leaves it out, so read the table by group.",
             )
 

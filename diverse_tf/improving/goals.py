@@ -34,8 +34,8 @@ _STREAM = 11
 class Cases(NamedTuple):
     """Cases hold what is known about the rows of a split.
 
-    `groups` are codes from 0. Of two decisions, `positive` is the one that counts as being
-    selected; with more it is None.
+    `groups` are codes from 0, or -1 for a row that counts in no group. Of two decisions, `positive`
+    is the one that counts as being selected; with more it is None.
     """
 
     rows: int
@@ -228,9 +228,9 @@ class Rates:
         return Paired(*map(float, figures))
 
     def gain_threshold(
-        self, before: np.ndarray, candidates: Sequence[np.ndarray], seed: int
+        self, before: np.ndarray, candidates: Sequence[np.ndarray], seed: int, level: float = LEVEL
     ) -> float:
-        """Return how many standard errors the best of several models gains by chance 1 time in 20.
+        """Return how many standard errors the best of several models gains with the chance `level`.
 
         Models that change the same rows count as nearly one comparison.
 
@@ -245,7 +245,7 @@ class Rates:
         moves -= moves.mean(axis=1, keepdims=True)
         moves /= np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1e-30)
         errors = rng.multivariate_normal(np.zeros(len(moves)), moves @ moves.T, 10 * _DRAWS)
-        return max(float(np.quantile(errors.max(axis=1), 1 - LEVEL)), float(ndtri(1 - LEVEL)))
+        return max(float(np.quantile(errors.max(axis=1), 1 - level)), float(ndtri(1 - level)))
 
     def _widening(self, values: np.ndarray) -> float:
         """Return the factor by which clusters widen the intervals of the cells' mean `values`."""

@@ -11,6 +11,7 @@ import pandas as pd
 from diverse_tf.analysis.changes import OVERALL
 from diverse_tf.data.tables import records
 from diverse_tf.improving.alternatives import STEERED, Alternatives
+from diverse_tf.improving.fair_choice import across_groups, fair_facts, judged_across_groups
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS
 from diverse_tf.improving.trade_off import CHOSEN, SplitResults
@@ -81,9 +82,22 @@ class Record:
         return next(iter(records(matches)), None)
 
     @property
+    def others(self) -> dict[str, dict[str, Any]]:
+        """The facts on each further model that is handed over, by its role."""
+        return self.summary.get("others", {})
+
+    @property
     def model_file(self) -> str:
         """The name of the improved model's file, or "" if there can be none."""
         return model_file(self.provenance)
+
+    @property
+    def model_files(self) -> dict[int, str]:
+        """The file of each model that has one, by its row of `trade_off`."""
+        files = {other["candidate"]: other["file"] for other in self.others.values()}
+        if self.chosen is not None:
+            files[self.chosen] = self.model_file
+        return {candidate: name for candidate, name in files.items() if name}
 
 
 def model_file(provenance: Mapping[str, Any]) -> str:
@@ -114,26 +128,37 @@ def record_of(
 
     val = on("val")
     failed = rejections(admission.rule, table)
-    judged = val.outcomes(goal.name, failed, at_most)
+    grouping = None
+    if GOALS[goal.name].across:
+        grouping, judged = judged_across_groups(val, goal, table, failed, at_most)
+    else:
+        judged = val.outcomes(goal.name, failed, at_most)
     chosen = next(iter(np.flatnonzero(judged["outcome"] == CHOSEN).tolist()), None)
     splits = {"val": val, "test": on("test")}
+    facts = dict(alternatives.facts)
+    if grouping is not None:
+        facts |= fair_facts(splits, goal, table, failed, chosen, at_most)
+        facts["grouping"] = goal.groupings["test"][grouping][0]
+        splits = {name: across_groups(splits[name], goal, name, grouping) for name in splits}
     figures = [
         tried.by_candidate(goal.name).add_prefix(f"{split}_") for split, tried in splits.items()
     ]
     # Candidates with a churn between builds are made of runs. The others differ in strength.
     settings = table.reindex(columns=["runs", "cost"] if val.rebuilt else ["strength"])
     trade_off = settings.join(
-        [table.filter(["differs", "teacher"]), judged, table["val_loss_increase"], *figures]
+        [
+            table.filter(["differs", "teacher", "group_effect"]),
+            judged,
+            table["val_loss_increase"],
+            *figures,
+        ]
     )
     lines = [
         {"split": split} | line
         for split, tried in splits.items()
         for line in tried.before_and_after(chosen)
     ]
-    summary = _summary(admission, goal, table, chosen) | {
-        "way": alternatives.strategy,
-        **alternatives.facts,
-    }
+    summary = _summary(admission, goal, table, chosen) | {"way": alternatives.strategy, **facts}
     if at_most is not None:
         summary |= {"at_most": at_most, "fails": None if chosen is None else failed[chosen]}
         trade_off["fails"] = failed
@@ -153,12 +178,11 @@ def _summary(
     task = data.task
     rule = admission.rule
     annotations = data.annotations
-    groupings = goal.groupings["test"] if GOALS[goal.name].across else []
     return {
         "message": None,
         "found": chosen is not None,
         "goal": goal.name,
-        "grouping": groupings[-1][0] if groupings else None,
+        "grouping": None,
         "strength": None
         if chosen is None
         else records(table.reindex(columns=["strength"]))[chosen]["strength"],

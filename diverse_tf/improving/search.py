@@ -1,7 +1,7 @@
 """Search for `improve`, by steering each candidate at the goal with a different strength."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from diverse_tf.sets.rules import Rule
 _STRENGTHS = (1 / 16, 128)
 # A stated need may lie far beyond ε, so its strengths count in this divergence instead.
 _FOR_A_NEED, _NEED_WORTH = (1 / 4, 512), 0.01
+_COARSE_START = 8  # the lightest strengths gain too little to be worth one of a few
 # On the drift of the selection rate. Without it, the cheapest way to close a gap is to select
 # nobody. A stated need gets the lighter one, since holding that rate then costs much accuracy.
 _HOLDS = (10.0, 1.0)
@@ -42,7 +43,8 @@ class Improving(Search):
     """
 
     goal: Rates
-    at_most: float | None = None  # the value of the goal that the user needs
+    has_need: bool = False  # whether a value of the goal must be reached, whatever it costs
+    is_coarse: bool = False  # whether the strengths are too few to span their whole range
 
     def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
         """Steer a candidate at the goal for each of a range of strengths, and yield them in chunks.
@@ -57,16 +59,15 @@ class Improving(Search):
         boundaries = task.boundaries(train.reference, unit, 1).at(0)
         decisions = task.decide(train.reference)
         chances = self._chances(train, boundaries.margin)
-        has_stated_need = self.at_most is not None
         # The guide is what is steered in: the model, or its linear surrogate on a sample of the
         # rows.
         guide = Guide.real(knobs, train)
-        if knobs.cost(train.inputs).operations > _CHEAP and not has_stated_need:
+        if knobs.cost(train.inputs).operations > _CHEAP and not self.has_need:
             guide = Guide.of(knobs, train, chances, self.seed)
         chances = chances[guide.chosen] * guide.stands_for
         chances /= chances.sum()
         # The divergence that removing the whole figure is worth, at a strength of 1.
-        worth = _NEED_WORTH if has_stated_need else np.clip(rule.epsilon, 1e-6, 1e6)
+        worth = _NEED_WORTH if self.has_need else np.clip(rule.epsilon, 1e-6, 1e6)
         judge = replace(data.judge, rule=replace(rule, epsilon=worth))
         scales = site_scales(judge, guide.knobs, guide.rows, self.seed)
         gradients = Gradients(guide.knobs, scales, guide.rows, unit)
@@ -75,14 +76,16 @@ class Improving(Search):
             peak_rate *= pace(
                 steering_samples(gradients, guide.rows, np.random.default_rng(self.seed))
             )
-        balancing = Balancing(gradients, self.goal, decisions, boundaries, _HOLDS[has_stated_need])
+        balancing = Balancing(gradients, self.goal, decisions, boundaries, _HOLDS[self.has_need])
         # A sigmoid that is wider than the band of rows to be changed would reward mere confidence.
         widest = np.clip(np.quantile(boundaries.margin, self.goal.value(decisions)), *_WIDTHS)
         cost = guide.knobs.cost(guide.rows.inputs)
         steps, batch_size = next(
             effort for limit, effort in _EFFORTS.items() if cost.operations <= limit
         )
-        span = _FOR_A_NEED if has_stated_need else _STRENGTHS
+        span = _FOR_A_NEED if self.has_need else _STRENGTHS
+        if self.is_coarse:
+            span = span[0] * _COARSE_START, span[1]
         strengths = np.geomspace(*span, self.candidates)
         cumulative = chances.cumsum()[:-1]
         chunks = np.array_split(
@@ -122,3 +125,14 @@ class Improving(Search):
         cells = self.goal.cells
         by_cell = np.where(cells >= 0, near / self.goal.totals(near)[cells], 0)
         return np.mean([part / part.sum() for part in (train.weights, near, by_cell)], axis=0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class InTurn(Search):
+    """Runs several `searches` one after another, as one."""
+
+    searches: Sequence[Improving]
+
+    def run(self, knobs: Knobs, data: SearchData, rule: Rule) -> Iterator[Columns]:
+        for search in self.searches:
+            yield from search.run(knobs, data, rule)

@@ -23,6 +23,7 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 
 NO_GAIN, NOISE, LESS, CHOSEN = "no gain", "within noise", "gains, but not the most", "chosen"
 COSTLIER, SHORT = "gains no more than a cheaper one", "short of what is needed"
+READS_GROUP = "leans more on the group"
 
 _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_rate")
 
@@ -31,9 +32,13 @@ _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate", "error_
 class SplitResults:
     """Holds every candidate's results on one split, and judges them.
 
-    The last of the `groupings` is that of the `cases`. `rebuilt` has each candidate's churn between
-    builds, paired with that of plain retrainings. It is empty unless the candidates were built for
-    stability.
+    Attributes:
+        cases: has the groups across which the goal is measured.
+        rebuilt: each candidate's churn between builds, paired with that of plain retrainings. It is
+            empty unless the candidates were built for stability.
+        counted: for each of the `groupings`, its codes with -1 in the groups that a gap leaves out.
+            If it is empty, all that are not small count.
+        level: the chance of choosing a candidate when none gains.
     """
 
     rashomon_set: RashomonSet
@@ -42,16 +47,22 @@ class SplitResults:
     groupings: list[Grouping]
     seed: int
     rebuilt: Sequence[Paired] = ()
+    counted: Sequence[Any] = ()
+    level: float = LEVEL
 
     def outcomes(
-        self, goal: str, rejected_by: Sequence[str | None], at_most: float | None = None
+        self,
+        goal: str,
+        rejected_by: Sequence[str | None],
+        at_most: float | None = None,
+        reads_group: Any = False,
     ) -> pd.DataFrame:
         """Return each candidate's outcome, its gain in the `goal`, and the gain that it needed.
 
         One is chosen of those that the rule admits and whose gain chance does not explain.
         `rejected_by` names the parts of the rule that each fails, or is None if it passes. With
         `at_most`, reaching that value takes the place of the rule, and the least loss among those
-        wins.
+        wins. A candidate that `reads_group` more than the user's model is never chosen.
         """
         is_eligible = np.array([cause is None for cause in rejected_by])
         causes = np.array([f"fails {cause}" for cause in rejected_by], object)
@@ -61,6 +72,8 @@ class SplitResults:
         if at_most is not None:
             is_eligible = (pairs["after"] <= at_most).to_numpy()
             causes[:] = SHORT
+        causes = np.where(reads_group, READS_GROUP, causes)
+        is_eligible = is_eligible & np.logical_not(reads_group)
         gain = -pairs["change"]
         needed = self._gain_threshold(goal, is_eligible) * pairs["change_error"]
         outcome = np.select(
@@ -69,7 +82,7 @@ class SplitResults:
         if (is_significant := outcome == LESS).any():
             chosen = int(gain.where(is_significant).argmax())
             if not self.rebuilt:  # the least loss, of those that are about as good as the best
-                behind = pd.DataFrame(self._against(goal, self._candidate_decisions[chosen]))
+                behind = pd.DataFrame(self._against(goal, self.candidate_decisions[chosen]))
                 is_tied = (behind["change"] <= behind["change_error"]) | (at_most is not None)
                 is_tied = is_significant & is_tied
                 outcome[is_tied] = COSTLIER
@@ -78,21 +91,23 @@ class SplitResults:
         return pd.DataFrame({"outcome": outcome, "val_gain": gain, "val_gain_needed": needed})
 
     @cached_property
-    def _candidate_decisions(self) -> list[np.ndarray]:
+    def candidate_decisions(self) -> list[np.ndarray]:
+        """Each candidate's decisions."""
         return [self._decisions(candidate)[1] for candidate in range(len(self.rashomon_set))]
 
     def _against(self, goal: str, before: np.ndarray) -> list[Paired]:
         rates = GOALS[goal].on(self.cases)
         assert rates, "a goal is checked before the search"
-        return [rates.paired(before, after, self.seed) for after in self._candidate_decisions]
+        return [rates.paired(before, after, self.seed) for after in self.candidate_decisions]
 
     def _gain_threshold(self, goal: str, is_eligible: np.ndarray) -> float:
         """Return the gain that chance may explain for the best candidate, in standard errors."""
         if not (rates := GOALS[goal].on(self.cases)):
             # Stability has no rates by row, so Bonferroni's correction serves.
-            return float(ndtri(1 - LEVEL / len(self.rashomon_set)))
-        compared = [*compress(self._candidate_decisions, is_eligible)] or self._candidate_decisions
-        return rates.gain_threshold(self.rashomon_set.reference_decisions, compared, self.seed)
+            return float(ndtri(1 - self.level / len(self.rashomon_set)))
+        compared = [*compress(self.candidate_decisions, is_eligible)] or self.candidate_decisions
+        before = self.rashomon_set.reference_decisions
+        return rates.gain_threshold(before, compared, self.seed, self.level)
 
     def by_candidate(self, goal: str) -> pd.DataFrame:
         """Return each candidate's goal figure, overall figures, and share of changed decisions."""
@@ -119,8 +134,8 @@ class SplitResults:
         pairs = {(name, ALL_ROWS): self._paired(name, candidate, self.cases) for name in names}
         pairs[STABILITY, ALL_ROWS] = self.rebuilt[candidate or 0] if self.rebuilt else None
         pairs["loss", ALL_ROWS] = self._losses(candidate)
-        for grouping, codes, _ in self.groupings:
-            cases = self.cases._replace(groups=codes)
+        for number, (grouping, codes, _) in enumerate(self.groupings):
+            cases = self.cases._replace(groups=self.counted[number] if self.counted else codes)
             for name in (name for name, figure in GOALS.items() if figure.across):
                 pairs[name, grouping] = self._paired(name, candidate, cases)
         lines = (

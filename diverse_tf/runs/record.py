@@ -8,6 +8,7 @@ import pandas as pd
 
 from diverse_tf.data.files.storage import read_json, reading, write_json
 from diverse_tf.data.tables import records
+from diverse_tf.improving.fair_choice import ROLES
 from diverse_tf.improving.record import Record
 from diverse_tf.runs.claim import Claim
 from diverse_tf.runs.migrations import with_members
@@ -25,7 +26,8 @@ class RecordClaim(Claim):
     marker = RECORD
 
     def own_files(self) -> list[str]:
-        models = (path.name for path in self.folder.glob("improved.*"))
+        stems = ("improved", *ROLES)
+        models = (path.name for stem in stems for path in self.folder.glob(f"{stem}.*"))
         return [PAGE, *models, *(f"{name}.csv" for name in TABLES)]
 
     def stored(self) -> Mapping[str, Any]:
@@ -33,8 +35,7 @@ class RecordClaim(Claim):
 
     def is_complete(self) -> bool:
         record = read_record(self.folder)
-        has_a_file = record.summary["found"] and record.model_file
-        return not has_a_file or (self.folder / record.model_file).exists()
+        return all((self.folder / name).exists() for name in record.model_files.values())
 
 
 def write_record(folder: Path, record: Record) -> None:

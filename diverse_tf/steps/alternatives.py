@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import OF_THE_PREVIOUS, STABILITY
 from diverse_tf.improving.record import Record, record_of
 from diverse_tf.models.files import Loading
+from diverse_tf.models.model import Model
 from diverse_tf.models.registry import adapter_for, adapter_named
 from diverse_tf.models.retrainer import RECIPE_OPTIONS
 from diverse_tf.retraining.digests import digests
@@ -21,8 +22,9 @@ from diverse_tf.runs.record import RecordClaim, read_record, write_record
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.runs.stored_models import stored_model
 from diverse_tf.steps.context import Context
+from diverse_tf.steps.goal_limits import limit_for, why_not_needed
 from diverse_tf.steps.measured import versions
-from diverse_tf.steps.step import ResultStep, Work
+from diverse_tf.steps.step import NothingToDoError, ResultStep, Work
 from diverse_tf.steps.strategies.choice import strategy_for
 from diverse_tf.steps.strategies.strategy import PlanForecast
 
@@ -36,53 +38,61 @@ _RECORDED_OPTIONS = (
 class BetterModel:
     """Holds the record of a search for a better model. An `Improvement` is the user's view of one.
 
-    `model` returns the chosen model, after opening its file if need be, or None if there is none.
+    `candidate` returns a model that is handed over, by its row of the record's `trade_off`, after
+    opening its file if need be.
     """
 
     record: Record
-    model: Callable[[], Any]
+    candidate: Callable[[int], Any]
 
-    earlier_seconds = 0.0  # it has nothing to resume from but its forecast
+    earlier_seconds = 0.0  # it has nothing to resume from but its refits
 
     @property
     def summary(self) -> dict[str, Any]:
         """The record's summary."""
         return self.record.summary
 
+    def model(self) -> Any:
+        """Return the chosen model, or None if there is none."""
+        chosen = self.record.chosen
+        return None if chosen is None else self.candidate(chosen)
+
     @classmethod
     def stored(cls, folder: Path, record: Record, loading: Loading) -> Self:
         """Return the result whose `record` was read from `folder`.
 
-        The model's file is opened, with the options `loading`, only when `model` is first called.
+        A model's file is opened, with the options `loading`, only when it is first asked for.
         """
-        provenance = record.provenance
-        path = folder.resolve() / record.model_file
+        folder = folder.resolve()
 
         @cache
-        def model() -> Any:
-            if not record.summary["found"]:
-                return None
-            if not record.model_file:
+        def candidate(number: int) -> Any:
+            if not (name := record.model_files.get(number)):
                 raise DiverseError(
                     "This model would have been a pickle. Improve again, without out=."
                 )
-            adapter = adapter_named(provenance["members"]["kind"])
-            sha256 = provenance.get("file_sha256", {}).get(path.name)
-            return stored_model(adapter, path, loading, "improve again", sha256)
+            sha256 = record.provenance.get("file_sha256", {}).get(name)
+            adapter = _adapter_of(record, number)
+            return stored_model(adapter, folder / name, loading, "improve again", sha256)
 
-        return cls(record, model)
+        return cls(record, candidate)
 
 
 class AlternativesStep(ResultStep[BetterModel]):
     """Makes candidates for one goal, chooses among them on val, and reports them on test."""
 
     def __init__(
-        self, context: Context, options: Mapping[str, Any], plan_forecast: PlanForecast
+        self,
+        context: Context,
+        options: Mapping[str, Any],
+        plan_forecast: PlanForecast,
+        review: Mapping[str, Any] | None = None,
     ) -> None:
         """Set the goal up on the data, and choose the strategy that will make the candidates.
 
         `plan_forecast` returns the step that retrains the model, and is called only by a strategy
-        that wants refits. Caveats are kept in `caveats`, for the result.
+        that wants refits. Caveats are kept in `caveats`, for the result. As a part of a review, it
+        gets that review's options too, and goes by its limits.
         """
         self.name = options["goal"]
         self.context = context
@@ -90,9 +100,14 @@ class AlternativesStep(ResultStep[BetterModel]):
         with noting():
             data = context.data()
             data.note_shared_rows()
-            self.goal = Goal.of(
+            goal = Goal.of(
                 self.name, options["previous"], context.parts, data, context.groups(), context.seed
             )
+            limit = limit_for(self.name, data, options["at_most"], review or {})
+            # A goal that nobody asked for, and that no limit calls for, gets a short search.
+            self._unasked_in = review if review and review["goals"] is None else None
+            is_brief = self._unasked_in is not None and limit is None
+            self.goal = replace(goal, limit=limit, is_brief=is_brief)
             self.strategy = strategy_for(self.goal, context, options, plan_forecast)
             self.caveats = noted()
         if self.strategy.forecast:
@@ -139,16 +154,15 @@ class AlternativesStep(ResultStep[BetterModel]):
     def run(self, work: Work) -> BetterModel:
         """Make the candidates, record how they compare, and export the chosen one, if any."""
         options = self.options
+        if self._unasked_in and (reason := why_not_needed(self.name, self._unasked_in, work)):
+            raise NothingToDoError(reason)
         alternatives = self.strategy.alternatives(work)
         provenance = dict(work.provenance)
         record = record_of(alternatives, self.goal, options["at_most"], options["seed"], provenance)
-        if record.chosen is None:
-            return BetterModel(record, lambda: None)
-        model = alternatives.export(record.chosen)
-        adapter = adapter_for(model)
-        # The record holds this same dict. The chosen model may be of another kind than the user's.
-        provenance["members"] = {"kind": adapter.kind, "suffix": adapter.files.suffix_of(model)}
-        return BetterModel(record, lambda: model)
+        export = cache(alternatives.export)
+        models = {number: export(number) for number in _handed_over(record)}
+        _name_files(record, models)
+        return BetterModel(record, models.__getitem__)
 
     @classmethod
     def save(cls, value: BetterModel, folder: Path) -> None:
@@ -159,24 +173,57 @@ class AlternativesStep(ResultStep[BetterModel]):
             warn(f"{error} Only the record is saved, so keep the result's `model` yourself.")
             # An empty suffix marks a record that has no model file.
             value.record.provenance["members"]["suffix"] = ""
+            for other in value.record.others.values():
+                other["file"] = ""
             _write(folder, value)
 
     def load(self, folder: Path) -> BetterModel:
         return BetterModel.stored(folder, read_record(folder), self.context.model.loading)
 
 
-def _write(folder: Path, result: BetterModel) -> None:
-    """Write the record, and the chosen model's file if it has one.
+def _handed_over(record: Record) -> list[int]:
+    """Return the rows of `trade_off` whose models the user gets."""
+    chosen = [] if record.chosen is None else [record.chosen]
+    return [*chosen, *(other["candidate"] for other in record.others.values())]
 
-    The model is saved under a temporary name, which gives the record its hash. It gets its real
+
+def _name_files(record: Record, models: Mapping[int, Any]) -> None:
+    """Write the kind and the file of each of these models into the record.
+
+    They may be of another kind than the user's. A model with several roles has one file.
+    """
+    files = {}
+    if record.chosen is not None:
+        model = models[record.chosen]
+        adapter = adapter_for(model)
+        suffix = adapter.files.suffix_of(model)
+        record.provenance["members"] = {"kind": adapter.kind, "suffix": suffix}
+        files[record.chosen] = record.model_file
+    for role, other in record.others.items():
+        model = models[other["candidate"]]
+        adapter = adapter_for(model)
+        suffix = adapter.files.suffix_of(model)
+        other["kind"] = adapter.kind
+        other["file"] = files.setdefault(other["candidate"], suffix and role + suffix)
+
+
+def _adapter_of(record: Record, candidate: int) -> type[Model]:
+    kinds = {other["candidate"]: other["kind"] for other in record.others.values()}
+    return adapter_named(kinds.get(candidate, record.provenance["members"]["kind"]))
+
+
+def _write(folder: Path, result: BetterModel) -> None:
+    """Write the record, and the file of each model that has one.
+
+    A model is saved under a temporary name, which gives the record its hash. It gets its real
     name only after the record is written, since the record marks the folder's files as its own.
     """
     record = result.record
-    has_file = record.summary["found"] and record.model_file
-    with writing(folder / record.model_file) if has_file else nullcontext() as path:
+    with ExitStack() as unfinished:
         hashes = {}
-        if path:
-            adapter_named(record.provenance["members"]["kind"]).files.save(result.model(), path)
-            hashes[record.model_file] = hashlib.sha256(path.read_bytes()).hexdigest()
+        for candidate, name in record.model_files.items():
+            path = unfinished.enter_context(writing(folder / name))
+            _adapter_of(record, candidate).files.save(result.candidate(candidate), path)
+            hashes[name] = hashlib.sha256(path.read_bytes()).hexdigest()
         record.provenance["file_sha256"] = hashes
         write_record(folder, record)

@@ -10,6 +10,7 @@ from diverse_tf.improving.goals import STABILITY
 from diverse_tf.steps.alternatives import AlternativesStep
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.forecast import ForecastStep
+from diverse_tf.steps.goal_limits import goals_with_stated_limits
 from diverse_tf.workflows.options import ImproveOptions
 
 
@@ -19,7 +20,9 @@ def group_goals(data: Data, options: Mapping[str, Any]) -> list[str]:
         return []
     if options["goals"] is not None:
         return [goal for goal in dict.fromkeys(options["goals"]) if goal != STABILITY]
-    return ["selection_gap", "equalized_odds"] if data.task.is_binary else ["worst_group_error"]
+    if not data.task.is_binary:
+        return ["worst_group_error"]
+    return [*dict.fromkeys(["selection_gap", "equalized_odds", *goals_with_stated_limits(options)])]
 
 
 def plan_goals(
@@ -48,7 +51,7 @@ def plan_goals(
     for goal in goals:
         goal_options = filled(ImproveOptions, {**options, "guards": guards, "goal": goal})
         try:
-            step = AlternativesStep(context, goal_options, plan_forecast)
+            step = AlternativesStep(context, goal_options, plan_forecast, options)
         except DiverseError as error:
             skipped[goal] = str(error)
             continue

@@ -12,6 +12,7 @@ from diverse_tf.data.tables import key_of, records
 from diverse_tf.errors import listing
 from diverse_tf.improving.goals import GOALS
 from diverse_tf.improving.record import Record
+from diverse_tf.report.words.fairer import what_scores_reveal
 from diverse_tf.report.words.record_figures import (
     figure_name,
     points,
@@ -96,6 +97,7 @@ def side_effects(record: Record) -> list[str]:
     sentences += _moved_rates(record)
     if summary["group_columns"]:
         sentences.append(_required_inputs(summary))
+    sentences += what_scores_reveal(record)
     return [" ".join(sentences)] if sentences else []
 
 

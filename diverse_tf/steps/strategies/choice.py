@@ -6,8 +6,8 @@ from typing import Any
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import OF_THE_PREVIOUS, STABILITY
 from diverse_tf.steps.context import Context
+from diverse_tf.steps.strategies.fairer import fairer_strategy
 from diverse_tf.steps.strategies.stability import stability_strategy
-from diverse_tf.steps.strategies.steering import steering_for
 from diverse_tf.steps.strategies.strategy import PlanForecast, Strategy
 from diverse_tf.steps.strategies.update import update_strategy
 
@@ -20,4 +20,4 @@ def strategy_for(
         return stability_strategy(context, options, plan_forecast)
     if goal.name in OF_THE_PREVIOUS:
         return update_strategy(goal, context, options, plan_forecast)
-    return steering_for(goal, context, options, plan_forecast)
+    return fairer_strategy(goal, context, options, plan_forecast)

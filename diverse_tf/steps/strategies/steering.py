@@ -15,9 +15,11 @@ from diverse_tf.models.networks import network_traits
 from diverse_tf.models.retrainer import RECIPE_OPTIONS
 from diverse_tf.models.variations import Variations
 from diverse_tf.runs.run import FORECAST
-from diverse_tf.search.loaded import KnobPlan
+from diverse_tf.search.base import Search
+from diverse_tf.search.loaded import KnobPlan, LoadedKnobs
 from diverse_tf.search.running import run_search
 from diverse_tf.sets.admission import Admission, Candidates
+from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.forecast import Forecast
 from diverse_tf.steps.progress import progress_bar
@@ -52,11 +54,10 @@ class Proposing(Strategy):
     def alternatives(self, work: Work) -> Alternatives:
         """Make the versions of the model, and offer them together with any forecast's refits."""
         candidates, models = self._candidates(work.progress)
-        refits = {}
+        refits: dict[str, RashomonSet] = {}
         if self.forecast:
-            forecast: Forecast = work.results[FORECAST]
-            refits = {"val": forecast.on_validation(), "test": forecast.run.rashomon_set}
-            models = Union(models, forecast.models())
+            refits, of_the_forecast = forecast_refits(work)
+            models = Union(models, of_the_forecast)
         alternatives = Alternatives.steered(candidates, refits, models.export)
         return replace(alternatives, facts={"why_untaught": self.why_untaught})
 
@@ -69,20 +70,12 @@ class Steering(Proposing):
     search: Improving
 
     def admission(self) -> Admission:
-        context = self.context
-        rows = context.load_knobs(self.plan).rows
-        options = self.options
-        return context.admission(context.data(), rows, options["epsilon"], options["guards"])
+        return admission_on_knobs(self.context, self.plan, self.options)
 
     def _candidates(self, progress: bool | None) -> tuple[Candidates, ModelSet]:
         """Run the steering, and return its results scored on the validation rows and as models."""
-        admission = self.admission()
         loaded = self.context.load_knobs(self.plan)
-        with progress_bar("Steering", self.search.candidates, progress) as advance:
-            finished = run_search(self.search, loaded, admission, advance)
-        plan = self.plan
-        models = Variations(self.context.model, plan.knobs, finished.vectors, plan.compiler)
-        return finished.candidates(admission, notes_guards=False), models
+        return steered(self.context, self.plan, loaded, self.search, self.admission(), progress)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -111,14 +104,46 @@ def steering_for(
         candidates=options["strengths"],
         seed=options["seed"],
         goal=goal.on_train(),
-        at_most=options["at_most"],
+        has_need=options["at_most"] is not None,
     )
     forecast = plan_forecast() if options["refit"] else None
     try:
-        sites = network_traits(context.model).exportable_sites(options["sites"])
-        knobs = context.knobs(sites, options["seed"])
+        plan = steering_plan(context, options)
     except NoKnobsError as cause:
         refits = NearRefits(context, options, cause)
         return Picking(context, options, refits, forecast, refits=refits)
-    plan = KnobPlan(knobs, search.candidates, options["compile"])
-    return Steering(context, options, knobs, forecast, plan=plan, search=search)
+    return Steering(context, options, plan.knobs, forecast, plan=plan, search=search)
+
+
+def steering_plan(context: Context, options: Mapping[str, Any]) -> KnobPlan:
+    """Return how to set up the knobs that an exported model can keep, or raise a `NoKnobsError`."""
+    sites = network_traits(context.model).exportable_sites(options["sites"])
+    knobs = context.knobs(sites, options["seed"])
+    return KnobPlan(knobs, options["strengths"], options["compile"])
+
+
+def admission_on_knobs(context: Context, plan: KnobPlan, options: Mapping[str, Any]) -> Admission:
+    """Return the model's results as its knobs give them, and the rule that they set."""
+    rows = context.load_knobs(plan).rows
+    return context.admission(context.data(), rows, options["epsilon"], options["guards"])
+
+
+def steered(
+    context: Context,
+    plan: KnobPlan,
+    loaded: LoadedKnobs,
+    search: Search,
+    admission: Admission,
+    progress: bool | None,
+) -> tuple[Candidates, ModelSet]:
+    """Run the `search`, and return its results scored on the validation rows and as models."""
+    with progress_bar("Steering", search.candidates, progress) as advance:
+        finished = run_search(search, loaded, admission, advance)
+    models = Variations(context.model, plan.knobs, finished.vectors, plan.compiler)
+    return finished.candidates(admission, notes_guards=False), models
+
+
+def forecast_refits(work: Work) -> tuple[dict[str, RashomonSet], ModelSet]:
+    """Return the finished forecast's refits: on "val" and "test", and as models."""
+    forecast: Forecast = work.results[FORECAST]
+    return {"val": forecast.on_validation(), "test": forecast.run.rashomon_set}, forecast.models()

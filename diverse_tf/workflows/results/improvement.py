@@ -39,6 +39,15 @@ class Improvement:
         return self._result.model()
 
     @property
+    def others(self) -> dict[str, Any]:
+        """Further plain models by role, such as "meets_limit", which need not be as good as yours.
+
+        `summary["others"]` has their figures.
+        """
+        others = self._record.others.items()
+        return {role: self._result.candidate(other["candidate"]) for role, other in others}
+
+    @property
     def found(self) -> bool:
         """Whether a model was as good, and better beyond noise, on the validation rows."""
         return self.summary["found"]
