@@ -15,6 +15,7 @@ from diverse_tf.sets.rules import Everyone
 
 STEERED = "steered"
 TAUGHT = "distil"
+JOINED = "joined"
 AVERAGED = "averaged"
 DISTILLED = "distilled"
 UNTAUGHT = "no training"  # the teacher of a mean of two models
@@ -32,6 +33,7 @@ class Alternatives:
         rebuilt: returns, on a split, each candidate's churn between builds, paired with that of
             plain retrainings.
         facts: extra entries for the summary.
+        about_chosen: returns more of those for the chosen candidate, given its test predictions.
     """
 
     strategy: str
@@ -41,6 +43,7 @@ class Alternatives:
     export: Callable[[int], Any]
     rebuilt: Callable[[str], Sequence[Paired]] = field(default=lambda _: ())
     facts: Mapping[str, Any] = field(default_factory=dict)
+    about_chosen: Callable[[int, np.ndarray], Mapping[str, Any]] = field(default=lambda *_: {})
 
     @classmethod
     def steered(

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diverse_tf.errors import DiverseError
-from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT, Alternatives
+from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, Alternatives
 from diverse_tf.improving.builds import Averaged, Churn
-from diverse_tf.improving.goals import CHURN, NEGATIVE_FLIPS, Paired
+from diverse_tf.improving.goals import Paired
 from diverse_tf.improving.mixtures import with_mixtures
 from diverse_tf.models.peers import AdaptedModel
 from diverse_tf.models.retrainer import Refit, SoftTargets, Training
@@ -25,14 +25,10 @@ from diverse_tf.models.rows import Advance
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.sets.admission import Admission
 
-# The share of the previous model in a student's soft targets, at the least and most strength.
-SHARES = {CHURN: (0.4, 1.0), NEGATIVE_FLIPS: (0.35, 0.65)}
 # These run numbers lie beyond those of any forecast.
-_FIRST_STUDENT = 20_000
+FIRST_STUDENT = 20_000
 _FIRST_TWIN = 30_000
 _FIRST_TWIN_ROWS = 40_000
-_RUNS = "the retrainings"
-_MODEL = "your model"
 _STREAM = 13
 
 
@@ -109,10 +105,10 @@ class Builder:
         else:
             builds.append((self.refits[size : 2 * size], None))
         targets = []
-        for number, (teachers, twin) in enumerate(builds, _FIRST_STUDENT):
-            inputs = self._distillation_inputs(number, twin)
-            targets.append(SoftTargets(inputs, self._scores(inputs, teachers), teachers[0], number))
-        students = self._students(targets, advance)
+        for number, (teachers, twin) in enumerate(builds, FIRST_STUDENT):
+            inputs = self.distillation_inputs(number, twin)
+            targets.append(SoftTargets(inputs, self.scores(inputs, teachers), teachers[0], number))
+        students = self.students(targets, advance)
 
         def rebuilt(split: str) -> list[Paired]:
             # The twins' students, or else the candidate and the second student.
@@ -123,38 +119,7 @@ class Builder:
             return [before.to(Churn.of_one_pair(differing, baseline_pairs), self._clusters(split))]
 
         columns = {"runs": [size], "cost": [1.0]}
-        return replace(self._of_students(DISTILLED, students[:1], columns), rebuilt=rebuilt)
-
-    def toward_previous(
-        self,
-        goal: str,
-        previous: AdaptedModel,
-        mean: AdaptedModel | None,
-        count: int,
-        advance: Advance,
-    ) -> Alternatives:
-        """Train students on blends of the `previous` model and the refits, to serve as candidates.
-
-        `count` of them span the shares of the previous model that suit the `goal`, and start from
-        that model if they can. Two more learn from the user's model in place of the refits, since
-        the rule is set around it. The last candidate is any plain `mean` of that model and the
-        previous one.
-        """
-        inputs = self._distillation_inputs(_FIRST_STUDENT, None)
-        previous_scores = previous.predict(inputs)
-        scores = {_RUNS: self._scores(inputs, self.refits), _MODEL: self._scores(inputs, [])}
-        teachers = [_RUNS] * count + [_MODEL] * 2
-        shares = np.linspace(*SHARES[goal], count)
-        shares = np.append(shares, [shares[0], shares.mean()])
-        targets = []
-        for index, (teacher, share) in enumerate(zip(teachers, shares, strict=True)):
-            mixed = ((1 - share) * scores[teacher] + share * previous_scores).astype(np.float32)
-            targets.append(SoftTargets(inputs, mixed, previous.wrapped, _FIRST_STUDENT + index))
-        students = self._students(targets, advance)
-        if mean is not None:
-            shares = np.append(shares, 0.5)
-            teachers.append(UNTAUGHT)
-        return self._of_students(TAUGHT, students, {"strength": shares, "teacher": teachers}, mean)
+        return replace(self.of_students(DISTILLED, students[:1], columns), rebuilt=rebuilt)
 
     @property
     def _facts(self) -> dict[str, Any]:
@@ -164,7 +129,7 @@ class Builder:
             "new_rows": self.training.new_rows or None,
         }
 
-    def _of_students(
+    def of_students(
         self,
         strategy: str,
         students: list[Refit],
@@ -233,7 +198,7 @@ class Builder:
         first, second = map(self.admission.data.task.decide, self._predict(split, pair))
         return np.not_equal(first, second)[None]
 
-    def _distillation_inputs(self, number: int, twin: int | None) -> Sequence[np.ndarray]:
+    def distillation_inputs(self, number: int, twin: int | None) -> Sequence[np.ndarray]:
         """Return the rows that a student learns on: the training rows, and mixtures of them.
 
         With a `twin`, 0 or 1, only that twin's rows are used. The student's `number` seeds the
@@ -244,14 +209,14 @@ class Builder:
             train = train.take(RowDraw.of(self.admission.data).rows(*self._twin_rows(twin)))
         return with_mixtures(train, self.retrainer.distillation_rows(), self._rng(number))
 
-    def _scores(self, inputs: Sequence[np.ndarray], teachers: Sequence[Refit]) -> np.ndarray:
+    def scores(self, inputs: Sequence[np.ndarray], teachers: Sequence[Refit]) -> np.ndarray:
         """Return the predictions of the teachers' ensemble, or without any the user's model's."""
         predictions = self.retrainer.teacher_scores(inputs, teachers)
         if not np.isfinite(predictions).all():
             raise DiverseError("The runs predict NaN or infinity on mixtures of the training rows.")
         return self._as_averaged(predictions).predictions(range(len(predictions)))
 
-    def _students(self, targets: Sequence[SoftTargets], advance: Advance) -> list[Refit]:
+    def students(self, targets: Sequence[SoftTargets], advance: Advance) -> list[Refit]:
         """Train a student for each of the soft `targets`, and report each to `advance`."""
         students = []
         for student in self.retrainer.distil(targets, self.training.seed):

@@ -12,12 +12,19 @@ from diverse_tf.models.estimators.wrappers import parts_of
 _CONFIGURATION = ("_sklearn_output_config", "_metadata_request")
 
 
-def fitted_copy(model: Any) -> Any:
-    """Return a deep copy. A used-up generator of folds becomes None in it."""
-    spent_folds = {id(part.cv): None for part in parts_of(model) if has_spent_folds(part)}
+def fitted_copy(model: Any, replacing: tuple[Any, Any] | None = None) -> Any:
+    """Return a deep copy. A used-up generator of folds becomes None in it.
+
+    `replacing` is a part of the model, or the whole, and what takes its place in the copy.
+    """
+    copies: dict[int, Any] = {
+        id(part.cv): None for part in parts_of(model) if has_spent_folds(part)
+    }
+    if replacing:
+        copies[id(replacing[0])] = replacing[1]
     try:
         # `deepcopy` takes what its memo has under an object's id as that object's copy.
-        return deepcopy(model, dict[int, Any](spent_folds))
+        return deepcopy(model, copies)
     except Exception as error:
         raise DiverseError(f"The model cannot be copied ({brief(error)}).") from error
 

@@ -14,18 +14,21 @@ from diverse_tf.models.averaging import Averaging
 from diverse_tf.models.estimators.core import Core
 from diverse_tf.models.estimators.ensemble import voting
 from diverse_tf.models.estimators.files import EstimatorFiles
+from diverse_tf.models.estimators.join import join_of
 from diverse_tf.models.estimators.knobs import TermKnobs
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.refit import Cloning
 from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of
 from diverse_tf.models.files import Loading
 from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.joining import Join, Joiner
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Described, Predict, Stored, described_by_type, has_users_rule
+from diverse_tf.models.peers import AdaptedModel
 
 
 @dataclass(frozen=True, eq=False)
-class EstimatorModel(FittedModel, Averaging):
+class EstimatorModel(FittedModel, Averaging, Joiner):
     """Wraps a scikit-learn estimator, or a model of LightGBM, XGBoost or CatBoost."""
 
     kind = "estimator"
@@ -98,6 +101,11 @@ class EstimatorModel(FittedModel, Averaging):
             return self._native.merged(plains)
         threshold = None if has_users_rule(self) else self.task.threshold
         return voting(plains, self.wrapped.classes_ if self.task.shape else None, threshold)
+
+    def join_with(self, other: AdaptedModel, inputs: Sequence[np.ndarray]) -> Join:
+        if self._share_decided_otherwise > 1e-3:
+            raise DiverseError("Your model does not decide by one threshold on its scores.")
+        return join_of(self, other, inputs)
 
     @property
     def averages_logits(self) -> bool:

@@ -37,6 +37,7 @@ _CLASS_WEIGHT_SETTINGS = (
     *("is_unbalance", "unbalance", "unbalanced_sets"),
     "auto_class_weights",
 )
+_TREE_ENSEMBLES = ("BaseHistGradientBoosting", "BaseGradientBoosting", "BaseForest")
 _MIXTURES_PER_ROW = 3
 _MOST_MIXTURES = 50_000
 _LEAST_PROBABILITY = 1e-3
@@ -148,10 +149,11 @@ class Cloning(Refitting, Distiller):
         """
         model = self.model.wrapped
         *wrappers, last = layers_of(model)
-        if not core_of(last) or not all(is_a(wrapper, "Pipeline") for wrapper in wrappers):
+        is_scikit_learn_trees = any(is_a(last, name) for name in _TREE_ENSEMBLES)
+        if not (core_of(last) or is_scikit_learn_trees) or not all(is_a(wrapper, "Pipeline") for wrapper in wrappers):
             raise DiverseError(
-                f"This {type(model).__name__} cannot learn from scores. Boosted trees and linear "
-                "models can, alone or in a Pipeline."
+                f"This {type(model).__name__} cannot learn from scores. Boosted trees, forests "
+                "and linear models can, alone or in a Pipeline."
             )
         weight_settings = _class_weight_settings(last)
         if weight_settings and (not hasattr(last, "set_params") or is_a(last, "CatBoost")):

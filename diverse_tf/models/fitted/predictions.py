@@ -145,8 +145,10 @@ class PredictionsReader:
         return {str(name): values for name, values in enumerate(part)}
 
 
-def decisions_in(name: str, values: Any, split: str, task: Task, names: Any) -> np.ndarray:
-    """Return one model's decisions, or its predictions, as the decisions of a known task.
+def read_predictions(
+    name: str, values: Any, split: str, task: Task, names: Any
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return one model's decisions under a known task, and its predictions if `values` are those.
 
     `values` are the user's, for the model `name` on this `split`, and `names` are the classes'
     names or None. Outside classification, values that are all 0 or 1 are taken to be decisions
@@ -157,12 +159,12 @@ def decisions_in(name: str, values: Any, split: str, task: Task, names: Any) -> 
     else:
         parsed = numbers = _quantities(name, values, split)
         if np.isin(numbers, (0, 1)).all():
-            return numbers.astype(int)
+            return numbers.astype(int), None
     if isinstance(parsed, Table):
-        return _indices(parsed, names, task.width)
+        return _indices(parsed, names, task.width), None
     if parsed.shape[1:] != task.shape:
         raise DiverseError(f"{name!r} has {parsed.shape[1]} classes, but the model {task.width}.")
-    return task.decide(parsed)
+    return task.decide(parsed), parsed
 
 
 def _quantities(name: Any, values: Any, split: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.improving.alternatives import Alternatives
@@ -27,7 +27,6 @@ class Strategy(ABC):
     Attributes:
         source: what describes them in the provenance.
         forecast: the step whose refits it takes, if any.
-        has_fallback: whether it can do without those refits.
     """
 
     context: Context
@@ -35,7 +34,10 @@ class Strategy(ABC):
     source: Described
     forecast: ForecastStep | None
 
-    has_fallback: ClassVar[bool] = False
+    @property
+    def has_fallback(self) -> bool:
+        """Whether it can do without the forecast's refits."""
+        return False
 
     @abstractmethod
     def admission(self) -> Admission:

@@ -1,12 +1,13 @@
-"""Find the `Core` for a model whose scores are sums.
+"""Find the `Core` for a model whose scores are sums, and the `Joinable` for one that takes more.
 
-Each library has a module here, which is imported only for a model of that library.
+Each library has its modules here, which are imported only for a model of that library.
 """
 
 from pkgutil import resolve_name
 from typing import Any
 
 from diverse_tf.models.estimators.core import Core
+from diverse_tf.models.estimators.joinable import Joinable
 from diverse_tf.models.estimators.objectives import Objective, scikit_learn_objective
 from diverse_tf.models.estimators.wrappers import inside, is_a
 
@@ -15,6 +16,15 @@ _CORES = {
     "xgboost": "xgboost_core:XgBoost",
     "catboost": "catboost_core:CatBoost",
     "sklearn.linear_model": "linear_core:Linear",
+}
+# By the module of a model's class, or of one of its bases.
+_JOINABLES = {
+    "lightgbm.": "lightgbm_join:JoinableLightGbm",
+    "xgboost.": "xgboost_join:JoinableXgBoost",
+    "catboost.": "catboost_join:JoinableCatBoost",
+    "sklearn.ensemble._hist_gradient_boosting.": "histogram_join:JoinableHistogramBoosting",
+    "sklearn.ensemble._forest": "forest_join:JoinableForest",
+    "sklearn.linear_model.": "linear_join:JoinableLinear",
 }
 
 
@@ -30,6 +40,15 @@ def core_of(model: Any) -> Core | None:
         (name for name in _CORES if any(module.startswith(f"{name}.") for module in modules)), None
     )
     return core_named(library)(model) if library else None
+
+
+def joinable_of(model: Any) -> Joinable | None:
+    """Return the model as a `Joinable`, or None if it is not of a supported family."""
+    modules = [base.__module__ for base in type(model).__mro__]
+    for prefix, name in _JOINABLES.items():
+        if any(module.startswith(prefix) for module in modules):
+            return resolve_name(f"{__name__}.{name}")(model)
+    return None
 
 
 def objective_of(model: Any) -> Objective | None:

@@ -224,21 +224,20 @@ class LightGbm(Core):
             super().check_merging()
 
     def merged(self, models: Sequence[Any]) -> lightgbm.Booster:
-        """Return one booster of all the models' trees, with values scaled to give their mean.
+        """Return one booster of all the models' trees, with values scaled to give their mean."""
+        return self._summed([(LightGbm(model)._tree_texts, 1 / len(models)) for model in models])
+
+    def _summed(self, parts: Sequence[tuple[Sequence[str], float]]) -> lightgbm.Booster:
+        """Return one booster of all the `parts`, each the texts of some trees and their weight.
 
         It is put together as text, from this model's header, the renumbered trees, and what follows
         the trees in this model's text.
         """
-
-        def scale_values(line: re.Match[str]) -> str:
-            return line[1] + " ".join(repr(float(value) / len(models)) for value in line[2].split())
-
-        texts = [LightGbm(model)._text.split("\nTree=")[1:] for model in models]
-        trees = (tree.partition("\n")[2] for text in texts for tree in text)
+        trees = (_scaled(tree, weight) for texts, weight in parts for tree in texts)
         body = "".join(f"\nTree={number}\n{tree}" for number, tree in enumerate(trees))
         header = re.sub(r"tree_sizes=.*\n", "", self._text.partition("\nTree=")[0])
         tail = self.booster.model_to_string().partition("end of trees")[1:]
-        return lightgbm.Booster(model_str="".join([header, _VALUES.sub(scale_values, body), *tail]))
+        return lightgbm.Booster(model_str="".join([header, body, *tail]))
 
     @classmethod
     def read(cls, path: Path) -> lightgbm.Booster:
@@ -282,7 +281,7 @@ class LightGbm(Core):
 
     @cached_property
     def _header(self) -> dict[str, list[str]]:
-        return _fields(self._short_text.partition("\nTree=")[0])
+        return fields_in(self._short_text.partition("\nTree=")[0])
 
     @cached_property
     def _settings(self) -> dict[str, str]:
@@ -312,11 +311,25 @@ class LightGbm(Core):
         return self.booster.model_to_string().partition("end of trees")[0]
 
     @cached_property
+    def _tree_texts(self) -> list[str]:
+        """The lines of each tree, without the one that numbers it."""
+        return [tree.partition("\n")[2] for tree in self._text.split("\nTree=")[1:]]
+
+    @cached_property
     def _trees(self) -> list[dict[str, list[str]]]:
         names = (
             "split_feature|left_child|right_child|leaf_value|leaf_weight|internal_value|shrinkage"
         )
-        return [_fields(tree, names) for tree in self._text.split("\nTree=")[1:]]
+        return [fields_in(tree, names) for tree in self._tree_texts]
+
+
+def _scaled(tree: str, weight: float) -> str:
+    """Return a tree's text with all its outputs multiplied by `weight`."""
+
+    def scale(line: re.Match[str]) -> str:
+        return line[1] + " ".join(repr(float(value) * float(weight)) for value in line[2].split())
+
+    return _VALUES.sub(scale, tree)
 
 
 def _shifts_all_rows(tree: Mapping[str, Sequence[str]]) -> bool:
@@ -349,7 +362,7 @@ def _outlasted_another_metric(history: Mapping[str, Sequence[float]], patience: 
     return False
 
 
-def _fields(text: str, names: str = r"\w+") -> dict[str, list[str]]:
+def fields_in(text: str, names: str = r"\w+") -> dict[str, list[str]]:
     """Parse the `name=values` lines of a model's text, for names that match the pattern `names`."""
     return {
         name: values.split() for name, values in re.findall(rf"^({names})=(.*)", text, re.MULTILINE)
