@@ -116,21 +116,24 @@ def _means(table: pd.DataFrame) -> pd.DataFrame:
 def _remedies(bench: Bench, old: Any, new: Any, seed: int) -> Iterator[tuple[str, Any]]:
     """Yield each method's name, and a function that gives its scores on the test rows."""
 
-    def improved() -> np.ndarray:
-        better = dv.improve(new, **bench.arguments, goal="negative_flips", previous=old, seed=seed)
+    def improved(**rule: Any) -> np.ndarray:
+        options = {"goal": "negative_flips", "previous": old, "seed": seed, **rule}
+        better = dv.improve(new, **bench.arguments, **options)
         return bench.scores(better.model if better.found else new)
 
     yield _OLD, lambda: bench.scores(old)
     yield _PLAIN, lambda: bench.scores(new)
     yield "the mean of the two", lambda: (bench.scores(old) + bench.scores(new)) / 2
     yield "dv.improve", improved
-    if case := bench.case:
-        x, y = case.data.train
-        warm, fresh = (case.untrained(seed, steps_per_execution=64) for _ in range(2))
-        warm.set_weights(old.get_weights())
-        yield "a warm start", lambda: bench.scores(_fitted(case, warm, x, y))
-        blended = (y + np.ravel(old(x))) / 2
-        yield "distillation", lambda: bench.scores(_fitted(case, fresh, x, blended))
+    if (case := bench.case) is None:
+        yield "dv.improve, epsilon 0.05 and no guards", lambda: improved(epsilon=0.05, guards=None)
+        return
+    x, y = case.data.train
+    warm, fresh = (case.untrained(seed, steps_per_execution=64) for _ in range(2))
+    warm.set_weights(old.get_weights())
+    yield "a warm start", lambda: bench.scores(_fitted(case, warm, x, y))
+    blended = (y + np.ravel(old(x))) / 2
+    yield "distillation", lambda: bench.scores(_fitted(case, fresh, x, blended))
 
 
 def _fitted(case: Case, model: Any, x: np.ndarray, y: np.ndarray) -> Any:

@@ -163,7 +163,12 @@ def test_boosted_trees_learn_from_scores_and_count_class_weights_once():
         own = lightgbm.LGBMClassifier(n_estimators=20, class_weight={0: 1, 1: 3}, verbose=-1)
         return own.fit(*(part[:rows] for part in TRAIN))
 
-    options = {"goal": "churn", "previous": (old := fitted(500)), "retrainings": 4, "strengths": 6}
+    old = fitted(500)
+
+    def previous(x):  # a function has no trees that could be joined
+        return old.predict_proba(x)
+
+    options = {"goal": "churn", "previous": previous, "retrainings": 4, "strengths": 6}
     better = dv.improve(fitted(600), *SPLITS, **options, **LOOSE)
     assert better.summary["way"] == "distil" and line(better, "churn")["change_high"] < 0
     assert_reported(better, better.model.predict(TEST[0]))

@@ -11,11 +11,11 @@ from diverse_tf.data.prepared import Data
 from diverse_tf.data.row_views import defensive_copy
 from diverse_tf.data.weights import without_class_weights
 from diverse_tf.errors import PASS_REFIT, DiverseError, listing
-from diverse_tf.models.estimators.copying import has_spent_folds, unfitted_copy
+from diverse_tf.models.estimators.copying import fitted_copy, has_spent_folds, unfitted_copy
 from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.folds import adapt_folds, check_bootstrap
 from diverse_tf.models.estimators.libraries import core_of
-from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
+from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model_set import THE_MODEL
 from diverse_tf.models.refitting import Fit, Refitting
@@ -179,7 +179,7 @@ class Cloning(Refitting, Distiller):
         they become the weights of labelled rows.
         """
         model: Any = self.model
-        for inputs, scores, _, number in targets:
+        for inputs, scores, start, number in targets:
             # In all they weigh as much as the training rows, so that a penalty means what it did.
             weights = np.full(len(scores), len(self.data.splits["train"]) / len(scores))
             rows = Labelled(Fitting(model.taken(inputs), scores, weights))
@@ -188,11 +188,22 @@ class Cloning(Refitting, Distiller):
                 x = rows.take(row_indices).whole.x
                 y = _original_labels(model, labels)
                 rows = Labelled(Fitting(x, y, weights[row_indices] * scores[row_indices, labels]))
-            fit_student = _Refit(model.wrapped, is_student=True)
-            student = fit_student(
-                rows, self._early_stopping_rows, self._seed(number, Training(seed))
-            )
+            like = self.models([start]).export(0) if isinstance(start, Refit) else model.wrapped
+            student = self._student(like, rows.whole, self._seed(number, Training(seed)))
             yield Refit(number, model=self._adapted(student))
+
+    def _student(self, like: Any, rows: Fitting, seed: int) -> Any:
+        """Return a copy of the fitted model `like`, whose last step has learnt the `rows` anew.
+
+        Its encoders stay as they are. They take no weights, so a target encoder would learn nothing
+        from rows that are repeated for each class.
+        """
+        [inner] = inside(like)
+        val = self._early_stopping_rows
+        val = val and val._replace(x=inner.fed(val.x))
+        train = Labelled(rows._replace(x=inner.fed(rows.x)))
+        learnt = _Refit(inner.model, is_student=True)(train, val, seed)
+        return fitted_copy(like, replacing=(inner.model, learnt))
 
 
 @dataclass(frozen=True)

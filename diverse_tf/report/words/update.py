@@ -1,8 +1,10 @@
 """Say what an update keeps of the previous model, and of the new one's gain."""
 
+from diverse_tf.data.tables import records
 from diverse_tf.improving.alternatives import JOINED
-from diverse_tf.improving.gain import KEPT
+from diverse_tf.improving.gain import KEPT, LEAST_KEPT
 from diverse_tf.improving.record import Record
+from diverse_tf.report.words.record_figures import as_epsilon, figure_name
 from diverse_tf.report.words.rule import loss_name, quantity
 
 
@@ -10,7 +12,8 @@ def update_details(record: Record) -> list[str]:
     """Return the paragraphs that only an update has, whether or not a model was found."""
     if "retraining_gain" not in record.summary:  # another goal's record, or an older one
         return []
-    return [paragraph for paragraph in (_gain(record), _making(record)) if paragraph]
+    paragraphs = _gain(record), _making(record), _held_back(record)
+    return [paragraph for paragraph in paragraphs if paragraph]
 
 
 def _gain(record: Record) -> str:
@@ -71,3 +74,24 @@ def _making(record: Record) -> str:
     if trees["after"] is None:
         return f"{text} A prediction costs what yours does."
     return f"{text} It has {trees['after']:,} trees, and yours {trees['before']:,}."
+
+
+def _held_back(record: Record) -> str:
+    """Name a much better candidate that keeps the gain, if only ε or a guard rules it out."""
+    summary = record.summary
+    table = record.trade_off
+    goal = f"val_{summary['goal']}"
+    is_held_back = table["outcome"].str.startswith("fails") & (table[f"val_{KEPT}"] >= LEAST_KEPT)
+    # It must lower the figure clearly, and by clearly more than the chosen model does.
+    to_beat = table["val_gain_needed"] + (record.chosen_line["val_gain"] if summary["found"] else 0)
+    held_back = table[is_held_back & (table["val_gain"] > to_beat)]
+    if held_back.empty:
+        return ""
+    [best] = records(held_back.nsmallest(1, goal))
+    return (
+        f"On the validation rows, one of the models lowers the {figure_name(summary['goal'])} from "
+        f"{best[goal] + best['val_gain']:.1%} to {best[goal]:.1%} and keeps "
+        f"{best[f'val_{KEPT}']:.0%} of the gain, but is not as good as yours: its loss is "
+        f"{as_epsilon(summary, best['val_loss_increase'])} higher. To allow it, raise --epsilon "
+        "(epsilon=) past that, and pass --guards none (guards=None)."
+    )

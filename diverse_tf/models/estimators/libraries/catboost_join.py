@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import catboost
 import numpy as np
-import pandas as pd
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.estimators.column_map import ColumnMap, Encoded
@@ -21,17 +20,13 @@ class JoinableCatBoost(Joinable, CatBoost):
     """Sums the two models, after moving the previous one's borders to this one's columns."""
 
     def encoded(self, x: Any) -> Encoded:
-        """Return the rows with hashes for their categories, which is how CatBoost knows them."""
-        positions = self._special_features["cat_features"]
-        if self._special_features["text_features"]:
-            raise DiverseError("CatBoost cannot add models that have text features.")
-        if not positions:
-            return Encoded.of(x)
-        frame = pd.DataFrame(x).copy()
-        for position in positions:
-            texts = frame.iloc[:, position].astype(str).to_numpy(object)
-            frame.isetitem(position, pd.util.hash_array(texts).astype(np.uint32))
-        return Encoded.of(frame, positions)
+        # `sum_models` either blends the two models' statistics of the categories, which changes
+        # what both predict, or keeps them apart in a model that it then fails to save.
+        if self.fit_arguments:
+            raise DiverseError(
+                "CatBoost cannot save an exact sum of models with categorical or text features."
+            )
+        return Encoded.of(x)
 
     @property
     def monotone_signs(self) -> dict[int, int]:
@@ -45,11 +40,6 @@ class JoinableCatBoost(Joinable, CatBoost):
                 if borders:  # so that the map knows which columns the previous model uses
                     columns.number(feature)
             return previous.model
-        if columns.old.categorical or columns.new.categorical:
-            raise DiverseError(
-                "CatBoost models with categorical features can be joined only if their encodings "
-                "are equal."
-            )
         content = _content_of(previous.model)
         if "oblivious_trees" not in content:
             raise DiverseError(
@@ -63,8 +53,7 @@ class JoinableCatBoost(Joinable, CatBoost):
             return catboost.CatBoost().load_model(str(path), format="json")
 
     def joined(self, parts: catboost.CatBoost, share: float) -> Any:
-        # Each model's trees must go on reading its own statistics of the categories.
-        summed = catboost.sum_models([self.model, parts], [1 - share, share], "KeepAllTables")
+        summed = catboost.sum_models([self.model, parts], [1 - share, share])
         metadata = summed.get_metadata()
         for key in [*metadata]:
             del metadata[key]

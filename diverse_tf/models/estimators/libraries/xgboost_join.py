@@ -1,11 +1,13 @@
 """Join two XGBoost models, by rewriting the JSON of their trees."""
 
 import json
+import math
 import re
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xgboost
+from scipy import sparse
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.estimators.column_map import ColumnMap, Encoded
@@ -109,12 +111,18 @@ def _with_leaves(tree: dict[str, Any], factor: float, shift: float = 0.0) -> dic
 def _translated(tree: dict[str, Any], columns: ColumnMap) -> dict[str, Any]:
     """Return a copy of the tree, with its splits moved to the new model's columns."""
     features, conditions = [*tree["split_indices"]], [*tree["split_conditions"]]
+    defaults = [*tree["default_left"]]
     for node, left in enumerate(tree["left_children"]):
         if left >= 0 and not tree["split_type"][node]:
             match = columns.number(features[node])
             threshold = float(np.float32(conditions[node]))
             conditions[node] = match.threshold(threshold, np.float32, is_strict=True)
             features[node] = match.position
+            if not len(match.new):  # all rows go one way, also where the new column is missing
+                is_missing = sparse.issparse(columns.old.values) and not match.old[0]
+                if not is_missing:
+                    defaults[node] = int(conditions[node] > 0)
+                conditions[node] = math.copysign(conditions[node], defaults[node] - 0.5)
     # Each categorical split has a segment of the categories, which go right.
     sets = []
     segments = (tree[f"categories_{name}"] for name in ("nodes", "segments", "sizes"))
@@ -128,6 +136,7 @@ def _translated(tree: dict[str, Any], columns: ColumnMap) -> dict[str, Any]:
     return tree | {
         "split_indices": features,
         "split_conditions": conditions,
+        "default_left": defaults,
         "categories": [code for codes in sets for code in codes],
         "categories_segments": np.cumsum([0, *map(len, sets)])[:-1].tolist(),
         "categories_sizes": [*map(len, sets)],
