@@ -15,6 +15,7 @@ from diverse_tf.sets.rules import Everyone
 
 STEERED = "steered"
 TAUGHT = "distil"
+JOINED = "joined"
 AVERAGED = "averaged"
 DISTILLED = "distilled"
 RACED = "raced"
@@ -34,6 +35,7 @@ class Alternatives:
         rebuilt: returns, on a split, each candidate's churn between builds, paired with that of
             plain retrainings.
         facts: extra entries for the summary.
+        about_chosen: returns more of those for the chosen candidate, given its test predictions.
     """
 
     strategy: str
@@ -43,6 +45,7 @@ class Alternatives:
     export: Callable[[int], Any]
     rebuilt: Callable[[str], Sequence[Rebuilt]] = field(default=lambda _: ())
     facts: Mapping[str, Any] = field(default_factory=dict)
+    about_chosen: Callable[[int, np.ndarray], Mapping[str, Any]] = field(default=lambda *_: {})
 
     def followed_by(self, others: "Alternatives") -> Self:
         """Return these candidates and then the `others`, which are judged by the same rule."""
