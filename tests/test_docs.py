@@ -83,7 +83,10 @@ def test_the_readme_and_the_page_on_reviews(monkeypatch):
     tables = {name: table.drop(columns="region") for name, table in loans.TABLES.items()}
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
-    own = {"model": lender, "build_and_fit": forest, **tables}
+    (table := tables["train"]).to_csv("table.csv", index=False)
+    model = LogisticRegression().fit(table[loans.NUMBERS], table["approved"])
+    skops.io.dump(model, "model.skops")
+    own = {"model": model, "table": table, "network": lender, "build_and_fit": forest, **tables}
     result = run_examples("README.md", own)["result"]
     assert (len(result.features), len(result.steps)) == (3, 4) and Path("review.html").exists()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", Path("tracked").resolve().as_uri())

@@ -11,6 +11,7 @@ from diverse_tf import __version__
 from diverse_tf.cli import check, compare, demo, explain, rank, stored, verbs
 from diverse_tf.cli.config import config_option
 from diverse_tf.cli.output import WARNED
+from diverse_tf.cli.quiet import collect_less_garbage
 from diverse_tf.errors import DiverseError, noting
 from diverse_tf.workflows import clock
 
@@ -21,6 +22,7 @@ class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe has no ε
+        collect_less_garbage()
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -1,5 +1,6 @@
-"""Start Keras without TensorFlow's notices, for programs that own their terminal."""
+"""Start quickly and without TensorFlow's notices, for programs that own their process."""
 
+import atexit
 import gc
 import importlib
 import logging
@@ -17,6 +18,16 @@ def quieten_tensorflow() -> None:
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
+def collect_less_garbage() -> None:
+    """Have Python look for garbage less often, and not at all as the program ends.
+
+    Imports make a million objects that stay, and each full collection visits them all.
+    """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)
+
+
 def start_keras() -> None:
     """Import Keras with standard error muted, since C++ prints before any log level applies."""
     quieten_tensorflow()
@@ -30,7 +41,7 @@ def start_keras() -> None:
             importlib.import_module("keras")
     finally:
         gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        collect_less_garbage()
         gc.enable()
         os.dup2(saved_stderr, _STDERR)
         os.close(saved_stderr)

@@ -264,7 +264,7 @@ def split_names(table: Table, column: Any) -> pd.Series:
 def _refuse_a_split_column(table: Table) -> None:
     """Refuse a table with a column that says train and test, since it is not all training rows."""
     for column, cells in table.cells.select_dtypes(exclude="number").items():
-        values = cells.astype(str).unique()
+        values = cells.dropna().astype(str).unique()
         if len(values) <= len(SPLIT_WORDS):
             splits = {SPLIT_WORDS.get(key_of(value)) for value in values}
             if "train" in splits and len(splits) > 1 and None not in splits:

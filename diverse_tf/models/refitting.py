@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diverse_tf.data.prepared import Data
+from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.errors import PASS_REFIT, DiverseError, brief, options_of
 from diverse_tf.models.averaging import averaging_of
 from diverse_tf.models.model import Model
-from diverse_tf.models.peers import AdaptedModel, adapt_like
+from diverse_tf.models.peers import AdaptedModel, AlignedModel, SharedRows
 from diverse_tf.models.refits import REFITTED, Refits, kept_predictions, stored_refits
 from diverse_tf.models.registry import adapter_for
 from diverse_tf.models.retrainer import Averager, Refit, Retrainer, Training, UnusableRefitsError
@@ -30,6 +32,7 @@ Fit = Callable[[Any, Any, int], Any]
 
 _SEEDS = (1000, 10**6)  # clear of those that people type, and small enough to be multiplied
 _SHOWN_FRAMES = 3
+_FEW_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,10 @@ class Refitting(Retrainer, Averager):
         self.row_draw = RowDraw.of(data)
         self.workers = options_of(Workers, options)
         self._reference: dict[str, Rows] = {}
+        self._shared = {
+            name: SharedRows(model, data.annotations, split.inputs)
+            for name, split in data.splits.items()
+        }
 
     def load(self, known: Mapping[str, Rows] | None, count: int) -> dict[str, Rows]:
         """Run the user's model on each split that is not `known`, and return its results by split.
@@ -147,8 +154,19 @@ class Refitting(Retrainer, Averager):
     def _val_inputs(self) -> Sequence[np.ndarray]:
         return self.data.splits["val"].inputs
 
+    @cached_property
+    def _few_rows(self) -> SharedRows:
+        """Enough of the validation rows to show what a model's output is."""
+        val = self.data.splits["val"]
+        few = val.take(evenly_spaced(len(val), _FEW_ROWS))
+        return SharedRows(self.model, self.data.annotations, few.inputs)
+
     def _adapted(self, fitted: Any) -> AdaptedModel:
-        return adapt_like(fitted, self.model, self.data.annotations, self._val_inputs)
+        return self._few_rows.adapt_and_predict(fitted, with_decisions=False)[0]
+
+    def _adapted_and_predicted(self, fitted: Any) -> tuple[AdaptedModel, Predicted]:
+        """Return a fitted model as `_adapted` does, and its predictions on the validation rows."""
+        return self._shared["val"].adapt_and_predict(fitted)
 
     def _seed(self, number: int, training: Training) -> int:
         return int(training.stream(0).integers(*_SEEDS)) + number
@@ -208,17 +226,18 @@ class Refitting(Retrainer, Averager):
         adapter = adapter_for(fitted)
         arrays = {"kind": np.array(adapter.kind if adapter.files.suffix else "")}
         try:
-            model = self._adapted(fitted)
-            on_val = _predict(model, self._val_inputs)
+            model, on_val = self._adapted_and_predicted(fitted)
             on_test = on_val
             if not self.data.is_one_table:
-                on_test = _predict(model, self.data.splits["test"].inputs)
+                on_test = self._shared["test"].predicted(model)
             for name, (predictions, decisions) in {"val": on_val, "test": on_test}.items():
-                arrays[name] = predictions
+                arrays[name] = predictions.astype(np.float32)
                 if decisions is not None:
                     arrays[f"{name}_decisions"] = decisions
             refit = Refit(number, training, arrays, {"seed": seed}, model=model)
-            refit.train_loss, refit.train_accuracy, *_ = self._train_scores(refit)
+            # Only a forecast and its recipe check read these, and most rows are training rows.
+            if not (training.within or training.fold or training.recipe):
+                refit.train_loss, refit.train_accuracy, *_ = self._train_scores(refit)
         except DiverseError as error:
             raise DiverseError(
                 f"The model that was fitted with the seed {seed} must take the same input as "
@@ -238,9 +257,10 @@ class Refitting(Retrainer, Averager):
         if self.data.is_one_table:
             # With one table, the validation rows are the training rows.
             return scores_of(task, train, Predicted(on_val, val_decisions))
-        has_a_rule = val_decisions is not None and (val_decisions != task.decide(on_val)).any()
-        decisions = refit.model.own_decisions(train.inputs) if has_a_rule else None
-        return scores_of(task, train, Predicted(refit.model.predict(train.inputs), decisions))
+        has_a_rule = val_decisions is not None and bool(
+            np.any(val_decisions != task.decide(on_val))
+        )
+        return scores_of(task, train, self._shared["train"].predicted(refit.model, has_a_rule))
 
     def _fit_again(self, refit: Refit) -> Any:
         """Return a refit's model by training it again, since the same seed gives the same model."""
@@ -250,7 +270,11 @@ class Refitting(Retrainer, Averager):
 
 
 def _predict(model: AdaptedModel, inputs: Sequence[np.ndarray]) -> Predicted:
-    return Predicted(model.predict(inputs).astype(np.float32), model.own_decisions(inputs))
+    if isinstance(model, AlignedModel):
+        predictions, decisions = SharedRows(model.model, model.annotations, inputs).predicted(model)
+    else:
+        predictions, decisions = model.predict(inputs), model.own_decisions(inputs)
+    return Predicted(predictions.astype(np.float32), decisions)
 
 
 def _run(job: Job) -> Result:

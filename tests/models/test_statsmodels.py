@@ -262,6 +262,16 @@ def test_a_model_whose_fit_dropped_rows_is_refitted_on_the_complete_ones():
     np.testing.assert_allclose(refit.params, results.params)
 
 
+def test_one_table_with_missing_text_is_refused_with_a_remedy_that_works():
+    table = TRAIN.assign(ward=TRAIN["ward"].mask(TRAIN.index % 10 == 0))
+    results = smf.logit(FORMULA, table).fit(disp=0)
+    with pytest.raises(dv.DiverseError, match=r"40 of these 400 .* drops .*subset=\['ward'\]"):
+        dv.forecast(results, table, target="sick")
+    complete = table.dropna(subset=["ward"])
+    samples = dv.forecast(results, complete, target="sick", retrainings=4).samples
+    np.testing.assert_allclose(samples["score"], results.predict(), atol=1e-6)
+
+
 def test_a_model_whose_data_was_removed_is_refitted():
     for name in ("logit", "matrix", "poisson"):
         target, _, fit = MODELS[name]

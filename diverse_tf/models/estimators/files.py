@@ -21,7 +21,11 @@ SKOPS = ".skops"
 _SCHEMA = "schema.json"
 # Stored files hold this name, so the class must not move.
 _PLACEHOLDER = "diverse_tf.models.estimators.placeholders.Placeholder"
-_FOR_TORCH = "sklearn.externals.array_api_compat.torch"
+# These parts of scikit-learn hold no estimators, but import PyTorch and Dask.
+_NEEDLESS_IMPORTS = (
+    "sklearn.externals.array_api_compat.torch",
+    "sklearn.externals.array_api_compat.dask",
+)
 OWN_FILES = {
     ".txt": "lightgbm",
     ".lgb": "lightgbm",
@@ -246,11 +250,12 @@ def _resolve(name: str) -> Any:
 def _skops() -> Any:
     """Import `skops.io` on demand, since that takes two seconds.
 
-    The import walks all of scikit-learn, so the part that loads PyTorch is hidden meanwhile.
+    The import walks all of scikit-learn, so its needless parts are hidden meanwhile.
     """
-    is_hidden = sys.modules.setdefault(_FOR_TORCH, cast(Any, None)) is None
+    hidden = [name for name in _NEEDLESS_IMPORTS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden, cast(Any, None)))
     try:
         return import_module("skops.io")
     finally:
-        if is_hidden:
-            del sys.modules[_FOR_TORCH]
+        for name in hidden:
+            del sys.modules[name]

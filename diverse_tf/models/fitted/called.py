@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,19 @@ from diverse_tf.data.columns import ColumnRoles, Feed
 from diverse_tf.data.row_views import defensive_copy
 from diverse_tf.data.schema import Learnt
 from diverse_tf.data.tables import Table
+from diverse_tf.models.estimators.last_step import Encodings, at_last_step, decides_by_argmax
 from diverse_tf.models.estimators.libraries import objective_of
 from diverse_tf.models.estimators.objectives import Objective
 from diverse_tf.models.fitted import columns, outputs
 from diverse_tf.models.model import Model, has_users_rule
 from diverse_tf.tasks import Task
+
+
+class Outputs(NamedTuple):
+    """Holds a model's raw `output`, and what its `predict` gave if that is another method."""
+
+    output: np.ndarray
+    decided: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +79,9 @@ class CalledModel(Model):
         """Return a DataFrame as this model takes it. Any other x is the user's to shape."""
         if not isinstance(x, pd.DataFrame):
             return x
+        names = self.input_feeds[0].columns if self.input_feeds else self.column_names
+        if names and x.columns.tolist() == names:
+            return columns.as_fitted(self.wrapped, x.copy(deep=False))
         table = Table.of(x, "x")
         feeds = self.input_feeds or self.choose_feeds(table, ColumnRoles())
         return columns.as_fitted(self.wrapped, table.frame(feeds[0].columns))
@@ -116,6 +127,28 @@ class CalledModel(Model):
         """Return the model's raw output on `x`, (rows,) or (rows, columns)."""
         return outputs.checked_output(self.name, self.call, self.as_taken(x))
 
+    def outputs(self, x: Any, encodings: Encodings, with_decisions: bool) -> Outputs:
+        """Return the model's `output` on `x` and, if asked, what its own `predict` decides.
+
+        The rows pass through a pipeline's steps only once. `encodings` belong to these rows.
+        """
+        with _warned_of_names_already():
+            return self._outputs(self.as_taken(x), encodings, with_decisions)
+
+    def _outputs(self, x: Any, encodings: Encodings, with_decisions: bool) -> Outputs:
+        with outputs.predicting(self.name):
+            estimator, rows = at_last_step(self.wrapped, x, encodings)
+        last = replace(self, wrapped=estimator)
+        output = outputs.checked_output(self.name, lambda _: last.call(rows), x)
+        if not (with_decisions and self._decides_too):
+            return Outputs(output)
+        if decides_by_argmax(estimator) and output.ndim == 2:
+            return Outputs(output, estimator.classes_[output.argmax(axis=1)])
+        rows = last._protected(rows)
+        return Outputs(
+            output, outputs.checked_output(self.name, lambda _: estimator.predict(rows), x)
+        )
+
     def reading_output(self, output: np.ndarray, classes: pd.Index | None, task: Task) -> Self:
         """Return a copy that reads outputs like this one as predictions of `task`."""
         form = outputs.form_of(self.name, self.wrapped, self.objective, output, classes)
@@ -135,13 +168,18 @@ class CalledModel(Model):
 
         They need not follow from the scores: the model may have a threshold anywhere inside.
         """
-        gives_scores = self._scores_by_margins or hasattr(self.wrapped, "predict_proba")
-        if self.classes is None or not (gives_scores and hasattr(self.wrapped, "predict")):
+        if self.classes is None or not self._decides_too:
             return None
         with _warned_of_names_already():
             rows = self._protected(self.as_taken(x))
             output = outputs.checked_output(self.name, self.wrapped.predict, rows)
-        return outputs.as_decisions(self.name, self.wrapped, output, self.classes)
+        return self.as_decisions(output)
+
+    def as_decisions(self, decided: np.ndarray | None) -> np.ndarray | None:
+        """Convert what the model's `predict` gave to class indices, or to None if it is scores."""
+        if decided is None or self.classes is None:
+            return None
+        return outputs.as_decisions(self.name, self.wrapped, decided, self.classes)
 
     def own_decisions_on(self, x: Any) -> np.ndarray | None:
         """Return the `decisions_on` these rows, or None if the user has overridden its rule."""
@@ -151,6 +189,12 @@ class CalledModel(Model):
         """Return its own decisions on `x`, or else the task's from its `predictions` there."""
         decisions = self.own_decisions_on(x)
         return self.task.decide(predictions) if decisions is None else decisions
+
+    @property
+    def _decides_too(self) -> bool:
+        """Whether the model has a `predict` besides the method that gives its scores."""
+        gives_scores = self._scores_by_margins or hasattr(self.wrapped, "predict_proba")
+        return gives_scores and hasattr(self.wrapped, "predict")
 
     @property
     def _scores_by_margins(self) -> bool:

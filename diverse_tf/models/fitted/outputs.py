@@ -1,6 +1,7 @@
 """Check a fitted model's raw output, and read it as the task's predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -61,12 +62,19 @@ def as_decisions(name: Any, model: Any, output: np.ndarray, classes: pd.Index) -
     return _indices(name, output, classes)
 
 
-def checked_output(name: Any, function: Callable[[Any], Any], x: Any) -> np.ndarray:
-    """Return `function(x)` as (rows,) or (rows, columns). Refuse any other output."""
+@contextmanager
+def predicting(name: Any) -> Iterator[None]:
+    """Turn any error of the model with this name into a `DiverseError`."""
     try:
-        array = np.asarray(function(x))
+        yield
     except Exception as error:
         raise DiverseError(f"Model {name!r} cannot predict ({brief(error)}).") from error
+
+
+def checked_output(name: Any, function: Callable[[Any], Any], x: Any) -> np.ndarray:
+    """Return `function(x)` as (rows,) or (rows, columns). Refuse any other output."""
+    with predicting(name):
+        array = np.asarray(function(x))
     if array.ndim == 3:
         raise DiverseError(
             f"Model {name!r} has several outputs for each row, which only a network may have here. "

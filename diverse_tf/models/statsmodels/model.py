@@ -18,8 +18,10 @@ from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, NoKnobsError, caveat, listing
 from diverse_tf.models.averaging import Averaging
+from diverse_tf.models.estimators.last_step import Encodings
 from diverse_tf.models.estimators.objectives import Objective
 from diverse_tf.models.files import Loading
+from diverse_tf.models.fitted.called import Outputs
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.fitted.outputs import checked_output
 from diverse_tf.models.knobs import KnobOptions
@@ -118,6 +120,9 @@ class StatsmodelsModel(FittedModel, Averaging):
     def output(self, x: Any) -> np.ndarray:
         # The design comes first, so that its errors reach the user in their own words.
         return checked_output(self.name, self._means, self._complete_design(self.as_taken(x)))
+
+    def outputs(self, x: Any, encodings: Encodings, with_decisions: bool) -> Outputs:
+        return Outputs(self.output(x))
 
     def reading_output(self, output: np.ndarray, classes: pd.Index | None, task: Task) -> Self:
         if classes is not None and len(classes) != 2:
@@ -257,6 +262,7 @@ def _incomplete_rows_message(x: Any, is_incomplete: np.ndarray) -> str:
     gaps = has_gaps.index[has_gaps].tolist()
     remedy = f": table.dropna(subset={gaps})" if isinstance(x, pd.DataFrame) else ""
     return (
-        f"The model has no score for {rows}, which lack a value in {listing(gaps)}. Leave them "
-        f"out of each split, as statsmodels does in a fit{remedy}."
+        f"The model has no score for {rows}, which lack a value in {listing(gaps)}. statsmodels "
+        "drops such rows from a fit without a word, as it does those that lack the outcome. Drop "
+        f"them from each table that you pass, too{remedy}."
     )

@@ -10,6 +10,7 @@ from diverse_tf.errors import PASS_REFIT, DiverseError, listing
 from diverse_tf.models.model import Model
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import RECIPE_OPTIONS
+from diverse_tf.models.rows import Predicted
 from diverse_tf.models.statsmodels.fitting import SpecificationFit
 from diverse_tf.models.statsmodels.results import is_constrained, is_regularized, weight_arguments
 from diverse_tf.models.workers import Workers
@@ -50,6 +51,10 @@ class SpecificationRefitting(Refitting):
 
     def _adapted(self, fitted: Any) -> Model:
         return replace(self._with_designs, wrapped=fitted, _on_sample={})
+
+    def _adapted_and_predicted(self, fitted: Any) -> tuple[Model, Predicted]:
+        model = self._adapted(fitted)
+        return model, self._shared["val"].predicted(model)
 
 
 def _check_recipe(results: Any, train: Split) -> None:

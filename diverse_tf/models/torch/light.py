@@ -28,8 +28,9 @@ class LightTorchModel(FittedModel):
         network = Network.of(self.wrapped, x, "x", None)
         return network.scores(network.signature.arrays(x, "x"))
 
-    def decisions_on(self, x: Any) -> None:
-        """Return None, since only a module's `forward` is ever run."""
+    @property
+    def _decides_too(self) -> bool:
+        return False  # only a module's `forward` is ever run
 
     @property
     def reads_all(self) -> bool:
