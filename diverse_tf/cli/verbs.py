@@ -24,8 +24,9 @@ def review(out: Path | None, name: str | None, **options: Any) -> None:
 
     It also forecasts retraining, looks for fairer models, and ranks the features. A step that
     cannot run is skipped, with its reason. The data is given as for `diverse audit`, or DATA is
-    the one table that MODEL was fitted to, and is cross-validated. --sites
-    defaults to trainable, and --out to MODEL-review. Repeat an interrupted command to resume it.
+    the one table that MODEL was fitted to. Without validation rows, the training rows are
+    cross-validated. --sites defaults to trainable, and --out to MODEL-review. Repeat an
+    interrupted command to resume it.
     """
     file = options["model"]
     arguments = loaded(**options, compiled=None)

@@ -131,23 +131,39 @@ class Parts:
         """
         if not (test_groups := data.annotations.groups):
             return {}
-        tables = {name: part if isinstance(part, Table) else None for name, part in self.x.items()}
         by_split = {"test": pd.DataFrame(test_groups)}
         if self.is_one_table:
             return dict.fromkeys(data.splits, data.annotations.grouped(test_groups))
         for name in (name for name in self.x if name != "test"):
-            groups = self.roles.groups_like_test(
-                f"{name}_groups", tables[name], tables["test"], list(test_groups)
-            )
-            if groups:
-                for values in groups.values():
-                    data.check_one_for_each_row(name, len(values), f"{name}_groups")
+            if groups := self._groups_of(name, data):
                 by_split[name] = pd.DataFrame(groups)
         # Spellings are merged over all the splits at once, which are then separated again.
         joined = pd.concat(by_split)
         columns = {str(column): values for column, values in joined.items()}
         merged = data.annotations.grouped(checked_groups(columns))
-        return {name: merged[joined.index.get_level_values(0) == name] for name in by_split}
+        by_split = {name: merged[joined.index.get_level_values(0) == name] for name in by_split}
+        if data.is_cross_validated and "train" in by_split:
+            by_split["val"] = by_split["train"]
+        return by_split
+
+    def with_val_groups(self, data: Data, rows: Any) -> Data:
+        """Return `data`, which lacks val, with the groups of these training `rows` as val's."""
+        val_groups = {
+            column: np.asarray(values, object)[rows].tolist()
+            for column, values in self._groups_of("train", data).items()
+        }
+        return replace(data, annotations=replace(data.annotations, val_groups=val_groups))
+
+    def _groups_of(self, name: str, data: Data) -> Mapping[str, Any]:
+        """Return the group columns of the user's split with this name, spelt as they were given."""
+        if not (wanted := list(data.annotations.groups)):
+            return {}
+        tables = {split: part for split, part in self.x.items() if isinstance(part, Table)}
+        option = f"{name}_groups"
+        groups = self.roles.groups_like_test(option, tables.get(name), tables.get("test"), wanted)
+        for values in groups.values():
+            data.check_one_for_each_row(name, len(values), option)
+        return groups
 
 
 def prepare(

@@ -10,7 +10,7 @@ import numpy as np
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.checks.labels import note_doubtful_labels
 from diverse_tf.data.checks.overlap import copied_rows, note_shared_rows
-from diverse_tf.data.splits import Split, hold_out
+from diverse_tf.data.splits import Split, hold_out, parted
 from diverse_tf.data.weights import check_total
 from diverse_tf.errors import Caveat, DiverseError, noted
 from diverse_tf.tasks import Task
@@ -26,8 +26,15 @@ class Data:
     the name of the labels, if they are one column that has one. Unless `knows_class_order`, the
     order of the classes follows from the labels alone. `predictions` are those that the model made
     while the data was read, by the name of the user's split. `clustered_by` says in words which
-    training rows go together, if any do. If it `is_one_table`, all three splits are the same rows,
-    on which only cross-validation may judge the model.
+    training rows go together, if any do.
+
+    Attributes:
+        is_cross_validated: whether val is all the training rows. Only cross-validated refits may
+            then be judged on it.
+        is_one_table: whether the same goes for test.
+        unseen_rows: the positions of training rows that the model was not fitted to, if any are
+            known. They are then val.
+        why_drawn: why cross-validation cannot take the place of a val that is drawn from train.
     """
 
     splits: dict[str, Split]
@@ -41,7 +48,10 @@ class Data:
     knows_class_order: bool = False
     predictions: Mapping[str, np.ndarray] = field(default_factory=dict)
     clustered_by: str | None = None
+    is_cross_validated: bool = False
     is_one_table: bool = False
+    unseen_rows: np.ndarray | None = None
+    why_drawn: str | None = None
 
     @property
     def sha256(self) -> dict[str, str | None]:
@@ -62,14 +72,30 @@ class Data:
         """Whether validation rows have yet to be drawn from train."""
         return "train" in self.splits and "val" not in self.splits
 
-    def with_val(self, seed: int, keeps_train: bool = False) -> "Data":
-        """Return the data with a validation split, which is drawn from train if there is none.
+    @property
+    def val_source(self) -> str | None:
+        """How val came from train, if it did: "cross-validation", "unseen" or "drawn"."""
+        if self.is_cross_validated:
+            return "cross-validation"
+        if self.unseen_rows is not None:
+            return "unseen"
+        return "drawn" if self.splits["val"].origin else None
 
-        `keeps_train` leaves the drawn rows in train as well.
+    def with_val(self, seed: int, keeps_train: bool = False) -> "Data":
+        """Return the data with a validation split, which comes from train if there is none.
+
+        It is all of train, or the `unseen_rows`, or else a random draw. `keeps_train` leaves the
+        rows of the last two kinds in train as well.
         """
         if not self.lacks_val:
             return self
-        train, val = hold_out(self.splits["train"], seed, keeps_train)
+        train = self.splits["train"]
+        if self.is_cross_validated:
+            val = _as_another_split(train)
+        elif self.unseen_rows is not None:
+            train, val = parted(train, self.unseen_rows, keeps_train)
+        else:
+            train, val = hold_out(train, seed, keeps_train, self.why_drawn)
         return replace(
             self, splits={"train": train, "val": val, "test": self.splits["test"]}
         ).checked()
@@ -89,12 +115,13 @@ class Data:
         if train.clusters is None and (copies := copied_rows(train)) is not None:
             train = replace(train, clusters=copies)
             clustered_by = COPIES
-        same_rows = replace(train, origin=("train", np.arange(len(train))))
+        same_rows = _as_another_split(train)
         return replace(
             self,
             splits={"train": train, "val": same_rows, "test": same_rows},
             annotations=replace(self.annotations, val_groups=self.annotations.groups),
             clustered_by=clustered_by,
+            is_cross_validated=True,
             is_one_table=True,
         )
 
@@ -132,6 +159,8 @@ class Data:
             for name, split in self.splits.items()
             if (split.origin or (name,))[0] == user_split
         )
+        if self.is_cross_validated:  # then val only repeats them
+            rows = len(self.splits[user_split])
         if count != rows:
             raise DiverseError(
                 f"{what} has {count:,} values for the {rows:,} rows of {user_split}."
@@ -152,10 +181,17 @@ class Data:
 
     def note_shared_rows(self) -> None:
         """Record a caveat for any two splits that share rows, unless they are meant to."""
-        if not self.is_one_table:
+        if not self.is_cross_validated:
             note_shared_rows(self.splits)
+        elif not self.is_one_table:
+            note_shared_rows({name: self.splits[name] for name in ("train", "test")})
 
     def note_caveats(self) -> None:
         """Record the caveats that matter once multiplicity is measured on test rows and groups."""
         self.note_shared_rows()
         self.annotations.note_caveats()
+
+
+def _as_another_split(train: Split) -> Split:
+    """Return all the training rows, not copied, and marked as coming from train."""
+    return replace(train, origin=("train", np.arange(len(train))))

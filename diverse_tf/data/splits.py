@@ -155,32 +155,43 @@ def _typed(array: np.ndarray, dtype: Any) -> pd.Series:
     return column.astype(dtype)
 
 
-def hold_out(train: Split, seed: int, keeps_train: bool = False) -> tuple[Split, Split]:
+def hold_out(
+    train: Split, seed: int, keeps_train: bool = False, why: str | None = None
+) -> tuple[Split, Split]:
     """Return training and validation splits, with a random tenth of `train` as validation rows.
 
     `keeps_train` leaves those rows in the training split as well.
 
-    Either way, a caveat tells the user where the validation rows come from.
+    Either way, a caveat tells the user where the validation rows come from. It ends with `why`
+    cross-validation could not take their place, if that was tried.
     """
     if len(train) < 2:
         raise DiverseError("train has one row, so none can be held out. Pass a validation split.")
     val_rows = held_out_rows(train, seed)
     count = len(val_rows)
+    ending = f" Cross-validation could not take their place. {why}" if why else ""
     if keeps_train:
         caveat(
             "no_held_out_val",
             f"There is no validation split, so the validation figures are from {count:,} of the "
-            "training rows, and flatter every model.",
+            f"training rows, and flatter every model.{ending}",
         )
-        return train, train.part(val_rows, "train")
-    caveat(
-        "held_out_val",
-        f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "
-        "membership. If the model was trained on them, members may do worse on new data.",
-    )
-    return train.part(np.delete(np.arange(len(train)), val_rows), "train"), train.part(
-        val_rows, "train"
-    )
+    else:
+        caveat(
+            "held_out_val",
+            f"There is no validation split, so 10% of train ({count:,} rows) is held out to decide "
+            "membership. If the model was trained on them, members may do worse on new "
+            f"data.{ending}",
+        )
+    return parted(train, val_rows, keeps_train)
+
+
+def parted(train: Split, val_rows: np.ndarray, keeps_train: bool) -> tuple[Split, Split]:
+    """Return the training split, without the `val_rows` unless it `keeps_train`, and those rows."""
+    val = train.part(val_rows, "train")
+    if keeps_train:
+        return train, val
+    return train.part(np.delete(np.arange(len(train)), val_rows), "train"), val
 
 
 def stratified_sample(split: Split, count: int | None, seed: int) -> Split:

@@ -33,8 +33,13 @@ class RefitStore:
         retrainer: Retrainer,
         folder: Path | None = None,
         on_first_refit: Callable[[Refit], None] = lambda _: None,
+        tag: str = "",
     ) -> None:
-        """Start with no refits in memory. `on_first_refit` is called with the first one trained."""
+        """Start with no refits in memory. `on_first_refit` is called with the first one trained.
+
+        `tag` keeps its files apart from those of another store in the same folder.
+        """
+        self._tag = tag
         self._on_first_refit: Callable[[Refit], None] | None = on_first_refit
         self.retrainer = retrainer
         self.folder = folder and folder.resolve()
@@ -95,7 +100,7 @@ class RefitStore:
         name = f"{number}.in_fit_order" if training.in_fit_order else str(number)
         if training.recipe:
             name = f"{name}.{training.recipe.key}"
-        return self.folder and self.folder / MEASURED.replace("*", name)
+        return self.folder and self.folder / MEASURED.replace("*", name + self._tag)
 
     def _check_variety(self, training: Training) -> None:
         """Refuse a training function whose first refits all predict the same."""

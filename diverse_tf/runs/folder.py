@@ -184,9 +184,10 @@ def read_run(folder: Path) -> Run:
     split_names = [
         name for name in ROWS if paths[name].exists() or (is_varied and name == "validation")
     ]
-    # A comparison stores its predictions on the validation rows, if it had such rows.
+    # A comparison stores its predictions on the validation rows, if it had such rows. So does a
+    # run whose models were cross-validated there.
     on_val = None
-    if "val" in provenance["sha256"] and not is_varied:
+    if ("val" in provenance["sha256"] and not is_varied) or summary.get("validation_folds"):
         arrays: dict[str, Any] = read_arrays(folder / _ON_VAL)
         with reading(folder / _ON_VAL):
             on_val = replace(

@@ -65,6 +65,8 @@ class Admission:
 
     def check_validation_rows(self) -> None:
         """Check that the validation rows are held out, before they decide who is admitted."""
+        if self.data.val_source in ("cross-validation", "unseen"):
+            return
         predictions = {name: rows.reference for name, rows in self.rows.items()}
         check_held_out(self.data.task, self.data.splits, predictions)
 

@@ -87,14 +87,37 @@ class Context:
         """Return a copy for one call of a verb."""
         return replace(self, search_plan=search_plan, verb_memo=Memo())
 
+    def cross_validated(self) -> Self:
+        """Return a copy, for data without val, in which all the training rows are val too."""
+
+        def make() -> Data:
+            data = self.parts.with_val_groups(self.user_data, slice(None))
+            return replace(data, is_cross_validated=True)
+
+        return replace(self, user_data=self.memo.get(("cross-validated", self.user_data), make))
+
+    def with_unseen_rows(self, rows: np.ndarray) -> Self:
+        """Return a copy whose val is these training `rows`, which the model was not fitted to."""
+        data = self.parts.with_val_groups(self.user_data, rows)
+        return replace(self, user_data=replace(data, is_cross_validated=False, unseen_rows=rows))
+
+    def with_drawn_val(self, why: str) -> Self:
+        """Return a copy whose caveat on drawing val from train says `why` it has to be drawn."""
+        return replace(self, user_data=replace(self.user_data, why_drawn=why))
+
+    def around(self, refit: Model, unseen_rows: np.ndarray) -> Self:
+        """Return the context of a `refit` of the model, whose val is the rows that it lacked."""
+        data = replace(self.with_unseen_rows(unseen_rows).user_data, predictions={})
+        return type(self)(refit, data, self.seed, self.user_splits, self.parts)
+
     def data(self, keeps_train: bool = False) -> Data:
         """Return the data with a validation split. `Data.with_val` describes `keeps_train`."""
-        key = "data", keeps_train
+        key = "data", self.user_data, keeps_train
         return self.memo.get(key, lambda: self.user_data.with_val(self.seed, keeps_train))
 
     def groups(self) -> dict[str, pd.DataFrame]:
         """Return the group columns of each split."""
-        return self.memo.get("groups", lambda: self.parts.groups(self.data()))
+        return self.memo.get(("groups", self.user_data), lambda: self.parts.groups(self.data()))
 
     def as_given(self, data: Data) -> tuple[AsGiven, AsGiven]:
         """Return the training and validation rows in the form that the user passed."""

@@ -60,6 +60,7 @@ class ForecastStep(SetStep):
     name = FORECAST
     recipe_tolerance = RecipeCheck.tolerance
     mismatch_hint = ""
+    fits_per_refit = 1
 
     def __init__(
         self,
@@ -101,6 +102,11 @@ class ForecastStep(SetStep):
         """Which retraining is meant, as a run records it."""
         return {"resample": self.training.resample, "new_rows": self.training.new_rows or None}
 
+    @property
+    def fitter(self) -> Retrainer:
+        """The retrainer that fits the refits, without anything around it that only judges them."""
+        return self.retrainer
+
     def rows(self) -> dict[str, Rows]:
         """Get the retrainer ready, and return the model's results on each split."""
         return self.context.load_retrainer(self.retrainer, self.data, self.budget.runs)
@@ -116,7 +122,7 @@ class ForecastStep(SetStep):
         unusable, they are deleted.
         """
         began = time.perf_counter()
-        store = RefitStore(self.retrainer, work.folder, partial(self._tell_the_time, work.progress))
+        store = RefitStore(self.fitter, work.folder, partial(self._tell_the_time, work.progress))
         try:
             refits, differences = self._checked_refits(store, work.progress)
         except UnusableRefitsError:
@@ -171,7 +177,7 @@ class ForecastStep(SetStep):
         # A number that the clock sets may differ from call to call, so it identifies nothing.
         if self.is_timed:
             settings["runs"] = None
-        return provenance_around(self.context, self.data, self.retrainer, settings)
+        return provenance_around(self.context, self.data, self.fitter, settings)
 
     def _former_settings(self) -> Mapping[str, Any]:
         return {"resample": False}
@@ -183,15 +189,16 @@ class ForecastStep(SetStep):
         """
         if (run_seconds := self.retrainer.run_seconds()) is not None:
             self.allowance.check(run_seconds)
-            return self.allowance.runs(run_seconds)
+            return self.allowance.runs(self.fits_per_refit * run_seconds)
         if self.allowance.goes_by_the_clock:
             return None
         return usual_count(self.data.splits["train"], self.retrainer.is_user_supplied)
 
     def _tell_the_time(self, progress: bool | None, first: Refit) -> None:
         if self.retrainer.run_seconds() is None:  # else it was known ahead
-            count = self.allowance.runs(first.seconds) if self.is_timed else self.budget.runs
-            tell_refit_time(first.seconds, count, "retrainings", progress)
+            seconds = self.fits_per_refit * first.seconds
+            count = self.allowance.runs(seconds) if self.is_timed else self.budget.runs
+            tell_refit_time(seconds, count, "retrainings", progress)
 
     def _checked_refits(self, store: RefitStore, progress: bool | None) -> Checked:
         """Train the refits, and return them with the ways in which the model differs from them.
@@ -203,9 +210,10 @@ class ForecastStep(SetStep):
         if self.is_timed:
             with progress_bar("Timing a first retraining", 1, progress):
                 [first] = store.refits([0], self.training)
-            count = self.allowance.runs(first.seconds)
+            count = self.allowance.runs(self.fits_per_refit * first.seconds)
         bar = partial(progress_bar, "Retraining", shown=progress)
-        check = RecipeCheck(store, self.data.task, self.rows(), bar, self.recipe_tolerance)
+        rows = self.context.load_retrainer(self.fitter, self.data, self.budget.runs)
+        check = RecipeCheck(store, self.data.task, rows, bar, self.recipe_tolerance)
         checked = check.checked_refits(count, self.training)
         if not (differences := "; ".join(checked.differences)):
             return checked

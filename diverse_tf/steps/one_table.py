@@ -16,7 +16,7 @@ from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS, Refit
 from diverse_tf.models.rows import Rows
 from diverse_tf.retraining.budget import Allowance, Budget
-from diverse_tf.retraining.cross_fitting import FOLDS, CrossFitting
+from diverse_tf.retraining.cross_fitting import FOLDS, CrossFitting, stored_predictions
 from diverse_tf.retraining.recipe_check import Checked
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.runs.folder import read_run
@@ -44,6 +44,17 @@ _WATCHES_ROWS = (
 )
 
 
+def check_foldable(forecast: ForecastStep) -> None:
+    """Refuse a planned forecast whose training stops early, or whose runs are shortened."""
+    # The trainer may have found early stopping in the model's own recipe.
+    if forecast.retrainer.facts().get("patience") is not None:
+        raise DiverseError(_WATCHES_ROWS)
+    if forecast.budget.share < 1:
+        raise DiverseError(
+            f"Cross-validation needs full runs. Pass {LEAST_FULL_RUNS} retrainings or more."
+        )
+
+
 class OwnRowsStep(ForecastStep):
     """Refits the model on its one table, and predicts those same rows."""
 
@@ -68,13 +79,7 @@ class OwnRowsStep(ForecastStep):
             super().__init__(context, options, folder and folder / OWN_ROWS, allow)
         except DiverseError as error:
             raise type(error)(f"With one table, all figures come from refits. {error}") from error
-        # The trainer may have found early stopping in the model's own recipe.
-        if self.retrainer.facts().get("patience") is not None:
-            raise DiverseError(_WATCHES_ROWS)
-        if self.budget.share < 1:
-            raise DiverseError(
-                f"Cross-validation needs full runs. Pass {LEAST_FULL_RUNS} retrainings or more."
-            )
+        check_foldable(self)
 
     def run(self, work: Work) -> Forecast:
         caveat(*_ON_OWN_ROWS, is_warned=True)
@@ -135,10 +140,7 @@ class CrossValidatedStep(ForecastStep):
         """Read a finished forecast, and rebuild its refits from the stored predictions."""
         run = read_run(folder)
         self._take_rows_in_fit_order(run.summary["forecast"]["in_fit_order"])
-        members = run.rashomon_set
-        arrays = {"predictions": np.concatenate([members.reference[None], members.predictions])}
-        if members.own_decisions is not None:
-            arrays["decisions"] = members.own_decisions
+        arrays = stored_predictions(run.rashomon_set)
         return self._stored(run, self.retrainer.restore(arrays, folder))
 
     def _take_rows_in_fit_order(self, in_fit_order: bool) -> None:
@@ -165,7 +167,7 @@ class CrossValidatedStep(ForecastStep):
 class CrossValidatedSet(SearchStep):
     """Takes the place of a review's search: its set is the cross-validated refits that fit well."""
 
-    def __init__(self, forecast: CrossValidatedStep, guards: Any) -> None:
+    def __init__(self, forecast: ForecastStep, guards: Any) -> None:
         super().__init__(forecast.context)
         self.forecast = forecast
         # Strict guards add only a test by the model's own scores, which is no judge of a refit.
@@ -175,16 +177,19 @@ class CrossValidatedSet(SearchStep):
         self.forecast.check()
 
     def run(self, work: Work) -> MeasuredSet:
-        return replace(super().run(work), save_models=lambda _: None)
+        found = super().run(work)
+        # With one table, the members are predictions without models.
+        return replace(found, save_models=lambda _: None) if self.data.is_one_table else found
 
     def load(self, folder: Path) -> MeasuredSet:
-        return MeasuredSet(read_run(folder))
+        models = None if self.data.is_one_table else self.forecast.retrainer.models([])
+        return MeasuredSet.of(read_run(folder), models)
 
     def _set_provenance(self) -> dict[str, Any]:
         options = self.forecast.options
         settings = {"method": REFITS, "candidates": 0, "guards": self.guards, "folds": FOLDS}
         settings |= {name: options[name] for name in ("epsilon", "compile", "seed")}
-        return provenance_around(self.context, self.data, self.forecast.retrainer, settings)
+        return provenance_around(self.context, self.data, self.forecast.fitter, settings)
 
     def _admission(self) -> Admission:
         epsilon = self.forecast.options["epsilon"]
@@ -193,9 +198,13 @@ class CrossValidatedSet(SearchStep):
     def _propose(self, work: Work) -> Proposed:
         """Propose nothing, since `SearchStep.run` adds the forecast's refits as the candidates."""
         models: ModelSet = self.forecast.retrainer.models([])
-        facts = {"source": REFITS, "method": REFITS, "compiler": "none", "folds": FOLDS}
+        facts = {"source": REFITS, "method": REFITS, "compiler": "none", **self._facts(work)}
         candidates = Candidates.none(self._admission(), notes_guards=True)
         return Proposed(candidates, models, facts | {"search_seconds": 0.0})
+
+    def _facts(self, work: Work) -> dict[str, Any]:
+        """Return the summary's entries on how the set was obtained."""
+        return {"folds": FOLDS}
 
     def _why_empty(self, members: RashomonSet, rule: Rule) -> str:
         return (

@@ -14,6 +14,8 @@ from diverse_tf.data.files.storage import (
     table_from,
     write_arrays,
 )
+from diverse_tf.data.prepared import Data
+from diverse_tf.models.model_set import ModelSet
 from diverse_tf.ranking.members import Features, ranked
 from diverse_tf.ranking.summary import FeatureRanking
 from diverse_tf.runs import migrations
@@ -42,16 +44,20 @@ class RankingStep(FindingStep[FeatureRanking]):
         return {"patch_size": features.patch_size, "sha256": {"features": features.sha256()}}
 
     def run(self, work: Work) -> FeatureRanking:
-        models = work.results[self.source.name].to_rank
+        models, data = self._models_and_data(work)
         if not models:
             raise NothingToDoError("The search found no equally good model.")
         seed = work.provenance["settings"]["seed"]
         count = len(self.features.columns)
         with progress_bar("Ranking features", count, work.progress, "features") as advance:
             ranking, facts = ranked(
-                models.losses_on, len(models), self.source.data, self.features, seed, advance
+                models.losses_on, len(models), data, self.features, seed, advance
             )
         return replace(ranking, facts=facts)
+
+    def _models_and_data(self, work: Work) -> tuple[ModelSet | None, Data]:
+        """Return the models to rank across, and the data on whose val they are run."""
+        return work.results[self.source.name].to_rank, self.source.data
 
     def facts(self, value: FeatureRanking) -> dict[str, Any]:
         return dict(value.facts)

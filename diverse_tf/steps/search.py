@@ -1,7 +1,7 @@
 """The search proposes models on train, admits them on validation and measures them on test."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class SearchStep(SetStep):
     """Finds the models that are as good as the user's. A forecast's refits are candidates too."""
 
     name = SEARCH
-    uses = (FORECAST,)
+    uses: Sequence[str] = (FORECAST,)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.data())

@@ -1,56 +1,98 @@
-"""List the steps of each verb for a model that comes with only the rows that it was fitted to."""
+"""List the steps of each verb for a model that was fitted to all of train, and has no val.
 
-from collections.abc import Mapping
+Cross-validation then stands for the validation rows. With one table, it stands for the test rows
+too. With later test rows, those are predicted by the model and by refits on all of train.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from diverse_tf.data.options import filled
-from diverse_tf.errors import DiverseError
+from diverse_tf.errors import DiverseError, NoKnobsError
 from diverse_tf.improving.goals import STABILITY
+from diverse_tf.models.networks import network_traits
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
 from diverse_tf.ranking.members import is_asked
 from diverse_tf.retraining.budget import MOST_UNASKED
-from diverse_tf.runs.run import OWN_ROWS, RANKING
+from diverse_tf.runs.run import FORECAST, OWN_ROWS, RANKING
+from diverse_tf.search.settings import Settings
 from diverse_tf.steps.alternatives import AlternativesStep
 from diverse_tf.steps.context import Context
+from diverse_tf.steps.forecast import ForecastStep
+from diverse_tf.steps.later_rows import LaterRowsSet, LaterRowsStep, NoCrossValidationError
+from diverse_tf.steps.on_a_refit import RankingOnRefits, SearchOnARefit
 from diverse_tf.steps.one_table import CrossValidatedSet, CrossValidatedStep, OwnRowsStep
 from diverse_tf.steps.reasons import ReasonsStep
 from diverse_tf.steps.search import SEARCH
 from diverse_tf.steps.step import Step
 from diverse_tf.workflows.options import ForecastOptions
 from diverse_tf.workflows.plans import check_improve_options, folder_of
-from diverse_tf.workflows.review import ReviewPlan, closing_steps, review_identity
-from diverse_tf.workflows.review_goals import plan_goals
-from diverse_tf.workflows.review_time import Timetable
+from diverse_tf.workflows.review import (
+    _NO_GROUPS,
+    _NO_RANKING,
+    ReviewPlan,
+    closing_steps,
+    review_identity,
+)
+from diverse_tf.workflows.review_goals import group_goals, plan_goals
+from diverse_tf.workflows.review_time import Timetable, announcement
 from diverse_tf.workflows.runner import Plan
+
+# The goals whose candidates are all trained by the forecast's retrainer, so that it can judge them.
+CROSS_VALIDATED_GOALS = (STABILITY,)
 
 NEEDS_HELD_OUT_ROWS = (
     "needs rows that the model was not fitted to: pass --val and --test (val=, test=)."
 )
+_NOT_RETRAINED = "The models for this goal are made from yours, and not by its training."
 
 
 def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:
-    """Forecast each row from refits on the whole table, and the totals by cross-validation."""
+    """Forecast each row from refits on all of train, and judge those by cross-validation."""
+    if not context.user_data.is_one_table:
+        forecast = LaterRowsStep(context.cross_validated(), options, folder_of(options))
+        features = context.features(options) if is_asked(options) else None
+        return Plan(forecast, [RankingOnRefits(forecast, features, forecast)] if features else [])
     _refuse_a_ranking(options)
     own_rows = OwnRowsStep(context, options, folder_of(options))
     return Plan(CrossValidatedStep(own_rows), [own_rows])
 
 
 def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:
-    """Choose an ensemble by cross-validation, and fit it on the whole table."""
+    """Choose a better model by cross-validation, and fit it on all of train."""
     check_improve_options(options)
-    if options["goal"] != STABILITY or options["distil"]:
+    is_one_table = context.user_data.is_one_table
+    if options["goal"] not in CROSS_VALIDATED_GOALS or options["distil"]:
+        if not is_one_table:
+            raise NoCrossValidationError(_NOT_RETRAINED)
         what = "Distilling" if options["distil"] else f"The goal {options['goal']!r}"
         raise DiverseError(f"{what} {NEEDS_HELD_OUT_ROWS}")
-    # The refits on the whole table only check the recipe.
-    checking = filled(ForecastOptions, options) | {"retrainings": LEAST_FULL_RUNS}
-    own_rows = OwnRowsStep(context, checking, folder_of(options))
+    folder = folder_of(options)
+    forecast_options = filled(ForecastOptions, options)
     # Churn is measured between two ensembles that share no run, so it takes twice their size.
-    runs = int(options["retrainings"] or 2 * (options["size"] or MOST_UNASKED // 4))
-    forecast = CrossValidatedStep(own_rows, max(runs, LEAST_FULL_RUNS))
-    return Plan(AlternativesStep(context, options, lambda: forecast), [own_rows, forecast])
+    runs = options["retrainings"] or (options["size"] and 2 * options["size"])
+    steps: list[ForecastStep]
+    if is_one_table:
+        # The refits on the whole table only check the recipe.
+        own_rows = OwnRowsStep(context, forecast_options | {"retrainings": LEAST_FULL_RUNS}, folder)
+        runs = max(int(runs or MOST_UNASKED // 2), LEAST_FULL_RUNS)
+        steps = [own_rows, CrossValidatedStep(own_rows, runs)]
+    else:
+        context = context.cross_validated()
+        forecast_options["retrainings"] = runs
+        steps = [LaterRowsStep(context, forecast_options, folder and folder / FORECAST)]
+    return Plan(AlternativesStep(context, options, lambda: steps[-1]), steps)
 
 
 def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
+    """Plan a review whose set is the refits that fit well under cross-validation."""
+    if context.user_data.is_one_table:
+        return _review_of_one_table(context, options)
+    return _review_with_later_rows(context, options)
+
+
+def _review_of_one_table(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     """Plan a review from refits alone, and skip the steps that need held-out rows.
 
     `own_rows` refits on the whole table, for what is said of each row. `forecast` cross-validates,
@@ -64,10 +106,12 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     skipped = {
         SEARCH: f"It {NEEDS_HELD_OUT_ROWS} So the cross-validated refits are the set.",
         RANKING: f"It {NEEDS_HELD_OUT_ROWS}",
-        "improve": f"A search for a fairer model {NEEDS_HELD_OUT_ROWS}",
     }
+    goals = _cross_validated(group_goals(context.data(), options))
+    if not goals:
+        skipped["improve"] = f"A search for a fairer model {NEEDS_HELD_OUT_ROWS}"
     steps: list[Step[Any]] = [own_rows, forecast]
-    steps += plan_goals(context, options, forecast, [], skipped)
+    steps += plan_goals(context, options, forecast, goals, skipped)
     steps.append(ReasonsStep(context.data(), timetable.minutes, OWN_ROWS))
     steps += closing_steps(context, forecast)
     runs = "retrainings" if own_rows.is_timed else f"{own_rows.budget.runs} retrainings"
@@ -75,14 +119,78 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
         CrossValidatedSet(forecast, options["guards"]),
         steps,
         skipped,
-        identity=review_identity(context, options, forecast, [], timetable.minutes),
-        goals=[],
+        identity=review_identity(context, options, forecast, goals, timetable.minutes),
+        goals=goals,
         planned=timetable.planned(0, own_rows),
         announcement=(
             f"There is one table, so this makes {runs} on all of it, and then "
             f"{forecast.budget.runs} in each fold of a cross-validation."
         ),
     )
+
+
+def _review_with_later_rows(given: Context, options: Mapping[str, Any]) -> ReviewPlan:
+    """Plan a review whose search and ranking run on a refit without one fold.
+
+    A goal that cannot be cross-validated gets validation rows that are drawn from train.
+    """
+    context = given.cross_validated()
+    options = {**options, "sites": options["sites"] or network_traits(context.model).trained_sites}
+    data = context.data()
+    data.note_caveats()  # ahead of the steps, which would each warn of the same
+    goals = group_goals(data, options)
+    skipped = {} if data.annotations.groups else {"improve": _NO_GROUPS}
+    try:
+        knobs = context.knobs(options["sites"], options["seed"])
+        timetable = Timetable.of(options["minutes"], knobs, data, len(goals))
+    except NoKnobsError as cause:
+        knobs = None
+        timetable = Timetable(options["minutes"])
+        skipped[SEARCH] = f"{cause} So its refits are the set."
+    folder = folder_of(options)
+    forecast_options = filled(ForecastOptions, options)
+    forecast = LaterRowsStep(
+        context, forecast_options, folder and folder / FORECAST, timetable.allow
+    )
+    steps: list[Step[Any]] = [forecast]
+    candidates = 0
+    recorded: Mapping[str, Any] = {}
+    if knobs is not None:
+        settings = Settings.of({**options, "method": "aimed" if knobs.has_gradients() else "rays"})
+        candidates = options["candidates"] or timetable.candidates(forecast)
+        settings = replace(settings, search=replace(settings.search, candidates=candidates))
+        search = SearchOnARefit(forecast, settings)
+        recorded = search.recorded
+        steps.append(search)
+    members = LaterRowsSet(forecast, options["guards"], recorded)
+    steps += plan_goals(context, options, forecast, _cross_validated(goals), skipped)
+    if others := [goal for goal in goals if goal not in _cross_validated(goals)]:
+        # The forecast's refits cannot join those candidates, since they have seen the drawn rows.
+        drawn = given.with_drawn_val(_NOT_RETRAINED)
+        steps += plan_goals(drawn, {**options, "refit": None}, None, others, skipped)
+    if features := context.features(options):
+        steps.append(RankingOnRefits(members, features, forecast))
+    elif options["rank_features"] is None:
+        skipped[RANKING] = _NO_RANKING
+    steps.append(ReasonsStep(data, timetable.minutes))
+    steps += closing_steps(context, forecast)
+    planned = timetable.planned(candidates, forecast)
+    return ReviewPlan(
+        members,
+        steps,
+        skipped,
+        identity=review_identity(context, options, forecast, goals, timetable.minutes),
+        goals=goals,
+        planned=planned,
+        announcement=(
+            "There are no validation rows, so each retraining is cross-validated too. "
+            + announcement(planned, forecast)
+        ),
+    )
+
+
+def _cross_validated(goals: Sequence[str]) -> list[str]:
+    return [goal for goal in goals if goal in CROSS_VALIDATED_GOALS]
 
 
 def _refuse_a_ranking(options: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """A `Study` reads a model and its data once for all the verbs."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import pandas as pd
@@ -24,15 +24,13 @@ from diverse_tf.workflows.options import (
     StudyOptions,
     SweepOptions,
 )
-from diverse_tf.workflows.plans import audit_plan, folder_of, forecast_plan, improve_plan
+from diverse_tf.workflows.plans import audit_plan, folder_of
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.results.flips import Flips
 from diverse_tf.workflows.results.improvement import Improvement
-from diverse_tf.workflows.review import review_plan
-from diverse_tf.workflows.runner import Plan, run_plan
+from diverse_tf.workflows.runner import run_plan
 from diverse_tf.workflows.sweep import swept
-
-_PlanOf = Callable[[Context, Mapping[str, Any]], Plan]
+from diverse_tf.workflows.validation import FORECASTING, IMPROVING, REVIEW, PlanOf, Verb, run_verb
 
 
 class Study:
@@ -58,7 +56,8 @@ class Study:
                 a `ModulatedModel`. It is not changed.
             train: the rows that it was trained on: (x, y), (x, y, weights), a data set in batches,
                 a DataFrame with `target`, or a folder of images with a folder for each class.
-            val: the rows that decide which models are equally good. Default: 10% of `train`.
+            val: the rows that decide which models are equally good. Without them, `train` is
+                cross-validated, except that `audit`, `flip` and `sweep` take 10% of it.
             test: the rows on which the figures are measured. Their labels are optional.
                 Without `val` and `test`, the figures come from a cross-validation of `train`.
         """
@@ -75,26 +74,25 @@ class Study:
     @takes_options
     def review(self, **options: Unpack[ReviewOptions]) -> Audit:
         """Run `dv.review` on this study's model and data."""
-        plan_of = one_table.review_plan if self._has_one_table else review_plan
-        return self._audit(plan_of, self._filled(ReviewOptions, options))
+        return self._audit(REVIEW, self._filled(ReviewOptions, options))
 
     @takes_options
     def audit(self, **options: Unpack[AuditOptions]) -> Audit:
         """Run `dv.audit` on this study's model and data."""
         self._refuse_one_table("An audit")
-        return self._audit(audit_plan, self._filled(AuditOptions, options))
+        all_options = self._filled(AuditOptions, options)
+        return self._as_an_audit(self._run(audit_plan, self._context, all_options), all_options)
 
     @takes_options
     def forecast(self, **options: Unpack[ForecastOptions]) -> Audit:
         """Run `dv.forecast` on this study's model and data."""
-        plan_of = one_table.forecast_plan if self._has_one_table else forecast_plan
-        return self._audit(plan_of, self._filled(ForecastOptions, options))
+        return self._audit(FORECASTING, self._filled(ForecastOptions, options))
 
     @takes_options
     def improve(self, **options: Unpack[ImproveOptions]) -> Improvement:
         """Run `dv.improve` on this study's model and data."""
-        plan_of = one_table.improve_plan if self._has_one_table else improve_plan
-        return Improvement(self._run(plan_of, self._filled(ImproveOptions, options)))
+        all_options = self._filled(ImproveOptions, options)
+        return Improvement(run_verb(IMPROVING, self._run, self._context, all_options))
 
     @takes_options
     def flip(self, x: Any = None, **options: Unpack[FlipOptions]) -> Flips:
@@ -110,12 +108,8 @@ class Study:
         with noting(self._caveats):
             return swept(self._context, self._filled(SweepOptions, options))
 
-    @property
-    def _has_one_table(self) -> bool:
-        return self._context.user_data.is_one_table
-
     def _refuse_one_table(self, what: str) -> None:
-        if self._has_one_table:
+        if self._context.user_data.is_one_table:
             raise DiverseError(
                 f"{what} {one_table.NEEDS_HELD_OUT_ROWS} A review or a forecast needs only the one "
                 "table."
@@ -125,14 +119,16 @@ class Study:
         """Return all of a verb's options: those passed, else the study's, else the defaults."""
         return filled(options_class, self._options) | {**options}
 
-    def _audit(self, plan_of: _PlanOf, options: Mapping[str, Any]) -> Audit:
-        result = self._run(plan_of, options)
+    def _audit(self, verb: Verb, options: Mapping[str, Any]) -> Audit:
+        return self._as_an_audit(run_verb(verb, self._run, self._context, options), options)
+
+    def _as_an_audit(self, result: Any, options: Mapping[str, Any]) -> Audit:
         return Audit._of(result, self._context.user_data.preprocess, folder_of(options))
 
-    def _run(self, plan_of: _PlanOf, options: Mapping[str, Any]) -> Any:
+    def _run(self, plan_of: PlanOf, context: Context, options: Mapping[str, Any]) -> Any:
         """Plan a verb by `plan_of`, and run it. The first verb's time includes reading the data."""
         began = time.perf_counter() - self._seconds
         self._seconds = 0.0
         with noting(self._caveats):
-            plan = plan_of(self._context.for_a_verb(), options)
+            plan = plan_of(context.for_a_verb(), options)
             return run_plan(plan, folder_of(options), options["progress"], began)

@@ -19,6 +19,7 @@ from diverse_tf.report.words.forecast import (
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.limits import outcome, unchecked
 from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.report.words.validation import in_place_of_validation_rows, search_on_a_refit
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
@@ -65,7 +66,8 @@ def finding(run: Run) -> str:
     warnings = [_ANOTHER_KIND_OF_MODEL] if is_another_training(run) else []
     if is_invalidated(run):
         warnings.append("Resolve the caveats before you rely on these figures.")
-    return " ".join(warnings + _sentences(run) + cross_validation(run))
+    how = cross_validation(run) + in_place_of_validation_rows(run)
+    return " ".join(warnings + _sentences(run) + search_on_a_refit(run) + how)
 
 
 def is_invalidated(run: Run) -> bool:
