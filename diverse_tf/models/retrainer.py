@@ -13,7 +13,7 @@ import numpy as np
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.models.model_set import ModelSet
-from diverse_tf.models.rows import Rows, Scored
+from diverse_tf.models.rows import Predicted, Rows, Scored
 
 LEAST_FULL_RUNS = 4
 FIRST_CHECK = 10_000  # the number of the first refit that only tests the recipe
@@ -63,6 +63,7 @@ class Training(NamedTuple):
         in_fit_order: whether runs take the rows in the order that `NetworkTrainer` speaks of.
         within: the training and the number of another refit, whose rows are all that these have.
         fold: training rows that no run may see.
+        row_share: the share of the rows in an epoch, for runs that stand for a model of fewer rows.
         recipe: what trains the runs in place of the model's own training. Only a retrainer that
             calls a function takes one.
     """
@@ -75,6 +76,7 @@ class Training(NamedTuple):
     in_fit_order: bool = False
     within: "tuple[Training, int] | None" = None
     fold: Fold | None = None
+    row_share: float = 1.0
     recipe: Recipe | None = None
 
     @property
@@ -89,6 +91,18 @@ class Training(NamedTuple):
     def stream(self, run: int) -> np.random.Generator:
         """Return a run's own random generator, so that it is the same whenever it is made."""
         return np.random.default_rng([self.seed, _STREAM, run])
+
+
+class Trial(NamedTuple):
+    """Asks for one fit, of which nothing is kept but its predictions of some `test_rows`.
+
+    If it `is_careful`, its training rows keep every category and several rows of each class.
+    """
+
+    number: int
+    training: Training
+    test_rows: np.ndarray
+    is_careful: bool = False
 
 
 @dataclass(eq=False)
@@ -156,6 +170,13 @@ class Retrainer(ABC):
     @abstractmethod
     def restore(self, arrays: Mapping[str, np.ndarray], folder: Path) -> list[Refit]:
         """Return the refits of a finished run, from its folder and its `ModelSet.arrays`."""
+
+    def trial_fits(self, trials: Sequence[Trial]) -> Iterator[tuple[int, Predicted]]:
+        """Make each trial's fit, and yield its number and its predictions, in any order."""
+        for number, training, rows, _ in trials:
+            refits = list(self.fit([number], training))
+            [(_, predictions, decisions)] = self.evaluate("test", refits)
+            yield number, Predicted(predictions[rows], None if decisions is None else decisions[rows])
 
     def deliverable(self, training: Training, number: int = 0) -> Any:
         """Train a plain model on all the training rows, to be handed to the user."""

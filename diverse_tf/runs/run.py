@@ -28,6 +28,7 @@ from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 FORECAST = "forecast"
+LEARNING_CURVE = "learning_curve"
 OWN_ROWS = "own_rows"  # with one table: the forecast for the rows that the model was fitted to
 RANKING = "ranking"
 REASONS = "reasons"
@@ -80,6 +81,11 @@ class Run:
         (or -1), their "effects", and the "errors" of those effects.
         """
         return self.findings.get(REASONS) or {}
+
+    @property
+    def learning_curve(self) -> dict[str, Any] | None:
+        """The churn that was measured on fewer rows and extrapolated to more, if it was."""
+        return self.findings.get(LEARNING_CURVE)
 
     @property
     def retrained(self) -> "Run | None":

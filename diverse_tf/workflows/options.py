@@ -200,6 +200,9 @@ class ForecastOptions(
 ):
     """`Study.forecast` takes these options."""
 
+    learning_curve: Annotated[bool | None, Option(None, bool, checks.truth)]
+    """Refit on fewer rows, to tell if more would help. Default: in a review, where it is cheap."""
+
 
 class ImproveOptions(
     RunOptions, RefitOptions, RecipeOptions, SitesOption, PreviousOption, OutOption, total=False

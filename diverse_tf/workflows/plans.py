@@ -16,6 +16,7 @@ from diverse_tf.search.settings import Settings
 from diverse_tf.steps.alternatives import AlternativesStep
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.forecast import ForecastStep
+from diverse_tf.steps.learning_curve import asked_learning_curve
 from diverse_tf.steps.measured import SetStep
 from diverse_tf.steps.ranking import RankingStep
 from diverse_tf.steps.refit_search import RefitSearch
@@ -45,9 +46,10 @@ def audit_plan(context: Context, options: Mapping[str, Any]) -> Plan:
 
 
 def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:
-    """Retrain the model, and rank the features if the user asks."""
+    """Retrain the model. If the user asks, rank the features and make a learning curve."""
     forecast = ForecastStep(context, options, folder_of(options))
-    return with_ranking(forecast, context.features(options) if is_asked(options) else None)
+    plan = with_ranking(forecast, context.features(options) if is_asked(options) else None)
+    return Plan(forecast, [*plan.others, *asked_learning_curve(forecast)])
 
 
 def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:

@@ -16,6 +16,7 @@ from diverse_tf.runs.run import FORECAST, RANKING
 from diverse_tf.search.settings import Settings
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.forecast import ForecastStep, check_recipe
+from diverse_tf.steps.learning_curve import LearningCurveStep
 from diverse_tf.steps.progress import tell
 from diverse_tf.steps.ranking import RankingStep
 from diverse_tf.steps.reasons import ReasonsStep
@@ -149,7 +150,10 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
 
 def closing_steps(context: Context, forecast: ForecastStep | None) -> list[Step[Any]]:
     """Return the steps with which every review ends, whichever splits it has."""
-    return [step(context) for step in ADDED_STEPS.values()]
+    steps: list[Step[Any]] = []
+    if forecast and forecast.options["learning_curve"] is not False:
+        steps.append(LearningCurveStep(forecast))
+    return [*steps, *(step(context) for step in ADDED_STEPS.values())]
 
 
 def _plan_forecast(

@@ -5,14 +5,14 @@ import textwrap
 import numpy as np
 import pandas as pd
 
+from diverse_tf.data.annotations import SMALL
 from diverse_tf.report.plots.chart import (
-    BLUE,
+    ESTIMATE,
     GUIDE,
-    LIGHT_BLUE,
+    INTERVAL,
     Axis,
     Chart,
     Series,
-    Style,
     limits_from_zero,
 )
 from diverse_tf.retraining.churn import metric_of
@@ -20,8 +20,6 @@ from diverse_tf.runs.run import Run
 
 _MOST_GROUPS = 25
 _LONGEST_NAME = 40
-_ESTIMATE = Style(BLUE, 6, "dots")
-_INTERVAL = Style(LIGHT_BLUE, 2.5)
 
 
 def groups(forecast: Run) -> Chart:
@@ -34,7 +32,10 @@ def groups(forecast: Run) -> Chart:
     places = np.arange(len(shown))
     intervals = shown[[f"{metric}_low", f"{metric}_high"]].to_numpy()
     overall = forecast.summary[metric]
-    x_limits = limits_from_zero(intervals, overall)
+    # A tiny group's interval runs off the axis, or it would squeeze all the others into a corner.
+    is_small = (shown["rows"] < SMALL).to_numpy()
+    sizing = intervals if is_small.all() else intervals[~is_small]
+    x_limits = limits_from_zero(sizing, shown[metric], overall)
     # The first group is at the top, and the space below the last is the legend's.
     y_limits = (1.2 * len(shown), -0.6)
     if forecast.rashomon_set.task.decides:
@@ -50,8 +51,8 @@ def groups(forecast: Run) -> Chart:
         Axis("", *y_limits, names=_names(shown)),
         [
             Series(overall, y_limits, GUIDE, "All rows"),
-            Series(intervals, places[:, None], _INTERVAL, "95% interval"),
-            Series(shown[metric], places, _ESTIMATE),
+            Series(intervals, places[:, None], INTERVAL, "95% interval"),
+            Series(shown[metric], places, ESTIMATE),
         ],
         title,
         legend_corner="lower right",

@@ -87,7 +87,10 @@ def churn_by_threshold(forecast: Run) -> Chart:
 
 
 def _series_of(curves: thresholds.Curves, forecast: Run) -> list[Series]:
+    model_label = "Developed model"
+    if forecast.summary["folds"]:
+        model_label += ", cross-validated"
     return [
         Series(curves.x, curves.retrained, RETRAINED, labels.retrained_label(forecast)),
-        Series(curves.x, curves.model, MODEL, "Developed model"),
+        Series(curves.x, curves.model, MODEL, model_label),
     ]

@@ -4,7 +4,7 @@ from typing import Any
 
 import matplotlib.axis
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from diverse_tf.errors import DiverseError
 from diverse_tf.report.plots.chart import Axis, Chart, Series
@@ -25,6 +25,10 @@ def draw(chart: Chart, axes: Axes | None) -> Axes:
     for series in chart.series:
         _draw_series(axes, series)
     axes.set_title(chart.title, **_PLAIN_TEXT)
+    if chart.x.is_log:
+        axes.set_xscale("log")
+    if chart.y.is_log:
+        axes.set_yscale("log")
     _set_up(axes.xaxis, chart.x)
     _set_up(axes.yaxis, chart.y)
     axes.set_xlim(chart.x.start, chart.x.end)
@@ -68,7 +72,11 @@ def _set_up(drawn: matplotlib.axis.Axis, axis: Axis) -> None:
     drawn.set_label_text(axis.label, **_PLAIN_TEXT)
     if axis.names:
         drawn.set_ticks(range(len(axis.names)), axis.names, **_PLAIN_TEXT)
+    elif axis.is_log:
+        ticks = axis.log_ticks()
+        drawn.set_ticks(ticks, [*map(axis.text_of, ticks)])
+        drawn.set_ticks([], minor=True)
     elif axis.unit == "share":
-        drawn.set_major_formatter(PercentFormatter(1))
+        drawn.set_major_formatter(lambda value, _: axis.text_of(value))
     elif axis.unit == "count":
         drawn.set_major_locator(MaxNLocator(integer=True))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from diverse_tf.analysis.risk_metrics import gives_risks
 from diverse_tf.errors import DiverseError, check_choice, listing
-from diverse_tf.report.plots import of_groups, of_risks, of_rows
+from diverse_tf.report.plots import of_groups, of_risks, of_rows, of_sizes
 from diverse_tf.report.plots.chart import Chart
-from diverse_tf.runs.run import FORECAST, Run
+from diverse_tf.runs.run import FORECAST, LEARNING_CURVE, Run
 from diverse_tf.tasks import MultiLabel
 
 
@@ -52,11 +52,13 @@ class Kind:
 
     Attributes:
         is_per_row: whether it shows single rows. Otherwise it judges the model as a whole.
+        step: a further step whose finding it shows. It then gets the whole run, which has that.
     """
 
     chart: Callable[[Run], Chart]
     needs: Sequence[Need]
     is_per_row: bool
+    step: str | None = None
 
 
 KINDS = {
@@ -71,6 +73,7 @@ KINDS = {
     "decision_curve": Kind(of_risks.decision_curve, [*_RISKS, _LABELS], is_per_row=False),
     "groups": Kind(of_groups.groups, [_GROUPS], is_per_row=False),
     "churn_by_threshold": Kind(of_risks.churn_by_threshold, _RISKS, is_per_row=False),
+    "learning_curve": Kind(of_sizes.learning_curve, [], is_per_row=False, step=LEARNING_CURVE),
 }
 
 
@@ -93,12 +96,16 @@ def chart_of(run: Run, name: str) -> Chart:
         raise DiverseError(f"The plot {name!r} {obstacle.rstrip('.')}. {advice}")
     forecast = forecast_for(run, kind)
     assert forecast
-    return kind.chart(forecast)
+    return kind.chart(run if kind.step else forecast)
 
 
 def _obstacle(run: Run, kind: Kind) -> str | None:
     """Return why a kind of plot does not apply to a run, or None if it does."""
     forecast = forecast_for(run, kind)
+    if forecast is not None and kind.step and kind.step not in run.findings:
+        if kind.step in run.skipped:
+            return f"needs a step that this review skipped: {run.skipped[kind.step]}"
+        return f"needs further refits: pass {kind.step}=True to dv.forecast or dv.review"
     if forecast is not None:
         return next((need.otherwise for need in kind.needs if not need.is_met(forecast)), None)
     if FORECAST in run.skipped:

@@ -40,7 +40,7 @@ class _Scale:
     end: int
 
     def places(self, values: Any) -> np.ndarray:
-        share = (np.asarray(values) - self.axis.start) / (self.axis.end - self.axis.start)
+        share = self.axis.share_of_length(values)
         return np.rint(self.start + share * (self.end - self.start))
 
     def ticks(self) -> list[Tick]:
@@ -77,6 +77,11 @@ def tick_texts(axis: Axis) -> dict[float, str]:
     """Return the texts of an axis's ticks by their values, which are round numbers."""
     if axis.names:
         return dict(enumerate(axis.names))
+    values = axis.log_ticks() if axis.is_log else _even_ticks(axis)
+    return {value: axis.text_of(value) for value in values}
+
+
+def _even_ticks(axis: Axis) -> list[float]:
     least_step = (axis.end - axis.start) / _MOST_TICKS
     power = 10.0 ** math.floor(math.log10(least_step))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least_step)
@@ -85,10 +90,7 @@ def tick_texts(axis: Axis) -> dict[float, str]:
     # The slack keeps a tick at the very end, which rounding could push outside.
     first = math.ceil(axis.start / step - 1e-9)
     last = math.floor(axis.end / step + 1e-9)
-    values = [number * step for number in range(first, last + 1)]
-    if axis.unit == "share":
-        return {value: f"{100 * value:.10g}%" for value in values}
-    return {value: f"{value:,.10g}" for value in values}
+    return [number * step for number in range(first, last + 1)]
 
 
 def _legend(chart: Chart) -> list[dict[str, Any]]:

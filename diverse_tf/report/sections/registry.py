@@ -3,6 +3,7 @@
 from diverse_tf.report.sections.alternatives import AlternativesSection
 from diverse_tf.report.sections.comparison import ChangesSection
 from diverse_tf.report.sections.groups import GroupsSection, LabelsSection
+from diverse_tf.report.sections.learning_curve import LearningCurveSection
 from diverse_tf.report.sections.ranking import RankingSection
 from diverse_tf.report.sections.reasons import CasesSection
 from diverse_tf.report.sections.section import Section
@@ -13,6 +14,7 @@ SECTIONS: list[Section] = [
     GroupsSection(),
     LabelsSection(),
     StabilitySection(),
+    LearningCurveSection(),
     CasesSection(),
     AlternativesSection(),
     RankingSection(),

@@ -12,6 +12,7 @@ from diverse_tf.ranking.agreement import RankSpread
 from diverse_tf.report.words.comparison import comparison_headline, describe_changes
 from diverse_tf.report.words.forecast import describe_forecast, forecast_headline
 from diverse_tf.report.words.groups import describe_groups
+from diverse_tf.report.words.learning_curve import more_data
 from diverse_tf.report.words.rule import (
     allowance,
     describe_decisions,
@@ -45,7 +46,7 @@ def describe(run: Run) -> str:
 
 def audit_findings(run: Run) -> list[str]:
     """Return an audit's paragraphs: its findings, how the data was read, and its caveats."""
-    return [*findings(run), *data_choices(run), *caveat_lines(run.summary)]
+    return [*findings(run), *more_data(run), *data_choices(run), *caveat_lines(run.summary)]
 
 
 def wrapped(paragraphs: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ from diverse_tf.report.words.advice import advice
 from diverse_tf.report.words.caveats import all_caveats
 from diverse_tf.report.words.findings import data_choices
 from diverse_tf.report.words.groups import describe_each_grouping
+from diverse_tf.report.words.learning_curve import more_data
 from diverse_tf.report.words.limits import limit_lines, small_groups
 from diverse_tf.report.words.verdict import has_no_verdict
 from diverse_tf.runs.limits import MET
@@ -21,6 +22,7 @@ def review_findings(run: Run) -> list[str]:
         *unmet_limits(run),
         *([" ".join(groups)] if groups else []),
         *(record.summary["message"] for record in run.records.values()),
+        *more_data(run),
         *data_choices(run),
         *(f"Caveat: {caveat}" for caveat in all_caveats(run)),
         *(f"Skipped {step}: {reason}" for step, reason in run.skipped.items()),

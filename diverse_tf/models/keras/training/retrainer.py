@@ -457,11 +457,12 @@ class KerasRetrainer(Retrainer, NetworkTrainer, Averager, Distiller):
         def epochs_at(boosts: np.ndarray) -> Iterator[Pass]:
             """Yield the epochs, with the rows shuffled or in the order of Keras's own `fit`."""
             for epoch, first in enumerate(range(0, len(positions), trainer.steps)):
-                part = slice(first, first + trainer.steps)
+                part = slice(first, first + math.ceil(training.row_share * trainer.steps))
                 order = self._orders[epoch] if training.in_fit_order else rng.permutation(rows)
                 if training.in_fit_order and drawn is not None:
                     order = order[np.isin(order, drawn)]
-                # The real retraining will have as many rows as now, so each epoch has too.
+                # The real retraining will have as many rows as now, so each epoch has too,
+                # or its `row_share` of them.
                 order = np.resize(order, count)[: len(positions[part]) * trainer.batch_size]
                 yield Pass(order, positions[part], boosts[part])
 

@@ -1,0 +1,110 @@
+"""Hold the churn that is extrapolated to four times the rows against the real one, on Adult.
+
+The truth is that of a table four times as large, in which a tenth of the rows are really replaced.
+"""
+
+import time
+import warnings
+
+import click
+import numpy as np
+import pandas as pd
+
+import diverse_tf as dv
+from experiments import results
+from experiments.benchmarks import command
+from experiments.benchmarks.new_rows import adult_rows, decisions_of, fitted
+
+_LEARNERS = ("logistic", "lightgbm", "forest")
+_ROWS = 1500
+_MULTIPLE = 4
+_VAL_ROWS = 500
+_TEST_ROWS = 2000
+_UNSEEN_ROWS = 6000
+_TABLES = range(5)  # the method was settled on other draws of the rows
+_TRUE_RETRAININGS = 8
+
+
+def true_churn(learner: str, rows: pd.DataFrame, pool: pd.DataFrame, unseen: pd.DataFrame) -> float:
+    """Return the mean churn on `unseen`, if rows of the `pool` replace a tenth of the `rows`."""
+    before = decisions_of(fitted(learner, rows, 0), unseen)
+    new = len(rows) // 10
+    changed = []
+    for seed in range(1, 1 + _TRUE_RETRAININGS):
+        kept = rows.sample(len(rows) - new, random_state=seed)
+        renewed = pd.concat([kept, pool.sample(new, random_state=seed)])
+        changed.append(decisions_of(fitted(learner, renewed, seed), unseen) != before)
+    return float(np.mean(changed))
+
+
+def measured(learner: str, table: int) -> list[dict[str, object]]:
+    """Return the extrapolation and the truth, from three splits and from one table."""
+    adult = adult_rows(as_numbers=False)
+    unseen, val = adult[:_UNSEEN_ROWS], adult[_UNSEEN_ROWS : _UNSEEN_ROWS + _VAL_ROWS]
+    others = adult[_UNSEEN_ROWS + _VAL_ROWS :].sample(frac=1, random_state=table)
+    more_rows = _MULTIPLE * _ROWS
+    truth = true_churn(learner, others[:more_rows], others[more_rows:], unseen)
+    train = others[:_ROWS]
+    model = fitted(learner, train, 0)
+    lines = []
+    for given, splits in {"three splits": (val, unseen[:_TEST_ROWS]), "one table": ()}.items():
+        summary = dv.forecast(
+            model, train, *splits, target="y", ids="id", learning_curve=True, progress=False
+        ).summary
+        point = summary["learning_curve"]["extrapolated"][-1]
+        lines.append(
+            {
+                "given": given,
+                "learner": learner,
+                "churn_now": summary["expected_churn"],
+                "extrapolated": point["value"],
+                "truth": truth,
+                "in_interval": point["low"] <= truth <= point["high"],
+                "hardly_falls": summary["learning_curve"]["hardly_falls"],
+            }
+        )
+    return lines
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    warnings.simplefilter("ignore", dv.DiverseWarning)
+
+
+@command("The churn at 6,000 rows, extrapolated from 1,500, against the truth.")
+def truth() -> None:
+    table = pd.DataFrame(
+        line for learner in _LEARNERS for number in _TABLES for line in measured(learner, number)
+    )
+    table["error"] = table["extrapolated"] / table["truth"] - 1
+    by_case = table.groupby(["given", "learner"], sort=False)
+    means = by_case[["churn_now", "extrapolated", "truth"]].mean()
+    means["error"] = means["extrapolated"] / means["truth"] - 1
+    means["worst_table"] = by_case["error"].agg(lambda errors: max(errors, key=abs))
+    means = means.join(by_case[["in_interval", "hardly_falls"]].sum()).reset_index()
+    click.echo(means.round(4).to_string(index=False))
+    results.write_table(results.folder("forecast", "learning_curve.csv"), means)
+
+
+@command("The processor time that a learning curve adds to a forecast.")
+def cost() -> None:
+    adult = adult_rows(as_numbers=False)
+    for learner in _LEARNERS:
+        for rows in (_ROWS, 10_000):
+            splits = adult[:rows], adult[-_VAL_ROWS:], adult[rows : rows + _TEST_ROWS]
+            study = dv.Study(fitted(learner, splits[0], 0), *splits, target="y", ids="id")
+            study.forecast(retrainings=4, progress=False)  # for the imports
+            seconds = []
+            for is_asked in (False, True):
+                began = time.process_time()
+                study.forecast(learning_curve=is_asked, progress=False)
+                seconds.append(time.process_time() - began)
+            added = seconds[1] / seconds[0] - 1
+            click.echo(f"{learner}, {rows:,} rows: {seconds[0]:.1f} s, and {added:.0%} more")
+
+
+for _command in (truth, cost):
+    main.add_command(_command)
+
+if __name__ == "__main__":
+    main()
