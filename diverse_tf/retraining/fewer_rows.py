@@ -88,7 +88,7 @@ class FewerRows:
         return changes
 
     def _subset(self, training: Training, number: int, is_careful: bool) -> _Subset:
-        """Plan a subset's two fits. With one table, they are judged on rows outside it."""
+        """Plan a subset's two fits. With one table, they are judged on other clusters."""
         on_all = training.on_the_same_rows()
         seen = np.asarray(self._row_draw.rows(on_all, number, is_careful))
         if len(seen) > _MOST_GROWTH * training.row_share * self._row_draw.count:
@@ -98,7 +98,8 @@ class FewerRows:
             )
         rows = np.arange(len(self.data.splits["test"]))
         if self.data.is_one_table:
-            rows = np.setdiff1d(rows, seen)
+            clusters = rows if self._row_draw.clusters is None else self._row_draw.clusters
+            rows = rows[~np.isin(clusters, clusters[seen])]
         rows = np.sort(self.rng.permutation(rows)[:_MOST_JUDGING_ROWS])
         model = Trial(number, on_all, rows, is_careful)
         return _Subset(len(seen), model, Trial(number + 1, training, rows, is_careful))

@@ -60,8 +60,14 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
             )
         if self.forecast.budget.share < 1:
             raise DiverseError("A learning curve needs full runs, and these are shortened.")
-        # Ask whether it can keep given rows out of a run.
-        self.retrainer.check_training(self.forecast.training._replace(fold=Fold(np.arange(1))), 2)
+        without_a_row = self.forecast.training._replace(fold=Fold(np.arange(1)))
+        try:
+            self.retrainer.check_training(without_a_row, count=1)
+        except DiverseError as error:
+            raise DiverseError(
+                "A learning curve needs to choose a refit's rows, which it cannot in a folder or "
+                "in a data set that shuffles."
+            ) from error
 
     def run(self, work: Work) -> dict[str, Any]:
         try:
@@ -99,8 +105,10 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
         train_rows = len(self.forecast.data.splits["train"])
         by_subset = self._changes(work, forecast)
         for rows, changes in by_subset.items():
-            if not any(changes):
-                raise DiverseError(f"Retraining on {rows:,} rows changed nothing: it has no trend.")
+            if not 0 < sum(changes) < np.inf:
+                raise DiverseError(
+                    f"Retraining on {rows:,} rows changed nothing, or gave no finite predictions."
+                )
         # A cross-validated forecast is that of models which lack one fold.
         folds = forecast.summary["folds"]
         forecast_rows = train_rows - train_rows // folds if folds else train_rows

@@ -74,7 +74,7 @@ def reviewed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reviewed")
     sizes = {"retrainings": 12, "candidates": 4, "goals": [], "rank_features": False}
     options = {"groups": "ward", "threshold": 0.3, "resample": True, "epsilon": 0.005}
-    return retrained(dv.review, **sizes, **options, out=folder), folder
+    return retrained(dv.review, **sizes, **options, learning_curve=True, out=folder), folder
 
 
 def test_200_bootstraps_agree_with_a_plain_loop(monkeypatch):
@@ -116,7 +116,7 @@ def test_a_loaded_run_draws_on_the_given_axes_and_keeps_text_as_text(kind, revie
     assert dv.load(reviewed[1]).plot(kind, ax=axes) is axes
     axes.figure.savefig(io.BytesIO(), format="png", dpi=30)  # as a formula, the name would fail
     texts = [axes.get_title(), *(label.get_text() for label in axes.get_yticklabels())]
-    assert any(FORMULA in text for text in texts)
+    assert kind == "learning_curve" or any(FORMULA in text for text in texts)  # it names nothing
     assert axes.lines and axes.get_xlabel()
     ElementTree.fromstring(svg.svg(chart_of(reviewed[0]._run, kind)))
 
@@ -203,6 +203,7 @@ def test_an_audit_has_no_plots_but_has_the_risk_metrics(tmp_path):
 
 def test_the_page_has_its_plots_and_without_rows_none_of_single_rows(reviewed, tmp_path):
     of_the_model = ["Calibration instability", "Decision curve", "Churn by threshold"]
+    of_the_model.append("Learning curve")
     of_rows = ["Prediction instability", "Classification instability"]
     assert list(plots_in(page_of(reviewed[0], tmp_path))) == [*of_rows, *of_the_model]
     assert list(plots_in(page_of(reviewed[0], tmp_path, rows=False))) == of_the_model
@@ -273,7 +274,14 @@ def test_an_svg_stays_small_and_keeps_an_outlier():
         (Axis("", 0, 0.3, "share"), ["0%", "5%", "10%", "15%", "20%", "25%", "30%"]),
         (Axis("", 0, 2.08, "count"), ["0", "1", "2"]),
         (Axis("", -1200, 4000), ["-1,000", "0", "1,000", "2,000", "3,000", "4,000"]),
+        (Axis("", 340, 6700, "count", is_log=True), ["500", "1,000", "2,000", "5,000"]),
+        (Axis("", 0.006, 0.04, "share", is_log=True), ["0.7%", "1%", "1.5%", "2%", "3%"]),
     ],
 )
 def test_ticks_are_round(axis, texts):
     assert list(svg.tick_texts(axis).values()) == texts
+
+
+def test_a_logarithmic_axis_gives_equal_factors_equal_lengths():
+    shares = Axis("", 10, 1000, is_log=True).share_of_length([10, 100, 1000])
+    np.testing.assert_allclose(shares, [0, 0.5, 1])
