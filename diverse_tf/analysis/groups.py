@@ -39,6 +39,7 @@ _RATES = {
 }
 MEASURES = tuple(_RATES)
 JOINER = " × "
+LEAST_SHARE = 0.02  # of the rows. A smaller group counts only where it fails a limit beyond chance.
 
 Grouping = tuple[str, np.ndarray, list[str]]  # its name, each row's code, and the groups' names
 
@@ -225,3 +226,10 @@ def _rate_columns(test: Decided, codes: np.ndarray) -> dict[str, np.ndarray]:
 
 def _interval_columns(name: str, *values: Any) -> dict[str, Any]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+
+
+def is_large(rows: np.ndarray, all_rows: int) -> np.ndarray:
+    """Return whether each group has enough of all the rows that it must meet the limits."""
+    return rows >= LEAST_SHARE * all_rows
+
+

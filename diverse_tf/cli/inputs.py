@@ -56,6 +56,11 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
         options["refit"] = named_in(options["refit"], "--refit")
         # The user's function does the training, so the model's optimizer is not needed.
         compiled = False
+    if options.get("alternatives") is not None:
+        reference = options["alternatives"]
+        named = named_in(reference, "--alternatives")
+        is_several = isinstance(named, dict)
+        options["alternatives"] = named if is_several else {short_name(Path(reference)): named}
     if options.get("start_from") is not None:
         # Pass a copy, since `taken_models` removes options that the main model needs too.
         [options["start_from"]] = taken_models([options["start_from"]], dict(options))

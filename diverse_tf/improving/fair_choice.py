@@ -15,7 +15,7 @@ from diverse_tf.improving.counted_groups import LARGE_SHARE, LEAST_SHARE
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import OVERALL, Rates
 from diverse_tf.improving.group_limits import MARGIN, GroupLimit
-from diverse_tf.improving.trade_off import CHOSEN, NO_GAIN, NOISE, SplitResults
+from diverse_tf.improving.trade_off import CHOSEN, NO_GAIN, NOISE, READS_GROUP, SplitResults
 from diverse_tf.sets.admission import Admission
 from diverse_tf.sets.guarded_figures import FIGURES, Outcome
 
@@ -64,7 +64,7 @@ def judged_across_groups(
     one grouping hides no gain in another. `at_most` is held to the finest grouping.
     """
     aims = goal.aims(val.rashomon_set.reference_decisions)
-    barred = reads_group_more(table)
+    barred = [READS_GROUP if reads else None for reads in reads_group_more(table)]
     judged = {
         aim: across_groups(val, goal, "val", aim).outcomes(goal.name, failed, at_most, barred)
         for aim in (aims if at_most is None else goal.measurable[-1:])

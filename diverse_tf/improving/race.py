@@ -7,16 +7,18 @@ with that of the user's model. Only the validation rows decide which entrants go
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from diverse_tf.errors import DiverseError, FileError
+from diverse_tf.errors import PASS_REFIT, DiverseError, FileError
 from diverse_tf.improving.alternatives import RACED, RULED_OUT, Alternatives
 from diverse_tf.improving.builds import Rebuilt, paired_churn
+from diverse_tf.improving.entrants import Entrant
 from diverse_tf.models.retrainer import Refit, Retrainer, Training
 from diverse_tf.models.rows import Advance, Predicted, Scored
+from diverse_tf.models.sizes import relative_size
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.sets.admission import Admission, Candidates, validation_columns
 from diverse_tf.sets.rules import Everyone, admitted
@@ -34,29 +36,12 @@ _AMPLE_DECISIONS = 12_000  # refits times validation rows, after which no round 
 _ON_ALL_ROWS = 50_000  # the number of an entrant's fit on all the training rows
 
 
-@dataclass(frozen=True, eq=False)
-class Entrant:
-    """Holds one way to train: its `retrainer`, and a `training` that names its recipe.
-
-    Attributes:
-        differs: says in words how it differs from the user's model.
-        code: makes it from the user's model, if it is a change of settings.
-        is_users: whether the user asked for it. Then it runs to the end, and must not fail.
-    """
-
-    retrainer: Retrainer
-    training: Training
-    differs: str
-    code: str | None = None
-    is_users: bool = False
-
-
 @dataclass(eq=False)
 class _Runner:
     """Holds what one entrant has done so far. `ruled_out` says why it cannot win, once it cannot."""
 
     entrant: Entrant
-    store: RefitStore
+    training: Training
     model: Refit
     refits: list[Refit] = field(default_factory=list)
     ruled_out: str | None = None
@@ -64,16 +49,22 @@ class _Runner:
 
 @dataclass(frozen=True, eq=False)
 class Race:
-    """Races `entrants` against the `refits` that the forecast's `retrainer` has made.
+    """Races `entrants` against the `refits` that the forecast's `retrainer` made by `training`.
 
-    With a `folder`, an interrupted race finds its fits there again.
+    Attributes:
+        store: makes the entrants' fits, and keeps them for a race that is interrupted.
+        key: tells this race's fits from any others in the store's folder.
+        size: the bytes of the user's model.
     """
 
     entrants: Sequence[Entrant]
     retrainer: Retrainer
     refits: Sequence[Refit]
+    training: Training
     admission: Admission
-    folder: Path | None
+    store: RefitStore
+    key: str
+    size: int | None
 
     @property
     def most_fits(self) -> int:
@@ -95,17 +86,16 @@ class Race:
         if not runners:
             return None
         candidates = self._candidates(runners)
-        is_admitted = admitted(self.admission.rule, candidates.table)
+        as_good = [*compress(runners, admitted(self.admission.rule, candidates.table))]
         running = runners
         for count in self._rounds:
+            if count != self._rounds[0]:
+                running = self._leaders(running)
             for runner in running:
                 self._refit(runner, count, advance)
-            for runner, is_as_good in zip(runners, is_admitted, strict=True):
-                if runner in running and is_as_good:
-                    runner.ruled_out = self._fault_of(runner)
-            in_the_race = [runners[index] for index in np.flatnonzero(is_admitted)]
-            if count != self._rounds[-1]:
-                running = self._leaders([each for each in in_the_race if each in running])
+            running = [runner for runner in running if runner in as_good]
+            for runner in running:
+                runner.ruled_out = self._fault_of(runner)
         table = candidates.table.assign(
             **{RULED_OUT: [runner.ruled_out for runner in runners]},
             refits=[len(runner.refits) for runner in runners],
@@ -116,7 +106,7 @@ class Race:
             self.admission,
             table,
             on=lambda split: candidates.set_on(split, Everyone()),
-            export=lambda index: _plain_model(runners[index]),
+            export=lambda index: self._plain_model(runners[index]),
             rebuilt=lambda split: [self._rebuilt(runner, split) for runner in runners],
         )
 
@@ -129,23 +119,24 @@ class Race:
 
     def _start(self, entrant: Entrant, advance: Advance) -> _Runner | None:
         """Fit an entrant on all the rows. Return None for settings that the library refuses."""
-        store = RefitStore(entrant.retrainer, self.folder)
-        training = entrant.training.on_the_same_rows()
+        training = entrant.training(self.training, f"{self.key}_{self.entrants.index(entrant)}")
+        on_all_rows = training.on_the_same_rows()
         try:
-            [model] = store.refits([_ON_ALL_ROWS], training, advance, saves_models=False)
+            [model] = self.store.refits([_ON_ALL_ROWS], on_all_rows, advance, saves_models=False)
         except FileError:
             raise
         except DiverseError as error:
             if entrant.is_users:
-                raise type(error)(f"The alternative {entrant.differs} failed. {error}") from error
+                cause = str(error).removesuffix(PASS_REFIT).strip()
+                raise DiverseError(f"No model came of {entrant.differs}. {cause}") from error
             return None
-        return _Runner(entrant, store, model)
+        return _Runner(entrant, training, model)
 
     def _refit(self, runner: _Runner, count: int, advance: Advance) -> None:
         """Bring a runner up to `count` refits, on the rows of the forecast's first ones."""
         numbers = [refit.number for refit in self.refits[len(runner.refits) : count]]
-        for refit in runner.store.refits(
-            numbers, runner.entrant.training, advance, saves_models=False
+        for refit in self.store.refits(
+            numbers, runner.training, advance, saves_models=False
         ):
             refit.model = None  # only its predictions are needed, and a forest is large
             runner.refits.append(refit)
@@ -155,13 +146,13 @@ class Race:
 
         def evaluate(split: str, chosen: Any) -> Iterator[Scored]:
             for runner in (runners[index] for index in chosen):
-                yield from runner.entrant.retrainer.evaluate(split, [runner.model])
+                yield from self.store.retrainer.evaluate(split, [runner.model])
 
         on_val = evaluate("val", range(len(runners)))
         columns = {
             "differs": [runner.entrant.differs for runner in runners],
             "code": [runner.entrant.code for runner in runners],
-            "bytes": [runner.model.details.get("bytes", np.nan) for runner in runners],
+            "size": [relative_size(runner.model, self.size) for runner in runners],
             "model": 0,
             **validation_columns(self.admission.reference_metrics, on_val),
         }
@@ -173,7 +164,7 @@ class Race:
         The rule allows a point of accuracy, which is more than a steadier model should cost. Single
         fits vary by as much, so this compares the means of the paired refits.
         """
-        ours = [*runner.entrant.retrainer.evaluate("val", runner.refits)]
+        ours = [*self.store.retrainer.evaluate("val", runner.refits)]
         yours = [*self.retrainer.evaluate("val", self.refits[: len(ours)])]
         loss_rise, accuracy_rise = np.mean(
             [np.subtract(a.scores[:2], b.scores[:2]) for a, b in zip(ours, yours, strict=True)], 0
@@ -182,8 +173,7 @@ class Race:
         slack = ACCURACY_SLACK + (self._accuracy_error(ours, yours) if loss_rise < 0 else 0)
         if accuracy_rise < -slack:
             return LESS_ACCURATE
-        churn = self._rebuilt(runner, "val").paired
-        return LITTLE_GAIN if churn.after > (1 - LEAST_GAIN) * churn.before > 0 else None
+        return if_little_gain(self._rebuilt(runner, "val"))
 
     def _accuracy_error(self, ours: Sequence[Scored], yours: Sequence[Scored]) -> float:
         """Return the standard error of the difference in accuracy between two lists of refits."""
@@ -203,7 +193,7 @@ class Race:
     def _rebuilt(self, runner: _Runner, split: str) -> Rebuilt:
         """Return what a runner's refits change of its fit on all the rows, and so for the user's."""
         model, *refits = map(
-            self._decide, runner.entrant.retrainer.evaluate(split, [runner.model, *runner.refits])
+            self._decide, self.store.retrainer.evaluate(split, [runner.model, *runner.refits])
         )
         rows = self.admission.rows[split]
         yours = self._decide(Predicted(rows.reference, rows.decisions))
@@ -212,14 +202,19 @@ class Race:
         clusters = self.admission.data.splits[split].clusters
         return paired_churn(before, np.array(refits) != model, clusters)
 
+    def _plain_model(self, runner: _Runner) -> Any:
+        """Return a runner's fit on all the rows. It is made again if only predictions were kept."""
+        if runner.model.model is not None:
+            return runner.model.model.wrapped
+        return self.store.retrainer.deliverable(runner.training, _ON_ALL_ROWS)
+
     def _decide(self, scored: Scored | Predicted) -> np.ndarray:
         if scored.decisions is not None:
             return scored.decisions
         return self.admission.data.task.decide(scored.predictions)
 
 
-def _plain_model(runner: _Runner) -> Any:
-    """Return a runner's fit on all the rows. It is made again if only its predictions are left."""
-    if runner.model.model is not None:
-        return runner.model.model.wrapped
-    return runner.entrant.retrainer.deliverable(runner.entrant.training, _ON_ALL_ROWS)
+def if_little_gain(churn: Rebuilt) -> str | None:
+    """Return the outcome of a candidate that is too little steadier to be worth a change, or None."""
+    paired = churn.paired
+    return LITTLE_GAIN if paired.after > (1 - LEAST_GAIN) * paired.before else None

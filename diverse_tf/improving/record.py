@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -10,10 +11,11 @@ import pandas as pd
 
 from diverse_tf.analysis.changes import OVERALL
 from diverse_tf.data.tables import records
-from diverse_tf.improving.alternatives import STEERED, Alternatives
+from diverse_tf.improving.alternatives import RULED_OUT, STEERED, Alternatives
 from diverse_tf.improving.fair_choice import across_groups, fair_facts, judged_across_groups
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS
+from diverse_tf.improving.standings import standings
 from diverse_tf.improving.trade_off import CHOSEN, SplitResults
 from diverse_tf.sets.admission import Admission
 from diverse_tf.sets.rules import guard_facts, rejections
@@ -121,10 +123,12 @@ def record_of(
     """
     admission = alternatives.admission
     table = alternatives.table
+    rebuilt = cache(alternatives.rebuilt)
 
     def on(split: str) -> SplitResults:
         split_data = admission.data.splits[split], goal.cases[split], goal.groupings[split]
-        return SplitResults(alternatives.on(split), *split_data, seed, alternatives.rebuilt(split))
+        paired = [churn.paired for churn in rebuilt(split)]
+        return SplitResults(alternatives.on(split), *split_data, seed, paired)
 
     val = on("val")
     failed = rejections(admission.rule, table)
@@ -132,7 +136,8 @@ def record_of(
     if GOALS[goal.name].across:
         grouping, judged = judged_across_groups(val, goal, table, failed, at_most)
     else:
-        judged = val.outcomes(goal.name, failed, at_most)
+        ruled_out = [line.get(RULED_OUT) for line in records(table)]
+        judged = val.outcomes(goal.name, failed, at_most, ruled_out)
     chosen = next(iter(np.flatnonzero(judged["outcome"] == CHOSEN).tolist()), None)
     splits = {"val": val, "test": on("test")}
     facts = dict(alternatives.facts)
@@ -143,11 +148,16 @@ def record_of(
     figures = [
         tried.by_candidate(goal.name).add_prefix(f"{split}_") for split, tried in splits.items()
     ]
+    facts["yours"] = {}
+    for split, tried in splits.items():
+        standing = standings(tried, admission.data, rebuilt(split)).add_prefix(f"{split}_")
+        facts["yours"] |= records(standing)[0]
+        figures.append(standing[1:].reset_index(drop=True).drop(columns=f"{split}_accuracy"))
     # Candidates with a churn between builds are made of runs. The others differ in strength.
     settings = table.reindex(columns=["runs", "cost"] if val.rebuilt else ["strength"])
     trade_off = settings.join(
         [
-            table.filter(["differs", "teacher", "group_effect"]),
+            table.filter(["differs", "code", "teacher", "group_effect", "size", "refits"]),
             judged,
             table["val_loss_increase"],
             *figures,
@@ -159,9 +169,9 @@ def record_of(
         for line in tried.before_and_after(chosen)
     ]
     summary = _summary(admission, goal, table, chosen) | {"way": alternatives.strategy, **facts}
+    trade_off["fails"] = failed
     if at_most is not None:
         summary |= {"at_most": at_most, "fails": None if chosen is None else failed[chosen]}
-        trade_off["fails"] = failed
     return Record(
         provenance, summary, pd.DataFrame(lines), trade_off, splits["test"].by_group(chosen)
     )

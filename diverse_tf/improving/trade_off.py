@@ -55,14 +55,14 @@ class SplitResults:
         goal: str,
         rejected_by: Sequence[str | None],
         at_most: float | None = None,
-        reads_group: Any = False,
+        ruled_out: Sequence[str | None] = (),
     ) -> pd.DataFrame:
         """Return each candidate's outcome, its gain in the `goal`, and the gain that it needed.
 
         One is chosen of those that the rule admits and whose gain chance does not explain.
         `rejected_by` names the parts of the rule that each fails, or is None if it passes. With
         `at_most`, reaching that value takes the place of the rule, and the least loss among those
-        wins. A candidate that `reads_group` more than the user's model is never chosen.
+        wins. A candidate for which `ruled_out` has a reason is never chosen, and has that outcome.
         """
         is_eligible = np.array([cause is None for cause in rejected_by])
         causes = np.array([f"fails {cause}" for cause in rejected_by], object)
@@ -72,8 +72,11 @@ class SplitResults:
         if at_most is not None:
             is_eligible = (pairs["after"] <= at_most).to_numpy()
             causes[:] = SHORT
-        causes = np.where(reads_group, READS_GROUP, causes)
-        is_eligible = is_eligible & np.logical_not(reads_group)
+        is_eligible = is_eligible.copy()
+        for number, reason in enumerate(ruled_out):
+            if reason:
+                causes[number] = reason
+                is_eligible[number] = False
         gain = -pairs["change"]
         needed = self._gain_threshold(goal, is_eligible) * pairs["change_error"]
         outcome = np.select(

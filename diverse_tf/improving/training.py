@@ -87,9 +87,13 @@ class Builder:
         def export(candidate: int) -> Any:
             return self.retrainer.averaged(self.refits[: sizes[candidate]])
 
-        columns = {"runs": sizes, "cost": [*map(self.retrainer.cost_of, sizes)]}
+        columns = {
+            "runs": sizes,
+            "cost": [*map(self.retrainer.cost_of, sizes)],
+            "differs": [f"an ensemble of {count} retrainings" for count in sizes],
+        }
         ensembles = Alternatives.predicting(AVERAGED, self.admission, columns, predict, export)
-        return replace(ensembles, rebuilt=rebuilt, facts=self._facts)
+        return replace(ensembles, rebuilt=rebuilt, facts=self.facts)
 
     def distilled(self, size: int, advance: Advance) -> Alternatives:
         """Train a student on the ensemble of `size` refits, and return it as the only candidate.
@@ -117,11 +121,13 @@ class Builder:
             baseline_pairs, before = self._plain_churn(split)
             return [before.to(Churn.of_one_pair(differing, baseline_pairs), self._clusters(split))]
 
-        columns = {"runs": [size], "cost": [1.0]}
+        differs = f"distilled from an ensemble of {size} retrainings"
+        columns = {"runs": [size], "cost": [1.0], "differs": [differs]}
         return replace(self.of_students(DISTILLED, students[:1], columns), rebuilt=rebuilt)
 
     @property
-    def _facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, Any]:
+        """The summary's entries on the retraining that the churn is measured for."""
         return {
             "retrainings": len(self.refits),
             "resample": self.training.resample,
@@ -149,7 +155,7 @@ class Builder:
             return self.retrainer.export_student(students[candidate])
 
         candidates = Alternatives.predicting(strategy, self.admission, columns, predict, export)
-        return replace(candidates, facts=self._facts)
+        return replace(candidates, facts=self.facts)
 
     def _twins(self, size: int, advance: Advance) -> Twins | None:
         """Train a plain fit and then `size` refits on each of two sets of rows, if rows change.

@@ -21,11 +21,12 @@ from diverse_tf.models.model import Model
 from diverse_tf.models.peers import AdaptedModel, AlignedModel, SharedRows
 from diverse_tf.models.refits import REFITTED, Refits, kept_predictions, stored_refits
 from diverse_tf.models.registry import adapter_for
-from diverse_tf.models.retrainer import Averager, Refit, Retrainer, Training, UnusableRefitsError
+from diverse_tf.models.retrainer import SIZE, Averager, Refit, Retrainer, Training, UnusableRefitsError
 from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.models.rows import Predicted, Rows, Scored, scored_rows, scores_of
 from diverse_tf.models.user_code import is_user_file
 from diverse_tf.models.workers import Parcel, Workers, share_the_accelerator
+from diverse_tf.models.sizes import size_of
 
 # Maps the training rows, the validation rows and a seed to a plain model.
 Fit = Callable[[Any, Any, int], Any]
@@ -177,7 +178,7 @@ class Refitting(Retrainer, Averager):
         If it `is_careful`, the rows keep every category and several rows of each class.
         """
         drawn = self.row_draw.rows(training, number, is_careful)
-        train, val = self.rows
+        train, val = (training.recipe and training.recipe.rows) or self.rows
         seed = self._seed(number, training)
         fit = training.recipe.fit if training.recipe else self._function_for(training)
         return Job(fit, train, val, number, seed, drawn, os.getpid())
@@ -235,6 +236,8 @@ class Refitting(Retrainer, Averager):
                 if decisions is not None:
                     arrays[f"{name}_decisions"] = decisions
             refit = Refit(number, training, arrays, {"seed": seed}, model=model)
+            if training.recipe and not training.changes_rows:
+                refit.details[SIZE] = size_of(fitted)
             # Only a forecast and its recipe check read these, and most rows are training rows.
             if not (training.within or training.fold or training.recipe):
                 refit.train_loss, refit.train_accuracy, *_ = self._train_scores(refit)

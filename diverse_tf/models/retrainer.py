@@ -22,6 +22,7 @@ RECIPE_OPTIONS = (
     *("epochs", "batch_size", "patience"),
     *("learning_rate", "validation_split", "start_from"),
 )
+SIZE = "bytes"  # among the `details` of a recipe's fit on all its rows
 _STREAM = 10
 
 
@@ -44,10 +45,12 @@ class Recipe:
         key: tells it from all others, and is a part of its refits' file names.
         fit: maps the training rows, the validation rows and a seed to a plain model. The rows come
             as the retrainer's own function gets them. It is pickled to reach a worker.
+        rows: the training and validation rows in another form, if `fit` needs that.
     """
 
     key: str
     fit: Callable[[Any, Any, int], Any]
+    rows: tuple[Any, Any] | None = None
 
 
 class Training(NamedTuple):
@@ -182,6 +185,11 @@ class Retrainer(ABC):
         """Train a plain model on all the training rows, to be handed to the user."""
         [refit] = self.fit([number], training.on_the_same_rows())
         return self.models([refit]).export(0)
+
+    @property
+    def single(self) -> "Retrainer":
+        """The retrainer that makes each single fit. Cross-validation wraps it."""
+        return self
 
     def recipe(self) -> dict[str, Any]:
         """Return the settings that tell this training from another, as JSON."""

@@ -12,7 +12,7 @@ from diverse_tf.errors import DiverseError
 from diverse_tf.models.model import Model
 from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.refits import Refits
-from diverse_tf.models.retrainer import Averager, Fold, Refit, Retrainer, Training
+from diverse_tf.models.retrainer import SIZE, Averager, Fold, Refit, Retrainer, Training
 from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.models.rows import Predicted, Rows, Scored, scored_rows, scores_of
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -31,6 +31,10 @@ class _AroundARetrainer(Retrainer, Averager):
         self.retrainer = retrainer
         self.is_user_supplied = retrainer.is_user_supplied
         self.mismatch_advice = retrainer.mismatch_advice
+
+    @property
+    def single(self) -> Retrainer:
+        return self.retrainer.single
 
     def deliverable(self, training: Training, number: int = 0) -> Any:
         return self.retrainer.deliverable(training, number)
@@ -186,6 +190,8 @@ class CrossFitting(_AroundARetrainer):
                         joined = refit.arrays.setdefault(name, np.empty_like(array))
                         joined[fold.rows] = array[fold.rows]
                 refit.seconds += fit.seconds
+                if SIZE in fit.details:
+                    refit.details[SIZE] = fit.details[SIZE]
 
 
 class CrossValidating(_AroundARetrainer):

@@ -32,6 +32,13 @@ def digests(**named: Any) -> dict[str, str]:
     return {name: walk.digest(value) for name, value in named.items()} | walk.reached
 
 
+def digest_of_each(named: Mapping[str, Any] | None) -> str | None:
+    """Return one hash of these functions or estimators and all they reach, or None without any."""
+    if not named:
+        return None
+    return _hashed([(name, sorted(digests(it=value).items())) for name, value in named.items()])
+
+
 class _Walk:
     """A walk hashes the user's code and settings, and stops where a library's state begins.
 

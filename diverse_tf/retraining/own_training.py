@@ -25,7 +25,7 @@ _CHECKED_ROWS = 64
 
 
 @dataclass(frozen=True)
-class _OnCopies:
+class OnCopies:
     """This wrapper gives the function copies of the rows, so it cannot change the originals."""
 
     function: Callable[..., Any]
@@ -53,7 +53,7 @@ class OwnTraining(Refitting):
         refits that were recorded under other hashes, this raises a `FileError`.
         """
         self._user_function = options["refit"]
-        super().__init__(model, data, options, _OnCopies(self._user_function), rows)
+        super().__init__(model, data, options, OnCopies(self._user_function), rows)
         self._train, _ = rows
         self._folder = folder
         self._fits = 0

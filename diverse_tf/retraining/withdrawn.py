@@ -39,7 +39,7 @@ def withdrawals(runs: RashomonSet) -> Withdrawals | None:
     # A cell is one label of one row, by its position in the flattened `before`.
     decisions, labels, cells = [], [], []
     for label, decided in enumerate(before.T):
-        for decision in _rarer(decided, runs.task.top_share is not None):
+        for decision in rarer_decisions(decided, runs.task.top_share is not None):
             decisions.append(decision)
             labels.append(label)
             cells.append(np.flatnonzero(decided == decision) * before.shape[1] + label)
@@ -70,7 +70,7 @@ def withdrawn_facts(runs: RashomonSet) -> dict[str, Any]:
     }
 
 
-def _rarer(decided: np.ndarray, is_a_list: bool) -> list[int]:
+def rarer_decisions(decided: np.ndarray, is_a_list: bool) -> list[int]:
     """Return every decision in `decided` but the commonest, or all if the commonest tie.
 
     `is_a_list` means that the top k rows are selected. Then only being selected, 1, counts.

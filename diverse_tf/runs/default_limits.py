@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.groups import LEAST_SHARE
 from diverse_tf.data.favourable import decision_spellings
 from diverse_tf.errors import listing
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
@@ -276,7 +277,7 @@ _WHO_IS_HARMED = (
     "To see who is worse off, name the one that people want: --favourable (favourable=)."
 )
 _NO_LARGE_GROUP = (
-    f"No group has {readings.LEAST_SHARE:.0%} of the test rows. Merge groups, or for a number pass "
+    f"No group has {LEAST_SHARE:.0%} of the test rows. Merge groups, or for a number pass "
     "--bins (bins=)."
 )
 _NOTHING_TO_MEASURE = {

@@ -49,6 +49,7 @@ SUMMARY = "summary.json"
 RANKING_FIGURE = "features.png"
 REPORT = "report.html"
 BRIEF = "summary.md"
+ALTERNATIVES = "alternatives.csv"
 ROWS = ("validation", "train_sample", "test_rows", "examples")
 STEPS = (FORECAST, *GOALS)  # a review has a folder for each that ran
 
@@ -63,7 +64,7 @@ _COLUMN = "candidates."
 _TABLE = "table."
 _OWN_FILES = (
     *(FUNCTION, SUMMARY, CHECKPOINT, _SET, _PROBABILITIES, _MEMBERS, _ON_VAL, _ANNOTATIONS),
-    *(_DECISIONS, _SENSITIVITY, RANKING_FIGURE, REPORT, BRIEF),
+    *(_DECISIONS, _SENSITIVITY, RANKING_FIGURE, REPORT, BRIEF, ALTERNATIVES),
     *(f"{name}.npz" for name in ROWS),
     *(f"{name}.csv" for name in TABLES),
 )

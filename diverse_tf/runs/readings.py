@@ -11,7 +11,7 @@ import pandas as pd
 
 from diverse_tf.analysis.clusters import design_effect
 from diverse_tf.analysis.differences import LEVEL, wilson
-from diverse_tf.analysis.groups import Grouping
+from diverse_tf.analysis.groups import Grouping, is_large
 from diverse_tf.analysis.intervals import effective_rows
 from diverse_tf.analysis.ratios import exact_interval, highest_ratio, lowest_ratio, ratio_of
 from diverse_tf.data.annotations import SMALL
@@ -19,7 +19,6 @@ from diverse_tf.retraining.expectation import Expectation
 from diverse_tf.runs.names import withdrawn_name
 from diverse_tf.runs.run import Run
 
-LEAST_SHARE = 0.02  # of the test rows. A smaller group counts only where it fails beyond chance.
 TOGETHER = "the small groups together"
 
 
@@ -135,11 +134,6 @@ def ratios(run: Run, is_given: np.ndarray, decision: str, labels: int = 1) -> Re
         ).replace(f"{TOGETHER} gets", f"{TOGETHER.capitalize()} get", 1)
 
     return Readings(table.reset_index(drop=True), describe)
-
-
-def is_large(rows: np.ndarray, test_rows: int) -> np.ndarray:
-    """Return whether each group has enough of the test rows that it must meet the limits."""
-    return rows >= LEAST_SHARE * test_rows
 
 
 def _pooled(codes: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from diverse_tf.models.files import Loading
 from diverse_tf.models.model import Model
 from diverse_tf.models.registry import adapter_for, adapter_named
 from diverse_tf.models.retrainer import RECIPE_OPTIONS
-from diverse_tf.retraining.digests import digests
+from diverse_tf.retraining.digests import digest_of_each, digests
 from diverse_tf.runs.record import RecordClaim, read_record, write_record
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.runs.stored_models import stored_model
@@ -136,6 +136,8 @@ class AlternativesStep(ResultStep[BetterModel]):
         }
         if options["refit"] is not None:
             hashes["refit"] = digests(refit=options["refit"])["refit"]
+        if self.name == STABILITY:
+            hashes["alternatives"] = digest_of_each(options["alternatives"])
         return {
             "settings": settings | of_the_model["settings"],
             "sha256": hashes,

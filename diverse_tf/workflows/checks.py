@@ -4,7 +4,7 @@ Each check takes an option's name and value, and returns the value to use or rai
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -52,6 +52,20 @@ def refit(name: str, value: Any) -> Any:
         f"{name} must be a function of (train, val, seed) that returns the fitted model, not "
         f"{str(value)[:60]!r}."
     )
+
+
+def alternatives(name: str, value: Any) -> dict[str, Any] | None:
+    """Accept a mapping from names to estimators, or to functions like `refit`."""
+    if not isinstance(value, Mapping):
+        raise DiverseError(
+            f"{name} must be a dict such as {{'forest': RandomForestClassifier()}}, not a "
+            f"{type(value).__name__}."
+        )
+    for key, alternative in value.items():
+        is_an_estimator = hasattr(alternative, "fit") and hasattr(alternative, "get_params")
+        if not is_an_estimator or inspect.isclass(alternative):
+            refit(f"The alternative {key!r}, unless it is an estimator like Ridge(),", alternative)
+    return {str(key): alternative for key, alternative in value.items()} or None
 
 
 def names(_: str, value: Any) -> list[str]:

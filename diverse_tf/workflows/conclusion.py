@@ -8,6 +8,7 @@ from diverse_tf.errors import caveat, noted
 from diverse_tf.report.words.findings import headline
 from diverse_tf.report.words.improvement import improvement_headline
 from diverse_tf.report.words.verdict import verdict
+from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import FORECAST, OWN_ROWS
 from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.runs.validity import caveats_of_test_rows
@@ -46,6 +47,9 @@ def concluded(
     summary["caveats"] = _caveats(steps)
     limits = judge_limits(run)
     summary["limits"] = limits and limits.facts()
+    if summary["review"]:
+        recommended = recommendation(run)
+        summary["review"]["recommended"] = recommended and recommended.facts()
     summary["verdict"] = verdict(run)
     return replace(main, run=run, steps=steps)
 

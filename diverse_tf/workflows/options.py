@@ -204,8 +204,17 @@ class ForecastOptions(
     """Refit on fewer rows, to tell if more would help. Default: in a review, where it is cheap."""
 
 
+class AlternativesOption(TypedDict, total=False):
+    """This option adds the user's own recipes to the search for a steadier model."""
+
+    alternatives: Annotated[
+        Mapping[str, Any] | None, Option(None, "FILE.py:NAME", checks.alternatives)
+    ]
+    """Other ways to train, by name: estimators, or functions like `refit`."""
+
+
 class ImproveOptions(
-    RunOptions, RefitOptions, RecipeOptions, SitesOption, PreviousOption, OutOption, total=False
+    RunOptions, RefitOptions, RecipeOptions, SitesOption, PreviousOption, AlternativesOption, OutOption, total=False
 ):
     """`Study.improve` takes these options."""
 
@@ -223,7 +232,7 @@ class ImproveOptions(
     """As for `audit`, but auto by default."""
 
 
-class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, total=False):
+class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, AlternativesOption, total=False):
     """`Study.review` takes these options."""
 
     name: Annotated[str | None, Option(None)]

@@ -87,7 +87,7 @@ def check_improve_options(options: Mapping[str, Any]) -> None:
     goal = options["goal"]
     size = options["size"]
     runs = options["retrainings"]
-    unused = ["sites", "at_most"] if goal == STABILITY else ["distil", "size"]
+    unused = ["sites", "at_most"] if goal == STABILITY else ["distil", "size", "alternatives"]
     # A goal across groups, or any goal with `sites`, is reached by steering and not by a recipe.
     if GOALS[goal].across or options["sites"]:
         unused += RECIPE_OPTIONS

@@ -11,6 +11,7 @@ from diverse_tf.data.options import filled
 from diverse_tf.errors import DiverseError, FileError, NoKnobsError, listing
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.models.networks import network_traits
+from diverse_tf.retraining.digests import digest_of_each
 from diverse_tf.runs.folder import PROVENANCE
 from diverse_tf.runs.run import FORECAST, RANKING
 from diverse_tf.search.settings import Settings
@@ -159,8 +160,11 @@ def closing_steps(context: Context, forecast: ForecastStep | None) -> list[Step[
 def _plan_forecast(
     context: Context, options: Mapping[str, Any], timetable: Timetable, skipped: dict[str, str]
 ) -> ForecastStep | None:
-    """Return the forecast, or add to `skipped` why there is none. With `refit`, it must run."""
-    is_required = options["refit"] is not None
+    """Return the forecast, or add to `skipped` why there is none.
+
+    It must run if the user has passed a training of their own.
+    """
+    is_required = options["refit"] is not None or options["alternatives"] is not None
     folder = folder_of(options)
     try:
         forecast = ForecastStep(
@@ -202,6 +206,7 @@ def review_identity(
             for name, part in step_inputs.items()
         },
     }
+    identity["sha256"]["alternatives"] = digest_of_each(options["alternatives"])
     if options["name"]:
         identity["model_name"] = str(options["name"])
     return identity

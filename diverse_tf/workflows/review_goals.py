@@ -38,7 +38,8 @@ def plan_goals(
     not leave it out. A goal that cannot be planned gets its reason in `skipped`, in place.
     """
     goals = list(of_groups)
-    if forecast and (options["goals"] is None or STABILITY in options["goals"]):
+    has_alternatives = options["alternatives"] is not None
+    if forecast and (options["goals"] is None or STABILITY in options["goals"] or has_alternatives):
         goals.insert(0, STABILITY)
     # Relax strict guards: a goal may cost some accuracy, and its record says how much.
     guards = "auto" if options["guards"] == "strict" else options["guards"]
@@ -50,13 +51,16 @@ def plan_goals(
     steps = []
     for goal in goals:
         goal_options = filled(ImproveOptions, {**options, "guards": guards, "goal": goal})
+        is_required = has_alternatives and goal == STABILITY
         try:
             step = AlternativesStep(context, goal_options, plan_forecast, options)
         except DiverseError as error:
+            if is_required:
+                raise
             skipped[goal] = str(error)
             continue
         # A goal that takes the forecast's refits is left out if the forecast fails.
         step.needs = step.uses
-        step.is_required = False
+        step.is_required = is_required
         steps.append(step)
     return steps

@@ -1,7 +1,7 @@
 """Define `Core`, a fitted model whose raw scores are sums of its parameters, called *terms*."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from diverse_tf.data.schema import Learnt
 from diverse_tf.errors import DiverseError
+from diverse_tf.models.estimators.copying import unfitted_copy
 from diverse_tf.models.estimators.objectives import Objective
 
 _STANDARD_ERRORS = 4
@@ -146,10 +147,16 @@ class Core(ABC):
         """The arguments about columns that its `fit` was given, which a clone would not know."""
         return {}
 
+    def unfitted(self, settings: Mapping[str, Any]) -> Any:
+        """Return what `refitted` starts from, with these `settings` changed."""
+        clone = unfitted_copy(self.model)
+        clone.set_params(**settings)
+        return clone
+
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
         """Fit the model again and return the new one.
 
-        `fresh` is an unfitted clone that has this seed already, unless the model is native.
+        `fresh` is an unfitted clone that has this seed already, or else from `unfitted`.
         """
         weights = {} if train.weights is None else {"sample_weight": train.weights}
         return fresh.fit(train.x, train.y, **weights)

@@ -1,11 +1,19 @@
-"""Train the user's estimator with other settings."""
+"""Train the user's estimator with other settings, or another estimator in its place."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from diverse_tf.models.estimators.libraries import core_of
-from diverse_tf.models.estimators.refit import _Refit
+from diverse_tf.data.prepared import Data
+from diverse_tf.data.row_views import defensive_copy
+from diverse_tf.models.estimators.copying import unfitted_copy
+from diverse_tf.models.estimators.core import Fitting
+from diverse_tf.models.estimators.folds import adapt_folds
+from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.model import Model
+from diverse_tf.models.estimators.refit import Labelled, _Refit, _labelled, _routed, _seed_settings
 from diverse_tf.models.estimators.settings import Change, steadier_settings
 from diverse_tf.models.estimators.wrappers import is_a
 from diverse_tf.models.retrainer import Training
@@ -17,6 +25,36 @@ class OtherSettings(NamedTuple):
     fit: Callable[[Any, Any, int], Any]
     words: str
     code: str
+
+
+@dataclass(frozen=True)
+class AnotherEstimator:
+    """Fits a clone of an `estimator` of the user's, which need not be fitted, under a seed."""
+
+    estimator: Any
+
+    def rows_of(self, model: Model, data: Data) -> Labelled:
+        """Return the training rows as the user's `model` takes them, with their labels."""
+        if isinstance(model, FittedModel):
+            return _labelled(model, data, "train", _innermost_unfitted(self.estimator))
+        train = data.splits["train"]
+        assert train.labels is not None
+        return Labelled(Fitting(model.x_of(train.inputs), train.labels, train.weights))
+
+    def __call__(self, train: Labelled, val: Any, seed: int) -> Any:
+        """Return the fitted clone. It gets no validation rows."""
+        clone = unfitted_copy(self.estimator)
+        if train.numbers is not None:
+            has_copies = len(set(train.numbers.tolist())) < len(train.numbers)
+            train = train.take(adapt_folds(clone, train.numbers, seed, has_copies))
+        clone.set_params(**dict.fromkeys(_seed_settings(clone.get_params()), seed))
+        x, y, weights = map(defensive_copy, train.whole)
+        arguments = {} if weights is None else {_routed(clone, "sample_weight"): weights}
+        return clone.fit(x, y, **arguments)
+
+
+def _innermost_unfitted(estimator: Any) -> Any:
+    return _innermost_unfitted(estimator[-1]) if is_a(estimator, "Pipeline") else estimator
 
 
 def other_settings(model: Any, training: Training) -> Iterator[OtherSettings]:

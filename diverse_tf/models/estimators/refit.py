@@ -1,7 +1,7 @@
 """Retrain an estimator by cloning it and fitting the whole clone."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -208,11 +208,15 @@ class Cloning(Refitting, Distiller):
 
 @dataclass(frozen=True)
 class _Refit:
-    """Fits a clone of `model` under a seed. A student is fitted without class weights."""
+    """Fits a clone of `model` under a seed. A student is fitted without class weights.
+
+    `settings` are parameters to change, by the names that `set_params` takes.
+    """
 
     model: Any
     is_student: bool = False
     is_bootstrap: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, train: Labelled, val: Fitting | None, seed: int) -> Any:
         """Fit and return a new model like `model`. `val` are rows for early stopping, if any."""
@@ -221,8 +225,9 @@ class _Refit:
         core = core_of(self.model)
         # These cores build the new model themselves, from the fitted one's parameters.
         if core and (core.is_native or is_a(self.model, "CatBoost")):
-            return core.refitted(self.model, Fitting(*map(defensive_copy, train.whole)), val, seed)
-        clone = unfitted_copy(self.model)
+            fresh = core.unfitted(self.settings)
+            return core.refitted(fresh, Fitting(*map(defensive_copy, train.whole)), val, seed)
+        clone = unfitted_copy(self.model).set_params(**self.settings)
         # The rows are a draw from the training rows, so any folds inside must be made to suit them.
         if train.numbers is not None:
             train = train.take(adapt_folds(clone, train.numbers, seed, self.is_bootstrap))

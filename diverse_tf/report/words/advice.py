@@ -12,6 +12,8 @@ from diverse_tf.improving.goals import STABILITY
 from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.groups import clearest_group, least_selected
 from diverse_tf.report.words.record_figures import figure_name
+from diverse_tf.report.words.recommendation import costlier_models, recommended_name, what_to_try, why_recommended
+from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.report.words.rule import reference_name
 from diverse_tf.report.words.verdict import is_invalidated
 from diverse_tf.runs.limits import FAILED, MET
@@ -22,7 +24,7 @@ from diverse_tf.runs.stated_limits import LimitCheck, judge_limits
 
 _MAX_REFERRED_SHARE = 0.5
 _NEW_FOLDER = ", into a new folder"
-_ANSWERED_BY = {STABILITY: ("expected_churn", "withdrawn"), "selection_gap": ("selection_rate",)}
+_ANY_LIMIT = ("",)
 
 
 class Advice(NamedTuple):
@@ -52,7 +54,7 @@ def advice(run: Run) -> list[Advice]:
         return [_before_replacing(run)]
     if other_members(run.summary):
         advisers = (
-            *(_selection, _groups, _better_models, _fairer_search, _referral),
+            *(_better_models, _selection, _groups, _fairer_search, _referral),
             *(_decision, _majority, _retraining, _longer_search),
         )
         steps = [step for adviser in advisers for step in adviser(run)]
@@ -139,32 +141,16 @@ def _groups(run: Run) -> Iterator[Advice]:
 
 
 def _better_models(run: Run) -> Iterator[Advice]:
-    """Suggest weighing each better model whose gain the test rows confirm.
-
-    The reason gives the model's file, and the goal's figure and the accuracy before and after.
-    """
-    for step, record in run.records.items():
-        goal_row = record.line(record.summary["goal"])
-        accuracy = record.line("accuracy")
-        if goal_row and record.is_confirmed:
-            cost = (
-                accuracy and f", and accuracy {accuracy['before']:.1%} to {accuracy['after']:.1%}"
-            )
-            kind = "steadier" if step == STABILITY else "better"
-            figure = figure_name(record.summary["goal"], record.summary["grouping"])
-            name = f"{step}/{record.model_file}" if record.model_file else "It"
-            reason = (
-                f"{name} takes the {figure} from {goal_row['before']:.1%} "
-                f"to {goal_row['after']:.1%}{cost or ''}."
-            )
-            if record.leaves_epsilon:
-                reason += " On the test rows its loss is past epsilon."
-            yield Advice(
-                f"Weigh a {kind} model against its side effects.",
-                reason,
-                step,
-                _ANSWERED_BY.get(step, ()),
-            )
+    """Name the recommended model or say that there is none, and then any that costs more."""
+    if recommended := recommendation(run):
+        step = f"Review {recommended_name(recommended)}, the best model that was found."
+        yield Advice(step, why_recommended(recommended), "better", _ANY_LIMIT)
+    if costlier := costlier_models(run):
+        step = "Decide what equal rates may cost."
+        yield Advice(step, " ".join(costlier), "better", ("selection_rate",))
+    limits = run.summary["limits"]
+    if run.records and not recommended and limits and not limits["passed"]:
+        yield Advice("Look further for a better model.", what_to_try(run), "better")
 
 
 def _fairer_search(run: Run) -> Iterator[Advice]:

@@ -1,8 +1,9 @@
 """Say in plain words what `improve` found."""
 
 from diverse_tf.data.tables import records
-from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, TAUGHT, UNTAUGHT
+from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, RACED, TAUGHT, UNTAUGHT
 from diverse_tf.improving.goals import STABILITY
+from diverse_tf.improving.race import BEHIND, LESS_ACCURATE, LITTLE_GAIN
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import NO_GAIN, NOISE, SHORT
 from diverse_tf.report.words.group_effects import gap_extremes, side_effects, who_loses
@@ -15,6 +16,12 @@ from diverse_tf.report.words.record_figures import (
 from diverse_tf.report.words.rule import bounds_of, loss_name, quantity
 from diverse_tf.report.words.update import update_details
 from diverse_tf.sets.guards import in_words
+
+_RULED_OUT = {
+    LESS_ACCURATE: "cost accuracy",
+    LITTLE_GAIN: "removed under a fifth of the churn",
+    BEHIND: "fell behind steadier ones, and stopped early",
+}
 
 
 def improvement_headline(record: Record) -> str:
@@ -75,8 +82,11 @@ def improvement_findings(record: Record) -> list[str]:
 
 def _kind_of_model(record: Record) -> str:
     """Name the chosen model by how it was made, as the subject of a sentence."""
-    if record.strategy == AVERAGED:
-        return f"An ensemble of {record.chosen_line['runs']} retrainings"
+    if record.strategy != DISTILLED and (runs := record.chosen_line.get("runs")):
+        return f"An ensemble of {runs:.0f} retrainings"
+    if record.strategy == RACED:
+        differs = record.chosen_line["differs"]
+        return "A model with other settings" if record.chosen_line["code"] else f"A model by {differs}"
     if record.chosen_line.get("teacher") == UNTAUGHT:
         return "A mean of your model and the previous one, at the cost of both,"
     return "A distilled model" if record.strategy == DISTILLED else "A model"
@@ -106,6 +116,8 @@ def _builds(record: Record) -> str:
     A build is one making of the model, from retrainings ("runs") of its own. Churn is the share of
     the decisions in which two builds differ.
     """
+    if record.strategy == RACED and not record.chosen_line["runs"]:
+        return _other_training(record)
     text = "That churn is between two builds that share no run: first of a plain retraining, and "
     text += "then of this kind of model."
     if record.summary["resample"]:
@@ -114,13 +126,31 @@ def _builds(record: Record) -> str:
         text += f" The two builds differ as much as {100 * share:.3g}% new rows would make them."
     if record.strategy == DISTILLED:
         return f"{text} A prediction costs what yours does."
-    ensembles = records(record.trade_off)
-    sizes = "; ".join(f"{row['runs']} runs, {row[f'test_{STABILITY}']:.1%}" for row in ensembles)
+    ensembles = [row for row in records(record.trade_off) if row["runs"]]
+    sizes = "; ".join(f"{row['runs']:.0f} runs, {row[f'test_{STABILITY}']:.1%}" for row in ensembles)
     return (
         f"{text} By size it is: {sizes}. A prediction costs {record.chosen_line['cost']:.3g} times "
         "what yours does. For less, run diverse improve --goal stability with --size (size=) or "
         "--distil (distil=True)."
     )
+
+
+def _other_training(record: Record) -> str:
+    """Say how the winner of a race is trained, and what its churn means."""
+    line = record.chosen_line
+    sentences = []
+    if line["code"]:
+        sentences.append(f"It has {line['differs']}. In code, that is {line['code']}.")
+    retraining = "with another seed"
+    if record.summary["resample"]:
+        retraining = "on a bootstrap sample of the rows"
+    elif share := record.summary["new_rows"]:
+        retraining = f"with {100 * share:.3g}% new rows"
+    sentences.append(
+        f"The churn is the share of its decisions that change when it is retrained {retraining}. "
+        f"It was measured on {line['refits']:.0f} such retrainings, with the same rows as for yours."
+    )
+    return " ".join(sentences)
 
 
 def _costs(record: Record) -> str:
@@ -176,6 +206,9 @@ def _why_none(record: Record) -> str:
         sentences.append(
             f"{len(short)} fell short: the nearest has {least:.1%} on the validation rows."
         )
+    for reason, words in _RULED_OUT.items():
+        if count := (table["outcome"] == reason).sum():
+            sentences.append(f"{count} {words}.")
     if len(failing):
         sentences.append(f"{len(failing)} were not as good as yours.")
         if (failing["val_gain"] > failing["val_gain_needed"]).any():

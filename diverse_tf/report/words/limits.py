@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diverse_tf.analysis.groups import JOINER
+from diverse_tf.analysis.groups import JOINER, LEAST_SHARE, is_large
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import listing
 from diverse_tf.report.words.forecast import forecast_cause
@@ -14,7 +14,6 @@ from diverse_tf.runs.default_limits import Judgement
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Line
 from diverse_tf.runs.named_figures import ReviewFigures
 from diverse_tf.runs.names import decision_name
-from diverse_tf.runs.readings import LEAST_SHARE, is_large
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 
@@ -125,7 +124,7 @@ def limit_lines(run: Run, limit_check: LimitCheck, with_rows: bool = True) -> li
     lines = []
     remedies_seen = set()
     for line in sorted(limit_check.lines, key=lambda line: _ORDER.index(line.status)):
-        formatter = _formatter_for(line.limit.figure)
+        formatter = formatter_for(line.limit.figure)
         detail = _PRIVATE if line.is_private and not with_rows else line.detail
         remedy = (
             "The same would decide this." if line.to_decide in remedies_seen else line.to_decide
@@ -156,7 +155,8 @@ def check_line(line: Judgement) -> Line:
     return Line(str(line.limit), passed, message, line.value, line.limit.limit, line.status)
 
 
-def _formatter_for(figure: str) -> Callable[[float], str]:
+def formatter_for(figure: str) -> Callable[[float], str]:
+    """Return the function that writes a value of a limit's figure."""
     if figure.startswith("ratio."):
         return "{:.2f}".format
     return "{:.1%}".format if ReviewFigures().is_share(figure) else quantity

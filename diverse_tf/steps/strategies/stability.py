@@ -6,6 +6,20 @@ from typing import Any
 
 from diverse_tf.improving.alternatives import Alternatives
 from diverse_tf.improving.training import usual_size
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from diverse_tf.errors import DiverseError
+from diverse_tf.improving.alternatives import RULED_OUT
+from diverse_tf.improving.entrants import Entrant, is_a_linear_model, other_settings_of, users_entrants
+from diverse_tf.improving.race import Race, if_little_gain
+from diverse_tf.models.refitting import Refitting
+from diverse_tf.models.retrainer import Retrainer
+from diverse_tf.retraining.store import RefitStore, discard_refits
+from diverse_tf.models.sizes import size_of
+from diverse_tf.runs.run import FORECAST
+from diverse_tf.sets.rules import admitted
+from diverse_tf.steps.strategies.strategy import key_of_refits
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.progress import progress_bar
 from diverse_tf.steps.step import Work
@@ -15,9 +29,36 @@ from diverse_tf.steps.strategies.strategy import Building, PlanForecast, Strateg
 def stability_strategy(
     context: Context, options: Mapping[str, Any], plan_forecast: PlanForecast
 ) -> Strategy:
-    """Return the strategy that averages the forecast's refits."""
-    forecast = with_full_refits(plan_forecast(), distils=options["distil"])
-    return Averaging(context, options, forecast.retrainer, forecast)
+    """Return the strategy that races other ways to train, or that averages if there are none.
+
+    `size` and `distil` ask for an ensemble, so our own settings then stay out of the race.
+    """
+    forecast = plan_forecast()
+    retrainer = forecast.retrainer
+    model = context.model
+    asks_for_an_ensemble = bool(options["size"] or options["distil"])
+    entrants = [] if asks_for_an_ensemble else other_settings_of(model, retrainer, forecast.training)
+    as_given = partial(context.as_given, forecast.data)
+    entrants += users_entrants(options["alternatives"] or {}, model, forecast.data, as_given)
+    averaging: Averaging | None = Averaging(context, options, retrainer, forecast)
+    try:
+        with_full_refits(forecast, distils=options["distil"])
+    except DiverseError:
+        if not entrants or asks_for_an_ensemble or forecast.budget.share < 1:
+            raise
+        averaging = None
+    if not entrants:
+        assert averaging
+        return averaging
+    fitter = retrainer
+    if not isinstance(retrainer.single, Refitting):  # a network's own trainer takes no recipe
+        if retrainer.single is not retrainer:
+            raise DiverseError(
+                "To set alternatives against a network without validation rows, pass its training "
+                "as --refit FILE.py:NAME (refit=)."
+            )
+        fitter = Refitting(model, forecast.data, options, entrants[0].fit)
+    return Racing(context, options, retrainer, forecast, entrants, fitter, averaging)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,3 +84,59 @@ class Averaging(Building):
         with progress_bar("Making two builds", trainings, shown) as advance:
             build = builder.distilled if distils else builder.averaged
             return build(size, advance)
+
+
+@dataclass(frozen=True, eq=False)
+class Racing(Building):
+    """Races the `entrants`, which the `fitter` trains. Ensembles follow where they may help.
+
+    That is where no entrant is steadier, or where our settings were not among the entrants.
+    """
+
+    entrants: Sequence[Entrant]
+    fitter: Retrainer
+    averaging: Averaging | None
+
+    def alternatives(self, work: Work) -> Alternatives:
+        """Return the entrants as candidates, and after them any ensembles."""
+        raced = self._raced(work)
+        if raced is None:
+            if self.averaging is None:
+                raise DiverseError("The library refused each of the other settings.")
+            return self.averaging.alternatives(work)
+        table = raced.table
+        has_a_winner = (admitted(raced.admission.rule, table) & table[RULED_OUT].isna()).any()
+        has_settings = table["code"].notna().any()
+        made = f"{len(table)} other {'way' if len(table) == 1 else 'ways'} to train"
+        # A mean of linear models is one more linear model, on the same rows.
+        is_linear = has_settings and is_a_linear_model(self.context.model)
+        if self.averaging and not is_linear and not (has_settings and has_a_winner):
+            ensembles = self.averaging.alternatives(work)
+            ruled_out = [*map(if_little_gain, ensembles.rebuilt("val"))]
+            table = ensembles.table.assign(**{RULED_OUT: ruled_out})
+            raced = raced.followed_by(replace(ensembles, table=table))
+            made += f" and {len(table)} {'ensemble' if len(table) == 1 else 'ensembles'}"
+        facts = self._builder(work).facts | {"made": f"We tried {made}"}
+        return replace(raced, facts=facts)
+
+    def _raced(self, work: Work) -> Alternatives | None:
+        """Run the race. Its folder keeps the fits only until it has ended."""
+        forecast = self.forecast
+        admission = self.admission()
+        if self.fitter is not forecast.retrainer:
+            self.fitter.load(admission.rows, 1)
+        race = Race(
+            self.entrants,
+            forecast.retrainer,
+            work.results[FORECAST].refits,
+            forecast.training,
+            admission,
+            RefitStore(self.fitter, work.folder),
+            key_of_refits(work),
+            size_of(self.context.model.wrapped),
+        )
+        with progress_bar("Trying other ways to train", race.most_fits, work.progress) as advance:
+            raced = race.run(advance)
+        if work.folder:
+            discard_refits(work.folder)
+        return raced

@@ -1,5 +1,7 @@
 """Define `Strategy`, which makes the candidates for a better model."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -84,3 +86,9 @@ def with_full_refits(forecast: ForecastStep, distils: bool) -> ForecastStep:
             raise DiverseError("The runs of this training cannot be made into one model.")
         retrainer.check_averaging()
     return forecast
+
+
+def key_of_refits(work: Work) -> str:
+    """Return a name that tells this search's refits from those that another left in its folder."""
+    identity = json.dumps([work.provenance[part] for part in ("settings", "sha256")])
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]

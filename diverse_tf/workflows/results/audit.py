@@ -18,6 +18,7 @@ from diverse_tf.report.words.findings import describe, wrapped
 from diverse_tf.report.words.review import review_findings
 from diverse_tf.retraining.as_members import left_out_runs, searched_members
 from diverse_tf.runs.folder import read_run, read_sensitivity
+from diverse_tf.runs.recommendation import alternatives_table, recommendation
 from diverse_tf.runs.run import FORECAST, OWN_ROWS, Run, other_members
 from diverse_tf.sets.admission import on_other_rows
 from diverse_tf.sets.rashomon_set import RashomonSet
@@ -125,6 +126,17 @@ class Audit:
     def steps(self) -> dict[str, "Audit | Improvement"]:
         """Of a review: the `Audit` of its "forecast", and an `Improvement` for each goal."""
         return dict(self._steps)
+
+    @property
+    def alternatives(self) -> pd.DataFrame:
+        """Of a review: a row for your model and for each that was tried, with its test figures."""
+        return alternatives_table(self._run)
+
+    @property
+    def recommended(self) -> Any:
+        """Of a review: the better model that meets the most limits, as a plain model, or None."""
+        recommended = recommendation(self._run)
+        return recommended and self._result.steps[recommended.step].model()
 
     def export(self, member: int) -> Any:
         """Return a member, counted from 0: a search's as a plain model, a compared one as is.

@@ -14,6 +14,7 @@ from diverse_tf.report.brief import markdown
 from diverse_tf.report.improvement_page import improvement_page
 from diverse_tf.report.page import page
 from diverse_tf.runs.folder import (
+    ALTERNATIVES,
     BRIEF,
     RANKING_FIGURE,
     REPORT,
@@ -23,6 +24,7 @@ from diverse_tf.runs.folder import (
 )
 from diverse_tf.runs.record import PAGE, RecordClaim, write_record
 from diverse_tf.runs.record import TABLES as RECORD_TABLES
+from diverse_tf.runs.recommendation import alternatives_table
 from diverse_tf.runs.run import OWN_ROWS, TABLES, Run
 from diverse_tf.steps.alternatives import AlternativesStep, BetterModel
 from diverse_tf.steps.measured import SetStep
@@ -120,6 +122,10 @@ def _for_people(
         if len(lines := getattr(run, path.stem)):
             write_table(path, lines)
 
+    def alternatives(path: Path) -> None:
+        if run.records:
+            write_table(path, alternatives_table(run))
+
     def figure(path: Path) -> None:
         if run.ranking:
             # seaborn takes a second to import, which a run without a ranking is spared.
@@ -129,6 +135,7 @@ def _for_people(
 
     report = partial(write_report, run=run, sensitivity=sensitivity)
     return {f"{name}.csv": table for name in TABLES} | {
+        ALTERNATIVES: alternatives,
         RANKING_FIGURE: figure,
         REPORT: report,
         BRIEF: lambda path: _write_text(path, markdown(run)),

@@ -194,6 +194,10 @@ class LightGbm(Core):
         if self.is_native and "objective" not in self.booster.params:
             raise DiverseError(f"This Booster does not keep its parameters. {PASS_REFIT}")
 
+    def unfitted(self, settings: Mapping[str, Any]) -> Any:
+        """Return a clone with these settings or, since a `Booster` has none, just the settings."""
+        return settings if self.is_native else super().unfitted(settings)
+
     def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
         """Fit the model again and return the new one. `fresh` is an unfitted, seeded clone.
 
@@ -201,7 +205,7 @@ class LightGbm(Core):
         callback that stopped it, so its metrics and patience are inferred from its history.
         """
         if self.is_native:
-            return self._train_booster(train, val, seed)
+            return self._train_booster(fresh, train, val, seed)
         arguments: dict[str, Any] = {"sample_weight": train.weights, **self.fit_arguments}
         if val:
             *_, history = self.model.evals_result_.values()
@@ -251,13 +255,13 @@ class LightGbm(Core):
     def booster(self) -> lightgbm.Booster:
         return getattr(self.model, "booster_", self.model)
 
-    def _train_booster(self, train: Fitting, val: Fitting | None, seed: int) -> lightgbm.Booster:
-        """Train and return a new `Booster` with the model's parameters, under this seed.
+    def _train_booster(self, settings: Mapping[str, Any], train: Fitting, val: Fitting | None, seed: int) -> lightgbm.Booster:
+        """Train and return a new `Booster` with the model's parameters and any other `settings`.
 
         It stops early on `val` if a patience is on record. Otherwise it trains for as many rounds
         as the model has.
         """
-        recorded = self.booster.params
+        recorded = self.booster.params | {**settings}
         left_out = (*_ROUNDS, *_PATIENCE, *_CATEGORY_SETTINGS, "random_state")
         params = {
             name: value
@@ -267,7 +271,8 @@ class LightGbm(Core):
         params |= {"seed": seed, "verbosity": -1}
         rows = lightgbm.Dataset(train.x, train.y, weight=train.weights, **self.fit_arguments)
         if not (val and self._patience):
-            return lightgbm.train(params, rows, self.booster.current_iteration())
+            rounds = (settings[name] for name in _ROUNDS if name in settings)
+            return lightgbm.train(params, rows, next(rounds, self.booster.current_iteration()))
         first_only = self._settings.get("first_metric_only") == "1"
         early_stopping = lightgbm.early_stopping(self._patience, first_only, verbose=False)
         most_rounds = next(recorded[name] for name in _ROUNDS if name in recorded)

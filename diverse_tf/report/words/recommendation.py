@@ -1,0 +1,103 @@
+"""Say which better model a review recommends, or what to try if there is none."""
+
+from collections.abc import Sequence
+
+from diverse_tf.improving.fair_choice import MEETS_FOR_LARGE, MEETS_LIMIT
+from diverse_tf.improving.goals import STABILITY
+from diverse_tf.report.words.limits import formatter_for
+from diverse_tf.report.words.record_figures import figure_name
+from diverse_tf.runs.limits import Limit
+from diverse_tf.runs.recommendation import Recommendation
+from diverse_tf.runs.run import Run
+
+_SHORT_NAMES = {
+    "expected_churn": "churn",
+    "withdrawn": "rarer decisions taken back",
+    "worst_group.expected_churn": "the worst group's churn",
+    "ratio.selection_rate": "the impact ratio",
+    "gap.selection_rate": "the gap in selection rate",
+    "reference_accuracy.test": "accuracy",
+    "reference_loss.test": "loss",
+}
+
+
+def limit_name(figure: str) -> str:
+    """Return a few words for the figure that a limit bounds."""
+    return _SHORT_NAMES.get(figure, figure.replace("_", " "))
+
+
+def recommended_name(recommended: Recommendation) -> str:
+    """Return what the user knows the recommended model by."""
+    return recommended.file or "result.recommended"
+
+
+def why_recommended(recommended: Recommendation) -> str:
+    """Say what the recommended model gains, and which limits it mends and still fails."""
+    record = recommended.record
+    summary = record.summary
+    sentences = []
+    if goal := record.line(summary["goal"]):
+        name = "churn" if recommended.step == STABILITY else figure_name(summary["goal"], summary["grouping"])
+        gain = f"On the test rows, it takes the {name} from {goal['before']:.1%} to {goal['after']:.1%}"
+        if accuracy := record.line("accuracy"):
+            gain += f", and accuracy from {accuracy['before']:.1%} to {accuracy['after']:.1%}"
+        sentences.append(f"{gain}.")
+    if not record.is_confirmed:
+        sentences.append("Those rows are too few to confirm that gain.")
+    if record.leaves_epsilon:
+        sentences.append("Its loss there is past epsilon.")
+    if recommended.mends:
+        sentences.append(f"It comes within the limit on {_valued(recommended, recommended.mends)}.")
+    still = [limit for limit in recommended.its.fails if limit in recommended.yours.fails]
+    if still:
+        sentences.append(f"It still fails the limit on {_valued(recommended, still)}.")
+    if others := [limit for limit in recommended.its.fails if limit not in still]:
+        sentences.append(f"It fails the limit on {_valued(recommended, others)}.")
+    if unknown := recommended.its.not_measured:
+        sentences.append(f"Only its own review can judge {_joined(unknown)}.")
+    return " ".join(sentences)
+
+
+def costlier_models(run: Run) -> list[str]:
+    """Return a sentence on each model that meets a limit between groups, at whatever cost."""
+    sentences = []
+    for step, record in run.records.items():
+        for role, scope in ((MEETS_LIMIT, ""), (MEETS_FOR_LARGE, " among the large groups")):
+            other = record.others.get(role)
+            if other and other["candidate"] != record.chosen and (accuracy := other["accuracy"]):
+                name = f"{step}/{other['file']}" if other["file"] else f"The model {role!r}"
+                sentences.append(
+                    f"{name} meets the limit{scope} on the validation rows, and takes accuracy "
+                    f"from {accuracy['before']:.1%} to {accuracy['after']:.1%}."
+                )
+    return sentences
+
+
+def what_to_try(run: Run) -> str:
+    """Say how many models were tried in vain, and what else may give a better one."""
+    count = sum(len(record.trade_off) for record in run.records.values())
+    tried = "The one other model that was tried is not" if count == 1 else f"None of the {count} other models that were tried is"
+    ideas = ["other kinds of model, by --alternatives (alternatives=)", "more training rows"]
+    if any(step != STABILITY for step in run.records):
+        ideas.append("a higher --epsilon (epsilon=), if some accuracy may go")
+    return f"{tried} both as good as yours and clearly better. Try {'; '.join(ideas)}."
+
+
+def _joined(limits: Sequence[Limit]) -> str:
+    return _and([limit_name(limit.figure) for limit in limits])
+
+
+def _valued(recommended: Recommendation, limits: Sequence[Limit]) -> str:
+    """Name these limits, each with the recommended model's value and the bound."""
+    parts = []
+    for limit in limits:
+        written = formatter_for(limit.figure)
+        value = written(recommended.its.values[limit] or 0)
+        side = "at most" if limit.side == "max" else "at least"
+        parts.append(f"{limit_name(limit.figure)} ({value}; {side} {written(limit.limit)})")
+    return _and(parts)
+
+
+def _and(parts: Sequence[str]) -> str:
+    *others, last = parts
+    return f"{', '.join(others)} and {last}" if others else last

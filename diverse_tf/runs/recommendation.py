@@ -1,0 +1,197 @@
+"""Set all the models that a review has tried in one table, and recommend one."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from diverse_tf.data.tables import records
+from diverse_tf.improving.record import Record
+from diverse_tf.improving.standings import OF_ALL_GROUPS
+from diverse_tf.runs.default_limits import CHURN, DISCREPANCY, GROUP_CHURN, RATIO, WITHDRAWN
+from diverse_tf.runs.limits import Limit, limits_in
+from diverse_tf.runs.run import Run
+
+YOURS = "your model"
+
+_SHOWN = (
+    *("loss", "auc", "accuracy", "calibration_slope"),
+    *("expected_churn", "withdrawn", "group_churn", "impact_ratio"),
+)
+COLUMNS = (
+    *("goal", "differs", *_SHOWN, "size"),
+    *("meets", "fails", "not_measured", "as_good", "outcome", "recommended", "file", "code"),
+)
+# The column of a record's standings that each limit bounds.
+_OF_DEFAULTS = {
+    CHURN: "expected_churn",
+    WITHDRAWN: "withdrawn",
+    GROUP_CHURN: "group_churn",
+    RATIO: "impact_ratio",
+}
+_OF_STATED = {
+    CHURN.figure: "expected_churn",
+    WITHDRAWN.figure: "withdrawn",
+    GROUP_CHURN.figure: f"group_churn{OF_ALL_GROUPS}",
+    RATIO.figure: f"impact_ratio{OF_ALL_GROUPS}",
+    "gap.selection_rate": f"selection_gap{OF_ALL_GROUPS}",
+    "reference_accuracy.test": "accuracy",
+    "reference_loss.test": "loss",
+}
+
+
+class Standing(NamedTuple):
+    """Holds a model's value under each limit on one split, or None where it was not measured."""
+
+    values: dict[Limit, float | None]
+
+    @property
+    def meets(self) -> list[Limit]:
+        """The limits that its values are within."""
+        measured = {limit: value for limit, value in self.values.items() if value is not None}
+        return [limit for limit, value in measured.items() if limit.admits(value)]
+
+    @property
+    def fails(self) -> list[Limit]:
+        """The limits that its values are beyond."""
+        return [limit for limit in self.values if limit not in (*self.meets, *self.not_measured)]
+
+    @property
+    def not_measured(self) -> list[Limit]:
+        """The limits that only a review of this model can judge."""
+        return [limit for limit, value in self.values.items() if value is None]
+
+    @property
+    def excess(self) -> float:
+        """How far it is beyond the limits that it fails, in all, as shares of each."""
+        return sum(
+            abs((self.values[limit] or 0) - limit.limit) / (abs(limit.limit) or 1)
+            for limit in self.fails
+        )
+
+    def or_else(self, other: "Standing") -> "Standing":
+        """Return this standing, with the values of the `other` where it has none."""
+        return Standing(
+            {
+                limit: other.values[limit] if value is None else value
+                for limit, value in self.values.items()
+            }
+        )
+
+
+class Recommendation(NamedTuple):
+    """Names the recommended model: the `step` of the review that found it, and its `record`.
+
+    `yours` and `its` say how the two models stand on the test rows.
+    """
+
+    step: str
+    record: Record
+    yours: Standing
+    its: Standing
+
+    @property
+    def file(self) -> str | None:
+        """The model's path in the run's folder, unless it could be saved only as a pickle."""
+        return f"{self.step}/{self.record.model_file}" if self.record.model_file else None
+
+    @property
+    def mends(self) -> list[Limit]:
+        """The limits that it meets, and the user's model does not."""
+        return [limit for limit in self.its.meets if limit in self.yours.fails]
+
+    def facts(self) -> dict[str, Any]:
+        """Return the summary's entry."""
+        limits = {"mends": self.mends, "fails": self.its.fails}
+        limits["not_measured"] = self.its.not_measured
+        by_name = {name: [limit.figure for limit in listed] for name, listed in limits.items()}
+        differs = self.record.chosen_line.get("differs")
+        return {"goal": self.step, "differs": differs, "file": self.file, **by_name}
+
+
+def recommendation(run: Run) -> Recommendation | None:
+    """Return the model that meets the most limits, of those that each goal has chosen.
+
+    Those are as good as the user's, and gain beyond chance among all that were tried. Only the
+    validation figures count. A tie goes to the one that is nearest to the limits that it fails, and
+    none is recommended that meets fewer than the user's model.
+    """
+    limits = limits_of(run)
+    yours = _your_figures(run)
+    on_val = _standing(yours, limits, "val")
+    ranks = {}
+    for step, record in run.records.items():
+        if record.chosen is not None and not record.summary.get("fails"):
+            # What was not measured for it counts as unchanged, so that it decides nothing.
+            standing = _standing(record.chosen_line, limits, "val").or_else(on_val)
+            if len(standing.meets) >= len(on_val.meets):
+                ranks[step] = -len(standing.meets), standing.excess
+    if not ranks:
+        return None
+    step = min(ranks, key=ranks.__getitem__)
+    record = run.records[step]
+    on_test = (_standing(figures, limits, "test") for figures in (yours, record.chosen_line))
+    return Recommendation(step, record, *on_test)
+
+
+def alternatives_table(run: Run) -> pd.DataFrame:
+    """Return the user's model and every model that was tried, with their test figures."""
+    if not run.records:
+        return pd.DataFrame(columns=COLUMNS)
+    limits = limits_of(run)
+    recommended = recommendation(run)
+    yours = _your_figures(run) | {"differs": YOURS, "size": 1.0}
+    lines = [_line(yours, limits) | {"as_good": True, "recommended": False}]
+    for step, record in run.records.items():
+        is_recommended = recommended is not None and recommended.step == step
+        for number, line in enumerate(_lines_of(step, record, limits)):
+            lines.append(line | {"recommended": is_recommended and number == record.chosen})
+    table = pd.DataFrame(lines).reindex(columns=COLUMNS)
+    return table.astype(dict.fromkeys([*_SHOWN, "size"], float))
+
+
+def _lines_of(step: str, record: Record, limits: Mapping[Limit, str]) -> Iterator[dict[str, Any]]:
+    """Yield the table's line for each candidate of one record."""
+    files = record.model_files
+    for number, figures in enumerate(records(record.trade_off)):
+        file = files.get(number)
+        yield _line(figures, limits) | {
+            "goal": step,
+            "as_good": not (figures.get("fails") or figures["outcome"].startswith("fails")),
+            "outcome": figures["outcome"],
+            "file": file and f"{step}/{file}",
+            "code": figures.get("code"),
+        }
+
+
+def _line(figures: Mapping[str, Any], limits: Mapping[Limit, str]) -> dict[str, Any]:
+    """Return what the table says of any model, from its figures in a record."""
+    standing = _standing(figures, limits, "test")
+    line = {name: figures.get(f"test_{name}") for name in _SHOWN}
+    for name in ("meets", "fails", "not_measured"):
+        line[name] = ", ".join(limit.figure for limit in getattr(standing, name))
+    # An ensemble's size is that of its runs together.
+    return line | {"differs": figures.get("differs"), "size": figures.get("size") or figures.get("cost")}
+
+
+def limits_of(run: Run) -> dict[Limit, str]:
+    """Return the review's limits, each with its column of the standings, or "" if it has none."""
+    settings = run.provenance["settings"]
+    if stated := limits_in({side: settings.get(side) for side in ("max", "min")}, None):
+        return {limit: _OF_STATED.get(limit.figure, "") for limit in stated}
+    judged = (line["figure"] for line in (run.summary["limits"] or {}).get("lines", ()))
+    by_figure = {limit.figure: limit for limit in (*_OF_DEFAULTS, DISCREPANCY)}
+    return {by_figure[figure]: _OF_DEFAULTS.get(by_figure[figure], "") for figure in judged}
+
+
+def _your_figures(run: Run) -> dict[str, Any]:
+    """Return the figures of the user's model that any record has."""
+    figures: dict[str, Any] = {}
+    for record in run.records.values():
+        measured = record.summary.get("yours", {})
+        figures = {name: value for name, value in measured.items() if value is not None} | figures
+    return figures
+
+
+def _standing(figures: Mapping[str, Any], limits: Mapping[Limit, str], split: str) -> Standing:
+    return Standing({limit: figures.get(f"{split}_{column}") for limit, column in limits.items()})
