@@ -98,7 +98,7 @@ def with_gain_kept(
     """Return the candidates with the share of retraining's gain that each keeps.
 
     `previous` has the previous model's predictions by split, or is None if it gives only decisions.
-    If it `is_required`, a candidate must keep `LEAST_KEPT` of any clear gain on the validation rows.
+    If it `is_required`, a candidate must keep `LEAST_KEPT` of any clear validation gain.
     """
     admission = alternatives.admission
     data = admission.data

@@ -61,8 +61,9 @@ def joins(
     candidates = Alternatives.predicting(
         JOINED, admission, columns, predict, lambda candidate: join.at(shares[candidate])
     )
-    made = f"{len(shares)} weighted means of your model and the previous one were made, with no "
-    return replace(candidates, facts={"made": f"{made}new training"}, about_chosen=about_chosen)
+    made = f"{len(shares)} weighted means of your model and the previous one were made"
+    facts = {"made": f"{made} by matching their columns"}
+    return replace(candidates, facts=facts, about_chosen=about_chosen)
 
 
 def students(

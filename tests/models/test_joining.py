@@ -214,7 +214,9 @@ def test_a_forest_gives_the_share_by_the_number_of_trees(forest, target, tmp_pat
 
 
 def reduced():
-    return make_pipeline(make_column_transformer((make_pipeline(StandardScaler(), PCA()), NUMBERS)), boosted())
+    return make_pipeline(
+        make_column_transformer((make_pipeline(StandardScaler(), PCA()), NUMBERS)), boosted()
+    )
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,9 @@ class NumberMatch(NamedTuple):
         # A threshold beyond all values splits off the missing ones, in any encoding.
         is_beyond = np.abs(old) >= _BEYOND
         within = np.where(is_beyond, 0, old)
-        going_left = np.searchsorted(self.old.astype(dtype), within, "left" if is_strict else "right")
+        going_left = np.searchsorted(
+            self.old.astype(dtype), within, "left" if is_strict else "right"
+        )
         if not len(self.new):
             return np.where(is_beyond, old, np.where(going_left, _BEYOND, -_BEYOND))
         slope, _ = self.line

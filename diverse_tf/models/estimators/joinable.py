@@ -26,7 +26,7 @@ class Joinable(ABC):
     @property
     @abstractmethod
     def monotone_signs(self) -> dict[int, int]:
-        """The sign of each `encoded` column that has a monotone constraint, or 0 if that is lost."""
+        """The monotone constraints by `encoded` column. A sign that is not recorded is 0."""
 
     @abstractmethod
     def translated(self, previous: Self, columns: ColumnMap) -> Any:

@@ -149,8 +149,8 @@ class Cloning(Refitting, Distiller):
         """
         model = self.model.wrapped
         *wrappers, last = layers_of(model)
-        is_scikit_learn_trees = any(is_a(last, name) for name in _TREE_ENSEMBLES)
-        if not (core_of(last) or is_scikit_learn_trees) or not all(is_a(wrapper, "Pipeline") for wrapper in wrappers):
+        can_learn = core_of(last) or any(is_a(last, name) for name in _TREE_ENSEMBLES)
+        if not can_learn or not all(is_a(wrapper, "Pipeline") for wrapper in wrappers):
             raise DiverseError(
                 f"This {type(model).__name__} cannot learn from scores. Boosted trees, forests "
                 "and linear models can, alone or in a Pipeline."

@@ -88,10 +88,15 @@ def _held_back(record: Record) -> str:
     if held_back.empty:
         return ""
     [best] = records(held_back.nsmallest(1, goal))
+    rise = best["val_loss_increase"]
+    remedies = []
+    if rise > summary["epsilon"]:
+        remedies.append(f"raise --epsilon (epsilon=) past {as_epsilon(summary, rise)}")
+    if best["outcome"] != "fails loss":
+        remedies.append("pass --guards none (guards=None)")
     return (
         f"On the validation rows, one of the models lowers the {figure_name(summary['goal'])} from "
         f"{best[goal] + best['val_gain']:.1%} to {best[goal]:.1%} and keeps "
-        f"{best[f'val_{KEPT}']:.0%} of the gain, but is not as good as yours: its loss is "
-        f"{as_epsilon(summary, best['val_loss_increase'])} higher. To allow it, raise --epsilon "
-        "(epsilon=) past that, and pass --guards none (guards=None)."
+        f"{best[f'val_{KEPT}']:.0%} of the gain, but is not as good as yours. To allow it, "
+        f"{' and '.join(remedies)}."
     )

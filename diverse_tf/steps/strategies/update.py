@@ -41,21 +41,18 @@ def update_strategy(
         previous = _adapt_previous(goal, context, options)
     except DiverseError as error:
         previous = error
-    # These options are for another strategy, which takes them or refuses them.
-    asks_for_another = any(options[name] is not None for name in ("sites", *RECIPE_OPTIONS))
     why_unjoined = None
-    if isinstance(context.model, Joiner) and not (asks_for_another or isinstance(previous, DiverseError)):
-        try:
-            join = context.model.join_with(previous, _rows_to_match_on(context))
+    try:
+        if join := _join(context, options, previous):
             return Update.by(Joining(context, options, join, None, join))
-        except DiverseError as error:
-            why_unjoined = str(error)
+    except DiverseError as error:
+        why_unjoined = str(error)
     try:
         training = _training(goal, context, options, plan_forecast, previous)
     except DiverseError as error:
         if why_unjoined is None:
             raise
-        raise type(error)(f"The two models cannot be joined. {why_unjoined} {error}") from error
+        raise DiverseError(f"The two models cannot be joined. {why_unjoined} {error}") from error
     return Update.by(training, why_unjoined)
 
 
@@ -145,6 +142,23 @@ class Distillation(Building):
             return None
 
 
+def _join(
+    context: Context, options: Mapping[str, Any], previous: AdaptedModel | DiverseError
+) -> Join | None:
+    """Return the join of the two models, or raise the reason why they cannot be joined.
+
+    Return None where a join is not in question: for a network, for a `previous` that cannot be run,
+    and for options that another strategy must take or refuse.
+    """
+    if not isinstance(context.model, Joiner) or isinstance(previous, DiverseError):
+        return None
+    if any(options[name] is not None for name in ("sites", *RECIPE_OPTIONS)):
+        return None
+    rng = np.random.default_rng(context.seed)
+    inputs = with_mixtures(context.data().splits["train"], _MATCHING_MIXTURES, rng)
+    return context.model.join_with(previous, inputs)
+
+
 def _training(
     goal: Goal,
     context: Context,
@@ -176,12 +190,6 @@ def _shares(
     if options["at_most"] is not None:
         highest = updates.HIGHEST_SHARE
     return np.linspace(lowest, highest, count)
-
-
-def _rows_to_match_on(context: Context) -> Any:
-    """Return the inputs on which the two models' encodings are matched."""
-    rng = np.random.default_rng(context.seed)
-    return with_mixtures(context.data().splits["train"], _MATCHING_MIXTURES, rng)
 
 
 def _adapt_previous(goal: Goal, context: Context, options: Mapping[str, Any]) -> AdaptedModel:

@@ -66,7 +66,9 @@ def _translated(estimator: Any, columns: ColumnMap) -> Any:
     for feature in np.unique(nodes["feature"][is_split]):
         match = columns.number(int(feature))
         on_feature = is_split & (state["nodes"]["feature"] == feature)
-        nodes["threshold"][on_feature] = match.thresholds(nodes["threshold"][on_feature], np.float32)
+        nodes["threshold"][on_feature] = match.thresholds(
+            nodes["threshold"][on_feature], np.float32
+        )
         nodes["feature"][on_feature] = match.position
     translated = copy(estimator)
     translated.n_features_in_ = columns.new.width

@@ -39,7 +39,9 @@ class JoinableLightGbm(Joinable, LightGbm):
         booster = self._summed([(self._tree_texts, 1 - share), (parts, share)])
         booster.params = {**self.booster.params}
         # A model that stopped early predicts up to its best round, which is now the last.
-        booster.best_iteration = booster.current_iteration() if self.booster.best_iteration > 0 else 0
+        booster.best_iteration = (
+            booster.current_iteration() if self.booster.best_iteration > 0 else 0
+        )
         model = fitted_copy(self.model, replacing=(self.booster, booster))
         if not self.is_native:
             model._best_iteration = booster.best_iteration
@@ -53,7 +55,9 @@ def _translated(tree: str, columns: ColumnMap) -> str:
     """Return a tree's text with its splits moved to the new model's columns."""
     fields = fields_in(tree)
     if fields.get("is_linear") == ["1"] and not columns.is_identity:
-        raise DiverseError("Trees with linear leaves can be joined only if the encodings are equal.")
+        raise DiverseError(
+            "Trees with linear leaves can be joined only if the encodings are equal."
+        )
     features, thresholds = fields["split_feature"], fields["threshold"]
     # A categorical split's threshold numbers its set of categories, which go left.
     ends = [*map(int, fields.get("cat_boundaries", ()))]
