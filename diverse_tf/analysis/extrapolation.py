@@ -8,10 +8,12 @@ from scipy.special import stdtrit
 
 from diverse_tf.analysis.differences import LEVEL
 
-MULTIPLES = (2, 4)  # of the training rows
-
+_MULTIPLES = (2, 4)  # of the training rows
 # A fit's error falls no faster than 1 / sqrt(rows), and a rise is not assumed to go on.
 _SLOPES = (-0.5, 0.0)
+# Such curves bend towards that fastest fall, so the slope ahead is steeper than the one behind.
+_STEEPENING = 1.5
+_SLOPE_MARGIN = 0.25  # how far the real slope may well be from the extrapolated one
 _HARDLY_LESS = 0.8  # of the churn is left at the largest multiple
 
 
@@ -24,59 +26,58 @@ class Point(NamedTuple):
     high: float
 
 
+def slope_ahead(score_changes: Mapping[int, float]) -> float:
+    """Return the slope at which log churn is expected to fall with the log of further rows.
+
+    `score_changes` maps a number of rows to the mean change of the scores under retraining. Churn
+    is about proportional to that, and far noisier, as it counts only the rows at the threshold.
+    """
+    slope, _ = np.polyfit(np.log([*score_changes]), np.log([*score_changes.values()]), 1)
+    return float(np.clip(_STEEPENING * slope, *_SLOPES))
+
+
 def learning_curve(
-    by_subset: Mapping[int, Sequence[float]], forecast: Point, train_rows: int
+    by_subset: Mapping[int, Sequence[float]], forecast: Point, slope: float, train_rows: int
 ) -> dict[str, Any]:
     """Return the measured points, and those extrapolated to multiples of `train_rows`, as JSON.
 
     `by_subset` maps a number of rows to the churn on each subset of that size. Every size needs two
-    subsets or more, and some churn. The slope is that of least squares through their means and the
-    `forecast`, and the line is continued from the forecast.
+    subsets or more, and some churn. The line goes on from the `forecast` at this `slope`.
     """
-    sizes = sorted(by_subset)
-    churns = [np.asarray(by_subset[size], float) for size in sizes]
-    margins = _log_margins(churns)
-    measured = [
-        Point(size, churn.mean(), churn.mean() / np.exp(margin), churn.mean() * np.exp(margin))
-        for size, churn, margin in zip(sizes, churns, margins, strict=True)
-    ]
-    measured.append(forecast)
-    margins.append(np.log(forecast.high / forecast.value))
-    # The slope is a weighted sum of the logarithms, so its margin follows from theirs.
-    centred = np.log([point.rows for point in measured])
-    centred -= centred.mean()
-    weights = centred / np.square(centred).sum()
-    slope = weights @ np.log([point.value for point in measured])
-    slope_margin = np.linalg.norm(weights * margins)
-    slopes = np.clip([slope, slope - slope_margin, slope + slope_margin], *_SLOPES)
-    extrapolated = [_continued(forecast, multiple * train_rows, slopes) for multiple in MULTIPLES]
+    extrapolated = [_continued(forecast, multiple * train_rows, slope) for multiple in _MULTIPLES]
     return {
-        "slope": float(slopes[0]),
+        "slope": slope,
         "hardly_falls": bool(extrapolated[-1].value > _HARDLY_LESS * forecast.value),
-        "measured": [*map(_as_json, measured)],
+        "measured": [*map(_as_json, [*_means(by_subset), forecast])],
         "extrapolated": [*map(_as_json, extrapolated)],
     }
 
 
-def _log_margins(churns: Sequence[np.ndarray]) -> list[float]:
-    """Return the half-width of the 95% interval of each size's mean, in logarithms.
+def _means(by_subset: Mapping[int, Sequence[float]]) -> list[Point]:
+    """Return each size's mean churn with its 95% interval, from the fewest rows to the most.
 
     A size has too few subsets to show their spread, so all sizes share one, relative to their mean.
     """
-    deviations = np.concatenate([churn / churn.mean() - 1 for churn in churns])
-    degrees = len(deviations) - len(churns)
+    deviations = np.concatenate([churn / np.mean(churn) - 1 for churn in by_subset.values()])
+    degrees = len(deviations) - len(by_subset)
     spread = np.sqrt(np.square(deviations).sum() / degrees)
-    return [stdtrit(degrees, 1 - LEVEL / 2) * spread / np.sqrt(len(churn)) for churn in churns]
+    points = []
+    for rows, churn in sorted(by_subset.items()):
+        mean = float(np.mean(churn))
+        factor = np.exp(stdtrit(degrees, 1 - LEVEL / 2) * spread / np.sqrt(len(churn)))
+        points.append(Point(rows, mean, mean / factor, mean * factor))
+    return points
 
 
-def _continued(start: Point, rows: int, slopes: np.ndarray) -> Point:
-    """Continue from `start` to so many rows, by the likeliest, steepest and flattest slope."""
-    factor, lowest_factor, highest_factor = (rows / start.rows) ** slopes
-    value = start.value * factor
-    # The start is uncertain too, and independent margins add in squares.
+def _continued(start: Point, rows: int, slope: float) -> Point:
+    """Continue from `start` to so many rows, with a range for the errors of it and of the slope."""
+    distance = np.log(rows / start.rows)
+    value = start.value * np.exp(slope * distance)
+    steepest, flattest = np.clip([slope - _SLOPE_MARGIN, slope + _SLOPE_MARGIN], *_SLOPES)
+    # In logarithms, independent margins add in squares.
     start_margin = np.log(start.high / start.value)
-    below = np.hypot(start_margin, np.log(factor / lowest_factor))
-    above = np.hypot(start_margin, np.log(highest_factor / factor))
+    below = np.hypot(start_margin, (slope - steepest) * distance)
+    above = np.hypot(start_margin, (flattest - slope) * distance)
     return Point(rows, value, value / np.exp(below), value * np.exp(above))
 
 

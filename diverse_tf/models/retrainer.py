@@ -176,7 +176,10 @@ class Retrainer(ABC):
         for number, training, rows, _ in trials:
             refits = list(self.fit([number], training))
             [(_, predictions, decisions)] = self.evaluate("test", refits)
-            yield number, Predicted(predictions[rows], None if decisions is None else decisions[rows])
+            yield (
+                number,
+                Predicted(predictions[rows], None if decisions is None else decisions[rows]),
+            )
 
     def deliverable(self, training: Training, number: int = 0) -> Any:
         """Train a plain model on all the training rows, to be handed to the user."""

@@ -24,6 +24,13 @@ _MOST_GROWTH = 1.6  # of a subset, by the rows that it needs for rare categories
 _FIRST_NUMBER = 50_000  # of these fits, clear of all others
 
 
+class Change(NamedTuple):
+    """Holds what a retraining changes. Without decisions, `churn` is the same as `of_scores`."""
+
+    churn: float
+    of_scores: float
+
+
 class _Subset(NamedTuple):
     """Holds a subset's number of rows, the fit on all of them, and the retraining of that."""
 
@@ -44,10 +51,9 @@ class FewerRows:
     training: Training
     rng: np.random.Generator
 
-    def changes(self, deals: int, advance: Advance) -> dict[int, list[float]]:
+    def changes(self, deals: int, advance: Advance) -> dict[int, list[Change]]:
         """Return what the retraining changes on each quarter and half, by their mean size.
 
-        That is a share of the decisions or, without decisions, the mean change of a prediction.
         `advance` is told of each fit.
         """
         trainings = [training for _ in range(deals) for training in self._deal()]
@@ -67,7 +73,7 @@ class FewerRows:
 
     def _changes(
         self, trainings: list[Training], advance: Advance, is_careful: bool
-    ) -> dict[int, list[float]]:
+    ) -> dict[int, list[Change]]:
         subsets = [
             self._subset(training, _FIRST_NUMBER + 2 * position, is_careful)
             for position, training in enumerate(trainings)
@@ -109,10 +115,16 @@ class FewerRows:
         return RowDraw.of(self.data)
 
 
-def _change(task: Task, first: Predicted, second: Predicted) -> float:
+def score_change(task: Task, first: np.ndarray, second: np.ndarray) -> float:
+    """Return the mean distance between two models' predictions."""
+    return float(task.distances(first, second, np).mean())
+
+
+def _change(task: Task, first: Predicted, second: Predicted) -> Change:
+    of_scores = score_change(task, first.predictions, second.predictions)
     if not task.decides:
-        return float(np.abs(first.predictions - second.predictions).mean())
+        return Change(of_scores, of_scores)
     decisions = (
         task.decide(predictions) if own is None else own for predictions, own in (first, second)
     )
-    return float(differing(*decisions).mean())
+    return Change(float(differing(*decisions).mean()), of_scores)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diverse_tf.analysis.extrapolation import Point, learning_curve
+from diverse_tf.analysis.extrapolation import Point, learning_curve, slope_ahead
+from diverse_tf.data.files.spill import each
 from diverse_tf.data.tables import write_table
 from diverse_tf.errors import DiverseError, warn
 from diverse_tf.models.retrainer import Fold
 from diverse_tf.retraining.churn import metric_of
 from diverse_tf.retraining.cross_fitting import CrossFitting
-from diverse_tf.retraining.fewer_rows import FITS_OF_A_DEAL, FewerRows
+from diverse_tf.retraining.fewer_rows import FITS_OF_A_DEAL, Change, FewerRows, score_change
 from diverse_tf.runs.run import FORECAST, LEARNING_CURVE, OWN_ROWS, Run
 from diverse_tf.steps.forecast import ForecastStep
 from diverse_tf.steps.progress import progress_bar
@@ -97,25 +98,31 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
 
     def _curve(self, work: Work) -> dict[str, Any]:
         forecast: Run = work.results[FORECAST].run
-        metric = metric_of(forecast.rashomon_set)
-        if forecast.summary["forecast"]["unlike"]:
+        summary = forecast.summary
+        runs = forecast.rashomon_set
+        metric = metric_of(runs)
+        if summary["forecast"]["unlike"]:
             raise DiverseError("The refits do not reproduce your model, so its trend is not known.")
-        if not forecast.summary[metric]:
+        if not summary[metric]:
             raise DiverseError("The retrainings changed nothing, so there is nothing to lower.")
-        train_rows = len(self.forecast.data.splits["train"])
-        by_subset = self._changes(work, forecast)
-        for rows, changes in by_subset.items():
-            if not 0 < sum(changes) < np.inf:
+        changes = self._changes(work, forecast)
+        churns = {rows: [change.churn for change in changes[rows]] for rows in changes}
+        moves = {rows: np.mean([change.of_scores for change in changes[rows]]) for rows in changes}
+        for rows in changes:
+            if not (any(churns[rows]) and 0 < moves[rows] < np.inf):
                 raise DiverseError(
                     f"Retraining on {rows:,} rows changed nothing, or gave no finite predictions."
                 )
         # A cross-validated forecast is that of models which lack one fold.
-        folds = forecast.summary["folds"]
-        forecast_rows = train_rows - train_rows // folds if folds else train_rows
-        own = Point(forecast_rows, forecast.summary[metric], *forecast.summary[f"{metric}_interval"])
-        return {"metric": metric, **learning_curve(by_subset, own, train_rows)}
+        train_rows = len(self.forecast.data.splits["train"])
+        folds = summary["folds"]
+        own_rows = train_rows - train_rows // folds if folds else train_rows
+        own = Point(own_rows, summary[metric], *summary[f"{metric}_interval"])
+        own_moves = [score_change(runs.task, run, runs.reference) for run in each(runs.predictions)]
+        slope = slope_ahead(moves | {own_rows: np.mean(own_moves)})
+        return {"metric": metric, **learning_curve(churns, own, slope, train_rows)}
 
-    def _changes(self, work: Work, forecast: Run) -> dict[int, list[float]]:
+    def _changes(self, work: Work, forecast: Run) -> dict[int, list[Change]]:
         """Return what a retraining changes on each subset, by the subsets' size."""
         deals = self._deals(work, forecast)
         # This gets the retrainer ready, if the forecast was read from its folder.

@@ -21,7 +21,7 @@ _MULTIPLE = 4
 _VAL_ROWS = 500
 _TEST_ROWS = 2000
 _UNSEEN_ROWS = 6000
-_TABLES = range(5)  # the method was settled on other draws of the rows
+_TABLES = range(5, 10)  # the method was settled on other draws of the rows, 0 to 4 among them
 _TRUE_RETRAININGS = 8
 
 
@@ -59,7 +59,7 @@ def measured(learner: str, table: int) -> list[dict[str, object]]:
                 "churn_now": summary["expected_churn"],
                 "extrapolated": point["value"],
                 "truth": truth,
-                "in_interval": point["low"] <= truth <= point["high"],
+                "in_range": point["low"] <= truth <= point["high"],
                 "hardly_falls": summary["learning_curve"]["hardly_falls"],
             }
         )
@@ -81,7 +81,7 @@ def truth() -> None:
     means = by_case[["churn_now", "extrapolated", "truth"]].mean()
     means["error"] = means["extrapolated"] / means["truth"] - 1
     means["worst_table"] = by_case["error"].agg(lambda errors: max(errors, key=abs))
-    means = means.join(by_case[["in_interval", "hardly_falls"]].sum()).reset_index()
+    means = means.join(by_case[["in_range", "hardly_falls"]].sum()).reset_index()
     click.echo(means.round(4).to_string(index=False))
     results.write_table(results.folder("forecast", "learning_curve.csv"), means)
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import diverse_tf as dv
-from diverse_tf.analysis.extrapolation import Point, learning_curve
+from diverse_tf.analysis.extrapolation import Point, learning_curve, slope_ahead
 from diverse_tf.models.keras.training.trainer import Trainer
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import Retrainer
@@ -54,14 +54,16 @@ def text_of(result):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_line_is_that_of_least_squares_within_its_bounds(seed):
+def test_the_line_steepens_that_of_least_squares_within_its_bounds(seed):
     rng = np.random.default_rng(seed)
     power = rng.uniform(-0.8, 0.3)
-    by_subset = {rows: 0.05 * rows**power * rng.lognormal(0, 0.2, 4) for rows in (100, 200)}
-    now = 0.05 * 400**power
-    curve = learning_curve(by_subset, Point(400, now, 0.9 * now, 1.1 * now), 500)
-    means = [by_subset[100].mean(), by_subset[200].mean(), now]
-    slope = np.clip(linregress(np.log([100, 200, 400]), np.log(means)).slope, -0.5, 0)
+    moves = {rows: 0.05 * rows**power * rng.lognormal(0, 0.1) for rows in (100, 200, 400)}
+    behind = linregress(np.log([*moves]), np.log([*moves.values()])).slope
+    slope = slope_ahead(moves)
+    assert slope == pytest.approx(np.clip(1.5 * behind, -0.5, 0))
+    by_subset = {rows: moves[rows] * rng.lognormal(0, 0.2, 4) for rows in (100, 200)}
+    now = moves[400]
+    curve = learning_curve(by_subset, Point(400, now, 0.9 * now, 1.1 * now), slope, 500)
     beyond = pd.DataFrame(curve["extrapolated"])
     assert beyond["rows"].tolist() == [1000, 2000]
     np.testing.assert_allclose(beyond["value"], now * np.array([2.5, 5]) ** slope)
@@ -75,7 +77,8 @@ def test_the_intervals_of_the_measured_points_hold_the_truth():
     holds = []
     for _ in range(400):
         by_subset = {100: rng.normal(0.1, 0.02, 4), 200: rng.normal(0.05, 0.01, 2)}
-        quarter, half, _ = learning_curve(by_subset, Point(400, 0.03, 0.02, 0.04), 400)["measured"]
+        curve = learning_curve(by_subset, Point(400, 0.03, 0.02, 0.04), -0.5, 400)
+        quarter, half, _ = curve["measured"]
         holds += [quarter["low"] < 0.1 < quarter["high"], half["low"] < 0.05 < half["high"]]
     assert 0.92 < np.mean(holds) < 0.98
 
@@ -109,7 +112,7 @@ def test_a_review_prints_stores_and_plots_it(tmp_path):
     stored = pd.read_csv(tmp_path / "learning_curve.csv")
     np.testing.assert_allclose(stored["expected_churn"], points["value"])
     assert stored["extrapolated"].tolist() == [False] * 3 + [True] * 2
-    assert not [*tmp_path.rglob("retrained_5????*")]
+    assert not [*tmp_path.rglob("retrained_500*")]
 
     axes = dv.load(tmp_path).plot("learning_curve", Figure().subplots())
     assert axes.get_xscale() == axes.get_yscale() == "log"
@@ -173,7 +176,11 @@ def test_a_network_on_fewer_rows_takes_fewer_steps(monkeypatch):
     monkeypatch.setattr(Trainer, "_pass", recording)
     options = {"retrainings": 4, "learning_curve": True}
     summary = dv.forecast(
-        loans.compiled_lender(), **loans.TABLES, target="approved", features=loans.NUMBERS, **options
+        loans.compiled_lender(),
+        **loans.TABLES,
+        target="approved",
+        features=loans.NUMBERS,
+        **options,
     ).summary
     assert [point["rows"] for point in summary["learning_curve"]["measured"]] == [100, 200, 400]
     assert rows_of_epochs[-12 * 8 :] == [100] * 8 * 8 + [200] * 4 * 8  # 8 epochs each

@@ -42,7 +42,7 @@ def learning_curve(run: Run) -> Chart:
         y_axis,
         [
             Series(measured[["rows"]], measured[ends], INTERVAL, "95% interval"),
-            Series(beyond[["rows"]], beyond[ends], _EXTRAPOLATED_INTERVAL),
+            Series(beyond[["rows"]], beyond[ends], _EXTRAPOLATED_INTERVAL, "Likely range"),
             Series(measured["rows"], measured["value"], MODEL, "Measured"),
             Series(onward["rows"], onward["value"], _EXTRAPOLATED, "Extrapolated"),
             Series(measured["rows"], measured["value"], ESTIMATE),

@@ -13,7 +13,7 @@ def more_data(run: Run) -> list[str]:
     shown = "{:.1%}".format if is_churn else quantity
     now = shown(curve["measured"][-1]["value"])
     twice, fourfold = curve["extrapolated"]
-    span = f"({shown(fourfold['low'])} to {shown(fourfold['high'])})"
+    span = f"(likely {shown(fourfold['low'])} to {shown(fourfold['high'])})"
     trend = (
         f"go from {now} to about {shown(twice['value'])} with twice the training rows, and "
         f"{shown(fourfold['value'])} {span} with four times as many"
