@@ -231,5 +231,3 @@ def _interval_columns(name: str, *values: Any) -> dict[str, Any]:
 def is_large(rows: np.ndarray, all_rows: int) -> np.ndarray:
     """Return whether each group has enough of all the rows that it must meet the limits."""
     return rows >= LEAST_SHARE * all_rows
-
-

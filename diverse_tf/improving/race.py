@@ -135,9 +135,7 @@ class Race:
     def _refit(self, runner: _Runner, count: int, advance: Advance) -> None:
         """Bring a runner up to `count` refits, on the rows of the forecast's first ones."""
         numbers = [refit.number for refit in self.refits[len(runner.refits) : count]]
-        for refit in self.store.refits(
-            numbers, runner.training, advance, saves_models=False
-        ):
+        for refit in self.store.refits(numbers, runner.training, advance, saves_models=False):
             refit.model = None  # only its predictions are needed, and a forest is large
             runner.refits.append(refit)
 
@@ -178,7 +176,9 @@ class Race:
     def _accuracy_error(self, ours: Sequence[Scored], yours: Sequence[Scored]) -> float:
         """Return the standard error of the difference in accuracy between two lists of refits."""
         truth = self.admission.data.task.truth(self.admission.rows["val"].labels)
-        right = [np.mean([self._decide(each) == truth for each in fits], 0) for fits in (ours, yours)]
+        right = [
+            np.mean([self._decide(each) == truth for each in fits], 0) for fits in (ours, yours)
+        ]
         return float(np.std(right[0] - right[1]) / math.sqrt(len(truth)))
 
     def _leaders(self, runners: Sequence[_Runner]) -> list[_Runner]:

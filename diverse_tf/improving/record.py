@@ -20,6 +20,9 @@ from diverse_tf.improving.trade_off import CHOSEN, SplitResults
 from diverse_tf.sets.admission import Admission
 from diverse_tf.sets.rules import guard_facts, rejections
 
+# The columns by which a strategy may describe its candidates.
+_DESCRIBING = ("differs", "code", "teacher", "group_effect", "size", "refits", "val_gain_kept")
+
 
 @dataclass(frozen=True, eq=False)
 class Record:
@@ -157,7 +160,7 @@ def record_of(
     settings = table.reindex(columns=["runs", "cost"] if val.rebuilt else ["strength"])
     trade_off = settings.join(
         [
-            table.filter(["differs", "code", "teacher", "group_effect", "size", "refits"]),
+            table.filter(_DESCRIBING),
             judged,
             table["val_loss_increase"],
             *figures,
@@ -170,6 +173,9 @@ def record_of(
     ]
     summary = _summary(admission, goal, table, chosen) | {"way": alternatives.strategy, **facts}
     trade_off["fails"] = failed
+    if chosen is not None:
+        on_test = splits["test"].rashomon_set.predictions[chosen]
+        summary |= alternatives.about_chosen(chosen, on_test)
     if at_most is not None:
         summary |= {"at_most": at_most, "fails": None if chosen is None else failed[chosen]}
     return Record(
@@ -211,4 +217,5 @@ def _summary(
         "group_columns": list(annotations.groups),
         "rows": {name: len(split) for name, split in data.splits.items()},
         **({"is_cross_validated": True} if data.is_one_table else {}),
+        **({"val_source": data.val_source} if data.val_source else {}),
     }

@@ -21,12 +21,20 @@ from diverse_tf.models.model import Model
 from diverse_tf.models.peers import AdaptedModel, AlignedModel, SharedRows
 from diverse_tf.models.refits import REFITTED, Refits, kept_predictions, stored_refits
 from diverse_tf.models.registry import adapter_for
-from diverse_tf.models.retrainer import SIZE, Averager, Refit, Retrainer, Training, UnusableRefitsError
+from diverse_tf.models.retrainer import (
+    SIZE,
+    Averager,
+    Refit,
+    Retrainer,
+    Training,
+    Trial,
+    UnusableRefitsError,
+)
 from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.models.rows import Predicted, Rows, Scored, scored_rows, scores_of
+from diverse_tf.models.sizes import size_of
 from diverse_tf.models.user_code import is_user_file
 from diverse_tf.models.workers import Parcel, Workers, share_the_accelerator
-from diverse_tf.models.sizes import size_of
 
 # Maps the training rows, the validation rows and a seed to a plain model.
 Fit = Callable[[Any, Any, int], Any]
@@ -122,6 +130,16 @@ class Refitting(Retrainer, Averager):
                 [predictions] = models.predict(rows.inputs, [member]).astype(np.float32)
                 predicted = Predicted(predictions, *models.own_decisions(rows.inputs, [member]))
             yield Scored(scores_of(self.model.task, rows, predicted), *predicted)
+
+    def trial_fits(self, trials: Sequence[Trial]) -> Iterator[tuple[int, Predicted]]:
+        """Make each trial's fit, and predict only its rows. One that fails is not tried again."""
+        test_rows = {trial.number: trial.test_rows for trial in trials}
+        jobs = (self._job(trial.number, trial.training, trial.is_careful) for trial in trials)
+        with closing(self.workers.results(_run, jobs)) as finishing:
+            for result, _ in finishing:
+                model = self._adapted(self._model_in(result))
+                inputs = self.data.splits["test"].take(test_rows[result.number]).inputs
+                yield result.number, _predict(model, inputs)
 
     def models(self, refits: Sequence[Refit]) -> Refits:
         model = self.model

@@ -32,9 +32,14 @@ class UnusableRefitsError(DiverseError):
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Holds the positions of the training `rows` that one fold of a cross-validation keeps out."""
+    """Holds the positions of the training `rows` that one fold of a cross-validation keeps out.
+
+    If it `follows_the_draw`, a refit gets the rows that it would have without folds, less these.
+    Otherwise its rows are drawn among the others.
+    """
 
     rows: np.ndarray
+    follows_the_draw: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,6 +58,9 @@ class RowDraw:
         another refit's rows or to those outside a fold. They have every class. If it `is_careful`,
         they also have every category of every column, and several rows of each class.
         """
+        if training.fold and training.fold.follows_the_draw:
+            drawn = self.rows(training._replace(fold=None), number, is_careful)
+            return self._outside(training.fold, is_careful, drawn)
         within = None
         if training.within:
             outer, outer_number = training.within
@@ -121,16 +124,19 @@ class RowDraw:
         fold_of_unit = np.argsort(order) % count
         return [Fold(np.flatnonzero(fold_of_unit[units] == fold)) for fold in range(count)]
 
-    def _outside(self, fold: Fold, is_careful: bool) -> np.ndarray:
+    def _outside(self, fold: Fold, is_careful: bool, among: np.ndarray | None = None) -> np.ndarray:
         """Return the rows outside a fold, and one of the fold's for each class that only it has.
 
-        If it `is_careful`, the same goes for each category of a column.
+        If it `is_careful`, the same goes for each category of a column. They are taken from the
+        rows `among`, or from all.
         """
-        is_kept = ~np.isin(np.arange(self.count), fold.rows)
-        for codes, _ in self._levels(is_careful):
+        rows = np.arange(self.count) if among is None else among
+        is_kept = ~np.isin(rows, fold.rows)
+        for all_codes, _ in self._levels(is_careful):
+            codes = all_codes[rows]
             levels, first_rows = np.unique(codes, return_index=True)
             is_kept[first_rows[~np.isin(levels, codes[is_kept])]] = True
-        return np.flatnonzero(is_kept)
+        return rows[is_kept]
 
     def _levels(self, is_careful: bool) -> Iterator[tuple[np.ndarray, int]]:
         """Yield columns of codes, each with the number of rows that every code has to keep."""

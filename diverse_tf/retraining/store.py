@@ -2,8 +2,8 @@
 
 import json
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,6 +18,7 @@ from diverse_tf.models.rows import Advance
 MEASURED = f"{RUN_FILE.format('*')}.measured.npz"  # matches the files that a forecast resumes from
 
 _TELLING_REFITS = 3  # so many that predict the same show that nothing varies
+_MOST_SECONDS_AT_RISK = 3.0  # of our own quick refits, which take as long to write as to make
 _FIELDS = ("details", "train_loss", "train_accuracy", "seconds")
 
 
@@ -45,6 +46,7 @@ class RefitStore:
         self.folder = folder and folder.resolve()
         self.earlier_seconds = 0.0
         self._refits: dict[tuple[int, Training], Refit] = {}
+        self._unwritten: dict[Path, Refit] = {}
         self._lock = threading.Lock()
 
     def refits(
@@ -59,7 +61,7 @@ class RefitStore:
         `advance` is told how many more are done. Unless it `saves_models`, the folder gets their
         figures and arrays, but no model files. A training whose refits do not vary is refused.
         """
-        with self._lock:
+        with self._lock, self._writing_if_interrupted():
             missing = [number for number in numbers if not self._has(number, training)]
             advance(len(numbers) - len(missing))
             self._check_variety(training)
@@ -86,14 +88,35 @@ class RefitStore:
         return (number, training) in self._refits
 
     def _keep(self, refit: Refit, training: Training, saves_model: bool) -> None:
-        """Hold a new refit, and write it to the folder, if any, so that a later call can resume."""
+        """Hold a new refit, and write it to the folder, if any, so that a later call can resume.
+
+        Quick refits of our own are written only once they add up to some seconds, or on an error.
+        """
         if path := self._path(refit.number, training):
             if saves_model and isinstance(self.retrainer, Refitting):
                 self.retrainer.models([refit]).save_refits(path.parent)
                 refit.folder = path.parent
+            self._unwritten[path] = refit
+            may_wait = isinstance(self.retrainer, Refitting) and not self.retrainer.is_user_supplied
+            at_risk = sum(unwritten.seconds for unwritten in self._unwritten.values())
+            if not may_wait or at_risk > _MOST_SECONDS_AT_RISK:
+                self._write()
+        self._refits[refit.number, training] = refit
+
+    def _write(self) -> None:
+        """Write the figures and arrays of the refits that the folder does not have yet."""
+        while self._unwritten:
+            path, refit = self._unwritten.popitem()
             fields = json.dumps({name: getattr(refit, name) for name in _FIELDS})
             write_arrays(path, {"fields": fields, **refit.arrays})
-        self._refits[refit.number, training] = refit
+
+    @contextmanager
+    def _writing_if_interrupted(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._write()
+            raise
 
     def _path(self, number: int, training: Training) -> Path | None:
         # A forecast may make the same number twice: in the order of `fit`, and then reshuffled.

@@ -171,7 +171,10 @@ def _line(figures: Mapping[str, Any], limits: Mapping[Limit, str]) -> dict[str, 
     for name in ("meets", "fails", "not_measured"):
         line[name] = ", ".join(limit.figure for limit in getattr(standing, name))
     # An ensemble's size is that of its runs together.
-    return line | {"differs": figures.get("differs"), "size": figures.get("size") or figures.get("cost")}
+    return line | {
+        "differs": figures.get("differs"),
+        "size": figures.get("size") or figures.get("cost"),
+    }
 
 
 def limits_of(run: Run) -> dict[Limit, str]:

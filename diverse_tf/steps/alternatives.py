@@ -150,7 +150,7 @@ class AlternativesStep(ResultStep[BetterModel]):
         return RecordClaim(folder, provenance)
 
     def check(self) -> None:
-        if not self.context.data().is_one_table:
+        if not self.context.data().is_cross_validated:
             self.strategy.admission().check_validation_rows()
 
     def run(self, work: Work) -> BetterModel:

@@ -21,6 +21,7 @@ from diverse_tf.steps.alternatives import AlternativesStep
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.forecast import ForecastStep
 from diverse_tf.steps.later_rows import LaterRowsSet, LaterRowsStep, NoCrossValidationError
+from diverse_tf.steps.learning_curve import asked_learning_curve
 from diverse_tf.steps.on_a_refit import RankingOnRefits, SearchOnARefit
 from diverse_tf.steps.one_table import CrossValidatedSet, CrossValidatedStep, OwnRowsStep
 from diverse_tf.steps.reasons import ReasonsStep
@@ -56,7 +57,8 @@ def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:
         return Plan(forecast, [RankingOnRefits(forecast, features, forecast)] if features else [])
     _refuse_a_ranking(options)
     own_rows = OwnRowsStep(context, options, folder_of(options))
-    return Plan(CrossValidatedStep(own_rows), [own_rows])
+    forecast = CrossValidatedStep(own_rows)
+    return Plan(forecast, [own_rows, *asked_learning_curve(forecast)])
 
 
 def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:

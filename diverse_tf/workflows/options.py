@@ -214,7 +214,14 @@ class AlternativesOption(TypedDict, total=False):
 
 
 class ImproveOptions(
-    RunOptions, RefitOptions, RecipeOptions, SitesOption, PreviousOption, AlternativesOption, OutOption, total=False
+    RunOptions,
+    RefitOptions,
+    RecipeOptions,
+    SitesOption,
+    PreviousOption,
+    AlternativesOption,
+    OutOption,
+    total=False,
 ):
     """`Study.improve` takes these options."""
 
@@ -232,7 +239,9 @@ class ImproveOptions(
     """As for `audit`, but auto by default."""
 
 
-class ReviewOptions(ForecastOptions, CandidatesOption, SitesOption, AlternativesOption, total=False):
+class ReviewOptions(
+    ForecastOptions, CandidatesOption, SitesOption, AlternativesOption, total=False
+):
     """`Study.review` takes these options."""
 
     name: Annotated[str | None, Option(None)]

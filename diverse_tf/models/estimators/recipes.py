@@ -5,17 +5,17 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.row_views import defensive_copy
 from diverse_tf.models.estimators.copying import unfitted_copy
 from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.folds import adapt_folds
-from diverse_tf.models.fitted.model import FittedModel
-from diverse_tf.models.model import Model
-from diverse_tf.models.estimators.refit import Labelled, _Refit, _labelled, _routed, _seed_settings
+from diverse_tf.models.estimators.libraries import core_of
+from diverse_tf.models.estimators.refit import Labelled, _labelled, _Refit, _routed, _seed_settings
 from diverse_tf.models.estimators.settings import Change, steadier_settings
 from diverse_tf.models.estimators.wrappers import is_a
+from diverse_tf.models.fitted.model import FittedModel
+from diverse_tf.models.model import Model
 from diverse_tf.models.retrainer import Training
 
 

@@ -15,6 +15,7 @@ from diverse_tf.models.estimators.copying import fitted_copy, has_spent_folds, u
 from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.folds import adapt_folds, check_bootstrap
 from diverse_tf.models.estimators.libraries import core_of
+from diverse_tf.models.estimators.side_by_side import beside_others, workers_for
 from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model_set import THE_MODEL
@@ -119,6 +120,7 @@ class Cloning(Refitting, Distiller):
         val = _labelled(model, data, "val", None).whole if stops_early else None
         super().__init__(model, data, options, _Refit(model.wrapped), (train, val))
         self._early_stopping_rows = val
+        self.workers = workers_for(model.wrapped, data.splits["train"], self.workers)
 
     def check_training(self, training: Training, count: int) -> None:
         super().check_training(training, count)
@@ -255,7 +257,8 @@ def _fit_clone(model: Any, clone: Any, train: Fitting, val: Fitting | None, seed
     `fit`.
     """
     if core := core_of(model):
-        return core.refitted(clone, train, val, seed)
+        with beside_others(clone):
+            return core.refitted(clone, train, val, seed)
     if is_a(model, "Pipeline") and not any(
         hasattr(step, "fit_resample") for _, step in model.steps
     ):

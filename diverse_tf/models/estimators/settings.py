@@ -216,7 +216,10 @@ def _boosted(shape: _Boosting, params: _Params, classifies: bool) -> list[Change
 
 def _grown(shape: _Forest, params: _Params) -> list[Change]:
     """Return the changes that give a forest this shape."""
-    changes = [*params.at_least("leaf_rows", shape.leaf_rows), *params.at_least("trees", shape.trees)]
+    changes = [
+        *params.at_least("leaf_rows", shape.leaf_rows),
+        *params.at_least("trees", shape.trees),
+    ]
     if shape.columns:
         changes += params.to("columns", shape.columns)
     if shape.rows and params.params["bootstrap"]:

@@ -2,14 +2,19 @@
 
 from typing import Any
 
+from diverse_tf.data.tables import records
 from diverse_tf.improving.goals import GOALS
 from diverse_tf.report.improvement_page import record_values
-from diverse_tf.data.tables import records
 from diverse_tf.report.plots.of_alternatives import CHARTED, against_accuracy
 from diverse_tf.report.plots.svg import image_url
-from diverse_tf.report.words.recommendation import limit_name, recommended_name, what_to_try, why_recommended
-from diverse_tf.runs.recommendation import alternatives_table, limits_of, recommendation
 from diverse_tf.report.sections.section import Section
+from diverse_tf.report.words.recommendation import (
+    limit_name,
+    recommended_name,
+    what_to_try,
+    why_recommended,
+)
+from diverse_tf.runs.recommendation import alternatives_table, limits_of, recommendation
 from diverse_tf.runs.run import Run
 
 

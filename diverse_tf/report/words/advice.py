@@ -8,16 +8,19 @@ import pandas as pd
 from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.reference_metrics import is_majority_better, referral
-from diverse_tf.improving.goals import STABILITY
 from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.groups import clearest_group, least_selected
-from diverse_tf.report.words.record_figures import figure_name
-from diverse_tf.report.words.recommendation import costlier_models, recommended_name, what_to_try, why_recommended
-from diverse_tf.runs.recommendation import recommendation
+from diverse_tf.report.words.recommendation import (
+    costlier_models,
+    recommended_name,
+    what_to_try,
+    why_recommended,
+)
 from diverse_tf.report.words.rule import reference_name
 from diverse_tf.report.words.verdict import is_invalidated
 from diverse_tf.runs.limits import FAILED, MET
 from diverse_tf.runs.names import decision_name
+from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import LimitCheck, judge_limits

@@ -7,6 +7,7 @@ import numpy as np
 
 from diverse_tf.models.row_draws import left_out_share
 from diverse_tf.report.words.rule import quantity
+from diverse_tf.report.words.validation import in_place_of_validation_rows
 from diverse_tf.runs.names import withdrawn_name
 from diverse_tf.runs.run import Run
 
@@ -78,6 +79,7 @@ def describe_forecast(run: Run) -> list[str]:
     return [
         " ".join([run.summary["message"], *_where_changes_fall(run)]),
         *cross_validation(run),
+        *in_place_of_validation_rows(run),
         _runs(run),
         *_calibration(run),
     ]
@@ -132,7 +134,8 @@ def _runs(run: Run) -> str:
     if summary["val_accuracy_range"]:
         low, high = summary["val_accuracy_range"]
         text += f" They are {low:.1%} to {high:.1%} accurate on the validation rows, where "
-        text += "the fit that stands for your model" if is_cross_validated else "your model"
+        has_stand_in = is_cross_validated or summary.get("validation_folds")
+        text += "the fit that stands for your model" if has_stand_in else "your model"
         text += f" is {summary['reference_accuracy']['val']:.1%}."
     return text
 

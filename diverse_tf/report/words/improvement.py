@@ -66,7 +66,12 @@ def improvement_headline(record: Record) -> str:
 def improvement_findings(record: Record) -> list[str]:
     """Return paragraphs on the result, its costs and side effects, and the search behind it."""
     if not record.summary["found"]:
-        return [record.summary["message"], _why_none(record), _search(record)]
+        return [
+            record.summary["message"],
+            _why_none(record),
+            *update_details(record),
+            _search(record),
+        ]
     goal_details = (
         [_builds(record)] if record.summary["goal"] == STABILITY else gap_extremes(record)
     )
@@ -86,7 +91,9 @@ def _kind_of_model(record: Record) -> str:
         return f"An ensemble of {runs:.0f} retrainings"
     if record.strategy == RACED:
         differs = record.chosen_line["differs"]
-        return "A model with other settings" if record.chosen_line["code"] else f"A model by {differs}"
+        return (
+            "A model with other settings" if record.chosen_line["code"] else f"A model by {differs}"
+        )
     if record.chosen_line.get("teacher") == UNTAUGHT:
         return "A mean of your model and the previous one, at the cost of both,"
     return "A distilled model" if record.strategy == DISTILLED else "A model"
@@ -127,7 +134,9 @@ def _builds(record: Record) -> str:
     if record.strategy == DISTILLED:
         return f"{text} A prediction costs what yours does."
     ensembles = [row for row in records(record.trade_off) if row["runs"]]
-    sizes = "; ".join(f"{row['runs']:.0f} runs, {row[f'test_{STABILITY}']:.1%}" for row in ensembles)
+    sizes = "; ".join(
+        f"{row['runs']:.0f} runs, {row[f'test_{STABILITY}']:.1%}" for row in ensembles
+    )
     return (
         f"{text} By size it is: {sizes}. A prediction costs {record.chosen_line['cost']:.3g} times "
         "what yours does. For less, run diverse improve --goal stability with --size (size=) or "
@@ -231,6 +240,11 @@ def _search(record: Record) -> str:
     if summary.get("is_cross_validated"):
         judged = "by cross-validation, which stands for both the validation and the test rows"
         handed_over = " A model that is handed over draws on all the rows."
+    elif summary.get("val_source") == "cross-validation":
+        judged = "by cross-validation of those"
+        handed_over = " A model that is handed over draws on all of train, and is tested as it is."
+    elif summary.get("val_source") == "drawn":
+        judged = f"on {rows['val']:,} other rows of train, which your model may have been fitted to"
     return (
         f"{instead}{_candidates_made(record)} on {rows['train']:,} training rows, and judged "
         f"{judged}. There, as good means a {loss_name(summary)} at most {rise} above your "
@@ -248,7 +262,7 @@ def _candidates_made(record: Record) -> str:
         return f"{len(table)} ensembles were made of {runs} retrainings"
     if record.strategy == DISTILLED:
         return f"One model learnt from an ensemble of {table['runs'][0]} retrainings"
-    if record.strategy == TAUGHT:
+    if record.strategy == TAUGHT:  # a record from before strategies said so themselves
         return f"{len(table)} models were made of the previous one, yours and {runs} retrainings"
     # A steered candidate is the user's model, moved toward the goal with some strength. The
     # candidates that have no strength are retrainings.

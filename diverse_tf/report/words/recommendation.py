@@ -37,7 +37,11 @@ def why_recommended(recommended: Recommendation) -> str:
     summary = record.summary
     sentences = []
     if goal := record.line(summary["goal"]):
-        name = "churn" if recommended.step == STABILITY else figure_name(summary["goal"], summary["grouping"])
+        name = (
+            "churn"
+            if recommended.step == STABILITY
+            else figure_name(summary["goal"], summary["grouping"])
+        )
         gain = f"On the test rows, it takes the {name} from {goal['before']:.1%} to {goal['after']:.1%}"
         if accuracy := record.line("accuracy"):
             gain += f", and accuracy from {accuracy['before']:.1%} to {accuracy['after']:.1%}"
@@ -76,7 +80,11 @@ def costlier_models(run: Run) -> list[str]:
 def what_to_try(run: Run) -> str:
     """Say how many models were tried in vain, and what else may give a better one."""
     count = sum(len(record.trade_off) for record in run.records.values())
-    tried = "The one other model that was tried is not" if count == 1 else f"None of the {count} other models that were tried is"
+    tried = (
+        "The one other model that was tried is not"
+        if count == 1
+        else f"None of the {count} other models that were tried is"
+    )
     ideas = ["other kinds of model, by --alternatives (alternatives=)", "more training rows"]
     if any(step != STABILITY for step in run.records):
         ideas.append("a higher --epsilon (epsilon=), if some accuracy may go")

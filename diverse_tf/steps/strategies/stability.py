@@ -1,29 +1,36 @@
 """Make candidates that retraining changes less."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from diverse_tf.improving.alternatives import Alternatives
-from diverse_tf.improving.training import usual_size
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from diverse_tf.errors import DiverseError
-from diverse_tf.improving.alternatives import RULED_OUT
-from diverse_tf.improving.entrants import Entrant, is_a_linear_model, other_settings_of, users_entrants
+from diverse_tf.improving.alternatives import RULED_OUT, Alternatives
+from diverse_tf.improving.entrants import (
+    Entrant,
+    is_a_linear_model,
+    other_settings_of,
+    users_entrants,
+)
 from diverse_tf.improving.race import Race, if_little_gain
+from diverse_tf.improving.training import usual_size
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import Retrainer
-from diverse_tf.retraining.store import RefitStore, discard_refits
 from diverse_tf.models.sizes import size_of
+from diverse_tf.retraining.store import RefitStore, discard_refits
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.sets.rules import admitted
-from diverse_tf.steps.strategies.strategy import key_of_refits
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.progress import progress_bar
 from diverse_tf.steps.step import Work
-from diverse_tf.steps.strategies.strategy import Building, PlanForecast, Strategy, with_full_refits
+from diverse_tf.steps.strategies.strategy import (
+    Building,
+    PlanForecast,
+    Strategy,
+    key_of_refits,
+    with_full_refits,
+)
 
 
 def stability_strategy(
@@ -37,7 +44,9 @@ def stability_strategy(
     retrainer = forecast.retrainer
     model = context.model
     asks_for_an_ensemble = bool(options["size"] or options["distil"])
-    entrants = [] if asks_for_an_ensemble else other_settings_of(model, retrainer, forecast.training)
+    entrants = (
+        [] if asks_for_an_ensemble else other_settings_of(model, retrainer, forecast.training)
+    )
     as_given = partial(context.as_given, forecast.data)
     entrants += users_entrants(options["alternatives"] or {}, model, forecast.data, as_given)
     averaging: Averaging | None = Averaging(context, options, retrainer, forecast)

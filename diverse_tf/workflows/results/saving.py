@@ -22,9 +22,9 @@ from diverse_tf.runs.folder import (
     write_sensitivity,
     write_summary,
 )
+from diverse_tf.runs.recommendation import alternatives_table
 from diverse_tf.runs.record import PAGE, RecordClaim, write_record
 from diverse_tf.runs.record import TABLES as RECORD_TABLES
-from diverse_tf.runs.recommendation import alternatives_table
 from diverse_tf.runs.run import OWN_ROWS, TABLES, Run
 from diverse_tf.steps.alternatives import AlternativesStep, BetterModel
 from diverse_tf.steps.measured import SetStep

@@ -255,7 +255,9 @@ class LightGbm(Core):
     def booster(self) -> lightgbm.Booster:
         return getattr(self.model, "booster_", self.model)
 
-    def _train_booster(self, settings: Mapping[str, Any], train: Fitting, val: Fitting | None, seed: int) -> lightgbm.Booster:
+    def _train_booster(
+        self, settings: Mapping[str, Any], train: Fitting, val: Fitting | None, seed: int
+    ) -> lightgbm.Booster:
         """Train and return a new `Booster` with the model's parameters and any other `settings`.
 
         It stops early on `val` if a patience is on record. Otherwise it trains for as many rounds

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from diverse_tf.models.estimators.core import Core, Reach
+from diverse_tf.models.estimators.core import Core, Fitting, Reach
+from diverse_tf.models.estimators.last_step import reads_bare_numbers
 from diverse_tf.models.estimators.objectives import Objective, scikit_learn_objective
 
 _MOST_MIXED = 1024
@@ -84,6 +85,13 @@ class Linear(Core):
     @property
     def objective(self) -> Objective | None:
         return scikit_learn_objective(self.model)
+
+    def refitted(self, fresh: Any, train: Fitting, val: Fitting | None, seed: int) -> Any:
+        if not reads_bare_numbers(fresh, train.x):
+            return super().refitted(fresh, train, val, seed)
+        fitted = super().refitted(fresh, train._replace(x=train.x.to_numpy()), val, seed)
+        fitted.feature_names_in_ = np.array(train.x.columns.tolist(), object)
+        return fitted
 
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
         terms = self._terms + changes.reshape(self._terms.shape)
