@@ -46,6 +46,9 @@ NEEDS_HELD_OUT_ROWS = (
     "needs rows that the model was not fitted to: pass --val and --test (val=, test=)."
 )
 _NOT_RETRAINED = "The models for this goal are made from yours, and not by its training."
+_ONLY_FOR_FAIRER_MODELS = (
+    "This holds only for the fairer models, which are made from yours, and not by its training."
+)
 
 
 def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:
@@ -166,7 +169,7 @@ def _review_with_later_rows(given: Context, options: Mapping[str, Any]) -> Revie
     steps += plan_goals(context, options, forecast, _cross_validated(goals), skipped)
     if others := [goal for goal in goals if goal not in _cross_validated(goals)]:
         # The forecast's refits cannot join those candidates, since they have seen the drawn rows.
-        drawn = given.with_drawn_val(_NOT_RETRAINED)
+        drawn = given.with_drawn_val(_ONLY_FOR_FAIRER_MODELS)
         steps += plan_goals(drawn, {**options, "refit": None}, None, others, skipped)
     if features := context.features(options):
         steps.append(RankingOnRefits(members, features, forecast))

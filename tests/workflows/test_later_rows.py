@@ -130,7 +130,7 @@ def test_a_review_searches_a_refit_and_opens_again(tmp_path):
     others = TRAIN.drop(index=fold)
     refit = clone(model).fit(others[FEATURES], others["y"])
     splits = others, TRAIN.iloc[fold], LATER
-    audit = dv.audit(refit, *splits, target="y", method="aimed", candidates=8, progress=False)
+    audit = dv.audit(refit, *splits, target="y", method="aimed", candidates=8, guards="strict")
     assert searched["ambiguity"] == pytest.approx(audit.summary["ambiguity"])
     page = (tmp_path / "run" / "report.html").read_text()
     for words in ("5-fold cross-validation of train", "ran on a refit without 80 rows"):
@@ -276,6 +276,16 @@ def test_a_model_that_is_not_made_by_retraining_is_judged_on_rows_from_train_and
     result = dv.improve(model, TRAIN, **options)
     assert "Cross-validation could not take their place" in caveats(result)["held_out_val"]
     assert "which your model may have been fitted to" in " ".join(repr(result).split())
+
+
+def test_a_review_says_that_its_steered_models_were_judged_on_rows_from_train():
+    train = table(1000, 2).assign(sex=["F", "M"] * 500)
+    model = LogisticRegression().fit(train[FEATURES], train["y"])
+    options = OPTIONS | {"groups": "sex", "goals": ["selection_gap"], "candidates": 2}
+    result = dv.review(model, train, **options, rank_features=False)
+    assert result.steps["selection_gap"].summary["rows"]["val"] == 100
+    assert "fairer models were judged on a tenth of train" in result.summary["verdict"]
+    assert result.summary["rows"]["val"] == 1000
 
 
 def test_the_command_takes_test_rows_without_validation_rows(tmp_path):

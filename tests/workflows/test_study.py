@@ -52,7 +52,7 @@ def test_each_result_has_its_own_caveats():
         study.forecast(retrainings=4, compile="graph"),
         study.audit(**quick),
     ]
-    assert [*map(loans.codes, audits)] == [["held_out_val"], ["no_held_out_val"], ["held_out_val"]]
+    assert [*map(loans.codes, audits)] == [["held_out_val"], [], ["held_out_val"]]
     assert [own.summary["rows"]["train"] for own in audits] == [360, 400, 360]
 
 

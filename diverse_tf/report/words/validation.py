@@ -7,11 +7,16 @@ from diverse_tf.runs.run import Run
 def in_place_of_validation_rows(run: Run) -> list[str]:
     """Say how a review's or a forecast's figures were obtained, if it had no validation rows."""
     if folds := run.summary.get("validation_folds"):
-        return [
+        sentences = [
             f"There are no validation rows, so {folds}-fold cross-validation of train says which "
             "retrainings fit as well, and the test rows are decided by your model and by "
             "retrainings that draw on all of train."
         ]
+        if any(record.summary.get("val_source") == "drawn" for record in run.records.values()):
+            sentences.append(
+                "Only the fairer models were judged on a tenth of train, which your model has seen."
+            )
+        return sentences
     if run.summary["review"] and run.has_caveat("held_out_val"):
         return [
             "There are no validation rows, so the equally good models were chosen on a tenth of "
