@@ -4,7 +4,7 @@ Cross-validation then stands for the validation rows. With one table, it stands 
 too. With later test rows, those are predicted by the model and by refits on all of train.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -39,9 +39,6 @@ from diverse_tf.workflows.review_goals import group_goals, plan_goals
 from diverse_tf.workflows.review_time import Timetable, announcement
 from diverse_tf.workflows.runner import Plan
 
-# The goals whose candidates are all trained by the forecast's retrainer, so that it can judge them.
-CROSS_VALIDATED_GOALS = (STABILITY,)
-
 NEEDS_HELD_OUT_ROWS = (
     "needs rows that the model was not fitted to: pass --val and --test (val=, test=)."
 )
@@ -66,7 +63,7 @@ def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:
     """Choose a better model by cross-validation, and fit it on all of train."""
     check_improve_options(options)
     is_one_table = context.user_data.is_one_table
-    if options["goal"] not in CROSS_VALIDATED_GOALS or options["distil"]:
+    if not _is_met_by_retraining(options["goal"], context, options) or options["distil"]:
         if not is_one_table:
             raise NoCrossValidationError(_NOT_RETRAINED)
         what = "Distilling" if options["distil"] else f"The goal {options['goal']!r}"
@@ -110,7 +107,8 @@ def _review_of_one_table(context: Context, options: Mapping[str, Any]) -> Review
         SEARCH: f"It {NEEDS_HELD_OUT_ROWS} So the cross-validated refits are the set.",
         RANKING: f"It {NEEDS_HELD_OUT_ROWS}",
     }
-    goals = _cross_validated(group_goals(context.data(), options))
+    goals = group_goals(context.data(), options)
+    goals = [goal for goal in goals if _is_met_by_retraining(goal, context, options)]
     if not goals:
         skipped["improve"] = f"A search for a fairer model {NEEDS_HELD_OUT_ROWS}"
     steps: list[Step[Any]] = [own_rows, forecast]
@@ -166,8 +164,9 @@ def _review_with_later_rows(given: Context, options: Mapping[str, Any]) -> Revie
         recorded = search.recorded
         steps.append(search)
     members = LaterRowsSet(forecast, options["guards"], recorded)
-    steps += plan_goals(context, options, forecast, _cross_validated(goals), skipped)
-    if others := [goal for goal in goals if goal not in _cross_validated(goals)]:
+    retrained = [goal for goal in goals if _is_met_by_retraining(goal, context, options)]
+    steps += plan_goals(context, options, forecast, retrained, skipped)
+    if others := [goal for goal in goals if goal not in retrained]:
         # The forecast's refits cannot join those candidates, since they have seen the drawn rows.
         drawn = given.with_drawn_val(_ONLY_FOR_FAIRER_MODELS)
         steps += plan_goals(drawn, {**options, "refit": None}, None, others, skipped)
@@ -192,8 +191,9 @@ def _review_with_later_rows(given: Context, options: Mapping[str, Any]) -> Revie
     )
 
 
-def _cross_validated(goals: Sequence[str]) -> list[str]:
-    return [goal for goal in goals if goal in CROSS_VALIDATED_GOALS]
+def _is_met_by_retraining(goal: str, context: Context, options: Mapping[str, Any]) -> bool:
+    """Tell whether the forecast's retrainer can train this goal's candidates, and so judge them."""
+    return goal == STABILITY
 
 
 def _refuse_a_ranking(options: Mapping[str, Any]) -> None:
