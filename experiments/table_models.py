@@ -61,6 +61,11 @@ def _estimator(library: str, **options: Any) -> Any:
         return CatBoostClassifier(
             **{"iterations": 300} | options, verbose=0, allow_writing_files=False
         )
+    if library in ("histogram", "forest"):
+        from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+
+        kind = RandomForestClassifier if library == "forest" else HistGradientBoostingClassifier
+        return kind(**options)
     from sklearn.linear_model import LogisticRegression
 
     return LogisticRegression(max_iter=1000, **options)

@@ -38,7 +38,7 @@ _ON_ALL_ROWS = 50_000  # the number of an entrant's fit on all the training rows
 
 @dataclass(eq=False)
 class _Runner:
-    """Holds what one entrant has done so far. `ruled_out` says why it cannot win, once it cannot."""
+    """Holds an entrant's fit on all the rows, its refits so far, and why it cannot win."""
 
     entrant: Entrant
     training: Training
@@ -68,7 +68,7 @@ class Race:
 
     @property
     def most_fits(self) -> int:
-        """The number of fits that the race takes if every entrant is as good as the user's model."""
+        """The number of fits that the race takes, if no entrant is ruled out."""
         users = sum(entrant.is_users for entrant in self.entrants)
         ours = len(self.entrants) - users
         fits = len(self.entrants)
@@ -191,7 +191,7 @@ class Race:
         return [runner for runner in runners if runner.entrant.is_users] + ours[:kept]
 
     def _rebuilt(self, runner: _Runner, split: str) -> Rebuilt:
-        """Return what a runner's refits change of its fit on all the rows, and so for the user's."""
+        """Return the churn of a runner, paired with that of the user's model."""
         model, *refits = map(
             self._decide, self.store.retrainer.evaluate(split, [runner.model, *runner.refits])
         )
@@ -215,6 +215,6 @@ class Race:
 
 
 def if_little_gain(churn: Rebuilt) -> str | None:
-    """Return the outcome of a candidate that is too little steadier to be worth a change, or None."""
+    """Return `LITTLE_GAIN` if a candidate is not steadier by enough to be worth a change."""
     paired = churn.paired
     return LITTLE_GAIN if paired.after > (1 - LEAST_GAIN) * paired.before else None

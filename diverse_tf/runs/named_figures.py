@@ -29,6 +29,7 @@ _PARTS = tuple(
     for stage in ("before", "after", "change")
     for suffix in ("", "_low", "_high")
 )
+_FOUND_BY_A_SEARCH = ("ambiguity", "discrepancy")
 _RATIOS = ("selection_rate",)
 _BY_ROOT: dict[str, Sequence[str]] = {"gap": MEASURES, "ratio": _RATIOS}
 _OF_A_REVIEW = (
@@ -116,7 +117,8 @@ class RunFigures(ReviewFigures):
             return _worst(run.groups[~run.groups["small"]], rest, side)
         if root in BY_GROUP:
             return _worst(run.gaps[run.gaps["measure"] == rest], root, side)
-        entry: Any = run.summary
+        metric = root.removesuffix("_interval")
+        entry: Any = run.furthest(metric) if metric in _FOUND_BY_A_SEARCH else run.summary
         for key in figure.split("."):
             if not isinstance(entry, Mapping) or key not in entry:
                 available = f", only {listing(entry)}" if isinstance(entry, Mapping) else ""

@@ -93,13 +93,16 @@ def churn_of_groups(forecast: Run) -> Readings:
 
 def discrepancy(run: Run) -> Readings:
     """Measure the largest share of the test decisions that one member changes."""
-    value = run.summary["discrepancy"]
-    low, high = run.summary["discrepancy_interval"]
+    figures = run.furthest("discrepancy")
+    value = figures["discrepancy"]
+    low, high = figures["discrepancy_interval"]
     # The margins of the rows and of the models add as squares, so the latter is what is left.
     row_margin = wilson(value, effective_rows(run.rashomon_set))[1] - value
     model_margin = np.sqrt(max((high - value) ** 2 - row_margin**2, 0))
     line = {"value": value, "low": low, "high": high, "of_models": model_margin}
-    return Readings(pd.DataFrame([line | {"must_meet": True, "is_private": False}]))
+    detail = "" if figures is run.summary else "That is from the search on a refit."
+    table = pd.DataFrame([line | {"must_meet": True, "is_private": False}])
+    return Readings(table, lambda _: detail)
 
 
 def ratios(run: Run, is_given: np.ndarray, decision: str, labels: int = 1) -> Readings | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from diverse_tf.data.tables import records
+from diverse_tf.improving.fair_choice import MEETS_FOR_LARGE, MEETS_LIMIT
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.standings import OF_ALL_GROUPS
 from diverse_tf.runs.default_limits import CHURN, DISCREPANCY, GROUP_CHURN, RATIO, WITHDRAWN
@@ -80,20 +81,27 @@ class Standing(NamedTuple):
 
 
 class Recommendation(NamedTuple):
-    """Names the recommended model: the `step` of the review that found it, and its `record`.
+    """Names the recommended model: the `candidate` of the `record` that a `step` has made.
 
     `yours` and `its` say how the two models stand on the test rows.
     """
 
     step: str
     record: Record
+    candidate: int
     yours: Standing
     its: Standing
 
     @property
     def file(self) -> str | None:
         """The model's path in the run's folder, unless it could be saved only as a pickle."""
-        return f"{self.step}/{self.record.model_file}" if self.record.model_file else None
+        file = self.record.model_files.get(self.candidate)
+        return file and f"{self.step}/{file}"
+
+    @property
+    def line(self) -> dict[str, Any]:
+        """The model's line of the record's `trade_off`."""
+        return records(self.record.trade_off)[self.candidate]
 
     @property
     def mends(self) -> list[Limit]:
@@ -105,12 +113,12 @@ class Recommendation(NamedTuple):
         limits = {"mends": self.mends, "fails": self.its.fails}
         limits["not_measured"] = self.its.not_measured
         by_name = {name: [limit.figure for limit in listed] for name, listed in limits.items()}
-        differs = self.record.chosen_line.get("differs")
+        differs = self.line.get("differs")
         return {"goal": self.step, "differs": differs, "file": self.file, **by_name}
 
 
 def recommendation(run: Run) -> Recommendation | None:
-    """Return the model that meets the most limits, of those that each goal has chosen.
+    """Return the model that meets the most limits, of those that the goals hand over.
 
     Those are as good as the user's, and gain beyond chance among all that were tried. Only the
     validation figures count. A tie goes to the one that is nearest to the limits that it fails, and
@@ -119,19 +127,26 @@ def recommendation(run: Run) -> Recommendation | None:
     limits = limits_of(run)
     yours = _your_figures(run)
     on_val = _standing(yours, limits, "val")
-    ranks = {}
+    ranked = []
     for step, record in run.records.items():
-        if record.chosen is not None and not record.summary.get("fails"):
+        for candidate in _as_good_and_better(record):
+            line = records(record.trade_off)[candidate]
             # What was not measured for it counts as unchanged, so that it decides nothing.
-            standing = _standing(record.chosen_line, limits, "val").or_else(on_val)
+            standing = _standing(line, limits, "val").or_else(on_val)
             if len(standing.meets) >= len(on_val.meets):
-                ranks[step] = -len(standing.meets), standing.excess
-    if not ranks:
-        return None
-    step = min(ranks, key=ranks.__getitem__)
-    record = run.records[step]
-    on_test = (_standing(figures, limits, "test") for figures in (yours, record.chosen_line))
-    return Recommendation(step, record, *on_test)
+                on_test = (_standing(figures, limits, "test") for figures in (yours, line))
+                rank = -len(standing.meets), standing.excess
+                ranked.append((rank, Recommendation(step, record, candidate, *on_test)))
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def _as_good_and_better(record: Record) -> Iterator[int]:
+    """Yield the record's models that meet the rule, and whose gain chance does not explain."""
+    if record.chosen is not None and not record.summary.get("fails"):
+        yield record.chosen
+    for role in (MEETS_LIMIT, MEETS_FOR_LARGE):
+        if (other := record.others.get(role)) and not other["fails"]:
+            yield other["candidate"]
 
 
 def alternatives_table(run: Run) -> pd.DataFrame:
@@ -143,9 +158,9 @@ def alternatives_table(run: Run) -> pd.DataFrame:
     yours = _your_figures(run) | {"differs": YOURS, "size": 1.0}
     lines = [_line(yours, limits) | {"as_good": True, "recommended": False}]
     for step, record in run.records.items():
-        is_recommended = recommended is not None and recommended.step == step
+        best = recommended.candidate if recommended and recommended.step == step else None
         for number, line in enumerate(_lines_of(step, record, limits)):
-            lines.append(line | {"recommended": is_recommended and number == record.chosen})
+            lines.append(line | {"recommended": number == best})
     table = pd.DataFrame(lines).reindex(columns=COLUMNS)
     return table.astype(dict.fromkeys([*_SHOWN, "size"], float))
 

@@ -119,6 +119,15 @@ class Run:
         """The decision that the groups' rates count."""
         return self.annotations.positive(self.rashomon_set.task)
 
+    def furthest(self, metric: str) -> Mapping[str, Any]:
+        """Return the summary, or the figures of a search on a refit if its `metric` is larger.
+
+        A search finds far more than refits do, so a limit on the set must hold for it too.
+        """
+        searched = self.summary.get("search_on_a_refit") or {}
+        is_larger = (searched.get(metric) or 0) > (self.summary.get(metric) or 0)
+        return searched if is_larger else self.summary
+
     def has_caveat(self, code: str) -> bool:
         """Return whether the run has a caveat with this code."""
         return any(caveat["code"] == code for caveat in self.summary["caveats"])

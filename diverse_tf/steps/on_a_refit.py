@@ -25,7 +25,7 @@ from diverse_tf.steps.step import Step, Work
 
 _FIGURES = (
     *("method", "candidates", "members", "epsilon", "rows", "holding_on_test"),
-    *("ambiguity", "discrepancy", "prediction_range"),
+    *("ambiguity", "ambiguity_interval", "discrepancy", "discrepancy_interval", "prediction_range"),
 )
 _MOST_RANKED_REFITS = 8
 

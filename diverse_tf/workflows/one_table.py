@@ -10,7 +10,7 @@ from typing import Any
 
 from diverse_tf.data.options import filled
 from diverse_tf.errors import DiverseError, NoKnobsError
-from diverse_tf.improving.goals import STABILITY
+from diverse_tf.improving.goals import GOALS, STABILITY
 from diverse_tf.models.networks import network_traits
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
 from diverse_tf.ranking.members import is_asked
@@ -30,8 +30,8 @@ from diverse_tf.steps.step import Step
 from diverse_tf.workflows.options import ForecastOptions
 from diverse_tf.workflows.plans import check_improve_options, folder_of
 from diverse_tf.workflows.review import (
-    _NO_GROUPS,
-    _NO_RANKING,
+    NO_GROUPS,
+    NO_RANKING,
     ReviewPlan,
     closing_steps,
     review_identity,
@@ -54,11 +54,12 @@ def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:
     if not context.user_data.is_one_table:
         forecast = LaterRowsStep(context.cross_validated(), options, folder_of(options))
         features = context.features(options) if is_asked(options) else None
-        return Plan(forecast, [RankingOnRefits(forecast, features, forecast)] if features else [])
+        ranking = [RankingOnRefits(forecast, features, forecast)] if features else []
+        return Plan(forecast, [*ranking, *asked_learning_curve(forecast)])
     _refuse_a_ranking(options)
     own_rows = OwnRowsStep(context, options, folder_of(options))
-    forecast = CrossValidatedStep(own_rows)
-    return Plan(forecast, [own_rows, *asked_learning_curve(forecast)])
+    folded = CrossValidatedStep(own_rows)
+    return Plan(folded, [own_rows, *asked_learning_curve(folded)])
 
 
 def improve_plan(context: Context, options: Mapping[str, Any]) -> Plan:
@@ -111,7 +112,9 @@ def _review_of_one_table(context: Context, options: Mapping[str, Any]) -> Review
     }
     goals = group_goals(context.data(), options)
     goals = [goal for goal in goals if _is_met_by_retraining(goal, context, options)]
-    if not goals:
+    if not context.data().annotations.groups:
+        skipped["improve"] = NO_GROUPS
+    elif not goals:
         skipped["improve"] = f"A search for a fairer model {NEEDS_HELD_OUT_ROWS}"
     steps: list[Step[Any]] = [own_rows, forecast]
     steps += plan_goals(context, options, forecast, goals, skipped)
@@ -142,7 +145,7 @@ def _review_with_later_rows(given: Context, options: Mapping[str, Any]) -> Revie
     data = context.data()
     data.note_caveats()  # ahead of the steps, which would each warn of the same
     goals = group_goals(data, options)
-    skipped = {} if data.annotations.groups else {"improve": _NO_GROUPS}
+    skipped = {} if data.annotations.groups else {"improve": NO_GROUPS}
     try:
         knobs = context.knobs(options["sites"], options["seed"])
         timetable = Timetable.of(options["minutes"], knobs, data, len(goals))
@@ -175,7 +178,7 @@ def _review_with_later_rows(given: Context, options: Mapping[str, Any]) -> Revie
     if features := context.features(options):
         steps.append(RankingOnRefits(members, features, forecast))
     elif options["rank_features"] is None:
-        skipped[RANKING] = _NO_RANKING
+        skipped[RANKING] = NO_RANKING
     steps.append(ReasonsStep(data, timetable.minutes))
     steps += closing_steps(context, forecast)
     planned = timetable.planned(candidates, forecast)
@@ -195,7 +198,10 @@ def _review_with_later_rows(given: Context, options: Mapping[str, Any]) -> Revie
 
 def _is_met_by_retraining(goal: str, context: Context, options: Mapping[str, Any]) -> bool:
     """Tell whether the forecast's retrainer can train this goal's candidates, and so judge them."""
-    return goal == STABILITY
+    if goal == STABILITY:
+        return True
+    is_a_gap = GOALS[goal].across == "gap" and bool(context.model.task.shape)
+    return is_a_gap and context.model.kind == "estimator" and not options["refit"]
 
 
 def _refuse_a_ranking(options: Mapping[str, Any]) -> None:

@@ -36,8 +36,8 @@ _RECORDED_OPTIONS = (
     *("max", "min"),
 )
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
-_NO_GROUPS = "No groups were named: pass --group (groups=)."
-_NO_RANKING = (
+NO_GROUPS = "No groups were named: pass --group (groups=)."
+NO_RANKING = (
     "Unasked, only a table of up to 100 columns is ranked, and no image or text. Pass "
     "--rank-features (rank_features=True), or for images --patch-size (patch_size=)."
 )
@@ -102,9 +102,9 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     goals = group_goals(data, options)
     skipped = {}
     if not data.annotations.groups:
-        skipped["improve"] = _NO_GROUPS
+        skipped["improve"] = NO_GROUPS
     if features is None and options["rank_features"] is None:
-        skipped[RANKING] = _NO_RANKING
+        skipped[RANKING] = NO_RANKING
     try:
         knobs = context.knobs(options["sites"], options["seed"])
     except NoKnobsError as cause:

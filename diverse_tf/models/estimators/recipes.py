@@ -20,7 +20,7 @@ from diverse_tf.models.retrainer import Training
 
 
 class OtherSettings(NamedTuple):
-    """Holds a change of settings: the function that fits it, and the change in words and as code."""
+    """Holds the function that fits other settings, and those in words and as code."""
 
     fit: Callable[[Any, Any, int], Any]
     words: str

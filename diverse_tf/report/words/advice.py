@@ -148,8 +148,8 @@ def _better_models(run: Run) -> Iterator[Advice]:
     if recommended := recommendation(run):
         step = f"Review {recommended_name(recommended)}, the best model that was found."
         yield Advice(step, why_recommended(recommended), "better", _ANY_LIMIT)
-    if costlier := costlier_models(run):
-        step = "Decide what equal rates may cost."
+    if costlier := costlier_models(run, recommended):
+        step = "Weigh the model that meets the limit between groups."
         yield Advice(step, " ".join(costlier), "better", ("selection_rate",))
     limits = run.summary["limits"]
     if run.records and not recommended and limits and not limits["passed"]:

@@ -147,18 +147,18 @@ def _builds(record: Record) -> str:
 def _other_training(record: Record) -> str:
     """Say how the winner of a race is trained, and what its churn means."""
     line = record.chosen_line
-    sentences = []
-    if line["code"]:
-        sentences.append(f"It has {line['differs']}. In code, that is {line['code']}.")
     retraining = "with another seed"
     if record.summary["resample"]:
         retraining = "on a bootstrap sample of the rows"
     elif share := record.summary["new_rows"]:
         retraining = f"with {100 * share:.3g}% new rows"
+    sentences = [f"It has {line['differs']}."] if line["code"] else []
     sentences.append(
         f"The churn is the share of its decisions that change when it is retrained {retraining}. "
-        f"It was measured on {line['refits']:.0f} such retrainings, with the same rows as for yours."
+        f"It is the mean of {line['refits']:.0f} such retrainings, on the same rows as yours."
     )
+    if line["code"]:
+        sentences.append(f"To train it yourself: {line['code']}")
     return " ".join(sentences)
 
 

@@ -34,21 +34,10 @@ def recommended_name(recommended: Recommendation) -> str:
 def why_recommended(recommended: Recommendation) -> str:
     """Say what the recommended model gains, and which limits it mends and still fails."""
     record = recommended.record
-    summary = record.summary
-    sentences = []
-    if goal := record.line(summary["goal"]):
-        name = (
-            "churn"
-            if recommended.step == STABILITY
-            else figure_name(summary["goal"], summary["grouping"])
-        )
-        gain = f"On the test rows, it takes the {name} from {goal['before']:.1%} to {goal['after']:.1%}"
-        if accuracy := record.line("accuracy"):
-            gain += f", and accuracy from {accuracy['before']:.1%} to {accuracy['after']:.1%}"
-        sentences.append(f"{gain}.")
-    if not record.is_confirmed:
-        sentences.append("Those rows are too few to confirm that gain.")
-    if record.leaves_epsilon:
+    sentences = [_gain(recommended)]
+    if recommended.candidate == record.chosen and not record.is_confirmed:
+        sentences.append("Those rows do not confirm that gain beyond chance.")
+    if recommended.candidate == record.chosen and record.leaves_epsilon:
         sentences.append("Its loss there is past epsilon.")
     if recommended.mends:
         sentences.append(f"It comes within the limit on {_valued(recommended, recommended.mends)}.")
@@ -62,13 +51,14 @@ def why_recommended(recommended: Recommendation) -> str:
     return " ".join(sentences)
 
 
-def costlier_models(run: Run) -> list[str]:
-    """Return a sentence on each model that meets a limit between groups, at whatever cost."""
+def costlier_models(run: Run, recommended: Recommendation | None) -> list[str]:
+    """Return a sentence on each further model that meets a limit between groups, at any cost."""
     sentences = []
+    named = recommended and (recommended.step, recommended.candidate)
     for step, record in run.records.items():
         for role, scope in ((MEETS_LIMIT, ""), (MEETS_FOR_LARGE, " among the large groups")):
             other = record.others.get(role)
-            if other and other["candidate"] != record.chosen and (accuracy := other["accuracy"]):
+            if other and (step, other["candidate"]) != named and (accuracy := other["accuracy"]):
                 name = f"{step}/{other['file']}" if other["file"] else f"The model {role!r}"
                 sentences.append(
                     f"{name} meets the limit{scope} on the validation rows, and takes accuracy "
@@ -91,6 +81,19 @@ def what_to_try(run: Run) -> str:
     return f"{tried} both as good as yours and clearly better. Try {'; '.join(ideas)}."
 
 
+def _gain(recommended: Recommendation) -> str:
+    """Say how the figure of the recommended model's goal moves, and its accuracy."""
+    record = recommended.record
+    goal = record.summary["goal"]
+    name = "churn" if goal == STABILITY else figure_name(goal, record.summary["grouping"])
+    moves = [
+        f"{words} from {yours['before']:.1%} to {recommended.line[f'test_{figure}']:.1%}"
+        for figure, words in ((goal, f"the {name}"), ("accuracy", "accuracy"))
+        if (yours := record.line(figure))
+    ]
+    return f"On the test rows, it takes {', and '.join(moves)}."
+
+
 def _joined(limits: Sequence[Limit]) -> str:
     return _and([limit_name(limit.figure) for limit in limits])
 
@@ -102,6 +105,8 @@ def _valued(recommended: Recommendation, limits: Sequence[Limit]) -> str:
         written = formatter_for(limit.figure)
         value = written(recommended.its.values[limit] or 0)
         side = "at most" if limit.side == "max" else "at least"
+        if (yours := recommended.yours.values[limit]) is not None:
+            value += f", where yours has {written(yours)}"
         parts.append(f"{limit_name(limit.figure)} ({value}; {side} {written(limit.limit)})")
     return _and(parts)
 

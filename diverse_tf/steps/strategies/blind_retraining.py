@@ -207,7 +207,7 @@ class BlindRetraining:
         if earlier := [each for each in self.tried if each.line["recipe"] == key]:
             return earlier[0]
         # Asking for the chances now spares each worker the teacher's fits.
-        if fit.cells and not self.admission.data.is_one_table:
+        if fit.cells and not self.admission.data.is_cross_validated:
             rows = np.arange(len(fit.teacher.features))
             fit.teacher.scores(rows)
             fit.teacher.cells(fit.cells, rows)

@@ -82,7 +82,7 @@ def fairer_strategy(
 ) -> Strategy:
     """Return the strategy that steers the model if it has knobs, and retrains an estimator."""
     goal.check_rows()
-    if context.data().is_one_table:
+    if context.data().is_cross_validated:
         # Steering needs rows that the model has not seen, so only its refits can be judged.
         forecast = plan_forecast()
         return Fairer(context, options, forecast.retrainer, forecast, goal=goal, is_folded=True)

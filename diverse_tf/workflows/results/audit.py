@@ -135,8 +135,9 @@ class Audit:
     @property
     def recommended(self) -> Any:
         """Of a review: the better model that meets the most limits, as a plain model, or None."""
-        recommended = recommendation(self._run)
-        return recommended and self._result.steps[recommended.step].model()
+        if (recommended := recommendation(self._run)) is None:
+            return None
+        return self._result.steps[recommended.step].candidate(recommended.candidate)
 
     def export(self, member: int) -> Any:
         """Return a member, counted from 0: a search's as a plain model, a compared one as is.
