@@ -25,11 +25,10 @@ ROLES = (MEETS_LIMIT, MEETS_FOR_LARGE, WITHOUT_GROUP)
 # The least share of the rows that a group needs, to count for each role.
 SHARES = {MEETS_LIMIT: LEAST_SHARE, MEETS_FOR_LARGE: LARGE_SHARE}
 
-# Columns of the table of candidates, where the user's model reads a group. The first is the largest
-# effect of a group column, as a multiple of its effect in that model.
-GROUP_EFFECT, IS_PLAIN_REFIT = "group_effect", "is_only_without_group"
-
-_ROUNDING = 1e-3
+# Columns of the table of candidates, where the user's model takes a group as an input.
+GROUP_EFFECT = "group_effect"  # the largest of a group column, as a multiple of that in the user's
+LEANS_MORE = "leans_more_on_group"
+IS_PLAIN_REFIT = "is_only_without_group"
 
 
 def val_decisions(admission: Admission) -> np.ndarray:
@@ -47,8 +46,7 @@ def across_groups(results: SplitResults, goal: Goal, split: str, grouping: int) 
 
 def reads_group_more(table: pd.DataFrame) -> np.ndarray:
     """Return whether a group column has more effect on each candidate than on the user's model."""
-    effects = table[GROUP_EFFECT].to_numpy() if GROUP_EFFECT in table else np.zeros(len(table))
-    return ~(effects <= 1 + _ROUNDING)
+    return table[LEANS_MORE].to_numpy(bool) if LEANS_MORE in table else np.zeros(len(table), bool)
 
 
 def judged_across_groups(
@@ -143,13 +141,13 @@ def _cheapest_within(
 
 
 def _figures(test: SplitResults, goal: Goal, candidate: int, share: float) -> dict[str, Any]:
-    """Return a candidate's accuracy on the test rows, and its ratio or gap in each grouping.
+    """Return a candidate's overall figures on the test rows, and its ratio or gap in each grouping.
 
     Those are among the groups that have this `share` of the rows, and "with_smaller" ones too.
     """
     before = test.rashomon_set.reference_decisions
     after = test.candidate_decisions[candidate]
-    accuracy = OVERALL["accuracy"].on(test.cases)
+    overall = {name: figure.on(test.cases) for name, figure in OVERALL.items()}
     measure = goal.limit or GroupLimit(0.0)
 
     def value(rates: Rates | None, decisions: np.ndarray) -> float | None:
@@ -166,7 +164,10 @@ def _figures(test: SplitResults, goal: Goal, candidate: int, share: float) -> di
         if (rates := goal.rates("test", number, share))
     ]
     return {
-        "accuracy": accuracy and accuracy.paired(before, after, test.seed)._asdict(),
+        **{
+            name: rates and rates.paired(before, after, test.seed)._asdict()
+            for name, rates in overall.items()
+        },
         "is_ratio": measure.is_ratio,
         "groupings": groupings,
         "reveals": _revealed(test, goal, candidate),

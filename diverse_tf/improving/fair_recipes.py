@@ -119,6 +119,7 @@ class TowardBlindRule:
     Attributes:
         positive: the class that counts as being selected.
         selected, model_loss: the user's model's share of that decision, and its held-out log loss.
+        threshold: the true probability of that class above which it decides so, if that is known.
         allowed_gap: what the rule may leave between the cells that are compared.
         width: that of the band in which scores are shifted, if the cut is at one half.
     """
@@ -128,6 +129,7 @@ class TowardBlindRule:
     positive: int
     selected: float
     model_loss: float
+    threshold: float | None
     cells: Sequence[Cell] = ()
     allowed_gap: float = 0.0
     width: float = 0.0
@@ -143,8 +145,9 @@ class TowardBlindRule:
         """Return the share of the positive label that each of these training rows is to learn."""
         scores = self.teacher.scores(rows)
         labels = self.teacher.is_positive[rows]
-        # Matching the rate stands in for any threshold, top k or class weights of the model.
-        cut = float(np.quantile(scores, 1 - self.selected))
+        cut = self.threshold
+        if cut is None:  # matching the rate stands in for a top k, or for class weights
+            cut = float(np.quantile(scores, 1 - self.selected))
         cells = self.teacher.cells(self.cells, rows)
         shift = blind_rule.shifts(scores, cut, cells, self.allowed_gap)
         width = self.width * 2 * np.sqrt(max(cut * (1 - cut), 1e-6))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from diverse_tf.analysis.groups import Grouping
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.splits import Split, evenly_spaced
@@ -18,7 +19,35 @@ Place = tuple[int, int]
 _MOST_COLUMNS = 2000  # a wider input is a text or a signal, and no table
 _SEARCHED_ROWS = 4000
 _MEASURED_ROWS = 2000
+NO_EFFECT = 1e-7  # on a score, which rounding may explain
+_TOLERATED_LIFT = 0.1  # of the size of the user's model's effect
 _STREAM = 21
+
+
+class Effect(NamedTuple):
+    """Holds how a model's scores differ from those that it gives with a group column shuffled.
+
+    Attributes:
+        size: the mean distance between the two.
+        lifts: each group's mean difference times its share of the rows, (groups, outputs).
+    """
+
+    size: float
+    lifts: np.ndarray
+
+    def over(self, other: "Effect") -> float:
+        """Return this effect's size as a multiple of the `other`'s."""
+        return self.size / max(other.size, NO_EFFECT)
+
+    def exceeds(self, other: "Effect") -> bool:
+        """Tell whether it is larger than the `other`, or lifts groups further or the other way.
+
+        A model that turns a penalty for a group into a bonus reads that group no less.
+        """
+        within = self.lifts.clip(np.minimum(other.lifts, 0), np.maximum(other.lifts, 0))
+        beyond = np.abs(self.lifts - within).max(axis=1).sum()
+        is_no_larger = self.size <= other.size + NO_EFFECT  # false for NaN
+        return not is_no_larger or beyond > _TOLERATED_LIFT * other.size + NO_EFFECT
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +60,14 @@ class GroupInputs:
 
     data: Data
     places: Mapping[str, Sequence[Place]]
+    val_codes: Mapping[str, np.ndarray]
     seed: int
 
     @classmethod
-    def of(cls, data: Data, groups: Mapping[str, np.ndarray], seed: int) -> Self:
+    def of(cls, data: Data, groupings: Mapping[str, Sequence[Grouping]], seed: int) -> Self:
         """Find the inputs that have a group column's name, or whose values spell its groups out.
 
-        `groups` has each training row's group as a code, in the order of the group columns.
+        `groupings` are those of each split, which begin with the group columns.
         """
         train = data.splits["train"].as_given
         rows = evenly_spaced(len(train), _SEARCHED_ROWS)
@@ -45,7 +75,10 @@ class GroupInputs:
         names = [*map(key_of, data.annotations.columns or ())]
         name_of = dict(zip(columns, names, strict=True)) if len(names) == len(columns) else {}
         places = {}
-        for name, codes in zip(data.annotations.groups, groups.values(), strict=True):
+        val_codes = {}
+        for number, name in enumerate(data.annotations.groups):
+            codes = groupings["train"][number][1]
+            val_codes[name] = groupings["val"][number][1]
             found = {
                 place
                 for place, values in columns.items()
@@ -53,7 +86,7 @@ class GroupInputs:
             }
             if found:
                 places[name] = sorted(_with_one_hot_siblings(found, columns))
-        return cls(data, places, seed)
+        return cls(data, places, val_codes, seed)
 
     @property
     def all_places(self) -> set[Place]:
@@ -70,19 +103,28 @@ class GroupInputs:
         inputs = self.data.inputs_of(arrays) if split.columns else tuple(arrays)
         return Split(inputs, split.labels, split.weights, clusters=split.clusters)
 
-    def effects(self, predict: Callable[[Any], np.ndarray]) -> dict[str, np.ndarray]:
-        """Return how far each model's scores move, on average, when a group column is shuffled.
+    def effects(self, predict: Callable[[Any], np.ndarray]) -> dict[str, list[Effect]]:
+        """Return each group column's effect on each model, measured on the validation rows.
 
-        That is on the validation rows. `predict` maps inputs to (models, rows, ...).
+        `predict` maps inputs to the predictions of all the models.
         """
         val = self.data.splits["val"]
-        sample = val.take(evenly_spaced(len(val), _MEASURED_ROWS))
+        rows = evenly_spaced(len(val), _MEASURED_ROWS)
+        sample = val.take(rows)
         scores = predict(sample.inputs)
-        effects = {}
-        for name in self.places:
-            pairs = zip(predict(self.shuffled(sample, name).inputs), scores, strict=True)
-            effects[name] = np.array([self.data.task.distances(*pair, np).mean() for pair in pairs])
-        return effects
+
+        def effect(name: str, real: np.ndarray, shuffled: np.ndarray) -> Effect:
+            changes = pd.DataFrame(np.reshape(real - shuffled, (len(rows), -1)))
+            lifts = changes.groupby(self.val_codes[name][rows]).sum().to_numpy() / len(rows)
+            return Effect(float(self.data.task.distances(real, shuffled, np).mean()), lifts)
+
+        return {
+            name: [
+                effect(name, *pair)
+                for pair in zip(scores, predict(self.shuffled(sample, name).inputs), strict=True)
+            ]
+            for name in self.places
+        }
 
 
 def table_columns(inputs: Sequence[np.ndarray]) -> Iterator[tuple[Place, np.ndarray]]:

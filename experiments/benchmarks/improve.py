@@ -25,6 +25,9 @@ from experiments.networks.experiment import hardware
 
 # The column, and the value that is set against the rest.
 _GROUPS = {"adult": ("sex", "Female"), "compas": ("race", "African-American")}
+# Adult's network does not read the group. That of COMPAS does, unless its name has this ending.
+_BLIND = "-blind"
+_NETWORKS = ("adult", "compas", f"compas{_BLIND}")
 _GOALS = ("selection_gap", "tpr_gap")
 _SEEDS = 3
 _NEEDED = 0.03
@@ -37,22 +40,28 @@ def main() -> None:
 
 @command("Each method's gap, accuracy and time, on the test rows.")
 @click.argument("names", nargs=-1)
-def methods(names: tuple[str, ...]) -> None:
+@click.option("--only", default="", help="Run just the methods whose names start with this.")
+def methods(names: tuple[str, ...], only: str) -> None:
     lines = []
-    for name in names or _GROUPS:
-        data = tables.load_table(name)
-        groups = _groups(name, data)
+    for name in names or _NETWORKS:
+        data = _table(name)
+        groups = _groups(name.removesuffix(_BLIND), data)
         for seed in range(_SEEDS):
             model = tables.train_until_best(data, seed)
             for goal in _GOALS:
                 for method, needs_group, decide in _ways(model, data, groups, goal, seed):
+                    if not method.startswith(only):
+                        continue
                     began = time.perf_counter()
                     decisions, seconds = decide(), time.perf_counter() - began
                     line = {"data": name, "goal": goal, "method": method, "seed": seed}
                     line |= {"needs_group": needs_group, "seconds": seconds}
                     lines.append(line | _figures(decisions, data.test[1], groups[2], goal))
                     click.echo(lines[-1])
-    table = _saved("methods", lines).drop(columns=["seed", "hardware"])
+    # A run of some methods or tables replaces only their lines.
+    table = saved("methods", lines, ["data", "goal", "method", "seed"]).drop(
+        columns=["seed", "hardware"]
+    )
     medians = table.groupby(["data", "goal", "method", "needs_group"]).median()
     click.echo(medians.round(3).to_string())
 
@@ -66,7 +75,18 @@ def shuffled(trials: int) -> None:
         drawn = [*map(np.random.default_rng(trial).permutation, groups)]
         found = {goal: _improved(model, data, drawn, goal, trial).found for goal in _GOALS}
         lines.append({"trial": trial, **found})
-    click.echo(f"Found, in {trials} trials:\n{_saved('shuffled', lines)[[*_GOALS]].sum()}")
+    click.echo(f"Found, in {trials} trials:\n{saved('shuffled', lines)[[*_GOALS]].sum()}")
+
+
+def _table(name: str) -> Data:
+    plain_name = name.removesuffix(_BLIND)
+    data = tables.load_table(plain_name)
+    if name == plain_name:
+        return data
+    source = tables.TABLES[plain_name]
+    inputs = tables.read_table(plain_name).drop(columns=[source.target, *source.left_out])
+    is_kept = ~pd.get_dummies(inputs).columns.str.startswith(f"{_GROUPS[plain_name][0]}_")
+    return Data(*((x[:, is_kept], y) for x, y in (data.train, data.val, data.test)))
 
 
 class _Trained(ClassifierMixin, BaseEstimator):
@@ -163,9 +183,13 @@ def _figures(decisions: np.ndarray, y: np.ndarray, groups: np.ndarray, goal: str
     }
 
 
-def _saved(name: str, lines: list[dict[str, Any]]) -> pd.DataFrame:
+def saved(name: str, lines: list[dict[str, Any]], key: list[str] | None = None) -> pd.DataFrame:
+    """Write the lines, and return the file's table. With a `key`, its other lines are kept."""
+    path = results.folder("improve", f"{name}.csv")
     table = pd.DataFrame(lines).assign(hardware=hardware())
-    results.write_table(results.folder("improve", f"{name}.csv"), table)
+    if key and path.exists():
+        table = pd.concat([pd.read_csv(path), table]).drop_duplicates(key, keep="last")
+    results.write_table(path, table)
     return table
 
 

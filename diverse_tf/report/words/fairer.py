@@ -12,16 +12,14 @@ from diverse_tf.improving.fair_choice import (
 )
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.trade_off import READS_GROUP
-from diverse_tf.report.words.record_figures import change_text, figure_name
+from diverse_tf.report.words.record_figures import change_text, decision_names, figure_name
 
-_NO_EFFECT = 1e-7
 _TELLS_THE_GROUP = 0.65  # an AUC
 
 
 def reading_the_group(record: Record) -> list[str]:
     """Return the paragraphs that come first, if the user's model reads a group column."""
-    effects = record.summary.get("reads", {})
-    if not (effects := {name: effect for name, effect in effects.items() if effect > _NO_EFFECT}):
+    if not (effects := record.summary.get("reads")):
         return []
     unit = "" if record.summary["task"] == "regression" else " points"
     sentences = [
@@ -29,7 +27,9 @@ def reading_the_group(record: Record) -> list[str]:
         f"{effect * (100 if unit else 1):.2g}{unit} on average."
         for name, effect in effects.items()
     ]
-    sentences.append("No model is offered here that leans on a group more than yours does.")
+    sentences.append(
+        "No model is offered here that leans on a group more than yours, or the other way."
+    )
     if barred := (record.trade_off["outcome"] == READS_GROUP).sum():
         sentences.append(f"That rules out {barred} of the {len(record.trade_off)} that were tried.")
     if other := record.others.get(WITHOUT_GROUP):
@@ -111,6 +111,11 @@ def _standing(record: Record, other: Mapping[str, Any]) -> list[str]:
         sentences.append(f"With the smaller groups it is {' and '.join(values)}.")
     if other["accuracy"]:
         sentences.append(f"Accuracy goes {change_text(other['accuracy'])}.")
+    if selected := other["selection_rate"]:
+        sentences.append(
+            f"The share decided as {decision_names(record.summary)[record.positive]} goes from "
+            f"{selected['before']:.1%} to {selected['after']:.1%}."
+        )
     return sentences + _effect(record, other["candidate"])
 
 

@@ -91,13 +91,18 @@ class BlindRetraining:
         shuffled = inputs.shuffled(train).inputs if inputs.places else None
         val = admission.rows["val"]
         assert cases.positive is not None, "the goal is for two classes"
+        fit = SoftLabelFit.of(single.model, shuffled)
+        task = admission.data.task
+        threshold = 0.5 if task.threshold is None else task.threshold
+        threshold = threshold if cases.positive else 1 - threshold
         plain = TowardBlindRule(
-            SoftLabelFit.of(single.model, shuffled),
+            fit,
             # All the goals of a review share its fits.
             context.verb_memo.get((Teacher, admission.data, inputs.seed), teacher),
             cases.positive,
             float(np.mean(val_decisions(admission) == cases.positive)),
             val.loss,
+            threshold if fit.uses_weights and task.top_share is None else None,
         )
         identity = json.dumps([work.provenance[part] for part in ("settings", "sha256")])
         steps = max(options["strengths"] // _STRENGTHS_PER_STEP, 2)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ import pandas as pd
 
 from diverse_tf.errors import DiverseError, FileError, NoKnobsError
 from diverse_tf.improving.alternatives import Alternatives
-from diverse_tf.improving.fair_choice import GROUP_EFFECT, IS_PLAIN_REFIT, val_decisions
+from diverse_tf.improving.fair_choice import GROUP_EFFECT, IS_PLAIN_REFIT, LEANS_MORE, val_decisions
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS
-from diverse_tf.improving.group_inputs import GroupInputs
+from diverse_tf.improving.group_inputs import NO_EFFECT, Effect, GroupInputs
 from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.peers import adapt_like
 from diverse_tf.models.retrainer import Retrainer
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 
 RETRAINED = "retrained"
 
-_NO_EFFECT = 1e-7  # on a score, which rounding may explain
 _REFITTED = "retrained as it was, with another seed"
 
 
@@ -122,8 +122,12 @@ class Fairer(Strategy):
     def alternatives(self, work: Work) -> Alternatives:
         """Make the candidates, and measure the effect on each of any group that the model reads."""
         admission = self.admission()
-        inputs, effects = self._group_inputs(admission)
-        facts: dict[str, Any] = {"reads": effects}
+        inputs = GroupInputs.of(admission.data, self.goal.groupings, self.options["seed"])
+        effects = {}
+        if inputs.places:
+            effects = inputs.effects(lambda x: self.context.model.predict(x)[None])
+        reads = {name: effect.size for name, [effect] in effects.items() if effect.size > NO_EFFECT}
+        facts: dict[str, Any] = {"reads": reads}
         parts = []
         try:
             parts += self._retrained(admission, inputs, work)
@@ -144,23 +148,13 @@ class Fairer(Strategy):
         table = alternatives.table
         if effects:
             of_all = inputs.effects(lambda x: np.concatenate([part.predict(x) for part in parts]))
-            multiples = [of_all[name] / max(effects[name], _NO_EFFECT) for name in effects]
-            table[GROUP_EFFECT] = np.max(multiples, axis=0)
+            pairs = [[(new, effects[name][0]) for new in of_all[name]] for name in effects]
+            table[GROUP_EFFECT] = np.max([[*starmap(Effect.over, each)] for each in pairs], axis=0)
+            table[LEANS_MORE] = np.any([[*starmap(Effect.exceeds, each)] for each in pairs], axis=0)
         facts["made"] = " and ".join(part.made for part in parts)
         strategy = RETRAINED if table[IS_PLAIN_REFIT].notna().any() else alternatives.strategy
         table[IS_PLAIN_REFIT] = table[IS_PLAIN_REFIT].eq(True)
         return replace(alternatives, strategy=strategy, facts=facts)
-
-    def _group_inputs(self, admission: Admission) -> tuple[GroupInputs, dict[str, float]]:
-        """Return the inputs that state a group, and each one's effect on the model's scores."""
-        data = admission.data
-        columns = self.goal.groupings["train"][: len(data.annotations.groups)]
-        groups = {name: codes for name, codes, _ in columns}
-        inputs = GroupInputs.of(data, groups, self.options["seed"])
-        if not inputs.places:
-            return inputs, {}
-        effects = inputs.effects(lambda x: self.context.model.predict(x)[None])
-        return inputs, {name: float(effect) for name, [effect] in effects.items()}
 
     def _steered(
         self,
