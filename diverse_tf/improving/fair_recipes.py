@@ -67,7 +67,7 @@ class Teacher:
         columns = {}
         is_categorical = []
         if sum(array[:1].size for array in given) <= _MOST_FEATURES:
-            for place, values in table_columns([np.asarray(array) for array in given]):
+            for place, values in table_columns(given, slice(None)):
                 if place not in inputs.all_places and (encoded := _encoded(values)):
                     columns[place] = encoded[0]
                     is_categorical.append(encoded[1])

@@ -71,7 +71,7 @@ class GroupInputs:
         """
         train = data.splits["train"].as_given
         rows = evenly_spaced(len(train), _SEARCHED_ROWS)
-        columns = dict(table_columns([array[rows] for array in train.inputs]))
+        columns = dict(table_columns(train.inputs, rows))
         names = [*map(key_of, data.annotations.columns or ())]
         name_of = dict(zip(columns, names, strict=True)) if len(names) == len(columns) else {}
         places = {}
@@ -127,17 +127,18 @@ class GroupInputs:
         }
 
 
-def table_columns(inputs: Sequence[np.ndarray]) -> Iterator[tuple[Place, np.ndarray]]:
-    """Yield each column of the inputs that are tables, with its place."""
+def table_columns(inputs: Sequence[np.ndarray], rows: Any) -> Iterator[tuple[Place, np.ndarray]]:
+    """Yield these `rows` of each column of the inputs that are tables, with its place."""
     for position, array in enumerate(inputs):
         if array.ndim <= 2 and array[:1].size <= _MOST_COLUMNS:
-            for column, values in enumerate(np.reshape(array, (len(array), -1)).T):
+            part = array[rows]
+            for column, values in enumerate(np.reshape(part, (len(part), -1)).T):
                 yield (position, column), values
 
 
 def _codes_of(values: np.ndarray) -> np.ndarray:
     # As text, since a cell may be a list or the like.
-    cells = values.astype(str) if values.dtype == object else values
+    cells = pd.Series(values).map(str) if values.dtype == object else values
     return pd.factorize(cells, use_na_sentinel=False)[0]
 
 

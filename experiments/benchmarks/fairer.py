@@ -27,11 +27,12 @@ def main() -> None:
 
 @command("What a default review by sex and race hands over, on the test rows.")
 @click.option("--seeds", default=3, show_default=True)
-def adult(seeds: int) -> None:
+@click.option("--quick", is_flag=True, help="Run only the review's step that finds these models.")
+def adult(seeds: int, quick: bool) -> None:
     lines = []
     for seed in range(seeds):
         frames = _split(Frames.of("adult"), seed)
-        for method, decisions, seconds in _methods(frames, seed):
+        for method, decisions, seconds in _methods(frames, seed, quick):
             figures = _figures(frames.test, decisions)
             lines.append({"method": method, "seed": seed, **figures, "cpu_seconds": seconds})
             click.echo(lines[-1])
@@ -49,20 +50,10 @@ def shuffled(trials: int) -> None:
         for table in frames[:3]:
             table[_GROUPS] = table[_GROUPS].to_numpy()[rng.permutation(len(table))]
         for library, model in _models(frames).items():
-            review = dv.review(
-                model,
-                **frames.arguments,
-                groups=_GROUPS,
-                seed=trial,
-                # The goals across groups are at their defaults, and the rest is as small as can be.
-                goals=["selection_gap", "equalized_odds"],
-                retrainings=4,
-                candidates=4,
-                rank_features=False,
-                progress=False,
-            )
-            steps = [step for name, step in review.steps.items() if name != "forecast"]
-            line = {"library": library, "trial": trial, "goals": len(steps)}
+            study = dv.Study(model, **frames.arguments, groups=_GROUPS, seed=trial)
+            # These are the goals of a review.
+            steps = [study.improve(goal=goal) for goal in ("selection_gap", "equalized_odds")]
+            line: dict[str, Any] = {"library": library, "trial": trial}
             line["found"] = any(step.found for step in steps)
             line["others"] = any(step.summary["others"] for step in steps)
             lines.append(line)
@@ -88,15 +79,15 @@ def _models(frames: Frames) -> dict[str, Any]:
     return {"lightgbm": lightgbm, "forest": forest}
 
 
-def _methods(frames: Frames, seed: int) -> Iterator[tuple[str, np.ndarray, float]]:
+def _methods(frames: Frames, seed: int, quick: bool) -> Iterator[tuple[str, np.ndarray, float]]:
     """Yield each method's name, its decisions on the test rows, and its seconds of CPU."""
     from fairlearn.reductions import DemographicParity, ExponentiatedGradient
 
     model = frames.fitted("lightgbm")
     train, x = frames.train, frames.test[frames.columns]
     yield "the model", model.predict(x), 0.0
-    review = dv.review(model, **frames.arguments, groups=_GROUPS, seed=seed, progress=False)
-    fairer = review.steps["selection_gap"]
+    study = dv.Study(model, **frames.arguments, groups=_GROUPS, seed=seed, progress=False)
+    fairer = study.improve(goal="selection_gap") if quick else study.review().steps["selection_gap"]
     handed_over = {"chosen": fairer.model} if fairer.found else {}
     for role, fitted in (handed_over | fairer.others).items():
         yield f"dv.review, {role}", fitted.predict(x), np.nan

@@ -128,16 +128,17 @@ class Fairer(Strategy):
             effects = inputs.effects(lambda x: self.context.model.predict(x)[None])
         reads = {name: effect.size for name, [effect] in effects.items() if effect.size > NO_EFFECT}
         facts: dict[str, Any] = {"reads": reads}
-        parts = []
+        retrained = []
         try:
-            parts += self._retrained(admission, inputs, work)
+            retrained = self._retrained(admission, inputs, work)
         except DiverseError as error:
             if self.is_folded or isinstance(error, FileError):
                 raise
             facts["why_not_retrained"] = str(error)
+        parts = [*retrained]
         if self.plan:
-            parts.insert(0, self._steered(self.plan, admission, inputs, bool(parts), work))
-        elif self.near_refits and not parts:
+            parts.insert(0, self._steered(self.plan, admission, inputs, bool(retrained), work))
+        elif self.near_refits and not retrained:
             candidates, models = self.near_refits.candidates(work.progress, notes_guards=False)
             parts.append(_Part.of_refits(models, candidates=candidates))
         if self.forecast and not self.is_folded:
@@ -152,8 +153,7 @@ class Fairer(Strategy):
             table[GROUP_EFFECT] = np.max([[*starmap(Effect.over, each)] for each in pairs], axis=0)
             table[LEANS_MORE] = np.any([[*starmap(Effect.exceeds, each)] for each in pairs], axis=0)
         facts["made"] = " and ".join(part.made for part in parts)
-        strategy = RETRAINED if table[IS_PLAIN_REFIT].notna().any() else alternatives.strategy
-        table[IS_PLAIN_REFIT] = table[IS_PLAIN_REFIT].eq(True)
+        strategy = RETRAINED if retrained else alternatives.strategy
         return replace(alternatives, strategy=strategy, facts=facts)
 
     def _steered(
@@ -203,12 +203,10 @@ class Fairer(Strategy):
         retraining = BlindRetraining.of(
             context, self.goal, retrainer, admission, inputs, self.options, work
         )
-        aims = (
-            [] if self.options["at_most"] is not None else self.goal.aims(val_decisions(admission))
-        )
-        if (
-            self.plan and not inputs.places
-        ):  # steering gets about as far within the rule, and sooner
+        aims = self.goal.aims(val_decisions(admission))
+        if self.options["at_most"] is not None:
+            aims = []
+        elif self.plan and not inputs.places:  # steering gets about as far, and sooner
             aims = aims[:1]
         with progress_bar("Retraining toward equal rates", None, work.progress) as advance:
             retraining.run(aims, advance)
@@ -257,4 +255,5 @@ def _joined(parts: Sequence[_Part]) -> Alternatives:
     alternatives = Alternatives.steered(first.candidates, runs, export)
     columns = pd.concat([part.columns for part in parts if len(part.columns)], ignore_index=True)
     columns = columns.reindex(columns=["strength", "differs", IS_PLAIN_REFIT])
+    columns[IS_PLAIN_REFIT] = columns[IS_PLAIN_REFIT].eq(True)
     return replace(alternatives, table=alternatives.table.assign(**columns))
