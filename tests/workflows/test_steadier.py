@@ -9,6 +9,7 @@ import pytest
 from scipy.special import expit, logit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
@@ -100,6 +101,10 @@ def test_negative_flips_are_those_of_the_new_model_and_halve():
             np.mean(was_right & ((scores(model) > 0.5) != TEST[1])), abs=1e-3
         )
     assert better.summary["way"] == "distil" and flips["after"] < flips["before"] / 2
+    losses = [log_loss(TEST[1], scores(model)) for model in (old, network())]
+    gain = better.summary["retraining_gain"]["test"]["gain"]
+    assert gain == pytest.approx(losses[0] - losses[1], abs=1e-3)
+    assert better.summary["least_gain_kept"] is None
 
 
 class Scaled(keras.layers.Layer):

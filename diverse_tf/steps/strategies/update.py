@@ -11,9 +11,11 @@ from diverse_tf.improving import updates
 from diverse_tf.improving.alternatives import Alternatives
 from diverse_tf.improving.gain import with_gain_kept
 from diverse_tf.improving.goal_rows import Goal
+from diverse_tf.improving.goals import NEGATIVE_FLIPS
 from diverse_tf.improving.mixtures import with_mixtures
 from diverse_tf.improving.previous import previous_scores
 from diverse_tf.models.averaging import averaging_of
+from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.fitted.outputs import is_model
 from diverse_tf.models.joining import Join, Joiner
 from diverse_tf.models.model import Model
@@ -80,9 +82,18 @@ class Update(Strategy):
         scores = previous_scores(
             self.options["previous"], context.parts, context.data(), context.seed
         )
-        is_required = self.options["at_most"] is None  # that figure takes the place of the rule
-        candidates = with_gain_kept(self.maker.alternatives(work), scores, is_required)
+        candidates = with_gain_kept(self.maker.alternatives(work), scores, self._must_keep_gain)
         return replace(candidates, facts={**candidates.facts, "why_unjoined": self.why_unjoined})
+
+    @property
+    def _must_keep_gain(self) -> bool:
+        """Whether a candidate is turned down for keeping too little of the gain."""
+        if self.options["at_most"] is not None:  # that figure takes the place of the rule
+            return False
+        # Two networks differ by their seeds as much as by their rows, so that their gain is small
+        # and its share noisy. For negative flips, the students' low shares guard it instead.
+        is_network = not isinstance(self.context.model, FittedModel)
+        return not (is_network and self.options["goal"] == NEGATIVE_FLIPS)
 
 
 @dataclass(frozen=True, eq=False)
