@@ -93,6 +93,7 @@ bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.new_rows limits
 	$(BIN)/python -m experiments.benchmarks.one_table truth
 	$(BIN)/python -m experiments.benchmarks.one_table speed
+	$(BIN)/python -m experiments.benchmarks.later_rows
 
 bench-estimators: $(READY)
 	for part in search exact forecast review; do \

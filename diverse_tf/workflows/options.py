@@ -152,7 +152,7 @@ class RefitOptions(SchedulerOption, total=False):
     resample: Annotated[bool | None, Option(None, bool, checks.truth)]
     """Or train each run on a bootstrap sample of the rows."""
     jobs: Annotated[int | None, Option(None, int, checks.jobs)]
-    """How many processes refit, or -1 for one on each core. Default: this one."""
+    """How many processes refit, or -1 for one on each core. Default: this one, perhaps in threads."""
 
 
 class EffortOptions(CandidatesOption, SitesOption, GuardsOption, total=False):

@@ -147,7 +147,10 @@ def test_each_family_fits_its_settings_as_the_code_says(estimator, monkeypatch):
     by_hand = eval(code, {"clone": clone, "model": model, "Pipeline": Pipeline})
     changed = {name: by_hand.get_params()[name] for name in fit.settings}
     assert changed == fit.settings
-    assert np.abs(fitted(by_hand).predict_proba(TEST[COLUMNS]) - scores).mean() < 0.08
+    by_hand.set_params(**dict.fromkeys(refit._seed_settings(by_hand.get_params()), 1))
+    if isinstance(model, CatBoostClassifier):
+        by_hand.set_params(random_seed=1)
+    np.testing.assert_allclose(fitted(by_hand).predict_proba(TEST[COLUMNS]), scores, atol=1e-6)
 
 
 def test_a_native_booster_gets_other_settings_too():
@@ -208,13 +211,14 @@ def test_a_folder_tells_other_alternatives_apart(tmp_path):
     model = fitted(DecisionTreeClassifier(max_depth=6))
     dv.improve(model, **STABILITY, alternatives={"x": LogisticRegression()}, out=tmp_path)
     dv.improve(model, **STABILITY, alternatives={"x": LogisticRegression()}, out=tmp_path)
-    with pytest.raises(dv.DiverseError, match="differs in alternatives"):
+    with pytest.raises(dv.DiverseError, match="differs in 'alternatives'"):
         dv.improve(model, **STABILITY, alternatives={"x": LogisticRegression(C=2)}, out=tmp_path)
 
 
 def test_an_interrupted_race_goes_on_where_it_stopped(tmp_path, monkeypatch):
     model = fitted(DecisionTreeClassifier(max_depth=8))
     whole = dv.improve(model, **STABILITY)
+    monkeypatch.setattr("diverse_tf.retraining.store._MOST_SECONDS_AT_RISK", 0)
     with monkeypatch.context() as patch:
         patch.setattr(race.Race, "_leaders", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
