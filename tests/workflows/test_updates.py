@@ -151,3 +151,12 @@ def test_the_page_on_updates():
     named = run_examples("docs/updates.md", {**loans.TABLES})
     assert named["update"].summary["way"] == "joined"
     assert type(named["deployed"]) is type(named["new"])
+
+
+def test_a_steadier_student_keeps_the_encoders_of_a_retraining():
+    encoding = make_column_transformer((TargetEncoder(), ["town"]), remainder="passthrough")
+    model = fitted(make_pipeline(encoding, boosted(learning_rate=0.3, num_leaves=8)), 900)
+    better = dv.improve(model, **DATA, goal="stability", distil=True, size=2, retrainings=4)
+    without_towns = fitted(clone(model).set_params(columntransformer__targetencoder="drop"), 900)
+    worth_of_towns = loss(without_towns, VAL) - loss(model, VAL)
+    assert better.trade_off["val_loss_increase"].item() < 2 / 3 * worth_of_towns
