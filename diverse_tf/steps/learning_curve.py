@@ -11,9 +11,9 @@ from diverse_tf.analysis.extrapolation import Point, learning_curve, slope_ahead
 from diverse_tf.data.files.spill import each
 from diverse_tf.data.tables import write_table
 from diverse_tf.errors import DiverseError, warn
-from diverse_tf.models.retrainer import Fold
+from diverse_tf.models.retrainer import Fold, Retrainer
 from diverse_tf.retraining.churn import metric_of
-from diverse_tf.retraining.cross_fitting import CrossFitting
+from diverse_tf.retraining.cross_fitting import FOLDS, CrossFitting
 from diverse_tf.retraining.fewer_rows import FITS_OF_A_DEAL, Change, FewerRows, score_change
 from diverse_tf.runs.run import FORECAST, LEARNING_CURVE, OWN_ROWS, Run
 from diverse_tf.steps.forecast import ForecastStep
@@ -43,9 +43,9 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
     def __init__(self, forecast: ForecastStep) -> None:
         self.forecast = forecast
         self.is_asked = bool(forecast.options["learning_curve"])
-        retrainer = forecast.retrainer
-        # A subset needs no folds, since the rows outside it can judge it.
-        self.retrainer = retrainer.retrainer if isinstance(retrainer, CrossFitting) else retrainer
+        self.folds = FOLDS if isinstance(forecast.retrainer, CrossFitting) else None
+        # A subset needs no folds, so it gets the single fits from inside any cross-validation.
+        self.retrainer: Retrainer = getattr(forecast.retrainer, "retrainer", forecast.retrainer)
 
     def provenance(self) -> dict[str, Any]:
         return {"settings": {LEARNING_CURVE: True}} if self.is_asked else {}
@@ -115,8 +115,7 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
                 )
         # A cross-validated forecast is that of models which lack one fold.
         train_rows = len(self.forecast.data.splits["train"])
-        folds = summary["folds"]
-        own_rows = train_rows - train_rows // folds if folds else train_rows
+        own_rows = train_rows - train_rows // self.folds if self.folds else train_rows
         own = Point(own_rows, summary[metric], *summary[f"{metric}_interval"])
         own_moves = [score_change(runs.task, run, runs.reference) for run in each(runs.predictions)]
         slope = slope_ahead(moves | {own_rows: np.mean(own_moves)})
@@ -136,7 +135,7 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
 
     def _deals(self, work: Work, forecast: Run) -> int:
         """Return how often to deal the rows into subsets, or refuse a cost that was not asked."""
-        fits = len(forecast.rashomon_set) * (forecast.summary["folds"] or 1)
+        fits = len(forecast.rashomon_set) * (self.folds or 1)
         if OWN_ROWS in work.results:
             fits += len(work.results[OWN_ROWS].run.rashomon_set)
         deals = 2 if fits >= _FITS_FOR_TWO_DEALS else 1

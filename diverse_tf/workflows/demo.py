@@ -41,6 +41,7 @@ def review_loans(out: Path, progress: bool | None) -> Audit:
         ids="id",
         groups=["sex", "age"],
         retrainings=8,
+        learning_curve=True,
         epochs=_RECIPE["epochs"],
         batch_size=_RECIPE["batch_size"],
         favourable="repaid",

@@ -90,7 +90,7 @@ def truth() -> None:
 def cost() -> None:
     adult = adult_rows(as_numbers=False)
     for learner in _LEARNERS:
-        for rows in (_ROWS, 10_000):
+        for rows in (_ROWS, 8000):
             splits = adult[:rows], adult[-_VAL_ROWS:], adult[rows : rows + _TEST_ROWS]
             study = dv.Study(fitted(learner, splits[0], 0), *splits, target="y", ids="id")
             study.forecast(retrainings=4, progress=False)  # for the imports

@@ -15,9 +15,10 @@ from diverse_tf.report.plots.chart import (
 )
 from diverse_tf.runs.run import Run
 
+_LIGHT_RED = "#e5b9b5"
 _EXTRAPOLATED = Style(RED, 1.5, "dashes")
 _EXTRAPOLATED_DOTS = Style(RED, ESTIMATE.size, "dots")
-_EXTRAPOLATED_INTERVAL = Style(RED, INTERVAL.size, opacity=0.3)
+_EXTRAPOLATED_INTERVAL = Style(_LIGHT_RED, INTERVAL.size)
 _LEAST_SPAN = 4  # of the churn's axis, as a factor, so that a flat curve looks flat
 
 
