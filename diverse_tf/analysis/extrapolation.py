@@ -58,7 +58,8 @@ def _means(by_subset: Mapping[int, Sequence[float]]) -> list[Point]:
 
     A size has too few subsets to show their spread, so all sizes share one, relative to their mean.
     """
-    deviations = np.concatenate([churn / np.mean(churn) - 1 for churn in by_subset.values()])
+    churns = [np.asarray(churn) for churn in by_subset.values()]
+    deviations = np.concatenate([churn / churn.mean() - 1 for churn in churns])
     degrees = len(deviations) - len(by_subset)
     spread = np.sqrt(np.square(deviations).sum() / degrees)
     points = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
             raise DiverseError("The retrainings changed nothing, so there is nothing to lower.")
         changes = self._changes(work, forecast)
         churns = {rows: [change.churn for change in changes[rows]] for rows in changes}
-        moves = {rows: np.mean([change.of_scores for change in changes[rows]]) for rows in changes}
+        moves = {rows: fmean(change.of_scores for change in changes[rows]) for rows in changes}
         for rows in changes:
             if not (any(churns[rows]) and 0 < moves[rows] < np.inf):
                 raise DiverseError(
@@ -118,7 +119,7 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
         own_rows = train_rows - train_rows // self.folds if self.folds else train_rows
         own = Point(own_rows, summary[metric], *summary[f"{metric}_interval"])
         own_moves = [score_change(runs.task, run, runs.reference) for run in each(runs.predictions)]
-        slope = slope_ahead(moves | {own_rows: np.mean(own_moves)})
+        slope = slope_ahead(moves | {own_rows: fmean(own_moves)})
         return {"metric": metric, **learning_curve(churns, own, slope, train_rows)}
 
     def _changes(self, work: Work, forecast: Run) -> dict[int, list[Change]]:
