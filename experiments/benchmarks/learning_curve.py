@@ -5,12 +5,16 @@ The truth is that of a table four times as large, in which a tenth of the rows a
 
 import time
 import warnings
+from typing import Any
+from unittest.mock import patch
 
 import click
 import numpy as np
 import pandas as pd
 
 import diverse_tf as dv
+from diverse_tf.steps.learning_curve import LearningCurveStep
+from diverse_tf.steps.step import Work
 from experiments import results
 from experiments.benchmarks import command
 from experiments.benchmarks.new_rows import adult_rows, decisions_of, fitted
@@ -89,18 +93,23 @@ def truth() -> None:
 @command("The processor time that a learning curve adds to a forecast.")
 def cost() -> None:
     adult = adult_rows(as_numbers=False)
+    run = LearningCurveStep.run
+    starts = []
+
+    def timed(step: LearningCurveStep, work: Work) -> dict[str, Any]:
+        starts.append(time.process_time())
+        return run(step, work)
+
     for learner in _LEARNERS:
         for rows in (_ROWS, 8000):
             splits = adult[:rows], adult[-_VAL_ROWS:], adult[rows : rows + _TEST_ROWS]
             study = dv.Study(fitted(learner, splits[0], 0), *splits, target="y", ids="id")
-            study.forecast(retrainings=4, progress=False)  # for the imports
-            seconds = []
-            for is_asked in (False, True):
-                began = time.process_time()
-                study.forecast(learning_curve=is_asked, progress=False)
-                seconds.append(time.process_time() - began)
-            added = seconds[1] / seconds[0] - 1
-            click.echo(f"{learner}, {rows:,} rows: {seconds[0]:.1f} s, and {added:.0%} more")
+            began = time.process_time()
+            with patch.object(LearningCurveStep, "run", timed):
+                assert study.forecast(learning_curve=True, progress=False).summary["learning_curve"]
+            seconds = starts[-1] - began
+            added = (time.process_time() - starts[-1]) / seconds
+            click.echo(f"{learner}, {rows:,} rows: {seconds:.1f} s, and {added:.0%} more")
 
 
 for _command in (truth, cost):
