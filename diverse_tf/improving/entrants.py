@@ -37,14 +37,17 @@ class Entrant:
         return like._replace(recipe=Recipe(key, self.fit, self.rows), in_fit_order=False)
 
 
-def other_settings_of(model: Model, retrainer: Retrainer, training: Training) -> list[Entrant]:
+def other_settings_of(
+    model: Model, data: Data, retrainer: Retrainer, training: Training
+) -> list[Entrant]:
     """Return our settings to try. There are none unless an estimator is retrained by cloning it."""
     if model.kind != "estimator" or retrainer.is_user_supplied:
         return []
     # This imports scikit-learn, which only an estimator's user is made to wait for.
     from diverse_tf.models.estimators.recipes import other_settings
 
-    return [Entrant(*settings) for settings in other_settings(model.wrapped, training)]
+    rows = len(data.splits["train"])
+    return [Entrant(*settings) for settings in other_settings(model.wrapped, training, rows)]
 
 
 def is_a_linear_model(model: Model) -> bool:

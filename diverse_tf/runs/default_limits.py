@@ -89,13 +89,18 @@ def _judge_retraining(run: Run) -> list[Judgement]:
         return [Judgement(limit, UNDECIDED, to_decide=remedy) for limit in limits]
     forecast = run.retrained
     assert forecast
-    models = _ModelCount("retrainings", len(forecast.rashomon_set))
+    models = _more_models(run, "retrainings", len(forecast.rashomon_set))
     measures = {
         CHURN: readings.churn,
         WITHDRAWN: readings.withdrawn,
         GROUP_CHURN: readings.churn_of_groups,
     }
     return [_judged(run, limit, measures[limit](forecast), models) for limit in limits]
+
+
+def _more_models(run: Run, option: str, number: int) -> _ModelCount | None:
+    """Return the option that would add models, or None with one table, whose folds have a cap."""
+    return None if run.summary.get("folds") else _ModelCount(option, number)
 
 
 def _why_no_forecast(run: Run) -> str | None:
@@ -129,7 +134,7 @@ def _judge_discrepancy(run: Run) -> Judgement:
     # This is the option that would add members, for the advice on an undecided limit.
     is_retraining = run.rashomon_set.candidates.get(IS_RETRAINING, np.array(False))
     option = "retrainings" if is_retraining.all() else "candidates"
-    models = _ModelCount(option, run.summary["candidates"])
+    models = _more_models(run, option, run.summary["candidates"])
     return _judged(run, DISCREPANCY, readings.discrepancy(run), models)
 
 
@@ -317,7 +322,7 @@ def _what_would_decide(
     if model_margin < _MINOR_SHARE * needed_margin:
         row_factor = row_margin**2 / (needed_margin**2 - model_margin**2)
         model_factor = 1.0
-    elif row_margin < _MINOR_SHARE * needed_margin:
+    elif models and row_margin < _MINOR_SHARE * needed_margin:
         row_factor = 1.0
         model_factor = model_margin**2 / (needed_margin**2 - row_margin**2)
     else:

@@ -139,7 +139,7 @@ def test_each_family_fits_its_settings_as_the_code_says(estimator, monkeypatch):
     )
     model = fitted(estimator)
     rows = refit.Labelled(refit.Fitting(TRAIN[COLUMNS], TRAIN["y"].to_numpy(), None))
-    tried = list(other_settings(model, Training(0)))
+    tried = list(other_settings(model, Training(0), len(TRAIN)))
     assert len(tried) >= 3
     for fit, words, code in tried:
         scores = fit(rows, None, 1).predict_proba(TEST[COLUMNS])
@@ -171,7 +171,7 @@ def test_no_setting_loosens_the_users(seed):
         "lambda_l2": float(rng.uniform(0, 60)),
         "feature_fraction": float(rng.uniform(0.1, 1)),
     }
-    for changes in steadier_settings(booster(**own)):
+    for changes in steadier_settings(booster(**own), 10 ** (3 + seed % 2)):
         new = own | {change.parameter: change.value for change in changes}
         assert new["num_leaves"] <= own["num_leaves"]
         assert new["lambda_l2"] >= own["lambda_l2"]

@@ -69,7 +69,7 @@ def test_it_resumes_at_the_step_that_was_cut_off(reviewed):
     result, _, calls = reviewed
     assert calls == ["selection_gap", "equalized_odds", "equalized_odds"]
     assert result.summary["review"]["steps"] == ["forecast", "stability", *calls[:2]]
-    assert not result.summary["review"]["skipped"]
+    assert [*result.summary["review"]["skipped"]] == ["learning_curve"]  # for so few retrainings
 
 
 def test_its_parts_are_what_the_other_verbs_give(reviewed):

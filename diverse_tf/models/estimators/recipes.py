@@ -57,15 +57,15 @@ def _innermost_unfitted(estimator: Any) -> Any:
     return _innermost_unfitted(estimator[-1]) if is_a(estimator, "Pipeline") else estimator
 
 
-def other_settings(model: Any, training: Training) -> Iterator[OtherSettings]:
-    """Yield the settings to try for a fitted model, or nothing if its family has none.
+def other_settings(model: Any, training: Training, rows: int) -> Iterator[OtherSettings]:
+    """Yield the settings to try for a model that was fitted to so many `rows`, if its family has any.
 
     They change the estimator inside any pipeline, calibration or tuned threshold. A search is
     replaced by the estimator that it chose, since it would tune the settings back.
     """
     model, source = _without_search(model, "model")
     estimator, prefix = _innermost(model)
-    for changes in steadier_settings(estimator):
+    for changes in steadier_settings(estimator, rows):
         settings = {prefix + change.parameter: change.value for change in changes}
         fit = _Refit(model, is_bootstrap=training.resample, settings=settings)
         yield OtherSettings(fit, _in_words(changes), _as_code(model, source, settings))

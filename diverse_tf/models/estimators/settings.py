@@ -57,12 +57,20 @@ _BOOSTINGS = (
     _Boosting(leaves=8, trees=200, rate=0.06, l2=30, l1=2, columns=0.3),
     _Boosting(leaves=12, trees=300, rate=0.06, l2=10, columns=0.5, is_randomised=True),
 )
+# Many rows support more boosting, and the settings above then fit too little.
+_MANY_ROWS = 10_000
+_BOOSTINGS_OF_MANY_ROWS = (
+    _Boosting(leaves=2, trees=1000, rate=0.5, l2=5),
+    _Boosting(leaves=3, trees=600, rate=0.12, l2=10),
+    _Boosting(leaves=8, trees=300, rate=0.1, l2=10, l1=5, columns=0.3),
+)
 _FORESTS = (
     _Forest(leaf_rows=1, trees=300, rows=0.5),
     _Forest(leaf_rows=3, trees=200),
     _Forest(leaf_rows=4, trees=200, columns=0.25),
     _Forest(leaf_rows=10, trees=100),
 )
+_TREE_LEAF_ROWS = (5, 20, 80)
 _PENALTY_FACTORS = (4, 16, 64)
 
 _LIGHTGBM = {
@@ -128,18 +136,22 @@ _WORDS = {
 }
 
 
-def steadier_settings(estimator: Any) -> list[list[Change]]:
-    """Return the changes that make each setting to try, for a fitted estimator that wraps none."""
+def steadier_settings(estimator: Any, rows: int) -> list[list[Change]]:
+    """Return the changes that make each setting to try, for so many training `rows`.
+
+    The `estimator` is fitted, and wraps no other.
+    """
     params = estimator.get_params() if hasattr(estimator, "get_params") else estimator.params
     family = next((_BOOSTERS[name] for name in _BOOSTERS if is_a(estimator, name)), None)
     if family and _boosts_trees(estimator, params):
         classifies = hasattr(estimator, "classes_") or _has_classes(params)
-        tried = [_boosted(shape, _Params(family, params), classifies) for shape in _BOOSTINGS]
+        shapes = _BOOSTINGS if rows < _MANY_ROWS else _BOOSTINGS_OF_MANY_ROWS
+        tried = [_boosted(shape, _Params(family, params), classifies) for shape in shapes]
     elif is_a(estimator, "BaseForest"):
         tried = [_grown(shape, _Params(_FOREST, params)) for shape in _FORESTS]
     elif is_a(estimator, "BaseDecisionTree"):
         settings = _Params(_FOREST, params)
-        tried = [settings.at_least("leaf_rows", rows) for rows in (5, 20, 80)]
+        tried = [settings.at_least("leaf_rows", least) for least in _TREE_LEAF_ROWS]
     elif type(estimator).__module__.startswith("sklearn.linear_model") or is_a(
         estimator, "LinearSVC"
     ):

@@ -45,7 +45,9 @@ def stability_strategy(
     model = context.model
     asks_for_an_ensemble = bool(options["size"] or options["distil"])
     entrants = (
-        [] if asks_for_an_ensemble else other_settings_of(model, retrainer, forecast.training)
+        []
+        if asks_for_an_ensemble
+        else other_settings_of(model, forecast.data, retrainer, forecast.training)
     )
     as_given = partial(context.as_given, forecast.data)
     entrants += users_entrants(options["alternatives"] or {}, model, forecast.data, as_given)
