@@ -151,7 +151,7 @@ def _figures(test: SplitResults, goal: Goal, candidate: int, share: float) -> di
     measure = goal.limit or GroupLimit(0.0)
 
     def value(rates: Rates | None, decisions: np.ndarray) -> float | None:
-        return rates and measure.value(rates, decisions)
+        return measure.value(rates, decisions) if rates else None
 
     groupings = [
         {
@@ -195,7 +195,7 @@ def _revealed(test: SplitResults, goal: Goal, candidate: int) -> list[dict[str, 
     # Any last grouping beyond the columns is their crossing.
     for number, (column, codes, names) in enumerate(test.groupings[:-1] or test.groupings):
         if rates := goal.rates("test", number):
-            by_group = [
+            by_group: list[dict[str, Any]] = [
                 {"grouping": column, "group": names[code]}
                 | {name: auc(values, codes == code) for name, values in scores.items()}
                 for code in rates.groups

@@ -109,7 +109,7 @@ class Goal:
         return [n for n in numbers if all(self.rates(split, n) for split in self.cases)]
 
     def unequal(self, val_decisions: np.ndarray) -> list[int]:
-        """Return the groupings whose gap is beyond chance and past any limit, the clearest first."""
+        """Return the groupings whose gap is beyond chance and past any limit, clearest first."""
         return [
             grouping
             for p_value, grouping, rates in self._by_clarity(val_decisions)

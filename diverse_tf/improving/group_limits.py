@@ -24,7 +24,7 @@ class GroupLimit:
     counts_both: bool = False
 
     def value(self, rates: Rates, decisions: np.ndarray, margin: float = 0.0) -> float:
-        """Return the ratio or the gap, after each rate has moved `margin` standard errors outward."""
+        """Return the ratio or the gap, with each rate moved `margin` standard errors outward."""
         shares = rates.rates(decisions)
         errors = np.sqrt(shares * (1 - shares) / rates.totals(np.ones(len(decisions))))
         lows = np.array([(shares - margin * errors)[part].min() for part in rates.parts])

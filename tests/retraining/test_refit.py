@@ -301,8 +301,9 @@ def test_its_models_are_candidates_for_a_better_one(tmp_path):
     runs = dv.load(tmp_path / "forecast").on_validation()
     selected = pd.DataFrame(runs.decide(runs.predictions).T).groupby(TABLES["val"]["sex"].values)
     gaps = selected.mean().diff().abs().iloc[1]
-    np.testing.assert_allclose(better.trade_off["val_selection_gap"][2:], gaps)
-    assert "2 strengths were steered and 4 retrainings were fitted" in " ".join(
+    np.testing.assert_allclose(better.trade_off["val_selection_gap"][4:], gaps)
+    # Two more strengths pull hard, for the limit that the model fails.
+    assert "4 strengths were steered and 4 retrainings were fitted" in " ".join(
         repr(better).split()
     )
 

@@ -151,12 +151,8 @@ def test_a_model_that_reads_the_group_is_offered_without_it_and_never_reads_it_m
     assert not better.found or effect(better.model) < effect(model)
 
 
-def test_a_candidate_that_leans_on_the_group_is_never_handed_over(monkeypatch):
+def test_a_candidate_that_leans_on_the_group_is_never_handed_over():
     """Steering on the real rows closes the gap by turning the group's own coefficients round."""
-    monkeypatch.setattr(
-        "diverse_tf.steps.strategies.fair_steering._blinded",
-        lambda context, plan, _: context.load_knobs(plan),
-    )
     splits = {name: table.assign(y=table["by_proxy"]) for name, table in tables().items()}
     model = make_pipeline(encoding(), LogisticRegression())
     model.fit(splits["train"][[*NUMBERS, "sex"]], splits["train"]["y"])

@@ -51,7 +51,7 @@ def reviewed(tmp_path_factory, few_steps):
 
     def steered(search, *args):
         calls.append(next(k for k, figure in GOALS.items() if figure is search.goal.figure))
-        if len(calls) == 2:
+        if calls[-1] == "equalized_odds" and calls.count(calls[-1]) == 1:
             raise Interrupt
         return run(search, *args)
 
@@ -67,8 +67,9 @@ def reviewed(tmp_path_factory, few_steps):
 
 def test_it_resumes_at_the_step_that_was_cut_off(reviewed):
     result, _, calls = reviewed
-    assert calls == ["selection_gap", "equalized_odds", "equalized_odds"]
-    assert result.summary["review"]["steps"] == ["forecast", "stability", *calls[:2]]
+    # Each goal is steered on the real and on shuffled rows, and the first also for its limit.
+    assert calls == ["selection_gap"] * 3 + ["equalized_odds"] * 3
+    assert result.summary["review"]["steps"] == ["forecast", "stability", *calls[2:4]]
     assert not result.summary["review"]["skipped"]
 
 
@@ -231,7 +232,9 @@ def test_the_steps_trace_nothing_of_the_searched_network_again(monkeypatch):
 
     monkeypatch.setattr(Kernels, "__init__", remembered)
     monkeypatch.setattr("diverse_tf.steps.reasons.leading_reasons", lambda *_: {})
-    result = small_review(**OPTIONS | UNCHANGED, goals="selection_gap")
+    # The effect of a group that the model reads would be measured on other rows.
+    options = OPTIONS | UNCHANGED | {"groups": "sex", "bins": None}
+    result = small_review(**options, goals="selection_gap")
     assert "selection_gap" in result.steps
     assert [kernels.traces for kernels in made] == [1]
 

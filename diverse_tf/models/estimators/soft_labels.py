@@ -53,7 +53,7 @@ class SoftLabelFit:
     def __call__(
         self, train: Labelled, val: Fitting | None, seed: int, soft_labels: np.ndarray | None
     ) -> Any:
-        """Return a new model. `soft_labels` are each row's share of class 1, or None for its own."""
+        """Return a new model. `soft_labels` are the rows' shares of class 1, or None for y."""
         shuffled = self.shuffled
         if shuffled is not None and train.numbers is not None:
             shuffled = _rows_of(shuffled, train.numbers)

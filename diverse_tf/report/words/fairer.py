@@ -42,7 +42,7 @@ def reading_the_group(record: Record) -> list[str]:
 
 
 def models_within_the_limit(record: Record) -> list[str]:
-    """Return paragraphs on the least costly models that meet a failed limit, or say that none do."""
+    """Describe the least costly models that meet a failed limit, or say that none does."""
     limit = record.summary.get("limit")
     if not limit or not limit["is_failed"]:
         return []

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from diverse_tf.improving.group_inputs import GroupInputs
 from diverse_tf.improving.group_limits import MARGIN
 from diverse_tf.models.estimators.refit import Cloning
 from diverse_tf.models.estimators.soft_labels import SoftLabelFit
+from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.retrainer import Recipe, Refit, Retrainer, Training
 from diverse_tf.models.rows import Advance
 from diverse_tf.retraining.candidates import refit_candidates
@@ -36,7 +37,7 @@ _NUMBER = 50_000  # of every such refit, so that they share a seed
 
 
 class Tried(NamedTuple):
-    """Holds a refit, its line in the table of candidates, and how it does on the validation rows."""
+    """Holds a refit, its line in the table of candidates, and its validation results."""
 
     refit: Refit
     line: dict[str, Any]
@@ -86,12 +87,12 @@ class BlindRetraining:
 
         def teacher() -> Teacher:
             codes = np.array([codes for _, codes, _ in columns])
-            return Teacher.of(train, np.equal(cases.truth, cases.positive), codes, inputs)
+            return Teacher.of(train, np.asarray(cases.truth) == cases.positive, codes, inputs)
 
         shuffled = inputs.shuffled(train).inputs if inputs.places else None
         val = admission.rows["val"]
         assert cases.positive is not None, "the goal is for two classes"
-        fit = SoftLabelFit.of(single.model, shuffled)
+        fit = SoftLabelFit.of(cast(FittedModel, single.model), shuffled)
         task = admission.data.task
         threshold = 0.5 if task.threshold is None else task.threshold
         threshold = threshold if cases.positive else 1 - threshold

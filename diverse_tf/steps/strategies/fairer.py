@@ -27,7 +27,7 @@ from diverse_tf.steps.context import Context
 from diverse_tf.steps.progress import progress_bar
 from diverse_tf.steps.refit_search import NearRefits
 from diverse_tf.steps.step import Work
-from diverse_tf.steps.strategies.fair_steering import steered_fairly
+from diverse_tf.steps.strategies.fair_steering import Pass, steered_fairly
 from diverse_tf.steps.strategies.steering import admission_on_knobs, forecast_refits, steering_plan
 from diverse_tf.steps.strategies.strategy import PlanForecast, Strategy
 
@@ -167,8 +167,8 @@ class Fairer(Strategy):
         """Steer at each aim, and hard at the finest grouping if nothing else goes for the limit."""
         goal = self.goal
         decisions = val_decisions(admission)
-        for_the_need = goal.measurable[-1], True
-        passes = [(aim, False) for aim in goal.aims(decisions)]
+        for_the_need = Pass(goal.measurable[-1], has_need=True)
+        passes = [Pass(aim, has_need=False) for aim in goal.aims(decisions)]
         if self.options["at_most"] is not None:
             passes = [for_the_need]
         elif goal.limit and goal.unequal(decisions) and not is_retrained:
