@@ -94,6 +94,8 @@ bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.one_table truth
 	$(BIN)/python -m experiments.benchmarks.one_table speed
 	$(BIN)/python -m experiments.benchmarks.later_rows
+	$(BIN)/python -m experiments.benchmarks.learning_curve truth
+	$(BIN)/python -m experiments.benchmarks.learning_curve cost
 
 bench-estimators: $(READY)
 	for part in search exact forecast review; do \
@@ -104,10 +106,13 @@ bench-improve: $(READY)
 	$(BIN)/pip install --quiet --editable ".[fairlearn]"
 	$(BIN)/python -m experiments.benchmarks.improve methods
 	$(BIN)/python -m experiments.benchmarks.improve shuffled
+	$(BIN)/python -m experiments.benchmarks.steadier
+	rm -f results/improve/other_settings.csv
+	$(BIN)/python -m experiments.benchmarks.other_settings clones
+	$(BIN)/python -m experiments.benchmarks.other_settings steadiest
 	for library in keras lightgbm; do \
-		$(BIN)/python -m experiments.benchmarks.steadier stability $$library || exit; \
+		$(BIN)/python -m experiments.benchmarks.updates $$library || exit; \
 	done
-	$(BIN)/python -m experiments.benchmarks.steadier flips keras
 
 # DiCE is no dependency: only this target installs it.
 bench-reasons: $(READY)

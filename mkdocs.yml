@@ -53,6 +53,7 @@ nav:
       - docs/improving.md
       - docs/steadier.md
       - docs/updates.md
+      - docs/fairer.md
       - docs/comparing.md
       - docs/ranking.md
   - The papers:

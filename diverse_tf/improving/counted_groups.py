@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from diverse_tf.analysis.differences import shares_differ
+from diverse_tf.analysis.groups import LEAST_SHARE
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.improving.goals import Rates
 
-# A smaller share of the validation rows is left out, as it is from a review's limits.
-LEAST_SHARE = 0.02
 LARGE_SHARE = 0.05
 _ENOUGH_ROWS = 300  # a group with so many counts, whatever its share
 

@@ -16,7 +16,7 @@ from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError
 from diverse_tf.improving import blind_rule
 from diverse_tf.improving.group_inputs import GroupInputs, table_columns
-from diverse_tf.models.estimators.refit import Labelled
+from diverse_tf.models.estimators.clone_fit import Labelled
 from diverse_tf.models.estimators.soft_labels import SoftLabelFit, held_out_chances
 
 _MOST_FEATURES = 500

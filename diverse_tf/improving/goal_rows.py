@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.analysis.differences import LEVEL
-from diverse_tf.analysis.groups import Grouping, groupings
+from diverse_tf.analysis.groups import LEAST_SHARE, Grouping, groupings
 from diverse_tf.data.annotations import MAX_GROUPS, SMALL
 from diverse_tf.data.prepare import Parts
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import DiverseError, caveat, listing
-from diverse_tf.improving.counted_groups import LEAST_SHARE, counted_groups, gap_p_value, only
+from diverse_tf.improving.counted_groups import counted_groups, gap_p_value, only
 from diverse_tf.improving.goals import GOALS, OF_THE_PREVIOUS, Cases, Rates
 from diverse_tf.improving.group_limits import GroupLimit
 from diverse_tf.improving.previous import previous_decisions
@@ -109,7 +109,7 @@ class Goal:
         return [n for n in numbers if all(self.rates(split, n) for split in self.cases)]
 
     def unequal(self, val_decisions: np.ndarray) -> list[int]:
-        """Return the groupings whose gap is beyond chance and past any limit, the clearest first."""
+        """Return the groupings whose gap is beyond chance and past any limit, clearest first."""
         return [
             grouping
             for p_value, grouping, rates in self._by_clarity(val_decisions)

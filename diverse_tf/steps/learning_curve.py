@@ -46,7 +46,7 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
         self.is_asked = bool(forecast.options["learning_curve"])
         self.folds = FOLDS if isinstance(forecast.retrainer, CrossFitting) else None
         # A subset needs no folds, so it gets the single fits from inside any cross-validation.
-        self.retrainer: Retrainer = getattr(forecast.retrainer, "retrainer", forecast.retrainer)
+        self.retrainer: Retrainer = forecast.retrainer.single
 
     def provenance(self) -> dict[str, Any]:
         return {"settings": {LEARNING_CURVE: True}} if self.is_asked else {}

@@ -19,7 +19,7 @@ _LEARNERS = ("lightgbm", "xgboost", "histogram", "forest")
 _SEEDS = 3
 _CLONES = 3
 _TRIALS = 20
-_STABILITY = {"goal": "stability", "retrainings": 8, "progress": False}
+_STABILITY: dict[str, Any] = {"goal": "stability", "retrainings": 8, "progress": False}
 
 
 def _split(name: str, seed: int) -> tuple[Frames, pd.DataFrame]:
@@ -31,7 +31,7 @@ def _split(name: str, seed: int) -> tuple[Frames, pd.DataFrame]:
 
 
 def _by_clones(model: Any, frames: Frames, new: pd.DataFrame) -> tuple[float, float]:
-    """Return the churn when the `new` rows replace as many, and the mean accuracy of all the fits."""
+    """Return the churn when the `new` rows replace as many, and all the fits' mean accuracy."""
     test = frames.test[frames.columns]
     decisions = [model.predict(test)]
     for seed in range(_CLONES):

@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.metrics import log_loss
-from sklearn.pipeline import make_pipeline
 
 import diverse_tf as dv
 from experiments import results
@@ -21,7 +18,6 @@ from experiments.table_models import LIBRARIES, Frames
 
 _TABLES = ("bank", "wine", "compas", "adult")
 _SEEDS = 3
-_ENSEMBLES = {"histogram": HistGradientBoostingClassifier, "forest": RandomForestClassifier}
 _OLD, _PLAIN = "the old model", "plain retraining"
 
 
@@ -57,11 +53,7 @@ class Bench(NamedTuple):
 
         def fit(seed: int, is_half: bool) -> Any:
             rows = frames.train.sample(frac=0.5, random_state=seed) if is_half else frames.train
-            if library not in _ENSEMBLES:
-                return frames._replace(train=rows).fitted(library)
-            encoding = clone(frames._replace(train=rows[:500]).fitted("logistic")[0])
-            pipeline = make_pipeline(encoding, _ENSEMBLES[library](random_state=seed))
-            return pipeline.fit(rows[frames.columns], rows["y"])
+            return frames._replace(train=rows).fitted(library)
 
         def scores(model: Any) -> np.ndarray:
             return model.predict_proba(frames.test[frames.columns])[:, 1]
@@ -70,7 +62,9 @@ class Bench(NamedTuple):
 
 
 @command(__doc__)
-@click.argument("library", type=click.Choice(["keras", *LIBRARIES, *_ENSEMBLES, "logistic"]))
+@click.argument(
+    "library", type=click.Choice(["keras", *LIBRARIES, "histogram", "forest", "logistic"])
+)
 @click.argument("names", nargs=-1, type=click.Choice(_TABLES))
 def main(library: str, names: tuple[str, ...]) -> None:
     for name in names or _TABLES:

@@ -23,7 +23,7 @@ import diverse_tf as dv
 from diverse_tf.data.options import filled
 from diverse_tf.errors import noting
 from diverse_tf.models.estimators import side_by_side
-from diverse_tf.models.estimators.refit import _Refit
+from diverse_tf.models.estimators.clone_fit import CloneFit
 from diverse_tf.models.estimators.wrappers import layers_of
 from diverse_tf.models.retrainer import FIRST_CHECK, Recipe, Training
 from diverse_tf.workflows.options import ForecastOptions
@@ -166,7 +166,7 @@ def test_another_recipe_shares_nothing_that_it_does_otherwise():
     ]
     for position, other in enumerate(others):
         fitted = clone(other).fit(TABLE[NUMBERS + TEXTS], TABLE["sick"])
-        training = RESAMPLED._replace(recipe=Recipe(str(position), _Refit(fitted)))
+        training = RESAMPLED._replace(recipe=Recipe(str(position), CloneFit(fitted)))
         for refit in retrainer.fit(range(3), training):
             plain = plain_fit(retrainer, refit, other, NUMBERS + TEXTS)
             assert_same_predictions(refit, plain, NUMBERS + TEXTS)

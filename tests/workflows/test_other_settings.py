@@ -19,7 +19,7 @@ from xgboost import XGBClassifier
 
 import diverse_tf as dv
 from diverse_tf.improving import race
-from diverse_tf.models.estimators import refit, settings
+from diverse_tf.models.estimators import clone_fit, settings
 from diverse_tf.models.estimators.recipes import other_settings
 from diverse_tf.models.estimators.settings import steadier_settings
 from diverse_tf.models.retrainer import Training
@@ -138,16 +138,16 @@ def test_each_family_fits_its_settings_as_the_code_says(estimator, monkeypatch):
         settings, "_FORESTS", [shape._replace(trees=12) for shape in settings._FORESTS]
     )
     model = fitted(estimator)
-    rows = refit.Labelled(refit.Fitting(TRAIN[COLUMNS], TRAIN["y"].to_numpy(), None))
+    rows = clone_fit.Labelled(clone_fit.Fitting(TRAIN[COLUMNS], TRAIN["y"].to_numpy(), None))
     tried = list(other_settings(model, Training(0), len(TRAIN)))
     assert len(tried) >= 3
-    for fit, words, code in tried:
+    for fit, words, _ in tried:
         scores = fit(rows, None, 1).predict_proba(TEST[COLUMNS])
         assert words and not np.allclose(scores, model.predict_proba(TEST[COLUMNS]))
-    by_hand = eval(code, {"clone": clone, "model": model, "Pipeline": Pipeline})
+    by_hand = eval(tried[-1].code, {"clone": clone, "model": model, "Pipeline": Pipeline})
     changed = {name: by_hand.get_params()[name] for name in fit.settings}
     assert changed == fit.settings
-    by_hand.set_params(**dict.fromkeys(refit._seed_settings(by_hand.get_params()), 1))
+    by_hand.set_params(**dict.fromkeys(clone_fit.seed_settings(by_hand.get_params()), 1))
     if isinstance(model, CatBoostClassifier):
         by_hand.set_params(random_seed=1)
     np.testing.assert_allclose(fitted(by_hand).predict_proba(TEST[COLUMNS]), scores, atol=1e-6)

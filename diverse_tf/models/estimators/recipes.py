@@ -7,11 +7,17 @@ from typing import Any, NamedTuple
 
 from diverse_tf.data.prepared import Data
 from diverse_tf.data.row_views import defensive_copy
+from diverse_tf.models.estimators.clone_fit import (
+    CloneFit,
+    Labelled,
+    labelled_rows,
+    routed,
+    seed_settings,
+)
 from diverse_tf.models.estimators.copying import unfitted_copy
 from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.folds import adapt_folds
 from diverse_tf.models.estimators.libraries import core_of
-from diverse_tf.models.estimators.refit import Labelled, _labelled, _Refit, _routed, _seed_settings
 from diverse_tf.models.estimators.settings import Change, steadier_settings
 from diverse_tf.models.estimators.wrappers import is_a
 from diverse_tf.models.fitted.model import FittedModel
@@ -36,7 +42,7 @@ class AnotherEstimator:
     def rows_of(self, model: Model, data: Data) -> Labelled:
         """Return the training rows as the user's `model` takes them, with their labels."""
         if isinstance(model, FittedModel):
-            return _labelled(model, data, "train", _innermost_unfitted(self.estimator))
+            return labelled_rows(model, data, "train", _innermost_unfitted(self.estimator))
         train = data.splits["train"]
         assert train.labels is not None
         return Labelled(Fitting(model.x_of(train.inputs), train.labels, train.weights))
@@ -47,9 +53,9 @@ class AnotherEstimator:
         if train.numbers is not None:
             has_copies = len(set(train.numbers.tolist())) < len(train.numbers)
             train = train.take(adapt_folds(clone, train.numbers, seed, has_copies))
-        clone.set_params(**dict.fromkeys(_seed_settings(clone.get_params()), seed))
+        clone.set_params(**dict.fromkeys(seed_settings(clone.get_params()), seed))
         x, y, weights = map(defensive_copy, train.whole)
-        arguments = {} if weights is None else {_routed(clone, "sample_weight"): weights}
+        arguments = {} if weights is None else {routed(clone, "sample_weight"): weights}
         return clone.fit(x, y, **arguments)
 
 
@@ -58,7 +64,7 @@ def _innermost_unfitted(estimator: Any) -> Any:
 
 
 def other_settings(model: Any, training: Training, rows: int) -> Iterator[OtherSettings]:
-    """Yield the settings to try for a model that was fitted to so many `rows`, if its family has any.
+    """Yield the settings to try for a model with so many training `rows`, if it has any.
 
     They change the estimator inside any pipeline, calibration or tuned threshold. A search is
     replaced by the estimator that it chose, since it would tune the settings back.
@@ -67,7 +73,7 @@ def other_settings(model: Any, training: Training, rows: int) -> Iterator[OtherS
     estimator, prefix = _innermost(model)
     for changes in steadier_settings(estimator, rows):
         settings = {prefix + change.parameter: change.value for change in changes}
-        fit = _Refit(model, is_bootstrap=training.resample, settings=settings)
+        fit = CloneFit(model, is_bootstrap=training.resample, settings=settings)
         yield OtherSettings(fit, _in_words(changes), _as_code(model, source, settings))
 
 

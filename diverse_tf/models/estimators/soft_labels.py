@@ -9,16 +9,16 @@ from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from diverse_tf.data.row_views import defensive_copy
+from diverse_tf.models.estimators.clone_fit import (
+    CloneFit,
+    Labelled,
+    class_weight_settings,
+    original_labels,
+    seed_settings,
+    takes_weights,
+)
 from diverse_tf.models.estimators.copying import unfitted_copy
 from diverse_tf.models.estimators.core import Fitting
-from diverse_tf.models.estimators.refit import (
-    Labelled,
-    _class_weight_settings,
-    _original_labels,
-    _Refit,
-    _seed_settings,
-    _takes_weights,
-)
 from diverse_tf.models.estimators.wrappers import is_a, layers_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 
@@ -45,15 +45,15 @@ class SoftLabelFit:
     def of(cls, model: FittedModel, shuffled_inputs: Any) -> Self:
         """Prepare the fits. Class weights may go by counts of rows, which copies would change."""
         layers = list(layers_of(model.wrapped))
-        uses_weights = _takes_weights(layers) and not _class_weight_settings(layers[-1])
+        uses_weights = takes_weights(layers) and not class_weight_settings(layers[-1])
         uses_weights &= not any(map(_resamples, layers))
         shuffled = shuffled_inputs and model.taken(shuffled_inputs)
-        return cls(model.wrapped, _original_labels(model, np.arange(2)), uses_weights, shuffled)
+        return cls(model.wrapped, original_labels(model, np.arange(2)), uses_weights, shuffled)
 
     def __call__(
         self, train: Labelled, val: Fitting | None, seed: int, soft_labels: np.ndarray | None
     ) -> Any:
-        """Return a new model. `soft_labels` are each row's share of class 1, or None for its own."""
+        """Return a new model. `soft_labels` are the rows' shares of class 1, or None for y."""
         shuffled = self.shuffled
         if shuffled is not None and train.numbers is not None:
             shuffled = _rows_of(shuffled, train.numbers)
@@ -72,7 +72,7 @@ class SoftLabelFit:
         x, y, weights = train.whole
         if is_a(model, "Pipeline") and len(model) > 1 and not _resamples(model):
             clone = unfitted_copy(model)
-            clone.set_params(**dict.fromkeys(_seed_settings(clone.get_params()), seed))
+            clone.set_params(**dict.fromkeys(seed_settings(clone.get_params()), seed))
             transformers = clone[:-1]
             encoded = transformers.fit_transform(defensive_copy(x), y)
             if shuffled is not None:
@@ -89,7 +89,7 @@ class SoftLabelFit:
         train = Labelled(Fitting(x, y, weights), train.numbers)
         if soft_labels is not None:
             train = self._relabelled(train, soft_labels, seed)
-        return _Refit(model)(train, val, seed)
+        return CloneFit(model)(train, val, seed)
 
     def _relabelled(self, train: Labelled, soft_labels: np.ndarray, seed: int) -> Labelled:
         """Return rows with hard labels, and perhaps weights, that stand for the soft labels."""

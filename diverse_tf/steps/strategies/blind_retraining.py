@@ -1,15 +1,14 @@
 """Retrain an estimator toward the best group-blind rule, as far as ε allows and then to a limit."""
 
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
+from diverse_tf.analysis.groups import LEAST_SHARE
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.improving.counted_groups import LEAST_SHARE
 from diverse_tf.improving.fair_choice import IS_PLAIN_REFIT, SHARES, val_decisions
 from diverse_tf.improving.fair_recipes import Cell, Teacher, TowardBlindRule
 from diverse_tf.improving.goal_rows import Goal
@@ -18,6 +17,7 @@ from diverse_tf.improving.group_inputs import GroupInputs
 from diverse_tf.improving.group_limits import MARGIN
 from diverse_tf.models.estimators.refit import Cloning
 from diverse_tf.models.estimators.soft_labels import SoftLabelFit
+from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.retrainer import Recipe, Refit, Retrainer, Training
 from diverse_tf.models.rows import Advance
 from diverse_tf.retraining.candidates import refit_candidates
@@ -26,6 +26,7 @@ from diverse_tf.sets.admission import Admission, Candidates
 from diverse_tf.sets.rules import admitted
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.step import Work
+from diverse_tf.steps.strategies.strategy import key_of_refits
 
 _SHARES_CLOSED = (0.2, 1.0)  # of a gap, between which the edge of the rule is looked for
 # Widths of the band of shifted scores: one that keeps the loss, and one that reaches a limit.
@@ -36,7 +37,7 @@ _NUMBER = 50_000  # of every such refit, so that they share a seed
 
 
 class Tried(NamedTuple):
-    """Holds a refit, its line in the table of candidates, and how it does on the validation rows."""
+    """Holds a refit, its line in the table of candidates, and its validation results."""
 
     refit: Refit
     line: dict[str, Any]
@@ -75,9 +76,7 @@ class BlindRetraining:
         work: Work,
     ) -> Self:
         """Prepare the recipes, or refuse a model or inputs that they do not suit."""
-        single = retrainer
-        while hasattr(single, "retrainer"):  # cross-validation wraps the one that makes the fits
-            single = single.retrainer
+        single = retrainer.single
         if not isinstance(single, Cloning):
             raise DiverseError("Only an estimator's own training can be given other labels.")
         train = admission.data.splits["train"]
@@ -86,12 +85,12 @@ class BlindRetraining:
 
         def teacher() -> Teacher:
             codes = np.array([codes for _, codes, _ in columns])
-            return Teacher.of(train, np.equal(cases.truth, cases.positive), codes, inputs)
+            return Teacher.of(train, np.asarray(cases.truth) == cases.positive, codes, inputs)
 
         shuffled = inputs.shuffled(train).inputs if inputs.places else None
         val = admission.rows["val"]
         assert cases.positive is not None, "the goal is for two classes"
-        fit = SoftLabelFit.of(single.model, shuffled)
+        fit = SoftLabelFit.of(cast(FittedModel, single.model), shuffled)
         task = admission.data.task
         threshold = 0.5 if task.threshold is None else task.threshold
         threshold = threshold if cases.positive else 1 - threshold
@@ -104,12 +103,10 @@ class BlindRetraining:
             val.loss,
             threshold if fit.uses_weights and task.top_share is None else None,
         )
-        identity = json.dumps([work.provenance[part] for part in ("settings", "sha256")])
+        key = key_of_refits(work)
         steps = max(options["strengths"] // _STRENGTHS_PER_STEP, 2)
         store = RefitStore(retrainer, work.folder)
-        return cls(
-            goal, admission, store, plain, [*inputs.places], options["seed"], steps, identity
-        )
+        return cls(goal, admission, store, plain, [*inputs.places], options["seed"], steps, key)
 
     def run(self, aims: Sequence[int], advance: Advance) -> None:
         """Retrain without the group, toward each of the `aims`, and then toward the limit."""

@@ -171,8 +171,8 @@ class Audit:
 
         Args:
             kind: "prediction_instability", "classification_instability",
-                "calibration_instability", "mape", "decision_curve", "groups" or
-                "churn_by_threshold".
+                "calibration_instability", "mape", "decision_curve", "groups",
+                "churn_by_threshold" or "learning_curve".
             ax: the Matplotlib axes to draw on. Default: those of a new pyplot figure.
         """
         chart = chart_of(self._run, kind)
