@@ -87,7 +87,8 @@ def _methods(frames: Frames, seed: int, quick: bool) -> Iterator[tuple[str, np.n
     train, x = frames.train, frames.test[frames.columns]
     yield "the model", model.predict(x), 0.0
     study = dv.Study(model, **frames.arguments, groups=_GROUPS, seed=seed, progress=False)
-    fairer: Any = study.improve(goal="selection_gap") if quick else study.review().steps["selection_gap"]
+    goal = "selection_gap"
+    fairer: Any = study.improve(goal=goal) if quick else study.review().steps[goal]
     handed_over = {"chosen": fairer.model} if fairer.found else {}
     for role, fitted in (handed_over | fairer.others).items():
         yield f"dv.review, {role}", fitted.predict(x), np.nan

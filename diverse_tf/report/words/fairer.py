@@ -58,10 +58,10 @@ def models_within_the_limit(record: Record) -> list[str]:
     for role, scope in scopes.items():
         if other := record.others.get(role):
             lead = (
-                f"{_name(record, role)} is the least costly model that meets the limit, {bound}, "
-                f"{scope} on the validation rows. It was {_differs(record, other)}."
+                f"{_name(record, role)} is the least costly of those tried that meets the limit, "
+                f"{bound}, {scope} on the validation rows. It was {_differs(record, other)}."
             )
-            paragraphs.append(" ".join([lead, *_standing(record, other), *_reveals(other)]))
+            paragraphs.append(" ".join([lead, *_standing(record, other), *_reveals(record, other)]))
         elif role == MEETS_LIMIT:
             paragraphs.append(
                 f"No model that was tried meets the limit, {bound}, {scope} on the validation rows."
@@ -74,7 +74,7 @@ def what_scores_reveal(record: Record) -> list[str]:
     sentences = []
     if record.summary.get("reads") and record.chosen is not None:
         sentences += _effect(record, record.chosen)
-    return sentences + _reveals(record.summary)
+    return sentences + _reveals(record, record.summary)
 
 
 def _name(record: Record, role: str) -> str:
@@ -119,7 +119,7 @@ def _standing(record: Record, other: Mapping[str, Any]) -> list[str]:
     return sentences + _effect(record, other["candidate"])
 
 
-def _reveals(facts: Mapping[str, Any]) -> list[str]:
+def _reveals(record: Record, facts: Mapping[str, Any]) -> list[str]:
     """Say how well a new model's scores, and their change, tell the groups."""
     if not (lines := facts.get("reveals")):
         return []
@@ -130,7 +130,8 @@ def _reveals(facts: Mapping[str, Any]) -> list[str]:
     )
     sentences = [f"Its scores tell {'; and '.join(named)}."]
     if max(line["change"] for line in lines) >= _TELLS_THE_GROUP:
-        sentences.append(
-            "Chance is 0.5, so it moves scores by inputs that are proxies for a group."
-        )
+        cause = "inputs that are proxies for a group"
+        if record.summary.get("reads"):
+            cause += ", or by dropping the effect that yours gives the group itself"
+        sentences.append(f"Chance is 0.5, so it moves scores by {cause}.")
     return sentences
