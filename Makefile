@@ -106,6 +106,8 @@ bench-improve: $(READY)
 	$(BIN)/pip install --quiet --editable ".[fairlearn]"
 	$(BIN)/python -m experiments.benchmarks.improve methods
 	$(BIN)/python -m experiments.benchmarks.improve shuffled
+	$(BIN)/python -m experiments.benchmarks.fairer adult
+	$(BIN)/python -m experiments.benchmarks.fairer shuffled
 	$(BIN)/python -m experiments.benchmarks.steadier
 	rm -f results/improve/other_settings.csv
 	$(BIN)/python -m experiments.benchmarks.other_settings clones

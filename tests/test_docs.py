@@ -205,6 +205,7 @@ def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
         table.to_csv(f"{name}.csv", index=False)
     given = {"model": loans.compiled_lender(), "old": lender, **loans.TABLES}
     run_examples("docs/improving.md", dict(given))
+    assert run_examples("docs/fairer.md", {**loans.TABLES})["fairer"].summary["limit"]["is_ratio"]
     named = run_examples("docs/steadier.md", dict(given))
     assert len(named["steady"].trade_off) == 2 and Path("fairer/record.html").exists()
     job = (ROOT / "docs/checking.md").read_text(encoding="utf-8").partition("```yaml")[2]

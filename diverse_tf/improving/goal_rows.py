@@ -21,6 +21,8 @@ from diverse_tf.improving.group_limits import GroupLimit
 from diverse_tf.improving.previous import previous_decisions
 from diverse_tf.tasks import MultiLabel, Task
 
+_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
 
 @dataclass(frozen=True, eq=False)
 class Goal:
@@ -145,7 +147,7 @@ class Goal:
             kinds = " and of ".join(f"class {int(kind == positive)}" for kind in figure.among)
             raise DiverseError(
                 f"The {figure.words} needs two groups with {SMALL} rows or more"
-                f"{kinds and f' of {kinds}'} in each split, which {split} lacks. Merge groups, "
+                f"{kinds and f' of {kinds}'} in each split, which the {_SPLIT_NAMES[split]} rows lack. Merge groups, "
                 "use fewer columns, or pass more rows."
             )
         if (count := max(len(rates.keys) for rates in self.compared().values())) > MAX_GROUPS:

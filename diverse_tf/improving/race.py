@@ -26,8 +26,8 @@ from diverse_tf.sets.rules import Everyone, admitted
 LEAST_GAIN = 0.2  # of the churn. Less is not worth a new model.
 ACCURACY_SLACK = 0.003
 
-BEHIND = "stopped early, behind steadier ones"
-LESS_ACCURATE = "less accurate than yours"
+BEHIND = "dropped, behind steadier ones"
+LESS_ACCURATE = "retrains less accurately than yours"
 LITTLE_GAIN = "removes under a fifth of the churn"
 
 _ROUNDS = (2, 4, 8)  # the refits that an entrant has after each round

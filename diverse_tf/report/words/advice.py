@@ -63,8 +63,8 @@ def advice(run: Run) -> list[Advice]:
         steps = [step for adviser in advisers for step in adviser(run)]
     else:
         steps = [
-            Advice("Run it again with other settings.", run.summary["message"]),
             *_better_models(run),
+            Advice("Run it again with other settings.", run.summary["message"]),
         ]
     limit_check = judge_limits(run)
     return _with_limits(run, limit_check, steps) if limit_check else steps
@@ -147,7 +147,7 @@ def _better_models(run: Run) -> Iterator[Advice]:
     """Name the recommended model or say that there is none, and then any that costs more."""
     if recommended := recommendation(run):
         step = f"Review {recommended_name(recommended)}, the best model that was found."
-        yield Advice(step, why_recommended(recommended), "better", _ANY_LIMIT)
+        yield Advice(step, why_recommended(run, recommended), "better", _ANY_LIMIT)
     if costlier := costlier_models(run, recommended):
         step = "Weigh the model that meets the limit between groups."
         yield Advice(step, " ".join(costlier), "better", ("selection_rate",))

@@ -5,13 +5,15 @@ from diverse_tf.improving.alternatives import AVERAGED, DISTILLED, RACED, TAUGHT
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.improving.race import BEHIND, LESS_ACCURATE, LITTLE_GAIN
 from diverse_tf.improving.record import Record
-from diverse_tf.improving.trade_off import NO_GAIN, NOISE, SHORT
+from diverse_tf.improving.trade_off import NO_GAIN, NOISE, READS_GROUP, SHORT
+from diverse_tf.report.words.fairer import models_within_the_limit, reading_the_group
 from diverse_tf.report.words.group_effects import gap_extremes, side_effects, who_loses
 from diverse_tf.report.words.record_figures import (
     as_epsilon,
     change_text,
     decision_names,
     figure_name,
+    on_the_test_rows,
 )
 from diverse_tf.report.words.rule import bounds_of, loss_name, quantity
 from diverse_tf.report.words.update import update_details
@@ -20,7 +22,7 @@ from diverse_tf.sets.guards import in_words
 _RULED_OUT = {
     LESS_ACCURATE: "cost accuracy",
     LITTLE_GAIN: "removed under a fifth of the churn",
-    BEHIND: "fell behind steadier ones, and stopped early",
+    BEHIND: "fell behind steadier ones",
 }
 
 
@@ -39,11 +41,12 @@ def improvement_headline(record: Record) -> str:
             requirement if target is None else f"clearly lowers the {name} to {target:.1%} or less"
         )
         return (
-            f"None found: no model that was tried {requirement}. On the test rows, "
+            f"None found: no model that was tried {requirement}. {on_the_test_rows(summary)}, "
             f"{baseline} has {goal_row['before']:.1%} (95% interval "
             f"{goal_row['before_low']:.1%} to {goal_row['before_high']:.1%})."
         )
-    test_result = f"On the test rows, the {name} goes {change_text(goal_row)}."
+    where = "in cross-validation" if summary.get("is_cross_validated") else "on the validation rows"
+    test_result = f"{on_the_test_rows(summary)}, the {name} goes {change_text(goal_row)}."
     if target is not None:
         price = _beyond_the_rule(record) if summary["fails"] else "It is as good as yours there."
         return f"A model reaches {target:.1%} on the validation rows. {price} {test_result}"
@@ -55,8 +58,7 @@ def improvement_headline(record: Record) -> str:
         )
     if record.is_confirmed:
         return (
-            f"{_kind_of_model(record)} was found that is as good as yours "
-            f"on the validation rows. {test_result}"
+            f"{_kind_of_model(record)} was found that is as good as yours {where}. {test_result}"
         )
     return (
         f"A model was chosen on the validation rows, but its gain is not confirmed. {test_result}"
@@ -67,8 +69,10 @@ def improvement_findings(record: Record) -> list[str]:
     """Return paragraphs on the result, its costs and side effects, and the search behind it."""
     if not record.summary["found"]:
         return [
+            *reading_the_group(record),
             record.summary["message"],
             _why_none(record),
+            *models_within_the_limit(record),
             *update_details(record),
             _search(record),
         ]
@@ -76,11 +80,13 @@ def improvement_findings(record: Record) -> list[str]:
         [_builds(record)] if record.summary["goal"] == STABILITY else gap_extremes(record)
     )
     return [
+        *reading_the_group(record),
         record.summary["message"],
         *goal_details,
         *update_details(record),
         _costs(record),
         *side_effects(record),
+        *models_within_the_limit(record),
         _search(record),
     ]
 
@@ -210,6 +216,8 @@ def _why_none(record: Record) -> str:
         )
     if without_gain := (table["outcome"] == NO_GAIN).sum():
         sentences.append(f"{without_gain} gained nothing on the validation rows.")
+    if barred := (table["outcome"] == READS_GROUP).sum():
+        sentences.append(f"{barred} leaned on a group more than yours does.")
     if len(short := table[table["outcome"] == SHORT]):
         least = short[f"val_{record.summary['goal']}"].min()
         sentences.append(
@@ -235,6 +243,8 @@ def _search(record: Record) -> str:
     guards = ", ".join(bounds_of(guard, decision_names(summary)[1]) for guard in summary["guards"])
     why = summary.get("why_untaught")
     instead = f"No model could be trained for this goal. {why} So " if why else ""
+    if why := summary.get("why_not_retrained"):
+        instead = f"Your model could not be retrained toward equal rates. {why} So "
     judged = f"on {rows['val']:,} validation rows"
     handed_over = ""
     if summary.get("is_cross_validated"):

@@ -3,6 +3,8 @@
 from diverse_tf.report.words.rule import quantity
 from diverse_tf.runs.run import Run
 
+_CLEARLY_LESS = 0.7
+
 
 def more_data(run: Run) -> list[str]:
     """Return one sentence on the churn at more rows, or none if the run has no learning curve."""
@@ -21,7 +23,9 @@ def more_data(run: Run) -> list[str]:
     if not curve["slope"]:
         trend = f"still be about {now} {span} with twice or four times the training rows"
     effect = "not make the model much" if curve["hardly_falls"] else "make the model"
+    # A verdict of no use needs the whole likely range, and not only its middle.
+    may_fall = curve["hardly_falls"] and fourfold["low"] < _CLEARLY_LESS * curve["measured"][-1]["value"]
     return [
-        f"More data would probably {effect} steadier: extrapolated from refits on fewer rows, "
+        f"More data {'may' if may_fall else 'would probably'} {effect} steadier: extrapolated from refits on fewer rows, "
         f"{noun} would {trend}."
     ]

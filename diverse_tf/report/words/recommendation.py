@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from diverse_tf.improving.fair_choice import MEETS_FOR_LARGE, MEETS_LIMIT
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.report.words.limits import formatter_for
-from diverse_tf.report.words.record_figures import figure_name
-from diverse_tf.runs.limits import Limit
+from diverse_tf.report.words.record_figures import figure_name, on_the_test_rows
+from diverse_tf.runs.default_limits import CHURN, RATIO
+from diverse_tf.runs.limits import FAILED, Limit
 from diverse_tf.runs.recommendation import Recommendation
 from diverse_tf.runs.run import Run
 
@@ -31,7 +32,7 @@ def recommended_name(recommended: Recommendation) -> str:
     return recommended.file or "result.recommended"
 
 
-def why_recommended(recommended: Recommendation) -> str:
+def why_recommended(run: Run, recommended: Recommendation) -> str:
     """Say what the recommended model gains, and which limits it mends and still fails."""
     record = recommended.record
     sentences = [_gain(recommended)]
@@ -41,11 +42,15 @@ def why_recommended(recommended: Recommendation) -> str:
         sentences.append("Its loss there is past epsilon.")
     if recommended.mends:
         sentences.append(f"It comes within the limit on {_valued(recommended, recommended.mends)}.")
-    still = [limit for limit in recommended.its.fails if limit in recommended.yours.fails]
+    lines = (run.summary["limits"] or {}).get("lines", ())
+    failed = [line["figure"] for line in lines if line["status"] == FAILED]
+    still = [limit for limit in recommended.its.fails if limit.figure in failed]
     if still:
         sentences.append(f"It still fails the limit on {_valued(recommended, still)}.")
     if others := [limit for limit in recommended.its.fails if limit not in still]:
-        sentences.append(f"It fails the limit on {_valued(recommended, others)}.")
+        sentences.append(f"It is beyond the limit on {_valued(recommended, others)}.")
+    if recommended.step == STABILITY and RATIO in recommended.its.fails:
+        sentences.append("Its review will look for a fairer version of it.")
     if unknown := recommended.its.not_measured:
         sentences.append(f"Only its own review can judge {_joined(unknown)}.")
     return " ".join(sentences)
@@ -75,7 +80,9 @@ def what_to_try(run: Run) -> str:
         if count == 1
         else f"None of the {count} other models that were tried is"
     )
-    ideas = ["other kinds of model, by --alternatives (alternatives=)", "more training rows"]
+    ideas = ["more validation and training rows"]
+    if STABILITY in run.records:
+        ideas.append("other kinds of model for less churn, by --alternatives (alternatives=)")
     if any(step != STABILITY for step in run.records):
         ideas.append("a higher --epsilon (epsilon=), if some accuracy may go")
     return f"{tried} both as good as yours and clearly better. Try {'; '.join(ideas)}."
@@ -86,12 +93,14 @@ def _gain(recommended: Recommendation) -> str:
     record = recommended.record
     goal = record.summary["goal"]
     name = "churn" if goal == STABILITY else figure_name(goal, record.summary["grouping"])
-    moves = [
-        f"{words} from {yours['before']:.1%} to {recommended.line[f'test_{figure}']:.1%}"
-        for figure, words in ((goal, f"the {name}"), ("accuracy", "accuracy"))
-        if (yours := record.line(figure))
-    ]
-    return f"On the test rows, it takes {', and '.join(moves)}."
+    moves = []
+    for figure, words in ((goal, f"the {name}"), ("accuracy", "accuracy")):
+        if line := record.line(figure):
+            before = line["before"]
+            if figure == STABILITY:  # the review's own figure, which rests on all its refits
+                before = recommended.yours.values.get(CHURN) or before
+            moves.append(f"{words} from {before:.1%} to {recommended.line[f'test_{figure}']:.1%}")
+    return f"{on_the_test_rows(record.summary)}, it takes {', and '.join(moves)}."
 
 
 def _joined(limits: Sequence[Limit]) -> str:

@@ -29,6 +29,13 @@ def decision_names(summary: Mapping[str, Any]) -> list[str]:
     )
 
 
+def on_the_test_rows(summary: Mapping[str, Any]) -> str:
+    """Start a sentence on a record's test figures. With one table, those rows also chose."""
+    if summary.get("is_cross_validated"):
+        return "In the cross-validation that made the choice"
+    return "On the test rows"
+
+
 def change_text(row: Mapping[str, Any]) -> str:
     """Say how a share moves, given its row of a record's table."""
     return (
