@@ -147,8 +147,8 @@ class Goal:
             kinds = " and of ".join(f"class {int(kind == positive)}" for kind in figure.among)
             raise DiverseError(
                 f"The {figure.words} needs two groups with {SMALL} rows or more"
-                f"{kinds and f' of {kinds}'} in each split, which the {_SPLIT_NAMES[split]} rows lack. Merge groups, "
-                "use fewer columns, or pass more rows."
+                f"{kinds and f' of {kinds}'} in each split, which the {_SPLIT_NAMES[split]} rows "
+                "lack. Merge groups, use fewer columns, or pass more rows."
             )
         if (count := max(len(rates.keys) for rates in self.compared().values())) > MAX_GROUPS:
             raise DiverseError(

@@ -70,7 +70,7 @@ def default_judgements(run: Run) -> list[Judgement]:
     """
     if not run.rashomon_set.task.decides:
         return []
-    return [*_judge_retraining(run), _judge_discrepancy(run), *judge_ratio(run)]
+    return [*_judge_retraining(run), _judge_discrepancy(run), *_judge_ratio(run)]
 
 
 def _judge_retraining(run: Run) -> list[Judgement]:
@@ -138,7 +138,7 @@ def _judge_discrepancy(run: Run) -> Judgement:
     return _judged(run, DISCREPANCY, readings.discrepancy(run), models)
 
 
-def judge_ratio(run: Run) -> Iterator[Judgement]:
+def _judge_ratio(run: Run) -> Iterator[Judgement]:
     """Yield at most one judgement on the ratio between the groups' rates of a decision.
 
     That is the favourable decision, if the user has named one. Otherwise each is judged, and the

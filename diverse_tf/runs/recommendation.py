@@ -209,7 +209,9 @@ def _your_figures(run: Run) -> dict[str, Any]:
         measured = record.summary.get("yours", {})
         figures = {name: value for name, value in measured.items() if value is not None} | figures
     # The review's own churn rests on all its refits, and a record's on only the first few.
-    judged = {line["figure"]: line["value"] for line in (run.summary["limits"] or {}).get("lines", ())}
+    judged = {
+        line["figure"]: line["value"] for line in (run.summary["limits"] or {}).get("lines", ())
+    }
     for limit, column in limits_of(run).items():
         if column and judged.get(limit.figure) is not None:
             figures[f"test_{column}"] = judged[limit.figure]

@@ -55,7 +55,7 @@ def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
         return None
     limits_by_side = {side: run.provenance["settings"].get(side) for side in ("max", "min")}
     stated = limits_in(limits_by_side, None)
-    lines = [judge_as_stated(run, limit) for limit in stated] or default_judgements(run)
+    lines = [_as_stated(run, limit) for limit in stated] or default_judgements(run)
     faults = faults_of(run, allowed)
     if invalidating := [fault.message for fault in faults if fault.code in INVALIDATING]:
         remedy = " ".join(invalidating)
@@ -71,7 +71,7 @@ def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
     return LimitCheck(lines, not stated) if lines else None
 
 
-def judge_as_stated(run: Run, limit: Limit) -> Judgement:
+def _as_stated(run: Run, limit: Limit) -> Judgement:
     """Judge a stated limit by the figure as measured. It fails if the figure is missing."""
     try:
         value, where = RunFigures(run).value(limit.figure, limit.side)

@@ -22,9 +22,9 @@ from diverse_tf.runs.record import RecordClaim, read_record, write_record
 from diverse_tf.runs.run import FORECAST
 from diverse_tf.runs.stored_models import stored_model
 from diverse_tf.steps.context import Context
-from diverse_tf.steps.goal_limits import limit_for, why_not_needed
+from diverse_tf.steps.goal_limits import limit_for
 from diverse_tf.steps.measured import versions
-from diverse_tf.steps.step import NothingToDoError, ResultStep, Work
+from diverse_tf.steps.step import ResultStep, Work
 from diverse_tf.steps.strategies.choice import strategy_for
 from diverse_tf.steps.strategies.strategy import PlanForecast
 
@@ -105,8 +105,7 @@ class AlternativesStep(ResultStep[BetterModel]):
             )
             limit = limit_for(self.name, data, options["at_most"], review or {})
             # A goal that nobody asked for, and that no limit calls for, gets a short search.
-            self._unasked_in = review if review and review["goals"] is None else None
-            is_brief = self._unasked_in is not None and limit is None
+            is_brief = review is not None and review["goals"] is None and limit is None
             self.goal = replace(goal, limit=limit, is_brief=is_brief)
             self.strategy = strategy_for(self.goal, context, options, plan_forecast)
             self.caveats = noted()
@@ -156,8 +155,6 @@ class AlternativesStep(ResultStep[BetterModel]):
     def run(self, work: Work) -> BetterModel:
         """Make the candidates, record how they compare, and export the chosen one, if any."""
         options = self.options
-        if self._unasked_in and (reason := why_not_needed(self.name, self._unasked_in, work)):
-            raise NothingToDoError(reason)
         alternatives = self.strategy.alternatives(work)
         provenance = dict(work.provenance)
         record = record_of(alternatives, self.goal, options["at_most"], options["seed"], provenance)

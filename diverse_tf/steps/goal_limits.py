@@ -6,11 +6,8 @@ from typing import Any
 from diverse_tf.data.prepared import Data
 from diverse_tf.improving.goals import GOALS
 from diverse_tf.improving.group_limits import GroupLimit
-from diverse_tf.runs.default_limits import RATIO, judge_ratio
-from diverse_tf.runs.limits import MET, Limit, limits_in
-from diverse_tf.runs.stated_limits import judge_as_stated
-from diverse_tf.steps.search import SEARCH
-from diverse_tf.steps.step import Work
+from diverse_tf.runs.default_limits import RATIO
+from diverse_tf.runs.limits import Limit, limits_in
 
 # By a limit's figure and side. Of two for one goal, the first is aimed at.
 _GOAL_FOR = {
@@ -40,22 +37,6 @@ def limit_for(
     if not _has_the_default(goal, review):
         return None
     return GroupLimit(RATIO.limit, is_ratio=True, counts_both=data.annotations.favourable is None)
-
-
-def why_not_needed(goal: str, review: Mapping[str, Any], work: Work) -> str | None:
-    """Return a reason to skip a goal, if it has limits and the review's model meets them all."""
-    if SEARCH not in work.results:
-        return None
-    run = work.results[SEARCH].run
-    judgements = [judge_as_stated(run, limit) for limit in _stated_for(goal, review)]
-    if _has_the_default(goal, review):
-        judgements = list(judge_ratio(run))
-    if not judgements or any(judgement.status != MET for judgement in judgements):
-        return None
-    return (
-        f"Your model meets the limit {judgements[0].limit}. To search anyway, pass --goals {goal} "
-        "(goals=)."
-    )
 
 
 def _stated(review: Mapping[str, Any]) -> list[Limit]:

@@ -252,9 +252,7 @@ def test_a_review_aims_at_the_limits_that_fail_and_at_no_other(monkeypatch):
     model = fitted(LogisticRegression())
     limits = {"gap.selection_rate": 0.5, "gap.true_positive_rate": 0.002}
     result = dv.review(model, **tables(), **ROLES, **SMALL_REVIEW, max=limits)
-    assert (
-        "meets the limit gap.selection_rate <= 0.5"
-        in (result.summary["review"]["skipped"]["selection_gap"])
-    )
+    met = result.steps["selection_gap"].summary["limit"]
+    assert met["bound"] == 0.5 and not met["is_failed"]
     assert result.steps["tpr_gap"].summary["limit"]["bound"] == 0.002
     assert result.steps["equalized_odds"].summary["limit"] is None

@@ -34,7 +34,9 @@ class AlternativesSection(Section):
         recommended = recommendation(run)
         return {
             "recommended": recommended and recommended_name(recommended),
-            "advice_on_models": why_recommended(run, recommended) if recommended else what_to_try(run),
+            "advice_on_models": why_recommended(run, recommended)
+            if recommended
+            else what_to_try(run),
             "tried": [_shown(line) for line in records(table)],
             "trade_offs": [(chart.x.label, image_url(chart)) for chart in charts if chart],
             "better": {goal: record_values(record) for goal, record in run.records.items()},

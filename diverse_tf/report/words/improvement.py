@@ -57,9 +57,7 @@ def improvement_headline(record: Record) -> str:
             f"epsilon{caveat}. {test_result}"
         )
     if record.is_confirmed:
-        return (
-            f"{_kind_of_model(record)} was found that is as good as yours {where}. {test_result}"
-        )
+        return f"{_kind_of_model(record)} was found that is as good as yours {where}. {test_result}"
     return (
         f"A model was chosen on the validation rows, but its gain is not confirmed. {test_result}"
     )

@@ -24,8 +24,9 @@ def more_data(run: Run) -> list[str]:
         trend = f"still be about {now} {span} with twice or four times the training rows"
     effect = "not make the model much" if curve["hardly_falls"] else "make the model"
     # A verdict of no use needs the whole likely range, and not only its middle.
-    may_fall = curve["hardly_falls"] and fourfold["low"] < _CLEARLY_LESS * curve["measured"][-1]["value"]
+    may_fall = fourfold["low"] < _CLEARLY_LESS * curve["measured"][-1]["value"]
+    verb = "may" if curve["hardly_falls"] and may_fall else "would probably"
     return [
-        f"More data {'may' if may_fall else 'would probably'} {effect} steadier: extrapolated from refits on fewer rows, "
+        f"More data {verb} {effect} steadier: extrapolated from refits on fewer rows, "
         f"{noun} would {trend}."
     ]
