@@ -35,7 +35,7 @@ def test_its_interval_covers_the_churn_of_fresh_builds_on_fresh_rows():
     fresh = (runs(rng, 16, 2000).reshape(2, 8, -1).mean(axis=1) > 0 for _ in range(400))
     truth, covered = np.mean([np.mean(a != b) for a, b in fresh]), 0
     for _ in range(40):
-        line = churn(logits := runs(rng, 16, 1500), 1, rng).to(churn(logits, 8, rng))
+        line = churn(logits := runs(rng, 16, 1500), 1, rng).to(churn(logits, 8, rng)).paired
         covered += line.after_low <= truth <= line.after_high
         assert line.change_high < 0
     assert covered >= 36

@@ -95,7 +95,8 @@ def test_the_record_names_its_model_keeps_text_as_text_and_is_not_written_over(s
     record, page = json.loads((folder / "record.json").read_bytes()), folder / "record.html"
     digest = hashlib.sha256((folder / "improved.keras").read_bytes()).hexdigest()
     assert record["provenance"]["file_sha256"] == {"improved.keras": digest}
-    assert pd.DataFrame(record["trade_off"]).equals(better.trade_off)
+    stored = pd.DataFrame(record["trade_off"]).astype(better.trade_off.dtypes)
+    assert stored.equals(better.trade_off)
     for text in (page.read_text(encoding="utf-8"), better._repr_html_()):
         assert "&lt;b&gt;=F" in text and MARKUP not in text
     better.save(folder)

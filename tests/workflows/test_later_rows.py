@@ -123,8 +123,16 @@ def test_a_review_searches_a_refit_and_opens_again(tmp_path):
     result = dv.review(model, TRAIN, **options)
     scores = model.predict_proba(LATER[FEATURES])[:, 1]
     assert not result.summary["caveats"]
-    assert not result.summary["review"]["skipped"]
+    assert [*result.summary["review"]["skipped"]] == ["learning_curve"]  # for so few retrainings
     searched = result.summary["search_on_a_refit"]
+    # The limits on the set hold for whichever finds more: the search, or the refits.
+    most = {
+        name: max(searched[name], result.summary[name]) for name in ("ambiguity", "discrepancy")
+    }
+    lines = {line["figure"]: line for line in result.summary["limits"]["lines"]}
+    assert lines["discrepancy"]["value"] == most["discrepancy"]
+    assert most["ambiguity"] > result.summary["ambiguity"]
+    assert not result.check(max={"ambiguity": result.summary["ambiguity"]}).passed
     assert searched["rows"] == {"train": 320, "val": 80, "test": 1000}
     fold = DRAW.folds(5, 0)[0].rows
     others = TRAIN.drop(index=fold)
@@ -281,9 +289,10 @@ def test_a_model_that_is_not_made_by_retraining_is_judged_on_rows_from_train_and
 def test_a_review_says_that_its_steered_models_were_judged_on_rows_from_train():
     train = table(1000, 2).assign(sex=["F", "M"] * 500)
     model = LogisticRegression().fit(train[FEATURES], train["y"])
-    options = OPTIONS | {"groups": "sex", "goals": ["selection_gap"], "candidates": 2}
-    result = dv.review(model, train, **options, rank_features=False)
-    assert result.steps["selection_gap"].summary["rows"]["val"] == 100
+    options = OPTIONS | {"groups": "sex", "goals": ["worst_group_error", "selection_gap"]}
+    result = dv.review(model, train, **options, candidates=2, rank_features=False)
+    assert result.steps["worst_group_error"].summary["rows"]["val"] == 100
+    assert result.steps["selection_gap"].summary["rows"]["val"] == 1000  # it is retrained
     assert "fairer models were judged on a tenth of train" in result.summary["verdict"]
     assert result.summary["rows"]["val"] == 1000
 

@@ -100,7 +100,7 @@ def test_a_review_gives_each_row_the_models_own_figures_and_opens_again(tmp_path
     scores = model.predict_proba(TABLE[FEATURES])[:, 1]
     assert not result.summary["caveats"]
     assert result.summary["expected_churn"] == result.steps["forecast"].summary["expected_churn"]
-    assert {*result.summary["review"]["skipped"]} == {"search", "ranking", "improve"}
+    assert {*result.summary["review"]["skipped"]} == {"search", "ranking"}
     assert "5-fold cross-validation" in (tmp_path / "report.html").read_text()
     assert not (tmp_path / "own_rows" / "report.html").exists()
     np.testing.assert_allclose(pd.read_csv(tmp_path / "samples.csv")["score"], scores, atol=1e-6)
@@ -193,7 +193,7 @@ def test_the_command_takes_one_table(tmp_path):
     ("verb", "rows", "options", "message"),
     [
         (dv.audit, TABLE, {}, "An audit needs rows that the model was not fitted to"),
-        (dv.improve, TABLE, {"goal": "selection_gap", "groups": "sex"}, "not fitted to"),
+        (dv.improve, TABLE, {"goal": "worst_group_error", "groups": "sex"}, "not fitted to"),
         (dv.review, TABLE, {"rank_features": True}, "Ranking the features needs rows"),
         (dv.review, TABLE, {"target": None}, "they need labels"),
         (dv.review, TABLE.assign(part=["Train", "test"] * 200), {}, "column 'part'.*--split"),

@@ -10,10 +10,11 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
@@ -151,6 +152,15 @@ def test_each_family_fits_its_settings_as_the_code_says(estimator, monkeypatch):
     if isinstance(model, CatBoostClassifier):
         by_hand.set_params(random_seed=1)
     np.testing.assert_allclose(fitted(by_hand).predict_proba(TEST[COLUMNS]), scores, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "estimator", [LinearSVC(C=100), TunedThresholdClassifierCV(DecisionTreeClassifier(), cv=2)]
+)
+def test_a_model_that_cannot_be_averaged_is_still_raced(estimator):
+    model = fitted(clone(estimator).set_params(random_state=0))
+    tried = dv.improve(model, **STABILITY).trade_off
+    assert len(tried) == 3 and tried["code"].notna().all()
 
 
 def test_a_native_booster_gets_other_settings_too():

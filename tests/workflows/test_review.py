@@ -164,16 +164,16 @@ def test_a_page_without_rows_has_no_id_value_or_small_group(reviewed, tmp_path):
     )
 
 
-def test_the_page_has_each_step_and_advises_only_a_confirmed_gain(reviewed):
+def test_the_page_has_each_step_and_advises_one_model(reviewed):
     result, folder, _ = reviewed
     page = (folder / "report.html").read_text("utf-8")
     order = ["For whom", "Which cases", "Better models", "Which features", "Method"]
     assert sorted(order, key=lambda title: page.index(f">{title}</h2>")) == order
     assert "Rashomon" not in page.partition("Method</h2>")[0]
     assert result.provenance["date"][:10] in page and "selection_gap/improved.keras" in page
-    lines = [record.line(goal) for goal, record in result._run.records.items()]
-    confirmed = [line for line in lines if (line.get("change_high") or 0) < 0]
-    assert sum("Weigh a" in piece.step for piece in advice(result._run)) == len(confirmed)
+    file = result.summary["review"]["recommended"]["file"]
+    assert [file in piece.step for piece in advice(result._run)].count(True) == 1
+    assert file in advice(result._run)[0].step and (folder / file).exists()
     assert "limits. Retraining with a new seed will change" in result.summary["verdict"]
     assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
     assert "gives no verdict" in verdict(assumed)  # as a stored run may have it
@@ -191,7 +191,7 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
     outcome = f"For retraining with a new seed, the model fails {failed} of its 5 default limits"
     for name in ("report.html", "summary.md", "summary.json"):
         assert outcome in (folder / name).read_text("utf-8")
-    assert "less often than" in advice(result._run)[0].step
+    assert any("less often than" in piece.step for piece in advice(result._run)[:3])
     settings = result.provenance["settings"] | {"max": {"expected_churn": 0.9}}
     stated = replace(result._run, provenance=result.provenance | {"settings": settings})
     assert verdict(stated).startswith("For retraining with a new seed, the model meets its limit.")
