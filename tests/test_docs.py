@@ -295,3 +295,9 @@ def test_links_lead_somewhere():
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [title.lower().replace(" ", "-") for title in titles], page.name
+
+
+def test_the_page_on_updates():
+    named = run_examples("docs/updates.md", {**loans.TABLES})
+    assert named["update"].summary["way"] == "joined"
+    assert type(named["deployed"]) is type(named["new"])

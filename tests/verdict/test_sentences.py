@@ -5,9 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from lightgbm import LGBMClassifier, LGBMRegressor
+from lightgbm import LGBMRegressor
 from scipy.special import expit
+from sklearn.ensemble import BaggingClassifier
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import ExtraTreeClassifier
 
 import diverse_tf as dv
 from diverse_tf.cli import main
@@ -105,11 +107,11 @@ def test_every_option_that_a_review_names_is_one_that_its_command_has(fault, tmp
             {"goals": "stability", "retrainings": 16},
         )
         options["resample"] = False
-        model = LGBMClassifier(n_estimators=8, learning_rate=0.4, extra_trees=True, verbose=-1)
+        model = BaggingClassifier(ExtraTreeClassifier(max_depth=4), 3, random_state=0)
         model.fit(tables[0][COLUMNS], tables[0]["y"])
     result = review(tables, model, **options)
     text = page_of(result, tmp_path) + repr(result)
-    assert fault or "--" in text
+    assert fault or "--distil" in text
     for command, flags, keywords in named_options(text):
         assert set(flags) <= {flag for own in main.commands[command].params for flag in own.opts}
         assert not keywords or set(keywords) <= set(declared(getattr(dv, command).options))

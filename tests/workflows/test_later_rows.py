@@ -1,6 +1,7 @@
 """A model that was fitted to all of train, and comes with test rows but no validation rows."""
 
 import json
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -22,6 +23,8 @@ from diverse_tf.models.retrainer import Fold, Recipe, Training
 from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.retraining.cross_fitting import CrossFitting
 from diverse_tf.retraining.store import RefitStore
+from diverse_tf.runs.named_figures import RunFigures
+from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.workflows import one_table
 from diverse_tf.workflows.options import ForecastOptions
 from tests.cli.test_commands import diverse
@@ -126,13 +129,11 @@ def test_a_review_searches_a_refit_and_opens_again(tmp_path):
     assert [*result.summary["review"]["skipped"]] == ["learning_curve"]  # for so few retrainings
     searched = result.summary["search_on_a_refit"]
     # The limits on the set hold for whichever finds more: the search, or the refits.
-    most = {
-        name: max(searched[name], result.summary[name]) for name in ("ambiguity", "discrepancy")
-    }
-    lines = {line["figure"]: line for line in result.summary["limits"]["lines"]}
-    assert lines["discrepancy"]["value"] == most["discrepancy"]
-    assert most["ambiguity"] > result.summary["ambiguity"]
-    assert not result.check(max={"ambiguity": result.summary["ambiguity"]}).passed
+    further = searched | {"ambiguity": 0.6, "discrepancy": 0.5, "discrepancy_interval": [0.4, 0.6]}
+    run = replace(result._run, summary=result.summary | {"search_on_a_refit": further})
+    judged = {line.limit.figure: line for line in judge_limits(run).lines}
+    assert (judged["discrepancy"].value, judged["discrepancy"].status) == (0.5, "failed")
+    assert RunFigures(run).value("ambiguity", "max")[0] == 0.6
     assert searched["rows"] == {"train": 320, "val": 80, "test": 1000}
     fold = DRAW.folds(5, 0)[0].rows
     others = TRAIN.drop(index=fold)

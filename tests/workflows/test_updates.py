@@ -16,9 +16,7 @@ import diverse_tf as dv
 from diverse_tf.data.splits import Split
 from diverse_tf.improving.gain import Gain
 from diverse_tf.tasks import Classification
-from tests import loans
 from tests.models.test_joining import COLUMNS, boosted, encoded, table
-from tests.test_docs import run_examples
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
 
@@ -145,12 +143,6 @@ def test_the_interval_of_the_share_covers_the_true_one():
     truth, *_ = draw(300_000, rng)
     _, lows, highs = np.transpose([draw(1000, rng) for _ in range(300)])
     assert 0.91 < np.mean((lows < truth) & (truth < highs)) < 0.99
-
-
-def test_the_page_on_updates():
-    named = run_examples("docs/updates.md", {**loans.TABLES})
-    assert named["update"].summary["way"] == "joined"
-    assert type(named["deployed"]) is type(named["new"])
 
 
 def test_a_steadier_student_keeps_the_encoders_of_a_retraining():
