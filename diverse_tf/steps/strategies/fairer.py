@@ -18,6 +18,7 @@ from diverse_tf.improving.group_inputs import NO_EFFECT, Effect, GroupInputs
 from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.peers import adapt_like
 from diverse_tf.models.retrainer import Retrainer
+from diverse_tf.models.sizes import relative_size, size_of
 from diverse_tf.retraining.store import discard_refits
 from diverse_tf.search.loaded import KnobPlan
 from diverse_tf.sets.admission import Admission, Candidates
@@ -176,7 +177,7 @@ class Fairer(Strategy):
         candidates, models = steered_fairly(
             self.context, plan, goal, passes, admission, inputs, self.options, work.progress
         )
-        columns = candidates.table[["strength", "differs"]]
+        columns = candidates.table[["strength", "differs"]].assign(size=1.0)
         return _Part.of(
             f"{len(models)} strengths were steered", columns, models, candidates=candidates
         )
@@ -220,7 +221,9 @@ class Fairer(Strategy):
         tried = retraining.tried
         refits = [each.refit for each in tried]
         candidates = retraining.candidates(tried)
-        columns = candidates.table[["strength", "differs", IS_PLAIN_REFIT]]
+        own_size = size_of(self.context.model.wrapped)
+        sizes = [relative_size(refit, own_size) for refit in refits]
+        columns = candidates.table[["strength", "differs", IS_PLAIN_REFIT]].assign(size=sizes)
         made = f"{len(tried)} models were retrained toward equal rates"
         if not self.is_folded:
             return _Part.of(made, columns, retrainer.models(refits), candidates=candidates)
@@ -254,6 +257,6 @@ def _joined(parts: Sequence[_Part]) -> Alternatives:
     runs = others[0].on_each_split() if others else {}
     alternatives = Alternatives.steered(first.candidates, runs, export)
     columns = pd.concat([part.columns for part in parts if len(part.columns)], ignore_index=True)
-    columns = columns.reindex(columns=["strength", "differs", IS_PLAIN_REFIT])
+    columns = columns.reindex(columns=["strength", "differs", "size", IS_PLAIN_REFIT])
     columns[IS_PLAIN_REFIT] = columns[IS_PLAIN_REFIT].eq(True)
     return replace(alternatives, table=alternatives.table.assign(**columns))
