@@ -198,3 +198,11 @@ def test_a_review_that_has_lost_a_step_says_what_to_do(tmp_path):
     shutil.rmtree(folder / "forecast")
     with pytest.raises(dv.DiverseError, match=r"lost its folder forecast\. Restore"):
         dv.load(folder)
+
+
+@pytest.mark.parametrize("name", REVIEWS)
+def test_a_review_lists_the_models_that_it_tried(name):
+    stored = dv.load(HERE / name)
+    searches = [step for step in stored.steps.values() if isinstance(step, dv.Improvement)]
+    assert len(stored.alternatives) == 1 + sum(len(step.trade_off) for step in searches)
+    assert (stored.recommended is not None) == any(step.found for step in searches)
