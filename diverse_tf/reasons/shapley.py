@@ -6,13 +6,15 @@ background rows. A *line* is the position of a mixed row in a `Design`.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import comb
 
 from diverse_tf.reasons.cells import Cells, Columns, Predict, taken
+from diverse_tf.reasons.repeats import Repeats
 
 ORDERS_FOR_AN_ERROR = 4  # for each background row: two orders, each with its reverse
 
@@ -121,12 +123,23 @@ class Design:
         rows_per_part = min(_PART_FLOATS // sum(array[:1].size for array in cases), _MOST_PART_ROWS)
         cases_per_part = max(rows_per_part // len(self.keeps), 1)
         background = taken(background, slice(self.rows_used))
+        repeats = Repeats(columns, cases, background) if columns.is_a_table else None
+
+        def predicted(case: np.ndarray, line: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+            case, line = case[rows], line[rows]
+            others = taken(background, self.others[line])
+            return predict(columns.mixed(taken(cases, case), others, self.keeps[line]))
+
         for start in range(0, len(outputs), cases_per_part):
             part = slice(start, start + cases_per_part)
-            part_cases = taken(cases, part)
-            case, line, score_indices = self._distinct(columns.differing(part_cases, background))
-            others = taken(background, self.others[line])
-            scores = predict(columns.mixed(taken(part_cases, case), others, self.keeps[line]))
+            differs = columns.differing(taken(cases, part), background)
+            case, line, score_indices = self._distinct(differs)
+            case += start
+            if repeats:
+                keys = repeats.keys(case, self.others[line], self.keeps[line])
+                scores = repeats.predictions(keys, partial(predicted, case, line))
+            else:
+                scores = predicted(case, line)
             yield scores.reshape(len(scores), len(case), -1)[:, score_indices, outputs[part, None]]
 
     def values(self, scores: np.ndarray) -> np.ndarray:
