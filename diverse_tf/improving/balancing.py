@@ -114,8 +114,8 @@ class Balancing:
         reference_rates = self._rates.astype(np.float32)[:, None]
 
         def weigh(logits: Any) -> tuple[Any, Any]:
-            """Return the objective's gradient in the logits, and the divergence."""
-            divergence_gradient, divergence = gradients.divergence(anchor, logits)
+            """Return the objective's gradient in the logits, and the margins."""
+            divergence_gradient = gradients.divergence_gradient(anchor, logits)
             options = gradients.task.options(logits, ops)
             margins = ops.sum(options * flips.mix, axis=2) + flips.offset
             changed = ops.cast(margins < 0, "float32")
@@ -131,7 +131,7 @@ class Balancing:
             by_margin = -by_change * crossed * (1 - crossed) / width
             # Some tasks put a constant 0 before the logits among their options. It is dropped.
             goal_gradient = by_margin[..., None] * flips.mix[:, -gradients.task.width :]
-            return divergence_gradient / weights[:, None, None] + goal_gradient, divergence
+            return divergence_gradient / weights[:, None, None] + goal_gradient, margins
 
         return state.moved(gradients.on_anchor(anchor, state.directions, weigh)[0], rate, ops)
 

@@ -80,7 +80,9 @@ class Ascent(NamedTuple):
         self, gradient: Any, rate: Any, ops: Any, whitening: Whitening | None = None
     ) -> "Ascent":
         """Return the state after one Adam step down the `gradient`, whitened if asked."""
-        gradient = gradient if whitening is None else whitening.applied(gradient, ops)
+        if whitening is not None:
+            # A float64 gradient would have NumPy convert the whole basis for every product.
+            gradient = whitening.applied(ops.cast(gradient, "float32"), ops)
         beta1, beta2, tiny = _ADAM
         steps = self.steps + 1
         mean = beta1 * self.mean + (1 - beta1) * gradient
@@ -205,13 +207,13 @@ class Gradients:
 
     def divergence(self, anchor: Anchor, logits: Any) -> tuple[Any, Any]:
         """Return the gradient of each member's divergence in its logits, and that divergence."""
-        task = self.task
-        ops = self.ops
-        gradients = (
-            task.divergence_gradients(anchor.reference, logits, ops) * anchor.weights[:, None]
-        )
-        rise = task.divergences(anchor.reference, logits, ops) - anchor.baseline
-        return gradients, ops.sum(rise * anchor.weights, 1)
+        rise = self.task.divergences(anchor.reference, logits, self.ops) - anchor.baseline
+        return self.divergence_gradient(anchor, logits), self.ops.sum(rise * anchor.weights, 1)
+
+    def divergence_gradient(self, anchor: Anchor, logits: Any) -> Any:
+        """Return the gradient of each member's divergence in its logits."""
+        gradients = self.task.divergence_gradients(anchor.reference, logits, self.ops)
+        return gradients * anchor.weights[:, None]
 
     @cached_property
     def _train_prefix(self) -> Callable[[np.ndarray], Any]:

@@ -20,6 +20,14 @@ def log_softmax(x: np.ndarray) -> np.ndarray:
     return np.moveaxis(special.log_softmax(classes_first, axis=0), 0, -1)
 
 
+def sum(x: Any, axis: Any = None, **options: Any) -> Any:
+    """Return `np.sum`, which is slow over a last axis of two, such as a binary task's classes."""
+    is_a_pair = isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.shape[-1:] == (2,)
+    if is_a_pair and axis in (-1, x.ndim - 1) and not options:
+        return x[..., 0] + x[..., 1]
+    return np.sum(x, axis, **options)
+
+
 def softplus(x: np.ndarray) -> np.ndarray:
     """Return log(1 + exp(x)) without overflow."""
     return np.logaddexp(x, 0)
