@@ -102,15 +102,20 @@ class Improving(Search):
             weights = stand_for * train.weights[rows] / len(train)
             return balancing.batch(gradients.anchor(drawn, weights), rows, stand_for)
 
-        for chunk in chunks:
-            # All see the same rows, and all chunks have one size, so that one kernel serves.
-            rng = np.random.default_rng([self.seed, _STREAM])
-            weights = np.resize(chunk, len(chunks[0])) * worth
-            state = gradients.start(np.zeros((len(weights), *scales.shape)))
-            for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
-                # The learning rate falls along a cosine, while the sigmoid narrows.
-                rate = peak_rate * (1 + math.cos(math.pi * step / steps)) / 2
-                state = balancing.step(state, batch(rng), weights, width, rate)
+        # All chunks have one size, so that one kernel serves.
+        chunk_size = len(chunks[0])
+        chunk_weights = [np.resize(chunk, chunk_size) * worth for chunk in chunks]
+        states = [gradients.start(np.zeros((chunk_size, *scales.shape))) for _ in chunks]
+        rng = np.random.default_rng([self.seed, _STREAM])
+        for step, width in enumerate(np.geomspace(widest, widest / _NARROWING, steps)):
+            # The learning rate falls along a cosine, while the sigmoid narrows.
+            rate = peak_rate * (1 + math.cos(math.pi * step / steps)) / 2
+            shared_batch = batch(rng)
+            states = [
+                balancing.step(state, shared_batch, weights, width, rate)
+                for state, weights in zip(states, chunk_weights, strict=True)
+            ]
+        for chunk, state in zip(chunks, states, strict=True):
             directions = gradients.reached(state)[: len(chunk)]
             yield {"strength": chunk, "modulation": modulations_of(knobs, scales * directions)}
 
