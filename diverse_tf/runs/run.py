@@ -27,6 +27,7 @@ from diverse_tf.retraining.withdrawn import Withdrawals, withdrawals
 from diverse_tf.sets.guards import PASSES_GUARDS
 from diverse_tf.sets.rashomon_set import RashomonSet
 
+EXACT = "exact"
 FORECAST = "forecast"
 LEARNING_CURVE = "learning_curve"
 OWN_ROWS = "own_rows"  # with one table: the forecast for the rows that the model was fitted to
@@ -88,6 +89,16 @@ class Run:
         return self.findings.get(LEARNING_CURVE)
 
     @property
+    def exact_rows(self) -> pd.DataFrame:
+        """Each test row's bounds and flip cost, which only the method "exact" has."""
+        return self.findings.get(EXACT, {}).get("rows", pd.DataFrame())
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Each coefficient's range, which only the method "exact" has."""
+        return self.findings.get(EXACT, {}).get("coefficients", pd.DataFrame())
+
+    @property
     def retrained(self) -> "Run | None":
         """The run that holds the forecast: this one, or a step of it."""
         step = self if self.summary["forecast"] else self.steps.get(FORECAST)
@@ -122,8 +133,11 @@ class Run:
     def furthest(self, metric: str) -> Mapping[str, Any]:
         """Return the summary, or the figures of a search on a refit if its `metric` is larger.
 
-        A search finds far more than refits do, so a limit on the set must hold for it too.
+        A search finds far more than refits do, so a limit on the set must hold for it too. After
+        the method "exact", a limit on the ambiguity must hold for the exact one.
         """
+        if self.summary.get("method") == EXACT and metric == "ambiguity":
+            return self.summary[EXACT]
         searched = self.summary.get("search_on_a_refit") or {}
         is_larger = (searched.get(metric) or 0) > (self.summary.get(metric) or 0)
         return searched if is_larger else self.summary
@@ -199,6 +213,8 @@ class Run:
         annotations = self.annotations
         rashomon_set = self.rashomon_set
         table = self.measured_rows
+        if len(self.exact_rows):
+            table = table.join(self.exact_rows)
         if self.other_version is not None:
             table = table.assign(other_class=self.other_version)
         return annotations.describing(

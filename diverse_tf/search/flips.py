@@ -29,6 +29,7 @@ from diverse_tf.tasks.task import Boundaries
 from diverse_tf.tasks.top_k import count_of
 
 MAX_MODULATION_BYTES = 2**30
+NOTHING_TO_FLIP = "A quantity has no decision to flip. Pass a threshold or top_k."
 
 _SETUP_PASSES = 100
 _RIVALS = 3
@@ -68,7 +69,7 @@ def find_flips(
     train, val, test = splits
     task = knobs.task
     if not task.decides:
-        raise DiverseError("A quantity has no decision to flip. Pass a threshold or top_k.")
+        raise DiverseError(NOTHING_TO_FLIP)
     max_rows = MAX_MODULATION_BYTES // knobs.identity.nbytes
     if len(rows) > max_rows:
         raise DiverseError(

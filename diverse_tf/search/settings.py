@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from diverse_tf.errors import DiverseError, options_of
+from diverse_tf.errors import DiverseError, check_choice, options_of
 from diverse_tf.search.base import Search
 from diverse_tf.search.cma_es import CmaEs
 from diverse_tf.search.registry import SEARCHES
@@ -38,7 +38,8 @@ class Settings:
             for name, setting in options.items()
             if setting is not None or name not in _LEFT_TO_THE_SEARCH
         }
-        search = options_of(SEARCHES[options["method"]], set_options).checked()
+        method = check_choice("method", options["method"], SEARCHES)
+        search = options_of(SEARCHES[method], set_options).checked()
         paper = options_of(CmaEs, set_options).checked()
         return options_of(cls, set_options | {"search": search, "paper": paper})
 

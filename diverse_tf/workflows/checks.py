@@ -110,14 +110,14 @@ def limits(side: str, value: Any) -> dict[str, float] | None:
 
 
 def method(name: str, value: Any) -> str:
-    """Check the name of a registered search."""
+    """Check the name of a registered search, or "exact"."""
     from diverse_tf.search import SEARCHES
 
-    return check_choice(name, value, SEARCHES)
+    return check_choice(name, value, [*SEARCHES, "exact"])
 
 
 def settings_of(method: str) -> list[str]:
     """Return the names of the settings that the search `method` takes."""
     from diverse_tf.search import SEARCHES
 
-    return [field.name for field in fields(SEARCHES[method])]
+    return [field.name for field in fields(SEARCHES[method])] if method in SEARCHES else []

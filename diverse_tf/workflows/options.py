@@ -170,7 +170,7 @@ class SearchOptions(TypedDict, total=False):
     """These options choose the search and its settings."""
 
     method: Annotated[str, Option("diverse", str, checks.method, brings=checks.settings_of)]
-    """The search: diverse (the paper's), rays or aimed."""
+    """The search: diverse (the paper's), rays, aimed, or exact for a linear model."""
     latent_dim: Annotated[int | None, Option(None, int, whole(1, MAX_LATENT_DIM))]
     """For diverse: the size of z. Default: 8."""
     sigma0: Annotated[float | str, Option("auto", "NUMBER|auto")]

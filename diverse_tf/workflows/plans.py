@@ -1,6 +1,7 @@
 """List the steps of `audit`, `forecast` and `improve`. `review.py` has those of a review."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from diverse_tf.improving.goals import GOALS, STABILITY
 from diverse_tf.models.networks import network_traits
 from diverse_tf.models.retrainer import RECIPE_OPTIONS
 from diverse_tf.ranking.members import Features, is_asked
-from diverse_tf.runs.run import FORECAST
+from diverse_tf.runs.run import EXACT, FORECAST
 from diverse_tf.search.settings import Settings
 from diverse_tf.steps.alternatives import AlternativesStep
 from diverse_tf.steps.context import Context
+from diverse_tf.steps.exact import ExactStep
 from diverse_tf.steps.forecast import ForecastStep
 from diverse_tf.steps.learning_curve import asked_learning_curve
 from diverse_tf.steps.measured import SetStep
@@ -29,6 +31,8 @@ _WAY_OUT_OF_AN_AUDIT = "diverse review takes your own training as --refit FILE.p
 
 def audit_plan(context: Context, options: Mapping[str, Any]) -> Plan:
     """Search the model's knobs, or its refits if it has no knobs, and rank the features."""
+    if options["method"] == EXACT:
+        return _exact_plan(context, options)
     latent_dim = options["latent_dim"] or network_traits(context.model).latent_dim
     settings = Settings.of({**options, "latent_dim": latent_dim})
     search: SetStep
@@ -43,6 +47,26 @@ def audit_plan(context: Context, options: Mapping[str, Any]) -> Plan:
     else:
         search = KnobSearch(context, knob_plan(knobs, settings, folder_of(options)), settings)
     return with_ranking(search, context.features(options))
+
+
+def _exact_plan(context: Context, options: Mapping[str, Any]) -> Plan:
+    """Solve a linear model's set. The aimed search gives the members that other figures need."""
+    if options["guards"]:
+        raise DiverseError(
+            "The method 'exact' cannot honour guards, since the set is not convex under them. "
+            "Leave them out, or use a review, which gives the ambiguity found under the guards "
+            "beside the exact one without them."
+        )
+    try:
+        knobs = context.knobs(options["sites"], options["seed"])
+    except NoKnobsError as cause:
+        raise DiverseError(
+            f"The method 'exact' is for a linear model whose coefficients can be varied. {cause}"
+        ) from cause
+    exact = ExactStep(knobs, context.data())
+    settings = replace(Settings.of({**options, "method": "aimed"}), method=EXACT)
+    search = KnobSearch(context, knob_plan(knobs, settings, folder_of(options)), settings)
+    return Plan(search, [exact, *with_ranking(search, context.features(options)).others])
 
 
 def forecast_plan(context: Context, options: Mapping[str, Any]) -> Plan:

@@ -16,6 +16,7 @@ from diverse_tf.runs.folder import PROVENANCE
 from diverse_tf.runs.run import FORECAST, RANKING
 from diverse_tf.search.settings import Settings
 from diverse_tf.steps.context import Context
+from diverse_tf.steps.exact import ExactStep
 from diverse_tf.steps.forecast import ForecastStep, check_recipe
 from diverse_tf.steps.learning_curve import LearningCurveStep
 from diverse_tf.steps.progress import tell
@@ -105,6 +106,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
         skipped["improve"] = NO_GROUPS
     if features is None and options["rank_features"] is None:
         skipped[RANKING] = NO_RANKING
+    exact: list[ExactStep] = []
     try:
         knobs = context.knobs(options["sites"], options["seed"])
     except NoKnobsError as cause:
@@ -126,6 +128,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
         plan = knob_plan(knobs, settings, folder_of(options))
         context = context.for_a_verb(plan)
         search = KnobSearch(context, plan, settings)
+        exact = ExactStep.for_a_review(knobs, data)
     steps: list[Step[Any]] = []
     if forecast:
         # The forecast was planned first, since the search gets the time that it leaves. So only now
@@ -136,7 +139,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
     if features:
         steps.append(RankingStep(search, features))
     steps.append(ReasonsStep(data, timetable.minutes))
-    steps += closing_steps(context, forecast)
+    steps += [*exact, *closing_steps(context, forecast)]
     planned = timetable.planned(candidates, forecast)
     return ReviewPlan(
         search,

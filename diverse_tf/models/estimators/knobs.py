@@ -13,12 +13,14 @@ from diverse_tf.errors import DiverseError, NoKnobsError, brief
 from diverse_tf.models.estimators.copying import fitted_copy
 from diverse_tf.models.estimators.core import Reach
 from diverse_tf.models.estimators.libraries import core_of
+from diverse_tf.models.estimators.linear_form import linear_form_of
 from diverse_tf.models.estimators.links import Link, likely_links
 from diverse_tf.models.estimators.terms import Terms
 from diverse_tf.models.estimators.wrappers import inside
 from diverse_tf.models.evaluator import Evaluator
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.knobs import Cost, KnobOptions, Knobs, Weigh
+from diverse_tf.models.linear_form import LinearForm
 from diverse_tf.models.numpy_evaluator import NumpyEvaluator
 
 _SCALING, _TIES = "scaling_{}", "ties_{}"
@@ -171,6 +173,10 @@ class TermKnobs(Knobs):
         if not self._agree(measured, self.model.twin(exported, self._probe).predict(self._probe)):
             raise DiverseError("The exported model does not predict what was measured.")
         return exported
+
+    def linear_form(self) -> LinearForm:
+        """Return the model as `HasLinearForm` asks."""
+        return linear_form_of(self.model, self._link)
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
         slots = sum(core.slots for core in self._cores)

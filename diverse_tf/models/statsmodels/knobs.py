@@ -11,6 +11,7 @@ from statsmodels.genmod.families import links
 
 from diverse_tf.data.splits import Split
 from diverse_tf.models.knobs import KnobOptions, Knobs, Weigh
+from diverse_tf.models.linear_form import LinearForm
 from diverse_tf.models.statsmodels.results import coefficients_of, family_of, with_coefficients
 from diverse_tf.tasks import Task
 
@@ -77,6 +78,23 @@ class CoefficientKnobs(Knobs):
 
     def export(self, modulation: np.ndarray) -> Any:
         return with_coefficients(self._results, self._coefficients + modulation[0] @ self._scaling)
+
+    def linear_form(self) -> LinearForm:
+        """Return the model as `HasLinearForm` asks. A coefficient of exactly 0 stays out of it."""
+        is_free = self._coefficients != 0
+
+        def shifted(change: np.ndarray) -> Any:
+            coefficients = self._coefficients.copy()
+            coefficients[is_free] += change[0]
+            return with_coefficients(self._results, coefficients)
+
+        return LinearForm(
+            self._coefficients[None, is_free],
+            np.array(self._results.model.exog_names, str)[is_free].tolist(),
+            type(self._link).__name__.lower(),
+            lambda inputs: self._design_matrix(inputs)[:, is_free],
+            shifted,
+        )
 
     def facts(self) -> dict[str, Any]:
         return {"varied": {"terms": "coefficients", "count": self.identity.size}}

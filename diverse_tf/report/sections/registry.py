@@ -2,6 +2,7 @@
 
 from diverse_tf.report.sections.alternatives import AlternativesSection
 from diverse_tf.report.sections.comparison import ChangesSection
+from diverse_tf.report.sections.exact import ExactSection
 from diverse_tf.report.sections.groups import GroupsSection, LabelsSection
 from diverse_tf.report.sections.learning_curve import LearningCurveSection
 from diverse_tf.report.sections.ranking import RankingSection
@@ -15,6 +16,7 @@ SECTIONS: list[Section] = [
     LabelsSection(),
     StabilitySection(),
     LearningCurveSection(),
+    ExactSection(),
     CasesSection(),
     AlternativesSection(),
     RankingSection(),

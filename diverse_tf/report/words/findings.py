@@ -10,6 +10,7 @@ from diverse_tf.analysis.intervals import FEW_MEMBERS
 from diverse_tf.errors import listing
 from diverse_tf.ranking.agreement import RankSpread
 from diverse_tf.report.words.comparison import comparison_headline, describe_changes
+from diverse_tf.report.words.exact import describe_exact, exact_ambiguity
 from diverse_tf.report.words.forecast import describe_forecast, forecast_headline
 from diverse_tf.report.words.groups import describe_groups
 from diverse_tf.report.words.learning_curve import more_data
@@ -46,7 +47,8 @@ def describe(run: Run) -> str:
 
 def audit_findings(run: Run) -> list[str]:
     """Return an audit's paragraphs: its findings, how the data was read, and its caveats."""
-    return [*findings(run), *more_data(run), *data_choices(run), *caveat_lines(run.summary)]
+    exact = [*exact_ambiguity(run), *describe_exact(run)]
+    return [*exact, *findings(run), *more_data(run), *data_choices(run), *caveat_lines(run.summary)]
 
 
 def wrapped(paragraphs: Iterable[str]) -> str:
@@ -290,6 +292,16 @@ def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
     )
     if flipped < len(table):
         text += " For the rest no such model was found, which does not show that they are stable."
+    return textwrap.fill(text, _WIDTH)
+
+
+def describe_exact_flips(table: pd.DataFrame, epsilon: float) -> str:
+    """Say for how many rows of a linear model any coefficients within `epsilon` flip it."""
+    text = (
+        f"For {table['flipped'].sum():,} of {len(table):,} rows, some coefficients within epsilon "
+        f"{epsilon:g} change the decision. loss_increase is the exact cost of the cheapest change. "
+        "A row's exported model takes its score as far that way as epsilon allows."
+    )
     return textwrap.fill(text, _WIDTH)
 
 

@@ -10,6 +10,7 @@ from diverse_tf.analysis.reference_metrics import (
 )
 from diverse_tf.data.tables import records
 from diverse_tf.report.words.comparison import failed_rule
+from diverse_tf.report.words.exact import exact_ambiguity
 from diverse_tf.report.words.forecast import (
     cross_validation,
     forecast_cause,
@@ -67,7 +68,11 @@ def finding(run: Run) -> str:
     if is_invalidated(run):
         warnings.append("Resolve the caveats before you rely on these figures.")
     how = cross_validation(run) + in_place_of_validation_rows(run)
-    return " ".join(warnings + _sentences(run) + search_on_a_refit(run) + how)
+    found = _sentences(run) + search_on_a_refit(run)
+    exact = exact_ambiguity(run)
+    # The exact figure is what such an audit was asked for. In a review it is only a ceiling.
+    sentences = found + exact if run.summary["review"] else exact + found
+    return " ".join(warnings + sentences + how)
 
 
 def is_invalidated(run: Run) -> bool:

@@ -118,6 +118,11 @@ class Audit:
         return self._run.features.copy()
 
     @property
+    def coefficients(self) -> pd.DataFrame:
+        """A row per coefficient, with its lowest and highest value. Empty but for "exact"."""
+        return self._run.coefficients.copy()
+
+    @property
     def importances(self) -> pd.DataFrame:
         """The permutation importances behind `features`, (members, features)."""
         return self._run.importances.copy()

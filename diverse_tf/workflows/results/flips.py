@@ -11,12 +11,13 @@ import pandas as pd
 from diverse_tf.data.annotations import Texts, with_columns
 from diverse_tf.data.splits import Split
 from diverse_tf.errors import DiverseError, check_integer, check_number
-from diverse_tf.models.model_set import ModelSet, not_searched
+from diverse_tf.models.model_set import not_searched
 from diverse_tf.models.variations import Variations
-from diverse_tf.report.words.findings import describe_flips
-from diverse_tf.runs.run import Run
+from diverse_tf.report.words.findings import describe_exact_flips, describe_flips
+from diverse_tf.runs.run import EXACT, Run
 from diverse_tf.runs.sources import source_of
-from diverse_tf.search.flips import FlipRequest, find_flips
+from diverse_tf.search.exact.questions import ExactSet
+from diverse_tf.search.flips import NOTHING_TO_FLIP, FlipRequest, find_flips
 from diverse_tf.steps.measured import MeasuredSet
 from diverse_tf.steps.progress import progress_bar
 
@@ -27,10 +28,11 @@ class Flips:
 
     epsilon: float
     _table: pd.DataFrame
-    _models: ModelSet
+    _export: Callable[[int], Any]  # takes a line of the table
+    _describe: Callable[[pd.DataFrame, float], str] = describe_flips
 
     def __repr__(self) -> str:
-        return describe_flips(self._table, self.epsilon)
+        return self._describe(self._table, self.epsilon)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -38,11 +40,14 @@ class Flips:
         return self._table.copy()
 
     def export(self, row: int) -> Any:
-        """Return the plain model that flips this `row` of the table, within ε or not."""
+        """Return the plain model that flips this `row` of the table, within ε or not.
+
+        After the method "exact", it is the model within ε that comes nearest or goes furthest.
+        """
         matches = np.flatnonzero((self._table["row"] == row) & self._table["to_class"].notna())
         if not len(matches):
             raise DiverseError(f"The table has no model that flips row {row!r}.")
-        return self._models.export(matches[0])
+        return self._export(matches[0])
 
 
 def flip_rows(
@@ -61,10 +66,42 @@ def flip_rows(
         table, modulations = find_flips(
             knobs, train_val_test, np.array(rows), request, members.compiler, advance
         )
-    table.insert(0, "row", rows)
-    row_ids = {name: [values[row] for row in rows] for name, values in ids.items()}
     models = replace(members, vectors=modulations, are_latent=False)
-    return Flips(request.epsilon, with_columns(table, row_ids), models)
+    return Flips(request.epsilon, _with_ids(table, rows, ids), models.export)
+
+
+def _exact_flips(result: MeasuredSet, rows: list[int], epsilon: float) -> Flips:
+    """Solve the cheapest flip of each of the test `rows` of a linear model."""
+    run = result.run
+    if not run.rashomon_set.task.decides:
+        raise DiverseError(NOTHING_TO_FLIP)
+    knobs = searched_models(result, "Flipping").knobs
+    exact = ExactSet(knobs, _stored_split(run, "val"), epsilon)
+    design = exact.form.design(_stored_split(run, "test").take(np.array(rows)).inputs)
+    costs, rivals = exact.flip_costs(design)
+    stored_costs = run.exact_rows["flip_cost"].iloc[rows]
+    statuses = {"flipped": costs <= epsilon, "impossible within epsilon": costs > epsilon}
+    columns = {
+        "flipped": statuses["flipped"],
+        "status": np.select([*statuses.values()], [*statuses], "not found"),
+        "loss_increase": costs,
+        "cheaper_than": [(run.exact_rows["flip_cost"] > cost).mean() for cost in stored_costs],
+        "from_class": exact.decisions(design),
+        "to_class": pd.arrays.IntegerArray(rivals.astype(np.int64), ~np.isfinite(costs)),
+    }
+    return Flips(
+        epsilon,
+        _with_ids(pd.DataFrame(columns), rows, run.annotations.ids),
+        lambda line: exact.model_at_bound(design[line], rivals[line]),
+        describe_exact_flips,
+    )
+
+
+def _with_ids(table: pd.DataFrame, rows: list[int], ids: Texts) -> pd.DataFrame:
+    table.insert(0, "row", rows)
+    return with_columns(
+        table, {name: [values[row] for row in rows] for name, values in ids.items()}
+    )
 
 
 def flip_in_run(
@@ -81,6 +118,8 @@ def flip_in_run(
     if not chosen:
         raise DiverseError("Name a test row or more to flip.")
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
+    if run.summary["method"] == EXACT:
+        return _exact_flips(result, chosen, check_number("epsilon", epsilon, 0))
     request = FlipRequest(epsilon, run.provenance["settings"].get("guards"), run.summary["seed"])
     return flip_rows(
         searched_models(result, "Flipping"),

@@ -28,7 +28,7 @@ class Linear(Core):
         if not sparse.issparse(x):
             factors = np.insert(np.asarray(x, float), 0, 1, axis=1)
             places = np.broadcast_to(np.arange(factors.shape[1], dtype=np.int32), factors.shape)
-            return Reach(factors @ self._terms.T, places[:, None], factors[:, None])
+            return Reach(factors @ self.terms.T, places[:, None], factors[:, None])
         rows = sparse.hstack([np.ones((x.shape[0], 1)), x], format="csr")
         counts = np.diff(rows.indptr)
         is_filled = np.arange(counts.max()) < counts[:, None]
@@ -36,19 +36,19 @@ class Linear(Core):
         factors = np.zeros(is_filled.shape)
         places[is_filled] = rows.indices
         factors[is_filled] = rows.data
-        return Reach(rows @ self._terms.T, places[:, None], factors[:, None])
+        return Reach(rows @ self.terms.T, places[:, None], factors[:, None])
 
     @property
     def offsets(self) -> np.ndarray:
-        return np.arange(len(self._terms))[:, None] * self._terms.shape[1]
+        return np.arange(len(self.terms))[:, None] * self.terms.shape[1]
 
     @property
     def slots(self) -> int:
-        return min(self._terms.size, _MOST_MIXED)
+        return min(self.terms.size, _MOST_MIXED)
 
     @cached_property
     def ties(self) -> np.ndarray:
-        return np.arange(self._terms.size)
+        return np.arange(self.terms.size)
 
     def scaling(self, reach: Reach, unit: float) -> np.ndarray:
         """Return how far a θ of 1 moves each term, or a matrix that mixes the terms.
@@ -57,7 +57,7 @@ class Linear(Core):
         non-overlapping effects of about `unit` on the raw score, whatever the columns' units. A
         model without an intercept gets none.
         """
-        outputs, width = self._terms.shape
+        outputs, width = self.terms.shape
         row_count = len(reach.raw)
         starts = np.arange(row_count + 1) * reach.places.shape[2]
         rows = sparse.csr_array(
@@ -69,10 +69,10 @@ class Linear(Core):
         # Coefficients that must stay positive move by less than their own size.
         if getattr(self.model, "positive", False):
             return np.minimum(
-                unit * spans, 0.99 * np.insert(self._terms[:, 1:], 0, np.inf, axis=1)
+                unit * spans, 0.99 * np.insert(self.terms[:, 1:], 0, np.inf, axis=1)
             ).ravel()
         # There are too many terms for a matrix. The cap keeps the steps of rare columns small.
-        if self._terms.size > _MOST_MIXED:
+        if self.terms.size > _MOST_MIXED:
             return unit * np.tile(np.minimum(spans, np.quantile(spans[spans > 0], 0.1)), outputs)
         variances, axes = np.linalg.eigh(
             (rows.T @ rows).toarray() * np.outer(spans, spans) / row_count
@@ -94,13 +94,13 @@ class Linear(Core):
         return fitted
 
     def shifted(self, model: Any, changes: np.ndarray) -> Any:
-        terms = self._terms + changes.reshape(self._terms.shape)
+        terms = self.terms + changes.reshape(self.terms.shape)
         model.coef_ = terms[:, 1:].reshape(model.coef_.shape)
         model.intercept_ = terms[:, 0] if np.ndim(model.intercept_) else terms[0, 0]
         return model
 
     @cached_property
-    def _terms(self) -> np.ndarray:
+    def terms(self) -> np.ndarray:
         """The terms as (outputs, 1 + features), with the intercept first."""
         coefficients = self.model.coef_
         if sparse.issparse(coefficients):

@@ -1,0 +1,27 @@
+"""Show the exact Rashomon set of a linear model."""
+
+from typing import Any
+
+from diverse_tf.report.sections.section import Section
+from diverse_tf.report.words.exact import describe_exact, exact_ambiguity
+from diverse_tf.runs.run import EXACT, Run
+
+_COEFFICIENTS = 40
+
+
+class ExactSection(Section):
+    """Gives the exact ambiguity, what has no bound, and each coefficient's range."""
+
+    anchor = "exact"
+    title = "Exact set"
+
+    def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
+        if not run.summary.get(EXACT):
+            return None
+        # A term may name a category that only a few rows have.
+        shown = run.coefficients.head(_COEFFICIENTS if with_rows else 0)
+        return {
+            "paragraphs": [*exact_ambiguity(run), *describe_exact(run)],
+            "coefficients": shown.to_dict("records"),
+            "coefficient_count": len(run.coefficients),
+        }

@@ -1,0 +1,102 @@
+"""Answer questions about all the coefficients whose validation loss is within ε of the model's.
+
+A *reading* is a linear function of the coefficients, such as one of them or a row's raw score. It
+is given by its weights, (outputs, terms).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from diverse_tf.search.exact.solver import Pushed, Solver
+from diverse_tf.search.exact.surface import Surface
+
+_BATCH = 128
+_FLOATS_AT_ONCE = 2**22
+# A reading that is still in the set at this many radii of the ellipsoid has no bound.
+_FARTHEST = 1000
+
+
+class ConvexSet:
+    """Holds the coefficients whose loss on the `surface` is at most `slack` above the model's.
+
+    A figure whose problem did not converge is NaN.
+    """
+
+    def __init__(self, surface: Surface, slack: float) -> None:
+        self.surface = surface
+        self._solver = Solver(surface, slack)
+        floats = max(surface.size**2, surface.score_count)
+        self._batch = int(np.clip(_FLOATS_AT_ONCE // floats, 1, _BATCH))
+
+    def values(self, readings: np.ndarray) -> np.ndarray:
+        """Return the value of each reading in the model itself."""
+        return np.tensordot(readings, self.surface.coefficients)
+
+    def highest(self, readings: np.ndarray, cap: float = np.inf) -> np.ndarray:
+        """Return each reading's highest value, or infinity if it has no bound or passes `cap`."""
+        highest = np.full(len(readings), np.inf)
+        for batch in self._batches(np.flatnonzero(~self.is_free(readings))):
+            chosen = readings[batch]
+            pushed = self._to_the_limit(chosen, cap)
+            rises = (self.surface.directions(chosen) * pushed.points).sum(axis=1)
+            is_endless = pushed.arrived & chosen.any(axis=(1, 2))
+            bounds = np.where(is_endless, np.inf, self.values(chosen) + rises)
+            highest[batch] = np.where(np.isnan(pushed.losses), np.nan, bounds)
+        return highest
+
+    def highest_change(self, reading: np.ndarray, cap: float) -> np.ndarray:
+        """Return the change of the coefficients that takes a reading to its bound, or to `cap`."""
+        [free] = self.surface.free_changes(reading[None])
+        if free.any():
+            return free * max(cap - self.values(reading[None])[0], 0)
+        return self.surface.change(self._to_the_limit(reading[None], cap).points[0])
+
+    def costs(self, readings: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the least rise of the loss at which each reading is at least its target."""
+        losses = np.where(np.isposinf(targets), np.inf, self._solver.least_loss)
+        distances = targets - self.values(readings)
+        for batch in self._batches(np.flatnonzero(~self.is_free(readings))):
+            directions = self.surface.directions(readings[batch])
+            losses[batch] = self._solver.push(directions, distances[batch]).losses
+        return losses - self.surface.reference_loss
+
+    def reaches(self, readings: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return 1 for each reading that gets to its target within the set, and 0 for the others.
+
+        This is much quicker than `costs`, since a model that is found for one reading settles many
+        others. So the hardest come first.
+        """
+        solver = self._solver
+        directions = self.surface.directions(readings)
+        distances = targets - self.values(readings)
+        verdicts = (self.is_free(readings) & ~np.isposinf(targets)).astype(float)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            hardness = (distances - directions @ solver.centre) / solver.radii(directions)
+        waiting = np.argsort(-hardness, kind="stable")
+        waiting = waiting[verdicts[waiting] == 0]
+        while len(waiting):
+            batch, waiting = np.split(waiting, [self._batch])
+            pushed = solver.push(directions[batch], distances[batch], verdict_only=True)
+            is_inside = pushed.losses <= solver.limit
+            verdicts[batch] = np.where(np.isnan(pushed.losses), np.nan, is_inside)
+            rises = pushed.points[is_inside] @ directions[waiting].T
+            is_reached = (rises >= distances[waiting]).any(axis=0)
+            verdicts[waiting[is_reached]] = 1
+            waiting = waiting[~is_reached]
+        return verdicts
+
+    def is_free(self, readings: np.ndarray) -> np.ndarray:
+        """Return whether each reading can change while no validation row's score does."""
+        return self.surface.free_changes(readings).any(axis=(1, 2))
+
+    def _to_the_limit(self, readings: np.ndarray, cap: float) -> Pushed:
+        solver = self._solver
+        directions = self.surface.directions(readings)
+        farthest = directions @ solver.centre + _FARTHEST * solver.radii(directions)
+        targets = np.minimum(farthest, cap - self.values(readings))
+        return solver.push(directions, targets, stops_at_limit=True)
+
+    def _batches(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
+        for start in range(0, len(numbers), self._batch):
+            yield numbers[start : start + self._batch]

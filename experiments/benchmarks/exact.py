@@ -1,0 +1,109 @@
+"""The exact set of a logistic regression: beside rashomon-py on COMPAS, and on 12,000 Adult rows.
+
+Times are CPU seconds. The comparison needs `pip install rashomon-py`.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import diverse_tf as dv
+from diverse_tf.search.exact.convex_set import ConvexSet
+from diverse_tf.search.exact.losses import Logistic
+from diverse_tf.search.exact.surface import Surface
+from experiments.benchmarks import command
+from experiments.networks.tables import read_table
+
+_EPSILON = 0.01
+_COMPAS = ["age", "priors_count", "juv_fel_count", "juv_misd_count", "sex", "c_charge_degree"]
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    """Return what `work` returns, and its CPU time."""
+    began = time.process_time()
+    return work(), time.process_time() - began
+
+
+def can_flip(model: np.ndarray, val: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return whether each of the `rows` flips within ε. The matrices have a constant column."""
+    exact = ConvexSet(Surface(Logistic(), model[None], val, y), _EPSILON)
+    readings = -np.sign(rows @ model)[:, None, None] * rows[:, None]
+    return exact.reaches(readings, np.zeros(len(rows))) == 1
+
+
+def beside_rashomon_py() -> None:
+    """Compare the two on one set: with next to no penalty, and the best fit as the model."""
+    from rashomon import RashomonSet
+
+    table = read_table("compas")
+    x = StandardScaler().fit_transform(pd.get_dummies(table[_COMPAS], drop_first=True))
+    y = table["two_year_recid"].to_numpy()
+    theirs = RashomonSet(
+        C=1e9, epsilon=_EPSILON, epsilon_mode="absolute", fit_intercept=True, tol=1e-9
+    )
+    expected, their_seconds = timed(lambda: theirs.fit(x, y).can_flip(x))
+    design = np.insert(x, 0, 1, axis=1)
+    model = np.append(theirs.intercept_, theirs.coef_)
+    found, seconds = timed(lambda: can_flip(model, design, y, design))
+    exact = ConvexSet(Surface(Logistic(), model[None], design, y), _EPSILON)
+    each = np.eye(len(model))[:, None]
+    ranges = np.column_stack([-exact.highest(-each), exact.highest(each)])
+    click.echo(
+        f"COMPAS, {len(x):,} rows: {found.sum():,} can flip, in {seconds:.2f} s. rashomon-py: "
+        f"{expected.sum():,} in {their_seconds:.1f} s, {their_seconds / seconds:.0f} times as long. "
+        f"They differ on {(found != expected).sum()} rows, and on a coefficient's bound by up to "
+        f"{np.abs(ranges - theirs.coef_extremes()).max():.1e}."
+    )
+
+
+def on_adult() -> None:
+    """Time the ambiguity alone, and then whole audits with and without the exact tables."""
+    table = read_table("adult").drop(columns="split")
+    test, val, train = table[:12_000], table[12_000:17_000], table[17_000:]
+    x = train.drop(columns="income")
+    numbers = x.select_dtypes("number").columns
+    encoder = make_column_transformer(
+        (StandardScaler(), numbers),
+        (
+            OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+            x.columns.difference(numbers),
+        ),
+    )
+    model = make_pipeline(encoder, LogisticRegression(max_iter=1000)).fit(x, train["income"])
+    on_val, on_test = (np.insert(encoder.transform(rows), 0, 1, axis=1) for rows in (val, test))
+    terms = np.append(model[-1].intercept_, model[-1].coef_)
+    y = (val["income"] == model.classes_[1]).to_numpy(int)
+    found, seconds = timed(lambda: can_flip(terms, on_val, y, on_test))
+    click.echo(
+        f"Adult, {len(test):,} rows, {len(val):,} validation rows and {len(terms)} coefficients: "
+        f"an exact ambiguity of {found.mean():.2%} in {seconds:.1f} s."
+    )
+    study = dv.Study(model, train, val, test, target="income", progress=False)
+    aimed, aimed_seconds = timed(lambda: study.audit(method="aimed", rank_features=False))
+    result, seconds = timed(lambda: study.audit(method="exact", rank_features=False))
+    differing = (found != (result.samples["flip_cost"] <= _EPSILON)).sum()
+    click.echo(
+        f"The whole audit, with each row's bounds and flip cost, takes {seconds:.1f} s, and differs "
+        f"on {differing} rows; {result.summary['exact']['unsolved_rows']} did not converge. The "
+        f"aimed search alone finds {aimed.summary['ambiguity']:.2%} in {aimed_seconds:.1f} s."
+    )
+
+
+@command(__doc__)
+@click.option("--alone", is_flag=True, help="Leave rashomon-py out.")
+def main(alone: bool) -> None:
+    if not alone:
+        beside_rashomon_py()
+    on_adult()
+
+
+if __name__ == "__main__":
+    main()
