@@ -58,9 +58,9 @@ def beside_rashomon_py() -> None:
     ranges = np.column_stack([-exact.highest(-each), exact.highest(each)])
     click.echo(
         f"COMPAS, {len(x):,} rows: {found.sum():,} can flip, in {seconds:.2f} s. rashomon-py: "
-        f"{expected.sum():,} in {their_seconds:.1f} s, {their_seconds / seconds:.0f} times as long. "
-        f"They differ on {(found != expected).sum()} rows, and on a coefficient's bound by up to "
-        f"{np.abs(ranges - theirs.coef_extremes()).max():.1e}."
+        f"{expected.sum():,} in {their_seconds:.1f} s, {their_seconds / seconds:.0f} times as "
+        f"long. They differ on {(found != expected).sum()} rows, and on a coefficient's bound by "
+        f"up to {np.abs(ranges - theirs.coef_extremes()).max():.1e}."
     )
 
 
@@ -91,8 +91,8 @@ def on_adult() -> None:
     result, seconds = timed(lambda: study.audit(method="exact", rank_features=False))
     differing = (found != (result.samples["flip_cost"] <= _EPSILON)).sum()
     click.echo(
-        f"The whole audit, with each row's bounds and flip cost, takes {seconds:.1f} s, and differs "
-        f"on {differing} rows; {result.summary['exact']['unsolved_rows']} did not converge. The "
+        f"The whole audit, with each row's bounds and flip cost, takes {seconds:.1f} s, and "
+        f"differs on {differing} rows; {result.summary['exact']['unsolved_rows']} did not converge. The "
         f"aimed search alone finds {aimed.summary['ambiguity']:.2%} in {aimed_seconds:.1f} s."
     )
 

@@ -51,8 +51,8 @@ def describe_exact(run: Run) -> list[str]:
             )
     if facts["free_rows"]:
         sentences.append(
-            f"Test rows whose score can be anything: {facts['free_rows']:,}. They have a value, such "
-            "as a rare category, that the validation rows do not pin down."
+            f"Test rows whose score can be anything: {facts['free_rows']:,}. They have a value, "
+            "such as a rare category, that the validation rows do not pin down."
         )
     if facts["unsolved_rows"]:
         sentences.append(

@@ -88,7 +88,7 @@ class ConvexSet:
 
     def is_free(self, readings: np.ndarray) -> np.ndarray:
         """Return whether each reading can change while no validation row's score does."""
-        return self.surface.free_changes(readings).any(axis=(1, 2))
+        return np.asarray(self.surface.free_changes(readings).any(axis=(1, 2)))
 
     def _to_the_limit(self, readings: np.ndarray, cap: float) -> Pushed:
         solver = self._solver

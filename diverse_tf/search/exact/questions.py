@@ -73,7 +73,7 @@ class ExactSet:
         return verdicts
 
     def flip_costs(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the least rise of the loss that flips each row, in ε's units, and to which rival."""
+        """Return the least rise of the loss, in ε's units, that flips each row, and its rival."""
         rivals, costs = [], []
         for rival, readings, targets in self._rivals(design):
             rivals.append(rival)
@@ -149,7 +149,7 @@ class ExactSet:
         return columns
 
     def _rivals(self, design: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield each row's nearest rival with what `_toward` gives for it, then the next nearest."""
+        """Yield each row's nearest rival with what `_toward` gives for it, then the next."""
         is_binary = self._outputs == 1
         for rivals in (
             [1 - self.decisions(design)] if is_binary else self._ranked_classes(design)[1:]

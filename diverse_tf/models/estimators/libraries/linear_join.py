@@ -17,14 +17,14 @@ class JoinableLinear(Joinable, Linear):
     @property
     def monotone_signs(self) -> dict[int, int]:
         is_positive = getattr(self.model, "positive", False)
-        return dict.fromkeys(range(self._terms.shape[1] - 1), 1) if is_positive else {}
+        return dict.fromkeys(range(self.terms.shape[1] - 1), 1) if is_positive else {}
 
     def translated(self, previous: Self, columns: ColumnMap) -> np.ndarray:
-        if len(previous._terms) != len(self._terms):
+        if len(previous.terms) != len(self.terms):
             raise DiverseError("The two models differ in their numbers of outputs.")
-        terms = np.zeros_like(self._terms)
-        terms[:, 0] = previous._terms[:, 0]
-        coefficients = previous._terms[:, 1:]
+        terms = np.zeros_like(self.terms)
+        terms[:, 0] = previous.terms[:, 0]
+        coefficients = previous.terms[:, 1:]
         for position in np.flatnonzero(coefficients.any(axis=0)):
             match = columns.number(int(position))
             slope, intercept = match.line
@@ -35,7 +35,7 @@ class JoinableLinear(Joinable, Linear):
         return terms
 
     def joined(self, parts: np.ndarray, share: float) -> Any:
-        return self.shifted(fitted_copy(self.model), share * (parts - self._terms))
+        return self.shifted(fitted_copy(self.model), share * (parts - self.terms))
 
     def tree_count(self) -> None:
         return None
