@@ -59,7 +59,11 @@ class ExactStep(FindingStep[dict[str, Any]]):
         epsilon = work.results[SEARCH].summary["epsilon"]
         exact = ExactSet(self.knobs, self.data.splits["val"], epsilon)
         design = exact.form.design(self.data.splits["test"].inputs)
-        facts: dict[str, Any] = {"free_rows": int(exact.is_free(design).sum()), "ambiguity": None}
+        facts: dict[str, Any] = {
+            "ambiguity": None,
+            "least_loss_increase": exact.least_rise,
+            "free_rows": int(exact.is_free(design).sum()),
+        }
         if not self.with_tables:
             verdicts = exact.can_flip(design)
             # A row that was not solved counts, so that the figure stays an upper bound.

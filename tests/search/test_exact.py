@@ -159,3 +159,21 @@ def test_a_problem_that_does_not_converge_has_no_figure(monkeypatch):
     monkeypatch.setattr(solver, "_STEPS", 2)
     assert np.isnan(exact.highest(design[10:12, None])).all()
     assert np.isnan(exact.costs(design[10:12, None], np.full(2, 9.0))).all()
+
+
+def test_a_rare_class_that_is_barely_separated_is_solved():
+    rng = np.random.default_rng(3)
+    design = np.column_stack([np.ones(200), rng.normal(size=(200, 3))])
+    y = (rng.random(200) < expit(design[:, 1])).astype(int)
+    y[np.argsort(design[:, 2] + design[:, 3])[:5]] = 2
+    model = np.array([[0, 1, 0, 0], [-5, 0, -1, -1]], float)
+    exact = ConvexSet(Surface(losses.Softmax(), model, design, y), SLACK)
+    readings = np.array([0, 1])[:, None] * design[:6, None]
+    before = log_loss(model @ design.T, y, None)
+
+    def rise(flat):
+        return log_loss(flat.reshape(2, 4) @ design.T, y, None) - before
+
+    costs = [slsqp(rise, model.ravel(), lambda b, r=r: r.ravel() @ b) for r in readings]
+    np.testing.assert_allclose(exact.costs(readings, np.zeros(6)), costs, atol=2e-5)
+    assert not np.isnan(exact.highest(readings)).any()

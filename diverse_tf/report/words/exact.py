@@ -49,6 +49,12 @@ def describe_exact(run: Run) -> list[str]:
                 "are empty, add up to other columns (as a full one-hot code does), or separate the "
                 "outcomes."
             )
+    if (gain := -facts["least_loss_increase"]) > (epsilon := run.summary["epsilon"]) > 0:
+        sentences.append(
+            f"The set is wide because coefficients fitted to the {run.summary['rows']['val']:,} "
+            f"validation rows beat your model there by {gain / epsilon:.1f} times epsilon, which "
+            "they can spend too. More validation rows usually narrow it."
+        )
     if facts["free_rows"]:
         sentences.append(
             f"Test rows whose score can be anything: {facts['free_rows']:,}. They have a value, "

@@ -29,6 +29,11 @@ class ConvexSet:
         floats = max(surface.size**2, surface.score_count)
         self._batch = int(np.clip(_FLOATS_AT_ONCE // floats, 1, _BATCH))
 
+    @property
+    def least_rise(self) -> float:
+        """The least loss of any coefficients, less the model's. It is 0 or negative."""
+        return self._solver.least_loss - self.surface.reference_loss
+
     def values(self, readings: np.ndarray) -> np.ndarray:
         """Return the value of each reading in the model itself."""
         return np.tensordot(readings, self.surface.coefficients)
@@ -72,7 +77,7 @@ class ConvexSet:
         distances = targets - self.values(readings)
         verdicts = (self.is_free(readings) & ~np.isposinf(targets)).astype(float)
         with np.errstate(divide="ignore", invalid="ignore"):
-            hardness = (distances - directions @ solver.centre) / solver.radii(directions)
+            hardness = (distances - solver.known_highest(directions)) / solver.radii(directions)
         waiting = np.argsort(-hardness, kind="stable")
         waiting = waiting[verdicts[waiting] == 0]
         while len(waiting):
@@ -93,7 +98,7 @@ class ConvexSet:
     def _to_the_limit(self, readings: np.ndarray, cap: float) -> Pushed:
         solver = self._solver
         directions = self.surface.directions(readings)
-        farthest = directions @ solver.centre + _FARTHEST * solver.radii(directions)
+        farthest = solver.known_highest(directions) + _FARTHEST * solver.radii(directions)
         targets = np.minimum(farthest, cap - self.values(readings))
         return solver.push(directions, targets, stops_at_limit=True)
 

@@ -61,6 +61,11 @@ class ExactSet:
         self._set = ConvexSet(surface, epsilon * self._unit)
         self._outputs = len(self.form.coefficients)
 
+    @property
+    def least_rise(self) -> float:
+        """The least validation loss of any coefficients less the model's, in ε's units."""
+        return self._set.least_rise / (self._unit or 1)
+
     def can_flip(self, design: np.ndarray) -> np.ndarray:
         """Return 1 for each row that some model in the set decides otherwise, and else 0."""
         verdicts = np.zeros(len(design))

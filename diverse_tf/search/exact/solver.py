@@ -14,8 +14,7 @@ from diverse_tf.search.exact.surface import Surface
 
 _TOLERANCE = 1e-6  # of the room between the least loss and the limit
 _DAMPING = 0.02
-_STEPS = 400
-_FRESH_HESSIAN_EVERY = 40
+_STEPS = 1000
 _WILDEST_RISE = 30  # times the rise so far. A move that costs more is shortened.
 _SAFETY = 100  # how far BFGS may underestimate what is left to gain, when only a verdict is asked
 
@@ -61,14 +60,23 @@ class Solver:
         self.surface = surface
         self.limit = surface.reference_loss + slack
         rounding = 1e-7 * surface.reference_loss + 1e-30
-        self.centre, self.least_loss = surface.lowest(_TOLERANCE * max(slack, rounding) / 10)
+        path = surface.descent(_TOLERANCE * max(slack, rounding) / 10)
+        self.centre, self.least_loss = path[-1]
         self._room = max(self.limit - self.least_loss, rounding)
-        self._gradient = surface.at(self.centre[None])[1][0]
-        self._inverse_hessian = surface.inverse_hessian(self.centre, _DAMPING)
+        # Under separation the centre lies very far out, where the loss has sharp bends.
+        self._start, self._start_loss = next(
+            (point, loss) for point, loss in path if loss <= self.least_loss + self._room / 5
+        )
+        self._gradient = surface.at(self._start[None])[1][0]
+        self._inverse_hessian = surface.inverse_hessian(self._start, _DAMPING)
 
     def radii(self, directions: np.ndarray) -> np.ndarray:
         """Return about how far each reading can move from the centre, by the ellipsoid."""
         return np.sqrt(2 * self._room * _dot(directions @ self._inverse_hessian, directions))
+
+    def known_highest(self, directions: np.ndarray) -> np.ndarray:
+        """Return a value that each reading, `directions · point`, is known to reach in the set."""
+        return np.maximum(directions @ self.centre, directions @ self._start)
 
     def push(
         self,
@@ -86,15 +94,14 @@ class Solver:
         """
         count = len(targets)
         points = np.tile(self.centre, (count, 1))
-        pushed = Pushed(
-            points, np.full(count, self.least_loss), directions @ self.centre >= targets
-        )
+        arrived = directions @ self.centre >= targets
+        pushed = Pushed(points, np.full(count, self.least_loss), arrived)
         batch = _Batch(
             np.arange(count),
             directions,
             targets,
-            points.copy(),
-            pushed.losses.copy(),
+            np.tile(self._start, (count, 1)),
+            np.full(count, self._start_loss),
             np.tile(self._gradient, (count, 1)),
             np.tile(self._inverse_hessian, (count, 1, 1)),
             np.ones(count),
@@ -104,12 +111,9 @@ class Solver:
         if not stops_at_limit:
             pushed.losses[is_stuck] = np.inf
         batch.keep(~pushed.arrived & ~is_stuck)
-        for step in range(1, _STEPS):
+        for _ in range(1, _STEPS):
             if not len(batch.numbers):
                 break
-            if step % _FRESH_HESSIAN_EVERY == 0:
-                fresh = [self.surface.inverse_hessian(point, 1e-6) for point in batch.points]
-                batch.inverse_hessians = np.array(fresh)
             self._advance(batch, pushed, stops_at_limit, verdict_only)
         pushed.losses[batch.numbers] = np.nan
         return pushed
@@ -138,7 +142,7 @@ class Solver:
             is_done = is_at_limit | (arrived & (batch.losses <= self.limit))
             # The quadratic model's move to the limit, or to its least loss if that is too high.
             roots = np.sqrt(np.maximum(prices**2 + 2 * spare / softness, 0))
-            travelled = readings - batch.directions @ self.centre
+            travelled = readings - batch.directions @ self._start
             moves = np.minimum(moves, np.maximum((roots - prices) * softness, -travelled / 2))
             is_ready = gains <= np.abs(spare)
         if verdict_only:

@@ -80,13 +80,14 @@ class Surface:
         values = np.maximum(values, 0) + damping * max(values.mean(), 1e-12)
         return (axes / values) @ axes.T
 
-    def lowest(self, tolerance: float) -> tuple[np.ndarray, float]:
-        """Return the point of least loss and that loss, by Newton's method.
+    def descent(self, tolerance: float) -> list[tuple[np.ndarray, float]]:
+        """Return the points and losses of Newton's method, from the model to the least loss.
 
-        Under separation there is no such point. This one is then within `tolerance` of the limit.
+        Under separation no loss is least. The last is then within `tolerance` of the limit.
         """
         point = np.zeros(self.size)
         [loss], [gradient] = self.at(point[None])
+        path = [(point, float(loss))]
         for _ in range(_NEWTON_STEPS):
             step = -self.inverse_hessian(point, 1e-9) @ gradient
             if -gradient @ step <= tolerance:
@@ -99,7 +100,8 @@ class Surface:
             else:
                 break
             point, loss, gradient = point + step, new_loss, new_gradient
-        return point, float(loss)
+            path.append((point, float(loss)))
+        return path
 
     def directions(self, readings: np.ndarray) -> np.ndarray:
         """Return the gradient of each reading, (readings, outputs, terms), in the coordinates."""
