@@ -89,11 +89,12 @@ def on_adult() -> None:
     study = dv.Study(model, train, val, test, target="income", progress=False)
     aimed, aimed_seconds = timed(lambda: study.audit(method="aimed", rank_features=False))
     result, seconds = timed(lambda: study.audit(method="exact", rank_features=False))
+    unsolved = result.summary["exact"]["unsolved_rows"]
     differing = (found != (result.samples["flip_cost"] <= _EPSILON)).sum()
     click.echo(
         f"The whole audit, with each row's bounds and flip cost, takes {seconds:.1f} s, and "
-        f"differs on {differing} rows; {result.summary['exact']['unsolved_rows']} did not converge. The "
-        f"aimed search alone finds {aimed.summary['ambiguity']:.2%} in {aimed_seconds:.1f} s."
+        f"differs on {differing} rows; {unsolved} did not converge. "
+        f"The aimed search finds {aimed.summary['ambiguity']:.2%} in {aimed_seconds:.1f} s."
     )
 
 
