@@ -15,6 +15,7 @@ from diverse_tf.search.exact.surface import Surface
 _TOLERANCE = 1e-6  # of the room between the least loss and the limit
 _DAMPING = 0.02
 _STEPS = 1000
+_NEAR = 3  # radii of the ellipsoid
 _WILDEST_RISE = 30  # times the rise so far. A move that costs more is shortened.
 _SAFETY = 100  # how far BFGS may underestimate what is left to gain, when only a verdict is asked
 
@@ -63,12 +64,24 @@ class Solver:
         path = surface.descent(_TOLERANCE * max(slack, rounding) / 10)
         self.centre, self.least_loss = path[-1]
         self._room = max(self.limit - self.least_loss, rounding)
-        # Under separation the centre lies very far out, where the loss has sharp bends.
-        self._start, self._start_loss = next(
-            (point, loss) for point, loss in path if loss <= self.least_loss + self._room / 5
-        )
+        self._start, self._start_loss = self._start_on(path)
         self._gradient = surface.at(self._start[None])[1][0]
         self._inverse_hessian = surface.inverse_hessian(self._start, _DAMPING)
+
+    def _start_on(self, path: list[tuple[np.ndarray, float]]) -> tuple[np.ndarray, float]:
+        """Return the point of the descent, with its loss, from which every problem starts.
+
+        That is the centre, unless separation puts it very far out, where the loss has sharp bends.
+        """
+        inside = [(point, loss) for point, loss in path if loss <= self.least_loss + self._room / 5]
+        first, _ = inside[0]
+        hessian = np.linalg.inv(self.surface.inverse_hessian(first, _DAMPING))
+        near = [
+            (point, loss)
+            for point, loss in inside
+            if (point - first) @ hessian @ (point - first) <= 2 * self._room * _NEAR**2
+        ]
+        return near[-1]
 
     def radii(self, directions: np.ndarray) -> np.ndarray:
         """Return about how far each reading can move from the centre, by the ellipsoid."""
