@@ -82,6 +82,7 @@ bench-searches: $(READY)
 	$(BIN)/python -m experiments.benchmarks.flips
 	$(BIN)/python -m experiments.benchmarks.guards sets
 	$(BIN)/python -m experiments.benchmarks.intervals
+	$(BIN)/python -m experiments.benchmarks.exact --alone
 
 bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.forecast quality
