@@ -52,10 +52,10 @@ def other_settings_of(
 
 def is_a_linear_model(model: Model) -> bool:
     """Tell whether an estimator's scores come from a linear model of scikit-learn."""
-    from diverse_tf.models.estimators.wrappers import layers_of
+    from diverse_tf.models.estimators.wrappers import is_linear, layers_of
 
     *_, last = layers_of(model.wrapped)
-    return type(last).__module__.startswith("sklearn.linear_model")
+    return is_linear(last)
 
 
 def users_entrants(

@@ -17,6 +17,7 @@ from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import OVERALL, Rates
 from diverse_tf.improving.group_limits import MARGIN, GroupLimit
 from diverse_tf.improving.trade_off import CHOSEN, NO_GAIN, NOISE, READS_GROUP, SplitResults
+from diverse_tf.models.rows import Predicted, decided
 from diverse_tf.sets.admission import Admission
 from diverse_tf.sets.guarded_figures import FIGURES, Outcome
 
@@ -35,7 +36,7 @@ IS_PLAIN_REFIT = "is_only_without_group"
 def val_decisions(admission: Admission) -> np.ndarray:
     """Return the decisions of the user's model on the validation rows."""
     val = admission.rows["val"]
-    return admission.data.task.decide(val.reference) if val.decisions is None else val.decisions
+    return decided(admission.data.task, Predicted(val.reference, val.decisions))
 
 
 def across_groups(results: SplitResults, goal: Goal, split: str, grouping: int) -> SplitResults:
@@ -125,7 +126,7 @@ def _cheapest_within(
     )
     gains = np.any([~outcome.isin([NO_GAIN, NOISE]) for outcome in outcomes], axis=0)
     decisions = val.candidate_decisions
-    errors = [np.mean(decided != val.cases.truth) for decided in decisions]
+    errors = [np.mean(each != val.cases.truth) for each in decisions]
     least_error = np.inf
     for role, share in SHARES.items():
         compared = [*goal.compared(share).values()]

@@ -17,7 +17,7 @@ from diverse_tf.improving.alternatives import RACED, RULED_OUT, Alternatives
 from diverse_tf.improving.builds import Rebuilt, paired_churn
 from diverse_tf.improving.entrants import Entrant
 from diverse_tf.models.retrainer import Refit, Retrainer, Training
-from diverse_tf.models.rows import Advance, Predicted, Scored
+from diverse_tf.models.rows import Advance, Predicted, Scored, decided
 from diverse_tf.models.sizes import relative_size
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.sets.admission import Admission, Candidates, validation_columns
@@ -32,7 +32,7 @@ LITTLE_GAIN = "removes under a fifth of the churn"
 
 _ROUNDS = (2, 4, 8)  # the refits that an entrant has after each round
 _KEPT_SHARE = 1 / 3
-_AMPLE_DECISIONS = 12_000  # refits times validation rows, after which no round is added
+_MANY_ROWS = 3000  # so many validation rows settle the race without the last round
 _ON_ALL_ROWS = 50_000  # the number of an entrant's fit on all the training rows
 
 
@@ -113,9 +113,9 @@ class Race:
     @property
     def _rounds(self) -> list[int]:
         """The refits after each round. Many validation rows settle the race in fewer."""
-        enough = _AMPLE_DECISIONS / len(self.admission.data.splits["val"])
-        rounds = [count for count in _ROUNDS if count <= len(self.refits)]
-        return [count for count in rounds if count <= _ROUNDS[1] or count / 2 < enough]
+        has_many_rows = len(self.admission.data.splits["val"]) >= _MANY_ROWS
+        rounds = _ROUNDS[:-1] if has_many_rows else _ROUNDS
+        return [count for count in rounds if count <= len(self.refits)]
 
     def _start(self, entrant: Entrant, advance: Advance) -> _Runner | None:
         """Fit an entrant on all the rows. Return None for settings that the library refuses."""
@@ -209,9 +209,7 @@ class Race:
         return self.store.retrainer.deliverable(runner.training, _ON_ALL_ROWS)
 
     def _decide(self, scored: Scored | Predicted) -> np.ndarray:
-        if scored.decisions is not None:
-            return scored.decisions
-        return self.admission.data.task.decide(scored.predictions)
+        return decided(self.admission.data.task, scored)
 
 
 def if_little_gain(churn: Rebuilt) -> str | None:

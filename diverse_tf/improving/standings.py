@@ -77,7 +77,7 @@ def _churn(results: SplitResults, decisions: np.ndarray, by_row: np.ndarray) -> 
     withdrawn = [by_row[decisions == decision].mean() for decision in rarer]
     figures = {"expected_churn": by_row.mean(), "withdrawn": max(withdrawn, default=np.nan)}
     for suffix in ("", OF_ALL_GROUPS):
-        shares = [*_by_group(results, by_row, suffix)]
+        shares = _by_group(results, by_row, suffix)
         figures[f"group_churn{suffix}"] = max(map(max, shares), default=np.nan)
     return figures
 

@@ -110,12 +110,19 @@ def scores_of(task: Task, rows: Rows, predicted: Predicted) -> np.ndarray:
     predictions = predicted.predictions
     reference_losses, reference_decisions = rows.chunks
     rise = rows.weights * (task.row_losses(rows.labels, predictions) - reference_losses)
-    decisions = task.decide(predictions) if predicted.decisions is None else predicted.decisions
+    decisions = decided(task, predicted)
     tvd = task.distances(predictions, rows.reference, np).mean()
     disagreement = differing(decisions, reference_decisions).mean()
     loss = rows.loss + rise.mean()
     accuracy = np.mean(decisions == task.truth(rows.labels))
     return np.array([loss, accuracy, tvd, disagreement, _standard_error(rise, rows.weights)], float)
+
+
+def decided(task: Task, predicted: Predicted | Scored) -> np.ndarray:
+    """Return a model's decisions: by a rule of its own if it has one, and else by the task's."""
+    if predicted.decisions is not None:
+        return predicted.decisions
+    return task.decide(predicted.predictions)
 
 
 def _standard_error(weighted: np.ndarray, weights: np.ndarray) -> float:

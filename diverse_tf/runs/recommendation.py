@@ -10,8 +10,9 @@ from diverse_tf.improving.fair_choice import MEETS_FOR_LARGE, MEETS_LIMIT
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.standings import OF_ALL_GROUPS
 from diverse_tf.runs.default_limits import CHURN, DISCREPANCY, GROUP_CHURN, RATIO, WITHDRAWN
-from diverse_tf.runs.limits import Limit, limits_in
+from diverse_tf.runs.limits import Limit
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.stated_limits import judged_lines, stated_limits
 
 YOURS = "your model"
 
@@ -194,10 +195,9 @@ def _line(figures: Mapping[str, Any], limits: Mapping[Limit, str]) -> dict[str, 
 
 def limits_of(run: Run) -> dict[Limit, str]:
     """Return the review's limits, each with its column of the standings, or "" if it has none."""
-    settings = run.provenance["settings"]
-    if stated := limits_in({side: settings.get(side) for side in ("max", "min")}, None):
+    if stated := stated_limits(run):
         return {limit: _OF_STATED.get(limit.figure, "") for limit in stated}
-    judged = (line["figure"] for line in (run.summary["limits"] or {}).get("lines", ()))
+    judged = judged_lines(run)
     by_figure = {limit.figure: limit for limit in (*_OF_DEFAULTS, DISCREPANCY)}
     return {by_figure[figure]: _OF_DEFAULTS.get(by_figure[figure], "") for figure in judged}
 
@@ -209,9 +209,7 @@ def _your_figures(run: Run) -> dict[str, Any]:
         measured = record.summary.get("yours", {})
         figures = {name: value for name, value in measured.items() if value is not None} | figures
     # The review's own churn rests on all its refits, and a record's on only the first few.
-    judged = {
-        line["figure"]: line["value"] for line in (run.summary["limits"] or {}).get("lines", ())
-    }
+    judged = {figure: line["value"] for figure, line in judged_lines(run).items()}
     for limit, column in limits_of(run).items():
         if column and judged.get(limit.figure) is not None:
             figures[f"test_{column}"] = judged[limit.figure]

@@ -43,6 +43,16 @@ class LimitCheck(NamedTuple):
         return {"passed": self.passed, "are_defaults": self.are_defaults, "lines": lines}
 
 
+def stated_limits(run: Run) -> list[Limit]:
+    """Return the limits that the user stated for a review."""
+    return limits_in({side: run.provenance["settings"].get(side) for side in ("max", "min")}, None)
+
+
+def judged_lines(run: Run) -> dict[str, dict[str, Any]]:
+    """Return the summary's line for each limit of a review, by its figure."""
+    return {line["figure"]: line for line in (run.summary["limits"] or {}).get("lines", ())}
+
+
 def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
     """Judge a review by the limits that its user stated, or else by the defaults.
 
@@ -53,8 +63,7 @@ def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
     """
     if not run.summary["review"]:
         return None
-    limits_by_side = {side: run.provenance["settings"].get(side) for side in ("max", "min")}
-    stated = limits_in(limits_by_side, None)
+    stated = stated_limits(run)
     lines = [_as_stated(run, limit) for limit in stated] or default_judgements(run)
     faults = faults_of(run, allowed)
     if invalidating := [fault.message for fault in faults if fault.code in INVALIDATING]:

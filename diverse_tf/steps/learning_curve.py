@@ -117,10 +117,10 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
         # A cross-validated forecast is that of models which lack one fold.
         train_rows = len(self.forecast.data.splits["train"])
         own_rows = train_rows - train_rows // self.folds if self.folds else train_rows
-        own = Point(own_rows, summary[metric], *summary[f"{metric}_interval"])
+        on_all_rows = Point(own_rows, summary[metric], *summary[f"{metric}_interval"])
         own_moves = [score_change(runs.task, run, runs.reference) for run in each(runs.predictions)]
         slope = slope_ahead(moves | {own_rows: fmean(own_moves)})
-        return {"metric": metric, **learning_curve(churns, own, slope, train_rows)}
+        return {"metric": metric, **learning_curve(churns, on_all_rows, slope, train_rows)}
 
     def _changes(self, work: Work, forecast: Run) -> dict[int, list[Change]]:
         """Return what a retraining changes on each subset, by the subsets' size."""

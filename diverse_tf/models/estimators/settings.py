@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from diverse_tf.models.estimators.wrappers import is_a
+from diverse_tf.models.estimators.wrappers import is_a, is_linear
 
 
 class Change(NamedTuple):
@@ -152,9 +152,7 @@ def steadier_settings(estimator: Any, rows: int) -> list[list[Change]]:
     elif is_a(estimator, "BaseDecisionTree"):
         settings = _Params(_FOREST, params)
         tried = [settings.at_least("leaf_rows", least) for least in _TREE_LEAF_ROWS]
-    elif type(estimator).__module__.startswith("sklearn.linear_model") or is_a(
-        estimator, "LinearSVC"
-    ):
+    elif is_linear(estimator) or is_a(estimator, "LinearSVC"):
         tried = [_penalised(params, factor) for factor in _PENALTY_FACTORS]
     else:
         return []

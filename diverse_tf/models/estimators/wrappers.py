@@ -105,6 +105,11 @@ def is_a(model: Any, name: str) -> bool:
     return any(base.__name__ == name for base in type(model).__mro__)
 
 
+def is_linear(estimator: Any) -> bool:
+    """Return whether an estimator is one of scikit-learn's linear models."""
+    return type(estimator).__module__.startswith("sklearn.linear_model")
+
+
 def _wrapped_by(model: Any) -> Any:
     """Return the model in a frozen estimator, a threshold classifier or a search, or else None."""
     if is_a(model, "FrozenEstimator"):

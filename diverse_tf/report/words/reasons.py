@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from diverse_tf.errors import and_list
 from diverse_tf.reasons.shared import leading_on_side
 from diverse_tf.report.cases import cell_text
 from diverse_tf.report.words.rule import quantity
@@ -119,7 +120,7 @@ def _counterfactual(data: Mapping[str, Any]) -> list[str]:
         return []
     if not (change := data["change"]):
         return [
-            f"No change in {_joined(data['changeable'])} was found that would turn the decision "
+            f"No change in {and_list(data['changeable'])} was found that would turn the decision "
             "and still do so once the model is trained again."
         ]
     current = data["features"] or {}
@@ -132,10 +133,6 @@ def _counterfactual(data: Mapping[str, Any]) -> list[str]:
     count = change["tested_on"]
     held = round(change["holds"] * count)
     return [
-        f"The decision would be {change['decision']!r} if {_joined(moves)}. That held in {held} of "
-        f"{count} new trainings of the model that had no part in finding it."
+        f"The decision would be {change['decision']!r} if {and_list(moves)}. That held in {held} "
+        f"of {count} new trainings of the model that had no part in finding it."
     ]
-
-
-def _joined(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

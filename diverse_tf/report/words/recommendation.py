@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from diverse_tf.errors import and_list
 from diverse_tf.improving.fair_choice import MEETS_FOR_LARGE, MEETS_LIMIT
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.report.words.limits import formatter_for
@@ -10,6 +11,7 @@ from diverse_tf.runs.default_limits import CHURN, RATIO
 from diverse_tf.runs.limits import FAILED, Limit
 from diverse_tf.runs.recommendation import Recommendation
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.stated_limits import judged_lines
 
 _SHORT_NAMES = {
     "expected_churn": "churn",
@@ -42,8 +44,7 @@ def why_recommended(run: Run, recommended: Recommendation) -> str:
         sentences.append("Its loss there is past epsilon.")
     if recommended.mends:
         sentences.append(f"It comes within the limit on {_valued(recommended, recommended.mends)}.")
-    lines = (run.summary["limits"] or {}).get("lines", ())
-    failed = [line["figure"] for line in lines if line["status"] == FAILED]
+    failed = [figure for figure, line in judged_lines(run).items() if line["status"] == FAILED]
     still = [limit for limit in recommended.its.fails if limit.figure in failed]
     if still:
         sentences.append(f"It still fails the limit on {_valued(recommended, still)}.")
@@ -104,7 +105,7 @@ def _gain(recommended: Recommendation) -> str:
 
 
 def _joined(limits: Sequence[Limit]) -> str:
-    return _and([limit_name(limit.figure) for limit in limits])
+    return and_list([limit_name(limit.figure) for limit in limits])
 
 
 def _valued(recommended: Recommendation, limits: Sequence[Limit]) -> str:
@@ -117,9 +118,4 @@ def _valued(recommended: Recommendation, limits: Sequence[Limit]) -> str:
         if (yours := recommended.yours.values[limit]) is not None:
             value += f", where yours has {written(yours)}"
         parts.append(f"{limit_name(limit.figure)} ({value}; {side} {written(limit.limit)})")
-    return _and(parts)
-
-
-def _and(parts: Sequence[str]) -> str:
-    *others, last = parts
-    return f"{', '.join(others)} and {last}" if others else last
+    return and_list(parts)

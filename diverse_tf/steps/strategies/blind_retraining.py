@@ -19,7 +19,7 @@ from diverse_tf.models.estimators.refit import Cloning
 from diverse_tf.models.estimators.soft_labels import SoftLabelFit
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.retrainer import Recipe, Refit, Retrainer, Training
-from diverse_tf.models.rows import Advance
+from diverse_tf.models.rows import Advance, decided
 from diverse_tf.retraining.candidates import refit_candidates
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.sets.admission import Admission, Candidates
@@ -216,9 +216,7 @@ class BlindRetraining:
         training = Training(self.seed, recipe=Recipe(key, fit))
         [refit] = self.store.refits([_NUMBER], training, advance, saves_models=False)
         [scored] = self.store.retrainer.evaluate("val", [refit])
-        decisions = scored.decisions
-        if decisions is None:
-            decisions = self.admission.data.task.decide(scored.predictions)
+        decisions = decided(self.admission.data.task, scored)
         line = {"recipe": key, "strength": strength, "differs": differs}
         tried = Tried(refit, line | {IS_PLAIN_REFIT: not fit.cells}, decisions, False)
         [is_admitted] = admitted(self.admission.rule, self.candidates([tried]).table)

@@ -30,11 +30,13 @@ class JoinableForest(Joinable):
         return [_translated(tree, columns) for tree in previous.model.estimators_]
 
     def joined(self, parts: list[Any], share: float) -> Any:
-        own = self.model.estimators_
+        new_trees = self.model.estimators_
         own_count, previous_count = self._counts(parts, share)
         # A previous forest that was joined itself has its trees in the order of their age.
-        trees = own[:own_count] + [parts[i] for i in evenly_spaced(len(parts), previous_count)]
-        model = fitted_copy(self.model, replacing=(own, trees))
+        trees = new_trees[:own_count] + [
+            parts[i] for i in evenly_spaced(len(parts), previous_count)
+        ]
+        model = fitted_copy(self.model, replacing=(new_trees, trees))
         for name in _OUT_OF_BAG:  # those were of the user's trees
             vars(model).pop(name, None)
         return model

@@ -57,14 +57,14 @@ class JoinableXgBoost(Joinable, XgBoost):
         return parts._replace(trees=trees)
 
     def joined(self, parts: Trees, share: float) -> Any:
-        own = self._parts
-        trees = [_with_leaves(tree, 1 - share) for tree in own.trees]
+        new_parts = self._parts
+        trees = [_with_leaves(tree, 1 - share) for tree in new_parts.trees]
         trees += [_with_leaves(tree, share) for tree in parts.trees]
-        ends = own.ends + [len(own.trees) + end for end in parts.ends]
+        ends = new_parts.ends + [len(new_parts.trees) + end for end in parts.ends]
         content = json.loads(self.booster.save_raw("json"))
         ensemble = content["learner"]["gradient_booster"]["model"]
         ensemble["trees"] = [tree | {"id": number} for number, tree in enumerate(trees)]
-        ensemble["tree_info"] = own.outputs + parts.outputs
+        ensemble["tree_info"] = new_parts.outputs + parts.outputs
         ensemble["iteration_indptr"] = [0, *ends]
         ensemble["gbtree_model_param"]["num_trees"] = str(len(trees))
         if self.stops_early:  # an estimator predicts up to its best round, which is now the last
