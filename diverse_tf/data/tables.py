@@ -333,11 +333,20 @@ def write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> Non
     """
     with writing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         for number, part in enumerate([table] if isinstance(table, pd.DataFrame) else table):
-            safe = part.rename(columns=_escape_formula)
-            for position, dtype in enumerate(safe.dtypes):
-                if dtype.kind == "O":
-                    safe.isetitem(position, safe.iloc[:, position].map(_escape_formula))
-            safe.to_csv(file, index=False, header=not number)
+            _without_formulas(part).to_csv(file, index=False, header=not number)
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """Return a table as the CSV that `write_table` writes."""
+    return _without_formulas(table).to_csv(index=False)
+
+
+def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:
+    safe = table.rename(columns=_escape_formula)
+    for position, dtype in enumerate(safe.dtypes):
+        if dtype.kind == "O":
+            safe.isetitem(position, safe.iloc[:, position].map(_escape_formula))
+    return safe
 
 
 def _text(value: Any) -> str:

@@ -4,6 +4,7 @@ from functools import cache
 
 import jinja2
 
+from diverse_tf.report.links import to_download, with_live_links
 from diverse_tf.report.words.rule import quantity
 
 
@@ -14,7 +15,7 @@ def template(name: str) -> jinja2.Template:
 
 @cache
 def environment() -> jinja2.Environment:
-    """Return the Jinja environment, with the report's number filters."""
+    """Return the Jinja environment, with the report's filters for numbers and links."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("diverse_tf.report"),
         autoescape=True,
@@ -25,4 +26,6 @@ def environment() -> jinja2.Environment:
     for key, form in (("share", ".1%"), ("count", ",.0f"), ("fixed", ".3f"), ("brief", ".3g")):
         environment.filters[key] = lambda x, form=form: "–" if x is None else format(x, form)
     environment.filters["quantity"] = lambda x: "–" if x is None else quantity(x)
+    environment.filters["to_download"] = to_download
+    environment.filters["with_live_links"] = with_live_links
     return environment
