@@ -6,6 +6,11 @@ from scipy.special import betaincinv
 Counts = tuple[np.ndarray, np.ndarray]  # the rows that get the decision, and all the rows
 
 
+def impact_ratio(rates: np.ndarray) -> float:
+    """Return the lowest of the groups' rates over the highest. Rates that are all 0 are equal."""
+    return float(rates.min() / rates.max()) if rates.any() else 1.0
+
+
 def ratio_of(first: Counts, second: Counts) -> np.ndarray:
     """Return the first rates over the second. Two rates of 0 count as equal."""
     rate, other_rate = first[0] / first[1], second[0] / second[1]

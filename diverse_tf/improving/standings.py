@@ -7,6 +7,7 @@ import pandas as pd
 
 from diverse_tf.analysis.calibration import calibration_slope
 from diverse_tf.analysis.groups import is_large
+from diverse_tf.analysis.ratios import impact_ratio
 from diverse_tf.analysis.risk_metrics import gives_risks
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.data.files.spill import each
@@ -91,8 +92,7 @@ def _ratios(results: SplitResults, decisions: np.ndarray, counts_both: bool) -> 
         return {}
 
     def lowest(all_rates: Sequence[np.ndarray]) -> float:
-        ratios = [rates.min() / rates.max() if rates.any() else 1.0 for rates in all_rates]
-        return min(ratios, default=np.nan)
+        return min(map(impact_ratio, all_rates), default=np.nan)
 
     of_large, of_all = (
         [rates for rates in _by_group(results, decisions == positive, suffix) if len(rates) > 1]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from diverse_tf.errors import DiverseError, check_number
+from diverse_tf.runs.disparities import Disparity
 from diverse_tf.runs.named_figures import Figures
 
 MET, FAILED, UNDECIDED = "met", "failed", "undecided"
@@ -79,6 +80,28 @@ class Limit(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.figure} {'<=' if self.side == 'max' else '>='} {self.limit:g}"
+
+
+class Judgement(NamedTuple):
+    """A judgement holds a limit and what the review shows about it.
+
+    Attributes:
+        detail: sentences on whom the value is about.
+        to_decide: for an undecided limit, what would decide it.
+        is_private: whether the `detail` tells of a group that a shared page may not name.
+        disparity: for a limit on the groups' rates of a decision, the two groups that it is about.
+        needs: the numbers of test rows and of models that `to_decide` asks for, if it does.
+    """
+
+    limit: Limit
+    status: str
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    detail: str = ""
+    to_decide: str = ""
+    is_private: bool = False
+    disparity: Disparity | None = None
+    needs: Mapping[str, int] | None = None
 
 
 def limits_in(limits_by_side: Mapping[str, Any], figures: Figures | None) -> list[Limit]:

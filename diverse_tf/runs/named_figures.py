@@ -10,13 +10,16 @@ import pandas as pd
 
 from diverse_tf.analysis.changes import OVERALL as ALL_ROWS
 from diverse_tf.analysis.groups import MEASURES
+from diverse_tf.analysis.reference_metrics import largest_change
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import DiverseError, check_choice, listing
 from diverse_tf.improving.goals import GOALS, OVERALL
 from diverse_tf.improving.record import Record
+from diverse_tf.runs.disparities import extremes
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.tasks.task import METRICS
 
+LARGEST_CHANGE = "largest_change"  # a quantity's counterpart of the discrepancy
 BY_GROUP = ("worst_group", "gap", "ratio")
 _SHARES = (
     *("ambiguity", "discrepancy", "vpr", "rashomon_ratio", "pairwise_disagreement"),
@@ -30,11 +33,12 @@ _PARTS = tuple(
     for suffix in ("", "_low", "_high")
 )
 _FOUND_BY_A_SEARCH = ("ambiguity", "discrepancy")
+_NO_GROUP = "no group that is large enough has it"
 _RATIOS = ("selection_rate",)
 _BY_ROOT: dict[str, Sequence[str]] = {"gap": MEASURES, "ratio": _RATIOS}
 _OF_A_REVIEW = (
     *("members", "rashomon_ratio", "pairwise_disagreement", "holding_on_test", "levelled_off"),
-    *("reference_accuracy", "reference_loss", "majority_accuracy", "selection"),
+    *("reference_accuracy", "reference_loss", "majority_accuracy", "selection", LARGEST_CHANGE),
 )
 
 Value = tuple[float | None, str]  # a figure and where it is found, or None and why it is missing
@@ -95,7 +99,7 @@ class RunFigures(ReviewFigures):
     def check_name(self, figure: str) -> None:
         """Refuse a name that begins with neither a key of the summary nor a figure by group."""
         root, _, rest = figure.partition(".")
-        check_choice("figure", root, [*BY_GROUP, *self.run.summary])
+        check_choice("figure", root, [*BY_GROUP, LARGEST_CHANGE, *self.run.summary])
         if root in BY_GROUP:
             numeric = self.run.groups.select_dtypes(["number", "bool"])
             known = _BY_ROOT.get(root, (*_OF_GROUPS, *numeric))
@@ -116,7 +120,11 @@ class RunFigures(ReviewFigures):
         if root == "worst_group":
             return _worst(run.groups[~run.groups["small"]], rest, side)
         if root in BY_GROUP:
-            return _worst(run.gaps[run.gaps["measure"] == rest], root, side)
+            return self._between_groups(figure, side)
+        if root == LARGEST_CHANGE:
+            if run.rashomon_set.task.shape or not other_members(run.summary):
+                return None, "this audit did not measure it"
+            return largest_change(run.rashomon_set).value, ""
         metric = root.removesuffix("_interval")
         entry: Any = run.furthest(metric) if metric in _FOUND_BY_A_SEARCH else run.summary
         for key in figure.split("."):
@@ -132,6 +140,19 @@ class RunFigures(ReviewFigures):
             hint = f" Add a dot and one of {listing(entry)}." if isinstance(entry, Mapping) else ""
             raise DiverseError(f"{figure} is no number.{hint}")
         return float(max(values) if side == "max" else min(values)), ""
+
+    def worst_gap(self, figure: str, side: str) -> pd.Series | None:
+        """Return the line of the run's `gaps` that a limit on a gap or a ratio is held to."""
+        column, _, measure = figure.partition(".")
+        return _worst_line(self.run.gaps[self.run.gaps["measure"] == measure], column, side)
+
+    def _between_groups(self, figure: str, side: str) -> Value:
+        """Return a gap or a ratio, and the two groups that make it."""
+        if (line := self.worst_gap(figure, side)) is None:
+            return None, _NO_GROUP
+        groups = extremes(self.run, line["grouping"], line["measure"], self.run.positive)
+        between = " and ".join(f"{group.name} ({group.rate:.1%})" for group in groups)
+        return float(line[figure.partition(".")[0]]), f" by {line['grouping']!r}, between {between}"
 
 
 @dataclass(frozen=True)
@@ -178,10 +199,16 @@ class RecordFigures(Figures):
 
 def _worst(table: pd.DataFrame, column: str, side: str) -> Value:
     """Return the column's worst value for a limit on that `side`, and the group that has it."""
-    values = table[column].dropna().astype(float) if column in table else pd.Series(dtype=float)
-    if not len(values):
-        return None, "no group that is large enough has it"
-    line = table.loc[values.idxmax() if side == "max" else values.idxmin()]
+    if (line := _worst_line(table, column, side)) is None:
+        return None, _NO_GROUP
     for_group = f" for {line['group']!r}" if "group" in line else ""
     where = "" if line["grouping"] == ALL_ROWS else f"{for_group} by {line['grouping']!r}"
     return float(line[column]), where
+
+
+def _worst_line(table: pd.DataFrame, column: str, side: str) -> Any:
+    """Return the line with the column's worst value for a limit on that `side`, or None."""
+    values = table[column].dropna().astype(float) if column in table else pd.Series(dtype=float)
+    if not len(values):
+        return None
+    return table.loc[values.idxmax() if side == "max" else values.idxmin()]

@@ -3,8 +3,10 @@
 Each has an interval for every group, pair of groups or decision that it covers.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,12 +16,19 @@ from diverse_tf.analysis.differences import LEVEL, wilson
 from diverse_tf.analysis.groups import Grouping, is_large
 from diverse_tf.analysis.intervals import effective_rows
 from diverse_tf.analysis.ratios import exact_interval, highest_ratio, lowest_ratio, ratio_of
+from diverse_tf.analysis.reference_metrics import largest_change
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.retraining.expectation import Expectation
+from diverse_tf.runs.disparities import TOGETHER, Disparity, Group
 from diverse_tf.runs.names import withdrawn_name
-from diverse_tf.runs.run import Run
+from diverse_tf.runs.run import Run, other_members
 
-TOGETHER = "the small groups together"
+
+class Outcome(NamedTuple):
+    """An outcome is a decision's name for sentences, and its number unless it is a label."""
+
+    name: str
+    decision: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +44,26 @@ class Readings:
 
     Attributes:
         describe: says in a sentence what one line of the table is.
+        disparity: returns the two groups that a line compares, if it does.
+        highest: the most that the figure can be.
     """
 
     table: pd.DataFrame
     describe: Callable[[pd.Series], str] = lambda _: ""
+    disparity: Callable[[pd.Series], Disparity | None] = lambda _: None
+    highest: float = 1.0
 
 
 def churn(forecast: Run) -> Readings:
-    """Measure the share of all test decisions that a retraining changes."""
+    """Measure the share of the decisions that a retraining changes, or how far it moves a value."""
     single_group = np.zeros(forecast.changes_by_run.shape[1], int)
     shares = Expectation.of(forecast.changes_by_run, single_group, forecast.rashomon_set.clusters)
-    return Readings(_shares(shares, 1))
+
+    def describe(line: pd.Series) -> str:
+        count = line["value"] * line["rows"]
+        return f"That is about {count:,.0f} of the {line['rows']:,}." if shares.is_share else ""
+
+    return Readings(_shares(shares, 1), describe, highest=_highest(forecast))
 
 
 def withdrawn(forecast: Run) -> Readings | None:
@@ -85,10 +103,11 @@ def churn_of_groups(forecast: Run) -> Readings:
             parts.append(pool.assign(grouping=grouping, group=TOGETHER, must_meet=False))
 
     def describe(line: pd.Series) -> str:
-        return f"That is {line['group']} ({line['grouping']}), with {line['rows']:,} test rows."
+        return f"That is {line['group']} ({line['grouping']}), with {line['rows']:,} test cases."
 
     table = pd.concat(parts, ignore_index=True)
-    return Readings(table.assign(is_private=table["rows"] < SMALL), describe)
+    table["is_private"] = table["rows"] < SMALL
+    return Readings(table, describe, highest=_highest(forecast))
 
 
 def discrepancy(run: Run) -> Readings:
@@ -99,20 +118,41 @@ def discrepancy(run: Run) -> Readings:
     # The margins of the rows and of the models add as squares, so the latter is what is left.
     row_margin = wilson(value, effective_rows(run.rashomon_set))[1] - value
     model_margin = np.sqrt(max((high - value) ** 2 - row_margin**2, 0))
-    line = {"value": value, "low": low, "high": high, "of_models": model_margin}
-    detail = "" if figures is run.summary else "That is from the search on a refit."
-    table = pd.DataFrame([line | {"must_meet": True, "is_private": False}])
-    return Readings(table, lambda _: detail)
+    detail = _of_the_furthest(run)
+    if figures is not run.summary:
+        detail = f"That is the most among the {figures['members']:,} that a search has found."
+    return Readings(_one_line(value, low, high, model_margin), lambda _: detail)
 
 
-def ratios(run: Run, is_given: np.ndarray, decision: str, labels: int = 1) -> Readings | None:
+def furthest_change(run: Run) -> Readings:
+    """Measure the most that one member moves the test predictions, on average."""
+    detail = _of_the_furthest(run)
+    table = _one_line(*largest_change(run.rashomon_set), 0.0)
+    return Readings(table, lambda _: detail, highest=math.inf)
+
+
+def _of_the_furthest(run: Run) -> str:
+    if (count := other_members(run.summary)) == 1:
+        return "Only one such model was found."
+    return f"That is the most among the {count:,} such models that were found."
+
+
+def _one_line(value: float, low: float, high: float, of_models: float) -> pd.DataFrame:
+    line = {"value": value, "low": low, "high": high, "of_models": of_models}
+    return pd.DataFrame([line | {"must_meet": True, "is_private": False}])
+
+
+def _highest(forecast: Run) -> float:
+    return 1.0 if forecast.rashomon_set.task.decides else math.inf
+
+
+def ratios(run: Run, is_given: np.ndarray, outcome: Outcome, labels: int = 1) -> Readings | None:
     """Measure each group's rate of a decision over that of the other groups of its grouping.
 
     It is None if there are no two groups, or if no test row gets the decision.
 
     Args:
         is_given: whether each test row gets the decision.
-        decision: its name in a sentence.
         labels: how many labels the model decides, each of which is held to the limit.
     """
     # A grouping is its name, each row's group as a code, and the groups' names.
@@ -125,18 +165,30 @@ def ratios(run: Run, is_given: np.ndarray, decision: str, labels: int = 1) -> Re
     clusters = run.rashomon_set.clusters
     table = pd.concat([_pairs(grouping, is_given, clusters, level) for grouping in compared])
 
-    def describe(line: pd.Series) -> str:
-        if line["group"] == line["other"]:
-            return (
-                f"Only {line['group']} is large enough to measure, and no smaller group differs "
-                "from it beyond chance."
-            )
-        return (
-            f"{line['group']} gets {decision} at {line['value']:.2f} times the rate of "
-            f"{line['other']} ({line['rate']:.1%} against {line['other_rate']:.1%})."
-        ).replace(f"{TOGETHER} gets", f"{TOGETHER.capitalize()} get", 1)
+    by_name = {name: (codes, names) for name, codes, names in compared}
 
-    return Readings(table.reset_index(drop=True), describe)
+    def group_of(line: pd.Series, column: str) -> Group:
+        codes, names = by_name[line["grouping"]]
+        code = line[column]
+        is_pooled = code == len(names)
+        rows = _pooled(codes) if is_pooled else codes == code
+        return Group(TOGETHER if is_pooled else repr(names[code]), rows, is_given[rows].mean())
+
+    def disparity(line: pd.Series) -> Disparity | None:
+        if line["group"] == line["other"]:
+            return None
+        groups = group_of(line, "group"), group_of(line, "other")
+        lower, higher = sorted(groups, key=lambda group: group.rate)
+        return Disparity(line["grouping"], lower, higher, *outcome)
+
+    def describe(line: pd.Series) -> str:
+        return str(
+            disparity(line)
+            or f"Only {group_of(line, 'group').name} is large enough to measure, and no smaller "
+            "group differs from it beyond chance."
+        )
+
+    return Readings(table.reset_index(drop=True), describe, disparity)
 
 
 def _pooled(codes: np.ndarray) -> np.ndarray:
@@ -173,13 +225,12 @@ def _pairs(
     test rows get the decision, and `clusters` which of them belong together. `level` is the
     corrected significance level for the high end, which can fail the limit.
     """
-    _, codes, names = grouping
+    name, codes, _ = grouping
     rows = np.bincount(codes)
     hits = np.bincount(codes, is_given)
     large = is_large(rows, len(codes))
-    names = [*map(repr, names)]
+    # The small groups together get the code after the last.
     if (is_pooled := _pooled(codes)).any():
-        names.append(TOGETHER)
         rows = np.append(rows, is_pooled.sum())
         hits = np.append(hits, is_given[is_pooled].sum())
         # They must meet the limit only where nothing else could be compared.
@@ -202,9 +253,8 @@ def _pairs(
         "of_models": 0.0,
         "must_meet": large[group] & large[other],
         "is_private": np.minimum(rows[group], rows[other]) < SMALL,
-        "group": np.array(names, object)[group],
-        "other": np.array(names, object)[other],
-        "rate": hits[group] / rows[group],
-        "other_rate": hits[other] / rows[other],
+        "grouping": name,
+        "group": group,
+        "other": other,
     }
     return pd.DataFrame(columns)

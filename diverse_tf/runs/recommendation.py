@@ -9,8 +9,9 @@ from diverse_tf.data.tables import records
 from diverse_tf.improving.fair_choice import MEETS_FOR_LARGE, MEETS_LIMIT
 from diverse_tf.improving.record import Record
 from diverse_tf.improving.standings import OF_ALL_GROUPS
-from diverse_tf.runs.default_limits import CHURN, DISCREPANCY, GROUP_CHURN, RATIO, WITHDRAWN
+from diverse_tf.runs.default_limits import CHURN, GROUP_CHURN, RATIO, WITHDRAWN
 from diverse_tf.runs.limits import Limit
+from diverse_tf.runs.per_run import once_per_run
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import judged_lines, stated_limits
 
@@ -118,6 +119,7 @@ class Recommendation(NamedTuple):
         return {"goal": self.step, "differs": differs, "file": self.file, **by_name}
 
 
+@once_per_run
 def recommendation(run: Run) -> Recommendation | None:
     """Return the model that meets the most limits, of those that the goals hand over.
 
@@ -197,9 +199,9 @@ def limits_of(run: Run) -> dict[Limit, str]:
     """Return the review's limits, each with its column of the standings, or "" if it has none."""
     if stated := stated_limits(run):
         return {limit: _OF_STATED.get(limit.figure, "") for limit in stated}
-    judged = judged_lines(run)
-    by_figure = {limit.figure: limit for limit in (*_OF_DEFAULTS, DISCREPANCY)}
-    return {by_figure[figure]: _OF_DEFAULTS.get(by_figure[figure], "") for figure in judged}
+    lines = judged_lines(run).values()
+    limits = (Limit(line["figure"], line["side"], line["limit"]) for line in lines)
+    return {limit: _OF_DEFAULTS.get(limit, "") for limit in limits}
 
 
 def _your_figures(run: Run) -> dict[str, Any]:

@@ -3,12 +3,17 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from diverse_tf.analysis.differences import LEVEL
+from diverse_tf.analysis.groups import JOINER
 from diverse_tf.errors import DiverseError
-from diverse_tf.runs.default_limits import DISCREPANCY, Judgement, default_judgements
-from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Limit, limits_in
+from diverse_tf.runs.default_limits import OF_THE_SET, RATIO, default_judgements, judge_ratio
+from diverse_tf.runs.disparities import Disparity, widest_disparities
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Judgement, Limit, limits_in
 from diverse_tf.runs.named_figures import RunFigures
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.validity import INVALIDATING, faults_of
+
+_ON_SELECTION = (RATIO.figure, "gap.selection_rate")
 
 
 class LimitCheck(NamedTuple):
@@ -57,9 +62,8 @@ def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
     """Judge a review by the limits that its user stated, or else by the defaults.
 
     A caveat that invalidates the run leaves every limit undecided. Any other fault does so for
-    those that were met, if they are stated or are on the discrepancy. Caveats whose codes are
-    `allowed` do not count. The result is None for a run that is no review, and where no limit
-    applies.
+    those that were met, if they are stated or are on the set. Caveats whose codes are
+    `allowed` do not count. The result is None for a run that is no review.
     """
     if not run.summary["review"]:
         return None
@@ -73,11 +77,11 @@ def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
         remedy = " ".join(fault.message for fault in faults)
         lines = [
             line._replace(status=UNDECIDED, to_decide=remedy)
-            if line.status == MET and (stated or line.limit == DISCREPANCY)
+            if line.status == MET and (stated or line.limit.figure in OF_THE_SET)
             else line
             for line in lines
         ]
-    return LimitCheck(lines, not stated) if lines else None
+    return LimitCheck(lines, not stated)
 
 
 def _as_stated(run: Run, limit: Limit) -> Judgement:
@@ -89,4 +93,39 @@ def _as_stated(run: Run, limit: Limit) -> Judgement:
     if value is None:
         return Judgement(limit, FAILED, detail=f"The figure is missing: {where}.")
     status = MET if limit.admits(value) else FAILED
+    if limit.figure in _ON_SELECTION:
+        gap = RunFigures(run).worst_gap(limit.figure, limit.side)
+        assert gap is not None
+        disparity = widest_disparities(run, gap["grouping"])[0]
+        return Judgement(limit, status, value, detail=str(disparity), disparity=disparity)
     return Judgement(limit, status, value, detail=f"That is{where}." if where else "")
+
+
+def disparities_to_explain(run: Run) -> list[Disparity]:
+    """Return the pairs of groups whose rates of a decision need an explanation.
+
+    First come those that fail a review's limit. Then each other group column has its widest pair,
+    if that is under four fifths and beyond chance.
+    """
+    if not (run.annotations.groups and run.rashomon_set.task.decides):
+        return []
+    lines: list[Judgement] = []
+    if stated := stated_limits(run):
+        lines = [_as_stated(run, limit) for limit in stated if limit.figure in _ON_SELECTION]
+    elif run.summary["review"]:
+        lines = list(judge_ratio(run))
+    failing = [line.disparity for line in lines if line.status == FAILED and line.disparity]
+    by_grouping = {disparity.grouping: disparity for disparity in failing}
+    gaps = run.gaps[run.gaps["measure"] == "selection_rate"]
+    widest = (
+        min(widest_disparities(run, gap["grouping"]), key=lambda disparity: disparity.ratio)
+        for gap in gaps.to_dict("records")
+        if gap["p_value"] < LEVEL and gap["grouping"] not in by_grouping
+    )
+    others = sorted(
+        (disparity for disparity in widest if disparity.ratio < RATIO.limit),
+        key=lambda disparity: disparity.ratio,
+    )
+    of_columns = [disparity for disparity in others if JOINER not in disparity.grouping]
+    # An intersection often only repeats a column, so it counts where nothing else does.
+    return [*by_grouping.values(), *of_columns] or others[:1]

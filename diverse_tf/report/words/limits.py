@@ -10,8 +10,7 @@ from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import listing
 from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.rule import quantity
-from diverse_tf.runs.default_limits import Judgement
-from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Line
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Judgement, Line
 from diverse_tf.runs.named_figures import ReviewFigures
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
