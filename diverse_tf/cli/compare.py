@@ -8,6 +8,7 @@ import click
 import diverse_tf as dv
 from diverse_tf.cli.inputs import (
     holds_images,
+    load_training,
     names_a_model,
     read_splits,
     resolved_roles,
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("files", type=PATH, nargs=-1, required=True)
+@click.option(
+    "--train", type=PATH, metavar="TABLE|DIR", help="Of two versions: the new one's training rows."
+)
 @file_options
 @flags(CompareOptions, features={"flags": ("--features", "--columns")})
 def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
@@ -34,11 +38,14 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     FILES are two or more models, with --test or with a data file, all as for `diverse audit`.
     Or they are one table with a column per model, of classes or of the probability of
     class 1; its --val is a table like it. Without validation rows, all count as equally good.
+
+    Of two models, the second is the new version. With its training rows it is retrained, which
+    tells whether ordinary retraining explains the change.
     """
     reading = taken_reading(options)
     model_paths = [file for file in files if names_a_model(file)]
     data_paths = [file for file in files if file not in model_paths]
-    split_paths = {name: options.pop(name) for name in ("val", "test")}
+    split_paths = {name: options.pop(name) for name in ("train", "val", "test")}
     if len(data_paths) > 1:
         raise DiverseError(
             f"{listing(map(str, data_paths))} are not named as models are. Give each as a file of "
@@ -50,11 +57,15 @@ def compare(files: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     if model_paths and bool(data_paths) == bool(split_paths["test"]):
         raise DiverseError("Give the models' rows either as --test, or as a data file.")
     splits = read_splits(split_paths, reading)
+    load_training(options)
     if model_paths:
         if data_paths:
             splits |= _data_file(data_paths[0], reading, splits)
         roles = resolved_roles(options, splits["test"])
-        models = dict(zip(_names(model_paths), taken_models(model_paths, options), strict=True))
+        # To be retrained, a Keras model needs its optimizer.
+        may_retrain = len(model_paths) == 2 and ("train" in splits or options["split"])
+        fitted = taken_models(model_paths, options, compiled=None if may_retrain else False)
+        models = dict(zip(_names(model_paths), fitted, strict=True))
     else:
         # No model was named, so the one file is a table with a column of predictions per model.
         models = read_splits({"test": data_paths[0]}, reading)["test"]
@@ -72,7 +83,7 @@ def _data_file(path: Path, reading: "Reading", other_splits: dict[str, Any]) -> 
     if path.suffix.lower() in TABLE_SUFFIXES or holds_images(path):
         return read_splits({"test": path}, reading)
     if other_splits:
-        raise DiverseError(f"Put the validation rows in {path}, and leave out --val.")
+        raise DiverseError(f"Put all the rows in {path}, and leave out --train and --val.")
     return read_dataset(path, with_train=False)
 
 

@@ -52,8 +52,8 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
     paths = {name: options.pop(name) for name in ("train", "val", "test")}
     splits = _splits(options.pop("data"), paths, options["split"], reading)
     roles = resolved_roles(options, splits.get("test", splits["train"]))
+    load_training(options)
     if options.get("refit") is not None:
-        options["refit"] = named_in(options["refit"], "--refit")
         # The user's function does the training, so the model's optimizer is not needed.
         compiled = False
     if options.get("alternatives") is not None:
@@ -61,11 +61,19 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
         named = named_in(reference, "--alternatives")
         is_several = isinstance(named, dict)
         options["alternatives"] = named if is_several else {short_name(Path(reference)): named}
+    if (previous := options.get("previous")) and names_a_model(previous):
+        [options["previous"]] = taken_models([checked_path(previous.strip())], dict(options))
+    [model] = taken_models([model], options, compiled)
+    return {"model": model, **splits, **options, **roles}
+
+
+def load_training(options: dict[str, Any]) -> None:
+    """Load what --refit and --start-from name, in place."""
+    if options.get("refit") is not None:
+        options["refit"] = named_in(options["refit"], "--refit")
     if options.get("start_from") is not None:
         # Pass a copy, since `taken_models` removes options that the main model needs too.
         [options["start_from"]] = taken_models([options["start_from"]], dict(options))
-    [model] = taken_models([model], options, compiled)
-    return {"model": model, **splits, **options, **roles}
 
 
 def resolved_roles(options: dict[str, Any], test: Any) -> dict[str, Any]:

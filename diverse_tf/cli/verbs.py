@@ -6,10 +6,9 @@ from typing import Any
 import click
 
 import diverse_tf as dv
-from diverse_tf.cli.inputs import loaded, names_a_model, short_name, taken_models
+from diverse_tf.cli.inputs import loaded, short_name
 from diverse_tf.cli.options import flags, model_and_data
 from diverse_tf.cli.output import emit, say, show_audit
-from diverse_tf.errors import checked_path
 from diverse_tf.workflows.options import AuditCall, ForecastCall, ImproveCall, ReviewCall, SweepCall
 
 _SWEPT = ("epsilon", "method", "latent_dim", "sigma0", "z0", "lam", "seed")
@@ -27,6 +26,9 @@ def review(out: Path | None, name: str | None, **options: Any) -> None:
     the one table that MODEL was fitted to. Without validation rows, the training rows are
     cross-validated. --sites defaults to trainable, and --out to MODEL-review. Repeat an
     interrupted command to resume it.
+
+    With --previous, it also tells what replacing that model changes, for whom, and whether
+    ordinary retraining explains it.
     """
     file = options["model"]
     arguments = loaded(**options, compiled=None)
@@ -71,13 +73,11 @@ def forecast(**options: Any) -> None:
 @click.command()
 @model_and_data
 @flags(ImproveCall, out=_REQUIRED)
-def improve(out: Path, previous: Any, **options: Any) -> None:
+def improve(out: Path, **options: Any) -> None:
     """Look for a model that is as good as MODEL, and better in one respect.
 
     The data is given as for `diverse audit`. Finding none is a result too, and exits with 0.
     """
-    if previous and names_a_model(previous):
-        [previous] = taken_models([checked_path(previous.strip())], dict(options))
     # These goals may retrain the model, for which a Keras model needs its optimizer.
     needs_training = options["goal"].strip() in ("stability", "negative_flips", "churn")
     arguments = loaded(**options, compiled=None if needs_training else False)
@@ -85,7 +85,7 @@ def improve(out: Path, previous: Any, **options: Any) -> None:
     from diverse_tf.improving.record import model_file
     from diverse_tf.runs.record import PAGE, RECORD
 
-    improvement = dv.improve(**arguments, previous=previous, out=out)
+    improvement = dv.improve(**arguments, out=out)
     emit(read_json(out / RECORD))
     file = model_file(improvement.provenance)
     model_note = f" The new model is {out / file}." if file and improvement.found else ""

@@ -26,7 +26,7 @@ _SPLIT_OF_OPTION = {"ids": "test", "groups": "test", "val_groups": "val", "train
 
 
 class Roles(SimpleNamespace):
-    """Says what is what in the data. It holds the `DataOptions`, and `previous` for `improve`."""
+    """Says what is what in the data. It holds the `DataOptions`, and `previous`, for an update."""
 
     def __init__(self, **options: Any) -> None:
         with_defaults = filled(DataOptions, options) | {"previous": options.get("previous")}
@@ -106,7 +106,7 @@ class Roles(SimpleNamespace):
         if isinstance(self.clusters, str):
             taken += present(self.clusters)
         if isinstance(self.previous, str):
-            taken.append(table.find(self.previous))
+            taken += present(self.previous)
         features = [self.features] if isinstance(self.features, str) else self.features
         groups = present(*_column_names(self.groups, test))
         for split_table in (table, test) if test else (table,):
@@ -167,7 +167,10 @@ class Roles(SimpleNamespace):
         )
         has_clusters = split in self.cluster_values()
         has_columns = any(column is not None for column in columns)
-        return isinstance(self.previous, Mapping) or has_clusters or has_columns
+        has_predictions = isinstance(self.previous, Mapping)
+        if split == "test" and isinstance(self.previous, list | np.ndarray | Table):
+            has_predictions = True
+        return has_predictions or has_clusters or has_columns
 
     def cluster_values(self) -> Mapping[str, Any]:
         """Return the clusters by split, if the option holds them and names no column."""

@@ -1,11 +1,12 @@
 """Read the decisions and scores of the model that is to be replaced, from it or its predictions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from diverse_tf.analysis.versions import Version
 from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.prepare import Parts, prepare_parts
 from diverse_tf.data.prepared import Data
@@ -20,8 +21,13 @@ from diverse_tf.tasks import Regression
 
 _NAME = "previous"
 
-# A split's decisions, and its scores if there are any.
-_Results = tuple[np.ndarray, np.ndarray | None]
+
+class _Results(NamedTuple):
+    """Holds a split's decisions under the new model's rule, its scores if any, and its own decisions."""
+
+    decisions: np.ndarray
+    scores: np.ndarray | None
+    own_decisions: np.ndarray
 
 
 def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> dict[str, np.ndarray]:
@@ -31,7 +37,7 @@ def previous_decisions(previous: Any, parts: Parts, data: Data, seed: int) -> di
     are the user's splits as given, whose rows those predictions must match.
     """
     results = _results(previous, parts, data, seed)
-    return data.by_split({split: decisions for split, (decisions, _) in results.items()})
+    return data.by_split({split: result.decisions for split, result in results.items()})
 
 
 def previous_scores(
@@ -39,43 +45,77 @@ def previous_scores(
 ) -> dict[str, np.ndarray] | None:
     """Return the previous model's predictions on each split, or None if it gives only decisions."""
     results = _results(previous, parts, data, seed)
-    scores = {split: scores for split, (_, scores) in results.items() if scores is not None}
+    scores = {split: each.scores for split, each in results.items() if each.scores is not None}
     return data.by_split(scores) if len(scores) == len(results) else None
+
+
+def previous_on_test(
+    previous: Any, parts: Parts, data: Data, seed: int, has_users_rule: bool
+) -> Version:
+    """Return the previous model's decisions and predictions on the test rows.
+
+    As in a comparison, a model decides as its own `predict` does, unless the user has set one rule
+    for both. Predictions are needed only for the test rows, and so may come without a dict.
+    """
+    task = data.task
+    if is_model(previous):
+        results = _runner(previous, parts, data, seed)("test")
+    else:
+        if isinstance(previous, Mapping):
+            # With one table, the user knows the test rows as train.
+            splits = ("test", "train") if parts.is_one_table else ("test",)
+            previous = next((previous[split] for split in splits if split in previous), None)
+        if not (isinstance(previous, str | Table) or np.ndim(previous)):
+            raise DiverseError(
+                "previous must be a fitted model, the name of a column, or its predictions on the "
+                "test rows."
+            )
+        results = _given_results(previous, "test", parts, data)
+    if results.scores is None and (task.top_share is not None or not task.decides):
+        raise DiverseError("previous gives only decisions, and this review needs its scores.")
+    decisions = results.own_decisions
+    if has_users_rule and results.scores is not None:
+        decisions = task.decide(results.scores)
+    return Version(decisions.astype(np.int64) if task.decides else None, results.scores)
 
 
 def _results(previous: Any, parts: Parts, data: Data, seed: int) -> dict[str, _Results]:
     """Return the previous model's results on each of the user's splits."""
-    task = data.task
     if is_model(previous):
-        return _results_of_a_model(previous, parts, data, seed)
-    if isinstance(previous, Mapping) and parts.unordered:
-        raise DiverseError(
-            f"Predictions go by position, and {parts.unordered[0]} is a data set that may be "
-            "shuffled. Pass previous= to dv.Study, which then checks its order."
-        )
+        results_on = _runner(previous, parts, data, seed)
+        return {split: results_on(split) for split in parts.x}
     if isinstance(previous, str):
-        if non_tables := [split for split, x in parts.x.items() if not isinstance(x, Table)]:
-            raise DiverseError(
-                f"previous={previous!r} names a column, but {non_tables[0]} is no table."
-            )
-        previous = {split: x.only([previous]) for split, x in parts.x.items()}
+        previous = dict.fromkeys(parts.x, previous)
     if not isinstance(previous, Mapping) or set(previous) != set(parts.x):
         raise DiverseError(
             "previous must be a fitted model, the name of a column, or a dict with its predictions "
             f"for each of {listing(parts.x)}."
         )
-    results = {}
-    for split, values in previous.items():
-        rows = index_of(parts.x[split], parts.y[split], parts.weights[split])
-        values = aligned(as_pandas(values), rows, f"previous {split}")
-        name = values.cells.columns[0] if isinstance(values, Table) else _NAME
-        results[split] = read_predictions(name, values, split, task, data.annotations.classes)
-        data.check_one_for_each_row(split, len(results[split][0]), _NAME)
-    return results
+    return {split: _given_results(values, split, parts, data) for split, values in previous.items()}
 
 
-def _results_of_a_model(model: Any, parts: Parts, data: Data, seed: int) -> dict[str, _Results]:
-    """Run the previous model on each of the user's splits, and return its decisions and scores.
+def _given_results(values: Any, split: str, parts: Parts, data: Data) -> _Results:
+    """Read the previous model's predictions on a split, or the column of it that `values` names."""
+    x = parts.x[split]
+    if isinstance(values, str):
+        if not isinstance(x, Table):
+            raise DiverseError(f"previous={values!r} names a column, but {split} is no table.")
+        values = x.only([values])
+    elif split in parts.unordered:
+        raise DiverseError(
+            f"Predictions go by position, and {split} is a data set that may be "
+            "shuffled. Pass previous= to dv.Study, which then checks its order."
+        )
+    rows = index_of(x, parts.y[split], parts.weights[split])
+    values = aligned(as_pandas(values), rows, f"previous {split}")
+    name = values.cells.columns[0] if isinstance(values, Table) else _NAME
+    decisions, scores = read_predictions(name, values, split, data.task, data.annotations.classes)
+    data.check_one_for_each_row(split, len(decisions), _NAME)
+    return _Results(decisions, scores, decisions)
+
+
+def _runner(model: Any, parts: Parts, data: Data, seed: int) -> Callable[[str], _Results]:
+    """Return a function that runs the previous model on one of the user's splits, by its name.
 
     It reads the splits for itself, since it may take other columns than the new model. Its classes
     are renumbered as the new model's.
@@ -94,22 +134,25 @@ def _results_of_a_model(model: Any, parts: Parts, data: Data, seed: int) -> dict
             f"previous has {previous.task.width} classes, and the model {task.width}."
         )
     note_misfits(previous, previous_data, [_NAME])
-    if isinstance(task, Regression):  # it has no classes, and decides only by the user's rule
-        quantities = {split: previous.predict(_NAME, split) for split in parts.x}
-        return {split: (task.decide(values), values) for split, values in quantities.items()}
-    order = _previous_class_numbers(data, previous_data)
 
     def results_on(split: str) -> _Results:
         predictions = previous.predict(_NAME, split)
+        if isinstance(task, Regression):  # it has no classes, and decides only by the user's rule
+            return _Results(task.decide(predictions), predictions, task.decide(predictions))
+        order = _previous_class_numbers(data, previous_data)
         decisions = previous.decide(_NAME, split)
         # A model that does not just take its likeliest class keeps its own decisions. Any other is
         # decided by the new model's rule. `argsort` maps its class numbers to the new model's.
         has_own_rule = previous.only_decisions or (decisions != predictions.argmax(axis=1)).any()
+        own_decisions = np.argsort(order)[decisions]
         scores = predictions[:, order]
-        decisions = np.argsort(order)[decisions] if has_own_rule else task.decide(scores)
-        return decisions, None if previous.only_decisions else scores
+        return _Results(
+            own_decisions if has_own_rule else task.decide(scores),
+            None if previous.only_decisions else scores,
+            own_decisions,
+        )
 
-    return {split: results_on(split) for split in parts.x}
+    return results_on
 
 
 def _previous_class_numbers(data: Data, previous_data: Data) -> np.ndarray:

@@ -28,7 +28,7 @@ FROM_THE_SOURCE = (
     *("source", "message", "reference", "models", "changes", "holding_on_test", "method"),
     *("latent_dim", "sigma0", "compiler", "sites", "varied", "unseen_layers", "search_seconds"),
     *("reference_loss", "reference_accuracy", "forecast", "review", "folds", *_OF_CHURN),
-    "learning_curve",
+    *("learning_curve", "update"),
 )
 # Every format has had these.
 ALWAYS_THERE = (

@@ -1,7 +1,8 @@
 """`compare` takes its members from outside models, their predictions, or an existing set."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.analysis.changes import change_facts
+from diverse_tf.analysis.versions import Version
 from diverse_tf.data.files.spill import each
 from diverse_tf.data.prepared import Data
 from diverse_tf.errors import caveat
@@ -25,7 +27,10 @@ from diverse_tf.steps.step import Work
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Holds the set of a comparison. `Run` describes the fields after `models`."""
+    """Holds the set of a comparison. `Run` describes the fields from `on_val` on.
+
+    If there are just two models, `versions` has the reference and then the other, by name.
+    """
 
     rashomon_set: RashomonSet
     facts: dict[str, Any]
@@ -34,6 +39,7 @@ class Comparison:
     val_decisions: np.ndarray | None = None
     other_version: np.ndarray | None = None
     other_predictions: np.ndarray | None = None
+    versions: Mapping[str, Version] = field(default_factory=dict)
 
 
 class ComparisonStep(SetStep):
@@ -105,7 +111,7 @@ def among(
     """Compare the candidates: build the set of those that meet `admission`, or of all if None.
 
     `reference` names the model from which the others' differences are measured. Of exactly two
-    models that make decisions, it also records what changes from the reference to the other.
+    models, it also records what changes from the reference to the other.
     """
     table, rule = _score_candidates(candidates, data, reference, admission)
     labels = {name: split.labels for name, split in data.splits.items()}
@@ -120,24 +126,33 @@ def among(
     comparison = Comparison(on_test, facts, on_val=on_val)
     if on_val is not None and data.annotations.val_groups and on_test.task.decides:
         comparison = replace(comparison, val_decisions=all_decisions(on_val))
-    if len(candidates.names) == 2 and on_test.task.decides:
+    if len(candidates.names) == 2:
         [other] = set(candidates.names) - {reference}
-        other_decisions = candidates.decide(other, "test").astype(np.int64)
-        facts["changes"] = {
-            "from": reference,
-            "to": other,
-            **change_facts(on_test, other_decisions),
-        }
+        versions = {name: _version(candidates, name) for name in (reference, other)}
+        other_decisions = versions[other].decisions
+        if other_decisions is not None:
+            changes = change_facts(on_test, other_decisions)
+            facts["changes"] = {"from": reference, "to": other, **changes}
         comparison = replace(
             comparison,
             other_version=other_decisions,
             other_predictions=candidates.predict(other, "test"),
+            versions=versions,
         )
     if adapted:
         members = [adapted[name] for name in on_test.models or ()]
         models = ComparedModels.of(adapted[reference], members, candidates.narrowed)
         comparison = replace(comparison, models=models)
     return comparison
+
+
+def _version(candidates: CandidateModels, name: str) -> Version:
+    """Return what one of the candidates decides and predicts on the test rows."""
+    decides = candidates.task.decides
+    return Version(
+        candidates.decide(name, "test").astype(np.int64) if decides else None,
+        None if name in candidates.only_decisions else candidates.predict(name, "test"),
+    )
 
 
 def as_it_is(rashomon_set: RashomonSet, data: Data) -> Comparison:

@@ -11,10 +11,10 @@ import numpy as np
 from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.checks.totals import check_for_totals
 from diverse_tf.data.files.spill import check_size
-from diverse_tf.data.options import filled, takes_options
+from diverse_tf.data.options import declared, filled, takes_options
 from diverse_tf.data.prepare import prepare
 from diverse_tf.data.prepared import Data
-from diverse_tf.data.roles import Roles
+from diverse_tf.data.roles import Roles, split_names
 from diverse_tf.data.splits import arrays_of
 from diverse_tf.data.tables import Table, as_table
 from diverse_tf.errors import DiverseError, listing, noting, options_of
@@ -29,13 +29,18 @@ from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.steps.comparison import Comparison, ComparisonStep, among, as_it_is
 from diverse_tf.tasks import MultiLabel
 from diverse_tf.workflows import clock
-from diverse_tf.workflows.options import CompareOptions
+from diverse_tf.workflows.options import CompareOptions, RecipeOptions, RefitOptions
 from diverse_tf.workflows.plans import folder_of, with_ranking
 from diverse_tf.workflows.results.audit import Audit
 from diverse_tf.workflows.runner import run_plan
+from diverse_tf.workflows.update import versions_plan
 
 _DEFAULT_EPSILON = 0.01
 _RULE_OPTIONS = ("alpha", "score", "guards", "epsilon")
+_RETRAINING_OPTIONS = ("train", *declared(RefitOptions), *declared(RecipeOptions))
+_NOTHING_TO_RETRAIN = (
+    "A comparison retrains only the second of two fitted models, and only if it has training rows"
+)
 _REFUSED_WITH_A_SET = (
     "val",
     "split",
@@ -56,6 +61,9 @@ def compare(
     The reference is by default the first, and is always a member. `epsilon` is by default 0.01,
     and for regressors a share of the best loss. `features` may name the columns of predictions.
 
+    Of two versions, the second is retrained if there are training rows, in `train` or under
+    `split`. That tells whether ordinary retraining explains the change.
+
     Args:
         models: a dict or list of two or more fitted models, as for `from_models`; or of their
             predictions on the test rows, each probabilities or labels; or a DataFrame with a
@@ -69,6 +77,7 @@ def compare(
     began = clock.start()
     roles = Roles(**options)
     reference = options["reference"]
+    candidates = None
     with noting():
         if isinstance(models, RashomonSet):
             _refuse_options(
@@ -88,10 +97,33 @@ def compare(
             )
         rule_options = {name: _as_recorded(options[name]) for name in _RULE_OPTIONS}
         step = ComparisonStep(data, comparison, options["seed"], rule_options)
-        result = run_plan(
-            with_ranking(step, features), folder_of(options), options["progress"], began
-        )
+        plan = with_ranking(step, features)
+        new_model = _new_version(comparison, candidates)
+        splits = None if new_model is None else _splits_with_train(test, val, options)
+        if splits is None:
+            _refuse_options(_NOTHING_TO_RETRAIN, options, *_RETRAINING_OPTIONS)
+        if comparison.versions:
+            plan = versions_plan(plan, comparison.versions, new_model, splits, options)
+        result = run_plan(plan, folder_of(options), options["progress"], began)
     return Audit._of(result, data.preprocess, folder_of(options))
+
+
+def _new_version(comparison: Comparison, candidates: CandidateModels | None) -> Any:
+    """Return the second of two versions as the user passed it, if that is a fitted model."""
+    if not (comparison.versions and candidates and candidates.adapted):
+        return None
+    _, name = comparison.versions
+    return candidates.adapted[name].wrapped
+
+
+def _splits_with_train(test: Any, val: Any, options: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Return the splits as a forecast takes them, or None if there are no training rows."""
+    if options["split"] is None:
+        train = options["train"]
+        return None if train is None else {"train": train, "val": val, "test": test}
+    _refuse_options("The split column says which rows are for training", options, "train")
+    has_train = (split_names(as_table(test, "the table"), options["split"]) == "train").any()
+    return {"train": test, "val": None, "test": None} if has_train else None
 
 
 def _as_recorded(option: Any) -> Any:

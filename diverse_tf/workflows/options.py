@@ -240,7 +240,7 @@ class ImproveOptions(
 
 
 class ReviewOptions(
-    ForecastOptions, CandidatesOption, SitesOption, AlternativesOption, total=False
+    ForecastOptions, CandidatesOption, SitesOption, PreviousOption, AlternativesOption, total=False
 ):
     """`Study.review` takes these options."""
 
@@ -301,9 +301,12 @@ class BarOptions(DataOptions, DecisionOptions, GuardsOption, total=False):
 
 
 class CompareOptions(
-    BarOptions, RankingOptions, SeedOption, ProgressOption, OutOption, total=False
+    BarOptions, RankingOptions, RefitOptions, RecipeOptions, SeedOption, ProgressOption, OutOption, total=False
 ):
     """`compare` takes these options."""
+
+    train: Annotated[Any, Option(None, None)]
+    """Of two versions: the rows that the new one was fitted to, to retrain it on."""
 
 
 class AuditCall(BoundOptions, AuditOptions, total=False):

@@ -12,6 +12,7 @@ from diverse_tf.steps.context import Context
 from diverse_tf.steps.later_rows import HasUnseenRowsError, NoCrossValidationError
 from diverse_tf.workflows import one_table, plans, review
 from diverse_tf.workflows.runner import Plan
+from diverse_tf.workflows.update import with_update
 
 PlanOf = Callable[[Context, Mapping[str, Any]], Plan]
 # Plans a verb, runs it and returns its result.
@@ -29,7 +30,7 @@ class Verb(NamedTuple):
     needs_refits: bool = True
 
 
-REVIEW = Verb(review.review_plan, one_table.review_plan, needs_refits=False)
+REVIEW = Verb(with_update(review.review_plan), with_update(one_table.review_plan), needs_refits=False)
 FORECASTING = Verb(plans.forecast_plan, one_table.forecast_plan)
 IMPROVING = Verb(plans.improve_plan, one_table.improve_plan)
 

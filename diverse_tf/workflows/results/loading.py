@@ -7,6 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from diverse_tf.analysis.versions import Version
 from diverse_tf.errors import DiverseError, checked_path, warn
 from diverse_tf.improving.record import Record
 from diverse_tf.models.files import Loading
@@ -17,6 +18,7 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.runs.stored_models import copy_models, open_models
 from diverse_tf.runs.sweep_folder import IDENTITY, read_sweep
+from diverse_tf.runs.update import NO_TRAINING_ROWS, UPDATE, measured_update, reference_version
 from diverse_tf.steps.alternatives import BetterModel
 from diverse_tf.steps.measured import MeasuredSet, SetStep
 from diverse_tf.steps.registry import finding_steps
@@ -76,6 +78,8 @@ def _completed(folder: Path, run: Run) -> Run:
     """Return a run that was just read with its findings, and a verdict that agrees with `check`."""
     findings = {name: step.load(folder, run.summary) for name, step in finding_steps().items()}
     run = replace(run, findings={name: each for name, each in findings.items() if each is not None})
+    if run.other_version is not None and not run.summary[UPDATE]:
+        run = _with_update(run)
     if "verdict" not in run.summary:
         run.summary["verdict"] = verdict(run)
     saved = run.summary["limits"]
@@ -91,6 +95,18 @@ def _completed(folder: Path, run: Run) -> Run:
                 "summary files say otherwise. diverse report writes the page again."
             )
     return run
+
+
+def _with_update(run: Run) -> Run:
+    """Add the update to a comparison of two versions that was saved before runs had one."""
+    changes = run.summary["changes"]
+    versions = {
+        changes["from"]: reference_version(run.rashomon_set),
+        changes["to"]: Version(run.other_version, run.other_predictions),
+    }
+    update = measured_update(run, versions, NO_TRAINING_ROWS)
+    run.summary[UPDATE] = update.facts
+    return replace(run, findings=run.findings | {UPDATE: update})
 
 
 def _stored_set(folder: Path, run: Run, model: Any, loading: Loading) -> MeasuredSet:
