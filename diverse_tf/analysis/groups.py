@@ -115,6 +115,7 @@ def groupings(groups: pd.DataFrame, *, scattered: bool = True) -> Iterator[Group
 
 def by_group(
     rashomon_set: RashomonSet,
+    samples: pd.DataFrame,
     test: Decided | None,
     tested: list[Grouping],
     further: Callable[[RashomonSet, np.ndarray], dict[str, Any]] | None = None,
@@ -126,11 +127,12 @@ def by_group(
     is corrected for the number of groups. A small group is not tested.
 
     Args:
+        samples: each row's figures and, if there are decisions, whether it is `contested`.
         test: the models' decisions on the set's rows, or None if the task makes none.
         tested: the groupings of those rows.
         further: gives more columns for the codes of a grouping.
     """
-    tables = [_grouping_table(rashomon_set, test, *grouping) for grouping in tested]
+    tables = [_grouping_table(rashomon_set, samples, test, *grouping) for grouping in tested]
     if further:
         pairs = zip(tables, tested, strict=True)
         tables = [table.assign(**further(rashomon_set, codes)) for table, (_, codes, _) in pairs]
@@ -140,7 +142,12 @@ def by_group(
 
 
 def _grouping_table(
-    rashomon_set: RashomonSet, test: Decided | None, name: str, codes: np.ndarray, names: list[str]
+    rashomon_set: RashomonSet,
+    samples: pd.DataFrame,
+    test: Decided | None,
+    name: str,
+    codes: np.ndarray,
+    names: list[str],
 ) -> pd.DataFrame:
     """Return the lines of `by_group` for one grouping, with p-values that are not yet corrected.
 
@@ -149,10 +156,9 @@ def _grouping_table(
     figure for the rows outside the group.
     """
     rows = np.bincount(codes)
-    samples = rashomon_set.samples
     table: dict[str, Any] = {"grouping": name, "group": names, "rows": rows, "small": rows < SMALL}
     if test:
-        table |= _contested_columns(rashomon_set, test, codes)
+        table |= _contested_columns(rashomon_set, test, samples["contested"].to_numpy(), codes)
     if "capacity_bits" in samples:
         samples = samples.assign(capacity=np.exp2(samples["capacity_bits"]))
     for metric in (metric for metric in rashomon_set.task.metrics if metric not in OF_DECISIONS):
@@ -166,7 +172,7 @@ def _grouping_table(
         table |= _rate_columns(test, codes)
         contested = table["contested"].to_numpy(float, na_value=np.nan)
         totals = contested
-        values = pd.Series(rashomon_set.dissent.against > 0)
+        values = samples["contested"]
         p_value = shares_differ(contested, rows, rows >= SMALL)
     else:
         values = samples[rashomon_set.task.spread]
@@ -186,7 +192,7 @@ def among_the_rest(totals: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _contested_columns(
-    rashomon_set: RashomonSet, test: Decided, codes: np.ndarray
+    rashomon_set: RashomonSet, test: Decided, is_contested: np.ndarray, codes: np.ndarray
 ) -> dict[str, Any]:
     """Return each group's count of contested rows, and its ambiguity and discrepancy.
 
@@ -195,18 +201,20 @@ def _contested_columns(
     missing if the set has no model but the reference.
     """
     dissent = Dissent(test.decisions[0], codes).after(test.decisions[1:])
-    counts = {"contested": dissent.contested}
+    contested = np.bincount(codes[is_contested], minlength=len(dissent.rows))
+    counts = {"contested": contested}
     missing = np.full(len(dissent.rows), np.nan)
     if rashomon_set.task.top_share is not None:
-        drop_out = np.bincount(codes, test.decisions[0] * (dissent.against > 0))
-        counts |= {"drop_out": drop_out, "get_in": dissent.contested - drop_out}
+        drop_out = np.bincount(codes, test.decisions[0] * is_contested)
+        counts |= {"drop_out": drop_out, "get_in": contested - drop_out}
     table: dict[str, Any] = {
         name: pd.array(count if rashomon_set.is_measured else missing, "Int64")
         for name, count in counts.items()
     }
-    effective_rows = dissent.rows / design_effect(dissent.against > 0, rashomon_set.clusters, codes)
-    for metric in OF_DECISIONS:
-        share = getattr(dissent, metric) if rashomon_set.is_measured else missing
+    effective_rows = dissent.rows / design_effect(is_contested, rashomon_set.clusters, codes)
+    shares = {"ambiguity": contested / dissent.rows, "discrepancy": dissent.discrepancy}
+    for metric, measured in shares.items():
+        share = measured if rashomon_set.is_measured else missing
         table |= _interval_columns(metric, share, *wilson(share, effective_rows))
     return table
 

@@ -11,6 +11,7 @@ import pandas as pd
 from diverse_tf.analysis import curves
 from diverse_tf.analysis.breakdown import by_label
 from diverse_tf.analysis.changes import changes_by_group, rates_by_group
+from diverse_tf.analysis.exact_rows import can_change, exact_spread
 from diverse_tf.analysis.gaps import OnValidation, group_gaps
 from diverse_tf.analysis.groups import Decided, Grouping, by_group, groupings
 from diverse_tf.analysis.like_scores import at_like_scores
@@ -94,6 +95,22 @@ class Run:
         return self.findings.get(EXACT, {}).get("rows", pd.DataFrame())
 
     @property
+    def is_exact(self) -> bool:
+        """Whether this is an audit by the method "exact", whose ambiguity is no lower bound."""
+        return self.summary.get("method") == EXACT
+
+    def is_solved(self, figure: str) -> bool:
+        """Return whether this figure of the summary is exact, and not that of the members."""
+        return self.is_exact and figure in self.summary[EXACT]["figures"]
+
+    @cached_property
+    def is_contested(self) -> np.ndarray:
+        """Whether some member, or any model of an exact set, decides each test row otherwise."""
+        if "flip_cost" in self.exact_rows:
+            return can_change(self.exact_rows, self.summary["epsilon"])
+        return np.asarray(self.rashomon_set.dissent.against > 0)
+
+    @property
     def coefficients(self) -> pd.DataFrame:
         """Each coefficient's range, which only the method "exact" has."""
         return self.findings.get(EXACT, {}).get("coefficients", pd.DataFrame())
@@ -133,11 +150,8 @@ class Run:
     def furthest(self, metric: str) -> Mapping[str, Any]:
         """Return the summary, or the figures of a search on a refit if its `metric` is larger.
 
-        A search finds far more than refits do, so a limit on the set must hold for it too. After
-        the method "exact", a limit on the ambiguity must hold for the exact one.
+        A search finds far more than refits do, so a limit on the set must hold for it too.
         """
-        if self.summary.get("method") == EXACT and metric == "ambiguity":
-            return self.summary[EXACT]
         searched = self.summary.get("search_on_a_refit") or {}
         is_larger = (searched.get(metric) or 0) > (self.summary.get(metric) or 0)
         return searched if is_larger else self.summary
@@ -161,11 +175,18 @@ class Run:
         rashomon_set = self.rashomon_set
         step = self.retrained
         if step is None:
-            return rashomon_set.samples
+            return self._set_rows
         table = with_whole_ranges(
             rashomon_set.samples, rashomon_set.task, self.left_out_predictions()
         )
         return table.join(step.forecast_columns)
+
+    @cached_property
+    def _set_rows(self) -> pd.DataFrame:
+        """The set's own line for each test row, with the exact spread in place of the members'."""
+        rashomon_set = self.rashomon_set
+        spread = exact_spread(self.exact_rows, rashomon_set.task)
+        return rashomon_set.samples.assign(**spread) if spread else rashomon_set.samples
 
     @cached_property
     def forecast_columns(self) -> pd.DataFrame:
@@ -198,6 +219,8 @@ class Run:
             sort_keys.append(self.other_version != rashomon_set.reference_decisions)
         if self.other_predictions is not None:
             sort_keys.append(task.distances(self.other_predictions, rashomon_set.reference, np))
+        if "flip_cost" in self.exact_rows:
+            sort_keys.append(self.is_contested)
         columns = (column for column in curves.CONTESTED_BY if column in measured)
         sort_keys += [measured[column].fillna(0).to_numpy() for column in columns]
         if task.decides:
@@ -238,7 +261,8 @@ class Run:
             return pd.DataFrame(columns=["grouping", "group"])
         test = self._on_test if self.rashomon_set.task.decides else None
         extra_columns = churn_by_group if self.retrained is self else None
-        table = by_group(self.rashomon_set, test, self.groupings, extra_columns)
+        samples = self._set_rows.assign(contested=self.is_contested) if test else self._set_rows
+        table = by_group(self.rashomon_set, samples, test, self.groupings, extra_columns)
         step = self.retrained
         if step is None or step is self:
             return table
@@ -256,9 +280,9 @@ class Run:
         if self.retrained is self:
             values = self.changes_by_run.mean(axis=0)
         elif rashomon_set.task.decides:
-            values = rashomon_set.dissent.against > 0
+            values = self.is_contested
         else:
-            values = rashomon_set.samples["prediction_range"]
+            values = self._set_rows["prediction_range"]
         return at_like_scores(rashomon_set, np.asarray(values, float), self.groupings)
 
     @cached_property

@@ -182,7 +182,8 @@ class KnobSearch(SearchStep):
             settings.compile,
             finished.are_latent,
         )
-        candidates = finished.candidates(admission, notes_guards=True)
+        # The caveat advises guards, which the exact set cannot take. Its own text says it has none.
+        candidates = finished.candidates(admission, notes_guards=settings.method != EXACT)
         return Proposed(candidates, models, facts, resumed.seconds if resumed else 0.0)
 
     def _why_empty(self, members: RashomonSet, rule: Rule) -> str:

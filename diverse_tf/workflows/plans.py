@@ -63,7 +63,7 @@ def _exact_plan(context: Context, options: Mapping[str, Any]) -> Plan:
         raise DiverseError(
             f"The method 'exact' is for a linear model whose coefficients can be varied. {cause}"
         ) from cause
-    exact = ExactStep(knobs, context.data())
+    exact = ExactStep.for_an_audit(knobs, context.data())
     settings = replace(Settings.of({**options, "method": "aimed"}), method=EXACT)
     search = KnobSearch(context, knob_plan(knobs, settings, folder_of(options)), settings)
     return Plan(search, [exact, *with_ranking(search, context.features(options)).others])

@@ -128,7 +128,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
         plan = knob_plan(knobs, settings, folder_of(options))
         context = context.for_a_verb(plan)
         search = KnobSearch(context, plan, settings)
-        exact = ExactStep.for_a_review(knobs, data)
+        exact = ExactStep.for_a_review(knobs, data, skipped)
     steps: list[Step[Any]] = []
     if forecast:
         # The forecast was planned first, since the search gets the time that it leaves. So only now

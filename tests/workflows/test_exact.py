@@ -134,7 +134,7 @@ def test_several_classes():
         exported = flips.export(row)
         assert (exported.predict(TEST[COLUMNS]) != model.predict(TEST[COLUMNS]))[row] == is_flipped
         assert log_loss(VAL["grade"], exported.predict_proba(VAL[COLUMNS])) <= before + 0.01
-    assert (result.samples["lowest_margin"] < result.samples["highest_margin"]).all()
+    assert (result.samples["lowest_log_odds"] < result.samples["highest_log_odds"]).all()
     assert len(result.coefficients) == 2 * 5
 
 
@@ -159,11 +159,11 @@ def test_a_run_is_saved_shown_and_held_to_limits(tmp_path):
     pd.testing.assert_frame_equal(loaded.flip([0, 1]).table, result.flip([0, 1]).table)
     assert "flip_cost" in pd.read_csv(tmp_path / "samples.csv")
     exact = result.summary["exact"]["ambiguity"]
-    sentence = f"exact ambiguity {exact:.1%}"
+    sentence = f"Exactly {round(exact * 120)} of the 120 test decisions"
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert sentence in " ".join(repr(loaded).split()) and sentence in page
     assert "standardscaler__debt" in page
-    assert result.summary["ambiguity"] < exact - 1e-3
+    assert result.rashomon_set.dissent.ambiguity < loaded.summary["ambiguity"] == exact
     assert not result.check(max={"ambiguity": exact - 1e-3})
     assert "easier to flip" in " ".join(repr(loaded.explain(row=0)).split())
 
@@ -205,7 +205,7 @@ def test_a_review_states_the_bracket(tmp_path):
     ceiling = review.summary["exact"]["ambiguity"]
     assert ceiling == pytest.approx(audit(model).summary["exact"]["ambiguity"])
     assert review.summary["ambiguity"] <= ceiling
-    assert f"with no guards, change {ceiling:.1%}" in dv.load(tmp_path).summary["verdict"]
+    assert f"change at most {ceiling:.1%}" in dv.load(tmp_path).summary["verdict"]
 
 
 def test_the_example_in_the_docs():

@@ -10,7 +10,7 @@ from diverse_tf.analysis.intervals import FEW_MEMBERS
 from diverse_tf.errors import listing
 from diverse_tf.ranking.agreement import RankSpread
 from diverse_tf.report.words.comparison import comparison_headline, describe_changes
-from diverse_tf.report.words.exact import describe_exact, exact_ambiguity
+from diverse_tf.report.words.exact import describe_exact, exact_finding, exact_method
 from diverse_tf.report.words.forecast import describe_forecast, forecast_headline
 from diverse_tf.report.words.groups import describe_groups
 from diverse_tf.report.words.learning_curve import more_data
@@ -47,7 +47,7 @@ def describe(run: Run) -> str:
 
 def audit_findings(run: Run) -> list[str]:
     """Return an audit's paragraphs: its findings, how the data was read, and its caveats."""
-    exact = [*exact_ambiguity(run), *describe_exact(run)]
+    exact = [" ".join(exact_finding(run)), *describe_exact(run)] if run.is_exact else []
     return [*exact, *findings(run), *more_data(run), *data_choices(run), *caveat_lines(run.summary)]
 
 
@@ -76,12 +76,14 @@ def findings(run: Run) -> list[str]:
     ]
     if summary["forecast"]:
         paragraphs = [*describe_forecast(run), *describe_groups(run)]
+    elif run.is_exact:
+        paragraphs = [*exact_method(run), *describe_groups(run)]
     elif summary["changes"]:
         paragraphs += describe_changes(run)
     elif other_members(summary):
         paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
         paragraphs += [*_probabilities(summary), *_ranges(run), *_uncertainty(run)]
-        paragraphs += describe_groups(run)
+        paragraphs += [*describe_groups(run), *exact_method(run)]
     elif not source_of(summary).is_searched:
         paragraphs.append("So nothing was measured. A looser rule would admit more models.")
     if summary.get("ranking"):
@@ -292,17 +294,7 @@ def describe_flips(table: pd.DataFrame, epsilon: float) -> str:
     )
     if flipped < len(table):
         text += " For the rest no such model was found, which does not show that they are stable."
-    return textwrap.fill(text, _WIDTH)
-
-
-def describe_exact_flips(table: pd.DataFrame, epsilon: float) -> str:
-    """Say for how many rows of a linear model any coefficients within `epsilon` flip it."""
-    text = (
-        f"For {table['flipped'].sum():,} of {len(table):,} rows, some coefficients within epsilon "
-        f"{epsilon:g} change the decision. loss_increase is the exact cost of the cheapest change. "
-        "A row's exported model takes its score as far that way as epsilon allows."
-    )
-    return textwrap.fill(text, _WIDTH)
+    return text
 
 
 def _top_features(ranking: Mapping[str, Any], measured: float) -> str:

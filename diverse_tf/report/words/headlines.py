@@ -55,17 +55,20 @@ def _of_decisions(run: Run) -> list[Headline]:
     ambiguity, discrepancy = (estimate_of(run, name) for name in ("ambiguity", "discrepancy"))
     assert ambiguity and discrepancy
     rows = summary["rows"]["test"]
-    count = other_members(summary)
+    counted = f"counted over all {other_members(summary):,} together"
+    reach = "More models would find more."
+    if run.is_solved("ambiguity"):
+        counted = "counted over every such model"
+        reach = "The figure is exact."
     return [
         Headline(
             f"Changed by some {other}",
             ambiguity,
-            f"{ambiguity.value * rows:,.0f} decisions, "
-            f"counted over all {count:,} together. This page "
-            "calls them contested. More models would find more.",
+            f"{ambiguity.value * rows:,.0f} decisions, {counted}. This page calls them contested. "
+            f"{reach}",
         ),
         Headline(
-            "The most that one of them changes",
+            _most_by_one(run),
             discrepancy,
             f"{discrepancy.value * rows:,.0f} decisions, "
             "if the one that differs most took the place of "
@@ -83,11 +86,16 @@ def _of_a_quantity(run: Run) -> list[Headline]:
             "A row's highest prediction less its lowest, on average, in the target's units.",
         ),
         Headline(
-            "The most that one of them changes",
+            _most_by_one(run),
             largest_change(run.rashomon_set),
             "How far the one that differs most moves a prediction, on average.",
         ),
     ]
+
+
+def _most_by_one(run: Run) -> str:
+    """Return the title of a figure that only the members give, even beside an exact one."""
+    return f"The most that {'one that was found' if run.is_exact else 'one of them'} changes"
 
 
 def _of_two_versions(run: Run) -> list[Headline]:

@@ -10,7 +10,7 @@ from diverse_tf.analysis.reference_metrics import (
 )
 from diverse_tf.data.tables import records
 from diverse_tf.report.words.comparison import failed_rule
-from diverse_tf.report.words.exact import exact_ambiguity
+from diverse_tf.report.words.exact import ceiling, exact_finding
 from diverse_tf.report.words.forecast import (
     cross_validation,
     forecast_cause,
@@ -68,10 +68,7 @@ def finding(run: Run) -> str:
     if is_invalidated(run):
         warnings.append("Resolve the caveats before you rely on these figures.")
     how = cross_validation(run) + in_place_of_validation_rows(run)
-    found = _sentences(run) + search_on_a_refit(run)
-    exact = exact_ambiguity(run)
-    # The exact figure is what such an audit was asked for. In a review it is only a ceiling.
-    sentences = found + exact if run.summary["review"] else exact + found
+    sentences = _sentences(run) + search_on_a_refit(run) + ceiling(run)
     return " ".join(warnings + sentences + how)
 
 
@@ -91,6 +88,8 @@ def _sentences(run: Run) -> list[str]:
     Only a run that is itself a forecast has `summary["forecast"]`. A review that has a forecast
     among its steps has that as `retrained`, and equally good models besides.
     """
+    if run.is_exact:
+        return exact_finding(run)
     if run.summary["changes"]:
         return _of_two_versions(run)
     if run.summary["forecast"]:

@@ -11,8 +11,8 @@ import numpy as np
 from diverse_tf.search.exact.solver import Pushed, Solver
 from diverse_tf.search.exact.surface import Surface
 
-_BATCH = 128
-_FLOATS_AT_ONCE = 2**22
+_BATCH = 512
+_FLOATS_AT_ONCE = 2**23  # if every problem of a batch comes to need a matrix of its own
 # A reading that is still in the set at this many radii of the ellipsoid has no bound.
 _FARTHEST = 1000
 
@@ -26,8 +26,7 @@ class ConvexSet:
     def __init__(self, surface: Surface, slack: float) -> None:
         self.surface = surface
         self._solver = Solver(surface, slack)
-        floats = max(surface.size**2, surface.score_count)
-        self._batch = int(np.clip(_FLOATS_AT_ONCE // floats, 1, _BATCH))
+        self._batch = int(np.clip(_FLOATS_AT_ONCE // surface.size**2, 1, _BATCH))
 
     @property
     def least_rise(self) -> float:
@@ -57,14 +56,29 @@ class ConvexSet:
             return free * max(cap - self.values(reading[None])[0], 0)
         return self.surface.change(self._to_the_limit(reading[None], cap).points[0])
 
-    def costs(self, readings: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Return the least rise of the loss at which each reading is at least its target."""
+    def costs(
+        self, readings: np.ndarray, targets: np.ndarray, to_beat: np.ndarray | float = np.inf
+    ) -> np.ndarray:
+        """Return the least rise of the loss at which each reading is at least its target.
+
+        A cost that is clearly above `to_beat` is not solved to the end, and may be too high.
+        """
         losses = np.where(np.isposinf(targets), np.inf, self._solver.least_loss)
         distances = targets - self.values(readings)
+        hopeless = np.broadcast_to(self.surface.reference_loss + to_beat, len(targets))
         for batch in self._batches(np.flatnonzero(~self.is_free(readings))):
             directions = self.surface.directions(readings[batch])
-            losses[batch] = self._solver.push(directions, distances[batch]).losses
+            pushed = self._solver.push(directions, distances[batch], hopeless=hopeless[batch])
+            losses[batch] = pushed.losses
         return losses - self.surface.reference_loss
+
+    def cheapest_change(self, reading: np.ndarray, target: float) -> np.ndarray:
+        """Return the change of the coefficients that takes a reading to `target` at least cost."""
+        if self.is_free(reading[None])[0]:
+            return self.highest_change(reading, target)
+        directions = self.surface.directions(reading[None])
+        pushed = self._solver.push(directions, target - self.values(reading[None]))
+        return self.surface.change(pushed.points[0])
 
     def reaches(self, readings: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return 1 for each reading that gets to its target within the set, and 0 for the others.
@@ -82,7 +96,9 @@ class ConvexSet:
         waiting = waiting[verdicts[waiting] == 0]
         while len(waiting):
             batch, waiting = np.split(waiting, [self._batch])
-            pushed = solver.push(directions[batch], distances[batch], verdict_only=True)
+            pushed = solver.push(
+                directions[batch], distances[batch], enough=solver.limit, hopeless=solver.limit
+            )
             is_inside = pushed.losses <= solver.limit
             verdicts[batch] = np.where(np.isnan(pushed.losses), np.nan, is_inside)
             rises = pushed.points[is_inside] @ directions[waiting].T

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, log_ndtr, logit, ndtr, ndtri, softmax
+from scipy.special import expit, log_ndtr, logit, ndtr, ndtri
 
 from diverse_tf.errors import DiverseError
-from diverse_tf.tasks import Regression, Task
+from diverse_tf.tasks import Classification, Regression, Task
 
 _LEAST_POSITIVE = 1e-10
+# Past this log-odds the loss is linear to within rounding, and the odds could overflow or underflow.
+_SURE = 40
 
 
 class ConvexLoss(ABC):
@@ -17,13 +19,19 @@ class ConvexLoss(ABC):
 
     Attributes:
         saturation: the size of a raw score past which the prediction no longer changes visibly.
+        suits_float32: whether a row's loss is computed with no difference of large numbers.
     """
 
     saturation = np.inf
+    suits_float32 = False
+
+    def signs(self, y: np.ndarray) -> np.ndarray:
+        """Return the sign by which `of_rows` expects each row's raw scores to be multiplied."""
+        return np.ones(len(y))
 
     @abstractmethod
     def of_rows(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the losses, (models, rows), and their derivatives in the scores."""
+        """Return the losses, (models, rows), and their derivatives. It may overwrite `scores`."""
 
     def prediction(self, scores: np.ndarray) -> np.ndarray:
         """Return the prediction that each raw score stands for."""
@@ -38,20 +46,19 @@ class Logistic(ConvexLoss):
     """Is the log loss of two classes, whose raw score is the log-odds."""
 
     saturation = 16.0
+    suits_float32 = True
+
+    def signs(self, y: np.ndarray) -> np.ndarray:
+        return 1.0 - 2 * y
 
     def of_rows(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        signs = 1.0 - 2 * y
-        against = scores[:, 0] * signs
-        # Past this size the loss is linear to within rounding, and the odds could overflow.
-        clipped = against.clip(-40, 40)
-        odds = np.exp(clipped)
-        total = odds + 1
-        losses = np.log(total)
-        losses += np.maximum(against, clipped, out=against)
-        losses -= clipped
-        odds /= total
-        odds *= signs
-        return losses, odds[:, None]
+        against = scores[:, 0]
+        excess = np.maximum(against - _SURE, 0) if against.max() > _SURE else None
+        odds = np.exp(against.clip(-_SURE, _SURE, out=against), out=against)
+        totals = odds + 1
+        odds /= totals
+        losses = np.log(totals, out=totals)
+        return losses if excess is None else losses + excess, scores
 
     def prediction(self, scores: np.ndarray) -> np.ndarray:
         return expit(scores)
@@ -65,11 +72,12 @@ class Probit(ConvexLoss):
 
     saturation = 6.0
 
+    def signs(self, y: np.ndarray) -> np.ndarray:
+        return 2.0 * y - 1
+
     def of_rows(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        signs = 2.0 * y - 1
-        margins = scores * signs
-        logs = log_ndtr(margins)
-        return -logs[:, 0], -signs * np.exp(-(margins**2) / 2 - logs) / np.sqrt(2 * np.pi)
+        logs = log_ndtr(scores)
+        return -logs[:, 0], -np.exp(-(scores**2) / 2 - logs) / np.sqrt(2 * np.pi)
 
     def prediction(self, scores: np.ndarray) -> np.ndarray:
         return ndtr(scores)
@@ -81,15 +89,19 @@ class Probit(ConvexLoss):
 class Softmax(ConvexLoss):
     """Is the log loss of several classes, whose raw scores are log-odds against the first."""
 
+    suits_float32 = True
+
     def of_rows(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        logits = np.insert(scores, 0, 0, axis=1)
-        logits -= logits.max(axis=1, keepdims=True)
-        rows = np.arange(len(y))
-        derivatives = softmax(logits, axis=1)
-        # The likeliest class has the logit 0, so its probability is 1 over the normaliser.
-        losses = -np.log(derivatives.max(axis=1)) - logits[:, y, rows]
-        derivatives[:, y, rows] -= 1
-        return losses, derivatives[:, 1:]
+        is_label = (np.arange(1, scores.shape[1] + 1)[:, None] == y).astype(scores.dtype)
+        highest = scores.max(axis=1, initial=0)
+        losses = highest - np.einsum("mor,or->mr", scores, is_label)
+        scores -= highest[:, None]
+        odds = np.exp(scores.clip(-_SURE, 0, out=scores), out=scores)
+        totals = odds.sum(axis=1) + np.exp(-highest.clip(0, _SURE))
+        losses += np.log(totals)
+        odds /= totals[:, None]
+        odds -= is_label
+        return losses, odds
 
 
 class Squared(ConvexLoss):
@@ -130,15 +142,18 @@ class Deviance(ConvexLoss):
 
 def convex_loss(task: Task, link: str) -> ConvexLoss:
     """Return the task's loss under the link of this name, or refuse one that cannot be solved."""
-    if not isinstance(task, Regression):
+    if isinstance(task, Classification):
         if link == "logit":
             return Logistic() if task.is_binary else Softmax()
         if link == "probit":
             return Probit()
-    elif link == "identity" and task.error == "mse":
-        return Squared()
-    elif link == "log" and 1 <= task.own_loss.power <= 2:
-        return Deviance(task.own_loss.power)
+    elif isinstance(task, Regression):
+        if link == "identity" and task.error == "mse":
+            return Squared()
+        if link == "log" and 1 <= task.own_loss.power <= 2:
+            return Deviance(task.own_loss.power)
+    else:
+        raise DiverseError("it gives a row several labels")
     raise DiverseError(
         f"it does not solve the loss {task.loss_name!r} under the {link} link. It takes the log "
         "loss with a logit or probit link, the squared error with none, and a Poisson, Tweedie or "

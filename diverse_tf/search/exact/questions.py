@@ -1,52 +1,31 @@
 """Ask a linear model's exact set about rows and coefficients, in the terms of its task."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from diverse_tf.data.splits import Split
-from diverse_tf.errors import DiverseError
+from diverse_tf.models.estimators.side_by_side import usable_cores
 from diverse_tf.models.knobs import Knobs
-from diverse_tf.models.linear_form import HasLinearForm, LinearForm
 from diverse_tf.models.rows import Advance
 from diverse_tf.search.exact.convex_set import ConvexSet
-from diverse_tf.search.exact.losses import ConvexLoss, convex_loss
-from diverse_tf.search.exact.surface import Surface
-
-MOST_COEFFICIENTS = 500
+from diverse_tf.search.exact.limits import solvable_form
+from diverse_tf.search.exact.surface import Surface, distinct_rows
 
 _FLOATS_AT_ONCE = 2**22
-_ROWS_BETWEEN_REPORTS = 512
+_ROWS_FOR_A_THREAD = 512
 _INSIDE = 1 - 1e-4  # of the way to the edge, so that an export's rounding keeps it in the set
-
-
-def solvable_form(knobs: Knobs | None) -> tuple[LinearForm, ConvexLoss]:
-    """Return the model as a linear form with its loss, or refuse a set that cannot be solved."""
-    try:
-        if knobs is None or not isinstance(knobs, HasLinearForm):
-            raise DiverseError("it is not a linear model of scikit-learn or statsmodels")
-        form = knobs.linear_form()
-        if knobs.task.top_share is not None:
-            raise DiverseError("under top_k a row's decision depends on all the other rows")
-        if form.coefficients.size > MOST_COEFFICIENTS:
-            raise DiverseError(
-                f"it has {form.coefficients.size:,} coefficients, and the limit is "
-                f"{MOST_COEFFICIENTS}"
-            )
-        return form, convex_loss(knobs.task, form.link)
-    except DiverseError as cause:
-        raise DiverseError(
-            f"The method 'exact' cannot take this model: {cause}. Use --method aimed "
-            "(method='aimed'), which gives a lower bound."
-        ) from cause
+_ACROSS = 1 + 1e-4  # of the way to the cut, so that its rounding keeps the flip
 
 
 class ExactSet:
     """Holds every choice of a linear model's coefficients that is within ε on the rows `val`.
 
-    Rows are given as a `design` matrix, which `form.design` makes. A row's *rivals* are the
+    Rows are given as a `design` matrix, which `designs` makes. A row's *rivals* are the
     decisions that the model does not make for it.
     """
 
@@ -66,44 +45,57 @@ class ExactSet:
         """The least validation loss of any coefficients less the model's, in ε's units."""
         return self._set.least_rise / (self._unit or 1)
 
+    def designs(self, split: Split) -> Iterator[np.ndarray]:
+        """Yield the design matrix of a split, in parts that are small enough for any question."""
+        for rows in _chunks(len(split), _FLOATS_AT_ONCE // self.form.coefficients.size):
+            yield self.form.design(split.take(rows).inputs)
+
     def can_flip(self, design: np.ndarray) -> np.ndarray:
         """Return 1 for each row that some model in the set decides otherwise, and else 0."""
+        distinct, places = distinct_rows(design)
+        design = design[distinct]
         verdicts = np.zeros(len(design))
-        for rows in self._chunks(len(design), len(design)):
-            for _, readings, targets in self._rivals(design[rows]):
-                is_open = verdicts[rows] != 1
-                reached = self._set.reaches(readings[is_open], targets[is_open])
-                earlier = verdicts[rows[is_open]]
-                verdicts[rows[is_open]] = np.where(reached == 0, earlier, reached)
-        return verdicts
+        for rivals in self._rivals(design):
+            is_open = verdicts != 1
+            reached = self._set.reaches(*self._toward(design[is_open], rivals[is_open]))
+            verdicts[is_open] = np.where(reached == 0, verdicts[is_open], reached)
+        return verdicts[places]
 
     def flip_costs(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the least rise of the loss, in ε's units, that flips each row, and its rival."""
-        rivals, costs = [], []
-        for rival, readings, targets in self._rivals(design):
-            rivals.append(rival)
-            costs.append(self._set.costs(readings, targets))
-        cheapest = np.argmin(costs, axis=0), np.arange(len(design))
-        return np.array(costs)[cheapest] / (self._unit or 1), np.array(rivals)[cheapest]
+        cheapest_rivals, *others = self._rivals(design)
+        least = self._set.costs(*self._toward(design, cheapest_rivals))
+        for rivals in others:
+            rows = np.flatnonzero(least > self._set.least_rise)  # else nothing can cost less
+            costs = self._set.costs(*self._toward(design[rows], rivals[rows]), least[rows])
+            cheaper = rows[costs < least[rows]]
+            cheapest_rivals[cheaper] = rivals[cheaper]
+            least[rows] = np.minimum(least[rows], costs)
+        return least / (self._unit or 1), cheapest_rivals
 
     def rows(self, design: np.ndarray, advance: Advance = lambda _: None) -> pd.DataFrame:
         """Return each row's lowest and highest score, and its `flip_cost` if there are decisions.
 
         Of several classes, the bounds are on the log-odds of the decided class against the next.
         """
-        distinct, places = np.unique(design, axis=0, return_inverse=True)
-        counts = np.bincount(places.ravel())
+        distinct, places = distinct_rows(design)
+        counts = np.bincount(places)
+        chunks = _chunks(len(distinct), _ROWS_FOR_A_THREAD)
         tables = []
-        for rows in self._chunks(len(distinct), _ROWS_BETWEEN_REPORTS):
-            tables.append(pd.DataFrame(self._columns(distinct[rows])))
-            advance(int(counts[rows].sum()))
-        return pd.concat(tables).iloc[places.ravel()].reset_index(drop=True)
+        # BLAS would share out only the matrix products, which are half of the work.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(usable_cores()) as threads:
+            solved = threads.map(lambda rows: self._columns(design[distinct[rows]]), chunks)
+            try:
+                for rows, columns in zip(chunks, solved, strict=True):
+                    tables.append(pd.DataFrame(columns))
+                    advance(int(counts[rows].sum()))
+            finally:
+                threads.shutdown(cancel_futures=True)  # so that an interrupt need not wait for all
+        return pd.concat(tables).iloc[places].reset_index(drop=True)
 
     def is_free(self, design: np.ndarray) -> np.ndarray:
         """Return whether each row's score can change while no validation row's does."""
-        chunks = self._chunks(len(design), len(design))
-        readings = (self._readings(np.ones((1, self._outputs)), design[rows]) for rows in chunks)
-        return np.concatenate([*map(self._set.is_free, readings)])
+        return self._set.is_free(self._readings(np.ones((1, self._outputs)), design))
 
     def coefficient_ranges(self) -> pd.DataFrame:
         """Return each coefficient with its range. Of several classes, it is less the first's."""
@@ -132,34 +124,39 @@ class ExactSet:
             cap = target + max(target - self._set.values(reading[None])[0], 1)
         return self.form.shifted(_INSIDE * self._set.highest_change(reading, cap))
 
+    def cheapest_flipping_model(self, row: np.ndarray, rival: int) -> Any:
+        """Return the plain model of least loss that decides `rival` for a row, within ε or not."""
+        [reading], [target] = self._toward(row[None], np.array([rival]))
+        [value] = self._set.values(reading[None])
+        across = value + _ACROSS * (target - value)
+        return self.form.shifted(self._set.cheapest_change(reading, across))
+
     @property
     def _cut(self) -> float:
         threshold = self.task.threshold
         return self._loss.raw_score(0.5 if threshold is None else threshold)
 
     def _columns(self, design: np.ndarray) -> dict[str, np.ndarray]:
+        columns = {}
         if self._outputs > 1:
-            name = "margin"
-            readings = -self._toward(design, self._ranked_classes(design)[1])[0]
+            name = "log_odds"
+            columns["runner_up"] = self._rivals(design)[0]
+            readings = -self._toward(design, columns["runner_up"])[0]
         else:
             name = "score"
             readings = design[:, None]
         cap = self._loss.saturation
-        columns = {
-            f"lowest_{name}": self._loss.prediction(-self._set.highest(-readings, cap)),
-            f"highest_{name}": self._loss.prediction(self._set.highest(readings, cap)),
-        }
+        columns[f"lowest_{name}"] = self._loss.prediction(-self._set.highest(-readings, cap))
+        columns[f"highest_{name}"] = self._loss.prediction(self._set.highest(readings, cap))
         if self.task.decides:
             columns["flip_cost"], _ = self.flip_costs(design)
         return columns
 
-    def _rivals(self, design: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield each row's nearest rival with what `_toward` gives for it, then the next."""
-        is_binary = self._outputs == 1
-        for rivals in (
-            [1 - self.decisions(design)] if is_binary else self._ranked_classes(design)[1:]
-        ):
-            yield rivals, *self._toward(design, rivals)
+    def _rivals(self, design: np.ndarray) -> np.ndarray:
+        """Return each row's rivals from the nearest on, as (rivals, rows)."""
+        if self._outputs > 1:
+            return self._ranked_classes(design)[1:]
+        return 1 - self.decisions(design)[None]
 
     def _toward(self, design: np.ndarray, rivals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return readings that rise toward the rivals, and the values at which those win."""
@@ -176,6 +173,6 @@ class ExactSet:
         logits = np.insert(self.form.coefficients @ design.T, 0, 0, axis=0)
         return np.argsort(-logits, axis=0, kind="stable")
 
-    def _chunks(self, count: int, most: int) -> list[np.ndarray]:
-        size = min(_FLOATS_AT_ONCE // self.form.coefficients.size, most)
-        return np.split(np.arange(count), range(size, count, size))
+
+def _chunks(count: int, size: int) -> list[np.ndarray]:
+    return np.split(np.arange(count), range(size, count, size))

@@ -2,7 +2,8 @@
 
 Each problem keeps its reading fixed while BFGS lowers the loss, and moves the reading once little
 is left to gain there. All start from the same Hessian, so the first step is the ellipsoid's answer,
-and each step of a whole batch takes two matrix products.
+and each step of a whole batch takes two matrix products. The last step is so short that BFGS's
+quadratic model gives its loss, which saves a pass over the rows.
 """
 
 from dataclasses import dataclass
@@ -10,9 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diverse_tf.search.exact.curvature import InverseHessians, dot
 from diverse_tf.search.exact.surface import Surface
 
 _TOLERANCE = 1e-6  # of the room between the least loss and the limit
+# Early on, BFGS gains more than a digit with each step, so its last step makes up for this.
+_EARLY_TOLERANCE = 1e-5
+_EARLY_STEPS = 7
+_ROUNDING = 1e-5  # of that room: the most that float32 may cost. It is usually far less.
+_ROUGH_STEPS = 60  # a problem that is still open after these goes on in float64
 _DAMPING = 0.02
 _STEPS = 1000
 _NEAR = 3  # radii of the ellipsoid
@@ -38,15 +45,20 @@ class _Batch:
     numbers: np.ndarray
     directions: np.ndarray
     targets: np.ndarray
+    hopeless: np.ndarray
     points: np.ndarray
     losses: np.ndarray
     gradients: np.ndarray
-    inverse_hessians: np.ndarray
     lengths: np.ndarray
+    inverse_hessians: InverseHessians
 
     def keep(self, is_kept: np.ndarray) -> None:
-        if not is_kept.all():
-            vars(self).update({name: array[is_kept] for name, array in vars(self).items()})
+        if is_kept.all():
+            return
+        self.inverse_hessians.keep(is_kept)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                setattr(self, name, value[is_kept])
 
 
 class Solver:
@@ -85,7 +97,7 @@ class Solver:
 
     def radii(self, directions: np.ndarray) -> np.ndarray:
         """Return about how far each reading can move from the centre, by the ellipsoid."""
-        return np.sqrt(2 * self._room * _dot(directions @ self._inverse_hessian, directions))
+        return np.sqrt(2 * self._room * dot(directions @ self._inverse_hessian, directions))
 
     def known_highest(self, directions: np.ndarray) -> np.ndarray:
         """Return a value that each reading, `directions · point`, is known to reach in the set."""
@@ -97,13 +109,15 @@ class Solver:
         targets: np.ndarray,
         *,
         stops_at_limit: bool = False,
-        verdict_only: bool = False,
+        enough: float = -np.inf,
+        hopeless: np.ndarray | float = np.inf,
     ) -> Pushed:
         """Raise each reading, `directions · point`, to at least its target at the least loss.
 
         Args:
             stops_at_limit: whether to stop short of a target where the loss reaches the limit.
-            verdict_only: whether to stop once it is clear on which side of the limit the loss is.
+            enough: a loss that need not be lowered further.
+            hopeless: a problem stops once its least loss is clearly above this.
         """
         count = len(targets)
         points = np.tile(self.centre, (count, 1))
@@ -113,88 +127,94 @@ class Solver:
             np.arange(count),
             directions,
             targets,
+            np.broadcast_to(hopeless, count),
             np.tile(self._start, (count, 1)),
             np.full(count, self._start_loss),
             np.tile(self._gradient, (count, 1)),
-            np.tile(self._inverse_hessian, (count, 1, 1)),
             np.ones(count),
+            InverseHessians(self._inverse_hessian, count),
         )
         # No coefficient moves a reading whose direction is 0, and none gets it to infinity.
         is_stuck = ~pushed.arrived & (~directions.any(axis=1) | np.isinf(targets))
         if not stops_at_limit:
             pushed.losses[is_stuck] = np.inf
         batch.keep(~pushed.arrived & ~is_stuck)
-        for _ in range(1, _STEPS):
+        for step in range(1, _STEPS):
             if not len(batch.numbers):
                 break
-            self._advance(batch, pushed, stops_at_limit, verdict_only)
+            self._advance(batch, pushed, stops_at_limit, enough, step)
         pushed.losses[batch.numbers] = np.nan
         return pushed
 
     def _advance(
-        self, batch: _Batch, pushed: Pushed, stops_at_limit: bool, verdict_only: bool
+        self, batch: _Batch, pushed: Pushed, stops_at_limit: bool, enough: float, step: int
     ) -> None:
         """Move the problems that have converged into `pushed`, and take a step in the others."""
-        both = np.stack([batch.directions, batch.gradients], axis=1) @ batch.inverse_hessians
-        along, downhill = both[:, 0], -both[:, 1]
-        softness = _dot(along, batch.directions)
+        both = batch.inverse_hessians.times(np.stack([batch.directions, batch.gradients], axis=1))
+        along, uphill = both[:, 0], both[:, 1]
+        softness = dot(along, batch.directions)
         # The Lagrange multiplier: how fast the least loss rises with the reading.
-        prices = -_dot(downhill, batch.directions) / softness
-        level_steps = downhill + prices[:, None] * along
-        gains = np.maximum(-_dot(batch.gradients, level_steps) / 2, 0)
-        readings = _dot(batch.directions, batch.points)
+        prices = dot(uphill, batch.directions) / softness
+        level_steps = prices[:, None] * along - uphill
+        gains = np.maximum(-dot(batch.gradients, level_steps) / 2, 0)
+        readings = dot(batch.directions, batch.points)
         moves = batch.targets - readings
         arrived = np.abs(moves) <= 1e-9 * np.sqrt(softness * self._room)
-        spare = self.limit - batch.losses + gains
         rises = np.maximum(batch.losses - self.least_loss, self._room)
-        tolerances = _TOLERANCE * rises
-        is_done = arrived & (gains <= tolerances)
-        is_ready = ~arrived
+        tolerance = _EARLY_TOLERANCE if step <= _EARLY_STEPS else _TOLERANCE
+        tolerances = tolerance * rises
+        is_settled = arrived & (batch.losses <= (self.limit if stops_at_limit else enough))
+        is_settled |= arrived & (batch.losses - _SAFETY * gains > batch.hopeless)
         if stops_at_limit:
-            is_at_limit = (np.abs(spare) <= tolerances) & (gains <= tolerances)
-            is_done = is_at_limit | (arrived & (batch.losses <= self.limit))
             # The quadratic model's move to the limit, or to its least loss if that is too high.
-            roots = np.sqrt(np.maximum(prices**2 + 2 * spare / softness, 0))
+            spare = self.limit - batch.losses + gains
+            squares = prices**2 + 2 * spare / softness
+            to_the_limit = (np.sqrt(np.maximum(squares, 0)) - prices) * softness
             travelled = readings - batch.directions @ self._start
-            moves = np.minimum(moves, np.maximum((roots - prices) * softness, -travelled / 2))
+            moves = np.minimum(moves, np.maximum(to_the_limit, -travelled / 2))
             is_ready = gains <= np.abs(spare)
-        if verdict_only:
-            is_beyond = batch.losses - _SAFETY * gains > self.limit
-            is_done |= arrived & ((batch.losses <= self.limit) | is_beyond)
+            # The model is exact to first order, so only its second-order part can be wrong.
+            is_close = (squares >= 0) & (gains + to_the_limit**2 / (2 * softness) <= tolerances)
+            is_converged = is_close & (np.abs(spare) <= np.sqrt(tolerance) * rises)
+            last_moves = to_the_limit
+            last_losses = np.full(len(moves), self.limit)
+        else:
+            is_ready = ~arrived
+            is_converged = arrived & (gains <= tolerances)
+            last_moves = np.zeros(len(moves))
+            last_losses = batch.losses - gains
+        is_converged &= ~is_settled
+        moves = np.where(is_converged, last_moves, np.where(is_ready, moves, 0))
+        steps = level_steps + (moves / softness)[:, None] * along
+        batch.points[is_converged] += steps[is_converged]
+        batch.losses[is_converged] = last_losses[is_converged]
+        is_done = is_settled | is_converged
         done = batch.numbers[is_done]
         pushed.points[done] = batch.points[is_done]
         pushed.losses[done] = batch.losses[is_done]
-        pushed.arrived[done] = (arrived & ~is_at_limit if stops_at_limit else arrived)[is_done]
-        steps = level_steps + np.where(is_ready, moves / softness, 0)[:, None] * along
+        pushed.arrived[done] = (is_settled if stops_at_limit else arrived)[is_done]
+        error = _ROUNDING * self._room if step <= _ROUGH_STEPS else 0
         # A step that keeps the reading must lower the loss. One that moves it must not be wild.
         ceilings = np.where(
             is_ready,
             self.least_loss + _WILDEST_RISE * rises,
-            batch.losses - 1e-3 * batch.lengths * gains,
+            batch.losses - 1e-3 * batch.lengths * gains + error,
         )
         batch.keep(~is_done)
         if len(batch.numbers):
-            self._try(batch, steps[~is_done] * batch.lengths[:, None], ceilings[~is_done])
+            self._try(batch, steps[~is_done] * batch.lengths[:, None], ceilings[~is_done], error)
 
-    def _try(self, batch: _Batch, steps: np.ndarray, ceilings: np.ndarray) -> None:
+    def _try(self, batch: _Batch, steps: np.ndarray, ceilings: np.ndarray, error: float) -> None:
         """Take the steps whose losses are under their ceilings, and learn the curvature."""
-        losses, gradients = self.surface.at(batch.points + steps)
+        points = batch.points + steps
+        losses, gradients = self.surface.at(points, error)
         is_taken = losses <= ceilings
-        turns = np.where(is_taken[:, None], gradients - batch.gradients, 0)
-        # The BFGS update of the inverse Hessian, which is of rank two.
-        bends = _dot(steps, turns)
-        is_bent = bends > 1e-12 * self._room
-        factors = np.divide(1, bends, out=np.zeros_like(bends), where=is_bent)[:, None]
-        expected = (turns[:, None] @ batch.inverse_hessians)[:, 0]
-        other = factors * ((1 + factors * _dot(turns, expected)[:, None]) * steps / 2 - expected)
-        batch.inverse_hessians += np.stack([steps, other], 2) @ np.stack([other, steps], 1)
-        # Where the loss is flat there is no curvature to learn, so the steps grow instead.
-        batch.inverse_hessians[is_taken & ~is_bent] *= 4
-        batch.points[is_taken] += steps[is_taken]
-        batch.losses[is_taken] = losses[is_taken]
-        batch.gradients[is_taken] = gradients[is_taken]
+        is_refused = ~is_taken
+        points[is_refused] = batch.points[is_refused]
+        gradients[is_refused] = batch.gradients[is_refused]
+        turns = gradients - batch.gradients
+        batch.inverse_hessians.update(steps, turns, is_taken, 1e-12 * self._room)
+        batch.points = points
+        batch.gradients = gradients
+        batch.losses = np.where(is_taken, losses, batch.losses)
         batch.lengths = np.where(is_taken, 1, batch.lengths / 3)
-
-
-def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", first, second)

@@ -1,5 +1,7 @@
 """Describe the validation loss as a function of a linear model's coefficients."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from diverse_tf.search.exact.losses import ConvexLoss
@@ -9,7 +11,29 @@ _ROUNDING = 1e-6
 _NUDGE = 1e-4
 _NEWTON_STEPS = 200
 _HALVINGS = 40
-_SCORES_AT_ONCE = 2**16  # so that they stay in the processor's cache
+_FLOAT32_ROUNDING = 2.0**-24
+# A tile of scores stays in the processor's cache, and is square enough for quick matrix products.
+_SCORES_IN_A_TILE = 2**17
+_LEAST_ROWS_IN_A_TILE = 512
+
+
+class _Rows(NamedTuple):
+    """Holds the validation rows in one precision, with the signs that the loss asks for.
+
+    `design` is whitened, and `scores` are the model's own, (outputs, rows).
+    """
+
+    design: np.ndarray
+    weighted_design: np.ndarray
+    weights: np.ndarray
+    scores: np.ndarray
+
+    def scores_at(self, points: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """Return the raw scores of these rows at each point, (points, outputs, rows)."""
+        changes = points.reshape(-1, self.design.shape[1]) @ self.design[rows].T
+        scores = changes.reshape(len(points), len(self.scores), -1)
+        scores += self.scores[:, rows]
+        return scores
 
 
 class Surface:
@@ -19,7 +43,6 @@ class Surface:
 
     Attributes:
         size: the number of coordinates.
-        score_count: the number of raw scores that the loss at one point takes.
         reference_loss: the model's own loss.
     """
 
@@ -33,50 +56,77 @@ class Surface:
     ) -> None:
         """Take the model's `coefficients`, (outputs, terms), and the validation rows."""
         weights = np.ones(len(y)) if weights is None else np.asarray(weights, float)
-        design = design[weights > 0]
+        counted = np.flatnonzero(weights > 0)
+        distinct, places = distinct_rows(np.column_stack([design, y])[counted])
+        weights = np.bincount(places, weights[counted]) / weights.sum()
+        design = design[counted[distinct]]
         self.loss = loss
         self.coefficients = coefficients
-        self._y = y[weights > 0]
-        self._weights = weights[weights > 0] / weights.sum()
-        self._scores = coefficients @ design.T
-        sizes = np.sqrt(self._weights @ design**2)
+        self._y = y[counted[distinct]]
+        design = design * loss.signs(self._y)[:, None]
+        covariances = (design.T * weights) @ design
+        sizes = np.sqrt(covariances.diagonal())
         self._sizes = np.where(sizes > 0, sizes, 1)
-        scaled = design / self._sizes
-        variances, axes = np.linalg.eigh((scaled.T * self._weights) @ scaled)
+        variances, axes = np.linalg.eigh(covariances / np.outer(self._sizes, self._sizes))
         is_seen = variances > _LEAST_VARIANCE * variances.max()
         self._basis = axes[:, is_seen] / np.sqrt(variances[is_seen]) / self._sizes[:, None]
         self._unseen = axes[:, ~is_seen]
-        self._rows = design @ self._basis
-        self._weighted_rows = self._rows * self._weights[:, None]
-        self.score_count = self._scores.size
+        whitened = design @ self._basis
+        self._rows = _Rows(whitened, whitened * weights[:, None], weights, coefficients @ design.T)
+        self._rough_rows = self._rows
+        if loss.suits_float32:
+            self._rough_rows = _Rows(*(array.astype(np.float32) for array in self._rows))
         self.size = len(coefficients) * self._basis.shape[1]
         self.reference_loss = float(self.at(np.zeros((1, self.size)))[0][0])
 
-    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the loss at each point, and its gradient there."""
-        scores = self._scores_at(points)
+    def at(self, points: np.ndarray, error: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the loss at each point, and its gradient there.
+
+        Where its rounding should stay within `error`, a loss is taken in float32: twice as fast.
+        """
+        is_rough = np.zeros(len(points), bool)
+        if error:
+            # The scores' rounding grows with the distance, and averages out over the rows.
+            distances = np.sqrt(np.einsum("ij,ij->i", points, points) / len(self._y))
+            is_rough = _FLOAT32_ROUNDING * (self.reference_loss + 3 * distances) <= error
         losses = np.empty(len(points))
-        step = max(_SCORES_AT_ONCE // self._scores.size, 1)
+        gradients = np.empty_like(points)
+        outputs = len(self.coefficients)
+        most = max(_SCORES_IN_A_TILE // (outputs * min(_LEAST_ROWS_IN_A_TILE, len(self._y))), 1)
+        for rows, is_chosen in ((self._rough_rows, is_rough), (self._rows, ~is_rough)):
+            chosen = np.flatnonzero(is_chosen)
+            for start in range(0, len(chosen), most):
+                block = chosen[start : start + most]
+                losses[block], gradients[block] = self._summed_over(rows, points[block])
+        return losses, gradients
+
+    def _summed_over(self, rows: _Rows, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the losses and gradients of a few points, adding up the rows tile by tile."""
+        losses = np.zeros(len(points))
+        gradients = np.zeros((len(points) * len(self.coefficients), rows.design.shape[1]))
+        step = max(_SCORES_IN_A_TILE // len(gradients), _LEAST_ROWS_IN_A_TILE)
         with np.errstate(over="ignore", invalid="ignore"):  # a step may go much too far
-            for start in range(0, len(points), step):
-                block = slice(start, start + step)
-                row_losses, scores[block] = self.loss.of_rows(scores[block], self._y)
-                losses[block] = row_losses @ self._weights
-            gradients = scores.reshape(-1, len(self._y)) @ self._weighted_rows
+            points = points.astype(rows.design.dtype)
+            for start in range(0, len(self._y), step):
+                tile = slice(start, start + step)
+                scores = rows.scores_at(points, tile)
+                row_losses, derivatives = self.loss.of_rows(scores, self._y[tile])
+                losses += row_losses @ rows.weights[tile]
+                gradients += derivatives.reshape(len(gradients), -1) @ rows.weighted_design[tile]
         return losses, gradients.reshape(points.shape)
 
     def inverse_hessian(self, point: np.ndarray, damping: float) -> np.ndarray:
         """Return the inverse Hessian, with `damping` times its mean curvature added first."""
-        scores = self._scores_at(point[None])
-        outputs = len(self.coefficients)
-        nudges = _NUDGE * np.eye(outputs)[:, :, None]
-        _, above = self.loss.of_rows(scores + nudges, self._y)
-        _, below = self.loss.of_rows(scores - nudges, self._y)
-        curvatures = (above - below) / (2 * _NUDGE)
-        hessian = np.block(
-            [[(self._weighted_rows.T * each) @ self._rows for each in line] for line in curvatures]
-        )
-        values, axes = np.linalg.eigh(hessian)
+        rows = self._rows
+        scores = rows.scores_at(point[None])
+        columns = []
+        for nudge in _NUDGE * np.eye(len(self.coefficients))[:, :, None]:
+            _, [above] = self.loss.of_rows(scores + nudge, self._y)
+            _, [below] = self.loss.of_rows(scores - nudge, self._y)
+            curvatures = (above - below) / (2 * _NUDGE)
+            weighted = curvatures.T[:, :, None] * rows.weighted_design[:, None]
+            columns.append(weighted.reshape(len(weighted), -1).T @ rows.design)
+        values, axes = np.linalg.eigh(np.hstack(columns))
         values = np.maximum(values, 0) + damping * max(values.mean(), 1e-12)
         return (axes / values) @ axes.T
 
@@ -123,8 +173,11 @@ class Surface:
         """Return the change of the coefficients that a point stands for, (outputs, terms)."""
         return point.reshape(len(self.coefficients), -1) @ self._basis.T
 
-    def _scores_at(self, points: np.ndarray) -> np.ndarray:
-        changes = points.reshape(-1, self._rows.shape[1]) @ self._rows.T
-        scores = changes.reshape(len(points), *self._scores.shape)
-        scores += self._scores
-        return scores
+
+def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the number of each distinct row, and for every row the place of its equal there."""
+    # Comparing whole rows as bytes is many times quicker than `np.unique` along an axis.
+    matrix = np.ascontiguousarray(matrix)
+    as_bytes = matrix.view(np.dtype((np.void, matrix[0].nbytes))).ravel()
+    _, distinct, places = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return distinct, places

@@ -9,17 +9,22 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.annotations import Texts, with_columns
-from diverse_tf.data.splits import Split
+from diverse_tf.data.splits import Split, evenly_spaced
 from diverse_tf.errors import DiverseError, check_integer, check_number
+from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.model_set import not_searched
 from diverse_tf.models.variations import Variations
-from diverse_tf.report.words.findings import describe_exact_flips, describe_flips
-from diverse_tf.runs.run import EXACT, Run
+from diverse_tf.report.words.exact import describe_exact_flips
+from diverse_tf.report.words.findings import describe_flips, wrapped
+from diverse_tf.runs.run import Run
 from diverse_tf.runs.sources import source_of
+from diverse_tf.search.exact import limits
 from diverse_tf.search.exact.questions import ExactSet
 from diverse_tf.search.flips import NOTHING_TO_FLIP, FlipRequest, find_flips
 from diverse_tf.steps.measured import MeasuredSet
 from diverse_tf.steps.progress import progress_bar
+
+_OTHER_ROWS = 200  # the validation rows that are solved for `cheaper_than`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +37,7 @@ class Flips:
     _describe: Callable[[pd.DataFrame, float], str] = describe_flips
 
     def __repr__(self) -> str:
-        return self._describe(self._table, self.epsilon)
+        return wrapped([self._describe(self._table, self.epsilon)])
 
     @property
     def table(self) -> pd.DataFrame:
@@ -42,7 +47,8 @@ class Flips:
     def export(self, row: int) -> Any:
         """Return the plain model that flips this `row` of the table, within ε or not.
 
-        After the method "exact", it is the model within ε that comes nearest or goes furthest.
+        A flip that was solved takes the row as far as ε allows. After the method "exact" the
+        model is always within ε, so it may only come nearest.
         """
         matches = np.flatnonzero((self._table["row"] == row) & self._table["to_class"].notna())
         if not len(matches):
@@ -58,10 +64,15 @@ def flip_rows(
     request: FlipRequest,
     progress: bool | None,
 ) -> Flips:
-    """Search for the cheapest flip of each of the test `rows`. `splits` gives a split by name."""
+    """Find the cheapest flip of each of the test `rows`. `splits` gives a split by name.
+
+    It is solved for a linear model without guards, and otherwise searched for.
+    """
     knobs = members.knobs or not_searched("Flipping")
-    train_val_test = [splits(name) for name in ("train", "val", "test")]
     request = request._replace(epsilon=check_number("epsilon", request.epsilon, 0))
+    if not request.guards and _is_quick_to_solve(knobs, len(rows), splits("val")):
+        return _solved_flips(knobs, splits, rows, ids, request.epsilon, stays_within=False)
+    train_val_test = [splits(name) for name in ("train", "val", "test")]
     with progress_bar("Flipping", len(rows), progress, unit="rows") as advance:
         table, modulations = find_flips(
             knobs, train_val_test, np.array(rows), request, members.compiler, advance
@@ -70,31 +81,56 @@ def flip_rows(
     return Flips(request.epsilon, _with_ids(table, rows, ids), models.export)
 
 
-def _exact_flips(result: MeasuredSet, rows: list[int], epsilon: float) -> Flips:
-    """Solve the cheapest flip of each of the test `rows` of a linear model."""
-    run = result.run
-    if not run.rashomon_set.task.decides:
+def _is_quick_to_solve(knobs: Knobs, rows: int, val: Split) -> bool:
+    try:
+        form, _ = limits.solvable_form(knobs)
+        limits.check_size(form, rows + _OTHER_ROWS, len(val), limits.MOST_WORK_UNASKED)
+    except DiverseError:
+        return False
+    return True
+
+
+def _solved_flips(
+    knobs: Knobs | None,
+    splits: Callable[[str], Split],
+    rows: list[int],
+    ids: Texts,
+    epsilon: float,
+    stays_within: bool,
+) -> Flips:
+    """Solve the cheapest flip of each of the test `rows` of a linear model.
+
+    With `stays_within`, a row that cannot flip within ε exports the model at its bound. Otherwise
+    it exports its cheapest flip and has the same status as after a search.
+    """
+    assert knobs is not None
+    if not knobs.task.decides:
         raise DiverseError(NOTHING_TO_FLIP)
-    knobs = searched_models(result, "Flipping").knobs
-    exact = ExactSet(knobs, _stored_split(run, "val"), epsilon)
-    design = exact.form.design(_stored_split(run, "test").take(np.array(rows)).inputs)
-    costs, rivals = exact.flip_costs(design)
-    stored_costs = run.exact_rows["flip_cost"].iloc[rows]
-    statuses = {"flipped": costs <= epsilon, "impossible within epsilon": costs > epsilon}
+    val = splits("val")
+    chosen = splits("test").take(np.array(rows))
+    exact = ExactSet(knobs, val, epsilon)
+    solved = [(*exact.flip_costs(part), exact.decisions(part)) for part in exact.designs(chosen)]
+    costs, rivals, decisions = map(np.concatenate, zip(*solved, strict=True))
+    others = val.take(evenly_spaced(len(val), _OTHER_ROWS))
+    other_costs, _ = exact.flip_costs(exact.form.design(others.inputs))
+    is_flipped = costs <= epsilon
+    too_costly = "impossible within epsilon" if stays_within else "not found within epsilon"
     columns = {
-        "flipped": statuses["flipped"],
-        "status": np.select([*statuses.values()], [*statuses], "not found"),
+        "flipped": is_flipped,
+        "status": np.select([is_flipped, np.isfinite(costs)], ["flipped", too_costly], "not found"),
         "loss_increase": costs,
-        "cheaper_than": [(run.exact_rows["flip_cost"] > cost).mean() for cost in stored_costs],
-        "from_class": exact.decisions(design),
+        "cheaper_than": (other_costs > costs[:, None]).mean(axis=1),
+        "from_class": decisions,
         "to_class": pd.arrays.IntegerArray(rivals.astype(np.int64), ~np.isfinite(costs)),
     }
-    return Flips(
-        epsilon,
-        _with_ids(pd.DataFrame(columns), rows, run.annotations.ids),
-        lambda line: exact.model_at_bound(design[line], rivals[line]),
-        describe_exact_flips,
-    )
+
+    def export(line: int) -> Any:
+        [row] = exact.form.design(chosen.take(np.array([line])).inputs)
+        if stays_within or is_flipped[line]:
+            return exact.model_at_bound(row, rivals[line])
+        return exact.cheapest_flipping_model(row, rivals[line])
+
+    return Flips(epsilon, _with_ids(pd.DataFrame(columns), rows, ids), export, describe_exact_flips)
 
 
 def _with_ids(table: pd.DataFrame, rows: list[int], ids: Texts) -> pd.DataFrame:
@@ -118,17 +154,14 @@ def flip_in_run(
     if not chosen:
         raise DiverseError("Name a test row or more to flip.")
     epsilon = run.summary["epsilon"] if epsilon is None else epsilon
-    if run.summary["method"] == EXACT:
-        return _exact_flips(result, chosen, check_number("epsilon", epsilon, 0))
+    members = searched_models(result, "Flipping")
+    splits = partial(_stored_split, run)
+    id_columns = run.annotations.ids
+    if run.is_exact:
+        epsilon = check_number("epsilon", epsilon, 0)
+        return _solved_flips(members.knobs, splits, chosen, id_columns, epsilon, stays_within=True)
     request = FlipRequest(epsilon, run.provenance["settings"].get("guards"), run.summary["seed"])
-    return flip_rows(
-        searched_models(result, "Flipping"),
-        partial(_stored_split, run),
-        chosen,
-        run.annotations.ids,
-        request,
-        progress,
-    )
+    return flip_rows(members, splits, chosen, id_columns, request, progress)
 
 
 def searched_models(result: MeasuredSet, needed_for: str) -> Variations:
