@@ -119,14 +119,13 @@ def is_majority_better(rashomon_set: RashomonSet) -> bool:
     return _outweighs(wrong, majority_wrong, rashomon_set.clusters)
 
 
-def referral(rashomon_set: RashomonSet) -> Referral:
+def referral(rashomon_set: RashomonSet, contested: np.ndarray) -> Referral:
     """Compare two ways to choose rows for a person to decide, by the errors that each catches.
 
-    One refers the contested rows, which some member decides otherwise than the reference. The other
+    One refers the `contested` rows, which some equally good model decides otherwise. The other
     refers as many of those that the reference is least sure of. `is_better` says that a paired test
     favours the first.
     """
-    contested = rashomon_set.dissent.against > 0
     unsure = np.zeros(len(contested), bool)
     rows = int(contested.sum())
     uncertainty = rashomon_set.task.doubt(rashomon_set.reference)

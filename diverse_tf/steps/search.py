@@ -14,7 +14,7 @@ from diverse_tf.models.model_set import ModelSet
 from diverse_tf.models.variations import Variations
 from diverse_tf.retraining.as_members import with_retrainings
 from diverse_tf.runs.folder import read_run
-from diverse_tf.runs.run import FORECAST, all_decisions
+from diverse_tf.runs.run import EXACT, FORECAST, all_decisions
 from diverse_tf.runs.summary import OF_A_FORECAST
 from diverse_tf.search.checkpoint import Checkpoint
 from diverse_tf.search.loaded import KnobPlan
@@ -182,7 +182,7 @@ class KnobSearch(SearchStep):
             settings.compile,
             finished.are_latent,
         )
-        # The caveat advises guards, which the exact set cannot take. Its own text says it has none.
+        # The caveat advises guards, which the exact set cannot take.
         candidates = finished.candidates(admission, notes_guards=settings.method != EXACT)
         return Proposed(candidates, models, facts, resumed.seconds if resumed else 0.0)
 

@@ -113,7 +113,7 @@ def test_referring_contested_rows_is_advised_only_where_it_beats_confidence():
     is_known = ((logits > 0) != labels) & (rng.random(2000) < 0.5)
     result = compared([logits, np.where(is_known, -logits, logits), logits], labels)
     ways, unsure = (
-        reference_metrics.referral(result.rashomon_set),
+        reference_metrics.referral(result.rashomon_set, result._run.is_contested),
         np.argsort(abs(logits))[: is_known.sum()],
     )
     assert (ways.errors, ways.errors_by_confidence) == (

@@ -183,7 +183,7 @@ def _referral(run: Run) -> Iterator[Advice]:
             "cases",
         )
         return
-    strategies = referral(run.rashomon_set)
+    strategies = referral(run.rashomon_set, run.is_contested)
     reference = reference_name(run.summary)
     overlap = f"{strategies.shared / strategies.rows:.0%} of the contested decisions"
     if strategies.errors is None or strategies.errors_by_confidence is None:

@@ -10,7 +10,7 @@ from diverse_tf.errors import DiverseError
 from diverse_tf.tasks import Classification, Regression, Task
 
 _LEAST_POSITIVE = 1e-10
-# Past this log-odds the loss is linear to within rounding, and the odds could overflow or underflow.
+# Past this log-odds the loss is linear to within rounding, and the odds could leave float32.
 _SURE = 40
 
 
