@@ -28,7 +28,7 @@ def signed_model(run: Run) -> SignedModel:
     That is the audited model; in a comparison it is the new version, or else the reference.
     """
     provenance = run.provenance
-    changes = run.summary["changes"]
+    update = run.summary["update"]
     # The members are variants of the user's own model, whose hash the run has recorded.
     if source_of(run.summary).is_drawn:
         by_weights = provenance["members"]["kind"] in _HASHED_BY_WEIGHTS
@@ -37,8 +37,8 @@ def signed_model(run: Run) -> SignedModel:
         return SignedModel(name, provenance["sha256"]["model"], hashed)
     name = run.summary["reference"] or "the model"
     outputs: np.ndarray | None = run.rashomon_set.reference
-    if changes:
-        name = changes["to"]
+    if update:
+        name = update["to"]
         outputs = run.other_version if run.other_predictions is None else run.other_predictions
     digest = hashlib.sha256(np.asarray(outputs, np.float32).tobytes())
     return SignedModel(name, digest.hexdigest(), "its predictions on the test rows")

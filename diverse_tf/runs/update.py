@@ -23,6 +23,8 @@ from diverse_tf.runs.run import Run
 from diverse_tf.sets.rashomon_set import RashomonSet
 
 UPDATE = "update"
+# A folder has these for people: the table by group, and the rows that change.
+BY_GROUP_FILE, SWAPS_FILE = "update.csv", "swaps.csv"
 
 # These are taken from the first line of the table by group, which covers all the rows.
 _OF_ALL_ROWS = (
@@ -34,7 +36,7 @@ _OF_A_CHANGE = ("old", "new", "change")
 # What a limit can name after "update.".
 LIMITED = (
     *_OF_ALL_ROWS,
-    *("beyond_retraining", "beyond_overall", "groups_beyond", "worse", "better"),
+    *("beyond_retraining", "beyond_overall", "groups_beyond", "worse", "better", "unjustified"),
     *("rises", "falls", "harmed_group.lost_share"),
     *(f"{figure}.{part}" for figure in (*FIGURES, "impact_ratio") for part in _OF_A_CHANGE),
 )
@@ -107,7 +109,22 @@ def measured_update(
     verdicts = [figure["verdict"] for figure in figures.values()]
     facts |= {name: figures.get(name) for name in FIGURES}
     facts |= {verdict: verdict in verdicts if figures else None for verdict in ("worse", "better")}
+    facts["unjustified"] = _is_unjustified(facts)
     return Update(old, new, table, facts)
+
+
+def _is_unjustified(facts: Mapping[str, Any]) -> bool | None:
+    """Tell whether the change is beyond retraining, although the new version is not clearly better.
+
+    It is None if that turns on something that was not measured.
+    """
+    if not facts["changed"] or facts["beyond_retraining"] is False:
+        return False
+    if facts["better"] and not facts["worse"]:
+        return False
+    if facts["beyond_retraining"] is None or facts["better"] is None:
+        return None
+    return True
 
 
 def _why_unfit(forecast: Run) -> str | None:

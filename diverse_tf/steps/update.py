@@ -19,7 +19,7 @@ from diverse_tf.errors import DiverseError, FileError, caveat, noted, noting
 from diverse_tf.improving.previous import previous_on_test
 from diverse_tf.models.model import has_users_rule
 from diverse_tf.runs.run import FORECAST, OWN_ROWS, Run
-from diverse_tf.runs.update import UPDATE, Update, measured_update, reference_version
+from diverse_tf.runs.update import BY_GROUP_FILE, SWAPS_FILE, UPDATE, Update, measured_update, reference_version
 from diverse_tf.runs.validity import FAILING
 from diverse_tf.steps.comparison import ComparisonStep
 from diverse_tf.steps.context import Context
@@ -36,7 +36,7 @@ class UpdateStep(FindingStep[Update]):
     """Saves and loads an update. Its subclasses say where the two versions come from."""
 
     name = UPDATE
-    files = (_FILE,)
+    files = (_FILE, BY_GROUP_FILE, SWAPS_FILE)
 
     def facts(self, value: Update) -> dict[str, Any]:
         return {UPDATE: value.facts}

@@ -20,6 +20,8 @@ from diverse_tf.retraining.as_members import left_out_runs, searched_members
 from diverse_tf.runs.folder import read_run, read_sensitivity
 from diverse_tf.runs.recommendation import alternatives_table, recommendation
 from diverse_tf.runs.run import FORECAST, OWN_ROWS, Run, other_members
+from diverse_tf.runs.swaps import swapped_rows
+from diverse_tf.runs.update import update_of
 from diverse_tf.sets.admission import on_other_rows
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.steps.explainer import Explainer
@@ -96,6 +98,17 @@ class Audit:
     def changes(self) -> pd.DataFrame:
         """For a comparison of two models: the decisions that change, overall and by group."""
         return self._run.changes.copy()
+
+    @property
+    def update(self) -> pd.DataFrame:
+        """With `previous`, or of two versions: the change beside retraining's, by group."""
+        update = update_of(self._run)
+        return update.groups.copy() if update else pd.DataFrame(columns=["grouping", "group"])
+
+    @property
+    def swaps(self) -> pd.DataFrame:
+        """With `previous`, or of two versions: a row per test row that the update changes."""
+        return swapped_rows(self._run)
 
     @property
     def by_label(self) -> pd.DataFrame:

@@ -26,6 +26,8 @@ from diverse_tf.runs.recommendation import alternatives_table
 from diverse_tf.runs.record import PAGE, RecordClaim, write_record
 from diverse_tf.runs.record import TABLES as RECORD_TABLES
 from diverse_tf.runs.run import OWN_ROWS, TABLES, Run
+from diverse_tf.runs.swaps import swapped_rows
+from diverse_tf.runs.update import BY_GROUP_FILE, SWAPS_FILE, update_of
 from diverse_tf.steps.alternatives import AlternativesStep, BetterModel
 from diverse_tf.steps.measured import SetStep
 from diverse_tf.steps.registry import finding_steps
@@ -126,6 +128,14 @@ def _for_people(
         if run.records:
             write_table(path, alternatives_table(run))
 
+    def update_by_group(path: Path) -> None:
+        if update := update_of(run):
+            write_table(path, update.groups)
+
+    def swaps(path: Path) -> None:
+        if update_of(run):
+            write_table(path, swapped_rows(run))
+
     def figure(path: Path) -> None:
         if run.ranking:
             # seaborn takes a second to import, which a run without a ranking is spared.
@@ -136,6 +146,8 @@ def _for_people(
     report = partial(write_report, run=run, sensitivity=sensitivity)
     return {f"{name}.csv": table for name in TABLES} | {
         ALTERNATIVES: alternatives,
+        BY_GROUP_FILE: update_by_group,
+        SWAPS_FILE: swaps,
         RANKING_FIGURE: figure,
         REPORT: report,
         BRIEF: lambda path: _write_text(path, markdown(run)),
