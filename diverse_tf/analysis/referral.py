@@ -9,7 +9,7 @@ SHARES = np.arange(101) / 200
 
 
 class Referrals(NamedTuple):
-    """This describes the referred rows, with an array entry for each of the `SHARES`.
+    """This describes the referred rows, with an array entry for each share.
 
     Attributes:
         levels: for each row, the index of the first share that refers it, or one past the last.
@@ -25,9 +25,13 @@ class Referrals(NamedTuple):
 
     @classmethod
     def of(
-        cls, priorities: np.ndarray, scores: np.ndarray, weights: Mapping[str, np.ndarray]
+        cls,
+        priorities: np.ndarray,
+        scores: np.ndarray,
+        weights: Mapping[str, np.ndarray],
+        shares: np.ndarray = SHARES,
     ) -> "Referrals":
-        """Refer rows from the highest priority down, up to each of the `SHARES`.
+        """Refer rows from the highest priority down, up to each of the rising `shares`.
 
         A limit cannot separate rows of equal priority, so those go together or not at all. `scores`
         are the model's, and give `lowest` and `highest`. Each of the `weights` has a number per
@@ -36,7 +40,7 @@ class Referrals(NamedTuple):
         order = np.argsort(-priorities, kind="stable")
         ordered = -priorities[order]
         # The 1e-6 keeps a whole number of rows from being rounded down.
-        target_counts = (SHARES * len(order) + 1e-6).astype(int)
+        target_counts = (shares * len(order) + 1e-6).astype(int)
         # Stop before the first row that is left out, and before any that tie with it.
         counts = np.searchsorted(ordered, ordered[target_counts], "left")
         levels = np.empty(len(order), int)

@@ -323,7 +323,17 @@ def unique_names(names: list[str]) -> tuple[list[str], dict[str, str]]:
 
 def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     """Return the table's rows as JSON takes them, with None for what is missing."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")
+    # pandas' own `where` and `to_dict` take milliseconds for each table, however small.
+    cells = table.to_numpy(object, copy=True)
+    cells[pd.isna(cells)] = None
+    names = table.columns.tolist()
+    return [
+        {
+            name: cell.item() if isinstance(cell, np.generic) else cell
+            for name, cell in zip(names, row, strict=True)
+        }
+        for row in cells.tolist()
+    ]
 
 
 def write_table(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,6 @@ import pandas as pd
 from jinja2.utils import htmlsafe_json_dumps
 
 INDEX_BYTES = 6_000_000
-_CELL_CHARACTERS = 60
 
 
 class Coded(NamedTuple):
@@ -22,19 +22,39 @@ class Coded(NamedTuple):
     codes: np.ndarray
 
     @classmethod
-    def of(cls, texts: Sequence[str | None], most: int = _CELL_CHARACTERS) -> Self:
-        """Encode texts, and cut those that are longer than `most` characters."""
-        codes, distinct = pd.factorize(np.array(texts, object), sort=True)
-        return cls([text if len(text) <= most else f"{text[:most]}…" for text in distinct], codes)
+    def of(cls, texts: Sequence[str | None] | np.ndarray) -> Self:
+        """Encode texts."""
+        codes, distinct = pd.factorize(np.asarray(texts, object), sort=True)
+        return cls([*distinct], codes)
 
     @classmethod
-    def of_numbers(cls, values: Any, shown: Callable[[float], str]) -> Self:
-        """Encode numbers by the text that `shown` gives each."""
+    def of_numbers(cls, values: Any, shown: Callable[[Any], str]) -> Self:
+        """Encode numbers by the text that `shown` gives each.
+
+        It must give the same text to any number between two that it shows alike, as rounding does.
+        """
         value_codes, distinct = pd.factorize(np.asarray(values), sort=True)
-        # Numbers that are shown alike share one text.
-        codes, texts = pd.factorize(np.array([*map(shown, distinct.tolist())], object))
+        codes, texts = pd.factorize(_shown_in_order(distinct, shown))
         # A missing value has the code -1, which picks the appended -1 and so stays without a text.
         return cls([*texts], np.append(codes, -1)[value_codes])
+
+    def at(self, rows: np.ndarray) -> "Coded":
+        """Return the column for these rows, in their order."""
+        return Coded(self.texts, self.codes[rows])
+
+    def spread(self, places: np.ndarray, count: int) -> "Coded":
+        """Return a column of `count` rows that has these texts at `places`, and none elsewhere."""
+        codes = np.full(count, -1)
+        codes[places] = self.codes
+        return Coded(self.texts, codes)
+
+    def text(self, row: int) -> str | None:
+        """Return a row's text, if it has one."""
+        return self.texts[self.codes[row]] if self.codes[row] >= 0 else None
+
+    def count_texts(self, rows: int) -> int:
+        """Return how many of the first `rows` have a text."""
+        return int((self.codes[:rows] >= 0).sum())
 
     def first(self, count: int) -> list[Any]:
         """Return the texts that the first `count` rows use, and those rows' codes.
@@ -43,10 +63,23 @@ class Coded(NamedTuple):
         """
         codes = self.codes[:count]
         codes = codes[: np.flatnonzero(codes >= 0).max(initial=-1) + 1]
-        # Number the used texts anew. The appended -1 makes sure that "no text" is always `used[0]`,
-        # so that subtracting 1 gives it the code -1 again.
-        used, codes = np.unique(np.append(codes, -1), return_inverse=True)
-        return [[self.texts[code] for code in used[1:]], (codes[:-1] - 1).tolist()]
+        is_used = np.bincount(codes[codes >= 0], minlength=len(self.texts)) > 0
+        new_codes = np.append(np.cumsum(is_used) - 1, -1)
+        return [[*compress(self.texts, is_used)], new_codes[codes].tolist()]
+
+
+def _shown_in_order(values: np.ndarray, shown: Callable[[Any], str]) -> np.ndarray:
+    """Return the text of each of the sorted `values`, by bisection, since most share theirs."""
+    texts = np.empty(len(values), object)
+    is_known = np.zeros(len(values), bool)
+    unknown = np.array([0, len(values) - 1] if len(values) else [], int)
+    while len(unknown):
+        texts[unknown] = [*map(shown, values[unknown].tolist())]
+        is_known[unknown] = True
+        known = np.flatnonzero(is_known)
+        low, high = known[:-1], known[1:]
+        unknown = ((low + high) // 2)[(high - low > 1) & (texts[low] != texts[high])]
+    return texts[is_known][np.cumsum(is_known) - 1]
 
 
 @dataclass

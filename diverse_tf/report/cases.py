@@ -18,6 +18,7 @@ from diverse_tf.runs.sources import source_of
 
 _DISSENTS = 4
 _LEAST_WORDS = 4
+_LONGEST_CELL = 80
 _CHARACTERS = 400
 _QUOTES = 6
 
@@ -132,7 +133,12 @@ def values_of(rows: Split | None, place: int) -> list[Any]:
     if any(array.ndim > 2 for array in arrays):
         return []
     values = (cell for array in arrays for cell in np.ravel(array[place]).tolist())
-    return [cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in values]
+    return [*map(decoded, values)]
+
+
+def decoded(cell: Any) -> Any:
+    """Return bytes as text, and any other value as it is."""
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else cell
 
 
 def own_values(run: Run, row: int) -> list[Any]:
@@ -161,9 +167,12 @@ def _prose(values: list[Any]) -> list[str]:
     Those are the strings of several words, or any string that is the row's only value.
     """
     texts = [cell for cell in values if isinstance(cell, str)]
-    return (
-        texts if len(values) == 1 else [cell for cell in texts if len(cell.split()) >= _LEAST_WORDS]
-    )
+    return texts if len(values) == 1 else [*filter(is_prose, texts)]
+
+
+def is_prose(text: str) -> bool:
+    """Return whether a text has several words, or is that long in a script without spaces."""
+    return len(text.split()) >= _LEAST_WORDS or len(text.encode(errors="replace")) > _LONGEST_CELL
 
 
 def shown_values(run: Run, values: list[Any], most: int) -> tuple[list[str], dict[str, str], int]:
@@ -180,4 +189,4 @@ def cell_text(value: Any) -> str:
     """Format a feature value for display. Large whole numbers keep all their digits."""
     if isinstance(value, int | float) and 1e7 <= abs(value) < 1e19 and value % 1 == 0:
         return str(int(value))
-    return f"{value:.7g}" if isinstance(value, Real) else str(value)[:80]
+    return f"{value:.7g}" if isinstance(value, Real) else str(value)[:_LONGEST_CELL]

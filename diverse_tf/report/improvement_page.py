@@ -6,6 +6,7 @@ import pandas as pd
 
 from diverse_tf.data.tables import records
 from diverse_tf.improving.record import Record
+from diverse_tf.report.private import without_group_names
 from diverse_tf.report.templating import template
 from diverse_tf.report.words.improvement import improvement_findings
 from diverse_tf.report.words.record_figures import decision_names, figure_name, points
@@ -15,22 +16,25 @@ _GROUPS = 50
 
 def improvement_page(record: Record) -> str:
     """Return the record as a whole HTML page."""
-    return template("improvement.html").render(record_values(record))
+    return template("improvement.html").render(record_values(without_group_names(record)))
 
 
 def improvement_view(record: Record) -> str:
     """Return the record's tables as HTML for a notebook."""
-    return template("improvement_tables.html").render(record_values(record))
+    return template("improvement_tables.html").render(record_values(without_group_names(record)))
 
 
 def record_values(record: Record) -> dict[str, Any]:
     """Return the values that the templates need to show what `improve` tried and found.
 
     The goal's figure leads the table. Only the largest groups are shown, in their original order.
+    A small one never is, since its rates would reveal the people in it.
     """
     table = pd.concat([record.table[record.is_goal], record.table[~record.is_goal]])
     groups = record.groups
-    shown = groups.sort_values("rows", ascending=False, kind="stable").head(_GROUPS).sort_index()
+    # The first line covers all the rows, however few.
+    large = groups[~groups["small"] | (groups.index == groups.index[0])]
+    shown = large.sort_values("rows", ascending=False, kind="stable").head(_GROUPS).sort_index()
     return {
         "summary": record.summary,
         "provenance": record.provenance,

@@ -1,13 +1,21 @@
-"""Strip a run down to what a page without rows may show."""
+"""Strip a run or a record down to what a page that is handed on may show."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from diverse_tf.improving.record import Record
 from diverse_tf.runs.run import Run
 
 # These quote ids, cells, file names or the names of small groups.
-_QUOTING = ("repeated_ids", "merged_groups", "unknown_words", "skipped_files", "small_groups")
-_LEFT_OUT = "The caveat {!r} quotes the data, so only the full report has it."
+_QUOTING = {
+    "small_groups": "Some groups have too few rows for their rates to be judged.",
+    "merged_groups": "Some values of a group column were counted as one group.",
+    "repeated_ids": "Several test rows have the same id.",
+    "unknown_words": "Some values in the data are unknown to the model.",
+    "skipped_files": "Some files were not read.",
+}
+_NAMING_GROUPS = ("small_groups", "merged_groups")
 
 
 def without_rows(run: Run) -> Run:
@@ -18,16 +26,22 @@ def without_rows(run: Run) -> Run:
     return replace(run, summary=_unquoted(run.summary), rows=_labels_only(run), steps=steps)
 
 
-def _unquoted(summary: dict[str, Any]) -> dict[str, Any]:
-    """Return the summary with a notice in place of each caveat that quotes the data.
+def without_group_names(record: Record) -> Record:
+    """Return a copy of the record whose caveats name no small group."""
+    summary = _unquoted(record.summary, _NAMING_GROUPS, "record.json")
+    return replace(record, summary=summary)
 
-    Caveats that become identical are kept only once.
+
+def _unquoted(
+    summary: dict[str, Any], codes: Collection[str] = _QUOTING, source: str = "the full report"
+) -> dict[str, Any]:
+    """Return the summary with a general sentence in place of each caveat that has one of `codes`.
+
+    `source` is where the reader can find the details. Caveats that become identical are kept once.
     """
+    general = {code: f"{_QUOTING[code]} Only {source} says which." for code in codes}
     caveats = (
-        (
-            caveat["code"],
-            _LEFT_OUT.format(caveat["code"]) if caveat["code"] in _QUOTING else caveat["message"],
-        )
+        (caveat["code"], general.get(caveat["code"], caveat["message"]))
         for caveat in summary["caveats"]
     )
     return summary | {

@@ -1,87 +1,123 @@
 """Build the page's control for referring cases to a person."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from diverse_tf.analysis.groups import JOINER
 from diverse_tf.analysis.reference_metrics import wrong_rows
 from diverse_tf.analysis.referral import SHARES, Referrals
 from diverse_tf.data.annotations import SMALL
-from diverse_tf.report import cases
+from diverse_tf.report.case_columns import Scores, score_word
 from diverse_tf.report.case_index import Coded, Index
-from diverse_tf.report.words.reasons import score_text
+from diverse_tf.report.links import Strategy, contested_percent, group_columns
+from diverse_tf.report.words.headlines import other_model
 from diverse_tf.runs.run import OWN_ROWS, Run, other_members
 
 _GROUPS = 25
 
 
-def add_referral(run: Run, rows: np.ndarray, index: Index) -> dict[str, Any] | None:
+class _Way(NamedTuple):
+    """A way to refer gives each row a priority, and the highest are referred first.
+
+    `rule` words the cut-off, given the referred rows' least priority and their range of scores.
+    """
+
+    value: Strategy
+    label: str
+    priorities: np.ndarray
+    rule: Callable[[float, float, float], str]
+
+
+def add_referral(run: Run, rows: np.ndarray, scores: Scores, index: Index) -> dict[str, Any] | None:
     """Return the template's values for the referral control, or None if it does not apply.
 
-    The control lets a reader send a share of the cases to a person, and see what that catches. A
-    strategy gives each row a priority, and the highest are referred first. A row's level is the
-    index of the first of the `SHARES` that refers it.
-
-    The figures cover all test rows. `index` gains each strategy's figures, and the level of each of
-    `rows`.
+    The control lets a reader send a share of the cases to a person, and see what that catches. The
+    figures cover all test rows. `index` gains those of each way at each limit, and the *level* of
+    each of `rows`: the position of the first limit that refers it.
     """
-    rashomon_set = run.rashomon_set
-    measured = run.measured_rows
     if (
-        not rashomon_set.task.decides
+        not run.rashomon_set.task.decides
         or run.other_version is not None
         or run.has_caveat(OWN_ROWS)  # the model's errors on those rows are too few
         or not other_members(run.summary)
     ):
         return None
-    strategies = {"The least sure": rashomon_set.task.doubt(rashomon_set.reference)}
-    strategies["The most contested"] = measured["disagreement"].to_numpy()
-    # What a referral may catch. Each is summed over the referred rows, as is each group's mask.
-    weights: dict[str, Any] = {
-        "Errors": wrong_rows(rashomon_set),
-        "Contested cases": rashomon_set.dissent.against > 0,
-    }
-    if "flip_probability" in measured:
-        flip_probability = measured["flip_probability"].to_numpy()
-        strategies["The likeliest to change"] = flip_probability
-        weights["Likely changes"] = flip_probability
-    weights = {name: by_row for name, by_row in weights.items() if by_row is not None}
-    groups = [
-        (f"{grouping}: {names[code]}", codes == code)
-        for grouping, codes, names in run.groupings
-        if JOINER not in grouping
-        for code in np.flatnonzero(np.bincount(codes) >= SMALL)[:_GROUPS]
-    ][:_GROUPS]
-    scores = next(cases.scores_of(run, np.arange(len(measured))))
-    figures = []
-    for number, priorities in enumerate(strategies.values()):
-        referrals = Referrals.of(
-            priorities,
-            scores,
-            weights | {str(position): in_group for position, (_, in_group) in enumerate(groups)},
-        )
-        levels = np.where(referrals.levels < len(SHARES), referrals.levels, -1)[rows]
-        index.columns[f"referred {number}"] = Coded([*map(str, range(len(SHARES)))], levels)
-        ends = [
-            [score_text(run, end) for end in ends] for ends in (referrals.lowest, referrals.highest)
-        ]
-        caught = [sums.round(1).tolist() for sums in referrals.caught.values()]
-        # For each share, the lowest priority that is still referred, or 0 if no row is.
-        limits = np.append(0, np.sort(priorities)[::-1])[referrals.counts].tolist()
-        figures.append(
-            {
-                "counts": referrals.counts.tolist(),
-                "ends": ends,
-                "caught": caught,
-                # 0 for the first strategy, which the script describes by its range of scores.
-                "limits": number and limits,
-            }
-        )
-    totals = {name: round(float(by_row.sum())) for name, by_row in weights.items()}
-    index.about["referral"] = {"ways": figures, "rows": len(measured)}
+    # The page's advice counts the contested cases, so their share is a limit too.
+    limits = np.append(100 * SHARES, min(contested_percent(run), 100 * SHARES[-1]))
+    limits = np.unique(limits.round(8))
+    catches = _catches(run)
+    groups, hidden_groups = _largest_groups(run)
+    weights = {str(line): by_row for line, (_, by_row) in enumerate([*catches, *groups])}
+    ways = [*_ways(run, scores)]
+    figures = {}
+    for way in ways:
+        referrals = Referrals.of(way.priorities, scores.own, weights, limits / 100)
+        levels = np.where(referrals.levels < len(limits), referrals.levels, -1)[rows]
+        index.columns[f"referred {way.value}"] = Coded([*map(str, range(len(limits)))], levels)
+        least = np.sort(way.priorities)[::-1][referrals.counts - 1]
+        cut_offs = zip(referrals.counts, least, referrals.lowest, referrals.highest, strict=True)
+        figures[way.value] = {
+            "counts": referrals.counts.tolist(),
+            "rules": [way.rule(*cut_off) if count else "" for count, *cut_off in cut_offs],
+            "caught": [sums.round().astype(int).tolist() for sums in referrals.caught.values()],
+        }
+    index.about["referral"] = {"ways": figures, "limits": limits.tolist(), "rows": len(scores.own)}
     return {
-        "ways": [*strategies],
-        "totals": totals,
+        "ways": ways,
+        "totals": [(name, round(float(by_row.sum()))) for name, by_row in catches],
         "groups": [(name, int(in_group.sum())) for name, in_group in groups],
+        "hidden_groups": hidden_groups,
     }
+
+
+def _ways(run: Run, scores: Scores) -> Iterator[_Way]:
+    rashomon_set = run.rashomon_set
+    shown = scores.shown
+    word = score_word(run)
+    others = f"{other_model(run)}s"
+    yield _Way(
+        "least sure",
+        "Those that the model is least sure of",
+        rashomon_set.task.doubt(rashomon_set.reference),
+        lambda _, lowest, highest: f"its {word} is from {shown(lowest)} to {shown(highest)}",
+    )
+    yield _Way(
+        "contested",
+        "Those with the most models against",
+        rashomon_set.dissent.against.astype(float),
+        lambda least, *_: (
+            f"{least:,.0f} or more {others} decide it otherwise, out of {len(rashomon_set):,}"
+        ),
+    )
+    if "flip_probability" in run.measured_rows:
+        yield _Way(
+            "likely to change",
+            "Those that retraining is likeliest to change",
+            run.measured_rows["flip_probability"].to_numpy(),
+            lambda least, *_: f"its chance of change is {100 * least:.3g}% or more",
+        )
+
+
+def _catches(run: Run) -> list[tuple[str, np.ndarray]]:
+    """Return what a referral may catch, each with its amount in every test row."""
+    rashomon_set = run.rashomon_set
+    catches: dict[str, Any] = {
+        "Wrong decisions": wrong_rows(rashomon_set),
+        "Decisions with some model against": rashomon_set.dissent.against > 0,
+        "Changes to expect from retraining": run.measured_rows.get("flip_probability"),
+    }
+    return [(name, np.asarray(by_row)) for name, by_row in catches.items() if by_row is not None]
+
+
+def _largest_groups(run: Run) -> tuple[list[tuple[str, np.ndarray]], int]:
+    """Return the names and masks of the largest groups, in order, and how many remain."""
+    groups = [
+        (f"{grouping}: {names[code]}", size, codes, code)
+        for grouping, codes, names in group_columns(run)
+        for code, size in enumerate(np.bincount(codes).tolist())
+    ]
+    largest = np.argsort([-size for _, size, _, _ in groups], kind="stable")[:_GROUPS]
+    kept = [groups[position] for position in np.sort(largest)]
+    masks = [(name, codes == code) for name, size, codes, code in kept if size >= SMALL]
+    return masks, len(groups) - len(masks)

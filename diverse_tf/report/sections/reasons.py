@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from diverse_tf.report.case_table import case_table, score_meaning
+from diverse_tf.report.case_table import case_table
 from diverse_tf.report.sections.section import Section
 from diverse_tf.runs.run import Run, other_members
 
@@ -29,12 +29,12 @@ class CasesSection(Section):
         names = ["cases.js"]
         if table["referral"]:
             names.append("referral.js")
+        names.append("links.js")
         templates = files("diverse_tf.report").joinpath("templates")
         script = "\n".join(templates.joinpath(name).read_text("utf-8") for name in names)
         return {
             "cases": table,
             "summary": run.summary,
-            "score_meaning": score_meaning(run),
             "script": script,
             # The page's policy lets this script run, and no other.
             "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -1,50 +1,59 @@
-const [way, limit] = ["way", "limit"].map(byId);
-const referred = { name: "Referred" };
+const [referring, way, limit, isSigned] = ["referring", "way", "limit", "sign-referral"].map(byId);
+const { ways, limits, rows: testRows } = index.referral;
 const share = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
+let level, wayColumn, unsigned;
+const isReferred = (row) => Number(textOf(wayColumn, row)) <= level;
+
+// The figures are known only at some limits, so say when another one stands in for what was typed.
+function changedLimit() {
+  const [typed, used] = [limit.valueAsNumber, limits[level]];
+  if (typed === used) return "";
+  if (Number.isNaN(typed)) return `The field holds no number, so ${used}% is used.`;
+  const why = typed < 0 || typed > limits.at(-1) ? `is from 0% to ${limits.at(-1)}%` : "goes in steps of 0.5%";
+  return `Your ${typed}% was changed to ${used}%, since the limit ${why}.`;
+}
+
+function described() {
+  const { counts, rules } = ways[way.value];
+  const count = counts[level];
+  const chosen = `At most ${limits[level]}% of the cases go to a person: ${way.selectedOptions[0].text.toLowerCase()}.`;
+  if (!count) return `${chosen} At that limit, none of the test rows does.`;
+  const among = `${counted(count)} of the ${counted(testRows)} test rows (${share(count, testRows)})`;
+  return `${chosen} A case goes if ${rules[level]}. That is ${among}.`;
+}
+
+function sign() {
+  const signed = byId("signed-referral");
+  unsigned ??= signed.textContent;
+  signed.textContent = isSigned.checked ? `This referral is part of what is signed. ${described()}` : unsigned;
+}
 
 function refer() {
-  const level = Math.min(Math.max(Math.floor(2 * Number(limit.value)) || 0, 0), 100);
-  const { counts, ends, caught, limits } = index.referral.ways[way.selectedIndex];
-  const column = `referred ${way.selectedIndex}`;
-  referred.has = (row) => Number(textOf(column, row)) <= level;
-  referred.count = everyRow.filter(referred.has).length;
-  const count = counts[level];
-  const rule = limits
-    ? `${way.selectedIndex === 1 ? "share of the models against" : "chance of change"} is ${share(limits[level], 1)} or more`
-    : `score is from ${ends[0][level]} to ${ends[1][level]}`;
-  const lacking = count > referred.count ? ` This page and its list hold ${counted(referred.count)} of them.` : "";
-  byId("referred").textContent = count
-    ? `${way.value}: ${counted(count)} cases (${share(count, index.referral.rows)}) are referred, whose ${rule}.${lacking}`
-    : "No case is referred.";
+  level = Math.max(limits.findLastIndex((own) => own <= limit.valueAsNumber), 0);
+  wayColumn = `referred ${way.value}`;
+  const { counts, caught } = ways[way.value];
+  const held = everyRow.filter(isReferred).length;
+  const lacking = counts[level] > held ? ` This page and its download hold ${counted(held)} of them.` : "";
+  byId("limit-changed").textContent = changedLimit();
+  byId("referred").textContent = described() + lacking;
   byId("referral").querySelectorAll("[data-total]").forEach((own, at) => {
-    const [total, part] = [Number(own.dataset.total), Math.round(caught[at][level])];
+    const [total, part] = [Number(own.dataset.total), caught[at][level]];
     own.cells[1].textContent = `${counted(part)} (${share(part, total)})`;
     own.cells[2].textContent = counted(total - part);
   });
-  listFilters();
   drawAnew();
 }
 
-// A spreadsheet would run a text that starts with one of these signs.
-function csvCell(text) {
-  const isFormula = /^\s*[=+\-@]|^[\t\r]/.test(text) && !/^-?[\d.,]+$/.test(text);
-  return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
-}
-
-byId("download").addEventListener("click", () => {
-  const cells = (row) => [index.ids[row], ...index.heads.slice(1).map((head) => textOf(head, row) ?? "")];
-  const lines = [index.heads, ...everyRow.filter(referred.has).map(cells)];
-  const text = lines.map((own) => `${own.map(csvCell).join(",")}\r\n`).join("");
-  const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
-  element("a", { href, download: "referred.csv" }).click();
+addFilter("referred", [["yes", "Goes to a person"], ["no", "Stays with the model"]], (row) => (isReferred(row) ? "yes" : "no"));
+referring.addEventListener("input", () => {
+  refer();
+  // The first figures are only an example. Once a control or a link has set them, they are chosen.
+  isSigned.checked = true;
+  sign();
 });
-byId("list").addEventListener("click", () => {
-  show.selectedIndex = filters.indexOf(referred);
-  field.value = "";
-  drawAnew();
-  byId("cases").scrollIntoView();
-});
-for (const control of [way, limit]) control.addEventListener("input", refer);
-filters.push(referred);
-byId("referral").hidden = false;
+referring.addEventListener("submit", (event) => event.preventDefault());
+limit.addEventListener("change", () => (limit.value = limits[level]));
+isSigned.addEventListener("input", sign);
+byId("download").addEventListener("click", () => download(everyRow.filter(isReferred), "referred.csv"));
+byId("referral-control").hidden = false;
 refer();
