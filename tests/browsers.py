@@ -21,17 +21,26 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def firefox(tmp_path_factory):
     yield (driver := started(program("firefox-esr", "firefox"), tmp_path_factory.mktemp("firefox")))
     driver.quit()
+    driver.cleanup()
 
 
 @pytest.fixture(params=["chromium", "firefox"])
 def opened_in_each(request):
     if request.param == "chromium":
-        return request.getfixturevalue("opened")
-    return lambda path, width=1280: FirefoxPage(request.getfixturevalue("firefox"), path, width)
+        yield request.getfixturevalue("opened")
+        return
+    pages = []
+
+    def open_page(path, width=1280):
+        pages.append(FirefoxPage(request.getfixturevalue("firefox"), path, width))
+        return pages[-1]
+
+    yield open_page
+    assert not pages[-1].evaluate("faults")
 
 
 @pytest.fixture

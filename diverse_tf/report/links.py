@@ -24,7 +24,7 @@ Place = Literal["by luck", "could get in", "firmly on", "firmly off"]
 Sort = Literal["contested", "range", "rank", "highest", "lowest", "id"]
 Strategy = Literal["least sure", "contested", "likely to change"]
 
-_LINK = re.compile(r'<a href="([^"]*)"([^>]*)>(.*?)</a>', re.DOTALL)
+_LINK = re.compile(r'<a((?: [^<>]*?)?) href="([^"]*)"([^>]*)>(.*?)</a>', re.DOTALL)
 _ANCHOR = re.compile(r'<\w[^<>]*? id="([^"]*)"')
 
 
@@ -113,7 +113,8 @@ def with_live_links(html: str, links_files: bool) -> str:
     anchors = set(_ANCHOR.findall(html))
 
     def live(link: re.Match[str]) -> str:
-        address, attributes, text = link.groups()
+        before, address, after, text = link.groups()
+        attributes = before + after
         if not address.startswith("#"):
             return link[0] if links_files else text
         anchor, has_values, values = address[1:].partition("?")

@@ -1,6 +1,7 @@
 """No sentence says what the figures beside it contradict, and each piece of advice can be taken."""
 
 import html
+import json
 import re
 
 import numpy as np
@@ -62,9 +63,10 @@ def test_a_rows_range_covers_every_retraining(rule):
     for told in (result.explain(row=7, flip=False), result.explain(case=tables[2][7:8])):
         assert told.data["score_range"] == pytest.approx(ends[7], abs=1e-5)
     table = case_table(result._run)
-    row, *cells = table["plain"][0]
-    shown = dict(zip(table["heads"][1:], cells, strict=True))
-    assert float(shown["Lowest"]) == pytest.approx(ends[int(row), 0], rel=1e-3)
+    index = json.loads(table["index"])
+    texts, codes = index["columns"]["lowest"]
+    shown = np.array(texts, float)[codes]
+    np.testing.assert_allclose(shown, ends[np.array(index["ids"], int), 0], atol=0.00501)
 
 
 def test_a_new_version_that_fails_the_rule_is_not_called_as_accurate(tmp_path):
