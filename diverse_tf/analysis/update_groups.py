@@ -140,7 +140,9 @@ def harmed_group(
         for name, mask in (("had", had), ("lost", lost), ("gained", gained)):
             table[name] = np.bincount(codes, mask).astype(int)
         is_tested = (table["rows"] >= SMALL) & (table["had"] >= _LEAST_FAVOURED)
-        p_values = shares_differ(*(part.to_numpy() for part in (table["lost"], table["had"], is_tested)))
+        p_values = shares_differ(
+            *(part.to_numpy() for part in (table["lost"], table["had"], is_tested))
+        )
         effect = design_effect(lost[had], None if clusters is None else clusters[had], codes[had])
         tables.append(table.assign(p_value=weakened(p_values, effect)))
     if not tables:

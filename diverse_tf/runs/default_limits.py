@@ -20,6 +20,7 @@ from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.per_run import once_per_run
 from diverse_tf.runs.readings import Outcome, Readings
 from diverse_tf.runs.run import FORECAST, Run, other_members
+from diverse_tf.runs.update import UPDATE
 from diverse_tf.sets.rules import IS_RETRAINING
 from diverse_tf.tasks import MultiLabel
 
@@ -31,6 +32,8 @@ WITHDRAWN = Limit("withdrawn", "max", 0.15)
 GROUP_CHURN = Limit("worst_group.expected_churn", "max", 0.1)
 DISCREPANCY = Limit("discrepancy", "max", 0.1)
 RATIO = Limit("ratio.selection_rate", "min", 0.8)
+# An update may change more than retraining would, but only to be clearly more accurate.
+UNJUSTIFIED = Limit("update.unjustified", "max", 0)
 
 
 # A prediction may move by this share of the predictions' spread. If they are normal, a move of
@@ -58,6 +61,7 @@ def default_judgements(run: Run) -> list[Judgement]:
         *_judge_retraining(run, of_retraining),
         *_judge_the_set(run, of_the_set),
         *judge_ratio(run),
+        *_judge_update(run),
     ]
 
 
@@ -135,6 +139,19 @@ def _judge_the_set(run: Run, measures: Measures) -> list[Judgement]:
     option = "retrainings" if is_retraining.all() else "candidates"
     models = _more_models(run, option, run.summary["candidates"])
     return [_judged(run, limit, measure(run), models) for limit, measure in measures.items()]
+
+
+def _judge_update(run: Run) -> list[Judgement]:
+    """Judge whether the change from a previous model is justified, if the review has one."""
+    if (facts := run.summary[UPDATE]) is None:
+        return []
+    if (is_unjustified := facts["unjustified"]) is not None:
+        return [Judgement(UNJUSTIFIED, FAILED if is_unjustified else MET, float(is_unjustified))]
+    remedy = facts["why_unjudged"] or (
+        "The update changes more than retraining explains. To tell whether it is for the better, "
+        "pass cases with true outcomes that neither model has seen: --test (test=)."
+    )
+    return [Judgement(UNJUSTIFIED, UNDECIDED, to_decide=remedy)]
 
 
 def judge_ratio(run: Run) -> Iterator[Judgement]:

@@ -96,7 +96,9 @@ def run_from(stored: Run, version: int) -> Run:
         stored = _from_format_1(stored)
     if version < 4:
         stored = _from_format_3(stored)
-    stored = replace(stored, summary=stored.summary | _absent(stored, "folds", "learning_curve", "update"))
+    stored = replace(
+        stored, summary=stored.summary | _absent(stored, "folds", "learning_curve", "update")
+    )
     return stored if "risk_metrics" in stored.summary else _with_risk_metrics(stored)
 
 

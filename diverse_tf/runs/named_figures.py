@@ -17,6 +17,7 @@ from diverse_tf.improving.goals import GOALS, OVERALL
 from diverse_tf.improving.record import Record
 from diverse_tf.runs.disparities import extremes
 from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.update import LIMITED, UPDATE
 from diverse_tf.tasks.task import METRICS
 
 LARGEST_CHANGE = "largest_change"  # a quantity's counterpart of the discrepancy
@@ -74,7 +75,9 @@ class ReviewFigures(Figures):
         root, _, rest = figure.partition(".")
         with_intervals = (*METRICS, "expected_churn", "expected_change", "withdrawn")
         overall = (*with_intervals, *(f"{name}_interval" for name in with_intervals), *_OF_A_REVIEW)
-        check_choice("figure", root, [*BY_GROUP, *overall])
+        check_choice("figure", root, [*BY_GROUP, *overall, UPDATE])
+        if root == UPDATE:
+            check_choice(f"figure after {root!r}", rest, LIMITED)
         if root in BY_GROUP:
             group_figures = [
                 name + suffix
@@ -84,6 +87,8 @@ class ReviewFigures(Figures):
             check_choice(f"figure after {root!r}", rest, _BY_ROOT.get(root, group_figures))
 
     def is_share(self, figure: str) -> bool:
+        if figure.startswith(f"{UPDATE}."):
+            return "share" in figure or figure.startswith(f"{UPDATE}.accuracy")
         return any(part.startswith(_SHARES) for part in figure.split(".", 1))
 
     def value(self, figure: str, side: str) -> Value:
@@ -100,6 +105,8 @@ class RunFigures(ReviewFigures):
         """Refuse a name that begins with neither a key of the summary nor a figure by group."""
         root, _, rest = figure.partition(".")
         check_choice("figure", root, [*BY_GROUP, LARGEST_CHANGE, *self.run.summary])
+        if root == UPDATE:
+            super().check_name(figure)
         if root in BY_GROUP:
             numeric = self.run.groups.select_dtypes(["number", "bool"])
             known = _BY_ROOT.get(root, (*_OF_GROUPS, *numeric))
@@ -117,6 +124,8 @@ class RunFigures(ReviewFigures):
         root, _, rest = figure.partition(".")
         if root in BY_GROUP and not run.annotations.groups:
             return None, "the audit has no groups"
+        if root == UPDATE and (missing := _why_missing_from_update(run, rest)):
+            return None, missing
         if root == "worst_group":
             return _worst(run.groups[~run.groups["small"]], rest, side)
         if root in BY_GROUP:
@@ -195,6 +204,16 @@ class RecordFigures(Figures):
         groups = self.record.groups.reindex(columns=["grouping", "rows", column])
         rates = groups[groups["rows"] >= SMALL].groupby("grouping")[column]
         return (rates.min() / rates.max())[rates.count() > 1].reset_index(name="ratio")
+
+
+def _why_missing_from_update(run: Run, figure: str) -> str | None:
+    """Say why the run's update lacks a figure, if it lacks it for a reason that the user can mend."""
+    if (facts := run.summary[UPDATE]) is None:
+        return "there is no update: pass --previous (previous=), or compare two versions"
+    needs_refits = "retraining" in figure or "beyond" in figure or "bound" in figure
+    if needs_refits and facts["why_unjudged"]:
+        return f"the update was not set beside any retraining. {facts['why_unjudged'].rstrip('.')}"
+    return None
 
 
 def _worst(table: pd.DataFrame, column: str, side: str) -> Value:

@@ -19,7 +19,14 @@ from diverse_tf.errors import DiverseError, FileError, caveat, noted, noting
 from diverse_tf.improving.previous import previous_on_test
 from diverse_tf.models.model import has_users_rule
 from diverse_tf.runs.run import FORECAST, OWN_ROWS, Run
-from diverse_tf.runs.update import BY_GROUP_FILE, SWAPS_FILE, UPDATE, Update, measured_update, reference_version
+from diverse_tf.runs.update import (
+    BY_GROUP_FILE,
+    SWAPS_FILE,
+    UPDATE,
+    Update,
+    measured_update,
+    reference_version,
+)
 from diverse_tf.runs.validity import FAILING
 from diverse_tf.steps.comparison import ComparisonStep
 from diverse_tf.steps.context import Context
@@ -123,7 +130,9 @@ class ComparedUpdate(UpdateStep):
 
     needs = (ComparisonStep.name,)
 
-    def __init__(self, versions: Mapping[str, Version], retrain: Callable[[Work], Run] | str) -> None:
+    def __init__(
+        self, versions: Mapping[str, Version], retrain: Callable[[Work], Run] | str
+    ) -> None:
         self.versions = versions
         self.retrain = retrain
 

@@ -301,7 +301,14 @@ class BarOptions(DataOptions, DecisionOptions, GuardsOption, total=False):
 
 
 class CompareOptions(
-    BarOptions, RankingOptions, RefitOptions, RecipeOptions, SeedOption, ProgressOption, OutOption, total=False
+    BarOptions,
+    RankingOptions,
+    RefitOptions,
+    RecipeOptions,
+    SeedOption,
+    ProgressOption,
+    OutOption,
+    total=False,
 ):
     """`compare` takes these options."""
 

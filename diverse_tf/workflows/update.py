@@ -73,7 +73,9 @@ class VersionsPlan(Plan):
     is_asked: bool
 
     def provenance(self) -> dict[str, Any]:
-        return merged(super().provenance(), {"sha256": {}, "settings": {_RETRAININGS: self.retrainings}})
+        return merged(
+            super().provenance(), {"sha256": {}, "settings": {_RETRAININGS: self.retrainings}}
+        )
 
     def former_settings(self) -> Mapping[str, Any]:
         """Let a call that an earlier version has finished, without retraining, find its folder."""

@@ -30,7 +30,9 @@ class Verb(NamedTuple):
     needs_refits: bool = True
 
 
-REVIEW = Verb(with_update(review.review_plan), with_update(one_table.review_plan), needs_refits=False)
+REVIEW = Verb(
+    with_update(review.review_plan), with_update(one_table.review_plan), needs_refits=False
+)
 FORECASTING = Verb(plans.forecast_plan, one_table.forecast_plan)
 IMPROVING = Verb(plans.improve_plan, one_table.improve_plan)
 
