@@ -84,7 +84,10 @@ def _auc(task: Task, version: Version, labels: np.ndarray) -> np.ndarray | None:
 
 
 def _parts_of_auc(scores: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
-    """Return a value for each row, whose mean is the AUC and whose variance gives DeLong's error."""
+    """Return a value for each row. Their mean is the AUC, and their variance gives its error.
+
+    That is DeLong's method.
+    """
     ranks = scipy.stats.rankdata(scores)
     # For each row, the share of the other class with which it is in the right order.
     in_order = np.empty(len(scores))

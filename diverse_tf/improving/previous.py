@@ -23,7 +23,7 @@ _NAME = "previous"
 
 
 class _Results(NamedTuple):
-    """Holds a split's decisions under the new model's rule, its scores if any, and its own decisions."""
+    """Holds a split's decisions by the new model's rule and by its own, and any scores."""
 
     decisions: np.ndarray
     scores: np.ndarray | None

@@ -2,16 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
+from diverse_tf.analysis.versions import Version
 from diverse_tf.runs.run import Run
-
-
-class Version(NamedTuple):
-    """A version has its test decisions, and its test predictions if those are known."""
-
-    decisions: np.ndarray
-    predictions: np.ndarray | None
+from diverse_tf.runs.update import update_of
 
 
 class Versions(NamedTuple):
@@ -29,7 +22,7 @@ class Versions(NamedTuple):
 
 def versions_of(run: Run) -> Versions | None:
     """Return the two versions that a run compares, if it does."""
-    if run.other_version is None:
+    if (update := update_of(run)) is None:
         return None
-    reference = Version(run.rashomon_set.reference_decisions, run.rashomon_set.reference)
-    return Versions(reference, Version(run.other_version, run.other_predictions), False)
+    # A comparison is built around the old version, and a review around the new one.
+    return Versions(update.old, update.new, is_about_new=run.summary["reference"] is None)

@@ -207,7 +207,7 @@ class RecordFigures(Figures):
 
 
 def _why_missing_from_update(run: Run, figure: str) -> str | None:
-    """Say why the run's update lacks a figure, if it lacks it for a reason that the user can mend."""
+    """Say why the run's update lacks a figure, if the user can mend that."""
     if (facts := run.summary[UPDATE]) is None:
         return "there is no update: pass --previous (previous=), or compare two versions"
     needs_refits = "retraining" in figure or "beyond" in figure or "bound" in figure

@@ -40,7 +40,10 @@ LIMITED = (
     *("rises", "falls", "harmed_group.lost_share"),
     *(f"{figure}.{part}" for figure in (*FIGURES, "impact_ratio") for part in _OF_A_CHANGE),
 )
-NO_TRAINING_ROWS = "To tell how much retraining changes, pass the rows that the new model was fitted to: --train (train=)."
+NO_TRAINING_ROWS = (
+    "To tell, compare the fitted models, and pass the rows that the new one was fitted to: "
+    "--train (train=)."
+)
 
 
 @dataclass(frozen=True, eq=False)

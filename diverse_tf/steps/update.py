@@ -71,7 +71,7 @@ class UpdateStep(FindingStep[Update]):
 
 
 class ReviewedUpdate(UpdateStep):
-    """Sets the reviewed model against the `previous` one, by the refits of the review's forecast."""
+    """Sets the reviewed model against the `previous` one, and its forecast's refits."""
 
     needs = (SEARCH,)
     uses = (FORECAST, OWN_ROWS)

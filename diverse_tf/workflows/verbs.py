@@ -31,7 +31,8 @@ def review(
 
     A step that cannot run is skipped, and `summary["review"]["skipped"]` says why. `sites` are by
     default those that were trained. With `previous`, it also tells what replacing that model
-    changes, and whether ordinary retraining explains it. `Study` describes the model and the splits.
+    changes, and whether ordinary retraining explains it. `Study` describes the model and the
+    splits.
     """
     return _call(Study.review, (model, train, val, test), options)
 

@@ -46,8 +46,7 @@ class Bench(NamedTuple):
         if learner == "regression":
             wines = read_table("wine").sample(frac=1, random_state=0).reset_index(drop=True)
             rows = wines.rename(columns={"quality": "y"}).assign(id=wines.index)
-            rows = pd.get_dummies(rows, dtype=float)
-            test, val, pool = rows[:2000], rows[2000:2500], rows[2500:]
+            test, val, pool = rows[:1100], rows[1100:1500], rows[1500:]
             return cls(
                 learner, pool, val, test, {"strength": pd.qcut(test["alcohol"], 4).astype(str)}
             )
@@ -61,7 +60,7 @@ class Bench(NamedTuple):
         return LGBMRegressor(random_state=seed, verbose=-1, n_jobs=1).fit(_x(train), train["y"])
 
     def version(self, train: pd.DataFrame, seed: int, lacking: str) -> Version:
-        """Fit a previous model without the column that is `lacking`, and run it on the test rows."""
+        """Fit a previous model without the `lacking` column, and run it on the test rows."""
         # A network has a column for each category.
         dropped = [column for column in train if column.startswith(lacking)]
         model = self.fitted(train.drop(columns=dropped), seed)

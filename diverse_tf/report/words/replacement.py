@@ -72,10 +72,11 @@ def how_much_changes(run: Run) -> str:
     if not run.rashomon_set.task.decides:
         if not facts["changed"]:
             return f"{replacing} changes no prediction."
+        way = "up" if facts["shift"] > 0 else "down"
         return (
             f"{replacing} moves a prediction by {in_units(facts['changed'])} on average. "
-            f"{facts['rises']:.0%} of the predictions rise and {facts['falls']:.0%} fall, and their "
-            f"mean goes {'up' if facts['shift'] > 0 else 'down'} by {in_units(abs(facts['shift']))}."
+            f"{facts['rises']:.0%} of the predictions rise and {facts['falls']:.0%} fall, and "
+            f"their mean goes {way} by {in_units(abs(facts['shift']))}."
         )
     if not facts["changed"]:
         return f"{replacing} changes none of {facts['rows']:,} decisions."
