@@ -60,7 +60,7 @@ def update_by_group(
     table["changed_rows"] = lines.counts(changes)
     if positive is not None:
         gained, lost = swaps(old, new, positive)
-        table["had"] = lines.counts(np.asarray(old.decisions) == positive)
+        table["had"] = lines.counts(old.decisions == positive)
         table["lost"] = lines.counts(lost)
         table["gained"] = lines.counts(gained)
         table["lost_share"] = table["lost"] / table["had"]
@@ -132,7 +132,7 @@ def harmed_group(
     lest a tiny one lead by luck, and those whose lead is `beyond_chance` come first. It is None if
     no group of the `columns` loses more than the other rows.
     """
-    had = np.asarray(old.decisions) == positive
+    had = old.decisions == positive
     gained, lost = swaps(old, new, positive)
     tables = []
     for grouping, codes, names in columns:

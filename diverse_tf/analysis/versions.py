@@ -1,6 +1,6 @@
 """Hold the old and the new version of a model, and find the rows that they swap."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from diverse_tf.tasks.task import differing
 class Version(NamedTuple):
     """A version has its decisions and its predictions on the test rows. Either may be missing."""
 
-    decisions: np.ndarray | None
+    decisions: Any  # an array, unless the task makes no decisions
     predictions: np.ndarray | None
 
 
@@ -41,7 +41,7 @@ def row_shifts(old: Version, new: Version) -> np.ndarray:
 
 def swaps(old: Version, new: Version, positive: int) -> Swaps:
     """Return the rows that gain and lose the `positive` decision."""
-    return Swaps.between(old.decisions == np.array(positive), new.decisions == np.array(positive))
+    return Swaps.between(old.decisions == positive, new.decisions == positive)
 
 
 def swaps_at_equal_rate(task: Task, old: Version, new: Version, positive: int) -> Swaps | None:
@@ -53,7 +53,7 @@ def swaps_at_equal_rate(task: Task, old: Version, new: Version, positive: int) -
     """
     if new.predictions is None or task.top_share is not None:
         return None
-    had = np.asarray(old.decisions) == positive
+    had = old.decisions == positive
     # Among tied rows, those that had the decision keep it: a tie is no reason for a swap.
     order = np.lexsort([~had, -scores_toward(task, new.predictions, positive)])
     has = np.zeros(len(had), bool)

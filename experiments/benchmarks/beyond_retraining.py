@@ -103,7 +103,10 @@ def _trials(bench: Bench, table: int, leading: str) -> Iterator[dict[str, Any]]:
     forecast = dv.forecast(
         bench.fitted(train, 0),
         *(train, bench.val, bench.test),
-        **{"target": "y", "ids": "id", "groups": bench.groups, "new_rows": 0.1},
+        target="y",
+        ids="id",
+        groups=bench.groups,
+        new_rows=0.1,
     )._run
     new = reference_version(forecast.rashomon_set)
     for number, lacking in enumerate([_ORDINARY] * _TRIALS + [leading] * _TRIALS):
