@@ -3,17 +3,15 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from diverse_tf.analysis.differences import LEVEL
-from diverse_tf.analysis.groups import JOINER
 from diverse_tf.errors import DiverseError
-from diverse_tf.runs.default_limits import OF_THE_SET, RATIO, default_judgements, judge_ratio
-from diverse_tf.runs.disparities import Disparity, widest_disparities
+from diverse_tf.runs.default_limits import OF_THE_SET, RATIO, default_judgements
+from diverse_tf.runs.disparities import widest_disparities
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Judgement, Limit, limits_in
 from diverse_tf.runs.named_figures import RunFigures
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.validity import INVALIDATING, faults_of
 
-_ON_SELECTION = (RATIO.figure, "gap.selection_rate")
+ON_SELECTION = (RATIO.figure, "gap.selection_rate")
 
 
 class LimitCheck(NamedTuple):
@@ -68,7 +66,7 @@ def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
     if not run.summary["review"]:
         return None
     stated = stated_limits(run)
-    lines = [_as_stated(run, limit) for limit in stated] or default_judgements(run)
+    lines = [as_stated(run, limit) for limit in stated] or default_judgements(run)
     faults = faults_of(run, allowed)
     if invalidating := [fault.message for fault in faults if fault.code in INVALIDATING]:
         remedy = " ".join(invalidating)
@@ -84,7 +82,7 @@ def judge_limits(run: Run, allowed: Collection[str] = ()) -> LimitCheck | None:
     return LimitCheck(lines, not stated)
 
 
-def _as_stated(run: Run, limit: Limit) -> Judgement:
+def as_stated(run: Run, limit: Limit) -> Judgement:
     """Judge a stated limit by the figure as measured. It fails if the figure is missing."""
     try:
         value, where = RunFigures(run).value(limit.figure, limit.side)
@@ -93,39 +91,9 @@ def _as_stated(run: Run, limit: Limit) -> Judgement:
     if value is None:
         return Judgement(limit, FAILED, detail=f"The figure is missing: {where}.")
     status = MET if limit.admits(value) else FAILED
-    if limit.figure in _ON_SELECTION:
+    if limit.figure in ON_SELECTION:
         gap = RunFigures(run).worst_gap(limit.figure, limit.side)
         assert gap is not None
         disparity = widest_disparities(run, gap["grouping"])[0]
         return Judgement(limit, status, value, detail=str(disparity), disparity=disparity)
     return Judgement(limit, status, value, detail=f"That is{where}." if where else "")
-
-
-def disparities_to_explain(run: Run) -> list[Disparity]:
-    """Return the pairs of groups whose rates of a decision need an explanation.
-
-    First come those that fail a review's limit. Then each other group column has its widest pair,
-    if that is under four fifths and beyond chance.
-    """
-    if not (run.annotations.groups and run.rashomon_set.task.decides):
-        return []
-    lines: list[Judgement] = []
-    if stated := stated_limits(run):
-        lines = [_as_stated(run, limit) for limit in stated if limit.figure in _ON_SELECTION]
-    elif run.summary["review"]:
-        lines = list(judge_ratio(run))
-    failing = [line.disparity for line in lines if line.status == FAILED and line.disparity]
-    by_grouping = {disparity.grouping: disparity for disparity in failing}
-    gaps = run.gaps[run.gaps["measure"] == "selection_rate"]
-    widest = (
-        min(widest_disparities(run, gap["grouping"]), key=lambda disparity: disparity.ratio)
-        for gap in gaps.to_dict("records")
-        if gap["p_value"] < LEVEL and gap["grouping"] not in by_grouping
-    )
-    others = sorted(
-        (disparity for disparity in widest if disparity.ratio < RATIO.limit),
-        key=lambda disparity: disparity.ratio,
-    )
-    of_columns = [disparity for disparity in others if JOINER not in disparity.grouping]
-    # An intersection often only repeats a column, so it counts where nothing else does.
-    return [*by_grouping.values(), *of_columns] or others[:1]

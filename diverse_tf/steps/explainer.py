@@ -147,6 +147,10 @@ class Explainer:
         scale = 1.0 if rashomon_set.task.shape else float(np.abs(rashomon_set.reference).mean())
         return Reasons.of(effects, signs, scale), len(chosen)
 
+    def own_predictions(self, cells: Cells) -> np.ndarray:
+        """Return the predictions of the user's model on `cells`."""
+        return self._predict(self._models, [THE_MODEL], cells)[0]
+
     @property
     def row_seconds(self) -> float:
         """The seconds that one mixed row takes, estimated by arithmetic and not by a clock."""

@@ -6,12 +6,13 @@ from typing import Any
 from diverse_tf.errors import DiverseError
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.exact import ExactStep
+from diverse_tf.steps.gap_reasons import GapReasonsStep
 from diverse_tf.steps.learning_curve import LearningCurveStep
 from diverse_tf.steps.ranking import RankingStep
 from diverse_tf.steps.reasons import ReasonsStep
 from diverse_tf.steps.step import FindingStep
 
-_BUILT_IN = (RankingStep, ReasonsStep, LearningCurveStep, ExactStep)
+_BUILT_IN = (RankingStep, ReasonsStep, GapReasonsStep, LearningCurveStep, ExactStep)
 
 # The further steps of every review. Each class is called with the context.
 ADDED_STEPS: dict[str, Any] = {}

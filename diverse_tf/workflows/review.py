@@ -18,6 +18,7 @@ from diverse_tf.search.settings import Settings
 from diverse_tf.steps.context import Context
 from diverse_tf.steps.exact import ExactStep
 from diverse_tf.steps.forecast import ForecastStep, check_recipe
+from diverse_tf.steps.gap_reasons import GapReasonsStep
 from diverse_tf.steps.learning_curve import LearningCurveStep
 from diverse_tf.steps.progress import tell
 from diverse_tf.steps.ranking import RankingStep
@@ -154,7 +155,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
 
 def closing_steps(context: Context, forecast: ForecastStep | None) -> list[Step[Any]]:
     """Return the steps with which every review ends, whichever splits it has."""
-    steps: list[Step[Any]] = []
+    steps: list[Step[Any]] = [GapReasonsStep(context)]
     if forecast and forecast.options["learning_curve"] is not False:
         steps.append(LearningCurveStep(forecast))
     return [*steps, *(step(context) for step in ADDED_STEPS.values())]
