@@ -28,7 +28,7 @@ def test_the_split_is_the_mean_over_every_order_within_its_error():
             expected[column] += (score([rows]).mean() - before) / 24
     effects, errors = gap_by_column(score, COLUMNS, [starts], [ends], rng)
     assert effects.sum() == pytest.approx(score([ends]).mean() - score([starts]).mean())
-    assert (abs(effects - expected) <= errors).all() and errors.max() < 0.1
+    assert (abs(effects - expected) <= np.minimum(errors, 0.03)).all()
     assert effects[3] == 0
 
 
