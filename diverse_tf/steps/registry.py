@@ -11,8 +11,9 @@ from diverse_tf.steps.learning_curve import LearningCurveStep
 from diverse_tf.steps.ranking import RankingStep
 from diverse_tf.steps.reasons import ReasonsStep
 from diverse_tf.steps.step import FindingStep
+from diverse_tf.steps.update import UpdateStep
 
-_BUILT_IN = (RankingStep, ReasonsStep, GapReasonsStep, LearningCurveStep, ExactStep)
+_BUILT_IN = (RankingStep, ReasonsStep, GapReasonsStep, LearningCurveStep, ExactStep, UpdateStep)
 
 # The further steps of every review. Each class is called with the context.
 ADDED_STEPS: dict[str, Any] = {}

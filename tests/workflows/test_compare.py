@@ -92,7 +92,8 @@ def test_two_versions_tell_what_changed_and_for_whom(tmp_path):
     assert ways == {(1, 2): 3, (0, 1): 1, (1, 0): 1}
     counts = result.changes.set_index("group")[["changed", "right_to_wrong", "wrong_to_right"]]
     assert counts.T.to_dict("list") == {"all rows": [5, 3, 2], "x": [3, 2, 1], "y": [2, 1, 1]}
-    assert "5 of 8 test decisions (62.5%) change: 3 from b to c" in " ".join(repr(result).split())
+    printed = " ".join(repr(result).split())
+    assert "5 of 8 decisions (62.5%)" in printed and "3 from 'b' to 'c'" in printed
     assert "<td>b</td><td>c</td><td>3</td>" in (tmp_path / "report.html").read_text("utf-8")
     back = dv.compare(table.drop(columns="site"), target="truth", reference="new")
     assert back.summary["changes"]["right_to_wrong"] == 2

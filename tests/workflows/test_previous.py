@@ -222,11 +222,9 @@ def test_a_network_is_set_beside_retrainings_with_new_rows():
 
 
 def test_a_model_that_cannot_be_retrained_is_never_called_ordinary():
-    def model(rows):
-        return NEW.predict_proba(rows[NUMBERS])
-
+    uncompiled = loans.matrix_model()
     compared = dv.compare({"old": OLDER, "new": NEW}, TEST, **ROLES)
-    for result in (compared, review(OLDER, model, retrainings=None)):
+    for result in (compared, review(OLDER, uncompiled, retrainings=None)):
         update = result.summary["update"]
         assert update["beyond_retraining"] is None and update["why_unjudged"]
         assert update["changed"] and not result.check(max={"update.beyond_retraining": 0})
@@ -259,8 +257,8 @@ def test_the_commands(tmp_path, monkeypatch):
         out = command.split()[0]
         ran = CliRunner().invoke(main, f"{command} {data} --out {out}")
         assert ran.exit_code == 0, ran.output
-        assert "more than ordinary retraining explains" in " ".join(ran.output.split())
         summary = json.loads((tmp_path / out / "summary.json").read_text())
         assert summary["update"]["changed"] == np.mean(decided(LACKING) != decided(NEW))
+    assert "more than ordinary retraining explains" in " ".join(ran.output.split())
     assert CliRunner().invoke(main, "check review --max update.beyond_retraining=0").exit_code == 1
     assert CliRunner().invoke(main, "check review --max update.unjustified=0").exit_code == 0

@@ -3,14 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
-from diverse_tf.analysis.changes import OVERALL
-from diverse_tf.analysis.groups import JOINER
-from diverse_tf.data.annotations import SMALL
+from diverse_tf.errors import and_list
+from diverse_tf.report.words.replacement import (
+    beside_retraining,
+    how_much_changes,
+    which_is_better,
+    who_loses_most,
+    who_moves_most,
+)
 from diverse_tf.report.words.rule import allowance, loss_name, quantity
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.update import UPDATE
 from diverse_tf.sets.guards import in_words
 from diverse_tf.sets.rules import AnyRule, Rule, Threshold
 
@@ -36,7 +40,7 @@ def comparison_headline(summary: Mapping[str, Any], rule: AnyRule) -> str:
 
 def failed_rule(run: Run) -> list[str]:
     """Say why the newer of two versions is not good enough on the validation rows, if so."""
-    new_name = run.summary["changes"]["to"]
+    new_name = run.summary[UPDATE]["to"]
     candidates = run.candidates
     [new] = candidates[candidates["model"] == new_name].to_dict("records")
     if new["member"]:
@@ -53,43 +57,33 @@ def failed_rule(run: Run) -> list[str]:
 
 
 def describe_changes(run: Run) -> list[str]:
-    """Return paragraphs on the test decisions that change between two model versions."""
+    """Return paragraphs on what changes from one of two compared versions to the other."""
+    facts = run.summary[UPDATE]
+    why_unjudged = facts["why_unjudged"] if facts["changed"] else None
+    paragraphs = (
+        (how_much_changes(run), beside_retraining(run), why_unjudged),
+        (_transitions(run), which_is_better(run)),
+        (who_loses_most(run), who_moves_most(run)),
+    )
+    return [" ".join(filter(None, sentences)) for sentences in paragraphs if any(sentences)]
+
+
+def _transitions(run: Run) -> str:
+    """Count the commonest changes among several classes, and those from right to wrong and back."""
     changes = run.summary["changes"]
-    rows = run.summary["rows"]["test"]
-    by_group = run.changes
-    from_to = f"From {changes['from']!r} to {changes['to']!r}"
-    if not (changed := changes["changed"]):
-        return [f"{from_to}, none of the {rows:,} test decisions changes."]
-    transitions = [
-        f"{transition['rows']:,} from {decision_name(run, transition['from_class'])} to "
-        f"{decision_name(run, transition['to_class'])}"
-        for transition in changes["transitions"][:_MAX_TRANSITIONS]
-    ]
-    if others := changed - sum(
-        transition["rows"] for transition in changes["transitions"][:_MAX_TRANSITIONS]
-    ):
-        transitions.append(f"{others:,} in other ways")
-    text = f"{from_to}, {changed:,} of {rows:,} test decisions ({changed / rows:.1%}) change: "
-    text += f"{', '.join(transitions)}."
+    if not (changes and changes["changed"]):
+        return ""
+    sentences = []
+    if not run.rashomon_set.task.is_binary:
+        commonest = [
+            f"{transition['rows']:,} from {decision_name(run, transition['from_class'])!r} to "
+            f"{decision_name(run, transition['to_class'])!r}"
+            for transition in changes["transitions"][:_MAX_TRANSITIONS]
+        ]
+        sentences.append(f"The commonest changes are {and_list(commonest)}.")
     if changes["right_to_wrong"] is not None:
-        text += (
-            f" Of them, {changes['right_to_wrong']:,} go from right to wrong, and "
+        sentences.append(
+            f"{changes['right_to_wrong']:,} decisions go from right to wrong, and "
             f"{changes['wrong_to_right']:,} from wrong to right."
         )
-    return [text, *_changes_by_group(by_group[by_group["rows"] >= SMALL])]
-
-
-def _changes_by_group(table: pd.DataFrame) -> list[str]:
-    """Return a paragraph on the groups whose decisions change least and most, for each column.
-
-    Intersections are left out, as is a column whose groups all change alike.
-    """
-    sentences = []
-    for grouping, groups in table.groupby("grouping", sort=False):
-        if grouping != OVERALL and JOINER not in str(grouping) and groups["share"].nunique() > 1:
-            low, *_, high = groups.sort_values("share").to_dict("records")
-            sentences.append(
-                f"By {grouping}, the share that changes runs from {low['share']:.1%} for "
-                f"{low['group']} to {high['share']:.1%} for {high['group']}."
-            )
-    return [" ".join(sentences)] if sentences else []
+    return " ".join(sentences)

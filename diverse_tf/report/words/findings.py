@@ -78,7 +78,7 @@ def findings(run: Run) -> list[str]:
         paragraphs = [*describe_forecast(run), *describe_groups(run)]
     elif run.is_exact:
         paragraphs = [*exact_method(run), *describe_groups(run)]
-    elif summary["changes"]:
+    elif summary["update"] and not summary["review"]:
         paragraphs += describe_changes(run)
     elif other_members(summary):
         paragraphs += [*_selection(summary), *_multiplicity(summary), *_labels(summary)]
