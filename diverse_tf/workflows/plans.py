@@ -26,6 +26,7 @@ from diverse_tf.steps.search import KnobSearch, knob_plan
 from diverse_tf.workflows.options import ForecastOptions
 from diverse_tf.workflows.runner import Plan
 
+_CANDIDATES_BESIDE_EXACT = 64  # the ambiguity, which needs the most, does not come from them
 _WAY_OUT_OF_AN_AUDIT = "diverse review takes your own training as --refit FILE.py:NAME (refit=)."
 
 
@@ -64,7 +65,8 @@ def _exact_plan(context: Context, options: Mapping[str, Any]) -> Plan:
             f"The method 'exact' is for a linear model whose coefficients can be varied. {cause}"
         ) from cause
     exact = ExactStep.for_an_audit(knobs, context.data())
-    settings = replace(Settings.of({**options, "method": "aimed"}), method=EXACT)
+    aimed = {"method": "aimed", "candidates": options["candidates"] or _CANDIDATES_BESIDE_EXACT}
+    settings = replace(Settings.of({**options, **aimed}), method=EXACT)
     search = KnobSearch(context, knob_plan(knobs, settings, folder_of(options)), settings)
     return Plan(search, [exact, *with_ranking(search, context.features(options)).others])
 

@@ -104,6 +104,31 @@ def test_bounds_and_costs_agree_with_a_general_solver(name, is_weighted):
     assert flat[0] @ attaining == pytest.approx(highest[0], abs=1e-3)
 
 
+@pytest.mark.parametrize(("count", "slack"), [(3, SLACK), (5, 0.1)])
+def test_the_odds_against_a_class_agree_with_a_general_solver(count, slack):
+    rng = np.random.default_rng(count)
+    design = np.column_stack([np.ones(150), rng.normal(size=(150, 2))])
+    model = rng.normal(0, 0.7, (count - 1, 3))
+    y = classes(rng, model @ design.T)
+    exact = ConvexSet(Surface(losses.Softmax(), model, design, y), slack)
+    limit = log_loss(model @ design.T, y, None) + slack
+    rows = 2 * design[:4]
+    leads = np.eye(count - 1)[None, :, :, None] * rows[:, None, None]  # over the first class
+
+    def spare(flat):
+        return limit - log_loss(flat.reshape(model.shape) @ design.T, y, None)
+
+    for row, lowest, highest in zip(rows, *exact.odds_range(leads, 16), strict=True):
+
+        def odds(flat, row=row):
+            return logsumexp(flat.reshape(model.shape) @ row)
+
+        starts = [(model + np.outer(rival, row)).ravel() for rival in np.eye(count - 1)]
+        peaks = [-slsqp(lambda flat: -odds(flat), start, spare) for start in starts]
+        assert lowest == pytest.approx(slsqp(odds, model.ravel(), spare), abs=1e-3)
+        assert highest == pytest.approx(max(peaks), abs=1e-3)
+
+
 def awkward_set(seed=0):
     """Column 2 is empty, 3 has only the outcome 1, and 4 and 5 add up to the intercept."""
     rng = np.random.default_rng(seed)

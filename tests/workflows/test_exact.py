@@ -134,7 +134,15 @@ def test_several_classes():
         exported = flips.export(row)
         assert (exported.predict(TEST[COLUMNS]) != model.predict(TEST[COLUMNS]))[row] == is_flipped
         assert log_loss(VAL["grade"], exported.predict_proba(VAL[COLUMNS])) <= before + 0.01
-    assert (result.samples["lowest_log_odds"] < result.samples["highest_log_odds"]).all()
+    samples = result.samples
+    decided = samples["reference_class"].to_numpy()
+    for predictions in result.rashomon_set.predictions:
+        scores = pd.Series(predictions[np.arange(len(TEST)), decided])
+        assert scores.between(samples["lowest_score"], samples["highest_score"]).all()
+    # A class cannot lose while it keeps half of the probability, and must if it has under a third.
+    can_flip = samples["flip_cost"] <= 0.01
+    assert (samples["lowest_score"][can_flip] <= 1 / 2).all()
+    assert (samples["lowest_score"][~can_flip] >= 1 / 3).all()
     assert len(result.coefficients) == 2 * 5
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from diverse_tf.search.exact.odds import OddsAim
 from diverse_tf.search.exact.solver import Pushed, Solver
 from diverse_tf.search.exact.surface import Surface
 
@@ -48,6 +49,25 @@ class ConvexSet:
             bounds = np.where(is_endless, np.inf, self.values(chosen) + rises)
             highest[batch] = np.where(np.isnan(pushed.losses), np.nan, bounds)
         return highest
+
+    def odds_range(self, leads: np.ndarray, cap: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lowest and the highest log-sum-exp of each line of readings.
+
+        `leads` is (lines, rivals, outputs, terms). A value past ±`cap` is infinite. The highest is
+        the best of the peaks that are climbed from each rival.
+        """
+        lowest = np.full(len(leads), -np.inf)
+        highest = np.full(len(leads), np.inf)
+        for batch in self._batches(np.flatnonzero(~self.is_free(leads[:, 0]))):
+            chosen = leads[batch]
+            lowest[batch] = self._furthest_odds(chosen, cap, None)
+            peaks = np.full(len(batch), -np.inf)
+            for leader in range(leads.shape[1]):
+                is_open = peaks < np.inf
+                peak = self._furthest_odds(chosen[is_open], cap, leader)
+                peaks[is_open] = np.maximum(peaks[is_open], peak)
+            highest[batch] = peaks
+        return lowest, highest
 
     def highest_change(self, reading: np.ndarray, cap: float) -> np.ndarray:
         """Return the change of the coefficients that takes a reading to its bound, or to `cap`."""
@@ -117,6 +137,16 @@ class ConvexSet:
         farthest = solver.known_highest(directions) + _FARTHEST * solver.radii(directions)
         targets = np.minimum(farthest, cap - self.values(readings))
         return solver.push(directions, targets, stops_at_limit=True)
+
+    def _furthest_odds(self, leads: np.ndarray, cap: float, leader: int | None) -> np.ndarray:
+        solver = self._solver
+        directions = self.surface.directions(leads).reshape(*leads.shape[:2], self.surface.size)
+        aim = OddsAim(self.values(leads), directions, solver.limit, cap, leader)
+        out_of_reach = np.full(len(leads), np.finfo(float).max)
+        pushed = solver.push(directions[:, 0], out_of_reach, stops_at_limit=True, aim=aim)
+        odds = aim.log_odds(pushed.points)
+        odds = np.where(np.abs(odds) >= cap, np.copysign(np.inf, odds), odds)
+        return np.where(np.isnan(pushed.losses), np.nan, odds)
 
     def _batches(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
         for start in range(0, len(numbers), self._batch):

@@ -7,9 +7,12 @@ from diverse_tf.search.exact.losses import ConvexLoss, convex_loss
 
 MOST_COEFFICIENTS = 500
 MOST_VALIDATION_CELLS = 20_000_000  # rows × coefficients; the solver needs about 50 bytes for each
-# Rows × validation rows × coefficients × rival classes. All of Adult is about 10¹⁰.
+# Rows × validation rows × terms × rival classes². All of Adult is about 10¹⁰.
 MOST_WORK = 1e11
 MOST_WORK_UNASKED = 2e10  # where the user has not named the method
+# Below these, a row's time is mostly in the exponentials and in the solver's own steps.
+_LEAST_TERMS = 50
+_LEAST_VALIDATION_ROWS = 2000
 
 
 class TooLargeError(DiverseError):
@@ -39,7 +42,8 @@ def check_size(form: LinearForm, rows: int, val_rows: int, most_work: float) -> 
             f"with {coefficients:,} coefficients the limit is "
             f"{MOST_VALIDATION_CELLS // coefficients:,} validation rows, and there are {val_rows:,}"
         )
-    most_rows = int(most_work // (val_rows * coefficients * rivals))
+    terms = max(coefficients // rivals, _LEAST_TERMS)
+    most_rows = int(most_work // (max(val_rows, _LEAST_VALIDATION_ROWS) * terms * rivals**2))
     if rows > most_rows:
         classes = f" for {rivals + 1} classes" if rivals > 1 else ""
         raise TooLargeError(

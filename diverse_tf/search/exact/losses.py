@@ -89,6 +89,7 @@ class Probit(ConvexLoss):
 class Softmax(ConvexLoss):
     """Is the log loss of several classes, whose raw scores are log-odds against the first."""
 
+    saturation = 16.0
     suits_float32 = True
 
     def of_rows(self, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

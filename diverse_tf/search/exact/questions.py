@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from diverse_tf.data.splits import Split
@@ -76,11 +77,14 @@ class ExactSet:
     def rows(self, design: np.ndarray, advance: Advance = lambda _: None) -> pd.DataFrame:
         """Return each row's lowest and highest score, and its `flip_cost` if there are decisions.
 
-        Of several classes, the bounds are on the log-odds of the decided class against the next.
+        Of several classes, the score is the probability of the class that the model decides.
         """
         distinct, places = distinct_rows(design)
         counts = np.bincount(places)
-        chunks = _chunks(len(distinct), _ROWS_FOR_A_THREAD)
+        floats_for_a_row = self._outputs * self.form.coefficients.size
+        chunks = _chunks(
+            len(distinct), min(_ROWS_FOR_A_THREAD, _FLOATS_AT_ONCE // floats_for_a_row)
+        )
         tables = []
         # BLAS would share out only the matrix products, which are half of the work.
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(usable_cores()) as threads:
@@ -137,20 +141,22 @@ class ExactSet:
         return self._loss.raw_score(0.5 if threshold is None else threshold)
 
     def _columns(self, design: np.ndarray) -> dict[str, np.ndarray]:
-        columns = {}
-        if self._outputs > 1:
-            name = "log_odds"
-            columns["runner_up"] = self._rivals(design)[0]
-            readings = -self._toward(design, columns["runner_up"])[0]
-        else:
-            name = "score"
-            readings = design[:, None]
-        cap = self._loss.saturation
-        columns[f"lowest_{name}"] = self._loss.prediction(-self._set.highest(-readings, cap))
-        columns[f"highest_{name}"] = self._loss.prediction(self._set.highest(readings, cap))
+        lowest, highest = self._score_bounds(design)
+        columns = {"lowest_score": lowest, "highest_score": highest}
         if self.task.decides:
             columns["flip_cost"], _ = self.flip_costs(design)
         return columns
+
+    def _score_bounds(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cap = self._loss.saturation
+        if self._outputs > 1:
+            leads = [self._toward(design, rivals)[0] for rivals in self._rivals(design)]
+            lowest_odds, highest_odds = self._set.odds_range(np.stack(leads, axis=1), cap)
+            return expit(-highest_odds), expit(-lowest_odds)
+        readings = design[:, None]
+        lowest = -self._set.highest(-readings, cap)
+        highest = self._set.highest(readings, cap)
+        return self._loss.prediction(lowest), self._loss.prediction(highest)
 
     def _rivals(self, design: np.ndarray) -> np.ndarray:
         """Return each row's rivals from the nearest on, as (rivals, rows)."""

@@ -6,6 +6,7 @@ and each step of a whole batch takes two matrix products. The last step is so sh
 quadratic model gives its loss, which saves a pass over the rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,8 +40,12 @@ class Pushed(NamedTuple):
 
 
 @dataclass
-class _Batch:
-    """Holds the problems that are still open. `lengths` shorten a step that was refused."""
+class Batch:
+    """Holds the problems that are still open.
+
+    `lengths` shorten a step that was refused. `has_converged` tells whether one would have ended
+    by now, but for its aim.
+    """
 
     numbers: np.ndarray
     directions: np.ndarray
@@ -50,6 +55,7 @@ class _Batch:
     losses: np.ndarray
     gradients: np.ndarray
     lengths: np.ndarray
+    has_converged: np.ndarray
     inverse_hessians: InverseHessians
 
     def keep(self, is_kept: np.ndarray) -> None:
@@ -111,6 +117,7 @@ class Solver:
         stops_at_limit: bool = False,
         enough: float = -np.inf,
         hopeless: np.ndarray | float = np.inf,
+        aim: Callable[[Batch], np.ndarray] | None = None,
     ) -> Pushed:
         """Raise each reading, `directions · point`, to at least its target at the least loss.
 
@@ -118,12 +125,14 @@ class Solver:
             stops_at_limit: whether to stop short of a target where the loss reaches the limit.
             enough: a loss that need not be lowered further.
             hopeless: a problem stops once its least loss is clearly above this.
+            aim: may turn the batch's directions before each step. It returns which problems may
+                end there.
         """
         count = len(targets)
         points = np.tile(self.centre, (count, 1))
         arrived = directions @ self.centre >= targets
         pushed = Pushed(points, np.full(count, self.least_loss), arrived)
-        batch = _Batch(
+        batch = Batch(
             np.arange(count),
             directions,
             targets,
@@ -132,6 +141,7 @@ class Solver:
             np.full(count, self._start_loss),
             np.tile(self._gradient, (count, 1)),
             np.ones(count),
+            np.zeros(count, bool),
             InverseHessians(self._inverse_hessian, count),
         )
         # No coefficient moves a reading whose direction is 0, and none gets it to infinity.
@@ -142,12 +152,19 @@ class Solver:
         for step in range(1, _STEPS):
             if not len(batch.numbers):
                 break
-            self._advance(batch, pushed, stops_at_limit, enough, step)
+            may_end = aim(batch) if aim else True
+            self._advance(batch, pushed, stops_at_limit, enough, step, may_end)
         pushed.losses[batch.numbers] = np.nan
         return pushed
 
     def _advance(
-        self, batch: _Batch, pushed: Pushed, stops_at_limit: bool, enough: float, step: int
+        self,
+        batch: Batch,
+        pushed: Pushed,
+        stops_at_limit: bool,
+        enough: float,
+        step: int,
+        may_end: np.ndarray | bool,
     ) -> None:
         """Move the problems that have converged into `pushed`, and take a step in the others."""
         both = batch.inverse_hessians.times(np.stack([batch.directions, batch.gradients], axis=1))
@@ -183,7 +200,8 @@ class Solver:
             is_converged = arrived & (gains <= tolerances)
             last_moves = np.zeros(len(moves))
             last_losses = batch.losses - gains
-        is_converged &= ~is_settled
+        batch.has_converged |= is_converged
+        is_converged &= ~is_settled & may_end
         moves = np.where(is_converged, last_moves, np.where(is_ready, moves, 0))
         steps = level_steps + (moves / softness)[:, None] * along
         batch.points[is_converged] += steps[is_converged]
@@ -204,7 +222,7 @@ class Solver:
         if len(batch.numbers):
             self._try(batch, steps[~is_done] * batch.lengths[:, None], ceilings[~is_done], error)
 
-    def _try(self, batch: _Batch, steps: np.ndarray, ceilings: np.ndarray, error: float) -> None:
+    def _try(self, batch: Batch, steps: np.ndarray, ceilings: np.ndarray, error: float) -> None:
         """Take the steps whose losses are under their ceilings, and learn the curvature."""
         points = batch.points + steps
         losses, gradients = self.surface.at(points, error)

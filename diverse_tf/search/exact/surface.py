@@ -1,39 +1,16 @@
 """Describe the validation loss as a function of a linear model's coefficients."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from diverse_tf.search.exact.losses import ConvexLoss
+from diverse_tf.search.exact.tiles import Tiles
 
 _LEAST_VARIANCE = 1e-11  # of the largest. Below it, columns are taken to be collinear.
 _ROUNDING = 1e-6
-_NUDGE = 1e-4
 _NEWTON_STEPS = 200
 _HALVINGS = 40
 _FLOAT32_ROUNDING = 2.0**-24
-# A tile of scores stays in the processor's cache, and is square enough for quick matrix products.
-_SCORES_IN_A_TILE = 2**17
-_LEAST_ROWS_IN_A_TILE = 512
-
-
-class _Rows(NamedTuple):
-    """Holds the validation rows in one precision, with the signs that the loss asks for.
-
-    `design` is whitened, and `scores` are the model's own, (outputs, rows).
-    """
-
-    design: np.ndarray
-    weighted_design: np.ndarray
-    weights: np.ndarray
-    scores: np.ndarray
-
-    def scores_at(self, points: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
-        """Return the raw scores of these rows at each point, (points, outputs, rows)."""
-        changes = points.reshape(-1, self.design.shape[1]) @ self.design[rows].T
-        scores = changes.reshape(len(points), len(self.scores), -1)
-        scores += self.scores[:, rows]
-        return scores
+_LEAST_VARIANCE_IN_FLOAT32 = 1e-7  # whitening magnifies the rounding of a gradient
 
 
 class Surface:
@@ -62,8 +39,8 @@ class Surface:
         design = design[counted[distinct]]
         self.loss = loss
         self.coefficients = coefficients
-        self._y = y[counted[distinct]]
-        design = design * loss.signs(self._y)[:, None]
+        y = y[counted[distinct]]
+        design = design * loss.signs(y)[:, None]
         covariances = (design.T * weights) @ design
         sizes = np.sqrt(covariances.diagonal())
         self._sizes = np.where(sizes > 0, sizes, 1)
@@ -71,11 +48,12 @@ class Surface:
         is_seen = variances > _LEAST_VARIANCE * variances.max()
         self._basis = axes[:, is_seen] / np.sqrt(variances[is_seen]) / self._sizes[:, None]
         self._unseen = axes[:, ~is_seen]
-        whitened = design @ self._basis
-        self._rows = _Rows(whitened, whitened * weights[:, None], weights, coefficients @ design.T)
-        self._rough_rows = self._rows
-        if loss.suits_float32:
-            self._rough_rows = _Rows(*(array.astype(np.float32) for array in self._rows))
+        self._row_count = len(y)
+        self._tiles = Tiles(loss, design, y, weights, np.float64)
+        self._rough_tiles = self._tiles
+        is_even = (variances[is_seen] > _LEAST_VARIANCE_IN_FLOAT32 * variances.max()).all()
+        if loss.suits_float32 and is_even:
+            self._rough_tiles = Tiles(loss, design, y, weights, np.float32)
         self.size = len(coefficients) * self._basis.shape[1]
         self.reference_loss = float(self.at(np.zeros((1, self.size)))[0][0])
 
@@ -84,49 +62,23 @@ class Surface:
 
         Where its rounding should stay within `error`, a loss is taken in float32: twice as fast.
         """
+        coefficients = self.coefficients + self._changes(points)
         is_rough = np.zeros(len(points), bool)
         if error:
-            # The scores' rounding grows with the distance, and averages out over the rows.
-            distances = np.sqrt(np.einsum("ij,ij->i", points, points) / len(self._y))
-            is_rough = _FLOAT32_ROUNDING * (self.reference_loss + 3 * distances) <= error
+            # The scores' rounding grows with their terms, and averages out over the rows.
+            squares = (coefficients**2 @ self._sizes**2).sum(axis=1)
+            spread = np.sqrt(squares / self._row_count)
+            is_rough = _FLOAT32_ROUNDING * (self.reference_loss + 3 * spread) <= error
         losses = np.empty(len(points))
-        gradients = np.empty_like(points)
-        outputs = len(self.coefficients)
-        most = max(_SCORES_IN_A_TILE // (outputs * min(_LEAST_ROWS_IN_A_TILE, len(self._y))), 1)
-        for rows, is_chosen in ((self._rough_rows, is_rough), (self._rows, ~is_rough)):
-            chosen = np.flatnonzero(is_chosen)
-            for start in range(0, len(chosen), most):
-                block = chosen[start : start + most]
-                losses[block], gradients[block] = self._summed_over(rows, points[block])
-        return losses, gradients
-
-    def _summed_over(self, rows: _Rows, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the losses and gradients of a few points, adding up the rows tile by tile."""
-        losses = np.zeros(len(points))
-        gradients = np.zeros((len(points) * len(self.coefficients), rows.design.shape[1]))
-        step = max(_SCORES_IN_A_TILE // len(gradients), _LEAST_ROWS_IN_A_TILE)
-        with np.errstate(over="ignore", invalid="ignore"):  # a step may go much too far
-            points = points.astype(rows.design.dtype)
-            for start in range(0, len(self._y), step):
-                tile = slice(start, start + step)
-                scores = rows.scores_at(points, tile)
-                row_losses, derivatives = self.loss.of_rows(scores, self._y[tile])
-                losses += row_losses @ rows.weights[tile]
-                gradients += derivatives.reshape(len(gradients), -1) @ rows.weighted_design[tile]
-        return losses, gradients.reshape(points.shape)
+        gradients = np.empty_like(coefficients)
+        for tiles, is_chosen in ((self._rough_tiles, is_rough), (self._tiles, ~is_rough)):
+            losses[is_chosen], gradients[is_chosen] = tiles.losses(coefficients[is_chosen])
+        return losses, self.directions(gradients)
 
     def inverse_hessian(self, point: np.ndarray, damping: float) -> np.ndarray:
         """Return the inverse Hessian, with `damping` times its mean curvature added first."""
-        rows = self._rows
-        scores = rows.scores_at(point[None])
-        columns = []
-        for nudge in _NUDGE * np.eye(len(self.coefficients))[:, :, None]:
-            _, [above] = self.loss.of_rows(scores + nudge, self._y)
-            _, [below] = self.loss.of_rows(scores - nudge, self._y)
-            curvatures = (above - below) / (2 * _NUDGE)
-            weighted = curvatures.T[:, :, None] * rows.weighted_design[:, None]
-            columns.append(weighted.reshape(len(weighted), -1).T @ rows.design)
-        values, axes = np.linalg.eigh(np.hstack(columns))
+        hessian = self._tiles.hessian(self.coefficients + self.change(point), self._basis)
+        values, axes = np.linalg.eigh(hessian)
         values = np.maximum(values, 0) + damping * max(values.mean(), 1e-12)
         return (axes / values) @ axes.T
 
@@ -171,7 +123,11 @@ class Surface:
 
     def change(self, point: np.ndarray) -> np.ndarray:
         """Return the change of the coefficients that a point stands for, (outputs, terms)."""
-        return point.reshape(len(self.coefficients), -1) @ self._basis.T
+        return self._changes(point[None])[0]
+
+    def _changes(self, points: np.ndarray) -> np.ndarray:
+        changes = points.reshape(-1, self._basis.shape[1]) @ self._basis.T
+        return changes.reshape(-1, *self.coefficients.shape)
 
 
 def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
