@@ -16,7 +16,10 @@ from diverse_tf.runs.names import class_name, decision_name
 from diverse_tf.runs.row_scores import score_columns
 from diverse_tf.runs.run import Run, other_members
 
+AGREEMENT = ["All agree", "Some disagree"]  # by whether a row is contested
+
 _MOST_DECIMALS = 8
+_OUTCOME_DECIMALS = 2  # beyond those of a prediction
 _LONGEST = 1e15  # from which a number gets an exponent
 
 
@@ -47,12 +50,14 @@ class Rounding(NamedTuple):
     def of(cls, predictions: np.ndarray, ranges: np.ndarray) -> "Rounding":
         """Give two digits to the typical range of a row, and up to five to the rows' spread."""
         spread = float(predictions.std() or np.abs(predictions).max() or 1)
-        ranges = ranges[ranges > 0]
+        ranges = ranges[np.isfinite(ranges) & (ranges > 0)]
         typical = float(np.median(ranges)) if len(ranges) else spread / 10
         return cls(_decimals(max(typical, spread / 1000)), bool((predictions > 0).all()))
 
     def __call__(self, value: float) -> str:
         decimals = self.decimals
+        if math.isinf(value):
+            return "no limit"
         if not abs(value) < _LONGEST or decimals > _MOST_DECIMALS:
             return quantity(value)
         if self.keeps_small and value:
@@ -77,6 +82,8 @@ class Scores(NamedTuple):
     def of(cls, run: Run) -> "Scores":
         """Return the scores of a run's test rows."""
         own, lowest, highest = cases.score_spans(run, np.arange(len(run.measured_rows)))
+        if "lowest_score" in run.exact_rows:
+            lowest, highest = run.exact_rows[["lowest_score", "highest_score"]].to_numpy().T
         # A regression's prediction is a single number, so its `shape` is empty.
         if run.rashomon_set.task.shape:
             return cls(own, lowest, highest, partial(score_text, run))
@@ -113,8 +120,9 @@ def _decisions(run: Run, scores: Scores) -> Columns:
     """Yield the columns in words: the row's groups, the decisions and the true outcome."""
     rashomon_set = run.rashomon_set
     if groups := run.annotations.groups.values():
+        head = " · ".join(run.annotations.groups)
         names = [*map(" · ".join, zip(*groups, strict=True))]
-        yield "group", Column("Group", Coded.of(names), is_number=False)
+        yield "group", Column(head, Coded.of(names), is_number=False)
     if rashomon_set.task.decides:
         if versions := versions_of(run):
             for age, version in (("old", versions.old), ("new", versions.new)):
@@ -133,9 +141,12 @@ def _outcomes(run: Run, labels: np.ndarray, scores: Scores) -> Coded:
         return decision_cells(run, labels)
     if not isinstance(rounding := scores.shown, Rounding):
         return Coded.of_numbers(labels, partial(class_name, run.summary))
-    if rounding.decimals >= 0 and not (labels % 1).any():  # counts, which need no decimals
-        rounding = Rounding(0, keeps_small=False)
-    return Coded.of_numbers(labels, rounding)
+    # An outcome is known, so it keeps its whole part, and its decimals if they are few.
+    usual = max(rounding.decimals, 0)
+    for decimals in range(max(rounding.decimals + _OUTCOME_DECIMALS, 0) + 1):
+        if np.allclose(labels.round(decimals), labels, rtol=np.finfo(np.float32).eps, atol=0):
+            return Coded.of_numbers(labels, Rounding(decimals, keeps_small=False))
+    return Coded.of_numbers(labels, rounding._replace(decimals=usual))
 
 
 def _scores(run: Run, scores: Scores) -> Columns:
@@ -177,9 +188,12 @@ def _changes(run: Run, scores: Scores) -> Columns:
         if not task.shape:
             ranges = as_score(scores.highest - scores.lowest)
             yield "range", Column("Range", ranges, is_shown=is_shown)
-        if task.decides and other_members(run.summary):
+        if "flip_cost" in run.exact_rows:  # an exact set has too many models to count
+            agreement = Coded(AGREEMENT, run.is_contested.astype(int))
+            yield "agreement", Column("Equally good models", agreement, is_number=False)
+        elif task.decides and other_members(run.summary):
             against = _counts(run.rashomon_set.dissent.against)
-            yield "against", Column("Models against", against, is_shown=is_shown)
+            yield "against", Column("Models that disagree", against, is_shown=is_shown)
     if "flip_probability" in measured:
         chances = Coded.of_numbers(measured["flip_probability"], chance_text)
         yield "chance", Column("Chance of change", chances)

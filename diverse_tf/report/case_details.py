@@ -133,4 +133,6 @@ def _is_text(values: np.ndarray, is_alone: bool) -> bool:
 def _cells(values: np.ndarray) -> Coded:
     if values.dtype.kind in "biuf":
         return Coded.of_numbers(values, cases.cell_text)
+    if pd.api.types.infer_dtype(values, skipna=False) == "string":
+        return Coded.of(values)
     return Coded.of([str(cases.decoded(cell)) for cell in values.tolist()])

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from diverse_tf.analysis.reference_metrics import wrong_rows
-from diverse_tf.report.case_columns import Column, decision_cells, has_ranges, score_word
+from diverse_tf.report.case_columns import AGREEMENT, Column, decision_cells, has_ranges, score_word
 from diverse_tf.report.case_index import Coded
 from diverse_tf.report.case_versions import Versions, versions_of
 from diverse_tf.report.links import Place, control_value, group_columns
+from diverse_tf.report.words.headlines import other_model
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.tasks.task import differing
@@ -21,7 +22,8 @@ PLACES: dict[Place, str] = {
     "firmly off": "Off the list under every model",
 }
 
-_POSSIBLE, _LIKELY = 0.1, 0.5  # chances of change
+POSSIBLE, LIKELY = 0.1, 0.5  # chances of change
+
 _MOST_COMBINATIONS = 100  # of several labels
 
 
@@ -75,14 +77,15 @@ def filters_of(run: Run) -> Iterator[Filter]:
     if (wrong := wrong_rows(rashomon_set)) is not None:
         yield _yes_or_no("wrong", f"The {age}decision is", wrong, "Wrong", "Right")
     if other_members(run.summary) and has_ranges(run):
-        is_contested = rashomon_set.dissent.against > 0
-        yield _yes_or_no("contested", "Models against", is_contested, "Some", "None")
+        agree, disagree = AGREEMENT
+        label = f"{other_model(run).capitalize()}s"
+        yield _yes_or_no("contested", label, run.is_contested, disagree, agree)
     if "flip_probability" in measured:
-        bands = np.digitize(measured["flip_probability"], [_POSSIBLE, _LIKELY])
+        bands = np.digitize(measured["flip_probability"], [POSSIBLE, LIKELY])
         options = [
-            Option("likely", f"{_LIKELY:.0%} or more"),
-            Option("possible", f"{_POSSIBLE:.0%} or more", ("likely",)),
-            Option("unlikely", f"Under {_POSSIBLE:.0%}"),
+            Option("likely", f"{LIKELY:.0%} or more"),
+            Option("possible", f"{POSSIBLE:.0%} or more", ("likely",)),
+            Option("unlikely", f"Under {POSSIBLE:.0%}"),
         ]
         cells = Coded(["unlikely", "possible", "likely"], bands)
         yield Filter("chance", "Chance of change", cells, options)
@@ -111,8 +114,10 @@ def sorts_of(run: Run, columns: Mapping[str, Column], id_word: str) -> list[Sort
         sorts.append(Sort("", "Largest change first", None, 0))
     elif run.retrained:
         sorts.append(Sort("", "Most changed by retraining first", None, 0))
+    elif "agreement" in columns:
+        sorts.append(Sort("contested", "Most disagreement first", None, 0))
     by_column = [
-        Sort("contested", "Most models against first", "against", -1),
+        Sort("contested", "Most disagreement first", "against", -1),
         Sort("range", "Widest range first", "range", -1),
         Sort("rank", "By rank", "rank", 1),
         Sort("highest", f"Highest {word} first", score, -1),

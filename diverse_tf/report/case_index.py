@@ -1,5 +1,6 @@
 """Encode the test rows as columns of codes, for the page's script."""
 
+import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -10,6 +11,8 @@ import pandas as pd
 from jinja2.utils import htmlsafe_json_dumps
 
 INDEX_BYTES = 6_000_000
+
+_DIGITS = np.frombuffer(f"{string.digits}{string.ascii_letters}-_".encode(), np.uint8)
 
 
 class Coded(NamedTuple):
@@ -57,15 +60,28 @@ class Coded(NamedTuple):
         return int((self.codes[:rows] >= 0).sum())
 
     def first(self, count: int) -> list[Any]:
-        """Return the texts that the first `count` rows use, and those rows' codes.
+        """Return the texts that the first `count` rows use, and those rows' `_packed` codes.
 
-        Trailing rows without a text are dropped.
+        There the texts count from 1, and 0 is for none. Trailing rows without a text are dropped.
         """
         codes = self.codes[:count]
         codes = codes[: np.flatnonzero(codes >= 0).max(initial=-1) + 1]
         is_used = np.bincount(codes[codes >= 0], minlength=len(self.texts)) > 0
-        new_codes = np.append(np.cumsum(is_used) - 1, -1)
-        return [[*compress(self.texts, is_used)], new_codes[codes].tolist()]
+        new_codes = np.append(np.cumsum(is_used), 0)
+        return [[*compress(self.texts, is_used)], *_packed(new_codes[codes])]
+
+
+def _packed(numbers: np.ndarray) -> tuple[str, int]:
+    """Return the numbers as one text in base 64, and how many digits each of them takes.
+
+    That is half as long as a list in JSON, and far quicker to write.
+    """
+    width = 1
+    while len(_DIGITS) ** width <= numbers.max(initial=0):
+        width += 1
+    place_values = len(_DIGITS) ** np.arange(width)[::-1]
+    digits = numbers[:, None] // place_values % len(_DIGITS)
+    return _DIGITS[digits].tobytes().decode(), width
 
 
 def _shown_in_order(values: np.ndarray, shown: Callable[[Any], str]) -> np.ndarray:

@@ -53,7 +53,7 @@ def case_table(run: Run) -> dict[str, Any]:
         "numbers": [key for key, column in figures.items() if column.is_number],
         "quoted": quoted,
         "values": [(key, each.name) for key, each in features.items() if not each.is_text],
-        "sentences": case_words.row_sentences(run),
+        "paragraphs": case_words.row_paragraphs(run),
         "filters": {each.name: each.options for each in filters},
         "sorts": sorts_of(run, figures, id_word),
     }

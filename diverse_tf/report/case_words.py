@@ -7,107 +7,136 @@ import numpy as np
 
 from diverse_tf.report import cases
 from diverse_tf.report.case_columns import Column, Rounding, Scores, score_word
-from diverse_tf.report.case_filters import list_places
-from diverse_tf.report.explanation import score_name
+from diverse_tf.report.case_filters import POSSIBLE, list_places
+from diverse_tf.report.case_versions import versions_of
 from diverse_tf.report.links import to_cases
 from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.headlines import other_model
 from diverse_tf.report.words.rule import reference_name
-from diverse_tf.runs.names import decision_name
+from diverse_tf.runs.names import class_name, decision_name
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.sources import source_of
+
+# Words and columns' names in turn. A row gets a sentence if it has a text in all those columns.
+Sentence = list[str]
 
 
-def row_sentences(run: Run) -> list[list[str]]:
-    """Return the sentences of an opened row, as words and columns' names in turn.
+def row_paragraphs(run: Run) -> list[list[Sentence]]:
+    """Return what an opened row says: of the model's decision, and of what other models do."""
+    return [_about_the_decision(run), _about_other_models(run)]
 
-    A row gets those for which it has a text in every column.
-    """
-    model = reference_name(run.summary)
-    model = f"{model[0].upper()}{model[1:]}"
-    word = score_word(run)
-    cause = forecast_cause(run)
-    others = f"Among {cases.ranged_models(run)}"
-    same_others = "Among those" if run.summary["selection"] else others
-    outcome = ("“", "outcome", "”.") if run.rashomon_set.task.shape else ("", "outcome", ".")
-    length = (run.summary["selection"] or {}).get("selected", 0)
-    return [
-        [f"{model} decides “", "decision", "”."],
-        ["The old model decides “", "old decision", "”, and the new one “", "new decision", "”."],
-        [f"The {word} is ", "score", "."],
-        [f"The {word} goes from ", "old score", " to ", "new score", "."],
-        ["It has rank ", "rank", f", and the list ends at rank {length:,}."],
-        [f"The true outcome is {outcome[0]}", *outcome[1:]],
-        [f"The chance that {cause} changes the decision is ", "chance", "."],
-        [f"Expect {cause} to move the {word} by about ", "move", "."],
-        [f"{others}, its best rank is ", "best rank", " and its worst is ", "worst rank", "."],
-        [f"{same_others}, the lowest {word} is ", "lowest", " and the highest is ", "highest", "."],
-        [
-            f"{other_model(run).capitalize()}s that decide otherwise: ",
-            "against",
-            f" of {len(run.rashomon_set):,}.",
-        ],
-        ["What those decide, and how many: ", "dissents", "."],
-    ]
+
+def score_phrase(run: Run) -> str:
+    """Return what a score is, in words that can follow "the model's"."""
+    task = run.rashomon_set.task
+    if not task.shape:
+        target = run.summary["target"]
+        return f"prediction of “{target}”" if target else "prediction"
+    if task.is_binary:
+        return f"probability of “{class_name(run.summary, 1)}”"
+    if len(run.by_label):
+        return "probability for the label that is most in doubt"
+    versions = versions_of(run)
+    if not versions:
+        return "probability for the class that it decides"
+    return f"probability for the {'new' if versions.is_about_new else 'old'} decision"
 
 
 def legend(run: Run, columns: Mapping[str, Column], scores: Scores) -> Iterator[tuple[str, str]]:
     """Yield the name and the meaning of each shown column that needs one."""
     word = score_word(run)
     cause = forecast_cause(run)
-    models = cases.ranged_models(run)
-    if meaning := _score_meaning(run, scores):
-        yield word.title(), meaning
+    others = f"{len(run.rashomon_set):,} {other_model(run)}s"
+    yield word.title(), _score_meaning(run, scores)
     meanings = {
-        "rank": ("Rank", f"The place by {word}. Rank 1 is the highest."),
-        "best rank": ("Best and worst rank", f"The case's ranks among {models}."),
-        "lowest": ("Lowest and highest", f"The case's {word}s among {models}."),
+        "rank": ("Rank", f"The case's place by {word}. Rank 1 has the highest."),
+        "best rank": ("Best and worst rank", "Those that other models give the case."),
+        "lowest": (f"Lowest and highest {word}", "Those that other models give the case."),
         "range": ("Range", f"The highest {word} minus the lowest."),
-        "against": (
-            "Models against",
-            f"How many {other_model(run)}s decide otherwise, out of {len(run.rashomon_set):,}.",
-        ),
-        "chance": ("Chance of change", f"How likely {cause} is to change the decision."),
+        "against": ("Models that disagree", f"How many of the {others} decide otherwise."),
+        "chance": ("Chance of change", f"How likely it is that {cause} changes the decision."),
         "move": ("Expected change", f"How far {cause} moves the {word}, on average."),
     }
     yield from (meanings[key] for key in columns if key in meanings and columns[key].is_shown)
+    if "lowest" in columns:
+        yield "Other models", _other_models(run)
 
 
 def about_the_list(run: Run, scores: Scores) -> dict[str, Any] | None:
-    """Return the cut-off under top k, with a count and a link for the places that may change."""
+    """Return the cut-off under top k, with a count and a link for the cases that may cross it."""
     if not run.summary["selection"]:
         return None
     is_selected = run.rashomon_set.reference_decisions == 1
-    places = list_places(run)
-    changing = {}
-    if places is not None:
-        changing = {
-            place: (int(np.sum(places == place)), to_cases(run, place=place))
-            for place in ("by luck", "could get in")
-        }
+    crossing = {}
+    if (places := list_places(run)) is not None:
+        for place in ("by luck", "could get in"):
+            crossing[place] = int(np.sum(places == place)), to_cases(run, place=place)
+    if "flip_probability" in run.measured_rows:
+        may_change = run.measured_rows["flip_probability"].to_numpy() >= POSSIBLE
+        for name, decision in (("may drop out", 1), ("may get in", 0)):
+            count = int(np.sum(may_change & (is_selected == decision)))
+            crossing[name] = count, to_cases(run, decision=decision, chance="possible")
     return {
         "length": int(is_selected.sum()),
         "cut_off": scores.shown(scores.own[is_selected].min()),
         "link": to_cases(run, decision=1, sort="rank"),
-        "changing": changing,
-        "models": cases.ranged_models(run),
+        "crossing": crossing,
+        "chance": f"{POSSIBLE:.0%}",
     }
 
 
-def _score_meaning(run: Run, scores: Scores) -> str | None:
+def _about_the_decision(run: Run) -> list[Sentence]:
+    model = reference_name(run.summary)
+    model = f"{model[0].upper()}{model[1:]}"
+    phrase = score_phrase(run)
+    is_quantity = not run.rashomon_set.task.shape
+    subject = phrase if is_quantity else f"score, which is the {phrase},"
+    opening, closing = ("", "") if is_quantity else ("“", "”")
+    length = (run.summary["selection"] or {}).get("selected", 0)
+    return [
+        [f"{model} decides “", "decision", "”."],
+        ["The old model decides “", "old decision", "”, and the new one “", "new decision", "”."],
+        [f"The {subject} is ", "score", "."],
+        [f"The {subject} goes from ", "old score", " to ", "new score", "."],
+        ["The case has rank ", "rank", f", and the list ends at rank {length:,}."],
+        [f"The true outcome is {opening}", "outcome", f"{closing}."],
+    ]
+
+
+def _about_other_models(run: Run) -> list[Sentence]:
+    word = score_word(run)
+    cause = forecast_cause(run)
+    others = f"{other_model(run)}s"
+    lowest = f"The lowest {word} that another model gives this case is "
+    return [
+        [f"The chance that {cause} changes the decision is ", "chance", "."],
+        [f"Expect {cause} to move the {word} by about ", "move", "."],
+        [f"Of the {len(run.rashomon_set):,} {others}, ", "against", " would decide otherwise."],
+        [f"{others.capitalize()}: ", "agreement", " with this decision."],
+        ["What other models decide instead, and how many do: ", "dissents", "."],
+        ["Other models rank it as high as ", "best rank", ", and as low as ", "worst rank", "."],
+        [lowest, "lowest", ", and the highest is ", "highest", "."],
+    ]
+
+
+def _other_models(run: Run) -> str:
+    """Say which models give a case its range."""
+    models = "every equally good model" if len(run.exact_rows) else cases.ranged_models(run)
+    meaning = f"That means {models}."
+    if source_of(run.summary).is_searched:
+        meaning += " A model is equally good if it fits the data about as well as yours."
+    return meaning
+
+
+def _score_meaning(run: Run, scores: Scores) -> str:
     """Say what a score is, and from which score on the decision changes."""
     task = run.rashomon_set.task
-    if isinstance(scores.shown, Rounding):
-        target = run.summary["target"]
-        sentences = [f"What the model expects “{target}” to be."] if target else []
-        if scores.shown.decimals < 0:
-            sentences.append("Large figures are rounded, since the models differ by far more.")
-        return " ".join(sentences)
-    if not task.is_binary:
-        subject = "label that it is least sure of" if len(run.by_label) else "decision"
-        return f"The model's probability, from 0 to 1, for the {subject}."
-    meaning = f"The model's {score_name(run, 1)}, from 0 to 1."
+    scale = ", from 0 to 1" if task.shape else ""
+    sentences = [f"The model's {score_phrase(run)}{scale}."]
     # A model may have a rule of its own, whose threshold is not known.
-    if task.top_share is None and run.rashomon_set.own_decisions is None:
+    if task.is_binary and task.top_share is None and run.rashomon_set.own_decisions is None:
         threshold = 0.5 if task.threshold is None else task.threshold
-        meaning += f" Above {threshold:.10g}, it decides “{decision_name(run, 1)}”."
-    return meaning
+        sentences.append(f"Above {threshold:,.10g}, it decides “{decision_name(run, 1)}”.")
+    if isinstance(scores.shown, Rounding) and scores.shown.decimals < 0:
+        sentences.append("Predictions are rounded, since models differ by far more than that.")
+    return " ".join(sentences)

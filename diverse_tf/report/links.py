@@ -93,7 +93,7 @@ def control_value(value: object) -> str:
 
 def contested_percent(run: Run) -> float:
     """Return the percentage of contested rows, rounded up by less than one row's worth."""
-    is_contested = run.rashomon_set.dissent.against > 0
+    is_contested = run.is_contested
     rows = len(is_contested)
     steps = 10 ** max(math.ceil(math.log10(rows)), 2)
     return 100 * -(-int(is_contested.sum()) * steps // rows) / steps

@@ -8,8 +8,9 @@ import numpy as np
 from diverse_tf.analysis.reference_metrics import wrong_rows
 from diverse_tf.analysis.referral import SHARES, Referrals
 from diverse_tf.data.annotations import SMALL
-from diverse_tf.report.case_columns import Scores, score_word
+from diverse_tf.report.case_columns import Scores
 from diverse_tf.report.case_index import Coded, Index
+from diverse_tf.report.case_words import score_phrase
 from diverse_tf.report.links import Strategy, contested_percent, group_columns
 from diverse_tf.report.words.headlines import other_model
 from diverse_tf.runs.run import OWN_ROWS, Run, other_members
@@ -17,16 +18,25 @@ from diverse_tf.runs.run import OWN_ROWS, Run, other_members
 _GROUPS = 25
 
 
-class _Way(NamedTuple):
-    """A way to refer gives each row a priority, and the highest are referred first.
+class _Rule(NamedTuple):
+    """A rule says which cases are referred: words, a cut-off, and perhaps more words.
 
-    `rule` words the cut-off, given the referred rows' least priority and their range of scores.
+    `cut_off` takes the referred rows' least priority, and the two ends of their scores or, under
+    top k, of their ranks.
     """
+
+    before: str
+    cut_off: Callable[[float, float, float], str]
+    after: str = ""
+
+
+class _Way(NamedTuple):
+    """A way to refer gives each row a priority, and the highest are referred first."""
 
     value: Strategy
     label: str
     priorities: np.ndarray
-    rule: Callable[[float, float, float], str]
+    rule: _Rule
 
 
 def add_referral(run: Run, rows: np.ndarray, scores: Scores, index: Index) -> dict[str, Any] | None:
@@ -50,16 +60,18 @@ def add_referral(run: Run, rows: np.ndarray, scores: Scores, index: Index) -> di
     groups, hidden_groups = _largest_groups(run)
     weights = {str(line): by_row for line, (_, by_row) in enumerate([*catches, *groups])}
     ways = [*_ways(run, scores)]
+    positions = np.asarray(run.measured_rows.get("rank", scores.own))
     figures = {}
     for way in ways:
-        referrals = Referrals.of(way.priorities, scores.own, weights, limits / 100)
+        referrals = Referrals.of(way.priorities, positions, weights, limits / 100)
         levels = np.where(referrals.levels < len(limits), referrals.levels, -1)[rows]
         index.columns[f"referred {way.value}"] = Coded([*map(str, range(len(limits)))], levels)
         least = np.sort(way.priorities)[::-1][referrals.counts - 1]
         cut_offs = zip(referrals.counts, least, referrals.lowest, referrals.highest, strict=True)
         figures[way.value] = {
             "counts": referrals.counts.tolist(),
-            "rules": [way.rule(*cut_off) if count else "" for count, *cut_off in cut_offs],
+            "rule": [way.rule.before, way.rule.after],
+            "cutOffs": [way.rule.cut_off(*ends) if count else "" for count, *ends in cut_offs],
             "caught": [sums.round().astype(int).tolist() for sums in referrals.caught.values()],
         }
     index.about["referral"] = {"ways": figures, "limits": limits.tolist(), "rows": len(scores.own)}
@@ -73,30 +85,36 @@ def add_referral(run: Run, rows: np.ndarray, scores: Scores, index: Index) -> di
 
 def _ways(run: Run, scores: Scores) -> Iterator[_Way]:
     rashomon_set = run.rashomon_set
-    shown = scores.shown
-    word = score_word(run)
-    others = f"{other_model(run)}s"
-    yield _Way(
-        "least sure",
-        "Those that the model is least sure of",
-        rashomon_set.task.doubt(rashomon_set.reference),
-        lambda _, lowest, highest: f"its {word} is from {shown(lowest)} to {shown(highest)}",
-    )
-    yield _Way(
-        "contested",
-        "Those with the most models against",
-        rashomon_set.dissent.against.astype(float),
-        lambda least, *_: (
-            f"{least:,.0f} or more {others} decide it otherwise, out of {len(rashomon_set):,}"
-        ),
-    )
+    doubts = rashomon_set.task.doubt(rashomon_set.reference)
+    yield _Way("least sure", "Those that the model is least sure of", doubts, _unsure(run, scores))
+
+    # An exact set has endless models, and contests rows that none of its stored ones does.
+    against = np.maximum(rashomon_set.dissent.against, run.is_contested).astype(float)
+    of_all = "" if len(run.exact_rows) else f" of the {len(rashomon_set):,}"
+    models = f" or more{of_all} {other_model(run)}s decide it otherwise"
+    rule = _Rule("", lambda least, *_: f"{least:,.0f}", models)
+    yield _Way("contested", "Those on which models disagree most", against, rule)
+
     if "flip_probability" in run.measured_rows:
-        yield _Way(
-            "likely to change",
-            "Those that retraining is likeliest to change",
-            run.measured_rows["flip_probability"].to_numpy(),
-            lambda least, *_: f"its chance of change is {100 * least:.3g}% or more",
-        )
+        chances = run.measured_rows["flip_probability"].to_numpy()
+        subject = "the chance that retraining changes its decision is "
+        rule = _Rule(subject, lambda least, *_: f"{100 * least:.3g}", "% or more")
+        yield _Way("likely to change", "Those that retraining may change", chances, rule)
+
+
+def _unsure(run: Run, scores: Scores) -> _Rule:
+    """Return the rule for the cases that the model is least sure of."""
+    task = run.rashomon_set.task
+    shown = scores.shown
+    if "rank" in run.measured_rows:
+        return _Rule("its rank is from ", lambda _, best, worst: f"{best:,.0f} to {worst:,.0f}")
+    if len(run.by_label):  # the priority is minus the distance of the nearest label
+        subject = "the model's probability for some label is within "
+        return _Rule(subject, lambda least, *_: shown(-least), " of the threshold")
+    subject = f"the model's {score_phrase(run)} is "
+    if task.shape and not task.is_binary:
+        return _Rule(subject, lambda _, low, high: shown(high), " or less")
+    return _Rule(f"{subject}from ", lambda _, low, high: f"{shown(low)} to {shown(high)}")
 
 
 def _catches(run: Run) -> list[tuple[str, np.ndarray]]:
@@ -104,7 +122,7 @@ def _catches(run: Run) -> list[tuple[str, np.ndarray]]:
     rashomon_set = run.rashomon_set
     catches: dict[str, Any] = {
         "Wrong decisions": wrong_rows(rashomon_set),
-        "Decisions with some model against": rashomon_set.dissent.against > 0,
+        "Decisions on which models disagree": run.is_contested,
         "Changes to expect from retraining": run.measured_rows.get("flip_probability"),
     }
     return [(name, np.asarray(by_row)) for name, by_row in catches.items() if by_row is not None]

@@ -19,6 +19,7 @@ def environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("diverse_tf.report"),
         autoescape=True,
+        optimized=False,  # a template is rendered once, so folding its constants only costs time
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

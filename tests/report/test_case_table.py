@@ -30,7 +30,7 @@ def report(tmp_path_factory):
 def test_each_filter_and_sort(report, opened_in_each):
     page, table = opened_in_each(report[0]), report[1]
     queries = {
-        "contested": {"Some": "disagreement > 0", "None": "disagreement == 0"},
+        "contested": {"Some disagree": "disagreement > 0", "All agree": "disagreement == 0"},
         "wrong": {"Right": "not wrong", "Wrong": "wrong"},
         "decision": {f"class {k}": f"reference_class == {k}" for k in (0, 1)},
         "group 0": {"F": "sex == 'F'", "M": "sex == 'M'"},
@@ -61,7 +61,11 @@ def test_filters_combine_and_the_download_has_every_row_that_passes(report, open
     assert got["Id"].tolist() == kept["id"].tolist()
     assert got["town"].tolist() == kept["town"].replace("=1+1", "'=1+1").tolist()
     np.testing.assert_allclose(got["Score"].astype(float), kept["score"], atol=0.00051)
-    assert choose(page, "contested", "Some") == (kept["disagreement"] > 0).sum() == len(seen(page))
+    assert (
+        choose(page, "contested", "Some disagree")
+        == (kept["disagreement"] > 0).sum()
+        == len(seen(page))
+    )
 
 
 def test_any_row_is_found_and_explained_within_the_filter(report, opened_in_each):
@@ -70,7 +74,7 @@ def test_any_row_is_found_and_explained_within_the_filter(report, opened_in_each
         page.fill("#find", f" {line['id'].replace('É', 'e' + chr(0x301))} ")
         assert seen(page) == [line["id"]]
         assert f"is {line['score']:.3f}." in page.inner_text(".inside")
-    choose(page, "contested", "Some")
+    choose(page, "contested", "Some disagree")
     assert not seen(page) and "The filters hide 1 more" in page.inner_text("#found")
     page.fill("#find", "nobody")
     assert page.inner_text("#found") == "No test row has that id."
@@ -154,7 +158,7 @@ def test_the_keyboard_opens_a_row_and_without_scripts_the_first_rows_show(report
 
 
 def test_it_says_what_it_left_out(report, opened, monkeypatch, undrawn, tmp_path):
-    monkeypatch.setattr(case_index, "INDEX_BYTES", 30_000)
+    monkeypatch.setattr(case_index, "INDEX_BYTES", 22_000)
     table = case_table.case_table(report[2]._run)
     assert table["indexed"] > 0 < table["left_out"] == ROWS - table["indexed"]
     report[2].report(tmp_path / "report.html")

@@ -1,7 +1,6 @@
 """No sentence says what the figures beside it contradict, and each piece of advice can be taken."""
 
 import html
-import json
 import re
 
 import numpy as np
@@ -15,7 +14,7 @@ from sklearn.tree import ExtraTreeClassifier
 import diverse_tf as dv
 from diverse_tf.cli import main
 from diverse_tf.data.options import declared
-from diverse_tf.report.case_table import case_table
+from diverse_tf.report.case_columns import Scores, figure_columns
 from diverse_tf.report.words.advice import advice
 from diverse_tf.report.words.groups import describe_each_grouping
 from tests.report.made import compared, world
@@ -62,11 +61,8 @@ def test_a_rows_range_covers_every_retraining(rule):
             assert (table["worst_rank"] >= ranks.max(axis=0)).all()
     for told in (result.explain(row=7, flip=False), result.explain(case=tables[2][7:8])):
         assert told.data["score_range"] == pytest.approx(ends[7], abs=1e-5)
-    table = case_table(result._run)
-    index = json.loads(table["index"])
-    texts, codes = index["columns"]["lowest"]
-    shown = np.array(texts, float)[codes]
-    np.testing.assert_allclose(shown, ends[np.array(index["ids"], int), 0], atol=0.00501)
+    cells = figure_columns(result._run, Scores.of(result._run))["lowest"].cells
+    np.testing.assert_allclose(np.array(cells.texts, float)[cells.codes], ends[:, 0], atol=0.00501)
 
 
 def test_a_new_version_that_fails_the_rule_is_not_called_as_accurate(tmp_path):

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from diverse_tf.report.case_table import case_table
 from diverse_tf.report.sections.section import Section
 from diverse_tf.runs.run import Run, other_members
+
+_FOR_READERS = re.compile(r"^\s*//.*\n|^\s+", re.MULTILINE)  # lines of comment, and indentation
 
 
 class CasesSection(Section):
@@ -32,6 +35,7 @@ class CasesSection(Section):
         names.append("links.js")
         templates = files("diverse_tf.report").joinpath("templates")
         script = "\n".join(templates.joinpath(name).read_text("utf-8") for name in names)
+        script = _FOR_READERS.sub("", script)
         return {
             "cases": table,
             "summary": run.summary,

@@ -6,12 +6,24 @@ const everyRow = [...index.ids.keys()];
 const PAGE = 100;
 const folded = (text) => text.normalize("NFC").trim().toLowerCase();
 const counted = (number) => number.toLocaleString("en-US");
-const codeOf = (column, row) => index.columns[column]?.[1][row] ?? -1;
-const textOf = (column, row) => index.columns[column]?.[0][codeOf(column, row)];
+const columns = new Map(Object.entries(index.columns).map(([name, packed]) => [name, unpacked(...packed)]));
+const codeOf = (column, row) => columns.get(column)?.codes[row] ?? -1;
+const textOf = (column, row) => columns.get(column)?.texts[codeOf(column, row)];
 const quotesOf = (row) => index.quoted.map((column) => textOf(column, row)).filter(Boolean);
 const filters = [];
 let most = PAGE;
 let listed, foldedIds, foldedQuotes;
+
+// Each row has `width` digits in base 64. They count the texts from 1, and 0 is for none.
+function unpacked(texts, digits, width) {
+  const DIGITS = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_";
+  const codes = new Int32Array(digits.length / width);
+  for (let at = 0; at < digits.length; at++) {
+    const row = Math.floor(at / width);
+    codes[row] = DIGITS.length * codes[row] + DIGITS.indexOf(digits[at]);
+  }
+  return { texts, codes: codes.map((code) => code - 1) };
+}
 
 function element(name, properties, ...content) {
   const made = Object.assign(document.createElement(name), properties);
@@ -44,19 +56,22 @@ function wide(className, ...content) {
 
 function inside(row) {
   // A sentence's parts are words and columns in turn.
-  const sentences = index.sentences
-    .map((parts) => parts.map((part, at) => (at % 2 ? textOf(part, row) : part)))
-    .filter((parts) => !parts.includes(undefined));
+  const worded = (sentences) =>
+    sentences
+      .map((parts) => parts.map((part, at) => (at % 2 ? textOf(part, row) : part)))
+      .filter((parts) => !parts.includes(undefined))
+      .map((parts) => parts.join(""))
+      .join(" ");
   const reasons = [0, 1, 2, 3, 4, 5].map((place) => textOf(`reason ${place}`, row)).filter(Boolean);
   const values = index.values.map(([column, name]) => [name, textOf(column, row)]).filter(([, text]) => text);
   const image = textOf("image", row);
   const said = [
-    sentences.map((parts) => parts.join("")).join(" "),
+    ...index.paragraphs.map(worded),
     reasons.length
       ? `What weighs most on the ${index.scoreWord} compared with a typical case, by a quick estimate: ${reasons.join("; ")}.`
       : textOf("no reason", row),
     values.map(([name, text]) => `${name}: ${text}`).join(" · "),
-    index.columns.image && !image && "This page has no picture of this case.",
+    columns.has("image") && !image && "This page has no picture of this case.",
   ];
   const parts = said.filter(Boolean).map((text) => element("p", { dir: "auto" }, text));
   if (image) parts.unshift(element("img", { src: image, alt: "The test image" }));
@@ -68,7 +83,7 @@ function line(row) {
   const first = element("td", {}, button);
   const image = textOf("image", row);
   if (image) first.append(element("img", { src: image, alt: "" }));
-  else if (index.columns.image) first.append(element("small", {}, "no picture"));
+  else if (columns.has("image")) first.append(element("small", {}, "no picture"));
   const cells = index.shown.map(([column, head]) => {
     const cell = element("td", {}, textOf(column, row) ?? "–");
     cell.dataset.name = head;

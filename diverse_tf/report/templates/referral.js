@@ -14,12 +14,12 @@ function changedLimit() {
 }
 
 function described() {
-  const { counts, rules } = ways[way.value];
+  const { counts, rule, cutOffs } = ways[way.value];
   const count = counts[level];
   const chosen = `At most ${limits[level]}% of the cases go to a person: ${way.selectedOptions[0].text.toLowerCase()}.`;
   if (!count) return `${chosen} At that limit, none of the test rows does.`;
   const among = `${counted(count)} of the ${counted(testRows)} test rows (${share(count, testRows)})`;
-  return `${chosen} A case goes if ${rules[level]}. That is ${among}.`;
+  return `${chosen} A case goes to that person if ${rule.join(cutOffs[level])}. That is ${among}.`;
 }
 
 function sign() {
