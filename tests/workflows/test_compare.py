@@ -1,3 +1,5 @@
+import re
+
 import keras
 import numpy as np
 import pandas as pd
@@ -94,7 +96,8 @@ def test_two_versions_tell_what_changed_and_for_whom(tmp_path):
     assert counts.T.to_dict("list") == {"all rows": [5, 3, 2], "x": [3, 2, 1], "y": [2, 1, 1]}
     printed = " ".join(repr(result).split())
     assert "5 of 8 decisions (62.5%)" in printed and "3 from 'b' to 'c'" in printed
-    assert "<td>b</td><td>c</td><td>3</td>" in (tmp_path / "report.html").read_text("utf-8")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert re.search("<td>b</td><td>c</td><td><a [^>]*>3</a>", page)
     back = dv.compare(table.drop(columns="site"), target="truth", reference="new")
     assert back.summary["changes"]["right_to_wrong"] == 2
 
