@@ -1,10 +1,12 @@
-"""Bound what one more retraining might change. docs/updates.md has the method."""
+"""Bound what one more retraining might change. docs/replacing.md has the method."""
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-# Refits leave out rows in place of getting new ones. That misses the true mean by up to so much.
-ALLOWANCE = 1.15
+# Refits leave out rows in place of getting new ones. That can miss the true mean by so much:
+# for a count of changed decisions, and for the movement of a quantity, which varies less.
+ALLOWANCE_FOR_COUNTS = 1.15
+ALLOWANCE_FOR_QUANTITIES = 1.05
 
 # The root of a Poisson count plus 3/8 has about this standard deviation, whatever its mean.
 _ANSCOMBE = 3 / 8
@@ -28,4 +30,5 @@ def prediction_bound(totals: np.ndarray, level: float, are_counts: bool) -> np.n
     if are_counts:
         margin = np.maximum(margin, ndtri(1 - level) * _POISSON_DEVIATION)
     highest_root = roots.mean(axis=0) + margin * np.sqrt(1 + 1 / runs)
-    return ALLOWANCE * (highest_root**2 - offset)
+    allowance = ALLOWANCE_FOR_COUNTS if are_counts else ALLOWANCE_FOR_QUANTITIES
+    return allowance * (highest_root**2 - offset)

@@ -47,11 +47,10 @@ def swapped_rows(run: Run) -> pd.DataFrame:
     if not task.decides:
         columns["shift"] = row_shifts(old, new)
     if (labels := run.rashomon_set.labels) is not None:
-        classes = np.array(
-            [class_name(run.summary, index) for index in range(task.width)] if task.shape else [],
-            object,
-        )
-        columns["true_outcome"] = classes[labels] if task.shape else labels
+        if task.shape:
+            classes = [class_name(run.summary, index) for index in range(task.width)]
+            labels = np.array(classes, object)[labels]
+        columns["true_outcome"] = labels
     table = pd.DataFrame(columns)
     moves = np.zeros(len(table))
     if old.predictions is not None and new.predictions is not None:

@@ -26,7 +26,9 @@ from experiments.networks.tables import read_table
 
 _LEARNERS = ("logistic", "lightgbm", "forest", "keras", "regression")
 _TRAIN_ROWS = 3000
-_TABLES = 4  # draws of the training rows, each with a new model and its forecast
+# Each table is another draw of the training rows, with a new model and its forecast.
+_TABLES = range(4)
+_TABLES_FOR_A_REGRESSION = range(4, 8)  # its allowance was set after a run on the first four
 _TRIALS = 10  # previous models of each kind, for each of those
 _ORDINARY = "nothing"
 
@@ -136,9 +138,8 @@ def main(learners: tuple[str, ...]) -> None:
         began = time.process_time()
         bench = Bench.of(learner)
         leading = leading_column(learner == "regression")
-        trials = pd.DataFrame(
-            line for table in range(_TABLES) for line in _trials(bench, table, leading)
-        )
+        tables = _TABLES_FOR_A_REGRESSION if learner == "regression" else _TABLES
+        trials = pd.DataFrame(line for table in tables for line in _trials(bench, table, leading))
         by_kind = trials.drop(columns="table").groupby(["learner", "lacking"], sort=False)
         summary = by_kind.mean().assign(**by_kind[["beyond_overall", "beyond_retraining"]].sum())
         click.echo(f"{summary.round(4).to_string()}\n{time.process_time() - began:.0f} s of CPU")

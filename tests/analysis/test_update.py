@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from diverse_tf.analysis.prediction_bounds import ALLOWANCE, prediction_bound
+from diverse_tf.analysis.prediction_bounds import ALLOWANCE_FOR_QUANTITIES, prediction_bound
 from diverse_tf.analysis.update_groups import (
     FALSE_ALARMS,
     Lines,
@@ -27,7 +27,7 @@ def version(chances, threshold=0.5):
 @pytest.mark.parametrize("runs", [4, 32])
 def test_one_more_run_exceeds_the_bound_as_often_as_it_says(runs):
     totals = np.random.default_rng(0).normal(30, 3, (runs + 1, 20_000)) ** 2
-    bound = prediction_bound(totals[1:], 0.05, are_counts=False) / ALLOWANCE
+    bound = prediction_bound(totals[1:], 0.05, are_counts=False) / ALLOWANCE_FOR_QUANTITIES
     assert np.mean(totals[0] > bound) == pytest.approx(0.05, abs=0.005)
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from diverse_tf.analysis.groups import JOINER
 from diverse_tf.analysis.update_groups import impact_ratios
 from diverse_tf.data.tables import records
-from diverse_tf.report.links import to_cases
+from diverse_tf.report.links import Change, to_cases
 from diverse_tf.report.sections.groups import MOST_GROUPS, shown_groups
 from diverse_tf.report.sections.section import Section
 from diverse_tf.report.words import replacement
@@ -82,7 +83,8 @@ class UpdateSection(Section):
             "outcome": facts["swaps"] and _outcome(run),
             "amount": partial(replacement.amount, run),
             "signed": replacement.signed,
-            "lines": lines,
+            "lines": [line for line in lines if JOINER not in line["grouping"]],
+            "intersections": [line for line in lines if JOINER in line["grouping"]],
             "hidden": hidden,
             "row_lists": [*_row_lists(run, update, with_rows)],
             "most_rows": _MOST_ROWS,
@@ -121,10 +123,17 @@ def _row_lists(run: Run, update: Update, with_rows: bool) -> Iterator[RowList]:
         return rows.head(_MOST_ROWS) if with_rows and len(rows) else None
 
     task = run.rashomon_set.task
+    if not task.decides:
+        moves: dict[Change, pd.Series] = {"up": table["shift"] > 0, "down": table["shift"] < 0}
+        for move, is_moved in moves.items():
+            rows = table[is_moved]
+            link = to_cases(run, change=move) if len(rows) else None
+            title = f"Their prediction goes {move}"
+            yield RowList(title, len(rows), None, f"moved_{move}.csv", kept(rows), link)
+        return
     if not facts["swaps"]:
-        title = "Their decision changes" if task.decides else "Their prediction moves"
-        link = to_cases(run, change="changed") if task.decides else None
-        yield RowList(title, len(table), None, "changed.csv", kept(table), link)
+        link = to_cases(run, change="changed")
+        yield RowList("Their decision changes", len(table), None, "changed.csv", kept(table), link)
         return
     positive = run.positive
     assert positive is not None

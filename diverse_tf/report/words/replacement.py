@@ -1,7 +1,6 @@
 """Say what replacing one version of a model by another changes, and for whom."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.tables import records
@@ -12,11 +11,15 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.update import UPDATE, update_of
 
 _MOST_GROUPS_NAMED = 3
-# The figures that are tested, as a sentence names them.
+# For each figure that is tested: what a better and a worse version does, and how it is measured.
 _TESTED = {
-    "accuracy": "the share of right decisions",
-    "auc": "how well it ranks the cases (AUC)",
-    "mean_absolute_error": "the average error",
+    "accuracy": ("is clearly {} accurate", ("more", "less"), "{} of its decisions are right"),
+    "auc": ("ranks the cases clearly {}", ("better", "worse"), "its AUC is {}"),
+    "mean_absolute_error": (
+        "is clearly {} accurate",
+        ("more", "less"),
+        "it is off by {} on average",
+    ),
 }
 
 
@@ -59,7 +62,7 @@ def in_units(value: float) -> str:
 
 def what_is_lost(run: Run) -> str:
     """Name the decision that the rates count, as something that a case gains or loses."""
-    if run.rashomon_set.task.top_share is not None:
+    if run.rashomon_set.task.top_share is not None and run.positive == 1:
         return "a place on the list"
     return repr(decision_name(run, run.positive))
 
@@ -160,22 +163,19 @@ def which_is_better(run: Run) -> str:
         return f"These are the cases that {new} learnt from, so they cannot tell which is better."
     if facts["better"] is None:
         return "The true outcomes were not given, so it is not known which model is better."
-    tested = {name: facts[name] for name in _TESTED if facts[name]}
-    clear = [
-        f"clearly {figure['verdict']} in {_TESTED[name]}, {figure_change(name, figure)}"
-        for name, figure in tested.items()
-        if figure["verdict"] != "unclear"
-    ]
-    if not clear:
+    sentences: dict[str, str] = {}
+    for name, (claim, (if_better, if_worse), measure) in _TESTED.items():
+        if (figure := facts[name]) and figure["verdict"] != "unclear":
+            before, after = (figure_text(name, figure[part]) for part in ("old", "new"))
+            word = if_better if figure["verdict"] == "better" else if_worse
+            # Where the figures agree, the first is enough.
+            sentences.setdefault(
+                figure["verdict"],
+                f"{claim.format(word)}: {measure.format(after)}, against {before} for {old}.",
+            )
+    if not sentences:
         return "Neither model is clearly more accurate." if facts["changed"] else ""
-    # Where the figures agree, one is enough.
-    shown = clear if facts["better"] and facts["worse"] else clear[:1]
-    return f"{new[0].upper()}{new[1:]} is {', but '.join(shown)} for {old}."
-
-
-def figure_change(name: str, figure: Mapping[str, Any]) -> str:
-    """Return a figure of the new version against that of the old one."""
-    return f"with {figure_text(name, figure['new'])} against {figure_text(name, figure['old'])}"
+    return f"{new[0].upper()}{new[1:]} {' But it '.join(sentences.values())}"
 
 
 def figure_text(name: str, value: float) -> str:
@@ -196,9 +196,9 @@ def who_loses_most(run: Run, even_by_chance: bool = False) -> str:
         return ""
     text = (
         f"Among {group['group']!r} ({group['grouping']}), {group['lost_share']:.0%} of the cases "
-        f"that had {what_is_lost(run)} lose it, against {group['lost_share_of_the_rest']:.0%} "
-        f"among all others ({group['lost']:,} of {group['had']:,}, while {group['gained']:,} "
-        "gain it)."
+        f"that had {what_is_lost(run)} lose it ({group['lost']:,} of {group['had']:,}, while "
+        f"{group['gained']:,} others gain it). Outside that group, "
+        f"{group['lost_share_of_the_rest']:.0%} do."
     )
     return text if group["beyond_chance"] else f"{text} Chance could explain that difference."
 
