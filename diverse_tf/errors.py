@@ -60,6 +60,7 @@ class Caveat(NamedTuple):
 
 # Caveats arise in every layer, so they are collected here and not in each function's result.
 _caveats: ContextVar[list[Caveat] | None] = ContextVar("caveats", default=None)
+_held_warnings: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
 
 @contextmanager
@@ -95,8 +96,21 @@ def caveat(code: str, message: str, *, is_warned: bool = False) -> None:
 
 
 def warn(message: str) -> None:
-    """Issue a `DiverseWarning`."""
-    warnings.warn(message, DiverseWarning, stacklevel=2)
+    """Issue a `DiverseWarning`, or add it to the list that `holding_warnings` was given."""
+    if (held := _held_warnings.get()) is None:
+        warnings.warn(message, DiverseWarning, stacklevel=2)
+    else:
+        held.append(message)
+
+
+@contextmanager
+def holding_warnings(held: list[str]) -> Iterator[None]:
+    """Collect the block's warnings for later, since another thread may be ignoring all of them."""
+    token = _held_warnings.set(held)
+    try:
+        yield
+    finally:
+        _held_warnings.reset(token)
 
 
 def options_of(kind: type[_Options], options: Mapping[str, Any]) -> _Options:

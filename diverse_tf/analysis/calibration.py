@@ -6,6 +6,7 @@ from scipy.special import expit, logit
 from diverse_tf.analysis.thresholds import Curves, highest_risk
 from diverse_tf.data.files.spill import each
 from diverse_tf.sets.rashomon_set import RashomonSet
+from diverse_tf.tasks.numpy_ops import sigmoid, softplus
 
 KNOTS = (0.1, 0.5, 0.9)  # the quantiles of the log-odds at which a curve's spline has its knots
 
@@ -39,7 +40,8 @@ def calibration_slope(predictions: np.ndarray, labels: np.ndarray) -> float:
     if with_outcome.min() >= without.max() or with_outcome.max() <= without.min():
         return np.nan
     design = np.column_stack([np.ones(len(x)), (x - x.mean()) / x.std()])
-    _, slope = _logistic_fit(design, labels == 1, np.ones(len(x)), ridge=0)
+    if_calibrated = np.array([x.mean(), x.std()])
+    _, slope = _logistic_fit(design, labels == 1, np.ones(len(x)), 0, if_calibrated)
     return float(slope / x.std())
 
 
@@ -84,23 +86,30 @@ def _spline_basis(x: np.ndarray, knots: list[float]) -> np.ndarray:
 
 
 def _logistic_fit(
-    design: np.ndarray, outcomes: np.ndarray, rows: np.ndarray, ridge: float
+    design: np.ndarray,
+    outcomes: np.ndarray,
+    rows: np.ndarray,
+    ridge: float,
+    guess: np.ndarray | None = None,
 ) -> np.ndarray:
     """Fit a logistic regression by Newton's method, and return its coefficients.
 
     Line i of `design` stands for `rows[i]` rows, of which `outcomes[i]` have the outcome. `ridge`
-    weighs a penalty on the squared coefficients. A step is halved until the loss does not rise.
+    weighs a penalty on the squared coefficients. It starts from 0, or from a `guess` that fits
+    better. A step is halved until the loss does not rise.
     """
 
     def loss(coefficients: np.ndarray) -> float:
         logits = design @ coefficients
         penalty = ridge / 2 * coefficients @ coefficients
-        return rows @ np.logaddexp(0, logits) - outcomes @ logits + penalty
+        return rows @ softplus(logits) - outcomes @ logits + penalty
 
     coefficients = np.zeros(design.shape[1])
-    current_loss = loss(coefficients)
+    current_loss = rows.sum() * np.log(2)
+    if guess is not None and (guess_loss := loss(guess)) < current_loss:
+        coefficients, current_loss = guess, guess_loss
     for _ in range(_MOST_STEPS):
-        fitted = expit(design @ coefficients)
+        fitted = sigmoid(design @ coefficients)
         gradient = design.T @ (rows * fitted - outcomes) + ridge * coefficients
         hessian = (design.T * (rows * fitted * (1 - fitted))) @ design
         step = np.linalg.lstsq(hessian + ridge * np.eye(len(gradient)), gradient, rcond=None)[0]

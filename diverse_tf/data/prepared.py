@@ -3,16 +3,17 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from diverse_tf.data.annotations import Annotations
 from diverse_tf.data.checks.labels import note_doubtful_labels
-from diverse_tf.data.checks.overlap import copied_rows, note_shared_rows
+from diverse_tf.data.checks.overlap import copied_rows, shared_row_caveats
 from diverse_tf.data.splits import Split, hold_out, parted
 from diverse_tf.data.weights import check_total
-from diverse_tf.errors import Caveat, DiverseError, noted
+from diverse_tf.errors import Caveat, DiverseError, caveat, noted
 from diverse_tf.tasks import Task
 
 COPIES = "copies of a row"  # the `clustered_by` of oversampled or duplicated rows
@@ -181,10 +182,16 @@ class Data:
 
     def note_shared_rows(self) -> None:
         """Record a caveat for any two splits that share rows, unless they are meant to."""
+        for entry in self._shared_row_caveats:
+            caveat(*entry)
+
+    @cached_property
+    def _shared_row_caveats(self) -> list[Caveat]:
         if not self.is_cross_validated:
-            note_shared_rows(self.splits)
-        elif not self.is_one_table:
-            note_shared_rows({name: self.splits[name] for name in ("train", "test")})
+            return [*shared_row_caveats(self.splits)]
+        if self.is_one_table:
+            return []
+        return [*shared_row_caveats({name: self.splits[name] for name in ("train", "test")})]
 
     def note_caveats(self) -> None:
         """Record the caveats that matter once multiplicity is measured on test rows and groups."""

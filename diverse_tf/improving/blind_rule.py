@@ -109,8 +109,11 @@ def _multipliers(
     bounds = np.concatenate([-bias, bias + allowed_gap, [selected + drift, drift - selected]])
     slack_costs = np.tile(_LARGEST_PULL * cells.chances.mean(axis=1), 2)
     costs = np.concatenate([-gains / row_count, np.zeros(tops.shape[1]), slack_costs])
-    # The costs are scaled up, clear of the solver's tolerance.
-    solution = linprog(costs * row_count, constraints, bounds, bounds=(0, 1))
+    # The costs are scaled up, clear of the solver's tolerance. Its presolve takes longer than the
+    # solution does.
+    solution = linprog(
+        costs * row_count, constraints, bounds, bounds=(0, 1), options={"presolve": False}
+    )
     if not solution.success:
         return np.zeros(cell_count), 0.0
     duals = -solution.ineqlin.marginals / row_count

@@ -34,7 +34,8 @@ class Entrant:
 
     def training(self, like: Training, key: str) -> Training:
         """Return the training that draws the rows and seeds of `like`, and fits this entrant."""
-        return like._replace(recipe=Recipe(key, self.fit, self.rows), in_fit_order=False)
+        recipe = Recipe(key, self.fit, self.rows, self.is_users)
+        return like._replace(recipe=recipe, in_fit_order=False)
 
 
 def other_settings_of(

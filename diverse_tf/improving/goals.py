@@ -201,15 +201,19 @@ class Rates:
         neither model (0), only `after` (1), only `before` (2), or both (3).
         """
         kinds = 2 * self.hits(before) + self.hits(after)
-        counts = np.array([self.totals(kinds == kind) for kind in range(4)]).T + _PRIOR
-        drawn = np.random.default_rng([seed, _STREAM]).gamma(counts, size=(_DRAWS, *counts.shape))
-        drawn /= drawn.sum(axis=2, keepdims=True)
-        noise = drawn - drawn.mean(axis=0)
+        # The first four counts are those of the rows in no cell.
+        counts = np.bincount(4 * (self.cells + 1) + kinds, minlength=4 * len(self.keys) + 4)
+        counts = counts[4:].reshape(-1, 4)
+        rng = np.random.default_rng([seed, _STREAM])
+        # The draws go on the last axis, since NumPy reduces short ones slowly.
+        drawn = rng.standard_gamma(counts + _PRIOR, (_DRAWS, *counts.shape)).T.copy()
+        drawn /= drawn.sum(axis=0)
         figures = []
         draws = []
         for decisions, hit_kinds in ((before, [2, 3]), (after, [1, 3])):
-            rates = self.rates(decisions)
-            errors = noise[..., hit_kinds].sum(axis=2)
+            rates = counts[:, hit_kinds].sum(axis=1) / counts.sum(axis=1)
+            shares = drawn[hit_kinds].sum(axis=0).T
+            errors = shares - shares.mean(axis=0)
             # A gap errs by at most the gap of its rates' errors, even where it is near 0.
             value = self._figure_from(rates)
             half_width = np.quantile(np.abs(self._figure_from(errors)), 1 - LEVEL)

@@ -49,7 +49,8 @@ class Job:
     """Holds all that a worker is sent for one run.
 
     `drawn` are the indices of its training rows, or None for all. `sender` is the id of the process
-    that made the job.
+    that made the job. `is_users` says whether its recipe is the user's, and `is_a_check` whether it
+    repeats the model's own training on all the rows.
     """
 
     fit: Fit
@@ -59,6 +60,8 @@ class Job:
     seed: int
     drawn: np.ndarray | None
     sender: int
+    is_users: bool
+    is_a_check: bool
 
 
 class Result(NamedTuple):
@@ -199,7 +202,9 @@ class Refitting(Retrainer, Averager):
         train, val = (training.recipe and training.recipe.rows) or self.rows
         seed = self._seed(number, training)
         fit = training.recipe.fit if training.recipe else self._function_for(training)
-        return Job(fit, train, val, number, seed, drawn, os.getpid())
+        is_users = bool(training.recipe and training.recipe.is_users)
+        is_a_check = drawn is None and training.recipe is None
+        return Job(fit, train, val, number, seed, drawn, os.getpid(), is_users, is_a_check)
 
     def _function_for(self, training: Training) -> Fit:
         """Return the function that repeats the model's own training."""
@@ -256,8 +261,8 @@ class Refitting(Retrainer, Averager):
             refit = Refit(number, training, arrays, {"seed": seed}, model=model)
             if training.recipe and not training.changes_rows:
                 refit.details[SIZE] = size_of(fitted)
-            # Only a forecast and its recipe check read these, and most rows are training rows.
-            if not (training.within or training.fold or training.recipe):
+            # Only the recipe check reads these, and most rows are training rows.
+            if not (training.within or training.fold or training.recipe or training.changes_rows):
                 refit.train_loss, refit.train_accuracy, *_ = self._train_scores(refit)
         except DiverseError as error:
             raise DiverseError(

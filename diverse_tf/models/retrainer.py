@@ -51,11 +51,13 @@ class Recipe:
         fit: maps the training rows, the validation rows and a seed to a plain model. The rows come
             as the retrainer's own function gets them. It is pickled to reach a worker.
         rows: the training and validation rows in another form, if `fit` needs that.
+        is_users: whether `fit` may run code of the user's that their model does not have.
     """
 
     key: str
     fit: Callable[[Any, Any, int], Any]
     rows: tuple[Any, Any] | None = None
+    is_users: bool = False
 
 
 class Training(NamedTuple):

@@ -10,11 +10,12 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from diverse_tf.data.splits import evenly_spaced
 from diverse_tf.reasons.cells import Cells, Columns, Predict, taken
 from diverse_tf.reasons.shapley import Design
+from diverse_tf.tasks.numpy_ops import sigmoid
 
 _ANCHORS = 8  # the typical cases in which a column's values are tried
 _LEAST_VALUES, _MOST_VALUES = 16, 256
@@ -110,9 +111,10 @@ class Additive:
         """Return its scores of a design's mixed rows, (cases, lines), for these `moves`."""
         used = design.rows_used
         keeps = design.keeps.reshape(used, -1, design.keeps.shape[1]).astype(np.float32)
-        totals = moves[:used] @ keeps.swapaxes(1, 2) + starts[:used, :, None]
-        scores = expit(totals) if self.is_probability else totals
-        return scores.swapaxes(0, 1).reshape(moves.shape[1], -1)
+        # The cases lie last in memory, where the sums over lines and orders are quickest.
+        totals = keeps @ moves[:used].swapaxes(1, 2) + starts[:used, None]
+        scores = sigmoid(totals) if self.is_probability else totals
+        return scores.reshape(-1, moves.shape[1]).T
 
     def _terms(self, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return each column's term for these `rows` and `outputs`, interpolated on its grid.

@@ -155,7 +155,7 @@ class Design:
         assert self.turns is not None
         orders, features = self.turns.shape
         lines_before = np.arange(orders)[:, None] * (features + 1) + self.turns
-        return np.diff(scores).take(lines_before, axis=1)
+        return np.moveaxis(np.diff(scores.T, axis=0)[lines_before], -1, 0)
 
     def variances(self, steps: np.ndarray) -> np.ndarray:
         """Return the sampling variance of the mean of these `steps`, (cases, features).

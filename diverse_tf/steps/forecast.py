@@ -58,6 +58,7 @@ class ForecastStep(SetStep):
     """Makes refits of the model, checks that they are like it, and measures their churn."""
 
     name = FORECAST
+    runs_alone = True  # its recipe check may need the library's own threads
     recipe_tolerance = RecipeCheck.tolerance
     mismatch_hint = ""
     fits_per_refit = 1

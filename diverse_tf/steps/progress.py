@@ -1,8 +1,10 @@
 """This module draws progress bars on standard error. Lower layers get only a callback."""
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
@@ -10,15 +12,32 @@ from diverse_tf.models.rows import Advance
 
 _WORTH_TELLING = 10  # seconds
 
+# For a step that runs in a thread: it is set once the verb has failed or was interrupted.
+STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+
+
+class Stopped(BaseException):
+    """Ends a step in a thread, as a `KeyboardInterrupt` ends one in the main thread."""
+
 
 @contextmanager
 def progress_bar(
     label: str, total: int | None, shown: bool | None, unit: str = "models"
 ) -> Iterator[Advance]:
-    """Yield a function that advances a new bar. `shown=None` draws it only on a terminal."""
+    """Yield a function that advances a new bar. `shown=None` draws it only on a terminal.
+
+    That function raises `Stopped` if the step is to stop.
+    """
+    stop = STOP.get()
     hidden = None if shown is None else not shown
     with tqdm(desc=label, total=total, unit=f" {unit}", disable=hidden, leave=False) as bar:
-        yield bar.update
+
+        def advance(count: int) -> None:
+            if stop and stop.is_set():
+                raise Stopped
+            bar.update(count)
+
+        yield advance
 
 
 def tell(text: str, shown: bool | None) -> None:

@@ -46,12 +46,14 @@ class Step(ABC, Generic[Value]):
         needs: the steps without which it is left out.
         uses: the steps whose values it takes if they are there.
         is_required: whether its failure stops the verb. Otherwise it is skipped, with the reason.
+        runs_alone: whether it must not run beside other steps, even where the model allows that.
     """
 
     name: str
     needs: Sequence[str] = ()
     uses: Sequence[str] = ()
     is_required = True
+    runs_alone = False
 
     def provenance(self) -> dict[str, Any]:
         """Return the step's part of run.json. Its "settings" and "sha256" identify the result."""

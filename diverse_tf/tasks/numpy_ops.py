@@ -7,8 +7,13 @@ from scipy import special
 
 _SHORT_AXIS = 16
 
-sigmoid = special.expit
 convert_to_tensor = convert_to_numpy = cast = np.asarray
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    """Return 1 / (1 + exp(-x)). NumPy's vectorised exp is several times faster than SciPy's."""
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
 
 
 def log_softmax(x: np.ndarray) -> np.ndarray:
@@ -30,14 +35,12 @@ def sum(x: Any, axis: Any = None, **options: Any) -> Any:
 
 def softplus(x: np.ndarray) -> np.ndarray:
     """Return log(1 + exp(x)) without overflow."""
-    return np.logaddexp(x, 0)
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 def segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.ndarray:
-    """Return the sum of the `values` in each of `count` segments."""
-    sums = np.zeros((count, *values.shape[1:]), values.dtype)
-    np.add.at(sums, segments, values)
-    return sums
+    """Return the sum of the lines of `values` in each of `count` segments."""
+    return (segments == np.arange(count)[:, None]).astype(values.dtype) @ values
 
 
 def __getattr__(name: str) -> Any:

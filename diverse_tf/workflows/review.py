@@ -11,6 +11,7 @@ from diverse_tf.data.options import filled
 from diverse_tf.errors import DiverseError, FileError, NoKnobsError, listing
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.models.networks import network_traits
+from diverse_tf.models.threads import RunsInThreads, Threads, is_small
 from diverse_tf.retraining.digests import digest_of_each
 from diverse_tf.runs.folder import PROVENANCE
 from diverse_tf.runs.run import FORECAST, RANKING
@@ -37,6 +38,7 @@ _RECORDED_OPTIONS = (
     *("retrainings", "resample", "epochs", "batch_size", "patience", "learning_rate"),
     *("max", "min"),
 )
+_USERS_CODE = ("refit", "alternatives")
 _NO_GRADIENT = "The model has no gradient, so the search took random directions, which find less."
 NO_GROUPS = "No groups were named: pass --group (groups=)."
 NO_RANKING = (
@@ -146,6 +148,7 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
         search,
         steps,
         skipped,
+        threads=_threads_for(context, options),
         identity=review_identity(context, options, forecast, goals, timetable.minutes),
         goals=goals,
         planned=planned,
@@ -159,6 +162,16 @@ def closing_steps(context: Context, forecast: ForecastStep | None) -> list[Step[
     if forecast and forecast.options["learning_curve"] is not False:
         steps.append(LearningCurveStep(forecast))
     return [*steps, *(step(context) for step in ADDED_STEPS.values())]
+
+
+def _threads_for(context: Context, options: Mapping[str, Any]) -> Threads | None:
+    """Return how to run the steps side by side, if the rows are few and no user's code runs."""
+    data = context.data()
+    has_users_code = data.preprocess or any(options[name] is not None for name in _USERS_CODE)
+    has_workers = options["jobs"] is not None or options["scheduler"] is not None
+    if has_users_code or has_workers or not is_small(data.splits["train"]):
+        return None
+    return context.model.threads() if isinstance(context.model, RunsInThreads) else None
 
 
 def _plan_forecast(

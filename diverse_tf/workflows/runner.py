@@ -1,20 +1,23 @@
-"""Run a verb's steps: order them, skip those that fail, claim the folder, resume, and keep time."""
+"""Run a verb's steps: skip those that fail, claim the folder, resume, and keep time."""
 
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from diverse_tf.errors import Caveat, DiverseError, FileError, caveat, noted, noting
+from diverse_tf.models.threads import Threads
 from diverse_tf.steps.step import FindingStep, NothingToDoError, ResultStep, Step, Work
 from diverse_tf.workflows.conclusion import concluded
 from diverse_tf.workflows.results import saving
 from diverse_tf.workflows.results.loading import reopened
+from diverse_tf.workflows.schedule import finishing, in_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,7 @@ class Plan:
         others: each adds a finding to that result, or has a folder inside it.
         skipped: why a step cannot run, as far as that is known ahead.
         results, errors: those of the larger verb's steps, if this one is a part of it.
+        threads: how to run steps side by side, if they may.
     """
 
     main: ResultStep[Any]
@@ -33,6 +37,7 @@ class Plan:
     skipped: Mapping[str, str] = field(default_factory=dict)
     results: Mapping[str, Any] = field(default_factory=dict)
     errors: Mapping[str, DiverseError] = field(default_factory=dict)
+    threads: Threads | None = None
 
     def provenance(self) -> dict[str, Any]:
         """Return what identifies the result. A step with a folder records its own part there."""
@@ -126,37 +131,67 @@ def _run_steps(
     """
     results = dict(plan.results)
     errors = dict(plan.errors)
+    outcomes: dict[str, Outcome] = {}
+
+    def prepare(step: Step[Any]) -> Callable[[], Outcome | DiverseError | None]:
+        # Seeding by name gives a step the same random numbers, whichever other steps run.
+        seed = provenance["settings"]["seed"], zlib.crc32(step.name.encode())
+        rng = np.random.default_rng(seed)
+        work = Work({**results}, {**errors}, provenance, folder, progress, rng)
+        return partial(_attempt, step, work, step is plan.main)
+
+    steps = in_order([plan.main, *plan.others])
+    with closing(finishing(steps, prepare, plan.threads)) as finished:
+        for step, outcome in finished:
+            if isinstance(outcome, DiverseError):
+                errors[step.name] = outcome
+            elif outcome:
+                outcomes[step.name] = outcome
+                results[step.name] = outcome.value
+    return _joined(plan, steps, outcomes, errors)
+
+
+def _attempt(step: Step[Any], work: Work, is_main: bool) -> Outcome | DiverseError | None:
+    """Return a step's outcome, or the error that skips it, or None if it lacks what it needs."""
+    if not work.results.keys() >= {*step.needs}:
+        return None  # the reason why the other step was skipped stands for this one too
+    try:
+        if isinstance(step, ResultStep) and not is_main:
+            return Outcome(_run_in_its_folder(step, work), ())
+        return run_step(step, work)
+    except DiverseError as error:
+        if is_main or _stops_the_verb(error, step):
+            raise
+        return error
+
+
+def _joined(
+    plan: Plan,
+    steps: Sequence[Step[Any]],
+    outcomes: Mapping[str, Outcome],
+    errors: Mapping[str, DiverseError],
+) -> Any:
+    """Return the result that these outcomes make. It does not depend on when each step ended."""
     with_folders: dict[str, Any] = {}
     findings: dict[str, Any] = {}
     facts: dict[str, Any] = {}
-    caveats: list[Caveat] = []
-    for step in _in_order(plan):
-        if not results.keys() >= {*step.needs}:
-            continue  # the reason why the other step was skipped stands for this one too
-        # Seeding by name gives a step the same random numbers, whichever other steps run.
-        seed = provenance["settings"]["seed"], zlib.crc32(step.name.encode())
-        work = Work(results, errors, provenance, folder, progress, np.random.default_rng(seed))
-        try:
-            if isinstance(step, ResultStep) and step is not plan.main:
-                results[step.name] = with_folders[step.name] = _run_in_its_folder(step, work)
-                continue
-            outcome = run_step(step, work)
-        except DiverseError as error:
-            if step is plan.main or _stops_the_verb(error, step):
-                raise
-            errors[step.name] = error
+    skipped = {**plan.skipped, **{name: str(error) for name, error in plan.errors.items()}}
+    for step in steps:
+        if step.name in errors:
+            skipped[step.name] = str(errors[step.name])
+        if step.name not in outcomes:
             continue
-        results[step.name] = outcome.value
-        caveats += outcome.caveats
+        value, caveats = outcomes[step.name]
+        # Each step noted its caveats apart, and has warned of them. Now they join the result's.
+        for entry in caveats:
+            caveat(*entry, is_warned=True)
         if isinstance(step, FindingStep):
-            findings[step.name] = outcome.value
-            facts |= step.facts(outcome.value)
-    # Each step noted its caveats apart, and has warned of them. Now they join the result's.
-    for entry in caveats:
-        caveat(*entry, is_warned=True)
-    skipped = {**plan.skipped, **{name: str(error) for name, error in errors.items()}}
+            findings[step.name] = value
+            facts |= step.facts(value)
+        elif isinstance(step, ResultStep) and step is not plan.main:
+            with_folders[step.name] = value
     facts |= plan.facts([*with_folders], skipped)
-    return concluded(results[plan.main.name], with_folders, findings, facts)
+    return concluded(outcomes[plan.main.name].value, with_folders, findings, facts)
 
 
 def _run_in_its_folder(step: ResultStep[Any], work: Work) -> Any:
@@ -171,21 +206,6 @@ def _stops_the_verb(error: DiverseError, step: Step[Any]) -> bool:
     if isinstance(error, NothingToDoError):
         return False
     return step.is_required or isinstance(error, FileError)
-
-
-def _in_order(plan: Plan) -> list[Step[Any]]:
-    """Return the steps as they are listed, except that each follows those that it reads."""
-    by_name = {step.name: step for step in (plan.main, *plan.others)}
-
-    def with_its_inputs(name: str) -> Iterator[str]:
-        step = by_name[name]
-        for earlier in (*step.needs, *step.uses):
-            if earlier in by_name:
-                yield from with_its_inputs(earlier)
-        yield name
-
-    names = (name for listed in by_name for name in with_its_inputs(listed))
-    return [by_name[name] for name in dict.fromkeys(names)]
 
 
 def _stop_the_clock(result: Any, began: float) -> Any:

@@ -22,6 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 import diverse_tf as dv
 from diverse_tf.data.options import filled
 from diverse_tf.errors import noting
+from diverse_tf.models import threads
 from diverse_tf.models.estimators import side_by_side
 from diverse_tf.models.estimators.clone_fit import CloneFit
 from diverse_tf.models.estimators.wrappers import layers_of
@@ -133,16 +134,17 @@ def test_refits_are_those_of_a_plain_loop(name):
     retrainer = retrainer_of(model, columns)
     refits = list(retrainer.fit(range(7), RESAMPLED))
     assert {0 in retrainer.row_draw.rows(RESAMPLED, number) for number in range(7)} == {True, False}
-    train = SPLITS["train"]
     for refit in refits:
         plain = plain_fit(retrainer, refit, model, columns)
         assert_same_predictions(refit, plain, columns)
-        accuracy = np.mean(plain.predict(train[columns]) == train["sick"])
-        assert refit.train_accuracy == accuracy
         *_, last = layers_of(refit.model.wrapped)
         *_, plain_last = layers_of(plain)
         assert last.get_params() == plain_last.get_params()
         assert list(refit.model.wrapped.feature_names_in_) == columns
+    [on_all_rows] = retrainer.fit([0], Training(0))
+    train = SPLITS["train"]
+    accuracy = np.mean(on_all_rows.model.wrapped.predict(train[columns]) == train["sick"])
+    assert on_all_rows.train_accuracy == accuracy
 
 
 def test_a_model_without_probabilities_keeps_its_own_decisions():
@@ -193,7 +195,7 @@ def test_each_split_is_encoded_and_predicted_once(monkeypatch):
     # The encoder transforms only the rows that it is fitted to.
     assert calls == [
         (OneHotEncoder, 300),
-        *((LGBMClassifier, len(SPLITS[name])) for name in ("val", "test", "train")),
+        *((LGBMClassifier, len(SPLITS[name])) for name in ("val", "test")),
     ]
 
 
@@ -254,10 +256,10 @@ def test_further_checks_of_the_recipe_use_the_models_own_threads(monkeypatch):
 
 def test_one_job_is_one_thread(monkeypatch):
     retrainer = retrainer_of(encoded(trees()), jobs=1)
-    threads = set()
-    watching_fits(monkeypatch, lambda _: threads.add(threading.current_thread()))
+    seen = set()
+    watching_fits(monkeypatch, lambda _: seen.add(threading.current_thread()))
     list(retrainer.fit(range(3), RESAMPLED))
-    assert threads == {threading.current_thread()}
+    assert seen == {threading.current_thread()}
 
 
 def test_a_fit_that_fails_in_a_thread_is_reported_and_blocks_no_other(monkeypatch):
@@ -272,4 +274,4 @@ def test_a_pools_limit_on_threads_is_kept(limit, expected, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
-    assert side_by_side.usable_cores() == expected
+    assert threads.usable_cores() == expected

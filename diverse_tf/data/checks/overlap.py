@@ -6,7 +6,7 @@ columns.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from weakref import WeakKeyDictionary
@@ -16,7 +16,7 @@ import pandas as pd
 
 from diverse_tf.data.checks.copies import is_copy
 from diverse_tf.data.splits import Split, evenly_spaced
-from diverse_tf.errors import caveat
+from diverse_tf.errors import Caveat, caveat
 
 _BLOCK_ELEMENTS = 2**22
 _STANDARD_ERRORS = 4
@@ -33,7 +33,13 @@ _row_key_cache: WeakKeyDictionary[Split, np.ndarray] = WeakKeyDictionary()
 
 
 def note_shared_rows(splits: Mapping[str, Split]) -> None:
-    """Record a caveat for each two splits that share rows, since the later one is not held out.
+    """Record the `shared_row_caveats` of these splits."""
+    for entry in shared_row_caveats(splits):
+        caveat(*entry)
+
+
+def shared_row_caveats(splits: Mapping[str, Split]) -> Iterator[Caveat]:
+    """Yield a caveat for each two splits that share rows, since the later one is not held out.
 
     They do if they are the same rows, if more rows match than duplicates explain, or if enough of
     the matching rows are too rare to be equal by chance.
@@ -45,7 +51,7 @@ def note_shared_rows(splits: Mapping[str, Split]) -> None:
         both = dict(zip((first, second), rounded, strict=True))
         keys = {name: _row_keys(split) for name, split in both.items()}
         if np.array_equal(keys[first], keys[second]):
-            caveat(
+            yield Caveat(
                 "same_rows",
                 f"{first} and {second} are the same rows, so the results on {second} are not "
                 "held out.",
@@ -56,13 +62,13 @@ def note_shared_rows(splits: Mapping[str, Split]) -> None:
         shared = int(is_shared.sum())
         rows = len(keys[small])
         if shared > _max_chance_matches(keys[large], rows):
-            caveat(
+            yield Caveat(
                 "shared_rows",
                 f"{shared:,} of the {rows:,} {small} rows are in {large} too, which is more than "
                 f"duplicates in the data explain. The results on {second} are not held out.",
             )
         elif copies := _count_copies(both[small], both[large], is_shared):
-            caveat(
+            yield Caveat(
                 "shared_rows",
                 f"At least {copies:,} of the {rows:,} {small} rows are copies of {large} rows, so "
                 f"the results on {second} are not held out. Split the rows so that equal ones stay "

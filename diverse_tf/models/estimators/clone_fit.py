@@ -111,9 +111,9 @@ def _fit_clone(model: Any, clone: Any, train: Fitting, val: Fitting | None, seed
     core = core_of(last)
     if core and not any(is_a(wrapper, "BaseThresholdClassifier") for wrapper in wrappers):
         arguments |= core.fit_arguments
-    return clone.fit(
-        train.x, train.y, **{routed(clone, name): value for name, value in arguments.items()}
-    )
+    arguments = {routed(clone, name): value for name, value in arguments.items()}
+    with beside_others(clone):
+        return clone.fit(train.x, train.y, **arguments)
 
 
 def routed(model: Any, argument: str) -> str:

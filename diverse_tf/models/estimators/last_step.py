@@ -31,9 +31,8 @@ class Encodings:
     def encoded(self, name: str, encoder: Any, columns: Any) -> Any:
         """Return `encoder.transform(columns)`. One `name` must always mean the same columns."""
         state = joblib.hash(encoder)
-        if name in self._latest and self._latest[name][0] == state:
-            _, output = self._latest[name]
-        else:
+        known_state, output = self._latest.get(name, (None, None))
+        if known_state != state:
             output = encoder.transform(columns)
             if output.size > _MOST_KEPT_CELLS:
                 return output

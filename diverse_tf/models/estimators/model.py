@@ -18,6 +18,7 @@ from diverse_tf.models.estimators.join import join_of
 from diverse_tf.models.estimators.knobs import TermKnobs
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.refit import Cloning
+from diverse_tf.models.estimators.threads import EstimatorThreads, is_wholly_safe
 from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of
 from diverse_tf.models.files import Loading
 from diverse_tf.models.fitted.model import FittedModel
@@ -25,6 +26,7 @@ from diverse_tf.models.joining import Join, Joiner
 from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Described, Predict, Stored, described_by_type, has_users_rule
 from diverse_tf.models.peers import AdaptedModel
+from diverse_tf.models.threads import Threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,10 @@ class EstimatorModel(FittedModel, Averaging, Joiner):
 
     def retrainer(self, data: Data, options: Mapping[str, Any]) -> Cloning:
         return Cloning(self, data, options)
+
+    def threads(self) -> Threads | None:
+        """Return the set-up that `RunsInThreads` asks for, if no code of the user's is inside."""
+        return EstimatorThreads() if is_wholly_safe(self.wrapped) else None
 
     def check_merging(self) -> None:
         """Refuse if refits of this model cannot be `merged` into one that averages them.

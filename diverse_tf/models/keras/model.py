@@ -19,6 +19,7 @@ from diverse_tf.data.splits import Split
 from diverse_tf.data.tables import Table
 from diverse_tf.errors import DiverseError, caveat, options_of
 from diverse_tf.film.export import storable_reference
+from diverse_tf.film.graph.copies import is_keras
 from diverse_tf.film.graph.head import HeadOptions
 from diverse_tf.film.graph.inputs import flat_inputs
 from diverse_tf.film.graph.steps import Graph
@@ -46,6 +47,7 @@ from diverse_tf.models.knobs import KnobOptions
 from diverse_tf.models.model import Described, Model, Predict, Stored
 from diverse_tf.models.networks import NetworkTraits
 from diverse_tf.models.sensitive import sensitive_sites
+from diverse_tf.models.threads import Threads
 
 _IS_WRAPPED = (
     "A ModulatedModel has its latent_dim, sites, output and task already. "
@@ -123,6 +125,16 @@ class KerasModel(Model, Averaging, NetworkTraits):
     @property
     def loading(self) -> Loading:
         return Loading(objects_of(self.wrapped))
+
+    def threads(self) -> Threads | None:
+        """Return the set-up that `RunsInThreads` asks for, if only Keras's code runs, on a CPU."""
+        # A layer that adapts is shared only for its vocabulary. Any other may hold any code.
+        is_known = all(
+            is_keras(type(step.op).__module__) and hasattr(step.op, "adapt")
+            for step in self.network.graph.steps
+            if step.shared
+        )
+        return Threads() if is_known and not backend.accelerators() else None
 
     @cached_property
     def _engines(self) -> list[Engine]:

@@ -9,9 +9,9 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from diverse_tf.data.splits import Split
-from diverse_tf.models.estimators.side_by_side import usable_cores
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Advance
+from diverse_tf.models.threads import usable_cores
 from diverse_tf.search.exact.convex_set import ConvexSet
 from diverse_tf.search.exact.limits import solvable_form
 from diverse_tf.search.exact.surface import Surface, distinct_rows

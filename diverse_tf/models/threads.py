@@ -1,0 +1,109 @@
+"""Run whole jobs side by side, in threads that each use one core.
+
+A library's own threads wait for each other at every step. On a small table they gain little, and on
+a busy machine a fit can take ten times as long. Whole jobs never wait for each other.
+"""
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
+
+import joblib
+from threadpoolctl import threadpool_limits
+
+from diverse_tf.data.splits import Split
+
+_Result = TypeVar("_Result")
+
+_MOST_THREADS = 8  # each holds its own copy of the rows
+_MOST_CELLS = 2_000_000  # beyond that, a library's own threads pay
+# A thread that comes back from NumPy waits so long for one that runs Python. The default is 5 ms.
+_SWITCH_SECONDS = 2e-4
+
+
+class Threads:
+    """Sets up the threads for one kind of model. A subclass adds its own library's settings."""
+
+    _lock = threading.Lock()
+    _open_blocks = 0
+    _limits = ExitStack()
+    _limited: ClassVar[set[type]] = set()  # the subclasses whose library is limited
+
+    @contextmanager
+    def pool(self, count: int) -> Iterator[Callable[..., Future[Any]]]:
+        """Yield a function like an executor's `submit`. Jobs get the settings of its caller.
+
+        On leaving, it waits for the jobs that have begun, and drops the others.
+        """
+
+        def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+            return executor.submit(
+                copy_context().run, self._carrying_settings(function), *arguments
+            )
+
+        with self.one_core_each():
+            executor = ThreadPoolExecutor(count)
+            try:
+                yield submit
+            finally:
+                executor.shutdown(cancel_futures=True)
+
+    @contextmanager
+    def one_core_each(self) -> Iterator[None]:
+        """Hold the limits that are global, until the last such block in any thread has ended."""
+        with Threads._lock:
+            if not Threads._open_blocks:
+                _limit_python_and_blas(Threads._limits)
+            Threads._open_blocks += 1
+            if type(self) not in Threads._limited:
+                Threads._limited.add(type(self))
+                self._limit_library(Threads._limits)
+        try:
+            yield
+        finally:
+            with Threads._lock:
+                Threads._open_blocks -= 1
+                if not Threads._open_blocks:
+                    Threads._limits.close()
+                    Threads._limited.clear()
+
+    def _limit_library(self, limits: ExitStack) -> None:
+        """Set the library's global limits, and leave it to `limits` to undo them."""
+
+    def _carrying_settings(self, function: Callable[..., _Result]) -> Callable[..., _Result]:
+        """Return the function, wrapped to run elsewhere with what each thread sets for itself."""
+        return function
+
+
+@runtime_checkable
+class RunsInThreads(Protocol):
+    """Is an adapter whose model may be safe to call, and to refit, in several threads at once."""
+
+    def threads(self) -> Threads | None:
+        """Return the set-up for that, or None unless it is known to be safe."""
+
+
+def usable_cores() -> int:
+    """Return how many threads to run. A pool of processes sets OMP_NUM_THREADS for its workers."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    most = int(limit) if limit.isdecimal() and int(limit) else _MOST_THREADS
+    return min(joblib.cpu_count(), most, _MOST_THREADS)
+
+
+def is_small(train: Split) -> bool:
+    """Tell whether jobs on these rows are quicker side by side than with a library's threads."""
+    return len(train) * sum(array[:1].size for array in train.inputs) <= _MOST_CELLS
+
+
+def _limit_python_and_blas(limits: ExitStack) -> None:
+    limits.enter_context(threadpool_limits(1, "blas"))
+    # Threads that save and restore the warnings' filters at once may leave the wrong ones behind.
+    limits.enter_context(warnings.catch_warnings())
+    limits.callback(sys.setswitchinterval, sys.getswitchinterval())
+    sys.setswitchinterval(_SWITCH_SECONDS)

@@ -1,0 +1,82 @@
+"""Order a verb's steps, and run them in turn or side by side."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, TypeVar
+
+from diverse_tf.errors import holding_warnings, warn
+from diverse_tf.models.threads import Threads, usable_cores
+from diverse_tf.steps.progress import STOP
+from diverse_tf.steps.step import Step
+
+_Outcome = TypeVar("_Outcome")
+
+# Returns the call that runs a step. It is asked once all the steps that this one reads have ended.
+Prepare = Callable[[Step[Any]], Callable[[], _Outcome]]
+
+
+def in_order(steps: Sequence[Step[Any]]) -> list[Step[Any]]:
+    """Return the steps as they are listed, except that each follows those that it reads."""
+    by_name = {step.name: step for step in steps}
+
+    def with_its_inputs(name: str) -> Iterator[str]:
+        for earlier in _inputs_of(by_name[name]):
+            if earlier in by_name:
+                yield from with_its_inputs(earlier)
+        yield name
+
+    names = (name for listed in by_name for name in with_its_inputs(listed))
+    return [by_name[name] for name in dict.fromkeys(names)]
+
+
+def finishing(
+    steps: Sequence[Step[Any]], prepare: Prepare[_Outcome], threads: Threads | None
+) -> Generator[tuple[Step[Any], _Outcome], None, None]:
+    """Run these ordered steps, and yield each with its outcome as it ends.
+
+    With `threads`, those after the last one that `runs_alone` run side by side.
+    """
+    alone = len(steps)
+    if threads:
+        alone = max((place + 1 for place, step in enumerate(steps) if step.runs_alone), default=0)
+    for step in steps[:alone]:
+        yield step, prepare(step)()
+    if threads:
+        yield from _side_by_side(steps[alone:], prepare, threads)
+
+
+def _side_by_side(
+    steps: Sequence[Step[Any]], prepare: Prepare[_Outcome], threads: Threads
+) -> Generator[tuple[Step[Any], _Outcome], None, None]:
+    """Give each free core the first step whose inputs are there. Warnings follow at the end."""
+    cores = usable_cores()
+    waiting = [*steps]
+    running: dict[Future[_Outcome], Step[Any]] = {}
+    stop = threading.Event()
+    warnings: dict[str, list[str]] = {step.name: [] for step in steps}
+
+    def run(name: str, call: Callable[[], _Outcome]) -> _Outcome:
+        STOP.set(stop)
+        with holding_warnings(warnings[name]):
+            return call()
+
+    with threads.pool(cores) as submit:
+        try:
+            while waiting or running:
+                unfinished = {step.name for step in (*waiting, *running.values())}
+                ready = [step for step in waiting if unfinished.isdisjoint(_inputs_of(step))]
+                for step in ready[: cores - len(running)]:
+                    waiting.remove(step)
+                    running[submit(run, step.name, prepare(step))] = step
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+        finally:
+            stop.set()
+    for messages in warnings.values():
+        for message in messages:
+            warn(message)
+
+
+def _inputs_of(step: Step[Any]) -> tuple[str, ...]:
+    return (*step.needs, *step.uses)
