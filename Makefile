@@ -23,7 +23,7 @@ CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
 	tests/workflows/test_reasons.py tests/runs/test_folder.py tests/ranking/test_members.py
 
 .PHONY: demo test test-all test-slow test-long test-marked-slow test-jax test-oldest lint
-.PHONY: bench data reproduce-table1 studies figures reproduce-ranking bench-ranking bench-searches
+.PHONY: bench data reproduce-table1 studies trials costs figures reproduce-ranking bench-ranking bench-searches
 .PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-reasons bench-review bench-costly bench-pytorch rehearsal docs
 
 demo: $(READY)
@@ -156,6 +156,17 @@ studies: $(READY)
 	status=0; for network in $(NETWORKS); do \
 		$(BIN)/python -m experiments.$$network --scale $(SCALE) --study || status=1; \
 	done; exit $$status
+
+# The paired runs and the times on which the claims are judged. The ViT has none.
+trials: $(READY)
+	for network in $(filter-out vit,$(NETWORKS)); do \
+		$(BIN)/python -m experiments.trials $$network --scale $(SCALE) --seeds $(or $(SEEDS),5) || exit; \
+	done
+
+costs: $(READY)
+	for network in $(filter-out vit,$(NETWORKS)); do \
+		$(BIN)/python -m experiments.costs $$network --scale $(SCALE) || exit; \
+	done
 
 figures: $(READY)
 	$(BIN)/python -m experiments.figures --scale $(SCALE)

@@ -63,9 +63,13 @@ def dropout(
     if check_choice("on", on, ("activations", "weights")) == "weights":
         judge = Judge(network, splits[0], splits[1], count)
         return timed_set(judge, _on_weights(judge, draws, noise), epsilon, began)
-    numbered = _numbered(splits[0], 0), _numbered(splits[1], len(splits[0]))
-    judge = Judge(_noisy(network, noise), *numbered, count)
+    judge = noisy_judge(network, splits[0], splits[1], noise, count)
     return timed_set(judge, _on_activations(judge, draws), epsilon, began)
+
+
+def noisy_judge(network: FilmNetwork, val: Split, test: Split, noise: str, passes: int) -> Judge:
+    """Return a judge of the network with noise on its activations. A candidate is (rate, seed)."""
+    return Judge(_noisy(network, noise), _numbered(val, 0), _numbered(test, len(val)), passes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

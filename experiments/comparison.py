@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,10 @@ import pandas as pd
 import diverse_tf as dv
 from baselines.judging import Candidate, Judge, prepared, timed_set
 from diverse_tf.search.cma_es import paper_budget
+from experiments.data import Data
 from experiments.networks.experiment import Experiment
 from experiments.scales import BASE, EPSILONS
-from experiments.stored import SETTING, best_settings
-
-SHORT, DRAWN = "DIVERSE", "DIVERSE, from a longer search"
+from experiments.stored import DRAWN, SETTING, SHORT, best_settings
 
 _FEW_ROWS = 8
 
@@ -53,7 +52,7 @@ def _runs(experiment: Experiment, best: pd.DataFrame, seed: int) -> Iterator[tup
         yield f"short_{name}", (SHORT, levels, partial(searched, **options))
         budget = paper_budget(options["latent_dim"])
         if (longer := min(budget, recipe.swept or budget)) > m:
-            drawn = partial(drawn_from, experiment, longer, options)
+            drawn = partial(drawn_from, experiment, data, m, options | {"candidates": longer})
             yield f"of_{longer}_{name}", (DRAWN, levels, drawn)
     yield "retraining", ("Retraining", EPSILONS, partial(experiment.retraining, m, seed))
     for title, on in (("Dropout", "activations"), ("Dropout on weights", "weights")):
@@ -63,16 +62,16 @@ def _runs(experiment: Experiment, best: pd.DataFrame, seed: int) -> Iterator[tup
         yield method, (title, [BASE["epsilon"]], partial(searched, method=method, seed=seed))
 
 
-def drawn_from(experiment: Experiment, longer: int, options: Mapping[str, Any]) -> dv.RashomonSet:
+def drawn_from(
+    experiment: Experiment, data: Data, m: int, options: Mapping[str, Any]
+) -> dv.RashomonSet:
     """m candidates at random from a search that had time to adapt, as one of m has not.
 
     Only the training rows steer it, so the others can wait until the m are drawn.
     """
-    data, seed = experiment.compared, options["seed"]
-    search = experiment.search(
-        data.sample(None, _FEW_ROWS, _FEW_ROWS), candidates=longer, **options
-    )
-    z = search.candidates.sample(experiment.recipe.compared, random_state=seed).filter(regex="^z_")
+    seed = options["seed"]
+    search = experiment.search(data.sample(None, _FEW_ROWS, _FEW_ROWS), **options)
+    z = search.candidates.sample(m, random_state=seed).filter(regex="^z_")
     sites = {"latent_dim": z.shape[1], "seed": seed, "sites": experiment.network.sites}
     judge = Judge(*prepared(experiment.reference, data.val, data.test, **sites), len(z))
     modulations = judge.network.modulations(z.to_numpy())
@@ -81,6 +80,9 @@ def drawn_from(experiment: Experiment, longer: int, options: Mapping[str, Any]) 
     def predict(modulation: np.ndarray) -> np.ndarray:
         return judge.engine.predict(judge.test.inputs, modulation[None])[0]
 
-    pairs = zip(losses, modulations, strict=True)
-    candidates = (Candidate({"val_loss": loss}, partial(predict, own)) for loss, own in pairs)
+    facts = z.assign(val_loss=losses).to_dict("records")
+    candidates = (
+        Candidate(cast(dict[str, Any], line), partial(predict, modulation))
+        for line, modulation in zip(facts, modulations, strict=True)
+    )
     return timed_set(judge, candidates, options["epsilon"], time.perf_counter())

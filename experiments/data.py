@@ -25,9 +25,10 @@ class Data:
     def rows(self) -> dict[str, int]:
         return {name: len(y) for name, (_, y) in vars(self).items()}
 
-    def sample(self, train: int | None, val: int | None, test: int | None) -> "Data":
+    def sample(self, train: int | None, val: int | None, test: int | None, seed: int = 1) -> "Data":
         """A fixed random sample of each split, or all of it for None."""
-        return Data(_sample(self.train, train), _sample(self.val, val), _sample(self.test, test))
+        counts = (self.train, train), (self.val, val), (self.test, test)
+        return Data(*(_sample(pair, count, seed) for pair, count in counts))
 
 
 def data_folder() -> Path:
@@ -70,8 +71,8 @@ def _digits(name: str) -> dict[str, Pair]:
     return {"train": (x[:first], y[:first]), "test": (x[first:], y[first:])}
 
 
-def _sample(pair: Pair, count: int | None) -> Pair:
+def _sample(pair: Pair, count: int | None, seed: int) -> Pair:
     if count is None:
         return pair
-    rows = np.sort(np.random.default_rng(1).permutation(len(pair[1]))[:count])
+    rows = np.sort(np.random.default_rng(seed).permutation(len(pair[1]))[:count])
     return pair[0][rows], pair[1][rows]

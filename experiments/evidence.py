@@ -1,56 +1,126 @@
-"""The stored figures that the claims compare."""
+"""Read the stored results as the sides of comparisons. What was not run gives an empty side."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from experiments import results
-from experiments.scales import BASE
-from experiments.stored import Stored
-from experiments.verdicts import Above, Side
+from experiments.scales import BASE, SCALES, is_where_claimed
+from experiments.stored import DRAWN, SHORT, Stored
+from experiments.verdicts import LEAST_SEEDS, Above, Found, Part, Side
 
 NAMES = {"mnist": "MLP", "pneumoniamnist": "ResNet50", "cifar10": "VGG16", "vit": "ViT"}
+TRIALS, STUDY, COSTS = "trials", "study", "costs"
 
-METRICS = {"ambiguity": "ambiguity", "discrepancy": "discrepancy", "vpr": "VPR"}
-METRICS |= {"capacity_bits": "capacity", "rashomon_ratio": "ratio"}
-_FORMS = {"vpr": ".3f", "capacity_bits": ".3f", "rashomon_ratio": ".2f", "members": ".0f"}
+# The most that each metric of the test rows can be on one row. No data set has over ten classes.
+_CEILINGS = {"ambiguity": 1, "discrepancy": 1, "vpr": 1, "capacity_bits": math.log2(10)}
+_NOTHING = pd.Series(dtype=float)
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """The results of one network at one scale."""
+
     scale: str
+    network: str
 
-    def table(self, network: str, kind: str) -> pd.DataFrame:
-        return Stored(self.scale, [network]).table(kind)
+    @property
+    def name(self) -> str:
+        return NAMES[self.network]
 
-    def grid(self, network: str, varied: str, epsilon: float = BASE["epsilon"]) -> pd.DataFrame:
-        """The runs of the figure on `varied`."""
-        runs = Stored(self.scale, [network]).grid(varied)
-        return runs[runs["epsilon"] == epsilon]
+    def table(self, kind: str) -> pd.DataFrame:
+        """Return the stored table of this `kind`, or an empty one."""
+        path = results.folder(self.scale, self.network, f"{kind}.csv")
+        return pd.read_csv(path) if path.exists() else pd.DataFrame()
 
-    def runs(
-        self, network: str, varied: str, where: str, metric: str, name: str, **at: float
-    ) -> Side:
-        runs = self.grid(network, varied, **at).query(where)
-        return Side.of(f"{NAMES[network]}, {name}:", runs[metric].fillna(0))
-
-    def leads(self, network: str, metric: str, high: str, low: str) -> Above:
-        """In Figure 4, at the largest ε. The range of DIVERSE covers both its forms."""
-        table = self.table(network, "comparison")
-        table = table[table["epsilon"] == BASE["epsilon"]]
+    def trial(self, name: str, run: str, metric: str) -> Side:
+        """Return a metric of one run of the trials, with its folds if it is a mean over rows."""
+        costs = {needed: self._cost(needed) for needed in _needed_for(run)}
+        table = self.table("trials")
+        if table.empty:
+            return Side(name, _NOTHING, source=TRIALS, costs=costs)
+        lines = table[(table["run"] == run) & (table["metric"] == metric)].set_index("seed")
         if metric == "vpr":  # or a search that finds nothing would have the lowest
-            table = table[table["members"] > 1]
-        methods = table["method"].str.partition(",")[0]
-        first, second = (table.loc[methods == method, metric].fillna(0) for method in (high, low))
-        name = f"{NAMES[network]}, {METRICS[metric]}: {high}"
-        return Above(Side.of(name, first), Side.of(low, second), _FORMS.get(metric, ".1%"))
+            members = self.trial(name, run, "members").values
+            lines = lines.loc[members.index[members > 1]]
+        folds = lines.filter(like="without_").dropna(axis=1)
+        return Side(name, lines["value"], None if folds.empty else folds, 0, TRIALS, costs)
 
-    @cached_property
-    def _times(self) -> pd.DataFrame:
-        return pd.read_csv(results.folder(self.scale, "table1.csv")).query("m == 162")
+    def grid(self, varied: str, where: str, epsilon: float = BASE["epsilon"]) -> pd.DataFrame:
+        """Return those runs of the figure on `varied` that meet the condition `where`."""
+        if self.table("sweep").empty:
+            return pd.DataFrame()
+        runs = Stored(self.scale, [self.network]).grid(varied)
+        return runs[runs["epsilon"] == epsilon].query(where)
 
-    def seconds(self, network: str, method: str, times: int = 1) -> Side:
-        cells = self._times[self._times["network"] == network]
-        name = f"{NAMES[network]}, {f'{times} × ' * (times > 1)}{method}:"
-        return Side.of(name, times * cells.loc[cells["method"] == method, "seconds"].dropna())
+    def swept(self, name: str, metric: str, runs: pd.DataFrame) -> Side:
+        """Return the mean of a metric over the `runs` of each seed. Another z0 counts as a seed."""
+        if runs.empty:
+            return Side(name, _NOTHING, source=STUDY)
+        means = runs[metric].fillna(0).groupby([runs["seed"], runs["z0"]]).mean()
+        return self._of_totals(name, metric, means.reset_index(drop=True), "swept_rows")
+
+    def members(self, runs: pd.DataFrame) -> Side:
+        """Return the size of the set in each of a sweep's `runs`."""
+        return Side("members", runs.get("members", _NOTHING), source=STUDY)
+
+    def compared(self, method: str, metric: str) -> Side:
+        """Return a metric of Figure 4 at the largest ε. DIVERSE is drawn from its longer search."""
+        table = self.table("comparison")
+        if table.empty:
+            return Side(method, _NOTHING, source=STUDY)
+        is_drawn = method == SHORT and DRAWN in set(table["method"])
+        runs = table[table["method"] == (DRAWN if is_drawn else method)]
+        runs = runs[runs["epsilon"] == BASE["epsilon"]].set_index("seed")
+        if metric == "vpr":
+            runs = runs[runs["members"] > 1]
+        return self._of_totals(method, metric, runs[metric].fillna(0), "compared_rows")
+
+    def strongest_site(self, name: str, *, is_there: bool) -> Side:
+        """Return Figure 8's largest ΔTVD where the paper has it, or elsewhere."""
+        effects = self.table("sensitivity").filter(like="seed_")
+        chosen = effects[is_where_claimed(self.network, len(effects)) == is_there]
+        return Side(name, chosen.max(), source=STUDY)
+
+    def seconds(self, name: str, column: str) -> Side:
+        """Return the CPU seconds of one candidate, in each repeat."""
+        return Side(name, self.table("costs").get(column, _NOTHING), source=COSTS)
+
+    def _cost(self, run: str) -> float:
+        """Return the mean CPU seconds of a run of the trials, or NaN if nothing tells them."""
+        table = self.table("trials")
+        seconds = _NOTHING
+        if not table.empty:
+            seconds = table.loc[(table["run"] == run) & (table["metric"] == "cpu_seconds"), "value"]
+        if seconds.empty and run == "Retraining":
+            m = SCALES[self.scale][self.network].trials.m
+            seconds = m * self.seconds(run, "compiled").values
+        return float(seconds.mean())
+
+    def _of_totals(self, name: str, metric: str, values: pd.Series, rows: str) -> Side:
+        """Return a side for which no folds were kept.
+
+        Two figures in [0, c] differ on a row with a variance of at most c times their means' sum.
+        """
+        about = results.read_abouts(self.scale, [self.network])[self.network]
+        worst = _CEILINGS.get(metric, 0) * values.mean() / about[rows]["test"]
+        return Side(name, values, worst_variance=worst, source=STUDY)
+
+
+def _needed_for(run: str) -> Sequence[str]:
+    return ("DIVERSE", run) if run == "sites" else (run,)
+
+
+def preferred(trials: Part, study: Part) -> Part:
+    """Return the comparison from the trials if they have enough seeds, and otherwise the study's.
+
+    The choice does not depend on what either shows. More seeds would be trials, at their cost.
+    """
+    if trials.seeds >= (1 if isinstance(trials, Found) else LEAST_SEEDS):
+        return trials
+    costs = {run: seconds for side in trials.sides for run, seconds in side.costs.items()}
+    if isinstance(study, Above):
+        return replace(study, high=replace(study.sides[0], costs=costs))
+    return replace(study, members=replace(study.members, costs=costs))

@@ -12,7 +12,7 @@ from diverse_tf.report.figures import save_figure, sensitivity_panels, vote_pane
 from diverse_tf.report.sweep_figures import metric_lines
 from diverse_tf.search.cma_es import STARTS
 from experiments import results
-from experiments.claims import claims_table
+from experiments.claims_page import claims_page
 from experiments.data import load_images
 from experiments.scales import BASE, SCALES
 from experiments.stored import Stored, best_settings
@@ -132,7 +132,7 @@ def main(scale: str) -> None:
         save_figure(figure, results.folder(scale, f"figure{number}.png"))
     if networks.abouts:
         results.write_text(results.folder(scale, "table3.md"), table3(networks))
-        results.write_text(results.folder(scale, "claims.md"), claims_table(scale))
+        results.write_text(results.folder(scale, "claims.md"), claims_page(scale))
     click.echo(f"Saved in {results.folder(scale)}.")
 
 

@@ -29,6 +29,19 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     write_text(path, table.to_csv(index=False, float_format="%.6g"))
 
 
+def read_trials(path: Path) -> pd.DataFrame:
+    """Return the table that `experiments.trials` keeps, which is empty before its first run."""
+    if path.exists():
+        return pd.read_csv(path)
+    return pd.DataFrame(columns=["seed", "run", "reference", "metric", "value"])
+
+
+def note_reference(path: Path, facts: Mapping[str, Any]) -> None:
+    """Add a line on a reference model to the table at `path`, unless it has one."""
+    known = pd.read_csv(path).to_dict("records") if path.exists() else []
+    write_table(path, pd.DataFrame([*known, facts]).drop_duplicates("reference"))
+
+
 def read_abouts(scale: str, names: Iterable[str]) -> dict[str, dict[str, Any]]:
     paths = {name: folder(scale, name, "about.json") for name in names}
     return {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}

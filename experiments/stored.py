@@ -12,6 +12,7 @@ from diverse_tf.report.figures import captioned
 from experiments import results
 
 SETTING = ["latent_dim", "sigma0", "z0"]
+SHORT, DRAWN = "DIVERSE", "DIVERSE, from a longer search"  # its two forms in Figure 4
 
 _ON_VALIDATION = ["rashomon_ratio", "val_ambiguity", "val_discrepancy", "val_vpr"]
 _ON_VALIDATION += ["val_capacity_bits"]

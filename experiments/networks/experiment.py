@@ -79,6 +79,14 @@ class Experiment:
         return keras.saving.load_model(path, compile=False)
 
     @cached_property
+    def digest(self) -> str:
+        """A name for the reference's weights, which differ between processors."""
+        key = 0
+        for weights in self.reference.get_weights():
+            key = zlib.crc32(weights.tobytes(), key)
+        return f"model-{key:08x}"
+
+    @cached_property
     def about(self) -> dict[str, Any]:
         """What every table and figure states. The accuracy is on the whole test split."""
 
@@ -100,10 +108,13 @@ class Experiment:
 
         return self.kept("about", measure)
 
+    def has_kept(self, name: str) -> bool:
+        return (self.folder / f"{name}.json").exists()
+
     def kept(self, name: str, make: Callable[[], Any]) -> Any:
         """What `make` returns, as JSON, so that a second call goes on from there."""
         path = self.folder / f"{name}.json"
-        if not path.exists():
+        if not self.has_kept(name):
             made = make()
             with writing(path) as file:
                 file.write_text(json.dumps(made, default=float))
@@ -130,9 +141,10 @@ class Experiment:
         options |= {"candidates": count, "epsilon": BASE["epsilon"]}
         return dropout(self.reference, data.val, data.test, **options)
 
-    def retraining(self, count: int, pool: int = 0) -> dv.RashomonSet:
+    def retraining(self, count: int, pool: int = 0, data: Data | None = None) -> dv.RashomonSet:
         """On the compiled trainer. No two pools of one size share a seed."""
-        val, test = self.compared.val, self.compared.test
+        data = data or self.compared
+        val, test = data.val, data.test
 
         def judged(seeds: Sequence[int]) -> Iterator[dict[str, Any]]:
             for done, found in enumerate(self.compiled.judged(seeds, test), 1):
@@ -140,7 +152,7 @@ class Experiment:
                 yield found
 
         seeds = range(1 + pool * count, 1 + (pool + 1) * count)
-        cache = self.folder / "retrained"
+        cache = self.folder / f"retrained_{len(test[1])}"
         return pooled(self.reference, judged, val, test, seeds, BASE["epsilon"], cache)
 
 

@@ -12,14 +12,14 @@ from nbclient import NotebookClient
 from nbformat import read
 
 import diverse_tf as dv
-from experiments import comparison, fetch, figures, rehearsal, table1, timings
-from experiments.claims import claims_table
+from baselines.judging import Judge, prepared
+from experiments import comparison, costs, fetch, figures, rehearsal, table1, timings, trials
+from experiments.claims_page import claims_page
 from experiments.data import load_images
 from experiments.networks import references
 from experiments.networks.experiment import Experiment
 from experiments.scales import PAPER, SMOKE
 from experiments.study import command
-from experiments.verdicts import FAILS, HOLDS, OPEN, Above, Side, verdict_of
 from tests import zoo
 
 ROOT = Path(__file__).parents[2]
@@ -122,11 +122,37 @@ def test_a_study_gives_every_figure_of_its_network(monkeypatch):
 @pytest.mark.usefixtures("small_mlp")
 def test_drawn_candidates_are_judged_as_the_whole_search_judges_them():
     experiment, options = Experiment("mnist", "smoke"), {"seed": 1, "epsilon": 9.0}
-    drawn = comparison.drawn_from(experiment, 12, options)
+    drawn = comparison.drawn_from(experiment, experiment.compared, 2, options | {"candidates": 12})
     whole = experiment.search(experiment.compared, candidates=12, **options).rashomon_set
     rows = whole.candidates.sample(2, random_state=1)
     np.testing.assert_allclose(drawn.candidates["val_loss"], rows["val_loss"], rtol=1e-5)
     np.testing.assert_allclose(drawn.probabilities, whole.probabilities[rows.index], atol=1e-5)
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("small_mlp")
+def test_trials_resume_and_feed_the_claims():
+    arguments = "mnist", "--scale", "smoke", "--seeds"
+    assert "no run 'other'" in run(trials.main, *arguments, "1", "--only", "other").stderr
+    run(trials.main, *arguments, "1", "--only", "sites")
+    resumed = run(trials.main, *arguments, "1").stderr
+    assert "Retraining, seed 0" in resumed and "sites" not in resumed
+    run(trials.main, *arguments, "3", "--only", "DIVERSE", "--only", "Dropout")
+    run(costs.main, "mnist", "--scale", "smoke", "--whole-retraining")
+    assert (pd.read_csv("results/smoke/mnist/costs.csv")[["fit", "compiled"]] > 0).all(axis=None)
+    page = claims_page("smoke")
+    assert page.count("| 3, trials |") >= 3 and page.count("| 3, costs |") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("small_mlp")
+def test_the_effects_of_sites_by_row_average_to_an_audits_sensitivity():
+    experiment = Experiment("mnist", "smoke")
+    audit = experiment.search(experiment.swept, candidates=2, epsilon=9.0)
+    val = experiment.swept.val
+    judge = Judge(*prepared(experiment.reference, val, val, latent_dim=2), 2)
+    effects = trials.site_effects(judge, audit.candidates.filter(regex="^z_").to_numpy())
+    np.testing.assert_allclose(effects.mean(axis=1), audit.sensitivity()["delta_tvd"], atol=1e-6)
 
 
 def test_a_short_sample_scales_only_what_grows_with_candidates_and_rows():
@@ -147,28 +173,6 @@ def test_the_committed_table_3_follows_from_the_committed_results():
     shutil.copytree(ROOT / "results/laptop", "results/laptop")
     made = figures.table3(figures.Stored("laptop", figures.MAIN_NETWORKS))
     assert made == Path("results/laptop/table3.md").read_text(encoding="utf-8").rstrip()
-
-
-def test_the_committed_verdicts_follow_from_the_committed_results():
-    shutil.copytree(ROOT / "results/laptop", "results/laptop")
-    made = claims_table("laptop")
-    assert made == Path("results/laptop/claims.md").read_text(encoding="utf-8").rstrip()
-    assert all("<br>On MNIST" in line for line in made.splitlines() if f"**{FAILS}" in line)
-
-
-@pytest.mark.parametrize(
-    ("high", "low", "options", "verdict"),
-    [
-        ([3, 4], [1, 2], {}, HOLDS),
-        ([1, 2], [2, 4], {}, FAILS),
-        ([2, 4], [1, 3], {}, OPEN),
-        ([9], [1, 2], {}, OPEN),
-        ([9], [1], {"is_one_run_enough": True}, HOLDS),
-    ],
-)
-def test_a_verdict_needs_ranges_that_lie_apart(high, low, options, verdict):
-    part = Above(Side("a", high), Side("b", low), **options)
-    assert verdict_of([part, Above(Side("c", [1, 2]), Side.bound(0))]) == verdict
 
 
 def test_the_subset_is_the_same_rows_in_whatever_order_the_source_has():
