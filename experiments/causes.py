@@ -13,8 +13,7 @@ from diverse_tf.film.rebuild import rebuild
 from diverse_tf.search.cma_es import paper_budget
 from experiments.networks.experiment import Experiment
 from experiments.scales import BASE, LATENT_DIMS
-
-SHARED, SHORT_STEP = "shared projections", "short step"
+from experiments.stored import SHARED, SHORT_STEP
 
 
 def causes(experiment: Experiment) -> pd.DataFrame:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from experiments.causes import SHARED, SHORT_STEP
 from experiments.evidence import Evidence, preferred
 from experiments.scales import EPSILONS
+from experiments.stored import SHARED, SHORT_STEP
 from experiments.verdicts import Above, Found, Part, Side
 
 Parts = Callable[[Evidence], Iterator[Part]]

@@ -13,6 +13,7 @@ from experiments import results
 
 SETTING = ["latent_dim", "sigma0", "z0"]
 SHORT, DRAWN = "DIVERSE", "DIVERSE, from a longer search"  # its two forms in Figure 4
+SHARED, SHORT_STEP = "shared projections", "short step"  # the variants in causes.csv
 
 _ON_VALIDATION = ["rashomon_ratio", "val_ambiguity", "val_discrepancy", "val_vpr"]
 _ON_VALIDATION += ["val_capacity_bits"]
