@@ -28,7 +28,7 @@ class Plan:
         main: makes the result, whose files lie in the folder itself.
         others: each adds a finding to that result, or has a folder inside it.
         skipped: why a step cannot run, as far as that is known ahead.
-        results, errors: those of the larger verb's steps, if this one is a part of it.
+        results, errors: those of a larger verb's steps, if this one `is_a_part` of it.
         threads: how to run steps side by side, if they may.
     """
 
@@ -37,6 +37,7 @@ class Plan:
     skipped: Mapping[str, str] = field(default_factory=dict)
     results: Mapping[str, Any] = field(default_factory=dict)
     errors: Mapping[str, DiverseError] = field(default_factory=dict)
+    is_a_part: bool = False
     threads: Threads | None = None
 
     def provenance(self) -> dict[str, Any]:
@@ -90,14 +91,14 @@ def run_plan(plan: Plan, folder: Path | None, progress: bool | None, began: floa
             _check(plan, folder, progress)
         with claim.acquired() as is_finished:
             if is_finished:
-                return reopened(plan.main, folder)
+                return reopened(plan.main, folder, plan.is_a_part)
             try:
                 result = _stop_the_clock(_run_steps(plan, provenance, folder, progress), began)
             except DiverseError:
                 with suppress(OSError):
                     claim.release_if_unstarted()
                 raise
-            saving.write_result(folder, result)
+            saving.write_result(folder, result, is_a_part=plan.is_a_part)
             # Writing takes time too, which the summary then includes.
             saving.rewrite_summary(folder, _stop_the_clock(result, began))
             return result
@@ -196,7 +197,7 @@ def _joined(
 
 def _run_in_its_folder(step: ResultStep[Any], work: Work) -> Any:
     """Run a step as a verb of its own, in a folder inside that of the `work`."""
-    plan = Plan(step, results=work.results, errors=work.errors)
+    plan = Plan(step, results=work.results, errors=work.errors, is_a_part=True)
     folder = work.folder and work.folder / step.name
     return run_plan(plan, folder, work.progress, time.perf_counter())
 

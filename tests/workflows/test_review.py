@@ -129,12 +129,13 @@ def test_its_retrainings_score_and_export_as_its_other_members_do(reviewed, monk
 
 def test_its_folder_does_not_go_stale(reviewed, tmp_path):
     folder = shutil.copytree(reviewed[1], tmp_path / "run")
-    deleted = ["forecast/samples.csv", "selection_gap/record.html", "selection_gap/table.csv"]
+    deleted = ["samples.csv", "selection_gap/record.html", "selection_gap/table.csv"]
     for name in deleted:
         (folder / name).unlink()
     small_review(**OPTIONS, out=folder)
     for name in deleted:
         assert (folder / name).read_bytes()[:999] == (reviewed[1] / name).read_bytes()[:999]
+    assert not [*folder.glob("forecast/*.csv"), *folder.glob("forecast/*.html")]
     loans.compiled_lender().save(folder / "selection_gap/improved.keras")
     with pytest.raises(dv.DiverseError, match="not the file that is on record"):
         _ = dv.load(folder).steps["selection_gap"].model
@@ -232,6 +233,7 @@ def test_the_steps_trace_nothing_of_the_searched_network_again(monkeypatch):
 
     monkeypatch.setattr(Kernels, "__init__", remembered)
     monkeypatch.setattr("diverse_tf.steps.reasons.leading_reasons", lambda *_: {})
+    monkeypatch.setattr("diverse_tf.steps.gap_reasons._split_gaps", lambda *_: {})
     # The effect of a group that the model reads would be measured on other rows.
     options = OPTIONS | UNCHANGED | {"groups": "sex", "bins": None}
     result = small_review(**options, goals="selection_gap")

@@ -63,14 +63,18 @@ def load(
     return Audit._of(_stored_set(folder, run, model, loading), preprocess, folder)
 
 
-def reopened(step: ResultStep[Any], folder: Path) -> Result:
-    """Return the step's finished result in `folder`, and restore its missing files for people."""
+def reopened(step: ResultStep[Any], folder: Path, is_a_part: bool) -> Result:
+    """Return the step's finished result in `folder`, and restore its missing files for people.
+
+    A set of models that `is_a_part` of a larger result has none.
+    """
     result = step.load(folder)
     if not isinstance(step, SetStep):
         restore_missing(folder, result.record, None)
         return result
     run = _completed(folder, result.run)
-    restore_missing(folder, run, read_sensitivity(folder))
+    if not is_a_part:
+        restore_missing(folder, run, read_sensitivity(folder))
     return replace(result, run=run, steps=_stored_steps(folder, run, None, step.loading))
 
 

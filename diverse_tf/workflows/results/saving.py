@@ -34,8 +34,13 @@ from diverse_tf.steps.registry import finding_steps
 from diverse_tf.workflows.conclusion import Result
 
 
-def write_result(folder: Path, result: Result, sensitivity: pd.DataFrame | None = None) -> None:
-    """Write a result into a folder that has been claimed, and then its files for people."""
+def write_result(
+    folder: Path, result: Result, sensitivity: pd.DataFrame | None = None, is_a_part: bool = False
+) -> None:
+    """Write a result into a folder that has been claimed, and then its files for people.
+
+    A set of models that `is_a_part` of a larger result gets none, since that one shows its figures.
+    """
     stored: Run | Record
     if isinstance(result, BetterModel):
         stored = result.record
@@ -45,6 +50,8 @@ def write_result(folder: Path, result: Result, sensitivity: pd.DataFrame | None 
         for name, finding in stored.findings.items():
             finding_steps()[name].save(finding, folder)
         SetStep.save(result, folder)
+        if is_a_part:
+            return
     for name, write in _for_people(stored, sensitivity).items():
         write(folder / name)
 
@@ -57,7 +64,9 @@ def rewrite_summary(folder: Path, result: Result) -> None:
         write_summary(folder, result.run)
 
 
-def save(folder: Path, result: Result, sensitivity: pd.DataFrame | None = None) -> None:
+def save(
+    folder: Path, result: Result, sensitivity: pd.DataFrame | None = None, is_a_part: bool = False
+) -> None:
     """Claim a folder, and write a result and its steps to it.
 
     A folder that holds this result already gains only the sensitivity, and any deleted files for
@@ -77,8 +86,8 @@ def save(folder: Path, result: Result, sensitivity: pd.DataFrame | None = None) 
             write_sensitivity(folder, sensitivity)
         if not is_finished:
             for name, step in result.steps.items():
-                save(folder / name, step)
-            write_result(folder, result, sensitivity)
+                save(folder / name, step, is_a_part=True)
+            write_result(folder, result, sensitivity, is_a_part)
             return
         if sensitivity is not None:
             write_report(folder / REPORT, run, sensitivity)
@@ -88,10 +97,8 @@ def save(folder: Path, result: Result, sensitivity: pd.DataFrame | None = None) 
 def restore_missing(folder: Path, run: Run | Record, sensitivity: pd.DataFrame | None) -> None:
     """Write again the files for people that were deleted. Those that are there may be edited."""
     files = {folder / name: write for name, write in _for_people(run, sensitivity).items()}
-    for step, step_run in run.steps.items() if isinstance(run, Run) else ():
-        files |= {
-            folder / step / name: write for name, write in _for_people(step_run, None).items()
-        }
+    for goal, record in run.records.items() if isinstance(run, Run) else ():
+        files |= {folder / goal / name: write for name, write in _of_a_record(record).items()}
     for path, write in files.items():
         if not path.exists():
             try:
