@@ -92,6 +92,7 @@ bench-forecast: $(READY)
 	$(BIN)/python -m experiments.benchmarks.recipes
 	$(BIN)/python -m experiments.benchmarks.new_rows truth
 	$(BIN)/python -m experiments.benchmarks.new_rows limits
+	$(BIN)/python -m experiments.benchmarks.beyond_retraining
 	$(BIN)/python -m experiments.benchmarks.one_table truth
 	$(BIN)/python -m experiments.benchmarks.one_table speed
 	$(BIN)/python -m experiments.benchmarks.later_rows

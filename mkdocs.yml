@@ -37,6 +37,7 @@ nav:
       - docs/plots.md
       - docs/acting.md
       - docs/explaining.md
+      - docs/replacing.md
       - docs/checking.md
   - Your data and model:
       - docs/tables.md

@@ -301,3 +301,17 @@ def test_the_page_on_updates():
     named = run_examples("docs/updates.md", {**loans.TABLES})
     assert named["update"].summary["way"] == "joined"
     assert type(named["deployed"]) is type(named["new"])
+
+
+def test_the_page_on_replacing():
+    train = loans.TABLES["train"]
+    old, new = (
+        LogisticRegression().fit(rows[loans.NUMBERS], rows["approved"])
+        for rows in (train[:330], train)
+    )
+    skops.io.dump(old, "old.skops")
+    skops.io.dump(new, "new.skops")
+    for name, table in loans.TABLES.items():
+        table.to_csv(f"{name}.csv", index=False)
+    named = run_examples("docs/replacing.md", {"old": old, "new": new, **loans.TABLES})
+    assert named["update"]["changed"] == dv.load("update").summary["update"]["changed"] > 0
