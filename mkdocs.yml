@@ -57,6 +57,7 @@ nav:
       - docs/comparing.md
       - docs/ranking.md
   - The papers:
+      - docs/reproduce-tutorial.md
       - docs/method.md
       - docs/reproduction.md
   - Reference:
