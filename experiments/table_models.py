@@ -25,8 +25,12 @@ class Frames(NamedTuple):
     def of(cls, name: str) -> "Frames":
         source, table = TABLES[name], read_table(name)
         table["y"] = source.is_positive(table.pop(source.target)).astype(int)
-        first, second = (round(share * len(table)) for share in (0.6, 0.75))
         columns = [own for own in table.columns if own not in ("y", *source.left_out)]
+        return cls.split(table, columns)
+
+    @classmethod
+    def split(cls, table: pd.DataFrame, columns: list[str]) -> "Frames":
+        first, second = (round(share * len(table)) for share in (0.6, 0.75))
         return cls(table[:first], table[first:second], table[second:], columns)
 
     @property

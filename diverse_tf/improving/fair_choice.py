@@ -32,6 +32,13 @@ GROUP_EFFECT = "group_effect"  # the largest of a group column, as a multiple of
 LEANS_MORE = "leans_more_on_group"
 IS_PLAIN_REFIT = "is_only_without_group"
 
+_STRENGTHS_PER_STEP = 4  # a fit costs more than a strength of steering
+
+
+def bisection_steps(strengths: int) -> int:
+    """Return how many refits look for the edge of the rule, given the option `strengths`."""
+    return max(strengths // _STRENGTHS_PER_STEP, 2)
+
 
 def val_decisions(admission: Admission) -> np.ndarray:
     """Return the decisions of the user's model on the validation rows."""

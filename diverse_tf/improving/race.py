@@ -66,17 +66,6 @@ class Race:
     key: str
     size: int | None
 
-    @property
-    def most_fits(self) -> int:
-        """The number of fits that the race takes, if no entrant is ruled out."""
-        users = sum(entrant.is_users for entrant in self.entrants)
-        ours = len(self.entrants) - users
-        fits = len(self.entrants)
-        for added in np.diff([0, *self._rounds]).tolist():
-            fits += added * (users + ours)
-            ours = math.ceil(_KEPT_SHARE * ours)
-        return fits
-
     def run(self, advance: Advance) -> Alternatives | None:
         """Return the entrants as candidates, or None if none could be fitted.
 
@@ -88,8 +77,8 @@ class Race:
         candidates = self._candidates(runners)
         as_good = [*compress(runners, admitted(self.admission.rule, candidates.table))]
         running = runners
-        for count in self._rounds:
-            if count != self._rounds[0]:
+        for count in self.rounds:
+            if count != self.rounds[0]:
                 running = self._leaders(running)
             for runner in running:
                 self._refit(runner, count, advance)
@@ -111,11 +100,9 @@ class Race:
         )
 
     @property
-    def _rounds(self) -> list[int]:
-        """The refits after each round. Many validation rows settle the race in fewer."""
-        has_many_rows = len(self.admission.data.splits["val"]) >= _MANY_ROWS
-        rounds = _ROUNDS[:-1] if has_many_rows else _ROUNDS
-        return [count for count in rounds if count <= len(self.refits)]
+    def rounds(self) -> list[int]:
+        """The refits that an entrant has after each round."""
+        return rounds_for(len(self.admission.data.splits["val"]), len(self.refits))
 
     def _start(self, entrant: Entrant, advance: Advance) -> _Runner | None:
         """Fit an entrant on all the rows. Return None for settings that the library refuses."""
@@ -210,6 +197,23 @@ class Race:
 
     def _decide(self, scored: Scored | Predicted) -> np.ndarray:
         return decided(self.admission.data.task, scored)
+
+
+def rounds_for(val_rows: int, refits: int) -> list[int]:
+    """Return the refits after each round. Many validation rows settle the race in fewer."""
+    rounds = _ROUNDS[:-1] if val_rows >= _MANY_ROWS else _ROUNDS
+    return [count for count in rounds if count <= refits]
+
+
+def most_fits(entrants: Sequence[Entrant], rounds: Sequence[int]) -> int:
+    """Return the number of fits that a race takes, if no entrant is ruled out."""
+    users = sum(entrant.is_users for entrant in entrants)
+    ours = len(entrants) - users
+    fits = len(entrants)
+    for added in np.diff([0, *rounds]).tolist():
+        fits += added * (users + ours)
+        ours = math.ceil(_KEPT_SHARE * ours)
+    return fits
 
 
 def if_little_gain(churn: Rebuilt) -> str | None:

@@ -152,6 +152,9 @@ class AlternativesStep(ResultStep[BetterModel]):
         if not self.context.data().is_cross_validated:
             self.strategy.admission().check_validation_rows()
 
+    def expected_fits(self) -> float:
+        return self.strategy.expected_fits()
+
     def run(self, work: Work) -> BetterModel:
         """Make the candidates, record how they compare, and export the chosen one, if any."""
         options = self.options

@@ -47,7 +47,7 @@ _HELD_OUT = 0.25  # of the retrainings, which the search for a change does not s
 _LEAST_RUNS = 4
 _CHECKED_ROWS = 32
 MIXING_SECONDS = 1e-6  # to mix a row
-_ENCODING_SECONDS = 3e-6  # to take it through a pipeline or a preprocess
+_ENCODING_SECONDS = 2e-6  # to take it through a pipeline or a preprocess
 _UNKNOWN_COST = 10  # a factor for a refit
 
 

@@ -55,13 +55,17 @@ class Forecast(MeasuredSet):
 
 
 class ForecastStep(SetStep):
-    """Makes refits of the model, checks that they are like it, and measures their churn."""
+    """Makes refits of the model, checks that they are like it, and measures their churn.
+
+    `on_first_refit`, if it is set, gets that refit's seconds, and the step tells no time itself.
+    """
 
     name = FORECAST
     runs_alone = True  # its recipe check may need the library's own threads
     recipe_tolerance = RecipeCheck.tolerance
     mismatch_hint = ""
     fits_per_refit = 1
+    on_first_refit: Callable[[float], None] | None = None
 
     def __init__(
         self,
@@ -116,6 +120,9 @@ class ForecastStep(SetStep):
         self.budget.note_shortening()
         self.rows()
 
+    def expected_fits(self) -> float:
+        return self.budget.runs * self.budget.share * self.fits_per_refit
+
     def run(self, work: Work) -> Forecast:
         """Train and check the refits, predict the test rows with them, and summarise their churn.
 
@@ -123,7 +130,8 @@ class ForecastStep(SetStep):
         unusable, they are deleted.
         """
         began = time.perf_counter()
-        store = RefitStore(self.fitter, work.folder, partial(self._tell_the_time, work.progress))
+        tell_the_time = partial(self._tell_the_time, work.progress, began)
+        store = RefitStore(self.fitter, work.folder, tell_the_time)
         try:
             refits, differences = self._checked_refits(store, work.progress)
         except UnusableRefitsError:
@@ -195,8 +203,10 @@ class ForecastStep(SetStep):
             return None
         return usual_count(self.data.splits["train"], self.retrainer.is_user_supplied)
 
-    def _tell_the_time(self, progress: bool | None, first: Refit) -> None:
-        if self.retrainer.run_seconds() is None:  # else it was known ahead
+    def _tell_the_time(self, progress: bool | None, began: float, first: Refit) -> None:
+        if self.on_first_refit:
+            self.on_first_refit(time.perf_counter() - began)
+        elif self.retrainer.run_seconds() is None:  # else it was known ahead
             seconds = self.fits_per_refit * first.seconds
             count = self.allowance.runs(seconds) if self.is_timed else self.budget.runs
             tell_refit_time(seconds, count, "retrainings", progress)

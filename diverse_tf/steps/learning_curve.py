@@ -26,6 +26,7 @@ _LEAST_ROWS = 200  # or clusters, so that a quarter still has 50
 # With so many fits in the forecast, one deal costs under half as much, and so do two.
 _FITS_FOR_ONE_DEAL = 16
 _FITS_FOR_TWO_DEALS = 64
+_SHARE_OF_A_FIT = 0.4  # what a fit on a quarter or a half takes
 _ASK = "To run it, pass --learning-curve (learning_curve=True)."
 
 
@@ -70,6 +71,10 @@ class LearningCurveStep(FindingStep[dict[str, Any]]):
                 "A learning curve needs to choose a refit's rows, which it cannot in a folder or "
                 "in a data set that shuffles."
             ) from error
+
+    def expected_fits(self) -> float:
+        is_cheap = self.forecast.expected_fits() >= _FITS_FOR_ONE_DEAL
+        return _SHARE_OF_A_FIT * FITS_OF_A_DEAL if self.is_asked or is_cheap else 0
 
     def run(self, work: Work) -> dict[str, Any]:
         try:

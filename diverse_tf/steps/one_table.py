@@ -122,6 +122,9 @@ class CrossValidatedStep(ForecastStep):
     def check(self) -> None:
         self.own_rows.check()
 
+    def expected_fits(self) -> float:
+        return self.budget.runs * (FOLDS - 1)  # each lacks one fold
+
     def run(self, work: Work) -> Forecast:
         """Make the cross-validated forecast, with the caveats and the recipe check of `own_rows`.
 
@@ -147,7 +150,7 @@ class CrossValidatedStep(ForecastStep):
         """Set whether the fits take their rows in the order of Keras's `fit`, or reshuffled."""
         self.training = self.retrainer.training = self.training._replace(in_fit_order=in_fit_order)
 
-    def _tell_the_time(self, progress: bool | None, first: Refit) -> None:
+    def _tell_the_time(self, progress: bool | None, began: float, first: Refit) -> None:
         """Say nothing, since `own_rows` has told the time of a fit."""
 
     def _checked_refits(self, store: RefitStore, progress: bool | None) -> Checked:

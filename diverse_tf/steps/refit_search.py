@@ -15,6 +15,7 @@ from diverse_tf.retraining.budget import usual_count
 from diverse_tf.retraining.candidates import refit_candidates
 from diverse_tf.retraining.store import RefitStore
 from diverse_tf.runs.folder import read_run
+from diverse_tf.runs.run import FORECAST
 from diverse_tf.sets.admission import Admission, Candidates
 from diverse_tf.sets.rashomon_set import RashomonSet
 from diverse_tf.sets.rules import Rule
@@ -68,7 +69,9 @@ class NearRefits:
         rows = self.context.reference_rows(data)
         return self.context.admission(data, rows, self.epsilon, self.guards)
 
-    def candidates(self, progress: bool | None, notes_guards: bool) -> tuple[Candidates, ModelSet]:
+    def candidates(
+        self, progress: bool | None, notes_guards: bool, tells_time: bool = True
+    ) -> tuple[Candidates, ModelSet]:
         """Train the refits, and return them scored on the validation rows and as models.
 
         With the user's `refit` there is no store, and both are empty. With `notes_guards`, a caveat
@@ -80,9 +83,9 @@ class NearRefits:
         retrainer = self.store.retrainer
         self.context.load_retrainer(retrainer, admission.data, self.count)
         with progress_bar("Refitting", self.count, progress) as advance:
-            # The first is trained alone, to tell the user the time. The store then reuses it.
-            [first] = self.store.refits([0], self.training)
-            tell_refit_time(first.seconds, self.count, "candidates", progress)
+            if tells_time:  # from a first one, which is trained alone. The store then reuses it.
+                [first] = self.store.refits([0], self.training)
+                tell_refit_time(first.seconds, self.count, "candidates", progress)
             refits = self.store.refits(range(self.count), self.training, advance)
         lines = [{"generation": refit.number, **refit.details} for refit in refits]
         candidates = refit_candidates(retrainer, refits, lines, admission, notes_guards)
@@ -118,12 +121,16 @@ class RefitSearch(SearchStep):
         settings |= {name: self.options[name] for name in ("epsilon", "compile", "seed")}
         return provenance_around(self.context, self.data, refits, settings)
 
+    def expected_fits(self) -> float:
+        return self.refits.count
+
     def _admission(self) -> Admission:
         return self.refits.admission()
 
     def _propose(self, work: Work) -> Proposed:
         began = time.perf_counter()
-        candidates, models = self.refits.candidates(work.progress, notes_guards=True)
+        is_announced = FORECAST in work.results
+        candidates, models = self.refits.candidates(work.progress, True, not is_announced)
         facts: dict[str, Any] = {"source": REFITS, "method": REFITS, "compiler": "none"}
         return Proposed(candidates, models, facts | {"search_seconds": time.perf_counter() - began})
 

@@ -47,6 +47,7 @@ class Step(ABC, Generic[Value]):
         uses: the steps whose values it takes if they are there.
         is_required: whether its failure stops the verb. Otherwise it is skipped, with the reason.
         runs_alone: whether it must not run beside other steps, even where the model allows that.
+        decides_the_verdict: whether a limit reads its value, though the main step does not.
     """
 
     name: str
@@ -54,10 +55,15 @@ class Step(ABC, Generic[Value]):
     uses: Sequence[str] = ()
     is_required = True
     runs_alone = False
+    decides_the_verdict = False
 
     def provenance(self) -> dict[str, Any]:
         """Return the step's part of run.json. Its "settings" and "sha256" identify the result."""
         return {}
+
+    def expected_fits(self) -> float:
+        """Return about how much training the step does, in fits of the user's model."""
+        return 0
 
     @abstractmethod
     def run(self, work: Work) -> Value:

@@ -43,6 +43,7 @@ class UpdateStep(FindingStep[Update]):
     """Saves and loads an update. Its subclasses say where the two versions come from."""
 
     name = UPDATE
+    decides_the_verdict = True
     files = (_FILE, BY_GROUP_FILE, SWAPS_FILE)
 
     def facts(self, value: Update) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from diverse_tf.steps.one_table import CrossValidatedSet, CrossValidatedStep, Ow
 from diverse_tf.steps.reasons import ReasonsStep
 from diverse_tf.steps.search import SEARCH
 from diverse_tf.steps.step import Step
+from diverse_tf.workflows.announcement import Announcement
 from diverse_tf.workflows.options import ForecastOptions
 from diverse_tf.workflows.plans import check_improve_options, folder_of
 from diverse_tf.workflows.review import (
@@ -37,7 +38,7 @@ from diverse_tf.workflows.review import (
     review_identity,
 )
 from diverse_tf.workflows.review_goals import group_goals, plan_goals
-from diverse_tf.workflows.review_time import Timetable, announcement
+from diverse_tf.workflows.review_time import Timetable
 from diverse_tf.workflows.runner import Plan
 
 NEEDS_HELD_OUT_ROWS = (
@@ -120,18 +121,23 @@ def _review_of_one_table(context: Context, options: Mapping[str, Any]) -> Review
     steps += plan_goals(context, options, forecast, goals, skipped)
     steps.append(ReasonsStep(context.data(), timetable.minutes, OWN_ROWS))
     steps += closing_steps(context, forecast)
-    runs = "retrainings" if own_rows.is_timed else f"{own_rows.budget.runs} retrainings"
+    announcement = Announcement(
+        timetable.planned(0, own_rows),
+        timetable.seconds_besides_refits(0),
+        steps,
+        own_rows,
+        opening=(
+            f"There is one table, so {forecast.budget.runs} retrainings in each fold of a "
+            "cross-validation follow those on all of it."
+        ),
+    )
     return ReviewPlan(
         CrossValidatedSet(forecast, options["guards"]),
         steps,
         skipped,
         identity=review_identity(context, options, forecast, goals, timetable.minutes),
         goals=goals,
-        planned=timetable.planned(0, own_rows),
-        announcement=(
-            f"There is one table, so this makes {runs} on all of it, and then "
-            f"{forecast.budget.runs} in each fold of a cross-validation."
-        ),
+        announcement=announcement,
     )
 
 
@@ -181,18 +187,20 @@ def _review_with_later_rows(given: Context, options: Mapping[str, Any]) -> Revie
         skipped[RANKING] = NO_RANKING
     steps.append(ReasonsStep(data, timetable.minutes))
     steps += closing_steps(context, forecast)
-    planned = timetable.planned(candidates, forecast)
+    announcement = Announcement(
+        timetable.planned(candidates, forecast),
+        timetable.seconds_besides_refits(candidates),
+        steps,
+        forecast,
+        opening="There are no validation rows, so each retraining is cross-validated too.",
+    )
     return ReviewPlan(
         members,
         steps,
         skipped,
         identity=review_identity(context, options, forecast, goals, timetable.minutes),
         goals=goals,
-        planned=planned,
-        announcement=(
-            "There are no validation rows, so each retraining is cross-validated too. "
-            + announcement(planned, forecast)
-        ),
+        announcement=announcement,
     )
 
 

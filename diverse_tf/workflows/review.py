@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from diverse_tf.errors import DiverseError, FileError, NoKnobsError, listing
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.models.networks import network_traits
 from diverse_tf.models.threads import RunsInThreads, Threads, is_small
+from diverse_tf.report.words.early import early_verdict
 from diverse_tf.retraining.digests import digest_of_each
 from diverse_tf.runs.folder import PROVENANCE
 from diverse_tf.runs.run import FORECAST, RANKING
@@ -28,10 +29,11 @@ from diverse_tf.steps.refit_search import RefitSearch
 from diverse_tf.steps.registry import ADDED_STEPS
 from diverse_tf.steps.search import SEARCH, KnobSearch, SearchStep, knob_plan
 from diverse_tf.steps.step import ResultStep, Step
+from diverse_tf.workflows.announcement import Announcement
 from diverse_tf.workflows.options import ForecastOptions
 from diverse_tf.workflows.plans import folder_of
 from diverse_tf.workflows.review_goals import group_goals, plan_goals
-from diverse_tf.workflows.review_time import Timetable, announcement
+from diverse_tf.workflows.review_time import Timetable
 from diverse_tf.workflows.runner import Plan, merged
 
 _RECORDED_OPTIONS = (
@@ -54,13 +56,12 @@ class ReviewPlan(Plan):
     Attributes:
         identity: what tells this review from another, besides its search.
         goals: the goals that compare groups.
-        planned: the sizes and the expected time, which the `announcement` tells the user.
+        announcement: tells the user the planned sizes, and the time.
     """
 
     identity: Mapping[str, Any]
     goals: Sequence[str]
-    planned: dict[str, Any]
-    announcement: str
+    announcement: Announcement
 
     def provenance(self) -> dict[str, Any]:
         return merged(super().provenance(), self.identity)
@@ -68,8 +69,8 @@ class ReviewPlan(Plan):
     def former_settings(self) -> Mapping[str, Any]:
         return {"minutes": 1}
 
-    def begin(self, folder: Path | None, progress: bool | None) -> None:
-        """Tell the user the expected time, after checking that no step would overwrite their files.
+    def begin(self, folder: Path | None, progress: bool | None, began: float) -> None:
+        """Announce the review, after checking that no step would overwrite the user's files.
 
         A folder that already has a run.json is an earlier run's, and is not checked here.
         """
@@ -80,7 +81,11 @@ class ReviewPlan(Plan):
                     f"{folder} already holds {listing(clashing)}, which the review would write to. "
                     "Choose another folder."
                 )
-        tell(self.announcement, progress)
+        self.announcement.begin(began, progress)
+
+    def tell_early(self, so_far: Callable[[], Any], progress: bool | None) -> None:
+        if progress is not False:
+            tell(early_verdict(so_far().run), progress)
 
     def facts(self, finished: Sequence[str], skipped: Mapping[str, str]) -> dict[str, Any]:
         """Return the summary's "review": the steps that ran, why others did not, and the plan."""
@@ -90,7 +95,8 @@ class ReviewPlan(Plan):
             skipped.pop(STABILITY, None)
         if self.goals and skipped.keys() >= {*self.goals}:  # one reason stands for them all
             skipped["improve"], *_ = [skipped.pop(goal) for goal in self.goals]
-        return {"review": {"steps": list(finished), "skipped": skipped, "planned": self.planned}}
+        planned = dict(self.announcement.planned)
+        return {"review": {"steps": list(finished), "skipped": skipped, "planned": planned}}
 
 
 def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
@@ -143,16 +149,22 @@ def review_plan(context: Context, options: Mapping[str, Any]) -> ReviewPlan:
         steps.append(RankingStep(search, features))
     steps.append(ReasonsStep(data, timetable.minutes))
     steps += [*exact, *closing_steps(context, forecast)]
-    planned = timetable.planned(candidates, forecast)
+    threads = _threads_for(context, options)
+    announcement = Announcement(
+        timetable.planned(candidates, forecast),
+        timetable.seconds_besides_refits(candidates),
+        [search, *steps],
+        forecast,
+        is_side_by_side=threads is not None,
+    )
     return ReviewPlan(
         search,
         steps,
         skipped,
-        threads=_threads_for(context, options),
+        threads=threads,
         identity=review_identity(context, options, forecast, goals, timetable.minutes),
         goals=goals,
-        planned=planned,
-        announcement=announcement(planned, forecast),
+        announcement=announcement,
     )
 
 

@@ -1,6 +1,7 @@
 """Share out a review's minutes by arithmetic and not by a clock, so that a seed repeats.
 
 Only if the user names the minutes does the time of a first refit set the number of refits.
+The seconds here are those of a nominal machine. `announcement.py` converts them for the user.
 """
 
 from dataclasses import dataclass
@@ -15,13 +16,14 @@ from diverse_tf.search.base import Search
 from diverse_tf.search.guide import most_rows, surrogate_for
 from diverse_tf.search.steering import effort_for
 from diverse_tf.steps.forecast import ForecastStep
-from diverse_tf.steps.progress import in_words
 from diverse_tf.steps.reasons import seconds_of_reasons
 
 _MIN_CANDIDATES = 32
 _MAX_GROWTH = 6  # of the usual sizes, however many minutes there are
-_OVERHEAD_SECONDS = 15.0  # imports, compiling, the ensemble and writing
+_START_SECONDS = 10.0  # imports and reading
+_OVERHEAD_SECONDS = _START_SECONDS + 5.0  # with compiling, the ensemble and writing
 _STEP_SECONDS = 2e-3  # one step of steering
+_WHITENING_SECONDS = 2.5e-8  # in one step, for one knob
 _GUARD_SECONDS = 1.5e-7  # the guards, for one score
 _PASSES_TO_THE_EDGE = 3.5
 _PASSES_PER_GRADIENT = 4
@@ -56,9 +58,9 @@ class Timetable:
         effort = effort_for(steering_cost)
         edge_rows = _PASSES_TO_THE_EDGE * val
         step_rows = _PASSES_PER_GRADIENT * (effort.aimed_rows + effort.anchor_rows)
-        candidate_seconds = effort.steps * (
-            step_rows * steering_cost.seconds + _STEP_SECONDS / effort.members
-        )
+        step_seconds = step_rows * steering_cost.seconds + _STEP_SECONDS / effort.members
+        step_seconds += _WHITENING_SECONDS * knobs.identity.size
+        candidate_seconds = effort.steps * step_seconds
         candidate_seconds += (edge_rows + test) * (cost.seconds + _GUARD_SECONDS * knobs.task.width)
         # The front is the part of the model that no knob affects, so it runs only in the set-up.
         row_seconds = cost.seconds + cost.front_seconds
@@ -101,6 +103,10 @@ class Timetable:
         }
         return {"minutes": self.minutes, "seconds": round(seconds), **sizes}
 
+    def seconds_besides_refits(self, candidates: int) -> float:
+        """Return the time of all that is left to do once the review is planned, except refits."""
+        return self.fixed - _START_SECONDS + candidates * self.candidate
+
     @property
     def _seconds_left(self) -> float:
         return max(60 * self.minutes - self.fixed, 0)
@@ -108,29 +114,6 @@ class Timetable:
     @property
     def _growth(self) -> float:
         return min(max(self.minutes, 1), _MAX_GROWTH)
-
-
-def announcement(planned: dict[str, Any], forecast: ForecastStep | None) -> str:
-    """Return the message that tells the user how long the review should take.
-
-    `planned` is from `Timetable.planned`.
-    """
-    seconds = planned["seconds"]
-    runs = planned["retrainings"]
-    sizes = []
-    if planned["candidates"]:
-        sizes.append(f"{planned['candidates']:,} candidates")
-    if runs:
-        sizes.append(f"{runs} retrainings")
-    message = f"Expect about {in_words(seconds)} on two cores"
-    if sizes:
-        message += f", for {' and '.join(sizes)}"
-    if forecast and forecast.retrainer.run_seconds() is None:
-        message += ". The training may add to that, since its time is known only after a first run"
-    # At 75 seconds to the minute, the plan is a quarter over the time that it aims at.
-    if seconds > 75 * planned["minutes"]:
-        return f"{message}. That is over --minutes, but the sizes were asked for or are the least."
-    return f"{message}. --minutes (minutes=) changes the sizes."
 
 
 def _forecast_seconds(forecast: ForecastStep | None) -> float:

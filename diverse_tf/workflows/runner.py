@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diverse_tf.errors import Caveat, DiverseError, FileError, caveat, noted, noting
+from diverse_tf.errors import (
+    Caveat,
+    DiverseError,
+    FileError,
+    caveat,
+    holding_warnings,
+    noted,
+    noting,
+)
 from diverse_tf.models.threads import Threads
 from diverse_tf.steps.step import FindingStep, NothingToDoError, ResultStep, Step, Work
 from diverse_tf.workflows.conclusion import concluded
@@ -52,8 +60,11 @@ class Plan:
         """Return the value that each of its own settings had in runs from before it existed."""
         return {}
 
-    def begin(self, folder: Path | None, progress: bool | None) -> None:
+    def begin(self, folder: Path | None, progress: bool | None, began: float) -> None:
         """Do what comes before the work, if there is any left to do."""
+
+    def tell_early(self, so_far: Callable[[], Any], progress: bool | None) -> None:
+        """Speak once the verdict is known, if steps are left. `so_far` returns the result."""
 
     def facts(self, finished: Sequence[str], skipped: Mapping[str, str]) -> dict[str, Any]:
         """Return its entries of the summary, given the `finished` steps that have folders."""
@@ -76,7 +87,7 @@ def run_plan(plan: Plan, folder: Path | None, progress: bool | None, began: floa
     with noting(plan.main.caveats):
         provenance = plan.provenance()
         if folder is None:
-            _check(plan, None, progress)
+            _check(plan, None, progress, began)
             return _stop_the_clock(_run_steps(plan, provenance, None, progress), began)
         claim = plan.main.claim(folder, provenance)
         # An older run is taken to have these values for the settings that it did not record.
@@ -88,7 +99,7 @@ def run_plan(plan: Plan, folder: Path | None, progress: bool | None, began: floa
         # The checks come before the claim writes anything. Another call may finish in the meantime,
         # so the question is asked again under the lock.
         if not claim.is_finished():
-            _check(plan, folder, progress)
+            _check(plan, folder, progress, began)
         with claim.acquired() as is_finished:
             if is_finished:
                 return reopened(plan.main, folder, plan.is_a_part)
@@ -117,8 +128,8 @@ def merged(provenance: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, 
     return {**provenance, **more, **sections}
 
 
-def _check(plan: Plan, folder: Path | None, progress: bool | None) -> None:
-    plan.begin(folder, progress)
+def _check(plan: Plan, folder: Path | None, progress: bool | None, began: float) -> None:
+    plan.begin(folder, progress, began)
     plan.main.check()
 
 
@@ -142,6 +153,13 @@ def _run_steps(
         return partial(_attempt, step, work, step is plan.main)
 
     steps = in_order([plan.main, *plan.others])
+    left = {step.name for step in steps}
+    deciding = {step.name for step in steps if step is plan.main or step.decides_the_verdict}
+
+    def so_far() -> Any:
+        with noting(), holding_warnings([]):  # the whole result will warn of the same
+            return _joined(plan, steps, outcomes, errors)
+
     with closing(finishing(steps, prepare, plan.threads)) as finished:
         for step, outcome in finished:
             if isinstance(outcome, DiverseError):
@@ -149,6 +167,9 @@ def _run_steps(
             elif outcome:
                 outcomes[step.name] = outcome
                 results[step.name] = outcome.value
+            left.remove(step.name)
+            if step.name in deciding and left and left.isdisjoint(deciding):
+                plan.tell_early(so_far, progress)
     return _joined(plan, steps, outcomes, errors)
 
 

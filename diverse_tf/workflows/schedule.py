@@ -49,9 +49,13 @@ def finishing(
 def _side_by_side(
     steps: Sequence[Step[Any]], prepare: Prepare[_Outcome], threads: Threads
 ) -> Generator[tuple[Step[Any], _Outcome], None, None]:
-    """Give each free core the first step whose inputs are there. Warnings follow at the end."""
+    """Give each free core the next step whose inputs are there. Warnings follow at the end.
+
+    The first step keeps its place. Of the others, those that train most start first, so that none
+    is left to run alone at the end.
+    """
     cores = usable_cores()
-    waiting = [*steps]
+    waiting = [*steps[:1], *sorted(steps[1:], key=_priority, reverse=True)]
     running: dict[Future[_Outcome], Step[Any]] = {}
     stop = threading.Event()
     warnings: dict[str, list[str]] = {step.name: [] for step in steps}
@@ -76,6 +80,10 @@ def _side_by_side(
     for messages in warnings.values():
         for message in messages:
             warn(message)
+
+
+def _priority(step: Step[Any]) -> tuple[bool, float]:
+    return step.decides_the_verdict, step.expected_fits()
 
 
 def _inputs_of(step: Step[Any]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -325,14 +326,16 @@ def test_it_says_what_it_expects_and_sizes_itself_to_the_minutes(monkeypatch, ca
     monkeypatch.setattr(dv.Audit, "_of", lambda plan, *_: plan)
     monkeypatch.setattr("diverse_tf.models.keras.engine.plan._VALUES_A_SECOND", 1e6)
     made = [small_review(candidates=None, retrainings=None, minutes=m) for m in (0.1, 1, 1, 3)]
-    least, usual, again, long = (source.planned for source in made)
+    least, usual, again, long = (plan.announcement.planned for plan in made)
     assert usual == again and (least["candidates"], least["retrainings"]) == (32, 4)
     for size in ("candidates", "retrainings"):
         assert least[size] < usual[size] < long[size]
     assert 50 < usual["seconds"] <= 60 and 160 < long["seconds"] <= 180
     assert made[3].provenance()["settings"]["candidates"] == long["candidates"]
-    assert small_review(minutes=3).planned["candidates"] == 6
-    made[0].begin(None, False)
+    assert small_review(minutes=3).announcement.planned["candidates"] == 6
+    made[0].begin(None, False, time.perf_counter())
     assert not capsys.readouterr().err
-    made[0].begin(None, None)
-    assert "32 candidates and 4 retrainings. That is over" in capsys.readouterr().err
+    monkeypatch.setattr("diverse_tf.workflows.announcement._slowness", lambda: 1.0)
+    made[0].begin(None, None, time.perf_counter())
+    said = capsys.readouterr().err
+    assert "32 candidates and 4 retrainings. Expect about" in said and "That is over" in said

@@ -78,6 +78,11 @@ class Core(ABC):
         """The index of the first term of each output and slot, as (outputs, slots or 1)."""
 
     @property
+    def slot_seconds(self) -> float:
+        """The nominal time to find one term of one row. By default, that is a walk down a tree."""
+        return 2e-8
+
+    @property
     def slots(self) -> int:
         """The approximate number of terms that one row uses."""
         return self.offsets.size

@@ -180,7 +180,8 @@ class TermKnobs(Knobs):
 
     def cost(self, inputs: Sequence[np.ndarray]) -> Cost:
         slots = sum(core.slots for core in self._cores)
-        return Cost(slots, _CHUNK_ROWS, slots / _TERMS_A_SECOND)
+        reach_seconds = sum(core.slots * core.slot_seconds for core in self._cores)
+        return Cost(slots, _CHUNK_ROWS, slots / _TERMS_A_SECOND, reach_seconds)
 
     def facts(self) -> dict[str, Any]:
         return {"varied": {"terms": self._cores[0].terms_name, "count": self.identity.size}}

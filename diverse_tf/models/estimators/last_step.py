@@ -31,8 +31,10 @@ class Encodings:
     def encoded(self, name: str, encoder: Any, columns: Any) -> Any:
         """Return `encoder.transform(columns)`. One `name` must always mean the same columns."""
         state = joblib.hash(encoder)
-        known_state, output = self._latest.get(name, (None, None))
-        if known_state != state:
+        latest = self._latest.get(name)  # once, since another thread may replace it
+        if latest and latest[0] == state:
+            _, output = latest
+        else:
             output = encoder.transform(columns)
             if output.size > _MOST_KEPT_CELLS:
                 return output

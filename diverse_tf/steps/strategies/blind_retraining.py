@@ -9,7 +9,7 @@ import numpy as np
 
 from diverse_tf.analysis.groups import LEAST_SHARE
 from diverse_tf.errors import DiverseError, listing
-from diverse_tf.improving.fair_choice import IS_PLAIN_REFIT, SHARES, val_decisions
+from diverse_tf.improving.fair_choice import IS_PLAIN_REFIT, SHARES, bisection_steps, val_decisions
 from diverse_tf.improving.fair_recipes import Cell, Teacher, TowardBlindRule
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS, Rates
@@ -32,7 +32,6 @@ _SHARES_CLOSED = (0.2, 1.0)  # of a gap, between which the edge of the rule is l
 # Widths of the band of shifted scores: one that keeps the loss, and one that reaches a limit.
 _NARROW, _WIDE = 0.1, 0.25
 _SHARE_OF_THE_LIMIT = 0.65  # the gap that is asked for, which leaves a margin
-_STRENGTHS_PER_STEP = 4  # a fit costs more than a strength of steering
 _NUMBER = 50_000  # of every such refit, so that they share a seed
 
 
@@ -104,7 +103,7 @@ class BlindRetraining:
             threshold if fit.uses_weights and task.top_share is None else None,
         )
         key = key_of_refits(work)
-        steps = max(options["strengths"] // _STRENGTHS_PER_STEP, 2)
+        steps = bisection_steps(options["strengths"])
         store = RefitStore(retrainer, work.folder)
         return cls(goal, admission, store, plain, [*inputs.places], options["seed"], steps, key)
 

@@ -11,7 +11,13 @@ import pandas as pd
 
 from diverse_tf.errors import DiverseError, FileError, NoKnobsError
 from diverse_tf.improving.alternatives import Alternatives
-from diverse_tf.improving.fair_choice import GROUP_EFFECT, IS_PLAIN_REFIT, LEANS_MORE, val_decisions
+from diverse_tf.improving.fair_choice import (
+    GROUP_EFFECT,
+    IS_PLAIN_REFIT,
+    LEANS_MORE,
+    bisection_steps,
+    val_decisions,
+)
 from diverse_tf.improving.goal_rows import Goal
 from diverse_tf.improving.goals import GOALS
 from diverse_tf.improving.group_inputs import NO_EFFECT, Effect, GroupInputs
@@ -37,6 +43,7 @@ if TYPE_CHECKING:
 
 RETRAINED = "retrained"
 
+_SOFT_LABEL_COST = 1.5  # of a plain fit, since many rows are there twice
 _REFITTED = "retrained as it was, with another seed"
 
 
@@ -120,6 +127,25 @@ class Fairer(Strategy):
         rule_options = self.options["epsilon"], self.options["guards"]
         return self.context.admission(self.forecast.data, self.forecast.rows(), *rule_options)
 
+    def expected_fits(self) -> float:
+        """Count a bisection for each aim and, if the model fails a limit, the rounds toward it."""
+        if not self._retrains:
+            return 0
+        steps = bisection_steps(self.options["strengths"])
+        decisions = val_decisions(self.admission())
+        fits = steps * (1 if self.plan else len(self.goal.aims(decisions)))
+        if self.goal.limit and self.goal.unequal(decisions):
+            fits += len(self.goal.measurable[:2]) * (steps + 1)
+        folds = self.forecast.fits_per_refit if self.forecast else 1
+        return fits * folds * _SOFT_LABEL_COST
+
+    @property
+    def _retrains(self) -> bool:
+        """Whether retraining toward a group-blind rule is meant for this model and goal."""
+        is_a_gap = GOALS[self.goal.name].across == "gap" and self.context.data().task.shape
+        is_an_estimator = self.context.model.kind == "estimator"
+        return bool(is_a_gap and is_an_estimator and not self.options["refit"])
+
     def alternatives(self, work: Work) -> Alternatives:
         """Make the candidates, and measure the effect on each of any group that the model reads."""
         admission = self.admission()
@@ -185,8 +211,7 @@ class Fairer(Strategy):
     def _retrained(self, admission: Admission, inputs: GroupInputs, work: Work) -> list[_Part]:
         """Retrain toward the best group-blind rule, if that is meant for this model and goal."""
         context = self.context
-        is_a_gap = GOALS[self.goal.name].across == "gap" and admission.data.task.shape
-        if not (is_a_gap and context.model.kind == "estimator") or self.options["refit"]:
+        if not self._retrains:
             if self.is_folded:
                 raise DiverseError(
                     "Without validation rows, a fairer model is found only for a gap, by fitting "

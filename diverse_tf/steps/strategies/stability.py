@@ -13,7 +13,7 @@ from diverse_tf.improving.entrants import (
     other_settings_of,
     users_entrants,
 )
-from diverse_tf.improving.race import Race, if_little_gain
+from diverse_tf.improving.race import Race, if_little_gain, most_fits, rounds_for
 from diverse_tf.improving.training import usual_size
 from diverse_tf.models.refitting import Refitting
 from diverse_tf.models.retrainer import Retrainer
@@ -76,6 +76,12 @@ def stability_strategy(
 class Averaging(Building):
     """For stability, averages the refits, or distils their average."""
 
+    def expected_fits(self) -> float:
+        if not self.forecast.training.changes_rows:
+            return 0
+        size = self.options["size"] or usual_size(self.forecast.budget.runs, has_twins=True)
+        return (2 * size + 2) * self.forecast.fits_per_refit
+
     def alternatives(self, work: Work) -> Alternatives:
         """Return ensembles of the refits or, with `distil`, one student of such an ensemble.
 
@@ -107,6 +113,13 @@ class Racing(Building):
     entrants: Sequence[Entrant]
     fitter: Retrainer
     averaging: Averaging | None
+
+    def expected_fits(self) -> float:
+        """Count the race's fits, and half of those for ensembles, which may or may not follow."""
+        forecast = self.forecast
+        rounds = rounds_for(len(forecast.data.splits["val"]), forecast.budget.runs)
+        raced = most_fits(self.entrants, rounds) * forecast.fits_per_refit
+        return raced + (self.averaging.expected_fits() / 2 if self.averaging else 0)
 
     def alternatives(self, work: Work) -> Alternatives:
         """Return the entrants as candidates, and after them any ensembles."""
@@ -146,7 +159,8 @@ class Racing(Building):
             key_of_refits(work),
             size_of(self.context.model.wrapped),
         )
-        with progress_bar("Trying other ways to train", race.most_fits, work.progress) as advance:
+        fits = most_fits(self.entrants, race.rounds)
+        with progress_bar("Trying other ways to train", fits, work.progress) as advance:
             raced = race.run(advance)
         if work.folder:
             discard_refits(work.folder)

@@ -41,6 +41,10 @@ class Strategy(ABC):
         """Whether it can do without the forecast's refits."""
         return False
 
+    def expected_fits(self) -> float:
+        """Return about how much it trains beyond the forecast, in fits of the user's model."""
+        return 0
+
     @abstractmethod
     def admission(self) -> Admission:
         """Return the model's results and the rule, running the model if that is not done yet."""

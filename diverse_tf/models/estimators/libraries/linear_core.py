@@ -43,6 +43,10 @@ class Linear(Core):
         return np.arange(len(self.terms))[:, None] * self.terms.shape[1]
 
     @property
+    def slot_seconds(self) -> float:
+        return 0.0  # a row holds its own factors
+
+    @property
     def slots(self) -> int:
         return min(self.terms.size, _MOST_MIXED)
 
