@@ -61,7 +61,7 @@ class ForecastStep(SetStep):
     """
 
     name = FORECAST
-    runs_alone = True  # its recipe check may need the library's own threads
+    decides_the_verdict = True
     recipe_tolerance = RecipeCheck.tolerance
     mismatch_hint = ""
     fits_per_refit = 1
@@ -86,6 +86,8 @@ class ForecastStep(SetStep):
             # them.
             data = context.data(options["patience"] is None or bool(options["validation_split"]))
             self.retrainer = _retrainer_for(context, data, options, folder)
+            # The recipe check may need to fit as the user did, with the library's own threads.
+            self.runs_alone = isinstance(self.retrainer, Refitting)
             self.data = data
             self.allowance = allow(Allowance(self.retrainer.default_seconds, MOST_UNASKED))
             retrainings = options["retrainings"] or self._usual_count()

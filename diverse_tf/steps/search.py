@@ -57,6 +57,7 @@ class SearchStep(SetStep):
     """Finds the models that are as good as the user's. A forecast's refits are candidates too."""
 
     name = SEARCH
+    decides_the_verdict = True
     uses: Sequence[str] = (FORECAST,)
 
     def __init__(self, context: Context) -> None:

@@ -47,7 +47,7 @@ class Step(ABC, Generic[Value]):
         uses: the steps whose values it takes if they are there.
         is_required: whether its failure stops the verb. Otherwise it is skipped, with the reason.
         runs_alone: whether it must not run beside other steps, even where the model allows that.
-        decides_the_verdict: whether a limit reads its value, though the main step does not.
+        decides_the_verdict: whether a review's limits read its value.
     """
 
     name: str

@@ -154,7 +154,7 @@ def _run_steps(
 
     steps = in_order([plan.main, *plan.others])
     left = {step.name for step in steps}
-    deciding = {step.name for step in steps if step is plan.main or step.decides_the_verdict}
+    deciding = {step.name for step in steps if step.decides_the_verdict}
 
     def so_far() -> Any:
         with noting(), holding_warnings([]):  # the whole result will warn of the same

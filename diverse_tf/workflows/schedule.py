@@ -51,11 +51,11 @@ def _side_by_side(
 ) -> Generator[tuple[Step[Any], _Outcome], None, None]:
     """Give each free core the next step whose inputs are there. Warnings follow at the end.
 
-    The first step keeps its place. Of the others, those that train most start first, so that none
+    Those that decide the verdict come first, and then those that train most, so that no long one
     is left to run alone at the end.
     """
     cores = usable_cores()
-    waiting = [*steps[:1], *sorted(steps[1:], key=_priority, reverse=True)]
+    waiting = sorted(steps, key=_priority, reverse=True)
     running: dict[Future[_Outcome], Step[Any]] = {}
     stop = threading.Event()
     warnings: dict[str, list[str]] = {step.name: [] for step in steps}

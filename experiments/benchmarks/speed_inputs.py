@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from experiments.data import data_folder as data_folder
+from experiments.data import data_folder
 from experiments.table_models import Frames
 
 MODEL, TABLE = "model.skops", "data.csv"

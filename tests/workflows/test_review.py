@@ -58,6 +58,7 @@ def reviewed(tmp_path_factory, few_steps):
 
     run = Improving.run
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("diverse_tf.workflows.schedule.usable_cores", lambda: 1)  # for the order
         patch.setattr(Improving, "run", steered)
         with pytest.raises(Interrupt):
             small_review(**OPTIONS, out=folder)

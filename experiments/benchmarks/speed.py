@@ -1,0 +1,179 @@
+"""Time the verbs: beside another version, beside a plain loop, and at ten times the size."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from experiments import results
+from experiments.benchmarks import command
+from experiments.benchmarks.memory import in_own_process
+
+_ROOT = Path(__file__).parents[2]
+_ROLES = ("--split=part", "--target=y", "--id=id", "--out=out")
+_VERBS = {
+    "review": [],
+    "forecast": [],
+    "audit": ["--method=aimed", "--candidates=32"],
+    "improve": ["--goal=stability"],
+}
+_SIZES = (
+    *("small", "usual", "rows", "columns", "text"),
+    *("classes", "classes-logistic", "trees", "forest"),
+)
+_FIGURES = ("members", "ambiguity", "discrepancy", "expected_churn")
+_REFITS = 32
+
+_keep = click.option("--keep", type=click.Path(path_type=Path), help="A folder for the inputs.")
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@command("`diverse review` of Adult by sex and race, in turns with the checkout OTHER.")
+@click.argument("other", type=click.Path(exists=True, path_type=Path))
+@click.option("--repeats", default=3, show_default=True)
+@_keep
+def against(other: Path, repeats: int, keep: Path | None) -> None:
+    lines = []
+    with _folder(keep) as inputs:
+        for model in ("lightgbm", "logistic", "keras"):
+            folder = inputs / f"adult-{model}"
+            arguments = in_own_process(_arguments, folder)
+            for _ in range(repeats):
+                for version, checkout in {"other": other.resolve(), "this": _ROOT}.items():
+                    line = _timed(["-m", "diverse_tf", "review", *arguments], folder, checkout)
+                    summary = pd.read_json(folder / "out/summary.json", typ="series")
+                    line |= summary[[*_FIGURES]].to_dict()
+                    lines.append({"model": model, "version": version, **line})
+    table = pd.DataFrame(lines)
+    _save("against", table)
+    medians = table.pivot_table("seconds", "model", "version", "median")
+    click.echo(medians.assign(ratio=medians["other"] / medians["this"]).round(2))
+
+
+@command("Each verb on small and large inputs, with its announced time and its peak memory.")
+@click.argument("cases", nargs=-1, type=click.Choice(_SIZES))
+@click.option("--verb", "verbs", multiple=True, type=click.Choice([*_VERBS]), default=["review"])
+@click.option("--python", is_flag=True, help="Call the function, and not the command.")
+@_keep
+def sizes(cases: Sequence[str], verbs: Sequence[str], python: bool, keep: Path | None) -> None:
+    interface = "python" if python else "command"
+    module = "experiments.benchmarks.speed_call" if python else "diverse_tf"
+    path = results.folder("speed") / "sizes.csv"
+    with _folder(keep) as inputs:
+        for case in cases or _SIZES:
+            arguments = in_own_process(_arguments, inputs / case)
+            for verb in verbs:
+                call = ["-m", module, verb, *arguments, *_VERBS[verb]]
+                line = {"case": case, "verb": verb, "interface": interface}
+                table = pd.DataFrame([line | _timed(call, inputs / case, _ROOT)])
+                click.echo(table.round(2).to_string(index=False, header=False))
+                if path.exists():  # each line replaces only its own earlier one
+                    table = pd.concat([pd.read_csv(path), table])
+                _save("sizes", table.drop_duplicates([*line], keep="last"), shows=False)
+
+
+@command("A forecast of LightGBM on Adult, against a loop of clone, fit and predict.")
+@click.option("--repeats", default=3, show_default=True)
+def loop(repeats: int) -> None:
+    from sklearn.base import clone
+
+    import diverse_tf as dv
+    from experiments.table_models import Frames
+
+    warnings.simplefilter("ignore", dv.DiverseWarning)
+    frames = Frames.of("adult")
+    model = frames.fitted("lightgbm")
+
+    def plain_loop() -> None:
+        for seed in range(_REFITS):
+            rows = frames.train.sample(frac=1, replace=True, random_state=seed)
+            refit = clone(model).fit(rows[frames.columns], rows["y"])
+            refit.predict(frames.test[frames.columns])
+
+    forecast = partial(dv.forecast, model, **frames.arguments, retrainings=_REFITS, progress=False)
+    # The loop draws its rows with replacement, as the first forecast does.
+    calls = {"loop": plain_loop, "resample": partial(forecast, resample=True), "default": forecast}
+    lines = []
+    for _ in range(repeats):
+        for name, call in calls.items():
+            began = time.perf_counter()
+            call()
+            lines.append({"call": name, "seconds": time.perf_counter() - began})
+    _save("loop", pd.DataFrame(lines))
+
+
+@contextmanager
+def _folder(keep: Path | None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (keep or Path(scratch)).resolve()
+
+
+def _arguments(folder: Path) -> list[str]:
+    """Write the inputs of the case that the folder is named for, and return a command's for it."""
+    if folder.name == "adult-keras":
+        from experiments.benchmarks.review import written
+
+        folder.mkdir(parents=True, exist_ok=True)
+        return ["model.keras", *written("adult", folder), "--out=out"]
+    from experiments.benchmarks.speed_inputs import MODEL, TABLE, write_case
+
+    groups = [f"--group={column}" for column in write_case(folder.name, folder)]
+    return [MODEL, TABLE, *_ROLES, *groups]
+
+
+def _timed(arguments: Sequence[str], folder: Path, checkout: Path) -> dict[str, Any]:
+    """Run Python in the folder, and return its seconds, those that it announced, and its memory."""
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    with (folder / "log.txt").open("w+") as log:
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, *arguments], cwd=folder, env=environment, stdout=log, stderr=log
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        log.seek(0)
+        printed = log.read()
+    if status:
+        raise click.ClickException(f"{' '.join(arguments)} failed:\n{printed}")
+    announced = None
+    if expected := re.search(r"[Ee]xpect about ([\d.]+) (seconds|minutes)", printed):
+        announced = float(expected[1]) * (60 if expected[2] == "minutes" else 1)
+    return {"seconds": seconds, "announced": announced, "gigabytes": usage.ru_maxrss / 2**20}
+
+
+def _save(name: str, table: pd.DataFrame, shows: bool = True) -> None:
+    if shows:
+        click.echo(table.round(3).to_string(index=False))
+    table = table.round(4).assign(hardware=in_own_process(_hardware))
+    results.write_table(results.folder("speed") / f"{name}.csv", table)
+
+
+def _hardware() -> str:
+    # This imports TensorFlow, whose memory would count toward each later child's peak.
+    from experiments.networks.experiment import hardware
+
+    return hardware()
+
+
+for _command in (against, sizes, loop):
+    main.add_command(_command)
+
+if __name__ == "__main__":
+    main()
