@@ -106,7 +106,13 @@ def score_word(run: Run) -> str:
 
 def has_ranges(run: Run) -> bool:
     """Return whether other models give a row its range. Two versions are shown side by side."""
-    return run.other_version is None and cases.ranged_models(run) is not None
+    return not is_a_pair(run) and cases.ranged_models(run) is not None
+
+
+def is_a_pair(run: Run) -> bool:
+    """Return whether the run compares just two versions, and so has no other models."""
+    versions = versions_of(run)
+    return versions is not None and not versions.is_about_new
 
 
 def decision_cells(run: Run, decisions: np.ndarray) -> Coded:
@@ -163,11 +169,13 @@ def _scores(run: Run, scores: Scores) -> Columns:
         old, new = (other, cells) if versions.is_about_new else (cells, other)
         yield "old score", Column(f"Old {word}", old)
         yield "new score", Column(f"New {word}", new)
+        if versions.is_about_new:  # a pair is already in this order
+            sizes = Coded.of_numbers(np.abs(scores.own - other_scores), scores.shown)
+            yield "difference", Column("Size of the change", sizes, is_shown=False)
     else:
         yield "score", Column(word.title(), cells)
     if "rank" in measured:
-        is_old = versions and not versions.is_about_new
-        yield "rank", Column("Old rank" if is_old else "Rank", _counts(measured["rank"]))
+        yield "rank", Column("Old rank" if is_a_pair(run) else "Rank", _counts(measured["rank"]))
 
 
 def _changes(run: Run, scores: Scores) -> Columns:

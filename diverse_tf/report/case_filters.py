@@ -6,7 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from diverse_tf.analysis.reference_metrics import wrong_rows
-from diverse_tf.report.case_columns import AGREEMENT, Column, decision_cells, has_ranges, score_word
+from diverse_tf.report.case_columns import (
+    AGREEMENT,
+    Column,
+    decision_cells,
+    has_ranges,
+    is_a_pair,
+    score_word,
+)
 from diverse_tf.report.case_index import Coded
 from diverse_tf.report.case_versions import Versions, versions_of
 from diverse_tf.report.links import Place, control_value, group_columns
@@ -110,13 +117,14 @@ def sorts_of(run: Run, columns: Mapping[str, Column], id_word: str) -> list[Sort
     word = score_word(run)
     score = "score" if "score" in columns else "new score"
     sorts = []
-    if run.other_version is not None:
-        sorts.append(Sort("", "Largest change first", None, 0))
+    if is_a_pair(run):
+        sorts.append(Sort("change", "Largest change first", None, 0))
     elif run.retrained:
         sorts.append(Sort("", "Most changed by retraining first", None, 0))
     elif "agreement" in columns:
         sorts.append(Sort("contested", "Most disagreement first", None, 0))
     by_column = [
+        Sort("change", "Largest change from old to new first", "difference", -1),
         Sort("contested", "Most disagreement first", "against", -1),
         Sort("range", "Widest range first", "range", -1),
         Sort("rank", "By rank", "rank", 1),

@@ -44,7 +44,9 @@ def case_table(run: Run) -> dict[str, Any]:
     # The download has a column for each grouping, in place of the one that joins them.
     downloaded = {f"filter {each.name}": each.label for each in filters if each.is_downloaded}
     downloaded |= {key: column.head for key, column in figures.items() if key != "group"}
-    downloaded |= {key: feature.name for key, feature in features.items()}
+    downloaded |= {
+        key: each.name for key, each in features.items() if each.name not in run.annotations.groups
+    }
     index.about = {
         "idHead": id_word.title(),
         "scoreWord": score_word(run),

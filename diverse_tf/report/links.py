@@ -21,7 +21,7 @@ from diverse_tf.runs.run import Run
 Chance = Literal["likely", "possible", "unlikely"]
 Change = Literal["changed", "unchanged", "up", "down"] | tuple[int, int]
 Place = Literal["by luck", "could get in", "firmly on", "firmly off"]
-Sort = Literal["contested", "range", "rank", "highest", "lowest", "id"]
+Sort = Literal["change", "contested", "range", "rank", "highest", "lowest", "id"]
 Strategy = Literal["least sure", "contested", "likely to change"]
 
 _LINK = re.compile(r'<a((?: [^<>]*?)?) href="([^"]*)"([^>]*)>(.*?)</a>', re.DOTALL)

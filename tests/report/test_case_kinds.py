@@ -173,6 +173,31 @@ def test_two_versions_filter_by_the_way_that_a_decision_moves(opened_in_each, tm
     assert choose(page, "change", "Not changed") == (old * new > 0).sum()
 
 
+def test_two_versions_of_a_regression_filter_by_direction(opened_in_each, tmp_path):
+    old, change, noise = np.random.default_rng(0).normal(size=(3, 60))
+    result = dv.compare({"old": old, "new": old + change}, (None, old + noise), task="regression")
+    page = opened_in_each(written(result, tmp_path))
+    for label, is_meant in (("Goes up", change > 0), ("Goes down", change < 0)):
+        choose(page, "change", label)
+        got = downloaded(page)
+        rows = got["Row"].astype(int)
+        assert sorted(rows) == np.flatnonzero(is_meant).tolist()
+        new = got["New prediction"].astype(float)
+        np.testing.assert_allclose(new, (old + change)[rows], atol=0.051)
+    assert "Lowest prediction" not in got
+
+
+def test_a_review_of_an_update_sorts_by_the_change_from_the_old_model(opened, tmp_path):
+    tables = splits(80, train_rows=300)
+    models = linear(tables[0][:40]), linear(tables[0])
+    page = opened(written(review(tables, models[1], previous=models[0]), tmp_path))
+    old, new = (model.predict_proba(tables[2][COLUMNS])[:, 1] for model in models)
+    page.select_option("#sort", label="Largest change from old to new first")
+    rows = [*map(int, seen(page))]
+    np.testing.assert_allclose(numbers(seen(page, "Old score")), old[rows], atol=0.00051)
+    np.testing.assert_allclose(abs(new - old)[rows], np.sort(abs(new - old))[::-1], atol=0.001)
+
+
 def test_among_many_classes_the_referral_states_a_rule_that_picks_its_cases(opened, tmp_path):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (100, 4))

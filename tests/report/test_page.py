@@ -7,6 +7,7 @@ import pytest
 import diverse_tf as dv
 from tests.cli.test_commands import diverse
 from tests.loans import TABLES, loan_audit
+from tests.report.reading import choose, downloaded, each
 
 SCRIPT = "<script>document.title = 'ran'</script>"
 PICTURE = "<img src='elsewhere.png'>"
@@ -33,6 +34,23 @@ def test_markup_is_shown_as_text(marked_up, opened):
     assert "00700" not in brief and not re.search(r"(?<!\\)<", brief)
     assert page.title() != "ran" and page.locator("script").count() == 2
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
+def test_markup_stays_text_in_the_filters_the_download_and_what_is_signed(
+    marked_up, opened_in_each
+):
+    page = opened_in_each(marked_up[1] / "report.html")
+    count = choose(page, "group 0", SCRIPT)
+    choose(page, "decision", PICTURE)
+    assert count and SCRIPT in page.inner_text("#found") and PICTURE in page.inner_text("#found")
+    page.click("#clear")
+    table = downloaded(page)
+    assert "<b>$debt^$" in table and "'=1+1" in set(table["region"])
+    assert not table.map(lambda cell: cell.startswith("=")).any(axis=None)
+    assert not any(name.endswith(".1") for name in table)  # as pandas names a second "region"
+    page.fill("#limit", "5")
+    assert PICTURE in page.inner_text("#signed-referral")
+    assert not each(page, "#cases img, #referral img, #signature img")
 
 
 def test_markup_stays_text_in_a_notebook_and_a_spreadsheet(marked_up):
