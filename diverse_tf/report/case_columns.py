@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from diverse_tf.runs.run import Run, other_members
 
 AGREEMENT = ["All agree", "Some disagree"]  # by whether a row is contested
 
+_SCORE_COLUMNS = ("score", "old score", "new score", "lowest", "highest")
 _MOST_DECIMALS = 8
 _OUTCOME_DECIMALS = 2  # beyond those of a prediction
 _LONGEST = 1e15  # from which a number gets an exponent
@@ -35,7 +38,8 @@ class Column(NamedTuple):
 Columns = Iterator[tuple[str, Column]]
 
 
-class Rounding(NamedTuple):
+@dataclass(frozen=True)
+class Rounding:
     """Formats a regression's figures to the digits in which its models differ.
 
     Attributes:
@@ -92,11 +96,12 @@ class Scores(NamedTuple):
 
 def figure_columns(run: Run, scores: Scores) -> dict[str, Column]:
     """Return the columns that apply to this run, with a cell for each test row."""
-    return {
-        **dict(_decisions(run, scores)),
-        **dict(_scores(run, scores)),
-        **dict(_changes(run, scores)),
-    }
+    columns = dict(chain(_decisions(run, scores), _scores(run, scores), _changes(run, scores)))
+    # Models that give only their decisions have scores of 0 and 1, which are no probabilities.
+    every_score = [scores.own, scores.lowest, scores.highest]
+    if run.rashomon_set.task.shape and np.isin(every_score, (0, 1)).all():
+        return {key: column for key, column in columns.items() if key not in _SCORE_COLUMNS}
+    return columns
 
 
 def score_word(run: Run) -> str:
@@ -152,7 +157,7 @@ def _outcomes(run: Run, labels: np.ndarray, scores: Scores) -> Coded:
     for decimals in range(max(rounding.decimals + _OUTCOME_DECIMALS, 0) + 1):
         if np.allclose(labels.round(decimals), labels, rtol=np.finfo(np.float32).eps, atol=0):
             return Coded.of_numbers(labels, Rounding(decimals, keeps_small=False))
-    return Coded.of_numbers(labels, rounding._replace(decimals=usual))
+    return Coded.of_numbers(labels, replace(rounding, decimals=usual))
 
 
 def _scores(run: Run, scores: Scores) -> Columns:

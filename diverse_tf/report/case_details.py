@@ -10,6 +10,7 @@ import pandas as pd
 from diverse_tf.analysis.curves import most_contested
 from diverse_tf.data.splits import Split
 from diverse_tf.report import cases
+from diverse_tf.report.case_columns import has_ranges
 from diverse_tf.report.case_index import Coded
 from diverse_tf.report.page_figures import images_of, pictures
 from diverse_tf.report.words.reasons import effect_text
@@ -94,7 +95,7 @@ def dissent_columns(run: Run, rows: np.ndarray) -> Columns:
     A task with only two decisions has no such column, since the other decision is obvious.
     """
     task = run.rashomon_set.task
-    if task.decides and not task.is_binary and other_members(run.summary):
+    if task.decides and not task.is_binary and other_members(run.summary) and has_ranges(run):
         places = np.flatnonzero(run.rashomon_set.dissent.against[rows])
         texts = [
             ", ".join(f"{decision} ({votes:,})" for decision, votes in dissents.items())

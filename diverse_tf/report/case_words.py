@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from diverse_tf.report import cases
-from diverse_tf.report.case_columns import Column, Rounding, Scores, score_word
+from diverse_tf.report.case_columns import Column, Rounding, Scores, is_a_pair, score_word
 from diverse_tf.report.case_filters import POSSIBLE, list_places
 from diverse_tf.report.case_versions import versions_of
 from diverse_tf.report.links import to_cases
@@ -47,7 +47,8 @@ def legend(run: Run, columns: Mapping[str, Column], scores: Scores) -> Iterator[
     word = score_word(run)
     cause = forecast_cause(run)
     others = f"{len(run.rashomon_set):,} {other_model(run)}s"
-    yield word.title(), _score_meaning(run, scores)
+    if "score" in columns or "new score" in columns:
+        yield word.title(), _score_meaning(run, scores)
     meanings = {
         "rank": ("Rank", f"The case's place by {word}. Rank 1 has the highest."),
         "best rank": ("Best and worst rank", "Those that other models give the case."),
@@ -77,6 +78,7 @@ def about_the_list(run: Run, scores: Scores) -> dict[str, Any] | None:
             count = int(np.sum(may_change & (is_selected == decision)))
             crossing[name] = count, to_cases(run, decision=decision, chance="possible")
     return {
+        "name": "The old model's list" if is_a_pair(run) else "The list",
         "length": int(is_selected.sum()),
         "cut_off": scores.shown(scores.own[is_selected].min()),
         "link": to_cases(run, decision=1, sort="rank"),
@@ -92,13 +94,14 @@ def _about_the_decision(run: Run) -> list[Sentence]:
     is_quantity = not run.rashomon_set.task.shape
     subject = phrase if is_quantity else f"score, which is the {phrase},"
     opening, closing = ("", "") if is_quantity else ("“", "”")
+    ranked = "Under the old model, the case" if is_a_pair(run) else "The case"
     length = (run.summary["selection"] or {}).get("selected", 0)
     return [
         [f"{model} decides “", "decision", "”."],
         ["The old model decides “", "old decision", "”, and the new one “", "new decision", "”."],
         [f"The {subject} is ", "score", "."],
         [f"The {subject} goes from ", "old score", " to ", "new score", "."],
-        ["The case has rank ", "rank", f", and the list ends at rank {length:,}."],
+        [f"{ranked} has rank ", "rank", f", and the list ends at rank {length:,}."],
         [f"The true outcome is {opening}", "outcome", f"{closing}."],
     ]
 
@@ -122,21 +125,25 @@ def _about_other_models(run: Run) -> list[Sentence]:
 def _other_models(run: Run) -> str:
     """Say which models give a case its range."""
     models = "every equally good model" if len(run.exact_rows) else cases.ranged_models(run)
-    meaning = f"That means {models}."
     if source_of(run.summary).is_searched:
-        meaning += " A model is equally good if it fits the data about as well as yours."
-    return meaning
+        return f"That means {models}. “Equally good” ones fit the data about as well as yours."
+    if not run.retrained:
+        models = f"the {len(run.rashomon_set):,} {other_model(run)}s"
+    return f"That means {models}."
 
 
 def _score_meaning(run: Run, scores: Scores) -> str:
     """Say what a score is, and from which score on the decision changes."""
     task = run.rashomon_set.task
-    scale = ", from 0 to 1" if task.shape else ""
-    sentences = [f"The model's {score_phrase(run)}{scale}."]
+    if isinstance(scores.shown, Rounding):
+        target = f"“{run.summary['target']}”" if run.summary["target"] else "the outcome"
+        meaning = f"What the model expects {target} to be."
+        if scores.shown.decimals < 0:
+            meaning += " It is rounded, since models differ by far more than that."
+        return meaning
+    meaning = f"The model's {score_phrase(run)}, from 0 to 1."
     # A model may have a rule of its own, whose threshold is not known.
     if task.is_binary and task.top_share is None and run.rashomon_set.own_decisions is None:
         threshold = 0.5 if task.threshold is None else task.threshold
-        sentences.append(f"Above {threshold:,.10g}, it decides “{decision_name(run, 1)}”.")
-    if isinstance(scores.shown, Rounding) and scores.shown.decimals < 0:
-        sentences.append("Predictions are rounded, since models differ by far more than that.")
-    return " ".join(sentences)
+        meaning += f" Above {threshold:.10g}, it decides “{decision_name(run, 1)}”."
+    return meaning

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import diverse_tf as dv
 from diverse_tf.report import case_details
@@ -209,6 +209,26 @@ def test_among_many_classes_the_referral_states_a_rule_that_picks_its_cases(open
     scores = models["m0"].max(axis=1)
     assert scores[referred].max() == pytest.approx(cut_off, abs=0.0005)
     assert np.delete(scores, referred).min() > scores[referred].max()
+
+
+def test_decisions_alone_are_not_shown_as_probabilities(opened, tmp_path):
+    decisions = np.random.default_rng(0).integers(2, size=(3, 40))
+    page = opened(written(dv.compare(dict(zip("abc", decisions, strict=True))), tmp_path))
+    page.click(".case button")
+    assert "would decide otherwise" in page.inner_text(".inside")
+    assert not re.search("score|probability", page.inner_text("#cases"), re.IGNORECASE)
+
+
+def test_with_several_labels_the_referral_goes_by_the_nearest_label(opened, tmp_path):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (100, 3))
+    models = {f"m{k}": expit(logits + rng.normal(0, 0.3, (100, 3))) for k in range(3)}
+    result = dv.compare(models, (None, (logits > 0) * 1), reference="m0")
+    page = opened(written(result, tmp_path))
+    distances = abs(models["m0"] - 0.5).min(axis=1)
+    assert f"some label is within {np.sort(distances)[9]:.3f} of" in page.inner_text("#referred")
+    page.click("#list")
+    assert sorted(map(int, seen(page))) == sorted(distances.argsort()[:10])
 
 
 def test_an_exact_set_gives_the_table_its_own_bounds_and_contested_rows(opened, tmp_path):
