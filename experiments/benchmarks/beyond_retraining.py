@@ -2,7 +2,7 @@
 
 The new model has 3,000 training rows. An ordinary previous model has another seed and older rows:
 in turn a tenth of them are others, or it lacks the newest fifth. The other previous models are made
-in the same way, but without one column.
+in the same way, but without one column. "one_table" is LightGBM, judged on its own training rows.
 """
 
 import time
@@ -24,7 +24,7 @@ from experiments.benchmarks import command
 from experiments.benchmarks.new_rows import adult_rows, fitted
 from experiments.networks.tables import read_table
 
-_LEARNERS = ("logistic", "lightgbm", "forest", "keras", "regression")
+_LEARNERS = ("logistic", "lightgbm", "forest", "keras", "regression", "one_table")
 _TRAIN_ROWS = 3000
 # Each table is another draw of the training rows, with a new model and its forecast.
 _TABLES = range(4)
@@ -58,7 +58,7 @@ class Bench(NamedTuple):
 
     def fitted(self, train: pd.DataFrame, seed: int) -> Any:
         if self.learner != "regression":
-            return fitted(self.learner, train, seed)
+            return fitted("lightgbm" if self.learner == "one_table" else self.learner, train, seed)
         return LGBMRegressor(random_state=seed, verbose=-1, n_jobs=1).fit(_x(train), train["y"])
 
     def version(self, train: pd.DataFrame, seed: int, lacking: str) -> Version:
@@ -101,15 +101,20 @@ def _trials(bench: Bench, table: int, leading: str) -> Iterator[dict[str, Any]]:
     """Yield a line for each previous model that is set against one new model."""
     pool = bench.pool.sample(frac=1, random_state=100 + table)
     train, unseen = pool[:_TRAIN_ROWS], pool[_TRAIN_ROWS:]
+    held_out: tuple[pd.DataFrame, ...] = (bench.val, bench.test)
+    if bench.learner == "one_table":
+        held_out = ()
+        bench = bench._replace(test=train, groups=dict(train[[*bench.groups]]))
     # This is the forecast of a review with `previous`, which is made once for all the trials.
     forecast = dv.forecast(
         bench.fitted(train, 0),
-        *(train, bench.val, bench.test),
+        train,
+        *held_out,
         target="y",
         ids="id",
         groups=bench.groups,
         new_rows=0.1,
-    )._run
+    )._run.by_row
     new = reference_version(forecast.rashomon_set)
     for number, lacking in enumerate([_ORDINARY] * _TRIALS + [leading] * _TRIALS):
         seed = 1 + 2 * _TRIALS * table + number
