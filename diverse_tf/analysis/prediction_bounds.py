@@ -13,7 +13,9 @@ _ANSCOMBE = 3 / 8
 _POISSON_DEVIATION = 0.5
 
 
-def prediction_bound(totals: np.ndarray, level: float, are_counts: bool) -> np.ndarray:
+def prediction_bound(
+    totals: np.ndarray, level: float, are_counts: bool, trusts_spread: bool = False
+) -> np.ndarray:
     """Return the total that one more run exceeds with a chance of at most `level`.
 
     `totals` is (runs, figures), with two runs or more, and none is negative. The bound is the upper
@@ -22,11 +24,14 @@ def prediction_bound(totals: np.ndarray, level: float, are_counts: bool) -> np.n
 
     A few runs may all have the same small count by chance, so counts are taken to vary at least as
     much as Poisson's do.
+
+    With `trusts_spread`, return the lower bound that many more runs of the same spread would give.
     """
     runs = len(totals)
     offset = _ANSCOMBE if are_counts else 0.0
     roots = np.sqrt(totals + offset)
-    margin = stdtrit(runs - 1, 1 - level) * roots.std(axis=0, ddof=1)
+    quantile = ndtri(1 - level) if trusts_spread else stdtrit(runs - 1, 1 - level)
+    margin = quantile * roots.std(axis=0, ddof=1)
     if are_counts:
         margin = np.maximum(margin, ndtri(1 - level) * _POISSON_DEVIATION)
     highest_root = roots.mean(axis=0) + margin * np.sqrt(1 + 1 / runs)

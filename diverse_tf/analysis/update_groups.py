@@ -83,7 +83,8 @@ def beside_retraining(
 
     Each of the `refits` takes the old version's place in turn. A line is `beyond_retraining` if
     more changes there, or more rows lose the `positive` decision, than one more refit plausibly
-    would. Small groups are not tested.
+    would. It `needs_retrainings` if its change is under the bound only because the refits are few.
+    Small groups are not tested.
     """
     changed, lost = [], []
     for refit in refits:
@@ -96,9 +97,9 @@ def beside_retraining(
     level = FALSE_ALARMS / 2 / (2 if lost else 1)
     group_level = level / max((is_group & is_tested).sum(), 1)
 
-    def bounds(totals: list[np.ndarray]) -> np.ndarray:
+    def bounds(totals: list[np.ndarray], trusts_spread: bool = False) -> np.ndarray:
         overall, of_groups = (
-            prediction_bound(np.array(totals), chance, are_counts=new.decisions is not None)
+            prediction_bound(np.array(totals), chance, new.decisions is not None, trusts_spread)
             for chance in (level, group_level)
         )
         return np.where(is_tested, np.where(is_group, of_groups, overall), np.nan)
@@ -115,6 +116,8 @@ def beside_retraining(
         table["expected_lost_share"] = (np.mean(lost, axis=0) / had).clip(upper=1)
         table["lost_share_bound"] = (bounds(lost) / had).clip(upper=1)
         table["beyond_retraining"] |= table["lost_share"] > table["lost_share_bound"]
+    is_suspect = table["changed"] > bounds(changed, trusts_spread=True) / lines.rows
+    table["needs_retrainings"] = is_suspect & ~table["beyond_retraining"]
     return table
 
 

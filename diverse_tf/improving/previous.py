@@ -124,11 +124,14 @@ def _runner(model: Any, parts: Parts, data: Data, seed: int) -> Callable[[str], 
     reader = ComparisonReader(adapt_each({_NAME: model}, {"task": task.kind}))
     classes = declared_classes(reader.models)
     names_its_classes = classes is not None and classes.dtype.kind not in "iu"
-    # Weights and clusters play no part in its decisions.
-    roles = parts.roles.but(class_weight=None, clusters="none")
+    # None of these plays a part in its decisions. The favourable one may be named by the new rule.
+    roles = parts.roles.but(class_weight=None, clusters="none", favourable=None)
     if names_its_classes:
         roles = roles.but(classes=None)
-    previous_data, previous = prepare_parts(reader, replace(parts, roles=roles), seed)
+    try:
+        previous_data, previous = prepare_parts(reader, replace(parts, roles=roles), seed)
+    except DiverseError as error:
+        raise type(error)(f"The previous model cannot be run on this data. {error}") from error
     if previous.task.shape != task.shape:
         raise DiverseError(
             f"previous has {previous.task.width} classes, and the model {task.width}."

@@ -210,9 +210,9 @@ def _why_missing_from_update(run: Run, figure: str) -> str | None:
     """Say why the run's update lacks a figure, if the user can mend that."""
     if (facts := run.summary[UPDATE]) is None:
         return "there is no update: pass --previous (previous=), or compare two versions"
-    needs_refits = "retraining" in figure or "beyond" in figure or "bound" in figure
-    if needs_refits and facts["why_unjudged"]:
-        return f"the update was not set beside any retraining. {facts['why_unjudged'].rstrip('.')}"
+    needs_refits = any(word in figure for word in ("beyond", "bound", "expected", "unjustified"))
+    if needs_refits and facts[figure] is None and (why := facts["why_unjudged"]):
+        return f"it is not known if retraining explains the update. {why.rstrip('.')}"
     return None
 
 

@@ -32,6 +32,7 @@ _OF_ALL_ROWS = (
     *("had", "lost", "gained", "lost_share", "expected_lost_share", "lost_share_bound"),
     *("right_to_wrong", "wrong_to_right", "shift"),
 )
+_MOST_RUNS = 1000
 _OF_A_CHANGE = ("old", "new", "change")
 # What a limit can name after "update.".
 LIMITED = (
@@ -98,8 +99,7 @@ def measured_update(
         facts |= _judgement(table, forecast)
     else:
         facts |= dict.fromkeys(("beyond_retraining", "beyond_overall", "groups_beyond"))
-        facts["retraining"] = None
-    facts["why_unjudged"] = why_unjudged
+        facts |= {"retraining": None, "why_unjudged": why_unjudged}
     [overall] = records(table.head(1))
     facts |= {name: overall.get(name) for name in ("rows", *_OF_ALL_ROWS)}
     shifts = None if task.decides else row_shifts(old, new)
@@ -152,12 +152,18 @@ def _judgement(table: pd.DataFrame, forecast: Run) -> dict[str, Any]:
     """Return the summary's entries on whether the change is beyond retraining, and beyond which."""
     overall, *of_groups = table["beyond_retraining"].tolist()
     facts = forecast.summary["forecast"]
-    return {
+    judgement = {
         "beyond_retraining": overall or any(of_groups),
         "beyond_overall": overall,
         "groups_beyond": sum(of_groups),
         "retraining": {name: facts[name] for name in ("runs", "new_rows", "resample")},
+        "why_unjudged": None,
     }
+    if judgement["beyond_retraining"] or not table["needs_retrainings"][0]:
+        return judgement
+    runs = min(4 * facts["runs"], _MOST_RUNS)
+    remedy = f"More retrainings would decide it: pass --retrainings {runs} (retrainings={runs})."
+    return judgement | {"beyond_retraining": None, "beyond_overall": None, "why_unjudged": remedy}
 
 
 def _of_the_decision(

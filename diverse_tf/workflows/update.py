@@ -115,6 +115,9 @@ def _plan_retraining(
     """Return a function that makes the model's forecast, and a hash of what identifies that."""
     model = adapted(model, filled(DecisionOptions, options) | filled(OutputOptions, options))
     context = Context.read(model, splits, Roles(**options), options["seed"]).for_a_verb()
+    if context.user_data.lacks_val and not (options["patience"] or options["validation_split"]):
+        # Nothing is chosen on validation rows, so the training rows may stand for them.
+        context = context.cross_validated()
     # A comparison's ε may be in another score, and a forecast counts every refit anyway.
     shared = {name: value for name, value in options.items() if name != "epsilon"}
     forecast_options = _on_newer_rows(filled(ForecastOptions, shared), context)

@@ -31,6 +31,7 @@ _TABLES = range(4)
 _TABLES_FOR_A_REGRESSION = range(4, 8)  # its allowance was set after a run on the first four
 _TRIALS = 10  # previous models of each kind, for each of those
 _ORDINARY = "nothing"
+_COUNTED = ["beyond_overall", "beyond_retraining", "undecided"]
 
 
 class Bench(NamedTuple):
@@ -124,13 +125,16 @@ def _trials(bench: Bench, table: int, leading: str) -> Iterator[dict[str, Any]]:
             older = pd.concat([train.sample(frac=0.9, random_state=seed), others])
         old = bench.version(older, seed, lacking)
         facts = measured_update(forecast, {"old": old, "new": new}, forecast).facts
-        figures = ("changed", "expected_from_retraining", "retraining_bound", "beyond_overall")
+        figures = ("changed", "expected_from_retraining", "retraining_bound")
         yield {
             "learner": bench.learner,
             "lacking": lacking,
             "table": table,
             "retrainings": facts["retraining"]["runs"],
-            **{name: facts[name] for name in (*figures, "beyond_retraining")},
+            **{name: facts[name] for name in figures},
+            "beyond_overall": bool(facts["beyond_overall"]),
+            "beyond_retraining": bool(facts["beyond_retraining"]),
+            "undecided": facts["beyond_retraining"] is None,
         }
 
 
@@ -146,7 +150,7 @@ def main(learners: tuple[str, ...]) -> None:
         tables = _TABLES_FOR_A_REGRESSION if learner == "regression" else _TABLES
         trials = pd.DataFrame(line for table in tables for line in _trials(bench, table, leading))
         by_kind = trials.drop(columns="table").groupby(["learner", "lacking"], sort=False)
-        summary = by_kind.mean().assign(**by_kind[["beyond_overall", "beyond_retraining"]].sum())
+        summary = by_kind.mean().assign(**by_kind[_COUNTED].sum())
         click.echo(f"{summary.round(4).to_string()}\n{time.process_time() - began:.0f} s of CPU")
         # The file keeps the lines of the other learners.
         others = [pd.read_csv(path).query("learner != @learner")] if path.exists() else []

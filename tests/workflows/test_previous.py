@@ -83,6 +83,18 @@ def test_a_model_without_a_leading_column_is_beyond_it(stored):
     assert update["swaps"]["out_with_outcome"] == (losers["approved"] == "yes").sum()
 
 
+def test_too_few_retrainings_leave_a_suspect_change_undecided():
+    bound = review(OLDER, retrainings=4).summary["update"]["retraining_bound"]
+    # Just too few decisions are turned to pass the bound.
+    is_turned = np.arange(len(TEST)) < int(bound * len(TEST))
+    turned = np.where((decided(NEW) == "yes") ^ is_turned, "yes", "no")
+    few = review(turned, retrainings=4)
+    update = few.summary["update"]
+    assert update["changed"] < update["retraining_bound"] and update["beyond_retraining"] is None
+    assert "--retrainings 16" in str(few.check(max={"update.beyond_retraining": 0}))
+    assert "too few to be sure" in " ".join(update_sentences(few._run))
+
+
 def test_a_large_change_for_the_worse_fails_the_default_limits():
     result = review(NEW, LACKING)
     statuses = {line["figure"]: line["status"] for line in result.summary["limits"]["lines"]}
@@ -134,6 +146,7 @@ def test_each_model_decides_by_its_own_rule_unless_the_user_sets_one():
         ("missing", {}, "missing"),
         (np.full(5, 0.5), {}, "5 values for the 400 rows"),
         (LogisticRegression(), {}, "cannot predict"),
+        (fitted(target="sex"), {}, "previous model cannot be run.*not among the classes"),
         (fitted(["job2"], TRAIN.assign(job2=TRAIN["debt"])), {}, "job2"),
         (decided(OLDER), {"top_k": 0.1}, "only decisions"),
     ],
@@ -162,7 +175,7 @@ def test_one_table_and_later_rows():
 
 
 def test_top_k_swaps_as_many_in_as_out():
-    result = review(LACKING, top_k=40)
+    result = review(LACKING, top_k=40, favourable="selected")
     old, new = (
         set(np.argsort(-model.decision_function(TEST[model.feature_names_in_]))[:40])
         for model in (LACKING, NEW)
@@ -240,6 +253,8 @@ def test_a_comparison_retrains_on_its_training_rows_as_a_review_does(stored, tmp
         dv.compare(models, one_table, split="part", **options),
     ):
         pd.testing.assert_frame_equal(result.update, stored[0].update, check_dtype=False)
+    without_val = dv.compare(models, TEST, train=TRAIN, **options)
+    pd.testing.assert_frame_equal(without_val.update, stored[0].update, check_dtype=False)
     with pytest.raises(dv.DiverseError, match="differs in 'retrainings'"):
         dv.compare(models, **TABLES, **options, new_rows=0.2, out=tmp_path)
     with pytest.raises(dv.DiverseError, match="only the second of two"):

@@ -111,14 +111,17 @@ def beside_retraining(run: Run) -> str:
     facts = run.summary[UPDATE]
     if not facts["changed"]:
         return ""
-    if facts["beyond_retraining"] is None:
+    if facts["retraining"] is None:
         return "It is not known whether ordinary retraining would change as much."
     verb = "changes" if run.rashomon_set.task.decides else "moves it by"
-    usual = (
-        f"{ordinary_retraining(run)} {verb} about "
-        f"{amount(run, facts['expected_from_retraining'])}, and rarely over "
-        f"{amount(run, facts['retraining_bound'])}"
-    )
+    expected = amount(run, facts["expected_from_retraining"])
+    usual = f"{ordinary_retraining(run)} {verb} about {expected}"
+    if facts["beyond_retraining"] is None:
+        return (
+            f"That may be more than ordinary retraining explains: {usual}, but "
+            f"{facts['retraining']['runs']} retrainings are too few to be sure."
+        )
+    usual += f", and rarely over {amount(run, facts['retraining_bound'])}"
     if facts["changed"] > facts["retraining_bound"]:
         return f"That is more than ordinary retraining explains: {usual}."
     if not facts["beyond_retraining"]:
