@@ -77,9 +77,9 @@ def how_much_changes(run: Run) -> str:
             return f"{replacing} changes no prediction."
         way = "up" if facts["shift"] > 0 else "down"
         return (
-            f"{replacing} moves a prediction by {in_units(facts['changed'])} on average. "
-            f"{facts['rises']:.0%} of the predictions rise and {facts['falls']:.0%} fall, and "
-            f"their mean goes {way} by {in_units(abs(facts['shift']))}."
+            f"{replacing} raises {facts['rises']:.0%} of the predictions and lowers "
+            f"{facts['falls']:.0%}, and their mean goes {way} by {in_units(abs(facts['shift']))}. "
+            f"A single prediction moves by {in_units(facts['changed'])} on average."
         )
     if not facts["changed"]:
         return f"{replacing} changes none of {facts['rows']:,} decisions."
@@ -113,7 +113,7 @@ def beside_retraining(run: Run) -> str:
         return ""
     if facts["retraining"] is None:
         return "It is not known whether ordinary retraining would change as much."
-    verb = "changes" if run.rashomon_set.task.decides else "moves it by"
+    verb = "changes" if run.rashomon_set.task.decides else "moves a prediction by"
     expected = amount(run, facts["expected_from_retraining"])
     usual = f"{ordinary_retraining(run)} {verb} about {expected}"
     if facts["beyond_retraining"] is None:
