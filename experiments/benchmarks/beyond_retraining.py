@@ -2,7 +2,7 @@
 
 The new model has 3,000 training rows. An ordinary previous model has another seed and older rows:
 in turn a tenth of them are others, or it lacks the newest fifth. The other previous models are made
-in the same way, but without one column.
+in the same way, but without one column. "one_table" is LightGBM, judged on its own training rows.
 """
 
 import time
@@ -24,13 +24,14 @@ from experiments.benchmarks import command
 from experiments.benchmarks.new_rows import adult_rows, fitted
 from experiments.networks.tables import read_table
 
-_LEARNERS = ("logistic", "lightgbm", "forest", "keras", "regression")
+_LEARNERS = ("logistic", "lightgbm", "forest", "keras", "regression", "one_table")
 _TRAIN_ROWS = 3000
 # Each table is another draw of the training rows, with a new model and its forecast.
 _TABLES = range(4)
 _TABLES_FOR_A_REGRESSION = range(4, 8)  # its allowance was set after a run on the first four
 _TRIALS = 10  # previous models of each kind, for each of those
 _ORDINARY = "nothing"
+_COUNTED = ["beyond_overall", "beyond_retraining", "undecided"]
 
 
 class Bench(NamedTuple):
@@ -58,7 +59,7 @@ class Bench(NamedTuple):
 
     def fitted(self, train: pd.DataFrame, seed: int) -> Any:
         if self.learner != "regression":
-            return fitted(self.learner, train, seed)
+            return fitted("lightgbm" if self.learner == "one_table" else self.learner, train, seed)
         return LGBMRegressor(random_state=seed, verbose=-1, n_jobs=1).fit(_x(train), train["y"])
 
     def version(self, train: pd.DataFrame, seed: int, lacking: str) -> Version:
@@ -101,15 +102,20 @@ def _trials(bench: Bench, table: int, leading: str) -> Iterator[dict[str, Any]]:
     """Yield a line for each previous model that is set against one new model."""
     pool = bench.pool.sample(frac=1, random_state=100 + table)
     train, unseen = pool[:_TRAIN_ROWS], pool[_TRAIN_ROWS:]
+    held_out: tuple[pd.DataFrame, ...] = (bench.val, bench.test)
+    if bench.learner == "one_table":
+        held_out = ()
+        bench = bench._replace(test=train, groups=dict(train[[*bench.groups]]))
     # This is the forecast of a review with `previous`, which is made once for all the trials.
     forecast = dv.forecast(
         bench.fitted(train, 0),
-        *(train, bench.val, bench.test),
+        train,
+        *held_out,
         target="y",
         ids="id",
         groups=bench.groups,
         new_rows=0.1,
-    )._run
+    )._run.by_row
     new = reference_version(forecast.rashomon_set)
     for number, lacking in enumerate([_ORDINARY] * _TRIALS + [leading] * _TRIALS):
         seed = 1 + 2 * _TRIALS * table + number
@@ -119,13 +125,16 @@ def _trials(bench: Bench, table: int, leading: str) -> Iterator[dict[str, Any]]:
             older = pd.concat([train.sample(frac=0.9, random_state=seed), others])
         old = bench.version(older, seed, lacking)
         facts = measured_update(forecast, {"old": old, "new": new}, forecast).facts
-        figures = ("changed", "expected_from_retraining", "retraining_bound", "beyond_overall")
+        figures = ("changed", "expected_from_retraining", "retraining_bound")
         yield {
             "learner": bench.learner,
             "lacking": lacking,
             "table": table,
             "retrainings": facts["retraining"]["runs"],
-            **{name: facts[name] for name in (*figures, "beyond_retraining")},
+            **{name: facts[name] for name in figures},
+            "beyond_overall": bool(facts["beyond_overall"]),
+            "beyond_retraining": bool(facts["beyond_retraining"]),
+            "undecided": facts["beyond_retraining"] is None,
         }
 
 
@@ -141,7 +150,7 @@ def main(learners: tuple[str, ...]) -> None:
         tables = _TABLES_FOR_A_REGRESSION if learner == "regression" else _TABLES
         trials = pd.DataFrame(line for table in tables for line in _trials(bench, table, leading))
         by_kind = trials.drop(columns="table").groupby(["learner", "lacking"], sort=False)
-        summary = by_kind.mean().assign(**by_kind[["beyond_overall", "beyond_retraining"]].sum())
+        summary = by_kind.mean().assign(**by_kind[_COUNTED].sum())
         click.echo(f"{summary.round(4).to_string()}\n{time.process_time() - began:.0f} s of CPU")
         # The file keeps the lines of the other learners.
         others = [pd.read_csv(path).query("learner != @learner")] if path.exists() else []
