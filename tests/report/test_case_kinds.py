@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 import diverse_tf as dv
 from diverse_tf.report import case_details
 from diverse_tf.report.case_columns import Rounding
 from diverse_tf.report.case_index import Coded
+from tests.made import outputs, tagged
 from tests.report import made
 from tests.report.reading import as_on_paper, choose, downloaded, each, seen
 from tests.verdict.made import COLUMNS, linear, review, splits
@@ -220,12 +221,11 @@ def test_decisions_alone_are_not_shown_as_probabilities(opened, tmp_path):
 
 
 def test_with_several_labels_the_referral_goes_by_the_nearest_label(opened, tmp_path):
-    rng = np.random.default_rng(0)
-    logits = rng.normal(0, 2, (100, 3))
-    models = {f"m{k}": expit(logits + rng.normal(0, 0.3, (100, 3))) for k in range(3)}
-    result = dv.compare(models, (None, (logits > 0) * 1), reference="m0")
+    model, train, val, (x, y) = tagged()
+    options = {"method": "rays", "candidates": 4, "rank_features": False}
+    result = dv.audit(model, train, val, (x[:100], y[:100]), **options)
     page = opened(written(result, tmp_path))
-    distances = abs(models["m0"] - 0.5).min(axis=1)
+    distances = abs(outputs(model, x[:100]) - 0.5).min(axis=1)
     assert f"some label is within {np.sort(distances)[9]:.3f} of" in page.inner_text("#referred")
     page.click("#list")
     assert sorted(map(int, seen(page))) == sorted(distances.argsort()[:10])
