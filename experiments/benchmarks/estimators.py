@@ -1,16 +1,12 @@
 """The search and the forecast for boosted trees and a linear model."""
 
-import shutil
-import tempfile
 import time
 import warnings
-from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 import pandas as pd
-import skops.io
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -19,8 +15,6 @@ from diverse_tf.search.edge import STANDARD_ERRORS
 from experiments import results
 from experiments.benchmarks import command
 from experiments.benchmarks.forecast import judged
-from experiments.benchmarks.review import written
-from experiments.benchmarks.staged import timed
 from experiments.networks.experiment import hardware
 from experiments.table_models import LIBRARIES, Frames
 
@@ -85,46 +79,6 @@ def forecast() -> None:
     _saved("forecast", lines)
 
 
-@command("The whole command on Adult by sex and race, beside that for the Keras network.")
-@click.option("--large/--no-large", default=True, help="Also ten times the rows, and 2,000 trees.")
-def review(large: bool) -> None:
-    frames, lines = Frames.of("adult"), []
-    with tempfile.TemporaryDirectory() as scratch:
-        flags = written("adult", folder := Path(scratch))
-        table = pd.read_csv(folder / "data.csv")
-        _tenfold(table).to_csv(folder / "tenfold.csv", index=False)
-        roles = [flag for flag in flags[1:] if not flag.startswith(("--epochs", "--batch"))]
-        cases = {
-            "keras": ["model.keras", *flags],
-            "lightgbm": ["lightgbm.skops", "data.csv", *roles],
-        }
-        sizes: dict[str, Any] = {"lightgbm": (frames, {})}
-        if large:
-            many = frames._replace(train=_tenfold(frames.train))
-            sizes |= {
-                "tenfold": (many, {}),
-                "trees": (frames, {"n_estimators": 2000, "learning_rate": 0.005}),
-            }
-            cases["tenfold"] = ["tenfold.skops", "tenfold.csv", *roles]
-            cases["trees"] = ["trees.skops", "data.csv", *roles]
-        for name, (rows, options) in sizes.items():
-            skops.io.dump(rows.fitted("lightgbm", **options), folder / f"{name}.skops")
-        for name, arguments in cases.items():
-            shutil.rmtree(out := folder / "out", ignore_errors=True)
-            line = timed(["review", *arguments, "--out=out"], folder)
-            summary = dv.load(out).summary
-            line |= {k: summary[k] for k in ("members", "ambiguity", "expected_churn")}
-            lines.append({"case": name, **line})
-    _saved("review", lines)
-
-
-def _tenfold(table: pd.DataFrame) -> pd.DataFrame:
-    """Each row ten times, a little older or younger."""
-    many = table.loc[table.index.repeat(10)].reset_index(drop=True)
-    many["age"] = many["age"] + np.tile(np.arange(10) / 10 - 0.45, len(table))
-    return many.assign(id=many.index)
-
-
 def _changes(frames: Frames, library: str, model: Any, count: int) -> np.ndarray:
     x = frames.test[frames.columns]
     refits = (frames.fitted(library, seed) for seed in range(1, 1 + count))
@@ -170,7 +124,7 @@ def _saved(name: str, lines: list[dict[str, Any]]) -> None:
     results.write_table(path, table.assign(hardware=hardware()))
 
 
-for _command in (search, exact, forecast, review):
+for _command in (search, exact, forecast):
     main.add_command(_command)
 
 if __name__ == "__main__":

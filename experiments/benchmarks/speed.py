@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,8 @@ def sizes(cases: Sequence[str], verbs: Sequence[str], python: bool, keep: Path |
 
 @command("A forecast of LightGBM on Adult, against a loop of clone, fit and predict.")
 @click.option("--repeats", default=3, show_default=True)
-def loop(repeats: int) -> None:
+@click.option("--virny", is_flag=True, help="Also time Virny, which must be installed.")
+def loop(repeats: int, virny: bool) -> None:
     from sklearn.base import clone
 
     import diverse_tf as dv
@@ -109,6 +111,8 @@ def loop(repeats: int) -> None:
     forecast = partial(dv.forecast, model, **frames.arguments, retrainings=_REFITS, progress=False)
     # The loop draws its rows with replacement, as the first forecast does.
     calls = {"loop": plain_loop, "resample": partial(forecast, resample=True), "default": forecast}
+    if virny:
+        calls["virny"] = partial(_with_virny, model, frames)
     lines = []
     for _ in range(repeats):
         for name, call in calls.items():
@@ -116,6 +120,18 @@ def loop(repeats: int) -> None:
             call()
             lines.append({"call": name, "seconds": time.perf_counter() - began})
     _save("loop", pd.DataFrame(lines))
+
+
+def _with_virny(model: Any, frames: Any) -> None:
+    """Measure the stability as Virny does. It takes rows that were encoded once, for all refits."""
+    analyzers = import_module("virny.analyzers.batch_overall_variance_analyzer")
+    rows = []
+    for table in (frames.train, frames.test):
+        rows += [pd.DataFrame(model[0].transform(table), table.index).add_prefix("x"), table["y"]]
+    analyzer = analyzers.BatchOverallVarianceAnalyzer(
+        model[-1], "lightgbm", 1.0, *rows, "y", "adult", _REFITS, random_state=0
+    )
+    analyzer.compute_metrics(save_results=False)
 
 
 @contextmanager
