@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from diverse_tf.search.exact.odds import OddsAim
+from diverse_tf.search.exact.odds import HighestOdds, LowestOdds, OddsAim
 from diverse_tf.search.exact.solver import Pushed, Solver
 from diverse_tf.search.exact.surface import Surface
 
@@ -59,14 +59,15 @@ class ConvexSet:
         lowest = np.full(len(leads), -np.inf)
         highest = np.full(len(leads), np.inf)
         for batch in self._batches(np.flatnonzero(~self.is_free(leads[:, 0]))):
-            chosen = leads[batch]
-            lowest[batch] = self._furthest_odds(chosen, cap, None)
-            peaks = np.full(len(batch), -np.inf)
-            for leader in range(leads.shape[1]):
-                is_open = peaks < np.inf
-                peak = self._furthest_odds(chosen[is_open], cap, leader)
-                peaks[is_open] = np.maximum(peaks[is_open], peak)
-            highest[batch] = peaks
+            values = self.values(leads[batch])
+            directions = self.surface.directions(leads[batch]).reshape(*values.shape, -1)
+            lowest[batch] = self._followed(LowestOdds(values, directions, cap, self._solver.limit))
+            peaks = np.full(values.shape, -np.inf)
+            for leader in range(values.shape[1]):
+                is_open = ~np.isposinf(peaks).any(axis=1)
+                aim = HighestOdds(values[is_open], directions[is_open], cap, leader)
+                peaks[is_open, leader] = self._followed(aim)
+            highest[batch] = np.where(np.isposinf(peaks).any(axis=1), np.inf, peaks.max(axis=1))
         return lowest, highest
 
     def highest_change(self, reading: np.ndarray, cap: float) -> np.ndarray:
@@ -138,15 +139,11 @@ class ConvexSet:
         targets = np.minimum(farthest, cap - self.values(readings))
         return solver.push(directions, targets, stops_at_limit=True)
 
-    def _furthest_odds(self, leads: np.ndarray, cap: float, leader: int | None) -> np.ndarray:
-        solver = self._solver
-        directions = self.surface.directions(leads).reshape(*leads.shape[:2], self.surface.size)
-        aim = OddsAim(self.values(leads), directions, solver.limit, cap, leader)
-        out_of_reach = np.full(len(leads), np.finfo(float).max)
-        pushed = solver.push(directions[:, 0], out_of_reach, stops_at_limit=True, aim=aim)
-        odds = aim.log_odds(pushed.points)
-        odds = np.where(np.abs(odds) >= cap, np.copysign(np.inf, odds), odds)
-        return np.where(np.isnan(pushed.losses), np.nan, odds)
+    def _followed(self, aim: OddsAim) -> np.ndarray:
+        """Return the log-odds at which each of the aim's problems meets the limit."""
+        out_of_reach = np.full(len(aim.directions), np.finfo(float).max)
+        pushed = self._solver.push(aim.directions[:, 0], out_of_reach, stops_at_limit=True, aim=aim)
+        return np.where(np.isnan(pushed.losses), np.nan, aim.log_odds(pushed.points))
 
     def _batches(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
         for start in range(0, len(numbers), self._batch):
