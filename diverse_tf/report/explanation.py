@@ -38,6 +38,8 @@ def explanations(run: Run, rows: np.ndarray) -> list[dict[str, Any]]:
     columns = score_columns(run, rows)
     # For each row: the audited model's score, then the other models' lowest and highest.
     spans = cases.score_spans(run, rows).T.tolist()
+    solved = run.exact_rows.reindex(rows).replace([-np.inf, np.inf], np.nan)  # JSON has no infinity
+    exact = records(solved)
     return [
         {
             "id": next((ids[measures["row"]] for ids in annotations.ids.values()), None),
@@ -52,6 +54,7 @@ def explanations(run: Run, rows: np.ndarray) -> list[dict[str, Any]]:
             "members": len(run.rashomon_set),
             "score_range": spans[place][1:] if cases.ranged_models(run) else None,
             "disagreement": measures.get("disagreement") if is_measured else None,
+            **({"exact": exact[place]} if exact[place] else {}),
             **{name: measures.get(name) for name in _AS_MEASURED},
         }
         for place, measures in enumerate(records(run.measured_rows.iloc[rows]))

@@ -156,6 +156,11 @@ class Run:
         is_larger = (searched.get(metric) or 0) > (self.summary.get(metric) or 0)
         return searched if is_larger else self.summary
 
+    def on_other_rows(self, rashomon_set: RashomonSet, **changes: Any) -> "Run":
+        """Return the run with its members' set on other rows, which have no exact bounds."""
+        findings = {name: value for name, value in self.findings.items() if name != EXACT}
+        return replace(self, rashomon_set=rashomon_set, findings=findings, **changes)
+
     def has_caveat(self, code: str) -> bool:
         """Return whether the run has a caveat with this code."""
         return any(caveat["code"] == code for caveat in self.summary["caveats"])
@@ -300,7 +305,11 @@ class Run:
     @cached_property
     def by_epsilon(self) -> pd.DataFrame:
         """The set's figures at even steps from 0 to its ε."""
-        return curves.by_epsilon(self.rashomon_set)
+        table = curves.by_epsilon(self.rashomon_set)
+        if self.is_solved("ambiguity"):
+            levels = table["epsilon"]
+            table["ambiguity"] = [can_change(self.exact_rows, level).mean() for level in levels]
+        return table
 
     @cached_property
     def abstention(self) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from diverse_tf.data.options import checked
 from diverse_tf.data.tables import write_table
 from diverse_tf.errors import DiverseError, as_names, check_number, checked_path, noted, warn
 from diverse_tf.runs import sweep_folder
+from diverse_tf.runs.run import EXACT
 from diverse_tf.search.registry import SEARCHES
 from diverse_tf.search.settings import Settings
 from diverse_tf.steps.context import Context
@@ -99,6 +100,11 @@ def _grid(options: Mapping[str, Any]) -> Lines:
     values = {
         name: axis if isinstance(axis, range) else as_names(axis) for name, axis in axes.items()
     }
+    if EXACT in values["method"]:
+        raise DiverseError(
+            "A sweep does not take the method 'exact', which has no settings to tune. One audit "
+            "gives the exact ambiguity at each smaller epsilon, in its table by_epsilon."
+        )
     count = math.prod(map(len, values.values()))
     if not 0 < count <= MAX_RUNS:
         raise DiverseError(f"These lists give {count:,} runs; a sweep takes 1 to {MAX_RUNS:,}.")

@@ -1,10 +1,11 @@
 """The exact set of a logistic regression: beside rashomon-py on COMPAS, and on 12,000 Adult rows.
 
-Times are CPU seconds. The comparison needs `pip install rashomon-py`.
+Each time is the median of three runs, on the clock. The comparison needs `pip install rashomon-py`.
 """
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -18,25 +19,31 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import diverse_tf as dv
 from diverse_tf.search.exact.convex_set import ConvexSet
 from diverse_tf.search.exact.losses import Logistic
-from diverse_tf.search.exact.surface import Surface
+from diverse_tf.search.exact.surface import Surface, distinct_rows
 from experiments.benchmarks import command
 from experiments.networks.tables import read_table
 
 _EPSILON = 0.01
+_RUNS = 3
 _COMPAS = ["age", "priors_count", "juv_fel_count", "juv_misd_count", "sex", "c_charge_degree"]
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    """Return what `work` returns, and its CPU time."""
-    began = time.process_time()
-    return work(), time.process_time() - began
+    """Return what `work` returns, and the median of its times."""
+    seconds = []
+    for _ in range(_RUNS):
+        began = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - began)
+    return result, float(np.median(seconds))
 
 
 def can_flip(model: np.ndarray, val: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return whether each of the `rows` flips within ε. The matrices have a constant column."""
     exact = ConvexSet(Surface(Logistic(), model[None], val, y), _EPSILON)
-    readings = -np.sign(rows @ model)[:, None, None] * rows[:, None]
-    return exact.reaches(readings, np.zeros(len(rows))) == 1
+    distinct, places = distinct_rows(rows)
+    readings = -np.sign(rows[distinct] @ model)[:, None, None] * rows[distinct, None]
+    return exact.reaches(readings, np.zeros(len(distinct)))[places] == 1
 
 
 def beside_rashomon_py() -> None:
@@ -57,7 +64,7 @@ def beside_rashomon_py() -> None:
     each = np.eye(len(model))[:, None]
     ranges = np.column_stack([-exact.highest(-each), exact.highest(each)])
     click.echo(
-        f"COMPAS, {len(x):,} rows: {found.sum():,} can flip, in {seconds:.2f} s. rashomon-py: "
+        f"COMPAS, {len(x):,} rows: {found.sum():,} can flip, in {seconds:.3f} s. rashomon-py: "
         f"{expected.sum():,} in {their_seconds:.1f} s, {their_seconds / seconds:.0f} times as "
         f"long. They differ on {(found != expected).sum()} rows, and on a coefficient's bound by "
         f"up to {np.abs(ranges - theirs.coef_extremes()).max():.1e}."
@@ -86,9 +93,9 @@ def on_adult() -> None:
         f"Adult, {len(test):,} rows, {len(val):,} validation rows and {len(terms)} coefficients: "
         f"an exact ambiguity of {found.mean():.2%} in {seconds:.1f} s."
     )
-    study = dv.Study(model, train, val, test, target="income", progress=False)
-    aimed, aimed_seconds = timed(lambda: study.audit(method="aimed", rank_features=False))
-    result, seconds = timed(lambda: study.audit(method="exact", rank_features=False))
+    audit = partial(dv.audit, model, train, val, test, target="income", progress=False)
+    aimed, aimed_seconds = timed(partial(audit, method="aimed"))
+    result, seconds = timed(partial(audit, method="exact"))
     unsolved = result.summary["exact"]["unsolved_rows"]
     differing = (found != (result.samples["flip_cost"] <= _EPSILON)).sum()
     click.echo(

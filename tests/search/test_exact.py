@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize
+from scipy.optimize import approx_fprime, minimize
 from scipy.special import expit, logsumexp, softmax
 from scipy.stats import norm
 from sklearn.metrics import mean_tweedie_deviance
@@ -129,6 +129,25 @@ def test_the_odds_against_a_class_agree_with_a_general_solver(count, slack):
         assert highest == pytest.approx(max(peaks), abs=1e-3)
 
 
+def test_tiles_of_one_hot_codes_give_the_plain_loss_in_both_precisions():
+    rng = np.random.default_rng(0)
+    codes = np.eye(30)[rng.zipf(1.5, 1500).clip(1, 30) - 1]
+    design = np.column_stack([rng.normal(40, 10, 1500), codes])
+    model = rng.normal(0, 0.01, (2, 31))
+    y = classes(rng, model @ design.T)
+    weights = rng.integers(0, 3, 1500)
+    surface = Surface(losses.Softmax(), model, design, y, weights)
+    points = rng.normal(0, 0.1, (3, surface.size))
+
+    def naive(point):
+        return log_loss((model + surface.change(point)) @ design.T, y, weights)
+
+    for error, tolerance in ((0, 1e-12), (1e-6, 1e-6)):
+        found, gradients = surface.at(points, error)
+        np.testing.assert_allclose(found, [*map(naive, points)], atol=tolerance, rtol=0)
+        np.testing.assert_allclose(gradients[0], approx_fprime(points[0], naive), atol=1e-5)
+
+
 def awkward_set(seed=0):
     """Column 2 is empty, 3 has only the outcome 1, and 4 and 5 add up to the intercept."""
     rng = np.random.default_rng(seed)
@@ -202,3 +221,7 @@ def test_a_rare_class_that_is_barely_separated_is_solved():
     costs = [slsqp(rise, model.ravel(), lambda b, r=r: r.ravel() @ b) for r in readings]
     np.testing.assert_allclose(exact.costs(readings, np.zeros(6)), costs, atol=2e-5)
     assert not np.isnan(exact.highest(readings)).any()
+    leads = np.eye(2)[None, :, :, None] * design[:6, None, None]
+    lowest, highest = exact.odds_range(leads, 16)
+    of_one_rival = np.max([exact.highest(leads[:, rival], 16) for rival in range(2)], axis=0)
+    assert (highest >= of_one_rival - 1e-3).all() and (lowest < highest).all()

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import diverse_tf as dv
+from diverse_tf.search.exact import limits
 from tests.test_docs import run_examples
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -51,6 +52,10 @@ def pipeline(last, target="late"):
 
 def audit(model, target="late", val=VAL, **options):
     return dv.audit(model, TRAIN, val, TEST, target=target, method="exact", **QUICK | options)
+
+
+def said(result):
+    return " ".join(repr(result).split())
 
 
 def chances(model, rows):
@@ -169,11 +174,62 @@ def test_a_run_is_saved_shown_and_held_to_limits(tmp_path):
     exact = result.summary["exact"]["ambiguity"]
     sentence = f"Exactly {round(exact * 120)} of the 120 test decisions"
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert sentence in " ".join(repr(loaded).split()) and sentence in page
+    assert sentence in said(loaded) and sentence in page
     assert "standardscaler__debt" in page
     assert result.rashomon_set.dissent.ambiguity < loaded.summary["ambiguity"] == exact
     assert not result.check(max={"ambiguity": exact - 1e-3})
-    assert "easier to flip" in " ".join(repr(loaded.explain(row=0)).split())
+    assert "easier to flip" in said(loaded.explain(row=0))
+
+
+def test_the_exact_figures_stand_wherever_the_members_would():
+    result = audit(pipeline(LogisticRegression()), groups="region")
+    samples = result.samples
+    can_flip = samples["flip_cost"] <= 0.01
+    spans = samples["highest_score"] - samples["lowest_score"]
+    assert result.summary["exact"]["figures"] == ["ambiguity", "vpr"]
+    assert result.summary["vpr"] == pytest.approx(spans.mean())
+    groups = result.groups.set_index("group")
+    for column, values in (("ambiguity", can_flip), ("vpr", spans)):
+        assert dict(groups[column]) == pytest.approx(dict(values.groupby(TEST["region"]).mean()))
+    halfway = result.by_epsilon.iloc[4]
+    assert halfway["ambiguity"] == (samples["flip_cost"] <= halfway["epsilon"]).mean()
+    assert "guards" not in repr(result) + str(result.summary["caveats"])
+    missed_by_the_search = int((can_flip & (samples["disagreement"] == 0)).idxmax())
+    assert "Some decide otherwise" in said(result.explain(row=missed_by_the_search))
+    assert "none is cheaper" in said(result.explain(row=int(can_flip.idxmin())))
+    # A new row must not be given the bounds of the test row in its place.
+    assert "exact" not in result.explain(case=TRAIN[COLUMNS][:1]).data
+
+
+def test_flip_solves_new_rows():
+    model = pipeline(LogisticRegression())
+    costs = audit(model).samples["flip_cost"][:20]
+    flips = dv.flip(model, TEST[COLUMNS][:20], TRAIN, VAL, target="late")
+    np.testing.assert_allclose(flips.table["loss_increase"], costs, atol=1e-6)
+    row = int(costs.idxmax())
+    exported = flips.export(row)
+    assert exported.predict(TEST[COLUMNS])[row] != model.predict(TEST[COLUMNS])[row]
+    before, after = (log_loss(VAL["late"], chances(each, VAL)) for each in (model, exported))
+    assert costs[row] > 0.01 and after - before == pytest.approx(costs[row], rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ("MOST_COEFFICIENTS", "it has 5 coefficients, and the limit is 4"),
+        ("MOST_VALIDATION_CELLS", "0 validation rows, and there are 400"),
+        ("MOST_WORK", "0 test rows, and there are 120"),
+    ],
+)
+def test_a_size_past_a_limit_is_refused(monkeypatch, limit, words):
+    monkeypatch.setattr(limits, limit, 4)
+    with pytest.raises(dv.DiverseError, match=f"{words}. Use --method aimed"):
+        audit(pipeline(LogisticRegression()))
+
+
+def test_a_sweep_refuses_the_method():
+    with pytest.raises(dv.DiverseError, match="by_epsilon"):
+        dv.sweep(pipeline(LogisticRegression()), TRAIN, VAL, TEST, target="late", method="exact")
 
 
 def test_a_category_that_the_validation_rows_lack_is_free():
@@ -183,7 +239,7 @@ def test_a_category_that_the_validation_rows_lack_is_free():
     assert result.summary["exact"]["free_rows"] == is_free.sum()
     bounds = result.samples[["lowest_score", "highest_score"]]
     assert (bounds == [0, 1]).all(axis=1).equals(is_free)
-    assert "do not pin down" in " ".join(repr(result).split())
+    assert "do not pin down" in said(result)
     row = int(is_free.idxmax())
     exported = result.flip([row]).export(row)
     assert exported.predict(TEST[COLUMNS])[row] != model.predict(TEST[COLUMNS])[row]

@@ -37,7 +37,7 @@ def exact_finding(run: Run) -> list[str]:
     rows = summary["rows"]["test"]
     every = "That counts every way to set the model's weights, so no search can find more."
     if run.is_solved("ambiguity"):
-        amount = "At most" if summary[EXACT]["unsolved_rows"] else "Exactly"
+        amount = "At most" if run.exact_rows["flip_cost"].isna().any() else "Exactly"
         share = summary["ambiguity"]
         first = (
             f"{amount} {round(share * rows):,} of the {rows:,} test decisions ({share:.1%}) depend "

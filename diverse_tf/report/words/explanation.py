@@ -74,6 +74,8 @@ def _decision(run: Run, data: Mapping[str, Any]) -> str:
 
 def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
     """Return sentences on the row's range of scores, and on how many models decide otherwise."""
+    if "exact" in data:
+        return _every_model(run, data)
     if data["score_range"] is None:
         return ["The audit admitted no other model, which says nothing about this decision."]
     low, high = (score_text(run, end) for end in data["score_range"])
@@ -89,6 +91,17 @@ def _members(run: Run, data: Mapping[str, Any]) -> list[str]:
         sentences.append(f"Of {members}, {disagreeing:,} ({share:.1%}) {verb} otherwise.")
     elif share is not None:
         sentences.append(f"None of {members} decides otherwise, so this decision is not contested.")
+    return sentences
+
+
+def _every_model(run: Run, data: Mapping[str, Any]) -> list[str]:
+    """Return sentences on the row's bounds in an exact set, and on whether its decision holds."""
+    ends = (data["exact"][name] for name in ("lowest_score", "highest_score"))
+    low, high = ("no known bound" if end is None else score_text(run, end) for end in ends)
+    sentences = [f"Over all equally good models, the {data['score_of']} runs from {low} to {high}."]
+    if data["exact"].get("flip_cost") is not None:
+        is_contested = run.is_contested[data["row"]]
+        sentences.append(f"{'Some decide' if is_contested else 'None decides'} otherwise.")
     return sentences
 
 
@@ -124,10 +137,12 @@ def _flip(run: Run, data: Mapping[str, Any]) -> list[str]:
     cost = f"a rise of {rise_text} in"
     text = f"A model that is built to change this one row {change}, at "
     text += cost if rise > 0 else "no cost in"
-    caveat = "" if data["disagreement"] else _NO_EVIDENCE
+    caveat = "" if data["disagreement"] or run.is_exact else _NO_EVIDENCE
+    too_costly = f"That is past epsilon ({allowance(rule)})"
     verdicts = {
         "flipped": f"That is within epsilon ({allowance(rule)}).{caveat}",
         "not found within the guards": "But it fails a guard.",
+        "impossible within epsilon": f"{too_costly}, and none is cheaper.",
     }
-    past_epsilon = f"That is past epsilon ({allowance(rule)}), and no cheaper one was found."
+    past_epsilon = f"{too_costly}, and no cheaper one was found."
     return [f"{text} validation loss. {verdicts.get(flip['status'], past_epsilon)} {rank}"]

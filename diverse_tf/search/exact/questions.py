@@ -1,18 +1,16 @@
 """Ask a linear model's exact set about rows and coefficients, in the terms of its task."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from threadpoolctl import threadpool_limits
 
 from diverse_tf.data.splits import Split
 from diverse_tf.models.knobs import Knobs
 from diverse_tf.models.rows import Advance
-from diverse_tf.models.threads import usable_cores
+from diverse_tf.models.threads import Threads, usable_cores
 from diverse_tf.search.exact.convex_set import ConvexSet
 from diverse_tf.search.exact.limits import solvable_form
 from diverse_tf.search.exact.surface import Surface, distinct_rows
@@ -87,14 +85,11 @@ class ExactSet:
         )
         tables = []
         # BLAS would share out only the matrix products, which are half of the work.
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(usable_cores()) as threads:
-            solved = threads.map(lambda rows: self._columns(design[distinct[rows]]), chunks)
-            try:
-                for rows, columns in zip(chunks, solved, strict=True):
-                    tables.append(pd.DataFrame(columns))
-                    advance(int(counts[rows].sum()))
-            finally:
-                threads.shutdown(cancel_futures=True)  # so that an interrupt need not wait for all
+        with Threads().pool(usable_cores()) as submit:
+            jobs = [submit(self._columns, design[distinct[rows]]) for rows in chunks]
+            for rows, job in zip(chunks, jobs, strict=True):
+                tables.append(pd.DataFrame(job.result()))
+                advance(int(counts[rows].sum()))
         return pd.concat(tables).iloc[places].reset_index(drop=True)
 
     def is_free(self, design: np.ndarray) -> np.ndarray:

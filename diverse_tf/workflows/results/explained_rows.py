@@ -1,6 +1,5 @@
 """Compute the reasons for many rows at once."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ def explained_rows(
     cells = explainer.of_new_rows(x, new_rows)
     lines: list[dict[str, Any]] = []
     for batch_set, *_ in sets_on(run, all_members, [(x, {})]):
-        batch_run = replace(run, rashomon_set=batch_set)
+        batch_run = run.on_other_rows(batch_set)
         rows = np.arange(len(batch_set.reference))
         batch_cells = taken(cells, len(lines) + rows)
         members, min_rows, total_rows = MANY_CASES

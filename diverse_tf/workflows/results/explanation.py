@@ -179,9 +179,7 @@ def _on_the_case(explainer: Explainer, all_members: ModelSet, x: Any, ids: Texts
             case_set = replace(case_set, reference=reference, predictions=predictions)
         repeated_ids = {name: values * len(case_set.reference) for name, values in ids.items()}
         annotations = replace(run.annotations, ids=repeated_ids, groups={})
-        return replace(
-            run, rashomon_set=case_set, annotations=annotations, rows={}, other_version=None
-        )
+        return run.on_other_rows(case_set, annotations=annotations, rows={}, other_version=None)
 
     run = moved(explainer.run, all_members)
     forecast = explainer.forecast
