@@ -14,7 +14,9 @@ from diverse_tf.report.sections.registry import SECTIONS
 from diverse_tf.report.sections.stability import first_plot
 from diverse_tf.report.signature import signed_model
 from diverse_tf.report.templating import template
-from diverse_tf.report.words.advice import advice
+from diverse_tf.report.words.advice import steps_for
+from diverse_tf.report.words.first_screen import first_screen
+from diverse_tf.report.words.subject import subject
 from diverse_tf.report.words.caveats import all_caveats
 from diverse_tf.report.words.findings import audit_findings
 from diverse_tf.report.words.forecast import forecast_cause
@@ -41,6 +43,7 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
 
     `sensitivity` is the table of `Audit.sensitivity`, if that was computed.
     """
+    about_the_model = subject(run)  # it needs the rows to tell images and texts from tables
     run = run if with_rows else without_rows(run)
     shared = _shared_values(run, with_rows)
     sections = []
@@ -55,7 +58,10 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
                 script_hashes.append(values["script_hash"])
     return template(source_of(run.summary).page).render(
         **shared,
-        **_limits(run, with_rows),
+        screen=first_screen(run, with_rows),
+        subject=about_the_model,
+        opening=opening(run, judge_limits(run)),
+        has_no_verdict=has_no_verdict(run),
         **method_values(run, sensitivity),
         sections=sections,
         links=links,
@@ -66,7 +72,7 @@ def page(run: Run, sensitivity: pd.DataFrame | None, with_rows: bool = True) -> 
         finding=finding(run),
         rows_sha256=rows_sha256(run),
         caveats=all_caveats(run),
-        advice=advice(run),
+        further_steps=steps_for(run).further,
     )
 
 
@@ -105,26 +111,3 @@ def notebook_view(run: Run) -> str:
         plot=first_plot(run),
         groups=records(run.groups.head(MOST_GROUPS)),
     )
-
-
-def _limits(run: Run, with_rows: bool) -> dict[str, Any]:
-    """Return the template's values on a review's limits: the opening, status and table.
-
-    A review that a caveat invalidates has no verdict, and so shows no table of limits.
-    """
-    limit_check = judge_limits(run)
-    shown_check = None if has_no_verdict(run) else limit_check
-    if limit_check and limit_check.having(FAILED):
-        status = FAILED
-    elif limit_check and limit_check.passed:
-        status = MET
-    else:
-        status = UNDECIDED
-    return {
-        "opening": opening(run, limit_check),
-        "status": status,
-        "has_no_verdict": has_no_verdict(run),
-        "limits": limit_lines(run, shown_check, with_rows) if shown_check else [],
-        "are_defaults": shown_check and shown_check.are_defaults,
-        "small_groups": small_groups(run, shown_check, with_rows),
-    }

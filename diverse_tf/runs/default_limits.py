@@ -41,9 +41,8 @@ CHANGE, GROUP_CHANGE = "expected_change", "worst_group.expected_change"
 # These limits are on the equally good models, and too narrow a set cannot meet them.
 OF_THE_SET = (DISCREPANCY.figure, LARGEST_CHANGE)
 NO_OTHER_MODEL = (
-    "No other model was found that fits the data as well, so there was nothing to compare. Let "
-    "more count as equally good with --epsilon (epsilon=), or try more with --candidates "
-    "(candidates=)."
+    "No other model was found that fits the data as well, so there was nothing to compare. The "
+    "report's section Method says how to let more models count."
 )
 
 

@@ -27,12 +27,17 @@ def withdrawn_name(forecast: Run, place: int) -> str:
     retraining may take back.
     """
     assert forecast.withdrawals
-    decisions, labels, shares = forecast.withdrawals
-    count = f"{shares.rows[place]:,}"
+    return f"{forecast.withdrawals.shares.rows[place]:,} {withdrawn_kind(forecast, place)}"
+
+
+def withdrawn_kind(forecast: Run, place: int) -> str:
+    """Return `withdrawn_name` without its count."""
+    assert forecast.withdrawals
+    decisions, labels, _ = forecast.withdrawals
     task = forecast.rashomon_set.task
     if task.top_share is not None:
-        return f"{count} selected rows"
+        return "selected rows"
     if isinstance(task, MultiLabel):
         direction = "for" if decisions[place] else "against"
-        return f"{count} decisions {direction} {forecast.by_label['name'][labels[place]]!r}"
-    return f"{count} decisions for {decision_name(forecast, decisions[place])!r}"
+        return f"decisions {direction} {forecast.by_label['name'][labels[place]]!r}"
+    return f"decisions for {decision_name(forecast, decisions[place])!r}"

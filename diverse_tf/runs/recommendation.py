@@ -67,10 +67,11 @@ class Standing(NamedTuple):
     @property
     def excess(self) -> float:
         """How far it is beyond the limits that it fails, in all, as shares of each."""
-        return sum(
-            abs((self.values[limit] or 0) - limit.limit) / (abs(limit.limit) or 1)
-            for limit in self.fails
-        )
+        return sum(map(self.beyond, self.fails))
+
+    def beyond(self, limit: Limit) -> float:
+        """Return how far it is beyond a limit that it fails, as a share of the limit."""
+        return abs((self.values[limit] or 0) - limit.limit) / (abs(limit.limit) or 1)
 
     def or_else(self, other: "Standing") -> "Standing":
         """Return this standing, with the values of the `other` where it has none."""
@@ -109,6 +110,14 @@ class Recommendation(NamedTuple):
     def mends(self) -> list[Limit]:
         """The limits that it meets, and the user's model does not."""
         return [limit for limit in self.its.meets if limit in self.yours.fails]
+
+    @property
+    def narrows(self) -> list[Limit]:
+        """The limits that both models fail, and that it is nearer to."""
+        failed_by_both = (limit for limit in self.its.fails if limit in self.yours.fails)
+        return [
+            limit for limit in failed_by_both if self.its.beyond(limit) < self.yours.beyond(limit)
+        ]
 
     def facts(self) -> dict[str, Any]:
         """Return the summary's entry."""

@@ -46,6 +46,11 @@ def clearly_uneven_pairs(run: Run) -> list[Disparity]:
     return [*failing, *of_columns] or others[:1]
 
 
+def fails_on_selection(run: Run) -> bool:
+    """Return whether the run is a review in which a pair of groups fails a limit."""
+    return bool(run.summary["review"] and _failing(run))
+
+
 def column_shares(run: Run, disparity: Disparity) -> dict[str, float] | None:
     """Return the share of the gap in mean scores that each column accounts for, largest first.
 
@@ -65,6 +70,7 @@ def column_shares(run: Run, disparity: Disparity) -> dict[str, float] | None:
     }
 
 
+@once_per_run
 def _failing(run: Run) -> list[Disparity]:
     """Return the pair of each grouping that fails a limit on the groups' rates."""
     if stated := stated_limits(run):

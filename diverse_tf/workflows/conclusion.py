@@ -8,6 +8,7 @@ from diverse_tf.errors import caveat, noted
 from diverse_tf.report.words.findings import headline
 from diverse_tf.report.words.improvement import improvement_headline
 from diverse_tf.report.words.verdict import verdict
+from diverse_tf.runs.action import action_for
 from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import FORECAST, OWN_ROWS
 from diverse_tf.runs.stated_limits import judge_limits
@@ -47,7 +48,8 @@ def concluded(
     summary["caveats"] = _caveats(steps)
     limits = judge_limits(run)
     summary["limits"] = limits and limits.facts()
-    if summary["review"]:
+    if limits:
+        summary["review"]["action"] = action_for(run, limits)
         recommended = recommendation(run)
         summary["review"]["recommended"] = recommended and recommended.facts()
     summary["verdict"] = verdict(run)

@@ -1,113 +1,75 @@
 """Recommend next steps, each only where a figure of the run supports it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, cast
-
-import pandas as pd
+from typing import NamedTuple
 
 from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.reference_metrics import is_majority_better, referral
+from diverse_tf.report.case_filters import LIKELY, POSSIBLE
+from diverse_tf.report.links import Chance, to_cases, to_referral
 from diverse_tf.report.words.comparison import failed_rule
-from diverse_tf.report.words.groups import clearest_group, least_selected
+from diverse_tf.report.words.disparity import why_uneven
+from diverse_tf.report.words.groups import clearest_group
+from diverse_tf.report.words.next_steps import Advice, required_steps, settling_steps
 from diverse_tf.report.words.recommendation import (
     costlier_models,
+    fairest_model,
     recommended_name,
-    what_to_try,
     why_recommended,
 )
 from diverse_tf.report.words.rule import reference_name
 from diverse_tf.report.words.verdict import is_invalidated
-from diverse_tf.runs.limits import FAILED, MET
+from diverse_tf.runs.default_limits import NO_OTHER_MODEL
 from diverse_tf.runs.names import decision_name
+from diverse_tf.runs.per_run import once_per_run
 from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
-from diverse_tf.runs.stated_limits import LimitCheck, judge_limits
+from diverse_tf.runs.stated_limits import judge_limits
+from diverse_tf.runs.uneven import clearly_uneven_pairs, fails_on_selection
 
 _MAX_REFERRED_SHARE = 0.5
-_NEW_FOLDER = ", into a new folder"
-_ANY_LIMIT = ("",)
 
 
-class Advice(NamedTuple):
-    """Hold a recommended next step and its reason.
+class Steps(NamedTuple):
+    """Holds the steps that come `first`, and the `further` ones."""
 
-    `section` is the section of the page that has more. The step addresses each limit whose figure's
-    name contains one of `answers`.
-    """
-
-    step: str
-    reason: str
-    section: str = "method"
-    answers: tuple[str, ...] = ()
+    first: list[Advice]
+    further: list[Advice]
 
 
 def advice(run: Run) -> list[Advice]:
-    """Return the next steps, the main one first.
+    """Return all the next steps, the main one first."""
+    first, further = steps_for(run)
+    return [*first, *further]
 
-    That is the step that addresses an unmet limit, or else the most serious one.
+
+@once_per_run
+def steps_for(run: Run) -> Steps:
+    """Return the next steps.
+
+    In a review, the first are those that its limits call for. Otherwise it is the most serious one.
     """
     if is_invalidated(run):
         step = "Mend that," if run.summary["review"] else "Resolve the caveats"
-        return [
-            Advice(step, f"and run this again{_NEW_FOLDER}. Until then, decide nothing.", "caveats")
-        ]
+        reason = "and run this again, into a new folder. Until then, decide nothing."
+        return Steps([Advice(step, reason, "caveats")], [])
     if run.summary["changes"]:
-        return [_before_replacing(run)]
-    if other_members(run.summary):
-        advisers = (
-            *(_better_models, _selection, _groups, _fairer_search, _referral),
-            *(_decision, _majority, _retraining, _longer_search),
-        )
-        steps = [step for adviser in advisers for step in adviser(run)]
-    else:
-        steps = [
-            *_better_models(run),
-            Advice("Run it again with other settings.", run.summary["message"]),
-        ]
-    limit_check = judge_limits(run)
-    return _with_limits(run, limit_check, steps) if limit_check else steps
-
-
-def _with_limits(run: Run, limit_check: LimitCheck, steps: list[Advice]) -> list[Advice]:
-    """Put first the step that the limits call for: sign, wait, or address a failure.
-
-    If none of `steps` addresses a failed limit, general advice on the failure comes first.
-    """
-    if limit_check.passed:
-        reason = (
-            "First check that the limits are the ones that you need, and read the findings below."
-        )
-        return [Advice("Sign this review.", reason, "signature"), *steps]
-    failed_figures = " ".join(line.limit.figure for line in limit_check.having(FAILED))
-    if not failed_figures:
-        reason = (
-            f"Settle what is undecided, as each such line says, and run this again{_NEW_FOLDER}."
-        )
-        return [Advice("Do not sign yet.", reason, "limits"), *steps]
-    answering = [step for step in steps if any(name in failed_figures for name in step.answers)]
-    rest = [step for step in steps if step not in answering]
-    return [*(answering or [_before_releasing(run, limit_check)]), *rest]
-
-
-def _before_releasing(run: Run, limit_check: LimitCheck) -> Advice:
-    """Advise against a release, for a failed limit that no other step addresses.
-
-    If the only unmet limit is a stated one on the ratio of selection rates, and chance could
-    explain every gap in those rates, advise more test rows instead.
-    """
-    unmet = {line.limit.figure for line in limit_check.lines if line.status != MET}
-    if not limit_check.are_defaults and unmet == {"ratio.selection_rate"}:
-        p_values = run.gaps.query("measure == 'selection_rate'").get("p_value", pd.Series())
-        if (p_values >= LEVEL).any() and not (p_values < LEVEL).any():
-            return Advice(
-                "Measure the groups on more test rows.",
-                "Their rates fail the limit, but chance could explain the difference.",
-                "groups",
-            )
-    reason = "Mend what fails, or have the limit changed."
-    return Advice("Do not release the model yet.", reason, "limits")
+        return Steps([_before_replacing(run)], [])
+    advisers = (
+        *(_selection, _groups, _fairer_search, _referral),
+        *(_decision, _majority, _retraining, _longer_search),
+    )
+    has_others = other_members(run.summary)
+    steps = [step for adviser in advisers for step in adviser(run)] if has_others else []
+    if (limit_check := judge_limits(run)) is None:
+        if not has_others:
+            steps = [Advice("Run it again with other settings.", NO_OTHER_MODEL)]
+        return Steps(steps[:1], steps[1:])
+    first = required_steps(run, limit_check)
+    steps = [*_better_models(run, first), *settling_steps(limit_check), *steps]
+    return Steps(first, [step for step in steps if step not in first])
 
 
 def _before_replacing(run: Run) -> Advice:
@@ -118,18 +80,26 @@ def _before_replacing(run: Run) -> Advice:
     if not (changed := run.summary["changes"]["changed"]):
         return Advice("You can replace the model.", "No test decision changes.", "changes")
     cases = f"{changed:,} cases that change"
+    target = to_cases(run, change="changed")
     favourable = run.annotations.favourable
-    has_favourable = favourable is not None and run.rashomon_set.task.is_binary
     # The first line of `run.changes` covers all the test rows.
-    if has_favourable and (lost := run.changes[losing(cast(int, favourable))][0]):
+    is_binary = run.rashomon_set.task.is_binary
+    if favourable is not None and is_binary and (lost := run.changes[losing(favourable)][0]):
         cases = f"{lost:,} cases that lose {decision_name(run, favourable)!r}"
-    return Advice(f"Read the {cases}", "before you replace the model.", "cases")
+        target = to_cases(run, change=(favourable, 1 - favourable))
+    return Advice(f"Read the {cases}", "before you replace the model.", target)
 
 
 def _selection(run: Run) -> Iterator[Advice]:
-    if least_favoured := least_selected(run):
-        disparity, reason = least_favoured
-        yield Advice(f"Find out why {disparity}.", reason, "groups", ("selection_rate",))
+    """Ask for a decision on the widest gap between groups, unless a failed limit does so."""
+    if not (pairs := clearly_uneven_pairs(run)) or fails_on_selection(run):
+        return
+    disparity = pairs[0]
+    sentences = [str(disparity), *why_uneven(run, disparity)]
+    if run.annotations.favourable is None:
+        sentences.append("Which of the two is worse off depends on the decision that people want.")
+    step = f"Decide whether it is justified that {disparity.gets} less often."
+    yield Advice(step, " ".join(sentences), "groups")
 
 
 def _is_only_a_search(run: Run) -> bool:
@@ -139,21 +109,21 @@ def _is_only_a_search(run: Run) -> bool:
 
 def _groups(run: Run) -> Iterator[Advice]:
     if worst_off := clearest_group(run):
-        group, reason = worst_off
-        yield Advice(f"Look into {group}.", reason, "groups")
+        (grouping, group), reason = worst_off
+        target = to_cases(run, group=(grouping, group))
+        yield Advice(f"Look into the group {group!r} ({grouping}).", reason, target)
 
 
-def _better_models(run: Run) -> Iterator[Advice]:
-    """Name the recommended model or say that there is none, and then any that costs more."""
-    if recommended := recommendation(run):
-        step = f"Review {recommended_name(recommended)}, the best model that was found."
-        yield Advice(step, why_recommended(run, recommended), "better", _ANY_LIMIT)
-    if costlier := costlier_models(run, recommended):
+def _better_models(run: Run, first: list[Advice]) -> Iterator[Advice]:
+    """Name the recommended model, and any that costs more, unless the `first` steps have."""
+    told = " ".join(map(str, first))
+    recommended = recommendation(run)
+    if recommended and (name := recommended_name(recommended)) not in told:
+        step = f"Consider {name}, the best other model that was found."
+        yield Advice(step, why_recommended(run, recommended), "better")
+    if (costlier := costlier_models(run, recommended)) and (fairest_model(run) or "") not in told:
         step = "Weigh the model that meets the limit between groups."
-        yield Advice(step, " ".join(costlier), "better", ("selection_rate",))
-    limits = run.summary["limits"]
-    if run.records and not recommended and limits and not limits["passed"]:
-        yield Advice("Look further for a better model.", what_to_try(run), "better")
+        yield Advice(step, " ".join(costlier), "better")
 
 
 def _fairer_search(run: Run) -> Iterator[Advice]:
@@ -180,7 +150,7 @@ def _referral(run: Run) -> Iterator[Advice]:
         yield Advice(
             "Do not treat a single decision as settled.",
             "Most are contested, which is too many to refer to a person.",
-            "cases",
+            to_cases(run, contested=True),
         )
         return
     strategies = referral(run.rashomon_set, run.is_contested)
@@ -190,7 +160,7 @@ def _referral(run: Run) -> Iterator[Advice]:
         yield Advice(
             "Refer the contested cases to a person.",
             f"Taking as many that {reference} is least sure of would cover {overlap}.",
-            "referral",
+            to_referral(run, "contested"),
         )
     elif strategies.is_better:
         yield Advice(
@@ -198,7 +168,7 @@ def _referral(run: Run) -> Iterator[Advice]:
             f"They hold {_errors(strategies.errors)}, "
             f"against {strategies.errors_by_confidence:,} among as "
             f"many that {reference} is least sure of.",
-            "referral",
+            to_referral(run, "contested"),
         )
     else:
         within_chance = (
@@ -212,7 +182,7 @@ def _referral(run: Run) -> Iterator[Advice]:
             f"{_errors(strategies.errors_by_confidence)}, against "
             f"{strategies.errors:,} among the contested ones{within_chance}. "
             f"They need no other model, and cover {overlap}.",
-            "referral",
+            to_referral(run, "least sure"),
         )
 
 
@@ -242,16 +212,22 @@ def _retraining(run: Run) -> Iterator[Advice]:
         yield Advice(
             "Before you retrain, read the cases that are likely to change.",
             "The table of cases lists them first.",
-            "cases",
+            to_cases(run, chance=_highest_chance(run)),
         )
     elif run.summary["expected_change"]:
         yield Advice(
             "Before you retrain, read the cases that will move most.",
             "They are listed first.",
-            "cases",
+            to_cases(run),
         )
     elif _is_only_a_search(run):
         yield Advice("Run a forecast", "to learn what retraining will change.")
+
+
+def _highest_chance(run: Run) -> Chance | None:
+    """Return the highest band of the chance of a change that has any case, above the lowest."""
+    highest = run.by_row.measured_rows["flip_probability"].max()
+    return "likely" if highest >= LIKELY else "possible" if highest >= POSSIBLE else None
 
 
 def _longer_search(run: Run) -> Iterator[Advice]:

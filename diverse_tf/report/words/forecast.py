@@ -23,10 +23,10 @@ def is_another_training(run: Run) -> bool:
 def which_retraining(facts: Mapping[str, Any]) -> str:
     """Say what changes in the retraining that a forecast means: "with 10% new rows"."""
     if facts["resample"]:
-        return "on a bootstrap sample of the rows"
+        return "on a fresh random draw of the rows"
     if share := facts.get("new_rows"):
         return f"with {100 * share:.3g}% new rows"
-    return "with a new seed"
+    return "with the same rows"
 
 
 def cause_of(facts: Mapping[str, Any]) -> str:

@@ -9,13 +9,12 @@ from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.retraining.churn import metric_of
+from diverse_tf.runs.disparities import widest_disparities
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
 
 _MAX_GROUPS_NAMED = 4
-_TOO_UNLIKE = "Its scores are too unlike the others' to compare them at like scores."
-_WHO_IS_WORSE_OFF = " Which of the two is worse off depends on the decision that people want."
-_FOUR_FIFTHS = 0.8
+_TOO_UNLIKE = "Its scores are too unlike the others' to compare them at similar scores."
 # Each metric's technical name, its name in plain words, and its formatter.
 _METRICS: dict[str, tuple[str, str, Callable[[float], str]]] = {
     "expected_churn": ("the churn", "the share that retraining changes", "{:.1%}".format),
@@ -47,8 +46,8 @@ def describe_each_grouping(run: Run) -> list[str]:
     ]
 
 
-def clearest_group(run: Run) -> tuple[str, str] | None:
-    """Return the group that is most clearly worse off than others with like scores, and why.
+def clearest_group(run: Run) -> tuple[tuple[str, str], str] | None:
+    """Return the grouping and the group that is most clearly worse off at similar scores, and why.
 
     Worse off means a higher `tested_metric`, such as more contested decisions. A group of a plain
     column comes before an intersection. Return None if no group is worse off beyond chance.
@@ -59,7 +58,7 @@ def clearest_group(run: Run) -> tuple[str, str] | None:
     metric = tested_metric(run)
     _, name, formatter = _METRICS[metric]
     is_above = groups["differs"] & (groups[metric] > groups["among_the_rest"])
-    # A group that cannot be compared at like scores is judged by its plain difference.
+    # A group that cannot be compared at similar scores is judged by its plain difference.
     worse = groups[_is_worse_at_like_scores(groups) | (is_above & groups["alike_p_value"].isna())]
     if not len(worse):
         return None
@@ -72,68 +71,11 @@ def clearest_group(run: Run) -> tuple[str, str] | None:
     else:
         reason = (
             f"There, {name} is {formatter(group['alike_inside'])}, against "
-            f"{formatter(group['alike_outside'])} for other cases with like scores. "
+            f"{formatter(group['alike_outside'])} for other cases with similar scores. "
             "Without regard to "
             f"the scores it is {overall}."
         )
-    return f"the group {group['group']!r} ({group['grouping']})", reason
-
-
-def least_selected(run: Run) -> tuple[str, str] | None:
-    """Return the group that gets a decision at the least share of another's rate, and the rates.
-
-    The share must be under four fifths, and the difference beyond chance. The decision is the
-    favourable one, or else either of two. A plain column comes before an intersection.
-    """
-    if not len(gaps := run.gaps):
-        return None
-    differing = gaps[(gaps["measure"] == "selection_rate") & (gaps["p_value"] < LEVEL)]
-    pairs = [
-        (grouping.count(JOINER), pair)
-        for grouping in differing["grouping"]
-        for pair in _extremes(run, grouping)
-        if pair.ratio < _FOUR_FIFTHS
-    ]
-    if not pairs:
-        return None
-    _, pair = min(pairs)
-    caveat = _WHO_IS_WORSE_OFF if run.annotations.favourable is None else ""
-    return (
-        f"{pair.low_group!r} gets {pair.decision!r} less often than {pair.high_group!r}",
-        f"The rates are {pair.low:.1%} and {pair.high:.1%}, a ratio of {pair.ratio:.2f}.{caveat}",
-    )
-
-
-class _Extremes(NamedTuple):
-    """Hold the two groups that get a decision least and most often, and their rates."""
-
-    ratio: float
-    decision: str
-    low_group: str
-    low: float
-    high_group: str
-    high: float
-
-
-def _extremes(run: Run, grouping: str) -> list[_Extremes]:
-    """Return the groups that get the positive decision least and most often, small ones aside.
-
-    If no decision was named favourable, a second entry does the same for the other decision.
-    """
-    assert run.positive is not None
-    groups = run.groups[(run.groups["grouping"] == grouping) & ~run.groups["small"]]
-    rates = {run.positive: groups.set_index("group")["selection_rate"]}
-    if run.annotations.favourable is None:
-        # Without a favourable decision, the positive one is 1.
-        rates[0] = 1 - rates[1]
-    return [
-        _Extremes(
-            rate.min() / rate.max() if rate.max() else 1.0,
-            decision_name(run, decision),
-            *(rate.idxmin(), rate.min(), rate.idxmax(), rate.max()),
-        )
-        for decision, rate in rates.items()
-    ]
+    return (group["grouping"], group["group"]), reason
 
 
 def _with_like_scores(run: Run) -> pd.DataFrame:
@@ -195,7 +137,7 @@ def _at_like_scores(run: Run, groups: pd.DataFrame) -> list[str]:
     if len(worse):
         group = worse.loc[worse["alike_p_value"].idxmin()]
         sentences.append(
-            f"{'There' if sentences else 'But among cases with like scores'}, it is higher for "
+            f"{'There' if sentences else 'But among cases with similar scores'}, it is higher for "
             f"{group['group']!r}, beyond chance: {_alike_figures(run, group)}."
         )
     return sentences
@@ -212,7 +154,7 @@ def _what_remains(run: Run, group: pd.Series) -> str:
         finding = "a difference remains"
     else:
         finding = "the difference reverses"
-    return f"Among cases with like scores, {finding}: {_alike_figures(run, group)}."
+    return f"Among cases with similar scores, {finding}: {_alike_figures(run, group)}."
 
 
 def _alike_figures(run: Run, group: Any) -> str:
@@ -252,8 +194,8 @@ def describe_gaps(run: Run) -> list[str]:
 
 
 def _ratios(run: Run, grouping: str) -> str:
-    first, *others = _extremes(run, grouping)
-    rest = "".join(f"; for {other.decision!r} it is {other.ratio:.2f}" for other in others)
+    first, *others = widest_disparities(run, grouping)
+    rest = "".join(f"; for {other.outcome} it is {other.ratio:.2f}" for other in others)
     return f" (a ratio of {first.ratio:.2f}{rest})"
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from diverse_tf.analysis.reference_metrics import Estimate, largest_change, reference_error
 from diverse_tf.report.words.forecast import forecast_cause, is_another_training
-from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.report.words.rule import amount, reference_name
 from diverse_tf.runs.run import FORECAST, Run, other_members
 from diverse_tf.runs.sources import source_of
 
@@ -27,7 +27,7 @@ def other_model(run: Run) -> str:
 
 def shown(run: Run, value: float) -> str:
     """Format a figure as a percentage if the task makes decisions, and else as a quantity."""
-    return f"{value:.1%}" if run.rashomon_set.task.decides else quantity(value)
+    return f"{value:.1%}" if run.rashomon_set.task.decides else amount(value)
 
 
 def estimate_of(run: Run, figure: str) -> Estimate | None:
@@ -55,17 +55,19 @@ def _of_decisions(run: Run) -> list[Headline]:
     ambiguity, discrepancy = (estimate_of(run, name) for name in ("ambiguity", "discrepancy"))
     assert ambiguity and discrepancy
     rows = summary["rows"]["test"]
-    counted = f"counted over all {other_members(summary):,} together"
+    models = f"at least one of the {other_members(summary):,} {other}s"
+    if other_members(summary) == 1:
+        models = f"the one {other}"
     reach = "More models would find more."
     if run.is_solved("ambiguity"):
-        counted = "counted over every such model"
+        models = f"at least one of all possible {other}s"
         reach = "The figure is exact."
     return [
         Headline(
             f"Changed by some {other}",
             ambiguity,
-            f"{ambiguity.value * rows:,.0f} decisions, {counted}. This page calls them contested. "
-            f"{reach}",
+            f"{ambiguity.value * rows:,.0f} decisions differ under {models}. This page calls "
+            f"them contested. {reach}",
         ),
         Headline(
             _most_by_one(run),
@@ -83,7 +85,7 @@ def _of_a_quantity(run: Run) -> list[Headline]:
         Headline(
             f"Range over every {other_model(run)}",
             estimate_of(run, "prediction_range"),
-            "A row's highest prediction less its lowest, on average, in the target's units.",
+            "From a case's lowest prediction to its highest, on average.",
         ),
         Headline(
             _most_by_one(run),
@@ -129,7 +131,7 @@ def _of_the_list(run: Run) -> list[Headline]:
     if not (share and selection):
         return []
     meaning = (
-        f"About {share.value * selection['selected']:,.0f} of the {selection['selected']:,} rows."
+        f"About {share.value * selection['selected']:,.0f} of the {selection['selected']:,} cases."
     )
     return [Headline(f"Of the list, replaced by {forecast_cause(run)}", share, meaning)]
 
@@ -159,6 +161,6 @@ def _reference_error(run: Run) -> Headline:
     if (error := reference_error(run.rashomon_set)) is None:
         return Headline(title, None, "The test rows have no labels.")
     if not decides:
-        return Headline(title, error, "How far a prediction is from the label, on average.")
+        return Headline(title, error, "How far a prediction is from the true value, on average.")
     wrong = error.value * run.summary["rows"]["test"]
-    return Headline(title, error, f"{wrong:,.0f} decisions differ from the label.")
+    return Headline(title, error, f"{wrong:,.0f} decisions differ from the true outcome.")

@@ -1,6 +1,5 @@
 """Say in plain words whether a review meets its limits."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +7,10 @@ import numpy as np
 from diverse_tf.analysis.groups import JOINER, LEAST_SHARE, is_large
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import listing
-from diverse_tf.report.words.forecast import forecast_cause
-from diverse_tf.report.words.rule import quantity
+from diverse_tf.report.words.forecast import is_another_training, which_retraining
+from diverse_tf.report.words.limit_names import bound_of, figure_words, formatter_for
+from diverse_tf.report.words.rule import amount
+from diverse_tf.runs.default_limits import SHARE_OF_SPREAD, prediction_spread
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Judgement, Line
 from diverse_tf.runs.named_figures import ReviewFigures
 from diverse_tf.runs.names import decision_name
@@ -24,7 +25,7 @@ _PRIVATE = f"That concerns a group of under {SMALL} test rows, which only the fu
 class LimitLine(NamedTuple):
     """Hold a limit as it is shown.
 
-    `notes` say whom the value is about, and what would decide it.
+    `notes` say whom the value is about.
     """
 
     status: str
@@ -54,17 +55,11 @@ def outcome(limit_check: LimitCheck) -> str:
     return f"The model meets {all_of_its} {limits}."
 
 
-def unchecked(run: Run, limit_check: LimitCheck | None) -> list[str]:
+def unchecked(run: Run, limit_check: LimitCheck) -> list[str]:
     """Return sentences on what the review holds to no limit, lest a pass be read as covering it.
 
-    That is mostly fairness. `limit_check` is None if no limit applies at all.
+    That is mostly fairness.
     """
-    if limit_check is None:
-        return [
-            "No default limit applies, since the model makes no decision, so this review neither "
-            "passes nor fails it.",
-            *([] if run.annotations.groups else [_NO_GROUPS]),
-        ]
     sentences = (
         []
         if limit_check.are_defaults
@@ -76,6 +71,8 @@ def unchecked(run: Run, limit_check: LimitCheck | None) -> list[str]:
         return sentences
     if not limit_check.are_defaults:
         return [*sentences, "None of them is on the groups' rates, so fairness was not checked."]
+    if not run.rashomon_set.task.decides:
+        return ["Fairness was held to no limit, since the model makes no decision."]
     if run.summary["by_label"]:
         return [
             "The groups' rates were not held to a limit, since some labels are too rare for it."
@@ -83,14 +80,12 @@ def unchecked(run: Run, limit_check: LimitCheck | None) -> list[str]:
     return ["The groups' rates were not held to a limit, since no class was named favourable."]
 
 
-def small_groups(run: Run, limit_check: LimitCheck | None, with_rows: bool = True) -> list[str]:
+def small_groups(run: Run, limit_check: LimitCheck, with_rows: bool = True) -> list[str]:
     """Return a sentence on the groups that are too small to have to meet the limits, if any.
 
     Stated limits leave them out, and they are only counted. Under the default limits they are
     named, except that without `with_rows` a group of under `SMALL` rows stays private.
     """
-    if limit_check is None:
-        return []
     if not limit_check.are_defaults:
         left_out = int(run.groups["small"].sum()) if len(run.groups) else 0
         sentence = (
@@ -113,34 +108,63 @@ def small_groups(run: Run, limit_check: LimitCheck | None, with_rows: bool = Tru
     if not parts:
         return []
     return [
-        f"A group with under {LEAST_SHARE:.0%} of the test rows can fail a limit, but need not "
-        f"meet it, so nothing here clears these: {'; and '.join(parts)}."
+        f"These groups have under {LEAST_SHARE:.0%} of the test cases each, so they can fail a "
+        f"limit but nothing here clears them: {'; and '.join(parts)}."
     ]
 
 
 def limit_lines(run: Run, limit_check: LimitCheck, with_rows: bool = True) -> list[LimitLine]:
     """Return the lines to show: those that fail, then the undecided ones, then the rest."""
     lines = []
-    remedies_seen = set()
     for line in sorted(limit_check.lines, key=lambda line: _ORDER.index(line.status)):
         formatter = formatter_for(line.limit.figure)
-        detail = _PRIVATE if line.is_private and not with_rows else line.detail
-        remedy = (
-            "The same would decide this." if line.to_decide in remedies_seen else line.to_decide
-        )
-        remedies_seen |= {line.to_decide} - {""}
         lines.append(
             LimitLine(
                 line.status,
-                _figure_title(run, line.limit.figure),
+                figure_words(run, line.limit.figure).title,
                 "not measured" if line.value is None else formatter(line.value),
                 " to ".join(map(formatter, line.interval or ())),
-                f"{'at most' if line.limit.side == 'max' else 'at least'} "
-                f"{formatter(line.limit.limit)}",
-                f"{detail} {remedy}".strip(),
+                bound_of(line.limit),
+                detail_of(line, with_rows),
             )
         )
     return lines
+
+
+def detail_of(line: Judgement, with_rows: bool) -> str:
+    """Return whom a limit's value is about. Without `with_rows`, a small group is not named."""
+    return _PRIVATE if line.is_private and not with_rows else line.detail
+
+
+def is_too_close(line: Judgement) -> bool:
+    """Return whether a limit is undecided with its interval on both sides of it."""
+    if line.status != UNDECIDED or line.interval is None:
+        return False
+    return line.interval[0] <= line.limit.limit <= line.interval[1]
+
+
+def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
+    """Say what the table of limits means by its terms, and where its limits come from."""
+    sentences = []
+    if run.retrained and not is_another_training(run):
+        rows = which_retraining(run.retrained.summary["forecast"])
+        sentences.append(f"Retraining means training the model again in the same way, {rows}.")
+    sentences.append("An equally good model is another one that fits the data as well.")
+    if not limit_check.are_defaults:
+        return sentences
+    sentences.append(
+        "Nobody set limits for this model, so these are rules of thumb, and no legal standard."
+    )
+    if not run.rashomon_set.task.decides:
+        sentences.append(
+            f"They are {SHARE_OF_SPREAD:.0%} and {2 * SHARE_OF_SPREAD:.0%} of "
+            f"{amount(prediction_spread(run))}, the average distance of a prediction from the "
+            "middle one."
+        )
+    sentences.append(
+        "A limit is undecided if the likely range (the 95% interval) lies on both sides of it."
+    )
+    return sentences
 
 
 def check_line(line: Judgement) -> Line:
@@ -152,43 +176,3 @@ def check_line(line: Judgement) -> Line:
     message = " ".join(filter(None, [*sentences, line.detail, line.to_decide]))
     passed = line.status == MET
     return Line(str(line.limit), passed, message, line.value, line.limit.limit, line.status)
-
-
-def formatter_for(figure: str) -> Callable[[float], str]:
-    """Return the function that writes a value of a limit's figure."""
-    if figure.startswith("ratio."):
-        return "{:.2f}".format
-    return "{:.1%}".format if ReviewFigures().is_share(figure) else quantity
-
-
-def _figure_title(run: Run, figure: str) -> str:
-    """Return a plain title for a limit's figure, such as "worst_group.ambiguity"."""
-    root, _, rest = figure.partition(".")
-    if root == "worst_group":
-        return f"{_figure_title(run, rest)}, in the worst group"
-    if root == "ratio":
-        return _ratio_title(run)
-    is_top_k = run.rashomon_set.task.top_share is not None
-    names = {
-        "expected_churn": f"Decisions that {forecast_cause(run)} changes",
-        "expected_change": f"How far {forecast_cause(run)} moves a prediction",
-        "withdrawn": f"Selected rows that {forecast_cause(run)} replaces"
-        if is_top_k
-        else f"Of the rarer decision, the share that {forecast_cause(run)} takes back",
-        "discrepancy": "The most that one equally good model changes",
-        "ambiguity": "Decisions that some equally good model changes",
-        "reference_accuracy.test": "Accuracy",
-    }
-    fallback = figure.replace("gap.", "gap in ").replace("_", " ").replace(".", ", ")
-    return names.get(figure, fallback.capitalize())
-
-
-def _ratio_title(run: Run) -> str:
-    """Name the ratio of selection rates.
-
-    Without `favourable`, a stated limit is on class 1, and the default on every decision.
-    """
-    is_stated = bool(run.provenance["settings"].get("min") or run.provenance["settings"].get("max"))
-    decision = run.positive if is_stated else run.annotations.favourable
-    name = "a decision" if decision is None else repr(decision_name(run, decision))
-    return f"The lowest rate of {name} in a group, divided by the highest"

@@ -1,11 +1,13 @@
 """Say which better model a review recommends, or what to try if there is none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from diverse_tf.data.tables import records
 from diverse_tf.errors import and_list
 from diverse_tf.improving.fair_choice import MEETS_FOR_LARGE, MEETS_LIMIT
 from diverse_tf.improving.goals import STABILITY
-from diverse_tf.report.words.limits import formatter_for
+from diverse_tf.report.words.limit_names import bound_of, figure_words, formatter_for
 from diverse_tf.report.words.record_figures import figure_name, on_the_test_rows
 from diverse_tf.runs.default_limits import CHURN, RATIO
 from diverse_tf.runs.limits import FAILED, Limit
@@ -13,20 +15,7 @@ from diverse_tf.runs.recommendation import Recommendation
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import judged_lines
 
-_SHORT_NAMES = {
-    "expected_churn": "churn",
-    "withdrawn": "rarer decisions taken back",
-    "worst_group.expected_churn": "the worst group's churn",
-    "ratio.selection_rate": "the impact ratio",
-    "gap.selection_rate": "the gap in selection rate",
-    "reference_accuracy.test": "accuracy",
-    "reference_loss.test": "loss",
-}
-
-
-def limit_name(figure: str) -> str:
-    """Return a few words for the figure that a limit bounds."""
-    return _SHORT_NAMES.get(figure, figure.replace("_", " "))
+_SCOPES = {MEETS_LIMIT: "", MEETS_FOR_LARGE: " among the large groups"}
 
 
 def recommended_name(recommended: Recommendation) -> str:
@@ -34,88 +23,132 @@ def recommended_name(recommended: Recommendation) -> str:
     return recommended.file or "result.recommended"
 
 
+def what_it_mends(run: Run, recommended: Recommendation) -> str:
+    """Say in short where the recommended model is, what it mends, and what it costs."""
+    where = "That file is in this report's folder."
+    if not recommended.file:
+        where = "That model has no file, so take it from the review's result in Python."
+    limit, *_ = *recommended.mends, *recommended.narrows
+    written = formatter_for(limit.figure)
+    before, after = (written(each.values[limit] or 0) for each in (recommended.yours, recommended.its))
+    name = figure_words(run, limit.figure).name
+    moves = [f"{name} from {before} to {after}", *_accuracy_move(recommended)]
+    sentences = [where, f"It takes {', and '.join(moves)}."]
+    if fails := recommended.its.fails:
+        sentences.append(f"It is beyond {len(fails)} of the limits, so it cannot be released yet.")
+    return " ".join(sentences)
+
+
 def why_recommended(run: Run, recommended: Recommendation) -> str:
     """Say what the recommended model gains, and which limits it mends and still fails."""
     record = recommended.record
-    sentences = [_gain(recommended)]
+    sentences = [_gain(run, recommended)]
     if recommended.candidate == record.chosen and not record.is_confirmed:
         sentences.append("Those rows do not confirm that gain beyond chance.")
     if recommended.candidate == record.chosen and record.leaves_epsilon:
-        sentences.append("Its loss there is past epsilon.")
-    if recommended.mends:
-        sentences.append(f"It comes within the limit on {_valued(recommended, recommended.mends)}.")
+        sentences.append("It fits those rows a little too poorly to count as equally good.")
     failed = [figure for figure, line in judged_lines(run).items() if line["status"] == FAILED]
     still = [limit for limit in recommended.its.fails if limit.figure in failed]
-    if still:
-        sentences.append(f"It still fails the limit on {_valued(recommended, still)}.")
-    if others := [limit for limit in recommended.its.fails if limit not in still]:
-        sentences.append(f"It is beyond the limit on {_valued(recommended, others)}.")
+    standings = {
+        "comes within": recommended.mends,
+        "still fails": still,
+        "is beyond": [limit for limit in recommended.its.fails if limit not in still],
+    }
+    sentences += [
+        f"It {verb} the limit on {_valued(run, recommended, limits)}."
+        for verb, limits in standings.items()
+        if limits
+    ]
     if recommended.step == STABILITY and RATIO in recommended.its.fails:
         sentences.append("Its review will look for a fairer version of it.")
     if unknown := recommended.its.not_measured:
-        sentences.append(f"Only its own review can judge {_joined(unknown)}.")
+        names = and_list([figure_words(run, limit.figure).name for limit in unknown])
+        sentences.append(f"Only its own review can judge {names}.")
     return " ".join(sentences)
 
 
 def costlier_models(run: Run, recommended: Recommendation | None) -> list[str]:
     """Return a sentence on each further model that meets a limit between groups, at any cost."""
-    sentences = []
     named = recommended and (recommended.step, recommended.candidate)
-    for step, record in run.records.items():
-        for role, scope in ((MEETS_LIMIT, ""), (MEETS_FOR_LARGE, " among the large groups")):
-            other = record.others.get(role)
-            if other and (step, other["candidate"]) != named and (accuracy := other["accuracy"]):
-                name = f"{step}/{other['file']}" if other["file"] else f"The model {role!r}"
-                sentences.append(
-                    f"{name} meets the limit{scope} on the validation rows, and takes accuracy "
-                    f"from {accuracy['before']:.1%} to {accuracy['after']:.1%}."
-                )
-    return sentences
+    return [
+        f"The model {model.name} {model.standing}."
+        for model in _fairer_models(run)
+        if model.place != named
+    ]
+
+
+def fairest_model(run: Run) -> str | None:
+    """Name a model that was made to meet the limit between groups, and say what it costs."""
+    model = next(_fairer_models(run), None)
+    return model and f"{model.name} instead, which {model.standing}"
+
+
+class _FairerModel(NamedTuple):
+    """A fairer model's `place` is its goal and its number there. Its `standing` is a predicate."""
+
+    place: tuple[str, int]
+    name: str
+    standing: str
+
+
+def _fairer_models(run: Run) -> Iterator[_FairerModel]:
+    """Yield the models that meet a limit between groups on the validation rows."""
+    for role, scope in _SCOPES.items():
+        for step, record in run.records.items():
+            if not ((other := record.others.get(role)) and (accuracy := other["accuracy"])):
+                continue
+            standing = f"was made to meet the limit{scope}"
+            ratio = records(record.trade_off)[other["candidate"]].get("test_impact_ratio")
+            if other["is_ratio"] and ratio is not None:
+                standing += f", reaches {ratio:.2f} times on the test cases,"
+            standing += f" and is right for {accuracy['after']:.1%} of the cases"
+            standing += f", against {accuracy['before']:.1%} now"
+            name = f"{step}/{other['file']}" if other["file"] else f"{role!r} of the goal {step}"
+            yield _FairerModel((step, other["candidate"]), name, standing)
 
 
 def what_to_try(run: Run) -> str:
     """Say how many models were tried in vain, and what else may give a better one."""
-    count = sum(len(record.trade_off) for record in run.records.values())
-    tried = (
-        "The one other model that was tried is not"
-        if count == 1
-        else f"None of the {count} other models that were tried is"
-    )
-    ideas = ["more validation and training rows"]
+    advice = "To get one, train on more rows, choose a simpler model, or average several."
     if STABILITY in run.records:
-        ideas.append("other kinds of model for less churn, by --alternatives (alternatives=)")
-    if any(step != STABILITY for step in run.records):
-        ideas.append("a higher --epsilon (epsilon=), if some accuracy may go")
-    return f"{tried} both as good as yours and clearly better. Try {'; '.join(ideas)}."
+        advice += " A review tries models of your own choice with --alternatives (alternatives=)."
+    if not (count := sum(len(record.trade_off) for record in run.records.values())):
+        return advice
+    tried = f"None of the {count} other models that this review tried is"
+    if count == 1:
+        tried = "The one other model that this review tried is not"
+    return f"{tried} both as accurate and clearly better on these limits. {advice}"
 
 
-def _gain(recommended: Recommendation) -> str:
+def _gain(run: Run, recommended: Recommendation) -> str:
     """Say how the figure of the recommended model's goal moves, and its accuracy."""
     record = recommended.record
     goal = record.summary["goal"]
-    name = "churn" if goal == STABILITY else figure_name(goal, record.summary["grouping"])
     moves = []
-    for figure, words in ((goal, f"the {name}"), ("accuracy", "accuracy")):
-        if line := record.line(figure):
-            before = line["before"]
-            if figure == STABILITY:  # the review's own figure, which rests on all its refits
-                before = recommended.yours.values.get(CHURN) or before
-            moves.append(f"{words} from {before:.1%} to {recommended.line[f'test_{figure}']:.1%}")
+    if line := record.line(goal):
+        name = f"the {figure_name(goal, record.summary['grouping'])}"
+        before = line["before"]
+        if goal == STABILITY:  # the review's own figure, which rests on all its refits
+            name = figure_words(run, CHURN.figure).name
+            before = recommended.yours.values.get(CHURN) or before
+        moves.append(f"{name} from {before:.1%} to {recommended.line[f'test_{goal}']:.1%}")
+    moves += _accuracy_move(recommended)
     return f"{on_the_test_rows(record.summary)}, it takes {', and '.join(moves)}."
 
 
-def _joined(limits: Sequence[Limit]) -> str:
-    return and_list([limit_name(limit.figure) for limit in limits])
+def _accuracy_move(recommended: Recommendation) -> list[str]:
+    if not (line := recommended.record.line("accuracy")):
+        return []
+    return [f"accuracy from {line['before']:.1%} to {recommended.line['test_accuracy']:.1%}"]
 
 
-def _valued(recommended: Recommendation, limits: Sequence[Limit]) -> str:
+def _valued(run: Run, recommended: Recommendation, limits: Sequence[Limit]) -> str:
     """Name these limits, each with the recommended model's value and the bound."""
     parts = []
     for limit in limits:
         written = formatter_for(limit.figure)
         value = written(recommended.its.values[limit] or 0)
-        side = "at most" if limit.side == "max" else "at least"
         if (yours := recommended.yours.values[limit]) is not None:
             value += f", where yours has {written(yours)}"
-        parts.append(f"{limit_name(limit.figure)} ({value}; {side} {written(limit.limit)})")
+        parts.append(f"{figure_words(run, limit.figure).name} ({value}; {bound_of(limit)})")
     return and_list(parts)

@@ -39,6 +39,16 @@ def quantity(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def amount(value: float) -> str:
+    """Format an estimate with three significant digits, which is all that its interval bears."""
+    return quantity(float(f"{value:.3g}"))
+
+
+def capitalized(text: str) -> str:
+    """Return the text with a capital first letter. Unlike `str.capitalize`, it keeps the rest."""
+    return text[:1].upper() + text[1:]
+
+
 def describe_guards(run: Run) -> list[str]:
     """Return a paragraph on what the guards require and how many models they rule out.
 

@@ -19,7 +19,8 @@ from diverse_tf.report.words.forecast import (
 )
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.limits import outcome, unchecked
-from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.report.words.rule import amount, reference_name
+from diverse_tf.report.words.release import decision
 from diverse_tf.report.words.validation import in_place_of_validation_rows, search_on_a_refit
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
@@ -44,17 +45,12 @@ def verdict(run: Run) -> str:
 
 
 def opening(run: Run, limit_check: LimitCheck | None) -> list[str]:
-    """Return what a review says first: whether its limits are met, and what they leave out."""
-    if not run.summary["review"]:
+    """Return what a review says first: what to do, how its limits stand, and what they omit."""
+    if limit_check is None:
         return []
     if is_invalidated(run):
         return [NO_VERDICT]
-    if limit_check is None:
-        return unchecked(run, limit_check)
-    first = outcome(limit_check)
-    if run.retrained and not is_another_training(run):
-        first = f"For {forecast_cause(run)}, {first[0].lower()}{first[1:]}"
-    return [first, *unchecked(run, limit_check)]
+    return [decision(run, limit_check), outcome(limit_check), *unchecked(run, limit_check)]
 
 
 def finding(run: Run) -> str:
@@ -122,7 +118,7 @@ def _among_the_members(run: Run) -> list[str]:
     else:
         figure = summary["prediction_range"]
         expected = summary["expected_change"]
-        sentences = [f"A case's prediction spans {quantity(figure)} on average over the {models}."]
+        sentences = [f"A case's prediction spans {amount(figure)} on average over the {models}."]
     sentences.append("That is a lower bound, since more such models can only add to it.")
     assert run.retrained
     runs = len(run.retrained.rashomon_set)
@@ -142,12 +138,13 @@ def _of_decisions(run: Run) -> list[str]:
     ambiguity = estimate_of(run, "ambiguity")
     is_search = source_of(summary).is_searched
     assert ambiguity
-    of_the_models = (
-        f"of the {other_members(summary):,} {other_model(run)}s{' found' if is_search else ''}"
-    )
+    found = " found" if is_search else ""
+    none_of_them = f"None of the {other_members(summary):,} {other_model(run)}s{found} changes"
+    if other_members(summary) == 1:
+        none_of_them = f"The one {other_model(run)}{found} does not change"
     if not ambiguity.value:
         return [
-            f"None {of_the_models} changes any of the {rows:,} test decisions.",
+            f"{none_of_them} any of the {rows:,} test decisions.",
             "Other models may, so that is no proof of stability.",
         ]
     first = (
@@ -162,7 +159,7 @@ def _of_decisions(run: Run) -> list[str]:
         )
         first += "under one or another"
     discrepancy = f"{summary['discrepancy'] * rows:,.0f} ({summary['discrepancy']:.1%})"
-    return [f"{first}.", f"No single one {of_the_models} changes more than {discrepancy}."]
+    return [f"{first}.", f"{none_of_them} more than {discrepancy}."]
 
 
 def _of_a_quantity(run: Run) -> list[str]:
@@ -172,9 +169,9 @@ def _of_a_quantity(run: Run) -> list[str]:
     assert span
     return [
         f"A prediction varies by {'at least ' if source_of(run.summary).is_searched else ''}"
-        f"{quantity(span.value)} on average, depending on which {other_model(run)} is used"
+        f"{amount(span.value)} on average, depending on which {other_model(run)} is used"
         f"{_beside_errors(run, span)}.",
-        f"No single one of them moves the predictions by more than {quantity(largest.value)} on "
+        f"No single one of them moves the predictions by more than {amount(largest.value)} on "
         f"average.",
     ]
 
@@ -187,7 +184,7 @@ def _of_retraining(run: Run) -> list[str]:
     cause = forecast_cause(run).capitalize()
     if change := estimate_of(run, "expected_change"):
         return [
-            f"{cause} will move a prediction by about {quantity(change.value)} on average"
+            f"{cause} will move a prediction by about {amount(change.value)} on average"
             f"{_beside_errors(run, change)}."
         ]
     churn = estimate_of(run, "expected_churn")
@@ -211,7 +208,7 @@ def _over_the_runs(run: Run) -> str:
     runs = f"Over all {summary['members']:,} retrainings"
     if run.rashomon_set.task.decides:
         return f"{runs}, {summary['ambiguity']:.1%} of all decisions changed at least once."
-    return f"{runs}, a row's predictions span {quantity(summary['prediction_range'])} on average."
+    return f"{runs}, a row's predictions span {amount(summary['prediction_range'])} on average."
 
 
 def _of_two_versions(run: Run) -> list[str]:

@@ -1,0 +1,125 @@
+"""Put together what a reader sees first. The page, the terminal and summary.md all show this."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from diverse_tf.report.case_filters import list_places
+from diverse_tf.report.links import to_cases
+from diverse_tf.report.words.advice import steps_for
+from diverse_tf.report.words.limits import (
+    LimitLine,
+    how_to_read,
+    limit_lines,
+    outcome,
+    small_groups,
+    unchecked,
+)
+from diverse_tf.report.words.release import decision, reasons
+from diverse_tf.report.words.rule import amount
+from diverse_tf.report.words.verdict import NO_VERDICT, finding, has_no_verdict
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED
+from diverse_tf.runs.run import Run
+from diverse_tf.runs.stated_limits import judge_limits
+
+
+class Piece(NamedTuple):
+    """A piece of text links to its `target`, if it has one."""
+
+    text: str
+    target: str = ""
+
+
+class Passage(NamedTuple):
+    """A passage is a paragraph with a `label`, such as "Why"."""
+
+    label: str
+    pieces: Sequence[Piece]
+
+    @property
+    def text(self) -> str:
+        """The paragraph without its links."""
+        return " ".join(piece.text for piece in self.pieces)
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.text}"
+
+
+class FirstScreen(NamedTuple):
+    """Holds a first screen. Only a review has more than the `passages`.
+
+    Attributes:
+        decision: whether to release, hold or replace the model.
+        status: how the limits stand in all, which sets the colour.
+        outcome: how many of the `limits` are met.
+        notes: how to read those limits.
+    """
+
+    passages: Sequence[Passage]
+    decision: str = ""
+    status: str = UNDECIDED
+    outcome: str = ""
+    limits: Sequence[LimitLine] = ()
+    notes: Sequence[str] = ()
+    small_groups: Sequence[str] = ()
+
+
+def first_screen(run: Run, with_rows: bool = True) -> FirstScreen:
+    """Return a run's first screen. Without `with_rows`, it names no small group."""
+    next_steps = [
+        Passage("Also" if place else "Next", [Piece(step.step, step.section), Piece(step.reason)])
+        for place, step in enumerate(steps_for(run).first)
+    ]
+    if (limit_check := judge_limits(run)) is None:
+        return FirstScreen([*next_steps, *_about_the_list(run)])
+    if has_no_verdict(run):
+        return FirstScreen([Passage("Why", [Piece(finding(run))]), *next_steps], NO_VERDICT)
+    paragraphs = reasons(run, limit_check, with_rows)
+    why = [
+        Passage("Also" if place else "Why", [Piece(paragraph)])
+        for place, paragraph in enumerate(paragraphs)
+    ]
+    omitted = unchecked(run, limit_check)
+    notes = [Passage("Note", [*map(Piece, omitted)])] if omitted else []
+    # A limit's notes are left out where a reason has just given them.
+    told = " ".join(paragraphs)
+    limits = [
+        line._replace(notes="") if line.notes in told else line
+        for line in limit_lines(run, limit_check, with_rows)
+    ]
+    status = MET if limit_check.passed else FAILED if limit_check.having(FAILED) else UNDECIDED
+    return FirstScreen(
+        [*why, *next_steps, *_about_the_list(run), *notes],
+        decision(run, limit_check),
+        status,
+        outcome(limit_check),
+        limits,
+        how_to_read(run, limit_check),
+        small_groups(run, limit_check, with_rows),
+    )
+
+
+def _about_the_list(run: Run) -> Iterator[Passage]:
+    """Under top k, give the cut-off, and count those who may drop out and who may get in."""
+    run = run.by_row
+    if (places := list_places(run)) is None:
+        return
+    rashomon_set = run.rashomon_set
+    is_selected = rashomon_set.reference_decisions == 1
+    lowest = rashomon_set.reference[is_selected].reshape(is_selected.sum(), -1)[:, -1].min()
+    cut_off = f"a chance of {lowest:.1%}" if rashomon_set.task.shape else amount(lowest)
+    by_luck, could_get_in = (int(np.sum(places == place)) for place in ("by luck", "could get in"))
+    yield Passage(
+        "The list",
+        [
+            Piece(f"Its last place goes to {cut_off}."),
+            Piece(
+                f"{by_luck:,} of the {is_selected.sum():,} are on it by luck:",
+                to_cases(run, place="by luck"),
+            ),
+            Piece("at least one retraining or equally good model drops them."),
+            Piece(f"{could_get_in:,} others could get in", to_cases(run, place="could get in")),
+            Piece("in their place."),
+        ],
+    )

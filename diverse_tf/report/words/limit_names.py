@@ -1,0 +1,136 @@
+"""Name the figures that limits bound, in words that a reader who is no specialist knows."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from diverse_tf.report.words.forecast import is_another_training
+from diverse_tf.report.words.rule import amount
+from diverse_tf.runs.limits import Limit
+from diverse_tf.runs.named_figures import LARGEST_CHANGE, ReviewFigures
+from diverse_tf.runs.names import decision_name, withdrawn_kind
+from diverse_tf.runs.run import Run
+from diverse_tf.runs.stated_limits import stated_limits
+
+
+class Concern(Enum):
+    """A concern is what several limits have in common. A page gives one reason for each."""
+
+    FAIRNESS = auto()
+    STEADINESS = auto()
+    OTHER = auto()
+
+
+class FigureWords(NamedTuple):
+    """Holds a figure's concern, its title, and a clause that states its value.
+
+    The clause is in two parts, which stand `before` and `after` the value.
+    """
+
+    concern: Concern
+    title: str
+    before: str
+    after: str = ""
+
+    @property
+    def name(self) -> str:
+        """The title, for use within a sentence."""
+        return f"the {self.title[0].lower()}{self.title[1:]}"
+
+    def stating(self, value: str) -> str:
+        """Return the clause with this value."""
+        return f"{self.before} {value} {self.after}".strip()
+
+
+def figure_words(run: Run, figure: str) -> FigureWords:
+    """Return the words for a limit's figure, such as "worst_group.expected_churn"."""
+    root, _, rest = figure.partition(".")
+    if root == "worst_group":
+        of_all = figure_words(run, rest)
+        title = f"{of_all.title}, in the worst-hit group"
+        return of_all._replace(title=title, before=f"in one group, {of_all.before}")
+    if root == "ratio":
+        return _titled(Concern.FAIRNESS, _ratio_title(run))
+    if root == "gap":
+        return _titled(Concern.FAIRNESS, f"Gap between the groups in {rest.replace('_', ' ')}")
+    if figure in (of_steadiness := _of_steadiness(run)):
+        return FigureWords(Concern.STEADINESS, *of_steadiness[figure])
+    if figure == "reference_accuracy.test":
+        return _titled(Concern.OTHER, "Share of the decisions that are right")
+    return _titled(Concern.OTHER, figure.replace("_", " ").replace(".", ", ").capitalize())
+
+
+def formatter_for(figure: str) -> Callable[[float], str]:
+    """Return the function that writes a value of a limit's figure."""
+    if figure.startswith("ratio."):
+        return "{:.2f}".format
+    return "{:.1%}".format if ReviewFigures().is_share(figure) else amount
+
+
+def bound_of(limit: Limit) -> str:
+    """Return a limit's bound in words, such as "at most 5.0%"."""
+    side = "at most" if limit.side == "max" else "at least"
+    return f"{side} {formatter_for(limit.figure)(limit.limit)}"
+
+
+def _titled(concern: Concern, title: str) -> FigureWords:
+    """Return the words for a figure that has no clause of its own."""
+    words = FigureWords(concern, title, "")
+    return words._replace(before=f"{words.name} is")
+
+
+def _of_steadiness(run: Run) -> dict[str, tuple[str, str, str]]:
+    """Return the title and the clause of each figure on what another model changes."""
+    cause = "switching to this training" if is_another_training(run) else "retraining"
+    another = "switching to another, equally good model"
+    return {
+        "expected_churn": (
+            f"Share of the decisions that {cause} changes",
+            f"{cause} changes",
+            "of the decisions",
+        ),
+        "withdrawn": _of_withdrawals(run, cause),
+        "discrepancy": (
+            "Largest share of the decisions that one equally good model changes",
+            f"{another} can change",
+            "of the decisions",
+        ),
+        "ambiguity": (
+            "Share of the decisions that some equally good model changes",
+            "one equally good model or another changes",
+            "of the decisions",
+        ),
+        "expected_change": (
+            f"Distance by which {cause} moves a prediction",
+            f"{cause} moves a prediction by",
+            "on average",
+        ),
+        LARGEST_CHANGE: (
+            "Largest distance by which one equally good model moves the predictions",
+            f"{another} can move a prediction by",
+            "on average",
+        ),
+    }
+
+
+def _of_withdrawals(run: Run, cause: str) -> tuple[str, str, str]:
+    """Return the title and the clause for the share of a rarer decision that is taken back."""
+    if run.rashomon_set.task.top_share is not None:
+        return f"Share of the list that {cause} replaces", f"{cause} replaces", "of the list"
+    decisions = "rarer decisions"
+    scope = ""
+    if (forecast := run.retrained) and (withdrawals := forecast.withdrawals):
+        decisions = withdrawn_kind(forecast, withdrawals.worst)
+        scope = " (the worst-hit class)" if len(withdrawals.decisions) > 1 else ""
+    title = f"Share of the {decisions}{scope} that {cause} takes back"
+    return title, f"{cause} takes back", f"of the {decisions}"
+
+
+def _ratio_title(run: Run) -> str:
+    """Name the ratio of selection rates.
+
+    Without `favourable`, a stated limit is on class 1, and the default on every decision.
+    """
+    decision = run.positive if stated_limits(run) else run.annotations.favourable
+    name = "a decision" if decision is None else repr(decision_name(run, decision))
+    return f"Lowest rate of {name} in a group, divided by the highest"

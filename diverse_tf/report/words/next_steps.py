@@ -1,0 +1,118 @@
+"""Say what has to be done next about a review's limits."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pandas as pd
+
+from diverse_tf.analysis.differences import LEVEL
+from diverse_tf.report.words.disparity import leading_columns
+from diverse_tf.report.words.limit_names import Concern, figure_words
+from diverse_tf.report.words.recommendation import (
+    fairest_model,
+    recommended_name,
+    what_it_mends,
+    what_to_try,
+)
+from diverse_tf.report.words.release import deciding_lines
+from diverse_tf.runs.action import RELEASE, REPLACE, action_for
+from diverse_tf.runs.default_limits import RATIO
+from diverse_tf.runs.judging import with_more_data
+from diverse_tf.runs.limits import FAILED, UNDECIDED, Judgement
+from diverse_tf.runs.recommendation import recommendation
+from diverse_tf.runs.run import Run
+from diverse_tf.runs.stated_limits import LimitCheck
+
+
+
+class Advice(NamedTuple):
+    """Hold a recommended step and its reason.
+
+    `section` is the target of its link, as `report.links` describes: the part that has more.
+    """
+
+    step: str
+    reason: str
+    section: str = "method"
+
+    def __str__(self) -> str:
+        return f"{self.step} {self.reason}"
+
+
+def required_steps(run: Run, limit_check: LimitCheck) -> list[Advice]:
+    """Return the steps that stand between the model and its release. There is at least one."""
+    action = action_for(run, limit_check)
+    if action == RELEASE:
+        reason = "Before you do, check that the limits below suit the way the model will be used."
+        return [Advice("Sign this review.", reason, "signature")]
+    if action == REPLACE:
+        return [_review_the_recommended(run, "Review {}, and release that if it passes.")]
+    if not limit_check.having(FAILED):
+        return list(settling_steps(limit_check))
+    steps = [
+        _answer_to(run, limit_check, concern, line)
+        for concern, line in deciding_lines(run, limit_check).items()
+    ]
+    return list(dict.fromkeys(steps))
+
+
+def settling_steps(limit_check: LimitCheck) -> Iterator[Advice]:
+    """Yield what would decide the undecided limits. One step covers all that need more data."""
+    undecided = limit_check.having(UNDECIDED)
+    needs: dict[str, int] = {}
+    for line in undecided:
+        for option, count in (line.needs or {}).items():
+            needs[option] = max(count, needs.get(option, 0))
+    if others := dict.fromkeys(line.to_decide for line in undecided if not line.needs):
+        yield Advice("Settle what is open, and review it again.", " ".join(others), "limits")
+    if needs:
+        yield Advice("Review it again with more evidence.", with_more_data(needs), "limits")
+
+
+def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgement) -> Advice:
+    """Return the step for the failed limit that stands for a concern."""
+    recommended = recommendation(run)
+    mended = recommended.mends if recommended else []
+    if concern in (figure_words(run, limit.figure).concern for limit in mended):
+        return _review_the_recommended(run, "Review {} in its place.")
+    if concern == Concern.FAIRNESS:
+        return _about_a_gap(run, limit_check, line)
+    if concern == Concern.STEADINESS:
+        if recommended and line.limit in recommended.narrows:
+            return _review_the_recommended(run, "Start from the steadier model {}.")
+        return Advice("Train a steadier model, and review that.", what_to_try(run), "better")
+    return Advice("Mend what fails,", "or have the limit changed, and review it again.", "limits")
+
+
+def _review_the_recommended(run: Run, step: str) -> Advice:
+    """Return a `step` that names the recommended model, with what that mends."""
+    recommended = recommendation(run)
+    assert recommended
+    reason = what_it_mends(run, recommended)
+    return Advice(step.format(recommended_name(recommended)), reason, "better")
+
+
+def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
+    """Ask for a decision on a gap between groups, and say what follows from either answer.
+
+    Where chance could explain every gap that fails a stated ratio, ask for more test rows instead.
+    """
+    if not limit_check.are_defaults and line.limit.figure == RATIO.figure:
+        p_values = run.gaps.query("measure == 'selection_rate'").get("p_value", pd.Series())
+        if (p_values >= LEVEL).any() and not (p_values < LEVEL).any():
+            return Advice(
+                "Measure the groups on more test rows.",
+                "Their rates fail the limit, but chance could explain the difference.",
+                "groups",
+            )
+    has_columns = line.disparity and leading_columns(run, line.disparity)
+    question = "those columns are a fair ground for" if has_columns else "anything justifies"
+    remedy = "train it again without them" if has_columns else "train a fairer model"
+    if fairest := fairest_model(run):
+        remedy = f"review {fairest}"
+    return Advice(
+        f"Have the model's owner decide whether {question} that gap.",
+        f"If not, {remedy}. If so, write down why, and review this model again under limits of "
+        "your own (--min and --max).",
+        "groups",
+    )

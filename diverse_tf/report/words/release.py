@@ -1,0 +1,101 @@
+"""Say whether a review's model can be released, and why."""
+
+from diverse_tf.report.words.disparity import why_uneven
+from diverse_tf.report.words.limit_names import Concern, bound_of, figure_words, formatter_for
+from diverse_tf.report.words.limits import detail_of, is_too_close
+from diverse_tf.report.words.recommendation import recommended_name
+from diverse_tf.report.words.rule import capitalized
+from diverse_tf.runs.action import RELEASE, REPLACE, action_for
+from diverse_tf.runs.limits import FAILED, UNDECIDED, Judgement
+from diverse_tf.runs.recommendation import recommendation
+from diverse_tf.runs.run import Run
+from diverse_tf.runs.stated_limits import LimitCheck
+
+
+def decision(run: Run, limit_check: LimitCheck) -> str:
+    """Say in a sentence whether to release, hold or replace the model."""
+    action = action_for(run, limit_check)
+    if action == RELEASE:
+        return "Release this model."
+    if action == REPLACE:
+        recommended = recommendation(run)
+        assert recommended
+        return f"Do not release this model: replace it with {recommended_name(recommended)}."
+    if limit_check.having(FAILED):
+        return "Hold this model: do not release it as it is."
+    return "Hold this model for now: this review can neither pass nor fail it."
+
+
+def deciding_lines(run: Run, limit_check: LimitCheck) -> dict[Concern, Judgement]:
+    """Return the limit that stands for each concern which keeps the model from passing.
+
+    Those are the failed limits or, if none fails, the undecided ones. Within a concern, one whose
+    value is beyond its limit comes first.
+    """
+    lines = limit_check.having(FAILED) or limit_check.having(UNDECIDED)
+    by_concern: dict[Concern, Judgement] = {}
+    for line in sorted(lines, key=lambda line: line.value is None or line.limit.admits(line.value)):
+        by_concern.setdefault(figure_words(run, line.limit.figure).concern, line)
+    return {concern: by_concern[concern] for concern in Concern if concern in by_concern}
+
+
+def reasons(run: Run, limit_check: LimitCheck, with_rows: bool = True) -> list[str]:
+    """Return a paragraph on each concern that keeps the model from passing, or one on its pass."""
+    if limit_check.passed:
+        return [_why_it_passes(run, limit_check)]
+    return [
+        " ".join(filter(None, _why_not(run, concern, line, with_rows)))
+        for concern, line in deciding_lines(run, limit_check).items()
+    ]
+
+
+def _why_it_passes(run: Run, limit_check: LimitCheck) -> str:
+    """Say that every limit is met, with the leading figure of each concern."""
+    clauses: dict[Concern, str] = {}
+    for line in limit_check.lines:
+        concern = figure_words(run, line.limit.figure).concern
+        clauses.setdefault(concern, f"{_stated(run, line)}. The limit is {bound_of(line.limit)}.")
+    return " ".join(["It meets every limit in the table below.", *map(capitalized, clauses.values())])
+
+
+def _why_not(run: Run, concern: Concern, line: Judgement, with_rows: bool) -> list[str]:
+    """Return the sentences on one limit that is failed or undecided."""
+    detail = detail_of(line, with_rows)
+    if line.value is None:
+        return [f"{capitalized(figure_words(run, line.limit.figure).name)} was not measured.", detail]
+    lead = _lead(run, concern, line.status)
+    limit = f"The limit is {bound_of(line.limit)}"
+    if is_too_close(line):
+        low, high = map(formatter_for(line.limit.figure), line.interval or ())
+        limit += f", and the true figure could lie anywhere from {low} to {high}"
+    if not line.disparity or (line.is_private and not with_rows):
+        return [lead, f"{capitalized(_stated(run, line))}.", detail, f"{limit}."]
+    if line.status == UNDECIDED:
+        return [lead, detail, f"{limit}."]
+    if line.limit.figure.startswith("ratio."):
+        limit += " times"
+    else:
+        limit = f"The limit on that gap is {bound_of(line.limit)}"
+    return [lead, detail, f"{limit}.", *why_uneven(run, line.disparity)]
+
+
+def _lead(run: Run, concern: Concern, status: str) -> str:
+    """Say in a few words what is wrong, or may be."""
+    task = run.rashomon_set.task
+    outputs = "decisions" if task.decides else "predictions"
+    failed, undecided = {
+        Concern.FAIRNESS: ("It treats groups unequally.", "It may treat groups unequally."),
+        Concern.STEADINESS: (
+            f"Its {outputs} depend too much on luck in its training.",
+            f"Its {outputs} may depend too much on luck in its training.",
+        ),
+        Concern.OTHER: ("It misses a limit that was set for it.", "It may miss a limit."),
+    }[concern]
+    return failed if status == FAILED else undecided
+
+
+def _stated(run: Run, line: Judgement) -> str:
+    """Return the clause that states a measured limit's value."""
+    assert line.value is not None
+    figure = line.limit.figure
+    return figure_words(run, figure).stating(formatter_for(figure)(line.value))

@@ -1,0 +1,102 @@
+"""Say what a model does, and on which cases it was checked. That opens every page."""
+
+from diverse_tf.analysis.reference_metrics import reference_error
+from diverse_tf.errors import and_list
+from diverse_tf.report.cases import is_prose, kept_rows, values_of
+from diverse_tf.report.words.rule import amount
+from diverse_tf.runs.names import class_name, decision_name
+from diverse_tf.runs.run import Run
+
+
+def subject(run: Run) -> str:
+    """Return a few sentences for a reader who knows nothing of the model."""
+    return " ".join([*_what_it_does(run), *_what_people_want(run), _checked_on(run)])
+
+
+def _case_noun(run: Run) -> str:
+    """Return "image" or "text" if that is all that a case consists of, and else "case"."""
+    if not (rows := kept_rows(run) or kept_rows(run, "examples")):
+        return "case"
+    if any(array.ndim > 3 for array in rows.as_given.inputs):
+        return "image"
+    values = values_of(rows, 0)
+    is_text = len(values) == 1 and isinstance(values[0], str)
+    return "text" if is_text and is_prose(values[0]) else "case"
+
+
+def _what_it_does(run: Run) -> list[str]:
+    """Say what the model predicts, and by which rule that becomes a decision."""
+    summary = run.summary
+    task = run.rashomon_set.task
+    noun = _case_noun(run)
+    model = "The model" if summary["reference"] is None else "Each model"
+    target = repr(summary["target"]) if summary["target"] else None
+    threshold = summary["threshold"]
+    if summary["by_label"]:
+        rule = "" if threshold is None else f", where it puts one's chance above {_percent(threshold)}"
+        return [f"{model} gives each {noun} any of {len(summary['by_label']):,} labels{rule}."]
+    if selection := summary["selection"]:
+        score = f"its prediction of {target or 'a number'}"
+        if task.shape:
+            score = f"the chance of {_outcome(run, 1)}"
+        length = selection["selected"]
+        return [f"{model} ranks the {noun}s by {score}, and puts the top {length:,} on a list."]
+    if not task.shape:
+        predicts = f"{model} predicts {target or 'a number'} for each {noun}"
+        if threshold is not None:
+            return [f"{predicts}, and the decision is whether that is above {threshold:,.10g}."]
+        return [f"{predicts}. Distances on this page are in the units of {target or 'that number'}."]
+    if not task.is_binary:
+        of_target = f" of {target}" if target else ""
+        return [f"{model} sorts each {noun} into one of {task.shape[0]:,} classes{of_target}."]
+    no, yes = (repr(decision_name(run, decision)) for decision in (0, 1))
+    about = f" on {target}" if target and summary["classes"] else ""
+    sentences = [f"{model} decides between {no} and {yes}{about} for each {noun}."]
+    if threshold is not None:
+        sentences.append(
+            f"It decides {yes} once it puts the chance of that above {_percent(threshold)}."
+        )
+    if not (summary["classes"] or target):
+        sentences.append("The classes were given no names.")
+    return sentences
+
+
+def _outcome(run: Run, index: int) -> str:
+    """Name a class, with its target where the class's name alone may say little."""
+    summary = run.summary
+    name = repr(class_name(summary, index))
+    return f"{name} for {summary['target']!r}" if summary["classes"] and summary["target"] else name
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.10g}%"
+
+
+def _what_people_want(run: Run) -> list[str]:
+    if (favourable := run.annotations.favourable) is None:
+        return []
+    return [f"People want {decision_name(run, favourable)!r}."]
+
+
+def _checked_on(run: Run) -> str:
+    """Say how many test rows there are, and how well the reviewed model does on them."""
+    summary = run.summary
+    cases = f"{summary['rows']['test']:,} {_case_noun(run)}s"
+    checked = f"It was checked on {summary['rows']['test']:,} test {_case_noun(run)}s"
+    if summary.get("folds"):
+        checked = (
+            f"No test cases were set aside, so it was checked on its own {cases}, each by copies "
+            "of the model that were trained without that one"
+        )
+    task = run.rashomon_set.task
+    # With a rule of the user's own, the share of errors is a poor measure of the model.
+    has_own_rule = task.top_share is not None or summary["threshold"] is not None
+    if not summary["review"] or has_own_rule or not (error := reference_error(run.rashomon_set)):
+        fit = ""
+    elif task.decides:
+        fit = f", and is right for {1 - error.value:.1%}"
+    else:
+        fit = f", and is off by {amount(error.value)} on average"
+    if groups := [*map(repr, run.annotations.groups)]:
+        return f"{checked}{fit}. Groups were compared by {and_list(groups)}."
+    return f"{checked}{fit}."
