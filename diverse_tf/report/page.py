@@ -15,19 +15,17 @@ from diverse_tf.report.sections.stability import first_plot
 from diverse_tf.report.signature import signed_model
 from diverse_tf.report.templating import template
 from diverse_tf.report.words.advice import steps_for
-from diverse_tf.report.words.first_screen import first_screen
-from diverse_tf.report.words.subject import subject
 from diverse_tf.report.words.caveats import all_caveats
 from diverse_tf.report.words.findings import audit_findings
+from diverse_tf.report.words.first_screen import first_screen
 from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.headlines import headlines, shown
-from diverse_tf.report.words.limits import limit_lines, small_groups
 from diverse_tf.report.words.review import review_findings
 from diverse_tf.report.words.risk import risk_figures
 from diverse_tf.report.words.rule import reference_name
+from diverse_tf.report.words.subject import subject
 from diverse_tf.report.words.verdict import finding, has_no_verdict, opening
 from diverse_tf.runs.baseline import rows_sha256
-from diverse_tf.runs.limits import FAILED, MET, UNDECIDED
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of

@@ -15,11 +15,19 @@ TOGETHER = "the small groups together"
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """A group has a `name` for sentences, a mask of its test `rows`, and a `rate`."""
+    """A group has a mask of its test `rows`, and a `rate`.
 
-    name: str
+    Its `label` is the user's, or None for the small groups of a grouping together.
+    """
+
+    label: str | None
     rows: np.ndarray
     rate: float
+
+    @property
+    def name(self) -> str:
+        """The group's name for sentences."""
+        return TOGETHER if self.label is None else repr(self.label)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +63,7 @@ class Disparity:
     @property
     def gets(self) -> str:
         """The lower group and the decision, as in "'Female' gets 'approved'"."""
-        verb = "get" if self.lower.name == TOGETHER else "gets"
+        verb = "get" if self.lower.label is None else "gets"
         return f"{self.lower.name} {verb} {self.outcome}"
 
     def __str__(self) -> str:
@@ -78,7 +86,7 @@ def extremes(run: Run, grouping: str, measure: str, positive: int | None) -> tup
     [rates], rows = measured
     rates = np.where(rows >= SMALL, rates, np.nan)
     lower, higher = (
-        Group(repr(names[code]), codes == code, float(rates[code]))
+        Group(names[code], codes == code, float(rates[code]))
         for code in (np.nanargmin(rates), np.nanargmax(rates))
     )
     return lower, higher

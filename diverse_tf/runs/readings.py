@@ -172,7 +172,7 @@ def ratios(run: Run, is_given: np.ndarray, outcome: Outcome, labels: int = 1) ->
         code = line[column]
         is_pooled = code == len(names)
         rows = _pooled(codes) if is_pooled else codes == code
-        return Group(TOGETHER if is_pooled else repr(names[code]), rows, is_given[rows].mean())
+        return Group(None if is_pooled else names[code], rows, is_given[rows].mean())
 
     def disparity(line: pd.Series) -> Disparity | None:
         if line["group"] == line["other"]:

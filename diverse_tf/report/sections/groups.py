@@ -8,9 +8,13 @@ from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.groups import JOINER, crossings
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.data.tables import records
+from diverse_tf.report.links import to_cases
 from diverse_tf.report.sections.section import Section
+from diverse_tf.report.words.disparity import why_uneven
 from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps, tested_metric
+from diverse_tf.runs.disparities import Disparity
 from diverse_tf.runs.run import Run, other_members
+from diverse_tf.runs.uneven import GAP_REASONS, clearly_uneven_pairs
 
 MOST_GROUPS = 25
 
@@ -33,8 +37,14 @@ class GroupsSection(Section):
             "scattered": len(crossings(run.annotations.groups)) - len(run.groupings),
             "group_metric": tested_metric(run),
             "group_findings": describe_each_grouping(run),
+            "uneven": [
+                _explained(run, disparity, with_rows)
+                for disparity in clearly_uneven_pairs(run)
+                if with_rows or not disparity.is_private
+            ],
             "gaps": records(run.gaps.query("measure != 'false_negative_rate'")),
             "gap_findings": describe_gaps(run),
+            "has_columns": bool(run.findings.get(GAP_REASONS)),
             "level": LEVEL,
         }
 
@@ -54,6 +64,18 @@ class LabelsSection(Section):
 def shown_groups(by_group: pd.DataFrame, with_rows: bool) -> pd.DataFrame:
     """Drop small groups from a page without rows, since their rates reveal the people in them."""
     return by_group if with_rows or not len(by_group) else by_group[by_group["rows"] >= SMALL]
+
+
+def _explained(run: Run, disparity: Disparity, with_rows: bool) -> dict[str, Any]:
+    """Return the template's values on why a group gets a decision less often."""
+    lower = disparity.lower
+    can_be_listed = with_rows and lower.label is not None
+    return {
+        "title": f"Why {disparity.gets} less often",
+        "sentences": [str(disparity), *why_uneven(run, disparity)],
+        "cases": can_be_listed and to_cases(run, group=(disparity.grouping, str(lower.label))),
+        "group": lower.name,
+    }
 
 
 def _groupings(groups: pd.DataFrame) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from diverse_tf.data.tables import records
+from diverse_tf.report.improvement_page import record_values
 from diverse_tf.report.page_figures import curves
 from diverse_tf.report.words.findings import data_choices, findings
 from diverse_tf.report.words.forecast import describe_forecast
@@ -31,6 +32,7 @@ def method_values(run: Run, sensitivity: pd.DataFrame | None) -> dict[str, Any]:
             for paragraph in paragraphs
             if paragraph not in [caveat["message"] for caveat in summary["caveats"]]
         ],
+        "better": {goal: record_values(record) for goal, record in run.records.items()},
         "curves": _curves(run) if other_members(summary) else {},
         "sites": [] if sensitivity is None else _strongest(sensitivity),
         "models": records(run.candidates.head(_MODELS)) if summary["models"] else [],

@@ -26,7 +26,7 @@ def which_retraining(facts: Mapping[str, Any]) -> str:
         return "on a fresh random draw of the rows"
     if share := facts.get("new_rows"):
         return f"with {100 * share:.3g}% new rows"
-    return "with the same rows"
+    return "on the same rows"
 
 
 def cause_of(facts: Mapping[str, Any]) -> str:

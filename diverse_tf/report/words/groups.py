@@ -1,7 +1,7 @@
 """Describe differences between groups. One is announced only if its test says so."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 

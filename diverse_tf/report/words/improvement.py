@@ -129,12 +129,14 @@ def _builds(record: Record) -> str:
     """
     if record.strategy == RACED and not record.chosen_line["runs"]:
         return _other_training(record)
-    text = "That churn is between two builds that share no run: first of a plain retraining, and "
-    text += "then of this kind of model."
+    text = (
+        "That churn is the share of the decisions that change if the whole model is made again "
+        "from the start: first for your model, and then for this kind."
+    )
     if record.summary["resample"]:
-        text += " Each build has its own resample of the training rows, as new data would be."
+        text += " Each making has its own resample of the training rows, as new data would be."
     elif share := record.summary.get("new_rows"):
-        text += f" The two builds differ as much as {100 * share:.3g}% new rows would make them."
+        text += f" The two differ as much as {100 * share:.3g}% new rows would make them."
     if record.strategy == DISTILLED:
         return f"{text} A prediction costs what yours does."
     ensembles = [row for row in records(record.trade_off) if row["runs"]]

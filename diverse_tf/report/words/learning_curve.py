@@ -1,6 +1,6 @@
 """Say whether more training rows would make the model steadier."""
 
-from diverse_tf.report.words.rule import quantity
+from diverse_tf.report.words.rule import amount
 from diverse_tf.runs.run import Run
 
 _CLEARLY_LESS = 0.7
@@ -11,8 +11,12 @@ def more_data(run: Run) -> list[str]:
     if not (curve := run.learning_curve):
         return []
     is_churn = curve["metric"] == "expected_churn"
-    noun = "the churn" if is_churn else "a prediction's mean change"
-    shown = "{:.1%}".format if is_churn else quantity
+    noun = (
+        "the share of decisions that retraining changes"
+        if is_churn
+        else "a prediction's mean change"
+    )
+    shown = "{:.1%}".format if is_churn else amount
     now = shown(curve["measured"][-1]["value"])
     twice, fourfold = curve["extrapolated"]
     span = f"(likely {shown(fourfold['low'])} to {shown(fourfold['high'])})"
@@ -27,6 +31,6 @@ def more_data(run: Run) -> list[str]:
     may_fall = fourfold["low"] < _CLEARLY_LESS * curve["measured"][-1]["value"]
     verb = "may" if curve["hardly_falls"] and may_fall else "would probably"
     return [
-        f"More data {verb} {effect} steadier: extrapolated from refits on fewer rows, "
+        f"More data {verb} {effect} steadier: extrapolated from models trained on fewer rows, "
         f"{noun} would {trend}."
     ]

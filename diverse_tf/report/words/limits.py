@@ -12,8 +12,6 @@ from diverse_tf.report.words.limit_names import bound_of, figure_words, formatte
 from diverse_tf.report.words.rule import amount
 from diverse_tf.runs.default_limits import SHARE_OF_SPREAD, prediction_spread
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Judgement, Line
-from diverse_tf.runs.named_figures import ReviewFigures
-from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 

@@ -24,7 +24,6 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 
 
-
 class Advice(NamedTuple):
     """Hold a recommended step and its reason.
 

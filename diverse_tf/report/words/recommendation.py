@@ -30,7 +30,9 @@ def what_it_mends(run: Run, recommended: Recommendation) -> str:
         where = "That model has no file, so take it from the review's result in Python."
     limit, *_ = *recommended.mends, *recommended.narrows
     written = formatter_for(limit.figure)
-    before, after = (written(each.values[limit] or 0) for each in (recommended.yours, recommended.its))
+    before, after = (
+        written(each.values[limit] or 0) for each in (recommended.yours, recommended.its)
+    )
     name = figure_words(run, limit.figure).name
     moves = [f"{name} from {before} to {after}", *_accuracy_move(recommended)]
     sentences = [where, f"It takes {', and '.join(moves)}."]

@@ -55,14 +55,19 @@ def _why_it_passes(run: Run, limit_check: LimitCheck) -> str:
     for line in limit_check.lines:
         concern = figure_words(run, line.limit.figure).concern
         clauses.setdefault(concern, f"{_stated(run, line)}. The limit is {bound_of(line.limit)}.")
-    return " ".join(["It meets every limit in the table below.", *map(capitalized, clauses.values())])
+    return " ".join(
+        ["It meets every limit in the table below.", *map(capitalized, clauses.values())]
+    )
 
 
 def _why_not(run: Run, concern: Concern, line: Judgement, with_rows: bool) -> list[str]:
     """Return the sentences on one limit that is failed or undecided."""
     detail = detail_of(line, with_rows)
     if line.value is None:
-        return [f"{capitalized(figure_words(run, line.limit.figure).name)} was not measured.", detail]
+        return [
+            f"{capitalized(figure_words(run, line.limit.figure).name)} was not measured.",
+            detail,
+        ]
     lead = _lead(run, concern, line.status)
     limit = f"The limit is {bound_of(line.limit)}"
     if is_too_close(line):

@@ -33,7 +33,9 @@ def _what_it_does(run: Run) -> list[str]:
     target = repr(summary["target"]) if summary["target"] else None
     threshold = summary["threshold"]
     if summary["by_label"]:
-        rule = "" if threshold is None else f", where it puts one's chance above {_percent(threshold)}"
+        rule = (
+            "" if threshold is None else f", where it puts one's chance above {_percent(threshold)}"
+        )
         return [f"{model} gives each {noun} any of {len(summary['by_label']):,} labels{rule}."]
     if selection := summary["selection"]:
         score = f"its prediction of {target or 'a number'}"
@@ -45,7 +47,9 @@ def _what_it_does(run: Run) -> list[str]:
         predicts = f"{model} predicts {target or 'a number'} for each {noun}"
         if threshold is not None:
             return [f"{predicts}, and the decision is whether that is above {threshold:,.10g}."]
-        return [f"{predicts}. Distances on this page are in the units of {target or 'that number'}."]
+        return [
+            f"{predicts}. Distances on this page are in the units of {target or 'that number'}."
+        ]
     if not task.is_binary:
         of_target = f" of {target}" if target else ""
         return [f"{model} sorts each {noun} into one of {task.shape[0]:,} classes{of_target}."]

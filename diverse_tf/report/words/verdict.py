@@ -19,8 +19,8 @@ from diverse_tf.report.words.forecast import (
 )
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.limits import outcome, unchecked
-from diverse_tf.report.words.rule import amount, reference_name
 from diverse_tf.report.words.release import decision
+from diverse_tf.report.words.rule import amount, reference_name
 from diverse_tf.report.words.validation import in_place_of_validation_rows, search_on_a_refit
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
