@@ -14,8 +14,7 @@ from diverse_tf.report.words.disparity import why_uneven
 from diverse_tf.report.words.groups import clearest_group
 from diverse_tf.report.words.next_steps import Advice, required_steps, settling_steps
 from diverse_tf.report.words.recommendation import (
-    costlier_models,
-    fairest_model,
+    fairer_models,
     recommended_name,
     why_recommended,
 )
@@ -122,9 +121,11 @@ def _better_models(run: Run, first: list[Advice]) -> Iterator[Advice]:
     if recommended and (name := recommended_name(recommended)) not in told:
         step = f"Consider {name}, the best other model that was found."
         yield Advice(step, why_recommended(run, recommended), "better")
-    if (costlier := costlier_models(run, recommended)) and (fairest_model(run) or "") not in told:
-        step = "Weigh the model that meets the limit between groups."
-        yield Advice(step, " ".join(costlier), "better")
+    named = recommended and (recommended.step, recommended.candidate)
+    for model in fairer_models(run):
+        if model.place != named and model.name not in told:
+            reason = f"It was made to meet the limit between groups{model.scope}. {model.effects}"
+            yield Advice(f"Weigh the fairer model {model.name}.", reason, "better")
 
 
 def _fairer_search(run: Run) -> Iterator[Advice]:

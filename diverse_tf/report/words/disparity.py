@@ -5,6 +5,7 @@ import numpy as np
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.analysis.ratios import impact_ratio
 from diverse_tf.errors import and_list
+from diverse_tf.runs.default_limits import RATIO
 from diverse_tf.runs.disparities import Disparity
 from diverse_tf.runs.names import class_name
 from diverse_tf.runs.run import Run
@@ -12,8 +13,6 @@ from diverse_tf.runs.uneven import column_shares
 
 _MOST_COLUMNS = 3
 _MOST_OF_A_GAP = 0.5
-# The model's ratio and the true one count as alike within this distance.
-_ALIKE = 0.05
 
 
 def why_uneven(run: Run, disparity: Disparity) -> list[str]:
@@ -41,12 +40,10 @@ def _true_rates(run: Run, disparity: Disparity) -> list[str]:
     true_ratio = impact_ratio(np.array([low, high]))
     if low >= high:
         finding = "so the data does not account for the gap"
-    elif true_ratio > disparity.ratio + _ALIKE:
-        finding = "so the data has a gap too, but the model widens it"
-    elif true_ratio < disparity.ratio - _ALIKE:
-        finding = "so the gap is in the data, where it is wider still"
+    elif true_ratio >= RATIO.limit:
+        finding = f"so the data has only a small gap ({true_ratio:.2f} times)"
     else:
-        finding = "so the model mirrors a gap that is in the data"
+        finding = f"so the data has a gap too ({true_ratio:.2f} times)"
     return [
         f"The true outcome {outcome} for {low:.1%} of the first group and {high:.1%} of the "
         f"second, {finding}."
@@ -58,13 +55,13 @@ def _columns(run: Run, disparity: Disparity) -> list[str]:
     if column_shares(run, disparity) is None:
         return []
     if not (shares := leading_columns(run, disparity)):
-        return ["No single column accounts for a clear part of the gap in their scores."]
+        return ["No single column accounts for a clear part of the model's gap."]
     named = and_list([f"{name!r} ({share:.0%})" for name, share in shares.items()])
     total = sum(shares.values())
     part = "Most" if total > _MOST_OF_A_GAP else "Part"
     noun = "columns" if len(shares) > 1 else "column"
     offset = ", while other columns narrow it" if round(total, 2) > 1 else ""
-    sentences = [f"{part} of the gap in the model's scores comes from the {noun} {named}{offset}."]
+    sentences = [f"{part} of the model's gap comes from the input {noun} {named}{offset}."]
     if of_the_group := [name for name in shares if name in disparity.grouping.split(JOINER)]:
         sentences.append(f"So it decides by {and_list([*map(repr, of_the_group)])} directly.")
     return sentences

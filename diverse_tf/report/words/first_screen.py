@@ -108,18 +108,22 @@ def _about_the_list(run: Run) -> Iterator[Passage]:
     rashomon_set = run.rashomon_set
     is_selected = rashomon_set.reference_decisions == 1
     lowest = rashomon_set.reference[is_selected].reshape(is_selected.sum(), -1)[:, -1].min()
-    cut_off = f"a chance of {lowest:.1%}" if rashomon_set.task.shape else amount(lowest)
+    cut_off = (
+        f"a chance of {lowest:.1%}"
+        if rashomon_set.task.shape
+        else f"a prediction of {amount(lowest)}"
+    )
     by_luck, could_get_in = (int(np.sum(places == place)) for place in ("by luck", "could get in"))
     yield Passage(
         "The list",
         [
-            Piece(f"Its last place goes to {cut_off}."),
+            Piece(f"The cut-off for a place is {cut_off}."),
             Piece(
                 f"{by_luck:,} of the {is_selected.sum():,} are on it by luck:",
                 to_cases(run, place="by luck"),
             ),
-            Piece("at least one retraining or equally good model drops them."),
+            Piece("each drops out under at least one of the other models that were tried."),
             Piece(f"{could_get_in:,} others could get in", to_cases(run, place="could get in")),
-            Piece("in their place."),
+            Piece("instead."),
         ],
     )

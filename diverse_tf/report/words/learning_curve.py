@@ -11,11 +11,7 @@ def more_data(run: Run) -> list[str]:
     if not (curve := run.learning_curve):
         return []
     is_churn = curve["metric"] == "expected_churn"
-    noun = (
-        "the share of decisions that retraining changes"
-        if is_churn
-        else "a prediction's mean change"
-    )
+    noun = "the share that retraining changes" if is_churn else "a prediction's mean change"
     shown = "{:.1%}".format if is_churn else amount
     now = shown(curve["measured"][-1]["value"])
     twice, fourfold = curve["extrapolated"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from diverse_tf.report.words.forecast import is_another_training
+from diverse_tf.report.words.forecast import forecast_cause, is_another_training
 from diverse_tf.report.words.rule import amount
 from diverse_tf.runs.limits import Limit
 from diverse_tf.runs.named_figures import LARGEST_CHANGE, ReviewFigures
@@ -81,15 +81,15 @@ def _titled(concern: Concern, title: str) -> FigureWords:
 
 def _of_steadiness(run: Run) -> dict[str, tuple[str, str, str]]:
     """Return the title and the clause of each figure on what another model changes."""
-    cause = "switching to this training" if is_another_training(run) else "retraining"
+    cause, in_full = _causes(run)
     another = "switching to another, equally good model"
     return {
         "expected_churn": (
             f"Share of the decisions that {cause} changes",
-            f"{cause} changes",
+            f"{in_full} changes",
             "of the decisions",
         ),
-        "withdrawn": _of_withdrawals(run, cause),
+        "withdrawn": _of_withdrawals(run),
         "discrepancy": (
             "Largest share of the decisions that one equally good model changes",
             f"{another} can change",
@@ -102,7 +102,7 @@ def _of_steadiness(run: Run) -> dict[str, tuple[str, str, str]]:
         ),
         "expected_change": (
             f"Distance by which {cause} moves a prediction",
-            f"{cause} moves a prediction by",
+            f"{in_full} moves a prediction by",
             "on average",
         ),
         LARGEST_CHANGE: (
@@ -113,17 +113,24 @@ def _of_steadiness(run: Run) -> dict[str, tuple[str, str, str]]:
     }
 
 
-def _of_withdrawals(run: Run, cause: str) -> tuple[str, str, str]:
+def _causes(run: Run) -> tuple[str, str]:
+    """Name the event that the forecast is for: in short for a title, and in full for a clause."""
+    in_short = "switching to this training" if is_another_training(run) else "retraining"
+    return in_short, forecast_cause(run)
+
+
+def _of_withdrawals(run: Run) -> tuple[str, str, str]:
     """Return the title and the clause for the share of a rarer decision that is taken back."""
+    cause, in_full = _causes(run)
     if run.rashomon_set.task.top_share is not None:
-        return f"Share of the list that {cause} replaces", f"{cause} replaces", "of the list"
+        return f"Share of the list that {cause} replaces", f"{in_full} replaces", "of the list"
     decisions = "rarer decisions"
     scope = ""
     if (forecast := run.retrained) and (withdrawals := forecast.withdrawals):
         decisions = withdrawn_kind(forecast, withdrawals.worst)
         scope = " (the worst-hit class)" if len(withdrawals.decisions) > 1 else ""
     title = f"Share of the {decisions}{scope} that {cause} takes back"
-    return title, f"{cause} takes back", f"of the {decisions}"
+    return title, f"{in_full} takes back", f"of the {decisions}"
 
 
 def _ratio_title(run: Run) -> str:

@@ -148,6 +148,8 @@ def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
         rows = which_retraining(run.retrained.summary["forecast"])
         sentences.append(f"Retraining means training the model again in the same way, {rows}.")
     sentences.append("An equally good model is another one that fits the data as well.")
+    if any(JOINER in line.detail for line in limit_check.lines):
+        sentences.append(f"A group 'A{JOINER}B' has the cases that are both A and B.")
     if not limit_check.are_defaults:
         return sentences
     sentences.append(
@@ -159,9 +161,9 @@ def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
             f"{amount(prediction_spread(run))}, the average distance of a prediction from the "
             "middle one."
         )
-    sentences.append(
-        "A limit is undecided if the likely range (the 95% interval) lies on both sides of it."
-    )
+    sentences.append("A likely range is a 95% interval.")
+    if any(map(is_too_close, limit_check.lines)):
+        sentences.append("A limit is undecided if that range lies on both sides of it.")
     return sentences
 
 

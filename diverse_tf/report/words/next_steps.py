@@ -9,7 +9,7 @@ from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.report.words.disparity import leading_columns
 from diverse_tf.report.words.limit_names import Concern, figure_words
 from diverse_tf.report.words.recommendation import (
-    fairest_model,
+    fairer_models,
     recommended_name,
     what_it_mends,
     what_to_try,
@@ -45,7 +45,11 @@ def required_steps(run: Run, limit_check: LimitCheck) -> list[Advice]:
         reason = "Before you do, check that the limits below suit the way the model will be used."
         return [Advice("Sign this review.", reason, "signature")]
     if action == REPLACE:
-        return [_review_the_recommended(run, "Review {}, and release that if it passes.")]
+        return [
+            _review_the_recommended(
+                run, "Run this review on {}, and release that model if it passes."
+            )
+        ]
     if not limit_check.having(FAILED):
         return list(settling_steps(limit_check))
     steps = [
@@ -63,9 +67,11 @@ def settling_steps(limit_check: LimitCheck) -> Iterator[Advice]:
         for option, count in (line.needs or {}).items():
             needs[option] = max(count, needs.get(option, 0))
     if others := dict.fromkeys(line.to_decide for line in undecided if not line.needs):
-        yield Advice("Settle what is open, and review it again.", " ".join(others), "limits")
+        yield Advice(
+            "Settle what is undecided, and run this review again.", " ".join(others), "limits"
+        )
     if needs:
-        yield Advice("Review it again with more evidence.", with_more_data(needs), "limits")
+        yield Advice("Run this review again with more evidence.", with_more_data(needs), "limits")
 
 
 def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgement) -> Advice:
@@ -73,14 +79,18 @@ def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgem
     recommended = recommendation(run)
     mended = recommended.mends if recommended else []
     if concern in (figure_words(run, limit.figure).concern for limit in mended):
-        return _review_the_recommended(run, "Review {} in its place.")
+        return _review_the_recommended(run, "Run this review on {} instead.")
     if concern == Concern.FAIRNESS:
         return _about_a_gap(run, limit_check, line)
     if concern == Concern.STEADINESS:
         if recommended and line.limit in recommended.narrows:
             return _review_the_recommended(run, "Start from the steadier model {}.")
-        return Advice("Train a steadier model, and review that.", what_to_try(run), "better")
-    return Advice("Mend what fails,", "or have the limit changed, and review it again.", "limits")
+        return Advice(
+            "Train a steadier model, and run this review on that.", what_to_try(run), "better"
+        )
+    return Advice(
+        "Mend what fails,", "or have the limit changed, and run this review again.", "limits"
+    )
 
 
 def _review_the_recommended(run: Run, step: str) -> Advice:
@@ -106,12 +116,12 @@ def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
             )
     has_columns = line.disparity and leading_columns(run, line.disparity)
     question = "those columns are a fair ground for" if has_columns else "anything justifies"
-    remedy = "train it again without them" if has_columns else "train a fairer model"
-    if fairest := fairest_model(run):
-        remedy = f"review {fairest}"
+    remedy = "train it again without them." if has_columns else "train a fairer model."
+    if fairer := next(fairer_models(run), None):
+        remedy = f"run this review on the fairer model {fairer.name} instead. {fairer.effects}"
     return Advice(
         f"Have the model's owner decide whether {question} that gap.",
-        f"If not, {remedy}. If so, write down why, and review this model again under limits of "
-        "your own (--min and --max).",
+        "If so, write down why, and run this review again with limits of your own (the options "
+        f"--min and --max). If not, {remedy}",
         "groups",
     )

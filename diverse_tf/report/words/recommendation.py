@@ -15,7 +15,7 @@ from diverse_tf.runs.recommendation import Recommendation
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import judged_lines
 
-_SCOPES = {MEETS_LIMIT: "", MEETS_FOR_LARGE: " among the large groups"}
+_SCOPES = {MEETS_LIMIT: "", MEETS_FOR_LARGE: ", leaving out the smaller ones"}
 
 
 def recommended_name(recommended: Recommendation) -> str:
@@ -30,9 +30,8 @@ def what_it_mends(run: Run, recommended: Recommendation) -> str:
         where = "That model has no file, so take it from the review's result in Python."
     limit, *_ = *recommended.mends, *recommended.narrows
     written = formatter_for(limit.figure)
-    before, after = (
-        written(each.values[limit] or 0) for each in (recommended.yours, recommended.its)
-    )
+    standings = recommended.yours, recommended.its
+    before, after = (written(standing.values[limit] or 0) for standing in standings)
     name = figure_words(run, limit.figure).name
     moves = [f"{name} from {before} to {after}", *_accuracy_move(recommended)]
     sentences = [where, f"It takes {', and '.join(moves)}."]
@@ -69,44 +68,32 @@ def why_recommended(run: Run, recommended: Recommendation) -> str:
     return " ".join(sentences)
 
 
-def costlier_models(run: Run, recommended: Recommendation | None) -> list[str]:
-    """Return a sentence on each further model that meets a limit between groups, at any cost."""
-    named = recommended and (recommended.step, recommended.candidate)
-    return [
-        f"The model {model.name} {model.standing}."
-        for model in _fairer_models(run)
-        if model.place != named
-    ]
+class FairerModel(NamedTuple):
+    """A fairer model was made to meet a limit between groups, at any cost.
 
-
-def fairest_model(run: Run) -> str | None:
-    """Name a model that was made to meet the limit between groups, and say what it costs."""
-    model = next(_fairer_models(run), None)
-    return model and f"{model.name} instead, which {model.standing}"
-
-
-class _FairerModel(NamedTuple):
-    """A fairer model's `place` is its goal and its number there. Its `standing` is a predicate."""
+    Its `place` is its goal and its number there. `effects` is a sentence on its test figures.
+    """
 
     place: tuple[str, int]
     name: str
-    standing: str
+    scope: str
+    effects: str
 
 
-def _fairer_models(run: Run) -> Iterator[_FairerModel]:
+def fairer_models(run: Run) -> Iterator[FairerModel]:
     """Yield the models that meet a limit between groups on the validation rows."""
     for role, scope in _SCOPES.items():
         for step, record in run.records.items():
             if not ((other := record.others.get(role)) and (accuracy := other["accuracy"])):
                 continue
-            standing = f"was made to meet the limit{scope}"
+            moves = [f"accuracy from {accuracy['before']:.1%} to {accuracy['after']:.1%}"]
             ratio = records(record.trade_off)[other["candidate"]].get("test_impact_ratio")
             if other["is_ratio"] and ratio is not None:
-                standing += f", reaches {ratio:.2f} times on the test cases,"
-            standing += f" and is right for {accuracy['after']:.1%} of the cases"
-            standing += f", against {accuracy['before']:.1%} now"
+                short = ", which is still short" if ratio < record.summary["limit"]["bound"] else ""
+                moves.insert(0, f"the ratio between the groups' rates to {ratio:.2f}{short}")
             name = f"{step}/{other['file']}" if other["file"] else f"{role!r} of the goal {step}"
-            yield _FairerModel((step, other["candidate"]), name, standing)
+            effects = f"It takes {', and '.join(moves)}."
+            yield FairerModel((step, other["candidate"]), name, scope, effects)
 
 
 def what_to_try(run: Run) -> str:

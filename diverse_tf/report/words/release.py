@@ -6,6 +6,7 @@ from diverse_tf.report.words.limits import detail_of, is_too_close
 from diverse_tf.report.words.recommendation import recommended_name
 from diverse_tf.report.words.rule import capitalized
 from diverse_tf.runs.action import RELEASE, REPLACE, action_for
+from diverse_tf.runs.default_limits import RATIO
 from diverse_tf.runs.limits import FAILED, UNDECIDED, Judgement
 from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run
@@ -51,37 +52,34 @@ def reasons(run: Run, limit_check: LimitCheck, with_rows: bool = True) -> list[s
 
 def _why_it_passes(run: Run, limit_check: LimitCheck) -> str:
     """Say that every limit is met, with the leading figure of each concern."""
-    clauses: dict[Concern, str] = {}
+    by_concern: dict[Concern, str] = {}
     for line in limit_check.lines:
         concern = figure_words(run, line.limit.figure).concern
-        clauses.setdefault(concern, f"{_stated(run, line)}. The limit is {bound_of(line.limit)}.")
-    return " ".join(
-        ["It meets every limit in the table below.", *map(capitalized, clauses.values())]
-    )
+        by_concern.setdefault(concern, f"{_stated(run, line)} {_limit(line)}.")
+    return " ".join(["It meets every limit in the table below.", *by_concern.values()])
 
 
 def _why_not(run: Run, concern: Concern, line: Judgement, with_rows: bool) -> list[str]:
     """Return the sentences on one limit that is failed or undecided."""
     detail = detail_of(line, with_rows)
     if line.value is None:
-        return [
-            f"{capitalized(figure_words(run, line.limit.figure).name)} was not measured.",
-            detail,
-        ]
+        name = figure_words(run, line.limit.figure).name
+        return [f"{capitalized(name)} was not measured.", detail]
     lead = _lead(run, concern, line.status)
-    limit = f"The limit is {bound_of(line.limit)}"
+    limit = _limit(line)
     if is_too_close(line):
         low, high = map(formatter_for(line.limit.figure), line.interval or ())
         limit += f", and the true figure could lie anywhere from {low} to {high}"
-    if not line.disparity or (line.is_private and not with_rows):
-        return [lead, f"{capitalized(_stated(run, line))}.", detail, f"{limit}."]
-    if line.status == UNDECIDED:
-        return [lead, detail, f"{limit}."]
-    if line.limit.figure.startswith("ratio."):
-        limit += " times"
-    else:
-        limit = f"The limit on that gap is {bound_of(line.limit)}"
-    return [lead, detail, f"{limit}.", *why_uneven(run, line.disparity)]
+    disparity = None if line.is_private and not with_rows else line.disparity
+    causes = why_uneven(run, disparity) if disparity and line.status == FAILED else []
+    # The sentence on the two groups holds the value of a ratio already.
+    is_told = disparity and line.limit.figure == RATIO.figure
+    return [lead, "" if is_told else _stated(run, line), detail, f"{limit}.", *causes]
+
+
+def _limit(line: Judgement) -> str:
+    verb = "allows" if line.limit.side == "max" else "asks for"
+    return f"The limit {verb} {bound_of(line.limit)}"
 
 
 def _lead(run: Run, concern: Concern, status: str) -> str:
@@ -100,7 +98,8 @@ def _lead(run: Run, concern: Concern, status: str) -> str:
 
 
 def _stated(run: Run, line: Judgement) -> str:
-    """Return the clause that states a measured limit's value."""
+    """Return the sentence that states a measured limit's value."""
     assert line.value is not None
     figure = line.limit.figure
-    return figure_words(run, figure).stating(formatter_for(figure)(line.value))
+    clause = figure_words(run, figure).stating(formatter_for(figure)(line.value))
+    return f"{capitalized(clause)}."

@@ -33,9 +33,7 @@ def _what_it_does(run: Run) -> list[str]:
     target = repr(summary["target"]) if summary["target"] else None
     threshold = summary["threshold"]
     if summary["by_label"]:
-        rule = (
-            "" if threshold is None else f", where it puts one's chance above {_percent(threshold)}"
-        )
+        rule = "" if threshold is None else f" whose chance is above {_percent(threshold)}"
         return [f"{model} gives each {noun} any of {len(summary['by_label']):,} labels{rule}."]
     if selection := summary["selection"]:
         score = f"its prediction of {target or 'a number'}"
@@ -47,15 +45,15 @@ def _what_it_does(run: Run) -> list[str]:
         predicts = f"{model} predicts {target or 'a number'} for each {noun}"
         if threshold is not None:
             return [f"{predicts}, and the decision is whether that is above {threshold:,.10g}."]
-        return [
-            f"{predicts}. Distances on this page are in the units of {target or 'that number'}."
-        ]
+        return [f"{predicts}. Distances here are in the units of {target or 'that number'}."]
     if not task.is_binary:
         of_target = f" of {target}" if target else ""
         return [f"{model} sorts each {noun} into one of {task.shape[0]:,} classes{of_target}."]
     no, yes = (repr(decision_name(run, decision)) for decision in (0, 1))
-    about = f" on {target}" if target and summary["classes"] else ""
-    sentences = [f"{model} decides between {no} and {yes}{about} for each {noun}."]
+    choice = f"between {no} and {yes} for each {noun}"
+    if target and summary["classes"]:
+        choice = f"for each {noun} whether {target} is {no} or {yes}"
+    sentences = [f"{model} decides {choice}."]
     if threshold is not None:
         sentences.append(
             f"It decides {yes} once it puts the chance of that above {_percent(threshold)}."
@@ -79,7 +77,7 @@ def _percent(share: float) -> str:
 def _what_people_want(run: Run) -> list[str]:
     if (favourable := run.annotations.favourable) is None:
         return []
-    return [f"People want {decision_name(run, favourable)!r}."]
+    return [f"The favourable decision is {decision_name(run, favourable)!r}."]
 
 
 def _checked_on(run: Run) -> str:
@@ -98,7 +96,7 @@ def _checked_on(run: Run) -> str:
     if not summary["review"] or has_own_rule or not (error := reference_error(run.rashomon_set)):
         fit = ""
     elif task.decides:
-        fit = f", and is right for {1 - error.value:.1%}"
+        fit = f", and is right for {1 - error.value:.1%} of them"
     else:
         fit = f", and is off by {amount(error.value)} on average"
     if groups := [*map(repr, run.annotations.groups)]:
