@@ -42,13 +42,14 @@ def markdown(run: Run) -> str:
 
 
 def _limits(screen: FirstScreen) -> list[str]:
-    """Return Markdown paragraphs: a table of the limits, and a note on the groups they excuse."""
+    """Return Markdown paragraphs: a table of the limits, and the notes on it."""
     table = ["| | Figure | Is | 95% interval | Limit | Notes |", "|---" * 6 + "|"]
     for line in screen.limits:
         status = "Met" if line.status == MET else f"**{line.status.capitalize()}**"
         # The line's other fields are in the order of the table's columns.
         table.append(f"| {status} | {' | '.join(map(_text, line[1:]))} |")
-    return [screen.outcome, "\n".join(table), *map(_text, screen.small_groups)]
+    notes = " ".join([*screen.notes, *screen.small_groups])
+    return [screen.outcome, "\n".join(table), _text(notes)]
 
 
 def _figures(run: Run) -> str:

@@ -40,7 +40,7 @@ def test_the_demo_runs_quietly(tmp_path):
     told = [line.split()[0] for line in done.stderr.splitlines() if line]
     assert told == ["Training", "Expect"], done.stderr
     summary = dv.load(tmp_path / "demo").summary
-    assert summary["verdict"] in " ".join(done.stdout.split())
+    assert all(said in " ".join(done.stdout.split()) for said in summary["verdict"].split(". "))
     assert summary["ambiguity"] > summary["expected_churn"] > 0 and not summary["review"]["skipped"]
     assert "synthetic" in (tmp_path / "demo/report.html").read_text("utf-8")
     assert {"loans.keras", "loans.csv"} <= {path.name for path in (tmp_path / "demo").iterdir()}

@@ -167,7 +167,7 @@ def test_a_group_that_is_contested_only_for_its_scores_is_not_the_finding():
     assert "Look into" not in advised(run)
     is_poor = rng.random(6000) < np.where(logits < 0, 0.8, 0.2)
     run = compared([logits, *others], labels, groups={"g": np.where(is_poor, "poor", "rich")})._run
-    assert advice(run)[0].step == "Find out why 'poor' gets 'class 1' less often than 'rich'."
+    assert advice(run)[0].step.endswith("justified that 'poor' gets 'class 1' less often.")
 
 
 def test_two_versions_lead_with_the_direction_and_sort_by_the_difference():

@@ -89,9 +89,9 @@ def test_leaving_rows_out_changes_as_much_as_new_rows_do(share):
     [
         ({}, "with 10% new rows"),
         ({"new_rows": 0.025}, "with 2.5% new rows"),
-        ({"resample": True}, "on a bootstrap sample of the rows"),
-        ({"resample": False}, "with a new seed"),
-        ({"new_rows": 0}, "with a new seed"),
+        ({"resample": True}, "on a fresh random draw of the rows"),
+        ({"resample": False}, "on the same rows"),
+        ({"new_rows": 0}, "on the same rows"),
     ],
 )
 def test_the_first_sentence_says_which_retraining_is_meant(options, words, tmp_path):
@@ -102,8 +102,9 @@ def test_the_first_sentence_says_which_retraining_is_meant(options, words, tmp_p
     sizes = {"retrainings": 8, "goals": [], "out": tmp_path, "progress": False}
     review = dv.review(model, TRAIN, VAL, TEST, target="y", **sizes, **options)
     page, brief = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "summary.md"))
-    assert review.summary["verdict"].startswith(f"For retraining {words}, ")
-    assert f"<h2>For retraining {words}, " in page and f"For retraining {words}, " in brief
+    assert f"Retraining {words} will change" in review.summary["verdict"]
+    meaning = f"Retraining means training the model again in the same way, {words}."
+    assert meaning in page.partition("<nav")[0] and meaning in brief
 
 
 def test_the_two_kinds_of_retraining_exclude_each_other():

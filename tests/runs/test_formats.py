@@ -106,7 +106,7 @@ def test_a_pass_that_format_3_gave_without_a_forecast_is_taken_back_and_kept_on_
     assert saved.items() <= stored.summary.items()
     stored.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert "Do not sign yet" in page and '"reason 0"' not in page and stored._run.reasons
+    assert "Hold this model for now" in page and '"reason 0"' not in page and stored._run.reasons
 
 
 def test_a_review_of_a_pytorch_module_goes_into_a_fresh_one():

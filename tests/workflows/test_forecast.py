@@ -246,7 +246,7 @@ def test_every_task_and_decision_rule_is_forecast(make, rule, tmp_path, undrawn)
     np.testing.assert_allclose(
         result.score(parts[2][0]).iloc[:, -1], samples.iloc[:, -1], atol=1e-3
     )
-    assert "Retraining with a new seed will" in result._repr_html_()
+    assert "Retraining on the same rows will" in result._repr_html_()
     if not found.task.decides:
         change = np.abs(found.predictions - found.reference).mean()
         assert result.summary["expected_change"] == pytest.approx(change)

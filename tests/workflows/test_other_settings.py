@@ -281,8 +281,10 @@ def test_a_review_recommends_the_model_that_mends_its_limits(review):
     assert best.accuracy == pytest.approx(np.mean(decisions == TEST["y"]))
     assert best.impact_ratio == pytest.approx(rates.min() / rates.max())
     assert len(table) == 1 + sum(len(step.trade_off) for step in improvements(result))
-    first_step = str(result).partition("Next: ")[2]
-    assert first_step.startswith(f"Review {best.file}") and (folder / best.file).exists()
+    first_step = " ".join(str(result).split()).partition("Next: ")[2]
+    assert (
+        first_step.startswith(f"Run this review on {best.file}") and (folder / best.file).exists()
+    )
 
 
 def improvements(result):

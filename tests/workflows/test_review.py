@@ -174,7 +174,7 @@ def test_the_page_has_each_step_and_advises_one_model(reviewed):
     file = result.summary["review"]["recommended"]["file"]
     assert [file in piece.step for piece in advice(result._run)].count(True) == 1
     assert file in advice(result._run)[0].step and (folder / file).exists()
-    assert "limits. Retraining with a new seed will change" in result.summary["verdict"]
+    assert "limits. Retraining on the same rows will change" in result.summary["verdict"]
     assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
     assert "gives no verdict" in verdict(assumed)  # as a stored run may have it
 
@@ -188,13 +188,13 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
         (k["value"], k["passed"]) for k in limits["lines"]
     ]
     failed = sum(check["status"] == "failed" for check in checks)
-    outcome = f"For retraining with a new seed, the model fails {failed} of its 5 default limits"
+    outcome = f"The model fails {failed} of its 5 default limits"
     for name in ("report.html", "summary.md", "summary.json"):
         assert outcome in (folder / name).read_text("utf-8")
-    assert any("less often than" in piece.step for piece in advice(result._run)[:3])
+    assert "It treats groups unequally." in (folder / "summary.md").read_text("utf-8")
     settings = result.provenance["settings"] | {"max": {"expected_churn": 0.9}}
     stated = replace(result._run, provenance=result.provenance | {"settings": settings})
-    assert verdict(stated).startswith("For retraining with a new seed, the model meets its limit.")
+    assert verdict(stated).startswith("Release this model. The model meets its limit.")
     with pytest.raises(dv.DiverseError, match="Did you mean 'expected_churn'"):
         small_review(max={"expected_chrun": 0.1})
 
@@ -202,10 +202,10 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
 def test_a_limit_that_chance_may_have_failed_asks_for_more_rows(reviewed):
     run = reviewed[0]._run
     settings = run.provenance["settings"] | {"min": {"ratio.selection_rate": 0.999}}
-    for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "Do not release")):
+    for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "Have the model's owner")):
         own = replace(run, provenance=run.provenance | {"settings": settings}, steps={})
         vars(own)["gaps"] = run.gaps.assign(p_value=p_value)
-        assert verdict(own).startswith("The model fails") and advice(own)[0].step.startswith(step)
+        assert verdict(own).startswith("Hold this model") and advice(own)[0].step.startswith(step)
 
 
 def test_the_page_has_the_leading_reasons_that_explain_gives(reviewed, opened):

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.reference_metrics import is_majority_better, referral
-from diverse_tf.report.case_filters import _LIKELY as LIKELY
-from diverse_tf.report.case_filters import _POSSIBLE as POSSIBLE
+from diverse_tf.report.case_filters import LIKELY, POSSIBLE
 from diverse_tf.report.links import Chance, to_cases, to_referral
 from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.disparity import why_uneven

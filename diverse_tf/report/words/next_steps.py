@@ -116,12 +116,13 @@ def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
             )
     has_columns = line.disparity and leading_columns(run, line.disparity)
     question = "those columns are a fair ground for" if has_columns else "anything justifies"
+    limits = "limits of your own" if limit_check.are_defaults else "a looser limit"
     remedy = "train it again without them." if has_columns else "train a fairer model."
     if fairer := next(fairer_models(run), None):
         remedy = f"run this review on the fairer model {fairer.name} instead. {fairer.effects}"
     return Advice(
         f"Have the model's owner decide whether {question} that gap.",
-        "If so, write down why, and run this review again with limits of your own (the options "
-        f"--min and --max). If not, {remedy}",
+        f"If so, write down why, and run this review again with {limits} (the options --min and "
+        f"--max). If not, {remedy}",
         "groups",
     )
