@@ -202,7 +202,7 @@ def test_an_audit_has_no_plots_but_has_the_risk_metrics(tmp_path):
 
 
 def test_the_page_has_its_plots_and_without_rows_none_of_single_rows(reviewed, tmp_path):
-    of_the_model = ["Calibration instability", "Decision curve", "Churn by threshold"]
+    of_the_model = ["Calibration instability", "Decision curve", "Changes by threshold"]
     of_the_model.append("Learning curve")
     of_rows = ["Prediction instability", "Classification instability"]
     assert list(plots_in(page_of(reviewed[0], tmp_path))) == [*of_rows, *of_the_model]

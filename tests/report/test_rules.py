@@ -54,7 +54,11 @@ def test_no_disagreement_is_no_proof_and_no_labels_give_no_yardstick():
 
 @pytest.mark.parametrize(
     ("blurs", "finding"),
-    [((0, 3), "'m1' is less accurate"), ((3, 0), "'m1' is more accurate"), ((1, 1), "do not show")],
+    [
+        ((0, 3), "'m1' is clearly worse"),
+        ((3, 0), "'m1' is clearly better"),
+        ((1, 1), "Neither model"),
+    ],
 )
 def test_two_versions_differ_in_accuracy_only_if_a_paired_test_says_so(blurs, finding):
     rng, logits, labels = world()
@@ -175,9 +179,7 @@ def test_two_versions_lead_with_the_direction_and_sort_by_the_difference():
     new, sex = logits - rng.random(2000), np.resize([*"FM"], 2000)
     result = compared([logits, new], labels, groups={"sex": sex})
     lost = (logits > 0) & (new <= 0)
-    assert result.summary["verdict"].startswith(
-        f"'m1' withdraws {lost.sum()} of the {(logits > 0).sum():,}"
-    )
+    assert f"{lost.sum()} of the {(logits > 0).sum():,} cases that had" in result.summary["verdict"]
     assert result.changes["selection_rate_after"][1] == pytest.approx((new > 0)[sex == "F"].mean())
     first = result._run.by_interest[: lost.sum()]
     assert lost[first].all() and (np.diff(abs(expit(new) - expit(logits))[first]) <= 1e-6).all()

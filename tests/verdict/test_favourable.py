@@ -59,8 +59,8 @@ def test_it_says_who_loses_under_a_new_version():
     new = logits + rng.random(2000)
     result = compared([logits, new], labels, favourable=0)
     lost = ((logits <= 0) & (new > 0)).sum()
-    assert f"withdraws {lost} of the {(logits <= 0).sum():,}" in result.summary["verdict"]
-    assert advice(result._run)[0].step == f"Read the {lost} cases that lose 'class 0'"
+    assert f"{lost} of the {(logits <= 0).sum():,} cases that had" in result.summary["verdict"]
+    assert advice(result._run)[-1].step == f"Read the {lost} cases that lose 'class 0'"
 
 
 @pytest.mark.parametrize(

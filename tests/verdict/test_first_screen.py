@@ -65,6 +65,14 @@ def of_one_table(**options):
     return review([table], linear(table), groups="sex", favourable="no", **options)
 
 
+def updated(is_broken=True, **options):
+    """The model in use is sound. A broken update has lost its second column."""
+    tables = splits()
+    old = linear(tables[0])
+    train = tables[0].assign(b=0.0) if is_broken else tables[0][100:]
+    return review([train, *tables[1:]], linear(train), previous=old, favourable="yes", **options)
+
+
 KINDS = {
     "sound": lambda **options: review(splits(), groups="sex", **options),
     "few rows": lambda **options: review(splits(60), **options),
@@ -75,6 +83,7 @@ KINDS = {
     "quantity": of_a_quantity,
     "three classes": of_three_classes,
     "one table": of_one_table,
+    "update": updated,
 }
 
 
@@ -186,6 +195,17 @@ def test_a_list_has_its_cut_off_and_those_who_are_on_it_by_luck():
     assert f"{(~is_on & lists.any(axis=0)).sum()} others could get in" in said
 
 
+def test_an_update_is_held_only_if_it_changes_more_than_retraining_for_no_gain():
+    broken, ordinary = updated(), updated(is_broken=False)
+    why = passages(broken)["Why"]
+    assert f"changes {broken.summary['update']['changed_rows']} of 3,000 decisions" in why
+    assert "more than ordinary retraining explains" in why and "clearly worse" in why
+    assert passages(broken)["Next"].startswith("Keep the model in use.")
+    assert ordinary.summary["review"]["action"] == "release"
+    assert "within ordinary retraining" in passages(ordinary)["Update"]
+    assert "within ordinary retraining" in ordinary.summary["verdict"]
+
+
 def test_a_threshold_is_stated_as_a_rule_above_the_answer(tmp_path):
     markup = page_of(review(splits(300), threshold=0.2), tmp_path)
     opening = text_of(markup.partition('id="decision"')[0])
@@ -201,6 +221,7 @@ def test_a_quantity_gets_a_verdict_that_does_not_depend_on_its_units():
     assert statuses(results[0]) == statuses(results[1]) and results[1].check()
     assert large["limit"] == pytest.approx(1e5 * small["limit"])
     assert f"moves a prediction by {amount(large['value'])} on" in passages(results[1])["Why"]
+    tables = quantities(train_rows=200)
     tree = DecisionTreeRegressor(random_state=0).fit(tables[0][COLUMNS], tables[0]["y"])
     assert statuses(review(tables, tree))["expected_change"] == "failed"
 

@@ -18,7 +18,7 @@ from diverse_tf.report.plots.chart import (
 
 # The label and the unit of each column that is charted.
 CHARTED: dict[str, tuple[str, Unit]] = {
-    "expected_churn": ("Churn: less is steadier", "share"),
+    "expected_churn": ("Decisions that a retraining changes", "share"),
     "impact_ratio": ("Impact ratio: 1 is equal rates", "number"),
 }
 

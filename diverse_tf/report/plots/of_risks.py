@@ -77,11 +77,11 @@ def churn_by_threshold(forecast: Run) -> Chart:
         Axis(_THRESHOLD_LABEL, 0, thresholds.highest_risk(runs)),
         Axis("Decisions that a retraining changes", *limits, "share"),
         [
-            Series(grid, mean, MODEL, "Expected churn"),
+            Series(grid, mean, MODEL, "Expected"),
             Series(grid, bounds, BOUNDS, "95% range"),
             *labels.threshold_mark(forecast, *limits),
         ],
-        labels.titled("Churn by threshold", forecast),
+        labels.titled("Changes by threshold", forecast),
         legend_corner="upper right",
     )
 

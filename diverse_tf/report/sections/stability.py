@@ -33,7 +33,7 @@ _CAPTIONS = {
         "above both acting on every case (treat all) and on none.",
     ),
     "churn_by_threshold": (
-        "Churn by threshold",
+        "Changes by threshold",
         "The share of the decisions that one retraining would change at each threshold. It is "
         "high where many cases have nearly that score.",
     ),

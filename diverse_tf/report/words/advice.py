@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from diverse_tf.analysis.changes import losing
 from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.reference_metrics import is_majority_better, referral
 from diverse_tf.report.case_filters import LIKELY, POSSIBLE
@@ -18,7 +17,7 @@ from diverse_tf.report.words.recommendation import (
     why_recommended,
 )
 from diverse_tf.report.words.rule import reference_name
-from diverse_tf.report.words.verdict import is_invalidated
+from diverse_tf.report.words.verdict import is_invalidated, is_of_two_versions
 from diverse_tf.runs.default_limits import NO_OTHER_MODEL
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.per_run import once_per_run
@@ -27,6 +26,7 @@ from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import judge_limits
 from diverse_tf.runs.uneven import clearly_uneven_pairs, fails_on_selection
+from diverse_tf.runs.update import UPDATE
 
 _MAX_REFERRED_SHARE = 0.5
 
@@ -54,8 +54,9 @@ def steps_for(run: Run) -> Steps:
         step = "Mend that," if run.summary["review"] else "Resolve the caveats"
         reason = "and run this again, into a new folder. Until then, decide nothing."
         return Steps([Advice(step, reason, "caveats")], [])
-    if run.summary["changes"]:
-        return Steps([_before_replacing(run)], [])
+    if is_of_two_versions(run):
+        main_step, *further = _before_replacing(run)
+        return Steps([main_step], further)
     advisers = (
         *(_selection, _groups, _fairer_search, _referral),
         *(_decision, _majority, _retraining, _longer_search),
@@ -71,22 +72,39 @@ def steps_for(run: Run) -> Steps:
     return Steps(first, [step for step in steps if step not in first])
 
 
-def _before_replacing(run: Run) -> Advice:
-    """Advise whether the newer of two compared versions can replace the older."""
+def _before_replacing(run: Run) -> Iterator[Advice]:
+    """Advise whether the newer of two compared versions can replace the older, and what to read."""
+    facts = run.summary[UPDATE]
+    hold = "Do not replace the model yet."
     if failed_rule(run):
-        reason = "The new one is not good enough on the validation rows."
-        return Advice("Do not replace the model yet.", reason, "method")
-    if not (changed := run.summary["changes"]["changed"]):
-        return Advice("You can replace the model.", "No test decision changes.", "changes")
-    cases = f"{changed:,} cases that change"
-    target = to_cases(run, change="changed")
+        yield Advice(hold, "The new one is not good enough on the validation rows.")
+    elif not facts["changed"]:
+        yield Advice("You can replace the model.", "Nothing changes for any test case.", "changes")
+    elif facts["worse"] and not facts["better"]:
+        yield Advice(hold, "The new one is clearly less accurate.", "changes")
+    elif facts["unjustified"]:
+        reason = "It changes more than retraining would, and is not clearly more accurate."
+        yield Advice(hold, reason, "changes")
+    elif facts["unjustified"] is False:
+        reason = "The change is no more than retraining makes."
+        reason = "The new one is clearly more accurate." if facts["better"] else reason
+        yield Advice("You can replace the model.", reason, "changes")
+    if facts["changed"]:
+        cases, target = _changed_cases(run)
+        yield Advice(f"Read the {cases}", "before you replace the model.", target)
+
+
+def _changed_cases(run: Run) -> tuple[str, str]:
+    """Name the cases that matter most in an update, and return the target that shows them."""
+    facts = run.summary[UPDATE]
+    task = run.rashomon_set.task
+    if not task.decides:
+        return "cases that move most", to_cases(run)
     favourable = run.annotations.favourable
-    # The first line of `run.changes` covers all the test rows.
-    is_binary = run.rashomon_set.task.is_binary
-    if favourable is not None and is_binary and (lost := run.changes[losing(favourable)][0]):
-        cases = f"{lost:,} cases that lose {decision_name(run, favourable)!r}"
-        target = to_cases(run, change=(favourable, 1 - favourable))
-    return Advice(f"Read the {cases}", "before you replace the model.", target)
+    if favourable is not None and task.is_binary and facts["lost"]:
+        cases = f"{facts['lost']:,} cases that lose {decision_name(run, favourable)!r}"
+        return cases, to_cases(run, change=(favourable, 1 - favourable))
+    return f"{facts['changed_rows']:,} cases that change", to_cases(run, change="changed")
 
 
 def _selection(run: Run) -> Iterator[Advice]:

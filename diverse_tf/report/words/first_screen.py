@@ -17,6 +17,7 @@ from diverse_tf.report.words.limits import (
     unchecked,
 )
 from diverse_tf.report.words.release import decision, reasons
+from diverse_tf.report.words.replacement import update_sentences
 from diverse_tf.report.words.rule import amount
 from diverse_tf.report.words.verdict import NO_VERDICT, finding, has_no_verdict
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED
@@ -82,15 +83,17 @@ def first_screen(run: Run, with_rows: bool = True) -> FirstScreen:
     ]
     omitted = unchecked(run, limit_check)
     notes = [Passage("Note", [*map(Piece, omitted)])] if omitted else []
-    # A limit's notes are left out where a reason has just given them.
+    # What a reason has just said is not said again.
     told = " ".join(paragraphs)
+    untold = [Piece(sentence) for sentence in update_sentences(run) if sentence not in told]
+    update = [Passage("Update", untold)] if untold else []
     limits = [
         line._replace(notes="") if line.notes in told else line
         for line in limit_lines(run, limit_check, with_rows)
     ]
     status = MET if limit_check.passed else FAILED if limit_check.having(FAILED) else UNDECIDED
     return FirstScreen(
-        [*why, *next_steps, *_about_the_list(run), *notes],
+        [*why, *next_steps, *update, *_about_the_list(run), *notes],
         decision(run, limit_check),
         status,
         outcome(limit_check),

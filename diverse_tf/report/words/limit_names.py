@@ -11,11 +11,21 @@ from diverse_tf.runs.named_figures import LARGEST_CHANGE, ReviewFigures
 from diverse_tf.runs.names import decision_name, withdrawn_kind
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import stated_limits
+from diverse_tf.runs.update import UPDATE
+
+_YES_OR_NO = {
+    "update.unjustified": "Update changes more than retraining, and is not clearly more accurate",
+    "update.beyond_retraining": "Update changes more than retraining, overall or for a group",
+    "update.beyond_overall": "Update changes more than retraining",
+    "update.worse": "Update is clearly less accurate",
+    "update.better": "Update is clearly more accurate",
+}
 
 
 class Concern(Enum):
     """A concern is what several limits have in common. A page gives one reason for each."""
 
+    UPDATE = auto()
     FAIRNESS = auto()
     STEADINESS = auto()
     OTHER = auto()
@@ -49,6 +59,9 @@ def figure_words(run: Run, figure: str) -> FigureWords:
         of_all = figure_words(run, rest)
         title = f"{of_all.title}, in the worst-hit group"
         return of_all._replace(title=title, before=f"in one group, {of_all.before}")
+    if root == UPDATE:
+        words = rest.replace("_", " ").replace(".", ", ")
+        return _titled(Concern.UPDATE, _YES_OR_NO.get(figure, f"Update's {words}"))
     if root == "ratio":
         return _titled(Concern.FAIRNESS, _ratio_title(run))
     if root == "gap":
@@ -60,8 +73,15 @@ def figure_words(run: Run, figure: str) -> FigureWords:
     return _titled(Concern.OTHER, figure.replace("_", " ").replace(".", ", ").capitalize())
 
 
+def is_yes_or_no(figure: str) -> bool:
+    """Return whether a figure is 1 for yes and 0 for no."""
+    return figure in _YES_OR_NO
+
+
 def formatter_for(figure: str) -> Callable[[float], str]:
     """Return the function that writes a value of a limit's figure."""
+    if is_yes_or_no(figure):
+        return lambda value: "yes" if value else "no"
     if figure.startswith("ratio."):
         return "{:.2f}".format
     return "{:.1%}".format if ReviewFigures().is_share(figure) else amount
@@ -69,6 +89,8 @@ def formatter_for(figure: str) -> Callable[[float], str]:
 
 def bound_of(limit: Limit) -> str:
     """Return a limit's bound in words, such as "at most 5.0%"."""
+    if is_yes_or_no(limit.figure):
+        return " or ".join(word for value, word in enumerate(("no", "yes")) if limit.admits(value))
     side = "at most" if limit.side == "max" else "at least"
     return f"{side} {formatter_for(limit.figure)(limit.limit)}"
 

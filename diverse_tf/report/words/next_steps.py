@@ -22,6 +22,7 @@ from diverse_tf.runs.limits import FAILED, UNDECIDED, Judgement
 from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
+from diverse_tf.runs.update import UPDATE
 
 
 class Advice(NamedTuple):
@@ -43,6 +44,8 @@ def required_steps(run: Run, limit_check: LimitCheck) -> list[Advice]:
     action = action_for(run, limit_check)
     if action == RELEASE:
         reason = "Before you do, check that the limits below suit the way the model will be used."
+        if not run.annotations.groups:
+            reason += " If its cases are people, first run this again with their groups (--group)."
         return [Advice("Sign this review.", reason, "signature")]
     if action == REPLACE:
         return [
@@ -80,6 +83,13 @@ def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgem
     mended = recommended.mends if recommended else []
     if concern in (figure_words(run, limit.figure).concern for limit in mended):
         return _review_the_recommended(run, "Run this review on {} instead.")
+    if concern == Concern.UPDATE and run.summary[UPDATE]:
+        return Advice(
+            "Keep the model in use.",
+            "Find out what differs in this model's data, columns or settings, put that right, and "
+            "run this review again.",
+            "changes",
+        )
     if concern == Concern.FAIRNESS:
         return _about_a_gap(run, limit_check, line)
     if concern == Concern.STEADINESS:

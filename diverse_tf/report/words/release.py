@@ -1,9 +1,16 @@
 """Say whether a review's model can be released, and why."""
 
 from diverse_tf.report.words.disparity import why_uneven
-from diverse_tf.report.words.limit_names import Concern, bound_of, figure_words, formatter_for
+from diverse_tf.report.words.limit_names import (
+    Concern,
+    bound_of,
+    figure_words,
+    formatter_for,
+    is_yes_or_no,
+)
 from diverse_tf.report.words.limits import detail_of, is_too_close
 from diverse_tf.report.words.recommendation import recommended_name
+from diverse_tf.report.words.replacement import update_sentences
 from diverse_tf.report.words.rule import capitalized
 from diverse_tf.runs.action import RELEASE, REPLACE, action_for
 from diverse_tf.runs.default_limits import RATIO
@@ -11,6 +18,7 @@ from diverse_tf.runs.limits import FAILED, UNDECIDED, Judgement
 from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
+from diverse_tf.runs.update import UPDATE
 
 
 def decision(run: Run, limit_check: LimitCheck) -> str:
@@ -54,14 +62,17 @@ def _why_it_passes(run: Run, limit_check: LimitCheck) -> str:
     """Say that every limit is met, with the leading figure of each concern."""
     by_concern: dict[Concern, str] = {}
     for line in limit_check.lines:
-        concern = figure_words(run, line.limit.figure).concern
-        by_concern.setdefault(concern, f"{_stated(run, line)} {_limit(line)}.")
+        if not is_yes_or_no(line.limit.figure):
+            concern = figure_words(run, line.limit.figure).concern
+            by_concern.setdefault(concern, f"{_stated(run, line)} {_limit(line)}.")
     return " ".join(["It meets every limit in the table below.", *by_concern.values()])
 
 
 def _why_not(run: Run, concern: Concern, line: Judgement, with_rows: bool) -> list[str]:
     """Return the sentences on one limit that is failed or undecided."""
     detail = detail_of(line, with_rows)
+    if is_yes_or_no(line.limit.figure) and run.summary[UPDATE]:
+        return [_lead(run, concern, line.status), *update_sentences(run)]
     if line.value is None:
         name = figure_words(run, line.limit.figure).name
         return [f"{capitalized(name)} was not measured.", detail]
@@ -87,6 +98,10 @@ def _lead(run: Run, concern: Concern, status: str) -> str:
     task = run.rashomon_set.task
     outputs = "decisions" if task.decides else "predictions"
     failed, undecided = {
+        Concern.UPDATE: (
+            "It is not a sound replacement for the model in use.",
+            "It is not known whether it is a sound replacement for the model in use.",
+        ),
         Concern.FAIRNESS: ("It treats groups unequally.", "It may treat groups unequally."),
         Concern.STEADINESS: (
             f"Its {outputs} depend too much on luck in its training.",

@@ -6,11 +6,15 @@ from diverse_tf.report.cases import is_prose, kept_rows, values_of
 from diverse_tf.report.words.rule import amount
 from diverse_tf.runs.names import class_name, decision_name
 from diverse_tf.runs.run import Run
+from diverse_tf.runs.update import UPDATE
 
 
 def subject(run: Run) -> str:
     """Return a few sentences for a reader who knows nothing of the model."""
-    return " ".join([*_what_it_does(run), *_what_people_want(run), _checked_on(run)])
+    sentences = [*_what_it_does(run), *_what_people_want(run), _checked_on(run)]
+    if run.summary["review"] and run.summary[UPDATE]:
+        sentences.append("It is an update, which is meant to replace the model in use.")
+    return " ".join(sentences)
 
 
 def _case_noun(run: Run) -> str:

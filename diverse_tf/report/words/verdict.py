@@ -1,14 +1,10 @@
 """Write the verdict: whether any limits are met, and a few sentences on what is arbitrary."""
 
-from diverse_tf.analysis.changes import losing
-from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.reference_metrics import (
     Estimate,
     largest_change,
-    paired_test,
     reference_error,
 )
-from diverse_tf.data.tables import records
 from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.exact import ceiling, exact_finding
 from diverse_tf.report.words.forecast import (
@@ -20,14 +16,14 @@ from diverse_tf.report.words.forecast import (
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.limits import outcome, unchecked
 from diverse_tf.report.words.release import decision
+from diverse_tf.report.words.replacement import update_sentences
 from diverse_tf.report.words.rule import amount, reference_name
 from diverse_tf.report.words.validation import in_place_of_validation_rows, search_on_a_refit
-from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import LimitCheck, judge_limits
+from diverse_tf.runs.update import UPDATE
 from diverse_tf.runs.validity import invalidating_caveats
-from diverse_tf.tasks.task import differing
 
 _ANOTHER_KIND_OF_MODEL = (
     "Your refit function makes another kind of model than yours, so the forecast is the change "
@@ -64,13 +60,19 @@ def finding(run: Run) -> str:
     if is_invalidated(run):
         warnings.append("Resolve the caveats before you rely on these figures.")
     how = cross_validation(run) + in_place_of_validation_rows(run)
-    sentences = _sentences(run) + search_on_a_refit(run) + ceiling(run)
+    update = update_sentences(run) if run.summary["review"] else []
+    sentences = update + _sentences(run) + search_on_a_refit(run) + ceiling(run)
     return " ".join(warnings + sentences + how)
 
 
 def is_invalidated(run: Run) -> bool:
     """Return whether a caveat invalidates the run's figures."""
     return bool(invalidating_caveats(run))
+
+
+def is_of_two_versions(run: Run) -> bool:
+    """Return whether the run is a comparison of an old version of a model with a new one."""
+    return bool(run.summary[UPDATE] and not run.summary["review"])
 
 
 def has_no_verdict(run: Run) -> bool:
@@ -86,8 +88,8 @@ def _sentences(run: Run) -> list[str]:
     """
     if run.is_exact:
         return exact_finding(run)
-    if run.summary["changes"]:
-        return _of_two_versions(run)
+    if is_of_two_versions(run):
+        return [*failed_rule(run), *update_sentences(run)]
     if run.summary["forecast"]:
         return [*_of_retraining(run), _over_the_runs(run)]
     on_retraining = _of_retraining(run) if run.retrained else []
@@ -209,55 +211,6 @@ def _over_the_runs(run: Run) -> str:
     if run.rashomon_set.task.decides:
         return f"{runs}, {summary['ambiguity']:.1%} of all decisions changed at least once."
     return f"{runs}, a row's predictions span {amount(summary['prediction_range'])} on average."
-
-
-def _of_two_versions(run: Run) -> list[str]:
-    """Say what replacing the old version changes, and whether either is clearly more accurate."""
-    changes = run.summary["changes"]
-    rows = run.summary["rows"]["test"]
-    first = (
-        f"Replacing {changes['from']!r} with {changes['to']!r} "
-        f"changes {changes['changed']:,} of the "
-        f"{rows:,} test decisions ({changes['changed'] / rows:.1%})."
-    )
-    rejection = failed_rule(run)
-    first = " ".join(filter(None, [*rejection, direction(run), first]))
-    if (lost := changes["right_to_wrong"]) is None:
-        return [first, "The test rows have no labels, so it is not known which model is right."]
-    won = changes["wrong_to_right"]
-    conclusion = "the test rows do not show that either is more accurate"
-    if rejection:
-        conclusion = "the test rows are too few to tell the two apart by accuracy alone"
-    compared = run.rashomon_set
-    errors = (
-        differing(compared.reference_decisions, compared.truth),
-        differing(run.other_version, compared.truth),
-    )
-    if paired_test(*errors, compared.clusters) < LEVEL:
-        conclusion = (
-            f"{changes['to']!r} is {'more' if won > lost else 'less'} accurate, beyond chance"
-        )
-    return [first, f"Since {won:,} become right and {lost:,} wrong, {conclusion}."]
-
-
-def direction(run: Run) -> str:
-    """Say how many positive decisions the newer of two versions withdraws and adds.
-
-    The text is empty unless there are two possible decisions and some of them change.
-    """
-    changes = run.summary["changes"]
-    [overall, *_] = records(run.changes)
-    if "0_to_1" not in overall or not changes["changed"]:
-        return ""
-    assert run.positive is not None
-    positives = round(overall["selection_rate_before"] * overall["rows"])
-    lost = overall[losing(run.positive)]
-    gained = overall[losing(1 - run.positive)]
-    share = f" ({lost / positives:.1%})" if positives else ""
-    return (
-        f"{changes['to']!r} withdraws {lost:,} of the {positives:,} decisions for "
-        f"{decision_name(run, run.positive)!r}{share}, and adds {gained:,}."
-    )
 
 
 def _beside_errors(run: Run, figure: Estimate) -> str:
