@@ -37,6 +37,7 @@ nav:
       - docs/plots.md
       - docs/acting.md
       - docs/explaining.md
+      - docs/replacing.md
       - docs/checking.md
   - Your data and model:
       - docs/tables.md
@@ -57,6 +58,7 @@ nav:
       - docs/comparing.md
       - docs/ranking.md
   - The papers:
+      - docs/reproduce-tutorial.md
       - docs/method.md
       - docs/reproduction.md
   - Reference:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from diverse_tf.runs.run import Run, other_members
 
 AGREEMENT = ["All agree", "Some disagree"]  # by whether a row is contested
 
+_SCORE_COLUMNS = ("score", "old score", "new score", "lowest", "highest")
 _MOST_DECIMALS = 8
 _OUTCOME_DECIMALS = 2  # beyond those of a prediction
 _LONGEST = 1e15  # from which a number gets an exponent
@@ -35,7 +38,8 @@ class Column(NamedTuple):
 Columns = Iterator[tuple[str, Column]]
 
 
-class Rounding(NamedTuple):
+@dataclass(frozen=True)
+class Rounding:
     """Formats a regression's figures to the digits in which its models differ.
 
     Attributes:
@@ -92,11 +96,12 @@ class Scores(NamedTuple):
 
 def figure_columns(run: Run, scores: Scores) -> dict[str, Column]:
     """Return the columns that apply to this run, with a cell for each test row."""
-    return {
-        **dict(_decisions(run, scores)),
-        **dict(_scores(run, scores)),
-        **dict(_changes(run, scores)),
-    }
+    columns = dict(chain(_decisions(run, scores), _scores(run, scores), _changes(run, scores)))
+    # Models that give only their decisions have scores of 0 and 1, which are no probabilities.
+    every_score = [scores.own, scores.lowest, scores.highest]
+    if run.rashomon_set.task.shape and np.isin(every_score, (0, 1)).all():
+        return {key: column for key, column in columns.items() if key not in _SCORE_COLUMNS}
+    return columns
 
 
 def score_word(run: Run) -> str:
@@ -106,7 +111,13 @@ def score_word(run: Run) -> str:
 
 def has_ranges(run: Run) -> bool:
     """Return whether other models give a row its range. Two versions are shown side by side."""
-    return run.other_version is None and cases.ranged_models(run) is not None
+    return not is_a_pair(run) and cases.ranged_models(run) is not None
+
+
+def is_a_pair(run: Run) -> bool:
+    """Return whether the run compares just two versions, and so has no other models."""
+    versions = versions_of(run)
+    return versions is not None and not versions.is_about_new
 
 
 def decision_cells(run: Run, decisions: np.ndarray) -> Coded:
@@ -146,7 +157,7 @@ def _outcomes(run: Run, labels: np.ndarray, scores: Scores) -> Coded:
     for decimals in range(max(rounding.decimals + _OUTCOME_DECIMALS, 0) + 1):
         if np.allclose(labels.round(decimals), labels, rtol=np.finfo(np.float32).eps, atol=0):
             return Coded.of_numbers(labels, Rounding(decimals, keeps_small=False))
-    return Coded.of_numbers(labels, rounding._replace(decimals=usual))
+    return Coded.of_numbers(labels, replace(rounding, decimals=usual))
 
 
 def _scores(run: Run, scores: Scores) -> Columns:
@@ -163,11 +174,13 @@ def _scores(run: Run, scores: Scores) -> Columns:
         old, new = (other, cells) if versions.is_about_new else (cells, other)
         yield "old score", Column(f"Old {word}", old)
         yield "new score", Column(f"New {word}", new)
+        if versions.is_about_new:  # a pair is already in this order
+            sizes = Coded.of_numbers(np.abs(scores.own - other_scores), scores.shown)
+            yield "difference", Column("Size of the change", sizes, is_shown=False)
     else:
         yield "score", Column(word.title(), cells)
     if "rank" in measured:
-        is_old = versions and not versions.is_about_new
-        yield "rank", Column("Old rank" if is_old else "Rank", _counts(measured["rank"]))
+        yield "rank", Column("Old rank" if is_a_pair(run) else "Rank", _counts(measured["rank"]))
 
 
 def _changes(run: Run, scores: Scores) -> Columns:
