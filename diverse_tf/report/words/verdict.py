@@ -1,14 +1,10 @@
 """Write the verdict: whether any limits are met, and a few sentences on what is arbitrary."""
 
-from diverse_tf.analysis.changes import losing
-from diverse_tf.analysis.differences import LEVEL
 from diverse_tf.analysis.reference_metrics import (
     Estimate,
     largest_change,
-    paired_test,
     reference_error,
 )
-from diverse_tf.data.tables import records
 from diverse_tf.report.words.comparison import failed_rule
 from diverse_tf.report.words.exact import ceiling, exact_finding
 from diverse_tf.report.words.forecast import (
@@ -19,14 +15,15 @@ from diverse_tf.report.words.forecast import (
 )
 from diverse_tf.report.words.headlines import estimate_of, other_model, shown
 from diverse_tf.report.words.limits import outcome, unchecked
-from diverse_tf.report.words.rule import quantity, reference_name
+from diverse_tf.report.words.release import decision
+from diverse_tf.report.words.replacement import update_sentences
+from diverse_tf.report.words.rule import amount, reference_name
 from diverse_tf.report.words.validation import in_place_of_validation_rows, search_on_a_refit
-from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import LimitCheck, judge_limits
+from diverse_tf.runs.update import UPDATE
 from diverse_tf.runs.validity import invalidating_caveats
-from diverse_tf.tasks.task import differing
 
 _ANOTHER_KIND_OF_MODEL = (
     "Your refit function makes another kind of model than yours, so the forecast is the change "
@@ -44,17 +41,12 @@ def verdict(run: Run) -> str:
 
 
 def opening(run: Run, limit_check: LimitCheck | None) -> list[str]:
-    """Return what a review says first: whether its limits are met, and what they leave out."""
-    if not run.summary["review"]:
+    """Return what a review says first: what to do, how its limits stand, and what they omit."""
+    if limit_check is None:
         return []
     if is_invalidated(run):
         return [NO_VERDICT]
-    if limit_check is None:
-        return unchecked(run, limit_check)
-    first = outcome(limit_check)
-    if run.retrained and not is_another_training(run):
-        first = f"For {forecast_cause(run)}, {first[0].lower()}{first[1:]}"
-    return [first, *unchecked(run, limit_check)]
+    return [decision(run, limit_check), outcome(limit_check), *unchecked(run, limit_check)]
 
 
 def finding(run: Run) -> str:
@@ -68,13 +60,19 @@ def finding(run: Run) -> str:
     if is_invalidated(run):
         warnings.append("Resolve the caveats before you rely on these figures.")
     how = cross_validation(run) + in_place_of_validation_rows(run)
-    sentences = _sentences(run) + search_on_a_refit(run) + ceiling(run)
+    update = update_sentences(run) if run.summary["review"] else []
+    sentences = update + _sentences(run) + search_on_a_refit(run) + ceiling(run)
     return " ".join(warnings + sentences + how)
 
 
 def is_invalidated(run: Run) -> bool:
     """Return whether a caveat invalidates the run's figures."""
     return bool(invalidating_caveats(run))
+
+
+def is_of_two_versions(run: Run) -> bool:
+    """Return whether the run is a comparison of an old version of a model with a new one."""
+    return bool(run.summary[UPDATE] and not run.summary["review"])
 
 
 def has_no_verdict(run: Run) -> bool:
@@ -90,8 +88,8 @@ def _sentences(run: Run) -> list[str]:
     """
     if run.is_exact:
         return exact_finding(run)
-    if run.summary["changes"]:
-        return _of_two_versions(run)
+    if is_of_two_versions(run):
+        return [*failed_rule(run), *update_sentences(run)]
     if run.summary["forecast"]:
         return [*_of_retraining(run), _over_the_runs(run)]
     on_retraining = _of_retraining(run) if run.retrained else []
@@ -122,7 +120,7 @@ def _among_the_members(run: Run) -> list[str]:
     else:
         figure = summary["prediction_range"]
         expected = summary["expected_change"]
-        sentences = [f"A case's prediction spans {quantity(figure)} on average over the {models}."]
+        sentences = [f"A case's prediction spans {amount(figure)} on average over the {models}."]
     sentences.append("That is a lower bound, since more such models can only add to it.")
     assert run.retrained
     runs = len(run.retrained.rashomon_set)
@@ -142,12 +140,13 @@ def _of_decisions(run: Run) -> list[str]:
     ambiguity = estimate_of(run, "ambiguity")
     is_search = source_of(summary).is_searched
     assert ambiguity
-    of_the_models = (
-        f"of the {other_members(summary):,} {other_model(run)}s{' found' if is_search else ''}"
-    )
+    found = " found" if is_search else ""
+    none_of_them = f"None of the {other_members(summary):,} {other_model(run)}s{found} changes"
+    if other_members(summary) == 1:
+        none_of_them = f"The one {other_model(run)}{found} does not change"
     if not ambiguity.value:
         return [
-            f"None {of_the_models} changes any of the {rows:,} test decisions.",
+            f"{none_of_them} any of the {rows:,} test decisions.",
             "Other models may, so that is no proof of stability.",
         ]
     first = (
@@ -162,7 +161,7 @@ def _of_decisions(run: Run) -> list[str]:
         )
         first += "under one or another"
     discrepancy = f"{summary['discrepancy'] * rows:,.0f} ({summary['discrepancy']:.1%})"
-    return [f"{first}.", f"No single one {of_the_models} changes more than {discrepancy}."]
+    return [f"{first}.", f"{none_of_them} more than {discrepancy}."]
 
 
 def _of_a_quantity(run: Run) -> list[str]:
@@ -172,9 +171,9 @@ def _of_a_quantity(run: Run) -> list[str]:
     assert span
     return [
         f"A prediction varies by {'at least ' if source_of(run.summary).is_searched else ''}"
-        f"{quantity(span.value)} on average, depending on which {other_model(run)} is used"
+        f"{amount(span.value)} on average, depending on which {other_model(run)} is used"
         f"{_beside_errors(run, span)}.",
-        f"No single one of them moves the predictions by more than {quantity(largest.value)} on "
+        f"No single one of them moves the predictions by more than {amount(largest.value)} on "
         f"average.",
     ]
 
@@ -187,7 +186,7 @@ def _of_retraining(run: Run) -> list[str]:
     cause = forecast_cause(run).capitalize()
     if change := estimate_of(run, "expected_change"):
         return [
-            f"{cause} will move a prediction by about {quantity(change.value)} on average"
+            f"{cause} will move a prediction by about {amount(change.value)} on average"
             f"{_beside_errors(run, change)}."
         ]
     churn = estimate_of(run, "expected_churn")
@@ -211,56 +210,7 @@ def _over_the_runs(run: Run) -> str:
     runs = f"Over all {summary['members']:,} retrainings"
     if run.rashomon_set.task.decides:
         return f"{runs}, {summary['ambiguity']:.1%} of all decisions changed at least once."
-    return f"{runs}, a row's predictions span {quantity(summary['prediction_range'])} on average."
-
-
-def _of_two_versions(run: Run) -> list[str]:
-    """Say what replacing the old version changes, and whether either is clearly more accurate."""
-    changes = run.summary["changes"]
-    rows = run.summary["rows"]["test"]
-    first = (
-        f"Replacing {changes['from']!r} with {changes['to']!r} "
-        f"changes {changes['changed']:,} of the "
-        f"{rows:,} test decisions ({changes['changed'] / rows:.1%})."
-    )
-    rejection = failed_rule(run)
-    first = " ".join(filter(None, [*rejection, direction(run), first]))
-    if (lost := changes["right_to_wrong"]) is None:
-        return [first, "The test rows have no labels, so it is not known which model is right."]
-    won = changes["wrong_to_right"]
-    conclusion = "the test rows do not show that either is more accurate"
-    if rejection:
-        conclusion = "the test rows are too few to tell the two apart by accuracy alone"
-    compared = run.rashomon_set
-    errors = (
-        differing(compared.reference_decisions, compared.truth),
-        differing(run.other_version, compared.truth),
-    )
-    if paired_test(*errors, compared.clusters) < LEVEL:
-        conclusion = (
-            f"{changes['to']!r} is {'more' if won > lost else 'less'} accurate, beyond chance"
-        )
-    return [first, f"Since {won:,} become right and {lost:,} wrong, {conclusion}."]
-
-
-def direction(run: Run) -> str:
-    """Say how many positive decisions the newer of two versions withdraws and adds.
-
-    The text is empty unless there are two possible decisions and some of them change.
-    """
-    changes = run.summary["changes"]
-    [overall, *_] = records(run.changes)
-    if "0_to_1" not in overall or not changes["changed"]:
-        return ""
-    assert run.positive is not None
-    positives = round(overall["selection_rate_before"] * overall["rows"])
-    lost = overall[losing(run.positive)]
-    gained = overall[losing(1 - run.positive)]
-    share = f" ({lost / positives:.1%})" if positives else ""
-    return (
-        f"{changes['to']!r} withdraws {lost:,} of the {positives:,} decisions for "
-        f"{decision_name(run, run.positive)!r}{share}, and adds {gained:,}."
-    )
+    return f"{runs}, a row's predictions span {amount(summary['prediction_range'])} on average."
 
 
 def _beside_errors(run: Run, figure: Estimate) -> str:
