@@ -123,7 +123,9 @@ class Race:
         """Bring a runner up to `count` refits, on the rows of the forecast's first ones."""
         numbers = [refit.number for refit in self.refits[len(runner.refits) : count]]
         for refit in self.store.refits(numbers, runner.training, advance, saves_models=False):
-            refit.model = None  # only its predictions are needed, and a forest is large
+            refit.model = refit.shelved = (
+                None  # only its predictions are needed, and a forest is large
+            )
             runner.refits.append(refit)
 
     def _candidates(self, runners: Sequence[_Runner]) -> Candidates:
@@ -191,8 +193,8 @@ class Race:
 
     def _plain_model(self, runner: _Runner) -> Any:
         """Return a runner's fit on all the rows. It is made again if only predictions were kept."""
-        if runner.model.model is not None:
-            return runner.model.model.wrapped
+        if runner.model.model is not None or runner.model.shelved:
+            return self.store.retrainer.models([runner.model]).export(0)
         return self.store.retrainer.deliverable(runner.training, _ON_ALL_ROWS)
 
     def _decide(self, scored: Scored | Predicted) -> np.ndarray:

@@ -22,6 +22,8 @@ from diverse_tf.models.rows import Predicted
 REFITTED = "refitted"  # the mark of such a set in run.json
 RUN_FILE = "retrained_{}"
 
+FEW_ROWS = 512  # enough to show what a model's output is
+
 _STORED = ("kind", "val", "val_decisions")
 
 
@@ -102,6 +104,9 @@ class Refits(ModelSet):
         if member == THE_MODEL:
             return self.model
         refit = self.refits[member]
+        if refit.shelved:
+            few_rows = [array[:FEW_ROWS] for array in self.val_inputs]
+            return adapt_like(refit.shelved(), self.model, self.annotations, few_rows)
         if refit.model is None:
             model = adapt_like(self._load(refit), self.model, self.annotations, self.val_inputs)
             if not np.allclose(model.predict(self.val_inputs), refit.arrays["val"], 1e-3, 1e-3):

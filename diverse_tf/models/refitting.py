@@ -19,7 +19,7 @@ from diverse_tf.errors import PASS_REFIT, DiverseError, brief, options_of
 from diverse_tf.models.averaging import averaging_of
 from diverse_tf.models.model import Model
 from diverse_tf.models.peers import AdaptedModel, AlignedModel, SharedRows
-from diverse_tf.models.refits import REFITTED, Refits, kept_predictions, stored_refits
+from diverse_tf.models.refits import FEW_ROWS, REFITTED, Refits, kept_predictions, stored_refits
 from diverse_tf.models.registry import adapter_for
 from diverse_tf.models.retrainer import (
     SIZE,
@@ -41,7 +41,6 @@ Fit = Callable[[Any, Any, int], Any]
 
 _SEEDS = (1000, 10**6)  # clear of those that people type, and small enough to be multiplied
 _SHOWN_FRAMES = 3
-_FEW_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -184,7 +183,7 @@ class Refitting(Retrainer, Averager):
     def _few_rows(self) -> SharedRows:
         """Enough of the validation rows to show what a model's output is."""
         val = self.data.splits["val"]
-        few = val.take(evenly_spaced(len(val), _FEW_ROWS))
+        few = val.take(evenly_spaced(len(val), FEW_ROWS))
         return SharedRows(self.model, self.data.annotations, few.inputs)
 
     def _adapted(self, fitted: Any) -> AdaptedModel:
@@ -296,7 +295,7 @@ class Refitting(Retrainer, Averager):
         """Return a refit's model by training it again, since the same seed gives the same model."""
         assert refit.training, "a refit is given its training when it is restored"
         [again] = self.fit([refit.number], refit.training)
-        return again.model.wrapped
+        return self.models([again]).export(0)
 
 
 def _predict(model: AdaptedModel, inputs: Sequence[np.ndarray]) -> Predicted:

@@ -125,6 +125,7 @@ class Refit:
         details: its columns in the table of candidates, such as its seed.
         seconds: its share of the time that training took.
         model: the adapted model, if the trainer makes one and it is in memory.
+        shelved: reads the plain model back, if it is too large to stay in memory.
         folder: where its model's file is, if it has been saved.
     """
 
@@ -136,6 +137,7 @@ class Refit:
     train_accuracy: float = np.nan
     seconds: float = 0.0
     model: Any = None
+    shelved: Callable[[], Any] | None = None
     folder: Path | None = None
 
 

@@ -199,6 +199,22 @@ def test_each_split_is_encoded_and_predicted_once(monkeypatch):
     ]
 
 
+def test_large_refits_leave_the_memory_and_come_back_the_same(monkeypatch):
+    monkeypatch.setattr("diverse_tf.models.estimators.refit._MOST_KEPT_BYTES", 0)
+    model, columns = MODELS["forest"]
+    retrainer = retrainer_of(model, columns)
+    refits = list(retrainer.fit(range(3), RESAMPLED))
+    models = retrainer.models(refits)
+    monkeypatch.setattr(retrainer, "fit", None)  # none is trained again
+    x = SPLITS["test"][columns]
+    for member in (2, 0, 1):
+        plain = plain_fit(retrainer, refits[member], model, columns)
+        np.testing.assert_array_equal(
+            models.export(member).predict_proba(x), plain.predict_proba(x)
+        )
+    assert all(refit.model is None for refit in refits)
+
+
 def lightgbm_cap():
     """Return the most threads that LightGBM may use, or -1 for no limit."""
     cap = ctypes.c_int()

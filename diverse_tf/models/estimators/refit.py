@@ -1,6 +1,7 @@
 """Retrain an estimator by cloning it and fitting the whole clone."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from diverse_tf.models.estimators.side_by_side import workers_for
 from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 from diverse_tf.models.model_set import THE_MODEL
-from diverse_tf.models.refitting import Fit, Refitting
+from diverse_tf.models.refitting import Fit, Refitting, Result
 from diverse_tf.models.registry import is_network
 from diverse_tf.models.retrainer import (
     FIRST_CHECK,
@@ -34,8 +35,11 @@ from diverse_tf.models.retrainer import (
     SoftTargets,
     Training,
 )
+from diverse_tf.models.shelf import Shelf
+from diverse_tf.models.sizes import size_of
 
 _TREE_ENSEMBLES = ("BaseHistGradientBoosting", "BaseGradientBoosting", "BaseForest")
+_MOST_KEPT_BYTES = 2**24  # of one model, of which a review makes about 60
 _MIXTURES_PER_ROW = 3
 _MOST_MIXTURES = 50_000
 _LEAST_PROBABILITY = 1e-3
@@ -107,6 +111,19 @@ class Cloning(Refitting, Distiller):
         if training.resample:
             check_bootstrap(self.model.wrapped, can_change_folds=True)
 
+    def _finished(self, result: Result, training: Training) -> Refit:
+        """Return the measured refit. A model as large as a forest then leaves the memory."""
+        refit = super()._finished(result, training)
+        is_users = training.recipe and training.recipe.is_users  # then it may hold anything
+        if self._shelf and not is_users:
+            refit.shelved = self._shelf.put(refit.model.wrapped)
+            refit.model = None
+        return refit
+
+    @cached_property
+    def _shelf(self) -> Shelf | None:
+        return Shelf() if (size_of(self.model.wrapped) or 0) > _MOST_KEPT_BYTES else None
+
     def _function_for(self, training: Training) -> Fit:
         return CloneFit(self.model.wrapped, is_bootstrap=training.resample)
 
@@ -152,7 +169,7 @@ class Cloning(Refitting, Distiller):
         return self.models(refits).predict(inputs, range(len(refits)) or [THE_MODEL])
 
     def export_student(self, student: Refit) -> Any:
-        return student.model.wrapped
+        return self.models([student]).export(0)
 
     def distil(self, targets: Sequence[SoftTargets], seed: int) -> Iterator[Refit]:
         """Fit and yield a student for each of the `targets`: a clone that learns their scores.
