@@ -121,11 +121,12 @@ def test_a_limit_that_the_field_changes_is_shown_as_changed(report, opened_in_ea
 
 def test_the_chosen_referral_is_signed_and_the_first_example_is_not(report, opened_in_each):
     page = opened_in_each(report[0])
-    assert "No referral" in page.inner_text("#signature")
+    assert "No referral" in page.inner_text("#signature") and page.is_visible("#example")
     page.select_option("#way", index=1)
     page.fill("#limit", "7.5")
     signed = page.inner_text("#signature")
     assert "At most 7.5%" in signed and page.inner_text("#referred") in signed
+    assert not page.is_visible("#example")
     page.click("#sign-referral")
     assert "No referral" in page.inner_text("#signature")
 

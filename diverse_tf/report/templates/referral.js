@@ -24,6 +24,7 @@ function described() {
 
 function sign() {
   const signed = byId("signed-referral");
+  byId("example").hidden = isSigned.checked;
   unsigned ??= signed.textContent;
   signed.textContent = isSigned.checked ? `This referral is part of what is signed. ${described()}` : unsigned;
 }
