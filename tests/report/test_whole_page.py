@@ -85,7 +85,9 @@ def two_versions(folder):
     return dv.compare(models, test, target="y", groups="region", favourable="yes", out=folder)
 
 
-KINDS = table_review, top_k_review, regression_review, update_review, one_table_review, two_versions
+SLOW_KINDS = top_k_review, update_review, one_table_review, two_versions
+KINDS = [table_review, regression_review]
+KINDS += [pytest.param(kind, marks=pytest.mark.slow) for kind in SLOW_KINDS]
 
 
 @pytest.fixture(scope="module")
