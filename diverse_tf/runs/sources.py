@@ -25,7 +25,7 @@ class SourceKind(NamedTuple):
 _SOURCES = {
     "search": SourceKind("equally good model", "searched.html", is_drawn=True, is_searched=True),
     "exact": SourceKind("equally good model", "solved.html", is_drawn=True, is_searched=True),
-    "refits": SourceKind("equally good refit", "refitted.html", is_drawn=True),
+    "refits": SourceKind("equally good retraining", "refitted.html", is_drawn=True),
     "retraining": SourceKind("retraining", "retrained.html", is_drawn=True),
     "models": SourceKind(),
     "predictions": SourceKind(reads_rows=False),

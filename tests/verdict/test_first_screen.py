@@ -97,7 +97,8 @@ def test_every_kind_opens_with_the_answer_in_the_readers_words(kind, tmp_path, o
 
     opening = {"release": "Release", "hold": "Hold", "replace": "Do not release this model: repl"}
     assert screen.decision.startswith(opening[result.summary["review"]["action"]])
-    assert (screen.decision == "Release this model.") == bool(result.check())
+    assert screen.decision.startswith("Release") == bool(result.check())
+    assert (screen.decision == "Release this model.") == (kind == "sound")
     assert result.summary["verdict"].startswith(screen.decision)
     assert {"Why", "Next"} <= passages(result).keys()
     printed = " ".join(for_a_terminal(dv.load(tmp_path)._run).split())
@@ -200,7 +201,7 @@ def test_an_update_is_held_only_if_it_changes_more_than_retraining_for_no_gain()
     why = passages(broken)["Why"]
     assert f"changes {broken.summary['update']['changed_rows']} of 3,000 decisions" in why
     assert "more than ordinary retraining explains" in why and "clearly worse" in why
-    assert passages(broken)["Next"].startswith("Keep the model in use.")
+    assert passages(broken)["Next"].startswith("Stay with the old model")
     assert ordinary.summary["review"]["action"] == "release"
     assert "within ordinary retraining" in passages(ordinary)["Update"]
     assert "within ordinary retraining" in ordinary.summary["verdict"]

@@ -197,7 +197,8 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
     assert "It treats groups unequally." in (folder / "summary.md").read_text("utf-8")
     settings = result.provenance["settings"] | {"max": {"expected_churn": 0.9}}
     stated = replace(result._run, provenance=result.provenance | {"settings": settings})
-    assert verdict(stated).startswith("Release this model. The model meets its limit.")
+    assert verdict(stated).startswith("Release this model, if it needs no check of fairness.")
+    assert "The model meets its limit." in verdict(stated)
     with pytest.raises(dv.DiverseError, match="Did you mean 'expected_churn'"):
         small_review(max={"expected_chrun": 0.1})
 

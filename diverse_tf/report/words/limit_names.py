@@ -90,7 +90,8 @@ def formatter_for(figure: str) -> Callable[[float], str]:
 def bound_of(limit: Limit) -> str:
     """Return a limit's bound in words, such as "at most 5.0%"."""
     if is_yes_or_no(limit.figure):
-        return " or ".join(word for value, word in enumerate(("no", "yes")) if limit.admits(value))
+        allowed = (word for value, word in enumerate(("no", "yes")) if limit.admits(value))
+        return f"must be {' or '.join(allowed)}"
     side = "at most" if limit.side == "max" else "at least"
     return f"{side} {formatter_for(limit.figure)(limit.limit)}"
 

@@ -53,6 +53,11 @@ def outcome(limit_check: LimitCheck) -> str:
     return f"The model meets {all_of_its} {limits}."
 
 
+def covers_fairness(limit_check: LimitCheck) -> bool:
+    """Return whether some limit is on the groups' rates."""
+    return any(line.limit.figure.startswith(("ratio.", "gap.")) for line in limit_check.lines)
+
+
 def unchecked(run: Run, limit_check: LimitCheck) -> list[str]:
     """Return sentences on what the review holds to no limit, lest a pass be read as covering it.
 
@@ -65,7 +70,7 @@ def unchecked(run: Run, limit_check: LimitCheck) -> list[str]:
     )
     if not run.annotations.groups:
         return [*sentences, _NO_GROUPS]
-    if any(line.limit.figure.startswith(("ratio.", "gap.")) for line in limit_check.lines):
+    if covers_fairness(limit_check):
         return sentences
     if not limit_check.are_defaults:
         return [*sentences, "None of them is on the groups' rates, so fairness was not checked."]
@@ -147,6 +152,8 @@ def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
     if run.retrained and not is_another_training(run):
         rows = which_retraining(run.retrained.summary["forecast"])
         sentences.append(f"Retraining means training the model again in the same way, {rows}.")
+        if not any(map(run.retrained.summary["forecast"].get, ("resample", "new_rows"))):
+            sentences.append("Training involves chance, so even that gives another model.")
     sentences.append("An equally good model is another one that fits the data as well.")
     if any(JOINER in line.detail for line in limit_check.lines):
         sentences.append(f"A group 'A{JOINER}B' has the cases that are both A and B.")
@@ -157,9 +164,9 @@ def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
     )
     if not run.rashomon_set.task.decides:
         sentences.append(
-            f"They are {SHARE_OF_SPREAD:.0%} and {2 * SHARE_OF_SPREAD:.0%} of "
-            f"{amount(prediction_spread(run))}, the average distance of a prediction from the "
-            "middle one."
+            f"They allow {SHARE_OF_SPREAD:.0%} and {2 * SHARE_OF_SPREAD:.0%} of the amount by "
+            "which a prediction typically differs from the median prediction, "
+            f"{amount(prediction_spread(run))}."
         )
     sentences.append("A likely range is a 95% interval.")
     if any(map(is_too_close, limit_check.lines)):

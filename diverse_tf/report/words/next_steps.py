@@ -43,10 +43,7 @@ def required_steps(run: Run, limit_check: LimitCheck) -> list[Advice]:
     """Return the steps that stand between the model and its release. There is at least one."""
     action = action_for(run, limit_check)
     if action == RELEASE:
-        reason = "Before you do, check that the limits below suit the way the model will be used."
-        if not run.annotations.groups:
-            reason += " If its cases are people, first run this again with their groups (--group)."
-        return [Advice("Sign this review.", reason, "signature")]
+        return [_signing(run, limit_check)]
     if action == REPLACE:
         return [
             _review_the_recommended(
@@ -77,6 +74,19 @@ def settling_steps(limit_check: LimitCheck) -> Iterator[Advice]:
         yield Advice("Run this review again with more evidence.", with_more_data(needs), "limits")
 
 
+def _signing(run: Run, limit_check: LimitCheck) -> Advice:
+    """Ask for a signature, after what the limits leave to the reader."""
+    reason = "Before you do, judge whether the limits below suit the model's use"
+    if limit_check.are_defaults:
+        reason += ", and whether it is accurate enough, which they do not cover"
+    if not run.annotations.groups:
+        reason += (
+            ". If it could treat some group of people unfairly, first run this review again with "
+            "those groups named (the option --group)"
+        )
+    return Advice("Sign this review.", f"{reason}.", "signature")
+
+
 def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgement) -> Advice:
     """Return the step for the failed limit that stands for a concern."""
     recommended = recommendation(run)
@@ -85,8 +95,8 @@ def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgem
         return _review_the_recommended(run, "Run this review on {} instead.")
     if concern == Concern.UPDATE and run.summary[UPDATE]:
         return Advice(
-            "Keep the model in use.",
-            "Find out what differs in this model's data, columns or settings, put that right, and "
+            "Stay with the old model, the one that is in use now.",
+            "Find out what differs in the new one's data, columns or settings, put that right, and "
             "run this review again.",
             "changes",
         )

@@ -8,24 +8,48 @@ from diverse_tf.report.words.limit_names import (
     formatter_for,
     is_yes_or_no,
 )
-from diverse_tf.report.words.limits import detail_of, is_too_close
+from diverse_tf.report.words.limits import covers_fairness, detail_of, is_too_close
 from diverse_tf.report.words.recommendation import recommended_name
 from diverse_tf.report.words.replacement import update_sentences
 from diverse_tf.report.words.rule import capitalized
 from diverse_tf.runs.action import RELEASE, REPLACE, action_for
 from diverse_tf.runs.default_limits import RATIO
-from diverse_tf.runs.limits import FAILED, UNDECIDED, Judgement
+from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Judgement
 from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 from diverse_tf.runs.update import UPDATE
+
+_LEADS = {
+    Concern.UPDATE: {
+        MET: "The update is within bounds.",
+        FAILED: "It is not a sound replacement for the model in use.",
+        UNDECIDED: "It is not known whether it is a sound replacement for the model in use.",
+    },
+    Concern.FAIRNESS: {
+        MET: "It treats the groups nearly enough alike.",
+        FAILED: "It treats groups unequally.",
+        UNDECIDED: "It may treat groups unequally.",
+    },
+    Concern.STEADINESS: {
+        MET: "Its {outputs} are steady.",
+        FAILED: "Its {outputs} depend too much on luck in its training.",
+        UNDECIDED: "Its {outputs} may depend too much on luck in its training.",
+    },
+    Concern.OTHER: {
+        MET: "It does what was asked of it.",
+        FAILED: "It misses a limit that was set for it.",
+        UNDECIDED: "It may miss a limit that was set for it.",
+    },
+}
 
 
 def decision(run: Run, limit_check: LimitCheck) -> str:
     """Say in a sentence whether to release, hold or replace the model."""
     action = action_for(run, limit_check)
     if action == RELEASE:
-        return "Release this model."
+        condition = "" if covers_fairness(limit_check) else ", if it needs no check of fairness"
+        return f"Release this model{condition}."
     if action == REPLACE:
         recommended = recommendation(run)
         assert recommended
@@ -64,7 +88,9 @@ def _why_it_passes(run: Run, limit_check: LimitCheck) -> str:
     for line in limit_check.lines:
         if not is_yes_or_no(line.limit.figure):
             concern = figure_words(run, line.limit.figure).concern
-            by_concern.setdefault(concern, f"{_stated(run, line)} {_limit(line)}.")
+            by_concern.setdefault(
+                concern, f"{_lead(run, concern, MET)} {_stated(run, line)} {_limit(line)}."
+            )
     return " ".join(["It meets every limit in the table below.", *by_concern.values()])
 
 
@@ -94,22 +120,9 @@ def _limit(line: Judgement) -> str:
 
 
 def _lead(run: Run, concern: Concern, status: str) -> str:
-    """Say in a few words what is wrong, or may be."""
-    task = run.rashomon_set.task
-    outputs = "decisions" if task.decides else "predictions"
-    failed, undecided = {
-        Concern.UPDATE: (
-            "It is not a sound replacement for the model in use.",
-            "It is not known whether it is a sound replacement for the model in use.",
-        ),
-        Concern.FAIRNESS: ("It treats groups unequally.", "It may treat groups unequally."),
-        Concern.STEADINESS: (
-            f"Its {outputs} depend too much on luck in its training.",
-            f"Its {outputs} may depend too much on luck in its training.",
-        ),
-        Concern.OTHER: ("It misses a limit that was set for it.", "It may miss a limit."),
-    }[concern]
-    return failed if status == FAILED else undecided
+    """Say in a few words how the model stands on a concern."""
+    outputs = "decisions" if run.rashomon_set.task.decides else "predictions"
+    return _LEADS[concern][status].format(outputs=outputs)
 
 
 def _stated(run: Run, line: Judgement) -> str:

@@ -37,6 +37,6 @@ def first_screen_text(run: Run) -> list[str]:
         if line.status != MET:
             interval = f", likely range {line.interval}" if line.interval else ""
             item = f"- {line.status.capitalize()}. {line.what}: {line.value}{interval}; "
-            unmet.append(f"{item}the limit is {line.limit}. {line.notes}".strip())
+            unmet.append(f"{item}limit: {line.limit}. {line.notes}".strip())
     paragraphs = [screen.decision, *map(str, screen.passages), screen.outcome]
     return [*filter(None, paragraphs), *unmet, *screen.small_groups]

@@ -46,7 +46,8 @@ def opening(run: Run, limit_check: LimitCheck | None) -> list[str]:
         return []
     if is_invalidated(run):
         return [NO_VERDICT]
-    return [decision(run, limit_check), outcome(limit_check), *unchecked(run, limit_check)]
+    on_the_limits = [outcome(limit_check), *unchecked(run, limit_check)]
+    return [decision(run, limit_check), *on_the_limits, *update_sentences(run)]
 
 
 def finding(run: Run) -> str:
@@ -60,8 +61,7 @@ def finding(run: Run) -> str:
     if is_invalidated(run):
         warnings.append("Resolve the caveats before you rely on these figures.")
     how = cross_validation(run) + in_place_of_validation_rows(run)
-    update = update_sentences(run) if run.summary["review"] else []
-    sentences = update + _sentences(run) + search_on_a_refit(run) + ceiling(run)
+    sentences = _sentences(run) + search_on_a_refit(run) + ceiling(run)
     return " ".join(warnings + sentences + how)
 
 
