@@ -90,7 +90,8 @@ class Judgement(NamedTuple):
         to_decide: for an undecided limit, what would decide it.
         is_private: whether the `detail` tells of a group that a shared page may not name.
         disparity: for a limit on the groups' rates of a decision, the two groups that it is about.
-        needs: the numbers of test rows and of models that `to_decide` asks for, if it does.
+        needs: the numbers of test rows and of models that `to_decide` asks for. It is empty if no
+            realistic number would do, and None if the lack of data is not the cause.
     """
 
     limit: Limit

@@ -182,6 +182,12 @@ def test_one_step_asks_for_the_rows_that_every_undecided_limit_needs():
     ]
 
 
+def test_a_figure_that_no_amount_of_data_would_settle_is_left_to_the_owner(monkeypatch):
+    monkeypatch.setattr("diverse_tf.runs.judging._MAX_GROWTH", 1)
+    step = passages(review(splits(60)))["Next"]
+    assert step.startswith("Have the model's owner decide") and "test rows" not in step
+
+
 def test_a_list_has_its_cut_off_and_those_who_are_on_it_by_luck():
     tables = splits()
     model = linear(tables[0])

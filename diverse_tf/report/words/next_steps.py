@@ -24,6 +24,11 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 from diverse_tf.runs.update import UPDATE
 
+_OWN_LIMITS = (
+    "write down why, and run this review again with limits that allow it (the options --min and "
+    "--max)"
+)
+
 
 class Advice(NamedTuple):
     """Hold a recommended step and its reason.
@@ -66,12 +71,19 @@ def settling_steps(limit_check: LimitCheck) -> Iterator[Advice]:
     for line in undecided:
         for option, count in (line.needs or {}).items():
             needs[option] = max(count, needs.get(option, 0))
-    if others := dict.fromkeys(line.to_decide for line in undecided if not line.needs):
+    if others := dict.fromkeys(line.to_decide for line in undecided if line.needs is None):
         yield Advice(
             "Settle what is undecided, and run this review again.", " ".join(others), "limits"
         )
     if needs:
         yield Advice("Run this review again with more evidence.", with_more_data(needs), "limits")
+    if any(line.needs == {} for line in undecided):
+        yield Advice(
+            "Have the model's owner decide whether to accept a figure this near its limit.",
+            f"No realistic amount of data would settle it. If so, {_OWN_LIMITS}. If not, treat the "
+            "limit as failed, and do not release the model.",
+            "limits",
+        )
 
 
 def _signing(run: Run, limit_check: LimitCheck) -> Advice:
@@ -136,13 +148,12 @@ def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
             )
     has_columns = line.disparity and leading_columns(run, line.disparity)
     question = "those columns are a fair ground for" if has_columns else "anything justifies"
-    limits = "limits of your own" if limit_check.are_defaults else "a looser limit"
     remedy = "train it again without them." if has_columns else "train a fairer model."
     if fairer := next(fairer_models(run), None):
-        remedy = f"run this review on the fairer model {fairer.name} instead. {fairer.effects}"
+        verb = "start from" if fairer.is_short else "run this review on"
+        remedy = f"{verb} the fairer model {fairer.name} instead. {fairer.effects}"
     return Advice(
         f"Have the model's owner decide whether {question} that gap.",
-        f"If so, write down why, and run this review again with {limits} (the options --min and "
-        f"--max). If not, {remedy}",
+        f"If so, {_OWN_LIMITS}. If not, {remedy}",
         "groups",
     )

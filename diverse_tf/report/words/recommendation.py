@@ -71,13 +71,15 @@ def why_recommended(run: Run, recommended: Recommendation) -> str:
 class FairerModel(NamedTuple):
     """A fairer model was made to meet a limit between groups, at any cost.
 
-    Its `place` is its goal and its number there. `effects` is a sentence on its test figures.
+    Its `place` is its goal and its number there. `effects` is a sentence on its test figures,
+    and `is_short` says that those do not reach the limit.
     """
 
     place: tuple[str, int]
     name: str
     scope: str
     effects: str
+    is_short: bool
 
 
 def fairer_models(run: Run) -> Iterator[FairerModel]:
@@ -88,12 +90,14 @@ def fairer_models(run: Run) -> Iterator[FairerModel]:
                 continue
             moves = [f"accuracy from {accuracy['before']:.1%} to {accuracy['after']:.1%}"]
             ratio = records(record.trade_off)[other["candidate"]].get("test_impact_ratio")
+            is_short = False
             if other["is_ratio"] and ratio is not None:
-                short = ", which is still short" if ratio < record.summary["limit"]["bound"] else ""
+                is_short = ratio < record.summary["limit"]["bound"]
+                short = ", still under the limit" if is_short else ""
                 moves.insert(0, f"the ratio between the groups' rates to {ratio:.2f}{short}")
             name = f"{step}/{other['file']}" if other["file"] else f"{role!r} of the goal {step}"
             effects = f"It takes {', and '.join(moves)}."
-            yield FairerModel((step, other["candidate"]), name, scope, effects)
+            yield FairerModel((step, other["candidate"]), name, scope, effects, is_short)
 
 
 def what_to_try(run: Run) -> str:

@@ -108,7 +108,7 @@ def _why_not(run: Run, concern: Concern, line: Judgement, with_rows: bool) -> li
         low, high = map(formatter_for(line.limit.figure), line.interval or ())
         limit += f", and the true figure could lie anywhere from {low} to {high}"
     disparity = None if line.is_private and not with_rows else line.disparity
-    causes = why_uneven(run, disparity) if disparity and line.status == FAILED else []
+    causes = why_uneven(run, disparity) if disparity and not line.limit.admits(line.value) else []
     # The sentence on the two groups holds the value of a ratio already.
     is_told = disparity and line.limit.figure == RATIO.figure
     return [lead, "" if is_told else _stated(run, line), detail, f"{limit}.", *causes]
