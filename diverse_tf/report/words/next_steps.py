@@ -24,6 +24,11 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 from diverse_tf.runs.update import UPDATE
 
+_OWN_LIMITS = (
+    "write down why, and run this review again with limits that allow it (the options --min and "
+    "--max)"
+)
+
 
 class Advice(NamedTuple):
     """Hold a recommended step and its reason.
@@ -43,10 +48,7 @@ def required_steps(run: Run, limit_check: LimitCheck) -> list[Advice]:
     """Return the steps that stand between the model and its release. There is at least one."""
     action = action_for(run, limit_check)
     if action == RELEASE:
-        reason = "Before you do, check that the limits below suit the way the model will be used."
-        if not run.annotations.groups:
-            reason += " If its cases are people, first run this again with their groups (--group)."
-        return [Advice("Sign this review.", reason, "signature")]
+        return [_signing(run, limit_check)]
     if action == REPLACE:
         return [
             _review_the_recommended(
@@ -69,12 +71,32 @@ def settling_steps(limit_check: LimitCheck) -> Iterator[Advice]:
     for line in undecided:
         for option, count in (line.needs or {}).items():
             needs[option] = max(count, needs.get(option, 0))
-    if others := dict.fromkeys(line.to_decide for line in undecided if not line.needs):
+    if others := dict.fromkeys(line.to_decide for line in undecided if line.needs is None):
         yield Advice(
             "Settle what is undecided, and run this review again.", " ".join(others), "limits"
         )
     if needs:
         yield Advice("Run this review again with more evidence.", with_more_data(needs), "limits")
+    if any(line.needs == {} for line in undecided):
+        yield Advice(
+            "Have the model's owner decide whether to accept a figure this near its limit.",
+            f"No realistic amount of data would settle it. If so, {_OWN_LIMITS}. If not, treat the "
+            "limit as failed, and do not release the model.",
+            "limits",
+        )
+
+
+def _signing(run: Run, limit_check: LimitCheck) -> Advice:
+    """Ask for a signature, after what the limits leave to the reader."""
+    reason = "Before you do, judge whether the limits below suit the model's use"
+    if limit_check.are_defaults:
+        reason += ", and whether it is accurate enough, which they do not cover"
+    if not run.annotations.groups:
+        reason += (
+            ". If it could treat some group of people unfairly, first run this review again with "
+            "those groups named (the option --group)"
+        )
+    return Advice("Sign this review.", f"{reason}.", "signature")
 
 
 def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgement) -> Advice:
@@ -85,8 +107,8 @@ def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgem
         return _review_the_recommended(run, "Run this review on {} instead.")
     if concern == Concern.UPDATE and run.summary[UPDATE]:
         return Advice(
-            "Keep the model in use.",
-            "Find out what differs in this model's data, columns or settings, put that right, and "
+            "Stay with the old model, the one that is in use now.",
+            "Find out what differs in the new one's data, columns or settings, put that right, and "
             "run this review again.",
             "changes",
         )
@@ -126,13 +148,12 @@ def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
             )
     has_columns = line.disparity and leading_columns(run, line.disparity)
     question = "those columns are a fair ground for" if has_columns else "anything justifies"
-    limits = "limits of your own" if limit_check.are_defaults else "a looser limit"
     remedy = "train it again without them." if has_columns else "train a fairer model."
     if fairer := next(fairer_models(run), None):
-        remedy = f"run this review on the fairer model {fairer.name} instead. {fairer.effects}"
+        verb = "start from" if fairer.is_short else "run this review on"
+        remedy = f"{verb} the fairer model {fairer.name} instead. {fairer.effects}"
     return Advice(
         f"Have the model's owner decide whether {question} that gap.",
-        f"If so, write down why, and run this review again with {limits} (the options --min and "
-        f"--max). If not, {remedy}",
+        f"If so, {_OWN_LIMITS}. If not, {remedy}",
         "groups",
     )
