@@ -163,24 +163,24 @@ def _lower_vpr_at_the_least_d(on: Evidence) -> Iterator[Part]:
 
 
 def _far_faster(on: Evidence) -> Iterator[Part]:
-    retraining = on.seconds("retraining at least", "fit")
+    retraining = replace(on.seconds("retraining at least", "fit"), is_lower_bound=True)
     search = on.seconds("DIVERSE", "DIVERSE").times(10)
     yield Above(f"{on.name}, CPU seconds a candidate", retraining, search, ",.2f")
 
 
 def _dropout_is_faster(on: Evidence) -> Iterator[Part]:
-    sides = (on.seconds(method, method) for method in ("DIVERSE", "Dropout"))
-    yield Above(f"{on.name}, CPU seconds a candidate", *sides, form=",.3f")
+    search, dropout = (on.seconds(method, method) for method in ("DIVERSE", "Dropout"))
+    yield Above(f"{on.name}, CPU seconds a candidate", search, dropout, ",.3f")
 
 
 def _sites(on: Evidence) -> Iterator[Part]:
     subject = f"{on.name}, largest ΔTVD"
-    trials = (on.trial(place, "sites", place) for place in ("there", "elsewhere"))
+    there, elsewhere = (on.trial(place, "sites", place) for place in ("there", "elsewhere"))
     study = (
         on.strongest_site("there", is_there=True),
         on.strongest_site("elsewhere", is_there=False),
     )
-    yield preferred(Above(subject, *trials, form=".4f"), Above(subject, *study, form=".4f"))
+    yield preferred(Above(subject, there, elsewhere, ".4f"), Above(subject, *study, form=".4f"))
 
 
 def _any_multiplicity(on: Evidence) -> Iterator[Part]:

@@ -170,7 +170,9 @@ def _runs(scale: str) -> Iterator[str]:
         yield (
             "**The costs** (`make costs`) are CPU time without compiling, scaled from a sample to "
             "all training and validation rows. Retraining counts only the steps of `fit`, for the "
-            "fewest epochs that early stopping allows. They also test bfloat16 as the guide of a "
+            "epochs of one whole retraining where that was timed, and otherwise the fewest that "
+            "early stopping allows. So it is a lower bound, which can only confirm a claim. They "
+            "also test bfloat16 as the guide of a "
             f"search, on {LEAST_SEEDS} first generations. Members are always admitted in float32."
         )
         header = ["", "Times as fast in bfloat16", "Least rank correlation of the fitness", "On"]

@@ -98,8 +98,18 @@ def least_fit_costs(experiment: Experiment) -> list[float]:
     references.fit(never_stops, replace(recipe, epochs=1 + LEAST_SEEDS), data, 1, [steps])
     by_stage = np.reshape(steps.seconds, (-1, 1 + LEAST_SEEDS, _STEPS))
     step = by_stage[:, 1:].min(axis=2).sum(axis=0)
-    epochs = min(network.patience + 1, recipe.epochs)
-    return (step * epochs * experiment.data.rows()["train"] / network.batch_size).tolist()
+    steps_in_all = least_epochs(experiment) * experiment.data.rows()["train"] / network.batch_size
+    return (step * steps_in_all).tolist()
+
+
+def least_epochs(experiment: Experiment) -> int:
+    return min(experiment.network.patience + 1, experiment.recipe.epochs)
+
+
+def whole_retraining_cost(experiment: Experiment) -> tuple[float, int]:
+    """Return the seconds of one compiled retraining, and the epochs of its shortest stage."""
+    (_, epochs), seconds = timed(experiment.compiled.train, 1)
+    return seconds, min(epochs)
 
 
 class _StepClock(keras.callbacks.Callback):
@@ -127,14 +137,16 @@ def measure(experiment: Experiment, whole_retraining: bool) -> pd.DataFrame:
     table["Dropout"] = kept("dropout", lambda: dropout_costs(experiment))
     table["fit"] = kept("fit", lambda: least_fit_costs(experiment))
     if whole_retraining:
-        table["compiled"] = kept("compiled", lambda: timed(experiment.compiled.train, 1)[1])
+        seconds, epochs = kept("retraining", lambda: whole_retraining_cost(experiment))
+        table = table.assign(compiled=seconds, epochs=epochs)
+        table["fit"] *= epochs / least_epochs(experiment)
     return table.assign(hardware=hardware())
 
 
 @click.command(help=__doc__)
 @click.argument("network", type=click.Choice(list(SITE_DEPTHS)))
 @results.scale_option
-@click.option("--whole-retraining", is_flag=True, help="Also time one on the compiled trainer.")
+@click.option("--whole-retraining", is_flag=True, help="Time one, and scale `fit` to its epochs.")
 def main(network: str, scale: str, whole_retraining: bool) -> None:
     try:
         table = measure(Experiment(network, scale), whole_retraining)

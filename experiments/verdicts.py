@@ -35,6 +35,7 @@ class Side:
         worst_variance: where no folds were kept, the most that the choice of rows can add.
         source: which runs the figures are from.
         costs: the CPU seconds of each run that one more seed needs, or NaN if they are unknown.
+        is_lower_bound: whether the true figures may be higher, so that they can refute nothing.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Side:
     worst_variance: float = 0.0
     source: str = ""
     costs: Mapping[str, float] = field(default_factory=dict)
+    is_lower_bound: bool = False
 
     def times(self, factor: float) -> "Side":
         """Return the side with every figure multiplied by `factor`."""
@@ -144,6 +146,8 @@ class Above:
 
     def _verdict_within(self, half_width: float) -> str:
         lower, upper = self.difference - half_width, self.difference + half_width
+        if isinstance(self.high, Side) and self.high.is_lower_bound:
+            return HOLDS if lower > 0 else OPEN
         if -self.margin < lower and upper < self.margin:
             return EQUAL
         if lower > 0:

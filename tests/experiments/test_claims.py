@@ -41,6 +41,11 @@ def test_each_verdict(high, low, verdict):
     assert Above("", side(high), side(low)).verdict == verdict
 
 
+def test_a_lower_bound_can_confirm_but_not_refute():
+    least = side([5, 5, 5], is_lower_bound=True)
+    assert [Above("", least, low).verdict for low in (4.0, 6.0)] == [HOLDS, OPEN]
+
+
 def test_a_claim_needs_all_its_parts():
     holds, fails = Above("", side([1, 1, 1]), 0.99), Above("", 1.0, side([1, 1, 1]))
     undecided = Above("", side([1]), 0.0)
