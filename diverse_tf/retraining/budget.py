@@ -9,10 +9,10 @@ from diverse_tf.errors import DiverseError, caveat
 from diverse_tf.models.retrainer import LEAST_FULL_RUNS
 
 MOST_UNASKED = 32
+FEW_REFITS = 8
 
 _LEAST_FRESH_SHARE = 0.25
 _CONTINUATIONS = 8
-_FEW_REFITS = 8
 _SMALL_TABLE = 100_000  # cells
 _LARGE_TABLE = 5_000_000
 _MOST_SECONDS_UNASKED = 300
@@ -25,8 +25,8 @@ def usual_count(train: Split, is_user_supplied: bool) -> int:
     """
     cells = len(train) * sum(array[:1].size for array in train.as_given.inputs)
     if is_user_supplied or cells > _LARGE_TABLE:  # the user's own training may take any time
-        return _FEW_REFITS
-    return MOST_UNASKED if cells <= _SMALL_TABLE else 2 * _FEW_REFITS
+        return FEW_REFITS
+    return MOST_UNASKED if cells <= _SMALL_TABLE else 2 * FEW_REFITS
 
 
 class Allowance(NamedTuple):

@@ -203,7 +203,8 @@ class ForecastStep(SetStep):
             return self.allowance.runs(self.fits_per_refit * run_seconds)
         if self.allowance.goes_by_the_clock:
             return None
-        return usual_count(self.data.splits["train"], self.retrainer.is_user_supplied)
+        usual = usual_count(self.data.splits["train"], self.retrainer.is_user_supplied)
+        return min(usual, self.allowance.most_runs)
 
     def _tell_the_time(self, progress: bool | None, began: float, first: Refit) -> None:
         if self.on_first_refit:

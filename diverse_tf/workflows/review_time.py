@@ -11,7 +11,7 @@ import numpy as np
 
 from diverse_tf.data.prepared import Data
 from diverse_tf.models.knobs import Knobs
-from diverse_tf.retraining.budget import Allowance
+from diverse_tf.retraining.budget import FEW_REFITS, Allowance
 from diverse_tf.search.base import Search
 from diverse_tf.search.guide import most_rows, surrogate_for
 from diverse_tf.search.steering import effort_for
@@ -19,6 +19,7 @@ from diverse_tf.steps.forecast import ForecastStep
 from diverse_tf.steps.reasons import seconds_of_reasons
 
 _MIN_CANDIDATES = 32
+_COSTLY_PASS = 0.5  # seconds over the training rows, where a fit takes several
 _MAX_GROWTH = 6  # of the usual sizes, however many minutes there are
 _START_SECONDS = 10.0  # imports and reading
 _OVERHEAD_SECONDS = _START_SECONDS + 5.0  # with compiling, the ensemble and writing
@@ -33,11 +34,15 @@ _CANDIDATES_PER_GOAL = 10  # what a goal costs, in candidates of the search
 
 @dataclass(frozen=True)
 class Timetable:
-    """A timetable estimates a review's seconds: `fixed`, plus `candidate` per candidate."""
+    """A timetable estimates a review's seconds: `fixed`, plus `candidate` per candidate.
+
+    `train_pass` are those of one pass of the model over the training rows.
+    """
 
     requested_minutes: float | None
     fixed: float = _OVERHEAD_SECONDS
     candidate: float = 0.0
+    train_pass: float = 0.0
 
     @classmethod
     def of(cls, requested_minutes: float | None, knobs: Knobs, data: Data, goals: int) -> Self:
@@ -71,6 +76,7 @@ class Timetable:
             requested_minutes,
             _OVERHEAD_SECONDS + setup_seconds + goals * goal_seconds + reasons_seconds,
             candidate_seconds,
+            train * row_seconds,
         )
 
     @property
@@ -81,9 +87,9 @@ class Timetable:
     def allow(self, usual: Allowance) -> Allowance:
         """Allow the refits at most half of the time left, and more of them for more minutes."""
         seconds = min(usual.seconds * max(self.minutes, 1), self._seconds_left / 2)
-        return Allowance(
-            seconds, int(usual.most_runs * self._growth), self.requested_minutes is not None
-        )
+        if self.requested_minutes is not None:
+            return Allowance(seconds, int(usual.most_runs * self._growth), goes_by_the_clock=True)
+        return Allowance(seconds, FEW_REFITS if self.train_pass > _COSTLY_PASS else usual.most_runs)
 
     def candidates(self, forecast: ForecastStep | None) -> int:
         """Return how many candidates fit in the time that the forecast leaves, within bounds."""
