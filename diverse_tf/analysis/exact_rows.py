@@ -16,15 +16,18 @@ def can_change(rows: pd.DataFrame, epsilon: float) -> np.ndarray:
 
 
 def exact_spread(rows: pd.DataFrame, task: Task) -> dict[str, np.ndarray]:
-    """Return the task's column of `samples` on how far each score moves, if the bounds give it.
+    """Return the columns of `samples` on how far each score moves, if the bounds give them.
 
     They do not if one is missing or infinite. Of several classes they are on the decided class,
     and the VPR is on the true one.
     """
     if not len(rows) or (task.shape and not task.is_binary):
         return {}
-    spans = (rows["highest_score"] - rows["lowest_score"]).to_numpy()
-    return {task.spread: spans} if np.isfinite(spans).all() else {}
+    lowest, highest = rows[["lowest_score", "highest_score"]].to_numpy().T
+    if not np.isfinite(highest - lowest).all():
+        return {}
+    ends = {} if task.shape else {"lowest": lowest, "highest": highest}
+    return {task.spread: highest - lowest, **ends}
 
 
 def exact_figures(
@@ -37,9 +40,9 @@ def exact_figures(
         share = float(is_contested.mean())
         low, high = wilson(share, len(rows) / design_effect(is_contested, clusters))
         figures["ambiguity"] = share, [float(low), float(high)]
-    for name, spans in exact_spread(rows, task).items():
+    if (spans := exact_spread(rows, task).get(task.spread)) is not None:
         mean = float(spans.mean())
         margin = float(Z * spans.std() * np.sqrt(design_effect(spans, clusters) / len(rows)))
         highest = min(mean + margin, 1.0) if task.shape else mean + margin
-        figures[name] = mean, [max(mean - margin, 0.0), highest]
+        figures[task.spread] = mean, [max(mean - margin, 0.0), highest]
     return figures

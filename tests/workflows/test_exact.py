@@ -160,6 +160,10 @@ def test_without_decisions_the_ranges_are_those_of_the_ellipsoid():
     room = 1.01 * mean_squared_error(VAL["amount"], chances(model, VAL)) * len(x) - best.ssr
     half_widths = np.sqrt(room * np.diag(np.linalg.inv(x.T @ x)))
     np.testing.assert_allclose(result.coefficients["highest"], best.params + half_widths, atol=1e-4)
+    samples = result.samples
+    assert samples["highest"].equals(samples["highest_score"])
+    spans = samples["highest_score"] - samples["lowest_score"]
+    assert result.summary["prediction_range"] == pytest.approx(spans.mean())
     with pytest.raises(dv.DiverseError, match="no decision to flip"):
         result.flip([0])
 
@@ -232,9 +236,10 @@ def test_a_sweep_refuses_the_method():
         dv.sweep(pipeline(LogisticRegression()), TRAIN, VAL, TEST, target="late", method="exact")
 
 
-def test_a_category_that_the_validation_rows_lack_is_free():
+def test_a_category_that_the_validation_rows_lack_is_free(tmp_path):
     model = pipeline(LogisticRegression())
-    result = audit(model, val=VAL[VAL["region"] != "north"])
+    result = audit(model, val=VAL[VAL["region"] != "north"], out=tmp_path)
+    assert "<td>no bound</td>" in (tmp_path / "report.html").read_text(encoding="utf-8")
     is_free = TEST["region"] == "north"
     assert result.summary["exact"]["free_rows"] == is_free.sum()
     bounds = result.samples[["lowest_score", "highest_score"]]

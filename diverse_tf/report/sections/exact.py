@@ -1,5 +1,6 @@
 """Show the exact Rashomon set of a linear model."""
 
+import math
 from typing import Any
 
 from diverse_tf.report.sections.section import Section
@@ -23,5 +24,6 @@ class ExactSection(Section):
         return {
             "paragraphs": [*describe_bracket(run), *describe_exact(run)],
             "coefficients": shown.to_dict("records"),
+            "infinity": math.inf,
             "coefficient_count": len(run.coefficients),
         }
