@@ -168,10 +168,6 @@ class Refitting(Retrainer, Averager):
         return averaging_of(self.model).merged(models, self._val_inputs)
 
     @property
-    def fits_side_by_side(self) -> bool:
-        return self.workers.share_the_cores
-
-    @property
     def averages_logits(self) -> bool:
         return averaging_of(self.model).averages_logits
 

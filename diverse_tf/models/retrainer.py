@@ -215,11 +215,6 @@ class Retrainer(ABC):
         """Return the JSON that a run records, so that its refits can be opened again."""
         return {}
 
-    @property
-    def fits_side_by_side(self) -> bool:
-        """Whether a refit takes one core, while others take the rest."""
-        return False
-
     def run_seconds(self) -> float | None:
         """Estimate the seconds of a full training, or return None if that is not known ahead."""
         return None

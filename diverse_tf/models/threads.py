@@ -5,7 +5,6 @@ a busy machine a fit can take ten times as long. Whole jobs never wait for each 
 """
 
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -23,8 +22,6 @@ _Result = TypeVar("_Result")
 
 _MOST_THREADS = 8  # each holds its own copy of the rows
 _MOST_CELLS = 2_000_000  # beyond that, a library's own threads pay
-# A thread that comes back from NumPy waits so long for one that runs Python. The default is 5 ms.
-_SWITCH_SECONDS = 2e-4
 
 
 class Threads:
@@ -59,7 +56,7 @@ class Threads:
         """Hold the limits that are global, until the last such block in any thread has ended."""
         with Threads._lock:
             if not Threads._open_blocks:
-                _limit_python_and_blas(Threads._limits)
+                _limit_blas(Threads._limits)
             Threads._open_blocks += 1
             if type(self) not in Threads._limited:
                 Threads._limited.add(type(self))
@@ -101,9 +98,7 @@ def is_small(train: Split) -> bool:
     return len(train) * sum(array[:1].size for array in train.inputs) <= _MOST_CELLS
 
 
-def _limit_python_and_blas(limits: ExitStack) -> None:
+def _limit_blas(limits: ExitStack) -> None:
     limits.enter_context(threadpool_limits(1, "blas"))
     # Threads that save and restore the warnings' filters at once may leave the wrong ones behind.
     limits.enter_context(warnings.catch_warnings())
-    limits.callback(sys.setswitchinterval, sys.getswitchinterval())
-    sys.setswitchinterval(_SWITCH_SECONDS)

@@ -29,11 +29,6 @@ class Workers:
     jobs: int | None = None
     scheduler: str | None = None
 
-    @property
-    def share_the_cores(self) -> bool:
-        """Whether several tasks run at once."""
-        return self.scheduler is not None or joblib.effective_n_jobs(self.jobs) > 1
-
     def results(
         self, function: Callable[[Any], _Result], tasks: Iterable[Any]
     ) -> Generator[tuple[_Result, int], None, None]:

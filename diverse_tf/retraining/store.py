@@ -33,15 +33,15 @@ class RefitStore:
         self,
         retrainer: Retrainer,
         folder: Path | None = None,
-        on_first_refit: Callable[[Refit], None] = lambda _: None,
+        on_refit: Callable[[], None] = lambda: None,
         tag: str = "",
     ) -> None:
-        """Start with no refits in memory. `on_first_refit` is called with the first one trained.
+        """Start with no refits in memory. `on_refit` is called after each one that it trains.
 
         `tag` keeps its files apart from those of another store in the same folder.
         """
         self._tag = tag
-        self._on_first_refit: Callable[[Refit], None] | None = on_first_refit
+        self._on_refit = on_refit
         self.retrainer = retrainer
         self.folder = folder and folder.resolve()
         self.earlier_seconds = 0.0
@@ -70,9 +70,7 @@ class RefitStore:
                     self._keep(refit, training, saves_models)
                     self._check_variety(training)
                     advance(1)
-                    if self._on_first_refit:
-                        self._on_first_refit(refit)
-                        self._on_first_refit = None
+                    self._on_refit()
             return [self._refits[number, training] for number in numbers]
 
     def _has(self, number: int, training: Training) -> bool:

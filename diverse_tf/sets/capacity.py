@@ -26,6 +26,9 @@ def capacity_bits(probs: np.ndarray, gap_bits: float) -> np.ndarray:
     bits = np.zeros(rows)
     if members < 2:
         return bits
+    if classes == 2 and members > 2:  # the others lie between these two, and add nothing
+        extremes = np.stack([probs[..., 1].argmin(axis=0), probs[..., 1].argmax(axis=0)])
+        return capacity_bits(np.take_along_axis(probs, extremes[..., None], axis=0), gap_bits)
     block = max(1, _BLOCK_FLOATS // (members * classes))
     for start in range(0, rows, block):
         p = np.array(probs[:, start : start + block].swapaxes(0, 1), np.float64, order="C")

@@ -40,7 +40,7 @@ from diverse_tf.steps.measured import (
     provenance_around,
     validation_copy,
 )
-from diverse_tf.steps.progress import progress_bar, tell_refit_time
+from diverse_tf.steps.progress import pace_keeper, progress_bar, tell_refit_time
 from diverse_tf.steps.step import Work
 
 _WORKER_OPTIONS = ("jobs", "scheduler")
@@ -57,7 +57,7 @@ class Forecast(MeasuredSet):
 class ForecastStep(SetStep):
     """Makes refits of the model, checks that they are like it, and measures their churn.
 
-    `on_first_refit`, if it is set, gets that refit's seconds, and the step tells no time itself.
+    `on_pace`, if it is set, gets the seconds that a refit takes. The step then tells no time.
     """
 
     name = FORECAST
@@ -65,7 +65,7 @@ class ForecastStep(SetStep):
     recipe_tolerance = RecipeCheck.tolerance
     mismatch_hint = ""
     fits_per_refit = 1
-    on_first_refit: Callable[[float], None] | None = None
+    on_pace: Callable[[float], None] | None = None
 
     def __init__(
         self,
@@ -132,8 +132,8 @@ class ForecastStep(SetStep):
         unusable, they are deleted.
         """
         began = time.perf_counter()
-        tell_the_time = partial(self._tell_the_time, work.progress, began)
-        store = RefitStore(self.fitter, work.folder, tell_the_time)
+        after_a_refit = pace_keeper(self.on_pace or partial(self._tell_the_time, work.progress))
+        store = RefitStore(self.fitter, work.folder, after_a_refit)
         try:
             refits, differences = self._checked_refits(store, work.progress)
         except UnusableRefitsError:
@@ -206,11 +206,9 @@ class ForecastStep(SetStep):
         usual = usual_count(self.data.splits["train"], self.retrainer.is_user_supplied)
         return min(usual, self.allowance.most_runs)
 
-    def _tell_the_time(self, progress: bool | None, began: float, first: Refit) -> None:
-        if self.on_first_refit:
-            self.on_first_refit(time.perf_counter() - began)
-        elif self.retrainer.run_seconds() is None:  # else it was known ahead
-            seconds = self.fits_per_refit * first.seconds
+    def _tell_the_time(self, progress: bool | None, fit_seconds: float) -> None:
+        if self.retrainer.run_seconds() is None:  # else it was known ahead
+            seconds = self.fits_per_refit * fit_seconds
             count = self.allowance.runs(seconds) if self.is_timed else self.budget.runs
             tell_refit_time(seconds, count, "retrainings", progress)
 

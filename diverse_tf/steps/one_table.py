@@ -13,7 +13,7 @@ import numpy as np
 
 from diverse_tf.errors import Caveat, DiverseError, caveat
 from diverse_tf.models.model_set import ModelSet
-from diverse_tf.models.retrainer import LEAST_FULL_RUNS, Refit
+from diverse_tf.models.retrainer import LEAST_FULL_RUNS
 from diverse_tf.models.rows import Rows
 from diverse_tf.retraining.budget import Allowance, Budget
 from diverse_tf.retraining.cross_fitting import FOLDS, CrossFitting, stored_predictions
@@ -150,7 +150,7 @@ class CrossValidatedStep(ForecastStep):
         """Set whether the fits take their rows in the order of Keras's `fit`, or reshuffled."""
         self.training = self.retrainer.training = self.training._replace(in_fit_order=in_fit_order)
 
-    def _tell_the_time(self, progress: bool | None, began: float, first: Refit) -> None:
+    def _tell_the_time(self, progress: bool | None, fit_seconds: float) -> None:
         """Say nothing, since `own_rows` has told the time of a fit."""
 
     def _checked_refits(self, store: RefitStore, progress: bool | None) -> Checked:

@@ -1,8 +1,10 @@
 """This module draws progress bars on standard error. Lower layers get only a callback."""
 
+import itertools
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -11,6 +13,7 @@ from tqdm import tqdm
 from diverse_tf.models.rows import Advance
 
 _WORTH_TELLING = 10  # seconds
+_TIMED_REFITS = 4
 
 # For a step that runs in a thread: it is set once the verb has failed or was interrupted.
 STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
@@ -46,14 +49,34 @@ def tell(text: str, shown: bool | None) -> None:
         tqdm.write(text, sys.stderr)
 
 
-def tell_refit_time(first_seconds: float, count: int, option: str, shown: bool | None) -> None:
-    """Say how long `count` refits should take, by the first, unless that is no time to wait.
+def pace_keeper(report: Callable[[float], None]) -> Callable[[], None]:
+    """Return a function to call after each refit, which will `report` a refit's seconds once.
+
+    It waits for a few refits, since they may run side by side, unless they are slow.
+    """
+    began = time.perf_counter()
+    counts = itertools.count(1)
+    has_reported = False
+
+    def after_a_refit() -> None:
+        nonlocal has_reported
+        count = next(counts)
+        seconds = time.perf_counter() - began
+        if not has_reported and (count >= _TIMED_REFITS or seconds >= _WORTH_TELLING):
+            has_reported = True
+            report(seconds / count)
+
+    return after_a_refit
+
+
+def tell_refit_time(refit_seconds: float, count: int, option: str, shown: bool | None) -> None:
+    """Say how long `count` refits should take, unless that is no time to wait.
 
     `option` is the one that sets their number.
     """
-    if (seconds := first_seconds * count) >= _WORTH_TELLING:
+    if (seconds := refit_seconds * count) >= _WORTH_TELLING:
         tell(
-            f"The first refit took {first_seconds:.1f} s, so expect about {in_words(seconds)} for "
+            f"A refit takes {refit_seconds:.1f} s, so expect about {in_words(seconds)} for "
             f"{count:,}. --{option} ({option}=) sets their number.",
             shown,
         )
@@ -61,4 +84,6 @@ def tell_refit_time(first_seconds: float, count: int, option: str, shown: bool |
 
 def in_words(seconds: float) -> str:
     """Return a rough time, in seconds or in minutes."""
-    return f"{5 * round(seconds / 5)} seconds" if seconds < 100 else f"{seconds / 60:,.0f} minutes"
+    if seconds < 150:
+        return f"{5 * max(round(seconds / 5), 1)} seconds"
+    return f"{seconds / 60:,.0f} minutes"

@@ -1,6 +1,6 @@
 """Tell the user how long a review will take, from what is measured on their machine.
 
-Most of the time goes to refits, so those are counted and the first one is timed. The rest has been
+Most of the time goes to refits, so those are counted and the first few are timed. The rest has been
 sized by arithmetic, which a short probe converts to this machine's seconds.
 """
 
@@ -17,7 +17,7 @@ from diverse_tf.steps.progress import in_words, tell
 from diverse_tf.steps.step import Step
 
 _PROBE_VALUES = 2**20
-_PROBE_SECONDS = 0.012  # what the probe takes where a second of a `Timetable` is a second
+_PROBE_SECONDS = 0.007  # what the probe takes where a second of a `Timetable` is a second
 _GAIN_OF_A_CORE = 0.6  # threads wait for Python and for each other, so a further core adds less
 
 
@@ -49,16 +49,13 @@ class Announcement:
         forecast = self.first_forecast
         run_seconds = forecast.fitter.run_seconds() if forecast else 0.0
         if forecast and run_seconds is None:
-            forecast.on_first_refit = self._after_a_refit
-            expectation = "Its time will be known after a first retraining."
+            forecast.on_pace = self._on_pace
+            expectation = "Its time will be known after the first retrainings."
         else:
             expectation = self._expectation(_slowness() * self._fits() * (run_seconds or 0))
         tell(" ".join(filter(None, [self.opening, self._sizes(), expectation])), progress)
 
-    def _after_a_refit(self, seconds: float) -> None:
-        assert self.first_forecast
-        if self.first_forecast.fitter.fits_side_by_side:
-            seconds /= _speed_up()
+    def _on_pace(self, seconds: float) -> None:
         tell(self._expectation(self._fits() * seconds), self._progress)
 
     def _fits(self) -> float:

@@ -1,7 +1,6 @@
 """A review's steps in threads, against the same steps in turn; and what it tells on the way."""
 
 import re
-import sys
 import threading
 import warnings
 
@@ -72,7 +71,7 @@ def before(monkeypatch, step, call):
 
 def global_settings():
     blas = [pool["num_threads"] for pool in threadpool_info()]
-    return lightgbm_cap(), blas, sys.getswitchinterval(), list(warnings.filters)
+    return lightgbm_cap(), blas, list(warnings.filters)
 
 
 REVIEWS = {
@@ -175,11 +174,8 @@ def test_the_announced_time_counts_the_fits_that_are_made(monkeypatch, capsys):
     rows = []
     watching_fits(monkeypatch, lambda _: rows.append(None))
     monkeypatch.setattr(announcement, "_slowness", lambda: 0.0)
-    after_a_refit = announcement.Announcement._after_a_refit
-    monkeypatch.setattr(announcement, "_speed_up", lambda: 1)
-    monkeypatch.setattr(
-        announcement.Announcement, "_after_a_refit", lambda self, _: after_a_refit(self, 60.0)
-    )
+    on_pace = announcement.Announcement._on_pace
+    monkeypatch.setattr(announcement.Announcement, "_on_pace", lambda self, _: on_pace(self, 60.0))
     reviewed(retrainings=16)
     [minutes] = re.findall(r"Expect about (\d+) minutes in all", capsys.readouterr().err)
     assert 1 / 1.5 < int(minutes) / len(rows) < 1.5

@@ -45,10 +45,6 @@ class SideBySide(Workers):
 
     is_safe: bool = False
 
-    @property
-    def share_the_cores(self) -> bool:
-        return self.jobs != 1
-
     def _on_this_machine(
         self, function: Callable[[Any], _Result], tasks: Iterable[Any]
     ) -> Generator[tuple[_Result, int], None, None]:
