@@ -131,8 +131,9 @@ class ExactStep(FindingStep[dict[str, Any]]):
 
 def _headline(figures: dict[str, Any]) -> dict[str, Any]:
     """Return the entries of the summary that the exact `figures` replace."""
-    # The last three say how far a search has got with the main figure, which no longer rests on it.
-    entries = {"source": EXACT, "late_share": None, "levelled_off": None, "at_smaller_epsilon": []}
+    entries: dict[str, Any] = {"source": EXACT}
+    # These say how far a search has got with the main figure, which no longer rests on it.
+    entries |= {"late_share": None, "levelled_off": None, "at_smaller_epsilon": []}
     for name, (value, interval) in figures.items():
         entries |= {name: value, f"{name}_interval": interval}
     return entries

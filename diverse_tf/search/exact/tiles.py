@@ -29,7 +29,12 @@ class Tiles:
     """
 
     def __init__(
-        self, loss: ConvexLoss, design: np.ndarray, y: np.ndarray, weights: np.ndarray, dtype: type
+        self,
+        loss: ConvexLoss,
+        design: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        dtype: type[np.floating],
     ) -> None:
         self._loss = loss
         self._dtype = dtype
@@ -39,10 +44,9 @@ class Tiles:
         self._tiles = []
         for rows in np.split(order, range(_ROWS_IN_A_TILE, len(y), _ROWS_IN_A_TILE)):
             terms = np.flatnonzero(is_used[rows].any(axis=0))
-            part = design[np.ix_(rows, terms)].T
-            arrays = (part, part * weights[rows], weights[rows])
-            converted = (np.ascontiguousarray(array, dtype) for array in arrays)
-            self._tiles.append(_Tile(terms, *converted, y=y[rows]))
+            part = design[np.ix_(rows, terms)].T.astype(dtype, order="C")
+            row_weights = weights[rows].astype(dtype)
+            self._tiles.append(_Tile(terms, part, part * row_weights, row_weights, y[rows]))
 
     def losses(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the losses and gradients of `coefficients`, (models, outputs, terms)."""
@@ -72,7 +76,7 @@ class Tiles:
 
     def _summed(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         models, outputs, terms = coefficients.shape
-        by_term = np.ascontiguousarray(coefficients.reshape(-1, terms).T, self._dtype)
+        by_term = coefficients.reshape(-1, terms).T.astype(self._dtype, order="C")
         losses = np.zeros(models)
         gradients = np.zeros_like(by_term)
         for tile in self._tiles:
