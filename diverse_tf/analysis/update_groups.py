@@ -74,6 +74,7 @@ def update_by_group(
 
 def beside_retraining(
     table: pd.DataFrame,
+    old: Version,
     new: Version,
     refits: Iterable[Version],
     lines: Lines,
@@ -81,44 +82,55 @@ def beside_retraining(
 ) -> pd.DataFrame:
     """Return the table of `update_by_group` with what ordinary retraining changes in each line.
 
-    Each of the `refits` takes the old version's place in turn. A line is `beyond_retraining` if
-    more changes there, or more rows lose the `positive` decision, than one more refit plausibly
-    would. It `needs_retrainings` if its change is under the bound only because the refits are few.
+    Each of the `refits` takes the old version's place in turn. A line is `beyond_retraining` if a
+    figure is higher than one more refit would plausibly make it: how much changes, how many rows
+    lose the `positive` decision, or how many *firm* decisions change, which no other refit changes.
+    The last finds a different model among networks, whose seeds alone change many decisions.
+
+    A line `needs_retrainings` if its change is under the bound only because the refits are few.
     Small groups are not tested.
     """
-    changed, lost = [], []
+    decides = new.decisions is not None
+    changed, lost, masks = [], [], []
     for refit in refits:
-        changed.append(lines.sums(row_changes(refit, new)))
+        changes = row_changes(refit, new)
+        changed.append(lines.sums(changes))
+        if decides:
+            masks.append(changes)
         if positive is not None:
             lost.append(lines.sums(swaps(refit, new, positive).lost))
     is_group = np.arange(len(table)) > 0
     is_tested = ~(is_group & table["small"])
     # Bonferroni's correction, over the figures and the groups.
-    level = FALSE_ALARMS / 2 / (2 if lost else 1)
+    level = FALSE_ALARMS / 2 / sum(map(bool, (changed, lost, masks)))
     group_level = level / max((is_group & is_tested).sum(), 1)
 
     def bounds(totals: list[np.ndarray], trusts_spread: bool = False) -> np.ndarray:
         overall, of_groups = (
-            prediction_bound(np.array(totals), chance, new.decisions is not None, trusts_spread)
+            prediction_bound(np.array(totals), chance, decides, trusts_spread)
             for chance in (level, group_level)
         )
         return np.where(is_tested, np.where(is_group, of_groups, overall), np.nan)
 
     table = table.assign(
         expected_from_retraining=np.mean(changed, axis=0) / lines.rows,
-        retraining_bound=bounds(changed) / lines.rows,
+        retraining_bound=np.minimum(bounds(changed) / lines.rows, 1 if decides else np.inf),
     )
-    if new.decisions is not None:
-        table["retraining_bound"] = table["retraining_bound"].clip(upper=1)
-    table["beyond_retraining"] = table["changed"] > table["retraining_bound"]
+    is_beyond = table["changed"] > table["retraining_bound"]
     if lost:
         had = table["had"].where(table["had"] > 0)
         table["expected_lost_share"] = (np.mean(lost, axis=0) / had).clip(upper=1)
         table["lost_share_bound"] = (bounds(lost) / had).clip(upper=1)
-        table["beyond_retraining"] |= table["lost_share"] > table["lost_share_bound"]
+        is_beyond |= table["lost_share"] > table["lost_share_bound"]
+    if masks:
+        refits_changing = np.sum(masks, axis=0)
+        table["firm_changed"] = lines.counts(row_changes(old, new) & (refits_changing == 0))
+        # For a refit, the firm decisions are those that none of the others changes.
+        by_one_alone = [lines.sums(mask & (refits_changing == 1)) for mask in masks]
+        table["firm_changed_bound"] = np.floor(bounds(by_one_alone))
+        is_beyond |= table["firm_changed"] > table["firm_changed_bound"]
     is_suspect = table["changed"] > bounds(changed, trusts_spread=True) / lines.rows
-    table["needs_retrainings"] = is_suspect & ~table["beyond_retraining"]
-    return table
+    return table.assign(beyond_retraining=is_beyond, needs_retrainings=is_suspect & ~is_beyond)
 
 
 def harmed_group(

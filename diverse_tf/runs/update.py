@@ -30,7 +30,7 @@ BY_GROUP_FILE, SWAPS_FILE = "update.csv", "swaps.csv"
 _OF_ALL_ROWS = (
     *("changed", "changed_rows", "expected_from_retraining", "retraining_bound"),
     *("had", "lost", "gained", "lost_share", "expected_lost_share", "lost_share_bound"),
-    *("right_to_wrong", "wrong_to_right", "shift"),
+    *("right_to_wrong", "wrong_to_right", "shift", "firm_changed", "firm_changed_bound"),
 )
 _MOST_RUNS = 1000
 _OF_A_CHANGE = ("old", "new", "change")
@@ -95,7 +95,7 @@ def measured_update(
     facts: dict[str, Any] = {"from": old_name, "to": new_name, "on_own_rows": on_own_rows}
     why_unjudged = forecast if isinstance(forecast, str) else _why_unfit(forecast)
     if isinstance(forecast, Run) and not why_unjudged:
-        table = beside_retraining(table, new, _refits(forecast.rashomon_set), lines, positive)
+        table = beside_retraining(table, old, new, _refits(forecast.rashomon_set), lines, positive)
         facts |= _judgement(table, forecast)
     else:
         facts |= dict.fromkeys(("beyond_retraining", "beyond_overall", "groups_beyond"))

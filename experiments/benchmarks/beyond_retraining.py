@@ -27,8 +27,8 @@ from experiments.networks.tables import read_table
 _LEARNERS = ("logistic", "lightgbm", "forest", "keras", "regression", "one_table")
 _TRAIN_ROWS = 3000
 # Each table is another draw of the training rows, with a new model and its forecast.
-_TABLES = range(4)
-_TABLES_FOR_A_REGRESSION = range(4, 8)  # its allowance was set after a run on the first four
+# The rule was developed on tables 0 to 3.
+_TABLES = range(4, 8)
 _TRIALS = 10  # previous models of each kind, for each of those
 _ORDINARY = "nothing"
 _COUNTED = ["beyond_overall", "beyond_retraining", "undecided"]
@@ -147,8 +147,7 @@ def main(learners: tuple[str, ...]) -> None:
         began = time.process_time()
         bench = Bench.of(learner)
         leading = leading_column(learner == "regression")
-        tables = _TABLES_FOR_A_REGRESSION if learner == "regression" else _TABLES
-        trials = pd.DataFrame(line for table in tables for line in _trials(bench, table, leading))
+        trials = pd.DataFrame(line for table in _TABLES for line in _trials(bench, table, leading))
         by_kind = trials.drop(columns="table").groupby(["learner", "lacking"], sort=False)
         summary = by_kind.mean().assign(**by_kind[_COUNTED].sum())
         click.echo(f"{summary.round(4).to_string()}\n{time.process_time() - began:.0f} s of CPU")

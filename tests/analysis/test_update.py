@@ -49,11 +49,29 @@ def test_many_groups_raise_no_more_false_alarms_but_a_harmed_one_is_found():
             version(chances + rng.normal(0, 0.05, 4000) + each) for each in (shift, *[0] * 8)
         )
         table = update_by_group(old, new, lines, 1, None)
-        table = beside_retraining(table, new, refits, lines, 1)
+        table = beside_retraining(table, old, new, refits, lines, 1)
         return table.query("beyond_retraining")["group"].tolist()
 
     assert np.mean([bool(beyond(0)) for _ in range(100)]) <= FALSE_ALARMS
     assert beyond(0.4 * (codes == 7)) == ["7"]
+
+
+def test_few_changes_are_beyond_retraining_if_no_retraining_makes_them():
+    rng = np.random.default_rng(0)
+    chances = rng.random(4000)
+    new = version(chances)
+    # Like networks, the refits shift all their scores, so the number of changes varies widely.
+    *refits, ordinary = (
+        version(chances + rng.normal(rng.normal(0, 0.03), 0.05, 4000)) for _ in range(33)
+    )
+    different = Version(np.where(chances > 0.98, 0, new.decisions), None)
+    lines = Lines(4000, [])
+    for old, firm_changed in ((ordinary, None), (different, np.sum(chances > 0.98))):
+        table = update_by_group(old, new, lines, 1, None)
+        [line] = beside_retraining(table, old, new, refits, lines, 1).to_dict("records")
+        assert line["changed"] < line["retraining_bound"]
+        assert line["beyond_retraining"] == (old is different)
+        assert firm_changed in (None, line["firm_changed"])
 
 
 def test_the_harmed_group_is_that_which_loses_most_of_what_it_had():

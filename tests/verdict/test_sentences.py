@@ -76,7 +76,7 @@ def test_a_new_version_that_fails_the_rule_is_not_called_as_accurate(tmp_path):
         result = dv.compare(versions(logits), **rows)
         other = dv.compare(versions(logits, 1.1), (None, labels))
     said = result.summary["verdict"]
-    assert said.startswith("On the validation rows, 'new' does not count as good enough: its loss")
+    assert said.startswith("On the validation cases, 'new' is not good enough: its error score")
     assert "either is more accurate" not in said
     assert advice(result._run)[0].step == "Do not replace the model yet."
     signed = r"“new” \(SHA-256 (\w+), of its predictions"

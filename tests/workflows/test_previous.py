@@ -1,6 +1,7 @@
 """A review with a previous model, and a comparison of two versions with training rows."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import FixedThresholdClassifier
 
 import diverse_tf as dv
+from diverse_tf.analysis.versions import Version
 from diverse_tf.cli import main
 from diverse_tf.report.words.replacement import update_sentences
+from diverse_tf.runs.update import measured_update, reference_version
 from tests import loans
 from tests.loans import NUMBERS, ROLES, TABLES
 
@@ -84,15 +87,23 @@ def test_a_model_without_a_leading_column_is_beyond_it(stored):
 
 
 def test_too_few_retrainings_leave_a_suspect_change_undecided():
-    bound = review(OLDER, retrainings=4).summary["update"]["retraining_bound"]
-    # Just too few decisions are turned to pass the bound.
-    is_turned = np.arange(len(TEST)) < int(bound * len(TEST))
-    turned = np.where((decided(NEW) == "yes") ^ is_turned, "yes", "no")
-    few = review(turned, retrainings=4)
-    update = few.summary["update"]
-    assert update["changed"] < update["retraining_bound"] and update["beyond_retraining"] is None
-    assert "--retrainings 16" in str(few.check(max={"update.beyond_retraining": 0}))
-    assert "too few to be sure" in " ".join(update_sentences(few._run))
+    forecast = dv.forecast(NEW, **TABLES, target="approved", retrainings=4)._run
+    runs = forecast.rashomon_set
+    closeness = np.argsort(np.argsort(abs(runs.reference[:, 1] - 0.5)))
+
+    def turning(count):
+        """Return the model's predictions, with its closest decisions turned."""
+        return np.where((closeness < count)[:, None], runs.reference[:, ::-1], runs.reference)
+
+    refits = np.array([turning(count) for count in (2, 4, 20, 30)])
+    forecast = replace(forecast, rashomon_set=replace(runs, predictions=refits))
+    for count, is_beyond in ((20, False), (300, True), (120, None)):
+        old = Version(turning(count).argmax(axis=1), None)
+        update = measured_update(forecast, {"old": old, "new": reference_version(runs)}, forecast)
+        assert update.facts["beyond_retraining"] is is_beyond
+    assert "--retrainings 16" in update.facts["why_unjudged"]
+    run = replace(forecast, summary=forecast.summary | {"update": update.facts})
+    assert "too few to be sure" in " ".join(update_sentences(run))
 
 
 def test_a_large_change_for_the_worse_fails_the_default_limits():

@@ -13,6 +13,7 @@ from diverse_tf.report.links import Change, to_cases
 from diverse_tf.report.sections.groups import MOST_GROUPS, shown_groups
 from diverse_tf.report.sections.section import Section
 from diverse_tf.report.words import replacement
+from diverse_tf.report.words.headlines import shown
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.swaps import swapped_rows
@@ -81,7 +82,7 @@ class UpdateSection(Section):
             "retraining": facts["retraining"] and replacement.ordinary_retraining(run),
             "what_is_lost": facts["swaps"] and replacement.what_is_lost(run),
             "outcome": facts["swaps"] and _outcome(run),
-            "amount": partial(replacement.amount, run),
+            "amount": partial(shown, run),
             "signed": replacement.signed,
             "lines": [line for line in lines if JOINER not in line["grouping"]],
             "intersections": [line for line in lines if JOINER in line["grouping"]],

@@ -49,11 +49,10 @@ def failed_rule(run: Run) -> list[str]:
     causes = []
     for criterion in new["rejected_by"].split(", "):
         figure = loss_name(run.summary) if criterion == "loss" else in_words(criterion)
+        figure = "error score" if figure == "loss" else figure
         column = f"val_{criterion}"
         causes.append(f"its {figure} is {quantity(new[column])} against {quantity(old[column])}")
-    return [
-        f"On the validation rows, {new_name!r} does not count as good enough: {'; '.join(causes)}."
-    ]
+    return [f"On the validation cases, {new_name!r} is not good enough: {'; '.join(causes)}."]
 
 
 def describe_changes(run: Run) -> list[str]:

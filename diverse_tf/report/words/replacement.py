@@ -5,7 +5,8 @@ from typing import NamedTuple
 from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.tables import records
 from diverse_tf.errors import and_list
-from diverse_tf.report.words.rule import quantity
+from diverse_tf.report.words.headlines import shown
+from diverse_tf.report.words.rule import amount, capitalized
 from diverse_tf.runs.names import decision_name
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.update import UPDATE, update_of
@@ -50,16 +51,6 @@ def update_sentences(run: Run) -> list[str]:
     return [text for part in parts if (text := part(run))]
 
 
-def amount(run: Run, value: float) -> str:
-    """Format a change: as a share of the decisions, or else in the target's units."""
-    return f"{value:.1%}" if run.rashomon_set.task.decides else in_units(value)
-
-
-def in_units(value: float) -> str:
-    """Format a quantity with three significant digits."""
-    return quantity(float(f"{value:.3g}"))
-
-
 def what_is_lost(run: Run) -> str:
     """Name the decision that the rates count, as something that a case gains or loses."""
     if run.rashomon_set.task.top_share is not None and run.positive == 1:
@@ -78,8 +69,8 @@ def how_much_changes(run: Run) -> str:
         way = "up" if facts["shift"] > 0 else "down"
         return (
             f"{replacing} raises {facts['rises']:.0%} of the predictions and lowers "
-            f"{facts['falls']:.0%}, and their mean goes {way} by {in_units(abs(facts['shift']))}. "
-            f"A single prediction moves by {in_units(facts['changed'])} on average."
+            f"{facts['falls']:.0%}, and their mean goes {way} by {amount(abs(facts['shift']))}. "
+            f"A single prediction moves by {amount(facts['changed'])} on average."
         )
     if not facts["changed"]:
         return f"{replacing} changes none of {facts['rows']:,} decisions."
@@ -114,19 +105,25 @@ def beside_retraining(run: Run) -> str:
     if facts["retraining"] is None:
         return "It is not known whether ordinary retraining would change as much."
     verb = "changes" if run.rashomon_set.task.decides else "moves a prediction by"
-    expected = amount(run, facts["expected_from_retraining"])
+    expected = shown(run, facts["expected_from_retraining"])
     usual = f"{ordinary_retraining(run)} {verb} about {expected}"
     if facts["beyond_retraining"] is None:
         return (
             f"That may be more than ordinary retraining explains: {usual}, but "
             f"{facts['retraining']['runs']} retrainings are too few to be sure."
         )
-    usual += f", and rarely over {amount(run, facts['retraining_bound'])}"
+    usual += f", and rarely over {shown(run, facts['retraining_bound'])}"
     if facts["changed"] > facts["retraining_bound"]:
         return f"That is more than ordinary retraining explains: {usual}."
     if not facts["beyond_retraining"]:
         return f"That is within ordinary retraining: {usual}."
     ordinary = f"In all, that is an ordinary amount: {usual}."
+    if facts["beyond_overall"] and facts["firm_changed"] > facts["firm_changed_bound"]:
+        return (
+            f"{ordinary} But the update is more than ordinary retraining explains, since it hits "
+            f"other cases: {facts['firm_changed']:,} of them were changed by no retraining, where "
+            f"that is rarely so for over {facts['firm_changed_bound']:,.0f}."
+        )
     if facts["beyond_overall"]:
         return (
             f"{ordinary} But more cases lose {what_is_lost(run)} than retraining explains: "
@@ -178,13 +175,13 @@ def which_is_better(run: Run) -> str:
             )
     if not sentences:
         return "Neither model is clearly more accurate." if facts["changed"] else ""
-    return f"{new[0].upper()}{new[1:]} {' But it '.join(sentences.values())}"
+    return f"{capitalized(new)} {' But it '.join(sentences.values())}"
 
 
 def figure_text(name: str, value: float) -> str:
     """Format one version's value of a figure in the summary's "update"."""
     if name in ("mean_absolute_error", "mean_error"):
-        return in_units(value)
+        return amount(value)
     forms = {"accuracy": ".1%", "calibration_error": ".1%", "auc": ".3f"}
     return format(value, forms.get(name, ".2f"))
 
@@ -227,4 +224,4 @@ def who_moves_most(run: Run) -> str:
 
 def signed(value: float) -> str:
     """Format a quantity with its sign."""
-    return f"{'−' if value < 0 else '+'}{in_units(abs(value))}"
+    return f"{'−' if value < 0 else '+'}{amount(abs(value))}"
