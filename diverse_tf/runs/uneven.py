@@ -7,7 +7,6 @@ from diverse_tf.analysis.groups import JOINER
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.runs.default_limits import RATIO, judge_ratio
 from diverse_tf.runs.disparities import Disparity, widest_disparities
-from diverse_tf.runs.limits import FAILED
 from diverse_tf.runs.per_run import once_per_run
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import ON_SELECTION, as_stated, stated_limits
@@ -18,24 +17,24 @@ _LEAST_SHARE = 0.1  # of a gap, for a column to be named
 
 
 def uneven_pairs(run: Run) -> list[Disparity]:
-    """Return the pairs that fail a limit, and then each other group column's widest pair.
+    """Return the pairs that are beyond a limit, and then each other group column's widest pair.
 
     The latter count if their ratio is under four fifths, even where chance could explain it.
     """
-    failing = _failing(run)
-    named = [disparity.grouping for disparity in failing]
+    beyond = _beyond_a_limit(run)
+    named = [disparity.grouping for disparity in beyond]
     columns = [column for column in run.annotations.groups if column not in named]
-    return [*failing, *_under_four_fifths(run, columns)]
+    return [*beyond, *_under_four_fifths(run, columns)]
 
 
 @once_per_run
 def clearly_uneven_pairs(run: Run) -> list[Disparity]:
-    """Return the pairs that fail a review's limit, and then others whose gap is beyond chance.
+    """Return the pairs that are beyond a review's limit, then others that chance does not explain.
 
     An intersection often only repeats a column, so one is among those others only if it is alone.
     """
-    failing = _failing(run) if run.summary["review"] else []
-    named = [disparity.grouping for disparity in failing]
+    beyond = _beyond_a_limit(run) if run.summary["review"] else []
+    named = [disparity.grouping for disparity in beyond]
     differing = [
         gap["grouping"]
         for gap in run.gaps[run.gaps["measure"] == "selection_rate"].to_dict("records")
@@ -43,12 +42,12 @@ def clearly_uneven_pairs(run: Run) -> list[Disparity]:
     ]
     others = _under_four_fifths(run, differing)
     of_columns = [disparity for disparity in others if JOINER not in disparity.grouping]
-    return [*failing, *of_columns] or others[:1]
+    return [*beyond, *of_columns] or others[:1]
 
 
-def fails_on_selection(run: Run) -> bool:
-    """Return whether the run is a review in which a pair of groups fails a limit."""
-    return bool(run.summary["review"] and _failing(run))
+def has_pair_beyond_a_limit(run: Run) -> bool:
+    """Return whether the run is a review in which a pair of groups is beyond a limit."""
+    return bool(run.summary["review"] and _beyond_a_limit(run))
 
 
 def column_shares(run: Run, disparity: Disparity) -> dict[str, float] | None:
@@ -71,14 +70,14 @@ def column_shares(run: Run, disparity: Disparity) -> dict[str, float] | None:
 
 
 @once_per_run
-def _failing(run: Run) -> list[Disparity]:
-    """Return the pair of each grouping that fails a limit on the groups' rates."""
+def _beyond_a_limit(run: Run) -> list[Disparity]:
+    """Return the pair of each grouping whose measured rates are beyond a limit on them."""
     if stated := stated_limits(run):
         lines = [as_stated(run, limit) for limit in stated if limit.figure in ON_SELECTION]
     else:
         lines = list(judge_ratio(run))
-    failing = (line.disparity for line in lines if line.status == FAILED)
-    return list({pair.grouping: pair for pair in failing if pair}.values())
+    beyond = (line.disparity for line in lines if not line.limit.admits(line.value or 0))
+    return list({pair.grouping: pair for pair in beyond if pair}.values())
 
 
 def _under_four_fifths(run: Run, groupings: list[str]) -> list[Disparity]:

@@ -188,6 +188,18 @@ def test_a_figure_that_no_amount_of_data_would_settle_is_left_to_the_owner(monke
     assert step.startswith("Have the model's owner decide") and "test rows" not in step
 
 
+def test_a_stated_limit_without_its_figure_is_no_finding_on_the_model():
+    said = passages(review(splits(300), min={"ratio.selection_rate": 0.8}))
+    assert "was not measured" in said["Why"] and "unequally" not in said["Why"]
+    assert said["Next"].startswith("Supply what the missing figure needs")
+
+
+def test_a_stated_limit_on_a_gap_names_its_two_groups_and_their_rates():
+    result = unequal(max={"gap.true_positive_rate": 0.0})
+    women, men = result.groups["true_positive_rate"]
+    assert all(f"({rate:.1%})" in passages(result)["Why"] for rate in (women, men))
+
+
 def test_a_list_has_its_cut_off_and_those_who_are_on_it_by_luck():
     tables = splits()
     model = linear(tables[0])

@@ -25,7 +25,7 @@ from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.sources import source_of
 from diverse_tf.runs.stated_limits import judge_limits
-from diverse_tf.runs.uneven import clearly_uneven_pairs, fails_on_selection
+from diverse_tf.runs.uneven import clearly_uneven_pairs, has_pair_beyond_a_limit
 from diverse_tf.runs.update import UPDATE
 
 _MAX_REFERRED_SHARE = 0.5
@@ -108,8 +108,8 @@ def _changed_cases(run: Run) -> tuple[str, str]:
 
 
 def _selection(run: Run) -> Iterator[Advice]:
-    """Ask for a decision on the widest gap between groups, unless a failed limit does so."""
-    if not (pairs := clearly_uneven_pairs(run)) or fails_on_selection(run):
+    """Ask for a decision on the widest gap between groups, unless a limit covers it."""
+    if not (pairs := clearly_uneven_pairs(run)) or has_pair_beyond_a_limit(run):
         return
     disparity = pairs[0]
     sentences = [str(disparity), *why_uneven(run, disparity)]

@@ -22,7 +22,6 @@ from diverse_tf.runs.limits import FAILED, UNDECIDED, Judgement
 from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
-from diverse_tf.runs.update import UPDATE
 
 _OWN_LIMITS = (
     "write down why, and run this review again with limits that allow it (the options --min and "
@@ -101,11 +100,14 @@ def _signing(run: Run, limit_check: LimitCheck) -> Advice:
 
 def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgement) -> Advice:
     """Return the step for the failed limit that stands for a concern."""
+    if line.value is None:  # a stated limit fails where its figure is missing
+        reason = "or drop its limit, and run this review again."
+        return Advice("Supply what the missing figure needs,", reason, "limits")
     recommended = recommendation(run)
     mended = recommended.mends if recommended else []
     if concern in (figure_words(run, limit.figure).concern for limit in mended):
         return _review_the_recommended(run, "Run this review on {} instead.")
-    if concern == Concern.UPDATE and run.summary[UPDATE]:
+    if concern == Concern.UPDATE:
         return Advice(
             "Stay with the old model, the one that is in use now.",
             "Find out what differs in the new one's data, columns or settings, put that right, and "
@@ -146,7 +148,8 @@ def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
                 "Their rates fail the limit, but chance could explain the difference.",
                 "groups",
             )
-    has_columns = line.disparity and leading_columns(run, line.disparity)
+    # A page without rows gives no columns for a group that it may not name.
+    has_columns = line.disparity and not line.is_private and leading_columns(run, line.disparity)
     question = "those columns are a fair ground for" if has_columns else "anything justifies"
     remedy = "train it again without them." if has_columns else "train a fairer model."
     if fairer := next(fairer_models(run), None):
