@@ -33,6 +33,8 @@ def markdown(run: Run) -> str:
     if screen.decision:
         parts.append(f"**{_text(screen.decision)}**")
     parts += [f"**{passage.label}:** {_text(passage.text)}" for passage in screen.passages]
+    if screen.how:
+        parts.append(_text(screen.how))
     if screen.limits:
         parts += _limits(screen)
     if not has_no_verdict(run):

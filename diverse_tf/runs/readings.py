@@ -73,7 +73,10 @@ def withdrawn(forecast: Run) -> Readings | None:
 
     def describe(line: pd.Series) -> str:
         lost = line["value"] * line["rows"]
-        return f"That is about {lost:,.0f} of the {withdrawn_name(forecast, int(line.name))}."
+        if forecast.rashomon_set.task.top_share is not None:
+            return f"That is about {lost:,.0f} of the {line['rows']:,} places."
+        decisions = withdrawn_name(forecast, int(line.name))
+        return f"That is about {lost:,.0f} of this model's {decisions}."
 
     return Readings(_shares(withdrawals.shares, len(withdrawals.decisions)), describe)
 
@@ -103,7 +106,7 @@ def churn_of_groups(forecast: Run) -> Readings:
             parts.append(pool.assign(grouping=grouping, group=TOGETHER, must_meet=False))
 
     def describe(line: pd.Series) -> str:
-        return f"That is {line['group']} ({line['grouping']}), with {line['rows']:,} test cases."
+        return f"That is {line['group']} ({line['grouping']}), with {line['rows']:,} cases."
 
     table = pd.concat(parts, ignore_index=True)
     table["is_private"] = table["rows"] < SMALL
@@ -134,7 +137,7 @@ def furthest_change(run: Run) -> Readings:
 def _of_the_furthest(run: Run) -> str:
     if (count := other_members(run.summary)) == 1:
         return "Only one such model was found."
-    return f"That is the most among the {count:,} such models that were found."
+    return f"That is the most among the {count:,} such models that this review made."
 
 
 def _one_line(value: float, low: float, high: float, of_models: float) -> pd.DataFrame:

@@ -85,16 +85,16 @@ def test_leaving_rows_out_changes_as_much_as_new_rows_do(share):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "words", "examples"),
     [
-        ({}, "with 10% new rows"),
-        ({"new_rows": 0.025}, "with 2.5% new rows"),
-        ({"resample": True}, "on a fresh random draw of the rows"),
-        ({"resample": False}, "on the same rows"),
-        ({"new_rows": 0}, "on the same rows"),
+        ({}, "with 10% new rows", "training examples of which 10% are swapped"),
+        ({"new_rows": 0.025}, "with 2.5% new rows", "training examples of which 2.5% are"),
+        ({"resample": True}, "on a fresh random draw of the rows", "a new random draw"),
+        ({"resample": False}, "on the same rows", "the same training examples"),
+        ({"new_rows": 0}, "on the same rows", "the same training examples"),
     ],
 )
-def test_the_first_sentence_says_which_retraining_is_meant(options, words, tmp_path):
+def test_the_first_sentence_says_which_retraining_is_meant(options, words, examples, tmp_path):
     model = fitted(DecisionTreeClassifier(max_features=1, max_depth=5, random_state=0))
     result = forecast(model, retrainings=8, **options)
     for text in (result.summary["verdict"], result.summary["message"], repr(result)):
@@ -103,7 +103,7 @@ def test_the_first_sentence_says_which_retraining_is_meant(options, words, tmp_p
     review = dv.review(model, TRAIN, VAL, TEST, target="y", **sizes, **options)
     page, brief = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "summary.md"))
     assert f"Retraining {words} will change" in review.summary["verdict"]
-    meaning = f"Retraining means training the model again in the same way, {words}."
+    meaning = f"Retraining means building the model again from {examples}"
     assert meaning in page.partition("<nav")[0] and meaning in brief
 
 

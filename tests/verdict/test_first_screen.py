@@ -95,7 +95,7 @@ def test_every_kind_opens_with_the_answer_in_the_readers_words(kind, tmp_path, o
     above_method = text_of(markup.partition('<h2 id="method">')[0])
     assert not re.findall(OUR_WORDS, above_method)
 
-    opening = {"release": "Release", "hold": "Hold", "replace": "Do not release this model: repl"}
+    opening = {"release": "Release", "hold": "Hold", "replace": "Do not release this model. A"}
     assert screen.decision.startswith(opening[result.summary["review"]["action"]])
     assert screen.decision.startswith("Release") == bool(result.check())
     assert (screen.decision == "Release this model.") == (kind == "sound")
@@ -104,6 +104,7 @@ def test_every_kind_opens_with_the_answer_in_the_readers_words(kind, tmp_path, o
     printed = " ".join(for_a_terminal(dv.load(tmp_path)._run).split())
     for said in (screen.decision, screen.outcome, *(passage.text for passage in screen.passages)):
         assert said in above_method and said in printed
+    assert "--" not in " ".join(passages(result).values())
     box = opened(tmp_path / "report.html").locator("#decision").bounding_box()
     assert box["y"] + box["height"] < 800
 
@@ -119,7 +120,7 @@ def test_a_failed_ratio_names_two_groups_their_true_rates_and_the_column_between
     why = passages(result)["Why"]
     assert f"'f' gets 'yes' at {women / men:.2f} times the rate of 'm' ({women:.1%} against" in why
     assert f"is 'yes' for {true_women:.1%} of the first group and {true_men:.1%} of the" in why
-    assert "Most of the model's gap comes from the input column 'a' (" in why
+    assert "Most of the model's gap comes from its input 'a' (" in why
     assert result.summary["review"]["action"] == "hold"
     first_screen_text = text_of(page_of(result, tmp_path).partition("<nav")[0])
     assert first_screen_text.count("'f' gets 'yes'") == 1
@@ -153,18 +154,16 @@ def test_a_gap_that_only_the_model_makes_is_not_blamed_on_the_data():
     model.coef_[0, 2] = -2
     result = review(tables, model, groups="sex", favourable="yes")
     why = passages(result)["Why"]
-    assert re.search("does not account for the gap|has only a small gap", why)
-    assert "the input column 'c'" in why
+    assert re.search("do not account for the model's gap|alone would be within the limit", why)
+    assert "its input 'c'" in why
 
 
 def test_an_unsteady_model_is_replaced_by_a_file_that_is_there(tmp_path):
     result = unsteady(out=tmp_path, max={"expected_churn": 0.06})
     file = result.summary["review"]["recommended"]["file"]
     assert result.summary["review"]["action"] == "replace" and (tmp_path / file).exists()
-    assert result.summary["verdict"].startswith(
-        f"Do not release this model: replace it with {file}"
-    )
-    assert passages(result)["Next"].startswith(f"Run this review on {file}")
+    assert f"A replacement is proposed, in the file {file}." in result.summary["verdict"]
+    assert f"run this review on the file {file}" in passages(result)["Next"]
     beyond_reach = unsteady(max={"expected_churn": 0.06}, min={"reference_accuracy.test": 0.99})
     assert beyond_reach.summary["review"]["action"] == "hold"
 
@@ -177,7 +176,7 @@ def test_one_step_asks_for_the_rows_that_every_undecided_limit_needs():
         if "test rows" in (line["to_decide"] or "")
     ]
     said = " ".join(passages(result).values())
-    assert len(advised) > 1 and re.findall(r"about ([\d,]+) test rows", said) == [
+    assert len(advised) > 1 and re.findall(r"with about ([\d,]+) cases", said) == [
         f"{max(advised):,}"
     ]
 
@@ -185,13 +184,13 @@ def test_one_step_asks_for_the_rows_that_every_undecided_limit_needs():
 def test_a_figure_that_no_amount_of_data_would_settle_is_left_to_the_owner(monkeypatch):
     monkeypatch.setattr("diverse_tf.runs.judging._MAX_GROWTH", 1)
     step = passages(review(splits(60)))["Next"]
-    assert step.startswith("Have the model's owner decide") and "test rows" not in step
+    assert step.startswith("The model's owner must decide") and "cases" not in step
 
 
 def test_a_stated_limit_without_its_figure_is_no_finding_on_the_model():
     said = passages(review(splits(300), min={"ratio.selection_rate": 0.8}))
-    assert "was not measured" in said["Why"] and "unequally" not in said["Why"]
-    assert said["Next"].startswith("Supply what the missing figure needs")
+    assert "was not measured" in said["Why"] and "too much" not in said["Why"]
+    assert said["Next"].startswith("Ask the model's builder to supply what is missing")
 
 
 def test_a_stated_limit_on_a_gap_names_its_two_groups_and_their_rates():
@@ -239,7 +238,9 @@ def test_a_quantity_gets_a_verdict_that_does_not_depend_on_its_units():
     small, large = (lines(result)["expected_change"] for result in results)
     assert statuses(results[0]) == statuses(results[1]) and results[1].check()
     assert large["limit"] == pytest.approx(1e5 * small["limit"])
-    assert f"moves a prediction by {amount(large['value'])} on" in passages(results[1])["Why"]
+    assert (
+        f"changes the predicted 'y' by {amount(large['value'])} on" in passages(results[1])["Why"]
+    )
     tables = quantities(train_rows=200)
     tree = DecisionTreeRegressor(random_state=0).fit(tables[0][COLUMNS], tables[0]["y"])
     assert statuses(review(tables, tree))["expected_change"] == "failed"

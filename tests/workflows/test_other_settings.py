@@ -283,7 +283,8 @@ def test_a_review_recommends_the_model_that_mends_its_limits(review):
     assert len(table) == 1 + sum(len(step.trade_off) for step in improvements(result))
     first_step = " ".join(str(result).split()).partition("Next: ")[2]
     assert (
-        first_step.startswith(f"Run this review on {best.file}") and (folder / best.file).exists()
+        first_step.startswith(f"Ask the model's builder to run this review on the file {best.file}")
+        and (folder / best.file).exists()
     )
 
 

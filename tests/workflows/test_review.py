@@ -170,7 +170,7 @@ def test_a_page_without_rows_has_no_id_value_or_small_group(reviewed, tmp_path):
 def test_the_page_has_each_step_and_advises_one_model(reviewed):
     result, folder, _ = reviewed
     page = (folder / "report.html").read_text("utf-8")
-    order = ["For whom", "Which cases", "Better models", "Which features", "Method"]
+    order = ["For whom", "Which cases", "Better models", "Which inputs matter", "Method"]
     assert sorted(order, key=lambda title: page.index(f">{title}</h2>")) == order
     assert "Rashomon" not in page.partition("Method</h2>")[0]
     assert result.provenance["date"][:10] in page and "selection_gap/improved.keras" in page
@@ -191,10 +191,10 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
         (k["value"], k["passed"]) for k in limits["lines"]
     ]
     failed = sum(check["status"] == "failed" for check in checks)
-    outcome = f"The model fails {failed} of its 5 default limits"
+    outcome = f"The model fails {failed} of its 5 standard limits"
     for name in ("report.html", "summary.md", "summary.json"):
         assert outcome in (folder / name).read_text("utf-8")
-    assert "It treats groups unequally." in (folder / "summary.md").read_text("utf-8")
+    assert "differ too much between groups" in (folder / "summary.md").read_text("utf-8")
     settings = result.provenance["settings"] | {"max": {"expected_churn": 0.9}}
     stated = replace(result._run, provenance=result.provenance | {"settings": settings})
     assert verdict(stated).startswith("Release this model, if it needs no check of fairness.")
@@ -206,7 +206,7 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
 def test_a_limit_that_chance_may_have_failed_asks_for_more_rows(reviewed):
     run = reviewed[0]._run
     settings = run.provenance["settings"] | {"min": {"ratio.selection_rate": 0.999}}
-    for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "Have the model's owner")):
+    for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "The model's owner")):
         own = replace(run, provenance=run.provenance | {"settings": settings}, steps={})
         vars(own)["gaps"] = run.gaps.assign(p_value=p_value)
         assert verdict(own).startswith("Hold this model") and advice(own)[0].step.startswith(step)

@@ -13,7 +13,7 @@ class LearningCurveSection(Section):
     """Gives the extrapolated churn in a sentence, and the learning curve behind it."""
 
     anchor = "more_data"
-    title = "More data"
+    title = "More training data"
 
     def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
         if not run.learning_curve:

@@ -20,7 +20,7 @@ class RankingSection(Section):
     """Gives the consensus ranking, or why a review has none."""
 
     anchor = "features"
-    title = "Which features"
+    title = "Which inputs matter"
 
     def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
         if not (run.ranking or RANKING in run.skipped):

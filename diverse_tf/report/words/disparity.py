@@ -39,13 +39,13 @@ def _true_rates(run: Run, disparity: Disparity) -> list[str]:
             outcome = f"is {class_name(run.summary, disparity.decision)!r}"
     true_ratio = impact_ratio(np.array([low, high]))
     if low >= high:
-        finding = "so the data does not account for the gap"
+        finding = "so real outcomes do not account for the model's gap"
     elif true_ratio >= RATIO.limit:
-        finding = f"so the data has only a small gap ({true_ratio:.2f} times)"
+        finding = "so real outcomes alone would be within the limit"
     else:
-        finding = f"so the data has a gap too ({true_ratio:.2f} times)"
+        finding = "so the model passes on a gap that real outcomes have too"
     return [
-        f"The true outcome {outcome} for {low:.1%} of the first group and {high:.1%} of the "
+        f"The real outcome {outcome} for {low:.1%} of the first group and {high:.1%} of the "
         f"second, {finding}."
     ]
 
@@ -55,13 +55,13 @@ def _columns(run: Run, disparity: Disparity) -> list[str]:
     if column_shares(run, disparity) is None:
         return []
     if not (shares := leading_columns(run, disparity)):
-        return ["No single column accounts for a clear part of the model's gap."]
-    named = and_list([f"{name!r} ({share:.0%})" for name, share in shares.items()])
+        return ["No single input accounts for a clear part of the model's gap."]
+    named = and_list([f"{name!r} ({share:.0%} of it)" for name, share in shares.items()])
     total = sum(shares.values())
     part = "Most" if total > _MOST_OF_A_GAP else "Part"
-    noun = "columns" if len(shares) > 1 else "column"
-    offset = ", while other columns narrow it" if round(total, 2) > 1 else ""
-    sentences = [f"{part} of the model's gap comes from the input {noun} {named}{offset}."]
+    noun = "inputs" if len(shares) > 1 else "input"
+    offset = ", while other inputs narrow it" if round(total, 2) > 1 else ""
+    sentences = [f"{part} of the model's gap comes from its {noun} {named}{offset}."]
     if of_the_group := [name for name in shares if name in disparity.grouping.split(JOINER)]:
         sentences.append(f"So it decides by {and_list([*map(repr, of_the_group)])} directly.")
     return sentences

@@ -53,6 +53,7 @@ class FirstScreen(NamedTuple):
     Attributes:
         decision: whether to release, hold or replace the model.
         status: how the limits stand in all, which sets the colour.
+        how: the options and files for the next steps, which only the model's builder needs.
         outcome: how many of the `limits` are met.
         notes: how to read those limits.
     """
@@ -64,6 +65,7 @@ class FirstScreen(NamedTuple):
     limits: Sequence[LimitLine] = ()
     notes: Sequence[str] = ()
     small_groups: Sequence[str] = ()
+    how: str = ""
 
 
 def first_screen(run: Run, with_rows: bool = True) -> FirstScreen:
@@ -100,7 +102,16 @@ def first_screen(run: Run, with_rows: bool = True) -> FirstScreen:
         limits,
         how_to_read(run, limit_check),
         small_groups(run, limit_check, with_rows),
+        _for_the_builder(run),
     )
+
+
+def _for_the_builder(run: Run) -> str:
+    """Name the options and the files that the first steps take."""
+    sentences = [step.how for step in steps_for(run).first if step.how]
+    if not run.annotations.groups:
+        sentences.append("To compare groups, name their columns with --group (groups=).")
+    return f"For the model's builder: {' '.join(dict.fromkeys(sentences))}" if sentences else ""
 
 
 def _about_the_list(run: Run) -> Iterator[Passage]:
@@ -120,13 +131,13 @@ def _about_the_list(run: Run) -> Iterator[Passage]:
     yield Passage(
         "The list",
         [
-            Piece(f"The cut-off for a place is {cut_off}."),
+            Piece(f"A case needs {cut_off} to get on it."),
+            Piece("Counting all the other models that this review made, and not only one,"),
             Piece(
-                f"{by_luck:,} of the {is_selected.sum():,} are on it by luck:",
+                f"{by_luck:,} of the {is_selected.sum():,} are on it by luck,",
                 to_cases(run, place="by luck"),
             ),
-            Piece("each drops out under at least one of the other models that were tried."),
-            Piece(f"{could_get_in:,} others could get in", to_cases(run, place="could get in")),
-            Piece("instead."),
+            Piece("since at least one of those drops them, and"),
+            Piece(f"{could_get_in:,} others could get in.", to_cases(run, place="could get in")),
         ],
     )

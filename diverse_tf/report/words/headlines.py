@@ -83,7 +83,7 @@ def _of_a_quantity(run: Run) -> list[Headline]:
     """Return a regression's figures: the range of a prediction, and the most one model moves it."""
     return [
         Headline(
-            f"Range over every {other_model(run)}",
+            f"Range over the {other_model(run)}s",
             estimate_of(run, "prediction_range"),
             "From a case's lowest prediction to its highest, on average.",
         ),

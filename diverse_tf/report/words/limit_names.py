@@ -14,7 +14,7 @@ from diverse_tf.runs.stated_limits import stated_limits
 from diverse_tf.runs.update import UPDATE
 
 _YES_OR_NO = {
-    "update.unjustified": "Update changes more than retraining, and is not clearly more accurate",
+    "update.unjustified": "Update changes more than retraining, with no clear gain in accuracy",
     "update.beyond_retraining": "Update changes more than retraining, overall or for a group",
     "update.beyond_overall": "Update changes more than retraining",
     "update.worse": "Update is clearly less accurate",
@@ -57,7 +57,7 @@ def figure_words(run: Run, figure: str) -> FigureWords:
     root, _, rest = figure.partition(".")
     if root == "worst_group":
         of_all = figure_words(run, rest)
-        title = f"{of_all.title}, in the worst-hit group"
+        title = f"{of_all.title}, in the group where that is highest"
         return of_all._replace(title=title, before=f"in one group, {of_all.before}")
     if root == UPDATE:
         words = rest.replace("_", " ").replace(".", ", ")
@@ -102,35 +102,53 @@ def _titled(concern: Concern, title: str) -> FigureWords:
     return words._replace(before=f"{words.name} is")
 
 
+def what_retraining_is(run: Run) -> str:
+    """Describe the retraining that the forecast is for, as the subject of a sentence."""
+    if run.retrained is None or is_another_training(run):
+        return forecast_cause(run)
+    facts = run.retrained.summary["forecast"]
+    examples = "the same training examples, with only the random choices differing,"
+    if facts["resample"]:
+        examples = "a new random draw of its training examples"
+    elif share := facts.get("new_rows"):
+        examples = f"training examples of which {100 * share:.3g}% are swapped for new ones"
+    return f"building the model again from {examples}"
+
+
 def _of_steadiness(run: Run) -> dict[str, tuple[str, str, str]]:
     """Return the title and the clause of each figure on what another model changes."""
     cause, in_full = _causes(run)
-    another = "switching to another, equally good model"
+    another = "switching to an equally good model"
+    rows, verb, where = "the decisions", "change", ""
+    if run.rashomon_set.task.top_share is not None:
+        rows, verb, where = "all cases", "move", " on or off the list"
+    target = run.summary["target"]
+    prediction = f"the predicted {target!r}" if target else "a prediction"
     return {
         "expected_churn": (
-            f"Share of the decisions that {cause} changes",
-            f"{in_full} changes",
-            "of the decisions",
+            f"Share of {rows} that {cause} {verb}s{where}",
+            f"{in_full} {verb}s",
+            f"of {rows}{where}",
         ),
         "withdrawn": _of_withdrawals(run),
         "discrepancy": (
-            "Largest share of the decisions that one equally good model changes",
-            f"{another} can change",
-            "of the decisions",
+            f"Share of {rows} that {another} can {verb}{where}",
+            f"{another} can {verb}",
+            f"of {rows}{where}",
         ),
         "ambiguity": (
-            "Share of the decisions that some equally good model changes",
-            "one equally good model or another changes",
-            "of the decisions",
+            f"Share of {rows} that at least one equally good model {verb}s{where}",
+            f"one equally good model or another {verb}s",
+            f"of {rows}{where}",
         ),
         "expected_change": (
-            f"Distance by which {cause} moves a prediction",
-            f"{in_full} moves a prediction by",
+            f"Average amount by which {cause} changes {prediction}",
+            f"{in_full} changes {prediction} by",
             "on average",
         ),
         LARGEST_CHANGE: (
-            "Largest distance by which one equally good model moves the predictions",
-            f"{another} can move a prediction by",
+            f"Average amount by which {another} can change {prediction}",
+            f"{another} can change {prediction} by",
             "on average",
         ),
     }
@@ -139,7 +157,7 @@ def _of_steadiness(run: Run) -> dict[str, tuple[str, str, str]]:
 def _causes(run: Run) -> tuple[str, str]:
     """Name the event that the forecast is for: in short for a title, and in full for a clause."""
     in_short = "switching to this training" if is_another_training(run) else "retraining"
-    return in_short, forecast_cause(run)
+    return in_short, what_retraining_is(run)
 
 
 def _of_withdrawals(run: Run) -> tuple[str, str, str]:
@@ -151,9 +169,9 @@ def _of_withdrawals(run: Run) -> tuple[str, str, str]:
     scope = ""
     if (forecast := run.retrained) and (withdrawals := forecast.withdrawals):
         decisions = withdrawn_kind(forecast, withdrawals.worst)
-        scope = " (the worst-hit class)" if len(withdrawals.decisions) > 1 else ""
-    title = f"Share of the {decisions}{scope} that {cause} takes back"
-    return title, f"{in_full} takes back", f"of the {decisions}"
+        scope = " (the least steady category)" if len(withdrawals.decisions) > 1 else ""
+    title = f"Share of the {decisions}{scope} that {cause} changes"
+    return title, f"{in_full} changes", f"of the {decisions}"
 
 
 def _ratio_title(run: Run) -> str:

@@ -4,19 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diverse_tf.analysis.groups import JOINER, LEAST_SHARE, is_large
+from diverse_tf.analysis.groups import JOINER, is_large
 from diverse_tf.data.annotations import SMALL
 from diverse_tf.errors import listing
-from diverse_tf.report.words.forecast import is_another_training, which_retraining
-from diverse_tf.report.words.limit_names import bound_of, figure_words, formatter_for
-from diverse_tf.report.words.rule import amount
-from diverse_tf.runs.default_limits import SHARE_OF_SPREAD, prediction_spread
+from diverse_tf.report.words.forecast import is_another_training
+from diverse_tf.report.words.limit_names import (
+    bound_of,
+    figure_words,
+    formatter_for,
+    what_retraining_is,
+)
+from diverse_tf.runs.default_limits import UNJUSTIFIED
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED, Judgement, Line
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 
 _ORDER = (FAILED, UNDECIDED, MET)
-_NO_GROUPS = "Fairness was not checked, since no groups were named."
+_NO_GROUPS = (
+    "Fairness was not checked. If the cases concern people, ask the model's builder for a review "
+    "that compares groups, such as women and men."
+)
+_JUSTIFIED = "An update must change no more than retraining does, or else be clearly more accurate"
+_APART = "Only this limit compares the two models. The others are on the new one alone."
 _PRIVATE = f"That concerns a group of under {SMALL} test rows, which only the full report names."
 
 
@@ -38,7 +47,7 @@ def outcome(limit_check: LimitCheck) -> str:
     """Say in a sentence whether the model meets its limits."""
     count = len(limit_check.lines)
     failed, undecided = (len(limit_check.having(status)) for status in (FAILED, UNDECIDED))
-    limits = "default limit" if limit_check.are_defaults else "limit"
+    limits = "standard limit" if limit_check.are_defaults else "limit"
     if count > 1:
         limits += "s"
     are_undecided = f"{'is' if undecided == 1 else 'are'} undecided"
@@ -111,8 +120,8 @@ def small_groups(run: Run, limit_check: LimitCheck, with_rows: bool = True) -> l
     if not parts:
         return []
     return [
-        f"These groups have under {LEAST_SHARE:.0%} of the test cases each, so they can fail a "
-        f"limit but nothing here clears them: {'; and '.join(parts)}."
+        "These groups have too few cases for this review to show that they are treated fairly: "
+        f"{'; and '.join(parts)}."
     ]
 
 
@@ -120,6 +129,9 @@ def limit_lines(run: Run, limit_check: LimitCheck, with_rows: bool = True) -> li
     """Return the lines to show: those that fail, then the undecided ones, then the rest."""
     lines = []
     for line in sorted(limit_check.lines, key=lambda line: _ORDER.index(line.status)):
+        if line.limit == UNJUSTIFIED:  # it reads better as a demand than as a figure
+            lines.append(LimitLine(line.status, _JUSTIFIED, "", "", "", _APART))
+            continue
         formatter = formatter_for(line.limit.figure)
         lines.append(
             LimitLine(
@@ -150,27 +162,20 @@ def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
     """Say what the table of limits means by its terms, and where its limits come from."""
     sentences = []
     if run.retrained and not is_another_training(run):
-        rows = which_retraining(run.retrained.summary["forecast"])
-        sentences.append(f"Retraining means training the model again in the same way, {rows}.")
-        if not any(map(run.retrained.summary["forecast"].get, ("resample", "new_rows"))):
-            sentences.append("Training involves chance, so even that gives another model.")
-    sentences.append("An equally good model is another one that fits the data as well.")
+        sentences.append(f"Retraining means {what_retraining_is(run).rstrip(',')}.")
+    sentences.append("An equally good model is a different one that is about as accurate.")
     if any(JOINER in line.detail for line in limit_check.lines):
         sentences.append(f"A group 'A{JOINER}B' has the cases that are both A and B.")
     if not limit_check.are_defaults:
         return sentences
-    sentences.append(
-        "Nobody set limits for this model, so these are rules of thumb, and no legal standard."
-    )
-    if not run.rashomon_set.task.decides:
-        sentences.append(
-            f"They allow {SHARE_OF_SPREAD:.0%} and {2 * SHARE_OF_SPREAD:.0%} of the amount by "
-            "which a prediction typically differs from the median prediction, "
-            f"{amount(prediction_spread(run))}."
-        )
-    sentences.append("A likely range is a 95% interval.")
+    sentences.append("The likely range allows for chance in the measuring.")
     if any(map(is_too_close, limit_check.lines)):
-        sentences.append("A limit is undecided if that range lies on both sides of it.")
+        sentences.append("A result is undecided if the limit lies inside that range.")
+    scaled = "" if run.rashomon_set.task.decides else ", scaled to how much the predictions vary"
+    sentences.append(
+        f"These are this tool's standard limits{scaled}. They are not law, and the model's owner "
+        "may set others. None is on how accurate a model must be."
+    )
     return sentences
 
 

@@ -6,53 +6,57 @@ from typing import NamedTuple
 import pandas as pd
 
 from diverse_tf.analysis.differences import LEVEL
+from diverse_tf.errors import and_list
 from diverse_tf.report.words.disparity import leading_columns
 from diverse_tf.report.words.limit_names import Concern, figure_words
 from diverse_tf.report.words.recommendation import (
     fairer_models,
-    recommended_name,
     what_it_mends,
     what_to_try,
 )
 from diverse_tf.report.words.release import deciding_lines
 from diverse_tf.runs.action import RELEASE, REPLACE, action_for
 from diverse_tf.runs.default_limits import RATIO
-from diverse_tf.runs.judging import with_more_data
+from diverse_tf.runs.judging import ROWS, with_more_data
 from diverse_tf.runs.limits import FAILED, UNDECIDED, Judgement
 from diverse_tf.runs.recommendation import recommendation
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 
-_OWN_LIMITS = (
-    "write down why, and run this review again with limits that allow it (the options --min and "
-    "--max)"
+_OWN_LIMITS = "To change a limit, state all that you need with --min and --max (min=, max=)."
+_IF_ACCEPTED = (
+    "If it is, the owner should write down why, and have the review repeated with a looser limit."
 )
 
 
 class Advice(NamedTuple):
     """Hold a recommended step and its reason.
 
-    `section` is the target of its link, as `report.links` describes: the part that has more.
+    Attributes:
+        section: the target of its link, as `report.links` describes: the part that has more.
+        how: the options and files that it takes, which only the model's builder needs.
     """
 
     step: str
     reason: str
     section: str = "method"
+    how: str = ""
 
     def __str__(self) -> str:
-        return f"{self.step} {self.reason}"
+        return f"{self.step} {self.reason} {self.how}".strip()
 
 
 def required_steps(run: Run, limit_check: LimitCheck) -> list[Advice]:
     """Return the steps that stand between the model and its release. There is at least one."""
     action = action_for(run, limit_check)
     if action == RELEASE:
-        return [_signing(run, limit_check)]
+        reason = "By signing, you accept the limits below"
+        if limit_check.are_defaults:
+            reason += " and the model's accuracy, which none of them judges"
+        return [Advice("Sign this review, at the end of the page.", f"{reason}.", "signature")]
     if action == REPLACE:
         return [
-            _review_the_recommended(
-                run, "Run this review on {}, and release that model if it passes."
-            )
+            _about_the_recommended(run, "run this review on {}, and to release it if it passes")
         ]
     if not limit_check.having(FAILED):
         return list(settling_steps(limit_check))
@@ -71,68 +75,58 @@ def settling_steps(limit_check: LimitCheck) -> Iterator[Advice]:
         for option, count in (line.needs or {}).items():
             needs[option] = max(count, needs.get(option, 0))
     if others := dict.fromkeys(line.to_decide for line in undecided if line.needs is None):
-        yield Advice(
-            "Settle what is undecided, and run this review again.", " ".join(others), "limits"
-        )
+        step = _ask("supply what is missing, and to run this review again")
+        yield Advice(step, " ".join(others), "limits")
     if needs:
-        yield Advice("Run this review again with more evidence.", with_more_data(needs), "limits")
+        more = [f"about {needs[ROWS]:,} cases"] if ROWS in needs else []
+        more += ["more models to compare"] if needs.keys() - {ROWS} else []
+        step = _ask(f"run this review again with {and_list(more)}")
+        yield Advice(step, "That would probably settle it.", "limits", with_more_data(needs))
     if any(line.needs == {} for line in undecided):
         yield Advice(
-            "Have the model's owner decide whether to accept a figure this near its limit.",
-            f"No realistic amount of data would settle it. If so, {_OWN_LIMITS}. If not, treat the "
-            "limit as failed, and do not release the model.",
+            "The model's owner must decide whether a result this near the limit is good enough.",
+            f"{_IF_ACCEPTED} If it is not, the model should not be released.",
             "limits",
+            _OWN_LIMITS,
         )
 
 
-def _signing(run: Run, limit_check: LimitCheck) -> Advice:
-    """Ask for a signature, after what the limits leave to the reader."""
-    reason = "Before you do, judge whether the limits below suit the model's use"
-    if limit_check.are_defaults:
-        reason += ", and whether it is accurate enough, which they do not cover"
-    if not run.annotations.groups:
-        reason += (
-            ". If it could treat some group of people unfairly, first run this review again with "
-            "those groups named (the option --group)"
-        )
-    return Advice("Sign this review.", f"{reason}.", "signature")
+def _ask(task: str) -> str:
+    return f"Ask the model's builder to {task}."
 
 
 def _answer_to(run: Run, limit_check: LimitCheck, concern: Concern, line: Judgement) -> Advice:
     """Return the step for the failed limit that stands for a concern."""
+    again = "Then run this review again."
     if line.value is None:  # a stated limit fails where its figure is missing
-        reason = "or drop its limit, and run this review again."
-        return Advice("Supply what the missing figure needs,", reason, "limits")
+        return Advice(_ask("supply what is missing, or to drop that limit"), again, "limits")
     recommended = recommendation(run)
     mended = recommended.mends if recommended else []
     if concern in (figure_words(run, limit.figure).concern for limit in mended):
-        return _review_the_recommended(run, "Run this review on {} instead.")
+        return _about_the_recommended(run, "run this review on {} instead")
     if concern == Concern.UPDATE:
-        return Advice(
-            "Stay with the old model, the one that is in use now.",
-            "Find out what differs in the new one's data, columns or settings, put that right, and "
-            "run this review again.",
-            "changes",
-        )
+        task = "find out why the new one differs so much, to correct it, and to repeat this review"
+        return Advice("Stay with the old model, the one that is in use now.", _ask(task), "changes")
     if concern == Concern.FAIRNESS:
         return _about_a_gap(run, limit_check, line)
     if concern == Concern.STEADINESS:
         if recommended and line.limit in recommended.narrows:
-            return _review_the_recommended(run, "Start from the steadier model {}.")
-        return Advice(
-            "Train a steadier model, and run this review on that.", what_to_try(run), "better"
-        )
-    return Advice(
-        "Mend what fails,", "or have the limit changed, and run this review again.", "limits"
-    )
+            return _about_the_recommended(run, "start again from {}")
+        step = _ask("make a steadier model, and to run this review on it")
+        return Advice(step, "A simpler model is often steadier.", "better", what_to_try(run))
+    return Advice(_ask("mend what fails, or have the limit changed"), again, "limits")
 
 
-def _review_the_recommended(run: Run, step: str) -> Advice:
-    """Return a `step` that names the recommended model, with what that mends."""
+def _about_the_recommended(run: Run, task: str) -> Advice:
+    """Ask for a `task` that names the recommended model, and say what that mends."""
     recommended = recommendation(run)
     assert recommended
-    reason = what_it_mends(run, recommended)
-    return Advice(step.format(recommended_name(recommended)), reason, "better")
+    name = "the replacement that this review made"
+    how = "It has no file, so take it from the review's result in Python: result.recommended."
+    if recommended.file:
+        name = f"the file {recommended.file}"
+        how = f"{recommended.file} is in this report's folder."
+    return Advice(_ask(task.format(name)), what_it_mends(run, recommended), "better", how)
 
 
 def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
@@ -144,19 +138,22 @@ def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
         p_values = run.gaps.query("measure == 'selection_rate'").get("p_value", pd.Series())
         if (p_values >= LEVEL).any() and not (p_values < LEVEL).any():
             return Advice(
-                "Measure the groups on more test rows.",
+                "Measure the groups on more cases.",
                 "Their rates fail the limit, but chance could explain the difference.",
                 "groups",
             )
     # A page without rows gives no columns for a group that it may not name.
     has_columns = line.disparity and not line.is_private and leading_columns(run, line.disparity)
-    question = "those columns are a fair ground for" if has_columns else "anything justifies"
-    remedy = "train it again without them." if has_columns else "train a fairer model."
+    question = "it is fair to decide by those inputs" if has_columns else "that gap is justified"
+    remedy = "make a model without them." if has_columns else "make a fairer model."
+    how = _OWN_LIMITS
     if fairer := next(fairer_models(run), None):
-        verb = "start from" if fairer.is_short else "run this review on"
-        remedy = f"{verb} the fairer model {fairer.name} instead. {fairer.effects}"
+        verb = "improve on" if fairer.is_short else "review"
+        remedy = f"{verb} a fairer model that this review has made. {fairer.effects}"
+        how = f"The fairer model is {fairer.name}. {how}"
     return Advice(
-        f"Have the model's owner decide whether {question} that gap.",
-        f"If so, {_OWN_LIMITS}. If not, {remedy}",
+        f"The model's owner must decide whether {question}.",
+        f"{_IF_ACCEPTED} If it is not, the model's builder should {remedy}",
         "groups",
+        how,
     )

@@ -9,6 +9,7 @@ from diverse_tf.improving.fair_choice import MEETS_FOR_LARGE, MEETS_LIMIT
 from diverse_tf.improving.goals import STABILITY
 from diverse_tf.report.words.limit_names import bound_of, figure_words, formatter_for
 from diverse_tf.report.words.record_figures import figure_name, on_the_test_rows
+from diverse_tf.report.words.rule import has_own_rule
 from diverse_tf.runs.default_limits import CHURN, RATIO
 from diverse_tf.runs.limits import FAILED, Limit
 from diverse_tf.runs.recommendation import Recommendation
@@ -24,19 +25,19 @@ def recommended_name(recommended: Recommendation) -> str:
 
 
 def what_it_mends(run: Run, recommended: Recommendation) -> str:
-    """Say in short where the recommended model is, what it mends, and what it costs."""
-    where = "That file is in this report's folder."
-    if not recommended.file:
-        where = "That model has no file, so take it from the review's result in Python."
+    """Say in short what the recommended model mends, and what it costs."""
     limit, *_ = *recommended.mends, *recommended.narrows
-    written = formatter_for(limit.figure)
-    standings = recommended.yours, recommended.its
-    before, after = (written(standing.values[limit] or 0) for standing in standings)
-    name = figure_words(run, limit.figure).name
-    moves = [f"{name} from {before} to {after}", *_accuracy_move(recommended)]
-    sentences = [where, f"It takes {', and '.join(moves)}."]
+    value = formatter_for(limit.figure)(recommended.its.values[limit] or 0)
+    sentences = [f"With that model, {figure_words(run, limit.figure).name} is {value}."]
+    if line := None if has_own_rule(run) else recommended.record.line("accuracy"):
+        accuracy = recommended.line["test_accuracy"]
+        sentences.append(
+            f"It is right for {accuracy:.1%} of the cases, against {line['before']:.1%}."
+        )
+    else:
+        sentences.append("It predicts about as accurately as this one.")
     if fails := recommended.its.fails:
-        sentences.append(f"It is beyond {len(fails)} of the limits, so it cannot be released yet.")
+        sentences.append(f"It still misses {len(fails)} of the limits.")
     return " ".join(sentences)
 
 
@@ -88,21 +89,23 @@ def fairer_models(run: Run) -> Iterator[FairerModel]:
         for step, record in run.records.items():
             if not ((other := record.others.get(role)) and (accuracy := other["accuracy"])):
                 continue
-            moves = [f"accuracy from {accuracy['before']:.1%} to {accuracy['after']:.1%}"]
+            effects = f"is right for {accuracy['after']:.1%} of the cases"
+            effects += f", against {accuracy['before']:.1%} now"
             ratio = records(record.trade_off)[other["candidate"]].get("test_impact_ratio")
             is_short = False
             if other["is_ratio"] and ratio is not None:
-                is_short = ratio < record.summary["limit"]["bound"]
-                short = ", still under the limit" if is_short else ""
-                moves.insert(0, f"the ratio between the groups' rates to {ratio:.2f}{short}")
+                bound = record.summary["limit"]["bound"]
+                is_short = ratio < bound
+                short = f", still short of {bound:.2f}," if is_short else ""
+                effects = f"reaches {ratio:.2f}{short} and {effects}"
             name = f"{step}/{other['file']}" if other["file"] else f"{role!r} of the goal {step}"
-            effects = f"It takes {', and '.join(moves)}."
-            yield FairerModel((step, other["candidate"]), name, scope, effects, is_short)
+            place = step, other["candidate"]
+            yield FairerModel(place, name, scope, f"That model {effects}.", is_short)
 
 
 def what_to_try(run: Run) -> str:
     """Say how many models were tried in vain, and what else may give a better one."""
-    advice = "To get one, train on more rows, choose a simpler model, or average several."
+    advice = "For a steadier model, train on more rows, regularise more, or use an ensemble."
     if STABILITY in run.records:
         advice += " A review tries models of your own choice with --alternatives (alternatives=)."
     if not (count := sum(len(record.trade_off) for record in run.records.values())):

@@ -9,7 +9,6 @@ from diverse_tf.report.words.limit_names import (
     is_yes_or_no,
 )
 from diverse_tf.report.words.limits import covers_fairness, detail_of, is_too_close
-from diverse_tf.report.words.recommendation import recommended_name
 from diverse_tf.report.words.replacement import update_sentences
 from diverse_tf.report.words.rule import capitalized
 from diverse_tf.runs.action import RELEASE, REPLACE, action_for
@@ -27,14 +26,14 @@ _LEADS = {
         UNDECIDED: "It is not known whether it is a sound replacement for the model in use.",
     },
     Concern.FAIRNESS: {
-        MET: "It treats the groups nearly enough alike.",
-        FAILED: "It treats groups unequally.",
-        UNDECIDED: "It may treat groups unequally.",
+        MET: "Its {outputs} differ little between groups.",
+        FAILED: "Its {outputs} differ too much between groups.",
+        UNDECIDED: "Its {outputs} may differ too much between groups.",
     },
     Concern.STEADINESS: {
         MET: "Its {outputs} are steady.",
-        FAILED: "Its {outputs} depend too much on luck in its training.",
-        UNDECIDED: "Its {outputs} may depend too much on luck in its training.",
+        FAILED: "Its {outputs} are not steady enough.",
+        UNDECIDED: "Its {outputs} may not be steady enough.",
     },
     Concern.OTHER: {
         MET: "It does what was asked of it.",
@@ -53,7 +52,8 @@ def decision(run: Run, limit_check: LimitCheck) -> str:
     if action == REPLACE:
         recommended = recommendation(run)
         assert recommended
-        return f"Do not release this model: replace it with {recommended_name(recommended)}."
+        where = f", in the file {recommended.file}" if recommended.file else ""
+        return f"Do not release this model. A replacement is proposed{where}."
     if limit_check.having(FAILED):
         return "Hold this model: do not release it as it is."
     return "Hold this model for now: this review can neither pass nor fail it."
@@ -106,7 +106,9 @@ def _why_not(run: Run, concern: Concern, line: Judgement, with_rows: bool) -> li
     limit = _limit(line)
     if is_too_close(line):
         low, high = map(formatter_for(line.limit.figure), line.interval or ())
-        limit += f", and the true figure could lie anywhere from {low} to {high}"
+        limit += (
+            f", and the result is too close to that to tell: its likely range is {low} to {high}"
+        )
     disparity = None if line.is_private and not with_rows else line.disparity
     causes = why_uneven(run, disparity) if disparity and not line.limit.admits(line.value) else []
     # The sentence on the two groups holds the value of a ratio already.
@@ -121,7 +123,10 @@ def _limit(line: Judgement) -> str:
 
 def _lead(run: Run, concern: Concern, status: str) -> str:
     """Say in a few words how the model stands on a concern."""
-    outputs = "decisions" if run.rashomon_set.task.decides else "predictions"
+    task = run.rashomon_set.task
+    outputs = "decisions" if task.decides else "predictions"
+    if task.top_share is not None:
+        outputs = "choices for the list"
     return _LEADS[concern][status].format(outputs=outputs)
 
 

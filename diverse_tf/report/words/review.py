@@ -36,7 +36,9 @@ def first_screen_text(run: Run) -> list[str]:
     for line in screen.limits:
         if line.status != MET:
             interval = f", likely range {line.interval}" if line.interval else ""
-            item = f"- {line.status.capitalize()}. {line.what}: {line.value}{interval}; "
-            unmet.append(f"{item}limit: {line.limit}. {line.notes}".strip())
-    paragraphs = [screen.decision, *map(str, screen.passages), screen.outcome]
+            figures = f": {line.value}{interval}; limit: {line.limit}" if line.value else ""
+            unmet.append(
+                f"- {line.status.capitalize()}. {line.what}{figures}. {line.notes}".strip()
+            )
+    paragraphs = [screen.decision, *map(str, screen.passages), screen.how, screen.outcome]
     return [*filter(None, paragraphs), *unmet, *screen.small_groups]

@@ -49,6 +49,11 @@ def capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def has_own_rule(run: Run) -> bool:
+    """Return whether the user set a threshold or a top k, under which accuracy says little."""
+    return run.rashomon_set.task.top_share is not None or run.summary["threshold"] is not None
+
+
 def describe_guards(run: Run) -> list[str]:
     """Return a paragraph on what the guards require and how many models they rule out.
 

@@ -3,7 +3,7 @@
 from diverse_tf.analysis.reference_metrics import reference_error
 from diverse_tf.errors import and_list
 from diverse_tf.report.cases import is_prose, kept_rows, values_of
-from diverse_tf.report.words.rule import amount
+from diverse_tf.report.words.rule import amount, has_own_rule
 from diverse_tf.runs.names import class_name, decision_name
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.update import UPDATE
@@ -49,10 +49,13 @@ def _what_it_does(run: Run) -> list[str]:
         predicts = f"{model} predicts {target or 'a number'} for each {noun}"
         if threshold is not None:
             return [f"{predicts}, and the decision is whether that is above {threshold:,.10g}."]
-        return [f"{predicts}. Distances here are in the units of {target or 'that number'}."]
+        return [f"{predicts}.", *_range_of_the_target(run)]
     if not task.is_binary:
-        of_target = f" of {target}" if target else ""
-        return [f"{model} sorts each {noun} into one of {task.shape[0]:,} classes{of_target}."]
+        first, last = (repr(class_name(summary, index)) for index in (0, task.shape[0] - 1))
+        return [
+            f"{model} decides which of {task.shape[0]:,} categories each {noun} belongs to, from "
+            f"{first} to {last}."
+        ]
     no, yes = (repr(decision_name(run, decision)) for decision in (0, 1))
     choice = f"between {no} and {yes} for each {noun}"
     if target and summary["classes"]:
@@ -65,6 +68,12 @@ def _what_it_does(run: Run) -> list[str]:
     if not (summary["classes"] or target):
         sentences.append("The classes were given no names.")
     return sentences
+
+
+def _range_of_the_target(run: Run) -> list[str]:
+    if (labels := run.rashomon_set.labels) is None:
+        return []
+    return [f"Its real values run from {amount(labels.min())} to {amount(labels.max())}."]
 
 
 def _outcome(run: Run, index: int) -> str:
@@ -88,16 +97,19 @@ def _checked_on(run: Run) -> str:
     """Say how many test rows there are, and how well the reviewed model does on them."""
     summary = run.summary
     cases = f"{summary['rows']['test']:,} {_case_noun(run)}s"
-    checked = f"It was checked on {summary['rows']['test']:,} test {_case_noun(run)}s"
+    models = "The model was" if summary["reference"] is None else "They were"
+    checked = f"{models} checked on {cases}"
     if summary.get("folds"):
         checked = (
-            f"No test cases were set aside, so it was checked on its own {cases}, each by copies "
-            "of the model that were trained without that one"
+            f"The model was checked on the {cases} that it was built from, each time leaving the "
+            "ones being checked out of its training"
         )
     task = run.rashomon_set.task
-    # With a rule of the user's own, the share of errors is a poor measure of the model.
-    has_own_rule = task.top_share is not None or summary["threshold"] is not None
-    if not summary["review"] or has_own_rule or not (error := reference_error(run.rashomon_set)):
+    if (
+        not summary["review"]
+        or has_own_rule(run)
+        or not (error := reference_error(run.rashomon_set))
+    ):
         fit = ""
     elif task.decides:
         fit = f", and is right for {1 - error.value:.1%} of them"
