@@ -1,5 +1,6 @@
 """What holds for every page: its links lead where they say, and it fits a phone and A4 paper."""
 
+import re
 import warnings
 from urllib.parse import parse_qsl, unquote
 
@@ -17,6 +18,7 @@ from tests.verdict.made import COLUMNS, linear, review, splits
 PHONE, A4 = 360, 718  # in CSS pixels, with margins of 10 mm on the paper
 MARKUP = '=1+1 <a href="#x"> &lt;'
 FEW = "Three people"
+COUNT = re.compile(r"(\d[\d,]*) (?:cases?|others?)\b")
 
 # A word or number is split if its letters lie on two lines. Only a hash may be.
 SPLIT_WORDS = r"""(() => {
@@ -65,8 +67,9 @@ def top_k_review(folder):
 
 def regression_review(folder):
     tables = [t.assign(y=8e8 + 1e8 * (t["a"] + (t["y"] == "yes"))) for t in applicants(200)]
-    model = LinearRegression().fit(tables[0][COLUMNS], tables[0]["y"])
-    return review(tables, model, groups="region", out=folder)
+    tables = [table.rename(columns={"a": "hours_per_week"}) for table in tables]
+    model = LinearRegression().fit(tables[0][["hours_per_week", "b", "c"]], tables[0]["y"])
+    return review(tables, model, groups="region", rank_features=True, out=folder)
 
 
 def update_review(folder):
@@ -138,7 +141,10 @@ def test_every_link_leads_where_it_says(run, opened_in_each):
             form = f"Object.fromEntries(new FormData(document.querySelector('{address} form')))"
             assert dict(parse_qsl(values)).items() <= page.evaluate(form).items()
             assert page.evaluate("location.hash") == address
-            assert address != "#cases" or seen(page), f"No case has {values}."
+        if values is not None and address == "#cases":
+            assert seen(page), f"No case has {values}."
+            if promised := COUNT.search(page.inner_text(link)):
+                assert COUNT.search(page.inner_text("#found"))[1] == promised[1], values
 
 
 def test_a_link_shows_just_the_cases_that_it_names(made_once, opened_in_each, tmp_path):
