@@ -307,4 +307,4 @@ def test_a_model_that_is_steadiest_already_gets_no_recommendation():
     options = {"retrainings": 4, "candidates": 8, "rank_features": False}
     result = dv.review(fitted(LogisticRegression()), **DATA, **options, max={"expected_churn": 0})
     assert result.recommended is None and not result.alternatives["recommended"].any()
-    assert "None of the 3 other models that were tried" in " ".join(str(result).split())
+    assert "None of the 3 other models that this review tried" in " ".join(str(result).split())

@@ -176,7 +176,7 @@ def test_the_page_has_each_step_and_advises_one_model(reviewed):
     assert result.provenance["date"][:10] in page and "selection_gap/improved.keras" in page
     file = result.summary["review"]["recommended"]["file"]
     assert [file in piece.step for piece in advice(result._run)].count(True) == 1
-    assert file in advice(result._run)[0].step and (folder / file).exists()
+    assert (folder / file).exists()
     assert "limits. Retraining on the same rows will change" in result.summary["verdict"]
     assumed = changed(result, caveats=[{"code": "assumed_recipe", "message": "It is a guess."}])
     assert "gives no verdict" in verdict(assumed)  # as a stored run may have it

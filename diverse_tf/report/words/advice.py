@@ -245,7 +245,7 @@ def _retraining(run: Run) -> Iterator[Advice]:
 
 def _highest_chance(run: Run) -> Chance | None:
     """Return the highest band of the chance of a change that has any case, above the lowest."""
-    highest = run.by_row.measured_rows["flip_probability"].max()
+    highest = max(run.by_row.measured_rows.get("flip_probability", [0]))
     return "likely" if highest >= LIKELY else "possible" if highest >= POSSIBLE else None
 
 
