@@ -283,7 +283,8 @@ def test_a_review_recommends_the_model_that_mends_its_limits(review):
     assert len(table) == 1 + sum(len(step.trade_off) for step in improvements(result))
     first_step = " ".join(str(result).split()).partition("Next: ")[2]
     assert (
-        first_step.startswith(f"Run this review on {best.file}") and (folder / best.file).exists()
+        first_step.startswith(f"Ask the model's builder to run this review on the file {best.file}")
+        and (folder / best.file).exists()
     )
 
 
@@ -306,4 +307,4 @@ def test_a_model_that_is_steadiest_already_gets_no_recommendation():
     options = {"retrainings": 4, "candidates": 8, "rank_features": False}
     result = dv.review(fitted(LogisticRegression()), **DATA, **options, max={"expected_churn": 0})
     assert result.recommended is None and not result.alternatives["recommended"].any()
-    assert "None of the 3 other models that were tried" in " ".join(str(result).split())
+    assert "None of the 3 other models that this review tried" in " ".join(str(result).split())
