@@ -110,7 +110,8 @@ def loop(repeats: int, virny: bool) -> None:
 
     forecast = partial(dv.forecast, model, **frames.arguments, retrainings=_REFITS, progress=False)
     # The loop draws its rows with replacement, as the first forecast does.
-    calls = {"loop": plain_loop, "resample": partial(forecast, resample=True), "default": forecast}
+    calls: dict[str, Any] = {"loop": plain_loop, "resample": partial(forecast, resample=True)}
+    calls["default"] = forecast
     if virny:
         calls["virny"] = partial(_with_virny, model, frames)
     lines = []

@@ -1,6 +1,6 @@
 """Fit a clone of a binary classifier to soft labels, perhaps without some of its inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +40,7 @@ class SoftLabelFit:
     classes: np.ndarray
     uses_weights: bool
     shuffled: Any = None
+    _latest: list[Any] = field(default_factory=list)
 
     @classmethod
     def of(cls, model: FittedModel, shuffled_inputs: Any) -> Self:
@@ -71,17 +72,11 @@ class SoftLabelFit:
         """Fit a clone of `model`. A pipeline's transformers get the real rows and labels."""
         x, y, weights = train.whole
         if is_a(model, "Pipeline") and len(model) > 1 and not _resamples(model):
-            clone = unfitted_copy(model)
-            clone.set_params(**dict.fromkeys(seed_settings(clone.get_params()), seed))
-            transformers = clone[:-1]
-            encoded = transformers.fit_transform(defensive_copy(x), y)
-            if shuffled is not None:
-                # A target encoder's `fit_transform` differs from its `transform` in every column.
-                plain, shuffled = (transformers.transform(defensive_copy(z)) for z in (x, shuffled))
-                encoded, shuffled = _without(model[-1], encoded, plain, shuffled), None
+            transformers, encoded = self._encoded(model, train, shuffled, seed)
             val = val and val._replace(x=transformers.transform(defensive_copy(val.x)))
             rows = Labelled(Fitting(encoded, y, weights), train.numbers)
-            last = self._fitted(model[-1], rows, shuffled, val, seed, soft_labels)
+            last = self._fitted(model[-1], rows, None, val, seed, soft_labels)
+            clone = unfitted_copy(model)
             clone.steps = [*transformers.steps, (clone.steps[-1][0], last)]
             return clone
         if shuffled is not None:
@@ -90,6 +85,25 @@ class SoftLabelFit:
         if soft_labels is not None:
             train = self._relabelled(train, soft_labels, seed)
         return CloneFit(model)(train, val, seed)
+
+    def _encoded(self, pipeline: Any, train: Labelled, shuffled: Any, seed: int) -> tuple[Any, Any]:
+        """Return a pipeline's transformers, fitted anew, and the rows that they make.
+
+        One search fits many models to the same rows under one seed, so the latest result is kept.
+        """
+        for (known_pipeline, known_train, known_seed), known in self._latest:
+            if known_pipeline is pipeline and known_train is train and known_seed == seed:
+                return known
+        x, y, _ = train.whole
+        transformers = unfitted_copy(pipeline)[:-1]
+        transformers.set_params(**dict.fromkeys(seed_settings(transformers.get_params()), seed))
+        encoded = transformers.fit_transform(defensive_copy(x), y)
+        if shuffled is not None:
+            # A target encoder's `fit_transform` differs from its `transform` in every column.
+            plain, shuffled = (transformers.transform(defensive_copy(z)) for z in (x, shuffled))
+            encoded = _without(pipeline[-1], encoded, plain, shuffled)
+        self._latest[:] = [((pipeline, train, seed), (transformers, encoded))]
+        return transformers, encoded
 
     def _relabelled(self, train: Labelled, soft_labels: np.ndarray, seed: int) -> Labelled:
         """Return rows with hard labels, and perhaps weights, that stand for the soft labels."""

@@ -1,4 +1,4 @@
-"""Compute a core's raw scores under many θ. They are linear in θ, by a sparse Jacobian J."""
+"""Compute a core's raw scores under many θ. They are linear in θ, by a Jacobian J."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +38,11 @@ class Terms:
         own block of them.
         """
         shape = len(changes), -1, reach.raw.shape[1]
+        if self._is_dense(reach):
+            factors = self._factors(reach, len(changes), shared)
+            coefficients = changes.reshape(len(changes), shape[2], -1)
+            shifts = factors @ coefficients.swapaxes(1, 2)
+            return reach.raw.reshape(len(factors), *shape[1:]) + shifts
         if shared:
             return reach.raw + (self._jacobian(reach, 1) @ changes.T).T.reshape(shape)
         shifts = self._jacobian(reach, len(changes)) @ changes.ravel()
@@ -51,7 +56,10 @@ class Terms:
         """
         weights = weights.astype(np.float32)
         members = len(weights)
-        if shared:
+        if self._is_dense(reach):
+            factors = self._factors(reach, members, shared)
+            gradients = (weights.swapaxes(1, 2) @ factors).reshape(members, -1)
+        elif shared:
             gradients = (self._jacobian(reach, 1).T @ weights.reshape(members, -1).T).T
         else:
             gradients = (self._jacobian(reach, members).T @ weights.ravel()).reshape(members, -1)
@@ -59,6 +67,17 @@ class Terms:
             gradients = gradients @ self._tying
         gradients = np.ascontiguousarray(gradients)
         return gradients * self.scaling if self.scaling.ndim == 1 else gradients @ self.scaling.T
+
+    def _is_dense(self, reach: Reach) -> bool:
+        """Tell whether each row has a factor for every term of an output, in their order."""
+        _, outputs, width = reach.factors.shape
+        has_all_terms = outputs == 1 and width * reach.raw.shape[1] == len(self.ties)
+        return has_all_terms and bool(np.all(reach.places == np.arange(width, dtype=np.int32)))
+
+    def _factors(self, reach: Reach, members: int, shared: bool) -> np.ndarray:
+        """Return the dense J of one output, (1 or members, rows, terms)."""
+        factors = reach.factors.astype(np.float32)
+        return factors.reshape(1 if shared else members, -1, factors.shape[2])
 
     def _jacobian(self, reach: Reach, blocks: int) -> sparse.csr_array:
         """Return J, the derivative of each raw score in each term, as a sparse matrix.
