@@ -25,12 +25,20 @@ _MOST_CELLS = 2_000_000  # beyond that, a library's own threads pay
 
 
 class Threads:
-    """Sets up the threads for one kind of model. A subclass adds its own library's settings."""
+    """Sets up the threads for one kind of model. A subclass adds its own library's settings.
+
+    Attributes:
+        gain_by_a_fork: whether its work is mostly Python, in which threads take turns, and its
+            libraries survive a fork.
+    """
 
     _lock = threading.Lock()
     _open_blocks = 0
     _limits = ExitStack()
     _limited: ClassVar[set[type]] = set()  # the subclasses whose library is limited
+
+    def __init__(self, gain_by_a_fork: bool = False) -> None:
+        self.gain_by_a_fork = gain_by_a_fork
 
     @contextmanager
     def pool(self, count: int) -> Iterator[Callable[..., Future[Any]]]:

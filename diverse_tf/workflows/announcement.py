@@ -46,13 +46,14 @@ class Announcement:
         self._progress = progress
         if progress is False:
             return
+        self._slowness = _slowness()  # now, while no step competes with the probe
         forecast = self.first_forecast
         run_seconds = forecast.fitter.run_seconds() if forecast else 0.0
         if forecast and run_seconds is None:
             forecast.on_pace = self._on_pace
             expectation = "Its time will be known after the first retrainings."
         else:
-            expectation = self._expectation(_slowness() * self._fits() * (run_seconds or 0))
+            expectation = self._expectation(self._slowness * self._fits() * (run_seconds or 0))
         tell(" ".join(filter(None, [self.opening, self._sizes(), expectation])), progress)
 
     def _on_pace(self, seconds: float) -> None:
@@ -70,7 +71,7 @@ class Announcement:
         return f"The review will make {' and '.join(sizes)}." if sizes else ""
 
     def _expectation(self, of_refits: float) -> str:
-        of_the_rest = _slowness() * self.other_seconds
+        of_the_rest = self._slowness * self.other_seconds
         if self.is_side_by_side:
             of_the_rest /= _speed_up()
         seconds = time.perf_counter() - self._began + of_refits + of_the_rest
@@ -88,11 +89,11 @@ def _speed_up() -> float:
 
 
 def _slowness() -> float:
-    """Return how many seconds this machine takes, just now, for one of a `Timetable`."""
+    """Return how many seconds this machine takes for one of a `Timetable`."""
     values = np.random.default_rng(0).random(_PROBE_VALUES)
     seconds = []
     for _ in range(3):
         began = time.perf_counter()
         np.log1p(np.exp(values)).cumsum()
         seconds.append(time.perf_counter() - began)
-    return float(np.median(seconds)) / _PROBE_SECONDS
+    return min(seconds) / _PROBE_SECONDS

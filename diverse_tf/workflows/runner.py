@@ -160,7 +160,7 @@ def _run_steps(
         with noting(), holding_warnings([]):  # the whole result will warn of the same
             return _joined(plan, steps, outcomes, errors)
 
-    with closing(finishing(steps, prepare, plan.threads)) as finished:
+    with closing(finishing(steps, prepare, plan.threads, folder is not None)) as finished:
         for step, outcome in finished:
             if isinstance(outcome, DiverseError):
                 errors[step.name] = outcome

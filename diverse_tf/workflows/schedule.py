@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from typing import Any, TypeVar
 
 from diverse_tf.errors import holding_warnings, warn
 from diverse_tf.models.threads import Threads, usable_cores
 from diverse_tf.steps.progress import STOP
-from diverse_tf.steps.step import Step
+from diverse_tf.steps.step import ResultStep, Step
+from diverse_tf.workflows.ahead import can_fork, running_ahead
 
 _Outcome = TypeVar("_Outcome")
 
@@ -31,31 +33,45 @@ def in_order(steps: Sequence[Step[Any]]) -> list[Step[Any]]:
 
 
 def finishing(
-    steps: Sequence[Step[Any]], prepare: Prepare[_Outcome], threads: Threads | None
+    steps: Sequence[Step[Any]],
+    prepare: Prepare[_Outcome],
+    threads: Threads | None,
+    has_folder: bool,
 ) -> Generator[tuple[Step[Any], _Outcome], None, None]:
     """Run these ordered steps, and yield each with its outcome as it ends.
 
-    With `threads`, those after the last one that `runs_alone` run side by side.
+    With `threads`, those after the last one that `runs_alone` run side by side. Those that decide
+    the verdict come first, and then those that train most, so that no long one is left to the end.
     """
-    alone = len(steps)
-    if threads:
+    if not threads:
+        yield from ((step, prepare(step)()) for step in steps)
+        return
+    ahead = [*filter(_may_run_ahead, steps)] if has_folder and can_fork(threads) else []
+
+    def priority(step: Step[Any]) -> tuple[bool, bool, float]:
+        return step not in ahead, step.decides_the_verdict, step.expected_fits()
+
+    with running_ahead([*map(prepare, ahead)], threads) as wait_for_those:
+
+        def after_those(call: Callable[[], _Outcome]) -> _Outcome:
+            wait_for_those()
+            return call()
+
+        def prepare_here(step: Step[Any]) -> Callable[[], _Outcome]:
+            return partial(after_those, prepare(step)) if step in ahead else prepare(step)
+
         alone = max((place + 1 for place, step in enumerate(steps) if step.runs_alone), default=0)
-    for step in steps[:alone]:
-        yield step, prepare(step)()
-    if threads:
-        yield from _side_by_side(steps[alone:], prepare, threads)
+        yield from ((step, prepare_here(step)()) for step in steps[:alone])
+        others = sorted(steps[alone:], key=priority, reverse=True)
+        yield from _side_by_side(others, prepare_here, threads)
 
 
 def _side_by_side(
     steps: Sequence[Step[Any]], prepare: Prepare[_Outcome], threads: Threads
 ) -> Generator[tuple[Step[Any], _Outcome], None, None]:
-    """Give each free core the next step whose inputs are there. Warnings follow at the end.
-
-    Those that decide the verdict come first, and then those that train most, so that no long one
-    is left to run alone at the end.
-    """
+    """Give each free core the first step whose inputs are there. Warnings follow at the end."""
     cores = usable_cores()
-    waiting = sorted(steps, key=_priority, reverse=True)
+    waiting = [*steps]
     running: dict[Future[_Outcome], Step[Any]] = {}
     stop = threading.Event()
     warnings: dict[str, list[str]] = {step.name: [] for step in steps}
@@ -82,8 +98,9 @@ def _side_by_side(
             warn(message)
 
 
-def _priority(step: Step[Any]) -> tuple[bool, float]:
-    return step.decides_the_verdict, step.expected_fits()
+def _may_run_ahead(step: Step[Any]) -> bool:
+    """Tell whether a step writes a folder of its own, reads no other step, and is not urgent."""
+    return isinstance(step, ResultStep) and not _inputs_of(step) and not step.decides_the_verdict
 
 
 def _inputs_of(step: Step[Any]) -> tuple[str, ...]:

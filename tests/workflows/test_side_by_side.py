@@ -1,8 +1,11 @@
 """A review's steps in threads, against the same steps in turn; and what it tells on the way."""
 
 import re
+import subprocess
+import sys
 import threading
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -179,3 +182,40 @@ def test_the_announced_time_counts_the_fits_that_are_made(monkeypatch, capsys):
     reviewed(retrainings=16)
     [minutes] = re.findall(r"Expect about (\d+) minutes in all", capsys.readouterr().err)
     assert 1 / 1.5 < int(minutes) / len(rows) < 1.5
+
+
+FORKING = """
+import os, sys
+from pathlib import Path
+from sklearn.linear_model import LogisticRegression
+from diverse_tf.steps.alternatives import AlternativesStep
+from diverse_tf.workflows import ahead
+from tests.workflows.test_side_by_side import before, encoded, pytest, reviewed
+
+folder, parent = Path(sys.argv[1]), os.getpid()
+
+def note_the_process(step, _):
+    is_forked = os.getpid() != parent
+    (folder / f"{step.name} {'there' if is_forked else 'here'}").touch()
+    if is_forked and step.name == "equalized_odds":
+        os._exit(1)
+
+patch = pytest.MonkeyPatch()
+patch.setattr(ahead, "usable_cores", lambda: 2)
+before(patch, AlternativesStep, note_the_process)
+reviewed(encoded(LogisticRegression()), out=folder / "run")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is a fork safe")
+def test_a_fork_finds_the_same_fairer_models_and_its_death_loses_nothing(tmp_path, monkeypatch):
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", FORKING, tmp_path], cwd=root, check=True, timeout=600)
+    assert {path.name for path in tmp_path.glob("* *")} == {
+        *("selection_gap there", "equalized_odds there"),
+        *("equalized_odds here", "stability here"),
+    }
+    monkeypatch.undo()
+    expected = reviewed(encoded(LogisticRegression())).alternatives
+    found = dv.load(tmp_path / "run").alternatives
+    pd.testing.assert_frame_equal(found.filter(like="test_"), expected.filter(like="test_"))

@@ -18,7 +18,7 @@ from diverse_tf.models.estimators.join import join_of
 from diverse_tf.models.estimators.knobs import TermKnobs
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.refit import Cloning
-from diverse_tf.models.estimators.threads import EstimatorThreads, is_wholly_safe
+from diverse_tf.models.estimators.threads import EstimatorThreads, is_safe_logistic, is_wholly_safe
 from diverse_tf.models.estimators.wrappers import inside, is_a, layers_of
 from diverse_tf.models.files import Loading
 from diverse_tf.models.fitted.model import FittedModel
@@ -80,7 +80,10 @@ class EstimatorModel(FittedModel, Averaging, Joiner):
 
     def threads(self) -> Threads | None:
         """Return the set-up that `RunsInThreads` asks for, if no code of the user's is inside."""
-        return EstimatorThreads() if is_wholly_safe(self.wrapped) else None
+        if not is_wholly_safe(self.wrapped):
+            return None
+        *_, last = layers_of(self.wrapped)
+        return EstimatorThreads(gain_by_a_fork=is_safe_logistic(last))
 
     def check_merging(self) -> None:
         """Refuse if refits of this model cannot be `merged` into one that averages them.
