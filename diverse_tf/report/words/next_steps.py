@@ -1,5 +1,6 @@
 """Say what has to be done next about a review's limits."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -76,7 +77,11 @@ def settling_steps(limit_check: LimitCheck) -> Iterator[Advice]:
             needs[option] = max(count, needs.get(option, 0))
     if others := dict.fromkeys(line.to_decide for line in undecided if line.needs is None):
         step = _ask("supply what is missing, and to run this review again")
-        yield Advice(step, " ".join(others), "limits")
+        # The sentences that name an option are for the builder alone.
+        sentences = dict.fromkeys(re.split(r"(?<=\.) (?=[A-Z])", " ".join(others)))
+        how = [sentence for sentence in sentences if "--" in sentence]
+        reason = [sentence for sentence in sentences if sentence not in how]
+        yield Advice(step, " ".join(reason), "limits", " ".join(how))
     if needs:
         more = [f"about {needs[ROWS]:,} cases"] if ROWS in needs else []
         more += ["more models to compare"] if needs.keys() - {ROWS} else []
